@@ -1,0 +1,17 @@
+//go:build !linux
+
+package testenv
+
+import "testing"
+
+// InNetns skips the test: only Linux has network namespaces.
+func InNetns(t testing.TB) bool {
+	t.Helper()
+	Need(t, false, "Linux, for a network namespace")
+	return false
+}
+
+func mountTmpfs(t testing.TB, _ string) {
+	t.Helper()
+	Need(t, false, "Linux, for a mount namespace")
+}
