@@ -1,0 +1,126 @@
+// Package driver is the contract between Troupe and whatever runs a task.
+// Troupe brings raw_exec, exec and docker; an embedder adds its own through the
+// node's Config.
+//
+// A driver makes one attempt at each call and decides nothing: retries,
+// restarts and kill timeouts are the node's. Every method may be called again
+// for the same ID, also by a later agent process, and from many goroutines.
+package driver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+)
+
+// Driver runs tasks.
+type Driver interface {
+	// Traits describes the driver. It is cheap and constant.
+	Traits() Traits
+
+	// Validate checks a task's config block when its job is submitted. Texts may
+	// still hold ${...} references.
+	Validate(config json.RawMessage) error
+
+	// Start starts a run, or returns the run that has this ID already. The run
+	// outlives ctx. A plain error counts against the restart policy; see
+	// ErrFatal and ErrTemporary for the others.
+	Start(ctx context.Context, task *Task) (Handle, error)
+
+	// Inspect finds a run, whether it is still going or has ended. It returns
+	// ErrNotFound if the run never started or has been removed.
+	Inspect(ctx context.Context, id ID) (Handle, error)
+
+	// Wait returns once the run has ended and nothing of it runs any more.
+	Wait(ctx context.Context, id ID) (Exit, error)
+
+	// Signal signals the run's main process. It returns ErrNotFound if that has ended.
+	Signal(ctx context.Context, id ID, sig syscall.Signal) error
+
+	// Kill ends every process of the run at once. A run that has ended is no error.
+	Kill(ctx context.Context, id ID) error
+
+	// Exec runs a command as the task's user, inside its isolation and with its
+	// environment, and returns the exit code. The end of ctx kills the command.
+	// It returns ErrNotFound if the run has ended.
+	Exec(ctx context.Context, id ID, cmd Command) (int, error)
+
+	// Remove kills what is left of a run and forgets it. An unknown run is no error.
+	Remove(ctx context.Context, id ID) error
+
+	// List returns the runs of this node that have not been removed.
+	List(ctx context.Context) ([]ID, error)
+}
+
+// Errors that the node tells apart, with errors.Is.
+var (
+	// ErrNotFound says that there is no such run, or that it has ended.
+	ErrNotFound = errors.New("the task is not running")
+	// ErrFatal marks an error that no retry can mend, such as a missing program.
+	ErrFatal = errors.New("fatal")
+	// ErrTemporary marks an error that is worth retrying soon, such as a broken
+	// download or an engine that is restarting.
+	ErrTemporary = errors.New("temporary")
+)
+
+// Fatal marks err as ErrFatal and keeps its text.
+func Fatal(err error) error { return marked{err, ErrFatal} }
+
+// Temporary marks err as ErrTemporary and keeps its text.
+func Temporary(err error) error { return marked{err, ErrTemporary} }
+
+type marked struct{ err, mark error }
+
+func (m marked) Error() string   { return m.err.Error() }
+func (m marked) Unwrap() []error { return []error{m.err, m.mark} }
+
+// Traits are what the node must know about a driver.
+type Traits struct {
+	// Isolated drivers show a task its directories as /alloc, /local and
+	// /secrets. Other tasks get the host's paths.
+	Isolated bool
+	// Image drivers bring an environment of their own, and get none of the host's.
+	Image bool
+	// StopSignal is sent to stop a task that has no kill_signal. Zero means SIGINT.
+	StopSignal syscall.Signal
+}
+
+// ID names one run of a task. Each restart is a new run.
+type ID struct {
+	Alloc string
+	Task  string
+	Run   int
+}
+
+func (id ID) String() string { return fmt.Sprintf("%s/%s#%d", id.Alloc, id.Task, id.Run) }
+
+// Handle describes a run that has started.
+type Handle struct {
+	PID     int    // on the host; 0 if there is none
+	Address string // the run's own IP address, if the driver gave it one
+}
+
+// Exit is how a run ended.
+type Exit struct {
+	Code    int
+	Signal  syscall.Signal // the signal that ended it, or 0
+	OOM     bool           // it passed its memory limit
+	Unknown bool           // nobody saw it end, so the other fields mean nothing
+}
+
+// Command is a command to run inside a task.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader // may be nil
+	Stdout, Stderr io.Writer
+	TTY            bool
+	Resize         <-chan Size // may be nil
+}
+
+// Size is the size of a terminal.
+type Size struct {
+	Rows, Columns uint16
+}

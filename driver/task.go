@@ -1,0 +1,68 @@
+package driver
+
+import "encoding/json"
+
+// Task is everything that a driver needs to start one run. References are
+// resolved and credentials are in the clear, so it must not be logged.
+type Task struct {
+	ID        ID
+	Namespace string
+	Job       string
+	Group     string
+
+	Config json.RawMessage // the config block; nested blocks are lists of objects
+	Env    []string        // NAME=value, sorted
+	User   string          // empty: the driver's default
+
+	// Dir is the task's directory on the host, which holds local/, secrets/ and
+	// tmp/. SharedDir is the allocation's alloc/. The task can write in both.
+	Dir, SharedDir string
+
+	// Stdout and Stderr are paths to open for writing. What goes there ends up in
+	// the task's rotated logs, while no agent runs too.
+	Stdout, Stderr string
+
+	Resources Resources
+	Network   Network
+	Mounts    []Mount // host volumes
+
+	// Progress reports a slow start to the task's events. It is valid until Start returns.
+	Progress func(text string)
+}
+
+// Resources are a task's limits.
+type Resources struct {
+	CPU         int // MHz, as a relative weight
+	MemoryMB    int
+	MemoryMaxMB int // the hard limit, if above MemoryMB
+}
+
+// Network is the network of a task's allocation.
+type Network struct {
+	// Namespace is the path of the network namespace to join. Empty means that
+	// the allocation has none, and the ports are the host's.
+	Namespace string
+	Address   string // inside that namespace
+	Hostname  string
+	DNS       *DNS // nil: the host's
+	Ports     []Port
+}
+
+// DNS holds resolver settings.
+type DNS struct {
+	Servers, Searches, Options []string
+}
+
+// Port is a host port that the task may use.
+type Port struct {
+	Label    string
+	HostIP   string
+	HostPort int
+	To       int // the port inside; never 0
+}
+
+// Mount makes a host path visible to a task.
+type Mount struct {
+	Source, Destination string
+	ReadOnly            bool
+}

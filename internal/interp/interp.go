@@ -1,0 +1,132 @@
+// Package interp resolves the ${...} references that a job keeps until it runs.
+package interp
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// Lookup returns the value of a name such as NOMAD_PORT_http or node.datacenter.
+type Lookup func(name string) (value string, ok bool)
+
+// Map looks names up in each of the maps in turn.
+func Map(maps ...map[string]string) Lookup {
+	return func(name string) (string, bool) {
+		for _, m := range maps {
+			if v, ok := m[name]; ok {
+				return v, true
+			}
+		}
+		return "", false
+	}
+}
+
+// Text replaces each known reference. An unknown one stays as it is, for a shell
+// or a later pass to resolve. Values are not searched for further references.
+func (l Lookup) Text(s string) string { return l.expand(s, false) }
+
+// Texts applies Text to a copy of the list.
+func (l Lookup) Texts(list []string) []string {
+	if list == nil {
+		return nil
+	}
+	out := make([]string, len(list))
+	for i, s := range list {
+		out[i] = l.Text(s)
+	}
+	return out
+}
+
+// Values applies Text to the values of a copy of the map.
+func (l Lookup) Values(m map[string]string) map[string]string {
+	if m == nil {
+		return nil
+	}
+	out := make(map[string]string, len(m))
+	for k, v := range m {
+		out[k] = l.Text(v)
+	}
+	return out
+}
+
+// JSON resolves the references in every string and key of a JSON document. Here
+// $${ stands for a literal ${, as it does in a Nomad driver config.
+func (l Lookup) JSON(doc string) (string, error) {
+	if !strings.Contains(doc, "${") {
+		return doc, nil
+	}
+	var out bytes.Buffer
+	for {
+		start := strings.IndexByte(doc, '"')
+		if start < 0 {
+			return out.String() + doc, nil
+		}
+		end := start + 1
+		for end < len(doc) && doc[end] != '"' {
+			if doc[end] == '\\' {
+				end++
+			}
+			end++
+		}
+		end = min(end+1, len(doc))
+		var s string
+		if err := json.Unmarshal([]byte(doc[start:end]), &s); err != nil {
+			return "", fmt.Errorf("malformed JSON: %w", err)
+		}
+		quoted, err := json.Marshal(l.expand(s, true))
+		if err != nil {
+			return "", err
+		}
+		out.WriteString(doc[:start])
+		out.Write(quoted)
+		doc = doc[end:]
+	}
+}
+
+func (l Lookup) expand(s string, escapes bool) string {
+	if !strings.Contains(s, "${") {
+		return s
+	}
+	var out strings.Builder
+	for {
+		start := strings.Index(s, "${")
+		if start < 0 {
+			return out.String() + s
+		}
+		before, rest := s[:start], s[start+2:]
+		out.WriteString(before)
+		if escapes && strings.HasSuffix(before, "$") {
+			out.WriteByte('{')
+			s = rest
+			continue
+		}
+		// A name holds no $, which keeps the scan linear and resolves the inner
+		// reference of a shell's ${A:-${B}}.
+		if end := strings.IndexAny(rest, "}$"); end >= 0 && rest[end] == '}' {
+			if value, ok := l(name(rest[:end])); ok {
+				out.WriteString(value)
+				s = rest[end+1:]
+				continue
+			}
+		}
+		out.WriteString("${")
+		s = rest
+	}
+}
+
+// name reduces the index forms env["a.b"] and meta["a"] to plain names.
+func name(ref string) string {
+	ref = strings.TrimSpace(ref)
+	root, key, indexed := strings.Cut(ref, `["`)
+	key, closed := strings.CutSuffix(key, `"]`)
+	switch {
+	case !indexed || !closed:
+		return ref
+	case root == "env":
+		return key
+	default:
+		return root + "." + key
+	}
+}

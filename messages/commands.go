@@ -1,0 +1,118 @@
+package messages
+
+// Reply answers the command with the same request id. It leaves the loop only
+// once what the command changed is on disk.
+type Reply struct {
+	notice
+	// Fault is NotFound for an unknown name, Busy for a conflict, Fatal for a
+	// command that makes no sense, and Failed if its outcome is not known.
+	Fault   Fault `json:",omitzero"`
+	Request uint64
+
+	Job        JobKey `json:",omitzero"`  // the job that was submitted or launched
+	Version    int    `json:",omitempty"` // its version now
+	Unchanged  bool   `json:",omitempty"` // the job was the same already
+	Deployment string `json:",omitempty"` // the deployment of that version, if it has one
+}
+
+// ForJob addresses a command to a job.
+type ForJob struct {
+	message
+	Job JobKey
+}
+
+// Target implements Command.
+func (f ForJob) Target() JobKey { return f.Job }
+
+// Submit runs a job, or a new version of it.
+type Submit struct {
+	message
+	Job *Job
+	// IfVersion, if set, refuses the job unless this is its current version. -1
+	// stands for a job that does not exist.
+	IfVersion *int `json:",omitempty"`
+}
+
+// Target implements Command.
+func (s Submit) Target() JobKey { return s.Job.Key }
+
+// StopOptions say how gently to stop.
+type StopOptions struct {
+	NoDelay bool `json:",omitempty"` // skip shutdown_delay
+	Force   bool `json:",omitempty"` // kill at once, and run no poststop task
+}
+
+// StopJob stops all of a job's allocations.
+type StopJob struct {
+	ForJob
+	StopOptions
+	Purge bool `json:",omitempty"` // then remove the job, its children and their files
+}
+
+// Revert submits an earlier version of a job again.
+type Revert struct {
+	ForJob
+	Version int
+}
+
+// Promote ends the canary phase of a job's deployment.
+type Promote struct {
+	ForJob
+	Groups []string `json:",omitempty"` // empty means all
+}
+
+// FailDeployment fails a job's running deployment, as an unhealthy allocation would.
+type FailDeployment struct{ ForJob }
+
+// SetHealth judges allocations of a running deployment, for health_check = "manual".
+type SetHealth struct {
+	ForJob
+	Healthy, Unhealthy []AllocID
+}
+
+// Dispatch launches a child of a parameterized job, or of a periodic job ahead of
+// its schedule.
+type Dispatch struct {
+	ForJob
+	Meta    map[string]string `json:",omitempty"`
+	Payload Secret            `json:",omitempty"`
+}
+
+// Place runs one allocation that a scheduler chose, or updates it in place. A
+// job's allocations are either all placed this way or all made by Submit. A
+// placed allocation is never replaced by the node.
+type Place struct {
+	message
+	Job   *Job
+	Alloc AllocID
+	Group string
+	Index int
+	Ports map[string]int `json:",omitempty"` // by label; the node picks the others
+}
+
+// Target implements Command.
+func (p Place) Target() JobKey { return p.Job.Key }
+
+// StopAlloc stops one allocation. A submitted job then replaces it.
+type StopAlloc struct {
+	ForJob
+	StopOptions
+	Alloc AllocID
+}
+
+// Restart restarts one task or, without Task, the running tasks of an allocation
+// in order. It does not count against the restart policy.
+type Restart struct {
+	ForJob
+	Alloc AllocID
+	Task  string `json:",omitempty"`
+	All   bool   `json:",omitempty"` // also run the tasks that have finished
+}
+
+// SendSignal signals one task or, without Task, all that are running.
+type SendSignal struct {
+	ForJob
+	Alloc  AllocID
+	Task   string `json:",omitempty"`
+	Signal Signal
+}

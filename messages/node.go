@@ -1,0 +1,95 @@
+package messages
+
+import "time"
+
+// Node is what actors know about their machine and its configuration. It is
+// constant for the life of an agent process.
+type Node struct {
+	ID         string
+	Name       string
+	Datacenter string
+	Region     string
+	Class      string            `json:",omitempty"`
+	Pool       string            `json:",omitempty"`
+	BootID     string            // differs after a reboot
+	Attributes map[string]string // ${attr.NAME}
+	Meta       map[string]string // ${meta.NAME}
+
+	AllocDir     string                // absolute; holds one directory for each allocation
+	Address      string                // where ports are bound and advertised
+	HostNetworks map[string]string     `json:",omitempty"` // name to address
+	HostVolumes  map[string]HostVolume `json:",omitempty"`
+	MinPort      int                   // the range of dynamic ports, both ends included
+	MaxPort      int
+	Drivers      map[string]DriverTraits
+
+	// ConsulEnv tells a Connect-native task on the host's network how to reach
+	// Consul: CONSUL_HTTP_ADDR, CONSUL_HTTP_SSL and the like, and no credential.
+	ConsulEnv map[string]string `json:",omitempty"`
+	// ConsulConnections is the most connections that the node opens to Consul.
+	ConsulConnections int
+	// VaultPoll is how often a secret without a lease is read again.
+	VaultPoll time.Duration
+
+	// KeepFor is how long a finished allocation or a dead job is kept.
+	KeepFor time.Duration
+	// KeepAllocs is the most replaced allocations that a job keeps, and the most
+	// dead children that a periodic or parameterized job keeps.
+	KeepAllocs int
+}
+
+// HostVolume is a host path that jobs may mount.
+type HostVolume struct {
+	Path     string
+	ReadOnly bool
+}
+
+// DriverTraits is what actors know about a driver.
+type DriverTraits struct {
+	Isolated bool `json:",omitempty"` // tasks see /alloc, /local and /secrets
+	Image    bool `json:",omitempty"` // tasks get none of the host's environment
+}
+
+// AllocID is an allocation's id, usually a UUID. It is safe as a file name.
+type AllocID string
+
+// Short returns the first eight characters, as people see them.
+func (id AllocID) Short() string { return string(id[:min(len(id), 8)]) }
+
+// TaskRef names a task of an allocation.
+type TaskRef struct {
+	Alloc AllocID
+	Name  string
+}
+
+func (t TaskRef) String() string { return string(t.Alloc) + "/" + t.Name }
+
+// Placement says which allocation something is, and where it lives.
+type Placement struct {
+	ID      AllocID
+	Job     JobKey
+	Group   string
+	Index   int
+	Ports   []HostPort `json:",omitempty"`
+	Address string     `json:",omitempty"` // on the bridge
+}
+
+// HostPort is a port that an allocation holds.
+type HostPort struct {
+	Label string
+	Task  string `json:",omitempty"` // as in Port
+	IP    string
+	Port  int
+	To    int // the port inside; equal to Port if nothing is mapped
+}
+
+// Port finds a port by its label, as the given task sees it. The task's own
+// ports hide the group's. An empty task means the group.
+func (p Placement) Port(task, label string) (found HostPort, ok bool) {
+	for _, port := range p.Ports {
+		if port.Label == label && (port.Task == task || port.Task == "" && !ok) {
+			found, ok = port, true
+		}
+	}
+	return found, ok
+}

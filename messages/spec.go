@@ -1,0 +1,216 @@
+package messages
+
+import "time"
+
+// SpecID names one compiled Job by its content: equal jobs have equal ids.
+type SpecID string
+
+// JSON is a free-form JSON object with sorted keys, or empty. Text keeps specs
+// comparable and numbers exact.
+type JSON string
+
+// Secret stands in for a credential. It reads "${secret.HEX}", where HEX is a
+// keyed hash of the value, so it can sit inside any text of a spec, and a
+// changed credential is a changed spec. Only the world can turn it back.
+type Secret string
+
+// Signal is a signal's name in upper case with its prefix, such as "SIGHUP".
+type Signal string
+
+// JobKey identifies a job on a node.
+type JobKey struct {
+	Namespace string
+	ID        string
+}
+
+func (k JobKey) String() string {
+	if k.Namespace == "default" {
+		return k.ID
+	}
+	return k.ID + "@" + k.Namespace
+}
+
+// JobType says how long a job's allocations are meant to live.
+type JobType string
+
+// The job types. On one node, a system job is a service with one allocation for
+// each group, and a sysbatch job is such a batch.
+const (
+	ServiceJob  JobType = "service"
+	BatchJob    JobType = "batch"
+	SystemJob   JobType = "system"
+	SysbatchJob JobType = "sysbatch"
+)
+
+// Finite reports whether a task that exits with 0 has finished its work.
+func (t JobType) Finite() bool { return t == BatchJob || t == SysbatchJob }
+
+// Job is a validated job with every default filled in and every inherited
+// setting copied down. It is immutable. Texts may still hold ${...} references,
+// which are resolved for each allocation.
+type Job struct {
+	Spec          SpecID // a hash of all the other fields
+	Key           JobKey
+	Name          string
+	Type          JobType
+	Priority      int
+	Meta          map[string]string `json:",omitempty"`
+	Constraints   []Constraint      `json:",omitempty"`
+	Groups        []Group
+	Periodic      *Periodic      `json:",omitempty"`
+	Parameterized *Parameterized `json:",omitempty"`
+
+	// Parent and Payload are set on the children of a periodic or parameterized job.
+	Parent  string `json:",omitempty"`
+	Payload Secret `json:",omitempty"`
+}
+
+// Group returns the named group, or nil.
+func (j *Job) Group(name string) *Group {
+	for i := range j.Groups {
+		if j.Groups[i].Name == name {
+			return &j.Groups[i]
+		}
+	}
+	return nil
+}
+
+// Constraint is a condition on the node, such as ${attr.kernel.name} = linux.
+type Constraint struct {
+	Left, Operator, Right string
+}
+
+// Periodic launches a child job on a schedule.
+type Periodic struct {
+	Enabled         bool
+	Crons           []string
+	TimeZone        string
+	ProhibitOverlap bool
+}
+
+// Parameterized launches a child job for each dispatch.
+type Parameterized struct {
+	Payload      PayloadRule
+	MetaRequired []string `json:",omitempty"`
+	MetaOptional []string `json:",omitempty"`
+}
+
+// PayloadRule says whether a dispatch carries a payload.
+type PayloadRule string
+
+// The payload rules.
+const (
+	PayloadOptional  PayloadRule = "optional"
+	PayloadRequired  PayloadRule = "required"
+	PayloadForbidden PayloadRule = "forbidden"
+)
+
+// Group is a set of tasks that are placed together, as one allocation.
+type Group struct {
+	Name          string
+	Count         int
+	Meta          map[string]string `json:",omitempty"` // the group's own; the job's are not copied in
+	Constraints   []Constraint      `json:",omitempty"` // the group's own and those of its tasks
+	Network       Network
+	Services      []Service `json:",omitempty"`
+	Tasks         []Task    // injected Connect proxies come last
+	Volumes       []Volume  `json:",omitempty"` // sorted by name
+	Update        Update
+	Reschedule    Reschedule
+	ShutdownDelay time.Duration `json:",omitempty"`
+	StickyDisk    bool          `json:",omitempty"`
+
+	// ConsulSocket asks for alloc/tmp/consul_http.sock without a native service:
+	// by a group-level consul block, or by meta consul_http_socket = "true".
+	ConsulSocket bool `json:",omitempty"`
+}
+
+// Task returns the named task, or nil.
+func (g *Group) Task(name string) *Task {
+	for i := range g.Tasks {
+		if g.Tasks[i].Name == name {
+			return &g.Tasks[i]
+		}
+	}
+	return nil
+}
+
+// Network is a group's network. The zero value is the host's, with no ports.
+type Network struct {
+	Bridge   bool   `json:",omitempty"`
+	Isolated bool   `json:",omitempty"` // mode "none": a namespace with only loopback
+	Hostname string `json:",omitempty"`
+	DNS      *DNS   `json:",omitempty"`
+	Ports    []Port `json:",omitempty"` // static ones first, injected ones last
+}
+
+// DNS replaces the host's resolver settings.
+type DNS struct {
+	Servers, Searches, Options []string
+}
+
+// Port asks for a host port.
+type Port struct {
+	Label       string
+	Static      int    `json:",omitempty"` // 0 asks for a dynamic port
+	To          int    `json:",omitempty"` // the port inside; 0 or -1 means the host port
+	HostNetwork string `json:",omitempty"` // empty for the node's own address
+
+	// Task is set for a port of the old task-level network block. Only that task
+	// sees it under its label, which another task may use too. A Docker port_map
+	// entry for the label is in To.
+	Task string `json:",omitempty"`
+}
+
+// Volume asks for one of the node's host volumes.
+type Volume struct {
+	Name, Source string
+	ReadOnly     bool
+}
+
+// Update says how a new version replaces the old. MaxParallel 0 means all at
+// once, with no deployment.
+type Update struct {
+	MaxParallel      int
+	Health           HealthMode
+	MinHealthyTime   time.Duration
+	HealthyDeadline  time.Duration
+	ProgressDeadline time.Duration // 0: the first unhealthy allocation fails the deployment
+	Canary           int
+	AutoRevert       bool
+	AutoPromote      bool
+
+	// Explicit is set when the job file has an update block for the group. Only
+	// then do template restarts roll too.
+	Explicit bool
+}
+
+// HealthMode says what makes an allocation healthy.
+type HealthMode string
+
+// The health modes.
+const (
+	HealthByChecks HealthMode = "checks"
+	HealthByTasks  HealthMode = "task_states"
+	HealthByHand   HealthMode = "manual"
+)
+
+// Reschedule says when a failed allocation is replaced. The zero value is never.
+type Reschedule struct {
+	Attempts  int
+	Interval  time.Duration
+	Delay     time.Duration
+	Growth    Growth
+	MaxDelay  time.Duration
+	Unlimited bool
+}
+
+// Growth says how the delay between replacements grows.
+type Growth string
+
+// The delay functions.
+const (
+	Constant    Growth = "constant"
+	Exponential Growth = "exponential"
+	Fibonacci   Growth = "fibonacci"
+)

@@ -1,0 +1,240 @@
+package messages
+
+import "time"
+
+// Time is an instant in Unix nanoseconds. Zero means never.
+type Time int64
+
+// Add returns the instant d later.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Sub returns the time from u until t.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+// Std converts t for the time package.
+func (t Time) Std() time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, int64(t))
+}
+
+// JobState is the overall state of a job.
+type JobState string
+
+// The states of a job.
+const (
+	JobPending JobState = "pending" // it wants allocations, and none runs yet
+	JobRunning JobState = "running"
+	JobDead    JobState = "dead" // nothing runs, and nothing will
+)
+
+// JobStatus is the state of a job. It is published whenever it changes.
+type JobStatus struct {
+	notice
+	Key       JobKey
+	Job       *Job `json:"-"`
+	State     JobState
+	Stopped   bool `json:",omitempty"`
+	Placed    bool `json:",omitempty"` // a scheduler places its allocations
+	Failed    bool `json:",omitempty"` // it is dead because an allocation failed for good
+	CreatedAt Time
+
+	Versions    []Version    // the current one first
+	Deployments []Deployment `json:",omitempty"` // the latest first
+	// Unplaced says, for each group that does not fit this node, what it lacks.
+	Unplaced map[string]string `json:",omitempty"`
+	// Notes say in plain words what the job is waiting for.
+	Notes      []string `json:",omitempty"`
+	NextLaunch Time     `json:",omitempty"`
+}
+
+// Version is one version of a job.
+type Version struct {
+	Number      int
+	Spec        SpecID
+	SubmittedAt Time
+	Stable      bool `json:",omitempty"` // its deployment succeeded
+}
+
+// DeploymentState is the state of a deployment.
+type DeploymentState string
+
+// The states of a deployment. Only the first is not final.
+const (
+	DeploymentRunning    DeploymentState = "running"
+	DeploymentSuccessful DeploymentState = "successful"
+	DeploymentFailed     DeploymentState = "failed"
+	DeploymentCancelled  DeploymentState = "cancelled"
+)
+
+// Deployment is the rollout of one version.
+type Deployment struct {
+	ID          string
+	Version     int
+	State       DeploymentState
+	Description string
+	Groups      []GroupRollout
+}
+
+// GroupRollout is one group's part in a deployment.
+type GroupRollout struct {
+	Group      string
+	Desired    int
+	Canaries   int  `json:",omitempty"` // how many it needs before promotion
+	Promoted   bool `json:",omitempty"`
+	Placed     int  `json:",omitempty"`
+	Healthy    int  `json:",omitempty"`
+	Unhealthy  int  `json:",omitempty"`
+	ProgressBy Time `json:",omitempty"` // it fails unless another allocation is healthy by then
+}
+
+// AllocState is the overall state of an allocation, in Nomad's words.
+type AllocState string
+
+// The states of an allocation. The last two are final: nothing of it runs, and
+// all that it held is free.
+const (
+	AllocPending  AllocState = "pending"
+	AllocRunning  AllocState = "running"
+	AllocComplete AllocState = "complete"
+	AllocFailed   AllocState = "failed"
+)
+
+// Final reports whether the allocation has finished.
+func (s AllocState) Final() bool { return s == AllocComplete || s == AllocFailed }
+
+// Health is a deployment's verdict on an allocation.
+type Health string
+
+// The verdicts. Empty means that there is none yet.
+const (
+	Healthy   Health = "healthy"
+	Unhealthy Health = "unhealthy"
+)
+
+// Assignment is what a job has decided about one of its allocations.
+type Assignment struct {
+	ID        AllocID
+	Group     string
+	Index     int
+	Spec      SpecID
+	Version   int
+	CreatedAt Time
+	Ports     map[string]int `json:",omitempty"` // chosen by a scheduler
+	Previous  AllocID        `json:",omitempty"` // the allocation that this one replaces
+	Next      AllocID        `json:",omitempty"` // the one that replaces it
+
+	Deployment string `json:",omitempty"`
+	Canary     bool   `json:",omitempty"`
+	Health     Health `json:",omitempty"`
+
+	// Stop is why the allocation must stop; empty while it is wanted.
+	Stop        string      `json:",omitempty"`
+	StopOptions StopOptions `json:",omitzero"`
+}
+
+// AllocStatus is the state of an allocation. It is published whenever it changes.
+type AllocStatus struct {
+	notice
+	Assignment
+	Job        *Job `json:"-"`
+	Placement  Placement
+	State      AllocState
+	Waiting    string `json:",omitempty"` // what holds it up
+	Reason     string `json:",omitempty"` // why it ended, or is ending
+	FinishedAt Time   `json:",omitempty"`
+}
+
+// TaskPhase is where a task is in its life.
+type TaskPhase string
+
+// The phases of a task.
+const (
+	// TaskWaiting: no process; the allocation has not yet let it start.
+	TaskWaiting TaskPhase = "waiting"
+	// TaskPreparing: no process; its directories, tokens, artifacts, templates and
+	// bootstrap are being made.
+	TaskPreparing TaskPhase = "preparing"
+	// TaskStarting: the run is on disk as an intent, and its process may exist.
+	TaskStarting TaskPhase = "starting"
+	// TaskRunning: the process runs, and its services are wanted.
+	TaskRunning TaskPhase = "running"
+	// TaskDraining: the process runs, while its services go and shutdown_delay passes.
+	TaskDraining TaskPhase = "draining"
+	// TaskStopping: the process has been signalled, and is killed after kill_timeout.
+	TaskStopping TaskPhase = "stopping"
+	// TaskBackoff: no process; the restart policy's delay is passing.
+	TaskBackoff TaskPhase = "backoff"
+	// TaskDead: no process, and none will come unless the whole allocation restarts.
+	TaskDead TaskPhase = "dead"
+)
+
+// Alive reports whether the task is known to have a process.
+func (p TaskPhase) Alive() bool { return p == TaskRunning || p == TaskDraining || p == TaskStopping }
+
+// TaskStatus is the state of a task. It is published whenever it changes.
+type TaskStatus struct {
+	notice
+	Task       TaskRef
+	Driver     string
+	Phase      TaskPhase
+	Failed     bool  `json:",omitempty"`
+	Run        int   `json:",omitempty"`
+	PID        int   `json:",omitempty"`
+	Restarts   int   `json:",omitempty"`
+	StartedAt  Time  `json:",omitempty"`
+	FinishedAt Time  `json:",omitempty"`
+	Exit       *Exit `json:",omitempty"` // of the last run that ended
+
+	Waiting string `json:",omitempty"` // what holds it up
+	Stale   string `json:",omitempty"` // why its templates may be out of date
+
+	RestartedAt Time `json:",omitempty"`
+	// RestartChain is what led to the last restart, from the first cause on.
+	RestartChain []string `json:",omitempty"`
+	Events       []Event  `json:",omitempty"` // the latest few, oldest first
+}
+
+// ServicesStatus is the state of an allocation's services. It is published
+// whenever it changes, and is the catalogue of built-in services too.
+type ServicesStatus struct {
+	notice
+	Alloc     AllocID
+	Endpoints []Endpoint             `json:",omitempty"` // those that are wanted now
+	Checks    map[string]CheckStatus `json:",omitempty"` // by probe id, as far as they are watched
+	Trouble   string                 `json:",omitempty"` // why some are not registered
+}
+
+// Removed says that a job, or one of its allocations, is gone for good.
+type Removed struct {
+	notice
+	Job   JobKey
+	Alloc AllocID `json:",omitempty"`
+}
+
+// ConsulStatus says whether Consul is out of step with the node.
+type ConsulStatus struct {
+	notice
+	Pending int    `json:",omitempty"` // registrations and tokens still to write or remove
+	Trouble string `json:",omitempty"`
+}
+
+// VaultStatus says whether Vault is out of step with the node.
+type VaultStatus struct {
+	notice
+	Pending int    `json:",omitempty"` // tokens still to revoke
+	Trouble string `json:",omitempty"`
+}
+
+// StoreStatus says why the durable store cannot be written; empty if it can.
+type StoreStatus struct {
+	notice
+	Trouble string `json:",omitempty"`
+}
+
+// SpecDropped says that no job or allocation refers to a spec any more, on disk either.
+type SpecDropped struct {
+	notice
+	Spec SpecID
+}
