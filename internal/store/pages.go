@@ -1,0 +1,91 @@
+package store
+
+import (
+	"encoding/binary"
+	"io"
+
+	"go.etcd.io/bbolt"
+)
+
+// pageCheck proves that each page of a file is free or has exactly one use.
+// bbolt's own Check cannot be used on a file that may be damaged: it loops for
+// ever on some, and faults on a goroutine where nobody can recover.
+type pageCheck struct {
+	tx   *bbolt.Tx
+	file io.ReaderAt
+	size int // Of a page.
+	used map[int]bool
+}
+
+func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
+	c := pageCheck{tx: tx, file: file, size: tx.DB().Info().PageSize, used: map[int]bool{}}
+	if err := c.tree(int(tx.Cursor().Bucket().RootPage())); err != nil {
+		return err
+	}
+	err := tx.ForEach(func(_ []byte, b *bbolt.Bucket) error {
+		if b.RootPage() == 0 { // It is small enough to lie in its parent's page.
+			return nil
+		}
+		return c.tree(int(b.RootPage()))
+	})
+	if err != nil {
+		return err
+	}
+
+	const metaPages = 2
+	sawFreelist := false
+	for id := metaPages; id < int(tx.Size())/c.size; id++ {
+		page, _ := tx.Page(id)
+		if c.used[id] || page.Type == "free" {
+			continue
+		}
+		if page.Type != "freelist" || sawFreelist {
+			return damage("page %d is neither used nor free", id)
+		}
+		sawFreelist = true
+		if err := c.claim(id, page.OverflowCount); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claim marks a page, and those that it overflows into, as used.
+func (c *pageCheck) claim(id, overflow int) error {
+	for next := id; next <= id+overflow; next++ {
+		if page, _ := c.tx.Page(next); page == nil || page.Type == "free" || c.used[next] {
+			return damage("page %d overlaps another", id)
+		}
+		c.used[next] = true
+	}
+	return nil
+}
+
+// tree claims a page and all below it.
+func (c *pageCheck) tree(id int) error {
+	page, _ := c.tx.Page(id)
+	if page == nil || page.Type != "leaf" && page.Type != "branch" {
+		return damage("page %d is missing", id)
+	}
+	if err := c.claim(id, page.OverflowCount); err != nil || page.Type == "leaf" {
+		return err
+	}
+	// After its header, a branch has an element for each child: the offset
+	// and length of a key, and a page id.
+	const headerSize, elementSize = 16, 16
+	var element [elementSize]byte
+	for i := range page.Count {
+		offset := headerSize + i*elementSize
+		if _, err := c.file.ReadAt(element[:], int64(id*c.size+offset)); err != nil {
+			return damage("page %d: %v", id, err)
+		}
+		keyEnd := offset + int(binary.NativeEndian.Uint32(element[0:])) + int(binary.NativeEndian.Uint32(element[4:]))
+		if keyEnd > (1+page.OverflowCount)*c.size {
+			return damage("a key lies outside page %d", id)
+		}
+		if err := c.tree(int(binary.NativeEndian.Uint64(element[8:]))); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+// Package store keeps a node's durable state in one bbolt file.
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.etcd.io/bbolt"
+)
+
+// Bucket is a key space.
+type Bucket uint8
+
+// The buckets. The zero Bucket is none of them.
+const (
+	Records Bucket = iota + 1 // What actors persist.
+	Secrets                   // Tokens and credentials.
+	Sources                   // Jobs as they were submitted.
+	Meta                      // Facts about the node.
+)
+
+// bucketNames are part of the file format.
+var bucketNames = [...]string{Records: "records", Secrets: "secrets", Sources: "sources", Meta: "meta"}
+
+func (b Bucket) valid() bool { return b >= Records && b <= Meta }
+
+func (b Bucket) String() string {
+	if !b.valid() {
+		return fmt.Sprintf("bucket(%d)", uint8(b))
+	}
+	return bucketNames[b]
+}
+
+func (b Bucket) in(tx *bbolt.Tx) *bbolt.Bucket { return tx.Bucket([]byte(b.String())) }
+
+// Write sets one key. A nil Value deletes it; an empty one does not.
+type Write struct {
+	Bucket Bucket
+	Key    string
+	Value  []byte
+}
+
+// Identity is made with the store and never changes.
+type Identity struct {
+	// NodeID is a UUID.
+	NodeID string
+	// HashKey is a secret for keyed hashes that must survive a restart.
+	HashKey [32]byte
+}
+
+// Store is an open file. Its methods are safe for concurrent use.
+type Store struct {
+	db       *bbolt.DB
+	path     string
+	identity Identity
+
+	committing sync.Mutex // Held for the length of a commit.
+	mu         sync.Mutex // Guards next.
+	next       *batch     // What the next commit will write, if anything.
+}
+
+// batch is the writes of all the callers that share a commit.
+type batch struct {
+	writes []Write
+	done   chan struct{}
+	err    error
+}
+
+// Identity returns the node's id and hash key.
+func (s *Store) Identity() Identity { return s.identity }
+
+// Load returns a copy of everything in a bucket.
+func (s *Store) Load(b Bucket) (map[string][]byte, error) {
+	all := map[string][]byte{}
+	err := s.read(b, func(bucket *bbolt.Bucket) error {
+		return bucket.ForEach(func(key, value []byte) error {
+			all[string(key)] = bytes.Clone(value)
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// Get returns a copy of one value, or nil if there is none.
+func (s *Store) Get(b Bucket, key string) (value []byte, err error) {
+	err = s.read(b, func(bucket *bbolt.Bucket) error {
+		value = bytes.Clone(bucket.Get([]byte(key)))
+		return nil
+	})
+	return value, err
+}
+
+func (s *Store) read(b Bucket, read func(*bbolt.Bucket) error) error {
+	if !b.valid() {
+		return explain("read", s.path, fmt.Errorf("there is no %s", b))
+	}
+	err := guard(func() error {
+		return s.db.View(func(tx *bbolt.Tx) error { return read(b.in(tx)) })
+	})
+	return explain("read", s.path, err)
+}
+
+// Apply makes all of the writes, in order, or none. They are on disk when it
+// returns. Callers that arrive during a commit share the next one, so an idle
+// store adds no delay and a busy one syncs once for many.
+func (s *Store) Apply(writes []Write) error {
+	if len(writes) == 0 {
+		return nil
+	}
+	// Checked first, so that one caller's mistake cannot fail a shared commit.
+	for _, w := range writes {
+		if err := w.check(); err != nil {
+			return explain("write", s.path, err)
+		}
+	}
+
+	s.mu.Lock()
+	first := s.next == nil
+	if first {
+		s.next = &batch{done: make(chan struct{})}
+	}
+	b := s.next
+	b.writes = append(b.writes, writes...)
+	s.mu.Unlock()
+
+	if first {
+		s.commit(b)
+	}
+	<-b.done
+	return b.err
+}
+
+func (s *Store) commit(b *batch) {
+	defer close(b.done)
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	s.mu.Lock()
+	s.next = nil
+	s.mu.Unlock()
+
+	b.err = explain("write", s.path, guard(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error { return apply(tx, b.writes) })
+	}))
+}
+
+func (w Write) check() error {
+	switch {
+	case !w.Bucket.valid():
+		return fmt.Errorf("there is no %s", w.Bucket)
+	case w.Key == "":
+		return errors.New("a key is empty")
+	case len(w.Key) > bbolt.MaxKeySize:
+		return fmt.Errorf("key %.40q… has %d bytes, and the limit is %d", w.Key, len(w.Key), bbolt.MaxKeySize)
+	case len(w.Value) > bbolt.MaxValueSize:
+		return fmt.Errorf("the value of %q has %d bytes, and the limit is %d", w.Key, len(w.Value), bbolt.MaxValueSize)
+	}
+	return nil
+}
+
+// Close waits for a commit in progress and releases the file. Later calls of
+// the other methods fail.
+func (s *Store) Close() error { return explain("close", s.path, s.db.Close()) }
