@@ -1,0 +1,64 @@
+// Package jobspec reads Nomad job files, and compiles them to the specs that Troupe runs.
+//
+// [ParseFile] and [Parse] give the job as it was written. [File.Compile] applies Nomad's defaults and validation, and
+// [File.Validate] lists the problems alone. Nothing here reads the process's environment or asks what this machine has installed.
+package jobspec
+
+import (
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/jobparse"
+)
+
+// MaxFileSize is the most that a job or variable file may hold, counted as UTF-8 with LF line endings.
+const MaxFileSize = jobparse.MaxFileSize
+
+// Options are the inputs of a job file apart from its own text.
+// A variable takes its value from Vars, else VarText, else VarFiles, else Environ, else its default.
+type Options struct {
+	// Vars holds NAME=VALUE assignments. The last for a name wins.
+	Vars []string
+	// VarFiles holds the paths of variable files, in HCL or JSON. The last for a name wins.
+	VarFiles []string
+	// VarText is the content of one more variable file.
+	VarText string
+	// Environ is an environment as os.Environ returns it. NOMAD_VAR_NAME sets a variable, and HOME expands ~ in paths.
+	Environ []string
+	// NoFiles refuses the functions that look at this machine's files. Set it for source that came over the network.
+	NoFiles bool
+}
+
+// File is a job, with the lines that its parts came from.
+type File struct {
+	// Job is the job as written, before defaults: what `nomad job run -output` prints. It may be changed before Compile.
+	Job *api.Job
+
+	name     string
+	place    *jobparse.Place
+	warnings Problems // from parsing
+}
+
+// ParseFile is [Parse] on the file at path.
+func ParseFile(path string, options Options) (*File, error) {
+	return newFile(path, jobparse.ParseFile(path, jobparse.Options(options)))
+}
+
+// Parse reads a job in Nomad's HCL2, or in its JSON with or without the Job wrapper, as UTF-8 or UTF-16 with any line
+// endings. The name appears in problems, and file functions start at its folder. The error is of type [Problems].
+func Parse(name string, src []byte, options Options) (*File, error) {
+	return newFile(name, jobparse.Parse(name, src, jobparse.Options(options)))
+}
+
+// FromAPI wraps a job that has no file. Its problems name the job, group and task, but no line.
+func FromAPI(job *api.Job) *File { return &File{Job: job} }
+
+func newFile(name string, result jobparse.Result) (*File, error) {
+	var problems Problems
+	for _, problem := range result.Problems {
+		problems = append(problems, Problem(problem))
+	}
+	if result.Job == nil {
+		return nil, problems
+	}
+	return &File{Job: result.Job, name: name, place: result.Place, warnings: problems}, nil
+}
