@@ -1,0 +1,161 @@
+// Package relay joins each connection of a listener to a new one upstream, and
+// moves the bytes untouched.
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+const (
+	defaultMaxConns = 256
+	// drainTime is how long one direction may go on after the other has broken.
+	// An answer that is already on its way arrives, and a stuck pair is freed.
+	drainTime = 5 * time.Second
+)
+
+// Options configure a relay. The zero value is ready to use.
+type Options struct {
+	// MaxConns bounds the connections relayed at once. More wait their turn.
+	// The default is 256.
+	MaxConns int
+	// Logger gets a warning for a failed dial or an unusual error.
+	Logger zerolog.Logger
+}
+
+// Relay serves one listener.
+type Relay struct {
+	listener net.Listener
+	dial     func(context.Context) (net.Conn, error)
+	log      zerolog.Logger
+
+	slots   chan struct{} // Holds a token for each open connection.
+	done    chan error
+	closing chan struct{}
+	once    sync.Once
+	force   context.CancelFunc
+	forced  atomic.Int64
+	running sync.WaitGroup
+}
+
+// Serve takes over listener and returns at once. Dial must heed its context.
+// Pass plain TCP and unix connections, unwrapped, and Linux moves their bytes
+// without copying them.
+func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), opts Options) *Relay {
+	if opts.MaxConns <= 0 {
+		opts.MaxConns = defaultMaxConns
+	}
+	ctx, force := context.WithCancel(context.Background())
+	r := &Relay{
+		listener: listener,
+		dial:     dial,
+		log:      opts.Logger,
+		slots:    make(chan struct{}, opts.MaxConns),
+		done:     make(chan error, 1),
+		closing:  make(chan struct{}),
+		force:    force,
+	}
+	r.running.Go(func() { r.accept(ctx) })
+	return r
+}
+
+// Done yields the error if the listener fails, and is closed once the relay
+// accepts no more, for that reason or because of Close. Open connections outlive
+// a failed listener, so Close is still needed.
+func (r *Relay) Done() <-chan error { return r.done }
+
+// Close stops accepting, gives open connections at most grace to finish, and
+// closes the rest. It returns how many those were. Nothing is left running.
+func (r *Relay) Close(grace time.Duration) (forced int) {
+	r.once.Do(func() {
+		close(r.closing)
+		r.listener.Close()
+	})
+	defer r.force()
+	defer time.AfterFunc(grace, r.force).Stop()
+	r.running.Wait()
+	return int(r.forced.Load())
+}
+
+func (r *Relay) accept(ctx context.Context) {
+	defer close(r.done)
+	for {
+		client, err := r.listener.Accept()
+		if err != nil {
+			select {
+			case <-r.closing:
+			default:
+				r.listener.Close() // Refuse clients rather than leave them waiting.
+				r.done <- err
+			}
+			return
+		}
+		select {
+		case r.slots <- struct{}{}:
+		case <-r.closing:
+			client.Close()
+			return
+		}
+		r.running.Go(func() {
+			r.join(ctx, client)
+			if ctx.Err() != nil {
+				r.forced.Add(1)
+			}
+			<-r.slots
+		})
+	}
+}
+
+func (r *Relay) join(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	upstream, err := r.dial(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			r.log.Warn().Err(err).Msg("cannot reach the upstream; closing the client's connection")
+		}
+		return
+	}
+	defer upstream.Close()
+	defer context.AfterFunc(ctx, func() {
+		client.Close()
+		upstream.Close()
+	})()
+
+	var request sync.WaitGroup
+	request.Go(func() { r.forward(upstream, client) })
+	r.forward(client, upstream)
+	request.Wait()
+}
+
+// forward copies one direction and passes its end on, leaving the other open.
+func (r *Relay) forward(to, from net.Conn) {
+	if _, err := io.Copy(to, from); err != nil {
+		if !ordinary(err) {
+			r.log.Warn().Err(err).Msg("a relayed connection broke")
+		}
+		// These fail only on a connection that is closed already.
+		deadline := time.Now().Add(drainTime)
+		_, _ = to.SetDeadline(deadline), from.SetDeadline(deadline)
+	}
+	if half, ok := to.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+		_ = to.SetDeadline(time.Now().Add(drainTime)) // The peer cannot be told, so it may never end.
+	}
+}
+
+// ordinary reports whether err means only that one side has gone away.
+func ordinary(err error) bool {
+	return slices.ContainsFunc([]error{
+		net.ErrClosed, io.ErrClosedPipe, os.ErrDeadlineExceeded,
+		syscall.ECONNRESET, syscall.EPIPE, syscall.ENOTCONN,
+	}, func(target error) bool { return errors.Is(err, target) })
+}
