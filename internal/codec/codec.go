@@ -1,0 +1,79 @@
+// Package codec is the one encoding of records, snapshots and journal entries:
+// CBOR with sorted keys. It is deterministic, names its fields, so that another
+// release can still show it, and keeps text that is not UTF-8 intact.
+package codec
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/troupe/troupe/messages"
+)
+
+var (
+	encoder = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic, OmitEmpty: cbor.OmitEmptyGoValue}.EncMode())
+	decoder = must(cbor.DecOptions{
+		UTF8:              cbor.UTF8DecodeInvalid,
+		MaxArrayElements:  math.MaxInt32,
+		MaxMapPairs:       math.MaxInt32,
+		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
+	}.DecMode())
+
+	inputs  = byName(messages.Inputs())
+	outputs = byName(messages.Outputs())
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func byName[T any](values []T) map[string]reflect.Type {
+	types := make(map[string]reflect.Type, len(values))
+	for _, v := range values {
+		types[Name(v)] = reflect.TypeOf(v)
+	}
+	return types
+}
+
+// Name returns the name of a value's type, such as StartTask.
+func Name[T any](v T) string { return reflect.TypeOf(v).Name() }
+
+// Marshal encodes plain data. It panics on a type that is not, which is a bug.
+func Marshal[T any](v T) []byte { return must(encoder.Marshal(v)) }
+
+// Unmarshal decodes what Marshal encoded, into a pointer. Unknown fields are skipped.
+func Unmarshal[P any](data []byte, into P) error { return decoder.Unmarshal(data, into) }
+
+// Box is an encoded message or output, with the name of its type.
+type Box struct {
+	Type string
+	Body cbor.RawMessage
+}
+
+// Pack boxes a message or an output.
+func Pack[T any](v T) Box { return Box{Type: Name(v), Body: Marshal(v)} }
+
+// Message opens a box that holds a message.
+func (b Box) Message() (messages.Message, error) { return open[messages.Message](b, inputs) }
+
+// Output opens a box that holds an effect or a notice.
+func (b Box) Output() (messages.Output, error) { return open[messages.Output](b, outputs) }
+
+func open[T any](b Box, types map[string]reflect.Type) (value T, err error) {
+	typ, ok := types[b.Type]
+	if !ok {
+		return value, fmt.Errorf("unknown message type %q", b.Type)
+	}
+	ptr := reflect.New(typ)
+	if err := decoder.Unmarshal(b.Body, ptr.Interface()); err != nil {
+		return value, fmt.Errorf("decoding %s: %w", b.Type, err)
+	}
+	value, _ = reflect.TypeAssert[T](ptr.Elem())
+	return value, nil
+}

@@ -1,0 +1,66 @@
+package loop
+
+import (
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Slot is the slot that the current result or timer has just left, and its key if
+// it was made with For.
+func (c *Context) Slot() (name Slot, key string) { return c.slot.split() }
+
+// Busy reports whether the actor waits for a result or a timer in a slot.
+func (c *Context) Busy(slot Slot) bool { return c.cell.slots[slot] != nil }
+
+// Doing reports whether what the actor waits for in a slot is a result.
+func (c *Context) Doing(slot Slot) bool {
+	r := c.cell.slots[slot]
+	return r != nil && r.Due == 0
+}
+
+// Do asks for an effect.
+func (c *Context) Do(slot Slot, e messages.Effect) {
+	l := c.cell.loop
+	l.outputs = append(l.outputs, c.request(slot, e, false))
+}
+
+// DoOnceSaved asks for an effect once all that this step saves is on disk. It is
+// for effects that make something which the next agent must know about.
+func (c *Context) DoOnceSaved(slot Slot, e messages.Effect) {
+	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true), patient: true})
+}
+
+// DoAfterSave is like DoOnceSaved, but goes ahead if the disk refuses. It is for
+// effects that end something.
+func (c *Context) DoAfterSave(slot Slot, e messages.Effect) {
+	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true)})
+}
+
+func (c *Context) request(slot Slot, e messages.Effect, hold bool) Output {
+	c.Cancel(slot)
+	l := c.cell.loop
+	r := &request{ID: l.nextID(), Slot: slot, Unordered: e.Lane() == "", Held: hold, owner: c.cell}
+	l.remember(r)
+	return Output{From: c.cell.addr, Incarnation: c.cell.incarnation, Request: r.ID, Value: e}
+}
+
+// After asks for a Timer when d has passed.
+func (c *Context) After(slot Slot, d time.Duration) { c.At(slot, c.Now().Add(max(d, 0))) }
+
+// At asks for a Timer at a time. Asking for the same again changes nothing.
+func (c *Context) At(slot Slot, due messages.Time) {
+	due = max(due, 1)
+	if r := c.cell.slots[slot]; r != nil && r.Due == due {
+		return
+	}
+	c.Cancel(slot)
+	c.cell.loop.remember(&request{ID: c.cell.loop.nextID(), Slot: slot, Due: due, owner: c.cell})
+}
+
+// Cancel empties a slot. An effect that has begun may still happen.
+func (c *Context) Cancel(slot Slot) {
+	if r := c.cell.slots[slot]; r != nil && c.cell.loop.forget(r) {
+		c.Notify(messages.Cancel{Request: r.ID})
+	}
+}

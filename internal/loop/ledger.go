@@ -1,0 +1,187 @@
+package loop
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// specOwner is the owner of the records that hold job specs.
+const specOwner messages.Addr = "spec"
+
+var commitBackoff = Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
+
+// ledger is the loop's copy of the durable store. Actors read and write it at
+// once; it reaches the disk one Commit at a time. A commit always takes all that
+// has changed up to the end of a step, so the disk holds a state in which the
+// whole tree was at rest, and never one actor's record ahead of another's.
+type ledger struct {
+	records map[messages.Addr]map[string][]byte
+	specs   map[messages.SpecID]*messages.Job // decoded
+
+	// waiting needs the next commit, and sent the one in flight.
+	waiting, sent []held
+	commitState
+}
+
+type commitState struct {
+	Dirty    map[string]bool // keys that no commit has taken yet
+	Request  uint64          // of the commit in flight, or 0
+	Sending  []string        // its keys
+	Failures int
+	Trouble  string
+	Resting  bool // between a failed commit and its retry
+}
+
+// held is an output that waits for the disk.
+type held struct {
+	Output
+	// patient outputs wait for a commit that succeeds. The others, such as kills,
+	// wait for one attempt, so that a full disk cannot stop a task from stopping.
+	patient bool
+}
+
+func newLedger() ledger {
+	return ledger{
+		records:     map[messages.Addr]map[string][]byte{},
+		specs:       map[messages.SpecID]*messages.Job{},
+		commitState: commitState{Dirty: map[string]bool{}},
+	}
+}
+
+func recordKey(owner messages.Addr, name string) string { return string(owner) + "#" + name }
+
+func splitKey(key string) (messages.Addr, string) {
+	owner, name, _ := strings.Cut(key, "#")
+	return messages.Addr(owner), name
+}
+
+// SpecKey is the key of a spec's record.
+func SpecKey(id messages.SpecID) string { return recordKey(specOwner, string(id)) }
+
+func (g *ledger) load(records []messages.Record) {
+	for _, r := range records {
+		owner, name := splitKey(r.Key)
+		g.set(owner, name, r.Value)
+	}
+}
+
+func (g *ledger) set(owner messages.Addr, name string, value []byte) {
+	if value == nil {
+		delete(g.records[owner], name)
+		if len(g.records[owner]) == 0 {
+			delete(g.records, owner)
+		}
+		return
+	}
+	if g.records[owner] == nil {
+		g.records[owner] = map[string][]byte{}
+	}
+	g.records[owner][name] = value
+}
+
+// write sets a record, or deletes it for a nil value.
+func (g *ledger) write(owner messages.Addr, name string, value []byte) {
+	if !bytes.Equal(g.records[owner][name], value) {
+		g.set(owner, name, value)
+		g.Dirty[recordKey(owner, name)] = true
+	}
+}
+
+// erase deletes the records of an actor and of all below it.
+func (g *ledger) erase(root messages.Addr) {
+	for owner, records := range g.records {
+		if rest, ok := strings.CutPrefix(string(owner), string(root)); ok && (rest == "" || rest[0] == '/') {
+			for name := range records {
+				g.write(owner, name, nil)
+			}
+		}
+	}
+}
+
+func (g *ledger) read(keys []string) []messages.Record {
+	records := make([]messages.Record, len(keys))
+	for i, key := range keys {
+		owner, name := splitKey(key)
+		records[i] = messages.Record{Key: key, Value: g.records[owner][name]}
+	}
+	return records
+}
+
+func (g *ledger) hold(h held) { g.waiting = append(g.waiting, h) }
+
+// commit ends a step: it sends what has changed, and lets out what need not wait.
+func (l *Loop) commit() {
+	g := &l.ledger
+	switch {
+	case g.Resting:
+		g.waiting = l.release(g.waiting, false)
+	case len(g.Dirty) == 0 && g.Request == 0:
+		g.waiting = l.release(g.waiting, true)
+	case len(g.Dirty) == 0:
+		g.sent, g.waiting = append(g.sent, g.waiting...), nil
+	case g.Request == 0:
+		g.Request, g.Sending = l.nextID(), slices.Sorted(maps.Keys(g.Dirty))
+		g.Dirty = map[string]bool{}
+		g.sent, g.waiting = g.waiting, nil
+		l.outputs = append(l.outputs, Output{From: messages.NodeAddr, Request: g.Request, Value: messages.Commit{Records: g.read(g.Sending)}})
+	}
+}
+
+func (l *Loop) committed(fault messages.Fault) {
+	g := &l.ledger
+	if fault.OK() {
+		g.Failures = 0
+	} else {
+		for _, key := range g.Sending {
+			g.Dirty[key] = true
+		}
+		g.Failures++
+		g.Resting = true
+		l.remember(&request{ID: l.nextID(), Slot: "commit", Due: l.now.Add(commitBackoff.delay(l.random, g.Failures))})
+	}
+	if fault.Text != g.Trouble {
+		g.Trouble = fault.Text
+		text := "the store can be written again"
+		if !fault.OK() {
+			text = "the store cannot be written, so running tasks go on but none starts: " + fault.Text
+		}
+		l.notify(messages.NodeAddr, messages.StoreStatus{Trouble: g.Trouble})
+		l.notify(messages.NodeAddr, messages.Event{At: l.now, Type: messages.EventWarning, Text: text})
+	}
+	g.waiting = append(l.release(g.sent, fault.OK()), g.waiting...)
+	g.Request, g.Sending, g.sent = 0, nil, nil
+}
+
+// release lets held outputs out, and returns those that must go on waiting.
+func (l *Loop) release(outputs []held, stored bool) (rest []held) {
+	for _, h := range outputs {
+		r := l.requests.byID[h.Request]
+		switch {
+		case h.Request != 0 && r == nil: // cancelled meanwhile
+			continue
+		case !stored && h.patient:
+			rest = append(rest, h)
+			continue
+		case r != nil:
+			r.Held = false
+		}
+		switch v := h.Value.(type) {
+		case messages.Reply:
+			if !stored {
+				v.Fault = messages.Fault{Kind: messages.Failed, Text: "the change is not on disk, and is lost if the agent ends before the store can be written again: " + l.ledger.Trouble}
+				h.Value = v
+			}
+		case messages.SpecDropped:
+			if l.ledger.records[specOwner][string(v.Spec)] != nil { // submitted again meanwhile
+				continue
+			}
+		}
+		l.outputs = append(l.outputs, h.Output)
+	}
+	return rest
+}

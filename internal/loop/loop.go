@@ -1,0 +1,186 @@
+// Package loop runs a tree of Proto.Actor actors on the caller's goroutine.
+//
+// Step takes one input, runs the actors until all are quiet, and returns what
+// they asked of the world. It reads no clock and does no I/O, so the same inputs
+// always give the same outputs: the live node, the simulator and replay differ
+// only in where the inputs come from.
+package loop
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Input is one thing that happens to a node.
+type Input struct {
+	At messages.Time // never earlier than that of the input before
+
+	// Request pairs the input with an output. A result, a Progress and a Timer
+	// repeat the id that the loop gave. A command brings its own, which is not 0,
+	// and finds it in its Reply.
+	Request uint64
+
+	// To and Incarnation name who asked for a result or a timer. If that
+	// incarnation is over, or no longer waits, the input is ignored.
+	To          messages.Addr
+	Incarnation uint64
+
+	Message messages.Message
+}
+
+// Output is an effect or a notice, and who it is from.
+type Output struct {
+	From        messages.Addr
+	Incarnation uint64
+	Request     uint64 // of an effect; 0 for a notice
+	Value       messages.Output
+}
+
+// Answer returns the input that carries an effect's result or progress.
+func (o Output) Answer(at messages.Time, m messages.Message) Input {
+	return Input{At: at, Request: o.Request, To: o.From, Incarnation: o.Incarnation, Message: m}
+}
+
+// Options set a loop up. The funcs only observe, and may be nil.
+type Options struct {
+	// Kinds are all the kinds of actor, the root's first.
+	Kinds []Kind
+	// Trace sees every message just before its actor does.
+	Trace func(from, to messages.Addr, m messages.Message)
+	// Panic sees every panic, with its stack. An injected one has no stack.
+	Panic func(who messages.Addr, reason string, stack []byte)
+}
+
+// Loop is one node's actors. It is not safe for concurrent use.
+type Loop struct {
+	options Options
+	stage   *stage
+	cells   map[messages.Addr]*cell
+
+	node   messages.Node
+	now    messages.Time
+	source *rand.PCG
+	random *rand.Rand
+	lastID uint64 // of requests and incarnations
+
+	queues   queues
+	requests requests
+	standing standing
+	ledger   ledger
+
+	injected messages.InjectPanic
+	command  command
+	steps    uint64
+	outputs  []Output
+}
+
+// command is the command of the current step, if it has one.
+type command struct {
+	request  uint64
+	reply    *messages.Reply
+	volatile bool // the reply need not wait for the disk
+	panicked bool
+}
+
+// New returns a loop whose first input must be a Boot.
+func New(options Options) *Loop {
+	l := &Loop{
+		options:  options,
+		cells:    map[messages.Addr]*cell{},
+		source:   rand.NewPCG(0, 0),
+		requests: requests{byID: map[uint64]*request{}},
+		standing: standing{},
+		ledger:   newLedger(),
+	}
+	l.random = rand.New(l.source)
+	l.stage = borrowStage(l)
+	return l
+}
+
+// Close stops the actors, and nothing in the world.
+func (l *Loop) Close() {
+	if l.stage == nil {
+		return
+	}
+	if root := l.cells[messages.NodeAddr]; root != nil {
+		l.stage.system.Root.Stop(root.pid)
+		l.runSystemMessages()
+	}
+	l.stage.giveBack()
+	l.stage = nil
+}
+
+// Step runs the actors on one input until they are quiet. The outputs are in the
+// order in which they were asked for, and are valid until the next Step.
+func (l *Loop) Step(in Input) []Output {
+	l.now = max(l.now, in.At)
+	l.steps++
+	l.outputs = l.outputs[:0]
+	l.command = command{}
+
+	if boot, ok := in.Message.(messages.Boot); ok {
+		l.node = boot.Node
+		l.source.Seed(boot.Seed, boot.Seed^0x9e3779b97f4a7c15)
+		l.ledger.load(boot.Records)
+	}
+	if l.cells[messages.NodeAddr] == nil {
+		l.spawn(nil, l.options.Kinds[0], "")
+	}
+	switch m := in.Message.(type) {
+	case messages.Boot:
+	case messages.InjectPanic:
+		l.injected = m
+	case messages.Command:
+		l.command.request = in.Request
+		l.post(l.cells[messages.NodeAddr], envelope{message: m})
+	default:
+		l.answer(in)
+	}
+
+	l.runUntilQuiet()
+	l.replyToCommand()
+	l.commit()
+	return l.outputs
+}
+
+// replyToCommand makes sure that a command gets exactly one reply, and that it is
+// not a success if a panic may have undone the command.
+func (l *Loop) replyToCommand() {
+	if l.command.request == 0 {
+		return
+	}
+	reply := l.command.reply
+	if reply == nil || l.command.panicked {
+		reply = &messages.Reply{Fault: messages.Fault{
+			Kind: messages.Failed,
+			Text: "an internal error interrupted the command; see whether it took effect, and send it again if not",
+		}}
+	}
+	reply.Request = l.command.request
+	out := Output{From: messages.NodeAddr, Value: *reply}
+	if reply.Fault.OK() && !l.command.volatile {
+		l.ledger.hold(held{Output: out})
+	} else {
+		l.outputs = append(l.outputs, out)
+	}
+}
+
+func (l *Loop) nextID() uint64 {
+	l.lastID++
+	return l.lastID
+}
+
+func (l *Loop) kind(name string) (Kind, error) {
+	for _, kind := range l.options.Kinds {
+		if kind.Name == name {
+			return kind, nil
+		}
+	}
+	return Kind{}, fmt.Errorf("unknown kind of actor %q", name)
+}
+
+func (l *Loop) notify(from messages.Addr, n messages.Notice) {
+	l.outputs = append(l.outputs, Output{From: from, Value: n})
+}

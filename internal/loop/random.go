@@ -1,0 +1,51 @@
+package loop
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// Backoff is a delay that doubles with each failure, from First up to Max.
+type Backoff struct {
+	First, Max time.Duration
+}
+
+// delay is random in the upper half of the step, so that those who failed
+// together do not retry together.
+func (b Backoff) delay(random *rand.Rand, failures int) time.Duration {
+	step := b.First
+	for i := 1; i < failures && step < b.Max; i++ {
+		step *= 2
+	}
+	step = min(step, b.Max)
+	return step/2 + time.Duration(random.Int64N(int64(step/2)+1))
+}
+
+// Delay returns the wait after the given number of failures in a row.
+func (c *Context) Delay(b Backoff, failures int) time.Duration {
+	return b.delay(c.cell.loop.random, failures)
+}
+
+// Retry counts a failure, and asks for a Timer after its backoff.
+func (c *Context) Retry(slot Slot, b Backoff, failures *int) {
+	*failures++
+	c.After(slot, c.Delay(b, *failures))
+}
+
+// UpTo returns a random duration from zero to limit.
+func (c *Context) UpTo(limit time.Duration) time.Duration {
+	if limit <= 0 {
+		return 0
+	}
+	return time.Duration(c.cell.loop.random.Int64N(int64(limit)))
+}
+
+// IntN returns a random number from 0 to n-1.
+func (c *Context) IntN(n int) int { return c.cell.loop.random.IntN(n) }
+
+// UUID returns a random id. It is unique, and no secret.
+func (c *Context) UUID() string {
+	a, b := c.cell.loop.random.Uint64(), c.cell.loop.random.Uint64()
+	return fmt.Sprintf("%08x-%04x-%04x-%04x-%012x", a>>32, a>>16&0xffff, a&0xffff, b>>48, b&(1<<48-1))
+}

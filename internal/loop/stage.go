@@ -1,0 +1,59 @@
+package loop
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// An actor that panics more often than this is stopped, and its parent is told.
+const (
+	restartBudget = 5
+	restartWindow = time.Minute
+)
+
+// stage is an actor system, and the supervisor strategy of every actor in it. A
+// system is dear to make, so closed loops pass theirs on.
+type stage struct {
+	system *actor.ActorSystem
+	loop   *Loop
+}
+
+var stages = sync.Pool{New: func() any {
+	// All that the library would log reaches the node as an event.
+	quiet := func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }
+	return &stage{system: actor.NewActorSystem(actor.WithLoggerFactory(quiet))}
+}}
+
+func borrowStage(l *Loop) *stage {
+	s, _ := stages.Get().(*stage)
+	s.loop = l
+	return s
+}
+
+func (s *stage) giveBack() {
+	s.loop = nil
+	stages.Put(s)
+}
+
+// HandleFailure restarts the one child that failed. Unlike the library's own
+// strategies, it counts in the loop's time.
+func (s *stage) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, _, _ any) {
+	c := s.loop.cells[messages.Addr(child.Id)]
+	if c == nil || c.actor == nil {
+		return
+	}
+	now := s.loop.now
+	c.panics = slices.DeleteFunc(c.panics, func(at messages.Time) bool { return now.Sub(at) > restartWindow })
+	c.panics = append(c.panics, now)
+	if c.broken = len(c.panics) > restartBudget; c.broken {
+		supervisor.StopChildren(child)
+	} else {
+		supervisor.RestartChildren(child)
+	}
+}

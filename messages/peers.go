@@ -1,0 +1,3 @@
+package messages
+
+func peers() []Message { return nil }
