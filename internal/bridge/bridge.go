@@ -1,0 +1,205 @@
+// Package bridge gives each allocation a network namespace on a Linux bridge,
+// with mapped ports and outbound NAT. It serves IPv4.
+//
+// The kernel holds all of the state, labelled with its owner, so a restarted
+// node finds what it made and several nodes can share one bridge. The first
+// allocation brings the bridge and its firewall rules, and the last takes them
+// away. IP forwarding is turned on and stays on, as others may come to rely on it.
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The defaults for a [Config].
+const (
+	DefaultName   = "troupe0"
+	DefaultSubnet = "172.26.64.0/20"
+)
+
+// Config describes one node's use of a bridge.
+type Config struct {
+	// NodeID tells this node's allocations from those of others on the bridge.
+	NodeID string
+	// Dir is where namespaces are bind-mounted. It is made when needed.
+	Dir string
+	// Name is the bridge's. The default is [DefaultName].
+	Name string
+	// Subnet holds the bridge's address, which is its first, and those of the
+	// allocations. The default is [DefaultSubnet].
+	Subnet netip.Prefix
+}
+
+// PortMap sends TCP and UDP from a port of the host to a port of an allocation.
+type PortMap struct {
+	// HostIP is the address that answers. The zero value and 0.0.0.0 mean all of
+	// the host's. Only the host itself can reach a loopback address.
+	HostIP   netip.Addr
+	HostPort int
+	// To is the port in the allocation. Zero means HostPort.
+	To int
+}
+
+// Attachment is an allocation's place on the bridge.
+type Attachment struct {
+	Address netip.Addr
+	// NetnsPath is a file to pass to setns(2) or [Dial].
+	NetnsPath string
+}
+
+// Bridge manages one node's allocations. It is safe for concurrent use.
+type Bridge struct {
+	nodeID, dir, name string
+	subnet            netip.Prefix
+}
+
+var (
+	validID   = regexp.MustCompile(`^[\w.-]+$`)
+	validName = regexp.MustCompile(`^\w[\w.-]*$`)
+)
+
+const (
+	maxIDLength   = 100 // Two must fit in a link's alias and in a rule's comment.
+	maxNameLength = 15
+)
+
+// New checks the configuration. It touches nothing and needs no privilege.
+func New(config Config) (*Bridge, error) {
+	b := &Bridge{
+		nodeID: config.NodeID,
+		name:   cmp.Or(config.Name, DefaultName),
+		subnet: cmp.Or(config.Subnet, netip.MustParsePrefix(DefaultSubnet)).Masked(),
+	}
+	switch {
+	case config.Dir == "":
+		return nil, errors.New("a bridge needs a directory for its network namespaces")
+	case len(b.name) > maxNameLength || !validName.MatchString(b.name):
+		return nil, fmt.Errorf("%q cannot name a bridge: use up to %d letters, digits and dashes", b.name, maxNameLength)
+	case !b.subnet.Addr().Is4() || !b.subnet.Addr().IsGlobalUnicast() || b.subnet.Bits() < 8 || b.subnet.Bits() > 30:
+		return nil, fmt.Errorf("a bridge cannot use the subnet %s: give an IPv4 range from /8 to /30, such as %s", config.Subnet, DefaultSubnet)
+	}
+	if err := checkID("node", b.nodeID); err != nil {
+		return nil, err
+	}
+	var err error
+	if b.dir, err = filepath.Abs(config.Dir); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Gateway returns the host's address on the bridge.
+func (b *Bridge) Gateway() netip.Addr { return b.subnet.Addr().Next() }
+
+// Setup gives an allocation a namespace on the bridge with exactly these ports.
+// It keeps whatever exists already, the address and open connections included,
+// and makes what is missing. A first Setup that fails leaves nothing behind.
+func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
+	if err := checkID("allocation", allocID); err != nil {
+		return Attachment{}, err
+	}
+	var address netip.Addr
+	mappings, err := checkPorts(ports)
+	if err == nil {
+		err = Available()
+	}
+	if err == nil {
+		address, err = b.setup(b.owner(allocID), mappings)
+	}
+	if err != nil {
+		return Attachment{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
+	}
+	return Attachment{Address: address, NetnsPath: b.netnsPath(b.owner(allocID))}, nil
+}
+
+// Teardown removes whatever is left of an allocation's network, if anything is.
+func (b *Bridge) Teardown(allocID string) error {
+	if err := checkID("allocation", allocID); err != nil {
+		return err
+	}
+	err := Available()
+	if err == nil {
+		err = b.teardown(b.owner(allocID))
+	} else if _, statErr := os.Lstat(b.netnsPath(b.owner(allocID))); errors.Is(statErr, os.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("detach allocation %s from bridge %s: %w", allocID, b.name, err)
+	}
+	return nil
+}
+
+// List returns, in order, the ids of this node's allocations that have anything
+// to tear down. It needs no privilege.
+func (b *Bridge) List() ([]string, error) {
+	files, err := os.ReadDir(b.dir)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("list network namespaces: %w", err)
+	}
+	owners, err := b.linkOwners()
+	if err != nil {
+		return nil, fmt.Errorf("list the links of bridge %s: %w", b.name, err)
+	}
+	for _, file := range files {
+		owners = append(owners, owner(file.Name()))
+	}
+	var ids []string
+	for _, o := range owners {
+		if id, ours := strings.CutSuffix(string(o), "@"+b.nodeID); ours {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// owner is "allocation@node", the label on a namespace's file, link and rules.
+type owner string
+
+func (b *Bridge) owner(allocID string) owner { return owner(allocID + "@" + b.nodeID) }
+
+func (b *Bridge) netnsPath(o owner) string { return filepath.Join(b.dir, string(o)) }
+
+func checkID(kind, id string) error {
+	if len(id) > maxIDLength || !validID.MatchString(id) {
+		return fmt.Errorf("the %s id %q cannot be used on a bridge: use up to %d letters, digits and dashes", kind, id, maxIDLength)
+	}
+	return nil
+}
+
+// mapping is a checked PortMap with its defaults filled in.
+type mapping struct {
+	host netip.AddrPort
+	to   uint16
+}
+
+func checkPorts(ports []PortMap) ([]mapping, error) {
+	var mappings []mapping
+	for _, p := range ports {
+		ip, to := cmp.Or(p.HostIP.Unmap(), netip.IPv4Unspecified()), cmp.Or(p.To, p.HostPort)
+		if !ip.Is4() {
+			return nil, fmt.Errorf("port %d is on %s, but a bridge maps only IPv4; give the node an IPv4 address, or use the host's network", p.HostPort, ip)
+		}
+		if min(p.HostPort, to) < 1 || max(p.HostPort, to) > 65535 {
+			return nil, fmt.Errorf("cannot map port %d to %d: ports go from 1 to 65535", p.HostPort, to)
+		}
+		m := mapping{netip.AddrPortFrom(ip, uint16(p.HostPort)), uint16(to)}
+		if slices.ContainsFunc(mappings, func(other mapping) bool { return collide(m.host, other.host) }) {
+			return nil, fmt.Errorf("host port %d is mapped twice", p.HostPort)
+		}
+		mappings = append(mappings, m)
+	}
+	return mappings, nil
+}
+
+func collide(a, b netip.AddrPort) bool {
+	return a.Port() == b.Port() && (a.Addr() == b.Addr() || a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
+}

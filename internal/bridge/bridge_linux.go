@@ -1,0 +1,154 @@
+package bridge
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Available returns the reason why this process cannot use a bridge, or nil.
+func Available() error {
+	const needed = 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_SYS_ADMIN
+	var caps [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]); err != nil {
+		return fmt.Errorf("read this process's capabilities: %w", err)
+	}
+	if caps[0].Effective&needed != needed {
+		return errors.New(`bridge networking needs root (CAP_NET_ADMIN and CAP_SYS_ADMIN); run the node as root, or use network mode "host"`)
+	}
+	return nil
+}
+
+func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
+	unlock, err := lock()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer unlock()
+	links, err := b.survey()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	if err := b.checkUsable(links); err != nil {
+		return netip.Addr{}, err
+	}
+	_, existed := links.attached[o]
+	address, err := b.attach(o, ports, links)
+	if err != nil && !existed {
+		err = errors.Join(err, b.detach(o))
+	}
+	return address, err
+}
+
+// attach makes the namespace's file first and detach removes it last, so that
+// List finds the remains of either after a crash.
+func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, error) {
+	ns, err := openOrMakeNetns(b.netnsPath(o), links.attached[o].Link)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("make a network namespace: %w", err)
+	}
+	defer ns.Close()
+	if err := b.raiseBridge(links); err != nil {
+		return netip.Addr{}, fmt.Errorf("make the bridge: %w", err)
+	}
+	address, err := b.connect(o, ns, links)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("connect the namespace: %w", err)
+	}
+	if err := b.openFirewall(o, address, ports, links); err != nil {
+		return netip.Addr{}, fmt.Errorf("set firewall rules: %w", err)
+	}
+	// Only now, when the rule that guards the host's loopback is in place.
+	if slices.ContainsFunc(ports, func(m mapping) bool { return m.host.Addr().IsLoopback() || m.host.Addr().IsUnspecified() }) {
+		if err := enable("ipv4/conf/" + b.name + "/route_localnet"); err != nil {
+			return netip.Addr{}, err
+		}
+	}
+	return address, enable("ipv4/ip_forward")
+}
+
+func (b *Bridge) teardown(o owner) error {
+	unlock, err := lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return b.detach(o)
+}
+
+func (b *Bridge) detach(o owner) error {
+	links, err := b.survey()
+	if err != nil {
+		return err
+	}
+	leaving, wasAttached := links.attached[o]
+	if wasAttached {
+		if err := deleteLink(leaving.Link); err != nil {
+			return err
+		}
+		delete(links.attached, o)
+	}
+	if len(links.attached) > 0 {
+		err = b.unmapPorts(links)
+	} else if err = deleteLink(links.bridge); err == nil {
+		err = b.removeFirewall()
+	}
+	if err == nil && wasAttached {
+		err = forgetFlowsOf(leaving.address)
+	}
+	if err != nil {
+		return err
+	}
+	return removeNetns(b.netnsPath(o))
+}
+
+// enable turns on a setting below /proc/sys/net, which may be read-only if it is on already.
+func enable(setting string) error {
+	path := "/proc/sys/net/" + setting
+	if value, err := os.ReadFile(path); err != nil || string(value) == "1\n" {
+		return err
+	}
+	return os.WriteFile(path, []byte("1"), 0)
+}
+
+// turn queues this process's callers, who would each block a thread on the file lock.
+var turn sync.Mutex
+
+// lock excludes every other node that shares the host's network.
+func lock() (unlock func(), err error) {
+	var host unix.Stat_t
+	if err := unix.Stat(threadNetns, &host); err != nil {
+		return nil, fmt.Errorf("identify the host's network: %w", err)
+	}
+	path := fmt.Sprintf("/run/troupe-bridge-%d.lock", host.Ino)
+	turn.Lock()
+	for {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			turn.Unlock()
+			return nil, err
+		}
+		var held unix.Stat_t
+		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX); err == nil {
+			err = unix.Fstat(int(file.Fd()), &held)
+		}
+		// A holder removes the file, so one that is gone protects nothing.
+		if err == nil && held.Nlink > 0 {
+			return func() {
+				os.Remove(path)
+				file.Close()
+				turn.Unlock()
+			}, nil
+		}
+		file.Close()
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			turn.Unlock()
+			return nil, fmt.Errorf("lock %s: %w", path, err)
+		}
+	}
+}

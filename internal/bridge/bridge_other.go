@@ -1,0 +1,24 @@
+//go:build !linux
+
+package bridge
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+)
+
+var errNotLinux = errors.New(`bridge networking needs Linux; use network mode "host" here`)
+
+// Available returns the reason why this process cannot use a bridge.
+func Available() error { return errNotLinux }
+
+// Dial fails: only Linux has network namespaces.
+func Dial(context.Context, string, string, string) (net.Conn, error) { return nil, errNotLinux }
+
+func (*Bridge) setup(owner, []mapping) (netip.Addr, error) { return netip.Addr{}, errNotLinux }
+
+func (*Bridge) teardown(owner) error { return errNotLinux }
+
+func (*Bridge) linkOwners() ([]owner, error) { return nil, nil }

@@ -1,0 +1,175 @@
+package bridge
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	nfnetlink "github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// firewall is one transaction on a bridge's nftables table.
+type firewall struct {
+	*nftables.Conn
+	chains []*nftables.Chain // All of the host's for IPv4, when the transaction began.
+	table  *nftables.Table
+	ports  *nftables.Chain // Holds the allocations' rules.
+}
+
+// editFirewall applies all that edit asks for, or none of it.
+func (b *Bridge) editFirewall(edit func(*firewall) error) error {
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *nfnetlink.Conn) error {
+		// A transaction and its echo must each fit whole. The defaults hold
+		// some dozens of ports, so a refusal here is not yet a failure.
+		const size = 16 << 20
+		_, _ = c.SetReadBuffer(size), c.SetWriteBuffer(size)
+		return nil
+	}))
+	if err != nil {
+		return fmt.Errorf("reach nftables (is the kernel's nf_tables module loaded?): %w", err)
+	}
+	defer func() { _ = conn.CloseLasting() }()
+	f := &firewall{Conn: conn, table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "troupe-" + b.name}}
+	f.ports = &nftables.Chain{Table: f.table, Name: "ports"}
+	if f.chains, err = conn.ListChainsOfTableFamily(nftables.TableFamilyIPv4); err != nil {
+		return err
+	}
+	if err := edit(f); err != nil {
+		return err
+	}
+	return conn.Flush()
+}
+
+func (f *firewall) has(chain *nftables.Chain) bool {
+	return slices.ContainsFunc(f.chains, func(c *nftables.Chain) bool {
+		return c.Name == chain.Name && c.Table.Name == chain.Table.Name
+	})
+}
+
+// rules lists a chain that need not exist.
+func (f *firewall) rules(chain *nftables.Chain) ([]*nftables.Rule, error) {
+	if !f.has(chain) {
+		return nil, nil
+	}
+	return f.GetRules(chain.Table, chain)
+}
+
+// openFirewall makes the bridge's rules if they are missing, and maps o's ports.
+func (b *Bridge) openFirewall(o owner, address netip.Addr, ports []mapping, l *links) error {
+	alone := len(l.attached) == 1
+	err := b.editFirewall(func(f *firewall) error {
+		// Rules that have outlived their bridge may be for another subnet.
+		if alone || !f.has(f.ports) {
+			b.writeBaseRules(f)
+		}
+		others, err := f.keepPorts(func(holder owner) bool { return holder != o && l.attached[holder].Link != nil })
+		if err != nil {
+			return err
+		}
+		for _, m := range ports {
+			for host, holder := range others {
+				if collide(host, m.host) {
+					return fmt.Errorf("host port %s is mapped to %s (allocation@node); stop that allocation, or use another port", host, holder)
+				}
+			}
+			f.mapPort(o, m.host, netip.AddrPortFrom(address, m.to))
+		}
+		return b.passIptables(f, true)
+	})
+	if err != nil {
+		return err
+	}
+	if err := b.passLegacyIptables(true); err != nil {
+		return err
+	}
+	return forgetFlowsTo(ports, address)
+}
+
+// unmapPorts removes the rules of every allocation that is no longer attached.
+func (b *Bridge) unmapPorts(l *links) error {
+	return b.editFirewall(func(f *firewall) error {
+		_, err := f.keepPorts(func(holder owner) bool { return l.attached[holder].Link != nil })
+		return err
+	})
+}
+
+func (b *Bridge) removeFirewall() error {
+	err := b.editFirewall(func(f *firewall) error {
+		if f.has(f.ports) {
+			f.DelTable(f.table)
+		}
+		return b.passIptables(f, false)
+	})
+	if err != nil {
+		return err
+	}
+	return b.passLegacyIptables(false)
+}
+
+// writeBaseRules writes the rules that are the same whatever is attached.
+func (b *Bridge) writeBaseRules(f *firewall) {
+	f.AddTable(f.table)
+	f.AddChain(f.ports)
+	var chain *nftables.Chain
+	begin := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) {
+		chain = f.AddChain(&nftables.Chain{Table: f.table, Name: name, Type: kind, Hooknum: hook, Priority: priority})
+		f.FlushChain(chain)
+	}
+	rule := func(clauses ...clause) { f.AddRule(newRule(chain, "", clauses...)) }
+
+	// Mapping a loopback port makes the bridge route loopback addresses. True
+	// answers get theirs back only later, when NAT is undone.
+	begin("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw)
+	rule(comesFrom(is, b.name), address(destination, is, loopbackNet), drop)
+	rule(comesFrom(is, b.name), address(source, is, loopbackNet), drop)
+
+	begin("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
+	rule(address(destination, isNot, loopbackNet), toThisHost, jump(f.ports))
+
+	begin("local", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
+	rule(toThisHost, jump(f.ports))
+
+	// Answers must come back through the host. A client from outside needs no
+	// help with that, and so keeps its address.
+	begin("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
+	rule(address(source, is, b.subnet), goesTo(isNot, b.name), masquerade)
+	rule(address(source, is, b.subnet), wasMapped, masquerade)
+	rule(address(source, is, loopbackNet), goesTo(is, b.name), masquerade)
+
+	// Other machines reach mapped ports and nothing else.
+	begin("passing", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
+	rule(isAnswerable, accept)
+	rule(wasMapped, accept)
+	rule(comesFrom(isNot, b.name), goesTo(is, b.name), drop)
+}
+
+func (f *firewall) mapPort(o owner, host, to netip.AddrPort) {
+	var toHost clause
+	if !host.Addr().IsUnspecified() {
+		toHost = address(destination, is, netip.PrefixFrom(host.Addr(), 32))
+	}
+	for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
+		f.AddRule(newRule(f.ports, fmt.Sprint(o, " ", host), toHost, toPort(protocol, host.Port()), redirect(to)))
+	}
+}
+
+// keepPorts deletes the mappings of all but the chosen owners, and returns the rest.
+func (f *firewall) keepPorts(keep func(owner) bool) (map[netip.AddrPort]owner, error) {
+	rules, err := f.rules(f.ports)
+	if err != nil {
+		return nil, err
+	}
+	kept := map[netip.AddrPort]owner{}
+	for _, rule := range rules {
+		holder, port, _ := strings.Cut(commentOf(rule), " ")
+		if host, err := netip.ParseAddrPort(port); err == nil && keep(owner(holder)) {
+			kept[host] = owner(holder)
+		} else if err := f.DelRule(rule); err != nil {
+			return nil, err
+		}
+	}
+	return kept, nil
+}

@@ -1,0 +1,147 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const threadNetns = "/proc/thread-self/ns/net"
+
+// Dial connects over TCP or UDP from inside the namespace at netnsPath, so a
+// loopback address is the allocation's own. A host name is resolved outside.
+func Dial(ctx context.Context, netnsPath, network, address string) (conn net.Conn, err error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	// Given a name, the dialer would use other goroutines, which are outside.
+	var ips []netip.Addr
+	if ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); err != nil {
+		return nil, err
+	}
+	err = inside(netnsPath, func() error {
+		var failures []error
+		for _, ip := range ips {
+			var err error
+			if conn, err = new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(ip.Unmap().String(), port)); err == nil {
+				return nil
+			}
+			failures = append(failures, err)
+		}
+		return errors.Join(failures...)
+	})
+	return conn, err
+}
+
+// inside runs work in a namespace. The sockets that it opens stay there.
+func inside(netnsPath string, work func() error) error {
+	ns, err := os.Open(netnsPath)
+	if err != nil {
+		return fmt.Errorf("enter the allocation's network: %w", err)
+	}
+	defer ns.Close()
+	return excursion(func() error {
+		if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter the network namespace %s: %w", netnsPath, err)
+		}
+		return work()
+	})
+}
+
+// excursion runs work on a thread whose network namespace it may change. The
+// thread is brought back rather than ended, because its end would send the
+// death signal to any child that it once forked.
+func excursion(work func() error) error {
+	result := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		home, err := os.Open(threadNetns)
+		if err != nil {
+			runtime.UnlockOSThread()
+			result <- err
+			return
+		}
+		defer home.Close()
+		err = work()
+		// A thread that cannot return stays locked, and so ends with this goroutine.
+		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+			runtime.UnlockOSThread()
+		}
+		result <- err
+	}()
+	return <-result
+}
+
+// openOrMakeNetns makes path a namespace if it is not one, as after a reboot.
+// The allocation's link on the host may be nil.
+func openOrMakeNetns(path string, link netlink.Link) (*os.File, error) {
+	var fs unix.Statfs_t
+	if unix.Statfs(path, &fs) == nil && fs.Type == unix.NSFS_MAGIC {
+		return os.Open(path)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return nil, err
+	}
+	if remount(path, link) {
+		return os.Open(path)
+	}
+	err := excursion(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return unix.Mount(threadNetns, path, "", unix.MS_BIND, "")
+	})
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
+// remount looks among running processes for the namespace at the far end of
+// link. A node that a service manager restarts in a new mount namespace has
+// lost its mounts, while its tasks still use their networks.
+func remount(path string, link netlink.Link) bool {
+	if link == nil {
+		return false
+	}
+	candidates, _ := filepath.Glob("/proc/[0-9]*/ns/net")
+	for _, candidate := range candidates {
+		ns, err := os.Open(candidate)
+		if err != nil {
+			continue
+		}
+		found := leadsTo(link, ns) && unix.Mount(fmt.Sprint("/proc/self/fd/", ns.Fd()), path, "", unix.MS_BIND, "") == nil
+		ns.Close()
+		if found {
+			return true
+		}
+	}
+	return false
+}
+
+// leadsTo reports whether the peer of link is in ns.
+func leadsTo(link netlink.Link, ns *os.File) bool {
+	id, err := netlink.GetNetNsIdByFd(int(ns.Fd()))
+	return err == nil && id >= 0 && id == link.Attrs().NetNsID
+}
+
+func removeNetns(path string) error {
+	// Were it still mounted, Remove would say so.
+	_ = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
