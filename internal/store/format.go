@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/google/uuid"
 	"go.etcd.io/bbolt"
@@ -52,7 +53,7 @@ func initialise(tx *bbolt.Tx) error {
 	}
 	id, key := uuid.New(), Identity{}.HashKey
 	rand.Read(key[:])
-	identity := append(id[:], key[:]...)
+	identity := slices.Concat(id[:], key[:])
 	if err := header.Put(identityKey, identity); err != nil {
 		return err
 	}

@@ -40,7 +40,12 @@ func StartDocker(t testing.TB, flags ...string) *Docker {
 	dir, err := os.MkdirTemp("/run", "docker") // Short enough for socket paths.
 	must(t, err)
 	config := filepath.Join(dir, "daemon.json")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, `{"deprecated-key-path": %q}`, filepath.Join(dir, "key.json")), 0o600))
+	settings := []byte("{}")
+	// This version would write a key to /etc/docker. Later ones refuse the setting.
+	if version, _ := exec.Command(binary, "--version").Output(); bytes.Contains(version, []byte("version 20.")) {
+		settings = fmt.Appendf(nil, `{"deprecated-key-path": %q}`, filepath.Join(dir, "key.json"))
+	}
+	must(t, os.WriteFile(config, settings, 0o600))
 
 	d := &Docker{t: t, Socket: filepath.Join(dir, "docker.sock")}
 	d.Host = "unix://" + d.Socket

@@ -1,0 +1,33 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// Other tests are only as trustworthy as the relaying of their verdicts.
+func TestVerdictsComeOutOfTheNamespace(t *testing.T) {
+	const verdictEnv = "TESTENV_TEST_VERDICT"
+	if verdict := os.Getenv(verdictEnv); verdict != "" {
+		if InNetns(t) {
+			Need(t, verdict != "needy", "a unicorn")
+			t.Error("it went wrong")
+		}
+		return
+	}
+	Need(t, os.Geteuid() == 0, "root, to make a network namespace")
+	for _, c := range []struct{ verdict, ci, want, reason string }{
+		{"failing", "", "FAIL", "it went wrong"},
+		{"needy", "", "SKIP", "needs a unicorn"},
+		{"needy", "true", "FAIL", "needs a unicorn"},
+	} {
+		cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), verdictEnv+"="+c.verdict, "CI="+c.ci)
+		out, _ := cmd.CombinedOutput()
+		if !strings.Contains(string(out), "\n--- "+c.want) || !strings.Contains(string(out), c.reason) {
+			t.Errorf("%+v printed\n%s", c, out)
+		}
+	}
+}
