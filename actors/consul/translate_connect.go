@@ -1,0 +1,258 @@
+package consul
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const anyAddress = "0.0.0.0"
+
+type connectBody struct {
+	Native         bool         `json:",omitempty"`
+	SidecarService *serviceBody `json:",omitempty"`
+}
+
+type proxyBody struct {
+	LocalServiceAddress string         `json:",omitempty"`
+	LocalServicePort    int            `json:",omitempty"`
+	Config              proxyConfig    `json:",omitempty"`
+	Upstreams           []upstreamBody `json:",omitempty"`
+	Expose              struct {
+		Paths []exposeBody
+	} `json:",omitzero"`
+}
+
+type upstreamBody struct {
+	DestinationName      string
+	DestinationType      string          `json:",omitempty"`
+	DestinationNamespace string          `json:",omitempty"`
+	DestinationPartition string          `json:",omitempty"`
+	DestinationPeer      string          `json:",omitempty"`
+	Datacenter           string          `json:",omitempty"`
+	LocalBindAddress     string          `json:",omitempty"`
+	LocalBindPort        int             `json:",omitempty"`
+	LocalBindSocketPath  string          `json:",omitempty"`
+	LocalBindSocketMode  string          `json:",omitempty"`
+	Config               proxyConfig     `json:",omitempty"`
+	MeshGateway          meshGatewayBody `json:",omitzero"`
+}
+
+type meshGatewayBody struct{ Mode string }
+
+type exposeBody struct {
+	Path          string
+	Protocol      string `json:",omitempty"`
+	LocalPathPort int
+	ListenerPort  int
+}
+
+// proxyConfig is a proxy's free-form config, with the job's values kept as text.
+type proxyConfig map[string]json.RawMessage
+
+func readProxyConfig(text messages.JSON) (proxyConfig, error) {
+	var config proxyConfig
+	if err := json.Unmarshal([]byte(cmp.Or(text, "{}")), &config); err != nil || config == nil {
+		return nil, errors.New("its proxy config is not an object")
+	}
+	return config, nil
+}
+
+// setDefault gives a key a value, unless that is empty or the job has set the key.
+func setDefault[T string | int64 | bool | map[string]messages.BindAddress](c proxyConfig, key string, value T) {
+	text, _ := json.Marshal(value) // these types cannot fail
+	if _, set := c[key]; !set && !slices.Contains([]string{`""`, "0", "false", "null", "{}"}, string(text)) {
+		c[key] = text
+	}
+}
+
+// joinMesh adds what the service's connect block asks for.
+func (b *serviceBody) joinMesh(e messages.Endpoint) (err error) {
+	switch c := e.Service.Connect; {
+	case c == nil:
+	case c.Native:
+		b.Connect = &connectBody{Native: true}
+	case c.Sidecar != nil:
+		b.Connect = &connectBody{}
+		b.Connect.SidecarService, err = translateSidecar(e, c.Sidecar)
+	case c.Gateway != nil:
+		b.Kind = gatewayKind(c.Gateway.Kind)
+		b.Proxy, err = translateGateway(e, c.Gateway)
+	default:
+		err = errors.New("its connect block is empty; give it native, sidecar_service or gateway")
+	}
+	return err
+}
+
+func labelledPort(e messages.Endpoint, label string) (messages.HostPort, error) {
+	port, ok := e.Placement.Port(e.Task, label)
+	if !ok {
+		return port, fmt.Errorf("the group's network has no port labelled %q", label)
+	}
+	return port, nil
+}
+
+func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*serviceBody, error) {
+	port, err := labelledPort(e, cmp.Or(s.Port, "connect-proxy-"+e.Service.Name))
+	if err != nil {
+		return nil, err
+	}
+	proxy := &proxyBody{LocalServiceAddress: s.LocalServiceAddress, LocalServicePort: s.LocalServicePort}
+	if proxy.Config, err = readProxyConfig(s.Config); err != nil {
+		return nil, err
+	}
+	setDefault(proxy.Config, "bind_address", anyAddress)
+	setDefault(proxy.Config, "bind_port", int64(port.To))
+	if err := proxy.Config.addStatsTags(e.Placement); err != nil {
+		return nil, err
+	}
+	for _, u := range s.Upstreams {
+		upstream, err := translateUpstream(u)
+		if err != nil {
+			return nil, fmt.Errorf("upstream %q: %w", u.Name, err)
+		}
+		proxy.Upstreams = append(proxy.Upstreams, upstream)
+	}
+	for _, x := range s.Expose {
+		listener, err := labelledPort(e, x.ListenerPort)
+		if err != nil {
+			return nil, fmt.Errorf("exposed path %q: %w", x.Path, err)
+		}
+		proxy.Expose.Paths = append(proxy.Expose.Paths,
+			exposeBody{Path: x.Path, Protocol: x.Protocol, LocalPathPort: x.LocalPathPort, ListenerPort: listener.To})
+	}
+
+	checks := []checkBody{{Name: "Connect Sidecar Aliasing " + e.ID, AliasService: e.ID}}
+	if !s.DisableDefaultTCPCheck {
+		checks = append(checks, checkBody{Name: "Connect Sidecar Listening", TCP: hostPort(port.IP, port.Port), Interval: "10s"})
+	}
+	return &serviceBody{Tags: s.Tags, Meta: s.Meta, Address: port.IP, Port: port.Port, Checks: checks, Proxy: proxy}, nil
+}
+
+// addStatsTags tells Envoy's metrics apart by allocation. The job's own tags come
+// first, and hide those of the same name.
+func (c proxyConfig) addStatsTags(p messages.Placement) (err error) {
+	const key = "envoy_stats_tags"
+	var tags []string
+	if own, set := c[key]; set && json.Unmarshal(own, &tags) != nil {
+		return errors.New(key + " must be a list of NAME=VALUE strings")
+	}
+	for _, tag := range [][2]string{
+		{"nomad.alloc_id", string(p.ID)}, {"nomad.group", p.Group}, {"nomad.job", p.Job.ID}, {"nomad.namespace", p.Job.Namespace},
+	} {
+		name, value := tag[0], tag[1]
+		hidden := slices.ContainsFunc(tags, func(own string) bool { return own == name || strings.HasPrefix(own, name+"=") })
+		if value != "" && !hidden {
+			tags = append(tags, name+"="+value)
+		}
+	}
+	if len(tags) > 0 {
+		c[key], err = json.Marshal(tags)
+	}
+	return err
+}
+
+func translateUpstream(u messages.Upstream) (upstreamBody, error) {
+	if !slices.Contains([]string{"", "local", "remote", "none"}, u.MeshGateway) {
+		return upstreamBody{}, fmt.Errorf("mesh gateway mode %q is not local, remote or none", u.MeshGateway)
+	}
+	config, err := readProxyConfig(u.Config)
+	return upstreamBody{
+		DestinationName: u.Name, DestinationType: u.Type, DestinationNamespace: u.Namespace,
+		DestinationPartition: u.Partition, DestinationPeer: u.Peer, Datacenter: u.Datacenter,
+		LocalBindAddress: u.BindAddress, LocalBindPort: u.BindPort,
+		LocalBindSocketPath: u.SocketPath, LocalBindSocketMode: u.SocketMode,
+		Config: config, MeshGateway: meshGatewayBody{u.MeshGateway},
+	}, err
+}
+
+// gatewayKind is Consul's service kind for a gateway's role.
+func gatewayKind(role messages.RoleKind) string {
+	return strings.TrimPrefix(string(role), "connect-") + "-gateway"
+}
+
+func translateGateway(e messages.Endpoint, g *messages.Gateway) (*proxyBody, error) {
+	config, err := readProxyConfig(g.Config)
+	if err != nil {
+		return nil, err
+	}
+	binds, tagged, noDefault := g.BindAddresses, g.BindTaggedAddresses, g.NoDefaultBind
+	if e.Bridge && len(binds) == 0 && !tagged && !noDefault {
+		// By default Envoy binds the advertised address, which is not in the
+		// allocation's namespace. A job that sets any of the three knows better.
+		if binds, err = bridgeBinds(e, g); err != nil {
+			return nil, err
+		}
+		noDefault = true
+	}
+	setDefault(config, "envoy_gateway_bind_addresses", binds)
+	setDefault(config, "envoy_gateway_bind_tagged_addresses", tagged)
+	setDefault(config, "envoy_gateway_no_default_bind", noDefault)
+	setDefault(config, "envoy_dns_discovery_type", g.DNSDiscoveryType)
+	setDefault(config, "connect_timeout_ms", g.ConnectTimeout.Milliseconds())
+	return &proxyBody{Config: config}, nil
+}
+
+// bridgeBinds returns where a gateway listens inside its allocation's namespace.
+func bridgeBinds(e messages.Endpoint, g *messages.Gateway) (map[string]messages.BindAddress, error) {
+	var labels map[string]string
+	switch g.Kind {
+	case messages.IngressRole:
+		return ingressBinds(g.Entry)
+	case messages.MeshRole:
+		labels = map[string]string{"wan": e.Service.Port, "lan": meshLANLabel(e)}
+	default:
+		labels = map[string]string{"default": e.Service.Port}
+	}
+	binds := map[string]messages.BindAddress{}
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		port, err := labelledPort(e, labels[name])
+		if labels[name] == fmt.Sprint(e.Port) {
+			port.To = e.Port // the service gives a number for its port
+		} else if err != nil {
+			return nil, err
+		}
+		binds[name] = messages.BindAddress{Address: anyAddress, Port: port.To}
+	}
+	return binds, nil
+}
+
+// meshLANLabel finds the port that was added for a mesh gateway's LAN side. Its
+// label holds the service's name as the job file spells it, references included.
+func meshLANLabel(e messages.Endpoint) string {
+	label := "connect-mesh-" + e.Service.Name + "-lan"
+	if _, ok := e.Placement.Port("", label); ok {
+		return label
+	}
+	for _, port := range e.Placement.Ports {
+		if strings.HasPrefix(port.Label, "connect-mesh-") && strings.HasSuffix(port.Label, "-lan") && strings.Contains(port.Label, "${") {
+			return port.Label
+		}
+	}
+	return label
+}
+
+func ingressBinds(entry messages.JSON) (map[string]messages.BindAddress, error) {
+	var ingress struct {
+		Listeners []struct {
+			Port     int
+			Services []struct{ Name string }
+		}
+	}
+	if err := json.Unmarshal([]byte(cmp.Or(entry, "{}")), &ingress); err != nil {
+		return nil, fmt.Errorf("its ingress listeners cannot be read: %w", err)
+	}
+	binds := map[string]messages.BindAddress{}
+	for _, listener := range ingress.Listeners {
+		for _, service := range listener.Services {
+			binds[service.Name] = messages.BindAddress{Address: anyAddress, Port: listener.Port}
+		}
+	}
+	return binds, nil
+}

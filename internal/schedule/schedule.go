@@ -1,0 +1,111 @@
+// Package schedule places the present in a periodic job's schedule.
+//
+// A launch happens whenever the zone's wall clock shows a matching time. So when
+// the clocks go forward, a launch in the skipped hour is left out that day, and
+// when they go back, one in the repeated hour happens twice.
+package schedule
+
+import (
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/hashicorp/cronexpr"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Times answers a NextLaunch. Its cost grows with the logarithm of the time
+// since the last launch. A schedule that cannot be read is a Fatal fault.
+func Times(e messages.NextLaunch, now time.Time) (times messages.LaunchTimes) {
+	times.Now = now.Unix()
+	defer func() {
+		// cronexpr accepts some expressions, such as reversed ranges, that it cannot evaluate.
+		if recover() != nil {
+			times.Fault = messages.Fault{Kind: messages.Fatal, Text: fmt.Sprintf("the schedule %q cannot be evaluated; check its ranges", e.Schedule.Crons)}
+		}
+	}()
+	s, err := parse(e.Schedule)
+	if err != nil {
+		times.Fault = messages.Fault{Kind: messages.Fatal, Text: err.Error()}
+		return times
+	}
+	if e.After != 0 {
+		times.Due = s.latest(e.After, times.Now)
+	}
+	if times.Next = s.next(max(e.After, times.Now)); times.Next != 0 {
+		times.In = time.Unix(times.Next, 0).Sub(now)
+	}
+	return times
+}
+
+// schedule works in Unix seconds, with 0 for never.
+type schedule struct {
+	crons []*cronexpr.Expression
+	zone  *time.Location
+}
+
+func parse(p messages.Periodic) (schedule, error) {
+	zone, err := time.LoadLocation(p.TimeZone)
+	if err != nil {
+		return schedule{}, fmt.Errorf("time zone %q is not known on this machine: %w", p.TimeZone, err)
+	}
+	s := schedule{zone: zone}
+	for _, text := range p.Crons {
+		cron, err := cronexpr.Parse(text)
+		if err != nil {
+			return schedule{}, fmt.Errorf("cron expression %q: %w", text, err)
+		}
+		s.crons = append(s.crons, cron)
+	}
+	return s, nil
+}
+
+// latest returns the last launch in (after, until].
+func (s schedule) latest(after, until int64) int64 {
+	// That launch is the first instant from which no launch up to until remains.
+	n := sort.Search(int(max(until-after, 0)), func(i int) bool {
+		next := s.next(after + int64(i))
+		return next == 0 || next > until
+	})
+	if n == 0 {
+		return 0
+	}
+	return after + int64(n)
+}
+
+// next returns the first launch after an instant. It looks at one stretch of
+// constant UTC offset at a time, which is right for a clock change of any size.
+func (s schedule) next(after int64) int64 {
+	const day = 24 * 60 * 60
+	for {
+		first := time.Unix(after+1, 0).In(s.zone)
+		_, offset := first.Zone()
+		_, change := first.ZoneBounds()
+		launch := s.nextAtOffset(after, offset)
+		switch {
+		case change.IsZero(), launch != 0 && launch < change.Unix():
+			return launch
+		case launch == 0 && change.Unix() > after+day:
+			return 0 // no clock change brings back a time that is a day old
+		}
+		// On the last day of a leap year, ZoneBounds can name a change that has passed.
+		if change.Unix() <= after+1 {
+			if launch <= after+day {
+				return launch
+			}
+			change = first.Add(day * time.Second)
+		}
+		after = change.Unix() - 1
+	}
+}
+
+func (s schedule) nextAtOffset(after int64, offset int) (first int64) {
+	for _, cron := range s.crons {
+		wall := cron.Next(time.Unix(after+int64(offset), 0).UTC())
+		if launch := wall.Unix() - int64(offset); !wall.IsZero() && (first == 0 || launch < first) {
+			first = launch
+		}
+	}
+	return first
+}
