@@ -134,6 +134,10 @@ type Bootstrap struct {
 	Admin   string // Envoy's admin address
 	Ready   string // its ready listener
 	Timeout time.Duration
+
+	// Traits are those of the task's driver. They decide the socket's path as the
+	// task sees it, and who may read the file.
+	Traits DriverTraits `json:",omitzero"`
 }
 
 // Lane is the task.

@@ -1,0 +1,214 @@
+package consul
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// The defaults of Settings.
+const (
+	DefaultAddress = "127.0.0.1:8500"
+	// DefaultMaxConnections leaves room, below the 200 that Consul gives one client
+	// address, for the socket proxies and for other programs on the machine.
+	DefaultMaxConnections = 128
+)
+
+// Settings say how to reach the Consul agent. The zero value is a local agent
+// without ACLs or TLS.
+type Settings struct {
+	// Address is host:port, or a URL with the scheme http, https or unix.
+	Address string
+	// GRPCAddress has the same forms. If it is empty, the agent is asked.
+	GRPCAddress string
+
+	Token              string
+	Username, Password string // HTTP basic authentication
+	Namespace          string
+	TLS                TLS
+
+	// Binary is the consul program, which makes Envoy's bootstrap. The default is
+	// the one on PATH.
+	Binary string
+	// MaxConnections bounds the node's own HTTP connections.
+	MaxConnections int
+}
+
+// TLS holds the settings for an https address. Files are PEM.
+type TLS struct {
+	// Enabled turns TLS on whatever the address's scheme.
+	Enabled           bool
+	CAFile, CAPath    string // the default is the system's authorities
+	CertFile, KeyFile string
+	ServerName        string
+	SkipVerify        bool
+	// GRPCCAFile is the authority of the gRPC port, if that has its own.
+	GRPCCAFile string
+}
+
+// FromEnviron reads Consul's usual variables from a list of NAME=value. As for
+// the consul command, a token file wins over a token.
+func FromEnviron(environ []string) (Settings, error) {
+	env := map[string]string{}
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	var errs []error
+	boolean := func(name string, unset bool) bool {
+		value, err := strconv.ParseBool(env[name])
+		if env[name] == "" {
+			return unset
+		} else if err != nil {
+			errs = append(errs, fmt.Errorf("%s is %q; set it to true or false", name, env[name]))
+		}
+		return value
+	}
+	s := Settings{
+		Address: env["CONSUL_HTTP_ADDR"], GRPCAddress: env["CONSUL_GRPC_ADDR"],
+		Token: env["CONSUL_HTTP_TOKEN"], Namespace: env["CONSUL_NAMESPACE"],
+		TLS: TLS{
+			Enabled: boolean("CONSUL_HTTP_SSL", false), SkipVerify: !boolean("CONSUL_HTTP_SSL_VERIFY", true),
+			CAFile: env["CONSUL_CACERT"], CAPath: env["CONSUL_CAPATH"], GRPCCAFile: env["CONSUL_GRPC_CACERT"],
+			CertFile: env["CONSUL_CLIENT_CERT"], KeyFile: env["CONSUL_CLIENT_KEY"], ServerName: env["CONSUL_TLS_SERVER_NAME"],
+		},
+	}
+	s.Username, s.Password, _ = strings.Cut(env["CONSUL_HTTP_AUTH"], ":")
+	if path := env["CONSUL_HTTP_TOKEN_FILE"]; path != "" {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("CONSUL_HTTP_TOKEN_FILE: %w", err))
+		} else if token := strings.TrimSpace(string(content)); token != "" {
+			s.Token = token
+		}
+	}
+	return s, errors.Join(errs...)
+}
+
+// address is a place to dial.
+type address struct {
+	network string // "tcp" or "unix"; empty for no address
+	target  string // host:port, or an absolute path
+	scheme  string // "http" or "https"; empty if the text did not say
+}
+
+func parseAddress(text string) (address, error) {
+	if path, ok := strings.CutPrefix(text, "unix://"); ok && path != "" {
+		path, err := filepath.Abs(path)
+		return address{network: "unix", target: path}, err
+	}
+	if strings.Contains(text, "@") {
+		return address{}, errors.New("it holds credentials; give them as basic auth instead")
+	}
+	bad := fmt.Errorf("%q is not one of host:port, http://host:port, https://host:port and unix:///path", text)
+	if !strings.Contains(text, "://") {
+		text = "//" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" {
+		return address{}, bad
+	}
+	port, known := map[string]string{"": "", "http": "80", "https": "443"}[u.Scheme]
+	if u.Port() != "" {
+		port = u.Port()
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	bareIPv6 := strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[")
+	if !known || err != nil || number == 0 || u.Hostname() == "" || bareIPv6 {
+		return address{}, bad
+	}
+	return address{network: "tcp", target: net.JoinHostPort(u.Hostname(), port), scheme: u.Scheme}, nil
+}
+
+// String gives the form that the consul command reads.
+func (a address) String() string {
+	switch {
+	case a.network == "unix":
+		return "unix://" + a.target
+	case a.scheme == "https":
+		return "https://" + a.target
+	default:
+		return a.target
+	}
+}
+
+// host is the name that a certificate for the address should hold.
+func (a address) host() string {
+	if a.network == "unix" {
+		return "localhost"
+	}
+	host, _, _ := net.SplitHostPort(a.target)
+	return host
+}
+
+// absolute makes the paths usable from any directory.
+func (t *TLS) absolute() (err error) {
+	for _, path := range []*string{&t.CAFile, &t.CAPath, &t.CertFile, &t.KeyFile, &t.GRPCCAFile} {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(*path)
+		}
+	}
+	return err
+}
+
+func (t TLS) config() (*tls.Config, error) {
+	config := &tls.Config{ServerName: t.ServerName, InsecureSkipVerify: t.SkipVerify}
+	var err error
+	if config.RootCAs, err = t.authorities(); err != nil {
+		return nil, err
+	}
+	if t.CertFile == "" && t.KeyFile == "" {
+		return config, nil
+	}
+	if t.CertFile == "" || t.KeyFile == "" {
+		return nil, errors.New("a client certificate needs both its certificate file and its key file")
+	}
+	// Each handshake reads the files, so a renewed certificate needs no restart.
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(t.CertFile, t.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("client certificate %s: %w", t.CertFile, err)
+		}
+		return &pair, nil
+	}
+	_, err = config.GetClientCertificate(nil)
+	return config, err
+}
+
+func (t TLS) authorities() (*x509.CertPool, error) {
+	source, files := t.CAFile, []string{t.CAFile}
+	if t.CAFile == "" {
+		if t.CAPath == "" {
+			return nil, nil
+		}
+		entries, err := os.ReadDir(t.CAPath)
+		if err != nil {
+			return nil, fmt.Errorf("CA path: %w", err)
+		}
+		source, files = t.CAPath, nil
+		for _, entry := range entries {
+			if !entry.IsDir() {
+				files = append(files, filepath.Join(t.CAPath, entry.Name()))
+			}
+		}
+	}
+	pool, found := x509.NewCertPool(), false
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			return nil, fmt.Errorf("CA file: %w", err)
+		}
+		found = pool.AppendCertsFromPEM(content) || found
+	}
+	if !found {
+		return nil, fmt.Errorf("%s holds no PEM certificate", source)
+	}
+	return pool, nil
+}
