@@ -33,8 +33,8 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 	}
 
 	const metaPages = 2
-	sawFreelist := false
-	for id := metaPages; id < int(tx.Size())/c.size; id++ {
+	pages, sawFreelist := int(tx.Size())/c.size, false
+	for id := metaPages; id < pages; id++ {
 		page, _ := tx.Page(id)
 		if c.used[id] || page.Type == "free" {
 			continue
@@ -47,11 +47,18 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 			return err
 		}
 	}
+	if metaPages+len(c.used)+tx.DB().Stats().FreePageN != pages {
+		return damage("its list of free pages is wrong")
+	}
 	return nil
 }
 
 // claim marks a page, and those that it overflows into, as used.
 func (c *pageCheck) claim(id, overflow int) error {
+	var own [8]byte // A page begins with its id, and that is what bbolt later frees.
+	if _, err := c.file.ReadAt(own[:], int64(id*c.size)); err != nil || binary.NativeEndian.Uint64(own[:]) != uint64(id) {
+		return damage("page %d is out of place", id)
+	}
 	for next := id; next <= id+overflow; next++ {
 		if page, _ := c.tx.Page(next); page == nil || page.Type == "free" || c.used[next] {
 			return damage("page %d overlaps another", id)

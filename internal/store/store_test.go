@@ -214,11 +214,19 @@ func TestDamageIsRefusedAndLeftAlone(t *testing.T) {
 		zeroed := bytes.Clone(good)
 		clear(zeroed[start : start+page])
 		try(fmt.Sprint("zeroes at ", start), zeroed)
+		flip := func(at, bit int) {
+			flipped := bytes.Clone(good)
+			flipped[at] ^= 1 << bit
+			try(fmt.Sprint("a flipped bit at ", at), flipped)
+		}
 		// The structure is at the start of a page, and the data after it.
 		for _, within := range []int{16, 16, 16, 64, 64, 64, 256, page} {
-			at, flipped := start+rng.IntN(within), bytes.Clone(good)
-			flipped[at] ^= 1 << rng.IntN(8)
-			try(fmt.Sprint("a flipped bit at ", at), flipped)
+			flip(start+rng.IntN(within), rng.IntN(8))
+		}
+		const pageID, elementCount = 0, 10 // Fields of a page's header.
+		for bit := range 8 {
+			flip(start+pageID, bit)
+			flip(start+elementCount, bit)
 		}
 	}
 	if refused < 100 {
