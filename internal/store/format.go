@@ -23,7 +23,10 @@ var (
 	identityKey  = []byte("identity") // A UUID, then the hash key.
 )
 
-const identitySize = len(uuid.UUID{}) + len(Identity{}.HashKey)
+const (
+	headerKeys   = 3
+	identitySize = len(uuid.UUID{}) + len(Identity{}.HashKey)
+)
 
 // digest is an entry's share of the store's checksum. bbolt checks only its
 // two meta pages, so the store keeps the sum of all digests: it is cheap to
@@ -97,8 +100,8 @@ func verify(tx *bbolt.Tx) (Identity, error) {
 		return Identity{}, damage("there is no format %d", version)
 	}
 	identity, checksum := header.Get(identityKey), header.Get(checksumKey)
-	if len(identity) != identitySize || len(checksum) != 8 {
-		return Identity{}, damage("its header is incomplete")
+	if len(identity) != identitySize || len(checksum) != 8 || header.Stats().KeyN != headerKeys {
+		return Identity{}, damage("its header is malformed")
 	}
 
 	sum := digest(0, identityKey, identity)

@@ -86,9 +86,9 @@ func (c *pageCheck) tree(id int) error {
 		if _, err := c.file.ReadAt(element[:], int64(id*c.size+offset)); err != nil {
 			return damage("page %d: %v", id, err)
 		}
-		keyEnd := offset + int(binary.NativeEndian.Uint32(element[0:])) + int(binary.NativeEndian.Uint32(element[4:]))
-		if keyEnd > (1+page.OverflowCount)*c.size {
-			return damage("a key lies outside page %d", id)
+		keyOffset, keyLength := int(binary.NativeEndian.Uint32(element[0:])), int(binary.NativeEndian.Uint32(element[4:]))
+		if keyLength == 0 || offset+keyOffset+keyLength > (1+page.OverflowCount)*c.size {
+			return damage("page %d has a bad key", id)
 		}
 		if err := c.tree(int(binary.NativeEndian.Uint64(element[8:]))); err != nil {
 			return err
