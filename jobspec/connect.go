@@ -1,0 +1,130 @@
+package jobspec
+
+import (
+	"cmp"
+	"net"
+	"strconv"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/messages"
+)
+
+func (g *groupCompiler) connect(at site, service *api.Service) *messages.Connect {
+	c := service.Connect
+	if !exactlyOne(c.Native, c.SidecarService != nil, c.Gateway != nil) {
+		at.errorf("a connect block needs exactly one of native = true, sidecar_service and gateway")
+		return nil
+	}
+	if c.Native {
+		g.checkNative(at, service)
+		return &messages.Connect{Native: true}
+	}
+	switch network := g.spec.Network; {
+	case len(g.group.Networks) != 1:
+		at.errorf("Connect needs exactly one network block in the group, which has %d", len(g.group.Networks))
+		return nil
+	case c.SidecarService != nil && !network.Bridge:
+		at.errorf(`a sidecar needs the group's network in mode "bridge"`)
+	case network.Isolated:
+		at.errorf(`a gateway needs the group's network in mode "bridge" or "host"`)
+	}
+	if c.SidecarService != nil {
+		return &messages.Connect{Sidecar: g.sidecar(at.key("sidecar_service"), service)}
+	}
+	return &messages.Connect{Gateway: compileGateway(at.key("gateway"), service)}
+}
+
+func exactlyOne(conditions ...bool) bool {
+	count := 0
+	for _, holds := range conditions {
+		if holds {
+			count++
+		}
+	}
+	return count == 1
+}
+
+func (g *groupCompiler) checkNative(at site, service *api.Service) {
+	if service.TaskName == "" {
+		at.errorf("a native service needs task, to say which of the group's tasks speaks Connect")
+	}
+	if service.Connect.SidecarTask != nil {
+		at.key("sidecar_task").errorf("a native service has no proxy; remove sidecar_task")
+	}
+}
+
+func (g *groupCompiler) sidecar(at site, service *api.Service) *messages.Sidecar {
+	sidecar := service.Connect.SidecarService
+	proxy, proxyAt := value(sidecar.Proxy), at.key("proxy")
+	spec := &messages.Sidecar{
+		Port:                   g.proxyPort(at, "port", cmp.Or(sidecar.Port, labelOf(roleOf(service)))),
+		Tags:                   sidecar.Tags,
+		Meta:                   sidecar.Meta,
+		DisableDefaultTCPCheck: sidecar.DisableDefaultTCPCheck,
+		LocalServiceAddress:    proxy.LocalServiceAddress,
+		LocalServicePort:       between(proxyAt, "local_service_port", proxy.LocalServicePort, 0, maxPort),
+		Config:                 freeForm(proxyAt, proxy.Config),
+	}
+	for i, upstream := range proxy.Upstreams {
+		spec.Upstreams = append(spec.Upstreams, compileUpstream(proxyAt.item("upstreams", i), upstream))
+	}
+	for i, path := range exposedPaths(&proxy) {
+		at := proxyAt.key("expose").item("path", i)
+		spec.Expose = append(spec.Expose, messages.ExposePath{
+			Path:          required(at, "path", path.Path),
+			Protocol:      path.Protocol,
+			LocalPathPort: between(at, "local_path_port", path.LocalPathPort, 1, maxPort),
+			ListenerPort:  g.proxyPort(at, "listener_port", path.ListenerPort),
+		})
+	}
+	return spec
+}
+
+// proxyPort checks a label that must name a port of the group.
+func (g *groupCompiler) proxyPort(at site, key, label string) string {
+	if problem := g.unknownPort("", required(at, key, label)); label != "" && problem != "" {
+		at.key(key).errorf("%s", problem)
+	}
+	return label
+}
+
+func compileUpstream(at site, u *api.ConsulUpstream) messages.Upstream {
+	spec := messages.Upstream{
+		Name:        required(at, "destination_name", u.DestinationName),
+		Namespace:   u.DestinationNamespace,
+		Partition:   u.DestinationPartition,
+		Peer:        u.DestinationPeer,
+		Type:        oneOf(at.leniently(), "destination_type", u.DestinationType, "service", "prepared_query", ""),
+		Datacenter:  u.Datacenter,
+		BindAddress: u.LocalBindAddress,
+		BindPort:    u.LocalBindPort,
+		SocketPath:  u.LocalBindSocketPath,
+		SocketMode:  u.LocalBindSocketMode,
+		Config:      freeForm(at, u.Config),
+	}
+	if spec.SocketPath == "" {
+		between(at, "local_bind_port", spec.BindPort, 1, maxPort)
+	} else if spec.BindPort != 0 || spec.BindAddress != "" {
+		at.warnf("Consul refuses an upstream that has both a socket path and an address or port; remove one")
+	}
+	if mode := oneOf(at.key("mesh_gateway"), "mode", value(u.MeshGateway).Mode, "local", "remote", "none", "default", ""); mode != "default" {
+		spec.MeshGateway = mode
+	}
+	return spec
+}
+
+// checkUpstreamPorts finds upstreams that would listen in one place, as all the group's sidecars share a network.
+func (g *groupCompiler) checkUpstreamPorts() {
+	taken := map[string]string{}
+	for i, service := range g.spec.Services {
+		at := g.at.item("service", i).named("service", service.Name).key("connect").key("sidecar_service").key("proxy")
+		for j, u := range value(value(service.Connect).Sidecar).Upstreams {
+			address := cmp.Or(u.SocketPath, net.JoinHostPort(cmp.Or(u.BindAddress, "127.0.0.1"), strconv.Itoa(u.BindPort)))
+			if other, ok := taken[address]; ok {
+				at.item("upstreams", j).errorf("the upstreams %q and %q both listen on %s; give each its own port", other, u.Name, address)
+			}
+			taken[address] = u.Name
+		}
+	}
+}

@@ -1,0 +1,222 @@
+package jobspec
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/suggest"
+	"github.com/troupe/troupe/messages"
+)
+
+// groupCompiler converts one group, and knows what its parts may refer to.
+type groupCompiler struct {
+	at, jobAt  site
+	job        *api.Job
+	group      *api.TaskGroup
+	writtenJob *api.Job
+	written    *api.TaskGroup
+
+	spec    messages.Group
+	restart messages.RestartPolicy // for the tasks that have none
+	ports   map[portKey]int        // index in spec.Network.Ports
+}
+
+func (g *groupCompiler) compile() messages.Group {
+	at, group := g.at, g.group
+	g.spec = messages.Group{
+		Name:          safeName(at, "group", *group.Name),
+		Count:         between(at, "count", *group.Count, 0, maxCount),
+		Meta:          variableNames(at, "meta", group.Meta),
+		Constraints:   compileConstraints(at, group.Constraints),
+		Volumes:       compileVolumes(at.key("volume"), group.Volumes),
+		Update:        g.update(),
+		Reschedule:    g.reschedule(),
+		ShutdownDelay: atLeast(at, "shutdown_delay", value(group.ShutdownDelay), 0),
+		StickyDisk:    *group.EphemeralDisk.Sticky || *group.EphemeralDisk.Migrate,
+		ConsulSocket:  group.Consul != nil || cmp.Or(group.Meta[consulSocketMeta], g.job.Meta[consulSocketMeta]) == "true",
+	}
+	if g.perNode() && g.spec.Count > 1 {
+		at.key("count").errorf("a %s job runs once on each node, so count must be 0 or 1", g.kind())
+	}
+	if g.kind().Finite() && (g.written.Migrate != nil || g.writtenJob.Migrate != nil) {
+		g.inherited("migrate", g.written.Migrate != nil).errorf("a %s job takes no migrate block; remove it", g.kind())
+	}
+	g.restart = compileRestart(at.key("restart"), group.RestartPolicy)
+	checkRestartTiming(at.key("restart"), g.restart)
+	g.network()
+	g.spec.Services = g.services(at, group.Services, nil)
+	g.checkUpstreamPorts()
+	g.tasks()
+	return g.spec
+}
+
+const consulSocketMeta = "consul_http_socket"
+
+func (g *groupCompiler) kind() messages.JobType { return messages.JobType(*g.job.Type) }
+
+func (g *groupCompiler) perNode() bool {
+	return g.kind() == messages.SystemJob || g.kind() == messages.SysbatchJob
+}
+
+// inherited returns the site of a block that the group has itself, or else gets from the job.
+func (g *groupCompiler) inherited(block string, own bool) site {
+	if own {
+		return g.at.key(block)
+	}
+	return g.jobAt.key(block)
+}
+
+func (g *groupCompiler) tasks() {
+	names, leader := map[string]bool{}, ""
+	for i, task := range g.group.Tasks {
+		at := g.taskSite(i)
+		if names[task.Name] {
+			at.errorf("another task of the group has this name; rename one")
+		}
+		names[task.Name] = true
+		if task.Leader && leader != "" {
+			at.key("leader").errorf("a group has at most one leader, and that is task %q", leader)
+		} else if task.Leader {
+			leader = task.Name
+		}
+		g.spec.Tasks = append(g.spec.Tasks, g.task(at, task))
+		g.spec.Constraints = append(g.spec.Constraints, compileConstraints(at, task.Constraints)...)
+	}
+	if !slices.ContainsFunc(g.spec.Tasks, func(t messages.Task) bool { return t.Hook == messages.Main }) {
+		g.at.errorf("the group has no main task; add a task without a lifecycle block")
+	}
+}
+
+// taskSite places an injected task at the sidecar_task block of its service, or at the connect block.
+func (g *groupCompiler) taskSite(i int) site {
+	at, task := g.at.item("task", i), g.group.Tasks[i]
+	if i >= len(g.written.Tasks) {
+		service := slices.IndexFunc(g.group.Services, func(s *api.Service) bool { return kindOf(roleOf(s)) == task.Kind })
+		at = g.at.item("service", service).key("connect").key("sidecar_task")
+	}
+	return at.named("task", task.Name)
+}
+
+// checkTaskName checks a reference to a task of the group.
+func (g *groupCompiler) checkTaskName(at site, name string) {
+	if name == "" || slices.ContainsFunc(g.group.Tasks, func(t *api.Task) bool { return t.Name == name }) {
+		return
+	}
+	var names []string
+	for _, task := range g.group.Tasks[:min(len(g.group.Tasks), maxSuggestions)] {
+		names = append(names, task.Name)
+	}
+	at.key("task").errorf("the group has no task %q%s", name, suggest.Hint(name, names))
+}
+
+// maxSuggestions bounds the names that a misspelt one is compared with.
+const maxSuggestions = 32
+
+func compileVolumes(parent site, volumes map[string]*api.VolumeRequest) []messages.Volume {
+	var list []messages.Volume
+	for _, name := range sortedKeys(volumes) {
+		at, volume := parent.key(name).named("volume", name), volumes[name]
+		if volume.Type == "csi" {
+			at.key("type").errorf(`CSI volumes are not supported; use type = "host" with a host volume from the agent's config`)
+		} else {
+			oneOf(at, "type", volume.Type, "host", "")
+		}
+		list = append(list, messages.Volume{Name: name, Source: required(at, "source", volume.Source), ReadOnly: volume.ReadOnly})
+	}
+	return list
+}
+
+func (g *groupCompiler) update() messages.Update {
+	at, u := g.inherited("update", g.written.Update != nil), g.group.Update
+	explicit := g.written.Update != nil || g.writtenJob.Update != nil
+	if g.kind().Finite() && explicit && u != nil && *u.MaxParallel != 0 {
+		at.errorf("a %s job takes no update block; remove it", g.kind())
+	}
+	if g.kind().Finite() || u == nil {
+		return messages.Update{}
+	}
+	spec := messages.Update{
+		MaxParallel:      atLeast(at, "max_parallel", *u.MaxParallel, 0),
+		Health:           oneOf(at, "health_check", *u.HealthCheck, messages.HealthByChecks, messages.HealthByTasks, messages.HealthByHand),
+		MinHealthyTime:   atLeast(at, "min_healthy_time", *u.MinHealthyTime, 0),
+		HealthyDeadline:  *u.HealthyDeadline,
+		ProgressDeadline: atLeast(at, "progress_deadline", *u.ProgressDeadline, 0),
+		Canary:           between(at, "canary", *u.Canary, 0, maxCount),
+		AutoRevert:       *u.AutoRevert,
+		AutoPromote:      *u.AutoPromote,
+		Explicit:         explicit,
+	}
+	if spec.AutoPromote && spec.Canary == 0 {
+		at.key("auto_promote").errorf("auto_promote needs a canary count above 0")
+	}
+	if spec.MinHealthyTime >= spec.HealthyDeadline {
+		at.key("min_healthy_time").errorf("min_healthy_time (%v) must be less than healthy_deadline (%v)", spec.MinHealthyTime, spec.HealthyDeadline)
+	}
+	if spec.ProgressDeadline > 0 && spec.HealthyDeadline >= spec.ProgressDeadline {
+		at.key("healthy_deadline").errorf("healthy_deadline (%v) must be less than progress_deadline (%v)", spec.HealthyDeadline, spec.ProgressDeadline)
+	}
+	return spec
+}
+
+// Nomad's lower bounds.
+const (
+	minRescheduleDelay    = time.Second
+	minRescheduleInterval = 15 * time.Second
+	minRestartInterval    = 5 * time.Second
+)
+
+func (g *groupCompiler) reschedule() messages.Reschedule {
+	at, r := g.inherited("reschedule", g.written.ReschedulePolicy != nil), g.group.ReschedulePolicy
+	if r == nil || atLeast(at, "attempts", *r.Attempts, 0) <= 0 && !*r.Unlimited {
+		return messages.Reschedule{}
+	}
+	if g.perNode() {
+		at.warnf("reschedule is ignored: the allocations of a %s job are never replaced", g.kind())
+		return messages.Reschedule{}
+	}
+	spec := messages.Reschedule{
+		Attempts:  *r.Attempts,
+		Interval:  *r.Interval,
+		Delay:     atLeast(at, "delay", *r.Delay, minRescheduleDelay),
+		Growth:    oneOf(at, "delay_function", *r.DelayFunction, messages.Constant, messages.Exponential, messages.Fibonacci),
+		MaxDelay:  *r.MaxDelay,
+		Unlimited: *r.Unlimited,
+	}
+	if spec.Growth != messages.Constant {
+		atLeast(at, "max_delay", spec.MaxDelay, spec.Delay)
+	}
+	if !spec.Unlimited {
+		atLeast(at, "interval", spec.Interval, minRescheduleInterval)
+		if spec.Delay > 0 && spec.Interval > 0 && time.Duration(spec.Attempts-1) > spec.Interval/spec.Delay {
+			at.key("attempts").errorf("%d attempts, %v apart, do not fit in an interval of %v", spec.Attempts, spec.Delay, spec.Interval)
+		}
+	} else if spec.Attempts > 0 {
+		at.key("attempts").errorf("attempts has no meaning while unlimited is true; set unlimited = false, or remove attempts")
+	}
+	return spec
+}
+
+func compileRestart(at site, r *api.RestartPolicy) messages.RestartPolicy {
+	return messages.RestartPolicy{
+		Attempts:        atLeast(at, "attempts", *r.Attempts, 0),
+		Interval:        atLeast(at, "interval", *r.Interval, 0),
+		Delay:           atLeast(at, "delay", *r.Delay, 0),
+		Mode:            oneOf(at, "mode", *r.Mode, messages.ModeFail, messages.ModeDelay),
+		RenderTemplates: *r.RenderTemplates,
+	}
+}
+
+func checkRestartTiming(at site, spec messages.RestartPolicy) {
+	if spec.Interval >= 0 {
+		atLeast(at, "interval", spec.Interval, minRestartInterval)
+	}
+	if spec.Attempts == 0 && spec.Mode == messages.ModeDelay {
+		at.key("mode").errorf(`mode "delay" with no attempts is ambiguous; use mode "fail", or allow an attempt`)
+	}
+	if spec.Delay > 0 && time.Duration(spec.Attempts) > spec.Interval/spec.Delay {
+		at.key("attempts").errorf("%d attempts, %v apart, do not fit in an interval of %v", spec.Attempts, spec.Delay, spec.Interval)
+	}
+}

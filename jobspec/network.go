@@ -1,0 +1,132 @@
+package jobspec
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/suggest"
+	"github.com/troupe/troupe/messages"
+)
+
+const maxPort = 65535
+
+// portKey names a port of the group, or of one of its tasks.
+type portKey struct{ task, label string }
+
+// network gathers the group's network blocks and the old ones of its tasks.
+func (g *groupCompiler) network() {
+	g.ports = map[portKey]int{}
+	static := map[messages.Port]string{}
+	for i, network := range g.group.Networks {
+		at := g.at.item("network", i)
+		if i == 0 {
+			g.networkSettings(at, network)
+		} else if network.Mode != "" && network.Mode != g.group.Networks[0].Mode || network.DNS != nil || network.Hostname != "" {
+			at.errorf("a group has one network, so only its first network block may set mode, dns and hostname")
+		}
+		g.addPorts(at, network, "", static)
+	}
+	for i, task := range g.group.Tasks {
+		for j, network := range task.Resources.Networks {
+			at := g.taskSite(i).key("resources").item("network", j)
+			if cmp.Or(network.Mode, "host") != "host" || network.DNS != nil || network.Hostname != "" {
+				at.warnf("mode, dns and hostname are ignored in a task's network block; move the block to the group")
+			}
+			g.addPorts(at, network, task.Name, static)
+		}
+	}
+	if g.spec.Network.Isolated && len(g.ports) > 0 {
+		g.at.key("network").warnf(`nothing can reach the ports of a network in mode "none"`)
+	}
+}
+
+func (g *groupCompiler) networkSettings(at site, network *api.NetworkResource) {
+	spec := &g.spec.Network
+	if strings.HasPrefix(network.Mode, "cni/") {
+		at.key("mode").errorf(`CNI networks (mode %q) are not supported; use mode = "bridge"`, network.Mode)
+	} else {
+		mode := oneOf(at, "mode", network.Mode, "host", "bridge", "none", "")
+		spec.Bridge, spec.Isolated = mode == "bridge", mode == "none"
+	}
+	if spec.Hostname = network.Hostname; spec.Hostname != "" && !spec.Bridge && !spec.Isolated {
+		at.key("hostname").warnf(`hostname is ignored on the host's network; set mode = "bridge"`)
+		spec.Hostname = ""
+	}
+	oneWord(at, "hostname", spec.Hostname)
+	if dns := value(network.DNS); len(dns.Servers)+len(dns.Searches)+len(dns.Options) > 0 {
+		spec.DNS = &messages.DNS{Servers: listOrNil(dns.Servers), Searches: listOrNil(dns.Searches), Options: listOrNil(dns.Options)}
+		for _, server := range dns.Servers {
+			if _, err := netip.ParseAddr(server); err != nil && !unresolved(server) {
+				at.key("dns").key("servers").errorf("the DNS server %q is not an IP address", server)
+			}
+		}
+		oneWord(at.key("dns"), "searches", dns.Searches...)
+		oneWord(at.key("dns"), "options", dns.Options...)
+	}
+}
+
+// oneWord checks texts that become part of a line in a system file.
+func oneWord(at site, key string, texts ...string) {
+	if slices.ContainsFunc(texts, func(text string) bool { return strings.ContainsFunc(text, unicode.IsControl) }) {
+		at.key(key).errorf("%s must not hold line breaks or other control characters", key)
+	}
+}
+
+// addPorts adds the ports of a block. The map holds the labels of the static ports so far, by number and host network.
+func (g *groupCompiler) addPorts(parent site, network *api.NetworkResource, task string, static map[messages.Port]string) {
+	for i, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+		at := parent.item("reserved_ports", i)
+		if i >= len(network.ReservedPorts) {
+			at = parent.item("port", i-len(network.ReservedPorts))
+		}
+		at = at.named("port", port.Label)
+		spec := messages.Port{
+			Label: port.Label, Task: task,
+			Static: between(at, "static", port.Value, 0, maxPort),
+			To:     between(at, "to", port.To, -1, maxPort),
+		}
+		if port.HostNetwork != "default" {
+			spec.HostNetwork = port.HostNetwork
+		}
+		if port.Label == "" || strings.Contains(port.Label, "=") || strings.ContainsFunc(port.Label, unicode.IsControl) {
+			at.errorf("a port's label becomes part of environment variables, so it must not be empty, or hold = or control characters")
+		}
+		if _, taken := g.ports[portKey{task, port.Label}]; taken {
+			at.errorf("another port has this label; rename one")
+		}
+		if spec.Static > 0 {
+			key := messages.Port{Static: spec.Static, HostNetwork: spec.HostNetwork}
+			if other, taken := static[key]; taken {
+				at.key("static").errorf("port %q already has the static port %d", other, spec.Static)
+			} else if g.spec.Count > 1 {
+				at.key("static").warnf("only one of the group's %d allocations can have the static port %d on this node", g.spec.Count, spec.Static)
+			}
+			static[key] = port.Label
+		}
+		g.ports[portKey{task, port.Label}] = len(g.spec.Network.Ports)
+		g.spec.Network.Ports = append(g.spec.Network.Ports, spec)
+	}
+}
+
+// unknownPort says what is wrong with a label that the named task, or the group, cannot see. It is empty for a known
+// label, and for one that is still to be interpolated.
+func (g *groupCompiler) unknownPort(task, label string) string {
+	_, own := g.ports[portKey{task, label}]
+	_, shared := g.ports[portKey{"", label}]
+	if own || shared || unresolved(label) {
+		return ""
+	}
+	var labels []string
+	for _, port := range g.spec.Network.Ports[:min(len(g.spec.Network.Ports), maxSuggestions)] {
+		if port.Task == "" || port.Task == task {
+			labels = append(labels, port.Label)
+		}
+	}
+	return "no network block has a port " + strconv.Quote(label) + suggest.Hint(label, labels)
+}

@@ -1,0 +1,198 @@
+package jobspec
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// verdict is what Troupe does with a key or block of Nomad's job language.
+type verdict int
+
+const (
+	refused verdict = iota // also the fate of a key that a newer package api brings
+	ignored
+	supported
+)
+
+// rule is the verdict on a key, or on a block and all that it holds.
+type rule struct {
+	verdict verdict
+	reason  string // why it is ignored or refused; for a supported key, a remark in the documentation
+	usual   any    // a value that asks for nothing, and so passes in silence as the zero value does
+}
+
+func ignore(reason string) rule { return rule{verdict: ignored, reason: reason} }
+func refuse(reason string) rule { return rule{verdict: refused, reason: reason} }
+func remark(text string) rule   { return rule{verdict: supported, reason: text} }
+
+func (r rule) unless(usual any) rule {
+	r.usual = usual
+	return r
+}
+
+// Keys that are ignored for one reason share one warning.
+var (
+	oneNode            = ignore("there is only one node")
+	noIdentity         = ignore("no workload identity token is issued")
+	noConsulNamespaces = ignore("services and templates use Consul's default namespace").unless("default")
+	obsolete           = ignore("Nomad no longer acts on it either")
+	oneCluster         = refuse("a node talks to one Consul and one Vault").unless("default")
+)
+
+// section holds the rules for one kind of block.
+type section struct {
+	block reflect.Type
+	title string
+	plain string // the keys that are supported without remark
+	rules map[string]rule
+}
+
+func of[T any](title, plain string, rules map[string]rule) section {
+	return section{reflect.TypeFor[T](), title, plain, rules}
+}
+
+func (s section) rule(key string) (rule, bool) {
+	if r, ok := s.rules[key]; ok {
+		return r, true
+	}
+	if slices.Contains(strings.Fields(s.plain), key) {
+		return rule{verdict: supported}, true
+	}
+	return refuse("Troupe does not know this setting"), false
+}
+
+// language drives both the warnings and docs/compatibility.md.
+var language = []section{
+	of[api.Job]("job", "namespace id name type constraint group update periodic parameterized reschedule meta", map[string]rule{
+		"region": oneNode.unless("global"), "datacenters": oneNode.unless([]string{"*"}), "node_pool": oneNode.unless("default"),
+		"all_at_once": oneNode, "affinity": oneNode, "spread": oneNode, "migrate": oneNode,
+		"priority":    ignore("no job ever evicts another").unless(50),
+		"ui":          ignore("Troupe has no web interface"),
+		"multiregion": refuse("Troupe runs one node, in one region"),
+	}),
+	of[api.TaskGroup]("group", "count constraint task volume restart reschedule ephemeral_disk update network meta service shutdown_delay", map[string]rule{
+		"affinity": oneNode, "spread": oneNode, "migrate": oneNode.unless(*api.DefaultMigrateStrategy()), "scaling": oneNode,
+		"disconnect": oneNode, "stop_after_client_disconnect": oneNode, "max_client_disconnect": oneNode, "prevent_reschedule_on_lost": oneNode,
+		"consul":           remark("Gives a bridge network `alloc/tmp/consul_http.sock`."),
+		"max_run_duration": refuse("put a time limit on the command itself, for example with timeout"),
+	}),
+	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
+		"dispatch_payload leader shutdown_delay kill_signal kind", map[string]rule{
+		"driver":       remark("`raw_exec`, `exec`, `docker` and those that an embedder adds. Any other is refused."),
+		"volume_mount": remark("Refused for `raw_exec`."),
+		"affinity":     oneNode, "scaling": oneNode, "identity": noIdentity,
+		"consul":     ignore("only Connect tasks get a Consul token"),
+		"action":     ignore("run the command in the task with exec instead"),
+		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
+		"secret":     refuse("read the secret in a template with env = true"),
+		"schedule":   refuse("use a periodic job"),
+	}),
+	of[api.Constraint]("constraint", "attribute value", map[string]rule{
+		"operator": remark("`distinct_hosts` and `distinct_property` are ignored with a warning: there is only one node."),
+	}),
+	of[api.UpdateStrategy]("update", "max_parallel health_check min_healthy_time healthy_deadline progress_deadline canary auto_revert auto_promote",
+		map[string]rule{"stagger": oneNode.unless(30 * time.Second)}),
+	of[api.ReschedulePolicy]("reschedule", "attempts interval delay delay_function max_delay unlimited", nil),
+	of[api.RestartPolicy]("restart", "attempts interval delay mode render_templates", nil),
+	of[api.PeriodicConfig]("periodic", "enabled cron crons prohibit_overlap time_zone", nil),
+	of[api.ParameterizedJobConfig]("parameterized", "payload meta_required meta_optional", nil),
+	of[api.DispatchPayloadConfig]("dispatch_payload", "file", nil),
+	of[api.TaskLifecycle]("lifecycle", "hook sidecar", nil),
+	of[api.LogConfig]("logs", "max_files max_file_size enabled disabled", nil),
+	of[api.Resources]("resources", "cpu cores memory memory_max secrets", map[string]rule{
+		"network": remark("Its ports belong to the task alone. Its `mode`, `dns` and `hostname` are ignored with a warning."),
+		"disk":    obsolete, "iops": obsolete,
+		"numa":   ignore("tasks are not pinned to cores"),
+		"device": refuse("Troupe has no device plugins; give a docker task devices in its config"),
+	}),
+	of[api.EphemeralDisk]("ephemeral_disk", "sticky", map[string]rule{
+		"migrate": remark("The same as `sticky`."),
+		"size":    oneNode.unless(300),
+	}),
+	of[api.VolumeRequest]("volume", "source read_only", map[string]rule{
+		"type":   remark("`host`. CSI volumes are refused."),
+		"sticky": oneNode, "access_mode": oneNode, "attachment_mode": oneNode,
+		"mount_options": ignore("a host volume is mounted as it is"),
+		"per_alloc":     refuse("give each allocation a group and a volume of its own"),
+	}),
+	of[api.VolumeMount]("volume_mount", "volume destination read_only", map[string]rule{
+		"propagation_mode": ignore("mounts are always private").unless("private"),
+		"selinux_label":    ignore("volumes are not relabelled"),
+	}),
+	of[api.NetworkResource]("network", "dns port reserved_ports hostname", map[string]rule{
+		"mode":   remark("`host`, `bridge` and `none`. CNI networks are refused."),
+		"device": obsolete, "cidr": obsolete, "ip": obsolete, "mbits": obsolete,
+		"cni": refuse(`CNI networks are not available; use mode = "bridge"`),
+	}),
+	of[api.Port]("port", "static to host_network", map[string]rule{
+		"ignore_collision": ignore("two allocations never share a host port"),
+	}),
+	of[api.DNSConfig]("dns", "servers searches options", nil),
+	of[api.TaskArtifact]("artifact", "options headers mode insecure destination chown", map[string]rule{
+		"source": remark("http, https and git. S3, GCS, Mercurial and local files are refused."),
+	}),
+	of[api.Template]("template", "destination data change_mode change_script change_signal once splay uid gid left_delimiter "+
+		"right_delimiter env wait error_on_missing_key", map[string]rule{
+		"source":      remark("An absolute path needs the operator's consent."),
+		"perms":       remark("Setuid, setgid and sticky bits are refused."),
+		"vault_grace": obsolete,
+	}),
+	of[api.ChangeScript]("change_script", "command args timeout fail_on_error", map[string]rule{
+		"run_on_first_render": refuse("run the script from a poststart task"),
+	}),
+	of[api.WaitConfig]("wait", "min max", nil),
+	of[api.Vault]("vault", "policies role namespace env disable_file change_mode change_signal allow_token_expiration",
+		map[string]rule{"cluster": oneCluster}),
+	of[api.Consul]("consul", "", map[string]rule{
+		"namespace": noConsulNamespaces, "cluster": oneCluster,
+		"partition": refuse("a node is in the partition of its Consul agent").unless("default"),
+	}),
+	of[api.Service]("service", "name tags canary_tags enable_tag_override port address check check_restart connect meta canary_meta "+
+		"tagged_addresses task on_update weights provider kind", map[string]rule{
+		"address_mode": remark("`alloc_ipv6` is refused."),
+		"identity":     noIdentity, "cluster": oneCluster,
+	}),
+	of[api.ServiceCheck]("check", "name type command args path protocol port expose address_mode interval timeout initial_status notes "+
+		"tls_server_name tls_skip_verify header method check_restart grpc_service grpc_use_tls task success_before_passing "+
+		"failures_before_critical failures_before_warning body on_update", map[string]rule{"advertise": obsolete}),
+	of[api.CheckRestart]("check_restart", "limit grace ignore_warnings", nil),
+	of[api.ServiceWeights]("weights", "passing warning", nil),
+	of[api.ConsulConnect]("connect", "native gateway sidecar_service sidecar_task", nil),
+	of[api.ConsulSidecarService]("sidecar_service", "tags port proxy disable_default_tcp_check meta", nil),
+	of[api.ConsulProxy]("sidecar_service > proxy", "local_service_address local_service_port expose upstreams config", map[string]rule{
+		"transparent_proxy": refuse("it needs a CNI plugin; list the upstreams instead"),
+	}),
+	of[api.ConsulUpstream]("upstreams", "destination_name destination_namespace destination_peer destination_partition destination_type "+
+		"local_bind_port datacenter local_bind_address local_bind_socket_path local_bind_socket_mode mesh_gateway config", nil),
+	of[api.ConsulMeshGateway]("mesh_gateway", "mode", nil),
+	of[api.ConsulExposeConfig]("expose", "path", nil),
+	of[api.ConsulExposePath]("expose > path", "path protocol local_path_port listener_port", nil),
+	of[api.SidecarTask]("sidecar_task", "name driver user config env resources meta kill_timeout logs shutdown_delay kill_signal volume_mount",
+		map[string]rule{"identity": noIdentity}),
+	of[api.ConsulGateway]("gateway", "proxy ingress terminating mesh", nil),
+	of[api.ConsulGatewayProxy]("gateway > proxy", "connect_timeout envoy_gateway_bind_tagged_addresses envoy_gateway_bind_addresses "+
+		"envoy_gateway_no_default_bind envoy_dns_discovery_type config", nil),
+	of[api.ConsulGatewayBindAddress]("envoy_gateway_bind_addresses", "address port", nil),
+	of[api.ConsulIngressConfigEntry]("ingress", "tls listener", nil),
+	of[api.ConsulGatewayTLSConfig]("tls", "enabled tls_min_version tls_max_version cipher_suites sds", nil),
+	of[api.ConsulGatewayTLSSDSConfig]("sds", "cluster_name cert_resource", nil),
+	of[api.ConsulIngressListener]("listener", "port protocol service", nil),
+	of[api.ConsulIngressService]("listener > service", "name hosts tls request_headers response_headers max_connections "+
+		"max_pending_requests max_concurrent_requests", nil),
+	of[api.ConsulHTTPHeaderModifiers]("request_headers, response_headers", "add set remove", nil),
+	of[api.ConsulTerminatingConfigEntry]("terminating", "service", nil),
+	of[api.ConsulLinkedService]("terminating > service", "name ca_file cert_file key_file sni", nil),
+}
+
+func sectionOf(block reflect.Type) section {
+	for _, s := range language {
+		if s.block == block {
+			return s
+		}
+	}
+	return section{}
+}

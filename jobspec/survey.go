@@ -1,0 +1,174 @@
+package jobspec
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/jobparse"
+)
+
+// surveyor goes through every key that a job sets, so that none can be dropped in silence.
+type surveyor struct {
+	blocks, size int
+	malformed    bool
+	notices      []*notice
+}
+
+// notice is one warning for all the keys that are ignored for one reason.
+type notice struct {
+	reason string
+	keys   []string
+	lines  []int // the first for each key
+}
+
+// survey reports what the job sets that Troupe ignores or refuses. It returns false for a job that is too large or too
+// malformed to be looked at further, as one that did not come through the parser can be.
+func survey(at site, job *api.Job) bool {
+	var s surveyor
+	s.block(at, reflect.ValueOf(job).Elem())
+	switch {
+	case s.blocks > jobparse.MaxBlocks:
+		at.errorf("the job has more than the limit of %d blocks; split it", jobparse.MaxBlocks)
+	case s.size > maxJobSize:
+		at.errorf("the job holds more than the limit of %d MiB of text; fetch large files with an artifact block", maxJobSize>>20)
+	case !s.malformed:
+		for _, n := range s.notices {
+			at.report(slices.Min(n.lines), true, n.String())
+		}
+		return true
+	}
+	return false
+}
+
+func (s *surveyor) block(at site, block reflect.Value) {
+	if s.blocks++; s.blocks > jobparse.MaxBlocks {
+		return
+	}
+	switch b := block.Interface().(type) {
+	case api.TaskGroup:
+		at = at.named("group", value(b.Name))
+	case api.Task:
+		at = at.named("task", b.Name)
+		if id := b.Identity; id != nil && (id.Env || id.File) { // a server adds one with neither to every task
+			s.ignore(at.key("identity"), "identity", noIdentity.reason)
+		}
+	case api.Constraint:
+		if spreads(&b) && b.RTarget != "false" {
+			s.ignore(at, b.Operand, oneNode.reason)
+		}
+	}
+	rules := sectionOf(block.Type())
+	for _, field := range jobparse.Fields(block.Type()) {
+		v := block.FieldByIndex(field.Index)
+		if v.IsZero() {
+			continue
+		}
+		switch r, _ := rules.rule(field.Name); {
+		case r.verdict == supported && jobparse.Element(field.Type).Kind() == reflect.Struct:
+			s.nested(at, field.Name, v)
+		case r.verdict == supported:
+			s.text(at.key(field.Name), field.Name, v, 0)
+		case asksNothing(v, r):
+		case r.verdict == ignored:
+			s.ignore(at.key(field.Name), qualified(rules, field.Name), r.reason)
+		default:
+			at.key(field.Name).errorf("%s is not supported: %s", qualified(rules, field.Name), r.reason)
+		}
+	}
+}
+
+// qualified names a key with its block, unless that is the job, a group or a task.
+func qualified(s section, key string) string {
+	if s.title == "job" || s.title == "group" || s.title == "task" {
+		return key
+	}
+	return s.title[strings.LastIndexByte(s.title, ' ')+1:] + "." + key
+}
+
+func asksNothing(v reflect.Value, r rule) bool {
+	v = reflect.Indirect(v)
+	if v.Kind() == reflect.Slice && v.Len() == 0 || v.Kind() != reflect.Struct && v.IsZero() {
+		return true
+	}
+	return reflect.DeepEqual(v.Interface(), r.usual)
+}
+
+// nested visits the blocks in a field.
+func (s *surveyor) nested(parent site, name string, field reflect.Value) {
+	visit := func(at site, block reflect.Value) {
+		if isNull(block) {
+			at.errorf("a %s block is null; remove it", name)
+			s.malformed = true
+			return
+		}
+		s.block(at, reflect.Indirect(block))
+	}
+	switch field.Kind() {
+	case reflect.Slice:
+		for i := range field.Len() {
+			visit(parent.item(name, i), field.Index(i))
+		}
+	case reflect.Map:
+		keys := field.MapKeys()
+		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+		for _, key := range keys {
+			visit(parent.key(name).key(key.String()), field.MapIndex(key))
+		}
+	default:
+		visit(parent.key(name), field)
+	}
+}
+
+// text measures a key's value. A zero byte cannot be passed to the system, and so can only stand in a template.
+func (s *surveyor) text(at site, name string, v reflect.Value, depth int) {
+	if depth > maxDepth {
+		at.errorf("%s is nested too deeply", name)
+		s.malformed = true
+	}
+	if s.size++; s.size > maxJobSize || s.malformed {
+		return
+	}
+	switch v.Kind() {
+	case reflect.String:
+		s.size += v.Len()
+		if name != "data" && strings.ContainsRune(v.String(), 0) {
+			at.errorf("%s holds a zero byte", name)
+		}
+	case reflect.Pointer, reflect.Interface:
+		s.text(at, name, v.Elem(), depth+1)
+	case reflect.Slice, reflect.Map:
+		for key, item := range v.Seq2() {
+			s.text(at, name, key, depth+1)
+			s.text(at, name, item, depth+1)
+		}
+	default:
+	}
+}
+
+func (s *surveyor) ignore(at site, key, reason string) {
+	i := slices.IndexFunc(s.notices, func(n *notice) bool { return n.reason == reason })
+	if i < 0 {
+		i, s.notices = len(s.notices), append(s.notices, &notice{reason: reason})
+	}
+	if n := s.notices[i]; !slices.Contains(n.keys, key) {
+		n.keys, n.lines = append(n.keys, key), append(n.lines, at.place.Line())
+	}
+}
+
+func (n *notice) String() string {
+	if len(n.keys) == 1 {
+		return n.keys[0] + " is ignored: " + n.reason
+	}
+	keys := slices.Clone(n.keys)
+	for i, line := range n.lines {
+		if line > slices.Min(n.lines) {
+			keys[i] += fmt.Sprintf(" (line %d)", line)
+		}
+	}
+	last := len(keys) - 1
+	return strings.Join(keys[:last], ", ") + " and " + keys[last] + " are ignored: " + n.reason
+}
