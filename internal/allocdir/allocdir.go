@@ -1,0 +1,142 @@
+// Package allocdir lays out the directories of allocations, and is the only way
+// into them. Tasks can write there and the agent may be root, so every path is
+// walked from held directory handles and unexpected file types are refused.
+//
+//	ALLOC/alloc/{data,logs,tmp}      shared by the allocation's tasks
+//	ALLOC/TASK/{local,secrets,tmp}   one task's own
+package allocdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Errors to tell apart with errors.Is, beside fs.ErrNotExist. A retry mends none of them.
+var (
+	ErrEscapes  = errors.New("the path leads outside the directories that may be used")
+	ErrSecret   = errors.New("secrets are never served")
+	ErrFileType = errors.New("unexpected kind of file")
+	ErrTooLarge = errors.New("the file is too large")
+	ErrName     = errors.New("not usable as a directory name")
+)
+
+// Refused reports whether err is one of this package's refusals.
+func Refused(err error) bool {
+	for _, refusal := range []error{ErrEscapes, ErrSecret, ErrFileType, ErrTooLarge, ErrName} {
+		if errors.Is(err, refusal) {
+			return true
+		}
+	}
+	return false
+}
+
+const (
+	shared  = "alloc"
+	secrets = "secrets"
+)
+
+// Dir is the absolute path that holds a directory for each allocation.
+type Dir string
+
+// Alloc is one allocation's directory. It holds nothing open.
+type Alloc struct {
+	dir Dir
+	id  string
+}
+
+// Task is one task's view of its allocation: its own directory and the shared one.
+type Task struct {
+	alloc Alloc
+	name  string
+}
+
+// Alloc names an allocation's directory.
+func (d Dir) Alloc(id messages.AllocID) Alloc { return Alloc{d, string(id)} }
+
+// Task names a task's directory.
+func (d Dir) Task(ref messages.TaskRef) Task { return d.Alloc(ref.Alloc).Task(ref.Name) }
+
+// Task names a task's directory.
+func (a Alloc) Task(name string) Task { return Task{a, name} }
+
+// List returns, in order, the allocations that have a directory.
+func (d Dir) List() ([]messages.AllocID, error) {
+	entries, err := os.ReadDir(string(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var ids []messages.AllocID
+	for _, entry := range entries {
+		if entry.IsDir() {
+			ids = append(ids, messages.AllocID(entry.Name()))
+		}
+	}
+	return ids, err
+}
+
+// Path returns the allocation's directory on the host.
+func (a Alloc) Path() string { return filepath.Join(string(a.dir), a.id) }
+
+// SharedPath returns the shared alloc/ on the host.
+func (a Alloc) SharedPath() string { return filepath.Join(a.Path(), shared) }
+
+// Path returns the task's directory on the host.
+func (t Task) Path() string { return filepath.Join(t.alloc.Path(), t.name) }
+
+// OpenShared opens the shared alloc/, which no task can replace.
+func (a Alloc) OpenShared() (*os.Root, error) {
+	if err := checkName(a.id); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(a.SharedPath())
+}
+
+// OpenLogs opens alloc/logs. Use [OpenRegular] for the files in it.
+func (a Alloc) OpenLogs() (*os.Root, error) {
+	root, err := a.OpenShared()
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return enter(root, "logs")
+}
+
+func (a Alloc) open() (*os.Root, error) {
+	if err := checkName(a.id); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(a.Path())
+}
+
+func (t Task) check() error {
+	if t.name == shared {
+		return fmt.Errorf("%q is %w", t.name, ErrName)
+	}
+	return checkName(t.name)
+}
+
+func checkName(name string) error {
+	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+		return fmt.Errorf("%q is %w", name, ErrName)
+	}
+	return nil
+}
+
+// failure names the path as the caller gave it, in place of one of its parts.
+func failure(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	} else if inner, ok := errors.AsType[*os.LinkError](err); ok {
+		err = inner.Err
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}

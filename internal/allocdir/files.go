@@ -1,0 +1,173 @@
+package allocdir
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// locate turns a path as a job spells it into one from the top of the allocation.
+// It keeps "..", which only a walk can judge.
+func (t Task) locate(path string) (string, error) {
+	if err := t.check(); err != nil {
+		return "", err
+	}
+	if rest, ok := below(t.alloc.Path(), path); ok {
+		return rest, nil
+	}
+	if _, ok := below(string(t.alloc.dir), path); ok {
+		return "", ErrEscapes
+	}
+	parts := split(path)
+	if len(parts) > 0 && parts[0] == shared {
+		return strings.Join(parts, "/"), nil
+	}
+	return t.name + "/" + strings.Join(parts, "/"), nil
+}
+
+func (t Task) allow(parts []string) error {
+	if len(parts) == 0 || parts[0] != t.name && parts[0] != shared {
+		return ErrEscapes
+	}
+	return nil
+}
+
+func (t Task) walk(path string, w walk) (spot, error) {
+	located, err := t.locate(path)
+	if err != nil {
+		return spot{}, err
+	}
+	w.alloc, w.allow = t.alloc, t.allow
+	return w.to(located)
+}
+
+// Resolve returns the host path that a task's path stands for, as a name to show
+// or compare. It looks at no file, so never open the result.
+//
+// Here and in the other methods, local/x and /local/x are in the task's own
+// directory; alloc/x, /alloc/x and ../alloc/x are in the shared one; and a host
+// path inside either stands for itself. Nothing else can be reached.
+func (t Task) Resolve(path string) (string, error) {
+	located, err := t.locate(path)
+	if err == nil {
+		located = filepath.Clean("./" + located)
+		err = t.allow(split(located))
+	}
+	if err != nil {
+		return "", failure("resolve", path, err)
+	}
+	return filepath.Join(t.alloc.Path(), located), nil
+}
+
+// Stat describes a file, following links.
+func (t Task) Stat(path string) (fs.FileInfo, error) {
+	at, err := t.walk(path, walk{})
+	if err != nil {
+		return nil, failure("stat", path, err)
+	}
+	defer at.dir.Close()
+	info, err := at.dir.Lstat(at.name)
+	return info, failure("stat", path, err)
+}
+
+// Open opens a regular file for reading.
+func (t Task) Open(path string) (*os.File, error) {
+	at, err := t.walk(path, walk{})
+	if err != nil {
+		return nil, failure("open", path, err)
+	}
+	defer at.dir.Close()
+	f, _, err := OpenRegular(at.dir, at.name, os.O_RDONLY)
+	return f, failure("open", path, err)
+}
+
+// ReadFile reads a regular file of at most limit bytes.
+func (t Task) ReadFile(path string, limit int64) ([]byte, error) {
+	f, err := t.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(data)) > limit {
+		return nil, failure("read", path, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit))
+	}
+	return data, failure("read", path, err)
+}
+
+// WriteFile replaces a file in one step, with its mode and owner already set.
+// Missing directories are made for the same owner. A link in the file's place is
+// replaced, not followed.
+func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
+	if _, err := t.Resolve(path); err != nil { // before any directory is made
+		return failure("write", path, err)
+	}
+	at, err := t.walk(path, walk{keepLink: true, create: &owner})
+	if err != nil {
+		return failure("write", path, err)
+	}
+	defer at.dir.Close()
+	if info, err := at.dir.Lstat(at.name); err == nil && info.IsDir() {
+		return failure("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
+	}
+	draft := ".troupe-" + rand.Text()
+	f, err := at.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return failure("write", path, err)
+	}
+	if _, err = f.Write(data); err == nil {
+		err = stamp(f, mode, owner)
+	}
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = at.dir.Rename(draft, at.name)
+	}
+	if err != nil {
+		_ = at.dir.Remove(draft)
+	}
+	return failure("write", path, err)
+}
+
+// WriteSecret writes secrets/NAME so that only the task can read it.
+func (t Task) WriteSecret(name string, data []byte) error {
+	owner, err := t.Owner()
+	if err != nil {
+		return err
+	}
+	mode := fs.FileMode(0o600)
+	if owner.Foreign {
+		mode = 0o644
+	}
+	return t.WriteFile(secrets+"/"+name, data, mode, owner)
+}
+
+// Remove deletes a file, a link or an empty directory. A missing one is no error.
+func (t Task) Remove(path string) error {
+	at, err := t.walk(path, walk{keepLink: true})
+	if err == nil {
+		defer at.dir.Close()
+		err = at.dir.Remove(at.name)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return failure("remove", path, err)
+}
+
+// MakeDir opens a directory, and makes what is missing of it for owner.
+func (t Task) MakeDir(path string, owner Owner) (*os.Root, error) {
+	if _, err := t.Resolve(path); err != nil {
+		return nil, failure("mkdir", path, err)
+	}
+	at, err := t.walk(path, walk{create: &owner})
+	if err != nil {
+		return nil, failure("mkdir", path, err)
+	}
+	defer at.dir.Close()
+	dir, err := makeDir(at.dir, at.name, madeMode(at.parts), owner)
+	return dir, failure("mkdir", path, err)
+}

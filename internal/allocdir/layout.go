@@ -1,0 +1,195 @@
+package allocdir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// foreignMode closes a task's directory to the host's users. It differs from
+// 0700 so that a directory which is only half made is not taken for one.
+const foreignMode fs.FileMode = 0o710
+
+// Prepare makes the shared directories. What exists is kept.
+func (a Alloc) Prepare() error {
+	if err := checkName(a.id); err != nil {
+		return err
+	}
+	if _, err := os.Stat(string(a.dir)); err != nil {
+		// Other users can pass through, but cannot list the allocations.
+		if err := errors.Join(os.MkdirAll(string(a.dir), 0o711), os.Chmod(string(a.dir), 0o711)); err != nil {
+			return err
+		}
+	}
+	all, err := os.OpenRoot(string(a.dir))
+	if err != nil {
+		return err
+	}
+	defer all.Close()
+	top, err := ensure(all, a.id, 0o755, self)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	dir, err := ensure(top, shared, 0o777, self)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for _, name := range []string{"data", "logs", "tmp"} {
+		if err := ensureLeaf(dir, name, 0o777, self); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Prepare makes the task's directories. What exists is kept. Where this process
+// may mount, secrets/ is a tmpfs of secretsMB, or of 1 MiB if that is 0.
+func (t Task) Prepare(owner Owner, secretsMB int) error {
+	if err := t.check(); err != nil {
+		return err
+	}
+	top, err := t.alloc.open()
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	dirMode, secretsMode := fs.FileMode(0o755), fs.FileMode(0o700)
+	if owner.Foreign {
+		dirMode, secretsMode = foreignMode, 0o777
+	}
+	dir, err := ensure(top, t.name, dirMode, owner)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// With this link, alloc/x means the same to a task on the host as to its templates.
+	if err := dir.Symlink("../"+shared, shared); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := errors.Join(ensureLeaf(dir, "local", 0o777, owner), ensureLeaf(dir, "tmp", 0o777|fs.ModeSticky, owner)); err != nil {
+		return err
+	}
+	private, err := ensure(dir, secrets, secretsMode, owner)
+	if err != nil {
+		return err
+	}
+	defer private.Close()
+	mountSecrets(dir, private, max(secretsMB, 1), secretsMode, owner)
+	return nil
+}
+
+// ensure is makeDir that also finishes a directory which a crash left half made.
+func ensure(parent *os.Root, name string, mode fs.FileMode, owner Owner) (*os.Root, error) {
+	err := parent.Mkdir(name, 0o700)
+	if err == nil || errors.Is(err, fs.ErrExist) {
+		var dir *os.Root
+		if dir, err = enter(parent, name); err == nil {
+			if err = stampDir(dir, mode, owner); err == nil {
+				return dir, nil
+			}
+			dir.Close()
+		}
+	}
+	return nil, failure("mkdir", filepath.Join(parent.Name(), name), err)
+}
+
+// ensureLeaf leaves alone whatever else a task has put in the directory's place.
+func ensureLeaf(parent *os.Root, name string, mode fs.FileMode, owner Owner) error {
+	dir, err := ensure(parent, name, mode, owner)
+	if errors.Is(err, ErrFileType) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return dir.Close()
+}
+
+// Inherit moves alloc/data and each task's local/ here from a finished
+// allocation. It comes after Prepare, and before the tasks' own.
+func (a Alloc) Inherit(old Alloc) error {
+	from, err := old.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer from.Close()
+	tasks, err := taskNames(from)
+	if err != nil {
+		return err
+	}
+	err = a.take(from, shared, "data")
+	for _, task := range tasks {
+		err = errors.Join(err, a.take(from, task, "local"))
+	}
+	return err
+}
+
+// take moves parent/name from another allocation, unless this one's holds files.
+func (a Alloc) take(from *os.Root, parent, name string) error {
+	if info, err := from.Lstat(parent + "/" + name); err != nil || !info.IsDir() {
+		return nil
+	}
+	top, err := a.open()
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	if err := top.Mkdir(parent, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := top.Remove(parent + "/" + name); errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	// No task can replace either parent, and a rename follows no link in the last place.
+	return os.Rename(filepath.Join(from.Name(), parent, name), filepath.Join(a.Path(), parent, name))
+}
+
+// Release discards the secrets of every task, and keeps the other files.
+func (a Alloc) Release() error {
+	top, err := a.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer top.Close()
+	tasks, err := taskNames(top)
+	for _, task := range tasks {
+		unmount(filepath.Join(a.Path(), task, secrets))
+		err = errors.Join(err, removeAll(top, task+"/"+secrets))
+	}
+	return err
+}
+
+// Remove deletes the allocation's directory. A missing one is no error.
+func (a Alloc) Remove() error {
+	if err := a.Release(); err != nil {
+		return err
+	}
+	all, err := os.OpenRoot(string(a.dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer all.Close()
+	return removeAll(all, a.id)
+}
+
+// removeAll also gets past read-only directories, such as Go's module cache has.
+func removeAll(root *os.Root, name string) error {
+	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = fs.WalkDir(root.FS(), name, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = root.Chmod(path, 0o700) // RemoveAll reports what is still in the way.
+		}
+		return nil
+	})
+	return root.RemoveAll(name)
+}

@@ -1,0 +1,39 @@
+package allocdir
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// mountSecrets keeps secrets off the disk if it can. A directory that is a mount
+// already, or that holds files, stays as it is.
+func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owner) {
+	outer, err := parent.Stat(".")
+	if err != nil || self.UID != 0 {
+		return
+	}
+	f, err := dir.Open(".")
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	inner, err := f.Stat()
+	if err != nil || inner.Sys().(*syscall.Stat_t).Dev != outer.Sys().(*syscall.Stat_t).Dev {
+		return
+	}
+	if names, _ := f.Readdirnames(1); len(names) > 0 {
+		return
+	}
+	options := fmt.Sprintf("size=%dm,mode=%o,uid=%d,gid=%d", sizeMB, mode, owner.UID, owner.GID)
+	_ = unix.Mount("tmpfs", fmt.Sprint("/proc/self/fd/", f.Fd()), "tmpfs", unix.MS_NOEXEC|unix.MS_NOSUID|unix.MS_NODEV, options)
+}
+
+// unmount removes every mount at path. One that stays makes its removal fail.
+func unmount(path string) {
+	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
+	}
+}
