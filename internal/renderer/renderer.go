@@ -1,0 +1,122 @@
+// Package renderer executes templates with consul-template's library, in a
+// helper process that has no environment, no token and no state. Whatever a
+// template reads is a Request that the agent answers.
+package renderer
+
+import (
+	"fmt"
+	"time"
+)
+
+// The limits of one execution.
+const (
+	MaxText   = 4 << 20  // of a template
+	MaxAnswer = 16 << 20 // of one piece of data
+	MaxOutput = 16 << 20 // of the output and the writeToFile calls together
+
+	maxRequests = 10_000
+	maxStack    = 32 << 20
+	maxMemory   = 256 << 20
+	// maxCPU counts processor time, so that a loaded machine fails no template.
+	maxCPU = 2 * time.Second
+)
+
+// Job is one template to execute.
+type Job struct {
+	Template Template
+	Env      map[string]string
+}
+
+// Template is all that decides an Outcome, apart from what the template reads.
+type Template struct {
+	Text                  string
+	LeftDelim, RightDelim string
+	ErrorOnMissingKey     bool
+	Namespace             string // of variables that name none
+	AllowPlugin           bool
+	AllowWriteToFile      bool
+}
+
+// Server is whom a Request is for.
+type Server uint8
+
+// The servers.
+const (
+	Consul Server = iota + 1
+	Vault
+	Nomad // variables and built-in services
+	Files
+)
+
+// Request is an HTTP request without its token. The same call in a template
+// always makes the same Request. A Vault path is as the template wrote it, not
+// yet adapted to version 2 of the KV engine.
+type Request struct {
+	Server Server
+	Method string
+	Path   string // after /v1/, not escaped; or a file's path
+	Query  string // encoded and sorted
+	Body   string
+}
+
+// Question is a Request as a template makes it.
+type Question struct {
+	Request Request
+	// Derived says that the template had seen data when it asked, so that the
+	// request may quote a secret.
+	Derived bool
+}
+
+// Answer is the agent's reply to a Question. The zero value means not yet known.
+type Answer struct {
+	Status  int
+	Body    []byte
+	Rev     string // equal for equal Status and Body
+	Refusal string // why the task may not ask this
+}
+
+// Outcome is the end of an execution. It is shared, and must not be changed.
+type Outcome struct {
+	// Failure is set if the template is at fault.
+	Failure *Failure
+	// Complete says that the template had all its data, and so Output and Writes hold.
+	Complete bool
+	Output   []byte
+	Writes   []Write
+	Reads    []Read
+	Env      []string // the names that the template looked up
+	// Varies says that another execution may give another output.
+	Varies bool
+}
+
+// Read is a Request that the template's last pass depended on.
+type Read struct {
+	Request Request
+	Absent  bool // it has an answer that the template cannot go on with
+}
+
+// Write is one call of writeToFile, for the agent to carry out.
+type Write struct {
+	Path        string
+	User, Group string
+	Perms       uint32
+	Append      bool
+	Content     string
+}
+
+// Failure is a template's own fault. It quotes nothing that the template fetched.
+type Failure struct {
+	Line  int // 0 if not known
+	Cause string
+}
+
+func (f *Failure) Error() string {
+	if f.Line == 0 {
+		return f.Cause
+	}
+	return fmt.Sprintf("line %d: %s", f.Line, f.Cause)
+}
+
+func failed(format string, args ...any) Outcome {
+	return Outcome{Failure: &Failure{Cause: fmt.Sprintf(format, args...)}}
+}
