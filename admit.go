@@ -1,0 +1,64 @@
+package troupe
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// admitted is a job compiled for this node. Its credentials are sealed until release.
+type admitted struct {
+	file        *jobspec.File
+	spec        *messages.Job
+	warnings    jobspec.Problems
+	credentials map[messages.Secret]string
+	secrets     *secret.Keeper
+}
+
+func (j *admitted) seal(value string) messages.Secret {
+	handle := j.secrets.Seal(value)
+	if _, again := j.credentials[handle]; again {
+		j.secrets.Release(handle)
+	}
+	j.credentials[handle] = value
+	return handle
+}
+
+func (j *admitted) release() {
+	for handle := range j.credentials {
+		j.secrets.Release(handle)
+	}
+}
+
+// admit compiles a job, and refuses one that is not valid or that the Config forbids.
+func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error) {
+	if err := n.usable(ctx); err != nil {
+		return nil, err
+	}
+	job, problems := n.compile(file)
+	if err := problems.Err(); err != nil {
+		job.release()
+		return nil, sorted{ErrInvalid, err}
+	}
+	job.warnings = problems
+	return job, nil
+}
+
+func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Problems) {
+	if file == nil {
+		file = jobspec.FromAPI(nil)
+	}
+	job = &admitted{file: file, secrets: n.secrets, credentials: map[messages.Secret]string{}}
+	validators := map[string]func(json.RawMessage) error{}
+	for name, d := range n.config.Drivers {
+		validators[name] = d.Validate
+	}
+	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: job.seal, Drivers: validators})
+	if job.spec != nil {
+		problems = n.config.judge(job.spec, problems)
+	}
+	return job, problems
+}

@@ -1,0 +1,211 @@
+package troupe
+
+import (
+	"context"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/driver"
+)
+
+// Config describes a node. Only DataDir is required. Nothing is taken from the
+// process's environment.
+//
+// A name in brackets is the key under which the agent's config file has the
+// setting, and by which a refusal names it.
+type Config struct {
+	// DataDir holds the node's state, journal and allocations. It is made if it
+	// is missing, and serves one node at a time. [data_dir]
+	DataDir string
+
+	// Name is ${node.unique.name}. The default is the machine's host name. [name]
+	Name string
+	// Datacenter is ${node.datacenter}. The default is "dc1". [datacenter]
+	Datacenter string
+	// Region is ${node.region}. The default is "global". [region]
+	Region string
+	// Class is ${node.class}. [node_class]
+	Class string
+	// Pool is ${node.pool}. The default is "default". [node_pool]
+	Pool string
+	// Meta holds the values of ${meta.NAME}. [meta]
+	Meta map[string]string
+
+	// Address is the IP address on which ports are bound and services are
+	// advertised. The default is that of the default route, else 127.0.0.1. [address]
+	Address string
+	// MinPort and MaxPort bound the dynamic ports, both included. The defaults are
+	// 20000 and 32000. [min_dynamic_port, max_dynamic_port]
+	MinPort, MaxPort int
+	// HostNetworks gives the IP address for each name that a port's host_network
+	// may have. [host_network]
+	HostNetworks map[string]string
+	// HostVolumes are the host paths that jobs may mount, by name. [host_volume]
+	HostVolumes map[string]HostVolume
+	// Bridge is the network that allocations in bridge mode join.
+	Bridge BridgeConfig
+
+	// Consul is contacted only once a job needs it.
+	Consul ConsulConfig
+	// Vault is off until it has an address.
+	Vault     VaultConfig
+	Templates TemplateConfig
+	// VariableGrants let tasks read variables beyond their own job's. [variable_grant]
+	VariableGrants []VariableGrant
+
+	// DisableRawExec refuses tasks of the raw_exec driver, which has no isolation. [raw_exec.enabled = false]
+	DisableRawExec bool
+	Exec           ExecConfig
+	Docker         DockerConfig
+	// Drivers adds drivers by name. One with the name of a built-in driver replaces it.
+	Drivers map[string]driver.Driver
+	// TaskEnv is the environment, as NAME=value, that tasks without an image start
+	// from. Unless it has a PATH, they get the usual system folders as one. [task_env]
+	TaskEnv   []string
+	Artifacts ArtifactConfig
+
+	// KeepFor is how long a finished allocation or a dead job is kept, with its
+	// files. The default is 24 hours. [gc.keep_for]
+	KeepFor time.Duration
+	// KeepAllocs is the most replaced allocations that a job keeps, and the most dead
+	// children of a periodic or parameterized job. The default is 50. [gc.keep_allocs]
+	KeepAllocs int
+
+	// JournalSize bounds the files in DataDir/journal, in bytes. The default is 64 MiB. [journal.max_size]
+	JournalSize int64
+	// DisableJournal keeps no journal, so that nothing can be replayed. [journal.enabled = false]
+	DisableJournal bool
+
+	// Logger gets the node's events and troubles. The default is silent.
+	Logger zerolog.Logger
+}
+
+// BridgeConfig names the Linux bridge, which is made when a job first needs it.
+type BridgeConfig struct {
+	// Name is the interface. The default is "troupe". [bridge.name]
+	Name string
+	// Subnet is an IPv4 prefix. The default is "172.26.64.0/20". [bridge.subnet]
+	Subnet string
+}
+
+// ConsulConfig says how to reach the local Consul agent.
+type ConsulConfig struct {
+	// Address is host:port, or a URL with the scheme http, https or unix. The
+	// default is "127.0.0.1:8500". [consul.address]
+	Address string
+	// GRPCAddress has the same forms. By default the agent is asked. [consul.grpc_address]
+	GRPCAddress string
+	// Token is the node's own. No task gets it. [consul.token]
+	Token string
+	// TemplateToken is what templates read with. The default is Token. [consul.template_token]
+	TemplateToken string
+	// Username and Password are for HTTP basic authentication. [consul.auth]
+	Username, Password string
+	// Namespace is for Consul Enterprise. [consul.namespace]
+	Namespace string
+	// UseTLS turns TLS on for an address without a scheme. [consul.ssl]
+	UseTLS bool
+	TLS    TLSConfig
+	// GRPCCAFile is the authority of the gRPC port, if that has its own. [consul.grpc_ca_file]
+	GRPCCAFile string
+	// Binary is the consul program, which writes Envoy's bootstrap. The default is
+	// the one on PATH. [consul.binary]
+	Binary string
+	// MaxConnections bounds the connections for watches and registrations. The
+	// default is 100, half of what Consul gives one address. [consul.max_connections]
+	MaxConnections int
+}
+
+// TLSConfig holds the paths of PEM files for a TLS client.
+type TLSConfig struct {
+	// CAFile, or else the folder CAPath, replaces the system's authorities. [ca_file, ca_path]
+	CAFile, CAPath string
+	// CertFile and KeyFile are a client certificate. [cert_file, key_file]
+	CertFile, KeyFile string
+	// ServerName is the name to verify, if it is not the address's. [tls_server_name]
+	ServerName string
+	// SkipVerify accepts any certificate. [tls_skip_verify]
+	SkipVerify bool
+}
+
+// VaultConfig says how to reach Vault.
+type VaultConfig struct {
+	// Address is a URL. Without one, a job with a vault block is refused. [vault.address]
+	Address string
+	// Namespace is for Vault Enterprise. [vault.namespace]
+	Namespace string
+	// Token creates the tasks' tokens. No task gets it. [vault.token]
+	Token string
+	TLS   TLSConfig
+	// TokenFunc, if set, supplies each task's token in place of one made with Token.
+	// The node renews it. It is called from many goroutines, and again after an error.
+	TokenFunc func(ctx context.Context, request VaultTokenRequest) (token string, err error)
+	// PollInterval is how often a secret without a lease is read again. The default
+	// is 5 minutes. [vault.poll_interval]
+	PollInterval time.Duration
+}
+
+// VaultTokenRequest says who needs a Vault token, and what its vault block asks for.
+type VaultTokenRequest struct {
+	Job       JobKey
+	Task      TaskRef
+	Policies  []string
+	Role      string
+	Namespace string
+}
+
+// TemplateConfig widens what templates may do.
+type TemplateConfig struct {
+	// AllowHostSource lets a template's source be an absolute path of the host. [template.allow_host_source]
+	AllowHostSource bool
+	// AllowFunctions lifts the ban on "plugin" or "writeToFile", which act with the
+	// node's own powers. [template.allow_functions]
+	AllowFunctions []string
+}
+
+// VariableGrant lets the tasks of some jobs read some variables of their own namespace.
+type VariableGrant struct {
+	// Namespace is that of the jobs. The default is "default", and "*" is all.
+	Namespace string
+	// Job is a job's id, or "*" for all.
+	Job string
+	// Paths are whole paths, or prefixes that end in "*".
+	Paths []string
+}
+
+// ExecConfig is the operator's consent for the exec driver.
+type ExecConfig struct {
+	// AllowRoot lets a task run as root. [exec.allow_root]
+	AllowRoot bool
+	// AllowCaps lists the capabilities that cap_add may name, or holds "all". [exec.allow_caps]
+	AllowCaps []string
+	// AllowHostNamespaces lets pid_mode and ipc_mode be "host". [exec.allow_host_namespaces]
+	AllowHostNamespaces bool
+}
+
+// DockerConfig locates the Docker engine, and is the operator's consent for its driver.
+type DockerConfig struct {
+	// Host is the engine's socket. The default is "unix:///var/run/docker.sock". [docker.host]
+	Host string
+	// AllowPrivileged lets a task set privileged and security_opt. [docker.allow_privileged]
+	AllowPrivileged bool
+	// AllowCaps lists the capabilities that cap_add may name, or holds "all". [docker.allow_caps]
+	AllowCaps []string
+	// AllowDevices lets a task open devices of the host. [docker.allow_devices]
+	AllowDevices bool
+	// AllowHostMounts lets a task mount paths outside its allocation. [docker.allow_host_mounts]
+	AllowHostMounts bool
+	// AllowHostNamespaces lets a task share the host's PID or IPC namespace. [docker.allow_host_namespaces]
+	AllowHostNamespaces bool
+}
+
+// ArtifactConfig bounds one artifact.
+type ArtifactConfig struct {
+	// MaxSize is the most bytes, as downloaded and as unpacked. The default is 10 GiB. [artifact.max_size]
+	MaxSize int64
+	// MaxFiles is the most files in an archive. The default is 100,000. [artifact.max_files]
+	MaxFiles int
+	// Timeout bounds one attempt. The default is 30 minutes. [artifact.timeout]
+	Timeout time.Duration
+}

@@ -1,0 +1,158 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Job is a job's latest status.
+type Job struct {
+	Status messages.JobStatus
+	Stamp  Stamp
+}
+
+// Alloc is the latest status of an allocation and of all in it.
+type Alloc struct {
+	Status   messages.AllocStatus
+	Tasks    []messages.TaskStatus
+	Services messages.ServicesStatus
+	Stamp    Stamp
+}
+
+// Health returns the statuses of the node's own actors.
+func (v *View) Health() Health {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.health
+}
+
+// Job finds a job.
+func (v *View) Job(key messages.JobKey) (Job, bool) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if j := v.jobs[key]; j != nil {
+		return Job{j.status, j.stamp}, true
+	}
+	return Job{}, false
+}
+
+// Jobs lists the jobs by namespace and id.
+func (v *View) Jobs() []Job {
+	v.mu.RLock()
+	jobs := make([]Job, 0, len(v.jobs))
+	for _, j := range v.jobs {
+		jobs = append(jobs, Job{j.status, j.stamp})
+	}
+	v.mu.RUnlock()
+	slices.SortFunc(jobs, func(a, b Job) int { return compareKeys(a.Status.Key, b.Status.Key) })
+	return jobs
+}
+
+func compareKeys(a, b messages.JobKey) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
+}
+
+// Alloc finds an allocation by its whole id.
+func (v *View) Alloc(id messages.AllocID) (Alloc, bool) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if a := v.allocs[id]; a.visible() {
+		return a.read(), true
+	}
+	return Alloc{}, false
+}
+
+// Allocs lists, oldest first, the allocations of a job whose ids have a prefix.
+// The zero key stands for every job.
+func (v *View) Allocs(job messages.JobKey, prefix string) []Alloc {
+	v.mu.RLock()
+	entries := v.allocs
+	if job != (messages.JobKey{}) {
+		entries = v.byJob[job]
+	}
+	var found []*allocEntry
+	for id, a := range entries {
+		if a.visible() && strings.HasPrefix(string(id), prefix) {
+			found = append(found, a)
+		}
+	}
+	slices.SortFunc(found, func(x, y *allocEntry) int {
+		a, b := &x.status, &y.status
+		return cmp.Or(cmp.Compare(a.CreatedAt, b.CreatedAt), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Index, b.Index), cmp.Compare(a.ID, b.ID))
+	})
+	allocs := make([]Alloc, len(found))
+	for i, a := range found {
+		allocs[i] = a.read()
+	}
+	v.mu.RUnlock()
+	return allocs
+}
+
+// Unfinished counts the allocations that are not final.
+func (v *View) Unfinished() (count int) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for _, a := range v.allocs {
+		if a.visible() && !a.status.State.Final() {
+			count++
+		}
+	}
+	return count
+}
+
+// Endpoints lists by id the services of a provider that are wanted now.
+func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpoint) {
+	v.mu.RLock()
+	for _, a := range v.allocs {
+		if a.status.State.Final() {
+			continue
+		}
+		for _, endpoint := range a.services.Endpoints {
+			if endpoint.Service.Provider == provider {
+				endpoints = append(endpoints, endpoint)
+			}
+		}
+	}
+	v.mu.RUnlock()
+	slices.SortFunc(endpoints, func(a, b messages.Endpoint) int { return cmp.Compare(a.ID, b.ID) })
+	return endpoints
+}
+
+// read gives every task of the group a status, in the group's order. A final
+// allocation has no actors to speak for its tasks, so the view does.
+func (a *allocEntry) read() Alloc {
+	alloc := Alloc{Status: a.status, Services: a.services, Stamp: a.stamp}
+	var group *messages.Group
+	if a.status.Job != nil {
+		group = a.status.Job.Group(a.status.Group)
+	}
+	if group == nil {
+		alloc.Tasks = slices.Clone(a.tasks)
+	} else {
+		alloc.Tasks = make([]messages.TaskStatus, len(group.Tasks))
+		for i := range group.Tasks {
+			alloc.Tasks[i] = a.task(&group.Tasks[i])
+		}
+	}
+	if a.status.State.Final() {
+		alloc.Services = messages.ServicesStatus{Alloc: a.status.ID}
+		for i := range alloc.Tasks {
+			task := &alloc.Tasks[i]
+			task.Phase, task.PID, task.Waiting, task.Stale = messages.TaskDead, 0, "", ""
+			task.FinishedAt = cmp.Or(task.FinishedAt, a.status.FinishedAt)
+		}
+	}
+	return alloc
+}
+
+func (a *allocEntry) task(spec *messages.Task) messages.TaskStatus {
+	for _, status := range a.tasks {
+		if status.Task.Name == spec.Name {
+			return status
+		}
+	}
+	return messages.TaskStatus{Task: messages.TaskRef{Alloc: a.status.ID, Name: spec.Name}, Driver: spec.Driver, Phase: messages.TaskWaiting}
+}

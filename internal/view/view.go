@@ -1,0 +1,253 @@
+// Package view is a node's read model: the latest statuses that its actors have
+// published, and their recent events. It changes one whole step at a time, so a
+// reader never sees half of a decision.
+package view
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// ErrClosed ends a wait on a view that will not change any more.
+var ErrClosed = errors.New("the node is closed")
+
+// Stamp says when something appeared and when it last changed.
+type Stamp struct {
+	CreateIndex, ModifyIndex uint64
+	ModifiedAt               messages.Time
+}
+
+// Health is what the node's own actors report.
+type Health struct {
+	Consul messages.ConsulStatus
+	Vault  messages.VaultStatus
+	Store  messages.StoreStatus
+}
+
+type jobEntry struct {
+	status messages.JobStatus
+	stamp  Stamp
+}
+
+// allocEntry is hidden from readers until it has a status.
+type allocEntry struct {
+	status   messages.AllocStatus
+	tasks    []messages.TaskStatus
+	services messages.ServicesStatus
+	stamp    Stamp
+}
+
+func (a *allocEntry) visible() bool { return a != nil && a.status.ID != "" }
+
+// View is safe for concurrent use.
+type View struct {
+	mu     sync.RWMutex
+	index  uint64
+	jobs   map[messages.JobKey]*jobEntry
+	allocs map[messages.AllocID]*allocEntry
+	byJob  map[messages.JobKey]map[messages.AllocID]*allocEntry
+	health Health
+	events ring
+
+	changed, happened bell
+	closed            bool
+}
+
+// New returns an empty view whose changes are numbered from after index.
+func New(index uint64) *View {
+	return &View{
+		index:  index,
+		jobs:   map[messages.JobKey]*jobEntry{},
+		allocs: map[messages.AllocID]*allocEntry{},
+		byJob:  map[messages.JobKey]map[messages.AllocID]*allocEntry{},
+	}
+}
+
+// Apply takes in the notices of one step, and skips those that describe no state.
+func (v *View) Apply(at messages.Time, notices []messages.Notice) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	changed := false
+	for _, notice := range notices {
+		if event, ok := notice.(messages.Event); ok {
+			v.events.add(event)
+			v.happened.ring()
+		} else if v.apply(at, notice) {
+			changed = true
+		}
+	}
+	if changed {
+		v.index++
+		v.changed.ring()
+	}
+}
+
+func (v *View) apply(at messages.Time, notice messages.Notice) bool {
+	switch n := notice.(type) {
+	case messages.JobStatus:
+		if v.jobs[n.Key] == nil {
+			v.jobs[n.Key] = &jobEntry{}
+		}
+		v.jobs[n.Key].status = n
+		v.touch(&v.jobs[n.Key].stamp, at)
+	case messages.AllocStatus:
+		a, key := v.touchAlloc(n.ID, at), jobOf(n)
+		a.status = n
+		if v.byJob[key] == nil {
+			v.byJob[key] = map[messages.AllocID]*allocEntry{}
+		}
+		v.byJob[key][n.ID] = a
+	case messages.TaskStatus:
+		v.touchAlloc(n.Task.Alloc, at).setTask(n)
+	case messages.ServicesStatus:
+		v.touchAlloc(n.Alloc, at).services = n
+	case messages.Removed:
+		v.remove(n)
+	case messages.ConsulStatus:
+		v.health.Consul = n
+	case messages.VaultStatus:
+		v.health.Vault = n
+	case messages.StoreStatus:
+		v.health.Store = n
+	default:
+		return false
+	}
+	return true
+}
+
+func jobOf(status messages.AllocStatus) messages.JobKey {
+	if status.Job != nil {
+		return status.Job.Key
+	}
+	return status.Placement.Job
+}
+
+func (v *View) touch(s *Stamp, at messages.Time) {
+	s.ModifyIndex, s.ModifiedAt = v.index+1, at
+	if s.CreateIndex == 0 {
+		s.CreateIndex = s.ModifyIndex
+	}
+}
+
+func (v *View) touchAlloc(id messages.AllocID, at messages.Time) *allocEntry {
+	a := v.allocs[id]
+	if a == nil {
+		a = &allocEntry{}
+		v.allocs[id] = a
+	}
+	v.touch(&a.stamp, at)
+	return a
+}
+
+func (a *allocEntry) setTask(status messages.TaskStatus) {
+	for i := range a.tasks {
+		if a.tasks[i].Task == status.Task {
+			a.tasks[i] = status
+			return
+		}
+	}
+	a.tasks = append(a.tasks, status)
+}
+
+func (v *View) remove(gone messages.Removed) {
+	if gone.Alloc == "" {
+		for id := range v.byJob[gone.Job] {
+			delete(v.allocs, id)
+		}
+		delete(v.byJob, gone.Job)
+		delete(v.jobs, gone.Job)
+		return
+	}
+	delete(v.allocs, gone.Alloc)
+	delete(v.byJob[gone.Job], gone.Alloc)
+	if len(v.byJob[gone.Job]) == 0 {
+		delete(v.byJob, gone.Job)
+	}
+}
+
+// Touch moves the index for a change of something that is kept elsewhere.
+func (v *View) Touch() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.index++
+	v.changed.ring()
+}
+
+// Close ends every wait. What the view holds can still be read.
+func (v *View) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.closed = true
+	v.changed.ring()
+	v.happened.ring()
+}
+
+// Index returns the number of the latest change.
+func (v *View) Index() uint64 {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.index
+}
+
+// Wait returns the index once it is above after.
+func (v *View) Wait(ctx context.Context, after uint64) (uint64, error) {
+	var index uint64
+	err := v.await(ctx, &v.changed, func() bool {
+		index = v.index
+		return index > after
+	})
+	return index, err
+}
+
+// Until calls done now and after every change, until it returns true or an error.
+func (v *View) Until(ctx context.Context, done func() (bool, error)) error {
+	for {
+		index := v.Index()
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if _, err := v.Wait(ctx, index); err != nil {
+			return err
+		}
+	}
+}
+
+// await calls ready under the lock, now and whenever b rings, until it holds.
+func (v *View) await(ctx context.Context, b *bell, ready func() bool) error {
+	for {
+		v.mu.Lock()
+		ok, closed, rung := ready(), v.closed, b.listen()
+		v.mu.Unlock()
+		switch {
+		case ok:
+			return nil
+		case closed:
+			return ErrClosed
+		}
+		select {
+		case <-rung:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// bell wakes all who listen, and costs nothing while nobody does.
+type bell struct{ rung chan struct{} }
+
+func (b *bell) listen() <-chan struct{} {
+	if b.rung == nil {
+		b.rung = make(chan struct{})
+	}
+	return b.rung
+}
+
+func (b *bell) ring() {
+	if b.rung != nil {
+		close(b.rung)
+		b.rung = nil
+	}
+}

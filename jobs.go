@@ -1,0 +1,140 @@
+package troupe
+
+import (
+	"context"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// MaxPayloadSize is the most bytes that a dispatch can carry.
+const MaxPayloadSize = 16 << 10
+
+// Receipt says what became of a job that the node has accepted and saved.
+type Receipt struct {
+	Job     JobKey
+	Version int
+	// Unchanged says that the node had this very job already.
+	Unchanged bool
+	// Deployment is the id of the version's rollout, if it has one.
+	Deployment string
+	Warnings   jobspec.Problems
+}
+
+func newReceipt(reply messages.Reply, warnings jobspec.Problems) Receipt {
+	return Receipt{reply.Job, reply.Version, reply.Unchanged, reply.Deployment, warnings}
+}
+
+// SubmitOptions are the optional parts of a submission.
+type SubmitOptions struct {
+	// IfVersion refuses the job with [ErrConflict] unless this is its current
+	// version. -1 stands for a job that does not exist.
+	IfVersion *int
+	// Submission is the text that the job came from, to keep for [Node.Source].
+	Submission *api.JobSubmission
+}
+
+// Submit runs a job, or a new version of it. It returns once the job is on disk,
+// and does not wait for its tasks.
+func (n *Node) Submit(ctx context.Context, file *jobspec.File) (Receipt, error) {
+	return n.SubmitWith(ctx, file, SubmitOptions{})
+}
+
+// SubmitWith is [Node.Submit] with options.
+func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options SubmitOptions) (Receipt, error) {
+	job, err := n.admit(ctx, file)
+	if err != nil {
+		return Receipt{}, err
+	}
+	defer job.release()
+	command := messages.Submit{Job: job.spec}
+	if options.IfVersion != nil {
+		command.IfVersion = new(*options.IfVersion)
+	}
+	reply, err := n.call(ctx, command, n.specs.Offer(job.spec.Spec, job.source(options.Submission), job.credentials))
+	return newReceipt(reply, job.warnings), err
+}
+
+// Validate lists every reason why this node would refuse a job, and every warning.
+func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Problems, error) {
+	if err := n.usable(ctx); err != nil {
+		return nil, err
+	}
+	job, problems := n.compile(file)
+	job.release()
+	return problems, nil
+}
+
+// StopOptions say how to stop. The zero value stops in order.
+type StopOptions struct {
+	// NoDelay skips shutdown_delay.
+	NoDelay bool
+	// Force kills at once, and runs no poststop task.
+	Force bool
+	// Purge, for [Node.StopJob] alone, then removes the job, its children and their files.
+	Purge bool
+}
+
+func (o StopOptions) message() messages.StopOptions {
+	return messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}
+}
+
+// StopJob stops all of a job's allocations. It returns once that intent is on
+// disk; [Node.WaitJob] waits for the end.
+func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
+	return n.do(ctx, messages.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge})
+}
+
+// Revert submits an earlier version of a job again.
+func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, error) {
+	reply, err := n.call(ctx, messages.Revert{ForJob: forJob(key), Version: version}, nil)
+	return newReceipt(reply, nil), err
+}
+
+// Promote ends the canary phase of a job's deployment, for some groups or for all.
+func (n *Node) Promote(ctx context.Context, key JobKey, groups ...string) error {
+	return n.do(ctx, messages.Promote{ForJob: forJob(key), Groups: append([]string(nil), groups...)})
+}
+
+// FailDeployment fails a job's running deployment, as an unhealthy allocation would.
+func (n *Node) FailDeployment(ctx context.Context, key JobKey) error {
+	return n.do(ctx, messages.FailDeployment{ForJob: forJob(key)})
+}
+
+// SetHealth judges allocations of a job's running deployment, for health_check = "manual".
+func (n *Node) SetHealth(ctx context.Context, key JobKey, healthy, unhealthy []AllocID) error {
+	return n.do(ctx, messages.SetHealth{ForJob: forJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
+}
+
+// Dispatch launches a child of a parameterized job, or of a periodic job ahead of
+// its schedule. The receipt is the child's.
+func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string, payload []byte) (Receipt, error) {
+	if len(payload) > MaxPayloadSize {
+		return Receipt{}, invalid("job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), MaxPayloadSize)
+	}
+	command := messages.Dispatch{ForJob: forJob(key), Meta: cloneMap(meta)}
+	var settled func(messages.Fault)
+	if len(payload) > 0 {
+		command.Payload = n.secrets.Seal(string(payload))
+		defer n.secrets.Release(command.Payload)
+		settled = n.specs.Offer("", nil, map[messages.Secret]string{command.Payload: string(payload)})
+	}
+	reply, err := n.call(ctx, command, settled)
+	return newReceipt(reply, nil), err
+}
+
+func forJob(key JobKey) messages.ForJob { return messages.ForJob{Job: withNamespace(key)} }
+
+// cloneMap gives the loop a map of its own, and nil for an empty one, as the journal would.
+func cloneMap[V any](m map[string]V) map[string]V {
+	if len(m) == 0 {
+		return nil
+	}
+	clone := make(map[string]V, len(m))
+	for k, v := range m {
+		clone[k] = v
+	}
+	return clone
+}
