@@ -92,6 +92,9 @@ type RenderedTemplate struct {
 	Fault Fault  `json:",omitzero"`
 	File  File   `json:",omitzero"`
 	Reads []Read `json:",omitempty"` // sorted by id
+	// Intact says, of a template that is not complete, that the file on disk still
+	// has the content of Have. After a reboot, a task can then start without Consul.
+	Intact bool `json:",omitempty"`
 }
 
 // Fetch sends a Dep's request once, and keeps the answer for later renders. With

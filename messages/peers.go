@@ -1,3 +1,183 @@
 package messages
 
-func peers() []Message { return nil }
+// Actors talk in orders and reports. Each holds the sender's whole wish or
+// state, and stands until the next, so a receiver that has been restarted needs
+// only the latest. Orders go down the tree and reports go up.
+
+func peers() []Message {
+	return []Message{
+		JobReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
+		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
+
+		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
+		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
+	}
+}
+
+// JobReport is a job's word to the node.
+type JobReport struct {
+	message
+	Key    JobKey
+	Parent string `json:",omitempty"`
+	DeadAt Time   `json:",omitempty"`
+	Empty  bool   `json:",omitempty"` // nothing is left of it, and it can be erased
+}
+
+// Launch asks the node to run a child of the sending job.
+type Launch struct {
+	message
+	Job *Job
+	// Alone skips the launch while another child of the same parent is alive.
+	Alone bool `json:",omitempty"`
+}
+
+// AllocOrder is a job's word to an allocation.
+type AllocOrder struct {
+	message
+	Assignment
+	WatchHealth bool `json:",omitempty"`
+	// NoTurn holds template restarts back while other replicas take theirs.
+	NoTurn bool `json:",omitempty"`
+}
+
+// AllocReport is an allocation's word to its job.
+type AllocReport struct {
+	message
+	Version    int
+	State      AllocState
+	Reason     string `json:",omitempty"`
+	FinishedAt Time   `json:",omitempty"`
+	Steady     bool   `json:",omitempty"` // watched, and healthy for min_healthy_time
+	WantsTurn  bool   `json:",omitempty"`
+}
+
+// Want is what an allocation wants of a task.
+type Want string
+
+// The things that an allocation can want.
+const (
+	WantHold Want = "hold" // start no process, and leave a running one alone
+	WantRun  Want = "run"
+	WantStop Want = "stop"
+)
+
+// TaskOrder is an allocation's word to a task.
+type TaskOrder struct {
+	message
+	Spec      SpecID
+	Placement Placement
+	Want      Want
+	Cause     string      `json:",omitempty"` // of a stop, or of a new round
+	Held      string      `json:",omitempty"` // what a hold waits for
+	Stop      StopOptions `json:",omitzero"`
+
+	// Round grows when the allocation restarts. A dead task runs again in a new
+	// round, except that with Resume a batch task that has succeeded stays so.
+	Round  int  `json:",omitempty"`
+	Resume bool `json:",omitempty"`
+	// Over says that no task will run again, so credentials can go.
+	Over bool `json:",omitempty"`
+
+	NoTurn   bool         `json:",omitempty"`
+	Services TaskServices `json:",omitzero"`
+}
+
+// TaskServices is how a task's services stand.
+type TaskServices struct {
+	Withdrawn  int    `json:",omitempty"` // the draining run that no service leads to any more
+	Registered bool   `json:",omitempty"` // a proxy's service is in Consul
+	Trouble    string `json:",omitempty"` // why it is not
+	FailedRun  int    `json:",omitempty"` // the run that check_restart has given up on
+	FailedWhy  string `json:",omitempty"`
+}
+
+// TaskReport is a task's word to its allocation.
+type TaskReport struct {
+	message
+	Round     int `json:",omitempty"`
+	Phase     TaskPhase
+	Run       int    `json:",omitempty"`
+	StartedAt Time   `json:",omitempty"` // of the latest run, if it was in this round
+	Address   string `json:",omitempty"`
+	Ready     bool   `json:",omitempty"` // running and, if it is Envoy, configured
+	Failure   string `json:",omitempty"` // why it is dead, if it failed
+	WantsTurn bool   `json:",omitempty"`
+}
+
+// TemplateOrder is a task's word to its template manager. Lists of revisions have
+// one entry for each template.
+type TemplateOrder struct {
+	message
+	Spec      SpecID
+	Placement Placement
+	Task      string
+	Active    bool `json:",omitempty"` // keep the files up to date
+	Token     Rev  `json:",omitempty"` // of the task's Vault token
+
+	// Starting is the run that is about to start. The manager brings the files up
+	// to date, says so, and then leaves them alone, so that the task knows exactly
+	// what the run has read.
+	Starting int `json:",omitempty"`
+	// Running is the run that changes are for, and Seen is what it knows of.
+	Running int   `json:",omitempty"`
+	Seen    []Rev `json:",omitempty"`
+}
+
+// TemplateReport is a template manager's word to its task.
+type TemplateReport struct {
+	message
+	ReadyFor int     `json:",omitempty"` // the run that may start, with Files
+	Files    []Rev   `json:",omitempty"`
+	Change   *Change `json:",omitempty"`
+	Waiting  string  `json:",omitempty"`
+	Stale    string  `json:",omitempty"`
+	Failure  string  `json:",omitempty"`
+}
+
+// Change is one decision over all of a task's templates. It stands until the run
+// has seen the files, or has ended.
+type Change struct {
+	Run     int
+	Seen    []Rev    // what the run knows of
+	Files   []Rev    // what it will know of
+	Restart bool     `json:",omitempty"`
+	Signals []Signal `json:",omitempty"`
+	Scripts []Script `json:",omitempty"`
+	Chain   []string // its causes, in order
+}
+
+// ServicesOrder is an allocation's word to its services actor.
+type ServicesOrder struct {
+	message
+	Spec        SpecID
+	Placement   Placement
+	Advertise   bool         `json:",omitempty"` // false withdraws every service
+	Canary      bool         `json:",omitempty"`
+	WatchHealth bool         `json:",omitempty"`
+	Tasks       []TaskReport // in the order of the group's tasks
+}
+
+// ServicesReport is a services actor's word to its allocation.
+type ServicesReport struct {
+	message
+	Tasks     []TaskServices
+	Withdrawn bool   `json:",omitempty"` // nothing is advertised, or Consul cannot be told
+	Healthy   bool   `json:",omitempty"`
+	Failure   string `json:",omitempty"` // why a service can never be registered
+}
+
+// SocketOrder is an allocation's word to a socket proxy. Close is final.
+type SocketOrder struct {
+	message
+	Socket SocketRef
+	Close  bool  `json:",omitempty"`
+	About  Event // says where the proxy's events belong
+}
+
+// SocketReport is a socket proxy's word to its allocation.
+type SocketReport struct {
+	message
+	Listening bool  `json:",omitempty"`
+	Closed    bool  `json:",omitempty"`
+	Fault     Fault `json:",omitzero"`
+}

@@ -1,6 +1,9 @@
 package messages
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // SpecID names one compiled Job by its content: equal jobs have equal ids.
 type SpecID string
@@ -133,6 +136,28 @@ func (g *Group) Task(name string) *Task {
 		}
 	}
 	return nil
+}
+
+// Serves reports whether a group service's traffic goes to the task: the service
+// names it, or names none and the task is the leader or the only main task.
+func (g *Group) Serves(service Service, task string) bool {
+	if service.Task != "" {
+		return service.Task == task
+	}
+	own := g.Task(task)
+	return own.Leader || own.Hook == Main && !slices.ContainsFunc(g.Tasks, func(t Task) bool {
+		return t.Hook == Main && t.Name != task
+	})
+}
+
+// RestartDelay is how long a task drains before a planned restart: its own
+// shutdown_delay, or the group's if that is longer and it serves a group service.
+func (g *Group) RestartDelay(task string) time.Duration {
+	delay := g.Task(task).ShutdownDelay
+	if slices.ContainsFunc(g.Services, func(s Service) bool { return g.Serves(s, task) }) {
+		return max(delay, g.ShutdownDelay)
+	}
+	return delay
 }
 
 // Network is a group's network. The zero value is the host's, with no ports.

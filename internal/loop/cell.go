@@ -155,9 +155,9 @@ func (c *cell) start() {
 		return
 	}
 	q := &c.loop.queues
-	q.started.push(&envelope{to: c, message: messages.Started{}})
+	q.started.push(&envelope{to: c, message: messages.Started{}, only: c.incarnation})
 	for _, d := range c.loop.standing.to(c.addr) {
-		q.started.push(&envelope{to: c, from: d.from, message: d.message})
+		q.started.push(&envelope{to: c, from: d.from, message: d.message, only: c.incarnation})
 	}
 }
 
@@ -193,7 +193,13 @@ func (c *cell) settle() {
 	if c.settles++; c.settles > maxSettles {
 		panic(errLivelock)
 	}
+	c.context.alarm = 0
 	c.actor.Settle(&c.context)
+	if c.context.alarm != 0 {
+		c.context.At(alarmSlot, c.context.alarm)
+	} else {
+		c.context.Cancel(alarmSlot)
+	}
 }
 
 // endIncarnation drops all that the incarnation was waiting for or had declared.

@@ -13,6 +13,8 @@ type Context struct {
 	cell *cell
 	from messages.Addr
 	slot Slot
+	// alarm is the earliest time that the current Settle has asked about.
+	alarm messages.Time
 }
 
 // Now is the time of the current input.

@@ -58,6 +58,18 @@ func (c *Context) At(slot Slot, due messages.Time) {
 	c.cell.loop.remember(&request{ID: c.cell.loop.nextID(), Slot: slot, Due: due, owner: c.cell})
 }
 
+// alarmSlot holds the timer behind Passed.
+const alarmSlot Slot = "alarm"
+
+// Passed reports whether a time has come. If it has not, the actor settles again
+// then, so a deadline is just a field of its state. Only Settle may call it.
+func (c *Context) Passed(t messages.Time) bool {
+	if t > c.Now() && (c.alarm == 0 || t < c.alarm) {
+		c.alarm = t
+	}
+	return t <= c.Now()
+}
+
 // Cancel empties a slot. An effect that has begun may still happen.
 func (c *Context) Cancel(slot Slot) {
 	if r := c.cell.slots[slot]; r != nil && c.cell.loop.forget(r) {

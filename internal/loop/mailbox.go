@@ -18,6 +18,8 @@ type envelope struct {
 	from    messages.Addr
 	slot    Slot
 	message messages.Message
+	// only, if set, is the one incarnation that the envelope is for.
+	only uint64
 }
 
 // fifo is a first-in, first-out queue that keeps its memory.
@@ -101,7 +103,7 @@ func (l *Loop) runUntilQuiet() {
 		if !ok {
 			return
 		}
-		if e.to.actor != nil {
+		if e.to.actor != nil && (e.only == 0 || e.only == e.to.incarnation) {
 			l.invoke(e)
 		}
 	}

@@ -1,0 +1,180 @@
+package task
+
+import (
+	"encoding/json"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-version"
+
+	"github.com/troupe/troupe/internal/interp"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	versionRef = "${" + taskenv.EnvoyVersionVar + "}"
+
+	// The Envoy for a Consul too old to list the versions that it supports.
+	legacyVersion = "1.11.2"
+	legacyImage   = "envoyproxy/envoy:v1.11.2@sha256:a7769160c9c1a55bb8d07a3b71ce5d64f72b1f665f10d81aa1581bc3cf850d09"
+
+	bootstrapTimeout  = 10 * time.Second // of one attempt
+	bootstrapPatience = 30 * time.Second // of all attempts before one start
+	readyPatience     = 30 * time.Second
+)
+
+var readyBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: 500 * time.Millisecond}
+
+// envoy is what was resolved for one start of a proxy. The spec never changes.
+type envoy struct {
+	Version string
+	Image   string
+}
+
+// driverConfig is the decoding edge of a proxy's config block.
+type driverConfig map[string]json.RawMessage
+
+func decodeConfig(doc messages.JSON) driverConfig {
+	var config driverConfig
+	if json.Unmarshal([]byte(doc), &config) != nil || config == nil {
+		return driverConfig{}
+	}
+	return config
+}
+
+// text returns a setting, or "" if it is missing or no string.
+func (d driverConfig) text(key string) (value string) {
+	_ = json.Unmarshal(d[key], &value)
+	return value
+}
+
+func (e envoy) apply(doc messages.JSON, env map[string]string) messages.JSON {
+	if e.Version != "" {
+		env[taskenv.EnvoyVersionVar] = e.Version
+	}
+	if e.Image == "" {
+		return doc
+	}
+	config := decodeConfig(doc)
+	config["image"], _ = json.Marshal(e.Image)
+	changed, _ := json.Marshal(config) // it was valid JSON a moment ago
+	return messages.JSON(changed)
+}
+
+func (t *task) awaitRegistration(c *loop.Context, scope taskenv.Scope) bool {
+	if _, _, err := scope.ProxyService(); err != nil {
+		t.fail(c, messages.EventSetupFailed, err.Error())
+		return false
+	}
+	services := t.Order.Services
+	if !services.Registered && services.Trouble != "" {
+		t.waitFor(c, messages.EventWaiting, "waiting for its service to be registered: "+services.Trouble)
+	}
+	return services.Registered
+}
+
+// resolveEnvoy asks Consul for its preferred Envoy, if the task refers to it.
+func (t *task) resolveEnvoy(c *loop.Context, scope taskenv.Scope) bool {
+	p, spec := &t.Preparation, scope.Task
+	p.Envoy = envoy{}
+	asks := strings.Contains(string(spec.Config), versionRef)
+	for _, value := range spec.Env { // in any order
+		asks = asks || strings.Contains(value, versionRef)
+	}
+	if spec.Driver == "docker" {
+		p.Envoy.Image = proxyImage(scope)
+		asks = asks || strings.Contains(p.Envoy.Image, versionRef)
+	}
+	if !asks {
+		return true
+	}
+	if p.FactsSince == 0 {
+		p.FactsSince = c.Now()
+	}
+	if t.Facts.Since != p.FactsSince {
+		return false
+	}
+	facts := t.Facts.Facts
+	p.FactsSince = 0
+	if !facts.OK() {
+		p.Retry.Fail(c, backoff)
+		c.Passed(p.Retry.At)
+		return t.await(c, "Consul's Envoy version", facts.Fault)
+	}
+	if len(facts.Envoy) == 0 {
+		p.Envoy.Version = legacyVersion
+		if strings.Contains(p.Envoy.Image, versionRef) {
+			p.Envoy.Image = legacyImage
+		}
+		t.event(c, messages.EventWarning, fmt.Sprintf("Consul %s lists no supported Envoy version, so the legacy Envoy %s is used", facts.Version, legacyVersion))
+		return true
+	}
+	preferred, err := version.NewVersion(facts.Envoy[0])
+	if err != nil {
+		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("Consul %s names a malformed Envoy version %q", facts.Version, facts.Envoy[0]))
+		return false
+	}
+	p.Envoy.Version = preferred.String()
+	p.Envoy.Image = interp.Map(map[string]string{taskenv.EnvoyVersionVar: p.Envoy.Version}).Text(p.Envoy.Image)
+	return true
+}
+
+func proxyImage(scope taskenv.Scope) string {
+	image := decodeConfig(scope.Task.Config).text("image")
+	switch {
+	case image != "":
+	case scope.Task.Role.Kind == messages.SidecarRole:
+		image = "${meta.connect.sidecar_image}"
+	default:
+		image = "${meta.connect.gateway_image}"
+	}
+	return scope.Lookup(scope.Env()).Text(image)
+}
+
+func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
+	proxyID, _, _ := scope.ProxyService() // awaitRegistration has seen any error
+	admin, ready := scope.EnvoyAddrs()
+	c.Do(stepSlot, messages.Bootstrap{
+		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: proxyID, Bridge: scope.Group.Network.Bridge,
+		Admin: admin, Ready: ready, Timeout: bootstrapTimeout,
+	})
+	return false
+}
+
+// isEnvoySidecar tells Envoy from another proxy, which has no admin address to ask.
+func isEnvoySidecar(spec *messages.Task) bool {
+	if spec.Role.Kind != messages.SidecarRole {
+		return false
+	}
+	command := decodeConfig(spec.Config).text("command")
+	return spec.Driver == "docker" && command == "" || strings.Contains(path.Base(command), "envoy")
+}
+
+// awaitEnvoy keeps the main tasks waiting until the sidecar can carry their calls.
+func (t *task) awaitEnvoy(c *loop.Context) {
+	r, scope := &t.Record, t.scope(c)
+	switch {
+	case !isEnvoySidecar(scope.Task):
+		r.Ready = true
+	case c.Passed(r.StartedAt.Add(readyPatience)):
+		r.Ready = true
+		c.Cancel(envoySlot)
+		t.event(c, messages.EventWarning, fmt.Sprintf("Envoy is not ready after %s; the other tasks start all the same", readyPatience))
+	case t.EnvoyRetry.Due(c, envoySlot):
+		admin, _ := scope.EnvoyAddrs()
+		c.Do(envoySlot, messages.ProbeEnvoy{Alloc: scope.Placement.ID, Admin: admin, Timeout: time.Second})
+	}
+}
+
+func (t *task) onEnvoyProbed(c *loop.Context, fault messages.Fault) {
+	if t.Record.Ready = fault.OK(); t.Record.Ready {
+		t.EnvoyRetry = loop.Retry{}
+		t.event(c, messages.EventSetup, "Envoy is ready")
+	} else {
+		t.EnvoyRetry.Fail(c, readyBackoff)
+	}
+}

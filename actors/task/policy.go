@@ -1,0 +1,58 @@
+package task
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// runsOnce reports whether exit code 0 is the end of the task.
+func runsOnce(scope taskenv.Scope) bool {
+	if scope.Task.Hook != messages.Main {
+		return !scope.Task.Sidecar
+	}
+	return scope.Job.Type.Finite()
+}
+
+// attempts counts the restarts of one interval, which begins with its first failure.
+type attempts struct {
+	Since messages.Time
+	Count int
+}
+
+// next counts a failure, and returns the least wait before the restart.
+func (a *attempts) next(policy messages.RestartPolicy, now messages.Time) (wait time.Duration, ok bool) {
+	if a.Count == 0 || now.Sub(a.Since) >= policy.Interval {
+		*a = attempts{Since: now}
+	}
+	if a.Count++; a.Count <= policy.Attempts {
+		return policy.Delay, true
+	}
+	if policy.Mode == messages.ModeFail {
+		return 0, false
+	}
+	// The restart at the end of this interval is the first of the next.
+	wait = max(policy.Delay, a.Since.Add(policy.Interval).Sub(now))
+	*a = attempts{Since: now.Add(wait), Count: 1}
+	return wait, true
+}
+
+// retry lets the restart policy decide after a failure. The task has no process.
+func (t *task) retry(c *loop.Context, chain []string) {
+	r, policy := &t.Record, t.scope(c).Task.Restart
+	wait, ok := r.Attempts.next(policy, c.Now())
+	if !ok {
+		t.fail(c, messages.EventNotRestarting, fmt.Sprintf("%s, and the restart policy allows no more than %d restarts in %s",
+			strings.Join(chain, ", "), policy.Attempts, policy.Interval))
+		return
+	}
+	wait += c.UpTo(policy.Delay / 4)
+	r.ResumeAt = c.Now().Add(wait)
+	t.noteRestart(c, append(slices.Clip(chain), fmt.Sprintf("the restart policy waits %s", wait.Round(time.Millisecond))))
+	t.enter(c, messages.TaskBackoff)
+}

@@ -1,0 +1,151 @@
+package task
+
+import (
+	"fmt"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// step is a step of the preparation that comes before every start. None is
+// skipped for having been done before, since a reboot may have undone it.
+type step int
+
+const (
+	makeDirectories step = iota
+	writeVaultToken
+	awaitIdentity
+	fetchArtifacts
+	awaitRegistration
+	resolveEnvoy
+	bootstrapEnvoy
+	renderTemplates
+)
+
+// artifactTries is how often a download that broke off is tried before it counts
+// against the restart policy.
+const artifactTries = 3
+
+type preparation struct {
+	Step  step
+	Since messages.Time // of the step's first attempt
+	Retry loop.Retry
+
+	Token      messages.Rev // the one that was written
+	FactsSince messages.Time
+	Envoy      envoy
+}
+
+func (p *preparation) next() {
+	p.Step++
+	p.Since, p.Retry = 0, loop.Retry{}
+}
+
+// prepare takes steps until one has to wait.
+func (t *task) prepare(c *loop.Context) {
+	p, scope := &t.Preparation, t.scope(c)
+	t.Record.Credentials = true
+	if p.Step > writeVaultToken && p.Token != t.Token.Rev && t.Token.Rev != "" && !c.Busy(stepSlot) {
+		*p = preparation{Step: writeVaultToken} // it was replaced meanwhile
+	}
+	for t.Record.Phase == messages.TaskPreparing && p.Retry.Due(c, stepSlot) && t.takeStep(c, scope) {
+		p.next()
+		t.Waiting = ""
+	}
+}
+
+// takeStep reports whether the step is done, or does not apply.
+func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
+	spec, p := scope.Task, &t.Preparation
+	if p.Since == 0 {
+		p.Since = c.Now()
+	}
+	switch p.Step {
+	case makeDirectories:
+		effect := messages.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
+		if spec.PayloadFile != "" && scope.Job.Payload != "" {
+			effect.Payload, effect.PayloadFile = scope.Job.Payload, spec.PayloadFile
+		}
+		c.Do(stepSlot, effect)
+	case writeVaultToken:
+		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
+	case awaitIdentity:
+		return spec.Role.Kind == "" || t.Identity.Ready || t.await(c, "a Consul token", t.Identity.Fault)
+	case fetchArtifacts:
+		return t.Record.Artifacts >= len(spec.Artifacts) || t.fetchArtifact(c, scope)
+	case awaitRegistration:
+		return !spec.Role.Proxy() || t.awaitRegistration(c, scope)
+	case resolveEnvoy:
+		return !spec.Role.Proxy() || t.resolveEnvoy(c, scope)
+	case bootstrapEnvoy:
+		return !spec.Role.Proxy() || t.bootstrapEnvoy(c, scope)
+	case renderTemplates:
+		t.Record.Templates = len(spec.Templates) > 0
+		if t.Record.Templates && t.Templates.ReadyFor != t.Record.Run+1 {
+			t.waitFor(c, messages.EventTemplate, t.Templates.Waiting)
+		} else if t.Record.Unremoved == 0 {
+			t.start(c, scope)
+		}
+	}
+	return false
+}
+
+// await says why something that another actor fetches has not come, and fails the
+// task if it never will. It returns false, for the step is not done.
+func (t *task) await(c *loop.Context, what string, fault messages.Fault) bool {
+	switch {
+	case fault.Kind == messages.Fatal:
+		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("cannot get %s: %s", what, fault.Text))
+	case !fault.OK():
+		t.waitFor(c, messages.EventWaiting, fmt.Sprintf("waiting for %s: %s", what, fault.Text))
+	}
+	return false
+}
+
+func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
+	if t.Token.Rev == "" {
+		return t.await(c, "a Vault token", t.Token.Fault)
+	}
+	t.Preparation.Token = t.Token.Rev
+	if !vault.DisableFile {
+		c.Do(stepSlot, messages.WriteToken{Task: t.ref(c)})
+	}
+	return vault.DisableFile
+}
+
+func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
+	names, a := scope.Lookup(scope.Env()), scope.Task.Artifacts[t.Record.Artifacts]
+	a.Source, a.Destination = names.Text(a.Source), names.Text(a.Destination)
+	a.Options, a.Headers = names.Values(a.Options), names.Values(a.Headers)
+	if t.Preparation.Retry.Failures == 0 {
+		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", t.Record.Artifacts+1, len(scope.Task.Artifacts)))
+	}
+	c.Do(stepSlot, messages.FetchArtifact{Task: t.ref(c), Artifact: a})
+	return false
+}
+
+func (t *task) onStepDone(c *loop.Context, fault messages.Fault) {
+	p := &t.Preparation
+	eventType := messages.EventSetupFailed
+	if p.Step == fetchArtifacts {
+		eventType = messages.EventArtifactFailed
+	}
+	switch {
+	case fault.OK() && p.Step == fetchArtifacts:
+		t.Record.Artifacts++
+		p.Retry = loop.Retry{}
+	case fault.OK():
+		p.next()
+		t.Waiting = ""
+	case fault.Kind == messages.Fatal:
+		t.fail(c, eventType, fault.Text)
+	case p.Step == fetchArtifacts && (!fault.Passing() || p.Retry.Failures+1 >= artifactTries),
+		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapPatience:
+		t.event(c, eventType, fault.Text)
+		t.retry(c, []string{fault.Text})
+	default:
+		p.Retry.Fail(c, backoff)
+		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
+	}
+}

@@ -1,0 +1,168 @@
+package task
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// delivery is a change on its way to a run. The run has seen it only when every
+// action is done, so a crash in between delivers it again and never loses it.
+type delivery struct {
+	Chain []string
+
+	// The actions that remain, in the order in which they are taken.
+	WriteToken bool
+	Restart    bool
+	Signals    []messages.Signal
+	Scripts    []messages.Script
+	Retry      loop.Retry
+	// Void is set when the run turns out to have ended. Its exit is on the way.
+	Void bool
+
+	Files []messages.Rev
+	Token messages.Rev
+}
+
+// run decides what a running task needs, the gravest need first.
+func (t *task) run(c *loop.Context) {
+	r, order := &t.Record, t.Order
+	switch failure := t.helperFailure(); {
+	case order.Want == messages.WantStop:
+		t.end(c, thenStop, order.Cause)
+	case failure != "":
+		t.end(c, thenFail, failure)
+	case order.Want != messages.WantRun:
+	case order.Services.FailedRun == r.Run:
+		t.end(c, thenRetry, order.Services.FailedWhy)
+	default:
+		if !r.Ready {
+			t.awaitEnvoy(c)
+		}
+		if t.Delivery == nil {
+			t.Delivery = t.nextDelivery(c)
+		}
+		if t.Delivery != nil {
+			t.deliver(c)
+		}
+	}
+}
+
+// change returns the template manager's decision, if it is for this run as it is now.
+func (t *task) change() *messages.Change {
+	r, change := &t.Record, t.Templates.Change
+	if change == nil || r.Phase != messages.TaskRunning || change.Run != r.Run || !slices.Equal(change.Seen, r.Seen) {
+		return nil
+	}
+	return change
+}
+
+func (t *task) nextDelivery(c *loop.Context) *delivery {
+	r := &t.Record
+	if vault := t.scope(c).Task.Vault; vault != nil && t.Token.Rev != "" && t.Token.Rev != r.SeenToken {
+		d := &delivery{
+			Chain: []string{"its Vault token was replaced"}, Files: r.Seen, Token: t.Token.Rev,
+			WriteToken: !vault.DisableFile, Restart: vault.ChangeMode == messages.ChangeRestart,
+		}
+		if vault.ChangeMode == messages.ChangeSignal {
+			d.Signals = []messages.Signal{vault.Signal}
+		}
+		return d
+	}
+	change := t.change()
+	if change != nil && change.Restart && t.Order.NoTurn {
+		t.Waiting = "a template changed, and its restart waits until the replicas ahead of it are healthy"
+		return nil
+	}
+	if t.Waiting = ""; change == nil {
+		return nil
+	}
+	return &delivery{
+		Chain: change.Chain, Files: change.Files, Token: r.SeenToken,
+		Restart: change.Restart, Signals: change.Signals, Scripts: change.Scripts,
+	}
+}
+
+func (t *task) deliver(c *loop.Context) {
+	d, run := t.Delivery, t.runRef(c, t.Record.Run)
+	switch cause := strings.Join(d.Chain, ", "); {
+	case d.Void || !d.Retry.Due(c, changeSlot):
+	case d.WriteToken:
+		c.Do(changeSlot, messages.WriteToken{Task: run.Task})
+	case d.Restart:
+		t.end(c, thenRestart, d.Chain...)
+	case len(d.Signals) > 0:
+		if d.Retry.Failures == 0 {
+			t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: %s", d.Signals[0], cause))
+		}
+		c.Do(changeSlot, messages.SignalTask{Run: run, Signal: d.Signals[0]})
+	case len(d.Scripts) > 0:
+		t.event(c, messages.EventScript, fmt.Sprintf("running %s: %s", d.Scripts[0].Command, cause))
+		c.Do(changeSlot, messages.RunScript{Run: run, Script: d.Scripts[0]})
+	default:
+		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token
+		t.Delivery = t.nextDelivery(c)
+		if t.Delivery != nil {
+			t.deliver(c)
+		}
+	}
+}
+
+func (t *task) onActionDone(c *loop.Context, fault messages.Fault) {
+	switch d := t.Delivery; {
+	case fault.Passing(), d.WriteToken && !fault.OK():
+		d.Retry.Fail(c, backoff)
+		t.waitFor(c, messages.EventWaiting, "trying again to deliver a change: "+fault.Text)
+		return
+	case d.WriteToken:
+		d.WriteToken = false
+	case fault.Kind == messages.NotFound:
+		d.Void = true
+	case len(d.Signals) > 0 && !fault.OK():
+		t.end(c, thenFail, fmt.Sprintf("%s could not be delivered: %s", d.Signals[0], fault.Text))
+		return
+	case len(d.Signals) > 0:
+		d.Signals = d.Signals[1:]
+	case !fault.OK() && d.Scripts[0].FailOnError:
+		t.end(c, thenFail, fmt.Sprintf("change script %s failed: %s", d.Scripts[0].Command, fault.Text))
+		return
+	default:
+		if !fault.OK() {
+			t.event(c, messages.EventWarning, fmt.Sprintf("change script %s failed: %s", d.Scripts[0].Command, fault.Text))
+		}
+		d.Scripts = d.Scripts[1:]
+	}
+	t.Delivery.Retry, t.Waiting = loop.Retry{}, ""
+}
+
+// onRestart merges with any restart or start that is under way.
+func (t *task) onRestart(c *loop.Context) {
+	switch r := &t.Record; {
+	case r.Phase == messages.TaskWaiting || r.Phase == messages.TaskDead || t.Order.Want == messages.WantStop,
+		r.Ending != nil && r.Ending.Then >= thenStop:
+		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
+		return
+	case r.Phase == messages.TaskRunning:
+		t.end(c, thenRestart, "a restart was asked for")
+	case r.Phase == messages.TaskBackoff:
+		r.ResumeAt = 0
+		t.event(c, messages.EventRestartSignal, "a restart was asked for, which cuts the delay short")
+	}
+	c.Reply(messages.Reply{})
+}
+
+func (t *task) onSendSignal(c *loop.Context, m messages.SendSignal) {
+	if !t.Record.Phase.Alive() {
+		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
+		return
+	}
+	t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: it was asked for", m.Signal))
+	// As in the kernel, a signal merges with one of its kind that is still pending.
+	if slot := signalSlot.For(string(m.Signal)); !c.Busy(slot) {
+		c.Do(slot, messages.SignalTask{Run: t.runRef(c, t.Record.Run), Signal: m.Signal})
+	}
+	c.ReplyNow()
+}

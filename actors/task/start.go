@@ -1,0 +1,164 @@
+package task
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// startTries is how often a start is tried through a passing trouble, such as a
+// broken pull, before it counts against the restart policy.
+const startTries = 6
+
+// start saves a new run, and then starts it. The next agent therefore knows of
+// every process that may exist.
+func (t *task) start(c *loop.Context, scope taskenv.Scope) {
+	r, spec, env := &t.Record, scope.Task, scope.Env()
+	names := scope.Lookup(env)
+	effect := messages.StartTask{
+		Run:       t.runRef(c, r.Run+1),
+		Placement: scope.Placement,
+		Network:   scope.Network(),
+		Config:    t.Preparation.Envoy.apply(spec.Config, env),
+		Env: messages.Environment{
+			Vars:        env,
+			VaultToken:  spec.Vault != nil && spec.Vault.Env,
+			ConsulToken: spec.Role.Kind != "",
+		},
+		User:      spec.User,
+		Resources: spec.Resources,
+		Logs:      spec.Logs,
+	}
+	for _, template := range spec.Templates {
+		if template.Env {
+			effect.Env.Files = append(effect.Env.Files, names.Text(template.Destination))
+		}
+	}
+	for _, mount := range spec.Mounts {
+		host, err := hostMount(scope, mount)
+		if err != nil {
+			t.fail(c, messages.EventSetupFailed, err.Error())
+			return
+		}
+		host.Destination = names.Text(mount.Destination)
+		effect.Mounts = append(effect.Mounts, host)
+	}
+
+	r.Run++
+	r.Boot, r.Seen, r.SeenToken = c.Node().BootID, t.Templates.Files, t.Preparation.Token
+	t.enter(c, messages.TaskStarting)
+	c.DoOnceSaved(startSlot, effect)
+}
+
+func hostMount(scope taskenv.Scope, mount messages.VolumeMount) (messages.HostMount, error) {
+	i := slices.IndexFunc(scope.Group.Volumes, func(v messages.Volume) bool { return v.Name == mount.Volume })
+	if i < 0 {
+		return messages.HostMount{}, fmt.Errorf("the group has no volume %q", mount.Volume)
+	}
+	volume := scope.Group.Volumes[i]
+	host, ok := scope.Node.HostVolumes[volume.Source]
+	if !ok {
+		return messages.HostMount{}, fmt.Errorf("volume %q: this node has no host_volume %q", volume.Name, volume.Source)
+	}
+	return messages.HostMount{Source: host.Path, ReadOnly: host.ReadOnly || volume.ReadOnly || mount.ReadOnly}, nil
+}
+
+func (t *task) inspect(c *loop.Context) {
+	if t.InspectRetry.Due(c, inspectSlot) {
+		c.Do(inspectSlot, messages.InspectTask{Run: t.runRef(c, t.Record.Run)})
+	}
+}
+
+func (t *task) onStarted(c *loop.Context, m messages.TaskStarted) {
+	if slot, _ := c.Slot(); slot == inspectSlot {
+		t.onInspected(c, m)
+		return
+	}
+	if m.OK() {
+		t.begin(c, m)
+		return
+	}
+	// A start that failed may have left a process all the same. It is removed
+	// before the next.
+	t.Record.Unremoved = t.Record.Run
+	if m.Kind == messages.Fatal {
+		t.fail(c, messages.EventDriverFailed, m.Text)
+		return
+	}
+	t.event(c, messages.EventDriverFailed, m.Text)
+	if t.StartFaults++; m.Passing() && t.StartFaults < startTries {
+		t.Record.ResumeAt = c.Now().Add(c.Delay(backoff, t.StartFaults))
+		t.enter(c, messages.TaskBackoff)
+		t.Waiting = "trying again: " + m.Text
+		return
+	}
+	t.StartFaults = 0
+	t.retry(c, []string{"it did not start: " + m.Text})
+}
+
+func (t *task) onInspected(c *loop.Context, m messages.TaskStarted) {
+	r := &t.Record
+	if !m.OK() && m.Kind != messages.NotFound {
+		t.InspectRetry.Fail(c, backoff)
+		t.waitFor(c, messages.EventWaiting, "cannot tell whether it is running: "+m.Text)
+		return
+	}
+	t.Unsure, t.InspectRetry, t.Waiting = false, loop.Retry{}, ""
+	switch {
+	case r.Phase == messages.TaskStarting && m.OK():
+		t.begin(c, m)
+	case r.Phase == messages.TaskStarting:
+		r.Unremoved = r.Run
+		t.enter(c, messages.TaskPreparing)
+	case m.OK():
+		t.event(c, messages.EventAdopted, fmt.Sprintf("found again as process %d", r.PID))
+	default:
+		t.onExited(c, messages.TaskExited{Exit: messages.Exit{Unknown: true}})
+	}
+}
+
+func (t *task) begin(c *loop.Context, m messages.TaskStarted) {
+	r := &t.Record
+	r.PID, r.Address, r.StartedAt, r.FinishedAt = m.PID, m.Address, c.Now(), 0
+	t.StartFaults = 0
+	t.enter(c, messages.TaskRunning)
+	for _, warning := range m.Warnings {
+		t.event(c, messages.EventWarning, warning)
+	}
+	text := "started"
+	if m.PID != 0 {
+		text = fmt.Sprintf("started as process %d", m.PID)
+	}
+	t.event(c, messages.EventStarted, text)
+}
+
+func (t *task) watchRun(c *loop.Context) {
+	if t.WaitRetry.Due(c, waitSlot) {
+		c.Do(waitSlot, messages.WaitTask{Run: t.runRef(c, t.Record.Run)})
+	}
+}
+
+// removeRun lets the driver forget a run only once its end is on disk, so that no
+// exit status is lost.
+func (t *task) removeRun(c *loop.Context) {
+	switch r := &t.Record; {
+	case r.Unremoved == 0:
+	case t.Order.Over: // the allocation's release removes it
+		r.Unremoved = 0
+		c.Cancel(removeSlot)
+	case t.RemoveRetry.Due(c, removeSlot):
+		c.DoOnceSaved(removeSlot, messages.RemoveRun{Run: t.runRef(c, r.Unremoved)})
+	}
+}
+
+func (t *task) onRemoved(c *loop.Context, fault messages.Fault) {
+	if fault.OK() {
+		t.Record.Unremoved, t.RemoveRetry = 0, loop.Retry{}
+		return
+	}
+	t.RemoveRetry.Fail(c, backoff)
+	t.waitFor(c, messages.EventWaiting, "cannot clean up after the last run: "+fault.Text)
+}

@@ -1,0 +1,60 @@
+package task
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// keptEvents is how many events a task's status carries.
+const keptEvents = 16
+
+func (t *task) event(c *loop.Context, eventType messages.EventType, text string) {
+	t.emit(c, messages.Event{Type: eventType, Text: text})
+}
+
+func (t *task) emit(c *loop.Context, e messages.Event) {
+	e.At = c.Now()
+	// A new slice, since published statuses share the old one.
+	t.Events = append(slices.Clip(t.Events[max(0, len(t.Events)+1-keptEvents):]), e)
+	loop.Save(c, "events", &t.Events)
+
+	p := t.Order.Placement
+	e.Job, e.Alloc, e.Group, e.Index, e.Task = p.Job, p.ID, p.Group, p.Index, c.Name()
+	c.Notify(e)
+}
+
+// waitFor shows what holds the task up, with an event each time that changes.
+func (t *task) waitFor(c *loop.Context, eventType messages.EventType, text string) {
+	if text != "" && text != t.Waiting {
+		t.Waiting = text
+		t.event(c, eventType, text)
+	}
+}
+
+func (t *task) report(c *loop.Context) {
+	r := &t.Record
+	if stale := t.Templates.Stale; stale != t.Stale {
+		if t.Stale = stale; stale != "" {
+			t.event(c, messages.EventTemplate, "keeping the last good files: "+stale)
+		} else if r.Phase != messages.TaskDead {
+			t.event(c, messages.EventTemplate, "the files are up to date again")
+		}
+	}
+	change := t.change()
+	c.Declare(c.Parent(), messages.TaskReport{
+		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
+		Ready: r.Ready && !t.Unsure, Failure: r.Failure, WantsTurn: change != nil && change.Restart,
+	})
+
+	status := messages.TaskStatus{
+		Task: t.ref(c), Driver: t.scope(c).Task.Driver, Phase: r.Phase, Failed: r.Failure != "",
+		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
+		Waiting: t.Waiting, Stale: t.Stale, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
+	}
+	if status.Waiting == "" && r.Phase == messages.TaskWaiting {
+		status.Waiting = t.Order.Held
+	}
+	c.Publish(status)
+}

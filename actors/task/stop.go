@@ -1,0 +1,172 @@
+package task
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// withdrawPatience is how long a stop waits for Consul to drop the task's services.
+const withdrawPatience = 3 * time.Second
+
+// sequel is what follows a run that the task ends on purpose.
+type sequel int
+
+const (
+	thenRestart sequel = iota // at once, and not counted
+	thenRetry                 // by the restart policy
+	thenStop
+	thenFail
+)
+
+// ending is a planned end of a run. Its deadlines are saved, so a restart of the
+// agent neither repeats nor skips a wait.
+type ending struct {
+	Then     sequel
+	Chain    []string
+	Since    messages.Time
+	SignalAt messages.Time // set once the services are withdrawn
+	KillAt   messages.Time // set once the stop signal is sent
+	Killing  bool
+}
+
+// end begins the end of the running run.
+func (t *task) end(c *loop.Context, then sequel, chain ...string) {
+	t.Record.Ending = &ending{Then: then, Chain: chain, Since: c.Now()}
+	t.enter(c, messages.TaskDraining)
+	eventType := messages.EventKilling
+	if then < thenStop {
+		eventType = messages.EventRestartSignal
+	}
+	t.event(c, eventType, strings.Join(chain, ", "))
+}
+
+// overrule lets a stop or a failure take the place of a restart.
+func (t *task) overrule(c *loop.Context) {
+	e := t.Record.Ending
+	switch failure := t.helperFailure(); {
+	case e.Then >= thenStop:
+		return
+	case t.Order.Want == messages.WantStop:
+		e.Then, e.Chain = thenStop, []string{t.Order.Cause}
+	case failure != "":
+		e.Then, e.Chain = thenFail, []string{failure}
+	default:
+		return
+	}
+	t.event(c, messages.EventKilling, e.Chain[0])
+}
+
+// drain lets traffic move away: first the services go, then shutdown_delay passes.
+func (t *task) drain(c *loop.Context) {
+	t.overrule(c)
+	e, haste := t.Record.Ending, t.Order.Stop
+	if e.SignalAt == 0 && !haste.Force {
+		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(withdrawPatience)) {
+			return
+		}
+		scope := t.scope(c)
+		delay := scope.Task.ShutdownDelay
+		if e.Then != thenStop { // a stopping allocation has waited the group's delay itself
+			delay = scope.Group.RestartDelay(c.Name())
+		}
+		if e.SignalAt = c.Now().Add(delay); delay > 0 && !haste.NoDelay {
+			t.event(c, messages.EventDraining, fmt.Sprintf("waiting %s for traffic to move away", delay))
+		}
+	}
+	if haste.Force || haste.NoDelay || c.Passed(e.SignalAt) {
+		t.enter(c, messages.TaskStopping)
+	}
+}
+
+// stop sends the stop signal, and kills what is left after kill_timeout.
+func (t *task) stop(c *loop.Context) {
+	t.overrule(c)
+	e, spec, run := t.Record.Ending, t.scope(c).Task, t.runRef(c, t.Record.Run)
+	if !e.Killing && (t.Order.Stop.Force || e.KillAt != 0 && c.Passed(e.KillAt)) {
+		e.Killing, t.StopRetry = true, loop.Retry{}
+		c.Cancel(stopSlot)
+		text := "killing it at once"
+		if !t.Order.Stop.Force {
+			text = fmt.Sprintf("it still runs %s after %s, so it is killed", spec.KillTimeout, cmp.Or(spec.KillSignal, "the stop signal"))
+		}
+		t.event(c, messages.EventKilling, text)
+	}
+	switch {
+	case !t.StopRetry.Due(c, stopSlot):
+	case e.Killing:
+		c.DoAfterSave(stopSlot, messages.KillTask{Run: run})
+	case e.KillAt == 0:
+		c.DoAfterSave(stopSlot, messages.SignalTask{Run: run, Signal: spec.KillSignal})
+	}
+}
+
+func (t *task) onStopDone(c *loop.Context, fault messages.Fault) {
+	e := t.Record.Ending
+	if !fault.OK() && fault.Kind != messages.NotFound {
+		t.waitFor(c, messages.EventWarning, "cannot stop it: "+fault.Text)
+	}
+	switch {
+	case e.Killing && fault.OK(): // the exit is on its way, and if not, the kill is repeated
+		t.StopRetry.At = c.Now().Add(backoff.Max)
+	case e.Killing, fault.Passing():
+		t.StopRetry.Fail(c, backoff)
+	default:
+		e.KillAt = c.Now().Add(t.scope(c).Task.KillTimeout)
+	}
+}
+
+func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
+	if !m.OK() {
+		t.WaitRetry.Fail(c, backoff)
+		return
+	}
+	r := &t.Record
+	e := r.Ending
+	r.Exit, r.FinishedAt, r.Unremoved = &m.Exit, c.Now(), r.Run
+	r.Ending, r.PID, r.Address, r.Ready = nil, 0, "", false
+	t.WaitRetry = loop.Retry{}
+	t.emit(c, messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit})
+
+	switch {
+	case e != nil && e.Then == thenFail:
+		t.fail(c, messages.EventKilled, strings.Join(e.Chain, ", "))
+	case t.Order.Want == messages.WantStop:
+		t.finish(c, messages.EventKilled, t.Order.Cause)
+	case e == nil && m.Exit.Success() && runsOnce(t.scope(c)):
+		t.finish(c, messages.EventFinished, "it has done its work")
+	case e == nil:
+		t.retry(c, []string{"it ended by itself: " + m.Exit.String()})
+	case e.Then == thenRetry:
+		t.retry(c, e.Chain)
+	case e.Then == thenRestart:
+		t.noteRestart(c, e.Chain)
+		t.enter(c, messages.TaskPreparing)
+	default:
+		t.finish(c, messages.EventKilled, strings.Join(e.Chain, ", "))
+	}
+}
+
+func (t *task) noteRestart(c *loop.Context, chain []string) {
+	r := &t.Record
+	r.Restarts++
+	r.RestartedAt, r.RestartChain = c.Now(), slices.Clone(chain)
+	t.event(c, messages.EventRestarting, strings.Join(chain, ", "))
+}
+
+// finish makes the task dead. It must have no process.
+func (t *task) finish(c *loop.Context, eventType messages.EventType, why string) {
+	t.enter(c, messages.TaskDead)
+	t.Record.FinishedAt, t.Record.Templates = c.Now(), false
+	t.event(c, eventType, why)
+}
+
+func (t *task) fail(c *loop.Context, eventType messages.EventType, why string) {
+	t.Record.Failure = why
+	t.finish(c, eventType, why)
+}

@@ -1,0 +1,298 @@
+// Package task is the actor that takes one task through its life: it prepares
+// each start, watches the run, and restarts, signals or stops it. It is Troupe's
+// own wiring, and programs must not build on it.
+package task
+
+import (
+	"time"
+
+	"github.com/troupe/troupe/actors/templatemgr"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes task actors. One is named after its task.
+var Kind = loop.Kind{Name: "task", New: func() loop.Actor { return new(task) }}
+
+const (
+	stepSlot    loop.Slot = "step"    // the current step of a preparation
+	startSlot   loop.Slot = "start"   // StartTask
+	inspectSlot loop.Slot = "inspect" // InspectTask
+	waitSlot    loop.Slot = "wait"    // WaitTask
+	stopSlot    loop.Slot = "stop"    // the stop signal, then the kill
+	removeSlot  loop.Slot = "remove"  // RemoveRun
+	changeSlot  loop.Slot = "change"  // the current action of a delivery
+	signalSlot  loop.Slot = "signal"  // a signal by hand, for each name
+	envoySlot   loop.Slot = "envoy"   // ProbeEnvoy
+)
+
+// backoff paces the effects that are tried until they work.
+var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
+
+// record is what outlives an incarnation.
+type record struct {
+	Phase messages.TaskPhase
+	Round int
+	Boot  string // the boot in which Run was started
+
+	Run       int // the latest number given to a run
+	PID       int
+	Address   string
+	StartedAt messages.Time // in this round
+	Ready     bool
+	Unremoved int // an ended run that the driver still remembers
+
+	Ending     *ending // why the live run is being ended
+	Exit       *messages.Exit
+	FinishedAt messages.Time
+	Failure    string
+
+	Attempts     attempts
+	ResumeAt     messages.Time // the end of a backoff
+	Restarts     int
+	RestartedAt  messages.Time
+	RestartChain []string
+
+	Credentials bool           // its tokens have been asked for
+	Artifacts   int            // how many have been fetched
+	Templates   bool           // its templates are being kept up to date
+	Seen        []messages.Rev // the renders that the run knows of
+	SeenToken   messages.Rev   // the Vault token that it knows of
+}
+
+type task struct {
+	Record record
+	Events []messages.Event
+
+	// The latest word of each peer. Order.Want is empty until the first order.
+	Order     messages.TaskOrder
+	Templates messages.TemplateReport
+	Token     messages.TokenState
+	Identity  messages.IdentityState
+	Facts     messages.FactsState
+
+	// Unsure is set while it is not known whether Record.Run has a process.
+	Unsure       bool
+	Preparation  preparation
+	StartFaults  int // passing ones, in a row
+	Delivery     *delivery
+	Waiting      string
+	Stale        string
+	ManagerBroke bool
+
+	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
+}
+
+func (t *task) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		t.recover(c)
+	case messages.TaskOrder:
+		t.Order = m
+	case messages.TemplateReport:
+		t.Templates = m
+	case messages.TokenState:
+		t.Token = m
+	case messages.IdentityState:
+		t.Identity = m
+	case messages.FactsState:
+		t.Facts = m
+	case messages.Gone:
+		t.ManagerBroke = true
+	case messages.Restart:
+		t.onRestart(c)
+	case messages.SendSignal:
+		t.onSendSignal(c, m)
+	case messages.Progress:
+		t.event(c, messages.EventDriver, m.Text)
+	case messages.TaskStarted:
+		t.onStarted(c, m)
+	case messages.TaskExited:
+		t.onExited(c, m)
+	case messages.Done:
+		t.onDone(c, m.Fault)
+	}
+}
+
+func (t *task) onDone(c *loop.Context, fault messages.Fault) {
+	switch slot, key := c.Slot(); slot {
+	case stepSlot:
+		t.onStepDone(c, fault)
+	case stopSlot:
+		t.onStopDone(c, fault)
+	case removeSlot:
+		t.onRemoved(c, fault)
+	case changeSlot:
+		t.onActionDone(c, fault)
+	case envoySlot:
+		t.onEnvoyProbed(c, fault)
+	case signalSlot:
+		if !fault.OK() {
+			t.event(c, messages.EventWarning, key+" was not delivered: "+fault.Text)
+		}
+	}
+}
+
+// recover is the one path after a spawn, a panic, a restart of the agent and a
+// reboot: read the record, and doubt any process that it speaks of.
+func (t *task) recover(c *loop.Context) {
+	r := &t.Record
+	r.Phase = messages.TaskWaiting
+	loop.Load(c, "task", r)
+	loop.Load(c, "events", &t.Events)
+	t.Unsure = r.Phase == messages.TaskStarting || r.Phase.Alive()
+}
+
+func (t *task) Settle(c *loop.Context) {
+	if t.Order.Want == "" {
+		return
+	}
+	if len(t.Events) == 0 {
+		t.event(c, messages.EventReceived, "the task is placed on this node")
+	}
+	t.joinRound(c)
+	for before := messages.TaskPhase(""); before != t.Record.Phase; {
+		before = t.Record.Phase
+		t.advance(c)
+	}
+	t.removeRun(c)
+	t.tellPeers(c)
+	loop.Save(c, "task", &t.Record)
+	t.report(c)
+}
+
+// advance does what the phase calls for, which may be to enter another.
+func (t *task) advance(c *loop.Context) {
+	if t.Unsure {
+		t.inspect(c)
+		return
+	}
+	r, stop := &t.Record, t.Order.Want == messages.WantStop
+	if r.Phase.Alive() {
+		t.watchRun(c)
+	}
+	switch r.Phase {
+	case messages.TaskWaiting, messages.TaskBackoff, messages.TaskPreparing:
+		switch failure := t.helperFailure(); {
+		case stop:
+			t.finish(c, messages.EventKilled, t.Order.Cause)
+		case failure != "":
+			t.fail(c, messages.EventSetupFailed, failure)
+		case t.Order.Want != messages.WantRun:
+		case r.Phase == messages.TaskPreparing:
+			t.prepare(c)
+		case c.Passed(r.ResumeAt):
+			t.enter(c, messages.TaskPreparing)
+		}
+	case messages.TaskStarting:
+		if stop { // the start may be a long pull, so end it and see how far it got
+			c.Cancel(startSlot)
+			t.Unsure = true
+			t.inspect(c)
+		}
+	case messages.TaskRunning:
+		t.run(c)
+	case messages.TaskDraining:
+		t.drain(c)
+	case messages.TaskStopping:
+		t.stop(c)
+	case messages.TaskDead:
+	}
+}
+
+// enter changes the phase, and drops all that belonged to the one before.
+func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
+	t.Record.Phase = phase
+	t.Preparation, t.Delivery, t.Waiting, t.StopRetry = preparation{}, nil, "", loop.Retry{}
+	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, envoySlot} {
+		c.Cancel(slot)
+	}
+}
+
+// helperFailure is why the task cannot go on, through no fault of its process.
+func (t *task) helperFailure() string {
+	if t.ManagerBroke {
+		return "its template manager failed too often"
+	}
+	return t.Templates.Failure
+}
+
+// joinRound follows the allocation into a new round, once the last run is over.
+func (t *task) joinRound(c *loop.Context) {
+	r := &t.Record
+	if (r.Phase == messages.TaskStarting || r.Phase.Alive()) && r.Boot != c.Node().BootID {
+		t.event(c, messages.EventTerminated, "the machine restarted")
+		t.Unsure, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
+		t.enter(c, messages.TaskWaiting)
+	}
+	if r.Round == t.Order.Round || r.Phase == messages.TaskStarting || r.Phase.Alive() {
+		return
+	}
+	r.Round = t.Order.Round
+	scope := t.scope(c)
+	succeeded := r.Phase == messages.TaskDead && r.Exit != nil && r.Exit.Success()
+	if t.Order.Resume && succeeded && scope.Job.Type.Finite() && scope.Task.Hook == messages.Main {
+		return
+	}
+	if r.Run > 0 {
+		t.noteRestart(c, []string{t.Order.Cause})
+	}
+	r.StartedAt, r.FinishedAt, r.ResumeAt, r.Failure = 0, 0, 0, ""
+	t.enter(c, messages.TaskWaiting)
+}
+
+func (t *task) scope(c *loop.Context) taskenv.Scope {
+	return taskenv.NewScope(c.Node(), c.Spec(t.Order.Spec), t.Order.Placement, c.Name())
+}
+
+func (t *task) ref(c *loop.Context) messages.TaskRef {
+	return messages.TaskRef{Alloc: t.Order.Placement.ID, Name: c.Name()}
+}
+
+func (t *task) runRef(c *loop.Context, run int) messages.RunRef {
+	return messages.RunRef{Task: t.ref(c), Run: run, Driver: t.scope(c).Task.Driver}
+}
+
+// tellPeers declares what the task wants of its template manager, Consul and Vault.
+func (t *task) tellPeers(c *loop.Context) {
+	r, scope := &t.Record, t.scope(c)
+	// Tokens last as long as the allocation, since one task may leave leased
+	// secrets for another.
+	r.Credentials = r.Credentials && !t.Order.Over
+	if scope.Task.Vault != nil {
+		var want messages.WantToken
+		if r.Credentials {
+			want = messages.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
+		}
+		c.Declare(messages.VaultAddr, want)
+	}
+	if role := scope.Task.Role; role.Kind != "" || t.Identity.Ready {
+		var want messages.WantIdentity
+		if r.Credentials && role.Kind != "" {
+			want = messages.WantIdentity{Task: t.ref(c), Service: scope.Lookup(scope.Env()).Text(role.Service)}
+		}
+		c.Declare(messages.ConsulAddr, want)
+		c.Declare(messages.ConsulAddr, messages.WantFacts{Since: t.Preparation.FactsSince})
+	}
+	if len(scope.Task.Templates) > 0 && !t.ManagerBroke {
+		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
+	}
+}
+
+func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
+	r := &t.Record
+	order := messages.TemplateOrder{
+		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
+		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev,
+	}
+	switch {
+	case r.Phase == messages.TaskPreparing && t.Preparation.Step == renderTemplates && t.Order.Want == messages.WantRun:
+		order.Starting = r.Run + 1
+	case r.Phase == messages.TaskStarting:
+		order.Starting = r.Run
+	case r.Phase == messages.TaskRunning:
+		order.Running, order.Seen = r.Run, r.Seen
+	}
+	return order
+}

@@ -1,0 +1,105 @@
+package templatemgr
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// decision is the wait between a change of the files and its delivery. It is void
+// once the run that it is for has ended, or has seen other files.
+type decision struct {
+	Run   int
+	Seen  []messages.Rev
+	At    messages.Time
+	Splay time.Duration
+	Made  bool
+}
+
+// decide returns what the running task must be told, once the splay has passed.
+// What changes until the task acts joins the same decision.
+func (m *manager) decide(c *loop.Context) *messages.Change {
+	order, specs := m.Order, m.scope(c).Task.Templates
+	var changed []int
+	var splay time.Duration
+	for i, seen := range order.Seen {
+		if m.Record.Files[i].Rev != seen && specs[i].ChangeMode != messages.ChangeNoop {
+			changed, splay = append(changed, i), max(splay, specs[i].Splay)
+		}
+	}
+	if len(changed) == 0 {
+		m.Decision = nil
+		return nil
+	}
+	d := m.Decision
+	if d == nil || d.Run != order.Running || !slices.Equal(d.Seen, order.Seen) {
+		splay = c.UpTo(splay)
+		d = &decision{Run: order.Running, Seen: order.Seen, At: c.Now().Add(splay), Splay: splay}
+		m.Decision = d
+	}
+	if d.Made = d.Made || c.Passed(d.At) && !m.moreToCome(c); !d.Made {
+		return nil
+	}
+	return m.change(c, changed)
+}
+
+// moreToCome reports whether another template is halfway through the same change.
+// It is waited for, but only briefly.
+func (m *manager) moreToCome(c *loop.Context) bool {
+	const patience = time.Second
+	busy := c.Busy(renderSlot)
+	for i := range m.Templates {
+		busy = busy || m.catchingUp(&m.Templates[i])
+	}
+	return busy && !c.Passed(m.Decision.At.Add(patience))
+}
+
+func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
+	scope := m.scope(c)
+	change := &messages.Change{Run: m.Order.Running, Seen: m.Order.Seen, Files: m.revs()}
+	var causes, files []string
+	for _, i := range changed {
+		spec := scope.Task.Templates[i]
+		causes, files = appendNew(causes, m.Record.Files[i].Cause), append(files, m.destination(c, i))
+		switch spec.ChangeMode {
+		case messages.ChangeRestart:
+			change.Restart = true
+		case messages.ChangeSignal:
+			change.Signals = appendNew(change.Signals, spec.Signal)
+		case messages.ChangeScript:
+			script := *spec.Script
+			names := scope.Lookup(scope.Env())
+			script.Command, script.Args = names.Text(script.Command), names.Texts(script.Args)
+			change.Scripts = append(change.Scripts, script)
+		case messages.ChangeNoop:
+		}
+	}
+	if change.Restart {
+		change.Signals, change.Scripts = nil, nil
+	}
+	change.Chain = slices.Concat(causes, []string{"template " + few(files) + " rendered"})
+	if splay := m.Decision.Splay.Round(time.Millisecond); splay > 0 {
+		change.Chain = append(change.Chain, fmt.Sprintf("splay %s", splay))
+	}
+	return change
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+// few names the first few items, and counts the rest.
+func few(items []string) string {
+	const most = 3
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	}
+	return strings.Join(items, " and ")
+}

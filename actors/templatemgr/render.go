@@ -1,0 +1,205 @@
+package templatemgr
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// gather is how long a task that has several watches waits after one has moved,
+// since changes that were made together arrive a moment apart.
+const gather = 25 * time.Millisecond
+
+var renderBackoff = loop.Backoff{First: 50 * time.Millisecond, Max: 2 * time.Second}
+
+// render asks for the templates that are due, one render at a time, and tells a
+// task that is about to start when its files are ready.
+func (m *manager) render(c *loop.Context) {
+	if c.Busy(renderSlot) || m.ReadyFor != 0 {
+		return
+	}
+	scope := m.scope(c)
+	if scope.Task.Vault != nil && m.Order.Token == "" {
+		return
+	}
+	// A start waits for one more render at most, so that restless data cannot starve it.
+	if m.Flushed && m.ready() {
+		m.ReadyFor = m.Starting
+		return
+	}
+	var due []int
+	gathered := m.gathered()
+	for i := range m.Templates {
+		if m.due(c, i, scope.Task.Templates[i], gathered) {
+			due = append(due, i)
+		}
+	}
+	m.Flushed = m.Starting != 0
+	if len(due) > 0 {
+		m.ask(c, scope, due)
+	} else if m.Starting != 0 && m.ready() {
+		m.ReadyFor = m.Starting
+	}
+}
+
+// ready reports whether every file is there, and as fresh as it can be made.
+func (m *manager) ready() bool {
+	for i := range m.Templates {
+		t := &m.Templates[i]
+		if !m.present(i) || m.catchingUp(t) || t.Force && t.Fault.OK() {
+			return false
+		}
+	}
+	return true
+}
+
+// gathered is when the changes that have begun to arrive are taken to be all in.
+func (m *manager) gathered() (at messages.Time) {
+	var first messages.DepID
+	several := false
+	for _, t := range m.Templates {
+		for _, read := range t.Reads {
+			first = cmp.Or(first, read.ID)
+			several = several || read.ID != first
+		}
+		if t.ChangedAt != 0 && (at == 0 || t.ChangedAt < at) {
+			at = t.ChangedAt
+		}
+	}
+	if several && at != 0 {
+		return at.Add(gather)
+	}
+	return 0
+}
+
+func (m *manager) due(c *loop.Context, i int, spec messages.Template, gathered messages.Time) bool {
+	t := &m.Templates[i]
+	switch {
+	case !t.Force && (!m.outdated(t) || m.expecting(t)), !c.Passed(t.Retry.At):
+		return false
+	case t.Force, m.Starting != 0, t.ChangedAt == 0, !m.present(i):
+		return true
+	}
+	quiet := t.LatestAt.Add(spec.WaitMin)
+	if spec.WaitMax > 0 {
+		quiet = min(quiet, t.ChangedAt.Add(spec.WaitMax))
+	}
+	return c.Passed(max(quiet, gathered))
+}
+
+func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
+	env := scope.Env()
+	names := scope.Lookup(env)
+	effect := scope.Render(env)
+	for _, i := range due {
+		t, spec, have := &m.Templates[i], scope.Task.Templates[i], m.Record.Files[i].File
+		spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
+		if t.Anew {
+			have.Inputs = ""
+		}
+		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
+		effect.Templates = append(effect.Templates, messages.RenderTemplate{Template: spec, Have: have})
+		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text})
+	}
+	m.News = false
+	c.Do(renderSlot, effect)
+}
+
+func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
+	asked := m.Rendering
+	m.Rendering = nil
+	specs := m.scope(c).Task.Templates
+	for n, r := range asked {
+		t, outcome := &m.Templates[r.Index], messages.RenderedTemplate{}
+		if result.OK() {
+			outcome = result.Templates[n]
+		} else {
+			outcome.Fault = messages.Fault{Kind: messages.Failed, Text: result.Text}
+		}
+		m.noteFile(r, outcome)
+		if !m.Order.Active {
+			continue
+		}
+		switch t.Fault = outcome.Fault; {
+		case t.Fault.Kind == messages.Fatal:
+			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
+		case !t.Fault.OK():
+			t.Force = true
+			t.Retry.Fail(c, renderBackoff)
+		case specs[r.Index].Once && outcome.File.Rev != "":
+			t.Reads, t.Retry = nil, loop.Retry{}
+		default:
+			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
+			// If the world and the watches go on disagreeing, rendering at once would spin.
+			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {
+				t.Retry.Fail(c, renderBackoff)
+			} else {
+				t.Retry = loop.Retry{}
+			}
+		}
+	}
+}
+
+func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
+	t, f := &m.Templates[r.Index], &m.Record.Files[r.Index]
+	if outcome.File.Rev == "" {
+		f.Doubtful = f.Doubtful && !outcome.Intact
+		return
+	}
+	cause := f.Cause
+	if outcome.File.Rev != f.Rev {
+		cause = cmp.Or(t.Cause, "its data changed")
+	}
+	*f = file{File: outcome.File, Text: r.Text, Cause: cause}
+	if t.Anew = false; t.ChangedAt == 0 {
+		t.Cause = ""
+	}
+}
+
+// explain says what a first render waits for, and why a later one is overdue.
+func (m *manager) explain(c *loop.Context) (waiting, stale string) {
+	for i := range m.Templates {
+		why := m.obstacle(&m.Templates[i])
+		if why == "" {
+			continue
+		}
+		why = fmt.Sprintf("template %s %s", m.destination(c, i), why)
+		if m.present(i) {
+			stale = cmp.Or(stale, why)
+		} else {
+			waiting = cmp.Or(waiting, why)
+		}
+	}
+	return waiting, stale
+}
+
+// obstacle prefers a fault to missing data: without an answer, nothing is known to be missing.
+func (m *manager) obstacle(t *template) string {
+	if !t.Fault.OK() {
+		return "cannot be rendered: " + t.Fault.Text
+	}
+	missing := map[string]bool{}
+	for _, read := range t.Reads {
+		if fault := m.answer(read).Fault; !fault.OK() && fault.Kind != messages.NotFound {
+			return fmt.Sprintf("cannot read %s: %s", read.Label, fault.Text)
+		}
+		if read.Absent {
+			missing[read.Label] = true
+		}
+	}
+	if len(missing) == 0 {
+		return ""
+	}
+	return "is missing " + few(slices.Sorted(maps.Keys(missing)))
+}
+
+func (m *manager) destination(c *loop.Context, i int) string {
+	scope := m.scope(c)
+	return scope.Resolve(scope.Task.Templates[i].Destination)
+}

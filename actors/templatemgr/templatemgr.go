@@ -1,0 +1,205 @@
+// Package templatemgr is the actor that keeps one task's templates rendered, and
+// decides how the task learns of a change. It is Troupe's own wiring, and programs
+// must not build on it.
+//
+// It compares three things, and so needs no queue of changes that could be lost:
+// the data that each render read with the data that the watches have now, and the
+// files on disk with the files that the running task has seen.
+package templatemgr
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes template managers. A task has at most one, with no name.
+var Kind = loop.Kind{Name: "templates", New: func() loop.Actor { return new(manager) }}
+
+const (
+	renderSlot loop.Slot = "render"
+	fetchSlot  loop.Slot = "fetch" // for each dep that the node itself answers
+)
+
+// record is what outlives an incarnation.
+type record struct {
+	Boot  string // the boot in which the files were last known to be there
+	Files []file
+}
+
+// file is the last complete render of a template.
+type file struct {
+	messages.File
+	Text  string // a hash of the template that it came from
+	Cause string // what made it differ from the one before
+	// Doubtful is set after a reboot, which may have taken the file with it.
+	Doubtful bool
+}
+
+// template is how one template stands in this incarnation.
+type template struct {
+	Text  string // a hash of its spec
+	Reads []messages.Read
+	// Force renders it whatever its data says. Anew also ignores the last render.
+	Force, Anew bool
+	Fault       messages.Fault
+	Retry       loop.Retry
+
+	// ChangedAt and LatestAt are the first and the last change since the last render.
+	ChangedAt, LatestAt messages.Time
+	Cause               string
+}
+
+// rendering is a template in the render that is in flight.
+type rendering struct {
+	Index int
+	Text  string
+}
+
+type manager struct {
+	Record    record
+	Order     messages.TemplateOrder
+	Templates []template
+	Answers   map[messages.Source]map[messages.DepID]messages.Answer
+	Local     map[messages.DepID]*localWatch
+
+	Rendering []rendering
+	News      bool // a watch has moved since that render was asked for
+	Failure   string
+
+	Starting int  // the run that the files are being brought up to date for
+	Flushed  bool // a render has been asked for since then
+	ReadyFor int
+	Decision *decision
+}
+
+func (m *manager) Receive(c *loop.Context, msg messages.Message) {
+	switch msg := msg.(type) {
+	case messages.Started:
+		m.recover(c)
+	case messages.TemplateOrder:
+		m.onOrder(c, msg)
+	case messages.DataState:
+		m.onAnswers(c, msg.Source, msg.Answers)
+	case messages.Fetched:
+		m.onFetched(c, msg)
+	case messages.Rendered:
+		m.onRendered(c, msg)
+	}
+}
+
+func (m *manager) recover(c *loop.Context) {
+	m.Answers = map[messages.Source]map[messages.DepID]messages.Answer{}
+	m.Local = map[messages.DepID]*localWatch{}
+	loop.Load(c, "files", &m.Record)
+	if boot := c.Node().BootID; m.Record.Boot != boot {
+		m.Record.Boot = boot
+		for i := range m.Record.Files {
+			m.Record.Files[i].Doubtful = true
+		}
+	}
+}
+
+func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
+	old := m.Order
+	m.Order = order
+	scope := m.scope(c)
+	specs := scope.Task.Templates
+	if m.Templates == nil {
+		m.Templates = make([]template, len(specs))
+		m.Record.Files = append(m.Record.Files, make([]file, len(specs)-len(m.Record.Files))...)
+	}
+	newStart := order.Starting != m.Starting && order.Starting != 0
+	if m.Starting = order.Starting; newStart || m.Starting == 0 {
+		m.Flushed, m.ReadyFor = false, 0
+	}
+	for i, spec := range specs {
+		t, f := &m.Templates[i], m.Record.Files[i]
+		if order.Spec != old.Spec || !old.Active {
+			sum := sha256.Sum256([]byte(spec.Data))
+			t.Text = hex.EncodeToString(sum[:8])
+		}
+		switch {
+		case !order.Active:
+			*t = template{Text: t.Text}
+		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
+			t.Force, t.Anew = true, true
+		case f.Text != t.Text && f.Rev != "":
+			t.Force, t.Cause = t.Force || order.Spec != old.Spec || !old.Active, "the job's template text changed"
+		case spec.Once && m.present(i):
+		case !old.Active || order.Token != old.Token:
+			t.Force = true
+		}
+	}
+	if !order.Active {
+		m.Failure = ""
+	}
+}
+
+func (m *manager) Settle(c *loop.Context) {
+	if m.Templates == nil {
+		return
+	}
+	var report messages.TemplateReport
+	if m.Order.Active && m.Failure == "" {
+		// The decision comes first, so that data which never rests cannot put it off.
+		report.Change = m.decide(c)
+		m.render(c)
+		report.Waiting, report.Stale = m.explain(c)
+	}
+	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
+		report.Files = m.revs()
+	}
+	m.subscribe(c)
+	loop.Save(c, "files", &m.Record)
+	c.Declare(c.Parent(), report)
+}
+
+func (m *manager) scope(c *loop.Context) taskenv.Scope {
+	return taskenv.NewScope(c.Node(), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
+}
+
+// present reports whether a template's file is known to be on disk.
+func (m *manager) present(i int) bool {
+	f := m.Record.Files[i]
+	return f.Rev != "" && !f.Doubtful
+}
+
+func (m *manager) revs() []messages.Rev {
+	revs := make([]messages.Rev, len(m.Record.Files))
+	for i, f := range m.Record.Files {
+		revs[i] = f.Rev
+	}
+	return revs
+}
+
+func (m *manager) answer(read messages.Read) messages.Answer {
+	return m.Answers[read.Source][read.ID]
+}
+
+// outdated reports whether a watch has other data than the template last read.
+func (m *manager) outdated(t *template) bool {
+	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+		answer := m.answer(read)
+		// NotFound: the world has lost the request, and only a render can teach it.
+		return answer.Rev != "" && answer.Rev != read.Rev || answer.Fault.Kind == messages.NotFound
+	})
+}
+
+// expecting reports whether a first answer is still on its way to the template.
+func (m *manager) expecting(t *template) bool {
+	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+		return read.Rev == "" && m.answer(read) == messages.Answer{}
+	})
+}
+
+// catchingUp reports whether the template is between the passes of one render.
+func (m *manager) catchingUp(t *template) bool {
+	return t.Retry.Failures == 0 && slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+		return read.Rev == "" && m.answer(read).Fault.OK()
+	})
+}

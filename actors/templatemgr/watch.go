@@ -1,0 +1,100 @@
+package templatemgr
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const localWait = 5 * time.Minute
+
+var localBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
+
+// localWatch follows a file, a variable or a built-in service.
+type localWatch struct {
+	Index uint64
+	Retry loop.Retry
+	Pace  loop.Pace
+}
+
+// subscribe watches exactly what the last renders read.
+func (m *manager) subscribe(c *loop.Context) {
+	deps := map[messages.Source][]messages.Dep{}
+	for _, t := range m.Templates {
+		for _, read := range t.Reads {
+			if m.Failure == "" {
+				deps[read.Source] = append(deps[read.Source], read.Dep)
+			}
+		}
+	}
+	distinct := func(source messages.Source) []messages.Dep {
+		slices.SortFunc(deps[source], func(a, b messages.Dep) int { return cmp.Compare(a.ID, b.ID) })
+		return slices.CompactFunc(deps[source], func(a, b messages.Dep) bool { return a.ID == b.ID })
+	}
+	c.Declare(messages.ConsulAddr, messages.WantData{Deps: distinct(messages.FromConsul)})
+	if m.scope(c).Task.Vault != nil {
+		c.Declare(messages.VaultAddr, messages.WantData{Deps: distinct(messages.FromVault)})
+	}
+	if local := distinct(messages.FromNode); len(local)+len(m.Local) > 0 {
+		m.watchLocal(c, local)
+	}
+}
+
+func (m *manager) watchLocal(c *loop.Context, deps []messages.Dep) {
+	for _, id := range slices.Sorted(maps.Keys(m.Local)) {
+		if !slices.ContainsFunc(deps, func(d messages.Dep) bool { return d.ID == id }) {
+			c.Cancel(fetchSlot.For(string(id)))
+			delete(m.Local, id)
+			delete(m.Answers[messages.FromNode], id)
+		}
+	}
+	for _, dep := range deps {
+		if m.Local[dep.ID] == nil {
+			m.Local[dep.ID] = new(localWatch)
+		}
+		if w, slot := m.Local[dep.ID], fetchSlot.For(string(dep.ID)); w.Retry.Due(c, slot) {
+			c.Do(slot, messages.Fetch{Dep: dep.ID, Index: w.Index, Wait: localWait})
+		}
+	}
+}
+
+func (m *manager) onFetched(c *loop.Context, result messages.Fetched) {
+	_, key := c.Slot()
+	id := messages.DepID(key)
+	w, answers := m.Local[id], map[messages.DepID]messages.Answer{}
+	maps.Copy(answers, m.Answers[messages.FromNode])
+	answers[id] = answers[id].After(result)
+	if w.Index = result.Index; result.OK() {
+		w.Retry = loop.Retry{At: w.Pace.Next(c.Now())}
+	} else {
+		w.Retry.Fail(c, localBackoff)
+	}
+	m.onAnswers(c, messages.FromNode, answers)
+}
+
+// onAnswers notes which templates the new answers touch, for wait and for the record.
+func (m *manager) onAnswers(c *loop.Context, source messages.Source, answers map[messages.DepID]messages.Answer) {
+	old := m.Answers[source]
+	m.Answers[source], m.News = answers, true
+	for i := range m.Templates {
+		t := &m.Templates[i]
+		for _, read := range t.Reads {
+			answer := answers[read.ID]
+			if answer.Fault.Kind == messages.Fatal {
+				m.Failure = cmp.Or(m.Failure, "template "+m.destination(c, i)+" cannot read "+read.Label+": "+answer.Fault.Text)
+			}
+			if answer.Rev == "" || answer.Rev == old[read.ID].Rev || read.Rev == "" || answer.Rev == read.Rev {
+				continue
+			}
+			t.ChangedAt, t.LatestAt = cmp.Or(t.ChangedAt, c.Now()), c.Now()
+			t.Cause = read.Label + " changed"
+		}
+		if !m.outdated(t) && !c.Busy(renderSlot) { // it changed back
+			t.ChangedAt, t.LatestAt = 0, 0
+		}
+	}
+}

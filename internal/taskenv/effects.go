@@ -1,0 +1,51 @@
+package taskenv
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Resolve resolves one text. For several, make one Lookup.
+func (s Scope) Resolve(text string) string {
+	if !strings.Contains(text, "${") {
+		return text
+	}
+	return s.Lookup(s.Env()).Text(text)
+}
+
+// Network returns the group's network as effects carry it: resolved, without ports.
+func (s Scope) Network() messages.Network {
+	network := s.Group.Network
+	network.Ports = nil
+	s.Task = nil
+	network.Hostname = s.Resolve(network.Hostname)
+	if dns := network.DNS; dns != nil {
+		names := s.Lookup(s.Env())
+		network.DNS = &messages.DNS{Servers: names.Texts(dns.Servers), Searches: names.Texts(dns.Searches), Options: names.Texts(dns.Options)}
+	}
+	return network
+}
+
+// Render returns a render for the scope's task, with no templates yet. env is
+// what Env returned.
+func (s Scope) Render(env map[string]string) messages.Render {
+	render := messages.Render{
+		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
+		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
+		Driver: s.Task.Driver, User: s.Task.User, Vault: s.Task.Vault != nil,
+		Env: NodeVars(*s.Node),
+	}
+	maps.Copy(render.Env, env)
+	names := s.Lookup(env)
+	for _, service := range s.Group.Services {
+		render.Services = append(render.Services, names.Text(service.Name))
+	}
+	for _, task := range s.Group.Tasks {
+		for _, service := range task.Services {
+			render.Services = append(render.Services, names.Text(service.Name))
+		}
+	}
+	return render
+}

@@ -1,0 +1,104 @@
+package messages
+
+// Actors tell the Consul and Vault actors what they want, and are told how it
+// stands. Both stand like orders and reports. What an actor wanted is given up
+// when it stops.
+
+// WantServices lists all the Consul services that the sender wants.
+type WantServices struct {
+	message
+	Endpoints   []Endpoint `json:",omitempty"`
+	WatchChecks bool       `json:",omitempty"`
+}
+
+// ServicesState answers WantServices.
+type ServicesState struct {
+	message
+	Registered []string `json:",omitempty"` // ids that Consul has as they are wanted
+	// Present lists the ids that Consul may have, wanted or not. It is empty when
+	// Consul is out of reach, so that nobody waits for a removal in vain.
+	Present []string               `json:",omitempty"`
+	Checks  map[string]CheckStatus `json:",omitempty"` // those that are watched and known
+	Trouble string                 `json:",omitempty"`
+	Failure string                 `json:",omitempty"` // a trouble that will not pass
+}
+
+// ScriptChecked passes the outcome of a script check on to Consul.
+type ScriptChecked struct {
+	message
+	Service, Check string
+	Status         CheckStatus
+}
+
+// WantData lists all the data that the sender wants watched.
+type WantData struct {
+	message
+	Deps []Dep `json:",omitempty"`
+}
+
+// DataState answers WantData, with an entry for each dep that has been tried.
+type DataState struct {
+	message
+	Source  Source
+	Answers map[DepID]Answer `json:",omitempty"`
+}
+
+// Answer is how one watch stands.
+type Answer struct {
+	Rev   Rev   `json:",omitempty"` // of the last answer
+	Fault Fault `json:",omitzero"`  // of the last attempt
+}
+
+// After returns the answer once a fetch has had its say. A fault keeps the last
+// revision, and keeps its first wording for as long as it is of one kind.
+func (a Answer) After(f Fetched) Answer {
+	switch {
+	case f.OK():
+		return Answer{Rev: f.Rev}
+	case f.Kind != a.Fault.Kind:
+		a.Fault = f.Fault
+	}
+	return a
+}
+
+// WantIdentity asks for a Consul token for a task. The zero value gives it up.
+type WantIdentity struct {
+	message
+	Task    TaskRef `json:",omitzero"`
+	Service string  `json:",omitempty"`
+}
+
+// IdentityState answers WantIdentity.
+type IdentityState struct {
+	message
+	Ready bool  `json:",omitempty"`
+	Fault Fault `json:",omitzero"`
+}
+
+// WantFacts asks for one reading of Consul's facts, made no earlier than Since.
+type WantFacts struct {
+	message
+	Since Time `json:",omitempty"` // 0 asks for nothing
+}
+
+// FactsState answers WantFacts.
+type FactsState struct {
+	message
+	Since Time
+	Facts Facts
+}
+
+// WantToken asks for a Vault token for a task. The zero value gives it up.
+type WantToken struct {
+	message
+	Task  TaskRef `json:",omitzero"`
+	Job   JobKey  `json:",omitzero"`
+	Vault *Vault  `json:",omitempty"`
+}
+
+// TokenState answers WantToken. A new Rev is a new token.
+type TokenState struct {
+	message
+	Rev   Rev   `json:",omitempty"`
+	Fault Fault `json:",omitzero"`
+}
