@@ -105,15 +105,17 @@ func (g *groupCompiler) checkTaskName(at site, name string) {
 	if name == "" || slices.ContainsFunc(g.group.Tasks, func(t *api.Task) bool { return t.Name == name }) {
 		return
 	}
-	var names []string
-	for _, task := range g.group.Tasks[:min(len(g.group.Tasks), maxSuggestions)] {
-		names = append(names, task.Name)
-	}
-	at.key("task").errorf("the group has no task %q%s", name, suggest.Hint(name, names))
+	at.key("task").errorf("the group has no task %q%s", name, hint(name, g.group.Tasks, func(t *api.Task) string { return t.Name }))
 }
 
-// maxSuggestions bounds the names that a misspelt one is compared with.
-const maxSuggestions = 32
+// hint suggests the name of one of a group's parts. It looks at the first few only, so that a huge job stays cheap.
+func hint[T any](given string, parts []T, name func(T) string) string {
+	names := make([]string, min(len(parts), 32))
+	for i := range names {
+		names[i] = name(parts[i])
+	}
+	return suggest.Hint(given, names)
+}
 
 func compileVolumes(parent site, volumes map[string]*api.VolumeRequest) []messages.Volume {
 	var list []messages.Volume

@@ -168,7 +168,7 @@ func exposeChecks(group *api.TaskGroup, service *api.Service) {
 	local := localPort(group, service)
 	for i := range service.Checks {
 		check := &service.Checks[i]
-		if !check.Expose || local == 0 {
+		if !check.Expose || !exposable(messages.CheckType(check.Type)) || local == 0 {
 			continue
 		}
 		if check.PortLabel == "" {
@@ -184,6 +184,10 @@ func exposeChecks(group *api.TaskGroup, service *api.Service) {
 			sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig = &api.ConsulExposeConfig{Paths: append(paths, &path)}, nil
 		}
 	}
+}
+
+func exposable(kind messages.CheckType) bool {
+	return kind == messages.HTTPCheck || kind == messages.GRPCCheck
 }
 
 // exposedPaths also reads the two older spellings that JSON jobs may have.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/suggest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -122,11 +121,10 @@ func (g *groupCompiler) unknownPort(task, label string) string {
 	if own || shared || unresolved(label) {
 		return ""
 	}
-	var labels []string
-	for _, port := range g.spec.Network.Ports[:min(len(g.spec.Network.Ports), maxSuggestions)] {
-		if port.Task == "" || port.Task == task {
-			labels = append(labels, port.Label)
+	return "no network block has a port " + strconv.Quote(label) + hint(label, g.spec.Network.Ports, func(p messages.Port) string {
+		if p.Task != "" && p.Task != task {
+			return ""
 		}
-	}
-	return "no network block has a port " + strconv.Quote(label) + suggest.Hint(label, labels)
+		return p.Label
+	})
 }

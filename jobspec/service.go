@@ -188,7 +188,7 @@ func (g *groupCompiler) checkExposed(at site, kind messages.CheckType, service *
 	switch {
 	case task != nil || roleOf(service).Kind != messages.SidecarRole:
 		at.errorf("expose is for the checks of a group's service that has a sidecar_service")
-	case kind != messages.HTTPCheck && kind != messages.GRPCCheck:
+	case !exposable(kind):
 		at.errorf("only http and grpc checks can be exposed")
 	case localPort(g.group, service) == 0:
 		at.errorf("to expose a check, the service's port must be a number, or a label with to or static")

@@ -21,8 +21,12 @@ type surveyor struct {
 // notice is one warning for all the keys that are ignored for one reason.
 type notice struct {
 	reason string
-	keys   []string
-	lines  []int // the first for each key
+	keys   []ignoredKey
+}
+
+type ignoredKey struct {
+	name string
+	line int // of its first use
 }
 
 // survey reports what the job sets that Troupe ignores or refuses. It returns false for a job that is too large or too
@@ -37,7 +41,7 @@ func survey(at site, job *api.Job) bool {
 		at.errorf("the job holds more than the limit of %d MiB of text; fetch large files with an artifact block", maxJobSize>>20)
 	case !s.malformed:
 		for _, n := range s.notices {
-			at.report(slices.Min(n.lines), true, n.String())
+			n.report(at)
 		}
 		return true
 	}
@@ -154,21 +158,24 @@ func (s *surveyor) ignore(at site, key, reason string) {
 	if i < 0 {
 		i, s.notices = len(s.notices), append(s.notices, &notice{reason: reason})
 	}
-	if n := s.notices[i]; !slices.Contains(n.keys, key) {
-		n.keys, n.lines = append(n.keys, key), append(n.lines, at.place.Line())
+	if n := s.notices[i]; !slices.ContainsFunc(n.keys, func(k ignoredKey) bool { return k.name == key }) {
+		n.keys = append(n.keys, ignoredKey{key, at.place.Line()})
 	}
 }
 
-func (n *notice) String() string {
-	if len(n.keys) == 1 {
-		return n.keys[0] + " is ignored: " + n.reason
-	}
-	keys := slices.Clone(n.keys)
-	for i, line := range n.lines {
-		if line > slices.Min(n.lines) {
-			keys[i] += fmt.Sprintf(" (line %d)", line)
+// report warns at the line of the first key, and gives the lines of the others.
+func (n *notice) report(at site) {
+	slices.SortStableFunc(n.keys, func(a, b ignoredKey) int { return a.line - b.line })
+	subject, verb := n.keys[0].name, "is"
+	for i, key := range n.keys[1:] {
+		separator := ", "
+		if i == len(n.keys)-2 {
+			separator, verb = " and ", "are"
+		}
+		subject += separator + key.name
+		if key.line > 0 {
+			subject += fmt.Sprintf(" (line %d)", key.line)
 		}
 	}
-	last := len(keys) - 1
-	return strings.Join(keys[:last], ", ") + " and " + keys[last] + " are ignored: " + n.reason
+	at.report(n.keys[0].line, true, fmt.Sprintf("%s %s ignored: %s", subject, verb, n.reason))
 }

@@ -136,9 +136,8 @@ func (g *groupCompiler) mounts(parent site, task *api.Task) []messages.VolumeMou
 			Destination: required(at, "destination", value(mount.Destination)),
 			ReadOnly:    *mount.ReadOnly,
 		}
-		if volumes := g.group.Volumes; spec.Volume != "" && volumes[spec.Volume] == nil {
-			names := sortedKeys(volumes)
-			at.key("volume").errorf("the group has no volume %q%s", spec.Volume, suggest.Hint(spec.Volume, names[:min(len(names), maxSuggestions)]))
+		if spec.Volume != "" && g.group.Volumes[spec.Volume] == nil {
+			at.key("volume").errorf("the group has no volume %q%s", spec.Volume, hint(spec.Volume, g.spec.Volumes, func(v messages.Volume) string { return v.Name }))
 		}
 		list = append(list, spec)
 	}

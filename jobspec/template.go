@@ -2,11 +2,13 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"strconv"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -53,7 +55,13 @@ func compileTemplate(at site, t *api.Template) messages.Template {
 	if (spec.Data == "") == (spec.Source == "") {
 		at.errorf("a template needs either data or source")
 	}
-	//CHECK
+	if line, err := renderer.Check(spec.Data, spec.LeftDelim, spec.RightDelim); err != nil {
+		message := "data: " + err.Error()
+		if line > 0 {
+			message = fmt.Sprintf("line %d of %s", line, message)
+		}
+		at.report(at.key("data").place.TextLine(line), false, message)
+	}
 	if t.Wait != nil {
 		wait := at.key("wait")
 		spec.WaitMin = atLeast(wait, "min", value(t.Wait.Min), 0)

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	yaml "github.com/zclconf/go-cty-yaml"
 	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
 )
 
 // payForCall charges for the functions whose result or running time can far exceed the size of their arguments.
@@ -93,12 +93,7 @@ func (p *parser) formatCost(at hcl.Range, args []cty.Value) float64 {
 func (p *parser) checkNumerals(at hcl.Range, args []cty.Value) {
 	for _, v := range cty.DeepValues(cty.TupleVal(args)) {
 		p.spend(at, 1)
-		if v.Type() != cty.String || size(v) > 1024 {
-			continue
-		}
-		if n, err := convert.Convert(v, cty.Number); err == nil {
-			p.spendOn(at, n, 0)
-		}
+		p.checkNumeral(at, v)
 	}
 }
 
@@ -121,8 +116,8 @@ func (p *parser) checkJSONDepth(at hcl.Range, src []byte) {
 	}
 }
 
-// checkYAML bounds the recursion of the YAML decoder, generously: it counts brackets in quoted text too.
-// Aliases need no check here, as they share their value and are paid for when the result is used.
+// checkYAML bounds the recursion of the YAML decoder, roughly, as it counts brackets in quoted text too.
+// Then it pays for the document's type, in which aliases still share what the decoder would copy.
 func (p *parser) checkYAML(at hcl.Range, src string) {
 	depth := 0
 	for line := range strings.Lines(src) {
@@ -136,6 +131,24 @@ func (p *parser) checkYAML(at hcl.Range, src string) {
 			case ']', '}':
 				depth = max(depth-1, 0)
 			}
+		}
+	}
+	if kind, err := yaml.Standard.ImpliedType([]byte(src)); err == nil {
+		p.spendOnType(at, kind, 0)
+	}
+}
+
+func (p *parser) spendOnType(at hcl.Range, kind cty.Type, depth int) {
+	p.checkDepth(at, depth)
+	p.spend(at, valueCost)
+	switch {
+	case kind.IsTupleType():
+		for _, element := range kind.TupleElementTypes() {
+			p.spendOnType(at, element, depth+1)
+		}
+	case kind.IsObjectType():
+		for _, attribute := range kind.AttributeTypes() {
+			p.spendOnType(at, attribute, depth+1)
 		}
 	}
 }

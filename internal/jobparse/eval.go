@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
 
 	"github.com/troupe/troupe/internal/suggest"
 )
@@ -21,8 +21,10 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 		p.keepRuntimeReferences(expr, scope)
 		_ = hclsyntax.Walk(expr, meter{p})
 	}
+	p.spend(expr.Range(), sourceSize(expr))
 	v, diags := expr.Value(scope)
-	if !p.accept(withSuggestions(diags)) {
+	if !p.accept(p.withSuggestions(diags)) {
+		p.spend(expr.Range(), len(diags)*diagnosticCost)
 		return cty.DynamicVal, false
 	}
 	p.spendOn(expr.Range(), v, 0)
@@ -35,9 +37,14 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	return v, true
 }
 
-// withSuggestions rewords the library's "unsupported attribute" for var.NAME and local.NAME.
-func withSuggestions(diags hcl.Diagnostics) hcl.Diagnostics {
+// withSuggestions rewords the library's errors for an unknown function, var.NAME or local.NAME.
+func (p *parser) withSuggestions(diags hcl.Diagnostics) hcl.Diagnostics {
+	diags = diags[:min(len(diags), MaxProblems)]
 	for _, d := range diags {
+		if call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](d); ok {
+			name := call.CalledFunctionNamespace() + call.CalledFunctionName()
+			d.Summary, d.Detail = "unknown function "+strconv.Quote(name)+suggest.Hint(name, slices.Collect(maps.Keys(p.root.Functions))), ""
+		}
 		ref, ok := d.Expression.(*hclsyntax.ScopeTraversalExpr)
 		if !ok {
 			continue
@@ -139,9 +146,7 @@ func (m meter) Exit(node hclsyntax.Node) hcl.Diagnostics {
 		}
 	case *hclsyntax.FunctionCallExpr:
 		for i := range node.Args {
-			if node.Name != "convert" || i == 0 {
-				m.wrap(&node.Args[i])
-			}
+			m.wrap(&node.Args[i])
 		}
 	case *hclsyntax.ConditionalExpr:
 		m.wrap(&node.TrueResult, &node.FalseResult)
@@ -175,17 +180,21 @@ type metered struct {
 	numeric bool // a string will be read as a number
 }
 
+// UnwrapExpression lets the library see the words of a type, which it does not evaluate.
+func (m *metered) UnwrapExpression() hcl.Expression { return m.Expression }
+
 func (m *metered) Value(scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	v, diags := m.Expression.Value(scope)
 	m.p.spendOn(m.Range(), v, 0)
-	m.p.spend(m.Range(), len(diags)*diagnosticCost)
-	if m.numeric && v.Type() == cty.String {
-		if n, err := convert.Convert(v, cty.Number); err == nil {
-			m.p.spendOn(m.Range(), n, 0)
-		}
+	m.p.spend(m.Range(), sourceSize(m)+len(diags)*diagnosticCost)
+	if m.numeric {
+		m.p.checkNumeral(m.Range(), v)
 	}
 	return v, diags
 }
+
+// sourceSize stands for the time that one evaluation takes, which a small result does not show.
+func sourceSize(expr hcl.Expression) int { return expr.Range().End.Byte - expr.Range().Start.Byte }
 
 // diagnosticCost is about what the library's record of one error takes; a loop makes one for each turn.
 const diagnosticCost = 1024

@@ -3,10 +3,11 @@ package jobparse
 import (
 	"fmt"
 	"math/big"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
 )
 
 // Limits on a job file. Past one, the parse ends at once with a problem that names it.
@@ -20,7 +21,8 @@ const (
 )
 
 const (
-	valueCost   = 64   // what each value counts towards MaxWork, besides its text
+	valueCost   = 64 // what each value counts towards MaxWork, besides its text
+	maxDigits   = 340
 	maxExponent = 1100 // binary; beyond float64, and a number takes time and memory by its digits
 )
 
@@ -78,6 +80,7 @@ func (p *parser) spendOn(at hcl.Range, v cty.Value, depth int) {
 	case t == cty.Number:
 		p.checkNumber(at, v.AsBigFloat())
 	case v.CanIterateElements():
+		p.spend(at, v.LengthInt()*v.LengthInt()/8) // cty compares every pair of elements when it converts them
 		for key, element := range v.Elements() {
 			if key.Type() == cty.String {
 				p.spendOn(at, key, depth)
@@ -89,104 +92,25 @@ func (p *parser) spendOn(at hcl.Range, v cty.Value, depth int) {
 
 func (p *parser) checkNumber(at hcl.Range, n *big.Float) {
 	if exp := n.MantExp(nil); exp > maxExponent || exp < -maxExponent {
-		p.refuse(at, "a number is beyond the limit of about 300 digits")
+		p.refuseNumber(at)
 	}
 }
 
-// checkShape bounds the recursion of the library's parser and evaluator, which have no bound of their own.
-func (p *parser) checkShape(name string, src []byte) {
-	tokens, _ := hclsyntax.LexConfig(src, name, hcl.InitialPos) // the parser reports these errors again
-	if len(tokens) > MaxTokens {
-		p.refuse(tokens[MaxTokens].Range, "the file has more than the limit of %d tokens; move long text to a file()", MaxTokens)
+func (p *parser) refuseNumber(at hcl.Range) {
+	p.refuse(at, "a number is beyond the limit of about 300 digits")
+}
+
+// checkNumeral applies the limit on numbers to a string that may be read as one.
+func (p *parser) checkNumeral(at hcl.Range, v cty.Value) {
+	if v.Type() != cty.String || !v.IsKnown() {
+		return
 	}
-	var shape nesting
-	for i, token := range tokens {
-		shape.read(tokens, i)
-		p.checkDepth(token.Range, shape.depth())
-	}
-}
-
-// nesting follows a token stream and gives an upper bound on the depth of its syntax tree.
-type nesting struct {
-	open       []bracket
-	top        bracket
-	operators  int // in top and in all of open
-	directives int // open %{if} and %{for}
-}
-
-type bracket struct {
-	closer    hclsyntax.TokenType
-	multiline bool // a newline does not end an expression here
-	operators int  // in the current expression
-}
-
-var closers = map[hclsyntax.TokenType]hclsyntax.TokenType{
-	hclsyntax.TokenOBrace:          hclsyntax.TokenCBrace,
-	hclsyntax.TokenOBrack:          hclsyntax.TokenCBrack,
-	hclsyntax.TokenOParen:          hclsyntax.TokenCParen,
-	hclsyntax.TokenTemplateInterp:  hclsyntax.TokenTemplateSeqEnd,
-	hclsyntax.TokenTemplateControl: hclsyntax.TokenTemplateSeqEnd,
-}
-
-func (n *nesting) depth() int { return len(n.open) + n.operators + n.directives }
-
-func (n *nesting) read(tokens hclsyntax.Tokens, i int) {
-	switch kind := tokens[i].Type; kind {
-	case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-		word := nextWord(tokens[i+1:])
-		if kind == hclsyntax.TokenOBrack {
-			n.operator() // indexes and splats chain as operators do
-		}
-		if kind == hclsyntax.TokenTemplateControl {
-			n.directive(word)
-		}
-		n.open = append(n.open, n.top)
-		n.top = bracket{closer: closers[kind], multiline: kind != hclsyntax.TokenOBrace || word == "for"}
-	case n.top.closer:
-		n.endExpression()
-		n.top, n.open = n.open[len(n.open)-1], n.open[:len(n.open)-1]
-	case hclsyntax.TokenComma:
-		n.endExpression()
-	case hclsyntax.TokenNewline, hclsyntax.TokenComment:
-		if text := tokens[i].Bytes; !n.top.multiline && text[len(text)-1] == '\n' {
-			n.endExpression()
-		}
-	case hclsyntax.TokenBang, hclsyntax.TokenMinus, hclsyntax.TokenPlus, hclsyntax.TokenStar, hclsyntax.TokenSlash,
-		hclsyntax.TokenPercent, hclsyntax.TokenQuestion, hclsyntax.TokenAnd, hclsyntax.TokenOr, hclsyntax.TokenEqualOp,
-		hclsyntax.TokenNotEqual, hclsyntax.TokenLessThan, hclsyntax.TokenLessThanEq, hclsyntax.TokenGreaterThan,
-		hclsyntax.TokenGreaterThanEq:
-		n.operator()
-	default:
-	}
-}
-
-func (n *nesting) operator() {
-	n.top.operators++
-	n.operators++
-}
-
-func (n *nesting) endExpression() {
-	n.operators -= n.top.operators
-	n.top.operators = 0
-}
-
-func (n *nesting) directive(word string) {
-	switch word {
-	case "if", "for":
-		n.directives++
-	case "endif", "endfor":
-		n.directives = max(n.directives-1, 0)
-	}
-}
-
-func nextWord(tokens hclsyntax.Tokens) string {
-	for _, token := range tokens {
-		if token.Type == hclsyntax.TokenIdent {
-			return string(token.Bytes)
-		}
-		if token.Type != hclsyntax.TokenNewline && token.Type != hclsyntax.TokenComment {
-			break
+	if digits := strings.TrimLeft(text(v), "+-"); len(digits) > maxDigits {
+		if strings.Trim(digits[:maxDigits], "0123456789.") == "" {
+			p.refuseNumber(at)
 		}
 	}
-	return ""
+	if n, err := convert.Convert(v, cty.Number); err == nil {
+		p.spendOn(at, n, 0)
+	}
 }

@@ -37,6 +37,9 @@ func store(value cty.Value, target reflect.Value) error {
 	if err != nil {
 		return fmt.Errorf("cannot be set in a job file: %w", err)
 	}
+	if kind == cty.Number && size(value) > maxDigits {
+		return mismatch(value, target.Type())
+	}
 	converted, err := convert.Convert(value, kind)
 	if err != nil {
 		return mismatch(value, target.Type())
@@ -52,7 +55,7 @@ func store(value cty.Value, target reflect.Value) error {
 
 func mismatch(value cty.Value, want reflect.Type) error {
 	if strings.HasPrefix(text(value), "${") {
-		return fmt.Errorf("must be %s, which a runtime reference cannot give; is var. or local. missing, or are quotes?", describe(want))
+		return fmt.Errorf("must be %s, which a runtime reference cannot give; is var. or local. missing before it?", describe(want))
 	}
 	return fmt.Errorf("must be %s", describe(want))
 }

@@ -81,8 +81,9 @@ func (p *parser) declareVariable(vars variables, block *hclsyntax.Block) {
 	v := p.declare(vars, block.Labels[0], block.DefRange())
 	p.checkNames(block.Body, []string{"type", "default", "description"}, []string{"validation"})
 	if attr := block.Body.Attributes["type"]; attr != nil {
+		_ = hclsyntax.Walk(attr.Expr, meter{p}) // the defaults of optional attributes are evaluated
 		var diags hcl.Diagnostics
-		v.kind, v.defaults, diags = typeexpr.TypeConstraintWithDefaults(p.meteredType(attr.Expr))
+		v.kind, v.defaults, diags = typeexpr.TypeConstraintWithDefaults(attr.Expr)
 		p.accept(diags)
 	}
 	if attr := block.Body.Attributes["default"]; attr != nil {
@@ -93,22 +94,6 @@ func (p *parser) declareVariable(vars variables, block *hclsyntax.Block) {
 			v.rules = append(v.rules, rule)
 		}
 	}
-}
-
-// meteredType puts the only values in a type expression, the defaults of optional attributes, under the limits.
-func (p *parser) meteredType(expr hclsyntax.Expression) hclsyntax.Expression {
-	var optionals []*hclsyntax.FunctionCallExpr
-	_ = hclsyntax.VisitAll(expr, func(node hclsyntax.Node) hcl.Diagnostics {
-		if call, ok := node.(*hclsyntax.FunctionCallExpr); ok && call.Name == "optional" && len(call.Args) == 2 {
-			optionals = append(optionals, call)
-		}
-		return nil
-	})
-	for _, call := range optionals {
-		_ = hclsyntax.Walk(call.Args[1], meter{p})
-		meter{p}.wrap(&call.Args[1])
-	}
-	return expr
 }
 
 // setDefault also gives a variable without a type that of a plain default, so that --var n=2 is a number if 1 was.

@@ -21,7 +21,7 @@ func Hint(given string, known []string) string {
 	// Two edits cover swapped letters. Short names get one, or every one would be close to every other.
 	best, tooFar := "", min(max(len(given)/2, 1), 2+len(given)/12)+1
 	for _, name := range slices.Sorted(slices.Values(known)) {
-		if len(name) > longestName {
+		if name == "" || len(name) > longestName {
 			continue
 		}
 		if d := levenshtein.Distance(strings.ToLower(given), strings.ToLower(name), nil); d < tooFar {
