@@ -100,12 +100,17 @@ func (g *groupCompiler) taskSite(i int) site {
 	return at.named("task", task.Name)
 }
 
-// checkTaskName checks a reference to a task of the group.
-func (g *groupCompiler) checkTaskName(at site, name string) {
+// taskName checks a reference to a task of the group. One that nothing needs is dropped with a warning if it is wrong,
+// as Nomad runs such a job.
+func (g *groupCompiler) taskName(at site, name string, needed bool) string {
 	if name == "" || slices.ContainsFunc(g.group.Tasks, func(t *api.Task) bool { return t.Name == name }) {
-		return
+		return name
+	}
+	if !needed {
+		at = at.leniently()
 	}
 	at.key("task").errorf("the group has no task %q%s", name, hint(name, g.group.Tasks, func(t *api.Task) string { return t.Name }))
+	return ""
 }
 
 // hint suggests the name of one of a group's parts. It looks at the first few only, so that a huge job stays cheap.
@@ -163,7 +168,7 @@ func (g *groupCompiler) update() messages.Update {
 	return spec
 }
 
-// Nomad's lower bounds.
+// Lower bounds, which keep a failing task from spinning.
 const (
 	minRescheduleDelay    = time.Second
 	minRescheduleInterval = 15 * time.Second

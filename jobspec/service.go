@@ -59,8 +59,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 		spec.Weights = &messages.Weights{Passing: s.Weights.Passing, Warning: s.Weights.Warning}
 	}
 	if task == nil {
-		spec.Task = s.TaskName
-		g.checkTaskName(at, s.TaskName)
+		spec.Task = g.taskName(at, s.TaskName, value(s.Connect).Native)
 	}
 	g.checkServicePort(at, s, task, s.PortLabel)
 	for i := range s.Checks {
@@ -147,8 +146,8 @@ func (g *groupCompiler) check(at site, c *api.ServiceCheck, service *api.Service
 		FailuresBeforeCritical: c.FailuresBeforeCritical,
 		OnUpdate:               compileOnUpdate(at, c.OnUpdate),
 	}
-	if c.TaskName != service.TaskName {
-		g.checkTaskName(at, c.TaskName)
+	if task == nil {
+		spec.Task = g.taskName(at, c.TaskName, spec.Type == messages.ScriptCheck)
 	}
 	g.checkServicePort(at, service, task, c.PortLabel)
 	if spec.Type == messages.ScriptCheck {

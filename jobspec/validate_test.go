@@ -131,7 +131,8 @@ func TestInvalidServicesAreRefused(t *testing.T) {
 		"63 letters, digits":                      inGroup(`service { name = "a_b" }`),
 		"would get the same ID":                   inGroup(service() + service()),
 		`has a port "htpp"; did you mean "http"?`: inTask(block("resources", block("network", `port "http" {}`)) + service(`port = "htpp"`)),
-		`no task "tt"; did you mean "t"?`:         inGroup(service(`task = "tt"`)),
+		`no task "tt"; did you mean "t"?`:         inGroup(service(`task = "tt"`, `connect { native = true }`)),
+		`no task "u"`:                             inGroup(service(check(`type = "script"`, `command = "x"`, `task = "u"`))),
 		"address can be set only":                 inGroup(service(`address = "a"`, `address_mode = "host"`)),
 		`"driver" is for the services of a task`:  inGroup(service(`address_mode = "driver"`)),
 		"no port to probe":                        inGroup(service(check(`type = "tcp"`))),
@@ -186,6 +187,7 @@ func TestWhatIsIgnoredOrNeedsConsentIsAWarning(t *testing.T) {
 		`:2: warning: job "j": datacenters, spread (line 3), affinity (line 4) and distinct_hosts (line 5) are ignored: there is only one node`: inJob(
 			"datacenters = [\"a\"]\nspread {}\naffinity {}\nconstraint { distinct_hosts = true }\naffinity {}"),
 
+		`no task "gone"`:                inGroup(service(`task = "gone"`)),
 		"identity is ignored":           inTask(`identity { env = true }`),
 		"change_signal is ignored":      inTask(template(`change_signal = "HUP"`)),
 		"template.allow_host_source":    inTask(block("template", `source = "/srv/t"`, `destination = "x"`)),

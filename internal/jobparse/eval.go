@@ -53,6 +53,7 @@ func (p *parser) withSuggestions(diags hcl.Diagnostics) hcl.Diagnostics {
 		all, _ := lookUp(d.EvalContext, root)
 		if (root == "var" || root == "local") && name != "" && all.Type().IsObjectType() && !all.Type().HasAttribute(name) {
 			known := slices.Collect(maps.Keys(all.Type().AttributeTypes()))
+			p.spend(ref.Range(), len(known)*valueCost)
 			d.Summary, d.Detail = root+"."+name+" is not declared"+suggest.Hint(name, known), ""
 		}
 	}

@@ -7,10 +7,7 @@ import (
 
 // checkShape bounds the recursion and time of the library's parser and evaluator, which have no bounds of their own.
 func (p *parser) checkShape(name string, src []byte) {
-	tokens, _ := hclsyntax.LexConfig(src, name, hcl.InitialPos) // the parser reports these errors again
-	if len(tokens) > MaxTokens {
-		p.refuse(tokens[MaxTokens].Range, "the file has more than the limit of %d tokens; move long text to a file()", MaxTokens)
-	}
+	tokens := p.lex(name, src)
 	var shape nesting
 	for i, token := range tokens {
 		shape.read(tokens, i)
@@ -20,6 +17,19 @@ func (p *parser) checkShape(name string, src []byte) {
 		}
 	}
 	p.checkTexts(tokens)
+}
+
+// lex reads longer and longer beginnings of src: the library cannot stop at a limit, and a token takes 100 bytes.
+func (p *parser) lex(name string, src []byte) hclsyntax.Tokens {
+	for end := MaxTokens; ; end += MaxTokens {
+		tokens, _ := hclsyntax.LexConfig(src[:min(end, len(src))], name, hcl.InitialPos) // the parser reports these errors again
+		if len(tokens) > MaxTokens {
+			p.refuse(tokens[MaxTokens].Range, "the file has more than the limit of %d tokens; move long text to a file()", MaxTokens)
+		}
+		if end >= len(src) {
+			return tokens
+		}
+	}
 }
 
 // maxJoining is the most bytes that the library may copy to join the pieces of a file's strings. It copies what it has
