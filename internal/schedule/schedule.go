@@ -7,7 +7,10 @@ package schedule
 
 import (
 	"fmt"
+	"regexp"
 	"sort"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/cronexpr"
@@ -17,14 +20,8 @@ import (
 
 // Times answers a NextLaunch. Its cost grows with the logarithm of the time
 // since the last launch. A schedule that cannot be read is a Fatal fault.
-func Times(e messages.NextLaunch, now time.Time) (times messages.LaunchTimes) {
-	times.Now = now.Unix()
-	defer func() {
-		// cronexpr accepts some expressions, such as reversed ranges, that it cannot evaluate.
-		if recover() != nil {
-			times.Fault = messages.Fault{Kind: messages.Fatal, Text: fmt.Sprintf("the schedule %q cannot be evaluated; check its ranges", e.Schedule.Crons)}
-		}
-	}()
+func Times(e messages.NextLaunch, now time.Time) messages.LaunchTimes {
+	times := messages.LaunchTimes{Now: now.Unix()}
 	s, err := parse(e.Schedule)
 	if err != nil {
 		times.Fault = messages.Fault{Kind: messages.Fatal, Text: err.Error()}
@@ -52,13 +49,53 @@ func parse(p messages.Periodic) (schedule, error) {
 	}
 	s := schedule{zone: zone}
 	for _, text := range p.Crons {
-		cron, err := cronexpr.Parse(text)
+		cron, err := parseCron(text)
 		if err != nil {
 			return schedule{}, fmt.Errorf("cron expression %q: %w", text, err)
 		}
 		s.crons = append(s.crons, cron)
 	}
 	return s, nil
+}
+
+// CheckCron says what is wrong with a cron expression, if anything is.
+func CheckCron(text string) error {
+	_, err := parseCron(text)
+	return err
+}
+
+// parseCron also refuses a range that runs backwards. cronexpr reads that as
+// empty, and then panics, or searches second by second until the year 2099.
+func parseCron(text string) (*cronexpr.Expression, error) {
+	cron, err := cronexpr.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	fields := strings.Fields(strings.ToLower(text))
+	weekdays := 4
+	if len(fields) >= 7 {
+		weekdays++ // seconds come first
+	}
+	for i, field := range fields {
+		for _, span := range spans.FindAllStringSubmatch(field, -1) {
+			// Weekdays have a rule of their own for Sunday, and are searched quickly.
+			if i != weekdays && number(span[1]) > number(span[2]) {
+				return nil, fmt.Errorf("the range %s runs backwards; write it as two, as in 22-23,0-2", span[0])
+			}
+		}
+	}
+	return cron, nil
+}
+
+var spans = regexp.MustCompile(`(\w+)-(\w+)`)
+
+// number reads a number or a month's name.
+func number(word string) int {
+	if month, err := time.Parse("Jan", word[:min(len(word), 3)]); err == nil {
+		return int(month.Month())
+	}
+	n, _ := strconv.Atoi(word)
+	return n
 }
 
 // latest returns the last launch in (after, until].

@@ -99,10 +99,22 @@ func TestABadScheduleIsFatal(t *testing.T) {
 	for want, e := range map[string]messages.NextLaunch{
 		"Mars/Olympus": launches("Mars/Olympus", 0, "@daily"),
 		"every day":    launches("", 0, "every day"),
-		"22-2":         launches("", 0, "0 22-2 * * *"),
 	} {
 		if got := Times(e, time.Unix(1e9, 0)); got.Kind != messages.Fatal || !strings.Contains(got.Text, want) {
 			t.Errorf("got %+v, want a fatal fault naming %s", got, want)
+		}
+	}
+}
+
+func TestARangeThatRunsBackwardsIsRefused(t *testing.T) {
+	for _, cron := range []string{"50-10 * * * * * *", "50-10/5 * * * *", "0 22-2 * * *", "0 0 20-10 * *", "0 0 1 DEC-feb *", "0 0 1 1 * 2090-2080"} {
+		if err := CheckCron(cron); err == nil || !strings.Contains(err.Error(), "backwards") {
+			t.Errorf("%s: got %v", cron, err)
+		}
+	}
+	for _, cron := range []string{"0 0 * * 5-0", "0 0 0 * * fri-sun *", "0 22-23,0-2 * feb-december *"} {
+		if got := Times(launches("", 0, cron), time.Unix(1e9, 0)); got.Next == 0 {
+			t.Errorf("%s: got %+v", cron, got)
 		}
 	}
 }
