@@ -1,0 +1,88 @@
+// Package fingerprint describes the machine in the words that Nomad jobs use. It
+// only reads what the kernel knows: it sends nothing and starts no process.
+package fingerprint
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// NomadVersion is the Nomad whose job files Troupe reads, given as ${attr.nomad.version}.
+const NomadVersion = "1.11.3"
+
+// fallbackMHz stands in where the kernel does not tell a core's speed.
+const fallbackMHz = 1000
+
+// Machine is what can be known of this machine without configuration.
+type Machine struct {
+	// BootID differs after a reboot. It is empty if the kernel does not tell.
+	BootID   string
+	Hostname string
+	// Address is that of the default route, or else 127.0.0.1.
+	Address string
+	// Cores are those that this process may use, and MHz is the speed of one.
+	Cores, MHz  int
+	MemoryBytes uint64
+
+	kernelRelease, kernelArch string
+	osName, osVersion         string
+	cpuModel                  string
+}
+
+// Read looks at the machine. What it cannot find out stays empty.
+func Read() Machine {
+	m := Machine{Cores: runtime.NumCPU(), Address: "127.0.0.1"}
+	m.Hostname, _ = os.Hostname()
+	var name unix.Utsname
+	if unix.Uname(&name) == nil {
+		m.kernelRelease, m.kernelArch = unix.ByteSliceToString(name.Release[:]), unix.ByteSliceToString(name.Machine[:])
+	}
+	m.readPlatform()
+	m.MHz = cmp.Or(m.MHz, fallbackMHz)
+	if address := defaultAddress(); usable(address) {
+		m.Address = address.String()
+	}
+	return m
+}
+
+func usable(address netip.Addr) bool { return address.IsGlobalUnicast() }
+
+// Attributes returns the values of ${attr.NAME}, for a node with these drivers.
+// Set Address first if the node is configured with another.
+func (m Machine) Attributes(drivers ...string) map[string]string {
+	attributes := map[string]string{
+		"kernel.name": runtime.GOOS, "kernel.version": m.kernelRelease, "kernel.arch": m.kernelArch,
+		"os.name": m.osName, "os.version": m.osVersion, "os.signals": signals(),
+		"cpu.arch": runtime.GOARCH, "cpu.modelname": m.cpuModel, "cpu.frequency": strconv.Itoa(m.MHz),
+		"cpu.numcores": strconv.Itoa(m.Cores), "cpu.reservablecores": strconv.Itoa(m.Cores),
+		"cpu.totalcompute": strconv.Itoa(m.Cores * m.MHz), "cpu.usablecompute": strconv.Itoa(m.Cores * m.MHz),
+		"unique.hostname": m.Hostname, "unique.network.ip-address": m.Address,
+		"nomad.version": NomadVersion, "nomad.service_discovery": "true",
+	}
+	if m.MemoryBytes > 0 {
+		attributes["memory.totalbytes"] = strconv.FormatUint(m.MemoryBytes, 10)
+	}
+	for _, driver := range drivers {
+		attributes["driver."+driver] = "1"
+	}
+	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
+	return attributes
+}
+
+func signals() string {
+	var names []string
+	for signal := range syscall.Signal(32) {
+		if name := unix.SignalName(signal); name != "" {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ",")
+}

@@ -1,0 +1,99 @@
+package fingerprint
+
+import (
+	"bufio"
+	"cmp"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+func (m *Machine) readPlatform() {
+	m.BootID = firstLine("/proc/sys/kernel/random/boot_id")
+
+	release := firstBlock("/etc/os-release", "=")
+	if len(release) == 0 {
+		release = firstBlock("/usr/lib/os-release", "=")
+	}
+	m.osName, m.osVersion = release["ID"], release["VERSION_ID"]
+
+	cpu := firstBlock("/proc/cpuinfo", ":")
+	kHz, _ := strconv.Atoi(firstLine("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq"))
+	current, _ := strconv.ParseFloat(cpu["cpu MHz"], 64)
+	m.cpuModel, m.MHz = cpu["model name"], cmp.Or(kHz/1000, int(current))
+
+	kiB, _ := strconv.ParseUint(strings.TrimSuffix(firstBlock("/proc/meminfo", ":")["MemTotal"], " kB"), 10, 64)
+	m.MemoryBytes = kiB << 10
+}
+
+func firstLine(path string) string {
+	content, _ := os.ReadFile(path)
+	line, _, _ := strings.Cut(string(content), "\n")
+	return line
+}
+
+// firstBlock reads a file of names and values until a name comes again. That
+// spares the kernel from describing every core.
+func firstBlock(path, separator string) map[string]string {
+	values := map[string]string{}
+	file, err := os.Open(path)
+	if err != nil {
+		return values
+	}
+	defer file.Close()
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		name, value, ok := strings.Cut(lines.Text(), separator)
+		if name = strings.TrimSpace(name); !ok || strings.HasPrefix(name, "#") {
+			continue
+		}
+		if _, again := values[name]; again {
+			break
+		}
+		values[name] = strings.Trim(value, " \t\"'")
+	}
+	return values
+}
+
+// defaultAddress returns the source address of the best default route, with IPv4
+// before IPv6.
+func defaultAddress() netip.Addr {
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		// An interrupted listing still holds what it found.
+		routes, _ := netlink.RouteListFiltered(family, &netlink.Route{Dst: nil}, netlink.RT_FILTER_DST)
+		slices.SortStableFunc(routes, func(a, b netlink.Route) int { return cmp.Compare(a.Priority, b.Priority) })
+		for _, route := range routes {
+			if address := source(route, family); route.Type == unix.RTN_UNICAST && usable(address) {
+				return address
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
+// source is the address that the route names, else its link's address in the
+// gateway's subnet, else its link's first.
+func source(route netlink.Route, family int) (first netip.Addr) {
+	if named, ok := netip.AddrFromSlice(route.Src); ok {
+		return named.Unmap()
+	}
+	if len(route.MultiPath) > 0 {
+		route.LinkIndex, route.Gw = route.MultiPath[0].LinkIndex, route.MultiPath[0].Gw
+	}
+	addresses, _ := netlink.AddrList(nil, family)
+	for _, a := range addresses {
+		address, _ := netip.AddrFromSlice(a.IP)
+		switch address = address.Unmap(); {
+		case a.LinkIndex != route.LinkIndex || !usable(address):
+		case a.Contains(route.Gw):
+			return address
+		case !first.IsValid():
+			first = address
+		}
+	}
+	return first
+}
