@@ -136,7 +136,7 @@ type Bootstrap struct {
 	Timeout time.Duration
 
 	// Traits are those of the task's driver. They decide the socket's path as the
-	// task sees it, and who may read the file.
+	// task sees it.
 	Traits DriverTraits `json:",omitzero"`
 }
 

@@ -18,7 +18,7 @@ const (
 	DefaultAddress = "127.0.0.1:8500"
 	// DefaultMaxConnections leaves room, below the 200 that Consul gives one client
 	// address, for the socket proxies and for other programs on the machine.
-	DefaultMaxConnections = 128
+	DefaultMaxConnections = 100
 )
 
 // Settings say how to reach the Consul agent. The zero value is a local agent

@@ -1,0 +1,149 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// agentReport is the part of /v1/agent/self that matters here.
+type agentReport struct {
+	Config      struct{ Version string }
+	DebugConfig struct {
+		ACLsEnabled             bool
+		HTTPSPort, GRPCPort     int
+		GRPCAddrs, GRPCTLSAddrs []string
+	}
+	XDS struct {
+		SupportedProxies struct{ Envoy []string }
+		Port             int
+		Ports            *struct{ Plaintext, TLS int } // from Consul 1.14
+	}
+}
+
+func (w *World) readAgent(ctx context.Context) (report agentReport, fault messages.Fault) {
+	fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/self", out: &report})
+	return report, fault
+}
+
+func (w *World) readFacts(ctx context.Context) messages.Facts {
+	report, fault := w.readAgent(ctx)
+	return messages.Facts{
+		Fault: fault, Version: report.Config.Version,
+		Envoy: report.XDS.SupportedProxies.Envoy, ACLs: report.DebugConfig.ACLsEnabled,
+	}
+}
+
+// grpcPort returns the agent's gRPC port, which is not positive if that is off.
+// Where there are two, it picks the one at the wanted port, else the one that is
+// as secure as the HTTP API.
+func (r agentReport) grpcPort(wanted int, preferTLS bool) (port int, scheme string, listeners []string) {
+	debug, ports := r.DebugConfig, r.XDS.Ports
+	switch {
+	case ports == nil && debug.HTTPSPort > 0: // before 1.14, the one port follows HTTPS
+		return max(r.XDS.Port, debug.GRPCPort), "https", debug.GRPCAddrs
+	case ports == nil:
+		return max(r.XDS.Port, debug.GRPCPort), "http", debug.GRPCAddrs
+	case ports.TLS > 0 && (wanted == ports.TLS || ports.Plaintext <= 0 || preferTLS && wanted != ports.Plaintext):
+		return ports.TLS, "https", debug.GRPCTLSAddrs
+	default:
+		return ports.Plaintext, "http", debug.GRPCAddrs
+	}
+}
+
+// grpcAddress finds where Consul serves xDS, and whether with TLS.
+func (w *World) grpcAddress(ctx context.Context) (address, messages.Fault) {
+	c := w.client
+	if c.grpc.scheme != "" {
+		return c.grpc, messages.Fault{}
+	}
+	report, fault := w.readAgent(ctx)
+	_, digits, _ := net.SplitHostPort(c.grpc.target)
+	wanted, _ := strconv.Atoi(digits)
+	port, scheme, listeners := report.grpcPort(wanted, c.settings.TLS.Enabled)
+
+	found := c.grpc
+	switch configured := found.network != ""; {
+	case configured && fault.Kind == messages.Denied:
+		found.scheme = c.address.scheme
+	case fault.Kind == messages.Denied:
+		return found, c.fault(messages.Denied, "Consul's gRPC address is not known: set it, or give the token agent:read (%s)", fault.Text)
+	case !fault.OK():
+		return found, fault
+	case configured:
+		found.scheme = scheme
+	case port <= 0:
+		return found, c.fault(messages.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
+			"set ports.grpc in its configuration, or tell this node the gRPC address", c.address)
+	default:
+		found = locate(c.address, port, listeners)
+		found.scheme = scheme
+		w.grpc.Store(&found)
+	}
+	return found, messages.Fault{}
+}
+
+// locate chooses among the agent's gRPC listeners, given where its HTTP API answers.
+func locate(api address, port int, listeners []string) address {
+	host := api.host()
+	if api.network == "unix" {
+		host = "127.0.0.1"
+	}
+	ip, _ := netip.ParseAddr(host)
+	local := ip.IsLoopback() || host == "localhost"
+	beside := address{network: "tcp", target: net.JoinHostPort(host, strconv.Itoa(port))}
+
+	best := beside
+	for _, listener := range listeners {
+		a, err := parseAddress(strings.TrimPrefix(listener, "tcp://"))
+		if err != nil {
+			continue
+		}
+		bound, _ := netip.ParseAddr(a.host())
+		if bound.IsUnspecified() || a == beside {
+			return beside
+		}
+		if best == beside && (local || a.network == "tcp" && !bound.IsLoopback()) {
+			best = a
+		}
+	}
+	return best
+}
+
+// Dialer returns how a socket proxy reaches Consul. The connections are raw, so
+// TLS passes through untouched, and they are not part of the Client's pool. The
+// fault is Fatal if Consul has no such address. An agent that is down is no
+// fault: its address is then found when a connection needs it.
+func (w *World) Dialer(ctx context.Context, kind messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault) {
+	switch {
+	case kind == messages.HTTPSocket:
+		return w.client.address.dial, messages.Fault{}
+	case w.client.grpc.network != "":
+		return w.client.grpc.dial, messages.Fault{}
+	case w.grpc.Load() == nil:
+		if _, fault := w.grpcAddress(ctx); !fault.OK() && !fault.Passing() {
+			return nil, fault
+		}
+	}
+	return w.dialGRPC, messages.Fault{}
+}
+
+func (w *World) dialGRPC(ctx context.Context) (net.Conn, error) {
+	if known := w.grpc.Load(); known != nil {
+		if conn, err := known.dial(ctx); err == nil {
+			return conn, nil
+		}
+	}
+	// The agent may have come back with another port.
+	current, fault := w.grpcAddress(ctx)
+	if !fault.OK() {
+		return nil, errors.New(fault.Text)
+	}
+	return current.dial(ctx)
+}
