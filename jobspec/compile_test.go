@@ -329,7 +329,8 @@ func TestCredentialsReachTheSpecOnlyAsHandles(t *testing.T) {
 	}
 
 	sealed, file.Job.Type = nil, new("wrong")
-	file.Compile(jobspec.CompileOptions{Seal: seal})
+	spec, _ = file.Compile(jobspec.CompileOptions{Seal: seal})
+	same(t, spec, nil)
 	same(t, sealed, nil)
 }
 

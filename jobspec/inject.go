@@ -192,11 +192,11 @@ func exposable(kind messages.CheckType) bool {
 
 // exposedPaths also reads the two older spellings that JSON jobs may have.
 func exposedPaths(proxy *api.ConsulProxy) []*api.ConsulExposePath {
-	expose := value(cmp.Or(proxy.Expose, proxy.ExposeConfig)) //nolint:staticcheck // Old clients still send it.
+	expose := value(cmp.Or(proxy.Expose, proxy.ExposeConfig))
 	if len(expose.Paths) > 0 {
 		return expose.Paths
 	}
-	return expose.Path //nolint:staticcheck // As above.
+	return expose.Path
 }
 
 // localPort returns the port on which a service listens inside its network, or 0 if only an allocation knows it.

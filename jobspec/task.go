@@ -123,7 +123,7 @@ func compileLogs(at site, logs *api.LogConfig) messages.Logs {
 	return messages.Logs{
 		MaxFiles:      between(at, "max_files", *logs.MaxFiles, 1, maxAmount),
 		MaxFileSizeMB: between(at, "max_file_size", *logs.MaxFileSizeMB, 1, maxAmount),
-		Disabled:      *logs.Disabled || logs.Enabled != nil && !*logs.Enabled, //nolint:staticcheck // Old jobs still set it.
+		Disabled:      *logs.Disabled || logs.Enabled != nil && !*logs.Enabled,
 	}
 }
 
