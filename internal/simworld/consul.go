@@ -1,0 +1,190 @@
+package simworld
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Consul is the model of a Consul agent and its servers.
+type Consul struct {
+	Facts messages.Facts
+	// Limit is how many connections one client address may hold.
+	Limit int
+
+	Services   map[string]*Service // those with this node's mark, by id
+	Identities map[messages.TaskRef]bool
+	Entries    map[messages.JSON]bool
+
+	condition   Condition
+	index       uint64
+	resets      int // of the index; each ends all blocking queries
+	kv, catalog table
+	connections connections
+}
+
+// Service is a registration.
+type Service struct {
+	Name, Digest string
+	Address      string
+	Port         int
+	Sidecar      bool
+	Checks       []*check
+
+	registeredAt messages.Time
+}
+
+func newConsul() Consul {
+	return Consul{
+		Facts: messages.Facts{Version: "1.20.0", Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
+		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
+		condition: Up, index: 1,
+	}
+}
+
+// Condition says whether Consul is up.
+func (c *Consul) Condition() Condition { return c.condition }
+
+// SetConsul changes Consul's condition. Its data stays.
+func (w *World) SetConsul(c Condition) {
+	if w.Consul.condition = c; c == Down {
+		w.Consul.connections.lingering = nil
+	}
+	w.wake()
+}
+
+// RestartConsul restarts Consul with no services, keys or config entries.
+func (w *World) RestartConsul() {
+	c := &w.Consul
+	w.SetConsul(Down)
+	clear(c.Services)
+	clear(c.Entries)
+	c.kv, c.catalog, c.index = table{}, table{}, 1
+	w.SetConsul(Up)
+}
+
+// ResetIndex moves Consul's indexes back, as restoring a snapshot does. Its data stays.
+func (w *World) ResetIndex() {
+	c := &w.Consul
+	c.index = 1
+	c.resets++
+	c.kv.reset()
+	c.catalog.reset()
+	w.wake()
+}
+
+// SetKey writes a key.
+func (w *World) SetKey(key, value string) { w.changeConsul(&w.Consul.kv, key, value, true) }
+
+// DeleteKey deletes a key.
+func (w *World) DeleteKey(key string) { w.changeConsul(&w.Consul.kv, key, "", false) }
+
+// SetService says what other nodes add to the catalogue's answer for a service.
+func (w *World) SetService(name, instances string) {
+	w.changeConsul(&w.Consul.catalog, name, instances, true)
+}
+
+func (w *World) changeConsul(t *table, name, value string, exists bool) {
+	w.Consul.index++
+	t.set(name, entry{value, exists, w.Consul.index})
+	w.wake()
+}
+
+func (w *World) catalogChanged() {
+	if !w.options.InventData {
+		w.Consul.index++
+		w.Consul.catalog.index = w.Consul.index
+		w.wake()
+	}
+}
+
+// LeaveService registers a service with this node's mark that no job knows of.
+func (w *World) LeaveService(id string) { w.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
+
+func usesConsul(w *World, e messages.Effect) bool {
+	switch e := e.(type) {
+	case messages.RegisterService, messages.DeregisterService, messages.ListServices, messages.ListChecks,
+		messages.UpdateCheck, messages.WriteConfigEntry, messages.ReadFacts, messages.CreateIdentity, messages.Poll:
+		return true
+	case messages.RevokeIdentity:
+		return w.Consul.Identities[e.Task]
+	case messages.Fetch:
+		q, known := w.queries[e.Dep]
+		return known && q.kind.source() == messages.FromConsul
+	default:
+		return false
+	}
+}
+
+func (c *Consul) refusal(line *connection) messages.Fault {
+	if c.condition == Up && line.number > c.Limit {
+		return Crowded.refusal("Consul")
+	}
+	return c.condition.refusal("Consul")
+}
+
+func (w *World) register(e messages.RegisterService) messages.Fault {
+	var body struct {
+		Name, Address string
+		Port          int
+		Checks        []*check
+		Connect       struct{ SidecarService *struct{} }
+	}
+	if err := json.Unmarshal([]byte(e.Body), &body); err != nil || body.Name == "" {
+		return fault(messages.Fatal, "Consul: 400 the registration is malformed or has no name")
+	}
+	service := &Service{
+		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port,
+		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks, registeredAt: w.now,
+	}
+	for _, c := range service.Checks {
+		c.Status, c.updatedAt = cmp.Or(c.Status, messages.Critical), w.now
+	}
+	w.Consul.Services[e.ID] = service
+	w.catalogChanged()
+	return messages.Fault{}
+}
+
+func (c *Consul) list(only string) messages.ServicesFound {
+	digests := map[string]string{}
+	for id, service := range c.Services {
+		if only == "" || only == id {
+			digests[id] = service.Digest
+		}
+	}
+	return messages.ServicesFound{Digests: digests}
+}
+
+// instances lists the addresses of this node's services of a name.
+func (c *Consul) instances(name string) (addresses []string) {
+	for _, s := range c.Services {
+		if s.Name == name {
+			addresses = append(addresses, s.Address+":"+strconv.Itoa(s.Port))
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+func (w *World) bootstrap(e messages.Bootstrap) messages.Fault {
+	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")
+	service := w.Consul.Services[e.ProxyID]
+	if s := w.Consul.Services[parent]; sidecar && s != nil && s.Sidecar {
+		service = s
+	}
+	switch f := w.Consul.condition.refusal("Consul"); {
+	case !f.OK():
+		return fault(messages.Failed, "exit code 1: "+f.Text)
+	case service == nil:
+		return fault(messages.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
+	case w.Consul.Facts.ACLs && !w.Consul.Identities[e.Task]:
+		return fault(messages.Failed, "exit code 1: 403 permission denied")
+	}
+	return w.inTask(e.Task, func(*TaskDir) {
+		w.write(e.Task, BootstrapFile, "bootstrap "+strconv.Itoa(w.next())+" "+e.Admin, "")
+	})
+}

@@ -1,0 +1,216 @@
+package simworld
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// defaultWait is how long a blocking query waits if it names no time.
+const defaultWait = 5 * time.Minute
+
+// queryKind is a kind of request. It is also the first word of a Dep's label.
+type queryKind string
+
+const (
+	keyQuery      queryKind = "key"
+	listQuery     queryKind = "ls"
+	serviceQuery  queryKind = "service"
+	catalogQuery  queryKind = "catalog" // any other question to Consul
+	secretQuery   queryKind = "secret"
+	secretsQuery  queryKind = "secrets"
+	certQuery     queryKind = "pkiCert"
+	fileQuery     queryKind = "file"
+	variableQuery queryKind = "nomadVar"
+	varListQuery  queryKind = "nomadVarList"
+	builtinQuery  queryKind = "nomadService"
+)
+
+func (k queryKind) source() messages.Source {
+	switch k {
+	case keyQuery, listQuery, serviceQuery, catalogQuery:
+		return messages.FromConsul
+	case secretQuery, secretsQuery, certQuery:
+		return messages.FromVault
+	default:
+		return messages.FromNode
+	}
+}
+
+// query is a request that a template made. Task is set if the answer is that task's alone.
+type query struct {
+	kind  queryKind
+	name  string
+	task  messages.TaskRef
+	token messages.Rev
+}
+
+func (q query) label() string { return strings.TrimSpace(string(q.kind) + " " + q.name) }
+
+// id is readable, unlike the live world's, which makes timelines easier to follow.
+func (q query) id() messages.DepID {
+	id := string(q.kind) + ":" + q.name
+	if q.task.Name != "" {
+		id += "@" + string(hash(q.task.String(), string(q.token))[:6])
+	}
+	return messages.DepID(id)
+}
+
+// wider lists the requests whose index moves with this one's answer, the narrowest first.
+func (q query) wider() (all []query) {
+	if q.kind != keyQuery && q.kind != listQuery {
+		return nil
+	}
+	for name := strings.TrimSuffix(q.name, "/"); name != ""; {
+		name = name[:max(strings.LastIndexByte(name, '/'), 0)]
+		all = append(all, query{kind: listQuery, name: strings.TrimPrefix(name+"/", "/")})
+	}
+	return all
+}
+
+// answer is what the agent holds for a query.
+type answer struct {
+	entry
+	stored bool // it outlives the agent
+	task   messages.TaskRef
+	lease  lease
+}
+
+func (e entry) rev() messages.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
+
+// SetVariable writes a variable of the node's own store.
+func (w *World) SetVariable(path, value string) { w.changeVariable(path, value, true) }
+
+// DeleteVariable deletes a variable.
+func (w *World) DeleteVariable(path string) { w.changeVariable(path, "", false) }
+
+func (w *World) changeVariable(path, value string, exists bool) {
+	w.variables.set(path, entry{value, exists, 1})
+	w.nodeChanged()
+}
+
+func (w *World) nodeChanged() {
+	w.nodeIndex++
+	w.wake()
+}
+
+func (w *World) noteServices(s messages.ServicesStatus) {
+	builtin := func(e messages.Endpoint) bool { return e.Service.Provider == messages.BuiltinProvider }
+	matters := slices.ContainsFunc(w.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)
+	if w.endpoints[s.Alloc] = s.Endpoints; matters && !w.options.InventData {
+		w.nodeChanged()
+	}
+}
+
+func (w *World) builtinInstances(name string) (addresses []string) {
+	for _, endpoints := range w.endpoints {
+		for _, e := range endpoints {
+			if e.Service.Provider == messages.BuiltinProvider && (name == "" || e.Service.Name == name) {
+				addresses = append(addresses, e.Address+":"+strconv.Itoa(e.Port))
+			}
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+// truth is what the source of a query would answer now. With invented data the
+// catalogue leaves out the node's own services, or a task that lists itself would
+// restart for ever.
+func (w *World) truth(q query) (e entry) {
+	var known bool
+	invent := w.options.InventData
+	switch q.kind {
+	case keyQuery:
+		e, known = w.Consul.kv.get(q.name)
+	case listQuery:
+		e = w.Consul.kv.list(q.name)
+		known = e.value != ""
+	case serviceQuery, catalogQuery:
+		e, known = w.Consul.catalog.get(q.name)
+		if e.exists, e.index = true, max(w.Consul.catalog.index, 1); !invent {
+			e.value = strings.Trim(e.value+","+strings.Join(w.Consul.instances(q.name), ","), ",")
+		}
+	case secretQuery, certQuery:
+		e, known = w.Vault.secrets.get(q.name)
+	case secretsQuery:
+		e = w.Vault.secrets.list(q.name)
+	case variableQuery:
+		e, known = w.variables.get(q.name)
+	case varListQuery:
+		e = w.variables.list(q.name)
+		known = e.value != ""
+	case builtinQuery:
+		e = entry{value: strings.Join(w.builtinInstances(q.name), ","), exists: true}
+	case fileQuery:
+		if file := w.Dir(q.task).Files[q.name]; file != nil {
+			e, known = entry{value: file.Content, exists: true}, true
+		}
+	}
+	if invent && !known {
+		e.value, e.exists = "v"+string(hash(strconv.FormatUint(w.options.Seed, 10), q.name)[:4]), true
+	}
+	if q.kind.source() == messages.FromNode {
+		e.index = w.nodeIndex
+	}
+	return e
+}
+
+var unknownDep = messages.Fetched{Fault: fault(messages.NotFound, "no template has asked for this")}
+
+func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
+	q, known := w.queries[e.Dep]
+	if !known {
+		return unknownDep
+	}
+	if q.kind.source() == messages.FromVault {
+		return w.fetchSecret(e.Dep, q)
+	}
+	c := &w.Consul
+	if q.kind.source() == messages.FromConsul && c.condition != Up {
+		return messages.Fetched{Fault: c.condition.refusal("Consul")}
+	}
+	wait, resets := cmp.Or(e.Wait, defaultWait), c.resets
+	timeout := w.now.Add(wait)
+	result := o.until(func() messages.Result {
+		if o.line != nil && (c.condition == Down || c.condition == Denying) {
+			return messages.Fetched{Fault: c.condition.refusal("Consul")}
+		}
+		now := w.truth(q)
+		if now.index <= e.Index && w.now < timeout && (o.line == nil || resets == c.resets) {
+			return nil
+		}
+		return w.keep(e.Dep, now)
+	})
+	if result == nil {
+		o.timeout = timeout
+		w.After(wait, func() {
+			if o.stage == blocked {
+				w.finish(o, o.retry())
+			}
+		})
+	}
+	return result
+}
+
+func (w *World) keep(id messages.DepID, e entry) messages.Fetched {
+	if _, wanted := w.queries[id]; wanted {
+		w.answers[id] = &answer{entry: e}
+	}
+	return messages.Fetched{Rev: e.rev(), Index: e.index}
+}
+
+func (w *World) poll(e messages.Poll) (polled messages.Polled) {
+	for _, id := range e.Deps {
+		fetched := unknownDep
+		if q, known := w.queries[id]; known {
+			fetched = w.keep(id, w.truth(q))
+		}
+		polled.Answers = append(polled.Answers, fetched)
+	}
+	return polled
+}

@@ -1,0 +1,136 @@
+package simworld
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+func (w *World) render(e messages.Render) (rendered messages.Rendered) {
+	rendered.Fault = w.inTask(e.Task, func(t *TaskDir) {
+		t.rendering = &e
+		for _, template := range e.Templates {
+			rendered.Templates = append(rendered.Templates, w.renderOne(&e, template))
+		}
+	})
+	return rendered
+}
+
+func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out messages.RenderedTemplate) {
+	name := w.Path(e.Task, t.Template.Destination)
+	if name == ".." || strings.HasPrefix(name, "../") {
+		out.Fault = fault(messages.Fatal, "the destination is outside the task's directory")
+		return out
+	}
+	x := w.execute(e, t.Template, func(q query) (entry, bool) {
+		w.queries[q.id()] = q
+		if a := w.answers[q.id()]; a != nil {
+			return a.entry, true
+		}
+		return entry{}, false
+	})
+	for _, r := range x.reads {
+		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label()}, Rev: r.rev, Absent: r.absent}
+		for _, wider := range r.wider() {
+			w.queries[wider.id()] = wider
+			read.Wider = append(read.Wider, wider.id())
+		}
+		out.Reads = append(out.Reads, read)
+	}
+	slices.SortFunc(out.Reads, func(a, b messages.Read) int { return cmp.Compare(a.ID, b.ID) })
+	if out.Fault = x.fault; !x.complete() {
+		return out
+	}
+	inputs := x.inputs()
+	if old := w.Dir(e.Task).Files[name]; old != nil && t.Have.Inputs == inputs && t.Have.Rev == old.Rev {
+		out.File = t.Have
+		return out
+	}
+	out.File = w.write(e.Task, name, x.output.String(), inputs).File
+	return out
+}
+
+// Outlook is what a template would give if it read straight from the sources.
+type Outlook struct {
+	Complete bool // nothing that it needs is absent
+	Broken   bool // it fails to execute
+	Expired  bool // the agent holds no valid lease for a secret that it reads
+	Inputs   messages.Rev
+}
+
+// Outlook executes a template of a task that has rendered before, on the newest data.
+func (w *World) Outlook(task messages.TaskRef, t messages.Template) (o Outlook) {
+	e := w.Dir(task).rendering
+	if e == nil {
+		return o
+	}
+	x := w.execute(e, t, func(q query) (entry, bool) {
+		if !q.leased() {
+			return w.truth(q), true
+		}
+		a := w.answers[q.id()]
+		if a == nil || a.lease.expires <= w.now {
+			o.Expired = true
+			return entry{exists: true}, true
+		}
+		return a.entry, true
+	})
+	o.Complete, o.Broken, o.Inputs = x.complete(), !x.fault.OK(), x.inputs()
+	return o
+}
+
+// Datum names something that templates read and that can be changed.
+type Datum struct {
+	Kind string // key, service, secret or nomadVar
+	Name string
+}
+
+// Data lists what the templates of the current agent have read, in order.
+func (w *World) Data() (data []Datum) {
+	for _, q := range w.queries {
+		switch q.kind {
+		case keyQuery, serviceQuery, variableQuery, secretQuery:
+			data = append(data, Datum{string(q.kind), q.name})
+		case listQuery:
+			data = append(data, Datum{string(keyQuery), strings.TrimPrefix(strings.TrimSuffix(q.name, "/")+"/extra", "/")})
+		}
+	}
+	slices.SortFunc(data, func(a, b Datum) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
+	return slices.Compact(data)
+}
+
+// Set changes a datum, and reports whether there is such a kind.
+func (w *World) Set(d Datum, value string) bool {
+	switch queryKind(d.Kind) {
+	case keyQuery:
+		w.SetKey(d.Name, value)
+	case serviceQuery:
+		w.SetService(d.Name, value)
+	case secretQuery:
+		w.SetSecret(d.Name, value)
+	case variableQuery:
+		w.SetVariable(d.Name, value)
+	default:
+		return false
+	}
+	return true
+}
+
+// Delete deletes a datum, and reports whether there is such a kind.
+func (w *World) Delete(d Datum) bool {
+	switch queryKind(d.Kind) {
+	case keyQuery:
+		w.DeleteKey(d.Name)
+	case serviceQuery:
+		w.SetService(d.Name, "")
+	case secretQuery:
+		w.DeleteSecret(d.Name)
+	case variableQuery:
+		w.DeleteVariable(d.Name)
+	default:
+		return false
+	}
+	return true
+}
