@@ -32,6 +32,7 @@ type Service struct {
 	Name, Digest string
 	Address      string
 	Port         int
+	Tags         []string
 	Sidecar      bool
 	Checks       []*check
 
@@ -131,6 +132,7 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 	var body struct {
 		Name, Address string
 		Port          int
+		Tags          []string
 		Checks        []*check
 		Connect       struct{ SidecarService *struct{} }
 	}
@@ -138,7 +140,7 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 		return fault(messages.Fatal, "Consul: 400 the registration is malformed or has no name")
 	}
 	service := &Service{
-		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port,
+		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
 		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks, registeredAt: w.now,
 	}
 	for _, c := range service.Checks {

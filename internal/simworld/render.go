@@ -40,12 +40,15 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		out.Reads = append(out.Reads, read)
 	}
 	slices.SortFunc(out.Reads, func(a, b messages.Read) int { return cmp.Compare(a.ID, b.ID) })
+	old := w.Dir(e.Task).Files[name]
+	intact := old != nil && old.Rev == t.Have.Rev
 	if out.Fault = x.fault; !x.complete() {
+		out.Intact = intact
 		return out
 	}
 	inputs := x.inputs()
-	if old := w.Dir(e.Task).Files[name]; old != nil && t.Have.Inputs == inputs && t.Have.Rev == old.Rev {
-		out.File = t.Have
+	if intact && t.Have.Inputs == inputs {
+		out.File = w.write(e.Task, name, old.Content, inputs).File
 		return out
 	}
 	out.File = w.write(e.Task, name, x.output.String(), inputs).File

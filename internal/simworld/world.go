@@ -102,7 +102,8 @@ func defaultNode() messages.Node {
 	return messages.Node{
 		ID: "51d00000-0000-4000-8000-000000000001", Name: "sim", Datacenter: "dc1", Region: "global", BootID: "boot-0",
 		Attributes: map[string]string{"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": "sim"},
-		AllocDir:   "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
+		Meta:       map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
+		AllocDir: "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
 		Drivers: map[string]messages.DriverTraits{
 			"raw_exec": {}, "exec": {Isolated: true}, "docker": {Isolated: true, Image: true},
 		},
