@@ -5,9 +5,23 @@
 // goroutine, takes a lock or depends on the order of a map.
 package actors
 
-import "github.com/troupe/troupe/internal/loop"
+import (
+	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/job"
+	"github.com/troupe/troupe/actors/node"
+	"github.com/troupe/troupe/actors/services"
+	"github.com/troupe/troupe/actors/socketproxy"
+	"github.com/troupe/troupe/actors/task"
+	"github.com/troupe/troupe/actors/templatemgr"
+	"github.com/troupe/troupe/actors/vault"
+	"github.com/troupe/troupe/internal/loop"
+)
 
 // Kinds returns every kind of actor, the root's first.
 func Kinds() []loop.Kind {
-	return nil
+	return []loop.Kind{
+		node.Kind, consul.Kind, vault.Kind, job.Kind, alloc.Kind,
+		task.Kind, templatemgr.Kind, services.Kind, socketproxy.Kind,
+	}
 }

@@ -15,6 +15,11 @@ type Event struct {
 	Exit  *Exit   `json:",omitempty"` // for EventTerminated
 }
 
+// Event returns an event of the allocation.
+func (p Placement) Event(at Time, eventType EventType, text string) Event {
+	return Event{At: at, Type: eventType, Text: text, Job: p.Job, Alloc: p.ID, Group: p.Group, Index: p.Index}
+}
+
 // EventType sorts events. Where Nomad has a name for one, this is it.
 type EventType string
 

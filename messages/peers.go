@@ -169,9 +169,9 @@ type ServicesReport struct {
 // SocketOrder is an allocation's word to a socket proxy. Close is final.
 type SocketOrder struct {
 	message
-	Socket SocketRef
-	Close  bool  `json:",omitempty"`
-	About  Event // says where the proxy's events belong
+	Socket    SocketRef
+	Close     bool `json:",omitempty"`
+	Placement Placement
 }
 
 // SocketReport is a socket proxy's word to its allocation.

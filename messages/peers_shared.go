@@ -1,5 +1,7 @@
 package messages
 
+import "time"
+
 // Actors tell the Consul and Vault actors what they want, and are told how it
 // stands. Both stand like orders and reports. What an actor wanted is given up
 // when it stops.
@@ -18,10 +20,14 @@ type ServicesState struct {
 	// Present lists the ids that Consul may have, wanted or not. It is empty when
 	// Consul is out of reach, so that nobody waits for a removal in vain.
 	Present []string               `json:",omitempty"`
+	Unsure  bool                   `json:",omitempty"` // Consul has not been asked yet, and may have more
 	Checks  map[string]CheckStatus `json:",omitempty"` // those that are watched and known
 	Trouble string                 `json:",omitempty"`
 	Failure string                 `json:",omitempty"` // a trouble that will not pass
 }
+
+// CheckPoll is how often watched checks are read from Consul.
+const CheckPoll = time.Second
 
 // ScriptChecked passes the outcome of a script check on to Consul.
 type ScriptChecked struct {

@@ -140,7 +140,7 @@ func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
 	admin, ready := scope.EnvoyAddrs()
 	c.Do(stepSlot, messages.Bootstrap{
 		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: proxyID, Bridge: scope.Group.Network.Bridge,
-		Admin: admin, Ready: ready, Timeout: bootstrapTimeout,
+		Admin: admin, Ready: ready, Timeout: bootstrapTimeout, Traits: scope.Node.Drivers[scope.Task.Driver],
 	})
 	return false
 }

@@ -20,9 +20,9 @@ func (t *task) emit(c *loop.Context, e messages.Event) {
 	t.Events = append(slices.Clip(t.Events[max(0, len(t.Events)+1-keptEvents):]), e)
 	loop.Save(c, "events", &t.Events)
 
-	p := t.Order.Placement
-	e.Job, e.Alloc, e.Group, e.Index, e.Task = p.Job, p.ID, p.Group, p.Index, c.Name()
-	c.Notify(e)
+	full := t.Order.Placement.Event(e.At, e.Type, e.Text)
+	full.Task, full.Exit = c.Name(), e.Exit
+	c.Notify(full)
 }
 
 // waitFor shows what holds the task up, with an event each time that changes.

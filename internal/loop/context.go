@@ -1,9 +1,6 @@
 package loop
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/messages"
 )
@@ -133,15 +130,4 @@ func (c *Context) ReplyNow() {
 // Refuse answers the command with a fault.
 func (c *Context) Refuse(kind messages.FaultKind, text string) {
 	c.Reply(messages.Reply{Fault: messages.Fault{Kind: kind, Text: text}})
-}
-
-// Names lists the actors of a kind in the whole tree, sorted.
-func (c *Context) Names(kind Kind) []string {
-	names := map[string]bool{}
-	for _, other := range c.cell.loop.cells {
-		if other.kind.Name == kind.Name {
-			names[other.name] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(names))
 }

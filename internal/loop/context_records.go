@@ -41,6 +41,18 @@ func (c *Context) Records(prefix string) []string {
 	return names
 }
 
+// Recorded returns the names of the actors of a kind, anywhere in the tree, that
+// have a record.
+func (c *Context) Recorded(kind Kind) map[string]bool {
+	names := map[string]bool{}
+	for owner := range c.cell.loop.ledger.records {
+		if strings.HasPrefix(lastSegment(owner), kind.Name+":") {
+			names[NameOf(owner)] = true
+		}
+	}
+	return names
+}
+
 // SaveSpec stores a job, once, for all actors to refer to by its id.
 func (c *Context) SaveSpec(job *messages.Job) {
 	g := &c.cell.loop.ledger

@@ -1,0 +1,234 @@
+// Package alloc is the actor of one allocation. It gets the ports, directories
+// and network, starts and stops the tasks in order, and gives everything back. It
+// is Troupe's own wiring, and programs must not build on it.
+package alloc
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/actors/task"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes allocation actors. One is named after its id.
+var Kind = loop.Kind{Name: "alloc", New: func() loop.Actor { return new(alloc) }}
+
+// worldSlot holds the one effect that an allocation has at a time.
+const worldSlot loop.Slot = "world"
+
+var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
+
+type phase string
+
+const (
+	// running: tasks start, hook by hook, and restart by their own policies.
+	running phase = "running"
+	// draining: no task starts. Services go, and the group's shutdown_delay passes.
+	draining phase = "draining"
+	// stopping: tasks stop in order. Then the allocation runs again, or ends.
+	stopping phase = "stopping"
+	// poststop: only poststop tasks are left.
+	poststop phase = "poststop"
+	// releasing: no task runs, and all that the allocation holds is given back.
+	releasing phase = "releasing"
+	// finished: only files remain.
+	finished phase = "finished"
+)
+
+// gate is the last hook whose tasks may start. It only rises within a round.
+type gate int
+
+const (
+	prestartGate gate = iota
+	mainGate
+	poststartGate
+)
+
+// record is what outlives an incarnation.
+type record struct {
+	Phase phase
+	Gate  gate
+	Boot  string
+
+	Ports    []messages.HostPort
+	Address  string
+	Prepared bool // it has had its directories and network at some time
+	Began    bool // a task has had a process
+
+	Rounds map[string]int // by task
+	Resume bool           // the latest round is due to a reboot
+	Cause  string         // of the latest round
+
+	// Again lists the tasks that run anew after this stop. Without it the stop is final.
+	Again      []string
+	Reason     string
+	Failed     bool
+	DrainSince messages.Time
+	DrainUntil messages.Time
+	FinishedAt messages.Time
+}
+
+type alloc struct {
+	Record record
+	Order  messages.AllocOrder
+
+	// The latest word of each child.
+	Tasks    map[string]messages.TaskReport
+	Services *messages.ServicesReport
+	Sockets  map[messages.SocketKind]messages.SocketReport
+	// Broken says which child has used up its restart budget.
+	Broken string
+
+	Setup    setup
+	Waiting  string
+	FitSince messages.Time
+}
+
+func (a *alloc) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		a.recover(c)
+	case messages.AllocOrder:
+		if m.Version != a.Order.Version {
+			a.FitSince = 0
+		}
+		a.Order = m
+	case messages.TaskReport:
+		a.Tasks[loop.NameOf(c.From())] = m
+	case messages.ServicesReport:
+		a.Services = &m
+	case messages.SocketReport:
+		a.Sockets[messages.SocketKind(loop.NameOf(c.From()))] = m
+	case messages.Gone:
+		a.Broken = fmt.Sprintf("internal error: %s failed too often", m.Who)
+	case messages.Restart:
+		a.onRestart(c, m)
+	case messages.SendSignal:
+		a.onSendSignal(c, m)
+	case messages.PortsClaimed:
+		a.onPortsClaimed(c, m)
+	case messages.AllocPrepared:
+		a.onPrepared(c, m)
+	case messages.Done:
+		a.onReleased(c, m.Fault)
+	}
+}
+
+func (a *alloc) recover(c *loop.Context) {
+	a.Tasks = map[string]messages.TaskReport{}
+	a.Sockets = map[messages.SocketKind]messages.SocketReport{}
+	a.Record = record{Phase: running, Boot: c.Node().BootID, Rounds: map[string]int{}}
+	loop.Load(c, "alloc", &a.Record)
+}
+
+func (a *alloc) Settle(c *loop.Context) {
+	if a.Order.ID == "" {
+		return
+	}
+	scope := a.scope(c)
+	a.noticeReboot(c, scope.Group)
+	// Nothing is decided until every task has said how it stands.
+	heard := len(a.Tasks) == len(scope.Group.Tasks) || a.Broken != "" || a.Record.Phase == finished
+	if heard {
+		for before := phase(""); before != a.Record.Phase; {
+			before = a.Record.Phase
+			a.advance(c, scope)
+		}
+		a.setUp(c, scope)
+		scope = a.scope(c)
+		a.orderServices(c, scope)
+		a.orderSockets(c, scope)
+	}
+	a.orderTasks(c, scope)
+	loop.Save(c, "alloc", &a.Record)
+	if heard {
+		a.report(c, scope)
+	}
+}
+
+// noticeReboot runs the hooks again from the first, since what the prestart tasks
+// made may be gone.
+func (a *alloc) noticeReboot(c *loop.Context, group *messages.Group) {
+	r := &a.Record
+	if r.Boot == c.Node().BootID {
+		return
+	}
+	r.Boot = c.Node().BootID
+	if r.Phase != running && r.Again == nil {
+		return
+	}
+	var all []string
+	for _, t := range group.Tasks {
+		all = append(all, t.Name)
+	}
+	resume := r.Phase == running
+	a.newRound(all, "the machine restarted")
+	r.Resume = resume
+}
+
+func (a *alloc) newRound(tasks []string, cause string) {
+	r := &a.Record
+	for _, name := range tasks {
+		r.Rounds[name]++
+	}
+	r.Phase, r.Gate, r.Cause, r.Resume = running, prestartGate, cause, false
+	r.Again, r.Reason, r.DrainSince, r.DrainUntil = nil, "", 0, 0
+}
+
+func (a *alloc) scope(c *loop.Context) taskenv.Scope {
+	job := c.Spec(a.Order.Spec)
+	return taskenv.NewScope(c.Node(), job, messages.Placement{
+		ID: a.Order.ID, Job: job.Key, Group: a.Order.Group, Index: a.Order.Index,
+		Ports: a.Record.Ports, Address: a.Record.Address,
+	}, "")
+}
+
+// task returns a task's report. One from an earlier round says only that the task
+// has yet to start.
+func (a *alloc) task(name string) messages.TaskReport {
+	report := a.Tasks[name]
+	if round := a.Record.Rounds[name]; report.Round != round || report.Phase == "" {
+		return messages.TaskReport{Round: round, Phase: messages.TaskWaiting, Run: report.Run}
+	}
+	return report
+}
+
+func (a *alloc) event(c *loop.Context, eventType messages.EventType, text string) {
+	c.Notify(a.scope(c).Placement.Event(c.Now(), eventType, text))
+}
+
+func (a *alloc) onRestart(c *loop.Context, m messages.Restart) {
+	r, group := &a.Record, a.scope(c).Group
+	switch {
+	case r.Phase != running && r.Again == nil:
+		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has been stopped", a.Order.ID.Short()))
+	case m.Task != "" && group.Task(m.Task) == nil:
+		c.Refuse(messages.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
+	case m.Task != "" && r.Phase == running:
+		c.Send(c.Child(task.Kind, m.Task), m)
+	default:
+		a.restart(c, group, m.All)
+		c.Reply(messages.Reply{})
+	}
+}
+
+func (a *alloc) onSendSignal(c *loop.Context, m messages.SendSignal) {
+	group := a.scope(c).Group
+	if m.Task != "" && group.Task(m.Task) == nil {
+		c.Refuse(messages.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
+		return
+	}
+	sent := false
+	for _, t := range group.Tasks {
+		if (m.Task == "" || m.Task == t.Name) && a.task(t.Name).Phase.Alive() {
+			c.Send(c.Child(task.Kind, t.Name), m)
+			sent = true
+		}
+	}
+	if !sent {
+		c.Refuse(messages.Busy, fmt.Sprintf("no such task of allocation %s is running", a.Order.ID.Short()))
+	}
+}

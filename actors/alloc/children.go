@@ -1,0 +1,88 @@
+package alloc
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/actors/services"
+	"github.com/troupe/troupe/actors/socketproxy"
+	"github.com/troupe/troupe/actors/task"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+var socketKinds = [...]messages.SocketKind{messages.HTTPSocket, messages.GRPCSocket}
+
+func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
+	r, group := &a.Record, scope.Group
+	for i, spec := range group.Tasks {
+		addr := c.Child(task.Kind, spec.Name)
+		if a.Broken == "" {
+			c.Spawn(task.Kind, spec.Name)
+		}
+		order := messages.TaskOrder{
+			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.Order.StopOptions, NoTurn: a.Order.NoTurn,
+			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Over: r.Phase == releasing || r.Phase == finished,
+		}
+		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
+			order.Cause = r.Reason
+		}
+		switch {
+		case a.Services != nil:
+			order.Services = a.Services.Tasks[i]
+		case !hasServices(group):
+			order.Services.Withdrawn = a.Tasks[spec.Name].Run
+		}
+		c.Declare(addr, order)
+	}
+}
+
+func hasServices(group *messages.Group) bool {
+	return len(group.Services) > 0 || slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Services) > 0 })
+}
+
+func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
+	r := &a.Record
+	if hasServices(scope.Group) && r.Phase != finished && a.Broken == "" {
+		c.Spawn(services.Kind, "")
+	}
+	addr := c.Child(services.Kind, "")
+	if !c.Alive(addr) {
+		return
+	}
+	order := messages.ServicesOrder{
+		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
+		Advertise: r.Prepared && r.Phase == running, WatchHealth: a.watchesChecks(scope.Group),
+	}
+	for _, spec := range scope.Group.Tasks {
+		order.Tasks = append(order.Tasks, a.task(spec.Name))
+	}
+	c.Declare(addr, order)
+}
+
+// orderSockets opens a socket when it is first needed, and keeps it until the end.
+func (a *alloc) orderSockets(c *loop.Context, scope taskenv.Scope) {
+	over := a.Record.Phase == releasing || a.Record.Phase == finished
+	if !scope.Group.Network.Bridge {
+		return
+	}
+	if a.Setup.Prepared && !over {
+		for _, kind := range taskenv.Sockets(scope.Group) {
+			c.Spawn(socketproxy.Kind, string(kind))
+		}
+	}
+	for _, kind := range socketKinds {
+		addr := c.Child(socketproxy.Kind, string(kind))
+		if a.Sockets[kind].Closed {
+			c.Stop(addr)
+			continue
+		}
+		c.Declare(addr, messages.SocketOrder{Socket: messages.SocketRef{Alloc: a.Order.ID, Kind: kind}, Close: over, Placement: scope.Placement})
+	}
+}
+
+func (a *alloc) socketsClosed(c *loop.Context) bool {
+	return !slices.ContainsFunc(socketKinds[:], func(kind messages.SocketKind) bool {
+		return !a.Sockets[kind].Closed && c.Alive(c.Child(socketproxy.Kind, string(kind)))
+	})
+}

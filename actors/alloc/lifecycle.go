@@ -1,0 +1,223 @@
+package alloc
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// withdrawPatience is how long a stop waits for Consul to drop the services.
+const withdrawPatience = 3 * time.Second
+
+// advance does what the phase calls for, which may be to enter another.
+func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
+	r, group := &a.Record, scope.Group
+	r.Began = r.Began || a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.StartedAt != 0 })
+	if a.Broken != "" && r.Phase != releasing && r.Phase != finished {
+		// A broken child cannot be asked to stop, so the release kills what runs.
+		r.Phase, r.Again, r.Reason, r.Failed = releasing, nil, a.Broken, true
+		c.Cancel(worldSlot)
+	}
+	if r.Phase == running || r.Again != nil {
+		if reason, failed := a.reasonToEnd(group); reason != "" {
+			a.end(c, reason, failed)
+		}
+	}
+	switch r.Phase {
+	case running:
+		a.raiseGate(group)
+	case draining:
+		a.drain(c, group)
+	case stopping:
+		switch {
+		case a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+			return spec.Hook != messages.Poststop && t.Phase != messages.TaskDead
+		}):
+		case r.Again != nil:
+			a.newRound(r.Again, r.Reason)
+		default:
+			r.Phase = poststop
+		}
+	case poststop:
+		if !a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.Phase != messages.TaskDead }) {
+			if reason := a.taskFailure(group); reason != "" && !r.Failed {
+				r.Reason, r.Failed = reason, true
+			}
+			r.Phase = releasing
+			c.Cancel(worldSlot)
+		}
+	case releasing, finished:
+	}
+}
+
+func (a *alloc) any(group *messages.Group, test func(messages.Task, messages.TaskReport) bool) bool {
+	return slices.ContainsFunc(group.Tasks, func(spec messages.Task) bool { return test(spec, a.task(spec.Name)) })
+}
+
+func (a *alloc) taskFailure(group *messages.Group) string {
+	for _, spec := range group.Tasks {
+		if failure := a.task(spec.Name).Failure; failure != "" {
+			return fmt.Sprintf("task %q failed: %s", spec.Name, failure)
+		}
+	}
+	return ""
+}
+
+func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) {
+	if reason := a.taskFailure(group); reason != "" {
+		return reason, true
+	}
+	if a.Order.Stop != "" {
+		return a.Order.Stop, false
+	}
+	if reason := a.setupFailure(); reason != "" {
+		return reason, true
+	}
+	if a.Record.Phase != running { // tasks are dead because they are being restarted
+		return "", false
+	}
+	for _, spec := range group.Tasks {
+		if spec.Leader && a.task(spec.Name).Phase == messages.TaskDead {
+			return fmt.Sprintf("the leader, task %q, has finished", spec.Name), false
+		}
+	}
+	if a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+		return worker(spec) && t.Phase != messages.TaskDead
+	}) {
+		return "", false
+	}
+	return "its tasks have finished", false
+}
+
+// worker reports whether a task is one that the allocation runs for.
+func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != messages.Poststop }
+
+// end stops the allocation for good. It overrides a restart that is under way.
+func (a *alloc) end(c *loop.Context, reason string, failed bool) {
+	r := &a.Record
+	if r.Phase == running {
+		r.Phase, r.DrainSince = draining, c.Now()
+	}
+	r.Again, r.Reason, r.Failed = nil, reason, failed
+}
+
+// restart is an ordered stop and then an ordered start. It merges with one that
+// is under way.
+func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool) {
+	r := &a.Record
+	for _, spec := range group.Tasks {
+		finished := r.Phase != running || a.task(spec.Name).Phase == messages.TaskDead
+		if (all || !finished) && !slices.Contains(r.Again, spec.Name) {
+			r.Again = append(r.Again, spec.Name)
+		}
+	}
+	if r.Phase == running {
+		r.Phase, r.DrainSince, r.Reason = draining, c.Now(), "a restart of the allocation was asked for"
+		a.event(c, messages.EventAlloc, "restarting its tasks in order")
+	}
+}
+
+func (a *alloc) drain(c *loop.Context, group *messages.Group) {
+	r, haste := &a.Record, a.Order.StopOptions
+	serving := a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+		return worker(spec) && (t.Phase.Alive() || t.Phase == messages.TaskStarting)
+	})
+	if serving && !haste.Force && r.DrainUntil == 0 {
+		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
+		if !withdrawn && !c.Passed(r.DrainSince.Add(withdrawPatience)) {
+			return
+		}
+		if r.DrainUntil = c.Now().Add(group.ShutdownDelay); group.ShutdownDelay > 0 && !haste.NoDelay {
+			a.event(c, messages.EventDraining, fmt.Sprintf("waiting %s for traffic to move away", group.ShutdownDelay))
+		}
+	}
+	if !serving || haste.Force || haste.NoDelay || c.Passed(r.DrainUntil) {
+		r.Phase = stopping
+	}
+}
+
+// raiseGate lets the main tasks start when every prestart task has done its part,
+// and the poststart tasks when every main task has started.
+func (a *alloc) raiseGate(group *messages.Group) {
+	r := &a.Record
+	if r.Gate == prestartGate && a.holdsUp(group, prestartGate) == "" {
+		r.Gate = mainGate
+	}
+	if r.Gate == mainGate && a.holdsUp(group, mainGate) == "" {
+		r.Gate = poststartGate
+	}
+}
+
+// holdsUp names a task that keeps a gate from rising, if there is one.
+func (a *alloc) holdsUp(group *messages.Group, g gate) string {
+	for _, spec := range group.Tasks {
+		t := a.task(spec.Name)
+		switch {
+		case spec.Hook == messages.Poststop || gateOf(spec) != g:
+		case g == mainGate && t.StartedAt == 0 && t.Phase != messages.TaskDead,
+			g == prestartGate && spec.Sidecar && !(t.Ready && t.Phase == messages.TaskRunning),
+			g == prestartGate && !spec.Sidecar && t.Phase != messages.TaskDead:
+			return spec.Name
+		}
+	}
+	return ""
+}
+
+func gateOf(spec messages.Task) gate {
+	switch spec.Hook {
+	case messages.Prestart:
+		return prestartGate
+	case messages.Main:
+		return mainGate
+	default:
+		return poststartGate
+	}
+}
+
+// stopRank is the order of a stop: the leader, the other workers, the sidecars,
+// and last the proxy, through which any of them may still be talking.
+func stopRank(spec messages.Task) int {
+	switch {
+	case spec.Leader:
+		return 0
+	case !spec.Sidecar:
+		return 1
+	case !spec.Role.Proxy():
+		return 2
+	default:
+		return 3
+	}
+}
+
+// want is what the allocation wants of a task now, and what a hold waits for.
+func (a *alloc) want(group *messages.Group, spec messages.Task) (want messages.Want, held string) {
+	r, force := &a.Record, a.Order.StopOptions.Force
+	switch {
+	case r.Phase == releasing, r.Phase == finished:
+		return messages.WantStop, ""
+	case spec.Hook == messages.Poststop && r.Phase != poststop:
+		return messages.WantHold, "it runs when the other tasks have stopped"
+	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared):
+		return messages.WantStop, ""
+	case r.Phase == draining:
+		return messages.WantHold, ""
+	case r.Phase == stopping:
+		early := a.any(group, func(other messages.Task, t messages.TaskReport) bool {
+			return other.Hook != messages.Poststop && stopRank(other) < stopRank(spec) && t.Phase != messages.TaskDead
+		})
+		if early && !force {
+			return messages.WantHold, ""
+		}
+		return messages.WantStop, ""
+	case !a.ready(group):
+		return messages.WantHold, "its allocation is being set up"
+	case r.Phase == running && gateOf(spec) > r.Gate:
+		return messages.WantHold, fmt.Sprintf("it starts after task %q", a.holdsUp(group, r.Gate))
+	default:
+		return messages.WantRun, ""
+	}
+}

@@ -1,0 +1,165 @@
+package alloc
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// quickPicks is how often a dynamic port that is taken is picked anew at once.
+const quickPicks = 10
+
+// setup is redone by every incarnation: its effects keep what exists, and bring
+// back what a restart of the agent or of the machine has taken.
+type setup struct {
+	Claiming []messages.HostPort
+	Claimed  bool
+	Prepared bool
+	Retry    loop.Retry
+	Failure  string
+}
+
+// setUp gets what the tasks need, or gives it back.
+func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
+	r, s := &a.Record, &a.Setup
+	s.Claimed = s.Claimed || len(scope.Group.Network.Ports) == 0
+	switch {
+	case r.Phase == finished, r.Phase == releasing && !a.socketsClosed(c), !s.Retry.Due(c, worldSlot):
+	case r.Phase == releasing:
+		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
+	case s.Prepared, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
+	case !s.Claimed && r.Ports != nil:
+		s.Claiming = r.Ports
+		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: r.Ports, Adopt: true})
+	case !s.Claimed:
+		if s.Failure = a.pickPorts(c, scope); s.Failure != "" {
+			c.Passed(c.Now() + 1) // to end the allocation
+			return
+		}
+		c.DoOnceSaved(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
+	default:
+		effect := messages.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports}
+		if scope.Group.StickyDisk && !r.Prepared && !a.Order.Canary {
+			effect.Inherit = a.Order.Previous
+		}
+		c.DoOnceSaved(worldSlot, effect)
+	}
+}
+
+// pickPorts fills in the ports to claim. It returns why that cannot be done.
+func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
+	node, wanted := scope.Node, scope.Group.Network.Ports
+	ports := make([]messages.HostPort, len(wanted))
+	for i, want := range wanted {
+		ip := node.Address
+		if name := scope.Resolve(want.HostNetwork); name != "" {
+			if ip = node.HostNetworks[name]; ip == "" {
+				return fmt.Sprintf("port %q: this node has no host_network %q", want.Label, name)
+			}
+		}
+		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: cmp.Or(a.Order.Ports[want.Label], want.Static)}
+	}
+	size := node.MaxPort - node.MinPort + 1
+	for i := range ports {
+		for offset, tries := c.IntN(size), 0; ports[i].Port == 0; tries++ {
+			if tries == size {
+				return fmt.Sprintf("the group needs more dynamic ports than %d to %d holds", node.MinPort, node.MaxPort)
+			}
+			pick := node.MinPort + (offset+tries)%size
+			if !slices.ContainsFunc(ports, func(p messages.HostPort) bool { return p.Port == pick }) {
+				ports[i].Port = pick
+			}
+		}
+		if ports[i].To = wanted[i].To; ports[i].To <= 0 {
+			ports[i].To = ports[i].Port
+		}
+	}
+	a.Setup.Claiming = ports
+	return ""
+}
+
+func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
+	s := &a.Setup
+	if m.OK() {
+		a.Record.Ports = s.Claiming
+		s.Claimed, s.Retry, a.Waiting = true, loop.Retry{}, ""
+		return
+	}
+	fixed := false
+	for _, want := range a.scope(c).Group.Network.Ports {
+		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.Ports[want.Label], want.Static))
+	}
+	switch {
+	case m.Kind != messages.Busy || fixed:
+		a.setupFault(c, "its ports", m.Fault)
+	case s.Retry.Failures < quickPicks:
+		s.Retry.Failures++
+	default:
+		a.setupFault(c, "its ports", messages.Fault{Kind: m.Kind, Text: "no dynamic port is free"})
+	}
+}
+
+func (a *alloc) onPrepared(c *loop.Context, m messages.AllocPrepared) {
+	if !m.OK() {
+		a.setupFault(c, "its directories and network", m.Fault)
+		return
+	}
+	a.Record.Prepared, a.Record.Address = true, m.Address
+	a.Setup.Prepared, a.Setup.Retry, a.Waiting = true, loop.Retry{}, ""
+}
+
+// setupFault fails only an allocation that has never been set up. The tasks of
+// any other may be running, and go on.
+func (a *alloc) setupFault(c *loop.Context, what string, fault messages.Fault) {
+	if fault.Kind == messages.Fatal && !a.Record.Prepared {
+		a.Setup.Failure = fmt.Sprintf("cannot get %s: %s", what, fault.Text)
+		return
+	}
+	a.Setup.Retry.Fail(c, backoff)
+	a.waitFor(c, fmt.Sprintf("waiting for %s: %s", what, fault.Text))
+}
+
+func (a *alloc) waitFor(c *loop.Context, text string) {
+	if text != a.Waiting {
+		a.Waiting = text
+		a.event(c, messages.EventWaiting, text)
+	}
+}
+
+func (a *alloc) onReleased(c *loop.Context, fault messages.Fault) {
+	if !fault.OK() {
+		a.Setup.Retry.Fail(c, backoff)
+		a.waitFor(c, "cannot clean up yet: "+fault.Text)
+		return
+	}
+	r := &a.Record
+	r.Phase, r.FinishedAt, a.Waiting = finished, c.Now(), ""
+	a.event(c, messages.EventAlloc, fmt.Sprintf("%s: %s", a.state(), r.Reason))
+}
+
+// setupFailure is why the allocation cannot run, through no fault of a task.
+func (a *alloc) setupFailure() string {
+	for _, kind := range slices.Sorted(maps.Keys(a.Sockets)) {
+		if fault := a.Sockets[kind].Fault; fault.Kind == messages.Fatal {
+			return fmt.Sprintf("cannot open %s: %s", kind, fault.Text)
+		}
+	}
+	if a.Services != nil && a.Services.Failure != "" {
+		return a.Services.Failure
+	}
+	return a.Setup.Failure
+}
+
+// ready reports whether a task could start now.
+func (a *alloc) ready(group *messages.Group) bool {
+	return a.Setup.Prepared && !slices.ContainsFunc(taskenv.Sockets(group), func(kind messages.SocketKind) bool {
+		// A socket that can never open ends the allocation, and holds no poststop task up.
+		socket := a.Sockets[kind]
+		return !socket.Listening && (a.Record.Phase == running || socket.Fault.Kind != messages.Fatal)
+	})
+}

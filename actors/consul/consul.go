@@ -1,0 +1,109 @@
+// Package consul is the actor that makes all of a node's requests to Consul:
+// registrations, check states, tokens, facts and the watches of templates. Being
+// the only one, it can share watches and stay within a budget of connections. It
+// is Troupe's own wiring, and programs must not build on it.
+package consul
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes the Consul actor.
+var Kind = loop.Kind{Name: "consul", Shared: true, New: func() loop.Actor { return new(consul) }}
+
+// consul has one part for each of its duties. They share the queue of writes.
+type consul struct {
+	Writes     writes
+	Catalog    catalog
+	Identities identities
+	Facts      facts
+	Watches    watches
+}
+
+func (a *consul) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		a.Catalog.recover(c)
+		a.Identities.recover(c)
+		a.Facts.Askers = map[messages.Addr]messages.Time{}
+		a.Watches.recover()
+	case messages.Gone:
+		a.onWantServices(c, m.Who, messages.WantServices{})
+		a.onWantIdentity(c, m.Who, messages.WantIdentity{})
+		a.Facts.onWant(m.Who, messages.WantFacts{})
+		a.Watches.onWant(c, m.Who, nil)
+	case messages.WantServices:
+		if c.Watch(c.From()) {
+			a.onWantServices(c, c.From(), m)
+		}
+	case messages.WantIdentity:
+		if c.Watch(c.From()) {
+			a.onWantIdentity(c, c.From(), m)
+		}
+	case messages.WantFacts:
+		if c.Watch(c.From()) {
+			a.Facts.onWant(c.From(), m)
+		}
+	case messages.WantData:
+		if c.Watch(c.From()) {
+			a.Watches.onWant(c, c.From(), m.Deps)
+		}
+	case messages.ScriptChecked:
+		a.onScriptChecked(m)
+	case messages.ServicesFound:
+		a.onAudited(c, m)
+	case messages.ChecksFound:
+		a.Catalog.onChecksFound(c, m)
+	case messages.Facts:
+		a.onFacts(c, m)
+	case messages.Fetched:
+		a.Watches.onFetched(c, m)
+	case messages.Polled:
+		a.Watches.onPolled(c, m)
+	case messages.Done:
+		a.onWritten(c, m.Fault)
+	case messages.Timer:
+		a.onTimer(c)
+	}
+}
+
+func (a *consul) onTimer(c *loop.Context) {
+	switch slot, key := c.Slot(); slot {
+	case serviceSlot, identitySlot:
+		a.Writes.add(slot, key)
+	case watchSlot:
+		a.Watches.resume(c, messages.DepID(key))
+	}
+}
+
+func (a *consul) Settle(c *loop.Context) {
+	a.sweepIdentities(c)
+	a.write(c)
+	a.audit(c)
+	a.Catalog.pollChecks(c)
+	a.Facts.read(c)
+	a.Watches.poll(c)
+
+	a.Catalog.tellOwners(c)
+	a.Watches.tellSubscribers(c)
+	c.Publish(messages.ConsulStatus{Pending: a.Catalog.pending() + len(a.Identities.Revoking), Trouble: a.Catalog.Down.Text})
+}
+
+// set is a set that is walked in a fixed order.
+type set[T ~string] map[T]bool
+
+func (s set[T]) sorted() []T { return slices.Sorted(maps.Keys(s)) }
+
+// take empties the set, and returns what it held.
+func (s *set[T]) take() []T {
+	if len(*s) == 0 {
+		return nil
+	}
+	items := s.sorted()
+	*s = set[T]{}
+	return items
+}

@@ -1,0 +1,104 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// collect removes what has been over for Node.KeepFor, and the replaced
+// allocations beyond Node.KeepAllocs. A finished holder stays as long as its job,
+// since it is the proof that its work is done.
+func (j *job) collect(c *loop.Context) {
+	r, node := &j.Record, c.Node()
+	r.Purge = r.Purge || r.DeadAt != 0 && c.Passed(r.DeadAt.Add(node.KeepFor))
+	var replaced []*member
+	for _, a := range j.Allocs {
+		switch {
+		case a.Record.Removing || !a.final():
+		case r.Purge:
+			a.remove()
+		case a.holds() && !r.Placed, j.bequeaths(a):
+		case c.Passed(a.Report.FinishedAt.Add(node.KeepFor)):
+			a.remove()
+		case a.Record.Next != "" || r.Placed:
+			replaced = append(replaced, a)
+		}
+	}
+	if excess := len(replaced) - node.KeepAllocs; excess > 0 {
+		slices.SortStableFunc(replaced, func(a, b *member) int { return cmp.Compare(a.Report.FinishedAt, b.Report.FinishedAt) })
+		for _, a := range replaced[:excess] {
+			a.remove()
+		}
+	}
+	for _, a := range j.Allocs {
+		switch id := a.Record.ID; {
+		case a.Record.Removing:
+			if slot := removeSlot.For(string(id)); a.Retry.Due(c, slot) {
+				c.DoAfterSave(slot, messages.RemoveAlloc{Alloc: id})
+			}
+		case a.Record.Broken && a.Record.ReleasedAt == 0:
+			if slot := releaseSlot.For(string(id)); a.Retry.Due(c, slot) {
+				c.DoAfterSave(slot, messages.ReleaseAlloc{Alloc: id})
+			}
+		}
+	}
+}
+
+func (a *member) remove() {
+	a.Record.Removing, a.Retry = true, loop.Retry{}
+	a.stop("it is being removed", messages.StopOptions{})
+}
+
+// bequeaths reports whether an allocation's successor may still need its files.
+func (j *job) bequeaths(a *member) bool {
+	next := j.find(a.Record.Next)
+	return next != nil && next.Report.State == messages.AllocPending
+}
+
+// onCleanedUp forgets an allocation only once its files are gone, so none is orphaned.
+func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
+	slot, key := c.Slot()
+	i, _ := j.position(messages.AllocID(key))
+	switch a := j.Allocs[i]; {
+	case !fault.OK():
+		if a.Retry.Fail(c, backoff); a.Retry.Failures == 1 {
+			c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventWarning, "cannot be cleaned up yet: "+fault.Text))
+		}
+	case slot == releaseSlot:
+		a.Record.ReleasedAt = c.Now()
+		j.orderAlloc(c, a)
+	default:
+		j.Allocs = slices.Delete(j.Allocs, i, i+1)
+		c.Delete(allocPrefix + key)
+		c.Erase(c.Child(alloc.Kind, key))
+		c.Notify(messages.Removed{Job: j.Record.Key, Alloc: a.Record.ID})
+		j.dropSpecs(c)
+		loop.Save(c, "job", &j.Record)
+	}
+}
+
+func (j *job) dropSpecs(c *loop.Context) {
+	r := &j.Record
+	r.Specs = slices.DeleteFunc(r.Specs, func(id messages.SpecID) bool {
+		used := slices.ContainsFunc(r.Versions, func(v messages.Version) bool { return v.Spec == id }) ||
+			slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Record.Spec == id })
+		if !used {
+			c.DropSpec(id)
+		}
+		return !used
+	})
+}
+
+// vanish leaves nothing of a purged job, and asks the node to erase its actor.
+func (j *job) vanish(c *loop.Context) {
+	c.Notify(messages.Removed{Job: j.Record.Key})
+	j.Record.Versions = nil
+	j.dropSpecs(c)
+	c.Delete("job")
+	*j = job{}
+	c.Declare(c.Parent(), messages.JobReport{Empty: true})
+}

@@ -1,0 +1,195 @@
+package job
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// keptVersions is how many versions, and deployments, a job remembers.
+const keptVersions = 6
+
+func (j *job) onSubmit(c *loop.Context, m messages.Submit) {
+	r, current := &j.Record, -1
+	if len(r.Versions) > 0 {
+		current = j.version()
+	}
+	switch {
+	case m.IfVersion != nil && *m.IfVersion != current:
+		c.Refuse(messages.Busy, fmt.Sprintf("job %s has changed since it was read; read it again", m.Job.Key))
+	case r.Placed && r.DeadAt == 0:
+		c.Refuse(messages.Busy, fmt.Sprintf("a scheduler places the allocations of job %s; stop them before you submit it", r.Key))
+	case current >= 0 && r.DeadAt == 0 && j.spec(c).Type != m.Job.Type:
+		c.Refuse(messages.Busy, fmt.Sprintf("job %s is a %s job; stop it before you make it a %s job", r.Key, j.spec(c).Type, m.Job.Type))
+	case current >= 0 && r.Versions[0].Spec == m.Job.Spec && !r.Stopped && !r.Placed && !r.Purge && !j.failed():
+		j.acknowledge(c, true)
+	default:
+		r.Placed = false
+		j.newVersion(c, m.Job, "submitted")
+		j.acknowledge(c, false)
+	}
+}
+
+func (j *job) acknowledge(c *loop.Context, unchanged bool) {
+	reply := messages.Reply{Job: j.Record.Key, Version: j.version(), Unchanged: unchanged}
+	if d := j.deployment(); d != nil {
+		reply.Deployment = d.ID
+	}
+	c.Reply(reply)
+}
+
+func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
+	r := &j.Record
+	version := messages.Version{Spec: spec.Spec, SubmittedAt: c.Now()}
+	if len(r.Versions) == 0 {
+		r.Key, r.CreatedAt = spec.Key, c.Now()
+	} else {
+		version.Number = j.version() + 1
+		j.endDeployment(c, messages.DeploymentCancelled, "a newer version replaced it")
+	}
+	c.SaveSpec(spec)
+	if !slices.Contains(r.Specs, spec.Spec) {
+		r.Specs = append(r.Specs, spec.Spec)
+	}
+	r.Versions = slices.Insert(r.Versions, 0, version)
+	if len(r.Versions) > keptVersions {
+		// The latest stable version stays, to revert to.
+		drop := len(r.Versions) - 1
+		if slices.IndexFunc(r.Versions, func(v messages.Version) bool { return v.Stable }) == drop {
+			drop--
+		}
+		r.Versions = slices.Delete(r.Versions, drop, drop+1)
+	}
+	if r.Stopped || spec.Periodic == nil || !spec.Periodic.Enabled {
+		r.LastLaunch = 0
+	}
+	r.Stopped, r.Purge, r.DeadAt = false, false, 0
+	j.Schedule = schedule{}
+	c.Cancel(scheduleSlot)
+	j.event(c, messages.EventJob, fmt.Sprintf("version %d %s", version.Number, why))
+	j.startDeployment(c)
+	j.dropSpecs(c)
+}
+
+func (j *job) onCommand(c *loop.Context, m messages.Command) {
+	if len(j.Record.Versions) == 0 {
+		c.Refuse(messages.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
+		return
+	}
+	switch m := m.(type) {
+	case messages.StopJob:
+		j.onStop(c, m)
+	case messages.Revert:
+		j.onRevert(c, m)
+	case messages.Promote:
+		j.onPromote(c, m)
+	case messages.FailDeployment:
+		if j.needRollout(c) {
+			j.failDeployment(c, "it was marked as failed")
+			j.acknowledge(c, false)
+		}
+	case messages.SetHealth:
+		j.onSetHealth(c, m)
+	case messages.Dispatch:
+		j.onDispatch(c, m)
+	case messages.StopAlloc:
+		if a := j.need(c, m.Alloc); a != nil {
+			a.stop("a stop of the allocation was asked for", m.StopOptions)
+			j.acknowledge(c, false)
+		}
+	case messages.Restart:
+		j.forward(c, m.Alloc, m)
+	case messages.SendSignal:
+		j.forward(c, m.Alloc, m)
+	}
+}
+
+// need finds an allocation, or refuses the command.
+func (j *job) need(c *loop.Context, id messages.AllocID) *member {
+	a := j.find(id)
+	if a == nil {
+		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no allocation %s", j.Record.Key, id))
+	}
+	return a
+}
+
+func (j *job) forward(c *loop.Context, id messages.AllocID, m messages.Command) {
+	switch a := j.need(c, id); {
+	case a == nil:
+	case a.Record.Broken:
+		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has failed", id.Short()))
+	default:
+		c.Send(c.Child(alloc.Kind, string(id)), m)
+	}
+}
+
+func (j *job) onStop(c *loop.Context, m messages.StopJob) {
+	r := &j.Record
+	if !r.Stopped {
+		j.event(c, messages.EventJob, "stopping")
+	}
+	r.Stopped, r.Purge, r.Turns = true, r.Purge || m.Purge, nil
+	j.endDeployment(c, messages.DeploymentCancelled, "the job was stopped")
+	for _, a := range j.Allocs {
+		if a.holds() || !a.final() {
+			a.stop("the job was stopped", m.StopOptions)
+		}
+	}
+	j.acknowledge(c, false)
+}
+
+func (j *job) onRevert(c *loop.Context, m messages.Revert) {
+	r := &j.Record
+	i := slices.IndexFunc(r.Versions, func(v messages.Version) bool { return v.Number == m.Version })
+	switch {
+	case i < 0:
+		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no version %d", r.Key, m.Version))
+	case r.Placed:
+		c.Refuse(messages.Busy, fmt.Sprintf("a scheduler places the allocations of job %s", r.Key))
+	case i == 0 && !r.Stopped:
+		c.Refuse(messages.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
+	default:
+		j.newVersion(c, c.Spec(r.Versions[i].Spec), fmt.Sprintf("reverts to version %d", m.Version))
+		j.acknowledge(c, false)
+	}
+}
+
+// onPlace takes a scheduler's word for an allocation.
+func (j *job) onPlace(c *loop.Context, m messages.Place) {
+	r, a := &j.Record, j.find(m.Alloc)
+	switch key := m.Job.Key; {
+	case m.Job.Group(m.Group) == nil:
+		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no group %q", key, m.Group))
+		return
+	case len(r.Versions) > 0 && !r.Placed && r.DeadAt == 0:
+		c.Refuse(messages.Busy, fmt.Sprintf("job %s was submitted, so the node places its allocations", key))
+		return
+	case a == nil:
+	case a.final() || a.Record.Stop != "":
+		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has been stopped; place one with a new id", m.Alloc))
+		return
+	case a.Record.Group != m.Group || a.Record.Index != m.Index || len(m.Ports) > 0 && !maps.Equal(a.Record.Ports, m.Ports) || !InPlace(c.Spec(a.Record.Spec), m.Job, m.Group):
+		c.Refuse(messages.Busy, fmt.Sprintf("this change cannot be made to allocation %s while it runs; stop it, and place one with a new id", m.Alloc))
+		return
+	}
+	if why := misfit(c.Node(), m.Job, m.Job.Group(m.Group)); why != "" {
+		c.Refuse(messages.Fatal, fmt.Sprintf("group %q does not fit this node: %s", m.Group, why))
+		return
+	}
+	unchanged := a != nil && a.Record.Spec == m.Job.Spec
+	if !unchanged && (len(r.Versions) == 0 || r.Versions[0].Spec != m.Job.Spec || r.Stopped || r.Purge || !r.Placed) {
+		r.Placed = true
+		j.newVersion(c, m.Job, "placed by a scheduler")
+	}
+	switch {
+	case a == nil:
+		j.add(c, messages.Assignment{ID: m.Alloc, Group: m.Group, Index: m.Index, Ports: m.Ports, Spec: m.Job.Spec, Version: j.version()}, nil)
+	case !unchanged:
+		j.updateInPlace(c, a)
+	}
+	j.acknowledge(c, unchanged)
+}

@@ -1,0 +1,46 @@
+package job
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/messages"
+)
+
+// InPlace reports whether a running allocation of the group can go from one
+// version to the other without being replaced. Services, checks, count, template
+// text, and the policies for restarts, updates and stops can change that way.
+func InPlace(from, to *messages.Job, group string) bool {
+	a, b := from.Group(group), to.Group(group)
+	return a != nil && b != nil && from.Name == to.Name && from.Type == to.Type && from.Payload == to.Payload &&
+		codec.Equal(from.Meta, to.Meta) && codec.Equal(essence(*a), essence(*b))
+}
+
+// essence leaves of a group what its running processes were made from.
+func essence(g messages.Group) messages.Group {
+	// Of the services, only the upstreams reach a task, through its environment.
+	var upstreams []messages.Upstream
+	for _, service := range g.Services {
+		if service.Connect != nil && service.Connect.Sidecar != nil {
+			for _, u := range service.Connect.Sidecar.Upstreams {
+				upstreams = append(upstreams, messages.Upstream{Name: u.Name, BindAddress: u.BindAddress, BindPort: u.BindPort})
+			}
+		}
+	}
+	g.Services = []messages.Service{{Connect: &messages.Connect{Sidecar: &messages.Sidecar{Upstreams: upstreams}}}}
+	g.Count, g.Constraints, g.ShutdownDelay, g.StickyDisk, g.ConsulSocket = 0, nil, 0, false, false
+	g.Update, g.Reschedule = messages.Update{}, messages.Reschedule{}
+	g.Tasks = slices.Clone(g.Tasks)
+	for i := range g.Tasks {
+		t := &g.Tasks[i]
+		t.Services, t.Restart, t.ShutdownDelay, t.KillTimeout, t.KillSignal = nil, messages.RestartPolicy{}, 0, 0, ""
+		if t.Role.Kind == messages.NativeRole { // it follows from the services
+			t.Role = messages.Role{}
+		}
+		t.Templates = slices.Clone(t.Templates)
+		for k := range t.Templates {
+			t.Templates[k].Data = ""
+		}
+	}
+	return g
+}

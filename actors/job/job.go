@@ -1,0 +1,203 @@
+// Package job is the actor of one job. It keeps the job's versions, and decides
+// which allocations there should be: it places, updates, replaces and collects
+// them. It is Troupe's own wiring, and programs must not build on it.
+package job
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes job actors. One is named after its key; see Name.
+var Kind = loop.Kind{Name: "job", New: func() loop.Actor { return new(job) }}
+
+// Name returns the name of a job's actor.
+func Name(key messages.JobKey) string { return key.Namespace + ":" + key.ID }
+
+const (
+	removeSlot   loop.Slot = "remove"  // RemoveAlloc, for each allocation
+	releaseSlot  loop.Slot = "release" // ReleaseAlloc, for each whose actor is broken
+	scheduleSlot loop.Slot = "schedule"
+)
+
+var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
+
+// record is what outlives an incarnation. Each allocation has a record of its own
+// beside it, so that a change to one costs the same in a job of thousands.
+type record struct {
+	Key       messages.JobKey
+	CreatedAt messages.Time
+	DeadAt    messages.Time
+	Placed    bool
+
+	Versions    []messages.Version // the current one first; none until a job is accepted
+	Specs       []messages.SpecID  // all that it has stored
+	Deployments []messages.Deployment
+	Turns       []turn
+	LastLaunch  int64
+
+	Stopped bool
+	Purge   bool
+}
+
+type job struct {
+	Record record
+	Allocs []*member // sorted by id
+
+	// Unplaced says why groups of version Checked do not fit the node.
+	Unplaced map[string]string
+	Checked  messages.SpecID
+	Schedule schedule
+
+	// What the current settling has found.
+	Notes     []string
+	Expecting bool // an allocation is still to be placed
+}
+
+func (j *job) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		j.recover(c)
+	case messages.AllocReport:
+		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
+			a.Report = m
+		}
+	case messages.Gone:
+		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))
+	case messages.Done:
+		j.onCleanedUp(c, m.Fault)
+	case messages.LaunchTimes:
+		j.onLaunchTimes(c, m)
+	case messages.Submit:
+		j.onSubmit(c, m)
+	case messages.Place:
+		j.onPlace(c, m)
+	case messages.Command:
+		j.onCommand(c, m)
+	}
+}
+
+func (j *job) recover(c *loop.Context) {
+	loop.Load(c, "job", &j.Record)
+	for _, id := range c.Records(allocPrefix) {
+		a := new(member)
+		loop.Load(c, allocPrefix+id, &a.Record)
+		j.Allocs = append(j.Allocs, a)
+		j.orderAlloc(c, a)
+	}
+	j.extendDeadlines(c)
+}
+
+func (j *job) Settle(c *loop.Context) {
+	r := &j.Record
+	if len(r.Versions) == 0 {
+		c.Declare(c.Parent(), messages.JobReport{Empty: true})
+		return
+	}
+	// Until every allocation has spoken, one that is silent may be in any state.
+	if slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Report.State == "" }) {
+		return
+	}
+	j.Notes, j.Expecting = nil, false
+	j.judge(c)
+	j.reconcile(c)
+	j.passTurns(c)
+	j.keepSchedule(c)
+
+	state := j.state(c)
+	if state != messages.JobDead {
+		r.DeadAt = 0
+	} else if r.DeadAt == 0 {
+		r.DeadAt = c.Now()
+	}
+	j.collect(c)
+	for _, a := range j.Allocs {
+		if a.Changed {
+			j.orderAlloc(c, a)
+		}
+	}
+	if r.Purge && len(j.Allocs) == 0 {
+		j.vanish(c)
+		return
+	}
+	loop.Save(c, "job", r)
+	j.report(c, state)
+}
+
+func (j *job) spec(c *loop.Context) *messages.Job { return c.Spec(j.Record.Versions[0].Spec) }
+
+func (j *job) version() int { return j.Record.Versions[0].Number }
+
+// launcher reports whether a job only launches children, and runs nothing itself.
+func launcher(spec *messages.Job) bool { return spec.Periodic != nil || spec.Parameterized != nil }
+
+func (j *job) state(c *loop.Context) messages.JobState {
+	state := messages.JobDead
+	for _, a := range j.Allocs {
+		switch a.Report.State {
+		case messages.AllocRunning:
+			return messages.JobRunning
+		case messages.AllocPending:
+			state = messages.JobPending
+		case messages.AllocComplete, messages.AllocFailed:
+		}
+	}
+	switch {
+	case j.Record.Stopped:
+		return state
+	case launcher(j.spec(c)):
+		return messages.JobRunning
+	case j.Expecting:
+		return messages.JobPending
+	default:
+		return state
+	}
+}
+
+// failed reports whether the job is dead because an allocation failed for good.
+func (j *job) failed() bool {
+	return j.Record.DeadAt != 0 && slices.ContainsFunc(j.Allocs, func(a *member) bool {
+		return a.holds() && a.Report.State == messages.AllocFailed
+	})
+}
+
+func (j *job) report(c *loop.Context, state messages.JobState) {
+	r, spec := &j.Record, j.spec(c)
+	status := messages.JobStatus{
+		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
+		Versions: slices.Clone(r.Versions), Unplaced: j.Unplaced, Notes: j.Notes, NextLaunch: j.Schedule.Next,
+		Failed: j.failed(),
+	}
+	for _, d := range r.Deployments {
+		d.Groups = slices.Clone(d.Groups)
+		status.Deployments = append(status.Deployments, d)
+	}
+	c.Publish(status)
+	c.Declare(c.Parent(), messages.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt})
+}
+
+func (j *job) event(c *loop.Context, eventType messages.EventType, text string) {
+	c.Notify(messages.Event{At: c.Now(), Type: eventType, Text: text, Job: j.Record.Key})
+}
+
+// note adds to what the job says it is waiting for. A few notes tell enough.
+func (j *job) note(text string) {
+	if len(j.Notes) < 5 {
+		j.Notes = append(j.Notes, text)
+	}
+}
+
+func (j *job) position(id messages.AllocID) (int, bool) {
+	return slices.BinarySearchFunc(j.Allocs, id, func(a *member, id messages.AllocID) int { return cmp.Compare(a.Record.ID, id) })
+}
+
+func (j *job) find(id messages.AllocID) *member {
+	if i, ok := j.position(id); ok {
+		return j.Allocs[i]
+	}
+	return nil
+}

@@ -1,0 +1,211 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/troupe/troupe/internal/constraint"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// seat is one index of a group.
+type seat struct {
+	holder *member
+	canary *member
+	// leaving is set while an earlier allocation is still stopping. Its successor
+	// waits, since it may need the same ports and files.
+	leaving bool
+	// last is the latest allocation that has left and has no successor.
+	last *member
+}
+
+// reconcile moves the allocations one step towards what the job asks for.
+func (j *job) reconcile(c *loop.Context) {
+	r, spec := &j.Record, j.spec(c)
+	if r.Stopped || r.Placed {
+		j.Unplaced, j.Checked = nil, ""
+		return
+	}
+	j.checkFit(c, spec)
+	for _, a := range j.Allocs {
+		if a.holds() && (launcher(spec) || spec.Group(a.Record.Group) == nil) {
+			a.stop("the job no longer has its group", messages.StopOptions{})
+		}
+	}
+	if launcher(spec) {
+		return
+	}
+	for i := range spec.Groups {
+		group := &spec.Groups[i]
+		seats := j.seats(spec, group)
+		if j.Unplaced[group.Name] != "" { // what runs of an earlier version stays
+			j.Expecting = j.Expecting || len(seats) > 0
+			continue
+		}
+		j.update(c, spec, group, seats)
+		for index := range seats {
+			j.fill(c, spec, group, index, &seats[index])
+		}
+	}
+}
+
+func count(spec *messages.Job, group *messages.Group) int {
+	if spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob {
+		return min(group.Count, 1)
+	}
+	return group.Count
+}
+
+// seats sorts a group's allocations by index, and stops those beyond its count.
+func (j *job) seats(spec *messages.Job, group *messages.Group) []seat {
+	seats := make([]seat, count(spec, group))
+	for _, a := range j.Allocs {
+		r := &a.Record
+		if r.Group != group.Name {
+			continue
+		}
+		if r.Index >= len(seats) {
+			if a.holds() {
+				a.stop("the job's count is lower", messages.StopOptions{})
+			}
+			continue
+		}
+		switch s := &seats[r.Index]; {
+		case a.holds() && r.Canary:
+			s.canary = a
+		case a.holds():
+			s.holder = a
+		case !a.final():
+			s.leaving = true
+		case r.Next == "" && !r.Canary && !r.Removing && (s.last == nil || r.CreatedAt > s.last.Record.CreatedAt):
+			s.last = a
+		}
+	}
+	return seats
+}
+
+// update brings the holders of earlier versions up to date: in place where that
+// can be done, and otherwise by stopping as many as the deployment allows.
+func (j *job) update(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat) {
+	var outdated []*seat
+	for i := range seats {
+		switch a := seats[i].holder; {
+		case a == nil || a.Record.Version == j.version():
+		case j.inPlace(c, a) && !a.final():
+			j.updateInPlace(c, a)
+		default:
+			outdated = append(outdated, &seats[i])
+		}
+	}
+	if len(outdated) == 0 || j.holdsBack(group.Name) {
+		return
+	}
+	allowed := len(outdated)
+	if j.rollout(group.Name) != nil {
+		allowed = group.Update.MaxParallel
+		for _, s := range seats {
+			if s.holder == nil || s.holder.Record.Version == j.version() && s.holder.Record.Health != messages.Healthy {
+				allowed--
+			}
+		}
+	}
+	for _, s := range outdated {
+		if a := s.holder; a.final() || allowed > 0 { // one that has finished serves nobody
+			if !a.final() {
+				allowed--
+			}
+			a.stop(fmt.Sprintf("version %d of the job replaces it", j.version()), messages.StopOptions{})
+			if s.holder, s.leaving = nil, s.leaving || !a.final(); a.final() {
+				s.last = a
+			}
+		}
+	}
+}
+
+// inPlace caches its answer, which is asked for at every step of a rollout.
+func (j *job) inPlace(c *loop.Context, a *member) bool {
+	spec := j.spec(c)
+	if a.ComparedWith != spec.Spec {
+		a.ComparedWith, a.FitsInPlace = spec.Spec, InPlace(c.Spec(a.Record.Spec), spec, a.Record.Group)
+	}
+	return a.FitsInPlace
+}
+
+func (j *job) updateInPlace(c *loop.Context, a *member) {
+	r := &a.Record
+	r.Spec, r.Version, a.Changed, a.ComparedWith = j.spec(c).Spec, j.version(), true, ""
+	j.enrol(c, a)
+	c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, fmt.Sprintf("updated in place to version %d", r.Version)))
+}
+
+// fill gives a seat the allocations that it lacks.
+func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, index int, s *seat) {
+	next := messages.Assignment{Group: group.Name, Index: index, Spec: spec.Spec, Version: j.version()}
+	if g := j.rollout(group.Name); g != nil && !g.Promoted && index < g.Canaries {
+		canary := next
+		if canary.Canary = true; s.canary == nil || j.replaceable(c, s.canary) {
+			j.place(c, canary, s.canary)
+		}
+	}
+	previous := s.holder
+	switch {
+	case s.holder == nil && s.leaving:
+		j.Expecting = true
+		return
+	case s.holder == nil:
+		previous = s.last
+	case !j.replaceable(c, s.holder):
+		return
+	}
+	// A version that has not proved itself gets no seat that an earlier one had.
+	if previous != nil && previous.Record.Version != j.version() && j.holdsBack(group.Name) {
+		next.Spec, next.Version = previous.Record.Spec, previous.Record.Version
+	}
+	j.place(c, next, previous)
+}
+
+func (j *job) place(c *loop.Context, next messages.Assignment, previous *member) {
+	next.ID = messages.AllocID(c.UUID())
+	rescheduled := previous != nil && previous.holds()
+	a := j.add(c, next, previous)
+	if rescheduled {
+		a.Record.Failures = previous.Record.Failures.after(j.policy(c, previous), previous)
+	}
+	j.enrol(c, a)
+}
+
+// checkFit finds the groups that do not fit the node, once for each spec.
+func (j *job) checkFit(c *loop.Context, spec *messages.Job) {
+	if j.Checked == spec.Spec {
+		return
+	}
+	j.Checked, j.Unplaced = spec.Spec, map[string]string{}
+	for i := range spec.Groups {
+		group := &spec.Groups[i]
+		if why := misfit(c.Node(), spec, group); why != "" && group.Count > 0 {
+			j.Unplaced[group.Name] = why
+			j.event(c, messages.EventWarning, fmt.Sprintf("group %q does not fit this node: %s", group.Name, why))
+		}
+	}
+}
+
+func misfit(node *messages.Node, spec *messages.Job, group *messages.Group) string {
+	for _, condition := range slices.Concat(spec.Constraints, group.Constraints) {
+		if ok, why := constraint.Check(condition, taskenv.NodeLookup(node)); !ok {
+			return why
+		}
+	}
+	for _, task := range group.Tasks {
+		if _, ok := node.Drivers[task.Driver]; !ok {
+			return fmt.Sprintf("task %q needs the %s driver, which this node does not have", task.Name, task.Driver)
+		}
+	}
+	for _, volume := range group.Volumes {
+		if _, ok := node.HostVolumes[volume.Source]; !ok {
+			return fmt.Sprintf("volume %q needs host_volume %q in the node's config", volume.Name, volume.Source)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,151 @@
+// Package node is the root actor. It keeps the jobs and the shared services
+// alive, and routes commands to them. It is Troupe's own wiring, and programs must
+// not build on it.
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/job"
+	"github.com/troupe/troupe/actors/vault"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes the root actor.
+var Kind = loop.Kind{Name: string(messages.NodeAddr), New: func() loop.Actor { return new(node) }}
+
+const (
+	// jobPrefix names one empty record for each job.
+	jobPrefix = "job/"
+
+	reviveSlot loop.Slot = "revive"
+	// reviveAfter is the rest that a child gets once its restart budget is used up.
+	reviveAfter = 5 * time.Second
+)
+
+type node struct {
+	// Children holds the launched jobs, by their parent's name and then their own.
+	Children map[string]map[string]messages.JobReport
+	// Crowded holds the parents that may have too many dead children.
+	Crowded map[string]bool
+	Sweep   sweep
+}
+
+func (n *node) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		n.Children, n.Crowded = map[string]map[string]messages.JobReport{}, map[string]bool{}
+		n.Sweep.Removing = map[messages.AllocID]*loop.Retry{}
+		n.revive(c)
+	case messages.Gone:
+		c.After(reviveSlot, reviveAfter)
+	case messages.Timer:
+		if slot, _ := c.Slot(); slot == reviveSlot {
+			n.revive(c)
+		}
+	case messages.JobReport:
+		n.onReport(c, m)
+	case messages.Launch:
+		n.onLaunch(c, m)
+	case messages.Command:
+		n.route(c, m)
+	case messages.AllocsFound:
+		n.Sweep.onFound(c, m)
+	case messages.Done:
+		n.Sweep.onRemoved(c, m.Fault)
+	}
+}
+
+// revive spawns every child that is missing.
+func (n *node) revive(c *loop.Context) {
+	c.Spawn(consul.Kind, "")
+	c.Spawn(vault.Kind, "")
+	for _, name := range c.Records(jobPrefix) {
+		c.Spawn(job.Kind, name)
+	}
+}
+
+func (n *node) Settle(c *loop.Context) {
+	n.Sweep.run(c)
+	for _, parent := range slices.Sorted(maps.Keys(n.Crowded)) {
+		n.thin(c, parent)
+	}
+	clear(n.Crowded)
+}
+
+func (n *node) route(c *loop.Context, m messages.Command) {
+	name := job.Name(m.Target())
+	switch m.(type) {
+	case messages.Submit, messages.Place:
+		loop.Save(c, jobPrefix+name, &struct{}{})
+	}
+	if !loop.Load(c, jobPrefix+name, &struct{}{}) {
+		c.Refuse(messages.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
+		return
+	}
+	c.Send(c.Spawn(job.Kind, name), m)
+	if stop, ok := m.(messages.StopJob); ok && stop.Purge {
+		for _, child := range slices.Sorted(maps.Keys(n.Children[name])) {
+			n.purge(c, n.Children[name][child].Key, stop.StopOptions)
+		}
+	}
+}
+
+func (n *node) purge(c *loop.Context, key messages.JobKey, haste messages.StopOptions) {
+	n.route(c, messages.StopJob{ForJob: messages.ForJob{Job: key}, StopOptions: haste, Purge: true})
+}
+
+func parentName(key messages.JobKey, parent string) string {
+	return job.Name(messages.JobKey{Namespace: key.Namespace, ID: parent})
+}
+
+func (n *node) onReport(c *loop.Context, m messages.JobReport) {
+	name := loop.NameOf(c.From())
+	switch parent := parentName(m.Key, m.Parent); {
+	case m.Empty:
+		c.Delete(jobPrefix + name)
+		c.Erase(c.From())
+		maps.DeleteFunc(n.Children, func(_ string, children map[string]messages.JobReport) bool {
+			delete(children, name)
+			return len(children) == 0
+		})
+	case m.Parent != "":
+		if n.Children[parent] == nil {
+			n.Children[parent] = map[string]messages.JobReport{}
+		}
+		n.Children[parent][name] = m
+		n.Crowded[parent] = true
+	}
+}
+
+func (n *node) onLaunch(c *loop.Context, m messages.Launch) {
+	key := m.Job.Key
+	siblings := n.Children[parentName(key, m.Job.Parent)]
+	for _, name := range slices.Sorted(maps.Keys(siblings)) {
+		if sibling := siblings[name]; m.Alone && sibling.DeadAt == 0 {
+			c.Notify(messages.Event{
+				At: c.Now(), Type: messages.EventJob, Job: messages.JobKey{Namespace: key.Namespace, ID: m.Job.Parent},
+				Text: fmt.Sprintf("a launch is skipped, since %s is still running and prohibit_overlap is set", sibling.Key),
+			})
+			return
+		}
+	}
+	n.route(c, messages.Submit{Job: m.Job})
+}
+
+// thin purges a parent's oldest dead children, down to Node.KeepAllocs.
+func (n *node) thin(c *loop.Context, parent string) {
+	dead := slices.SortedFunc(maps.Values(n.Children[parent]), func(a, b messages.JobReport) int {
+		return cmp.Or(cmp.Compare(a.DeadAt, b.DeadAt), cmp.Compare(a.Key.ID, b.Key.ID))
+	})
+	dead = slices.DeleteFunc(dead, func(child messages.JobReport) bool { return child.DeadAt == 0 })
+	for _, child := range dead[:max(0, len(dead)-c.Node().KeepAllocs)] {
+		n.purge(c, child.Key, messages.StopOptions{})
+	}
+}

@@ -1,0 +1,59 @@
+package node
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	listSlot   loop.Slot = "list"
+	removeSlot loop.Slot = "remove" // for each leftover
+)
+
+var sweepBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
+
+// sweep removes, once after each start, what is on the machine and belongs to no
+// allocation that the node knows of.
+type sweep struct {
+	Listed   bool
+	Retry    loop.Retry
+	Removing map[messages.AllocID]*loop.Retry
+}
+
+func (s *sweep) run(c *loop.Context) {
+	if !s.Listed && s.Retry.Due(c, listSlot) {
+		c.Do(listSlot, messages.ListAllocs{})
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Removing)) {
+		if slot := removeSlot.For(string(id)); s.Removing[id].Due(c, slot) {
+			c.Do(slot, messages.RemoveAlloc{Alloc: id})
+		}
+	}
+}
+
+func (s *sweep) onFound(c *loop.Context, m messages.AllocsFound) {
+	if s.Listed = m.OK(); !s.Listed {
+		s.Retry.Fail(c, sweepBackoff)
+	}
+	// Records decide, not actors: one that is being restarted still owns its files.
+	known := c.Recorded(alloc.Kind)
+	for _, id := range m.Allocs {
+		if !known[string(id)] && s.Removing[id] == nil {
+			s.Removing[id] = new(loop.Retry)
+		}
+	}
+}
+
+func (s *sweep) onRemoved(c *loop.Context, fault messages.Fault) {
+	_, key := c.Slot()
+	if id := messages.AllocID(key); fault.OK() {
+		delete(s.Removing, id)
+	} else {
+		s.Removing[id].Fail(c, sweepBackoff)
+	}
+}

@@ -1,0 +1,162 @@
+package services
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const checkSlot loop.Slot = "check" // for each probe that Troupe runs itself
+
+// probe is how one check of an advertised service stands.
+type probe struct {
+	// For a check that Troupe runs:
+	Run    int
+	NextAt messages.Time
+	Status messages.CheckStatus
+
+	FailingSince messages.Time
+}
+
+func ownCheck(e messages.Endpoint, p messages.Probe) bool {
+	return p.Check.Type == messages.ScriptCheck || !inConsul(e.Service)
+}
+
+func (s *services) runChecks(c *loop.Context, group *messages.Group) {
+	old := s.Probes
+	s.Probes = map[string]*probe{}
+	for _, e := range s.Wanted {
+		for _, p := range e.Probes {
+			if s.Probes[p.ID] = old[p.ID]; s.Probes[p.ID] == nil {
+				s.Probes[p.ID] = new(probe)
+			}
+			if ownCheck(e, p) {
+				s.runCheck(c, group, p)
+			}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(old)) {
+		if s.Probes[id] == nil {
+			c.Cancel(checkSlot.For(id))
+		}
+	}
+}
+
+func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.Probe) {
+	state, slot, effect := s.Probes[p.ID], checkSlot.For(p.ID), messages.RunCheck{Probe: p}
+	if p.Check.Type == messages.ScriptCheck {
+		t := s.task(group, p.Check.Task)
+		if t.Phase != messages.TaskRunning {
+			// A group service outlasts its task's run, and must not go on passing.
+			c.Cancel(slot)
+			if state.Status != "" && state.Status != messages.Critical {
+				s.noteStatus(c, p.ID, messages.Critical)
+			}
+			return
+		}
+		if state.Run != t.Run {
+			state.Run, state.NextAt = t.Run, 0
+		}
+		effect.Run = messages.RunRef{Task: messages.TaskRef{Alloc: p.Alloc, Name: p.Check.Task}, Run: t.Run, Driver: group.Task(p.Check.Task).Driver}
+	}
+	if !c.Busy(slot) && c.Passed(state.NextAt) {
+		state.NextAt = c.Now().Add(p.Check.Interval)
+		c.Do(slot, effect)
+	}
+}
+
+func (s *services) onChecked(c *loop.Context, m messages.Checked) {
+	_, id := c.Slot()
+	if m.OK() {
+		s.noteStatus(c, id, m.Status)
+	} else if m.Kind != messages.NotFound {
+		s.noteStatus(c, id, messages.Critical)
+	}
+}
+
+func (s *services) noteStatus(c *loop.Context, id string, status messages.CheckStatus) {
+	s.Probes[id].Status = status
+	for _, e := range s.Wanted {
+		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id }) {
+			c.Send(messages.ConsulAddr, messages.ScriptChecked{Service: e.ID, Check: id, Status: status})
+		}
+	}
+}
+
+func (s *services) status(e messages.Endpoint, p messages.Probe) messages.CheckStatus {
+	if ownCheck(e, p) {
+		return s.Probes[p.ID].Status
+	}
+	return s.consul().Checks[p.ID]
+}
+
+// subjects returns the positions of the running tasks that a check speaks for, and
+// when the last of them started.
+func (s *services) subjects(group *messages.Group, check messages.Check) (tasks []int, startedAt messages.Time) {
+	for i, spec := range group.Tasks {
+		if t := s.Order.Tasks[i]; t.Phase == messages.TaskRunning && (spec.Name == check.Task || check.Task == "" && spec.Hook == messages.Main) {
+			tasks, startedAt = append(tasks, i), max(startedAt, t.StartedAt)
+		}
+	}
+	return tasks, startedAt
+}
+
+// healthy reports whether every service is registered and every check that counts passes.
+func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
+	for _, e := range s.Wanted {
+		if !s.registered(e) {
+			return false
+		}
+		for _, p := range e.Probes {
+			status := s.status(e, p)
+			if p.Check.OnUpdate == messages.IgnoreCheck {
+				continue
+			}
+			if status != messages.Passing && (status != messages.Warning || p.Check.OnUpdate != messages.IgnoreWarnings) {
+				return false
+			}
+			// A group's check stays registered through a restart, so for a while it may
+			// still be speaking of the run before.
+			tasks, startedAt := s.subjects(group, p.Check)
+			restarted := slices.ContainsFunc(tasks, func(i int) bool { return s.Order.Tasks[i].Run > 1 })
+			if e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+messages.CheckPoll)) {
+				return false
+			}
+		}
+	}
+	return s.Order.Advertise
+}
+
+// watchFailures applies check_restart. Grace counts from each start of the task,
+// and a state that is not known, as when Consul is down, is no failure.
+func (s *services) watchFailures(c *loop.Context, group *messages.Group, reports []messages.TaskServices) {
+	for _, e := range s.Wanted {
+		for _, p := range e.Probes {
+			policy, state, status := p.Check.Restart, s.Probes[p.ID], s.status(e, p)
+			if policy == nil {
+				continue
+			}
+			tasks, startedAt := s.subjects(group, p.Check)
+			if len(tasks) == 0 || status != messages.Critical && (status != messages.Warning || policy.IgnoreWarnings) {
+				state.FailingSince = 0
+				continue
+			}
+			if state.FailingSince == 0 {
+				state.FailingSince = c.Now()
+			}
+			// Before one interval has passed, the check may not have seen this run.
+			since := max(state.FailingSince, startedAt.Add(max(policy.Grace, p.Check.Interval)))
+			if !c.Passed(since.Add(time.Duration(policy.Limit-1) * p.Check.Interval)) {
+				continue
+			}
+			for _, i := range tasks {
+				reports[i].FailedRun = s.Order.Tasks[i].Run
+				reports[i].FailedWhy = fmt.Sprintf("check %q of service %q is unhealthy", p.Check.Name, e.Service.Name)
+			}
+		}
+	}
+}

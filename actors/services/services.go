@@ -1,0 +1,204 @@
+// Package services is the actor that advertises one allocation's services while
+// its tasks can serve them, runs the checks that Consul does not, and judges
+// health. It is Troupe's own wiring, and programs must not build on it.
+package services
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes services actors. An allocation has at most one, with no name.
+var Kind = loop.Kind{Name: "services", New: func() loop.Actor { return new(services) }}
+
+// services keeps no record: all that it knows follows from its order.
+type services struct {
+	Order  messages.ServicesOrder
+	Consul *messages.ServicesState
+
+	// Resolved holds the endpoints of the group, under "", and of each task.
+	Resolved map[string]*resolved
+	// Wanted holds the endpoints that are advertised now.
+	Wanted  []messages.Endpoint
+	Probes  map[string]*probe
+	Trouble string
+	// UsesConsul stays set once a Consul service has been in the spec.
+	UsesConsul bool
+}
+
+// resolved keeps endpoints for as long as what they were made from is the same.
+type resolved struct {
+	Spec      messages.SpecID
+	Address   string
+	How       taskenv.Advertising
+	Endpoints []messages.Endpoint
+	Failure   string
+}
+
+func (s *services) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		s.Resolved, s.Probes = map[string]*resolved{}, map[string]*probe{}
+	case messages.ServicesOrder:
+		s.Order = m
+	case messages.ServicesState:
+		s.Consul = &m
+	case messages.Checked:
+		s.onChecked(c, m)
+	}
+}
+
+func (s *services) Settle(c *loop.Context) {
+	if s.Order.Spec == "" {
+		return
+	}
+	group := c.Spec(s.Order.Spec).Group(s.Order.Placement.Group)
+	failure := s.choose(c, group)
+	s.tellConsul(c, group)
+	s.runChecks(c, group)
+
+	report := messages.ServicesReport{
+		Tasks:     make([]messages.TaskServices, len(group.Tasks)),
+		Withdrawn: !s.Order.Advertise && !s.lingering(),
+		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
+		Failure:   cmp.Or(failure, s.consul().Failure),
+	}
+	for i, spec := range group.Tasks {
+		task := &report.Tasks[i]
+		if t := s.Order.Tasks[i]; t.Phase == messages.TaskDraining && !s.lingering() {
+			task.Withdrawn = t.Run
+		}
+		if spec.Role.Proxy() {
+			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), s.consul().Trouble
+		}
+	}
+	s.watchFailures(c, group, report.Tasks)
+	c.Declare(c.Parent(), report)
+	s.publish(c)
+}
+
+func (s *services) consul() messages.ServicesState {
+	if s.Consul == nil {
+		return messages.ServicesState{}
+	}
+	return *s.Consul
+}
+
+func (s *services) task(group *messages.Group, name string) messages.TaskReport {
+	return s.Order.Tasks[slices.IndexFunc(group.Tasks, func(t messages.Task) bool { return t.Name == name })]
+}
+
+// choose works out what to advertise, and returns why it cannot.
+func (s *services) choose(c *loop.Context, group *messages.Group) (failure string) {
+	s.Wanted = nil
+	if !s.Order.Advertise {
+		return ""
+	}
+	r := s.resolve(c, "", "")
+	for i, e := range r.Endpoints {
+		if !s.restarting(group, group.Services[i]) {
+			s.Wanted = append(s.Wanted, e)
+		}
+	}
+	failure = r.Failure
+	for i, spec := range group.Tasks {
+		if t := s.Order.Tasks[i]; len(spec.Services) > 0 && t.Phase == messages.TaskRunning {
+			r := s.resolve(c, spec.Name, t.Address)
+			s.Wanted, failure = append(s.Wanted, r.Endpoints...), cmp.Or(failure, r.Failure)
+		}
+	}
+	return failure
+}
+
+// restarting reports whether a group service should step aside for a planned
+// restart. With no shutdown_delay that would gain nothing, and cost two writes.
+func (s *services) restarting(group *messages.Group, service messages.Service) bool {
+	for i, spec := range group.Tasks {
+		phase := s.Order.Tasks[i].Phase
+		if (phase == messages.TaskDraining || phase == messages.TaskStopping) && group.Serves(service, spec.Name) && group.RestartDelay(spec.Name) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolved {
+	order := s.Order
+	how := taskenv.Advertising{Canary: order.Canary, DriverAddress: driverAddress}
+	if r := s.Resolved[task]; r != nil && r.Spec == order.Spec && r.Address == order.Placement.Address && r.How == how {
+		return r
+	}
+	r := &resolved{Spec: order.Spec, Address: order.Placement.Address, How: how}
+	var err error
+	if r.Endpoints, err = taskenv.NewScope(c.Node(), c.Spec(order.Spec), order.Placement, task).Endpoints(how); err != nil {
+		r.Failure = err.Error()
+	}
+	s.Resolved[task] = r
+	return r
+}
+
+func inConsul(service messages.Service) bool { return service.Provider != messages.BuiltinProvider }
+
+func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
+	s.UsesConsul = s.UsesConsul || slices.ContainsFunc(group.Services, inConsul) ||
+		slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return slices.ContainsFunc(t.Services, inConsul) })
+	if !s.UsesConsul {
+		return
+	}
+	var want messages.WantServices
+	for _, e := range s.Wanted {
+		if inConsul(e.Service) {
+			want.Endpoints = append(want.Endpoints, e)
+			want.WatchChecks = want.WatchChecks || slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
+				return s.Order.WatchHealth || p.Check.Restart != nil
+			})
+		}
+	}
+	c.Declare(messages.ConsulAddr, want)
+}
+
+// lingering reports whether Consul may still have a service that is not wanted.
+func (s *services) lingering() bool {
+	if s.Consul == nil {
+		return s.UsesConsul
+	}
+	return s.Consul.Unsure || slices.ContainsFunc(s.Consul.Present, func(id string) bool {
+		return !slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool { return e.ID == id })
+	})
+}
+
+func (s *services) registered(e messages.Endpoint) bool {
+	return !inConsul(e.Service) || slices.Contains(s.consul().Registered, e.ID)
+}
+
+func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bool {
+	i := slices.IndexFunc(group.Services, func(service messages.Service) bool { return service.Name == role.Service && service.Connect != nil })
+	r := s.Resolved[""]
+	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(r.Endpoints[i])
+}
+
+func (s *services) publish(c *loop.Context) {
+	p := s.Order.Placement
+	if trouble := s.consul().Trouble; trouble != s.Trouble {
+		if s.Trouble = trouble; trouble != "" {
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services are not in step with Consul, and are tried again: "+trouble))
+		} else {
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services are in step with Consul again"))
+		}
+	}
+	checks := maps.Clone(s.consul().Checks)
+	for id, probe := range s.Probes { // in any order
+		if probe.Status != "" {
+			if checks == nil {
+				checks = map[string]messages.CheckStatus{}
+			}
+			checks[id] = probe.Status
+		}
+	}
+	c.Publish(messages.ServicesStatus{Alloc: p.ID, Endpoints: s.Wanted, Checks: checks, Trouble: s.Trouble})
+}

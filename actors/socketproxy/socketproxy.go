@@ -1,0 +1,98 @@
+// Package socketproxy is the actor that keeps one of an allocation's Consul
+// sockets listening. The bytes never pass through it. It is Troupe's own wiring,
+// and programs must not build on it.
+package socketproxy
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes socket proxies. One is named after its socket.
+var Kind = loop.Kind{Name: "socket", New: func() loop.Actor { return new(proxy) }}
+
+const (
+	slot loop.Slot = "socket"
+
+	grace = 3 * time.Second
+	// settled is how long a listener must have lasted for its backoff to start over.
+	settled = time.Minute
+)
+
+var backoff = loop.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
+
+type phase string
+
+const (
+	opening   phase = "opening"   // nothing is known to listen
+	listening phase = "listening" // connections reach Consul
+	closing   phase = "closing"   // connections have grace to end, and nothing opens again
+	closed    phase = "closed"
+)
+
+// proxy keeps no record: a listener ends with the agent, and opening one that is
+// there changes nothing.
+type proxy struct {
+	Order messages.SocketOrder
+	Phase phase
+	Since messages.Time // of the listener
+	Fault messages.Fault
+	Retry loop.Retry
+}
+
+func (p *proxy) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		p.Phase = opening
+	case messages.SocketOrder:
+		p.Order = m
+	case messages.Done:
+		p.onDone(c, m.Fault)
+	case messages.SocketClosed:
+		if p.Phase = closed; m.Cut > 0 {
+			p.warn(c, fmt.Sprintf("%d connections were still open after %s, and were cut", m.Cut, grace))
+		}
+	}
+}
+
+func (p *proxy) onDone(c *loop.Context, fault messages.Fault) {
+	if p.Phase == opening && fault.OK() {
+		p.Phase, p.Since, p.Fault = listening, c.Now(), messages.Fault{}
+		return
+	}
+	if p.Phase == listening && c.Now().Sub(p.Since) > settled {
+		p.Retry = loop.Retry{}
+	}
+	if fault != p.Fault && fault.Kind != messages.Fatal {
+		p.warn(c, "listening again after a delay: "+fault.Text)
+	}
+	p.Phase, p.Fault = opening, fault
+	p.Retry.Fail(c, backoff)
+}
+
+func (p *proxy) Settle(c *loop.Context) {
+	socket := p.Order.Socket
+	switch {
+	case socket.Alloc == "":
+		return
+	case p.Phase == closing, p.Phase == closed:
+	case p.Order.Close:
+		// An OpenSocket in flight would overtake the close, so it ends first.
+		if p.Phase == listening || !c.Busy(slot) {
+			p.Phase = closing
+			c.Do(slot, messages.CloseSocket{Socket: socket, Grace: grace})
+		}
+	case p.Phase == listening && !c.Busy(slot):
+		c.Do(slot, messages.WatchSocket{Socket: socket})
+	case p.Phase == opening && p.Fault.Kind != messages.Fatal && p.Retry.Due(c, slot):
+		c.Do(slot, messages.OpenSocket{Socket: socket})
+	}
+	c.Declare(c.Parent(), messages.SocketReport{Listening: p.Phase == listening, Closed: p.Phase == closed, Fault: p.Fault})
+}
+
+func (p *proxy) warn(c *loop.Context, text string) {
+	c.Notify(p.Order.Placement.Event(c.Now(), messages.EventWarning, string(p.Order.Socket.Kind)+": "+text))
+}

@@ -1,0 +1,114 @@
+package vault
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// linger is how long a secret outlasts its reader. A reader that is recovering
+	// asks for it again well within that, and keeps the same credentials.
+	linger = time.Minute
+	// absentPoll is how often a secret that does not exist yet is asked for.
+	absentPoll = time.Second
+)
+
+type secretRecord struct {
+	term
+	Leased bool
+}
+
+// secret is one answer of Vault to one task.
+type secret struct {
+	Record     secretRecord // saved only if leased: any other can be read again without harm
+	Reader     messages.Addr
+	UnwantedAt messages.Time
+	Answer     messages.Answer
+	Renewing   bool
+	Retry      loop.Retry
+}
+
+func (v *vault) onWantData(c *loop.Context, from messages.Addr, deps []messages.Dep) {
+	for _, id := range v.Readers[from] {
+		if !slices.ContainsFunc(deps, func(d messages.Dep) bool { return d.ID == id }) {
+			v.Secrets[id].Reader, v.Secrets[id].UnwantedAt = "", c.Now()
+			v.look(c, secretSlot, string(id))
+		}
+	}
+	delete(v.Readers, from)
+	for _, dep := range deps {
+		if v.Secrets[dep.ID] == nil {
+			v.Secrets[dep.ID] = new(secret)
+		}
+		if s := v.Secrets[dep.ID]; s.Reader != from {
+			s.Reader = from
+			v.look(c, secretSlot, string(dep.ID))
+		}
+		v.Readers[from] = append(v.Readers[from], dep.ID)
+	}
+	v.Stirred[from] = true
+}
+
+func (v *vault) tendSecret(c *loop.Context, id messages.DepID) {
+	s, slot := v.Secrets[id], secretSlot.For(string(id))
+	if s == nil {
+		return
+	}
+	switch due := max(s.Retry.At, s.Record.DueAt); {
+	case s.Reader == "" && c.Now() < s.UnwantedAt.Add(linger):
+		c.At(slot, s.UnwantedAt.Add(linger))
+	case s.Reader == "":
+		delete(v.Secrets, id)
+		c.Delete(recordName(secretSlot, string(id)))
+		c.Notify(messages.Forget{Deps: []messages.DepID{id}})
+	case due > c.Now():
+		c.At(slot, due)
+	case s.Record.Renew:
+		s.Renewing = true
+		c.Do(slot, messages.RenewLease{Dep: id})
+	default:
+		s.Renewing = false
+		c.Do(slot, messages.Fetch{Dep: id})
+	}
+}
+
+func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched) {
+	s := v.Secrets[id]
+	r := &s.Record
+	switch {
+	case s.Renewing && !m.OK() && !m.Passing(): // the lease is gone, so the secret is read anew
+		r.Renew = false
+		return
+	case !m.OK():
+		s.Retry.Fail(c, backoff)
+	case s.Renewing:
+		m.Rev, s.Retry = r.Rev, loop.Retry{}
+		r.extend(c, m.Lease, true)
+	default:
+		r.Rev, r.Leased, s.Retry = m.Rev, m.Lease.TTL > 0, loop.Retry{}
+		if r.extend(c, m.Lease, false); m.Absent {
+			r.DueAt = c.Now().Add(absentPoll)
+		} else if poll := c.Node().VaultPoll; !r.Leased {
+			r.Renew, r.DueAt = false, c.Now().Add(max(poll-c.UpTo(poll/10), absentPoll))
+		}
+	}
+	if name := recordName(secretSlot, string(id)); r.Leased {
+		loop.Save(c, name, r)
+	} else {
+		c.Delete(name)
+	}
+	s.Answer, v.Stirred[s.Reader] = s.Answer.After(m), true
+}
+
+func (v *vault) tellReader(c *loop.Context, addr messages.Addr) {
+	answers := map[messages.DepID]messages.Answer{}
+	for _, id := range v.Readers[addr] {
+		if answer := v.Secrets[id].Answer; answer != (messages.Answer{}) {
+			answers[id] = answer
+		}
+	}
+	c.Declare(addr, messages.DataState{Source: messages.FromVault, Answers: answers})
+}

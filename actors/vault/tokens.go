@@ -1,0 +1,107 @@
+package vault
+
+import (
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// tokenRecord is saved before the token is made, so that the token is revoked even
+// if its task is gone when the agent comes back.
+type tokenRecord struct {
+	Task messages.TaskRef
+	Term term
+}
+
+type token struct {
+	Record   tokenRecord
+	Holder   messages.Addr // empty once it must go
+	Want     messages.WantToken
+	Renewing bool // what the request in flight does
+	Fault    messages.Fault
+	Retry    loop.Retry
+}
+
+func (v *vault) onWantToken(c *loop.Context, from messages.Addr, m messages.WantToken) {
+	if key, ok := v.Holders[from]; ok {
+		delete(v.Holders, from)
+		v.Tokens[key].Holder, v.Tokens[key].Retry, v.Revoking[key] = "", loop.Retry{}, true
+		v.look(c, tokenSlot, key)
+	}
+	if m.Vault == nil {
+		c.Declare(from, messages.TokenState{})
+		return
+	}
+	key := m.Task.String()
+	if v.Tokens[key] == nil {
+		v.Tokens[key] = &token{Record: tokenRecord{Task: m.Task}}
+	}
+	t := v.Tokens[key]
+	v.Holders[from], t.Holder, t.Want = key, from, m
+	delete(v.Revoking, key)
+	t.tell(c)
+	v.look(c, tokenSlot, key)
+}
+
+func (t *token) tell(c *loop.Context) {
+	if t.Holder != "" {
+		c.Declare(t.Holder, messages.TokenState{Rev: t.Record.Term.Rev, Fault: t.Fault})
+	}
+}
+
+func (v *vault) tendToken(c *loop.Context, key string) {
+	t, slot := v.Tokens[key], tokenSlot.For(key)
+	if t == nil {
+		return
+	}
+	r := &t.Record
+	switch due := max(t.Retry.At, r.Term.DueAt); {
+	case t.Holder == "" && t.Retry.At <= c.Now():
+		r.Term, v.Revoking[key] = term{}, true
+		loop.Save(c, recordName(tokenSlot, key), r)
+		c.DoAfterSave(slot, messages.RevokeToken{Task: r.Task})
+	case t.Holder == "":
+		c.At(slot, t.Retry.At)
+	case r.Term.Rev != "" && (r.Term.DueAt == 0 || t.Want.Vault.AllowExpiry):
+	case due > c.Now():
+		c.At(slot, due)
+	case r.Term.Renew:
+		t.Renewing = true
+		c.Do(slot, messages.RenewToken{Task: r.Task})
+	default:
+		t.Renewing = false
+		loop.Save(c, recordName(tokenSlot, key), r)
+		c.DoOnceSaved(slot, messages.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault, Replace: r.Term.Rev})
+	}
+}
+
+func (v *vault) onIssued(c *loop.Context, key string, m messages.TokenIssued) {
+	t := v.Tokens[key]
+	switch {
+	case m.OK():
+		if !t.Renewing {
+			t.Record.Term.Rev = m.Rev
+		}
+		t.Record.Term.extend(c, m.Lease, t.Renewing)
+		t.Fault, t.Retry = messages.Fault{}, loop.Retry{}
+	case t.Renewing && !m.Passing(): // it is gone, so it is replaced at once
+		t.Record.Term.Renew = false
+	default:
+		if m.Kind != t.Fault.Kind {
+			t.Fault = m.Fault
+		}
+		t.Retry.Fail(c, backoff)
+	}
+	loop.Save(c, recordName(tokenSlot, key), &t.Record)
+	t.tell(c)
+}
+
+func (v *vault) onRevoked(c *loop.Context, key string, fault messages.Fault) {
+	switch t := v.Tokens[key]; {
+	case !fault.OK():
+		t.Retry.Fail(c, backoff)
+	case t.Holder == "":
+		delete(v.Tokens, key)
+		delete(v.Revoking, key)
+		c.Delete(recordName(tokenSlot, key))
+	}
+}

@@ -1,0 +1,169 @@
+// Package vault is the actor that keeps tasks' Vault tokens and secrets alive. It
+// saves when each is due, so a restart of the agent alone asks Vault for nothing.
+// It is Troupe's own wiring, and programs must not build on it.
+package vault
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind makes the Vault actor.
+var Kind = loop.Kind{Name: "vault", Shared: true, New: func() loop.Actor { return new(vault) }}
+
+// Each token and each secret has one slot, for its request or for its next timer.
+// They also prefix the names of the records.
+const (
+	tokenSlot  loop.Slot = "token"
+	secretSlot loop.Slot = "secret"
+)
+
+// connections is how many requests are in flight at most.
+const connections = 16
+
+var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
+
+type vault struct {
+	Tokens  map[string]*token // by task
+	Holders map[messages.Addr]string
+	Secrets map[messages.DepID]*secret
+	Readers map[messages.Addr][]messages.DepID
+
+	// Queue holds the slots to look at. What to ask is decided when their turn comes.
+	Queue    []chore
+	Queued   map[loop.Slot]bool
+	InFlight int
+	Stirred  map[messages.Addr]bool // readers whose state may have changed
+	Revoking map[string]bool
+	Trouble  string
+}
+
+type chore struct {
+	Slot loop.Slot
+	Key  string
+}
+
+// term is the life of a token or a secret.
+type term struct {
+	Rev   messages.Rev
+	DueAt messages.Time // of its renewal or replacement; 0 is never
+	Renew bool
+	TTL   time.Duration // as it was first granted
+}
+
+// extend notes a lease. A renewal that gives much less than the first grant has
+// met the maximum, so the next step is a replacement, in good time.
+func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
+	if !renewed {
+		t.TTL = lease.TTL
+	}
+	t.Renew = lease.Renewable && lease.TTL >= t.TTL*3/4
+	switch jitter := c.UpTo(lease.TTL / 10); {
+	case lease.TTL == 0 && !renewed:
+		t.DueAt = 0
+	case t.Renew:
+		t.DueAt = c.Now().Add(lease.TTL*2/5 + jitter)
+	default:
+		t.DueAt = c.Now().Add(max(lease.TTL*3/4+jitter, backoff.First))
+	}
+}
+
+func (v *vault) Receive(c *loop.Context, m messages.Message) {
+	switch m := m.(type) {
+	case messages.Started:
+		v.recover(c)
+	case messages.Gone:
+		v.onWantToken(c, m.Who, messages.WantToken{})
+		v.onWantData(c, m.Who, nil)
+	case messages.WantToken:
+		if c.Watch(c.From()) {
+			v.onWantToken(c, c.From(), m)
+		}
+	case messages.WantData:
+		if c.Watch(c.From()) {
+			v.onWantData(c, c.From(), m.Deps)
+		}
+	case messages.TokenIssued:
+		v.onIssued(c, v.landed(c, m.Fault), m)
+	case messages.Done:
+		v.onRevoked(c, v.landed(c, m.Fault), m.Fault)
+	case messages.Fetched:
+		v.onFetched(c, messages.DepID(v.landed(c, m.Fault)), m)
+	case messages.Timer:
+		slot, key := c.Slot()
+		v.look(c, slot, key)
+	}
+}
+
+func (v *vault) recover(c *loop.Context) {
+	*v = vault{
+		Tokens: map[string]*token{}, Holders: map[messages.Addr]string{},
+		Secrets: map[messages.DepID]*secret{}, Readers: map[messages.Addr][]messages.DepID{},
+		Queued: map[loop.Slot]bool{}, Stirred: map[messages.Addr]bool{}, Revoking: map[string]bool{},
+	}
+	for _, key := range c.Records(recordName(tokenSlot, "")) {
+		v.Tokens[key] = new(token)
+		loop.Load(c, recordName(tokenSlot, key), &v.Tokens[key].Record)
+		v.look(c, tokenSlot, key)
+	}
+	for _, key := range c.Records(recordName(secretSlot, "")) {
+		s := &secret{UnwantedAt: c.Now()}
+		loop.Load(c, recordName(secretSlot, key), &s.Record)
+		s.Answer.Rev = s.Record.Rev
+		v.Secrets[messages.DepID(key)] = s
+		v.look(c, secretSlot, key)
+	}
+}
+
+func recordName(slot loop.Slot, key string) string { return string(slot) + "/" + key }
+
+// look queues a token or a secret. If its request is in flight, the result does.
+func (v *vault) look(c *loop.Context, slot loop.Slot, key string) {
+	if own := slot.For(key); !v.Queued[own] && !c.Doing(own) {
+		c.Cancel(own)
+		v.Queued[own] = true
+		v.Queue = append(v.Queue, chore{slot, key})
+	}
+}
+
+// landed counts a result in, queues its subject again, and returns its key.
+func (v *vault) landed(c *loop.Context, fault messages.Fault) string {
+	slot, key := c.Slot()
+	v.InFlight--
+	if !fault.Passing() {
+		v.Trouble = ""
+	} else if v.Trouble == "" {
+		v.Trouble = fault.Text
+	}
+	v.look(c, slot, key)
+	return key
+}
+
+func (v *vault) Settle(c *loop.Context) {
+	for v.InFlight < connections && len(v.Queue) > 0 {
+		next := v.Queue[0]
+		slot := next.Slot.For(next.Key)
+		v.Queue = v.Queue[1:]
+		delete(v.Queued, slot)
+		if next.Slot == tokenSlot {
+			v.tendToken(c, next.Key)
+		} else {
+			v.tendSecret(c, messages.DepID(next.Key))
+		}
+		if c.Doing(slot) {
+			v.InFlight++
+		}
+	}
+	for _, addr := range slices.Sorted(maps.Keys(v.Stirred)) {
+		v.tellReader(c, addr)
+	}
+	clear(v.Stirred)
+	if len(v.Tokens) == 0 {
+		v.Trouble = ""
+	}
+	c.Publish(messages.VaultStatus{Pending: len(v.Revoking), Trouble: v.Trouble})
+}
