@@ -1,0 +1,147 @@
+package artifact
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+
+	getter "github.com/hashicorp/go-getter/v2"
+)
+
+// measureEvery is how often a clone's size is measured, as git has no limit of its own.
+const measureEvery = time.Second
+
+func (c Config) download(ctx context.Context, from source, mode getter.Mode, staged string) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	transport := &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		TLSClientConfig:     &tls.Config{InsecureSkipVerify: from.insecure},
+		TLSHandshakeTimeout: 30 * time.Second,
+		DisableKeepAlives:   true,
+		DisableCompression:  true, // a checksum is of the file as the server has it
+	}
+	client := getter.Client{
+		Getters: []getter.Getter{&getter.HttpGetter{
+			Client:                &http.Client{Transport: fetcher{transport, from, c, abort}},
+			XTerraformGetDisabled: true,
+			DoNotCheckHeadFirst:   true,
+		}},
+		Decompressors:   c.decompressors(),
+		DisableSymlinks: true,
+	}
+	request := &getter.Request{Src: from.url.String(), Dst: staged, GetMode: mode, Umask: 0o022, DisableSymlinks: true}
+	if from.git {
+		client.Getters = append([]getter.Getter{remoteGit{new(getter.GitGetter)}}, client.Getters...)
+		request.Src = "git::" + request.Src
+		go c.watchSize(ctx, filepath.Dir(staged), abort)
+	}
+	_, err := client.Get(ctx, request)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err == nil:
+		return nil
+	case strings.Contains(err.Error(), "contains too many files"):
+		return c.tooMany()
+	case strings.Contains(err.Error(), "larger than limit"):
+		return c.tooLarge()
+	case strings.Contains(err.Error(), "contains '..'"):
+		return refusal{err}
+	}
+	return err
+}
+
+func (c Config) tooLarge() error {
+	return refuse("it is larger than %d bytes (artifact.max_size)", c.MaxSize)
+}
+
+func (c Config) tooMany() error {
+	return refuse("it has more than %d files (artifact.max_files)", c.MaxFiles)
+}
+
+func (c Config) watchSize(ctx context.Context, dir string, abort context.CancelCauseFunc) {
+	for ticks := time.Tick(measureEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		if err := c.measure(dir); err != nil {
+			abort(err)
+		}
+	}
+}
+
+// measure refuses a tree that is over a limit. The tree may be changing.
+func (c Config) measure(dir string) error {
+	size, files := int64(0), -1 // dir itself is not counted
+	return filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+			size += info.Size()
+		}
+		if files++; files > c.MaxFiles {
+			return c.tooMany()
+		}
+		if size > c.MaxSize {
+			return c.tooLarge()
+		}
+		return nil
+	})
+}
+
+// fetcher bounds each answer, and sends the job's headers to the source's server
+// alone, wherever a redirect or a checksum file leads.
+type fetcher struct {
+	transport http.RoundTripper
+	from      source
+	config    Config
+	abort     context.CancelCauseFunc
+}
+
+func (f fetcher) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Host == f.from.url.Host && (r.URL.Scheme == "https" || f.from.url.Scheme == "http") {
+		r = r.Clone(r.Context())
+		for name, values := range f.from.header {
+			r.Header[name] = values
+		}
+	}
+	resp, err := f.transport.RoundTrip(r)
+	if err == nil {
+		resp.Body = boundedBody{http.MaxBytesReader(nil, resp.Body, f.config.MaxSize), f}
+	}
+	return resp, err
+}
+
+type boundedBody struct {
+	io.ReadCloser
+	fetcher fetcher
+}
+
+func (b boundedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		b.fetcher.abort(b.fetcher.config.tooLarge())
+	}
+	return n, err
+}
+
+// remoteGit also keeps a checksum file from naming a repository on this machine.
+type remoteGit struct{ *getter.GitGetter }
+
+func (g remoteGit) GetFile(ctx context.Context, r *getter.Request) error {
+	if !remote(r.URL()) {
+		return refuse("a repository must be on a server")
+	}
+	return g.GitGetter.GetFile(ctx, r)
+}
