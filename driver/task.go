@@ -59,6 +59,10 @@ type Port struct {
 	HostIP   string
 	HostPort int
 	To       int // the port inside; never 0
+
+	// Own marks a port of the task's own network block, which a container
+	// publishes without being asked.
+	Own bool
 }
 
 // Mount makes a host path visible to a task.

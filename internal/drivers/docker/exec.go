@@ -1,0 +1,144 @@
+package docker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+)
+
+// Exec runs a command in a run's container.
+func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, error) {
+	var created struct{ ID string }
+	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/exec", struct {
+		Cmd                                          []string
+		Tty, AttachStdin, AttachStdout, AttachStderr bool
+	}{cmd.Args, cmd.TTY, cmd.Stdin != nil, true, true}, &created)
+	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
+		return 0, driver.ErrNotFound
+	} else if err != nil {
+		return 0, err
+	}
+	path := "/exec/" + created.ID
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	streams, err := d.engine.attach(ctx, path+"/start", struct{ Tty bool }{cmd.TTY})
+	if err == nil {
+		defer streams.close()
+		if cmd.TTY && cmd.Resize != nil {
+			go d.resize(ctx, path, cmd.Resize)
+		}
+		err = streams.relay(cmd)
+	}
+	if err == nil {
+		var state execState
+		if state, err = d.awaitExec(ctx, path, func(s execState) bool { return s.ExitCode != nil }); err == nil {
+			return *state.ExitCode, nil
+		}
+	}
+	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
+		return 0, driver.ErrNotFound
+	}
+	d.killExec(context.WithoutCancel(ctx), path)
+	return 0, cmp.Or(ctx.Err(), err)
+}
+
+// relay moves a command's input and output until the output ends.
+func (a *attachment) relay(cmd driver.Command) error {
+	if cmd.Stdin != nil {
+		go func() {
+			_, _ = io.Copy(a.conn, cmd.Stdin) // the command need not read it all
+			// The engine would take the end of a terminal's input for the end of the session.
+			if conn, ok := a.conn.(interface{ CloseWrite() error }); ok && !cmd.TTY {
+				_ = conn.CloseWrite()
+			}
+		}()
+	}
+	writers := [...]io.Writer{stdout: cmd.Stdout, stderr: cmd.Stderr}
+	for i, w := range writers {
+		if w == nil {
+			writers[i] = io.Discard
+		}
+	}
+	var err error
+	if cmd.TTY {
+		_, err = io.Copy(writers[stdout], a.output)
+	}
+	for data := []byte(nil); err == nil && !cmd.TTY; {
+		var stream byte
+		if stream, data, err = readFrame(a.output, data); err == nil {
+			_, err = writers[stream].Write(data)
+		}
+	}
+	// The connection is reset if the command leaves input unread.
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		return nil
+	}
+	return err
+}
+
+func (d *Driver) resize(ctx context.Context, path string, sizes <-chan driver.Size) {
+	if _, err := d.awaitExec(ctx, path, execState.started); err != nil {
+		return
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case size, open := <-sizes:
+			if !open {
+				return
+			}
+			// The command may have just ended.
+			_ = d.engine.call(ctx, http.MethodPost, fmt.Sprintf("%s/resize?h=%d&w=%d", path, size.Rows, size.Columns), nil, nil)
+		}
+	}
+}
+
+type execState struct {
+	ContainerID string
+	Pid         int
+	ExitCode    *int // nil until it has ended
+}
+
+func (s execState) started() bool { return s.Pid != 0 || s.ExitCode != nil }
+
+// awaitExec polls, as the engine has no request that waits for a command.
+func (d *Driver) awaitExec(ctx context.Context, path string, done func(execState) bool) (state execState, err error) {
+	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		if err := d.engine.call(ctx, http.MethodGet, path+"/json", nil, &state); err != nil || done(state) {
+			return state, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return state, ctx.Err()
+		}
+	}
+}
+
+// killExec ends a command and its process group. The engine has no request for
+// that, so this works only where the agent can signal the container's processes.
+func (d *Driver) killExec(ctx context.Context, path string) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	state, err := d.awaitExec(ctx, path, execState.started)
+	if err != nil || state.ExitCode != nil {
+		return
+	}
+	// The engine's number for the process may mean another one here.
+	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", state.Pid))
+	if state.ContainerID == "" || !bytes.Contains(groups, []byte(state.ContainerID)) ||
+		syscall.Kill(-state.Pid, syscall.SIGKILL) != nil && syscall.Kill(state.Pid, syscall.SIGKILL) != nil {
+		d.config.Logger.Warn().Str("container", state.ContainerID).Int("pid", state.Pid).Msg("a cancelled command could not be killed, and may still run in its container")
+	}
+}
