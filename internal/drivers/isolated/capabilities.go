@@ -1,0 +1,42 @@
+package isolated
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// capabilityNames is in the order of the kernel's numbers.
+var capabilityNames = strings.Fields(`
+	chown dac_override dac_read_search fowner fsetid kill setgid setuid setpcap linux_immutable
+	net_bind_service net_broadcast net_admin net_raw ipc_lock ipc_owner sys_module sys_rawio sys_chroot sys_ptrace
+	sys_pacct sys_admin sys_boot sys_nice sys_resource sys_time sys_tty_config mknod lease audit_write
+	audit_control setfcap mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf
+	checkpoint_restore`)
+
+// rootKeeps lets root manage its files and hand over to another user. Others keep nothing.
+var rootKeeps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
+
+func capabilities(root bool, add, drop, allowed []string) ([]int, error) {
+	for _, name := range slices.Concat(add, drop) {
+		if !strings.Contains(name, "${") && canonical(name) != "all" && !slices.Contains(capabilityNames, canonical(name)) {
+			return nil, fmt.Errorf("%q is not a capability; see capabilities(7)", name)
+		}
+	}
+	var numbers []int
+	for number, name := range capabilityNames {
+		switch {
+		case includes(add, name) && !includes(allowed, name):
+			return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to driver.exec.allow_caps in the agent's config", name)
+		case includes(add, name), root && includes(rootKeeps, name) && !includes(drop, name):
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers, nil
+}
+
+func canonical(name string) string { return strings.TrimPrefix(strings.ToLower(name), "cap_") }
+
+func includes(list []string, name string) bool {
+	return slices.ContainsFunc(list, func(entry string) bool { return canonical(entry) == name || canonical(entry) == "all" })
+}

@@ -1,0 +1,44 @@
+// Package rawexec is the raw_exec driver: a process of the host, with no isolation.
+package rawexec
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/driverconfig"
+	"github.com/troupe/troupe/internal/drivers/process"
+	"github.com/troupe/troupe/internal/keeper"
+)
+
+// Driver implements [driver.Driver].
+type Driver struct{ keeper.Runs }
+
+// New returns a driver whose tasks are children of the given keeper.
+func New(k *keeper.Client) *Driver { return &Driver{k.Runs(driverconfig.RawExecDriver)} }
+
+// Traits implements [driver.Driver].
+func (*Driver) Traits() driver.Traits { return driver.Traits{} }
+
+// Validate implements [driver.Driver].
+func (*Driver) Validate(config json.RawMessage) error {
+	_, err := driverconfig.DecodeRawExec(config)
+	return err
+}
+
+// Start implements [driver.Driver].
+func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
+	config, err := driverconfig.DecodeRawExec(task.Config)
+	if err != nil {
+		return driver.Handle{}, driver.Fatal(err)
+	}
+	if len(task.Mounts) > 0 {
+		return driver.Handle{}, driver.Fatal(errors.New("raw_exec cannot mount volumes; use the host's path, or the exec driver"))
+	}
+	p, err := process.Describe(task, config, task.Dir, task.User)
+	if err != nil {
+		return driver.Handle{}, err
+	}
+	return d.Spawn(ctx, task.ID, p)
+}

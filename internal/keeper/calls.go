@@ -1,0 +1,119 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// PID returns the keeper's process id, or 0 if it would hold nothing and so does
+// not run. It starts one if there is something to take over.
+func (c *Client) PID(ctx context.Context) (int, error) {
+	l, err := c.connect(ctx, false)
+	if errors.Is(err, errIdle) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return l.pid, nil
+}
+
+// Open has a task's output rotated into its logs until Release. A second call
+// keeps the pipes and takes the new settings.
+func (c *Client) Open(ctx context.Context, task Task) (Pipes, error) {
+	res, err := c.call(ctx, request{Op: opOpen, ID: taskID(task.Ref), Task: &task})
+	return res.Pipes, err
+}
+
+// Flush returns once all that the task has written so far is in its logs.
+func (c *Client) Flush(ctx context.Context, task messages.TaskRef) error {
+	_, err := c.call(ctx, request{Op: opFlush, ID: taskID(task)})
+	return err
+}
+
+// Tasks returns what Open was last given for each task of an allocation.
+func (c *Client) Tasks(ctx context.Context, alloc messages.AllocID) ([]Task, error) {
+	res, err := c.call(ctx, request{Op: opTasks, ID: driver.ID{Alloc: string(alloc)}})
+	return res.Tasks, err
+}
+
+// Allocs returns, in order, the allocations of which the keeper holds anything.
+func (c *Client) Allocs(ctx context.Context) ([]string, error) {
+	res, err := c.call(ctx, request{Op: opAllocs})
+	return res.Allocs, err
+}
+
+// Release removes an allocation's runs, completes its logs and forgets it.
+func (c *Client) Release(ctx context.Context, alloc messages.AllocID) error {
+	_, err := c.call(ctx, request{Op: opRelease, ID: driver.ID{Alloc: string(alloc)}})
+	return err
+}
+
+func taskID(ref messages.TaskRef) driver.ID {
+	return driver.ID{Alloc: string(ref.Alloc), Task: ref.Name}
+}
+
+// Runs are the processes of one driver. Embedding it gives a [driver.Driver] all
+// of its methods but Traits, Validate and Start.
+type Runs struct {
+	client *Client
+	driver string
+}
+
+// Runs returns the processes of the named driver.
+func (c *Client) Runs(driver string) Runs { return Runs{c, driver} }
+
+// Keeper returns the client that the runs belong to.
+func (r Runs) Keeper() *Client { return r.client }
+
+// Spawn starts a run, or returns the one that has this id already.
+func (r Runs) Spawn(ctx context.Context, id driver.ID, p Process) (driver.Handle, error) {
+	p.Driver = r.driver
+	res, err := r.client.call(ctx, request{Op: opStart, ID: id, Process: &p})
+	return driver.Handle{PID: res.PID}, err
+}
+
+// Inspect implements [driver.Driver].
+func (r Runs) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) {
+	res, err := r.client.call(ctx, request{Op: opInspect, ID: id})
+	return driver.Handle{PID: res.PID}, err
+}
+
+// Wait implements [driver.Driver].
+func (r Runs) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
+	res, err := r.client.call(ctx, request{Op: opWait, ID: id})
+	return res.Exit, err
+}
+
+// Signal implements [driver.Driver].
+func (r Runs) Signal(ctx context.Context, id driver.ID, sig syscall.Signal) error {
+	_, err := r.client.call(ctx, request{Op: opSignal, ID: id, Signal: sig})
+	return err
+}
+
+// Kill implements [driver.Driver].
+func (r Runs) Kill(ctx context.Context, id driver.ID) error {
+	_, err := r.client.call(ctx, request{Op: opKill, ID: id})
+	return err
+}
+
+// Remove implements [driver.Driver].
+func (r Runs) Remove(ctx context.Context, id driver.ID) error {
+	_, err := r.client.call(ctx, request{Op: opRemove, ID: id})
+	return err
+}
+
+// List implements [driver.Driver].
+func (r Runs) List(ctx context.Context) ([]driver.ID, error) {
+	res, err := r.client.call(ctx, request{Op: opRuns, Driver: r.driver})
+	return res.Runs, err
+}
+
+// Usage adds up the processes of a run that is going.
+func (r Runs) Usage(ctx context.Context, id driver.ID) (Usage, error) {
+	res, err := r.client.call(ctx, request{Op: opUsage, ID: id})
+	return res.Usage, err
+}

@@ -1,0 +1,60 @@
+package keeper
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/troupe/troupe/driver"
+)
+
+// The files in the held directory. A record is lines of JSON, each laid over the
+// ones before, so an update is one append and a torn one is merely missing. They
+// are not synced, because no process outlives the kernel.
+const (
+	runSuffix  = ".run"
+	taskSuffix = ".task"
+)
+
+// key is a file name for a run or a task. It differs between nodes, so it can
+// name a cgroup too.
+func (s *server) key(id driver.ID) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", s.dir, id.Alloc, id.Task, id.Run))
+	return hex.EncodeToString(sum[:10])
+}
+
+func (s *server) heldPath(name string) string { return filepath.Join(s.dir, heldName, name) }
+
+func appendRecord[R any](path string, record R) error {
+	line, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(append([]byte{'\n'}, line...))
+	return errors.Join(err, f.Close())
+}
+
+func readRecord[R any](path string) (record R, err error) {
+	data, err := os.ReadFile(path)
+	for line := range bytes.Lines(data) {
+		_ = json.Unmarshal(line, &record) // A torn line changes nothing.
+	}
+	return record, err
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,203 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	systemFolders = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/sys", "/run/resolvconf", "/run/systemd/resolve"}
+	devices       = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+	deviceLinks   = map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
+	kernelKnobs   = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi", "/proc/scsi"}
+)
+
+const (
+	plain    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = plain | unix.MOUNT_ATTR_RDONLY
+)
+
+// plan holds detached mounts. They are taken from the host first, and attached
+// only once the host's tree is gone, so no link in the task's directory can lead
+// out. The first error sticks.
+type plan struct {
+	pending []detached
+	err     error
+}
+
+type detached struct {
+	fd          int
+	destination string
+}
+
+func build(spec Spec, resolvConf string) error {
+	unix.Umask(0o022)
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make the mounts private: %w", err)
+	}
+	var system, volumes, proc plan
+	for _, folder := range systemFolders {
+		if _, err := os.Stat(folder); err == nil {
+			system.bind(folder, folder, readOnly)
+		}
+	}
+	system.fresh("tmpfs", "/dev", plain, "mode", "755", "size", "64k")
+	for _, device := range devices {
+		if _, err := os.Stat(device); err == nil {
+			system.bind(device, device, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY)
+		}
+	}
+	system.fresh("devpts", "/dev/pts", unix.MOUNT_ATTR_NOSUID, "ptmxmode", "666", "mode", "620")
+	if spec.HostIPC {
+		system.bind("/dev/shm", "/dev/shm", plain)
+	} else {
+		system.fresh("tmpfs", "/dev/shm", plain, "mode", "1777")
+	}
+	mounts := slices.Clone(spec.Mounts)
+	slices.SortStableFunc(mounts, func(a, b Mount) int { return len(a.Destination) - len(b.Destination) })
+	for _, m := range mounts {
+		if m.ReadOnly {
+			volumes.bind(m.Source, m.Destination, readOnly)
+		} else {
+			volumes.bind(m.Source, m.Destination, plain)
+		}
+	}
+	proc.fresh("proc", "/proc", plain|unix.MOUNT_ATTR_NOEXEC)
+	hide, _ := filepath.EvalSymlinks(spec.Hide)
+
+	if err := errors.Join(system.err, volumes.err, proc.err); err != nil {
+		return err
+	}
+	if err := changeRoot(spec.Root); err != nil {
+		return fmt.Errorf("make %s the root: %w", spec.Root, err)
+	}
+	for _, folder := range systemFolders {
+		if hidden, _ := os.ReadDir(folder); len(hidden) > 0 {
+			return fmt.Errorf("the host's %s would hide %s/%s in the task's directory; put that below local/", folder, folder[1:], hidden[0].Name())
+		}
+	}
+	if target, _ := os.Readlink("/alloc"); target != "" {
+		_ = os.Remove("/alloc") // Otherwise the mount fails.
+	}
+	if within(hide, systemFolders) {
+		system.fresh("tmpfs", hide, readOnly)
+	}
+	system.attach()
+	for name, target := range deviceLinks {
+		system.fail("link /dev/"+name, os.Symlink(target, "/dev/"+name))
+	}
+	if resolvConf != "" {
+		system.fail("write the DNS settings", os.WriteFile("/dev/.resolv.conf", []byte(resolvConf), 0o644))
+		system.bind("/dev/.resolv.conf", "/etc/resolv.conf", readOnly)
+		system.attach()
+	}
+	volumes.attach()
+	proc.attach() // last, because its links lead anywhere
+	for _, knob := range kernelKnobs {
+		if _, err := os.Stat(knob); err == nil {
+			proc.bind(knob, knob, readOnly)
+		}
+	}
+	proc.attach()
+	if spec.Hostname != "" {
+		system.fail("set the host name", unix.Sethostname([]byte(spec.Hostname)))
+	}
+	return errors.Join(system.err, volumes.err, proc.err)
+}
+
+func within(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		rel, err := filepath.Rel(dir, path)
+		return err == nil && filepath.IsLocal(rel)
+	})
+}
+
+func changeRoot(dir string) error {
+	var p plan
+	p.bind(dir, dir, plain)
+	if p.attach(); p.err != nil {
+		return p.err
+	}
+	if err := unix.Chdir(dir); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+}
+
+func (p *plan) fail(what string, err error) {
+	if errors.Is(err, unix.ENOSYS) {
+		err = errors.New("it takes Linux 5.12 or later")
+	}
+	if err != nil && p.err == nil {
+		p.err = fmt.Errorf("%s: %w", what, err)
+	}
+}
+
+func (p *plan) bind(source, destination string, attrs uint64) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.AT_RECURSIVE)
+	if err == nil {
+		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attrs})
+	}
+	p.fail("mount "+source, err)
+	p.pending = append(p.pending, detached{fd, destination})
+}
+
+// fresh makes a new file system. Options come as a name and then its value.
+func (p *plan) fresh(kind, destination string, attrs int, options ...string) {
+	config, err := unix.Fsopen(kind, 0)
+	if err != nil {
+		p.fail("mount "+destination, err)
+		return
+	}
+	defer unix.Close(config)
+	for option := range slices.Chunk(options, 2) {
+		p.fail("mount "+destination, unix.FsconfigSetString(config, option[0], option[1]))
+	}
+	p.fail("mount "+destination, unix.FsconfigCreate(config))
+	fd, err := unix.Fsmount(config, 0, attrs)
+	p.fail("mount "+destination, err)
+	p.pending = append(p.pending, detached{fd, destination})
+}
+
+func (p *plan) attach() {
+	for _, m := range p.pending {
+		if p.err != nil {
+			return
+		}
+		err := makeMountPoint(m)
+		if errors.Is(err, unix.EROFS) {
+			err = errors.New("it does not exist and its parent is read-only; choose a place outside the system folders")
+		} else if err == nil {
+			err = unix.MoveMount(m.fd, "", unix.AT_FDCWD, m.destination, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+		}
+		p.fail("mount at "+m.destination, err)
+		unix.Close(m.fd)
+	}
+	p.pending = nil
+}
+
+func makeMountPoint(m detached) error {
+	if _, err := os.Stat(m.destination); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var source unix.Stat_t
+	if err := unix.Fstat(m.fd, &source); err != nil {
+		return err
+	}
+	if source.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return os.MkdirAll(m.destination, 0o755)
+	}
+	if err := os.MkdirAll(filepath.Dir(m.destination), 0o755); err != nil {
+		return err
+	}
+	return unix.Mknod(m.destination, unix.S_IFREG|0o644, 0)
+}

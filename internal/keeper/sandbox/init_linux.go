@@ -1,0 +1,139 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	initName  = "troupe-init"
+	buildTime = 30 * time.Second
+)
+
+type order struct {
+	Spec       Spec
+	ResolvConf string
+}
+
+// Init is an init process that is starting. It exits unless it is told to stay,
+// so a keeper that dies meanwhile leaves none behind.
+type Init struct {
+	PID  int
+	conn *os.File
+}
+
+// Start starts an init process through fork, which must arrange for its reaping.
+func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAttr) (int, error)) (*Init, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fds[1])
+	_ = unix.SetNonblock(fds[0], true) // Otherwise the deadline fails in Build.
+	i := &Init{conn: os.NewFile(uintptr(fds[0]), initName)}
+	i.PID, err = fork("/proc/self/exe", []string{initName}, &syscall.ProcAttr{
+		Env:   []string{"GOMAXPROCS=1"},
+		Files: []uintptr{uintptr(fds[1]), uintptr(fds[1]), uintptr(fds[1])},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: uintptr(spec.namespaces())},
+	})
+	if err != nil {
+		i.Close()
+		return nil, fmt.Errorf("make namespaces: %w", err)
+	}
+	return i, nil
+}
+
+// Build has the sandbox built, with the given /etc/resolv.conf or else the host's.
+// From then on the process stays until it is killed.
+func (i *Init) Build(spec Spec, resolvConf string) error {
+	if err := i.conn.SetDeadline(time.Now().Add(buildTime)); err != nil {
+		return err
+	}
+	if err := json.NewEncoder(i.conn).Encode(order{spec, resolvConf}); err != nil {
+		return err
+	}
+	answer, err := io.ReadAll(io.LimitReader(i.conn, 4096))
+	if string(answer) == built {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("build the sandbox: %s", answer), err)
+}
+
+const built = "built"
+
+// Close ends the conversation.
+func (i *Init) Close() { i.conn.Close() }
+
+// RunIfHelper returns at once unless this process is an init process.
+func RunIfHelper() {
+	if len(os.Args) != 1 || os.Args[0] != initName {
+		return
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte(initName), 0)
+	var o order
+	err := json.NewDecoder(os.Stdin).Decode(&o)
+	if err == nil {
+		err = build(o.Spec, o.ResolvConf)
+	}
+	if err != nil {
+		fmt.Print(err)
+		os.Exit(1)
+	}
+	signal.Ignore() // With SIGCHLD ignored, the kernel reaps the task's orphans.
+	fmt.Print(built)
+	_ = unix.Shutdown(0, unix.SHUT_RDWR)
+	debug.FreeOSMemory()
+	for {
+		_ = unix.Pause()
+	}
+}
+
+func (s Spec) namespaces() int {
+	flags := unix.CLONE_NEWNS | unix.CLONE_NEWUTS
+	if !s.HostPID {
+		flags |= unix.CLONE_NEWPID
+	}
+	if !s.HostIPC {
+		flags |= unix.CLONE_NEWIPC
+	}
+	return flags
+}
+
+// Enter moves the calling thread into the sandbox of an init process, given by a
+// pidfd, and bars its children from gaining privileges. The thread must end afterwards.
+func (s Spec) Enter(pidfd int) error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	if err := unix.Setns(pidfd, s.namespaces()); err != nil {
+		return fmt.Errorf("enter the sandbox: %w", err)
+	}
+	for capability := 0; ; capability++ {
+		if slices.Contains(s.Caps, capability) {
+			continue
+		}
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) { // past the kernel's last
+			break
+		} else if err != nil {
+			return fmt.Errorf("drop capabilities: %w", err)
+		}
+	}
+	// Inheritable capabilities, and the ambient ones among them, pass the bounding set.
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Inheritable, sets[1].Inheritable = 0, 0
+	return errors.Join(unix.Capset(&header, &sets[0]), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}

@@ -1,0 +1,23 @@
+// Package sandbox isolates a task of the exec driver. A small init process builds
+// the namespaces and holds them. The task then joins them as an ordinary child of
+// the keeper, so it is not PID 1, and signals reach it as they would outside.
+package sandbox
+
+// Spec describes a sandbox.
+type Spec struct {
+	Root   string  // the task's directory, which becomes /
+	Mounts []Mount // the shared directory and host volumes
+	Hide   string  // a host directory that must not show through a system folder
+
+	Hostname         string `json:",omitempty"`
+	HostPID, HostIPC bool   `json:",omitempty"`
+	Caps             []int  `json:",omitempty"` // the only capabilities that the task can have
+
+	CPU, MemoryMB, MemoryMaxMB int
+}
+
+// Mount shows a host path in the sandbox.
+type Mount struct {
+	Source, Destination string
+	ReadOnly            bool `json:",omitempty"`
+}

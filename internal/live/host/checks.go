@@ -1,0 +1,202 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/bridge"
+	"github.com/troupe/troupe/internal/interp"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// maxOutput is what Consul keeps of a check's output.
+	maxOutput = 4 << 10
+	// maxQuoted is how much of a script's output goes into an event.
+	maxQuoted = 512
+)
+
+type checkOutput struct {
+	alloc messages.AllocID
+	text  string
+}
+
+// CheckOutput returns the output of a check's last run, redacted and cut to 4 KiB.
+func (w *World) CheckOutput(id string) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.checks[id].text
+}
+
+// capture keeps the start of some output, with room to redact a secret that
+// straddles the cut.
+type capture struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.data = append(c.data, p[:min(len(p), 4*maxOutput-len(c.data))]...)
+	return len(p), nil
+}
+
+func (c *capture) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return string(c.data)
+}
+
+func (w *World) excerpt(text string, limit int) string {
+	text = w.config.Secrets.Redact(text)
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+}
+
+// late resolves the references that only the task's real environment can.
+func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string) []string {
+	if !strings.Contains(strings.Join(texts, ""), "${") {
+		return texts
+	}
+	lookup, err := w.Lookup(ctx, task)
+	if err != nil {
+		lookup = w.lookup()
+	}
+	return lookup.Texts(texts)
+}
+
+// script runs a command for at most timeout.
+func (w *World) script(ctx context.Context, run messages.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
+	timeout = cmp.Or(timeout, attemptTime)
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var out capture
+	code, err = w.Exec(limited, run, driver.Command{Args: w.late(limited, run.Task, append([]string{command}, args...)), Stdout: &out, Stderr: &out})
+	switch {
+	case err == nil || ctx.Err() != nil:
+	case limited.Err() != nil:
+		err = fmt.Errorf("%s timed out after %s", command, timeout)
+	case errors.Is(err, driver.ErrFatal): // for the script, but not for its task
+		err = errors.New(err.Error())
+	}
+	return code, out.String(), err
+}
+
+func (w *World) runScript(ctx context.Context, e messages.RunScript) error {
+	code, output, err := w.script(ctx, e.Run, e.Script.Command, e.Script.Args, e.Script.Timeout)
+	if err != nil || code == 0 {
+		return err
+	}
+	if output = strings.TrimSpace(w.excerpt(output, maxQuoted)); output != "" {
+		output = ": " + output
+	}
+	return fmt.Errorf("%s exited with code %d%s", e.Script.Command, code, output)
+}
+
+func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messages.CheckStatus, err error) {
+	var output string
+	if check := e.Probe.Check; check.Type == messages.ScriptCheck {
+		var code int
+		code, output, err = w.script(ctx, e.Run, check.Command, check.Args, check.Timeout)
+		if errors.Is(err, driver.ErrNotFound) || errors.Is(err, driver.ErrTemporary) {
+			return "", err
+		}
+		status = cmp.Or(map[int]messages.CheckStatus{0: messages.Passing, 1: messages.Warning}[code], messages.Critical)
+	} else {
+		status, output, err = w.probe(ctx, e.Probe)
+	}
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	if err != nil {
+		status, output = messages.Critical, strings.TrimSpace(err.Error()+"\n"+output)
+	}
+	kept := checkOutput{e.Probe.Alloc, w.excerpt(output, maxOutput)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.checks[e.Probe.ID] = kept
+	return status, nil
+}
+
+func (w *World) probe(ctx context.Context, p messages.Probe) (status messages.CheckStatus, output string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(p.Check.Timeout, attemptTime))
+	defer cancel()
+	address := net.JoinHostPort(p.Address, strconv.Itoa(p.Port))
+	switch p.Check.Type {
+	case messages.TCPCheck:
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return "", "", err
+		}
+		conn.Close()
+		return messages.Passing, "TCP connect " + address + ": Success", nil
+	case messages.HTTPCheck:
+		return w.probeHTTP(ctx, p.Check, address)
+	default:
+		return "", "", fmt.Errorf("only Consul can run a %s check", p.Check.Type)
+	}
+}
+
+func (w *World) probeHTTP(ctx context.Context, check messages.Check, address string) (status messages.CheckStatus, output string, err error) {
+	reveal := interp.Lookup(w.config.Secrets.Lookup)
+	url := cmp.Or(check.Protocol, "http") + "://" + address + "/" + strings.TrimPrefix(check.Path, "/")
+	req, err := http.NewRequestWithContext(ctx, cmp.Or(check.Method, http.MethodGet), reveal.Text(url), strings.NewReader(reveal.Text(check.Body)))
+	if err != nil {
+		return "", "", err
+	}
+	for name, values := range check.Header {
+		req.Header[http.CanonicalHeaderKey(name)] = reveal.Texts(values)
+	}
+	req.Host = req.Header.Get("Host")
+	code, body, err := exchange(req, &http.Transport{TLSClientConfig: &tls.Config{ServerName: check.TLSServerName, InsecureSkipVerify: check.TLSSkipVerify}})
+	if err != nil {
+		return "", "", err
+	}
+	if status = messages.Passing; code >= 400 {
+		status = messages.Critical
+	}
+	return status, fmt.Sprintf("HTTP %s %s: %d %s\n%s", req.Method, url, code, http.StatusText(code), body), nil
+}
+
+// exchange uses no proxy and follows no redirect, so it reaches only the address given.
+func exchange(req *http.Request, transport *http.Transport) (code int, body string, err error) {
+	transport.DisableKeepAlives = true
+	res, err := transport.RoundTrip(req)
+	if err != nil {
+		return 0, "", fmt.Errorf("HTTP %s %s: %w", req.Method, req.URL.Host, err)
+	}
+	defer res.Body.Close()
+	start, _ := io.ReadAll(io.LimitReader(res.Body, 4*maxOutput)) // The status decides.
+	return res.StatusCode, string(start), nil
+}
+
+func (w *World) probeEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, attemptTime))
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+e.Admin+"/ready", nil)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{}
+	if netns := w.netns(e.Alloc); netns != "" {
+		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			return bridge.Dial(ctx, netns, network, address)
+		}
+	}
+	code, state, err := exchange(req, transport)
+	if err == nil && code != http.StatusOK {
+		err = fmt.Errorf("the proxy is not ready: %d %s", code, strings.TrimSpace(w.excerpt(state, maxQuoted)))
+	}
+	return err
+}

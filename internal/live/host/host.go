@@ -1,0 +1,242 @@
+// Package host is the part of the live world that acts on this machine: ports,
+// directories, networks, sockets and tasks. What it keeps in memory only saves
+// work; after a restart it finds everything again on disk, in the kernel and
+// through the drivers.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/bridge"
+	"github.com/troupe/troupe/internal/keeper"
+	"github.com/troupe/troupe/internal/schedule"
+	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/messages"
+)
+
+// attemptTime bounds an effect that has no time-out of its own.
+const attemptTime = time.Minute
+
+// Config wires a World. Node, Dir, Keeper and Secrets are required.
+type Config struct {
+	Node messages.Node
+	// Dir is a directory of the world's own, for network namespaces.
+	Dir string
+	// Keeper rotates the logs of every driver's tasks. The caller closes it.
+	Keeper  *keeper.Client
+	Drivers map[string]driver.Driver
+	Secrets *secret.Keeper
+	Logger  zerolog.Logger
+
+	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.
+	HostEnv []string
+	// VaultEnv returns VAULT_TOKEN, VAULT_ADDR and VAULT_NAMESPACE for a task, or
+	// nothing if it has no token.
+	VaultEnv func(messages.TaskRef) map[string]string
+	// ConsulToken returns a task's service identity, or "".
+	ConsulToken func(messages.TaskRef) string
+
+	// ConsulAddress returns the reason why Consul has no address for a kind of
+	// socket, or nil. It is fatal unless it is a driver.ErrTemporary.
+	ConsulAddress func(context.Context, messages.SocketKind) error
+	// DialConsul connects to that address.
+	DialConsul func(context.Context, messages.SocketKind) (net.Conn, error)
+
+	// FetchArtifact makes one attempt at a download into a task's directory.
+	FetchArtifact func(ctx context.Context, task allocdir.Task, artifact messages.Artifact, progress func(string)) messages.Fault
+
+	// BridgeName and BridgeSubnet default to those of package bridge.
+	BridgeName   string
+	BridgeSubnet netip.Prefix
+
+	// Now is the wall clock of schedules. The default is time.Now.
+	Now func() time.Time
+}
+
+// World handles the effects on the host and on tasks. It is safe for concurrent use.
+type World struct {
+	config Config
+	dirs   allocdir.Dir
+	bridge *bridge.Bridge
+	ports  claims
+
+	mu     sync.Mutex
+	allocs map[messages.AllocID]*allocState
+	checks map[string]checkOutput // by check id
+}
+
+// allocState is what this process knows of an allocation until it is released.
+type allocState struct {
+	// born says that this process made it, so tasks lists all that it has run.
+	born    bool
+	tasks   map[string]taskNote
+	sockets map[messages.SocketKind]*socket
+}
+
+// New checks the configuration, and touches nothing.
+func New(config Config) (*World, error) {
+	if config.Keeper == nil || config.Secrets == nil || !filepath.IsAbs(config.Dir) || !filepath.IsAbs(config.Node.AllocDir) {
+		return nil, errors.New("the host needs a keeper, secrets and absolute directories")
+	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	w := &World{
+		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
+		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{},
+	}
+	var err error
+	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// RunIfHelper returns at once in an ordinary process. In one of the host's helper
+// processes, it does that work and exits.
+func RunIfHelper() { keeper.RunIfHelper() }
+
+// Close gives up the port claims and the sockets. It stops no task.
+func (w *World) Close() error {
+	w.mu.Lock()
+	allocs := w.allocs
+	w.allocs = map[messages.AllocID]*allocState{}
+	w.mu.Unlock()
+	for _, state := range allocs {
+		state.cutSockets()
+	}
+	w.ports.close()
+	return nil
+}
+
+// Handle makes one attempt at an effect. It returns false for one that is not the host's.
+func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(text string)) (messages.Result, bool) {
+	tell := func(text string) {
+		if progress != nil {
+			progress(w.config.Secrets.Redact(text))
+		}
+	}
+	// These have limits of their own, or wait for as long as it takes.
+	switch e := e.(type) {
+	case messages.WaitTask:
+		exit, err := w.waitTask(ctx, e.Run)
+		return messages.TaskExited{Fault: w.fault(err), Exit: exit}, true
+	case messages.WatchSocket:
+		return w.done(w.watchSocket(ctx, e.Socket)), true
+	case messages.StartTask:
+		return w.startTask(ctx, e, tell), true
+	case messages.FetchArtifact:
+		return w.fetchArtifact(ctx, e, tell), true
+	case messages.RunScript:
+		return w.done(w.runScript(ctx, e)), true
+	case messages.RunCheck:
+		status, err := w.runCheck(ctx, e)
+		return messages.Checked{Fault: w.fault(err), Status: status}, true
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	switch e := e.(type) {
+	case messages.ClaimPorts:
+		taken, err := w.ports.claim(e)
+		return messages.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
+	case messages.PrepareAlloc:
+		address, err := w.prepareAlloc(e)
+		return messages.AllocPrepared{Fault: w.fault(err), Address: address}, true
+	case messages.ReleaseAlloc:
+		return w.done(w.releaseAlloc(ctx, e.Alloc)), true
+	case messages.RemoveAlloc:
+		return w.done(w.removeAlloc(ctx, e.Alloc)), true
+	case messages.ListAllocs:
+		allocs, err := w.listAllocs(ctx)
+		return messages.AllocsFound{Fault: w.fault(err), Allocs: allocs}, true
+	case messages.OpenSocket:
+		return w.done(w.openSocket(ctx, e.Socket)), true
+	case messages.CloseSocket:
+		cut, err := w.closeSocket(e.Socket, e.Grace)
+		return messages.SocketClosed{Fault: w.fault(err), Cut: cut}, true
+	case messages.NextLaunch:
+		return schedule.Times(e, w.config.Now()), true
+	case messages.PrepareTask:
+		return w.done(w.prepareTask(e)), true
+	case messages.InspectTask:
+		handle, err := w.inspectTask(ctx, e.Run)
+		return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
+	case messages.SignalTask:
+		return w.done(w.signalTask(ctx, e)), true
+	case messages.KillTask:
+		return w.done(w.endRun(ctx, e.Run, driver.Driver.Kill)), true
+	case messages.RemoveRun:
+		return w.done(w.endRun(ctx, e.Run, driver.Driver.Remove)), true
+	case messages.ProbeEnvoy:
+		return w.done(w.probeEnvoy(ctx, e)), true
+	}
+	return nil, false
+}
+
+func (w *World) done(err error) messages.Done { return messages.Done{Fault: w.fault(err)} }
+
+func (w *World) fault(err error) messages.Fault {
+	if err == nil {
+		return messages.Fault{}
+	}
+	return messages.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}
+}
+
+func faultKind(err error) messages.FaultKind {
+	switch {
+	case errors.Is(err, errPortsTaken):
+		return messages.Busy
+	case errors.Is(err, driver.ErrFatal), allocdir.Refused(err):
+		return messages.Fatal
+	case errors.Is(err, driver.ErrNotFound):
+		return messages.NotFound
+	}
+	for _, passing := range []error{
+		driver.ErrTemporary, context.DeadlineExceeded, context.Canceled,
+		syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
+	} {
+		if errors.Is(err, passing) {
+			return messages.Unreachable
+		}
+	}
+	return messages.Failed
+}
+
+// update changes what is known of an allocation.
+func (w *World) update(id messages.AllocID, change func(*allocState)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.allocs[id] == nil {
+		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, sockets: map[messages.SocketKind]*socket{}}
+	}
+	change(w.allocs[id])
+}
+
+func (w *World) driver(name string) (driver.Driver, error) {
+	if d := w.config.Drivers[name]; d != nil {
+		return d, nil
+	}
+	return nil, driver.Fatal(fmt.Errorf("the %s driver is not enabled on this node", name))
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+// Package logs writes and reads the rotated output of tasks, which is in
+// alloc/logs/TASK.stdout.N and TASK.stderr.N. N counts up from 0, and a file is
+// complete once a later one exists.
+package logs
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/internal/allocdir"
+)
+
+// Stream is one of a task's two outputs.
+type Stream string
+
+// The streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// Log names one stream of one task.
+type Log struct {
+	Alloc  allocdir.Alloc
+	Task   string
+	Stream Stream
+}
+
+func (l Log) prefix() string { return l.Task + "." + string(l.Stream) + "." }
+
+func (l Log) name(index int) string { return l.prefix() + strconv.Itoa(index) }
+
+// indexes lists the log's files in dir, oldest first.
+func (l Log) indexes(dir *os.Root) ([]int, error) {
+	f, err := dir.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0)
+	var indexes []int
+	for _, name := range names {
+		index, err := strconv.ParseUint(strings.TrimPrefix(name, l.prefix()), 10, 48)
+		if err == nil && name == l.name(int(index)) {
+			indexes = append(indexes, int(index))
+		}
+	}
+	slices.Sort(indexes)
+	return indexes, err
+}

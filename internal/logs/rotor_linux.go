@@ -1,0 +1,109 @@
+package logs
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/troupe/troupe/internal/allocdir"
+)
+
+// rotor appends to a log's newest file. It keeps nothing that is not on disk, so
+// it can be closed at any time.
+type rotor struct {
+	log      Log
+	maxFiles int
+	maxSize  int64
+	file     *os.File // nil while closed
+}
+
+// room opens the newest file if need be, and says how much more it may take.
+func (r *rotor) room() (int64, error) {
+	if r.file == nil {
+		if err := r.open(false); err != nil {
+			return 0, err
+		}
+	}
+	size, err := r.file.Seek(0, io.SeekEnd) // Someone may have truncated it.
+	return r.maxSize - size, err
+}
+
+// open opens the newest file, or starts the next.
+func (r *rotor) open(next bool) error {
+	r.close()
+	dir, err := r.log.Alloc.OpenLogs()
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, statErr := os.Stat(r.log.Alloc.Path()); statErr == nil && r.log.Alloc.Prepare() == nil { // A task has deleted it.
+			dir, err = r.log.Alloc.OpenLogs()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	indexes, err := r.log.indexes(dir)
+	if err != nil {
+		return err
+	}
+	index := 0
+	if len(indexes) > 0 {
+		newest := indexes[len(indexes)-1]
+		if index = newest + 1; !next {
+			f, info, err := allocdir.OpenRegular(dir, r.log.name(newest), os.O_WRONLY)
+			switch {
+			case err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1:
+				r.file = f
+				return nil
+			case err == nil: // With a second name, it may be any file of the host.
+				f.Close()
+			case !errors.Is(err, allocdir.ErrFileType) && !errors.Is(err, fs.ErrPermission):
+				return err
+			}
+		}
+	}
+	// The old ones go first, which makes room on a full disk.
+	for _, old := range indexes[:max(len(indexes)-r.maxFiles+1, 0)] {
+		if old != index-1 {
+			_ = dir.Remove(r.log.name(old))
+		}
+	}
+	if r.file, err = dir.OpenFile(r.log.name(index), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil && r.maxFiles == 1 {
+		_ = dir.Remove(r.log.name(index - 1)) // only now, or a crash would lose the count
+	}
+	return err
+}
+
+// write moves to the next file at the end of a line, if one is in reach.
+func (r *rotor) write(data []byte) (written int, err error) {
+	for rest := data; len(rest) > 0; rest = data[written:] {
+		room, err := r.room()
+		if err != nil {
+			return written, err
+		}
+		full := int64(len(rest)) > room
+		if full {
+			rest = rest[:max(room, 0)]
+			if end := bytes.LastIndexByte(rest, '\n'); end >= 0 || room < r.maxSize {
+				rest = rest[:end+1]
+			}
+		}
+		n, err := r.file.Write(rest)
+		if written += n; err == nil && full {
+			err = r.open(true)
+		}
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (r *rotor) close() {
+	if r.file != nil {
+		r.file.Close()
+		r.file = nil
+	}
+}
