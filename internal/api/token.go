@@ -1,0 +1,43 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"strings"
+)
+
+// RequireToken lets through only the requests that carry the token, as
+// X-Nomad-Token or as a bearer token. An empty token lets none through.
+func RequireToken(token string, next http.Handler) http.Handler {
+	// Digests have one length, so the time of a comparison tells nothing of the token's.
+	want := sha256.Sum256([]byte(token))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		given := tokenOf(r)
+		got := sha256.Sum256([]byte(given))
+		switch {
+		case given == "":
+			refuse(w, `Permission denied: the request has no token; set NOMAD_TOKEN to the content of the file "token" in the agent's data directory`)
+		case subtle.ConstantTimeCompare(got[:], want[:]) != 1:
+			refuse(w, `Permission denied: the token is not the one in the file "token" in the agent's data directory`)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// refuse closes the connection too, so that a stranger holds none open.
+func refuse(w http.ResponseWriter, text string) {
+	w.Header().Set("Connection", "close")
+	http.Error(w, text, http.StatusForbidden)
+}
+
+func tokenOf(r *http.Request) string {
+	if token := strings.TrimSpace(r.Header.Get("X-Nomad-Token")); token != "" {
+		return token
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
+}

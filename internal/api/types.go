@@ -1,0 +1,77 @@
+package api
+
+import (
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/messages"
+)
+
+// The routes that Nomad does not have. All but PathHealth take namespace=, whose
+// default is "default"; "*" is all of them. Those that read jobs and allocations
+// are blocking queries, so nomad/api's Raw().Query fits them.
+const (
+	// PathJobs answers GET with []Job, without Allocs. It takes prefix=.
+	PathJobs = "/v1/troupe/jobs"
+	// PathJob, followed by a job's whole id, answers GET with a Job.
+	PathJob = "/v1/troupe/job/"
+	// PathAllocs answers GET with []Alloc, oldest first. It takes prefix= and job=.
+	PathAllocs = "/v1/troupe/allocations"
+	// PathAlloc, followed by an allocation's whole id, answers GET with an Alloc that has its Checks.
+	PathAlloc = "/v1/troupe/allocation/"
+	// PathEvents answers GET with one troupe.Event on each line. It takes job=, alloc=,
+	// backlog=N and follow=false. While nothing happens it sends empty lines.
+	PathEvents = "/v1/troupe/events"
+	// PathHealth answers GET with a Health, and with status 503 unless that is OK.
+	PathHealth = "/v1/troupe/health"
+	// PathPreview answers a PUT of {"Job": JOB} with []troupe.Preview.
+	PathPreview = "/v1/troupe/preview"
+)
+
+// Job is all that the node knows about a job.
+type Job struct {
+	troupe.Job
+	Name          string
+	Type          messages.JobType
+	Parent        string `json:",omitempty"`
+	Periodic      bool   `json:",omitempty"`
+	Parameterized bool   `json:",omitempty"`
+	// Groups has the groups of the current version, in order.
+	Groups []Group
+	// Allocs is oldest first.
+	Allocs []Alloc `json:",omitempty"`
+}
+
+// Group counts the allocations of a group by their state.
+type Group struct {
+	Name                               string
+	Desired                            int
+	Pending, Running, Complete, Failed int
+}
+
+// Alloc is all that the node knows about an allocation. Placement.Job names its job.
+type Alloc struct {
+	troupe.Alloc
+	Checks []troupe.Check `json:",omitempty"`
+}
+
+// Health says what troubles the agent.
+type Health struct {
+	// OK is false while the store, Consul or Vault has trouble.
+	OK      bool
+	Version string
+	troupe.Health
+}
+
+// Registered answers PUT /v1/jobs. It is Nomad's answer, and the node's receipt.
+type Registered struct {
+	EvalID                                 string
+	EvalCreateIndex, JobModifyIndex, Index uint64
+	// Warnings has one on each line.
+	Warnings string
+
+	Job     troupe.JobKey
+	Version int
+	// Unchanged says that the node had this very job already.
+	Unchanged bool
+	// DeploymentID is empty if the version has no rollout.
+	DeploymentID string
+}
