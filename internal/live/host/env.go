@@ -221,6 +221,9 @@ var innerQuote = regexp.MustCompile(`^\s*[^\s"'#][^#]*["']`)
 
 // envProblem never passes on the parser's own words, which can quote a value.
 func envProblem(err error) string {
+	if parse, ok := errors.AsType[*envparse.ParseError](err); ok {
+		err = parse.Err
+	}
 	switch {
 	case errors.Is(err, envparse.ErrMissingSeparator):
 		return "missing =; a value of several lines must go through toJSON"

@@ -20,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/artifact"
 	"github.com/troupe/troupe/internal/bridge"
 	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/schedule"
@@ -49,14 +50,12 @@ type Config struct {
 	// ConsulToken returns a task's service identity, or "".
 	ConsulToken func(messages.TaskRef) string
 
-	// ConsulAddress returns the reason why Consul has no address for a kind of
-	// socket, or nil. It is fatal unless it is a driver.ErrTemporary.
-	ConsulAddress func(context.Context, messages.SocketKind) error
-	// DialConsul connects to that address.
-	DialConsul func(context.Context, messages.SocketKind) (net.Conn, error)
+	// ConsulDialer returns a way to connect to one of Consul's ports, or the fault
+	// that says why there is none.
+	ConsulDialer func(context.Context, messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault)
 
-	// FetchArtifact makes one attempt at a download into a task's directory.
-	FetchArtifact func(ctx context.Context, task allocdir.Task, artifact messages.Artifact, progress func(string)) messages.Fault
+	// Artifacts sets the limits of downloads. Its Dir and Secrets are filled in.
+	Artifacts artifact.Config
 
 	// BridgeName and BridgeSubnet default to those of package bridge.
 	BridgeName   string
@@ -98,6 +97,7 @@ func New(config Config) (*World, error) {
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{},
 	}
+	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
 	if err != nil {
@@ -140,7 +140,7 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 	case messages.StartTask:
 		return w.startTask(ctx, e, tell), true
 	case messages.FetchArtifact:
-		return w.fetchArtifact(ctx, e, tell), true
+		return messages.Done{Fault: artifact.Fetch(ctx, w.config.Artifacts, e)}, true
 	case messages.RunScript:
 		return w.done(w.runScript(ctx, e)), true
 	case messages.RunCheck:
@@ -165,7 +165,7 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 		allocs, err := w.listAllocs(ctx)
 		return messages.AllocsFound{Fault: w.fault(err), Allocs: allocs}, true
 	case messages.OpenSocket:
-		return w.done(w.openSocket(ctx, e.Socket)), true
+		return messages.Done{Fault: w.openSocket(ctx, e.Socket)}, true
 	case messages.CloseSocket:
 		cut, err := w.closeSocket(e.Socket, e.Grace)
 		return messages.SocketClosed{Fault: w.fault(err), Cut: cut}, true

@@ -44,21 +44,22 @@ func (s *socket) listening() bool {
 	}
 }
 
-func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) error {
+func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) messages.Fault {
 	earlier := w.socket(ref)
 	if earlier != nil && earlier.listening() {
-		return nil
+		return messages.Fault{}
 	}
-	if w.config.DialConsul == nil {
-		return driver.Fatal(fmt.Errorf("%s needs Consul, and this node has no address for it", ref.Kind))
+	if w.config.ConsulDialer == nil {
+		return w.fault(driver.Fatal(fmt.Errorf("%s needs Consul, and this node has no address for it", ref.Kind)))
 	}
-	if w.config.ConsulAddress != nil {
-		if err := w.config.ConsulAddress(ctx, ref.Kind); errors.Is(err, driver.ErrTemporary) {
-			return err
-		} else if err != nil {
-			return driver.Fatal(err)
-		}
+	dial, fault := w.config.ConsulDialer(ctx, ref.Kind)
+	if !fault.OK() {
+		return fault
 	}
+	return w.fault(w.listen(ref, dial, earlier))
+}
+
+func (w *World) listen(ref messages.SocketRef, dial func(context.Context) (net.Conn, error), earlier *socket) error {
 	shared, err := w.dirs.Alloc(ref.Alloc).OpenShared()
 	if err != nil {
 		return err
@@ -68,7 +69,6 @@ func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) error {
 	if err != nil {
 		return err
 	}
-	dial := func(ctx context.Context) (net.Conn, error) { return w.config.DialConsul(ctx, ref.Kind) }
 	log := w.config.Logger.With().Str("alloc", ref.Alloc.Short()).Str("socket", string(ref.Kind)).Logger()
 	s := &socket{relay: relay.Serve(listener, dial, relay.Options{Logger: log}), stopped: make(chan struct{}), earlier: earlier}
 	go func() {

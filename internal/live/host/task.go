@@ -46,15 +46,6 @@ func (w *World) prepareTask(e messages.PrepareTask) error {
 	return dir.WriteFile(path, []byte(payload), 0o644, owner)
 }
 
-func (w *World) fetchArtifact(ctx context.Context, e messages.FetchArtifact, progress func(string)) messages.Done {
-	if w.config.FetchArtifact == nil {
-		return w.done(driver.Fatal(errors.New("this node does not download artifacts")))
-	}
-	fault := w.config.FetchArtifact(ctx, w.dirs.Task(e.Task), e.Artifact, progress)
-	fault.Text = w.config.Secrets.Redact(fault.Text)
-	return messages.Done{Fault: fault}
-}
-
 func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
 	handle, warnings, err := w.start(ctx, e, progress)
 	// A run that an earlier attempt started stands, whatever has changed since. To
@@ -189,14 +180,12 @@ func (w *World) signalTask(ctx context.Context, e messages.SignalTask) error {
 	d := w.runner(e.Run)
 	sig := cmp.Or(d.Traits().StopSignal, syscall.SIGINT)
 	if e.Signal != "" {
-		if sig = cmp.Or(unix.SignalNum(string(e.Signal)), signalAliases[e.Signal]); sig == 0 {
+		if sig = unix.SignalNum(string(e.Signal)); sig == 0 {
 			return driver.Fatal(fmt.Errorf("this machine has no signal %s", e.Signal))
 		}
 	}
 	return d.Signal(ctx, runID(e.Run), sig)
 }
-
-var signalAliases = map[messages.Signal]syscall.Signal{"SIGIOT": syscall.SIGABRT, "SIGPOLL": syscall.SIGIO, "SIGCLD": syscall.SIGCHLD}
 
 func (w *World) endRun(ctx context.Context, run messages.RunRef, end func(driver.Driver, context.Context, driver.ID) error) error {
 	if err := end(w.runner(run), ctx, runID(run)); !errors.Is(err, driver.ErrNotFound) {
