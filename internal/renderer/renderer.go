@@ -48,6 +48,9 @@ const (
 	Files
 )
 
+// MethodList is the method of a listing in Vault.
+const MethodList = "LIST"
+
 // Request is an HTTP request without its token. The same call in a template
 // always makes the same Request. A Vault path is as the template wrote it, not
 // yet adapted to version 2 of the KV engine.

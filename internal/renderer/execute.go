@@ -1,0 +1,231 @@
+package renderer
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/consul-template/config"
+	dep "github.com/hashicorp/consul-template/dependency"
+	ct "github.com/hashicorp/consul-template/template"
+)
+
+// agent is what an execution needs of the other process.
+type agent interface {
+	ask(Question) Answer
+	readEnv(name string)
+}
+
+// execution runs a template in passes. The library's functions note what they
+// lack, which is asked for between passes; those in functions.go ask at once.
+type execution struct {
+	job     Job
+	agent   agent
+	clients *clients
+
+	answers map[Request]Answer
+	envRead map[string]bool
+	derived bool // the template has seen data
+
+	library  map[string]*fetched // by the library's name for a dependency
+	pass     pass
+	strict   bool   // a refusal is an error
+	refusal  string // why a call was refused, in words that are safe to show
+	overflow bool
+}
+
+// pass is the state of one run through the template.
+type pass struct {
+	reads   map[Request]bool // true for an absent one
+	secrets map[Request]*dep.Secret
+	writes  []Write
+}
+
+// fetched is one of the library's dependencies, and what fetching it asked.
+type fetched struct {
+	dep      dep.Dependency
+	requests []Request
+	ready    bool
+}
+
+// varying are the functions whose result is not decided by their arguments, or
+// which have an effect.
+var varying = []string{
+	"timestamp", "plugin", "sockaddr", "sprig_ago", "sprig_durationRound", "sprig_randInt", "sprig_shuffle",
+	"sprig_bcrypt", "sprig_htpasswd", "sprig_encryptAES", "sprig_genPrivateKey", "sprig_genCA", "sprig_genCAWithKey",
+	"sprig_genSelfSignedCert", "sprig_genSelfSignedCertWithKey", "sprig_genSignedCert", "sprig_genSignedCertWithKey",
+}
+
+func execute(job Job, a agent, c *clients) Outcome {
+	t := job.Template
+	if t.Text == "" {
+		return Outcome{Complete: true}
+	}
+	calls, line, err := inspect(t.Text, t.LeftDelim, t.RightDelim)
+	if err != nil {
+		return Outcome{Failure: &Failure{Line: line, Cause: err.Error()}}
+	}
+	x := &execution{job: job, agent: a, clients: c,
+		answers: map[Request]Answer{}, envRead: map[string]bool{}, library: map[string]*fetched{}}
+	outcome := x.run()
+	outcome.Env = slices.Sorted(maps.Keys(x.envRead))
+	outcome.Varies = slices.ContainsFunc(varying, func(name string) bool { _, ok := calls[name]; return ok })
+	return outcome
+}
+
+func (x *execution) run() Outcome {
+	for {
+		result, err := x.runPass()
+		progress := false
+		if err == nil {
+			progress, err = x.fetchMissing(result)
+		}
+		switch {
+		case x.overflow:
+			return failed("it reads more than %d pieces of data", maxRequests)
+		case err != nil:
+			return x.afterError(err)
+		case !progress:
+			return x.conclude(result)
+		}
+	}
+}
+
+func (x *execution) runPass() (*ct.ExecuteResult, error) {
+	t := x.job.Template
+	x.pass = pass{reads: map[Request]bool{}, secrets: map[Request]*dep.Secret{}}
+	// Each pass decodes its data anew, because some functions change their arguments.
+	brain := ct.NewBrain()
+	for _, f := range x.library {
+		if f.ready {
+			value, _, _ := x.fetch(f.dep) // It was decoded once already.
+			brain.Remember(f.dep, value)
+			x.derived = true
+		}
+	}
+	tmpl, err := ct.NewTemplate(&ct.NewTemplateInput{Contents: t.Text, LeftDelim: t.LeftDelim, RightDelim: t.RightDelim,
+		ErrMissingKey: t.ErrorOnMissingKey, ExtFuncMap: x.functions()})
+	if err != nil {
+		return nil, err
+	}
+	return tmpl.Execute(&ct.ExecuteInput{Brain: brain, Config: &config.Config{Nomad: &config.NomadConfig{Namespace: &t.Namespace}}})
+}
+
+// fetchMissing asks for all that a pass lacked, and reports whether any of it came.
+func (x *execution) fetchMissing(result *ct.ExecuteResult) (progress bool, err error) {
+	for _, d := range result.Missing.List() {
+		if x.library[d.String()] != nil {
+			continue
+		}
+		_, requests, err := x.fetch(d)
+		if err != nil && !errors.Is(err, errNoAnswer) {
+			return false, err
+		}
+		x.library[d.String()] = &fetched{dep: d, requests: requests, ready: err == nil}
+		progress = progress || err == nil
+	}
+	return progress, nil
+}
+
+// fetch has the library make and decode the requests of a dependency. The
+// dependency is used once and never stopped, so it never sleeps or blocks.
+func (x *execution) fetch(d dep.Dependency) (value any, requests []Request, err error) {
+	answered := true
+	x.clients.ask = func(r Request) (Answer, bool) {
+		answer := x.ask(r)
+		requests = append(requests, r)
+		answered = answered && answer.Status != 0
+		return answer, answer.Status != 0
+	}
+	value, _, err = d.Fetch(x.clients.set, &dep.QueryOptions{})
+	if !answered {
+		return nil, requests, errNoAnswer
+	}
+	return value, requests, err
+}
+
+func (x *execution) ask(r Request) Answer {
+	answer, ok := x.answers[r]
+	if !ok {
+		if x.overflow = len(x.answers) >= maxRequests; !x.overflow {
+			answer = x.agent.ask(Question{Request: r, Derived: x.derived})
+			x.answers[r] = answer
+		}
+	}
+	return answer
+}
+
+// conclude judges the last pass. Earlier ones ran on placeholders, so what only
+// they asked for does not count.
+func (x *execution) conclude(result *ct.ExecuteResult) Outcome {
+	for _, d := range result.Used.List() {
+		f := x.library[d.String()]
+		absent := f.ready && result.Missing.Get(d.String()) != nil
+		for _, r := range f.requests {
+			x.pass.reads[r] = x.pass.reads[r] || absent
+		}
+	}
+	waiting, refusal := x.lacks()
+	if waiting {
+		return Outcome{Reads: x.reads()}
+	}
+	if refusal != "" {
+		return x.refuse(refusal)
+	}
+	size := len(result.Output)
+	for _, w := range x.pass.writes {
+		size += len(w.Content)
+	}
+	if size > MaxOutput {
+		return failed("its output has %d bytes, and the limit is %d MiB", size, MaxOutput>>20)
+	}
+	return Outcome{Complete: true, Output: result.Output, Writes: x.pass.writes, Reads: x.reads()}
+}
+
+// afterError blames the template only if no placeholder can have caused the error.
+func (x *execution) afterError(err error) Outcome {
+	for _, f := range x.library {
+		for _, r := range f.requests {
+			if _, ok := x.pass.reads[r]; !ok {
+				x.pass.reads[r] = false
+			}
+		}
+	}
+	waiting, refusal := x.lacks()
+	switch {
+	case x.refusal != "": // A denied function is denied whatever the data.
+	case waiting:
+		return Outcome{Reads: x.reads()}
+	case refusal != "":
+		return x.refuse(refusal)
+	}
+	return Outcome{Failure: x.explain(err), Reads: x.reads()}
+}
+
+func (x *execution) lacks() (waiting bool, refusal string) {
+	for r, absent := range x.pass.reads {
+		answer := x.answers[r]
+		refusal = max(refusal, answer.Refusal)
+		waiting = waiting || absent || answer.Status == 0 && answer.Refusal == ""
+	}
+	return waiting, refusal
+}
+
+func (x *execution) reads() []Read {
+	var reads []Read
+	for r, absent := range x.pass.reads {
+		if x.answers[r].Refusal == "" {
+			reads = append(reads, Read{Request: r, Absent: absent})
+		}
+	}
+	return reads
+}
+
+// refuse runs one more pass, to learn the line of the refused call.
+func (x *execution) refuse(refusal string) Outcome {
+	x.strict = true
+	if _, err := x.runPass(); err != nil && x.refusal != "" {
+		return Outcome{Failure: x.explain(err)}
+	}
+	return failed("%s", refusal)
+}

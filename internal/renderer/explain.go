@@ -1,0 +1,106 @@
+package renderer
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const (
+	hidden   = "[redacted]"
+	maxCause = 400
+)
+
+// The patterns are compiled on first use, because every helper is this binary.
+var (
+	location = lazy(`(?s)^(?:execute: )?template: :(\d+):\d+: executing "[^"]*" at <(.*?)>: (.*)$`)
+	tokens   = lazy(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|'[^' ]*'|\S+`)
+	words    = lazy(`[^/.@_-]+`)
+	goType   = lazy(`^(\*|\[\]|map\[string\])*((dependency|api|template|json)\.[A-Z][A-Za-z]+|string|bool|u?int(64)?|float64|interface|\{\})$`)
+)
+
+func lazy(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+// vocabulary is the words of the errors that Go and the library make.
+const vocabulary = ` a after already and answer are arg args argument arguments array at bad base64 be beginning bool by byte
+call calling can can't cannot certificate character command comparison content convert data decode defined depth divide does
+empty end entry environment error evaluate evaluating exceeded executable executing exit expected field file flags for format
+found function give got group has have illegal in incompatible index input integer interface into invalid is item iterate JSON
+k=v key line literal looking map maximum method missing mode must nil no non-function not number object octal of
+optional or out over pair parse parsing path pointer range regexp required runtime should slice status string
+strconv.Atoi strconv.ParseBool strconv.ParseFloat strconv.ParseInt strconv.ParseUint struct such syntax template the to type
+types unexpected unknown unmarshal untyped user value variable want with wrong yaml zero `
+
+// explain turns an error of execution into its line and cause. Once the template
+// has seen data, the cause may quote that in any encoding, so only words that are
+// known to be harmless stay.
+func (x *execution) explain(err error) *Failure {
+	failure, call := &Failure{Cause: err.Error()}, ""
+	for { // The innermost error of nested templates has the line that matters.
+		m := location().FindStringSubmatch(failure.Cause)
+		if m == nil {
+			break
+		}
+		failure.Line, _ = strconv.Atoi(m[1])
+		call, failure.Cause = "at <"+clip(m[2], 80)+">: ", m[3]
+		inner, nested := strings.CutPrefix(m[3], "error calling executeTemplate: ")
+		if !nested {
+			break
+		}
+		failure.Cause = inner
+	}
+	switch {
+	case x.refusal != "":
+		failure.Cause = x.refusal
+	case x.derived:
+		failure.Cause = call + clip(scrub(clip(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
+	default:
+		failure.Cause = call + clip(failure.Cause, maxCause)
+	}
+	return failure
+}
+
+func scrub(cause, text string) string {
+	known := strings.Fields(vocabulary)
+	var kept []string
+	for _, token := range tokens().FindAllString(cause, 200) {
+		word := strings.TrimRight(token, ":;,")
+		quoted := strings.Trim(word, "\"'`")
+		switch {
+		case word == "" && len(kept) > 0:
+			kept[len(kept)-1] += token[:1]
+		case slices.Contains(known, word), goType().MatchString(word), strings.Contains(text, quoted) && len(quoted) > 1:
+			kept = append(kept, token)
+		case len(kept) == 0 || kept[len(kept)-1] != hidden:
+			kept = append(kept, hidden)
+		}
+	}
+	return strings.Join(kept, " ")
+}
+
+// Mask hides each word of a name that the template did not get from its own
+// text or its environment, and so must have fetched.
+func (j Job) Mask(name string) string {
+	return words().ReplaceAllStringFunc(name, func(word string) string {
+		if strings.Contains(j.Template.Text, word) {
+			return word
+		}
+		for _, value := range j.Env {
+			if strings.Contains(value, word) {
+				return word
+			}
+		}
+		return "*"
+	})
+}
+
+func clip(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size], "") + "…"
+}

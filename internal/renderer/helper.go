@@ -1,0 +1,154 @@
+package renderer
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	helperName = "troupe-renderer"
+	// The pipes are not the standard streams, which spew_dump prints to.
+	inFD, outFD = 3, 4
+	// slowCPU is the processor time after which a template makes way for others.
+	slowCPU = 100 * time.Millisecond
+)
+
+// hooked says that this binary, executed again, will become a helper.
+var hooked atomic.Bool
+
+// RunIfHelper returns at once in an ordinary process. In a renderer it serves
+// the agent until that hangs up, and exits.
+func RunIfHelper() {
+	if len(os.Args) != 1 || os.Args[0] != helperName {
+		hooked.Store(true)
+		return
+	}
+	log.SetOutput(io.Discard) // The library logs the values of keys.
+	os.Clearenv()
+	debug.SetMaxStack(maxStack)
+	debug.SetMemoryLimit(maxMemory * 3 / 4) // Garbage is collected before it counts.
+	debug.SetGCPercent(200)
+	runtime.GOMAXPROCS(2) // One for the template and one for its guard.
+	confine()
+	syscall.CloseOnExec(inFD)
+	syscall.CloseOnExec(outFD)
+
+	h := &helper{in: bufio.NewReader(os.NewFile(inFD, "agent")), out: os.NewFile(outFD, "agent"), parent: os.Getppid()}
+	clients, err := newClients()
+	if err != nil {
+		panic(err)
+	}
+	baseline := runtime.NumGoroutine()
+	for {
+		job := h.receive().Job
+		if job == nil {
+			os.Exit(1)
+		}
+		stop := h.guard()
+		outcome := execute(*job, h, clients)
+		stop()
+		// A loop that is left with break leaks a goroutine.
+		h.send(frame{End: &end{Outcome: outcome, Spent: runtime.NumGoroutine() > baseline+100 || memoryInUse() > maxMemory/4}})
+	}
+}
+
+// helper is the renderer's end of the pipes. It exits when they break.
+type helper struct {
+	in     io.Reader
+	parent int
+
+	mu  sync.Mutex
+	out io.Writer
+}
+
+func (h *helper) receive() frame {
+	f, err := readFrame(h.in)
+	if err != nil {
+		os.Exit(0)
+	}
+	return f
+}
+
+func (h *helper) send(f frame) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	err := writeFrame(h.out, f)
+	if errors.Is(err, errFrameSize) {
+		err = writeFrame(h.out, frame{End: &end{Outcome: failed("it asks for or makes more than %d MiB at once", MaxOutput>>20), Spent: true}})
+	}
+	if err != nil {
+		os.Exit(0)
+	}
+}
+
+func (h *helper) ask(q Question) Answer {
+	h.send(frame{Question: &q})
+	answer := h.receive().Answer
+	if answer == nil {
+		os.Exit(1)
+	}
+	return *answer
+}
+
+func (h *helper) readEnv(name string) { h.send(frame{Env: &name}) }
+
+// guard watches one execution, which cannot be cancelled, and ends the process
+// if it passes a limit.
+func (h *helper) guard() (stop func()) {
+	start, done, ended := cpuTime(), make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		tick := time.NewTicker(10 * time.Millisecond)
+		defer tick.Stop()
+		for slow := false; ; {
+			select {
+			case <-done:
+				return
+			case <-tick.C:
+			}
+			switch used := cpuTime() - start; {
+			case os.Getppid() != h.parent:
+				os.Exit(0)
+			case memoryInUse() > maxMemory:
+				h.abort(outOfMemory())
+			case used > maxCPU:
+				h.abort(failed("it ran for more than %s of processor time; look for a loop without end", maxCPU))
+			case used > slowCPU && !slow:
+				slow = true
+				h.send(frame{Slow: true})
+			}
+		}
+	}()
+	return func() { close(done); <-ended }
+}
+
+func (h *helper) abort(outcome Outcome) {
+	h.send(frame{End: &end{Outcome: outcome, Spent: true}})
+	os.Exit(1)
+}
+
+func outOfMemory() Outcome {
+	return failed("it needs more than %d MiB of memory; look for a value that grows without end", maxMemory>>20)
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // Only bad arguments fail.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func memoryInUse() uint64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() + samples[1].Value.Uint64()
+}

@@ -1,0 +1,127 @@
+package renderer
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// stuckAfter is when a helper that uses no processor time is given up, without blame.
+const stuckAfter = time.Minute
+
+// process is the agent's end of one helper.
+type process struct {
+	cmd     *exec.Cmd
+	in, out *os.File
+	reader  *bufio.Reader
+	stderr  head
+	ending  sync.Once
+}
+
+func startProcess() (*process, error) {
+	if !hooked.Load() {
+		return nil, errors.New("the program did not call troupe.RunHelper first in main or TestMain")
+	}
+	path, err := executable()
+	if err != nil {
+		return nil, err
+	}
+	theirIn, out, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirIn.Close()
+	in, theirOut, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, out.Close())
+	}
+	defer theirOut.Close()
+	p := &process{in: in, out: out, reader: bufio.NewReader(in)}
+	p.cmd = &exec.Cmd{
+		Path: path, Args: []string{helperName}, Env: []string{}, Dir: "/", Stderr: &p.stderr,
+		ExtraFiles:  []*os.File{theirIn, theirOut},
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+		WaitDelay:   time.Second,
+	}
+	if err := p.cmd.Start(); err != nil {
+		return nil, errors.Join(err, in.Close(), out.Close())
+	}
+	return p, nil
+}
+
+// end kills the helper with its plugins, and waits for it. It may be called again.
+func (p *process) end() {
+	p.ending.Do(func() {
+		// Nothing else waits for the helper, so its id is still its own.
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
+		_, _, _ = p.in.Close(), p.out.Close(), p.cmd.Wait()
+	})
+}
+
+// run executes one job, and calls slow if the helper says that it is. After an
+// error, or an end that says Spent, the process is of no more use.
+func (p *process) run(ctx context.Context, job Job, a agent, slow func()) (end, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, stuckAfter, errors.New("the renderer does not answer"))
+	defer cancel()
+	stop := context.AfterFunc(ctx, p.end)
+	result, err := p.converse(job, a, slow)
+	if killed := !stop(); err == nil {
+		result.Spent = result.Spent || killed
+		return result, nil
+	}
+	p.end()
+	if ctx.Err() != nil {
+		return end{}, context.Cause(ctx)
+	}
+	// Only the runtime's own last words blame the template. Any other death came from outside.
+	says := func(text string) bool { return strings.Contains(string(p.stderr), text) }
+	switch {
+	case says("goroutine stack exceeds"):
+		return end{Outcome: failed("it recurses without end, or prints a value that contains itself"), Spent: true}, nil
+	case says("out of memory"), says("ThreadSanitizer failed to allocate"), says("too many address space collisions"):
+		return end{Outcome: outOfMemory(), Spent: true}, nil
+	}
+	return end{}, fmt.Errorf("the renderer ended (%s): %w", p.cmd.ProcessState, err)
+}
+
+func (p *process) converse(job Job, a agent, slow func()) (end, error) {
+	if err := writeFrame(p.out, frame{Job: &job}); err != nil {
+		return end{}, err
+	}
+	for {
+		f, err := readFrame(p.reader)
+		switch {
+		case err != nil:
+			return end{}, err
+		case f.End != nil:
+			return *f.End, nil
+		case f.Slow:
+			slow()
+		case f.Env != nil:
+			a.readEnv(*f.Env)
+		case f.Question != nil:
+			answer := a.ask(*f.Question)
+			// If the helper has just been ended by its guard, the next read says why.
+			if err := writeFrame(p.out, frame{Answer: &answer}); errors.Is(err, errFrameSize) {
+				return end{}, err
+			}
+		default:
+			return end{}, errors.New("it sent a message that means nothing")
+		}
+	}
+}
+
+// head keeps the first bytes written to it. They may hold secrets, and are never shown.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), 4096-len(*h))]...)
+	return len(p), nil
+}
