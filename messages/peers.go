@@ -151,7 +151,7 @@ type ServicesOrder struct {
 	message
 	Spec        SpecID
 	Placement   Placement
-	Advertise   bool         `json:",omitempty"` // false withdraws every service
+	Advertise   bool         `json:",omitempty"` // false withdraws all but a poststop task's services
 	Canary      bool         `json:",omitempty"`
 	WatchHealth bool         `json:",omitempty"`
 	Tasks       []TaskReport // in the order of the group's tasks

@@ -26,8 +26,12 @@ type ServicesState struct {
 	Failure string                 `json:",omitempty"` // a trouble that will not pass
 }
 
-// CheckPoll is how often watched checks are read from Consul.
-const CheckPoll = time.Second
+const (
+	// CheckPoll is how often watched checks are read from Consul.
+	CheckPoll = time.Second
+	// WithdrawPatience is how long a stop waits for Consul to drop its services.
+	WithdrawPatience = 3 * time.Second
+)
 
 // ScriptChecked passes the outcome of a script check on to Consul.
 type ScriptChecked struct {

@@ -38,6 +38,16 @@ const (
 	finished phase = "finished"
 )
 
+// Chart holds every move of an allocation. A restart or a reboot leads back to
+// running, and a broken child straight to releasing.
+var Chart = loop.Chart[phase]{
+	{From: running, To: []phase{draining, releasing}},
+	{From: draining, To: []phase{stopping, running, releasing}},
+	{From: stopping, To: []phase{poststop, running, releasing}},
+	{From: poststop, To: []phase{releasing}},
+	{From: releasing, To: []phase{finished}},
+}
+
 // gate is the last hook whose tasks may start. It only rises within a round.
 type gate int
 
@@ -174,7 +184,8 @@ func (a *alloc) newRound(tasks []string, cause string) {
 	for _, name := range tasks {
 		r.Rounds[name]++
 	}
-	r.Phase, r.Gate, r.Cause, r.Resume = running, prestartGate, cause, false
+	Chart.Move(&r.Phase, running)
+	r.Gate, r.Cause, r.Resume = prestartGate, cause, false
 	r.Again, r.Reason, r.DrainSince, r.DrainUntil = nil, "", 0, 0
 }
 

@@ -27,10 +27,9 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
 			order.Cause = r.Reason
 		}
-		switch {
-		case a.Services != nil:
+		if a.Services != nil {
 			order.Services = a.Services.Tasks[i]
-		case !hasServices(group):
+		} else if !hasServices(group) {
 			order.Services.Withdrawn = a.Tasks[spec.Name].Run
 		}
 		c.Declare(addr, order)

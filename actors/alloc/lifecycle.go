@@ -3,15 +3,11 @@ package alloc
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/messages"
 )
-
-// withdrawPatience is how long a stop waits for Consul to drop the services.
-const withdrawPatience = 3 * time.Second
 
 // advance does what the phase calls for, which may be to enter another.
 func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
@@ -19,8 +15,8 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	r.Began = r.Began || a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.StartedAt != 0 })
 	if a.Broken != "" && r.Phase != releasing && r.Phase != finished {
 		// A broken child cannot be asked to stop, so the release kills what runs.
-		r.Phase, r.Again, r.Reason, r.Failed = releasing, nil, a.Broken, true
-		c.Cancel(worldSlot)
+		r.Again, r.Reason, r.Failed = nil, a.Broken, true
+		a.release(c)
 	}
 	if r.Phase == running || r.Again != nil {
 		if reason, failed := a.reasonToEnd(group); reason != "" {
@@ -40,18 +36,23 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		case r.Again != nil:
 			a.newRound(r.Again, r.Reason)
 		default:
-			r.Phase = poststop
+			Chart.Move(&r.Phase, poststop)
 		}
 	case poststop:
 		if !a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.Phase != messages.TaskDead }) {
 			if reason := a.taskFailure(group); reason != "" && !r.Failed {
 				r.Reason, r.Failed = reason, true
 			}
-			r.Phase = releasing
-			c.Cancel(worldSlot)
+			a.release(c)
 		}
 	case releasing, finished:
 	}
+}
+
+func (a *alloc) release(c *loop.Context) {
+	Chart.Move(&a.Record.Phase, releasing)
+	c.Cancel(worldSlot)
+	a.Setup.Retry, a.Waiting = loop.Retry{}, ""
 }
 
 func (a *alloc) any(group *messages.Group, test func(messages.Task, messages.TaskReport) bool) bool {
@@ -100,7 +101,8 @@ func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != mess
 func (a *alloc) end(c *loop.Context, reason string, failed bool) {
 	r := &a.Record
 	if r.Phase == running {
-		r.Phase, r.DrainSince = draining, c.Now()
+		Chart.Move(&r.Phase, draining)
+		r.DrainSince = c.Now()
 	}
 	r.Again, r.Reason, r.Failed = nil, reason, failed
 }
@@ -116,7 +118,8 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool) {
 		}
 	}
 	if r.Phase == running {
-		r.Phase, r.DrainSince, r.Reason = draining, c.Now(), "a restart of the allocation was asked for"
+		Chart.Move(&r.Phase, draining)
+		r.DrainSince, r.Reason = c.Now(), "a restart of the allocation was asked for"
 		a.event(c, messages.EventAlloc, "restarting its tasks in order")
 	}
 }
@@ -128,7 +131,7 @@ func (a *alloc) drain(c *loop.Context, group *messages.Group) {
 	})
 	if serving && !haste.Force && r.DrainUntil == 0 {
 		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
-		if !withdrawn && !c.Passed(r.DrainSince.Add(withdrawPatience)) {
+		if !withdrawn && !c.Passed(r.DrainSince.Add(messages.WithdrawPatience)) {
 			return
 		}
 		if r.DrainUntil = c.Now().Add(group.ShutdownDelay); group.ShutdownDelay > 0 && !haste.NoDelay {
@@ -136,7 +139,7 @@ func (a *alloc) drain(c *loop.Context, group *messages.Group) {
 		}
 	}
 	if !serving || haste.Force || haste.NoDelay || c.Passed(r.DrainUntil) {
-		r.Phase = stopping
+		Chart.Move(&r.Phase, stopping)
 	}
 }
 

@@ -138,7 +138,8 @@ func (a *alloc) onReleased(c *loop.Context, fault messages.Fault) {
 		return
 	}
 	r := &a.Record
-	r.Phase, r.FinishedAt, a.Waiting = finished, c.Now(), ""
+	Chart.Move(&r.Phase, finished)
+	r.FinishedAt, a.Waiting = c.Now(), ""
 	a.event(c, messages.EventAlloc, fmt.Sprintf("%s: %s", a.state(), r.Reason))
 }
 

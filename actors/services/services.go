@@ -96,18 +96,18 @@ func (s *services) task(group *messages.Group, name string) messages.TaskReport 
 // choose works out what to advertise, and returns why it cannot.
 func (s *services) choose(c *loop.Context, group *messages.Group) (failure string) {
 	s.Wanted = nil
-	if !s.Order.Advertise {
-		return ""
-	}
-	r := s.resolve(c, "", "")
-	for i, e := range r.Endpoints {
-		if !s.restarting(group, group.Services[i]) {
-			s.Wanted = append(s.Wanted, e)
+	if s.Order.Advertise {
+		r := s.resolve(c, "", "")
+		for i, e := range r.Endpoints {
+			if !s.restarting(group, group.Services[i]) {
+				s.Wanted = append(s.Wanted, e)
+			}
 		}
+		failure = r.Failure
 	}
-	failure = r.Failure
 	for i, spec := range group.Tasks {
-		if t := s.Order.Tasks[i]; len(spec.Services) > 0 && t.Phase == messages.TaskRunning {
+		t, allowed := s.Order.Tasks[i], s.Order.Advertise || spec.Hook == messages.Poststop
+		if allowed && len(spec.Services) > 0 && t.Phase == messages.TaskRunning {
 			r := s.resolve(c, spec.Name, t.Address)
 			s.Wanted, failure = append(s.Wanted, r.Endpoints...), cmp.Or(failure, r.Failure)
 		}

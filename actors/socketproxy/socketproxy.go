@@ -33,6 +33,13 @@ const (
 	closed    phase = "closed"
 )
 
+// Chart holds every move of a socket proxy.
+var Chart = loop.Chart[phase]{
+	{From: opening, To: []phase{listening, closing}},
+	{From: listening, To: []phase{opening, closing}},
+	{From: closing, To: []phase{closed}},
+}
+
 // proxy keeps no record: a listener ends with the agent, and opening one that is
 // there changes nothing.
 type proxy struct {
@@ -52,7 +59,7 @@ func (p *proxy) Receive(c *loop.Context, m messages.Message) {
 	case messages.Done:
 		p.onDone(c, m.Fault)
 	case messages.SocketClosed:
-		if p.Phase = closed; m.Cut > 0 {
+		if Chart.Move(&p.Phase, closed); m.Cut > 0 {
 			p.warn(c, fmt.Sprintf("%d connections were still open after %s, and were cut", m.Cut, grace))
 		}
 	}
@@ -60,7 +67,8 @@ func (p *proxy) Receive(c *loop.Context, m messages.Message) {
 
 func (p *proxy) onDone(c *loop.Context, fault messages.Fault) {
 	if p.Phase == opening && fault.OK() {
-		p.Phase, p.Since, p.Fault = listening, c.Now(), messages.Fault{}
+		Chart.Move(&p.Phase, listening)
+		p.Since, p.Fault = c.Now(), messages.Fault{}
 		return
 	}
 	if p.Phase == listening && c.Now().Sub(p.Since) > settled {
@@ -69,7 +77,8 @@ func (p *proxy) onDone(c *loop.Context, fault messages.Fault) {
 	if fault != p.Fault && fault.Kind != messages.Fatal {
 		p.warn(c, "listening again after a delay: "+fault.Text)
 	}
-	p.Phase, p.Fault = opening, fault
+	Chart.Move(&p.Phase, opening)
+	p.Fault = fault
 	p.Retry.Fail(c, backoff)
 }
 
@@ -82,7 +91,7 @@ func (p *proxy) Settle(c *loop.Context) {
 	case p.Order.Close:
 		// An OpenSocket in flight would overtake the close, so it ends first.
 		if p.Phase == listening || !c.Busy(slot) {
-			p.Phase = closing
+			Chart.Move(&p.Phase, closing)
 			c.Do(slot, messages.CloseSocket{Socket: socket, Grace: grace})
 		}
 	case p.Phase == listening && !c.Busy(slot):

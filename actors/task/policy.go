@@ -47,8 +47,11 @@ func (t *task) retry(c *loop.Context, chain []string) {
 	r, policy := &t.Record, t.scope(c).Task.Restart
 	wait, ok := r.Attempts.next(policy, c.Now())
 	if !ok {
-		t.fail(c, messages.EventNotRestarting, fmt.Sprintf("%s, and the restart policy allows no more than %d restarts in %s",
-			strings.Join(chain, ", "), policy.Attempts, policy.Interval))
+		limit := "no restarts"
+		if policy.Attempts > 0 {
+			limit = fmt.Sprintf("only %d restarts in %s", policy.Attempts, policy.Interval)
+		}
+		t.fail(c, messages.EventNotRestarting, strings.Join(chain, ", ")+", and the restart policy allows "+limit)
 		return
 	}
 	wait += c.UpTo(policy.Delay / 4)

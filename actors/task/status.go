@@ -35,13 +35,13 @@ func (t *task) waitFor(c *loop.Context, eventType messages.EventType, text strin
 
 func (t *task) report(c *loop.Context) {
 	r := &t.Record
-	if stale := t.Templates.Stale; stale != t.Stale {
-		if t.Stale = stale; stale != "" {
-			t.event(c, messages.EventTemplate, "keeping the last good files: "+stale)
-		} else if r.Phase != messages.TaskDead {
-			t.event(c, messages.EventTemplate, "the files are up to date again")
-		}
+	switch stale := t.Templates.Stale; {
+	case t.Stale == "" && stale != "":
+		t.event(c, messages.EventTemplate, "keeping the last good files: "+stale)
+	case t.Stale != "" && stale == "" && r.Phase != messages.TaskDead && t.Templates.Failure == "":
+		t.event(c, messages.EventTemplate, "the files are up to date again")
 	}
+	t.Stale = t.Templates.Stale
 	change := t.change()
 	c.Declare(c.Parent(), messages.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,

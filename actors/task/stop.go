@@ -5,14 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/messages"
 )
-
-// withdrawPatience is how long a stop waits for Consul to drop the task's services.
-const withdrawPatience = 3 * time.Second
 
 // sequel is what follows a run that the task ends on purpose.
 type sequel int
@@ -67,7 +63,7 @@ func (t *task) drain(c *loop.Context) {
 	t.overrule(c)
 	e, haste := t.Record.Ending, t.Order.Stop
 	if e.SignalAt == 0 && !haste.Force {
-		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(withdrawPatience)) {
+		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(messages.WithdrawPatience)) {
 			return
 		}
 		scope := t.scope(c)

@@ -203,7 +203,7 @@ func (t *task) advance(c *loop.Context) {
 
 // enter changes the phase, and drops all that belonged to the one before.
 func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
-	t.Record.Phase = phase
+	Chart.Move(&t.Record.Phase, phase)
 	t.Preparation, t.Delivery, t.Waiting, t.StopRetry = preparation{}, nil, "", loop.Retry{}
 	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, envoySlot} {
 		c.Cancel(slot)

@@ -95,11 +95,18 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-// few names the first few items, and counts the rest.
+// few names the first few items, and counts the rest. With none, it can only speak
+// of the data as a whole.
 func few(items []string) string {
 	const most = 3
-	if len(items) > most {
+	switch last := len(items) - 1; {
+	case last < 0:
+		return "its data"
+	case last == 0:
+		return items[0]
+	case last < most:
+		return strings.Join(items[:last], ", ") + " and " + items[last]
+	default:
 		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
 	}
-	return strings.Join(items, " and ")
 }

@@ -154,11 +154,11 @@ func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
 	}
 	cause := f.Cause
 	if outcome.File.Rev != f.Rev {
-		cause = cmp.Or(t.Cause, "its data changed")
+		cause = few(t.Changed) + " changed"
 	}
 	*f = file{File: outcome.File, Text: r.Text, Cause: cause}
 	if t.Anew = false; t.ChangedAt == 0 {
-		t.Cause = ""
+		t.Changed = nil
 	}
 }
 
@@ -189,7 +189,7 @@ func (m *manager) obstacle(t *template) string {
 		if fault := m.answer(read).Fault; !fault.OK() && fault.Kind != messages.NotFound {
 			return fmt.Sprintf("cannot read %s: %s", read.Label, fault.Text)
 		}
-		if read.Absent {
+		if answer := m.answer(read); read.Absent && (answer.Rev == "" || answer.Rev == read.Rev) {
 			missing[read.Label] = true
 		}
 	}

@@ -51,7 +51,7 @@ type template struct {
 
 	// ChangedAt and LatestAt are the first and the last change since the last render.
 	ChangedAt, LatestAt messages.Time
-	Cause               string
+	Changed             []string // labels of what they were changes of
 }
 
 // rendering is a template in the render that is in flight.
@@ -129,10 +129,15 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
 			t.Force, t.Anew = true, true
 		case f.Text != t.Text && f.Rev != "":
-			t.Force, t.Cause = t.Force || order.Spec != old.Spec || !old.Active, "the job's template text changed"
+			t.Force = t.Force || order.Spec != old.Spec || !old.Active || order.Token != old.Token
+			t.Changed = appendNew(t.Changed, "the template's text")
 		case spec.Once && m.present(i):
-		case !old.Active || order.Token != old.Token:
+		case !old.Active:
 			t.Force = true
+		case order.Token != old.Token:
+			if t.Force = true; old.Token != "" {
+				t.Changed = appendNew(t.Changed, "the Vault token")
+			}
 		}
 	}
 	if !order.Active {

@@ -91,7 +91,7 @@ func (m *manager) onAnswers(c *loop.Context, source messages.Source, answers map
 				continue
 			}
 			t.ChangedAt, t.LatestAt = cmp.Or(t.ChangedAt, c.Now()), c.Now()
-			t.Cause = read.Label + " changed"
+			t.Changed = appendNew(t.Changed, read.Label)
 		}
 		if !m.outdated(t) && !c.Busy(renderSlot) { // it changed back
 			t.ChangedAt, t.LatestAt = 0, 0

@@ -45,7 +45,7 @@ func (l Lookup) Values(m map[string]string) map[string]string {
 		return nil
 	}
 	out := make(map[string]string, len(m))
-	for k, v := range m {
+	for k, v := range m { // in any order
 		out[k] = l.Text(v)
 	}
 	return out

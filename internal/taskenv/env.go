@@ -43,13 +43,13 @@ func NodeVars(node messages.Node) map[string]string {
 	for _, name := range nodeNames {
 		vars[name], _ = lookup(name)
 	}
-	for name, value := range node.Attributes {
+	for name, value := range node.Attributes { // in any order
 		vars["attr."+name] = value
 	}
-	for name, value := range connectMeta {
+	for name, value := range connectMeta { // in any order
 		vars["meta."+name] = value
 	}
-	for name, value := range node.Meta {
+	for name, value := range node.Meta { // in any order
 		vars["meta."+name] = value
 	}
 	return vars
