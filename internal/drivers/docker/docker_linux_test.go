@@ -1,0 +1,239 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/bridge"
+	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/tether"
+)
+
+// One engine serves all of these, as each takes seconds to start.
+func TestOnARealEngine(t *testing.T) {
+	t.Parallel()
+	if !testenv.InNetns(t) {
+		return
+	}
+	r := newRig(t)
+	r.run("a run from start to removal", testLifecycle)
+	r.run("signals and exec", testSignalsAndExec)
+	r.run("the memory limit is reported", testOOM)
+	r.run("a terminal's output is whole", testTerminalLogs)
+	r.run("ports are published", testPublishedPorts)
+	r.run("a container joins its allocation's network", testJoin)
+	r.run("hopeless starts are fatal", testFatalStarts)
+	r.run("pulls", testPulls)
+	r.run("an image archive is loaded", testLoad)
+	r.equal(strings.TrimSpace(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", ""))), "[]")
+}
+
+func testLifecycle(r *rig) {
+	task := r.task("life", `"work_dir": "/local", "hostname": "box", "ulimit": [{"nofile": "100:200"}], "labels": [{"team": "a", "troupe.node": "x"}],
+		"volumes": ["local/conf:/etc/conf:ro"], "mount": [{"type": "tmpfs", "target": "/scratch"}], "readonly_rootfs": true,
+		"sysctl": [{"net.core.somaxconn": "321"}], "cpu_hard_limit": true, "memory_hard_limit": 128, "shm_size": 1048576, "pids_limit": 50`,
+		"who", "say=$GREETING", "cat=/secrets/key", "cat=/etc/conf", "cat=/proc/sys/net/core/somaxconn", "write=/alloc/data/f", "write=/scratch/f", "warn=oops", "exit=3")
+	task.Env, task.User = []string{"GREETING=hello"}, "101"
+	r.must(r.dir.Alloc("alloc-life").Task("life").WriteSecret("key", []byte("secret\n")))
+	r.must(os.WriteFile(filepath.Join(task.Dir, "local/conf"), []byte("conf\n"), 0o644))
+	r.start(task)
+	r.start(task) // finds the first
+	ids, err := r.List(r.Context())
+	r.equal(fmt.Sprint(ids, err), "[alloc-life/life#1] <nil>")
+	r.contains(string(r.docker.Call(http.MethodGet, "/containers/"+r.name(task.ID)+"/json", "")),
+		`"team":"a"`, `"Memory":134217728`, `"MemoryReservation":67108864`, `"CpuShares":100`, `"CpuPeriod":100000`, `"ShmSize":1048576`, `"PidsLimit":50`)
+
+	other, _ := New(Config{Host: r.docker.Host, NodeID: "node-2", StateDir: r.TempDir()})
+	ids, err = other.List(r.Context())
+	r.equal(fmt.Sprint(ids, err), "[] <nil>")
+
+	exit, out := r.finish(task)
+	r.equal(exit, driver.Exit{Code: 3})
+	r.equal(out, "101 /local box 200\nhello\nsecret\nconf\n321\n")
+	r.equal(read(task.Stderr)+read(filepath.Join(task.SharedDir, "data/f")), "oops\nwritten")
+	_, err = r.Inspect(r.Context(), task.ID)
+	r.equal(err, driver.ErrNotFound)
+	r.must(r.Kill(r.Context(), task.ID))
+	r.must(r.Remove(r.Context(), task.ID))
+}
+
+func testSignalsAndExec(r *rig) {
+	task := r.task("exec", "", "hup")
+	task.Env = []string{"GREETING=hello"}
+	r.start(task)
+	waited := make(chan error)
+	go func() { _, err := r.Wait(r.Context(), task.ID); waited <- err }()
+	testenv.Eventually(r.T, "output while it runs", func() bool { return read(task.Stdout) == "listening\n" })
+
+	r.equal(r.exec(task, driver.Command{Stdin: strings.NewReader("in\n")}, "echo", "say=$GREETING", "exit=7"), "in\nhello\nexit 7")
+	sizes := make(chan driver.Size, 1)
+	sizes <- driver.Size{Rows: 33, Columns: 90}
+	r.equal(r.exec(task, driver.Command{TTY: true, Resize: sizes}, "rows=33", "say=resized"), "resized\r\nexit 0")
+
+	processes := func() string { return string(r.docker.Call(http.MethodGet, "/containers/"+r.name(task.ID)+"/top", "")) }
+	ctx, cancel := context.WithCancel(r.Context())
+	ended := make(chan error)
+	go func() {
+		_, err := r.Exec(ctx, task.ID, driver.Command{Args: []string{"/probe", "await=/never"}})
+		ended <- err
+	}()
+	testenv.Eventually(r.T, "the command", func() bool { return strings.Contains(processes(), "/never") })
+	cancel()
+	r.equal(<-ended, context.Canceled)
+	testenv.Eventually(r.T, "the end of the cancelled command", func() bool { return !strings.Contains(processes(), "/never") })
+
+	r.must(r.Signal(r.Context(), task.ID, syscall.SIGHUP))
+	r.must(<-waited)
+	r.equal(r.Signal(r.Context(), task.ID, syscall.SIGHUP), driver.ErrNotFound)
+	_, err := r.Exec(r.Context(), task.ID, driver.Command{Args: []string{"/probe"}})
+	r.equal(err, driver.ErrNotFound)
+	_, out := r.finish(task)
+	r.equal(out, "listening\nhangup\n")
+}
+
+func testOOM(r *rig) {
+	// The pause lets the engine begin to watch the container's memory.
+	task := r.task("oom", "", "await=/local/go", "eat=300")
+	r.start(task)
+	r.must(os.WriteFile(filepath.Join(task.Dir, "local/go"), nil, 0o644))
+	exit, _ := r.finish(task)
+	r.equal(exit, driver.Exit{Code: 137, OOM: true})
+}
+
+func testTerminalLogs(r *rig) {
+	task := r.task("tty", `"tty": true`, "say=one", "long=20000")
+	r.start(task)
+	_, out := r.finish(task)
+	r.equal(out, "one\r\n"+strings.Repeat("x y", 20000)+"\xff")
+}
+
+func testPublishedPorts(r *rig) {
+	task := r.task("ports", `"ports": ["http"]`, "serve=:8080")
+	task.Network.Ports = []driver.Port{
+		{Label: "http", HostIP: "127.0.0.1", HostPort: 21000, To: 8080},
+		{Label: "own", HostIP: "127.0.0.1", HostPort: 21001, To: 8080, Own: true},
+	}
+	handle := r.start(task)
+	for _, address := range []string{"127.0.0.1:21000", "127.0.0.1:21001", handle.Address + ":8080"} {
+		r.awaitServer(address)
+	}
+	r.must(r.Remove(r.Context(), task.ID))
+}
+
+func testJoin(r *rig) {
+	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
+	r.must(err)
+	attached, err := network.Setup("shared", []bridge.PortMap{{HostPort: 21002, To: 8080}})
+	r.must(err)
+	defer func() { r.must(network.Teardown("shared")) }()
+	shared := driver.Network{
+		Namespace: attached.NetnsPath, Address: attached.Address.String(), Hostname: "group",
+		DNS: &driver.DNS{Servers: []string{"127.0.0.53"}, Searches: []string{"example.test"}},
+	}
+	server := r.task("server", "", "serve=:8080")
+	client := r.task("client", `"extra_hosts": ["db:127.0.0.9"]`, "dial=127.0.0.1:8080", "who", "cat=/etc/resolv.conf", "cat=/etc/hosts")
+	server.Network, client.Network = shared, shared
+	r.start(server)
+	r.awaitServer("127.0.0.1:21002")
+	r.equal(strings.Count(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", "")), `"Names"`), 1)
+	r.equal(r.exec(server, driver.Command{}, "dial="+shared.Address+":8080"), "servedexit 0")
+	r.start(client)
+	_, out := r.finish(client)
+	r.contains(out, "served0 / group", "nameserver 127.0.0.53", "search example.test", "127.0.0.9\tdb", shared.Address+"\tgroup")
+	r.must(r.Remove(r.Context(), server.ID))
+}
+
+func testFatalStarts(r *rig) {
+	for i, c := range [][2]string{
+		{`"entrypoint": ["/missing"]`, "/missing"},
+		{`"ports": ["nope"]`, `"nope"`},
+		{`"privileged": true`, "driver.docker.allow_privileged"},
+		{`"volumes": ["local/link/new:/x"]`, "driver.docker.allow_host_mounts"},
+	} {
+		task := r.task(fmt.Sprint("fatal", i), c[0])
+		r.must(os.Symlink(r.TempDir(), filepath.Join(task.Dir, "local/link")))
+		_, err := r.Start(r.Context(), task)
+		if !errors.Is(err, driver.ErrFatal) || !strings.Contains(err.Error(), c[1]) {
+			r.Errorf("%s: got %v, want a fatal error naming %s", c[0], err, c[1])
+		}
+		_, err = r.Inspect(r.Context(), task.ID)
+		r.equal(err, driver.ErrNotFound)
+		r.must(r.Remove(r.Context(), task.ID))
+	}
+}
+
+func testLoad(r *rig) {
+	r.docker.Call(http.MethodPost, "/images/probe:1/tag?repo=saved&tag=1", "")
+	task := r.task("load", `"image": "saved:1", "load": "image.tar"`, "say=loaded")
+	r.must(os.WriteFile(filepath.Join(task.Dir, "local/image.tar"), r.docker.Call(http.MethodGet, "/images/saved:1/get", ""), 0o644))
+	r.docker.Call(http.MethodDelete, "/images/saved:1", "")
+	r.start(task)
+	_, out := r.finish(task)
+	r.equal(out, "loaded\n")
+}
+
+func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
+	t.Parallel()
+	if !testenv.InNetns(t) {
+		return
+	}
+	var second *tether.Process
+	t.Cleanup(func() {
+		if second != nil {
+			second.Stop(time.Minute)
+		}
+	})
+	r := newRig(t, "--live-restore")
+	task := r.task("logs", "", "count=3000", "warn=first", "await=/local/1", "count=3000", "await=/local/2", "warn=second", "long=20000", "exit=4")
+	var counted strings.Builder
+	for i := range 3000 {
+		fmt.Fprintln(&counted, i)
+	}
+	waitUntil := func(ctx context.Context, output string) <-chan error {
+		result := make(chan error, 1)
+		go func() { _, err := r.Wait(ctx, task.ID); result <- err }()
+		testenv.Eventually(t, "output", func() bool { return len(read(task.Stdout)) >= len(output) })
+		return result
+	}
+	r.start(task)
+
+	ctx, stopAgent := context.WithCancel(t.Context())
+	waited := waitUntil(ctx, "0\n")
+	stopAgent()
+	<-waited
+	r.must(os.WriteFile(filepath.Join(task.Dir, "local/1"), nil, 0o644))
+	r.Driver, _ = New(r.config)
+	waited = waitUntil(t.Context(), counted.String()+counted.String())
+
+	pid, err := strconv.Atoi(read(filepath.Join(filepath.Dir(r.docker.Socket), "pid")))
+	r.must(err)
+	command := strings.Split(strings.TrimSuffix(read(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00"), "\x00")
+	r.must(syscall.Kill(pid, syscall.SIGTERM))
+	if err := <-waited; !errors.Is(err, driver.ErrTemporary) {
+		t.Fatalf("got %v, want a temporary error", err)
+	}
+	testenv.Eventually(t, "the engine's end", func() bool { return syscall.Kill(pid, 0) != nil })
+	if err := r.Remove(t.Context(), task.ID); !errors.Is(err, driver.ErrTemporary) {
+		t.Errorf("removing a run while the engine is away: got %v, want a temporary error", err)
+	}
+	second, err = tether.Start(exec.Command(command[0], command[1:]...))
+	r.must(err)
+	testenv.Eventually(t, "the engine", func() bool { _, err := r.Inspect(t.Context(), task.ID); return err == nil })
+
+	r.must(os.WriteFile(filepath.Join(task.Dir, "local/2"), nil, 0o644))
+	exit, out := r.finish(task)
+	r.equal(exit, driver.Exit{Code: 4})
+	r.equal(out, counted.String()+counted.String()+strings.Repeat("x y", 20000)+"\xff")
+	r.equal(read(task.Stderr), "first\nsecond\n")
+}
