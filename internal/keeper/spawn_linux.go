@@ -80,10 +80,10 @@ func (r *run) isolate(groupName string) (err error) {
 	if err := r.Group.SetLimits(spec.CPU, spec.MemoryMB, spec.MemoryMaxMB); err != nil {
 		return refuse(err)
 	}
-	starting, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
+	starting, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) error {
 		init, err := r.server.children.fork(0, nil, func() (int, error) { return syscall.ForkExec(path, argv, attr) })
 		r.Init = init.ID
-		return init.PID, err
+		return err
 	})
 	if err != nil {
 		return refuse(err)

@@ -43,6 +43,7 @@ func (s *server) open(settings Task) (Pipes, error) {
 
 // save writes the record once, and replaces it in one step when it changes.
 func (t *task) save(settings Task) error {
+	t.Task = settings
 	path := t.stem + taskSuffix
 	if _, err := os.Stat(path); err != nil {
 		return appendRecord(path, settings)
@@ -50,7 +51,7 @@ func (t *task) save(settings Task) error {
 	draft := path + ".new"
 	err := errors.Join(removeFile(draft), appendRecord(draft, settings))
 	if err == nil {
-		t.Task, err = settings, os.Rename(draft, path)
+		err = os.Rename(draft, path)
 	}
 	return err
 }

@@ -25,15 +25,14 @@ type order struct {
 	ResolvConf string
 }
 
-// Init is an init process that is starting. It exits unless it is told to stay,
-// so a keeper that dies meanwhile leaves none behind.
+// Init is an init process that is starting. Until Build, it exits with the keeper,
+// so one that the keeper has not yet recorded is never left behind.
 type Init struct {
-	PID  int
 	conn *os.File
 }
 
 // Start starts an init process through fork, which must arrange for its reaping.
-func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAttr) (int, error)) (*Init, error) {
+func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAttr) error) (*Init, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -41,7 +40,7 @@ func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAt
 	defer unix.Close(fds[1])
 	_ = unix.SetNonblock(fds[0], true) // Otherwise the deadline fails in Build.
 	i := &Init{conn: os.NewFile(uintptr(fds[0]), initName)}
-	i.PID, err = fork("/proc/self/exe", []string{initName}, &syscall.ProcAttr{
+	err = fork("/proc/self/exe", []string{initName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: []uintptr{uintptr(fds[1]), uintptr(fds[1]), uintptr(fds[1])},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: uintptr(spec.namespaces())},

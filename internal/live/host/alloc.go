@@ -24,10 +24,19 @@ const glanceTime = 2 * time.Second
 func (w *World) bridgedDir() string  { return filepath.Join(w.config.Dir, "netns") }
 func (w *World) isolatedDir() string { return filepath.Join(w.config.Dir, "netns-none") }
 
+// bridgedPath is where package bridge mounts an allocation's namespace.
+func (w *World) bridgedPath(id messages.AllocID) string {
+	return filepath.Join(w.bridgedDir(), string(id)+"@"+w.config.Node.ID)
+}
+
+func (w *World) isolatedPath(id messages.AllocID) string {
+	return filepath.Join(w.isolatedDir(), string(id))
+}
+
 // netns returns the path of an allocation's network namespace, or "" if it has none.
 func (w *World) netns(id messages.AllocID) string {
-	for _, dir := range []string{w.bridgedDir(), w.isolatedDir()} {
-		if path := filepath.Join(dir, string(id)); exists(path) {
+	for _, path := range []string{w.bridgedPath(id), w.isolatedPath(id)} {
+		if exists(path) {
 			return path
 		}
 	}
@@ -57,7 +66,7 @@ func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error
 	case e.Network.Bridge:
 		return w.joinBridge(e)
 	case e.Network.Isolated:
-		err := makeLoopbackNetns(filepath.Join(w.isolatedDir(), string(e.Alloc)))
+		err := makeLoopbackNetns(w.isolatedPath(e.Alloc))
 		if errors.Is(err, fs.ErrPermission) {
 			err = driver.Fatal(fmt.Errorf(`network mode "none" needs an agent that runs as root: %w`, err))
 		}
@@ -103,10 +112,10 @@ func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
 	}
 	err := errors.Join(w.unlinkSocket(id, messages.HTTPSocket), w.unlinkSocket(id, messages.GRPCSocket))
 	// A bridge is costly to ask, and after a restart its links can outlast the file.
-	if exists(filepath.Join(w.bridgedDir(), string(id))) || state == nil || !state.born {
+	if exists(w.bridgedPath(id)) || state == nil || !state.born {
 		err = errors.Join(err, w.leaveBridge(id))
 	}
-	if err = errors.Join(err, removeNetns(filepath.Join(w.isolatedDir(), string(id)))); err == nil {
+	if err = errors.Join(err, removeNetns(w.isolatedPath(id))); err == nil {
 		w.ports.release(id)
 	}
 	return err
