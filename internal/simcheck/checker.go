@@ -1,13 +1,23 @@
-// Package simcheck holds the simulator's invariants.
+// Package simcheck holds the simulator's invariants. It sees what the world sees:
+// commands, effects, results, published statuses, and what really happens to
+// processes, files and servers. It never looks inside an actor.
+//
+// Safety is checked as things happen. Unsettled and Leaked say what must hold in
+// the end, once the faults have stopped.
 package simcheck
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/internal/timeline"
 	"github.com/troupe/troupe/messages"
 )
+
+// restartBudget is how many panics an actor survives in a minute.
+const restartBudget = 5
 
 // Violation is a broken invariant.
 type Violation struct {
@@ -18,23 +28,244 @@ type Violation struct {
 
 func (v *Violation) Error() string { return v.Invariant + ": " + v.Text }
 
-// Checker watches one node.
+// Checker watches one node, across its agents.
 type Checker struct {
-	world      *simworld.World
 	Violations []*Violation
+
+	world  *simworld.World
+	jobs   map[messages.JobKey]*job
+	allocs map[messages.AllocID]*alloc
+	probes map[string]messages.AllocID
+
+	consul messages.ConsulStatus
+	vault  messages.VaultStatus
+	store  messages.StoreStatus
+
+	commands map[uint64]messages.Command // not yet answered
+	effects  map[uint64]request          // likewise
+
+	step int
+	// upsets counts crashes and panics. Each may repeat what was done just before it.
+	upsets, panics int
+	// consulTroubled says that a request to Consul has failed, or its actor has been upset.
+	consulTroubled bool
+	// consulRefused says that Consul has refused something for good.
+	consulRefused bool
 }
 
-func New(w *simworld.World) *Checker { return &Checker{world: w} }
+type request struct {
+	from   messages.Addr
+	effect messages.Effect
+	step   int
+}
 
+// New returns a checker for a world in which nothing has happened yet.
+func New(w *simworld.World) *Checker {
+	return &Checker{
+		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
+		commands: map[uint64]messages.Command{}, effects: map[uint64]request{},
+	}
+}
+
+// Fail records a violation.
 func (c *Checker) Fail(invariant, format string, args ...any) {
-	c.Violations = append(c.Violations, &Violation{c.world.Now(), invariant, fmt.Sprintf(format, args...)})
+	const enough = 10 // those after the first are mostly its echoes
+	if len(c.Violations) < enough {
+		c.Violations = append(c.Violations, c.violation(invariant, format, args...))
+	}
 }
-func (c *Checker) Step(loop.Input, []loop.Output)         {}
-func (c *Checker) Crashed(bool)                           {}
-func (c *Checker) Panicked(messages.Addr)                 {}
-func (c *Checker) Applied(uint64, messages.Effect)        {}
-func (c *Checker) Started(*simworld.Process)              {}
-func (c *Checker) Ended(*simworld.Process)                {}
-func (c *Checker) Wrote(messages.TaskRef, *simworld.File) {}
-func (c *Checker) Unsettled() *Violation                  { return nil }
-func (c *Checker) Leaked() *Violation                     { return nil }
+
+func (c *Checker) violation(invariant, format string, args ...any) *Violation {
+	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
+	for i := range lines {
+		lines[i] = timeline.Clean(lines[i])
+	}
+	return &Violation{c.world.Now(), invariant, strings.Join(lines, "\n")}
+}
+
+// Step sees one step of the loop, after the world has been given its effects.
+func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
+	c.step++
+	switch m := in.Message.(type) {
+	case messages.Command:
+		c.onCommand(in.Request, m)
+	case messages.Result:
+		if r, ok := c.effects[in.Request]; ok {
+			delete(c.effects, in.Request)
+			c.onResult(r, m)
+		}
+	}
+	// Statuses come first: they describe the state from which the effects came.
+	for _, out := range outputs {
+		if notice, ok := out.Value.(messages.Notice); ok {
+			c.onNotice(out.From, notice)
+		}
+	}
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.Effect:
+			c.effects[out.Request] = request{out.From, v, c.step}
+			c.onEffect(v)
+		case messages.Cancel:
+			c.onCancel(v.Request)
+		case messages.AllocStatus:
+			c.checkAlloc(c.alloc(v.ID))
+		}
+	}
+	if _, boot := in.Message.(messages.Boot); boot {
+		c.checkNothingLost()
+	}
+	if used, budget := c.world.Connections(), c.world.Node.ConsulConnections; used > budget {
+		c.Fail("connection budget", "the node holds %d connections to Consul, and may hold %d", used, budget)
+	}
+}
+
+func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
+	switch n := notice.(type) {
+	case messages.Reply:
+		c.onReply(n)
+	case messages.JobStatus:
+		j := c.job(n.Key)
+		j.status, j.current = n, true
+	case messages.AllocStatus:
+		c.onAllocStatus(n)
+	case messages.TaskStatus:
+		c.onTaskStatus(from, n)
+	case messages.ServicesStatus:
+		for _, endpoint := range n.Endpoints {
+			for _, probe := range endpoint.Probes {
+				c.probes[probe.ID] = n.Alloc
+			}
+		}
+	case messages.Removed:
+		c.onRemoved(n)
+	case messages.ConsulStatus:
+		c.consul = n
+	case messages.VaultStatus:
+		c.vault = n
+	case messages.StoreStatus:
+		c.store = n
+	}
+}
+
+func (c *Checker) onEffect(effect messages.Effect) {
+	switch e := effect.(type) {
+	case messages.StartTask:
+		c.checkStart(e)
+	case messages.SignalTask:
+		c.checkSignal(e)
+	case messages.RunScript:
+		c.checkScript(e)
+	case messages.KillTask:
+		c.checkKill(e.Run)
+	case messages.RemoveRun:
+		c.checkRemoval(e.Run)
+	case messages.ReleaseAlloc:
+		c.checkRelease(e.Alloc)
+	case messages.RemoveAlloc:
+		c.checkRelease(e.Alloc)
+	case messages.RevokeToken:
+		c.checkRevocation(e.Task, "Vault token")
+	case messages.RevokeIdentity:
+		c.checkRevocation(e.Task, "Consul token")
+	}
+}
+
+// onResult notes the failures that justify what an actor does next.
+func (c *Checker) onResult(r request, result messages.Result) {
+	fault := result.Failure()
+	if r.from == messages.ConsulAddr && !fault.OK() {
+		c.consulTroubled = true
+		c.consulRefused = c.consulRefused || fault.Kind == messages.Fatal
+	}
+	switch m := result.(type) {
+	case messages.ChecksFound:
+		for id, status := range m.Checks {
+			c.noteCheck(id, status)
+		}
+	case messages.Checked:
+		if e, ok := r.effect.(messages.RunCheck); ok {
+			c.noteCheck(e.Probe.ID, m.Status)
+		}
+	case messages.Rendered:
+		for _, template := range m.Templates {
+			if e, ok := r.effect.(messages.Render); ok && template.Fault.Kind == messages.Fatal {
+				c.task(e.Task).doomed = true
+			}
+		}
+	}
+	if fault.OK() {
+		return
+	}
+	switch e := r.effect.(type) {
+	case messages.SignalTask:
+		c.undelivered(e.Run, string(e.Signal), fault)
+	case messages.RunScript:
+		c.undelivered(e.Run, scriptNews, fault)
+	case messages.Render:
+		c.task(e.Task).doomed = c.task(e.Task).doomed || fault.Kind == messages.Fatal
+	case messages.OpenSocket:
+		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == messages.Fatal
+	case messages.PrepareAlloc:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
+	}
+}
+
+func (c *Checker) onCancel(id uint64) {
+	if e, ok := c.effects[id].effect.(messages.SignalTask); ok {
+		c.undelivered(e.Run, string(e.Signal), messages.Fault{Kind: messages.Unreachable})
+	}
+}
+
+// Applied implements simworld.Observer.
+func (c *Checker) Applied(id uint64, effect messages.Effect) {
+	switch e := effect.(type) {
+	case messages.Commit:
+		c.onCommitted(c.effects[id].step, e)
+	case messages.OpenSocket:
+		c.alloc(e.Socket.Alloc).sockets[e.Socket.Kind] = true
+	case messages.CreateToken:
+		c.onToken(e.Task)
+	case messages.SignalTask:
+		c.delivered(e.Run, string(e.Signal))
+	case messages.RunScript:
+		c.delivered(e.Run, scriptNews)
+	case messages.DeregisterService:
+		for _, a := range c.allocs {
+			if strings.HasPrefix(e.ID, a.servicePrefix) {
+				a.deregistered[e.ID] = c.world.Now()
+			}
+		}
+	}
+}
+
+// Panicked says that an actor has lost what it had not saved.
+func (c *Checker) Panicked(who messages.Addr) {
+	c.panics++
+	c.upset()
+	if who == messages.ConsulAddr || who == messages.NodeAddr {
+		c.world.DisownConnections()
+	}
+}
+
+// overBudget reports whether some actor may have used up its restarts, which fails its allocation.
+func (c *Checker) overBudget() bool { return c.panics > restartBudget }
+
+// Crashed says that the agent has died, and with a reboot every process too.
+func (c *Checker) Crashed(reboot bool) {
+	c.upset()
+	clear(c.commands)
+	clear(c.effects)
+	c.consul, c.vault, c.store = messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{}
+	for _, j := range c.jobs {
+		j.current = false
+	}
+	for _, a := range c.allocs {
+		a.crashed(reboot)
+	}
+}
+
+func (c *Checker) upset() {
+	c.upsets++
+	c.consulTroubled = true
+}

@@ -71,7 +71,7 @@ func (w *World) probe(check, service string, answers func(*Process) bool) messag
 	status := messages.Critical
 	for _, p := range w.processes {
 		if p.Running() && answers(p) {
-			if !p.healthy() {
+			if !p.Healthy() {
 				return messages.Critical
 			}
 			status = messages.Passing

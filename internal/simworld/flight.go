@@ -182,8 +182,11 @@ func (w *World) abandonAll() {
 	w.waiting = nil
 }
 
+// Latent reports whether effects take time, so that no two take hold at one instant.
+func (w *World) Latent() bool { return w.options.Latency > 0 }
+
 // toss is a fair coin in a world with latency, and always false in one without.
-func (w *World) toss() bool { return w.options.Latency > 0 && w.random.IntN(2) == 0 }
+func (w *World) toss() bool { return w.Latent() && w.random.IntN(2) == 0 }
 
 // latency is the time for one way, there or back.
 func (w *World) latency() time.Duration {

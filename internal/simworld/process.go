@@ -46,7 +46,8 @@ func (p *Process) Running() bool { return p != nil && p.EndedAt == 0 }
 
 func (p *Process) is(run messages.RunRef) bool { return p.Run.Task == run.Task && p.Run.Run == run.Run }
 
-func (p *Process) healthy() bool {
+// Healthy reports whether the process passes its checks.
+func (p *Process) Healthy() bool {
 	for _, file := range p.Loaded {
 		if strings.Contains(file.Content, Unhealthy) {
 			return false
@@ -194,7 +195,7 @@ func (w *World) runScript(e messages.RunScript) messages.Fault {
 func (w *World) probeEnvoy(e messages.ProbeEnvoy) messages.Fault {
 	for _, p := range w.processes {
 		file := p.Loaded[BootstrapFile]
-		if p.Running() && p.Run.Task.Alloc == e.Alloc && file != nil && strings.HasSuffix(file.Content, " "+e.Admin) && p.healthy() {
+		if p.Running() && p.Run.Task.Alloc == e.Alloc && file != nil && strings.HasSuffix(file.Content, " "+e.Admin) && p.Healthy() {
 			return messages.Fault{}
 		}
 	}

@@ -57,10 +57,10 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 
 // Outlook is what a template would give if it read straight from the sources.
 type Outlook struct {
-	Complete bool // nothing that it needs is absent
-	Broken   bool // it fails to execute
-	Expired  bool // the agent holds no valid lease for a secret that it reads
-	Inputs   messages.Rev
+	Absent  bool // something that it needs does not exist
+	Broken  bool // it fails to execute
+	Expired bool // the agent holds no valid lease for a secret that it reads
+	Inputs  messages.Rev
 }
 
 // Outlook executes a template of a task that has rendered before, on the newest data.
@@ -80,7 +80,7 @@ func (w *World) Outlook(task messages.TaskRef, t messages.Template) (o Outlook) 
 		}
 		return a.entry, true
 	})
-	o.Complete, o.Broken, o.Inputs = x.complete(), !x.fault.OK(), x.inputs()
+	o.Absent, o.Broken, o.Inputs = x.missing, x.fault.Kind == messages.Fatal, x.inputs()
 	return o
 }
 

@@ -1,0 +1,156 @@
+package simcheck
+
+import (
+	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/messages"
+)
+
+// task is what is known of a task.
+type task struct {
+	ref    messages.TaskRef
+	alloc  *alloc
+	addr   messages.Addr
+	status messages.TaskStatus
+	runs   []*run // oldest first
+
+	// Since the last reboot:
+	started, succeeded bool
+
+	died, failed bool // it has said so at some time
+	doomed       bool // a template, a script or a signal has failed for good
+
+	// Restarts by hand that have not been used: of this task, and of its allocation.
+	ownRestarts, groupRestarts int
+
+	token      messages.Rev
+	tokenFresh bool // replaced since its last run was decided on
+	bootstraps int  // written since its last start
+	failures   []messages.Time
+	policy     messages.RestartPolicy // under which failures were counted
+}
+
+// run is one run of a task, from the moment that the task speaks of it.
+type run struct {
+	number  int
+	step    int
+	at      messages.Time
+	spec    *messages.Task
+	saved   bool
+	asked   bool // a StartTask has gone out
+	process *simworld.Process
+	ran     bool // the task has known it to be running
+	excused bool // what follows it is no business of the restart policy
+
+	news
+	stopping
+}
+
+func (c *Checker) task(ref messages.TaskRef) *task {
+	a := c.alloc(ref.Alloc)
+	if a.tasks[ref.Name] == nil {
+		a.tasks[ref.Name] = &task{ref: ref, alloc: a}
+	}
+	return a.tasks[ref.Name]
+}
+
+func (t *task) spec() *messages.Task {
+	if spec := t.alloc.group().Task(t.ref.Name); spec != nil {
+		return spec
+	}
+	return &messages.Task{}
+}
+
+func (t *task) latest() *run {
+	if len(t.runs) == 0 {
+		return nil
+	}
+	return t.runs[len(t.runs)-1]
+}
+
+func (t *task) run(number int) *run {
+	for i := len(t.runs) - 1; i >= 0; i-- {
+		if t.runs[i].number == number {
+			return t.runs[i]
+		}
+	}
+	return nil
+}
+
+// alive reports whether the task has a process, and knows it.
+func (t *task) alive() bool {
+	r := t.latest()
+	return r != nil && r.ran && r.process.Running()
+}
+
+func (t *task) askedToRestart(alone bool) {
+	if alone {
+		t.ownRestarts++
+	} else {
+		t.groupRestarts++
+	}
+	if r := t.latest(); r != nil {
+		r.excused = true
+	}
+	if t.died {
+		t.forgetFailures()
+	}
+}
+
+func (t *task) forgetFailures() { t.failures = nil }
+
+func (t *task) crashed(reboot bool) {
+	for r := t.latest(); r != nil && !r.saved && !r.asked; r = t.latest() {
+		t.runs = t.runs[:len(t.runs)-1] // its number is free again
+	}
+	if r := t.latest(); r != nil && reboot {
+		r.excused, t.started, t.succeeded = true, false, false
+		t.forgetFailures()
+	}
+}
+
+func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
+	t := c.task(s.Task)
+	t.addr, t.status = from, s
+	t.died, t.failed = t.died || s.Phase == messages.TaskDead, t.failed || s.Failed
+	r := t.run(s.Run)
+	if r == nil && s.Run > 0 {
+		r = &run{number: s.Run, step: c.step, at: c.world.Now(), news: newNews(c.upsets)}
+		if t.runs = append(t.runs, r); t.tokenFresh {
+			c.tokenNews(t) // the run may have been prepared with the old one
+			t.tokenFresh = false
+		}
+	}
+	if r == nil || !s.Phase.Alive() {
+		return
+	}
+	if r.ran = true; s.Phase != messages.TaskRunning && r.drainAt == 0 {
+		r.drainAt, r.excused = c.world.Now(), true
+	}
+}
+
+// Started implements simworld.Observer.
+func (c *Checker) Started(p *simworld.Process) {
+	t := c.task(p.Run.Task)
+	for _, other := range c.world.Processes() {
+		if other != p && other.Running() && other.Run.Task == t.ref {
+			c.Fail("one process", "%s starts run %d while run %d is running", t.ref, p.Run.Run, other.Run.Run)
+		}
+	}
+	if t.alloc.finalStep != 0 {
+		c.Fail("terminal is final", "%s starts, and its allocation is %s", t.ref, t.alloc.status.State)
+	}
+	if r := t.run(p.Run.Run); r != nil {
+		if r.process != nil {
+			c.Fail("one process", "%s starts run %d a second time", t.ref, r.number)
+		}
+		r.process = p
+	}
+	t.started = true
+}
+
+// Ended implements simworld.Observer.
+func (c *Checker) Ended(p *simworld.Process) {
+	if p.Exit.Success() {
+		c.task(p.Run.Task).succeeded = true
+	}
+}

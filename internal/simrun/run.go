@@ -1,0 +1,240 @@
+// Package simrun turns a seed into a whole simulation: a machine, jobs unless some
+// are given, and a few seconds of faults. Then it heals the world and requires the
+// node to converge, and at last it stops every job and requires that nothing is left.
+package simrun
+
+import (
+	"fmt"
+	"hash"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/simcheck"
+	"github.com/troupe/troupe/internal/simnode"
+	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/messages"
+)
+
+// The streams of a seed.
+const (
+	machineStream = iota
+	jobStream
+	planStream
+	endStream
+	firstFaultStream
+)
+
+// Options say what to run.
+type Options struct {
+	Kinds []loop.Kind
+	Seed  uint64
+	Jobs  []*messages.Job // none: the seed makes some up
+	// Keep says which of the seed's faults happen. They count from 1. Nil keeps all.
+	Keep func(fault int) bool
+	// NoRestore keeps a seed from restoring the actors from a snapshot, which must make no difference.
+	NoRestore bool
+
+	Record func(simnode.Entry) // may be nil
+	Trace  hash.Hash           // may be nil
+}
+
+// Outcome is how a run went.
+type Outcome struct {
+	Violation *simcheck.Violation // the first, or nil
+	Faults    int                 // how many the seed has, kept or not
+	Steps     int
+	Simulated time.Duration
+}
+
+type run struct {
+	options Options
+	node    *simnode.Node
+	jobs    []*messages.Job // the latest version of each
+
+	latency  time.Duration
+	storm    time.Duration // how long the faults go on
+	patience time.Duration // how long convergence may take
+	placing  bool          // the jobs are placed as by a scheduler
+
+	striking int // the fault that is at work
+	spoiled  []simworld.Datum
+	healed   bool
+}
+
+// Run runs one seed.
+func Run(options Options) Outcome {
+	r := newRun(options)
+	defer r.node.Close()
+	faults := r.begin()
+	r.pass(r.storm + r.storm/4)
+	r.heal()
+	r.await(r.node.Checker.Unsettled)
+	r.end()
+
+	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
+	if r.failed() {
+		outcome.Violation = r.node.Checker.Violations[0]
+	}
+	return outcome
+}
+
+func newRun(options Options) *run {
+	d := newDice(options.Seed, machineStream)
+	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), storm: time.Minute, patience: 3 * time.Hour}
+	r.node = simnode.New(simnode.Options{
+		Kinds: options.Kinds, Seed: options.Seed, Latency: r.latency, InventData: true,
+		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
+	})
+	w := r.node.World
+	w.Consul.Facts.ACLs = d.oneIn(2)
+	w.Node.ConsulConnections = pick(d, 100, 100, 12, 8)
+	if len(r.jobs) > 0 {
+		Accommodate(&w.Node, r.jobs...)
+		return r
+	}
+	r.jobs, r.storm, r.patience = generateJobs(newDice(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
+	r.placing = d.oneIn(10)
+	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
+	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
+	w.Node.MaxPort = w.Node.MinPort + pick(d, 40, 12000)
+	w.Vault.TokenTTL, w.Vault.LeaseTTL, w.Vault.MaxTTL = d.millis(2000, 5000), d.millis(4000, 60000), d.millis(0, 0, 9000)
+	if d.oneIn(8) {
+		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
+	}
+	return r
+}
+
+// Accommodate gives a machine the volumes, networks and plain attributes that some jobs ask for.
+func Accommodate(node *messages.Node, jobs ...*messages.Job) {
+	for _, job := range jobs {
+		for _, group := range job.Groups {
+			for _, volume := range group.Volumes {
+				node.HostVolumes[volume.Source] = messages.HostVolume{Path: "/srv/" + volume.Source}
+			}
+			for _, port := range group.Network.Ports {
+				if port.HostNetwork != "" {
+					node.HostNetworks[port.HostNetwork] = "127.0.0.2"
+				}
+			}
+			for _, c := range slices.Concat(job.Constraints, group.Constraints) {
+				if c.Operator == "=" || c.Operator == "==" || c.Operator == "is" {
+					assume(node, strings.TrimSuffix(strings.TrimPrefix(c.Left, "${"), "}"), c.Right)
+				}
+			}
+		}
+	}
+}
+
+func assume(node *messages.Node, name, value string) {
+	switch root, key, _ := strings.Cut(name, "."); {
+	case root == "attr":
+		node.Attributes[key] = value
+	case root == "meta":
+		node.Meta[key] = value
+	case name == "node.class":
+		node.Class = value
+	case name == "node.unique.name":
+		node.Name = value
+	case name == "node.datacenter":
+		node.Datacenter = value
+	}
+}
+
+// begin starts the agent and the jobs, and returns the number of faults to come.
+func (r *run) begin() int {
+	r.node.Start()
+	d := newDice(r.options.Seed, planStream)
+	for _, job := range r.jobs {
+		r.submit(job)
+		if job.Parameterized != nil || job.Periodic != nil || d.oneIn(50) {
+			for range 2 {
+				own := newDice(d.Uint64(), 0)
+				r.later(d.upTo(r.storm/2), func() { r.dispatch(own, job) })
+			}
+		}
+	}
+	if at := d.upTo(r.storm); d.oneIn(8) {
+		r.later(at, func() {
+			if !r.options.NoRestore {
+				r.node.Restore()
+			}
+		})
+	}
+	return r.plan(d)
+}
+
+func (r *run) failed() bool { return len(r.node.Checker.Violations) > 0 }
+
+func (r *run) pass(d time.Duration) { r.node.RunUntil(d, r.failed) }
+
+func (r *run) heal() {
+	if r.healed = true; r.failed() {
+		return
+	}
+	r.sayf("the faults end")
+	r.node.World.Heal()
+	r.node.Reform(messages.TaskRef{})
+	r.node.ClearTraps()
+	d := newDice(r.options.Seed, endStream)
+	for _, datum := range r.spoiled {
+		r.set(datum, freshValue(d))
+	}
+	r.startAgent()
+	for _, job := range r.node.View.Jobs() {
+		if job.Status.Job != nil && job.Status.Job.Periodic != nil { // or the node would never come to rest
+			r.send(messages.StopJob{ForJob: messages.ForJob{Job: job.Status.Key}})
+		}
+	}
+}
+
+// await lets time pass until nothing is amiss, and fails the run if that takes too long.
+func (r *run) await(amiss func() *simcheck.Violation) {
+	start := r.node.Elapsed()
+	for !r.failed() {
+		violation, waited := amiss(), r.node.Elapsed()-start
+		if violation == nil {
+			return
+		}
+		if waited > r.patience {
+			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", r.patience, violation.Text)
+			return
+		}
+		r.tend()
+		r.pass(200*time.Millisecond + waited/8)
+	}
+}
+
+func (r *run) end() {
+	d := newDice(r.options.Seed, endStream)
+	for _, purge := range []bool{false, true} {
+		if r.failed() || !purge && d.oneIn(2) {
+			continue
+		}
+		for _, job := range r.node.View.Jobs() {
+			r.send(messages.StopJob{ForJob: messages.ForJob{Job: job.Status.Key}, Purge: purge})
+		}
+		r.await(func() *simcheck.Violation {
+			if jobs := r.node.View.Jobs(); purge && len(jobs) > 0 {
+				return &simcheck.Violation{Invariant: "converges", Text: fmt.Sprintf("job %s has not been purged", jobs[0].Status.Key)}
+			}
+			return r.node.Checker.Leaked()
+		})
+	}
+}
+
+// say puts a line into the timeline, if anyone reads it.
+func (r *run) say(text func() string) {
+	switch {
+	case r.options.Record == nil:
+	case r.striking > 0:
+		r.node.Note("fault %d: %s", r.striking, text())
+	default:
+		r.node.Note("%s", text())
+	}
+}
+
+func (r *run) sayf(format string, args ...any) {
+	r.say(func() string { return fmt.Sprintf(format, args...) })
+}
