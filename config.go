@@ -83,7 +83,7 @@ type Config struct {
 
 // BridgeConfig names the Linux bridge, which is made when a job first needs it.
 type BridgeConfig struct {
-	// Name is the interface. The default is "troupe". [bridge.name]
+	// Name is the interface. The default is "troupe0". [bridge.name]
 	Name string
 	// Subnet is an IPv4 prefix. The default is "172.26.64.0/20". [bridge.subnet]
 	Subnet string
@@ -137,9 +137,11 @@ type VaultConfig struct {
 	Namespace string
 	// Token creates the tasks' tokens. No task gets it. [vault.token]
 	Token string
-	TLS   TLSConfig
+	// Role is the token role for a vault block that names none. [vault.role]
+	Role string
+	TLS  TLSConfig
 	// TokenFunc, if set, supplies each task's token in place of one made with Token.
-	// The node renews it. It is called from many goroutines, and again after an error.
+	// The node renews it, and never revokes it. It is called from many goroutines, and again after an error.
 	TokenFunc func(ctx context.Context, request VaultTokenRequest) (token string, err error)
 	// PollInterval is how often a secret without a lease is read again. The default
 	// is 5 minutes. [vault.poll_interval]
@@ -165,12 +167,13 @@ type TemplateConfig struct {
 }
 
 // VariableGrant lets the tasks of some jobs read some variables of their own namespace.
+// In each field, * matches any text, slashes included.
 type VariableGrant struct {
-	// Namespace is that of the jobs. The default is "default", and "*" is all.
+	// Namespace is that of the jobs. The default is "default".
 	Namespace string
-	// Job is a job's id, or "*" for all.
+	// Job is the jobs' id.
 	Job string
-	// Paths are whole paths, or prefixes that end in "*".
+	// Paths are those of the variables.
 	Paths []string
 }
 

@@ -283,6 +283,9 @@ func (d *Dispatcher) Stats() Stats {
 	}
 }
 
+// Context ends when the loop begins to stop.
+func (d *Dispatcher) Context() context.Context { return d.effects.ctx }
+
 // Done is closed when the loop has stopped.
 func (d *Dispatcher) Done() <-chan struct{} { return d.done }
 

@@ -1,0 +1,127 @@
+package troupe
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/fingerprint"
+)
+
+const (
+	plainPath      = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	minJournalSize = 64 << 10
+)
+
+// settled returns a checked copy of the config with its defaults, which shares
+// nothing that the caller could change.
+func (c Config) settled(machine fingerprint.Machine) (Config, error) {
+	c.Name = cmp.Or(c.Name, machine.Hostname, "localhost")
+	c.Datacenter = cmp.Or(c.Datacenter, "dc1")
+	c.Region = cmp.Or(c.Region, "global")
+	c.Pool = cmp.Or(c.Pool, "default")
+	c.Address = cmp.Or(c.Address, machine.Address)
+	c.MinPort, c.MaxPort = cmp.Or(c.MinPort, 20000), cmp.Or(c.MaxPort, 32000)
+	c.Vault.PollInterval = cmp.Or(c.Vault.PollInterval, 5*time.Minute)
+	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
+	c.JournalSize = cmp.Or(c.JournalSize, 64<<20)
+	c.Artifacts = ArtifactConfig{cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)}
+
+	c.Meta, c.HostNetworks, c.HostVolumes, c.Drivers = cloneMap(c.Meta), cloneMap(c.HostNetworks), cloneMap(c.HostVolumes), cloneMap(c.Drivers)
+	for _, list := range []*[]string{&c.TaskEnv, &c.Templates.AllowFunctions, &c.Exec.AllowCaps, &c.Docker.AllowCaps} {
+		*list = slices.Clone(*list)
+	}
+	if !slices.ContainsFunc(c.TaskEnv, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {
+		c.TaskEnv = append(c.TaskEnv, plainPath)
+	}
+	c.VariableGrants = convert(c.VariableGrants, func(g VariableGrant) VariableGrant {
+		return VariableGrant{cmp.Or(g.Namespace, defaultNamespace), g.Job, slices.Clone(g.Paths)}
+	})
+	return c, c.check()
+}
+
+// check lists every setting that is wrong.
+func (c *Config) check() error {
+	var errs []error
+	need := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	isIP := func(text string) bool {
+		_, err := netip.ParseAddr(text)
+		return err == nil
+	}
+	need(c.DataDir != "", "data_dir is required: the node keeps its state there")
+	need(isIP(c.Address), "address is %q, but must be an IP address, such as 127.0.0.1", c.Address)
+	need(1 <= c.MinPort && c.MinPort <= c.MaxPort && c.MaxPort <= 65535,
+		"min_dynamic_port and max_dynamic_port are %d and %d, but must be in order, from 1 to 65535", c.MinPort, c.MaxPort)
+	for _, name := range sortedKeys(c.HostNetworks) {
+		need(isIP(c.HostNetworks[name]), "host_network %q has the address %q, but it must be an IP address", name, c.HostNetworks[name])
+	}
+	for _, name := range sortedKeys(c.HostVolumes) {
+		need(filepath.IsAbs(c.HostVolumes[name].Path), "host_volume %q has the path %q, but it must be absolute", name, c.HostVolumes[name].Path)
+	}
+	if c.Bridge.Subnet != "" {
+		_, err := netip.ParsePrefix(c.Bridge.Subnet)
+		need(err == nil, "bridge.subnet is %q, but must be a prefix, such as 172.26.64.0/20", c.Bridge.Subnet)
+	}
+	for _, name := range sortedKeys(c.Drivers) {
+		need(name != "" && c.Drivers[name] != nil, "driver %q needs both a name and a value", name)
+	}
+	for i, entry := range c.TaskEnv {
+		need(strings.Index(entry, "=") > 0 && !strings.Contains(entry, "\x00"), "entry %d of task_env must have the form NAME=value", i+1)
+	}
+	for _, name := range c.Templates.AllowFunctions {
+		need(name == pluginFunction || name == writeFunction, "template.allow_functions has %q, but only %s and %s need allowing", name, pluginFunction, writeFunction)
+	}
+	for i, grant := range c.VariableGrants {
+		need(grant.Job != "" && len(grant.Paths) > 0, `variable_grant %d needs a job, or "*", and at least one path`, i+1)
+	}
+	need(c.Vault.Address != "" || c.Vault.TokenFunc == nil, "a Vault TokenFunc needs vault.address, where its tokens are used")
+	need(c.Vault.PollInterval > 0, "vault.poll_interval must not be negative")
+	need(c.Artifacts.MaxSize > 0 && c.Artifacts.MaxFiles > 0 && c.Artifacts.Timeout > 0, "artifact.max_size, artifact.max_files and artifact.timeout must not be negative")
+	need(c.KeepFor > 0 && c.KeepAllocs > 0, "gc.keep_for and gc.keep_allocs must not be negative")
+	need(c.JournalSize >= minJournalSize, "journal.max_size is %d bytes, but must be at least %d; or turn the journal off", c.JournalSize, minJournalSize)
+	return errors.Join(errs...)
+}
+
+// The template functions that are denied by default.
+const (
+	pluginFunction = "plugin"
+	writeFunction  = "writeToFile"
+)
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// makeDataDir returns the directory's one true path, which tasks and helpers are given.
+// Other users may pass through it, as tasks must, but not list it.
+func makeDataDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o711)
+	}
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return "", fmt.Errorf("making the data directory: %w", err)
+	}
+	return dir, nil
+}
+
+// describe returns what actors know of the node, but for what the world adds.
+func (c *Config) describe(id string, machine fingerprint.Machine) Info {
+	return Info{
+		ID: id, Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, BootID: machine.BootID, Meta: c.Meta,
+		AllocDir: filepath.Join(c.DataDir, allocsDir), Address: c.Address, HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes,
+		MinPort: c.MinPort, MaxPort: c.MaxPort, VaultPoll: c.Vault.PollInterval, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
+	}
+}

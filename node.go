@@ -1,0 +1,199 @@
+package troupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/journal"
+	"github.com/troupe/troupe/internal/live"
+	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/internal/specs"
+	"github.com/troupe/troupe/internal/store"
+	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
+)
+
+// The names in a data directory.
+const (
+	storeFile = "state.db"
+	allocsDir = "alloc"
+	keeperDir = "keeper"
+	hostDir   = "host"
+	dockerDir = "docker"
+)
+
+// Node runs jobs on this machine. Its methods are safe from any goroutine, and what
+// a call has acknowledged is there for every later read.
+type Node struct {
+	config  Config
+	info    Info
+	store   *store.Store
+	secrets *secret.Keeper
+	specs   *specs.Shelf
+	view    *view.View
+	world   world
+	journal *journal.Writer // nil if there is none
+	loop    *live.Dispatcher
+	logged  sync.WaitGroup // until the last event is in the log
+
+	mu       sync.Mutex
+	claims   map[AllocID]idClaim
+	closing  bool
+	commands sync.WaitGroup // that may start something, and have no reply yet
+
+	closed   chan struct{}
+	closeErr error
+}
+
+var helperRan atomic.Bool
+
+// RunHelper must be the first call in main, and in TestMain. A node starts its
+// helper processes, which keep tasks and render templates, by executing the program
+// again. In such a process RunHelper does that work and exits; in any other it
+// returns at once.
+func RunHelper() {
+	runHelpers()
+	helperRan.Store(true)
+}
+
+// Open starts a node. It adopts the tasks that an earlier one left on the data
+// directory, and returns once their jobs can be read. It needs neither Consul nor Vault.
+// ctx bounds only the opening. A directory that another node has gives [ErrConflict].
+func Open(ctx context.Context, config Config) (*Node, error) {
+	if !helperRan.Load() {
+		return nil, invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	machine := fingerprint.Read()
+	config, err := config.settled(machine)
+	if err != nil {
+		return nil, sorted{ErrInvalid, err}
+	}
+	if config.DataDir, err = makeDataDir(config.DataDir); err != nil {
+		return nil, err
+	}
+	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
+	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile)); errors.Is(err, store.ErrLocked) {
+		return nil, sorted{ErrConflict, err}
+	} else if err != nil {
+		return nil, err
+	}
+	if err := n.start(machine); err != nil {
+		return nil, errors.Join(err, n.release(ctx, LeaveTasks))
+	}
+	return n, nil
+}
+
+func (n *Node) start(machine fingerprint.Machine) error {
+	identity := n.store.Identity()
+	n.secrets = secret.New(identity.HashKey[:])
+	// Changes come less often than microseconds, so this is above every index of an earlier node.
+	n.view = view.New(uint64(time.Now().UnixMicro()))
+	boot := messages.Boot{Seed: rand.Uint64()}
+	var err error
+	if n.specs, boot.Records, err = specs.Open(n.store, n.secrets); err != nil {
+		return err
+	}
+	n.info = n.config.describe(identity.NodeID, machine)
+	if err := n.makeWorld(machine); err != nil {
+		return err
+	}
+	boot.Node = n.info
+
+	config := live.Config{
+		Kinds: actors.Kinds(), Boot: boot, Worlds: n.world.parts(),
+		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
+	}
+	if !n.config.DisableJournal {
+		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
+		config.Journal = n.journal
+	}
+	events := n.view.Follow(0, func(*messages.Event) bool { return true })
+	n.logged.Go(func() { logEvents(events, n.config.Logger) })
+	if n.loop, err = live.Start(config); err != nil {
+		return err
+	}
+	go func() {
+		<-n.loop.Done()
+		n.view.Close()
+	}()
+	return nil
+}
+
+func (n *Node) notify(at messages.Time, notices []messages.Notice) {
+	n.view.Apply(at, notices)
+	n.world.notify(notices)
+}
+
+// Done is closed once the node has stopped working: by [Node.Close], or by a bug in
+// Troupe, which Close then returns.
+func (n *Node) Done() <-chan struct{} { return n.loop.Done() }
+
+func (n *Node) usable(ctx context.Context) error {
+	select {
+	case <-n.loop.Done():
+		if err := n.loop.Err(); err != nil {
+			return sorted{ErrClosed, err}
+		}
+		return ErrClosed
+	default:
+		return ctx.Err()
+	}
+}
+
+// call sends a command that may start something. A closing node refuses those, and
+// waits for the ones on their way, so that nothing starts behind its back.
+func (n *Node) call(ctx context.Context, command messages.Command, settled func(messages.Fault)) (messages.Reply, error) {
+	if settled == nil {
+		settled = func(messages.Fault) {}
+	}
+	n.mu.Lock()
+	closing := n.closing
+	if !closing {
+		n.commands.Add(1)
+	}
+	n.mu.Unlock()
+	if closing {
+		settled(messages.Fault{Kind: messages.Fatal})
+		return messages.Reply{}, ErrClosed
+	}
+	return outcome(n.loop.Call(ctx, command, func(fault messages.Fault) {
+		settled(fault)
+		n.commands.Done()
+	}))
+}
+
+// do sends a command that a closing node still takes.
+func (n *Node) do(ctx context.Context, command messages.Command) error {
+	if err := n.usable(ctx); err != nil {
+		return err
+	}
+	_, err := outcome(n.loop.Call(ctx, command, nil))
+	return err
+}
+
+func outcome(reply messages.Reply, err error) (messages.Reply, error) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return reply, fmt.Errorf("the command may still take effect: %w", err)
+	} else if err != nil {
+		return reply, closedError(err)
+	}
+	return reply, faultError(reply.Fault)
+}
+
+func (n *Node) journalTrouble() string {
+	if n.journal == nil {
+		return ""
+	}
+	return n.journal.Trouble()
+}

@@ -1,0 +1,62 @@
+package troupe
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// previewID stands for the id of an allocation that does not exist.
+const previewID = "00000000-0000-0000-0000-000000000000"
+
+// Preview is what one template renders to.
+type Preview struct {
+	Group, Task, Destination string
+	// Text is the output, if nothing is Missing and there is no Error.
+	Text string
+	// Missing names the data that the template waits for, such as "key a: does not exist".
+	Missing []string
+	Error   string
+}
+
+// Preview renders a job's templates against the live Consul, Vault and variables, as for
+// its first allocation, with made-up dynamic ports. It runs and writes nothing. Vault is
+// read with the node's own token, and the result holds secrets in the clear.
+func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Preview, err error) {
+	job, err := n.admit(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	defer job.release()
+	for _, group := range job.spec.Groups {
+		placement := messages.Placement{ID: previewID, Job: job.spec.Key, Group: group.Name}
+		for i, port := range group.Network.Ports {
+			number := cmp.Or(port.Static, n.info.MinPort+i)
+			placement.Ports = append(placement.Ports, messages.HostPort{
+				Label: port.Label, Task: port.Task, IP: cmp.Or(n.info.HostNetworks[port.HostNetwork], n.info.Address), Port: number, To: cmp.Or(max(port.To, 0), number),
+			})
+		}
+		for _, task := range group.Tasks {
+			if len(task.Templates) > 0 {
+				previews = append(previews, n.previewTask(ctx, taskenv.NewScope(&n.info, job.spec, placement, task.Name))...)
+			}
+		}
+	}
+	return previews, n.usable(ctx)
+}
+
+func (n *Node) previewTask(ctx context.Context, scope taskenv.Scope) (previews []Preview) {
+	env := scope.Env()
+	render, names := scope.Render(env), scope.Lookup(env)
+	for _, template := range scope.Task.Templates {
+		template.Source, template.Destination = names.Text(template.Source), names.Text(template.Destination)
+		render.Templates = append(render.Templates, messages.RenderTemplate{Template: template})
+	}
+	for _, p := range n.world.data.Preview(ctx, render) {
+		previews = append(previews, Preview{scope.Group.Name, scope.Task.Name, p.Destination, p.Text, p.Missing, p.Fault.Text})
+	}
+	return previews
+}
