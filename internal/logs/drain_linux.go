@@ -109,9 +109,6 @@ func (d *Drain) move(pipe int) int {
 	return n
 }
 
-// lineRoom is the length of the longest line that is sure to stay in one file.
-const lineRoom = 16 << 10
-
 // Flush returns once what was in the pipe at the call is in the log.
 func (d *Drain) Flush() {
 	_ = d.raw.Control(func(fd uintptr) {

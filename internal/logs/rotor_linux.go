@@ -11,6 +11,9 @@ import (
 	"github.com/troupe/troupe/internal/allocdir"
 )
 
+// lineRoom is the end of a file in which no unfinished line is begun.
+const lineRoom = 16 << 10
+
 // rotor appends to a log's newest file. It keeps nothing that is not on disk, so
 // it can be closed at any time.
 type rotor struct {
@@ -76,7 +79,8 @@ func (r *rotor) open(next bool) error {
 	return err
 }
 
-// write moves to the next file at the end of a line, if one is in reach.
+// write moves to the next file at the end of a line, if one is in reach. The data is
+// no larger than a file.
 func (r *rotor) write(data []byte) (written int, err error) {
 	for rest := data; len(rest) > 0; rest = data[written:] {
 		room, err := r.room()
@@ -84,11 +88,12 @@ func (r *rotor) write(data []byte) (written int, err error) {
 			return written, err
 		}
 		full := int64(len(rest)) > room
-		if full {
-			rest = rest[:max(room, 0)]
-			if end := bytes.LastIndexByte(rest, '\n'); end >= 0 || room < r.maxSize {
-				rest = rest[:end+1]
-			}
+		rest = rest[:min(int64(len(rest)), max(room, 0))]
+		switch whole := bytes.LastIndexByte(rest, '\n') + 1; {
+		case full:
+			rest = rest[:whole]
+		case whole > 0 && whole < len(rest) && room-int64(whole) < lineRoom: // The last line may not fit.
+			rest, full = rest[:whole], true
 		}
 		n, err := r.file.Write(rest)
 		if written += n; err == nil && full {
