@@ -52,8 +52,12 @@ func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 	}
 	select {
 	case <-n.closed:
-		return n.closeErr
 	case <-ctx.Done():
+	}
+	select {
+	case <-n.closed:
+		return n.closeErr
+	default:
 		return ctx.Err()
 	}
 }

@@ -58,7 +58,7 @@ func (j *judgement) consent(given bool, what, effect, key string) {
 	}
 	refusal := j.refuse("%s is not allowed on this node, as %s; to allow it, set %s in the node's config", what, effect, key)
 	for _, asked := range j.asked {
-		if strings.HasPrefix(asked.Where, j.where) && strings.HasPrefix(asked.Message, what) {
+		if strings.HasPrefix(asked.Where, j.where) && strings.Contains(asked.Message, what+" ") {
 			refusal.File, refusal.Line = asked.File, asked.Line
 			break
 		}

@@ -2,6 +2,7 @@ package troupe
 
 import (
 	"context"
+	"maps"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -132,9 +133,5 @@ func cloneMap[V any](m map[string]V) map[string]V {
 	if len(m) == 0 {
 		return nil
 	}
-	clone := make(map[string]V, len(m))
-	for k, v := range m {
-		clone[k] = v
-	}
-	return clone
+	return maps.Clone(m)
 }

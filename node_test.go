@@ -133,7 +133,7 @@ func TestCloseStopsTasksInOrderAndTheyStayStopped(t *testing.T) {
 func TestCloseKillsWhatStillRunsWhenItsContextEnds(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, troupe.Config{})
-	task := r.start(script{id: "stubborn", task: `kill_timeout = "1h"`, run: "trap 'echo no' TERM; echo ready; " + idle}).Task
+	task := r.start(script{id: "stubborn", task: `kill_timeout = "9m"`, run: "trap 'echo no' TERM; echo ready; " + idle}).Task
 	r.prints(task, "ready")
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()

@@ -256,11 +256,6 @@ func (d *Dispatcher) Call(ctx context.Context, command messages.Command, settled
 	}
 }
 
-// Inject makes an actor panic, to test recovery.
-func (d *Dispatcher) Inject(ctx context.Context, p messages.InjectPanic) error {
-	return d.send(ctx, queued{input: loop.Input{Message: p}})
-}
-
 func (d *Dispatcher) send(ctx context.Context, q queued) error {
 	if err := ctx.Err(); err != nil {
 		return err
