@@ -103,7 +103,7 @@ func testSignalsAndExec(r *rig) {
 }
 
 func testOOM(r *rig) {
-	// The pause lets the engine begin to watch the container's memory.
+	// The task waits, so that the engine is watching its memory by then.
 	task := r.task("oom", "", "await=/local/go", "eat=300")
 	r.start(task)
 	r.must(os.WriteFile(filepath.Join(task.Dir, "local/go"), nil, 0o644))

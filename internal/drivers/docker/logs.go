@@ -76,7 +76,7 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 	var outputs [stderr + 1]*os.File
 	for stream, label := range map[int]string{stdout: stdoutLabel, stderr: stderrLabel} {
 		// Without O_NONBLOCK, opening a pipe that nobody reads would block for good.
-		output, err := os.OpenFile(c.Config.Labels[label], os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
+		output, err := os.OpenFile(c.Config.Labels[label], os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 		if err != nil {
 			return err
 		}
@@ -98,11 +98,12 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 	next := messageReader(body, c.Config.Tty)
 	for {
 		stream, message, err := next()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if hasStatus(err, http.StatusInternalServerError) {
+		case hasStatus(err, http.StatusInternalServerError):
 			return err
-		} else if err != nil {
+		case err != nil:
 			return d.engine.unreachable(reading, err)
 		}
 		stamp, text, _ := bytes.Cut(message, []byte(" "))

@@ -182,7 +182,7 @@ type output struct{ stdout, stderr []byte }
 func (w *World) run(ctx context.Context, binary string, env []string, args ...string) (output, messages.Fault) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, binary, args...)
-	cmd.Env = append(env, "PATH=/usr/local/bin:/usr/bin:/bin") // for a wrapper script
+	cmd.Env = append([]string{"PATH=/usr/local/bin:/usr/bin:/bin"}, env...) // for a wrapper script
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
