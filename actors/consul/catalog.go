@@ -216,7 +216,8 @@ func (a *consul) supported(s *service) bool {
 		return true
 	}
 	w.Failure = fmt.Sprintf("service %q: %s needs Consul %s or later, and this is Consul %s", w.Name, w.Feature, w.Needs, a.Facts.Version)
-	a.Catalog.Stirred[s.Owner] = true
+	// The cure is an upgrade of Consul, so the next service asks again.
+	a.Catalog.Stirred[s.Owner], a.Facts.Version = true, ""
 	return false
 }
 

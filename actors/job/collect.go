@@ -14,7 +14,9 @@ import (
 // since it is the proof that its work is done.
 func (j *job) collect(c *loop.Context) {
 	r, node := &j.Record, c.Node()
-	r.Purge = r.Purge || r.DeadAt != 0 && c.Passed(r.DeadAt.Add(node.KeepFor))
+	if r.DeadAt != 0 && c.Passed(r.DeadAt.Add(node.KeepFor)) {
+		r.Stopped, r.Purge = true, true
+	}
 	var replaced []*member
 	for _, a := range j.Allocs {
 		switch {
@@ -77,7 +79,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
 		c.Erase(c.Child(alloc.Kind, key))
 		c.Notify(messages.Removed{Job: j.Record.Key, Alloc: a.Record.ID})
 		j.dropSpecs(c)
-		loop.Save(c, "job", &j.Record)
+		j.save(c)
 	}
 }
 

@@ -75,12 +75,14 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
 	j.dropSpecs(c)
 }
 
+// onCommand may assume that the job exists, unless the command would make it: the
+// node routes no other to a job that it does not know.
 func (j *job) onCommand(c *loop.Context, m messages.Command) {
-	if len(j.Record.Versions) == 0 {
-		c.Refuse(messages.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
-		return
-	}
 	switch m := m.(type) {
+	case messages.Submit:
+		j.onSubmit(c, m)
+	case messages.Place:
+		j.onPlace(c, m)
 	case messages.StopJob:
 		j.onStop(c, m)
 	case messages.Revert:

@@ -72,12 +72,9 @@ func (j *job) Receive(c *loop.Context, m messages.Message) {
 		j.onCleanedUp(c, m.Fault)
 	case messages.LaunchTimes:
 		j.onLaunchTimes(c, m)
-	case messages.Submit:
-		j.onSubmit(c, m)
-	case messages.Place:
-		j.onPlace(c, m)
 	case messages.Command:
 		j.onCommand(c, m)
+		j.save(c)
 	}
 }
 
@@ -115,17 +112,25 @@ func (j *job) Settle(c *loop.Context) {
 		r.DeadAt = c.Now()
 	}
 	j.collect(c)
+	if r.Purge && len(j.Allocs) == 0 {
+		j.vanish(c)
+		return
+	}
+	j.save(c)
+	j.report(c, state)
+}
+
+// save follows every change at once, so that the job's record never disagrees
+// with those of its specs and allocations, even after a panic.
+func (j *job) save(c *loop.Context) {
 	for _, a := range j.Allocs {
 		if a.Changed {
 			j.orderAlloc(c, a)
 		}
 	}
-	if r.Purge && len(j.Allocs) == 0 {
-		j.vanish(c)
-		return
+	if len(j.Record.Versions) > 0 {
+		loop.Save(c, "job", &j.Record)
 	}
-	loop.Save(c, "job", r)
-	j.report(c, state)
 }
 
 func (j *job) spec(c *loop.Context) *messages.Job { return c.Spec(j.Record.Versions[0].Spec) }

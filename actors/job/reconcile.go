@@ -3,6 +3,7 @@ package job
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/internal/constraint"
 	"github.com/troupe/troupe/internal/loop"
@@ -200,6 +201,11 @@ func misfit(node *messages.Node, spec *messages.Job, group *messages.Group) stri
 	for _, task := range group.Tasks {
 		if _, ok := node.Drivers[task.Driver]; !ok {
 			return fmt.Sprintf("task %q needs the %s driver, which this node does not have", task.Name, task.Driver)
+		}
+	}
+	for _, port := range group.Network.Ports {
+		if name := taskenv.NodeLookup(node).Text(port.HostNetwork); name != "" && !strings.Contains(name, "${") && node.HostNetworks[name] == "" {
+			return fmt.Sprintf("port %q needs host_network %q in the node's config", port.Label, name)
 		}
 	}
 	for _, volume := range group.Volumes {

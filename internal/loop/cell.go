@@ -64,6 +64,7 @@ type cell struct {
 	watching    map[messages.Addr]bool
 	declaredTo  map[messages.Addr]bool
 	published   messages.Notice
+	begun       bool // the library has started it, and it has had what stands for it
 	restored    bool // it has its state from a snapshot, and gets no Started
 
 	unsettled   bool
@@ -150,6 +151,7 @@ func (c *cell) Receive(library actor.Context) {
 }
 
 func (c *cell) start() {
+	c.begun = true
 	if c.restored {
 		c.restored = false
 		return

@@ -90,15 +90,16 @@ func (c *Context) Send(to messages.Addr, m messages.Message) {
 // gets it again. Orders and reports travel this way, so no panic can lose one.
 func (c *Context) Declare(to messages.Addr, m messages.Message) {
 	l := c.cell.loop
-	if !c.Alive(to) && to != messages.ConsulAddr && to != messages.VaultAddr {
+	other := l.cells[to]
+	if other == nil && to != messages.ConsulAddr && to != messages.VaultAddr {
 		return
 	}
 	if c.cell.declaredTo == nil {
 		c.cell.declaredTo = map[messages.Addr]bool{}
 	}
 	c.cell.declaredTo[to] = true
-	if l.standing.declare(c.cell.addr, to, m) {
-		c.Send(to, m)
+	if l.standing.declare(c.cell.addr, to, m) && other != nil && other.begun {
+		l.post(other, envelope{from: c.cell.addr, message: m})
 	}
 }
 
