@@ -55,6 +55,8 @@ func (w *World) startTask(ctx context.Context, e messages.StartTask, progress fu
 		defer cancel()
 		if found, inspectErr := d.Inspect(ctx, runID(e.Run)); inspectErr == nil {
 			handle, err = found, nil
+		} else if w.onKeeper(d) && errors.Is(inspectErr, driver.ErrTemporary) {
+			err = inspectErr
 		}
 	}
 	return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Warnings: warnings}
