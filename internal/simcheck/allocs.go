@@ -23,6 +23,7 @@ type alloc struct {
 	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
 	finalStep  int
 	finalSaved bool
+	didItsWork bool // it completed without being told to stop
 
 	stopAt            messages.Time        // when its job first told it to stop
 	haste             messages.StopOptions // the least gentle so far
@@ -80,14 +81,14 @@ func (a *alloc) crashed(reboot bool) {
 func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a := c.alloc(s.ID)
 	before := a.status
-	if before.ID == "" || a.removed { // a scheduler may use an id again
-		a.firstVersion, a.firstDeployment, a.finalStep, a.finalSaved = s.Version, s.Deployment, 0, false
+	if before.ID == "" {
+		a.firstVersion, a.firstDeployment = s.Version, s.Deployment
 	}
 	if a.finalStep != 0 && s.State != before.State {
 		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)
 	}
 	if s.State.Final() && a.finalStep == 0 {
-		a.finalStep = c.step
+		a.finalStep, a.didItsWork = c.step, s.State == messages.AllocComplete && a.stopAt == 0
 	}
 	a.status, a.current, a.removed = s, true, false
 	a.haste.Force = a.haste.Force || s.StopOptions.Force
@@ -117,6 +118,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 		c.Fail("terminal is final", "allocation %s is %s while %s runs", a.id, a.status.State, p.Run.Task.Name)
 	}
 	c.checkParallel(a)
+	c.checkDoneOnce(a)
 }
 
 func (c *Checker) anyProcess(a *alloc) *simworld.Process {

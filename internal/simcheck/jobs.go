@@ -58,7 +58,12 @@ func (c *Checker) onCommand(id uint64, command messages.Command) {
 		c.alloc(m.Alloc).stoppedByHand = true
 	case messages.StopJob:
 		j.purged = j.purged || m.Purge
-	case messages.Submit, messages.Place, messages.Revert:
+	case messages.Place:
+		if c.alloc(m.Alloc).removed { // its id is free for another
+			delete(c.allocs, m.Alloc)
+		}
+		j.stopped, j.lastRun = false, id
+	case messages.Submit, messages.Revert:
 		j.stopped, j.lastRun = false, id
 	}
 	j.commands++
@@ -118,6 +123,18 @@ func (c *Checker) mayStop(a *alloc) bool {
 		return j.commands > 0 || parent.commands > 1
 	}
 	return j.commands > 1 || slices.ContainsFunc(j.status.Deployments, failed)
+}
+
+// checkDoneOnce keeps a batch from doing its work again unasked.
+func (c *Checker) checkDoneOnce(a *alloc) {
+	if !a.status.Job.Type.Finite() || a.status.State != messages.AllocPending || c.job(a.key()).commands > 1 || a.status.Job.Parent != "" && c.mayStop(a) {
+		return
+	}
+	for _, id := range c.allocIDs() {
+		if old := c.allocs[id]; old != a && old.didItsWork && old.finalSaved && old.key() == a.key() && old.status.Group == a.status.Group && old.status.Index == a.status.Index {
+			c.Fail("terminal is final", "allocation %s repeats the work that %s has done", a.id, id)
+		}
+	}
 }
 
 // checkParallel holds a rollout to max_parallel: so many replacements of working

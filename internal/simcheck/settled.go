@@ -52,7 +52,7 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 		d := s.Deployments[0]
 		held = d.State == messages.DeploymentFailed && d.Version == s.Versions[0].Number
 		if d.State == messages.DeploymentRunning {
-			if held = needsPerson(s.Job, d); !held {
+			if held = needsPerson(s.Job, d) || len(s.Unplaced) > 0; !held {
 				return c.violation("converges", "the deployment of %s is still running: %s", s.Key, d.Description)
 			}
 		}

@@ -72,7 +72,10 @@ func generateGroup(d dice, job *messages.Job, name string) messages.Group {
 		g.Network.Ports[0].Static = 8080
 	}
 	if d.oneIn(12) {
-		g.Network.Ports = append(g.Network.Ports, messages.Port{Label: "admin", To: 9000, HostNetwork: pick(d, "private", "private", "missing")})
+		g.Network.Ports = append(g.Network.Ports, messages.Port{Label: "admin", To: 9000, HostNetwork: "private"})
+		if !g.Reschedule.Unlimited && d.oneIn(3) {
+			g.Network.Ports[1].HostNetwork = "missing"
+		}
 	}
 	if d.oneIn(12) {
 		g.Volumes = []messages.Volume{{Name: "data", Source: pick(d, "data", "data", "missing")}}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -56,6 +55,7 @@ type run struct {
 	latency  time.Duration
 	storm    time.Duration // how long the faults go on
 	patience time.Duration // how long convergence may take
+	maxSteps int           // and how many steps, so that a node that churns fails soon
 	placing  bool          // the jobs are placed as by a scheduler
 
 	striking int // the fault that is at work
@@ -82,7 +82,7 @@ func Run(options Options) Outcome {
 
 func newRun(options Options) *run {
 	d := newDice(options.Seed, machineStream)
-	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), storm: time.Minute, patience: 3 * time.Hour}
+	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), storm: time.Minute, patience: 3 * time.Hour, maxSteps: 1_000_000}
 	r.node = simnode.New(simnode.Options{
 		Kinds: options.Kinds, Seed: options.Seed, Latency: r.latency, InventData: true,
 		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
@@ -91,11 +91,14 @@ func newRun(options Options) *run {
 	w.Consul.Facts.ACLs = d.oneIn(2)
 	w.Node.ConsulConnections = pick(d, 100, 100, 12, 8)
 	if len(r.jobs) > 0 {
-		Accommodate(&w.Node, r.jobs...)
+		for _, job := range r.jobs {
+			Provide(&w.Node, job)
+			satisfy(&w.Node, job)
+		}
 		return r
 	}
 	r.jobs, r.storm, r.patience = generateJobs(newDice(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
-	r.placing = d.oneIn(10)
+	r.placing, r.maxSteps = d.oneIn(10), 10_000
 	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
 	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
 	w.Node.MaxPort = w.Node.MinPort + pick(d, 40, 12000)
@@ -104,42 +107,6 @@ func newRun(options Options) *run {
 		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
 	}
 	return r
-}
-
-// Accommodate gives a machine the volumes, networks and plain attributes that some jobs ask for.
-func Accommodate(node *messages.Node, jobs ...*messages.Job) {
-	for _, job := range jobs {
-		for _, group := range job.Groups {
-			for _, volume := range group.Volumes {
-				node.HostVolumes[volume.Source] = messages.HostVolume{Path: "/srv/" + volume.Source}
-			}
-			for _, port := range group.Network.Ports {
-				if port.HostNetwork != "" {
-					node.HostNetworks[port.HostNetwork] = "127.0.0.2"
-				}
-			}
-			for _, c := range slices.Concat(job.Constraints, group.Constraints) {
-				if c.Operator == "=" || c.Operator == "==" || c.Operator == "is" {
-					assume(node, strings.TrimSuffix(strings.TrimPrefix(c.Left, "${"), "}"), c.Right)
-				}
-			}
-		}
-	}
-}
-
-func assume(node *messages.Node, name, value string) {
-	switch root, key, _ := strings.Cut(name, "."); {
-	case root == "attr":
-		node.Attributes[key] = value
-	case root == "meta":
-		node.Meta[key] = value
-	case name == "node.class":
-		node.Class = value
-	case name == "node.unique.name":
-		node.Name = value
-	case name == "node.datacenter":
-		node.Datacenter = value
-	}
 }
 
 // begin starts the agent and the jobs, and returns the number of faults to come.
@@ -175,6 +142,7 @@ func (r *run) heal() {
 	}
 	r.sayf("the faults end")
 	r.node.World.Heal()
+	r.node.World.Consul.Facts.Version = simworld.ConsulVersion // an old one refuses some jobs for good
 	r.node.Reform(messages.TaskRef{})
 	r.node.ClearTraps()
 	d := newDice(r.options.Seed, endStream)
@@ -191,14 +159,14 @@ func (r *run) heal() {
 
 // await lets time pass until nothing is amiss, and fails the run if that takes too long.
 func (r *run) await(amiss func() *simcheck.Violation) {
-	start := r.node.Elapsed()
+	start, steps := r.node.Elapsed(), r.node.Steps
 	for !r.failed() {
 		violation, waited := amiss(), r.node.Elapsed()-start
 		if violation == nil {
 			return
 		}
-		if waited > r.patience {
-			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", r.patience, violation.Text)
+		if waited > r.patience || r.node.Steps-steps > r.maxSteps {
+			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", waited.Round(time.Second), violation.Text)
 			return
 		}
 		r.tend()

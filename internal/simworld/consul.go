@@ -10,6 +10,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// ConsulVersion is what Consul calls itself, unless it is told otherwise.
+const ConsulVersion = "1.20.0"
+
 // Consul is the model of a Consul agent and its servers.
 type Consul struct {
 	Facts messages.Facts
@@ -41,7 +44,7 @@ type Service struct {
 
 func newConsul() Consul {
 	return Consul{
-		Facts: messages.Facts{Version: "1.20.0", Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
+		Facts: messages.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
 		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
 		condition: Up, index: 1,
 	}

@@ -1,0 +1,111 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/simnode"
+	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/messages"
+)
+
+// Advance lets time pass.
+func (n *Node) Advance(d time.Duration) { n.node.Advance(d) }
+
+// Elapsed is the virtual time since [New].
+func (n *Node) Elapsed() time.Duration { return n.node.Elapsed() }
+
+func (n *Node) set(kind, name, value string) {
+	n.node.Note("%s %s becomes %q", kind, name, value)
+	n.node.World.Set(simworld.Datum{Kind: kind, Name: name}, value)
+}
+
+// SetKey writes a key in Consul.
+func (n *Node) SetKey(key, value string) { n.set("key", key, value) }
+
+// SetSecret writes a secret in Vault. It has one value, whichever field a template reads.
+func (n *Node) SetSecret(path, value string) { n.set("secret", path, value) }
+
+// SetVariable writes a variable of the node. It has one value, whichever item a template reads.
+func (n *Node) SetVariable(path, value string) { n.set("nomadVar", path, value) }
+
+// SetCheck forces the status of the checks that have a name, or belong to a service
+// of that name. With an empty status they pass again whenever their task runs.
+func (n *Node) SetCheck(name string, status messages.CheckStatus) {
+	n.node.Note("the checks of %s are forced to %q", name, status)
+	n.node.World.SetCheck(name, status)
+}
+
+// Services lists the ids of the node's services that Consul holds.
+func (n *Node) Services() []string { return slices.Sorted(maps.Keys(n.node.World.Consul.Services)) }
+
+// CrashTask makes a task's process exit. An empty Alloc or Name matches any. It
+// returns troupe.ErrNotFound if no such task is running.
+func (n *Node) CrashTask(task troupe.TaskRef, exitCode int) error {
+	err := fmt.Errorf("a running task %q: %w", task, troupe.ErrNotFound)
+	for _, p := range n.node.World.Running() {
+		if simnode.Matches(task, p.Run.Task) {
+			n.node.Note("%s exits with %d", p.Run.Task, exitCode)
+			n.node.World.Exit(p, messages.Exit{Code: exitCode})
+			err = nil
+		}
+	}
+	return err
+}
+
+// Behaviour is what a task's process does.
+type Behaviour struct {
+	// ExitAfter is when it exits by itself, with ExitCode. 0 means never.
+	ExitAfter time.Duration
+	ExitCode  int
+	// IgnoreSignals makes it wait for its kill_timeout.
+	IgnoreSignals bool
+	// Unhealthy makes its checks fail.
+	Unhealthy bool
+}
+
+// SetBehaviour says what a task does. An empty Alloc or Name matches any. ExitAfter
+// applies from the next start, and the rest at once.
+func (n *Node) SetBehaviour(task troupe.TaskRef, b Behaviour) {
+	n.node.Behave(task, func(model *simworld.Behaviour) {
+		model.ExitAfter, model.ExitCode, model.IgnoreSignals, model.Unhealthy = b.ExitAfter, b.ExitCode, b.IgnoreSignals, b.Unhealthy
+	})
+}
+
+func (n *Node) setServer(name string, set func(simworld.Condition), c simworld.Condition) {
+	n.node.Note("%s: %s", name, c)
+	set(c)
+}
+
+// ConsulDown takes Consul out of reach. It keeps its data.
+func (n *Node) ConsulDown() { n.setServer("Consul", n.node.World.SetConsul, simworld.Down) }
+
+// ConsulUp undoes [Node.ConsulDown].
+func (n *Node) ConsulUp() { n.setServer("Consul", n.node.World.SetConsul, simworld.Up) }
+
+// VaultDown takes Vault out of reach. Its leases run on.
+func (n *Node) VaultDown() { n.setServer("Vault", n.node.World.SetVault, simworld.Down) }
+
+// VaultUp undoes [Node.VaultDown].
+func (n *Node) VaultUp() { n.setServer("Vault", n.node.World.SetVault, simworld.Up) }
+
+// CrashAgent kills the agent and starts another, which adopts the tasks.
+func (n *Node) CrashAgent() { n.replaceAgent("the agent is killed", n.node.Crash) }
+
+// Reboot cuts the machine's power, and starts it again.
+func (n *Node) Reboot() { n.replaceAgent("the machine loses power", n.node.Reboot) }
+
+func (n *Node) replaceAgent(what string, end func()) {
+	if !n.closed {
+		n.node.Note("%s", what)
+		end()
+		n.node.Start()
+	}
+}
+
+// PanicActor makes the next actor of a kind that gets a message panic: "node", "job",
+// "alloc", "task", "templates", "services", "socket", "consul" or "vault".
+func (n *Node) PanicActor(kind string) { n.node.SetTrap(simnode.Trap{Actor: kind}) }
