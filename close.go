@@ -142,6 +142,11 @@ func (n *Node) release(ctx context.Context, mode CloseMode) error {
 		errs = append(errs, do(ctx))
 	}
 	if n.loop != nil {
+		// The next node recovers without this, as after a crash, but would show an older state at first.
+		patiently(func(ctx context.Context) error {
+			_ = n.loop.Flush(ctx)
+			return nil
+		})
 		patiently(n.loop.Close)
 	}
 	n.view.Close()

@@ -79,12 +79,14 @@ type Dispatcher struct {
 	lastCommand uint64
 	callers     map[uint64]func(messages.Reply)
 	notices     []messages.Notice
+	flushes     flushes
 }
 
-// queued is an input that has no time yet. A command has an answered.
+// queued is an input that has no time yet, or a Flush. A command has an answered.
 type queued struct {
 	input    loop.Input
 	answered func(messages.Reply)
+	flushed  chan<- struct{}
 }
 
 // Start boots a loop, and returns once Notify has seen the statuses of that first step.
@@ -155,15 +157,26 @@ func (d *Dispatcher) serve(ctx context.Context) {
 		case <-alarm.C:
 			d.fireTimers()
 		case q := <-d.inputs:
-			q.input.At = d.fireTimers()
-			if q.answered != nil {
-				d.lastCommand++
-				q.input.Request = d.lastCommand
-				d.callers[d.lastCommand] = q.answered
-			}
-			d.step(q.input)
+			d.take(q)
 		}
 	}
+}
+
+func (d *Dispatcher) take(q queued) {
+	q.input.At = d.fireTimers()
+	switch {
+	case q.flushed != nil:
+		d.flushes.add(q.flushed)
+		return
+	case q.answered != nil:
+		d.lastCommand++
+		q.input.Request = d.lastCommand
+		d.callers[d.lastCommand] = q.answered
+	case q.input.Request == d.flushes.inFlight:
+		d.flushes.inFlight = 0
+	}
+	d.step(q.input)
+	d.flushes.release()
 }
 
 // fireTimers runs the timers that are due, and returns the time by which they were.
@@ -206,6 +219,10 @@ func (d *Dispatcher) step(in loop.Input) {
 	}
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
+		case messages.Commit:
+			d.flushes.inFlight = out.Request
+			d.flushes.sent++
+			d.effects.start(out, v)
 		case messages.Effect:
 			d.effects.start(out, v)
 		case messages.Cancel:
@@ -235,7 +252,7 @@ func (d *Dispatcher) Call(ctx context.Context, command messages.Command, settled
 		settled = func(messages.Fault) {}
 	}
 	replies := make(chan messages.Reply, 1)
-	err := d.send(ctx, queued{loop.Input{Message: command}, func(reply messages.Reply) {
+	err := d.send(ctx, queued{input: loop.Input{Message: command}, answered: func(reply messages.Reply) {
 		settled(reply.Fault)
 		replies <- reply
 	}})

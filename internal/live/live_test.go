@@ -303,3 +303,25 @@ func TestAClockThatJumpsAheadFiresATickOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestFlushWaitsForWhatWasSavedDuringACommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var written atomic.Int32
+		r := start(t, Config{Commit: func(records []messages.Record) error {
+			time.Sleep(time.Second)
+			written.Add(int32(len(records)))
+			return nil
+		}}, nil, func(c *loop.Context, m messages.Message) {
+			loop.Save(c, reflect.TypeOf(m).Name(), new(1))
+			c.ReplyNow()
+		})
+		if _, err := r.Call(t.Context(), messages.Revert{}, nil); err != nil || written.Load() != 0 {
+			t.Fatalf("%v, with %d records written", err, written.Load())
+		}
+		for range 2 { // the second has nothing to wait for
+			if err := r.Flush(t.Context()); err != nil || written.Load() != 2 {
+				t.Errorf("%v, with %d records written", err, written.Load())
+			}
+		}
+	})
+}
