@@ -1,0 +1,201 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/jobspec"
+)
+
+const (
+	// maxBody has room for the largest job, the text that it came from, and its variables.
+	maxBody = 4 * jobspec.MaxFileSize
+	// bodyTimeout is how long a client may take to send a body.
+	bodyTimeout = time.Minute
+)
+
+// call is one request and its answer.
+type call struct {
+	*server
+	w     http.ResponseWriter
+	r     *http.Request
+	ctx   context.Context
+	query url.Values
+	name  string // what the route's * stands for
+
+	// bad is the first parameter that could not be read. A handler reads all of its
+	// parameters, and then checks this once.
+	bad       error
+	begun     bool // the status has been sent
+	streaming bool // it holds one of the server's streams
+}
+
+// statusError is an error that has chosen its status.
+type statusError struct {
+	status int
+	text   string
+}
+
+func (e statusError) Error() string { return e.text }
+
+func failure(status int, format string, args ...any) error {
+	return statusError{status, fmt.Sprintf(format, args...)}
+}
+
+func badRequest(format string, args ...any) error {
+	return failure(http.StatusBadRequest, format, args...)
+}
+
+func notFound(format string, args ...any) error { return failure(http.StatusNotFound, format, args...) }
+
+func statusOf(err error) int {
+	if chosen, ok := errors.AsType[statusError](err); ok {
+		return chosen.status
+	}
+	switch {
+	case errors.Is(err, troupe.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return http.StatusNotFound
+	case errors.Is(err, troupe.ErrConflict), errors.Is(err, driver.ErrNotFound):
+		return http.StatusConflict
+	case errors.Is(err, troupe.ErrInvalid), errors.Is(err, fs.ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, fs.ErrPermission):
+		return http.StatusForbidden
+	case errors.Is(err, troupe.ErrClosed), errors.Is(err, context.Canceled):
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+func (c *call) badParameter(name, want string) {
+	c.bad = cmp.Or(c.bad, badRequest("the parameter %s is %.40q, but must be %s", name, c.query.Get(name), want))
+}
+
+// flag reads a boolean parameter. One that has no value is true.
+func (c *call) flag(name string, otherwise bool) bool {
+	if !c.query.Has(name) {
+		return otherwise
+	}
+	value, err := strconv.ParseBool(cmp.Or(c.query.Get(name), "true"))
+	if err != nil {
+		c.badParameter(name, "true or false")
+	}
+	return value
+}
+
+// number reads a parameter that is not negative. The default is 0.
+func (c *call) number(name string) int64 {
+	value, err := strconv.ParseInt(cmp.Or(c.query.Get(name), "0"), 10, 64)
+	if err != nil || value < 0 {
+		c.badParameter(name, "a whole number from 0 up")
+		return 0
+	}
+	return value
+}
+
+// choice reads a parameter that has one of two values, and reports whether it is the second.
+func (c *call) choice(name, usual, other string) bool {
+	value := cmp.Or(c.query.Get(name), usual)
+	if value != usual && value != other {
+		c.badParameter(name, usual+" or "+other)
+	}
+	return value == other
+}
+
+func (c *call) namespace() string { return cmp.Or(c.query.Get("namespace"), nomad.DefaultNamespace) }
+
+// covers reports whether the request is about a namespace.
+func (c *call) covers(namespace string) bool {
+	asked := c.namespace()
+	return asked == nomad.AllNamespacesNamespace || asked == namespace
+}
+
+// decode reads a JSON body. An empty one leaves into as it is.
+func (c *call) decode(into any) error {
+	tooLarge := failure(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", maxBody>>20)
+	if c.r.ContentLength > maxBody {
+		return tooLarge
+	}
+	control := http.NewResponseController(c.w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // A writer without deadlines has no slow client.
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBody))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return tooLarge
+	} else if err != nil {
+		return badRequest("cannot read the request: %v", err)
+	}
+	_ = control.SetReadDeadline(time.Time{})
+
+	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); len(body) == 0 {
+		return nil
+	}
+	if err := json.Unmarshal(body, into); err != nil {
+		return badRequest("the request is not the JSON that %s takes: %v", c.r.URL.Path, err)
+	}
+	return nil
+}
+
+func (c *call) answer(value any) error { return c.answerWith(http.StatusOK, value) }
+
+func (c *call) answerWith(status int, value any) error {
+	pretty := c.flag("pretty", false)
+	if c.bad != nil {
+		return c.bad
+	}
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if pretty {
+		encoder.SetIndent("", "    ")
+	}
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	if c.r.Method != http.MethodGet {
+		c.setIndex(c.node.Index())
+	}
+	c.begin(status, "application/json")
+	_, err := body.WriteTo(c.w)
+	return err
+}
+
+func (c *call) begin(status int, contentType string) {
+	c.w.Header().Set("Content-Type", contentType)
+	c.w.WriteHeader(status)
+	c.begun = true
+}
+
+func (c *call) setIndex(index uint64) {
+	c.w.Header().Set("X-Nomad-Index", strconv.FormatUint(index, 10))
+}
+
+// convert never returns nil, which JSON would show as null.
+func convert[A, B any](from []A, one func(A) B) []B {
+	to := make([]B, len(from))
+	for i, a := range from {
+		to[i] = one(a)
+	}
+	return to
+}
+
+func valueOf[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}

@@ -1,0 +1,54 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/hashicorp/nomad/api/contexts"
+
+	"github.com/troupe/troupe"
+)
+
+const maxMatches = 20
+
+// search finds ids by a prefix, for `nomad status` and for shell completion.
+func search(c *call) error {
+	var request struct {
+		Prefix  string
+		Context contexts.Context
+	}
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	jobs, jobsErr := c.jobs("")
+	allocs, allocsErr := c.allocs(request.Prefix)
+	evals, evalsErr := c.findEvals(func(e *nomad.Evaluation) bool { return c.covers(e.Namespace) })
+	variables, variablesErr := c.node.Variables(c.ctx, c.namespace(), request.Prefix)
+	if err := cmp.Or(jobsErr, allocsErr, evalsErr, variablesErr); err != nil {
+		return err
+	}
+	ids := map[contexts.Context][]string{
+		contexts.Jobs:        convert(jobs, func(j troupe.Job) string { return j.Key.ID }),
+		contexts.Allocs:      convert(allocs, func(a troupe.Alloc) string { return string(a.ID) }),
+		contexts.Evals:       convert(evals, func(e *nomad.Evaluation) string { return e.ID }),
+		contexts.Variables:   convert(variables, func(v troupe.Variable) string { return v.Path }),
+		contexts.Nodes:       {c.node.Info().ID},
+		contexts.Deployments: {},
+	}
+	for _, job := range jobs {
+		for _, deployment := range job.Deployments {
+			ids[contexts.Deployments] = append(ids[contexts.Deployments], deployment.ID)
+		}
+	}
+	answer := nomad.SearchResponse{Matches: map[contexts.Context][]string{}, Truncations: map[contexts.Context]bool{}}
+	for kind, found := range ids {
+		if request.Context == contexts.All || request.Context == kind {
+			found = slices.DeleteFunc(found, func(id string) bool { return !strings.HasPrefix(id, request.Prefix) })
+			slices.Sort(found)
+			answer.Matches[kind], answer.Truncations[kind] = found[:min(len(found), maxMatches)], len(found) > maxMatches
+		}
+	}
+	return c.answer(answer)
+}

@@ -1,0 +1,232 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// jobRequest is the body of every request that carries a job.
+type jobRequest struct {
+	// Job is left to package jobspec, which bounds its size and names what is wrong.
+	Job        json.RawMessage
+	Submission *nomad.JobSubmission
+	Namespace  string
+
+	EnforceIndex                      bool
+	JobModifyIndex                    uint64
+	PreserveCounts, PreserveResources bool
+	Diff                              bool
+}
+
+// receiveJob reads a job. A fault in the job itself is of type [jobspec.Problems].
+func (c *call) receiveJob() (request jobRequest, file *jobspec.File, err error) {
+	if err := c.decode(&request); err != nil {
+		return request, nil, err
+	}
+	if !bytes.HasPrefix(request.Job, []byte("{")) {
+		return request, nil, badRequest(`the request has no job; send {"Job": {...}}, which /v1/jobs/parse makes from HCL`)
+	}
+	if file, err = jobspec.Parse("", request.Job, jobspec.Options{NoFiles: true}); err != nil {
+		return request, nil, err
+	}
+	job := file.Job
+	if namespace := cmp.Or(c.query.Get("namespace"), request.Namespace); namespace != "" && namespace != "*" {
+		job.Namespace = &namespace
+	}
+	if id := keyOf(job).ID; c.name != "" && c.name != id {
+		return request, nil, badRequest("the path names job %q, but the body has job %q", c.name, id)
+	}
+	return request, file, nil
+}
+
+func keyOf(job *nomad.Job) troupe.JobKey {
+	return troupe.JobKey{Namespace: cmp.Or(valueOf(job.Namespace), nomad.DefaultNamespace), ID: cmp.Or(valueOf(job.ID), valueOf(job.Name))}
+}
+
+// lines leaves out where in the request each problem is: a client wrote that JSON, not the user.
+func lines(problems jobspec.Problems) []string {
+	return convert(problems, func(p jobspec.Problem) string {
+		return jobspec.Problem{Where: p.Where, Message: p.Message}.String()
+	})
+}
+
+func text(problems jobspec.Problems) string { return strings.Join(lines(problems), "\n") }
+
+func problemsOf(err error) jobspec.Problems {
+	problems, _ := errors.AsType[jobspec.Problems](err)
+	return problems
+}
+
+// refusal gives a job's problems the form and the status of an answer.
+func refusal(err error) error {
+	if problems := problemsOf(err); problems != nil {
+		return badRequest("%s", text(problems))
+	}
+	return err
+}
+
+func registerJob(c *call) error {
+	request, file, err := c.receiveJob()
+	if err != nil {
+		return refusal(err)
+	}
+	before := c.node.Index()
+	receipt, err := c.submit(request, file)
+	if err != nil {
+		return refusal(err)
+	}
+	return c.answerReceipt(receipt, before)
+}
+
+func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, error) {
+	options := troupe.SubmitOptions{Submission: request.Submission}
+	current, err := c.node.Job(c.ctx, keyOf(file.Job))
+	exists := err == nil
+	if !exists && !errors.Is(err, troupe.ErrNotFound) {
+		return troupe.Receipt{}, err
+	}
+	if request.EnforceIndex {
+		// Nomad's CLI knows these refusals by their first words.
+		switch given := request.JobModifyIndex; {
+		case !exists && given == 0:
+			options.IfVersion = new(-1)
+		case !exists:
+			return troupe.Receipt{}, failure(http.StatusConflict, "Enforcing job modify index %d: the job does not exist", given)
+		case given != versionIndex(current.Versions[0]):
+			return troupe.Receipt{}, failure(http.StatusConflict, "Enforcing job modify index %d: the job has the index %d; plan it again", given, versionIndex(current.Versions[0]))
+		default:
+			options.IfVersion = &current.Versions[0].Number
+		}
+	}
+	if exists {
+		preserve(request, file.Job, current.Job)
+		if file.Job.SubmitTime != nil && holdsCredentials(current.Job) {
+			return c.submitServed(file, current, options)
+		}
+	}
+	return c.node.SubmitWith(c.ctx, file, options)
+}
+
+// preserve carries over the counts and resources of the current version, if asked to.
+func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
+	for _, group := range job.TaskGroups {
+		was := current.Group(valueOf(valueOf(group).Name))
+		if was == nil {
+			continue
+		}
+		if request.PreserveCounts {
+			group.Count = new(was.Count)
+		}
+		for _, task := range group.Tasks {
+			if old := was.Task(valueOf(task).Name); old != nil && request.PreserveResources {
+				r := old.Resources
+				task.Resources = cmp.Or(task.Resources, &nomad.Resources{})
+				task.Resources.CPU, task.Resources.Cores = &r.CPU, &r.Cores
+				task.Resources.MemoryMB, task.Resources.MemoryMaxMB = &r.MemoryMB, &r.MemoryMaxMB
+			}
+		}
+	}
+}
+
+func holdsCredentials(spec *messages.Job) bool {
+	data, _ := json.Marshal(spec) // A spec is plain values.
+	return bytes.Contains(data, []byte("${secret."))
+}
+
+// submitServed takes a job that was read from this API, and so has lost its credentials.
+// `nomad job start` sends one back as it is, which means the version that has them.
+func (c *call) submitServed(file *jobspec.File, current troupe.Job, options troupe.SubmitOptions) (troupe.Receipt, error) {
+	number := current.Versions[0].Number
+	source, err := c.node.Source(c.ctx, current.Key, number)
+	if err != nil {
+		return troupe.Receipt{}, err
+	}
+	if diffJobs(source.Job, file.Job).Type != same {
+		return troupe.Receipt{}, badRequest("job %q has credentials, and this copy was read from the API, which leaves them out; "+
+			"run the job from its file, or put them back and remove SubmitTime", current.Key)
+	}
+	if current.Stopped {
+		return c.node.Revert(c.ctx, current.Key, number)
+	}
+	return troupe.Receipt{Job: current.Key, Version: number, Unchanged: true}, nil
+}
+
+func (c *call) answerReceipt(receipt troupe.Receipt, before uint64) error {
+	answer := Registered{
+		Index: c.node.Index(), Warnings: text(receipt.Warnings),
+		Job: receipt.Job, Version: receipt.Version, Unchanged: receipt.Unchanged, DeploymentID: receipt.Deployment,
+	}
+	job := c.jobAfter(receipt.Job)
+	if len(job.Versions) > 0 {
+		answer.JobModifyIndex = versionIndex(job.Versions[0])
+	}
+	if job.Job == nil || !launcher(job.Job) {
+		eval := c.evaluate(job, "job-register", receipt.Deployment, before)
+		answer.EvalID, answer.EvalCreateIndex = eval.ID, eval.CreateIndex
+	}
+	return c.answer(answer)
+}
+
+// jobAfter reads a job after a command has succeeded. One that has gone since has only its key.
+func (c *call) jobAfter(key troupe.JobKey) troupe.Job {
+	job, _ := c.node.Job(c.ctx, key)
+	job.Key = key
+	return job
+}
+
+func validateJob(c *call) error {
+	_, file, err := c.receiveJob()
+	problems := problemsOf(err)
+	if err == nil {
+		problems, err = c.node.Validate(c.ctx, file)
+	}
+	if err != nil && problems == nil {
+		return err
+	}
+	faults := problemsOf(problems.Err())
+	return c.answer(nomad.JobValidateResponse{
+		DriverConfigValidated: true, ValidationErrors: lines(faults), Error: text(faults), Warnings: text(problems.Warnings()),
+	})
+}
+
+func parseJob(c *call) error {
+	var request nomad.JobsParseRequest
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	file, err := jobspec.Parse("input.hcl", []byte(request.JobHCL), jobspec.Options{VarText: request.Variables, NoFiles: true})
+	if err != nil {
+		return badRequest("%v", err)
+	}
+	// Canonicalize cannot take every job that parses.
+	if request.Canonicalize {
+		if err := file.Validate().Err(); err != nil {
+			return badRequest("%v", err)
+		}
+		file.Job.Canonicalize()
+		file.Job.SubmitTime = nil
+	}
+	return c.answer(file.Job)
+}
+
+func previewJob(c *call) error {
+	_, file, err := c.receiveJob()
+	if err != nil {
+		return refusal(err)
+	}
+	previews, err := c.node.Preview(c.ctx, file)
+	if err != nil {
+		return refusal(err)
+	}
+	return c.answer(append([]troupe.Preview{}, previews...))
+}

@@ -1,0 +1,93 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+)
+
+func nomadVariable(v troupe.Variable) *nomad.Variable {
+	return &nomad.Variable{
+		Namespace: v.Namespace, Path: v.Path, Items: v.Items, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
+		CreateTime: nanoseconds(v.CreateTime), ModifyTime: nanoseconds(v.ModifyTime),
+	}
+}
+
+func nanoseconds(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+func listVariables(c *call) error {
+	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
+	if err != nil {
+		return err
+	}
+	variables = page(c, variables, func(v troupe.Variable) string { return v.Namespace + "." + v.Path })
+	return c.answer(convert(variables, func(v troupe.Variable) *nomad.VariableMetadata { return nomadVariable(v).Metadata() }))
+}
+
+func readVariable(c *call) error {
+	variable, err := c.node.Variable(c.ctx, c.namespace(), c.name)
+	if err != nil {
+		return err
+	}
+	return c.answer(nomadVariable(variable))
+}
+
+// expectedIndex is nil unless the request is a check-and-set.
+func (c *call) expectedIndex() *uint64 {
+	if c.query.Get("cas") == "" {
+		return nil
+	}
+	return new(uint64(c.number("cas")))
+}
+
+func putVariable(c *call) error {
+	var request nomad.Variable
+	expected := c.expectedIndex()
+	if err := cmp.Or(c.bad, c.decode(&request)); err != nil {
+		return err
+	}
+	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
+		return c.lacks("variables have no locks; use cas")
+	}
+	namespace := cmp.Or(c.query.Get("namespace"), request.Namespace, nomad.DefaultNamespace)
+	saved, err := c.node.PutVariable(c.ctx, troupe.Variable{Namespace: namespace, Path: c.name, Items: request.Items}, expected)
+	if errors.Is(err, troupe.ErrConflict) {
+		return c.answerConflict(namespace, saved)
+	} else if err != nil {
+		return err
+	}
+	return c.answer(nomadVariable(saved))
+}
+
+func deleteVariable(c *call) error {
+	expected := c.expectedIndex()
+	if c.bad != nil {
+		return c.bad
+	}
+	err := c.node.DeleteVariable(c.ctx, c.namespace(), c.name, expected)
+	if errors.Is(err, troupe.ErrConflict) {
+		present, _ := c.node.Variable(c.ctx, c.namespace(), c.name) // One that does not exist has the index 0.
+		return c.answerConflict(c.namespace(), present)
+	} else if err != nil {
+		return err
+	}
+	c.setIndex(c.node.Index())
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// answerConflict is the one refusal in JSON, since Nomad's clients read the present variable from it.
+func (c *call) answerConflict(namespace string, present troupe.Variable) error {
+	present.Namespace, present.Path = namespace, c.name
+	return c.answerWith(http.StatusConflict, nomadVariable(present))
+}
