@@ -1,0 +1,14 @@
+// Command runtime runs Nomad job files on one machine.
+package main
+
+import (
+	"os"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/cli"
+)
+
+func main() {
+	troupe.RunHelper()
+	os.Exit(cli.Run(cli.Process{Args: os.Args[1:], Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}))
+}

@@ -1,0 +1,108 @@
+// Package agent puts together what the daemon and a foreground run share: a
+// node, its API and, if it is asked for, a throw-away Consul.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/devconsul"
+	"github.com/troupe/troupe/internal/version"
+)
+
+// The agent's own files in the data directory.
+const (
+	SocketName = "agent.sock"
+	TokenName  = "token"
+)
+
+// Agent is an open node that serves its API.
+type Agent struct {
+	Node *troupe.Node
+	// DevConsul is nil unless the config asks for one.
+	DevConsul *devconsul.Agent
+
+	server *server
+}
+
+// Start opens the node on the config's data directory, and returns once the API answers.
+func Start(ctx context.Context, config agentconfig.Config, log zerolog.Logger) (_ *Agent, err error) {
+	a := new(Agent)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, a.Close(ctx, troupe.LeaveTasks))
+		}
+	}()
+	if config.DevConsul {
+		if a.DevConsul, err = devconsul.Start(ctx, devconsul.Options{Binary: config.Node.Consul.Binary}); err != nil {
+			return nil, fmt.Errorf("--dev-consul: %w", err)
+		}
+		// The credentials of another Consul are not for this one.
+		given := config.Node.Consul
+		config.Node.Consul = troupe.ConsulConfig{
+			Address: a.DevConsul.Addr, GRPCAddress: a.DevConsul.GRPCAddr, Binary: given.Binary, MaxConnections: given.MaxConnections,
+		}
+	}
+	config.Node.Logger = log
+	if a.Node, err = troupe.Open(ctx, config.Node); err != nil {
+		return nil, err
+	}
+	// The node's lock on the directory now covers the socket and the token too.
+	if a.server, err = serve(a.Node, config, log); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// URL is where the API answers on TCP, or empty.
+func (a *Agent) URL() string { return a.server.url }
+
+// Close ends the API, the node and the Consul that it started, in that order.
+func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
+	if a.server != nil {
+		a.server.close()
+	}
+	if a.Node != nil {
+		err = a.Node.Close(ctx, mode)
+	}
+	if a.DevConsul != nil {
+		a.DevConsul.Stop()
+	}
+	return err
+}
+
+// Run is the daemon. It serves until ctx ends, and then leaves the tasks running.
+// notifySocket is systemd's NOTIFY_SOCKET, or empty.
+func Run(ctx context.Context, config agentconfig.Config, notifySocket string, log zerolog.Logger) error {
+	a, err := Start(ctx, config, log)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	ready := log.Info().Str("version", version.String()).Str("data_dir", config.Node.DataDir).Str("address", a.Node.Info().Address)
+	if a.URL() != "" {
+		ready.Str("http", a.URL())
+	}
+	if a.DevConsul != nil {
+		ready.Str("dev_consul", a.DevConsul.Addr)
+	}
+	ready.Msg("the agent is ready")
+	notify(notifySocket, "READY=1", log)
+
+	select {
+	case <-ctx.Done():
+	case <-a.Node.Done():
+	}
+	notify(notifySocket, "STOPPING=1", log)
+	log.Info().Msg("the agent is stopping; its tasks go on")
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
+	defer cancel()
+	return a.Close(closing, troupe.LeaveTasks)
+}

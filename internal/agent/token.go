@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/troupe/troupe/internal/agentconfig"
+)
+
+// loadToken returns the API's token, which lasts until its file is removed.
+func loadToken(path string) (string, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		token := rand.Text()
+		if err := writePrivate(path, token); err != nil {
+			return "", fmt.Errorf("cannot save the API's token: %w", err)
+		}
+		return token, nil
+	}
+	if err == nil && info.Mode().Perm()&0o077 != 0 {
+		return "", fmt.Errorf("the API's token %s has mode %04o, so others may know it; remove the file to get a new token, or give it mode 0600", path, info.Mode().Perm())
+	}
+	token, err := agentconfig.ReadToken(path)
+	if err != nil {
+		return "", fmt.Errorf("the API's token: %w; remove the file to get a new one", err)
+	}
+	return token, nil
+}
+
+// writePrivate leaves either the whole file or none, through a crash too.
+func writePrivate(path, content string) error {
+	draft := path + ".new"
+	_ = os.Remove(draft) // of an earlier crash
+	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(content)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}

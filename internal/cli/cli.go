@@ -1,0 +1,202 @@
+// Package cli is the runtime command.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/suggest"
+	"github.com/troupe/troupe/internal/version"
+	"github.com/troupe/troupe/jobspec"
+)
+
+// Process is what the command has of its process.
+type Process struct {
+	Args, Environ  []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// The exit codes. exec passes on its command's own.
+const (
+	exitFailed   = 1
+	exitUsage    = 2
+	exitNotFound = 3
+	exitNoAgent  = 4
+)
+
+// coded is an error with an exit code of its own. Without a cause, all has been said already.
+type coded struct {
+	code  int
+	cause error
+}
+
+func (c coded) Error() string { return fmt.Sprint(c.cause) }
+func (c coded) Unwrap() error { return c.cause }
+
+func usageError(format string, args ...any) error {
+	return coded{exitUsage, fmt.Errorf(format, args...)}
+}
+
+// app is what the commands share.
+type app struct {
+	env      agentconfig.Env
+	stdin    io.Reader
+	out, err *console.Console
+}
+
+// Run runs the command, and returns its exit code.
+func Run(p Process) int {
+	a := &app{env: p.Environ, stdin: p.Stdin}
+	a.out, a.err = console.New(p.Stdout, a.env.Get), console.New(p.Stderr, a.env.Get)
+	root := a.root()
+	root.SetArgs(append([]string{}, p.Args...)) // cobra takes nil for the process's own
+	command, err := root.ExecuteContextC(context.Background())
+	if err == nil && a.out.Err() != nil {
+		err = fmt.Errorf("cannot write the output: %w", a.out.Err())
+	}
+	if err == nil {
+		return 0
+	}
+	failure, ok := errors.AsType[coded](err)
+	if !ok {
+		failure = coded{exitFailed, err}
+	}
+	if failure.cause != nil {
+		a.report(err)
+	}
+	if failure.cause != nil && failure.code == exitUsage {
+		a.err.Linef(console.Plain, "Run '%s --help' for usage.", command.CommandPath())
+	}
+	return failure.code
+}
+
+func (a *app) report(err error) {
+	if problems, ok := err.(jobspec.Problems); ok { //nolint:errorlint // a wrapper has words of its own
+		a.printProblems(problems)
+		return
+	}
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(a.err, a.err.Paint(console.Red, "error:"), console.Escape(strings.TrimSuffix(line, "\n")))
+	}
+}
+
+func (a *app) printProblems(problems jobspec.Problems) {
+	for _, p := range problems {
+		style := console.Red
+		if p.Warning {
+			style = console.Yellow
+		}
+		a.err.Linef(style, "%s", p)
+	}
+}
+
+func (a *app) printJSON(value any) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return a.out.Copy(strings.NewReader(string(text) + "\n"))
+}
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := parent(&cobra.Command{
+		Use:           "runtime",
+		Short:         "Troupe runs Nomad job files on one machine",
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	})
+	root.SetIn(a.stdin)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	root.SetFlagErrorFunc(flagError)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Run jobs", a.up(), a.agent())
+	group("Check job files", a.validate(), a.parse())
+	root.AddCommand(a.version())
+	return root
+}
+
+// parent makes a command that only holds others.
+func parent(command *cobra.Command) *cobra.Command {
+	command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
+	// With this, a misspelt command is reported, and not the flags that follow it.
+	command.Flags().SetInterspersed(false)
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		var names []string
+		for _, child := range command.Commands() {
+			names = append(names, child.Name())
+		}
+		return usageError("unknown command %q%s", args[0], suggest.Hint(args[0], names))
+	}
+	return command
+}
+
+// anyNumber is no upper bound for takes.
+const anyNumber = -1
+
+// takes bounds the number of a command's arguments.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		usage := strings.TrimSuffix(command.UseLine(), " [flags]")
+		switch {
+		case len(args) < least:
+			return usageError("an argument is missing: %s", usage)
+		case most != anyNumber && len(args) > most:
+			return usageError("unexpected argument %q: %s", args[most], usage)
+		}
+		return nil
+	}
+}
+
+// flagError suggests a flag for a misspelt one, and for one with Nomad's single dash.
+func flagError(command *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return coded{exitUsage, err}
+	}
+	given := "--" + unknown.GetSpecifiedName()
+	if letters := unknown.GetSpecifiedShortnames(); letters != "" {
+		given, _, _ = strings.Cut("-"+letters, "=")
+	}
+	var known []string
+	command.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
+	return usageError("unknown flag %s%s", given, suggest.Hint(given, known))
+}
+
+func (a *app) version() *cobra.Command {
+	command := &cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0)}
+	asJSON := jsonFlag(command)
+	command.RunE = func(*cobra.Command, []string) error {
+		if *asJSON {
+			return a.printJSON(struct{ Version string }{version.String()})
+		}
+		a.out.Linef(console.Plain, "Troupe %s", version.String())
+		return nil
+	}
+	return command
+}
+
+func jsonFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("json", false, "print JSON")
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/agent"
+	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/foreground"
+)
+
+func (a *app) up() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "up FILE...",
+		Short: "Run jobs in the foreground, with no daemon",
+		Long: `Shows the jobs' events and their tasks' output: stdout behind "|", stderr behind "!".
+
+Ctrl-C, SIGTERM or SIGHUP stops everything in order, and a second signal kills what
+still runs. up also ends once every job is dead or cannot be placed. It exits 0 after
+an orderly stop, and for batch jobs only if all succeeded.
+
+The data directory is a temporary one unless one is given. A given one keeps the
+journal and the logs, and lets the other commands reach the run. The next up on
+it removes the earlier allocations of its jobs, and runs them afresh.`,
+		Example: "  runtime up --dev-consul examples/greeter.nomad.hcl",
+		Args:    takes(1, anyNumber),
+	}
+	reader := a.jobReader(command)
+	agentconfig.AddFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, paths []string) error {
+		files, err := reader.readAll(paths)
+		if err != nil {
+			return err
+		}
+		config, err := a.loadConfig(command)
+		if err != nil {
+			return err
+		}
+		stop, force, release := a.interruptions(command.Context())
+		defer release()
+		return foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err})
+	}
+	return command
+}
+
+// interruptions ends stop at the first signal, or when nobody reads the output any more, and force at the next signal.
+func (a *app) interruptions(ctx context.Context) (stop, force context.Context, release func()) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	survive(syscall.SIGPIPE)
+	stop, stopNow := context.WithCancelCause(ctx)
+	force, forceNow := context.WithCancel(ctx)
+	go func() {
+		select {
+		case first := <-signals:
+			number, _ := first.(syscall.Signal)
+			stopNow(fmt.Errorf("got %s", unix.SignalName(number)))
+		case <-a.out.Broken():
+			stopNow(errors.New("the output is closed"))
+		case <-force.Done():
+		}
+		// A terminal that closes may hang up twice, which is nobody's impatience.
+		for force.Err() == nil {
+			select {
+			case next := <-signals:
+				if next != syscall.SIGHUP {
+					forceNow()
+				}
+			case <-force.Done():
+			}
+		}
+		stopNow(nil)
+		signal.Stop(signals) // so that a third signal ends the process, whatever it is stuck in
+	}()
+	return stop, force, forceNow
+}
+
+// survive makes signals harmless. Unlike ignoring them, that does not reach child processes.
+func survive(signals ...os.Signal) { signal.Notify(make(chan os.Signal, 1), signals...) }
+
+func (a *app) agent() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "Run the daemon",
+		Long: `Runs the jobs that are submitted to its API, which is on a unix socket in the data
+directory. Flags beat the environment, which beats the config file.
+
+SIGTERM or Ctrl-C ends the agent and leaves its tasks running. The next agent on
+the data directory adopts them.`,
+		Example: "  runtime agent --config /etc/troupe/agent.hcl",
+		Args:    takes(0, 0),
+	}
+	agentconfig.AddFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		config, err := a.loadConfig(command)
+		if err == nil && config.Node.DataDir == "" {
+			config.Node.DataDir, err = agentconfig.DefaultDataDir(os.Geteuid(), a.env)
+		}
+		if err != nil {
+			return err
+		}
+		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+		defer release()
+		context.AfterFunc(ctx, release) // so that a second signal ends the process at once
+		survive(syscall.SIGHUP, syscall.SIGPIPE)
+		log := a.logger(config)
+		if err = agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), log); err != nil && config.LogJSON {
+			log.Error().Msg(err.Error())
+			return coded{code: exitFailed}
+		}
+		return err
+	}
+	return command
+}
+
+func (a *app) loadConfig(command *cobra.Command) (agentconfig.Config, error) {
+	return agentconfig.Load(agentconfig.Sources{Flags: command.Flags(), Env: a.env, Stdin: a.stdin})
+}
+
+func (a *app) logger(config agentconfig.Config) zerolog.Logger {
+	var to io.Writer = a.err
+	if !config.LogJSON {
+		to = a.err.LogWriter()
+	}
+	return zerolog.New(to).Level(config.LogLevel).With().Timestamp().Logger()
+}

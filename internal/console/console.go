@@ -1,0 +1,148 @@
+// Package console writes for people. Whatever text comes from a job, a task or a
+// server is escaped here, so that it cannot drive a terminal or forge a line.
+package console
+
+import (
+	"fmt"
+	"hash/fnv"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// Style is a colour or a weight, as the parameter of a terminal's SGR sequence.
+type Style string
+
+// The styles.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Dim    Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+)
+
+// Console is one output. Each of its writes is whole, from any goroutine.
+type Console struct {
+	// Terminal says that the output is one, and Colour that styles are wanted there.
+	Terminal, Colour bool
+
+	mu     sync.Mutex
+	out    io.Writer
+	err    error
+	broken chan struct{}
+	width  int // of the longest label so far
+}
+
+// New returns a console, which has colour on a terminal unless NO_COLOR is set.
+func New(out io.Writer, getenv func(string) string) *Console {
+	file, ok := out.(*os.File)
+	terminal := ok && term.IsTerminal(int(file.Fd()))
+	return &Console{out: out, broken: make(chan struct{}), Terminal: terminal, Colour: terminal && getenv("NO_COLOR") == "" && getenv("TERM") != "dumb"}
+}
+
+// Write passes bytes on as they are.
+func (c *Console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n, err := c.out.Write(p)
+	if err != nil && c.err == nil {
+		c.err = err
+		close(c.broken)
+	}
+	return n, err
+}
+
+// Broken is closed once a write has failed, and Err then says why.
+func (c *Console) Broken() <-chan struct{} { return c.broken }
+
+// Err returns the error of the first write that failed.
+func (c *Console) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Linef writes one line, escaped.
+func (c *Console) Linef(style Style, format string, args ...any) {
+	fmt.Fprintln(c, c.Paint(style, fmt.Sprintf(format, args...)))
+}
+
+// Paint escapes a text, and gives it a style if the console has colour.
+func (c *Console) Paint(style Style, text string) string {
+	if text = Escape(text); !c.Colour || style == Plain || text == "" {
+		return text
+	}
+	return "\x1b[" + string(style) + "m" + text + "\x1b[0m"
+}
+
+// Table writes rows in columns. The first row is the heading.
+func (c *Console) Table(rows [][]string) {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(Escape(cell)))
+		}
+	}
+	style := Bold
+	for _, row := range rows {
+		var line strings.Builder
+		for i, cell := range row {
+			fmt.Fprintf(&line, "%-*s  ", widths[i], Escape(cell))
+		}
+		c.Linef(style, "%s", strings.TrimRight(line.String(), " "))
+		style = Plain
+	}
+}
+
+// hue gives each label a steady colour, and never that of an error.
+func hue(label string) Style {
+	hues := [...]Style{"36", "35", "34", "96", "95", "94"}
+	hash := fnv.New32a()
+	hash.Write([]byte(label))
+	return hues[hash.Sum32()%uint32(len(hues))]
+}
+
+// Escape spells out control characters, line breaks, marks that reorder text, and
+// bytes that are not UTF-8. Tabs stay.
+func Escape(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, unsafe) {
+		return text
+	}
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unsafe(r) || r == utf8.RuneError && size == 1 {
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		} else {
+			out.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+func unsafe(r rune) bool {
+	if r < utf8.RuneSelf {
+		return r < ' ' && r != '\t' || r == 0x7f
+	}
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
+
+// tidy drops what is only noise in a line of a program's output: its colours, and the CR of a CRLF.
+func tidy(line string) string {
+	if strings.Contains(line, "\x1b") {
+		line = colours().ReplaceAllString(line, "")
+	}
+	return strings.TrimSuffix(line, "\r")
+}

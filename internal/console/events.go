@@ -1,0 +1,95 @@
+package console
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// maxLabel is the widest that the column of labels grows.
+const maxLabel = 40
+
+// Label names a job, one of its allocations or a task as JOB, JOB[INDEX] or
+// JOB[INDEX]/TASK. A group with a name of its own shows as JOB.GROUP[INDEX].
+func Label(job messages.JobKey, group string, index int, task string) string {
+	if job.ID == "" {
+		return "node"
+	}
+	label := job.String()
+	if group == "" {
+		return label
+	}
+	if parent, _, _ := strings.Cut(job.ID, "/"); group != parent {
+		label += "." + group
+	}
+	label += fmt.Sprintf("[%d]", index)
+	if task != "" {
+		label += "/" + task
+	}
+	return label
+}
+
+// Event writes an event as: time, label, type and text.
+func (c *Console) Event(e messages.Event) {
+	c.Status(e.At.Std(), Label(e.Job, e.Group, e.Index, e.Task), eventStyle(e), string(e.Type), e.Text)
+}
+
+// Status writes a line in the shape of an event.
+func (c *Console) Status(at time.Time, label string, style Style, title, text string) {
+	if text != "" {
+		title += ":"
+		text = " " + text
+	}
+	c.labelled(at, label, c.Paint(style, title)+Escape(text))
+}
+
+// Output writes a line of a task's output, behind | for stdout and ! for stderr.
+func (c *Console) Output(label string, stderr bool, line string) {
+	mark := c.Paint(Dim, "|")
+	if stderr {
+		mark = c.Paint(Yellow, "!")
+	}
+	c.labelled(time.Now(), label, mark+" "+Escape(tidy(line)))
+}
+
+// Reserve widens the column of labels for one that is to come, and returns the padding that it needs.
+func (c *Console) Reserve(label string) (padding int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	width := utf8.RuneCountInString(Escape(label))
+	c.width = max(c.width, min(width, maxLabel))
+	return max(c.width-width, 0)
+}
+
+func (c *Console) labelled(at time.Time, label, rest string) {
+	fmt.Fprintf(c, "%s %s%*s %s\n", c.Paint(Dim, Clock(at)), c.Paint(hue(label), label), c.Reserve(label), "", rest)
+}
+
+// Clock gives a time of day, with its date unless that is today's.
+func Clock(at time.Time) string {
+	if at.Format(time.DateOnly) == time.Now().Format(time.DateOnly) {
+		return at.Format(time.TimeOnly)
+	}
+	return at.Format(time.DateTime)
+}
+
+// Routine reports whether an event is one that every task has, and that tells people nothing.
+func Routine(e messages.Event) bool {
+	return e.Type == messages.EventReceived || e.Type == messages.EventSetup
+}
+
+func eventStyle(e messages.Event) Style {
+	switch e.Type {
+	case messages.EventPanic, messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting:
+		return Red
+	case messages.EventWarning, messages.EventWaiting, messages.EventRestarting:
+		return Yellow
+	case messages.EventStarted, messages.EventAdopted:
+		return Green
+	default:
+		return Bold
+	}
+}

@@ -1,0 +1,81 @@
+package console
+
+import (
+	"bytes"
+	"io"
+	"sync"
+	"time"
+	"unicode/utf8"
+)
+
+const (
+	maxLine = 64 << 10
+	// patience is how long the start of a line waits for its end.
+	patience = time.Second
+)
+
+// Lines cuts a stream into lines, in bounded memory.
+type Lines struct {
+	emit func(line string)
+
+	mu      sync.Mutex
+	partial []byte
+	timer   *time.Timer
+}
+
+// NewLines returns a writer that calls emit with each line, one call at a time.
+func NewLines(emit func(line string)) *Lines { return &Lines{emit: emit} }
+
+func (l *Lines) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for piece := range bytes.Lines(p) {
+		l.partial = append(l.partial, piece...)
+		if line, whole := bytes.CutSuffix(l.partial, []byte("\n")); whole {
+			l.emit(string(line))
+			l.partial = l.partial[:0]
+		}
+	}
+	for len(l.partial) > maxLine {
+		cut := maxLine
+		for cut > maxLine-utf8.UTFMax && !utf8.RuneStart(l.partial[cut]) {
+			cut--
+		}
+		l.emit(string(l.partial[:cut]))
+		l.partial = l.partial[cut:]
+	}
+	l.disarm()
+	if len(l.partial) > 0 {
+		l.timer = time.AfterFunc(patience, l.Flush)
+	}
+	return len(p), nil
+}
+
+// Flush emits a line that has no end yet.
+func (l *Lines) Flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.disarm(); len(l.partial) > 0 {
+		l.emit(string(l.partial))
+		l.partial = l.partial[:0]
+	}
+}
+
+func (l *Lines) disarm() {
+	if l.timer != nil {
+		l.timer.Stop()
+		l.timer = nil
+	}
+}
+
+// Copy writes users' data: escaped on a terminal, and byte for byte anywhere else.
+func (c *Console) Copy(data io.Reader) error {
+	if !c.Terminal {
+		_, err := io.Copy(c, data)
+		return err
+	}
+	lines := NewLines(func(line string) { c.Linef(Plain, "%s", tidy(line)) })
+	defer lines.Flush()
+	_, err := io.Copy(lines, data)
+	return err
+}

@@ -1,0 +1,41 @@
+// Package explain puts the state of jobs, allocations and tasks into plain words.
+package explain
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Ports lists an allocation's ports, as in: http 127.0.0.1:20001, db 127.0.0.1:20002 -> 5432.
+func Ports(p messages.Placement) string {
+	ports := make([]string, len(p.Ports))
+	for i, port := range p.Ports {
+		ports[i] = port.Label + " " + net.JoinHostPort(port.IP, strconv.Itoa(port.Port))
+		if port.To != port.Port && port.To > 0 {
+			ports[i] += fmt.Sprintf(" -> %d", port.To)
+		}
+	}
+	return strings.Join(ports, ", ")
+}
+
+// Ago says roughly how long before now something was, as in "3m ago".
+func Ago(then messages.Time, now time.Time) string {
+	const day = 24 * time.Hour
+	switch age := max(now.Sub(then.Std()), 0); {
+	case then == 0:
+		return ""
+	case age < 2*time.Minute:
+		return fmt.Sprintf("%ds ago", age/time.Second)
+	case age < 2*time.Hour:
+		return fmt.Sprintf("%dm ago", age/time.Minute)
+	case age < 2*day:
+		return fmt.Sprintf("%dh ago", age/time.Hour)
+	default:
+		return fmt.Sprintf("%dd ago", age/day)
+	}
+}
