@@ -256,7 +256,7 @@ func texts(decoded any) (list []string) {
 
 func (x *execution) plugin(name string, args ...string) (string, error) {
 	if !x.job.Template.AllowPlugin {
-		return "", x.deny("plugin runs programs on the host, so it is denied; the config option template.allow_plugin allows it")
+		return "", x.deny("plugin runs programs on the host, so it is denied; the config option template.allow_functions can allow it")
 	}
 	if name == "" {
 		return "", nil
@@ -280,7 +280,7 @@ func (x *execution) plugin(name string, args ...string) (string, error) {
 
 func (x *execution) writeToFile(path, user, group, perms string, args ...string) (string, error) {
 	if !x.job.Template.AllowWriteToFile {
-		return "", x.deny("writeToFile is denied; the config option template.allow_write_to_file allows it")
+		return "", x.deny("writeToFile is denied; the config option template.allow_functions can allow it")
 	}
 	mode, err := strconv.ParseUint(perms, 8, 32)
 	if err != nil || len(args) == 0 || len(args) > 2 {

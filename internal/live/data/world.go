@@ -48,8 +48,8 @@ type Config struct {
 	Catalog   *variables.Catalog
 
 	AllowHostSource  bool // template.allow_host_source
-	AllowPlugin      bool // template.allow_plugin
-	AllowWriteToFile bool // template.allow_write_to_file
+	AllowPlugin      bool // template.allow_functions
+	AllowWriteToFile bool // template.allow_functions
 }
 
 // World carries out the effects of templates and Vault. It is safe for concurrent use.

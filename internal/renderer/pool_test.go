@@ -1,0 +1,223 @@
+package renderer
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	RunIfHelper()
+	os.Exit(m.Run())
+}
+
+const spin = `{{ range loop 1000000000000 }}{{ end }}`
+
+func newPool(t *testing.T) *Pool {
+	p := NewPool()
+	t.Cleanup(p.Close)
+	return p
+}
+
+// everyKey answers each request as a key with one value.
+func everyKey(value string) func(Question) Answer {
+	body, _ := json.Marshal([]struct{ Value []byte }{{[]byte(value)}})
+	return func(Question) Answer { return Answer{Status: http.StatusOK, Body: body, Rev: value} }
+}
+
+func run(t *testing.T, p *Pool, text, value string, env map[string]string) Outcome {
+	t.Helper()
+	outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text}, Env: env}, everyKey(value))
+	if err != nil {
+		t.Errorf("%s: %v", text, err)
+	}
+	return outcome
+}
+
+func idlePID(p *Pool) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.idle == nil {
+		return 0
+	}
+	return p.idle.cmd.Process.Pid
+}
+
+func TestRunawayTemplateFailsAlone(t *testing.T) {
+	p := newPool(t)
+	for text, cause := range map[string]string{
+		`{{ define "x" }}{{ executeTemplate "x" }}{{ end }}{{ executeTemplate "x" }}`: "recurses|processor",
+		`{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}`:               "recurses|depth|processor",
+		`{{ $m := sprig_dict }}{{ sprig_set $m "m" $m }}`:                             "recurses|processor",
+		`{{ $s := "x" }}{{ range loop 99 }}{{ $s = print $s $s }}{{ end }}`:           "memory|processor",
+		`{{ sprig_repeat 100000000000 "x" }}`:                                         "memory",
+		`{{ sprig_repeat 17000000 "x" }}`:                                             "limit is 16 MiB",
+	} {
+		failure := run(t, p, text, "", nil).Failure
+		if failure == nil || !lazy(cause)().MatchString(failure.Cause) {
+			t.Errorf("%s: got %v, want %s", text, failure, cause)
+		}
+		if got := run(t, p, `{{ key "a" }}`, text, nil); string(got.Output) != text {
+			t.Errorf("after %s: %+v", text, got)
+		}
+	}
+}
+
+func TestOthersRenderWhileReplicasSpinOnce(t *testing.T) {
+	p := newPool(t)
+	text := `{{ if env "SPIN" }}` + spin + `{{ end }}ok`
+	var replicas sync.WaitGroup
+	for range 20 {
+		replicas.Go(func() {
+			if f := run(t, p, text, "", map[string]string{"SPIN": "1"}).Failure; f == nil || !strings.Contains(f.Cause, "processor time") {
+				t.Errorf("a spinning template got %v", f)
+			}
+		})
+	}
+	testenv.Eventually(t, "the spinning template to make way", func() bool { return len(p.slow) > 0 })
+	for _, text := range []string{"ok", text} {
+		if got := run(t, p, text, "", nil); string(got.Output) != "ok" {
+			t.Errorf("an innocent template got %+v", got)
+		}
+	}
+	if len(p.slow) == 0 {
+		t.Error("the innocent templates waited for the end of the spinning one")
+	}
+	if replicas.Wait(); p.Executions() != 3 {
+		t.Errorf("%d executions, want 3", p.Executions())
+	}
+}
+
+func TestKilledRendererBlamesNobody(t *testing.T) {
+	p := newPool(t)
+	run(t, p, "first", "", nil)
+	pid := idlePID(p)
+	kill := sync.OnceFunc(func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
+	got, err := p.Execute(t.Context(), Job{Template: Template{Text: `{{ key "a" }}`}}, func(q Question) Answer {
+		kill()
+		return everyKey("v")(q)
+	})
+	if err != nil || string(got.Output) != "v" || idlePID(p) == pid {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestRendererEndsWhenIdleLeakyOrAbandoned(t *testing.T) {
+	p := newPool(t)
+	if run(t, p, `{{ range loop 200 }}{{ range loop 2 }}{{ break }}{{ end }}{{ end }}`, "", nil); idlePID(p) != 0 {
+		t.Error("a renderer that leaked goroutines was kept")
+	}
+	p = newPool(t)
+	p.idleAfter = 10 * time.Millisecond
+	run(t, p, "x", "", nil)
+	testenv.Eventually(t, "the idle renderer to go", func() bool { return idlePID(p) == 0 })
+
+	proc, err := startProcess()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer proc.end()
+	proc.out.Close() // as when the agent dies
+	if _, err := readFrame(proc.reader); err == nil {
+		t.Error("an abandoned renderer went on")
+	}
+}
+
+func TestOnlyIdenticalRendersAreShared(t *testing.T) {
+	p := newPool(t)
+	var tasks sync.WaitGroup
+	for i := range 1000 {
+		tasks.Go(func() {
+			zone, value := strconv.Itoa(i%2), strconv.Itoa(i%3)
+			got := run(t, p, `{{ env "ZONE" }} {{ key "a" }}`, value, map[string]string{"ZONE": zone, "ID": strconv.Itoa(i)})
+			if string(got.Output) != zone+" "+value {
+				t.Errorf("task %d got %q", i, got.Output)
+			}
+		})
+	}
+	if tasks.Wait(); p.Executions() != 6 {
+		t.Errorf("%d executions for 6 distinct renders", p.Executions())
+	}
+	const random = `{{ sprig_randInt 0 1000000000000000 }}`
+	if a, b := run(t, p, random, "", nil), run(t, p, random, "", nil); bytes.Equal(a.Output, b.Output) {
+		t.Errorf("two random renders both gave %q", a.Output)
+	}
+}
+
+func TestTemplatesSeeOnlyTheTasksEnvironment(t *testing.T) {
+	t.Setenv("AGENT_ONLY", "leak")
+	got := run(t, newPool(t), `{{ spew_dump 1 }}[{{ env "AGENT_ONLY" }}] {{ envOrDefault "AGENT_ONLY" "d" }} {{ envOrDefault "E" "d" }}{{ mustEnv "A" }}`,
+		"", map[string]string{"A": "a=b", "E": ""})
+	if string(got.Output) != "[] d a=b" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestErrorsNameLineAndCauseButNoFetchedValue(t *testing.T) {
+	p := newPool(t)
+	for text, want := range map[string]string{
+		`{{ key "a" | parseInt }}`:                  "strconv.ParseInt: parsing [redacted]: invalid syntax",
+		`{{ key "a" | toUpper | parseBool }}`:       "parseBool",
+		`{{ key "a" | base64Encode | sprig_fail }}`: "sprig_fail",
+		`{{ range key "a" }}{{ end }}`:              "range can't iterate over",
+		`{{ key "a" | mustEnv }}`:                   "required environment variable",
+		`{{ (key "a").Port }}`:                      "can't evaluate field Port in type string",
+		`{{ mustEnv "PORT" }}`:                      "variable PORT is empty",
+		`{{ plugin "true" }}`:                       "so it is denied",
+		`{{ writeToFile "a" "" "" "0644" "x" }}`:    "template.allow_functions",
+		`{{ define "x" }}{{ key "a" | parseInt }}{{ end }}` + "\n" + `{{ executeTemplate "x" }}`: "invalid syntax",
+	} {
+		f := run(t, p, "\n"+text, `hunter2 "qq`, nil).Failure
+		if f == nil || f.Line != 2 || !strings.Contains(f.Cause, want) || lazy(`(?i)hunter|aHVudG|qq`)().MatchString(f.Cause) {
+			t.Errorf("%s: got %v, want line 2 and %q", text, f, want)
+		}
+	}
+}
+
+func TestAllowedPluginRunsWithoutEnvironment(t *testing.T) {
+	job := Job{Template: Template{Text: `{{ plugin "/bin/echo" "hi" }}[{{ plugin "/usr/bin/env" }}]`, AllowPlugin: true}}
+	if got, err := newPool(t).Execute(t.Context(), job, nil); err != nil || string(got.Output) != "hi[]" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestFramesOfAnotherVersionOrSizeAreRefused(t *testing.T) {
+	for wire, want := range map[string]string{"\x02\x00\x00\x00\x01\xa0": "version 2", "\x01\xff\xff\xff\xff": "too large"} {
+		if _, err := readFrame(strings.NewReader(wire)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: %v", wire, err)
+		}
+	}
+}
+
+func FuzzFrame(f *testing.F) {
+	for _, seed := range []frame{
+		{Job: &Job{Template: Template{Text: "\xff"}, Env: map[string]string{"a": "b"}}},
+		{Answer: &Answer{Status: 200, Body: []byte("x")}},
+		{End: &end{Outcome: Outcome{Failure: &Failure{Line: 1}, Reads: []Read{{Absent: true}}}}},
+	} {
+		var wire bytes.Buffer
+		_ = writeFrame(&wire, seed)
+		f.Add(wire.Bytes())
+	}
+	f.Fuzz(func(t *testing.T, wire []byte) {
+		read, err := readFrame(bytes.NewReader(wire))
+		var once, twice bytes.Buffer
+		if err != nil || writeFrame(&once, read) != nil {
+			return
+		}
+		again, err := readFrame(bytes.NewReader(once.Bytes()))
+		if err != nil || writeFrame(&twice, again) != nil || !bytes.Equal(once.Bytes(), twice.Bytes()) {
+			t.Errorf("a frame changed on the wire: %v", err)
+		}
+	})
+}
