@@ -282,6 +282,7 @@ const withCredentials = `job "j" {
 				password = "hidden-1"
 			}
 		}
+		env { DB_PASSWORD = "hidden-7" }
 		artifact {
 			source = "git::https://someone:hidden-2@example.test/r?ref=main&sshkey=hidden-3"
 			options { aws_access_key_secret = "hidden-4" }
@@ -313,7 +314,7 @@ func TestCredentialsReachTheSpecOnlyAsHandles(t *testing.T) {
 	}
 	spec, _ := file.Compile(jobspec.CompileOptions{Seal: seal})
 	slices.Sort(sealed)
-	same(t, sealed, []string{"Basic hidden-6", "hidden-1", "hidden-2", "hidden-3", "hidden-4", "hidden-5"})
+	same(t, sealed, []string{"Basic hidden-6", "hidden-1", "hidden-2", "hidden-3", "hidden-4", "hidden-5", "hidden-7"})
 	task := spec.Groups[0].Tasks[0]
 	same(t, task.Config, `{"auth":[{"password":"${secret.1}","username":"someone"}],"image":"i"}`)
 	same(t, task.Artifacts[0].Source, "git::https://someone:${secret.2}@example.test/r?ref=main&sshkey=${secret.3}")

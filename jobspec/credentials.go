@@ -35,6 +35,7 @@ func sealCredentials(job *messages.Job, seal func(string) messages.Secret) {
 			task := &group.Tasks[i]
 			services(task.Services)
 			task.Config = h.json(task.Config)
+			h.env(task.Env)
 			for j := range task.Artifacts {
 				artifact := &task.Artifacts[j]
 				h.artifact(&artifact.Source, artifact.Options, artifact.Headers)

@@ -9,10 +9,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/hashicorp/cronexpr"
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/schedule"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -144,7 +144,7 @@ func compilePeriodic(at site, p *api.PeriodicConfig, kind messages.JobType) *mes
 	for _, cron := range spec.Crons {
 		if len(cron) > maxCronSize {
 			at.key(key).errorf("a cron expression is longer than the limit of %d bytes", maxCronSize)
-		} else if _, err := cronexpr.Parse(cron); err != nil {
+		} else if err := schedule.CheckCron(cron); err != nil {
 			at.key(key).errorf("%q is not a cron expression: %v", cron, err)
 		}
 	}

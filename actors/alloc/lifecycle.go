@@ -162,7 +162,7 @@ func (a *alloc) holdsUp(group *messages.Group, g gate) string {
 		switch {
 		case spec.Hook == messages.Poststop || gateOf(spec) != g:
 		case g == mainGate && t.StartedAt == 0 && t.Phase != messages.TaskDead,
-			g == prestartGate && spec.Sidecar && !(t.Ready && t.Phase == messages.TaskRunning),
+			g == prestartGate && spec.Sidecar && (!t.Ready || t.Phase != messages.TaskRunning),
 			g == prestartGate && !spec.Sidecar && t.Phase != messages.TaskDead:
 			return spec.Name
 		}

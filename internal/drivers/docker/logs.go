@@ -75,8 +75,8 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 	defer cursor.file.Close()
 	var outputs [stderr + 1]*os.File
 	for stream, label := range map[int]string{stdout: stdoutLabel, stderr: stderrLabel} {
-		// Without O_NONBLOCK, opening a pipe that nobody reads would block for good.
-		output, err := os.OpenFile(c.Config.Labels[label], os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
+		// Opened for reading too, a pipe takes writes while the keeper is being replaced.
+		output, err := os.OpenFile(c.Config.Labels[label], os.O_RDWR|os.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 		if err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/messages"
 )
@@ -25,6 +26,7 @@ type sourceKey struct {
 
 func (w *World) render(ctx context.Context, e messages.Render) (result messages.Rendered) {
 	result.Templates = make([]messages.RenderedTemplate, len(e.Templates))
+	w.revealEnv(&e)
 	taken := map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
@@ -39,6 +41,11 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 		result.Fault = fault(messages.Unreachable, "the render was cancelled")
 	}
 	return result
+}
+
+// revealEnv gives the env function the credentials that the job's env block holds.
+func (w *World) revealEnv(e *messages.Render) {
+	e.Env = interp.Lookup(w.config.Secrets.Lookup).Values(e.Env)
 }
 
 func (w *World) templateFault(t messages.Template, err error) messages.Fault {
@@ -81,6 +88,9 @@ func (w *World) renderOne(ctx context.Context, e *messages.Render, t messages.Re
 	}
 	if outcome.Complete {
 		result.File, err = s.write(t, outcome, s.inputs(t.Template, outcome, result.Reads))
+	} else if t.Have.Rev != "" {
+		old, err := w.config.Dir.Task(e.Task).ReadFile(t.Template.Destination, renderer.MaxOutput)
+		result.Intact = err == nil && s.revOf(old) == t.Have.Rev
 	}
 	return result, err
 }

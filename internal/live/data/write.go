@@ -21,6 +21,10 @@ func checkPerms(perms uint32) error {
 	return nil
 }
 
+func (s *scope) revOf(output []byte) messages.Rev {
+	return messages.Rev(s.hash("output", string(output)))
+}
+
 // write puts a complete render in place.
 func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, inputs messages.Rev) (messages.File, error) {
 	dir, spec := s.config.Dir.Task(s.render.Task), t.Template
@@ -35,11 +39,9 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 	if spec.GID != nil {
 		owner.GID = *spec.GID
 	}
-	revOf := func(content []byte) messages.Rev { return messages.Rev(s.hash("output", string(content))) }
-
 	content := outcome.Output
 	old, readErr := dir.ReadFile(spec.Destination, renderer.MaxOutput)
-	if readErr == nil && t.Have.Inputs == inputs && t.Have.Rev == revOf(old) {
+	if readErr == nil && t.Have.Inputs == inputs && t.Have.Rev == s.revOf(old) {
 		content = old
 	} else {
 		for _, extra := range outcome.Writes {
@@ -53,7 +55,7 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 			return messages.File{}, err
 		}
 	}
-	return messages.File{Rev: revOf(content), Inputs: inputs}, nil
+	return messages.File{Rev: s.revOf(content), Inputs: inputs}, nil
 }
 
 func stamped(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner) bool {

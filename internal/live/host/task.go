@@ -126,7 +126,7 @@ func (w *World) network(e messages.StartTask) (driver.Network, error) {
 	}
 	for _, port := range e.Placement.Ports {
 		if seen, _ := e.Placement.Port(e.Run.Task.Name, port.Label); seen == port {
-			network.Ports = append(network.Ports, driver.Port{Label: port.Label, HostIP: port.IP, HostPort: port.Port, To: cmp.Or(max(port.To, 0), port.Port)})
+			network.Ports = append(network.Ports, driver.Port{Label: port.Label, HostIP: port.IP, HostPort: port.Port, To: cmp.Or(max(port.To, 0), port.Port), Own: port.Task != ""})
 		}
 	}
 	return network, nil
