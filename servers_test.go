@@ -7,10 +7,13 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	consulapi "github.com/hashicorp/consul/api"
 	vaultapi "github.com/hashicorp/vault/api"
@@ -66,6 +69,10 @@ func TestWithConsulDownAJobRunsAndTheNodeCloses(t *testing.T) {
 	r := newRig(t, troupe.Config{})
 	r.start(script{id: "web", group: `service { name = "web" }`, run: "exec sleep 600"})
 	testenv.Eventually(t, "the trouble to show", func() bool { return must(r.Health(r.ctx)).Consul != "" })
+	r.ok(r.Close(r.ctx, troupe.StopTasks))
+	if !strings.Contains(r.log.String(), "could not be removed") {
+		t.Error("the log does not say that a service may be left")
+	}
 }
 
 func TestVaultTokensAreIssuedAndRevokedAndNeverRecorded(t *testing.T) {
@@ -85,7 +92,16 @@ func TestVaultTokensAreIssuedAndRevokedAndNeverRecorded(t *testing.T) {
 		return token
 	}
 
-	r := newRig(t, troupe.Config{Vault: troupe.VaultConfig{Address: vault.Addr, Token: vault.Token}})
+	// A revocation that outlasts the task's stop shows whether Close waits for it.
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(vault.Addr)))
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if strings.Contains(request.URL.Path, "revoke") {
+			time.Sleep(500 * time.Millisecond)
+		}
+		proxy.ServeHTTP(w, request)
+	}))
+	t.Cleanup(slow.Close)
+	r := newRig(t, troupe.Config{Vault: troupe.VaultConfig{Address: slow.URL, Token: vault.Token}})
 	token := tokenOf(r)
 	must(vault.Client.Auth().Token().Lookup(token))
 	r.ok(r.Close(r.ctx, troupe.StopTasks))

@@ -45,7 +45,7 @@ func newShow(options Options) *show {
 		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[messages.Addr]string{},
 	}
 	if s.diagram != nil {
-		s.diagram.WriteString("sequenceDiagram\n")
+		fmt.Fprintln(s.diagram, "sequenceDiagram")
 		s.participant("")
 	}
 	return s
