@@ -81,11 +81,11 @@ func (h *helper) receive() frame {
 
 func (h *helper) send(f frame) {
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	err := writeFrame(h.out, f)
 	if errors.Is(err, errFrameSize) {
 		err = writeFrame(h.out, frame{End: &end{Outcome: failed("it asks for or makes more than %d MiB at once", MaxOutput>>20), Spent: true}})
 	}
+	h.mu.Unlock()
 	if err != nil {
 		os.Exit(0)
 	}

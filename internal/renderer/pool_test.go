@@ -3,6 +3,7 @@ package renderer
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -95,6 +96,27 @@ func TestOthersRenderWhileReplicasSpinOnce(t *testing.T) {
 	}
 	if replicas.Wait(); p.Executions() != 3 {
 		t.Errorf("%d executions, want 3", p.Executions())
+	}
+}
+
+func TestManySlowTemplatesLeaveTheQuickLaneFree(t *testing.T) {
+	p := newPool(t)
+	for range maxSlow {
+		p.slow <- struct{}{}
+	}
+	ended := make(chan error)
+	go func() {
+		_, err := p.Execute(t.Context(), Job{Template: Template{Text: spin}}, nil)
+		ended <- err
+	}()
+	testenv.Eventually(t, "the slow template to be evicted", func() bool { return p.Executions() == 1 && len(p.quick) == 0 })
+	if got := run(t, p, "ok", "", nil); string(got.Output) != "ok" {
+		t.Errorf("an innocent template got %+v", got)
+	}
+	<-p.slow
+	testenv.Eventually(t, "the slow template to run again", func() bool { return p.Executions() == 3 })
+	if p.Close(); !errors.Is(<-ended, errClosed) {
+		t.Error("Close did not end the execution")
 	}
 }
 
