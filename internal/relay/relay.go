@@ -132,9 +132,25 @@ func (r *Relay) join(ctx context.Context, client net.Conn) {
 	})()
 
 	var request sync.WaitGroup
-	request.Go(func() { r.forward(upstream, client) })
+	request.Go(func() {
+		r.forward(upstream, client)
+		if gone(client) {
+			_ = upstream.SetReadDeadline(time.Now()) // Nobody is left to take the answer.
+		}
+	})
 	r.forward(client, upstream)
 	request.Wait()
+}
+
+// gone tells a client that has closed from one that has only finished sending. A
+// unix socket shows the difference by refusing even an empty write.
+func gone(client net.Conn) bool {
+	conn, ok := client.(*net.UnixConn)
+	if !ok {
+		return false
+	}
+	_, err := conn.Write(nil)
+	return errors.Is(err, syscall.EPIPE)
 }
 
 // forward copies one direction and passes its end on, leaving the other open.

@@ -132,6 +132,21 @@ func TestOrdinaryDisconnectsAreQuietAndReleaseBothSides(t *testing.T) {
 	}
 }
 
+// Consul holds a blocking query open until its wait ends, whatever the client does.
+func TestAClientThatHasGoneIsNotWaitedFor(t *testing.T) {
+	r := newRig(t, 0)
+	client, server := r.pair()
+	_, err := client.Write([]byte("last words"))
+	r.must(err)
+	client.Close()
+	if got, err := io.ReadAll(server); err != nil || string(got) != "last words" {
+		t.Errorf("the server got %q, %v", got, err)
+	}
+	if forced := r.Close(10 * time.Second); forced != 0 || r.logged.Len() > 0 {
+		t.Errorf("%d connections stayed open, and the log has %q", forced, r.logged.String())
+	}
+}
+
 func TestAFailedDialClosesTheClientAndWarns(t *testing.T) {
 	r := newRig(t, 1)
 	r.server.Close()
