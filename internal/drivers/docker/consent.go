@@ -40,7 +40,7 @@ func capabilities(names []string) []string {
 }
 
 func needs(key, format string, args ...any) error {
-	return fmt.Errorf("%s needs the operator's consent: set driver.docker.%s in the node's config", fmt.Sprintf(format, args...), key)
+	return fmt.Errorf("%s needs the operator's consent: set docker.%s in the node's config", fmt.Sprintf(format, args...), key)
 }
 
 // Check names all that a task's config asks for without consent. It judges by

@@ -158,8 +158,8 @@ func testFatalStarts(r *rig) {
 	for i, c := range [][2]string{
 		{`"entrypoint": ["/missing"]`, "/missing"},
 		{`"ports": ["nope"]`, `"nope"`},
-		{`"privileged": true`, "driver.docker.allow_privileged"},
-		{`"volumes": ["local/link/new:/x"]`, "driver.docker.allow_host_mounts"},
+		{`"privileged": true`, "docker.allow_privileged"},
+		{`"volumes": ["local/link/new:/x"]`, "docker.allow_host_mounts"},
 	} {
 		task := r.task(fmt.Sprint("fatal", i), c[0])
 		r.must(os.Symlink(r.TempDir(), filepath.Join(task.Dir, "local/link")))

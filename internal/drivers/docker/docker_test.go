@@ -29,7 +29,7 @@ func TestConsentNamesItsKey(t *testing.T) {
 		`"volumes": ["local/a:/a", "../alloc/b:/b:ro"], "cap_add": ["chown"], "security_opt": ["no-new-privileges"], "network_mode": "host"`: "",
 	} {
 		config := []byte(`{"image": "x", ` + members + `}`)
-		if err := (Consent{}).Check(config); (err == nil) != (key == "") || err != nil && !strings.Contains(err.Error(), "driver.docker."+key) {
+		if err := (Consent{}).Check(config); (err == nil) != (key == "") || err != nil && !strings.Contains(err.Error(), "docker."+key) {
 			t.Errorf("%s: got %v, want the key %q", members, err, key)
 		}
 		if err := all.Check(config); err != nil {

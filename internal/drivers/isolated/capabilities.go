@@ -27,7 +27,7 @@ func capabilities(root bool, add, drop, allowed []string) ([]int, error) {
 	for number, name := range capabilityNames {
 		switch {
 		case includes(add, name) && !includes(allowed, name):
-			return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to driver.exec.allow_caps in the agent's config", name)
+			return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to exec.allow_caps in the agent's config", name)
 		case includes(add, name), root && includes(rootKeeps, name) && !includes(drop, name):
 			numbers = append(numbers, number)
 		}

@@ -22,9 +22,9 @@ import (
 
 // Config is the operator's consent. The zero value gives none.
 type Config struct {
-	AllowRoot           bool     // driver.exec.allow_root
-	AllowCaps           []string // driver.exec.allow_caps: names such as "net_raw", or "all"
-	AllowHostNamespaces bool     // driver.exec.allow_host_namespaces
+	AllowRoot           bool     // exec.allow_root
+	AllowCaps           []string // exec.allow_caps: names such as "net_raw", or "all"
+	AllowHostNamespaces bool     // exec.allow_host_namespaces
 }
 
 // Driver implements [driver.Driver].
@@ -62,10 +62,10 @@ func (d *Driver) Validate(raw json.RawMessage) error {
 // privileges returns the task's capabilities, if it has consent for all that it asks.
 func (d *Driver) privileges(config driverconfig.Process, root bool) ([]int, error) {
 	if root && !d.config.AllowRoot {
-		return nil, errors.New("running as root needs the operator's consent: set driver.exec.allow_root in the agent's config, or change the task's user")
+		return nil, errors.New("running as root needs the operator's consent: set exec.allow_root in the agent's config, or change the task's user")
 	}
 	if (config.PIDMode == "host" || config.IPCMode == "host") && !d.config.AllowHostNamespaces {
-		return nil, errors.New(`pid_mode or ipc_mode "host" needs the operator's consent: set driver.exec.allow_host_namespaces in the agent's config`)
+		return nil, errors.New(`pid_mode or ipc_mode "host" needs the operator's consent: set exec.allow_host_namespaces in the agent's config`)
 	}
 	return capabilities(root, config.CapAdd, config.CapDrop, d.config.AllowCaps)
 }

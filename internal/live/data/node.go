@@ -95,7 +95,7 @@ func (w *World) readNode(d *dep) (renderer.Answer, error) {
 	case "var":
 		if !d.reader.May(namespace, name) {
 			return renderer.Answer{}, refusal("a task reads only the variables of its own job, group and task below nomad/jobs, " +
-				"in its own namespace; the config option variables.grant allows more paths")
+				"in its own namespace; the config option variable_grant allows more paths")
 		}
 		v, ok := w.config.Variables.Get(namespace, name)
 		if !ok {

@@ -117,9 +117,9 @@ func TestVariablesAreLiveAndPrivate(t *testing.T) {
 	r.renders(`{{ range nomadVarList }}{{ .Path }} {{ end }}{{ len (nomadVarListSafe "shared") }} {{ nomadVarExists "shared/b" }}`, "nomad/jobs/web shared/a 1 false")
 	f := r.once(inline(`{{ nomadVar "nomad/jobs/db" }}`)).Fault
 	r.wantFault(f, messages.Fatal, "line 1: cannot read variable nomad/jobs/db")
-	r.wantFault(f, messages.Fatal, "variables.grant")
+	r.wantFault(f, messages.Fatal, "variable_grant")
 	r.task.Parent = "db" // The shared render must not serve another job.
-	r.wantFault(r.once(inline(own)).Fault, messages.Fatal, "variables.grant")
+	r.wantFault(r.once(inline(own)).Fault, messages.Fatal, "variable_grant")
 }
 
 func TestBuiltinServicesAreLive(t *testing.T) {

@@ -44,7 +44,7 @@ type Config struct {
 	Vault       VaultConfig
 
 	Variables *variables.Store
-	Grants    []variables.Grant // variables.grant
+	Grants    []variables.Grant // variable_grant
 	Catalog   *variables.Catalog
 
 	AllowHostSource  bool // template.allow_host_source

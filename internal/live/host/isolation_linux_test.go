@@ -100,9 +100,9 @@ func TestPrivilegesNeedTheOperatorsConsent(t *testing.T) {
 	caps.Config = encoded(object{"command": "grep", "args": []string{"CapEff", "/proc/self/status"}, "cap_add": []string{"NET_RAW"}})
 	pids := r.shell("exec", "pids", "", "")
 	pids.Config = encoded(object{"command": "test", "args": []string{"-e", fmt.Sprint("/proc/", os.Getpid())}, "pid_mode": "host"})
-	r.fails(root, messages.Fatal, "driver.exec.allow_root")
-	r.fails(caps, messages.Fatal, "driver.exec.allow_caps")
-	r.fails(pids, messages.Fatal, "driver.exec.allow_host_namespaces")
+	r.fails(root, messages.Fatal, "exec.allow_root")
+	r.fails(caps, messages.Fatal, "exec.allow_caps")
+	r.fails(pids, messages.Fatal, "exec.allow_host_namespaces")
 
 	r.shutDown()
 	r.consent = isolated.Config{AllowRoot: true, AllowCaps: []string{"net_raw"}, AllowHostNamespaces: true}
