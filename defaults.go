@@ -122,6 +122,7 @@ func (c *Config) describe(id string, machine fingerprint.Machine) Info {
 	return Info{
 		ID: id, Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, BootID: machine.BootID, Meta: c.Meta,
 		AllocDir: filepath.Join(c.DataDir, allocsDir), Address: c.Address, HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes,
-		MinPort: c.MinPort, MaxPort: c.MaxPort, VaultPoll: c.Vault.PollInterval, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
+		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
+		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
 	}
 }

@@ -38,7 +38,7 @@ type FetchArtifact struct {
 type Environment struct {
 	Vars  map[string]string
 	Files []string `json:",omitempty"` // destinations of env templates, in order
-	// VaultToken adds VAULT_TOKEN, VAULT_ADDR and VAULT_NAMESPACE.
+	// VaultToken adds VAULT_TOKEN and VAULT_NAMESPACE.
 	VaultToken bool `json:",omitempty"`
 	// ConsulToken adds the task's service identity as CONSUL_HTTP_TOKEN, if it has one.
 	ConsulToken bool `json:",omitempty"`

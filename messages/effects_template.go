@@ -157,8 +157,8 @@ type CreateToken struct {
 	Replace Rev `json:",omitempty"`
 }
 
-// RenewToken renews a task's token. The result is TokenIssued; a Denied or
-// NotFound fault means that the token is gone.
+// RenewToken renews a task's token or, with no Task, the node's own. The result is
+// TokenIssued; a Denied or NotFound fault means that the token is gone.
 type RenewToken struct {
 	effect
 	Task TaskRef

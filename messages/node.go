@@ -28,6 +28,8 @@ type Node struct {
 	ConsulEnv map[string]string `json:",omitempty"`
 	// ConsulConnections is the most connections that the node opens to Consul.
 	ConsulConnections int
+	// VaultToken says that the node has a Vault token of its own to renew.
+	VaultToken bool `json:",omitempty"`
 	// VaultPoll is how often a secret without a lease is read again.
 	VaultPoll time.Duration
 

@@ -28,6 +28,7 @@ const connections = 16
 var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
 
 type vault struct {
+	Own     ownToken
 	Tokens  map[string]*token // by task
 	Holders map[messages.Addr]string
 	Secrets map[messages.DepID]*secret
@@ -88,7 +89,11 @@ func (v *vault) Receive(c *loop.Context, m messages.Message) {
 			v.onWantData(c, c.From(), m.Deps)
 		}
 	case messages.TokenIssued:
-		v.onIssued(c, v.landed(c, m.Fault), m)
+		if slot, _ := c.Slot(); slot == ownSlot {
+			v.Own.onRenewed(c, m)
+		} else {
+			v.onIssued(c, v.landed(c, m.Fault), m)
+		}
 	case messages.Done:
 		v.onRevoked(c, v.landed(c, m.Fault), m.Fault)
 	case messages.Fetched:
@@ -144,6 +149,7 @@ func (v *vault) landed(c *loop.Context, fault messages.Fault) string {
 }
 
 func (v *vault) Settle(c *loop.Context) {
+	v.Own.renew(c)
 	for v.InFlight < connections && len(v.Queue) > 0 {
 		next := v.Queue[0]
 		slot := next.Slot.For(next.Key)

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/troupe/troupe/internal/allocdir"
@@ -44,8 +46,14 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 }
 
 // revealEnv gives the env function the credentials that the job's env block holds.
+// The task's Vault token reaches the renderer only for a template that may name it.
 func (w *World) revealEnv(e *messages.Render) {
 	e.Env = interp.Lookup(w.config.Secrets.Lookup).Values(e.Env)
+	if e.Env != nil && slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
+		return t.Template.Source != "" || strings.Contains(t.Template.Data, "VAULT_")
+	}) {
+		maps.Copy(e.Env, w.VaultEnv(e.Task))
+	}
 }
 
 func (w *World) templateFault(t messages.Template, err error) messages.Fault {

@@ -173,7 +173,25 @@ func (c *vaultClient) revokeAttempt(ctx context.Context, node login, attempt str
 
 func noToken() messages.Fault { return fault(messages.NotFound, "the task has no Vault token") }
 
+// renewOwnToken reports no lease for a token that cannot be renewed, or need not be.
+func (w *World) renewOwnToken(ctx context.Context) messages.TokenIssued {
+	node := login{w.vault.Token, w.vault.Namespace}
+	reply := w.vault.call(ctx, node, http.MethodGet, "auth/token/lookup-self", "", "")
+	data := reply.secret().Data
+	if !reply.OK() || !decode[bool](data["renewable"]) {
+		return messages.TokenIssued{Fault: reply.Fault}
+	}
+	renewed, reply := w.vault.renewSelf(ctx, node, lease{Granted: seconds(decode[int](data["creation_ttl"]))})
+	if !reply.OK() {
+		return messages.TokenIssued{Fault: reply.Fault}
+	}
+	return messages.TokenIssued{Lease: renewed.left()}
+}
+
 func (w *World) renewToken(ctx context.Context, task messages.TaskRef) messages.TokenIssued {
+	if task == (messages.TaskRef{}) {
+		return w.renewOwnToken(ctx)
+	}
 	record := w.tokenOf(task)
 	if record.Rev == "" {
 		return messages.TokenIssued{Fault: noToken()}

@@ -44,7 +44,7 @@ type Config struct {
 
 	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.
 	HostEnv []string
-	// VaultEnv returns VAULT_TOKEN, VAULT_ADDR and VAULT_NAMESPACE for a task, or
+	// VaultEnv returns VAULT_TOKEN and VAULT_NAMESPACE for a task, or
 	// nothing if it has no token.
 	VaultEnv func(messages.TaskRef) map[string]string
 	// ConsulToken returns a task's service identity, or "".
