@@ -1,7 +1,7 @@
 # Programs that scripts/tools.sh fetches are used in place of missing ones.
 WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build tools test lint demo
+.PHONY: build tools test lint demo soak
 
 # Build the static program bin/runtime.
 build:
@@ -22,3 +22,9 @@ lint:
 demo: build
 	scripts/tools.sh consul
 	$(WITH_TOOLS) scripts/demo.sh
+
+# Churn with Consul restarts, which fails if memory, goroutines, descriptors, mounts or disk use grow.
+SOAK = 20m
+soak:
+	scripts/tools.sh consul
+	go test ./e2e/crash -run TestSoak -v -timeout 0 -soak $(SOAK)
