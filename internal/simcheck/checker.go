@@ -49,7 +49,7 @@ type Checker struct {
 	upsets, panics int
 	// consulTroubled says that a request to Consul has failed, or its actor has been upset.
 	consulTroubled bool
-	// consulRefused says that Consul has refused something for good.
+	// consulRefused says that Consul has refused something for good, or may be too old for it.
 	consulRefused bool
 }
 
@@ -183,6 +183,8 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		for id, status := range m.Checks {
 			c.noteCheck(id, status)
 		}
+	case messages.Facts:
+		c.consulRefused = c.consulRefused || m.OK() && m.Version != simworld.ConsulVersion
 	case messages.Checked:
 		if e, ok := r.effect.(messages.RunCheck); ok {
 			c.noteCheck(e.Probe.ID, m.Status)

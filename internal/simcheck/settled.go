@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/simworld"
@@ -28,7 +29,7 @@ func (c *Checker) Unsettled() *Violation {
 			}
 		}
 	}
-	if v := c.unsettledServices(); v != nil {
+	if v := c.Unregistered(); v != nil {
 		return v
 	}
 	if len(c.commands) > 0 {
@@ -196,6 +197,30 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	return nil
 }
 
+// Unrendered returns a file of a running task that is behind its data, or nil.
+func (c *Checker) Unrendered() *Violation {
+	for _, p := range c.world.Running() {
+		t := c.task(p.Run.Task)
+		for _, template := range t.spec().Templates {
+			file, outlook := c.world.Dir(t.ref).Files[c.world.Path(t.ref, template.Destination)], c.world.Outlook(t.ref, template)
+			if t.spec().Vault == nil && file != nil && !template.Once && !outlook.Absent && outlook.Inputs != file.Inputs {
+				return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
+			}
+		}
+	}
+	return nil
+}
+
+// LongestWait is how long a running task's templates may put a render off.
+func (c *Checker) LongestWait() (longest time.Duration) {
+	for _, p := range c.world.Running() {
+		for _, template := range c.task(p.Run.Task).spec().Templates {
+			longest = max(longest, template.WaitMin, template.WaitMax)
+		}
+	}
+	return longest
+}
+
 // halted reports whether an unhealthy replica holds template restarts back.
 func (c *Checker) halted(a *alloc) bool {
 	return a.group().Update.Explicit && slices.ContainsFunc(c.world.Running(), func(p *simworld.Process) bool {
@@ -203,9 +228,9 @@ func (c *Checker) halted(a *alloc) bool {
 	})
 }
 
-// unsettledServices wants Consul to hold exactly the services of what runs. Those
+// Unregistered wants Consul to hold exactly the services of what runs. Those
 // of a group may be there or not while none of its main tasks is.
-func (c *Checker) unsettledServices() *Violation {
+func (c *Checker) Unregistered() *Violation {
 	wanted := map[string]bool{} // false for those that are merely allowed
 	for _, a := range c.allocs {
 		if !a.live() || !c.world.Alloc(a.id).Prepared {

@@ -59,6 +59,9 @@ func addConnect(d dice, job *messages.Job, g *messages.Group) {
 	default:
 		proxy.Leader = job.Type.Finite() && !g.Tasks[0].Leader
 		service.Connect.Gateway = generateGateway(d, role.Kind)
+		if role.Kind == messages.MeshRole {
+			g.Network.Ports = append(g.Network.Ports, messages.Port{Label: "connect-mesh-mesh-lan", To: -1})
+		}
 	}
 	g.Services, g.Tasks = append(g.Services, service), append(g.Tasks, proxy)
 }

@@ -4,6 +4,7 @@
 package simrun
 
 import (
+	"cmp"
 	"fmt"
 	"hash"
 	"slices"
@@ -21,6 +22,8 @@ const (
 	machineStream = iota
 	jobStream
 	planStream
+	snapshotStream
+	probeStream
 	endStream
 	firstFaultStream
 )
@@ -32,8 +35,9 @@ type Options struct {
 	Jobs  []*messages.Job // none: the seed makes some up
 	// Keep says which of the seed's faults happen. They count from 1. Nil keeps all.
 	Keep func(fault int) bool
-	// NoRestore keeps a seed from restoring the actors from a snapshot, which must make no difference.
-	NoRestore bool
+	// Restores is how often the actors are replaced by those of their snapshot, which
+	// must make no difference. 0 leaves it to the seed, and -1 means never.
+	Restores int
 
 	Record func(simnode.Entry) // may be nil
 	Trace  hash.Hash           // may be nil
@@ -71,6 +75,7 @@ func Run(options Options) Outcome {
 	r.pass(r.storm + r.storm/4)
 	r.heal()
 	r.await(r.node.Checker.Unsettled)
+	r.probe()
 	r.end()
 
 	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
@@ -122,12 +127,9 @@ func (r *run) begin() int {
 			}
 		}
 	}
-	if at := d.upTo(r.storm); d.oneIn(8) {
-		r.later(at, func() {
-			if !r.options.NoRestore {
-				r.node.Restore()
-			}
-		})
+	snapshots := newDice(r.options.Seed, snapshotStream)
+	for range cmp.Or(r.options.Restores, snapshots.IntN(9)/8) {
+		r.later(snapshots.upTo(pick(snapshots, 20*r.latency, r.storm, r.storm)), r.node.Restore)
 	}
 	return r.plan(d)
 }
@@ -172,6 +174,37 @@ func (r *run) await(amiss func() *simcheck.Violation) {
 		r.tend()
 		r.pass(200*time.Millisecond + waited/8)
 	}
+}
+
+// probe holds a node that has converged to its promises of speed: a changed key is
+// rendered, and services are back in an emptied Consul, within two seconds.
+func (r *run) probe() {
+	const promise = 2 * time.Second
+	d, w, checker := newDice(r.options.Seed, probeStream), r.node.World, r.node.Checker
+	if r.failed() || !d.oneIn(3) {
+		return
+	}
+	amiss := checker.Unregistered
+	if datum := pick(d, w.Data()...); datum.Kind == "key" {
+		r.set(datum, freshValue(d))
+		amiss = checker.Unrendered
+	} else {
+		r.sayf("Consul restarts empty")
+		w.RestartConsul()
+	}
+	// The world's own slowness is not the node's fault.
+	limit := promise + 50*r.latency + checker.LongestWait()
+	for waited := time.Duration(0); !r.failed(); waited += promise / 10 {
+		violation := amiss()
+		if violation == nil {
+			break
+		}
+		if waited > limit {
+			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
+		}
+		r.pass(promise / 10)
+	}
+	r.await(checker.Unsettled)
 }
 
 func (r *run) end() {

@@ -113,7 +113,7 @@ func (w *World) apply(o *op) messages.Result {
 
 // failure returns the result of the type that an effect has, with a fault.
 func failure(e messages.Effect, f messages.Fault) messages.Result {
-	switch e.(type) {
+	switch e := e.(type) {
 	case messages.ClaimPorts:
 		return messages.PortsClaimed{Fault: f}
 	case messages.PrepareAlloc:
@@ -141,7 +141,7 @@ func failure(e messages.Effect, f messages.Fault) messages.Result {
 	case messages.Fetch, messages.RenewLease:
 		return messages.Fetched{Fault: f}
 	case messages.Poll:
-		return messages.Polled{Fault: f}
+		return messages.Polled{Fault: f, Answers: slices.Repeat([]messages.Fetched{{Fault: f}}, len(e.Deps))}
 	case messages.CreateToken, messages.RenewToken:
 		return messages.TokenIssued{Fault: f}
 	default:

@@ -140,7 +140,7 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 		Connect       struct{ SidecarService *struct{} }
 	}
 	if err := json.Unmarshal([]byte(e.Body), &body); err != nil || body.Name == "" {
-		return fault(messages.Fatal, "Consul: 400 the registration is malformed or has no name")
+		return fault(messages.Failed, "Consul: 400 the registration is malformed or has no name")
 	}
 	service := &Service{
 		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,

@@ -19,6 +19,7 @@ type queryKind string
 const (
 	keyQuery      queryKind = "key"
 	listQuery     queryKind = "ls"
+	widerQuery    queryKind = "keys" // a listing of which only the index counts
 	serviceQuery  queryKind = "service"
 	catalogQuery  queryKind = "catalog" // any other question to Consul
 	secretQuery   queryKind = "secret"
@@ -32,7 +33,7 @@ const (
 
 func (k queryKind) source() messages.Source {
 	switch k {
-	case keyQuery, listQuery, serviceQuery, catalogQuery:
+	case keyQuery, listQuery, widerQuery, serviceQuery, catalogQuery:
 		return messages.FromConsul
 	case secretQuery, secretsQuery, certQuery:
 		return messages.FromVault
@@ -65,19 +66,46 @@ func (q query) wider() (all []query) {
 	if q.kind != keyQuery && q.kind != listQuery {
 		return nil
 	}
-	for name := strings.TrimSuffix(q.name, "/"); name != ""; {
-		name = name[:max(strings.LastIndexByte(name, '/'), 0)]
-		all = append(all, query{kind: listQuery, name: strings.TrimPrefix(name+"/", "/")})
+	if first, _, ok := strings.Cut(q.name, "/"); ok && first != "" {
+		all = append(all, query{kind: widerQuery, name: first + "/"})
 	}
-	return all
+	return append(all, query{kind: widerQuery})
+}
+
+// teach makes a query fetchable by its id, and its wider ones for as long as it is.
+func (w *World) teach(q query) {
+	id := q.id()
+	if _, known := w.queries[id]; known {
+		return
+	}
+	w.queries[id] = q
+	for _, wider := range q.wider() {
+		w.queries[wider.id()] = wider
+		w.members[wider.id()]++
+	}
+}
+
+func (w *World) forget(id messages.DepID) {
+	q, known := w.queries[id]
+	if !known || q.kind == widerQuery {
+		return
+	}
+	delete(w.queries, id)
+	delete(w.answers, id)
+	for _, wider := range q.wider() {
+		if w.members[wider.id()]--; w.members[wider.id()] == 0 {
+			delete(w.queries, wider.id())
+		}
+	}
 }
 
 // answer is what the agent holds for a query.
 type answer struct {
 	entry
-	stored bool // it outlives the agent
-	task   messages.TaskRef
-	lease  lease
+	stored   bool // it outlives the agent
+	restored bool // and has done so since it was last fetched
+	task     messages.TaskRef
+	lease    lease
 }
 
 func (e entry) rev() messages.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
@@ -90,11 +118,6 @@ func (w *World) DeleteVariable(path string) { w.changeVariable(path, "", false) 
 
 func (w *World) changeVariable(path, value string, exists bool) {
 	w.variables.set(path, entry{value, exists, 1})
-	w.nodeChanged()
-}
-
-func (w *World) nodeChanged() {
-	w.nodeIndex++
 	w.wake()
 }
 
@@ -102,7 +125,7 @@ func (w *World) noteServices(s messages.ServicesStatus) {
 	builtin := func(e messages.Endpoint) bool { return e.Service.Provider == messages.BuiltinProvider }
 	matters := slices.ContainsFunc(w.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)
 	if w.endpoints[s.Alloc] = s.Endpoints; matters && !w.options.InventData {
-		w.nodeChanged()
+		w.wake()
 	}
 }
 
@@ -130,6 +153,9 @@ func (w *World) truth(q query) (e entry) {
 	case listQuery:
 		e = w.Consul.kv.list(q.name)
 		known = e.value != ""
+	case widerQuery:
+		index := w.Consul.kv.list(q.name).index
+		return entry{"index " + strconv.FormatUint(index, 10), true, index}
 	case serviceQuery, catalogQuery:
 		e, known = w.Consul.catalog.get(q.name)
 		if e.exists, e.index = true, max(w.Consul.catalog.index, 1); !invent {
@@ -154,9 +180,6 @@ func (w *World) truth(q query) (e entry) {
 	if invent && !known {
 		e.value, e.exists = "v"+string(hash(strconv.FormatUint(w.options.Seed, 10), q.name)[:4]), true
 	}
-	if q.kind.source() == messages.FromNode {
-		e.index = w.nodeIndex
-	}
 	return e
 }
 
@@ -171,9 +194,6 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 		return w.fetchSecret(e.Dep, q)
 	}
 	c := &w.Consul
-	if q.kind.source() == messages.FromConsul && c.condition != Up {
-		return messages.Fetched{Fault: c.condition.refusal("Consul")}
-	}
 	wait, resets := cmp.Or(e.Wait, defaultWait), c.resets
 	timeout := w.now.Add(wait)
 	result := o.until(func() messages.Result {
@@ -181,7 +201,12 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 			return messages.Fetched{Fault: c.condition.refusal("Consul")}
 		}
 		now := w.truth(q)
-		if now.index <= e.Index && w.now < timeout && (o.line == nil || resets == c.resets) {
+		moved := now.index > e.Index || resets != c.resets
+		if q.kind.source() == messages.FromNode {
+			now.index = w.count(e.Dep, now)
+			moved = now.index != e.Index
+		}
+		if !moved && w.now < timeout {
 			return nil
 		}
 		return w.keep(e.Dep, now)
@@ -195,6 +220,19 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 		})
 	}
 	return result
+}
+
+// count makes up an index for a source that has none: it grows with each change that a fetch sees.
+func (w *World) count(id messages.DepID, now entry) uint64 {
+	last := w.answers[id]
+	switch {
+	case last == nil:
+		return 1
+	case last.rev() != now.rev():
+		return last.index + 1
+	default:
+		return last.index
+	}
 }
 
 func (w *World) keep(id messages.DepID, e entry) messages.Fetched {

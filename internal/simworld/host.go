@@ -199,7 +199,7 @@ func (w *World) write(task messages.TaskRef, name, content string, inputs messag
 		return file
 	}
 	w.options.Observer.Wrote(task, file)
-	w.nodeChanged()
+	w.wake()
 	return file
 }
 

@@ -199,5 +199,5 @@ func (w *World) probeEnvoy(e messages.ProbeEnvoy) messages.Fault {
 			return messages.Fault{}
 		}
 	}
-	return fault(messages.Unreachable, "Envoy is not ready")
+	return fault(messages.Failed, "Envoy is not ready")
 }

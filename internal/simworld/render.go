@@ -25,7 +25,9 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		return out
 	}
 	x := w.execute(e, t.Template, func(q query) (entry, bool) {
-		w.queries[q.id()] = q
+		if w.teach(q); q.kind.source() == messages.FromNode {
+			return w.truth(q), true
+		}
 		if a := w.answers[q.id()]; a != nil {
 			return a.entry, true
 		}
@@ -34,7 +36,6 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 	for _, r := range x.reads {
 		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label()}, Rev: r.rev, Absent: r.absent}
 		for _, wider := range r.wider() {
-			w.queries[wider.id()] = wider
 			read.Wider = append(read.Wider, wider.id())
 		}
 		out.Reads = append(out.Reads, read)

@@ -69,7 +69,7 @@ type execution struct {
 }
 
 func (w *World) execute(e *messages.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
-	x := &execution{world: w, render: e, lookup: lookup, text: t.Data + t.Source}
+	x := &execution{world: w, render: e, lookup: lookup, text: t.Data}
 	p := w.parse(t)
 	if p.err != nil {
 		x.fault = fault(messages.Fatal, p.err.Error())
@@ -281,6 +281,8 @@ func (x *execution) address(function string, q *query) bool {
 		q.name = strings.TrimSpace(function + " " + q.name)
 	case q.kind == fileQuery:
 		q.task, q.name = task, x.world.Path(task, q.name)
+	case q.kind.source() == messages.FromNode:
+		q.task = task
 	case q.kind.source() == messages.FromVault:
 		token := x.world.Vault.Tokens[task]
 		if !x.render.Vault {

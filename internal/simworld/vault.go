@@ -143,7 +143,18 @@ func (q query) leased() bool {
 	return q.kind == certQuery || q.kind == secretQuery && strings.Contains(q.name, "/creds/")
 }
 
+// keeps reports whether a fetch gives the leased secret that it gave before: while
+// half of the lease is left, and the first time that a new agent asks.
+func (w *World) keeps(a *answer) bool {
+	left := a.lease.expires.Sub(w.now)
+	return left > a.lease.TTL/2 || a.restored && left > 0
+}
+
 func (w *World) fetchSecret(id messages.DepID, q query) messages.Fetched {
+	if a := w.answers[id]; a != nil && w.keeps(a) {
+		a.restored = false
+		return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+	}
 	if f := w.tokenRefusal(q.task); !f.OK() {
 		return messages.Fetched{Fault: f}
 	}
@@ -160,15 +171,18 @@ func (w *World) fetchSecret(id messages.DepID, q query) messages.Fetched {
 }
 
 func (w *World) renewLease(id messages.DepID) messages.Fetched {
+	if _, known := w.queries[id]; !known {
+		return unknownDep
+	}
 	a := w.answers[id]
 	if a == nil || !a.lease.Renewable {
-		return messages.Fetched{Fault: fault(messages.NotFound, "there is no lease to renew")}
+		return messages.Fetched{Fault: fault(messages.Failed, "there is no lease to renew")}
 	}
 	if f := w.tokenRefusal(a.task); !f.OK() {
 		return messages.Fetched{Fault: f}
 	}
-	if a.lease.expires <= w.now {
-		return messages.Fetched{Fault: fault(messages.NotFound, "Vault: 400 lease not found")}
+	if a.restored = false; a.lease.expires <= w.now {
+		return messages.Fetched{Fault: fault(messages.Failed, "Vault: 400 lease not found")}
 	}
 	w.extend(&a.lease)
 	return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}

@@ -8,6 +8,7 @@ package simworld
 
 import (
 	"hash/fnv"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"time"
@@ -66,9 +67,9 @@ type World struct {
 	checks    map[string]messages.CheckStatus // forced, by check or service name
 	variables table
 	endpoints map[messages.AllocID][]messages.Endpoint
-	nodeIndex uint64
 
 	queries   map[messages.DepID]query
+	members   map[messages.DepID]int // of each wider query
 	answers   map[messages.DepID]*answer
 	templates map[templateText]*parsed
 }
@@ -91,7 +92,7 @@ func New(options Options) *World {
 		taken:     map[int]bool{},
 		checks:    map[string]messages.CheckStatus{},
 		endpoints: map[messages.AllocID][]messages.Endpoint{},
-		nodeIndex: 1,
+		members:   map[messages.DepID]int{},
 		queries:   map[messages.DepID]query{},
 		answers:   map[messages.DepID]*answer{},
 		templates: map[templateText]*parsed{},
@@ -119,8 +120,7 @@ func (w *World) Notice(n messages.Notice) {
 		w.cancel(n.Request)
 	case messages.Forget:
 		for _, id := range n.Deps {
-			delete(w.queries, id)
-			delete(w.answers, id)
+			w.forget(id)
 		}
 	case messages.ServicesStatus:
 		w.noteServices(n)
@@ -132,12 +132,12 @@ func (w *World) Notice(n messages.Notice) {
 func (w *World) CrashAgent() {
 	w.abandonAll()
 	w.Consul.connections.disown()
-	clear(w.queries)
+	clear(w.members)
 	clear(w.endpoints)
-	for id, a := range w.answers {
-		if !a.stored {
-			delete(w.answers, id)
-		}
+	maps.DeleteFunc(w.answers, func(_ messages.DepID, a *answer) bool { return !a.stored })
+	maps.DeleteFunc(w.queries, func(id messages.DepID, _ query) bool { return w.answers[id] == nil })
+	for _, a := range w.answers {
+		a.restored = true
 	}
 	for _, a := range w.allocs {
 		a.Ports = nil
