@@ -110,8 +110,14 @@ func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, e
 	}
 	if exists {
 		preserve(request, file.Job, current.Job)
-		if file.Job.SubmitTime != nil && holdsCredentials(current.Job) {
-			return c.submitServed(file, current, options)
+	}
+	if exists && file.Job.SubmitTime != nil {
+		served, err := c.node.Source(c.ctx, current.Key, current.Versions[0].Number)
+		if err != nil {
+			return troupe.Receipt{}, err
+		}
+		if lacksCredentials(served.Job, current.Job) {
+			return c.submitServed(file.Job, served.Job, current)
 		}
 	}
 	return c.node.SubmitWith(c.ctx, file, options)
@@ -138,27 +144,34 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 	}
 }
 
-func holdsCredentials(spec *messages.Job) bool {
+// lacksCredentials reports whether anything was blanked in a spec's source.
+// A spec has handles for its credentials, apart from those in env blocks.
+func lacksCredentials(source *nomad.Job, spec *messages.Job) bool {
+	for _, group := range source.TaskGroups {
+		for _, task := range group.Tasks {
+			for name, shown := range task.Env {
+				if own := valueOf(spec.Group(*group.Name)); len(shown) < len(valueOf(own.Task(task.Name)).Env[name]) {
+					return true
+				}
+			}
+		}
+	}
 	data, _ := json.Marshal(spec) // A spec is plain values.
 	return bytes.Contains(data, []byte("${secret."))
 }
 
 // submitServed takes a job that was read from this API, and so has lost its credentials.
 // `nomad job start` sends one back as it is, which means the version that has them.
-func (c *call) submitServed(file *jobspec.File, current troupe.Job, options troupe.SubmitOptions) (troupe.Receipt, error) {
-	number := current.Versions[0].Number
-	source, err := c.node.Source(c.ctx, current.Key, number)
-	if err != nil {
-		return troupe.Receipt{}, err
-	}
-	if diffJobs(source.Job, file.Job).Type != same {
+func (c *call) submitServed(job, served *nomad.Job, current troupe.Job) (troupe.Receipt, error) {
+	switch number := current.Versions[0].Number; {
+	case diffJobs(served, job).Type != same:
 		return troupe.Receipt{}, badRequest("job %q has credentials, and this copy was read from the API, which leaves them out; "+
 			"run the job from its file, or put them back and remove SubmitTime", current.Key)
-	}
-	if current.Stopped {
+	case current.Stopped:
 		return c.node.Revert(c.ctx, current.Key, number)
+	default:
+		return troupe.Receipt{Job: current.Key, Version: number, Unchanged: true}, nil
 	}
-	return troupe.Receipt{Job: current.Key, Version: number, Unchanged: true}, nil
 }
 
 func (c *call) answerReceipt(receipt troupe.Receipt, before uint64) error {
