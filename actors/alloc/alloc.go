@@ -105,6 +105,9 @@ func (a *alloc) Receive(c *loop.Context, m messages.Message) {
 		if m.Version != a.Order.Version {
 			a.FitSince = 0
 		}
+		if a.Record.Phase == releasing && a.Order.Stop == "" && m.Stop != "" {
+			c.Cancel(worldSlot) // a stop does not wait for the disk
+		}
 		a.Order = m
 	case messages.TaskReport:
 		a.Tasks[loop.NameOf(c.From())] = m

@@ -30,8 +30,10 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	s.Claimed = s.Claimed || len(scope.Group.Network.Ports) == 0
 	switch {
 	case r.Phase == finished, r.Phase == releasing && !a.socketsClosed(c), !s.Retry.Due(c, worldSlot):
-	case r.Phase == releasing:
+	case r.Phase == releasing && a.Order.Stop != "":
 		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
+	case r.Phase == releasing: // it takes the exit statuses along, so they must be on disk
+		c.DoOnceSaved(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
 	case s.Prepared, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
 	case !s.Claimed && r.Ports != nil:
 		s.Claiming = r.Ports

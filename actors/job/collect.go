@@ -42,7 +42,7 @@ func (j *job) collect(c *loop.Context) {
 			if slot := removeSlot.For(string(id)); a.Retry.Due(c, slot) {
 				c.DoAfterSave(slot, messages.RemoveAlloc{Alloc: id})
 			}
-		case a.Record.Broken && a.Record.ReleasedAt == 0:
+		case a.Record.Broken && a.Record.End == nil:
 			if slot := releaseSlot.For(string(id)); a.Retry.Due(c, slot) {
 				c.DoAfterSave(slot, messages.ReleaseAlloc{Alloc: id})
 			}
@@ -71,8 +71,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
 			c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventWarning, "cannot be cleaned up yet: "+fault.Text))
 		}
 	case slot == releaseSlot:
-		a.Record.ReleasedAt = c.Now()
-		j.orderAlloc(c, a)
+		j.onReport(c, a, messages.AllocReport{Version: a.Record.Version, State: messages.AllocFailed, Reason: a.Report.Reason, FinishedAt: c.Now()})
 	default:
 		j.Allocs = slices.Delete(j.Allocs, i, i+1)
 		c.Delete(allocPrefix + key)

@@ -64,7 +64,7 @@ func (j *job) Receive(c *loop.Context, m messages.Message) {
 		j.recover(c)
 	case messages.AllocReport:
 		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
-			a.Report = m
+			j.onReport(c, a, m)
 		}
 	case messages.Gone:
 		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))

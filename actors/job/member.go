@@ -29,11 +29,11 @@ type memberRecord struct {
 	messages.Assignment
 	Failures failures
 
-	// Broken is set when its actor has used up its restart budget. The job then
-	// releases it, and speaks for it.
-	Broken     bool
-	ReleasedAt messages.Time
-	Removing   bool
+	// End is its last report. Broken is set when its actor has used up its restart
+	// budget. The job then speaks for it, and releases it if it has no End yet.
+	End      *messages.AllocReport
+	Broken   bool
+	Removing bool
 }
 
 func (a *member) final() bool { return a.Report.State.Final() }
@@ -91,6 +91,13 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 	})
 }
 
+func (j *job) onReport(c *loop.Context, a *member, report messages.AllocReport) {
+	if a.Report = report; a.final() && a.Record.End == nil {
+		a.Record.End = &report
+		j.orderAlloc(c, a)
+	}
+}
+
 func (j *job) onAllocBroken(c *loop.Context, id messages.AllocID) {
 	if a := j.find(id); a != nil {
 		a.Record.Broken = true
@@ -101,11 +108,11 @@ func (j *job) onAllocBroken(c *loop.Context, id messages.AllocID) {
 func (j *job) speakFor(c *loop.Context, a *member) {
 	r := &a.Record
 	a.Report = messages.AllocReport{Version: r.Version, State: messages.AllocRunning, Reason: "internal error: its actor failed too often"}
-	if r.ReleasedAt != 0 {
-		a.Report.State, a.Report.FinishedAt = messages.AllocFailed, r.ReleasedAt
+	if r.End != nil {
+		a.Report = *r.End
 	}
 	c.Notify(messages.AllocStatus{
 		Assignment: r.Assignment, Job: c.Spec(r.Spec), Placement: a.placement(j.Record.Key),
-		State: a.Report.State, Reason: a.Report.Reason, FinishedAt: r.ReleasedAt,
+		State: a.Report.State, Reason: a.Report.Reason, FinishedAt: a.Report.FinishedAt,
 	})
 }

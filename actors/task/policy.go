@@ -27,6 +27,9 @@ type attempts struct {
 
 // next counts a failure, and returns the least wait before the restart.
 func (a *attempts) next(policy messages.RestartPolicy, now messages.Time) (wait time.Duration, ok bool) {
+	if now < a.Since { // a restart by hand has cut the wait for this interval short
+		return max(policy.Delay, a.Since.Sub(now)), true
+	}
 	if a.Count == 0 || now.Sub(a.Since) >= policy.Interval {
 		*a = attempts{Since: now}
 	}

@@ -24,6 +24,7 @@ func TestRestartPolicyMatrix(t *testing.T) {
 		{"no attempts, delay", 0, messages.ModeDelay, []int{0}, []int{60}},
 		{"delay waits out the interval", 1, messages.ModeDelay, []int{0, 10}, []int{5, 50}},
 		{"delay is never below the policy's", 1, messages.ModeDelay, []int{0, 58}, []int{5, 5}},
+		{"a restart by hand does not end the wait", 1, messages.ModeDelay, []int{0, 10, 20}, []int{5, 50, 40}},
 		{"the late restart counts in the next interval", 2, messages.ModeDelay, []int{0, 10, 20, 61, 70}, []int{5, 5, 40, 5, 50}},
 	} {
 		policy := messages.RestartPolicy{Attempts: test.attempts, Interval: time.Minute, Delay: 5 * time.Second, Mode: test.mode}

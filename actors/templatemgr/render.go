@@ -52,7 +52,7 @@ func (m *manager) render(c *loop.Context) {
 func (m *manager) ready() bool {
 	for i := range m.Templates {
 		t := &m.Templates[i]
-		if !m.present(i) || m.catchingUp(t) || t.Force && t.Fault.OK() {
+		if !m.present(i) || m.catchingUp(t) || t.Force && t.Fault.OK() || t.Fault.Kind == messages.Fatal {
 			return false
 		}
 	}
@@ -105,7 +105,7 @@ func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
 		effect.Templates = append(effect.Templates, messages.RenderTemplate{Template: spec, Have: have})
-		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text})
+		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.expecting(t)})
 	}
 	m.News = false
 	c.Do(renderSlot, effect)
@@ -114,7 +114,6 @@ func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 	asked := m.Rendering
 	m.Rendering = nil
-	specs := m.scope(c).Task.Templates
 	for n, r := range asked {
 		t, outcome := &m.Templates[r.Index], messages.RenderedTemplate{}
 		if result.OK() {
@@ -127,15 +126,13 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 			continue
 		}
 		switch t.Fault = outcome.Fault; {
-		case t.Fault.Kind == messages.Fatal:
-			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
-		case !t.Fault.OK():
+		case !t.Fault.OK() && t.Fault.Kind != messages.Fatal:
 			t.Force = true
 			t.Retry.Fail(c, renderBackoff)
-		case specs[r.Index].Once && outcome.File.Rev != "":
-			t.Reads, t.Retry = nil, loop.Retry{}
 		default:
 			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
+			t.Complete = outcome.File.Rev != ""
+			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID })
 			// If the world and the watches go on disagreeing, rendering at once would spin.
 			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {
 				t.Retry.Fail(c, renderBackoff)
@@ -181,7 +178,7 @@ func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 
 // obstacle prefers a fault to missing data: without an answer, nothing is known to be missing.
 func (m *manager) obstacle(t *template) string {
-	if !t.Fault.OK() {
+	if !t.Fault.OK() && t.Fault.Kind != messages.Fatal {
 		return "cannot be rendered: " + t.Fault.Text
 	}
 	missing := map[string]bool{}

@@ -8,6 +8,7 @@
 package templatemgr
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
@@ -44,6 +45,9 @@ type file struct {
 type template struct {
 	Text  string // a hash of its spec
 	Reads []messages.Read
+	// Complete says that the last render made a file, and Watched that all its reads
+	// were being watched by then.
+	Complete, Watched bool
 	// Force renders it whatever its data says. Anew also ignores the last render.
 	Force, Anew bool
 	Fault       messages.Fault
@@ -56,8 +60,9 @@ type template struct {
 
 // rendering is a template in the render that is in flight.
 type rendering struct {
-	Index int
-	Text  string
+	Index   int
+	Text    string
+	Watched bool
 }
 
 type manager struct {
@@ -119,19 +124,19 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 	}
 	for i, spec := range specs {
 		t, f := &m.Templates[i], m.Record.Files[i]
-		if order.Spec != old.Spec || !old.Active {
+		before := t.Text
+		if order.Spec != old.Spec {
 			sum := sha256.Sum256([]byte(spec.Data))
 			t.Text = hex.EncodeToString(sum[:8])
 		}
 		switch {
 		case !order.Active:
 			*t = template{Text: t.Text}
+		case old.Active && t.Text != before, !old.Active && f.Rev != "" && t.Text != f.Text:
+			t.Force, t.Changed = true, appendNew(t.Changed, "the template's text")
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
 			t.Force, t.Anew = true, true
-		case f.Text != t.Text && f.Rev != "":
-			t.Force = t.Force || order.Spec != old.Spec || !old.Active || order.Token != old.Token
-			t.Changed = appendNew(t.Changed, "the template's text")
-		case spec.Once && m.present(i):
+		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
 		case !old.Active:
 			t.Force = true
 		case order.Token != old.Token:
@@ -150,6 +155,7 @@ func (m *manager) Settle(c *loop.Context) {
 		return
 	}
 	var report messages.TemplateReport
+	m.conclude(c)
 	if m.Order.Active && m.Failure == "" {
 		// The decision comes first, so that data which never rests cannot put it off.
 		report.Change = m.decide(c)
@@ -195,16 +201,36 @@ func (m *manager) outdated(t *template) bool {
 	})
 }
 
-// expecting reports whether a first answer is still on its way to the template.
+// expecting reports whether a watch of the template has yet to say anything.
 func (m *manager) expecting(t *template) bool {
-	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
-		return read.Rev == "" && m.answer(read) == messages.Answer{}
+	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return m.answer(read) == messages.Answer{} })
+}
+
+// catchingUp reports whether the last render is not yet the template's last word.
+// The world may hold an old answer that nobody was watching, so a render counts
+// only once the watches agree with it, or if they were running when it was made.
+func (m *manager) catchingUp(t *template) bool {
+	return t.Retry.Failures == 0 && slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+		answer := m.answer(read)
+		return answer.Fault.OK() && (read.Rev == "" || answer.Rev == "" || answer.Rev != read.Rev && !t.Watched)
 	})
 }
 
-// catchingUp reports whether the template is between the passes of one render.
-func (m *manager) catchingUp(t *template) bool {
-	return t.Retry.Failures == 0 && slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
-		return read.Rev == "" && m.answer(read).Fault.OK()
-	})
+// agreed reports whether every watch has the very data that the template last read.
+func (m *manager) agreed(t *template) bool {
+	return !slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.Rev != "" && m.answer(read).Rev != read.Rev })
+}
+
+// conclude draws what follows from renders that the watches have borne out: a
+// template that cannot be executed fails the task, and once is once.
+func (m *manager) conclude(c *loop.Context) {
+	for i, spec := range m.scope(c).Task.Templates {
+		switch t := &m.Templates[i]; {
+		case t.Force || c.Busy(renderSlot):
+		case t.Fault.Kind == messages.Fatal && m.agreed(t):
+			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
+		case spec.Once && t.Complete && (t.Watched || m.agreed(t)):
+			t.Reads = nil
+		}
+	}
 }
