@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"syscall"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -71,7 +72,7 @@ func statusOf(err error) int {
 		return http.StatusNotFound
 	case errors.Is(err, troupe.ErrConflict), errors.Is(err, driver.ErrNotFound):
 		return http.StatusConflict
-	case errors.Is(err, troupe.ErrInvalid), errors.Is(err, fs.ErrInvalid):
+	case errors.Is(err, troupe.ErrInvalid), errors.Is(err, fs.ErrInvalid), errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.ENAMETOOLONG):
 		return http.StatusBadRequest
 	case errors.Is(err, fs.ErrPermission):
 		return http.StatusForbidden

@@ -24,6 +24,7 @@ const (
 type block struct {
 	fields map[string]string
 	blocks map[blockID]*block
+	counts map[blockID]int // of the blocks of each kind and name
 }
 
 // blockID pairs a block with its counterpart in another version.
@@ -144,7 +145,7 @@ func jobBlock(job *nomad.Job) *block {
 }
 
 func newBlock(v reflect.Value) *block {
-	b := &block{fields: map[string]string{}, blocks: map[blockID]*block{}}
+	b := &block{fields: map[string]string{}, blocks: map[blockID]*block{}, counts: map[blockID]int{}}
 	if v.Kind() == reflect.Map {
 		for key, value := range v.Seq2() {
 			b.add(key.String(), value)
@@ -153,10 +154,11 @@ func newBlock(v reflect.Value) *block {
 	}
 	for field, value := range v.Fields() {
 		switch {
-		case !field.IsExported() || value.Kind() == reflect.String && value.IsZero():
+		case !field.IsExported() || reflect.Indirect(value).Kind() == reflect.String && reflect.Indirect(value).IsZero():
+		case field.Type == reflect.TypeFor[[]byte](): // A payload is no part of a job file.
 		case field.Name == "Config" && value.Kind() == reflect.Map && value.Len() > 0:
 			b.nest(field.Name, newBlock(value))
-		case value.Kind() != reflect.Pointer || value.Elem().Kind() != reflect.String || !value.Elem().IsZero():
+		default:
 			b.add(field.Name, value)
 		}
 	}
@@ -192,10 +194,8 @@ func (b *block) add(name string, v reflect.Value) {
 
 func (b *block) nest(kind string, inner *block) {
 	id := blockID{kind: kind, name: inner.fields[inner.nameField()]}
-	for b.blocks[id] != nil {
-		id.repeat++
-	}
-	b.blocks[id] = inner
+	b.blocks[blockID{id.kind, id.name, b.counts[id]}] = inner
+	b.counts[id]++
 }
 
 func (b *block) nameField() string {

@@ -77,7 +77,9 @@ func blockedEval(job troupe.Job) *nomad.Evaluation {
 	return eval
 }
 
+// misfit words a reason for Nomad's CLI, which quotes it after the word "Constraint".
 func misfit(why string, count int) *nomad.AllocationMetric {
+	why = strings.TrimPrefix(why, "constraint ")
 	return &nomad.AllocationMetric{
 		NodesEvaluated: 1, NodesInPool: 1, NodesFiltered: 1,
 		ConstraintFiltered: map[string]int{why: 1}, CoalescedFailures: max(0, count-1),

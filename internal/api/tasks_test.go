@@ -24,7 +24,7 @@ func TestFileRoutesServeNoSecretAndNothingOutside(t *testing.T) {
 	outside := filepath.Join(t.TempDir(), "outside")
 	r.ok(os.WriteFile(outside, []byte("hunter2"), 0o600))
 	alloc := r.start(script{id: "web", run: fmt.Sprintf(`printf hunter2 >secrets/key; cd local; printf 0123456789 >plain; mkfifo pipe
-ln -s plain alias; ln -s ../secrets/key link; ln -s ../secrets dir; ln -s %s out; echo ready; %s`, outside, idle)})
+ln -s plain alias; ln -s loop loop; ln -s ../secrets/key link; ln -s ../secrets dir; ln -s %s out; echo ready; %s`, outside, idle)})
 	r.shows("/v1/client/fs/logs/"+alloc+"?plain", "ready")
 	at := func(route, path string) string {
 		return "/v1/client/fs/" + route + "/" + alloc + "?follow=false&path=" + url.QueryEscape(path)
@@ -40,6 +40,11 @@ ln -s plain alias; ln -s ../secrets/key link; ln -s ../secrets dir; ln -s %s out
 	r.want("GET", at("cat", "t/local"), "", 400, "not a regular file")
 	r.want("GET", at("cat", "t/local/pipe"), "", 403)
 	r.want("GET", at("cat", "t/local/nope"), "", 404)
+	for _, path := range []string{"t/local/plain/below", "t/local/loop", "t/\x00", strings.Repeat("long", 100)} {
+		if status, text := r.do("GET", at("cat", path), ""); status/100 != 4 {
+			t.Errorf("%q: %d %s", path, status, text)
+		}
+	}
 
 	for _, path := range []string{
 		"t/secrets", "t/secrets/key", "/t//secrets/./key", "t/local/../secrets/key", "t/local/link", "t/local/dir/key",
