@@ -170,7 +170,10 @@ func (a *consul) writeService(c *loop.Context, id string) {
 		s.Doing = action{}
 		c.Do(slot, messages.DeregisterService{ID: id})
 	case s.Have == w.Register.Digest:
-		delete(k.Unsynced, id)
+		if k.Unsynced[id] { // a write that seemed to fail may have taken hold
+			delete(k.Unsynced, id)
+			s.Trouble, k.Stirred[s.Owner] = "", true
+		}
 		if len(s.Unreported) > 0 {
 			s.Doing = action{Check: s.Unreported.sorted()[0]}
 			delete(s.Unreported, s.Doing.Check)

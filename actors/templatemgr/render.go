@@ -52,7 +52,7 @@ func (m *manager) render(c *loop.Context) {
 func (m *manager) ready() bool {
 	for i := range m.Templates {
 		t := &m.Templates[i]
-		if !m.present(i) || m.catchingUp(t) || t.Force && t.Fault.OK() || t.Fault.Kind == messages.Fatal {
+		if !m.present(i) || m.catchingUp(t) || t.Force || !t.Fault.OK() {
 			return false
 		}
 	}
