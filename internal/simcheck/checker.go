@@ -206,6 +206,18 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		c.undelivered(e.Run, scriptNews, fault)
 	case messages.Render:
 		c.task(e.Task).doomed = c.task(e.Task).doomed || fault.Kind == messages.Fatal
+	case messages.PrepareTask:
+		c.task(e.Task).hindered = true
+	case messages.FetchArtifact:
+		c.task(e.Task).hindered = true
+	case messages.Bootstrap:
+		c.task(e.Task).hindered = true
+	case messages.WriteToken:
+		c.task(e.Task).hindered = true
+	case messages.CreateToken:
+		c.task(e.Task).hindered = true
+	case messages.StartTask:
+		c.task(e.Run.Task).hindered = true
 	case messages.OpenSocket:
 		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == messages.Fatal
 	case messages.PrepareAlloc:

@@ -17,6 +17,7 @@ type task struct {
 	started, succeeded bool
 
 	died, failed bool // it has said so at some time
+	hindered     bool // a step of its preparation, or a start, has failed
 	doomed       bool // a template, a script or a signal has failed for good
 
 	// Restarts by hand that have not been used: of this task, and of its allocation.
@@ -111,6 +112,9 @@ func (t *task) crashed(reboot bool) {
 func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 	t := c.task(s.Task)
 	t.addr, t.status = from, s
+	if s.Failed && !t.failed {
+		c.checkFailure(t)
+	}
 	t.died, t.failed = t.died || s.Phase == messages.TaskDead, t.failed || s.Failed
 	r := t.run(s.Run)
 	if r == nil && s.Run > 0 {
@@ -125,6 +129,19 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 	}
 	if r.ran = true; s.Phase != messages.TaskRunning && r.drainAt == 0 {
 		r.drainAt, r.excused = c.world.Now(), true
+	}
+}
+
+// checkFailure lets a task fail only for good reason, or when its restarts are used up.
+func (c *Checker) checkFailure(t *task) {
+	if t.doomed || t.hindered || c.consulRefused || c.overBudget() || len(t.runs) == 0 {
+		return
+	}
+	usedUp := func(policy messages.RestartPolicy) bool {
+		return policy.Mode == messages.ModeFail && len(t.runs) > policy.Attempts
+	}
+	if !usedUp(t.spec().Restart) && t.alloc.status.Version == t.alloc.firstVersion {
+		c.Fail("cause", "%s fails after %d runs, and its restart policy allows more", t.ref, len(t.runs))
 	}
 }
 

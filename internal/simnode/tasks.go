@@ -30,12 +30,17 @@ type behaviourRule struct {
 // Behave changes what the matching tasks do, from their next start on. Running
 // ones change too, except in when they exit. Later changes apply on top.
 func (n *Node) Behave(tasks messages.TaskRef, change func(*simworld.Behaviour)) {
-	n.behaviours = append(n.behaviours, behaviourRule{tasks, change})
+	n.BehaveNext(tasks, change)
 	for _, p := range n.World.Running() {
 		if Matches(tasks, p.Run.Task) {
 			change(&p.Behaviour)
 		}
 	}
+}
+
+// BehaveNext is Behave for later starts alone.
+func (n *Node) BehaveNext(tasks messages.TaskRef, change func(*simworld.Behaviour)) {
+	n.behaviours = append(n.behaviours, behaviourRule{tasks, change})
 }
 
 // Reform undoes Behave for the matching tasks, or for all if the pattern is empty.

@@ -29,6 +29,7 @@ func (r *run) plan(d dice) int {
 	for i := range kinds {
 		kinds[i] = pick(d, faults...)
 	}
+	kinds = append(kinds, apt(pick(d, r.jobs...))...)
 	count, at := d.IntN(pick(d, 5, 10, 16)), time.Duration(0)
 	for number := 1; number <= count; number++ {
 		if d.oneIn(2) {
@@ -45,6 +46,18 @@ func (r *run) plan(d dice) int {
 		}
 	}
 	return count
+}
+
+// apt returns the faults that reach a job's own features.
+func apt(job *messages.Job) (kinds []fault) {
+	group := job.Groups[0]
+	if len(group.Tasks[0].Templates) > 0 {
+		kinds = append(kinds, (*run).changeData)
+	}
+	if group.Update.MaxParallel > 0 {
+		kinds = append(kinds, (*run).update, (*run).updateBadly)
+	}
+	return kinds
 }
 
 // spell is how long a trouble lasts.
@@ -65,10 +78,20 @@ func (r *run) changeData(d dice) {
 		return
 	}
 	r.set(datum, freshValue(d))
-	if d.oneIn(6) { // it flaps
+	again := func() { r.set(datum, freshValue(d)) }
+	switch d.IntN(8) {
+	case 0: // it flaps
 		for i := range time.Duration(6) {
-			r.later((i+1)*30*time.Millisecond, func() { r.set(datum, freshValue(d)) })
+			r.later((i+1)*30*time.Millisecond, again)
 		}
+	case 1, 2: // it changes again while the task is being told
+		for _, effect := range []string{"SignalTask", "RunScript", "StartTask"} {
+			r.node.World.Inject(simworld.Trouble{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: r.node.World.Now().Add(time.Second)})
+		}
+		r.later(d.upTo(500*time.Millisecond), again)
+	case 3, 4: // something else happens on its way to the task
+		strike := pick(d, (*run).crashTask, (*run).crashTask, (*run).crashAgent, (*run).panicActor, (*run).restart)
+		r.later(d.upTo(5*r.latency), func() { strike(r, d) })
 	}
 }
 
@@ -177,7 +200,7 @@ func (r *run) slowEffects(d dice) {
 	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, fallible...)...).effect, pick(d, pick(d, fallible...)...).effect)
 	spell, delay := r.spell(d), d.millis(50, 400, 1500)
 	r.sayf("%s takes %s longer, for %s", effect, delay, spell)
-	r.node.World.Inject(simworld.Trouble{Effect: effect, Delay: delay, Until: r.node.World.Now().Add(spell)})
+	r.node.World.Inject(simworld.Trouble{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(spell)})
 }
 
 func (r *run) failDisk(d dice) {

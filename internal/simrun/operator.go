@@ -112,6 +112,15 @@ func (r *run) update(d dice) {
 	r.submit(r.jobs[i])
 }
 
+// updateBadly submits a version whose tasks are unhealthy, or end, for a while.
+func (r *run) updateBadly(d dice) {
+	how := pick(d, misbehaviours...)
+	r.sayf("each task that starts from now on %s", how.what)
+	r.node.BehaveNext(messages.TaskRef{}, how.change)
+	r.update(d)
+	r.later(r.spell(d), func() { r.node.Reform(messages.TaskRef{}) })
+}
+
 func stopOptions(d dice) messages.StopOptions {
 	return messages.StopOptions{NoDelay: d.oneIn(6), Force: d.oneIn(8)}
 }

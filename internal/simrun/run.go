@@ -108,6 +108,7 @@ func newRun(options Options) *run {
 	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
 	w.Node.MaxPort = w.Node.MinPort + pick(d, 40, 12000)
 	w.Vault.TokenTTL, w.Vault.LeaseTTL, w.Vault.MaxTTL = d.millis(2000, 5000), d.millis(4000, 60000), d.millis(0, 0, 9000)
+	w.Node.VaultToken = d.oneIn(8)
 	if d.oneIn(8) {
 		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
 	}
@@ -184,13 +185,14 @@ func (r *run) probe() {
 	if r.failed() || !d.oneIn(3) {
 		return
 	}
-	amiss := checker.Unregistered
-	if datum := pick(d, w.Data()...); datum.Kind == "key" {
-		r.set(datum, freshValue(d))
-		amiss = checker.Unrendered
-	} else {
+	amiss, datum := checker.Unregistered, pick(d, w.Data()...)
+	if datum.Kind != "key" || d.oneIn(2) {
 		r.sayf("Consul restarts empty")
 		w.RestartConsul()
+	}
+	if datum.Kind == "key" {
+		r.set(datum, freshValue(d))
+		amiss = checker.Unrendered
 	}
 	// The world's own slowness is not the node's fault.
 	limit := promise + 50*r.latency + checker.LongestWait()

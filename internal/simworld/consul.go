@@ -13,6 +13,9 @@ import (
 // ConsulVersion is what Consul calls itself, unless it is told otherwise.
 const ConsulVersion = "1.20.0"
 
+// firstIndex leaves room for an index to go back.
+const firstIndex = 100
+
 // Consul is the model of a Consul agent and its servers.
 type Consul struct {
 	Facts messages.Facts
@@ -46,7 +49,7 @@ func newConsul() Consul {
 	return Consul{
 		Facts: messages.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
 		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
-		condition: Up, index: 1,
+		condition: Up, index: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
 }
 

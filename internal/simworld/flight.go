@@ -67,7 +67,7 @@ func (w *World) begin(o *op) {
 	if usesConsul(w, o.effect) {
 		o.line = w.Consul.connections.open(w.now)
 	}
-	delay := w.slowness(o.effect)
+	delay := w.slowness(o.effect, false)
 	if _, start := o.effect.(messages.StartTask); start && delay > 0 {
 		w.After(delay/2, func() {
 			if o.stage == outbound {
@@ -129,7 +129,7 @@ func (w *World) wake() {
 
 func (w *World) finish(o *op, result messages.Result) {
 	o.stage, o.timeout = returning, 0
-	w.After(w.latency(), func() {
+	w.After(w.latency()+w.slowness(o.effect, true), func() {
 		if o.stage == returning {
 			w.retire(o)
 			o.answer(result)

@@ -14,7 +14,7 @@ type Trouble struct {
 
 	Delay time.Duration      // added to each
 	Kind  messages.FaultKind // empty if they do not fail
-	// Late lets the effect take hold before it fails, as when an answer is lost.
+	// Late lets the effect take hold first: it is the answer that is slow, or lost.
 	Late bool
 
 	Times int           // how many fail; 0 means all
@@ -45,9 +45,9 @@ func (w *World) hits(t *Trouble, e messages.Effect) bool {
 	return (t.Until == 0 || w.now < t.Until) && t.Effect == codec.Name(e)
 }
 
-func (w *World) slowness(e messages.Effect) (delay time.Duration) {
+func (w *World) slowness(e messages.Effect, late bool) (delay time.Duration) {
 	for _, t := range w.troubles {
-		if t.Delay > 0 && w.hits(t, e) {
+		if t.Delay > 0 && t.Late == late && w.hits(t, e) {
 			delay += t.Delay
 		}
 	}

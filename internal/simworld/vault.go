@@ -104,6 +104,9 @@ var noToken = fault(messages.NotFound, "the task has no Vault token")
 
 func (w *World) renewToken(task messages.TaskRef) messages.TokenIssued {
 	t := w.Vault.Tokens[task]
+	if task == (messages.TaskRef{}) { // the node's own, which never runs out here
+		return messages.TokenIssued{Fault: w.vaultRefusal(), Lease: messages.Lease{TTL: w.Vault.TokenTTL, Renewable: true}}
+	}
 	if t == nil {
 		return messages.TokenIssued{Fault: noToken}
 	}
@@ -179,6 +182,9 @@ func (w *World) renewLease(id messages.DepID) messages.Fetched {
 		return messages.Fetched{Fault: fault(messages.Failed, "there is no lease to renew")}
 	}
 	if f := w.tokenRefusal(a.task); !f.OK() {
+		if !f.Passing() { // the agent gives the lease up
+			a.lease.expires = w.now
+		}
 		return messages.Fetched{Fault: f}
 	}
 	if a.restored = false; a.lease.expires <= w.now {
