@@ -1,0 +1,2 @@
+// Package doccheck holds the tests that keep the manual true to the tree.
+package doccheck
