@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/client"
 	"github.com/troupe/troupe/internal/console"
 	"github.com/troupe/troupe/internal/suggest"
 	"github.com/troupe/troupe/internal/version"
@@ -69,7 +70,7 @@ func Run(p Process) int {
 	}
 	failure, ok := errors.AsType[coded](err)
 	if !ok {
-		failure = coded{exitFailed, err}
+		failure = coded{exitCode(err), err}
 	}
 	if failure.cause != nil {
 		a.report(err)
@@ -78,6 +79,17 @@ func Run(p Process) int {
 		a.err.Linef(console.Plain, "Run '%s --help' for usage.", command.CommandPath())
 	}
 	return failure.code
+}
+
+func exitCode(err error) int {
+	switch {
+	case errors.Is(err, client.ErrNotFound):
+		return exitNotFound
+	case errors.Is(err, client.ErrNoAgent):
+		return exitNoAgent
+	default:
+		return exitFailed
+	}
 }
 
 func (a *app) report(err error) {
@@ -108,6 +120,13 @@ func (a *app) printJSON(value any) error {
 	return a.out.Copy(strings.NewReader(string(text) + "\n"))
 }
 
+// printLine prints a value as one line of JSON.
+func (a *app) printLine(value any) {
+	if text, err := json.Marshal(value); err == nil {
+		_ = a.out.Copy(strings.NewReader(string(text) + "\n")) // Run reports a failed write
+	}
+}
+
 func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := parent(&cobra.Command{
@@ -129,7 +148,9 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Run jobs", a.up(), a.agent())
-	group("Check job files", a.validate(), a.parse())
+	group("Check job files", a.validate(), a.parse(), a.render(), a.sim())
+	group("Change what an agent runs", a.run(), a.stop(), a.restart(), a.signal(), a.exec(), a.promote(), a.revert(), a.dispatch(), a.variables())
+	group("See what it does", a.status(), a.why(), a.logs(), a.events(), a.services(), a.history(), a.replay())
 	root.AddCommand(a.version())
 	return root
 }

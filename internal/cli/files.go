@@ -44,6 +44,19 @@ func (r *jobReader) readAll(paths []string) (files []*jobspec.File, err error) {
 	return files, err
 }
 
+// readValid is readAll for jobs that must be valid too.
+func (r *jobReader) readValid(paths []string) ([]*jobspec.File, error) {
+	files, err := r.readAll(paths)
+	if err != nil {
+		return nil, err
+	}
+	var all jobspec.Problems
+	for _, file := range files {
+		all = append(all, file.Validate()...)
+	}
+	return files, all.Err()
+}
+
 // each calls visit with each file's name, and with either the file or why it cannot be parsed.
 func (r *jobReader) each(paths []string, visit func(name string, file *jobspec.File, problems jobspec.Problems)) error {
 	inputs := slices.Concat(paths, r.varFiles)

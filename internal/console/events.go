@@ -55,6 +55,11 @@ func (c *Console) Output(label string, stderr bool, line string) {
 	c.labelled(time.Now(), label, mark+" "+Escape(tidy(line)))
 }
 
+// Tagged writes a line of a task's output whose time is not known.
+func (c *Console) Tagged(label, line string) {
+	fmt.Fprintf(c, "%s %s %s\n", c.label(label), c.Paint(Dim, "|"), Escape(tidy(line)))
+}
+
 // Reserve widens the column of labels for one that is to come, and returns the padding that it needs.
 func (c *Console) Reserve(label string) (padding int) {
 	c.mu.Lock()
@@ -65,7 +70,11 @@ func (c *Console) Reserve(label string) (padding int) {
 }
 
 func (c *Console) labelled(at time.Time, label, rest string) {
-	fmt.Fprintf(c, "%s %s%*s %s\n", c.Paint(Dim, Clock(at)), c.Paint(hue(label), label), c.Reserve(label), "", rest)
+	fmt.Fprintf(c, "%s %s %s\n", c.Paint(Dim, Clock(at)), c.label(label), rest)
+}
+
+func (c *Console) label(label string) string {
+	return c.Paint(hue(label), label) + strings.Repeat(" ", c.Reserve(label))
 }
 
 // Clock gives a time of day, with its date unless that is today's.

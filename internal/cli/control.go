@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/messages"
+)
+
+// done says what became of a job, an allocation or a task.
+func (r *remote) done(job troupe.JobKey, task troupe.TaskRef, subject, outcome string) {
+	if !r.json {
+		r.out.Linef(console.Green, "%s %s.", subject, outcome)
+		return
+	}
+	r.printLine(struct {
+		Job     troupe.JobKey
+		Alloc   troupe.AllocID `json:",omitempty"`
+		Task    string         `json:",omitempty"`
+		Outcome string
+	}{job, task.Alloc, task.Name, outcome})
+}
+
+func (r *remote) doneWith(a api.Alloc, task, outcome string) {
+	r.done(a.Placement.Job, troupe.TaskRef{Alloc: a.ID, Name: task}, fmt.Sprintf("%s (%s)", explain.Label(a, task), a.ID.Short()), outcome)
+}
+
+// eachLive calls do with each of a target's allocations that has not finished.
+func eachLive(target client.Target, do func(api.Alloc) error) error {
+	allocs := slices.DeleteFunc(target.Current(), func(a api.Alloc) bool { return a.State.Final() })
+	if len(allocs) == 0 {
+		return nothingRuns(target)
+	}
+	for _, a := range allocs {
+		if err := do(a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func nothingRuns(target client.Target) error {
+	return fmt.Errorf("nothing of %s is running; `runtime why %[1]s` says why", target)
+}
+
+// awaitAlloc returns an allocation once it has finished, or done holds for it.
+func (m *monitor) awaitAlloc(ctx context.Context, a api.Alloc, done func(api.Alloc) bool) (api.Alloc, error) {
+	_, err := m.await(ctx, a.Placement.Job, func(job api.Job) bool {
+		i := slices.IndexFunc(job.Allocs, func(other api.Alloc) bool { return other.ID == a.ID })
+		if i < 0 { // only one that has finished is removed
+			a.State = messages.AllocComplete
+			return true
+		}
+		a = job.Allocs[i]
+		return a.State.Final() || done(a)
+	})
+	return a, err
+}
+
+func (a *app) stop() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:   "stop NAME...",
+		Short: "Stop jobs or allocations",
+		Long: `Waits until the tasks have ended. A stopped job keeps its logs and versions until it
+is purged or collected. A stopped allocation is replaced by its job.`,
+		Args: takes(1, anyNumber),
+	}).withNames().monitor()
+	var options troupe.StopOptions
+	m.command.Flags().BoolVar(&options.Purge, "purge", false, "then remove the job, its children and their files")
+	m.command.Flags().BoolVar(&options.NoDelay, "no-shutdown-delay", false, "skip shutdown_delay")
+	m.command.Flags().BoolVar(&options.Force, "force", false, "kill at once, and run no poststop task")
+	return m.does(func(ctx context.Context, names []string) error {
+		var targets []client.Target
+		for _, name := range names {
+			target, err := m.pick(ctx, name)
+			switch {
+			case err != nil:
+				return err
+			case target.Task != "":
+				return usageError("%s is a task, which cannot be stopped alone; stop its job or its allocation, or restart it", target)
+			case options.Purge && !target.Whole():
+				return usageError("%s is a part of job %q, and only a whole job can be purged", target, target.Job.Key)
+			}
+			targets = append(targets, target)
+		}
+		var errs []error
+		for _, target := range targets {
+			if target.Whole() {
+				errs = append(errs, m.stopJob(ctx, target.Job.Key, options))
+			} else {
+				errs = append(errs, eachLive(target, func(a api.Alloc) error { return m.stopAlloc(ctx, a, options) }))
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func (m *monitor) stopJob(ctx context.Context, key troupe.JobKey, options troupe.StopOptions) error {
+	outcome, err := "is stopping", m.StopJob(ctx, key, options)
+	if err == nil && !m.detach {
+		outcome = "has stopped"
+		var job api.Job
+		job, err = m.await(ctx, key, func(job api.Job) bool { return !job.Stopped || job.State == messages.JobDead && !options.Purge })
+		if errors.Is(err, client.ErrNotFound) {
+			outcome, err = "is purged", nil
+		} else if err == nil && !job.Stopped {
+			err = fmt.Errorf("job %q was submitted again while it stopped", key)
+		}
+	}
+	if err == nil {
+		m.done(key, troupe.TaskRef{}, fmt.Sprintf("Job %q", key), outcome)
+	}
+	return err
+}
+
+func (m *monitor) stopAlloc(ctx context.Context, a api.Alloc, options troupe.StopOptions) error {
+	outcome, err := "is stopping", m.StopAlloc(ctx, a.ID, options)
+	if err == nil && !m.detach {
+		outcome = "has stopped"
+		_, err = m.awaitAlloc(ctx, a, func(api.Alloc) bool { return false })
+	}
+	if err == nil {
+		m.doneWith(a, "", outcome)
+	}
+	return err
+}
+
+func (a *app) restart() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:   "restart NAME",
+		Short: "Restart tasks in place",
+		Long: `Restarts one allocation at a time, and waits until its tasks have started again. With
+--detach, all restart at once. It does not count against the restart policy.`,
+		Args: takes(1, 1),
+	}).withNames().withTask().monitor()
+	all := m.command.Flags().Bool("all-tasks", false, "also run the tasks that have finished, such as prestart ones")
+	return m.does(func(ctx context.Context, args []string) error {
+		target, err := m.pick(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return eachLive(target, func(before api.Alloc) error {
+			if err := m.Restart(ctx, before.ID, troupe.RestartOptions{Task: target.Task, All: *all}); err != nil {
+				return err
+			}
+			if m.detach {
+				m.doneWith(before, target.Task, "is restarting")
+				return nil
+			}
+			after, err := m.awaitAlloc(ctx, before, func(now api.Alloc) bool { return restarted(target.Tasks(before), now) })
+			if err == nil && (after.State == messages.AllocFailed || !restarted(target.Tasks(before), after)) {
+				err = fmt.Errorf("%s has ended: %s", explain.Label(after, ""), after.Reason)
+			}
+			if err == nil {
+				m.doneWith(before, target.Task, "has restarted")
+			}
+			return err
+		})
+	})
+}
+
+// restarted reports whether each task that ran has had a new process since.
+func restarted(before []troupe.Task, now api.Alloc) bool {
+	return !slices.ContainsFunc(before, func(old troupe.Task) bool {
+		task, _ := now.Task(old.Task.Name)
+		return old.Phase == messages.TaskRunning && (task.Run == old.Run || task.StartedAt == old.StartedAt)
+	})
+}
+
+func (a *app) signal() *cobra.Command {
+	r := a.remote(&cobra.Command{
+		Use:     "signal NAME SIGNAL",
+		Short:   "Send a signal to tasks",
+		Long:    "The signal's name is in any case, with or without SIG.",
+		Example: "  runtime signal web/server HUP",
+		Args:    takes(2, 2),
+	}).withNames().withTask().withJSON()
+	return r.does(func(ctx context.Context, args []string) error {
+		target, err := r.pick(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		var errs []error // so that one replica that is down keeps the signal from no other
+		err = eachLive(target, func(a api.Alloc) error {
+			if err := r.Signal(ctx, troupe.TaskRef{Alloc: a.ID, Name: target.Task}, args[1]); errors.Is(err, client.ErrConflict) {
+				errs = append(errs, fmt.Errorf("%s: %w", explain.Label(a, target.Task), err))
+				return nil
+			} else if err != nil {
+				return err
+			}
+			r.doneWith(a, target.Task, "was signalled")
+			return nil
+		})
+		return errors.Join(append(errs, err)...)
+	})
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/client"
+)
+
+func (a *app) exec() *cobra.Command {
+	r := a.remote(&cobra.Command{
+		Use:   "exec NAME [--] COMMAND [ARG...]",
+		Short: "Run a command inside a task",
+		Long: `Runs as the task's user, inside its isolation, and exits with the command's exit code.
+Of several replicas it takes the first that runs. The command gets a terminal if
+this one's input and output are terminals.`,
+		Example: "  runtime exec web/server sh",
+		Args:    takes(2, anyNumber),
+	}).withNames().withTask()
+	flags := r.command.Flags()
+	tty := flags.BoolP("tty", "t", false, "give the command a terminal, or with --tty=false none")
+	flags.SetInterspersed(false)
+	// Flags may follow the name too. From the command on, all belongs to that.
+	r.command.PreRunE = func(command *cobra.Command, args []string) error {
+		if err := flags.Parse(args[1:]); err != nil {
+			return flagError(command, err)
+		}
+		return command.Args(command, append(args[:1:1], flags.Args()...))
+	}
+	return r.does(func(ctx context.Context, args []string) error {
+		target, err := r.pick(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		task, err := oneTask(target)
+		if err != nil {
+			return err
+		}
+		ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		defer release()
+		file, _ := a.stdin.(*os.File)
+		typed := file != nil && term.IsTerminal(int(file.Fd()))
+		command := driver.Command{Args: flags.Args(), Stdin: a.stdin, Stdout: a.out, Stderr: a.err, TTY: *tty || !flags.Changed("tty") && typed && a.out.Terminal}
+		if command.TTY && typed {
+			state, err := term.MakeRaw(int(file.Fd()))
+			if err != nil {
+				return err
+			}
+			defer func() { _ = term.Restore(int(file.Fd()), state) }()
+			command.Resize = sizes(ctx, file)
+		}
+		code, err := r.Exec(ctx, task, command)
+		if err == nil && code != 0 {
+			return coded{code: code}
+		}
+		return err
+	})
+}
+
+// oneTask finds the running task that a target means.
+func oneTask(target client.Target) (troupe.TaskRef, error) {
+	var first troupe.TaskRef
+	var kinds []string // replicas are of one kind
+	for _, a := range target.Current() {
+		for _, task := range target.Tasks(a) {
+			if kind := fmt.Sprintf("%s.%s/%s", target.Job.Key, a.Group, task.Task.Name); task.Phase.Alive() && !slices.Contains(kinds, kind) {
+				first, kinds = task.Task, append(kinds, kind)
+			}
+		}
+	}
+	switch len(kinds) {
+	case 0:
+		return first, nothingRuns(target)
+	case 1:
+		return first, nil
+	default:
+		return first, usageError("%s has several running tasks; name one of %q", target, kinds)
+	}
+}
+
+// sizes yields a terminal's size, now and after each change.
+func sizes(ctx context.Context, terminal *os.File) <-chan driver.Size {
+	sizes, changes := make(chan driver.Size), make(chan os.Signal, 1)
+	signal.Notify(changes, syscall.SIGWINCH)
+	go func() {
+		defer signal.Stop(changes)
+		for ctx.Err() == nil {
+			columns, rows, _ := term.GetSize(int(terminal.Fd()))
+			select {
+			case sizes <- driver.Size{Rows: uint16(rows), Columns: uint16(columns)}:
+			case <-ctx.Done():
+			}
+			select {
+			case <-changes:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return sizes
+}

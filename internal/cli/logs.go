@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/messages"
+)
+
+// logPrinter prints the output of a target's tasks.
+type logPrinter struct {
+	*remote
+	options  troupe.LogOptions
+	labelled bool // there are several tasks
+}
+
+func (a *app) logs() *cobra.Command {
+	p := &logPrinter{remote: a.remote(&cobra.Command{
+		Use:   "logs NAME",
+		Short: "Print the output of tasks",
+		Long: `The output of one task comes byte for byte, apart from control characters on a
+terminal. With several tasks, each line has the task's name in front. --follow goes
+on through restarts and replacements, until the job or the named allocation has ended.`,
+		Example: "  runtime logs -f --stderr web/server",
+		Args:    takes(1, 1),
+	}).withNames().withTask().withJSON()}
+	flags := p.command.Flags()
+	flags.BoolVarP(&p.options.Follow, "follow", "f", false, "go on with new output")
+	flags.BoolVar(&p.options.Stderr, "stderr", false, "print stderr in place of stdout")
+	tail := flags.Uint16P("tail", "n", 0, "begin with this `NUMBER` of last lines, and not at the start")
+	return p.does(func(ctx context.Context, args []string) error {
+		target, err := p.look(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		lines := -1
+		if flags.Changed("tail") {
+			lines = int(*tail)
+		}
+		tasks := 0
+		for _, a := range target.Current() {
+			for _, task := range target.Tasks(a) {
+				p.out.Reserve(explain.Label(a, task.Task.Name))
+				tasks++
+			}
+		}
+		if p.labelled = tasks != 1; p.options.Follow {
+			return p.follow(ctx, target, lines)
+		}
+		if tasks == 0 {
+			return fmt.Errorf("%s has no allocation, and so no output; `runtime why %[1]s` says why", target)
+		}
+		for _, a := range target.Current() {
+			for _, task := range target.Tasks(a) {
+				if err := p.print(ctx, a, task.Task, lines); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (p *logPrinter) follow(ctx context.Context, target client.Target, lines int) error {
+	streams, ctx := errgroup.WithContext(ctx)
+	seen := map[troupe.AllocID]bool{}
+	begin := func(a api.Alloc, lines int) {
+		for _, task := range target.Tasks(a) {
+			streams.Go(func() error { return p.print(ctx, a, task.Task, lines) })
+		}
+	}
+	for _, a := range target.Job.Allocs {
+		seen[a.ID] = true
+	}
+	for _, a := range target.Current() {
+		begin(a, lines)
+	}
+	streams.Go(func() error {
+		_, err := p.Watch(ctx, target.Job.Key, func(job api.Job) bool {
+			over := job.State == messages.JobDead
+			for _, a := range job.Allocs {
+				if !seen[a.ID] && target.Covers(a) {
+					seen[a.ID] = true
+					begin(a, -1)
+				}
+				over = over || a.ID == target.Alloc && a.State.Final()
+			}
+			return over
+		})
+		if exitCode(err) == exitNotFound { // it has been purged
+			return nil
+		}
+		return err
+	})
+	return streams.Wait()
+}
+
+// print prints a task's last lines, or for -1 all of them.
+func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef, lines int) (err error) {
+	options := p.options
+	if options.FromEnd = lines >= 0; lines > 0 {
+		if options.Offset, err = p.tailSize(ctx, task, lines); err != nil {
+			return err
+		}
+	}
+	log, err := p.Logs(ctx, task, options)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	if !p.labelled && !p.json {
+		return p.out.Copy(log)
+	}
+	cut := console.NewLines(func(line string) {
+		if p.json {
+			p.printLine(struct {
+				Alloc      troupe.AllocID
+				Task, Line string
+			}{task.Alloc, task.Name, line})
+		} else {
+			p.out.Tagged(explain.Label(a, task.Name), line)
+		}
+	})
+	defer cut.Flush()
+	_, err = io.Copy(cut, log)
+	return err
+}
+
+// tailSize returns how many bytes a log's last lines take. It looks further back until it has enough.
+func (p *logPrinter) tailSize(ctx context.Context, task troupe.TaskRef, lines int) (int64, error) {
+	const furthest = 64 << 20
+	for window := int64(64 << 10); ; window *= 4 {
+		log, err := p.Logs(ctx, task, troupe.LogOptions{Stderr: p.options.Stderr, FromEnd: true, Offset: window})
+		if err != nil {
+			return 0, err
+		}
+		end, err := io.ReadAll(io.LimitReader(log, window))
+		log.Close()
+		start := len(bytes.TrimSuffix(end, []byte("\n")))
+		for range lines {
+			start = bytes.LastIndexByte(end[:max(start, 0)], '\n')
+		}
+		if err != nil || start >= 0 || int64(len(end)) < window || window >= furthest {
+			return int64(len(end) - start - 1), err
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/internal/view"
+)
+
+// monitor is a command that changes a job, and then shows what follows.
+type monitor struct {
+	*remote
+	detach  bool
+	timeout time.Duration
+	// before is the number of the last event before the change.
+	before uint64
+	shown  map[troupe.JobKey]uint64
+}
+
+func (r *remote) monitor() *monitor {
+	m := &monitor{remote: r.withJSON(), shown: map[troupe.JobKey]uint64{}}
+	r.command.Flags().BoolVarP(&m.detach, "detach", "d", false, "return once the agent has saved the change")
+	r.command.Flags().DurationVar(&m.timeout, "timeout", 0, "fail after waiting this `DURATION`; the change goes on")
+	return m
+}
+
+// does is as for any remote command, and notes where the events stand before the change.
+func (m *monitor) does(work func(ctx context.Context, args []string) error) *cobra.Command {
+	return m.remote.does(func(ctx context.Context, args []string) error {
+		if m.timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, m.timeout, fmt.Errorf("gave up waiting after %s", m.timeout))
+			defer cancel()
+		}
+		latest := troupe.EventFilter{Job: troupe.JobKey{Namespace: client.AllNamespaces}, Backlog: 1}
+		if err := m.Events(ctx, latest, false, func(e troupe.Event) { m.before = e.Seq }); err != nil {
+			return err
+		}
+		return work(ctx, args)
+	})
+}
+
+// await shows a job's events until done. If the wait is cut short, it says what the job was waiting for.
+func (m *monitor) await(ctx context.Context, key troupe.JobKey, done func(api.Job) bool) (api.Job, error) {
+	ctx, release := signal.NotifyContext(ctx, os.Interrupt)
+	defer release()
+	var showing sync.WaitGroup
+	following, stop := context.WithCancel(ctx)
+	showing.Go(func() { m.showEvents(following, key, true) })
+	job, err := m.Watch(ctx, key, done)
+	stop()
+	showing.Wait()
+	m.showEvents(ctx, key, false) // those that the stream had yet to bring
+	if err != nil && ctx.Err() != nil {
+		m.explain(job)
+		err = fmt.Errorf("%w; the agent goes on with job %q", context.Cause(ctx), key)
+	}
+	return job, err
+}
+
+func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool) {
+	if m.json {
+		return
+	}
+	// An agent that has gone fails the watch too, which says so.
+	_ = m.Events(ctx, troupe.EventFilter{Job: key, Backlog: view.KeptEvents}, follow, func(e troupe.Event) {
+		if e.Seq > max(m.before, m.shown[key]) && !console.Routine(e.Event) {
+			m.shown[key] = e.Seq
+			m.out.Event(e.Event)
+		}
+	})
+}
+
+func (m *monitor) explain(job api.Job) {
+	if len(job.Versions) > 0 {
+		printFindings(m.err, explain.Why(client.Target{Job: job}, time.Now()))
+	}
+}
+
+// report is what --json prints for each job that was changed.
+type report struct {
+	Job       troupe.JobKey
+	Version   int
+	Unchanged bool `json:",omitempty"`
+	OK        bool
+	Outcome   string
+}
+
+// see follows a version of a job until it is up, or has failed.
+func (m *monitor) see(ctx context.Context, r report) (failure error) {
+	r.Outcome = "is submitted"
+	if !m.detach {
+		job, err := m.await(ctx, r.Job, func(job api.Job) bool {
+			r.Outcome, failure = explain.Outcome(job, r.Version)
+			return r.Outcome != "" || failure != nil
+		})
+		if failure != nil {
+			m.explain(job)
+			err = fmt.Errorf("job %q, version %d: %w", r.Job, r.Version, failure)
+		}
+		failure = err
+	}
+	if r.OK = failure == nil; !r.OK {
+		r.Outcome = failure.Error()
+	}
+	switch {
+	case m.json:
+		m.printLine(r)
+	case r.OK && r.Unchanged:
+		m.out.Linef(console.Green, "Job %q is unchanged, and version %d %s.", r.Job, r.Version, r.Outcome)
+	case r.OK:
+		m.out.Linef(console.Green, "Job %q, version %d, %s.", r.Job, r.Version, r.Outcome)
+	}
+	return failure
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent"
+	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/jobspec"
+)
+
+func (a *app) render() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "render FILE",
+		Short: "Print what a job's templates render to",
+		Long: `Renders against the live Consul and Vault, and runs nothing. It exits 0 only if every
+template is complete, and otherwise says what is missing. The output holds whatever
+secrets the templates read.
+
+It needs no agent, and is configured as one is. With --data-dir or --address, that
+agent renders in its place, with its own settings, variables and services.`,
+		Args: takes(1, 1),
+	}
+	reader, r := a.jobReader(command), a.remote(command).withJSON()
+	agentconfig.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure")
+	command.RunE = func(command *cobra.Command, paths []string) error {
+		files, err := reader.readValid(paths)
+		if err != nil {
+			return err
+		}
+		var previews []troupe.Preview
+		if r.dataDir == "" && r.address == "" {
+			previews, err = a.preview(command, files[0])
+		} else if err = r.connect(); err == nil {
+			previews, err = r.Preview(command.Context(), files[0].Job)
+		}
+		if err != nil {
+			return err
+		}
+		if r.json {
+			err = a.printJSON(append([]troupe.Preview{}, previews...))
+		} else {
+			err = a.printPreviews(previews)
+		}
+		if err == nil && slices.ContainsFunc(previews, func(p troupe.Preview) bool { return obstacle(p) != "" }) {
+			return coded{code: exitFailed}
+		}
+		return err
+	}
+	return command
+}
+
+// preview renders on a node of its own, which lasts for just that.
+func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []troupe.Preview, err error) {
+	config, err := a.loadConfig(command)
+	if err != nil {
+		return nil, err
+	}
+	stop, _, release := a.interruptions(command.Context())
+	defer release()
+	dir, remove, err := agent.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, remove()) }()
+	config.Node.DataDir, config.Node.DisableJournal = dir, true
+	config.Node.Logger = a.logger(config).Level(max(config.LogLevel, zerolog.WarnLevel))
+	node, err := troupe.Open(stop, config.Node)
+	if err != nil {
+		return nil, err
+	}
+	previews, err = node.Preview(stop, file)
+	return previews, errors.Join(err, node.Close(context.WithoutCancel(stop), troupe.StopTasks))
+}
+
+func obstacle(p troupe.Preview) string {
+	if p.Error == "" && len(p.Missing) > 0 {
+		return "missing " + strings.Join(p.Missing, ", ")
+	}
+	return p.Error
+}
+
+func (a *app) printPreviews(previews []troupe.Preview) error {
+	if len(previews) == 0 {
+		a.err.Linef(console.Plain, "The job has no templates.")
+	}
+	for _, p := range previews {
+		title := fmt.Sprintf("==> %s/%s %s", p.Group, p.Task, p.Destination)
+		if obstacle(p) != "" {
+			a.out.Linef(console.Red, "%s: %s", title, obstacle(p))
+			continue
+		}
+		a.out.Linef(console.Bold, "%s", title)
+		if err := a.out.Copy(strings.NewReader(strings.TrimSuffix(p.Text, "\n") + "\n")); err != nil {
+			return err
+		}
+	}
+	return nil
+}

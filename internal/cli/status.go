@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/messages"
+)
+
+func (a *app) status() *cobra.Command {
+	r := a.remote(&cobra.Command{
+		Use:   "status [NAME]",
+		Short: "List the jobs, or show one with its tasks",
+		Long:  "For a single allocation it also shows the checks and the latest events.",
+		Args:  takes(0, 1),
+	}).withNames().withJSON()
+	all := r.command.Flags().Bool("all", false, "also show the allocations that have been replaced")
+	return r.does(func(ctx context.Context, args []string) error {
+		defer r.printTroubles(ctx)
+		if len(args) == 0 {
+			return r.listJobs(ctx)
+		}
+		target, err := r.look(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		job := target.Job
+		if job.Allocs = target.Current(); *all {
+			job.Allocs = slices.DeleteFunc(target.Job.Allocs, func(a api.Alloc) bool { return !target.Covers(a) })
+		}
+		single := !target.Whole() && len(job.Allocs) == 1
+		if single {
+			if job.Allocs[0], err = r.Alloc(ctx, job.Allocs[0].ID); err != nil {
+				return err
+			}
+		}
+		if r.json {
+			return r.printJSON(job)
+		}
+		if r.printJob(job, target); single {
+			r.printAlloc(job.Allocs[0], target)
+		}
+		return nil
+	})
+}
+
+// printTroubles warns of what keeps the agent itself from its work.
+func (r *remote) printTroubles(ctx context.Context) {
+	health, _ := r.Health(ctx) // without an agent, the command has failed already
+	for _, trouble := range [][2]string{{"the store", health.Store}, {"the journal", health.Journal}, {"Consul", health.Consul}, {"Vault", health.Vault}} {
+		if trouble[1] != "" {
+			r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble[0], trouble[1])
+		}
+	}
+}
+
+func (r *remote) listJobs(ctx context.Context) error {
+	jobs, err := r.Jobs(ctx, r.namespace)
+	switch {
+	case err != nil:
+		return err
+	case r.json:
+		return r.printJSON(jobs)
+	case len(jobs) == 0:
+		r.out.Linef(console.Plain, "No jobs. Submit one with `runtime run FILE`.")
+		return nil
+	}
+	rows := [][]string{{"JOB", "TYPE", "STATE", "RUNNING", "VERSION", "SUBMITTED"}}
+	for _, job := range jobs {
+		running, desired := 0, 0
+		for _, group := range job.Groups {
+			running, desired = running+group.Running, desired+group.Desired
+		}
+		count, version := fmt.Sprintf("%d/%d", running, desired), job.Versions[0]
+		if jobType(job) != string(job.Type) {
+			count = "-"
+		}
+		rows = append(rows, []string{job.Key.String(), jobType(job), explain.JobState(job), count, strconv.Itoa(version.Number), ago(version.SubmittedAt)})
+	}
+	r.out.Table(rows)
+	return nil
+}
+
+func ago(t messages.Time) string { return cmp.Or(explain.Ago(t, time.Now()), "-") }
+
+func jobType(job api.Job) string {
+	switch {
+	case job.Parent == "" && job.Parameterized:
+		return "parameterized"
+	case job.Parent == "" && job.Periodic:
+		return "periodic"
+	default:
+		return string(job.Type)
+	}
+}
+
+func (r *remote) printJob(job api.Job, target client.Target) {
+	r.out.Linef(console.Bold, "%s is %s: a %s job at version %d, submitted %s",
+		job.Key, explain.JobState(job), jobType(job), job.Versions[0].Number, ago(job.Versions[0].SubmittedAt))
+	for _, note := range explain.JobNotes(job) {
+		r.out.Linef(console.Yellow, "  %s", note)
+	}
+	rows := [][]string{{"TASK", "ALLOCATION", "VERSION", "STATE", "PID", "RESTARTS", "STARTED", "PORTS"}}
+	for _, a := range job.Allocs {
+		for _, task := range target.Tasks(a) {
+			pid := "-"
+			if task.Phase.Alive() && task.PID != 0 {
+				pid = strconv.Itoa(task.PID)
+			}
+			rows = append(rows, []string{
+				explain.Label(a, task.Task.Name), a.ID.Short(), strconv.Itoa(a.Version), taskState(a, task), pid,
+				strconv.Itoa(task.Restarts), ago(task.StartedAt), explain.Ports(a.Placement),
+			})
+		}
+	}
+	r.section(rows)
+}
+
+// section prints a table below what came before, unless it has only its heading.
+func (r *remote) section(rows [][]string) {
+	if len(rows) > 1 {
+		fmt.Fprintln(r.out)
+		r.out.Table(rows)
+	}
+}
+
+func taskState(a api.Alloc, task troupe.Task) string {
+	words := []string{string(task.Phase)}
+	switch {
+	case task.Failed:
+		words[0] = "failed"
+	case task.Stale != "":
+		words = append(words, "stale")
+	}
+	if a.Canary {
+		words = append(words, "canary")
+	}
+	if task.Phase == messages.TaskRunning && a.Health == messages.Unhealthy {
+		words = append(words, "unhealthy")
+	}
+	if task.Exit != nil && (task.Phase == messages.TaskDead || task.Phase == messages.TaskBackoff) {
+		words = append(words, task.Exit.String())
+	}
+	return strings.Join(words, ", ")
+}
+
+func (r *remote) printAlloc(a api.Alloc, target client.Target) {
+	rows := [][]string{{"CHECK", "SERVICE", "STATUS", "OUTPUT"}}
+	for _, check := range a.Checks {
+		rows = append(rows, []string{check.Name, check.Service, cmp.Or(string(check.Status), "ask Consul"), fmt.Sprintf("%.100s", strings.TrimSpace(check.Output))})
+	}
+	r.section(rows)
+	var events []messages.Event
+	for _, task := range target.Tasks(a) {
+		r.out.Reserve(explain.Label(a, task.Task.Name))
+		for _, e := range task.Events {
+			e.Job, e.Group, e.Index, e.Task = a.Placement.Job, a.Group, a.Index, task.Task.Name
+			events = append(events, e)
+		}
+	}
+	slices.SortStableFunc(events, func(a, b messages.Event) int { return cmp.Compare(a.At, b.At) })
+	fmt.Fprintln(r.out)
+	for _, e := range events {
+		r.out.Event(e)
+	}
+}

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+func (a *app) run() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run FILE...",
+		Short: "Submit jobs, and show their progress",
+		Long: `Waits until a service job is healthy, its canaries are, or a batch job has finished.
+It fails, and says why, once an allocation has failed or is unhealthy or a group
+does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the wait.`,
+		Example: "  runtime run --var image=web:2 web.nomad.hcl",
+		Args:    takes(1, anyNumber),
+	}
+	reader, m := a.jobReader(command), a.remote(command).monitor()
+	return m.does(func(ctx context.Context, paths []string) error {
+		files, err := reader.readValid(paths)
+		if err != nil {
+			return err
+		}
+		var receipts []api.Registered
+		var errs []error
+		for _, file := range files {
+			receipt, err := m.Submit(ctx, file.Job)
+			if errs = append(errs, err); err == nil {
+				a.printWarnings(file, receipt)
+				receipts = append(receipts, receipt)
+			}
+		}
+		for _, receipt := range receipts {
+			errs = append(errs, m.see(ctx, reportOf(receipt)))
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func reportOf(receipt api.Registered) report {
+	return report{Job: receipt.Job, Version: receipt.Version, Unchanged: receipt.Unchanged}
+}
+
+// printWarnings prefers the file's own, which have lines. The agent has just given whatever consent they ask for.
+func (a *app) printWarnings(file *jobspec.File, receipt api.Registered) {
+	own := slices.DeleteFunc(file.Validate(), func(p jobspec.Problem) bool { return strings.Contains(p.Message, "operator's consent") })
+	a.printProblems(own)
+	for line := range strings.Lines(receipt.Warnings) {
+		if line = strings.TrimSpace(line); !strings.Contains(own.Error(), line) {
+			a.err.Linef(console.Yellow, "warning: %s", line)
+		}
+	}
+}
+
+func (a *app) revert() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:   "revert JOB VERSION",
+		Short: "Submit an earlier version of a job again",
+		Long:  `"runtime history" lists the versions. It waits as "runtime run" does.`,
+		Args:  takes(2, 2),
+	}).withNames().monitor()
+	return m.does(func(ctx context.Context, args []string) error {
+		version, err := strconv.Atoi(args[1])
+		if err != nil {
+			return usageError("%q is not the number of a version", args[1])
+		}
+		target, err := m.pickJob(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		receipt, err := m.Revert(ctx, target.Job.Key, version)
+		if err != nil {
+			return err
+		}
+		return m.see(ctx, reportOf(receipt))
+	})
+}
+
+func (a *app) promote() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:   "promote JOB",
+		Short: "Let a rollout go on past its canaries",
+		Long:  `It waits as "runtime run" does.`,
+		Args:  takes(1, 1),
+	}).withNames().monitor()
+	groups := m.command.Flags().StringArray("group", nil, "promote only the group with this `NAME`; may be repeated")
+	return m.does(func(ctx context.Context, args []string) error {
+		target, err := m.pickJob(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		job := target.Job
+		if len(job.Deployments) == 0 || job.Deployments[0].State != messages.DeploymentRunning {
+			return fmt.Errorf("job %q has no rollout under way, so there is nothing to promote", job.Key)
+		}
+		if err := m.Promote(ctx, job.Deployments[0].ID, *groups); err != nil {
+			return err
+		}
+		return m.see(ctx, report{Job: job.Key, Version: job.Deployments[0].Version})
+	})
+}
+
+func (a *app) dispatch() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:     "dispatch JOB [PAYLOAD_FILE]",
+		Short:   "Run a parameterized job once, or a periodic one now",
+		Long:    `The payload file may be - for standard input. It waits as "runtime run" does.`,
+		Example: "  runtime dispatch --meta size=small resize photo.json",
+		Args:    takes(1, 2),
+	}).withNames().monitor()
+	pairs := m.command.Flags().StringArray("meta", nil, "give the job a meta value, as `NAME=VALUE`; may be repeated")
+	return m.does(func(ctx context.Context, args []string) error {
+		meta, err := assignments(*pairs)
+		if err != nil {
+			return err
+		}
+		var payload []byte
+		if len(args) == 2 {
+			if payload, err = a.readData(args[1], troupe.MaxPayloadSize); err != nil {
+				return err
+			}
+		}
+		target, err := m.pickJob(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		var child troupe.JobKey
+		if job := target.Job; job.Periodic && !job.Parameterized && len(meta)+len(payload) == 0 {
+			child, err = m.Launch(ctx, job.Key)
+		} else {
+			child, err = m.Dispatch(ctx, job.Key, meta, payload)
+		}
+		if err != nil {
+			return err
+		}
+		return m.see(ctx, report{Job: child})
+	})
+}
+
+// assignments reads NAME=VALUE pairs. Its errors quote no value, which may be a secret.
+func assignments(pairs []string) (map[string]string, error) {
+	values := map[string]string{}
+	for i, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok || name == "" {
+			return nil, usageError("item %d is not of the form NAME=VALUE", i+1)
+		}
+		if _, again := values[name]; again {
+			return nil, usageError("%q is given twice", name)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+// readData reads a file, or standard input, byte for byte.
+func (a *app) readData(path string, limit int64) ([]byte, error) {
+	from := a.stdin
+	if path != stdinArg {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		from = file
+	}
+	data, err := io.ReadAll(io.LimitReader(from, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s has more than the limit of %d bytes", path, limit)
+	}
+	return data, err
+}

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxItem is more than the agent takes, so that the refusal is the agent's.
+const maxItem = 1 << 20
+
+func (a *app) variables() *cobra.Command {
+	command := parent(&cobra.Command{
+		Use:   "var",
+		Short: "Keep the variables that templates read with nomadVar",
+	})
+	command.AddCommand(a.putVariable(), a.getVariable(), a.listVariables(), a.purgeVariable())
+	return command
+}
+
+func (a *app) variableCommand(command *cobra.Command) *remote {
+	r := a.remote(command).withJSON()
+	command.Flags().StringVar(&r.namespace, "namespace", nomad.DefaultNamespace, "use the namespace with this `NAME`")
+	return r
+}
+
+// checkIndex adds a flag whose value is nil unless it is given.
+func checkIndex(command *cobra.Command) func() *uint64 {
+	index := command.Flags().Uint64("check-index", 0, "fail unless the variable has this `INDEX`; 0 is one that does not exist")
+	return func() *uint64 {
+		if !command.Flags().Changed("check-index") {
+			return nil
+		}
+		return index
+	}
+}
+
+func (a *app) putVariable() *cobra.Command {
+	r := a.variableCommand(&cobra.Command{
+		Use:     "put PATH [NAME=VALUE...]",
+		Short:   "Save a variable, in place of all its earlier items",
+		Long:    "A task may read nomad/jobs, and below that JOB, JOB/GROUP and JOB/GROUP/TASK.",
+		Example: "  runtime var put nomad/jobs/web user=app --file password=-",
+		Args:    takes(1, anyNumber),
+	})
+	ifIndex := checkIndex(r.command)
+	files := r.command.Flags().StringArray("file", nil, "take an item from a file, as `NAME=FILE`; - is standard input")
+	return r.does(func(ctx context.Context, args []string) error {
+		items, err := assignments(slices.Concat(args[1:], *files))
+		if err != nil {
+			return err
+		}
+		if len(items) == 0 {
+			return usageError("a variable needs at least one item, as NAME=VALUE or --file NAME=FILE")
+		}
+		for _, pair := range *files {
+			name, path, _ := strings.Cut(pair, "=")
+			data, err := a.readData(path, maxItem)
+			if items[name] = string(data); err != nil {
+				return err
+			}
+		}
+		for name, value := range items {
+			if !utf8.ValidString(name + value) {
+				return fmt.Errorf("item %q is not UTF-8 text; encode it first, with base64 for one", name)
+			}
+		}
+		saved, err := r.PutVariable(ctx, nomad.Variable{Namespace: r.namespace, Path: args[0], Items: items}, ifIndex())
+		if err != nil {
+			return err
+		}
+		if r.json {
+			return r.printJSON(saved.Metadata())
+		}
+		r.out.Linef(console.Green, "Variable %q is saved, with index %d.", saved.Path, saved.ModifyIndex)
+		return nil
+	})
+}
+
+func (a *app) getVariable() *cobra.Command {
+	r := a.variableCommand(&cobra.Command{
+		Use:   "get PATH [ITEM]",
+		Short: "Print a variable's items, or the value of one",
+		Args:  takes(1, 2),
+	})
+	return r.does(func(ctx context.Context, args []string) error {
+		variable, err := r.Variable(ctx, r.namespace, args[0])
+		if err != nil {
+			return err
+		}
+		names := slices.Sorted(maps.Keys(variable.Items))
+		switch one := len(args) == 2; {
+		case one && !slices.Contains(names, args[1]):
+			return coded{exitNotFound, fmt.Errorf("variable %q has no item %q; its items are %q", variable.Path, args[1], names)}
+		case one && r.json:
+			return r.printJSON(variable.Items[args[1]])
+		case one:
+			return r.out.Copy(strings.NewReader(variable.Items[args[1]]))
+		case r.json:
+			return r.printJSON(variable)
+		}
+		for _, name := range names {
+			r.out.Linef(console.Plain, "%s=%s", name, variable.Items[name])
+		}
+		return nil
+	})
+}
+
+func (a *app) listVariables() *cobra.Command {
+	r := a.variableCommand(&cobra.Command{
+		Use:   "list [PREFIX]",
+		Short: "List variables, without their items",
+		Long:  `The namespace "*" is all of them.`,
+		Args:  takes(0, 1),
+	})
+	return r.does(func(ctx context.Context, args []string) error {
+		variables, err := r.Variables(ctx, r.namespace, strings.Join(args, ""))
+		if err != nil {
+			return err
+		}
+		if r.json {
+			return r.printJSON(variables)
+		}
+		rows := [][]string{{"PATH", "NAMESPACE", "INDEX", "CHANGED"}}
+		for _, v := range variables {
+			rows = append(rows, []string{v.Path, v.Namespace, strconv.FormatUint(v.ModifyIndex, 10), ago(messages.Time(v.ModifyTime))})
+		}
+		r.out.Table(rows)
+		return nil
+	})
+}
+
+func (a *app) purgeVariable() *cobra.Command {
+	r := a.variableCommand(&cobra.Command{
+		Use:   "purge PATH",
+		Short: "Delete a variable",
+		Args:  takes(1, 1),
+	})
+	ifIndex := checkIndex(r.command)
+	return r.does(func(ctx context.Context, args []string) error {
+		// The agent deletes nothing without complaint, and a misspelt path should not pass for done.
+		variable, err := r.Variable(ctx, r.namespace, args[0])
+		if err == nil {
+			err = r.DeleteVariable(ctx, r.namespace, args[0], ifIndex())
+		}
+		if err != nil {
+			return err
+		}
+		if r.json {
+			return r.printJSON(variable.Metadata())
+		}
+		r.out.Linef(console.Green, "Variable %q is purged.", variable.Path)
+		return nil
+	})
+}

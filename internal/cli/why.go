@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/explain"
+)
+
+func (a *app) why() *cobra.Command {
+	r := a.remote(&cobra.Command{
+		Use:   "why NAME",
+		Short: "Explain what a task waits for, or why it restarted",
+		Long: `Says in plain words what holds up a job and each of its tasks: missing data, a halted
+rollout, a group that does not fit. For a task that has restarted, it gives the
+chain of causes.`,
+		Args: takes(1, 1),
+	}).withNames().withTask().withJSON()
+	return r.does(func(ctx context.Context, args []string) error {
+		target, err := r.look(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		defer r.printTroubles(ctx)
+		findings := explain.Why(target, time.Now())
+		if r.json {
+			return r.printJSON(findings)
+		}
+		printFindings(r.out, findings)
+		return nil
+	})
+}
+
+func printFindings(to *console.Console, findings []explain.Finding) {
+	for _, f := range findings {
+		to.Linef(console.Bold, "%s %s", f.Subject, f.State)
+		for _, detail := range f.Details {
+			to.Linef(console.Plain, "  %s", detail)
+		}
+		if len(f.Restart) > 0 {
+			to.Linef(console.Plain, "  what led to its last restart, at %s:", console.Clock(f.RestartedAt))
+		}
+		for i, cause := range f.Restart {
+			to.Linef(console.Plain, "    %d. %s", i+1, cause)
+		}
+	}
+}

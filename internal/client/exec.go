@@ -1,0 +1,99 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/gorilla/websocket"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/driver"
+)
+
+// Exec runs a command inside a task, and returns its exit code. The end of ctx kills it.
+func (c *Client) Exec(ctx context.Context, task troupe.TaskRef, command driver.Command) (int, error) {
+	args, _ := json.Marshal(command.Args)
+	query := url.Values{"task": {task.Name}, "tty": {strconv.FormatBool(command.TTY)}, "command": {string(args)}}
+	dialer := websocket.Dialer{NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig}
+	address := "ws" + strings.TrimPrefix(c.base, "http") + "/v1/client/allocation/" + string(task.Alloc) + "/exec?" + query.Encode()
+	conn, answer, err := dialer.DialContext(ctx, address, c.header)
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		return 0, c.refusal(answer)
+	} else if err != nil {
+		return 0, c.unreachable(ctx, err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { conn.Close() })
+
+	input := &input{conn: conn}
+	go input.resize(ctx, command.Resize)
+	go input.copy(command.Stdin)
+	for {
+		var message nomad.ExecStreamingOutput
+		err := conn.ReadJSON(&message)
+		if closed, ok := errors.AsType[*websocket.CloseError](err); ok && closed.Code == websocket.CloseInternalServerErr {
+			return 0, errors.New(closed.Text)
+		}
+		switch {
+		case err != nil:
+			err = c.unreachable(ctx, err)
+		case message.Stdout != nil:
+			_, err = command.Stdout.Write(message.Stdout.Data)
+		case message.Stderr != nil:
+			_, err = command.Stderr.Write(message.Stderr.Data)
+		case message.Exited && message.Result != nil:
+			return message.Result.ExitCode, nil
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+// input is the sending half of an exec. Its failures show in the receiving one.
+type input struct {
+	mu   sync.Mutex
+	conn *websocket.Conn
+}
+
+func (in *input) send(message nomad.ExecStreamingInput) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.conn.WriteJSON(message)
+}
+
+func (in *input) Write(data []byte) (int, error) {
+	const most = 32 << 10 // well below the agent's limit for a message
+	for rest := data; len(rest) > 0; rest = rest[min(len(rest), most):] {
+		if err := in.send(nomad.ExecStreamingInput{Stdin: &nomad.ExecStreamingIOOperation{Data: rest[:min(len(rest), most)]}}); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
+}
+
+func (in *input) copy(stdin io.Reader) {
+	if stdin != nil {
+		_, _ = io.Copy(in, stdin)
+	}
+	_ = in.send(nomad.ExecStreamingInput{Stdin: &nomad.ExecStreamingIOOperation{Close: true}})
+}
+
+func (in *input) resize(ctx context.Context, sizes <-chan driver.Size) {
+	for {
+		select {
+		case size := <-sizes:
+			_ = in.send(nomad.ExecStreamingInput{TTYSize: &nomad.TerminalSize{Height: int(size.Rows), Width: int(size.Columns)}})
+		case <-ctx.Done():
+			return
+		}
+	}
+}
