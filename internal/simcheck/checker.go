@@ -190,9 +190,10 @@ func (c *Checker) onResult(r request, result messages.Result) {
 			c.noteCheck(e.Probe.ID, m.Status)
 		}
 	case messages.Rendered:
-		for _, template := range m.Templates {
-			if e, ok := r.effect.(messages.Render); ok && template.Fault.Kind == messages.Fatal {
-				c.task(e.Task).doomed = true
+		if e, ok := r.effect.(messages.Render); ok {
+			t := c.task(e.Task)
+			for _, template := range m.Templates {
+				t.doomed = t.doomed || template.Fault.Kind == messages.Fatal
 			}
 		}
 	}
@@ -205,7 +206,8 @@ func (c *Checker) onResult(r request, result messages.Result) {
 	case messages.RunScript:
 		c.undelivered(e.Run, scriptNews, fault)
 	case messages.Render:
-		c.task(e.Task).doomed = c.task(e.Task).doomed || fault.Kind == messages.Fatal
+		t := c.task(e.Task)
+		t.doomed, t.renderLost = t.doomed || fault.Kind == messages.Fatal, true
 	case messages.PrepareTask:
 		c.task(e.Task).hindered = true
 	case messages.FetchArtifact:
@@ -246,9 +248,13 @@ func (c *Checker) Applied(id uint64, effect messages.Effect) {
 		c.delivered(e.Run, scriptNews)
 	case messages.DeregisterService:
 		for _, a := range c.allocs {
-			if strings.HasPrefix(e.ID, a.servicePrefix) {
+			if strings.HasPrefix(e.ID, a.servicePrefix) && a.deregistered[e.ID] == 0 {
 				a.deregistered[e.ID] = c.world.Now()
 			}
+		}
+	case messages.RegisterService:
+		for _, a := range c.allocs {
+			delete(a.deregistered, e.ID)
 		}
 	}
 }

@@ -50,9 +50,10 @@ func (c *Checker) lacking(t *task) string {
 			return "its template " + template.Destination
 		}
 	}
-	// A later start may follow an update that has only just asked for a socket.
+	// A later start may follow an update that has only just asked for a socket, and one
+	// that can never open must not hold up a poststop task.
 	for _, kind := range sockets(t.alloc.group()) {
-		if !t.alloc.sockets[kind] && t.alloc.status.Version == t.alloc.firstVersion {
+		if !t.alloc.sockets[kind] && !t.alloc.doomed && t.alloc.status.Version == t.alloc.firstVersion {
 			return string(kind)
 		}
 	}

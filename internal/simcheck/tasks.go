@@ -23,6 +23,10 @@ type task struct {
 	// Restarts by hand that have not been used: of this task, and of its allocation.
 	ownRestarts, groupRestarts int
 
+	// renderLost says that a render has failed since its last run was decided on. It may
+	// have written files all the same, so the next run may be told what it knows.
+	renderLost bool
+
 	token      messages.Rev
 	tokenFresh bool // replaced since its last run was decided on
 	bootstraps int  // written since its last start
@@ -121,8 +125,13 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 		r = &run{number: s.Run, step: c.step, at: c.world.Now(), news: newNews(c.upsets)}
 		if t.runs = append(t.runs, r); t.tokenFresh {
 			c.tokenNews(t) // the run may have been prepared with the old one
-			t.tokenFresh = false
 		}
+		for _, template := range t.spec().Templates {
+			if t.renderLost {
+				r.owed[way(template.ChangeMode, template.Signal)]++
+			}
+		}
+		t.tokenFresh, t.renderLost = false, false
 	}
 	if r == nil || !s.Phase.Alive() {
 		return

@@ -81,17 +81,24 @@ func (r *run) changeData(d dice) {
 	again := func() { r.set(datum, freshValue(d)) }
 	switch d.IntN(8) {
 	case 0: // it flaps
-		for i := range time.Duration(6) {
-			r.later((i+1)*30*time.Millisecond, again)
+		for i := range 6 {
+			r.later(time.Duration(i+1)*30*time.Millisecond, again)
 		}
 	case 1, 2: // it changes again while the task is being told
-		for _, effect := range []string{"SignalTask", "RunScript", "StartTask"} {
-			r.node.World.Inject(simworld.Trouble{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: r.node.World.Now().Add(time.Second)})
-		}
+		r.delayAnswers("SignalTask", "RunScript", "StartTask")
 		r.later(d.upTo(500*time.Millisecond), again)
 	case 3, 4: // something else happens on its way to the task
+		r.delayAnswers("WaitTask")
 		strike := pick(d, (*run).crashTask, (*run).crashTask, (*run).crashAgent, (*run).panicActor, (*run).restart)
 		r.later(d.upTo(5*r.latency), func() { strike(r, d) })
+	}
+}
+
+// delayAnswers widens, for a second, the gap in which an actor does not yet know what has happened.
+func (r *run) delayAnswers(effects ...string) {
+	w := r.node.World
+	for _, effect := range effects {
+		w.Inject(simworld.Trouble{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: w.Now().Add(time.Second)})
 	}
 }
 

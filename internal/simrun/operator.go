@@ -157,18 +157,15 @@ func (r *run) signal(d dice) {
 
 // steer does one of the things that an operator can do to a rollout.
 func (r *run) steer(d dice) {
-	switch a, job, ok := r.anyAlloc(d); {
-	case !ok:
-	case d.oneIn(4):
-		r.send(messages.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})})
-	case d.oneIn(4):
-		r.send(messages.FailDeployment{ForJob: job})
-	case d.oneIn(2):
-		r.send(messages.Revert{ForJob: job, Version: d.IntN(3)})
-	case d.oneIn(2):
-		r.send(messages.SetHealth{ForJob: job, Healthy: []messages.AllocID{a.Status.ID}})
-	default:
-		r.send(messages.SetHealth{ForJob: job, Unhealthy: []messages.AllocID{a.Status.ID}})
+	if a, job, ok := r.anyAlloc(d); ok {
+		judged := []messages.AllocID{a.Status.ID}
+		r.send(pick[messages.Command](d,
+			messages.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
+			messages.FailDeployment{ForJob: job},
+			messages.Revert{ForJob: job, Version: d.IntN(3)},
+			messages.SetHealth{ForJob: job, Healthy: judged},
+			messages.SetHealth{ForJob: job, Unhealthy: judged},
+		))
 	}
 }
 
