@@ -18,6 +18,14 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// A clock that is set back repeats no launch, unless it goes back by more than
+// maxSetBack. Then it was wrong before, and the last launch is taken to be a minute
+// ago, which is as long as a job goes without asking.
+const (
+	maxSetBack = 3 * 60 * 60
+	minute     = 60
+)
+
 // Times answers a NextLaunch. Its cost grows with the logarithm of the time
 // since the last launch. A schedule that cannot be read is a Fatal fault.
 func Times(e messages.NextLaunch, now time.Time) messages.LaunchTimes {
@@ -26,6 +34,9 @@ func Times(e messages.NextLaunch, now time.Time) messages.LaunchTimes {
 	if err != nil {
 		times.Fault = messages.Fault{Kind: messages.Fatal, Text: err.Error()}
 		return times
+	}
+	if e.After > times.Now+maxSetBack {
+		e.After = times.Now - minute
 	}
 	if e.After != 0 {
 		times.Due = s.latest(e.After, times.Now)

@@ -66,6 +66,16 @@ func TestAClockThatWentBackRepeatsNoLaunch(t *testing.T) {
 	}
 }
 
+func TestLaunchesResumeOnceAClockThatWasFarAheadIsCorrected(t *testing.T) {
+	wrong, noon := at(t, "2034-01-01T00:00:00Z").Unix(), at(t, "2024-01-01T12:00:00Z")
+	if got := Times(launches("UTC", wrong, "@hourly"), noon.Add(-time.Minute)); got.Due != 0 || got.Next != noon.Unix() {
+		t.Errorf("before noon: got %+v", got)
+	}
+	if got := Times(launches("UTC", wrong, "@hourly"), noon.Add(time.Second)); got.Due != noon.Unix() {
+		t.Errorf("at noon: got %+v", got)
+	}
+}
+
 func TestAScheduleCanEnd(t *testing.T) {
 	got := Times(launches("Europe/Berlin", 1, "0 0 1 1 * 2020"), at(t, "2024-01-01T00:00:00Z"))
 	if !got.OK() || got.Next != 0 || got.Due != at(t, "2020-01-01T00:00:00+01:00").Unix() {
