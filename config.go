@@ -77,6 +77,10 @@ type Config struct {
 	// DisableJournal keeps no journal, so that nothing can be replayed. [journal.enabled = false]
 	DisableJournal bool
 
+	// WallClock tells the date, which periodic jobs follow. Delays and deadlines do not
+	// move when it jumps. The default is [time.Now].
+	WallClock func() time.Time
+
 	// Logger gets the node's events and troubles. The default is silent.
 	Logger zerolog.Logger
 }

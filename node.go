@@ -114,6 +114,9 @@ func (n *Node) start(machine fingerprint.Machine) error {
 		Kinds: actors.Kinds(), Boot: boot, Worlds: n.world.parts(),
 		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
 	}
+	if n.config.WallClock != nil {
+		config.Now = live.SteadyClock(n.config.WallClock())
+	}
 	if !n.config.DisableJournal {
 		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
 		config.Journal = n.journal

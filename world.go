@@ -162,7 +162,7 @@ func (n *Node) makeHost() (err error) {
 	subnet, _ := netip.ParsePrefix(c.Bridge.Subnet) // checked, or empty for the default
 	w.host, err = host.New(host.Config{
 		Node: n.info, Dir: filepath.Join(c.DataDir, hostDir), Keeper: w.keeper, Drivers: w.drivers, Secrets: n.secrets, Logger: c.Logger,
-		HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet,
+		Now: c.WallClock, HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet,
 		Artifacts: artifact.Config{MaxSize: c.Artifacts.MaxSize, MaxFiles: c.Artifacts.MaxFiles, Timeout: c.Artifacts.Timeout},
 		VaultEnv:  w.data.VaultEnv, ConsulDialer: w.consul.Dialer,
 		ConsulToken: func(task TaskRef) string {

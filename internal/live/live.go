@@ -92,7 +92,7 @@ type queued struct {
 // Start boots a loop, and returns once Notify has seen the statuses of that first step.
 func Start(config Config) (*Dispatcher, error) {
 	if config.Now == nil {
-		config.Now = steadyClock()
+		config.Now = SteadyClock(time.Now())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	d := &Dispatcher{
@@ -113,10 +113,10 @@ func Start(config Config) (*Dispatcher, error) {
 	}
 }
 
-// steadyClock returns a clock that setting the machine's does not move.
-func steadyClock() func() messages.Time {
+// SteadyClock returns a clock that runs on from a date, and that setting the machine's does not move.
+func SteadyClock(from time.Time) func() messages.Time {
 	start := time.Now()
-	return func() messages.Time { return messages.Time(start.UnixNano()).Add(time.Since(start)) }
+	return func() messages.Time { return messages.Time(from.UnixNano()).Add(time.Since(start)) }
 }
 
 func (d *Dispatcher) run(ctx context.Context, booted chan<- struct{}) {

@@ -292,7 +292,7 @@ func TestABugOutsideTheActorsStopsTheNodeAndNotTheProcess(t *testing.T) {
 func TestAClockThatJumpsAheadFiresATickOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var jump atomic.Int64
-		steady := steadyClock()
+		steady := SteadyClock(time.Now())
 		r := start(t, Config{Now: func() messages.Time { return steady() + messages.Time(jump.Load()) }}, nil,
 			func(c *loop.Context, _ messages.Message) { c.After("tick", time.Second) })
 		synctest.Wait()
