@@ -113,25 +113,31 @@ func readAlloc(c *call) error {
 
 func nomadAlloc(a troupe.Alloc, job *nomad.Job, node troupe.Info) allocation {
 	s := nomadStub(a, node)
+	total, byTask := oldResources(a.Job.Group(a.Group))
 	shown := nomad.Allocation{
 		ID: s.ID, Name: s.Name, NodeID: s.NodeID, NodeName: s.NodeName, Namespace: s.Namespace, JobID: s.JobID, Job: job, TaskGroup: s.TaskGroup,
 		DesiredStatus: s.DesiredStatus, DesiredDescription: s.DesiredDescription, ClientStatus: s.ClientStatus, ClientDescription: s.ClientDescription,
 		DeploymentID: a.Deployment, DeploymentStatus: s.DeploymentStatus, PreviousAllocation: string(a.Previous), NextAllocation: s.NextAllocation,
 		CreateIndex: s.CreateIndex, ModifyIndex: s.ModifyIndex, AllocModifyIndex: s.ModifyIndex, CreateTime: s.CreateTime, ModifyTime: s.ModifyTime,
-		AllocatedResources: allocated(a), TaskResources: map[string]*nomad.Resources{},
+		AllocatedResources: allocated(a), Resources: total, TaskResources: byTask,
 		Metrics: &nomad.AllocationMetric{NodesEvaluated: 1, NodesInPool: 1},
 	}
-	var cpu, memory int
-	for _, task := range a.Job.Group(a.Group).Tasks {
-		r := task.Resources
-		cpu, memory = cpu+r.CPU, memory+r.MemoryMB
-		shown.TaskResources[task.Name] = &nomad.Resources{CPU: &r.CPU, Cores: &r.Cores, MemoryMB: &r.MemoryMB, MemoryMaxMB: &r.MemoryMaxMB, DiskMB: new(0)}
-	}
-	shown.Resources = &nomad.Resources{CPU: &cpu, MemoryMB: &memory, DiskMB: new(0)}
 	if a.Placement.Address != "" {
 		shown.NetworkStatus = &nomad.AllocNetworkStatus{Address: a.Placement.Address}
 	}
 	return allocation{shown, taskStates(a)}
+}
+
+// oldResources gives the deprecated forms, without which Nomad's CLI panics.
+func oldResources(group *messages.Group) (total *nomad.Resources, byTask map[string]*nomad.Resources) {
+	var cpu, memory int
+	byTask = map[string]*nomad.Resources{}
+	for _, task := range group.Tasks {
+		r := task.Resources
+		cpu, memory = cpu+r.CPU, memory+r.MemoryMB
+		byTask[task.Name] = &nomad.Resources{CPU: &r.CPU, Cores: &r.Cores, MemoryMB: &r.MemoryMB, MemoryMaxMB: &r.MemoryMaxMB, DiskMB: new(0)}
+	}
+	return &nomad.Resources{CPU: &cpu, MemoryMB: &memory, DiskMB: new(0)}, byTask
 }
 
 func allocated(a troupe.Alloc) *nomad.AllocatedResources {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -97,7 +98,7 @@ func TestFollowedLogsCrossARestartAndEndWithTheAllocation(t *testing.T) {
 	readUntil(t, frames, "out\n")
 	equal(t, "the tail", r.want("GET", logs+"?plain&origin=end&offset=6", "", 200), "t\nout\n")
 	r.want("DELETE", "/v1/job/web", "", 200)
-	for err := error(nil); err != io.EOF; {
+	for err := error(nil); !errors.Is(err, io.EOF); {
 		r.ok(err)
 		err = frames.Decode(&struct{}{})
 	}
