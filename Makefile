@@ -1,7 +1,7 @@
 # Programs that scripts/tools.sh fetches are used in place of missing ones.
 WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build tools test lint demo soak
+.PHONY: build tools test lint demo soak bench dist check-release release-fixtures
 
 # Build the static program bin/runtime.
 build:
@@ -28,3 +28,20 @@ SOAK = 20m
 soak:
 	scripts/tools.sh consul
 	go test ./e2e/crash -run TestSoak -v -timeout 0 -soak $(SOAK)
+
+# Measure Troupe beside Nomad, as root. BENCH='-help' lists the flags.
+bench:
+	@scripts/tools.sh consul nomad-1.6.3
+	@$(WITH_TOOLS) CGO_ENABLED=0 go run ./bench $(BENCH)
+
+# Build the archives, Debian packages and checksums in dist/. The git tag is the version.
+dist:
+	scripts/dist.sh
+
+# Install Troupe in each documented way, outside the checkout, and run a job.
+check-release: dist
+	scripts/check-release.sh
+
+# Record afresh, as root, the data directory and the interfaces that later releases must keep.
+release-fixtures:
+	go test ./e2e/release -count=1 -record

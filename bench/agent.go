@@ -1,0 +1,157 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// subject is a runtime that is measured.
+type subject string
+
+const (
+	troupe subject = "troupe"
+	nomad  subject = "nomad"
+)
+
+// The ports are fixed, as the network namespace is the benchmark's own.
+const (
+	agentAddr  = "127.0.0.1:4646"
+	consulPort = 8500
+	consulAddr = "127.0.0.1:8500"
+)
+
+// nomadConfig keeps Nomad from probing cloud metadata and Docker. It also spares it a
+// dev agent's debug log, and the drivers that the job does not use.
+const nomadConfig = `
+disable_update_check = true
+log_level            = "info"
+client {
+  network_interface = "lo"
+  cpu_total_compute = 100000
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+consul {
+  address = %q
+}
+plugin "docker" {
+  config {
+    endpoint = %q
+  }
+}
+`
+
+// agentCommand is all that differs between the subjects.
+func (t *trial) agentCommand() (*exec.Cmd, error) {
+	noDocker := "unix://" + t.path("no-docker.sock")
+	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir}
+	if t.subject == nomad {
+		cmd := exec.Command(t.nomad, "agent", "-dev", "-data-dir", t.path("data"), "-config", t.path("nomad.hcl"))
+		cmd.Env = env
+		return cmd, os.WriteFile(t.path("nomad.hcl"), fmt.Appendf(nil, nomadConfig, consulAddr, noDocker), 0o600)
+	}
+	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--http", agentAddr, "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
+	cmd.Env = append(env, "TROUPE_DOCKER_HOST="+noDocker)
+	return cmd, nil
+}
+
+// startAgent returns once the agent's node would take the job.
+func (t *trial) startAgent() error {
+	cmd, err := t.agentCommand()
+	if err != nil {
+		return err
+	}
+	// A file, because a pipe would have this process working while the agent is timed.
+	logFile, err := os.OpenFile(t.path("agent.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer logFile.Close()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = logFile, logFile, &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // Its log says more than its status.
+		close(exited)
+	}()
+	t.stopAgent = func(signal syscall.Signal) {
+		_ = cmd.Process.Signal(signal) // It may have ended.
+		select {
+		case <-exited:
+		case <-time.After(30 * time.Second): // The sweep ends it.
+		}
+	}
+	return t.until("the agent is ready", func() (bool, error) {
+		select {
+		case <-exited:
+			return false, fmt.Errorf("it has ended: %s", cmd.ProcessState)
+		default:
+		}
+		t.agent.token = strings.TrimSpace(readFile(t.path("data/token")))
+		var nodes []struct{ Status string }
+		return t.agent.get(t.ctx, "/v1/nodes", &nodes) == nil && len(nodes) == 1 && nodes[0].Status == "ready", nil
+	})
+}
+
+// client speaks to an agent or to Consul.
+type client struct {
+	http        *http.Client
+	addr, token string
+}
+
+func newClient(addr string) client {
+	return client{addr: addr, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: submitters, DisableCompression: true}}}
+}
+
+func (c client) open(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.addr+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if c.token != "" {
+		request.Header.Set("X-Nomad-Token", c.token)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		text, _ := io.ReadAll(response.Body)
+		return nil, fmt.Errorf("%s %s: %s: %s", method, path, response.Status, text)
+	}
+	return response.Body, nil
+}
+
+// send reads the answer to its end, and drops it.
+func (c client) send(ctx context.Context, method, path string, body []byte) error {
+	answer, err := c.open(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	_, err = io.Copy(io.Discard, answer)
+	return err
+}
+
+func (c client) get(ctx context.Context, path string, into any) error {
+	answer, err := c.open(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	return json.NewDecoder(answer).Decode(into)
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+func growthSizes(o options) []int { return []int{o.count, o.large(), 2 * o.large()} }
+
+// growth runs the workload's job with n tasks.
+func (t *trial) growth(n int) error {
+	job, m := t.workloadJob("bench", n), measuresAt(n)
+	idle, err := t.prepare(job)
+	if err != nil {
+		return err
+	}
+	took, err := t.start(job)
+	if err == nil {
+		err = t.quieten(job)
+	}
+	if err != nil {
+		return err
+	}
+	t.note(m.allRun, took.last)
+	t.note(m.taskTime, took.last/float64(n))
+	t.note(m.taskMemory, (t.memory()-idle)/float64(n))
+	t.note(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
+	if t.wants(partGrowth) {
+		if err := t.measureKey(m.keySignal, job); err != nil {
+			return err
+		}
+	}
+	if t.wants(partAdopt) && n == t.large() {
+		if err := t.adopt(job); err != nil {
+			return err
+		}
+	}
+	if took, err = t.finish(job); err == nil {
+		t.note(m.stopSignal, took.last)
+	}
+	return err
+}
+
+// adopt kills the agent and starts another. The key changes in between, so each task's
+// signal proves that the new agent has its process and its template in hand.
+func (t *trial) adopt(job *api.Job) error {
+	t.stopAgent(syscall.SIGKILL)
+	if err := t.setKeys(job); err != nil {
+		return err
+	}
+	return t.phase("adopt", func() error {
+		n, began := *job.TaskGroups[0].Count, time.Now()
+		if err := t.startAgent(); err != nil {
+			return err
+		}
+		if err := t.awaitRunning(n); err != nil {
+			return err
+		}
+		t.note(adoptListed, time.Since(began).Seconds())
+		signals, err := t.tasks.await(t.ctx, reloaded, n, began)
+		if err == nil {
+			t.note(adoptSignalled, signals.last.Sub(began).Seconds())
+		}
+		return err
+	})
+}
+
+// separateJobs has far more keys to watch than Consul gives connections.
+func (t *trial) separateJobs() error {
+	jobs := make([]*api.Job, t.large())
+	for i := range jobs {
+		jobs[i] = t.workloadJob(fmt.Sprint("bench-", i), 1)
+	}
+	idle, err := t.prepare(jobs...)
+	if err != nil {
+		return err
+	}
+	took, err := t.start(jobs...)
+	if err == nil {
+		err = t.quieten(jobs...)
+	}
+	if err != nil {
+		return err
+	}
+	t.note(jobsRun, took.last)
+	t.note(jobsMemory, (t.memory()-idle)/float64(len(jobs)))
+	t.note(jobsConnections, float64(connections(t.runtimeProcesses(), consulPort)))
+	if err := t.measureIdleCPU(jobsCPU); err != nil {
+		return err
+	}
+	if err := t.measureKey(jobsOneKey, jobs[len(jobs)/4], jobs[len(jobs)/2], jobs[len(jobs)-1]); err != nil {
+		return err
+	}
+	if took, err = t.changeKeys(jobs...); err != nil {
+		return err
+	}
+	t.note(jobsAllKeys, took.last)
+	if took, err = t.finish(jobs...); err == nil {
+		t.note(jobsStop, took.last)
+	}
+	return err
+}

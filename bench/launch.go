@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+)
+
+// insideVariable holds the work directory, in the process that runs inside the namespaces.
+const insideVariable = "TROUPE_BENCH_WORK"
+
+// workDir holds the built programs, and a directory for each trial.
+type workDir string
+
+func (w workDir) path(name string) string { return filepath.Join(string(w), name) }
+func (w workDir) runtime() string         { return w.path("runtime") }
+func (w workDir) task() string            { return w.path("task") }
+
+// launch builds the programs, and runs this one again in namespaces of its own. With
+// only loopback, Nomad can reach nothing. With its own process ids, every helper process
+// is seen and counted, and none can outlive the benchmark.
+func launch(ctx context.Context, o options) error {
+	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
+		return errors.New("the benchmark needs Linux and root, to make namespaces")
+	}
+	dir, err := os.MkdirTemp(o.dir, "troupe-bench-")
+	if err != nil {
+		return err
+	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+	if o.keep {
+		defer log.Printf("kept %s", dir)
+	} else {
+		defer os.RemoveAll(dir)
+	}
+	if err := workDir(dir).build(ctx, o); err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	// The shell is the namespace's init: it reaps orphans, and lets Ctrl-C end the trial in order.
+	args := []string{"--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c", `trap : INT; "$@"; exit`, "init", self}
+	cmd := exec.Command("unshare", append(args, os.Args[1:]...)...)
+	cmd.Env = append(os.Environ(), insideVariable+"="+dir)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
+// checkIsolation refuses to go on outside the namespaces that launch makes, and raises loopback.
+func checkIsolation() error {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return err
+	}
+	for _, i := range interfaces {
+		if i.Flags&net.FlagUp != 0 {
+			return fmt.Errorf("%s is set, but this is no new network namespace: %s is up", insideVariable, i.Name)
+		}
+	}
+	if len(listProcesses()) != 2 {
+		return fmt.Errorf("%s is set, but this is no new PID namespace", insideVariable)
+	}
+	lo, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	return netlink.LinkSetUp(lo)
+}
+
+func (w workDir) build(ctx context.Context, o options) error {
+	root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}")
+	if err != nil {
+		return err
+	}
+	goBuild := func(to, pkg string, flags ...string) error {
+		args := append([]string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w", "-o", to}, flags...)
+		_, err := output(ctx, "env", append(args, filepath.Join(root, pkg))...)
+		return err
+	}
+	if _, err := output(ctx, "cc", "-static", "-Os", "-s", "-o", w.task(), filepath.Join(root, "bench/task/task.c")); err != nil {
+		log.Printf("using the Go task, which takes about 1 ms longer to start: %v", err)
+		if err := goBuild(w.task(), "bench/task"); err != nil {
+			return err
+		}
+	}
+	switch {
+	case o.runtime != "":
+		// A copy shares no pages with a process elsewhere, which would lower its PSS.
+		_, err := output(ctx, "cp", "--", o.runtime, w.runtime())
+		return err
+	case o.profile != "":
+		overlay, err := w.probeOverlay(root)
+		if err != nil {
+			return err
+		}
+		return goBuild(w.runtime(), "cmd/runtime", "-overlay", overlay)
+	default:
+		return goBuild(w.runtime(), "cmd/runtime")
+	}
+}
+
+// probeOverlay adds package probe to the program, with no change to the checkout.
+func (w workDir) probeOverlay(root string) (string, error) {
+	const source = "package main\n\nimport _ \"github.com/troupe/troupe/bench/probe\"\n"
+	overlay, err := json.Marshal(struct{ Replace map[string]string }{
+		map[string]string{filepath.Join(root, "cmd/runtime/probe.go"): w.path("probe.go")},
+	})
+	path := w.path("overlay.json")
+	return path, errors.Join(err, os.WriteFile(w.path("probe.go"), []byte(source), 0o600), os.WriteFile(path, overlay, 0o600))
+}
+
+func output(ctx context.Context, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	var complaints strings.Builder
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CHECKPOINT_DISABLE=1"), &complaints
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &complaints)
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+// describeMachine says what is measured, and on what.
+func describeMachine(b *bench) string {
+	firstLine := func(program string, args ...string) string {
+		out, _ := output(context.Background(), program, args...)
+		line, _, _ := strings.Cut(out, "\n")
+		return line
+	}
+	programs := []string{firstLine(b.work.runtime(), "version"), firstLine("consul", "version")}
+	if !b.skipNomad {
+		programs = append(programs, firstLine(b.nomad, "version"))
+	}
+	text := fmt.Sprintf("Medians of %d runs. %s.\n%d cores (%s), %.0f GiB, %s, data on %s. Load average before: %s.\n",
+		b.runs, strings.Join(programs, ", "), runtime.NumCPU(), strings.TrimSpace(field(readFile("/proc/cpuinfo"), "model name")),
+		kibibytes(field(readFile("/proc/meminfo"), "MemTotal"))/(1<<30), firstLine("uname", "-sr"),
+		firstLine("findmnt", "-no", "FSTYPE", "-T", string(b.work)), strings.Fields(readFile("/proc/loadavg"))[0])
+	if b.profile != "" {
+		text += "Troupe was being profiled, which costs time and memory.\n"
+	}
+	return text
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	quietTasks = 10
+	quietPause = 20 * time.Millisecond
+	floodSize  = 1 << 30
+)
+
+// runIfWriter makes this program one of the tasks that write logs: quiet FIFO, or flood FIFO.
+func runIfWriter() {
+	if len(os.Args) != 3 || os.Args[1] != "quiet" && os.Args[1] != "flood" {
+		return
+	}
+	stop, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	fifo, err := os.OpenFile(os.Args[2], os.O_WRONLY, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	record := func(k kind) { fmt.Fprintf(fifo, "%c %d %d\n", k, os.Getpid(), time.Now().UnixNano()) }
+	record(started)
+	if os.Args[1] == "flood" {
+		block := bytes.Repeat(fmt.Appendf(nil, "%0127d\n", 0), 512)
+		for range floodSize / len(block) {
+			if _, err := os.Stdout.Write(block); err != nil {
+				log.Fatal(err)
+			}
+		}
+		record(flooded)
+		<-stop.Done()
+	}
+	for ; stop.Err() == nil; time.Sleep(quietPause) {
+		fmt.Println(time.Now().UnixNano())
+	}
+	record(stopped)
+	os.Exit(0)
+}
+
+// line is one of a quiet task: when it was written, and when a follower of the log had it.
+type line struct{ written, read time.Time }
+
+// logs follows some quiet tasks through the API, first alone and then beside a flood.
+func (t *trial) logs() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	quiet, flood := bareJob("quiet", quietTasks, self, "quiet", t.tasks.fifo.Name()), bareJob("flood", 1, self, "flood", t.tasks.fifo.Name())
+	if _, err := t.submit(quiet); err != nil {
+		return err
+	}
+	ids, err := t.allocIDs(quiet)
+	if err != nil {
+		return err
+	}
+	var followers sync.WaitGroup
+	lines, errs := make([][]line, len(ids)), make([]error, len(ids))
+	for i, id := range ids {
+		followers.Go(func() { lines[i], errs[i] = t.follow(id) })
+	}
+
+	if err := t.pause(rest); err != nil {
+		return err
+	}
+	calm := span{time.Now(), time.Now().Add(rest)}
+	if err := t.pause(rest); err != nil {
+		return err
+	}
+	var flooding span
+	err = t.phase("flood", func() error {
+		took, err := t.submit(flood)
+		if err != nil {
+			return err
+		}
+		done, err := t.tasks.await(t.ctx, flooded, 1, took.began)
+		flooding = span{took.began.Add(time.Duration(took.last * float64(time.Second))), done.last}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// A log ends with its task, so even the most delayed line is counted.
+	if _, err := t.finish(quiet, flood); err != nil {
+		return err
+	}
+	followers.Wait()
+	before, during := delays(lines, calm), delays(lines, flooding)
+	if len(before) == 0 || len(during) == 0 {
+		errs = append(errs, errors.New("no line of a quiet task arrived"))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	t.note(floodRate, floodSize/flooding.last.Sub(flooding.first).Seconds())
+	t.note(calmDelay, median(before))
+	t.note(floodDelay, median(during))
+	t.note(calmWorstDelay, quantile(before, 0.99))
+	t.note(floodWorstDelay, quantile(during, 0.99))
+	return nil
+}
+
+func (t *trial) follow(alloc string) (lines []line, err error) {
+	stream, err := t.agent.open(t.ctx, http.MethodGet, "/v1/client/fs/logs/"+alloc+"?task=task&type=stdout&follow=true&plain=true", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	scanner := bufio.NewScanner(stream)
+	for scanner.Scan() {
+		written, err := strconv.ParseInt(scanner.Text(), 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("a quiet task's log is garbled: %w", err)
+		}
+		lines = append(lines, line{time.Unix(0, written), time.Now()})
+	}
+	return lines, scanner.Err()
+}
+
+// delays returns how many seconds each line took that was written in a span.
+func delays(logs [][]line, s span) (seconds []float64) {
+	for _, lines := range logs {
+		for _, l := range lines {
+			if l.written.After(s.first) && l.written.Before(s.last) {
+				seconds = append(seconds, l.read.Sub(l.written).Seconds())
+			}
+		}
+	}
+	return seconds
+}

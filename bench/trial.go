@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/internal/devconsul"
+)
+
+// trialLimit is for a trial that hangs.
+const trialLimit = 3 * time.Minute
+
+// trial is one new agent with one new Consul. Consul is new because it keeps the
+// connections of a former agent's watches, which count against its limit.
+type trial struct {
+	*bench
+	ctx       context.Context
+	name, dir string
+	subject   subject
+
+	agent, consul client
+	consulPID     int
+	stopAgent     func(syscall.Signal)
+	tasks         *recorder
+	keyWrites     int
+}
+
+func (b *bench) try(ctx context.Context, name string, s subject, measure func(*trial) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	defer cancel()
+	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, agent: newClient(agentAddr), consul: newClient(consulAddr)}
+	if err := os.Mkdir(t.dir, 0o755); err != nil {
+		return err
+	}
+	// Detaching this mount takes along whatever an agent leaves mounted below it.
+	if _, err := output(ctx, "mount", "--bind", t.dir, t.dir); err != nil {
+		return err
+	}
+	defer func() {
+		_, unmounting := output(context.WithoutCancel(ctx), "umount", "--lazy", t.dir)
+		err = errors.Join(err, unmounting)
+	}()
+	if t.tasks, err = newRecorder(t.path("records")); err != nil {
+		return err
+	}
+	defer t.tasks.fifo.Close()
+	syscall.Sync() // so that no fsync pays for what an earlier trial wrote
+
+	consul, err := devconsul.Start(ctx, devconsul.Options{Ports: devconsul.Ports{HTTP: consulPort, GRPC: 8502, Server: 8300, SerfLAN: 8301}})
+	if err != nil {
+		return err
+	}
+	defer consul.Kill()
+	t.consulPID = consul.PID()
+	defer t.sweep()
+	if err = t.startAgent(); err == nil {
+		err = measure(t)
+	}
+	if err != nil {
+		text := readFile(t.path("agent.log"))
+		return fmt.Errorf("%w\nThe agent's log ends:\n%s", err, text[max(len(text)-2000, 0):])
+	}
+	return nil
+}
+
+func (t *trial) path(name string) string { return filepath.Join(t.dir, name) }
+
+// processes are all that the trial's agent has caused, tasks included.
+func (t *trial) processes() []process {
+	return slices.DeleteFunc(listProcesses(), func(p process) bool { return p.pid == 1 || p.pid == os.Getpid() || p.pid == t.consulPID })
+}
+
+// runtimeProcesses are the agent and every helper, whatever it is called.
+func (t *trial) runtimeProcesses() []process {
+	return slices.DeleteFunc(t.processes(), func(p process) bool { return p.program == t.work.task() || p.name == filepath.Base(os.Args[0]) })
+}
+
+// sweep ends the agent and all that it started, and removes their control groups.
+func (t *trial) sweep() {
+	if t.stopAgent != nil {
+		t.stopAgent(syscall.SIGINT)
+	}
+	var groups []string
+	for left := t.processes(); len(left) > 0; left = t.processes() {
+		for _, p := range left {
+			groups = append(groups, p.ownGroups()...)
+			_ = syscall.Kill(p.pid, syscall.SIGKILL) // It may have ended.
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	for _, group := range groups {
+		_ = syscall.Rmdir(group) // The kernel refuses one that is in use.
+	}
+}
+
+// until polls. The pause is a twentieth of the time so far, which bounds the error of a
+// time that ends here, and the load that polling adds.
+func (t *trial) until(what string, done func() (bool, error)) error {
+	for began := time.Now(); ; {
+		ok, err := done()
+		if ok && err == nil {
+			return nil
+		}
+		if err == nil {
+			err = t.pause(max(time.Since(began)/20, 5*time.Millisecond))
+		}
+		if err != nil {
+			return fmt.Errorf("waiting until %s: %w", what, err)
+		}
+	}
+}
+
+func (t *trial) pause(d time.Duration) error {
+	select {
+	case <-t.ctx.Done():
+		return t.ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// note adds this run's value of a measure.
+func (t *trial) note(m measure, value float64) {
+	t.results.add(m, t.subject, value)
+	log.Printf("%s: %s: %s", t.name, m.title, m.unit(value))
+}
+
+// memory is the PSS of the runtime's processes.
+func (t *trial) memory() float64 {
+	used := sharesOf(t.runtimeProcesses(), process.pss)
+	log.Printf("%s:   PSS: %s", t.name, used.format(size))
+	return used.total()
+}
+
+// phase runs some work, logs who used the CPU meanwhile, and saves the profiles of it.
+func (t *trial) phase(name string, work func() error) error {
+	if err := t.saveProfiles(t.path("unwanted")); err != nil {
+		return err
+	}
+	everyone := func() []process { return append(t.runtimeProcesses(), process{pid: t.consulPID, name: "consul"}) }
+	before := map[int]time.Duration{}
+	for _, p := range everyone() {
+		before[p.pid] = p.ownCPU()
+	}
+	if err := work(); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	used := sharesOf(everyone(), func(p process) float64 { return max(p.ownCPU()-before[p.pid], 0).Seconds() })
+	log.Printf("%s:   CPU for %s: %s", t.name, name, used.format(duration))
+	return t.saveProfiles(filepath.Join(t.profile, t.name+"."+name))
+}
+
+// saveProfiles speaks to package probe in each of Troupe's processes.
+func (t *trial) saveProfiles(prefix string) error {
+	if t.profile == "" || t.subject != troupe {
+		return nil
+	}
+	prefix, err := filepath.Abs(prefix)
+	if err = errors.Join(err, os.MkdirAll(t.profile, 0o755)); err != nil {
+		return err
+	}
+	for _, p := range t.runtimeProcesses() {
+		conn, err := net.Dial("unix", fmt.Sprint("@troupe-probe-", p.pid))
+		if err != nil {
+			log.Printf("%s: no profile of %s: %v", t.name, p.name, err)
+			continue
+		}
+		fmt.Fprintf(conn, "%s.%s\n", prefix, strings.TrimPrefix(p.name, "troupe-"))
+		complaint, _ := io.ReadAll(conn)
+		if conn.Close(); len(complaint) > 0 {
+			return fmt.Errorf("profiling %s: %s", p.name, complaint)
+		}
+	}
+	return nil
+}
