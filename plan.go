@@ -2,11 +2,8 @@ package troupe
 
 import (
 	"context"
-	"slices"
 
 	jobactor "github.com/troupe/troupe/actors/job"
-	"github.com/troupe/troupe/internal/constraint"
-	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -30,7 +27,7 @@ type GroupPlan struct {
 	Create, InPlace, Replace, Stop, Keep int
 	// Canaries is how many would start beside the old ones before a promotion.
 	Canaries int
-	// Unplaced says which constraint this node does not meet; empty if it meets all.
+	// Unplaced says why the group does not fit this node; empty if it does.
 	Unplaced string
 }
 
@@ -76,7 +73,7 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 }
 
 func (n *Node) planGroup(spec *messages.Job, group *messages.Group, allocs []messages.AllocStatus, unchanged bool) GroupPlan {
-	plan := GroupPlan{Group: group.Name, Unplaced: n.unmet(slices.Concat(spec.Constraints, group.Constraints))}
+	plan := GroupPlan{Group: group.Name, Unplaced: jobactor.Misfit(&n.info, spec, group)}
 	if unchanged || plan.Unplaced != "" {
 		plan.Keep = len(allocs)
 		return plan
@@ -103,16 +100,7 @@ func (n *Node) planGroup(spec *messages.Job, group *messages.Group, allocs []mes
 	}
 	plan.Create = count - len(filled)
 	if plan.Replace > 0 && group.Update.MaxParallel > 0 {
-		plan.Canaries = group.Update.Canary
+		plan.Canaries = min(group.Update.Canary, count)
 	}
 	return plan
-}
-
-func (n *Node) unmet(constraints []messages.Constraint) string {
-	for _, c := range constraints {
-		if ok, why := constraint.Check(c, taskenv.NodeLookup(&n.info)); !ok {
-			return why
-		}
-	}
-	return ""
 }

@@ -47,6 +47,7 @@ type AllocReport struct {
 	State      AllocState
 	Reason     string `json:",omitempty"`
 	FinishedAt Time   `json:",omitempty"`
+	Prepared   bool   `json:",omitempty"` // it has had directories, and any data that it inherited
 	Steady     bool   `json:",omitempty"` // watched, and healthy for min_healthy_time
 	WantsTurn  bool   `json:",omitempty"`
 }
@@ -101,6 +102,7 @@ type TaskReport struct {
 	Address   string `json:",omitempty"`
 	Ready     bool   `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string `json:",omitempty"` // why it is dead, if it failed
+	Behind    bool   `json:",omitempty"` // it has yet to get a template's new text
 	WantsTurn bool   `json:",omitempty"`
 }
 
@@ -129,6 +131,7 @@ type TemplateReport struct {
 	ReadyFor int     `json:",omitempty"` // the run that may start, with Files
 	Files    []Rev   `json:",omitempty"`
 	Change   *Change `json:",omitempty"`
+	Behind   bool    `json:",omitempty"` // the run has yet to get a template's new text
 	Waiting  string  `json:",omitempty"`
 	Stale    string  `json:",omitempty"`
 	Failure  string  `json:",omitempty"`
@@ -143,6 +146,9 @@ type Change struct {
 	Restart bool     `json:",omitempty"`
 	Signals []Signal `json:",omitempty"`
 	Scripts []Script `json:",omitempty"`
+	// Partial is what the run knows of after the signals and scripts alone. A restart
+	// makes those needless, unless it has to wait for long.
+	Partial []Rev
 	Chain   []string // its causes, in order
 }
 

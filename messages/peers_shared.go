@@ -76,13 +76,16 @@ type WantIdentity struct {
 	message
 	Task    TaskRef `json:",omitzero"`
 	Service string  `json:",omitempty"`
+	// Run is the run that is about to start, if one is. Consul may have lost the
+	// token, so it is checked for each.
+	Run int `json:",omitempty"`
 }
 
 // IdentityState answers WantIdentity.
 type IdentityState struct {
 	message
-	Ready bool  `json:",omitempty"`
-	Fault Fault `json:",omitzero"`
+	ReadyFor int   `json:",omitempty"` // the run that may start
+	Fault    Fault `json:",omitzero"`
 }
 
 // WantFacts asks for one reading of Consul's facts, made no earlier than Since.
@@ -109,6 +112,7 @@ type WantToken struct {
 // TokenState answers WantToken. A new Rev is a new token.
 type TokenState struct {
 	message
-	Rev   Rev   `json:",omitempty"`
-	Fault Fault `json:",omitzero"`
+	Rev     Rev   `json:",omitempty"`
+	Expired bool  `json:",omitempty"`
+	Fault   Fault `json:",omitzero"`
 }

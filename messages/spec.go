@@ -139,15 +139,13 @@ func (g *Group) Task(name string) *Task {
 }
 
 // Serves reports whether a group service's traffic goes to the task: the service
-// names it, or names none and the task is the leader or the only main task.
+// names it, or names none and the task is the leader or, with no leader, a main task.
 func (g *Group) Serves(service Service, task string) bool {
 	if service.Task != "" {
 		return service.Task == task
 	}
 	own := g.Task(task)
-	return own.Leader || own.Hook == Main && !slices.ContainsFunc(g.Tasks, func(t Task) bool {
-		return t.Hook == Main && t.Name != task
-	})
+	return own.Leader || own.Hook == Main && !slices.ContainsFunc(g.Tasks, func(t Task) bool { return t.Leader })
 }
 
 // RestartDelay is how long a task drains before a planned restart: its own

@@ -124,6 +124,7 @@ type Assignment struct {
 	Ports     map[string]int `json:",omitempty"` // chosen by a scheduler
 	Previous  AllocID        `json:",omitempty"` // the allocation that this one replaces
 	Next      AllocID        `json:",omitempty"` // the one that replaces it
+	Inherits  AllocID        `json:",omitempty"` // the one whose sticky disk it takes over
 
 	Deployment string `json:",omitempty"`
 	Canary     bool   `json:",omitempty"`
@@ -188,7 +189,7 @@ type TaskStatus struct {
 	Exit       *Exit `json:",omitempty"` // of the last run that ended
 
 	Waiting string `json:",omitempty"` // what holds it up
-	Stale   string `json:",omitempty"` // why its templates may be out of date
+	Stale   string `json:",omitempty"` // why its templates or its Vault token may be out of date
 
 	RestartedAt Time `json:",omitempty"`
 	// RestartChain is what led to the last restart, from the first cause on.

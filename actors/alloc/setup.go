@@ -46,8 +46,8 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		c.DoOnceSaved(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
 	default:
 		effect := messages.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports}
-		if scope.Group.StickyDisk && !r.Prepared && !a.Order.Canary {
-			effect.Inherit = a.Order.Previous
+		if !r.Prepared {
+			effect.Inherit = a.Order.Inherits
 		}
 		c.DoOnceSaved(worldSlot, effect)
 	}

@@ -30,7 +30,7 @@ func (a *alloc) fit(group *messages.Group) bool {
 	}
 	return a.Record.Phase == running && !a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
 		done := t.Phase == messages.TaskDead && t.Failure == ""
-		return spec.Hook != messages.Poststop && !done && (t.Phase != messages.TaskRunning || t.WantsTurn)
+		return spec.Hook != messages.Poststop && !done && (t.Phase != messages.TaskRunning || t.WantsTurn || t.Behind)
 	})
 }
 
@@ -49,7 +49,7 @@ func (a *alloc) steady(c *loop.Context, group *messages.Group) bool {
 func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	report := messages.AllocReport{
-		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Steady: a.steady(c, scope.Group),
+		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared, Steady: a.steady(c, scope.Group),
 		WantsTurn: r.Phase == running && a.any(scope.Group, func(_ messages.Task, t messages.TaskReport) bool { return t.WantsTurn }),
 	}
 	status := messages.AllocStatus{

@@ -125,6 +125,7 @@ func (a *consul) compare(c *loop.Context, digests map[string]string) {
 type checks struct {
 	Watchers set[messages.Addr]
 	At       messages.Time
+	Failed   bool
 	Status   map[string]messages.CheckStatus
 }
 
@@ -155,6 +156,10 @@ func (k *catalog) pollChecks(c *loop.Context) {
 }
 
 func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
+	// One failed reading must not start every count of health or failure afresh.
+	if k.Checks.Failed = !found.OK() && !k.Checks.Failed; k.Checks.Failed {
+		return
+	}
 	old := k.Checks.Status
 	k.Checks.Status = map[string]messages.CheckStatus{}
 	k.eachWatchedProbe(func(s *service, p messages.Probe) {

@@ -26,11 +26,12 @@ type identityRecord struct {
 }
 
 type identity struct {
-	Record   identityRecord
-	Holder   messages.Addr // empty once it must go
-	Service  string        // the one that its holder wants
-	Creating bool          // what the write in flight does
-	Failures int
+	Record       identityRecord
+	Holder       messages.Addr // empty once it must go
+	Service      string        // the one that its holder wants
+	Run, Checked int           // the run that is about to start, and the last that the token was checked for
+	Creating     bool          // what the write in flight does
+	Failures     int
 }
 
 func (d *identities) recover(c *loop.Context) {
@@ -69,7 +70,8 @@ func (a *consul) onWantIdentity(c *loop.Context, from messages.Addr, m messages.
 	if d.Tokens[key] == nil {
 		d.Tokens[key] = &identity{Record: identityRecord{Task: m.Task, Service: m.Service}}
 	}
-	d.Holders[from], d.Tokens[key].Holder, d.Tokens[key].Service = key, from, m.Service
+	token := d.Tokens[key]
+	d.Holders[from], token.Holder, token.Service, token.Run = key, from, m.Service, m.Run
 	delete(d.Revoking, key)
 	a.hurry(c, identitySlot, key)
 }
@@ -88,12 +90,12 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 		}
 		loop.Save(c, identityPrefix+key, r)
 		c.DoAfterSave(slot, messages.RevokeIdentity{Task: r.Task})
-	case !r.Made:
+	case !r.Made || token.Run > token.Checked:
 		token.Creating = true
 		loop.Save(c, identityPrefix+key, r)
 		c.DoOnceSaved(slot, messages.CreateIdentity{Task: r.Task, Service: r.Service})
 	default:
-		c.Declare(token.Holder, messages.IdentityState{Ready: true})
+		c.Declare(token.Holder, messages.IdentityState{ReadyFor: token.Run})
 	}
 }
 
@@ -101,6 +103,9 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 func (a *consul) onIdentityWritten(c *loop.Context, key string, fault messages.Fault) int {
 	d := &a.Identities
 	token := d.Tokens[key]
+	if fault.Passing() && token.Creating && token.Record.Made { // an outage is no reason to doubt it
+		fault = messages.Fault{}
+	}
 	if !fault.OK() {
 		token.Failures++
 		if token.Holder != "" {
@@ -110,7 +115,7 @@ func (a *consul) onIdentityWritten(c *loop.Context, key string, fault messages.F
 	}
 	switch token.Failures = 0; {
 	case token.Creating:
-		token.Record.Made = true
+		token.Record.Made, token.Checked = true, token.Run
 		loop.Save(c, identityPrefix+key, &token.Record)
 	case token.Holder == "":
 		delete(d.Tokens, key)

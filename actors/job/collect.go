@@ -14,8 +14,16 @@ import (
 // since it is the proof that its work is done.
 func (j *job) collect(c *loop.Context) {
 	r, node := &j.Record, c.Node()
-	if r.DeadAt != 0 && c.Passed(r.DeadAt.Add(node.KeepFor)) {
+	// A service with a count of 0, or one that has failed, is still wanted.
+	over := r.DeadAt != 0 && (r.Stopped || r.Placed || j.spec(c).Type.Finite())
+	if over && c.Passed(r.DeadAt.Add(node.KeepFor)) {
 		r.Stopped, r.Purge = true, true
+	}
+	awaited := map[messages.AllocID]bool{} // their data is still to be inherited
+	for _, a := range j.Allocs {
+		if a.Record.Inherits != "" && !a.Report.Prepared && a.Record.Next == "" {
+			awaited[a.Record.Inherits] = true
+		}
 	}
 	var replaced []*member
 	for _, a := range j.Allocs {
@@ -23,7 +31,7 @@ func (j *job) collect(c *loop.Context) {
 		case a.Record.Removing || !a.final():
 		case r.Purge:
 			a.remove()
-		case a.holds() && !r.Placed, j.bequeaths(a):
+		case a.holds() && !r.Placed, awaited[a.Record.ID]:
 		case c.Passed(a.Report.FinishedAt.Add(node.KeepFor)):
 			a.remove()
 		case a.Record.Next != "" || r.Placed:
@@ -38,14 +46,13 @@ func (j *job) collect(c *loop.Context) {
 	}
 	for _, a := range j.Allocs {
 		switch id := a.Record.ID; {
+		case a.Cleaning || !c.Passed(a.Retry.At):
 		case a.Record.Removing:
-			if slot := removeSlot.For(string(id)); a.Retry.Due(c, slot) {
-				c.DoAfterSave(slot, messages.RemoveAlloc{Alloc: id})
-			}
+			a.Cleaning = true
+			c.DoAfterSave(removeSlot.For(string(id)), messages.RemoveAlloc{Alloc: id})
 		case a.Record.Broken && a.Record.End == nil:
-			if slot := releaseSlot.For(string(id)); a.Retry.Due(c, slot) {
-				c.DoAfterSave(slot, messages.ReleaseAlloc{Alloc: id})
-			}
+			a.Cleaning = true
+			c.DoAfterSave(releaseSlot.For(string(id)), messages.ReleaseAlloc{Alloc: id})
 		}
 	}
 }
@@ -55,17 +62,12 @@ func (a *member) remove() {
 	a.stop("it is being removed", messages.StopOptions{})
 }
 
-// bequeaths reports whether an allocation's successor may still need its files.
-func (j *job) bequeaths(a *member) bool {
-	next := j.find(a.Record.Next)
-	return next != nil && next.Report.State == messages.AllocPending
-}
-
 // onCleanedUp forgets an allocation only once its files are gone, so none is orphaned.
 func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
 	slot, key := c.Slot()
 	i, _ := j.position(messages.AllocID(key))
-	switch a := j.Allocs[i]; {
+	a := j.Allocs[i]
+	switch a.Cleaning = false; {
 	case !fault.OK():
 		if a.Retry.Fail(c, backoff); a.Retry.Failures == 1 {
 			c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventWarning, "cannot be cleaned up yet: "+fault.Text))

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/messages"
 )
@@ -49,6 +50,9 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
 		r.Key, r.CreatedAt = spec.Key, c.Now()
 	} else {
 		version.Number = j.version() + 1
+		if r.Stopped || !codec.Equal(spec.Periodic, j.spec(c).Periodic) { // a new schedule has missed nothing
+			r.LastLaunch = 0
+		}
 		j.endDeployment(c, messages.DeploymentCancelled, "a newer version replaced it")
 	}
 	c.SaveSpec(spec)
@@ -63,9 +67,6 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
 			drop--
 		}
 		r.Versions = slices.Delete(r.Versions, drop, drop+1)
-	}
-	if r.Stopped || spec.Periodic == nil || !spec.Periodic.Enabled {
-		r.LastLaunch = 0
 	}
 	r.Stopped, r.Purge, r.DeadAt = false, false, 0
 	j.Schedule = schedule{}
@@ -100,8 +101,11 @@ func (j *job) onCommand(c *loop.Context, m messages.Command) {
 		j.onDispatch(c, m)
 	case messages.StopAlloc:
 		if a := j.need(c, m.Alloc); a != nil {
-			a.stop("a stop of the allocation was asked for", m.StopOptions)
-			j.acknowledge(c, false)
+			done := a.Report.State == messages.AllocComplete && j.spec(c).Type.Finite()
+			if !done { // its replacement would do the work twice
+				a.stop("a stop of the allocation was asked for", m.StopOptions)
+			}
+			j.acknowledge(c, done)
 		}
 	case messages.Restart:
 		j.forward(c, m.Alloc, m)
@@ -178,7 +182,7 @@ func (j *job) onPlace(c *loop.Context, m messages.Place) {
 		c.Refuse(messages.Busy, fmt.Sprintf("this change cannot be made to allocation %s while it runs; stop it, and place one with a new id", m.Alloc))
 		return
 	}
-	if why := misfit(c.Node(), m.Job, m.Job.Group(m.Group)); why != "" {
+	if why := Misfit(c.Node(), m.Job, m.Job.Group(m.Group)); why != "" {
 		c.Refuse(messages.Fatal, fmt.Sprintf("group %q does not fit this node: %s", m.Group, why))
 		return
 	}

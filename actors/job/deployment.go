@@ -142,11 +142,12 @@ func (j *job) judge(c *loop.Context) {
 // judgeGroup counts a group's allocations, and returns why the deployment fails.
 func (j *job) judgeGroup(c *loop.Context, g *messages.GroupRollout, update messages.Update) (failure string) {
 	g.Placed, g.Healthy, g.Unhealthy = 0, 0, 0
+	id := j.running().ID
 	for _, a := range j.Allocs {
-		if a.Record.Deployment != j.running().ID || a.Record.Group != g.Group {
+		if a.Record.Deployment != id || a.Record.Group != g.Group {
 			continue
 		}
-		if j.onTrial(a) {
+		if a.Record.Health == "" && a.holds() {
 			j.try(c, a, g, update)
 		}
 		g.Placed++
@@ -180,6 +181,8 @@ func (j *job) try(c *loop.Context, a *member, g *messages.GroupRollout, update m
 	case update.Health == messages.HealthByHand:
 	case a.Report.Steady && a.Report.Version == a.Record.Version:
 		j.setHealth(c, a, g, messages.Healthy)
+	case a.Report.WantsTurn: // waiting for others is no fault of its own
+		a.JudgeBy = c.Now().Add(update.HealthyDeadline)
 	case update.HealthyDeadline > 0 && c.Passed(a.JudgeBy):
 		j.setHealth(c, a, g, messages.Unhealthy)
 	}

@@ -16,6 +16,14 @@ func InPlace(from, to *messages.Job, group string) bool {
 		codec.Equal(from.Meta, to.Meta) && codec.Equal(essence(*a), essence(*b))
 }
 
+// newText reports whether the text of any template differs between two groups that
+// are otherwise alike.
+func newText(from, to *messages.Group) bool {
+	return !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
+		return slices.EqualFunc(a.Templates, b.Templates, func(a, b messages.Template) bool { return a.Data == b.Data })
+	})
+}
+
 // essence leaves of a group what its running processes were made from.
 func essence(g messages.Group) messages.Group {
 	// Of the services, only the upstreams reach a task, through its environment.

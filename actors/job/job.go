@@ -5,6 +5,7 @@ package job
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -190,9 +191,9 @@ func (j *job) event(c *loop.Context, eventType messages.EventType, text string) 
 }
 
 // note adds to what the job says it is waiting for. A few notes tell enough.
-func (j *job) note(text string) {
+func (j *job) note(format string, args ...any) {
 	if len(j.Notes) < 5 {
-		j.Notes = append(j.Notes, text)
+		j.Notes = append(j.Notes, fmt.Sprintf(format, args...))
 	}
 }
 

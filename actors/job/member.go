@@ -18,7 +18,9 @@ type member struct {
 	Changed bool // its record or its order is out of date
 	Retry   loop.Retry
 
-	JudgeBy messages.Time // when its deployment gives up on it
+	Cleaning bool          // its release or removal is under way
+	QueuedAt messages.Time // since when it has wanted a turn
+	JudgeBy  messages.Time // when its deployment gives up on it
 
 	// FitsInPlace says whether it can be updated in place to the spec ComparedWith.
 	ComparedWith messages.SpecID
@@ -66,6 +68,11 @@ func (j *job) add(c *loop.Context, assignment messages.Assignment, previous *mem
 	text := fmt.Sprintf("placed, with version %d", assignment.Version)
 	if previous != nil {
 		a.Record.Previous, previous.Record.Next, previous.Changed = previous.Record.ID, assignment.ID, true
+		if c.Spec(assignment.Spec).Group(assignment.Group).StickyDisk && !assignment.Canary {
+			if a.Record.Inherits = previous.Record.ID; !previous.Report.Prepared && !previous.Record.Broken {
+				a.Record.Inherits = previous.Record.Inherits // the data never got that far
+			}
+		}
 		text += ", to replace " + previous.Record.ID.Short()
 	}
 	i, _ := j.position(assignment.ID)
@@ -92,6 +99,9 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 }
 
 func (j *job) onReport(c *loop.Context, a *member, report messages.AllocReport) {
+	if report.WantsTurn && !a.Report.WantsTurn {
+		a.QueuedAt = c.Now()
+	}
 	if a.Report = report; a.final() && a.Record.End == nil {
 		a.Record.End = &report
 		j.orderAlloc(c, a)

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -47,7 +48,7 @@ func (j *job) reconcile(c *loop.Context) {
 		}
 		j.update(c, spec, group, seats)
 		for index := range seats {
-			j.fill(c, spec, group, index, &seats[index])
+			j.fill(c, spec, group, seats, index)
 		}
 	}
 }
@@ -87,14 +88,14 @@ func (j *job) seats(spec *messages.Job, group *messages.Group) []seat {
 	return seats
 }
 
-// update brings the holders of earlier versions up to date: in place where that
-// can be done, and otherwise by stopping as many as the deployment allows.
+// update brings the holders of earlier versions up to date. What can break a task,
+// a replacement or new template text, goes as fast as the deployment allows.
 func (j *job) update(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat) {
 	var outdated []*seat
 	for i := range seats {
 		switch a := seats[i].holder; {
 		case a == nil || a.Record.Version == j.version():
-		case j.inPlace(c, a) && !a.final():
+		case j.inPlace(c, a) && !a.final() && (!group.Update.Explicit || !newText(c.Spec(a.Record.Spec).Group(group.Name), group)):
 			j.updateInPlace(c, a)
 		default:
 			outdated = append(outdated, &seats[i])
@@ -112,15 +113,20 @@ func (j *job) update(c *loop.Context, spec *messages.Job, group *messages.Group,
 			}
 		}
 	}
+	reason := fmt.Sprintf("version %d of the job replaces it", j.version())
 	for _, s := range outdated {
-		if a := s.holder; a.final() || allowed > 0 { // one that has finished serves nobody
-			if !a.final() {
-				allowed--
-			}
-			a.stop(fmt.Sprintf("version %d of the job replaces it", j.version()), messages.StopOptions{})
-			if s.holder, s.leaving = nil, s.leaving || !a.final(); a.final() {
-				s.last = a
-			}
+		switch a := s.holder; {
+		case a.final(): // it serves nobody
+			a.stop(reason, messages.StopOptions{})
+			s.holder, s.last = nil, a
+		case allowed <= 0:
+		case j.inPlace(c, a):
+			allowed--
+			j.updateInPlace(c, a)
+		default:
+			allowed--
+			a.stop(reason, messages.StopOptions{})
+			s.holder, s.leaving = nil, true
 		}
 	}
 }
@@ -142,7 +148,8 @@ func (j *job) updateInPlace(c *loop.Context, a *member) {
 }
 
 // fill gives a seat the allocations that it lacks.
-func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, index int, s *seat) {
+func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat, index int) {
+	s := &seats[index]
 	next := messages.Assignment{Group: group.Name, Index: index, Spec: spec.Spec, Version: j.version()}
 	if g := j.rollout(group.Name); g != nil && !g.Promoted && index < g.Canaries {
 		canary := next
@@ -154,17 +161,30 @@ func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, i
 	switch {
 	case s.holder == nil && s.leaving:
 		j.Expecting = true
+		j.note("%s[%d] is placed once its last allocation has stopped", group.Name, index)
 		return
 	case s.holder == nil:
 		previous = s.last
 	case !j.replaceable(c, s.holder):
 		return
 	}
-	// A version that has not proved itself gets no seat that an earlier one had.
-	if previous != nil && previous.Record.Version != j.version() && j.holdsBack(group.Name) {
-		next.Spec, next.Version = previous.Record.Spec, previous.Record.Version
+	// A version that has not proved itself gets no more seats than it has.
+	if j.holdsBack(group.Name) {
+		if model := cmp.Or(previous, j.elder(seats)); model != nil {
+			next.Spec, next.Version = model.Record.Spec, model.Record.Version
+		}
 	}
 	j.place(c, next, previous)
+}
+
+// elder returns a holder of an earlier version, if there is one.
+func (j *job) elder(seats []seat) *member {
+	for _, s := range seats {
+		if s.holder != nil && s.holder.Record.Version != j.version() {
+			return s.holder
+		}
+	}
+	return nil
 }
 
 func (j *job) place(c *loop.Context, next messages.Assignment, previous *member) {
@@ -185,14 +205,15 @@ func (j *job) checkFit(c *loop.Context, spec *messages.Job) {
 	j.Checked, j.Unplaced = spec.Spec, map[string]string{}
 	for i := range spec.Groups {
 		group := &spec.Groups[i]
-		if why := misfit(c.Node(), spec, group); why != "" && group.Count > 0 {
+		if why := Misfit(c.Node(), spec, group); why != "" && group.Count > 0 {
 			j.Unplaced[group.Name] = why
 			j.event(c, messages.EventWarning, fmt.Sprintf("group %q does not fit this node: %s", group.Name, why))
 		}
 	}
 }
 
-func misfit(node *messages.Node, spec *messages.Job, group *messages.Group) string {
+// Misfit says why a group cannot run on a node, or returns "".
+func Misfit(node *messages.Node, spec *messages.Job, group *messages.Group) string {
 	for _, condition := range slices.Concat(spec.Constraints, group.Constraints) {
 		if ok, why := constraint.Check(condition, taskenv.NodeLookup(node)); !ok {
 			return why

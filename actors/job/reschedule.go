@@ -1,7 +1,6 @@
 package job
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -76,6 +75,6 @@ func (j *job) replaceable(c *loop.Context, a *member) bool {
 		return true
 	}
 	j.Expecting = true
-	j.note(fmt.Sprintf("%s is replaced %s after it ended, by its reschedule policy: %s", a.name(), at.Sub(a.Report.FinishedAt), a.Report.Reason))
+	j.note("%s is replaced %s after it ended, by its reschedule policy: %s", a.name(), at.Sub(a.Report.FinishedAt), a.Report.Reason)
 	return false
 }

@@ -1,7 +1,7 @@
 package job
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -48,7 +48,9 @@ func (j *job) passTurns(c *loop.Context) {
 			j.reorder(t)
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b *member) int { return a.Record.Index - b.Record.Index })
+	slices.SortStableFunc(waiting, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(a.QueuedAt, b.QueuedAt), a.Record.Index-b.Record.Index)
+	})
 	held := map[string]int{}
 	for _, t := range r.Turns {
 		held[t.Group]++
@@ -67,7 +69,7 @@ func (j *job) passTurns(c *loop.Context) {
 	}
 	for _, t := range r.Turns {
 		if n := blocked[t.Group]; n > 0 {
-			j.note(fmt.Sprintf("a template changed, and %s[%d] is not healthy since its restart; %d more replicas keep running as they are until it is", t.Group, t.Index, n))
+			j.note("a template changed, and %s[%d] is not healthy since its restart; %d more replicas keep running as they are until it is", t.Group, t.Index, n)
 		}
 	}
 }

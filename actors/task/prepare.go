@@ -2,14 +2,16 @@ package task
 
 import (
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 
-// step is a step of the preparation that comes before every start. None is
-// skipped for having been done before, since a reboot may have undone it.
+// step is a step of the preparation that comes before every start. Apart from
+// downloads, none is skipped for having been done before: a reboot may have undone it.
 type step int
 
 const (
@@ -27,6 +29,16 @@ const (
 // against the restart policy.
 const artifactTries = 3
 
+// poststopPatience is how long one step may hold a poststop task up. Its
+// allocation's successor waits for it.
+const poststopPatience = 5 * time.Minute
+
+// artifacts counts how far the downloads have got.
+type artifacts struct {
+	Boot       string
+	Done, Ever int // in that boot, and in any
+}
+
 type preparation struct {
 	Step  step
 	Since messages.Time // of the step's first attempt
@@ -35,6 +47,7 @@ type preparation struct {
 	Token      messages.Rev // the one that was written
 	FactsSince messages.Time
 	Envoy      envoy
+	ProxyID    string // the one that was bootstrapped
 }
 
 func (p *preparation) next() {
@@ -52,6 +65,9 @@ func (t *task) prepare(c *loop.Context) {
 	for t.Record.Phase == messages.TaskPreparing && p.Retry.Due(c, stepSlot) && t.takeStep(c, scope) {
 		p.next()
 		t.Waiting = ""
+	}
+	if scope.Task.Hook == messages.Poststop && p.Since != 0 && c.Passed(p.Since.Add(poststopPatience)) {
+		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("it could not start within %s: %s", poststopPatience, t.Waiting))
 	}
 }
 
@@ -71,9 +87,9 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	case writeVaultToken:
 		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
 	case awaitIdentity:
-		return spec.Role.Kind == "" || t.Identity.Ready || t.await(c, "a Consul token", t.Identity.Fault)
+		return spec.Role.Kind == "" || t.Identity.ReadyFor == t.Record.Run+1 || t.await(c, "a Consul token", t.Identity.Fault)
 	case fetchArtifacts:
-		return t.Record.Artifacts >= len(spec.Artifacts) || t.fetchArtifact(c, scope)
+		return len(spec.Artifacts) == 0 || t.fetchArtifact(c, scope)
 	case awaitRegistration:
 		return !spec.Role.Proxy() || t.awaitRegistration(c, scope)
 	case resolveEnvoy:
@@ -104,7 +120,7 @@ func (t *task) await(c *loop.Context, what string, fault messages.Fault) bool {
 }
 
 func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
-	if t.Token.Rev == "" {
+	if t.Token.Rev == "" || t.Token.Expired {
 		return t.await(c, "a Vault token", t.Token.Fault)
 	}
 	t.Preparation.Token = t.Token.Rev
@@ -115,11 +131,22 @@ func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
 }
 
 func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
-	names, a := scope.Lookup(scope.Env()), scope.Task.Artifacts[t.Record.Artifacts]
+	names, all, count := scope.Lookup(scope.Env()), scope.Task.Artifacts, &t.Record.Artifacts
+	if boot := c.Node().BootID; count.Boot != boot {
+		count.Boot, count.Done = boot, 0
+	}
+	// Only secrets/ loses its files with a reboot.
+	for count.Done < count.Ever && !strings.Contains(names.Text(all[count.Done].Destination), "secrets") {
+		count.Done++
+	}
+	if count.Done == len(all) {
+		return true
+	}
+	a := all[count.Done]
 	a.Source, a.Destination = names.Text(a.Source), names.Text(a.Destination)
 	a.Options, a.Headers = names.Values(a.Options), names.Values(a.Headers)
 	if t.Preparation.Retry.Failures == 0 {
-		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", t.Record.Artifacts+1, len(scope.Task.Artifacts)))
+		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", count.Done+1, len(all)))
 	}
 	c.Do(stepSlot, messages.FetchArtifact{Task: t.ref(c), Artifact: a})
 	return false
@@ -133,7 +160,8 @@ func (t *task) onStepDone(c *loop.Context, fault messages.Fault) {
 	}
 	switch {
 	case fault.OK() && p.Step == fetchArtifacts:
-		t.Record.Artifacts++
+		count := &t.Record.Artifacts
+		count.Done, count.Ever = count.Done+1, max(count.Ever, count.Done+1)
 		p.Retry = loop.Retry{}
 	case fault.OK():
 		p.next()

@@ -1,13 +1,19 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/messages"
 )
+
+// queuePatience is how long a restart that must wait holds signals and scripts back
+// with it. A halted rollout must not let a certificate expire in use.
+const queuePatience = time.Minute
 
 // delivery is a change on its way to a run. The run has seen it only when every
 // action is done, so a crash in between delivers it again and never loses it.
@@ -35,10 +41,14 @@ func (t *task) run(c *loop.Context) {
 		t.end(c, thenStop, order.Cause)
 	case failure != "":
 		t.end(c, thenFail, failure)
-	case order.Want != messages.WantRun:
-	case order.Services.FailedRun == r.Run:
+	case order.Want == messages.WantRun && order.Services.FailedRun == r.Run:
 		t.end(c, thenRetry, order.Services.FailedWhy)
 	default:
+		if order.Want == messages.WantRun && r.Spec != order.Spec {
+			if t.followUpdate(c); r.Phase != messages.TaskRunning {
+				return
+			}
+		}
 		if !r.Ready {
 			t.awaitEnvoy(c)
 		}
@@ -73,17 +83,23 @@ func (t *task) nextDelivery(c *loop.Context) *delivery {
 		return d
 	}
 	change := t.change()
-	if change != nil && change.Restart && t.Order.NoTurn {
-		t.Waiting = "a template changed, and its restart waits until the replicas ahead of it are healthy"
-		return nil
-	}
 	if t.Waiting = ""; change == nil {
+		t.QueuedAt = 0
 		return nil
 	}
-	return &delivery{
-		Chain: change.Chain, Files: change.Files, Token: r.SeenToken,
-		Restart: change.Restart, Signals: change.Signals, Scripts: change.Scripts,
+	d := &delivery{Chain: change.Chain, Files: change.Files, Token: r.SeenToken, Signals: change.Signals, Scripts: change.Scripts}
+	if !change.Restart || !t.Order.NoTurn && t.Order.Want == messages.WantRun {
+		d.Restart = change.Restart
+		return d
 	}
+	if t.QueuedAt = cmp.Or(t.QueuedAt, c.Now()); t.Order.NoTurn {
+		t.Waiting = "a template changed, and its restart waits until the replicas ahead of it are healthy"
+	}
+	if len(d.Signals)+len(d.Scripts) == 0 || !c.Passed(t.QueuedAt.Add(queuePatience)) {
+		return nil
+	}
+	d.Files = change.Partial
+	return d
 }
 
 func (t *task) deliver(c *loop.Context) {
@@ -92,6 +108,7 @@ func (t *task) deliver(c *loop.Context) {
 	case d.Void || !d.Retry.Due(c, changeSlot):
 	case d.WriteToken:
 		c.Do(changeSlot, messages.WriteToken{Task: run.Task})
+	case d.Restart && t.Order.Want != messages.WantRun:
 	case d.Restart:
 		t.end(c, thenRestart, d.Chain...)
 	case len(d.Signals) > 0:

@@ -49,6 +49,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken = c.Node().BootID, t.Templates.Files, t.Preparation.Token
+	r.Spec, r.Link = "", link{ProxyID: t.Preparation.ProxyID, Consul: linkOf(scope).Consul}
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
 }

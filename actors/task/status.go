@@ -45,13 +45,16 @@ func (t *task) report(c *loop.Context) {
 	change := t.change()
 	c.Declare(c.Parent(), messages.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
-		Ready: r.Ready && !t.Unsure, Failure: r.Failure, WantsTurn: change != nil && change.Restart,
+		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Behind: t.Templates.Behind, WantsTurn: change != nil && change.Restart,
 	})
 
 	status := messages.TaskStatus{
 		Task: t.ref(c), Driver: t.scope(c).Task.Driver, Phase: r.Phase, Failed: r.Failure != "",
 		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
 		Waiting: t.Waiting, Stale: t.Stale, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
+	}
+	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
+		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text
 	}
 	if status.Waiting == "" && r.Phase == messages.TaskWaiting {
 		status.Waiting = t.Order.Held

@@ -10,6 +10,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// signalTries is how often a stop signal is tried before kill_timeout begins all the same.
+const signalTries = 3
+
 // sequel is what follows a run that the task ends on purpose.
 type sequel int
 
@@ -110,7 +113,7 @@ func (t *task) onStopDone(c *loop.Context, fault messages.Fault) {
 	switch {
 	case e.Killing && fault.OK(): // the exit is on its way, and if not, the kill is repeated
 		t.StopRetry.At = c.Now().Add(backoff.Max)
-	case e.Killing, fault.Passing():
+	case e.Killing, fault.Passing() && t.StopRetry.Failures+1 < signalTries:
 		t.StopRetry.Fail(c, backoff)
 	default:
 		e.KillAt = c.Now().Add(t.scope(c).Task.KillTimeout)

@@ -41,6 +41,8 @@ type record struct {
 	Address   string
 	StartedAt messages.Time // in this round
 	Ready     bool
+	Spec      messages.SpecID // the latest that the run has been compared with
+	Link      link
 	Unremoved int // an ended run that the driver still remembers
 
 	Ending     *ending // why the live run is being ended
@@ -54,8 +56,8 @@ type record struct {
 	RestartedAt  messages.Time
 	RestartChain []string
 
-	Credentials bool           // its tokens have been asked for
-	Artifacts   int            // how many have been fetched
+	Credentials bool // its tokens have been asked for
+	Artifacts   artifacts
 	Templates   bool           // its templates are being kept up to date
 	Seen        []messages.Rev // the renders that the run knows of
 	SeenToken   messages.Rev   // the Vault token that it knows of
@@ -80,6 +82,8 @@ type task struct {
 	Waiting      string
 	Stale        string
 	ManagerBroke bool
+	HadRole      bool          // in Connect, at any time
+	QueuedAt     messages.Time // since when a restart has waited for its turn
 
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
 }
@@ -204,7 +208,7 @@ func (t *task) advance(c *loop.Context) {
 // enter changes the phase, and drops all that belonged to the one before.
 func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
 	Chart.Move(&t.Record.Phase, phase)
-	t.Preparation, t.Delivery, t.Waiting, t.StopRetry = preparation{}, nil, "", loop.Retry{}
+	t.Preparation, t.Delivery, t.Waiting, t.StopRetry, t.QueuedAt = preparation{}, nil, "", loop.Retry{}, 0
 	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, envoySlot} {
 		c.Cancel(slot)
 	}
@@ -267,10 +271,14 @@ func (t *task) tellPeers(c *loop.Context) {
 		}
 		c.Declare(messages.VaultAddr, want)
 	}
-	if role := scope.Task.Role; role.Kind != "" || t.Identity.Ready {
+	if role := scope.Task.Role; role.Kind != "" || t.HadRole {
+		t.HadRole = true
 		var want messages.WantIdentity
 		if r.Credentials && role.Kind != "" {
 			want = messages.WantIdentity{Task: t.ref(c), Service: scope.Lookup(scope.Env()).Text(role.Service)}
+			if r.Phase == messages.TaskPreparing {
+				want.Run = r.Run + 1
+			}
 		}
 		c.Declare(messages.ConsulAddr, want)
 		c.Declare(messages.ConsulAddr, messages.WantFacts{Since: t.Preparation.FactsSince})

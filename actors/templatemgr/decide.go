@@ -61,13 +61,14 @@ func (m *manager) moreToCome(c *loop.Context) bool {
 func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
 	scope := m.scope(c)
 	change := &messages.Change{Run: m.Order.Running, Seen: m.Order.Seen, Files: m.revs()}
+	change.Partial = slices.Clone(change.Files)
 	var causes, files []string
 	for _, i := range changed {
 		spec := scope.Task.Templates[i]
 		causes, files = appendNew(causes, m.Record.Files[i].Cause), append(files, m.destination(c, i))
 		switch spec.ChangeMode {
 		case messages.ChangeRestart:
-			change.Restart = true
+			change.Restart, change.Partial[i] = true, change.Seen[i]
 		case messages.ChangeSignal:
 			change.Signals = appendNew(change.Signals, spec.Signal)
 		case messages.ChangeScript:
@@ -78,14 +79,25 @@ func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
 		case messages.ChangeNoop:
 		}
 	}
-	if change.Restart {
-		change.Signals, change.Scripts = nil, nil
-	}
 	change.Chain = slices.Concat(causes, []string{"template " + few(files) + " rendered"})
 	if splay := m.Decision.Splay.Round(time.Millisecond); splay > 0 {
 		change.Chain = append(change.Chain, fmt.Sprintf("splay %s", splay))
 	}
 	return change
+}
+
+// behind reports whether the running task has yet to get a template's new text. A
+// deployment must not call it healthy before then.
+func (m *manager) behind(c *loop.Context) bool {
+	specs := m.scope(c).Task.Templates
+	for i, seen := range m.Order.Seen {
+		f := &m.Record.Files[i]
+		f.Edited = f.Edited && f.Rev != seen && specs[i].ChangeMode != messages.ChangeNoop
+		if f.Edited || f.Text != m.Templates[i].Text {
+			return true
+		}
+	}
+	return false
 }
 
 func appendNew[T comparable](list []T, item T) []T {

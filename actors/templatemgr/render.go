@@ -153,7 +153,7 @@ func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
 	if outcome.File.Rev != f.Rev {
 		cause = few(t.Changed) + " changed"
 	}
-	*f = file{File: outcome.File, Text: r.Text, Cause: cause}
+	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text}
 	if t.Anew = false; t.ChangedAt == 0 {
 		t.Changed = nil
 	}

@@ -37,6 +37,8 @@ type file struct {
 	messages.File
 	Text  string // a hash of the template that it came from
 	Cause string // what made it differ from the one before
+	// Edited is set from a change of the text until the task has seen its render.
+	Edited bool
 	// Doubtful is set after a reboot, which may have taken the file with it.
 	Doubtful bool
 }
@@ -158,7 +160,7 @@ func (m *manager) Settle(c *loop.Context) {
 	m.conclude(c)
 	if m.Order.Active && m.Failure == "" {
 		// The decision comes first, so that data which never rests cannot put it off.
-		report.Change = m.decide(c)
+		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
 		report.Waiting, report.Stale = m.explain(c)
 	}

@@ -46,7 +46,7 @@ func (m *manager) subscribe(c *loop.Context) {
 
 func (m *manager) watchLocal(c *loop.Context, deps []messages.Dep) {
 	for _, id := range slices.Sorted(maps.Keys(m.Local)) {
-		if !slices.ContainsFunc(deps, func(d messages.Dep) bool { return d.ID == id }) {
+		if _, wanted := slices.BinarySearchFunc(deps, id, func(d messages.Dep, id messages.DepID) int { return cmp.Compare(d.ID, id) }); !wanted {
 			c.Cancel(fetchSlot.For(string(id)))
 			delete(m.Local, id)
 			delete(m.Answers[messages.FromNode], id)

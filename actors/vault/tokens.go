@@ -44,7 +44,9 @@ func (v *vault) onWantToken(c *loop.Context, from messages.Addr, m messages.Want
 
 func (t *token) tell(c *loop.Context) {
 	if t.Holder != "" {
-		c.Declare(t.Holder, messages.TokenState{Rev: t.Record.Term.Rev, Fault: t.Fault})
+		term := t.Record.Term
+		expired := term.DueAt != 0 && c.Now() >= term.EndsAt && !t.Want.Vault.AllowExpiry
+		c.Declare(t.Holder, messages.TokenState{Rev: term.Rev, Expired: expired, Fault: t.Fault})
 	}
 }
 
@@ -84,7 +86,7 @@ func (v *vault) onIssued(c *loop.Context, key string, m messages.TokenIssued) {
 		t.Record.Term.extend(c, m.Lease, t.Renewing)
 		t.Fault, t.Retry = messages.Fault{}, loop.Retry{}
 	case t.Renewing && !m.Passing(): // it is gone, so it is replaced at once
-		t.Record.Term.Renew = false
+		t.Record.Term.Renew, t.Record.Term.EndsAt = false, c.Now()
 	default:
 		if m.Kind != t.Fault.Kind {
 			t.Fault = m.Fault

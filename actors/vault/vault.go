@@ -50,10 +50,11 @@ type chore struct {
 
 // term is the life of a token or a secret.
 type term struct {
-	Rev   messages.Rev
-	DueAt messages.Time // of its renewal or replacement; 0 is never
-	Renew bool
-	TTL   time.Duration // as it was first granted
+	Rev    messages.Rev
+	DueAt  messages.Time // of its renewal or replacement; 0 is never
+	EndsAt messages.Time
+	Renew  bool
+	TTL    time.Duration // as it was first granted
 }
 
 // extend notes a lease. A renewal that gives much less than the first grant has
@@ -62,6 +63,7 @@ func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
 	if !renewed {
 		t.TTL = lease.TTL
 	}
+	t.EndsAt = c.Now().Add(lease.TTL)
 	t.Renew = lease.Renewable && lease.TTL >= t.TTL*3/4
 	switch jitter := c.UpTo(lease.TTL / 10); {
 	case lease.TTL == 0 && !renewed:

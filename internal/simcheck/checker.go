@@ -156,6 +156,8 @@ func (c *Checker) onEffect(effect messages.Effect) {
 		c.checkSignal(e)
 	case messages.RunScript:
 		c.checkScript(e)
+	case messages.Bootstrap:
+		c.task(e.Task).proxyID = e.ProxyID
 	case messages.KillTask:
 		c.checkKill(e.Run)
 	case messages.RemoveRun:

@@ -12,6 +12,8 @@ type task struct {
 	addr   messages.Addr
 	status messages.TaskStatus
 	runs   []*run // oldest first
+	// proxyID is the service that its latest bootstrap was for.
+	proxyID string
 
 	// Since the last reboot:
 	started, succeeded bool
@@ -40,6 +42,7 @@ type run struct {
 	step    int
 	at      messages.Time
 	spec    *messages.Task
+	proxyID string
 	saved   bool
 	asked   bool // a StartTask has gone out
 	process *simworld.Process
@@ -122,7 +125,7 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 	t.died, t.failed = t.died || s.Phase == messages.TaskDead, t.failed || s.Failed
 	r := t.run(s.Run)
 	if r == nil && s.Run > 0 {
-		r = &run{number: s.Run, step: c.step, at: c.world.Now(), news: newNews(c.upsets)}
+		r = &run{number: s.Run, step: c.step, at: c.world.Now(), proxyID: t.proxyID, news: newNews(c.upsets)}
 		if t.runs = append(t.runs, r); t.tokenFresh {
 			c.tokenNews(t) // the run may have been prepared with the old one
 		}
