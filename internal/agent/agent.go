@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -42,11 +44,13 @@ func Start(ctx context.Context, config agentconfig.Config, log zerolog.Logger) (
 		if a.DevConsul, err = devconsul.Start(ctx, devconsul.Options{Binary: config.Node.Consul.Binary}); err != nil {
 			return nil, fmt.Errorf("--dev-consul: %w", err)
 		}
-		// The credentials of another Consul are not for this one.
+		// The address and credentials of another Consul are not for this one.
 		given := config.Node.Consul
 		config.Node.Consul = troupe.ConsulConfig{
 			Address: a.DevConsul.Addr, GRPCAddress: a.DevConsul.GRPCAddr, Binary: given.Binary, MaxConnections: given.MaxConnections,
 		}
+		config.Node.TaskEnv = slices.DeleteFunc(slices.Clone(config.Node.TaskEnv), func(entry string) bool { return strings.HasPrefix(entry, "CONSUL_") })
+		config.Node.TaskEnv = append(config.Node.TaskEnv, "CONSUL_HTTP_ADDR="+a.DevConsul.Addr)
 	}
 	config.Node.Logger = log
 	if a.Node, err = troupe.Open(ctx, config.Node); err != nil {

@@ -184,7 +184,7 @@ func (f *file) unknown(at hcl.Range, prefix, name string, settings []setting, en
 	case slices.Contains(here, name):
 		f.errorf(at, "%s is a block; write %s { ... } without the =", name, name)
 	case hint == "" && len(elsewhere) > 0:
-		f.errorf(at, "unknown key %q; it belongs in a %s block", prefix+name, strings.Join(elsewhere, " or "))
+		f.errorf(at, "unknown key %q; it belongs in the block %s", prefix+name, strings.Join(elsewhere, " or "))
 	default:
 		f.errorf(at, "unknown key %q%s", prefix+name, cmp.Or(hint, "; docs/config.md lists the keys"))
 	}

@@ -91,6 +91,7 @@ func vaultSettings(v *troupe.VaultConfig) []setting {
 		{key: "vault.address", value: text(&v.Address), flag: "vault-addr URL", usual: "VAULT_ADDR", doc: "Vault's address. Without one, a job with a `vault` block is refused."},
 		{key: "vault.token", value: text(&v.Token), usual: "VAULT_TOKEN", doc: "The token that creates the tasks' tokens. No task gets it."},
 		{key: "vault.token_file", value: tokenFile(&v.Token), flag: "vault-token-file FILE", doc: "A file that holds the node's Vault token."},
+		{key: "vault.role", value: text(&v.Role), doc: "The token role for a `vault` block that names none."},
 		{key: "vault.namespace", value: text(&v.Namespace), usual: "VAULT_NAMESPACE", doc: "The namespace, for Vault Enterprise."},
 		{key: "vault.ca_file", value: path(&v.TLS.CAFile), usual: "VAULT_CACERT", doc: "The PEM authority of Vault's certificate.", fallback: "the system's"},
 		{key: "vault.ca_path", value: path(&v.TLS.CAPath), usual: "VAULT_CAPATH", doc: "A folder of such authorities."},
@@ -147,12 +148,12 @@ func (c *Config) entries() []entry {
 				{key: "address", value: ipAddress(&address), doc: "An IP address of this machine."},
 			}, func() { put(&n.HostNetworks, name, address) }
 		}},
-		{key: "variable_grant", doc: "Lets tasks read variables of their namespace beyond their own job's.", required: 2, begin: func(string) ([]setting, func()) {
+		{key: "variable_grant", doc: "Lets tasks read variables of their namespace beyond their own job's. In each key, `*` matches any text.", required: 2, begin: func(string) ([]setting, func()) {
 			var g troupe.VariableGrant
 			return []setting{
-				{key: "job", value: text(&g.Job), doc: "A job's id, or `*` for all."},
-				{key: "paths", value: list(&g.Paths), doc: "Whole paths, or prefixes that end in `*`."},
-				{key: "namespace", value: text(&g.Namespace), doc: "That of the jobs, or `*` for all.", fallback: "`default`"},
+				{key: "job", value: text(&g.Job), doc: "The jobs' id."},
+				{key: "paths", value: list(&g.Paths), doc: "The variables' paths."},
+				{key: "namespace", value: text(&g.Namespace), doc: "The jobs' namespace.", fallback: "`default`"},
 			}, func() { n.VariableGrants = append(n.VariableGrants, g) }
 		}},
 	}

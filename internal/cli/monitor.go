@@ -55,6 +55,7 @@ func (m *monitor) does(work func(ctx context.Context, args []string) error) *cob
 func (m *monitor) await(ctx context.Context, key troupe.JobKey, done func(api.Job) bool) (api.Job, error) {
 	ctx, release := signal.NotifyContext(ctx, os.Interrupt)
 	defer release()
+	m.alignLabels(ctx, key)
 	var showing sync.WaitGroup
 	following, stop := context.WithCancel(ctx)
 	showing.Go(func() { m.showEvents(following, key, true) })
@@ -67,6 +68,15 @@ func (m *monitor) await(ctx context.Context, key troupe.JobKey, done func(api.Jo
 		err = fmt.Errorf("%w; the agent goes on with job %q", context.Cause(ctx), key)
 	}
 	return job, err
+}
+
+func (m *monitor) alignLabels(ctx context.Context, key troupe.JobKey) {
+	job, _ := m.Job(ctx, key) // the watch reports what is wrong
+	for _, a := range job.Allocs {
+		for _, task := range a.Tasks {
+			m.out.Reserve(explain.Label(a, task.Task.Name))
+		}
+	}
 }
 
 func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool) {

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -11,7 +8,6 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/agent"
 	"github.com/troupe/troupe/internal/agentconfig"
@@ -52,44 +48,6 @@ it removes the earlier allocations of its jobs, and runs them afresh.`,
 	return command
 }
 
-// interruptions ends stop at the first signal, or when nobody reads the output any more, and force at the next signal.
-func (a *app) interruptions(ctx context.Context) (stop, force context.Context, release func()) {
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	survive(syscall.SIGPIPE)
-	stop, stopNow := context.WithCancelCause(ctx)
-	force, forceNow := context.WithCancel(ctx)
-	go func() {
-		select {
-		case first := <-signals:
-			number, _ := first.(syscall.Signal)
-			stopNow(fmt.Errorf("got %s", unix.SignalName(number)))
-		case <-a.out.Broken():
-			stopNow(errors.New("the output is closed"))
-		case <-force.Done():
-		}
-		// A terminal that closes may hang up twice, which is nobody's impatience.
-		for force.Err() == nil {
-			select {
-			case next := <-signals:
-				if next != syscall.SIGHUP {
-					forceNow()
-				}
-			case <-force.Done():
-			}
-		}
-		stopNow(nil)
-		signal.Stop(signals) // so that a third signal ends the process, whatever it is stuck in
-	}()
-	return stop, force, forceNow
-}
-
-// survive makes signals harmless. Unlike ignoring them, that does not reach child processes.
-func survive(signals ...os.Signal) { signal.Notify(make(chan os.Signal, 1), signals...) }
-
 func (a *app) agent() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "agent",
@@ -113,7 +71,6 @@ the data directory adopts them.`,
 		}
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
-		context.AfterFunc(ctx, release) // so that a second signal ends the process at once
 		survive(syscall.SIGHUP, syscall.SIGPIPE)
 		log := a.logger(config)
 		if err = agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), log); err != nil && config.LogJSON {

@@ -26,9 +26,6 @@ type remote struct {
 	json                                bool
 }
 
-// connectionFlags are those that every such command has.
-var connectionFlags = []string{"data-dir", "address", "token-file", "ca-file"}
-
 // remote gives a command the flags that choose the agent.
 func (a *app) remote(command *cobra.Command) *remote {
 	r := &remote{app: a, command: command}

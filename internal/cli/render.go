@@ -83,7 +83,7 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 
 func obstacle(p troupe.Preview) string {
 	if p.Error == "" && len(p.Missing) > 0 {
-		return "missing " + strings.Join(p.Missing, ", ")
+		return "missing " + strings.Join(p.Missing, "; ")
 	}
 	return p.Error
 }

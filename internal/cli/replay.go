@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -60,8 +59,6 @@ shows the first difference. A journal of another release is printed, and not che
 			return errors.Join(errors.New(strings.TrimSpace(report.Difference.String())), err)
 		case err != nil:
 			return err
-		case options.Actor != "" && len(report.States) == 0:
-			return coded{exitNotFound, fmt.Errorf("no actor is named %q after message %d; the timeline has their names", options.Actor, report.Last)}
 		case report.Checked == 0:
 			verdict.Linef(console.Yellow, "Read %d messages, and checked none.", report.Messages)
 		default:

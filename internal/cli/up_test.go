@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -147,6 +148,20 @@ func TestUpKillsAtTheSecondSignal(t *testing.T) {
 	up.Signal(syscall.SIGTERM)
 	up.Await("Killing: ")
 	up.Stop().Expect(1, "stopped by force")
+	r.ExpectNothingLeft()
+}
+
+func TestUpStopsInOrderWhenItsTerminalHangsUp(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // so that children do not inherit nohup
+	}
+	r := rig(t)
+	up := r.Up(shellJob{name: "slow", script: "trap 'sleep 0.3; echo done; exit' INT; echo up; while true; do sleep 0.05; done"}.file(r))
+	up.Await(`\| up$`)
+	up.Signal(syscall.SIGHUP)
+	up.Await("Stopping: got SIGHUP")
+	_ = syscall.Kill(up.PID(), syscall.SIGHUP) // it may have ended
+	up.Wait().Expect(0, `\| done$`)
 	r.ExpectNothingLeft()
 }
 

@@ -13,10 +13,8 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/loop"
@@ -142,19 +140,3 @@ func listSegments(dir string) (segments []segment, err error) {
 	}
 	return segments, err
 }
-
-// unreleased is the release of a program that was built with no version.
-const unreleased = "(devel)"
-
-// release returns the version of Troupe in this program.
-var release = sync.OnceValue(func() string {
-	const module = "github.com/troupe/troupe"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, m := range append([]*debug.Module{&info.Main}, info.Deps...) {
-			if m.Path == module && m.Replace == nil && m.Version != "" {
-				return m.Version
-			}
-		}
-	}
-	return unreleased
-})

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -206,8 +207,8 @@ func (p *player) noteGap(h header) {
 
 // checks reports whether the segment's actors are this program's, as far as can be told.
 func (p *player) checks(h header) bool {
-	own := release()
-	if p.options.Force || h.Release == own || h.Release == unreleased {
+	own := version.String()
+	if p.options.Force || h.Release == own || h.Release == version.Unreleased {
 		return true
 	}
 	if p.foreign != h.Release {

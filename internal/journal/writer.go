@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/codec"
 	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -60,7 +61,7 @@ type chunk struct {
 // Open goes on with the journal in dir, whose files will take at most limit bytes.
 func Open(dir string, limit int64, log zerolog.Logger) *Writer {
 	w := &Writer{
-		limit: limit, log: log, release: release(), files: files{dir: dir, limit: limit}, next: nextNumber(dir),
+		limit: limit, log: log, release: version.String(), files: files{dir: dir, limit: limit}, next: nextNumber(dir),
 		wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
 	}
 	go w.flush()

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Reference returns the manual's tables of all keys, in Markdown.
-func Reference() string {
+// reference returns the manual's tables of all keys, in Markdown.
+func reference() string {
 	var page strings.Builder
 	c, section := new(Config), "?"
 	for _, s := range c.settings() {
