@@ -6,8 +6,11 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hashicorp/go-version"
 
 	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
@@ -29,7 +32,30 @@ func (w *World) register(ctx context.Context, e messages.RegisterService) messag
 	if err != nil {
 		return w.client.fault(messages.Fatal, "the registration of %s is malformed: %v", e.ID, err)
 	}
+	if body["Kind"] == "mesh-gateway" {
+		// A token that may not read the version leaves the present spelling.
+		agent, fault := w.readAgent(ctx)
+		if fault.Passing() {
+			return fault
+		}
+		respellMeshGateway(body, agent.Config.Version)
+	}
 	return w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/service/register?replace-existing-checks=true", in: body})
+}
+
+// respellMeshGateway adds the names that a gateway's bind settings had before Consul
+// 1.8. Such a Consul ignores the present ones, and binds the advertised address.
+func respellMeshGateway(service map[string]any, consulVersion string) {
+	if v, err := version.NewVersion(consulVersion); err != nil || slices.Compare(v.Segments(), []int{1, 8}) >= 0 {
+		return
+	}
+	proxy, _ := service["Proxy"].(map[string]any)
+	config, _ := proxy["Config"].(map[string]any)
+	for _, setting := range []string{"bind_addresses", "bind_tagged_addresses", "no_default_bind"} {
+		if value, old := config["envoy_gateway_"+setting], "envoy_mesh_gateway_"+setting; value != nil && config[old] == nil {
+			config[old] = value
+		}
+	}
 }
 
 // resolve decodes a JSON object with its secrets revealed and, for a task, its
@@ -169,12 +195,12 @@ func (w *World) writeConfigEntry(ctx context.Context, e messages.WriteConfigEntr
 	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/config", in: entry})
 	switch {
 	case strings.Contains(fault.Text, "invalid config entry kind"):
-		version := "an older version"
+		have := "an older version"
 		if agent, fault := w.readAgent(ctx); fault.OK() {
-			version = agent.Config.Version
+			have = agent.Config.Version
 		}
 		return w.client.fault(messages.Fatal, "the %v entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
-			entry["Kind"], entry["Name"], w.client.address, version)
+			entry["Kind"], entry["Name"], w.client.address, have)
 	case strings.Contains(fault.Text, "failed with status 500") && !strings.Contains(fault.Text, "leader"):
 		// The servers refuse an entry that contradicts others with status 500 too.
 		fault.Kind = messages.Failed

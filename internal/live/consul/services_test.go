@@ -2,6 +2,7 @@ package consul
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/internal/interp"
@@ -79,4 +80,18 @@ func TestFactsAndGatewayEntriesOnOldAndNewerConsul(t *testing.T) {
 	r.equal(r.do(messages.ReadFacts{}), messages.Facts{Version: "1.13.9", Envoy: []string{"1.23.8", "1.22.0"}})
 	r.do(entry)
 	r.equal(newer.Requests("PUT /v1/config")[0].Body, `{"Kind":"ingress-gateway","Name":"edge"}`)
+}
+
+func TestAMeshGatewaysBindsAreSpeltAsThisConsulReadsThem(t *testing.T) {
+	t.Parallel()
+	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
+	for version, old := range map[string]bool{"1.7.3": true, "1.8.0": false, "1.13.9+ent": false} {
+		front := testenv.StartNewerConsul(t, agent, testenv.NewerConsulOptions{Version: version})
+		r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.Address = front.Addr })
+		r.do(messages.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 1, "Proxy": {"Config": {"envoy_gateway_no_default_bind": true}}}`})
+		sent := front.Requests("PUT /v1/agent/service/register")[0].Body
+		if !strings.Contains(sent, `"envoy_gateway_no_default_bind":true`) || strings.Contains(sent, `"envoy_mesh_gateway_no_default_bind":true`) != old {
+			t.Errorf("Consul %s got %s", version, sent)
+		}
+	}
 }
