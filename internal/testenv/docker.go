@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/internal/tether"
 )
 
 // Docker is a real Docker engine with no images.
@@ -24,8 +26,10 @@ type Docker struct {
 	// Socket is the path of the API's socket, and Host is that as a URL, as in DOCKER_HOST.
 	Socket, Host string
 
-	t      testing.TB
-	client *http.Client
+	t       testing.TB
+	client  *http.Client
+	command []string
+	engine  *tether.Process
 }
 
 // StartDocker runs an engine with a socket and state of its own, and with its
@@ -55,17 +59,34 @@ func StartDocker(t testing.TB, flags ...string) *Docker {
 			return new(net.Dialer).DialContext(ctx, "unix", d.Socket)
 		},
 	}}
-	cmd := exec.Command(binary, append([]string{
-		"--host", d.Host, "--config-file", config, "--log-level", "warn", "--shutdown-timeout", "1",
+	d.command = []string{
+		binary, "--host", d.Host, "--config-file", config, "--log-level", "warn", "--shutdown-timeout", "1",
 		"--data-root", filepath.Join(dir, "data"), "--exec-root", filepath.Join(dir, "exec"),
 		"--pidfile", filepath.Join(dir, "pid"),
-	}, flags...)...)
-	serve(t, cmd, patience, func(ctx context.Context) error {
+	}
+	d.Start(flags...)
+	return d
+}
+
+// Stop shuts the engine down, as its service manager would.
+func (d *Docker) Stop() {
+	d.engine.Stop(patience)
+	d.engine = nil
+}
+
+// Start runs a stopped engine again, with its state and these flags.
+func (d *Docker) Start(flags ...string) {
+	d.t.Helper()
+	engine := serve(d.t, exec.Command(d.command[0], slices.Concat(d.command[1:], flags)...), patience, func(ctx context.Context) error {
 		_, err := d.request(ctx, http.MethodGet, "/_ping", nil)
 		return err
 	})
-	t.Cleanup(d.removeContainers)
-	return d
+	d.engine = engine
+	d.t.Cleanup(func() {
+		if d.engine == engine {
+			d.removeContainers()
+		}
+	})
 }
 
 // ImportImage makes the image ref (name:tag). The keys of files are paths in

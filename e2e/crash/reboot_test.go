@@ -1,0 +1,80 @@
+//go:build linux
+
+package crash
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	op "github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/testenv"
+)
+
+func TestAfterARebootPrestartTasksRunFirst(t *testing.T) {
+	t.Parallel()
+	if !testenv.InNetns(t) {
+		return
+	}
+	n := op.New(t).Boot("")
+	n.Deploy(op.Spec{
+		ID: "web", Script: "echo main $(cat secrets/word) >>${DIR}/order; exec sleep 600",
+		Task: `template {
+			data        = "sesame"
+			destination = "secrets/word"
+		}`,
+		Group: op.Once + `task "init" {
+			driver = "raw_exec"
+			lifecycle { hook = "prestart" }
+			` + op.Shell("sleep 0.3; echo prestart >>${DIR}/order") + `
+		}`,
+	})
+	n.Deploy(op.Spec{ID: "done", Type: "batch", Script: "echo once"})
+	n.Deploy(op.Spec{ID: "stopped"})
+	n.Stop("stopped")
+	n.Dead("done")
+	const boot = "prestart\nmain sesame\n"
+	awaitOrder := func(want string) {
+		op.Eventually(t, func() error {
+			got, _ := os.ReadFile(filepath.Join(n.Dir, "order"))
+			return op.Want(string(got) == want, "the tasks wrote %q, want %q", got, want)
+		})
+	}
+	awaitOrder(boot)
+	was := n.Running("web", 1)[0]
+
+	reboot(t, n, op.MainTask(was).PID)
+	n.Again()
+	awaitOrder(boot + boot)
+	if is := n.Running("web", 1)[0]; is.ID != was.ID {
+		t.Errorf("the reboot has used up the one try of allocation %s", was.ID)
+	}
+	if got := n.Output("done"); got != "once\n" {
+		t.Errorf("the finished batch job has printed %q", got)
+	}
+	n.Dead("stopped")
+	n.Stop("web")
+}
+
+// reboot takes away what the kernel would, and gives this mount namespace another boot id.
+func reboot(t *testing.T, n *op.Node, task int) {
+	groups := op.Proc(task, "cgroup")
+	n.Agent.Kill()
+	n.Kill(n.Keeper(), syscall.SIGKILL)
+	n.Kill(task, syscall.SIGKILL)
+	for line := range strings.Lines(groups) {
+		if _, path, _ := strings.Cut(strings.TrimSpace(line), ":/"); strings.HasPrefix(filepath.Base(path), "troupe-") {
+			dirs, _ := filepath.Glob("/sys/fs/cgroup/*/" + path)
+			for _, dir := range append(dirs, "/sys/fs/cgroup/"+path) {
+				_ = syscall.Rmdir(dir) // it is in one of these
+			}
+		}
+	}
+	for _, point := range n.Mounts() {
+		op.Check(t, syscall.Unmount(point, syscall.MNT_DETACH))
+	}
+	id := n.File("boot_id", "00000000-0000-4000-8000-000000000002\n")
+	op.Check(t, syscall.Mount(id, "/proc/sys/kernel/random/boot_id", "", syscall.MS_BIND, ""))
+}
