@@ -40,10 +40,9 @@ archive() {
 # package ARCH
 package() {
 	local root=$work/deb-$1 size
-	local doc=$root/usr/share/doc/troupe unit=$root/usr/lib/systemd/system/troupe.service
+	local doc=$root/usr/share/doc/troupe
 	install -D "$work/$1/runtime" "$root/usr/bin/runtime"
-	install -Dm644 packaging/troupe.service "$unit"
-	sed -i 's|/usr/local/bin/runtime|/usr/bin/runtime|' "$unit"
+	install -Dm644 packaging/troupe.service "$root/usr/lib/systemd/system/troupe.service"
 	install -Dm644 "$work/completions/runtime.bash" "$root/usr/share/bash-completion/completions/runtime"
 	install -Dm644 "$work/completions/runtime.zsh" "$root/usr/share/zsh/vendor-completions/_runtime"
 	install -Dm644 "$work/completions/runtime.fish" "$root/usr/share/fish/vendor_completions.d/runtime.fish"
