@@ -56,6 +56,10 @@ func Sweep(ctx context.Context, options SweepOptions) (Report, error) {
 		return Report{}, err
 	}
 	s := &sweep{options: options, jobs: jobs, limit: max(options.MaxFailures, 1)}
+	// A run keeps so little alive that the collector would start after every few seeds.
+	// Memory that is never touched spaces it out, and changes no setting of the process.
+	ballast := make([]byte, 32<<20)
+	defer runtime.KeepAlive(ballast)
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
