@@ -110,6 +110,10 @@ func (p *parser) parseHCL(name string, src []byte) *hclsyntax.Body {
 	p.sources[name] = src
 	p.checkShape(name, src)
 	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+	if mishap, ok := findMishap(name, src, diags); ok {
+		p.add(mishap)
+		return nil
+	}
 	if !p.accept(diags) {
 		return nil
 	}
