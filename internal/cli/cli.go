@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -112,19 +113,21 @@ func (a *app) printProblems(problems jobspec.Problems) {
 	}
 }
 
-func (a *app) printJSON(value any) error {
-	text, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
+// printJSON prints a value as one indented document.
+func (a *app) printJSON(value any) error { return a.encode(value, "  ") }
+
+// printLine prints one of a series of plain values as a line of JSON. Run reports a failed write.
+func (a *app) printLine(value any) { _ = a.encode(value, "") }
+
+func (a *app) encode(value any, indent string) error {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return a.out.Copy(strings.NewReader(string(text) + "\n"))
-}
-
-// printLine prints a value as one line of JSON.
-func (a *app) printLine(value any) {
-	if text, err := json.Marshal(value); err == nil {
-		_ = a.out.Copy(strings.NewReader(string(text) + "\n")) // Run reports a failed write
-	}
+	return a.out.Copy(&text)
 }
 
 func (a *app) root() *cobra.Command {

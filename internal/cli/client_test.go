@@ -88,6 +88,30 @@ func TestAServiceFromRunToPurge(t *testing.T) {
 	r.Run("status", "web").Expect(3)
 }
 
+func TestAGroupOfSeveralTasks(t *testing.T) {
+	r := rig(t)
+	r.Agent()
+	task := func(name, script, lifecycle string) string {
+		return fmt.Sprintf("task %q {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"sh\"\nargs = [\"-c\", %q]\n}\n%s\n}\n", name, script, lifecycle)
+	}
+	r.Must("run", shellJob{name: "app", script: forever, group: quickly +
+		task("init", "echo prepared", "lifecycle {\nhook = \"prestart\"\n}") + task("side", forever, "lifecycle {\nhook = \"prestart\"\nsidecar = true\n}"),
+	}.file(r))
+	r.Run("exec", "app", "true").Expect(2, `name one of \["app.app/side" "app.app/main"\]`)
+	equal(t, r.Must("exec", "app.app/side", "printenv", "NOMAD_TASK_NAME"), "side\n")
+	r.Run("why", "init").Expect(0, `^app\[0\]/init has finished$`)
+
+	before := pids(t, r, "app")
+	r.Must("restart", "side")
+	if after := pids(t, r, "app"); after[1] == before[1] || after[2] != before[2] {
+		t.Errorf("the processes of init, side and main were %v, and are %v", before, after)
+	}
+	r.Must("restart", "app")
+	equal(t, r.Must("logs", "init"), "prepared\n")
+	r.Must("restart", "--all-tasks", "app")
+	equal(t, r.Must("logs", "init"), "prepared\nprepared\n")
+}
+
 func TestRunSaysWhyAJobIsNotUp(t *testing.T) {
 	r := rig(t)
 	r.Agent()

@@ -22,7 +22,10 @@ func (a *app) up() *cobra.Command {
 
 Ctrl-C, SIGTERM or SIGHUP stops everything in order, and a second signal kills what
 still runs. up also ends once every job is dead or cannot be placed. It exits 0 after
-an orderly stop, and for batch jobs only if all succeeded.
+an orderly stop, but for a run of batch jobs alone only if all have succeeded. A batch
+job that fails is first retried by its restart and reschedule blocks, or their defaults.
+
+With --log-format json, each event and line of output is one JSON object on stdout.
 
 The data directory is a temporary one unless one is given. A given one keeps the
 journal and the logs, and lets the other commands reach the run. The next up on
@@ -43,7 +46,7 @@ it removes the earlier allocations of its jobs, and runs them afresh.`,
 		}
 		stop, force, release := a.interruptions(command.Context())
 		defer release()
-		return foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err})
+		return a.inLogFormat(config, foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err}))
 	}
 	return command
 }
@@ -72,14 +75,19 @@ the data directory adopts them.`,
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		survive(syscall.SIGHUP, syscall.SIGPIPE)
-		log := a.logger(config)
-		if err = agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), log); err != nil && config.LogJSON {
-			log.Error().Msg(err.Error())
-			return coded{code: exitFailed}
-		}
-		return err
+		return a.inLogFormat(config, agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config)))
 	}
 	return command
+}
+
+// inLogFormat keeps a log in JSON free of a last line that is not.
+func (a *app) inLogFormat(config agentconfig.Config, err error) error {
+	if err == nil || !config.LogJSON {
+		return err
+	}
+	log := a.logger(config)
+	log.Error().Msg(err.Error())
+	return coded{code: exitFailed}
 }
 
 func (a *app) loadConfig(command *cobra.Command) (agentconfig.Config, error) {

@@ -75,7 +75,7 @@ func (r *Rig) sweep() {
 			_ = syscall.Kill(p.PID, syscall.SIGKILL)
 		}
 		for group := range groups {
-			if err := syscall.Rmdir(group); err != syscall.EBUSY { //nolint:errorlint // a system call's own error
+			if err := syscall.Rmdir(group); err != syscall.EBUSY {
 				delete(groups, group)
 			}
 		}
