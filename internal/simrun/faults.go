@@ -231,14 +231,23 @@ func (r *run) outage(d dice, server string, set func(simworld.Condition)) {
 func (r *run) upsetConsul(d dice) {
 	switch w := r.node.World; d.IntN(5) {
 	case 0, 1:
-		r.sayf("Consul restarts empty")
-		w.RestartConsul()
+		r.restartConsul()
 	case 2:
 		r.sayf("Consul resets its index")
 		w.ResetIndex()
 	default:
 		r.outage(d, "Consul", w.SetConsul)
 	}
+}
+
+// restartConsul keeps Consul away for longer than any effect is under way. A real
+// restart is never so quick that a watch misses it between two requests.
+func (r *run) restartConsul() {
+	w := r.node.World
+	r.sayf("Consul restarts empty")
+	w.RestartConsul()
+	w.SetConsul(simworld.Down)
+	w.After(35*r.latency, func() { w.SetConsul(simworld.Up) })
 }
 
 func (r *run) upsetVault(d dice) {

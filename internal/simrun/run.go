@@ -187,8 +187,8 @@ func (r *run) probe() {
 	}
 	amiss, datum := checker.Unregistered, pick(d, w.Data()...)
 	if datum.Kind != "key" || d.oneIn(2) {
-		r.sayf("Consul restarts empty")
-		w.RestartConsul()
+		r.restartConsul()
+		r.node.RunUntil(time.Second, func() bool { return w.Consul.Condition() == simworld.Up })
 	}
 	if datum.Kind == "key" {
 		r.set(datum, freshValue(d))
