@@ -2,10 +2,13 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/messages"
 )
 
 func growthSizes(o options) []int { return []int{o.count, o.large(), 2 * o.large()} }
@@ -19,12 +22,16 @@ func (t *trial) growth(n int) error {
 	}
 	took, err := t.start(job)
 	if err == nil {
-		err = t.quieten(job)
+		err = t.awaitServices(n)
 	}
 	if err != nil {
 		return err
 	}
 	t.note(m.allRun, took.last)
+	t.note(m.allRegistered, time.Since(took.began).Seconds())
+	if err := t.quieten(job); err != nil {
+		return err
+	}
 	t.note(m.taskTime, took.last/float64(n))
 	t.note(m.taskMemory, (t.memory()-idle)/float64(n))
 	t.note(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
@@ -56,16 +63,38 @@ func (t *trial) adopt(job *api.Job) error {
 		if err := t.startAgent(); err != nil {
 			return err
 		}
-		if err := t.awaitRunning(n); err != nil {
+		signals, err := t.tasks.await(t.ctx, reloaded, n, began)
+		if err != nil {
 			return err
 		}
-		t.note(adoptListed, time.Since(began).Seconds())
-		signals, err := t.tasks.await(t.ctx, reloaded, n, began)
+		t.note(adoptSignalled, signals.last.Sub(began).Seconds())
+		last, err := t.lastAdoption(n)
 		if err == nil {
-			t.note(adoptSignalled, signals.last.Sub(began).Seconds())
+			t.note(adopted, last.Sub(began).Seconds())
 		}
 		return err
 	})
+}
+
+// lastAdoption is when the agent had found the last of n tasks again, by its own events. That
+// the API lists them as running would prove less: it does so from the store, before it looks.
+func (t *trial) lastAdoption(n int) (time.Time, error) {
+	var allocs []struct{ Tasks []messages.TaskStatus }
+	if err := t.agent.get(t.ctx, "/v1/troupe/allocations", &allocs); err != nil {
+		return time.Time{}, err
+	}
+	var times []messages.Time
+	for _, alloc := range allocs {
+		for _, event := range alloc.Tasks[0].Events {
+			if event.Type == messages.EventAdopted {
+				times = append(times, event.At)
+			}
+		}
+	}
+	if len(times) != n {
+		return time.Time{}, fmt.Errorf("%d of %d tasks have an event of adoption", len(times), n)
+	}
+	return slices.Max(times).Std(), nil
 }
 
 // separateJobs has far more keys to watch than Consul gives connections.

@@ -29,7 +29,7 @@ var (
 
 // Troupe alone has these.
 var (
-	adoptListed    = measure{"New agent started until it lists all as running (polled)", duration}
+	adopted        = measure{"New agent started until it has found every task again", duration}
 	adoptSignalled = measure{"New agent started until all are signalled for a key that changed meanwhile", duration}
 
 	jobsRun         = measure{"First submit until all run", duration}
@@ -53,13 +53,14 @@ var (
 )
 
 // sized holds the measures of growth at one number of tasks.
-type sized struct{ running, allRun, taskTime, taskMemory, keySignal, stopSignal measure }
+type sized struct{ running, allRun, allRegistered, taskTime, taskMemory, keySignal, stopSignal measure }
 
 func measuresAt(n int) sized {
 	at := func(title string, u unit) measure { return measure{fmt.Sprintf("%d tasks: %s", n, title), u} }
 	return sized{
 		running: at("processes that run", number), allRun: at("submit until all run", duration),
-		taskTime: at("time for each task", duration), taskMemory: at("memory for each task", size),
+		allRegistered: at("submit until all are in Consul (polled)", duration),
+		taskTime:      at("time for each task", duration), taskMemory: at("memory for each task", size),
 		keySignal: at("key written until the last is signalled", duration), stopSignal: at("stop until the last is signalled", duration),
 	}
 }
@@ -89,6 +90,7 @@ func tables(o options) []table {
 		growth.rows = append(growth.rows,
 			row{measure: m.running, target: target{text: "all", value: func(v float64) bool { return v == float64(n) }}},
 			row{measure: m.allRun},
+			row{measure: m.allRegistered},
 			row{measure: m.taskTime, base: base.taskTime, target: linear},
 			row{measure: m.taskMemory, base: base.taskMemory, target: linear},
 			row{measure: m.keySignal},
@@ -100,7 +102,7 @@ func tables(o options) []table {
 		comparison,
 		growth,
 		{title: fmt.Sprintf("Adoption of %d tasks after kill -9", o.large()), rows: []row{
-			{measure: adoptListed, target: atMost(2, duration)}, {measure: adoptSignalled},
+			{measure: adopted, target: atMost(2, duration)}, {measure: adoptSignalled},
 		}},
 		{title: fmt.Sprintf("%d separate jobs with a key each, %d requests at a time", o.large(), submitters), rows: []row{
 			{measure: jobsRun}, {measure: jobsMemory}, {measure: jobsConnections}, {measure: jobsCPU},

@@ -103,16 +103,17 @@ func (t *trial) sweep() {
 	}
 }
 
-// until polls. The pause is a twentieth of the time so far, which bounds the error of a
-// time that ends here, and the load that polling adds.
+// until polls. It pauses for longer than it asks, and for longer the longer it has waited,
+// so that it takes little from the work that it waits for.
 func (t *trial) until(what string, done func() (bool, error)) error {
 	for began := time.Now(); ; {
+		asked := time.Now()
 		ok, err := done()
 		if ok && err == nil {
 			return nil
 		}
 		if err == nil {
-			err = t.pause(max(time.Since(began)/20, 5*time.Millisecond))
+			err = t.pause(max(5*time.Millisecond, time.Since(began)/20, min(4*time.Since(asked), time.Second/2)))
 		}
 		if err != nil {
 			return fmt.Errorf("waiting until %s: %w", what, err)
