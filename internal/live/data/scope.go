@@ -149,6 +149,8 @@ var endpoints = []struct {
 // classify gives the two halves of a request's label.
 func classify(r renderer.Request, query url.Values) (kind, name string, known bool) {
 	switch {
+	case r.Server == renderer.Files && strings.HasPrefix(r.Path, "/"):
+		return "the task's own file", r.Path, true // never the host's of that name
 	case r.Server == renderer.Files:
 		return "file", r.Path, true
 	case r.Server == renderer.Vault && r.Method == renderer.MethodList:

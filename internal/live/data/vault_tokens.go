@@ -214,7 +214,12 @@ func (w *World) writeToken(task messages.TaskRef) messages.Fault {
 	if record.Rev == "" {
 		return noToken()
 	}
-	err := w.config.Dir.Task(task).WriteSecret("vault_token", []byte(record.Login.Token))
+	dir, token := w.config.Dir.Task(task), record.Login.Token
+	// A task may watch the file, so an agent that has merely restarted leaves it alone.
+	if have, err := dir.ReadFile("secrets/vault_token", int64(len(token))); err == nil && string(have) == token {
+		return messages.Fault{}
+	}
+	err := dir.WriteSecret("vault_token", []byte(token))
 	if permanent(err) {
 		return fault(messages.Fatal, "%s", err)
 	} else if err != nil {
