@@ -151,6 +151,9 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 	resolved := w.lookup(late, inherited).Values(note.Env.Vars)
 	env.vars = inherited
 	maps.Copy(env.vars, resolved)
+	if w.namesNodesAuthority(note) {
+		pointAtAuthorityCopy(env.vars)
+	}
 	maps.Copy(env.vars, late)
 	return env, nil
 }

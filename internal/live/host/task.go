@@ -69,6 +69,9 @@ func (w *World) start(ctx context.Context, e messages.StartTask, progress func(s
 	}
 	ref, note := e.Run.Task, taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
 	env, err := w.environment(ref, note)
+	if err == nil && w.namesNodesAuthority(note) {
+		err = w.copyAuthority(ref)
+	}
 	if err != nil {
 		return handle, nil, err
 	}
