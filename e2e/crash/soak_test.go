@@ -15,7 +15,10 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	op "github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/view"
 )
 
 var soak = flag.Duration("soak", 0, "how long the soak runs")
@@ -38,6 +41,7 @@ func TestSoak(t *testing.T) {
 		journal { max_size = "1MiB" }
 		gc { keep_for = "2s" }`)
 	c.purges = true
+	c.fillHistory()
 	gauges := c.gauges()
 	series := make([][]int, len(gauges))
 	fmt.Printf("%8s %8s", "time", "changes")
@@ -77,6 +81,19 @@ func TestSoak(t *testing.T) {
 	c.finish()
 }
 
+// fillHistory fills the agent's bounded lists of events and evaluations. Light churn
+// would take the whole soak to do that, and a leak could hide behind it.
+func (c *churn) fillHistory() {
+	w := c.jobs[0]
+	alloc := &nomad.Allocation{ID: string(c.Running(w.id, w.order.count)[0].ID)}
+	for i := range view.KeptEvents {
+		op.Check(c.t, c.API.Allocations().Signal(alloc, nil, "main", "SIGCONT"))
+		if i%4 == 0 {
+			op.Check(c.t, c.Offer(c.file(w, w.order)))
+		}
+	}
+}
+
 // leastOf looks for a while, to see past garbage and work in flight.
 func leastOf(gauges []gauge) []int {
 	least := slices.Repeat([]int{math.MaxInt}, len(gauges))
@@ -114,7 +131,7 @@ func (c *churn) gauges() []gauge {
 	journal := filepath.Join(c.DataDir, "journal")
 	return []gauge{
 		{"agent KiB", 3072, func() int { return memory(c.Agent.PID()) }},
-		{"heap KiB", 2048, func() int { return metric("go_memstats_heap_alloc_bytes") >> 10 }},
+		{"live heap KiB", 1024, func() int { return metric("go_gc_heap_live_bytes") >> 10 }},
 		{"keeper KiB", 1024, func() int { return memory(c.Keeper()) }},
 		{"goroutines", 5, func() int { return metric("go_goroutines") }},
 		{"agent fds", 5, func() int { return descriptors(c.Agent.PID()) }},

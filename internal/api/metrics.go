@@ -124,9 +124,10 @@ func (e *exposition) addHealth(health troupe.Health) {
 }
 
 func (e *exposition) addRuntime() {
-	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}}
+	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	metrics.Read(memory)
 	e.add("go_goroutines", "Goroutines of the agent.", single(runtime.NumGoroutine()))
 	e.add("go_memstats_heap_alloc_bytes", "Bytes of objects on the agent's heap.", single(memory[0].Value.Uint64()))
+	e.add("go_gc_heap_live_bytes", "Bytes of those that the last collection found in use.", single(memory[2].Value.Uint64()))
 	e.add("go_memstats_sys_bytes", "Bytes that the agent has mapped.", single(memory[1].Value.Uint64()))
 }
