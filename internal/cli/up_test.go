@@ -165,16 +165,38 @@ func TestUpStopsInOrderWhenItsTerminalHangsUp(t *testing.T) {
 	r.ExpectNothingLeft()
 }
 
-func TestUpStopsWhenItsReaderHasGone(t *testing.T) {
-	r := rig(t)
+// upIntoPipe starts a run whose stdout is for the test to read, or not to.
+func upIntoPipe(t *testing.T, r *e2e.Rig, job shellJob) (*e2e.Process, *os.File) {
+	t.Helper()
 	read, write, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := r.Command("up", shellJob{name: "chatty", script: "while sleep 0.02; do echo more; done"}.file(r))
+	t.Cleanup(func() { read.Close() })
+	defer write.Close()
+	cmd := r.Command("up", job.file(r))
 	cmd.Stdout = write
-	up := r.Launch(cmd)
-	write.Close()
+	return r.Launch(cmd), read
+}
+
+func TestUpStopsItsTasksAndLosesNoOutputWhileItsReaderStalls(t *testing.T) {
+	r := rig(t)
+	up, read := upIntoPipe(t, r, shellJob{name: "loud", script: "seq 50000; touch " + r.Dir + "/said; exec sleep 600"})
+	testenv.Eventually(t, "the task has had its say", func() bool {
+		_, err := os.Stat(r.Dir + "/said")
+		return err == nil
+	})
+	up.Signal(syscall.SIGTERM)
+	testenv.Eventually(t, "nothing runs but up", func() bool { return len(r.Processes()) <= 1 })
+	out, _ := io.ReadAll(read)
+	equal(t, strings.Count(string(out), " | "), 50000)
+	up.Wait().Expect(0)
+	r.ExpectNothingLeft()
+}
+
+func TestUpStopsWhenItsReaderHasGone(t *testing.T) {
+	r := rig(t)
+	up, read := upIntoPipe(t, r, shellJob{name: "chatty", script: "while sleep 0.02; do echo more; done"})
 	if _, err := io.ReadFull(read, make([]byte, 500)); err != nil {
 		t.Fatal(err)
 	}

@@ -66,9 +66,12 @@ func (c *Console) Broken() <-chan struct{} { return c.broken }
 
 // Err returns the error of the first write that failed.
 func (c *Console) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.err
+	select { // not the lock, which a write holds for as long as its reader stalls
+	case <-c.broken:
+		return c.err
+	default:
+		return nil
+	}
 }
 
 // Linef writes one line, escaped.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf8"
 
 	"github.com/rs/zerolog"
@@ -57,6 +59,21 @@ func TestLinesDoNotDependOnHowAStreamIsCut(t *testing.T) {
 			t.Fatalf("got %q", got)
 		}
 	}
+}
+
+func TestASlowReaderSplitsNoLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var got []string
+		lines := NewLines(func(line string) { got = append(got, line) })
+		for _, piece := range []string{"o", "ne\nt", "wo\n"} {
+			_, _ = lines.Write([]byte(piece))
+			lines.flushIfIdle(patience) // as a timer does that fired during the write
+			time.Sleep(patience * 3 / 4)
+		}
+		if !slices.Equal(got, []string{"one", "two"}) {
+			t.Errorf("got %q", got)
+		}
+	})
 }
 
 func TestALineWithoutAnEndComesInWholeCharacters(t *testing.T) {

@@ -20,6 +20,7 @@ type Lines struct {
 
 	mu      sync.Mutex
 	partial []byte
+	written time.Time
 	timer   *time.Timer
 }
 
@@ -44,27 +45,25 @@ func (l *Lines) Write(p []byte) (int, error) {
 		l.emit(string(l.partial[:cut]))
 		l.partial = l.partial[cut:]
 	}
-	l.disarm()
-	if len(l.partial) > 0 {
-		l.timer = time.AfterFunc(patience, l.Flush)
+	if l.written = time.Now(); len(l.partial) > 0 {
+		if l.timer == nil {
+			l.timer = time.AfterFunc(patience, func() { l.flushIfIdle(patience) })
+		}
+		l.timer.Reset(patience)
 	}
 	return len(p), nil
 }
 
 // Flush emits a line that has no end yet.
-func (l *Lines) Flush() {
+func (l *Lines) Flush() { l.flushIfIdle(0) }
+
+// flushIfIdle looks at the clock, since the timer may have fired during a write that was slow.
+func (l *Lines) flushIfIdle(idle time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.disarm(); len(l.partial) > 0 {
+	if len(l.partial) > 0 && time.Since(l.written) >= idle {
 		l.emit(string(l.partial))
 		l.partial = l.partial[:0]
-	}
-}
-
-func (l *Lines) disarm() {
-	if l.timer != nil {
-		l.timer.Stop()
-		l.timer = nil
 	}
 }
 

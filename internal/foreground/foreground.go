@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent"
@@ -73,17 +74,37 @@ func Run(stop, force context.Context, options Options) (err error) {
 	}
 	if stop.Err() != nil {
 		err = r.unlessStopped(stop, err)
-		show.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
+		unlessStalled(stop, func() {
+			show.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
+		})
 	}
 	if tail != nil {
 		tail.openAll()
-		defer tail.wait()
+		defer unlessStalled(force, tail.wait)
 	}
 	closeErr := a.Close(force, troupe.StopTasks)
 	if force.Err() != nil && errors.Is(closeErr, context.Canceled) {
 		closeErr = errors.New("stopped by force: the tasks that still ran were killed")
 	}
 	return errors.Join(err, closeErr)
+}
+
+// unlessStalled waits for some output, but once ctx has ended only briefly, so
+// that a reader who has stalled cannot keep tasks or files alive.
+func unlessStalled(ctx context.Context, output func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		output()
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+		select {
+		case <-done:
+		case <-time.After(time.Second):
+		}
+	}
 }
 
 func compile(files []*jobspec.File) (specs []*messages.Job, err error) {

@@ -153,7 +153,6 @@ func (s *stream) Write(p []byte) (int, error) {
 // catchUp shows what the log holds now.
 func (s *stream) catchUp() {
 	s.begin()
-	defer s.lines.Flush()
 	deadline := time.After(catchUpPatience)
 	for size, more := s.size(), true; more && s.shown.Load() < size; {
 		select {
@@ -161,6 +160,10 @@ func (s *stream) catchUp() {
 		case <-deadline:
 			return
 		}
+	}
+	// Rotation hides how far behind the reader is, and one that is behind may be inside a line.
+	if s.shown.Load() == s.size() {
+		s.lines.Flush()
 	}
 }
 
