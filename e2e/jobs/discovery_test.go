@@ -14,6 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/testenv"
 )
 
 // withoutConsul fails the test if the node makes any request of Consul.
@@ -158,4 +159,34 @@ func TestTheOldNetworkBlockOfATask(t *testing.T) {
 		listed, _, err := n.API.Services().Get("old", nil)
 		return op.Want(len(listed) == 1 && listed[0].Port == old.Placement.Ports[0].Port, "the API lists %v (%v)", listed, err)
 	})
+}
+
+func TestTheOldPortMapOfAContainer(t *testing.T) {
+	t.Parallel()
+	if !testenv.InNetns(t) {
+		return
+	}
+	docker, n := testenv.StartDocker(t), op.New(t)
+	docker.ImportImage("app:1", map[string]string{"/app": n.App}, `ENTRYPOINT ["/app"]`)
+	n.Setenv("TROUPE_DOCKER_HOST", docker.Host)
+	n.Boot("").Submit(`job "old" {
+		task "main" {
+			driver = "docker"
+			config {
+				image = "app:1"
+				port_map { http = 8080 }
+			}
+			env {
+				LISTEN  = ":8080"
+				VERSION = "inside on ${NOMAD_PORT_http}"
+			}
+			resources {
+				network {
+					port "http" {}
+				}
+			}
+		}
+	}`)
+	n.Serves("old", 1, "inside on 8080")
+	n.Stop("old")
 }

@@ -2,6 +2,7 @@
 //
 //	NOMAD_ADDR_http  answer there with $VERSION and local/config, as last read: at the
 //	                 start and on SIGHUP. The status is 500 if the answer holds "bad".
+//	LISTEN           answer here instead.
 //	TICK             print 1, 2, 3 and so on.
 //	EAT              use 256 MiB of memory.
 //	DOUBLES          make a file in this folder if the task already has a process.
@@ -11,6 +12,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log"
 	"net/http"
@@ -36,7 +38,7 @@ func main() {
 		answer.Store(new(strings.TrimSpace(os.Getenv("VERSION") + " " + string(config))))
 	}
 	read()
-	if address := os.Getenv("NOMAD_ADDR_http"); address != "" {
+	if address := cmp.Or(os.Getenv("LISTEN"), os.Getenv("NOMAD_ADDR_http")); address != "" {
 		go serve(address, &answer)
 	}
 	if os.Getenv("TICK") != "" {
