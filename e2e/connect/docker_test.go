@@ -2,6 +2,7 @@ package connect_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -46,7 +47,7 @@ func TestTheDefaultSidecarRunsInDocker(t *testing.T) {
 		n.DataDir = filepath.Join(n.Dir, strings.Repeat("long-", 40))
 		withoutRegistry(t, n, docker)
 		n.Setenv("CONSUL_HTTP_ADDR", consulAddr)
-		return n.Boot("")
+		return n
 	}
 	// The task calls the sidecar's admin address, which shows that it is ready, and in the same namespace.
 	job := operator.Spec{ID: "web", Script: "curl -sS http://127.0.0.2:19001/ready; exec sleep 600", Group: operator.Once + bridged + sidecar("web", "")}
@@ -55,7 +56,7 @@ func TestTheDefaultSidecarRunsInDocker(t *testing.T) {
 		// As in Envoy's own image, the process is not root.
 		docker.ImportImage("envoyproxy/envoy:v1.23.8", map[string]string{"/envoy": envoy(t)}, `ENTRYPOINT ["/envoy"]`, "ENV VERSION=preferred", "USER 101")
 		n := node(t, testenv.StartNewerConsul(t, consul, testenv.NewerConsulOptions{Envoy: []string{"v1.23.8", "1.22.11"}}).Addr)
-		n.Deploy(job)
+		n.Boot("").Deploy(job)
 		alloc := runningWithListeners(t, n)
 		awaitLog(t, n, alloc, "connect-proxy-web", `^version: preferred$`)
 		awaitLog(t, n, alloc, "main", `^LIVE$`)
@@ -70,10 +71,33 @@ func TestTheDefaultSidecarRunsInDocker(t *testing.T) {
 		}
 	})
 
+	t.Run("from the node's own image, beside another container, with TLS and ACLs", func(t *testing.T) {
+		secure := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true, TLS: true})
+		docker.ImportImage("proxy:1", map[string]string{"/envoy": envoy(t)}, `ENTRYPOINT ["/envoy"]`, "USER 101")
+		docker.ImportImage("app:1", map[string]string{"/app": testenv.BuildStatic(t, "./examples/mesh/app")}, `ENTRYPOINT ["/app"]`)
+		n := node(t, secure.URL)
+		n.Boot(fmt.Sprintf("meta = { \"connect.sidecar_image\" = \"proxy:1\" }\nconsul {\ntoken = %q\nca_file = %q\n}", secure.Token, secure.CAFile))
+		n.Submit(`job "web" {
+		  group "g" {
+		    ` + bridged + sidecar("web", `sidecar_task { shutdown_delay = "0s" }`) + `
+		    task "main" {
+		      driver = "docker"
+		      config {
+		        image = "app:1"
+		        args = ["call", "127.0.0.2:19001/ready"]
+		      }
+		    }
+		  }
+		}`)
+		awaitLog(t, n, runningWithListeners(t, n), "main", `\Aanswer: LIVE$`)
+		n.Stop("web")
+		expectNothingLeft(t, n, secure)
+	})
+
 	// No local image can have the legacy one's digest, so this goes as far as the pull.
 	t.Run("from the legacy image if Consul lists no version", func(t *testing.T) {
 		n := node(t, consul.Addr)
-		n.Deploy(job)
+		n.Boot("").Deploy(job)
 		n.Dead("web")
 		n.Says("web", `Consul 1.7.3 lists no supported Envoy version`)
 		n.Says("web", `pull envoyproxy/envoy:v1.11.2@sha256:a7769160c9c1a55bb8d07a3b71ce5d64f72b1f665f10d81aa1581bc3cf850d09: [^"]*there is no registry`)

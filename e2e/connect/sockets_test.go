@@ -34,10 +34,11 @@ func anyUserReachesBothSockets(t *testing.T) {
 	n.SetKey(consul, "word", "before")
 	n.Boot("").Deploy(operator.Spec{
 		ID: "web", Script: `consul kv get -http-addr ` + consul.Addr + ` word || echo isolated; ` + follows,
-		Group: bridged + native + sidecar("web", asProcess(t, `user = "nobody"`)),
+		Group: bridged + native + sidecar("web", asProcess(t, `user = "nobody"`+"\n"+`env { VERSION = "v${NOMAD_envoy_version}" }`)),
 		Task:  "user = \"nobody\"\nenv { PATH = \"${DIR}:${PATH}\" }",
 	})
 	alloc := runningWithListeners(t, n)
+	awaitLog(t, n, alloc, "connect-proxy-web", `^version: v1\.11\.2$`)
 	awaitLog(t, n, alloc, "main", `\Aisolated\nbefore$`)
 
 	n.Agent.Kill()

@@ -125,7 +125,7 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 	if err != nil {
 		return env, err
 	}
-	late := map[string]string{} // what only the world knows
+	late := map[string]string{} // what was not known when the values were resolved
 	if note.Env.VaultToken {
 		if w.config.VaultEnv != nil {
 			maps.Copy(late, w.config.VaultEnv(task))
@@ -138,6 +138,9 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 		if token := w.config.ConsulToken(task); token != "" {
 			late["CONSUL_HTTP_TOKEN"] = token
 		}
+	}
+	if version := note.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
+		late[taskenv.EnvoyVersionVar] = version
 	}
 	for _, path := range note.Env.Files {
 		vars, warnings, err := readEnvFile(w.dirs.Task(task), path)
