@@ -55,14 +55,14 @@ plugin "docker" {
 // agentCommand is all that differs between the subjects.
 func (t *trial) agentCommand() (*exec.Cmd, error) {
 	noDocker := "unix://" + t.path("no-docker.sock")
-	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir}
+	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir, "TROUPE_DOCKER_HOST=" + noDocker}
 	if t.subject == nomad {
 		cmd := exec.Command(t.nomad, "agent", "-dev", "-data-dir", t.path("data"), "-config", t.path("nomad.hcl"))
 		cmd.Env = env
 		return cmd, os.WriteFile(t.path("nomad.hcl"), fmt.Appendf(nil, nomadConfig, consulAddr, noDocker), 0o600)
 	}
 	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--http", agentAddr, "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
-	cmd.Env = append(env, "TROUPE_DOCKER_HOST="+noDocker)
+	cmd.Env = env
 	return cmd, nil
 }
 
