@@ -41,6 +41,9 @@ const (
 	secrets = "secrets"
 )
 
+// StagingPrefix starts the names at an allocation's top that are the agent's alone.
+const StagingPrefix = ".artifact-"
+
 // Dir is the absolute path that holds a directory for each allocation.
 type Dir string
 
@@ -89,6 +92,9 @@ func (a Alloc) SharedPath() string { return filepath.Join(a.Path(), shared) }
 // Path returns the task's directory on the host.
 func (t Task) Path() string { return filepath.Join(t.alloc.Path(), t.name) }
 
+// StagingPath returns where the task's artifacts are downloaded. No task can reach it.
+func (t Task) StagingPath() string { return filepath.Join(t.alloc.Path(), StagingPrefix+t.name) }
+
 // OpenShared opens the shared alloc/, which no task can replace.
 func (a Alloc) OpenShared() (*os.Root, error) {
 	if err := checkName(a.id); err != nil {
@@ -115,7 +121,7 @@ func (a Alloc) open() (*os.Root, error) {
 }
 
 func (t Task) check() error {
-	if t.name == shared {
+	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) {
 		return fmt.Errorf("%q is %w", t.name, ErrName)
 	}
 	return checkName(t.name)

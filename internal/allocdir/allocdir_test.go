@@ -150,6 +150,37 @@ func TestOnlyTheTasksUserCanReadSecrets(t *testing.T) {
 	}
 }
 
+// A task's program is looked for in local/ first, so whoever can write there runs as the task.
+func TestOtherUsersCannotWriteToLocal(t *testing.T) {
+	_, web := prepared(t)
+	info, err := web.Stat("local")
+	must(t, err)
+	if info.Mode().Perm()&0o022 != 0 {
+		t.Errorf("local/ has mode %v", info.Mode())
+	}
+}
+
+func TestOnlyRootLetsOtherUsersReachAllocations(t *testing.T) {
+	defer func(was Owner) { self = was }(self)
+	for uid, want := range map[int]fs.FileMode{0: 0o711, 1000: 0o700} {
+		self.UID = uid
+		dir := filepath.Join(t.TempDir(), "alloc")
+		must(t, Dir(dir).Alloc("a1").Prepare())
+		info, err := os.Stat(dir)
+		must(t, err)
+		if info.Mode().Perm() != want {
+			t.Errorf("for user %d the mode is %v, want %v", uid, info.Mode(), want)
+		}
+	}
+}
+
+func TestNoTaskOwnsAStagingDirectory(t *testing.T) {
+	a, web := prepared(t)
+	if err := a.Task(filepath.Base(web.StagingPath())).Prepare(self, 0); !errors.Is(err, ErrName) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestStickyDataMovesOnce(t *testing.T) {
 	old, web := prepared(t)
 	must(t, web.WriteFile("alloc/data/x", []byte("data"), 0o644, self))

@@ -17,8 +17,11 @@ func (a Alloc) Prepare() error {
 		return err
 	}
 	if _, err := os.Stat(string(a.dir)); err != nil {
-		// Other users can pass through, but cannot list the allocations.
-		if err := errors.Join(os.MkdirAll(string(a.dir), 0o711), os.Chmod(string(a.dir), 0o711)); err != nil {
+		mode := fs.FileMode(0o700)
+		if self.UID == 0 { // Its tasks may be other users, who can pass through but not list.
+			mode = 0o711
+		}
+		if err := errors.Join(os.MkdirAll(string(a.dir), 0o711), os.Chmod(string(a.dir), mode)); err != nil {
 			return err
 		}
 	}
@@ -56,9 +59,10 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 		return err
 	}
 	defer top.Close()
-	dirMode, secretsMode := fs.FileMode(0o755), fs.FileMode(0o700)
+	// A task's program is looked for in local/ first, so no other user of the host may write there.
+	dirMode, localMode, secretsMode := fs.FileMode(0o755), fs.FileMode(0o755), fs.FileMode(0o700)
 	if owner.Foreign {
-		dirMode, secretsMode = foreignMode, 0o777
+		dirMode, localMode, secretsMode = foreignMode, 0o777, 0o777
 	}
 	dir, err := ensure(top, t.name, dirMode, owner)
 	if err != nil {
@@ -69,7 +73,7 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 	if err := dir.Symlink("../"+shared, shared); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := errors.Join(ensureLeaf(dir, "local", 0o777, owner), ensureLeaf(dir, "tmp", 0o777|fs.ModeSticky, owner)); err != nil {
+	if err := errors.Join(ensureLeaf(dir, "local", localMode, owner), ensureLeaf(dir, "tmp", 0o777|fs.ModeSticky, owner)); err != nil {
 		return err
 	}
 	private, err := ensure(dir, secrets, secretsMode, owner)
