@@ -82,7 +82,7 @@ func (c Config) fetch(ctx context.Context, e messages.FetchArtifact, credentials
 
 	// No task can write to the allocation's top, nobody can browse private/, and
 	// what a crash leaves goes with the next attempt or with the allocation.
-	staging := filepath.Join(c.Dir.Alloc(e.Task.Alloc).Path(), ".artifact-"+e.Task.Name)
+	staging := task.StagingPath()
 	private := filepath.Join(staging, "private")
 	if err := errors.Join(os.RemoveAll(staging), os.MkdirAll(private, 0o700)); err != nil {
 		return err

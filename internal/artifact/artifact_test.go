@@ -2,10 +2,12 @@ package artifact
 
 import (
 	"archive/tar"
+	"archive/zip"
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
@@ -196,7 +198,7 @@ func TestCredentialsReachOnlyTheirServer(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	echo := func(w http.ResponseWriter, req *http.Request) {
 		_, password, _ := req.BasicAuth()
-		fmt.Fprint(w, "got:", password, req.Header.Get("X-Key"), req.URL.Query().Get("token"))
+		fmt.Fprint(w, "got:", password, req.Header.Get("X-Key"), req.URL.Query().Get("token"), req.Referer())
 	}
 	r.mux.HandleFunc("/echo", echo)
 	other.mux.HandleFunc("/echo", echo)
@@ -222,7 +224,7 @@ func TestGit(t *testing.T) {
 	r, git, repos := newRig(t), testenv.Binary(t, "git"), t.TempDir()
 	script := exec.Command("sh", "-ec", `git init -q -b main app; cd app; commit() { git add .; git -c user.name=t -c user.email=t@example.test commit -qm x; }
 		mkdir conf; echo one >conf/v; ln -s conf/v link; commit; git tag v1; echo two >conf/v; commit
-		git checkout -qb bad; ln -s "$PWD" escape; commit; git checkout -q main`)
+		git checkout -qb bad; ln -s "$PWD" escape; echo host >../outside; ln -s "$PWD/../outside" file; commit; git checkout -q main`)
 	script.Dir = repos
 	if out, err := script.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
@@ -234,6 +236,52 @@ func TestGit(t *testing.T) {
 	r.expect(messages.Artifact{Source: source + "//conf"}, "", "")
 	r.holds("local/v", "two\n")
 	r.expect(messages.Artifact{Source: source + "?ref=bad"}, messages.Fatal, "the link escape leads outside")
+
+	r.expect(messages.Artifact{Source: source + "/link", Mode: "file", Destination: "local/one"}, "", "")
+	r.holds("local/one", "two\n")
+	r.expect(messages.Artifact{Source: source + "/file?ref=bad", Mode: "file", Destination: "local/host"}, messages.Fatal, "not a file inside the repository")
+	r.holds("local/host", "")
+	r.expect(messages.Artifact{Source: source + "?ref=--detach"}, messages.Fatal, "must not start with -")
+
+	private := strings.Replace(source, "://", "://me:"+string(r.Secrets.Seal("pass-word"))+"@", 1)
+	r.expect(messages.Artifact{Source: private, Destination: "local/private"}, "", "")
+	r.holds("local/private/conf/v", "two\n")
+	r.must(filepath.WalkDir(r.path("local/private"), func(path string, _ fs.DirEntry, err error) error {
+		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte("pass-word")) {
+			t.Errorf("the password is in %s", path)
+		}
+		return err
+	}))
+}
+
+func TestZip(t *testing.T) {
+	r := newRig(t)
+	r.MaxSize, r.MaxFiles = 1000, 3
+	served := 0
+	archive := func(mode fs.FileMode, content string, names ...string) messages.Artifact {
+		var out bytes.Buffer
+		w := zip.NewWriter(&out)
+		for _, name := range names {
+			header := &zip.FileHeader{Name: name, Method: zip.Deflate}
+			header.SetMode(mode)
+			entry, err := w.CreateHeader(header)
+			r.must(err)
+			fmt.Fprint(entry, content)
+		}
+		r.must(w.Close())
+		served++
+		return messages.Artifact{Source: r.serve(fmt.Sprintf("/%d.zip", served), out.String())}
+	}
+	r.expect(archive(0o755|fs.ModeSetuid, "program", "bin/run"), "", "")
+	r.holds("local/bin/run", "program")
+	if info, err := os.Stat(r.path("local/bin/run")); err != nil || info.Mode() != 0o755 {
+		t.Errorf("got %v, %v; want an executable without its set-id bit", info, err)
+	}
+	r.expect(archive(0o777|fs.ModeSymlink, "../..", "link"), "", "")
+	r.holds("local/link", "../..") // a plain file
+	r.expect(archive(0o644, "x", "../f"), messages.Fatal, "..")
+	r.expect(archive(0o644, strings.Repeat("x", 5000), "big"), messages.Fatal, "artifact.max_size")
+	r.expect(archive(0o644, "x", "a", "b", "c", "d"), messages.Fatal, "artifact.max_files")
 }
 
 func TestShortFormsOfGitAddresses(t *testing.T) {

@@ -39,7 +39,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	}
 	request := &getter.Request{Src: from.url.String(), Dst: staged, GetMode: mode, Umask: 0o022, DisableSymlinks: true}
 	if from.git {
-		client.Getters = append([]getter.Getter{remoteGit{new(getter.GitGetter)}}, client.Getters...)
+		client.Getters = append([]getter.Getter{gitGetter{new(getter.GitGetter), filepath.Dir(staged)}}, client.Getters...)
 		request.Src = "git::" + request.Src
 		go c.watchSize(ctx, filepath.Dir(staged), abort)
 	}
@@ -110,8 +110,9 @@ type fetcher struct {
 }
 
 func (f fetcher) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Del("Referer") // After a redirect it holds the source's query.
 	if r.URL.Host == f.from.url.Host && (r.URL.Scheme == "https" || f.from.url.Scheme == "http") {
-		r = r.Clone(r.Context())
 		for name, values := range f.from.header {
 			r.Header[name] = values
 		}
@@ -134,14 +135,4 @@ func (b boundedBody) Read(p []byte) (int, error) {
 		b.fetcher.abort(b.fetcher.config.tooLarge())
 	}
 	return n, err
-}
-
-// remoteGit also keeps a checksum file from naming a repository on this machine.
-type remoteGit struct{ *getter.GitGetter }
-
-func (g remoteGit) GetFile(ctx context.Context, r *getter.Request) error {
-	if !remote(r.URL()) {
-		return refuse("a repository must be on a server")
-	}
-	return g.GitGetter.GetFile(ctx, r)
 }
