@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/driverconfig"
 )
 
@@ -114,6 +115,8 @@ func realPath(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
-// within leaves out dir itself: a task that could write there could replace the
-// directories that the agent trusts.
-func within(dir, path string) bool { return strings.HasPrefix(path, dir+"/") }
+// within leaves out dir itself and the staging directories: a task that could write
+// there could replace the directories that the agent trusts.
+func within(dir, path string) bool {
+	return strings.HasPrefix(path, dir+"/") && !strings.HasPrefix(path, dir+"/"+allocdir.StagingPrefix)
+}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/driverconfig"
 )
 
 func TestConsentNamesItsKey(t *testing.T) {
@@ -21,6 +22,7 @@ func TestConsentNamesItsKey(t *testing.T) {
 		`"pid_mode": "host"`:                     "allow_host_namespaces",
 		`"ipc_mode": "container:other"`:          "allow_host_namespaces",
 		`"volumes": ["/srv:/srv"]`:               "allow_host_mounts",
+		`"volumes": ["../.artifact-web:/x"]`:     "allow_host_mounts",
 		`"volumes": ["..:/top"]`:                 "allow_host_mounts",
 
 		`"mount": [{"type": "bind", "source": "../../other", "target": "/x"}]`:                                    "allow_host_mounts",
@@ -35,6 +37,16 @@ func TestConsentNamesItsKey(t *testing.T) {
 		if err := all.Check(config); err != nil {
 			t.Errorf("%s, with consent: %v", members, err)
 		}
+	}
+}
+
+func TestAColonInATasksPathDoesNotCutAVolumesSource(t *testing.T) {
+	task := &driver.Task{Dir: "/data/alloc/a1/web:1"}
+	if spec, err := new(Driver).describe(task, driverconfig.Docker{Volumes: []string{"x:/x"}}); err == nil {
+		t.Errorf("the engine would get %q", spec.HostConfig.Binds)
+	}
+	if _, err := new(Driver).describe(task, driverconfig.Docker{Volumes: []string{"../alloc/x:/x"}}); err != nil {
+		t.Errorf("a source without a colon: %v", err)
 	}
 }
 

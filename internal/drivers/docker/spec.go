@@ -106,6 +106,8 @@ func (d *Driver) describe(task *driver.Task, c driverconfig.Docker) (*containerS
 		replaced := m.standard && slices.ContainsFunc(spec.mounts, func(other mount) bool { return !other.standard && other.Target == m.Target })
 		switch {
 		case replaced:
+		case m.short != "" && strings.Contains(m.Source, ":"): // The engine would mount what stands before it.
+			return nil, fmt.Errorf("volumes cannot mount %s, as its path %s holds a colon; use a mount block", m.written, m.Source)
 		case m.short != "":
 			host.Binds = append(host.Binds, m.short)
 		default:
