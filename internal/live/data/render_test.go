@@ -122,6 +122,14 @@ func TestVariablesAreLiveAndPrivate(t *testing.T) {
 	r.wantFault(r.once(inline(own)).Fault, messages.Fatal, "variable_grant")
 }
 
+func TestALabelQuotesNoCredentialOfTheEnvironment(t *testing.T) {
+	r := newRig(t, consul.Settings{}, Config{})
+	r.task.Env = map[string]string{"API_TOKEN": string(r.config.Secrets.Seal("hunter2hunter2"))}
+	if got := labels(r.once(inline(`{{ file (printf "local/%s" (env "API_TOKEN")) }}`)).Reads); got != "file local/[redacted]" {
+		t.Errorf("the label is %q", got)
+	}
+}
+
 func TestBuiltinServicesAreLive(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
 	endpoint := func(id, namespace string, provider messages.Provider) messages.Endpoint {

@@ -70,9 +70,9 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 	r := q.Request
 	query, _ := url.ParseQuery(r.Query) // The renderer encoded it.
 	kind, name, known := classify(r, query)
-	shown := name
+	shown := s.config.Secrets.Redact(name) // The environment holds credentials too.
 	if q.Derived {
-		shown = s.job.Mask(name)
+		shown = s.job.Mask(shown)
 	}
 	d := &dep{request: r, private: shown != name || q.Derived && (r.Body != "" || r.Server == renderer.Vault && r.Query != "")}
 	if len(shown) > maxLabel {
