@@ -27,8 +27,23 @@ type stage struct {
 var stages = sync.Pool{New: func() any {
 	// All that the library would log reaches the node as an event.
 	quiet := func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }
-	return &stage{system: actor.NewActorSystem(actor.WithLoggerFactory(quiet))}
+	system := actor.NewActorSystem(actor.WithLoggerFactory(quiet))
+	compact(system.ProcessRegistry.LocalPIDs)
+	return &stage{system: system}
 }}
+
+// compact leaves the library's registry one of its 1,024 buckets, which is plenty for
+// one goroutine. Each costs 3 KB, and 9 KB more as ever new names pass through it.
+func compact(registry *actor.SliceMap) {
+	first := registry.LocalPIDs[0]
+	for _, bucket := range registry.LocalPIDs[1:] {
+		for _, name := range bucket.Keys() {
+			process, _ := bucket.Get(name)
+			first.Set(name, process)
+		}
+	}
+	registry.LocalPIDs = append(registry.LocalPIDs[:0:0], first)
+}
 
 func borrowStage(l *Loop) *stage {
 	s, _ := stages.Get().(*stage)
