@@ -20,6 +20,7 @@ func TestMain(m *testing.M) { operator.Main(m) }
 func inNetns(t *testing.T) bool {
 	t.Helper()
 	t.Parallel()
+	testenv.Binary(t, "curl")
 	return testenv.InNetns(t)
 }
 

@@ -3,6 +3,7 @@ package connect_test
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ func TestTheMeshExampleCarriesARequestUnlessAnIntentionDeniesIt(t *testing.T) {
 	}
 	caches := strings.Split(string(settings), "\n") // the rig has a home of its own
 	script := exec.Command(filepath.Join(testenv.Root(t), "examples", "mesh", "run.sh"))
-	script.Env = append(r.Env, "RUNTIME="+r.Binary, "GOCACHE="+caches[0], "GOMODCACHE="+caches[1], "CGO_ENABLED=0")
+	script.Env = slices.Concat(r.Env, []string{"RUNTIME=" + r.Binary, "GOCACHE=" + caches[0], "GOMODCACHE=" + caches[1], "CGO_ENABLED=0"})
 
 	const answer = `\| answer: hello from api.api\[0\]`
 	result := r.Launch(script).Wait().Expect(0, `(?s)`+answer+`.*intention create.*\| no answer.*intention delete.*`+answer, `Matched intention: DENY`)

@@ -99,12 +99,12 @@ func TestAServiceIsGoneBeforeItsTaskIsSignalled(t *testing.T) {
 	n := newNode(t)
 	consul := n.UseConsul()
 	job := advertised("web")
-	job.Script = `look() { echo "$1: $(consul catalog services | xargs)"; }; trap 'look stopping; exit' INT; echo trapped; while :; do sleep 0.1; done`
-	job.Task += "\nshutdown_delay = \"1s\"\nkill_timeout = \"30s\"" // the delay covers Consul's own way to its catalog
+	job.Script = `trap 'echo stopping: $(` + testenv.Binary(t, "curl") + ` -sS $CONSUL_HTTP_ADDR/v1/agent/services); exit' INT; echo trapped; while :; do sleep 0.1; done`
+	job.Task += "\nkill_timeout = \"30s\""
 	up := n.Up(n.File("web.hcl", job.String()))
 	up.Await(`\| trapped`)
 	awaitCheck(t, consul, "web", consulapi.HealthPassing)
-	up.Stop().Expect(0, `\| stopping: consul$`)
+	up.Stop().Expect(0, `\| stopping: \{\}$`)
 }
 
 func TestFailingChecksRestartTheTask(t *testing.T) {

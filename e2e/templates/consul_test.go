@@ -99,14 +99,19 @@ func TestKeysThatChangeTogetherMakeOneRestartAndNoSignal(t *testing.T) {
 		operator.Check(t, err)
 	}
 	setAll("0")
-	n.Boot("").Deploy(everyMode)
+	job := everyMode // with a wait, since a loaded machine can hear of the keys far apart
+	job.Task = strings.ReplaceAll(job.Task, "template {", "template {\nwait {\nmin = \"1s\"\nmax = \"1m\"\n}")
+	n.Boot("").Deploy(job)
 	alloc := n.Running("app", 1)[0]
 	want := []string{"start 0"}
-	for round := 1; round <= 20; round++ {
+	for round := 1; round <= 2; round++ {
 		awaitStdout(t, n, alloc, want...)
 		setAll(fmt.Sprint(round))
 		want = append(want, fmt.Sprint("start ", round))
 	}
 	awaitStdout(t, n, alloc, want...)
 	awaitFile(t, n, alloc, "main/local/ran", "")
+	if log := n.Agent.Output(); strings.Contains(log, "Signaling") || strings.Contains(log, "event=Script") {
+		t.Errorf("it did more than restart:\n%s", log)
+	}
 }

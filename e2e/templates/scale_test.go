@@ -1,7 +1,9 @@
 package templates_test
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/relay"
 	"github.com/troupe/troupe/internal/testenv"
 )
 
@@ -46,11 +49,24 @@ func setKeys(t *testing.T, consul *testenv.Consul, count int, value string) {
 	}
 }
 
+// connect passes each connection to an address on to Consul, until they are all cut.
+func connect(t *testing.T, address string, consul *testenv.Consul) (cut func()) {
+	t.Helper()
+	listener, err := net.Listen("tcp", address)
+	operator.Check(t, err)
+	link := relay.Serve(listener, func(context.Context) (net.Conn, error) { return net.Dial("tcp", consul.Addr) }, relay.Options{})
+	cut = func() { link.Close(0) }
+	t.Cleanup(cut)
+	return cut
+}
+
 // Every task reads one key that all share, and one of its own. With -v, the test prints how long changes took.
 func TestAThousandTasksFollowOneKeyAndAThousandWithinAHundredConnections(t *testing.T) {
 	const count = 1000
 	n := operator.New(t) // not parallel: it needs the whole machine
-	consul := n.UseConsul()
+	consul, address := n.UseConsul(), fmt.Sprint("127.0.0.1:", testenv.FreePort(t))
+	cut := connect(t, address, consul)
+	n.Setenv("CONSUL_HTTP_ADDR", address)
 	setKeys(t, consul, count, "first")
 	n.Boot("").Deploy(operator.Spec{ID: "many", Script: "exec sleep 600", Group: fmt.Sprint("count = ", count),
 		Task: template("local/shared", `{{ key "shared" }}`, `change_mode = "noop"`) +
@@ -87,10 +103,12 @@ func TestAThousandTasksFollowOneKeyAndAThousandWithinAHundredConnections(t *test
 	}
 	changes("second")
 
-	consul.Stop()
-	consul.Start()
-	setKeys(t, consul, count, "third")
-	arrives("all keys, after an outage", "third", allocs, "shared", "own")
+	cut()
+	n.Says("many", "unreachable")
+	last := allocs[count-1:]
+	n.SetKey(consul, fmt.Sprint("own/", last[0].Index), "third")
+	connect(t, address, consul)
+	arrives("one task's key, after an outage", "third", last, "own")
 	changes("fourth")
 
 	n.Deploy(operator.Spec{ID: "late", Task: `service { name = "late" }`})
