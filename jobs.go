@@ -50,6 +50,7 @@ func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options Submi
 		return Receipt{}, err
 	}
 	defer job.release()
+	n.world.warm(job.spec)
 	command := messages.Submit{Job: job.spec}
 	if options.IfVersion != nil {
 		command.IfVersion = new(*options.IfVersion)

@@ -27,6 +27,7 @@ import (
 	"github.com/troupe/troupe/internal/live/host"
 	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/renderer"
+	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/internal/variables"
 	"github.com/troupe/troupe/messages"
 )
@@ -146,7 +147,7 @@ func (n *Node) makeData() (err error) {
 	}
 	w.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	w.data, err = data.New(data.Config{
-		Dir: allocdir.Dir(n.info.AllocDir), Store: n.store, Secrets: n.secrets, Log: c.Logger,
+		Dir: allocdir.Dir(n.info.AllocDir), Store: n.store, Secrets: n.secrets, Log: c.Logger, NodeVars: taskenv.NodeVars(n.info),
 		Consul: w.consul.Client(), ConsulToken: c.Consul.TemplateToken, Vault: vault,
 		Variables: w.variables, Catalog: w.catalog,
 		Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),
@@ -171,6 +172,17 @@ func (n *Node) makeHost() (err error) {
 		},
 	})
 	return err
+}
+
+// warm starts the helpers that a job will need, while its intent goes to disk.
+func (w *world) warm(job *messages.Job) {
+	w.keeper.Warm()
+	for _, group := range job.Groups {
+		if slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Templates) > 0 }) {
+			w.data.Warm()
+			return
+		}
+	}
 }
 
 func (w *world) parts() []live.World { return []live.World{w.consul, w.data, w.host} }

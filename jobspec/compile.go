@@ -97,7 +97,11 @@ func (c *compiler) compile(written *api.Job, at site) *messages.Job {
 	if !survey(at, written) {
 		return nil
 	}
-	return compileJob(at, withDefaults(written), written)
+	job := compileJob(at, withDefaults(written), written)
+	if c.errors == 0 {
+		checkGrowth(at, job)
+	}
+	return job
 }
 
 // site is a part of the job that problems can be reported at.

@@ -134,6 +134,7 @@ func reference() string {
 | Blocks, with dynamic ones expanded | %d |
 | All values that expressions compute, intermediate ones included | %d MiB |
 | Text in a job | %d MiB |
+| Text that one task's references stand for when it runs | %d MiB |
 | A group's count | %d |
 | Tasks in all allocations of a job | %d |
 | The name of a job, group or task | %d bytes |
@@ -142,7 +143,7 @@ func reference() string {
 ## Blocks and keys
 
 A block that is ignored or refused is so with all that it holds. A key that is set to Nomad's default gives no warning.
-`, MaxFileSize>>20, jobparse.MaxTokens, jobparse.MaxNesting, jobparse.MaxBlocks, jobparse.MaxWork>>20, maxJobSize>>20,
+`, MaxFileSize>>20, jobparse.MaxTokens, jobparse.MaxNesting, jobparse.MaxBlocks, jobparse.MaxWork>>20, maxJobSize>>20, maxGrowth>>20,
 		maxCount, maxInstances, maxNameSize, jobparse.MaxProblems)
 	for _, s := range language {
 		var keys table

@@ -53,7 +53,7 @@ type Render struct {
 	Group     string
 	Driver    string
 	User      string            `json:",omitempty"`
-	Env       map[string]string // all that the env function sees, with the node's ${...} names
+	Env       map[string]string // for the env function; the world adds the node's ${...} names
 	Services  []string          `json:",omitempty"` // the names that caLeaf may ask for
 	Vault     bool              `json:",omitempty"` // the task has a Vault token
 	Templates []RenderTemplate

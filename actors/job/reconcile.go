@@ -47,8 +47,17 @@ func (j *job) reconcile(c *loop.Context) {
 			continue
 		}
 		j.update(c, spec, group, seats)
-		for index := range seats {
-			j.fill(c, spec, group, seats, index)
+		canaries := 0
+		if g := j.rollout(group.Name); g != nil && !g.Promoted {
+			canaries = g.Canaries
+		}
+		for index, s := range seats {
+			if index < canaries && (s.canary == nil || j.replaceable(c, s.canary)) {
+				j.place(c, messages.Assignment{Group: group.Name, Index: index, Spec: spec.Spec, Version: j.version(), Canary: true}, s.canary)
+			}
+			if s.holder == nil || j.replaceable(c, s.holder) {
+				j.fill(c, spec, group, seats, index)
+			}
 		}
 	}
 }
@@ -147,27 +156,16 @@ func (j *job) updateInPlace(c *loop.Context, a *member) {
 	c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, fmt.Sprintf("updated in place to version %d", r.Version)))
 }
 
-// fill gives a seat the allocations that it lacks.
+// fill gives a seat a new holder.
 func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat, index int) {
 	s := &seats[index]
 	next := messages.Assignment{Group: group.Name, Index: index, Spec: spec.Spec, Version: j.version()}
-	if g := j.rollout(group.Name); g != nil && !g.Promoted && index < g.Canaries {
-		canary := next
-		if canary.Canary = true; s.canary == nil || j.replaceable(c, s.canary) {
-			j.place(c, canary, s.canary)
-		}
-	}
-	previous := s.holder
-	switch {
-	case s.holder == nil && s.leaving:
+	if s.holder == nil && s.leaving {
 		j.Expecting = true
 		j.note("%s[%d] is placed once its last allocation has stopped", group.Name, index)
 		return
-	case s.holder == nil:
-		previous = s.last
-	case !j.replaceable(c, s.holder):
-		return
 	}
+	previous := cmp.Or(s.holder, s.last)
 	// A version that has not proved itself gets no more seats than it has.
 	if j.holdsBack(group.Name) {
 		if model := cmp.Or(previous, j.elder(seats)); model != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -33,11 +34,12 @@ var (
 // Client is an agent's connection to its keeper. It starts a keeper on first need,
 // and another whenever that one dies. It is safe for concurrent use.
 type Client struct {
-	dir   string
-	log   zerolog.Logger
-	life  context.Context
-	close context.CancelFunc
-	tasks sync.WaitGroup
+	dir    string
+	log    zerolog.Logger
+	life   context.Context
+	close  context.CancelFunc
+	tasks  sync.WaitGroup
+	warmed atomic.Bool
 
 	turn chan struct{} // held to use link
 	link *link
@@ -60,6 +62,14 @@ func (c *Client) Close() {
 	}
 	<-c.turn
 	c.tasks.Wait()
+}
+
+// Warm starts the keeper in the background, so that it is up when a task is ready
+// for it. If that fails, the task's own call says why.
+func (c *Client) Warm() {
+	if c.warmed.CompareAndSwap(false, true) {
+		go c.connect(c.life, true) //nolint:errcheck // see above
+	}
 }
 
 // call starts no keeper merely to hear that it holds nothing.

@@ -49,6 +49,26 @@ func NewPool() *Pool {
 // Executions counts the times that a helper was given a template.
 func (p *Pool) Executions() int64 { return p.executions.Load() }
 
+// Warm starts a helper in the background unless one is there, for a template that
+// is about to come. If that fails, the template's own execution says why.
+func (p *Pool) Warm() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil || p.idle != nil {
+		return
+	}
+	select {
+	case p.quick <- struct{}{}:
+		p.running.Go(func() {
+			defer func() { <-p.quick }()
+			if proc, err := p.take(); err == nil {
+				p.put(proc, true)
+			}
+		})
+	default:
+	}
+}
+
 // Close ends every helper, and fails the executions in flight.
 func (p *Pool) Close() {
 	p.mu.Lock()

@@ -1,7 +1,6 @@
 package taskenv
 
 import (
-	"maps"
 	"strings"
 
 	"github.com/troupe/troupe/messages"
@@ -35,9 +34,8 @@ func (s Scope) Render(env map[string]string) messages.Render {
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
 		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
 		Driver: s.Task.Driver, User: s.Task.User, Vault: s.Task.Vault != nil,
-		Env: NodeVars(*s.Node),
+		Env: env,
 	}
-	maps.Copy(render.Env, env)
 	names := s.Lookup(env)
 	for _, service := range s.Group.Services {
 		render.Services = append(render.Services, names.Text(service.Name))

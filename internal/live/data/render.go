@@ -16,7 +16,6 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/messages"
 )
@@ -45,11 +44,15 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 	return result
 }
 
-// revealEnv gives the env function the credentials that the job's env block holds.
+// revealEnv gives the env function the node's names, and the credentials of the job's env block.
 // The task's Vault token reaches the renderer only for a template that may name it.
 func (w *World) revealEnv(e *messages.Render) {
-	e.Env = interp.Lookup(w.config.Secrets.Lookup).Values(e.Env)
-	if e.Env != nil && slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
+	env := make(map[string]string, len(w.config.NodeVars)+len(e.Env))
+	maps.Copy(env, w.config.NodeVars)
+	for name, value := range e.Env {
+		env[name] = w.config.Secrets.Reveal(value)
+	}
+	if e.Env = env; slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
 		return t.Template.Source != "" || strings.Contains(t.Template.Data, "VAULT_")
 	}) {
 		maps.Copy(e.Env, w.VaultEnv(e.Task))

@@ -37,6 +37,8 @@ type Config struct {
 	Store   *store.Store
 	Secrets *secret.Keeper
 	Log     zerolog.Logger
+	// NodeVars are the ${node.*}, ${attr.*} and ${meta.*} names, for the env function.
+	NodeVars map[string]string
 
 	Consul Consul
 	// ConsulToken is the templates' own token. The default is the node's.
@@ -133,3 +135,6 @@ func pause(ctx context.Context, d time.Duration) {
 	case <-ctx.Done():
 	}
 }
+
+// Warm gets a renderer ready for a template that is about to come.
+func (w *World) Warm() { w.pool.Warm() }

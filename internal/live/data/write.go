@@ -39,10 +39,17 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 	if spec.GID != nil {
 		owner.GID = *spec.GID
 	}
-	content := outcome.Output
+	content, rev := outcome.Output, s.revOf(outcome.Output)
+	changed := t.Have.Rev != "" && t.Have.Inputs != inputs && t.Have.Rev != rev
+	if changed && len(outcome.Writes) == 0 { // the common case needs no look at the old file
+		if err := replace(dir, spec.Destination, content, spec.Perms, owner); err != nil {
+			return messages.File{}, err
+		}
+		return messages.File{Rev: rev, Inputs: inputs}, nil
+	}
 	old, readErr := dir.ReadFile(spec.Destination, renderer.MaxOutput)
 	if readErr == nil && t.Have.Inputs == inputs && t.Have.Rev == s.revOf(old) {
-		content = old
+		content, rev = old, t.Have.Rev
 	} else {
 		for _, extra := range outcome.Writes {
 			if err := writeExtra(dir, extra, taskOwner); err != nil {
@@ -55,7 +62,7 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 			return messages.File{}, err
 		}
 	}
-	return messages.File{Rev: s.revOf(content), Inputs: inputs}, nil
+	return messages.File{Rev: rev, Inputs: inputs}, nil
 }
 
 func stamped(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner) bool {
