@@ -35,7 +35,7 @@ func web(provider, version, update string) op.Spec {
 				type     = "http"
 				path     = "/"
 				interval = "1s"
-				timeout  = "5s"
+				timeout  = "1s"
 			}
 		}`, minHealthy, update, provider)}
 }
@@ -135,7 +135,7 @@ func TestTemplateRestartsRollAndHaltAtABadConfig(t *testing.T) {
 		return slices.ContainsFunc(j.Live(), func(a api.Alloc) bool { broken = a; return op.Ask(a) == "bad" })
 	})
 	n.Until(`is not healthy since its restart; 2 more replicas keep running`, "why", "web")
-	time.Sleep(2 * time.Second) // in which a check runs, and the next replica would follow
+	time.Sleep(5 * time.Second) // a healthy replica hands its turn on after 3.3 s
 	n.Undisturbed(slices.DeleteFunc(before, func(a api.Alloc) bool { return a.ID == broken.ID })...)
 
 	n.SetKey(consul, "k", "mended")
