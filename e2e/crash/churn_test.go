@@ -178,7 +178,7 @@ func (c *churn) recall() {
 			if *job.Stop {
 				return o.count == 0
 			}
-			return o.count > 0 && job.TaskGroups[0].Tasks[0].Services[0].Tags[0] == strconv.Itoa(o.serial)
+			return o.count > 0 && len(job.TaskGroups) > 0 && job.TaskGroups[0].Tasks[0].Services[0].Tags[0] == strconv.Itoa(o.serial)
 		}
 		if w.unsure != nil && is(*w.unsure) {
 			w.order = *w.unsure

@@ -124,7 +124,9 @@ func TestAConsulThatAcceptsAndNeverAnswers(t *testing.T) {
 	n.Deploy(op.Spec{ID: "waiter", Group: op.Once, Task: op.Config(`{{ keyOrDefault "other" "none" }}`)})
 	n.Running("plain", 1)
 	n.Stop("old")
-	op.Eventually(t, func() error { return op.Want(n.Health().Consul != "", "the agent does not say that Consul has trouble") })
+	op.Eventually(t, func() error {
+		return op.Want(n.Health().Consul != "", "the agent does not say that Consul has trouble")
+	})
 	n.Until("cannot read key other: Consul .* did not answer in time", "why", "waiter")
 	n.Counts(web)
 

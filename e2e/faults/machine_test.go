@@ -60,14 +60,18 @@ func fullDisk(t *testing.T) {
 	health := n.Health()
 	op.Check(t, op.Want(!health.OK && strings.Contains(health.Store, cause), "the agent's health is %+v", health))
 	_, _, _ = n.API.Jobs().Deregister("unwanted", false, nil) // it says that this is not on disk
-	op.Eventually(t, func() error { return op.Want(!op.Alive(op.MainTask(unwanted).PID), "a full disk keeps a task from stopping") })
+	op.Eventually(t, func() error {
+		return op.Want(!op.Alive(op.MainTask(unwanted).PID), "a full disk keeps a task from stopping")
+	})
 	n.Undisturbed(web, loud)
 
 	op.Check(t, os.Remove(filler))
 	op.Check(t, os.Remove(signal))
 	n.Serves("web", 1, "two")
 	n.Serves("big", 1, "two")
-	op.Eventually(t, func() error { return op.Want(strings.HasSuffix(n.Stdout(loud), "again\n"), "the task's output is not kept again") })
+	op.Eventually(t, func() error {
+		return op.Want(strings.HasSuffix(n.Stdout(loud), "again\n"), "the task's output is not kept again")
+	})
 	awaitHealth(t, n)
 
 	// An agent that starts on a full disk adopts its tasks too.
