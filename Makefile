@@ -14,6 +14,7 @@ tools:
 # Tests that need root or Docker say so and skip. With CI=true they fail.
 test: tools
 	go test -race ./...
+	go test ./sim -run TestSweep
 
 lint:
 	scripts/tools.sh golangci-lint

@@ -130,7 +130,7 @@ func (n *Node) awaitServers(ctx context.Context) {
 	}
 	h := n.view.Health()
 	n.config.Logger.Warn().Int("consul", h.Consul.Pending).Int("vault", h.Vault.Pending).Str("cause", cmp.Or(h.Consul.Trouble, h.Vault.Trouble, "no answer in time")).
-		Msg("some services or tokens could not be removed; the next node on this data directory removes them")
+		Msg("some services or tokens could not be removed; if the data directory is kept, the next node on it removes them")
 }
 
 // release frees all that Open has taken so far. The store goes last, as its lock keeps the next node out.

@@ -13,12 +13,12 @@ const (
 	auditSlot  loop.Slot = "audit"
 	checksSlot loop.Slot = "checks"
 
-	auditEvery     = time.Second
+	auditEvery     = 750 * time.Millisecond
 	fullAuditEvery = 30 * time.Second
 )
 
 // auditBackoff stays short, so that services are back soon after Consul is.
-var auditBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
+var auditBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: 500 * time.Millisecond}
 
 // audit finds out whether Consul has lost services or has leftovers. While
 // nothing is written, asking for one service is enough to notice a restart.

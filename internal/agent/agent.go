@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -99,6 +100,8 @@ func Run(ctx context.Context, config agentconfig.Config, notifySocket string, lo
 	}
 	ready.Msg("the agent is ready")
 	notify(notifySocket, "READY=1", log)
+	// An idle agent allocates too little to collect, and would keep the garbage of its start for minutes.
+	debug.FreeOSMemory()
 
 	select {
 	case <-ctx.Done():

@@ -28,7 +28,7 @@ func TestEveryTestThatKnownFaultsNamesExists(t *testing.T) {
 			continue
 		}
 		tests := strings.TrimSpace(cells[2])
-		if slices.Contains([]string{"Tests", "---", "None"}, tests) {
+		if slices.Contains([]string{"Tests", "---"}, tests) {
 			continue
 		}
 		for entry := range strings.SplitSeq(tests, "<br>") {
