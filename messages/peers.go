@@ -36,6 +36,7 @@ type AllocOrder struct {
 	message
 	Assignment
 	WatchHealth bool `json:",omitempty"`
+	Purge       bool `json:",omitempty"` // the job is being removed
 	// NoTurn holds template restarts back while other replicas take theirs.
 	NoTurn bool `json:",omitempty"`
 }

@@ -105,10 +105,10 @@ func (a *alloc) Receive(c *loop.Context, m messages.Message) {
 		if m.Version != a.Order.Version {
 			a.FitSince = 0
 		}
-		if a.Record.Phase == releasing && a.Order.Stop == "" && m.Stop != "" {
-			c.Cancel(worldSlot) // a stop does not wait for the disk
+		patient := a.Record.Phase == releasing && !a.urgent(c)
+		if a.Order = m; patient && a.urgent(c) {
+			c.Cancel(worldSlot) // to ask again, without waiting for the disk
 		}
-		a.Order = m
 	case messages.TaskReport:
 		a.Tasks[loop.NameOf(c.From())] = m
 	case messages.ServicesReport:

@@ -30,9 +30,9 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	s.Claimed = s.Claimed || len(scope.Group.Network.Ports) == 0
 	switch {
 	case r.Phase == finished, r.Phase == releasing && !a.socketsClosed(c), !s.Retry.Due(c, worldSlot):
-	case r.Phase == releasing && a.Order.Stop != "":
+	case r.Phase == releasing && a.urgent(c):
 		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
-	case r.Phase == releasing: // it takes the exit statuses along, so they must be on disk
+	case r.Phase == releasing:
 		c.DoOnceSaved(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
 	case s.Prepared, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
 	case !s.Claimed && r.Ports != nil:
@@ -51,6 +51,13 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		}
 		c.DoOnceSaved(worldSlot, effect)
 	}
+}
+
+// urgent reports whether the release goes ahead even if the disk refuses. It takes
+// the exit statuses along, and without those a crash would repeat finished work.
+func (a *alloc) urgent(c *loop.Context) bool {
+	order := a.Order
+	return order.Stop != "" && (order.Purge || order.StopOptions.Force || !c.Spec(order.Spec).Type.Finite())
 }
 
 // pickPorts fills in the ports to claim. It returns why that cannot be done.

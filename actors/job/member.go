@@ -93,6 +93,7 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 	hasTurn := j.hasTurn(a)
 	c.Declare(c.Spawn(alloc.Kind, string(r.ID)), messages.AllocOrder{
 		Assignment:  r.Assignment,
+		Purge:       j.Record.Purge,
 		WatchHealth: hasTurn || j.onTrial(a),
 		NoTurn:      !hasTurn && j.takesTurns(c.Spec(r.Spec), r.Group),
 	})
