@@ -30,6 +30,11 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	s.Claimed = s.Claimed || len(scope.Group.Network.Ports) == 0
 	switch {
 	case r.Phase == finished, r.Phase == releasing && !a.socketsClosed(c), !s.Retry.Due(c, worldSlot):
+	case r.Phase == releasing && !s.Claimed:
+		// A claim that was abandoned may still be on its way, and would overtake the
+		// release. A claim of nothing queues behind it.
+		s.Claiming = r.Ports
+		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Adopt: true})
 	case r.Phase == releasing && a.urgent(c):
 		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
 	case r.Phase == releasing:

@@ -111,7 +111,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 	if versions := c.job(a.key()).status.Versions; a.stopAt == c.world.Now() && len(versions) > 0 {
 		a.stoppedInVersion = versions[0].Number
 	}
-	if a.stopAt == c.world.Now() && a.workedWhenStopped && !c.mayStop(a) && !c.overBudget() {
+	if a.stopAt == c.world.Now() && a.workedWhenStopped && !c.mayStop(a) && !c.OverBudget() {
 		c.Fail("cause", "allocation %s is told to stop (%s), though nothing has happened to its job", a.id, a.status.Stop)
 	}
 	if p := c.anyProcess(a); p != nil && a.status.State.Final() {
@@ -155,7 +155,7 @@ func (c *Checker) noteCheck(id string, status messages.CheckStatus) {
 
 // ending reports whether the allocation as a whole has a reason to end.
 func (c *Checker) ending(a *alloc) bool {
-	if a.stopAt != 0 || a.doomed || c.consulRefused || c.overBudget() {
+	if a.stopAt != 0 || a.doomed || c.consulRefused || c.OverBudget() {
 		return true
 	}
 	mainLeft := false
@@ -172,6 +172,14 @@ func (c *Checker) ending(a *alloc) bool {
 
 // checkRelease keeps a release from killing tasks that were never asked to stop.
 func (c *Checker) checkRelease(id messages.AllocID) {
+	// A stop need not wait for a failing disk, and then a crash loses the exit statuses.
+	if a := c.allocs[id]; a != nil && c.store.Trouble != "" && a.status.Stop != "" {
+		for _, spec := range a.group().Tasks {
+			if r := c.task(messages.TaskRef{Alloc: id, Name: spec.Name}).latest(); r != nil {
+				r.excused = true
+			}
+		}
+	}
 	for _, p := range c.world.Running() {
 		if p.Run.Task.Alloc == id {
 			c.checkRemoval(p.Run)
@@ -184,7 +192,7 @@ func (c *Checker) checkRevocation(ref messages.TaskRef, what string) {
 	t := c.task(ref)
 	spec := t.spec()
 	needed := spec.Vault != nil && what == "Vault token" || spec.Role.Kind != "" && what == "Consul token"
-	if needed && t.alive() && !c.overBudget() {
+	if needed && t.alive() && !c.OverBudget() {
 		c.Fail("credentials", "the %s of %s is revoked while it runs", what, ref)
 	}
 }

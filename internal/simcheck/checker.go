@@ -270,8 +270,8 @@ func (c *Checker) Panicked(who messages.Addr) {
 	}
 }
 
-// overBudget reports whether some actor may have used up its restarts, which fails its allocation.
-func (c *Checker) overBudget() bool { return c.panics > restartBudget }
+// OverBudget reports whether some actor may have used up its restarts, which fails its allocation.
+func (c *Checker) OverBudget() bool { return c.panics > restartBudget }
 
 // Crashed says that the agent has died, and with a reboot every process too.
 func (c *Checker) Crashed(reboot bool) {

@@ -105,7 +105,7 @@ func (c *Checker) onRemoved(gone messages.Removed) {
 func (c *Checker) checkNothingLost() {
 	for _, key := range c.jobKeys() {
 		switch j := c.jobs[key]; {
-		case j.acknowledged < 0 || j.purged || c.overBudget():
+		case j.acknowledged < 0 || j.purged || c.OverBudget():
 		case !j.current || len(j.status.Versions) == 0 || j.status.Versions[0].Number < j.acknowledged:
 			c.Fail("nothing is lost", "version %d of job %s was acknowledged, but the next agent does not have it", j.acknowledged, key)
 		case j.stopped && !j.status.Stopped:

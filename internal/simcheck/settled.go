@@ -67,7 +67,7 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 		switch {
 		case s.Stopped && live > 0:
 			return c.violation("converges", "job %s is stopped, and has %d allocations", s.Key, live)
-		case s.Stopped || held || s.Unplaced[group.Name] != "" || c.overBudget():
+		case s.Stopped || held || s.Unplaced[group.Name] != "" || c.OverBudget():
 		case live > want || outdated > 0:
 			return c.violation("converges", "%s.%s has %d allocations, %d of them outdated, and wants %d", s.Key, group.Name, live, outdated, want)
 		case live < want && !s.Job.Type.Finite() && (!failed || group.Reschedule.Unlimited):
@@ -187,6 +187,8 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 			return c.violation("newest render", "%s of %s holds a secret whose lease is over", template.Destination, t.ref)
 		case outlook.Inputs != file.Inputs:
 			return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
+		case outlook.Leased && t.alloc.group().Update.Explicit && t.status.Waiting != "":
+			// Leases of a few seconds can end faster than the replicas take their turns.
 		case !r.knows(file, way(template.ChangeMode, template.Signal)) && !c.halted(t.alloc):
 			return c.violation("newest render", "%s has not been told that %s changed", t.ref, template.Destination)
 		}

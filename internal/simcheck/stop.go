@@ -44,7 +44,7 @@ func (c *Checker) checkStopCause(t *task, r *run) {
 	_, changed := r.owed[restartNews]
 	together := c.ending(t.alloc) || t.groupRestarts > 0
 	switch {
-	case t.doomed || c.checkFailed(t.alloc, r) || c.overBudget():
+	case t.doomed || c.checkFailed(t.alloc, r) || c.OverBudget():
 	case t.rewired(r):
 	case t.ownRestarts > 0:
 		if !changed && !together && c.upsets == 0 {
@@ -178,7 +178,7 @@ func (c *Checker) checkKill(ref messages.RunRef) {
 	t := c.task(ref.Task)
 	r := t.run(ref.Run)
 	switch {
-	case r == nil || r.spec == nil || !r.process.Running() || t.alloc.haste.Force || c.overBudget():
+	case r == nil || r.spec == nil || !r.process.Running() || t.alloc.haste.Force || c.OverBudget():
 	case r.signalAt == 0:
 		c.Fail("kill_timeout", "%s is killed without a stop signal", t.ref)
 	case c.world.Now().Sub(r.signalAt) < min(r.spec.KillTimeout, t.spec().KillTimeout):
@@ -189,7 +189,7 @@ func (c *Checker) checkKill(ref messages.RunRef) {
 // checkRemoval lets a run be removed while it runs only if its start seemed to fail.
 func (c *Checker) checkRemoval(ref messages.RunRef) {
 	t := c.task(ref.Task)
-	if r := t.run(ref.Run); r != nil && r.ran && r.process.Running() && !c.overBudget() {
+	if r := t.run(ref.Run); r != nil && r.ran && r.process.Running() && !c.OverBudget() {
 		c.Fail("cause", "run %d of %s is removed while it runs", ref.Run, t.ref)
 	}
 }

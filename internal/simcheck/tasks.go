@@ -146,7 +146,7 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 
 // checkFailure lets a task fail only for good reason, or when its restarts are used up.
 func (c *Checker) checkFailure(t *task) {
-	if t.doomed || t.hindered || c.consulRefused || c.overBudget() || len(t.runs) == 0 {
+	if t.doomed || t.hindered || c.consulRefused || c.OverBudget() || len(t.runs) == 0 {
 		return
 	}
 	usedUp := func(policy messages.RestartPolicy) bool {

@@ -182,7 +182,7 @@ func (r *run) await(amiss func() *simcheck.Violation) {
 func (r *run) probe() {
 	const promise = 2 * time.Second
 	d, w, checker := newDice(r.options.Seed, probeStream), r.node.World, r.node.Checker
-	if r.failed() || !d.oneIn(3) {
+	if r.failed() || checker.OverBudget() || !d.oneIn(3) {
 		return
 	}
 	amiss, datum := checker.Unregistered, pick(d, w.Data()...)

@@ -29,6 +29,7 @@ type Consul struct {
 	condition   Condition
 	index       uint64
 	resets      int // of the index; each ends all blocking queries
+	resetAt     messages.Time
 	kv, catalog table
 	connections connections
 }
@@ -79,6 +80,7 @@ func (w *World) ResetIndex() {
 	c := &w.Consul
 	c.index = 1
 	c.resets++
+	c.resetAt = w.now
 	c.kv.reset()
 	c.catalog.reset()
 	w.wake()

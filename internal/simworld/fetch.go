@@ -196,6 +196,11 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 	c := &w.Consul
 	wait, resets := cmp.Or(e.Wait, defaultWait), c.resets
 	timeout := w.now.Add(wait)
+	// A reset takes a moment, so it also ends a query that was between two requests.
+	// One that it missed would block until its wait is over, as on a real Consul.
+	if c.resetAt != 0 && w.now.Sub(c.resetAt) < time.Second && e.Index > w.truth(q).index {
+		resets--
+	}
 	result := o.until(func() messages.Result {
 		if o.line != nil && (c.condition == Down || c.condition == Denying) {
 			return messages.Fetched{Fault: c.condition.refusal("Consul")}

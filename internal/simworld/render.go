@@ -61,6 +61,7 @@ type Outlook struct {
 	Absent  bool // something that it needs does not exist
 	Broken  bool // it fails to execute
 	Expired bool // the agent holds no valid lease for a secret that it reads
+	Leased  bool // it reads such a secret, and so changes for ever
 	Inputs  messages.Rev
 }
 
@@ -74,6 +75,7 @@ func (w *World) Outlook(task messages.TaskRef, t messages.Template) (o Outlook) 
 		if !q.leased() {
 			return w.truth(q), true
 		}
+		o.Leased = true
 		a := w.answers[q.id()]
 		if a == nil || a.lease.expires <= w.now {
 			o.Expired = true
