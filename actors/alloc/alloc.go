@@ -134,7 +134,11 @@ func (a *alloc) recover(c *loop.Context) {
 	a.Tasks = map[string]messages.TaskReport{}
 	a.Sockets = map[messages.SocketKind]messages.SocketReport{}
 	a.Record = record{Phase: running, Boot: c.Node().BootID, Rounds: map[string]int{}}
-	loop.Load(c, "alloc", &a.Record)
+	r := &a.Record
+	loop.Load(c, "alloc", r)
+	if r.FinishedAt = min(r.FinishedAt, c.Now()); r.DrainSince > c.Now() { // the clock was set back
+		r.DrainSince, r.DrainUntil = c.Now(), 0
+	}
 }
 
 func (a *alloc) Settle(c *loop.Context) {

@@ -73,8 +73,8 @@ func (s *services) onChecked(c *loop.Context, m messages.Checked) {
 	_, id := c.Slot()
 	if m.OK() {
 		s.noteStatus(c, id, m.Status)
-	} else if m.Kind != messages.NotFound {
-		s.noteStatus(c, id, messages.Critical)
+	} else if m.Kind != messages.NotFound { // the node's own trouble says nothing of the task
+		s.Probes[id].Status = ""
 	}
 }
 

@@ -146,6 +146,27 @@ func (t *task) recover(c *loop.Context) {
 	loop.Load(c, "task", r)
 	loop.Load(c, "events", &t.Events)
 	t.Unsure = r.Phase == messages.TaskStarting || r.Phase.Alive()
+	if n := len(t.Events); n > 0 && t.Events[n-1].At > c.Now() {
+		t.setBack(t.Events[n-1].At.Sub(c.Now()))
+		t.Events[n-1].At = c.Now()
+		loop.Save(c, "task", r)
+		loop.Save(c, "events", &t.Events)
+	}
+}
+
+// setBack follows a clock that was set back while no agent ran, so that no wait
+// grows longer than its policy says.
+func (t *task) setBack(by time.Duration) {
+	r := &t.Record
+	times := []*messages.Time{&r.StartedAt, &r.ResumeAt, &r.Attempts.Since}
+	if e := r.Ending; e != nil {
+		times = append(times, &e.Since, &e.SignalAt, &e.KillAt)
+	}
+	for _, at := range times {
+		if *at != 0 {
+			*at = at.Add(-by)
+		}
+	}
 }
 
 func (t *task) Settle(c *loop.Context) {

@@ -53,7 +53,7 @@ func (m *manager) moreToCome(c *loop.Context) bool {
 	const patience = time.Second
 	busy := c.Busy(renderSlot)
 	for i := range m.Templates {
-		busy = busy || m.catchingUp(&m.Templates[i])
+		busy = busy || m.Templates[i].Force || m.catchingUp(&m.Templates[i])
 	}
 	return busy && !c.Passed(m.Decision.At.Add(patience))
 }

@@ -17,6 +17,9 @@ type token struct {
 	Holder   messages.Addr // empty once it must go
 	Want     messages.WantToken
 	Renewing bool // what the request in flight does
+	// Doubtful is set for a token that is known from a record alone. The world may
+	// have revoked or replaced it while that record could not be written.
+	Doubtful bool
 	Fault    messages.Fault
 	Retry    loop.Retry
 }
@@ -63,6 +66,11 @@ func (v *vault) tendToken(c *loop.Context, key string) {
 		c.DoAfterSave(slot, messages.RevokeToken{Task: r.Task})
 	case t.Holder == "":
 		c.At(slot, t.Retry.At)
+	case t.Doubtful && t.Retry.At > c.Now():
+		c.At(slot, t.Retry.At)
+	case t.Doubtful: // this asks Vault only if the world has no token
+		t.Renewing = false
+		c.Do(slot, messages.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault})
 	case r.Term.Rev != "" && (r.Term.DueAt == 0 || t.Want.Vault.AllowExpiry):
 	case due > c.Now():
 		c.At(slot, due)
@@ -79,8 +87,10 @@ func (v *vault) tendToken(c *loop.Context, key string) {
 func (v *vault) onIssued(c *loop.Context, key string, m messages.TokenIssued) {
 	t := v.Tokens[key]
 	switch {
+	case m.OK() && t.Doubtful && m.Rev == t.Record.Term.Rev:
+		t.Doubtful, t.Fault, t.Retry = false, messages.Fault{}, loop.Retry{}
 	case m.OK():
-		if !t.Renewing {
+		if t.Doubtful = false; !t.Renewing {
 			t.Record.Term.Rev = m.Rev
 		}
 		t.Record.Term.extend(c, m.Lease, t.Renewing)

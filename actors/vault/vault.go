@@ -75,6 +75,13 @@ func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
 	}
 }
 
+// resume makes a saved term due at once if the clock has been set back past its start.
+func (t *term) resume(c *loop.Context) {
+	if t.DueAt > c.Now().Add(max(t.TTL, backoff.First)) {
+		t.DueAt = c.Now()
+	}
+}
+
 func (v *vault) Receive(c *loop.Context, m messages.Message) {
 	switch m := m.(type) {
 	case messages.Started:
@@ -115,11 +122,14 @@ func (v *vault) recover(c *loop.Context) {
 	for _, key := range c.Records(recordName(tokenSlot, "")) {
 		v.Tokens[key] = new(token)
 		loop.Load(c, recordName(tokenSlot, key), &v.Tokens[key].Record)
+		v.Tokens[key].Record.Term.resume(c)
+		v.Tokens[key].Doubtful = v.Tokens[key].Record.Term.Rev != ""
 		v.look(c, tokenSlot, key)
 	}
 	for _, key := range c.Records(recordName(secretSlot, "")) {
 		s := &secret{UnwantedAt: c.Now()}
 		loop.Load(c, recordName(secretSlot, key), &s.Record)
+		s.Record.resume(c)
 		s.Answer.Rev = s.Record.Rev
 		v.Secrets[messages.DepID(key)] = s
 		v.look(c, secretSlot, key)

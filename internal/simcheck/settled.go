@@ -175,6 +175,10 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 			return c.violation("credentials", "%s has not been given its new Vault token", t.ref)
 		}
 	}
+	// Leases of a few seconds can end faster than the replicas take their turns.
+	restless := t.alloc.group().Update.Explicit && t.status.Waiting != "" && slices.ContainsFunc(spec.Templates, func(template messages.Template) bool {
+		return w.Outlook(t.ref, template).Leased
+	})
 	for _, template := range spec.Templates {
 		file, outlook := files[w.Path(t.ref, template.Destination)], w.Outlook(t.ref, template)
 		switch {
@@ -187,8 +191,7 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 			return c.violation("newest render", "%s of %s holds a secret whose lease is over", template.Destination, t.ref)
 		case outlook.Inputs != file.Inputs:
 			return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
-		case outlook.Leased && t.alloc.group().Update.Explicit && t.status.Waiting != "":
-			// Leases of a few seconds can end faster than the replicas take their turns.
+		case restless:
 		case !r.knows(file, way(template.ChangeMode, template.Signal)) && !c.halted(t.alloc):
 			return c.violation("newest render", "%s has not been told that %s changed", t.ref, template.Destination)
 		}
