@@ -228,6 +228,11 @@ func (c *Checker) LongestWait() (longest time.Duration) {
 
 // halted reports whether an unhealthy replica holds template restarts back.
 func (c *Checker) halted(a *alloc) bool {
+	for _, other := range c.allocs { // one that has failed for good never gets healthy
+		if s := other.status; a.group().Update.Explicit && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
+			return true
+		}
+	}
 	return a.group().Update.Explicit && slices.ContainsFunc(c.world.Running(), func(p *simworld.Process) bool {
 		return p.Start.Placement.Job == a.key() && !p.Healthy()
 	})
