@@ -138,6 +138,10 @@ func (n *Node) notify(at messages.Time, notices []messages.Notice) {
 	n.world.notify(notices)
 }
 
+// Warm starts, in the background, the helper process that every task needs. A node
+// otherwise starts it with its first job, which then takes a few milliseconds longer.
+func (n *Node) Warm() { n.world.keeper.Warm() }
+
 // Done is closed once the node has stopped working: by [Node.Close], or by a bug in
 // Troupe, which Close then returns.
 func (n *Node) Done() <-chan struct{} { return n.loop.Done() }

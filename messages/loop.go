@@ -57,7 +57,7 @@ func Inputs() []Message {
 // Outputs returns one value of every type that can leave the loop, for codecs.
 func Outputs() []Output {
 	return []Output{
-		Commit{}, Cancel{}, Reply{}, Event{}, Forget{}, Removed{}, SpecDropped{},
+		Commit{}, Cancel{}, Reply{}, Event{}, Forget{}, Removed{},
 		JobStatus{}, AllocStatus{}, TaskStatus{}, ServicesStatus{}, ConsulStatus{}, VaultStatus{}, StoreStatus{},
 
 		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{},

@@ -233,9 +233,3 @@ type StoreStatus struct {
 	notice
 	Trouble string `json:",omitempty"`
 }
-
-// SpecDropped says that no job or allocation refers to a spec any more, on disk either.
-type SpecDropped struct {
-	notice
-	Spec SpecID
-}

@@ -100,6 +100,7 @@ func Run(ctx context.Context, config agentconfig.Config, notifySocket string, lo
 	}
 	ready.Msg("the agent is ready")
 	notify(notifySocket, "READY=1", log)
+	a.Node.Warm()
 	// An idle agent allocates too little to collect, and would keep the garbage of its start for minutes.
 	debug.FreeOSMemory()
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -93,10 +94,25 @@ func shedInheritance() {
 	unix.Umask(0o022)
 	// A signal that is ignored here would be ignored in tasks. One that is caught is not.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGPIPE, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT)
+	heedReservedSignals()
 	open, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
 			unix.CloseOnExec(fd)
+		}
+	}
+}
+
+// heedReservedSignals undoes the ignoring of the C library's own signals, which
+// posix_spawn leaves behind and which package signal cannot reach.
+func heedReservedSignals() {
+	const ignore, maskSize = 1, 8
+	type action struct{ handler, flags, restorer, mask uint64 }
+	for sig := uintptr(32); sig <= 34; sig++ {
+		var old, standard action
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&old)), maskSize, 0, 0)
+		if errno == 0 && old.handler == ignore {
+			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&standard)), 0, maskSize, 0, 0)
 		}
 	}
 }

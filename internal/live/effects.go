@@ -121,13 +121,13 @@ func (e *effects) handle(a *attempt) (result messages.Result) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			reason := e.d.logPanic(codec.Name(a.effect), fmt.Sprint(cause), debug.Stack())
-			result = failure(a.effect, messages.Fault{Kind: messages.Failed, Text: "internal error: " + reason})
+			result = messages.Failure(a.effect, messages.Fault{Kind: messages.Failed, Text: "internal error: " + reason})
 		}
 	}()
 	if commit, ok := a.effect.(messages.Commit); ok {
 		e.d.commits.Add(1)
 		if err := e.d.config.Commit(commit.Records); err != nil {
-			return failure(commit, messages.Fault{Kind: messages.Failed, Text: err.Error()})
+			return messages.Failure(commit, messages.Fault{Kind: messages.Failed, Text: err.Error()})
 		}
 		return messages.Done{}
 	}
@@ -137,5 +137,5 @@ func (e *effects) handle(a *attempt) (result messages.Result) {
 			return result
 		}
 	}
-	return failure(a.effect, messages.Fault{Kind: messages.Fatal, Text: "this node cannot carry out " + codec.Name(a.effect)})
+	return messages.Failure(a.effect, messages.Fault{Kind: messages.Fatal, Text: "this node cannot carry out " + codec.Name(a.effect)})
 }

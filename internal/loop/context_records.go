@@ -80,5 +80,4 @@ func (c *Context) DropSpec(id messages.SpecID) {
 	g := &c.cell.loop.ledger
 	g.write(specOwner, string(id), nil)
 	delete(g.specs, id)
-	g.hold(held{Output: Output{From: c.cell.addr, Value: messages.SpecDropped{Spec: id}}, patient: true})
 }

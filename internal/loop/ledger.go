@@ -170,16 +170,9 @@ func (l *Loop) release(outputs []held, stored bool) (rest []held) {
 		case r != nil:
 			r.Held = false
 		}
-		switch v := h.Value.(type) {
-		case messages.Reply:
-			if !stored {
-				v.Fault = messages.Fault{Kind: messages.Failed, Text: "the change is not on disk, and is lost if the agent ends before the store can be written again: " + l.ledger.Trouble}
-				h.Value = v
-			}
-		case messages.SpecDropped:
-			if l.ledger.records[specOwner][string(v.Spec)] != nil { // submitted again meanwhile
-				continue
-			}
+		if reply, ok := h.Value.(messages.Reply); ok && !stored {
+			reply.Fault = messages.Fault{Kind: messages.Failed, Text: "the change is not on disk, and is lost if the agent ends before the store can be written again: " + l.ledger.Trouble}
+			h.Value = reply
 		}
 		l.outputs = append(l.outputs, h.Output)
 	}

@@ -3,7 +3,6 @@ package loop
 import (
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -24,13 +23,16 @@ type stage struct {
 	loop   *Loop
 }
 
-var stages = sync.Pool{New: func() any {
+// spare holds the stages of closed loops.
+var spare = make(chan *stage, 64)
+
+func newStage() *stage {
 	// All that the library would log reaches the node as an event.
 	quiet := func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }
 	system := actor.NewActorSystem(actor.WithLoggerFactory(quiet))
 	compact(system.ProcessRegistry.LocalPIDs)
 	return &stage{system: system}
-}}
+}
 
 // compact leaves the library's registry one of its 1,024 buckets, which is plenty for
 // one goroutine. Each costs 3 KB, and 9 KB more as ever new names pass through it.
@@ -45,15 +47,22 @@ func compact(registry *actor.SliceMap) {
 	registry.LocalPIDs = append(registry.LocalPIDs[:0:0], first)
 }
 
-func borrowStage(l *Loop) *stage {
-	s, _ := stages.Get().(*stage)
+func borrowStage(l *Loop) (s *stage) {
+	select {
+	case s = <-spare:
+	default:
+		s = newStage()
+	}
 	s.loop = l
 	return s
 }
 
 func (s *stage) giveBack() {
 	s.loop = nil
-	stages.Put(s)
+	select {
+	case spare <- s:
+	default:
+	}
 }
 
 // HandleFailure restarts the one child that failed. Unlike the library's own

@@ -13,7 +13,7 @@ import (
 func (w *World) apply(o *op) messages.Result {
 	if o.line != nil {
 		if f := w.Consul.refusal(o.line); !f.OK() {
-			return failure(o.effect, f)
+			return messages.Failure(o.effect, f)
 		}
 	}
 	done := func(f messages.Fault) messages.Result { return messages.Done{Fault: f} }
@@ -109,44 +109,6 @@ func (w *World) apply(o *op) messages.Result {
 		panic(fmt.Sprintf("the simulated world has no model of %T", e))
 	}
 	return messages.Done{}
-}
-
-// failure returns the result of the type that an effect has, with a fault.
-func failure(e messages.Effect, f messages.Fault) messages.Result {
-	switch e := e.(type) {
-	case messages.ClaimPorts:
-		return messages.PortsClaimed{Fault: f}
-	case messages.PrepareAlloc:
-		return messages.AllocPrepared{Fault: f}
-	case messages.ListAllocs:
-		return messages.AllocsFound{Fault: f}
-	case messages.CloseSocket:
-		return messages.SocketClosed{Fault: f}
-	case messages.NextLaunch:
-		return messages.LaunchTimes{Fault: f}
-	case messages.StartTask, messages.InspectTask:
-		return messages.TaskStarted{Fault: f}
-	case messages.WaitTask:
-		return messages.TaskExited{Fault: f}
-	case messages.RunCheck:
-		return messages.Checked{Fault: f}
-	case messages.ListServices:
-		return messages.ServicesFound{Fault: f}
-	case messages.ListChecks:
-		return messages.ChecksFound{Fault: f}
-	case messages.ReadFacts:
-		return messages.Facts{Fault: f}
-	case messages.Render:
-		return messages.Rendered{Fault: f}
-	case messages.Fetch, messages.RenewLease:
-		return messages.Fetched{Fault: f}
-	case messages.Poll:
-		return messages.Polled{Fault: f, Answers: slices.Repeat([]messages.Fetched{{Fault: f}}, len(e.Deps))}
-	case messages.CreateToken, messages.RenewToken:
-		return messages.TokenIssued{Fault: f}
-	default:
-		return messages.Done{Fault: f}
-	}
 }
 
 func (w *World) commit(e messages.Commit) {

@@ -85,12 +85,12 @@ func (w *World) begin(o *op) {
 func (w *World) attempt(o *op) {
 	trouble := w.strike(o.effect)
 	if trouble != nil && !trouble.Late {
-		w.finish(o, failure(o.effect, trouble.fault()))
+		w.finish(o, messages.Failure(o.effect, trouble.fault()))
 		return
 	}
 	switch result := w.takeHold(o); {
 	case trouble != nil:
-		w.finish(o, failure(o.effect, trouble.fault()))
+		w.finish(o, messages.Failure(o.effect, trouble.fault()))
 	case result != nil:
 		w.finish(o, result)
 	default:
