@@ -47,15 +47,17 @@ func (m *manager) decide(c *loop.Context) *messages.Change {
 	return m.change(c, changed)
 }
 
-// moreToCome reports whether another template is halfway through the same change.
-// It is waited for, but only briefly.
+// moreToCome reports whether another template is halfway through the same change,
+// or about to end its wait. It is waited for, but only briefly.
 func (m *manager) moreToCome(c *loop.Context) bool {
 	const patience = time.Second
+	latest := m.Decision.At.Add(patience)
 	busy := c.Busy(renderSlot)
-	for i := range m.Templates {
-		busy = busy || m.Templates[i].Force || m.catchingUp(&m.Templates[i])
+	for i, spec := range m.scope(c).Task.Templates {
+		t := &m.Templates[i]
+		busy = busy || t.Force || m.catchingUp(t) || t.ChangedAt != 0 && t.waitEnds(spec) < latest
 	}
-	return busy && !c.Passed(m.Decision.At.Add(patience))
+	return busy && !c.Passed(latest)
 }
 
 func (m *manager) change(c *loop.Context, changed []int) *messages.Change {

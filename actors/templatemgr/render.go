@@ -86,11 +86,16 @@ func (m *manager) due(c *loop.Context, i int, spec messages.Template, gathered m
 	case t.Force, m.Starting != 0, t.ChangedAt == 0, !m.present(i):
 		return true
 	}
+	return c.Passed(max(t.waitEnds(spec), gathered))
+}
+
+// waitEnds is when the template's wait lets a change of its data be rendered.
+func (t *template) waitEnds(spec messages.Template) messages.Time {
 	quiet := t.LatestAt.Add(spec.WaitMin)
 	if spec.WaitMax > 0 {
-		quiet = min(quiet, t.ChangedAt.Add(spec.WaitMax))
+		return min(quiet, t.ChangedAt.Add(spec.WaitMax))
 	}
-	return c.Passed(max(quiet, gathered))
+	return quiet
 }
 
 func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
