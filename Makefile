@@ -11,10 +11,10 @@ build:
 tools:
 	scripts/tools.sh
 
-# Tests that need root or Docker say so and skip. With CI=true they fail.
+# Tests that need root or Docker say so and skip. With CI=true they fail. Vetting is part of lint.
 test: tools
-	go test -race ./...
-	go test ./sim -run TestSweep
+	go test -race -vet=off ./...
+	CGO_ENABLED=0 go test -vet=off ./sim -run TestSweep
 
 lint:
 	scripts/tools.sh golangci-lint
