@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -59,7 +60,8 @@ func TestThePurityCheckFindsEachKindOfFault(t *testing.T) {
 func load(t *testing.T, patterns ...string) []*packages.Package {
 	t.Helper()
 	mode := packages.NeedName | packages.NeedImports | packages.NeedSyntax | packages.NeedTypes | packages.NeedTypesInfo
-	loaded, err := packages.Load(&packages.Config{Mode: mode}, patterns...)
+	// As the program is built, which also spares compiling its dependencies a second way.
+	loaded, err := packages.Load(&packages.Config{Mode: mode, Env: append(os.Environ(), "CGO_ENABLED=0")}, patterns...)
 	if err != nil || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("loading %v: %v", patterns, err)
 	}
