@@ -107,6 +107,9 @@ type WantToken struct {
 	Task  TaskRef `json:",omitzero"`
 	Job   JobKey  `json:",omitzero"`
 	Vault *Vault  `json:",omitempty"`
+	// Run is the run that is about to start, if one is. The token may have been
+	// revoked, so it is checked at each restart, which does not wait for that.
+	Run int `json:",omitempty"`
 }
 
 // TokenState answers WantToken. A new Rev is a new token.

@@ -289,6 +289,9 @@ func (t *task) tellPeers(c *loop.Context) {
 		var want messages.WantToken
 		if r.Credentials {
 			want = messages.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
+			if r.Phase == messages.TaskPreparing {
+				want.Run = r.Run + 1
+			}
 		}
 		c.Declare(messages.VaultAddr, want)
 	}

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"path"
 	"slices"
 	"time"
 
@@ -83,6 +84,9 @@ func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched
 		r.Renew = false
 		return
 	case !m.OK():
+		if m.Kind == messages.Denied && s.Answer.Fault.Kind != messages.Denied {
+			v.verify(c, messages.Addr(path.Dir(string(s.Reader)))) // the reader's task
+		}
 		s.Retry.Fail(c, backoff)
 	case s.Renewing:
 		m.Rev, s.Retry = r.Rev, loop.Retry{}

@@ -42,7 +42,20 @@ func (v *vault) onWantToken(c *loop.Context, from messages.Addr, m messages.Want
 	v.Holders[from], t.Holder, t.Want = key, from, m
 	delete(v.Revoking, key)
 	t.tell(c)
+	if m.Run > 1 {
+		v.verify(c, from)
+	}
 	v.look(c, tokenSlot, key)
+}
+
+// verify renews a holder's token ahead of its time. That shows whether it has been
+// revoked, and does no harm if it has not.
+func (v *vault) verify(c *loop.Context, holder messages.Addr) {
+	if key, ok := v.Holders[holder]; ok && v.Tokens[key].Record.Term.Renew {
+		term := &v.Tokens[key].Record.Term
+		term.DueAt = min(term.DueAt, c.Now())
+		v.look(c, tokenSlot, key)
+	}
 }
 
 func (t *token) tell(c *loop.Context) {
