@@ -11,13 +11,14 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// quickPicks is how often a dynamic port that is taken is picked anew at once.
-const quickPicks = 10
+// quickPicks is how many dynamic ports may turn out to be taken before a pause.
+const quickPicks = 256
 
 // setup is redone by every incarnation: its effects keep what exists, and bring
 // back what a restart of the agent or of the machine has taken.
 type setup struct {
 	Claiming []messages.HostPort
+	Taken    []int // ports that were refused since the last pause
 	Claimed  bool
 	Prepared bool
 	Retry    loop.Retry
@@ -80,12 +81,14 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	}
 	size := node.MaxPort - node.MinPort + 1
 	for i := range ports {
+		// The first time round the range, ports that are known to be taken are passed over.
 		for offset, tries := c.IntN(size), 0; ports[i].Port == 0; tries++ {
-			if tries == size {
+			if tries == 2*size {
 				return fmt.Sprintf("the group needs more dynamic ports than %d to %d holds", node.MinPort, node.MaxPort)
 			}
 			pick := node.MinPort + (offset+tries)%size
-			if !slices.ContainsFunc(ports, func(p messages.HostPort) bool { return p.Port == pick }) {
+			taken := tries < size && slices.Contains(a.Setup.Taken, pick)
+			if !taken && !slices.ContainsFunc(ports, func(p messages.HostPort) bool { return p.Port == pick }) {
 				ports[i].Port = pick
 			}
 		}
@@ -101,21 +104,23 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
 	s := &a.Setup
 	if m.OK() {
 		a.Record.Ports = s.Claiming
-		s.Claimed, s.Retry, a.Waiting = true, loop.Retry{}, ""
+		s.Claimed, s.Taken, s.Retry, a.Waiting = true, nil, loop.Retry{}, ""
 		return
 	}
 	fixed := false
 	for _, want := range a.scope(c).Group.Network.Ports {
 		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.Ports[want.Label], want.Static))
 	}
-	switch {
-	case m.Kind != messages.Busy || fixed:
-		a.setupFault(c, "its ports", m.Fault)
-	case s.Retry.Failures < quickPicks:
-		s.Retry.Failures++
-	default:
-		a.setupFault(c, "its ports", messages.Fault{Kind: m.Kind, Text: "no dynamic port is free"})
+	fault := m.Fault
+	if m.Kind == messages.Busy && !fixed {
+		news := slices.ContainsFunc(m.Taken, func(port int) bool { return !slices.Contains(s.Taken, port) })
+		if s.Taken = append(s.Taken, m.Taken...); news && len(s.Taken) < quickPicks {
+			return
+		}
+		fault.Text = "no dynamic port is free"
 	}
+	s.Taken = nil
+	a.setupFault(c, "its ports", fault)
 }
 
 func (a *alloc) onPrepared(c *loop.Context, m messages.AllocPrepared) {
