@@ -185,10 +185,13 @@ func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bo
 func (s *services) publish(c *loop.Context) {
 	p := s.Order.Placement
 	if trouble := s.consul().Trouble; trouble != s.Trouble {
-		if s.Trouble = trouble; trouble != "" {
+		switch s.Trouble = trouble; {
+		case trouble != "":
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services are not in step with Consul, and are tried again: "+trouble))
-		} else {
+		case len(s.Wanted) > 0:
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services are in step with Consul again"))
+		case !s.lingering():
+			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}
 	checks := maps.Clone(s.consul().Checks)
