@@ -134,6 +134,7 @@ type TemplateReport struct {
 	Change   *Change `json:",omitempty"`
 	Behind   bool    `json:",omitempty"` // the run has yet to get a template's new text
 	Waiting  string  `json:",omitempty"`
+	Held     Held    `json:",omitzero"`
 	Stale    string  `json:",omitempty"`
 	Failure  string  `json:",omitempty"`
 }

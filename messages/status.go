@@ -190,11 +190,18 @@ type TaskStatus struct {
 
 	Waiting string `json:",omitempty"` // what holds it up
 	Stale   string `json:",omitempty"` // why its templates or its Vault token may be out of date
+	Held    Held   `json:",omitzero"`
 
 	RestartedAt Time `json:",omitempty"`
 	// RestartChain is what led to the last restart, from the first cause on.
 	RestartChain []string `json:",omitempty"`
 	Events       []Event  `json:",omitempty"` // the latest few, oldest first
+}
+
+// Held is a change that a running task has yet to get, because of a template's wait or splay.
+type Held struct {
+	Text  string // empty if there is none
+	Until Time
 }
 
 // ServicesStatus is the state of an allocation's services. It is published

@@ -56,6 +56,9 @@ func (t *task) report(c *loop.Context) {
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text
 	}
+	if r.Phase == messages.TaskRunning {
+		status.Held = t.Templates.Held
+	}
 	if status.Waiting == "" && r.Phase == messages.TaskWaiting {
 		status.Waiting = t.Order.Held
 	}

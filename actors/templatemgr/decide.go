@@ -88,6 +88,20 @@ func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
 	return change
 }
 
+// held describes a change that is put off on purpose, so that nobody takes it for lost.
+func (m *manager) held(c *loop.Context) messages.Held {
+	if d := m.Decision; d != nil && c.Now() < d.At {
+		return messages.Held{Text: "its templates have changed, and the splay is passing", Until: d.At}
+	}
+	for i, spec := range m.scope(c).Task.Templates {
+		if t := &m.Templates[i]; t.ChangedAt != 0 && c.Now() < t.waitEnds(spec) {
+			text := fmt.Sprintf("%s changed, and the wait of template %s is passing", few(t.Changed), m.destination(c, i))
+			return messages.Held{Text: text, Until: t.waitEnds(spec)}
+		}
+	}
+	return messages.Held{}
+}
+
 // behind reports whether the running task has yet to get a template's new text. A
 // deployment must not call it healthy before then.
 func (m *manager) behind(c *loop.Context) bool {

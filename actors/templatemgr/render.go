@@ -126,9 +126,13 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 		} else {
 			outcome.Fault = messages.Fault{Kind: messages.Failed, Text: result.Text}
 		}
+		before := m.Record.Files[r.Index].Rev
 		m.noteFile(r, outcome)
 		if !m.Order.Active {
 			continue
+		}
+		if m.Record.Files[r.Index].Rev != before {
+			m.refreshReaders(c, r.Index)
 		}
 		switch t.Fault = outcome.Fault; {
 		case !t.Fault.OK() && t.Fault.Kind != messages.Fatal:
@@ -156,11 +160,35 @@ func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
 	}
 	cause := f.Cause
 	if outcome.File.Rev != f.Rev {
-		cause = few(t.Changed) + " changed"
+		cause = whatChanged(t.Changed, outcome.Reads)
 	}
 	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text}
 	if t.Anew = false; t.ChangedAt == 0 {
 		t.Changed = nil
+	}
+}
+
+// whatChanged falls back on all that a template reads, for a change that nobody
+// watched because the agent was away.
+func whatChanged(seen []string, reads []messages.Read) string {
+	if len(seen) > 0 || len(reads) == 0 {
+		return few(seen) + " changed"
+	}
+	labels := make([]string, len(reads))
+	for i, read := range reads {
+		labels[i] = read.Label
+	}
+	return "its data (" + few(labels) + ") changed"
+}
+
+// refreshReaders renders the templates again that may read the file of the one that
+// has just changed. Their watches would notice too late for one decision. A start is
+// left alone, since restless data would starve it.
+func (m *manager) refreshReaders(c *loop.Context, changed int) {
+	for i, spec := range m.scope(c).Task.Templates {
+		t := &m.Templates[i]
+		local := slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.Source == messages.FromNode })
+		t.Force = t.Force || local && i != changed && spec.WaitMin == 0 && m.Starting == 0
 	}
 }
 

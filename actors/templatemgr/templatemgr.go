@@ -163,6 +163,7 @@ func (m *manager) Settle(c *loop.Context) {
 		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
 		report.Waiting, report.Stale = m.explain(c)
+		report.Held = m.held(c)
 	}
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()

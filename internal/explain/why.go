@@ -151,6 +151,9 @@ func ofTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 		}
 	}
 	f.add("", task.Waiting)
+	if held := task.Held; held.Text != "" {
+		f.add("", fmt.Sprintf("%s, for %s more", held.Text, max(held.Until.Std().Sub(now), 0).Round(time.Second)))
+	}
 	f.add("its files may be out of date: ", task.Stale)
 	if task.Phase == messages.TaskRunning {
 		f.add("", lastChange(task, now))

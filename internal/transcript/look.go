@@ -72,7 +72,7 @@ func (s *script) printAlloc(alloc view.Alloc) {
 	for _, t := range alloc.Tasks {
 		if !a.State.Final() || t.Failed {
 			s.print("    %s: %s", t.Task.Name, list(string(t.Phase), when(t.Failed, "failed"), when(t.Run > 0, fmt.Sprint("run ", t.Run)),
-				when(t.Restarts > 0, fmt.Sprint("restarts ", t.Restarts)), labelled("waiting", t.Waiting), labelled("stale", t.Stale)))
+				when(t.Restarts > 0, fmt.Sprint("restarts ", t.Restarts)), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale)))
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (s *script) eachTask(c *call, visit func(messages.TaskStatus)) {
 
 func (s *script) why(c *call) {
 	s.eachTask(c, func(t messages.TaskStatus) {
-		s.print("%s: %s", t.Task, list(string(t.Phase), labelled("waiting", t.Waiting), labelled("stale", t.Stale)))
+		s.print("%s: %s", t.Task, list(string(t.Phase), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale)))
 		for _, link := range t.RestartChain {
 			s.print("  %s", link)
 		}
