@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -141,6 +142,10 @@ func (g *groupCompiler) update() messages.Update {
 	explicit := g.written.Update != nil || g.writtenJob.Update != nil
 	if g.kind().Finite() && explicit && u != nil && *u.MaxParallel != 0 {
 		at.errorf("a %s job takes no update block; remove it", g.kind())
+	} else if g.kind() != messages.ServiceJob {
+		g.ignoreRollout(fmt.Sprintf("a %s job has no rollout, so a new version replaces the old at once, whatever its health", g.kind()))
+	} else if u == nil || *u.MaxParallel == 0 {
+		g.ignoreRollout("max_parallel = 0 turns rollouts off")
 	}
 	if g.kind().Finite() || u == nil {
 		return messages.Update{}
@@ -168,6 +173,39 @@ func (g *groupCompiler) update() messages.Update {
 	return spec
 }
 
+// ignoreRollout warns of the written update keys that only a rollout acts on.
+func (g *groupCompiler) ignoreRollout(reason string) {
+	warn := func(at site, u api.UpdateStrategy) {
+		n := notice{reason: reason}
+		note := func(key string, asked bool) {
+			if asked {
+				n.keys = append(n.keys, ignoredKey{"update." + key, at.key("update").key(key).place.Line()})
+			}
+		}
+		note("health_check", value(u.HealthCheck) != "")
+		note("min_healthy_time", value(u.MinHealthyTime) != 0)
+		note("healthy_deadline", value(u.HealthyDeadline) != 0)
+		note("progress_deadline", value(u.ProgressDeadline) != 0)
+		note("canary", value(u.Canary) != 0)
+		note("auto_revert", value(u.AutoRevert))
+		note("auto_promote", value(u.AutoPromote))
+		if len(n.keys) > 0 {
+			n.report(at)
+		}
+	}
+	warn(g.at, value(g.written.Update))
+	// A group that turns rollouts off for itself leaves the job's block to the other groups.
+	if g.kind() != messages.ServiceJob || value(g.written.Update).MaxParallel == nil || len(g.job.TaskGroups) == 1 {
+		warn(g.jobAt, value(g.writtenJob.Update))
+	}
+}
+
+// asksToReschedule is false for a block that only turns rescheduling off.
+func asksToReschedule(r api.ReschedulePolicy) bool {
+	return value(r.Attempts) != 0 || value(r.Unlimited) || value(r.Interval) != 0 ||
+		value(r.Delay) != 0 || value(r.MaxDelay) != 0 || value(r.DelayFunction) != ""
+}
+
 // Lower bounds, which keep a failing task from spinning.
 const (
 	minRescheduleDelay    = time.Second
@@ -177,11 +215,10 @@ const (
 
 func (g *groupCompiler) reschedule() messages.Reschedule {
 	at, r := g.inherited("reschedule", g.written.ReschedulePolicy != nil), g.group.ReschedulePolicy
-	if r == nil || atLeast(at, "attempts", *r.Attempts, 0) <= 0 && !*r.Unlimited {
-		return messages.Reschedule{}
-	}
-	if g.perNode() {
+	if g.perNode() && (asksToReschedule(value(g.written.ReschedulePolicy)) || asksToReschedule(value(g.writtenJob.Reschedule))) {
 		at.warnf("reschedule is ignored: the allocations of a %s job are never replaced", g.kind())
+	}
+	if r == nil || atLeast(at, "attempts", *r.Attempts, 0) <= 0 && !*r.Unlimited || g.perNode() {
 		return messages.Reschedule{}
 	}
 	spec := messages.Reschedule{

@@ -43,6 +43,13 @@ var (
 	oneCluster         = refuse("a node talks to one Consul and one Vault").unless("default")
 )
 
+// The blocks whose effect depends on the job's type.
+var (
+	updateByType = remark("For `service` jobs. A `system` job has no rollout, nor has a group with `max_parallel = 0`: there the keys for " +
+		"health, deadlines, canaries and reverting are ignored with a warning. Refused in `batch` and `sysbatch` jobs, unless `max_parallel` is 0.")
+	rescheduleByType = remark("For `service` and `batch` jobs. Ignored with a warning in `system` and `sysbatch` jobs.")
+)
+
 // section holds the rules for one kind of block.
 type section struct {
 	block reflect.Type
@@ -67,14 +74,16 @@ func (s section) rule(key string) (rule, bool) {
 
 // language drives both the warnings and docs/compatibility.md.
 var language = []section{
-	of[api.Job]("job", "namespace id name type constraint group update periodic parameterized reschedule meta", map[string]rule{
+	of[api.Job]("job", "namespace id name type constraint group periodic parameterized meta", map[string]rule{
+		"update": updateByType, "reschedule": rescheduleByType,
 		"region": oneNode.unless("global"), "datacenters": oneNode.unless([]string{"*"}), "node_pool": oneNode.unless("default"),
 		"all_at_once": oneNode, "affinity": oneNode, "spread": oneNode, "migrate": oneNode,
 		"priority":    ignore("no job ever evicts another").unless(50),
 		"ui":          ignore("Troupe has no web interface"),
 		"multiregion": refuse("Troupe runs one node, in one region"),
 	}),
-	of[api.TaskGroup]("group", "count constraint task volume restart reschedule ephemeral_disk update network meta service shutdown_delay", map[string]rule{
+	of[api.TaskGroup]("group", "count constraint task volume restart ephemeral_disk network meta service shutdown_delay", map[string]rule{
+		"update": updateByType, "reschedule": rescheduleByType,
 		"affinity": oneNode, "spread": oneNode, "migrate": oneNode.unless(*api.DefaultMigrateStrategy()), "scaling": oneNode,
 		"disconnect": oneNode, "stop_after_client_disconnect": oneNode, "max_client_disconnect": oneNode, "prevent_reschedule_on_lost": oneNode,
 		"consul":           remark("Gives a bridge network `alloc/tmp/consul_http.sock`."),
