@@ -20,6 +20,8 @@ import (
 // ordinary text to be struck from it.
 const minRedacted = 6
 
+const redacted = "[redacted]"
+
 // Keeper seals, reveals and redacts the secrets of one node. It is safe for
 // concurrent use.
 type Keeper struct {
@@ -102,7 +104,7 @@ func (k *Keeper) Redact(text string) string {
 	// The longest goes first, so that a value inside another leaves no remnant.
 	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) })
 	for _, value := range found {
-		text = strings.ReplaceAll(text, value, "[redacted]")
+		text = strings.ReplaceAll(text, value, redacted)
 	}
 	return text
 }

@@ -42,3 +42,22 @@ func TestHashKeepsItsPartsApart(t *testing.T) {
 		t.Error("different parts have one hash")
 	}
 }
+
+func TestValuesAreStruckHoweverTheyAreQuoted(t *testing.T) {
+	var v secret.Values
+	v.Hold([]string{"1", "held value", "Team/app:v7"})
+	for _, value := range []string{"Team/app:v7", "42", "a\nb\nc", "", "/"} {
+		v.Use(value)
+	}
+	v.Hold([]string{"1", "held value"})
+	for text, want := range map[string]string{
+		"exit 1: held value, held+value, held": "exit 1: [redacted], [redacted], held",
+		"pull Team/app:v7: no team/app":        "pull [redacted]: no [redacted]/[redacted]",
+		"GET /images/Team%2Fapp:v7/json":       "GET /images/[redacted]/json",
+		`"xa\nb\nc" applies to /42, not 420`:   `"x[redacted]" applies to /[redacted], not 420`,
+	} {
+		if got := v.Redact(text); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -9,12 +9,16 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/bridge"
 	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
@@ -23,8 +27,10 @@ import (
 const (
 	// maxOutput is what Consul keeps of a check's output.
 	maxOutput = 4 << 10
-	// maxQuoted is how much of a script's output goes into an event.
-	maxQuoted = 512
+	// scriptLog, in the task's directory, ends with the output of the last change
+	// script that failed. That may hold anything rendered, so no event quotes it.
+	scriptLog    = "change_script.log"
+	maxScriptLog = 64 << 10
 )
 
 type checkOutput struct {
@@ -88,20 +94,48 @@ func (w *World) script(ctx context.Context, run messages.RunRef, command string,
 	case limited.Err() != nil:
 		err = fmt.Errorf("%s timed out after %s", command, timeout)
 	case errors.Is(err, driver.ErrFatal): // for the script, but not for its task
-		err = errors.New(err.Error())
+		err = errors.New(w.Redact(run.Task, err.Error()))
+	default:
+		err = reworded{err, w.Redact(run.Task, err.Error())}
 	}
 	return code, out.String(), err
 }
 
+// reworded is an error of the same kind, with another text.
+type reworded struct {
+	cause error
+	text  string
+}
+
+func (r reworded) Error() string { return r.text }
+func (r reworded) Unwrap() error { return r.cause }
+
 func (w *World) runScript(ctx context.Context, e messages.RunScript) error {
 	code, output, err := w.script(ctx, e.Run, e.Script.Command, e.Script.Args, e.Script.Timeout)
-	if err != nil || code == 0 {
+	if err == nil && code != 0 {
+		err = fmt.Errorf("%s exited with code %d", e.Script.Command, code)
+	}
+	if err == nil || output == "" || ctx.Err() != nil {
 		return err
 	}
-	if output = strings.TrimSpace(w.excerpt(output, maxQuoted)); output != "" {
-		output = ": " + output
+	dir := w.dirs.Task(e.Run.Task)
+	entry := fmt.Sprintf("--- %s %v\n%s\n", w.config.Now().UTC().Format(time.RFC3339), err, strings.TrimSuffix(output, "\n"))
+	if logErr := w.logScript(dir, entry); logErr != nil {
+		return reworded{err, fmt.Sprintf("%v; its output could not be kept: %v", err, logErr)}
 	}
-	return fmt.Errorf("%s exited with code %d%s", e.Script.Command, code, output)
+	return fmt.Errorf("%w; its output is in %s", err, filepath.Join(dir.Path(), scriptLog))
+}
+
+func (w *World) logScript(dir allocdir.Task, entry string) error {
+	owner, err := dir.Owner()
+	if err != nil {
+		return err
+	}
+	w.scriptLogs.Lock()
+	defer w.scriptLogs.Unlock()
+	log, _ := dir.ReadFile(scriptLog, maxScriptLog) // One that cannot be read is replaced.
+	log = append(log, entry...)
+	return dir.WriteFile(scriptLog, log[max(0, len(log)-maxScriptLog):], 0o600, owner)
 }
 
 func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messages.CheckStatus, err error) {
@@ -194,9 +228,15 @@ func (w *World) probeEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
 			return bridge.Dial(ctx, netns, network, address)
 		}
 	}
-	code, state, err := exchange(req, transport)
-	if err == nil && code != http.StatusOK {
-		err = fmt.Errorf("the proxy is not ready: %d %s", code, strings.TrimSpace(w.excerpt(state, maxQuoted)))
+	// Any task may be what listens there, so nothing that it sends is quoted.
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	code, _, err := exchange(req.WithContext(httptrace.WithClientTrace(ctx, trace)), transport)
+	switch {
+	case err != nil && connected.Load():
+		return reworded{err, "the proxy at " + e.Admin + " gave no HTTP answer"}
+	case err == nil && code != http.StatusOK:
+		return fmt.Errorf("the proxy is not ready: status %d", code)
 	}
 	return err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/driverconfig"
 	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/internal/keeper"
+	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/messages"
 )
@@ -64,6 +65,44 @@ type taskNote struct {
 type environment struct {
 	vars     map[string]string
 	warnings []string
+	rendered map[string]string // the vars that env templates gave
+	values   *secret.Values    // nil without env templates
+}
+
+// noting has each rendered value that lookup hands out struck from the task's texts.
+func (e environment) noting(lookup interp.Lookup) interp.Lookup {
+	return func(name string) (string, bool) {
+		if value, ok := e.rendered[name]; ok {
+			e.values.Use(value)
+		}
+		return lookup(name)
+	}
+}
+
+func (w *World) holdValues(task messages.TaskRef, rendered map[string]string) (values *secret.Values) {
+	w.update(task.Alloc, func(state *allocState) {
+		if values = state.values[task.Name]; values == nil {
+			values = new(secret.Values)
+			state.values[task.Name] = values
+		}
+	})
+	values.Hold(slices.Collect(maps.Values(rendered)))
+	return values
+}
+
+// Redact strikes the values of a task's env templates from a text about that task.
+func (w *World) Redact(task messages.TaskRef, text string) string {
+	var values *secret.Values
+	w.mu.Lock()
+	if state := w.allocs[task.Alloc]; state != nil {
+		values = state.values[task.Name]
+	}
+	w.mu.Unlock()
+	if values == nil {
+		return text
+	}
+	// Sealed values go first, since one that has lost a word would not be found.
+	return values.Redact(w.config.Secrets.Redact(text))
 }
 
 func (e environment) list() []string {
@@ -100,7 +139,7 @@ func (w *World) Lookup(ctx context.Context, task messages.TaskRef) (interp.Looku
 	if err != nil {
 		return nil, err
 	}
-	return w.lookup(env.vars), nil
+	return env.noting(w.lookup(env.vars)), nil
 }
 
 func (w *World) note(ctx context.Context, task messages.TaskRef) (note taskNote, err error) {
@@ -142,16 +181,21 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 	if version := note.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
 		late[taskenv.EnvoyVersionVar] = version
 	}
+	env.rendered = map[string]string{}
 	for _, path := range note.Env.Files {
 		vars, warnings, err := readEnvFile(w.dirs.Task(task), path)
 		if err != nil {
 			return env, fmt.Errorf("env template %s: %w", path, err)
 		}
-		maps.Copy(late, vars)
+		maps.Copy(env.rendered, vars)
 		env.warnings = append(env.warnings, warnings...)
 	}
+	if len(env.rendered) > 0 {
+		maps.Copy(late, env.rendered)
+		env.values = w.holdValues(task, env.rendered)
+	}
 	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
-	resolved := w.lookup(late, inherited).Values(note.Env.Vars)
+	resolved := env.noting(w.lookup(late, inherited)).Values(note.Env.Vars)
 	env.vars = inherited
 	maps.Copy(env.vars, resolved)
 	if w.namesNodesAuthority(note) {
@@ -212,10 +256,14 @@ func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnin
 		if err != nil {
 			return nil, nil, fmt.Errorf("line %d: %s", number, envProblem(err))
 		}
-		for name := range parsed {
-			vars[name] = parsed[name]
+		// The texts give the line, because a name is rendered text too.
+		for name, value := range parsed {
+			if strings.ContainsRune(value, 0) {
+				return nil, nil, driver.Fatal(fmt.Errorf("line %d: the value holds a NUL character, which no environment can", number))
+			}
+			vars[name] = value
 			if _, raw, _ := bytes.Cut(line, []byte("=")); innerQuote.Match(raw) {
-				warnings = append(warnings, fmt.Sprintf("env template %s: line %d: the quotes inside the value of %s were removed; pass the value through toJSON to keep them", path, number, name))
+				warnings = append(warnings, fmt.Sprintf("env template %s: line %d: the quotes inside the value were removed; pass the value through toJSON to keep them", path, number))
 			}
 		}
 	}

@@ -75,6 +75,8 @@ type World struct {
 	mu     sync.Mutex
 	allocs map[messages.AllocID]*allocState
 	checks map[string]checkOutput // by check id
+
+	scriptLogs sync.Mutex // held to add to one
 }
 
 // allocState is what this process knows of an allocation until it is released.
@@ -82,6 +84,7 @@ type allocState struct {
 	// born says that this process made it, so tasks lists all that it has run.
 	born    bool
 	tasks   map[string]taskNote
+	values  map[string]*secret.Values // of each task's env templates
 	sockets map[messages.SocketKind]*socket
 }
 
@@ -222,7 +225,7 @@ func (w *World) update(id messages.AllocID, change func(*allocState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.allocs[id] == nil {
-		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, sockets: map[messages.SocketKind]*socket{}}
+		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, values: map[string]*secret.Values{}, sockets: map[messages.SocketKind]*socket{}}
 	}
 	change(w.allocs[id])
 }

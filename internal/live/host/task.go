@@ -75,7 +75,7 @@ func (w *World) start(ctx context.Context, e messages.StartTask, progress func(s
 	if err != nil {
 		return handle, nil, err
 	}
-	config, err := w.lookup(env.vars).JSON(string(e.Config))
+	config, err := env.noting(w.lookup(env.vars)).JSON(string(e.Config))
 	if err != nil {
 		return handle, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -243,7 +244,7 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 
 	e.Run.Run++
 	r.write(e, "local/1", `A={"a":"b"}`)
-	if warnings := r.ok(e).(messages.TaskStarted).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "local/1: line 1") {
+	if warnings := r.ok(e).(messages.TaskStarted).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "local/1: line 1") || strings.Contains(warnings[0], " A ") {
 		t.Errorf("warnings: %q", warnings)
 	}
 	r.expect(e, first+strings.NewReplacer("1 b", "{a:b} b", "1 dc1", "{a:b} dc1").Replace(first))
@@ -252,6 +253,8 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 	r.ok(e) // It has started already.
 	e.Run.Run++
 	r.fails(e, messages.Failed, "local/1: line 2: unmatched '")
+	r.write(e, "local/1", `B="\u0000"`)
+	r.fails(e, messages.Fatal, "local/1: line 1: the value holds a NUL")
 	r.write(e, "local/1", `B="\§"`)
 	if fault := r.do(e).Failure(); fault.OK() || strings.Contains(fault.Text, "§") {
 		t.Error(fault)
@@ -299,12 +302,22 @@ func TestScriptsAndScriptChecks(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("raw_exec", "web", "", "exec sleep 600")
 	r.start(e)
-	r.config.Secrets.Seal("hunter22")
 	script := func(text string, timeout time.Duration) messages.RunScript {
 		return messages.RunScript{Run: e.Run, Script: messages.Script{Command: "sh", Args: []string{"-c", text}, Timeout: timeout}}
 	}
 	r.ok(script("true", 0))
-	r.fails(script("echo hunter22; exit 2", 0), messages.Failed, "code 2: [redacted]")
+	for _, word := range []string{"first", "second"} {
+		if fault := r.do(script("seq 100000; exit 1", 0)).Failure(); fault.Kind != messages.Failed {
+			t.Error(fault)
+		}
+		fault := r.do(script("echo "+word+"; exit 2", 0)).Failure()
+		if want := "sh exited with code 2; its output is in " + r.dirs.Task(e.Run.Task).Path() + "/change_script.log"; fault.Text != want {
+			t.Errorf("got %q, want %q", fault.Text, want)
+		}
+	}
+	if log, _ := r.dirs.Task(e.Run.Task).ReadFile("change_script.log", 64<<10); !regexp.MustCompile(`(?s)code 2\nfirst\n.*code 2\nsecond\n$`).Match(log) {
+		t.Errorf("the scripts' log has %d bytes, and not both outputs", len(log))
+	}
 	r.fails(script("sleep 600", 50*time.Millisecond), messages.Failed, "timed out")
 	r.fails(messages.RunScript{Run: e.Run, Script: messages.Script{Command: "nope"}}, messages.Failed, "not found")
 	for code, want := range []messages.CheckStatus{messages.Passing, messages.Warning, messages.Critical} {
