@@ -3,6 +3,7 @@ package renderer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,7 +11,10 @@ import (
 
 const (
 	// maxSlow is how many slow templates run at once, each in a process of its own.
-	maxSlow = 3
+	maxSlow = 4
+	// maxSlowOfOne is how many of those slots one text may hold or queue for. Its
+	// replicas then leave one free, and few are ever ahead of another text.
+	maxSlowOfOne = maxSlow - 1
 	// slowWall counts a template as slow even if it uses no processor time.
 	slowWall  = time.Second
 	idleAfter = 30 * time.Second
@@ -117,14 +121,14 @@ func (p *Pool) put(proc *process, usable bool) {
 }
 
 // execute runs a job to its end, again if its helper dies of something else.
-func (p *Pool) execute(ctx context.Context, job Job, a agent, onSlow func()) (outcome Outcome, err error) {
-	lane := p.quick
+func (p *Pool) execute(ctx context.Context, slow lane, job Job, a agent, onSlow func()) (outcome Outcome, err error) {
+	next := lane{p.quick}
 	for range attempts {
-		if outcome, err = p.attempt(ctx, lane, job, a, onSlow); err == nil || ctx.Err() != nil {
+		if outcome, err = p.attempt(ctx, next, slow, job, a, onSlow); err == nil || ctx.Err() != nil {
 			break
 		}
 		if errors.Is(err, errEvicted) {
-			lane = p.slow
+			next = slow
 		}
 	}
 	return outcome, err
@@ -132,8 +136,8 @@ func (p *Pool) execute(ctx context.Context, job Job, a agent, onSlow func()) (ou
 
 // attempt runs a job in a lane. A slow job moves from the quick lane to the slow
 // one, or is evicted if that is full.
-func (p *Pool) attempt(ctx context.Context, lane chan struct{}, job Job, a agent, onSlow func()) (Outcome, error) {
-	if err := acquire(ctx, lane); err != nil {
+func (p *Pool) attempt(ctx context.Context, in, slow lane, job Job, a agent, onSlow func()) (Outcome, error) {
+	if err := in.enter(ctx); err != nil {
 		return Outcome{}, err
 	}
 	ctx, evict := context.WithCancelCause(ctx)
@@ -141,13 +145,11 @@ func (p *Pool) attempt(ctx context.Context, lane chan struct{}, job Job, a agent
 	var moving sync.Once
 	move := func() {
 		moving.Do(func() {
-			if onSlow(); lane == p.slow {
-				return
-			}
-			select {
-			case p.slow <- struct{}{}:
-				<-lane
-				lane = p.slow
+			switch onSlow(); {
+			case slices.Equal(in, slow):
+			case slow.tryEnter():
+				in.leave()
+				in = slow
 			default:
 				evict(errEvicted)
 			}
@@ -155,7 +157,7 @@ func (p *Pool) attempt(ctx context.Context, lane chan struct{}, job Job, a agent
 	}
 	defer func() {
 		moving.Do(func() {}) // The lane stays as it is from here on.
-		<-lane
+		in.leave()
 	}()
 
 	proc, err := p.take()
@@ -167,6 +169,37 @@ func (p *Pool) attempt(ctx context.Context, lane chan struct{}, job Job, a agent
 	result, err := proc.run(ctx, job, a, move)
 	p.put(proc, err == nil && !result.Spent)
 	return result.Outcome, err
+}
+
+// lane is the semaphores that an execution holds, in the order of taking them.
+type lane []chan struct{}
+
+func (l lane) enter(ctx context.Context) error {
+	for i, semaphore := range l {
+		if err := acquire(ctx, semaphore); err != nil {
+			l[:i].leave()
+			return err
+		}
+	}
+	return nil
+}
+
+func (l lane) tryEnter() bool {
+	for i, semaphore := range l {
+		select {
+		case semaphore <- struct{}{}:
+		default:
+			l[:i].leave()
+			return false
+		}
+	}
+	return true
+}
+
+func (l lane) leave() {
+	for _, semaphore := range slices.Backward(l) {
+		<-semaphore
+	}
 }
 
 func acquire(ctx context.Context, semaphore chan struct{}) error {

@@ -120,6 +120,22 @@ func TestManySlowTemplatesLeaveTheQuickLaneFree(t *testing.T) {
 	}
 }
 
+func TestReplicasOfOneTextLeaveASlowSlotToOthers(t *testing.T) {
+	p := newPool(t)
+	var replicas sync.WaitGroup
+	defer replicas.Wait()
+	defer p.Close()
+	const count = maxSlow + 1
+	for i := range count {
+		job := Job{Template: Template{Text: `{{ env "INDEX" }}` + spin}, Env: map[string]string{"INDEX": strconv.Itoa(i)}}
+		replicas.Go(func() { _, _ = p.Execute(t.Context(), job, nil) })
+	}
+	testenv.Eventually(t, "every replica to turn slow", func() bool { return p.Executions() >= count && len(p.quick) == 0 })
+	if len(p.slow) == maxSlow {
+		t.Error("the replicas hold every slot")
+	}
+}
+
 func TestKilledRendererBlamesNobody(t *testing.T) {
 	p := newPool(t)
 	run(t, p, "first", "", nil)

@@ -17,6 +17,7 @@ const (
 // memo holds the latest executions of one Template.
 type memo struct {
 	turn   chan struct{} // held to use traces, and to execute until that turns slow
+	slow   chan struct{} // held to have or wait for one of the Pool's slow slots
 	traces []*trace
 	users  int // guarded by the Pool's lock
 }
@@ -140,7 +141,7 @@ func (p *Pool) record(ctx context.Context, m *memo, job Job, answer func(Questio
 	yield := sync.OnceFunc(func() { <-m.turn })
 	defer yield()
 	defer close(t.done)
-	outcome, err := p.execute(ctx, job, recorder{t, answer}, yield)
+	outcome, err := p.execute(ctx, lane{m.slow, p.slow}, job, recorder{t, answer}, yield)
 	if t.shareable = err == nil && !outcome.Varies; t.shareable {
 		t.outcome, t.ended = outcome, time.Now()
 	}
@@ -160,7 +161,7 @@ func (p *Pool) enter(t Template) *memo {
 		return nil
 	}
 	if p.memos[t] == nil {
-		p.memos[t] = &memo{turn: make(chan struct{}, 1)}
+		p.memos[t] = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne)}
 	}
 	p.memos[t].users++
 	p.running.Add(1)
