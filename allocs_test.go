@@ -31,6 +31,7 @@ func TestASchedulerChoosesIdsAndPorts(t *testing.T) {
 	if !must(r.Place(r.ctx, s.file(), placement)).Unchanged {
 		t.Error("the same placement is a change")
 	}
+	fails(t, errOf(r.Place(r.ctx, s.file(), troupe.Placement{ID: "mine-1", Index: 5})), troupe.ErrNotInPlace, "new id")
 	if found := must(r.Allocs(r.ctx, troupe.AllocFilter{Prefix: "min"})); len(found) != 1 {
 		t.Errorf("by prefix: %+v", found)
 	}

@@ -16,6 +16,9 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict says that the present state does not allow the call.
 	ErrConflict = errors.New("conflict")
+	// ErrNotInPlace is the ErrConflict of a [Node.Place] that needs a new allocation,
+	// because of the kind of change or because the old one has been stopped.
+	ErrNotInPlace = fmt.Errorf("%w: it needs a new allocation", ErrConflict)
 	// ErrInvalid says that an argument is wrong, or that the node's Config forbids
 	// it. For a job, errors.As finds the [jobspec.Problems].
 	ErrInvalid = errors.New("invalid")
@@ -39,6 +42,13 @@ func conflict(format string, args ...any) error {
 
 func invalid(format string, args ...any) error {
 	return sorted{ErrInvalid, fmt.Errorf(format, args...)}
+}
+
+func replyError(reply messages.Reply) error {
+	if reply.NotInPlace {
+		return sorted{ErrNotInPlace, errors.New(reply.Fault.Text)}
+	}
+	return faultError(reply.Fault)
 }
 
 func faultError(fault messages.Fault) error {

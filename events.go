@@ -29,22 +29,26 @@ type EventFilter struct {
 
 // Subscription is a place in the node's events, for one goroutine. It holds no
 // resource, and blocks nothing when it is not read.
-type Subscription struct{ cursor *view.Cursor }
+type Subscription interface {
+	// Next waits for the next event. It yields those that have already happened even
+	// if ctx has ended or the node has closed; after the node's last, it returns [ErrClosed].
+	Next(ctx context.Context) (Event, error)
+}
+
+type subscription struct{ cursor *view.Cursor }
 
 // Subscribe returns a subscription that has every event from now on.
-func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (*Subscription, error) {
+func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
 	job := withNamespace(filter.Job)
-	return &Subscription{n.view.Follow(filter.Backlog, func(e *messages.Event) bool {
+	return subscription{n.view.Follow(filter.Backlog, func(e *messages.Event) bool {
 		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc)
 	})}, nil
 }
 
-// Next waits for the next event. It yields those that have already happened even
-// if ctx has ended or the node has closed; after the node's last, it returns [ErrClosed].
-func (s *Subscription) Next(ctx context.Context) (Event, error) {
+func (s subscription) Next(ctx context.Context) (Event, error) {
 	event, err := s.cursor.Next(ctx)
 	return Event(event), closedError(err)
 }

@@ -13,6 +13,7 @@ type Reply struct {
 	Version    int    `json:",omitempty"` // its version now
 	Unchanged  bool   `json:",omitempty"` // the job was the same already
 	Deployment string `json:",omitempty"` // the deployment of that version, if it has one
+	NotInPlace bool   `json:",omitempty"` // a refused placement needs a new allocation
 }
 
 // ForJob addresses a command to a job.

@@ -121,10 +121,12 @@ type Assignment struct {
 	Spec      SpecID
 	Version   int
 	CreatedAt Time
-	Ports     map[string]int `json:",omitempty"` // chosen by a scheduler
-	Previous  AllocID        `json:",omitempty"` // the allocation that this one replaces
-	Next      AllocID        `json:",omitempty"` // the one that replaces it
-	Inherits  AllocID        `json:",omitempty"` // the one whose sticky disk it takes over
+	Previous  AllocID `json:",omitempty"` // the allocation that this one replaces
+	Next      AllocID `json:",omitempty"` // the one that replaces it
+	Inherits  AllocID `json:",omitempty"` // the one whose sticky disk it takes over
+
+	// ChosenPorts are those that a scheduler asked for. The Placement has all that it holds.
+	ChosenPorts map[string]int `json:",omitempty"`
 
 	Deployment string `json:",omitempty"`
 	Canary     bool   `json:",omitempty"`

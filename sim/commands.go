@@ -21,7 +21,7 @@ func (n *Node) call(ctx context.Context, command messages.Command, warnings jobs
 	}
 	n.node.Note("%s", timeline.Describe(command))
 	r := n.node.Call(command)
-	return troupe.Receipt{Job: r.Job, Version: r.Version, Unchanged: r.Unchanged, Deployment: r.Deployment, Warnings: warnings}, faultError(r.Fault)
+	return troupe.Receipt{Job: r.Job, Version: r.Version, Unchanged: r.Unchanged, Deployment: r.Deployment, Warnings: warnings}, replyError(r)
 }
 
 func (n *Node) do(ctx context.Context, command messages.Command) error {
@@ -49,11 +49,22 @@ func invalid(format string, args ...any) error {
 
 // Submit runs a job, or a new version of it.
 func (n *Node) Submit(ctx context.Context, file *jobspec.File) (troupe.Receipt, error) {
+	return n.SubmitWith(ctx, file, troupe.SubmitOptions{})
+}
+
+// SubmitWith is [Node.Submit] with options. It keeps no Submission.
+func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options troupe.SubmitOptions) (troupe.Receipt, error) {
 	job, warnings, err := n.admit(ctx, file)
 	if err != nil {
 		return troupe.Receipt{}, err
 	}
-	return n.call(ctx, messages.Submit{Job: job}, warnings)
+	return n.call(ctx, messages.Submit{Job: job, IfVersion: options.IfVersion}, warnings)
+}
+
+// Validate lists every reason why this node would refuse a job, and every warning.
+func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Problems, error) {
+	_, problems := compile(file)
+	return problems, n.usable(ctx)
 }
 
 // Place runs one allocation of a job, or updates it in place if it exists.

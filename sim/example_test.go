@@ -57,7 +57,7 @@ func Example() {
 	node.SetKey("web/greeting", "hej")
 	node.ConsulUp()
 	show("after a change")
-	fmt.Println("broken invariants:", node.Close())
+	fmt.Println("broken invariants:", node.Close(ctx, troupe.StopTasks))
 	// Output:
 	// without the key: preparing, 0 restarts
 	// with it: running, 0 restarts

@@ -4,22 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/simnode"
 	"github.com/troupe/troupe/internal/simrun"
-	"github.com/troupe/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
-
-// waitLimit is how much virtual time a wait lets pass before it gives up.
-const waitLimit = 24 * time.Hour
 
 // Config sets a [Node] up. The zero value is ready to use.
 type Config struct {
@@ -73,11 +67,26 @@ func (n *Node) record(e simnode.Entry) {
 	}
 }
 
-// Close ends the simulation, and returns [Node.Err].
-func (n *Node) Close() error {
+// Close ends the simulation, and returns [Node.Err]. With troupe.StopTasks, time
+// first passes until every job has stopped in order.
+func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
+	var err error
+	if mode == troupe.StopTasks && !n.closed {
+		err = n.stopJobs(ctx)
+	}
 	n.closed = true
 	n.node.Close()
-	return n.Err()
+	return cmp.Or(n.Err(), err)
+}
+
+func (n *Node) stopJobs(ctx context.Context) error {
+	for _, job := range n.node.View.Jobs() {
+		if err := n.StopJob(ctx, job.Status.Key, troupe.StopOptions{}); err != nil && !errors.Is(err, troupe.ErrNotFound) {
+			return err
+		}
+	}
+	_, err := wait(n, func() (int, error) { return n.node.View.Unfinished(), ctx.Err() }, func(left int) bool { return left == 0 })
+	return err
 }
 
 // Err returns the first [Violation] so far, or an error from writing the timeline.
@@ -107,97 +116,18 @@ func (n *Node) accommodate(job *messages.Job) {
 // Info describes the node.
 func (n *Node) Info() troupe.Info { return n.node.World.Node }
 
-// Events returns all events so far, oldest first.
-func (n *Node) Events() []messages.Event { return slices.Clone(n.events) }
-
-func withNamespace(key troupe.JobKey) troupe.JobKey {
-	key.Namespace = cmp.Or(key.Namespace, "default")
-	return key
-}
-
-func newJob(j view.Job) troupe.Job {
-	return troupe.Job{JobStatus: j.Status, Stamp: troupe.Stamp(j.Stamp)}
-}
-
-func newAlloc(a view.Alloc) troupe.Alloc {
-	return troupe.Alloc{AllocStatus: a.Status, Tasks: a.Tasks, Services: a.Services, Stamp: troupe.Stamp(a.Stamp)}
-}
-
-// Job returns a job.
-func (n *Node) Job(ctx context.Context, key troupe.JobKey) (troupe.Job, error) {
-	job, ok := n.node.View.Job(withNamespace(key))
-	if err := n.usable(ctx); err != nil || ok {
-		return newJob(job), err
-	}
-	return troupe.Job{}, fmt.Errorf("job %q %w", withNamespace(key), troupe.ErrNotFound)
-}
-
-// Jobs lists the jobs of all namespaces, by namespace and id.
-func (n *Node) Jobs(ctx context.Context) (jobs []troupe.Job, err error) {
-	for _, job := range n.node.View.Jobs() {
-		jobs = append(jobs, newJob(job))
-	}
-	return jobs, n.usable(ctx)
-}
-
-// Alloc returns an allocation by its whole id.
-func (n *Node) Alloc(ctx context.Context, id troupe.AllocID) (troupe.Alloc, error) {
-	alloc, ok := n.node.View.Alloc(id)
-	if err := n.usable(ctx); err != nil || ok {
-		return newAlloc(alloc), err
-	}
-	return troupe.Alloc{}, fmt.Errorf("allocation %q %w", id, troupe.ErrNotFound)
-}
-
-// Allocs lists allocations, oldest first.
-func (n *Node) Allocs(ctx context.Context, filter troupe.AllocFilter) (allocs []troupe.Alloc, err error) {
-	var job troupe.JobKey
-	if filter.Job.ID != "" {
-		job = withNamespace(filter.Job)
-	}
-	for _, alloc := range n.node.View.Allocs(job, filter.Prefix) {
-		allocs = append(allocs, newAlloc(alloc))
-	}
-	return allocs, n.usable(ctx)
-}
-
-// WaitJob lets time pass until ready holds for a job or, if ready is nil, until it
-// is dead. After a simulated day it gives up with context.DeadlineExceeded.
-func (n *Node) WaitJob(ctx context.Context, key troupe.JobKey, ready func(troupe.Job) bool) (troupe.Job, error) {
-	if ready == nil {
-		ready = func(j troupe.Job) bool { return j.State == messages.JobDead }
-	}
-	return wait(n, func() (troupe.Job, error) { return n.Job(ctx, key) }, ready)
-}
-
-// WaitAlloc is [Node.WaitJob] for an allocation.
-func (n *Node) WaitAlloc(ctx context.Context, id troupe.AllocID, ready func(troupe.Alloc) bool) (troupe.Alloc, error) {
-	if ready == nil {
-		ready = func(a troupe.Alloc) bool { return a.State.Final() }
-	}
-	return wait(n, func() (troupe.Alloc, error) { return n.Alloc(ctx, id) }, ready)
-}
-
-func wait[T any](n *Node, read func() (T, error), ready func(T) bool) (value T, err error) {
-	done := n.node.RunUntil(waitLimit, func() bool {
-		value, err = read()
-		return err != nil || ready(value)
-	})
-	if !done {
-		err = fmt.Errorf("still not ready after %s of simulated time: %w", waitLimit, context.DeadlineExceeded)
-	}
-	return value, err
-}
-
 // sorted is an error of one of troupe's kinds, with a text of its own.
 type sorted struct{ kind, cause error }
 
 func (s sorted) Error() string   { return s.cause.Error() }
 func (s sorted) Unwrap() []error { return []error{s.kind, s.cause} }
 
-func faultError(fault messages.Fault) error {
-	cause := errors.New(fault.Text)
-	switch fault.Kind {
+func replyError(reply messages.Reply) error {
+	cause := errors.New(reply.Fault.Text)
+	if reply.NotInPlace {
+		return sorted{troupe.ErrNotInPlace, cause}
+	}
+	switch reply.Fault.Kind {
 	case "":
 		return nil
 	case messages.NotFound:

@@ -36,7 +36,7 @@ func must(t *testing.T, err error) {
 func start(t *testing.T, source string) (*sim.Node, troupe.AllocID) {
 	t.Helper()
 	node := sim.New(sim.Config{InventData: true})
-	t.Cleanup(func() { must(t, node.Close()) })
+	t.Cleanup(func() { must(t, node.Close(context.Background(), troupe.LeaveTasks)) })
 	_, err := node.Submit(t.Context(), parse(t, source))
 	must(t, err)
 	_, err = node.WaitJob(t.Context(), web, func(j troupe.Job) bool { return j.State == messages.JobRunning })
@@ -80,8 +80,8 @@ func TestWhichStepsRestartATask(t *testing.T) {
 			node.Advance(time.Minute)
 			alloc, err := node.Alloc(t.Context(), id)
 			must(t, err)
-			if task := alloc.Tasks[0]; task.Phase != messages.TaskRunning || task.Restarts != c.restarts || len(node.Services()) != 1 {
-				t.Errorf("the task is %s after %d restarts, with services %q", task.Phase, task.Restarts, node.Services())
+			if task := alloc.Tasks[0]; task.Phase != messages.TaskRunning || task.Restarts != c.restarts || len(node.ConsulServices()) != 1 {
+				t.Errorf("the task is %s after %d restarts, with services %q", task.Phase, task.Restarts, node.ConsulServices())
 			}
 			panicked := slices.ContainsFunc(node.Events(), func(e messages.Event) bool { return e.Type == messages.EventPanic })
 			if panicked != (name == "a panic") {
@@ -132,6 +132,6 @@ func TestErrorsAreOfTheLiveNodesKinds(t *testing.T) {
 	expect(node.StopJob(ctx, troupe.JobKey{ID: "other"}, troupe.StopOptions{}), troupe.ErrNotFound)
 	expect(node.StopAlloc(ctx, "other", troupe.StopOptions{}), troupe.ErrNotFound)
 	expect(node.CrashTask(troupe.TaskRef{Name: "other"}, 1), troupe.ErrNotFound)
-	must(t, node.Close())
+	must(t, node.Close(ctx, troupe.LeaveTasks))
 	expect(node.Promote(ctx, web), troupe.ErrClosed)
 }

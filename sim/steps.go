@@ -39,8 +39,10 @@ func (n *Node) SetCheck(name string, status messages.CheckStatus) {
 	n.node.World.SetCheck(name, status)
 }
 
-// Services lists the ids of the node's services that Consul holds.
-func (n *Node) Services() []string { return slices.Sorted(maps.Keys(n.node.World.Consul.Services)) }
+// ConsulServices lists the ids of the node's services that Consul holds.
+func (n *Node) ConsulServices() []string {
+	return slices.Sorted(maps.Keys(n.node.World.Consul.Services))
+}
 
 // CrashTask makes a task's process exit. An empty Alloc or Name matches any. It
 // returns troupe.ErrNotFound if no such task is running.

@@ -77,7 +77,7 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 				return fmt.Sprintf("port %q: this node has no host_network %q", want.Label, name)
 			}
 		}
-		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: cmp.Or(a.Order.Ports[want.Label], want.Static)}
+		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: cmp.Or(a.Order.ChosenPorts[want.Label], want.Static)}
 	}
 	size := node.MaxPort - node.MinPort + 1
 	for i := range ports {
@@ -109,7 +109,7 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
 	}
 	fixed := false
 	for _, want := range a.scope(c).Group.Network.Ports {
-		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.Ports[want.Label], want.Static))
+		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.ChosenPorts[want.Label], want.Static))
 	}
 	fault := m.Fault
 	if m.Kind == messages.Busy && !fixed {

@@ -164,6 +164,10 @@ func (j *job) onRevert(c *loop.Context, m messages.Revert) {
 	}
 }
 
+func refuseInPlace(c *loop.Context, text string) {
+	c.Reply(messages.Reply{Fault: messages.Fault{Kind: messages.Busy, Text: text}, NotInPlace: true})
+}
+
 // onPlace takes a scheduler's word for an allocation.
 func (j *job) onPlace(c *loop.Context, m messages.Place) {
 	r, a := &j.Record, j.find(m.Alloc)
@@ -176,10 +180,10 @@ func (j *job) onPlace(c *loop.Context, m messages.Place) {
 		return
 	case a == nil:
 	case a.final() || a.Record.Stop != "":
-		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has been stopped; place one with a new id", m.Alloc))
+		refuseInPlace(c, fmt.Sprintf("allocation %s has been stopped; place one with a new id", m.Alloc))
 		return
-	case a.Record.Group != m.Group || a.Record.Index != m.Index || len(m.Ports) > 0 && !maps.Equal(a.Record.Ports, m.Ports) || !InPlace(c.Spec(a.Record.Spec), m.Job, m.Group):
-		c.Refuse(messages.Busy, fmt.Sprintf("this change cannot be made to allocation %s while it runs; stop it, and place one with a new id", m.Alloc))
+	case a.Record.Group != m.Group || a.Record.Index != m.Index || len(m.Ports) > 0 && !maps.Equal(a.Record.ChosenPorts, m.Ports) || !InPlace(c.Spec(a.Record.Spec), m.Job, m.Group):
+		refuseInPlace(c, fmt.Sprintf("this change cannot be made to allocation %s while it runs; stop it, and place one with a new id", m.Alloc))
 		return
 	}
 	if why := Misfit(c.Node(), m.Job, m.Job.Group(m.Group)); why != "" {
@@ -193,7 +197,7 @@ func (j *job) onPlace(c *loop.Context, m messages.Place) {
 	}
 	switch {
 	case a == nil:
-		j.add(c, messages.Assignment{ID: m.Alloc, Group: m.Group, Index: m.Index, Ports: m.Ports, Spec: m.Job.Spec, Version: j.version()}, nil)
+		j.add(c, messages.Assignment{ID: m.Alloc, Group: m.Group, Index: m.Index, ChosenPorts: m.Ports, Spec: m.Job.Spec, Version: j.version()}, nil)
 	case !unchanged:
 		j.updateInPlace(c, a)
 	}

@@ -143,7 +143,7 @@ func (c *Checker) unsettledAlloc(a *alloc) *Violation {
 // lacksPort reports whether another allocation holds a port that this one must have.
 func (c *Checker) lacksPort(a *alloc) bool {
 	for _, port := range a.group().Network.Ports {
-		number := max(port.Static, a.status.Ports[port.Label])
+		number := max(port.Static, a.status.ChosenPorts[port.Label])
 		for id := range c.allocs {
 			if id != a.id && slices.ContainsFunc(c.world.Alloc(id).Ports, func(p messages.HostPort) bool { return p.Port == number }) {
 				return true

@@ -82,7 +82,7 @@ func (n *Node) Start() {
 		return
 	}
 	n.boots++
-	n.loop, n.View = loop.New(n.loopOptions()), view.New(0)
+	n.loop, n.View = loop.New(n.loopOptions()), view.New(n.View.Index())
 	n.input(0, messages.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})
 }
 
