@@ -31,6 +31,7 @@ type execution struct {
 	pass     pass
 	strict   bool   // a refusal is an error
 	refusal  string // why a call was refused, in words that are safe to show
+	plain    string // the last error of failPlainly
 	overflow bool
 }
 

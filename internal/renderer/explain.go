@@ -1,6 +1,8 @@
 package renderer
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,6 +37,13 @@ optional or out over pair parse parsing path pointer range regexp required runti
 strconv.Atoi strconv.ParseBool strconv.ParseFloat strconv.ParseInt strconv.ParseUint struct such syntax template the to type
 types unexpected unknown unmarshal untyped user value variable want with wrong yaml zero `
 
+// failPlainly makes an error that quotes nothing fetched, for explain to leave
+// whole. Unlike a refusal, it may come of a placeholder.
+func (x *execution) failPlainly(format string, args ...any) error {
+	x.plain = fmt.Sprintf(format, args...)
+	return errors.New(x.plain)
+}
+
 // explain turns an error of execution into its line and cause. Once the template
 // has seen data, the cause may quote that in any encoding, so only words that are
 // known to be harmless stay.
@@ -56,6 +65,8 @@ func (x *execution) explain(err error) *Failure {
 	switch {
 	case x.refusal != "":
 		failure.Cause = x.refusal
+	case x.plain != "" && strings.HasSuffix(failure.Cause, x.plain):
+		failure.Cause = call + clip(x.plain, maxCause)
 	case x.derived:
 		failure.Cause = call + clip(scrub(clip(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
 	default:

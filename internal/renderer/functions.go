@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"net/url"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"text/template"
 	"time"
 
@@ -261,9 +263,17 @@ func (x *execution) plugin(name string, args ...string) (string, error) {
 	if name == "" {
 		return "", nil
 	}
+	shown := name
+	if x.derived {
+		shown = x.job.Mask(name)
+	}
+	path, found := findPlugin(name, x.job.Template.PluginPath)
+	if !found {
+		return "", x.failPlainly("the plugin %q was not found on the agent's PATH", shown)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), pluginTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, name)
+	cmd := exec.CommandContext(ctx, path)
 	for _, arg := range args {
 		if arg = strings.TrimSpace(arg); arg != "" {
 			cmd.Args = append(cmd.Args, arg)
@@ -275,7 +285,29 @@ func (x *execution) plugin(name string, args ...string) (string, error) {
 		return "", x.deny(fmt.Sprintf("a plugin did not finish in %s", pluginTimeout))
 	}
 	x.derived = true
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return "", x.failPlainly("the plugin %q failed: %s", shown, exit.ProcessState)
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return "", x.failPlainly("the plugin %q cannot be run: %s", shown, errno)
+	}
 	return strings.TrimSpace(string(out)), err
+}
+
+// findPlugin searches as a shell would, which exec cannot in a process with no environment.
+func findPlugin(name, dirs string) (path string, found bool) {
+	if strings.Contains(name, "/") {
+		return name, true
+	}
+	for _, dir := range filepath.SplitList(dirs) {
+		if !filepath.IsAbs(dir) {
+			continue
+		}
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, true
+		}
+	}
+	return "", false
 }
 
 func (x *execution) writeToFile(path, user, group, perms string, args ...string) (string, error) {

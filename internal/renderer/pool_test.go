@@ -229,6 +229,26 @@ func TestAllowedPluginRunsWithoutEnvironment(t *testing.T) {
 	}
 }
 
+func TestAPluginIsFoundByNameAndItsErrorsAreClear(t *testing.T) {
+	p := newPool(t)
+	for text, want := range map[string]string{
+		`{{ plugin "echo" "hi" }}`:                           `^hi$`,
+		`{{ key "a" }}{{ plugin "no-such" }}`:                `: the plugin "no-such" was not found on the agent's PATH$`,
+		`{{ plugin "/no/such" }}`:                            `: the plugin "/no/such" cannot be run: no such file or directory$`,
+		`{{ plugin (key "a") }}`:                             `: the plugin "\*" was not found on the agent's PATH$`,
+		`{{ plugin "sh" "-c" "echo $0; exit 3" (key "a") }}`: `: the plugin "sh" failed: exit status 3$`,
+	} {
+		outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text, AllowPlugin: true, PluginPath: ".:/usr/bin:/bin"}}, everyKey("hunter2"))
+		got := string(outcome.Output)
+		if outcome.Failure != nil {
+			got = outcome.Failure.Cause
+		}
+		if err != nil || !lazy(want)().MatchString(got) {
+			t.Errorf("%s: got %q, %v, want %s", text, got, err, want)
+		}
+	}
+}
+
 func TestFramesOfAnotherVersionOrSizeAreRefused(t *testing.T) {
 	for wire, want := range map[string]string{"\x02\x00\x00\x00\x01\xa0": "version 2", "\x01\xff\xff\xff\xff": "too large"} {
 		if _, err := readFrame(strings.NewReader(wire)); !strings.Contains(fmt.Sprint(err), want) {

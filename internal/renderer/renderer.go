@@ -34,6 +34,7 @@ type Template struct {
 	ErrorOnMissingKey     bool
 	Namespace             string // of variables that name none
 	AllowPlugin           bool
+	PluginPath            string // where to look for a plugin with a bare name, as in PATH
 	AllowWriteToFile      bool
 }
 

@@ -39,6 +39,7 @@ func (w *World) newScope(e *messages.Render, t messages.Template, text string) *
 		Template: renderer.Template{
 			Text: text, LeftDelim: t.LeftDelim, RightDelim: t.RightDelim, ErrorOnMissingKey: t.ErrorOnMissingKey,
 			Namespace: e.Job.Namespace, AllowPlugin: w.config.AllowPlugin, AllowWriteToFile: w.config.AllowWriteToFile,
+			PluginPath: w.pluginPath,
 		},
 	}}
 }

@@ -3,16 +3,19 @@
 package data
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/internal/store"
@@ -58,6 +61,7 @@ type Config struct {
 type World struct {
 	config     Config
 	pool       *renderer.Pool
+	pluginPath string
 	vault      *vaultClient
 	background sync.WaitGroup
 
@@ -80,7 +84,7 @@ func New(config Config) (*World, error) {
 	if config.ConsulToken != "" {
 		config.Secrets.Seal(config.ConsulToken)
 	}
-	w := &World{config: config, pool: renderer.NewPool(), vault: vault,
+	w := &World{config: config, pool: renderer.NewPool(), pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), vault: vault,
 		deps: map[messages.DepID]*dep{}, tokens: map[messages.TaskRef]*token{}, sources: map[sourceKey]string{}}
 	if err := w.restore(); err != nil {
 		return nil, err
