@@ -9,6 +9,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -54,7 +55,7 @@ func listJobs(c *call) error {
 			JobModifyIndex: versionIndex(job.Versions[0]), SubmitTime: int64(job.Versions[0].SubmittedAt),
 		}
 		if meta {
-			stubs[i].Meta = spec.Meta
+			stubs[i].Meta = interp.Unquoted(spec.Meta)
 		}
 	}
 	return c.answer(stubs)

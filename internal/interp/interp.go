@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -20,6 +21,36 @@ func Map(maps ...map[string]string) Lookup {
 			}
 		}
 		return "", false
+	}
+}
+
+// dollar is the reference that stands for a $ in quoted text. HCL cannot spell its name.
+const (
+	dollarName = ".dollar"
+	dollar     = "${" + dollarName + "}"
+)
+
+// opening matches the dollars that open a reference, or could with the text that follows.
+var opening = regexp.MustCompile(`\$+(\{|\z)`)
+
+// Quote makes text safe to stand where references are resolved: the first pass that is not Early gives it back.
+func Quote(text string) string {
+	return opening.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "$", dollar) })
+}
+
+// Unquote undoes Quote, and resolves nothing else.
+func Unquote(text string) string { return strings.ReplaceAll(text, dollar, "$") }
+
+// Unquoted applies Unquote to the values of a copy of the map.
+func Unquoted(m map[string]string) map[string]string { return Map().Values(m) }
+
+// Early returns the lookup for a pass that another follows. It leaves quoted text quoted.
+func (l Lookup) Early() Lookup {
+	return func(name string) (string, bool) {
+		if name == dollarName {
+			return dollar, true
+		}
+		return l(name)
 	}
 }
 
@@ -110,6 +141,11 @@ func (l Lookup) expand(s string, escapes bool) string {
 				s = rest[end+1:]
 				continue
 			}
+		}
+		if after, quoted := strings.CutPrefix(s[start:], dollar); quoted {
+			out.WriteByte('$')
+			s = after
+			continue
 		}
 		out.WriteString("${")
 		s = rest

@@ -29,10 +29,10 @@ func (s Scope) Endpoints(a Advertising) ([]messages.Endpoint, error) {
 	if len(services) == 0 {
 		return nil, nil
 	}
-	names := s.Lookup(s.Env())
+	env := s.Env()
 	endpoints := make([]messages.Endpoint, 0, len(services))
 	for _, service := range services {
-		e, err := s.endpoint(service, names, a)
+		e, err := s.endpoint(service, env, a)
 		if err == nil && slices.ContainsFunc(endpoints, func(other messages.Endpoint) bool { return other.ID == e.ID }) {
 			err = fmt.Errorf("another service has the same name and port %q", e.Service.Port)
 		}
@@ -68,7 +68,12 @@ func (s Scope) ProxyService() (proxyID string, e messages.Endpoint, err error) {
 	return e.ID, e, nil
 }
 
-func (s Scope) endpoint(spec messages.Service, names interp.Lookup, a Advertising) (e messages.Endpoint, err error) {
+func (s Scope) endpoint(spec messages.Service, env map[string]string, a Advertising) (e messages.Endpoint, err error) {
+	// The world resolves references again in all that goes to Consul, and in what any check sends or runs.
+	names, early := s.Lookup(env), s.EarlyLookup(env)
+	if spec.Provider != messages.BuiltinProvider {
+		names = early
+	}
 	service := resolveService(spec, names, a.Canary)
 	owner := cmp.Or(s.taskName(), "group-"+s.Group.Name)
 	e = messages.Endpoint{
@@ -86,7 +91,7 @@ func (s Scope) endpoint(spec messages.Service, names interp.Lookup, a Advertisin
 		e.Address = s.Node.Address
 	}
 	for i, check := range spec.Checks {
-		probe := messages.Probe{Alloc: s.Placement.ID, Check: resolveCheck(check, names)}
+		probe := messages.Probe{Alloc: s.Placement.ID, Check: resolveCheck(check, names, early)}
 		if check.Type != messages.ScriptCheck {
 			address := ""
 			if check.AddressMode == "" {
@@ -178,15 +183,15 @@ func resolveConnect(c messages.Connect, names interp.Lookup) messages.Connect {
 	return c
 }
 
-func resolveCheck(c messages.Check, names interp.Lookup) messages.Check {
-	for _, text := range []*string{&c.Name, &c.Port, &c.Protocol, &c.Path, &c.Method, &c.Body, &c.TLSServerName, &c.GRPCService, &c.Command, &c.Notes} {
+func resolveCheck(c messages.Check, names, early interp.Lookup) messages.Check {
+	for _, text := range []*string{&c.Name, &c.Port, &c.Protocol, &c.Method, &c.TLSServerName, &c.GRPCService, &c.Notes} {
 		*text = names.Text(*text)
 	}
-	c.Args = names.Texts(c.Args)
+	c.Path, c.Body, c.Command, c.Args = early.Text(c.Path), early.Text(c.Body), early.Text(c.Command), early.Texts(c.Args)
 	if c.Header != nil {
 		header := make(map[string][]string, len(c.Header))
 		for _, name := range sortedKeys(c.Header) {
-			header[name] = names.Texts(c.Header[name])
+			header[name] = early.Texts(c.Header[name])
 		}
 		c.Header = header
 	}

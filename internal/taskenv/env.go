@@ -84,18 +84,28 @@ func NodeLookup(node *messages.Node) interp.Lookup {
 	}
 }
 
-// Lookup resolves the names of env, which Env returned, and of the node.
+// Lookup resolves the names of env, which Env returned, and of the node. Quoted text comes out as it was given.
 func (s Scope) Lookup(env map[string]string) interp.Lookup {
-	node := NodeLookup(s.Node)
+	early := s.EarlyLookup(env)
 	return func(name string) (string, bool) {
+		value, ok := early(name)
+		return interp.Unquote(value), ok
+	}
+}
+
+// EarlyLookup is Lookup for a text in which the world resolves references again, so quoted text stays quoted.
+func (s Scope) EarlyLookup(env map[string]string) interp.Lookup {
+	node := NodeLookup(s.Node)
+	return interp.Lookup(func(name string) (string, bool) {
 		if value, ok := env[name]; ok {
 			return value, true
 		}
 		return node(name)
-	}
+	}).Early()
 }
 
 // Env returns the variables that Troupe sets, with the task's env block on top.
+// A dispatcher's text in them is still quoted, for the world's pass.
 func (s Scope) Env() map[string]string {
 	p := s.Placement
 	env := make(map[string]string, 20+7*len(p.Ports))
@@ -120,7 +130,7 @@ func (s Scope) Env() map[string]string {
 	s.addMeta(env)
 	if s.Task != nil {
 		// Values see what is set above, and never each other, so their order is of no account.
-		maps.Copy(env, s.Lookup(env).Values(s.Task.Env))
+		maps.Copy(env, s.EarlyLookup(env).Values(s.Task.Env))
 	}
 	return env
 }
@@ -196,7 +206,7 @@ func (s Scope) addMeta(env map[string]string) {
 	if s.Task != nil {
 		maps.Copy(meta, s.Task.Meta)
 	}
-	meta = s.Lookup(env).Values(meta)
+	meta = s.EarlyLookup(env).Values(meta)
 	keys := sortedKeys(meta)
 	for _, key := range keys {
 		env["NOMAD_META_"+strings.ToUpper(clean(key))] = meta[key]
