@@ -53,7 +53,7 @@ func TestARunawayTemplateFailsAlone(t *testing.T) {
 func TestTemplatesStayInsideTheirAllocation(t *testing.T) {
 	n := newNode(t)
 	outside := n.File("outside/file", "kept-outside")
-	n.Setenv("AGENTS_OWN", "kept-outside")
+	n.Setenv("TROUPE_AGENTS_OWN", "kept-outside")
 	n.Boot("")
 	// up leads from a task's directory to Dir. The links are made by a task that runs first.
 	const up = "../../../.."
@@ -99,7 +99,7 @@ func TestTemplatesStayInsideTheirAllocation(t *testing.T) {
 	}
 
 	n.Deploy(operator.Spec{ID: "fair", Type: "batch", Script: "cat local/x ../alloc/data/y; stat -c %a local/x", Group: operator.Once,
-		Task: template("/local/x", `[{{ env "AGENTS_OWN" }}] {{ env "NOMAD_JOB_NAME" }} `, `perms = "640"`) +
+		Task: template("/local/x", `[{{ env "TROUPE_AGENTS_OWN" }}] {{ env "NOMAD_JOB_NAME" }} `, `perms = "640"`) +
 			template("${NOMAD_ALLOC_DIR}/data/y", "shared ")})
 	if got, want := n.Output("fair"), "[] fair shared 640\n"; got != want {
 		t.Errorf("the task says %q, want %q", got, want)

@@ -100,8 +100,8 @@ func (j Job) Mask(name string) string {
 		if strings.Contains(j.Template.Text, word) {
 			return word
 		}
-		for _, value := range j.Env {
-			if strings.Contains(value, word) {
+		for variable, value := range j.Env {
+			if strings.Contains(value, word) && !slices.Contains(j.Private, variable) {
 				return word
 			}
 		}

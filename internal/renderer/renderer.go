@@ -25,6 +25,8 @@ const (
 type Job struct {
 	Template Template
 	Env      map[string]string
+	// Private names the variables that, like fetched data, no error or label may quote.
+	Private []string
 }
 
 // Template is all that decides an Outcome, apart from what the template reads.

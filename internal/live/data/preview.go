@@ -27,6 +27,7 @@ type Previewed struct {
 type preview struct {
 	*World
 	render  *messages.Render
+	env     templateEnv
 	answers map[messages.DepID]renderer.Answer
 	trouble map[messages.DepID]string
 	down    map[messages.Source]string
@@ -37,8 +38,7 @@ type preview struct {
 // token, Vault. It writes no file, makes no write to Vault, and revokes the leases
 // of what it read. The task need not exist, but e.Task must be a valid name.
 func (w *World) Preview(ctx context.Context, e messages.Render) []Previewed {
-	w.revealEnv(&e)
-	p := &preview{World: w, render: &e,
+	p := &preview{World: w, render: &e, env: w.envOf(e),
 		answers: map[messages.DepID]renderer.Answer{}, trouble: map[messages.DepID]string{}, down: map[messages.Source]string{}}
 	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
 	for i, t := range e.Templates {
@@ -68,7 +68,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 		}
 	}
 	for range maxRounds {
-		s := p.newScope(p.render, t, text)
+		s := p.newScope(p.render, p.env, t, text)
 		s.job.Template.AllowPlugin = false // A preview runs nothing.
 		s.held = func(d *dep) renderer.Answer { return p.answers[d.ID] }
 		outcome, err := p.pool.Execute(ctx, s.job, s.answer)

@@ -27,12 +27,12 @@ type sourceKey struct {
 
 func (w *World) render(ctx context.Context, e messages.Render) (result messages.Rendered) {
 	result.Templates = make([]messages.RenderedTemplate, len(e.Templates))
-	w.revealEnv(&e)
+	env := w.envOf(e)
 	taken := map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
 		if err == nil {
-			result.Templates[i], err = w.renderOne(ctx, &e, t)
+			result.Templates[i], err = w.renderOne(ctx, &e, env, t)
 		}
 		if err != nil {
 			result.Templates[i].Fault = w.templateFault(t.Template, err)
@@ -44,19 +44,37 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 	return result
 }
 
-// revealEnv gives the env function the node's names, and the credentials of the job's env block.
+// templateEnv is what the env function sees.
+type templateEnv struct {
+	vars    map[string]string
+	private []string // the names whose values the job does not spell out
+}
+
+// envOf gives the env function the node's names and the task's environment.
 // The task's Vault token reaches the renderer only for a template that may name it.
-func (w *World) revealEnv(e *messages.Render) {
-	env := make(map[string]string, len(w.config.NodeVars)+len(e.Env))
-	maps.Copy(env, w.config.NodeVars)
+func (w *World) envOf(e messages.Render) templateEnv {
+	mayName := func(word string) bool {
+		return slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
+			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
+		})
+	}
+	env := templateEnv{vars: make(map[string]string, len(w.config.NodeVars)+len(e.Env))}
+	maps.Copy(env.vars, w.config.NodeVars)
 	for name, value := range e.Env {
-		env[name] = w.config.Secrets.Reveal(value)
+		env.vars[name] = w.config.Secrets.Reveal(value)
 	}
-	if e.Env = env; slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
-		return t.Template.Source != "" || strings.Contains(t.Template.Data, "VAULT_")
-	}) {
-		maps.Copy(e.Env, w.VaultEnv(e.Task))
+	if w.taskEnv != nil && (mayName("env") || mayName("mustEnv")) { // It looks up the task's user.
+		for name, value := range w.taskEnv(e) {
+			if env.vars[name] != value {
+				env.private = append(env.private, name)
+			}
+			env.vars[name] = value
+		}
 	}
+	if mayName("VAULT_") {
+		maps.Copy(env.vars, w.VaultEnv(e.Task))
+	}
+	return env
 }
 
 func (w *World) templateFault(t messages.Template, err error) messages.Fault {
@@ -80,12 +98,12 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 	return checkPerms(t.Perms)
 }
 
-func (w *World) renderOne(ctx context.Context, e *messages.Render, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
+func (w *World) renderOne(ctx context.Context, e *messages.Render, env templateEnv, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
 	text, err := w.keptText(e.Task, t)
 	if err != nil {
 		return result, err
 	}
-	s := w.newScope(e, t.Template, text)
+	s := w.newScope(e, env, t.Template, text)
 	if e.Vault {
 		s.tokenRev = w.tokenOf(e.Task).Rev
 	}

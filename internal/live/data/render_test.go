@@ -148,3 +148,16 @@ func TestBuiltinServicesAreLive(t *testing.T) {
 	r.await(id, func() { r.config.Catalog.Remove(messages.Removed{Alloc: "y"}) })
 	r.renders(text, "")
 }
+
+func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
+	r := newRig(t, consul.Settings{}, Config{})
+	r.task.Env = map[string]string{"OWN": "mine"}
+	r.SetTaskEnv(func(messages.Render) map[string]string {
+		return map[string]string{"OWN": "mine", "INHERITED": "hunter2"}
+	})
+	r.renders(`{{ env "OWN" }} {{ env "INHERITED" }}`, "mine hunter2")
+	if got := labels(r.once(inline(`{{ file (printf "local/%s/%s" (env "OWN") (env "INHERITED")) }}`)).Reads); got != "file local/mine/*" {
+		t.Errorf("the label is %q", got)
+	}
+	r.wantFault(r.once(inline(`{{ env "INHERITED" | parseInt }}`)).Fault, messages.Fatal, "parsing [redacted]")
+}

@@ -33,9 +33,9 @@ type reply struct {
 	answer renderer.Answer
 }
 
-func (w *World) newScope(e *messages.Render, t messages.Template, text string) *scope {
+func (w *World) newScope(e *messages.Render, env templateEnv, t messages.Template, text string) *scope {
 	return &scope{World: w, render: e, seen: map[renderer.Request]reply{}, job: renderer.Job{
-		Env: e.Env,
+		Env: env.vars, Private: env.private,
 		Template: renderer.Template{
 			Text: text, LeftDelim: t.LeftDelim, RightDelim: t.RightDelim, ErrorOnMissingKey: t.ErrorOnMissingKey,
 			Namespace: e.Job.Namespace, AllowPlugin: w.config.AllowPlugin, AllowWriteToFile: w.config.AllowWriteToFile,

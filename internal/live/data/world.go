@@ -62,6 +62,7 @@ type World struct {
 	config     Config
 	pool       *renderer.Pool
 	pluginPath string
+	taskEnv    func(messages.Render) map[string]string
 	vault      *vaultClient
 	background sync.WaitGroup
 
@@ -91,6 +92,10 @@ func New(config Config) (*World, error) {
 	}
 	return w, nil
 }
+
+// SetTaskEnv names what gives the environment that a render's task will have, or
+// nil if that is not known. It must come before the first effect.
+func (w *World) SetTaskEnv(env func(messages.Render) map[string]string) { w.taskEnv = env }
 
 // Close ends the renderer. It revokes nothing, and must come before the store's.
 func (w *World) Close() error {

@@ -194,15 +194,34 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 		maps.Copy(late, env.rendered)
 		env.values = w.holdValues(task, env.rendered)
 	}
-	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
-	resolved := env.noting(w.lookup(late, inherited)).Values(note.Env.Vars)
-	env.vars = inherited
-	maps.Copy(env.vars, resolved)
-	if w.namesNodesAuthority(note) {
-		pointAtAuthorityCopy(env.vars)
-	}
+	env.vars = w.overlay(inherited, note, env.noting(w.lookup(late, inherited)))
 	maps.Copy(env.vars, late)
 	return env, nil
+}
+
+// overlay adds a task's own variables to those that it inherits.
+func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Lookup) map[string]string {
+	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
+	maps.Copy(vars, lookup.Values(note.Env.Vars))
+	if w.namesNodesAuthority(note) {
+		pointAtAuthorityCopy(vars)
+	}
+	return vars
+}
+
+// TemplateEnv returns the environment that a task will start with, apart from its
+// tokens and its env templates. It is nil for a task whose user does not exist.
+func (w *World) TemplateEnv(e messages.Render) map[string]string {
+	note := taskNote{Driver: e.Driver, User: e.User, Env: messages.Environment{Vars: e.Env}}
+	inherited, err := w.inherited(e.Task, note)
+	if err != nil {
+		return nil
+	}
+	var vault map[string]string
+	if e.Vault && w.config.VaultEnv != nil {
+		vault = w.config.VaultEnv(e.Task)
+	}
+	return w.overlay(inherited, note, w.lookup(vault, inherited))
 }
 
 // inherited returns the host's variables, put right for the task's user and place.
