@@ -108,10 +108,11 @@ func (n *Node) start(machine fingerprint.Machine) error {
 	if err := n.makeWorld(machine); err != nil {
 		return err
 	}
+	n.world.data.SetTaskEnv(n.world.host.TemplateEnv)
 	boot.Node = n.info
 
 	config := live.Config{
-		Kinds: actors.Kinds(), Boot: boot, Worlds: n.world.parts(),
+		Kinds: actors.Kinds(), Boot: boot, Worlds: live.RedactTasks(n.world.parts(), n.world.host.Redact),
 		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
 	}
 	if n.config.WallClock != nil {
@@ -195,7 +196,7 @@ func outcome(reply messages.Reply, err error) (messages.Reply, error) {
 	} else if err != nil {
 		return reply, closedError(err)
 	}
-	return reply, faultError(reply.Fault)
+	return reply, replyError(reply)
 }
 
 func (n *Node) journalTrouble() string {
