@@ -28,3 +28,17 @@ func TestWhatAJobsTypeMakesIdleIsAWarning(t *testing.T) {
 		expect(t, parse(t, src, jobspec.Options{}).Validate())
 	}
 }
+
+func TestWhatCanNeverHappenIsAWarning(t *testing.T) {
+	static := block("network", `port "a" { static = 80 }`)
+	periodic := func(lines ...string) string { return inJob("type = \"batch\"\n" + block("periodic", lines...)) }
+	verdicts(t, true, map[string]string{
+		`:4: warning: job "j", group "g", port "a": a canary cannot start`: inGroup(static + "update { canary = 1 }"),
+
+		`"0 0 31 2 *" matches no time`:     periodic(`cron = "0 0 31 2 *"`),
+		`"0 0 1 1 * 2020" matches no time`: periodic(`crons = ["@daily", "0 0 1 1 * 2020"]`, `time_zone = "Europe/Paris"`),
+	})
+	for _, src := range []string{inGroup(static), periodic(`cron = "0 0 29 2 *"`), periodic(`cron = "0 0 31 2 *"`, "enabled = false")} {
+		expect(t, parse(t, src, jobspec.Options{}).Validate())
+	}
+}

@@ -132,7 +132,7 @@ func compilePeriodic(at site, p *api.PeriodicConfig, kind messages.JobType) *mes
 		at.errorf(`a periodic job must have type "batch" or "sysbatch"`)
 	}
 	oneOf(at, "SpecType", *p.SpecType, api.PeriodicSpecCron, "")
-	key := "crons"
+	key, before := "crons", at.c.errors
 	switch {
 	case *p.Spec != "" && len(p.Specs) > 0:
 		at.errorf("set cron or crons, not both")
@@ -151,7 +151,22 @@ func compilePeriodic(at site, p *api.PeriodicConfig, kind messages.JobType) *mes
 	if _, err := time.LoadLocation(spec.TimeZone); err != nil {
 		at.key("time_zone").errorf(`time_zone %q is unknown; use a name such as "Europe/Paris"`, spec.TimeZone)
 	}
+	if spec.Enabled && at.c.errors == before {
+		warnOfIdleCrons(at.key(key), spec)
+	}
 	return spec
+}
+
+// warnOfIdleCrons stops after a few, as each costs a search to the end of the calendar.
+func warnOfIdleCrons(at site, spec *messages.Periodic) {
+	now, left := time.Now(), 10
+	for _, cron := range spec.Crons {
+		alone := messages.Periodic{Crons: []string{cron}, TimeZone: spec.TimeZone}
+		if left > 0 && schedule.Times(messages.NextLaunch{Schedule: alone}, now).Next == 0 {
+			at.warnf("%q matches no time from now on, so it never launches the job", cron)
+			left--
+		}
+	}
 }
 
 func compileParameterized(at site, p *api.ParameterizedJobConfig, kind messages.JobType) *messages.Parameterized {

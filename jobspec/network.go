@@ -106,6 +106,10 @@ func (g *groupCompiler) addPorts(parent site, network *api.NetworkResource, task
 			} else if g.spec.Count > 1 {
 				at.key("static").warnf("only one of the group's %d allocations can have the static port %d on this node", g.spec.Count, spec.Static)
 			}
+			if u := g.spec.Update; g.kind() == messages.ServiceJob && u.Canary > 0 && u.MaxParallel > 0 {
+				at.key("static").warnf("a canary cannot start while the allocation that it is to replace has the static port %d on this node; "+
+					"remove canary, or make the port dynamic", spec.Static)
+			}
 			static[key] = port.Label
 		}
 		g.ports[portKey{task, port.Label}] = len(g.spec.Network.Ports)
