@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,6 +62,9 @@ command that repeats a failure, with only the faults that matter.`,
 }
 
 func (a *app) simulate(options sim.RunOptions, quiet bool) error {
+	if err := checkFaults(options); err != nil {
+		return err
+	}
 	out := bufio.NewWriter(a.out)
 	if !quiet {
 		options.Timeline = out
@@ -75,6 +79,18 @@ func (a *app) simulate(options sim.RunOptions, quiet bool) error {
 		return result.Violation
 	}
 	return nil
+}
+
+// checkFaults refuses a number that the seed has no fault for. Only a run can count them, so it makes one that prints nothing.
+func checkFaults(options sim.RunOptions) error {
+	if len(options.Faults) == 0 {
+		return nil
+	}
+	result, err := sim.Run(sim.RunOptions{Seed: options.Seed, Jobs: options.Jobs, Faults: sim.Faults{}})
+	if last := slices.Max(options.Faults); err == nil && last > result.Faults {
+		return usageError("seed %d has %d faults, and no fault %d", options.Seed, result.Faults, last)
+	}
+	return err
 }
 
 func (a *app) sweep(ctx context.Context, options sim.SweepOptions, commandLine string) error {
