@@ -19,6 +19,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -52,11 +53,13 @@ type Client struct {
 	base      string
 	header    http.Header
 	transport *http.Transport
+	patience  patience
+	silence   atomic.Pointer[error] // once the agent has been given up on
 }
 
 // Local returns a client for the agent on a unix socket.
 func Local(socket string) *Client {
-	return &Client{where: socket, base: "http://agent", header: http.Header{}, transport: &http.Transport{
+	return &Client{where: socket, base: "http://agent", header: http.Header{}, patience: usualPatience, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
 	}}
 }
@@ -74,7 +77,7 @@ func Remote(address, token, caFile string) (*Client, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("the agent's address must be HOST:PORT, http://HOST:PORT or https://HOST:PORT; for a socket, give --data-dir")
 	}
-	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, transport: &http.Transport{
+	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, patience: usualPatience, transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
 	}}
 	if c.where = c.base; caFile != "" {
@@ -105,11 +108,7 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 		return nil, err
 	}
 	request.Header = c.header
-	answer, err := c.transport.RoundTrip(request)
-	if err != nil {
-		return nil, c.unreachable(ctx, err)
-	}
-	return answer, nil
+	return c.roundTrip(request)
 }
 
 // open is send for an answer that must be a success.

@@ -21,7 +21,10 @@ import (
 func (c *Client) Exec(ctx context.Context, task troupe.TaskRef, command driver.Command) (int, error) {
 	args, _ := json.Marshal(command.Args)
 	query := url.Values{"task": {task.Name}, "tty": {strconv.FormatBool(command.TTY)}, "command": {string(args)}}
-	dialer := websocket.Dialer{NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig}
+	dialer := websocket.Dialer{
+		NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig,
+		HandshakeTimeout: c.patience.beforeProbe + c.patience.forProbe, // the agent answers before it starts the command
+	}
 	address := "ws" + strings.TrimPrefix(c.base, "http") + "/v1/client/allocation/" + string(task.Alloc) + "/exec?" + query.Encode()
 	conn, answer, err := dialer.DialContext(ctx, address, c.header)
 	if errors.Is(err, websocket.ErrBadHandshake) {
