@@ -18,3 +18,18 @@ func TestReplaySaysWhenNothingMatches(t *testing.T) {
 	r.Run("replay", r.DataDir, "--job", "hello", "--task", "nope").Expect(3, `no message matches --job "hello" --task "nope"`)
 	r.Run("replay", r.DataDir, "--from", "999999").Expect(3, `no message matches --from 999999`)
 }
+
+func TestRunSaysHowToTryAFailedRolloutAgain(t *testing.T) {
+	r := rig(t)
+	r.Agent()
+	web := shellJob{name: "web", script: forever, group: "update {\nmin_healthy_time = \"10ms\"\ncanary = 1\n}\n" + noRetries}
+	r.Must("run", web.file(r))
+	web.script = "test -e " + r.Dir + "/mended || exit 1; " + forever
+	web.group = "update {\nmin_healthy_time = \"1s\"\ncanary = 1\n}\n" + noRetries
+	r.Run("run", web.file(r)).Expect(1)
+	r.Until("(?i)rollout.* failed", "status", "web")
+	r.File("mended", "")
+	r.Run("run", web.file(r)).Expect(1, "nothing was tried again", "`runtime revert web 0`", "`runtime stop web`")
+	r.Must("revert", "web", "0")
+	r.Run("run", web.file(r)).Expect(0, "has healthy canaries")
+}

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/console"
 	"github.com/troupe/troupe/internal/explain"
 	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
 )
 
 // monitor is a command that changes a job, and then shows what follows.
@@ -118,6 +121,9 @@ func (m *monitor) see(ctx context.Context, r report) (failure error) {
 		if failure != nil {
 			m.explain(job)
 			err = fmt.Errorf("job %q, version %d: %w", r.Job, r.Version, failure)
+			if r.Unchanged {
+				err = errors.Join(err, howToRetry(job, r.Version))
+			}
 		}
 		failure = err
 	}
@@ -133,4 +139,19 @@ func (m *monitor) see(ctx context.Context, r report) (failure error) {
 		m.out.Linef(console.Green, "Job %q, version %d, %s.", r.Job, r.Version, r.Outcome)
 	}
 	return failure
+}
+
+// howToRetry is for a version that was submitted again unchanged. It is nil unless that version's rollout has failed.
+func howToRetry(job api.Job, version int) error {
+	if !slices.ContainsFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version && d.State == messages.DeploymentFailed }) {
+		return nil
+	}
+	first := fmt.Sprintf("`runtime stop %s`", job.Key)
+	for _, v := range job.Versions {
+		if v.Stable && v.Number < version {
+			first = fmt.Sprintf("`runtime revert %s %d`, or %s,", job.Key, v.Number, first)
+			break
+		}
+	}
+	return fmt.Errorf("the job is unchanged, so nothing was tried again; change it, or use %s and then run it again", first)
 }
