@@ -16,7 +16,7 @@ import (
 type effects struct {
 	d       *Dispatcher
 	ctx     context.Context // ends when the loop does
-	gates   gates
+	gates   *gates
 	workers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -102,13 +102,10 @@ func (e *effects) wait(ctx context.Context) error {
 }
 
 func (e *effects) run(a *attempt) {
-	gate := e.gates.of(a.effect)
-	if !gate.enter(a.ctx) {
-		return
+	var result messages.Result
+	if e.gates.pass(a.ctx, a.effect, func() { result = e.handle(a) }) {
+		e.answer(a, redact(result, e.d.config.Redact))
 	}
-	result := e.handle(a)
-	gate.leave()
-	e.answer(a, redact(result, e.d.config.Redact))
 }
 
 // answer drops what comes of an aborted attempt: nobody waits for it, and its

@@ -2,6 +2,7 @@ package live
 
 import (
 	"context"
+	"sync"
 
 	"github.com/troupe/troupe/internal/driverconfig"
 	"github.com/troupe/troupe/messages"
@@ -15,15 +16,64 @@ const gateWidth = 16
 type gate chan struct{}
 
 // gates are apart, so that stalled work of one sort holds up no other.
-type gates struct{ prepare, start, render, download, clean gate }
+type gates struct {
+	prepare, start, render, download, clean gate
 
-func newGates() gates {
+	mu     sync.Mutex
+	shares map[messages.JobKey]*share
+}
+
+// share is one job's part of the render gate, which is wider. Its slow templates
+// then leave room for other jobs'.
+type share struct {
+	gate
+	users int
+}
+
+func newGates() *gates {
 	wide := func() gate { return make(gate, gateWidth) }
-	return gates{prepare: wide(), start: wide(), render: wide(), download: wide(), clean: wide()}
+	return &gates{
+		prepare: wide(), start: wide(), render: make(gate, 2*gateWidth), download: wide(), clean: wide(),
+		shares: map[messages.JobKey]*share{},
+	}
+}
+
+// pass calls do once the effect is admitted. It returns false, without that, if ctx ends first.
+func (g *gates) pass(ctx context.Context, effect messages.Effect, do func()) bool {
+	if e, ok := effect.(messages.Render); ok {
+		share := g.use(e.Job, 1)
+		defer g.use(e.Job, -1)
+		if !share.enter(ctx) {
+			return false
+		}
+		defer share.leave()
+	}
+	gate := g.of(effect)
+	if !gate.enter(ctx) {
+		return false
+	}
+	defer gate.leave()
+	do()
+	return true
+}
+
+// use counts the users of a job's share, which lasts while it has any.
+func (g *gates) use(job messages.JobKey, more int) gate {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.shares[job]
+	if s == nil {
+		s = &share{gate: make(gate, gateWidth)}
+		g.shares[job] = s
+	}
+	if s.users += more; s.users == 0 {
+		delete(g.shares, job)
+	}
+	return s.gate
 }
 
 // of leaves signals and kills ungated, and all that waits on a server or a task.
-func (g gates) of(effect messages.Effect) gate {
+func (g *gates) of(effect messages.Effect) gate {
 	switch e := effect.(type) {
 	case messages.PrepareAlloc, messages.PrepareTask, messages.WriteToken, messages.OpenSocket:
 		return g.prepare

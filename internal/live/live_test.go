@@ -136,6 +136,39 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 	})
 }
 
+func TestOneJobsSlowRendersLeaveRoomForAnothers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		render := func(job string, n int) messages.Render {
+			return messages.Render{Job: messages.JobKey{ID: job}, Task: run(job+strconv.Itoa(n), 1).Task}
+		}
+		r := start(t, Config{}, func(_ context.Context, e messages.Effect, _ func(string)) messages.Result {
+			if render, _ := e.(messages.Render); render.Job.ID == "slow" {
+				<-release
+			}
+			return messages.Rendered{}
+		}, func(c *loop.Context, m messages.Message) {
+			switch m.(type) {
+			case messages.Started:
+				for i := range 100 {
+					c.Do(slot(i), render("slow", i))
+				}
+				c.After("timer", time.Second)
+			case messages.Timer:
+				c.Do("quick", render("quick", 0))
+			}
+		})
+		time.Sleep(time.Second)
+		if got := r.messages(); len(got) != 2 {
+			t.Errorf("got %v, want the timer and the quick render", got)
+		}
+		close(release)
+		if got := r.messages(); len(got) != 102 {
+			t.Errorf("%d messages", len(got))
+		}
+	})
+}
+
 func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ended atomic.Bool
