@@ -109,7 +109,7 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 		stamp, text, _ := bytes.Cut(message, []byte(" "))
 		at, err := time.Parse(time.RFC3339Nano, string(stamp))
 		if err != nil {
-			return fmt.Errorf("the engine sent output without a time: %.40q", stamp)
+			return errors.New("the engine sent output without a time")
 		}
 		if err := cursor.copyOnce(stream, at.UnixNano(), text, outputs[stream]); err != nil {
 			return err
