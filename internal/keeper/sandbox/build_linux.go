@@ -42,8 +42,10 @@ func build(spec Spec, resolvConf string) error {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
 	var system, volumes, proc plan
+	var shown []string
 	for _, folder := range systemFolders {
 		if _, err := os.Stat(folder); err == nil {
+			shown = append(shown, folder)
 			system.bind(folder, folder, readOnly)
 		}
 	}
@@ -77,7 +79,7 @@ func build(spec Spec, resolvConf string) error {
 	if err := changeRoot(spec.Root); err != nil {
 		return fmt.Errorf("make %s the root: %w", spec.Root, err)
 	}
-	for _, folder := range systemFolders {
+	for _, folder := range shown {
 		if hidden, _ := os.ReadDir(folder); len(hidden) > 0 {
 			return fmt.Errorf("the host's %s would hide %s/%s in the task's directory; put that below local/", folder, folder[1:], hidden[0].Name())
 		}
@@ -175,8 +177,9 @@ func (p *plan) attach() {
 		}
 		err := makeMountPoint(m)
 		if errors.Is(err, unix.EROFS) {
-			err = errors.New("it does not exist and its parent is read-only; choose a place outside the system folders")
-		} else if err == nil {
+			err = makeCoveredMountPoint(m)
+		}
+		if err == nil {
 			err = unix.MoveMount(m.fd, "", unix.AT_FDCWD, m.destination, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
 		}
 		p.fail("mount at "+m.destination, err)

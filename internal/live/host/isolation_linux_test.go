@@ -41,6 +41,41 @@ func TestAnExecTaskSeesOnlyWhatIsItsOwn(t *testing.T) {
 	}
 }
 
+func TestAVolumeIsMountedAtANewPathBelowAReadOnlyFolder(t *testing.T) {
+	needRoot(t)
+	r := newRig(t)
+	volume, outer := t.TempDir(), t.TempDir()
+	must(t, os.Chmod(volume, 0o777))
+	must(t, os.WriteFile(volume+"/file", []byte("volume\n"), 0o644))
+	must(t, os.WriteFile(outer+"/kept", []byte("kept\n"), 0o666))
+	must(t, os.Chmod(outer+"/kept", 0o666))
+	must(t, os.Symlink("kept", outer+"/link"))
+	e := r.shell("exec", "web", "", `id -un; grep nameserver /etc/resolv.conf
+		cat /etc/troupe-a/file /etc/troupe-b/c/file /etc/troupe.conf /usr/lib/troupe-a/file /ro/new/file /ro/link
+		touch /etc/troupe-a/x /usr/lib/troupe-a/x && echo writable
+		touch /etc/x /etc/troupe-b/x /etc/troupe-b/c/x /usr/x /usr/lib/x /ro/x /ro/kept 2>&1 | grep -c Read-only`)
+	e.Network.DNS = &messages.DNS{Servers: []string{"127.0.0.9"}}
+	e.Mounts = []messages.HostMount{
+		{Source: volume, Destination: "/etc/troupe-a"},
+		{Source: volume, Destination: "/etc/troupe-b/c", ReadOnly: true},
+		{Source: volume + "/file", Destination: "/etc/troupe.conf"},
+		{Source: volume, Destination: "/usr/lib/troupe-a"},
+		{Source: volume, Destination: "/usr/troupe-covers-the-above"},
+		{Source: volume, Destination: "/run/resolvconf/troupe-a"}, // a system folder that few hosts have
+		{Source: outer, Destination: "/ro", ReadOnly: true},
+		{Source: volume, Destination: "/ro/new"},
+	}
+	want := "nobody\nnameserver 127.0.0.9\n" + strings.Repeat("volume\n", 5) + "kept\nwritable\n7\n"
+	r.expect(e, want)
+	e.Run.Run++
+	r.expect(e, want+want)
+	for _, path := range []string{"/etc/troupe-a", "/etc/troupe-b", "/etc/troupe.conf", "/usr/lib/troupe-a", outer + "/new"} {
+		if exists(path) {
+			t.Errorf("the host has got %s", path)
+		}
+	}
+}
+
 func TestAnExecTaskGetsSignalsAndCommandsUnderAnyKeeper(t *testing.T) {
 	needRoot(t)
 	r := newRig(t)
