@@ -12,9 +12,10 @@ type files struct {
 	dir   string
 	limit int64
 
-	file  *os.File  // nil after a failure, until the next segment
-	older []segment // than file
-	total int64     // of file and older
+	file    *os.File  // nil after a failure, until the next segment
+	older   []segment // than file
+	total   int64     // of file and older
+	opening int64     // the size of the last segment's start, written or not
 }
 
 func (f *files) write(c chunk) (err error) {
@@ -26,8 +27,9 @@ func (f *files) write(c chunk) (err error) {
 	size := int64(len(c.data))
 	if c.first != 0 {
 		f.close()
-		if size > min(f.limit, maxRecord) {
-			return fmt.Errorf("the node's state takes %d bytes, which do not fit; raise journal.max_size", size)
+		f.opening = size
+		if err := f.checkOpening(); err != nil {
+			return err
 		}
 		if err := f.create(c.first); err != nil {
 			return err
@@ -45,6 +47,28 @@ func (f *files) write(c chunk) (err error) {
 		_ = os.Remove(f.file.Name()) // retries on a full disk must not pile up
 	}
 	return err
+}
+
+func (f *files) checkOpening() error {
+	if f.opening > min(f.limit, maxRecord) {
+		return fmt.Errorf("the node's state takes %d bytes, which do not fit; raise journal.max_size", f.opening)
+	}
+	return nil
+}
+
+// probe tries whether a segment like the last could be started, and leaves no file.
+func (f *files) probe() error {
+	if err := errors.Join(f.checkOpening(), os.MkdirAll(f.dir, 0o700)); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(f.dir, ".probe")
+	if err != nil {
+		return err
+	}
+	if err = os.Remove(file.Name()); err == nil {
+		_, err = file.Write(make([]byte, f.opening))
+	}
+	return errors.Join(err, file.Close())
 }
 
 func (f *files) create(first uint64) (err error) {

@@ -250,6 +250,32 @@ func TestAJournalThatCannotBeWrittenMarksTheGapAndGoesOnFromASnapshot(t *testing
 	}
 }
 
+func TestTroubleEndsWithoutAnInput(t *testing.T) {
+	for jobs, checked := range map[string]int{"": 0, "a": 2} {
+		t.Run("then "+jobs, func(t *testing.T) {
+			t.Parallel()
+			dir := filepath.Join(t.TempDir(), DirName)
+			if err := os.WriteFile(dir, nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			a := newAgent(t, dir, 1<<20)
+			a.probeEvery = time.Millisecond
+			a.boot().written()
+			if a.Trouble() == "" {
+				t.Error("no trouble is shown")
+			}
+			if err := os.Remove(dir); err != nil {
+				t.Fatal(err)
+			}
+			testenv.Eventually(t, "the trouble ends", func() bool { return a.Trouble() == "" })
+			a.send(strings.Fields(jobs)...).close()
+			if report := replay(t, dir, Options{}); report.Gaps != 1 || report.Checked != checked || report.Difference != nil {
+				t.Errorf("%+v", report)
+			}
+		})
+	}
+}
+
 func TestASlowDiskGivesAGapAndNeverBlocks(t *testing.T) {
 	dir := t.TempDir()
 	a := newAgent(t, dir, 1<<20).boot()

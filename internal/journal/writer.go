@@ -23,6 +23,8 @@ const (
 	linger = 2 * time.Millisecond
 	// Each attempt to end a gap costs a snapshot, so attempts grow rarer.
 	firstRetry, lastRetry = time.Second, time.Minute
+	// probeEvery is how often a failed disk is tried, so that trouble ends on an idle node too.
+	probeEvery = 3 * time.Second
 )
 
 var errSlowDisk = errors.New("the disk is too slow")
@@ -30,10 +32,11 @@ var errSlowDisk = errors.New("the disk is too slow")
 // Writer keeps a journal. Input and Outputs are for the loop's goroutine: they only
 // fill a buffer, which another goroutine writes. No failure reaches them.
 type Writer struct {
-	limit   int64
-	log     zerolog.Logger
-	release string
-	files   files
+	limit      int64
+	log        zerolog.Logger
+	release    string
+	files      files
+	probeEvery time.Duration
 
 	// These belong to the loop's goroutine.
 	next      uint64 // the number of the next message
@@ -47,6 +50,7 @@ type Writer struct {
 	backlog int
 	broken  bool  // the present segment has ended early
 	trouble error // why; nil once a later one has been written
+	mended  bool  // the disk works again, and the next input starts a segment
 
 	wake          chan struct{}
 	closing, done chan struct{}
@@ -62,7 +66,7 @@ type chunk struct {
 func Open(dir string, limit int64, log zerolog.Logger) *Writer {
 	w := &Writer{
 		limit: limit, log: log, release: version.String(), files: files{dir: dir, limit: limit}, next: nextNumber(dir),
-		wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
+		probeEvery: probeEvery, wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
 	}
 	go w.flush()
 	return w
@@ -89,9 +93,11 @@ func (w *Writer) Input(in loop.Input, snapshot func() []byte) {
 		w.recording = false
 		w.retryIn = min(max(2*w.retryIn, firstRetry), lastRetry)
 		w.retryAt = in.At.Add(w.retryIn)
-		w.fail(cmp.Or(w.trouble, errSlowDisk))
+		if !w.broken {
+			w.fail(cmp.Or(w.trouble, errSlowDisk))
+		}
 	}
-	resume := !w.recording && in.At >= w.retryAt && w.backlog == 0
+	resume := !w.recording && (w.mended || in.At >= w.retryAt) && w.backlog == 0
 	gap := w.trouble
 	w.mu.Unlock()
 
@@ -164,15 +170,22 @@ func (w *Writer) nudge() {
 }
 
 // fail needs the lock.
-func (w *Writer) fail(err error) { w.broken, w.trouble = true, err }
+func (w *Writer) fail(err error) { w.broken, w.trouble, w.mended = true, err, false }
 
 func (w *Writer) flush() {
 	defer close(w.done)
 	defer w.files.close()
 	troubled := false
+	var probe <-chan time.Time
 	for {
+		if troubled && probe == nil {
+			probe = time.After(w.probeEvery)
+		}
 		select {
 		case <-w.wake:
+		case <-probe:
+			probe = nil
+			w.probe()
 		case <-w.closing:
 			w.writeQueue()
 			return
@@ -187,6 +200,16 @@ func (w *Writer) flush() {
 		}
 		time.Sleep(linger)
 	}
+}
+
+// probe cannot start a segment itself, because only the loop can take a snapshot.
+func (w *Writer) probe() {
+	if w.Trouble() == "" || w.files.probe() != nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.mended = w.broken
 }
 
 func (w *Writer) writeQueue() {
@@ -211,7 +234,7 @@ func (w *Writer) writeQueue() {
 func (w *Writer) Trouble() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.trouble == nil {
+	if w.trouble == nil || w.mended {
 		return ""
 	}
 	return w.trouble.Error()
@@ -219,8 +242,11 @@ func (w *Writer) Trouble() string {
 
 // Close writes what is left, within ctx. The loop must have stopped.
 func (w *Writer) Close(ctx context.Context) error {
-	if trouble := w.Trouble(); trouble != "" {
-		w.begin(w.opening(errors.New(trouble))) // a header alone marks a gap at the end
+	w.mu.Lock()
+	broken, gap := w.broken, w.trouble
+	w.mu.Unlock()
+	if broken {
+		w.begin(w.opening(gap)) // a header alone marks a gap at the end
 	}
 	close(w.closing)
 	select {
