@@ -98,6 +98,21 @@ func TestATaskWithAUserCanWriteInItsDirectoriesAndNotReadTheAgents(t *testing.T)
 	}
 }
 
+func TestUpShowsRotatedOutputOrSaysThatItIsSkipped(t *testing.T) {
+	n := newNode(t)
+	const count, width = 6000, 1000
+	job := operator.Spec{
+		ID: "loud", Type: "batch", Group: operator.Once, Task: "logs {\nmax_files = 1\nmax_file_size = 1\n}",
+		Script: fmt.Sprintf("head -c %d /dev/zero | tr -c x x | fold -w %d; echo; echo END", count*width, width),
+	}
+	out, err := n.Command("up", n.File("loud.hcl", job.String())).Output()
+	operator.Check(t, err)
+	shown := strings.Count(string(out), strings.Repeat("x", width))
+	if skipped := strings.Contains(string(out), "skipped"); skipped == (shown == count) || !strings.Contains(string(out), "| END\n") {
+		t.Errorf("%d of %d lines are shown, with:\n%s", shown, count, out[max(len(out)-500, 0):])
+	}
+}
+
 func TestUpLeavesNothingAfterSIGINT(t *testing.T) {
 	for _, unprivileged := range []bool{false, true} {
 		t.Run(fmt.Sprint("unprivileged=", unprivileged), func(t *testing.T) {

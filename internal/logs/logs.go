@@ -28,6 +28,33 @@ type Log struct {
 	Stream Stream
 }
 
+// Position is a place in a log.
+type Position struct {
+	File   int
+	Offset int64
+}
+
+// Before reports whether p comes before q.
+func (p Position) Before(q Position) bool {
+	return p.File < q.File || p.File == q.File && p.Offset < q.Offset
+}
+
+// End returns the place after the log's last byte, or the zero one if it has none that can be read.
+func (l Log) End() Position {
+	dir, err := l.Alloc.OpenLogs()
+	if err != nil {
+		return Position{}
+	}
+	defer dir.Close()
+	indexes, _ := l.indexes(dir)
+	for _, index := range slices.Backward(indexes) {
+		if info, err := dir.Lstat(l.name(index)); err == nil && info.Size() > 0 {
+			return Position{index, info.Size()}
+		}
+	}
+	return Position{}
+}
+
 func (l Log) prefix() string { return l.Task + "." + string(l.Stream) + "." }
 
 func (l Log) name(index int) string { return l.prefix() + strconv.Itoa(index) }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/testenv"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -94,6 +95,37 @@ func TestFollowingLosesNothingAcrossRotations(t *testing.T) {
 	close(until)
 	if _, err := r.Read(got); !errors.Is(err, io.EOF) {
 		t.Error(err)
+	}
+}
+
+func TestAStalledReaderHoldsDeletedFilesAndReportsTheRest(t *testing.T) {
+	log, watcher, until := newLog(t), NewWatcher(), make(chan struct{})
+	defer watcher.Close()
+	var got, want strings.Builder
+	skipped := func(files int) { fmt.Fprintf(&got, "(%d skipped) ", files) }
+	r, err := Open(t.Context(), log, Options{Follow: watcher, Until: until, Hold: true, Skipped: skipped})
+	must(t, err)
+	defer r.Close()
+
+	const first, last = 2, 2 + maxHeldFiles + 3
+	want.WriteString("(2 skipped) ")
+	for index := first; index < last; index++ {
+		must(t, os.WriteFile(log.path(index), fmt.Append(nil, index, " "), 0o644))
+		if index < first+maxHeldFiles {
+			fmt.Fprint(&want, index, " ")
+			testenv.Eventually(t, "the file is held", func() bool {
+				r.held.mu.Lock()
+				defer r.held.mu.Unlock()
+				return r.held.newest == index
+			})
+		}
+		must(t, os.Remove(log.path(index)))
+	}
+	must(t, os.WriteFile(log.path(last), []byte("end"), 0o644))
+	want.WriteString("(3 skipped) end")
+	close(until)
+	if _, err := io.Copy(&got, r); err != nil || got.String() != want.String() || r.Position() != log.End() {
+		t.Errorf("%q up to %v, %v", got.String(), r.Position(), err)
 	}
 }
 

@@ -22,6 +22,11 @@ type Options struct {
 	// Until ends the following: once it is closed, the reader returns what is
 	// there and then io.EOF. So does the removal of the log.
 	Until <-chan struct{}
+	// Hold, with Follow, keeps the files that rotation deletes before their turn, within bounds.
+	Hold bool
+	// Skipped, if set, is called by Read in the place of files that have gone unread,
+	// counted from the log's very first.
+	Skipped func(files int)
 }
 
 // Reader reads a log across its files. It finishes each before it opens the next,
@@ -32,11 +37,13 @@ type Reader struct {
 	opts Options
 	dir  *os.Root
 	sub  *subscription // nil unless following
+	held *holder       // nil unless holding
 
 	file   *os.File // nil between files
 	index  int      // of file, or of the last one
 	offset int64
 	ending bool
+	passed int // how many files have been begun or reported as skipped
 }
 
 // Open starts to read a log. The allocation's directory must exist, or the error
@@ -53,6 +60,9 @@ func Open(ctx context.Context, log Log, opts Options) (*Reader, error) {
 	if err := r.seek(); err != nil {
 		r.Close()
 		return nil, err
+	}
+	if opts.Follow != nil && opts.Hold {
+		r.held = newHolder(log, dir, r.index, opts.Follow)
 	}
 	return r, nil
 }
@@ -89,6 +99,9 @@ func (r *Reader) open(index int, offset int64) (err error) {
 		r.file.Close()
 	}
 	r.index, r.offset = index, offset
+	if r.file = r.held.take(index); r.file != nil {
+		return nil
+	}
 	r.file, err = r.log.Alloc.OpenPublic(r.dir, r.log.name(index))
 	if errors.Is(err, fs.ErrNotExist) || allocdir.Refused(err) {
 		return nil
@@ -99,6 +112,7 @@ func (r *Reader) open(index int, offset int64) (err error) {
 // Read returns bytes of one file.
 func (r *Reader) Read(p []byte) (int, error) {
 	for len(p) > 0 {
+		r.reportSkipped()
 		if n, err := r.readFile(p); n > 0 || err != nil {
 			return n, err
 		}
@@ -106,6 +120,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return 0, err
 		}
+		indexes = r.held.with(indexes)
 		next, _ := slices.BinarySearch(indexes, r.index+1)
 		// If a later file exists, this one may have grown since, but will no more.
 		if n, err := r.readFile(p); n > 0 || err != nil {
@@ -124,6 +139,16 @@ func (r *Reader) Read(p []byte) (int, error) {
 		}
 	}
 	return 0, nil
+}
+
+func (r *Reader) reportSkipped() {
+	if r.file == nil {
+		return
+	}
+	if r.index > r.passed && r.opts.Skipped != nil {
+		r.opts.Skipped(r.index - r.passed)
+	}
+	r.passed = r.index + 1
 }
 
 func (r *Reader) readFile(p []byte) (int, error) {
@@ -164,14 +189,13 @@ func (r *Reader) await() error {
 	return nil
 }
 
-// Position returns the name of the file that the last Read came from, and the
-// offset in it where that ended.
-func (r *Reader) Position() (file string, offset int64) {
-	return r.log.name(max(r.index, 0)), r.offset
-}
+// Position returns where the last Read ended.
+func (r *Reader) Position() Position { return Position{max(r.index, 0), r.offset} }
 
 // Close frees the reader. It must not overlap a Read.
 func (r *Reader) Close() error {
+	r.held.close()
+	r.held = nil
 	if r.sub != nil {
 		r.opts.Follow.unsubscribe(r.sub)
 	}

@@ -1,0 +1,122 @@
+package logs
+
+import (
+	"os"
+	"slices"
+	"sync"
+)
+
+// These bound the descriptors and the disk that a stalled reader keeps from being freed.
+const (
+	maxHeldFiles = 256
+	maxHeldBytes = 256 << 20
+)
+
+// holder opens a log's files as they appear. An open file can be read after
+// rotation has deleted it. A nil holder holds nothing.
+type holder struct {
+	log        Log
+	dir        *os.Root
+	stop, done chan struct{}
+
+	mu     sync.Mutex
+	files  []heldFile // oldest first
+	newest int        // index that has been held or read
+}
+
+type heldFile struct {
+	index int
+	file  *os.File
+}
+
+// newHolder holds the files that come after an index.
+func newHolder(log Log, dir *os.Root, after int, watcher *Watcher) *holder {
+	h := &holder{log: log, dir: dir, newest: after, stop: make(chan struct{}), done: make(chan struct{})}
+	sub := watcher.subscribe(dir, log.prefix())
+	h.gather()
+	go func() {
+		defer close(h.done)
+		defer watcher.unsubscribe(sub)
+		for {
+			select {
+			case <-sub.changed:
+			case <-sub.poll():
+			case <-h.stop:
+				return
+			}
+			h.gather()
+		}
+	}()
+	return h
+}
+
+// gather leaves what it cannot open to the reader, which reports any error.
+func (h *holder) gather() {
+	indexes, _ := h.log.indexes(h.dir)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, index := range indexes {
+		if index <= h.newest {
+			continue
+		}
+		if h.full() {
+			return
+		}
+		if file, err := h.log.Alloc.OpenPublic(h.dir, h.log.name(index)); err == nil {
+			h.files, h.newest = append(h.files, heldFile{index, file}), index
+		}
+	}
+}
+
+func (h *holder) full() bool {
+	var size int64
+	for _, held := range h.files {
+		if info, err := held.file.Stat(); err == nil {
+			size += info.Size()
+		}
+	}
+	return len(h.files) >= maxHeldFiles || size >= maxHeldBytes
+}
+
+// with adds the oldest held file to a sorted list of indexes.
+func (h *holder) with(indexes []int) []int {
+	if h == nil {
+		return indexes
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.files) == 0 {
+		return indexes
+	}
+	at, _ := slices.BinarySearch(indexes, h.files[0].index)
+	return slices.Insert(indexes, at, h.files[0].index)
+}
+
+// take gives up a file, or returns nil. Neither it nor an older one is held from then on.
+func (h *holder) take(index int) (file *os.File) {
+	if h == nil {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.newest = max(h.newest, index)
+	for ; len(h.files) > 0 && h.files[0].index <= index; h.files = h.files[1:] {
+		if held := h.files[0]; held.index == index {
+			file = held.file
+		} else {
+			held.file.Close()
+		}
+	}
+	return file
+}
+
+func (h *holder) close() {
+	if h == nil {
+		return
+	}
+	close(h.stop)
+	<-h.done
+	for _, held := range h.files {
+		held.file.Close()
+	}
+}
