@@ -30,6 +30,10 @@ const (
 	dockerDir = "docker"
 )
 
+// consulUsed is the key of the Consul actor's record that services may be registered.
+// Without it, a node that has lost its store would not look for them.
+const consulUsed = string(messages.ConsulAddr) + "#used"
+
 // Node runs jobs on this machine. Its methods are safe from any goroutine, and what
 // a call has acknowledged is there for every later read.
 type Node struct {
@@ -83,7 +87,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
-	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile)); errors.Is(err, store.ErrLocked) {
+	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile), consulUsed); errors.Is(err, store.ErrLocked) {
 		return nil, sorted{ErrConflict, err}
 	} else if err != nil {
 		return nil, err
@@ -95,6 +99,10 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 }
 
 func (n *Node) start(machine fingerprint.Machine) error {
+	if n.store.Replacement() {
+		n.config.Logger.Warn().Msg("the state file is missing, so the node starts with no jobs or variables: " +
+			"it ends any tasks that still run, deregisters their services, and deletes their directories and logs")
+	}
 	identity := n.store.Identity()
 	n.secrets = secret.New(identity.HashKey[:])
 	// Changes come less often than microseconds, so this is above every index of an earlier node.

@@ -43,8 +43,8 @@ func putNumber(header *bbolt.Bucket, key []byte, n uint64) error {
 	return header.Put(key, binary.BigEndian.AppendUint64(nil, n))
 }
 
-// initialise lays out an empty store.
-func initialise(tx *bbolt.Tx) error {
+// initialise lays out a new store.
+func initialise(tx *bbolt.Tx, from remnant) error {
 	for b := Records; b.valid(); b++ {
 		if _, err := tx.CreateBucket([]byte(b.String())); err != nil {
 			return err
@@ -54,7 +54,7 @@ func initialise(tx *bbolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	id, key := uuid.New(), Identity{}.HashKey
+	id, key := from.NodeID, Identity{}.HashKey
 	rand.Read(key[:])
 	identity := slices.Concat(id[:], key[:])
 	if err := header.Put(identityKey, identity); err != nil {
@@ -63,7 +63,10 @@ func initialise(tx *bbolt.Tx) error {
 	if err := putNumber(header, versionKey, formatVersion); err != nil {
 		return err
 	}
-	return putNumber(header, checksumKey, digest(0, identityKey, identity))
+	if err := putNumber(header, checksumKey, digest(0, identityKey, identity)); err != nil {
+		return err
+	}
+	return apply(tx, from.writes())
 }
 
 // apply makes the writes and keeps the checksum true.

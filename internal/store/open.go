@@ -30,8 +30,11 @@ const (
 
 // Open opens the store at path for this caller alone, and creates it if there
 // is none. It reads the whole file first, so damage is found now and not later.
-func Open(path string) (*Store, error) {
-	s := &Store{path: path}
+//
+// The node's id, and the records with the lasting keys, are copied to a file beside
+// it and outlive its loss. Such records should be small and seldom change.
+func Open(path string, lasting ...string) (*Store, error) {
+	s := &Store{path: path, lasting: lasting}
 	if err := s.open(); err != nil {
 		return nil, explain("open", path, err)
 	}
@@ -41,7 +44,9 @@ func Open(path string) (*Store, error) {
 func (s *Store) open() error {
 	info, err := os.Stat(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := create(s.path); err != nil {
+		var from remnant
+		from, s.replacement = s.readRemnant()
+		if err := create(s.path, from); err != nil {
 			return err
 		}
 		info, err = os.Stat(s.path)
@@ -61,13 +66,16 @@ func (s *Store) open() error {
 	if err := os.Chmod(s.path, fileMode); err != nil {
 		return err
 	}
-	s.db, err = openBolt(s.path, false)
-	return err
+	if s.db, err = openBolt(s.path, false); err != nil {
+		return err
+	}
+	_ = s.keepRemnant()
+	return nil
 }
 
 // create makes the file appear complete or not at all, so that a crash at the
 // first start never looks like damage.
-func create(path string) error {
+func create(path string, from remnant) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -82,7 +90,7 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(db.Update(initialise), db.Close()); err != nil {
+	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, from) }), db.Close()); err != nil {
 		return err
 	}
 	// Unlike a rename, a link cannot replace the file of a node that won the race.
@@ -166,7 +174,8 @@ func guard(access func() error) (err error) {
 }
 
 func damage(format string, args ...any) error {
-	return fmt.Errorf("%w (%s); restore it from a backup, or move it away to start with no jobs", ErrDamaged, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w (%s); restore it from a backup, or move it away to start with no jobs or variables: "+
+		"the next start then ends all running tasks, deregisters their services, and deletes their directories and logs", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
 func explain(verb, path string, err error) error {

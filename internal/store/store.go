@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.etcd.io/bbolt"
@@ -44,7 +45,7 @@ type Write struct {
 
 // Identity is made with the store and never changes.
 type Identity struct {
-	// NodeID is a UUID.
+	// NodeID is a UUID. A store that replaces a lost one takes it over.
 	NodeID string
 	// HashKey is a secret for keyed hashes that must survive a restart.
 	HashKey [32]byte
@@ -52,9 +53,11 @@ type Identity struct {
 
 // Store is an open file. Its methods are safe for concurrent use.
 type Store struct {
-	db       *bbolt.DB
-	path     string
-	identity Identity
+	db          *bbolt.DB
+	path        string
+	identity    Identity
+	lasting     []string // keys of Records
+	replacement bool
 
 	committing sync.Mutex // Held for the length of a commit.
 	mu         sync.Mutex // Guards next.
@@ -70,6 +73,9 @@ type batch struct {
 
 // Identity returns the node's id and hash key.
 func (s *Store) Identity() Identity { return s.identity }
+
+// Replacement reports whether Open made the store in place of one that was lost.
+func (s *Store) Replacement() bool { return s.replacement }
 
 // Load returns a copy of everything in a bucket.
 func (s *Store) Load(b Bucket) (map[string][]byte, error) {
@@ -146,6 +152,9 @@ func (s *Store) commit(b *batch) {
 	b.err = explain("write", s.path, guard(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error { return apply(tx, b.writes) })
 	}))
+	if b.err == nil && slices.ContainsFunc(b.writes, s.lasts) {
+		_ = s.keepRemnant()
+	}
 }
 
 func (w Write) check() error {

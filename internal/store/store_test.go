@@ -96,6 +96,30 @@ func TestWritesAndIdentitySurviveReopening(t *testing.T) {
 	}
 }
 
+func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
+	path := newPath(t)
+	use := func(replacement bool, want model, writes ...Write) string {
+		t.Helper()
+		s, err := Open(path, "kept", "deleted")
+		must(t, err)
+		if s.Replacement() != replacement {
+			t.Errorf("Replacement is %v", s.Replacement())
+		}
+		want.check(t, s)
+		must(t, errors.Join(s.Apply(writes), s.Close()))
+		return s.Identity().NodeID
+	}
+	v := []byte("v")
+	first := use(false, nil, Write{Records, "kept", v}, Write{Records, "deleted", v}, Write{Records, "other", v})
+	// While there is a store, it decides.
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), remnantFile), fmt.Appendf(nil, `{"NodeID":%q}`, uuid.New()), 0o600))
+	again := use(false, nil, Write{Records, "deleted", nil})
+	must(t, os.Remove(path))
+	if last := use(true, model{Records: {"kept": v}}); again != first || last != first {
+		t.Errorf("the ids are %s, %s and %s", first, again, last)
+	}
+}
+
 func TestWaitingCallersShareOneCommit(t *testing.T) {
 	s := open(t, newPath(t))
 	lastCommit := func() (id int) {
