@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/troupe/troupe/internal/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -178,6 +180,50 @@ func TestNoTaskOwnsAStagingDirectory(t *testing.T) {
 	a, web := prepared(t)
 	if err := a.Task(filepath.Base(web.StagingPath())).Prepare(self, 0); !errors.Is(err, ErrName) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestStickyDataFollowsItsTasksUser(t *testing.T) {
+	testenv.Need(t, self.UID == 0, "root")
+	ann, bob, cy, image := Owner{UID: 4001, GID: 4001}, Owner{UID: 4002, GID: 4003}, Owner{UID: 4004, GID: 4004}, ImageOwner("")
+	for name, c := range map[string]struct {
+		web, db     [2]Owner // before and after
+		writer      Owner    // of web's files
+		local, data Owner    // who has them in the end
+	}{
+		"another user":        {[2]Owner{ann, bob}, [2]Owner{cy, cy}, ann, bob, bob},
+		"from root":           {[2]Owner{self, bob}, [2]Owner{image, image}, self, bob, bob},
+		"to root":             {[2]Owner{ann, self}, [2]Owner{cy, cy}, ann, self, self},
+		"from an image":       {[2]Owner{image, bob}, [2]Owner{cy, cy}, ann, bob, bob},
+		"to an image":         {[2]Owner{ann, image}, [2]Owner{cy, cy}, ann, ann, ann},
+		"the same image":      {[2]Owner{image, image}, [2]Owner{cy, cy}, ann, ann, ann},
+		"both tasks change":   {[2]Owner{ann, bob}, [2]Owner{ann, bob}, ann, bob, bob},
+		"the other one stays": {[2]Owner{ann, bob}, [2]Owner{ann, ann}, ann, bob, ann},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := Dir(t.TempDir())
+			old, next, outside := dir.Alloc("a1"), dir.Alloc("a2"), filepath.Join(string(dir), "outside")
+			t.Cleanup(func() { must(t, errors.Join(old.Remove(), next.Remove())) })
+			web := old.Task("web")
+			must(t, errors.Join(old.Prepare(), web.Prepare(c.web[0], 0), old.Task("db").Prepare(c.db[0], 0)))
+			for path, owner := range map[string]Owner{"local/d/f": c.writer, "local/shared": c.writer, "alloc/data/d/f": c.writer, "alloc/data/db": cy} {
+				must(t, web.WriteFile(path, nil, 0o600, owner))
+			}
+			local := web.Path() + "/local/"
+			must(t, errors.Join(os.Link(local+"d/f", local+"twin"), os.Link(local+"shared", outside), os.Symlink(outside, local+"link")))
+
+			must(t, errors.Join(next.Prepare(), next.Inherit(old), next.Task("web").Prepare(c.web[1], 0), next.Task("db").Prepare(c.db[1], 0)))
+			for path, want := range map[string]Owner{
+				"web": c.web[1], "web/local": c.web[1], "web/local/d": c.local, "web/local/d/f": c.local,
+				"alloc/data": self, "alloc/data/d": c.data, "alloc/data/d/f": c.data, "alloc/data/db": cy, "../outside": c.writer,
+			} {
+				info, err := os.Stat(filepath.Join(next.Path(), path))
+				must(t, err)
+				if stat := info.Sys().(*syscall.Stat_t); int(stat.Uid) != want.UID || int(stat.Gid) != want.GID {
+					t.Errorf("%s belongs to %d:%d, want %+v", path, stat.Uid, stat.Gid, want)
+				}
+			}
+		})
 	}
 }
 

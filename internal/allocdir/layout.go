@@ -2,6 +2,7 @@ package allocdir
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -59,6 +60,9 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 		return err
 	}
 	defer top.Close()
+	if err := t.handOver(top, owner); err != nil {
+		return fmt.Errorf("give the sticky data to the task's user: %w", err)
+	}
 	// A task's program is looked for in local/ first, so no other user of the host may write there.
 	dirMode, localMode, secretsMode := fs.FileMode(0o755), fs.FileMode(0o755), fs.FileMode(0o700)
 	if owner.Foreign {
@@ -148,8 +152,26 @@ func (a Alloc) take(from *os.Root, parent, name string) error {
 	if err := top.Remove(parent + "/" + name); errors.Is(err, fs.ErrExist) {
 		return nil
 	}
+	if parent != shared {
+		if err := copyOwner(from, top, parent); err != nil {
+			return err
+		}
+	}
 	// No task can replace either parent, and a rename follows no link in the last place.
 	return os.Rename(filepath.Join(from.Name(), parent, name), filepath.Join(a.Path(), parent, name))
+}
+
+// copyOwner lets a task's new directory say whose the data was, for [Task.handOver].
+func copyOwner(from, to *os.Root, task string) error {
+	info, err := from.Lstat(task)
+	if err != nil {
+		return err
+	}
+	owner, mode := ownerOfDir(info), fs.FileMode(0o700)
+	if owner.Foreign {
+		mode = foreignMode
+	}
+	return ensureLeaf(to, task, mode, owner)
 }
 
 // Release discards the secrets of every task, and keeps the other files.

@@ -3,6 +3,7 @@ package allocdir
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"strconv"
@@ -119,6 +120,10 @@ func (t Task) Owner() (Owner, error) {
 	if err != nil {
 		return Owner{}, err
 	}
+	return ownerOfDir(info), nil
+}
+
+func ownerOfDir(info fs.FileInfo) Owner {
 	stat := info.Sys().(*syscall.Stat_t)
-	return Owner{UID: int(stat.Uid), GID: int(stat.Gid), Foreign: info.Mode().Perm() == foreignMode}, nil
+	return Owner{UID: int(stat.Uid), GID: int(stat.Gid), Foreign: info.Mode().Perm() == foreignMode}
 }
