@@ -5,6 +5,9 @@
 package jobspec
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/jobparse"
@@ -26,6 +29,8 @@ type Options struct {
 	Environ []string
 	// NoFiles refuses the functions that look at this machine's files. Set it for source that came over the network.
 	NoFiles bool
+	// ValidateRest adds to the error, where the syntax is right, what [File.Validate] finds in the parts that could be read.
+	ValidateRest bool
 }
 
 // File is a job, with the lines that its parts came from.
@@ -56,6 +61,11 @@ func newFile(name string, result jobparse.Result) (*File, error) {
 	var problems Problems
 	for _, problem := range result.Problems {
 		problems = append(problems, Problem(problem))
+	}
+	if result.Rest != nil {
+		rest := &File{Job: result.Rest, name: name, place: result.Place}
+		problems = append(problems, slices.DeleteFunc(rest.Validate(), func(p Problem) bool { return result.Unread[p.Line] })...)
+		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
 	}
 	if result.Job == nil {
 		return nil, problems

@@ -66,7 +66,7 @@ func (r *jobReader) each(paths []string, visit func(name string, file *jobspec.F
 	if first := slices.Index(inputs, stdinArg); first >= 0 && slices.Contains(inputs[first+1:], stdinArg) {
 		return usageError("standard input can be read once, and - is given twice")
 	}
-	options := jobspec.Options{Vars: r.vars, Environ: r.app.env}
+	options := jobspec.Options{Vars: r.vars, Environ: r.app.env, ValidateRest: r.command.Name() != "parse"}
 	for _, path := range r.varFiles {
 		if path != stdinArg {
 			options.VarFiles = append(options.VarFiles, path)

@@ -51,6 +51,8 @@ func TestValidateListsTheProblemsOfEveryFile(t *testing.T) {
 	r.File("warned.hcl", strings.Replace(variableJob, `job "j" {`, "job \"j\" {\n  spread { attribute = \"${node.datacenter}\" }", 1))
 	r.Run("validate", "good.hcl", "warned.hcl").Expect(0, `^good\.hcl: valid$`, `^warned\.hcl:\d+: warning: `, `^warned\.hcl: valid$`)
 	r.Run("validate", "typo.hcl", "absent.hcl", "good.hcl").Expect(1, `^typo\.hcl:7: .*did you mean "driver"`, `^absent\.hcl: .*no such file`, `^good\.hcl: valid$`)
+	r.File("both.hcl", strings.Replace(variableJob, `job "j" {`, "job \"j\" {\n  cuont = 2\n  type = \"servce\"", 1))
+	r.Run("validate", "both.hcl").Expect(1, `^both\.hcl:6: .*unknown key "cuont"`, `^both\.hcl:7: .*did you mean "service"`)
 	verdicts := decode[[]struct{ Valid bool }](t, r.Run("validate", "--json", "typo.hcl", "good.hcl").Expect(1).Stdout)
 	if len(verdicts) != 2 || verdicts[0].Valid || !verdicts[1].Valid {
 		t.Errorf("the verdicts are %v", verdicts)

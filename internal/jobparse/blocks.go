@@ -31,7 +31,10 @@ func (p *parser) children(b block) []block {
 	for _, child := range b.body.Blocks {
 		p.countBlock(child.DefRange())
 		if child.Type == "dynamic" {
-			list = append(list, p.expand(child, b.scope)...)
+			expanded := p.expand(child, b.scope)
+			if list = append(list, expanded...); len(expanded) == 0 && p.failed {
+				p.skip(b, child.DefRange())
+			}
 		} else {
 			list = append(list, written(child, b.scope))
 		}

@@ -29,7 +29,9 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Place {
 		if f, ok := s.byName[attr.Name]; !ok || f.Block && f.Type != reflect.TypeFor[map[string]string]() {
 			p.unknownKey(attr, s.keys, s.blocks)
 		} else {
-			p.decodeAttribute(attr, b.scope, v.FieldByIndex(f.Index).Addr().Interface())
+			if !p.decodeAttribute(attr, b.scope, v.FieldByIndex(f.Index).Addr().Interface()) {
+				p.skip(b, attr.SrcRange)
+			}
 			place.put(attr.Name, 0, p.placeOf(attr))
 		}
 	}
@@ -95,7 +97,9 @@ func (p *parser) decodeMap(b block, field reflect.Value) *Place {
 	field.Set(reflect.MakeMap(field.Type()))
 	for _, attr := range p.onlyAttributes(b.body) {
 		value := reflect.New(field.Type().Elem())
-		p.decodeAttribute(attr, b.scope, value.Interface())
+		if !p.decodeAttribute(attr, b.scope, value.Interface()) {
+			p.skip(b, attr.SrcRange)
+		}
 		field.SetMapIndex(reflect.ValueOf(attr.Name), value.Elem())
 		place.put(attr.Name, 0, p.placeOf(attr))
 	}
@@ -110,6 +114,9 @@ func (p *parser) decodeConfig(b block) (map[string]any, *Place) {
 		place.put(attr.Name, 0, p.placeOf(attr))
 		if v, ok := p.eval(attr.Expr, b.scope); ok {
 			config[attr.Name] = p.plain(v, attr.SrcRange)
+		} else {
+			config[attr.Name] = nil // so that the block does not look empty
+			p.skip(b, attr.SrcRange)
 		}
 		if object, ok := config[attr.Name].(map[string]any); ok {
 			config[attr.Name] = []map[string]any{object}

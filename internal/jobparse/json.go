@@ -86,6 +86,7 @@ func (r *jsonReader) value(name string, t reflect.Type) *Place {
 			want = "a whole number of nanoseconds"
 		}
 		r.p.errorf(at, "%s must be %s", name, want)
+		r.p.unread[at.Start.Line] = true
 		t = reflect.TypeFor[any]()
 	}
 	element := reflect.TypeFor[any]()

@@ -24,6 +24,8 @@ type Options struct {
 	VarText  string
 	Environ  []string
 	NoFiles  bool
+
+	ValidateRest bool
 }
 
 // Problem is a fault in a job file or in its variables.
@@ -40,6 +42,11 @@ type Result struct {
 	Job      *api.Job
 	Place    *Place
 	Problems []Problem
+
+	// Rest is what could be read of a job that has problems, if Options.ValidateRest is set and the syntax is right.
+	Rest *api.Job
+	// Unread holds the lines of the values that Rest lacks, and of the blocks that they stand in.
+	Unread map[int]bool
 }
 
 // parser holds the state of one parse.
@@ -50,6 +57,7 @@ type parser struct {
 	where    []string          // the labelled blocks around what is being decoded
 	problems []Problem
 	failed   bool
+	unread   map[int]bool
 	prepared map[hclsyntax.Expression]bool
 	root     *hcl.EvalContext
 	budget   budget
@@ -70,11 +78,14 @@ func Parse(name string, src []byte, options Options) Result {
 	if err != nil {
 		return Result{Problems: []Problem{unreadable(name, err)}}
 	}
-	p := &parser{name: name, options: options, sources: map[string][]byte{}, prepared: map[hclsyntax.Expression]bool{}}
+	p := &parser{name: name, options: options, sources: map[string][]byte{}, unread: map[int]bool{}, prepared: map[hclsyntax.Expression]bool{}}
 	job, place := p.parse(src)
 	slices.SortStableFunc(p.problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
+	if p.failed && options.ValidateRest && p.budget.exceeded == nil {
+		return Result{Rest: job, Place: place, Unread: p.unread, Problems: p.problems}
+	}
 	if p.failed {
 		return Result{Problems: p.problems}
 	}
@@ -142,6 +153,11 @@ func (p *parser) add(problem Problem) {
 		p.refuse(hcl.Range{Filename: problem.File, Start: hcl.Pos{Line: problem.Line}},
 			"stopped after %d problems; mend those and try again", MaxProblems)
 	}
+}
+
+// skip notes a part of b that has no value, so that its absence is not reported as one more problem.
+func (p *parser) skip(b block, at hcl.Range) {
+	p.unread[b.at.Start.Line], p.unread[at.Start.Line] = true, true
 }
 
 func (p *parser) problemAt(at hcl.Range, message string) Problem {
