@@ -20,3 +20,22 @@ func TestWhatCopyingDoesToAFileIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestNumbersThatAreNoneAreRefused(t *testing.T) {
+	for expr, want := range map[string]string{
+		"1e999999999": "a number is infinite", `"a${1 / 0}"`: "a number is infinite", "log(0, 10)": "a number is infinite",
+		"log(-1, 10)": "the result is not a real number", "pow(-1, 0.5)": "the result is not a real number",
+	} {
+		expect(t, parseProblems(t, withMeta(expr), jobspec.Options{}), want)
+	}
+}
+
+func TestAJSONVariableFileWithBadSyntaxGetsOneProblem(t *testing.T) {
+	for text, want := range map[string]string{
+		"{\n\"a\": 1,\n}":    "<variables>:3: invalid JSON: remove the comma before }",
+		"{\"a\": [1, ]}":     "<variables>:1: invalid JSON: remove the comma before ]",
+		"{\n\"a\": 1 \"b\"}": "<variables>:2: invalid JSON: invalid character",
+	} {
+		expect(t, parseProblems(t, "variable \"a\" { default = 0 }\njob \"j\" {}", jobspec.Options{VarText: text}), want)
+	}
+}

@@ -2,7 +2,8 @@ package jobparse
 
 import (
 	"errors"
-	"strings"
+	"fmt"
+	"math/big"
 
 	"github.com/hashicorp/go-cty-funcs/cidr"
 	"github.com/hashicorp/go-cty-funcs/crypto"
@@ -128,8 +129,10 @@ func (p *parser) paidInAdvance(name string, f function.Function) function.Functi
 			p.payForCall(name, args)
 			v, err := f.Call(args)
 			if crash, ok := errors.AsType[function.PanicError](err); ok {
-				reason, _, _ := strings.Cut(crash.Error(), "\n") // the rest is a stack trace
-				return v, errors.New(reason)
+				if _, ok := crash.Value.(big.ErrNaN); ok {
+					return v, errors.New("the result is not a real number")
+				}
+				return v, fmt.Errorf("it cannot take these arguments: %v", crash.Value)
 			}
 			return v, err
 		},

@@ -27,14 +27,8 @@ type jsonReader struct {
 }
 
 func (p *parser) parseJSON(src []byte) (*api.Job, *Place) {
-	p.checkJSONDepth(hcl.Range{}, src)
-	var top map[string]json.RawMessage
-	if err := json.Unmarshal(src, &top); err != nil {
-		var at hcl.Range
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			at.Start.Line = 1 + bytes.Count(src[:max(syntax.Offset-1, 0)], []byte("\n"))
-		}
-		p.errorf(at, "invalid JSON: %v", err)
+	top, ok := p.jsonObject("", src)
+	if !ok {
 		return nil, nil
 	}
 	if len(p.options.Vars)+len(p.options.VarFiles)+len(p.options.VarText) > 0 {
@@ -62,6 +56,26 @@ func (p *parser) parseJSON(src []byte) (*api.Job, *Place) {
 		p.errorf(hcl.Range{Start: hcl.Pos{Line: place.line}}, "the job has no ID; JSON must have the form that `runtime parse` prints")
 	}
 	return request.Job, place
+}
+
+// jsonObject checks the syntax of a file, and returns the members of its object.
+func (p *parser) jsonObject(name string, src []byte) (members map[string]json.RawMessage, ok bool) {
+	at := hcl.Range{Filename: name}
+	p.checkJSONDepth(at, src)
+	err := json.Unmarshal(src, &members)
+	if err == nil {
+		return members, true
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		offset := min(max(int(syntax.Offset)-1, 0), len(src)-1)
+		before := src[:offset]
+		if trimmed := bytes.TrimSpace(before); bytes.HasSuffix(trimmed, []byte(",")) && (src[offset] == '}' || src[offset] == ']') {
+			err = fmt.Errorf("remove the comma before %c", src[offset])
+		}
+		at.Start.Line = 1 + bytes.Count(before, []byte("\n"))
+	}
+	p.errorf(at, "invalid JSON: %v", err)
+	return nil, false
 }
 
 // next returns a token and its place. The text is known to be valid JSON.

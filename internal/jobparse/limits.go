@@ -91,6 +91,9 @@ func (p *parser) spendOn(at hcl.Range, v cty.Value, depth int) {
 }
 
 func (p *parser) checkNumber(at hcl.Range, n *big.Float) {
+	if n.IsInf() { // it would become the text "+Inf"
+		p.refuse(at, "a number is infinite or too large")
+	}
 	if exp := n.MantExp(nil); exp > maxExponent || exp < -maxExponent {
 		p.refuseNumber(at)
 	}

@@ -198,7 +198,9 @@ func (p *parser) assignFile(vars variables, name string, src []byte, readErr err
 }
 
 func (p *parser) assignJSON(vars variables, name string, src []byte) {
-	p.checkJSONDepth(hcl.Range{Filename: name}, src)
+	if _, ok := p.jsonObject(name, src); !ok { // HCL's reader buries the cause among its consequences
+		return
+	}
 	file, diags := hcljson.Parse(src, name)
 	if !p.accept(diags) {
 		return
