@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -79,7 +80,7 @@ func (n *Node) childSource(ctx context.Context, child *messages.Job) (Source, er
 	}
 	job := source.Job
 	job.ID, job.Name, job.ParentID = new(child.Key.ID), new(child.Name), new(child.Parent)
-	job.Meta, job.Periodic, job.Dispatched = maps.Clone(child.Meta), nil, job.ParameterizedJob != nil
+	job.Meta, job.Periodic, job.Dispatched = interp.Unquoted(child.Meta), nil, job.ParameterizedJob != nil
 	return Source{Job: job}, nil
 }
 

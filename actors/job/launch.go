@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/messages"
 )
@@ -89,7 +90,9 @@ func (j *job) onDispatch(c *loop.Context, m messages.Dispatch) {
 			job.Meta[key] = ""
 		}
 		maps.Copy(job.Meta, spec.Meta)
-		maps.Copy(job.Meta, m.Meta)
+		for key, value := range m.Meta { // in any order
+			job.Meta[key] = interp.Quote(value)
+		}
 		c.Send(c.Parent(), messages.Launch{Job: job})
 	}
 }

@@ -143,8 +143,9 @@ func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
 		return true
 	}
 	a := all[count.Done]
-	a.Source, a.Destination = names.Text(a.Source), names.Text(a.Destination)
-	a.Options, a.Headers = names.Values(a.Options), names.Values(a.Headers)
+	early := scope.EarlyLookup(scope.Env()) // the world reveals credentials in all but the destination
+	a.Source, a.Destination = early.Text(a.Source), names.Text(a.Destination)
+	a.Options, a.Headers = early.Values(a.Options), early.Values(a.Headers)
 	if t.Preparation.Retry.Failures == 0 {
 		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", count.Done+1, len(all)))
 	}

@@ -75,7 +75,7 @@ func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
 			change.Signals = appendNew(change.Signals, spec.Signal)
 		case messages.ChangeScript:
 			script := *spec.Script
-			names := scope.Lookup(scope.Env())
+			names := scope.EarlyLookup(scope.Env())
 			script.Command, script.Args = names.Text(script.Command), names.Texts(script.Args)
 			change.Scripts = append(change.Scripts, script)
 		case messages.ChangeNoop:

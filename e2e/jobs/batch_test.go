@@ -53,6 +53,23 @@ func TestADispatchedJobGetsItsPayloadAndMeta(t *testing.T) {
 	op.Check(t, op.Want(strings.Contains(fmt.Sprint(err), `needs meta "format"`), "a dispatch without its meta gives %v", err))
 }
 
+func TestADispatchersMetaStaysText(t *testing.T) {
+	t.Parallel()
+	n := op.New(t).Boot("")
+	n.Deploy(op.Spec{
+		ID: "par", Type: "batch", Script: "printenv NOMAD_META_k COPY NOMAD_META_own; echo '${NOMAD_META_k}'; cat local/k",
+		Job:  "meta { own = \"${NOMAD_NAMESPACE}\" }\nparameterized { meta_required = [\"k\"] }",
+		Task: "env { COPY = \"${NOMAD_META_k}\" }\ntemplate {\ndestination = \"local/k\"\ndata = \"{{ env `NOMAD_META_k` }}\"\n}",
+	})
+	const text = "${NOMAD_ALLOC_ID} $${PATH} ${PATH} 5$"
+	child, _, err := n.API.Jobs().Dispatch("par", map[string]string{"k": text}, nil, "", nil)
+	op.Check(t, err)
+	wantOutput(t, n, child.DispatchedJobID, text+"\n"+text+"\ndefault\n"+text+"\n"+text)
+	job, _, err := n.API.Jobs().Info(child.DispatchedJobID, nil)
+	op.Check(t, err)
+	op.Check(t, op.Want(job.Meta["k"] == text, "the API shows %q", job.Meta["k"]))
+}
+
 func TestASysbatchJobRunsOnce(t *testing.T) {
 	t.Parallel()
 	n := op.New(t).Boot("")
