@@ -238,7 +238,7 @@ func TestDispatchAndNamespaces(t *testing.T) {
 		r.Run("run", shellJob{name: "tick", kind: "batch", script: "true", job: fmt.Sprintf("namespace = %q\nperiodic {\ncrons = [\"@yearly\"]\n}", namespace)}.file(r)).Expect(0)
 	}
 	r.Run("why", "tick").Expect(1, "name one of: tick@blue, tick@green")
-	r.Run("why", "--namespace", "blue", "tick").Expect(0, "its next launch is at")
+	r.Run("why", "--namespace", "blue", "tick").Expect(0, `its next launch is at \S+ \S+ [A-Z+-]`)
 	r.Run("dispatch", "tick@green").Expect(0, `^Job "tick/periodic-\d+@green", version 0, has finished`)
 	r.Run("__complete", "stop", "t").Expect(0, `^tick@blue$`)
 }

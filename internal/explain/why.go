@@ -72,7 +72,7 @@ func JobNotes(job api.Job) (notes []string) {
 		}
 	}
 	if job.NextLaunch != 0 {
-		notes = append(notes, "its next launch is at "+job.NextLaunch.Std().Format(time.DateTime))
+		notes = append(notes, "its next launch is at "+job.NextLaunch.Std().Format(time.DateTime+" MST"))
 	}
 	if job.Parameterized && job.Parent == "" && !job.Stopped {
 		notes = append(notes, "it runs once for each `runtime dispatch`")

@@ -40,7 +40,7 @@ func (n narrator) after(e messages.Event) {
 	}
 	notes := slices.Clone(job.Notes)
 	if job.NextLaunch != 0 {
-		notes = append(notes, "the next launch is at "+job.NextLaunch.Std().Format(time.DateTime))
+		notes = append(notes, "the next launch is at "+job.NextLaunch.Std().Format(time.DateTime+" MST"))
 	}
 	if job.Job.Parameterized != nil && job.Job.Parent == "" && !job.Stopped {
 		notes = append(notes, "the job runs once for each runtime dispatch, given this run's --data-dir")
