@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/credential"
 	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
 )
@@ -88,7 +89,7 @@ func (n *Node) childSource(ctx context.Context, child *messages.Job) (Source, er
 func (j *admitted) source(submission *api.JobSubmission) []byte {
 	effective := j.file.Effective()
 	credentials := slices.AppendSeq(blankedEnv(j.file.Job, effective), maps.Values(j.credentials))
-	data, _ := json.Marshal(Source{effective, blank(submission, credentials)}) // Compile has encoded all that is free-form
+	data, _ := json.Marshal(Source{effective, blank(credential.BlankOverridden(submission), credentials)}) // Compile has encoded all that is free-form
 	return data
 }
 

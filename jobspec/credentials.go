@@ -2,11 +2,11 @@ package jobspec
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/credential"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -70,18 +70,6 @@ func blankCredentials(job *api.Job) {
 	}
 }
 
-// namesCredential judges the name of a variable, header, option or config key.
-func namesCredential(name string) bool {
-	name = strings.ToLower(name)
-	has := func(word string) bool { return strings.Contains(name, word) }
-	ends := func(word string) bool { return strings.HasSuffix(name, word) }
-	if slices.ContainsFunc([]string{"file", "path", "dir", "url", "name"}, ends) {
-		return false
-	}
-	return name == "sig" || slices.ContainsFunc([]string{"key", "pass", "auth"}, ends) ||
-		slices.ContainsFunc([]string{"password", "passwd", "secret", "token", "authorization", "cookie", "credential", "signature"}, has)
-}
-
 // text hides a credential. A ${...} reference in it stays, as nothing resolves one inside a revealed secret.
 func (h hider) text(s string) string {
 	if s == "" {
@@ -114,7 +102,7 @@ func cutReference(s string) (before, reference, after string) {
 
 // named hides s if its name marks it as a credential, and otherwise the credentials in it if it is a URL.
 func (h hider) named(name, s string) string {
-	if namesCredential(name) {
+	if credential.Named(name) {
 		return h.text(s)
 	}
 	return h.url(s)
@@ -155,7 +143,7 @@ func (h hider) query(address string) string {
 	}
 	pairs := strings.Split(query, "&")
 	for i, pair := range pairs {
-		if name, v, ok := strings.Cut(pair, "="); ok && namesCredential(name) {
+		if name, v, ok := strings.Cut(pair, "="); ok && credential.Named(name) {
 			pairs[i] = name + "=" + h.text(v)
 		}
 	}

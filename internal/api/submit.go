@@ -89,7 +89,7 @@ func registerJob(c *call) error {
 }
 
 func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, error) {
-	options := troupe.SubmitOptions{Submission: jobspec.BlankOverridden(request.Submission)}
+	options := troupe.SubmitOptions{Submission: request.Submission}
 	current, err := c.node.Job(c.ctx, keyOf(file.Job))
 	exists := err == nil
 	if !exists && !errors.Is(err, troupe.ErrNotFound) {

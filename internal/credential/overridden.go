@@ -1,4 +1,4 @@
-package jobspec
+package credential
 
 import (
 	"maps"
@@ -91,12 +91,12 @@ func (s *statement) assign(variableFile bool) {
 	case len(block) == 2 && block[0] == "variable" && key == "default":
 		key, s.defines = block[1], "var."+block[1]
 	}
-	s.named = namesCredential(key)
+	s.named = Named(key)
 }
 
 // read adds a text to the outline, and returns the literals in the values that it gives to variables.
 func (o *outline) read(text string, variableFile bool) (literals []literal, ok bool) {
-	if len(text) > 2*MaxFileSize { // its line endings may be CRLF
+	if len(text) > 2*jobparse.MaxFileSize { // its line endings may be CRLF
 		return nil, false
 	}
 	tokens, _ := hclsyntax.LexConfig([]byte(text), "", hcl.InitialPos) // a fault leaves the other tokens as they are

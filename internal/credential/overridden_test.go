@@ -1,4 +1,4 @@
-package jobspec_test
+package credential_test
 
 import (
 	"strings"
@@ -6,8 +6,10 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/internal/credential"
 )
+
+func inTask(text string) string { return "job \"j\" {\ntask \"t\" {\n" + text + "\n}\n}\n" }
 
 func TestOverriddenCredentialsAreBlanked(t *testing.T) {
 	const v, password = "variable \"v\" { default = \"GONE\" }\n", "env { DB_PASSWORD = var.v }"
@@ -27,12 +29,19 @@ func TestOverriddenCredentialsAreBlanked(t *testing.T) {
 		"no credential":           {Source: "variable \"v\" { default = \"kept\" }\njob \"auth\" {\nmeta { a = \"http://${var.v}\" }\n}", VariableFlags: flag},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, without := jobspec.BlankOverridden(&given), strings.NewReplacer("GONE\n", "", "GONE", "")
+			got, without := credential.BlankOverridden(&given), strings.NewReplacer("GONE\n", "", "GONE", "")
 			same(t, got.Source, without.Replace(given.Source))
 			same(t, got.Variables, without.Replace(given.Variables))
 		})
 	}
-	if jobspec.BlankOverridden(&api.JobSubmission{Source: strings.Repeat("{", 1000), VariableFlags: flag}) != nil {
+	if credential.BlankOverridden(&api.JobSubmission{Source: strings.Repeat("{", 1000), VariableFlags: flag}) != nil {
 		t.Error("a text that is too deep is kept")
+	}
+}
+
+func same(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
