@@ -140,11 +140,12 @@ func compileVolumes(parent site, volumes map[string]*api.VolumeRequest) []messag
 func (g *groupCompiler) update() messages.Update {
 	at, u := g.inherited("update", g.written.Update != nil), g.group.Update
 	explicit := g.written.Update != nil || g.writtenJob.Update != nil
-	if g.kind().Finite() && explicit && u != nil && *u.MaxParallel != 0 {
+	switch {
+	case g.kind().Finite() && explicit && u != nil && *u.MaxParallel != 0:
 		at.errorf("a %s job takes no update block; remove it", g.kind())
-	} else if g.kind() != messages.ServiceJob {
+	case g.kind() != messages.ServiceJob:
 		g.ignoreRollout(fmt.Sprintf("a %s job has no rollout, so a new version replaces the old at once, whatever its health", g.kind()))
-	} else if u == nil || *u.MaxParallel == 0 {
+	case u == nil || *u.MaxParallel == 0:
 		g.ignoreRollout("max_parallel = 0 turns rollouts off")
 	}
 	if g.kind().Finite() || u == nil {
