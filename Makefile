@@ -3,9 +3,9 @@ WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 .PHONY: build tools test lint demo soak bench dist check-release release-fixtures
 
-# Build the static program bin/runtime.
+# Build the static program bin/runtime. Functions that lie closer together take less memory.
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o bin/runtime ./cmd/runtime
+	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w -funcalign=8' -o bin/runtime ./cmd/runtime
 
 # Fetch the servers that tests use: Consul, Vault and two versions of Nomad.
 tools:

@@ -45,12 +45,13 @@ func (n *Node) Submit(ctx context.Context, file *jobspec.File) (Receipt, error) 
 
 // SubmitWith is [Node.Submit] with options.
 func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options SubmitOptions) (Receipt, error) {
+	n.world.warmRenderer(file)
 	job, err := n.admit(ctx, file)
 	if err != nil {
 		return Receipt{}, err
 	}
 	defer job.release()
-	n.world.warm(job.spec)
+	n.world.keeper.Warm()
 	command := messages.Submit{Job: job.spec}
 	if options.IfVersion != nil {
 		command.IfVersion = new(*options.IfVersion)

@@ -2,6 +2,7 @@ package troupe
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -147,9 +148,14 @@ func (n *Node) notify(at messages.Time, notices []messages.Notice) {
 	n.world.notify(notices)
 }
 
-// Warm starts, in the background, the helper process that every task needs. A node
-// otherwise starts it with its first job, which then takes a few milliseconds longer.
-func (n *Node) Warm() { n.world.keeper.Warm() }
+// Warm does what every job needs ahead of time, such as starting the helper process for
+// tasks. A node otherwise does it with its first job, which then takes a few milliseconds longer.
+func (n *Node) Warm() {
+	n.world.keeper.Warm()
+	// The encoder studies a type once, and a job has many.
+	_, _ = json.Marshal(Source{})
+	_, _ = json.Marshal(messages.Job{})
+}
 
 // Done is closed once the node has stopped working: by [Node.Close], or by a bug in
 // Troupe, which Close then returns.

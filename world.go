@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/artifact"
@@ -29,6 +31,7 @@ import (
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/internal/variables"
+	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -174,11 +177,14 @@ func (n *Node) makeHost() (err error) {
 	return err
 }
 
-// warm starts the helpers that a job will need, while its intent goes to disk.
-func (w *world) warm(job *messages.Job) {
-	w.keeper.Warm()
-	for _, group := range job.Groups {
-		if slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Templates) > 0 }) {
+// warmRenderer starts a renderer for a job with templates. That takes longer than all
+// else before the first task, so it does not wait for the job to be judged or saved.
+func (w *world) warmRenderer(file *jobspec.File) {
+	if file == nil || file.Job == nil {
+		return
+	}
+	for _, group := range file.Job.TaskGroups {
+		if group != nil && slices.ContainsFunc(group.Tasks, func(t *api.Task) bool { return t != nil && len(t.Templates) > 0 }) {
 			w.data.Warm()
 			return
 		}

@@ -87,7 +87,7 @@ func (w workDir) build(ctx context.Context, o options) error {
 		return err
 	}
 	goBuild := func(to, pkg string, flags ...string) error {
-		args := append([]string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w", "-o", to}, flags...)
+		args := append([]string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w -funcalign=8", "-o", to}, flags...)
 		_, err := output(ctx, "env", append(args, filepath.Join(root, pkg))...)
 		return err
 	}
@@ -97,20 +97,25 @@ func (w workDir) build(ctx context.Context, o options) error {
 			return err
 		}
 	}
-	switch {
-	case o.runtime != "":
-		// A copy shares no pages with a process elsewhere, which would lower its PSS.
-		_, err := output(ctx, "cp", "--", o.runtime, w.runtime())
-		return err
-	case o.profile != "":
-		overlay, err := w.probeOverlay(root)
-		if err != nil {
+	program := o.runtime
+	if program == "" {
+		var flags []string
+		if o.profile != "" {
+			overlay, err := w.probeOverlay(root)
+			if err != nil {
+				return err
+			}
+			flags = []string{"-overlay", overlay}
+		}
+		program = w.runtime() + ".built"
+		if err := goBuild(program, "cmd/runtime", flags...); err != nil {
 			return err
 		}
-		return goBuild(w.runtime(), "cmd/runtime", "-overlay", overlay)
-	default:
-		return goBuild(w.runtime(), "cmd/runtime")
 	}
+	// A copy is what an installation has, as with Nomad. It shares no pages with a process
+	// elsewhere, and the kernel maps fewer of its pages than of a file fresh from the linker.
+	_, err = output(ctx, "cp", "--", program, w.runtime())
+	return err
 }
 
 // probeOverlay adds package probe to the program, with no change to the checkout.

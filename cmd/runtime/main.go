@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/troupe/troupe"
+	_ "github.com/troupe/troupe/cmd/runtime/internal/early" // for lighter helpers
 	"github.com/troupe/troupe/internal/cli"
 )
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -84,6 +85,11 @@ func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 // Run is the daemon. It serves until ctx ends, and then leaves the tasks running.
 // notifySocket is systemd's NOTIFY_SOCKET, or empty.
 func Run(ctx context.Context, config agentconfig.Config, notifySocket string, log zerolog.Logger) error {
+	// With a heap this small, the collector would run every 2 MiB and stall each start.
+	// It counts these bytes, but nothing touches them, so they take no memory.
+	ballast := make([]byte, 4<<20)
+	defer runtime.KeepAlive(&ballast[0])
+
 	a, err := Start(ctx, config, log)
 	if err != nil {
 		if ctx.Err() != nil {
