@@ -117,7 +117,6 @@ func (n *Node) start(machine fingerprint.Machine) error {
 	if err := n.makeWorld(machine); err != nil {
 		return err
 	}
-	n.world.data.SetTaskEnv(n.world.host.TemplateEnv)
 	boot.Node = n.info
 
 	config := live.Config{

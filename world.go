@@ -83,6 +83,7 @@ func (n *Node) makeWorld(machine fingerprint.Machine) (err error) {
 	if err := n.makeHost(); err != nil {
 		return sorted{ErrInvalid, err}
 	}
+	w.data.SetTaskEnv(w.host.TemplateEnv)
 	return nil
 }
 

@@ -131,7 +131,8 @@ func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
 }
 
 func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
-	names, all, count := scope.Lookup(scope.Env()), scope.Task.Artifacts, &t.Record.Artifacts
+	env := scope.Env()
+	names, all, count := scope.Lookup(env), scope.Task.Artifacts, &t.Record.Artifacts
 	if boot := c.Node().BootID; count.Boot != boot {
 		count.Boot, count.Done = boot, 0
 	}
@@ -143,7 +144,7 @@ func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
 		return true
 	}
 	a := all[count.Done]
-	early := scope.EarlyLookup(scope.Env()) // the world reveals credentials in all but the destination
+	early := scope.EarlyLookup(env) // the world reveals credentials in all but the destination
 	a.Source, a.Destination = early.Text(a.Source), names.Text(a.Destination)
 	a.Options, a.Headers = early.Values(a.Options), early.Values(a.Headers)
 	if t.Preparation.Retry.Failures == 0 {

@@ -65,9 +65,9 @@ func (c *capture) String() string {
 	return string(c.data)
 }
 
-func (w *World) excerpt(text string, limit int) string {
+func (w *World) excerpt(text string) string {
 	text = w.config.Secrets.Redact(text)
-	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+	return strings.ToValidUTF8(text[:min(len(text), maxOutput)], "")
 }
 
 // late resolves the references that only the task's real environment can.
@@ -156,7 +156,7 @@ func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messa
 	if err != nil {
 		status, output = messages.Critical, strings.TrimSpace(err.Error()+"\n"+output)
 	}
-	kept := checkOutput{e.Probe.Alloc, w.excerpt(output, maxOutput)}
+	kept := checkOutput{e.Probe.Alloc, w.excerpt(output)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.checks[e.Probe.ID] = kept
