@@ -16,9 +16,10 @@ test: tools
 	go test -race -vet=off ./...
 	CGO_ENABLED=0 go test -vet=off ./sim -run TestSweep
 
+# The linter's cache holds absolute paths, so checkouts must not share one.
 lint:
 	scripts/tools.sh golangci-lint
-	$(WITH_TOOLS) golangci-lint run ./...
+	$(WITH_TOOLS) GOLANGCI_LINT_CACHE="$(CURDIR)/.tools/lint-cache" golangci-lint run ./...
 
 demo: build
 	scripts/tools.sh consul
