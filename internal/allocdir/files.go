@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // locate turns a path as a job spells it into one from the top of the allocation.
@@ -122,6 +123,8 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 	}
 	if _, err = f.Write(data); err == nil {
 		err = stamp(f, mode, owner)
+	} else if errors.Is(err, syscall.ENOSPC) {
+		err = noRoom(f, len(data), err)
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
 		err = at.dir.Rename(draft, at.name)
@@ -130,6 +133,18 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 		_ = at.dir.Remove(draft)
 	}
 	return failure("write", path, err)
+}
+
+// noRoom tells a file that can never fit, as into secrets/, from a disk that is full for now.
+func noRoom(f *os.File, size int, err error) error {
+	var stat syscall.Statfs_t
+	if syscall.Fstatfs(int(f.Fd()), &stat) != nil {
+		return err
+	}
+	if room := stat.Blocks * uint64(stat.Bsize); room > 0 && uint64(size) > room {
+		return fmt.Errorf("%w: it has %d bytes, and its file system holds %d; resources.secrets sets the size of secrets/", ErrTooLarge, size, room)
+	}
+	return err
 }
 
 // WriteSecret writes secrets/NAME so that only the task can read it.

@@ -17,14 +17,14 @@ type gate chan struct{}
 
 // gates are apart, so that stalled work of one sort holds up no other.
 type gates struct {
-	prepare, start, render, download, clean gate
+	prepare, start, download, clean gate
 
 	mu     sync.Mutex
-	shares map[messages.JobKey]*share
+	shares map[string]*share
 }
 
-// share is one job's part of the render gate, which is wider. Its slow templates
-// then leave room for other jobs'.
+// share is one source's part of the download gate, which is wider. Replicas that
+// wait for a slow server then leave room for other artifacts.
 type share struct {
 	gate
 	users int
@@ -33,16 +33,16 @@ type share struct {
 func newGates() *gates {
 	wide := func() gate { return make(gate, gateWidth) }
 	return &gates{
-		prepare: wide(), start: wide(), render: make(gate, 2*gateWidth), download: wide(), clean: wide(),
-		shares: map[messages.JobKey]*share{},
+		prepare: wide(), start: wide(), download: make(gate, 4*gateWidth), clean: wide(),
+		shares: map[string]*share{},
 	}
 }
 
 // pass calls do once the effect is admitted. It returns false, without that, if ctx ends first.
 func (g *gates) pass(ctx context.Context, effect messages.Effect, do func()) bool {
-	if e, ok := effect.(messages.Render); ok {
-		share := g.use(e.Job, 1)
-		defer g.use(e.Job, -1)
+	if e, ok := effect.(messages.FetchArtifact); ok {
+		share := g.use(e.Artifact.Source, 1)
+		defer g.use(e.Artifact.Source, -1)
 		if !share.enter(ctx) {
 			return false
 		}
@@ -57,22 +57,23 @@ func (g *gates) pass(ctx context.Context, effect messages.Effect, do func()) boo
 	return true
 }
 
-// use counts the users of a job's share, which lasts while it has any.
-func (g *gates) use(job messages.JobKey, more int) gate {
+// use counts the users of a source's share, which lasts while it has any.
+func (g *gates) use(source string, more int) gate {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	s := g.shares[job]
+	s := g.shares[source]
 	if s == nil {
 		s = &share{gate: make(gate, gateWidth)}
-		g.shares[job] = s
+		g.shares[source] = s
 	}
 	if s.users += more; s.users == 0 {
-		delete(g.shares, job)
+		delete(g.shares, source)
 	}
 	return s.gate
 }
 
 // of leaves signals and kills ungated, and all that waits on a server or a task.
+// Renders have a limit of their own, which knows the slow ones.
 func (g *gates) of(effect messages.Effect) gate {
 	switch e := effect.(type) {
 	case messages.PrepareAlloc, messages.PrepareTask, messages.WriteToken, messages.OpenSocket:
@@ -82,8 +83,6 @@ func (g *gates) of(effect messages.Effect) gate {
 		if e.Run.Driver == driverconfig.RawExecDriver || e.Run.Driver == driverconfig.ExecDriver {
 			return g.start
 		}
-	case messages.Render:
-		return g.render
 	case messages.FetchArtifact:
 		return g.download
 	case messages.RemoveRun, messages.ReleaseAlloc, messages.RemoveAlloc:

@@ -136,31 +136,31 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 	})
 }
 
-func TestOneJobsSlowRendersLeaveRoomForAnothers(t *testing.T) {
+func TestSlowDownloadsOfOneSourceLeaveRoomForOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
-		render := func(job string, n int) messages.Render {
-			return messages.Render{Job: messages.JobKey{ID: job}, Task: run(job+strconv.Itoa(n), 1).Task}
+		download := func(source string, n int) messages.FetchArtifact {
+			return messages.FetchArtifact{Artifact: messages.Artifact{Source: source}, Task: run(source+strconv.Itoa(n), 1).Task}
 		}
 		r := start(t, Config{}, func(_ context.Context, e messages.Effect, _ func(string)) messages.Result {
-			if render, _ := e.(messages.Render); render.Job.ID == "slow" {
+			if download, _ := e.(messages.FetchArtifact); download.Artifact.Source == "slow" {
 				<-release
 			}
-			return messages.Rendered{}
+			return messages.Done{}
 		}, func(c *loop.Context, m messages.Message) {
 			switch m.(type) {
 			case messages.Started:
 				for i := range 100 {
-					c.Do(slot(i), render("slow", i))
+					c.Do(slot(i), download("slow", i))
 				}
 				c.After("timer", time.Second)
 			case messages.Timer:
-				c.Do("quick", render("quick", 0))
+				c.Do("quick", download("quick", 0))
 			}
 		})
 		time.Sleep(time.Second)
 		if got := r.messages(); len(got) != 2 {
-			t.Errorf("got %v, want the timer and the quick render", got)
+			t.Errorf("got %v, want the timer and the quick download", got)
 		}
 		close(release)
 		if got := r.messages(); len(got) != 102 {

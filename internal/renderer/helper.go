@@ -122,7 +122,7 @@ func (h *helper) guard() (stop func()) {
 			case memoryInUse() > maxMemory:
 				h.abort(outOfMemory())
 			case used > maxCPU:
-				h.abort(failed("it ran for more than %s of processor time; look for a loop without end", maxCPU))
+				h.abort(ranAway("it ran for more than %s of processor time; look for a loop without end", maxCPU))
 			case used > slowCPU && !slow:
 				slow = true
 				h.send(frame{Slow: true})
@@ -138,7 +138,7 @@ func (h *helper) abort(outcome Outcome) {
 }
 
 func outOfMemory() Outcome {
-	return failed("it needs more than %d MiB of memory; look for a value that grows without end", maxMemory>>20)
+	return ranAway("it needs more than %d MiB of memory; look for a value that grows without end", maxMemory>>20)
 }
 
 func cpuTime() time.Duration {

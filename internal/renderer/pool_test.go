@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func everyKey(value string) func(Question) Answer {
 
 func run(t *testing.T, p *Pool, text, value string, env map[string]string) Outcome {
 	t.Helper()
-	outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text}, Env: env}, everyKey(value))
+	outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text}, Env: env}, Caller{Answer: everyKey(value)})
 	if err != nil {
 		t.Errorf("%s: %v", text, err)
 	}
@@ -106,7 +107,7 @@ func TestManySlowTemplatesLeaveTheQuickLaneFree(t *testing.T) {
 	}
 	ended := make(chan error)
 	go func() {
-		_, err := p.Execute(t.Context(), Job{Template: Template{Text: spin}}, nil)
+		_, err := p.Execute(t.Context(), Job{Template: Template{Text: spin}}, Caller{})
 		ended <- err
 	}()
 	testenv.Eventually(t, "the slow template to be evicted", func() bool { return p.Executions() == 1 && len(p.quick) == 0 })
@@ -128,11 +129,57 @@ func TestReplicasOfOneTextLeaveASlowSlotToOthers(t *testing.T) {
 	const count = maxSlow + 1
 	for i := range count {
 		job := Job{Template: Template{Text: `{{ env "INDEX" }}` + spin}, Env: map[string]string{"INDEX": strconv.Itoa(i)}}
-		replicas.Go(func() { _, _ = p.Execute(t.Context(), job, nil) })
+		replicas.Go(func() { _, _ = p.Execute(t.Context(), job, Caller{}) })
 	}
-	testenv.Eventually(t, "every replica to turn slow", func() bool { return p.Executions() >= count && len(p.quick) == 0 })
+	testenv.Eventually(t, "every replica to turn slow", func() bool { return p.Executions() >= count && len(p.quick)+len(p.doubtful) == 0 })
 	if len(p.slow) == maxSlow {
 		t.Error("the replicas hold every slot")
+	}
+}
+
+func TestReplicasOfARunawayAreSparedItsWholeLimit(t *testing.T) {
+	p := newPool(t)
+	const count, text = 6, `{{ if ne (env "INDEX") "quick" }}` + spin + `{{ end }}ok`
+	execute := func(index string) Outcome {
+		outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text}, Env: map[string]string{"INDEX": index}}, Caller{Task: "web"})
+		if err != nil {
+			t.Error(err)
+		}
+		return outcome
+	}
+	var replicas sync.WaitGroup
+	var whole atomic.Int32
+	for i := range count {
+		replicas.Go(func() {
+			if f := execute(strconv.Itoa(i)).Failure; f == nil || !strings.Contains(f.Cause, "more than 2s of processor time") {
+				t.Errorf("replica %d got %v", i, f)
+			} else if f.Runaway {
+				whole.Add(1)
+			}
+		})
+	}
+	testenv.Eventually(t, "a replica to turn slow", func() bool { return len(p.slow) > 0 })
+	if got := execute("quick"); string(got.Output) != "ok" {
+		t.Errorf("the replica that does not spin got %+v", got)
+	}
+	if replicas.Wait(); whole.Load() > maxSlowOfOne {
+		t.Errorf("%d of %d replicas ran to the limit", whole.Load(), count)
+	}
+	if left := p.memos[Template{Text: text}].replicas; len(left) != 0 {
+		t.Errorf("the verdict outlives its replicas: %v", left)
+	}
+}
+
+func TestAVerdictHoldsOnlyForThoseWhoWaitedWithTheRunaway(t *testing.T) {
+	p, text := newPool(t), Template{Text: "x"}
+	first, waiting, other := p.enter(text, Caller{Task: "web"}), p.enter(text, Caller{Task: "web"}), p.enter(text, Caller{Task: "db"})
+	first.replicas.runaway.Store(&Failure{})
+	later := p.enter(text, Caller{Task: "web"})
+	for v, want := range map[*visit]bool{first: true, waiting: true, other: false, later: false} {
+		if got := v.replicas.runaway.Load() != nil; got != want {
+			t.Errorf("a caller for %s is under the verdict: %v", v.Task, got)
+		}
+		p.leave(v)
 	}
 }
 
@@ -141,10 +188,10 @@ func TestKilledRendererBlamesNobody(t *testing.T) {
 	run(t, p, "first", "", nil)
 	pid := idlePID(p)
 	kill := sync.OnceFunc(func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
-	got, err := p.Execute(t.Context(), Job{Template: Template{Text: `{{ key "a" }}`}}, func(q Question) Answer {
+	got, err := p.Execute(t.Context(), Job{Template: Template{Text: `{{ key "a" }}`}}, Caller{Answer: func(q Question) Answer {
 		kill()
 		return everyKey("v")(q)
-	})
+	}})
 	if err != nil || string(got.Output) != "v" || idlePID(p) == pid {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -224,7 +271,7 @@ func TestErrorsNameLineAndCauseButNoFetchedValue(t *testing.T) {
 
 func TestAllowedPluginRunsWithoutEnvironment(t *testing.T) {
 	job := Job{Template: Template{Text: `{{ plugin "/bin/echo" "hi" }}[{{ plugin "/usr/bin/env" }}]`, AllowPlugin: true}}
-	if got, err := newPool(t).Execute(t.Context(), job, nil); err != nil || string(got.Output) != "hi[]" {
+	if got, err := newPool(t).Execute(t.Context(), job, Caller{}); err != nil || string(got.Output) != "hi[]" {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -238,7 +285,7 @@ func TestAPluginIsFoundByNameAndItsErrorsAreClear(t *testing.T) {
 		`{{ plugin (key "a") }}`:                             `: the plugin "\*" was not found on the agent's PATH$`,
 		`{{ plugin "sh" "-c" "echo $0; exit 3" (key "a") }}`: `: the plugin "sh" failed: exit status 3$`,
 	} {
-		outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text, AllowPlugin: true, PluginPath: ".:/usr/bin:/bin"}}, everyKey("hunter2"))
+		outcome, err := p.Execute(t.Context(), Job{Template: Template{Text: text, AllowPlugin: true, PluginPath: ".:/usr/bin:/bin"}}, Caller{Answer: everyKey("hunter2")})
 		got := string(outcome.Output)
 		if outcome.Failure != nil {
 			got = outcome.Failure.Cause

@@ -84,7 +84,7 @@ func (p *process) run(ctx context.Context, job Job, a agent, slow func()) (end, 
 	says := func(text string) bool { return strings.Contains(string(p.stderr), text) }
 	switch {
 	case says("goroutine stack exceeds"):
-		return end{Outcome: failed("it recurses without end, or prints a value that contains itself"), Spent: true}, nil
+		return end{Outcome: ranAway("it recurses without end, or prints a value that contains itself"), Spent: true}, nil
 	case says("out of memory"), says("ThreadSanitizer failed to allocate"), says("too many address space collisions"):
 		return end{Outcome: outOfMemory(), Spent: true}, nil
 	}

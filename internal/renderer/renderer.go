@@ -29,6 +29,19 @@ type Job struct {
 	Private []string
 }
 
+// Caller is whom an execution is for.
+type Caller struct {
+	// Answer is called, from the caller's goroutine, for every Read of the outcome
+	// and perhaps for more. Equal requests must get equal answers.
+	Answer func(Question) Answer
+	// Task is the same for the replicas of one task. If the template runs away for one
+	// of them, those that wait with it fail as soon as they turn slow.
+	Task string
+	// Delayed, if set, is called when the execution turns slow or is about to wait
+	// behind one that is. That may be more than once, and from another goroutine.
+	Delayed func()
+}
+
 // Template is all that decides an Outcome, apart from what the template reads.
 type Template struct {
 	Text                  string
@@ -114,6 +127,8 @@ type Write struct {
 type Failure struct {
 	Line  int // 0 if not known
 	Cause string
+	// Runaway says that it passed the limit on time, memory or stack.
+	Runaway bool
 }
 
 func (f *Failure) Error() string {
@@ -121,6 +136,12 @@ func (f *Failure) Error() string {
 		return f.Cause
 	}
 	return fmt.Sprintf("line %d: %s", f.Line, f.Cause)
+}
+
+func ranAway(format string, args ...any) Outcome {
+	outcome := failed(format, args...)
+	outcome.Failure.Runaway = true
+	return outcome
 }
 
 func failed(format string, args ...any) Outcome {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,95 +20,64 @@ type memo struct {
 	turn   chan struct{} // held to use traces, and to execute until that turns slow
 	slow   chan struct{} // held to have or wait for one of the Pool's slow slots
 	traces []*trace
-	users  int // guarded by the Pool's lock
+
+	// These are guarded by the Pool's lock.
+	users    int
+	doubt    *doubt
+	replicas map[string]*replicas // by Caller.Task
 }
 
-// trace is one execution with all that it read. Whoever would read the same gets
-// the same outcome.
-type trace struct {
-	job  Job
-	done chan struct{}
-
-	mu    sync.Mutex
-	steps []step
-	env   []string
-
-	// These are set before done is closed.
-	outcome   Outcome
-	shareable bool
-	ended     time.Time
+// doubt is raised when an execution of a text turns slow, and lasts while the text has callers.
+type doubt struct {
+	raised chan struct{}
+	raise  func()
 }
 
-type step struct {
-	question     Question
-	rev, refusal string
+// replicas are the callers of one text, for one task, that are in the Pool together.
+type replicas struct {
+	users   int // guarded by the Pool's lock
+	runaway atomic.Pointer[Failure]
 }
 
-// recorder answers an execution and fills its trace.
-type recorder struct {
-	*trace
-	answer func(Question) Answer
+// verdict spares a slow replica the whole of the limit that another has passed.
+func (r *replicas) verdict() Outcome {
+	outcome := failed("it ran for more than %s of processor time, and in another allocation of the task %s", slowCPU, r.runaway.Load().Cause)
+	outcome.Varies = true // It is no verdict on the same inputs of another task.
+	return outcome
 }
 
-func (r recorder) ask(q Question) Answer {
-	a := r.answer(q)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.steps = append(r.steps, step{q, a.Rev, a.Refusal})
-	return a
-}
-
-func (r recorder) readEnv(name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.env = append(r.env, name)
-}
-
-// matches reports whether job would have read the same as the trace so far.
-func (t *trace) matches(job Job, answer func(Question) Answer) bool {
-	t.mu.Lock()
-	steps, env := t.steps, t.env
-	t.mu.Unlock()
-	for _, name := range env {
-		theirs, had := t.job.Env[name]
-		if ours, has := job.Env[name]; has != had || ours != theirs {
-			return false
-		}
-	}
-	for _, s := range steps {
-		if a := answer(s.question); a.Rev != s.rev || a.Refusal != s.refusal {
-			return false
-		}
-	}
-	return true
+// visit is one caller's hold on a memo.
+type visit struct {
+	Caller
+	*memo
+	doubt    *doubt
+	replicas *replicas
 }
 
 // Execute gives the outcome of a job, and runs it unless an execution with the
-// same inputs is in flight or has just ended. It calls answer, from the caller's
-// goroutine, for every Read of the outcome and perhaps for more; equal requests
-// must get equal answers. An error is never the template's fault.
-func (p *Pool) Execute(ctx context.Context, job Job, answer func(Question) Answer) (Outcome, error) {
+// same inputs is in flight or has just ended. An error is never the template's fault.
+func (p *Pool) Execute(ctx context.Context, job Job, caller Caller) (Outcome, error) {
 	if len(job.Template.Text) > MaxText {
 		return failed("it is larger than %d MiB", MaxText>>20), nil
 	}
-	m := p.enter(job.Template)
-	if m == nil {
+	v := p.enter(job.Template, caller)
+	if v == nil {
 		return Outcome{}, errClosed
 	}
-	defer p.leave(m)
+	defer p.leave(v)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(p.life, func() { cancel(errClosed) })()
 
 	for {
-		if err := acquire(ctx, m.turn); err != nil {
+		if err := v.takeTurn(ctx); err != nil {
 			return Outcome{}, err
 		}
-		t, finished := m.find(job, answer)
+		t, finished := v.find(job, v.Answer)
 		if t == nil {
-			return p.record(ctx, m, job, answer)
+			return p.record(ctx, v, job)
 		}
-		<-m.turn
+		<-v.turn
 		if finished {
 			return t.outcome, nil
 		}
@@ -115,6 +85,37 @@ func (p *Pool) Execute(ctx context.Context, job Job, answer func(Question) Answe
 		case <-t.done:
 		case <-ctx.Done():
 		}
+	}
+}
+
+func (v *visit) takeTurn(ctx context.Context) error {
+	if !v.doubted() {
+		select {
+		case v.turn <- struct{}{}:
+			if v.doubted() {
+				v.delayed()
+			}
+			return nil
+		case <-v.doubt.raised:
+		case <-ctx.Done():
+		}
+	}
+	v.delayed()
+	return acquire(ctx, v.turn)
+}
+
+func (v *visit) doubted() bool {
+	select {
+	case <-v.doubt.raised:
+		return true
+	default:
+		return false
+	}
+}
+
+func (v *visit) delayed() {
+	if v.Delayed != nil {
+		v.Delayed()
 	}
 }
 
@@ -135,13 +136,22 @@ func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finish
 }
 
 // record executes a job, and gives up the memo's turn when that ends or turns slow.
-func (p *Pool) record(ctx context.Context, m *memo, job Job, answer func(Question) Answer) (Outcome, error) {
+func (p *Pool) record(ctx context.Context, v *visit, job Job) (Outcome, error) {
 	t := &trace{job: job, done: make(chan struct{})}
-	m.traces = append(slices.Delete(m.traces, 0, max(0, len(m.traces)+1-maxTraces)), t)
-	yield := sync.OnceFunc(func() { <-m.turn })
+	v.traces = append(slices.Delete(v.traces, 0, max(0, len(v.traces)+1-maxTraces)), t)
+	yield := sync.OnceFunc(func() { <-v.turn })
 	defer yield()
 	defer close(t.done)
-	outcome, err := p.execute(ctx, lane{m.slow, p.slow}, job, recorder{t, answer}, yield)
+	x := &passage{job: job, agent: recorder{t, v.Answer}, in: lane{p.quick}, slow: lane{v.slow, p.slow}, replicas: v.replicas}
+	if v.doubted() {
+		x.in = lane{p.doubtful}
+	}
+	x.onSlow = func() {
+		v.doubt.raise()
+		v.delayed()
+		yield()
+	}
+	outcome, err := p.execute(ctx, x)
 	if t.shareable = err == nil && !outcome.Varies; t.shareable {
 		t.outcome, t.ended = outcome, time.Now()
 	}
@@ -154,24 +164,38 @@ func (p *Pool) record(ctx context.Context, m *memo, job Job, answer func(Questio
 	return outcome, err
 }
 
-func (p *Pool) enter(t Template) *memo {
+func (p *Pool) enter(t Template, caller Caller) *visit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.life.Err() != nil {
 		return nil
 	}
-	if p.memos[t] == nil {
-		p.memos[t] = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne)}
+	m := p.memos[t]
+	if m == nil {
+		m = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne), replicas: map[string]*replicas{}}
+		p.memos[t] = m
 	}
-	p.memos[t].users++
+	if m.users++; m.users == 1 {
+		raised := make(chan struct{})
+		m.doubt = &doubt{raised, sync.OnceFunc(func() { close(raised) })}
+	}
+	r := m.replicas[caller.Task]
+	if r == nil || r.runaway.Load() != nil { // Who comes after a verdict may have other data.
+		r = new(replicas)
+		m.replicas[caller.Task] = r
+	}
+	r.users++
 	p.running.Add(1)
-	return p.memos[t]
+	return &visit{Caller: caller, memo: m, doubt: m.doubt, replicas: r}
 }
 
-func (p *Pool) leave(m *memo) {
+func (p *Pool) leave(v *visit) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m.users--
+	v.users--
+	if v.replicas.users--; v.replicas.users == 0 && v.memo.replicas[v.Task] == v.replicas {
+		delete(v.memo.replicas, v.Task)
+	}
 	p.running.Done()
 }
 

@@ -71,7 +71,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 		s := p.newScope(p.render, p.env, t, text)
 		s.job.Template.AllowPlugin = false // A preview runs nothing.
 		s.held = func(d *dep) renderer.Answer { return p.answers[d.ID] }
-		outcome, err := p.pool.Execute(ctx, s.job, s.answer)
+		outcome, err := p.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer})
 		switch {
 		case err != nil:
 			return result, err

@@ -20,6 +20,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+var cancelled = fault(messages.Unreachable, "the render was cancelled")
+
 type sourceKey struct {
 	task messages.TaskRef
 	path string
@@ -27,19 +29,25 @@ type sourceKey struct {
 
 func (w *World) render(ctx context.Context, e messages.Render) (result messages.Rendered) {
 	result.Templates = make([]messages.RenderedTemplate, len(e.Templates))
+	place := &place{of: w.places}
+	defer place.leave()
+	if place.take(ctx) != nil {
+		result.Fault = cancelled
+		return result
+	}
 	env := w.envOf(e)
 	taken := map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
 		if err == nil {
-			result.Templates[i], err = w.renderOne(ctx, &e, env, t)
+			result.Templates[i], err = w.renderOne(ctx, place, &e, env, t)
 		}
 		if err != nil {
 			result.Templates[i].Fault = w.templateFault(t.Template, err)
 		}
 	}
 	if ctx.Err() != nil {
-		result.Fault = fault(messages.Unreachable, "the render was cancelled")
+		result.Fault = cancelled
 	}
 	return result
 }
@@ -98,7 +106,7 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 	return checkPerms(t.Perms)
 }
 
-func (w *World) renderOne(ctx context.Context, e *messages.Render, env templateEnv, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
+func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render, env templateEnv, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
 	text, err := w.keptText(e.Task, t)
 	if err != nil {
 		return result, err
@@ -108,8 +116,9 @@ func (w *World) renderOne(ctx context.Context, e *messages.Render, env templateE
 		s.tokenRev = w.tokenOf(e.Task).Rev
 	}
 	s.held = w.cached
-	outcome, err := w.pool.Execute(ctx, s.job, s.answer)
-	if err != nil {
+	task := fmt.Sprintf("%q", []string{e.Job.Namespace, cmp.Or(e.Parent, e.Job.ID), e.Group, e.Task.Name})
+	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: place.leave})
+	if err = cmp.Or(err, place.take(ctx)); err != nil {
 		return result, err
 	}
 	if result.Reads = s.teachReads(outcome); outcome.Failure != nil {

@@ -1,8 +1,13 @@
 package data
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/troupe/troupe/internal/live/consul"
@@ -30,6 +35,31 @@ func TestUnchangedInputsLeaveTheFileAlone(t *testing.T) {
 	}
 }
 
+func TestAnyNumberOfSlowRendersHoldUpNoOther(t *testing.T) {
+	r := newRig(t, consul.Settings{}, Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	var slow sync.WaitGroup
+	var begun, ended atomic.Int32
+	const count = 4 * maxRenders
+	for i := range count {
+		e := r.effect(inline(fmt.Sprintf(`{{ env "INDEX" }}{{ range loop 1000000000000 }}{{ end }}%d`, i%2)))
+		e.Env = map[string]string{"INDEX": strconv.Itoa(i)}
+		slow.Go(func() {
+			begun.Add(1)
+			r.Handle(ctx, e, nil)
+			ended.Add(1)
+		})
+	}
+	testenv.Eventually(t, "the slow renders to queue", func() bool { return begun.Load() == count && r.pool.Executions() > 1 })
+	if r.renders("quick", "quick"); ended.Load() > maxRenders {
+		t.Errorf("a quick render waited for %d slow ones", ended.Load())
+	}
+	cancel()
+	if slow.Wait(); len(r.places) != 0 {
+		t.Errorf("%d places are still held", len(r.places))
+	}
+}
+
 func TestFilesBelongToTheTasksUser(t *testing.T) {
 	testenv.Need(t, os.Geteuid() == 0, "root")
 	r := newRig(t, consul.Settings{}, Config{})
@@ -41,6 +71,21 @@ func TestFilesBelongToTheTasksUser(t *testing.T) {
 	if owner.UID, owner.GID = 1234, 77; !stamped(r.config.Dir.Task(r.task.Task), "local/out", 0o644, owner) {
 		t.Errorf("%+v", must(os.Stat(r.path("local/out"))).Sys())
 	}
+}
+
+func TestATemplateThatCanNeverFitIntoSecretsFails(t *testing.T) {
+	testenv.Need(t, os.Geteuid() == 0, "root")
+	r := newRig(t, consul.Settings{}, Config{})
+	sized := func(name string, bytes int) messages.Fault {
+		file := inline(fmt.Sprintf(`{{ sprig_repeat %d "x" }}`, bytes))
+		file.Template.Destination = "secrets/" + name
+		return r.once(file).Fault
+	}
+	r.wantFault(sized("large", 2<<20), messages.Fatal, "resources.secrets")
+	if f := sized("first", 600<<10); !f.OK() {
+		t.Errorf("a file that fits got %+v", f)
+	}
+	r.wantFault(sized("second", 600<<10), messages.Failed, "no space")
 }
 
 func TestSandbox(t *testing.T) {

@@ -61,6 +61,7 @@ type Config struct {
 type World struct {
 	config     Config
 	pool       *renderer.Pool
+	places     chan struct{} // a semaphore
 	pluginPath string
 	taskEnv    func(messages.Render) map[string]string
 	vault      *vaultClient
@@ -85,7 +86,8 @@ func New(config Config) (*World, error) {
 	if config.ConsulToken != "" {
 		config.Secrets.Seal(config.ConsulToken)
 	}
-	w := &World{config: config, pool: renderer.NewPool(), pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), vault: vault,
+	w := &World{config: config, pool: renderer.NewPool(), places: make(chan struct{}, maxRenders),
+		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), vault: vault,
 		deps: map[messages.DepID]*dep{}, tokens: map[messages.TaskRef]*token{}, sources: map[sourceKey]string{}}
 	if err := w.restore(); err != nil {
 		return nil, err
