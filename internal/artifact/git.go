@@ -1,24 +1,61 @@
 package artifact
 
 import (
-	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"io"
-	"io/fs"
+	"maps"
 	"net/url"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	getter "github.com/hashicorp/go-getter/v2"
 )
 
-// gitGetter guards go-getter's. It judges each request, as a checksum file may name a repository too.
+// gitGetter runs git itself, as go-getter's gives it the whole environment and
+// puts the login on its command line. It judges each request, as a checksum file
+// may name a repository too.
 type gitGetter struct {
-	*getter.GitGetter
-	scratch string // a private directory whose size is watched
+	*getter.GitGetter        // for telling a repository from other sources
+	scratch           string // a private directory whose size is watched
+}
+
+// gitOptions are those of a source's query.
+type gitOptions struct {
+	ref    string
+	depth  []string // as arguments; none for the whole history
+	sshKey []byte
+}
+
+func parseGitOptions(query url.Values) (o gitOptions, err error) {
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		switch value := query.Get(name); name {
+		case "ref":
+			if o.ref = value; strings.HasPrefix(value, "-") { // git would take it for an option
+				return o, refuse("the ref %q must not start with -", value)
+			}
+		case "depth":
+			if n, err := strconv.Atoi(cmp.Or(value, "0")); err != nil {
+				return o, refuse("the depth %q is not a number", value)
+			} else if n > 0 {
+				o.depth = []string{"--depth", strconv.Itoa(n)}
+			}
+		case "sshkey":
+			if o.sshKey, err = base64.StdEncoding.DecodeString(value); err != nil {
+				return o, refuse("sshkey must be a private key in base64")
+			}
+		default: // It could be a credential, and would be on git's command line.
+			return o, refuse("a repository has no option %q; there are ref, depth and sshkey", name)
+		}
+	}
+	return o, nil
 }
 
 func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
@@ -26,31 +63,50 @@ func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
 	if !remote(&from) {
 		return refuse("a repository must be on a server")
 	}
-	if ref := from.Query().Get("ref"); strings.HasPrefix(ref, "-") { // git would take it for an option
-		return refuse("the ref %q must not start with -", ref)
-	}
-	if err := g.GitGetter.Get(ctx, r); err != nil {
+	options, err := parseGitOptions(from.Query())
+	if err != nil {
 		return err
 	}
-	return forgetLogin(r.Dst, from)
-}
-
-// forgetLogin takes the credentials out of the addresses that a clone and its submodules keep.
-func forgetLogin(clone string, from url.URL) error {
-	if from.User == nil || !strings.HasPrefix(from.Scheme, "http") {
-		return nil
+	from.RawQuery = ""
+	git := newGit()
+	address, err := git.takeLogin(from)
+	if err != nil {
+		return err
 	}
-	login := []byte("://" + from.User.String() + "@")
-	return filepath.WalkDir(filepath.Join(clone, ".git"), func(file string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() != "config" || !entry.Type().IsRegular() {
+	if len(options.sshKey) > 0 {
+		file := filepath.Join(g.scratch, "sshkey")
+		defer os.Remove(file)
+		if err := os.WriteFile(file, options.sshKey, 0o600); err != nil {
 			return err
 		}
-		config, err := os.ReadFile(file)
+		git.useKey(file)
+	}
+	return git.clone(ctx, address, r.Dst, options)
+}
+
+// unbranched matches the refs that clone's --branch does not take.
+var unbranched = regexp.MustCompile(`^([0-9a-fA-F]{7,64}|HEAD|refs/.*|origin/.*)$`)
+
+func (g *git) clone(ctx context.Context, address, dir string, o gitOptions) error {
+	args := slices.Concat([]string{"clone", "--quiet"}, o.depth)
+	if o.depth != nil && o.ref != "" && !unbranched.MatchString(o.ref) {
+		args = append(args, "--branch", o.ref) // A shallow clone has no other.
+	}
+	if err := g.run(ctx, "", append(args, "--", address, dir)...); err != nil {
+		return err
+	}
+	if o.ref != "" {
+		err := g.run(ctx, dir, "checkout", "--quiet", o.ref, "--")
+		if err != nil && o.depth != nil { // It may lie beyond the depth.
+			if err = g.run(ctx, dir, slices.Concat([]string{"fetch", "--quiet"}, o.depth, []string{"origin", o.ref})...); err == nil {
+				err = g.run(ctx, dir, "checkout", "--quiet", "FETCH_HEAD", "--")
+			}
+		}
 		if err != nil {
 			return err
 		}
-		return os.WriteFile(file, bytes.ReplaceAll(config, login, []byte("://")), 0o644)
-	})
+	}
+	return g.run(ctx, dir, slices.Concat([]string{"submodule", "--quiet", "update", "--init", "--recursive"}, o.depth)...)
 }
 
 // GetFile replaces go-getter's, which follows a link in the repository to any file of the host.
