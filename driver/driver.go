@@ -107,8 +107,12 @@ type Handle struct {
 type Exit struct {
 	Code    int
 	Signal  syscall.Signal // the signal that ended it, or 0
-	OOM     bool           // it passed its memory limit
+	OOM     bool           // it was killed for passing its memory limit
 	Unknown bool           // nobody saw it end, so the other fields mean nothing
+
+	// ChildOOM says that one of its processes was killed for lack of memory, and
+	// that the run ended in another way. It does not make the run a failure.
+	ChildOOM bool
 }
 
 // Command is a command to run inside a task.

@@ -104,13 +104,19 @@ type Exit struct {
 	Signal  Signal `json:",omitempty"`
 	OOM     bool   `json:",omitempty"`
 	Unknown bool   `json:",omitempty"` // nobody saw it end
+
+	// ChildOOM says that one of its processes was killed for lack of memory, and that the run ended in another way.
+	ChildOOM bool `json:",omitempty"`
 }
 
 // Success reports whether the run ended with exit code 0.
-func (e Exit) Success() bool { return e == Exit{} }
+func (e Exit) Success() bool { return e == Exit{ChildOOM: e.ChildOOM} }
 
 func (e Exit) String() string {
 	switch {
+	case e.ChildOOM:
+		e.ChildOOM = false
+		return e.String() + "; a process of the task was killed for lack of memory"
 	case e.Unknown:
 		return "exit status unknown"
 	case e.OOM:

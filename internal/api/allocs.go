@@ -201,7 +201,7 @@ func nomadEvent(e messages.Event) taskEvent {
 	if e.Exit != nil && !e.Exit.Unknown {
 		event.ExitCode, event.Signal = e.Exit.Code, unix.SignalNum(string(e.Exit.Signal))
 		event.Details = map[string]string{
-			"exit_code": strconv.Itoa(e.Exit.Code), "signal": strconv.Itoa(int(event.Signal)), "oom_killed": strconv.FormatBool(e.Exit.OOM),
+			"exit_code": strconv.Itoa(e.Exit.Code), "signal": strconv.Itoa(int(event.Signal)), "oom_killed": strconv.FormatBool(e.Exit.OOM || e.Exit.ChildOOM),
 		}
 	}
 	return event

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/drivers/oom"
 	"github.com/troupe/troupe/internal/keeper/cgroup"
 	"github.com/troupe/troupe/internal/keeper/proctab"
 )
@@ -127,7 +128,9 @@ func (r *run) finish(exit driver.Exit) {
 	r.ending = true
 	r.joining.Unlock()
 	if r.Exit == nil {
-		exit.OOM = r.Process.Sandbox != nil && exit.Code != 0 && !r.killed.Load() && r.Group.OOMKilled()
+		if r.Process.Sandbox != nil && r.Group.OOMKilled() {
+			exit = oom.Blame(exit, r.killed.Load())
+		}
 		r.Exit = &exit
 		r.note(progress{Exit: r.Exit})
 	}

@@ -26,6 +26,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/driverconfig"
+	"github.com/troupe/troupe/internal/drivers/oom"
 )
 
 // DefaultHost is where an engine usually listens.
@@ -62,6 +63,7 @@ type Driver struct {
 
 	holderImage sync.Mutex // held while that image is looked for or made
 	copying     runLocks
+	killed      sync.Map // the driver.IDs that Kill has ended; the engine does not tell them from the kernel's kills
 }
 
 var _ driver.Driver = (*Driver)(nil)
@@ -216,8 +218,11 @@ func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 			return driver.Exit{}, err
 		}
 		if !c.State.Running {
-			// A child may pass the limit while the main process goes on to succeed.
-			exit := driver.Exit{Code: c.State.ExitCode, OOM: c.State.OOMKilled && c.State.ExitCode != 0}
+			exit := driver.Exit{Code: c.State.ExitCode}
+			if c.State.OOMKilled {
+				_, killed := d.killed.Load(id)
+				exit = oom.Blame(exit, killed)
+			}
 			return exit, d.finishLogs(ctx, id, c)
 		}
 		stop := d.followLogs(ctx, id, c)
@@ -249,8 +254,13 @@ func (d *Driver) Signal(ctx context.Context, id driver.ID, sig syscall.Signal) e
 
 // Kill ends a run.
 func (d *Driver) Kill(ctx context.Context, id driver.ID) error {
-	if err := d.Signal(ctx, id, syscall.SIGKILL); !errors.Is(err, driver.ErrNotFound) {
+	_, before := d.killed.Swap(id, struct{}{}) // first, as Wait may return before Signal does
+	err := d.Signal(ctx, id, syscall.SIGKILL)
+	if !errors.Is(err, driver.ErrNotFound) {
 		return err
+	}
+	if !before {
+		d.killed.Delete(id)
 	}
 	return nil
 }
@@ -258,6 +268,7 @@ func (d *Driver) Kill(ctx context.Context, id driver.ID) error {
 // Remove ends a run, copies the rest of its logs and deletes its container. The
 // image stays.
 func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
+	defer d.killed.Delete(id)
 	if d.neverCreated(ctx, id) {
 		return nil
 	}

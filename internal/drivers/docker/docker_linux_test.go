@@ -30,6 +30,7 @@ func TestOnARealEngine(t *testing.T) {
 	r.run("a run from start to removal", testLifecycle)
 	r.run("signals and exec", testSignalsAndExec)
 	r.run("the memory limit is reported", testOOM)
+	r.run("a child that passes the memory limit is reported", testChildOOM)
 	r.run("a terminal's output is whole", testTerminalLogs)
 	r.run("ports are published", testPublishedPorts)
 	r.run("a container joins its allocation's network", testJoin)
@@ -109,6 +110,26 @@ func testOOM(r *rig) {
 	r.must(os.WriteFile(filepath.Join(task.Dir, "local/go"), nil, 0o644))
 	exit, _ := r.finish(task)
 	r.equal(exit, driver.Exit{Code: 137, OOM: true})
+}
+
+func testChildOOM(r *rig) {
+	for _, code := range []int{0, 3, 137} {
+		task := r.task(fmt.Sprint("child", code), "", "await=/local/go", "child=eat=300", "await=/local/end", fmt.Sprint("exit=", code))
+		r.start(task)
+		r.must(os.WriteFile(filepath.Join(task.Dir, "local/go"), nil, 0o644))
+		// The engine hears of the kill in its own time.
+		testenv.Eventually(r.T, "the engine's oom event", func() bool {
+			events := r.docker.Call(http.MethodGet, fmt.Sprintf(`/events?since=1&until=%d.%09d&filters={"event":["oom"]}`, time.Now().Unix(), time.Now().Nanosecond()), "")
+			return strings.Contains(string(events), r.name(task.ID))
+		})
+		if code == 137 {
+			r.must(r.Kill(r.Context(), task.ID))
+		} else {
+			r.must(os.WriteFile(filepath.Join(task.Dir, "local/end"), nil, 0o644))
+		}
+		exit, _ := r.finish(task)
+		r.equal(exit, driver.Exit{Code: code, ChildOOM: true})
+	}
 }
 
 func testTerminalLogs(r *rig) {

@@ -174,7 +174,7 @@ func (w *World) waitTask(ctx context.Context, run messages.RunRef) (messages.Exi
 	if err != nil || exit.Unknown {
 		return messages.Exit{Unknown: true}, nil
 	}
-	result := messages.Exit{Code: exit.Code, OOM: exit.OOM}
+	result := messages.Exit{Code: exit.Code, OOM: exit.OOM, ChildOOM: exit.ChildOOM}
 	if exit.Signal != 0 {
 		result.Signal = messages.Signal(cmp.Or(unix.SignalName(exit.Signal), fmt.Sprint("SIG", int(exit.Signal))))
 	}

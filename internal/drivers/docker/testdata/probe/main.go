@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"os/signal"
 	"strconv"
 	"strings"
@@ -76,6 +77,8 @@ func main() {
 				kept = append(kept, strings.Repeat("x", 1<<20))
 			}
 			fmt.Println(len(kept))
+		case "child":
+			fmt.Println(exec.Command("/probe", arg).Run())
 		case "exit":
 			os.Exit(n)
 		}

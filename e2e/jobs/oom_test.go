@@ -1,0 +1,36 @@
+//go:build linux
+
+package jobs
+
+import (
+	"fmt"
+	"testing"
+
+	op "github.com/troupe/troupe/e2e/internal/operator"
+)
+
+func TestExecReportsTheOOMKillOfAChildAndKeepsTheExitCode(t *testing.T) {
+	n := isolating(t).Boot("")
+	for _, code := range []int{0, 3} {
+		id := fmt.Sprint("parent", code)
+		n.Deploy(op.Spec{
+			ID: id, Type: "batch", Driver: "exec", Group: op.Once, Task: "resources { memory = 32 }",
+			Script: fmt.Sprint("dd if=/dev/zero of=/dev/null bs=100M count=1; exit ", code),
+		})
+		job := n.Dead(id)
+		exit := op.MainTask(job.Allocs[0]).Exit
+		op.Check(t, op.Want(job.Failed == (code != 0) && exit != nil && exit.Code == code && exit.ChildOOM && !exit.OOM,
+			"want exit code %d after a child's OOM kill, got %+v; the job is %s", code, exit, job))
+		n.Until(fmt.Sprintf("exit code %d; a process of the task was killed for lack of memory", code), "events", id)
+
+		alloc, _, err := n.API.Allocations().Info(string(job.Allocs[0].ID), nil)
+		op.Check(t, err)
+		flagged := false
+		for _, state := range alloc.TaskStates {
+			for _, event := range state.Events {
+				flagged = flagged || event.Details["oom_killed"] == "true"
+			}
+		}
+		op.Check(t, op.Want(flagged, "no event of Nomad's API has oom_killed"))
+	}
+}
