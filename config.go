@@ -201,9 +201,10 @@ type DockerConfig struct {
 	AllowCaps []string
 	// AllowDevices lets a task open devices of the host. [docker.allow_devices]
 	AllowDevices bool
-	// AllowHostMounts lets a task mount paths outside its allocation. [docker.allow_host_mounts]
+	// AllowHostMounts lets a task mount paths outside its own directory and alloc/. [docker.allow_host_mounts]
 	AllowHostMounts bool
-	// AllowHostNamespaces lets a task share the host's PID or IPC namespace. [docker.allow_host_namespaces]
+	// AllowHostNamespaces lets a task share the host's PID or IPC namespace, or another
+	// container's PID, IPC or network namespace. [docker.allow_host_namespaces]
 	AllowHostNamespaces bool
 }
 

@@ -111,7 +111,7 @@ func (j *judgement) task(task *messages.Task) {
 		j.exec(task.User, config)
 	case driverconfig.DockerDriver:
 		config, _ := driverconfig.DecodeDocker([]byte(task.Config))
-		j.docker(config)
+		j.docker(task.Name, config)
 	}
 }
 
@@ -129,13 +129,13 @@ func (j *judgement) exec(user string, config driverconfig.Process) {
 	}
 }
 
-func (j *judgement) docker(config driverconfig.Docker) {
+func (j *judgement) docker(task string, config driverconfig.Docker) {
 	allow := j.config.Docker
-	for _, p := range config.Privileges() {
+	for _, p := range config.Privileges(task) {
 		switch p.Key {
 		case "cap_add":
 			j.consent(allowsCaps(allow.AllowCaps, config.CapAdd), p.Key, p.Effect, "docker.allow_caps")
-		case "pid_mode", "ipc_mode":
+		case "pid_mode", "ipc_mode", "network_mode":
 			j.consent(allow.AllowHostNamespaces, p.Key, p.Effect, "docker.allow_host_namespaces")
 		case "devices":
 			j.consent(allow.AllowDevices, p.Key, p.Effect, "docker.allow_devices")

@@ -185,7 +185,7 @@ func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 		}
 		return
 	}
-	for _, finding := range driverconfig.Check(task.Driver, config) {
+	for _, finding := range driverconfig.Check(task.Driver, task.Name, config) {
 		if task.Config == "" { // Nomad accepts such a job, and fails the task when it runs.
 			at.warnf("the task cannot start without a config block: %s", finding.Message)
 		} else {

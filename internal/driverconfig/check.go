@@ -15,13 +15,13 @@ const (
 // Drivers lists the built-in drivers.
 func Drivers() []string { return []string{RawExecDriver, ExecDriver, DockerDriver} }
 
-// Check lists all that is wrong with the config of a built-in driver, and warns of what is ignored or needs the
+// Check lists all that is wrong with a task's config for a built-in driver, and warns of what is ignored or needs the
 // operator's consent. Texts may still hold ${...} references.
-func Check(driver string, config []byte) []Finding {
+func Check(driver, task string, config []byte) []Finding {
 	var r reader
 	var privileges []Privilege
 	if driver == DockerDriver {
-		privileges = r.docker(config).Privileges()
+		privileges = r.docker(config).Privileges(task)
 	} else {
 		privileges = r.process(driver, config).Privileges()
 	}

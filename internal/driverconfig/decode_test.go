@@ -70,8 +70,12 @@ func TestCheckListsEveryFinding(t *testing.T) {
 			"mount": [{"type": "bind", "source": "/h", "target": "/h"}]}`, []string{
 			"privileged true", "cap_add true", "pid_mode true", "ipc_mode true", "devices true", "security_opt true", "volumes true", "mount true",
 		}},
+		{DockerDriver, `{"image": "i", "network_mode": "container:c", "volumes": ["../db/secrets:/x", "../web/secrets:/y"],
+			"mount": [{"target": "/v", "volume_options": {"driver_config": {"options": {"device": "/h"}}}}]}`, []string{
+			"network_mode true", "volumes true", "mount true",
+		}},
 	} {
-		got := Check(test.driver, []byte(test.config))
+		got := Check(test.driver, "web", []byte(test.config))
 		if !slices.EqualFunc(got, test.want, func(f Finding, want string) bool {
 			return strings.HasPrefix(fmt.Sprintf("%s %t %s", f.Key, f.Warning, f.Message), want)
 		}) {

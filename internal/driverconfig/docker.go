@@ -137,9 +137,9 @@ func isUlimit(text string) bool {
 	})
 }
 
-// Privileges lists what a docker task asks for that needs the operator's consent. It judges host paths by their text,
+// Privileges lists what the task of this name asks for that needs the operator's consent. It judges paths by their text,
 // which is enough for a warning; the driver must judge them again, interpolated and with links resolved.
-func (d Docker) Privileges() []Privilege {
+func (d Docker) Privileges(task string) []Privilege {
 	var list []Privilege
 	if d.Privileged {
 		list = append(list, Privilege{"privileged", "it gives the container all the powers of root"})
@@ -151,20 +151,39 @@ func (d Docker) Privileges() []Privilege {
 	if slices.ContainsFunc(d.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") }) {
 		list = append(list, Privilege{"security_opt", "it can lift the container's confinement"})
 	}
-	for _, volume := range d.Volumes {
-		if source, _, _ := strings.Cut(volume, ":"); onHost(source) {
-			list = append(list, Privilege{"volumes", "it mounts " + source + " of the host"})
+	if strings.HasPrefix(d.NetworkMode, "container:") {
+		list = append(list, Privilege{"network_mode", "it enters the network of another container"})
+	}
+	bind := func(key, source string) {
+		if owner := foreignOwner(task, source); owner != "" {
+			list = append(list, Privilege{key, "it mounts " + source + " of " + owner})
 		}
 	}
+	for _, volume := range d.Volumes {
+		source, _, _ := strings.Cut(volume, ":")
+		bind("volumes", source)
+	}
 	for _, m := range d.Mounts {
-		if m.Type == "bind" && onHost(m.Source) {
-			list = append(list, Privilege{"mount", "it mounts " + m.Source + " of the host"})
+		if m.Type == "bind" {
+			bind("mount", m.Source)
+		} else if len(m.VolumeOptions) > 0 {
+			list = append(list, Privilege{"mount", "the driver_config options of the volume at " + m.Target + " can name any path of the host"})
 		}
 	}
 	return list
 }
 
-// onHost reports whether a source, which is relative to the task's directory, lies outside the allocation.
-func onHost(source string) bool {
-	return path.IsAbs(source) || !strings.HasPrefix(path.Join("/alloc/task", source)+"/", "/alloc/")
+// foreignOwner says whose files a source names, unless they are the task's own or in
+// the shared alloc/. A relative source starts at the task's directory.
+func foreignOwner(task, source string) string {
+	const alloc = "/\x00/" // a name that no source can spell
+	below, inside := strings.CutPrefix(path.Join(alloc, task, source)+"/", alloc)
+	switch top, _, _ := strings.Cut(below, "/"); {
+	case path.IsAbs(source) || !inside:
+		return "the host"
+	case top == task || top == "alloc" || unresolved(top):
+		return ""
+	default:
+		return "the allocation's other tasks"
+	}
 }

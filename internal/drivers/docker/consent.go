@@ -1,17 +1,18 @@
 package docker
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/driverconfig"
 )
 
@@ -22,7 +23,7 @@ type Consent struct {
 	AllowCaps           []string // what cap_add may name, or "all"
 	AllowDevices        bool
 	AllowHostMounts     bool
-	AllowHostNamespaces bool // pid_mode and ipc_mode
+	AllowHostNamespaces bool // pid_mode, ipc_mode, and a network_mode that names a container
 }
 
 // usualCaps are those that every container has, so naming one adds nothing.
@@ -44,23 +45,7 @@ func needs(key, format string, args ...any) error {
 	return fmt.Errorf("%s needs the operator's consent: set docker.%s in the node's config", fmt.Sprintf(format, args...), key)
 }
 
-// Check names all that a task's config asks for without consent. It judges by
-// the text; Start judges again, with references and links resolved.
-func (c Consent) Check(config json.RawMessage) error {
-	d, err := driverconfig.DecodeDocker(config)
-	if err != nil {
-		return err
-	}
-	errs := []error{c.checkPowers(d)}
-	task := &driver.Task{Dir: "/\x00/task"} // in an allocation that no path of the host is in
-	for _, m := range mounts(task, d) {
-		if m.Type == "bind" && !c.AllowHostMounts && !within(filepath.Dir(task.Dir), m.Source) {
-			errs = append(errs, needs("allow_host_mounts", "mounting %s", m.written))
-		}
-	}
-	return errors.Join(errs...)
-}
-
+// checkPowers names all that a config asks for without consent, apart from the sources of its mounts.
 func (c Consent) checkPowers(d driverconfig.Docker) error {
 	var errs []error
 	require := func(allowed bool, key, format string, args ...any) {
@@ -81,6 +66,8 @@ func (c Consent) checkPowers(d driverconfig.Docker) error {
 	shares := func(mode string) bool { return mode == "host" || strings.HasPrefix(mode, "container:") }
 	require(c.AllowHostNamespaces || !shares(d.PIDMode), "allow_host_namespaces", "pid_mode = %q", d.PIDMode)
 	require(c.AllowHostNamespaces || !shares(d.IPCMode), "allow_host_namespaces", "ipc_mode = %q", d.IPCMode)
+	// That would reach what another allocation serves on its loopback, past Connect's intentions.
+	require(c.AllowHostNamespaces || !strings.HasPrefix(d.NetworkMode, "container:"), "allow_host_namespaces", "network_mode = %q", d.NetworkMode)
 	for _, m := range d.Mounts {
 		// The local volume driver mounts any path or device that its options name.
 		require(c.AllowHostMounts || len(m.VolumeOptions) == 0, "allow_host_mounts", "driver_config options for the volume at %s", m.Target)
@@ -88,22 +75,48 @@ func (c Consent) checkPowers(d driverconfig.Docker) error {
 	return errors.Join(errs...)
 }
 
-// checkBinds follows the links in each source, which tasks may have made.
+// checkBinds follows the links in each source, which tasks may have made. The rest of
+// the allocation counts as the host's: it holds other tasks' secrets and programs, and
+// the directories that the agent trusts.
 func (c Consent) checkBinds(task *driver.Task, spec *containerSpec) error {
 	alloc, err := filepath.EvalSymlinks(filepath.Dir(task.Dir))
 	if err != nil {
 		return err
 	}
+	own, shared := filepath.Join(alloc, filepath.Base(task.Dir)), filepath.Join(alloc, filepath.Base(task.SharedDir))
 	var errs []error
 	for _, m := range spec.mounts {
 		if m.Type != "bind" || m.granted || c.AllowHostMounts && !m.standard {
 			continue
 		}
-		if real, err := realPath(m.Source); err != nil || !within(alloc, real) {
-			errs = append(errs, needs("allow_host_mounts", "mounting %s, which is outside the allocation,", m.written))
+		switch real, err := realPath(m.Source); {
+		case err == nil && (within(own, real) || within(shared, real)):
+		case m.standard:
+			errs = append(errs, fmt.Errorf("the task's %s has been replaced by a link that leads out of its directory; stop the allocation to get a new one", m.written))
+		default:
+			errs = append(errs, needs("allow_host_mounts", "mounting %s, which is outside the task's directory and alloc/,", m.written))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// checkVolumes looks at the named volumes that exist already. The engine keeps the
+// options that one was made with, so its name alone can mount a path of the host.
+func (d *Driver) checkVolumes(ctx context.Context, spec *containerSpec) error {
+	for _, m := range spec.mounts {
+		if m.Type != "volume" || m.Source == "" || d.config.AllowHostMounts {
+			continue
+		}
+		var volume struct{ Options map[string]string }
+		err := d.engine.call(ctx, http.MethodGet, "/volumes/"+url.PathEscape(m.Source), nil, &volume)
+		if err != nil && !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+		if volume.Options["device"] != "" {
+			return driver.Fatal(needs("allow_host_mounts", "the volume %s, which stands for a path or a device of the host,", m.Source))
+		}
+	}
+	return nil
 }
 
 // realPath resolves the links of a path whose last parts need not exist.
@@ -115,8 +128,4 @@ func realPath(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
-// within leaves out dir itself and the staging directories: a task that could write
-// there could replace the directories that the agent trusts.
-func within(dir, path string) bool {
-	return strings.HasPrefix(path, dir+"/") && !strings.HasPrefix(path, dir+"/"+allocdir.StagingPrefix)
-}
+func within(dir, path string) bool { return strings.HasPrefix(path+"/", dir+"/") }

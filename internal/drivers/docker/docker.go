@@ -85,7 +85,7 @@ func (*Driver) Traits() driver.Traits {
 	return driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM}
 }
 
-// Validate checks a config's form. [Consent.Check] judges what it asks for.
+// Validate checks a config's form. Start judges what it asks for.
 func (*Driver) Validate(config json.RawMessage) error {
 	_, err := driverconfig.DecodeDocker(config)
 	return err
@@ -161,6 +161,9 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	}
 	if err != nil {
 		return driver.Handle{}, driver.Fatal(err)
+	}
+	if err := d.checkVolumes(ctx, spec); err != nil {
+		return driver.Handle{}, err
 	}
 	if err := d.provideImage(ctx, task, config); err != nil {
 		return driver.Handle{}, err

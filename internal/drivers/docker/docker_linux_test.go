@@ -35,6 +35,8 @@ func TestOnARealEngine(t *testing.T) {
 	r.run("ports are published", testPublishedPorts)
 	r.run("a container joins its allocation's network", testJoin)
 	r.run("hopeless starts are fatal", testFatalStarts)
+	r.run("mounts that need no consent", testOwnMounts)
+	r.run("a volume that is a path of the host needs consent", testBoundVolume)
 	r.run("pulls", testPulls)
 	r.run("an image archive is loaded", testLoad)
 	r.equal(strings.TrimSpace(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", ""))), "[]")
@@ -191,6 +193,43 @@ func testFatalStarts(r *rig) {
 		_, err = r.Inspect(r.Context(), task.ID)
 		r.equal(err, driver.ErrNotFound)
 		r.must(r.Remove(r.Context(), task.ID))
+	}
+}
+
+func testOwnMounts(r *rig) {
+	task := r.task("own", `"volumes": [".:/own", "../alloc:/shared"], "mount": [{"source": "plain", "target": "/plain"}]`,
+		"write=/own/local/f", "cat=/local/f", "write=/shared/f", "cat=/alloc/f", "write=/plain/f")
+	for ; task.ID.Run <= 2; task.ID.Run++ { // the second finds the volume there
+		r.start(task)
+		exit, _ := r.finish(task)
+		r.equal(exit, driver.Exit{})
+	}
+}
+
+func testBoundVolume(r *rig) {
+	host := r.TempDir()
+	r.must(os.WriteFile(filepath.Join(host, "f"), []byte("the host's"), 0o644))
+	config := r.config
+	config.AllowHostMounts = true
+	allowing, err := New(config)
+	r.must(err)
+	lax := &rig{r.T, allowing, r.docker, r.dir, r.probe}
+	maker := lax.task("maker", fmt.Sprintf(`"mount": [{"source": "bound", "target": "/v",
+		"volume_options": [{"driver_config": [{"options": [{"type": "none", "o": "bind", "device": %q}]}]}]}]`, host), "cat=/v/f")
+	lax.start(maker)
+	_, out := lax.finish(maker)
+	r.equal(out, "the host's")
+
+	// The engine has kept the options with the volume.
+	for i, members := range []string{`"mount": [{"source": "bound", "target": "/v"}]`, `"volume_driver": "local", "volumes": ["bound:/v"]`} {
+		task := r.task(fmt.Sprint("bound", i), members, "cat=/v/f")
+		if _, err := r.Start(r.Context(), task); !errors.Is(err, driver.ErrFatal) || !strings.Contains(err.Error(), "docker.allow_host_mounts") {
+			r.Errorf("%s: got %v, want a fatal error that names the key", members, err)
+		}
+		r.must(r.Remove(r.Context(), task.ID))
+		lax.start(task)
+		_, out := lax.finish(task)
+		r.contains(out, "the host's")
 	}
 }
 

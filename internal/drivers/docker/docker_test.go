@@ -12,34 +12,6 @@ import (
 	"github.com/troupe/troupe/internal/driverconfig"
 )
 
-func TestConsentNamesItsKey(t *testing.T) {
-	all := Consent{AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true}
-	for members, key := range map[string]string{
-		`"privileged": true`:                     "allow_privileged",
-		`"security_opt": ["seccomp=unconfined"]`: "allow_privileged",
-		`"cap_add": ["net_admin"]`:               "allow_caps",
-		`"devices": [{"host_path": "/dev/x"}]`:   "allow_devices",
-		`"pid_mode": "host"`:                     "allow_host_namespaces",
-		`"ipc_mode": "container:other"`:          "allow_host_namespaces",
-		`"volumes": ["/srv:/srv"]`:               "allow_host_mounts",
-		`"volumes": ["../.artifact-web:/x"]`:     "allow_host_mounts",
-		`"volumes": ["..:/top"]`:                 "allow_host_mounts",
-
-		`"mount": [{"type": "bind", "source": "../../other", "target": "/x"}]`:                                    "allow_host_mounts",
-		`"mount": [{"target": "/x", "volume_options": [{"driver_config": [{"options": [{"device": "/srv"}]}]}]}]`: "allow_host_mounts",
-
-		`"volumes": ["local/a:/a", "../alloc/b:/b:ro"], "cap_add": ["chown"], "security_opt": ["no-new-privileges"], "network_mode": "host"`: "",
-	} {
-		config := []byte(`{"image": "x", ` + members + `}`)
-		if err := (Consent{}).Check(config); (err == nil) != (key == "") || err != nil && !strings.Contains(err.Error(), "docker."+key) {
-			t.Errorf("%s: got %v, want the key %q", members, err, key)
-		}
-		if err := all.Check(config); err != nil {
-			t.Errorf("%s, with consent: %v", members, err)
-		}
-	}
-}
-
 func TestAColonInATasksPathDoesNotCutAVolumesSource(t *testing.T) {
 	task := &driver.Task{Dir: "/data/alloc/a1/web:1"}
 	if spec, err := new(Driver).describe(task, driverconfig.Docker{Volumes: []string{"x:/x"}}); err == nil {
