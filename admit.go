@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -41,7 +42,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	job, problems := n.compile(file)
 	if err := problems.Err(); err != nil {
 		job.release()
-		return nil, sorted{ErrInvalid, err}
+		return nil, request.Sorted(ErrInvalid, err)
 	}
 	job.warnings = problems
 	return job, nil

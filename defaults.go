@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/request"
 )
 
 const (
@@ -42,7 +43,7 @@ func (c Config) settled(machine fingerprint.Machine) (Config, error) {
 		c.TaskEnv = append(c.TaskEnv, plainPath)
 	}
 	c.VariableGrants = convert(c.VariableGrants, func(g VariableGrant) VariableGrant {
-		return VariableGrant{cmp.Or(g.Namespace, defaultNamespace), g.Job, slices.Clone(g.Paths)}
+		return VariableGrant{cmp.Or(g.Namespace, request.DefaultNamespace), g.Job, slices.Clone(g.Paths)}
 	})
 	return c, c.check()
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -42,10 +43,7 @@ func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription,
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	job := withNamespace(filter.Job)
-	return subscription{n.view.Follow(filter.Backlog, func(e *messages.Event) bool {
-		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc)
-	})}, nil
+	return subscription{n.view.Follow(filter.Backlog, request.Events(filter.Job, filter.Alloc))}, nil
 }
 
 func (s subscription) Next(ctx context.Context) (Event, error) {

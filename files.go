@@ -7,6 +7,7 @@ import (
 	"io/fs"
 
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/request"
 )
 
 // Files returns an allocation's directory. It serves nothing in a task's secrets/ and
@@ -57,7 +58,7 @@ func browse[T any](op, name string, do func(name string) (T, error)) (none T, er
 		err = inner.Err
 	}
 	if allocdir.Refused(err) {
-		err = sorted{fs.ErrPermission, err}
+		err = request.Sorted(fs.ErrPermission, err)
 	}
 	return none, &fs.PathError{Op: op, Path: name, Err: err}
 }

@@ -6,12 +6,13 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
 
 // MaxPayloadSize is the most bytes that a dispatch can carry.
-const MaxPayloadSize = 16 << 10
+const MaxPayloadSize = request.MaxPayloadSize
 
 // Receipt says what became of a job that the node has accepted and saved.
 type Receipt struct {
@@ -87,37 +88,37 @@ func (o StopOptions) message() messages.StopOptions {
 // StopJob stops all of a job's allocations. It returns once that intent is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
-	return n.do(ctx, messages.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge})
+	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: options.message(), Purge: options.Purge})
 }
 
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, error) {
-	reply, err := n.call(ctx, messages.Revert{ForJob: forJob(key), Version: version}, nil)
+	reply, err := n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
 	return newReceipt(reply, nil), err
 }
 
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key JobKey, groups ...string) error {
-	return n.do(ctx, messages.Promote{ForJob: forJob(key), Groups: append([]string(nil), groups...)})
+	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: append([]string(nil), groups...)})
 }
 
 // FailDeployment fails a job's running deployment, as an unhealthy allocation would.
 func (n *Node) FailDeployment(ctx context.Context, key JobKey) error {
-	return n.do(ctx, messages.FailDeployment{ForJob: forJob(key)})
+	return n.do(ctx, messages.FailDeployment{ForJob: request.ForJob(key)})
 }
 
 // SetHealth judges allocations of a job's running deployment, for health_check = "manual".
 func (n *Node) SetHealth(ctx context.Context, key JobKey, healthy, unhealthy []AllocID) error {
-	return n.do(ctx, messages.SetHealth{ForJob: forJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
+	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
 }
 
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of
 // its schedule. The receipt is the child's.
 func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string, payload []byte) (Receipt, error) {
-	if len(payload) > MaxPayloadSize {
-		return Receipt{}, invalid("job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), MaxPayloadSize)
+	if err := request.CheckPayload(key, payload); err != nil {
+		return Receipt{}, err
 	}
-	command := messages.Dispatch{ForJob: forJob(key), Meta: cloneMap(meta)}
+	command := messages.Dispatch{ForJob: request.ForJob(key), Meta: cloneMap(meta)}
 	var settled func(messages.Fault)
 	if len(payload) > 0 {
 		command.Payload = n.secrets.Seal(string(payload))
@@ -127,8 +128,6 @@ func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string,
 	reply, err := n.call(ctx, command, settled)
 	return newReceipt(reply, nil), err
 }
-
-func forJob(key JobKey) messages.ForJob { return messages.ForJob{Job: withNamespace(key)} }
 
 // cloneMap gives the loop a map of its own, and nil for an empty one, as the journal would.
 func cloneMap[V any](m map[string]V) map[string]V {

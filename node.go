@@ -12,9 +12,11 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
+	consulactor "github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/journal"
 	"github.com/troupe/troupe/internal/live"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/internal/specs"
 	"github.com/troupe/troupe/internal/store"
@@ -30,10 +32,6 @@ const (
 	hostDir   = "host"
 	dockerDir = "docker"
 )
-
-// consulUsed is the key of the Consul actor's record that services may be registered.
-// Without it, a node that has lost its store would not look for them.
-const consulUsed = string(messages.ConsulAddr) + "#used"
 
 // Node runs jobs on this machine. Its methods are safe from any goroutine, and what
 // a call has acknowledged is there for every later read.
@@ -74,7 +72,7 @@ func RunHelper() {
 // ctx bounds only the opening. A directory that another node has gives [ErrConflict].
 func Open(ctx context.Context, config Config) (*Node, error) {
 	if !helperRan.Load() {
-		return nil, invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
+		return nil, request.Invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -82,14 +80,14 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	machine := fingerprint.Read()
 	config, err := config.settled(machine)
 	if err != nil {
-		return nil, sorted{ErrInvalid, err}
+		return nil, request.Sorted(ErrInvalid, err)
 	}
 	if config.DataDir, err = makeDataDir(config.DataDir); err != nil {
 		return nil, err
 	}
 	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
-	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile), consulUsed); errors.Is(err, store.ErrLocked) {
-		return nil, sorted{ErrConflict, err}
+	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile), consulactor.UsedKey); errors.Is(err, store.ErrLocked) {
+		return nil, request.Sorted(ErrConflict, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -164,7 +162,7 @@ func (n *Node) usable(ctx context.Context) error {
 	select {
 	case <-n.loop.Done():
 		if err := n.loop.Err(); err != nil {
-			return sorted{ErrClosed, err}
+			return request.Sorted(ErrClosed, err)
 		}
 		return ErrClosed
 	default:
@@ -209,7 +207,7 @@ func outcome(reply messages.Reply, err error) (messages.Reply, error) {
 	} else if err != nil {
 		return reply, closedError(err)
 	}
-	return reply, replyError(reply)
+	return reply, request.Refusal(reply)
 }
 
 func (n *Node) journalTrouble() string {

@@ -3,9 +3,8 @@ package troupe
 import (
 	"context"
 
-	jobactor "github.com/troupe/troupe/actors/job"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/jobspec"
-	"github.com/troupe/troupe/messages"
 )
 
 // Plan is what submitting a job would do.
@@ -39,68 +38,10 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 		return Plan{}, err
 	}
 	defer job.release()
-	spec := job.spec
-	plan := Plan{Job: spec.Key, Version: -1, Warnings: job.warnings}
-	if old, ok := n.view.Job(spec.Key); ok && len(old.Status.Versions) > 0 {
-		s := old.Status
-		switch {
-		case s.State == messages.JobDead:
-		case s.Placed:
-			return Plan{}, conflict("a scheduler places the allocations of job %s; stop them before you submit it", spec.Key)
-		case s.Job.Type != spec.Type:
-			return Plan{}, conflict("job %s is a %s job; stop it before you make it a %s job", spec.Key, s.Job.Type, spec.Type)
-		}
-		plan.Version = s.Versions[0].Number
-		plan.Unchanged = s.Versions[0].Spec == spec.Spec && !s.Stopped && !s.Placed && !s.Failed
+	plan, err := request.Plan(n.view, &n.info, job.spec)
+	if err != nil {
+		return Plan{}, err
 	}
-
-	wanted := map[string][]messages.AllocStatus{}
-	for _, alloc := range n.view.Allocs(spec.Key, "") {
-		// A finished allocation still holds its place, until another version runs it again.
-		if a := alloc.Status; a.Stop == "" && a.Next == "" && (!a.State.Final() || plan.Unchanged) {
-			wanted[a.Group] = append(wanted[a.Group], a)
-		}
-	}
-	for i := range spec.Groups {
-		group := &spec.Groups[i]
-		plan.Groups = append(plan.Groups, n.planGroup(spec, group, wanted[group.Name], plan.Unchanged))
-		delete(wanted, group.Name)
-	}
-	for _, name := range sortedKeys(wanted) {
-		plan.Groups = append(plan.Groups, GroupPlan{Group: name, Stop: len(wanted[name])})
-	}
-	return plan, nil
-}
-
-func (n *Node) planGroup(spec *messages.Job, group *messages.Group, allocs []messages.AllocStatus, unchanged bool) GroupPlan {
-	plan := GroupPlan{Group: group.Name, Unplaced: jobactor.Misfit(&n.info, spec, group)}
-	if unchanged || plan.Unplaced != "" {
-		plan.Keep = len(allocs)
-		return plan
-	}
-	count := group.Count
-	switch {
-	case spec.Periodic != nil || spec.Parameterized != nil:
-		count = 0
-	case spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob:
-		count = min(count, 1)
-	}
-	filled := map[int]bool{}
-	for _, a := range allocs {
-		switch {
-		case a.Index >= count || filled[a.Index]:
-			plan.Stop++
-			continue
-		case jobactor.InPlace(a.Job, spec, group.Name):
-			plan.InPlace++
-		default:
-			plan.Replace++
-		}
-		filled[a.Index] = true
-	}
-	plan.Create = count - len(filled)
-	if plan.Replace > 0 && group.Update.MaxParallel > 0 {
-		plan.Canaries = min(group.Update.Canary, count)
-	}
-	return plan
+	groups := convert(plan.Groups, func(g request.GroupPlan) GroupPlan { return GroupPlan(g) })
+	return Plan{Job: job.spec.Key, Version: plan.Version, Unchanged: plan.Unchanged, Groups: groups, Warnings: job.warnings}, nil
 }

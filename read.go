@@ -3,6 +3,7 @@ package troupe
 import (
 	"context"
 
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,12 +26,8 @@ func (n *Node) Job(ctx context.Context, key JobKey) (Job, error) {
 	if err := n.usable(ctx); err != nil {
 		return Job{}, err
 	}
-	key = withNamespace(key)
-	job, ok := n.view.Job(key)
-	if !ok {
-		return Job{}, notFound("job %q not found", key)
-	}
-	return newJob(job), nil
+	job, err := request.Job(n.view, key)
+	return newJob(job), err
 }
 
 // Jobs lists the jobs of all namespaces, by namespace and id.
@@ -63,11 +60,8 @@ func (n *Node) Alloc(ctx context.Context, id AllocID) (Alloc, error) {
 	if err := n.usable(ctx); err != nil {
 		return Alloc{}, err
 	}
-	alloc, ok := n.view.Alloc(id)
-	if !ok {
-		return Alloc{}, notFound("allocation %q not found", id)
-	}
-	return newAlloc(alloc), nil
+	alloc, err := request.Alloc(n.view, id)
+	return newAlloc(alloc), err
 }
 
 // AllocFilter chooses allocations. The zero value chooses all.
@@ -81,11 +75,7 @@ func (n *Node) Allocs(ctx context.Context, filter AllocFilter) ([]Alloc, error) 
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	var job JobKey
-	if filter.Job.ID != "" {
-		job = withNamespace(filter.Job)
-	}
-	return convert(n.view.Allocs(job, filter.Prefix), newAlloc), nil
+	return convert(request.Allocs(n.view, filter.Job, filter.Prefix), newAlloc), nil
 }
 
 // WaitAlloc returns an allocation once ready holds for it or, if ready is nil, once it has
@@ -107,25 +97,10 @@ func (n *Node) WaitAlloc(ctx context.Context, id AllocID, ready func(Alloc) bool
 
 // Task returns a task. An empty name stands for the only task of its allocation.
 func (n *Node) Task(ctx context.Context, ref TaskRef) (Task, error) {
-	alloc, err := n.Alloc(ctx, ref.Alloc)
-	if err != nil {
+	if err := n.usable(ctx); err != nil {
 		return Task{}, err
 	}
-	return pickTask(alloc, ref.Name)
-}
-
-func pickTask(alloc Alloc, name string) (Task, error) {
-	if task, ok := alloc.Task(name); ok {
-		return task, nil
-	}
-	names := convert(alloc.Tasks, func(t Task) string { return t.Task.Name })
-	switch {
-	case name != "":
-		return Task{}, notFound("allocation %s has no task %q; its tasks are %q", alloc.ID.Short(), name, names)
-	case len(names) != 1:
-		return Task{}, invalid("allocation %s has several tasks; name one of %q", alloc.ID.Short(), names)
-	}
-	return alloc.Tasks[0], nil
+	return request.Task(n.view, ref)
 }
 
 // Deployments lists the deployments that jobs remember, each job's latest first.
@@ -141,16 +116,11 @@ func (n *Node) Deployments(ctx context.Context) (deployments []Deployment, err e
 
 // Deployment returns a deployment by its whole id.
 func (n *Node) Deployment(ctx context.Context, id string) (Deployment, error) {
-	deployments, err := n.Deployments(ctx)
-	if err != nil {
+	if err := n.usable(ctx); err != nil {
 		return Deployment{}, err
 	}
-	for _, deployment := range deployments {
-		if deployment.ID == id {
-			return deployment, nil
-		}
-	}
-	return Deployment{}, notFound("deployment %q not found", id)
+	deployment, job, err := request.Deployment(n.view, id)
+	return Deployment{deployment, job.Status.Key, Stamp(job.Stamp)}, err
 }
 
 // Services lists the running services with provider = "nomad", by id. Those of

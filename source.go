@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/internal/credential"
 	"github.com/troupe/troupe/internal/interp"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -34,7 +35,7 @@ func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, err
 	}
 	id := n.specOf(job, version)
 	if id == "" {
-		return Source{}, notFound("job %q has no version %d", job.Key, version)
+		return Source{}, request.NotFound("job %q has no version %d", job.Key, version)
 	}
 	if job.Job != nil && job.Job.Parent != "" {
 		return n.childSource(ctx, job.Job)
@@ -62,7 +63,7 @@ func (n *Node) storedSource(key JobKey, id messages.SpecID) (source Source, err 
 		return Source{}, err
 	}
 	if data == nil {
-		return Source{}, notFound("the source of job %q is gone", key)
+		return Source{}, request.NotFound("the source of job %q is gone", key)
 	}
 	if err := json.Unmarshal(data, &source); err != nil {
 		return Source{}, fmt.Errorf("reading the source of job %q: %w", key, err)

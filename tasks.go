@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/logs"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,7 +22,7 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 		return 0, err
 	}
 	if len(command.Args) == 0 {
-		return 0, invalid("there is no command to run")
+		return 0, request.Invalid("there is no command to run")
 	}
 	if command.Stdout == nil {
 		command.Stdout = io.Discard
@@ -40,7 +41,7 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 			return code, err
 		}
 	}
-	return 0, conflict("task %q of allocation %s is not running", task.Task.Name, ref.Alloc.Short())
+	return 0, request.Conflict("task %q of allocation %s is not running", task.Task.Name, ref.Alloc.Short())
 }
 
 // LogOptions choose a part of a task's output. The zero value is all of stdout so far.
@@ -52,6 +53,9 @@ type LogOptions struct {
 	// Follow waits for more output, across restarts, until the allocation has finished,
 	// the node has closed or the context ends.
 	Follow bool
+	// Skipped, if set, is called by Read in the place of files that rotation has
+	// deleted before a slow reader came to them.
+	Skipped func(files int)
 }
 
 // Logs returns a task's output, across its rotated files. The caller closes it, but
@@ -62,7 +66,7 @@ func (n *Node) Logs(ctx context.Context, ref TaskRef, options LogOptions) (io.Re
 		return nil, err
 	}
 	if options.Offset < 0 {
-		return nil, invalid("the offset is %d, but must not be negative", options.Offset)
+		return nil, request.Invalid("the offset is %d, but must not be negative", options.Offset)
 	}
 	log := logs.Log{Alloc: n.allocDir(ref.Alloc), Task: task.Task.Name, Stream: logs.Stdout}
 	if options.Stderr {
@@ -74,7 +78,7 @@ func (n *Node) Logs(ctx context.Context, ref TaskRef, options LogOptions) (io.Re
 	if task.Phase != messages.TaskRunning {
 		_ = n.world.keeper.Flush(ctx, task.Task) // its last words may still be in the pipe
 	}
-	reader, err := logs.Open(ctx, log, logs.Options{Offset: options.Offset, FromEnd: options.FromEnd})
+	reader, err := logs.Open(ctx, log, logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped})
 	if errors.Is(err, fs.ErrNotExist) { // nothing has run yet
 		return io.NopCloser(strings.NewReader("")), nil
 	} else if err != nil {
@@ -92,7 +96,7 @@ func (n *Node) follow(ctx context.Context, id AllocID, log logs.Log, options Log
 			close(finished)
 		}
 	}()
-	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Follow: n.world.logs, Until: finished}
+	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped, Follow: n.world.logs, Until: finished}
 	var err error
 	if f.reader, err = logs.Open(ctx, log, from); errors.Is(err, fs.ErrNotExist) {
 		// The directory is yet to be made, so all that it will hold is new.

@@ -1,8 +1,6 @@
 package troupe
 
 import (
-	"cmp"
-
 	"github.com/troupe/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -68,13 +66,6 @@ type Deployment struct {
 func newJob(j view.Job) Job { return Job{j.Status, Stamp(j.Stamp)} }
 
 func newAlloc(a view.Alloc) Alloc { return Alloc{a.Status, a.Tasks, a.Services, Stamp(a.Stamp)} }
-
-const defaultNamespace = "default"
-
-func withNamespace(key JobKey) JobKey {
-	key.Namespace = cmp.Or(key.Namespace, defaultNamespace)
-	return key
-}
 
 func convert[A, B any](from []A, one func(A) B) []B {
 	to := make([]B, len(from))

@@ -29,6 +29,7 @@ import (
 	"github.com/troupe/troupe/internal/live/host"
 	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/renderer"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/internal/variables"
 	"github.com/troupe/troupe/jobspec"
@@ -65,10 +66,10 @@ func (n *Node) makeWorld(machine fingerprint.Machine) (err error) {
 	w.logs = logs.NewWatcher()
 	w.keeper = keeper.NewClient(filepath.Join(n.config.DataDir, keeperDir), n.config.Logger)
 	if err := n.makeDrivers(); err != nil {
-		return sorted{ErrInvalid, err}
+		return request.Sorted(ErrInvalid, err)
 	}
 	if err := n.makeConsul(); err != nil {
-		return sorted{ErrInvalid, err}
+		return request.Sorted(ErrInvalid, err)
 	}
 	machine.Address = n.info.Address
 	n.info.Attributes = machine.Attributes(sortedKeys(w.drivers)...)
@@ -78,10 +79,10 @@ func (n *Node) makeWorld(machine fingerprint.Machine) (err error) {
 	}
 	n.info.ConsulEnv, n.info.ConsulConnections = w.consul.Client().Env(), w.consul.Client().MaxConnections()
 	if err := n.makeData(); err != nil {
-		return sorted{ErrInvalid, err}
+		return request.Sorted(ErrInvalid, err)
 	}
 	if err := n.makeHost(); err != nil {
-		return sorted{ErrInvalid, err}
+		return request.Sorted(ErrInvalid, err)
 	}
 	w.data.SetTaskEnv(w.host.TemplateEnv)
 	return nil

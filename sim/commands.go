@@ -1,15 +1,14 @@
 package sim
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/internal/simrun"
 	"github.com/troupe/troupe/internal/timeline"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -21,7 +20,7 @@ func (n *Node) call(ctx context.Context, command messages.Command, warnings jobs
 	}
 	n.node.Note("%s", timeline.Describe(command))
 	r := n.node.Call(command)
-	return troupe.Receipt{Job: r.Job, Version: r.Version, Unchanged: r.Unchanged, Deployment: r.Deployment, Warnings: warnings}, replyError(r)
+	return troupe.Receipt{Job: r.Job, Version: r.Version, Unchanged: r.Unchanged, Deployment: r.Deployment, Warnings: warnings}, request.Refusal(r)
 }
 
 func (n *Node) do(ctx context.Context, command messages.Command) error {
@@ -29,22 +28,23 @@ func (n *Node) do(ctx context.Context, command messages.Command) error {
 	return err
 }
 
-func (n *Node) admit(ctx context.Context, file *jobspec.File) (*messages.Job, jobspec.Problems, error) {
+func (n *Node) compile(ctx context.Context, file *jobspec.File) (*messages.Job, jobspec.Problems, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, nil, err
 	}
 	job, problems := compile(file)
 	if job == nil {
-		return nil, nil, sorted{troupe.ErrInvalid, problems.Err()}
+		return nil, nil, request.Sorted(troupe.ErrInvalid, problems.Err())
 	}
-	n.accommodate(job)
 	return job, problems, nil
 }
 
-func forJob(key troupe.JobKey) messages.ForJob { return messages.ForJob{Job: withNamespace(key)} }
-
-func invalid(format string, args ...any) error {
-	return sorted{troupe.ErrInvalid, fmt.Errorf(format, args...)}
+func (n *Node) admit(ctx context.Context, file *jobspec.File) (*messages.Job, jobspec.Problems, error) {
+	job, warnings, err := n.compile(ctx, file)
+	if err == nil {
+		n.accommodate(job)
+	}
+	return job, warnings, err
 }
 
 // Submit runs a job, or a new version of it.
@@ -67,101 +67,98 @@ func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Proble
 	return problems, n.usable(ctx)
 }
 
+// Plan is a dry run of [Node.Submit].
+func (n *Node) Plan(ctx context.Context, file *jobspec.File) (troupe.Plan, error) {
+	job, warnings, err := n.compile(ctx, file)
+	if err != nil {
+		return troupe.Plan{}, err
+	}
+	// The node would gain the job's volumes and networks on submission.
+	info := n.node.World.Node
+	info.HostVolumes, info.HostNetworks = maps.Clone(info.HostVolumes), maps.Clone(info.HostNetworks)
+	simrun.Provide(&info, job)
+	planned, err := request.Plan(n.node.View, &info, job)
+	if err != nil {
+		return troupe.Plan{}, err
+	}
+	plan := troupe.Plan{Job: job.Key, Version: planned.Version, Unchanged: planned.Unchanged, Warnings: warnings}
+	for _, group := range planned.Groups {
+		plan.Groups = append(plan.Groups, troupe.GroupPlan(group))
+	}
+	return plan, nil
+}
+
 // Place runs one allocation of a job, or updates it in place if it exists.
 func (n *Node) Place(ctx context.Context, file *jobspec.File, p troupe.Placement) (troupe.Receipt, error) {
 	job, warnings, err := n.admit(ctx, file)
 	if err != nil {
 		return troupe.Receipt{}, err
 	}
-	if p.Group == "" && len(job.Groups) == 1 {
-		p.Group = job.Groups[0].Name
+	command, err := request.Place(job, request.Placement(p))
+	if err = cmp.Or(err, request.CheckOwner(n.node.View, p.ID, job.Key, troupe.JobKey{})); err != nil {
+		return troupe.Receipt{}, err
 	}
-	switch other, exists := n.node.View.Alloc(p.ID); {
-	case p.ID == "" || p.Index < 0:
-		return troupe.Receipt{}, invalid("a placement needs an id, and an index that is not negative")
-	case job.Periodic != nil || job.Parameterized != nil:
-		return troupe.Receipt{}, invalid("job %q launches children, and has no allocations of its own to place; submit it instead", job.Key)
-	case job.Group(p.Group) == nil:
-		return troupe.Receipt{}, invalid("job %q has no group %q", job.Key, p.Group)
-	case exists && other.Status.Job.Key != job.Key:
-		return troupe.Receipt{}, sorted{troupe.ErrConflict, fmt.Errorf("allocation %s belongs to job %q; choose another id", p.ID, other.Status.Job.Key)}
-	}
-	return n.call(ctx, messages.Place{Job: job, Alloc: p.ID, Group: p.Group, Index: p.Index, Ports: maps.Clone(p.Ports)}, warnings)
+	return n.call(ctx, command, warnings)
 }
 
 // StopJob stops all of a job's allocations. [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key troupe.JobKey, o troupe.StopOptions) error {
-	return n.do(ctx, messages.StopJob{ForJob: forJob(key), StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Purge: o.Purge})
+	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Purge: o.Purge})
 }
 
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key troupe.JobKey, version int) (troupe.Receipt, error) {
-	return n.call(ctx, messages.Revert{ForJob: forJob(key), Version: version}, nil)
+	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
 }
 
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key troupe.JobKey, groups ...string) error {
-	return n.do(ctx, messages.Promote{ForJob: forJob(key), Groups: groups})
+	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: groups})
 }
 
 // FailDeployment fails a job's running deployment.
 func (n *Node) FailDeployment(ctx context.Context, key troupe.JobKey) error {
-	return n.do(ctx, messages.FailDeployment{ForJob: forJob(key)})
+	return n.do(ctx, messages.FailDeployment{ForJob: request.ForJob(key)})
 }
 
 // SetHealth judges allocations of a job's running deployment.
 func (n *Node) SetHealth(ctx context.Context, key troupe.JobKey, healthy, unhealthy []troupe.AllocID) error {
-	return n.do(ctx, messages.SetHealth{ForJob: forJob(key), Healthy: healthy, Unhealthy: unhealthy})
+	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: healthy, Unhealthy: unhealthy})
 }
 
 // Dispatch launches a child of a parameterized or periodic job.
 func (n *Node) Dispatch(ctx context.Context, key troupe.JobKey, meta map[string]string, payload []byte) (troupe.Receipt, error) {
-	if len(payload) > troupe.MaxPayloadSize {
-		return troupe.Receipt{}, invalid("the payload has %d bytes, and the limit is %d", len(payload), troupe.MaxPayloadSize)
+	if err := request.CheckPayload(key, payload); err != nil {
+		return troupe.Receipt{}, err
 	}
-	command := messages.Dispatch{ForJob: forJob(key), Meta: meta}
+	command := messages.Dispatch{ForJob: request.ForJob(key), Meta: meta}
 	if len(payload) > 0 {
 		command.Payload = secret.New(nil).Seal(string(payload))
 	}
 	return n.call(ctx, command, nil)
 }
 
-// forAlloc gives a command to the job of an allocation.
-func (n *Node) forAlloc(ctx context.Context, id troupe.AllocID, command func(messages.ForJob) messages.Command) error {
-	alloc, err := n.Alloc(ctx, id)
-	if err != nil {
-		return err
+func (n *Node) doUnless(ctx context.Context, refusal error, command messages.Command) error {
+	if refusal != nil {
+		return cmp.Or(n.usable(ctx), refusal)
 	}
-	return n.do(ctx, command(forJob(alloc.Job.Key)))
+	return n.do(ctx, command)
 }
 
 // StopAlloc stops one allocation, which a submitted job then replaces.
 func (n *Node) StopAlloc(ctx context.Context, id troupe.AllocID, o troupe.StopOptions) error {
-	if o.Purge {
-		return invalid("an allocation cannot be purged alone; purge its job")
-	}
-	return n.forAlloc(ctx, id, func(job messages.ForJob) messages.Command {
-		return messages.StopAlloc{ForJob: job, StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Alloc: id}
-	})
+	command, err := request.StopAlloc(n.node.View, id, messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, o.Purge)
+	return n.doUnless(ctx, err, command)
 }
 
 // Restart restarts tasks of an allocation.
 func (n *Node) Restart(ctx context.Context, id troupe.AllocID, o troupe.RestartOptions) error {
-	if o.Task != "" && o.All {
-		return invalid("a restart is of one task or of all, not both")
-	}
-	return n.forAlloc(ctx, id, func(job messages.ForJob) messages.Command {
-		return messages.Restart{ForJob: job, Alloc: id, Task: o.Task, All: o.All}
-	})
+	command, err := request.Restart(n.node.View, troupe.TaskRef{Alloc: id, Name: o.Task}, o.All)
+	return n.doUnless(ctx, err, command)
 }
 
 // Signal signals a task or, if its name is empty, all running tasks of the allocation.
 func (n *Node) Signal(ctx context.Context, task troupe.TaskRef, signal string) error {
-	name := "SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(signal)), "SIG")
-	if unix.SignalNum(name) == 0 {
-		return invalid("%.40q is not the name of a signal, such as HUP or SIGUSR1", signal)
-	}
-	return n.forAlloc(ctx, task.Alloc, func(job messages.ForJob) messages.Command {
-		return messages.SendSignal{ForJob: job, Alloc: task.Alloc, Task: task.Name, Signal: messages.Signal(name)}
-	})
+	command, err := request.Signal(n.node.View, task, signal)
+	return n.doUnless(ctx, err, command)
 }

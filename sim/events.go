@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,9 +18,9 @@ func (n *Node) Subscribe(ctx context.Context, filter troupe.EventFilter) (troupe
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	s := &subscription{node: n, job: withNamespace(filter.Job), alloc: filter.Alloc, next: len(n.events)}
+	s := &subscription{node: n, matches: request.Events(filter.Job, filter.Alloc), next: len(n.events)}
 	for backlog := filter.Backlog; backlog > 0 && s.next > 0; {
-		if s.next--; s.matches(n.events[s.next]) {
+		if s.next--; s.matches(&n.events[s.next]) {
 			backlog--
 		}
 	}
@@ -27,21 +28,16 @@ func (n *Node) Subscribe(ctx context.Context, filter troupe.EventFilter) (troupe
 }
 
 type subscription struct {
-	node  *Node
-	job   troupe.JobKey
-	alloc troupe.AllocID
-	next  int
-}
-
-func (s *subscription) matches(e messages.Event) bool {
-	return (s.job.ID == "" || e.Job == s.job) && (s.alloc == "" || e.Alloc == s.alloc)
+	node    *Node
+	matches func(*messages.Event) bool
+	next    int
 }
 
 func (s *subscription) Next(ctx context.Context) (troupe.Event, error) {
 	return wait(s.node, func() (troupe.Event, error) {
 		for s.next < len(s.node.events) {
 			e := s.node.events[s.next]
-			if s.next++; s.matches(e) {
+			if s.next++; s.matches(&e) {
 				return troupe.Event{Event: e, Seq: uint64(s.next)}, nil
 			}
 		}

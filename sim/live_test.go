@@ -3,6 +3,8 @@ package sim_test
 import (
 	"errors"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,14 +13,81 @@ import (
 	"github.com/troupe/troupe/sim"
 )
 
-func TestMethodsThatALiveNodeHasTooHaveItsSignatures(t *testing.T) {
+func TestASimulatedNodeHasTheMethodsOfALiveOne(t *testing.T) {
+	// A simulated node has no files, no output, no text and no helper process.
+	lacks := []string{"Exec", "Files", "Logs", "Preview", "Source", "Warm"}
 	simulated, live := reflect.ValueOf(new(sim.Node)), reflect.ValueOf(new(troupe.Node))
-	for i := range simulated.NumMethod() {
-		name := simulated.Type().Method(i).Name
-		if want := live.MethodByName(name); want.IsValid() && want.Type() != simulated.Method(i).Type() {
-			t.Errorf("%s is a %s, and on a live node a %s", name, simulated.Method(i).Type(), want.Type())
+	for i := range live.NumMethod() {
+		name := live.Type().Method(i).Name
+		switch got := simulated.MethodByName(name); {
+		case got.IsValid() == slices.Contains(lacks, name):
+			t.Errorf("%s: a simulated node has it: %v", name, got.IsValid())
+		case got.IsValid() && got.Type() != live.Method(i).Type():
+			t.Errorf("%s is a %s, and on a live node a %s", name, got.Type(), live.Method(i).Type())
 		}
 	}
+}
+
+func TestASchedulerCanPlanAndFollowADeployment(t *testing.T) {
+	node, _ := start(t, webJob)
+	ctx := t.Context()
+	next := parse(t, strings.NewReplacer("/usr/local/bin/server", "/bin/next", `group "web" {`, `group "web" {
+		count = 2
+		volume "data" {
+			type   = "host"
+			source = "data"
+		}`).Replace(webJob))
+	plan, err := node.Plan(ctx, next)
+	must(t, err)
+	if want := []troupe.GroupPlan{{Group: "web", Create: 1, Replace: 1}}; plan.Version != 0 || !slices.Equal(plan.Groups, want) {
+		t.Errorf("the plan is %+v", plan)
+	}
+	if volumes := node.Info().HostVolumes; len(volumes) > 0 {
+		t.Errorf("a plan gave the node %v", volumes)
+	}
+	receipt, err := node.SubmitWith(ctx, next, troupe.SubmitOptions{IfVersion: &plan.Version})
+	must(t, err)
+	node.Advance(time.Minute)
+	all, err := node.Deployments(ctx)
+	must(t, err)
+	if d, err := node.Deployment(ctx, receipt.Deployment); err != nil || d.State != messages.DeploymentSuccessful || d.ID != all[0].ID {
+		t.Errorf("the deployment is %+v of %+v: %v", d, all, err)
+	}
+
+	node.ConsulDown()
+	node.Advance(time.Minute)
+	if health, err := node.Health(ctx); err != nil || health.Consul == "" {
+		t.Errorf("without Consul the health is %+v: %v", health, err)
+	}
+}
+
+func TestATemplateWaitsForAVariableAndFollowsIt(t *testing.T) {
+	node, ctx := sim.New(sim.Config{}), t.Context()
+	_, err := node.Place(ctx, parse(t, strings.Replace(webJob, `key \"web/greeting`, `nomadVar \"nomad/jobs/web`, 1)), troupe.Placement{ID: "one"})
+	must(t, err)
+	runs := func() int {
+		node.Advance(time.Minute)
+		return len(slices.DeleteFunc(node.Events(), func(e messages.Event) bool { return e.Type != messages.EventStarted }))
+	}
+	for want, word := range []string{"one", "two"} {
+		if got := runs(); got != want {
+			t.Errorf("%d runs before %q", got, word)
+		}
+		_, err = node.PutVariable(ctx, troupe.Variable{Path: "nomad/jobs/web", Items: map[string]string{"word": word}}, nil)
+		must(t, err)
+	}
+	if got := runs(); got != 2 {
+		t.Errorf("%d runs after a change", got)
+	}
+	if v, err := node.PutVariable(ctx, troupe.Variable{Path: "nomad/jobs/web", Items: map[string]string{"word": "late"}}, new(uint64)); !errors.Is(err, troupe.ErrConflict) || v.Items["word"] != "two" {
+		t.Errorf("a lost race gave %+v, %v", v, err)
+	}
+	must(t, node.DeleteVariable(ctx, "", "nomad/jobs/web", nil))
+	if left, _ := node.Variables(ctx, "*", ""); len(left) > 0 || runs() != 2 {
+		t.Errorf("after the deletion there are %v, and %d runs", left, runs())
+	}
+	must(t, node.Close(ctx, troupe.LeaveTasks))
+	<-node.Done()
 }
 
 func TestASchedulerCanFollowEventsAndTheIndex(t *testing.T) {

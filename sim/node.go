@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/simnode"
 	"github.com/troupe/troupe/internal/simrun"
+	"github.com/troupe/troupe/internal/variables"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -39,15 +40,18 @@ type Config struct {
 // code 0 if it is meant to finish. The node has every host volume and network that a
 // job asks for. Unlike a live node, it is not safe for concurrent use.
 type Node struct {
-	node   *simnode.Node
-	lines  printer
-	events []messages.Event
-	closed bool
+	node      *simnode.Node
+	lines     printer
+	events    []messages.Event
+	variables *variables.Store
+	done      chan struct{}
+	closed    bool
 }
 
 // New starts a node. Close it when it is no longer needed.
 func New(config Config) *Node {
-	n := &Node{lines: printer{to: config.Timeline}}
+	n := &Node{lines: printer{to: config.Timeline}, done: make(chan struct{})}
+	n.variables = variables.InMemory(func() time.Time { return n.node.World.Now().Std() })
 	n.node = simnode.New(simnode.Options{
 		Kinds: actors.Kinds(), Seed: config.Seed, Latency: time.Millisecond, InventData: config.InventData, Record: n.record,
 	})
@@ -74,6 +78,9 @@ func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
 	if mode == troupe.StopTasks && !n.closed {
 		err = n.stopJobs(ctx)
 	}
+	if !n.closed {
+		close(n.done)
+	}
 	n.closed = true
 	n.node.Close()
 	return cmp.Or(n.Err(), err)
@@ -88,6 +95,9 @@ func (n *Node) stopJobs(ctx context.Context) error {
 	_, err := wait(n, func() (int, error) { return n.node.View.Unfinished(), ctx.Err() }, func(left int) bool { return left == 0 })
 	return err
 }
+
+// Done is closed by [Node.Close].
+func (n *Node) Done() <-chan struct{} { return n.done }
 
 // Err returns the first [Violation] so far, or an error from writing the timeline.
 func (n *Node) Err() error {
@@ -115,28 +125,3 @@ func (n *Node) accommodate(job *messages.Job) {
 
 // Info describes the node.
 func (n *Node) Info() troupe.Info { return n.node.World.Node }
-
-// sorted is an error of one of troupe's kinds, with a text of its own.
-type sorted struct{ kind, cause error }
-
-func (s sorted) Error() string   { return s.cause.Error() }
-func (s sorted) Unwrap() []error { return []error{s.kind, s.cause} }
-
-func replyError(reply messages.Reply) error {
-	cause := errors.New(reply.Fault.Text)
-	if reply.NotInPlace {
-		return sorted{troupe.ErrNotInPlace, cause}
-	}
-	switch reply.Fault.Kind {
-	case "":
-		return nil
-	case messages.NotFound:
-		return sorted{troupe.ErrNotFound, cause}
-	case messages.Busy:
-		return sorted{troupe.ErrConflict, cause}
-	case messages.Fatal:
-		return sorted{troupe.ErrInvalid, cause}
-	default:
-		return cause
-	}
-}

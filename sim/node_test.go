@@ -3,7 +3,6 @@ package sim_test
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -44,18 +43,6 @@ func start(t *testing.T, source string) (*sim.Node, troupe.AllocID) {
 	allocs, err := node.Allocs(t.Context(), troupe.AllocFilter{Job: web})
 	must(t, err)
 	return node, allocs[0].ID
-}
-
-func TestSharedMethodsHaveTheLiveNodesSignatures(t *testing.T) {
-	simulated, live := reflect.ValueOf(new(sim.Node)), reflect.ValueOf(new(troupe.Node))
-	for _, name := range []string{
-		"Submit", "Place", "StopJob", "StopAlloc", "Restart", "Signal", "Revert", "Promote", "FailDeployment", "SetHealth",
-		"Dispatch", "Info", "Job", "Jobs", "Alloc", "Allocs", "WaitJob", "WaitAlloc",
-	} {
-		if got, want := simulated.MethodByName(name).Type(), live.MethodByName(name).Type(); got != want {
-			t.Errorf("%s is %s, want %s", name, got, want)
-		}
-	}
 }
 
 func TestWhichStepsRestartATask(t *testing.T) {
@@ -125,6 +112,10 @@ func TestErrorsAreOfTheLiveNodesKinds(t *testing.T) {
 	}
 	_, err := node.Place(ctx, parse(t, webJob), troupe.Placement{ID: "mine"})
 	expect(err, troupe.ErrConflict)
+	for _, p := range []troupe.Placement{{ID: "no spaces"}, {ID: "a", Ports: map[string]int{"https": 443}}, {ID: "a", Ports: map[string]int{"http": 70000}}} {
+		_, err = node.Place(ctx, parse(t, webJob), p)
+		expect(err, troupe.ErrInvalid)
+	}
 	_, err = node.Submit(ctx, nil)
 	expect(err, troupe.ErrInvalid)
 	_, err = node.WaitJob(ctx, web, nil)

@@ -7,17 +7,13 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
 
 // waitLimit is how much virtual time a wait lets pass before it gives up.
 const waitLimit = 24 * time.Hour
-
-func withNamespace(key troupe.JobKey) troupe.JobKey {
-	key.Namespace = cmp.Or(key.Namespace, "default")
-	return key
-}
 
 func newJob(j view.Job) troupe.Job {
 	return troupe.Job{JobStatus: j.Status, Stamp: troupe.Stamp(j.Stamp)}
@@ -27,13 +23,14 @@ func newAlloc(a view.Alloc) troupe.Alloc {
 	return troupe.Alloc{AllocStatus: a.Status, Tasks: a.Tasks, Services: a.Services, Stamp: troupe.Stamp(a.Stamp)}
 }
 
+func newDeployment(d messages.Deployment, j view.Job) troupe.Deployment {
+	return troupe.Deployment{Deployment: d, Job: j.Status.Key, Stamp: troupe.Stamp(j.Stamp)}
+}
+
 // Job returns a job.
 func (n *Node) Job(ctx context.Context, key troupe.JobKey) (troupe.Job, error) {
-	job, ok := n.node.View.Job(withNamespace(key))
-	if err := n.usable(ctx); err != nil || ok {
-		return newJob(job), err
-	}
-	return troupe.Job{}, fmt.Errorf("job %q %w", withNamespace(key), troupe.ErrNotFound)
+	job, err := request.Job(n.node.View, key)
+	return newJob(job), cmp.Or(n.usable(ctx), err)
 }
 
 // Jobs lists the jobs of all namespaces, by namespace and id.
@@ -46,20 +43,13 @@ func (n *Node) Jobs(ctx context.Context) (jobs []troupe.Job, err error) {
 
 // Alloc returns an allocation by its whole id.
 func (n *Node) Alloc(ctx context.Context, id troupe.AllocID) (troupe.Alloc, error) {
-	alloc, ok := n.node.View.Alloc(id)
-	if err := n.usable(ctx); err != nil || ok {
-		return newAlloc(alloc), err
-	}
-	return troupe.Alloc{}, fmt.Errorf("allocation %q %w", id, troupe.ErrNotFound)
+	alloc, err := request.Alloc(n.node.View, id)
+	return newAlloc(alloc), cmp.Or(n.usable(ctx), err)
 }
 
 // Allocs lists allocations, oldest first.
 func (n *Node) Allocs(ctx context.Context, filter troupe.AllocFilter) (allocs []troupe.Alloc, err error) {
-	var job troupe.JobKey
-	if filter.Job.ID != "" {
-		job = withNamespace(filter.Job)
-	}
-	for _, alloc := range n.node.View.Allocs(job, filter.Prefix) {
+	for _, alloc := range request.Allocs(n.node.View, filter.Job, filter.Prefix) {
 		allocs = append(allocs, newAlloc(alloc))
 	}
 	return allocs, n.usable(ctx)
@@ -67,16 +57,45 @@ func (n *Node) Allocs(ctx context.Context, filter troupe.AllocFilter) (allocs []
 
 // Task returns a task. An empty name stands for the only task of its allocation.
 func (n *Node) Task(ctx context.Context, ref troupe.TaskRef) (troupe.Task, error) {
-	alloc, err := n.Alloc(ctx, ref.Alloc)
-	switch task, found := alloc.Task(ref.Name); {
-	case err != nil || found:
-		return task, err
-	case ref.Name != "":
-		return task, fmt.Errorf("task %q %w", ref, troupe.ErrNotFound)
-	case len(alloc.Tasks) != 1:
-		return task, invalid("allocation %s has several tasks; name one", alloc.ID.Short())
+	task, err := request.Task(n.node.View, ref)
+	return task, cmp.Or(n.usable(ctx), err)
+}
+
+// Deployments lists the deployments that jobs remember, each job's latest first.
+func (n *Node) Deployments(ctx context.Context) (deployments []troupe.Deployment, err error) {
+	for _, job := range n.node.View.Jobs() {
+		for _, deployment := range job.Status.Deployments {
+			deployments = append(deployments, newDeployment(deployment, job))
+		}
 	}
-	return alloc.Tasks[0], nil
+	return deployments, n.usable(ctx)
+}
+
+// Deployment returns a deployment by its whole id.
+func (n *Node) Deployment(ctx context.Context, id string) (troupe.Deployment, error) {
+	deployment, job, err := request.Deployment(n.node.View, id)
+	return newDeployment(deployment, job), cmp.Or(n.usable(ctx), err)
+}
+
+// Checks lists the checks of an allocation's running services. They have no output.
+func (n *Node) Checks(ctx context.Context, id troupe.AllocID) (checks []troupe.Check, err error) {
+	alloc, err := n.Alloc(ctx, id)
+	for _, endpoint := range alloc.Services.Endpoints {
+		for _, probe := range endpoint.Probes {
+			checks = append(checks, troupe.Check{
+				ID: probe.ID, Name: probe.Check.Name, Service: endpoint.Service.Name, Task: endpoint.Task, Status: alloc.Services.Checks[probe.ID],
+			})
+		}
+	}
+	return checks, err
+}
+
+// Health says what troubles the store, Consul and Vault. It has no counters of the loop.
+func (n *Node) Health(ctx context.Context) (troupe.Health, error) {
+	h := n.node.View.Health()
+	return troupe.Health{
+		Store: h.Store.Trouble, Consul: h.Consul.Trouble, Vault: h.Vault.Trouble, ConsulPending: h.Consul.Pending, VaultPending: h.Vault.Pending,
+	}, n.usable(ctx)
 }
 
 // Services lists the running services with provider = "nomad", by id.

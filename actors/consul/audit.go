@@ -117,7 +117,7 @@ func (a *consul) compare(c *loop.Context, digests map[string]string) {
 	}
 	if k.Used && len(k.Services) == 0 {
 		k.Used, k.Saved, u.At = false, false, 0
-		c.Delete("used")
+		c.Delete(usedRecord)
 	}
 }
 

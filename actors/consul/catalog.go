@@ -76,7 +76,7 @@ type action struct {
 func (k *catalog) recover(c *loop.Context) {
 	*k = catalog{Services: map[string]*service{}, Owners: map[messages.Addr]*owner{}, Stirred: set[messages.Addr]{}, Unsynced: set[string]{}}
 	k.Checks.Watchers = set[messages.Addr]{}
-	loop.Load(c, "used", &k.Used)
+	loop.Load(c, usedRecord, &k.Used)
 	k.Audit.Blind = k.Used
 }
 
@@ -185,7 +185,7 @@ func (a *consul) writeService(c *loop.Context, id string) {
 		c.Do(slot, messages.WriteConfigEntry{Entry: w.Entry})
 	case !k.Saved:
 		k.Used = true
-		loop.Save(c, "used", &k.Used)
+		loop.Save(c, usedRecord, &k.Used)
 		s.Doing = action{Register: w.Register.Digest}
 		c.DoOnceSaved(slot, w.Register)
 	default:

@@ -15,6 +15,12 @@ import (
 // Kind makes the Consul actor.
 var Kind = loop.Kind{Name: "consul", Shared: true, New: func() loop.Actor { return new(consul) }}
 
+// UsedKey is the store's key of the record that services may be registered. A new
+// store starts with it, or a node that has lost its store would not look for them.
+const UsedKey = string(messages.ConsulAddr) + "#" + usedRecord
+
+const usedRecord = "used"
+
 // consul has one part for each of its duties. They share the queue of writes.
 type consul struct {
 	Writes     writes

@@ -1,7 +1,9 @@
 package core_test
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -110,6 +112,31 @@ func TestUpShowsRotatedOutputOrSaysThatItIsSkipped(t *testing.T) {
 	shown := strings.Count(string(out), strings.Repeat("x", width))
 	if skipped := strings.Contains(string(out), "skipped"); skipped == (shown == count) || !strings.Contains(string(out), "| END\n") {
 		t.Errorf("%d of %d lines are shown, with:\n%s", shown, count, out[max(len(out)-500, 0):])
+	}
+}
+
+func TestLogsSaysWhereASlowReaderMissedOutput(t *testing.T) {
+	n := newNode(t).Boot("")
+	n.Deploy(operator.Spec{
+		ID: "loud", Type: "batch", Group: operator.Once, Task: "logs {\nmax_files = 1\nmax_file_size = 1\n}",
+		Script: "echo BEGIN; until [ -e ${DIR}/go ]; do sleep 0.02; done; head -c 8000000 /dev/zero | tr -c x x | fold -w 1000; echo; echo END",
+	})
+	follow, warnings := n.Command("logs", "--data-dir", n.DataDir, "-f", "loud"), new(strings.Builder)
+	follow.Stderr = warnings
+	pipe, err := follow.StdoutPipe()
+	operator.Check(t, err)
+	operator.Check(t, follow.Start())
+	out := bufio.NewReader(pipe)
+	first, _ := out.ReadString('\n')
+	n.File("go", "")
+	n.Dead("loud")
+	rest, _ := io.ReadAll(out)
+	operator.Check(t, follow.Wait())
+	if first != "BEGIN\n" || !strings.HasSuffix(string(rest), "\nEND\n") || !strings.Contains(warnings.String(), "/main has a gap") {
+		t.Errorf("got %q, %d more bytes, and the warnings %q", first, len(rest), warnings)
+	}
+	if result := n.Run("logs", "loud").Expect(0, "^END$"); result.Stderr != "" {
+		t.Errorf("what had gone before the reading began gave %q", result.Stderr)
 	}
 }
 

@@ -179,6 +179,9 @@ func streamFile(c *call) error {
 	})
 }
 
+// SkippedEvent is the format of the FileEvent for log files that were rotated away unread.
+const SkippedEvent = "%d files skipped"
+
 func streamLogs(c *call) error {
 	options := troupe.LogOptions{
 		Stderr: c.choice("type", "stdout", "stderr"), Follow: c.flag("follow", false),
@@ -188,6 +191,12 @@ func streamLogs(c *call) error {
 	task, err := c.task()
 	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
 		return err
+	}
+	var framed *frames
+	options.Skipped = func(files int) {
+		if framed != nil {
+			_ = framed.event(fmt.Sprintf(SkippedEvent, files)) // The next write fails too.
+		}
 	}
 	logs, err := c.node.Logs(c.ctx, task.Task, options)
 	if err != nil {
@@ -206,7 +215,10 @@ func streamLogs(c *call) error {
 		start = 0
 	}
 	name := fmt.Sprintf("alloc/logs/%s.%s", task.Task.Name, cmp.Or(c.query.Get("type"), "stdout"))
-	return c.streamFrames(name, start, func(out *frames) error { return copyTo(out) })
+	return c.streamFrames(name, start, func(out *frames) error {
+		framed = out
+		return copyTo(out)
+	})
 }
 
 // task finds the task that the request names, or else the allocation's only one.

@@ -113,6 +113,10 @@ func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef
 			return err
 		}
 	}
+	options.Skipped = func(files int) {
+		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: rotation deleted %d of its files before they were read; "+
+			"raise max_files or max_file_size in the task's logs block", explain.Label(a, task.Name), files)
+	}
 	log, err := p.Logs(ctx, task, options)
 	if err != nil {
 		return err

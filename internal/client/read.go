@@ -115,21 +115,3 @@ func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow b
 		}
 	}
 }
-
-// Logs returns a task's output. The caller closes it.
-func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
-	query := url.Values{
-		"task": {task.Name}, "plain": {"true"}, "follow": {strconv.FormatBool(options.Follow)}, "offset": {strconv.FormatInt(options.Offset, 10)},
-	}
-	if options.Stderr {
-		query.Set("type", "stderr")
-	}
-	if options.FromEnd {
-		query.Set("origin", "end")
-	}
-	answer, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
-	if err != nil {
-		return nil, err
-	}
-	return answer.Body, nil
-}

@@ -73,7 +73,7 @@ func (s *stream) run() {
 
 // open waits for the allocation's directory.
 func (s *stream) open(ctx context.Context, finished <-chan struct{}) (reader *logs.Reader, err error) {
-	options := logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped}
+	options := logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true}
 	try := func(a troupe.Alloc) bool {
 		reader, err = logs.Open(ctx, s.log, options)
 		return !errors.Is(err, fs.ErrNotExist) || a.State.Final()

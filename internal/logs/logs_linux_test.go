@@ -103,7 +103,7 @@ func TestAStalledReaderHoldsDeletedFilesAndReportsTheRest(t *testing.T) {
 	defer watcher.Close()
 	var got, want strings.Builder
 	skipped := func(files int) { fmt.Fprintf(&got, "(%d skipped) ", files) }
-	r, err := Open(t.Context(), log, Options{Follow: watcher, Until: until, Hold: true, Skipped: skipped})
+	r, err := Open(t.Context(), log, Options{Follow: watcher, Until: until, Hold: true, Skipped: skipped, Whole: true})
 	must(t, err)
 	defer r.Close()
 

@@ -24,9 +24,10 @@ type Options struct {
 	Until <-chan struct{}
 	// Hold, with Follow, keeps the files that rotation deletes before their turn, within bounds.
 	Hold bool
-	// Skipped, if set, is called by Read in the place of files that have gone unread,
-	// counted from the log's very first.
+	// Skipped, if set, is called by Read in the place of files that have gone unread.
 	Skipped func(files int)
+	// Whole counts the files that had gone before Open as skipped too.
+	Whole bool
 }
 
 // Reader reads a log across its files. It finishes each before it opens the next,
@@ -60,6 +61,9 @@ func Open(ctx context.Context, log Log, opts Options) (*Reader, error) {
 	if err := r.seek(); err != nil {
 		r.Close()
 		return nil, err
+	}
+	if !opts.Whole {
+		r.passed = max(r.index, 0)
 	}
 	if opts.Follow != nil && opts.Hold {
 		r.held = newHolder(log, dir, r.index, opts.Follow)

@@ -58,7 +58,8 @@ func (e *ConflictError) Error() string {
 // for concurrent use.
 type Store struct {
 	Changes
-	disk *store.Store
+	save func([]store.Write) error
+	now  func() time.Time
 
 	writing sync.Mutex // Held across a commit, so that readers never wait for the disk.
 	mu      sync.RWMutex
@@ -71,7 +72,7 @@ func Open(disk *store.Store) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{disk: disk, all: map[string]Variable{}}
+	s := &Store{save: disk.Apply, now: time.Now, all: map[string]Variable{}}
 	for key, value := range saved {
 		if key == indexKey {
 			err = codec.Unmarshal(value, &s.count)
@@ -85,6 +86,11 @@ func Open(disk *store.Store) (*Store, error) {
 		}
 	}
 	return s, nil
+}
+
+// InMemory returns a Store with no disk, for a simulated node.
+func InMemory(now func() time.Time) *Store {
+	return &Store{save: func([]store.Write) error { return nil }, now: now, all: map[string]Variable{}}
 }
 
 func keyOf(namespace, path string) string {
@@ -131,7 +137,7 @@ func (s *Store) Put(namespace, path string, items map[string]string, cas *uint64
 	if err != nil || maps.Equal(v.Items, items) {
 		return v, err
 	}
-	v.Items, v.ModifyIndex, v.ModifyTime = items, s.Index()+1, time.Now().UnixNano()
+	v.Items, v.ModifyIndex, v.ModifyTime = items, s.Index()+1, s.now().UnixNano()
 	v.CreateIndex, v.CreateTime = cmp.Or(v.CreateIndex, v.ModifyIndex), cmp.Or(v.CreateTime, v.ModifyTime)
 	return v, s.commit(v)
 }
@@ -167,7 +173,7 @@ func (s *Store) commit(v Variable) error {
 		write.Value = codec.Marshal(v)
 	}
 	// The index after this change is one more than the count of changes.
-	if err := s.disk.Apply([]store.Write{write, {Bucket: store.Secrets, Key: indexKey, Value: codec.Marshal(s.Index())}}); err != nil {
+	if err := s.save([]store.Write{write, {Bucket: store.Secrets, Key: indexKey, Value: codec.Marshal(s.Index())}}); err != nil {
 		return err
 	}
 	s.mu.Lock()
