@@ -35,6 +35,10 @@ func (c Config) settled(machine fingerprint.Machine) (Config, error) {
 	c.JournalSize = cmp.Or(c.JournalSize, 64<<20)
 	c.Artifacts = ArtifactConfig{cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)}
 
+	if c.WallClock == nil {
+		c.WallClock = time.Now
+	}
+
 	c.Meta, c.HostNetworks, c.HostVolumes, c.Drivers = cloneMap(c.Meta), cloneMap(c.HostNetworks), cloneMap(c.HostVolumes), cloneMap(c.Drivers)
 	for _, list := range []*[]string{&c.TaskEnv, &c.Templates.AllowFunctions, &c.Exec.AllowCaps, &c.Docker.AllowCaps} {
 		*list = slices.Clone(*list)

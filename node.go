@@ -45,7 +45,8 @@ type Node struct {
 	world   world
 	journal *journal.Writer // nil if there is none
 	loop    *live.Dispatcher
-	logged  sync.WaitGroup // until the last event is in the log
+	now     func() messages.Time // the actors' time
+	logged  sync.WaitGroup       // until the last event is in the log
 
 	mu       sync.Mutex
 	claims   map[AllocID]idClaim
@@ -117,12 +118,10 @@ func (n *Node) start(machine fingerprint.Machine) error {
 	}
 	boot.Node = n.info
 
+	n.now = live.SteadyClock(n.config.WallClock())
 	config := live.Config{
-		Kinds: actors.Kinds(), Boot: boot, Worlds: live.RedactTasks(n.world.parts(), n.world.host.Redact),
+		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: live.RedactTasks(n.world.parts(), n.world.host.Redact),
 		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
-	}
-	if n.config.WallClock != nil {
-		config.Now = live.SteadyClock(n.config.WallClock())
 	}
 	if !n.config.DisableJournal {
 		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)

@@ -2,6 +2,8 @@ package troupe
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/messages"
@@ -138,6 +140,9 @@ type Health struct {
 	Store string
 	// Journal is why the journal has a gap. Nothing else suffers.
 	Journal string
+	// Clock says that the wall clock has been set by a minute or more since Open. The
+	// times in events and statuses keep to the old one.
+	Clock string
 	// Consul and Vault are why the server is out of step with the node.
 	Consul, Vault string
 	// ConsulPending and VaultPending count what is still to be written or removed there.
@@ -157,8 +162,22 @@ func (n *Node) Health(ctx context.Context) (Health, error) {
 	}
 	health, stats := n.view.Health(), n.loop.Stats()
 	return Health{
-		Store: health.Store.Trouble, Journal: n.journalTrouble(), Consul: health.Consul.Trouble, Vault: health.Vault.Trouble,
+		Store: health.Store.Trouble, Journal: n.journalTrouble(), Clock: n.clockTrouble(),
+		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble,
 		ConsulPending: health.Consul.Pending, VaultPending: health.Vault.Pending,
 		Steps: stats.Steps, Commits: stats.Commits, Panics: stats.Panics, Queued: stats.Queued, Effects: stats.Effects,
 	}, nil
+}
+
+func (n *Node) clockTrouble() string {
+	jump := n.config.WallClock().Sub(n.now().Std())
+	if jump.Abs() < time.Minute {
+		return ""
+	}
+	way := "ahead"
+	if jump < 0 {
+		way = "back"
+	}
+	return fmt.Sprintf("it has been set %s by %s; the times of events and statuses keep to the old clock until the node is started again",
+		way, jump.Abs().Round(time.Second))
 }

@@ -59,7 +59,9 @@ func (a *app) status() *cobra.Command {
 // printTroubles warns of what keeps the agent itself from its work.
 func (r *remote) printTroubles(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
-	for _, trouble := range [][2]string{{"the store", health.Store}, {"the journal", health.Journal}, {"Consul", health.Consul}, {"Vault", health.Vault}} {
+	for _, trouble := range [][2]string{
+		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
+	} {
 		if trouble[1] != "" {
 			r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble[0], trouble[1])
 		}
