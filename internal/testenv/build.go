@@ -3,6 +3,7 @@ package testenv
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,6 +33,7 @@ func BuildStatic(t testing.TB, pkg string) string {
 	if builds.paths == nil {
 		builds.paths = map[string]string{}
 		sweepBuilds()
+		dependOnSources(t)
 	}
 
 	dir, err := os.MkdirTemp("", fmt.Sprintf("%s%d-", buildPrefix, os.Getpid()))
@@ -49,6 +51,18 @@ func BuildStatic(t testing.TB, pkg string) string {
 	}
 	builds.paths[pkg] = path
 	return path
+}
+
+// dependOnSources keeps go test from reusing a result after the program has changed.
+// It knows only what the test's own process has read, and a listing stands for its files.
+func dependOnSources(t testing.TB) {
+	root := Root(t)
+	must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return nil
+	}))
 }
 
 const buildPrefix = "troupe-testenv-build-"
