@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,10 +47,6 @@ shows the first difference. A journal of another release is printed, and not che
 		case !*quiet:
 			options.Timeline = out
 		}
-		filter, shown := describeFilter(options), &messageSpotter{}
-		if filter != "" {
-			options.Timeline = io.MultiWriter(cmp.Or(options.Timeline, io.Discard), shown)
-		}
 		report, err := journal.Replay(command.Context(), args[0], options)
 		err = cmp.Or(err, out.Flush())
 		for _, note := range report.Notes {
@@ -70,8 +65,8 @@ shows the first difference. A journal of another release is printed, and not che
 		default:
 			verdict.Linef(console.Green, "Replayed messages %d to %d, and checked %d: the actors did the same again.", report.First, report.Last, report.Checked)
 		}
-		if filter != "" && !shown.found {
-			return coded{exitNotFound, fmt.Errorf("no message matches%s", filter)}
+		if report.NoMatch {
+			return coded{exitNotFound, fmt.Errorf("no message matches%s", describeFilter(options))}
 		}
 		return nil
 	}
@@ -90,14 +85,4 @@ func describeFilter(options journal.Options) (flags string) {
 		flags += fmt.Sprintf(" --from %d", options.From)
 	}
 	return flags
-}
-
-// messageSpotter notes whether a timeline has a message, whose line starts with #, and not only notes.
-type messageSpotter struct{ found, midLine bool }
-
-func (s *messageSpotter) Write(text []byte) (int, error) {
-	for _, b := range text {
-		s.found, s.midLine = s.found || b == '#' && !s.midLine, b != '\n'
-	}
-	return len(text), nil
 }

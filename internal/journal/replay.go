@@ -40,6 +40,8 @@ type Report struct {
 	First, Last uint64
 	// Messages counts those, and Checked the ones whose outputs were compared.
 	Messages, Checked int
+	// NoMatch says that Job, Task and From have left no message to show.
+	NoMatch bool
 	// Gaps counts the places at which messages are missing.
 	Gaps int
 	// Notes tell people of gaps, torn records and whatever was not checked.
@@ -67,6 +69,7 @@ func Replay(ctx context.Context, path string, options Options) (Report, error) {
 	if err == nil {
 		err = p.finish()
 	}
+	p.report.NoMatch = p.show.narrowed && p.show.matches == 0
 	return p.report, errors.Join(err, p.show.flush())
 }
 

@@ -20,6 +20,9 @@ type show struct {
 	from           uint64
 	lines, diagram *bufio.Writer // nil if not wanted
 	participants   map[messages.Addr]string
+	// narrowed says that the filter may match nothing, so matches are counted even if none is written.
+	narrowed bool
+	matches  int
 
 	// These describe the present step.
 	number uint64
@@ -41,7 +44,7 @@ func newShow(options Options) *show {
 		return bufio.NewWriter(w)
 	}
 	s := &show{
-		filter: filter{options.Job, options.Task}, from: options.From,
+		filter: filter{options.Job, options.Task}, from: options.From, narrowed: options.Job != "" || options.Task != "" || options.From != 0,
 		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[messages.Addr]string{},
 	}
 	if s.diagram != nil {
@@ -88,7 +91,9 @@ func (s *show) note(text string) (clean string) {
 
 func (s *show) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
 
-func (s *show) hidden() bool { return s.number < s.from || s.lines == nil && s.diagram == nil }
+func (s *show) hidden() bool {
+	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.narrowed
+}
 
 // trace notes the messages between actors. The step's input is drawn from the record.
 func (s *show) trace(from, to messages.Addr, m messages.Message) {
@@ -135,6 +140,7 @@ func (s *show) write(in arrow, outputs []arrow, concerned bool) {
 	if !concerned && !slices.ContainsFunc(outputs, func(out arrow) bool { return s.filter.has(out.from) }) && len(s.traced) == 0 {
 		return
 	}
+	s.matches++
 	// What the node's shared actors do in such a step is most likely on the job's behalf.
 	outputs = slices.DeleteFunc(outputs, func(out arrow) bool {
 		_, ofJob := jobAt(out.from)
