@@ -95,10 +95,19 @@ func (n *Node) Restart(ctx context.Context, id AllocID, options RestartOptions) 
 }
 
 // Signal signals a task or, if its name is empty, all running tasks of the
-// allocation. The signal's name is in any case, with or without SIG.
+// allocation. The signal's name is in any case, with or without SIG. It returns once
+// the driver has delivered the signal, or with the reason why it could not.
 func (n *Node) Signal(ctx context.Context, task TaskRef, signal string) error {
 	command, err := request.Signal(n.view, task, signal)
-	return n.doUnless(ctx, err, command)
+	if err := n.doUnless(ctx, err, command); err != nil {
+		return err
+	}
+	var failure error
+	_, err = n.WaitAlloc(ctx, task.Alloc, func(a Alloc) (tried bool) {
+		tried, failure = request.Signalled(a.Tasks, task.Name)
+		return tried
+	})
+	return cmp.Or(err, failure)
 }
 
 func (n *Node) doUnless(ctx context.Context, refusal error, command messages.Command) error {

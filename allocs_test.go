@@ -155,6 +155,30 @@ func (instant) Signal(context.Context, driver.ID, syscall.Signal) error { return
 func (instant) Remove(context.Context, driver.ID) error                 { return nil }
 func (instant) List(context.Context) ([]driver.ID, error)               { return nil, nil }
 
+// deaf is a driver whose tasks run until they are killed, and get no signal.
+type deaf struct {
+	instant
+	killed chan struct{}
+}
+
+func (deaf) Signal(context.Context, driver.ID, syscall.Signal) error { return errors.New("no line") }
+func (d deaf) Kill(context.Context, driver.ID) error                 { close(d.killed); return nil }
+func (d deaf) Wait(ctx context.Context, _ driver.ID) (driver.Exit, error) {
+	select {
+	case <-d.killed:
+	case <-ctx.Done():
+	}
+	return driver.Exit{}, ctx.Err()
+}
+
+func TestASignalThatIsNotDeliveredIsAnError(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{Drivers: map[string]driver.Driver{"deaf": deaf{instant{configs: make(chan string, 1)}, make(chan struct{})}}})
+	must(r.Place(r.ctx, parse("job \"j\" {\n"+task("deaf", `word = "w"`, `kill_timeout = "1ms"`)+"\n}"), troupe.Placement{ID: "x"}))
+	must(r.WaitAlloc(r.ctx, "x", func(a troupe.Alloc) bool { return a.Tasks[0].Phase == messages.TaskRunning }))
+	fails(t, r.Signal(r.ctx, troupe.TaskRef{Alloc: "x"}, "HUP"), troupe.ErrConflict, "SIGHUP was not delivered: no line")
+}
+
 func TestAnEmbeddersDriverValidatesAndRunsTasks(t *testing.T) {
 	t.Parallel()
 	d := instant{configs: make(chan string, 1)}

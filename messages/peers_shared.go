@@ -84,8 +84,9 @@ type WantIdentity struct {
 // IdentityState answers WantIdentity.
 type IdentityState struct {
 	message
-	ReadyFor int   `json:",omitempty"` // the run that may start
-	Fault    Fault `json:",omitzero"`
+	ReadyFor int    `json:",omitempty"` // the run that may start
+	Service  string `json:",omitempty"` // that its token is for
+	Fault    Fault  `json:",omitzero"`
 }
 
 // WantFacts asks for one reading of Consul's facts, made no earlier than Since.

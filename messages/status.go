@@ -190,14 +190,21 @@ type TaskStatus struct {
 	FinishedAt Time  `json:",omitempty"`
 	Exit       *Exit `json:",omitempty"` // of the last run that ended
 
-	Waiting string `json:",omitempty"` // what holds it up
-	Stale   string `json:",omitempty"` // why its templates or its Vault token may be out of date
-	Held    Held   `json:",omitzero"`
+	Waiting string     `json:",omitempty"` // what holds it up
+	Stale   string     `json:",omitempty"` // why its templates or its Vault token may be out of date
+	Held    Held       `json:",omitzero"`
+	Signals Signalling `json:",omitzero"`
 
 	RestartedAt Time `json:",omitempty"`
 	// RestartChain is what led to the last restart, from the first cause on.
 	RestartChain []string `json:",omitempty"`
 	Events       []Event  `json:",omitempty"` // the latest few, oldest first
+}
+
+// Signalling is the fate of the signals that were asked for by hand.
+type Signalling struct {
+	Pending int    `json:",omitempty"`
+	Failure string `json:",omitempty"` // of the latest, or of one that was pending with it
 }
 
 // Held is a change that a running task has yet to get, because of a template's wait or splay.

@@ -160,5 +160,13 @@ func (n *Node) Restart(ctx context.Context, id troupe.AllocID, o troupe.RestartO
 // Signal signals a task or, if its name is empty, all running tasks of the allocation.
 func (n *Node) Signal(ctx context.Context, task troupe.TaskRef, signal string) error {
 	command, err := request.Signal(n.node.View, task, signal)
-	return n.doUnless(ctx, err, command)
+	if err := n.doUnless(ctx, err, command); err != nil {
+		return err
+	}
+	var failure error
+	_, err = n.WaitAlloc(ctx, task.Alloc, func(a troupe.Alloc) (tried bool) {
+		tried, failure = request.Signalled(a.Tasks, task.Name)
+		return tried
+	})
+	return cmp.Or(err, failure)
 }

@@ -87,6 +87,8 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 		token.Creating, r.Made = false, false
 		if token.Holder == "" {
 			a.Identities.Revoking[key] = true
+		} else {
+			c.Declare(token.Holder, messages.IdentityState{}) // or it would hold again if the name changed back
 		}
 		loop.Save(c, identityPrefix+key, r)
 		c.DoAfterSave(slot, messages.RevokeIdentity{Task: r.Task})
@@ -95,7 +97,7 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 		loop.Save(c, identityPrefix+key, r)
 		c.DoOnceSaved(slot, messages.CreateIdentity{Task: r.Task, Service: r.Service})
 	default:
-		c.Declare(token.Holder, messages.IdentityState{ReadyFor: token.Run})
+		c.Declare(token.Holder, messages.IdentityState{ReadyFor: token.Run, Service: r.Service})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,10 +17,9 @@ func InPlace(from, to *messages.Job, group string) bool {
 		codec.Equal(from.Meta, to.Meta) && codec.Equal(essence(*a), essence(*b))
 }
 
-// newText reports whether the text of any template differs between two groups that
-// are otherwise alike.
-func newText(from, to *messages.Group) bool {
-	return !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
+// disturbs reports whether a change in place may restart or signal a task.
+func disturbs(from, to *messages.Group) bool {
+	return taskenv.Rewires(from, to) || !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
 		return slices.EqualFunc(a.Templates, b.Templates, func(a, b messages.Template) bool { return a.Data == b.Data })
 	})
 }

@@ -97,14 +97,14 @@ func (j *job) seats(spec *messages.Job, group *messages.Group) []seat {
 	return seats
 }
 
-// update brings the holders of earlier versions up to date. What can break a task,
-// a replacement or new template text, goes as fast as the deployment allows.
+// update brings the holders of earlier versions up to date. What can break a task, a
+// replacement, new template text or a restart for Connect, goes as fast as the deployment allows.
 func (j *job) update(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat) {
 	var outdated []*seat
 	for i := range seats {
 		switch a := seats[i].holder; {
 		case a == nil || a.Record.Version == j.version():
-		case j.inPlace(c, a) && !a.final() && (!group.Update.Explicit || !newText(c.Spec(a.Record.Spec).Group(group.Name), group)):
+		case j.inPlace(c, a) && !a.final() && (!group.Update.Explicit || !disturbs(c.Spec(a.Record.Spec).Group(group.Name), group)):
 			j.updateInPlace(c, a)
 		default:
 			outdated = append(outdated, &seats[i])

@@ -35,33 +35,6 @@ type envoy struct {
 	Image   string
 }
 
-// link is what a run was told of Connect when it started.
-type link struct {
-	ProxyID string
-	Consul  bool // its environment says how to reach Consul
-}
-
-func linkOf(scope taskenv.Scope) (l link) {
-	if scope.Task.Role.Proxy() {
-		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
-	}
-	l.Consul = scope.Task.Role.Kind == messages.NativeRole || scope.Group.ConsulSocket
-	return l
-}
-
-// followUpdate sees whether a change of services in place has left the run behind.
-func (t *task) followUpdate(c *loop.Context) {
-	r, now := &t.Record, linkOf(t.scope(c))
-	r.Spec = t.Order.Spec
-	switch {
-	case now.ProxyID != r.Link.ProxyID:
-		t.end(c, thenRestart, "its service has a new id in Consul")
-	case now.Consul && !r.Link.Consul:
-		r.Link = now
-		t.event(c, messages.EventWarning, "it gets Consul's address and token in its environment at its next start")
-	}
-}
-
 // driverConfig is the decoding edge of a proxy's config block.
 type driverConfig map[string]json.RawMessage
 
@@ -163,11 +136,11 @@ func proxyImage(scope taskenv.Scope) string {
 }
 
 func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
-	proxyID := linkOf(scope).ProxyID
-	t.Preparation.ProxyID = proxyID
+	now, told := linkOf(scope), &t.Preparation.Link
+	told.ProxyID, told.Options = now.ProxyID, now.Options
 	admin, ready := scope.EnvoyAddrs()
 	c.Do(stepSlot, messages.Bootstrap{
-		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: proxyID, Bridge: scope.Group.Network.Bridge,
+		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: now.ProxyID, Bridge: scope.Group.Network.Bridge,
 		Admin: admin, Ready: ready, Timeout: bootstrapTimeout, Traits: scope.Node.Drivers[scope.Task.Driver],
 	})
 	return false

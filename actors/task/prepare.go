@@ -47,7 +47,7 @@ type preparation struct {
 	Token      messages.Rev // the one that was written
 	FactsSince messages.Time
 	Envoy      envoy
-	ProxyID    string // the one that was bootstrapped
+	Link       link // as far as the steps have made it
 }
 
 func (p *preparation) next() {
@@ -61,6 +61,9 @@ func (t *task) prepare(c *loop.Context) {
 	t.Record.Credentials = true
 	if p.Step > writeVaultToken && p.Token != t.Token.Rev && t.Token.Rev != "" && !c.Busy(stepSlot) {
 		*p = preparation{Step: writeVaultToken} // it was replaced meanwhile
+	}
+	if p.Step > awaitIdentity && p.Link.Identity != identityOf(scope) && !c.Busy(stepSlot) {
+		*p = preparation{Step: awaitIdentity, Token: p.Token} // and so is its Consul token
 	}
 	for t.Record.Phase == messages.TaskPreparing && p.Retry.Due(c, stepSlot) && t.takeStep(c, scope) {
 		p.next()
@@ -87,7 +90,7 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	case writeVaultToken:
 		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
 	case awaitIdentity:
-		return spec.Role.Kind == "" || t.Identity.ReadyFor == t.Record.Run+1 || t.await(c, "a Consul token", t.Identity.Fault)
+		return t.awaitIdentity(c, scope)
 	case fetchArtifacts:
 		return len(spec.Artifacts) == 0 || t.fetchArtifact(c, scope)
 	case awaitRegistration:

@@ -179,7 +179,17 @@ func (t *task) onSendSignal(c *loop.Context, m messages.SendSignal) {
 	t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: it was asked for", m.Signal))
 	// As in the kernel, a signal merges with one of its kind that is still pending.
 	if slot := signalSlot.For(string(m.Signal)); !c.Busy(slot) {
+		if t.Signals.Pending++; t.Signals.Pending == 1 {
+			t.Signals.Failure = ""
+		}
 		c.Do(slot, messages.SignalTask{Run: t.runRef(c, t.Record.Run), Signal: m.Signal})
 	}
 	c.ReplyNow()
+}
+
+func (t *task) onSignalled(c *loop.Context, signal messages.Signal, fault messages.Fault) {
+	if t.Signals.Pending--; !fault.OK() {
+		t.Signals.Failure = fmt.Sprintf("%s was not delivered: %s", signal, fault.Text)
+		t.event(c, messages.EventWarning, t.Signals.Failure)
+	}
 }

@@ -49,7 +49,8 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken = c.Node().BootID, t.Templates.Files, t.Preparation.Token
-	r.Spec, r.Link = "", link{ProxyID: t.Preparation.ProxyID, Consul: linkOf(scope).Consul}
+	r.Spec, r.Link = "", t.Preparation.Link
+	r.Link.Consul = linkOf(scope).Consul
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
 }

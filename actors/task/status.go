@@ -51,7 +51,7 @@ func (t *task) report(c *loop.Context) {
 	status := messages.TaskStatus{
 		Task: t.ref(c), Driver: t.scope(c).Task.Driver, Phase: r.Phase, Failed: r.Failure != "",
 		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
-		Waiting: t.Waiting, Stale: t.Stale, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
+		Waiting: t.Waiting, Stale: t.Stale, Signals: t.Signals, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
 	}
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text

@@ -79,6 +79,7 @@ type task struct {
 	Preparation  preparation
 	StartFaults  int // passing ones, in a row
 	Delivery     *delivery
+	Signals      messages.Signalling
 	Waiting      string
 	Stale        string
 	ManagerBroke bool
@@ -132,9 +133,7 @@ func (t *task) onDone(c *loop.Context, fault messages.Fault) {
 	case envoySlot:
 		t.onEnvoyProbed(c, fault)
 	case signalSlot:
-		if !fault.OK() {
-			t.event(c, messages.EventWarning, key+" was not delivered: "+fault.Text)
-		}
+		t.onSignalled(c, messages.Signal(key), fault)
 	}
 }
 
@@ -295,11 +294,11 @@ func (t *task) tellPeers(c *loop.Context) {
 		}
 		c.Declare(messages.VaultAddr, want)
 	}
-	if role := scope.Task.Role; role.Kind != "" || t.HadRole {
+	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || t.HadRole {
 		t.HadRole = true
 		var want messages.WantIdentity
-		if r.Credentials && role.Kind != "" {
-			want = messages.WantIdentity{Task: t.ref(c), Service: scope.Lookup(scope.Env()).Text(role.Service)}
+		if service := t.wantedIdentity(scope); service != "" {
+			want = messages.WantIdentity{Task: t.ref(c), Service: service}
 			if r.Phase == messages.TaskPreparing {
 				want.Run = r.Run + 1
 			}

@@ -172,7 +172,7 @@ func (a *app) restart() *cobra.Command {
 func restarted(before []troupe.Task, now api.Alloc) bool {
 	return !slices.ContainsFunc(before, func(old troupe.Task) bool {
 		task, _ := now.Task(old.Task.Name)
-		return old.Phase == messages.TaskRunning && (task.Run == old.Run || task.StartedAt == old.StartedAt)
+		return old.Phase == messages.TaskRunning && (task.Run == old.Run || task.StartedAt == old.StartedAt || task.StartedAt == 0)
 	})
 }
 

@@ -1,6 +1,7 @@
 package request
 
 import (
+	"errors"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -49,6 +50,21 @@ func Signal(v *view.View, task messages.TaskRef, signal string) (messages.Comman
 	}
 	job, err := forAlloc(v, task)
 	return messages.SendSignal{ForJob: job, Alloc: task.Alloc, Task: task.Name, Signal: messages.Signal(name)}, err
+}
+
+// Signalled says whether the signals to a task or, if its name is empty, to its allocation
+// have been tried, and which of them failed.
+func Signalled(tasks []messages.TaskStatus, name string) (tried bool, err error) {
+	for _, task := range tasks {
+		switch {
+		case name != "" && task.Task.Name != name, !task.Phase.Alive():
+		case task.Signals.Pending > 0:
+			return false, nil
+		case task.Signals.Failure != "":
+			err = errors.Join(err, Conflict("task %q: %s", task.Task.Name, task.Signals.Failure))
+		}
+	}
+	return true, err
 }
 
 // forAlloc addresses a command to the job of an allocation, which must have the task if that is named.

@@ -91,6 +91,9 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 		a.finalStep, a.didItsWork = c.step, s.State == messages.AllocComplete && a.stopAt == 0
 	}
 	a.status, a.current, a.removed = s, true, false
+	if s.Job != before.Job {
+		a.noteWiring()
+	}
 	a.haste.Force = a.haste.Force || s.StopOptions.Force
 	a.haste.NoDelay = a.haste.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
 	if s.Stop != "" && a.stopAt == 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/internal/taskenv"
 	"github.com/troupe/troupe/internal/timeline"
 	"github.com/troupe/troupe/messages"
 )
@@ -157,7 +158,10 @@ func (c *Checker) onEffect(effect messages.Effect) {
 	case messages.RunScript:
 		c.checkScript(e)
 	case messages.Bootstrap:
-		c.task(e.Task).proxyID = e.ProxyID
+		t := c.task(e.Task)
+		t.wiring.proxyID, t.wiring.options = e.ProxyID, taskenv.BootstrapOptions(t.alloc.group(), t.spec().Role)
+	case messages.CreateIdentity:
+		c.task(e.Task).wiring.identity = e.Service
 	case messages.KillTask:
 		c.checkKill(e.Run)
 	case messages.RemoveRun:

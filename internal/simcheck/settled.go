@@ -163,6 +163,9 @@ func (c *Checker) lacksData(t *task) bool {
 func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	w, spec := c.world, t.spec()
 	files := w.Dir(t.ref).Files
+	if t.miswired(r) {
+		return c.violation("newest wiring", "%s runs with the Consul token or the bootstrap of an earlier version", t.ref)
+	}
 	if vault := spec.Vault; vault != nil {
 		token, file := w.Vault.Tokens[t.ref], files[simworld.TokenFile]
 		switch {

@@ -45,7 +45,7 @@ func (c *Checker) checkStopCause(t *task, r *run) {
 	together := c.ending(t.alloc) || t.groupRestarts > 0
 	switch {
 	case t.doomed || c.checkFailed(t.alloc, r) || c.OverBudget():
-	case t.rewired(r):
+	case r.rewired:
 	case t.ownRestarts > 0:
 		if !changed && !together && c.upsets == 0 {
 			t.ownRestarts--
@@ -59,14 +59,6 @@ func (c *Checker) checkStopCause(t *task, r *run) {
 	default:
 		c.Fail("cause", "%s is stopped, and nothing has happened that calls for it", t.ref)
 	}
-}
-
-// rewired reports whether an update has given a proxy's service another port, and so another id.
-func (t *task) rewired(r *run) bool {
-	role := t.spec().Role
-	return role.Proxy() && slices.ContainsFunc(t.alloc.group().Services, func(s messages.Service) bool {
-		return s.Name == role.Service && !strings.HasSuffix(strings.TrimSuffix(r.proxyID, "-sidecar-proxy"), "-"+s.Port)
-	})
 }
 
 // checkFailed reports whether check_restart may have given up on a run.

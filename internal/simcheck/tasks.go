@@ -12,8 +12,7 @@ type task struct {
 	addr   messages.Addr
 	status messages.TaskStatus
 	runs   []*run // oldest first
-	// proxyID is the service that its latest bootstrap was for.
-	proxyID string
+	wiring wiring // of its latest token and bootstrap
 
 	// Since the last reboot:
 	started, succeeded bool
@@ -42,7 +41,8 @@ type run struct {
 	step    int
 	at      messages.Time
 	spec    *messages.Task
-	proxyID string
+	wiring  wiring
+	rewired bool // an update has called for another wiring at some time
 	saved   bool
 	asked   bool // a StartTask has gone out
 	process *simworld.Process
@@ -125,7 +125,8 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 	t.died, t.failed = t.died || s.Phase == messages.TaskDead, t.failed || s.Failed
 	r := t.run(s.Run)
 	if r == nil && s.Run > 0 {
-		r = &run{number: s.Run, step: c.step, at: c.world.Now(), proxyID: t.proxyID, news: newNews(c.upsets)}
+		r = &run{number: s.Run, step: c.step, at: c.world.Now(), wiring: t.wiring, news: newNews(c.upsets)}
+		r.rewired = t.miswired(r)
 		if t.runs = append(t.runs, r); t.tokenFresh {
 			c.tokenNews(t) // the run may have been prepared with the old one
 		}

@@ -1,6 +1,7 @@
 package simrun
 
 import (
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -91,4 +92,21 @@ func generateGateway(d dice, kind messages.RoleKind) *messages.Gateway {
 		g.NoDefaultBind, g.BindAddresses = true, map[string]messages.BindAddress{"lan": {Address: "0.0.0.0", Port: 8443}}
 	}
 	return g
+}
+
+// rewire changes what a Connect task reads only at its start.
+func rewire(_ dice, g *messages.Group, mark string) {
+	config := messages.JSON(`{"envoy_stats_tags":["mark=` + mark + `"]}`)
+	for i := range g.Services {
+		switch s := &g.Services[i]; {
+		case s.Connect == nil:
+		case s.Connect.Sidecar != nil:
+			s.Connect.Sidecar.Config = config
+		case s.Connect.Gateway != nil:
+			s.Connect.Gateway.Config = config
+		case s.Name == "mesh" || strings.HasPrefix(s.Name, "mesh-"):
+			s.Name = "mesh-" + mark
+			g.Task(s.Task).Role.Service = s.Name
+		}
+	}
 }

@@ -80,6 +80,7 @@ var edits = []struct {
 			}
 		}
 	}},
+	{"the mesh", rewire},
 	{"the Consul socket", func(_ dice, g *messages.Group, _ string) { g.ConsulSocket = g.Network.Bridge }},
 	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
 }

@@ -62,7 +62,16 @@ func (s Scope) EnvoyAddrs() (admin, ready string) {
 }
 
 func (s Scope) addConnect(env map[string]string) {
-	names := s.Lookup(env)
+	// The meta comes later, since it may refer to these names. They may refer to it too.
+	var withMeta interp.Lookup
+	names := interp.Lookup(func(name string) (string, bool) {
+		if withMeta == nil {
+			all := maps.Clone(env)
+			s.addMeta(all)
+			withMeta = s.Lookup(all)
+		}
+		return withMeta(name)
+	})
 	for _, service := range s.Group.Services {
 		if service.Connect != nil && service.Connect.Sidecar != nil {
 			addUpstreams(env, service.Connect.Sidecar.Upstreams, names)

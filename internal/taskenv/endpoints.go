@@ -51,9 +51,7 @@ func (s Scope) ProxyService() (proxyID string, e messages.Endpoint, err error) {
 	if role.Service == "" {
 		return "", e, fmt.Errorf("task %q is a %s, but names no service", s.Task.Name, role.Kind)
 	}
-	i := slices.IndexFunc(s.Group.Services, func(service messages.Service) bool {
-		return service.Name == role.Service && service.Connect != nil
-	})
+	i := connectService(s.Group, role)
 	if i < 0 {
 		return "", e, fmt.Errorf("task %q is a %s for %q, but the group has no such Connect service", s.Task.Name, role.Kind, role.Service)
 	}

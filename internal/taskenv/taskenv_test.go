@@ -85,6 +85,15 @@ func TestEveryAddressAndPathWorksFromWhereTheTaskRuns(t *testing.T) {
 	expect(t, native(true, "/"+strings.Repeat("d", 80)), "CONSUL_HTTP_ADDR=unix://../alloc/tmp/consul_http.sock")
 }
 
+func TestAnUpstreamsNameMayComeFromMetaAndMetaFromAnUpstream(t *testing.T) {
+	expect(t, scope("web", func(_ *messages.Node, g *messages.Group) {
+		g.Meta = map[string]string{"up": "db", "url": "pg://${NOMAD_UPSTREAM_ADDR_db}"}
+		g.Services = []messages.Service{{Connect: &messages.Connect{Sidecar: &messages.Sidecar{
+			Upstreams: []messages.Upstream{{Name: "${NOMAD_META_up}", BindPort: 5432}},
+		}}}}
+	}).Env(), "NOMAD_UPSTREAM_ADDR_db=127.0.0.1:5432\nNOMAD_META_url=pg://127.0.0.1:5432")
+}
+
 func TestEachEnvoyHasItsOwnAdminAndReadyAddress(t *testing.T) {
 	seen := map[string]bool{}
 	for _, id := range []messages.AllocID{"one", "two"} {

@@ -1,0 +1,68 @@
+package task
+
+import (
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// link is what a run was told of Connect when it started.
+type link struct {
+	Identity string // the service that its token is for
+	ProxyID  string
+	Options  string // of its bootstrap
+	Consul   bool   // its environment says how to reach Consul
+}
+
+func linkOf(scope taskenv.Scope) link {
+	role := scope.Task.Role
+	l := link{Identity: identityOf(scope), Consul: role.Kind == messages.NativeRole || scope.Group.ConsulSocket}
+	if role.Proxy() {
+		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
+		l.Options = taskenv.BootstrapOptions(scope.Group, role)
+	}
+	return l
+}
+
+func identityOf(scope taskenv.Scope) string {
+	if scope.Task.Role.Kind == "" {
+		return ""
+	}
+	return scope.Lookup(scope.Env()).Text(scope.Task.Role.Service)
+}
+
+// wantedIdentity is the service that the task's token is for. A run keeps the one
+// that it started with, whatever has become of that service.
+func (t *task) wantedIdentity(scope taskenv.Scope) string {
+	switch r := &t.Record; {
+	case !r.Credentials:
+		return ""
+	case r.Phase == messages.TaskStarting || r.Phase.Alive():
+		return r.Link.Identity
+	}
+	return identityOf(scope)
+}
+
+func (t *task) awaitIdentity(c *loop.Context, scope taskenv.Scope) bool {
+	service := identityOf(scope)
+	t.Preparation.Link.Identity = service
+	return service == "" || t.Identity.ReadyFor == t.Record.Run+1 && t.Identity.Service == service || t.await(c, "a Consul token", t.Identity.Fault)
+}
+
+// followUpdate sees whether a change of services in place has left the run behind. It
+// restarts a run that the change has broken, and warns of one that goes on as it was.
+func (t *task) followUpdate(c *loop.Context) {
+	r, now := &t.Record, linkOf(t.scope(c))
+	r.Spec = t.Order.Spec
+	switch {
+	case now.ProxyID != r.Link.ProxyID:
+		t.end(c, thenRestart, "its service has a new id in Consul")
+	case now.Options != r.Link.Options:
+		t.end(c, thenRestart, "its proxy config has changed an option that Envoy reads only at its start")
+	case now.Identity != r.Link.Identity && now.Identity != "" && r.Link.Identity != "":
+		t.end(c, thenRestart, "its Connect service has a new name, which needs a new Consul token")
+	case now.Identity != "" && r.Link.Identity == "", now.Consul && !r.Link.Consul:
+		r.Link.Consul = true
+		t.event(c, messages.EventWarning, "it gets Consul's address and token in its environment at its next start")
+	}
+}
