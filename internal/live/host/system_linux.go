@@ -10,6 +10,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/bridge"
 )
 
 // reserve tells other nodes that a port is claimed. An abstract socket's name is
@@ -49,6 +51,7 @@ func makeLoopbackNetns(path string) error {
 			result <- fmt.Errorf("make a network namespace: %w", err)
 			return
 		}
+		bridge.OpenToAllUsers()
 		if err = raiseLoopback(); err == nil {
 			err = unix.Mount(current, path, "", unix.MS_BIND, "")
 		}
