@@ -197,7 +197,8 @@ type DockerConfig struct {
 	Host string
 	// AllowPrivileged lets a task set privileged and security_opt. [docker.allow_privileged]
 	AllowPrivileged bool
-	// AllowCaps lists the capabilities that cap_add may name, or holds "all". [docker.allow_caps]
+	// AllowCaps lists the capabilities that cap_add may name beyond a container's
+	// usual ones, or holds "all". [docker.allow_caps]
 	AllowCaps []string
 	// AllowDevices lets a task open devices of the host. [docker.allow_devices]
 	AllowDevices bool

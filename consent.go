@@ -3,7 +3,6 @@ package troupe
 import (
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/driverconfig"
@@ -122,7 +121,7 @@ func (j *judgement) exec(user string, config driverconfig.Process) {
 	}
 	for _, p := range config.Privileges() {
 		if p.Key == "cap_add" {
-			j.consent(allowsCaps(allow.AllowCaps, config.CapAdd), p.Key, p.Effect, "exec.allow_caps")
+			j.consent(len(config.RefusedCaps(allow.AllowCaps)) == 0, p.Key, p.Effect, "exec.allow_caps")
 		} else {
 			j.consent(allow.AllowHostNamespaces, p.Key, p.Effect, "exec.allow_host_namespaces")
 		}
@@ -134,7 +133,7 @@ func (j *judgement) docker(task string, config driverconfig.Docker) {
 	for _, p := range config.Privileges(task) {
 		switch p.Key {
 		case "cap_add":
-			j.consent(allowsCaps(allow.AllowCaps, config.CapAdd), p.Key, p.Effect, "docker.allow_caps")
+			j.consent(len(config.RefusedCaps(allow.AllowCaps)) == 0, p.Key, p.Effect, "docker.allow_caps")
 		case "pid_mode", "ipc_mode", "network_mode":
 			j.consent(allow.AllowHostNamespaces, p.Key, p.Effect, "docker.allow_host_namespaces")
 		case "devices":
@@ -145,12 +144,4 @@ func (j *judgement) docker(task string, config driverconfig.Docker) {
 			j.consent(allow.AllowPrivileged, p.Key, p.Effect, "docker.allow_privileged")
 		}
 	}
-}
-
-func allowsCaps(allowed, asked []string) bool {
-	plain := func(name string) string { return strings.TrimPrefix(strings.ToUpper(name), "CAP_") }
-	allowed = convert(allowed, plain)
-	return slices.Contains(allowed, "ALL") || !slices.ContainsFunc(asked, func(name string) bool {
-		return !strings.Contains(name, "${") && !slices.Contains(allowed, plain(name))
-	})
 }

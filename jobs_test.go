@@ -135,6 +135,10 @@ func TestWhatTheConfigForbidsIsRefusedByItsKey(t *testing.T) {
 			t.Errorf("with %s set: %v", key, problems)
 		}
 	}
+	narrowed := parse("job \"j\" {\n" + task("docker", image+"cap_drop = [\"all\"]\ncap_add = [\"net_bind_service\"]", "") + "\n}")
+	if err := must(strict.Validate(strict.ctx, narrowed)).Err(); err != nil {
+		t.Errorf("a container that keeps one of its usual capabilities: %v", err)
+	}
 	fails(t, errOf(strict.Submit(strict.ctx, nil)), troupe.ErrInvalid, "no job")
 	if jobs := must(strict.Jobs(strict.ctx)); len(jobs) != 0 {
 		t.Errorf("a refused job is there: %+v", jobs)

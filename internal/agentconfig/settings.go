@@ -113,7 +113,7 @@ func taskSettings(n *troupe.Config) []setting {
 		{key: "exec.allow_host_namespaces", value: boolean(&n.Exec.AllowHostNamespaces), doc: "Let `pid_mode` and `ipc_mode` be `host`."},
 		{key: "docker.host", value: text(&n.Docker.Host), doc: "The engine's socket.", fallback: "`unix:///var/run/docker.sock`"},
 		{key: "docker.allow_privileged", value: boolean(&n.Docker.AllowPrivileged), doc: "Let a task set `privileged` and `security_opt`."},
-		{key: "docker.allow_caps", value: list(&n.Docker.AllowCaps), doc: "The capabilities that `cap_add` may name, or `all`."},
+		{key: "docker.allow_caps", value: list(&n.Docker.AllowCaps), doc: "The capabilities that `cap_add` may name beyond a container's usual ones, or `all`."},
 		{key: "docker.allow_devices", value: boolean(&n.Docker.AllowDevices), doc: "Let a task open devices of the host."},
 		{key: "docker.allow_host_mounts", value: boolean(&n.Docker.AllowHostMounts), doc: "Let a task mount paths outside its own directory and `alloc/`."},
 		{key: "docker.allow_host_namespaces", value: boolean(&n.Docker.AllowHostNamespaces), doc: "Let a task share the host's PID or IPC namespace, or another container's PID, IPC or network namespace."},

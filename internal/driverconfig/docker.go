@@ -137,6 +137,21 @@ func isUlimit(text string) bool {
 	})
 }
 
+// InDefaultNetwork reports whether network_mode leaves the container in its group's
+// network namespace, or, if the group has none, on Docker's default network.
+func (d Docker) InDefaultNetwork() bool {
+	return slices.Contains([]string{"", "default", "bridge"}, d.NetworkMode)
+}
+
+// GetsPorts reports whether ports of the host can be mapped to the container, in a group with or
+// without a network namespace. A reference in network_mode is taken to allow it.
+func (d Docker) GetsPorts(namespace bool) bool {
+	if namespace {
+		return d.InDefaultNetwork() || unresolved(d.NetworkMode)
+	}
+	return d.NetworkMode != "host" && d.NetworkMode != "none" && !strings.HasPrefix(d.NetworkMode, "container:")
+}
+
 // Privileges lists what the task of this name asks for that needs the operator's consent. It judges paths by their text,
 // which is enough for a warning; the driver must judge them again, interpolated and with links resolved.
 func (d Docker) Privileges(task string) []Privilege {
@@ -144,7 +159,7 @@ func (d Docker) Privileges(task string) []Privilege {
 	if d.Privileged {
 		list = append(list, Privilege{"privileged", "it gives the container all the powers of root"})
 	}
-	list = append(list, namespacePrivileges(d.CapAdd, d.PIDMode, d.IPCMode)...)
+	list = append(list, namespacePrivileges(d.RefusedCaps(nil), d.PIDMode, d.IPCMode)...)
 	if len(d.Devices) > 0 {
 		list = append(list, Privilege{"devices", "it opens devices of the host"})
 	}

@@ -47,7 +47,7 @@ func (r *reader) process(driver string, config []byte) Process {
 
 // Privileges lists what an exec task asks for that needs the operator's consent.
 func (p Process) Privileges() []Privilege {
-	return namespacePrivileges(p.CapAdd, p.PIDMode, p.IPCMode)
+	return namespacePrivileges(p.RefusedCaps(nil), p.PIDMode, p.IPCMode)
 }
 
 func namespacePrivileges(capAdd []string, pidMode, ipcMode string) []Privilege {

@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/driver"
@@ -26,17 +25,10 @@ type Consent struct {
 	AllowHostNamespaces bool // pid_mode, ipc_mode, and a network_mode that names a container
 }
 
-// usualCaps are those that every container has, so naming one adds nothing.
-// Docker's own list also has NET_RAW, which lets a container spoof its neighbours.
-var usualCaps = []string{
-	"AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD",
-	"NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
-}
-
 func capabilities(names []string) []string {
 	var list []string
 	for _, name := range names {
-		list = append(list, strings.TrimPrefix(strings.ToUpper(name), "CAP_"))
+		list = append(list, strings.ToUpper(driverconfig.CapName(name)))
 	}
 	return list
 }
@@ -57,10 +49,8 @@ func (c Consent) checkPowers(d driverconfig.Docker) error {
 	for _, option := range d.SecurityOpt {
 		require(c.AllowPrivileged || strings.HasPrefix(option, "no-new-privileges"), "allow_privileged", "security_opt %q", option)
 	}
-	allowed := slices.Concat(usualCaps, capabilities(c.AllowCaps))
-	for _, name := range capabilities(d.CapAdd) {
-		// A reference is judged once it is resolved. The engine refuses one that is left.
-		require(slices.Contains(allowed, name) || slices.Contains(allowed, "ALL") || strings.Contains(name, "${"), "allow_caps", "cap_add %q", strings.ToLower(name))
+	for _, name := range d.RefusedCaps(c.AllowCaps) { // The engine refuses a reference that is left.
+		errs = append(errs, needs("allow_caps", "cap_add %q", name))
 	}
 	require(c.AllowDevices || len(d.Devices) == 0, "allow_devices", "a devices block")
 	shares := func(mode string) bool { return mode == "host" || strings.HasPrefix(mode, "container:") }

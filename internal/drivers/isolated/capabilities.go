@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/driverconfig"
 )
 
 // capabilityNames is in the order of the kernel's numbers.
@@ -17,26 +19,28 @@ var capabilityNames = strings.Fields(`
 // rootKeeps lets root manage its files and hand over to another user. Others keep nothing.
 var rootKeeps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
 
-func capabilities(root bool, add, drop, allowed []string) ([]int, error) {
+func capabilities(root bool, config driverconfig.Process, allowed []string) ([]int, error) {
+	add, drop := config.CapAdd, config.CapDrop
 	for _, name := range slices.Concat(add, drop) {
-		if !strings.Contains(name, "${") && canonical(name) != "all" && !slices.Contains(capabilityNames, canonical(name)) {
+		if plain := driverconfig.CapName(name); !strings.Contains(name, "${") && plain != "all" && !slices.Contains(capabilityNames, plain) {
 			return nil, fmt.Errorf("%q is not a capability; see capabilities(7)", name)
 		}
 	}
+	if refused := config.RefusedCaps(allowed); len(refused) > 0 {
+		return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to exec.allow_caps in the agent's config", refused[0])
+	}
 	var numbers []int
 	for number, name := range capabilityNames {
-		switch {
-		case includes(add, name) && !includes(allowed, name):
-			return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to exec.allow_caps in the agent's config", name)
-		case includes(add, name), root && includes(rootKeeps, name) && !includes(drop, name):
+		if includes(add, name) || root && includes(rootKeeps, name) && !includes(drop, name) {
 			numbers = append(numbers, number)
 		}
 	}
 	return numbers, nil
 }
 
-func canonical(name string) string { return strings.TrimPrefix(strings.ToLower(name), "cap_") }
-
 func includes(list []string, name string) bool {
-	return slices.ContainsFunc(list, func(entry string) bool { return canonical(entry) == name || canonical(entry) == "all" })
+	return slices.ContainsFunc(list, func(entry string) bool {
+		entry = driverconfig.CapName(entry)
+		return entry == name || entry == "all"
+	})
 }

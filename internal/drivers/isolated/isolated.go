@@ -67,7 +67,7 @@ func (d *Driver) privileges(config driverconfig.Process, root bool) ([]int, erro
 	if (config.PIDMode == "host" || config.IPCMode == "host") && !d.config.AllowHostNamespaces {
 		return nil, errors.New(`pid_mode or ipc_mode "host" needs the operator's consent: set exec.allow_host_namespaces in the agent's config`)
 	}
-	return capabilities(root, config.CapAdd, config.CapDrop, d.config.AllowCaps)
+	return capabilities(root, config, d.config.AllowCaps)
 }
 
 // Start implements [driver.Driver].
