@@ -204,19 +204,6 @@ func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 	case driverconfig.DockerDriver:
 		docker, _ := driverconfig.DecodeDocker(config) // its faults are reported above
 		g.mapDockerPorts(at.key("config"), task.Name, docker)
-	}
-}
-
-// mapDockerPorts checks the labels that a container publishes, and carries port_map over to the task's own ports.
-func (g *groupCompiler) mapDockerPorts(at site, task string, docker driverconfig.Docker) {
-	for _, label := range docker.Ports {
-		if problem := g.unknownPort(task, label); problem != "" {
-			at.key("ports").warnf("the container cannot publish its port: %s", problem)
-		}
-	}
-	for _, label := range sortedKeys(docker.PortMap) {
-		if i, own := g.ports[portKey{task, label}]; own {
-			g.spec.Network.Ports[i].To = docker.PortMap[label]
-		}
+		checkImageUser(at, task)
 	}
 }
