@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -57,9 +58,10 @@ type Config struct {
 // Driver is the docker driver. It has no goroutine of its own: a run's logs are
 // copied while Wait is called for it, and what is left of them by Remove.
 type Driver struct {
-	config Config
-	engine *engine
-	pulls  pulls
+	config  Config
+	engine  *engine
+	pulls   pulls
+	program program // that holders run
 
 	holderImage sync.Mutex // held while that image is looked for or made
 	copying     runLocks
@@ -77,7 +79,7 @@ func New(config Config) (*Driver, error) {
 	if config.NodeID == "" || config.StateDir == "" {
 		return nil, errors.New("the docker driver needs the node's id and a state directory")
 	}
-	return &Driver{config: config, engine: newEngine(socket)}, nil
+	return &Driver{config: config, engine: newEngine(socket), program: program{spare: filepath.Join(config.StateDir, "holder")}}, nil
 }
 
 // Traits describes the driver.
@@ -112,8 +114,13 @@ type container struct {
 		Pid, ExitCode      int
 	}
 	Config struct {
-		Tty    bool
-		Labels map[string]string
+		Tty        bool
+		Labels     map[string]string
+		StopSignal string
+	}
+	HostConfig struct {
+		NetworkMode string
+		LogConfig   struct{ Type string }
 	}
 	NetworkSettings struct {
 		Networks map[string]struct{ IPAddress string }
@@ -161,6 +168,10 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	}
 	if err != nil {
 		return driver.Handle{}, driver.Fatal(err)
+	}
+	if missesConsul(task, config) {
+		report(task, `CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; `+
+			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
 	}
 	if err := d.checkVolumes(ctx, spec); err != nil {
 		return driver.Handle{}, err
@@ -215,10 +226,13 @@ func report(task *driver.Task, text string) {
 // Wait copies a run's logs until it has ended. If the engine goes away, the error
 // is temporary, and the next Wait goes on where this one stopped.
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
-	for {
+	for first := true; ; first = false {
 		c, err := d.inspect(ctx, id)
 		if err != nil {
 			return driver.Exit{}, err
+		}
+		if first && strings.HasPrefix(c.HostConfig.NetworkMode, "container:") {
+			d.dismissHolder(ctx, d.holderName(id)) // of an agent that died before it could
 		}
 		if !c.State.Running {
 			exit := driver.Exit{Code: c.State.ExitCode}
@@ -247,8 +261,23 @@ func (d *Driver) awaitExit(ctx context.Context, container string) error {
 
 // Signal signals a run's main process.
 func (d *Driver) Signal(ctx context.Context, id driver.ID, sig syscall.Signal) error {
-	signal := cmp.Or(unix.SignalName(sig), strconv.Itoa(int(sig)))
-	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/kill?signal="+signal, nil, nil)
+	return d.signal(ctx, id, cmp.Or(unix.SignalName(sig), strconv.Itoa(int(sig))))
+}
+
+// SignalStop sends a run's main process the STOPSIGNAL of its image, or else SIGTERM.
+func (d *Driver) SignalStop(ctx context.Context, id driver.ID) error {
+	c, err := d.inspect(ctx, id)
+	if err != nil {
+		return err
+	}
+	if c.Config.StopSignal == "" {
+		return d.Signal(ctx, id, d.Traits().StopSignal)
+	}
+	return d.signal(ctx, id, c.Config.StopSignal) // as it is: the engine knows more spellings, such as SIGRTMIN+3
+}
+
+func (d *Driver) signal(ctx context.Context, id driver.ID, name string) error {
+	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/kill?signal="+url.QueryEscape(name), nil, nil)
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) || err != nil && d.neverCreated(ctx, id) {
 		return driver.ErrNotFound
 	}

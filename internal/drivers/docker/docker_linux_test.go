@@ -31,9 +31,11 @@ func TestOnARealEngine(t *testing.T) {
 	r.run("signals and exec", testSignalsAndExec)
 	r.run("the memory limit is reported", testOOM)
 	r.run("a child that passes the memory limit is reported", testChildOOM)
-	r.run("a terminal's output is whole", testTerminalLogs)
+	r.run("long lines are whole", testLongLines)
 	r.run("ports are published", testPublishedPorts)
 	r.run("a container joins its allocation's network", testJoin)
+	r.run("a holder that an agent left is removed", testLeftHolder)
+	r.run("a container joins once the agent's program is deleted", testDeletedProgram)
 	r.run("hopeless starts are fatal", testFatalStarts)
 	r.run("mounts that need no consent", testOwnMounts)
 	r.run("a volume that is a path of the host needs consent", testBoundVolume)
@@ -134,11 +136,32 @@ func testChildOOM(r *rig) {
 	}
 }
 
-func testTerminalLogs(r *rig) {
-	task := r.task("tty", `"tty": true`, "say=one", "long=20000")
-	r.start(task)
-	_, out := r.finish(task)
-	r.equal(out, "one\r\n"+strings.Repeat("x y", 20000)+"\xff")
+func testLongLines(r *rig) {
+	for name, c := range map[string]struct{ config, newline, odd string }{
+		"plain":    {``, "\n", "\xff"},
+		"tty":      {`"tty": true`, "\r\n", "\xff"},
+		"json":     {`"logging": [{"type": "json-file"}]`, "\n", "\ufffd"},
+		"json-tty": {`"tty": true, "logging": [{"type": "json-file"}]`, "\r\n", "\ufffd"},
+	} {
+		steps, want := []string{"long=1", "long=20000", "say="}, "x y"+c.odd+strings.Repeat("x y", 20000)+c.odd+c.newline
+		for _, size := range []int{20000, maxMessage - 1, maxMessage, 2*maxMessage - 10, 2 * maxMessage, 1} {
+			steps, want = append(steps, fmt.Sprint("fill=", size), "say="), want+strings.Repeat("a", size)+c.newline
+		}
+		const dated = "2020-01-02T03:04:05.000000000Z is not the engine's"
+		steps, want = append(steps, "fill=20000", "say="+dated, "fill=3"), want+strings.Repeat("a", 20000)+dated+c.newline+"aaa"
+		task := r.task("long-"+name, c.config, steps...)
+		r.start(task)
+		if _, out := r.finish(task); out != want {
+			r.Errorf("%s: got lines of %v bytes, want %v", name, lineSizes(out), lineSizes(want))
+		}
+	}
+}
+
+func lineSizes(text string) (sizes []int) {
+	for line := range strings.Lines(text) {
+		sizes = append(sizes, len(line))
+	}
+	return sizes
 }
 
 func testPublishedPorts(r *rig) {
@@ -164,8 +187,9 @@ func testJoin(r *rig) {
 		Namespace: attached.NetnsPath, Address: attached.Address.String(), Hostname: "group",
 		DNS: &driver.DNS{Servers: []string{"127.0.0.53"}, Searches: []string{"example.test"}},
 	}
-	server := r.task("server", "", "serve=:8080")
-	client := r.task("client", `"extra_hosts": ["db:127.0.0.9"]`, "dial=127.0.0.1:8080", "who", "cat=/etc/resolv.conf", "cat=/etc/hosts")
+	server := r.task("server", `"cap_drop": ["all"], "cap_add": ["net_bind_service"]`, "serve=:8080")
+	client := r.task("client", `"extra_hosts": ["db:127.0.0.9"]`, "dial=127.0.0.1:8080", "bind=:80", "ping", "who", "cat=/etc/resolv.conf", "cat=/etc/hosts")
+	client.User = "101"
 	server.Network, client.Network = shared, shared
 	r.start(server)
 	r.awaitServer("127.0.0.1:21002")
@@ -173,8 +197,48 @@ func testJoin(r *rig) {
 	r.equal(r.exec(server, driver.Command{}, "dial="+shared.Address+":8080"), "servedexit 0")
 	r.start(client)
 	_, out := r.finish(client)
-	r.contains(out, "served0 / group", "nameserver 127.0.0.53", "search example.test", "127.0.0.9\tdb", shared.Address+"\tgroup")
+	r.contains(out, "served101 / group", "nameserver 127.0.0.53", "search example.test", "127.0.0.9\tdb", shared.Address+"\tgroup")
 	r.must(r.Remove(r.Context(), server.ID))
+}
+
+// bridged puts a task into a network of its own.
+func (r *rig) bridged(task *driver.Task) *driver.Task {
+	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
+	r.must(err)
+	attached, err := network.Setup(task.ID.Alloc, nil)
+	r.must(err)
+	r.Cleanup(func() { r.must(network.Teardown(task.ID.Alloc)) })
+	task.Network = driver.Network{Namespace: attached.NetnsPath, Address: attached.Address.String()}
+	return task
+}
+
+func testLeftHolder(r *rig) {
+	task := r.bridged(r.task("left", "", "say=done"))
+	r.start(task)
+	// As an agent leaves it that dies between the task's start and the holder's removal.
+	r.docker.Call(http.MethodPost, "/containers/create?name="+r.holderName(task.ID), `{"Image": "probe:1"}`)
+	_, err := r.Wait(r.Context(), task.ID)
+	r.must(err)
+	r.equal(strings.Contains(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", "")), r.holderName(task.ID)), false)
+	r.must(r.Remove(r.Context(), task.ID))
+}
+
+func testDeletedProgram(r *rig) {
+	program, err := os.Executable()
+	r.must(err)
+	join := func(name string) {
+		task := r.bridged(r.task(name, "", "say=joined"))
+		r.start(task)
+		_, out := r.finish(task)
+		r.equal(out, "joined\n")
+	}
+	// Only this test's mount namespace, which the engine shares, loses the file.
+	r.must(syscall.Mount(r.probe, program, "", syscall.MS_BIND, ""))
+	defer func() { r.must(syscall.Unmount(program, syscall.MNT_DETACH)) }()
+	join("replaced")
+	r.must(syscall.Mount("none", filepath.Dir(program), "tmpfs", 0, ""))
+	defer func() { r.must(syscall.Unmount(filepath.Dir(program), syscall.MNT_DETACH)) }()
+	join("deleted")
 }
 
 func testFatalStarts(r *rig) {
@@ -255,7 +319,7 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 		}
 	})
 	r := newRig(t, "--live-restore")
-	task := r.task("logs", "", "count=3000", "warn=first", "await=/local/1", "count=3000", "await=/local/2", "warn=second", "long=20000", "exit=4")
+	task := r.task("logs", "", "count=3000", "warn=first", "fill=20000", "await=/local/1", "say=", "count=3000", "await=/local/2", "warn=second", "long=20000", "say=", "exit=4")
 	var counted strings.Builder
 	for i := range 3000 {
 		fmt.Fprintln(&counted, i)
@@ -269,12 +333,13 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 	r.start(task)
 
 	ctx, stopAgent := context.WithCancel(t.Context())
-	waited := waitUntil(ctx, "0\n")
+	waited := waitUntil(ctx, counted.String()+"a") // the agent goes in the middle of a long line
 	stopAgent()
 	<-waited
 	r.must(os.WriteFile(filepath.Join(task.Dir, "local/1"), nil, 0o644))
 	r.Driver, _ = New(r.config)
-	waited = waitUntil(t.Context(), counted.String()+counted.String())
+	early := counted.String() + strings.Repeat("a", 20000) + "\n" + counted.String()
+	waited = waitUntil(t.Context(), early)
 
 	pid, err := strconv.Atoi(read(filepath.Join(filepath.Dir(r.docker.Socket), "pid")))
 	r.must(err)
@@ -294,6 +359,6 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 	r.must(os.WriteFile(filepath.Join(task.Dir, "local/2"), nil, 0o644))
 	exit, out := r.finish(task)
 	r.equal(exit, driver.Exit{Code: 4})
-	r.equal(out, counted.String()+counted.String()+strings.Repeat("x y", 20000)+"\xff")
+	r.equal(out, early+strings.Repeat("x y", 20000)+"\xff\n")
 	r.equal(read(task.Stderr), "first\nsecond\n")
 }

@@ -3,10 +3,12 @@ package docker
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/driverconfig"
@@ -64,6 +66,62 @@ func TestACopyResumesAfterAnyMessage(t *testing.T) {
 		}
 		if out.String() != "abcdefg" {
 			t.Errorf("cut after %d: got %q", cut, out.String())
+		}
+	}
+}
+
+// All parts of a long line have the time of its first, however slowly they come.
+func TestACopyResumesAtTheStartOfAnUnfinishedLine(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cursor")
+	c, err := openCursor(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.file.Close()
+	begun := time.Unix(1e9, 0)
+	err = errors.Join(
+		c.copyOnce(stdout, begun.UnixNano(), make([]byte, maxMessage), io.Discard),
+		c.copyOnce(stderr, begun.Add(time.Hour).UnixNano(), []byte("later\n"), io.Discard),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	resumed, err := openCursor(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resumed.file.Close()
+	if since := resumed.since(); since > begun.Unix() {
+		t.Errorf("it resumes %d s after the line's time", since-begun.Unix())
+	}
+}
+
+func TestAConsulAddressThatTheContainerCannotReachIsReported(t *testing.T) {
+	for _, c := range []struct {
+		address, mode, namespace string
+		reported                 bool
+	}{
+		{"127.0.0.1:8500", "", "", true},
+		{"https://localhost:8501", "bridge", "", true},
+		{"http://[::1]:8500", "custom", "", true},
+		{"127.0.0.1:8500", "host", "", false},
+		{"192.0.2.1:8500", "", "", false},
+		{"unix:///alloc/tmp/consul_http.sock", "", "/netns", false},
+		{"127.0.0.1:8500", "", "/netns", false}, // an upstream, or another task of the group
+	} {
+		dir := t.TempDir()
+		d, err := New(Config{Host: "unix://" + dir + "/none", NodeID: "n", StateDir: dir + "/state"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var said string
+		_, _ = d.Start(t.Context(), &driver.Task{
+			Dir: dir + "/t", SharedDir: dir + "/alloc", Config: []byte(`{"image": "x", "network_mode": "` + c.mode + `"}`),
+			Env: []string{"CONSUL_HTTP_ADDR=" + c.address}, Network: driver.Network{Namespace: c.namespace},
+			Progress: func(text string) { said += text },
+		})
+		if strings.Contains(said, "CONSUL_HTTP_ADDR") != c.reported {
+			t.Errorf("%+v: it said %q", c, said)
 		}
 	}
 }

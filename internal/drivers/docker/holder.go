@@ -46,15 +46,19 @@ func (d *Driver) hold(ctx context.Context, task *driver.Task, spec *containerSpe
 	attached, cancel := context.WithTimeout(ctx, callTimeout)
 	release = func() {
 		defer cancel()
-		if err := d.delete(context.WithoutCancel(ctx), created.ID, true); err != nil {
-			d.config.Logger.Debug().Err(err).Str("container", name).Msg("the network holder stays until its run is removed")
-		}
+		d.dismissHolder(context.WithoutCancel(ctx), created.ID)
 	}
 	if err := d.startHolder(attached, created.ID); err != nil {
 		release()
 		return "", nil, err
 	}
 	return created.ID, release, nil
+}
+
+func (d *Driver) dismissHolder(ctx context.Context, container string) {
+	if err := d.delete(ctx, container, true); err != nil {
+		d.config.Logger.Debug().Err(err).Str("container", container).Msg("the network holder may stay until its run is removed")
+	}
 }
 
 // startHolder returns once the holder is in the namespace. It stays until ctx ends.
@@ -78,7 +82,7 @@ func (d *Driver) startHolder(ctx context.Context, id string) error {
 }
 
 func (d *Driver) describeHolder(task *driver.Task, spec *containerSpec) (*containerSpec, error) {
-	program, err := os.Executable()
+	program, err := d.program.path()
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,13 @@
 package docker
 
 import (
-	"bufio"
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -20,9 +17,7 @@ import (
 
 const (
 	// maxMessage is where the engine cuts a long line into several messages.
-	maxMessage = 16 << 10
-	// disorder is the most by which two streams' times can disagree with their order in the log.
-	disorder    = time.Minute
+	maxMessage  = 16 << 10
 	followPause = time.Second
 )
 
@@ -111,103 +106,27 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 		if err != nil {
 			return errors.New("the engine sent output without a time")
 		}
+		if c.HostConfig.LogConfig.Type != jsonLog && cursor.inLine[stream] {
+			text = endLongLine(text)
+		}
 		if err := cursor.copyOnce(stream, at.UnixNano(), text, outputs[stream]); err != nil {
 			return err
 		}
 	}
 }
 
-// messageReader splits a log into messages, each with its time in front. Those
-// of a terminal have no frames, and end with a line or at the engine's limit.
-func messageReader(log io.Reader, terminal bool) func() (stream byte, message []byte, err error) {
-	r := bufio.NewReader(log)
-	var message []byte
-	if !terminal {
-		return func() (stream byte, _ []byte, err error) {
-			stream, message, err = readFrame(r, message)
-			return stream, message, err
-		}
+// endLongLine mends a later part of a long line. Older engines, 20.10 among them, read
+// the last part back from their local format without its newline. That part is the one
+// that is not full, unless the output ended there, which nothing tells: so output that
+// ends in the middle of a long line gains a newline.
+func endLongLine(part []byte) []byte {
+	if len(part) < maxMessage && !endsLine(part) {
+		return append(part, '\n')
 	}
-	return func() (byte, []byte, error) {
-		stamp, err := r.ReadSlice(' ')
-		message = append(message[:0], stamp...)
-		for limit := len(stamp) + maxMessage; err == nil && len(message) < limit && message[len(message)-1] != '\n'; {
-			var b byte
-			if b, err = r.ReadByte(); errors.Is(err, io.EOF) {
-				return stdout, message, nil
-			}
-			message = append(message, b)
-		}
-		return stdout, message, err
-	}
+	return part
 }
 
-// cursor remembers, in a file, the last message that was copied of each stream.
-type cursor struct {
-	file    *os.File
-	last    [stderr + 1]position
-	replays [stderr + 1]position // what has been read again of the messages up to last
-	fresh   [stderr + 1]bool     // set once reading has passed last
-}
-
-// position names a message by its time. The parts of a long line share one, so
-// Count says how many messages of that time there have been.
-type position struct{ Time, Count int64 }
-
-func (p position) next(time int64) position {
-	if time == p.Time {
-		return position{time, p.Count + 1}
-	}
-	return position{time, 1}
-}
-
-func (d *Driver) cursorPath(id driver.ID) string { return filepath.Join(d.config.StateDir, d.name(id)) }
-
-func (d *Driver) createCursor(id driver.ID) error {
-	c, err := openCursor(d.cursorPath(id))
-	if err != nil {
-		return err
-	}
-	return c.file.Close()
-}
-
-func openCursor(path string) (*cursor, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	c := &cursor{file: file}
-	_ = binary.Read(file, binary.LittleEndian, &c.last) // an empty file is the start
-	return c, nil
-}
-
-// since is a Unix time before which all has been copied.
-func (c *cursor) since() int64 {
-	return max(0, time.Unix(0, max(c.last[stdout].Time, c.last[stderr].Time)).Add(-disorder).Unix())
-}
-
-// copyOnce writes a message, unless an earlier copy did. Once past the old
-// position it drops nothing, whatever the clock does.
-func (c *cursor) copyOnce(stream byte, time int64, text []byte, output io.Writer) error {
-	if !c.fresh[stream] {
-		seen, last := c.replays[stream].next(time), c.last[stream]
-		if c.replays[stream] = seen; seen.Time < last.Time || seen.Time == last.Time && seen.Count <= last.Count {
-			c.fresh[stream] = seen == last
-			return nil
-		}
-		c.fresh[stream] = true
-	}
-	if _, err := output.Write(text); err != nil {
-		return err
-	}
-	c.last[stream] = c.last[stream].next(time)
-	// A full disk must not hold up the output; it can only make some come twice.
-	_ = binary.Write(io.NewOffsetWriter(c.file, 0), binary.LittleEndian, &c.last)
-	return nil
-}
+func endsLine(text []byte) bool { return bytes.HasSuffix(text, []byte("\n")) }
 
 // runLocks lets one caller at a time work on a run.
 type runLocks struct{ held sync.Map }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 const (
 	mib       = 1 << 20
 	cpuPeriod = 100_000 // microseconds
+	jsonLog   = "json-file"
 )
 
 // containerSpec is the body that creates a container.
@@ -124,10 +127,11 @@ func (d *Driver) describe(task *driver.Task, c driverconfig.Docker) (*containerS
 }
 
 // logConfig chooses where the engine keeps output until it is copied. By default
-// that is enough for a long absence of the agent, in the format that keeps any byte.
+// that is enough for a long absence of the agent, in the format that keeps any byte:
+// json-file replaces what is not UTF-8. For its fault with long lines, see endLongLine.
 func logConfig(asked *driverconfig.Logging) driverconfig.Logging {
 	if asked != nil && (asked.Type != "" || len(asked.Config) > 0) {
-		return driverconfig.Logging{Type: cmp.Or(asked.Type, "json-file"), Config: asked.Config}
+		return driverconfig.Logging{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
 	}
 	return driverconfig.Logging{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}
 }
@@ -158,7 +162,24 @@ func (h *hostConfig) limit(r driver.Resources, c driverconfig.Docker) error {
 
 // joinsNamespace reports whether a container uses its allocation's network.
 func joinsNamespace(task *driver.Task, c driverconfig.Docker) bool {
-	return task.Network.Namespace != "" && slices.Contains([]string{"", "default", "bridge"}, c.NetworkMode)
+	return task.Network.Namespace != "" && c.InDefaultNetwork()
+}
+
+// missesConsul reports whether a container with a loopback of its own is told to find Consul there.
+func missesConsul(task *driver.Task, c driverconfig.Docker) bool {
+	if joinsNamespace(task, c) || !c.GetsPorts(false) {
+		return false
+	}
+	return slices.ContainsFunc(task.Env, func(entry string) bool {
+		address, ok := strings.CutPrefix(entry, "CONSUL_HTTP_ADDR=")
+		if !strings.Contains(address, "://") {
+			address = "http://" + address
+		}
+		if parsed, err := url.Parse(address); ok && err == nil {
+			return parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
+		}
+		return false
+	})
 }
 
 func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error {
@@ -183,7 +204,7 @@ func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error 
 		e.IPAMConfig.IPv4Address = c.IPv4Address
 		s.NetworkingConfig.EndpointsConfig = map[string]endpoint{cmp.Or(c.NetworkMode, "bridge"): e}
 	}
-	if task.Network.Namespace != "" || c.NetworkMode == "host" || c.NetworkMode == "none" || strings.HasPrefix(c.NetworkMode, "container:") {
+	if task.Network.Namespace != "" || !c.GetsPorts(false) {
 		return nil // the ports are mapped already, or cannot be
 	}
 	return s.publish(task.Network.Ports, c)

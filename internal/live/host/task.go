@@ -181,8 +181,16 @@ func (w *World) waitTask(ctx context.Context, run messages.RunRef) (messages.Exi
 	return result, nil
 }
 
+// stopSignaller is a driver whose stop signal differs from run to run.
+type stopSignaller interface {
+	SignalStop(ctx context.Context, id driver.ID) error
+}
+
 func (w *World) signalTask(ctx context.Context, e messages.SignalTask) error {
 	d := w.runner(e.Run)
+	if own, ok := d.(stopSignaller); ok && e.Signal == "" {
+		return own.SignalStop(ctx, runID(e.Run))
+	}
 	sig := cmp.Or(d.Traits().StopSignal, syscall.SIGINT)
 	if e.Signal != "" {
 		if sig = unix.SignalNum(string(e.Signal)); sig == 0 {

@@ -45,6 +45,8 @@ func main() {
 			}
 		case "long":
 			fmt.Print(strings.Repeat("x y", n), "\xff")
+		case "fill":
+			fmt.Print(strings.Repeat("a", n))
 		case "await":
 			for _, err := os.Stat(arg); err != nil; _, err = os.Stat(arg) {
 				time.Sleep(5 * time.Millisecond)
@@ -58,6 +60,17 @@ func main() {
 			signal.Notify(signals, syscall.SIGHUP)
 			fmt.Println("listening")
 			fmt.Println(<-signals)
+		case "trap":
+			signals := make(chan os.Signal, 1)
+			signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.Signal(37))
+			fmt.Println("listening")
+			fmt.Println(<-signals)
+		case "ping":
+			_, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, unix.IPPROTO_ICMP)
+			check(err)
+		case "bind":
+			_, err := net.Listen("tcp", arg)
+			check(err)
 		case "serve":
 			listener, err := net.Listen("tcp", arg)
 			check(err)

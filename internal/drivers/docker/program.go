@@ -1,0 +1,63 @@
+package docker
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// running is this process's program, even when no path leads to it any more.
+const running = "/proc/self/exe"
+
+// program finds a file of this program for the engine to mount.
+type program struct {
+	spare string // where a copy goes
+
+	mu     sync.Mutex
+	copied bool
+}
+
+// path returns the program's own path while that still leads to it. An upgrade may delete
+// or replace the file, and a deleted one cannot be mounted, so then it returns a copy.
+func (p *program) path() (string, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.copied {
+		return p.spare, nil
+	}
+	_ = os.Remove(p.spare) // an earlier agent's; if it stays and is in the way, the copy fails
+	if own, err := os.Executable(); err == nil && sameFile(own, running) {
+		return own, nil
+	}
+	if err := copyProgram(p.spare); err != nil {
+		return "", fmt.Errorf("the agent's program has been deleted or replaced, and cannot be copied: %w; restart the agent", err)
+	}
+	p.copied = true
+	return p.spare, nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+func copyProgram(path string) error {
+	from, err := os.Open(running)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return errors.Join(err, to.Close())
+}
