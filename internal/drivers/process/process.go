@@ -24,7 +24,12 @@ func Describe(task *driver.Task, config driverconfig.Process, dir, user string) 
 		Command: config.Command, Args: config.Args, Env: task.Env,
 		Dir: dir, Search: []string{filepath.Join(dir, "local"), dir},
 		Stdout: task.Stdout, Stderr: task.Stderr,
-		Netns: task.Network.Namespace, ResolvConf: resolvConf(task.Network),
+		Netns: task.Network.Namespace,
+	}
+	var stranded bool
+	if p.ResolvConf, stranded = resolvConf(task.Network); stranded && task.Progress != nil {
+		task.Progress("the host's name servers are all on its loopback, which a bridge network cannot reach; " +
+			"to look up names, set servers in a dns block of the group's network")
 	}
 	if config.WorkDir != "" {
 		if p.Dir = config.WorkDir; !filepath.IsAbs(p.Dir) {
@@ -87,22 +92,23 @@ func makeExecutable(task *driver.Task, command string) {
 }
 
 // resolvConf returns the task's /etc/resolv.conf, or nothing if the host's will do.
-func resolvConf(network driver.Network) string {
+// Stranded says that a task in a bridge is left with the host's loopback for its name servers.
+func resolvConf(network driver.Network) (text string, stranded bool) {
 	if network.DNS == nil && network.Namespace == "" {
-		return ""
+		return "", false
 	}
 	host, _ := os.ReadFile("/etc/resolv.conf")
-	text := ""
 	if network.Namespace != "" && onlyLoopback(string(host)) {
 		// The host's stub resolver is out of reach, but the servers behind it are not.
 		if upstream, err := os.ReadFile("/run/systemd/resolve/resolv.conf"); err == nil {
 			host, text = upstream, string(upstream)
 		}
 	}
+	stranded = network.Namespace != "" && network.Address != "" && onlyLoopback(string(host))
 	if network.DNS == nil {
-		return text
+		return text, stranded
 	}
-	return override(string(host), *network.DNS)
+	return override(string(host), *network.DNS), stranded && len(network.DNS.Servers) == 0
 }
 
 func onlyLoopback(resolvConf string) bool {
