@@ -29,8 +29,10 @@ type ending struct {
 	Then     sequel
 	Chain    []string
 	Since    messages.Time
-	SignalAt messages.Time // set once the services are withdrawn
-	KillAt   messages.Time // set once the stop signal is sent
+	SignalAt messages.Time   // set once the services are withdrawn
+	KillAt   messages.Time   // set once the stop signal is sent
+	Sent     messages.Signal `json:",omitempty"` // empty for the driver's own choice
+	Unsent   bool            `json:",omitempty"` // the stop signal could not be sent
 	Killing  bool
 }
 
@@ -92,7 +94,11 @@ func (t *task) stop(c *loop.Context) {
 		c.Cancel(stopSlot)
 		text := "killing it at once"
 		if !t.Order.Stop.Force {
-			text = fmt.Sprintf("it still runs %s after %s, so it is killed", spec.KillTimeout, cmp.Or(spec.KillSignal, "the stop signal"))
+			after := cmp.Or(string(e.Sent), "the stop signal")
+			if e.Unsent {
+				after = "a failed attempt to signal it"
+			}
+			text = fmt.Sprintf("it still runs %s after %s, so it is killed", spec.KillTimeout, after)
 		}
 		t.event(c, messages.EventKilling, text)
 	}
@@ -101,7 +107,8 @@ func (t *task) stop(c *loop.Context) {
 	case e.Killing:
 		c.DoAfterSave(stopSlot, messages.KillTask{Run: run})
 	case e.KillAt == 0:
-		c.DoAfterSave(stopSlot, messages.SignalTask{Run: run, Signal: spec.KillSignal})
+		e.Sent = spec.KillSignal // an update can change that before the kill
+		c.DoAfterSave(stopSlot, messages.SignalTask{Run: run, Signal: e.Sent})
 	}
 }
 
@@ -116,7 +123,7 @@ func (t *task) onStopDone(c *loop.Context, fault messages.Fault) {
 	case e.Killing, fault.Passing() && t.StopRetry.Failures+1 < signalTries:
 		t.StopRetry.Fail(c, backoff)
 	default:
-		e.KillAt = c.Now().Add(t.scope(c).Task.KillTimeout)
+		e.KillAt, e.Unsent = c.Now().Add(t.scope(c).Task.KillTimeout), !fault.OK()
 	}
 }
 
