@@ -175,6 +175,7 @@ func (t *task) Settle(c *loop.Context) {
 	if len(t.Events) == 0 {
 		t.event(c, messages.EventReceived, "the task is placed on this node")
 	}
+	t.completeLink(c)
 	t.joinRound(c)
 	for before := messages.TaskPhase(""); before != t.Record.Phase; {
 		before = t.Record.Phase
