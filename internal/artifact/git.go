@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,15 +83,17 @@ func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
 	return git.clone(ctx, address, r.Dst, options)
 }
 
-// unbranched matches the refs that clone's --branch does not take.
-var unbranched = regexp.MustCompile(`^([0-9a-fA-F]{7,64}|HEAD|refs/.*|origin/.*)$`)
-
 func (g *git) clone(ctx context.Context, address, dir string, o gitOptions) error {
-	args := slices.Concat([]string{"clone", "--quiet"}, o.depth)
-	if o.depth != nil && o.ref != "" && !unbranched.MatchString(o.ref) {
-		args = append(args, "--branch", o.ref) // A shallow clone has no other.
+	clone := func(more ...string) error {
+		return g.run(ctx, "", slices.Concat([]string{"clone", "--quiet"}, o.depth, more, []string{"--", address, dir})...)
 	}
-	if err := g.run(ctx, "", append(args, "--", address, dir)...); err != nil {
+	var err error
+	if o.depth == nil || o.ref == "" {
+		err = clone()
+	} else if err = clone("--branch", o.ref); err != nil && strings.Contains(err.Error(), "not found in upstream") {
+		err = clone() // A shallow clone has one branch, and the ref names neither a branch nor a tag.
+	}
+	if err != nil {
 		return err
 	}
 	if o.ref != "" {

@@ -108,6 +108,7 @@ func TestAGitLoginIsOnNoCommandLineAndInNoFile(t *testing.T) {
 	for name, login := range map[string]*url.Userinfo{
 		"a password":            url.UserPassword("me", `s3cret $x'"\n%s@/`),
 		"a token for user name": url.User("s3cret"),
+		"a password alone":      url.UserPassword("", "s3cret"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newGitRig(t)
@@ -129,6 +130,11 @@ func TestAGitLoginIsOnNoCommandLineAndInNoFile(t *testing.T) {
 }
 
 func TestAGitLoginReachesOnlyItsServer(t *testing.T) {
+	t.Run("a user", func(t *testing.T) { testLoginStaysWithItsServer(t, "me", "could not read Username") })
+	t.Run("a password alone", func(t *testing.T) { testLoginStaysWithItsServer(t, "", "302") })
+}
+
+func testLoginStaysWithItsServer(t *testing.T, user, onRedirect string) {
 	r, other := newGitRig(t), newRig(t)
 	other.mux.HandleFunc("/", func(w http.ResponseWriter, req *http.Request) {
 		if login := req.Header.Get("Authorization"); login != "" {
@@ -138,9 +144,9 @@ func TestAGitLoginReachesOnlyItsServer(t *testing.T) {
 	})
 	r.mux.Handle("/moved/", http.RedirectHandler(other.url+"/app/info/refs?service=git-upload-pack", http.StatusFound))
 	r.sh("cd app; git config -f .gitmodules submodule.lib.url " + other.url + "/lib; commit")
-	source := r.demand(url.UserPassword("me", "s3cret"))
+	source := r.demand(url.UserPassword(user, "s3cret"))
 	r.expect(messages.Artifact{Source: source + "/app"}, messages.Failed, "could not read Username")
-	r.expect(messages.Artifact{Source: source + "/moved"}, messages.Failed, "could not read Username")
+	r.expect(messages.Artifact{Source: source + "/moved"}, messages.Failed, onRedirect)
 }
 
 func TestGitOptions(t *testing.T) {
@@ -150,12 +156,13 @@ func TestGitOptions(t *testing.T) {
 	for i, c := range []struct{ query, want string }{
 		{"ref=old", "one\n"}, {"ref=" + r.read("first")[:8], "one\n"},
 		{"depth=1", "two\n"}, {"depth=1&ref=v1", "one\n"}, {"depth=1&ref=old", "one\n"},
+		{"depth=9&ref=tags/v1", "one\n"}, {"depth=9&ref=main~1", "one\n"}, {"depth=9&ref=" + r.read("first")[:6], "one\n"},
 		{"depth=1&ref=" + strings.TrimSpace(r.read("first")), "one\n"},
 	} {
 		dir := fmt.Sprint("local/", i)
 		r.expect(messages.Artifact{Source: source + "?" + c.query, Destination: dir}, "", "")
 		r.holds(dir+"/v", c.want)
-		if _, err := os.Stat(r.path(dir + "/.git/shallow")); (err == nil) != strings.Contains(c.query, "depth") {
+		if _, err := os.Stat(r.path(dir + "/.git/shallow")); (err == nil) != strings.Contains(c.query, "depth=1") {
 			t.Errorf("%s: the mark of a shallow clone: %v", c.query, err)
 		}
 	}

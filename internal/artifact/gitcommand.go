@@ -3,6 +3,7 @@ package artifact
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"net/url"
 	"os"
@@ -54,6 +55,12 @@ func (g *git) takeLogin(u url.URL) (string, error) {
 		u.User = url.User(login.Username())
 	case strings.Contains(u.Host, "="): // It would end the setting's name.
 		return "", refuse("%q is not the name of a server", u.Host)
+	case login.Username() == "": // git takes no login without a name from a helper
+		password, _ := login.Password()
+		g.env = append(g.env, "TROUPE_GIT_HEADER=Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(":"+password)))
+		// It would send a header on to wherever the server points.
+		server := fmt.Sprintf("http.%s://%s.", u.Scheme, u.Host)
+		g.config = append(g.config, "--config-env", server+"extraHeader=TROUPE_GIT_HEADER", "-c", server+"followRedirects=false")
 	default:
 		password, _ := login.Password()
 		if strings.ContainsAny(login.Username()+password, "\r\n\x00") {
