@@ -34,3 +34,16 @@ func TestExecReportsTheOOMKillOfAChildAndKeepsTheExitCode(t *testing.T) {
 		op.Check(t, op.Want(flagged, "no event of Nomad's API has oom_killed"))
 	}
 }
+
+func TestAKillSignalAfterAChildsOOMKillIsNotBlamedOnMemory(t *testing.T) {
+	n := isolating(t).Boot("")
+	n.Deploy(op.Spec{
+		ID: "parent", Driver: "exec", Task: "resources { memory = 32 }\nkill_signal = \"SIGKILL\"",
+		Script: "dd if=/dev/zero of=/dev/null bs=100M count=1; echo survived; exec sleep 600",
+	})
+	n.Until("survived", "logs", "parent")
+	n.Stop("parent")
+	if exit := op.MainTask(n.Dead("parent").Allocs[0]).Exit; exit == nil || exit.OOM || !exit.ChildOOM {
+		t.Errorf("it ended with %+v", exit)
+	}
+}

@@ -214,6 +214,9 @@ func (r *run) wait(ctx context.Context) (driver.Exit, error) {
 }
 
 func (r *run) signal(sig syscall.Signal) error {
+	if sig == syscall.SIGKILL {
+		r.killed.Store(true)
+	}
 	err := r.Main.Signal(sig)
 	if errors.Is(err, proctab.ErrGone) {
 		return driver.ErrNotFound

@@ -65,7 +65,7 @@ type Driver struct {
 
 	holderImage sync.Mutex // held while that image is looked for or made
 	copying     runLocks
-	killed      sync.Map // the driver.IDs that Kill has ended; the engine does not tell them from the kernel's kills
+	killed      sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
 }
 
 var _ driver.Driver = (*Driver)(nil)
@@ -276,8 +276,16 @@ func (d *Driver) SignalStop(ctx context.Context, id driver.ID) error {
 	return d.signal(ctx, id, c.Config.StopSignal) // as it is: the engine knows more spellings, such as SIGRTMIN+3
 }
 
-func (d *Driver) signal(ctx context.Context, id driver.ID, name string) error {
-	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/kill?signal="+url.QueryEscape(name), nil, nil)
+func (d *Driver) signal(ctx context.Context, id driver.ID, name string) (err error) {
+	if name = strings.ToUpper(name); name == "SIGKILL" || name == "KILL" || name == "9" {
+		_, before := d.killed.Swap(id, struct{}{}) // first, as Wait may return before this does
+		defer func() {
+			if !before && errors.Is(err, driver.ErrNotFound) {
+				d.killed.Delete(id)
+			}
+		}()
+	}
+	err = d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/kill?signal="+url.QueryEscape(name), nil, nil)
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) || err != nil && d.neverCreated(ctx, id) {
 		return driver.ErrNotFound
 	}
@@ -286,13 +294,8 @@ func (d *Driver) signal(ctx context.Context, id driver.ID, name string) error {
 
 // Kill ends a run.
 func (d *Driver) Kill(ctx context.Context, id driver.ID) error {
-	_, before := d.killed.Swap(id, struct{}{}) // first, as Wait may return before Signal does
-	err := d.Signal(ctx, id, syscall.SIGKILL)
-	if !errors.Is(err, driver.ErrNotFound) {
+	if err := d.Signal(ctx, id, syscall.SIGKILL); !errors.Is(err, driver.ErrNotFound) {
 		return err
-	}
-	if !before {
-		d.killed.Delete(id)
 	}
 	return nil
 }

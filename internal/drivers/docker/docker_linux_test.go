@@ -127,7 +127,7 @@ func testChildOOM(r *rig) {
 			return strings.Contains(string(events), r.name(task.ID))
 		})
 		if code == 137 {
-			r.must(r.Kill(r.Context(), task.ID))
+			r.must(r.Signal(r.Context(), task.ID, syscall.SIGKILL))
 		} else {
 			r.must(os.WriteFile(filepath.Join(task.Dir, "local/end"), nil, 0o644))
 		}
