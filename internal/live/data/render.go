@@ -116,7 +116,7 @@ func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render,
 		s.tokenRev = w.tokenOf(e.Task).Rev
 	}
 	s.held = w.cached
-	task := fmt.Sprintf("%q", []string{e.Job.Namespace, cmp.Or(e.Parent, e.Job.ID), e.Group, e.Task.Name})
+	task := fmt.Sprintf("%q", []string{e.Job.Namespace, e.Job.ID, e.Group, e.Task.Name})
 	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: place.leave})
 	if err = cmp.Or(err, place.take(ctx)); err != nil {
 		return result, err
