@@ -27,8 +27,6 @@ type services struct {
 	Wanted  []messages.Endpoint
 	Probes  map[string]*probe
 	Trouble string
-	// UsesConsul stays set once a Consul service has been in the spec.
-	UsesConsul bool
 }
 
 // resolved keeps endpoints for as long as what they were made from is the same.
@@ -64,13 +62,13 @@ func (s *services) Settle(c *loop.Context) {
 
 	report := messages.ServicesReport{
 		Tasks:     make([]messages.TaskServices, len(group.Tasks)),
-		Withdrawn: !s.Order.Advertise && !s.lingering(),
+		Withdrawn: !s.Order.Advertise && !s.lingering(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failure:   cmp.Or(failure, s.consul().Failure),
 	}
 	for i, spec := range group.Tasks {
 		task := &report.Tasks[i]
-		if t := s.Order.Tasks[i]; t.Phase == messages.TaskDraining && !s.lingering() {
+		if t := s.Order.Tasks[i]; t.Phase == messages.TaskDraining && !s.lingering(c) {
 			task.Withdrawn = t.Run
 		}
 		if spec.Role.Proxy() {
@@ -145,9 +143,9 @@ func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolve
 func inConsul(service messages.Service) bool { return service.Provider != messages.BuiltinProvider }
 
 func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
-	s.UsesConsul = s.UsesConsul || slices.ContainsFunc(group.Services, inConsul) ||
+	uses := c.HasDeclared(messages.ConsulAddr) || slices.ContainsFunc(group.Services, inConsul) ||
 		slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return slices.ContainsFunc(t.Services, inConsul) })
-	if !s.UsesConsul {
+	if !uses {
 		return
 	}
 	var want messages.WantServices
@@ -163,9 +161,9 @@ func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
 }
 
 // lingering reports whether Consul may still have a service that is not wanted.
-func (s *services) lingering() bool {
+func (s *services) lingering(c *loop.Context) bool {
 	if s.Consul == nil {
-		return s.UsesConsul
+		return c.HasDeclared(messages.ConsulAddr)
 	}
 	return s.Consul.Unsure || slices.ContainsFunc(s.Consul.Present, func(id string) bool {
 		return !slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool { return e.ID == id })
@@ -190,7 +188,7 @@ func (s *services) publish(c *loop.Context) {
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services are not in step with Consul, and are tried again: "+trouble))
 		case len(s.Wanted) > 0:
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services are in step with Consul again"))
-		case !s.lingering():
+		case !s.lingering(c):
 			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}

@@ -83,7 +83,6 @@ type task struct {
 	Waiting      string
 	Stale        string
 	ManagerBroke bool
-	HadRole      bool          // in Connect, at any time
 	QueuedAt     messages.Time // since when a restart has waited for its turn
 
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
@@ -295,8 +294,7 @@ func (t *task) tellPeers(c *loop.Context) {
 		}
 		c.Declare(messages.VaultAddr, want)
 	}
-	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || t.HadRole {
-		t.HadRole = true
+	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || c.HasDeclared(messages.ConsulAddr) {
 		var want messages.WantIdentity
 		if service := t.wantedIdentity(scope); service != "" {
 			want = messages.WantIdentity{Task: t.ref(c), Service: service}

@@ -91,6 +91,10 @@ func NameOf(addr messages.Addr) string {
 	return name
 }
 
+func shared(addr messages.Addr) bool {
+	return addr == messages.ConsulAddr || addr == messages.VaultAddr
+}
+
 func lastSegment(addr messages.Addr) string {
 	return string(addr[strings.LastIndexByte(string(addr), '/')+1:])
 }
@@ -219,9 +223,11 @@ func (c *cell) endIncarnation() {
 		}
 	}
 	for addr := range c.declaredTo {
-		l.standing.retract(c.addr, addr)
+		if l.standing.retract(c.addr, addr); !shared(addr) {
+			delete(c.declaredTo, addr)
+		}
 	}
-	c.actor, c.slots, c.watching, c.declaredTo, c.published = nil, nil, nil, nil, nil
+	c.actor, c.slots, c.watching, c.published = nil, nil, nil, nil
 }
 
 func (c *cell) remove() {

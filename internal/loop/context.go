@@ -91,7 +91,7 @@ func (c *Context) Send(to messages.Addr, m messages.Message) {
 func (c *Context) Declare(to messages.Addr, m messages.Message) {
 	l := c.cell.loop
 	other := l.cells[to]
-	if other == nil && to != messages.ConsulAddr && to != messages.VaultAddr {
+	if other == nil && !shared(to) {
 		return
 	}
 	if c.cell.declaredTo == nil {
@@ -102,6 +102,11 @@ func (c *Context) Declare(to messages.Addr, m messages.Message) {
 		l.post(other, envelope{from: c.cell.addr, message: m})
 	}
 }
+
+// HasDeclared reports whether the actor, in any incarnation, has declared something to a
+// shared actor. That one holds on to what it last heard, so an actor that declares only
+// on need must go on after a panic.
+func (c *Context) HasDeclared(to messages.Addr) bool { return c.cell.declaredTo[to] }
 
 // Notify sends the world a notice.
 func (c *Context) Notify(n messages.Notice) { c.cell.loop.notify(c.cell.addr, n) }
