@@ -46,9 +46,12 @@ func (j *job) collect(c *loop.Context) {
 	}
 	for _, a := range j.Allocs {
 		switch id := a.Record.ID; {
-		case a.Cleaning || !c.Passed(a.Retry.At):
-		case a.Record.Removing:
-			a.Cleaning = true
+		case a.Cleaning && (!a.AwaitsSave || !r.Purge) || !c.Passed(a.Retry.At):
+		case a.Record.Removing && !r.Purge: // or a crash could bring it back without its files
+			a.Cleaning, a.AwaitsSave = true, true
+			c.DoOnceSaved(removeSlot.For(string(id)), messages.RemoveAlloc{Alloc: id})
+		case a.Record.Removing: // A purge is how an operator frees a full disk.
+			a.Cleaning, a.AwaitsSave = true, false
 			c.DoAfterSave(removeSlot.For(string(id)), messages.RemoveAlloc{Alloc: id})
 		case a.Record.Broken && a.Record.End == nil:
 			a.Cleaning = true

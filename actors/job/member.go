@@ -18,9 +18,10 @@ type member struct {
 	Changed bool // its record or its order is out of date
 	Retry   loop.Retry
 
-	Cleaning bool          // its release or removal is under way
-	QueuedAt messages.Time // since when it has wanted a turn
-	JudgeBy  messages.Time // when its deployment gives up on it
+	Cleaning   bool          // its release or removal is under way
+	AwaitsSave bool          // its removal is asked for, once its end is on disk
+	QueuedAt   messages.Time // since when it has wanted a turn
+	JudgeBy    messages.Time // when its deployment gives up on it
 
 	// FitsInPlace says whether it can be updated in place to the spec ComparedWith.
 	ComparedWith messages.SpecID

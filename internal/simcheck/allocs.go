@@ -35,6 +35,9 @@ type alloc struct {
 	checkFailedAt messages.Time
 	sockets       map[messages.SocketKind]bool // opened since the last reboot
 	deregistered  map[string]messages.Time
+
+	// In some version, a service of the group or of a task has had check_restart.
+	groupCheckRestarts, taskCheckRestarts bool
 }
 
 func (c *Checker) alloc(id messages.AllocID) *alloc {
@@ -93,6 +96,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a.status, a.current, a.removed = s, true, false
 	if s.Job != before.Job {
 		a.noteWiring()
+		a.noteCheckRestarts()
 	}
 	a.haste.Force = a.haste.Force || s.StopOptions.Force
 	a.haste.NoDelay = a.haste.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force

@@ -63,13 +63,16 @@ func (c *Checker) checkStopCause(t *task, r *run) {
 
 // checkFailed reports whether check_restart may have given up on a run.
 func (c *Checker) checkFailed(a *alloc, r *run) bool {
-	if a.checkFailedAt == 0 {
-		return false
-	}
+	return a.checkFailedAt != 0 && (a.groupCheckRestarts || a.taskCheckRestarts && a.checkFailedAt >= r.at)
+}
+
+// noteCheckRestarts forgets none, as an update does not call off a restart that has begun.
+func (a *alloc) noteCheckRestarts() {
 	restarts := func(s messages.Service) bool {
 		return slices.ContainsFunc(s.Checks, func(check messages.Check) bool { return check.Restart != nil })
 	}
-	return slices.ContainsFunc(a.group().Services, restarts) || a.checkFailedAt >= r.at && slices.ContainsFunc(a.group().Tasks, func(t messages.Task) bool {
+	a.groupCheckRestarts = a.groupCheckRestarts || slices.ContainsFunc(a.group().Services, restarts)
+	a.taskCheckRestarts = a.taskCheckRestarts || slices.ContainsFunc(a.group().Tasks, func(t messages.Task) bool {
 		return slices.ContainsFunc(t.Services, restarts)
 	})
 }

@@ -215,10 +215,15 @@ func (r *run) end() {
 		if r.failed() || !purge && d.oneIn(2) {
 			continue
 		}
-		for _, job := range r.node.View.Jobs() {
-			r.send(messages.StopJob{ForJob: messages.ForJob{Job: job.Status.Key}, Purge: purge})
-		}
+		asked := map[messages.JobKey]bool{}
 		r.await(func() *simcheck.Violation {
+			// A job whose actor is resting after its panics shows up late.
+			for _, job := range r.node.View.Jobs() {
+				if key := job.Status.Key; !asked[key] {
+					asked[key] = true
+					r.send(messages.StopJob{ForJob: messages.ForJob{Job: key}, Purge: purge})
+				}
+			}
 			if jobs := r.node.View.Jobs(); purge && len(jobs) > 0 {
 				return &simcheck.Violation{Invariant: "converges", Text: fmt.Sprintf("job %s has not been purged", jobs[0].Status.Key)}
 			}
