@@ -75,13 +75,13 @@ func (n *Node) record(e simnode.Entry) {
 // first passes until every job has stopped in order.
 func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
 	var err error
-	if mode == troupe.StopTasks && !n.closed {
-		err = n.stopJobs(ctx)
-	}
 	if !n.closed {
+		if mode == troupe.StopTasks {
+			err = n.stopJobs(ctx)
+		}
+		n.closed = true
 		close(n.done)
 	}
-	n.closed = true
 	n.node.Close()
 	return cmp.Or(n.Err(), err)
 }

@@ -175,7 +175,7 @@ func (s *services) registered(e messages.Endpoint) bool {
 }
 
 func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bool {
-	i := slices.IndexFunc(group.Services, func(service messages.Service) bool { return service.Name == role.Service && service.Connect != nil })
+	i := taskenv.ConnectService(group, role)
 	r := s.Resolved[""]
 	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(r.Endpoints[i])
 }

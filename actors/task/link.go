@@ -16,9 +16,8 @@ type link struct {
 }
 
 func linkOf(scope taskenv.Scope) link {
-	role := scope.Task.Role
-	l := link{Identity: identityOf(scope), Consul: role.Kind == messages.NativeRole || scope.Group.ConsulSocket}
-	if role.Proxy() {
+	l := link{Identity: identityOf(scope), Consul: scope.ToldOfConsul()}
+	if role := scope.Task.Role; role.Proxy() {
 		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
 		l.Options = taskenv.BootstrapOptions(scope.Group, role)
 	}
@@ -27,7 +26,7 @@ func linkOf(scope taskenv.Scope) link {
 
 // completeLink takes a run whose record lacks its token and options to have the present ones.
 func (t *task) completeLink(c *loop.Context) {
-	if r := &t.Record; !r.Link.Whole && (r.Phase == messages.TaskStarting || r.Phase.Alive()) {
+	if r := &t.Record; !r.Link.Whole && r.mayHaveProcess() {
 		now := linkOf(t.scope(c))
 		r.Link.Identity, r.Link.Options, r.Link.Whole = now.Identity, now.Options, true
 	}
@@ -46,7 +45,7 @@ func (t *task) wantedIdentity(scope taskenv.Scope) string {
 	switch r := &t.Record; {
 	case !r.Credentials:
 		return ""
-	case r.Phase == messages.TaskStarting || r.Phase.Alive():
+	case r.mayHaveProcess():
 		return r.Link.Identity
 	}
 	return identityOf(scope)

@@ -50,7 +50,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken = c.Node().BootID, t.Templates.Files, t.Preparation.Token
 	r.Spec, r.Link = "", t.Preparation.Link
-	r.Link.Consul, r.Link.Whole = linkOf(scope).Consul, true
+	r.Link.Consul, r.Link.Whole = scope.ToldOfConsul(), true
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
 }

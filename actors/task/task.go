@@ -63,6 +63,8 @@ type record struct {
 	SeenToken   messages.Rev   // the Vault token that it knows of
 }
 
+func (r *record) mayHaveProcess() bool { return r.Phase == messages.TaskStarting || r.Phase.Alive() }
+
 type task struct {
 	Record record
 	Events []messages.Event
@@ -143,7 +145,7 @@ func (t *task) recover(c *loop.Context) {
 	r.Phase = messages.TaskWaiting
 	loop.Load(c, "task", r)
 	loop.Load(c, "events", &t.Events)
-	t.Unsure = r.Phase == messages.TaskStarting || r.Phase.Alive()
+	t.Unsure = r.mayHaveProcess()
 	if n := len(t.Events); n > 0 && t.Events[n-1].At > c.Now() {
 		t.setBack(t.Events[n-1].At.Sub(c.Now()))
 		t.Events[n-1].At = c.Now()
@@ -245,12 +247,12 @@ func (t *task) helperFailure() string {
 // joinRound follows the allocation into a new round, once the last run is over.
 func (t *task) joinRound(c *loop.Context) {
 	r := &t.Record
-	if (r.Phase == messages.TaskStarting || r.Phase.Alive()) && r.Boot != c.Node().BootID {
+	if r.mayHaveProcess() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
 		t.Unsure, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
-	if r.Round == t.Order.Round || r.Phase == messages.TaskStarting || r.Phase.Alive() {
+	if r.Round == t.Order.Round || r.mayHaveProcess() {
 		return
 	}
 	r.Round = t.Order.Round

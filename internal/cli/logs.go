@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/client"
 	"github.com/troupe/troupe/internal/console"
 	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -114,8 +115,7 @@ func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef
 		}
 	}
 	options.Skipped = func(files int) {
-		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: rotation deleted %d of its files before they were read; "+
-			"raise max_files or max_file_size in the task's logs block", explain.Label(a, task.Name), files)
+		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: %s", explain.Label(a, task.Name), logs.WhySkipped(files))
 	}
 	log, err := p.Logs(ctx, task, options)
 	if err != nil {

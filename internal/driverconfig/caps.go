@@ -13,6 +13,11 @@ var containerCaps = strings.Fields(`
 // CapName returns a capability's name in lower case and without cap_.
 func CapName(name string) string { return strings.TrimPrefix(strings.ToLower(name), "cap_") }
 
+// NamesCap reports whether a list has a capability, in any spelling or as "all".
+func NamesCap(list []string, name string) bool {
+	return slices.ContainsFunc(list, func(entry string) bool { return CapName(entry) == "all" || CapName(entry) == CapName(name) })
+}
+
 // RefusedCaps returns what cap_add names beyond a container's usual capabilities and the operator's allow_caps.
 func (d Docker) RefusedCaps(allowed []string) []string {
 	return capsBeyond(d.CapAdd, slices.Concat(containerCaps, allowed))
@@ -26,8 +31,7 @@ func (p Process) RefusedCaps(allowed []string) []string { return capsBeyond(p.Ca
 func capsBeyond(asked, allowed []string) []string {
 	var beyond []string
 	for _, name := range asked {
-		grants := func(entry string) bool { return CapName(entry) == "all" || CapName(entry) == CapName(name) }
-		if !unresolved(name) && !slices.ContainsFunc(allowed, grants) {
+		if !unresolved(name) && !NamesCap(allowed, name) {
 			beyond = append(beyond, CapName(name))
 		}
 	}

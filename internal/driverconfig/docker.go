@@ -143,13 +143,16 @@ func (d Docker) InDefaultNetwork() bool {
 	return slices.Contains([]string{"", "default", "bridge"}, d.NetworkMode)
 }
 
+// JoinsContainer reports whether network_mode names another container.
+func (d Docker) JoinsContainer() bool { return strings.HasPrefix(d.NetworkMode, "container:") }
+
 // GetsPorts reports whether ports of the host can be mapped to the container, in a group with or
 // without a network namespace. A reference in network_mode is taken to allow it.
 func (d Docker) GetsPorts(namespace bool) bool {
 	if namespace {
 		return d.InDefaultNetwork() || unresolved(d.NetworkMode)
 	}
-	return d.NetworkMode != "host" && d.NetworkMode != "none" && !strings.HasPrefix(d.NetworkMode, "container:")
+	return d.NetworkMode != "host" && d.NetworkMode != "none" && !d.JoinsContainer()
 }
 
 // Privileges lists what the task of this name asks for that needs the operator's consent. It judges paths by their text,
@@ -166,7 +169,7 @@ func (d Docker) Privileges(task string) []Privilege {
 	if slices.ContainsFunc(d.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") }) {
 		list = append(list, Privilege{"security_opt", "it can lift the container's confinement"})
 	}
-	if strings.HasPrefix(d.NetworkMode, "container:") {
+	if d.JoinsContainer() {
 		list = append(list, Privilege{"network_mode", "it enters the network of another container"})
 	}
 	bind := func(key, source string) {

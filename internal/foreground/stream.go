@@ -106,7 +106,7 @@ func (s *stream) copy(reader *logs.Reader) error {
 
 func (s *stream) skipped(files int) {
 	s.lines.Flush()
-	s.warn(fmt.Sprintf("is skipped here: rotation deleted %d of its files before they were read; raise max_files or max_file_size in the task's logs block", files))
+	s.warn("is skipped here: " + logs.WhySkipped(files))
 }
 
 func (s *stream) warn(text string) {

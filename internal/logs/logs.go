@@ -4,6 +4,7 @@
 package logs
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -76,4 +77,9 @@ func (l Log) indexes(dir *os.Root) ([]int, error) {
 	}
 	slices.Sort(indexes)
 	return indexes, err
+}
+
+// WhySkipped tells people why some of a log's files went unread, and what to do about it.
+func WhySkipped(files int) string {
+	return fmt.Sprintf("rotation deleted %d of its files before they were read; raise max_files or max_file_size in the task's logs block", files)
 }

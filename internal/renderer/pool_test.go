@@ -165,7 +165,7 @@ func TestReplicasOfARunawayAreSparedItsWholeLimit(t *testing.T) {
 	if replicas.Wait(); whole.Load() > maxSlowOfOne {
 		t.Errorf("%d of %d replicas ran to the limit", whole.Load(), count)
 	}
-	if left := p.memos[Template{Text: text}].replicas; len(left) != 0 {
+	if left := p.memos[Template{Text: text}].byTask; len(left) != 0 {
 		t.Errorf("the verdict outlives its replicas: %v", left)
 	}
 }

@@ -22,9 +22,10 @@ type memo struct {
 	traces []*trace
 
 	// These are guarded by the Pool's lock.
-	users    int
-	doubt    *doubt
-	replicas map[string]*replicas // by Caller.Task
+	users  int
+	byTask map[string]*replicas // by Caller.Task
+
+	doubt *doubt // made by the first of its users, and the same for them all
 }
 
 // doubt is raised when an execution of a text turns slow, and lasts while the text has callers.
@@ -50,7 +51,6 @@ func (r *replicas) verdict() Outcome {
 type visit struct {
 	Caller
 	*memo
-	doubt    *doubt
 	replicas *replicas
 }
 
@@ -172,29 +172,29 @@ func (p *Pool) enter(t Template, caller Caller) *visit {
 	}
 	m := p.memos[t]
 	if m == nil {
-		m = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne), replicas: map[string]*replicas{}}
+		m = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne), byTask: map[string]*replicas{}}
 		p.memos[t] = m
 	}
 	if m.users++; m.users == 1 {
 		raised := make(chan struct{})
 		m.doubt = &doubt{raised, sync.OnceFunc(func() { close(raised) })}
 	}
-	r := m.replicas[caller.Task]
+	r := m.byTask[caller.Task]
 	if r == nil || r.runaway.Load() != nil { // Who comes after a verdict may have other data.
 		r = new(replicas)
-		m.replicas[caller.Task] = r
+		m.byTask[caller.Task] = r
 	}
 	r.users++
 	p.running.Add(1)
-	return &visit{Caller: caller, memo: m, doubt: m.doubt, replicas: r}
+	return &visit{Caller: caller, memo: m, replicas: r}
 }
 
 func (p *Pool) leave(v *visit) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	v.users--
-	if v.replicas.users--; v.replicas.users == 0 && v.memo.replicas[v.Task] == v.replicas {
-		delete(v.memo.replicas, v.Task)
+	if v.replicas.users--; v.replicas.users == 0 && v.byTask[v.Task] == v.replicas {
+		delete(v.byTask, v.Task)
 	}
 	p.running.Done()
 }

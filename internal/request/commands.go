@@ -71,7 +71,7 @@ func Signalled(tasks []messages.TaskStatus, name string) (tried bool, err error)
 func forAlloc(v *view.View, task messages.TaskRef) (messages.ForJob, error) {
 	alloc, err := Alloc(v, task.Alloc)
 	if err == nil && task.Name != "" {
-		_, err = Task(v, task)
+		_, err = taskOf(alloc, task)
 	}
 	return messages.ForJob{Job: jobOf(alloc)}, err
 }

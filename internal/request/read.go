@@ -48,6 +48,10 @@ func Task(v *view.View, ref messages.TaskRef) (messages.TaskStatus, error) {
 	if err != nil {
 		return messages.TaskStatus{}, err
 	}
+	return taskOf(alloc, ref)
+}
+
+func taskOf(alloc view.Alloc, ref messages.TaskRef) (messages.TaskStatus, error) {
 	for _, task := range alloc.Tasks {
 		if task.Task.Name == ref.Name || ref.Name == "" && len(alloc.Tasks) == 1 {
 			return task, nil

@@ -16,7 +16,7 @@ var servedOptions = []string{"envoy_gateway_", "envoy_public_listener_", "envoy_
 // BootstrapOptions is a digest of the part of a proxy's config that Envoy reads only at
 // its start. It is empty if there is none, or if the task is no proxy.
 func BootstrapOptions(group *messages.Group, role messages.Role) string {
-	service := connectService(group, role)
+	service := ConnectService(group, role)
 	if service < 0 || !role.Proxy() {
 		return ""
 	}
@@ -55,13 +55,13 @@ func Rewires(from, to *messages.Group) bool {
 
 // proxyPort is the part of a proxy's id in Consul that can change in place.
 func proxyPort(group *messages.Group, role messages.Role) string {
-	if service := connectService(group, role); service >= 0 && role.Proxy() {
+	if service := ConnectService(group, role); service >= 0 && role.Proxy() {
 		return group.Services[service].Port
 	}
 	return ""
 }
 
-// connectService finds the group's service that a role is for, or returns -1.
-func connectService(group *messages.Group, role messages.Role) int {
+// ConnectService finds the group's service that a role is for, or returns -1.
+func ConnectService(group *messages.Group, role messages.Role) int {
 	return slices.IndexFunc(group.Services, func(s messages.Service) bool { return s.Name == role.Service && s.Connect != nil })
 }

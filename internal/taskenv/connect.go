@@ -84,9 +84,14 @@ func (s Scope) addConnect(env map[string]string) {
 		service := clean(names.Text(s.Task.Role.Service))
 		env["NOMAD_ENVOY_ADMIN_ADDR_"+service], env["NOMAD_ENVOY_READY_ADDR_"+service] = s.EnvoyAddrs()
 	}
-	if s.Task.Role.Kind == messages.NativeRole || s.Group.ConsulSocket {
+	if s.ToldOfConsul() {
 		s.addConsul(env)
 	}
+}
+
+// ToldOfConsul reports whether a task's environment says how to reach Consul.
+func (s Scope) ToldOfConsul() bool {
+	return s.Task.Role.Kind == messages.NativeRole || s.Group.ConsulSocket
 }
 
 func addUpstreams(env map[string]string, upstreams []messages.Upstream, names interp.Lookup) {

@@ -51,7 +51,7 @@ func (s Scope) ProxyService() (proxyID string, e messages.Endpoint, err error) {
 	if role.Service == "" {
 		return "", e, fmt.Errorf("task %q is a %s, but names no service", s.Task.Name, role.Kind)
 	}
-	i := connectService(s.Group, role)
+	i := ConnectService(s.Group, role)
 	if i < 0 {
 		return "", e, fmt.Errorf("task %q is a %s for %q, but the group has no such Connect service", s.Task.Name, role.Kind, role.Service)
 	}

@@ -57,7 +57,7 @@ func (c Consent) checkPowers(d driverconfig.Docker) error {
 	require(c.AllowHostNamespaces || !shares(d.PIDMode), "allow_host_namespaces", "pid_mode = %q", d.PIDMode)
 	require(c.AllowHostNamespaces || !shares(d.IPCMode), "allow_host_namespaces", "ipc_mode = %q", d.IPCMode)
 	// That would reach what another allocation serves on its loopback, past Connect's intentions.
-	require(c.AllowHostNamespaces || !strings.HasPrefix(d.NetworkMode, "container:"), "allow_host_namespaces", "network_mode = %q", d.NetworkMode)
+	require(c.AllowHostNamespaces || !d.JoinsContainer(), "allow_host_namespaces", "network_mode = %q", d.NetworkMode)
 	for _, m := range d.Mounts {
 		// The local volume driver mounts any path or device that its options name.
 		require(c.AllowHostMounts || len(m.VolumeOptions) == 0, "allow_host_mounts", "driver_config options for the volume at %s", m.Target)

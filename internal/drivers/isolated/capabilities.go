@@ -31,16 +31,9 @@ func capabilities(root bool, config driverconfig.Process, allowed []string) ([]i
 	}
 	var numbers []int
 	for number, name := range capabilityNames {
-		if includes(add, name) || root && includes(rootKeeps, name) && !includes(drop, name) {
+		if driverconfig.NamesCap(add, name) || root && driverconfig.NamesCap(rootKeeps, name) && !driverconfig.NamesCap(drop, name) {
 			numbers = append(numbers, number)
 		}
 	}
 	return numbers, nil
-}
-
-func includes(list []string, name string) bool {
-	return slices.ContainsFunc(list, func(entry string) bool {
-		entry = driverconfig.CapName(entry)
-		return entry == name || entry == "all"
-	})
 }
