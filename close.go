@@ -21,6 +21,10 @@ const (
 	// StopTasks stops every job in order, waits for its services and tokens to be
 	// removed, and ends the helper processes. The jobs stay on disk as stopped, with their logs.
 	StopTasks
+	// SuspendTasks is for a machine that shuts down. It stops tasks as StopTasks does, but
+	// runs no poststop task and leaves the jobs wanted. The next node on the data
+	// directory starts them again, as after a reboot.
+	SuspendTasks
 )
 
 // These bound the parts of a close that its context does not, so that one whose

@@ -25,7 +25,8 @@ type PortsClaimed struct {
 }
 
 // PrepareAlloc makes an allocation's shared directories and, if it asks for one,
-// its network namespace. What exists is kept. The result is AllocPrepared.
+// its network namespace. What exists is kept, and the mapped ports become Ports. The
+// result is AllocPrepared.
 type PrepareAlloc struct {
 	effect
 	Alloc   AllocID
@@ -37,6 +38,27 @@ type PrepareAlloc struct {
 
 // AllocPrepared carries the allocation's address on the bridge, if it has one.
 type AllocPrepared struct {
+	message
+	Fault
+	Address string `json:",omitempty"`
+}
+
+// WatchNetwork returns, with a fault, when the firewall no longer has the rules that
+// PrepareAlloc made for an allocation on the bridge. Another PrepareAlloc brings them back.
+type WatchNetwork struct {
+	effect
+	Alloc AllocID
+}
+
+// WatchAddress returns when the machine has an address for the node that is not Known.
+// A machine that has lost its address keeps the last. The result is AddressFound.
+type WatchAddress struct {
+	effect
+	Known string
+}
+
+// AddressFound is the node's address from now on.
+type AddressFound struct {
 	message
 	Fault
 	Address string `json:",omitempty"`

@@ -46,9 +46,9 @@ type Environment struct {
 
 // StartTask starts a run, unless it has started already. The world resolves the
 // references in Config, and those left in Env.Vars, against the real
-// environment, the node and the secrets. The result is TaskStarted. An
-// Unreachable fault is worth a quick retry, Failed counts against the restart
-// policy, and Fatal fails the task.
+// environment, the node and the secrets. The result is TaskStarted. NodeTrouble is
+// waited out, an Unreachable fault is worth a quick retry, Failed counts against
+// the restart policy, and Fatal fails the task.
 type StartTask struct {
 	effect
 	Run       RunRef
@@ -60,6 +60,22 @@ type StartTask struct {
 	Resources Resources
 	Logs      Logs
 	Mounts    []HostMount `json:",omitempty"`
+}
+
+// CheckStart asks, while a task still runs, whether Next would start. It disturbs
+// nothing that runs. The fault is the one that PrepareTask or Next would meet, as far as
+// that can be known: the node's trouble, or a program, user, image or env file that
+// is missing or wrong.
+type CheckStart struct {
+	effect
+	Next StartTask
+}
+
+// CheckNode asks whether the node could set up a new allocation now, and start tasks
+// of these drivers in it. It leaves nothing behind. Any fault is NodeTrouble.
+type CheckNode struct {
+	effect
+	Drivers []string
 }
 
 // HostMount makes a host volume visible to a task.
@@ -158,8 +174,9 @@ type RunScript struct {
 
 // RunCheck runs a check that Consul does not run: a script check inside Run, or
 // an http or tcp check of a built-in service. The world keeps the output for
-// UpdateCheck and for the API. The result is Checked; a time-out is critical, and
-// a run that has ended is a NotFound fault.
+// UpdateCheck and for the API. The result is Checked. A check that ran and timed out is
+// critical. One that the node could not run, or not in time, is a NodeTrouble fault, and
+// one whose run has ended is NotFound.
 type RunCheck struct {
 	effect
 	Probe Probe

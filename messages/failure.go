@@ -9,6 +9,8 @@ func Failure(effect Effect, f Fault) Result {
 		return PortsClaimed{Fault: f}
 	case PrepareAlloc:
 		return AllocPrepared{Fault: f}
+	case WatchAddress:
+		return AddressFound{Fault: f}
 	case ListAllocs:
 		return AllocsFound{Fault: f}
 	case CloseSocket:

@@ -46,7 +46,7 @@ func Inputs() []Message {
 		Submit{}, StopJob{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
 		Place{}, StopAlloc{}, Restart{}, SendSignal{},
 
-		Done{}, PortsClaimed{}, AllocPrepared{}, AllocsFound{}, SocketClosed{}, LaunchTimes{},
+		Done{}, PortsClaimed{}, AllocPrepared{}, AddressFound{}, AllocsFound{}, SocketClosed{}, LaunchTimes{},
 		TaskStarted{}, TaskExited{}, Checked{}, ServicesFound{}, ChecksFound{}, Facts{},
 		Rendered{}, Fetched{}, Polled{}, TokenIssued{},
 
@@ -60,11 +60,11 @@ func Outputs() []Output {
 		Commit{}, Cancel{}, Reply{}, Event{}, Forget{}, Removed{},
 		JobStatus{}, AllocStatus{}, TaskStatus{}, ServicesStatus{}, ConsulStatus{}, VaultStatus{}, StoreStatus{},
 
-		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{},
+		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{}, WatchNetwork{}, WatchAddress{},
 		OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
 
 		PrepareTask{}, FetchArtifact{}, StartTask{}, InspectTask{}, WaitTask{}, SignalTask{},
-		KillTask{}, RemoveRun{}, RunScript{}, RunCheck{}, ProbeEnvoy{},
+		KillTask{}, RemoveRun{}, RunScript{}, RunCheck{}, ProbeEnvoy{}, CheckStart{}, CheckNode{},
 
 		RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, UpdateCheck{},
 		WriteConfigEntry{}, ReadFacts{}, CreateIdentity{}, RevokeIdentity{}, Bootstrap{},

@@ -64,6 +64,10 @@ type FaultKind string
 const (
 	// Unreachable: no answer, a broken connection, a 5xx, or another passing trouble.
 	Unreachable FaultKind = "unreachable"
+	// NodeTrouble: the node lacks something that any task would need, such as
+	// descriptors, memory, a disk that takes writes, or a keeper or container engine that
+	// answers. It says nothing about the task, and never counts against one.
+	NodeTrouble FaultKind = "node trouble"
 	// Busy: a 429, or a resource that someone else holds.
 	Busy FaultKind = "busy"
 	// Denied: a 401 or 403.
@@ -80,7 +84,7 @@ const (
 func (f Fault) OK() bool { return f.Kind == "" }
 
 // Passing reports whether the fault is one that ends by itself.
-func (f Fault) Passing() bool { return f.Kind == Unreachable || f.Kind == Busy }
+func (f Fault) Passing() bool { return f.Kind == Unreachable || f.Kind == NodeTrouble || f.Kind == Busy }
 
 // Failure lets a struct that embeds a Fault be a Result.
 func (f Fault) Failure() Fault { return f }

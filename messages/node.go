@@ -2,8 +2,8 @@ package messages
 
 import "time"
 
-// Node is what actors know about their machine and its configuration. It is
-// constant for the life of an agent process.
+// Node is what actors know about their machine and its configuration. Only its
+// address can change in the life of an agent process.
 type Node struct {
 	ID         string
 	Name       string
@@ -22,6 +22,9 @@ type Node struct {
 	MinPort      int                   // the range of dynamic ports, both ends included
 	MaxPort      int
 	Drivers      map[string]DriverTraits
+
+	// FollowAddress says that Address was found on the machine and not configured, so it may change.
+	FollowAddress bool `json:",omitempty"`
 
 	// ConsulEnv tells a Connect-native task on the host's network how to reach
 	// Consul: CONSUL_HTTP_ADDR, CONSUL_HTTP_SSL and the like, and no credential.
