@@ -97,6 +97,12 @@ func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, er
 	return newReceipt(reply, nil), err
 }
 
+// RevertFrom is [Node.Revert], but fails with [ErrConflict] unless the job is at the version current.
+func (n *Node) RevertFrom(ctx context.Context, key JobKey, current, version int) (Receipt, error) {
+	reply, err := n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
+	return newReceipt(reply, nil), err
+}
+
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key JobKey, groups ...string) error {
 	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: append([]string(nil), groups...)})
@@ -110,6 +116,25 @@ func (n *Node) FailDeployment(ctx context.Context, key JobKey) error {
 // SetHealth judges allocations of a job's running deployment, for health_check = "manual".
 func (n *Node) SetHealth(ctx context.Context, key JobKey, healthy, unhealthy []AllocID) error {
 	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
+}
+
+// PromoteByID is [Node.Promote] for one deployment. Once that has ended, it fails with
+// [ErrConflict] and leaves a later deployment of the job alone.
+func (n *Node) PromoteByID(ctx context.Context, deployment string, groups ...string) error {
+	command, err := request.Promote(n.view, deployment, groups)
+	return n.doUnless(ctx, err, command)
+}
+
+// FailDeploymentByID is [Node.FailDeployment] for one deployment, as [Node.PromoteByID] is.
+func (n *Node) FailDeploymentByID(ctx context.Context, deployment string) error {
+	command, err := request.FailDeployment(n.view, deployment)
+	return n.doUnless(ctx, err, command)
+}
+
+// SetHealthByID is [Node.SetHealth] for one deployment, as [Node.PromoteByID] is.
+func (n *Node) SetHealthByID(ctx context.Context, deployment string, healthy, unhealthy []AllocID) error {
+	command, err := request.SetHealth(n.view, deployment, healthy, unhealthy)
+	return n.doUnless(ctx, err, command)
 }
 
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of

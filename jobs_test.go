@@ -88,7 +88,13 @@ func TestACanaryIsJudgedByHandAndPromoted(t *testing.T) {
 	reaches(receipt.Deployment, messages.DeploymentSuccessful)
 
 	s.run = "exec sleep 602"
+	ended := receipt.Deployment
 	receipt = r.submit(s)
+	fails(t, r.FailDeploymentByID(r.ctx, ended), troupe.ErrConflict, "has ended as successful")
+	fails(t, r.PromoteByID(r.ctx, ended), troupe.ErrConflict, "has ended as successful")
+	fails(t, r.SetHealthByID(r.ctx, ended, nil, []troupe.AllocID{r.latest(s.key()).Alloc}), troupe.ErrConflict, "has ended as successful")
+	fails(t, r.FailDeploymentByID(r.ctx, "nope"), troupe.ErrNotFound, "nope")
+	fails(t, errOf(r.RevertFrom(r.ctx, s.key(), 1, 0)), troupe.ErrConflict, "at version 2, not 1")
 	r.ok(r.FailDeployment(r.ctx, s.key()))
 	reaches(receipt.Deployment, messages.DeploymentFailed)
 }

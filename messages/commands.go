@@ -54,20 +54,28 @@ type StopJob struct {
 type Revert struct {
 	ForJob
 	Version int
+	// IfVersion, if set, refuses the command unless this is the job's current version.
+	IfVersion *int `json:",omitempty"`
 }
 
 // Promote ends the canary phase of a job's deployment.
 type Promote struct {
 	ForJob
-	Groups []string `json:",omitempty"` // empty means all
+	// Deployment, if set, refuses the command unless the deployment with this id is the running one.
+	Deployment string   `json:",omitempty"`
+	Groups     []string `json:",omitempty"` // empty means all
 }
 
 // FailDeployment fails a job's running deployment, as an unhealthy allocation would.
-type FailDeployment struct{ ForJob }
+type FailDeployment struct {
+	ForJob
+	Deployment string `json:",omitempty"` // as in Promote
+}
 
 // SetHealth judges allocations of a running deployment, for health_check = "manual".
 type SetHealth struct {
 	ForJob
+	Deployment         string `json:",omitempty"` // as in Promote
 	Healthy, Unhealthy []AllocID
 }
 

@@ -111,6 +111,11 @@ func (n *Node) Revert(ctx context.Context, key troupe.JobKey, version int) (trou
 	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
 }
 
+// RevertFrom is [Node.Revert], but fails with [troupe.ErrConflict] unless the job is at the version current.
+func (n *Node) RevertFrom(ctx context.Context, key troupe.JobKey, current, version int) (troupe.Receipt, error) {
+	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
+}
+
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key troupe.JobKey, groups ...string) error {
 	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: groups})
@@ -124,6 +129,25 @@ func (n *Node) FailDeployment(ctx context.Context, key troupe.JobKey) error {
 // SetHealth judges allocations of a job's running deployment.
 func (n *Node) SetHealth(ctx context.Context, key troupe.JobKey, healthy, unhealthy []troupe.AllocID) error {
 	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: healthy, Unhealthy: unhealthy})
+}
+
+// PromoteByID is [Node.Promote] for one deployment. Once that has ended, it fails with
+// [troupe.ErrConflict] and leaves a later deployment of the job alone.
+func (n *Node) PromoteByID(ctx context.Context, deployment string, groups ...string) error {
+	command, err := request.Promote(n.node.View, deployment, groups)
+	return n.doUnless(ctx, err, command)
+}
+
+// FailDeploymentByID is [Node.FailDeployment] for one deployment, as [Node.PromoteByID] is.
+func (n *Node) FailDeploymentByID(ctx context.Context, deployment string) error {
+	command, err := request.FailDeployment(n.node.View, deployment)
+	return n.doUnless(ctx, err, command)
+}
+
+// SetHealthByID is [Node.SetHealth] for one deployment, as [Node.PromoteByID] is.
+func (n *Node) SetHealthByID(ctx context.Context, deployment string, healthy, unhealthy []troupe.AllocID) error {
+	command, err := request.SetHealth(n.node.View, deployment, healthy, unhealthy)
+	return n.doUnless(ctx, err, command)
 }
 
 // Dispatch launches a child of a parameterized or periodic job.

@@ -30,7 +30,7 @@ func (j *job) unpromoted(names []string) (groups []*messages.GroupRollout) {
 }
 
 func (j *job) onPromote(c *loop.Context, m messages.Promote) {
-	if !j.needRollout(c) {
+	if !j.needRollout(c, m.Deployment) {
 		return
 	}
 	groups := j.unpromoted(m.Groups)

@@ -91,7 +91,7 @@ func (j *job) onCommand(c *loop.Context, m messages.Command) {
 	case messages.Promote:
 		j.onPromote(c, m)
 	case messages.FailDeployment:
-		if j.needRollout(c) {
+		if j.needRollout(c, m.Deployment) {
 			j.failDeployment(c, "it was marked as failed")
 			j.acknowledge(c, false)
 		}
@@ -152,6 +152,8 @@ func (j *job) onRevert(c *loop.Context, m messages.Revert) {
 	r := &j.Record
 	i := slices.IndexFunc(r.Versions, func(v messages.Version) bool { return v.Number == m.Version })
 	switch {
+	case m.IfVersion != nil && *m.IfVersion != j.version():
+		c.Refuse(messages.Busy, fmt.Sprintf("job %q is at version %d, not %d", r.Key, j.version(), *m.IfVersion))
 	case i < 0:
 		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no version %d", r.Key, m.Version))
 	case r.Placed:

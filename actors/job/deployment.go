@@ -227,16 +227,25 @@ func (j *job) failDeployment(c *loop.Context, why string) {
 	j.newVersion(c, c.Spec(stable.Spec), fmt.Sprintf("reverts to version %d", stable.Number))
 }
 
-// needRollout refuses the command unless a deployment is running.
-func (j *job) needRollout(c *loop.Context) bool {
-	if j.running() == nil {
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s has no running deployment", j.Record.Key))
+// needRollout refuses the command unless a deployment is running, and has the id if one is given.
+func (j *job) needRollout(c *loop.Context, id string) bool {
+	r := &j.Record
+	i := slices.IndexFunc(r.Deployments, func(d messages.Deployment) bool { return d.ID == id })
+	switch d := j.running(); {
+	case d != nil && (id == "" || id == d.ID):
+		return true
+	case id == "":
+		c.Refuse(messages.Busy, fmt.Sprintf("job %s has no running deployment", r.Key))
+	case i < 0:
+		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no deployment %q", r.Key, id))
+	default:
+		c.Refuse(messages.Busy, fmt.Sprintf("deployment %q of job %q has ended as %s", id, r.Key, r.Deployments[i].State))
 	}
-	return j.running() != nil
+	return false
 }
 
 func (j *job) onSetHealth(c *loop.Context, m messages.SetHealth) {
-	if !j.needRollout(c) {
+	if !j.needRollout(c, m.Deployment) {
 		return
 	}
 	for _, id := range slices.Concat(m.Healthy, m.Unhealthy) {

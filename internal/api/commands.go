@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"net/http"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -39,11 +38,14 @@ func revertJob(c *call) error {
 		return err
 	case request.JobVersion == nil:
 		return badRequest("the request has no JobVersion to revert to")
-	case request.EnforcePriorVersion != nil && *request.EnforcePriorVersion != job.Versions[0].Number:
-		return failure(http.StatusConflict, "job %q is at version %d, not %d", job.Key, job.Versions[0].Number, *request.EnforcePriorVersion)
 	}
 	before := c.node.Index()
-	receipt, err := c.node.Revert(c.ctx, job.Key, *request.JobVersion)
+	var receipt troupe.Receipt
+	if request.EnforcePriorVersion != nil {
+		receipt, err = c.node.RevertFrom(c.ctx, job.Key, *request.EnforcePriorVersion, *request.JobVersion)
+	} else {
+		receipt, err = c.node.Revert(c.ctx, job.Key, *request.JobVersion)
+	}
 	if err != nil {
 		return err
 	}

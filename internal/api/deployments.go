@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -138,30 +137,30 @@ func listDeploymentAllocs(c *call) error {
 
 func promoteDeployment(c *call) error {
 	var request nomad.DeploymentPromoteRequest
-	return c.steer(&request, func(job troupe.JobKey) error {
+	return c.steer(&request, func() error {
 		if request.All == (len(request.Groups) > 0) {
 			return badRequest("a promotion needs either All or some Groups")
 		}
-		return c.node.Promote(c.ctx, job, request.Groups...)
+		return c.node.PromoteByID(c.ctx, c.name, request.Groups...)
 	})
 }
 
 func failDeployment(c *call) error {
-	return c.steer(&struct{}{}, func(job troupe.JobKey) error { return c.node.FailDeployment(c.ctx, job) })
+	return c.steer(&struct{}{}, func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
 }
 
 func setAllocHealth(c *call) error {
 	var request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }
-	return c.steer(&request, func(job troupe.JobKey) error {
+	return c.steer(&request, func() error {
 		if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
 			return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
 		}
-		return c.node.SetHealth(c.ctx, job, request.HealthyAllocationIDs, request.UnhealthyAllocationIDs)
+		return c.node.SetHealthByID(c.ctx, c.name, request.HealthyAllocationIDs, request.UnhealthyAllocationIDs)
 	})
 }
 
-// steer decodes a request, and gives a command to the job of a running deployment.
-func (c *call) steer(request any, command func(troupe.JobKey) error) error {
+// steer decodes a request, and gives a command for the deployment that it names.
+func (c *call) steer(request any, command func() error) error {
 	if err := c.decode(request); err != nil {
 		return err
 	}
@@ -170,10 +169,7 @@ func (c *call) steer(request any, command func(troupe.JobKey) error) error {
 	if err != nil {
 		return err
 	}
-	if deployment.State != messages.DeploymentRunning {
-		return failure(http.StatusConflict, "deployment %q of job %q has ended as %s", deployment.ID, deployment.Job, deployment.State)
-	}
-	if err := command(deployment.Job); err != nil {
+	if err := command(); err != nil {
 		return err
 	}
 

@@ -33,6 +33,32 @@ func StopAlloc(v *view.View, id messages.AllocID, options messages.StopOptions, 
 	return messages.StopAlloc{ForJob: job, StopOptions: options, Alloc: id}, err
 }
 
+// Promote is the command to promote the deployment with an id.
+func Promote(v *view.View, id string, groups []string) (messages.Command, error) {
+	job, err := forDeployment(v, id)
+	return messages.Promote{ForJob: job, Deployment: id, Groups: append([]string(nil), groups...)}, err
+}
+
+// FailDeployment is the command to fail the deployment with an id.
+func FailDeployment(v *view.View, id string) (messages.Command, error) {
+	job, err := forDeployment(v, id)
+	return messages.FailDeployment{ForJob: job, Deployment: id}, err
+}
+
+// SetHealth is the command to judge allocations of the deployment with an id.
+func SetHealth(v *view.View, id string, healthy, unhealthy []messages.AllocID) (messages.Command, error) {
+	job, err := forDeployment(v, id)
+	return messages.SetHealth{
+		ForJob: job, Deployment: id, Healthy: append([]messages.AllocID(nil), healthy...), Unhealthy: append([]messages.AllocID(nil), unhealthy...),
+	}, err
+}
+
+// forDeployment addresses a command to the job of a deployment. Only that job knows whether it still runs.
+func forDeployment(v *view.View, id string) (messages.ForJob, error) {
+	_, job, err := Deployment(v, id)
+	return messages.ForJob{Job: job.Status.Key}, err
+}
+
 // Restart is the command to restart a task or, if its name is empty, its allocation.
 func Restart(v *view.View, task messages.TaskRef, all bool) (messages.Command, error) {
 	if task.Name != "" && all {
