@@ -4,7 +4,7 @@ import "time"
 
 // Endpoint is a service of one allocation, with every reference resolved.
 type Endpoint struct {
-	ID      string  // Nomad's: _nomad-task-ALLOC-group-GROUP-NAME-PORT or _nomad-task-ALLOC-TASK-NAME-PORT
+	ID      string  // a prefix, then ALLOC-group-GROUP-NAME-PORT or ALLOC-TASK-NAME-PORT
 	Task    string  `json:",omitempty"` // empty for a group service
 	Service Service // Checks is left out; Tags and Meta are the canary's for a canary
 	Address string  `json:",omitempty"`

@@ -77,6 +77,8 @@ type Placement struct {
 	Index   int
 	Ports   []HostPort `json:",omitempty"`
 	Address string     `json:",omitempty"` // on the bridge
+
+	ServicePrefix string `json:",omitempty"` // as in Assignment
 }
 
 // HostPort is a port that an allocation holds.

@@ -128,6 +128,10 @@ type Assignment struct {
 	// ChosenPorts are those that a scheduler asked for. The Placement has all that it holds.
 	ChosenPorts map[string]int `json:",omitempty"`
 
+	// ServicePrefix begins the ids of its services in Consul, and never changes. Empty
+	// means NomadServicePrefix, as in the allocations that earlier releases placed.
+	ServicePrefix string `json:",omitempty"`
+
 	Deployment string `json:",omitempty"`
 	Canary     bool   `json:",omitempty"`
 	Health     Health `json:",omitempty"`

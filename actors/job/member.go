@@ -63,7 +63,7 @@ func (a *member) name() string { return fmt.Sprintf("%s[%d]", a.Record.Group, a.
 
 // add places an allocation. The previous one at its index, if any, has finished.
 func (j *job) add(c *loop.Context, assignment messages.Assignment, previous *member) *member {
-	assignment.CreatedAt = c.Now()
+	assignment.CreatedAt, assignment.ServicePrefix = c.Now(), messages.TroupeServicePrefix
 	a := &member{Record: memberRecord{Assignment: assignment}, Changed: true}
 	a.Report = messages.AllocReport{Version: assignment.Version, State: messages.AllocPending}
 	text := fmt.Sprintf("placed, with version %d", assignment.Version)

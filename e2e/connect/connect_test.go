@@ -90,7 +90,7 @@ func awaitLog(t *testing.T, n *operator.Node, alloc api.Alloc, task, pattern str
 func runningWithListeners(t *testing.T, n *operator.Node) api.Alloc {
 	t.Helper()
 	alloc := n.Await("web", "its port", func(j operator.Job) bool { return len(j.Allocs) == 1 && len(j.Allocs[0].Placement.Ports) == 1 }).Allocs[0]
-	awaitLog(t, n, alloc, "connect-proxy-web", fmt.Sprintf(`^proxy: _nomad-task-%s-.*-sidecar-proxy\nlisteners: db:127.0.0.1:9191 public_listener:0.0.0.0:%d$`,
+	awaitLog(t, n, alloc, "connect-proxy-web", fmt.Sprintf(`^proxy: _troupe-task-%s-.*-sidecar-proxy\nlisteners: db:127.0.0.1:9191 public_listener:0.0.0.0:%d$`,
 		alloc.ID, alloc.Placement.Ports[0].Port))
 	return n.Running("web", 1)[0]
 }

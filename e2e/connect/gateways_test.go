@@ -78,7 +78,7 @@ func gatewaysGetTheirEntries(t *testing.T) {
 	for kind, job := range jobs {
 		n.Submit(job)
 		alloc := n.Await(kind, "an allocation", func(j operator.Job) bool { return len(j.Live()) == 1 }).Live()[0]
-		awaitLog(t, n, alloc, "connect-"+kind+"-"+kind, `-proxy-id _nomad-task-`+string(alloc.ID)+`.* -grpc-addr unix://.* -gateway `+kind)
+		awaitLog(t, n, alloc, "connect-"+kind+"-"+kind, `-proxy-id _troupe-task-`+string(alloc.ID)+`.* -grpc-addr unix://.* -gateway `+kind)
 		entry, _, err := client.ConfigEntries().Get(kind+"-gateway", kind, nil)
 		if text := fmt.Sprintf("%+v", entry); err != nil || !strings.Contains(text, "Name:web") {
 			t.Errorf("the %s entry is %s: %v", kind, text, err)

@@ -80,7 +80,7 @@ func TestUpSendsConsulWhatNomadSends(t *testing.T) {
 		operator.Eventually(t, func() error {
 			var sent []string
 			for _, request := range front.Requests(route) {
-				sent = append(sent, strings.ReplaceAll(request.Body, alloc, "ALLOC_ID"))
+				sent = append(sent, strings.ReplaceAll(strings.ReplaceAll(request.Body, "_troupe-task-", "_nomad-task-"), alloc, "ALLOC_ID"))
 			}
 			got, want := canonical(t, sent), canonical(t, bodies)
 			return operator.Want(reflect.DeepEqual(got, want), "%s got\n%s\nand from Nomad\n%s", route, strings.Join(got, "\n"), strings.Join(want, "\n"))

@@ -43,7 +43,7 @@ type alloc struct {
 func (c *Checker) alloc(id messages.AllocID) *alloc {
 	if c.allocs[id] == nil {
 		c.allocs[id] = &alloc{
-			id: id, servicePrefix: "_nomad-task-" + string(id) + "-", tasks: map[string]*task{},
+			id: id, servicePrefix: messages.TroupeServicePrefix + string(id) + "-", tasks: map[string]*task{},
 			sockets: map[messages.SocketKind]bool{}, deregistered: map[string]messages.Time{},
 		}
 	}

@@ -3,7 +3,6 @@ package simnode
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/codec"
@@ -124,9 +123,9 @@ func deed(out messages.Output) string {
 	case messages.FetchArtifact:
 		detail = e.Artifact.Source
 	case messages.RegisterService:
-		detail = strings.TrimPrefix(e.ID, "_nomad-task-")
+		detail = messages.TrimServicePrefix(e.ID)
 	case messages.DeregisterService:
-		detail = strings.TrimPrefix(e.ID, "_nomad-task-")
+		detail = messages.TrimServicePrefix(e.ID)
 	case messages.CreateIdentity:
 		detail = e.Task.String()
 	case messages.RevokeIdentity:

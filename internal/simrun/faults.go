@@ -20,6 +20,7 @@ var faults = []fault{
 	(*run).upsetConsul, (*run).upsetConsul, (*run).upsetVault, (*run).upsetHost,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
+	(*run).syncNomad,
 }
 
 // plan arranges the faults, and returns how many there are. A seed uses only a few

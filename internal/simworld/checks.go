@@ -57,7 +57,7 @@ func (w *World) listChecks(ids []string) messages.ChecksFound {
 
 // serves reports whether a service is that of a process's task, or of its group.
 func serves(p *Process, serviceID string) bool {
-	rest, ok := strings.CutPrefix(strings.TrimPrefix(serviceID, "_nomad-task-"), string(p.Run.Task.Alloc))
+	rest, ok := strings.CutPrefix(messages.TrimServicePrefix(serviceID), string(p.Run.Task.Alloc))
 	return ok && (strings.HasPrefix(rest, "-group-") || strings.HasPrefix(rest, "-"+p.Run.Task.Name+"-"))
 }
 

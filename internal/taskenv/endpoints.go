@@ -68,14 +68,14 @@ func (s Scope) ProxyService() (proxyID string, e messages.Endpoint, err error) {
 
 func (s Scope) endpoint(spec messages.Service, env map[string]string, a Advertising) (e messages.Endpoint, err error) {
 	// The world resolves references again in all that goes to Consul, and in what any check sends or runs.
-	names, early := s.Lookup(env), s.EarlyLookup(env)
+	names, early, prefix := s.Lookup(env), s.EarlyLookup(env), messages.NomadServicePrefix
 	if spec.Provider != messages.BuiltinProvider {
-		names = early
+		names, prefix = early, cmp.Or(s.Placement.ServicePrefix, prefix)
 	}
 	service := resolveService(spec, names, a.Canary)
 	owner := cmp.Or(s.taskName(), "group-"+s.Group.Name)
 	e = messages.Endpoint{
-		ID:        fmt.Sprintf("_nomad-task-%s-%s-%s-%s", s.Placement.ID, owner, service.Name, service.Port),
+		ID:        fmt.Sprintf("%s%s-%s-%s-%s", prefix, s.Placement.ID, owner, service.Name, service.Port),
 		Task:      s.taskName(),
 		Service:   service,
 		Placement: s.Placement,

@@ -11,6 +11,8 @@ func InNetns(t testing.TB) bool {
 	return false
 }
 
+func insideNetns() bool { return false }
+
 func mountTmpfs(t testing.TB, _ string) {
 	t.Helper()
 	Need(t, false, "Linux, for a mount namespace")

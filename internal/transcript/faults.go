@@ -111,6 +111,9 @@ func (s *script) consul(c *call) {
 	if c.flag("reset-index") {
 		w.ResetIndex()
 	}
+	if c.flag("nomad-syncs") {
+		w.SyncNomad()
+	}
 	condition(c, w.SetConsul)
 }
 

@@ -112,7 +112,7 @@ func (s *script) services(*call) {
 	s.node.Advance(0)
 	var lines []string
 	for id, service := range s.node.World.Consul.Services {
-		line := fmt.Sprintf("%s: %s", strings.TrimPrefix(id, "_nomad-task-"), list(service.Name,
+		line := fmt.Sprintf("%s: %s", messages.TrimServicePrefix(id), list(service.Name,
 			labelled("tags", strings.Join(service.Tags, " ")), when(service.Sidecar, "with a sidecar"),
 			when(len(service.Checks) > 0, fmt.Sprint("checks ", len(service.Checks)))))
 		lines = append(lines, s.rename(line))

@@ -42,6 +42,7 @@
 //	slow EFFECT 2s
 //	mend [EFFECT]                     ends fail and slow
 //	consul up|down|deny|busy|restart-empty|reset-index   restart-empty loses the keys too
+//	consul nomad-syncs                a Nomad client removes what it takes for its leftovers
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]
 //	vault up|down|deny|busy | [token-ttl=1h] [lease-ttl=1h] [max-ttl=2h]
 //	expire-token TASK

@@ -1,0 +1,55 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// nomadConfig keeps Nomad from probing cloud metadata and the machine's Docker.
+const nomadConfig = `
+disable_update_check = true
+log_level            = "warn"
+client {
+  network_interface = "lo"
+  cpu_total_compute = 1000
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+consul {
+  address = %q
+}
+plugin "docker" {
+  config {
+    endpoint = %q
+  }
+}
+`
+
+// StartNomad runs Nomad 1.6.3, server and client, on its usual ports and against a Consul
+// agent. Call [InNetns] first. Stop returns once Nomad has synced with Consul a last time.
+func StartNomad(t testing.TB, consulAddr string) (stop func()) {
+	t.Helper()
+	if !insideNetns() {
+		t.Fatal("Nomad must not see the machine's network: call testenv.InNetns first")
+	}
+	dir := t.TempDir()
+	config := filepath.Join(dir, "nomad.hcl")
+	must(t, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, consulAddr, "unix://"+filepath.Join(dir, "no-docker.sock")), 0o600))
+	cmd := exec.Command(Binary(t, "nomad-1.6.3"), "agent", "-dev", "-data-dir", filepath.Join(dir, "data"), "-config", config)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}
+	process := serve(t, cmd, patience, func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(4646))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return func() { process.Stop(patience) }
+}
