@@ -115,9 +115,13 @@ func (n *Node) makeDrivers() error {
 // disabled is raw_exec when it is off. What ran before that can still be watched and stopped.
 type disabled struct{ driver.Driver }
 
+var errRawExecOff = driver.Fatal(errors.New("the raw_exec driver is off on this node; to allow it, set raw_exec.enabled in the node's config"))
+
 func (disabled) Start(context.Context, *driver.Task) (driver.Handle, error) {
-	return driver.Handle{}, driver.Fatal(errors.New("the raw_exec driver is off on this node; to allow it, set raw_exec.enabled in the node's config"))
+	return driver.Handle{}, errRawExecOff
 }
+func (disabled) CheckNode(context.Context) error                { return errRawExecOff }
+func (disabled) CheckStart(context.Context, *driver.Task) error { return errRawExecOff }
 
 func (n *Node) makeConsul() (err error) {
 	c, w := n.config.Consul, &n.world

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"syscall"
 )
 
@@ -27,7 +28,7 @@ type Driver interface {
 
 	// Start starts a run, or returns the run that has this ID already. The run
 	// outlives ctx. A plain error counts against the restart policy; see
-	// ErrFatal and ErrTemporary for the others.
+	// ErrFatal, ErrTemporary and ErrNodeTrouble for the others.
 	Start(ctx context.Context, task *Task) (Handle, error)
 
 	// Inspect finds a run, whether it is still going or has ended. It returns
@@ -45,7 +46,8 @@ type Driver interface {
 
 	// Exec runs a command as the task's user, inside its isolation and with its
 	// environment, and returns the exit code. The end of ctx kills the command.
-	// It returns ErrNotFound if the run has ended.
+	// It returns ErrNotFound if the run has ended, and ErrNodeTrouble if ctx ends
+	// before the command could be started.
 	Exec(ctx context.Context, id ID, cmd Command) (int, error)
 
 	// Remove kills what is left of a run and forgets it. An unknown run is no error.
@@ -55,6 +57,18 @@ type Driver interface {
 	List(ctx context.Context) ([]ID, error)
 }
 
+// Checker is a Driver that can look ahead. The node asks it before it stops a healthy
+// task for a restart or an update, and leaves the task running while it gets an error.
+// So a Checker returns nil where it cannot tell.
+type Checker interface {
+	// CheckNode returns what would keep the driver from starting any task now.
+	CheckNode(ctx context.Context) error
+
+	// CheckStart returns the error that Start would. The task's last run is still
+	// going, and must not be disturbed. Stdout and Stderr are empty.
+	CheckStart(ctx context.Context, task *Task) error
+}
+
 // Errors that the node tells apart, with errors.Is.
 var (
 	// ErrNotFound says that there is no such run, or that it has ended.
@@ -62,8 +76,12 @@ var (
 	// ErrFatal marks an error that no retry can mend, such as a missing program.
 	ErrFatal = errors.New("fatal")
 	// ErrTemporary marks an error that is worth retrying soon, such as a broken
-	// download or an engine that is restarting.
+	// download. A start that keeps meeting one counts against the restart policy.
 	ErrTemporary = errors.New("temporary")
+	// ErrNodeTrouble marks an error that any task would meet, such as an engine that
+	// does not answer. The node waits it out: it uses up no restart, fails no check
+	// and gets no task killed. See IsNodeTrouble.
+	ErrNodeTrouble = errors.New("node trouble")
 )
 
 // Fatal marks err as ErrFatal and keeps its text.
@@ -71,6 +89,22 @@ func Fatal(err error) error { return marked{err, ErrFatal} }
 
 // Temporary marks err as ErrTemporary and keeps its text.
 func Temporary(err error) error { return marked{err, ErrTemporary} }
+
+// NodeTrouble marks err as ErrNodeTrouble and as ErrTemporary, and keeps its text.
+func NodeTrouble(err error) error { return marked{Temporary(err), ErrNodeTrouble} }
+
+var nodeTroubles = []error{
+	ErrNodeTrouble,
+	syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOBUFS, syscall.EAGAIN,
+	syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO,
+}
+
+// IsNodeTrouble reports whether err is marked as ErrNodeTrouble, or wraps an error by
+// which the system says that it lacks descriptors, memory, processes or a disk that
+// works. That outweighs any other mark.
+func IsNodeTrouble(err error) bool {
+	return slices.ContainsFunc(nodeTroubles, func(trouble error) bool { return errors.Is(err, trouble) })
+}
 
 type marked struct{ err, mark error }
 
@@ -122,6 +156,10 @@ type Command struct {
 	Stdout, Stderr io.Writer
 	TTY            bool
 	Resize         <-chan Size // may be nil
+
+	// Started may be nil. A driver that can be slow to start the command calls it once
+	// it has, so that the wait does not count against a script's time-out.
+	Started func()
 }
 
 // Size is the size of a terminal.

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/troupe/troupe/driver"
 )
 
 // Owner is who a task's files belong to.
@@ -78,7 +80,7 @@ func LookupAccount(spec string) (Account, error) {
 		account.Name, account.Home = found.Username, found.HomeDir
 	} else if _, unknown := errors.AsType[user.UnknownUserError](err); unknown {
 		return Account{}, fmt.Errorf("there is no user %q on this machine; create it or change the task's user", name)
-	} else if !numeric {
+	} else if !numeric || driver.IsNodeTrouble(err) {
 		return Account{}, fmt.Errorf("look up user %q: %w", name, err)
 	}
 	if gid, ok := number(group); ok {
@@ -94,15 +96,18 @@ func LookupAccount(spec string) (Account, error) {
 }
 
 // Groups returns the account's group and its supplementary ones.
-func (a Account) Groups() []int {
+func (a Account) Groups() ([]int, error) {
 	groups := []int{a.GID}
-	ids, _ := (&user.User{Username: a.Name, Gid: strconv.Itoa(a.GID)}).GroupIds() // None is an answer.
+	ids, err := (&user.User{Username: a.Name, Gid: strconv.Itoa(a.GID)}).GroupIds()
+	if driver.IsNodeTrouble(err) { // Otherwise none is an answer.
+		return nil, err
+	}
 	for _, text := range ids {
 		if gid, ok := number(text); ok && gid != a.GID {
 			groups = append(groups, gid)
 		}
 	}
-	return groups
+	return groups, nil
 }
 
 // number refuses the id with all bits set, which means "no change" to the kernel.

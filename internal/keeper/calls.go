@@ -21,6 +21,20 @@ func (c *Client) PID(ctx context.Context) (int, error) {
 	return l.pid, nil
 }
 
+// Check returns what would keep the keeper from taking on a new task.
+func (c *Client) Check(ctx context.Context) error { return c.check(ctx, request{Op: opCheck}) }
+
+// check takes a failure of no kind for an answer from a keeper that cannot tell.
+func (c *Client) check(ctx context.Context, req request) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	_, err := c.call(ctx, req)
+	if f, ok := errors.AsType[*failure](err); ok && f.Kind == "" {
+		return nil
+	}
+	return err
+}
+
 // Open has a task's output rotated into its logs until Release. A second call
 // keeps the pipes and takes the new settings.
 func (c *Client) Open(ctx context.Context, task Task) (Pipes, error) {
@@ -74,6 +88,11 @@ func (r Runs) Spawn(ctx context.Context, id driver.ID, p Process) (driver.Handle
 	p.Driver = r.driver
 	res, err := r.client.call(ctx, request{Op: opStart, ID: id, Process: &p})
 	return driver.Handle{PID: res.PID}, err
+}
+
+// CheckSpawn returns the error that Spawn would, as far as the keeper can tell.
+func (r Runs) CheckSpawn(ctx context.Context, id driver.ID, p Process) error {
+	return r.client.check(ctx, request{Op: opCheck, ID: id, Process: &p})
 }
 
 // Inspect implements [driver.Driver].

@@ -20,6 +20,7 @@ import (
 
 const (
 	connectTime = 30 * time.Second
+	checkTime   = 10 * time.Second
 	// maxLosses is how many keepers may die under one call before it gives up.
 	maxLosses = 4
 )
@@ -75,7 +76,7 @@ func (c *Client) Warm() {
 // call starts no keeper merely to hear that it holds nothing.
 func (c *Client) call(ctx context.Context, req request) (response, error) {
 	for losses := 0; ; {
-		l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen)
+		l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck)
 		if errors.Is(err, errIdle) {
 			return response{}, nothingHeld(req.Op)
 		} else if err != nil {
@@ -89,9 +90,14 @@ func (c *Client) call(ctx context.Context, req request) (response, error) {
 			losses++
 		}
 		if losses > maxLosses {
-			return res, driver.Temporary(err)
+			return res, driver.NodeTrouble(err)
 		}
 	}
+}
+
+// unanswered is the outcome of a call whose context has ended.
+func unanswered(ctx context.Context) error {
+	return driver.NodeTrouble(fmt.Errorf("%w: %w", errHangUp, ctx.Err()))
 }
 
 // nothingHeld is the outcome of an operation on a run that does not exist.
@@ -109,10 +115,10 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	case c.turn <- struct{}{}:
 		defer func() { <-c.turn }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, unanswered(ctx)
 	}
 	if c.life.Err() != nil {
-		return nil, driver.Temporary(errClosed)
+		return nil, driver.NodeTrouble(errClosed)
 	}
 	if c.link != nil && !c.link.isLost() {
 		return c.link, nil
@@ -123,8 +129,9 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	for pause := time.Millisecond; ; pause *= 2 {
 		conn, pid, err := c.reach(ctx, needed)
 		if err == nil {
-			l := &link{conn: conn, pid: pid, since: time.Now(), lost: make(chan struct{}), calls: map[uint64]chan response{}}
+			l := &link{conn: conn, pid: pid, since: time.Now(), lost: make(chan struct{}), frames: make(chan []byte), calls: map[uint64]chan response{}}
 			c.link = l
+			c.tasks.Go(l.write)
 			c.tasks.Go(func() { l.read(); c.replace(l) })
 			return l, nil
 		}
@@ -135,12 +142,14 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err
 		}
-		return nil, driver.Temporary(fmt.Errorf("reach the keeper in %s: %w", c.dir, err))
+		return nil, driver.NodeTrouble(fmt.Errorf("reach the keeper in %s: %w", c.dir, err))
 	}
 }
 
 func (c *Client) reach(ctx context.Context, needed bool) (conn net.Conn, pid int, err error) {
-	if conn, err = c.dial(ctx); err != nil {
+	if conn, err = c.dial(ctx); driver.IsNodeTrouble(err) { // That does not say that there is none.
+		return nil, 0, err
+	} else if err != nil {
 		held, err := os.ReadDir(filepath.Join(c.dir, heldName))
 		if !needed && len(held) == 0 && (err == nil || errors.Is(err, os.ErrNotExist)) {
 			return nil, 0, errIdle
@@ -205,6 +214,8 @@ type link struct {
 	pid   int
 	since time.Time
 	lost  chan struct{}
+	// frames wait here, and not in a write, for a keeper that does not read. So their callers can leave.
+	frames chan []byte
 
 	mu    sync.Mutex
 	seq   uint64
@@ -234,6 +245,19 @@ func (l *link) read() {
 	}
 }
 
+func (l *link) write() {
+	for {
+		select {
+		case frame := <-l.frames:
+			if _, err := l.conn.Write(frame); err != nil {
+				l.conn.Close()
+			}
+		case <-l.lost:
+			return
+		}
+	}
+}
+
 func (l *link) forget(seq uint64) chan response {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -254,19 +278,18 @@ func (l *link) call(ctx context.Context, req request) (response, error) {
 	if err != nil {
 		return response{}, driver.Fatal(err)
 	}
-	_ = l.conn.SetWriteDeadline(time.Now().Add(connectTime))
-	if _, err := l.conn.Write(data); err != nil {
-		l.conn.Close()
-	}
-	select {
-	case res := <-answer:
-		if res.Error != nil {
-			return res, res.Error
+	for frames := l.frames; ; frames = nil {
+		select {
+		case frames <- data:
+		case res := <-answer:
+			if res.Error != nil {
+				return res, res.Error
+			}
+			return res, nil
+		case <-l.lost:
+			return response{}, errLost
+		case <-ctx.Done():
+			return response{}, unanswered(ctx)
 		}
-		return res, nil
-	case <-l.lost:
-		return response{}, errLost
-	case <-ctx.Done():
-		return response{}, ctx.Err()
 	}
 }

@@ -25,11 +25,11 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	}
 	conn, err := r.client.dial(ctx)
 	if err != nil {
-		return 0, driver.Temporary(err)
+		return 0, driver.NodeTrouble(err)
 	}
 	defer conn.Close()
 	if _, err := greet(ctx, conn, true); err != nil {
-		return 0, errors.Join(ctx.Err(), driver.Temporary(err))
+		return 0, driver.NodeTrouble(errors.Join(ctx.Err(), err))
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
@@ -50,13 +50,16 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	closeAll(s.theirs)
 	var res response
 	if err == nil {
+		if cmd.Started != nil {
+			cmd.Started()
+		}
 		res, err = receive[response](conn)
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return 0, ctx.Err()
 	case err != nil:
-		return 0, driver.Temporary(fmt.Errorf("%w: %w", errLost, err))
+		return 0, driver.NodeTrouble(fmt.Errorf("%w: %w", errLost, err))
 	case res.Error != nil:
 		return 0, res.Error
 	}

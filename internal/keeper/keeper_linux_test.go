@@ -115,8 +115,8 @@ func FuzzFrames(f *testing.F) {
 		roundTrip[hello](t, data)
 		roundTrip[response](t, data)
 		req, ok := roundTrip[request](t, data)
-		if !ok || req.Op == opStart && req.Process != nil || req.Op == opOpen && req.Task != nil {
-			return // Those two would act on this machine.
+		if !ok || req.Op == opStart && req.Process != nil || req.Op == opOpen && req.Task != nil || req.Op == opCheck {
+			return // Those would act on this machine.
 		}
 		if res, _ := new(server).handle(t.Context(), req, func() {}); res.PID != 0 {
 			t.Errorf("an empty keeper answered %+v", res)

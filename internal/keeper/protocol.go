@@ -108,6 +108,7 @@ type op string
 // Every operation may be repeated.
 const (
 	opStart   op = "start"
+	opCheck   op = "check" // whether a start would work; with no process, any start
 	opInspect op = "inspect"
 	opWait    op = "wait"
 	opSignal  op = "signal"
@@ -153,23 +154,36 @@ type failure struct {
 	Kind, Text string
 }
 
-var failureKinds = map[string]error{"not found": driver.ErrNotFound, "fatal": driver.ErrFatal, "temporary": driver.ErrTemporary}
+var failureKinds = map[string]error{
+	"not found": driver.ErrNotFound, "fatal": driver.ErrFatal, "temporary": driver.ErrTemporary,
+	"node trouble": driver.NodeTrouble(driver.ErrNodeTrouble),
+}
 
 func failureOf(err error) *failure {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
+	case driver.IsNodeTrouble(err):
+		return &failure{"node trouble", err.Error()}
+	case errors.Is(err, driver.ErrFatal):
+		return &failure{"fatal", err.Error()}
+	case errors.Is(err, driver.ErrNotFound):
+		return &failure{"not found", err.Error()}
+	case errors.Is(err, driver.ErrTemporary):
+		return &failure{"temporary", err.Error()}
 	}
-	f := &failure{Text: err.Error()}
-	for kind, mark := range failureKinds {
-		if errors.Is(err, mark) {
-			f.Kind = kind
-		}
-	}
-	return f
+	return &failure{Text: err.Error()}
 }
 
 func (f *failure) Error() string { return f.Text }
 func (f *failure) Unwrap() error { return failureKinds[f.Kind] }
+
+// Is finds an errno by its words, which is all that is left of one that has come
+// from a sandbox's init process by way of the keeper.
+func (f *failure) Is(target error) bool {
+	errno, ok := target.(syscall.Errno)
+	return ok && strings.Contains(": "+f.Text, ": "+errno.Error())
+}
 
 // A frame is a length of four bytes and that much JSON.
 type frame interface{ hello | request | response }

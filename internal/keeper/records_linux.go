@@ -38,7 +38,7 @@ func appendRecord[R any](path string, record R) error {
 	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return err
+		return driver.NodeTrouble(err)
 	}
 	_, err = f.Write(append([]byte{'\n'}, line...))
 	return errors.Join(err, f.Close())

@@ -202,6 +202,8 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 			return res, errors.New("the request names no process")
 		}
 		res.PID, err = s.start(req.ID, *req.Process)
+	case opCheck:
+		err = s.check(req.ID, req.Process)
 	case opInspect, opWait, opSignal, opKill, opRemove, opUsage:
 		return s.handleRun(ctx, req, yield)
 	case opRuns:

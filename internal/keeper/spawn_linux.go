@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -19,15 +18,10 @@ import (
 
 // begin records the run, and then starts its main process.
 func (r *run) begin(groupName string) (exited <-chan syscall.WaitStatus, err error) {
-	var stdio []int
-	defer func() { closeFDs(stdio) }()
-	for _, path := range []string{os.DevNull, r.Process.Stdout, r.Process.Stderr} {
-		// As a reader of its own pipes, a task gets no SIGPIPE while there is no keeper.
-		fd, err := unix.Open(path, unix.O_RDWR|unix.O_APPEND|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, sorted(fmt.Errorf("open %s: %w", path, err))
-		}
-		stdio = append(stdio, fd)
+	stdio, err := openStdio(r.Process.Stdout, r.Process.Stderr)
+	defer closeFDs(stdio)
+	if err != nil {
+		return nil, err
 	}
 	if r.Process.Sandbox != nil {
 		err = r.isolate(groupName)
@@ -35,7 +29,7 @@ func (r *run) begin(groupName string) (exited <-chan syscall.WaitStatus, err err
 		err = r.track(groupName)
 	}
 	if err != nil {
-		return nil, sorted(err)
+		return nil, err
 	}
 	main, err := r.spawn(append([]string{r.Process.Command}, r.Process.Args...), stdio, false)
 	if err != nil {
@@ -62,23 +56,17 @@ func (r *run) track(groupName string) error {
 
 func (r *run) isolate(groupName string) (err error) {
 	spec := *r.Process.Sandbox
-	refuse := func(err error) error {
-		if err == nil || passing(err) {
-			return err
-		}
-		return driver.Fatal(fmt.Errorf("cannot isolate the task: %w", err))
-	}
 	if r.Group, err = r.server.cgroups.Limit(groupName); err != nil {
-		return refuse(err)
+		return cannotIsolate(err)
 	}
 	if err := appendRecord(r.path, r.intent); err != nil {
 		return err
 	}
 	if err := r.Group.Make(); err != nil {
-		return refuse(err)
+		return cannotIsolate(err)
 	}
 	if err := r.Group.SetLimits(spec.CPU, spec.MemoryMB, spec.MemoryMaxMB); err != nil {
-		return refuse(err)
+		return cannotIsolate(err)
 	}
 	starting, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) error {
 		init, err := r.server.children.fork(0, nil, func() (int, error) { return syscall.ForkExec(path, argv, attr) })
@@ -86,17 +74,36 @@ func (r *run) isolate(groupName string) (err error) {
 		return err
 	})
 	if err != nil {
-		return refuse(err)
+		return cannotIsolate(err)
 	}
 	defer starting.Close()
 	if err := appendRecord(r.path, progress{Init: r.Init}); err != nil {
 		return err
 	}
-	return refuse(starting.Build(spec, r.Process.ResolvConf))
+	return cannotIsolate(starting.Build(spec, r.Process.ResolvConf))
+}
+
+func cannotIsolate(err error) error {
+	if err == nil {
+		return nil
+	}
+	return driver.Fatal(fmt.Errorf("cannot isolate the task: %w", err))
 }
 
 // spawn starts a process of the run, as the leader of a new session.
 func (r *run) spawn(argv []string, stdio []int, tty bool) (child, error) {
+	return r.fork(stdio, tty, func(attr *syscall.ProcAttr) (int, error) {
+		path, err := r.Process.locate(argv[0])
+		if err != nil {
+			return 0, err
+		}
+		pid, err := syscall.ForkExec(path, append([]string{path}, argv[1:]...), attr)
+		return pid, explain(path, err)
+	})
+}
+
+// fork calls start on a thread that sees what the run's processes do.
+func (r *run) fork(stdio []int, tty bool, start func(*syscall.ProcAttr) (int, error)) (child, error) {
 	p := r.Process
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: tty}}
 	for _, fd := range stdio {
@@ -113,7 +120,7 @@ func (r *run) spawn(argv []string, stdio []int, tty bool) (child, error) {
 	if r.Group.Unified != "" {
 		fd, err := unix.Open(r.Group.Unified, unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return child{}, sorted(fmt.Errorf("open the task's cgroup: %w", err))
+			return child{}, fmt.Errorf("open the task's cgroup: %w", err)
 		}
 		defer unix.Close(fd)
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, fd
@@ -122,18 +129,7 @@ func (r *run) spawn(argv []string, stdio []int, tty bool) (child, error) {
 	if p.Netns != "" || p.ResolvConf != "" || p.Sandbox != nil || r.Group.ByThread() {
 		prepare = r.enter
 	}
-	c, err := r.server.children.fork(r.Mark, prepare, func() (int, error) {
-		if info, err := os.Stat(p.Dir); err != nil || !info.IsDir() {
-			return 0, driver.Fatal(fmt.Errorf("the working directory %s does not exist", p.Dir))
-		}
-		path, err := p.find(argv[0])
-		if err != nil {
-			return 0, driver.Fatal(err)
-		}
-		pid, err := syscall.ForkExec(path, append([]string{path}, argv[1:]...), attr)
-		return pid, explain(path, err)
-	})
-	return c, sorted(err)
+	return r.server.children.fork(r.Mark, prepare, func() (int, error) { return start(attr) })
 }
 
 // enter moves the calling thread to where the run's processes belong.
@@ -194,8 +190,13 @@ func overrideResolvConf(scratch, text string) error {
 	return errors.Join(unix.Mount(file, "/etc/resolv.conf", "", unix.MS_BIND, ""), unix.Unmount(scratch, unix.MNT_DETACH))
 }
 
-// find looks for a program in the Search directories, and then as a shell would.
-func (p Process) find(command string) (string, error) {
+// locate looks for a program in the Search directories, and then as a shell would.
+func (p Process) locate(command string) (string, error) {
+	if info, err := os.Stat(p.Dir); driver.IsNodeTrouble(err) {
+		return "", err
+	} else if err != nil || !info.IsDir() {
+		return "", driver.Fatal(fmt.Errorf("the working directory %s does not exist", p.Dir))
+	}
 	var candidates []string
 	for _, dir := range p.Search {
 		candidates = append(candidates, filepath.Join(dir, command))
@@ -214,14 +215,16 @@ func (p Process) find(command string) (string, error) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(p.Dir, path)
 		}
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if info, err := os.Stat(path); driver.IsNodeTrouble(err) {
+			return "", err
+		} else if err == nil && info.Mode().IsRegular() {
 			if info.Mode()&0o111 != 0 {
 				return path, nil
 			}
 			problem = fmt.Errorf("the program %s is not executable; chmod +x it", path)
 		}
 	}
-	return "", problem
+	return "", driver.Fatal(problem)
 }
 
 func (p Process) path() string {
@@ -245,23 +248,25 @@ var hopeless = map[syscall.Errno]string{
 func explain(path string, err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && hopeless[errno] != "" {
 		return driver.Fatal(fmt.Errorf("cannot run %s: %w; %s", path, err, hopeless[errno]))
+	} else if errno == unix.ETXTBSY { // Someone is still writing it.
+		return driver.Temporary(fmt.Errorf("cannot run %s: %w", path, err))
 	} else if err != nil {
 		return fmt.Errorf("cannot run %s: %w", path, err)
 	}
 	return nil
 }
 
-// passing reports a shortage on the machine, which is no fault of the task.
-func passing(err error) bool {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	return slices.Contains([]syscall.Errno{unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOSPC, unix.EDQUOT, unix.ETXTBSY}, errno)
-}
-
-func sorted(err error) error {
-	if passing(err) {
-		return driver.Temporary(err)
+// openStdio returns what it has opened with an error too.
+func openStdio(stdout, stderr string) (stdio []int, err error) {
+	for _, path := range []string{os.DevNull, stdout, stderr} {
+		// As a reader of its own pipes, a task gets no SIGPIPE while there is no keeper.
+		fd, err := unix.Open(path, unix.O_RDWR|unix.O_APPEND|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return stdio, fmt.Errorf("open %s: %w", path, err)
+		}
+		stdio = append(stdio, fd)
 	}
-	return err
+	return stdio, nil
 }
 
 func closeFDs(fds []int) {

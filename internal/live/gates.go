@@ -17,7 +17,7 @@ type gate chan struct{}
 
 // gates are apart, so that stalled work of one sort holds up no other.
 type gates struct {
-	prepare, start, download, clean gate
+	prepare, check, start, download, clean gate
 
 	mu     sync.Mutex
 	shares map[string]*share
@@ -33,7 +33,7 @@ type share struct {
 func newGates() *gates {
 	wide := func() gate { return make(gate, gateWidth) }
 	return &gates{
-		prepare: wide(), start: wide(), download: make(gate, 4*gateWidth), clean: wide(),
+		prepare: wide(), check: wide(), start: wide(), download: make(gate, 4*gateWidth), clean: wide(),
 		shares: map[string]*share{},
 	}
 }
@@ -79,14 +79,23 @@ func (g *gates) of(effect messages.Effect) gate {
 	case messages.PrepareAlloc, messages.PrepareTask, messages.WriteToken, messages.OpenSocket:
 		return g.prepare
 	case messages.StartTask:
-		// Another driver may spend minutes on a download.
-		if e.Run.Driver == driverconfig.RawExecDriver || e.Run.Driver == driverconfig.ExecDriver {
-			return g.start
-		}
+		return unlessSlow(e, g.start)
+	case messages.CheckStart:
+		return unlessSlow(e.Next, g.check)
+	case messages.CheckNode:
+		return g.check
 	case messages.FetchArtifact:
 		return g.download
 	case messages.RemoveRun, messages.ReleaseAlloc, messages.RemoveAlloc:
 		return g.clean
+	}
+	return nil
+}
+
+// unlessSlow returns no gate for a driver that may spend minutes on a download.
+func unlessSlow(e messages.StartTask, g gate) gate {
+	if e.Run.Driver == driverconfig.RawExecDriver || e.Run.Driver == driverconfig.ExecDriver {
+		return g
 	}
 	return nil
 }

@@ -41,6 +41,8 @@ func subject(effect messages.Effect) (messages.TaskRef, bool) {
 	switch e := effect.(type) {
 	case messages.StartTask:
 		return e.Run.Task, true
+	case messages.CheckStart:
+		return e.Next.Run.Task, true
 	case messages.InspectTask:
 		return e.Run.Task, true
 	case messages.WaitTask:

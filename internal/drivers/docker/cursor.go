@@ -43,7 +43,7 @@ func (d *Driver) cursorPath(id driver.ID) string { return filepath.Join(d.config
 func (d *Driver) createCursor(id driver.ID) error {
 	c, err := openCursor(d.cursorPath(id))
 	if err != nil {
-		return err
+		return driver.NodeTrouble(err)
 	}
 	return c.file.Close()
 }

@@ -158,25 +158,15 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	if handle, err := d.Inspect(ctx, task.ID); !errors.Is(err, driver.ErrNotFound) {
 		return handle, err
 	}
-	config, err := driverconfig.DecodeDocker(task.Config)
+	config, spec, err := d.admit(ctx, task)
 	if err != nil {
-		return driver.Handle{}, driver.Fatal(err)
-	}
-	spec, err := d.describe(task, config)
-	if err == nil {
-		err = errors.Join(d.config.checkPowers(config), d.config.checkBinds(task, spec))
-	}
-	if err != nil {
-		return driver.Handle{}, driver.Fatal(err)
+		return driver.Handle{}, err
 	}
 	if missesConsul(task, config) {
 		report(task, `CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; `+
 			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
 	}
-	if err := d.checkVolumes(ctx, spec); err != nil {
-		return driver.Handle{}, err
-	}
-	if err := d.provideImage(ctx, task, config); err != nil {
+	if err := d.provideImage(ctx, task, config, true); err != nil {
 		return driver.Handle{}, err
 	}
 	if err := d.createCursor(task.ID); err != nil {
@@ -217,6 +207,20 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	return d.Inspect(ctx, task.ID)
 }
 
+// admit describes a task's container, if the task has consent for all that it asks.
+func (d *Driver) admit(ctx context.Context, task *driver.Task) (config driverconfig.Docker, spec *containerSpec, err error) {
+	if config, err = driverconfig.DecodeDocker(task.Config); err == nil {
+		spec, err = d.describe(task, config)
+	}
+	if err == nil {
+		err = errors.Join(d.config.checkPowers(config), d.config.checkBinds(task, spec))
+	}
+	if err != nil {
+		return config, nil, driver.Fatal(err)
+	}
+	return config, spec, d.checkVolumes(ctx, spec)
+}
+
 func report(task *driver.Task, text string) {
 	if task.Progress != nil {
 		task.Progress(text)
@@ -224,7 +228,7 @@ func report(task *driver.Task, text string) {
 }
 
 // Wait copies a run's logs until it has ended. If the engine goes away, the error
-// is temporary, and the next Wait goes on where this one stopped.
+// is the node's trouble, and the next Wait goes on where this one stopped.
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 	for first := true; ; first = false {
 		c, err := d.inspect(ctx, id)

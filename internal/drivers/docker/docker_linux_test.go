@@ -349,8 +349,10 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 		t.Fatalf("got %v, want a temporary error", err)
 	}
 	testenv.Eventually(t, "the engine's end", func() bool { return syscall.Kill(pid, 0) != nil })
-	if err := r.Remove(t.Context(), task.ID); !errors.Is(err, driver.ErrTemporary) {
-		t.Errorf("removing a run while the engine is away: got %v, want a temporary error", err)
+	for _, err := range []error{r.Remove(t.Context(), task.ID), r.CheckStart(t.Context(), task), r.CheckNode(t.Context())} {
+		if !driver.IsNodeTrouble(err) {
+			t.Errorf("while the engine is away: got %v, want the node's trouble", err)
+		}
 	}
 	second, err = tether.Start(exec.Command(command[0], command[1:]...))
 	r.must(err)

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/driver"
@@ -30,7 +31,7 @@ const (
 	callTimeout = 2 * time.Minute
 )
 
-// engine is a client of the Engine API. Trouble with the connection is a temporary error.
+// engine is a client of the Engine API. Trouble with the connection is the node's trouble.
 type engine struct {
 	socket  string
 	client  *http.Client
@@ -54,6 +55,14 @@ type refusal struct {
 
 func (r refusal) Error() string { return "Docker: " + r.Message }
 
+// Is finds an errno by its words. In what the container's runtime says, all but a full
+// disk may come of the task's own limits and mounts.
+func (r refusal) Is(target error) bool {
+	errno, ok := target.(syscall.Errno)
+	return ok && strings.Contains(r.Message, ": "+errno.Error()) &&
+		(errno == syscall.ENOSPC || !strings.Contains(r.Message, "OCI runtime"))
+}
+
 func hasStatus(err error, statuses ...int) bool {
 	r, ok := errors.AsType[refusal](err)
 	return ok && slices.Contains(statuses, r.status)
@@ -66,7 +75,7 @@ func refusalOf(resp *http.Response) error {
 		r.Message = cmp.Or(strings.TrimSpace(string(body)), resp.Status)
 	}
 	if r.status == http.StatusServiceUnavailable {
-		return driver.Temporary(r)
+		return driver.NodeTrouble(r)
 	}
 	return r
 }
@@ -80,7 +89,7 @@ func (e *engine) unreachable(ctx context.Context, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	return driver.Temporary(fmt.Errorf("the Docker engine at %s is unreachable: %w", e.socket, err))
+	return driver.NodeTrouble(fmt.Errorf("the Docker engine at %s is unreachable: %w", e.socket, err))
 }
 
 func (e *engine) absent(ctx context.Context) bool {
@@ -88,7 +97,7 @@ func (e *engine) absent(ctx context.Context) bool {
 	if err == nil {
 		conn.Close()
 	}
-	return err != nil && ctx.Err() == nil
+	return err != nil && ctx.Err() == nil && !driver.IsNodeTrouble(err)
 }
 
 // request makes a request in a version that the engine speaks. A body that is
@@ -127,7 +136,7 @@ func (e *engine) negotiate(ctx context.Context) (int32, error) {
 	}
 	var oldest, newest int32
 	if _, err := fmt.Sscanf(answer.APIVersion+" "+cmp.Or(answer.MinAPIVersion, "1.0"), "1.%d 1.%d", &newest, &oldest); err != nil {
-		return 0, fmt.Errorf("what answers at %s is not a Docker engine: its API version is %q", e.socket, answer.APIVersion)
+		return 0, driver.NodeTrouble(fmt.Errorf("what answers at %s is not a Docker engine: its API version is %q", e.socket, answer.APIVersion))
 	}
 	version := max(oldest, min(writtenFor, newest))
 	e.version.Store(version)

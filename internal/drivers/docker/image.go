@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -37,9 +38,9 @@ func imageName(image string) string {
 	return image
 }
 
-// provideImage pulls an image that is missing, and refreshes one whose tag is
-// latest, unless that was made on this machine.
-func (d *Driver) provideImage(ctx context.Context, task *driver.Task, c driverconfig.Docker) error {
+// provideImage pulls an image that is missing. With refresh, it also tries to pull one
+// whose tag is latest, unless that was made on this machine.
+func (d *Driver) provideImage(ctx context.Context, task *driver.Task, c driverconfig.Docker, refresh bool) error {
 	if c.Load != "" {
 		return d.load(ctx, task, c.Load)
 	}
@@ -53,7 +54,7 @@ func (d *Driver) provideImage(ctx context.Context, task *driver.Task, c driverco
 		return err
 	}
 	usable := err == nil && !c.ForcePull
-	if usable && (!strings.HasSuffix(image, ":latest") || len(local.RepoDigests) == 0) {
+	if usable && (!refresh || !strings.HasSuffix(image, ":latest") || len(local.RepoDigests) == 0) {
 		return nil
 	}
 
@@ -104,12 +105,20 @@ func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) e
 	}
 }
 
-// load reads an image archive from the task's local/.
-func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) error {
+// openArchive opens an image archive in the task's local/.
+func openArchive(task *driver.Task, archive string) (*os.File, error) {
 	dir := allocdir.Dir(filepath.Dir(filepath.Dir(task.Dir))).Task(messages.TaskRef{Alloc: messages.AllocID(task.ID.Alloc), Name: task.ID.Task})
 	file, err := dir.Open("local/" + archive)
 	if err != nil {
-		return driver.Fatal(fmt.Errorf("load the image: %w", err))
+		return nil, driver.Fatal(fmt.Errorf("load the image: %w", err))
+	}
+	return file, nil
+}
+
+func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) error {
+	file, err := openArchive(task, archive)
+	if err != nil {
+		return err
 	}
 	defer file.Close()
 	req, err := d.engine.request(ctx, http.MethodPost, "/images/load?quiet=true", file)

@@ -87,8 +87,9 @@ func testPulls(r *rig) {
 	}
 	fails := func(task *driver.Task, want error) {
 		r.Helper()
-		if _, err := r.Start(r.Context(), task); !errors.Is(err, want) {
-			r.Errorf("%s: got %v, want %v", task.ID, err, want)
+		foreseen := r.CheckStart(r.Context(), task)
+		if _, err := r.Start(r.Context(), task); !errors.Is(err, want) || !errors.Is(foreseen, want) || driver.IsNodeTrouble(err) {
+			r.Errorf("%s: got %v after a check said %v, want %v", task.ID, err, foreseen, want)
 		}
 	}
 
@@ -115,6 +116,11 @@ func testPulls(r *rig) {
 	r.start(tasks[2])
 	reg.broken.Store(true)
 	fails(task("outage", "app:2", "pw"), driver.ErrTemporary)
+	r.must(r.CheckStart(r.Context(), tasks[3]))
+	fails(r.task("forced", fmt.Sprintf(`"image": "%s/app:1", "force_pull": true, "auth": [{"username": "me", "password": "pw"}]`, reg.host)), driver.ErrTemporary)
+	unmountable := r.task("unmountable", `"mount": [{"type": "bind", "source": "local/missing", "target": "/m"}]`)
+	fails(unmountable, driver.ErrFatal)
+	r.must(r.Remove(r.Context(), unmountable.ID))
 	r.start(tasks[3])
 	r.equal(strings.HasPrefix(news.Load().(string), "Using the copy"), true)
 	for _, task := range tasks {

@@ -79,6 +79,18 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	return d.Spawn(ctx, task.ID, p)
 }
 
+// CheckNode implements [driver.Checker].
+func (*Driver) CheckNode(context.Context) error { return Available() }
+
+// CheckStart implements [driver.Checker].
+func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
+	p, err := d.describe(task)
+	if err != nil {
+		return driver.Fatal(err)
+	}
+	return d.CheckSpawn(ctx, task.ID, p)
+}
+
 func (d *Driver) describe(task *driver.Task) (p keeper.Process, err error) {
 	config, err := driverconfig.DecodeExec(task.Config)
 	if err = cmp.Or(err, Available()); err != nil {

@@ -18,7 +18,7 @@ import (
 )
 
 // Describe says how to start a task that sees its own directory as dir. The user
-// is empty for the agent's own. Every error is fatal.
+// is empty for the agent's own. Every error is fatal, or the node's trouble.
 func Describe(task *driver.Task, config driverconfig.Process, dir, user string) (keeper.Process, error) {
 	p := keeper.Process{
 		Command: config.Command, Args: config.Args, Env: task.Env,
@@ -26,8 +26,11 @@ func Describe(task *driver.Task, config driverconfig.Process, dir, user string) 
 		Stdout: task.Stdout, Stderr: task.Stderr,
 		Netns: task.Network.Namespace,
 	}
-	var stranded bool
-	if p.ResolvConf, stranded = resolvConf(task.Network); stranded && task.Progress != nil {
+	resolv, stranded, err := resolvConf(task.Network)
+	if err != nil {
+		return p, err
+	}
+	if p.ResolvConf = resolv; stranded && task.Progress != nil {
 		task.Progress("the host's name servers are all on its loopback, which a bridge network cannot reach; " +
 			"to look up names, set servers in a dns block of the group's network")
 	}
@@ -44,12 +47,10 @@ func Describe(task *driver.Task, config driverconfig.Process, dir, user string) 
 			return p, driver.Fatal(fmt.Errorf("the variable %q holds a NUL character, which no environment can", name))
 		}
 	}
-	var err error
 	if p.User, err = credentials(user); err != nil {
 		return p, driver.Fatal(err)
 	}
-	makeExecutable(task, config.Command)
-	return p, nil
+	return p, makeExecutable(task, config.Command)
 }
 
 func credentials(user string) (*keeper.User, error) {
@@ -66,49 +67,65 @@ func credentials(user string) (*keeper.User, error) {
 	default:
 		return nil, fmt.Errorf("only an agent that runs as root can run a task as user %q; remove the task's user", user)
 	}
+	groups, err := account.Groups()
+	if err != nil {
+		return nil, err
+	}
 	credentials := &keeper.User{UID: uint32(account.UID), GID: uint32(account.GID)}
-	for _, gid := range account.Groups() {
+	for _, gid := range groups {
 		credentials.Groups = append(credentials.Groups, uint32(gid))
 	}
 	return credentials, nil
 }
 
 // makeExecutable lets those who can read the task's own program run it, as Nomad
-// does: templates and downloads arrive without that bit. Any failure shows at the start.
-func makeExecutable(task *driver.Task, command string) {
+// does: templates and downloads arrive without that bit. It returns only the node's
+// trouble; any other failure shows at the start.
+func makeExecutable(task *driver.Task, command string) error {
 	alloc := filepath.Dir(task.Dir)
 	own := allocdir.Dir(filepath.Dir(alloc)).Alloc(messages.AllocID(filepath.Base(alloc))).Task(filepath.Base(task.Dir))
 	for _, path := range []string{"local/" + command, command} {
 		f, err := own.Open(path)
-		if err != nil {
+		if driver.IsNodeTrouble(err) {
+			return err
+		} else if err != nil {
 			continue
 		}
-		if info, err := f.Stat(); err == nil && info.Mode()&0o111 == 0 && info.Sys().(*syscall.Stat_t).Nlink == 1 {
-			_ = f.Chmod(info.Mode().Perm() | info.Mode()&0o444>>2)
+		info, err := f.Stat()
+		if err == nil && info.Mode()&0o111 == 0 && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+			err = f.Chmod(info.Mode().Perm() | info.Mode()&0o444>>2)
 		}
-		f.Close()
-		return
+		if f.Close(); driver.IsNodeTrouble(err) {
+			return err
+		}
+		break
 	}
+	return nil
 }
 
 // resolvConf returns the task's /etc/resolv.conf, or nothing if the host's will do.
 // Stranded says that a task in a bridge is left with the host's loopback for its name servers.
-func resolvConf(network driver.Network) (text string, stranded bool) {
+func resolvConf(network driver.Network) (text string, stranded bool, err error) {
 	if network.DNS == nil && network.Namespace == "" {
-		return "", false
+		return "", false, nil
 	}
-	host, _ := os.ReadFile("/etc/resolv.conf")
+	host, err := os.ReadFile("/etc/resolv.conf")
+	if driver.IsNodeTrouble(err) {
+		return "", false, err
+	}
 	if network.Namespace != "" && onlyLoopback(string(host)) {
 		// The host's stub resolver is out of reach, but the servers behind it are not.
 		if upstream, err := os.ReadFile("/run/systemd/resolve/resolv.conf"); err == nil {
 			host, text = upstream, string(upstream)
+		} else if driver.IsNodeTrouble(err) {
+			return "", false, err
 		}
 	}
 	stranded = network.Namespace != "" && network.Address != "" && onlyLoopback(string(host))
 	if network.DNS == nil {
-		return text, stranded
+		return text, stranded, nil
 	}
-	return override(string(host), *network.DNS), stranded && len(network.DNS.Servers) == 0
+	return override(string(host), *network.DNS), stranded && len(network.DNS.Servers) == 0, nil
 }
 
 func onlyLoopback(resolvConf string) bool {

@@ -29,16 +29,32 @@ func (*Driver) Validate(config json.RawMessage) error {
 
 // Start implements [driver.Driver].
 func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
-	config, err := driverconfig.DecodeRawExec(task.Config)
+	p, err := describe(task)
 	if err != nil {
 		return driver.Handle{}, driver.Fatal(err)
 	}
-	if len(task.Mounts) > 0 {
-		return driver.Handle{}, driver.Fatal(errors.New("raw_exec cannot mount volumes; use the host's path, or the exec driver"))
-	}
-	p, err := process.Describe(task, config, task.Dir, task.User)
-	if err != nil {
-		return driver.Handle{}, err
-	}
 	return d.Spawn(ctx, task.ID, p)
+}
+
+// CheckNode implements [driver.Checker]. The keeper, which every driver needs, is the node's to check.
+func (*Driver) CheckNode(context.Context) error { return nil }
+
+// CheckStart implements [driver.Checker].
+func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
+	p, err := describe(task)
+	if err != nil {
+		return driver.Fatal(err)
+	}
+	return d.CheckSpawn(ctx, task.ID, p)
+}
+
+func describe(task *driver.Task) (p keeper.Process, err error) {
+	config, err := driverconfig.DecodeRawExec(task.Config)
+	if err != nil {
+		return p, err
+	}
+	if len(task.Mounts) > 0 {
+		return p, errors.New("raw_exec cannot mount volumes; use the host's path, or the exec driver")
+	}
+	return process.Describe(task, config, task.Dir, task.User)
 }

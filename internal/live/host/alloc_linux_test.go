@@ -133,9 +133,9 @@ func TestAnAbsentEngineIsAFaultOnlyForAllocationsThatUsedIt(t *testing.T) {
 	r.shutDown()
 	r.boot()
 
-	d.down = driver.Temporary(errors.New("no engine"))
+	d.down = driver.NodeTrouble(errors.New("no engine"))
 	r.ok(messages.ReleaseAlloc{Alloc: "a2"})
-	r.fails(messages.ReleaseAlloc{Alloc: "a1"}, messages.Unreachable, "no engine")
+	r.fails(messages.ReleaseAlloc{Alloc: "a1"}, messages.NodeTrouble, "no engine")
 	d.down = nil
 	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
 	if got := r.log(e, "stdout"); len(d.runs) > 0 || got != "0 variables" {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -29,25 +30,35 @@ func pointAtAuthorityCopy(vars map[string]string) {
 	delete(vars, caPathVar)
 }
 
-// copyAuthority takes only the certificates, since a PEM file may hold a key too.
 func (w *World) copyAuthority(task messages.TaskRef) error {
+	certificates, err := w.readAuthority()
+	if err != nil {
+		return err
+	}
+	return w.dirs.Task(task).WriteSecret(authorityCopy, certificates)
+}
+
+// readAuthority takes only the certificates, since a PEM file may hold a key too.
+func (w *World) readAuthority() (certificates []byte, err error) {
 	node := w.config.Node.ConsulEnv
 	var files []string
 	if file := node[caFileVar]; file != "" {
 		files = append(files, file)
 	}
-	entries, _ := os.ReadDir(node[caPathVar]) // there may be no folder
+	entries, err := os.ReadDir(node[caPathVar])
+	if driver.IsNodeTrouble(err) { // Otherwise there may be no folder.
+		return nil, err
+	}
 	for _, entry := range entries {
 		path := filepath.Join(node[caPathVar], entry.Name())
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			files = append(files, path)
 		}
 	}
-	var certificates []byte
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if err != nil {
-			return fmt.Errorf("copy Consul's authority for the task: %w", err)
+			return nil, driver.NodeTrouble(fmt.Errorf("copy Consul's authority for the task: %w", err))
 		}
 		for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 			if block.Type == "CERTIFICATE" {
@@ -55,5 +66,5 @@ func (w *World) copyAuthority(task messages.TaskRef) error {
 			}
 		}
 	}
-	return w.dirs.Task(task).WriteSecret(authorityCopy, certificates)
+	return certificates, nil
 }

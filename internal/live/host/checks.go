@@ -143,7 +143,7 @@ func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messa
 	if check := e.Probe.Check; check.Type == messages.ScriptCheck {
 		var code int
 		code, output, err = w.script(ctx, e.Run, check.Command, check.Args, check.Timeout)
-		if errors.Is(err, driver.ErrNotFound) || errors.Is(err, driver.ErrTemporary) {
+		if errors.Is(err, driver.ErrNotFound) || errors.Is(err, driver.ErrTemporary) || driver.IsNodeTrouble(err) {
 			return "", err
 		}
 		status = cmp.Or(map[int]messages.CheckStatus{0: messages.Passing, 1: messages.Warning}[code], messages.Critical)

@@ -13,7 +13,6 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -142,6 +141,8 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 		return w.done(w.watchSocket(ctx, e.Socket)), true
 	case messages.StartTask:
 		return w.startTask(ctx, e, tell), true
+	case messages.CheckStart:
+		return w.done(w.checkStart(ctx, e.Next, tell)), true
 	case messages.FetchArtifact:
 		return messages.Done{Fault: artifact.Fetch(ctx, w.config.Artifacts, e)}, true
 	case messages.RunScript:
@@ -176,6 +177,8 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 		return schedule.Times(e, w.config.Now()), true
 	case messages.PrepareTask:
 		return w.done(w.prepareTask(e)), true
+	case messages.CheckNode:
+		return w.done(w.checkNode(ctx, e.Drivers)), true
 	case messages.InspectTask:
 		handle, err := w.inspectTask(ctx, e.Run)
 		return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
@@ -197,25 +200,25 @@ func (w *World) fault(err error) messages.Fault {
 	if err == nil {
 		return messages.Fault{}
 	}
+	// A task can close its own directories to the agent, but not the one that holds them all.
+	if errors.Is(err, fs.ErrPermission) && allocdir.CheckWritable(string(w.dirs)) != nil {
+		err = driver.NodeTrouble(err)
+	}
 	return messages.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}
 }
 
 func faultKind(err error) messages.FaultKind {
 	switch {
+	case driver.IsNodeTrouble(err):
+		return messages.NodeTrouble
 	case errors.Is(err, errPortsTaken):
 		return messages.Busy
 	case errors.Is(err, driver.ErrFatal), allocdir.Refused(err):
 		return messages.Fatal
 	case errors.Is(err, driver.ErrNotFound):
 		return messages.NotFound
-	}
-	for _, passing := range []error{
-		driver.ErrTemporary, context.DeadlineExceeded, context.Canceled,
-		syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
-	} {
-		if errors.Is(err, passing) {
-			return messages.Unreachable
-		}
+	case errors.Is(err, driver.ErrTemporary), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return messages.Unreachable
 	}
 	return messages.Failed
 }

@@ -25,11 +25,9 @@ func (w *World) prepareTask(e messages.PrepareTask) error {
 	if err != nil {
 		return err
 	}
-	owner := allocdir.ImageOwner(e.User)
-	if !d.Traits().Image {
-		if owner, err = allocdir.OwnerOf(e.Driver, e.User); err != nil {
-			return driver.Fatal(err)
-		}
+	owner, err := ownerFor(d, e.Driver, e.User)
+	if err != nil {
+		return err
 	}
 	dir := w.dirs.Task(e.Task)
 	if err := dir.Prepare(owner, e.SecretsMB); err != nil || e.PayloadFile == "" {
@@ -46,6 +44,17 @@ func (w *World) prepareTask(e messages.PrepareTask) error {
 	return dir.WriteFile(path, []byte(payload), 0o644, owner)
 }
 
+func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
+	if d.Traits().Image {
+		return allocdir.ImageOwner(user), nil
+	}
+	owner, err := allocdir.OwnerOf(name, user)
+	if err != nil {
+		return owner, driver.Fatal(err)
+	}
+	return owner, nil
+}
+
 func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
 	handle, warnings, err := w.start(ctx, e, progress)
 	// A run that an earlier attempt started stands, whatever has changed since. To
@@ -55,7 +64,7 @@ func (w *World) startTask(ctx context.Context, e messages.StartTask, progress fu
 		defer cancel()
 		if found, inspectErr := d.Inspect(ctx, runID(e.Run)); inspectErr == nil {
 			handle, err = found, nil
-		} else if w.onKeeper(d) && errors.Is(inspectErr, driver.ErrTemporary) {
+		} else if driver.IsNodeTrouble(inspectErr) && !driver.IsNodeTrouble(err) {
 			err = inspectErr
 		}
 	}
@@ -67,19 +76,11 @@ func (w *World) start(ctx context.Context, e messages.StartTask, progress func(s
 	if err != nil {
 		return handle, nil, err
 	}
-	ref, note := e.Run.Task, taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
-	env, err := w.environment(ref, note)
+	ref, note := e.Run.Task, noteOf(e)
+	task, warnings, err := w.describe(e, progress)
 	if err == nil && w.namesNodesAuthority(note) {
 		err = w.copyAuthority(ref)
 	}
-	if err != nil {
-		return handle, nil, err
-	}
-	config, err := env.noting(w.lookup(env.vars)).JSON(string(e.Config))
-	if err != nil {
-		return handle, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
-	}
-	network, err := w.network(e)
 	if err != nil {
 		return handle, nil, err
 	}
@@ -89,22 +90,44 @@ func (w *World) start(ctx context.Context, e messages.StartTask, progress func(s
 	if err != nil {
 		return handle, nil, err
 	}
-	task := &driver.Task{
+	task.Stdout, task.Stderr = pipes.Stdout, pipes.Stderr
+	if w.onKeeper(d) { // Another driver may have an image to pull, and sets its own limit.
+		ctx = limited
+	}
+	handle, err = d.Start(ctx, task)
+	return handle, warnings, err
+}
+
+func noteOf(e messages.StartTask) taskNote {
+	return taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
+}
+
+// describe resolves all that a driver needs, apart from the pipes. It writes nothing.
+func (w *World) describe(e messages.StartTask, progress func(string)) (task *driver.Task, warnings []string, err error) {
+	ref := e.Run.Task
+	env, err := w.environment(ref, noteOf(e))
+	if err != nil {
+		return nil, nil, err
+	}
+	config, err := env.noting(w.lookup(env.vars)).JSON(string(e.Config))
+	if err != nil {
+		return nil, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
+	}
+	network, err := w.network(e)
+	if err != nil {
+		return nil, nil, err
+	}
+	task = &driver.Task{
 		ID: runID(e.Run), Namespace: e.Placement.Job.Namespace, Job: e.Placement.Job.ID, Group: e.Placement.Group,
 		Config: json.RawMessage(cmp.Or(config, "{}")), Env: env.list(), User: e.User,
 		Dir: w.dirs.Task(ref).Path(), SharedDir: w.dirs.Alloc(ref.Alloc).SharedPath(),
-		Stdout: pipes.Stdout, Stderr: pipes.Stderr,
 		Resources: driver.Resources{CPU: e.Resources.CPU, MemoryMB: e.Resources.MemoryMB, MemoryMaxMB: e.Resources.MemoryMaxMB},
 		Network:   network, Progress: progress,
 	}
 	for _, mount := range e.Mounts {
 		task.Mounts = append(task.Mounts, driver.Mount(mount))
 	}
-	if w.onKeeper(d) { // Another driver may have an image to pull, and sets its own limit.
-		ctx = limited
-	}
-	handle, err = d.Start(ctx, task)
-	return handle, env.warnings, err
+	return task, env.warnings, nil
 }
 
 func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, note taskNote, logs messages.Logs) (keeper.Pipes, error) {
@@ -115,7 +138,7 @@ func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, note taskNot
 	}
 	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: note.Driver, Note: encoded})
 	if err != nil && !errors.Is(err, driver.ErrFatal) {
-		err = driver.Temporary(fmt.Errorf("open the task's logs: %w", err))
+		err = driver.NodeTrouble(fmt.Errorf("open the task's logs: %w", err))
 	}
 	return pipes, err
 }

@@ -122,10 +122,10 @@ func TestNothingOfARunOutlastsIt(t *testing.T) {
 func TestTasksAreKeptTheSameForAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
-	cmd := exec.Command("/proc/self/exe", "-test.v", "-test.run=^Test(NothingOfARun|NoStartIs|ARunStarts|Exec(Runs|Refuses)|Scripts)")
+	cmd := exec.Command("/proc/self/exe", "-test.v", "-test.run=^Test(NothingOfARun|NoStartIs|ARunStarts|Exec(Runs|Refuses)|Scripts|AClosed)")
 	cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/bin:/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-	if out, err := cmd.CombinedOutput(); err != nil || strings.Count(string(out), "--- PASS") != 6 {
+	if out, err := cmd.CombinedOutput(); err != nil || strings.Count(string(out), "--- PASS") != 7 {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }
