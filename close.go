@@ -37,7 +37,7 @@ const (
 )
 
 // Close ends the node. From its start the node takes no new job, while reads and events
-// go on until it returns. With [StopTasks], tasks that still run when ctx ends are
+// go on until it returns. With [StopTasks] or [SuspendTasks], tasks that still run when ctx ends are
 // killed, and the error wraps ctx's. If Consul or Vault is down, what is left there is
 // logged, and removed by the next node on the data directory. Later calls return the first one's result.
 func (n *Node) Close(ctx context.Context, mode CloseMode) error {
@@ -47,8 +47,12 @@ func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 	n.mu.Unlock()
 	if first {
 		var err error
-		if mode == StopTasks {
-			err = n.stopTasks(ctx)
+		switch mode {
+		case StopTasks:
+			err = n.stopTasks(ctx, n.stopJobs, n.view.Unfinished)
+		case SuspendTasks:
+			err = n.stopTasks(ctx, n.suspend, n.view.Active)
+		case LeaveTasks:
 		}
 		n.closeErr = errors.Join(cmp.Or(n.loop.Err(), err), n.release(ctx, mode))
 		close(n.closed)
@@ -66,24 +70,25 @@ func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 	}
 }
 
-func (n *Node) stopTasks(ctx context.Context) error {
+// stopTasks calls stop, and again with force if ctx ends first. left counts the allocations that it still waits for.
+func (n *Node) stopTasks(ctx context.Context, stop func(context.Context, StopOptions) error, left func() int) error {
 	select {
 	case <-whenDone(&n.commands):
 	case <-n.loop.Done():
 	case <-ctx.Done():
 	}
 	var forced error
-	if err := n.stopJobs(ctx, StopOptions{}); err != nil {
+	if err := stop(ctx, StopOptions{}); err != nil {
 		if ctx.Err() == nil {
 			return err
 		}
-		if left := n.view.Unfinished(); left > 0 {
+		if left := left(); left > 0 {
 			forced = fmt.Errorf("%d of the allocations had not stopped in time, and their tasks were killed: %w", left, ctx.Err())
 		}
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), killPatience)
 		defer cancel()
-		if err := n.stopJobs(last, StopOptions{NoDelay: true, Force: true}); err != nil {
-			return fmt.Errorf("%d of the allocations did not end when their tasks were killed; open the node again to finish that: %w", n.view.Unfinished(), err)
+		if err := stop(last, StopOptions{NoDelay: true, Force: true}); err != nil {
+			return fmt.Errorf("%d of the allocations did not end when their tasks were killed; open the node again to finish that: %w", left(), err)
 		}
 	}
 	n.awaitServers(ctx)
@@ -114,6 +119,14 @@ func (n *Node) stopJobs(ctx context.Context, options StopOptions) error {
 		}
 		return quiet && n.view.Unfinished() == 0, ctx.Err()
 	}))
+}
+
+// suspend returns once no task has a process.
+func (n *Node) suspend(ctx context.Context, options StopOptions) error {
+	if err := n.do(ctx, messages.Suspend{StopOptions: options.message()}); err != nil {
+		return err
+	}
+	return closedError(n.view.Until(ctx, func() (bool, error) { return n.view.Active() == 0, ctx.Err() }))
 }
 
 // awaitServers waits for deregistrations and revocations, but not for a server that is down.

@@ -125,3 +125,13 @@ type SendSignal struct {
 	Task   string `json:",omitempty"`
 	Signal Signal
 }
+
+// Suspend stops every task in order, for a machine that shuts down, and starts none for
+// the rest of the agent's life. Jobs stay as they are, so the next agent runs them again.
+type Suspend struct {
+	message
+	StopOptions
+}
+
+// Target implements Command. A suspension is for no one job.
+func (Suspend) Target() JobKey { return JobKey{} }

@@ -64,6 +64,12 @@ type AddressFound struct {
 	Address string `json:",omitempty"`
 }
 
+// CheckAddress asks whether the machine still has an address. The fault is NotFound if not.
+type CheckAddress struct {
+	effect
+	Address string
+}
+
 // ReleaseAlloc frees all that a finished allocation holds apart from its files:
 // runs, ports, sockets, network, secrets directories and log pipes. Its logs are
 // complete when it returns.

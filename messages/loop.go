@@ -44,7 +44,7 @@ func Inputs() []Message {
 		Boot{}, Timer{}, InjectPanic{}, Progress{},
 
 		Submit{}, StopJob{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Suspend{},
 
 		Done{}, PortsClaimed{}, AllocPrepared{}, AddressFound{}, AllocsFound{}, SocketClosed{}, LaunchTimes{},
 		TaskStarted{}, TaskExited{}, Checked{}, ServicesFound{}, ChecksFound{}, Facts{},
@@ -60,7 +60,7 @@ func Outputs() []Output {
 		Commit{}, Cancel{}, Reply{}, Event{}, Forget{}, Removed{},
 		JobStatus{}, AllocStatus{}, TaskStatus{}, ServicesStatus{}, ConsulStatus{}, VaultStatus{}, StoreStatus{},
 
-		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{}, WatchNetwork{}, WatchAddress{},
+		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{}, WatchNetwork{}, WatchAddress{}, CheckAddress{},
 		OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
 
 		PrepareTask{}, FetchArtifact{}, StartTask{}, InspectTask{}, WaitTask{}, SignalTask{},

@@ -84,7 +84,9 @@ const (
 func (f Fault) OK() bool { return f.Kind == "" }
 
 // Passing reports whether the fault is one that ends by itself.
-func (f Fault) Passing() bool { return f.Kind == Unreachable || f.Kind == NodeTrouble || f.Kind == Busy }
+func (f Fault) Passing() bool {
+	return f.Kind == Unreachable || f.Kind == NodeTrouble || f.Kind == Busy
+}
 
 // Failure lets a struct that embeds a Fault be a Result.
 func (f Fault) Failure() Fault { return f }

@@ -6,12 +6,18 @@ package messages
 
 func peers() []Message {
 	return []Message{
-		JobReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
+		JobOrder{}, JobReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
 		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
 		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
 	}
+}
+
+// JobOrder is the node's word to a job.
+type JobOrder struct {
+	message
+	Suspend *StopOptions `json:",omitempty"` // set while the machine shuts down
 }
 
 // JobReport is a job's word to the node.
@@ -37,6 +43,8 @@ type AllocOrder struct {
 	Assignment
 	WatchHealth bool `json:",omitempty"`
 	Purge       bool `json:",omitempty"` // the job is being removed
+	// Suspend is as in JobOrder.
+	Suspend *StopOptions `json:",omitempty"`
 	// NoTurn holds template restarts back while other replicas take theirs.
 	NoTurn bool `json:",omitempty"`
 }

@@ -71,13 +71,18 @@ func (n *Node) record(e simnode.Entry) {
 	}
 }
 
-// Close ends the simulation, and returns [Node.Err]. With troupe.StopTasks, time
-// first passes until every job has stopped in order.
+// Close ends the simulation, and returns [Node.Err]. Unless the mode is troupe.LeaveTasks,
+// time first passes until every task has stopped in order.
 func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
 	var err error
 	if !n.closed {
-		if mode == troupe.StopTasks {
+		switch mode {
+		case troupe.StopTasks:
 			err = n.stopJobs(ctx)
+		case troupe.SuspendTasks:
+			n.node.Send(messages.Suspend{})
+			_, err = wait(n, func() (int, error) { return n.node.View.Active(), ctx.Err() }, func(left int) bool { return left == 0 })
+		case troupe.LeaveTasks:
 		}
 		n.closed = true
 		close(n.done)

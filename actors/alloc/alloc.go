@@ -5,6 +5,7 @@ package alloc
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/actors/task"
@@ -16,8 +17,11 @@ import (
 // Kind makes allocation actors. One is named after its id.
 var Kind = loop.Kind{Name: "alloc", New: func() loop.Actor { return new(alloc) }}
 
-// worldSlot holds the one effect that an allocation has at a time.
-const worldSlot loop.Slot = "world"
+const (
+	worldSlot   loop.Slot = "world"   // the current step of its setup or release
+	networkSlot loop.Slot = "network" // WatchNetwork
+	addressSlot loop.Slot = "address" // CheckAddress
+)
 
 var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
 
@@ -73,7 +77,10 @@ type record struct {
 	Cause  string         // of the latest round
 
 	// Again lists the tasks that run anew after this stop. Without it the stop is final.
-	Again      []string
+	Again []string
+	// Interrupted lists the poststop tasks that a shutdown has stopped, and that run anew after it.
+	Interrupted []string `json:",omitempty"`
+
 	Reason     string
 	Failed     bool
 	DrainSince messages.Time
@@ -93,6 +100,7 @@ type alloc struct {
 	Broken string
 
 	Setup    setup
+	Move     move
 	Waiting  string
 	FitSince messages.Time
 }
@@ -126,7 +134,18 @@ func (a *alloc) Receive(c *loop.Context, m messages.Message) {
 	case messages.AllocPrepared:
 		a.onPrepared(c, m)
 	case messages.Done:
-		a.onReleased(c, m.Fault)
+		a.onDone(c, m.Fault)
+	}
+}
+
+func (a *alloc) onDone(c *loop.Context, fault messages.Fault) {
+	switch slot, _ := c.Slot(); slot {
+	case networkSlot:
+		a.onNetworkLost(c, fault)
+	case addressSlot:
+		a.onAddressChecked(c, fault)
+	default:
+		a.onReleased(c, fault)
 	}
 }
 
@@ -146,7 +165,7 @@ func (a *alloc) Settle(c *loop.Context) {
 		return
 	}
 	scope := a.scope(c)
-	a.noticeReboot(c, scope.Group)
+	a.noticeReboot(c, scope)
 	// Nothing is decided until every task has said how it stands.
 	heard := len(a.Tasks) == len(scope.Group.Tasks) || a.Broken != "" || a.Record.Phase == finished
 	if heard {
@@ -154,7 +173,9 @@ func (a *alloc) Settle(c *loop.Context) {
 			before = a.Record.Phase
 			a.advance(c, scope)
 		}
+		a.followAddress(c, scope)
 		a.setUp(c, scope)
+		a.watchNetwork(c, scope.Group)
 		scope = a.scope(c)
 		a.orderServices(c, scope)
 		a.orderSockets(c, scope)
@@ -168,7 +189,7 @@ func (a *alloc) Settle(c *loop.Context) {
 
 // noticeReboot runs the hooks again from the first, since what the prestart tasks
 // made may be gone.
-func (a *alloc) noticeReboot(c *loop.Context, group *messages.Group) {
+func (a *alloc) noticeReboot(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	if r.Boot == c.Node().BootID {
 		return
@@ -178,8 +199,12 @@ func (a *alloc) noticeReboot(c *loop.Context, group *messages.Group) {
 		return
 	}
 	var all []string
-	for _, t := range group.Tasks {
-		all = append(all, t.Name)
+	for _, t := range scope.Group.Tasks {
+		// Work that was done before an ordered restart began stays done.
+		done := r.Again != nil && scope.Job.Type.Finite() && t.Hook == messages.Main && !slices.Contains(r.Again, t.Name)
+		if !done {
+			all = append(all, t.Name)
+		}
 	}
 	resume := r.Phase == running
 	a.newRound(all, "the machine restarted")
@@ -228,7 +253,8 @@ func (a *alloc) onRestart(c *loop.Context, m messages.Restart) {
 	case m.Task != "" && r.Phase == running:
 		c.Send(c.Child(task.Kind, m.Task), m)
 	default:
-		a.restart(c, group, m.All)
+		a.restart(c, group, m.All, "a restart of the allocation was asked for")
+
 		c.Reply(messages.Reply{})
 	}
 }

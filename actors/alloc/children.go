@@ -21,8 +21,8 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 			c.Spawn(task.Kind, spec.Name)
 		}
 		order := messages.TaskOrder{
-			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.Order.StopOptions, NoTurn: a.Order.NoTurn,
-			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Over: r.Phase == releasing || r.Phase == finished,
+			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(), NoTurn: a.Order.NoTurn,
+			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Over: a.over(),
 		}
 		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
 			order.Cause = r.Reason
@@ -61,7 +61,7 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 
 // orderSockets opens a socket when it is first needed, and keeps it until the end.
 func (a *alloc) orderSockets(c *loop.Context, scope taskenv.Scope) {
-	over := a.Record.Phase == releasing || a.Record.Phase == finished
+	over := a.over()
 	if !scope.Group.Network.Bridge {
 		return
 	}

@@ -13,7 +13,7 @@ import (
 func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	r, group := &a.Record, scope.Group
 	r.Began = r.Began || a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.StartedAt != 0 })
-	if a.Broken != "" && r.Phase != releasing && r.Phase != finished {
+	if a.Broken != "" && !a.over() {
 		// A broken child cannot be asked to stop, so the release kills what runs.
 		r.Again, r.Reason, r.Failed = nil, a.Broken, true
 		a.release(c)
@@ -23,9 +23,12 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 			a.end(c, reason, failed)
 		}
 	}
+	suspended := a.Order.Suspend != nil
 	switch r.Phase {
 	case running:
-		a.raiseGate(group)
+		if a.raiseGate(group); suspended {
+			a.restart(c, group, false, shuttingDown)
+		}
 	case draining:
 		a.drain(c, group)
 	case stopping:
@@ -33,13 +36,14 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		case a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
 			return spec.Hook != messages.Poststop && t.Phase != messages.TaskDead
 		}):
+		case r.Again != nil && suspended:
 		case r.Again != nil:
 			a.newRound(r.Again, r.Reason)
 		default:
 			Chart.Move(&r.Phase, poststop)
 		}
 	case poststop:
-		if !a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.Phase != messages.TaskDead }) {
+		if !a.interruptPoststop(group) && !a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.Phase != messages.TaskDead }) {
 			if reason := a.taskFailure(group); reason != "" && !r.Failed {
 				r.Reason, r.Failed = reason, true
 			}
@@ -47,6 +51,37 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		}
 	case releasing, finished:
 	}
+}
+
+const shuttingDown = "the machine is shutting down"
+
+// interruptPoststop keeps a shutdown from waiting for poststop tasks, and from
+// costing them their work. It reports whether any is still to run again.
+func (a *alloc) interruptPoststop(group *messages.Group) bool {
+	r := &a.Record
+	if a.Order.Suspend == nil {
+		for _, name := range r.Interrupted {
+			r.Rounds[name]++
+			r.Cause, r.Resume = shuttingDown, false
+		}
+		r.Interrupted = nil
+		return false
+	}
+	for _, spec := range group.Tasks {
+		if a.task(spec.Name).Phase != messages.TaskDead && !slices.Contains(r.Interrupted, spec.Name) {
+			r.Interrupted = append(r.Interrupted, spec.Name)
+		}
+	}
+	return r.Interrupted != nil
+}
+
+// haste is how gently the tasks are stopped.
+func (a *alloc) haste() messages.StopOptions {
+	haste := a.Order.StopOptions
+	if s := a.Order.Suspend; s != nil {
+		haste.NoDelay, haste.Force = haste.NoDelay || s.NoDelay, haste.Force || s.Force
+	}
+	return haste
 }
 
 func (a *alloc) release(c *loop.Context) {
@@ -97,6 +132,16 @@ func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) 
 // worker reports whether a task is one that the allocation runs for.
 func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != messages.Poststop }
 
+// serving reports whether a worker may have a process.
+func (a *alloc) serving(group *messages.Group) bool {
+	return a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+		return worker(spec) && (t.Phase.Alive() || t.Phase == messages.TaskStarting)
+	})
+}
+
+// over reports whether no task will run again.
+func (a *alloc) over() bool { return a.Record.Phase == releasing || a.Record.Phase == finished }
+
 // end stops the allocation for good. It overrides a restart that is under way.
 func (a *alloc) end(c *loop.Context, reason string, failed bool) {
 	r := &a.Record
@@ -109,7 +154,7 @@ func (a *alloc) end(c *loop.Context, reason string, failed bool) {
 
 // restart is an ordered stop and then an ordered start. It merges with one that
 // is under way.
-func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool) {
+func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool, cause string) {
 	r := &a.Record
 	for _, spec := range group.Tasks {
 		finished := r.Phase != running || a.task(spec.Name).Phase == messages.TaskDead
@@ -119,16 +164,16 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool) {
 	}
 	if r.Phase == running {
 		Chart.Move(&r.Phase, draining)
-		r.DrainSince, r.Reason = c.Now(), "a restart of the allocation was asked for"
-		a.event(c, messages.EventAlloc, "restarting its tasks in order")
+		r.DrainSince, r.Reason = c.Now(), cause
+		if a.Order.Suspend == nil {
+			a.event(c, messages.EventAlloc, "restarting its tasks in order")
+		}
 	}
 }
 
 func (a *alloc) drain(c *loop.Context, group *messages.Group) {
-	r, haste := &a.Record, a.Order.StopOptions
-	serving := a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
-		return worker(spec) && (t.Phase.Alive() || t.Phase == messages.TaskStarting)
-	})
+	r, haste := &a.Record, a.haste()
+	serving := a.serving(group)
 	if serving && !haste.Force && r.DrainUntil == 0 {
 		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
 		if !withdrawn && !c.Passed(r.DrainSince.Add(messages.WithdrawPatience)) {
@@ -198,13 +243,13 @@ func stopRank(spec messages.Task) int {
 
 // want is what the allocation wants of a task now, and what a hold waits for.
 func (a *alloc) want(group *messages.Group, spec messages.Task) (want messages.Want, held string) {
-	r, force := &a.Record, a.Order.StopOptions.Force
+	r, force := &a.Record, a.haste().Force
 	switch {
-	case r.Phase == releasing, r.Phase == finished:
+	case a.over():
 		return messages.WantStop, ""
 	case spec.Hook == messages.Poststop && r.Phase != poststop:
 		return messages.WantHold, "it runs when the other tasks have stopped"
-	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared):
+	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared || a.Order.Suspend != nil):
 		return messages.WantStop, ""
 	case r.Phase == draining:
 		return messages.WantHold, ""

@@ -23,6 +23,8 @@ type setup struct {
 	Prepared bool
 	Retry    loop.Retry
 	Failure  string
+	// Repairs slows down the setups of a network whose rules something keeps removing.
+	Repairs loop.Pace
 }
 
 // setUp gets what the tasks need, or gives it back.
@@ -40,10 +42,10 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
 	case r.Phase == releasing:
 		c.DoOnceSaved(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
-	case s.Prepared, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
+	case s.Prepared && s.Claimed, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
 	case !s.Claimed && r.Ports != nil:
 		s.Claiming = r.Ports
-		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: r.Ports, Adopt: true})
+		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
 	case !s.Claimed:
 		if s.Failure = a.pickPorts(c, scope); s.Failure != "" {
 			c.Passed(c.Now() + 1) // to end the allocation
@@ -71,11 +73,9 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	node, wanted := scope.Node, scope.Group.Network.Ports
 	ports := make([]messages.HostPort, len(wanted))
 	for i, want := range wanted {
-		ip := node.Address
-		if name := scope.Resolve(want.HostNetwork); name != "" {
-			if ip = node.HostNetworks[name]; ip == "" {
-				return fmt.Sprintf("port %q: this node has no host_network %q", want.Label, name)
-			}
+		ip := addressOf(scope, want)
+		if ip == "" {
+			return fmt.Sprintf("port %q: this node has no host_network %q", want.Label, scope.Resolve(want.HostNetwork))
 		}
 		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: cmp.Or(a.Order.ChosenPorts[want.Label], want.Static)}
 	}

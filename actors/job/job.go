@@ -48,6 +48,7 @@ type record struct {
 type job struct {
 	Record record
 	Allocs []*member // sorted by id
+	Order  messages.JobOrder
 
 	// Unplaced says why groups of version Checked do not fit the node.
 	Unplaced map[string]string
@@ -63,6 +64,11 @@ func (j *job) Receive(c *loop.Context, m messages.Message) {
 	switch m := m.(type) {
 	case messages.Started:
 		j.recover(c)
+	case messages.JobOrder:
+		j.Order = m
+		for _, a := range j.Allocs {
+			j.orderAlloc(c, a)
+		}
 	case messages.AllocReport:
 		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
 			j.onReport(c, a, m)
@@ -98,6 +104,10 @@ func (j *job) Settle(c *loop.Context) {
 	}
 	// Until every allocation has spoken, one that is silent may be in any state.
 	if slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Report.State == "" }) {
+		return
+	}
+	if j.Order.Suspend != nil { // what a shutdown does to the allocations is no news of them
+		j.save(c)
 		return
 	}
 	j.Notes, j.Expecting = nil, false

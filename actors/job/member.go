@@ -95,6 +95,7 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 	c.Declare(c.Spawn(alloc.Kind, string(r.ID)), messages.AllocOrder{
 		Assignment:  r.Assignment,
 		Purge:       j.Record.Purge,
+		Suspend:     j.Order.Suspend,
 		WatchHealth: hasTurn || j.onTrial(a),
 		NoTurn:      !hasTurn && j.takesTurns(c.Spec(r.Spec), r.Group),
 	})

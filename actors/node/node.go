@@ -35,6 +35,9 @@ type node struct {
 	// Crowded holds the parents that may have too many dead children.
 	Crowded map[string]bool
 	Sweep   sweep
+	Address loop.Retry
+	// Suspend is set once the machine shuts down.
+	Suspend *messages.StopOptions
 }
 
 func (n *node) Receive(c *loop.Context, m messages.Message) {
@@ -53,6 +56,11 @@ func (n *node) Receive(c *loop.Context, m messages.Message) {
 		n.onReport(c, m)
 	case messages.Launch:
 		n.onLaunch(c, m)
+	case messages.AddressFound:
+		n.onAddress(c, m)
+	case messages.Suspend:
+		n.Suspend = &m.StopOptions
+		c.ReplyNow()
 	case messages.Command:
 		n.route(c, m)
 	case messages.AllocsFound:
@@ -73,6 +81,12 @@ func (n *node) revive(c *loop.Context) {
 
 func (n *node) Settle(c *loop.Context) {
 	n.Sweep.run(c)
+	n.watchAddress(c)
+	if n.Suspend != nil {
+		for _, name := range c.Records(jobPrefix) {
+			c.Declare(c.Child(job.Kind, name), messages.JobOrder{Suspend: n.Suspend})
+		}
+	}
 	for _, parent := range slices.Sorted(maps.Keys(n.Crowded)) {
 		n.thin(c, parent)
 	}

@@ -32,7 +32,9 @@ type services struct {
 // resolved keeps endpoints for as long as what they were made from is the same.
 type resolved struct {
 	Spec      messages.SpecID
-	Address   string
+	Address   string // on the bridge
+	Host      string // the node's
+	Ports     []messages.HostPort
 	How       taskenv.Advertising
 	Endpoints []messages.Endpoint
 	Failure   string
@@ -128,10 +130,11 @@ func (s *services) restarting(group *messages.Group, service messages.Service) b
 func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolved {
 	order := s.Order
 	how := taskenv.Advertising{Canary: order.Canary, DriverAddress: driverAddress}
-	if r := s.Resolved[task]; r != nil && r.Spec == order.Spec && r.Address == order.Placement.Address && r.How == how {
+	if r := s.Resolved[task]; r != nil && r.Spec == order.Spec && r.How == how &&
+		r.Address == order.Placement.Address && r.Host == c.Node().Address && slices.Equal(r.Ports, order.Placement.Ports) {
 		return r
 	}
-	r := &resolved{Spec: order.Spec, Address: order.Placement.Address, How: how}
+	r := &resolved{Spec: order.Spec, Address: order.Placement.Address, Host: c.Node().Address, Ports: order.Placement.Ports, How: how}
 	var err error
 	if r.Endpoints, err = taskenv.NewScope(c.Node(), c.Spec(order.Spec), order.Placement, task).Endpoints(how); err != nil {
 		r.Failure = err.Error()

@@ -77,6 +77,8 @@ type manager struct {
 	Rendering []rendering
 	News      bool // a watch has moved since that render was asked for
 	Failure   string
+	// Addresses are those of the node and of the ports, which templates can read from the environment.
+	Addresses []string
 
 	Starting int  // the run that the files are being brought up to date for
 	Flushed  bool // a render has been asked for since then
@@ -157,6 +159,7 @@ func (m *manager) Settle(c *loop.Context) {
 		return
 	}
 	var report messages.TemplateReport
+	m.followAddresses(c)
 	m.conclude(c)
 	if m.Order.Active && m.Failure == "" {
 		// The decision comes first, so that data which never rests cannot put it off.
@@ -171,6 +174,21 @@ func (m *manager) Settle(c *loop.Context) {
 	m.subscribe(c)
 	loop.Save(c, "files", &m.Record)
 	c.Declare(c.Parent(), report)
+}
+
+func (m *manager) followAddresses(c *loop.Context) {
+	addresses := []string{c.Node().Address}
+	for _, port := range m.Order.Placement.Ports {
+		addresses = append(addresses, port.IP)
+	}
+	if m.Order.Active && m.Addresses != nil && !slices.Equal(addresses, m.Addresses) {
+		for i, spec := range m.scope(c).Task.Templates {
+			if t := &m.Templates[i]; !spec.Once {
+				t.Force, t.Changed = true, appendNew(t.Changed, "the node's address")
+			}
+		}
+	}
+	m.Addresses = addresses
 }
 
 func (m *manager) scope(c *loop.Context) taskenv.Scope {

@@ -185,11 +185,15 @@ func (c *cell) deliver(e *envelope) {
 	if l.options.Trace != nil {
 		l.options.Trace(e.from, c.addr, e.message)
 	}
+	c.unsettle()
+	c.actor.Receive(&c.context, e.message)
+}
+
+func (c *cell) unsettle() {
 	if !c.unsettled {
 		c.unsettled = true
-		l.queues.unsettled[c.rank].push(c)
+		c.loop.queues.unsettled[c.rank].push(c)
 	}
-	c.actor.Receive(&c.context, e.message)
 }
 
 func (c *cell) settle() {

@@ -20,6 +20,15 @@ func (c *Context) Now() messages.Time { return c.cell.loop.now }
 // Node describes the machine. It must not be changed.
 func (c *Context) Node() *messages.Node { return &c.cell.loop.node }
 
+// SetNode replaces the description of the machine, and lets every actor settle on it.
+func (c *Context) SetNode(node messages.Node) {
+	l := c.cell.loop
+	l.node = node
+	for _, addr := range l.Addrs() {
+		l.cells[addr].unsettle()
+	}
+}
+
 // Name is the name under which the actor was spawned.
 func (c *Context) Name() string { return c.cell.name }
 

@@ -42,6 +42,8 @@ type Checker struct {
 	vault  messages.VaultStatus
 	store  messages.StoreStatus
 
+	machine machine
+
 	commands map[uint64]messages.Command // not yet answered
 	effects  map[uint64]request          // likewise
 
@@ -88,6 +90,8 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.step++
 	switch m := in.Message.(type) {
+	case messages.Boot:
+		c.machine = machine{address: m.Node.Address, addressStep: c.step}
 	case messages.Command:
 		c.onCommand(in.Request, m)
 	case messages.Result:
@@ -189,6 +193,10 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		for id, status := range m.Checks {
 			c.noteCheck(id, status)
 		}
+	case messages.AddressFound:
+		if m.OK() {
+			c.machine.address, c.machine.addressStep = m.Address, c.step
+		}
 	case messages.Facts:
 		c.consulRefused = c.consulRefused || m.OK() && m.Version != simworld.ConsulVersion
 	case messages.Checked:
@@ -269,6 +277,9 @@ func (c *Checker) Applied(id uint64, effect messages.Effect) {
 func (c *Checker) Panicked(who messages.Addr) {
 	c.panics++
 	c.upset()
+	if who == messages.NodeAddr {
+		c.machine.panicStep = c.step + 1 // Step is yet to see it
+	}
 	if who == messages.ConsulAddr || who == messages.NodeAddr {
 		c.world.DisownConnections()
 	}
@@ -280,6 +291,7 @@ func (c *Checker) OverBudget() bool { return c.panics > restartBudget }
 // Crashed says that the agent has died, and with a reboot every process too.
 func (c *Checker) Crashed(reboot bool) {
 	c.upset()
+	c.machine = machine{}
 	clear(c.commands)
 	clear(c.effects)
 	c.consul, c.vault, c.store = messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{}

@@ -38,6 +38,10 @@ func (c *Checker) jobKeys() []messages.JobKey {
 
 func (c *Checker) onCommand(id uint64, command messages.Command) {
 	c.commands[id] = command
+	if m, ok := command.(messages.Suspend); ok {
+		c.onSuspend(m)
+		return
+	}
 	j := c.job(command.Target())
 	switch m := command.(type) {
 	case messages.Restart:

@@ -106,8 +106,8 @@ func (c *Checker) unsettledAlloc(a *alloc) *Violation {
 	if !held.Prepared && c.lacksPort(a) {
 		return nil
 	}
-	if len(held.Ports) != len(a.status.Placement.Ports) {
-		return c.violation("ports", "allocation %s has %d ports, and holds a claim to %d", a.id, len(a.status.Placement.Ports), len(held.Ports))
+	if v := c.unreachable(a); v != nil {
+		return v
 	}
 	for _, kind := range sockets(group) {
 		if !held.Sockets[kind] {
@@ -281,7 +281,7 @@ func (c *Checker) addServices(wanted map[string]bool, a *alloc, task string, mus
 		}
 		wanted[e.ID] = must
 		// An outdated registration counts as another service.
-		if held := c.world.Consul.Services[e.ID]; held != nil && (len(held.Checks) != len(e.Probes) || !slices.Equal(held.Tags, e.Service.Tags)) {
+		if held := c.world.Consul.Services[e.ID]; held != nil && (len(held.Checks) != len(e.Probes) || !slices.Equal(held.Tags, e.Service.Tags) || !c.world.HasAddress(held.Address)) {
 			delete(wanted, e.ID)
 		}
 	}
@@ -335,7 +335,7 @@ func (c *Checker) Leaked() *Violation {
 	}
 	for _, e := range c.world.InFlight() {
 		switch e.(type) {
-		case messages.WaitTask, messages.WatchSocket:
+		case messages.WaitTask, messages.WatchSocket, messages.WatchNetwork:
 			return c.violation("nothing leaked", "a %s is still in flight", codec.Name(e))
 		}
 	}

@@ -25,6 +25,7 @@ func (c *Checker) checkStart(e messages.StartTask) {
 	c.checkOrder(t)
 	c.checkPolicy(t, r)
 	c.checkPorts(e)
+	c.checkMachine(t, r, e)
 }
 
 // lacking names something that a task needs for its start, and does not have.

@@ -93,6 +93,7 @@ func newRun(options Options) *run {
 		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
 	})
 	w := r.node.World
+	w.Node.FollowAddress = true
 	w.Consul.Facts.ACLs = d.oneIn(2)
 	w.Node.ConsulConnections = pick(d, 100, 100, 12, 8)
 	if len(r.jobs) > 0 {
@@ -151,6 +152,9 @@ func (r *run) heal() {
 	d := newDice(r.options.Seed, endStream)
 	for _, datum := range r.spoiled {
 		r.set(datum, freshValue(d))
+	}
+	if r.node.Checker.Suspended() {
+		r.node.Crash()
 	}
 	r.startAgent()
 	for _, job := range r.node.View.Jobs() {

@@ -34,6 +34,12 @@ func (w *World) apply(o *op) messages.Result {
 		delete(w.allocs, e.Alloc)
 	case messages.ListAllocs:
 		return w.listAllocs()
+	case messages.WatchNetwork:
+		return o.until(func() messages.Result { return w.watchNetwork(e.Alloc) })
+	case messages.WatchAddress:
+		return o.until(func() messages.Result { return w.watchAddress(e.Known) })
+	case messages.CheckAddress:
+		return done(w.checkAddress(e.Address))
 	case messages.OpenSocket:
 		return done(w.openSocket(e.Socket))
 	case messages.WatchSocket:

@@ -23,6 +23,8 @@ type Alloc struct {
 	HasFiles bool
 	Prepared bool   // since the last reboot or release
 	Address  string // on the bridge
+	HasRules bool   // in the firewall, which map the ports Mapped
+	Mapped   []messages.HostPort
 	Sockets  map[messages.SocketKind]bool
 	Tasks    map[string]*TaskDir
 }
@@ -117,6 +119,9 @@ func (w *World) portBusy(claimant messages.AllocID, port messages.HostPort) bool
 func (w *World) prepareAlloc(e messages.PrepareAlloc) messages.AllocPrepared {
 	a := w.ensure(e.Alloc)
 	a.HasFiles, a.Prepared = true, true
+	if e.Network.Bridge {
+		a.HasRules, a.Mapped = true, e.Ports
+	}
 	if e.Network.Bridge && a.Address == "" {
 		n := w.next()
 		a.Address = fmt.Sprintf("172.26.%d.%d", 64+n/250%16, 2+n%250)
@@ -151,6 +156,7 @@ func (w *World) releaseAlloc(id messages.AllocID) {
 
 func (a *Alloc) release() {
 	a.Ports, a.Prepared, a.Address = nil, false, ""
+	a.HasRules, a.Mapped = false, nil
 	clear(a.Sockets)
 	for _, t := range a.Tasks {
 		t.Prepared = false

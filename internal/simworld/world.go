@@ -64,6 +64,7 @@ type World struct {
 	allocs    map[messages.AllocID]*Alloc
 	processes []*Process // those that have not been removed, oldest first
 	taken     map[int]bool
+	lost      map[string]bool                 // addresses
 	checks    map[string]messages.CheckStatus // forced, by check or service name
 	variables table
 	endpoints map[messages.AllocID][]messages.Endpoint
@@ -90,6 +91,7 @@ func New(options Options) *World {
 		store:     map[string][]byte{},
 		allocs:    map[messages.AllocID]*Alloc{},
 		taken:     map[int]bool{},
+		lost:      map[string]bool{},
 		checks:    map[string]messages.CheckStatus{},
 		endpoints: map[messages.AllocID][]messages.Endpoint{},
 		members:   map[messages.DepID]int{},

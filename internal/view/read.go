@@ -103,6 +103,19 @@ func (v *View) Unfinished() (count int) {
 	return count
 }
 
+// Active counts the allocations that have a task with a process, or one that is starting.
+func (v *View) Active() (count int) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	active := func(t messages.TaskStatus) bool { return t.Phase.Alive() || t.Phase == messages.TaskStarting }
+	for _, a := range v.allocs {
+		if a.visible() && !a.status.State.Final() && slices.ContainsFunc(a.tasks, active) {
+			count++
+		}
+	}
+	return count
+}
+
 // Endpoints lists by id the services of a provider that are wanted now.
 func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpoint) {
 	v.mu.RLock()

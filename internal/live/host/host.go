@@ -158,6 +158,8 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 	case messages.ClaimPorts:
 		taken, err := w.ports.claim(e)
 		return messages.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
+	case messages.CheckAddress:
+		return w.done(checkAddress(ctx, e.Address)), true
 	case messages.PrepareAlloc:
 		address, err := w.prepareAlloc(e)
 		return messages.AllocPrepared{Fault: w.fault(err), Address: address}, true

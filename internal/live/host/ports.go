@@ -166,3 +166,14 @@ func joinInts(numbers []int) string {
 	}
 	return text
 }
+
+// checkAddress asks the kernel, which binds only what the machine has.
+func checkAddress(ctx context.Context, address string) error {
+	socket, err := new(net.ListenConfig).ListenPacket(ctx, "udp", net.JoinHostPort(address, "0"))
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return fmt.Errorf("address %s: %w", address, driver.ErrNotFound)
+	} else if err != nil {
+		return err
+	}
+	return socket.Close()
+}

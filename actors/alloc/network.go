@@ -1,0 +1,98 @@
+package alloc
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// addressPoll is how often an allocation asks after an address that is no longer the node's.
+const addressPoll = 2 * time.Second
+
+// watchNetwork notices when a firewall reload takes the rules of the bridge away.
+func (a *alloc) watchNetwork(c *loop.Context, group *messages.Group) {
+	if !group.Network.Bridge || !a.Setup.Prepared || a.over() {
+		c.Cancel(networkSlot)
+	} else if !c.Busy(networkSlot) {
+		c.Do(networkSlot, messages.WatchNetwork{Alloc: a.Order.ID})
+	}
+}
+
+func (a *alloc) onNetworkLost(c *loop.Context, fault messages.Fault) {
+	s := &a.Setup
+	s.Prepared, s.Retry.At = false, s.Repairs.Next(c.Now())
+	a.waitFor(c, "setting its network up again: "+fault.Text)
+}
+
+// addressOf returns where a port belongs, or "" if the node has no such network.
+func addressOf(scope taskenv.Scope, port messages.Port) string {
+	if name := scope.Resolve(port.HostNetwork); name != "" {
+		return scope.Node.HostNetworks[name]
+	}
+	return scope.Node.Address
+}
+
+// move is an allocation's way from an address that the node has left to its present one.
+type move struct {
+	To      []messages.HostPort // nil if its ports are where they belong
+	CheckAt messages.Time
+	Gone    bool // the machine no longer has the old address
+}
+
+// followAddress moves the ports to the node's present address. A task may be listening
+// on the old one alone, so they stay while one runs and the machine still has that address.
+func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
+	r, m := &a.Record, &a.Move
+	var to []messages.HostPort
+	var old, now string
+	for i, port := range r.Ports {
+		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP && !a.over() {
+			if to == nil {
+				to, old, now = slices.Clone(r.Ports), port.IP, ip
+			}
+			to[i].IP = ip
+		}
+	}
+	if !slices.Equal(to, m.To) {
+		*m = move{To: to}
+		c.Cancel(addressSlot)
+		a.claimAgain(c)
+	}
+	switch {
+	case to == nil:
+	case m.Gone || !a.serving(scope.Group):
+		r.Ports, *m = to, move{}
+		c.Cancel(addressSlot)
+		a.claimAgain(c)
+		a.Setup.Prepared = false
+		a.event(c, messages.EventAlloc, fmt.Sprintf("its ports have moved from %s to %s", old, now))
+	case !c.Busy(addressSlot) && c.Passed(m.CheckAt):
+		c.Do(addressSlot, messages.CheckAddress{Address: old})
+	}
+}
+
+func (a *alloc) onAddressChecked(c *loop.Context, fault messages.Fault) {
+	a.Move.Gone, a.Move.CheckAt = fault.Kind == messages.NotFound, c.Now().Add(addressPoll)
+}
+
+func (a *alloc) claimAgain(c *loop.Context) {
+	if !a.over() {
+		c.Cancel(worldSlot)
+		a.Setup.Claimed, a.Setup.Retry = false, loop.Retry{}
+	}
+}
+
+// claims lists the allocation's ports, and those that it will move to.
+func (a *alloc) claims() []messages.HostPort {
+	claims := slices.Clone(a.Record.Ports)
+	for _, port := range a.Move.To {
+		if !slices.Contains(claims, port) {
+			claims = append(claims, port)
+		}
+	}
+	return claims
+}

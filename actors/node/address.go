@@ -1,0 +1,33 @@
+package node
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const addressSlot loop.Slot = "address"
+
+var addressBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
+
+func (n *node) watchAddress(c *loop.Context) {
+	if c.Node().FollowAddress && n.Address.Due(c, addressSlot) {
+		c.Do(addressSlot, messages.WatchAddress{Known: c.Node().Address})
+	}
+}
+
+func (n *node) onAddress(c *loop.Context, m messages.AddressFound) {
+	if !m.OK() {
+		n.Address.Fail(c, addressBackoff)
+		return
+	}
+	moved := *c.Node()
+	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf("the node's address has changed from %s to %s", moved.Address, m.Address)})
+	moved.Address, moved.Attributes = m.Address, maps.Clone(moved.Attributes)
+	moved.Attributes["unique.network.ip-address"] = m.Address
+	c.SetNode(moved)
+	n.Address = loop.Retry{}
+}
