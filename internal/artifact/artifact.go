@@ -2,6 +2,7 @@
 //
 // go-getter works in a staging directory that no task can reach. What it leaves
 // there is checked as a whole, and only then copied in through allocdir.
+// An artifact that is reported as fetched is on the disk, and outlasts a power cut.
 package artifact
 
 import (
@@ -88,8 +89,13 @@ func (c Config) fetch(ctx context.Context, e messages.FetchArtifact, credentials
 		return err
 	}
 	defer os.RemoveAll(staging)
+	// The name is new, as the git of an agent that has crashed may still be at work.
+	scratch, err := os.MkdirTemp(private, "")
+	if err != nil {
+		return err
+	}
 
-	staged := filepath.Join(private, "artifact")
+	staged := filepath.Join(scratch, "artifact")
 	if err := c.download(ctx, from, mode, staged); err != nil {
 		return err
 	}
@@ -105,5 +111,5 @@ func (c Config) fetch(ctx context.Context, e messages.FetchArtifact, credentials
 			return err
 		}
 	}
-	return install(ctx, staged, task, destination, owner)
+	return installer{task: task, alloc: c.Dir.Alloc(e.Task.Alloc), owner: owner, draft: draftName(e.Task)}.install(ctx, staged, destination)
 }

@@ -4,10 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
+	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -34,16 +38,14 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 			XTerraformGetDisabled: true,
 			DoNotCheckHeadFirst:   true,
 		}},
-		Decompressors:   c.decompressors(),
+		Decompressors:   map[string]getter.Decompressor{}, // see get
 		DisableSymlinks: true,
 	}
-	request := &getter.Request{Src: from.url.String(), Dst: staged, GetMode: mode, Umask: 0o022, DisableSymlinks: true}
 	if from.git {
 		client.Getters = append([]getter.Getter{gitGetter{new(getter.GitGetter), filepath.Dir(staged)}}, client.Getters...)
-		request.Src = "git::" + request.Src
 		go c.watchSize(ctx, filepath.Dir(staged), abort)
 	}
-	_, err := client.Get(ctx, request)
+	err := c.get(ctx, &client, from, mode, staged)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -57,6 +59,64 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		return refusal{err}
 	}
 	return err
+}
+
+// get fetches an archive or a list of checksums to a file beside staged. Left to
+// itself, go-getter would put them in TMPDIR, where a crash leaves them for good.
+func (c Config) get(ctx context.Context, client *getter.Client, from source, mode getter.Mode, staged string) error {
+	const umask = 0o022
+	fetch := func(address string, mode getter.Mode, to string) error {
+		_, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask})
+		return err
+	}
+	// unpack is fetch, but for an address that names an archive.
+	unpack := func(address string, mode getter.Mode, to string) error {
+		decompressor := c.decompressorFor(address)
+		if decompressor == nil {
+			return fetch(address, mode, to)
+		}
+		archive := to + ".archive"
+		defer os.Remove(archive)
+		if err := fetch(address, getter.ModeFile, archive); err != nil {
+			return err
+		}
+		return decompressor.Decompress(to, archive, mode != getter.ModeFile, umask)
+	}
+
+	address, query := *from.url, from.url.Query()
+	if list, ok := strings.CutPrefix(query.Get("checksum"), "file:"); ok {
+		sum, err := "", unpack(list, getter.ModeFile, staged+".sums")
+		if err == nil {
+			sum, err = findChecksum(staged+".sums", address.Path)
+		}
+		if err != nil {
+			return fmt.Errorf("the checksum file %s: %w", list, err)
+		}
+		query.Set("checksum", sum)
+		address.RawQuery = query.Encode()
+	}
+	if from.git {
+		return unpack("git::"+address.String(), mode, staged)
+	}
+	return unpack(address.String(), mode, staged)
+}
+
+// decompressorFor goes by an address's archive option, or else by its longest known suffix.
+func (c Config) decompressorFor(address string) getter.Decompressor {
+	u, err := url.Parse(strings.TrimPrefix(address, "git::"))
+	if err != nil {
+		return nil
+	}
+	all := c.decompressors()
+	if name := u.Query().Get("archive"); name != "" {
+		return all[name]
+	}
+	for _, suffix, ok := strings.Cut(path.Base(u.Path), "."); ok; _, suffix, ok = strings.Cut(suffix, ".") {
+		if all[suffix] != nil {
+			return all[suffix]
+		}
+	}
+	return nil
 }
 
 func (c Config) tooLarge() error {
