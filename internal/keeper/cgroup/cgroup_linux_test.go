@@ -41,17 +41,18 @@ func TestLimitsOnAStandInForV2(t *testing.T) {
 	}
 
 	want := map[string]string{
-		"cgroup.subtree_control":              "+cpu +memory",
-		"troupe.slice/cgroup.subtree_control": "+cpu +memory",
-		"troupe.slice/run/cpu.weight":         "50",
-		"troupe.slice/run/memory.low":         "1048576",
-		"troupe.slice/run/memory.max":         "2097152",
-		"troupe.slice/run/memory.swap.max":    "0",
+		"cgroup.subtree_control":                   "+cpu +memory",
+		"troupe.slice/cgroup.subtree_control":      "+cpu +memory",
+		"troupe.slice/exec/cgroup.subtree_control": "+cpu +memory",
+		"troupe.slice/exec/run/cpu.weight":         "50",
+		"troupe.slice/exec/run/memory.low":         "1048576",
+		"troupe.slice/exec/run/memory.max":         "2097152",
+		"troupe.slice/exec/run/memory.swap.max":    "0",
 	}
 	for name := range maps.Keys(want) {
 		put(map[string]string{name: ""})
 	}
-	put(map[string]string{"cgroup.controllers": "cpu memory\n", "troupe.slice/run/memory.events": "oom 1\noom_kill 0\n"})
+	put(map[string]string{"cgroup.controllers": "cpu memory\n", "troupe.slice/exec/run/memory.events": "oom 1\noom_kill 0\n"})
 	g, err := h.Limit("run")
 	if err == nil {
 		err = g.SetLimits(512, 1, 2)
@@ -64,7 +65,7 @@ func TestLimitsOnAStandInForV2(t *testing.T) {
 			t.Errorf("%s holds %q, want %q", name, got, text)
 		}
 	}
-	if put(map[string]string{"troupe.slice/run/memory.events": "oom 1\noom_kill 1\n"}); !g.OOMKilled() {
+	if put(map[string]string{"troupe.slice/exec/run/memory.events": "oom 1\noom_kill 1\n"}); !g.OOMKilled() {
 		t.Error("the kill was missed")
 	}
 }

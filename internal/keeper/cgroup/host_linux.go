@@ -103,12 +103,16 @@ func (h Host) Limit(name string) (Group, error) {
 	if have := strings.Fields(string(text)); h.top == "" || !slices.Contains(have, "cpu") || !slices.Contains(have, "memory") {
 		return Group{}, errors.New("the cpu and memory cgroup controllers are not both available")
 	}
-	// A v2 group with processes cannot hand controllers down, so ours will not do.
-	parent := filepath.Join(h.top, "troupe.slice")
-	if err := mkdir(parent); err != nil {
+	// A v2 group cannot both hold processes and hand controllers down. So ours will not do,
+	// and nor will a service's, which would have no room for its next main process.
+	// systemd rewrites the controllers of a slice, but not of a group that is named like no
+	// unit, and the kernel lets nobody withdraw a controller that is handed further down.
+	slice := filepath.Join(h.top, "troupe.slice")
+	parent := filepath.Join(slice, "exec")
+	if err := os.MkdirAll(parent, 0o755); err != nil {
 		return Group{}, err
 	}
-	for _, dir := range []string{h.top, parent} {
+	for _, dir := range []string{h.top, slice, parent} {
 		if err := write(dir, "cgroup.subtree_control", "+cpu +memory"); err != nil {
 			return Group{}, fmt.Errorf("turn on the cpu and memory controllers: %w", err)
 		}
