@@ -33,7 +33,8 @@ type Config struct {
 	Meta map[string]string
 
 	// Address is the IP address on which ports are bound and services are
-	// advertised. The default is that of the default route, else 127.0.0.1. [address]
+	// advertised. The default is that of the default route, which the node follows as it
+	// changes, and 127.0.0.1 until there is one. [address]
 	Address string
 	// MinPort and MaxPort bound the dynamic ports, both included. The defaults are
 	// 20000 and 32000. [min_dynamic_port, max_dynamic_port]

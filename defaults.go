@@ -28,7 +28,6 @@ func (c Config) settled(machine fingerprint.Machine) (Config, error) {
 	c.Datacenter = cmp.Or(c.Datacenter, "dc1")
 	c.Region = cmp.Or(c.Region, "global")
 	c.Pool = cmp.Or(c.Pool, "default")
-	c.Address = cmp.Or(c.Address, machine.Address)
 	c.MinPort, c.MaxPort = cmp.Or(c.MinPort, 20000), cmp.Or(c.MaxPort, 32000)
 	c.Vault.PollInterval = cmp.Or(c.Vault.PollInterval, 5*time.Minute)
 	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
@@ -65,7 +64,7 @@ func (c *Config) check() error {
 		return err == nil
 	}
 	need(c.DataDir != "", "data_dir is required: the node keeps its state there")
-	need(isIP(c.Address), "address is %q, but must be an IP address, such as 127.0.0.1", c.Address)
+	need(c.Address == "" || isIP(c.Address), "address is %q, but must be an IP address, such as 127.0.0.1", c.Address)
 	need(1 <= c.MinPort && c.MinPort <= c.MaxPort && c.MaxPort <= 65535,
 		"min_dynamic_port and max_dynamic_port are %d and %d, but must be in order, from 1 to 65535", c.MinPort, c.MaxPort)
 	for _, name := range sortedKeys(c.HostNetworks) {
@@ -126,7 +125,8 @@ func makeDataDir(dir string) (string, error) {
 func (c *Config) describe(id string, machine fingerprint.Machine) Info {
 	return Info{
 		ID: id, Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, BootID: machine.BootID, Meta: c.Meta,
-		AllocDir: filepath.Join(c.DataDir, allocsDir), Address: c.Address, HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes,
+		AllocDir: filepath.Join(c.DataDir, allocsDir), HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes,
+		Address: cmp.Or(c.Address, machine.Address), FollowAddress: c.Address == "",
 		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
 		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
 	}

@@ -38,7 +38,7 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 		return Plan{}, err
 	}
 	defer job.release()
-	plan, err := request.Plan(n.view, &n.info, job.spec)
+	plan, err := request.Plan(n.view, new(n.Info()), job.spec)
 	if err != nil {
 		return Plan{}, err
 	}

@@ -31,17 +31,18 @@ func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Prev
 		return nil, err
 	}
 	defer job.release()
+	info := n.Info()
 	for _, group := range job.spec.Groups {
 		placement := messages.Placement{ID: previewID, Job: job.spec.Key, Group: group.Name}
 		for i, port := range group.Network.Ports {
-			number := cmp.Or(port.Static, n.info.MinPort+i)
+			number := cmp.Or(port.Static, info.MinPort+i)
 			placement.Ports = append(placement.Ports, messages.HostPort{
-				Label: port.Label, Task: port.Task, IP: cmp.Or(n.info.HostNetworks[port.HostNetwork], n.info.Address), Port: number, To: cmp.Or(max(port.To, 0), number),
+				Label: port.Label, Task: port.Task, IP: cmp.Or(info.HostNetworks[port.HostNetwork], info.Address), Port: number, To: cmp.Or(max(port.To, 0), number),
 			})
 		}
 		for _, task := range group.Tasks {
 			if len(task.Templates) > 0 {
-				previews = append(previews, n.previewTask(ctx, taskenv.NewScope(&n.info, job.spec, placement, task.Name))...)
+				previews = append(previews, n.previewTask(ctx, taskenv.NewScope(&info, job.spec, placement, task.Name))...)
 			}
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Info describes the node. It is constant while the node is open.
-func (n *Node) Info() Info { return n.info }
+// Info describes the node. Only its address changes while the node is open, and only if
+// [Config.Address] is empty.
+func (n *Node) Info() Info { return *n.world.host.Node() }
 
 // Index returns the number of the latest change to a job, an allocation, a
 // variable or the node's health. It grows across restarts too, unless the

@@ -38,7 +38,7 @@ func (c *Config) nodeSettings() []setting {
 		{key: "node_class", value: text(&n.Class), doc: "`${node.class}`."},
 		{key: "node_pool", value: text(&n.Pool), doc: "`${node.pool}`.", fallback: "`default`"},
 		{key: "meta", value: table(&n.Meta), doc: "The values of `${meta.NAME}`."},
-		{key: "address", value: ipAddress(&n.Address), flag: "node-address IP", doc: "The address on which ports are bound and services are advertised.", fallback: "the default route's, else `127.0.0.1`"},
+		{key: "address", value: ipAddress(&n.Address), flag: "node-address IP", doc: "The address on which ports are bound and services are advertised.", fallback: "the default route's, as it changes; until there is one, `127.0.0.1`"},
 		{key: "min_dynamic_port", value: number(&n.MinPort, math.MaxUint16), doc: "The lowest dynamic port.", fallback: "20000"},
 		{key: "max_dynamic_port", value: number(&n.MaxPort, math.MaxUint16), doc: "The highest dynamic port.", fallback: "32000"},
 		{key: "task_env", value: table(&c.taskEnv), doc: "Variables for `raw_exec` and `exec` tasks, on top of those that they inherit from the agent."},

@@ -9,6 +9,7 @@ package bridge
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -59,6 +60,9 @@ type Attachment struct {
 type Bridge struct {
 	nodeID, dir, name string
 	subnet            netip.Prefix
+
+	mapped  map[owner][]mapping // by the last Setup; the host's lock guards it
+	watches watches
 }
 
 var (
@@ -75,6 +79,7 @@ const (
 func New(config Config) (*Bridge, error) {
 	b := &Bridge{
 		nodeID: config.NodeID,
+		mapped: map[owner][]mapping{},
 		name:   cmp.Or(config.Name, DefaultName),
 		subnet: cmp.Or(config.Subnet, netip.MustParsePrefix(DefaultSubnet)).Masked(),
 	}
@@ -118,6 +123,12 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
 		return Attachment{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
 	}
 	return Attachment{Address: address, NetnsPath: b.netnsPath(b.owner(allocID))}, nil
+}
+
+// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and
+// returns the reason. Another Setup mends that, and is due too if this Bridge has made none.
+func (b *Bridge) Watch(ctx context.Context, allocID string) error {
+	return b.watch(ctx, b.owner(allocID))
 }
 
 // Teardown removes whatever is left of an allocation's network, if anything is.

@@ -39,7 +39,9 @@ func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
 	}
 	_, existed := links.attached[o]
 	address, err := b.attach(o, ports, links)
-	if err != nil && !existed {
+	if err == nil {
+		b.mapped[o] = ports
+	} else if !existed {
 		err = errors.Join(err, b.detach(o))
 	}
 	return address, err
@@ -86,6 +88,7 @@ func (b *Bridge) detach(o owner) error {
 	if err != nil {
 		return err
 	}
+	delete(b.mapped, o)
 	leaving, wasAttached := links.attached[o]
 	if wasAttached {
 		if err := deleteLink(leaving.Link); err != nil {

@@ -19,6 +19,10 @@ func Dial(context.Context, string, string, string) (net.Conn, error) { return ni
 
 func (*Bridge) setup(owner, []mapping) (netip.Addr, error) { return netip.Addr{}, errNotLinux }
 
+type watches struct{}
+
+func (*Bridge) watch(context.Context, owner) error { return errNotLinux }
+
 func (*Bridge) teardown(owner) error { return errNotLinux }
 
 func (*Bridge) linkOwners() ([]owner, error) { return nil, nil }

@@ -59,10 +59,13 @@ func (f *firewall) rules(chain *nftables.Chain) ([]*nftables.Rule, error) {
 
 // openFirewall makes the bridge's rules if they are missing, and maps o's ports.
 func (b *Bridge) openFirewall(o owner, address netip.Addr, ports []mapping, l *links) error {
-	alone := len(l.attached) == 1
-	err := b.editFirewall(func(f *firewall) error {
+	alone, intact := len(l.attached) == 1, false
+	err := b.editFirewall(func(f *firewall) (err error) {
+		if intact, err = b.hasBaseRules(f); err != nil {
+			return err
+		}
 		// Rules that have outlived their bridge may be for another subnet.
-		if alone || !f.has(f.ports) {
+		if alone || !intact {
 			b.writeBaseRules(f)
 		}
 		others, err := f.keepPorts(func(holder owner) bool { return holder != o && l.attached[holder].Link != nil })
@@ -85,6 +88,11 @@ func (b *Bridge) openFirewall(o owner, address netip.Addr, ports []mapping, l *l
 	if err := b.passLegacyIptables(true); err != nil {
 		return err
 	}
+	if !intact {
+		if err := forgetUnmaskedFlows(b.subnet); err != nil {
+			return err
+		}
+	}
 	return forgetFlowsTo(ports, address)
 }
 
@@ -98,9 +106,7 @@ func (b *Bridge) unmapPorts(l *links) error {
 
 func (b *Bridge) removeFirewall() error {
 	err := b.editFirewall(func(f *firewall) error {
-		if f.has(f.ports) {
-			f.DelTable(f.table)
-		}
+		f.DelTable(f.AddTable(f.table)) // whatever is left of it
 		return b.passIptables(f, false)
 	})
 	if err != nil {
@@ -109,16 +115,41 @@ func (b *Bridge) removeFirewall() error {
 	return b.passLegacyIptables(false)
 }
 
-// writeBaseRules writes the rules that are the same whatever is attached.
 func (b *Bridge) writeBaseRules(f *firewall) {
 	f.AddTable(f.table)
 	f.AddChain(f.ports)
-	var chain *nftables.Chain
-	begin := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) {
-		chain = f.AddChain(&nftables.Chain{Table: f.table, Name: name, Type: kind, Hooknum: hook, Priority: priority})
-		f.FlushChain(chain)
+	for _, base := range b.baseChains(f) {
+		f.FlushChain(f.AddChain(base.chain))
+		for _, rule := range base.rules {
+			f.AddRule(rule)
+		}
 	}
-	rule := func(clauses ...clause) { f.AddRule(newRule(chain, "", clauses...)) }
+}
+
+// hasBaseRules reports whether no base chain is missing, or short of a rule.
+func (b *Bridge) hasBaseRules(f *firewall) (bool, error) {
+	for _, base := range b.baseChains(f) {
+		if rules, err := f.rules(base.chain); err != nil || len(rules) < len(base.rules) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+type baseChain struct {
+	chain *nftables.Chain
+	rules []*nftables.Rule
+}
+
+// baseChains returns the rules that are the same whatever is attached.
+func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
+	begin := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) {
+		chains = append(chains, baseChain{chain: &nftables.Chain{Table: f.table, Name: name, Type: kind, Hooknum: hook, Priority: priority}})
+	}
+	rule := func(clauses ...clause) {
+		last := &chains[len(chains)-1]
+		last.rules = append(last.rules, newRule(last.chain, "", clauses...))
+	}
 
 	// Mapping a loopback port makes the bridge route loopback addresses. True
 	// answers get theirs back only later, when NAT is undone.
@@ -144,15 +175,21 @@ func (b *Bridge) writeBaseRules(f *firewall) {
 	rule(isAnswerable, accept)
 	rule(wasMapped, accept)
 	rule(comesFrom(isNot, b.name), goesTo(is, b.name), drop)
+	return chains
 }
+
+// mappedProtocols each have a rule for every mapping.
+var mappedProtocols = []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP}
+
+func portComment(o owner, host netip.AddrPort) string { return fmt.Sprint(o, " ", host) }
 
 func (f *firewall) mapPort(o owner, host, to netip.AddrPort) {
 	var toHost clause
 	if !host.Addr().IsUnspecified() {
 		toHost = address(destination, is, netip.PrefixFrom(host.Addr(), 32))
 	}
-	for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
-		f.AddRule(newRule(f.ports, fmt.Sprint(o, " ", host), toHost, toPort(protocol, host.Port()), redirect(to)))
+	for _, protocol := range mappedProtocols {
+		f.AddRule(newRule(f.ports, portComment(o, host), toHost, toPort(protocol, host.Port()), redirect(to)))
 	}
 }
 

@@ -33,6 +33,13 @@ func forgetFlowsTo(ports []mapping, address netip.Addr) error {
 	})
 }
 
+// forgetUnmaskedFlows forgets UDP flows that left the subnet while it had no NAT.
+func forgetUnmaskedFlows(subnet netip.Prefix) error {
+	return forget(func(flow *netlink.ConntrackFlow) bool {
+		return flow.Forward.Protocol == unix.IPPROTO_UDP && subnet.Contains(fromIP(flow.Reverse.DstIP)) && !subnet.Contains(fromIP(flow.Reverse.SrcIP))
+	})
+}
+
 // forgetFlowsOf forgets the flows to and from an allocation that has gone.
 func forgetFlowsOf(address netip.Addr) error {
 	return forget(func(flow *netlink.ConntrackFlow) bool {

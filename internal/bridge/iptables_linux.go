@@ -15,21 +15,27 @@ import (
 // can overrule a drop. So the bridge's traffic is let through in that chain
 // too, at its end, where the operator's own rules still come first.
 
+var forwardChain = &nftables.Chain{Table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}, Name: "FORWARD"}
+
+func (b *Bridge) exceptionMatches() []clause {
+	return []clause{comesFrom(is, b.name), goesTo(is, b.name)}
+}
+
+// exceptions lists those that there are, where iptables is built on nftables.
+func (f *firewall) exceptions() ([]*nftables.Rule, error) {
+	rules, err := f.rules(forwardChain)
+	if err != nil {
+		return nil, fmt.Errorf("read iptables' FORWARD chain: %w", err)
+	}
+	return slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return commentOf(r) != f.table.Name }), nil
+}
+
 // passIptables adds or removes the exceptions where iptables is built on
 // nftables. They have a form that iptables can read back.
 func (b *Bridge) passIptables(f *firewall, wanted bool) error {
-	forward := &nftables.Chain{Table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}, Name: "FORWARD"}
-	if !f.has(forward) {
-		return nil
-	}
-	rules, err := f.rules(forward)
-	if err != nil {
-		return fmt.Errorf("read iptables' FORWARD chain: %w", err)
-	}
-	exceptions := []clause{comesFrom(is, b.name), goesTo(is, b.name)}
-	rules = slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return commentOf(r) != f.table.Name })
-	if wanted && len(rules) == len(exceptions) {
-		return nil
+	rules, err := f.exceptions()
+	if err != nil || !f.has(forwardChain) || wanted && len(rules) == len(b.exceptionMatches()) {
+		return err
 	}
 	for _, rule := range rules {
 		if err := f.DelRule(rule); err != nil {
@@ -37,48 +43,61 @@ func (b *Bridge) passIptables(f *firewall, wanted bool) error {
 		}
 	}
 	if wanted {
-		for _, match := range exceptions {
-			f.AddRule(newRule(forward, f.table.Name, match, count, accept))
+		for _, match := range b.exceptionMatches() {
+			f.AddRule(newRule(forwardChain, f.table.Name, match, count, accept))
 		}
 	}
 	return nil
 }
 
-// passLegacyIptables does the same for the older iptables, which netlink cannot
-// reach. A host that uses it has the program, and no other host runs it.
+// passLegacyIptables does the same for the older iptables, which netlink cannot reach.
 func (b *Bridge) passLegacyIptables(wanted bool) error {
-	tables, _ := os.ReadFile("/proc/thread-self/net/ip_tables_names")
-	if !bytes.Contains(tables, []byte("filter")) {
-		return nil
+	changes, err := b.legacyChanges(wanted)
+	for _, change := range changes {
+		if _, err := runLegacy(legacyIptables(), change); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// legacyChanges returns the arguments of the commands that are due. A host that uses
+// the older iptables has the program, and no other host runs it.
+func (b *Bridge) legacyChanges(wanted bool) (changes []string, err error) {
+	if !usesLegacyIptables() {
+		return nil, nil
 	}
 	program := legacyIptables()
 	if program == "" {
-		return nil
+		return nil, nil
 	}
-	run := func(args string) (string, error) {
-		out, err := exec.Command(program, strings.Fields("--wait 30 "+args)...).CombinedOutput()
-		if err != nil {
-			return "", fmt.Errorf("%s %s: %w: %s", program, args, err, bytes.TrimSpace(out))
-		}
-		return string(out), nil
-	}
-	listing, err := run("-S FORWARD")
+	listing, err := runLegacy(program, "-S FORWARD")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, direction := range []string{"-i", "-o"} {
 		rule := fmt.Sprintf("FORWARD %s %s -j ACCEPT", direction, b.name)
 		switch present := strings.Contains(listing, "-A "+rule+"\n"); {
 		case wanted && !present:
-			_, err = run("-A " + rule)
+			changes = append(changes, "-A "+rule)
 		case !wanted && present:
-			_, err = run("-D " + rule)
-		}
-		if err != nil {
-			return err
+			changes = append(changes, "-D "+rule)
 		}
 	}
-	return nil
+	return changes, nil
+}
+
+func usesLegacyIptables() bool {
+	tables, _ := os.ReadFile("/proc/thread-self/net/ip_tables_names")
+	return bytes.Contains(tables, []byte("filter"))
+}
+
+func runLegacy(program, args string) (string, error) {
+	out, err := exec.Command(program, strings.Fields("--wait 30 "+args)...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w: %s", program, args, err, bytes.TrimSpace(out))
+	}
+	return string(out), nil
 }
 
 // legacyIptables finds the program, which has the plain name where it is the only kind.

@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
+	"github.com/google/nftables/xt"
 	"golang.org/x/sys/unix"
 )
 
@@ -48,7 +49,15 @@ func newRule(chain *nftables.Chain, comment string, clauses ...clause) *nftables
 	return rule
 }
 
+// commentOf also knows the form that iptables-restore gives a comment.
 func commentOf(rule *nftables.Rule) string {
+	for _, e := range rule.Exprs {
+		if match, ok := e.(*expr.Match); ok {
+			if comment, ok := match.Info.(*xt.Comment); ok {
+				return string(*comment)
+			}
+		}
+	}
 	comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
 	return comment
 }

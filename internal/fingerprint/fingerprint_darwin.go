@@ -2,6 +2,7 @@ package fingerprint
 
 import (
 	"net/netip"
+	"os"
 
 	"golang.org/x/net/route"
 	"golang.org/x/sys/unix"
@@ -33,4 +34,17 @@ func defaultAddress() netip.Addr {
 		}
 	}
 	return netip.Addr{}
+}
+
+func routeEvents() (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_ROUTE, unix.SOCK_RAW, unix.AF_UNSPEC)
+	if err != nil {
+		return nil, err
+	}
+	unix.CloseOnExec(fd)
+	if err := unix.SetNonblock(fd, true); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "route events"), nil
 }

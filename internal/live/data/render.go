@@ -66,8 +66,10 @@ func (w *World) envOf(e messages.Render) templateEnv {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env := templateEnv{vars: make(map[string]string, len(w.config.NodeVars)+len(e.Env))}
-	maps.Copy(env.vars, w.config.NodeVars)
+	env := templateEnv{vars: make(map[string]string, len(e.Env))}
+	if w.config.NodeVars != nil {
+		maps.Copy(env.vars, w.config.NodeVars())
+	}
 	for name, value := range e.Env {
 		env.vars[name] = w.config.Secrets.Reveal(value)
 	}

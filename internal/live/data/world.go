@@ -40,8 +40,8 @@ type Config struct {
 	Store   *store.Store
 	Secrets *secret.Keeper
 	Log     zerolog.Logger
-	// NodeVars are the ${node.*}, ${attr.*} and ${meta.*} names, for the env function.
-	NodeVars map[string]string
+	// NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names, for the env function.
+	NodeVars func() map[string]string
 
 	Consul Consul
 	// ConsulToken is the templates' own token. The default is the node's.

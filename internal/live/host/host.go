@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -67,6 +68,7 @@ type Config struct {
 // World handles the effects on the host and on tasks. It is safe for concurrent use.
 type World struct {
 	config Config
+	node   atomic.Pointer[messages.Node] // config.Node, with the present address
 	dirs   allocdir.Dir
 	bridge *bridge.Bridge
 	ports  claims
@@ -99,6 +101,7 @@ func New(config Config) (*World, error) {
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{},
 	}
+	w.node.Store(&w.config.Node)
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
@@ -139,6 +142,10 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 		return messages.TaskExited{Fault: w.fault(err), Exit: exit}, true
 	case messages.WatchSocket:
 		return w.done(w.watchSocket(ctx, e.Socket)), true
+	case messages.WatchNetwork:
+		return w.done(w.bridge.Watch(ctx, string(e.Alloc))), true
+	case messages.WatchAddress:
+		return w.watchAddress(ctx, e.Known), true
 	case messages.StartTask:
 		return w.startTask(ctx, e, tell), true
 	case messages.CheckStart:

@@ -1,0 +1,186 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	nfnetlink "github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A script changes a firewall in many steps. The rules are looked at once it has rested
+	// for quietTime, so that ours go behind its own, but after busyTime in any case.
+	quietTime = 200 * time.Millisecond
+	busyTime  = 2 * time.Second
+	// legacyInterval is how often legacy iptables, which announces no change, is read on a host that uses it.
+	legacyInterval = 5 * time.Second
+)
+
+// watches shares one netlink socket, and each look at the rules, among all callers of Watch.
+type watches struct {
+	mu      sync.Mutex
+	waiting map[chan<- error]owner
+	changed chan struct{} // asks for a look
+	stop    func()        // ends the socket and its goroutines, when nobody waits any more
+}
+
+func (b *Bridge) watch(ctx context.Context, o owner) error {
+	lost := make(chan error, 1)
+	if err := b.subscribe(o, lost); err != nil {
+		return fmt.Errorf("watch the firewall: %w", err)
+	}
+	defer b.watches.unsubscribe(lost)
+	select {
+	case err := <-lost:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (b *Bridge) subscribe(o owner, lost chan<- error) error {
+	w := &b.watches
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.waiting) == 0 {
+		conn, err := nfnetlink.Dial(unix.NETLINK_NETFILTER, &nfnetlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		w.waiting, w.changed = map[chan<- error]owner{}, make(chan struct{}, 1)
+		w.stop = func() {
+			cancel()
+			conn.Close()
+		}
+		go readChanges(ctx, conn, w.changed)
+		go b.checkOnChange(ctx, w.changed)
+	}
+	w.waiting[lost] = o
+	signal(w.changed) // Its rules may have gone already.
+	return nil
+}
+
+func (w *watches) unsubscribe(lost chan<- error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if delete(w.waiting, lost); len(w.waiting) == 0 {
+		w.stop()
+	}
+}
+
+func signal(changed chan<- struct{}) {
+	select {
+	case changed <- struct{}{}:
+	default:
+	}
+}
+
+// readChanges passes over changes to sets, which a ban list makes all day.
+func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struct{}) {
+	for ctx.Err() == nil {
+		events, err := conn.Receive()
+		if err != nil { // The socket has overflowed, and any event may be among the lost.
+			signal(changed)
+			time.Sleep(quietTime)
+		}
+		for _, event := range events {
+			switch event.Header.Type & 0xff {
+			case unix.NFT_MSG_NEWSETELEM, unix.NFT_MSG_DELSETELEM, unix.NFT_MSG_NEWGEN:
+			default:
+				signal(changed)
+			}
+		}
+	}
+}
+
+func (b *Bridge) checkOnChange(ctx context.Context, changed <-chan struct{}) {
+	for {
+		var legacy <-chan time.Time
+		if usesLegacyIptables() {
+			legacy = time.After(legacyInterval)
+		}
+		select {
+		case <-changed:
+			awaitQuiet(changed)
+		case <-legacy:
+		case <-ctx.Done():
+			return
+		}
+		b.watches.mu.Lock()
+		waiting := maps.Clone(b.watches.waiting)
+		b.watches.mu.Unlock()
+		if len(waiting) == 0 {
+			continue
+		}
+		whole, err := b.checkFirewall()
+		if err != nil {
+			err = fmt.Errorf("read the firewall: %w", err)
+		} else {
+			err = fmt.Errorf("the firewall has lost rules of bridge %s", b.name)
+		}
+		for lost, o := range waiting {
+			if !whole[o] {
+				select {
+				case lost <- err:
+				default:
+				}
+			}
+		}
+	}
+}
+
+func awaitQuiet(changed <-chan struct{}) {
+	for busy := time.After(busyTime); ; {
+		select {
+		case <-changed:
+		case <-time.After(quietTime):
+			return
+		case <-busy:
+			return
+		}
+	}
+}
+
+// checkFirewall returns the allocations that have every rule which their last Setup made.
+func (b *Bridge) checkFirewall() (whole map[owner]bool, err error) {
+	unlock, err := lock()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if changes, err := b.legacyChanges(true); err != nil || len(changes) > 0 {
+		return nil, err
+	}
+	found := map[string]int{} // by comment
+	shared := false
+	err = b.editFirewall(func(f *firewall) error {
+		base, err := b.hasBaseRules(f)
+		if err != nil {
+			return err
+		}
+		exceptions, err := f.exceptions()
+		if err != nil {
+			return err
+		}
+		shared = base && (!f.has(forwardChain) || len(exceptions) >= len(b.exceptionMatches()))
+		rules, err := f.rules(f.ports)
+		for _, rule := range rules {
+			found[commentOf(rule)]++
+		}
+		return err
+	})
+	if err != nil || !shared {
+		return nil, err
+	}
+	whole = map[owner]bool{}
+	for o, ports := range b.mapped {
+		whole[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
+	}
+	return whole, nil
+}
