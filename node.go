@@ -15,6 +15,7 @@ import (
 	consulactor "github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/journal"
+	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
@@ -28,7 +29,7 @@ import (
 const (
 	storeFile = "state.db"
 	allocsDir = "alloc"
-	keeperDir = "keeper"
+	keeperDir = keeper.DirName
 	hostDir   = "host"
 	dockerDir = "docker"
 )
@@ -37,7 +38,7 @@ const (
 // a call has acknowledged is there for every later read.
 type Node struct {
 	config  Config
-	info    Info
+	info    Info // as it was at the start
 	store   *store.Store
 	secrets *secret.Keeper
 	specs   *specs.Shelf

@@ -156,8 +156,9 @@ func (n *Node) makeData() (err error) {
 	}
 	w.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	w.data, err = data.New(data.Config{
-		Dir: allocdir.Dir(n.info.AllocDir), Store: n.store, Secrets: n.secrets, Log: c.Logger, NodeVars: taskenv.NodeVars(n.info),
-		Consul: w.consul.Client(), ConsulToken: c.Consul.TemplateToken, Vault: vault,
+		Dir: allocdir.Dir(n.info.AllocDir), Store: n.store, Secrets: n.secrets, Log: c.Logger,
+		NodeVars: func() map[string]string { return taskenv.NodeVars(n.Info()) },
+		Consul:   w.consul.Client(), ConsulToken: c.Consul.TemplateToken, Vault: vault,
 		Variables: w.variables, Catalog: w.catalog,
 		Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),
 		AllowHostSource:  c.Templates.AllowHostSource,
@@ -227,12 +228,24 @@ func (w *world) close(ctx context.Context, mode CloseMode) (err error) {
 	if w.consul != nil {
 		err = errors.Join(err, w.consul.Close())
 	}
-	if mode == StopTasks {
+	if mode == SuspendTasks {
+		err = errors.Join(err, w.releaseTasks(ctx))
+	}
+	if mode != LeaveTasks {
 		if pid, _ := w.keeper.PID(ctx); pid != 0 {
 			defer awaitExit(ctx, pid)
 		}
 	}
 	w.keeper.Close()
+	return err
+}
+
+// releaseTasks completes the logs of tasks that have ended, and leaves the keeper nothing to stay for.
+func (w *world) releaseTasks(ctx context.Context) error {
+	allocs, err := w.keeper.Allocs(ctx)
+	for _, id := range allocs {
+		err = errors.Join(err, w.keeper.Release(ctx, AllocID(id)))
+	}
 	return err
 }
 

@@ -68,6 +68,7 @@ dpkg-deb --raw-extract "$package" root
 (cd root && md5sum --check --quiet DEBIAN/md5sums)
 cmp root/usr/bin/runtime "$unpacked/runtime"
 expect '^ExecStart=/usr/bin/runtime agent' cat root/usr/lib/systemd/system/troupe.service
+expect '^ExecStop=/usr/bin/runtime suspend' cat root/usr/lib/systemd/system/troupe-tasks.service
 expect '^complete -c runtime' cat root/usr/share/fish/vendor_completions.d/runtime.fish
 expect '^#compdef runtime' cat root/usr/share/zsh/vendor-completions/_runtime
 expect ' runtime$' bash -c '. root/usr/share/bash-completion/completions/runtime && complete -p runtime'

@@ -32,7 +32,7 @@ build() {
 archive() {
 	local name=troupe_${version}_linux_$1
 	mkdir "$work/$name"
-	cp -r "$work/$1/runtime" "$work/completions" packaging/{troupe.service,agent.hcl} LICENSE "${manual[@]}" "$work/$name"
+	cp -r "$work/$1/runtime" "$work/completions" "${units[@]}" packaging/agent.hcl LICENSE "${manual[@]}" "$work/$name"
 	tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$SOURCE_DATE_EPOCH" -c "$name" |
 		gzip -9n >"$work/out/$name.tar.gz"
 }
@@ -42,7 +42,7 @@ package() {
 	local root=$work/deb-$1 size
 	local doc=$root/usr/share/doc/troupe
 	install -D "$work/$1/runtime" "$root/usr/bin/runtime"
-	install -Dm644 packaging/troupe.service "$root/usr/lib/systemd/system/troupe.service"
+	install -Dm644 -t "$root/usr/lib/systemd/system" "${units[@]}"
 	install -Dm644 "$work/completions/runtime.bash" "$root/usr/share/bash-completion/completions/runtime"
 	install -Dm644 "$work/completions/runtime.zsh" "$root/usr/share/zsh/vendor-completions/_runtime"
 	install -Dm644 "$work/completions/runtime.fish" "$root/usr/share/fish/vendor_completions.d/runtime.fish"
@@ -60,6 +60,7 @@ package() {
 	dpkg-deb --root-owner-group -Zgzip --build "$root" "$work/out/troupe_${version}_$1.deb" >/dev/null
 }
 
+units=(packaging/troupe*.{service,slice})
 manual=(README.md docs examples)
 host=$(go env GOHOSTARCH)
 build "$host"

@@ -82,8 +82,8 @@ func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 	return err
 }
 
-// Run is the daemon. It serves until ctx ends, and then leaves the tasks running.
-// notifySocket is systemd's NOTIFY_SOCKET, or empty.
+// Run is the daemon. It serves until ctx ends, and then leaves the tasks running, unless
+// systemd is shutting the machine down. notifySocket is systemd's NOTIFY_SOCKET, or empty.
 func Run(ctx context.Context, config agentconfig.Config, notifySocket string, log zerolog.Logger) error {
 	// With a heap this small, the collector would run every 2 MiB and stall each start.
 	// It counts these bytes, but nothing touches them, so they take no memory.
@@ -115,8 +115,12 @@ func Run(ctx context.Context, config agentconfig.Config, notifySocket string, lo
 	case <-a.Node.Done():
 	}
 	notify(notifySocket, "STOPPING=1", log)
+	ctx = context.WithoutCancel(ctx)
+	if notifySocket != "" && shuttingDown(ctx) {
+		return a.suspend(ctx, notifySocket, log)
+	}
 	log.Info().Msg("the agent is stopping; its tasks go on")
-	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
+	closing, cancel := context.WithTimeout(ctx, closePatience)
 	defer cancel()
 	return a.Close(closing, troupe.LeaveTasks)
 }

@@ -150,7 +150,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run jobs", a.up(), a.agent())
+	group("Run jobs", a.up(), a.agent(), a.suspend())
 	group("Check job files", a.validate(), a.parse(), a.render(), a.sim())
 	group("Change what an agent runs", a.run(), a.stop(), a.restart(), a.signal(), a.exec(), a.promote(), a.revert(), a.dispatch(), a.variables())
 	group("See what it does", a.status(), a.why(), a.logs(), a.events(), a.services(), a.history(), a.replay())

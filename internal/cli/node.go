@@ -59,16 +59,14 @@ func (a *app) agent() *cobra.Command {
 directory. Flags beat the environment, which beats the config file.
 
 SIGTERM or Ctrl-C ends the agent and leaves its tasks running. The next agent on
-the data directory adopts them.`,
+the data directory adopts them. Under systemd, a shutdown of the machine stops the
+tasks in order, and the next agent starts them again.`,
 		Example: "  runtime agent --config /etc/troupe/agent.hcl",
 		Args:    takes(0, 0),
 	}
 	agentconfig.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		config, err := a.loadConfig(command)
-		if err == nil && config.Node.DataDir == "" {
-			config.Node.DataDir, err = agentconfig.DefaultDataDir(os.Geteuid(), a.env)
-		}
+		config, err := a.loadAgentConfig(command)
 		if err != nil {
 			return err
 		}
@@ -78,6 +76,39 @@ the data directory adopts them.`,
 		return a.inLogFormat(config, agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config)))
 	}
 	return command
+}
+
+func (a *app) suspend() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "suspend",
+		Short: "Stop the tasks of a stopped agent, until the next agent starts",
+		Long: `Give it the agent's settings. Tasks stop in order, each with its
+kill_signal and kill_timeout, and their jobs stay wanted. It is for a machine that
+shuts down. SIGTERM or Ctrl-C kills what still runs.`,
+		Example: "  runtime suspend --config /etc/troupe/agent.hcl",
+		Args:    takes(0, 0),
+	}
+	agentconfig.AddFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		config, err := a.loadAgentConfig(command)
+		if err != nil {
+			return err
+		}
+		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+		defer release()
+		survive(syscall.SIGHUP, syscall.SIGPIPE)
+		return a.inLogFormat(config, agent.Suspend(ctx, config, a.logger(config)))
+	}
+	return command
+}
+
+// loadAgentConfig is loadConfig with the daemon's default data directory.
+func (a *app) loadAgentConfig(command *cobra.Command) (agentconfig.Config, error) {
+	config, err := a.loadConfig(command)
+	if err == nil && config.Node.DataDir == "" {
+		config.Node.DataDir, err = agentconfig.DefaultDataDir(os.Geteuid(), a.env)
+	}
+	return config, err
 }
 
 // inLogFormat keeps a log in JSON free of a last line that is not.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -150,8 +149,7 @@ func (c *Client) reach(ctx context.Context, needed bool) (conn net.Conn, pid int
 	if conn, err = c.dial(ctx); driver.IsNodeTrouble(err) { // That does not say that there is none.
 		return nil, 0, err
 	} else if err != nil {
-		held, err := os.ReadDir(filepath.Join(c.dir, heldName))
-		if !needed && len(held) == 0 && (err == nil || errors.Is(err, os.ErrNotExist)) {
+		if !needed && Idle(c.dir) {
 			return nil, 0, errIdle
 		}
 		if conn, err = launch(c.dir); err != nil {

@@ -53,7 +53,7 @@ func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAt
 }
 
 // Build has the sandbox built, with the given /etc/resolv.conf or else the host's.
-// From then on the process stays until it is killed.
+// From then on the process stays until it is killed, or until it has had SIGTERM and is alone.
 func (i *Init) Build(spec Spec, resolvConf string) error {
 	if err := i.conn.SetDeadline(time.Now().Add(buildTime)); err != nil {
 		return err
@@ -89,12 +89,19 @@ func RunIfHelper() {
 		os.Exit(1)
 	}
 	signal.Ignore() // With SIGCHLD ignored, the kernel reaps the task's orphans.
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, unix.SIGTERM)
 	fmt.Print(built)
 	_ = unix.Shutdown(0, unix.SHUT_RDWR)
 	debug.FreeOSMemory()
-	for {
-		_ = unix.Pause()
+
+	// The last phase of a shutdown sends SIGTERM to every process, the keeper included, and
+	// waits for them all. The end of process 1 would kill the task, so the task goes first.
+	<-terminated
+	for os.Getpid() == 1 && unix.Kill(-1, 0) == nil {
+		time.Sleep(100 * time.Millisecond)
 	}
+	os.Exit(0)
 }
 
 func (s Spec) namespaces() int {

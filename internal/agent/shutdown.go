@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/keeper"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// systemctlTimeout bounds asking systemd for its state.
+	systemctlTimeout = 10 * time.Second
+	// stopMargin is what a shutdown allows beyond the times that jobs ask for.
+	stopMargin = time.Minute
+)
+
+// Suspend stops the tasks that an agent has left running, and keeps their jobs for the
+// next. With none, it does not open the node, which would start some.
+func Suspend(ctx context.Context, config agentconfig.Config, log zerolog.Logger) error {
+	if keeper.Idle(filepath.Join(config.Node.DataDir, keeper.DirName)) {
+		log.Info().Str("data_dir", config.Node.DataDir).Msg("no task is running")
+		return nil
+	}
+	config.HTTP = agentconfig.HTTP{}
+	a, err := Start(ctx, config, log)
+	if errors.Is(err, troupe.ErrConflict) {
+		return fmt.Errorf("stop the agent first: %w", err)
+	} else if err != nil {
+		return err
+	}
+	return a.suspend(ctx, "", log)
+}
+
+// suspend gives the tasks all the time that their jobs ask for, and has systemd wait as long.
+func (a *Agent) suspend(ctx context.Context, notifySocket string, log zerolog.Logger) error {
+	allocs, _ := a.Node.Allocs(ctx, troupe.AllocFilter{}) // Close reports a node that has failed.
+	limit := longestStop(allocs) + stopMargin
+	notify(notifySocket, fmt.Sprint("EXTEND_TIMEOUT_USEC=", (limit+stopMargin).Microseconds()), log)
+	log.Info().Stringer("limit", limit).Msg("stopping the tasks; the next agent starts them again")
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return a.Close(ctx, troupe.SuspendTasks)
+}
+
+// longestStop is enough even if the tasks of an allocation stop one after another.
+func longestStop(allocs []troupe.Alloc) (longest time.Duration) {
+	const most = 24 * time.Hour // for each term, so that no sum overflows
+	for _, alloc := range allocs {
+		if alloc.State.Final() || alloc.Job == nil {
+			continue
+		}
+		group := cmp.Or(alloc.Job.Group(alloc.Placement.Group), new(messages.Group))
+		total := min(group.ShutdownDelay, most)
+		for _, task := range group.Tasks {
+			total += min(task.ShutdownDelay, most) + min(task.KillTimeout, most)
+		}
+		longest = max(longest, total)
+	}
+	return longest
+}
+
+// shuttingDown asks systemd, which sends the same signal for a restart and for a reboot.
+func shuttingDown(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, systemctlTimeout)
+	defer cancel()
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // It fails for every state but one.
+	return strings.TrimSpace(string(state)) == "stopping"
+}
