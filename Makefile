@@ -1,7 +1,7 @@
 # Programs that scripts/tools.sh fetches are used in place of missing ones.
 WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build tools test lint demo soak bench dist check-release release-fixtures
+.PHONY: build tools test test-machine lint demo soak bench dist check-release release-fixtures
 
 # Build the static program bin/runtime. Functions that lie closer together take less memory.
 build:
@@ -15,6 +15,10 @@ tools:
 test: tools
 	go test -race -vet=off ./...
 	CGO_ENABLED=0 go test -vet=off ./sim -run TestSweep
+
+# Test under systemd and cgroup v2 in an emulated guest, as root. MACHINE='limits shutdown' chooses tests.
+test-machine:
+	scripts/test-machine.sh $(MACHINE)
 
 # The linter's cache holds absolute paths, so checkouts must not share one.
 lint:
