@@ -18,6 +18,11 @@ type Config struct {
 	// DataDir holds the node's state, journal and allocations. It is made if it
 	// is missing, and serves one node at a time. [data_dir]
 	DataDir string
+	// StartAfresh opens a data directory that would give [ErrStateLost], and does nothing
+	// to any other. Tasks that the state file does not know are stopped, and their
+	// allocations' directories are moved to DataDir/set-aside, where nothing deletes them.
+	// An older state file keeps its jobs; a damaged one, or another node's, is moved too. [start_afresh]
+	StartAfresh bool
 
 	// Name is ${node.unique.name}. The default is the machine's host name. [name]
 	Name string

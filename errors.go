@@ -21,6 +21,9 @@ var (
 	// ErrInvalid says that an argument is wrong, or that the node's Config forbids
 	// it. For a job, errors.As finds the [jobspec.Problems].
 	ErrInvalid = request.ErrInvalid
+	// ErrStateLost says that [Open] found the state file damaged, or missing or older than
+	// the allocations, and has changed nothing. See [Config.StartAfresh].
+	ErrStateLost = errors.New("the node's state is lost")
 	// ErrClosed says that the node is closed, or is closing and takes no more work.
 	ErrClosed = errors.New("the node is closed")
 )

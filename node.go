@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	consulactor "github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/journal"
 	"github.com/troupe/troupe/internal/keeper"
@@ -71,7 +70,8 @@ func RunHelper() {
 
 // Open starts a node. It adopts the tasks that an earlier one left on the data
 // directory, and returns once their jobs can be read. It needs neither Consul nor Vault.
-// ctx bounds only the opening. A directory that another node has gives [ErrConflict].
+// ctx bounds only the opening. A directory that another node has gives [ErrConflict], and
+// one whose state file does not match its allocations gives [ErrStateLost].
 func Open(ctx context.Context, config Config) (*Node, error) {
 	if !helperRan.Load() {
 		return nil, request.Invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
@@ -88,22 +88,17 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
-	if n.store, err = store.Open(filepath.Join(config.DataDir, storeFile), consulactor.UsedKey); errors.Is(err, store.ErrLocked) {
-		return nil, request.Sorted(ErrConflict, err)
-	} else if err != nil {
+	fresh, err := n.openStore()
+	if err != nil {
 		return nil, err
 	}
-	if err := n.start(machine); err != nil {
+	if err := n.start(ctx, machine, fresh); err != nil {
 		return nil, errors.Join(err, n.release(ctx, LeaveTasks))
 	}
 	return n, nil
 }
 
-func (n *Node) start(machine fingerprint.Machine) error {
-	if n.store.Replacement() {
-		n.config.Logger.Warn().Msg("the state file is missing, so the node starts with no jobs or variables: " +
-			"it ends any tasks that still run, deregisters their services, and deletes their directories and logs")
-	}
+func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh freshStart) error {
 	identity := n.store.Identity()
 	n.secrets = secret.New(identity.HashKey[:])
 	// Changes come less often than microseconds, so this is above every index of an earlier node.
@@ -115,6 +110,9 @@ func (n *Node) start(machine fingerprint.Machine) error {
 	}
 	n.info = n.config.describe(identity.NodeID, machine)
 	if err := n.makeWorld(machine); err != nil {
+		return err
+	}
+	if err := n.startAfresh(ctx, fresh); err != nil {
 		return err
 	}
 	boot.Node = n.info

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	listSlot   loop.Slot = "list"
-	removeSlot loop.Slot = "remove" // for each leftover
+	listSlot    loop.Slot = "list"
+	releaseSlot loop.Slot = "release" // for each leftover
 )
 
 var sweepBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
 
-// sweep removes, once after each start, what is on the machine and belongs to no
-// allocation that the node knows of.
+// sweep releases, once after each start, the runs and networks that belong to no allocation
+// that the node knows of. It deletes no directory: only a job does, for its own allocations.
 type sweep struct {
 	Listed   bool
 	Retry    loop.Retry
@@ -30,8 +30,8 @@ func (s *sweep) run(c *loop.Context) {
 		c.Do(listSlot, messages.ListAllocs{})
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Removing)) {
-		if slot := removeSlot.For(string(id)); s.Removing[id].Due(c, slot) {
-			c.Do(slot, messages.RemoveAlloc{Alloc: id})
+		if slot := releaseSlot.For(string(id)); s.Removing[id].Due(c, slot) {
+			c.Do(slot, messages.ReleaseAlloc{Alloc: id})
 		}
 	}
 }

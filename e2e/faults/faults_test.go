@@ -75,31 +75,15 @@ func TestADamagedStoreIsRefusedAndLeftAsItIs(t *testing.T) {
 	n.Undisturbed(web)
 }
 
-func TestAStartWithoutTheStoreClearsUpAndSaysSo(t *testing.T) {
+func TestAFreshStartRemovesTheServicesOfALostStore(t *testing.T) {
 	t.Parallel()
 	n := op.New(t)
-	consul, web := withFollower(n)
-	awaitServices := func(want int) {
-		op.Eventually(t, func() error {
-			services, err := consul.Client.Agent().Services()
-			return op.Want(err == nil && len(services) == want, "Consul has %v (%v), want %d", services, err, want)
-		})
-	}
-	awaitServices(1)
+	consul, _ := withFollower(n)
+	awaitServices(t, consul, 1)
 	n.Agent.Stop()
-	path := filepath.Join(n.DataDir, "state.db")
-	op.Check(t, os.Truncate(path, 0))
-	advice := n.Run("agent")
-
-	op.Check(t, os.Remove(path))
-	n.Again()
-	awaitServices(0)
-	op.Eventually(t, func() error {
-		_, err := os.Stat(n.Path(web, "."))
-		return op.Want(err != nil && !op.Alive(op.MainTask(web).PID), "the task or its directory is left")
-	})
-	n.Agent.Await("state file is missing.*ends.*tasks")
-	advice.Expect(1, "ends all running tasks", "deletes their directories and logs")
+	op.Check(t, os.Remove(storePath(n)))
+	n.Rig.Agent("--start-afresh")
+	awaitServices(t, consul, 0)
 }
 
 func TestNoFileDescriptorsLeft(t *testing.T) {

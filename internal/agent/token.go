@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/troupe/troupe/internal/agentconfig"
 )
@@ -30,7 +31,7 @@ func loadToken(path string) (string, error) {
 	return token, nil
 }
 
-// writePrivate leaves either the whole file or none, through a crash too.
+// writePrivate leaves either the whole file or none. Once it has returned, a power cut leaves the file.
 func writePrivate(path, content string) error {
 	draft := path + ".new"
 	_ = os.Remove(draft) // of an earlier crash
@@ -42,5 +43,13 @@ func writePrivate(path, content string) error {
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	if err := os.Rename(draft, path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
 }

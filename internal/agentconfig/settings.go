@@ -32,6 +32,7 @@ func (c *Config) nodeSettings() []setting {
 	n := &c.Node
 	return []setting{
 		{key: "data_dir", value: path(&n.DataDir), flag: "data-dir DIR", doc: "The directory for state, journal and allocations. See [operating.md](operating.md#the-data-directory) for the default."},
+		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
 		{key: "name", value: text(&n.Name), doc: "`${node.unique.name}`.", fallback: "the host name"},
 		{key: "datacenter", value: text(&n.Datacenter), doc: "`${node.datacenter}`.", fallback: "`dc1`"},
 		{key: "region", value: text(&n.Region), doc: "`${node.region}`.", fallback: "`global`"},

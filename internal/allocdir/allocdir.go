@@ -68,21 +68,6 @@ func (d Dir) Task(ref messages.TaskRef) Task { return d.Alloc(ref.Alloc).Task(re
 // Task names a task's directory.
 func (a Alloc) Task(name string) Task { return Task{a, name} }
 
-// List returns, in order, the allocations that have a directory.
-func (d Dir) List() ([]messages.AllocID, error) {
-	entries, err := os.ReadDir(string(d))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var ids []messages.AllocID
-	for _, entry := range entries {
-		if entry.IsDir() {
-			ids = append(ids, messages.AllocID(entry.Name()))
-		}
-	}
-	return ids, err
-}
-
 // Path returns the allocation's directory on the host.
 func (a Alloc) Path() string { return filepath.Join(string(a.dir), a.id) }
 
@@ -121,7 +106,7 @@ func (a Alloc) open() (*os.Root, error) {
 }
 
 func (t Task) check() error {
-	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) {
+	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) || strings.HasPrefix(t.name, ownPrefix) {
 		return fmt.Errorf("%q is %w", t.name, ErrName)
 	}
 	return checkName(t.name)

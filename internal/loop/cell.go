@@ -91,6 +91,16 @@ func NameOf(addr messages.Addr) string {
 	return name
 }
 
+// NameIn returns the name of the actor of a kind that is at an address or above it, or "".
+func NameIn(addr messages.Addr, kind Kind) string {
+	for segment := range strings.SplitSeq(string(addr), "/") {
+		if strings.HasPrefix(segment, kind.Name+":") {
+			return NameOf(messages.Addr(segment))
+		}
+	}
+	return ""
+}
+
 func shared(addr messages.Addr) bool {
 	return addr == messages.ConsulAddr || addr == messages.VaultAddr
 }

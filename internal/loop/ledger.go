@@ -55,7 +55,8 @@ func newLedger() ledger {
 
 func recordKey(owner messages.Addr, name string) string { return string(owner) + "#" + name }
 
-func splitKey(key string) (messages.Addr, string) {
+// SplitKey returns the owner and the name of a record.
+func SplitKey(key string) (messages.Addr, string) {
 	owner, name, _ := strings.Cut(key, "#")
 	return messages.Addr(owner), name
 }
@@ -65,7 +66,7 @@ func SpecKey(id messages.SpecID) string { return recordKey(specOwner, string(id)
 
 func (g *ledger) load(records []messages.Record) {
 	for _, r := range records {
-		owner, name := splitKey(r.Key)
+		owner, name := SplitKey(r.Key)
 		g.set(owner, name, r.Value)
 	}
 }
@@ -106,7 +107,7 @@ func (g *ledger) erase(root messages.Addr) {
 func (g *ledger) read(keys []string) []messages.Record {
 	records := make([]messages.Record, len(keys))
 	for i, key := range keys {
-		owner, name := splitKey(key)
+		owner, name := SplitKey(key)
 		records[i] = messages.Record{Key: key, Value: g.records[owner][name]}
 	}
 	return records

@@ -173,6 +173,7 @@ func (c *Checker) onEffect(effect messages.Effect) {
 	case messages.ReleaseAlloc:
 		c.checkRelease(e.Alloc)
 	case messages.RemoveAlloc:
+		c.checkDeletion(e.Alloc)
 		c.checkRelease(e.Alloc)
 	case messages.RevokeToken:
 		c.checkRevocation(e.Task, "Vault token")

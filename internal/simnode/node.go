@@ -81,6 +81,7 @@ func (n *Node) Start() {
 	if n.Up() {
 		return
 	}
+	n.Checker.Opened(n.acceptsStore(), false)
 	n.boots++
 	n.loop, n.View = loop.New(n.loopOptions()), view.New(n.View.Index())
 	n.input(0, messages.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})

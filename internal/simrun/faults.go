@@ -19,6 +19,7 @@ var faults = []fault{
 	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
 	(*run).upsetConsul, (*run).upsetConsul, (*run).upsetVault, (*run).upsetHost,
 	(*run).upsetNetwork, (*run).shutDown,
+	(*run).loseStore,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
 	(*run).syncNomad,

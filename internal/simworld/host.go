@@ -27,6 +27,8 @@ type Alloc struct {
 	Mapped   []messages.HostPort
 	Sockets  map[messages.SocketKind]bool
 	Tasks    map[string]*TaskDir
+
+	leftOver bool // it has the file of a network namespace, and nothing else
 }
 
 // TaskDir is a task's directory.
@@ -36,6 +38,7 @@ type TaskDir struct {
 	Artifacts map[string]bool
 
 	rendering *messages.Render // the last
+	latestRun int
 }
 
 // File is one version of a file below a task's directory. It never changes.
@@ -165,11 +168,11 @@ func (a *Alloc) release() {
 }
 
 func (w *World) listAllocs() messages.AllocsFound {
-	return messages.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles })}
+	return messages.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles && !w.allocs[id].leftOver })}
 }
 
-// LeaveAlloc puts the files of an allocation on the machine that no job knows of.
-func (w *World) LeaveAlloc(id messages.AllocID) { w.prepareAlloc(messages.PrepareAlloc{Alloc: id}) }
+// LeaveAlloc puts the network of an allocation on the machine that no job knows of.
+func (w *World) LeaveAlloc(id messages.AllocID) { w.ensure(id).leftOver = true }
 
 var noDirectory = fault(messages.Failed, "the directory does not exist")
 

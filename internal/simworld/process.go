@@ -100,6 +100,7 @@ func (w *World) end(p *Process, exit messages.Exit) {
 func (w *World) kill(p *Process) { w.Exit(p, messages.Exit{Signal: "SIGKILL"}) }
 
 func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
+	w.Dir(e.Run.Task).latestRun = e.Run.Run
 	if p := w.Process(e.Run); p != nil {
 		return p.described()
 	}

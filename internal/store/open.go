@@ -3,10 +3,10 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"syscall"
 	"time"
 
@@ -28,46 +28,52 @@ const (
 	lockWait = 250 * time.Millisecond
 )
 
-// Open opens the store at path for this caller alone, and creates it if there
-// is none. It reads the whole file first, so damage is found now and not later.
+// Open opens the store at path for this caller alone, and creates it if there is none.
+func Open(path string, lasting ...string) (*Store, error) {
+	found, err := Inspect(path)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	return found.Open(lasting...)
+}
+
+// Open opens the store that was inspected, and creates it if there is none.
 //
 // The node's id, and the records with the lasting keys, are copied to a file beside
 // it and outlive its loss. Such records should be small and seldom change.
-func Open(path string, lasting ...string) (*Store, error) {
-	s := &Store{path: path, lasting: lasting}
-	if err := s.open(); err != nil {
-		return nil, explain("open", path, err)
+func (i *Inspection) Open(lasting ...string) (*Store, error) {
+	s := &Store{path: i.path, lasting: lasting}
+	if err := s.open(i); err != nil {
+		return nil, explain("open", i.path, err)
 	}
+	s.lock, i.lock = i.lock, nil
 	return s, nil
 }
 
-func (s *Store) open() error {
-	info, err := os.Stat(s.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		var from remnant
-		from, s.replacement = s.readRemnant()
-		if err := create(s.path, from); err != nil {
+func (s *Store) open(found *Inspection) (err error) {
+	if found.Damage != nil {
+		return found.Damage
+	}
+	last, used := readRemnant(s.path)
+	if found.Missing {
+		s.replacement = used
+		if err := create(s.path, last); err != nil {
 			return err
 		}
-		info, err = os.Stat(s.path)
+		if err := found.read(); err != nil {
+			return err
+		}
 	}
-	switch {
-	case err != nil:
-		return err
-	case !info.Mode().IsRegular():
-		return errors.New("it is not a regular file; move it away, or use another data directory")
-	case info.Size() == 0:
-		return damage("it is empty")
-	}
-	// Opening for writing can itself write, so it comes after the inspection.
-	if s.identity, err = inspect(s.path, info.Size()); err != nil {
-		return err
-	}
+	s.identity = found.identity
 	if err := os.Chmod(s.path, fileMode); err != nil {
 		return err
 	}
 	if s.db, err = openBolt(s.path, false); err != nil {
 		return err
+	}
+	if !found.Foreign { // A store from a backup may lack some.
+		_ = s.Apply(slices.DeleteFunc(last.writes(), func(w Write) bool { return found.Records[w.Key] != nil }))
 	}
 	_ = s.keepRemnant()
 	return nil
@@ -76,59 +82,30 @@ func (s *Store) open() error {
 // create makes the file appear complete or not at all, so that a crash at the
 // first start never looks like damage.
 func create(path string, from remnant) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	draft.Close()
-	db, err := openBolt(draft.Name(), false)
+	draft := path + ".new"
+	_ = os.Remove(draft) // of an earlier crash
+	defer os.Remove(draft)
+	db, err := openBolt(draft, false)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, from) }), db.Close()); err != nil {
 		return err
 	}
-	// Unlike a rename, a link cannot replace the file of a node that won the race.
-	if err := os.Link(draft.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
+	return rename(draft, path)
+}
+
+// rename lasts through a power cut.
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	parent, err := os.Open(dir)
+	parent, err := os.Open(filepath.Dir(to))
 	if err != nil {
 		return err
 	}
 	defer parent.Close()
 	return parent.Sync()
-}
-
-func inspect(path string, size int64) (identity Identity, err error) {
-	db, err := openBolt(path, true)
-	if err != nil {
-		return Identity{}, err
-	}
-	defer db.Close()
-	file, err := os.Open(path)
-	if err != nil {
-		return Identity{}, err
-	}
-	defer file.Close()
-	err = guard(func() error {
-		return db.View(func(tx *bbolt.Tx) (err error) {
-			if tx.Size() > size {
-				return damage("it is cut short")
-			}
-			if err := checkPages(tx, file); err != nil {
-				return err
-			}
-			identity, err = verify(tx)
-			return err
-		})
-	})
-	return identity, err
 }
 
 func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
@@ -151,11 +128,9 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 	case err == nil || errors.As(err, &errno):
 		return db, err
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%w; stop that node, or use another data directory", ErrLocked)
+		return nil, errLocked
 	case errors.Is(err, ErrDamaged):
-		// bbolt panicked with the file mapped, and the mapping would keep the lock.
-		_ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
-		file.Close()
+		unlock(file) // bbolt panicked with the file mapped.
 		return nil, err
 	default:
 		return nil, damage("%v", err)
@@ -174,8 +149,7 @@ func guard(access func() error) (err error) {
 }
 
 func damage(format string, args ...any) error {
-	return fmt.Errorf("%w (%s); restore it from a backup, or move it away to start with no jobs or variables: "+
-		"the next start then ends all running tasks, deregisters their services, and deletes their directories and logs", ErrDamaged, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w (%s)", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
 func explain(verb, path string, err error) error {

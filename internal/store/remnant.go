@@ -11,7 +11,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// remnantFile is beside the store, and only a new store starts from it.
+// remnantFile is beside the store, and makes up for one that is new or older.
 const remnantFile = "node.json"
 
 // remnant is what a node that has lost its store needs to remove what it has left
@@ -21,11 +21,11 @@ type remnant struct {
 	Records map[string][]byte `json:",omitempty"` // the lasting ones
 }
 
-func (s *Store) remnantPath() string { return filepath.Join(filepath.Dir(s.path), remnantFile) }
+func remnantPath(store string) string { return filepath.Join(filepath.Dir(store), remnantFile) }
 
 // readRemnant gives a new id in place of a file that is missing or malformed.
-func (s *Store) readRemnant() (r remnant, found bool) {
-	text, err := os.ReadFile(s.remnantPath())
+func readRemnant(store string) (r remnant, found bool) {
+	text, err := os.ReadFile(remnantPath(store))
 	if err != nil || json.Unmarshal(text, &r) != nil || r.NodeID == uuid.Nil {
 		return remnant{NodeID: uuid.New()}, false
 	}
@@ -55,10 +55,10 @@ func (s *Store) keepRemnant() error {
 		}
 	}
 	text, err := json.Marshal(r)
-	if kept, _ := os.ReadFile(s.remnantPath()); err != nil || bytes.Equal(kept, text) {
+	if kept, _ := os.ReadFile(remnantPath(s.path)); err != nil || bytes.Equal(kept, text) {
 		return err
 	}
-	draft, err := os.OpenFile(s.remnantPath()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	draft, err := os.OpenFile(remnantPath(s.path)+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
 	if err != nil {
 		return err
 	}
@@ -67,5 +67,5 @@ func (s *Store) keepRemnant() error {
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), s.remnantPath())
+	return rename(draft.Name(), remnantPath(s.path))
 }

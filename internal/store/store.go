@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 
@@ -54,6 +55,7 @@ type Identity struct {
 // Store is an open file. Its methods are safe for concurrent use.
 type Store struct {
 	db          *bbolt.DB
+	lock        *os.File // of its directory
 	path        string
 	identity    Identity
 	lasting     []string // keys of Records
@@ -78,18 +80,20 @@ func (s *Store) Identity() Identity { return s.identity }
 func (s *Store) Replacement() bool { return s.replacement }
 
 // Load returns a copy of everything in a bucket.
-func (s *Store) Load(b Bucket) (map[string][]byte, error) {
-	all := map[string][]byte{}
-	err := s.read(b, func(bucket *bbolt.Bucket) error {
-		return bucket.ForEach(func(key, value []byte) error {
-			all[string(key)] = bytes.Clone(value)
-			return nil
-		})
+func (s *Store) Load(b Bucket) (all map[string][]byte, err error) {
+	err = s.read(b, func(bucket *bbolt.Bucket) error {
+		all, err = copyAll(bucket)
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return all, nil
+	return all, err
+}
+
+func copyAll(bucket *bbolt.Bucket) (map[string][]byte, error) {
+	all := map[string][]byte{}
+	return all, bucket.ForEach(func(key, value []byte) error {
+		all[string(key)] = bytes.Clone(value)
+		return nil
+	})
 }
 
 // Get returns a copy of one value, or nil if there is none.
@@ -173,4 +177,7 @@ func (w Write) check() error {
 
 // Close waits for a commit in progress and releases the file. Later calls of
 // the other methods fail.
-func (s *Store) Close() error { return explain("close", s.path, s.db.Close()) }
+func (s *Store) Close() error {
+	defer unlock(s.lock)
+	return explain("close", s.path, s.db.Close())
+}

@@ -133,7 +133,10 @@ func (w *World) removeAlloc(ctx context.Context, id messages.AllocID) error {
 	if err := w.releaseAlloc(ctx, id); err != nil {
 		return err
 	}
-	return w.dirs.Alloc(id).Remove()
+	if err := w.dirs.Alloc(id).Remove(); err != nil {
+		return err
+	}
+	return w.dirs.Sync() // The store forgets it next, and would look lost if a power cut brought it back.
 }
 
 // onKeeper reports whether a driver's runs are the keeper's, which lists and

@@ -56,6 +56,7 @@ func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
 }
 
 func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
+	_ = w.dirs.Task(e.Run.Task).NoteRun(e.Run.Run) // A task can start without it.
 	handle, warnings, err := w.start(ctx, e, progress)
 	// A run that an earlier attempt started stands, whatever has changed since. To
 	// report a failure would have it started a second time.

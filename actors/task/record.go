@@ -1,0 +1,12 @@
+package task
+
+import "github.com/troupe/troupe/internal/codec"
+
+// LatestRun returns the latest run that one of a task's saved records speaks of, or 0.
+func LatestRun(name string, saved []byte) int {
+	var r struct{ Run int }
+	if name == "task" {
+		_ = codec.Unmarshal(saved, &r) // A damaged record knows of none.
+	}
+	return r.Run
+}

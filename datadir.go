@@ -1,0 +1,140 @@
+package troupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	consulactor "github.com/troupe/troupe/actors/consul"
+	nodeactor "github.com/troupe/troupe/actors/node"
+	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/store"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// setAsideDir has a directory for each fresh start that found something in its way.
+	setAsideDir = "set-aside"
+	// unknownKillTimeout stands in for the kill_timeout of a task whose job is lost.
+	unknownKillTimeout = 10 * time.Second
+)
+
+// freshStart is what [Config.StartAfresh] has left to do once the store is open.
+type freshStart struct {
+	nodeactor.Unknown
+	dir string // where things are moved
+}
+
+// openStore changes nothing in a data directory that it refuses.
+func (n *Node) openStore() (fresh freshStart, err error) {
+	c := &n.config
+	path, allocs := filepath.Join(c.DataDir, storeFile), allocdir.Dir(filepath.Join(c.DataDir, allocsDir))
+	found, err := store.Inspect(path)
+	if errors.Is(err, store.ErrLocked) {
+		return fresh, request.Sorted(ErrConflict, err)
+	} else if err != nil {
+		return fresh, err
+	}
+	defer found.Close()
+	ids, err := allocs.List()
+	if err != nil {
+		return fresh, fmt.Errorf("list the allocations: %w", err)
+	}
+	var records []messages.Record
+	for key, value := range found.Records {
+		records = append(records, messages.Record{Key: key, Value: value})
+	}
+	fresh.Unknown = nodeactor.Compare(records, ids, allocs.Runs(ids))
+	fresh.dir = filepath.Join(c.DataDir, setAsideDir, time.Now().UTC().Format("20060102T150405.000Z"))
+	unusable := found.Damage != nil || found.Foreign && fresh.Any()
+
+	switch {
+	case (unusable || fresh.Any()) && !c.StartAfresh:
+		return fresh, request.Sorted(ErrStateLost, refusal(c.DataDir, found, fresh.Unknown))
+	case unusable:
+		if err := found.MoveTo(fresh.dir); err != nil {
+			return fresh, err
+		}
+		c.Logger.Warn().Str("to", fresh.dir).Msg("starting afresh: moved the state file aside")
+		fresh.Unknown = nodeactor.Unknown{Allocs: ids}
+	}
+	if n.store, err = found.Open(consulactor.UsedKey); err == nil && n.store.Replacement() && !unusable {
+		c.Logger.Warn().Msg("the state file is missing, so the node starts with no jobs or variables")
+	}
+	return fresh, err
+}
+
+// refusal says what was found, and what can be done.
+func refusal(dataDir string, found *store.Inspection, unknown nodeactor.Unknown) error {
+	path, aside := filepath.Join(dataDir, storeFile), filepath.Join(dataDir, setAsideDir)
+	what, keeps := "is older than the allocations", "keeps the jobs that the file has"
+	const withNone = "moves the file aside too, and starts with no jobs or variables"
+	switch {
+	case found.Damage != nil:
+		what, keeps = fmt.Sprintf("cannot be used: %v", found.Damage), withNone
+	case found.Missing:
+		what, keeps = "is missing", "starts with no jobs or variables"
+	case found.Foreign:
+		what, keeps = "is that of another node", withNone
+	}
+	var signs []string
+	for _, id := range unknown.Allocs {
+		signs = append(signs, fmt.Sprintf("  no record of the allocation in %s", filepath.Join(dataDir, allocsDir, string(id))))
+	}
+	for _, run := range unknown.Runs {
+		signs = append(signs, fmt.Sprintf("  task %q of allocation %s has had run %d, and the file knows of %d", run.Task.Name, run.Task.Alloc, run.Latest, run.Known))
+	}
+	if shown := 10; len(signs) > shown {
+		signs = append(signs[:shown], fmt.Sprintf("  and %d more", len(signs)-shown))
+	}
+	return errors.New(strings.Join(slices.Concat([]string{fmt.Sprintf("the state file %s %s", path, what)}, signs, []string{
+		"Nothing has been changed, and tasks that run go on.",
+		"Put the latest state file back, or restore it from a backup that knows these allocations.",
+		fmt.Sprintf("Or start once with --start-afresh (Config.StartAfresh). That stops the tasks that have no record, "+
+			"moves the directories that have none to %s, where nothing deletes them, and %s.", aside, keeps),
+	}), "\n"))
+}
+
+// startAfresh comes before the actors start. The evidence against the store goes last, so
+// a start that is cut short leaves a directory that is refused as before.
+func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
+	if !fresh.Any() {
+		return nil
+	}
+	allocs, affected := allocdir.Dir(n.info.AllocDir), slices.Clone(fresh.Allocs)
+	for _, run := range fresh.Runs {
+		affected = append(affected, run.Task.Alloc)
+	}
+	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
+	defer cancel()
+	if err := n.world.host.StopRuns(ctx, grace, affected, fresh.Has); err != nil {
+		return fmt.Errorf("starting afresh: stop the tasks that have no record: %w", err)
+	}
+	for _, run := range fresh.Runs {
+		if err := allocs.Task(run.Task).ForgetRun(); err != nil {
+			return fmt.Errorf("starting afresh: %w", err)
+		}
+		n.config.Logger.Warn().Str("alloc", run.Task.Alloc.Short()).Str("task", run.Task.Name).Msg("starting afresh: ended the runs that have no record; the task keeps its files")
+	}
+	for _, id := range fresh.Allocs {
+		err := n.world.host.Release(ctx, id)
+		if err == nil {
+			err = allocs.Alloc(id).MoveTo(fresh.dir)
+		}
+		if errors.Is(err, syscall.EXDEV) { // The allocations have a file system of their own.
+			fresh.dir = filepath.Join(n.info.AllocDir, setAsideDir+"."+filepath.Base(fresh.dir))
+			err = allocs.Alloc(id).MoveTo(fresh.dir)
+		}
+		if err != nil {
+			return fmt.Errorf("starting afresh: move allocation %s aside: %w", id, err)
+		}
+		n.config.Logger.Warn().Str("to", filepath.Join(fresh.dir, string(id))).Msg("starting afresh: moved an allocation that has no record aside")
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package allocdir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// List returns, in order, the allocations that have a directory. It passes over what
+// the agent cannot have made, such as lost+found.
+func (d Dir) List() ([]messages.AllocID, error) {
+	entries, err := os.ReadDir(string(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var ids []messages.AllocID
+	for _, entry := range entries {
+		id := messages.AllocID(entry.Name())
+		if !entry.IsDir() || strings.ContainsAny(entry.Name(), ".+~ ") { // No id has these, and the names of copies do.
+			continue
+		}
+		if info, err := os.Lstat(d.Alloc(id).SharedPath()); err == nil && info.IsDir() {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+// NoteRun records that the task is given a run, so that a store which is older can be told by it.
+func (t Task) NoteRun(run int) error { return t.writeNote(runNote, run) }
+
+// ForgetRun undoes NoteRun, through a power cut too.
+func (t Task) ForgetRun() error {
+	if err := os.Remove(filepath.Join(t.alloc.Path(), t.noteName(runNote))); err != nil {
+		return err
+	}
+	return syncPath(t.alloc.Path())
+}
+
+// Runs returns the latest run that was noted for each task of the allocations.
+func (d Dir) Runs(ids []messages.AllocID) map[messages.TaskRef]int {
+	runs := map[messages.TaskRef]int{}
+	for _, id := range ids {
+		top, err := d.Alloc(id).open()
+		if err != nil {
+			continue
+		}
+		names, _ := taskNames(top)
+		for _, name := range names {
+			runs[messages.TaskRef{Alloc: id, Name: name}] = d.Alloc(id).Task(name).readNote(top, runNote)
+		}
+		top.Close()
+	}
+	return runs
+}
+
+// MoveTo moves a released allocation's directory into another directory of its file system.
+func (a Alloc) MoveTo(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(a.Path(), filepath.Join(dir, a.id)); err != nil {
+		return err
+	}
+	return errors.Join(syncPath(dir), a.dir.Sync())
+}
+
+// Sync keeps a power cut from bringing back the directories that have been removed.
+func (d Dir) Sync() error {
+	if err := syncPath(string(d)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func syncPath(dir string) error { return syncDir(os.Open(dir)) }
+
+// syncDir syncs and closes a directory. Some file systems have no such call, and need none.
+func syncDir(dir *os.File, err error) error {
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}

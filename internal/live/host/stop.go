@@ -1,0 +1,55 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// StopRuns is for runs of the allocations that no actor knows. It sends each chosen one
+// its driver's stop signal, and removes it once it has ended or grace has.
+func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(messages.RunRef) bool) error {
+	used := map[string]bool{}
+	for _, id := range allocs {
+		tasks, err := w.config.Keeper.Tasks(ctx, id)
+		if err != nil {
+			return err
+		}
+		for _, t := range tasks {
+			used[t.Driver] = true
+		}
+	}
+	var runs []messages.RunRef
+	for name := range used {
+		ids, err := w.runner(messages.RunRef{Driver: name}).List(ctx)
+		if err != nil {
+			return fmt.Errorf("list the %s driver's runs: %w", name, err)
+		}
+		for _, id := range ids {
+			run := messages.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(id.Alloc), Name: id.Task}, Run: id.Run, Driver: name}
+			if chosen(run) {
+				runs = append(runs, run)
+			}
+		}
+	}
+	var stops sync.WaitGroup
+	errs := make([]error, len(runs))
+	for i, run := range runs {
+		stops.Go(func() {
+			if w.signalTask(ctx, messages.SignalTask{Run: run}) == nil {
+				_, _ = w.waitTask(grace, run) // Its removal kills what is left.
+			}
+			errs[i] = w.runner(run).Remove(ctx, runID(run))
+		})
+	}
+	stops.Wait()
+	return errors.Join(errs...)
+}
+
+// Release does what ReleaseAlloc does, for an allocation that no actor knows.
+func (w *World) Release(ctx context.Context, id messages.AllocID) error {
+	return w.releaseAlloc(ctx, id)
+}

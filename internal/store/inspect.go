@@ -1,0 +1,135 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"go.etcd.io/bbolt"
+)
+
+// Inspection is what is at a store's path, read without changing anything. No other
+// caller gets the store's directory until it is closed, even if the file is deleted.
+type Inspection struct {
+	// Missing says that there is no file.
+	Missing bool
+	// Damage is an [ErrDamaged], or nil.
+	Damage error
+	// Foreign says that the directory was last used by a node with another id.
+	Foreign bool
+	// Records is that bucket, or empty for a file that is missing or damaged.
+	Records map[string][]byte
+
+	path     string
+	identity Identity
+	lock     *os.File // nil once a store has it
+}
+
+// Inspect reads the whole file, so damage is found now and not later.
+func Inspect(path string) (*Inspection, error) {
+	lock, err := lockDir(filepath.Dir(path))
+	if err != nil {
+		return nil, explain("open", path, err)
+	}
+	found := &Inspection{path: path, lock: lock}
+	if err := found.read(); errors.Is(err, ErrDamaged) {
+		found.Damage, found.Records = err, nil
+	} else if err != nil {
+		found.Close()
+		return nil, explain("open", path, err)
+	}
+	return found, nil
+}
+
+func (i *Inspection) read() error {
+	info, err := os.Stat(i.path)
+	switch i.Missing = errors.Is(err, fs.ErrNotExist); {
+	case i.Missing:
+		return nil
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file; move it away, or use another data directory")
+	case info.Size() == 0:
+		return damage("it is empty")
+	}
+	db, err := openBolt(i.path, true)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	file, err := os.Open(i.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return guard(func() error {
+		return db.View(func(tx *bbolt.Tx) (err error) {
+			if tx.Size() > info.Size() {
+				return damage("it is cut short")
+			}
+			if err := checkPages(tx, file); err != nil {
+				return err
+			}
+			if i.identity, err = verify(tx); err != nil {
+				return err
+			}
+			last, used := readRemnant(i.path)
+			i.Foreign = used && last.NodeID.String() != i.identity.NodeID
+			i.Records, err = copyAll(Records.in(tx))
+			return err
+		})
+	})
+}
+
+// MoveTo moves the file into another directory, so that Open makes a new one.
+func (i *Inspection) MoveTo(dir string) error {
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = os.Rename(i.path, filepath.Join(dir, filepath.Base(i.path)))
+	}
+	if err == nil {
+		*i = Inspection{Missing: true, path: i.path, lock: i.lock}
+	}
+	return explain("move", i.path, err)
+}
+
+// Close frees the directory, unless Open has given it to a store.
+func (i *Inspection) Close() {
+	if i.lock != nil {
+		unlock(i.lock)
+		i.lock = nil
+	}
+}
+
+func lockDir(path string) (*os.File, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(lockWait); ; time.Sleep(lockWait / 10) {
+		// Where a directory cannot be locked, as on NFS, the file's own lock has to do.
+		if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+			return dir, nil
+		}
+		if time.Now().After(deadline) {
+			dir.Close()
+			return nil, errLocked
+		}
+	}
+}
+
+var errLocked = fmt.Errorf("%w; stop that node, or use another data directory", ErrLocked)
+
+// unlock does not leave that to the close, as a mapping or a forked child would keep the lock.
+func unlock(f *os.File) {
+	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN)
+	f.Close()
+}
