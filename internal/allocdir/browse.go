@@ -1,6 +1,7 @@
 package allocdir
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -97,32 +98,29 @@ func (a Alloc) refuseSecret(file fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
+	search := tree{op: "search", visit: func(_ *os.Root, entry fs.FileInfo) (bool, error) {
+		if os.SameFile(entry, file) {
+			return false, ErrSecret
+		}
+		return true, nil
+	}}
 	for _, task := range tasks {
+		dir, err := enter(top, task)
+		if err != nil {
+			return err
+		}
 		for _, name := range hidden {
-			err := fs.WalkDir(top.FS(), task+"/"+name, func(path string, _ fs.DirEntry, err error) error {
-				if info, _ := top.Lstat(path); info != nil && os.SameFile(info, file) {
-					return ErrSecret
-				}
-				if errors.Is(err, fs.ErrNotExist) {
-					return nil
-				}
-				return err
-			})
-			if err != nil {
-				return err
-			}
+			err = cmp.Or(err, search.walk(dir, name))
+		}
+		if dir.Close(); err != nil {
+			return cmp.Or(errors.Unwrap(err), err) // without the secret's name
 		}
 	}
 	return nil
 }
 
 func entries(dir *os.Root) ([]fs.FileInfo, error) {
-	f, err := dir.Open(".")
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	names, err := f.Readdirnames(0)
+	names, err := namesIn(dir)
 	slices.Sort(names)
 	infos := make([]fs.FileInfo, 0, len(names))
 	for _, name := range names {

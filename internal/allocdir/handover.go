@@ -73,28 +73,17 @@ func transferBelow(top *os.Root, parent, name string, from func(uid int) bool, t
 		return err
 	}
 	defer above.Close()
-	dir, err := enter(above, name)
-	if err != nil {
-		return unlessSkipped(err)
-	}
-	defer dir.Close()
-	return transfer{from, to, map[uint64]uint64{}}.below(dir)
-}
-
-func (t transfer) below(dir *os.Root) error {
-	entries, err := fs.ReadDir(dir.FS(), ".")
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := unlessSkipped(t.entry(dir, entry)); err != nil {
-			return err
+	t, atTop := transfer{from, to, map[uint64]uint64{}}, true
+	return tree{op: "chown", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
+		if atTop { // It keeps its owner.
+			atTop = false
+			return true, nil
 		}
-	}
-	return nil
+		return true, unlessSkipped(t.entry(dir, entry))
+	}}.walk(above, name)
 }
 
-func (t transfer) entry(dir *os.Root, entry fs.DirEntry) error {
+func (t transfer) entry(dir *os.Root, entry fs.FileInfo) error {
 	if !entry.IsDir() {
 		f, _, err := OpenRegular(dir, entry.Name(), os.O_RDONLY)
 		if err != nil {
@@ -112,10 +101,8 @@ func (t transfer) entry(dir *os.Root, entry fs.DirEntry) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(t.file(f), f.Close()); err != nil {
-		return err
-	}
-	return t.below(inner)
+	defer f.Close()
+	return t.file(f)
 }
 
 func (t transfer) file(f *os.File) error {

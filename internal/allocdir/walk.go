@@ -14,8 +14,8 @@ const maxLinks = 32
 
 var errSwapped = errors.New("the file was replaced while it was being opened")
 
-// walk says how to follow a path from the top of an allocation. It holds each
-// directory that it passes and reads links itself, so allow sees every step,
+// walk says how to follow a path from the top of an allocation. It enters each
+// directory in turn and reads links itself, so allow sees every step,
 // whatever a task renames meanwhile.
 type walk struct {
 	alloc    Alloc
@@ -37,31 +37,28 @@ func (w walk) to(path string) (spot, error) {
 	if err != nil {
 		return spot{}, err
 	}
-	held, parts := []*os.Root{top}, []string(nil)
-	retreat := func(depth int) {
-		for _, dir := range held[depth+1:] {
-			dir.Close()
-		}
-		held, parts = held[:depth+1], parts[:max(depth, 0)]
-	}
-	defer retreat(-1)
+	c, parts := cursor{dir: top}, []string(nil)
+	defer c.close()
 	arrive := func(name string, parts []string) (spot, error) {
-		dir := held[len(held)-1]
-		held = held[:len(held)-1]
-		return spot{dir, name, parts}, nil
+		at := spot{c.dir, name, parts}
+		c.dir = nil
+		return at, nil
 	}
 
 	for todo, links := split(path), 0; len(todo) > 0; {
-		dir, name := held[len(held)-1], todo[0]
+		name := todo[0]
 		todo = todo[1:]
 		if name == ".." {
 			if len(parts) == 0 {
 				return spot{}, ErrEscapes
 			}
-			retreat(len(parts) - 1)
+			if err := c.up(); err != nil {
+				return spot{}, err
+			}
+			parts = parts[:len(parts)-1]
 			continue
 		}
-		next := append(slices.Clone(parts), name)
+		next := append(parts, name) //nolint:gocritic // It takes the place of parts, or is dropped.
 		if err := w.allow(next); err != nil {
 			return spot{}, err
 		}
@@ -69,7 +66,7 @@ func (w walk) to(path string) (spot, error) {
 		if last && w.keepLink {
 			return arrive(name, next)
 		}
-		if target, err := dir.Readlink(name); err == nil {
+		if target, err := c.dir.Readlink(name); err == nil {
 			if links++; links > maxLinks {
 				return spot{}, fmt.Errorf("%w: a loop of links", ErrFileType)
 			}
@@ -78,7 +75,7 @@ func (w walk) to(path string) (spot, error) {
 				if target, ok = below(w.alloc.Path(), target); !ok {
 					return spot{}, ErrEscapes
 				}
-				retreat(0)
+				target = strings.Repeat("../", len(parts)) + target
 			}
 			todo = append(split(target), todo...)
 			continue
@@ -86,14 +83,17 @@ func (w walk) to(path string) (spot, error) {
 		if last {
 			return arrive(name, next)
 		}
-		inner, err := enter(dir, name)
+		inner, err := enter(c.dir, name)
 		if errors.Is(err, fs.ErrNotExist) && w.create != nil && len(parts) > 0 {
-			inner, err = makeDir(dir, name, madeMode(next), *w.create)
+			inner, err = makeDir(c.dir, name, madeMode(next), *w.create)
+		}
+		if err == nil {
+			err = c.down(inner)
 		}
 		if err != nil {
 			return spot{}, err
 		}
-		held, parts = append(held, inner), next
+		parts = next
 	}
 	if err := w.allow(parts); err != nil {
 		return spot{}, err
