@@ -10,16 +10,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
 	chunk = 64 << 10
-	// linger is how long a file stays open after the last output.
+	// linger is how long a file stays open. So one that is moved away is soon left.
 	linger = 2 * time.Second
+	// patience is how long a task that fills its pipe may have to wait for a descriptor.
+	patience = time.Second
 )
 
 var buffers = sync.Pool{New: func() any { return new([chunk]byte) }}
+
+// moving is shared by all drains, as the descriptors are.
+var moving = make(fingerprint.Ration, 2)
 
 // Drain moves what arrives in a pipe to a log. Each has a goroutine of its own, so
 // a flood delays no other. A quiet one holds no buffer, thread, timer or file.
@@ -29,11 +35,12 @@ type Drain struct {
 	pipe *os.File
 	raw  syscall.RawConn
 
-	mu     sync.Mutex
-	rotor  rotor
-	closed bool
-	lost   int
-	cause  error
+	mu      sync.Mutex
+	starved time.Time // since when there has been no descriptor for the file, if so
+	rotor   rotor
+	closed  bool
+	lost    int
+	cause   error
 }
 
 // NewDrain takes over pipe, which must be open for writing too.
@@ -56,16 +63,21 @@ func (d *Drain) SetLimits(limits messages.Logs) {
 
 func (d *Drain) run() {
 	for {
-		err := d.raw.Read(func(fd uintptr) bool { return d.move(int(fd)) > 0 })
+		var stuck bool
+		err := d.raw.Read(func(fd uintptr) bool {
+			var n int
+			n, stuck = d.move(int(fd))
+			return n > 0 || stuck
+		})
 		switch {
-		case err == nil:
-			_ = d.pipe.SetReadDeadline(time.Now().Add(linger))
+		case stuck:
+			time.Sleep(patience / 20)
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			_ = d.pipe.SetReadDeadline(time.Time{})
 			d.mu.Lock()
+			_ = d.pipe.SetReadDeadline(time.Time{})
 			d.rotor.close()
 			d.mu.Unlock()
-		default:
+		case err != nil:
 			return
 		}
 	}
@@ -76,13 +88,40 @@ func pending(pipe int) int {
 	return n
 }
 
-// move takes one chunk from the pipe, and returns its size.
-func (d *Drain) move(pipe int) int {
+// move takes one chunk from the pipe, and returns its size. Stuck says that it has
+// left the chunk there for now, for want of a descriptor.
+func (d *Drain) move(pipe int) (size int, stuck bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed || pending(pipe) == 0 {
-		return 0
+		return 0, false
 	}
+	defer moving.Take()()
+	if d.rotor.file == nil {
+		_ = d.pipe.SetReadDeadline(time.Now().Add(linger))
+	}
+	if _, err := d.rotor.room(); !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) {
+		d.starved = time.Time{}
+	} else if d.mayWait(pipe) {
+		return 0, true
+	}
+	size = d.copy(pipe)
+	if d.rotor.file != nil && !mayKeep(d.rotor.file) {
+		d.rotor.close()
+	}
+	return size, false
+}
+
+// mayWait reports whether output can stay in the pipe without holding up its task for long.
+func (d *Drain) mayWait(pipe int) bool {
+	if d.starved.IsZero() {
+		d.starved = time.Now()
+	}
+	capacity, _ := unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0)
+	return pending(pipe) < capacity/4 || time.Since(d.starved) < patience
+}
+
+func (d *Drain) copy(pipe int) int {
 	if d.lost > 0 {
 		if _, err := d.rotor.write(fmt.Appendf(nil, "\n[troupe: %d bytes of output were lost: %v]\n", d.lost, d.cause)); err == nil {
 			d.lost = 0
@@ -109,17 +148,21 @@ func (d *Drain) move(pipe int) int {
 	return n
 }
 
-// Flush returns once what was in the pipe at the call is in the log.
-func (d *Drain) Flush() {
+// Flush returns once what was in the pipe at the call is in the log, or with false if
+// that has to wait for a descriptor.
+func (d *Drain) Flush() (complete bool) {
+	complete = true
 	_ = d.raw.Control(func(fd uintptr) {
 		left := pending(int(fd))
 		for { // at least once, to wait for a chunk that is on its way
-			n := d.move(int(fd))
+			n, stuck := d.move(int(fd))
 			if left -= n; n == 0 || left <= 0 {
+				complete = !stuck
 				return
 			}
 		}
 	})
+	return complete
 }
 
 // Close flushes, and closes the pipe.

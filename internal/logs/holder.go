@@ -16,7 +16,8 @@ const (
 // rotation has deleted it. A nil holder holds nothing.
 type holder struct {
 	log        Log
-	dir        *os.Root
+	watcher    *Watcher
+	sub        *subscription
 	stop, done chan struct{}
 
 	mu     sync.Mutex
@@ -30,17 +31,16 @@ type heldFile struct {
 }
 
 // newHolder holds the files that come after an index.
-func newHolder(log Log, dir *os.Root, after int, watcher *Watcher) *holder {
-	h := &holder{log: log, dir: dir, newest: after, stop: make(chan struct{}), done: make(chan struct{})}
-	sub := watcher.subscribe(dir, log.prefix())
+func newHolder(log Log, after int, watcher *Watcher) *holder {
+	h := &holder{log: log, watcher: watcher, sub: newSubscription(log), newest: after, stop: make(chan struct{}), done: make(chan struct{})}
 	h.gather()
 	go func() {
 		defer close(h.done)
-		defer watcher.unsubscribe(sub)
+		defer watcher.unsubscribe(h.sub)
 		for {
 			select {
-			case <-sub.changed:
-			case <-sub.poll():
+			case <-h.sub.changed:
+			case <-h.sub.poll():
 			case <-h.stop:
 				return
 			}
@@ -52,7 +52,13 @@ func newHolder(log Log, dir *os.Root, after int, watcher *Watcher) *holder {
 
 // gather leaves what it cannot open to the reader, which reports any error.
 func (h *holder) gather() {
-	indexes, _ := h.log.indexes(h.dir)
+	defer looking.Take()()
+	dir, err := h.log.Alloc.OpenLogs()
+	if h.watcher.subscribe(h.sub, dir); err != nil {
+		return
+	}
+	defer dir.Close()
+	indexes, _ := h.log.indexes(dir)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, index := range indexes {
@@ -62,9 +68,15 @@ func (h *holder) gather() {
 		if h.full() {
 			return
 		}
-		if file, err := h.log.Alloc.OpenPublic(h.dir, h.log.name(index)); err == nil {
-			h.files, h.newest = append(h.files, heldFile{index, file}), index
+		file, err := h.log.Alloc.OpenPublic(dir, h.log.name(index))
+		if err != nil {
+			continue
 		}
+		if !mayKeep(file) {
+			file.Close()
+			return
+		}
+		h.files, h.newest = append(h.files, heldFile{index, file}), index
 	}
 }
 

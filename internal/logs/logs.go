@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/fingerprint"
 )
 
 // Stream is one of a task's two outputs.
@@ -78,6 +79,9 @@ func (l Log) indexes(dir *os.Root) ([]int, error) {
 	slices.Sort(indexes)
 	return indexes, err
 }
+
+// mayKeep reports whether there are descriptors enough to leave a file open that is not in use.
+func mayKeep(f *os.File) bool { return int(f.Fd()) < fingerprint.DescriptorLimit().Spare() }
 
 // WhySkipped tells people why some of a log's files went unread, and what to do about it.
 func WhySkipped(files int) string {

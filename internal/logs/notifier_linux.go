@@ -44,7 +44,7 @@ func (n *notifier) add(dir *os.Root) int {
 		return -1
 	}
 	defer f.Close()
-	watch, err := unix.InotifyAddWatch(n.fd, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.IN_MODIFY|unix.IN_CREATE|unix.IN_DELETE)
+	watch, err := unix.InotifyAddWatch(n.fd, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.IN_MODIFY|unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_MOVE_SELF)
 	if err != nil {
 		return -1
 	}

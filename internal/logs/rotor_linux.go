@@ -14,18 +14,18 @@ import (
 // lineRoom is the end of a file in which no unfinished line is begun.
 const lineRoom = 16 << 10
 
-// rotor appends to a log's newest file. It keeps nothing that is not on disk, so
-// it can be closed at any time.
+// rotor appends to a log's newest file. It can be closed at any time.
 type rotor struct {
 	log      Log
 	maxFiles int
 	maxSize  int64
 	file     *os.File // nil while closed
+	index    int      // of the file that was open last
 }
 
 // room opens the newest file if need be, and says how much more it may take.
 func (r *rotor) room() (int64, error) {
-	if r.file == nil {
+	if r.file == nil || deleted(r.file) {
 		if err := r.open(false); err != nil {
 			return 0, err
 		}
@@ -34,12 +34,20 @@ func (r *rotor) room() (int64, error) {
 	return r.maxSize - size, err
 }
 
-// open opens the newest file, or starts the next.
+func deleted(f *os.File) bool {
+	var stat syscall.Stat_t
+	return syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Nlink == 0
+}
+
+// open opens the newest file, or starts the next. One that has gone is begun again under its name.
 func (r *rotor) open(next bool) error {
 	r.close()
 	dir, err := r.log.Alloc.OpenLogs()
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, statErr := os.Stat(r.log.Alloc.Path()); statErr == nil && r.log.Alloc.Prepare() == nil { // A task has deleted it.
+		if _, err = os.Stat(r.log.Alloc.Path()); err == nil { // Someone has deleted the directory.
+			err = r.log.Alloc.Prepare()
+		}
+		if err == nil {
 			dir, err = r.log.Alloc.OpenLogs()
 		}
 	}
@@ -51,14 +59,14 @@ func (r *rotor) open(next bool) error {
 	if err != nil {
 		return err
 	}
-	index := 0
-	if len(indexes) > 0 {
+	index := r.index
+	if len(indexes) > 0 && indexes[len(indexes)-1] >= index {
 		newest := indexes[len(indexes)-1]
 		if index = newest + 1; !next {
 			f, info, err := allocdir.OpenRegular(dir, r.log.name(newest), os.O_WRONLY)
 			switch {
 			case err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1:
-				r.file = f
+				r.file, r.index = f, newest
 				return nil
 			case err == nil: // With a second name, it may be any file of the host.
 				f.Close()
@@ -73,10 +81,13 @@ func (r *rotor) open(next bool) error {
 			_ = dir.Remove(r.log.name(old))
 		}
 	}
-	if r.file, err = dir.OpenFile(r.log.name(index), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil && r.maxFiles == 1 {
+	if r.file, err = dir.OpenFile(r.log.name(index), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err != nil {
+		return err
+	}
+	if r.index = index; r.maxFiles == 1 {
 		_ = dir.Remove(r.log.name(index - 1)) // only now, or a crash would lose the count
 	}
-	return err
+	return nil
 }
 
 // write moves to the next file at the end of a line, if one is in reach. The data is

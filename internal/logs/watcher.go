@@ -9,7 +9,7 @@ import (
 )
 
 // pollEvery is for a reader that the kernel cannot notify, as when the machine's
-// limit on watches is reached.
+// limit on watches is reached or the log has been deleted.
 const pollEvery = 250 * time.Millisecond
 
 // Watcher wakes any number of following readers, with one inotify instance.
@@ -46,36 +46,40 @@ func (w *Watcher) Close() {
 	}
 }
 
-func (w *Watcher) subscribe(dir *os.Root, prefix string) *subscription {
-	sub := &subscription{watch: -1, prefix: prefix, changed: make(chan struct{}, 1)}
+func newSubscription(log Log) *subscription {
+	return &subscription{watch: -1, prefix: log.prefix(), changed: make(chan struct{}, 1)}
+}
+
+// subscribe has sub woken by changes in dir, and no longer by those in a directory that
+// it has replaced. With a nil dir, nothing wakes it.
+func (w *Watcher) subscribe(sub *subscription, dir *os.Root) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.watches == nil {
-		return sub
-	}
-	if w.notifier == nil {
-		w.notifier = newNotifier(w.wake)
-	}
-	if w.notifier != nil {
-		if sub.watch = w.notifier.add(dir); sub.watch >= 0 {
-			w.watches[sub.watch] = append(w.watches[sub.watch], sub)
-		}
-	}
-	return sub
-}
-
-func (w *Watcher) unsubscribe(sub *subscription) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	subs, ok := w.watches[sub.watch]
-	if !ok {
 		return
 	}
-	if w.watches[sub.watch] = slices.DeleteFunc(subs, func(s *subscription) bool { return s == sub }); len(w.watches[sub.watch]) == 0 {
-		delete(w.watches, sub.watch)
-		w.notifier.remove(sub.watch)
+	if w.notifier == nil && dir != nil {
+		w.notifier = newNotifier(w.wake)
+	}
+	watch := -1
+	if w.notifier != nil && dir != nil {
+		watch = w.notifier.add(dir)
+	}
+	if watch == sub.watch {
+		return
+	}
+	if old := sub.watch; old >= 0 {
+		if w.watches[old] = slices.DeleteFunc(w.watches[old], func(s *subscription) bool { return s == sub }); len(w.watches[old]) == 0 {
+			delete(w.watches, old)
+			w.notifier.remove(old)
+		}
+	}
+	if sub.watch = watch; watch >= 0 {
+		w.watches[watch] = append(w.watches[watch], sub)
 	}
 }
+
+func (w *Watcher) unsubscribe(sub *subscription) { w.subscribe(sub, nil) }
 
 // wake is told of a change to a file. A negative watch means that changes were missed.
 func (w *Watcher) wake(watch int, name string) {
