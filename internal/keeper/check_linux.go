@@ -15,6 +15,7 @@ import (
 // check goes through a start as far as it can without running anything. With no
 // process, it does what every start has in common.
 func (s *server) check(id driver.ID, p *Process) error {
+	defer s.starting.Take()()
 	if err := allocdir.CheckWritable(s.heldPath("")); err != nil {
 		return driver.NodeTrouble(err)
 	}

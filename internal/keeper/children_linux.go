@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -82,6 +83,11 @@ func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (i
 		return child{}, err
 	}
 	p, err := proctab.Read(pid) // It cannot have been reaped yet.
+	// The program runs by now, so it is worth waiting for a descriptor that another has taken.
+	for pause := time.Millisecond; err != nil && pause < 4*time.Second; pause *= 2 {
+		time.Sleep(pause)
+		p, err = proctab.Read(pid)
+	}
 	if err != nil {
 		_ = unix.Kill(pid, unix.SIGKILL)
 		return child{}, err

@@ -94,9 +94,9 @@ func (c *Client) call(ctx context.Context, req request) (response, error) {
 	}
 }
 
-// unanswered is the outcome of a call whose context has ended.
+// unanswered is the outcome of a call whose context has ended. It wraps that error without quoting it.
 func unanswered(ctx context.Context) error {
-	return driver.NodeTrouble(fmt.Errorf("%w: %w", errHangUp, ctx.Err()))
+	return driver.NodeTrouble(fmt.Errorf("%w in time%.0w", errHangUp, ctx.Err()))
 }
 
 // nothingHeld is the outcome of an operation on a run that does not exist.

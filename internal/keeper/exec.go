@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -24,12 +23,14 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 		return 0, err
 	}
 	conn, err := r.client.dial(ctx)
-	if err != nil {
-		return 0, driver.NodeTrouble(err)
+	if err == nil {
+		defer conn.Close()
+		_, err = greet(ctx, conn, true)
 	}
-	defer conn.Close()
-	if _, err := greet(ctx, conn, true); err != nil {
-		return 0, driver.NodeTrouble(errors.Join(ctx.Err(), err))
+	if ctx.Err() != nil {
+		return 0, unanswered(ctx)
+	} else if err != nil {
+		return 0, driver.NodeTrouble(err)
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
@@ -60,6 +61,8 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 		return 0, ctx.Err()
 	case err != nil:
 		return 0, driver.NodeTrouble(fmt.Errorf("%w: %w", errLost, err))
+	case res.Error != nil && res.Error.Kind == "": // What is wrong with the command itself is fatal.
+		return 0, driver.NodeTrouble(res.Error)
 	case res.Error != nil:
 		return 0, res.Error
 	}

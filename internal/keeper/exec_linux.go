@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 
@@ -35,6 +36,7 @@ func (s *server) serveExec(conn *net.UnixConn) {
 }
 
 func (s *server) startCommand(conn *net.UnixConn) (child, error) {
+	defer s.joining.Take()()
 	stdio, err := receiveFDs(conn)
 	defer closeFDs(stdio)
 	if err != nil {
@@ -44,8 +46,11 @@ func (s *server) startCommand(conn *net.UnixConn) (child, error) {
 	if err != nil {
 		return child{}, err
 	}
-	if len(stdio) != 3 || len(req.Args) == 0 {
-		return child{}, errors.New("there is no command to run")
+	if len(req.Args) == 0 {
+		return child{}, driver.Fatal(errors.New("there is no command to run"))
+	}
+	if len(stdio) != 3 { // The kernel drops those that do not fit.
+		return child{}, fmt.Errorf("take the command's input and output: %w", unix.EMFILE)
 	}
 	r := s.run(req.ID)
 	if r == nil {

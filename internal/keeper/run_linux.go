@@ -59,6 +59,7 @@ func (s *server) start(id driver.ID, p Process) (pid int, err error) {
 	if r := s.run(id); r != nil {
 		return r.Main.PID, nil
 	}
+	defer s.starting.Take()()
 	key := s.key(id)
 	r := &run{server: s, path: s.heldPath(key + runSuffix), seen: true, done: make(chan struct{})}
 	r.intent = intent{ID: id, Boot: s.boot, Process: p}
@@ -109,7 +110,12 @@ func (s *server) recoverRun(path string) error {
 			r.note(progress{Main: r.Main})
 		}
 	}
-	r.seen = r.Exit == nil && r.Main.Check() == nil
+	if r.Exit == nil {
+		err := r.Main.Check()
+		if r.seen = err == nil; driver.IsNodeTrouble(err) {
+			return err
+		}
+	}
 	s.list(r)
 	go func() {
 		exit := cmp.Or(r.Exit, &driver.Exit{Unknown: true})
@@ -128,11 +134,13 @@ func (r *run) finish(exit driver.Exit) {
 	r.ending = true
 	r.joining.Unlock()
 	if r.Exit == nil {
+		done := r.server.brief.Take()
 		if r.Process.Sandbox != nil && r.Group.OOMKilled() {
 			exit = oom.Blame(exit, r.killed.Load())
 		}
 		r.Exit = &exit
 		r.note(progress{Exit: r.Exit})
+		done()
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
 		if hit, err := r.strike(); hit == 0 && err == nil {
@@ -146,8 +154,15 @@ func (r *run) finish(exit driver.Exit) {
 
 // dismantle removes the sandbox and the group of a run that has no process.
 func (r *run) dismantle() {
-	if r.Init.PID != 0 && r.Init.Signal(syscall.SIGKILL) == nil {
-		r.Init.Await()
+	for r.Init.PID != 0 {
+		err := r.Init.Signal(syscall.SIGKILL)
+		if err == nil {
+			r.Init.Await()
+		}
+		if !driver.IsNodeTrouble(err) {
+			break
+		}
+		time.Sleep(100 * time.Millisecond)
 	}
 	// A killed process leaves its group a moment after it is no longer listed.
 	for pause := time.Millisecond; r.Group.Remove() != nil && pause < 4*time.Second; pause *= 2 {
@@ -177,6 +192,7 @@ func (r *run) members() ([]proctab.Process, error) {
 
 // strike sends SIGKILL to every process of the run, and says how many there were.
 func (r *run) strike() (int, error) {
+	defer r.server.brief.Take()()
 	members, err := r.members()
 	if len(members) > 0 && r.Group.Kill() {
 		return len(members), nil
@@ -217,6 +233,7 @@ func (r *run) signal(sig syscall.Signal) error {
 	if sig == syscall.SIGKILL {
 		r.killed.Store(true)
 	}
+	defer r.server.brief.Take()()
 	err := r.Main.Signal(sig)
 	if errors.Is(err, proctab.ErrGone) {
 		return driver.ErrNotFound
@@ -259,6 +276,7 @@ func (r *run) usage() (total Usage, err error) {
 	if r.ended() {
 		return total, driver.ErrNotFound
 	}
+	defer r.server.brief.Take()()
 	members, err := r.members()
 	for _, p := range members {
 		total.CPU += p.CPU

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/keeper/cgroup"
 	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/internal/sock"
@@ -28,11 +30,14 @@ type server struct {
 	cgroups  cgroup.Host
 	scanner  proctab.Scanner
 	children *children
+	// Work on a task takes turns while descriptors are scarce. A start can be slow, and must not hold up the rest.
+	starting, joining, brief fingerprint.Ration
 
 	mu    sync.Mutex
 	runs  map[driver.ID]*run
 	tasks map[driver.ID]*task      // with Run 0
 	last  map[string]chan struct{} // for each allocation, closed once its latest request has had its turn
+	piped int                      // how many tasks have their pipes held open
 	agent *session
 	busy  int           // connections and requests
 	idle  chan struct{} // closed when nothing is left to do
@@ -57,6 +62,7 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	}
 	s := &server{
 		dir: dir, cgroups: cgroup.Detect(), idle: make(chan struct{}),
+		starting: make(fingerprint.Ration, 1), joining: make(fingerprint.Ration, 1), brief: make(fingerprint.Ration, 2),
 		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, last: map[string]chan struct{}{},
 	}
 	if s.boot, err = proctab.BootID(); err != nil {
@@ -69,9 +75,9 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	for _, entry := range held {
 		switch path := s.heldPath(entry.Name()); filepath.Ext(path) {
 		case runSuffix:
-			err = errors.Join(err, s.recoverRun(path))
+			err = cmp.Or(err, s.recoverRun(path))
 		case taskSuffix:
-			err = errors.Join(err, s.recoverTask(path))
+			err = cmp.Or(err, s.recoverTask(path))
 		}
 	}
 	if err != nil {
@@ -217,7 +223,7 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 		res.Pipes, err = s.open(*req.Task)
 	case opFlush:
 		if t := s.task(req.ID); t != nil {
-			t.flush()
+			err = s.flush(t)
 		}
 	case opTasks:
 		for _, t := range s.tasksOf(req.ID.Alloc) {

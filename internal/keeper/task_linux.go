@@ -5,11 +5,22 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/logs"
+)
+
+const (
+	// ownDescriptors are those that a keeper always has, and workDescriptors those that its
+	// rations and the agent's scripts can have in use.
+	ownDescriptors, workDescriptors = 12, 24
+	// visitEvery is how often pipes are emptied that cannot be held open.
+	visitEvery = 100 * time.Millisecond
 )
 
 // task holds a task's pipes. Its allocation's line guards it.
@@ -17,6 +28,7 @@ type task struct {
 	Task
 	stem   string // the path of its files, less their suffixes
 	drains map[logs.Stream]*logs.Drain
+	piped  bool // it is counted as holding its pipes open
 }
 
 var streams = []logs.Stream{logs.Stdout, logs.Stderr}
@@ -24,10 +36,15 @@ var streams = []logs.Stream{logs.Stdout, logs.Stderr}
 func (t *task) pipe(stream logs.Stream) string { return t.stem + "." + string(stream) }
 
 func (s *server) open(settings Task) (Pipes, error) {
+	defer s.brief.Take()()
 	id := taskID(settings.Ref)
 	t := s.task(id)
 	if t == nil {
 		t = &task{Task: settings, stem: s.heldPath(s.key(id)), drains: map[logs.Stream]*logs.Drain{}}
+		if !settings.Logs.Disabled && !s.admit(t) {
+			return Pipes{}, fmt.Errorf("the keeper has as many tasks as its limit of %d allows: %w; raise the limit (ulimit -n, or LimitNOFILE) and end process %d, which leaves the tasks running",
+				fingerprint.DescriptorLimit(), unix.EMFILE, os.Getpid())
+		}
 		s.mu.Lock()
 		s.tasks[id] = t
 		s.mu.Unlock()
@@ -38,7 +55,42 @@ func (s *server) open(settings Task) (Pipes, error) {
 	if settings.Logs.Disabled {
 		return Pipes{os.DevNull, os.DevNull}, nil
 	}
-	return Pipes{t.pipe(logs.Stdout), t.pipe(logs.Stderr)}, t.drain()
+	return Pipes{t.pipe(logs.Stdout), t.pipe(logs.Stderr)}, s.drain(t)
+}
+
+// admit reports whether a task may hold its pipes open. It leaves the keeper what it
+// needs to signal and stop the tasks that it has.
+func (s *server) admit(t *task) bool {
+	limit := fingerprint.DescriptorLimit()
+	room := int(limit) - max(limit.Spare(), ownDescriptors) - workDescriptors
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !t.piped && (s.piped+1)*len(streams) <= room {
+		t.piped = true
+		s.piped++
+	}
+	return t.piped
+}
+
+// drain has a task's output copied from now on or, where there is no room for that, copies what there is.
+func (s *server) drain(t *task) error {
+	if !s.admit(t) {
+		defer t.closeDrains()
+	}
+	return t.openDrains()
+}
+
+// visit keeps a task from blocking that was taken over with no room for its pipes, until there is.
+func (s *server) visit(id driver.ID, t *task) {
+	for again := true; again; {
+		time.Sleep(visitEvery)
+		await, yield := s.queue(id.Alloc)
+		await()
+		done := s.brief.Take()
+		again = s.task(id) == t && (s.drain(t) != nil || !t.piped)
+		done()
+		yield()
+	}
 }
 
 // save writes the record once, and replaces it in one step when it changes.
@@ -56,7 +108,7 @@ func (t *task) save(settings Task) error {
 	return err
 }
 
-func (t *task) drain() error {
+func (t *task) openDrains() error {
 	for _, stream := range streams {
 		if d := t.drains[stream]; d != nil {
 			d.SetLimits(t.Logs)
@@ -77,26 +129,49 @@ func (t *task) drain() error {
 	return nil
 }
 
-func (t *task) flush() {
-	for _, d := range t.drains {
-		d.Flush()
-	}
-}
-
-func (s *server) close(t *task) error {
+func (t *task) closeDrains() {
 	for _, d := range t.drains {
 		d.Close()
 	}
 	clear(t.drains)
-	// The record goes last, so that a crash leaves nothing that has none.
+}
+
+func (s *server) flush(t *task) error {
+	if !t.piped && !t.Logs.Disabled {
+		defer s.brief.Take()()
+		_ = s.drain(t) // as a visit does
+	}
+	for _, d := range t.drains {
+		if !d.Flush() {
+			return fmt.Errorf("complete the task's logs: %w", unix.EMFILE)
+		}
+	}
+	return nil
+}
+
+func (s *server) close(t *task) error {
+	if err := s.flush(t); err != nil {
+		return err
+	}
+	t.closeDrains()
+	if err := t.removeFiles(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.tasks, taskID(t.Ref)); t.piped {
+		s.piped--
+	}
+	return nil
+}
+
+// removeFiles takes the record last, so that a crash leaves nothing that has none.
+func (t *task) removeFiles() error {
 	for _, path := range []string{t.pipe(logs.Stdout), t.pipe(logs.Stderr), t.stem + taskSuffix + ".new", t.stem + taskSuffix} {
 		if err := removeFile(path); err != nil {
 			return err
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.tasks, taskID(t.Ref))
 	return nil
 }
 
@@ -107,13 +182,14 @@ func (s *server) recoverTask(path string) error {
 	}
 	t := &task{Task: settings, stem: strings.TrimSuffix(path, taskSuffix), drains: map[logs.Stream]*logs.Drain{}}
 	if settings.Ref.Alloc == "" {
-		return s.close(t)
+		return t.removeFiles()
 	}
 	s.mu.Lock()
 	s.tasks[taskID(t.Ref)] = t
 	s.mu.Unlock()
-	if !t.Logs.Disabled {
-		_ = t.drain() // One task's trouble must not cost the others their keeper. Its next start reports it.
+	// One task's trouble must not cost the others their keeper. Its next start reports it.
+	if !t.Logs.Disabled && (s.drain(t) != nil || !t.piped) {
+		go s.visit(taskID(t.Ref), t)
 	}
 	return nil
 }

@@ -5,11 +5,12 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/driverconfig"
+	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/messages"
 )
 
-// gateWidth is how many effects of one sort run at once. Each may hold a thread
-// in a system call.
+// gateWidth is how many effects of one sort run at once, unless descriptors are too
+// few for that. Each may hold a thread in a system call.
 const gateWidth = 16
 
 // gate admits effects in the order in which they come. A nil gate is wide open.
@@ -17,7 +18,7 @@ type gate chan struct{}
 
 // gates are apart, so that stalled work of one sort holds up no other.
 type gates struct {
-	prepare, check, start, download, clean gate
+	prepare, check, start, download, clean, script, probe gate
 
 	mu     sync.Mutex
 	shares map[string]*share
@@ -31,9 +32,13 @@ type share struct {
 }
 
 func newGates() *gates {
-	wide := func() gate { return make(gate, gateWidth) }
+	// A check holds descriptors for as long as it runs, a script seven at first.
+	limit := int(fingerprint.DescriptorLimit())
+	width := min(max(limit/64, 1), gateWidth)
+	wide := func() gate { return make(gate, width) }
 	return &gates{
-		prepare: wide(), check: wide(), start: wide(), download: make(gate, 4*gateWidth), clean: wide(),
+		prepare: wide(), check: wide(), start: wide(), download: make(gate, 4*width), clean: wide(),
+		script: make(gate, max(limit/32, 1)), probe: make(gate, max(limit/8, 1)),
 		shares: map[string]*share{},
 	}
 }
@@ -63,7 +68,7 @@ func (g *gates) use(source string, more int) gate {
 	defer g.mu.Unlock()
 	s := g.shares[source]
 	if s == nil {
-		s = &share{gate: make(gate, gateWidth)}
+		s = &share{gate: make(gate, cap(g.download)/4)}
 		g.shares[source] = s
 	}
 	if s.users += more; s.users == 0 {
@@ -72,7 +77,7 @@ func (g *gates) use(source string, more int) gate {
 	return s.gate
 }
 
-// of leaves signals and kills ungated, and all that waits on a server or a task.
+// of leaves signals and kills ungated, and all that waits on a server or for a task's end.
 // Renders have a limit of their own, which knows the slow ones.
 func (g *gates) of(effect messages.Effect) gate {
 	switch e := effect.(type) {
@@ -84,6 +89,15 @@ func (g *gates) of(effect messages.Effect) gate {
 		return unlessSlow(e.Next, g.check)
 	case messages.CheckNode:
 		return g.check
+	case messages.RunScript:
+		return g.script
+	case messages.RunCheck:
+		if e.Probe.Check.Type == messages.ScriptCheck {
+			return g.script
+		}
+		return g.probe
+	case messages.ProbeEnvoy:
+		return g.probe
 	case messages.FetchArtifact:
 		return g.download
 	case messages.RemoveRun, messages.ReleaseAlloc, messages.RemoveAlloc:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"strconv"
 	"sync"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/fingerprint"
 )
 
 // ErrGone says that a process has ended.
@@ -106,31 +109,30 @@ func (id ID) Signal(sig syscall.Signal) error {
 	return err
 }
 
-// Await returns once the process, which need not be a child, has ended.
+// Await returns once the process, which need not be a child, has ended. Where it has
+// no descriptor to spare, or the kernel is older than 5.3, it looks from time to time.
 func (id ID) Await() {
-	for !errors.Is(id.Check(), ErrGone) {
-		if id.awaitHandle() != nil {
-			time.Sleep(time.Second) // No descriptor is left, or the kernel is older than 5.3.
+	for pause := time.Millisecond; !errors.Is(id.Check(), ErrGone); pause = min(2*pause, 250*time.Millisecond) {
+		if !id.awaitHandle() {
+			time.Sleep(pause + rand.N(pause)) // so that many do not look at once
 		}
 	}
 }
 
-func (id ID) awaitHandle() error {
+// awaitHandle returns false at once if it cannot wait.
+func (id ID) awaitHandle() bool {
 	fd, err := unix.PidfdOpen(id.PID, 0)
 	if err != nil {
-		if errors.Is(err, unix.ESRCH) {
-			return nil
-		}
-		return err
+		return false
 	}
 	_ = unix.SetNonblock(fd, true) // Otherwise Read fails below.
 	handle := os.NewFile(uintptr(fd), "pidfd")
 	defer handle.Close()
 	raw, err := handle.SyscallConn()
-	if err != nil {
-		return err
+	if err != nil || fd >= fingerprint.DescriptorLimit().Spare() {
+		return false
 	}
-	return raw.Read(func(uintptr) bool { return id.Check() != nil })
+	return raw.Read(func(uintptr) bool { err = id.Check(); return err != nil }) == nil && errors.Is(err, ErrGone)
 }
 
 // Scanner reads the whole table. Callers that overlap share one reading, so a
