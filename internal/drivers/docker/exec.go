@@ -34,6 +34,9 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	streams, err := d.engine.attach(ctx, path+"/start", struct{ Tty bool }{cmd.TTY})
 	if err == nil {
 		defer streams.close()
+		if cmd.Started != nil {
+			cmd.Started()
+		}
 		if cmd.TTY && cmd.Resize != nil {
 			go d.resize(ctx, path, cmd.Resize)
 		}
@@ -48,7 +51,9 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
 		return 0, driver.ErrNotFound
 	}
-	d.killExec(context.WithoutCancel(ctx), path)
+	if started := d.killExec(context.WithoutCancel(ctx), path); !started {
+		return 0, driver.NodeTrouble(fmt.Errorf("the Docker engine has not started the command: %w", cmp.Or(ctx.Err(), err)))
+	}
 	return 0, cmp.Or(ctx.Err(), err)
 }
 
@@ -128,12 +133,13 @@ func (d *Driver) awaitExec(ctx context.Context, path string, done func(execState
 
 // killExec ends a command and its process group. The engine has no request for
 // that, so this works only where the agent can signal the container's processes.
-func (d *Driver) killExec(ctx context.Context, path string) {
+// It returns false if it cannot learn that the command has started.
+func (d *Driver) killExec(ctx context.Context, path string) (started bool) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	state, err := d.awaitExec(ctx, path, execState.started)
 	if err != nil || state.ExitCode != nil {
-		return
+		return err == nil || hasStatus(err, http.StatusNotFound)
 	}
 	// The engine's number for the process may mean another one here.
 	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", state.Pid))
@@ -141,4 +147,5 @@ func (d *Driver) killExec(ctx context.Context, path string) {
 		syscall.Kill(-state.Pid, syscall.SIGKILL) != nil && syscall.Kill(state.Pid, syscall.SIGKILL) != nil {
 		d.config.Logger.Warn().Str("container", state.ContainerID).Int("pid", state.Pid).Msg("a cancelled command could not be killed, and may still run in its container")
 	}
+	return true
 }

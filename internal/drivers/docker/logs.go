@@ -46,7 +46,7 @@ func (d *Driver) followLogs(ctx context.Context, id driver.ID, c container) (sto
 // that passes is an error: output that cannot be copied must not hide the exit.
 func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c container) error {
 	err := d.copyLogs(ctx, ctx, id, c, false)
-	if err == nil || errors.Is(err, driver.ErrTemporary) || ctx.Err() != nil {
+	if err == nil || errors.Is(err, driver.ErrTemporary) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || ctx.Err() != nil {
 		return err
 	}
 	if !hasStatus(err, http.StatusNotImplemented, http.StatusNotFound, http.StatusConflict) && !errors.Is(err, os.ErrNotExist) {

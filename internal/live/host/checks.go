@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/driver"
@@ -71,29 +72,38 @@ func (w *World) excerpt(text string) string {
 }
 
 // late resolves the references that only the task's real environment can.
-func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string) []string {
+func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string) ([]string, error) {
 	if !strings.Contains(strings.Join(texts, ""), "${") {
-		return texts
+		return texts, nil
 	}
 	lookup, err := w.Lookup(ctx, task)
-	if err != nil {
+	if driver.IsNodeTrouble(err) {
+		return nil, err
+	} else if err != nil {
 		lookup = w.lookup()
 	}
-	return lookup.Texts(texts)
+	return lookup.Texts(texts), nil
 }
 
 // script runs a command for at most timeout.
 func (w *World) script(ctx context.Context, run messages.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
-	timeout = cmp.Or(timeout, attemptTime)
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	var out capture
-	code, err = w.Exec(limited, run, driver.Command{Args: w.late(limited, run.Task, append([]string{command}, args...)), Stdout: &out, Stderr: &out})
+	answers := func(ctx context.Context) error {
+		_, err := w.runner(run).Inspect(ctx, runID(run))
+		return err
+	}
+	err = timed(ctx, timeout, answers, func(ctx context.Context, started func()) error {
+		argv, err := w.late(ctx, run.Task, append([]string{command}, args...))
+		if err == nil {
+			code, err = w.Exec(ctx, run, driver.Command{Args: argv, Stdout: &out, Stderr: &out, Started: started})
+		}
+		return err
+	})
 	switch {
 	case err == nil || ctx.Err() != nil:
-	case limited.Err() != nil:
-		err = fmt.Errorf("%s timed out after %s", command, timeout)
-	case errors.Is(err, driver.ErrFatal): // for the script, but not for its task
+	case errors.Is(err, errTimedOut):
+		err = fmt.Errorf("%s %w", command, err)
+	case errors.Is(err, driver.ErrFatal) && !driver.IsNodeTrouble(err): // for the script, but not for its task
 		err = errors.New(w.Redact(run.Task, err.Error()))
 	default:
 		err = reworded{err, w.Redact(run.Task, err.Error())}
@@ -133,7 +143,10 @@ func (w *World) logScript(dir allocdir.Task, entry string) error {
 	}
 	w.scriptLogs.Lock()
 	defer w.scriptLogs.Unlock()
-	log, _ := dir.ReadFile(scriptLog, maxScriptLog) // One that cannot be read is replaced.
+	log, err := dir.ReadFile(scriptLog, maxScriptLog)
+	if driver.IsNodeTrouble(err) { // Otherwise one that cannot be read is replaced.
+		return err
+	}
 	log = append(log, entry...)
 	return dir.WriteFile(scriptLog, log[max(0, len(log)-maxScriptLog):], 0o600, owner)
 }
@@ -143,15 +156,23 @@ func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messa
 	if check := e.Probe.Check; check.Type == messages.ScriptCheck {
 		var code int
 		code, output, err = w.script(ctx, e.Run, check.Command, check.Args, check.Timeout)
-		if errors.Is(err, driver.ErrNotFound) || errors.Is(err, driver.ErrTemporary) || driver.IsNodeTrouble(err) {
+		if errors.Is(err, driver.ErrNotFound) || errors.Is(err, driver.ErrTemporary) {
 			return "", err
 		}
 		status = cmp.Or(map[int]messages.CheckStatus{0: messages.Passing, 1: messages.Warning}[code], messages.Critical)
 	} else {
-		status, output, err = w.probe(ctx, e.Probe)
+		err = timed(ctx, check.Timeout, nil, func(ctx context.Context, _ func()) (err error) {
+			status, output, err = w.probe(ctx, e.Probe)
+			return err
+		})
+		if lookup, ok := errors.AsType[*net.DNSError](err); ok && strings.Contains(lookup.Err, syscall.EMFILE.Error()) {
+			err = driver.NodeTrouble(err) // The resolver keeps only the words.
+		} else if errors.Is(err, errTimedOut) {
+			err = fmt.Errorf("the %s check of %s %w", check.Type, net.JoinHostPort(e.Probe.Address, strconv.Itoa(e.Probe.Port)), err)
+		}
 	}
-	if ctx.Err() != nil {
-		return "", ctx.Err()
+	if ctx.Err() != nil || driver.IsNodeTrouble(err) {
+		return "", cmp.Or(ctx.Err(), err)
 	}
 	if err != nil {
 		status, output = messages.Critical, strings.TrimSpace(err.Error()+"\n"+output)
@@ -164,8 +185,6 @@ func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messa
 }
 
 func (w *World) probe(ctx context.Context, p messages.Probe) (status messages.CheckStatus, output string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(p.Check.Timeout, attemptTime))
-	defer cancel()
 	address := net.JoinHostPort(p.Address, strconv.Itoa(p.Port))
 	switch p.Check.Type {
 	case messages.TCPCheck:
@@ -216,8 +235,14 @@ func exchange(req *http.Request, transport *http.Transport) (code int, body stri
 }
 
 func (w *World) probeEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, attemptTime))
-	defer cancel()
+	err := timed(ctx, e.Timeout, nil, func(ctx context.Context, _ func()) error { return w.askEnvoy(ctx, e) })
+	if errors.Is(err, errTimedOut) {
+		return driver.Temporary(fmt.Errorf("the proxy at %s %w", e.Admin, err))
+	}
+	return err
+}
+
+func (w *World) askEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+e.Admin+"/ready", nil)
 	if err != nil {
 		return err

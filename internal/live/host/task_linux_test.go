@@ -318,7 +318,14 @@ func TestScriptsAndScriptChecks(t *testing.T) {
 	if log, _ := r.dirs.Task(e.Run.Task).ReadFile("change_script.log", 64<<10); !regexp.MustCompile(`(?s)code 2\nfirst\n.*code 2\nsecond\n$`).Match(log) {
 		t.Errorf("the scripts' log has %d bytes, and not both outputs", len(log))
 	}
-	r.fails(script("sleep 600", 50*time.Millisecond), messages.Failed, "timed out")
+	var fault messages.Fault
+	testenv.Eventually(t, "the script starts in time", func() bool {
+		fault = r.do(script("sleep 600", 50*time.Millisecond)).Failure()
+		return fault.Kind != messages.NodeTrouble
+	})
+	if want := (messages.Fault{Kind: messages.Failed, Text: "sh timed out after 50ms"}); fault != want {
+		t.Error(fault)
+	}
 	r.fails(messages.RunScript{Run: e.Run, Script: messages.Script{Command: "nope"}}, messages.Failed, "not found")
 	for code, want := range []messages.CheckStatus{messages.Passing, messages.Warning, messages.Critical} {
 		check := messages.Check{Type: messages.ScriptCheck, Command: "sh", Args: []string{"-c", fmt.Sprint("seq 100000; exit ", code)}}
