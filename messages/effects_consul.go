@@ -70,14 +70,19 @@ type ListChecks struct {
 	IDs []string
 }
 
-// ChecksFound leaves out the checks that Consul does not have.
+// ChecksFound leaves out the checks that Consul does not have, and those that are
+// plainly waiting for their first run.
 type ChecksFound struct {
 	message
 	Fault
 	Checks map[string]CheckStatus `json:",omitempty"`
+	// Reconnects grows whenever the node has lost all its connections to Consul. While
+	// it stays the same, Consul has not restarted. It is at least 1.
+	Reconnects int64 `json:",omitempty"`
 }
 
 // UpdateCheck reports a script check to Consul, with the output of its last RunCheck.
+// With no Status it reports what Consul has already, which only renews the check's TTL.
 type UpdateCheck struct {
 	effect
 	ID     string

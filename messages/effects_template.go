@@ -31,6 +31,8 @@ type Dep struct {
 	// one's answer changes, such as the listing of a key's prefix. One watch on
 	// such a request can stand in for many. They can be fetched like any other.
 	Wider []DepID `json:",omitempty"`
+	// Catalog says that its answers list parts of Consul's catalog, and so can have a Loss.
+	Catalog bool `json:",omitempty"`
 }
 
 // Read is a Dep as one render found it.
@@ -101,11 +103,18 @@ type RenderedTemplate struct {
 // an Index it blocks until the source moves past it, or for Wait. "Does not
 // exist" is an answer. The result is Fetched; a NotFound fault means that the
 // world does not know the id, and a render must teach it again.
+//
+// Consul is asked for a consistent read. No other is safe to keep: a server that is
+// replaying its log, even the leader, gives old answers and shows no sign of it.
 type Fetch struct {
 	effect
 	Dep   DepID
 	Index uint64        `json:",omitempty"`
 	Wait  time.Duration `json:",omitempty"`
+	// Stale lets any Consul server answer. That answer is described, and not kept.
+	Stale bool `json:",omitempty"`
+	// Refuse keeps the old answer if it covers the loss that the new one has.
+	Refuse Loss `json:",omitempty"`
 }
 
 // Fetched describes an answer. Rev changes only when its content does.
@@ -116,6 +125,8 @@ type Fetched struct {
 	Index  uint64 `json:",omitempty"` // at least 1 for Consul and the node
 	Absent bool   `json:",omitempty"` // a Vault secret that does not exist
 	Lease  Lease  `json:",omitzero"`
+	// Refused says that Index is that of the new answer, and Rev that of the kept one, if any.
+	Refused bool `json:",omitempty"`
 }
 
 // Lease is how long a token or a secret stays valid from now. Zero is for ever.
@@ -128,7 +139,8 @@ type Lease struct {
 // connection. The result is Polled.
 type Poll struct {
 	effect
-	Deps []DepID
+	Deps   []DepID
+	Refuse map[DepID]Loss `json:",omitempty"` // as in Fetch
 }
 
 // Polled has one entry for each dep, in order. An Unreachable or Busy fault ends

@@ -33,7 +33,8 @@ const (
 	WithdrawPatience = 3 * time.Second
 )
 
-// ScriptChecked passes the outcome of a script check on to Consul.
+// ScriptChecked passes the outcome of a script check on to Consul. No Status means
+// that the node could not run it, and that the last outcome stands.
 type ScriptChecked struct {
 	message
 	Service, Check string
@@ -44,6 +45,8 @@ type ScriptChecked struct {
 type WantData struct {
 	message
 	Deps []Dep `json:",omitempty"`
+	// Rendered says that a task runs on files that were made from earlier answers.
+	Rendered bool `json:",omitempty"`
 }
 
 // DataState answers WantData, with an entry for each dep that has been tried.

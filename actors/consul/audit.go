@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	auditSlot  loop.Slot = "audit"
-	checksSlot loop.Slot = "checks"
+	auditSlot loop.Slot = "audit"
 
 	auditEvery     = 750 * time.Millisecond
 	fullAuditEvery = 30 * time.Second
@@ -78,7 +77,8 @@ func (a *consul) onAudited(c *loop.Context, found messages.ServicesFound) {
 func (a *consul) setDown(c *loop.Context, fault messages.Fault) {
 	k := &a.Catalog
 	if fault.Kind != k.Down.Kind {
-		k.Down, k.Checks.Status, a.Facts.Version = fault, nil, ""
+		k.Down, a.Facts.Version = fault, ""
+		k.Checks.Status, k.Checks.RunBy, k.Checks.RestartedAt = nil, nil, c.Now()
 		k.stirAll()
 	}
 }
@@ -119,58 +119,4 @@ func (a *consul) compare(c *loop.Context, digests map[string]string) {
 		k.Used, k.Saved, u.At = false, false, 0
 		c.Delete(usedRecord)
 	}
-}
-
-// checks holds the states of the checks that somebody watches.
-type checks struct {
-	Watchers set[messages.Addr]
-	At       messages.Time
-	Failed   bool
-	Status   map[string]messages.CheckStatus
-}
-
-func (k *catalog) eachWatchedProbe(visit func(*service, messages.Probe)) {
-	for _, addr := range k.Checks.Watchers.sorted() {
-		for _, id := range k.Owners[addr].IDs.sorted() {
-			if s := k.Services[id]; s.Want != nil {
-				for _, p := range s.Want.Probes {
-					visit(s, p)
-				}
-			}
-		}
-	}
-}
-
-func (k *catalog) pollChecks(c *loop.Context) {
-	if len(k.Checks.Watchers) == 0 {
-		k.Checks.Status = nil
-		return
-	}
-	if !k.Down.OK() || c.Busy(checksSlot) || !c.Passed(k.Checks.At) {
-		return
-	}
-	var ids []string
-	k.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
-	k.Checks.At = c.Now().Add(messages.CheckPoll)
-	c.Do(checksSlot, messages.ListChecks{IDs: ids})
-}
-
-func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
-	// One failed reading must not start every count of health or failure afresh.
-	if k.Checks.Failed = !found.OK() && !k.Checks.Failed; k.Checks.Failed {
-		return
-	}
-	old := k.Checks.Status
-	k.Checks.Status = map[string]messages.CheckStatus{}
-	k.eachWatchedProbe(func(s *service, p messages.Probe) {
-		status := found.Checks[p.ID]
-		// A new check is critical until its first run. That is no news of the task,
-		// least of all when Consul has just restarted.
-		if status == messages.Critical && c.Now() < s.Registered.Add(p.Check.Interval+p.Check.Timeout) {
-			status = ""
-		}
-		if k.Checks.Status[p.ID] = status; status != old[p.ID] {
-			k.Stirred[s.Owner] = true
-		}
-	})
 }

@@ -266,7 +266,7 @@ func (a *consul) onScriptChecked(m messages.ScriptChecked) {
 	if s.Scripts == nil {
 		s.Scripts, s.Unreported = map[string]messages.CheckStatus{}, set[string]{}
 	}
-	s.Scripts[m.Check], s.Unreported[m.Check] = m.Status, true
+	s.Scripts[m.Check], s.Unreported[m.Check] = cmp.Or(m.Status, s.Scripts[m.Check]), true
 	a.Writes.add(serviceSlot, m.Service)
 }
 

@@ -41,7 +41,7 @@ func (a *consul) Receive(c *loop.Context, m messages.Message) {
 		a.onWantServices(c, m.Who, messages.WantServices{})
 		a.onWantIdentity(c, m.Who, messages.WantIdentity{})
 		a.Facts.onWant(m.Who, messages.WantFacts{})
-		a.Watches.onWant(c, m.Who, nil)
+		a.Watches.onWant(c, m.Who, messages.WantData{})
 	case messages.WantServices:
 		if c.Watch(c.From()) {
 			a.onWantServices(c, c.From(), m)
@@ -56,7 +56,7 @@ func (a *consul) Receive(c *loop.Context, m messages.Message) {
 		}
 	case messages.WantData:
 		if c.Watch(c.From()) {
-			a.Watches.onWant(c, c.From(), m.Deps)
+			a.Watches.onWant(c, c.From(), m)
 		}
 	case messages.ScriptChecked:
 		a.onScriptChecked(m)

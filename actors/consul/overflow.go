@@ -87,11 +87,24 @@ func (w *watches) poll(c *loop.Context) {
 		}
 		size := min(len(o.Queue), batchSize)
 		o.Batches[poller], o.Queue = slices.Clone(o.Queue[:size]), o.Queue[size:]
-		c.Do(pollSlot.For(poller), messages.Poll{Deps: o.Batches[poller]})
+		c.Do(pollSlot.For(poller), w.batch(c, o.Batches[poller]))
 	}
 	if len(o.Batches) == 0 { // the round found nothing to poll
 		c.Passed(o.FullAt)
 	}
+}
+
+func (w *watches) batch(c *loop.Context, ids []messages.DepID) messages.Poll {
+	poll := messages.Poll{Deps: ids}
+	for _, id := range ids {
+		if loss := w.refusal(c, w.All[id]); loss != messages.NoLoss {
+			if poll.Refuse == nil {
+				poll.Refuse = map[messages.DepID]messages.Loss{}
+			}
+			poll.Refuse[id] = loss
+		}
+	}
+	return poll
 }
 
 // round queues what may have changed. No poll is in flight.
@@ -149,7 +162,7 @@ func (w *watches) onPolled(c *loop.Context, m messages.Polled) {
 			answer = m.Answers[i]
 		}
 		w.All[id].Queued = false
-		w.note(w.All[id], answer)
+		w.note(c, w.All[id], answer)
 		o.Due = o.Due || !answer.OK()
 	}
 	delete(o.Batches, poller)

@@ -19,6 +19,9 @@ var watchBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 // watches shares one watch among all who read the same data. A watch has a
 // blocking query of its own while the budget lasts, and is polled otherwise.
 //
+// Any server may answer a blocking query, so that answer only says when to read. What
+// templates see comes from a consistent read, whichever way the index has moved.
+//
 // No blocking query is ever cancelled, since that would not free its connection
 // in Consul. One that nobody wants runs out, and can be taken up again until then.
 type watches struct {
@@ -28,6 +31,7 @@ type watches struct {
 	Blocking    int // watches with a query of their own
 	Covers      int // of them, those that stand in for others
 	Overflow    overflow
+	SettledAt   messages.Time // until when the catalog may be recovering from an outage
 }
 
 type watch struct {
@@ -35,7 +39,12 @@ type watch struct {
 	Subscribers set[messages.Addr]
 	Answer      messages.Answer
 
+	Catalog   bool
+	Rendered  bool          // the task that first wanted it was running
+	RefusedAt messages.Time // since when its answers have been refused for their losses
+
 	Blocking bool
+	Stale    bool // the request in flight is the blocking query, and not the read
 	Index    uint64
 	Failures int
 	Pace     loop.Pace
@@ -63,26 +72,26 @@ func (w *watches) recover() {
 	w.Overflow = overflow{Polled: set[messages.DepID]{}, Batches: map[string][]messages.DepID{}}
 }
 
-func (w *watches) onWant(c *loop.Context, from messages.Addr, deps []messages.Dep) {
+func (w *watches) onWant(c *loop.Context, from messages.Addr, m messages.WantData) {
 	old := w.Subscribers[from]
 	for _, id := range old {
 		delete(w.All[id].Subscribers, from)
 	}
 	delete(w.Subscribers, from)
-	for _, dep := range deps {
+	for _, dep := range m.Deps {
 		if w.All[dep.ID] == nil {
-			w.start(c, dep)
+			w.start(c, dep, m.Rendered)
 		}
 		w.All[dep.ID].Subscribers[from] = true
 		w.Subscribers[from] = append(w.Subscribers[from], dep.ID)
 	}
-	if len(old)+len(deps) > 0 {
+	if len(old)+len(m.Deps) > 0 {
 		w.Stirred[from] = true
 	}
 }
 
-func (w *watches) start(c *loop.Context, dep messages.Dep) {
-	w.All[dep.ID] = &watch{Wider: dep.Wider, Subscribers: set[messages.Addr]{}}
+func (w *watches) start(c *loop.Context, dep messages.Dep, rendered bool) {
+	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Rendered: rendered, Subscribers: set[messages.Addr]{}}
 	if !w.block(c, dep.ID) {
 		w.overflow(c, dep.ID)
 	}
@@ -99,33 +108,65 @@ func (w *watches) block(c *loop.Context, id messages.DepID) bool {
 		w.Covers++
 	}
 	x.Blocking = true
-	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id})
+	w.read(c, id)
 	return true
 }
+
+func (w *watches) read(c *loop.Context, id messages.DepID) {
+	x := w.All[id]
+	x.Stale = false
+	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Refuse: w.refusal(c, x)})
+}
+
+// await makes the blocking query.
+func (w *watches) await(c *loop.Context, id messages.DepID) {
+	x, wait := w.All[id], watchWait
+	if x.Stale = true; x.RefusedAt != 0 {
+		wait = refusalWait
+	}
+	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Index: x.Index, Wait: wait, Stale: true})
+}
+
+func (x *watch) wanted() bool { return len(x.Subscribers) > 0 || x.Members > 0 }
 
 // resume asks again, unless nobody is left to care.
 func (w *watches) resume(c *loop.Context, id messages.DepID) {
 	x := w.All[id]
-	if len(x.Subscribers) > 0 || x.Members > 0 {
-		c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Index: x.Index, Wait: watchWait})
-		return
+	switch {
+	case !x.wanted():
+		w.drop(c, id)
+	case x.Index == 0:
+		w.read(c, id)
+	default:
+		w.await(c, id)
 	}
-	delete(w.All, id)
-	if w.Blocking--; x.IsCover {
+}
+
+func (w *watches) drop(c *loop.Context, id messages.DepID) {
+	if w.Blocking--; w.All[id].IsCover {
 		w.Covers--
 	} else {
 		c.Notify(messages.Forget{Deps: []messages.DepID{id}})
 	}
+	delete(w.All, id)
 }
 
 func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 	_, key := c.Slot()
 	id := messages.DepID(key)
 	x := w.All[id]
-	// The answer is whole whichever way the index moved, so a lower one needs no
-	// special care. After a fault it is 0, and the next query does not block.
+	// A query that ends with no higher index may have met a server that is cut off, or
+	// a restored snapshot. Only one that has moved on to the same content needs no read.
+	if x.Stale && m.OK() && (m.Index <= x.Index || m.Rev != x.Answer.Rev || x.RefusedAt != 0) {
+		if x.wanted() {
+			w.read(c, id)
+		} else {
+			w.drop(c, id)
+		}
+		return
+	}
 	x.Moved = x.Moved || m.Index != x.Index || !m.OK()
-	w.note(x, m)
+	w.note(c, x, m)
 	next := x.Pace.Next(c.Now())
 	if m.OK() {
 		x.Index, x.Failures = m.Index, 0
@@ -144,7 +185,8 @@ func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 	}
 }
 
-func (w *watches) note(x *watch, m messages.Fetched) {
+func (w *watches) note(c *loop.Context, x *watch, m messages.Fetched) {
+	w.noteLosses(c, x, m)
 	if answer := x.Answer.After(m); answer != x.Answer {
 		x.Answer = answer
 		maps.Copy(w.Stirred, x.Subscribers)

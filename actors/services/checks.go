@@ -53,7 +53,7 @@ func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.P
 		if t.Phase != messages.TaskRunning {
 			// A group service outlasts its task's run, and must not go on passing.
 			c.Cancel(slot)
-			if state.Status != "" && state.Status != messages.Critical {
+			if state.Run != 0 && state.Status != messages.Critical {
 				s.noteStatus(c, p.ID, messages.Critical)
 			}
 			return
@@ -73,8 +73,10 @@ func (s *services) onChecked(c *loop.Context, m messages.Checked) {
 	_, id := c.Slot()
 	if m.OK() {
 		s.noteStatus(c, id, m.Status)
-	} else if m.Kind != messages.NotFound { // the node's own trouble says nothing of the task
-		s.Probes[id].Status = ""
+	} else if m.Kind != messages.NotFound {
+		// The node's own trouble says nothing of the task. Consul is told all the
+		// same, or it would take the silence for a failure.
+		s.noteStatus(c, id, "")
 	}
 }
 

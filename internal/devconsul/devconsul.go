@@ -36,6 +36,8 @@ type Options struct {
 	// Ports defaults to 8500 for HTTP and 8502 for gRPC where those are
 	// free, and to any free port otherwise.
 	Ports Ports
+	// DataDir, if set, makes it a lone server that keeps its data there.
+	DataDir string
 	// HCL holds fragments of agent configuration. Later ones win.
 	HCL []string
 	// Ready replaces the test for readiness, for a configuration in which
@@ -43,8 +45,8 @@ type Options struct {
 	Ready func(context.Context) error
 }
 
-// Agent is a running `consul agent -dev`. It keeps its data in memory. Ctrl-C
-// does not reach it, so jobs can still deregister while they stop.
+// Agent is a running `consul agent -dev`. Without a DataDir it keeps its data in
+// memory. Ctrl-C does not reach it, so jobs can still deregister while they stop.
 type Agent struct {
 	// Addr and GRPCAddr are the host:port of the HTTP API and of gRPC.
 	Addr, GRPCAddr string
@@ -115,7 +117,12 @@ func arguments(opts Options) []string {
 			serf_wan = -1
 			dns = -1
 		}`, p.HTTP, p.GRPC, p.Server, p.SerfLAN)
-	args := []string{"agent", "-dev", "-bind", host, "-client", host, "-hcl", base}
+	args := []string{"agent", "-bind", host, "-client", host, "-hcl", base}
+	if opts.DataDir == "" {
+		args = append(args, "-dev")
+	} else {
+		args = append(args, "-server", "-bootstrap", "-data-dir", opts.DataDir, "-hcl", "performance { raft_multiplier = 1 }")
+	}
 	for _, fragment := range opts.HCL {
 		args = append(args, "-hcl", fragment)
 	}

@@ -8,6 +8,7 @@ package simcheck
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -60,6 +61,7 @@ type request struct {
 	from   messages.Addr
 	effect messages.Effect
 	step   int
+	unrun  []string // of a ListChecks
 }
 
 // New returns a checker for a world in which nothing has happened yet.
@@ -109,7 +111,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
 		case messages.Effect:
-			c.effects[out.Request] = request{out.From, v, c.step}
+			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step}
 			c.onEffect(v)
 		case messages.Cancel:
 			c.onCancel(v.Request)
@@ -192,7 +194,9 @@ func (c *Checker) onResult(r request, result messages.Result) {
 	switch m := result.(type) {
 	case messages.ChecksFound:
 		for id, status := range m.Checks {
-			c.noteCheck(id, status)
+			if !slices.Contains(r.unrun, id) {
+				c.noteCheck(id, status)
+			}
 		}
 	case messages.AddressFound:
 		if m.OK() {
@@ -201,7 +205,7 @@ func (c *Checker) onResult(r request, result messages.Result) {
 	case messages.Facts:
 		c.consulRefused = c.consulRefused || m.OK() && m.Version != simworld.ConsulVersion
 	case messages.Checked:
-		if e, ok := r.effect.(messages.RunCheck); ok {
+		if e, ok := r.effect.(messages.RunCheck); ok && m.OK() {
 			c.noteCheck(e.Probe.ID, m.Status)
 		}
 	case messages.Rendered:
@@ -209,6 +213,7 @@ func (c *Checker) onResult(r request, result messages.Result) {
 			t := c.task(e.Task)
 			for _, template := range m.Templates {
 				t.doomed = t.doomed || template.Fault.Kind == messages.Fatal
+				c.checkReads(e.Task, template)
 			}
 		}
 	}
@@ -255,6 +260,8 @@ func (c *Checker) Applied(id uint64, effect messages.Effect) {
 		c.onCommitted(c.effects[id].step, e)
 	case messages.OpenSocket:
 		c.alloc(e.Socket.Alloc).sockets[e.Socket.Kind] = true
+	case messages.ListChecks:
+		c.noteReading(id, e)
 	case messages.CreateToken:
 		c.onToken(e.Task)
 	case messages.SignalTask:

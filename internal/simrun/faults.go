@@ -22,7 +22,7 @@ var faults = []fault{
 	(*run).loseStore,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
-	(*run).syncNomad,
+	(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
 }
 
 // plan arranges the faults, and returns how many there are. A seed uses only a few

@@ -76,6 +76,7 @@ func Run(options Options) Outcome {
 	r.heal()
 	r.await(r.node.Checker.Unsettled)
 	r.probe()
+	r.starveChecks()
 	r.end()
 
 	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
@@ -200,6 +201,9 @@ func (r *run) probe() {
 	}
 	// The world's own slowness is not the node's fault.
 	limit := promise + 50*r.latency + checker.LongestWait()
+	if slices.ContainsFunc(w.Data(), func(d simworld.Datum) bool { return d.Kind == "service" }) {
+		limit += messages.CatalogSettle
+	}
 	for waited := time.Duration(0); !r.failed(); waited += promise / 10 {
 		violation := amiss()
 		if violation == nil {

@@ -1,6 +1,8 @@
 package simworld
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,10 +16,54 @@ const firstProbe = 100 * time.Millisecond
 // check is a check in Consul. The exported fields come from its registration.
 type check struct {
 	CheckID, Name string
-	TTL           string
+	TTL, Interval string
 	Status        messages.CheckStatus
 
-	updatedAt messages.Time
+	updatedAt, firstRun messages.Time
+	// oldOutput says that it was registered again, which saved its output. After
+	// a restart, nothing then shows that it has yet to run.
+	oldOutput bool
+}
+
+func (c *check) lapsed(now messages.Time) bool {
+	ttl, _ := time.ParseDuration(c.TTL)
+	return c.TTL != "" && now.Sub(c.updatedAt) > ttl
+}
+
+// reloadChecks makes Consul's own checks critical until their first runs, which are spread over an interval.
+func (w *World) reloadChecks(down time.Duration) {
+	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
+		for _, c := range w.Consul.Services[id].Checks {
+			if interval, _ := time.ParseDuration(c.Interval); interval > 0 {
+				c.Status, c.firstRun = messages.Critical, w.now.Add(down+time.Duration(w.random.Int64N(int64(interval))))
+			}
+		}
+	}
+}
+
+// HasRun reports whether a check's status in Consul comes from a run of Consul's own.
+func (w *World) HasRun(id string) bool {
+	_, _, c := w.findCheck(id)
+	return c != nil && c.TTL == "" && w.now >= c.firstRun
+}
+
+// HasScriptChecks reports whether Consul has a check that the node must report on.
+func (w *World) HasScriptChecks() bool {
+	return w.serviceWith(func(c *check) bool { return c.TTL != "" }) != ""
+}
+
+// Lapsed returns a service with a check that was not critical until its TTL ran out, if there is one.
+func (w *World) Lapsed() string {
+	return w.serviceWith(func(c *check) bool { return c.Status != messages.Critical && c.lapsed(w.now) })
+}
+
+func (w *World) serviceWith(match func(*check) bool) string {
+	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
+		if slices.ContainsFunc(w.Consul.Services[id].Checks, match) {
+			return id
+		}
+	}
+	return ""
 }
 
 // SetCheck forces the outcome of the checks that have a name, or belong to a
@@ -41,18 +87,15 @@ func (w *World) listChecks(ids []string) messages.ChecksFound {
 		serviceID, service, c := w.findCheck(id)
 		switch {
 		case c == nil:
-		case c.TTL != "":
-			found[id] = c.Status
-			if ttl, _ := time.ParseDuration(c.TTL); w.now.Sub(c.updatedAt) > ttl {
-				found[id] = messages.Critical
-			}
-		case w.now.Sub(service.registeredAt) < firstProbe:
-			found[id] = c.Status
-		default:
+		case c.lapsed(w.now):
+			found[id] = messages.Critical
+		case w.HasRun(id):
 			found[id] = w.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
+		case c.TTL != "" || c.oldOutput || c.Status == messages.Passing:
+			found[id] = c.Status
 		}
 	}
-	return messages.ChecksFound{Checks: found}
+	return messages.ChecksFound{Checks: found, Reconnects: int64(w.Consul.recovery.count + 1)}
 }
 
 // serves reports whether a service is that of a process's task, or of its group.
@@ -85,7 +128,10 @@ func (w *World) updateCheck(e messages.UpdateCheck) messages.Fault {
 	if c == nil {
 		return fault(messages.NotFound, "Consul has no such check")
 	}
-	c.Status, c.updatedAt = e.Status, w.now
+	if c.lapsed(w.now) {
+		c.Status = messages.Critical
+	}
+	c.Status, c.updatedAt = cmp.Or(e.Status, c.Status), w.now
 	return messages.Fault{}
 }
 

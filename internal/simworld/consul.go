@@ -31,6 +31,9 @@ type Consul struct {
 	resets      int // of the index; each ends all blocking queries
 	resetAt     messages.Time
 	kv, catalog table
+	log         []write
+	logStart    uint64 // the index before its first entry
+	recovery    recovery
 	connections connections
 }
 
@@ -42,15 +45,13 @@ type Service struct {
 	Tags         []string
 	Sidecar      bool
 	Checks       []*check
-
-	registeredAt messages.Time
 }
 
 func newConsul() Consul {
 	return Consul{
 		Facts: messages.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
 		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
-		condition: Up, index: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
+		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
 }
 
@@ -61,6 +62,7 @@ func (c *Consul) Condition() Condition { return c.condition }
 func (w *World) SetConsul(c Condition) {
 	if w.Consul.condition = c; c == Down {
 		w.Consul.connections.lingering = nil
+		w.Consul.recovery = recovery{count: w.Consul.recovery.count + 1}
 	}
 	w.wake()
 }
@@ -71,14 +73,17 @@ func (w *World) RestartConsul() {
 	w.SetConsul(Down)
 	clear(c.Services)
 	clear(c.Entries)
-	c.kv, c.catalog, c.index = table{}, table{}, 1
+	c.kv, c.catalog, c.index, c.log, c.logStart = table{}, table{}, 1, nil, 1
 	w.SetConsul(Up)
 }
 
 // ResetIndex moves Consul's indexes back, as restoring a snapshot does. Its data stays.
 func (w *World) ResetIndex() {
 	c := &w.Consul
-	c.index = 1
+	c.index, c.logStart, c.recovery.applied = 1, 1, min(c.recovery.applied, 1)
+	for i := range c.log {
+		c.log[i].index = 1
+	}
 	c.resets++
 	c.resetAt = w.now
 	c.kv.reset()
@@ -87,19 +92,22 @@ func (w *World) ResetIndex() {
 }
 
 // SetKey writes a key.
-func (w *World) SetKey(key, value string) { w.changeConsul(&w.Consul.kv, key, value, true) }
+func (w *World) SetKey(key, value string) { w.changeConsul(false, key, value, true) }
 
 // DeleteKey deletes a key.
-func (w *World) DeleteKey(key string) { w.changeConsul(&w.Consul.kv, key, "", false) }
+func (w *World) DeleteKey(key string) { w.changeConsul(false, key, "", false) }
 
 // SetService says what other nodes add to the catalogue's answer for a service.
 func (w *World) SetService(name, instances string) {
-	w.changeConsul(&w.Consul.catalog, name, instances, true)
+	w.changeConsul(true, name, instances, true)
 }
 
-func (w *World) changeConsul(t *table, name, value string, exists bool) {
-	w.Consul.index++
-	t.set(name, entry{value, exists, w.Consul.index})
+func (w *World) changeConsul(catalog bool, name, value string, exists bool) {
+	c := &w.Consul
+	c.index++
+	e := entry{value, exists, c.index}
+	c.table(catalog).set(name, e)
+	c.log = append(c.log, write{catalog, name, e})
 	w.wake()
 }
 
@@ -149,10 +157,12 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 	}
 	service := &Service{
 		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
-		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks, registeredAt: w.now,
+		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks,
 	}
 	for _, c := range service.Checks {
-		c.Status, c.updatedAt = cmp.Or(c.Status, messages.Critical), w.now
+		c.Status, c.updatedAt, c.firstRun = cmp.Or(c.Status, messages.Critical), w.now, w.now.Add(firstProbe)
+		_, _, old := w.findCheck(c.CheckID)
+		c.oldOutput = old != nil
 	}
 	w.Consul.Services[e.ID] = service
 	w.catalogChanged()

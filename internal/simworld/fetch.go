@@ -106,6 +106,9 @@ type answer struct {
 	restored bool // and has done so since it was last fetched
 	task     messages.TaskRef
 	lease    lease
+
+	misleading    bool
+	interruptedIn int // the restart of Consul that last broke off a query for it
 }
 
 func (e entry) rev() messages.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
@@ -185,6 +188,8 @@ func (w *World) truth(q query) (e entry) {
 
 var unknownDep = messages.Fetched{Fault: fault(messages.NotFound, "no template has asked for this")}
 
+var replaying = fault(messages.Unreachable, "Consul: 500 not ready to serve consistent reads")
+
 func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 	q, known := w.queries[e.Dep]
 	if !known {
@@ -203,9 +208,15 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 	}
 	result := o.until(func() messages.Result {
 		if o.line != nil && (c.condition == Down || c.condition == Denying) {
+			if a := w.answers[e.Dep]; a != nil && c.condition == Down {
+				a.interruptedIn = c.recovery.count
+			}
 			return messages.Fetched{Fault: c.condition.refusal("Consul")}
 		}
-		now := w.truth(q)
+		if o.line != nil && c.recovery.partial && !e.Stale {
+			return messages.Fetched{Fault: replaying}
+		}
+		now := w.served(q)
 		moved := now.index > e.Index || resets != c.resets
 		if q.kind.source() == messages.FromNode {
 			now.index = w.count(e.Dep, now)
@@ -214,7 +225,7 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 		if !moved && w.now < timeout {
 			return nil
 		}
-		return w.keep(e.Dep, now)
+		return w.receive(q, e, now)
 	})
 	if result == nil {
 		o.timeout = timeout
@@ -248,10 +259,13 @@ func (w *World) keep(id messages.DepID, e entry) messages.Fetched {
 }
 
 func (w *World) poll(e messages.Poll) (polled messages.Polled) {
+	if w.Consul.recovery.partial {
+		return messages.Polled{Fault: replaying}
+	}
 	for _, id := range e.Deps {
 		fetched := unknownDep
 		if q, known := w.queries[id]; known {
-			fetched = w.keep(id, w.truth(q))
+			fetched = w.receive(q, messages.Fetch{Dep: id, Refuse: e.Refuse[id]}, w.served(q))
 		}
 		polled.Answers = append(polled.Answers, fetched)
 	}

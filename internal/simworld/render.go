@@ -34,7 +34,7 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		return entry{}, false
 	})
 	for _, r := range x.reads {
-		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label()}, Rev: r.rev, Absent: r.absent}
+		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery}, Rev: r.rev, Absent: r.absent}
 		for _, wider := range r.wider() {
 			read.Wider = append(read.Wider, wider.id())
 		}

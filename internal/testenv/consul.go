@@ -20,6 +20,8 @@ type ConsulOptions struct {
 	TLS bool
 	// VerifyClients, with TLS, demands a client certificate for HTTP.
 	VerifyClients bool
+	// KeepData makes it a server whose data outlives Stop.
+	KeepData bool
 	// HCL is further agent configuration.
 	HCL string
 }
@@ -75,6 +77,9 @@ func StartConsul(t testing.TB, opts ConsulOptions) *Consul {
 		hcl = append(hcl, opts.HCL)
 	}
 	c.options = devconsul.Options{Binary: c.Binary, Ports: ports, HCL: hcl, Ready: c.ready}
+	if opts.KeepData {
+		c.options.DataDir = t.TempDir()
+	}
 
 	config := &api.Config{
 		Address:   c.URL,
@@ -100,7 +105,7 @@ func (c *Consul) Stop() {
 	}
 }
 
-// Start runs a stopped agent again: empty, with the same ports and Token.
+// Start runs a stopped agent again, with the same ports and Token. It is empty without KeepData.
 func (c *Consul) Start() {
 	c.t.Helper()
 	if c.agent != nil {

@@ -93,7 +93,7 @@ func (c *call) choice(word string, choices ...string) string {
 }
 
 func (c *call) faultKind(word string) messages.FaultKind {
-	c.choice(word, "unreachable", "busy", "denied", "not-found", "failed", "fatal")
+	c.choice(word, "unreachable", "busy", "denied", "not-found", "failed", "fatal", "node-trouble")
 	return messages.FaultKind(strings.ReplaceAll(word, "-", " "))
 }
 

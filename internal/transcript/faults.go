@@ -111,6 +111,14 @@ func (s *script) consul(c *call) {
 	if c.flag("reset-index") {
 		w.ResetIndex()
 	}
+	if c.flag("restart") {
+		var restart simworld.Restart
+		c.timeOption("down", &restart.Down)
+		c.timeOption("replay", &restart.Replay)
+		c.timeOption("absent", &restart.Absent)
+		c.timeOption("unchecked", &restart.Unchecked)
+		w.RestartConsulWithData(restart)
+	}
 	if c.flag("nomad-syncs") {
 		w.SyncNomad()
 	}

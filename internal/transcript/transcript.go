@@ -42,6 +42,7 @@
 //	slow EFFECT 2s
 //	mend [EFFECT]                     ends fail and slow
 //	consul up|down|deny|busy|restart-empty|reset-index   restart-empty loses the keys too
+//	consul restart [down=1s] [replay=1s] [absent=1s] [unchecked=1s]   with its data; see simworld.Restart
 //	consul nomad-syncs                a Nomad client removes what it takes for its leftovers
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]
 //	vault up|down|deny|busy | [token-ttl=1h] [lease-ttl=1h] [max-ttl=2h]
@@ -57,7 +58,7 @@
 //	node [connections=N] [keep-for=1h] [keep-allocs=N] [vault-poll=1m] [ports=MIN-MAX]
 //	    [volume=NAME] [network=NAME] [meta=KEY=VALUE]   for the next agent, or the first
 //
-// KIND is unreachable, busy, denied, not-found, failed or fatal.
+// KIND is unreachable, busy, denied, not-found, failed, fatal or node-trouble.
 //
 // Looking:
 //

@@ -34,6 +34,8 @@ type Client struct {
 	secrets   *secret.Keeper
 	transport *http.Transport
 	http      *http.Client
+
+	connections connections
 }
 
 // NewClient checks the settings and seals their credentials. It dials nothing.
@@ -66,7 +68,9 @@ func NewClient(s Settings, secrets *secret.Keeper) (*Client, error) {
 
 	// With a dialer of its own and no ForceAttemptHTTP2, a transport speaks HTTP/1.1.
 	c.transport = &http.Transport{
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return c.address.dial(ctx) },
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return c.connections.track(c.address.dial(ctx))
+		},
 		TLSHandshakeTimeout: connectTimeout,
 		MaxConnsPerHost:     s.MaxConnections,
 		MaxIdleConnsPerHost: idleConnections,

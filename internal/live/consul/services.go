@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-version"
@@ -19,9 +18,6 @@ import (
 const (
 	ownerKey      = "troupe-owner"
 	sidecarSuffix = "-sidecar-proxy"
-	// filteredChecks is the most checks that are asked for by name. Consul tries
-	// every term of a filter on every check, so a long one costs more than it saves.
-	filteredChecks = 8
 )
 
 func (w *World) register(ctx context.Context, e messages.RegisterService) messages.Fault {
@@ -151,40 +147,6 @@ func (w *World) listServices(ctx context.Context, e messages.ListServices) messa
 		}
 	}
 	return messages.ServicesFound{Digests: digests}
-}
-
-func (w *World) listChecks(ctx context.Context, e messages.ListChecks) messages.ChecksFound {
-	path := "/v1/agent/checks"
-	if len(e.IDs) > 0 && len(e.IDs) <= filteredChecks {
-		terms := make([]string, len(e.IDs))
-		for i, id := range e.IDs {
-			terms[i] = "CheckID == " + strconv.Quote(id)
-		}
-		path += "?filter=" + url.QueryEscape(strings.Join(terms, " or "))
-	}
-	var checks map[string]struct{ Status messages.CheckStatus }
-	if fault := w.call(ctx, request{method: http.MethodGet, path: path, out: &checks}); !fault.OK() {
-		return messages.ChecksFound{Fault: fault}
-	}
-	found := map[string]messages.CheckStatus{}
-	for _, id := range e.IDs {
-		if check, ok := checks[id]; ok {
-			found[id] = check.Status
-		}
-	}
-	return messages.ChecksFound{Checks: found}
-}
-
-func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) messages.Fault {
-	update := struct{ Status, Output string }{Status: string(e.Status)}
-	if w.config.CheckOutput != nil {
-		update.Output = w.config.Secrets.Redact(w.config.CheckOutput(e.ID))
-	}
-	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/check/update/" + url.PathEscape(e.ID), in: update})
-	if missing(fault, "Unknown check", "does not have associated TTL") {
-		fault.Kind = messages.NotFound
-	}
-	return fault
 }
 
 func (w *World) writeConfigEntry(ctx context.Context, e messages.WriteConfigEntry) messages.Fault {

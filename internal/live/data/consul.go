@@ -22,58 +22,65 @@ const (
 	defaultWait = 5 * time.Minute
 	// unindexedWait is how often an endpoint that cannot block is asked.
 	unindexedWait = 15 * time.Second
-	// maxStale is how far behind its leader a server may be, in milliseconds.
-	maxStale = 2000
 )
 
 var errAnswerSize = fmt.Errorf("the answer is larger than %d MiB", renderer.MaxAnswer>>20)
 
 type consulReply struct {
-	answer  renderer.Answer
-	index   uint64
-	lagging bool
+	answer renderer.Answer
+	roster roster
+	index  uint64
 }
 
-func (w *World) fetchConsul(ctx context.Context, d *dep, index uint64, wait time.Duration) messages.Fetched {
-	wait = cmp.Or(wait, defaultWait)
+func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messages.Fetched {
+	e.Wait = cmp.Or(e.Wait, defaultWait)
 	indexed := !slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, d.request.Path)
-	if !indexed && index > 0 {
-		pause(ctx, min(wait, unindexedWait))
-		index = 0
+	if !indexed && e.Index > 0 {
+		pause(ctx, min(e.Wait, unindexedWait))
+		e.Index = 0
 	}
 	began := time.Now()
-	reply, f := w.askConsul(ctx, d, index, wait)
-	if f.OK() && index > 0 && (reply.index < index || reply.lagging) {
-		// A stale read must not take a file back in time, so the leader decides.
-		began = time.Now()
-		reply, f = w.askConsul(ctx, d, 0, 0)
-	}
+	reply, f := w.askConsul(ctx, d, e)
 	if !f.OK() {
 		return messages.Fetched{Fault: f}
+	}
+	reply.index = max(reply.index, 1)
+	if e.Stale {
+		return messages.Fetched{Rev: messages.Rev(reply.answer.Rev), Index: reply.index}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch overtaken := reply.index < d.index && d.received.After(began); {
+	case overtaken:
+	case e.Refuse.Covers(reply.roster.lossSince(d.roster)):
+		return messages.Fetched{Rev: messages.Rev(d.answer.Rev), Index: reply.index, Refused: true}
 	case !indexed:
 		d.count(reply.answer)
-	case !overtaken:
-		d.answer, d.index, d.received = reply.answer, max(reply.index, 1), time.Now()
+		d.roster = reply.roster
+	default:
+		d.answer, d.roster, d.index, d.received = reply.answer, reply.roster, reply.index, time.Now()
 	}
 	return d.describe()
 }
 
-// askConsul makes one request. Only one that blocks may be stale: a first read or
-// a poll stands for "now", and nothing would correct it.
-func (w *World) askConsul(ctx context.Context, d *dep, index uint64, wait time.Duration) (consulReply, messages.Fault) {
+// askConsul makes one request.
+func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consulReply, messages.Fault) {
 	query, _ := url.ParseQuery(d.request.Query)
+	// `datacenters true` makes consistent reads of its own, to find those that fail.
+	probing, passingOnly := query.Has("consistent"), query.Has("passing")
+	query.Del("passing")
+	switch {
+	case probing, strings.HasPrefix(d.request.Path, "agent/"):
+	case e.Stale:
+		query.Set("stale", "")
+	default:
+		query.Set("consistent", "")
+	}
 	timeout := requestTimeout
-	if index > 0 {
-		query.Set("index", strconv.FormatUint(index, 10))
-		query.Set("wait", fmt.Sprintf("%dms", max(wait.Milliseconds(), 1)))
-		if !query.Has("consistent") && !strings.HasPrefix(d.request.Path, "agent/") {
-			query.Set("stale", "")
-		}
-		timeout += wait + wait/16 // Consul adds up to a sixteenth.
+	if e.Index > 0 {
+		query.Set("index", strconv.FormatUint(e.Index, 10))
+		query.Set("wait", fmt.Sprintf("%dms", max(e.Wait.Milliseconds(), 1)))
+		timeout += e.Wait + e.Wait/16 // Consul adds up to a sixteenth.
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -94,14 +101,11 @@ func (w *World) askConsul(ctx context.Context, d *dep, index uint64, wait time.D
 
 	var reply consulReply
 	reply.index, _ = strconv.ParseUint(resp.Header.Get("X-Consul-Index"), 10, 64)
-	behind, _ := strconv.Atoi(resp.Header.Get("X-Consul-LastContact"))
-	reply.lagging = behind > maxStale && query.Has("stale")
 	// Only Consul's own 404 has an index. That of a proxy says nothing about a key.
 	noKey := resp.StatusCode == http.StatusNotFound && strings.HasPrefix(d.request.Path, "kv/") && reply.index > 0
 	var body []byte
 	switch {
-	case resp.StatusCode >= 500 && query.Has("consistent"):
-		// This is how `datacenters true` finds those that fail.
+	case resp.StatusCode >= 500 && probing:
 		reply.answer = w.newAnswer(http.StatusInternalServerError, nil)
 		return reply, messages.Fault{}
 	case resp.StatusCode != http.StatusOK && !noKey:
@@ -115,7 +119,12 @@ func (w *World) askConsul(ctx context.Context, d *dep, index uint64, wait time.D
 		if body, err = readAnswer(resp.Body); err != nil {
 			break
 		}
-		if body, err = visible(d.request.Path, query, body); err != nil {
+		if isHealth(d.request.Path) {
+			body, reply.roster, err = readHealth(body, passingOnly)
+		} else if body, err = visible(d.request.Path, query, body); err == nil && d.Catalog {
+			reply.roster, err = readCatalog(d.request.Path, body)
+		}
+		if err != nil {
 			return reply, fault(messages.Unreachable, "what answers at Consul's address does not speak its API")
 		}
 		reply.answer = w.newAnswer(http.StatusOK, body)

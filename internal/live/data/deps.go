@@ -31,6 +31,7 @@ type dep struct {
 
 	// The World's lock guards the rest.
 	answer   renderer.Answer
+	roster   roster
 	index    uint64
 	received time.Time
 	lease    lease
@@ -114,7 +115,7 @@ func (w *World) fetch(ctx context.Context, e messages.Fetch) messages.Fetched {
 	case d == nil:
 		return unknownDep()
 	case d.Source == messages.FromConsul:
-		return w.fetchConsul(ctx, d, e.Index, e.Wait)
+		return w.fetchConsul(ctx, d, e)
 	case d.Source == messages.FromVault:
 		return w.fetchVault(ctx, d)
 	default:
@@ -127,7 +128,7 @@ func (w *World) poll(ctx context.Context, e messages.Poll) (polled messages.Poll
 	for i, id := range e.Deps {
 		answer := messages.Fetched{Fault: polled.Fault}
 		if polled.OK() {
-			answer = w.fetch(ctx, messages.Fetch{Dep: id})
+			answer = w.fetch(ctx, messages.Fetch{Dep: id, Refuse: e.Refuse[id]})
 		}
 		if polled.Answers[i] = answer; answer.Passing() {
 			polled.Fault = answer.Fault

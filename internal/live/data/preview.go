@@ -112,7 +112,7 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 		f.Text = p.down[d.Source]
 	case d.Source == messages.FromConsul:
 		var reply consulReply
-		reply, f = p.askConsul(ctx, d, 0, 0)
+		reply, f = p.askConsul(ctx, d, messages.Fetch{})
 		answer = reply.answer
 	case d.Source == messages.FromNode:
 		f.Text = "cannot be read"

@@ -91,7 +91,7 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 			return d, errors.New("caLeaf serves only the services of the task's own group")
 		}
 		s.identifyConsul(d)
-		d.wider = s.listings(r.Path, query)
+		d.Catalog, d.wider = inCatalog(r.Path), s.listings(r.Path, query)
 		for _, listing := range d.wider {
 			d.Wider = append(d.Wider, listing.ID)
 		}
@@ -120,7 +120,10 @@ func (w *World) identifyConsul(d *dep) {
 	d.Source, d.ID = messages.FromConsul, w.depID(d.request, w.config.ConsulToken)
 }
 
-const leafPath = "agent/connect/ca/leaf/"
+const (
+	leafPath  = "agent/connect/ca/leaf/"
+	rootsPath = "agent/connect/ca/roots"
+)
 
 // endpoints are all that templates may ask of Consul and the node. A path that
 // ends in a slash is followed by a name.
@@ -136,7 +139,7 @@ var endpoints = []struct {
 	{renderer.Consul, "catalog/nodes", "nodes"},
 	{renderer.Consul, "catalog/datacenters", "datacenters"},
 	{renderer.Consul, "agent/self", "the local node"},
-	{renderer.Consul, "agent/connect/ca/roots", "CA roots"},
+	{renderer.Consul, rootsPath, "CA roots"},
 	{renderer.Consul, leafPath, "leaf certificate"},
 	{renderer.Consul, "peerings", "peerings"},
 	{renderer.Consul, "partitions", "partitions"},

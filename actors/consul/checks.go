@@ -1,0 +1,84 @@
+package consul
+
+import (
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+const checksSlot loop.Slot = "checks"
+
+// checks holds the states of the checks that somebody watches.
+type checks struct {
+	Watchers set[messages.Addr]
+	At       messages.Time
+	Failed   bool
+	Status   map[string]messages.CheckStatus
+
+	// RestartedAt is the last time at which Consul may have restarted.
+	RestartedAt messages.Time
+	Reconnects  int64
+	// RunBy holds, for each check that does not pass, when it is sure to have been run.
+	RunBy map[string]messages.Time
+}
+
+func (k *catalog) eachWatchedProbe(visit func(*service, messages.Probe)) {
+	for _, addr := range k.Checks.Watchers.sorted() {
+		for _, id := range k.Owners[addr].IDs.sorted() {
+			if s := k.Services[id]; s.Want != nil {
+				for _, p := range s.Want.Probes {
+					visit(s, p)
+				}
+			}
+		}
+	}
+}
+
+func (k *catalog) pollChecks(c *loop.Context) {
+	if len(k.Checks.Watchers) == 0 {
+		k.Checks.Status, k.Checks.RunBy = nil, nil
+		return
+	}
+	if !k.Down.OK() || c.Busy(checksSlot) || !c.Passed(k.Checks.At) {
+		return
+	}
+	var ids []string
+	k.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
+	k.Checks.At = c.Now().Add(messages.CheckPoll)
+	c.Do(checksSlot, messages.ListChecks{IDs: ids})
+}
+
+func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
+	h := &k.Checks
+	// One failed reading must not start every count of health or failure afresh.
+	if h.Failed = !found.OK() && !h.Failed; h.Failed {
+		return
+	}
+	if found.Reconnects != h.Reconnects {
+		h.Reconnects, h.RestartedAt = found.Reconnects, c.Now()
+	}
+	old, runBy := h.Status, h.RunBy
+	h.Status, h.RunBy = map[string]messages.CheckStatus{}, map[string]messages.Time{}
+	k.eachWatchedProbe(func(s *service, p messages.Probe) {
+		status := found.Checks[p.ID]
+		// A check is critical until its first run, which is no news of the task. The world leaves
+		// out most of those, but a restarted Consul can show one with the output of an old failure.
+		if status != "" && status != messages.Passing {
+			if h.RunBy[p.ID] = runBy[p.ID]; h.RunBy[p.ID] == 0 {
+				h.RunBy[p.ID] = h.RestartedAt.Add(firstVerdict(p.Check))
+			}
+			if c.Now() < max(h.RunBy[p.ID], s.Registered.Add(firstVerdict(p.Check))) {
+				status = ""
+			}
+		}
+		if h.Status[p.ID] = status; status != old[p.ID] {
+			k.Stirred[s.Owner] = true
+		}
+	})
+}
+
+// firstVerdict is the longest that Consul takes to find a new check passing.
+func firstVerdict(check messages.Check) time.Duration {
+	return time.Duration(max(check.SuccessBeforePassing, 1)) * (check.Interval + check.Timeout)
+}

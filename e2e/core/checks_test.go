@@ -1,0 +1,60 @@
+package core_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	consulapi "github.com/hashicorp/consul/api"
+
+	"github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/testenv"
+)
+
+func TestARestartOfConsulFailsNoCheck(t *testing.T) {
+	n := newNode(t)
+	consul := testenv.StartConsul(t, testenv.ConsulOptions{KeepData: true})
+	front := testenv.StartNewerConsul(t, consul, testenv.NewerConsulOptions{})
+	n.Setenv("CONSUL_HTTP_ADDR", front.Addr)
+	const replicas = 4
+	deploy := func(tag string) {
+		n.Deploy(operator.Spec{
+			ID: "web", Script: "exec ${APP}", Group: fmt.Sprintf("count = %d\nupdate { max_parallel = 0 }\nnetwork {\nport \"http\" {}\n}", replicas),
+			Task: `service {
+			  name = "web"
+			  port = "http"
+			  tags = ["` + tag + `"]
+			  check {
+			    type = "tcp"
+			    interval = "3s"
+			    timeout = "1s"
+			    check_restart { limit = 1 }
+			  }
+			}`,
+		})
+	}
+	// awaitReadings waits until every check passes, and the node has read that so many times.
+	awaitReadings := func(tag string, count int) {
+		operator.Eventually(t, func() error {
+			status, instances, err := consul.Client.Agent().AgentHealthServiceByName("web")
+			tagged := 0
+			for _, instance := range instances {
+				tagged += strings.Count(instance.Service.Tags[0], tag)
+			}
+			return operator.Want(status == consulapi.HealthPassing && tagged == replicas, "%d have the tag, and web is %s: %v", tagged, status, err)
+		})
+		before := len(front.Requests("GET /v1/agent/checks"))
+		testenv.Eventually(t, "more readings", func() bool { return len(front.Requests("GET /v1/agent/checks")) >= before+count })
+	}
+	n.Boot("")
+	deploy("one")
+	allocs := n.Running("web", replicas)
+	awaitReadings("one", 1)
+	deploy("two") // Consul saves the output of a check that is registered again
+	awaitReadings("two", 5)
+
+	consul.Stop()
+	consul.Start()
+	awaitReadings("two", 2)
+	n.Undisturbed(allocs...)
+}

@@ -1,0 +1,82 @@
+package consul
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// filteredChecks is the most checks that are asked for by name. Consul tries
+// every term of a filter on every check, so a long one costs more than it saves.
+const filteredChecks = 8
+
+// Check is a check as Consul's agent or its catalog reports it.
+type Check struct {
+	Type, Output string
+	Status       messages.CheckStatus
+}
+
+// noFailure matches an output that no failed run leaves: none, or that of a success, which a
+// restarted agent can load beside the status critical. An alias check quotes another's.
+var noFailure = regexp.MustCompile(`^(Aliased check ".*" failing: )?($|HTTP \S+ \S+: 2\d\d |(TCP connect|gRPC check) \S+: [Ss]uccess$)`)
+
+// Unchecked reports whether the check does not pass only because Consul has yet to run it.
+// Of a script or a TTL check that cannot be known, since they may fail without a word.
+func (c Check) Unchecked() bool {
+	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
+}
+
+func (w *World) readChecks(ctx context.Context, ids ...string) (checks map[string]Check, fault messages.Fault) {
+	path := "/v1/agent/checks"
+	if len(ids) > 0 && len(ids) <= filteredChecks {
+		terms := make([]string, len(ids))
+		for i, id := range ids {
+			terms[i] = "CheckID == " + strconv.Quote(id)
+		}
+		path += "?filter=" + url.QueryEscape(strings.Join(terms, " or "))
+	}
+	fault = w.call(ctx, request{method: http.MethodGet, path: path, out: &checks})
+	return checks, fault
+}
+
+func (w *World) listChecks(ctx context.Context, e messages.ListChecks) messages.ChecksFound {
+	checks, fault := w.readChecks(ctx, e.IDs...)
+	if !fault.OK() {
+		return messages.ChecksFound{Fault: fault}
+	}
+	found := map[string]messages.CheckStatus{}
+	for _, id := range e.IDs {
+		if check, ok := checks[id]; ok && !check.Unchecked() {
+			found[id] = check.Status
+		}
+	}
+	return messages.ChecksFound{Checks: found, Reconnects: w.client.connections.reconnects.Load()}
+}
+
+func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) messages.Fault {
+	update := struct{ Status, Output string }{Status: string(e.Status)}
+	if e.Status == "" {
+		checks, fault := w.readChecks(ctx, e.ID)
+		if !fault.OK() {
+			return fault
+		}
+		check, ok := checks[e.ID]
+		if !ok {
+			return w.client.fault(messages.NotFound, "Consul at %s has no check %s", w.client.address, e.ID)
+		}
+		update.Status, update.Output = string(check.Status), check.Output
+	} else if w.config.CheckOutput != nil {
+		update.Output = w.config.Secrets.Redact(w.config.CheckOutput(e.ID))
+	}
+	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/check/update/" + url.PathEscape(e.ID), in: update})
+	if missing(fault, "Unknown check", "does not have associated TTL") {
+		fault.Kind = messages.NotFound
+	}
+	return fault
+}
