@@ -5,6 +5,7 @@ package crash
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,11 +60,14 @@ func TestAfterARebootPrestartTasksRunFirst(t *testing.T) {
 }
 
 // reboot takes away what the kernel would, and gives this mount namespace another boot id.
-func reboot(t *testing.T, n *op.Node, task int) {
-	groups := op.Proc(task, "cgroup")
+func reboot(t *testing.T, n *op.Node, tasks ...int) {
+	groups := ""
 	n.Agent.Kill()
 	n.Kill(n.Keeper(), syscall.SIGKILL)
-	n.Kill(task, syscall.SIGKILL)
+	for _, task := range tasks {
+		groups += op.Proc(task, "cgroup")
+		n.Kill(task, syscall.SIGKILL)
+	}
 	for line := range strings.Lines(groups) {
 		if _, path, _ := strings.Cut(strings.TrimSpace(line), ":/"); strings.HasPrefix(filepath.Base(path), "troupe-") {
 			dirs, _ := filepath.Glob("/sys/fs/cgroup/*/" + path)
@@ -72,7 +76,7 @@ func reboot(t *testing.T, n *op.Node, task int) {
 			}
 		}
 	}
-	for _, point := range n.Mounts() {
+	for _, point := range slices.Backward(slices.Sorted(slices.Values(n.Mounts()))) {
 		op.Check(t, syscall.Unmount(point, syscall.MNT_DETACH))
 	}
 	id := n.File("boot_id", "00000000-0000-4000-8000-000000000002\n")

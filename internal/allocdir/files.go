@@ -1,7 +1,6 @@
 package allocdir
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 )
 
 // locate turns a path as a job spells it into one from the top of the allocation.
@@ -99,65 +97,6 @@ func (t Task) ReadFile(path string, limit int64) ([]byte, error) {
 		return nil, failure("read", path, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit))
 	}
 	return data, failure("read", path, err)
-}
-
-// WriteFile replaces a file in one step, with its mode and owner already set.
-// Missing directories are made for the same owner. A link in the file's place is
-// replaced, not followed.
-func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
-	if _, err := t.Resolve(path); err != nil { // before any directory is made
-		return failure("write", path, err)
-	}
-	at, err := t.walk(path, walk{keepLink: true, create: &owner})
-	if err != nil {
-		return failure("write", path, err)
-	}
-	defer at.dir.Close()
-	if info, err := at.dir.Lstat(at.name); err == nil && info.IsDir() {
-		return failure("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
-	}
-	draft := ".troupe-" + rand.Text()
-	f, err := at.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return failure("write", path, err)
-	}
-	if _, err = f.Write(data); err == nil {
-		err = stamp(f, mode, owner)
-	} else if errors.Is(err, syscall.ENOSPC) {
-		err = noRoom(f, len(data), err)
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = at.dir.Rename(draft, at.name)
-	}
-	if err != nil {
-		_ = at.dir.Remove(draft)
-	}
-	return failure("write", path, err)
-}
-
-// noRoom tells a file that can never fit, as into secrets/, from a disk that is full for now.
-func noRoom(f *os.File, size int, err error) error {
-	var stat syscall.Statfs_t
-	if syscall.Fstatfs(int(f.Fd()), &stat) != nil {
-		return err
-	}
-	if room := stat.Blocks * uint64(stat.Bsize); room > 0 && uint64(size) > room {
-		return fmt.Errorf("%w: it has %d bytes, and its file system holds %d; resources.secrets sets the size of secrets/", ErrTooLarge, size, room)
-	}
-	return err
-}
-
-// WriteSecret writes secrets/NAME so that only the task can read it.
-func (t Task) WriteSecret(name string, data []byte) error {
-	owner, err := t.Owner()
-	if err != nil {
-		return err
-	}
-	mode := fs.FileMode(0o600)
-	if owner.Foreign {
-		mode = 0o644
-	}
-	return t.WriteFile(secrets+"/"+name, data, mode, owner)
 }
 
 // Remove deletes a file, a link or an empty directory. A missing one is no error.

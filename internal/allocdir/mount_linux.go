@@ -9,11 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const secretsFlags = unix.MS_NOEXEC | unix.MS_NOSUID | unix.MS_NODEV
+
 // mountSecrets keeps secrets off the disk if it can. A directory that is a mount
 // already, or that holds files, stays as it is.
 func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owner) {
-	outer, err := parent.Stat(".")
-	if err != nil || self.UID != 0 {
+	if self.UID != 0 {
 		return
 	}
 	f, err := dir.Open(".")
@@ -21,15 +22,23 @@ func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owne
 		return
 	}
 	defer f.Close()
-	inner, err := f.Stat()
-	if err != nil || inner.Sys().(*syscall.Stat_t).Dev != outer.Sys().(*syscall.Stat_t).Dev {
+	if is, err := isMount(parent, f); is || err != nil {
 		return
 	}
 	if names, _ := f.Readdirnames(1); len(names) > 0 {
 		return
 	}
 	options := fmt.Sprintf("size=%dm,mode=%o,uid=%d,gid=%d", sizeMB, mode, owner.UID, owner.GID)
-	_ = unix.Mount("tmpfs", fmt.Sprint("/proc/self/fd/", f.Fd()), "tmpfs", unix.MS_NOEXEC|unix.MS_NOSUID|unix.MS_NODEV, options)
+	_ = unix.Mount("tmpfs", fmt.Sprint("/proc/self/fd/", f.Fd()), "tmpfs", secretsFlags, options)
+}
+
+func isMount(parent *os.Root, dir *os.File) (bool, error) {
+	outer, err := parent.Stat(".")
+	if err != nil {
+		return false, err
+	}
+	inner, err := dir.Stat()
+	return err == nil && inner.Sys().(*syscall.Stat_t).Dev != outer.Sys().(*syscall.Stat_t).Dev, err
 }
 
 // unmount removes every mount at path. One that stays makes its removal fail.

@@ -47,6 +47,7 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 		}
 		return messages.File{Rev: rev, Inputs: inputs}, nil
 	}
+	dir.Tidy(spec.Destination) // The file may not be written again.
 	old, readErr := dir.ReadFile(spec.Destination, renderer.MaxOutput)
 	if readErr == nil && t.Have.Inputs == inputs && t.Have.Rev == s.revOf(old) {
 		content, rev = old, t.Have.Rev

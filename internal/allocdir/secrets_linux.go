@@ -1,0 +1,149 @@
+package allocdir
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// limitNote is the proper size of a task's secrets/, for as long as its mount is larger.
+	limitNote note = "size"
+	// maxGrowth bounds a mount, in multiples of its limit: the files, as much again in old
+	// versions that the task has open, and a draft.
+	maxGrowth = 3
+	// maxCounted bounds a walk of what a task has put in secrets/.
+	maxCounted = 4096
+)
+
+// secretsMount is a task's tmpfs. It grows while it has to hold two versions of a file.
+type secretsMount struct {
+	task  Task
+	top   *os.Root // of the allocation
+	root  *os.Root
+	file  *os.File // of root
+	limit int64
+	grown bool
+}
+
+// secretsMount returns the tmpfs that a spot is in, or nil. The task's lock must be held.
+func (t Task) secretsMount(at spot) *secretsMount {
+	if len(at.parts) < 3 || at.parts[0] != t.name || at.parts[1] != secrets || self.UID != 0 {
+		return nil
+	}
+	m := &secretsMount{task: t}
+	if !m.open() {
+		m.close()
+		return nil
+	}
+	return m
+}
+
+func (m *secretsMount) open() bool {
+	var err error
+	if m.top, err = m.task.alloc.open(); err != nil {
+		return false
+	}
+	dir, err := enter(m.top, m.task.name)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	if m.root, err = enter(dir, secrets); err != nil {
+		return false
+	}
+	if m.file, err = m.root.Open("."); err != nil {
+		return false
+	}
+	if is, _ := isMount(dir, m.file); !is {
+		return false
+	}
+	size, _ := m.space()
+	m.limit = int64(m.task.readNote(m.top, limitNote))
+	if m.grown = m.limit > 0; !m.grown {
+		m.limit = size
+	}
+	return size > 0
+}
+
+func (m *secretsMount) close() {
+	m.file.Close()
+	for _, dir := range []*os.Root{m.root, m.top} {
+		if dir != nil {
+			dir.Close()
+		}
+	}
+}
+
+// space is in bytes, and 0 for what is no tmpfs.
+func (m *secretsMount) space() (size, used int64) {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(int(m.file.Fd()), &stat) != nil || stat.Type != unix.TMPFS_MAGIC {
+		return 0, 0
+	}
+	return int64(stat.Blocks) * int64(stat.Bsize), int64(stat.Blocks-stat.Bfree) * int64(stat.Bsize) //nolint:unconvert // Its type differs between systems.
+}
+
+// makeRoom adds room for a draft, if the files will be within the limit once it has taken the spot.
+func (m *secretsMount) makeRoom(at spot, length int64) error {
+	if length > m.limit {
+		return tooLarge(length, m.limit)
+	}
+	page := int64(os.Getpagesize())
+	need := (length + page - 1) / page * page
+	size, used := m.space()
+	if used+need <= m.limit {
+		return nil
+	}
+	var old int64
+	if info, err := at.dir.Lstat(at.name); err == nil {
+		old = occupied(info)
+	}
+	if used+need > maxGrowth*m.limit || used-old+need > m.limit && m.named(used)-old+need > m.limit {
+		return syscall.ENOSPC
+	}
+	if !m.grown { // A full disk must not keep a secret from being renewed, so this goes on without the note.
+		_, m.grown = m.task.writeNote(limitNote, int(m.limit)), true
+	}
+	return m.resize(size + need)
+}
+
+func occupied(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+
+// named is the part of used that is not in replaced files which the task still has open.
+func (m *secretsMount) named(used int64) (total int64) {
+	seen := 0
+	err := fs.WalkDir(m.root.FS(), ".", func(path string, _ fs.DirEntry, err error) error {
+		if seen++; seen > maxCounted {
+			return ErrTooLarge
+		}
+		if info, err := m.root.Lstat(path); err == nil {
+			total += occupied(info)
+		}
+		return err
+	})
+	if err != nil {
+		return used
+	}
+	return min(total, used)
+}
+
+// shrink goes back to the limit. The kernel refuses a size below what is in use, so the
+// room of an old version that the task has open is taken back by a later call.
+func (m *secretsMount) shrink() {
+	if !m.grown {
+		return
+	}
+	if m.resize(m.limit) == nil {
+		_ = m.top.Remove(m.task.noteName(limitNote))
+	} else if _, used := m.space(); used > 0 {
+		_ = m.resize(max(used, m.limit))
+	}
+}
+
+func (m *secretsMount) resize(size int64) error {
+	return unix.Mount("", fmt.Sprint("/proc/self/fd/", m.file.Fd()), "", unix.MS_REMOUNT|secretsFlags, fmt.Sprint("size=", size))
+}
