@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -36,6 +37,9 @@ func TestAPowerCutLeavesWrittenFilesWholeAndTheStoreInStep(t *testing.T) {
 	consul := n.UseConsul()
 	n.SetKey(consul, "k", "one")
 	n.Boot("")
+	// This leaves free pages in the store. One that has to grow flushes much else with it.
+	n.Deploy(op.Spec{ID: "large", Type: "batch", Job: "parameterized {}", Script: strings.Repeat("x", 100_000)})
+	n.Must("stop", "--purge", "large")
 	n.Deploy(op.Spec{ID: "purged", Type: "batch", Script: "true"})
 	n.Dead("purged")
 	n.Deploy(op.Spec{ID: "web", Task: op.Config(`{{ key "k" }}`, `splay = "0s"`)})
