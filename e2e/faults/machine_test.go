@@ -21,6 +21,7 @@ func TestInNamespaces(t *testing.T) {
 		t.Run("a full disk", fullDisk)
 		t.Run("a read-only disk", readOnlyDisk)
 		t.Run("Docker restarts", dockerRestarts)
+		t.Run("a deep directory is purged", deepPurge)
 	}
 }
 
@@ -166,4 +167,5 @@ func dockerRestarts(t *testing.T) {
 	if left := strings.TrimSpace(string(docker.Call("GET", "/containers/json?all=true", ""))); left != "[]" {
 		t.Errorf("containers are left: %s", left)
 	}
+	t.Run("and hangs", func(t *testing.T) { dockerHangs(t, docker) })
 }

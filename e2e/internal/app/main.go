@@ -7,7 +7,7 @@
 //	EAT              use 256 MiB of memory.
 //	DOUBLES          make a file in this folder if the task already has a process.
 //
-// SIGUSR1 ends it with exit code 7.
+// SIGUSR1 ends it with exit code 7. Given a file's name, it only adds a line to that.
 package main
 
 import (
@@ -26,6 +26,13 @@ import (
 )
 
 func main() {
+	if len(os.Args) > 1 {
+		old, _ := os.ReadFile(os.Args[1]) // there is none at first
+		if err := os.WriteFile(os.Args[1], append(old, '\n'), 0o644); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR1)
 	local := os.Getenv("NOMAD_TASK_DIR")

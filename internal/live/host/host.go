@@ -151,7 +151,7 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 	case messages.CheckStart:
 		return w.done(w.checkStart(ctx, e.Next, tell)), true
 	case messages.FetchArtifact:
-		return messages.Done{Fault: artifact.Fetch(ctx, w.config.Artifacts, e)}, true
+		return messages.Done{Fault: w.fetchArtifact(ctx, e)}, true
 	case messages.RunScript:
 		return w.done(w.runScript(ctx, e)), true
 	case messages.RunCheck:

@@ -2,6 +2,8 @@ package host
 
 import (
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -125,7 +127,12 @@ func TestADiskThatTakesNoWritesIsTheNodesTrouble(t *testing.T) {
 	}
 	r.fails(next(e), messages.NodeTrouble, "no space left")
 	r.fails(messages.CheckNode{}, messages.NodeTrouble, "no space left")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 64<<10)) }))
+	defer server.Close()
+	fetch := messages.FetchArtifact{Task: e.Run.Task, Artifact: messages.Artifact{Source: server.URL + "/file"}}
+	r.fails(fetch, messages.NodeTrouble, "no space left")
 	must(t, os.Remove(disk+"/filler"))
+	r.ok(fetch)
 	r.ok(next(e))
 	r.ok(messages.CheckNode{})
 }

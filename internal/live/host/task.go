@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/artifact"
 	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/messages"
 )
@@ -53,6 +56,31 @@ func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
 		return owner, driver.Fatal(err)
 	}
 	return owner, nil
+}
+
+// fetchArtifact goes by a failure's words, which are all that git and the unpackers leave of an errno.
+func (w *World) fetchArtifact(ctx context.Context, e messages.FetchArtifact) messages.Fault {
+	fault := artifact.Fetch(ctx, w.config.Artifacts, e)
+	if fault.Kind != messages.Failed {
+		return fault
+	}
+	if w.fault(quoted(fault.Text)).Kind == messages.NodeTrouble {
+		// The size of secrets/ is the task's own to set.
+		if !errors.Is(quoted(fault.Text), syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
+			fault.Kind = messages.NodeTrouble
+		}
+	}
+	return fault
+}
+
+// quoted is an error that has the kind of any errno whose words it holds.
+type quoted string
+
+func (q quoted) Error() string { return string(q) }
+
+func (q quoted) Is(target error) bool {
+	_, errno := target.(syscall.Errno)
+	return (errno || target == fs.ErrPermission) && strings.Contains(strings.ToLower(string(q)), ": "+target.Error())
 }
 
 func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
