@@ -28,7 +28,7 @@ func (w *watches) refusal(c *loop.Context, x *watch) messages.Loss {
 // noteLosses sees a result before the watch takes it. What one watch learns of an
 // outage goes for all, since one that is polled may have missed it.
 func (w *watches) noteLosses(c *loop.Context, x *watch, m messages.Fetched) {
-	if m.Fault.Passing() != x.Answer.Fault.Passing() {
+	if m.Passing() != x.Answer.Fault.Passing() {
 		w.SettledAt = c.Now().Add(messages.CatalogSettle)
 	}
 	if m.Refused {

@@ -3,6 +3,7 @@ package core_test
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	consulapi "github.com/hashicorp/consul/api"
@@ -56,5 +57,30 @@ func TestARestartOfConsulFailsNoCheck(t *testing.T) {
 	consul.Stop()
 	consul.Start()
 	awaitReadings("two", 2)
+	n.Undisturbed(allocs...)
+}
+
+func TestAScriptCheckThatCannotBeRunKeepsItsStatusInConsul(t *testing.T) {
+	n := newNode(t)
+	consul := n.UseConsul()
+	front := testenv.StartNewerConsul(t, consul, testenv.NewerConsulOptions{})
+	n.Setenv("CONSUL_HTTP_ADDR", front.Addr)
+	job := advertised("web")
+	job.Task = strings.Replace(job.Task, `"30s"`, `"2s"`, 1)
+	n.Boot("").Deploy(job)
+	allocs := n.Running("web", 1)
+	awaitCheck(t, consul, "web", consulapi.HealthPassing)
+
+	keeper := n.Keeper()
+	operator.Check(t, syscall.Kill(keeper, syscall.SIGSTOP))
+	defer func() { operator.Check(t, syscall.Kill(keeper, syscall.SIGCONT)) }()
+	const update = "PUT /v1/agent/check/update/"
+	before := len(front.Requests(update))
+	testenv.Eventually(t, "three renewals of the check's TTL", func() bool { return len(front.Requests(update)) >= before+3 })
+	for _, request := range front.Requests(update)[before:] {
+		if !strings.Contains(request.Body, `"Status":"passing"`) {
+			t.Errorf("Consul was told %s", request.Body)
+		}
+	}
 	n.Undisturbed(allocs...)
 }

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -59,5 +60,24 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 		if wantLoss(read.ID, messages.LostAny); !read.Catalog {
 			t.Errorf("%s is not said to be of the catalog", read.Label)
 		}
+	}
+}
+
+func TestOnlyAStaleFetchMayBeAnsweredByAnyServer(t *testing.T) {
+	t.Parallel()
+	front := testenv.StartNewerConsul(t, testenv.StartConsul(t, testenv.ConsulOptions{}), testenv.NewerConsulOptions{})
+	r := newRig(t, consul.Settings{Address: front.Addr}, Config{})
+	key := inline(`{{ key "a" }}`)
+	id := r.once(key).Reads[0].ID
+	r.get(id)
+	do[messages.Polled](r, messages.Poll{Deps: []messages.DepID{id}})
+	r.Preview(t.Context(), r.effect(key))
+	do[messages.Fetched](r, messages.Fetch{Dep: id, Stale: true})
+	var queries []string
+	for _, request := range front.Requests("GET /v1/kv/a") {
+		queries = append(queries, request.Query)
+	}
+	if want := []string{"consistent=", "consistent=", "consistent=", "stale="}; !slices.Equal(queries, want) {
+		t.Errorf("got the queries %q, want %q", queries, want)
 	}
 }
