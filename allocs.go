@@ -86,11 +86,16 @@ type RestartOptions struct {
 	Task string
 	// All also runs the tasks that have finished, such as prestart ones.
 	All bool
+	// InTurn waits until the allocation's group can spare it, within max_parallel, as
+	// a template's restart does. It has no effect on an allocation that was placed.
+	InTurn bool
 }
 
 // Restart restarts tasks of an allocation. It does not count against their restart policy.
+// It returns once that intent is on disk; a task is stopped only when it could start again.
+// A failed allocation of a submitted job is replaced now, whatever its reschedule policy says.
 func (n *Node) Restart(ctx context.Context, id AllocID, options RestartOptions) error {
-	command, err := request.Restart(n.view, TaskRef{Alloc: id, Name: options.Task}, options.All)
+	command, err := request.Restart(n.view, TaskRef{Alloc: id, Name: options.Task}, options.All, options.InTurn)
 	return n.doUnless(ctx, err, command)
 }
 

@@ -91,6 +91,12 @@ func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) err
 	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: options.message(), Purge: options.Purge})
 }
 
+// Reschedule replaces a job's failed allocations now, whatever its reschedule policy says.
+func (n *Node) Reschedule(ctx context.Context, key JobKey) error {
+	_, err := n.call(ctx, messages.RetryFailed{ForJob: request.ForJob(key)}, nil)
+	return err
+}
+
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, error) {
 	reply, err := n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)

@@ -50,6 +50,9 @@ type StopJob struct {
 	Purge bool `json:",omitempty"` // then remove the job, its children and their files
 }
 
+// RetryFailed replaces a job's failed allocations now, whatever its reschedule policy says.
+type RetryFailed struct{ ForJob }
+
 // Revert submits an earlier version of a job again.
 type Revert struct {
 	ForJob
@@ -110,12 +113,15 @@ type StopAlloc struct {
 }
 
 // Restart restarts one task or, without Task, the running tasks of an allocation
-// in order. It does not count against the restart policy.
+// in order. It does not count against the restart policy. A failed allocation is
+// replaced now, whatever its reschedule policy says.
 type Restart struct {
 	ForJob
 	Alloc AllocID
 	Task  string `json:",omitempty"`
 	All   bool   `json:",omitempty"` // also run the tasks that have finished
+	// InTurn makes it wait until the group can spare the replica.
+	InTurn bool `json:",omitempty"`
 }
 
 // SendSignal signals one task or, without Task, all that are running.

@@ -32,9 +32,19 @@ type PrepareAlloc struct {
 	Alloc   AllocID
 	Network Network // Ports is left out
 	Ports   []HostPort
-	// Inherit is a finished allocation whose alloc/data and local/ directories move here.
-	Inherit AllocID `json:",omitempty"`
 }
+
+// InheritData makes an allocation's shared directories, and moves alloc/data and each
+// task's local/ there from finished allocations. A directory that holds files is never
+// replaced, so of several the first with files counts. A fault may leave some moved.
+type InheritData struct {
+	effect
+	Alloc AllocID
+	From  []AllocID // the latest first
+}
+
+// Lane is the allocation.
+func (e InheritData) Lane() string { return string(e.Alloc) }
 
 // AllocPrepared carries the allocation's address on the bridge, if it has one.
 type AllocPrepared struct {

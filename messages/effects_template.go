@@ -26,6 +26,9 @@ type Dep struct {
 	ID     DepID
 	Source Source
 	Label  string // for people, such as "key app/config"
+	// Setting marks keys, variables and secrets, which change because somebody has set them.
+	// Other data, such as a list of services, changes as tasks come and go.
+	Setting bool `json:",omitempty"`
 
 	// Wider lists requests, the narrowest first, whose index moves whenever this
 	// one's answer changes, such as the listing of a key's prefix. One watch on
@@ -71,8 +74,21 @@ type RenderTemplate struct {
 	// Have is the last render, if there was one. If the inputs are still the same
 	// and the file still has that content, the world leaves it and reports it
 	// again, so that a template with random output changes only with its data.
-	Have File `json:",omitzero"`
+	Have  File      `json:",omitzero"`
+	Write WriteRule `json:",omitempty"`
 }
+
+// WriteRule says when a complete render is written.
+type WriteRule string
+
+// The write rules.
+const (
+	WriteAlways WriteRule = ""
+	// WriteIfLost leaves a file alone while it still has the content of Have.
+	WriteIfLost WriteRule = "if lost"
+	// WriteNever only finds out what the template reads.
+	WriteNever WriteRule = "never"
+)
 
 // File is one render of a template.
 type File struct {
@@ -94,7 +110,10 @@ type RenderedTemplate struct {
 	Fault Fault  `json:",omitzero"`
 	File  File   `json:",omitzero"`
 	Reads []Read `json:",omitempty"` // sorted by id
-	// Intact says, of a template that is not complete, that the file on disk still
+	// Withheld is set, in place of File, to the inputs of a complete render that differs
+	// from Have and that the write rule has kept from the disk.
+	Withheld Rev `json:",omitempty"`
+	// Intact says, of a template that has no File, that the file on disk still
 	// has the content of Have. After a reboot, a task can then start without Consul.
 	Intact bool `json:",omitempty"`
 }
@@ -134,6 +153,10 @@ type Lease struct {
 	TTL       time.Duration
 	Renewable bool `json:",omitempty"`
 }
+
+// UseBy returns when a credential that was granted for ttl, and ends at a time, is about
+// to expire. It leaves time for a restart.
+func UseBy(end Time, ttl time.Duration) Time { return end.Add(-min(ttl/8, 5*time.Minute)) }
 
 // Poll fetches Consul deps one after another without blocking, on one
 // connection. The result is Polled.

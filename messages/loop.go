@@ -43,7 +43,7 @@ func Inputs() []Message {
 	return append([]Message{
 		Boot{}, Timer{}, InjectPanic{}, Progress{},
 
-		Submit{}, StopJob{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
+		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
 		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Suspend{},
 
 		Done{}, PortsClaimed{}, AllocPrepared{}, AddressFound{}, AllocsFound{}, SocketClosed{}, LaunchTimes{},
@@ -60,7 +60,7 @@ func Outputs() []Output {
 		Commit{}, Cancel{}, Reply{}, Event{}, Forget{}, Removed{},
 		JobStatus{}, AllocStatus{}, TaskStatus{}, ServicesStatus{}, ConsulStatus{}, VaultStatus{}, StoreStatus{},
 
-		ClaimPorts{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{}, WatchNetwork{}, WatchAddress{}, CheckAddress{},
+		ClaimPorts{}, InheritData{}, PrepareAlloc{}, ReleaseAlloc{}, RemoveAlloc{}, ListAllocs{}, WatchNetwork{}, WatchAddress{}, CheckAddress{},
 		OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
 
 		PrepareTask{}, FetchArtifact{}, StartTask{}, InspectTask{}, WaitTask{}, SignalTask{},

@@ -1,5 +1,7 @@
 package messages
 
+import "time"
+
 // Actors talk in orders and reports. Each holds the sender's whole wish or
 // state, and stands until the next, so a receiver that has been restarted needs
 // only the latest. Orders go down the tree and reports go up.
@@ -41,11 +43,23 @@ type Launch struct {
 type AllocOrder struct {
 	message
 	Assignment
-	WatchHealth bool `json:",omitempty"`
-	Purge       bool `json:",omitempty"` // the job is being removed
+	Watch
+	Purge bool `json:",omitempty"` // the job is being removed
 	// Suspend is as in JobOrder.
 	Suspend *StopOptions `json:",omitempty"`
-	// NoTurn holds template restarts back while other replicas take theirs.
+
+	// InheritFrom lists the allocations that may have its sticky data, the latest
+	// first. InheritLater says that one of them has yet to finish.
+	InheritFrom  []AllocID `json:",omitempty"`
+	InheritLater bool      `json:",omitempty"`
+}
+
+// Watch is what a job wants to know of an allocation, and what it holds back meanwhile.
+type Watch struct {
+	WatchHealth    bool `json:",omitempty"` // report Steady
+	WatchCondition bool `json:",omitempty"` // report Condition and Fit
+	WatchData      bool `json:",omitempty"` // report Corrected, once it has failed
+	// NoTurn holds planned restarts back, and the files that would call for one.
 	NoTurn bool `json:",omitempty"`
 }
 
@@ -57,8 +71,52 @@ type AllocReport struct {
 	Reason     string `json:",omitempty"`
 	FinishedAt Time   `json:",omitempty"`
 	Prepared   bool   `json:",omitempty"` // it has had directories, and any data that it inherited
-	Steady     bool   `json:",omitempty"` // watched, and healthy for min_healthy_time
-	WantsTurn  bool   `json:",omitempty"`
+
+	Condition Condition `json:",omitempty"`
+	Fit       bool      `json:",omitempty"` // its tasks run with this version's templates, and its checks pass
+	Steady    bool      `json:",omitempty"` // it has been fit for min_healthy_time
+	WantsTurn bool      `json:",omitempty"`
+	News
+}
+
+// Condition is whether a replica can be counted on. Empty means that nobody has asked.
+type Condition string
+
+// The conditions.
+const (
+	// Up: it serves.
+	Up Condition = "up"
+	// Unproven: it may serve, but has only just restarted, or its checks have not been read yet.
+	Unproven Condition = "unproven"
+	// Starting: it does not serve, and is expected to by itself.
+	Starting Condition = "starting"
+	// Down: it does not serve, and a restart would cost nothing.
+	Down Condition = "down"
+)
+
+// News is what has become of the data that a task's templates read, or those of a whole allocation.
+type News struct {
+	// Withheld names the renders that wait for a turn. It differs for different data.
+	Withheld Rev           `json:",omitempty"`
+	Splay    time.Duration `json:",omitempty"` // the largest among those templates
+	// Corrected says that a setting differs from what the last run had.
+	Corrected bool `json:",omitempty"`
+	// SecretChanges grows when somebody changes a secret in Vault.
+	SecretChanges int `json:",omitempty"`
+}
+
+// RestartRequest is a restart that was asked for and has not begun.
+type RestartRequest struct {
+	All    bool `json:",omitempty"`
+	InTurn bool `json:",omitempty"`
+}
+
+// Join merges a request with one that may be waiting already.
+func (r *RestartRequest) Join(m Restart) *RestartRequest {
+	if r == nil {
+		return &RestartRequest{m.All, m.InTurn}
+	}
+	return &RestartRequest{r.All || m.All, r.InTurn && m.InTurn}
 }
 
 // Want is what an allocation wants of a task.
@@ -88,8 +146,12 @@ type TaskOrder struct {
 	// Over says that no task will run again, so credentials can go.
 	Over bool `json:",omitempty"`
 
-	NoTurn   bool         `json:",omitempty"`
-	Services TaskServices `json:",omitzero"`
+	// Restart says that the whole allocation restarts once every running task reports CanRestart.
+	Restart *RestartRequest `json:",omitempty"`
+
+	NoTurn    bool         `json:",omitempty"` // as in Watch
+	WatchData bool         `json:",omitempty"` // likewise
+	Services  TaskServices `json:",omitzero"`
 }
 
 // TaskServices is how a task's services stand.
@@ -111,19 +173,29 @@ type TaskReport struct {
 	Address   string `json:",omitempty"`
 	Ready     bool   `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string `json:",omitempty"` // why it is dead, if it failed
-	Behind    bool   `json:",omitempty"` // it has yet to get a template's new text
-	WantsTurn bool   `json:",omitempty"`
+	Crashes   int    `json:",omitempty"` // grows with each failure that the restart policy is asked about
+	Behind    bool   `json:",omitempty"` // it has yet to get what an update in place has changed
+
+	WantsTurn  bool `json:",omitempty"`
+	CanRestart bool `json:",omitempty"`
+	News
 }
 
 // TemplateOrder is a task's word to its template manager. Lists of revisions have
 // one entry for each template.
 type TemplateOrder struct {
 	message
-	Spec      SpecID
-	Placement Placement
-	Task      string
-	Active    bool `json:",omitempty"` // keep the files up to date
-	Token     Rev  `json:",omitempty"` // of the task's Vault token
+	Spec       SpecID
+	Placement  Placement
+	Task       string
+	Active     bool `json:",omitempty"` // keep the files up to date
+	Token      Rev  `json:",omitempty"` // of the task's Vault token
+	TokenUseBy Time `json:",omitempty"` // as in TokenState
+
+	// Withhold keeps the last good files in place where a new render would restart or fail the task.
+	Withhold bool `json:",omitempty"`
+	// WatchData asks, of a task that has ended, whether a setting changes. No file is written.
+	WatchData bool `json:",omitempty"`
 
 	// Starting is the run that is about to start. The manager brings the files up
 	// to date, says so, and then leaves them alone, so that the task knows exactly
@@ -145,6 +217,12 @@ type TemplateReport struct {
 	Held     Held    `json:",omitzero"`
 	Stale    string  `json:",omitempty"`
 	Failure  string  `json:",omitempty"`
+	// Expiring says that a credential which the task has from a file is revoked or
+	// about to expire, and that a restart would give it a new one.
+	Expiring bool `json:",omitempty"`
+	// Unwritable is why a file that the next start needs cannot be written.
+	Unwritable string `json:",omitempty"`
+	News
 }
 
 // Change is one decision over all of a task's templates. It stands until the run
@@ -179,6 +257,7 @@ type ServicesReport struct {
 	Tasks     []TaskServices
 	Withdrawn bool   `json:",omitempty"` // nothing is advertised, or Consul cannot be told
 	Healthy   bool   `json:",omitempty"`
+	Failing   bool   `json:",omitempty"` // a check that counts is known not to pass
 	Failure   string `json:",omitempty"` // why a service can never be registered
 }
 

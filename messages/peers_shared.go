@@ -60,6 +60,8 @@ type DataState struct {
 type Answer struct {
 	Rev   Rev   `json:",omitempty"` // of the last answer
 	Fault Fault `json:",omitzero"`  // of the last attempt
+	// UseBy is when a credential in the answer is about to expire. 0 is never.
+	UseBy Time `json:",omitempty"`
 }
 
 // After returns the answer once a fetch has had its say. A fault keeps the last
@@ -120,6 +122,7 @@ type WantToken struct {
 type TokenState struct {
 	message
 	Rev     Rev   `json:",omitempty"`
+	UseBy   Time  `json:",omitempty"` // when it is about to expire; 0 is never
 	Expired bool  `json:",omitempty"`
 	Fault   Fault `json:",omitzero"`
 }

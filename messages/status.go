@@ -44,6 +44,8 @@ type JobStatus struct {
 	Deployments []Deployment `json:",omitempty"` // the latest first
 	// Unplaced says, for each group that does not fit this node, what it lacks.
 	Unplaced map[string]string `json:",omitempty"`
+	// Recovering lists the allocations that have been restarted or placed in their turn, and are not healthy yet.
+	Recovering []AllocID `json:",omitempty"`
 	// Notes say in plain words what the job is waiting for.
 	Notes      []string `json:",omitempty"`
 	NextLaunch Time     `json:",omitempty"`

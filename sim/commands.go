@@ -106,6 +106,11 @@ func (n *Node) StopJob(ctx context.Context, key troupe.JobKey, o troupe.StopOpti
 	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Purge: o.Purge})
 }
 
+// Reschedule replaces a job's failed allocations now.
+func (n *Node) Reschedule(ctx context.Context, key troupe.JobKey) error {
+	return n.do(ctx, messages.RetryFailed{ForJob: request.ForJob(key)})
+}
+
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key troupe.JobKey, version int) (troupe.Receipt, error) {
 	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
@@ -177,7 +182,7 @@ func (n *Node) StopAlloc(ctx context.Context, id troupe.AllocID, o troupe.StopOp
 
 // Restart restarts tasks of an allocation.
 func (n *Node) Restart(ctx context.Context, id troupe.AllocID, o troupe.RestartOptions) error {
-	command, err := request.Restart(n.node.View, troupe.TaskRef{Alloc: id, Name: o.Task}, o.All)
+	command, err := request.Restart(n.node.View, troupe.TaskRef{Alloc: id, Name: o.Task}, o.All, o.InTurn)
 	return n.doUnless(ctx, err, command)
 }
 

@@ -67,14 +67,18 @@ type record struct {
 	Gate  gate
 	Boot  string
 
-	Ports    []messages.HostPort
-	Address  string
-	Prepared bool // it has had its directories and network at some time
-	Began    bool // a task has had a process
+	Ports     []messages.HostPort
+	Address   string
+	Prepared  bool // it has had its directories and network at some time
+	Inherited bool `json:",omitempty"` // it has taken over the sticky data of its predecessors
+	Began     bool // a task has had a process
 
 	Rounds map[string]int // by task
 	Resume bool           // the latest round is due to a reboot
 	Cause  string         // of the latest round
+
+	// Asked is a restart that waits until every running task could start again.
+	Asked *messages.RestartRequest `json:",omitempty"`
 
 	// Again lists the tasks that run anew after this stop. Without it the stop is final.
 	Again []string
@@ -99,10 +103,10 @@ type alloc struct {
 	// Broken says which child has used up its restart budget.
 	Broken string
 
-	Setup    setup
-	Move     move
-	Waiting  string
-	FitSince messages.Time
+	Setup   setup
+	Move    move
+	Waiting string
+	Health  health
 }
 
 func (a *alloc) Receive(c *loop.Context, m messages.Message) {
@@ -111,7 +115,7 @@ func (a *alloc) Receive(c *loop.Context, m messages.Message) {
 		a.recover(c)
 	case messages.AllocOrder:
 		if m.Version != a.Order.Version {
-			a.FitSince = 0
+			a.Health.FitSince = 0
 		}
 		patient := a.Record.Phase == releasing && !a.urgent(c)
 		if a.Order = m; patient && a.urgent(c) {
@@ -145,7 +149,11 @@ func (a *alloc) onDone(c *loop.Context, fault messages.Fault) {
 	case addressSlot:
 		a.onAddressChecked(c, fault)
 	default:
-		a.onReleased(c, fault)
+		if a.over() {
+			a.onReleased(c, fault)
+		} else {
+			a.onInherited(c, fault)
+		}
 	}
 }
 
@@ -218,7 +226,7 @@ func (a *alloc) newRound(tasks []string, cause string) {
 	}
 	Chart.Move(&r.Phase, running)
 	r.Gate, r.Cause, r.Resume = prestartGate, cause, false
-	r.Again, r.Reason, r.DrainSince, r.DrainUntil = nil, "", 0, 0
+	r.Asked, r.Again, r.Reason, r.DrainSince, r.DrainUntil = nil, nil, "", 0, 0
 }
 
 func (a *alloc) scope(c *loop.Context) taskenv.Scope {
@@ -252,9 +260,11 @@ func (a *alloc) onRestart(c *loop.Context, m messages.Restart) {
 		c.Refuse(messages.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
 	case m.Task != "" && r.Phase == running:
 		c.Send(c.Child(task.Kind, m.Task), m)
+	case r.Phase == running:
+		r.Asked = r.Asked.Join(m)
+		c.Reply(messages.Reply{})
 	default:
-		a.restart(c, group, m.All, "a restart of the allocation was asked for")
-
+		a.restart(c, group, m.All, askedToRestart)
 		c.Reply(messages.Reply{})
 	}
 }

@@ -21,11 +21,14 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 			c.Spawn(task.Kind, spec.Name)
 		}
 		order := messages.TaskOrder{
-			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(), NoTurn: a.Order.NoTurn,
+			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(), Restart: r.Asked,
+			NoTurn: a.Order.NoTurn, WatchData: a.Order.WatchData,
 			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Over: a.over(),
 		}
 		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
-			order.Cause = r.Reason
+			if order.Cause = r.Reason; r.Interrupted != nil {
+				order.Cause = shuttingDown
+			}
 		}
 		if a.Services != nil {
 			order.Services = a.Services.Tasks[i]

@@ -26,8 +26,14 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	suspended := a.Order.Suspend != nil
 	switch r.Phase {
 	case running:
-		if a.raiseGate(group); suspended {
+		a.raiseGate(group)
+		unable := func(_ messages.Task, t messages.TaskReport) bool {
+			return t.Phase == messages.TaskRunning && !t.CanRestart
+		}
+		if suspended {
 			a.restart(c, group, false, shuttingDown)
+		} else if r.Asked != nil && !a.any(group, unable) {
+			a.restart(c, group, r.Asked.All, askedToRestart)
 		}
 	case draining:
 		a.drain(c, group)
@@ -53,7 +59,11 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	}
 }
 
-const shuttingDown = "the machine is shutting down"
+// The causes of an ordered restart.
+const (
+	askedToRestart = "a restart of the allocation was asked for"
+	shuttingDown   = "the machine is shutting down"
+)
 
 // interruptPoststop keeps a shutdown from waiting for poststop tasks, and from
 // costing them their work. It reports whether any is still to run again.
@@ -149,7 +159,7 @@ func (a *alloc) end(c *loop.Context, reason string, failed bool) {
 		Chart.Move(&r.Phase, draining)
 		r.DrainSince = c.Now()
 	}
-	r.Again, r.Reason, r.Failed = nil, reason, failed
+	r.Asked, r.Again, r.Reason, r.Failed = nil, nil, reason, failed
 }
 
 // restart is an ordered stop and then an ordered start. It merges with one that
@@ -164,7 +174,7 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool, cause 
 	}
 	if r.Phase == running {
 		Chart.Move(&r.Phase, draining)
-		r.DrainSince, r.Reason = c.Now(), cause
+		r.Asked, r.DrainSince, r.Reason = nil, c.Now(), cause
 		if a.Order.Suspend == nil {
 			a.event(c, messages.EventAlloc, "restarting its tasks in order")
 		}

@@ -43,6 +43,13 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	case r.Phase == releasing:
 		c.DoOnceSaved(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
 	case s.Prepared && s.Claimed, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
+	case a.Order.Inherits != "" && !r.Inherited && !r.Prepared:
+		// This comes first, so that whatever else fails, the data is known to be here.
+		if a.Order.InheritLater {
+			a.waitFor(c, "waiting for the sticky data of allocation "+a.Order.Inherits.Short()+", which is still stopping")
+		} else {
+			c.DoOnceSaved(worldSlot, messages.InheritData{Alloc: a.Order.ID, From: a.Order.InheritFrom})
+		}
 	case !s.Claimed && r.Ports != nil:
 		s.Claiming = r.Ports
 		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
@@ -53,11 +60,7 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		}
 		c.DoOnceSaved(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
 	default:
-		effect := messages.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports}
-		if !r.Prepared {
-			effect.Inherit = a.Order.Inherits
-		}
-		c.DoOnceSaved(worldSlot, effect)
+		c.DoOnceSaved(worldSlot, messages.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports})
 	}
 }
 
@@ -98,6 +101,14 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	}
 	a.Setup.Claiming = ports
 	return ""
+}
+
+func (a *alloc) onInherited(c *loop.Context, fault messages.Fault) {
+	if !fault.OK() {
+		a.setupFault(c, "its sticky data", fault)
+		return
+	}
+	a.Record.Inherited, a.Setup.Retry, a.Waiting = true, loop.Retry{}, ""
 }
 
 func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {

@@ -19,38 +19,17 @@ func (a *alloc) state() messages.AllocState {
 	}
 }
 
-func (a *alloc) watchesChecks(group *messages.Group) bool {
-	return a.Order.WatchHealth && group.Update.Health != messages.HealthByTasks
-}
-
-// fit reports whether the allocation is doing all that it should, at this moment.
-func (a *alloc) fit(group *messages.Group) bool {
-	if a.watchesChecks(group) && hasServices(group) && (a.Services == nil || !a.Services.Healthy) {
-		return false
-	}
-	return a.Record.Phase == running && !a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
-		done := t.Phase == messages.TaskDead && t.Failure == ""
-		return spec.Hook != messages.Poststop && !done && (t.Phase != messages.TaskRunning || t.WantsTurn || t.Behind)
-	})
-}
-
-// steady reports whether it has been fit for min_healthy_time, while the job asks.
-func (a *alloc) steady(c *loop.Context, group *messages.Group) bool {
-	if !a.Order.WatchHealth || !a.fit(group) {
-		a.FitSince = 0
-		return false
-	}
-	if a.FitSince == 0 {
-		a.FitSince = c.Now()
-	}
-	return c.Passed(a.FitSince.Add(group.Update.MinHealthyTime))
-}
-
 func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	report := messages.AllocReport{
-		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared, Steady: a.steady(c, scope.Group),
-		WantsTurn: r.Phase == running && a.any(scope.Group, func(_ messages.Task, t messages.TaskReport) bool { return t.WantsTurn }),
+		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared || r.Inherited,
+	}
+	a.judge(c, scope.Group, &report)
+	for _, spec := range scope.Group.Tasks {
+		t, news := a.task(spec.Name), &report.News
+		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
+		news.Withheld, news.Splay = news.Withheld+t.Withheld, max(news.Splay, t.Splay)
+		news.Corrected, news.SecretChanges = news.Corrected || t.Corrected, news.SecretChanges+t.SecretChanges
 	}
 	status := messages.AllocStatus{
 		Assignment: a.Order.Assignment, Job: scope.Job, Placement: scope.Placement,

@@ -22,11 +22,19 @@ func (j *job) healthyCanaries(g *messages.GroupRollout) (n int) {
 func (j *job) unpromoted(names []string) (groups []*messages.GroupRollout) {
 	d := j.running()
 	for i := range d.Groups {
-		if g := &d.Groups[i]; g.Canaries > 0 && !g.Promoted && (len(names) == 0 || slices.Contains(names, g.Group)) {
+		if g := &d.Groups[i]; awaitsPromotion(*g) && (len(names) == 0 || slices.Contains(names, g.Group)) {
 			groups = append(groups, g)
 		}
 	}
 	return groups
+}
+
+func awaitsPromotion(g messages.GroupRollout) bool { return g.Canaries > 0 && !g.Promoted }
+
+// beforePromotion reports whether the current version has canaries that have not been promoted.
+func (j *job) beforePromotion() bool {
+	d := j.deployment()
+	return d != nil && slices.ContainsFunc(d.Groups, awaitsPromotion)
 }
 
 func (j *job) onPromote(c *loop.Context, m messages.Promote) {
@@ -48,14 +56,20 @@ func (j *job) onPromote(c *loop.Context, m messages.Promote) {
 	j.acknowledge(c, false)
 }
 
-// promote makes each canary the holder of its index, and stops the one that was.
+// promote makes each canary the holder of its index, and stops the one that was. A canary
+// cannot take over sticky data while it runs, so it makes way for an ordinary replacement.
 func (j *job) promote(c *loop.Context, names []string) {
 	for _, g := range j.unpromoted(names) {
 		g.Promoted = true
 		j.noteProgress(c, g)
 		j.event(c, messages.EventDeployment, fmt.Sprintf("the canaries of group %q are promoted", g.Group))
-		for _, s := range j.seats(j.spec(c), j.spec(c).Group(g.Group)) {
+		group := j.spec(c).Group(g.Group)
+		for index, s := range j.seats(group.Name, group.Count) {
 			if s.canary == nil {
+				continue
+			}
+			if group.StickyDisk && (s.holder != nil || j.dataAt(c, group.Name, index) != nil) {
+				s.canary.stop("it is promoted, and an allocation with the sticky data takes its place", messages.StopOptions{})
 				continue
 			}
 			s.canary.Record.Canary, s.canary.Changed = false, true

@@ -11,18 +11,16 @@ import (
 
 // collect removes what has been over for Node.KeepFor, and the replaced
 // allocations beyond Node.KeepAllocs. A finished holder stays as long as its job,
-// since it is the proof that its work is done.
+// since it is the proof that its work is done. Sticky data, and so its job, stays
+// until a purge; the collection of a launched child is one.
 func (j *job) collect(c *loop.Context) {
 	r, node := &j.Record, c.Node()
 	// A service with a count of 0, or one that has failed, is still wanted.
-	over := r.DeadAt != 0 && (r.Stopped || r.Placed || j.spec(c).Type.Finite())
-	if over && c.Passed(r.DeadAt.Add(node.KeepFor)) {
-		r.Stopped, r.Purge = true, true
-	}
-	awaited := map[messages.AllocID]bool{} // their data is still to be inherited
-	for _, a := range j.Allocs {
-		if a.Record.Inherits != "" && !a.Report.Prepared && a.Record.Next == "" {
-			awaited[a.Record.Inherits] = true
+	if over := r.DeadAt != 0 && (r.Stopped || r.Placed || j.spec(c).Type.Finite()); over && !r.Purge {
+		if j.spec(c).Parent == "" && slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.keepsData(c) }) {
+			j.note("it has sticky data, and is kept until it is purged")
+		} else if c.Passed(r.DeadAt.Add(node.KeepFor)) {
+			r.Stopped, r.Purge = true, true
 		}
 	}
 	var replaced []*member
@@ -31,7 +29,7 @@ func (j *job) collect(c *loop.Context) {
 		case a.Record.Removing || !a.final():
 		case r.Purge:
 			a.remove()
-		case a.holds() && !r.Placed, awaited[a.Record.ID]:
+		case a.holds() && !r.Placed, a.keepsData(c):
 		case c.Passed(a.Report.FinishedAt.Add(node.KeepFor)):
 			a.remove()
 		case a.Record.Next != "" || r.Placed:
@@ -105,6 +103,6 @@ func (j *job) vanish(c *loop.Context) {
 	j.Record.Versions = nil
 	j.dropSpecs(c)
 	c.Delete("job")
-	*j = job{}
+	*j = job{Order: j.Order}
 	c.Declare(c.Parent(), messages.JobReport{Empty: true})
 }

@@ -30,7 +30,7 @@ func (j *job) onSubmit(c *loop.Context, m messages.Submit) {
 		j.acknowledge(c, true)
 	default:
 		r.Placed = false
-		j.newVersion(c, m.Job, "submitted")
+		j.newVersion(c, m.Job, "submitted", false)
 		j.acknowledge(c, false)
 	}
 }
@@ -43,7 +43,8 @@ func (j *job) acknowledge(c *loop.Context, unchanged bool) {
 	c.Reply(reply)
 }
 
-func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
+// newVersion makes a spec the current one. One that is trusted needs no canaries.
+func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string, trusted bool) {
 	r := &j.Record
 	version := messages.Version{Spec: spec.Spec, SubmittedAt: c.Now()}
 	if len(r.Versions) == 0 {
@@ -72,7 +73,7 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string) {
 	j.Schedule = schedule{}
 	c.Cancel(scheduleSlot)
 	j.event(c, messages.EventJob, fmt.Sprintf("version %d %s", version.Number, why))
-	j.startDeployment(c)
+	j.startDeployment(c, trusted)
 	j.dropSpecs(c)
 }
 
@@ -108,7 +109,16 @@ func (j *job) onCommand(c *loop.Context, m messages.Command) {
 			j.acknowledge(c, done)
 		}
 	case messages.Restart:
-		j.forward(c, m.Alloc, m)
+		if a := j.find(m.Alloc); a != nil && j.retry(c, a) {
+			j.acknowledge(c, false)
+		} else {
+			j.forward(c, m.Alloc, m)
+		}
+	case messages.RetryFailed:
+		for _, a := range j.Allocs {
+			j.retry(c, a)
+		}
+		j.acknowledge(c, false)
 	case messages.SendSignal:
 		j.forward(c, m.Alloc, m)
 	}
@@ -161,7 +171,7 @@ func (j *job) onRevert(c *loop.Context, m messages.Revert) {
 	case i == 0 && !r.Stopped:
 		c.Refuse(messages.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
 	default:
-		j.newVersion(c, c.Spec(r.Versions[i].Spec), fmt.Sprintf("reverts to version %d", m.Version))
+		j.newVersion(c, c.Spec(r.Versions[i].Spec), fmt.Sprintf("reverts to version %d", m.Version), false)
 		j.acknowledge(c, false)
 	}
 }
@@ -195,7 +205,7 @@ func (j *job) onPlace(c *loop.Context, m messages.Place) {
 	unchanged := a != nil && a.Record.Spec == m.Job.Spec
 	if !unchanged && (len(r.Versions) == 0 || r.Versions[0].Spec != m.Job.Spec || r.Stopped || r.Purge || !r.Placed) {
 		r.Placed = true
-		j.newVersion(c, m.Job, "placed by a scheduler")
+		j.newVersion(c, m.Job, "placed by a scheduler", false)
 	}
 	switch {
 	case a == nil:

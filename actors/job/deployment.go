@@ -35,17 +35,20 @@ func (j *job) rollout(group string) *messages.GroupRollout {
 	return nil
 }
 
-// holdsBack reports whether a group's earlier version must stay: its canaries are
-// not promoted, or the deployment has failed.
+// holdsBack reports whether a group's earlier version must stay: the deployment has failed,
+// or canaries have not been promoted. A group with none of its own waits for all the others'.
 func (j *job) holdsBack(group string) bool {
 	if d := j.deployment(); d != nil && d.State == messages.DeploymentFailed {
 		return true
 	}
-	g := j.rollout(group)
-	return g != nil && g.Canaries > 0 && !g.Promoted
+	if g := j.rollout(group); g != nil && g.Canaries > 0 {
+		return !g.Promoted
+	}
+	return j.beforePromotion()
 }
 
-func (j *job) startDeployment(c *loop.Context) {
+// startDeployment leaves the canaries out for a version that is trusted.
+func (j *job) startDeployment(c *loop.Context, trusted bool) {
 	r, spec := &j.Record, j.spec(c)
 	if spec.Type != messages.ServiceJob || r.Placed || launcher(spec) {
 		return
@@ -56,8 +59,8 @@ func (j *job) startDeployment(c *loop.Context) {
 			continue
 		}
 		g := messages.GroupRollout{Group: group.Name, Desired: group.Count}
-		if group.Update.Canary > 0 && slices.ContainsFunc(j.Allocs, func(a *member) bool {
-			return a.Record.Group == group.Name && a.holds() && !a.final() && !j.inPlace(c, a)
+		if group.Update.Canary > 0 && !trusted && slices.ContainsFunc(j.Allocs, func(a *member) bool {
+			return a.Record.Group == group.Name && a.holds() && !a.final() && (!j.inPlace(c, a) || disturbs(a.group(c), &group))
 		}) {
 			g.Canaries = min(group.Update.Canary, group.Count)
 		}
@@ -120,7 +123,7 @@ func (j *job) judge(c *loop.Context) {
 			j.failDeployment(c, why)
 			return
 		}
-		waiting := g.Canaries > 0 && !g.Promoted
+		waiting := awaitsPromotion(*g)
 		done = done && !waiting && g.Healthy >= g.Desired
 		promote = promote && (!waiting || update.AutoPromote && j.healthyCanaries(g) >= g.Canaries)
 	}
@@ -131,7 +134,7 @@ func (j *job) judge(c *loop.Context) {
 	case done:
 		j.Record.Versions[0].Stable = true
 		j.endDeployment(c, messages.DeploymentSuccessful, "every allocation is healthy")
-	case slices.ContainsFunc(d.Groups, func(g messages.GroupRollout) bool { return g.Canaries > 0 && !g.Promoted }):
+	case j.beforePromotion():
 		d.Description = "it is running, and its canaries need promotion"
 		j.note("the deployment waits for its canaries to be promoted")
 	default:
@@ -162,7 +165,8 @@ func (j *job) judgeGroup(c *loop.Context, g *messages.GroupRollout, update messa
 			}
 		}
 	}
-	resting := g.Healthy >= g.Desired || g.Canaries > 0 && !g.Promoted && j.healthyCanaries(g) >= g.Canaries
+	// No deadline runs while the group waits for a promotion, or for the node.
+	resting := g.Healthy >= g.Desired || j.holdsBack(g.Group) && j.healthyCanaries(g) >= g.Canaries || j.NodeChecks[g.Group] != nil
 	if resting {
 		g.ProgressBy = 0
 	} else if g.ProgressBy == 0 {
@@ -224,7 +228,7 @@ func (j *job) failDeployment(c *loop.Context, why string) {
 	}
 	stable := r.Versions[i]
 	j.endDeployment(c, messages.DeploymentFailed, fmt.Sprintf("%s; rolling back to job version %d", why, stable.Number))
-	j.newVersion(c, c.Spec(stable.Spec), fmt.Sprintf("reverts to version %d", stable.Number))
+	j.newVersion(c, c.Spec(stable.Spec), fmt.Sprintf("reverts to version %d", stable.Number), true)
 }
 
 // needRollout refuses the command unless a deployment is running, and has the id if one is given.

@@ -22,6 +22,7 @@ func Name(key messages.JobKey) string { return key.Namespace + ":" + key.ID }
 const (
 	removeSlot   loop.Slot = "remove"  // RemoveAlloc, for each allocation
 	releaseSlot  loop.Slot = "release" // ReleaseAlloc, for each whose actor is broken
+	checkSlot    loop.Slot = "check"   // CheckNode, for each group
 	scheduleSlot loop.Slot = "schedule"
 )
 
@@ -40,6 +41,8 @@ type record struct {
 	Deployments []messages.Deployment
 	Turns       []turn
 	LastLaunch  int64
+	// CheckedAt is saved before each CheckNode, to find out whether the store takes writes.
+	CheckedAt messages.Time `json:",omitempty"`
 
 	Stopped bool
 	Purge   bool
@@ -51,13 +54,15 @@ type job struct {
 	Order  messages.JobOrder
 
 	// Unplaced says why groups of version Checked do not fit the node.
-	Unplaced map[string]string
-	Checked  messages.SpecID
-	Schedule schedule
+	Unplaced   map[string]string
+	Checked    messages.SpecID
+	Schedule   schedule
+	NodeChecks map[string]*nodeCheck // by group, while a rollout waits for one
 
 	// What the current settling has found.
-	Notes     []string
-	Expecting bool // an allocation is still to be placed
+	Notes      []string
+	Recovering []messages.AllocID
+	Expecting  bool // an allocation is still to be placed
 }
 
 func (j *job) Receive(c *loop.Context, m messages.Message) {
@@ -76,7 +81,11 @@ func (j *job) Receive(c *loop.Context, m messages.Message) {
 	case messages.Gone:
 		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))
 	case messages.Done:
-		j.onCleanedUp(c, m.Fault)
+		if slot, group := c.Slot(); slot == checkSlot {
+			j.NodeChecks[group].onChecked(c, m.Fault)
+		} else {
+			j.onCleanedUp(c, m.Fault)
+		}
 	case messages.LaunchTimes:
 		j.onLaunchTimes(c, m)
 	case messages.Command:
@@ -90,7 +99,10 @@ func (j *job) recover(c *loop.Context) {
 	for _, id := range c.Records(allocPrefix) {
 		a := new(member)
 		loop.Load(c, allocPrefix+id, &a.Record)
+		a.Watch.NoTurn = true // until the whole group has been heard
 		j.Allocs = append(j.Allocs, a)
+	}
+	for _, a := range j.Allocs {
 		j.orderAlloc(c, a)
 	}
 	j.extendDeadlines(c)
@@ -110,10 +122,9 @@ func (j *job) Settle(c *loop.Context) {
 		j.save(c)
 		return
 	}
-	j.Notes, j.Expecting = nil, false
+	j.Notes, j.Recovering, j.Expecting = nil, nil, false
 	j.judge(c)
 	j.reconcile(c)
-	j.passTurns(c)
 	j.keepSchedule(c)
 
 	state := j.state(c)
@@ -186,7 +197,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	status := messages.JobStatus{
 		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
 		Versions: slices.Clone(r.Versions), Unplaced: j.Unplaced, Notes: j.Notes, NextLaunch: j.Schedule.Next,
-		Failed: j.failed(),
+		Failed: j.failed(), Recovering: j.Recovering,
 	}
 	for _, d := range r.Deployments {
 		d.Groups = slices.Clone(d.Groups)

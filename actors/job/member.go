@@ -20,8 +20,11 @@ type member struct {
 
 	Cleaning   bool          // its release or removal is under way
 	AwaitsSave bool          // its removal is asked for, once its end is on disk
-	QueuedAt   messages.Time // since when it has wanted a turn
 	JudgeBy    messages.Time // when its deployment gives up on it
+	Watch      messages.Watch
+	Queue      queue
+	// Corrected says that a secret has changed since it failed, which only the other replicas can see.
+	Corrected bool
 
 	// FitsInPlace says whether it can be updated in place to the spec ComparedWith.
 	ComparedWith messages.SpecID
@@ -37,6 +40,12 @@ type memberRecord struct {
 	End      *messages.AllocReport
 	Broken   bool
 	Removing bool
+	// RetryNow has it replaced at once, although it has failed.
+	RetryNow bool `json:",omitempty"`
+
+	WasSticky bool `json:",omitempty"` // its data counts as sticky, whatever its version says
+	Inherited bool `json:",omitempty"` // it has taken all the data of Inherits
+	DataMoved bool `json:",omitempty"` // another has taken all of its own
 }
 
 func (a *member) final() bool { return a.Report.State.Final() }
@@ -59,6 +68,11 @@ func (a *member) placement(key messages.JobKey) messages.Placement {
 	return messages.Placement{ID: a.Record.ID, Job: key, Group: a.Record.Group, Index: a.Record.Index}
 }
 
+// group is the allocation's group in the version that it runs.
+func (a *member) group(c *loop.Context) *messages.Group {
+	return c.Spec(a.Record.Spec).Group(a.Record.Group)
+}
+
 func (a *member) name() string { return fmt.Sprintf("%s[%d]", a.Record.Group, a.Record.Index) }
 
 // add places an allocation. The previous one at its index, if any, has finished.
@@ -69,12 +83,13 @@ func (j *job) add(c *loop.Context, assignment messages.Assignment, previous *mem
 	text := fmt.Sprintf("placed, with version %d", assignment.Version)
 	if previous != nil {
 		a.Record.Previous, previous.Record.Next, previous.Changed = previous.Record.ID, assignment.ID, true
-		if c.Spec(assignment.Spec).Group(assignment.Group).StickyDisk && !assignment.Canary {
-			if a.Record.Inherits = previous.Record.ID; !previous.Report.Prepared && !previous.Record.Broken {
-				a.Record.Inherits = previous.Record.Inherits // the data never got that far
-			}
-		}
 		text += ", to replace " + previous.Record.ID.Short()
+	}
+	sticky := c.Spec(assignment.Spec).Group(assignment.Group).StickyDisk
+	if sticky && assignment.Canary {
+		text += "; as a canary it starts with an empty disk, and the sticky data stays with the allocation that it stands beside"
+	} else if sticky {
+		j.chooseSource(c, a, previous)
 	}
 	i, _ := j.position(assignment.ID)
 	j.Allocs = slices.Insert(j.Allocs, i, a)
@@ -91,21 +106,24 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 		j.speakFor(c, a)
 		return
 	}
-	hasTurn := j.hasTurn(a)
-	c.Declare(c.Spawn(alloc.Kind, string(r.ID)), messages.AllocOrder{
-		Assignment:  r.Assignment,
-		Purge:       j.Record.Purge,
-		Suspend:     j.Order.Suspend,
-		WatchHealth: hasTurn || j.onTrial(a),
-		NoTurn:      !hasTurn && j.takesTurns(c.Spec(r.Spec), r.Group),
-	})
+	order := messages.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge, Suspend: j.Order.Suspend}
+	for _, source := range j.sources(a) {
+		order.InheritFrom = append(order.InheritFrom, source.Record.ID)
+		order.InheritLater = order.InheritLater || source.Record.End == nil
+	}
+	c.Declare(c.Spawn(alloc.Kind, string(r.ID)), order)
 }
 
 func (j *job) onReport(c *loop.Context, a *member, report messages.AllocReport) {
-	if report.WantsTurn && !a.Report.WantsTurn {
-		a.QueuedAt = c.Now()
+	a.Queue.follow(c.Now(), a.Report, report)
+	if report.SecretChanges > a.Report.SecretChanges && a.Report.State != "" {
+		for _, other := range j.Allocs {
+			other.Corrected = other.Corrected || other.final() && other.Record.Group == a.Record.Group
+		}
 	}
-	if a.Report = report; a.final() && a.Record.End == nil {
+	a.Report = report
+	ended := a.final() && a.Record.End == nil
+	if j.followData(a, ended); ended {
 		a.Record.End = &report
 		j.orderAlloc(c, a)
 	}

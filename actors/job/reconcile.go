@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -21,66 +22,128 @@ type seat struct {
 	leaving bool
 	// last is the latest allocation that has left and has no successor.
 	last *member
+	turn *turn // nil unless it has one
 }
 
 // reconcile moves the allocations one step towards what the job asks for.
 func (j *job) reconcile(c *loop.Context) {
 	r, spec := &j.Record, j.spec(c)
+	turns, checks := r.Turns, j.NodeChecks
+	r.Turns, j.NodeChecks = nil, nil
 	if r.Stopped || r.Placed {
 		j.Unplaced, j.Checked = nil, ""
-		return
+	} else {
+		j.checkFit(c, spec)
+		for _, group := range j.retire(c, spec) {
+			seats := j.seats(group.Name, wanted(spec, group.Name))
+			for i, t := range turns {
+				if t.Group == group.Name && t.Index < len(seats) {
+					seats[t.Index].turn = &turns[i]
+				}
+			}
+			g := &replicas{job: j, spec: spec, group: group, seats: seats, check: checks[group.Name]}
+			g.reconcile(c)
+		}
 	}
-	j.checkFit(c, spec)
+	for _, group := range slices.Sorted(maps.Keys(checks)) {
+		if j.NodeChecks[group] == nil {
+			c.Cancel(checkSlot.For(group))
+		}
+	}
 	for _, a := range j.Allocs {
-		if a.holds() && (launcher(spec) || spec.Group(a.Record.Group) == nil) {
+		if !a.holds() || r.Placed {
+			a.watch(messages.Watch{})
+		}
+	}
+}
+
+// retire stops the allocations that the job has no index for, though not before its canaries
+// are promoted. It returns the groups to look after: the job's, and those that stay until then.
+func (j *job) retire(c *loop.Context, spec *messages.Job) (groups []*messages.Group) {
+	if !launcher(spec) {
+		for i := range spec.Groups {
+			groups = append(groups, &spec.Groups[i])
+		}
+	}
+	stay := j.beforePromotion()
+	for _, a := range j.Allocs {
+		name := a.Record.Group
+		switch gone := launcher(spec) || spec.Group(name) == nil; {
+		case !a.holds() || !gone && a.Record.Index < wanted(spec, name):
+		case !stay && gone:
 			a.stop("the job no longer has its group", messages.StopOptions{})
+		case !stay:
+			a.stop("the job's count is lower", messages.StopOptions{})
+		case !slices.ContainsFunc(groups, func(g *messages.Group) bool { return g.Name == name }):
+			groups = append(groups, a.group(c))
 		}
 	}
-	if launcher(spec) {
-		return
-	}
-	for i := range spec.Groups {
-		group := &spec.Groups[i]
-		seats := j.seats(spec, group)
-		if j.Unplaced[group.Name] != "" { // what runs of an earlier version stays
-			j.Expecting = j.Expecting || len(seats) > 0
-			continue
-		}
-		j.update(c, spec, group, seats)
-		canaries := 0
-		if g := j.rollout(group.Name); g != nil && !g.Promoted {
-			canaries = g.Canaries
-		}
-		for index, s := range seats {
-			if index < canaries && (s.canary == nil || j.replaceable(c, s.canary)) {
-				j.place(c, messages.Assignment{Group: group.Name, Index: index, Spec: spec.Spec, Version: j.version(), Canary: true}, s.canary)
-			}
-			if s.holder == nil || j.replaceable(c, s.holder) {
-				j.fill(c, spec, group, seats, index)
-			}
-		}
-	}
+	return groups
 }
 
-func count(spec *messages.Job, group *messages.Group) int {
-	if spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob {
+// replicas is one group during one settling.
+type replicas struct {
+	*job
+	spec  *messages.Job
+	group *messages.Group
+	seats []seat
+	check *nodeCheck
+
+	budget *budget // nil until it is needed
+	// contested says that a replica waits to be restarted or replaced, so the condition of all matters.
+	contested bool
+}
+
+func (g *replicas) reconcile(c *loop.Context) {
+	g.releaseTurns(c)
+	seats := g.seats[:wanted(g.spec, g.group.Name)]
+	if g.Unplaced[g.group.Name] != "" { // what runs of an earlier version stays
+		g.Expecting = g.Expecting || len(seats) > 0
+		seats = nil
+	} else if !g.holdsBack(g.group.Name) {
+		g.update(c)
+	}
+	canaries := 0
+	if rollout := g.rollout(g.group.Name); rollout != nil && !rollout.Promoted {
+		canaries = rollout.Canaries
+	}
+	for index := range seats {
+		s := &seats[index]
+		if index < canaries && (s.canary == nil || g.replaceable(c, s.canary, false)) {
+			s.canary = g.place(c, messages.Assignment{Group: g.group.Name, Index: index, Spec: g.spec.Spec, Version: g.version(), Canary: true}, s.canary)
+		}
+		if s.holder == nil || g.replaceable(c, s.holder, s.turn != nil) {
+			g.fill(c, g.spec, g.group, g.seats, index)
+		}
+	}
+	g.grantTurns(c)
+	g.order(c)
+}
+
+// wanted is how many allocations of a group the job asks for.
+func wanted(spec *messages.Job, name string) int {
+	group := spec.Group(name)
+	switch {
+	case group == nil:
+		return 0
+	case spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob:
 		return min(group.Count, 1)
+	default:
+		return group.Count
 	}
-	return group.Count
 }
 
-// seats sorts a group's allocations by index, and stops those beyond its count.
-func (j *job) seats(spec *messages.Job, group *messages.Group) []seat {
-	seats := make([]seat, count(spec, group))
+// seats sorts a group's allocations by index. There are count seats, or more while holders stay beyond it.
+func (j *job) seats(group string, count int) []seat {
+	for _, a := range j.Allocs {
+		if a.Record.Group == group && a.holds() {
+			count = max(count, a.Record.Index+1)
+		}
+	}
+	seats := make([]seat, count)
 	for _, a := range j.Allocs {
 		r := &a.Record
-		if r.Group != group.Name {
-			continue
-		}
-		if r.Index >= len(seats) {
-			if a.holds() {
-				a.stop("the job's count is lower", messages.StopOptions{})
-			}
+		if r.Group != group || r.Index >= count {
 			continue
 		}
 		switch s := &seats[r.Index]; {
@@ -97,49 +160,6 @@ func (j *job) seats(spec *messages.Job, group *messages.Group) []seat {
 	return seats
 }
 
-// update brings the holders of earlier versions up to date. What can break a task, a
-// replacement, new template text or a restart for Connect, goes as fast as the deployment allows.
-func (j *job) update(c *loop.Context, spec *messages.Job, group *messages.Group, seats []seat) {
-	var outdated []*seat
-	for i := range seats {
-		switch a := seats[i].holder; {
-		case a == nil || a.Record.Version == j.version():
-		case j.inPlace(c, a) && !a.final() && (!group.Update.Explicit || !disturbs(c.Spec(a.Record.Spec).Group(group.Name), group)):
-			j.updateInPlace(c, a)
-		default:
-			outdated = append(outdated, &seats[i])
-		}
-	}
-	if len(outdated) == 0 || j.holdsBack(group.Name) {
-		return
-	}
-	allowed := len(outdated)
-	if j.rollout(group.Name) != nil {
-		allowed = group.Update.MaxParallel
-		for _, s := range seats {
-			if s.holder == nil || s.holder.Record.Version == j.version() && s.holder.Record.Health != messages.Healthy {
-				allowed--
-			}
-		}
-	}
-	reason := fmt.Sprintf("version %d of the job replaces it", j.version())
-	for _, s := range outdated {
-		switch a := s.holder; {
-		case a.final(): // it serves nobody
-			a.stop(reason, messages.StopOptions{})
-			s.holder, s.last = nil, a
-		case allowed <= 0:
-		case j.inPlace(c, a):
-			allowed--
-			j.updateInPlace(c, a)
-		default:
-			allowed--
-			a.stop(reason, messages.StopOptions{})
-			s.holder, s.leaving = nil, true
-		}
-	}
-}
-
 // inPlace caches its answer, which is asked for at every step of a rollout.
 func (j *job) inPlace(c *loop.Context, a *member) bool {
 	spec := j.spec(c)
@@ -151,6 +171,7 @@ func (j *job) inPlace(c *loop.Context, a *member) bool {
 
 func (j *job) updateInPlace(c *loop.Context, a *member) {
 	r := &a.Record
+	r.WasSticky = r.WasSticky || a.group(c).StickyDisk
 	r.Spec, r.Version, a.Changed, a.ComparedWith = j.spec(c).Spec, j.version(), true, ""
 	j.enrol(c, a)
 	c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, fmt.Sprintf("updated in place to version %d", r.Version)))
@@ -172,7 +193,7 @@ func (j *job) fill(c *loop.Context, spec *messages.Job, group *messages.Group, s
 			next.Spec, next.Version = model.Record.Spec, model.Record.Version
 		}
 	}
-	j.place(c, next, previous)
+	s.holder = j.place(c, next, previous)
 }
 
 // elder returns a holder of an earlier version, if there is one.
@@ -185,7 +206,7 @@ func (j *job) elder(seats []seat) *member {
 	return nil
 }
 
-func (j *job) place(c *loop.Context, next messages.Assignment, previous *member) {
+func (j *job) place(c *loop.Context, next messages.Assignment, previous *member) *member {
 	next.ID = messages.AllocID(c.UUID())
 	rescheduled := previous != nil && previous.holds()
 	a := j.add(c, next, previous)
@@ -193,6 +214,7 @@ func (j *job) place(c *loop.Context, next messages.Assignment, previous *member)
 		a.Record.Failures = previous.Record.Failures.after(j.policy(c, previous), previous)
 	}
 	j.enrol(c, a)
+	return a
 }
 
 // checkFit finds the groups that do not fit the node, once for each spec.

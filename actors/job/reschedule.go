@@ -15,7 +15,7 @@ type failures struct {
 }
 
 func (j *job) policy(c *loop.Context, a *member) messages.Reschedule {
-	return c.Spec(a.Record.Spec).Group(a.Record.Group).Reschedule
+	return a.group(c).Reschedule
 }
 
 // before returns the history as it stood when the allocation ended.
@@ -55,10 +55,15 @@ func delay(policy messages.Reschedule, streak int) time.Duration {
 	return max(min(current, limit), policy.Delay)
 }
 
-// replaceAt returns when a finished holder is replaced, if it ever is. A service
+// hasFailed reports whether an allocation has ended without doing its work. A service
 // is meant to run for ever, so for one any end is a failure.
+func (j *job) hasFailed(c *loop.Context, a *member) bool {
+	return a.final() && (a.Report.State == messages.AllocFailed || !j.spec(c).Type.Finite())
+}
+
+// replaceAt returns when the reschedule policy replaces a finished holder, if it ever does.
 func (j *job) replaceAt(c *loop.Context, a *member) (messages.Time, bool) {
-	if !a.final() || a.Report.State == messages.AllocComplete && j.spec(c).Type.Finite() {
+	if !j.hasFailed(c, a) {
 		return 0, false
 	}
 	policy := j.policy(c, a)
@@ -66,13 +71,35 @@ func (j *job) replaceAt(c *loop.Context, a *member) (messages.Time, bool) {
 	return a.Report.FinishedAt.Add(delay(policy, history.Streak)), policy.Unlimited || len(history.Times) < policy.Attempts
 }
 
-func (j *job) replaceable(c *loop.Context, a *member) bool {
-	at, ever := j.replaceAt(c, a)
-	if !ever {
+// retry has an allocation replaced now, and reports whether it is a holder that has failed.
+func (j *job) retry(c *loop.Context, a *member) bool {
+	failed := a.holds() && !j.Record.Placed && j.hasFailed(c, a)
+	if failed {
+		a.Record.RetryNow, a.Changed = true, true
+	}
+	return failed
+}
+
+// awaitsCorrection reports whether a changed setting gives a failed holder another try. One
+// that a change has brought down gets it whatever its policy says, as the others wait for it.
+func (j *job) awaitsCorrection(c *loop.Context, a *member, hasTurn bool) bool {
+	if !a.final() || j.spec(c).Type.Finite() {
 		return false
 	}
-	if c.Passed(at) {
+	_, ever := j.replaceAt(c, a)
+	return ever || hasTurn
+}
+
+func (j *job) replaceable(c *loop.Context, a *member, hasTurn bool) bool {
+	at, ever := j.replaceAt(c, a)
+	switch {
+	case a.Record.RetryNow, ever && c.Passed(at):
 		return true
+	case (a.Corrected || a.Report.Corrected) && j.awaitsCorrection(c, a, hasTurn):
+		c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, "a value that its templates read has changed, so it is replaced at once"))
+		return true
+	case !ever:
+		return false
 	}
 	j.Expecting = true
 	j.note("%s is replaced %s after it ended, by its reschedule policy: %s", a.name(), at.Sub(a.Report.FinishedAt), a.Report.Reason)

@@ -2,87 +2,257 @@ package job
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/troupe/troupe/internal/loop"
 	"github.com/troupe/troupe/messages"
 )
 
-// turn lets one index of a group restart for its templates. The index keeps it
-// until it is healthy again, through replacements too. So a config that breaks the
-// first replicas never reaches the rest, and its repair reaches the first at once.
+// turn marks an index that a planned change has taken down: a rollout, a template, a new
+// Vault token or a restart of the job. The index keeps it until it is healthy again, through
+// replacements too. So a change that breaks the first replicas never reaches the rest, and
+// its repair reaches the first at once.
 type turn struct {
 	Group string
 	Index int
+	At    messages.Time `json:",omitempty"`
+	// Free says that the replica was down anyway, so its staying down says little of the change.
+	Free bool `json:",omitempty"`
+	// Unused is set from the grant until the restart begins, and Restarted once the replica has been down.
+	Unused    bool `json:",omitempty"`
+	Restarted bool `json:",omitempty"`
 }
 
-func turnOf(a *member) turn { return turn{a.Record.Group, a.Record.Index} }
+// queue is a replica's place in the line for turns.
+type queue struct {
+	Since      messages.Time // it has wanted a turn
+	WithheldAt messages.Time // its renders have been the same
+	FellAt     messages.Time // it was last up
 
-// takesTurns reports whether a group's template restarts roll.
-func (j *job) takesTurns(spec *messages.Job, name string) bool {
-	group := spec.Group(name)
-	return !j.Record.Placed && spec.Type == messages.ServiceJob && group != nil &&
-		group.Update.Explicit && group.Update.MaxParallel > 0 && group.Update.MaxParallel < group.Count
+	// Cleared names renders that another replica has come through with. It may take them at ClearedAt.
+	Cleared   messages.Rev
+	ClearedAt messages.Time
 }
 
-func (j *job) hasTurn(a *member) bool { return slices.Contains(j.Record.Turns, turnOf(a)) }
+func (q *queue) follow(now messages.Time, old, report messages.AllocReport) {
+	if report.WantsTurn && !old.WantsTurn {
+		q.Since = now
+	}
+	if report.Withheld != old.Withheld {
+		q.WithheldAt, q.Cleared = now, ""
+	}
+	if old.Condition == messages.Up {
+		q.FellAt = now
+	}
+}
 
-func (j *job) passTurns(c *loop.Context) {
-	r := &j.Record
-	var waiting []*member
-	busy := map[turn]*member{}
-	for _, a := range j.Allocs {
+// rolls reports whether the group has more replicas than may be unavailable.
+func (g *replicas) rolls() bool {
+	return g.spec.Type == messages.ServiceJob && 0 < g.group.Update.MaxParallel && g.group.Update.MaxParallel < len(g.seats)
+}
+
+// takesTurns is false for a replica with a static port: it runs alone, and would wait for the others for ever.
+func (g *replicas) takesTurns(c *loop.Context, a *member) bool {
+	return g.rolls() && !slices.ContainsFunc(a.group(c).Network.Ports, func(p messages.Port) bool { return p.Static != 0 })
+}
+
+// budget is how a group stands against max_parallel.
+type budget struct {
+	unavailable int
+	// suspectSince is when the oldest turn began: any change may be bad while it lasts.
+	// With a turn that has taken a replica from up to down, it is -1.
+	suspectSince messages.Time
+}
+
+// unavailable reports whether a seat counts against the budget. One that is empty
+// for good, and not because of a change, would hold the others up for ever.
+func (g *replicas) unavailable(c *loop.Context, index int) bool {
+	switch s := &g.seats[index]; {
+	case s.turn != nil:
+		return true
+	case s.holder == nil:
+		return index < wanted(g.spec, g.group.Name)
+	case s.holder.final():
+		_, ever := g.replaceAt(c, s.holder)
+		return ever && index < wanted(g.spec, g.group.Name)
+	default:
+		return s.holder.Report.Condition != messages.Up
+	}
+}
+
+func (g *replicas) tally(c *loop.Context) *budget {
+	if g.budget == nil {
+		g.budget = new(budget)
+		for i := range g.seats {
+			if g.unavailable(c, i) {
+				g.budget.unavailable++
+			}
+			if t := g.seats[i].turn; t != nil {
+				g.budget.suspect(t)
+			}
+		}
+	}
+	return g.budget
+}
+
+func (b *budget) suspect(t *turn) {
+	if !t.Free {
+		b.suspectSince = -1
+	} else if b.suspectSince == 0 || t.At < b.suspectSince {
+		b.suspectSince = t.At
+	}
+}
+
+// canSpare reports whether the group stays within its budget without a seat's holder.
+func (g *replicas) canSpare(c *loop.Context, s *seat) bool {
+	if !g.takesTurns(c, s.holder) {
+		return true
+	}
+	others := g.tally(c).unavailable
+	if g.unavailable(c, s.holder.Record.Index) {
+		others--
+	}
+	return others < g.group.Update.MaxParallel
+}
+
+// downAnyway reports whether a change costs a replica nothing. One that is merely coming
+// back from a crash has its last good files to lose, if the change is in doubt.
+func (g *replicas) downAnyway(c *loop.Context, s *seat) bool {
+	switch a := s.holder; a.Report.Condition {
+	case messages.Down:
+		return true
+	case messages.Starting:
+		since := g.tally(c).suspectSince
+		return s.turn != nil || since == 0 || since >= a.Queue.FellAt
+	default:
+		return false
+	}
+}
+
+func (g *replicas) takeTurn(c *loop.Context, index int, free bool) *turn {
+	s, b := &g.seats[index], g.tally(c)
+	if !g.unavailable(c, index) {
+		b.unavailable++
+	}
+	if s.turn == nil {
+		s.turn = &turn{Group: g.group.Name, Index: index, At: c.Now(), Free: free}
+		b.suspect(s.turn)
+	}
+	return s.turn
+}
+
+// releaseTurns ends the turns of the replicas that are healthy again.
+func (g *replicas) releaseTurns(c *loop.Context) {
+	for i := range g.seats {
+		s := &g.seats[i]
+		t, a := s.turn, s.holder
 		switch {
-		case !a.holds():
-		case !j.hasTurn(a):
-			if a.Report.WantsTurn && j.takesTurns(c.Spec(a.Record.Spec), a.Record.Group) {
+		case t == nil:
+		case !g.rolls():
+			s.turn = nil
+		case a == nil || a.final():
+			t.Unused, t.Restarted = false, true
+			if i >= wanted(g.spec, g.group.Name) {
+				s.turn = nil
+			}
+		case t.Unused && a.Report.WantsTurn:
+		case a.Report.Steady && a.Report.Version == a.Record.Version:
+			if s.turn = nil; t.Restarted && !g.group.Update.Explicit && !a.Report.WantsTurn && a.Report.Withheld == "" {
+				g.clear(c)
+			}
+		default:
+			t.Unused = false
+			t.Restarted = t.Restarted || a.Report.Condition == messages.Starting || a.Report.Condition == messages.Down
+		}
+	}
+}
+
+// clear lets the rest of a group without an update block follow a replica that is healthy
+// with the present data. Those whose splay has passed meanwhile are spread over it anew.
+func (g *replicas) clear(c *loop.Context) {
+	for _, s := range g.seats {
+		a := s.holder
+		if a == nil || a.Report.Withheld == "" || a.Queue.Cleared != "" || c.Now().Sub(a.Queue.WithheldAt) < g.group.Update.MinHealthyTime {
+			continue
+		}
+		if a.Queue.Cleared, a.Queue.ClearedAt = a.Report.Withheld, c.Now(); a.Report.WantsTurn {
+			a.Queue.ClearedAt = c.Now().Add(c.UpTo(a.Report.Splay))
+		}
+	}
+}
+
+// grantTurns goes through the replicas that want to restart, those that have waited longest first.
+func (g *replicas) grantTurns(c *loop.Context) {
+	var waiting []*member
+	for _, s := range g.seats {
+		if a := s.holder; a != nil && (a.Report.WantsTurn || a.Report.Withheld != "") && g.takesTurns(c, a) {
+			if g.contested = true; a.Report.WantsTurn && s.turn == nil {
 				waiting = append(waiting, a)
 			}
-		case !a.Report.Steady:
-			busy[turnOf(a)] = a
 		}
 	}
-	for _, t := range slices.Clone(r.Turns) {
-		if busy[t] == nil && !j.vacant(c, t) {
-			r.Turns = slices.DeleteFunc(r.Turns, func(other turn) bool { return other == t })
-			j.reorder(t)
-		}
-	}
-	slices.SortStableFunc(waiting, func(a, b *member) int {
-		return cmp.Or(cmp.Compare(a.QueuedAt, b.QueuedAt), a.Record.Index-b.Record.Index)
-	})
-	held := map[string]int{}
-	for _, t := range r.Turns {
-		held[t.Group]++
-	}
-	blocked := map[string]int{}
+	slices.SortStableFunc(waiting, func(a, b *member) int { return cmp.Compare(a.Queue.Since, b.Queue.Since) })
+	blocked := 0
 	for _, a := range waiting {
-		switch group := c.Spec(a.Record.Spec).Group(a.Record.Group); {
-		case j.hasTurn(a):
-		case held[group.Name] < group.Update.MaxParallel:
-			held[group.Name]++
-			r.Turns = append(r.Turns, turnOf(a))
-			j.reorder(turnOf(a))
+		index := a.Record.Index
+		switch s := &g.seats[index]; {
+		case a.Report.Condition == "": // it is about to be asked
+		case g.downAnyway(c, s):
+			g.takeTurn(c, index, true)
+		case a.Queue.Cleared != "":
+			if c.Passed(a.Queue.ClearedAt) {
+				g.takeTurn(c, index, false).Unused = true
+			}
+		case a.Report.Condition != messages.Starting && g.canSpare(c, s):
+			g.takeTurn(c, index, false).Unused = true
 		default:
-			blocked[group.Name]++
+			blocked++
 		}
 	}
-	for _, t := range r.Turns {
-		if n := blocked[t.Group]; n > 0 {
-			j.note("a template changed, and %s[%d] is not healthy since its restart; %d more replicas keep running as they are until it is", t.Group, t.Index, n)
+	if blocked > 0 {
+		g.explain(c, blocked)
+	}
+}
+
+// explain names the replicas that others wait for.
+func (g *replicas) explain(c *loop.Context, blocked int) {
+	for i, s := range g.seats {
+		name, a := fmt.Sprintf("%s[%d]", g.group.Name, i), s.holder
+		switch {
+		case s.turn != nil && a != nil && a.final() && !g.Expecting:
+			g.note("%s has failed since its restart; %d more replicas keep running as they are until a corrected value or `runtime restart` brings it back", name, blocked)
+		case s.turn != nil:
+			g.note("%s is not healthy since its restart; %d more replicas keep running as they are until it is", name, blocked)
+		case g.unavailable(c, i) && (a == nil || !a.Report.WantsTurn):
+			g.note("%s is not healthy; %d more replicas keep running as they are until it is", name, blocked)
 		}
 	}
 }
 
-// vacant reports whether an index is between two allocations.
-func (j *job) vacant(c *loop.Context, t turn) bool {
-	group := j.spec(c).Group(t.Group)
-	return !j.Record.Stopped && group != nil && t.Index < group.Count &&
-		!slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.holds() && turnOf(a) == t })
-}
-
-func (j *job) reorder(t turn) {
-	for _, a := range j.Allocs {
-		a.Changed = a.Changed || turnOf(a) == t && !a.final()
+// order tells the group's allocations what to watch and whether to wait, and keeps its turns.
+func (g *replicas) order(c *loop.Context) {
+	contested := g.rolls() && (g.contested || slices.ContainsFunc(g.seats, func(s seat) bool { return s.turn != nil }))
+	for _, s := range g.seats {
+		t := s.turn
+		if t != nil {
+			g.Record.Turns = append(g.Record.Turns, *t)
+		}
+		if a := s.canary; a != nil {
+			a.watch(messages.Watch{WatchHealth: g.onTrial(a), WatchData: g.awaitsCorrection(c, a, false)})
+		}
+		if a := s.holder; a != nil {
+			// A replica that is fit again waits out its turn and then queues, or restless data would starve the others.
+			open := t != nil && (t.Unused || !a.Report.Fit)
+			a.watch(messages.Watch{
+				WatchHealth: t != nil || g.onTrial(a), WatchCondition: contested,
+				WatchData: g.awaitsCorrection(c, a, t != nil), NoTurn: !open && g.takesTurns(c, a),
+			})
+			if t != nil {
+				g.Recovering = append(g.Recovering, a.Record.ID)
+			}
+		}
 	}
 }
+
+func (a *member) watch(w messages.Watch) { a.Watch, a.Changed = w, a.Changed || w != a.Watch }

@@ -66,6 +66,7 @@ func (s *services) Settle(c *loop.Context) {
 		Tasks:     make([]messages.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.lingering(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
+		Failing:   s.Order.WatchHealth && s.failing(),
 		Failure:   cmp.Or(failure, s.consul().Failure),
 	}
 	for i, spec := range group.Tasks {
@@ -175,6 +176,17 @@ func (s *services) lingering(c *loop.Context) bool {
 
 func (s *services) registered(e messages.Endpoint) bool {
 	return !inConsul(e.Service) || slices.Contains(s.consul().Registered, e.ID)
+}
+
+// failing reports whether a check that counts for health is known not to pass.
+func (s *services) failing() bool {
+	return slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool {
+		return slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
+			status := s.status(e, p)
+			return p.Check.OnUpdate != messages.IgnoreCheck &&
+				(status == messages.Critical || status == messages.Warning && p.Check.OnUpdate != messages.IgnoreWarnings)
+		})
+	})
 }
 
 func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bool {

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -79,48 +80,58 @@ func (t *task) awaitRegistration(c *loop.Context, scope taskenv.Scope) bool {
 
 // resolveEnvoy asks Consul for its preferred Envoy, if the task refers to it.
 func (t *task) resolveEnvoy(c *loop.Context, scope taskenv.Scope) bool {
-	p, spec := &t.Preparation, scope.Task
-	p.Envoy = envoy{}
-	asks := strings.Contains(string(spec.Config), versionRef)
-	for _, value := range spec.Env { // in any order
-		asks = asks || strings.Contains(value, versionRef)
+	p := &t.Preparation
+	var facts messages.Facts
+	if namesEnvoyVersion(scope) {
+		if p.FactsSince = cmp.Or(p.FactsSince, c.Now()); t.Facts.Since != p.FactsSince {
+			return false
+		}
+		if facts, p.FactsSince = t.Facts.Facts, 0; !facts.OK() {
+			p.Retry.Fail(c, backoff)
+			c.Passed(p.Retry.At)
+			return t.await(c, "Consul's Envoy version", facts.Fault)
+		}
 	}
-	if spec.Driver == "docker" {
-		p.Envoy.Image = proxyImage(scope)
-		asks = asks || strings.Contains(p.Envoy.Image, versionRef)
-	}
-	if !asks {
-		return true
-	}
-	if p.FactsSince == 0 {
-		p.FactsSince = c.Now()
-	}
-	if t.Facts.Since != p.FactsSince {
+	chosen, warning, err := chooseEnvoy(scope, facts)
+	if err != nil {
+		t.fail(c, messages.EventSetupFailed, err.Error())
 		return false
 	}
-	facts := t.Facts.Facts
-	p.FactsSince = 0
-	if !facts.OK() {
-		p.Retry.Fail(c, backoff)
-		c.Passed(p.Retry.At)
-		return t.await(c, "Consul's Envoy version", facts.Fault)
+	if p.Envoy = chosen; warning != "" {
+		t.event(c, messages.EventWarning, warning)
+	}
+	return true
+}
+
+func namesEnvoyVersion(scope taskenv.Scope) bool {
+	names := strings.Contains(string(scope.Task.Config), versionRef)
+	for _, value := range scope.Task.Env { // in any order
+		names = names || strings.Contains(value, versionRef)
+	}
+	return names || scope.Task.Driver == "docker" && strings.Contains(proxyImage(scope), versionRef)
+}
+
+// chooseEnvoy needs the facts only of a task that names Consul's preferred version.
+func chooseEnvoy(scope taskenv.Scope, facts messages.Facts) (e envoy, warning string, err error) {
+	if scope.Task.Driver == "docker" {
+		e.Image = proxyImage(scope)
+	}
+	if !namesEnvoyVersion(scope) {
+		return e, "", nil
 	}
 	if len(facts.Envoy) == 0 {
-		p.Envoy.Version = legacyVersion
-		if strings.Contains(p.Envoy.Image, versionRef) {
-			p.Envoy.Image = legacyImage
+		if e.Version = legacyVersion; strings.Contains(e.Image, versionRef) {
+			e.Image = legacyImage
 		}
-		t.event(c, messages.EventWarning, fmt.Sprintf("Consul %s lists no supported Envoy version, so the legacy Envoy %s is used", facts.Version, legacyVersion))
-		return true
+		return e, fmt.Sprintf("Consul %s lists no supported Envoy version, so the legacy Envoy %s is used", facts.Version, legacyVersion), nil
 	}
 	preferred, err := version.NewVersion(facts.Envoy[0])
 	if err != nil {
-		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("Consul %s names a malformed Envoy version %q", facts.Version, facts.Envoy[0]))
-		return false
+		return e, "", fmt.Errorf("Consul %s names a malformed Envoy version %q", facts.Version, facts.Envoy[0]) //nolint:staticcheck // It is a name.
 	}
-	p.Envoy.Version = preferred.String()
-	p.Envoy.Image = interp.Map(map[string]string{taskenv.EnvoyVersionVar: p.Envoy.Version}).Text(p.Envoy.Image)
-	return true
+	e.Version = preferred.String()
+	e.Image = interp.Map(map[string]string{taskenv.EnvoyVersionVar: e.Version}).Text(e.Image)
+	return e, "", nil
 }
 
 func proxyImage(scope taskenv.Scope) string {

@@ -57,20 +57,25 @@ func (t *task) awaitIdentity(c *loop.Context, scope taskenv.Scope) bool {
 	return service == "" || t.Identity.ReadyFor == t.Record.Run+1 && t.Identity.Service == service || t.await(c, "a Consul token", t.Identity.Fault)
 }
 
-// followUpdate sees whether a change of services in place has left the run behind. It
-// restarts a run that the change has broken, and warns of one that goes on as it was.
+// followUpdate sees whether a change of services in place has left the run behind. It calls
+// for a restart of a run that the change has broken, and warns of one that goes on as it was.
 func (t *task) followUpdate(c *loop.Context) {
-	r, now := &t.Record, linkOf(t.scope(c))
-	r.Spec = t.Order.Spec
-	switch {
+	r := &t.Record
+	if t.Rewiring = ""; r.Spec == t.Order.Spec {
+		return
+	}
+	switch now := linkOf(t.scope(c)); {
 	case now.ProxyID != r.Link.ProxyID:
-		t.end(c, thenRestart, "its service has a new id in Consul")
+		t.Rewiring = "its service has a new id in Consul"
 	case now.Options != r.Link.Options:
-		t.end(c, thenRestart, "its proxy config has changed an option that Envoy reads only at its start")
+		t.Rewiring = "its proxy config has changed an option that Envoy reads only at its start"
 	case now.Identity != r.Link.Identity && now.Identity != "" && r.Link.Identity != "":
-		t.end(c, thenRestart, "its Connect service has a new name, which needs a new Consul token")
+		t.Rewiring = "its Connect service has a new name, which needs a new Consul token"
 	case now.Identity != "" && r.Link.Identity == "", now.Consul && !r.Link.Consul:
 		r.Link.Consul = true
 		t.event(c, messages.EventWarning, "it gets Consul's address and token in its environment at its next start")
+	}
+	if t.Rewiring == "" {
+		r.Spec = t.Order.Spec
 	}
 }

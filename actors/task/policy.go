@@ -48,6 +48,7 @@ func (a *attempts) next(policy messages.RestartPolicy, now messages.Time) (wait 
 // retry lets the restart policy decide after a failure. The task has no process.
 func (t *task) retry(c *loop.Context, chain []string) {
 	r, policy := &t.Record, t.scope(c).Task.Restart
+	t.Crashes++
 	wait, ok := r.Attempts.next(policy, c.Now())
 	if !ok {
 		limit := "no restarts"

@@ -40,9 +40,10 @@ type artifacts struct {
 }
 
 type preparation struct {
-	Step  step
-	Since messages.Time // of the step's first attempt
-	Retry loop.Retry
+	Step       step
+	Since      messages.Time // of the step's first attempt
+	Retry      loop.Retry
+	NodeFaults int
 
 	Token      messages.Rev // the one that was written
 	FactsSince messages.Time
@@ -150,7 +151,7 @@ func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
 	early := scope.EarlyLookup(env) // the world reveals credentials in all but the destination
 	a.Source, a.Destination = early.Text(a.Source), names.Text(a.Destination)
 	a.Options, a.Headers = early.Values(a.Options), early.Values(a.Headers)
-	if t.Preparation.Retry.Failures == 0 {
+	if t.Preparation.Retry.At == 0 {
 		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", count.Done+1, len(all)))
 	}
 	c.Do(stepSlot, messages.FetchArtifact{Task: t.ref(c), Artifact: a})
@@ -173,6 +174,10 @@ func (t *task) onStepDone(c *loop.Context, fault messages.Fault) {
 		t.Waiting = ""
 	case fault.Kind == messages.Fatal:
 		t.fail(c, eventType, fault.Text)
+	case fault.Kind == messages.NodeTrouble: // it uses up no try, and no patience
+		p.NodeFaults++
+		p.Retry.At, p.Since = c.Now().Add(c.Delay(backoff, p.NodeFaults)), c.Now()
+		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
 	case p.Step == fetchArtifacts && (!fault.Passing() || p.Retry.Failures+1 >= artifactTries),
 		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapPatience:
 		t.event(c, eventType, fault.Text)

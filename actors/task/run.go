@@ -22,7 +22,6 @@ type delivery struct {
 
 	// The actions that remain, in the order in which they are taken.
 	WriteToken bool
-	Restart    bool
 	Signals    []messages.Signal
 	Scripts    []messages.Script
 	Retry      loop.Retry
@@ -44,11 +43,6 @@ func (t *task) run(c *loop.Context) {
 	case order.Want == messages.WantRun && order.Services.FailedRun == r.Run:
 		t.end(c, thenRetry, order.Services.FailedWhy)
 	default:
-		if order.Want == messages.WantRun && r.Spec != order.Spec {
-			if t.followUpdate(c); r.Phase != messages.TaskRunning {
-				return
-			}
-		}
 		if !r.Ready {
 			t.awaitEnvoy(c)
 		}
@@ -58,6 +52,7 @@ func (t *task) run(c *loop.Context) {
 		if t.Delivery != nil {
 			t.deliver(c)
 		}
+		t.restartWhenAble(c)
 	}
 }
 
@@ -72,35 +67,37 @@ func (t *task) change() *messages.Change {
 
 func (t *task) nextDelivery(c *loop.Context) *delivery {
 	r := &t.Record
-	if vault := t.scope(c).Task.Vault; vault != nil && t.Token.Rev != "" && t.Token.Rev != r.SeenToken {
-		d := &delivery{
-			Chain: []string{"its Vault token was replaced"}, Files: r.Seen, Token: t.Token.Rev,
-			WriteToken: !vault.DisableFile, Restart: vault.ChangeMode == messages.ChangeRestart,
-		}
-		if vault.ChangeMode == messages.ChangeSignal {
+	if vault := t.scope(c).Task.Vault; t.hasNewToken() && t.Token.Rev != t.WrittenToken {
+		t.WrittenToken = t.Token.Rev
+		d := &delivery{Chain: []string{tokenReplaced}, Files: r.Seen, Token: t.Token.Rev, WriteToken: !vault.DisableFile}
+		switch vault.ChangeMode {
+		case messages.ChangeSignal:
 			d.Signals = []messages.Signal{vault.Signal}
+		case messages.ChangeRestart: // only a new run knows of it
+			d.Token = r.SeenToken
+		default:
 		}
 		return d
 	}
 	change := t.change()
-	if t.Waiting = ""; change == nil {
-		t.QueuedAt = 0
+	if change == nil {
 		return nil
 	}
 	d := &delivery{Chain: change.Chain, Files: change.Files, Token: r.SeenToken, Signals: change.Signals, Scripts: change.Scripts}
-	if !change.Restart || !t.Order.NoTurn && t.Order.Want == messages.WantRun {
-		d.Restart = change.Restart
+	if !change.Restart {
 		return d
 	}
-	if t.QueuedAt = cmp.Or(t.QueuedAt, c.Now()); t.Order.NoTurn {
-		t.Waiting = "a template changed, and its restart waits until the replicas ahead of it are healthy"
-	}
-	if len(d.Signals)+len(d.Scripts) == 0 || !c.Passed(t.QueuedAt.Add(queuePatience)) {
+	since := cmp.Or(t.Restart.Since, c.Now())
+	if len(d.Signals)+len(d.Scripts) == 0 || !c.Passed(since.Add(queuePatience)) {
 		return nil
 	}
 	d.Files = change.Partial
 	return d
 }
+
+const tokenReplaced = "its Vault token was replaced"
+
+func (t *task) hasNewToken() bool { return t.Token.Rev != "" && t.Token.Rev != t.Record.SeenToken }
 
 func (t *task) deliver(c *loop.Context) {
 	d, run := t.Delivery, t.runRef(c, t.Record.Run)
@@ -108,9 +105,6 @@ func (t *task) deliver(c *loop.Context) {
 	case d.Void || !d.Retry.Due(c, changeSlot):
 	case d.WriteToken:
 		c.Do(changeSlot, messages.WriteToken{Task: run.Task})
-	case d.Restart && t.Order.Want != messages.WantRun:
-	case d.Restart:
-		t.end(c, thenRestart, d.Chain...)
 	case len(d.Signals) > 0:
 		if d.Retry.Failures == 0 {
 			t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: %s", d.Signals[0], cause))
@@ -153,22 +147,6 @@ func (t *task) onActionDone(c *loop.Context, fault messages.Fault) {
 		d.Scripts = d.Scripts[1:]
 	}
 	t.Delivery.Retry, t.Waiting = loop.Retry{}, ""
-}
-
-// onRestart merges with any restart or start that is under way.
-func (t *task) onRestart(c *loop.Context) {
-	switch r := &t.Record; {
-	case r.Phase == messages.TaskWaiting || r.Phase == messages.TaskDead || t.Order.Want == messages.WantStop,
-		r.Ending != nil && r.Ending.Then >= thenStop:
-		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
-		return
-	case r.Phase == messages.TaskRunning:
-		t.end(c, thenRestart, "a restart was asked for")
-	case r.Phase == messages.TaskBackoff:
-		r.ResumeAt = 0
-		t.event(c, messages.EventRestartSignal, "a restart was asked for, which cuts the delay short")
-	}
-	c.Reply(messages.Reply{})
 }
 
 func (t *task) onSendSignal(c *loop.Context, m messages.SendSignal) {

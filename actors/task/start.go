@@ -16,13 +16,30 @@ const startTries = 6
 // start saves a new run, and then starts it. The next agent therefore knows of
 // every process that may exist.
 func (t *task) start(c *loop.Context, scope taskenv.Scope) {
-	r, spec, env := &t.Record, scope.Task, scope.Env()
+	r := &t.Record
+	effect, err := t.startEffect(c, scope, t.Preparation.Envoy)
+	if err != nil {
+		t.fail(c, messages.EventSetupFailed, err.Error())
+		return
+	}
+	r.Run++
+	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
+	r.Spec, r.Link, r.Asked, r.Expiring = "", t.Preparation.Link, nil, false
+	r.Link.Consul, r.Link.Whole = scope.ToldOfConsul(), true
+	t.WrittenToken = ""
+	t.enter(c, messages.TaskStarting)
+	c.DoOnceSaved(startSlot, effect)
+}
+
+// startEffect describes the next run.
+func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (messages.StartTask, error) {
+	spec, env := scope.Task, scope.Env()
 	names := scope.Lookup(env)
 	effect := messages.StartTask{
-		Run:       t.runRef(c, r.Run+1),
+		Run:       t.runRef(c, t.Record.Run+1),
 		Placement: scope.Placement,
 		Network:   scope.Network(),
-		Config:    t.Preparation.Envoy.apply(spec.Config, env),
+		Config:    proxy.apply(spec.Config, env),
 		Env: messages.Environment{
 			Vars:        env,
 			VaultToken:  spec.Vault != nil && spec.Vault.Env,
@@ -40,19 +57,12 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	for _, mount := range spec.Mounts {
 		host, err := hostMount(scope, mount)
 		if err != nil {
-			t.fail(c, messages.EventSetupFailed, err.Error())
-			return
+			return effect, err
 		}
 		host.Destination = names.Text(mount.Destination)
 		effect.Mounts = append(effect.Mounts, host)
 	}
-
-	r.Run++
-	r.Boot, r.Seen, r.SeenToken = c.Node().BootID, t.Templates.Files, t.Preparation.Token
-	r.Spec, r.Link = "", t.Preparation.Link
-	r.Link.Consul, r.Link.Whole = scope.ToldOfConsul(), true
-	t.enter(c, messages.TaskStarting)
-	c.DoOnceSaved(startSlot, effect)
+	return effect, nil
 }
 
 func hostMount(scope taskenv.Scope, mount messages.VolumeMount) (messages.HostMount, error) {
@@ -91,8 +101,12 @@ func (t *task) onStarted(c *loop.Context, m messages.TaskStarted) {
 		return
 	}
 	t.event(c, messages.EventDriverFailed, m.Text)
-	if t.StartFaults++; m.Passing() && t.StartFaults < startTries {
-		t.Record.ResumeAt = c.Now().Add(c.Delay(backoff, t.StartFaults))
+	faults := &t.StartFaults
+	if m.Kind == messages.NodeTrouble { // it is waited out, however long it lasts
+		faults = &t.NodeFaults
+	}
+	if *faults++; m.Passing() && t.StartFaults < startTries {
+		t.Record.ResumeAt = c.Now().Add(c.Delay(backoff, *faults))
 		t.enter(c, messages.TaskBackoff)
 		t.Waiting = "trying again: " + m.Text
 		return
@@ -125,7 +139,7 @@ func (t *task) onInspected(c *loop.Context, m messages.TaskStarted) {
 func (t *task) begin(c *loop.Context, m messages.TaskStarted) {
 	r := &t.Record
 	r.PID, r.Address, r.StartedAt, r.FinishedAt = m.PID, m.Address, c.Now(), 0
-	t.StartFaults = 0
+	t.StartFaults, t.NodeFaults = 0, 0
 	t.enter(c, messages.TaskRunning)
 	for _, warning := range m.Warnings {
 		t.event(c, messages.EventWarning, warning)

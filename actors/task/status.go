@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -42,16 +43,18 @@ func (t *task) report(c *loop.Context) {
 		t.event(c, messages.EventTemplate, "the files are up to date again")
 	}
 	t.Stale = t.Templates.Stale
-	change := t.change()
+	news := t.Templates.News
+	news.Corrected = news.Corrected && t.Order.WatchData
 	c.Declare(c.Parent(), messages.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
-		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Behind: t.Templates.Behind, WantsTurn: change != nil && change.Restart,
+		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Crashes: t.Crashes, Behind: t.Templates.Behind || t.Rewiring != "",
+		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.Able, News: news,
 	})
 
 	status := messages.TaskStatus{
 		Task: t.ref(c), Driver: t.scope(c).Task.Driver, Phase: r.Phase, Failed: r.Failure != "",
 		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
-		Waiting: t.Waiting, Stale: t.Stale, Signals: t.Signals, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
+		Waiting: cmp.Or(t.Waiting, t.restartWaiting(c)), Stale: t.Stale, Signals: t.Signals, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
 	}
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text

@@ -11,6 +11,7 @@ import (
 )
 
 // signalTries is how often a stop signal is tried before kill_timeout begins all the same.
+// While the node itself is in trouble, it is tried for as long as that lasts.
 const signalTries = 3
 
 // sequel is what follows a run that the task ends on purpose.
@@ -120,7 +121,7 @@ func (t *task) onStopDone(c *loop.Context, fault messages.Fault) {
 	switch {
 	case e.Killing && fault.OK(): // the exit is on its way, and if not, the kill is repeated
 		t.StopRetry.At = c.Now().Add(backoff.Max)
-	case e.Killing, fault.Passing() && t.StopRetry.Failures+1 < signalTries:
+	case e.Killing, fault.Kind == messages.NodeTrouble, fault.Passing() && t.StopRetry.Failures+1 < signalTries:
 		t.StopRetry.Fail(c, backoff)
 	default:
 		e.KillAt, e.Unsent = c.Now().Add(t.scope(c).Task.KillTimeout), !fault.OK()
@@ -146,6 +147,8 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 		t.finish(c, messages.EventKilled, t.Order.Cause)
 	case e == nil && m.Exit.Success() && runsOnce(t.scope(c)):
 		t.finish(c, messages.EventFinished, "it has done its work")
+	case e == nil && m.Exit.Unknown && runsOnce(t.scope(c)):
+		t.retry(c, []string{unknownOutcome})
 	case e == nil:
 		t.retry(c, []string{"it ended by itself: " + m.Exit.String()})
 	case e.Then == thenRetry:
@@ -155,6 +158,15 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 		t.enter(c, messages.TaskPreparing)
 	default:
 		t.finish(c, messages.EventKilled, strings.Join(e.Chain, ", "))
+	}
+}
+
+const unknownOutcome = "its outcome is unknown, since nothing saw it end: it may have done its work, and running it again may repeat that"
+
+// noteUnknownOutcome is for a run that a reboot has taken.
+func (t *task) noteUnknownOutcome(c *loop.Context) {
+	if runsOnce(t.scope(c)) {
+		t.event(c, messages.EventWarning, unknownOutcome)
 	}
 }
 
@@ -168,7 +180,8 @@ func (t *task) noteRestart(c *loop.Context, chain []string) {
 // finish makes the task dead. It must have no process.
 func (t *task) finish(c *loop.Context, eventType messages.EventType, why string) {
 	t.enter(c, messages.TaskDead)
-	t.Record.FinishedAt, t.Record.Templates = c.Now(), false
+	r := &t.Record
+	r.FinishedAt, r.Templates, r.Asked = c.Now(), false, nil
 	t.event(c, eventType, why)
 }
 

@@ -24,6 +24,7 @@ const (
 	removeSlot  loop.Slot = "remove"  // RemoveRun
 	changeSlot  loop.Slot = "change"  // the current action of a delivery
 	signalSlot  loop.Slot = "signal"  // a signal by hand, for each name
+	checkSlot   loop.Slot = "check"   // CheckStart
 	envoySlot   loop.Slot = "envoy"   // ProbeEnvoy
 )
 
@@ -61,6 +62,14 @@ type record struct {
 	Templates   bool           // its templates are being kept up to date
 	Seen        []messages.Rev // the renders that the run knows of
 	SeenToken   messages.Rev   // the Vault token that it knows of
+	// TokenUseBy is when that token is about to expire.
+	TokenUseBy messages.Time `json:",omitempty"`
+
+	// Until the next start: a restart that was asked for, and whether a credential in a file is about to expire.
+	Asked    *messages.RestartRequest `json:",omitempty"`
+	Expiring bool                     `json:",omitempty"`
+	// CheckedAt is saved before each CheckStart, to find out whether the store takes writes.
+	CheckedAt messages.Time `json:",omitempty"`
 }
 
 func (r *record) mayHaveProcess() bool { return r.Phase == messages.TaskStarting || r.Phase.Alive() }
@@ -79,13 +88,17 @@ type task struct {
 	// Unsure is set while it is not known whether Record.Run has a process.
 	Unsure       bool
 	Preparation  preparation
+	Restart      plannedRestart
 	StartFaults  int // passing ones, in a row
+	NodeFaults   int // starts in a row that the node's trouble has spoiled
+	Crashes      int
+	Rewiring     string       // why an update in place calls for a restart
+	WrittenToken messages.Rev // the latest that was written for this run
 	Delivery     *delivery
 	Signals      messages.Signalling
 	Waiting      string
 	Stale        string
 	ManagerBroke bool
-	QueuedAt     messages.Time // since when a restart has waited for its turn
 
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
 }
@@ -107,7 +120,7 @@ func (t *task) Receive(c *loop.Context, m messages.Message) {
 	case messages.Gone:
 		t.ManagerBroke = true
 	case messages.Restart:
-		t.onRestart(c)
+		t.onRestart(c, m)
 	case messages.SendSignal:
 		t.onSendSignal(c, m)
 	case messages.Progress:
@@ -131,6 +144,8 @@ func (t *task) onDone(c *loop.Context, fault messages.Fault) {
 		t.onRemoved(c, fault)
 	case changeSlot:
 		t.onActionDone(c, fault)
+	case checkSlot:
+		t.onStartChecked(c, fault)
 	case envoySlot:
 		t.onEnvoyProbed(c, fault)
 	case signalSlot:
@@ -178,6 +193,7 @@ func (t *task) Settle(c *loop.Context) {
 	}
 	t.completeLink(c)
 	t.joinRound(c)
+	t.followCredentials()
 	for before := messages.TaskPhase(""); before != t.Record.Phase; {
 		before = t.Record.Phase
 		t.advance(c)
@@ -210,6 +226,10 @@ func (t *task) advance(c *loop.Context) {
 			t.prepare(c)
 		case c.Passed(r.ResumeAt):
 			t.enter(c, messages.TaskPreparing)
+		case t.Templates.Corrected:
+			t.event(c, messages.EventRestartSignal, "a template has a new value, which cuts the delay short")
+			r.ResumeAt = 0
+			t.enter(c, messages.TaskPreparing)
 		}
 	case messages.TaskStarting:
 		if stop { // the start may be a long pull, so end it and see how far it got
@@ -230,8 +250,9 @@ func (t *task) advance(c *loop.Context) {
 // enter changes the phase, and drops all that belonged to the one before.
 func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
 	Chart.Move(&t.Record.Phase, phase)
-	t.Preparation, t.Delivery, t.Waiting, t.StopRetry, t.QueuedAt = preparation{}, nil, "", loop.Retry{}, 0
-	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, envoySlot} {
+	t.Rewiring = ""
+	t.Preparation, t.Delivery, t.Waiting, t.StopRetry, t.Restart = preparation{}, nil, "", loop.Retry{}, plannedRestart{}
+	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, checkSlot, envoySlot} {
 		c.Cancel(slot)
 	}
 }
@@ -249,6 +270,7 @@ func (t *task) joinRound(c *loop.Context) {
 	r := &t.Record
 	if r.mayHaveProcess() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
+		t.noteUnknownOutcome(c)
 		t.Unsure, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
@@ -305,7 +327,7 @@ func (t *task) tellPeers(c *loop.Context) {
 			}
 		}
 		c.Declare(messages.ConsulAddr, want)
-		c.Declare(messages.ConsulAddr, messages.WantFacts{Since: t.Preparation.FactsSince})
+		c.Declare(messages.ConsulAddr, messages.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
 	}
 	if len(scope.Task.Templates) > 0 && !t.ManagerBroke {
 		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
@@ -316,7 +338,9 @@ func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
 	r := &t.Record
 	order := messages.TemplateOrder{
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
-		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev,
+		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
+		Withhold:  !t.hasTurn(c) && !runsOnce(t.scope(c)),
+		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}
 	switch {
 	case r.Phase == messages.TaskPreparing && t.Preparation.Step == renderTemplates && t.Order.Want == messages.WantRun:

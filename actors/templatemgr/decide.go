@@ -27,7 +27,7 @@ func (m *manager) decide(c *loop.Context) *messages.Change {
 	var changed []int
 	var splay time.Duration
 	for i, seen := range order.Seen {
-		if m.Record.Files[i].Rev != seen && specs[i].ChangeMode != messages.ChangeNoop {
+		if m.withholds(i) || m.Record.Files[i].Rev != seen && specs[i].ChangeMode != messages.ChangeNoop {
 			changed, splay = append(changed, i), max(splay, specs[i].Splay)
 		}
 	}
@@ -67,7 +67,11 @@ func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
 	var causes, files []string
 	for _, i := range changed {
 		spec := scope.Task.Templates[i]
-		causes, files = appendNew(causes, m.Record.Files[i].Cause), append(files, m.destination(c, i))
+		cause := m.Record.Files[i].Cause
+		if t := &m.Templates[i]; m.withholds(i) { // whatever its mode, if it has failed to render
+			spec.ChangeMode, cause = messages.ChangeRestart, whatChanged(t.Changed, t.Reads)
+		}
+		causes, files = appendNew(causes, cause), append(files, m.destination(c, i))
 		switch spec.ChangeMode {
 		case messages.ChangeRestart:
 			change.Restart, change.Partial[i] = true, change.Seen[i]

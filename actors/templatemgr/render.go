@@ -30,7 +30,7 @@ func (m *manager) render(c *loop.Context) {
 	}
 	// A start waits for one more render at most, so that restless data cannot starve it.
 	if m.Flushed && m.ready() {
-		m.ReadyFor = m.Starting
+		m.letStart(c)
 		return
 	}
 	var due []int
@@ -44,15 +44,26 @@ func (m *manager) render(c *loop.Context) {
 	if len(due) > 0 {
 		m.ask(c, scope, due)
 	} else if m.Starting != 0 && m.ready() {
-		m.ReadyFor = m.Starting
+		m.letStart(c)
 	}
+}
+
+// letStart first gives the job an instant to grant a turn, so that a replica which
+// may have a withheld render does not start without it.
+func (m *manager) letStart(c *loop.Context) {
+	if withheld, _ := m.withheld(c); withheld != "" {
+		if m.OfferedAt = cmp.Or(m.OfferedAt, c.Now()); !c.Passed(m.OfferedAt + 1) {
+			return
+		}
+	}
+	m.ReadyFor = m.Starting
 }
 
 // ready reports whether every file is there, and as fresh as it can be made.
 func (m *manager) ready() bool {
 	for i := range m.Templates {
 		t := &m.Templates[i]
-		if !m.present(i) || m.catchingUp(t) || t.Force || !t.Fault.OK() {
+		if !m.present(i) || m.catchingUp(t) || t.Force || !t.Fault.OK() && !m.withholds(i) {
 			return false
 		}
 	}
@@ -109,8 +120,12 @@ func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 			have.Inputs = ""
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
-		effect.Templates = append(effect.Templates, messages.RenderTemplate{Template: spec, Have: have})
-		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.expecting(t)})
+		request := messages.RenderTemplate{Template: spec, Have: have}
+		if m.Order.Withhold && spec.ChangeMode == messages.ChangeRestart && !t.Anew {
+			request.Write = messages.WriteIfLost
+		}
+		effect.Templates = append(effect.Templates, request)
+		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.expecting(t), Token: m.Order.Token})
 	}
 	m.News = false
 	c.Do(renderSlot, effect)
@@ -140,7 +155,8 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 			t.Retry.Fail(c, renderBackoff)
 		default:
 			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
-			t.Complete = outcome.File.Rev != ""
+			t.Complete, t.Token = outcome.File.Rev != "" || outcome.Withheld != "", r.Token
+			t.Force = t.Force || outcome.Withheld != "" && !m.Order.Withhold // the turn came meanwhile
 			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID })
 			// If the world and the watches go on disagreeing, rendering at once would spin.
 			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {
@@ -155,14 +171,14 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
 	t, f := &m.Templates[r.Index], &m.Record.Files[r.Index]
 	if outcome.File.Rev == "" {
-		f.Doubtful = f.Doubtful && !outcome.Intact
+		f.Doubtful, f.Withheld = f.Doubtful && !outcome.Intact, cmp.Or(outcome.Withheld, f.Withheld)
 		return
 	}
 	cause := f.Cause
 	if outcome.File.Rev != f.Rev {
 		cause = whatChanged(t.Changed, outcome.Reads)
 	}
-	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text}
+	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text, Leases: f.Leases, UseBy: f.UseBy}
 	if t.Anew = false; t.ChangedAt == 0 {
 		t.Changed = nil
 	}
@@ -196,6 +212,9 @@ func (m *manager) refreshReaders(c *loop.Context, changed int) {
 func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 	for i := range m.Templates {
 		why := m.obstacle(&m.Templates[i])
+		if fault := m.Templates[i].Fault; fault.Kind == messages.Fatal && m.withholds(i) {
+			stale = cmp.Or(stale, fault.Text)
+		}
 		if why == "" {
 			continue
 		}
@@ -207,6 +226,16 @@ func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 		}
 	}
 	return waiting, stale
+}
+
+// unwritable says why a file could not be written at the last attempt.
+func (m *manager) unwritable(c *loop.Context) string {
+	for i, t := range m.Templates {
+		if !t.Fault.OK() && t.Fault.Kind != messages.Fatal {
+			return fmt.Sprintf("template %s cannot be rendered: %s", m.destination(c, i), t.Fault.Text)
+		}
+	}
+	return ""
 }
 
 // obstacle prefers a fault to missing data: without an answer, nothing is known to be missing.

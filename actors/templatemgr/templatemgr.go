@@ -23,6 +23,7 @@ var Kind = loop.Kind{Name: "templates", New: func() loop.Actor { return new(mana
 
 const (
 	renderSlot loop.Slot = "render"
+	teachSlot  loop.Slot = "teach" // a render that writes nothing, for a task that has ended
 	fetchSlot  loop.Slot = "fetch" // for each dep that the node itself answers
 )
 
@@ -30,6 +31,8 @@ const (
 type record struct {
 	Boot  string // the boot in which the files were last known to be there
 	Files []file
+	// Settings are those that a task which has failed last ran with.
+	Settings []messages.Read `json:",omitempty"`
 }
 
 // file is the last complete render of a template.
@@ -41,6 +44,13 @@ type file struct {
 	Edited bool
 	// Doubtful is set after a reboot, which may have taken the file with it.
 	Doubtful bool
+	// Withheld names a newer render, or a failure to render, that waits for the task's turn.
+	Withheld messages.Rev `json:",omitempty"`
+
+	// Leases are the credentials in the newest render. UseBy is when the first of those
+	// that they have replaced is about to expire, for as long as the task may have it.
+	Leases []lease       `json:",omitempty"`
+	UseBy  messages.Time `json:",omitempty"`
 }
 
 // template is how one template stands in this incarnation.
@@ -58,6 +68,11 @@ type template struct {
 	// ChangedAt and LatestAt are the first and the last change since the last render.
 	ChangedAt, LatestAt messages.Time
 	Changed             []string // labels of what they were changes of
+
+	Token messages.Rev // that the last render was made with
+	// Tried is what went into TriedRev, the last file that a run has had.
+	Tried    []messages.Read
+	TriedRev messages.Rev
 }
 
 // rendering is a template in the render that is in flight.
@@ -65,6 +80,7 @@ type rendering struct {
 	Index   int
 	Text    string
 	Watched bool
+	Token   messages.Rev
 }
 
 type manager struct {
@@ -84,6 +100,11 @@ type manager struct {
 	Flushed  bool // a render has been asked for since then
 	ReadyFor int
 	Decision *decision
+	// OfferedAt is when a start first found a render withheld.
+	OfferedAt messages.Time
+
+	Correction    correction
+	SecretChanges int
 }
 
 func (m *manager) Receive(c *loop.Context, msg messages.Message) {
@@ -97,7 +118,11 @@ func (m *manager) Receive(c *loop.Context, msg messages.Message) {
 	case messages.Fetched:
 		m.onFetched(c, msg)
 	case messages.Rendered:
-		m.onRendered(c, msg)
+		if slot, _ := c.Slot(); slot == teachSlot {
+			m.onTaught(c, msg)
+		} else {
+			m.onRendered(c, msg)
+		}
 	}
 }
 
@@ -124,7 +149,10 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 	}
 	newStart := order.Starting != m.Starting && order.Starting != 0
 	if m.Starting = order.Starting; newStart || m.Starting == 0 {
-		m.Flushed, m.ReadyFor = false, 0
+		m.Flushed, m.ReadyFor, m.OfferedAt = false, 0, 0
+	}
+	if old.Active && !order.Active {
+		m.Correction = correction{Settings: m.triedSettings()}
 	}
 	for i, spec := range specs {
 		t, f := &m.Templates[i], m.Record.Files[i]
@@ -139,7 +167,7 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 		case old.Active && t.Text != before, !old.Active && f.Rev != "" && t.Text != f.Text:
 			t.Force, t.Changed = true, appendNew(t.Changed, "the template's text")
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
-			t.Force, t.Anew = true, true
+			t.Force, t.Anew = true, f.Withheld == "" || !order.Withhold
 		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
 		case !old.Active:
 			t.Force = true
@@ -148,6 +176,7 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 				t.Changed = appendNew(t.Changed, "the Vault token")
 			}
 		}
+		t.Force = t.Force || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
 	}
 	if !order.Active {
 		m.Failure = ""
@@ -166,8 +195,13 @@ func (m *manager) Settle(c *loop.Context) {
 		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
 		report.Waiting, report.Stale = m.explain(c)
-		report.Held = m.held(c)
+		report.Held, report.Unwritable = m.held(c), m.unwritable(c)
+		report.Withheld, report.Splay = m.withheld(c)
+		report.Expiring, report.Corrected = m.expiring(c), m.corrected(c)
+	} else if m.watchingData() {
+		report.Corrected = m.awaitCorrection(c)
 	}
+	report.SecretChanges = m.SecretChanges
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()
 	}
@@ -243,12 +277,15 @@ func (m *manager) agreed(t *template) bool {
 }
 
 // conclude draws what follows from renders that the watches have borne out: a
-// template that cannot be executed fails the task, and once is once.
+// template that cannot be executed fails the task in its turn, and once is once.
 func (m *manager) conclude(c *loop.Context) {
 	for i, spec := range m.scope(c).Task.Templates {
 		switch t := &m.Templates[i]; {
 		case t.Force || c.Busy(renderSlot):
+		case t.Fault.Kind == messages.Fatal && m.agreed(t) && m.Order.Withhold && m.present(i):
+			m.Record.Files[i].Withheld = fingerprint(t.Reads)
 		case t.Fault.Kind == messages.Fatal && m.agreed(t):
+			t.Tried = t.Reads
 			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
 		case spec.Once && t.Complete && (t.Watched || m.agreed(t)):
 			t.Reads = nil

@@ -31,6 +31,11 @@ func (m *manager) subscribe(c *loop.Context) {
 			}
 		}
 	}
+	if m.watchingData() && m.Correction.Taught {
+		for _, read := range m.Record.Settings {
+			deps[read.Source] = append(deps[read.Source], read.Dep)
+		}
+	}
 	distinct := func(source messages.Source) []messages.Dep {
 		slices.SortFunc(deps[source], func(a, b messages.Dep) int { return cmp.Compare(a.ID, b.ID) })
 		return slices.CompactFunc(deps[source], func(a, b messages.Dep) bool { return a.ID == b.ID })
@@ -92,6 +97,9 @@ func (m *manager) onAnswers(c *loop.Context, source messages.Source, answers map
 			}
 			t.ChangedAt, t.LatestAt = cmp.Or(t.ChangedAt, c.Now()), c.Now()
 			t.Changed = appendNew(t.Changed, read.Label)
+			if source == messages.FromVault && read.Setting && answer.UseBy == 0 {
+				m.SecretChanges++
+			}
 		}
 		if !m.outdated(t) && !c.Busy(renderSlot) { // it changed back
 			t.ChangedAt, t.LatestAt = 0, 0

@@ -81,7 +81,8 @@ func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched
 	r := &s.Record
 	switch {
 	case s.Renewing && !m.OK() && !m.Passing(): // the lease is gone, so the secret is read anew
-		r.Renew = false
+		r.Renew, r.EndsAt = false, c.Now()
+		s.Answer.UseBy, v.Stirred[s.Reader] = r.useBy(), true
 		return
 	case !m.OK():
 		if m.Kind == messages.Denied && s.Answer.Fault.Kind != messages.Denied {
@@ -105,6 +106,9 @@ func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched
 		c.Delete(name)
 	}
 	s.Answer, v.Stirred[s.Reader] = s.Answer.After(m), true
+	if r.Leased {
+		s.Answer.UseBy = r.useBy()
+	}
 }
 
 func (v *vault) tellReader(c *loop.Context, addr messages.Addr) {

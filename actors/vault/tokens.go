@@ -62,7 +62,7 @@ func (t *token) tell(c *loop.Context) {
 	if t.Holder != "" {
 		term := t.Record.Term
 		expired := term.DueAt != 0 && c.Now() >= term.EndsAt && !t.Want.Vault.AllowExpiry
-		c.Declare(t.Holder, messages.TokenState{Rev: term.Rev, Expired: expired, Fault: t.Fault})
+		c.Declare(t.Holder, messages.TokenState{Rev: term.Rev, UseBy: term.useBy(), Expired: expired, Fault: t.Fault})
 	}
 }
 

@@ -75,6 +75,13 @@ func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
 	}
 }
 
+func (t *term) useBy() messages.Time {
+	if t.DueAt == 0 {
+		return 0
+	}
+	return messages.UseBy(t.EndsAt, t.TTL)
+}
+
 // resume makes a saved term due at once if the clock has been set back past its start.
 func (t *term) resume(c *loop.Context) {
 	if t.DueAt > c.Now().Add(max(t.TTL, backoff.First)) {
@@ -130,7 +137,7 @@ func (v *vault) recover(c *loop.Context) {
 		s := &secret{UnwantedAt: c.Now()}
 		loop.Load(c, recordName(secretSlot, key), &s.Record)
 		s.Record.resume(c)
-		s.Answer.Rev = s.Record.Rev
+		s.Answer = messages.Answer{Rev: s.Record.Rev, UseBy: s.Record.useBy()}
 		v.Secrets[messages.DepID(key)] = s
 		v.look(c, secretSlot, key)
 	}

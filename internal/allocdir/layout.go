@@ -138,8 +138,10 @@ func (a Alloc) Inherit(old Alloc) error {
 
 // take moves parent/name from another allocation, unless this one's holds files.
 func (a Alloc) take(from *os.Root, parent, name string) error {
-	if info, err := from.Lstat(parent + "/" + name); err != nil || !info.IsDir() {
+	if info, err := from.Lstat(parent + "/" + name); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
 		return nil
+	} else if err != nil {
+		return err
 	}
 	top, err := a.open()
 	if err != nil {
@@ -158,7 +160,11 @@ func (a Alloc) take(from *os.Root, parent, name string) error {
 		}
 	}
 	// No task can replace either parent, and a rename follows no link in the last place.
-	return os.Rename(filepath.Join(from.Name(), parent, name), filepath.Join(a.Path(), parent, name))
+	if err := os.Rename(filepath.Join(from.Name(), parent, name), filepath.Join(a.Path(), parent, name)); err != nil {
+		return err
+	}
+	// The old allocation is deleted on the word that the data has left it, so a power cut must not undo the move.
+	return errors.Join(syncPath(filepath.Join(a.Path(), parent)), syncPath(a.Path()), a.dir.Sync())
 }
 
 // copyOwner lets a task's new directory say whose the data was, for [Task.handOver].

@@ -52,6 +52,26 @@ func revertJob(c *call) error {
 	return c.answerReceipt(receipt, before)
 }
 
+// evaluateJob has nothing to place, as a job is placed as soon as it can be. It can retry what has failed.
+func evaluateJob(c *call) error {
+	var request nomad.JobEvaluateRequest
+	job, err := c.job()
+	switch err := cmp.Or(c.decode(&request), err); {
+	case err != nil:
+		return err
+	case launcher(job.Job):
+		return badRequest("job %q only launches children, and has nothing to evaluate", job.Key)
+	}
+	before := c.node.Index()
+	if request.EvalOptions.ForceReschedule {
+		if err := c.node.Reschedule(c.ctx, job.Key); err != nil {
+			return err
+		}
+	}
+	eval := c.evaluate(c.jobAfter(job.Key), "job-register", "", before)
+	return c.answer(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
+}
+
 func dispatchJob(c *call) error {
 	var request nomad.JobDispatchRequest
 	job, err := c.job()
@@ -107,10 +127,11 @@ func stopAlloc(c *call) error {
 
 func restartAlloc(c *call) error {
 	var request nomad.AllocationRestartRequest
-	if err := c.decode(&request); err != nil {
+	inTurn := c.flag("in_turn", false)
+	if err := cmp.Or(c.bad, c.decode(&request)); err != nil {
 		return err
 	}
-	if err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks}); err != nil {
+	if err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks, InTurn: inTurn}); err != nil {
 		return err
 	}
 	return c.answer(struct{}{})

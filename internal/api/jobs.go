@@ -242,7 +242,8 @@ func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
 func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 	groups, byName := make([]Group, len(job.Job.Groups)), map[string]*Group{}
 	for i, group := range job.Job.Groups {
-		groups[i], byName[group.Name] = Group{Name: group.Name, Desired: desired(job.Job, group.Name)}, &groups[i]
+		groups[i] = Group{Name: group.Name, Desired: desired(job.Job, group.Name), ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)}
+		byName[group.Name] = &groups[i]
 	}
 	for _, alloc := range allocs {
 		switch g := byName[alloc.Group]; {

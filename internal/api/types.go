@@ -1,6 +1,8 @@
 package api
 
 import (
+	"time"
+
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/messages"
 )
@@ -45,6 +47,8 @@ type Group struct {
 	Name                               string
 	Desired                            int
 	Pending, Running, Complete, Failed int
+	// ProgressDeadline is how long a rollout may go without a healthy replica, or 0.
+	ProgressDeadline time.Duration `json:",omitempty"`
 }
 
 // Alloc is all that the node knows about an allocation. Placement.Job names its job.

@@ -134,48 +134,6 @@ func (m *monitor) stopAlloc(ctx context.Context, a api.Alloc, options troupe.Sto
 	return err
 }
 
-func (a *app) restart() *cobra.Command {
-	m := a.remote(&cobra.Command{
-		Use:   "restart NAME",
-		Short: "Restart tasks in place",
-		Long: `Restarts one allocation at a time, and waits until its tasks have started again. With
---detach, all restart at once. It does not count against the restart policy.`,
-		Args: takes(1, 1),
-	}).withNames().withTask().monitor()
-	all := m.command.Flags().Bool("all-tasks", false, "also run the tasks that have finished, such as prestart ones")
-	return m.does(func(ctx context.Context, args []string) error {
-		target, err := m.pick(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		return eachLive(target, func(before api.Alloc) error {
-			if err := m.Restart(ctx, before.ID, troupe.RestartOptions{Task: target.Task, All: *all}); err != nil {
-				return err
-			}
-			if m.detach {
-				m.doneWith(before, target.Task, "is restarting")
-				return nil
-			}
-			after, err := m.awaitAlloc(ctx, before, func(now api.Alloc) bool { return restarted(target.Tasks(before), now) })
-			if err == nil && (after.State == messages.AllocFailed || !restarted(target.Tasks(before), after)) {
-				err = fmt.Errorf("%s has ended: %s", explain.Label(after, ""), after.Reason)
-			}
-			if err == nil {
-				m.doneWith(before, target.Task, "has restarted")
-			}
-			return err
-		})
-	})
-}
-
-// restarted reports whether each task that ran has had a new process since.
-func restarted(before []troupe.Task, now api.Alloc) bool {
-	return !slices.ContainsFunc(before, func(old troupe.Task) bool {
-		task, _ := now.Task(old.Task.Name)
-		return old.Phase == messages.TaskRunning && (task.Run == old.Run || task.StartedAt == old.StartedAt || task.StartedAt == 0)
-	})
-}
-
 func (a *app) signal() *cobra.Command {
 	r := a.remote(&cobra.Command{
 		Use:     "signal NAME SIGNAL",

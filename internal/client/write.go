@@ -68,7 +68,8 @@ func (c *Client) StopAlloc(ctx context.Context, id troupe.AllocID, options troup
 
 // Restart restarts tasks of an allocation.
 func (c *Client) Restart(ctx context.Context, id troupe.AllocID, options troupe.RestartOptions) error {
-	return c.do(ctx, http.MethodPut, "/v1/client/allocation/"+string(id)+"/restart", nil, nomad.AllocationRestartRequest{TaskName: options.Task, AllTasks: options.All})
+	query := url.Values{"in_turn": {strconv.FormatBool(options.InTurn)}}
+	return c.do(ctx, http.MethodPut, "/v1/client/allocation/"+string(id)+"/restart", query, nomad.AllocationRestartRequest{TaskName: options.Task, AllTasks: options.All})
 }
 
 // Signal signals a task or, if it has no name, all that run in the allocation.

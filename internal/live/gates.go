@@ -81,7 +81,7 @@ func (g *gates) use(source string, more int) gate {
 // Renders have a limit of their own, which knows the slow ones.
 func (g *gates) of(effect messages.Effect) gate {
 	switch e := effect.(type) {
-	case messages.PrepareAlloc, messages.PrepareTask, messages.WriteToken, messages.OpenSocket:
+	case messages.InheritData, messages.PrepareAlloc, messages.PrepareTask, messages.WriteToken, messages.OpenSocket:
 		return g.prepare
 	case messages.StartTask:
 		return unlessSlow(e, g.start)

@@ -60,12 +60,12 @@ func forDeployment(v *view.View, id string) (messages.ForJob, error) {
 }
 
 // Restart is the command to restart a task or, if its name is empty, its allocation.
-func Restart(v *view.View, task messages.TaskRef, all bool) (messages.Command, error) {
+func Restart(v *view.View, task messages.TaskRef, all, inTurn bool) (messages.Command, error) {
 	if task.Name != "" && all {
 		return nil, Invalid("a restart is of one task or of all, not both")
 	}
 	job, err := forAlloc(v, task)
-	return messages.Restart{ForJob: job, Alloc: task.Alloc, Task: task.Name, All: all}, err
+	return messages.Restart{ForJob: job, Alloc: task.Alloc, Task: task.Name, All: all, InTurn: inTurn}, err
 }
 
 // Signal is the command to signal a task or, if its name is empty, its allocation.

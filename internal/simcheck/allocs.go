@@ -25,11 +25,24 @@ type alloc struct {
 	finalSaved bool
 	didItsWork bool // it completed without being told to stop
 
-	stopAt            messages.Time        // when its job first told it to stop
+	stopAt            messages.Time // when its job first told it to stop
+	stopStep          int
 	haste             messages.StopOptions // the least gentle so far
 	stoppedByHand     bool
 	workedWhenStopped bool
+	downWhenStopped   bool
 	stoppedInVersion  int
+
+	sticky, bornSticky bool // in any version, and in its first
+	updated            bool // in place, in this step
+
+	// down says that a task or a check is known to be, and downStep when that last was so.
+	down                       bool
+	downStep                   int
+	failingCheck, unknownCheck bool
+	orderedStep                int // of the first request for an ordered restart
+	bornCanary                 bool
+	restartedByName            bool
 
 	doomed        bool // something that it needs has failed for good
 	checkFailedAt messages.Time
@@ -85,8 +98,10 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a := c.alloc(s.ID)
 	before := a.status
 	if before.ID == "" {
-		a.firstVersion, a.firstDeployment = s.Version, s.Deployment
+		a.firstVersion, a.firstDeployment, a.bornSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
+		a.bornCanary = s.Canary
 	}
+	a.updated = a.current && s.Version > before.Version
 	if a.finalStep != 0 && s.State != before.State {
 		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)
 	}
@@ -101,7 +116,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a.haste.Force = a.haste.Force || s.StopOptions.Force
 	a.haste.NoDelay = a.haste.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
 	if s.Stop != "" && a.stopAt == 0 {
-		a.stopAt = c.world.Now()
+		a.stopAt, a.stopStep = c.world.Now(), c.step
 		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
 	}
 }
@@ -124,6 +139,15 @@ func (c *Checker) checkAlloc(a *alloc) {
 	if p := c.anyProcess(a); p != nil && a.status.State.Final() {
 		c.Fail("terminal is final", "allocation %s is %s while %s runs", a.id, a.status.State, p.Run.Task.Name)
 	}
+	if a.stopStep == c.step && a.workedWhenStopped {
+		a.downWhenStopped = a.needsNoTurn(c.step)
+		a.stopStep = 0 // once, however many statuses the step has
+		c.checkPromotion(a, "stopped")
+		c.rolledOut(a)
+	} else if a.updated {
+		c.checkPromotion(a, "updated in place")
+	}
+	c.checkSticky(a)
 	c.checkParallel(a)
 	c.checkDoneOnce(a)
 }
@@ -150,6 +174,17 @@ func (c *Checker) onCommitted(step int, e messages.Commit) {
 					})
 				}
 			}
+		}
+	}
+}
+
+func (a *alloc) noteChecks(s messages.ServicesStatus) {
+	a.failingCheck, a.unknownCheck = false, s.Trouble != ""
+	for _, endpoint := range s.Endpoints {
+		for _, probe := range endpoint.Probes {
+			status := s.Checks[probe.ID]
+			a.failingCheck = a.failingCheck || status != "" && status != messages.Passing
+			a.unknownCheck = a.unknownCheck || status == ""
 		}
 	}
 }

@@ -34,10 +34,12 @@ func (v *Violation) Error() string { return v.Invariant + ": " + v.Text }
 type Checker struct {
 	Violations []*Violation
 
-	world  *simworld.World
-	jobs   map[messages.JobKey]*job
-	allocs map[messages.AllocID]*alloc
-	probes map[string]messages.AllocID
+	world   *simworld.World
+	jobs    map[messages.JobKey]*job
+	allocs  map[messages.AllocID]*alloc
+	probes  map[string]messages.AllocID
+	sticky  map[seat]int // the latest data of each
+	outages map[seat]outage
 
 	consul messages.ConsulStatus
 	vault  messages.VaultStatus
@@ -48,7 +50,8 @@ type Checker struct {
 	commands map[uint64]messages.Command // not yet answered
 	effects  map[uint64]request          // likewise
 
-	step int
+	step     int
+	draining []*task // those that have begun to stop a run in this step
 	// upsets counts crashes and panics. Each may repeat what was done just before it.
 	upsets, panics int
 	// consulTroubled says that a request to Consul has failed, or its actor has been upset.
@@ -68,6 +71,7 @@ type request struct {
 func New(w *simworld.World) *Checker {
 	return &Checker{
 		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
+		sticky: map[seat]int{}, outages: map[seat]outage{},
 		commands: map[uint64]messages.Command{}, effects: map[uint64]request{},
 	}
 }
@@ -108,6 +112,10 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.onNotice(out.From, notice)
 		}
 	}
+	for _, t := range c.draining {
+		c.planned(t, t.latest())
+	}
+	c.draining = nil
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
 		case messages.Effect:
@@ -117,6 +125,15 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.onCancel(v.Request)
 		case messages.AllocStatus:
 			c.checkAlloc(c.alloc(v.ID))
+		}
+	}
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.TaskStatus:
+			c.noteDown(c.alloc(v.Task.Alloc))
+		case messages.ServicesStatus:
+			c.alloc(v.Alloc).noteChecks(v)
+			c.noteDown(c.alloc(v.Alloc))
 		}
 	}
 	if _, boot := in.Message.(messages.Boot); boot {
@@ -134,6 +151,7 @@ func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
 	case messages.JobStatus:
 		j := c.job(n.Key)
 		j.status, j.current = n, true
+		c.checkRevert(&n)
 	case messages.AllocStatus:
 		c.onAllocStatus(n)
 	case messages.TaskStatus:
@@ -177,6 +195,9 @@ func (c *Checker) onEffect(effect messages.Effect) {
 	case messages.RemoveAlloc:
 		c.checkDeletion(e.Alloc)
 		c.checkRelease(e.Alloc)
+		c.checkDataKept(e.Alloc)
+	case messages.Render:
+		c.task(e.Task).renderStep = c.step
 	case messages.RevokeToken:
 		c.checkRevocation(e.Task, "Vault token")
 	case messages.RevokeIdentity:
@@ -228,6 +249,15 @@ func (c *Checker) onResult(r request, result messages.Result) {
 	case messages.Render:
 		t := c.task(e.Task)
 		t.doomed, t.renderLost = t.doomed || fault.Kind == messages.Fatal, true
+	case messages.StartTask:
+		if run := c.task(e.Run.Task).run(e.Run.Run); run != nil {
+			run.nodeTrouble = fault.Kind == messages.NodeTrouble
+		}
+	}
+	if fault.Kind == messages.NodeTrouble { // it justifies nothing
+		return
+	}
+	switch e := r.effect.(type) {
 	case messages.PrepareTask:
 		c.task(e.Task).hindered = true
 	case messages.FetchArtifact:
@@ -242,6 +272,8 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		c.task(e.Run.Task).hindered = true
 	case messages.OpenSocket:
 		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == messages.Fatal
+	case messages.InheritData:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
 	case messages.PrepareAlloc:
 		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
 	}

@@ -45,6 +45,10 @@ func (c *Checker) onCommand(id uint64, command messages.Command) {
 	j := c.job(command.Target())
 	switch m := command.(type) {
 	case messages.Restart:
+		a := c.alloc(m.Alloc)
+		if a.restartedByName = a.restartedByName || !m.InTurn; m.Task == "" {
+			a.orderedStep = cmp.Or(a.orderedStep, c.step)
+		}
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if m.Task == "" || m.Task == t.ref.Name {
 				t.askedToRestart(m.Task != "")
@@ -62,6 +66,7 @@ func (c *Checker) onCommand(id uint64, command messages.Command) {
 		c.alloc(m.Alloc).stoppedByHand = true
 	case messages.StopJob:
 		j.purged = j.purged || m.Purge
+		maps.DeleteFunc(c.outages, func(s seat, _ outage) bool { return s.job == m.Job })
 	case messages.Place:
 		if c.alloc(m.Alloc).removed { // its id is free for another
 			delete(c.allocs, m.Alloc)
@@ -162,6 +167,6 @@ func (c *Checker) checkParallel(a *alloc) {
 func (c *Checker) replacing(a *alloc) bool {
 	s, old := &a.status, c.allocs[a.status.Previous]
 	return s.Deployment != "" && s.Deployment == a.firstDeployment && !s.Canary && s.Health == "" && s.Stop == "" && !s.State.Final() &&
-		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.stoppedByHand &&
+		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.downWhenStopped && !old.stoppedByHand &&
 		old.stoppedInVersion == s.Version && old.status.Health != messages.Unhealthy
 }

@@ -21,6 +21,7 @@ func (c *Checker) Suspended() bool { return c.machine.suspendStep != 0 }
 func (c *Checker) onSuspend(m messages.Suspend) {
 	c.machine.suspendStep = c.step
 	for _, a := range c.allocs {
+		a.restartedByName = true // a shutdown that is called off restarts it
 		a.haste.Force = a.haste.Force || m.Force
 		a.haste.NoDelay = a.haste.NoDelay || m.NoDelay || m.Force
 		for _, t := range a.tasks {

@@ -50,7 +50,7 @@ func way(mode messages.ChangeMode, signal messages.Signal) string {
 }
 
 // Wrote implements simworld.Observer.
-func (c *Checker) Wrote(ref messages.TaskRef, file *simworld.File) {
+func (c *Checker) Wrote(ref messages.TaskRef, old, file *simworld.File) {
 	t := c.task(ref)
 	if file.Path == simworld.BootstrapFile {
 		t.bootstraps++
@@ -61,6 +61,9 @@ func (c *Checker) Wrote(ref messages.TaskRef, file *simworld.File) {
 	}
 	for _, template := range t.spec().Templates {
 		way := way(template.ChangeMode, template.Signal)
+		if way == restartNews && old != nil && c.world.Path(ref, template.Destination) == file.Path {
+			c.checkLastGoodFile(t, old)
+		}
 		// Files that change together share a signal, but each has its own script.
 		if c.world.Path(ref, template.Destination) == file.Path && (r.paidAt[way] != file.WrittenAt || way == scriptNews) {
 			r.owed[way]++
@@ -149,6 +152,11 @@ func (c *Checker) undelivered(ref messages.RunRef, way string, fault messages.Fa
 
 // knows reports whether a run started with a file as it is, or has been told since.
 func (r *run) knows(file *simworld.File, way string) bool {
+	return way == "" || r.startedWith(file) || r.told[telling{way, file.Path, file.Rev}]
+}
+
+// startedWith reports whether a run started with a file as it is.
+func (r *run) startedWith(file *simworld.File) bool {
 	loaded := r.process.Loaded[file.Path]
-	return way == "" || loaded != nil && loaded.Rev == file.Rev || r.told[telling{way, file.Path, file.Rev}]
+	return loaded != nil && loaded.Rev == file.Rev
 }

@@ -179,7 +179,7 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 		}
 	}
 	// Leases of a few seconds can end faster than the replicas take their turns.
-	restless := t.alloc.group().Update.Explicit && t.status.Waiting != "" && slices.ContainsFunc(spec.Templates, func(template messages.Template) bool {
+	restless := c.rolls(t.alloc) && t.status.Waiting != "" && slices.ContainsFunc(spec.Templates, func(template messages.Template) bool {
 		return w.Outlook(t.ref, template).Leased
 	})
 	for _, template := range spec.Templates {
@@ -188,10 +188,13 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 		case file == nil:
 			return c.violation("newest render", "%s has no %s", t.ref, template.Destination)
 		case template.Once || outlook.Absent:
-		case outlook.Broken:
+		case outlook.Broken && !c.halted(t.alloc):
 			return c.violation("newest render", "%s runs on, and its template %s fails", t.ref, template.Destination)
 		case outlook.Expired:
 			return c.violation("newest render", "%s of %s holds a secret whose lease is over", template.Destination, t.ref)
+		case outlook.Leased && w.Expired(file):
+			return c.violation("credentials", "%s of %s is kept with a secret whose lease is over", template.Destination, t.ref)
+		case template.ChangeMode == messages.ChangeRestart && (restless || c.halted(t.alloc)):
 		case outlook.Inputs != file.Inputs:
 			return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
 		case restless:
@@ -211,7 +214,8 @@ func (c *Checker) Unrendered() *Violation {
 		t := c.task(p.Run.Task)
 		for _, template := range t.spec().Templates {
 			file, outlook := c.world.Dir(t.ref).Files[c.world.Path(t.ref, template.Destination)], c.world.Outlook(t.ref, template)
-			if t.spec().Vault == nil && file != nil && !template.Once && !outlook.Absent && outlook.Inputs != file.Inputs {
+			inTurn := c.rolls(t.alloc) && template.ChangeMode == messages.ChangeRestart
+			if !inTurn && t.spec().Vault == nil && file != nil && !template.Once && !outlook.Absent && outlook.Inputs != file.Inputs {
 				return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
 			}
 		}
@@ -232,11 +236,11 @@ func (c *Checker) LongestWait() (longest time.Duration) {
 // halted reports whether an unhealthy replica holds template restarts back.
 func (c *Checker) halted(a *alloc) bool {
 	for _, other := range c.allocs { // one that has failed for good never gets healthy
-		if s := other.status; a.group().Update.Explicit && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
+		if s := other.status; c.rolls(a) && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
 			return true
 		}
 	}
-	return a.group().Update.Explicit && slices.ContainsFunc(c.world.Running(), func(p *simworld.Process) bool {
+	return c.rolls(a) && slices.ContainsFunc(c.world.Running(), func(p *simworld.Process) bool {
 		return p.Start.Placement.Job == a.key() && !p.Healthy()
 	})
 }

@@ -18,8 +18,6 @@ type stopping struct {
 	signalAt   messages.Time
 	stopUpsets int  // at the last stop signal
 	stopFailed bool // a signal has failed since
-	// rolling says that it was stopped for a template and nothing else.
-	rolling bool
 }
 
 func (c *Checker) checkStop(t *task, r *run) {
@@ -51,9 +49,6 @@ func (c *Checker) checkStopCause(t *task, r *run) {
 			t.ownRestarts--
 		}
 	case changed:
-		if r.rolling = !together && t.spec().Vault == nil; r.rolling {
-			c.checkRolling(t)
-		}
 	case together:
 		c.checkStopOrder(t)
 	default:
@@ -130,43 +125,6 @@ func (t *task) sharesPrefix(prefix string) bool {
 	return slices.ContainsFunc(t.alloc.group().Tasks, func(other messages.Task) bool {
 		return other.Name != t.ref.Name && strings.HasPrefix(t.alloc.servicePrefix+other.Name+"-", prefix)
 	})
-}
-
-// checkRolling holds template restarts to max_parallel. A replica counts until it
-// has run again for min_healthy_time.
-func (c *Checker) checkRolling(t *task) {
-	update := t.alloc.group().Update
-	if !update.Explicit || update.MaxParallel == 0 || t.alloc.status.Job.Type.Finite() || c.job(t.alloc.key()).commands > 1 {
-		return
-	}
-	down := 0
-	for _, a := range c.allocs {
-		if !a.current || a.key() != t.alloc.key() || a.status.Group != t.alloc.status.Group || c.ending(a) {
-			continue
-		}
-		for _, other := range a.tasks {
-			if c.stillRolling(other, update.MinHealthyTime) {
-				down++
-				break
-			}
-		}
-	}
-	if down > update.MaxParallel {
-		c.Fail("max_parallel", "templates restart %d replicas of %s at once, and max_parallel is %d", down, t.alloc.key(), update.MaxParallel)
-	}
-}
-
-func (c *Checker) stillRolling(t *task, minHealthy time.Duration) bool {
-	for i := len(t.runs) - 1; i >= 0 && t.spec().Hook == messages.Main; i-- {
-		r := t.runs[i]
-		if r.rolling {
-			return r.stopUpsets == c.upsets
-		}
-		if p := r.process; p != nil && (!p.Running() || c.world.Now().Sub(p.StartedAt) >= minHealthy) {
-			return false
-		}
-	}
-	return false
 }
 
 func (c *Checker) checkKill(ref messages.RunRef) {

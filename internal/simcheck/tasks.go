@@ -27,6 +27,7 @@ type task struct {
 	// renderLost says that a render has failed since its last run was decided on. It may
 	// have written files all the same, so the next run may be told what it knows.
 	renderLost bool
+	renderStep int // of the latest render that it asked for
 
 	token      messages.Rev
 	tokenFresh bool // replaced since its last run was decided on
@@ -37,17 +38,18 @@ type task struct {
 
 // run is one run of a task, from the moment that the task speaks of it.
 type run struct {
-	number  int
-	step    int
-	at      messages.Time
-	spec    *messages.Task
-	wiring  wiring
-	rewired bool // an update has called for another wiring at some time
-	saved   bool
-	asked   bool // a StartTask has gone out
-	process *simworld.Process
-	ran     bool // the task has known it to be running
-	excused bool // what follows it is no business of the restart policy
+	number      int
+	step        int
+	at          messages.Time
+	spec        *messages.Task
+	wiring      wiring
+	rewired     bool // an update has called for another wiring at some time
+	saved       bool
+	asked       bool // a StartTask has gone out
+	process     *simworld.Process
+	ran         bool // the task has known it to be running
+	nodeTrouble bool // kept it from starting
+	excused     bool // what follows it is no business of the restart policy
 
 	news
 	stopping
@@ -142,6 +144,7 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 	}
 	if r.ran = true; s.Phase != messages.TaskRunning && r.drainAt == 0 {
 		r.drainAt, r.excused = c.world.Now(), true
+		c.draining = append(c.draining, t)
 	}
 }
 
@@ -150,11 +153,14 @@ func (c *Checker) checkFailure(t *task) {
 	if t.doomed || t.hindered || c.consulRefused || c.OverBudget() || len(t.runs) == 0 {
 		return
 	}
-	usedUp := func(policy messages.RestartPolicy) bool {
-		return policy.Mode == messages.ModeFail && len(t.runs) > policy.Attempts
+	runs, policy := 0, t.spec().Restart
+	for _, r := range t.runs {
+		if !r.nodeTrouble {
+			runs++
+		}
 	}
-	if !usedUp(t.spec().Restart) && t.alloc.status.Version == t.alloc.firstVersion {
-		c.Fail("cause", "%s fails after %d runs, and its restart policy allows more", t.ref, len(t.runs))
+	if usedUp := policy.Mode == messages.ModeFail && runs > policy.Attempts; !usedUp && t.alloc.status.Version == t.alloc.firstVersion {
+		c.Fail("cause", "%s fails after %d runs, and its restart policy allows more", t.ref, runs)
 	}
 }
 
@@ -176,6 +182,7 @@ func (c *Checker) Started(p *simworld.Process) {
 		r.process = p
 	}
 	t.started = true
+	c.checkSticky(t.alloc)
 }
 
 // Ended implements simworld.Observer.

@@ -294,7 +294,7 @@ func (o observer) Ended(p *simworld.Process) {
 	o.n.Checker.Ended(p)
 }
 
-func (o observer) Wrote(task messages.TaskRef, file *simworld.File) {
+func (o observer) Wrote(task messages.TaskRef, old, file *simworld.File) {
 	o.n.record(Entry{Task: task, Wrote: file})
-	o.n.Checker.Wrote(task, file)
+	o.n.Checker.Wrote(task, old, file)
 }

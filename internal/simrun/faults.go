@@ -18,8 +18,8 @@ var faults = []fault{
 	(*run).crashTask, (*run).crashTask, (*run).misbehave, (*run).failCheck,
 	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
 	(*run).upsetConsul, (*run).upsetConsul, (*run).upsetVault, (*run).upsetHost,
-	(*run).upsetNetwork, (*run).shutDown,
 	(*run).loseStore,
+	(*run).cripple, (*run).upsetNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
 	(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
@@ -59,6 +59,12 @@ func apt(job *messages.Job) (kinds []fault) {
 	}
 	if group.Update.MaxParallel > 0 {
 		kinds = append(kinds, (*run).update, (*run).updateBadly)
+	}
+	if group.Update.MaxParallel > 0 && group.Count > 1 {
+		kinds = append(kinds, (*run).spoilData, (*run).restartJob)
+	}
+	if group.StickyDisk {
+		kinds = append(kinds, (*run).update, (*run).update)
 	}
 	return kinds
 }
@@ -110,7 +116,7 @@ func (r *run) spoilData(d dice) {
 	if datum.Kind == "" {
 		return
 	}
-	if value := pick(d, "", simworld.Poison, simworld.Unhealthy, simworld.Unhealthy); value != "" {
+	if value := pick(d, "", simworld.Poison, simworld.Unhealthy, simworld.Crashing); value != "" {
 		r.set(datum, value)
 	} else {
 		r.sayf("%s %s is deleted", datum.Kind, datum.Name)
@@ -171,7 +177,7 @@ var fallible = [][]struct {
 	{{"StartTask", anyKind}, {"InspectTask", mendable}, {"WaitTask", mendable}, {"RemoveRun", mendable}},
 	{{"SignalTask", mendable}, {"KillTask", mendable}, {"RunScript", mendable}, {"RunCheck", mendable}},
 	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", mendable}, {"WriteToken", mendable}},
-	{{"ClaimPorts", mendable}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", mendable}, {"RemoveAlloc", mendable}, {"ListAllocs", mendable}, {"NextLaunch", mendable}},
+	{{"ClaimPorts", mendable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", mendable}, {"RemoveAlloc", mendable}, {"ListAllocs", mendable}, {"NextLaunch", mendable}},
 	{{"OpenSocket", anyKind}, {"CloseSocket", mendable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", mendable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
 	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"RevokeIdentity", remote}},

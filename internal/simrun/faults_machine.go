@@ -7,6 +7,19 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// cripple gives the node a trouble of its own, and often a reason to restart tasks meanwhile.
+func (r *run) cripple(d dice) {
+	spell, outOfDescriptors := r.spell(d), d.oneIn(2)
+	if outOfDescriptors {
+		r.sayf("the agent is out of descriptors for %s", spell)
+	} else {
+		r.sayf("the allocations' disk is read-only for %s", spell)
+	}
+	r.node.World.Cripple(spell, outOfDescriptors)
+	strike := pick(d, (*run).changeData, (*run).changeData, (*run).update, (*run).restart, (*run).crashTask)
+	r.later(d.upTo(spell), func() { strike(r, d) })
+}
+
 func (r *run) upsetNetwork(d dice) {
 	w := r.node.World
 	if d.oneIn(2) {

@@ -59,16 +59,16 @@ func generateJob(d dice, key messages.JobKey) *messages.Job {
 }
 
 func generateGroup(d dice, job *messages.Job, name string) messages.Group {
-	g := messages.Group{Name: name, Count: 1, StickyDisk: d.oneIn(8), Tasks: []messages.Task{generateTask(d, job, "main")}}
+	g := messages.Group{Name: name, Count: 1, StickyDisk: d.oneIn(5), Tasks: []messages.Task{generateTask(d, job, "main")}}
 	g.Network.Ports = []messages.Port{{Label: "http"}}
 	if job.Type == messages.ServiceJob || job.Type == messages.BatchJob {
 		g.Count = pick(d, 1, 1, 1, 1, 2, 2, 3)
 		g.Reschedule = generateReschedule(d)
 	}
-	if job.Type == messages.ServiceJob && d.oneIn(2) {
+	if job.Type == messages.ServiceJob && (g.Count > 1 || d.oneIn(2)) && !d.oneIn(8) {
 		g.Update = generateUpdate(d)
 	}
-	if g.Count == 1 && g.Update.Canary == 0 && d.oneIn(6) {
+	if (g.Count == 1 || d.oneIn(4)) && g.Update.Canary == 0 && d.oneIn(6) {
 		g.Network.Ports[0].Static = 8080
 	}
 	if d.oneIn(12) {
@@ -95,7 +95,8 @@ func generateGroup(d dice, job *messages.Job, name string) messages.Group {
 }
 
 func generateReschedule(d dice) messages.Reschedule {
-	r := messages.Reschedule{Delay: d.millis(200, 1000), MaxDelay: 2 * time.Second, Growth: pick(d, messages.Constant, messages.Exponential, messages.Fibonacci)}
+	r := messages.Reschedule{Delay: d.millis(200, 200, 1000, 1000, 5000), MaxDelay: 2 * time.Second, Growth: pick(d, messages.Constant, messages.Exponential, messages.Fibonacci)}
+	r.MaxDelay = max(r.MaxDelay, r.Delay)
 	if r.Unlimited = d.oneIn(2); !r.Unlimited {
 		r.Attempts, r.Interval = d.IntN(3), d.millis(3000, 60000)
 	}

@@ -80,8 +80,13 @@ var edits = []struct {
 			}
 		}
 	}},
+	{"the disk", func(_ dice, g *messages.Group, _ string) { g.StickyDisk = !g.StickyDisk }},
 	{"the mesh", rewire},
 	{"the Consul socket", func(_ dice, g *messages.Group, _ string) { g.ConsulSocket = g.Network.Bridge }},
+	{"the environment and the count", func(d dice, g *messages.Group, mark string) {
+		setVersion(d, g, mark)
+		g.Count = pick(d, 1, 2, 3)
+	}},
 	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
 }
 
@@ -150,6 +155,17 @@ func (r *run) restart(d dice) {
 	}
 }
 
+// restartJob does what `runtime restart JOB` does.
+func (r *run) restartJob(d dice) {
+	_, job, ok := r.anyAlloc(d)
+	task := pick(d, "", "main")
+	for _, a := range r.node.View.Allocs(job.Job, "") {
+		if ok && a.Status.Stop == "" && a.Status.Next == "" {
+			r.send(messages.Restart{ForJob: job, Alloc: a.Status.ID, Task: task, InTurn: true})
+		}
+	}
+}
+
 func (r *run) signal(d dice) {
 	if a, job, ok := r.anyAlloc(d); ok {
 		r.send(messages.SendSignal{ForJob: job, Alloc: a.Status.ID, Task: pick(d, "", pick(d, a.Tasks...).Task.Name), Signal: "SIGWINCH"})
@@ -163,6 +179,7 @@ func (r *run) steer(d dice) {
 		r.send(pick[messages.Command](d,
 			messages.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
 			messages.FailDeployment{ForJob: job},
+			messages.RetryFailed{ForJob: job},
 			messages.Revert{ForJob: job, Version: d.IntN(3)},
 			messages.SetHealth{ForJob: job, Healthy: judged},
 			messages.SetHealth{ForJob: job, Unhealthy: judged},

@@ -24,6 +24,7 @@ const (
 	planStream
 	snapshotStream
 	probeStream
+	correctionStream
 	endStream
 	firstFaultStream
 )
@@ -77,6 +78,7 @@ func Run(options Options) Outcome {
 	r.await(r.node.Checker.Unsettled)
 	r.probe()
 	r.starveChecks()
+	r.probeCorrection()
 	r.end()
 
 	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
@@ -213,6 +215,29 @@ func (r *run) probe() {
 			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
 		}
 		r.pass(promise / 10)
+	}
+	r.await(checker.Unsettled)
+}
+
+// probeCorrection gives a key a value that crashes its readers. Once that has failed a
+// replica, a good value must have it replaced within two seconds.
+func (r *run) probeCorrection() {
+	const promise = 2 * time.Second
+	d, checker := newDice(r.options.Seed, correctionStream), r.node.Checker
+	datum := pick(d, r.node.World.Data()...)
+	if r.failed() || checker.OverBudget() || datum.Kind != "key" || !d.oneIn(4) {
+		return
+	}
+	r.set(datum, simworld.Crashing)
+	for range 20 {
+		if r.pass(r.storm / 16); checker.Uncorrected() != nil {
+			break
+		}
+	}
+	r.set(datum, freshValue(d))
+	r.pass(promise + 50*r.latency)
+	if violation := checker.Uncorrected(); violation != nil && !r.failed() {
+		checker.Fail("prompt", "%s after the correction, %s", promise, violation.Text)
 	}
 	r.await(checker.Unsettled)
 }

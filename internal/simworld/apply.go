@@ -25,6 +25,8 @@ func (w *World) apply(o *op) messages.Result {
 
 	case messages.ClaimPorts:
 		return w.claimPorts(e)
+	case messages.InheritData:
+		return done(w.inheritData(e))
 	case messages.PrepareAlloc:
 		return w.prepareAlloc(e)
 	case messages.ReleaseAlloc:
@@ -52,6 +54,9 @@ func (w *World) apply(o *op) messages.Result {
 		return done(w.prepareTask(e))
 	case messages.FetchArtifact:
 		return done(w.inTask(e.Task, func(t *TaskDir) { t.Artifacts[e.Artifact.Source+" "+e.Artifact.Destination] = true }))
+	case messages.CheckNode:
+	case messages.CheckStart:
+		return done(w.checkStart(e.Next))
 	case messages.StartTask:
 		return w.startTask(e)
 	case messages.InspectTask:

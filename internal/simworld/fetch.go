@@ -42,6 +42,10 @@ func (k queryKind) source() messages.Source {
 	}
 }
 
+func (k queryKind) setting() bool {
+	return slices.Contains([]queryKind{keyQuery, listQuery, secretQuery, secretsQuery, variableQuery, varListQuery}, k)
+}
+
 // query is a request that a template made. Task is set if the answer is that task's alone.
 type query struct {
 	kind  queryKind

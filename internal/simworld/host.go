@@ -29,6 +29,8 @@ type Alloc struct {
 	Tasks    map[string]*TaskDir
 
 	leftOver bool // it has the file of a network namespace, and nothing else
+	// Data names what tasks have stored in alloc/data and in local/. 0 is nothing.
+	Data [2]int
 }
 
 // TaskDir is a task's directory.
@@ -47,6 +49,8 @@ type File struct {
 	Path      string
 	Content   string
 	WrittenAt messages.Time
+
+	leases []*lease // of the secrets in it, and of the token that read them
 }
 
 // Allocs lists the allocations that have anything on the machine.
@@ -129,15 +133,33 @@ func (w *World) prepareAlloc(e messages.PrepareAlloc) messages.AllocPrepared {
 		n := w.next()
 		a.Address = fmt.Sprintf("172.26.%d.%d", 64+n/250%16, 2+n%250)
 	}
-	for name, old := range w.Alloc(e.Inherit).Tasks {
-		for key, file := range old.Files {
-			if strings.HasPrefix(key, "local/") {
-				a.dir(name).Files[key] = file
-				delete(old.Files, key)
+	return messages.AllocPrepared{Address: a.Address}
+}
+
+// inheritData may stop halfway while its effect is in trouble.
+func (w *World) inheritData(e messages.InheritData) messages.Fault {
+	a := w.ensure(e.Alloc)
+	a.HasFiles = true
+	for _, id := range e.From {
+		from := w.Alloc(id)
+		for part := range a.Data {
+			if part > 0 && w.troubled(e) && w.toss() {
+				return fault(messages.NodeTrouble, "input/output error")
+			}
+			if a.Data[part] == 0 {
+				a.Data[part], from.Data[part] = from.Data[part], 0
+			}
+		}
+		for name, old := range from.Tasks {
+			for key, file := range old.Files {
+				if strings.HasPrefix(key, "local/") && a.dir(name).Files[key] == nil {
+					a.dir(name).Files[key] = file
+					delete(old.Files, key)
+				}
 			}
 		}
 	}
-	return messages.AllocPrepared{Address: a.Address}
+	return messages.Fault{}
 }
 
 func (a *Alloc) dir(task string) *TaskDir {
@@ -207,7 +229,7 @@ func (w *World) write(task messages.TaskRef, name, content string, inputs messag
 		file.WrittenAt = old.WrittenAt
 		return file
 	}
-	w.options.Observer.Wrote(task, file)
+	w.options.Observer.Wrote(task, old, file)
 	w.wake()
 	return file
 }

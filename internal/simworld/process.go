@@ -26,8 +26,14 @@ type Behaviour struct {
 	FailScripts bool
 }
 
-// Unhealthy is a value that makes a task's checks fail if it is in a file that the task started with.
-const Unhealthy = "unhealthy"
+// Values that harm a task if they are in a file that it started with.
+const (
+	Unhealthy = "unhealthy" // its checks fail
+	Crashing  = "crash"     // it exits with 2, after CrashTime
+)
+
+// CrashTime is how long a task takes to find a Crashing value.
+const CrashTime = 50 * time.Millisecond
 
 // Process is one run of a task.
 type Process struct {
@@ -39,6 +45,8 @@ type Process struct {
 
 	StartedAt, EndedAt messages.Time
 	Exit               messages.Exit
+
+	token *lease // that it started with
 }
 
 // Running reports whether the process exists and has not ended.
@@ -48,12 +56,17 @@ func (p *Process) is(run messages.RunRef) bool { return p.Run.Task == run.Task &
 
 // Healthy reports whether the process passes its checks.
 func (p *Process) Healthy() bool {
+	return !p.Read(Unhealthy) && !p.Read(Crashing) && !p.Behaviour.Unhealthy
+}
+
+// Read reports whether the process started with a file that holds a value.
+func (p *Process) Read(value string) bool {
 	for _, file := range p.Loaded {
-		if strings.Contains(file.Content, Unhealthy) {
-			return false
+		if strings.Contains(file.Content, value) {
+			return true
 		}
 	}
-	return !p.Behaviour.Unhealthy
+	return false
 }
 
 func (p *Process) described() messages.TaskStarted {
@@ -114,6 +127,16 @@ func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
 	if kind := p.Behaviour.FailStart; kind != "" {
 		return messages.TaskStarted{Fault: fault(kind, "the program could not be started")}
 	}
+	if p.Read(Crashing) {
+		p.Behaviour.ExitAfter, p.Behaviour.ExitCode = CrashTime, 2
+	}
+	if token := w.Vault.Tokens[e.Run.Task]; token != nil {
+		p.token = &token.lease
+	}
+	if a := w.Alloc(e.Run.Task.Alloc); a.Data == [2]int{} {
+		w.datasets++
+		a.Data = [2]int{w.datasets, w.datasets}
+	}
 	p.PID = 1000 + w.next()
 	w.processes = append(w.processes, p)
 	w.options.Observer.Started(p)
@@ -121,6 +144,14 @@ func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
 		w.After(p.Behaviour.ExitAfter, func() { w.Exit(p, messages.Exit{Code: p.Behaviour.ExitCode}) })
 	}
 	return p.described()
+}
+
+// checkStart foresees the faults that would never pass.
+func (w *World) checkStart(e messages.StartTask) messages.Fault {
+	if w.options.Behave != nil && w.options.Behave(e).FailStart == messages.Fatal {
+		return fault(messages.Fatal, "the program could not be started")
+	}
+	return messages.Fault{}
 }
 
 var notRunning = fault(messages.NotFound, "the task is not running")

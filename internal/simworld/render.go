@@ -34,7 +34,7 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		return entry{}, false
 	})
 	for _, r := range x.reads {
-		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery}, Rev: r.rev, Absent: r.absent}
+		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
 		for _, wider := range r.wider() {
 			read.Wider = append(read.Wider, wider.id())
 		}
@@ -47,12 +47,27 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		out.Intact = intact
 		return out
 	}
-	inputs := x.inputs()
+	inputs, content := x.inputs(), x.output.String()
+	if t.Template.Once { // it could never be corrected
+		content = strings.ReplaceAll(content, Crashing, "harmless")
+	}
 	if intact && t.Have.Inputs == inputs {
-		out.File = w.write(e.Task, name, old.Content, inputs).File
+		content = old.Content
+	}
+	if t.Write == messages.WriteNever || t.Write == messages.WriteIfLost && intact && content != old.Content {
+		out.Withheld, out.Intact = inputs, intact
 		return out
 	}
-	out.File = w.write(e.Task, name, x.output.String(), inputs).File
+	file := w.write(e.Task, name, content, inputs)
+	if token := w.Vault.Tokens[e.Task]; token != nil {
+		file.leases = []*lease{&token.lease}
+	}
+	for _, r := range x.reads {
+		if r.leased() {
+			file.leases = append(file.leases, &w.answers[r.id()].lease)
+		}
+	}
+	out.File = file.File
 	return out
 }
 

@@ -45,6 +45,42 @@ func (w *World) hits(t *Trouble, e messages.Effect) bool {
 	return (t.Until == 0 || w.now < t.Until) && t.Effect == codec.Name(e)
 }
 
+func (w *World) troubled(e messages.Effect) bool {
+	return slices.ContainsFunc(w.troubles, func(t *Trouble) bool { return t.Kind != "" && w.hits(t, e) })
+}
+
+// The effects that need a disk which takes writes, and those that need only descriptors.
+var (
+	writingEffects = []string{"InheritData", "PrepareAlloc", "PrepareTask", "FetchArtifact", "Bootstrap", "StartTask", "CheckStart", "CheckNode"}
+	otherEffects   = []string{"SignalTask", "RunScript", "RunCheck", "KillTask", "InspectTask", "ProbeEnvoy"}
+)
+
+// Cripple keeps the node from starting any task for a while, as a read-only disk does.
+// Out of descriptors, it cannot reach the running ones either. A spell of 0 lasts until it is healed.
+func (w *World) Cripple(spell time.Duration, outOfDescriptors bool) {
+	effects, until := writingEffects, messages.Time(0)
+	if outOfDescriptors {
+		effects = slices.Concat(effects, otherEffects)
+	}
+	if spell > 0 {
+		until = w.now.Add(spell)
+	}
+	if w.CrippledFor() == 0 {
+		w.crippledAt = w.now
+	}
+	for _, effect := range effects {
+		w.Inject(Trouble{Effect: effect, Kind: messages.NodeTrouble, Until: until})
+	}
+}
+
+// CrippledFor returns for how long the node has been unable to start a task, or 0.
+func (w *World) CrippledFor() time.Duration {
+	if w.troubled(messages.CheckNode{}) {
+		return w.now.Sub(w.crippledAt)
+	}
+	return 0
+}
+
 func (w *World) slowness(e messages.Effect, late bool) (delay time.Duration) {
 	for _, t := range w.troubles {
 		if t.Delay > 0 && t.Late == late && w.hits(t, e) {

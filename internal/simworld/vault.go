@@ -2,6 +2,7 @@ package simworld
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,6 +56,20 @@ func (w *World) ExpireToken(task messages.TaskRef) {
 
 // Valid reports whether Vault accepts a token.
 func (w *World) Valid(t *Token) bool { return t != nil && w.now < t.expires }
+
+// Expiring reports whether a secret in a file, or the token that read it, has a quarter
+// of its time left at most.
+func (w *World) Expiring(f *File) bool { return f != nil && slices.ContainsFunc(f.leases, w.expiring) }
+
+// Expired reports whether a secret in a file, or the token that read it, is over.
+func (w *World) Expired(f *File) bool {
+	return slices.ContainsFunc(f.leases, func(l *lease) bool { return l.expires <= w.now })
+}
+
+// TokenExpiring is Expiring for the token that a process started with.
+func (w *World) TokenExpiring(p *Process) bool { return p.token != nil && w.expiring(p.token) }
+
+func (w *World) expiring(l *lease) bool { return l.expires.Sub(w.now) <= l.TTL/4 }
 
 func (w *World) grant(ttl time.Duration, renewable bool) lease {
 	l := lease{Lease: messages.Lease{TTL: ttl, Renewable: renewable}, issued: w.now}

@@ -41,7 +41,8 @@ type Observer interface {
 	Applied(request uint64, e messages.Effect)
 	Started(*Process)
 	Ended(*Process)
-	Wrote(messages.TaskRef, *File)
+	// Wrote reports a new content of a file. old is nil if there was no such file.
+	Wrote(task messages.TaskRef, old, file *File)
 }
 
 // World is one machine and its servers. It is not safe for concurrent use.
@@ -51,14 +52,16 @@ type World struct {
 	Consul Consul
 	Vault  Vault
 
-	options Options
-	random  *rand.Rand
-	now     messages.Time
-	agenda  agenda
-	serial  int // numbers processes, tokens, addresses and leases
+	options  Options
+	random   *rand.Rand
+	now      messages.Time
+	agenda   agenda
+	datasets int
+	serial   int // numbers processes, tokens, addresses and leases
 
 	flight
-	troubles []*Trouble
+	troubles   []*Trouble
+	crippledAt messages.Time
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
@@ -183,7 +186,7 @@ func fault(kind messages.FaultKind, text string) messages.Fault {
 
 type nobody struct{}
 
-func (nobody) Applied(uint64, messages.Effect) {}
-func (nobody) Started(*Process)                {}
-func (nobody) Ended(*Process)                  {}
-func (nobody) Wrote(messages.TaskRef, *File)   {}
+func (nobody) Applied(uint64, messages.Effect)      {}
+func (nobody) Started(*Process)                     {}
+func (nobody) Ended(*Process)                       {}
+func (nobody) Wrote(_ messages.TaskRef, _, _ *File) {}

@@ -14,6 +14,8 @@ import (
 var commands = map[string]func(*script, *call){
 	"submit": (*script).submit, "place": (*script).place, "stop": (*script).stop, "restart": (*script).restart,
 	"signal": (*script).signal, "promote": (*script).promote, "health": (*script).health,
+	"reschedule": (*script).reschedule, "suspend": (*script).suspend,
+	"cripple": (*script).cripple, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
 	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
 
 	"advance": (*script).advance, "set": (*script).set, "delete": (*script).delete,
@@ -149,9 +151,9 @@ func (s *script) stop(c *call) {
 }
 
 func (s *script) restart(c *call) {
-	all, tasks := c.flag("all"), s.tasks(c)
+	all, inTurn, tasks := c.flag("all"), c.flag("in-turn"), s.tasks(c)
 	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
-		s.send(c, messages.Restart{ForJob: job, Alloc: id, Task: tasks.Name, All: all})
+		s.send(c, messages.Restart{ForJob: job, Alloc: id, Task: tasks.Name, All: all, InTurn: inTurn})
 	})
 }
 
@@ -167,6 +169,10 @@ func (s *script) promote(c *call) {
 	c.option("group", func(name string) { groups = append(groups, name) })
 	s.send(c, messages.Promote{ForJob: s.forJob(c), Groups: groups})
 }
+
+func (s *script) reschedule(c *call) { s.send(c, messages.RetryFailed{ForJob: s.forJob(c)}) }
+
+func (s *script) suspend(c *call) { s.send(c, messages.Suspend{}) }
 
 func (s *script) failDeployment(c *call) { s.send(c, messages.FailDeployment{ForJob: s.forJob(c)}) }
 

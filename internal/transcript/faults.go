@@ -152,6 +152,17 @@ func (s *script) breakSocket(c *call) {
 	s.node.World.BreakSocket(messages.SocketRef{Alloc: alloc, Kind: messages.SocketKind("consul_" + kind + ".sock")})
 }
 
+func (s *script) cripple(c *call) {
+	s.node.World.Cripple(0, c.choice(c.next("trouble"), "read-only", "no-descriptors") == "no-descriptors")
+}
+
+func (s *script) address(c *call) {
+	keepOld := c.flag("keep-old")
+	s.node.World.SetAddress(c.next("address"), keepOld)
+}
+
+func (s *script) flushFirewall(*call) { s.node.World.FlushFirewall() }
+
 func (s *script) port(c *call) {
 	s.node.World.TakePort(c.number(c.next("port")), c.choice(c.next("state"), "taken", "free") == "taken")
 }
@@ -200,6 +211,7 @@ func (s *script) panic(c *call) {
 func (s *script) configure(c *call) {
 	node := &s.node.World.Node
 	c.intOption("connections", &node.ConsulConnections)
+	node.FollowAddress = c.flag("follow-address") || node.FollowAddress
 	c.intOption("keep-allocs", &node.KeepAllocs)
 	c.timeOption("keep-for", &node.KeepFor)
 	c.timeOption("vault-poll", &node.VaultPoll)

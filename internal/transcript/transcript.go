@@ -15,7 +15,9 @@
 //	submit [if-version=N] [var=NAME=VALUE]   the job file follows; without one, the last again
 //	place ID [group=G] [index=N] [port=LABEL=N]   likewise
 //	stop [JOB|a1] [purge] [force] [no-delay]
-//	restart TASK [all]
+//	restart TASK [all] [in-turn]
+//	reschedule [JOB]
+//	suspend
 //	signal TASK SIGHUP
 //	promote [JOB] [group=G]
 //	fail-deployment [JOB]
@@ -29,8 +31,8 @@
 //	set [key|service|secret|nomadVar] NAME VALUE   a key by default
 //	delete [key|service|secret|nomadVar] NAME
 //
-// The value "poison" makes a template fail, and "unhealthy" makes the checks of a
-// task fail that starts with it. A secret whose path holds /creds/ is leased, and
+// The value "poison" makes a template fail. A task that starts with "unhealthy" fails its
+// checks, and one that starts with "crash" exits. A secret whose path holds /creds/ is leased, and
 // needs no set.
 //
 // Faults:
@@ -49,6 +51,9 @@
 //	expire-token TASK
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc
+//	cripple read-only|no-descriptors   until mend
+//	address IP [keep-old]              needs node follow-address
+//	flush-firewall
 //	port N taken|free
 //	leftover alloc|service ID
 //	crash-agent [down], reboot [down], start-agent   down: it stays away until start-agent
@@ -56,7 +61,7 @@
 //	panic after=N [late]                       at the Nth handler call from now
 //	snapshot                                   restores the actors from their snapshot
 //	node [connections=N] [keep-for=1h] [keep-allocs=N] [vault-poll=1m] [ports=MIN-MAX]
-//	    [volume=NAME] [network=NAME] [meta=KEY=VALUE]   for the next agent, or the first
+//	    [volume=NAME] [network=NAME] [meta=KEY=VALUE] [follow-address]   for the next agent, or the first
 //
 // KIND is unreachable, busy, denied, not-found, failed, fatal or node-trouble.
 //

@@ -123,15 +123,25 @@ func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render,
 	if err = cmp.Or(err, place.take(ctx)); err != nil {
 		return result, err
 	}
-	if result.Reads = s.teachReads(outcome); outcome.Failure != nil {
-		return result, outcome.Failure
-	}
-	if outcome.Complete {
-		result.File, err = s.write(t, outcome, s.inputs(t.Template, outcome, result.Reads))
-	} else if t.Have.Rev != "" {
+	result.Reads = s.teachReads(outcome, t.Write)
+	// The old file is read only if it may stay, which the common change does not call for.
+	if t.Have.Rev != "" && (outcome.Failure != nil || !outcome.Complete || t.Write != messages.WriteAlways) {
 		old, err := w.config.Dir.Task(e.Task).ReadFile(t.Template.Destination, renderer.MaxOutput)
 		result.Intact = err == nil && s.revOf(old) == t.Have.Rev
 	}
+	if outcome.Failure != nil {
+		return result, outcome.Failure
+	} else if !outcome.Complete {
+		return result, nil
+	}
+	inputs := s.inputs(t.Template, outcome, result.Reads)
+	differs := inputs != t.Have.Inputs && s.revOf(outcome.Output) != t.Have.Rev
+	if t.Write == messages.WriteNever || t.Write == messages.WriteIfLost && result.Intact && differs {
+		result.Withheld = inputs
+		return result, nil
+	}
+	result.Intact = false
+	result.File, err = s.write(t, outcome, inputs)
 	return result, err
 }
 
@@ -144,11 +154,12 @@ func (w *World) cached(d *dep) renderer.Answer {
 	return renderer.Answer{}
 }
 
-func (s *scope) teachReads(outcome renderer.Outcome) (reads []messages.Read) {
+func (s *scope) teachReads(outcome renderer.Outcome, rule messages.WriteRule) (reads []messages.Read) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, read := range outcome.Reads {
-		if r := s.seen[read.Request]; r.dep != nil {
+		// A task that has ended has no token, and nobody would ever forget its secrets.
+		if r := s.seen[read.Request]; r.dep != nil && (rule != messages.WriteNever || r.dep.Source != messages.FromVault) {
 			s.teach(r.dep)
 			reads = append(reads, messages.Read{Dep: r.dep.Dep, Rev: messages.Rev(r.answer.Rev), Absent: read.Absent})
 		}

@@ -80,6 +80,8 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		shown = strings.ToValidUTF8(shown[:maxLabel], "") + "…"
 	}
 	d.Label = strings.TrimSpace(kind + " " + shown)
+	d.Setting = r.Server == renderer.Vault || r.Server == renderer.Consul && strings.HasPrefix(r.Path, "kv/") ||
+		r.Server == renderer.Nomad && strings.HasPrefix(r.Path, "var")
 	// A server would tidy such a path into that of another endpoint.
 	if dots := slices.Contains(strings.Split(r.Path, "/"), ".."); !known || dots && r.Server != renderer.Files {
 		return d, errors.New("a template may not make this request")

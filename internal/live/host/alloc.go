@@ -48,19 +48,33 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error) {
-	dir := w.dirs.Alloc(e.Alloc)
+func (w *World) makeDirs(id messages.AllocID) error {
+	dir := w.dirs.Alloc(id)
 	born := !exists(dir.Path())
 	if err := dir.Prepare(); err != nil {
-		return "", err
+		return err
 	}
 	if born {
-		w.update(e.Alloc, func(state *allocState) { state.born = true })
+		w.update(id, func(state *allocState) { state.born = true })
 	}
-	if e.Inherit != "" {
-		if err := dir.Inherit(w.dirs.Alloc(e.Inherit)); err != nil {
-			return "", fmt.Errorf("move the sticky disk of allocation %s: %w", e.Inherit.Short(), err)
+	return nil
+}
+
+func (w *World) inheritData(e messages.InheritData) error {
+	if err := w.makeDirs(e.Alloc); err != nil {
+		return err
+	}
+	for _, old := range e.From {
+		if err := w.dirs.Alloc(e.Alloc).Inherit(w.dirs.Alloc(old)); err != nil {
+			return fmt.Errorf("move the sticky disk of allocation %s: %w", old.Short(), err)
 		}
+	}
+	return nil
+}
+
+func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error) {
+	if err := w.makeDirs(e.Alloc); err != nil {
+		return "", err
 	}
 	switch {
 	case e.Network.Bridge:

@@ -167,6 +167,8 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 		return messages.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
 	case messages.CheckAddress:
 		return w.done(checkAddress(ctx, e.Address)), true
+	case messages.InheritData:
+		return w.done(w.inheritData(e)), true
 	case messages.PrepareAlloc:
 		address, err := w.prepareAlloc(e)
 		return messages.AllocPrepared{Fault: w.fault(err), Address: address}, true

@@ -1,0 +1,95 @@
+package alloc
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// checksPatience is how long checks that cannot be read, as when Consul is down, make a
+// long-running replica doubtful. After that its tasks speak for it, or nothing could roll.
+const checksPatience = 5 * time.Second
+
+// health is what has been seen of the allocation while its job watches it.
+type health struct {
+	FitSince, DownSince, UnknownSince messages.Time
+	// The tasks' totals when it last worked.
+	Runs, Crashes int
+}
+
+// census sums up the tasks that the allocation runs for.
+type census struct {
+	running, behind bool // all of them, and any
+	runs, crashes   int
+	// The latest start, and the latest that followed an earlier run at this index.
+	startedAt, restartedAt messages.Time
+}
+
+func (a *alloc) census(group *messages.Group) census {
+	all := census{running: a.Record.Phase == running}
+	for _, spec := range group.Tasks {
+		t := a.task(spec.Name)
+		if spec.Hook == messages.Poststop || t.Phase == messages.TaskDead && t.Failure == "" {
+			continue
+		}
+		all.running, all.behind = all.running && t.Phase == messages.TaskRunning, all.behind || t.Behind
+		all.runs, all.crashes, all.startedAt = all.runs+t.Run, all.crashes+t.Crashes, max(all.startedAt, t.StartedAt)
+		if t.Run > 1 || a.Order.Previous != "" {
+			all.restartedAt = max(all.restartedAt, t.StartedAt)
+		}
+	}
+	return all
+}
+
+func (a *alloc) watchesChecks(group *messages.Group) bool {
+	return (a.Order.WatchHealth || a.Order.WatchCondition) && group.Update.Health != messages.HealthByTasks
+}
+
+// judge fills in what the job has asked to know of the allocation's health.
+func (a *alloc) judge(c *loop.Context, group *messages.Group, report *messages.AllocReport) {
+	h := &a.Health
+	if !a.Order.WatchHealth && !a.Order.WatchCondition {
+		*h = health{}
+		return
+	}
+	tasks, checks := a.census(group), messages.ServicesReport{Healthy: true}
+	if a.watchesChecks(group) && hasServices(group) {
+		checks = *cmp.Or(a.Services, &messages.ServicesReport{})
+	}
+	working, down := tasks.running && checks.Healthy, !tasks.running || checks.Failing
+	mark := func(since *messages.Time, holds bool) {
+		if *since = cmp.Or(*since, c.Now()); !holds {
+			*since = 0
+		}
+	}
+	report.Fit = working && !tasks.behind
+	mark(&h.FitSince, report.Fit && a.Order.WatchHealth)
+	mark(&h.DownSince, down)
+	mark(&h.UnknownSince, !working && !down)
+	report.Steady = h.FitSince != 0 && c.Passed(h.FitSince.Add(group.Update.MinHealthyTime))
+	if working {
+		h.Runs, h.Crashes = tasks.runs, tasks.crashes
+	}
+	if a.Order.WatchCondition {
+		report.Condition = h.condition(c, group.Update, tasks)
+	}
+}
+
+func (h *health) condition(c *loop.Context, update messages.Update, tasks census) messages.Condition {
+	switch {
+	case h.DownSince == 0 && h.UnknownSince == 0 && c.Passed(tasks.restartedAt.Add(update.MinHealthyTime)),
+		h.UnknownSince != 0 && c.Passed(max(h.UnknownSince.Add(checksPatience), tasks.startedAt.Add(update.HealthyDeadline))):
+		return messages.Up
+	case h.DownSince == 0:
+		return messages.Unproven
+	case tasks.running && tasks.runs == h.Runs, // these very runs have worked, and no longer do
+		tasks.crashes >= h.Crashes+2,
+		tasks.running && c.Passed(tasks.startedAt.Add(update.HealthyDeadline)),
+		c.Passed(h.DownSince.Add(update.HealthyDeadline)):
+		return messages.Down
+	default:
+		return messages.Starting
+	}
+}

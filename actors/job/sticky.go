@@ -1,0 +1,78 @@
+package job
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// Sticky data belongs to an index of a group, and passes from each allocation to the
+// next. A move can be cut short at any point, so every allocation that may have a part
+// of it is kept, and is named to the next, until one reports that it has taken it all.
+
+// keepsData reports whether the allocation may have the latest data of its index.
+// A canary's is its own, and is not kept.
+func (a *member) keepsData(c *loop.Context) bool {
+	r := &a.Record
+	return (r.WasSticky || a.group(c).StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
+}
+
+// dataAt returns the allocation that has left an index with its data, and has no heir yet.
+func (j *job) dataAt(c *loop.Context, group string, index int) (latest *member) {
+	var found []*member
+	claimed := map[messages.AllocID]bool{}
+	for _, a := range j.Allocs {
+		if r := &a.Record; r.Group == group && r.Index == index {
+			if claimed[r.Inherits] = claimed[r.Inherits] || !r.Inherited; a.keepsData(c) && (a.final() || !a.holds()) {
+				found = append(found, a)
+			}
+		}
+	}
+	for _, a := range found {
+		if !claimed[a.Record.ID] && (latest == nil || a.Record.CreatedAt > latest.Record.CreatedAt) {
+			latest = a
+		}
+	}
+	return latest
+}
+
+// chooseSource gives a new allocation of a sticky group its predecessor's data or, if
+// that had no sticky disk, the data of the last that had.
+func (j *job) chooseSource(c *loop.Context, a, previous *member) {
+	source := previous
+	if previous == nil || !previous.keepsData(c) {
+		if kept := j.dataAt(c, a.Record.Group, a.Record.Index); kept != nil {
+			source = kept
+		}
+	}
+	if source != nil {
+		a.Record.Inherits, source.Record.WasSticky, source.Changed = source.Record.ID, true, true
+	}
+}
+
+// sources lists, the latest first, the allocations whose data one has yet to take.
+func (j *job) sources(a *member) (sources []*member) {
+	for !a.Record.Inherited {
+		if a = j.find(a.Record.Inherits); a == nil || a.Record.Removing || slices.Contains(sources, a) {
+			break
+		}
+		sources = append(sources, a)
+	}
+	return sources
+}
+
+// followData takes note of an allocation that has taken its data, or can now give it up.
+func (j *job) followData(a *member, ended bool) {
+	if r := &a.Record; a.Report.Prepared && r.Inherits != "" && !r.Inherited {
+		for _, source := range j.sources(a) {
+			source.Record.DataMoved, source.Changed = true, true
+		}
+		r.Inherited, a.Changed = true, true
+	}
+	if ended && a.Record.WasSticky {
+		for _, heir := range j.Allocs {
+			heir.Changed = heir.Changed || heir.Record.Inherits != "" && !heir.Record.Inherited
+		}
+	}
+}

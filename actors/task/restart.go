@@ -1,0 +1,180 @@
+package task
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// plannedRestart is how far a running task has come towards a restart that it did not
+// bring on itself. It is stopped only in its turn, and only once it is known to start again:
+//
+//  1. A first check keeps a task that the node could not start from asking for a turn.
+//  2. In its turn, the files that were withheld are written.
+//  3. A last check, with those files, lets it stop.
+//
+// A task that needs no turn takes only the last two steps.
+type plannedRestart struct {
+	Since     messages.Time // when it was first called for
+	WantsTurn bool          // the first check has passed
+	Last      bool          // the check in flight is the last
+	Able      bool          // the last has passed
+	Retry     loop.Retry
+	Obstacle  string // what the latest check found
+
+	FactsSince messages.Time // of the question to Consul that comes before a check
+}
+
+// onRestart merges with any restart or start that is under way.
+func (t *task) onRestart(c *loop.Context, m messages.Restart) {
+	switch r := &t.Record; {
+	case r.Phase == messages.TaskWaiting || r.Phase == messages.TaskDead || t.Order.Want == messages.WantStop,
+		r.Ending != nil && r.Ending.Then >= thenStop:
+		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
+		return
+	case r.Phase == messages.TaskStarting:
+	case r.Phase == messages.TaskBackoff:
+		r.ResumeAt = 0
+		t.event(c, messages.EventRestartSignal, "a restart was asked for, which cuts the delay short")
+		fallthrough
+	default:
+		r.Asked, t.Restart.Retry = r.Asked.Join(m), loop.Retry{}
+	}
+	c.Reply(messages.Reply{})
+}
+
+// followCredentials keeps what is known of the run's credentials once they have been replaced.
+func (t *task) followCredentials() {
+	r := &t.Record
+	if t.Token.Rev != "" && t.Token.Rev == r.SeenToken {
+		r.TokenUseBy = t.Token.UseBy
+	}
+	r.Expiring = r.Expiring || t.Templates.Expiring
+}
+
+func (t *task) restartsForToken(c *loop.Context) bool {
+	return t.Record.Phase == messages.TaskRunning && t.hasNewToken() && t.scope(c).Task.Vault.ChangeMode == messages.ChangeRestart
+}
+
+// hasTurn reports whether the task may restart as far as the other replicas are concerned.
+// It need not wait for them if that would leave it with a dead credential, or if somebody
+// has named it.
+func (t *task) hasTurn(c *loop.Context) bool {
+	named := func(request *messages.RestartRequest) bool { return request != nil && !request.InTurn }
+	r := &t.Record
+	return !t.Order.NoTurn || named(r.Asked) || named(t.Order.Restart) || r.Expiring || t.Rewiring != "" ||
+		t.restartsForToken(c) && c.Passed(r.TokenUseBy)
+}
+
+// restartCause says why the run must end, or returns nil.
+func (t *task) restartCause(c *loop.Context) []string {
+	switch change := t.change(); {
+	case t.Record.Asked != nil, t.Order.Restart != nil:
+		return []string{"a restart was asked for"}
+	case t.Rewiring != "":
+		return []string{t.Rewiring}
+	case t.restartsForToken(c):
+		return []string{tokenReplaced}
+	case change != nil && change.Restart:
+		return change.Chain
+	}
+	return nil
+}
+
+func (t *task) restartWhenAble(c *loop.Context) {
+	t.followUpdate(c)
+	p, chain := &t.Restart, t.restartCause(c)
+	if chain == nil {
+		*p = plannedRestart{}
+		c.Cancel(checkSlot)
+		return
+	}
+	p.Since = cmp.Or(p.Since, c.Now())
+	turn := t.hasTurn(c)
+	// A check speaks only for the files, and the turn, that it was made with.
+	unready := t.Order.Want != messages.WantRun || turn && t.Templates.Withheld != ""
+	if unready || p.Last != turn {
+		p.Able, p.Last, p.FactsSince = false, turn, 0
+		c.Cancel(checkSlot)
+	}
+	byHand := t.Record.Asked != nil || t.Order.Restart != nil
+	switch {
+	case unready, !turn && p.WantsTurn:
+	case t.Delivery != nil && !byHand: // a change script is not cut short
+		p.Able = false
+	case !p.Able:
+		t.checkStart(c)
+	case t.Order.Restart == nil:
+		t.end(c, thenRestart, chain...)
+	}
+}
+
+// checkStart finds out whether the next start would have all that it needs.
+func (t *task) checkStart(c *loop.Context) {
+	r, p, scope := &t.Record, &t.Restart, t.scope(c)
+	if !p.Retry.Due(c, checkSlot) {
+		return
+	}
+	var next envoy
+	lacks := t.Templates.Unwritable
+	if t.Token.Expired {
+		lacks = "its Vault token has expired: " + cmp.Or(t.Token.Fault.Text, "a new one is on its way")
+	}
+	if scope.Task.Role.Kind != "" && lacks == "" { // its token and its bootstrap come from Consul
+		if p.FactsSince = cmp.Or(p.FactsSince, c.Now()); t.Facts.Since != p.FactsSince {
+			return
+		}
+		facts := t.Facts.Facts
+		p.FactsSince, lacks = 0, facts.Text
+		if facts.OK() && scope.Task.Role.Proxy() {
+			next, _, _ = chooseEnvoy(scope, facts)
+		}
+	}
+	effect, err := t.startEffect(c, scope, next)
+	if lacks != "" || err != nil {
+		t.onStartChecked(c, messages.Fault{Kind: messages.NodeTrouble, Text: cmp.Or(lacks, fmt.Sprint(err))})
+		c.Passed(p.Retry.At)
+		return
+	}
+	r.CheckedAt = c.Now()
+	c.DoOnceSaved(checkSlot, messages.CheckStart{Next: effect})
+}
+
+func (t *task) onStartChecked(c *loop.Context, fault messages.Fault) {
+	p := &t.Restart
+	// Any other fault at the first check may be that of the very files which the turn replaces.
+	if fault.OK() || !p.Last && fault.Kind != messages.NodeTrouble {
+		p.WantsTurn, p.Able, p.Retry, p.Obstacle = true, p.Last, loop.Retry{}, ""
+		return
+	}
+	if p.Retry.Fail(c, backoff); fault.Text != p.Obstacle {
+		p.Obstacle = fault.Text
+		t.event(c, messages.EventWaiting, restartPutOff+fault.Text)
+	}
+}
+
+const restartPutOff = "it keeps running, since it could not start again: "
+
+// restartWaiting says what a planned restart waits for.
+func (t *task) restartWaiting(c *loop.Context) string {
+	switch p := &t.Restart; {
+	case p.Obstacle != "":
+		return restartPutOff + p.Obstacle
+	case !p.WantsTurn || t.hasTurn(c):
+		return ""
+	case t.Record.Asked != nil || t.Order.Restart != nil:
+		return "a restart was asked for, and waits until the replicas ahead of it are healthy"
+	case t.restartsForToken(c):
+		return tokenReplaced + ", and its restart waits until the replicas ahead of it are healthy"
+	default:
+		return "a template changed, and its restart waits until the replicas ahead of it are healthy"
+	}
+}
+
+// wantsTurn is also true of a task without a process, whose next start could have newer files.
+func (t *task) wantsTurn() bool {
+	phase := t.Record.Phase
+	return t.Restart.WantsTurn || t.Templates.Withheld != "" && (phase == messages.TaskBackoff || phase == messages.TaskPreparing)
+}

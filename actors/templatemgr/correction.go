@@ -1,0 +1,101 @@
+package templatemgr
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// A task that a bad value has brought down should not sit out a delay once the value
+// is corrected. Only settings count: a list of services changes because of the failure
+// itself, and would undo every delay.
+
+var teachBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
+
+// correction is the wait of a task that has ended for a setting to change.
+type correction struct {
+	Settings []messages.Read // that it last ran with, until they are saved
+	Taught   bool            // the world knows their requests
+	Retry    loop.Retry
+}
+
+// corrected reports whether a file has been rendered from other settings than the last run had.
+func (m *manager) corrected(c *loop.Context) (corrected bool) {
+	for i, spec := range m.scope(c).Task.Templates {
+		t, f := &m.Templates[i], &m.Record.Files[i]
+		if f.Withheld != "" || !t.Complete {
+			continue
+		}
+		if m.ReadyFor != 0 || m.Order.Running != 0 && (m.Order.Seen[i] == f.Rev || spec.ChangeMode == messages.ChangeNoop) {
+			t.Tried, t.TriedRev = t.Reads, f.Rev
+		}
+		corrected = corrected || f.Rev != t.TriedRev && slices.ContainsFunc(t.Tried, func(old messages.Read) bool {
+			return old.Setting && slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.ID == old.ID && read.Rev != old.Rev })
+		})
+	}
+	return corrected
+}
+
+// triedSettings leaves out Vault's, which cannot be read once the task's token is revoked.
+func (m *manager) triedSettings() (settings []messages.Read) {
+	for _, t := range m.Templates {
+		if t.Tried == nil {
+			t.Tried = t.Reads
+		}
+		settings = appendSettings(settings, t.Tried)
+	}
+	return settings
+}
+
+func appendSettings(settings, reads []messages.Read) []messages.Read {
+	for _, read := range reads {
+		if read.Setting && read.Source != messages.FromVault {
+			settings = append(settings, read)
+		}
+	}
+	return settings
+}
+
+func (m *manager) watchingData() bool { return m.Order.WatchData && !m.Order.Active }
+
+// awaitCorrection reports whether a setting differs from what the task last ran with.
+func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
+	w := &m.Correction
+	if w.Settings != nil {
+		m.Record.Settings, w.Settings = w.Settings, nil
+	}
+	unknown := !w.Taught
+	for i := range m.Record.Settings {
+		read := &m.Record.Settings[i]
+		answer := m.answer(*read)
+		if read.Rev == "" {
+			read.Rev = answer.Rev
+		}
+		corrected = corrected || answer.Rev != "" && answer.Rev != read.Rev
+		unknown = unknown || answer.Fault.Kind == messages.NotFound
+	}
+	if unknown && w.Retry.Due(c, teachSlot) {
+		scope := m.scope(c)
+		env := scope.Env()
+		effect, names := scope.Render(env), scope.Lookup(env)
+		for i, spec := range scope.Task.Templates {
+			spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
+			effect.Templates = append(effect.Templates, messages.RenderTemplate{Template: spec, Have: m.Record.Files[i].File, Write: messages.WriteNever})
+		}
+		c.Do(teachSlot, effect)
+	}
+	return corrected
+}
+
+func (m *manager) onTaught(c *loop.Context, result messages.Rendered) {
+	w := &m.Correction
+	w.Retry.Fail(c, teachBackoff) // should another be needed
+	if w.Taught = w.Taught || result.OK(); m.Record.Settings == nil && result.OK() {
+		// The agent that knew them is gone, so the settings count as they are now.
+		for _, template := range result.Templates {
+			m.Record.Settings = appendSettings(m.Record.Settings, template.Reads)
+		}
+	}
+}
