@@ -33,7 +33,7 @@ const (
 	killPatience    = 10 * time.Second // for killed tasks to be gone
 	serverPatience  = 15 * time.Second // for Consul and Vault, while they answer
 	troublePatience = 2 * time.Second  // and once one does not
-	releasePatience = 5 * time.Second  // for aborted operations, the journal and the log
+	releasePatience = 5 * time.Second  // for aborted operations and the journal
 )
 
 // Close ends the node. From its start the node takes no new job, while reads and events
@@ -171,10 +171,8 @@ func (n *Node) release(ctx context.Context, mode CloseMode) error {
 	if n.journal != nil {
 		patiently(n.journal.Close)
 	}
-	select {
-	case <-whenDone(&n.logged):
-	case <-time.After(releasePatience):
-	}
+	n.logged.Wait()
+	defer n.log.Flush()
 	return errors.Join(append(errs, n.store.Close())...)
 }
 

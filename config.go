@@ -87,7 +87,8 @@ type Config struct {
 	// move when it jumps. The default is [time.Now].
 	WallClock func() time.Time
 
-	// Logger gets the node's events and troubles. The default is silent.
+	// Logger gets the node's events and troubles. One that blocks holds nothing up: it is
+	// told later how many lines were dropped. The default is silent.
 	Logger zerolog.Logger
 }
 

@@ -51,7 +51,7 @@ func (s subscription) Next(ctx context.Context) (Event, error) {
 	return Event(event), closedError(err)
 }
 
-// logEvents is a subscriber like any other, so a logger that blocks holds up no task.
+// logEvents is a subscriber like any other.
 func logEvents(cursor *view.Cursor, log zerolog.Logger) {
 	for {
 		e, err := cursor.Next(context.Background())

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/journal"
 	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/live"
+	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/internal/specs"
@@ -46,6 +47,7 @@ type Node struct {
 	journal *journal.Writer // nil if there is none
 	loop    *live.Dispatcher
 	now     func() messages.Time // the actors' time
+	log     *logs.Queue          // before Config.Logger
 	logged  sync.WaitGroup       // until the last event is in the log
 
 	mu       sync.Mutex
@@ -88,8 +90,10 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
+	n.config.Logger, n.log = queueLog(config.Logger)
 	fresh, err := n.openStore()
 	if err != nil {
+		n.log.Flush()
 		return nil, err
 	}
 	if err := n.start(ctx, machine, fresh); err != nil {

@@ -19,6 +19,7 @@ func TestInNamespaces(t *testing.T) {
 	t.Parallel()
 	if testenv.InNetns(t) {
 		t.Run("a full disk", fullDisk)
+		t.Run("a fresh start with the allocations on their own disk", freshStartOnOwnDisk)
 		t.Run("a read-only disk", readOnlyDisk)
 		t.Run("Docker restarts", dockerRestarts)
 		t.Run("a deep directory is purged", deepPurge)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
@@ -206,6 +207,22 @@ func TestAFreshStartLeavesARunningAgentAloneWhoseStoreWasDeleted(t *testing.T) {
 	op.Check(t, os.Remove(storePath(n)))
 	n.Run("agent", "--start-afresh").Expect(1, "another node is using it")
 	n.Undisturbed(alloc)
+}
+
+func freshStartOnOwnDisk(t *testing.T) {
+	t.Parallel()
+	n := op.New(t)
+	allocs := filepath.Join(n.DataDir, "alloc")
+	op.Check(t, os.MkdirAll(allocs, 0o755))
+	op.Check(t, syscall.Mount("tmpfs", allocs, "tmpfs", 0, "size=8m,mode=755"))
+	n.Boot("").Deploy(notes(1))
+	alloc := awaitNotes(t, n, "v1\n")
+	n.Agent.Stop()
+	op.Check(t, os.Remove(storePath(n)))
+	n.Rig.Agent("--start-afresh").Stop()
+	n.Again()
+	moved, _ := filepath.Glob(filepath.Join(allocs, "set-aside.*", string(alloc.ID), "alloc/data/db"))
+	op.Check(t, op.Want(len(moved) == 1, "what was set aside is %q", moved))
 }
 
 func awaitServices(t *testing.T, consul *testenv.Consul, want int) {

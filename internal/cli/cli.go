@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/agentconfig"
 	"github.com/troupe/troupe/internal/client"
 	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/suggest"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/jobspec"
@@ -54,12 +55,18 @@ type app struct {
 	env      agentconfig.Env
 	stdin    io.Reader
 	out, err *console.Console
+	errQueue *logs.Queue // before stderr, for the commands that run a node
 }
 
 // Run runs the command, and returns its exit code.
 func Run(p Process) int {
 	a := &app{env: p.Environ, stdin: p.Stdin}
 	a.out, a.err = console.New(p.Stdout, a.env.Get), console.New(p.Stderr, a.env.Get)
+	defer func() {
+		if a.errQueue != nil {
+			a.errQueue.Flush()
+		}
+	}()
 	root := a.root()
 	root.SetArgs(append([]string{}, p.Args...)) // cobra takes nil for the process's own
 	command, err := root.ExecuteContextC(context.Background())

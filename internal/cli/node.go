@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/agent"
 	"github.com/troupe/troupe/internal/agentconfig"
 	"github.com/troupe/troupe/internal/foreground"
+	"github.com/troupe/troupe/internal/logs"
 )
 
 func (a *app) up() *cobra.Command {
@@ -29,7 +30,8 @@ With --log-format json, each event and line of output is one JSON object on stdo
 
 The data directory is a temporary one unless one is given. A given one keeps the
 journal and the logs, and lets the other commands reach the run. The next up on
-it removes the earlier allocations of its jobs, and runs them afresh.`,
+it runs its jobs afresh, with their sticky data. It removes the earlier allocations
+of a job that has none.`,
 		Example: "  runtime up --dev-consul examples/greeter.nomad.hcl",
 		Args:    takes(1, anyNumber),
 	}
@@ -44,6 +46,7 @@ it removes the earlier allocations of its jobs, and runs them afresh.`,
 		if err != nil {
 			return err
 		}
+		a.queueStderr(config)
 		stop, force, release := a.interruptions(command.Context())
 		defer release()
 		return a.inLogFormat(config, foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err}))
@@ -70,6 +73,7 @@ tasks in order, and the next agent starts them again.`,
 		if err != nil {
 			return err
 		}
+		a.queueStderr(config)
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		survive(syscall.SIGHUP, syscall.SIGPIPE)
@@ -94,6 +98,7 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 		if err != nil {
 			return err
 		}
+		a.queueStderr(config)
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		survive(syscall.SIGHUP, syscall.SIGPIPE)
@@ -109,6 +114,13 @@ func (a *app) loadAgentConfig(command *cobra.Command) (agentconfig.Config, error
 		config.Node.DataDir, err = agentconfig.DefaultDataDir(os.Geteuid(), a.env)
 	}
 	return config, err
+}
+
+// queueStderr keeps a stderr that nobody reads from holding anything up.
+func (a *app) queueStderr(config agentconfig.Config) {
+	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // A gap is always reported.
+	a.errQueue = logs.NewQueue(a.err, a.logger(config))
+	a.err = a.err.Through(a.errQueue)
 }
 
 // inLogFormat keeps a log in JSON free of a last line that is not.

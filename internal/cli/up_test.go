@@ -214,6 +214,26 @@ func TestASecondUpRunsTheJobsAfresh(t *testing.T) {
 	}
 }
 
+func TestUpKeepsStickyDataForTheNext(t *testing.T) {
+	r := rig(t)
+	const sticky, count = "ephemeral_disk { sticky = true }\n", "echo x >> alloc/data/db; n=$(wc -l < alloc/data/db); echo run $n; "
+	notes := shellJob{name: "notes", group: sticky, script: count + "exec sleep 600"}.file(r)
+	tally := shellJob{name: "tally", kind: "batch", group: sticky + noRetries, script: count + "[ $n != 1 ]"}.file(r)
+
+	up := r.Up(notes)
+	equal(t, up.Await(`\| run (\d)$`)[1], "1")
+	up.Stop().Expect(0)
+	r.Up(tally).Wait().Expect(1, `\| run 1$`)
+	r.Up(tally).Wait().Expect(0, `\| run 2$`) // The failure of the run before is not this one's.
+	r.Up(tally).Wait().Expect(0, `\| run 3$`)
+	up = up.Again()
+	equal(t, up.Await(`\| run (\d)$`)[1], "2")
+	up.Kill()
+	up = up.Again()
+	equal(t, up.Await(`\| run (\d)$`)[1], "3")
+	up.Stop().Expect(0)
+}
+
 func TestUpAfterACrashReplacesItsOwnTasksAndSparesOthers(t *testing.T) {
 	r := rig(t)
 	first := r.Up(shellJob{name: "first", script: "echo pid $$; exec sleep 600"}.file(r))

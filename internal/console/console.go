@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -35,6 +37,8 @@ type Console struct {
 	// Terminal says that the output is one, and Colour that styles are wanted there.
 	Terminal, Colour bool
 
+	writing atomic.Pointer[time.Time] // since when, or nil
+
 	mu     sync.Mutex
 	out    io.Writer
 	err    error
@@ -53,12 +57,27 @@ func New(out io.Writer, getenv func(string) string) *Console {
 func (c *Console) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.writing.Store(new(time.Now()))
+	defer c.writing.Store(nil)
 	n, err := c.out.Write(p)
 	if err != nil && c.err == nil {
 		c.err = err
 		close(c.broken)
 	}
 	return n, err
+}
+
+// Blocked returns how long the write that is under way has taken so far, or 0.
+func (c *Console) Blocked() time.Duration {
+	if since := c.writing.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
+
+// Through returns a console with the same looks, that writes to something which stands before this one.
+func (c *Console) Through(out io.Writer) *Console {
+	return &Console{out: out, broken: make(chan struct{}), Terminal: c.Terminal, Colour: c.Colour}
 }
 
 // Broken is closed once a write has failed, and Err then says why.

@@ -47,6 +47,7 @@ func (r *run) verdict(ctx context.Context) error {
 	for _, spec := range r.specs {
 		job, err := r.node.Job(ctx, spec.Key)
 		allocs, _ := r.node.Allocs(ctx, troupe.AllocFilter{Job: spec.Key})
+		allocs = slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return r.earlier[a.ID] })
 		switch {
 		case errors.Is(err, troupe.ErrNotFound) || job.Stopped:
 			errs = append(errs, fmt.Errorf("job %q was stopped", spec.Key))

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent"
@@ -32,12 +31,15 @@ type run struct {
 	files []*jobspec.File
 	specs []*messages.Job // of the files, for their keys and policies
 	show  display
+	out   *console.Console
+	// earlier holds the allocations that were there before this run.
+	earlier map[troupe.AllocID]bool
 }
 
 // Run runs jobs until they have all ended, or until stop ends; the end of force
 // then kills what has not yet stopped. It returns nil if nothing failed.
 func Run(stop, force context.Context, options Options) (err error) {
-	r := &run{files: options.Jobs}
+	r := &run{files: options.Jobs, out: options.Out}
 	if r.specs, err = compile(options.Jobs); err != nil {
 		return err
 	}
@@ -59,52 +61,36 @@ func Run(stop, force context.Context, options Options) (err error) {
 		return errors.Join(err, a.Close(force, earlier))
 	}
 	if a.DevConsul != nil {
-		show.note(troupe.JobKey{}, "Consul", "a throw-away agent listens on "+a.DevConsul.Addr)
+		r.note(troupe.JobKey{}, "Consul", "a throw-away agent listens on "+a.DevConsul.Addr)
 	}
 	if a.URL() != "" {
-		show.note(troupe.JobKey{}, "API", fmt.Sprintf("%s, with the token in %s/%s", a.URL(), config.Node.DataDir, agent.TokenName))
+		r.note(troupe.JobKey{}, "API", fmt.Sprintf("%s, with the token in %s/%s", a.URL(), config.Node.DataDir, agent.TokenName))
 	}
 
 	var tail *tail
 	if err = r.clear(stop); err == nil {
-		tail, err = newTail(r.node, show)
+		tail, err = newTail(r.node, show, r.earlier)
 	}
 	if err == nil {
 		err = r.work(stop)
 	}
 	if stop.Err() != nil {
 		err = r.unlessStopped(stop, err)
-		unlessStalled(stop, func() {
-			show.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
-		})
+		r.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
 	}
 	if tail != nil {
 		tail.openAll()
-		defer unlessStalled(force, tail.wait)
+		defer func() {
+			if !drain(stop, force, tail, options.Out) {
+				log.Warn().Msg("the rest of the output is not shown, since it was not read")
+			}
+		}()
 	}
 	closeErr := a.Close(force, troupe.StopTasks)
 	if force.Err() != nil && errors.Is(closeErr, context.Canceled) {
 		closeErr = errors.New("stopped by force: the tasks that still ran were killed")
 	}
 	return errors.Join(err, closeErr)
-}
-
-// unlessStalled waits for some output, but once ctx has ended only briefly, so
-// that a reader who has stalled cannot keep tasks or files alive.
-func unlessStalled(ctx context.Context, output func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		output()
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		select {
-		case <-done:
-		case <-time.After(time.Second):
-		}
-	}
 }
 
 func compile(files []*jobspec.File) (specs []*messages.Job, err error) {
@@ -139,9 +125,7 @@ func endsByItself(job *messages.Job) bool {
 }
 
 func (r *run) owns(job troupe.Job) bool {
-	return slices.ContainsFunc(r.specs, func(spec *messages.Job) bool {
-		return spec.Key == job.Key || job.Job != nil && spec.Key == troupe.JobKey{Namespace: job.Key.Namespace, ID: job.Job.Parent}
-	})
+	return slices.ContainsFunc(r.specs, func(spec *messages.Job) bool { return belongsTo(job, spec.Key) })
 }
 
 // admit starts nothing unless all can start. With an error, it says how to close the
@@ -173,24 +157,9 @@ func (r *run) admit(ctx context.Context) (troupe.CloseMode, error) {
 		all = append(all, problems...)
 	}
 	for _, warning := range all.Warnings() {
-		r.show.warn(warning)
+		r.tell(func() { r.show.warn(warning) })
 	}
 	return mode, all.Err()
-}
-
-// clear removes what an earlier run left of the jobs, so that they start afresh.
-func (r *run) clear(ctx context.Context) error {
-	for _, spec := range r.specs {
-		err := r.node.StopJob(ctx, spec.Key, troupe.StopOptions{Purge: true})
-		if err == nil {
-			r.show.note(spec.Key, "Job", "removing what an earlier run left")
-			_, err = r.node.WaitJob(ctx, spec.Key, func(troupe.Job) bool { return false })
-		}
-		if !errors.Is(err, troupe.ErrNotFound) {
-			return err
-		}
-	}
-	return nil
 }
 
 func (r *run) work(ctx context.Context) error {

@@ -25,7 +25,7 @@ type tail struct {
 	streams map[troupe.TaskRef][]*stream
 }
 
-func newTail(node *troupe.Node, show display) (*tail, error) {
+func newTail(node *troupe.Node, show display, earlier map[troupe.AllocID]bool) (*tail, error) {
 	ctx := context.Background()
 	events, err := node.Subscribe(ctx, troupe.EventFilter{})
 	if err != nil {
@@ -35,16 +35,9 @@ func newTail(node *troupe.Node, show display) (*tail, error) {
 	if err != nil {
 		return nil, err
 	}
-	allocs, err := node.Allocs(ctx, troupe.AllocFilter{})
-	if err != nil {
-		return nil, err
-	}
 	t := &tail{
 		node: node, show: show, narrator: newNarrator(node, show), watcher: logs.NewWatcher(), ended: make(chan struct{}),
-		earlier: map[troupe.AllocID]bool{}, streams: map[troupe.TaskRef][]*stream{},
-	}
-	for _, alloc := range allocs {
-		t.earlier[alloc.ID] = true
+		earlier: earlier, streams: map[troupe.TaskRef][]*stream{},
 	}
 	t.running.Go(func() {
 		for e, err := events.Next(ctx); err == nil; e, err = events.Next(ctx) {
