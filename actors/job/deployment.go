@@ -60,7 +60,7 @@ func (j *job) startDeployment(c *loop.Context, trusted bool) {
 		}
 		g := messages.GroupRollout{Group: group.Name, Desired: group.Count}
 		if group.Update.Canary > 0 && !trusted && slices.ContainsFunc(j.Allocs, func(a *member) bool {
-			return a.Record.Group == group.Name && a.holds() && !a.final() && (!j.inPlace(c, a) || disturbs(a.group(c), &group))
+			return a.Record.Group == group.Name && a.holds() && !a.final() && NeedsCanary(c.Spec(a.Record.Spec), spec, group.Name)
 		}) {
 			g.Canaries = min(group.Update.Canary, group.Count)
 		}

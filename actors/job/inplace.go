@@ -17,6 +17,11 @@ func InPlace(from, to *messages.Job, group string) bool {
 		codec.Equal(from.Meta, to.Meta) && codec.Equal(essence(*a), essence(*b))
 }
 
+// NeedsCanary reports whether a change of a group could break a task, and so is tried on its canaries first.
+func NeedsCanary(from, to *messages.Job, group string) bool {
+	return !InPlace(from, to, group) || disturbs(from.Group(group), to.Group(group))
+}
+
 // disturbs reports whether a change in place may restart or signal a task.
 func disturbs(from, to *messages.Group) bool {
 	return taskenv.Rewires(from, to) || !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {

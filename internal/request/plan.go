@@ -71,7 +71,7 @@ func planGroup(node *messages.Node, spec *messages.Job, group *messages.Group, a
 	case spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob:
 		count = min(count, 1)
 	}
-	filled := map[int]bool{}
+	filled, risky := map[int]bool{}, false
 	for _, a := range allocs {
 		switch {
 		case a.Index >= count || filled[a.Index]:
@@ -82,10 +82,10 @@ func planGroup(node *messages.Node, spec *messages.Job, group *messages.Group, a
 		default:
 			plan.Replace++
 		}
-		filled[a.Index] = true
+		filled[a.Index], risky = true, risky || group.Update.Canary > 0 && jobactor.NeedsCanary(a.Job, spec, group.Name)
 	}
 	plan.Create = count - len(filled)
-	if plan.Replace > 0 && group.Update.MaxParallel > 0 {
+	if risky && group.Update.MaxParallel > 0 {
 		plan.Canaries = min(group.Update.Canary, count)
 	}
 	return plan
