@@ -17,6 +17,7 @@ log_level            = "warn"
 client {
   network_interface = "lo"
   cpu_total_compute = 1000
+  cgroup_parent     = %q
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
     "driver.allowlist"     = "raw_exec"
@@ -40,8 +41,17 @@ func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 		t.Fatal("Nomad must not see the machine's network: call testenv.InNetns first")
 	}
 	dir := t.TempDir()
+	cgroup := fmt.Sprintf("nomadtest%d.slice", os.Getpid())
+	t.Cleanup(func() { // Nomad leaves its cgroups behind
+		for _, pattern := range []string{cgroup + "/*", cgroup, "*/" + cgroup + "/*", "*/" + cgroup} {
+			paths, _ := filepath.Glob("/sys/fs/cgroup/" + pattern)
+			for _, path := range paths {
+				_ = os.Remove(path) // the files among them go with their cgroup
+			}
+		}
+	})
 	config := filepath.Join(dir, "nomad.hcl")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, consulAddr, "unix://"+filepath.Join(dir, "no-docker.sock")), 0o600))
+	must(t, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, cgroup, consulAddr, "unix://"+filepath.Join(dir, "no-docker.sock")), 0o600))
 	cmd := exec.Command(Binary(t, "nomad-1.6.3"), "agent", "-dev", "-data-dir", filepath.Join(dir, "data"), "-config", config)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}
 	process := serve(t, cmd, patience, func(ctx context.Context) error {

@@ -76,7 +76,7 @@ func TestStatusesAreSortedAndRedacted(t *testing.T) {
 	for status, kind := range map[string]messages.FaultKind{
 		"400": messages.Failed, "403": messages.Denied, "404": messages.NotFound, "429": messages.Busy, "503": messages.Unreachable,
 	} {
-		r.fails(messages.UpdateCheck{ID: status}, kind, "me [redacted] [redacted] team")
+		r.fails(messages.UpdateCheck{ID: status, Status: messages.Passing}, kind, "me [redacted] [redacted] team")
 	}
 	r.fails(messages.ListServices{Only: "200"}, messages.Unreachable, "does not speak Consul's API")
 }
