@@ -51,7 +51,11 @@ func (t Task) leftInData(top *os.Root, former Owner) (func(uid int) bool, error)
 	}
 	needed, anyUser := map[int]bool{}, former.Foreign
 	for _, name := range names {
-		if other, err := t.alloc.Task(name).Owner(); err == nil && name != t.name {
+		other, err := t.alloc.Task(name).Owner()
+		if unlessSkipped(err) != nil {
+			return nil, err
+		}
+		if err == nil && name != t.name {
 			needed[other.UID] = other.UID != 0 // Root can write them whoever has them.
 			anyUser = anyUser && !other.Foreign
 		}

@@ -37,8 +37,8 @@ func (w *World) prepareTask(e messages.PrepareTask) error {
 		return err
 	}
 	path := "local/" + e.PayloadFile
-	if _, err := dir.Stat(path); err == nil {
-		return nil
+	if _, err := dir.Stat(path); err == nil || driver.IsNodeTrouble(err) {
+		return err
 	}
 	payload := w.config.Secrets.Reveal(string(e.Payload))
 	if e.Payload != "" && payload == string(e.Payload) {
