@@ -100,6 +100,28 @@ func TestASignalThatTheKeeperCannotSendKillsNothing(t *testing.T) {
 	n.Undisturbed(allocs...)
 }
 
+func TestARestartWaitsUntilTheTaskCanStartAgain(t *testing.T) {
+	t.Parallel()
+	n := op.New(t)
+	consul := n.UseConsul()
+	n.SetKey(consul, "k", "one")
+	program := filepath.Join(n.Dir, "program")
+	op.Check(t, os.Symlink(n.App, program))
+	n.Boot("").Submit(strings.Replace(op.Spec{ID: "web", Group: op.Once, Task: op.Config(`{{ key "k" }}`)}.String(), "${APP}", program, 1))
+	web := n.Serves("web", 1, "one")[0]
+
+	op.Check(t, os.Remove(program))
+	feed := starve(t, n.Keeper())
+	n.SetKey(consul, "k", "two")
+	n.Says("web", "too many open files")
+	feed()
+	n.Says("web", "was not found")
+	n.Undisturbed(web)
+
+	op.Check(t, os.Symlink(n.App, program))
+	op.Check(t, op.Want(n.Serves("web", 1, "two")[0].ID == web.ID, "the allocation was replaced"))
+}
+
 const (
 	checkTimeout = time.Second
 	// outage is long enough for a check to fail several times over.
@@ -191,6 +213,11 @@ func dockerHangs(t *testing.T, docker *testenv.Docker) {
 	resume()
 	awaitRuns(2)
 	n.Undisturbed(web)
+
+	// The check now blocks, as it reads a pipe.
+	op.Check(t, syscall.Mkfifo(n.Path(web, "main/local/pipe"), 0o666))
+	op.Check(t, os.Rename(n.Path(web, "main/local/pipe"), n.Path(web, "main/local/runs")))
+	op.Eventually(t, func() error { return op.Want(!op.Alive(op.MainTask(web).PID), "a check that hangs restarts nothing") })
 	n.Stop("web")
 }
 

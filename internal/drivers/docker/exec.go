@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,11 +32,18 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
+	var seen atomic.Bool // to have started
 	streams, err := d.engine.attach(ctx, path+"/start", struct{ Tty bool }{cmd.TTY})
 	if err == nil {
 		defer streams.close()
 		if cmd.Started != nil {
-			cmd.Started()
+			// The engine answers before it starts the command. Most have ended before they are asked about.
+			defer time.AfterFunc(50*time.Millisecond, func() {
+				if _, err := d.awaitExec(ctx, path, execState.started); err == nil {
+					seen.Store(true)
+					cmd.Started()
+				}
+			}).Stop()
 		}
 		if cmd.TTY && cmd.Resize != nil {
 			go d.resize(ctx, path, cmd.Resize)
@@ -51,7 +59,8 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
 		return 0, driver.ErrNotFound
 	}
-	if started := d.killExec(context.WithoutCancel(ctx), path); !started {
+	late := ctx.Err() != nil && cmd.Started != nil && !seen.Load()
+	if started := d.killExec(context.WithoutCancel(ctx), path); !started || late {
 		return 0, driver.NodeTrouble(fmt.Errorf("the Docker engine has not started the command: %w", cmp.Or(ctx.Err(), err)))
 	}
 	return 0, cmp.Or(ctx.Err(), err)

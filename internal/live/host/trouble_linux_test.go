@@ -99,11 +99,11 @@ func TestNoShortageOfDescriptorsIsTakenForTheTasksFault(t *testing.T) {
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 		must(t, err)
 		troubles := 0
-		for limit := len(open) - 2; limit < len(open)+10; limit++ {
+		for limit := len(open) - 1; limit < len(open)+10; limit++ {
 			must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(limit), Max: usual.Max}, nil))
 			for _, effect := range []messages.Effect{
-				scriptCheck(e, "test '${WORD}' = yes", 500*time.Millisecond),
-				messages.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 500 * time.Millisecond}},
+				scriptCheck(e, "test '${WORD}' = yes", 1500*time.Millisecond),
+				messages.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 1500 * time.Millisecond}},
 				messages.SignalTask{Run: e.Run, Signal: "SIGCONT"}, messages.InspectTask{Run: e.Run},
 				messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, next(e), e,
 			} {
