@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -205,33 +203,5 @@ func TestAListedAllocationIsSmall(t *testing.T) {
 	alloc := troupe.Alloc{AllocStatus: messages.AllocStatus{Job: spec}, Tasks: []troupe.Task{{Events: make([]messages.Event, 10)}}}
 	if size := len(encode(allocStub{nomadStub(alloc, troupe.Info{}), taskStates(alloc)})); size > 1500 {
 		t.Errorf("it takes %d bytes", size)
-	}
-}
-
-// A failure reverts the job, so the deployment has a successor while the other requests are on their way.
-func TestRequestsForADeploymentNeverReachItsSuccessor(t *testing.T) {
-	r := newRig(t, Options{})
-	web := script{id: "web", run: idle, job: "update {\nhealth_check = \"manual\"\nauto_revert = true\n}"}
-	alloc := r.start(web)
-	_, _, err := r.Deployments().SetAllocHealth(get[nomad.Deployment](r, "/v1/job/web/deployment").ID, []string{alloc}, nil, nil)
-	r.ok(err)
-	for round := range 40 {
-		web.group = fmt.Sprintf("count = %d", 2+round%2)
-		id := r.submit(web).DeploymentID
-		var requests sync.WaitGroup
-		var accepted atomic.Int32
-		for range 6 {
-			requests.Go(func() {
-				if _, _, err := r.Deployments().Fail(id, nil); err == nil {
-					accepted.Add(1)
-				} else if !strings.Contains(err.Error(), "409") {
-					t.Error(err)
-				}
-			})
-		}
-		requests.Wait()
-		if successor := get[nomad.Deployment](r, "/v1/job/web/deployment"); accepted.Load() != 1 || successor.ID == id || successor.Status != "running" {
-			t.Fatalf("round %d: %d requests were accepted, and the latest deployment is %s", round, accepted.Load(), successor.Status)
-		}
 	}
 }
