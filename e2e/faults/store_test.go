@@ -145,11 +145,14 @@ func TestAStoreOlderThanAnUpdateIsRefusedAndKeepsItsJobsInAFreshStart(t *testing
 
 	n.Rig.Agent("--start-afresh")
 	n.Undisturbed(bystander)
-	awaitNotes(t, n, "v1\n")
+	older := awaitNotes(t, n, "v1\n")
 	awaitServices(t, consul, 0)
-	if data := setAside(t, n, string(newer.ID)+"/alloc/data/db"); data != "v1\nstop\nv2\nstop\n" {
-		t.Errorf("the data that was set aside is %q", data)
-	}
+
+	// The data comes back as the manual says.
+	n.Stop("notes")
+	op.Check(t, os.WriteFile(n.Path(older, "alloc/data/db"), []byte(setAside(t, n, string(newer.ID)+"/alloc/data/db")), 0o644))
+	n.Deploy(notes(3))
+	awaitNotes(t, n, "v1\nstop\nv2\nstop\nv3\n")
 }
 
 func TestAStoreOlderThanARestartIsRefusedAndNeverRunsATaskTwice(t *testing.T) {
