@@ -65,7 +65,7 @@ type budget struct {
 	suspectSince messages.Time
 }
 
-// unavailable reports whether a seat counts against the budget. One that is empty
+// unavailable reports whether a seat counts against the budget, as it is or is about to be down. One that is empty
 // for good, and not because of a change, would hold the others up for ever.
 func (g *replicas) unavailable(c *loop.Context, index int) bool {
 	switch s := &g.seats[index]; {
@@ -77,7 +77,7 @@ func (g *replicas) unavailable(c *loop.Context, index int) bool {
 		_, ever := g.replaceAt(c, s.holder)
 		return ever && index < wanted(g.spec, g.group.Name)
 	default:
-		return s.holder.Report.Condition != messages.Up
+		return s.holder.Report.Condition != messages.Up || s.holder.Queue.Cleared != ""
 	}
 }
 
@@ -201,7 +201,10 @@ func (g *replicas) grantTurns(c *loop.Context) {
 		case g.downAnyway(c, s):
 			g.takeTurn(c, index, true)
 		case a.Queue.Cleared != "":
-			if c.Passed(a.Queue.ClearedAt) {
+			// They may all be down at once, so some other replica must be up.
+			if g.tally(c).unavailable == len(g.seats) {
+				blocked++
+			} else if c.Passed(a.Queue.ClearedAt) {
 				g.takeTurn(c, index, false).Unused = true
 			}
 		case a.Report.Condition != messages.Starting && g.canSpare(c, s):

@@ -40,7 +40,7 @@ type alloc struct {
 	down                       bool
 	downStep                   int
 	failingCheck, unknownCheck bool
-	orderedStep                int // of the first request for an ordered restart
+	ordered                    bool // it has begun an ordered restart, and no task has started since
 	bornCanary                 bool
 	restartedByName            bool
 

@@ -49,23 +49,34 @@ func (c *Checker) noteDown(a *alloc) {
 // needsNoTurn reports whether a replica has been down since a step, or may have been.
 // Once it has taken a turn for that reason, checks that nobody can read leave it so.
 func (a *alloc) needsNoTurn(since int) bool {
-	return a.down || a.downStep >= since || a.unknownCheck && a.downStep != 0
+	return a.down || a.ordered || a.downStep >= since || a.unknownCheck && a.downStep != 0
 }
 
-// planned sees a task that was running begin a stop, before the step's other news.
-func (c *Checker) planned(t *task, r *run) {
-	a := t.alloc
-	if r.process == nil || !r.process.Running() || c.ending(a) || c.Suspended() || c.checkFailed(a, r) || t.doomed {
+// planned sees a task that was running begin a stop, or its allocation an ordered restart.
+func (c *Checker) planned(t *task) {
+	a, r := t.alloc, t.latest()
+	if r == nil || !r.process.Running() || c.ending(a) || c.Suspended() || c.checkFailed(a, r) || t.doomed || a.ordered {
 		return
 	}
-	if c.world.CrippledFor() > noticeTime && t.groupRestarts == 0 {
+	// The tasks of an allocation say one after another that they could start again.
+	if c.world.CrippledFor() > noticeTime && (t.groupRestarts == 0 || len(a.group().Tasks) == 1 && c.upsets == 0) {
 		c.Fail("no harm", "%s is stopped for a restart, and the node cannot start it again", t.ref)
 	}
-	expiring := c.world.TokenExpiring(r.process) || slices.ContainsFunc(slices.Collect(maps.Values(r.process.Loaded)), c.world.Expiring)
-	// An ordered restart has begun some time before it reaches the task.
-	if !a.restartedByName && !expiring && !r.rewired && !a.needsNoTurn(cmp.Or(a.orderedStep, c.step)) {
+	if !a.restartedByName && !r.rewired && !a.needsNoTurn(c.step) && !c.expiring(a) {
 		c.takeDown(t, c.proved(a, r))
 	}
+}
+
+// expiring reports whether a task of the allocation has a credential that is about to expire,
+// or that Vault has refused to renew.
+func (c *Checker) expiring(a *alloc) bool {
+	for _, t := range a.tasks {
+		if r := t.latest(); r != nil && r.process != nil && t.spec().Vault != nil &&
+			(c.renewalRefused || c.world.TokenExpiring(r.process) || slices.ContainsFunc(slices.Collect(maps.Values(r.process.Loaded)), c.world.Expiring)) {
+			return true
+		}
+	}
+	return false
 }
 
 // rolledOut sees an allocation that has been told to make room for a new version.
@@ -128,9 +139,9 @@ func (c *Checker) recovered(s seat, o outage, minHealthy time.Duration) bool {
 	return false
 }
 
+// lasted reports whether a run has been running for so long, as far as its task knows.
 func (c *Checker) lasted(r *run, d time.Duration) bool {
-	p := r.process
-	return p != nil && (p.Running() && c.world.Now().Sub(p.StartedAt) >= d || p.EndedAt.Sub(p.StartedAt) >= d)
+	return r.process != nil && cmp.Or(r.knownEnd, c.world.Now()).Sub(r.process.StartedAt) >= d
 }
 
 // proved reports whether, in a group without an update block, another replica has come
@@ -143,7 +154,11 @@ func (c *Checker) proved(a *alloc, since *run) bool {
 		}
 		for _, t := range other.tasks {
 			if slices.ContainsFunc(t.runs, func(r *run) bool {
-				return (r.number > 1 || other.status.Previous != "") && c.lasted(r, update.MinHealthyTime) && (r.process.Running() || r.process.EndedAt > since.at)
+				if !c.lasted(r, update.MinHealthyTime) || r.knownEnd != 0 && r.knownEnd < since.at {
+					return false
+				}
+				sameFiles := maps.EqualFunc(r.process.Loaded, since.process.Loaded, func(a, b *simworld.File) bool { return a.Rev == b.Rev })
+				return r.number > 1 || other.status.Previous != "" || !sameFiles
 			}) {
 				return true
 			}
@@ -157,7 +172,7 @@ func (c *Checker) checkLastGoodFile(t *task, old *simworld.File) {
 	a := t.alloc
 	once := !t.spec().Sidecar && t.spec().Hook != messages.Main
 	// A render whose answer was lost, or that a crash has cut short, leaves a file that nobody vouches for.
-	if !c.rolls(a) || once || !t.alive() || a.restartedByName || a.needsNoTurn(t.renderStep) || c.world.Expiring(old) || t.renderLost || c.upsets > 0 {
+	if !c.rolls(a) || once || !t.alive() || a.restartedByName || a.needsNoTurn(t.renderStep) || c.world.Expiring(old) || c.expiring(a) || t.renderLost || c.upsets > 0 {
 		return
 	}
 	if !c.ending(a) && !c.proved(a, t.latest()) && c.overBudget(a) {

@@ -58,6 +58,8 @@ type Checker struct {
 	consulTroubled bool
 	// consulRefused says that Consul has refused something for good, or may be too old for it.
 	consulRefused bool
+	// renewalRefused says that Vault has refused to renew a token or a lease, which then counts as revoked.
+	renewalRefused bool
 }
 
 type request struct {
@@ -113,7 +115,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 		}
 	}
 	for _, t := range c.draining {
-		c.planned(t, t.latest())
+		c.planned(t)
 	}
 	c.draining = nil
 	for _, out := range outputs {
@@ -161,6 +163,12 @@ func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
 			for _, probe := range endpoint.Probes {
 				c.probes[probe.ID] = n.Alloc
 			}
+		}
+	case messages.Event:
+		if n.Type == messages.EventAlloc && n.Text == "restarting its tasks in order" {
+			a := c.alloc(n.Alloc)
+			c.planned(c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}))
+			a.ordered = true
 		}
 	case messages.Removed:
 		c.onRemoved(n)
@@ -258,6 +266,8 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		return
 	}
 	switch e := r.effect.(type) {
+	case messages.RenewToken, messages.RenewLease:
+		c.renewalRefused = c.renewalRefused || !fault.Passing()
 	case messages.PrepareTask:
 		c.task(e.Task).hindered = true
 	case messages.FetchArtifact:

@@ -45,10 +45,7 @@ func (c *Checker) onCommand(id uint64, command messages.Command) {
 	j := c.job(command.Target())
 	switch m := command.(type) {
 	case messages.Restart:
-		a := c.alloc(m.Alloc)
-		if a.restartedByName = a.restartedByName || !m.InTurn; m.Task == "" {
-			a.orderedStep = cmp.Or(a.orderedStep, c.step)
-		}
+		c.alloc(m.Alloc).restartedByName = c.alloc(m.Alloc).restartedByName || !m.InTurn
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if m.Task == "" || m.Task == t.ref.Name {
 				t.askedToRestart(m.Task != "")

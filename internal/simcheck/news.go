@@ -61,11 +61,14 @@ func (c *Checker) Wrote(ref messages.TaskRef, old, file *simworld.File) {
 	}
 	for _, template := range t.spec().Templates {
 		way := way(template.ChangeMode, template.Signal)
-		if way == restartNews && old != nil && c.world.Path(ref, template.Destination) == file.Path {
+		if c.world.Path(ref, template.Destination) != file.Path {
+			continue
+		}
+		if r.rewritten = true; way == restartNews && old != nil {
 			c.checkLastGoodFile(t, old)
 		}
 		// Files that change together share a signal, but each has its own script.
-		if c.world.Path(ref, template.Destination) == file.Path && (r.paidAt[way] != file.WrittenAt || way == scriptNews) {
+		if r.paidAt[way] != file.WrittenAt || way == scriptNews {
 			r.owed[way]++
 			if c.world.Latent() {
 				r.paidAt[way] = file.WrittenAt
@@ -152,11 +155,6 @@ func (c *Checker) undelivered(ref messages.RunRef, way string, fault messages.Fa
 
 // knows reports whether a run started with a file as it is, or has been told since.
 func (r *run) knows(file *simworld.File, way string) bool {
-	return way == "" || r.startedWith(file) || r.told[telling{way, file.Path, file.Rev}]
-}
-
-// startedWith reports whether a run started with a file as it is.
-func (r *run) startedWith(file *simworld.File) bool {
 	loaded := r.process.Loaded[file.Path]
-	return loaded != nil && loaded.Rev == file.Rev
+	return way == "" || loaded != nil && loaded.Rev == file.Rev || r.told[telling{way, file.Path, file.Rev}]
 }

@@ -120,14 +120,12 @@ func (c *Checker) checkPolicy(t *task, r *run) {
 		}
 	}
 	spec, now := t.spec(), c.world.Now()
-	for path, file := range c.world.Dir(t.ref).Files { // a new value cuts the delay short
-		if !last.startedWith(file) && path != simworld.TokenFile && path != simworld.BootstrapFile {
-			t.forgetFailures()
-			return
-		}
-	}
 	if p.Exit.Success() && !spec.Sidecar && (spec.Hook != messages.Main || t.alloc.status.Job.Type.Finite()) {
 		c.Fail("restart policy", "%s has done its work, and starts again", t.ref)
+	}
+	if last.rewritten { // a new value cuts the delay short
+		t.forgetFailures()
+		return
 	}
 	if waited := now.Sub(p.EndedAt); waited < policy.Delay {
 		c.Fail("restart policy", "%s restarts after %s, and the delay is %s", t.ref, waited, policy.Delay)

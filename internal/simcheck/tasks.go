@@ -1,6 +1,8 @@
 package simcheck
 
 import (
+	"cmp"
+
 	"github.com/troupe/troupe/internal/simworld"
 	"github.com/troupe/troupe/messages"
 )
@@ -47,9 +49,11 @@ type run struct {
 	saved       bool
 	asked       bool // a StartTask has gone out
 	process     *simworld.Process
-	ran         bool // the task has known it to be running
-	nodeTrouble bool // kept it from starting
-	excused     bool // what follows it is no business of the restart policy
+	ran         bool          // the task has known it to be running
+	knownEnd    messages.Time // when the task first said that it was no longer running
+	rewritten   bool          // a template's file has changed since
+	nodeTrouble bool          // kept it from starting
+	excused     bool          // what follows it is no business of the restart policy
 
 	news
 	stopping
@@ -137,7 +141,10 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 				r.owed[way(template.ChangeMode, template.Signal)]++
 			}
 		}
-		t.tokenFresh, t.renderLost = false, false
+		t.tokenFresh, t.renderLost, t.alloc.ordered = false, false, false
+	}
+	if r != nil && r.ran && s.Phase != messages.TaskRunning {
+		r.knownEnd = cmp.Or(r.knownEnd, c.world.Now())
 	}
 	if r == nil || !s.Phase.Alive() {
 		return
