@@ -143,7 +143,7 @@ type Fetched struct {
 	Rev    Rev    `json:",omitempty"`
 	Index  uint64 `json:",omitempty"` // at least 1 for Consul and the node
 	Absent bool   `json:",omitempty"` // a Vault secret that does not exist
-	Lease  Lease  `json:",omitzero"`
+	Lease  Lease  `json:",omitzero"`  // of a Vault secret or a leaf certificate
 	// Refused says that Index is that of the new answer, and Rev that of the kept one, if any.
 	Refused bool `json:",omitempty"`
 }
@@ -156,7 +156,7 @@ type Lease struct {
 
 // UseBy returns when a credential that was granted for ttl, and ends at a time, is about
 // to expire. It leaves time for a restart.
-func UseBy(end Time, ttl time.Duration) Time { return end.Add(-min(ttl/8, 5*time.Minute)) }
+func UseBy(end Time, ttl time.Duration) Time { return end.Add(-min(ttl/16, 5*time.Minute)) }
 
 // Poll fetches Consul deps one after another without blocking, on one
 // connection. The result is Polled.

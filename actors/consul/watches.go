@@ -187,7 +187,13 @@ func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 
 func (w *watches) note(c *loop.Context, x *watch, m messages.Fetched) {
 	w.noteLosses(c, x, m)
-	if answer := x.Answer.After(m); answer != x.Answer {
+	answer := x.Answer.After(m)
+	if answer.Rev == x.Answer.Rev {
+		answer.UseBy = x.Answer.UseBy
+	} else if ttl := m.Lease.TTL; ttl > 0 { // a leaf certificate
+		answer.UseBy = messages.UseBy(c.Now().Add(ttl), ttl)
+	}
+	if answer != x.Answer {
 		x.Answer = answer
 		maps.Copy(w.Stirred, x.Subscribers)
 	}

@@ -100,7 +100,7 @@ func (j *job) enrol(c *loop.Context, a *member) {
 	r := &a.Record
 	if r.Version == j.version() && j.rollout(r.Group) != nil {
 		r.Deployment, r.Health, a.Changed = j.running().ID, "", true
-		a.JudgeBy = c.Now().Add(j.spec(c).Group(r.Group).Update.HealthyDeadline)
+		a.JudgeBy, a.PausedAt = c.Now().Add(j.spec(c).Group(r.Group).Update.HealthyDeadline), 0
 	}
 }
 
@@ -179,14 +179,20 @@ func (j *job) judgeGroup(c *loop.Context, g *messages.GroupRollout, update messa
 }
 
 func (j *job) try(c *loop.Context, a *member, g *messages.GroupRollout, update messages.Update) {
+	// Waiting for the others is no fault of its own, so its clock stands still meanwhile.
+	if a.PausedAt != 0 {
+		a.JudgeBy = a.JudgeBy.Add(c.Now().Sub(a.PausedAt))
+	}
+	if a.PausedAt = 0; a.Report.WantsTurn {
+		a.PausedAt = c.Now()
+	}
 	switch {
 	case a.final():
 		j.setHealth(c, a, g, messages.Unhealthy)
 	case update.Health == messages.HealthByHand:
 	case a.Report.Steady && a.Report.Version == a.Record.Version:
 		j.setHealth(c, a, g, messages.Healthy)
-	case a.Report.WantsTurn: // waiting for others is no fault of its own
-		a.JudgeBy = c.Now().Add(update.HealthyDeadline)
+	case a.PausedAt != 0:
 	case update.HealthyDeadline > 0 && c.Passed(a.JudgeBy):
 		j.setHealth(c, a, g, messages.Unhealthy)
 	}

@@ -21,6 +21,7 @@ type member struct {
 	Cleaning   bool          // its release or removal is under way
 	AwaitsSave bool          // its removal is asked for, once its end is on disk
 	JudgeBy    messages.Time // when its deployment gives up on it
+	PausedAt   messages.Time // since when JudgeBy has stood still
 	Watch      messages.Watch
 	Queue      queue
 	// Corrected says that a secret has changed since it failed, which only the other replicas can see.

@@ -70,6 +70,8 @@ func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
 		t.DueAt = 0
 	case t.Renew:
 		t.DueAt = c.Now().Add(lease.TTL*2/5 + jitter)
+	case renewed: // little is left, and replicas need time to take their turns with the next
+		t.DueAt = c.Now().Add(max(lease.TTL*2/5+jitter, backoff.First))
 	default:
 		t.DueAt = c.Now().Add(max(lease.TTL*3/4+jitter, backoff.First))
 	}

@@ -4,12 +4,15 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/api"
 	"github.com/troupe/troupe/internal/testenv"
 )
 
@@ -149,4 +152,38 @@ func TestVaultIsVerifiedAndServesOnlyTasksThatAsk(t *testing.T) {
 	n.Deploy(reader)
 	n.Says("nosy", `kv/other[^"]*denied`)
 	expectNoLeak(t, n, "", v.Token, "not-for-app")
+}
+
+// replicas has three tasks that answer once they have started, and take turns.
+func replicas(task string) operator.Spec {
+	return operator.Spec{ID: "app", Task: task, Group: "count = 3\nupdate {\nmax_parallel = 1\nmin_healthy_time = \"1s\"\n}\n" + operator.Once}
+}
+
+func TestNewTokensRestartReplicasInTurn(t *testing.T) {
+	n := newNode(t)
+	v := startVault(t)
+	v.write("auth/token/roles/brief", fields{"allowed_policies": "app", "token_explicit_max_ttl": "30s"})
+	n.Boot(v.trusted()).Deploy(replicas(`vault { role = "brief" }`))
+	job := n.Await("app", "a second run of each", func(j operator.Job) bool {
+		return j.Runs(3) && !slices.ContainsFunc(j.Live(), func(a api.Alloc) bool { return operator.MainTask(a).Run < 2 })
+	})
+	allocs := job.Live()
+	slices.SortFunc(allocs, func(a, b api.Alloc) int { return int(operator.MainTask(a).StartedAt - operator.MainTask(b).StartedAt) })
+	for i, a := range allocs[1:] {
+		if gap := operator.MainTask(a).RestartedAt.Sub(operator.MainTask(allocs[i]).StartedAt); gap < time.Second {
+			t.Errorf("replica %d went down %s after the one before it started", a.Index, gap)
+		}
+	}
+}
+
+func TestAHaltedRolloutKeepsNoReplicaFromANewCertificate(t *testing.T) {
+	n := newNode(t)
+	v := startVault(t)
+	// The first replica is not called healthy for minutes, and keeps its turn.
+	spec := replicas(withVault + template("secrets/serial", `{{ with secret "pki/issue/brief" "common_name=app" }}{{ .Data.serial_number }}{{ end }}`))
+	spec.Group = strings.Replace(spec.Group, `"1s"`, `"4m"`, 1)
+	n.Boot(v.trusted()).Deploy(spec)
+	n.Await("app", "a third run of each", func(j operator.Job) bool {
+		return j.Runs(3) && !slices.ContainsFunc(j.Live(), func(a api.Alloc) bool { return operator.MainTask(a).Run < 3 })
+	})
 }

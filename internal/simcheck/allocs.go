@@ -41,6 +41,7 @@ type alloc struct {
 	downStep                   int
 	failingCheck, unknownCheck bool
 	ordered                    bool // it has begun an ordered restart, and no task has started since
+	updatedWhileDown           bool
 	bornCanary                 bool
 	restartedByName            bool
 
@@ -145,6 +146,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 		c.checkPromotion(a, "stopped")
 		c.rolledOut(a)
 	} else if a.updated {
+		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
 		c.checkPromotion(a, "updated in place")
 	}
 	c.checkSticky(a)

@@ -62,7 +62,9 @@ func (c *Checker) planned(t *task) {
 	if c.world.CrippledFor() > noticeTime && (t.groupRestarts == 0 || len(a.group().Tasks) == 1 && c.upsets == 0) {
 		c.Fail("no harm", "%s is stopped for a restart, and the node cannot start it again", t.ref)
 	}
-	if !a.restartedByName && !r.rewired && !a.needsNoTurn(c.step) && !c.expiring(a) {
+	// One that was updated while it was down has had a turn since.
+	hasTurn := a.updatedWhileDown && r.number == 1
+	if !a.restartedByName && !hasTurn && !r.rewired && !a.needsNoTurn(c.step) && !c.expiring(a) {
 		c.takeDown(t, c.proved(a, r))
 	}
 }

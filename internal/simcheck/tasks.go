@@ -143,7 +143,9 @@ func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
 		}
 		t.tokenFresh, t.renderLost, t.alloc.ordered = false, false, false
 	}
-	if r != nil && r.ran && s.Phase != messages.TaskRunning {
+	if r != nil && s.Phase == messages.TaskRunning { // a crash may have lost what it knew
+		r.knownEnd = 0
+	} else if r != nil && r.ran {
 		r.knownEnd = cmp.Or(r.knownEnd, c.world.Now())
 	}
 	if r == nil || !s.Phase.Alive() {

@@ -73,6 +73,7 @@ func playAllocations(p *player) {
 	p.do(messages.RemoveAlloc{Alloc: "a1"}, "ok")
 	p.do(messages.ReleaseAlloc{Alloc: "never"}, "ok")
 	p.do(messages.ListAllocs{}, "ok []")
+	p.do(messages.CheckAddress{Address: "127.0.0.1"}, "ok")
 	p.do(messages.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
 }
 
@@ -86,6 +87,9 @@ func playProcesses(p *player) {
 	p.do(start(1, sleeper), "ok pid1")
 	p.restartAgent()
 	p.do(messages.InspectTask{Run: run(1)}, "ok pid1")
+	p.do(messages.CheckNode{Drivers: []string{"raw_exec"}}, "ok")
+	p.do(messages.CheckStart{Next: start(2, sleeper)}, "ok")
+	p.do(messages.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
 	p.do(script, "ok")
 	p.do(check, "ok passing")
 	wait := p.blocks(messages.WaitTask{Run: run(1)})
@@ -134,6 +138,32 @@ func playFiles(p *player) {
 	wait := p.blocks(messages.Fetch{Dep: file, Index: p.fetch(file, "ok rev4").Index})
 	p.render(render("local/a", "b", none), "ok wrote rev5")
 	wait("ok rev6")
+
+	// A write rule keeps the last file, unless that is lost or nothing has changed.
+	withhold := func(text string, have messages.File, rule messages.WriteRule) messages.Render {
+		e := render("local/held", text, have)
+		e.Templates[0].Write = rule
+		return e
+	}
+	first := p.render(withhold("b", none, messages.WriteIfLost), "ok wrote rev5").File
+	p.render(withhold("a", first, messages.WriteIfLost), "ok withheld but intact")
+	p.render(withhold("a", none, messages.WriteNever), "ok withheld")
+	p.render(withhold(`{{ "b" }}`, first, messages.WriteIfLost), "ok wrote rev5")
+	p.render(withhold(`{{ secret "secret/a" }}`, first, messages.WriteIfLost), "fatal but intact")
+	second := p.render(withhold("a", first, messages.WriteAlways), "ok wrote rev1").File
+	p.render(withhold("b", first, messages.WriteIfLost), "ok wrote rev5")
+
+	// Sticky data comes from the first allocation that has any, and a second move changes nothing.
+	heir := messages.TaskRef{Alloc: "a3", Name: task.Name}
+	p.do(messages.InheritData{Alloc: "a2"}, "ok")
+	for range 2 {
+		p.do(messages.InheritData{Alloc: heir.Alloc, From: []messages.AllocID{"a2", "gone", task.Alloc}}, "ok")
+	}
+	p.do(messages.PrepareTask{Task: heir, Driver: "raw_exec"}, "ok")
+	inherited := withhold("a", first, messages.WriteIfLost)
+	inherited.Task = heir
+	p.render(inherited, "ok withheld but intact")
+	p.render(withhold("a", second, messages.WriteNever), "ok withheld")
 }
 
 func playSockets(p *player) {
@@ -378,10 +408,12 @@ func (p *player) gist(result messages.Result) string {
 
 func (p *player) gistOfRender(t messages.RenderedTemplate) string {
 	if !t.Fault.OK() {
-		return string(t.Fault.Kind)
+		return string(t.Fault.Kind) + when(t.Intact, " but intact")
 	}
 	parts := []string{"ok incomplete" + when(t.Intact, " but intact")}
-	if t.File.Rev != "" {
+	if t.Withheld != "" {
+		parts[0] = "ok withheld" + when(t.Intact, " but intact")
+	} else if t.File.Rev != "" {
 		parts[0] = "ok wrote " + p.name("rev", "file "+string(t.File.Rev))
 	}
 	for _, read := range t.Reads {

@@ -60,7 +60,12 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messa
 	default:
 		d.answer, d.roster, d.index, d.received = reply.answer, reply.roster, reply.index, time.Now()
 	}
-	return d.describe()
+	fetched := d.describe()
+	var leaf struct{ ValidBefore time.Time }
+	if strings.HasPrefix(d.request.Path, leafPath) && json.Unmarshal(d.answer.Body, &leaf) == nil {
+		fetched.Lease.TTL = max(time.Until(leaf.ValidBefore), time.Millisecond)
+	}
+	return fetched
 }
 
 // askConsul makes one request.

@@ -44,6 +44,9 @@ func TestConsul(t *testing.T) {
 		r.renders(`{{ range services }}{{ range service .Name }}{{ if eq .Port 80 }}{{ .Tags }}{{ end }}{{ end }}{{ end }}`, "[a b]")
 		r.renders(`{{ datacenters true }} {{ with node }}{{ .Node.Address }}{{ end }} {{ len nodes }} {{ connect "web" }}`, "[dc1] 127.0.0.1 1 []")
 		r.renders(`{{ with caLeaf "web" }}{{ .Service }}{{ end }} {{ len caRoots }}`, "web 1")
+		if ttl := r.get(r.settle(`{{ caLeaf "web" }}`).Reads[0].ID).Lease.TTL; ttl < 71*time.Hour || ttl > 72*time.Hour {
+			t.Errorf("a new leaf certificate has %s left, want 72 hours", ttl)
+		}
 		r.wantFault(r.settle("\n"+`{{ caLeaf "db" }}`).Fault, messages.Fatal, "template local/out: line 2: cannot read leaf certificate db")
 		r.wantFault(r.settle(`{{ key "../agent/self" }}`).Fault, messages.Fatal, "may not")
 		r.wantFault(r.settle(`{{ key "a@nowhere" }}`).Fault, messages.Failed, "datacenter")
