@@ -136,11 +136,10 @@ func (n *Node) makeConsul() (err error) {
 		},
 		NodeID: n.info.ID, Secrets: n.secrets, Store: n.store, AllocDir: n.info.AllocDir, Logger: n.config.Logger,
 		CheckOutput: func(id string) string { return w.host.CheckOutput(id) },
-		TaskEnv: func(task messages.TaskRef) interp.Lookup {
+		TaskEnv: func(task messages.TaskRef) (interp.Lookup, error) {
 			ctx, cancel := context.WithTimeout(context.Background(), lookupPatience)
 			defer cancel()
-			lookup, _ := w.host.Lookup(ctx, task) // without one, the references stay
-			return lookup
+			return w.host.Lookup(ctx, task)
 		},
 	})
 	return err

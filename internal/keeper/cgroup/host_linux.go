@@ -99,7 +99,10 @@ func (h Host) Limit(name string) (Group, error) {
 	if memory, cpu := h.legacy["memory"], h.legacy["cpu"]; memory != "" && cpu != "" {
 		return Group{Memory: filepath.Join(memory, name), CPU: filepath.Join(cpu, name)}, nil
 	}
-	text, _ := os.ReadFile(filepath.Join(h.top, "cgroup.controllers"))
+	text, err := os.ReadFile(filepath.Join(h.top, "cgroup.controllers"))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return Group{}, err
+	}
 	if have := strings.Fields(string(text)); h.top == "" || !slices.Contains(have, "cpu") || !slices.Contains(have, "memory") {
 		return Group{}, errors.New("the cpu and memory cgroup controllers are not both available")
 	}

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/messages"
 )
@@ -37,7 +38,7 @@ func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fa
 	dir := allocdir.Dir(w.config.AllocDir).Task(e.Task)
 	owner, err := dir.Owner()
 	if err != nil {
-		return w.client.fault(messages.Failed, "Envoy's bootstrap has nowhere to go: %v", err)
+		return w.client.fault(failedUnlessTrouble(err), "Envoy's bootstrap has nowhere to go: %v", err)
 	}
 	grpc, fault := w.grpcAddress(ctx)
 	if !fault.OK() {
@@ -69,7 +70,7 @@ func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fa
 		return w.client.fault(messages.Failed, "%s connect envoy printed a bootstrap that is not JSON", binary)
 	}
 	if err := dir.WriteSecret(bootstrapFile, out.stdout); err != nil {
-		return w.client.fault(messages.Failed, "write secrets/%s: %v", bootstrapFile, err)
+		return w.client.fault(failedUnlessTrouble(err), "write secrets/%s: %v", bootstrapFile, err)
 	}
 	return messages.Fault{}
 }
@@ -202,5 +203,12 @@ func (w *World) run(ctx context.Context, binary string, env []string, args ...st
 	if said := w.config.Secrets.Redact(strings.TrimSpace(stderr.String())); said != "" {
 		outcome += ": " + said[:min(len(said), maxStderr)]
 	}
-	return out, w.client.fault(messages.Failed, "consul connect envoy %s", outcome)
+	return out, w.client.fault(failedUnlessTrouble(err), "consul connect envoy %s", outcome)
+}
+
+func failedUnlessTrouble(err error) messages.FaultKind {
+	if driver.IsNodeTrouble(err) {
+		return messages.NodeTrouble
+	}
+	return messages.Failed
 }

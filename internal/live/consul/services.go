@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-version"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/interp"
 	"github.com/troupe/troupe/messages"
 )
@@ -22,7 +23,9 @@ const (
 
 func (w *World) register(ctx context.Context, e messages.RegisterService) messages.Fault {
 	body, err := w.resolve(e.Body, e.Task)
-	if err == nil {
+	if driver.IsNodeTrouble(err) {
+		return w.client.fault(messages.NodeTrouble, "read the task's environment: %v", err)
+	} else if err == nil {
 		err = mark(body, w.config.NodeID+":"+e.Digest)
 	}
 	if err != nil {
@@ -59,7 +62,10 @@ func respellMeshGateway(service map[string]any, consulVersion string) {
 func (w *World) resolve(body messages.JSON, task messages.TaskRef) (object map[string]any, err error) {
 	var env interp.Lookup
 	if task != (messages.TaskRef{}) && w.config.TaskEnv != nil && strings.Contains(string(body), "${") {
-		env = w.config.TaskEnv(task)
+		// With any other error, the references stay.
+		if env, err = w.config.TaskEnv(task); driver.IsNodeTrouble(err) {
+			return nil, err
+		}
 	}
 	text, err := interp.Lookup(func(name string) (string, bool) {
 		if value, ok := w.config.Secrets.Lookup(name); ok || env == nil {

@@ -37,8 +37,8 @@ func TestChecksComeAndGoWithTheirService(t *testing.T) {
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, settingsOf(agent)).with(func(c *Config) {
 		c.CheckOutput = func(id string) string { return "output of " + id }
-		c.TaskEnv = func(messages.TaskRef) interp.Lookup {
-			return interp.Map(map[string]string{"COLOUR": "red"})
+		c.TaskEnv = func(messages.TaskRef) (interp.Lookup, error) {
+			return interp.Map(map[string]string{"COLOUR": "red"}), nil
 		}
 	})
 	register := func(checks string) {

@@ -42,7 +42,7 @@ type Config struct {
 
 	// TaskEnv returns the real environment of a task, against which the references
 	// left in a registration are resolved. If it or its result is nil, they stay.
-	TaskEnv func(messages.TaskRef) interp.Lookup
+	TaskEnv func(messages.TaskRef) (interp.Lookup, error)
 	// CheckOutput returns what the last run of a script check printed. It may be nil.
 	CheckOutput func(probeID string) string
 

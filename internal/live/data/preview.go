@@ -38,7 +38,8 @@ type preview struct {
 // token, Vault. It writes no file, makes no write to Vault, and revokes the leases
 // of what it read. The task need not exist, but e.Task must be a valid name.
 func (w *World) Preview(ctx context.Context, e messages.Render) []Previewed {
-	p := &preview{World: w, render: &e, env: w.envOf(e),
+	env, _ := w.envOf(e) // A preview changes nothing.
+	p := &preview{World: w, render: &e, env: env,
 		answers: map[messages.DepID]renderer.Answer{}, trouble: map[messages.DepID]string{}, down: map[messages.Source]string{}}
 	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
 	for i, t := range e.Templates {

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/messages"
@@ -35,7 +36,11 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 		result.Fault = cancelled
 		return result
 	}
-	env := w.envOf(e)
+	env, err := w.envOf(e)
+	if err != nil {
+		result.Fault = fault(messages.NodeTrouble, "%s", err)
+		return result
+	}
 	taken := map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
@@ -60,7 +65,7 @@ type templateEnv struct {
 
 // envOf gives the env function the node's names and the task's environment.
 // The task's Vault token reaches the renderer only for a template that may name it.
-func (w *World) envOf(e messages.Render) templateEnv {
+func (w *World) envOf(e messages.Render) (templateEnv, error) {
 	mayName := func(word string) bool {
 		return slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
@@ -74,7 +79,11 @@ func (w *World) envOf(e messages.Render) templateEnv {
 		env.vars[name] = w.config.Secrets.Reveal(value)
 	}
 	if w.taskEnv != nil && (mayName("env") || mayName("mustEnv")) { // It looks up the task's user.
-		for name, value := range w.taskEnv(e) {
+		vars, err := w.taskEnv(e)
+		if driver.IsNodeTrouble(err) { // A render without them would pass for a change.
+			return env, err
+		}
+		for name, value := range vars {
 			if env.vars[name] != value {
 				env.private = append(env.private, name)
 			}
@@ -84,7 +93,7 @@ func (w *World) envOf(e messages.Render) templateEnv {
 	if mayName("VAULT_") {
 		maps.Copy(env.vars, w.VaultEnv(e.Task))
 	}
-	return env
+	return env, nil
 }
 
 func (w *World) templateFault(t messages.Template, err error) messages.Fault {

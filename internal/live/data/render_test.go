@@ -197,8 +197,8 @@ func TestBuiltinServicesAreLive(t *testing.T) {
 func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
 	r.task.Env = map[string]string{"OWN": "mine"}
-	r.SetTaskEnv(func(messages.Render) map[string]string {
-		return map[string]string{"OWN": "mine", "INHERITED": "hunter2"}
+	r.SetTaskEnv(func(messages.Render) (map[string]string, error) {
+		return map[string]string{"OWN": "mine", "INHERITED": "hunter2"}, nil
 	})
 	r.renders(`{{ env "OWN" }} {{ env "INHERITED" }}`, "mine hunter2")
 	if got := labels(r.once(inline(`{{ file (printf "local/%s/%s" (env "OWN") (env "INHERITED")) }}`)).Reads); got != "file local/mine/*" {

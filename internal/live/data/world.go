@@ -63,7 +63,7 @@ type World struct {
 	pool       *renderer.Pool
 	places     chan struct{} // a semaphore
 	pluginPath string
-	taskEnv    func(messages.Render) map[string]string
+	taskEnv    func(messages.Render) (map[string]string, error)
 	vault      *vaultClient
 	background sync.WaitGroup
 
@@ -97,7 +97,7 @@ func New(config Config) (*World, error) {
 
 // SetTaskEnv names what gives the environment that a render's task will have, or
 // nil if that is not known. It must come before the first effect.
-func (w *World) SetTaskEnv(env func(messages.Render) map[string]string) { w.taskEnv = env }
+func (w *World) SetTaskEnv(env func(messages.Render) (map[string]string, error)) { w.taskEnv = env }
 
 // Close ends the renderer. It revokes nothing, and must come before the store's.
 func (w *World) Close() error {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/internal/renderer"
 	"github.com/troupe/troupe/messages"
@@ -97,7 +98,9 @@ func writeExtra(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) error
 			spec += ":" + w.Group
 		}
 		account, err := allocdir.LookupAccount(spec)
-		if err != nil {
+		if driver.IsNodeTrouble(err) {
+			return err
+		} else if err != nil {
 			return refusal("its user or group does not exist on this machine")
 		}
 		owner.UID, owner.GID = account.UID, account.GID

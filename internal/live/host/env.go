@@ -210,18 +210,18 @@ func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Loo
 }
 
 // TemplateEnv returns the environment that a task will start with, apart from its
-// tokens and its env templates. It is nil for a task whose user does not exist.
-func (w *World) TemplateEnv(e messages.Render) map[string]string {
+// tokens and its env templates. It fails if the task's user cannot be looked up.
+func (w *World) TemplateEnv(e messages.Render) (map[string]string, error) {
 	note := taskNote{Driver: e.Driver, User: e.User, Env: messages.Environment{Vars: e.Env}}
 	inherited, err := w.inherited(e.Task, note)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	var vault map[string]string
 	if e.Vault && w.config.VaultEnv != nil {
 		vault = w.config.VaultEnv(e.Task)
 	}
-	return w.overlay(inherited, note, w.lookup(vault, inherited))
+	return w.overlay(inherited, note, w.lookup(vault, inherited)), nil
 }
 
 // inherited returns the host's variables, put right for the task's user and place.
