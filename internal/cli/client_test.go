@@ -71,7 +71,7 @@ func TestAServiceFromRunToPurge(t *testing.T) {
 	r.Run("signal", "web", "SIGNOPE").Expect(1, "not the name of a signal")
 
 	before := pids(t, r, "web")
-	r.Run("restart", "web").Expect(0, `(?s)web\[0\] \(\w+\) has restarted.*web\[1\]/main +Restart.*web\[1\] \(\w+\) has restarted`)
+	r.Run("restart", "web").Expect(0, `(?s)main +Started.*Allocation: restarting.*main +Started.*web\[0\] \(\w+\) has restarted.*web\[1\] \(\w+\) has restarted`)
 	if after := pids(t, r, "web"); after[0] == before[0] || after[1] == before[1] || slices.Contains(after, 0) {
 		t.Errorf("the processes were %v, and are %v", before, after)
 	}
