@@ -40,13 +40,19 @@ fi
 serve
 if ((BOOT > 1)); then
 	kind=${kinds[BOOT - 2]}
+	if [[ $kind == template ]]; then
+		check "template: whole on the disk" prints 'rendered 42' cat "$data"/alloc/*/main/local/conf
+		must systemctl start troupe
+	fi
 	check "$kind: whole after a power cut" whole "$kind"
 	((BOOT <= ${#kinds[@]})) || finish
 	must soon runtime stop --purge "$kind"
 fi
 
-sync
 kind=${kinds[BOOT - 1]}
+# An agent would render the file again, which it cannot do while a template's server is down.
+[[ $kind != template ]] || must systemctl disable troupe
+sync
 case $kind in
 file) fetcher file 'artifact { source = "http://127.0.0.1:8000/file" }' ;;
 archive) fetcher archive 'artifact { source = "http://127.0.0.1:8000/tree.tar.gz" }' ;;

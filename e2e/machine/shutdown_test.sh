@@ -44,7 +44,7 @@ if ((BOOT == 1)); then
 	tar -C /t/image -c . | must docker import - lab:1
 	# With this, a kill_timeout need not be minutes long to pass a unit's default.
 	mkdir -p /etc/systemd/system.conf.d
-	printf '[Manager]\nDefaultTimeoutStopSec=10s\n' >/etc/systemd/system.conf.d/short.conf
+	printf '[Manager]\nDefaultTimeoutStopSec=20s\n' >/etc/systemd/system.conf.d/short.conf
 	must systemctl daemon-reexec
 	# This stands in for Consul, and notes whether it outlives the tasks.
 	cat >/etc/systemd/system/consul.service <<-'END'
@@ -63,7 +63,7 @@ if ((BOOT == 1)); then
 		$(task side raw_exec order 'note side ended; exit' $'lifecycle {\nhook = "prestart"\nsidecar = true\n}')
 	END
 	job container <<<"$(task main docker container 'sleep 2; note ended; exit' 'kill_timeout = "60s"')"
-	job slow <<<"$(task main raw_exec slow 'sleep 25; note ended; exit' 'kill_timeout = "120s"')"
+	job slow <<<"$(task main raw_exec slow 'sleep 30; note ended; exit' 'kill_timeout = "120s"')"
 	job deaf <<<"$(task main exec deaf 'note ignored' 'kill_timeout = "3s"')"
 	must soon all_started 1
 	must systemctl restart troupe
