@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/messages"
@@ -96,7 +97,7 @@ func (in installer) install(ctx context.Context, staged, destination string) err
 			return err
 		}
 	}
-	return errors.Join(top.Sync(), syncDir(os.Open(filepath.Dir(top.Name()))))
+	return errors.Join(syncDir(os.Open(top.Name())), syncDir(os.Open(filepath.Dir(top.Name()))))
 }
 
 // inDir makes a directory if it is missing, and lets fill write there.
@@ -112,11 +113,16 @@ func (in installer) inDir(path string, fill func(*os.Root) error) error {
 	return syncDir(dir.Open("."))
 }
 
+// syncDir flushes and closes a directory. Some file systems have no such call, and need none.
 func syncDir(dir *os.File, err error) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	defer dir.Close()
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
 }
 
 func (in installer) copyTree(ctx context.Context, staged, destination string) error {
