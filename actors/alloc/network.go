@@ -36,6 +36,19 @@ func addressOf(scope taskenv.Scope, port messages.Port) string {
 	return scope.Node.Address
 }
 
+// relocated returns the ports at the addresses where they now belong, or nil if they are there.
+func relocated(scope taskenv.Scope, ports []messages.HostPort) (to []messages.HostPort) {
+	for i, port := range ports {
+		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP {
+			if to == nil {
+				to = slices.Clone(ports)
+			}
+			to[i].IP = ip
+		}
+	}
+	return to
+}
+
 // move is an allocation's way from an address that the node has left to its present one.
 type move struct {
 	To      []messages.HostPort // nil if its ports are where they belong
@@ -48,22 +61,22 @@ type move struct {
 func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	r, m := &a.Record, &a.Move
 	var to []messages.HostPort
-	var old, now string
-	for i, port := range r.Ports {
-		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP && !a.over() {
-			if to == nil {
-				to, old, now = slices.Clone(r.Ports), port.IP, ip
-			}
-			to[i].IP = ip
-		}
+	if !a.over() {
+		to = relocated(scope, r.Ports)
 	}
 	if !slices.Equal(to, m.To) {
 		*m = move{To: to}
 		c.Cancel(addressSlot)
 		a.claimAgain(c)
 	}
-	switch {
-	case to == nil:
+	if to == nil {
+		return
+	}
+	i := 0
+	for to[i] == r.Ports[i] {
+		i++
+	}
+	switch old, now := r.Ports[i].IP, to[i].IP; {
 	case m.Gone || !a.serving(scope.Group):
 		r.Ports, *m = to, move{}
 		c.Cancel(addressSlot)

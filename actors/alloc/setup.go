@@ -113,6 +113,9 @@ func (a *alloc) onInherited(c *loop.Context, fault messages.Fault) {
 
 func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
 	s := &a.Setup
+	if first := a.Record.Ports == nil && !a.over(); first && relocated(a.scope(c), s.Claiming) != nil {
+		return // The node's address has changed meanwhile, and another may have these ports there.
+	}
 	if m.OK() {
 		a.Record.Ports = s.Claiming
 		s.Claimed, s.Taken, s.Retry, a.Waiting = true, nil, loop.Retry{}, ""

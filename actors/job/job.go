@@ -120,6 +120,7 @@ func (j *job) Settle(c *loop.Context) {
 	}
 	if j.Order.Suspend != nil { // what a shutdown does to the allocations is no news of them
 		j.save(c)
+		j.report(c, j.state(c))
 		return
 	}
 	j.Notes, j.Recovering, j.Expecting = nil, nil, false

@@ -102,6 +102,10 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 		a.firstVersion, a.firstDeployment, a.bornSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
 		a.bornCanary = s.Canary
 	}
+	if s.Version < before.Version && !a.bornSticky { // a crash has undone an update
+		a.sticky = false
+		delete(c.sticky, a.seat())
+	}
 	a.updated = a.current && s.Version > before.Version
 	if a.finalStep != 0 && s.State != before.State {
 		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)

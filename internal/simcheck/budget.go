@@ -90,7 +90,7 @@ func (c *Checker) rolledOut(a *alloc) {
 		c.Fail("no harm", "allocation %s is stopped for a rollout, and the node cannot start another", a.id)
 	}
 	if t := c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}); t.alive() {
-		c.takeDown(t, false)
+		c.takeDown(t, c.proved(a, t.latest()))
 	}
 }
 

@@ -167,7 +167,9 @@ func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
 	case messages.Event:
 		if n.Type == messages.EventAlloc && n.Text == "restarting its tasks in order" {
 			a := c.alloc(n.Alloc)
-			c.planned(c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}))
+			if t := c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}); t.status.Phase == messages.TaskRunning {
+				c.planned(t)
+			}
 			a.ordered = true
 		}
 	case messages.Removed:
