@@ -36,10 +36,14 @@ func addressOf(scope taskenv.Scope, port messages.Port) string {
 	return scope.Node.Address
 }
 
+// fallbackAddress is what a node that follows its machine's address has until there is one.
+const fallbackAddress = "127.0.0.1"
+
 // relocated returns the ports at the addresses where they now belong, or nil if they are there.
 func relocated(scope taskenv.Scope, ports []messages.HostPort) (to []messages.HostPort) {
+	offline := scope.Node.FollowAddress && scope.Node.Address == fallbackAddress
 	for i, port := range ports {
-		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP {
+		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP && (!offline || ip != fallbackAddress) {
 			if to == nil {
 				to = slices.Clone(ports)
 			}
@@ -58,6 +62,7 @@ type move struct {
 
 // followAddress moves the ports to the node's present address. A task may be listening
 // on the old one alone, so they stay while one runs and the machine still has that address.
+// The machine never loses the fallback, so no port moves there, and a mapped one leaves it at once.
 func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	r, m := &a.Record, &a.Move
 	var to []messages.HostPort
@@ -77,7 +82,7 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 		i++
 	}
 	switch old, now := r.Ports[i].IP, to[i].IP; {
-	case m.Gone || !a.serving(scope.Group):
+	case m.Gone, !a.serving(scope.Group), scope.Group.Network.Bridge && old == fallbackAddress:
 		r.Ports, *m = to, move{}
 		c.Cancel(addressSlot)
 		a.claimAgain(c)

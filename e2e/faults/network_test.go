@@ -39,6 +39,7 @@ func TestTasksFollowTheMachinesNetwork(t *testing.T) {
 	consul := n.UseConsul()
 	n.Boot("")
 
+	const bridge = "network {\nmode = \"bridge\"\nport \"http\" { to = 80 }\n}"
 	service := func(name string) string { return "service {\nname = \"" + name + "\"\nport = \"http\"\n}\n" }
 	n.Deploy(op.Spec{
 		ID: "host", Group: op.Once + service("host"),
@@ -46,7 +47,7 @@ func TestTasksFollowTheMachinesNetwork(t *testing.T) {
 	})
 	n.Deploy(op.Spec{
 		ID: "bridged", Script: "LISTEN=:80 VERSION=inside exec ${APP}",
-		Group: op.Once + service("bridged") + "network {\nmode = \"bridge\"\nport \"http\" { to = 80 }\n}",
+		Group: op.Once + service("bridged") + bridge,
 	})
 	bridged := n.Serves("bridged", 1, "inside")[0]
 
@@ -79,6 +80,19 @@ func TestTasksFollowTheMachinesNetwork(t *testing.T) {
 	moveTo("203.0.113.1")
 	n.Again()
 	follows("203.0.113.1", "192.0.2.1", "198.51.100.1")
+
+	// An agent that starts ahead of the network has only loopback, where no port may end up.
+	n.Agent.Stop()
+	run(t, "ip address flush dev lan")
+	n.Again()
+	n.Deploy(op.Spec{ID: "early", Script: "LISTEN=:80 VERSION=early exec ${APP}", Group: bridge})
+	n.Serves("early", 1, "early")
+	moveTo("203.0.113.1")
+	for _, name := range []string{"bridged", "early"} {
+		n.Await(name, "its port on the node's address", func(j op.Job) bool { return strings.HasPrefix(op.Address(j.Allocs[0]), "203.0.113.1:") })
+	}
+	n.Serves("early", 1, "early")
+	n.Stop("early")
 
 	for range 2 {
 		run(t, "nft flush ruleset")

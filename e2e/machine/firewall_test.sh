@@ -1,6 +1,5 @@
 # Mapped ports come back by themselves when the firewall loses its rules.
 . ./lib.sh
-install_troupe
 # Another machine, at the far end of a cable.
 ip netns add other
 ip link add wire type veth peer name eth0 netns other
@@ -8,6 +7,14 @@ ip address add 198.51.100.1/24 dev wire && ip link set wire up
 ip -n other address add 198.51.100.2/24 dev eth0 && ip -n other link set eth0 up
 ip -n other route add default via 198.51.100.1
 
+answers() { prints hello ip netns exec other timeout 5 busybox wget -qO- http://192.0.2.10:8080/; }
+
+if ((BOOT == 2)); then
+	check "after a reboot in which the address comes late" soon answers
+	finish
+fi
+
+install_troupe
 job web <<-'END'
 	network {
 		mode = "bridge"
@@ -24,7 +31,6 @@ job web <<-'END'
 		}
 	}
 END
-answers() { prints hello ip netns exec other timeout 5 busybox wget -qO- http://192.0.2.10:8080/; }
 must soon answers
 server=$(pgrep -f '^busybox httpd')
 
@@ -45,4 +51,4 @@ check "after a flush while the agent was stopped" soon answers
 must nft flush ruleset
 check "after a flush under the next agent" soon answers
 check "the task has kept its process" prints "$server" pgrep -f '^busybox httpd'
-finish
+vm-reboot
