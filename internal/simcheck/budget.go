@@ -62,11 +62,21 @@ func (c *Checker) planned(t *task) {
 	if c.world.CrippledFor() > noticeTime && (t.groupRestarts == 0 || len(a.group().Tasks) == 1 && c.upsets == 0) {
 		c.Fail("no harm", "%s is stopped for a restart, and the node cannot start it again", t.ref)
 	}
-	// One that was updated while it was down has had a turn since.
-	hasTurn := a.updatedWhileDown && r.number == 1
+	// One that was down has had a turn since, and keeps it until its checks speak of the new run.
+	hasTurn := a.updatedWhileDown && r.number == 1 || r.number > 1 && !c.lasted(r, checkDelay(a.group()))
 	if !a.restartedByName && !hasTurn && !r.rewired && !a.needsNoTurn(c.step) && !c.expiring(a) {
 		c.takeDown(t, c.proved(a, r))
 	}
+}
+
+// checkDelay is how long a restarted task may take to be called healthy, or 0 if its group has no checks.
+func checkDelay(group *messages.Group) (delay time.Duration) {
+	for _, service := range group.Services {
+		for _, check := range service.Checks {
+			delay = max(delay, check.Interval+check.Timeout+messages.CheckPoll+group.Update.MinHealthyTime)
+		}
+	}
+	return delay
 }
 
 // expiring reports whether a task of the allocation has a credential that is about to expire,
