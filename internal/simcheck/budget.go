@@ -192,6 +192,26 @@ func (c *Checker) checkLastGoodFile(t *task, old *simworld.File) {
 	}
 }
 
+// checkDeadLeases keeps a replica from waiting for its turn with a secret that has been
+// replaced and is over. A slow answer makes a lease look longer than it is.
+func (c *Checker) checkDeadLeases() {
+	for _, p := range c.world.Processes() {
+		t := c.task(p.Run.Task)
+		if !p.Running() || !strings.Contains(t.status.Waiting, "replicas ahead") || c.world.Slowed() || c.upsets > 0 {
+			continue
+		}
+		for _, template := range t.spec().Templates {
+			file := p.Loaded[c.world.Path(t.ref, template.Destination)]
+			if file == nil || template.ChangeMode != messages.ChangeRestart || template.Once || !c.world.Expired(file) {
+				continue
+			}
+			if outlook := c.world.Outlook(t.ref, template); !outlook.Expired && !outlook.Absent && !outlook.Broken && t.status.Stale == "" && !c.renewalRefused {
+				c.Fail("credentials", "%s waits for its turn, and the lease in its %s is over", t.ref, template.Destination)
+			}
+		}
+	}
+}
+
 // checkPromotion keeps a deployment from touching the old replicas until its canaries are promoted.
 func (c *Checker) checkPromotion(a *alloc, what string) {
 	s := &c.job(a.key()).status

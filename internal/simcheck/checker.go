@@ -138,6 +138,9 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.noteDown(c.alloc(v.Alloc))
 		}
 	}
+	if in.To == messages.VaultAddr {
+		c.checkDeadLeases()
+	}
 	if _, boot := in.Message.(messages.Boot); boot {
 		c.checkNothingLost()
 	}

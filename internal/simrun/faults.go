@@ -63,6 +63,9 @@ func apt(job *messages.Job) (kinds []fault) {
 	if group.Update.MaxParallel > 0 && group.Count > 1 {
 		kinds = append(kinds, (*run).spoilData, (*run).restartJob)
 	}
+	if group.Update.Canary > 0 {
+		kinds = append(kinds, (*run).regret)
+	}
 	if group.StickyDisk {
 		kinds = append(kinds, (*run).update, (*run).update)
 	}
@@ -185,8 +188,8 @@ var fallible = [][]struct {
 }
 
 var (
-	mendable = []messages.FaultKind{messages.Failed, messages.Unreachable}
-	anyKind  = []messages.FaultKind{messages.Failed, messages.Failed, messages.Unreachable, messages.Unreachable, messages.Fatal}
+	mendable = []messages.FaultKind{messages.Failed, messages.Unreachable, messages.NodeTrouble}
+	anyKind  = []messages.FaultKind{messages.Failed, messages.Failed, messages.Unreachable, messages.NodeTrouble, messages.NodeTrouble, messages.Fatal}
 	remote   = []messages.FaultKind{messages.Unreachable, messages.Unreachable, messages.Busy, messages.Denied, messages.Failed}
 )
 

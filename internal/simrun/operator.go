@@ -127,6 +127,14 @@ func (r *run) updateBadly(d dice) {
 	r.later(r.spell(d), func() { r.node.Reform(messages.TaskRef{}) })
 }
 
+// regret updates a job, promotes its canaries, and then fails the deployment.
+func (r *run) regret(d dice) {
+	r.update(d)
+	target, promoteAt := messages.ForJob{Job: r.jobs[0].Key}, r.storm/8+d.upTo(r.storm/8)
+	r.later(promoteAt, func() { r.send(messages.Promote{ForJob: target}) })
+	r.later(promoteAt+d.upTo(r.storm/40), func() { r.send(messages.FailDeployment{ForJob: target}) })
+}
+
 func stopOptions(d dice) messages.StopOptions {
 	return messages.StopOptions{NoDelay: d.oneIn(6), Force: d.oneIn(8)}
 }

@@ -50,7 +50,8 @@ type File struct {
 	Content   string
 	WrittenAt messages.Time
 
-	leases []*lease // of the secrets in it, and of the token that read them
+	leases []*lease // of the secrets in it
+	token  *lease   // that read them
 }
 
 // Allocs lists the allocations that have anything on the machine.

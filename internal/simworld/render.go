@@ -60,7 +60,7 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 	}
 	file := w.write(e.Task, name, content, inputs)
 	if token := w.Vault.Tokens[e.Task]; token != nil {
-		file.leases = []*lease{&token.lease}
+		file.token = &token.lease
 	}
 	for _, r := range x.reads {
 		if r.leased() {

@@ -25,7 +25,12 @@ type Trouble struct {
 func (t *Trouble) fault() messages.Fault { return fault(t.Kind, "simulated "+t.Effect+" fault") }
 
 // Inject adds a trouble.
-func (w *World) Inject(t Trouble) { w.troubles = append(w.troubles, &t) }
+func (w *World) Inject(t Trouble) {
+	w.troubles, w.slowed = append(w.troubles, &t), w.slowed || t.Delay > 0
+}
+
+// Slowed reports whether any effect has ever been made slower than usual.
+func (w *World) Slowed() bool { return w.slowed }
 
 // Mend ends the troubles of one type of effect, or of all if name is empty.
 func (w *World) Mend(name string) {

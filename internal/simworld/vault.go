@@ -59,9 +59,11 @@ func (w *World) Valid(t *Token) bool { return t != nil && w.now < t.expires }
 
 // Expiring reports whether a secret in a file, or the token that read it, has a quarter
 // of its time left at most.
-func (w *World) Expiring(f *File) bool { return f != nil && slices.ContainsFunc(f.leases, w.expiring) }
+func (w *World) Expiring(f *File) bool {
+	return f != nil && (f.token != nil && w.expiring(f.token) || slices.ContainsFunc(f.leases, w.expiring))
+}
 
-// Expired reports whether a secret in a file, or the token that read it, is over.
+// Expired reports whether the lease of a secret in a file is over.
 func (w *World) Expired(f *File) bool {
 	return slices.ContainsFunc(f.leases, func(l *lease) bool { return l.expires <= w.now })
 }

@@ -61,6 +61,7 @@ type World struct {
 
 	flight
 	troubles   []*Trouble
+	slowed     bool
 	crippledAt messages.Time
 
 	store     map[string][]byte
