@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"io"
 	"os"
 	"os/signal"
@@ -67,19 +68,9 @@ tasks in order, and the next agent starts them again.`,
 		Example: "  runtime agent --config /etc/troupe/agent.hcl",
 		Args:    takes(0, 0),
 	}
-	agentconfig.AddFlags(command.Flags())
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		config, err := a.loadAgentConfig(command)
-		if err != nil {
-			return err
-		}
-		a.queueStderr(config)
-		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
-		defer release()
-		survive(syscall.SIGHUP, syscall.SIGPIPE)
-		return a.inLogFormat(config, agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config)))
-	}
-	return command
+	return a.asDaemon(command, func(ctx context.Context, config agentconfig.Config) error {
+		return agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config))
+	})
 }
 
 func (a *app) suspend() *cobra.Command {
@@ -92,6 +83,13 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 		Example: "  runtime suspend --config /etc/troupe/agent.hcl",
 		Args:    takes(0, 0),
 	}
+	return a.asDaemon(command, func(ctx context.Context, config agentconfig.Config) error {
+		return agent.Suspend(ctx, config, a.logger(config))
+	})
+}
+
+// asDaemon gives a command the agent's settings, log and signals.
+func (a *app) asDaemon(command *cobra.Command, run func(context.Context, agentconfig.Config) error) *cobra.Command {
 	agentconfig.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		config, err := a.loadAgentConfig(command)
@@ -102,7 +100,7 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		survive(syscall.SIGHUP, syscall.SIGPIPE)
-		return a.inLogFormat(config, agent.Suspend(ctx, config, a.logger(config)))
+		return a.inLogFormat(config, run(ctx, config))
 	}
 	return command
 }
