@@ -84,3 +84,22 @@ func TestAScriptCheckThatCannotBeRunKeepsItsStatusInConsul(t *testing.T) {
 	}
 	n.Undisturbed(allocs...)
 }
+
+func TestAFailingCheckRestartsItsTaskThoughConsulDiscardsOutput(t *testing.T) {
+	n := newNode(t)
+	n.Setenv("CONSUL_HTTP_ADDR", testenv.StartConsul(t, testenv.ConsulOptions{HCL: "discard_check_output = true"}).Addr)
+	n.Boot("").Deploy(operator.Spec{
+		ID: "deaf", Script: "exec sleep 600", Group: operator.Once + "update { max_parallel = 0 }\nnetwork {\nport \"http\" {}\n}",
+		Task: `service {
+		  name = "deaf"
+		  port = "http"
+		  check {
+		    type = "tcp"
+		    interval = "1s"
+		    timeout = "1s"
+		    check_restart { limit = 2 }
+		  }
+		}`,
+	})
+	n.Says("deaf", "is unhealthy")
+}
