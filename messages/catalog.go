@@ -10,10 +10,9 @@ type Loss int
 // The losses.
 const (
 	NoLoss Loss = iota
-	// LostUnchecked: all that has left the kept answer are instances with a check that has not run yet.
+	// LostUnchecked: all that has left the kept answer are instances with a check that may not
+	// have run yet. If no answer is kept, every such instance counts as having left.
 	LostUnchecked
-	// MaybeLostUnchecked: no answer is kept, and this one has instances with such a check.
-	MaybeLostUnchecked
 	// LostAny: an instance, a service, a node, a datacenter or a CA root has left the kept answer.
 	LostAny
 )
@@ -25,7 +24,7 @@ const (
 	// CatalogSettle is how long after an outage of Consul no loss is believed. Agents
 	// bring the catalog up to date within 3 s of finding a leader.
 	CatalogSettle = 5 * time.Second
-	// CatalogPatience bounds the wait for checks to run. The catalog does not say their
-	// intervals, and can take minutes to show that one which has always failed has run.
+	// CatalogPatience is how long after an outage checks are given to run. The catalog does
+	// not say their intervals, and may never show that one which fails has run.
 	CatalogPatience = 30 * time.Second
 )

@@ -70,12 +70,14 @@ type ListChecks struct {
 	IDs []string
 }
 
-// ChecksFound leaves out the checks that Consul does not have, and those that are
-// plainly waiting for their first run.
+// ChecksFound leaves out the checks that Consul does not have.
 type ChecksFound struct {
 	message
 	Fault
 	Checks map[string]CheckStatus `json:",omitempty"`
+	// MaybeUnchecked lists those that do not pass, yet show no sign of a failed run. Either
+	// Consul has not run them, or it discards the output of checks.
+	MaybeUnchecked []string `json:",omitempty"`
 	// Reconnects grows whenever the node has lost all its connections to Consul. While
 	// it stays the same, Consul has not restarted. It is at least 1.
 	Reconnects int64 `json:",omitempty"`

@@ -45,8 +45,8 @@ type ScriptChecked struct {
 type WantData struct {
 	message
 	Deps []Dep `json:",omitempty"`
-	// Rendered says that a task runs on files that were made from earlier answers.
-	Rendered bool `json:",omitempty"`
+	// Running says that the task runs on the files that it has, so no start waits for an answer.
+	Running bool `json:",omitempty"`
 }
 
 // DataState answers WantData, with an entry for each dep that has been tried.

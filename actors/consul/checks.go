@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -62,11 +63,16 @@ func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
 	h.Status, h.RunBy = map[string]messages.CheckStatus{}, map[string]messages.Time{}
 	k.eachWatchedProbe(func(s *service, p messages.Probe) {
 		status := found.Checks[p.ID]
-		// A check is critical until its first run, which is no news of the task. The world leaves
-		// out most of those, but a restarted Consul can show one with the output of an old failure.
+		// A check is critical until its first run, which is no news of the task. A restarted
+		// Consul can show one with the output of an old failure, and a restart behind a proxy may
+		// show in nothing but the output. Either sign only puts the verdict off.
 		if status != "" && status != messages.Passing {
 			if h.RunBy[p.ID] = runBy[p.ID]; h.RunBy[p.ID] == 0 {
-				h.RunBy[p.ID] = h.RestartedAt.Add(firstVerdict(p.Check))
+				since := h.RestartedAt
+				if slices.Contains(found.MaybeUnchecked, p.ID) {
+					since = c.Now()
+				}
+				h.RunBy[p.ID] = since.Add(firstVerdict(p.Check))
 			}
 			if c.Now() < max(h.RunBy[p.ID], s.Registered.Add(firstVerdict(p.Check))) {
 				status = ""

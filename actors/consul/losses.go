@@ -8,28 +8,45 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// refusalWait is how often a refused answer is asked for again, if it does not change.
+// refusalWait is how often a refused answer is read again.
 const refusalWait = time.Second
 
-// refusal returns the gravest loss that a watch does not believe now.
+// refusal returns the gravest loss that a watch does not believe now. Only an outage is
+// a reason for doubt: a check that looks as if it had not run may as well have failed.
 func (w *watches) refusal(c *loop.Context, x *watch) messages.Loss {
+	within := func(d time.Duration, of messages.Time) bool { return of != 0 && c.Now() < of.Add(d) }
 	switch {
-	case !x.Catalog, x.RefusedAt != 0 && c.Now() >= x.RefusedAt.Add(messages.CatalogPatience):
+	case !x.Catalog, w.delaysStart(x):
 		return messages.NoLoss
-	case x.Answer.Fault.Passing() || c.Now() < w.SettledAt:
+	case x.RefusedAt != 0 && !within(messages.CatalogPatience, x.RefusedAt): // however many outages follow
+		return messages.NoLoss
+	case x.Answer.Fault.Kind == messages.Unreachable, within(messages.CatalogSettle, w.OutageAt):
 		return messages.LostAny
-	case x.Rendered:
-		return messages.MaybeLostUnchecked
-	default: // a task that waits for its first file has nothing to lose
+	case within(messages.CatalogPatience, w.OutageAt):
 		return messages.LostUnchecked
+	default:
+		return messages.NoLoss
 	}
+}
+
+// delaysStart reports whether a refusal would leave a task that does not run yet without any answer.
+func (w *watches) delaysStart(x *watch) bool {
+	if x.Answer.Rev != "" {
+		return false
+	}
+	for addr := range x.Subscribers { // in any order
+		if !w.Subscribers[addr].Running {
+			return true
+		}
+	}
+	return false
 }
 
 // noteLosses sees a result before the watch takes it. What one watch learns of an
 // outage goes for all, since one that is polled may have missed it.
 func (w *watches) noteLosses(c *loop.Context, x *watch, m messages.Fetched) {
-	if m.Passing() != x.Answer.Fault.Passing() {
-		w.SettledAt = c.Now().Add(messages.CatalogSettle)
+	if (m.Kind == messages.Unreachable) != (x.Answer.Fault.Kind == messages.Unreachable) {
+		w.OutageAt = c.Now()
 	}
 	if m.Refused {
 		x.RefusedAt = cmp.Or(x.RefusedAt, c.Now())

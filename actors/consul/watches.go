@@ -26,12 +26,17 @@ var watchBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 // in Consul. One that nobody wants runs out, and can be taken up again until then.
 type watches struct {
 	All         map[messages.DepID]*watch
-	Subscribers map[messages.Addr][]messages.DepID
+	Subscribers map[messages.Addr]subscriber
 	Stirred     set[messages.Addr]
 	Blocking    int // watches with a query of their own
 	Covers      int // of them, those that stand in for others
 	Overflow    overflow
-	SettledAt   messages.Time // until when the catalog may be recovering from an outage
+	OutageAt    messages.Time // when a watch last saw Consul go out of reach, or come back
+}
+
+type subscriber struct {
+	Deps    []messages.DepID
+	Running bool
 }
 
 type watch struct {
@@ -40,11 +45,10 @@ type watch struct {
 	Answer      messages.Answer
 
 	Catalog   bool
-	Rendered  bool          // the task that first wanted it was running
 	RefusedAt messages.Time // since when its answers have been refused for their losses
 
 	Blocking bool
-	Stale    bool // the request in flight is the blocking query, and not the read
+	Awaiting bool // the request in flight is the blocking query, and not the read
 	Index    uint64
 	Failures int
 	Pace     loop.Pace
@@ -68,32 +72,46 @@ func budget(c *loop.Context) (blocking, covers, pollers int) {
 }
 
 func (w *watches) recover() {
-	*w = watches{All: map[messages.DepID]*watch{}, Subscribers: map[messages.Addr][]messages.DepID{}, Stirred: set[messages.Addr]{}}
+	*w = watches{All: map[messages.DepID]*watch{}, Subscribers: map[messages.Addr]subscriber{}, Stirred: set[messages.Addr]{}}
 	w.Overflow = overflow{Polled: set[messages.DepID]{}, Batches: map[string][]messages.DepID{}}
 }
 
 func (w *watches) onWant(c *loop.Context, from messages.Addr, m messages.WantData) {
-	old := w.Subscribers[from]
+	old, now := w.Subscribers[from].Deps, subscriber{Running: m.Running}
 	for _, id := range old {
 		delete(w.All[id].Subscribers, from)
 	}
 	delete(w.Subscribers, from)
 	for _, dep := range m.Deps {
-		if w.All[dep.ID] == nil {
-			w.start(c, dep, m.Rendered)
+		now.Deps = append(now.Deps, dep.ID)
+		w.Subscribers[from] = now
+		x := w.All[dep.ID]
+		if x == nil {
+			w.start(c, dep, from)
+			continue
 		}
-		w.All[dep.ID].Subscribers[from] = true
-		w.Subscribers[from] = append(w.Subscribers[from], dep.ID)
+		if x.Subscribers[from] = true; x.RefusedAt != 0 && w.delaysStart(x) {
+			w.hurry(c, dep.ID)
+		}
 	}
 	if len(old)+len(m.Deps) > 0 {
 		w.Stirred[from] = true
 	}
 }
 
-func (w *watches) start(c *loop.Context, dep messages.Dep, rendered bool) {
-	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Rendered: rendered, Subscribers: set[messages.Addr]{}}
+func (w *watches) start(c *loop.Context, dep messages.Dep, first messages.Addr) {
+	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Subscribers: set[messages.Addr]{first: true}}
 	if !w.block(c, dep.ID) {
 		w.overflow(c, dep.ID)
+	}
+}
+
+// hurry reads a refused answer again without the usual pause.
+func (w *watches) hurry(c *loop.Context, id messages.DepID) {
+	if slot := watchSlot.For(string(id)); !w.All[id].Blocking {
+		w.enqueue(id)
+	} else if !c.Doing(slot) {
+		c.After(slot, 0)
 	}
 }
 
@@ -114,17 +132,15 @@ func (w *watches) block(c *loop.Context, id messages.DepID) bool {
 
 func (w *watches) read(c *loop.Context, id messages.DepID) {
 	x := w.All[id]
-	x.Stale = false
+	x.Awaiting = false
 	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Refuse: w.refusal(c, x)})
 }
 
 // await makes the blocking query.
 func (w *watches) await(c *loop.Context, id messages.DepID) {
-	x, wait := w.All[id], watchWait
-	if x.Stale = true; x.RefusedAt != 0 {
-		wait = refusalWait
-	}
-	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Index: x.Index, Wait: wait, Stale: true})
+	x := w.All[id]
+	x.Awaiting = true
+	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Index: x.Index, Wait: watchWait, Stale: true})
 }
 
 func (x *watch) wanted() bool { return len(x.Subscribers) > 0 || x.Members > 0 }
@@ -135,7 +151,7 @@ func (w *watches) resume(c *loop.Context, id messages.DepID) {
 	switch {
 	case !x.wanted():
 		w.drop(c, id)
-	case x.Index == 0:
+	case x.Index == 0, x.RefusedAt != 0:
 		w.read(c, id)
 	default:
 		w.await(c, id)
@@ -157,7 +173,7 @@ func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 	x := w.All[id]
 	// A query that ends with no higher index may have met a server that is cut off, or
 	// a restored snapshot. Only one that has moved on to the same content needs no read.
-	if x.Stale && m.OK() && (m.Index <= x.Index || m.Rev != x.Answer.Rev || x.RefusedAt != 0) {
+	if x.Awaiting && m.OK() && (m.Index <= x.Index || m.Rev != x.Answer.Rev) {
 		if x.wanted() {
 			w.read(c, id)
 		} else {
@@ -174,6 +190,9 @@ func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 		x.Index, x.Pace = 0, loop.Pace{}
 		x.Failures++
 		next = c.Now().Add(c.Delay(watchBackoff, x.Failures))
+	}
+	if m.Refused && !w.delaysStart(x) {
+		next = c.Now().Add(refusalWait)
 	}
 	if x.IsCover && x.Moved {
 		w.Overflow.Due = true
@@ -201,8 +220,8 @@ func (w *watches) note(c *loop.Context, x *watch, m messages.Fetched) {
 
 func (w *watches) tellSubscribers(c *loop.Context) {
 	for _, addr := range w.Stirred.take() {
-		answers := make(map[messages.DepID]messages.Answer, len(w.Subscribers[addr]))
-		for _, id := range w.Subscribers[addr] {
+		answers := make(map[messages.DepID]messages.Answer, len(w.Subscribers[addr].Deps))
+		for _, id := range w.Subscribers[addr].Deps {
 			if answer := w.All[id].Answer; answer != (messages.Answer{}) {
 				answers[id] = answer
 			}

@@ -40,7 +40,7 @@ func (m *manager) subscribe(c *loop.Context) {
 		slices.SortFunc(deps[source], func(a, b messages.Dep) int { return cmp.Compare(a.ID, b.ID) })
 		return slices.CompactFunc(deps[source], func(a, b messages.Dep) bool { return a.ID == b.ID })
 	}
-	c.Declare(messages.ConsulAddr, messages.WantData{Deps: distinct(messages.FromConsul), Rendered: m.Order.Running != 0})
+	c.Declare(messages.ConsulAddr, messages.WantData{Deps: distinct(messages.FromConsul), Running: m.Order.Running != 0})
 	if m.scope(c).Task.Vault != nil {
 		c.Declare(messages.VaultAddr, messages.WantData{Deps: distinct(messages.FromVault)})
 	}

@@ -116,6 +116,7 @@ func newRun(options Options) *run {
 	if d.oneIn(8) {
 		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
 	}
+	w.Consul.DiscardOutput, w.Consul.DownInstances = d.oneIn(4), d.oneIn(4)
 	return r
 }
 

@@ -82,20 +82,24 @@ func (w *World) findCheck(id string) (string, *Service, *check) {
 }
 
 func (w *World) listChecks(ids []string) messages.ChecksFound {
-	found := map[string]messages.CheckStatus{}
+	found := messages.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(w.Consul.recovery.count + 1)}
 	for _, id := range ids {
 		serviceID, service, c := w.findCheck(id)
-		switch {
-		case c == nil:
-		case c.lapsed(w.now):
-			found[id] = messages.Critical
-		case w.HasRun(id):
-			found[id] = w.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
-		case c.TTL != "" || c.oldOutput || c.Status == messages.Passing:
-			found[id] = c.Status
+		if c == nil {
+			continue
+		}
+		status, hasRun := c.Status, w.HasRun(id)
+		if c.lapsed(w.now) {
+			status = messages.Critical
+		} else if hasRun {
+			status = w.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
+		}
+		found.Checks[id] = status
+		if hasOutput := (hasRun || c.oldOutput) && !w.Consul.DiscardOutput; status != messages.Passing && c.TTL == "" && !hasOutput {
+			found.MaybeUnchecked = append(found.MaybeUnchecked, id)
 		}
 	}
-	return messages.ChecksFound{Checks: found, Reconnects: int64(w.Consul.recovery.count + 1)}
+	return found
 }
 
 // serves reports whether a service is that of a process's task, or of its group.

@@ -21,6 +21,11 @@ type Consul struct {
 	Facts messages.Facts
 	// Limit is how many connections one client address may hold.
 	Limit int
+	// DiscardOutput is discard_check_output: a check that fails looks like one that has not run.
+	DiscardOutput bool
+	// DownInstances gives every service one more instance, whose check has failed from its first
+	// run. Its status has never changed, so the catalog has no output for it.
+	DownInstances bool
 
 	Services   map[string]*Service // those with this node's mark, by id
 	Identities map[messages.TaskRef]bool

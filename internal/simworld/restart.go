@@ -106,8 +106,8 @@ func (w *World) loss(q query, now entry) messages.Loss {
 	}
 	switch {
 	case q.kind != serviceQuery:
-	case kept == nil && unchecked:
-		return messages.MaybeLostUnchecked
+	case kept == nil && (unchecked || w.Consul.DownInstances && w.Consul.recovery.outage != messages.LostAny):
+		return messages.LostUnchecked
 	case kept == nil || !slices.ContainsFunc(strings.Split(kept.value, ","), gone):
 	case unchecked:
 		return messages.LostUnchecked
@@ -134,7 +134,7 @@ func (w *World) receive(q query, e messages.Fetch, now entry) messages.Fetched {
 	if kept := w.answers[e.Dep]; kept != nil && now.rev() != w.truth(q).rev() {
 		// An agent that has never had a better answer, or has not seen Consul go, cannot know that instances are missing.
 		r := w.Consul.recovery
-		evident := old != nil && old.value != "" && (r.outage == messages.LostUnchecked || old.interruptedIn == r.count)
+		evident := old != nil && old.value != "" && old.interruptedIn == r.count
 		kept.misleading = r.partial || evident && w.now.Sub(r.began) < messages.CatalogPatience
 	}
 	return fetched

@@ -105,6 +105,8 @@ func (s *script) consul(c *call) {
 	c.option("envoy", func(list string) { facts.Envoy = strings.Fields(strings.ReplaceAll(list, ",", " ")) })
 	c.option("acls", func(on string) { facts.ACLs = c.choice(on, "true", "false") == "true" })
 	c.intOption("limit", &w.Consul.Limit)
+	w.Consul.DiscardOutput = c.flag("discard-output") || w.Consul.DiscardOutput
+	w.Consul.DownInstances = c.flag("down-instances") || w.Consul.DownInstances
 	if c.flag("restart-empty") {
 		w.RestartConsul()
 	}

@@ -44,6 +44,7 @@
 //	slow EFFECT 2s
 //	mend [EFFECT]                     ends fail and slow
 //	consul up|down|deny|busy|restart-empty|reset-index   restart-empty loses the keys too
+//	consul discard-output|down-instances   checks have no output; each service has an instance that has always failed
 //	consul restart [down=1s] [replay=1s] [absent=1s] [unchecked=1s]   with its data; see simworld.Restart
 //	consul nomad-syncs                a Nomad client removes what it takes for its leftovers
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]

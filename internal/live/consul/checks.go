@@ -26,9 +26,10 @@ type Check struct {
 // restarted agent can load beside the status critical. An alias check quotes another's.
 var noFailure = regexp.MustCompile(`^(Aliased check ".*" failing: )?($|HTTP \S+ \S+: 2\d\d |(TCP connect|gRPC check) \S+: [Ss]uccess$)`)
 
-// Unchecked reports whether the check does not pass only because Consul has yet to run it.
-// Of a script or a TTL check that cannot be known, since they may fail without a word.
-func (c Check) Unchecked() bool {
+// MaybeUnchecked reports whether the check does not pass, yet shows no sign of a failed run.
+// That is only a hint: Consul can discard output, and is slow to copy it to the catalog while
+// the status stays the same. Scripts and TTL checks give no hint, since they may fail without a word.
+func (c Check) MaybeUnchecked() bool {
 	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
 }
 
@@ -50,13 +51,15 @@ func (w *World) listChecks(ctx context.Context, e messages.ListChecks) messages.
 	if !fault.OK() {
 		return messages.ChecksFound{Fault: fault}
 	}
-	found := map[string]messages.CheckStatus{}
+	found := messages.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: w.client.connections.reconnects.Load()}
 	for _, id := range e.IDs {
-		if check, ok := checks[id]; ok && !check.Unchecked() {
-			found[id] = check.Status
+		if check, ok := checks[id]; ok {
+			if found.Checks[id] = check.Status; check.MaybeUnchecked() {
+				found.MaybeUnchecked = append(found.MaybeUnchecked, id)
+			}
 		}
 	}
-	return messages.ChecksFound{Checks: found, Reconnects: w.client.connections.reconnects.Load()}
+	return found
 }
 
 func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) messages.Fault {

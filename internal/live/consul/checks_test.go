@@ -22,13 +22,13 @@ func TestACheckThatHasNotRunIsToldByItsOutput(t *testing.T) {
 		{"ttl", "", messages.Critical}:                                                       false,
 		{"", "", messages.Critical}:                                                          false,
 	} {
-		if check.Unchecked() != want {
+		if check.MaybeUnchecked() != want {
 			t.Errorf("%+v: want %t", check, want)
 		}
 	}
 }
 
-func TestReadingsLeaveOutWhatHasNotRunAndShowARestart(t *testing.T) {
+func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.CheckOutput = func(string) string { return "fine" } })
@@ -42,8 +42,10 @@ func TestReadingsLeaveOutWhatHasNotRunAndShowARestart(t *testing.T) {
 		return r.do(messages.ListChecks{IDs: []string{"rare", "often"}}).(messages.ChecksFound)
 	}
 	first := read()
-	testenv.Eventually(t, "a run", func() bool { return len(read().Checks) > 0 })
-	r.equal(read(), messages.ChecksFound{Checks: map[string]messages.CheckStatus{"often": messages.Critical}, Reconnects: first.Reconnects})
+	testenv.Eventually(t, "a run", func() bool { return len(read().MaybeUnchecked) == 1 })
+	r.equal(read(), messages.ChecksFound{
+		Checks: map[string]messages.CheckStatus{"rare": messages.Critical, "often": messages.Critical}, MaybeUnchecked: []string{"rare"}, Reconnects: first.Reconnects,
+	})
 
 	r.do(messages.UpdateCheck{ID: "script", Status: messages.Warning})
 	r.with(func(c *Config) { c.CheckOutput = nil }).do(messages.UpdateCheck{ID: "script"})

@@ -10,7 +10,7 @@ import (
 )
 
 // roster is what an answer of Consul's catalog lists: instances, services, nodes, datacenters
-// or CA roots. The value is false for an instance that is out only until its checks have run.
+// or CA roots. The value is false for an instance that may be out only until its checks have run.
 type roster map[string]bool
 
 // lossSince compares a roster with that of the kept answer, which is nil if there is none.
@@ -25,7 +25,7 @@ func (r roster) lossSince(kept roster) (loss messages.Loss) {
 	}
 	for _, is := range r {
 		if kept == nil && !is {
-			return messages.MaybeLostUnchecked
+			return messages.LostUnchecked
 		}
 	}
 	return loss
@@ -92,7 +92,7 @@ func readHealth(body []byte, passingOnly bool) ([]byte, roster, error) {
 		failing := slices.DeleteFunc(instance.Checks, func(c consul.Check) bool {
 			return c.Status == messages.Passing || c.Status == messages.Warning && !passingOnly
 		})
-		if !slices.ContainsFunc(failing, func(c consul.Check) bool { return !c.Unchecked() }) {
+		if !slices.ContainsFunc(failing, func(c consul.Check) bool { return !c.MaybeUnchecked() }) {
 			r[instance.Node.Node+"/"+instance.Service.ID] = len(failing) == 0
 		}
 		if len(failing) == 0 || !passingOnly {

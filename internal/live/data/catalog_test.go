@@ -35,7 +35,7 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 	register("a", api.HealthPassing, "")
 	register("b", api.HealthCritical, "")
 	id := r.once(inline(nodes)).Reads[0].ID
-	wantLoss(id, messages.MaybeLostUnchecked)
+	wantLoss(id, messages.LostUnchecked)
 	r.renders(nodes, "a")
 
 	register("b", api.HealthPassing, "")
