@@ -62,6 +62,7 @@ func TestAnInstanceThatIsDownHoldsNothingBackAfterARestartOfTheAgent(t *testing.
 }
 
 func TestWithoutAnOutageAnInstanceLeavesAFileAtOnce(t *testing.T) {
+	t.Parallel()
 	for name, hcl := range map[string]string{"registered again": "", "output discarded": "discard_check_output = true"} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
