@@ -3,6 +3,7 @@ package consul
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/internal/interp"
@@ -63,6 +64,15 @@ func TestChecksComeAndGoWithTheirService(t *testing.T) {
 	register(`{"CheckID": "c-1", "TTL": "1h"}`)
 	r.equal(r.do(messages.ListChecks{IDs: few}).(messages.ChecksFound).Checks, map[string]messages.CheckStatus{"c-1": messages.Warning})
 	r.fails(messages.UpdateCheck{ID: "c-2", Status: messages.Passing}, messages.NotFound)
+}
+
+func TestNoServiceIsRegisteredWhileItsTasksEnvironmentCannotBeRead(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{}))).with(func(c *Config) {
+		c.TaskEnv = func(messages.TaskRef) (interp.Lookup, error) { return nil, syscall.EMFILE }
+	})
+	r.fails(messages.RegisterService{ID: "web", Task: proxyTask, Body: `{"Name": "web", "Tags": ["${COLOUR}"]}`}, messages.NodeTrouble, "too many open files")
+	r.equal(len(r.digests("")), 0)
 }
 
 func TestFactsAndGatewayEntriesOnOldAndNewerConsul(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/internal/live/consul"
@@ -192,6 +193,18 @@ func TestBuiltinServicesAreLive(t *testing.T) {
 	r.renders(`{{ range nomadServices }}{{ .Name }}{{ .Tags }}{{ end }} {{ len (nomadService 1 "k" "db") }} {{ len (nomadService "a.db") }}`, "db[a b] 1 1")
 	r.await(id, func() { r.config.Catalog.Remove(messages.Removed{Alloc: "y"}) })
 	r.renders(text, "")
+}
+
+func TestARenderWaitsWhileTheHostsVariablesCannotBeRead(t *testing.T) {
+	r := newRig(t, consul.Settings{}, Config{})
+	r.SetTaskEnv(func(messages.Render) (map[string]string, error) { return map[string]string{"INHERITED": "kept"}, nil })
+	const text = `{{ env "INHERITED" }}`
+	r.renders(text, "kept")
+	r.SetTaskEnv(func(messages.Render) (map[string]string, error) { return nil, syscall.EMFILE })
+	r.wantFault(r.render(t.Context(), r.effect(inline(text))).Fault, messages.NodeTrouble, "too many open files")
+	if got := r.output(); got != "kept" {
+		t.Errorf("the file has become %q", got)
+	}
 }
 
 func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
