@@ -76,6 +76,8 @@ type CheckStart struct {
 type CheckNode struct {
 	effect
 	Drivers []string
+	// Tasks is how many tasks with logs there must be room for, beyond those that the node has.
+	Tasks int `json:",omitempty"`
 }
 
 // HostMount makes a host volume visible to a task.

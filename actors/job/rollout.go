@@ -100,7 +100,7 @@ func (g *replicas) nodeCanStart(c *loop.Context) bool {
 		}
 		slices.Sort(drivers)
 		g.Record.CheckedAt = c.Now()
-		c.DoOnceSaved(slot, messages.CheckNode{Drivers: slices.Compact(drivers)})
+		c.DoOnceSaved(slot, messages.CheckNode{Drivers: slices.Compact(drivers), Tasks: g.extraTasks(c)})
 	}
 	return false
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -81,6 +82,31 @@ func TestAHundredTasksWithALimitOf256Descriptors(t *testing.T) {
 		op.Check(t, op.Want(strings.HasPrefix(n.Stdout(now), "one\ntwo\nthree\n") && op.MainTask(now).Restarts == 0, "%s has printed %q", now.ID, n.Stdout(now)))
 	}
 	n.Stop("web")
+}
+
+func TestAnUpdateWaitsUntilTheKeeperHasRoomForAllOfIt(t *testing.T) {
+	t.Parallel()
+	n := op.New(t).Boot("")
+	web := op.Spec{ID: "web", Script: "exec sleep 600", Group: "count = 2\nupdate { max_parallel = 0 }\n"}
+	n.Deploy(web)
+	n.Deploy(op.Spec{ID: "other", Script: "exec sleep 600"})
+	op.Check(t, unix.Prlimit(n.Keeper(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 44, Max: 44}, nil)) // for four tasks
+	before := n.Running("web", 2)
+
+	web.Group += `task "first" {
+		driver = "raw_exec"
+		lifecycle { hook = "prestart" }
+		config { command = "true" }
+	}`
+	n.Submit(web.String())
+	n.Says("web", "limit of 44")
+	n.Undisturbed(before...)
+	n.Stop("other")
+	n.Await("web", "both replicas replaced", func(j op.Job) bool {
+		return len(j.Live()) == 2 && !slices.ContainsFunc(j.Live(), func(a api.Alloc) bool {
+			return a.ID == before[0].ID || a.ID == before[1].ID || op.MainTask(a).PID == 0
+		})
+	})
 }
 
 func TestASignalThatTheKeeperCannotSendKillsNothing(t *testing.T) {

@@ -66,6 +66,21 @@ func (t Task) Check() error {
 	return nil
 }
 
+// OpenTo reports whether the task's directory exists, and its user can enter all that
+// Prepare would let it.
+func (t Task) OpenTo(owner Owner) bool {
+	for _, name := range []string{".", "local", "tmp", secrets} {
+		info, err := os.Lstat(filepath.Join(t.Path(), name))
+		if err != nil && name == "." {
+			return false
+		}
+		if err == nil && info.IsDir() && !owner.Foreign && (ownerOfDir(info).UID != owner.UID || info.Mode()&0o100 == 0) {
+			return false
+		}
+	}
+	return true
+}
+
 // restamp gives a directory the mode that it has, which fails where stampDir would.
 func restamp(dir *os.Root) error {
 	info, err := dir.Stat(".")

@@ -21,8 +21,15 @@ func (c *Client) PID(ctx context.Context) (int, error) {
 	return l.pid, nil
 }
 
-// Check returns what would keep the keeper from taking on a new task.
+// Check returns what would keep the keeper from starting any process. Room for the
+// logs of a task that it does not hold yet is [Client.CheckRoom]'s to judge.
 func (c *Client) Check(ctx context.Context) error { return c.check(ctx, request{Op: opCheck}) }
+
+// CheckRoom fails unless the keeper has room for the logs of so many more tasks, beside
+// those that it holds and those that wait for room.
+func (c *Client) CheckRoom(ctx context.Context, more int) error {
+	return c.check(ctx, request{Op: opRoom, More: more})
+}
 
 // check takes a failure of no kind for an answer from a keeper that cannot tell.
 func (c *Client) check(ctx context.Context, req request) error {

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,9 @@ import (
 	"github.com/troupe/troupe/internal/keeper/sandbox"
 )
 
+// errNoChild ends a trial that has gone well. It leaves no child to keep track of.
+var errNoChild = errors.New("no process was left running")
+
 // check goes through a start as far as it can without running anything. With no
 // process, it does what every start has in common.
 func (s *server) check(id driver.ID, p *Process) error {
@@ -19,10 +23,9 @@ func (s *server) check(id driver.ID, p *Process) error {
 	if err := allocdir.CheckWritable(s.heldPath("")); err != nil {
 		return driver.NodeTrouble(err)
 	}
-	trial, judge := &run{server: s}, func() error { return nil }
+	trial, judge := &run{server: s}, tryFork
 	if p != nil {
-		trial.Process = *p
-		judge = func() error { _, err := p.locate(p.Command); return err }
+		trial.Process, judge = *p, p.tryExec
 	}
 	if p != nil && p.Sandbox != nil {
 		// The sandbox of the run that is going stands in for the next.
@@ -33,14 +36,13 @@ func (s *server) check(id driver.ID, p *Process) error {
 		for _, r := range s.runsWhere(func(r *run) bool { return r.ID.Alloc == id.Alloc && r.ID.Task == id.Task && !r.ended() }) {
 			trial.Init = r.Init
 		}
-		locate := judge
-		judge = func() error {
+		judge = func(attr *syscall.ProcAttr) error {
 			for destination, source := range sources {
 				if shown, err := os.Stat(destination); err != nil || !os.SameFile(source, shown) {
-					return nil // The next will show other files.
+					return tryFork(attr) // The next will show other files.
 				}
 			}
-			return locate()
+			return p.tryExec(attr)
 		}
 	}
 	stdio, err := openStdio(os.DevNull, os.DevNull)
@@ -49,16 +51,41 @@ func (s *server) check(id driver.ID, p *Process) error {
 		return err
 	}
 	_, err = trial.fork(stdio, false, func(attr *syscall.ProcAttr) (int, error) {
-		if err := judge(); err != nil {
-			return 0, err
-		}
-		_, err := syscall.ForkExec("", nil, attr) // The child ends where it would execute the program.
-		return 0, fmt.Errorf("start a process: %w", err)
+		return 0, cmp.Or(judge(attr), errNoChild)
 	})
 	if driver.IsNodeTrouble(err) || errors.Is(err, driver.ErrFatal) {
 		return err
 	}
 	return nil
+}
+
+// tryFork starts a child that ends where it would execute a program.
+func tryFork(attr *syscall.ProcAttr) error {
+	if _, err := syscall.ForkExec("", nil, attr); !errors.Is(err, syscall.ENOENT) {
+		return fmt.Errorf("start a process: %w", err)
+	}
+	return nil
+}
+
+// tryExec leaves it to the kernel to judge the program, its interpreters and the user's
+// rights. A child that is traced stops before its first instruction, and is killed there.
+// Where tracing is forbidden, only the steps before the execution are judged.
+func (p Process) tryExec(attr *syscall.ProcAttr) error {
+	path, err := p.locate(p.Command)
+	if err != nil {
+		return err
+	}
+	traced, sys := *attr, *attr.Sys
+	traced.Sys, sys.Ptrace = &sys, true
+	pid, err := syscall.ForkExec(path, append([]string{path}, p.Args...), &traced)
+	if err == nil {
+		return syscall.Kill(pid, syscall.SIGKILL)
+	}
+	// A security module answers EPERM for a program that may run, but not traced.
+	if errors.Is(err, syscall.EPERM) || tryFork(&traced) != nil {
+		err = tryFork(attr)
+	}
+	return explain(path, err)
 }
 
 // mountSources returns what a new sandbox would show at each destination.

@@ -75,7 +75,7 @@ func (c *Client) Warm() {
 // call starts no keeper merely to hear that it holds nothing.
 func (c *Client) call(ctx context.Context, req request) (response, error) {
 	for losses := 0; ; {
-		l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck)
+		l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck || req.Op == opRoom)
 		if errors.Is(err, errIdle) {
 			return response{}, nothingHeld(req.Op)
 		} else if err != nil {

@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/messages"
 )
 
 // RunIfHelper returns at once, because only Linux has a keeper.
@@ -15,3 +16,6 @@ func RunIfHelper() {}
 func launch(string) (net.Conn, error) {
 	return nil, driver.Fatal(errors.New("running tasks needs Linux"))
 }
+
+// Held returns nothing, because only Linux has a keeper.
+func Held(string) ([]messages.AllocID, error) { return nil, nil }

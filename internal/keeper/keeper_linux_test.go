@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/internal/sock"
+	"github.com/troupe/troupe/messages"
 )
 
 func TestMain(m *testing.M) {
@@ -136,4 +137,41 @@ func roundTrip[F frame](t *testing.T, data []byte) (F, bool) {
 		t.Errorf("%q became %q, %v", once, twice, err)
 	}
 	return value, true
+}
+
+func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
+	dir := t.TempDir()
+	listener, err := sock.Listen(filepath.Join(dir, socketName))
+	must(t, err)
+	defer listener.Close()
+	go func() {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		_, _ = receive[hello](conn)
+		_ = send(conn, hello{Version: version})
+		for req, err := receive[request](conn); err == nil; req, err = receive[request](conn) {
+			_, unknown := new(server).handle(t.Context(), request{Op: "later " + req.Op}, nil)
+			_ = send(conn, response{Seq: req.Seq, Error: failureOf(unknown)})
+		}
+	}()
+	c := NewClient(dir, zerolog.Nop())
+	defer c.Close()
+	must(t, errors.Join(c.Check(t.Context()), c.CheckRoom(t.Context(), 1<<30)))
+}
+
+func TestWhatAPowerCutBringsBackIsNotHeld(t *testing.T) {
+	s := &server{dir: t.TempDir()}
+	must(t, os.Mkdir(s.heldPath(""), 0o700))
+	now, err := proctab.BootID()
+	must(t, err)
+	for name, boot := range map[string]string{"new": now, "old": "another"} {
+		must(t, appendRecord(s.heldPath(name+runSuffix), intent{ID: driver.ID{Alloc: name + " run"}, Boot: boot}))
+		must(t, appendRecord(s.heldPath(name+taskSuffix), taskRecord{Task{Ref: messages.TaskRef{Alloc: messages.AllocID(name + " task")}}, boot}))
+	}
+	if held, err := Held(s.dir); fmt.Sprint(held) != "[new run new task]" {
+		t.Errorf("held: %q, %v", held, err)
+	}
 }

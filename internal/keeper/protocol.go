@@ -109,6 +109,7 @@ type op string
 const (
 	opStart   op = "start"
 	opCheck   op = "check" // whether a start would work; with no process, any start
+	opRoom    op = "room"  // whether more tasks could be opened
 	opInspect op = "inspect"
 	opWait    op = "wait"
 	opSignal  op = "signal"
@@ -133,6 +134,7 @@ type request struct {
 	Signal  syscall.Signal `json:",omitempty"`
 	Process *Process       `json:",omitempty"`
 	Task    *Task          `json:",omitempty"`
+	More    int            `json:",omitempty"` // tasks
 	Args    []string       `json:",omitempty"`
 	TTY     bool           `json:",omitempty"`
 }

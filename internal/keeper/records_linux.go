@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -12,6 +13,8 @@ import (
 	"path/filepath"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/keeper/proctab"
+	"github.com/troupe/troupe/messages"
 )
 
 // The files in the held directory. A record is lines of JSON, each laid over the
@@ -57,4 +60,37 @@ func removeFile(path string) error {
 		return err
 	}
 	return nil
+}
+
+// Held returns the allocations of which the keeper that owns dir has taken on a task or a run
+// since the machine started. Older records say nothing, as a power cut can bring them
+// back. It asks no process, and changes nothing.
+func Held(dir string) (allocs []messages.AllocID, err error) {
+	entries, err := os.ReadDir(filepath.Join(dir, heldName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	boot, err := proctab.BootID()
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if suffix := filepath.Ext(entry.Name()); suffix != runSuffix && suffix != taskSuffix {
+			continue
+		}
+		record, err := readRecord[struct {
+			Boot string
+			ID   driver.ID        // of a run
+			Ref  messages.TaskRef // of a task
+		}](filepath.Join(dir, heldName, entry.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if record.Boot == boot {
+			allocs = append(allocs, cmp.Or(record.Ref.Alloc, messages.AllocID(record.ID.Alloc)))
+		}
+	}
+	return allocs, nil
 }

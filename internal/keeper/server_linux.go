@@ -38,9 +38,11 @@ type server struct {
 	tasks map[driver.ID]*task      // with Run 0
 	last  map[string]chan struct{} // for each allocation, closed once its latest request has had its turn
 	piped int                      // how many tasks have their pipes held open
-	agent *session
-	busy  int           // connections and requests
-	idle  chan struct{} // closed when nothing is left to do
+	// refused are the tasks that Open has had no room for. They ask again, until their release.
+	refused map[driver.ID]bool
+	agent   *session
+	busy    int           // connections and requests
+	idle    chan struct{} // closed when nothing is left to do
 }
 
 // session is the agent's connection.
@@ -63,7 +65,7 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	s := &server{
 		dir: dir, cgroups: cgroup.Detect(), idle: make(chan struct{}),
 		starting: make(fingerprint.Ration, 1), joining: make(fingerprint.Ration, 1), brief: make(fingerprint.Ration, 2),
-		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, last: map[string]chan struct{}{},
+		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, last: map[string]chan struct{}{}, refused: map[driver.ID]bool{},
 	}
 	if s.boot, err = proctab.BootID(); err != nil {
 		return nil, nil, err
@@ -210,6 +212,8 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 		res.PID, err = s.start(req.ID, *req.Process)
 	case opCheck:
 		err = s.check(req.ID, req.Process)
+	case opRoom:
+		err = s.checkRoom(req.More)
 	case opInspect, opWait, opSignal, opKill, opRemove, opUsage:
 		return s.handleRun(ctx, req, yield)
 	case opRuns:
@@ -264,6 +268,9 @@ func (s *server) handleRun(ctx context.Context, req request, yield func()) (res 
 }
 
 func (s *server) release(ctx context.Context, alloc string) (err error) {
+	s.mu.Lock()
+	maps.DeleteFunc(s.refused, func(id driver.ID, _ bool) bool { return id.Alloc == alloc })
+	s.mu.Unlock()
 	for _, r := range s.runsWhere(func(r *run) bool { return r.ID.Alloc == alloc }) {
 		err = errors.Join(err, s.remove(ctx, r))
 	}

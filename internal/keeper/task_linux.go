@@ -23,12 +23,18 @@ const (
 	visitEvery = 100 * time.Millisecond
 )
 
-// task holds a task's pipes. Its allocation's line guards it.
+// task holds a task's pipes. Its allocation's line guards it. It keeps them when a run
+// ends, since a restart must find room, and even a task that has finished may be run again.
 type task struct {
 	Task
 	stem   string // the path of its files, less their suffixes
 	drains map[logs.Stream]*logs.Drain
 	piped  bool // it is counted as holding its pipes open
+}
+
+type taskRecord struct {
+	Task
+	Boot string
 }
 
 var streams = []logs.Stream{logs.Stdout, logs.Stderr}
@@ -42,14 +48,14 @@ func (s *server) open(settings Task) (Pipes, error) {
 	if t == nil {
 		t = &task{Task: settings, stem: s.heldPath(s.key(id)), drains: map[logs.Stream]*logs.Drain{}}
 		if !settings.Logs.Disabled && !s.admit(t) {
-			return Pipes{}, fmt.Errorf("the keeper has as many tasks as its limit of %d allows: %w; raise the limit (ulimit -n, or LimitNOFILE) and end process %d, which leaves the tasks running",
-				fingerprint.DescriptorLimit(), unix.EMFILE, os.Getpid())
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.refused[id] = true
+			return Pipes{}, noRoom("the keeper has as many tasks as")
 		}
-		s.mu.Lock()
-		s.tasks[id] = t
-		s.mu.Unlock()
 	}
-	if err := t.save(settings); err != nil {
+	s.hold(t, settings)
+	if err := t.save(taskRecord{settings, s.boot}); err != nil {
 		return Pipes{}, err
 	}
 	if settings.Logs.Disabled {
@@ -58,18 +64,51 @@ func (s *server) open(settings Task) (Pipes, error) {
 	return Pipes{t.pipe(logs.Stdout), t.pipe(logs.Stderr)}, s.drain(t)
 }
 
-// admit reports whether a task may hold its pipes open. It leaves the keeper what it
-// needs to signal and stop the tasks that it has.
-func (s *server) admit(t *task) bool {
-	limit := fingerprint.DescriptorLimit()
-	room := int(limit) - max(limit.Spare(), ownDescriptors) - workDescriptors
+func (s *server) hold(t *task, settings Task) {
+	id := taskID(settings.Ref)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !t.piped && (s.piped+1)*len(streams) <= room {
+	t.Task, s.tasks[id] = settings, t
+	delete(s.refused, id)
+}
+
+// room is how many tasks may hold their pipes open. It leaves the keeper what it
+// needs to signal and stop the tasks that it has.
+func room() int {
+	limit := fingerprint.DescriptorLimit()
+	return (int(limit) - max(limit.Spare(), ownDescriptors) - workDescriptors) / len(streams)
+}
+
+func noRoom(lead string) error {
+	return fmt.Errorf("%s its limit of %d allows: %w; raise the limit (ulimit -n, or LimitNOFILE) and end process %d, which leaves the tasks running",
+		lead, fingerprint.DescriptorLimit(), unix.EMFILE, os.Getpid())
+}
+
+// admit reports whether a task may hold its pipes open.
+func (s *server) admit(t *task) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !t.piped && s.piped < room() {
 		t.piped = true
 		s.piped++
 	}
 	return t.piped
+}
+
+// checkRoom counts the tasks that wait too, as they would take any room that comes free.
+func (s *server) checkRoom(more int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wanted := more + len(s.refused)
+	for _, t := range s.tasks {
+		if t.piped || !t.Logs.Disabled {
+			wanted++
+		}
+	}
+	if wanted > max(room(), 0) {
+		return noRoom(fmt.Sprintf("the keeper would have %d tasks, which is more than", wanted))
+	}
+	return nil
 }
 
 // drain has a task's output copied from now on or, where there is no room for that, copies what there is.
@@ -94,14 +133,13 @@ func (s *server) visit(id driver.ID, t *task) {
 }
 
 // save writes the record once, and replaces it in one step when it changes.
-func (t *task) save(settings Task) error {
-	t.Task = settings
+func (t *task) save(record taskRecord) error {
 	path := t.stem + taskSuffix
 	if _, err := os.Stat(path); err != nil {
-		return appendRecord(path, settings)
+		return appendRecord(path, record)
 	}
 	draft := path + ".new"
-	err := errors.Join(removeFile(draft), appendRecord(draft, settings))
+	err := errors.Join(removeFile(draft), appendRecord(draft, record))
 	if err == nil {
 		err = os.Rename(draft, path)
 	}
@@ -184,9 +222,7 @@ func (s *server) recoverTask(path string) error {
 	if settings.Ref.Alloc == "" {
 		return t.removeFiles()
 	}
-	s.mu.Lock()
-	s.tasks[taskID(t.Ref)] = t
-	s.mu.Unlock()
+	s.hold(t, settings)
 	// One task's trouble must not cost the others their keeper. Its next start reports it.
 	if !t.Logs.Disabled && (s.drain(t) != nil || !t.piped) {
 		go s.visit(taskID(t.Ref), t)

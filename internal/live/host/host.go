@@ -189,7 +189,7 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 	case messages.PrepareTask:
 		return w.done(w.prepareTask(e)), true
 	case messages.CheckNode:
-		return w.done(w.checkNode(ctx, e.Drivers)), true
+		return w.done(w.checkNode(ctx, e)), true
 	case messages.InspectTask:
 		handle, err := w.inspectTask(ctx, e.Run)
 		return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true

@@ -16,7 +16,8 @@ func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress f
 	if err != nil {
 		return err
 	}
-	if _, err := ownerFor(d, e.Run.Driver, e.User); err != nil {
+	owner, err := ownerFor(d, e.Run.Driver, e.User)
+	if err != nil {
 		return err
 	}
 	dir := w.dirs.Task(e.Run.Task)
@@ -33,8 +34,8 @@ func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress f
 		}
 	}
 	task, _, err := w.describe(e, progress)
-	// The directory and the env files come back before a start, so there is no telling yet.
-	incomplete := errors.Is(err, fs.ErrNotExist) || !exists(dir.Path())
+	// The directories and the env files are put right before a start, so there is no telling yet.
+	incomplete := errors.Is(err, fs.ErrNotExist) || !dir.OpenTo(owner)
 	if err != nil && !incomplete {
 		return err
 	}
@@ -53,14 +54,17 @@ func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress f
 	return checker.CheckStart(ctx, task)
 }
 
-func (w *World) checkNode(ctx context.Context, drivers []string) error {
+func (w *World) checkNode(ctx context.Context, e messages.CheckNode) error {
 	err := allocdir.CheckWritable(string(w.dirs))
 	if err == nil {
 		err = w.config.Keeper.Check(ctx)
 	}
-	for i := 0; err == nil && i < len(drivers); i++ {
+	if err == nil {
+		err = w.config.Keeper.CheckRoom(ctx, e.Tasks)
+	}
+	for i := 0; err == nil && i < len(e.Drivers); i++ {
 		var d driver.Driver
-		d, err = w.driver(drivers[i])
+		d, err = w.driver(e.Drivers[i])
 		if checker, ok := d.(driver.Checker); ok {
 			err = checker.CheckNode(ctx)
 		}

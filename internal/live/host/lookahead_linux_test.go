@@ -153,3 +153,94 @@ func TestAClosedDirectoryOfAllocationsIsTheNodesTrouble(t *testing.T) {
 		r.fails(messages.PrepareAlloc{Alloc: "a2"}, messages.NodeTrouble, "permission denied")
 	}
 }
+
+func TestCheckNodeFindsOutWhetherTheKeeperHasRoom(t *testing.T) {
+	r := newRig(t)
+	r.ok(messages.CheckNode{})
+	must(t, unix.Prlimit(r.keeper().PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 42, Max: 42}, nil)) // for three tasks
+	r.ok(messages.CheckNode{Tasks: 3})
+	r.fails(messages.CheckNode{Tasks: 4}, messages.NodeTrouble, "limit of 42")
+	var e messages.StartTask
+	for _, name := range []string{"a", "b", "c"} {
+		r.ok(messages.CheckNode{Tasks: 1})
+		e = r.shell("raw_exec", name, "", "exec sleep 600")
+		r.start(e)
+	}
+	r.ok(messages.CheckNode{})
+	r.fails(messages.CheckNode{Tasks: 1}, messages.NodeTrouble, "limit of 42")
+
+	// A task that waits would take the room that a replacement frees, but not that of a restart.
+	waiting := e
+	waiting.Run.Task.Alloc = "a2"
+	r.ok(messages.PrepareAlloc{Alloc: "a2"})
+	r.ok(messages.PrepareTask{Task: waiting.Run.Task, Driver: "raw_exec"})
+	r.fails(waiting, messages.NodeTrouble, "limit of 42")
+	r.fails(messages.CheckNode{}, messages.NodeTrouble, "limit of 42")
+	r.ok(next(e))
+	r.ok(messages.ReleaseAlloc{Alloc: "a2"})
+	r.ok(messages.CheckNode{})
+	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
+	r.ok(messages.CheckNode{Tasks: 3})
+}
+
+func TestCheckStartAgreesWithTheStartOnWhatCanBeExecuted(t *testing.T) {
+	needRoot(t)
+	r := newRig(t)
+	const body = "\necho ran >> local/ran"
+	for _, driver := range []string{"raw_exec", "exec"} {
+		e := r.shell(driver, driver, "nobody", "")
+		e.Config = encoded(object{"command": "local/serve"})
+		dir := r.dirs.Task(e.Run.Task).Path()
+		r.write(e, "local/serve", "#!/bin/sh\necho up; exec sleep 600")
+		main := r.start(e)
+		r.prints(e, "up")
+		r.write(e, "local/inner", "#!/bin/nosuch")
+		must(t, os.Chmod(dir+"/local/inner", 0o755))
+		must(t, os.Symlink("/bin/sh", r.dir+"/"+driver))
+		unlessOnHost := map[string]string{"exec": "interpreter is missing"}[driver]
+
+		ran := ""
+		for _, c := range []struct {
+			text    string
+			mode    os.FileMode
+			problem string
+		}{
+			{"#!/bin/nosuch" + body, 0o755, "interpreter is missing"},
+			{"#!/bin/sh\r" + body, 0o755, "Windows line ending"},
+			{"#!local/inner" + body, 0o755, "interpreter is missing"},
+			{"#!/etc/passwd" + body, 0o755, "permission denied"},
+			{body, 0o755, "without a #! line"},
+			{"", 0o755, "without a #! line"},
+			{"#!/bin/sh" + body, 0o700, "the task's user must be able"},
+			{"#!" + r.dir + "/" + driver + body, 0o755, unlessOnHost},
+			{"#! /usr/bin/env sh" + body, 0o755, ""},
+			{"#!/bin/sh" + body, 0o644, ""},
+		} {
+			must(t, os.Remove(dir+"/local/serve"))
+			syscall.ForkLock.RLock() // A child of another test would hold it open for writing.
+			err := os.WriteFile(dir+"/local/serve", []byte(c.text), c.mode)
+			syscall.ForkLock.RUnlock()
+			must(t, err)
+			check := next(e)
+			if c.problem != "" {
+				r.fails(check, messages.Fatal, c.problem)
+				r.fails(check.Next, messages.Fatal, c.problem)
+				continue
+			}
+			r.ok(check)
+			r.start(check.Next)
+			r.wait(check.Next)
+			r.ok(messages.RemoveRun{Run: check.Next.Run})
+			ran += "ran\n"
+		}
+		// The start opens these again.
+		for _, closed := range []string{dir + "/local", dir} {
+			must(t, os.Chmod(closed, 0o600))
+			r.ok(next(e))
+			r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: driver, User: e.User})
+		}
+		if got, _ := os.ReadFile(dir + "/local/ran"); string(got) != ran || main.Check() != nil {
+			t.Errorf("%s: the program wrote %q, want %q; the first run: %v", driver, got, ran, main.Check())
+		}
+	}
+}
