@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	consulactor "github.com/troupe/troupe/actors/consul"
 	nodeactor "github.com/troupe/troupe/actors/node"
 	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/store"
 	"github.com/troupe/troupe/messages"
@@ -31,21 +34,29 @@ type freshStart struct {
 	dir string // where things are moved
 }
 
+func inspectStore(dataDir string) (*store.Inspection, error) {
+	found, err := store.Inspect(filepath.Join(dataDir, storeFile))
+	if errors.Is(err, store.ErrLocked) {
+		err = request.Sorted(ErrConflict, err)
+	}
+	return found, err
+}
+
 // openStore changes nothing in a data directory that it refuses.
 func (n *Node) openStore() (fresh freshStart, err error) {
 	c := &n.config
-	path, allocs := filepath.Join(c.DataDir, storeFile), allocdir.Dir(filepath.Join(c.DataDir, allocsDir))
-	found, err := store.Inspect(path)
-	if errors.Is(err, store.ErrLocked) {
-		return fresh, request.Sorted(ErrConflict, err)
-	} else if err != nil {
+	allocs := allocdir.Dir(filepath.Join(c.DataDir, allocsDir))
+	found, err := inspectStore(c.DataDir)
+	if err != nil {
 		return fresh, err
 	}
 	defer found.Close()
 	ids, err := allocs.List()
-	if err != nil {
+	held, heldErr := keeper.Held(filepath.Join(c.DataDir, keeperDir))
+	if err := errors.Join(err, heldErr); err != nil {
 		return fresh, fmt.Errorf("list the allocations: %w", err)
 	}
+	ids = slices.Compact(slices.Sorted(slices.Values(append(ids, held...))))
 	var records []messages.Record
 	for key, value := range found.Records {
 		records = append(records, messages.Record{Key: key, Value: value})
@@ -123,10 +134,13 @@ func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 		n.config.Logger.Warn().Str("alloc", run.Task.Alloc.Short()).Str("task", run.Task.Name).Msg("starting afresh: ended the runs that have no record; the task keeps its files")
 	}
 	for _, id := range fresh.Allocs {
-		err := n.world.host.Release(ctx, id)
-		if err == nil {
-			err = allocs.Alloc(id).MoveTo(fresh.dir)
+		if err := n.world.host.Release(ctx, id); err != nil {
+			return fmt.Errorf("starting afresh: release allocation %s: %w", id, err)
 		}
+		if _, err := os.Lstat(allocs.Alloc(id).Path()); errors.Is(err, fs.ErrNotExist) { // Only the keeper knew of it.
+			continue
+		}
+		err := allocs.Alloc(id).MoveTo(fresh.dir)
 		if errors.Is(err, syscall.EXDEV) { // The allocations have a file system of their own.
 			fresh.dir = filepath.Join(n.info.AllocDir, setAsideDir+"."+filepath.Base(fresh.dir))
 			err = allocs.Alloc(id).MoveTo(fresh.dir)

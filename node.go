@@ -75,18 +75,8 @@ func RunHelper() {
 // ctx bounds only the opening. A directory that another node has gives [ErrConflict], and
 // one whose state file does not match its allocations gives [ErrStateLost].
 func Open(ctx context.Context, config Config) (*Node, error) {
-	if !helperRan.Load() {
-		return nil, request.Invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	machine := fingerprint.Read()
-	config, err := config.settled(machine)
+	config, machine, err := config.prepared(ctx)
 	if err != nil {
-		return nil, request.Sorted(ErrInvalid, err)
-	}
-	if config.DataDir, err = makeDataDir(config.DataDir); err != nil {
 		return nil, err
 	}
 	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
@@ -100,6 +90,22 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, errors.Join(err, n.release(ctx, LeaveTasks))
 	}
 	return n, nil
+}
+
+// prepared checks a config, fills in its defaults and makes its data directory.
+func (c Config) prepared(ctx context.Context) (_ Config, machine fingerprint.Machine, err error) {
+	if !helperRan.Load() {
+		return c, machine, request.Invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
+	}
+	if err := ctx.Err(); err != nil {
+		return c, machine, err
+	}
+	machine = fingerprint.Read()
+	if c, err = c.settled(machine); err != nil {
+		return c, machine, request.Sorted(ErrInvalid, err)
+	}
+	c.DataDir, err = makeDataDir(c.DataDir)
+	return c, machine, err
 }
 
 func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh freshStart) error {

@@ -125,6 +125,73 @@ func TestALostStoreIsRefusedAndAFreshStartKeepsTheData(t *testing.T) {
 	}
 }
 
+func TestALostStoreIsRefusedWhateverIsLeftOfAnAllocationsDirectory(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		removed string
+		running bool
+	}{"running, with no alloc": {"alloc", true}, "running, with nothing": {".", true}, "stopped, with no alloc": {"alloc", false}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := op.New(t).Boot("")
+			n.Deploy(op.Spec{ID: "web", Script: "exec sleep 600"})
+			alloc := n.Running("web", 1)[0]
+			if !c.running {
+				n.Stop("web")
+			}
+			n.Agent.Stop()
+			if c.removed == "." {
+				_ = syscall.Unmount(n.Path(alloc, "main/secrets"), syscall.MNT_DETACH) // Only root has it mounted.
+			}
+			op.Check(t, os.RemoveAll(n.Path(alloc, c.removed)))
+			op.Check(t, os.Remove(storePath(n)))
+			refuses(t, n, "is missing", string(alloc.ID))
+			op.Check(t, op.Want(op.Alive(op.MainTask(alloc).PID) == c.running, "the refusal has ended the task"))
+
+			n.Rig.Agent("--start-afresh").Stop()
+			op.Check(t, op.Want(!op.Alive(op.MainTask(alloc).PID), "the task runs on, and no job has it"))
+			n.Again()
+		})
+	}
+}
+
+func TestSuspendStopsTheTasksOfAStoreThatIsRefusedAndKeepsAllElse(t *testing.T) {
+	t.Parallel()
+	for _, older := range []bool{false, true} {
+		t.Run(fmt.Sprint("older=", older), func(t *testing.T) {
+			t.Parallel()
+			n := op.New(t).Boot("")
+			n.Deploy(notes(1))
+			known := awaitNotes(t, n, "v1\n")
+			restoreOlder := backUp(t, n)
+			n.Deploy(op.Spec{ID: "later", Script: "exec sleep 600"})
+			later := n.Running("later", 1)[0]
+			restoreLatest := backUp(t, n)
+			n.Agent.Stop()
+			if restoreOlder(); !older {
+				op.Check(t, os.Remove(storePath(n)))
+			}
+
+			before := describeFiles(t, n.DataDir)
+			n.Run("suspend").Expect(0, "state.db")
+			op.Check(t, op.Want(!op.Alive(op.MainTask(known).PID) && !op.Alive(op.MainTask(later).PID), "a task runs on"))
+			op.Check(t, op.Want(n.Read(known, "alloc/data/db") == "v1\nstop\n", "the task was not asked to stop"))
+			after := describeFiles(t, n.DataDir)
+			for _, files := range []map[string]string{before, after} {
+				maps.DeleteFunc(files, func(path, _ string) bool {
+					return strings.Contains(path, "/keeper") || strings.Contains(path, "/alloc/logs/") || strings.HasSuffix(path, "/data/db")
+				})
+			}
+			op.Check(t, op.Want(maps.Equal(before, after), "the files have changed from\n%v\nto\n%v", before, after))
+			refuses(t, n, string(later.ID))
+
+			restoreLatest()
+			n.Again()
+			awaitNotes(t, n, "v1\nstop\nv1\n")
+		})
+	}
+}
+
 func TestAStoreOlderThanAnUpdateIsRefusedAndKeepsItsJobsInAFreshStart(t *testing.T) {
 	t.Parallel()
 	n := op.New(t)

@@ -39,6 +39,8 @@ func Refused(err error) bool {
 const (
 	shared  = "alloc"
 	secrets = "secrets"
+	// sharedLink leads from a task's directory to the shared one.
+	sharedLink = "../" + shared
 )
 
 // StagingPrefix starts the names at an allocation's top that are the agent's alone.

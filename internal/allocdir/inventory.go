@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -24,11 +25,24 @@ func (d Dir) List() ([]messages.AllocID, error) {
 		if !entry.IsDir() || strings.ContainsAny(entry.Name(), ".+~ ") { // No id has these, and the names of copies do.
 			continue
 		}
-		if info, err := os.Lstat(d.Alloc(id).SharedPath()); err == nil && info.IsDir() {
+		if d.Alloc(id).madeByAgent() {
 			ids = append(ids, id)
 		}
 	}
 	return ids, err
+}
+
+// madeByAgent looks for any of the agent's marks, as a task may have removed some: the
+// shared directory, a note, or a task's link to the shared directory.
+func (a Alloc) madeByAgent() bool {
+	if info, err := os.Lstat(a.SharedPath()); err == nil && info.IsDir() {
+		return true
+	}
+	entries, _ := os.ReadDir(a.Path())
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		target, _ := os.Readlink(filepath.Join(a.Path(), entry.Name(), shared))
+		return target == sharedLink || strings.HasPrefix(entry.Name(), ownPrefix)
+	})
 }
 
 // NoteRun records that the task is given a run, so that a store which is older can be told by it.

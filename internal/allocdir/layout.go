@@ -74,7 +74,7 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 	}
 	defer dir.Close()
 	// With this link, alloc/x means the same to a task on the host as to its templates.
-	if err := dir.Symlink("../"+shared, shared); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := dir.Symlink(sharedLink, shared); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if err := errors.Join(ensureLeaf(dir, "local", localMode, owner), ensureLeaf(dir, "tmp", 0o777|fs.ModeSticky, owner)); err != nil {

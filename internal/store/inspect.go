@@ -86,6 +86,15 @@ func (i *Inspection) read() error {
 	})
 }
 
+// NodeID returns the id of the node that last used the directory, or a new one if nothing tells.
+func (i *Inspection) NodeID() string {
+	last, used := readRemnant(i.path)
+	if !used && i.identity.NodeID != "" {
+		return i.identity.NodeID
+	}
+	return last.NodeID.String()
+}
+
 // MoveTo moves the file into another directory, so that Open makes a new one.
 func (i *Inspection) MoveTo(dir string) error {
 	err := os.MkdirAll(dir, 0o700)

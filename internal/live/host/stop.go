@@ -9,9 +9,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// StopRuns is for runs of the allocations that no actor knows. It sends each chosen one
-// its driver's stop signal, and removes it once it has ended or grace has.
-func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(messages.RunRef) bool) error {
+// StopRuns is for runs that no actor knows. It sends each chosen one its driver's stop
+// signal, and removes it once it has ended or grace has. A driver that fails holds up no other.
+func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(messages.RunRef) bool) (err error) {
 	used := map[string]bool{}
 	for _, id := range allocs {
 		tasks, err := w.config.Keeper.Tasks(ctx, id)
@@ -24,9 +24,9 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 	}
 	var runs []messages.RunRef
 	for name := range used {
-		ids, err := w.runner(messages.RunRef{Driver: name}).List(ctx)
-		if err != nil {
-			return fmt.Errorf("list the %s driver's runs: %w", name, err)
+		ids, listErr := w.runner(messages.RunRef{Driver: name}).List(ctx)
+		if listErr != nil {
+			err = errors.Join(err, fmt.Errorf("list the %s driver's runs: %w", name, listErr))
 		}
 		for _, id := range ids {
 			run := messages.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(id.Alloc), Name: id.Task}, Run: id.Run, Driver: name}
@@ -46,7 +46,7 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 		})
 	}
 	stops.Wait()
-	return errors.Join(errs...)
+	return errors.Join(append(errs, err)...)
 }
 
 // Release does what ReleaseAlloc does, for an allocation that no actor knows.
