@@ -7,12 +7,12 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/troupe/troupe/internal/logs"
+	"github.com/troupe/troupe/internal/console"
 )
 
 // queueLog returns a logger that never blocks, whatever the given one does.
-func queueLog(log zerolog.Logger) (zerolog.Logger, *logs.Queue) {
-	queue := logs.NewQueue(relog{log}, log)
+func queueLog(log zerolog.Logger) (zerolog.Logger, *console.LogQueue) {
+	queue := console.NewLogQueue(relog{log}, log)
 	if !log.Error().Enabled() {
 		return zerolog.Nop(), queue
 	}

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/console"
 	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/journal"
 	"github.com/troupe/troupe/internal/keeper"
 	"github.com/troupe/troupe/internal/live"
-	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/request"
 	"github.com/troupe/troupe/internal/secret"
 	"github.com/troupe/troupe/internal/specs"
@@ -47,7 +47,7 @@ type Node struct {
 	journal *journal.Writer // nil if there is none
 	loop    *live.Dispatcher
 	now     func() messages.Time // the actors' time
-	log     *logs.Queue          // before Config.Logger
+	log     *console.LogQueue    // before Config.Logger
 	logged  sync.WaitGroup       // until the last event is in the log
 
 	mu       sync.Mutex

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/allocdir"
 )
 
 // loadToken returns the API's token, which lasts until its file is removed.
@@ -43,13 +43,5 @@ func writePrivate(path, content string) error {
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return allocdir.SyncedRename(draft, path)
 }

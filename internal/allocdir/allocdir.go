@@ -108,7 +108,7 @@ func (a Alloc) open() (*os.Root, error) {
 }
 
 func (t Task) check() error {
-	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) || strings.HasPrefix(t.name, ownPrefix) {
+	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) || strings.HasPrefix(t.name, OwnPrefix) {
 		return fmt.Errorf("%q is %w", t.name, ErrName)
 	}
 	return checkName(t.name)

@@ -23,7 +23,7 @@ func CheckWritable(path string) error {
 
 // tryWrite leaves nothing behind.
 func tryWrite(dir *os.Root) error {
-	name := ".troupe-" + rand.Text()
+	name := OwnPrefix + rand.Text()
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
 		_ = dir.Remove(name)

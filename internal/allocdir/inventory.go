@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -41,7 +40,7 @@ func (a Alloc) madeByAgent() bool {
 	entries, _ := os.ReadDir(a.Path())
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
 		target, _ := os.Readlink(filepath.Join(a.Path(), entry.Name(), shared))
-		return target == sharedLink || strings.HasPrefix(entry.Name(), ownPrefix)
+		return target == sharedLink || strings.HasPrefix(entry.Name(), OwnPrefix)
 	})
 }
 
@@ -53,7 +52,7 @@ func (t Task) ForgetRun() error {
 	if err := os.Remove(filepath.Join(t.alloc.Path(), t.noteName(runNote))); err != nil {
 		return err
 	}
-	return syncPath(t.alloc.Path())
+	return SyncDir(t.alloc.Path())
 }
 
 // Runs returns the latest run that was noted for each task of the allocations.
@@ -81,26 +80,12 @@ func (a Alloc) MoveTo(dir string) error {
 	if err := os.Rename(a.Path(), filepath.Join(dir, a.id)); err != nil {
 		return err
 	}
-	return errors.Join(syncPath(dir), a.dir.Sync())
+	return errors.Join(SyncDir(dir), a.dir.Sync())
 }
 
 // Sync keeps a power cut from bringing back the directories that have been removed.
 func (d Dir) Sync() error {
-	if err := syncPath(string(d)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func syncPath(dir string) error { return syncDir(os.Open(dir)) }
-
-// syncDir syncs and closes a directory. Some file systems have no such call, and need none.
-func syncDir(dir *os.File, err error) error {
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+	if err := SyncDir(string(d)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -164,7 +164,7 @@ func (a Alloc) take(from *os.Root, parent, name string) error {
 		return err
 	}
 	// The old allocation is deleted on the word that the data has left it, so a power cut must not undo the move.
-	return errors.Join(syncPath(filepath.Join(a.Path(), parent)), syncPath(a.Path()), a.dir.Sync())
+	return errors.Join(SyncDir(filepath.Join(a.Path(), parent)), SyncDir(a.Path()), a.dir.Sync())
 }
 
 // copyOwner lets a task's new directory say whose the data was, for [Task.handOver].

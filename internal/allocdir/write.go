@@ -31,7 +31,7 @@ func (t Task) lock() (unlock func()) {
 // draftName is the same for each write of a file, so that the next one finds what a crash has left.
 func (t Task) draftName(file string) string {
 	sum := sha256.Sum256([]byte(t.name + "/" + file))
-	return fmt.Sprintf("%s%x", ownPrefix, sum[:12])
+	return fmt.Sprintf("%s%x", OwnPrefix, sum[:12])
 }
 
 // WriteFile replaces a file in one step, with its mode and owner already set. A power cut
@@ -67,7 +67,7 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 		_ = at.dir.Remove(draft)
 		return failure("write", path, err)
 	}
-	return failure("write", path, syncDir(at.dir.Open(".")))
+	return failure("write", path, SyncRoot(at.dir))
 }
 
 func writeDraft(dir *os.Root, name string, data []byte, mode fs.FileMode, owner Owner) error {

@@ -10,7 +10,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/allocdir"
 	"github.com/troupe/troupe/messages"
@@ -67,7 +66,7 @@ type installer struct {
 // draftName is the same in every attempt, so that the next removes what a crash has left.
 func draftName(task messages.TaskRef) string {
 	sum := sha256.Sum256([]byte(task.Name))
-	return fmt.Sprintf(".troupe-artifact-%x", sum[:8])
+	return fmt.Sprintf("%sartifact-%x", allocdir.OwnPrefix, sum[:8])
 }
 
 // install copies a staged file or tree to its destination. Files there of the
@@ -97,7 +96,7 @@ func (in installer) install(ctx context.Context, staged, destination string) err
 			return err
 		}
 	}
-	return errors.Join(syncDir(os.Open(top.Name())), syncDir(os.Open(filepath.Dir(top.Name()))))
+	return errors.Join(allocdir.SyncDir(top.Name()), allocdir.SyncDir(filepath.Dir(top.Name())))
 }
 
 // inDir makes a directory if it is missing, and lets fill write there.
@@ -110,19 +109,7 @@ func (in installer) inDir(path string, fill func(*os.Root) error) error {
 	if err := fill(dir); err != nil || !in.syncEach {
 		return err
 	}
-	return syncDir(dir.Open("."))
-}
-
-// syncDir flushes and closes a directory. Some file systems have no such call, and need none.
-func syncDir(dir *os.File, err error) error {
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
+	return allocdir.SyncRoot(dir)
 }
 
 func (in installer) copyTree(ctx context.Context, staged, destination string) error {

@@ -16,7 +16,6 @@ import (
 	"github.com/troupe/troupe/internal/agentconfig"
 	"github.com/troupe/troupe/internal/client"
 	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/logs"
 	"github.com/troupe/troupe/internal/suggest"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/jobspec"
@@ -55,7 +54,7 @@ type app struct {
 	env      agentconfig.Env
 	stdin    io.Reader
 	out, err *console.Console
-	errQueue *logs.Queue // before stderr, for the commands that run a node
+	errQueue *console.LogQueue // before stderr, for the commands that run a node
 }
 
 // Run runs the command, and returns its exit code.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/troupe/troupe/internal/agent"
 	"github.com/troupe/troupe/internal/agentconfig"
+	"github.com/troupe/troupe/internal/console"
 	"github.com/troupe/troupe/internal/foreground"
-	"github.com/troupe/troupe/internal/logs"
 )
 
 func (a *app) up() *cobra.Command {
@@ -117,7 +117,7 @@ func (a *app) loadAgentConfig(command *cobra.Command) (agentconfig.Config, error
 // queueStderr keeps a stderr that nobody reads from holding anything up.
 func (a *app) queueStderr(config agentconfig.Config) {
 	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // A gap is always reported.
-	a.errQueue = logs.NewQueue(a.err, a.logger(config))
+	a.errQueue = console.NewLogQueue(a.err, a.logger(config))
 	a.err = a.err.Through(a.errQueue)
 }
 

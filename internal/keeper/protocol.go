@@ -182,10 +182,7 @@ func (f *failure) Unwrap() error { return failureKinds[f.Kind] }
 
 // Is finds an errno by its words, which is all that is left of one that has come
 // from a sandbox's init process by way of the keeper.
-func (f *failure) Is(target error) bool {
-	errno, ok := target.(syscall.Errno)
-	return ok && strings.Contains(": "+f.Text, ": "+errno.Error())
-}
+func (f *failure) Is(target error) bool { return driver.TextError(f.Text).Is(target) }
 
 // A frame is a length of four bytes and that much JSON.
 type frame interface{ hello | request | response }

@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/internal/keeper/cgroup"
 	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/internal/sock"
@@ -31,7 +30,7 @@ type server struct {
 	scanner  proctab.Scanner
 	children *children
 	// Work on a task takes turns while descriptors are scarce. A start can be slow, and must not hold up the rest.
-	starting, joining, brief fingerprint.Ration
+	starting, joining, brief proctab.FileSemaphore
 
 	mu    sync.Mutex
 	runs  map[driver.ID]*run
@@ -64,7 +63,7 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	}
 	s := &server{
 		dir: dir, cgroups: cgroup.Detect(), idle: make(chan struct{}),
-		starting: make(fingerprint.Ration, 1), joining: make(fingerprint.Ration, 1), brief: make(fingerprint.Ration, 2),
+		starting: make(proctab.FileSemaphore, 1), joining: make(proctab.FileSemaphore, 1), brief: make(proctab.FileSemaphore, 2),
 		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, last: map[string]chan struct{}{}, refused: map[driver.ID]bool{},
 	}
 	if s.boot, err = proctab.BootID(); err != nil {

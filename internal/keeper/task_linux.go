@@ -11,13 +11,13 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/internal/logs"
 )
 
 const (
 	// ownDescriptors are those that a keeper always has, and workDescriptors those that its
-	// rations and the agent's scripts can have in use.
+	// semaphores and the agent's scripts can have in use.
 	ownDescriptors, workDescriptors = 12, 24
 	// visitEvery is how often pipes are emptied that cannot be held open.
 	visitEvery = 100 * time.Millisecond
@@ -75,13 +75,13 @@ func (s *server) hold(t *task, settings Task) {
 // room is how many tasks may hold their pipes open. It leaves the keeper what it
 // needs to signal and stop the tasks that it has.
 func room() int {
-	limit := fingerprint.DescriptorLimit()
+	limit := proctab.OpenFileLimit()
 	return (int(limit) - max(limit.Spare(), ownDescriptors) - workDescriptors) / len(streams)
 }
 
 func noRoom(lead string) error {
 	return fmt.Errorf("%s its limit of %d allows: %w; raise the limit (ulimit -n, or LimitNOFILE) and end process %d, which leaves the tasks running",
-		lead, fingerprint.DescriptorLimit(), unix.EMFILE, os.Getpid())
+		lead, proctab.OpenFileLimit(), unix.EMFILE, os.Getpid())
 }
 
 // admit reports whether a task may hold its pipes open.

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/internal/driverconfig"
-	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -33,7 +33,7 @@ type share struct {
 
 func newGates() *gates {
 	// A check holds descriptors for as long as it runs, a script seven at first.
-	limit := int(fingerprint.DescriptorLimit())
+	limit := int(proctab.OpenFileLimit())
 	width := min(max(limit/64, 1), gateWidth)
 	wide := func() gate { return make(gate, width) }
 	return &gates{

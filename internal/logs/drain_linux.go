@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/keeper/proctab"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,7 +25,7 @@ const (
 var buffers = sync.Pool{New: func() any { return new([chunk]byte) }}
 
 // moving is shared by all drains, as the descriptors are.
-var moving = make(fingerprint.Ration, 2)
+var moving = make(proctab.FileSemaphore, 2)
 
 // Drain moves what arrives in a pipe to a log. Each has a goroutine of its own, so
 // a flood delays no other. A quiet one holds no buffer, thread, timer or file.

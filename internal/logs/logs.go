@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/keeper/proctab"
 )
 
 // Stream is one of a task's two outputs.
@@ -81,7 +81,7 @@ func (l Log) indexes(dir *os.Root) ([]int, error) {
 }
 
 // mayKeep reports whether there are descriptors enough to leave a file open that is not in use.
-func mayKeep(f *os.File) bool { return int(f.Fd()) < fingerprint.DescriptorLimit().Spare() }
+func mayKeep(f *os.File) bool { return int(f.Fd()) < proctab.OpenFileLimit().Spare() }
 
 // WhySkipped tells people why some of a log's files went unread, and what to do about it.
 func WhySkipped(files int) string {

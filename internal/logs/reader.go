@@ -11,7 +11,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/fingerprint"
+	"github.com/troupe/troupe/internal/keeper/proctab"
 )
 
 // Options say where reading starts and ends.
@@ -34,7 +34,7 @@ type Options struct {
 }
 
 // looking is shared by all readers, as the descriptors are.
-var looking = make(fingerprint.Ration, 4)
+var looking = make(proctab.FileSemaphore, 4)
 
 // Reader reads a log across its files. It finishes each before it opens the next,
 // so it misses only files that were rotated away before their turn. When a log is

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"syscall"
@@ -12,6 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/troupe/troupe/internal/allocdir"
 )
 
 // The reasons for which Open refuses a file. It leaves such a file untouched.
@@ -92,20 +93,7 @@ func create(path string, from remnant) error {
 	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, from) }), db.Close()); err != nil {
 		return err
 	}
-	return rename(draft, path)
-}
-
-// rename lasts through a power cut.
-func rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	parent, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	return parent.Sync()
+	return allocdir.SyncedRename(draft, path)
 }
 
 func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {

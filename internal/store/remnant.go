@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+
+	"github.com/troupe/troupe/internal/allocdir"
 )
 
 // remnantFile is beside the store, and makes up for one that is new or older.
@@ -67,5 +69,5 @@ func (s *Store) keepRemnant() error {
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	return rename(draft.Name(), remnantPath(s.path))
+	return allocdir.SyncedRename(draft.Name(), remnantPath(s.path))
 }

@@ -58,9 +58,7 @@ func (r refusal) Error() string { return "Docker: " + r.Message }
 // Is finds an errno by its words. In what the container's runtime says, all but a full
 // disk may come of the task's own limits and mounts.
 func (r refusal) Is(target error) bool {
-	errno, ok := target.(syscall.Errno)
-	return ok && strings.Contains(r.Message, ": "+errno.Error()) &&
-		(errno == syscall.ENOSPC || !strings.Contains(r.Message, "OCI runtime"))
+	return driver.TextError(r.Message).Is(target) && (errors.Is(target, syscall.ENOSPC) || !strings.Contains(r.Message, "OCI runtime"))
 }
 
 func hasStatus(err error, statuses ...int) bool {

@@ -1,5 +1,3 @@
-// Package proctab reads the kernel's table of processes, and signals them
-// without ever hitting another that has taken over a PID.
 package proctab
 
 import (
@@ -15,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/troupe/troupe/internal/fingerprint"
 )
 
 // ErrGone says that a process has ended.
@@ -129,7 +125,7 @@ func (id ID) awaitHandle() bool {
 	handle := os.NewFile(uintptr(fd), "pidfd")
 	defer handle.Close()
 	raw, err := handle.SyscallConn()
-	if err != nil || fd >= fingerprint.DescriptorLimit().Spare() {
+	if err != nil || fd >= OpenFileLimit().Spare() {
 		return false
 	}
 	return raw.Read(func(uintptr) bool { err = id.Check(); return err != nil }) == nil && errors.Is(err, ErrGone)

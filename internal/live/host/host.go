@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -212,7 +213,7 @@ func (w *World) fault(err error) messages.Fault {
 		return messages.Fault{}
 	}
 	// A task can close its own directories to the agent, but not the one that holds them all.
-	if errors.Is(err, fs.ErrPermission) && allocdir.CheckWritable(string(w.dirs)) != nil {
+	if (errors.Is(err, syscall.EACCES) || errors.Is(err, fs.ErrPermission)) && allocdir.CheckWritable(string(w.dirs)) != nil {
 		err = driver.NodeTrouble(err)
 	}
 	return messages.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 	"syscall"
 
@@ -64,23 +63,13 @@ func (w *World) fetchArtifact(ctx context.Context, e messages.FetchArtifact) mes
 	if fault.Kind != messages.Failed {
 		return fault
 	}
-	if w.fault(quoted(fault.Text)).Kind == messages.NodeTrouble {
+	if err := driver.TextError(fault.Text); w.fault(err).Kind == messages.NodeTrouble {
 		// The size of secrets/ is the task's own to set.
-		if !errors.Is(quoted(fault.Text), syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
+		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
 			fault.Kind = messages.NodeTrouble
 		}
 	}
 	return fault
-}
-
-// quoted is an error that has the kind of any errno whose words it holds.
-type quoted string
-
-func (q quoted) Error() string { return string(q) }
-
-func (q quoted) Is(target error) bool {
-	_, errno := target.(syscall.Errno)
-	return (errno || target == fs.ErrPermission) && strings.Contains(strings.ToLower(string(q)), ": "+target.Error())
 }
 
 func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
