@@ -194,6 +194,8 @@ type TemplateOrder struct {
 
 	// Withhold keeps the last good files in place where a new render would restart or fail the task.
 	Withhold bool `json:",omitempty"`
+	// Repair, whenever it grows, has files that are missing or altered written again.
+	Repair int `json:",omitempty"`
 	// WatchData asks, of a task that has ended, whether a setting changes. No file is written.
 	WatchData bool `json:",omitempty"`
 

@@ -22,6 +22,7 @@ type plannedRestart struct {
 	Last      bool          // the check in flight is the last
 	Able      bool          // the last has passed
 	Retry     loop.Retry
+	Repairs   int    // checks that have failed for something of the task's own, which may be a file that it has deleted
 	Obstacle  string // what the latest check found
 
 	FactsSince messages.Time // of the question to Consul that comes before a check
@@ -144,10 +145,14 @@ func (t *task) checkStart(c *loop.Context) {
 
 func (t *task) onStartChecked(c *loop.Context, fault messages.Fault) {
 	p := &t.Restart
-	// Any other fault at the first check may be that of the very files which the turn replaces.
-	if fault.OK() || !p.Last && fault.Kind != messages.NodeTrouble {
+	// What the task itself lacks may be put right by the files that its turn brings, or by a prestart task.
+	own, hooksRun := fault.Kind != messages.NodeTrouble, t.Order.Restart != nil && t.Order.Restart.All
+	if fault.OK() || own && (!p.Last || hooksRun) {
 		p.WantsTurn, p.Able, p.Retry, p.Obstacle = true, p.Last, loop.Retry{}, ""
 		return
+	}
+	if own {
+		p.Repairs++
 	}
 	if p.Retry.Fail(c, backoff); fault.Text != p.Obstacle {
 		p.Obstacle = fault.Text

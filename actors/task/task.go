@@ -340,6 +340,7 @@ func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
 		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
 		Withhold:  !t.hasTurn(c) && !runsOnce(t.scope(c)),
+		Repair:    t.Restart.Repairs,
 		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}
 	switch {

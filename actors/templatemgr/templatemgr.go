@@ -169,7 +169,7 @@ func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
 			t.Force, t.Anew = true, f.Withheld == "" || !order.Withhold
 		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
-		case !old.Active:
+		case !old.Active, order.Repair > old.Repair:
 			t.Force = true
 		case order.Token != old.Token:
 			if t.Force = true; old.Token != "" {

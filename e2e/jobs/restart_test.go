@@ -3,6 +3,7 @@
 package jobs
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -49,4 +50,40 @@ func TestNoTaskIsStoppedWhileTheAllocationsAreReadOnly(t *testing.T) {
 	n.Await("web", "the new version with the new value", func(j op.Job) bool {
 		return j.Runs(replicas) && !slices.ContainsFunc(j.Live(), func(a api.Alloc) bool { return n.Stdout(a) != "v2 two\n" })
 	})
+}
+
+func TestARestartBringsBackTheProgramThatItNeeds(t *testing.T) {
+	t.Parallel()
+	const script = "#!/bin/sh\nrm local/run.sh\nexec sleep 600\n"
+	n := op.New(t).Boot("")
+	n.Submit(fmt.Sprintf(`job "rendered" {
+		task "main" {
+			driver = "raw_exec"
+			config { command = "local/run.sh" }
+			template {
+				data        = %q
+				destination = "local/run.sh"
+				perms       = "755"
+			}
+		}
+	}`, script))
+	n.Submit(`job "built" {
+		group "g" {
+			task "build" {
+				driver = "raw_exec"
+				lifecycle { hook = "prestart" }
+				` + op.Shell(`printf '#!/bin/sh\nrm alloc/run.sh\nexec sleep 600\n' > alloc/run.sh; chmod +x alloc/run.sh`) + `
+			}
+			task "main" {
+				driver = "raw_exec"
+				config { command = "${NOMAD_ALLOC_DIR}/run.sh" }
+			}
+		}
+	}`)
+	for job, program := range map[string]string{"rendered": "main/local/run.sh", "built": "alloc/run.sh"} {
+		alloc := n.Running(job, 1)[0]
+		testenv.Eventually(t, "the program to delete itself", func() bool { return n.Read(alloc, program) == "" })
+	}
+	n.Must("restart", "--timeout", "30s", "rendered/main")
+	n.Must("restart", "--timeout", "30s", "--all-tasks", "built")
 }
