@@ -43,6 +43,9 @@ type Node struct {
 	KeepAllocs int
 }
 
+// AddressAttribute is the attribute that holds the node's address.
+const AddressAttribute = "unique.network.ip-address"
+
 // HostVolume is a host path that jobs may mount.
 type HostVolume struct {
 	Path     string

@@ -70,10 +70,10 @@ type AllocReport struct {
 	State      AllocState
 	Reason     string `json:",omitempty"`
 	FinishedAt Time   `json:",omitempty"`
-	Prepared   bool   `json:",omitempty"` // it has had directories, and any data that it inherited
+	Prepared   bool   `json:",omitempty"` // it has had directories, and has any data that it was to inherit
 
 	Condition Condition `json:",omitempty"`
-	Fit       bool      `json:",omitempty"` // its tasks run with this version's templates, and its checks pass
+	Fit       bool      `json:",omitempty"` // its tasks run and are not behind, and its checks pass
 	Steady    bool      `json:",omitempty"` // it has been fit for min_healthy_time
 	WantsTurn bool      `json:",omitempty"`
 	News
@@ -88,9 +88,9 @@ const (
 	Up Condition = "up"
 	// Unproven: it may serve, but has only just restarted, or its checks have not been read yet.
 	Unproven Condition = "unproven"
-	// Starting: it does not serve, and is expected to by itself.
-	Starting Condition = "starting"
-	// Down: it does not serve, and a restart would cost nothing.
+	// Faltering: it does not serve, but may come back by itself.
+	Faltering Condition = "faltering"
+	// Down: it has not served for long, or keeps crashing.
 	Down Condition = "down"
 )
 
@@ -143,6 +143,8 @@ type TaskOrder struct {
 	// round, except that with Resume a batch task that has succeeded stays so.
 	Round  int  `json:",omitempty"`
 	Resume bool `json:",omitempty"`
+	// Again says that an ordered stop is under way, after which the task runs anew.
+	Again bool `json:",omitempty"`
 	// Over says that no task will run again, so credentials can go.
 	Over bool `json:",omitempty"`
 
@@ -173,8 +175,9 @@ type TaskReport struct {
 	Address   string `json:",omitempty"`
 	Ready     bool   `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string `json:",omitempty"` // why it is dead, if it failed
+	Done      bool   `json:",omitempty"` // it is dead because it has finished its work by itself
 	Crashes   int    `json:",omitempty"` // grows with each failure that the restart policy is asked about
-	Behind    bool   `json:",omitempty"` // it has yet to get what an update in place has changed
+	Behind    bool   `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 
 	WantsTurn  bool `json:",omitempty"`
 	CanRestart bool `json:",omitempty"`
@@ -214,13 +217,13 @@ type TemplateReport struct {
 	ReadyFor int     `json:",omitempty"` // the run that may start, with Files
 	Files    []Rev   `json:",omitempty"`
 	Change   *Change `json:",omitempty"`
-	Behind   bool    `json:",omitempty"` // the run has yet to get a template's new text
+	Behind   bool    `json:",omitempty"` // the run has yet to get a template's new text, or to restart for a file
 	Waiting  string  `json:",omitempty"`
 	Held     Held    `json:",omitzero"`
 	Stale    string  `json:",omitempty"`
 	Failure  string  `json:",omitempty"`
-	// Expiring says that a credential which the task has from a file is revoked or
-	// about to expire, and that a restart would give it a new one.
+	// Expiring says that a credential which the run has from a file is revoked or
+	// about to expire, and that the file on disk has a new one.
 	Expiring bool `json:",omitempty"`
 	// Unwritable is why a file that the next start needs cannot be written.
 	Unwritable string `json:",omitempty"`
@@ -259,7 +262,7 @@ type ServicesReport struct {
 	Tasks     []TaskServices
 	Withdrawn bool   `json:",omitempty"` // nothing is advertised, or Consul cannot be told
 	Healthy   bool   `json:",omitempty"`
-	Failing   bool   `json:",omitempty"` // a check that counts is known not to pass
+	Failing   bool   `json:",omitempty"` // a check that counts is critical
 	Failure   string `json:",omitempty"` // why a service can never be registered
 }
 
@@ -278,3 +281,16 @@ type SocketReport struct {
 	Closed    bool  `json:",omitempty"`
 	Fault     Fault `json:",omitzero"`
 }
+
+// CorrectionDelay is how soon after a failure a changed setting brings another try, if
+// so many in a row have not helped. Restless data must not undo every delay.
+func CorrectionDelay(tries int) time.Duration {
+	const free = 3
+	if tries < free {
+		return 0
+	}
+	return time.Second << min(tries-free, 12)
+}
+
+// CorrectionHelped is how long a try must last for the count to start over.
+const CorrectionHelped = time.Minute

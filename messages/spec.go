@@ -203,8 +203,8 @@ type Update struct {
 	AutoRevert       bool
 	AutoPromote      bool
 
-	// Explicit is set when the job file has an update block for the group. Only
-	// then do template restarts roll too.
+	// Explicit is set when the job file has an update block for the group. Without
+	// one, a change of a template reaches one replica first, and then all the rest.
 	Explicit bool
 }
 

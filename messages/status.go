@@ -152,6 +152,7 @@ type AllocStatus struct {
 	State      AllocState
 	Waiting    string `json:",omitempty"` // what holds it up
 	Reason     string `json:",omitempty"` // why it ended, or is ending
+	MovedAt    Time   `json:",omitempty"` // when its ports last followed the node to another address
 	FinishedAt Time   `json:",omitempty"`
 }
 

@@ -68,6 +68,7 @@ type record struct {
 	Boot  string
 
 	Ports     []messages.HostPort
+	MovedAt   messages.Time `json:",omitempty"` // to another address
 	Address   string
 	Prepared  bool // it has had its directories and network at some time
 	Inherited bool `json:",omitempty"` // it has taken over the sticky data of its predecessors

@@ -23,7 +23,7 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 		order := messages.TaskOrder{
 			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(), Restart: r.Asked,
 			NoTurn: a.Order.NoTurn, WatchData: a.Order.WatchData,
-			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Over: a.over(),
+			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Again: slices.Contains(r.Again, spec.Name), Over: a.over(),
 		}
 		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
 			if order.Cause = r.Reason; r.Interrupted != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// checksPatience is how long checks that cannot be read, as when Consul is down, make a
+// checksPatience is how long checks that warn, or cannot be read as when Consul is down, make a
 // long-running replica doubtful. After that its tasks speak for it, or nothing could roll.
 const checksPatience = 5 * time.Second
 
@@ -19,22 +19,29 @@ type health struct {
 	Runs, Crashes int
 }
 
-// census sums up the tasks that the allocation runs for.
+// census sums up the tasks of an allocation.
 type census struct {
-	running, behind bool // all of them, and any
-	runs, crashes   int
+	complete, behind bool // all of them run, and any is behind
+
+	// The rest is of the tasks without which it cannot serve: the main ones, and its proxies.
+	running       bool
+	runs, crashes int
 	// The latest start, and the latest that followed an earlier run at this index.
 	startedAt, restartedAt messages.Time
 }
 
 func (a *alloc) census(group *messages.Group) census {
-	all := census{running: a.Record.Phase == running}
+	all := census{complete: a.Record.Phase == running, running: a.Record.Phase == running}
 	for _, spec := range group.Tasks {
 		t := a.task(spec.Name)
 		if spec.Hook == messages.Poststop || t.Phase == messages.TaskDead && t.Failure == "" {
 			continue
 		}
-		all.running, all.behind = all.running && t.Phase == messages.TaskRunning, all.behind || t.Behind
+		all.complete, all.behind = all.complete && t.Phase == messages.TaskRunning, all.behind || t.Behind
+		if spec.Hook != messages.Main && !spec.Role.Proxy() {
+			continue
+		}
+		all.running = all.running && t.Phase == messages.TaskRunning
 		all.runs, all.crashes, all.startedAt = all.runs+t.Run, all.crashes+t.Crashes, max(all.startedAt, t.StartedAt)
 		if t.Run > 1 || a.Order.Previous != "" {
 			all.restartedAt = max(all.restartedAt, t.StartedAt)
@@ -64,7 +71,7 @@ func (a *alloc) judge(c *loop.Context, group *messages.Group, report *messages.A
 			*since = 0
 		}
 	}
-	report.Fit = working && !tasks.behind
+	report.Fit = working && tasks.complete && !tasks.behind
 	mark(&h.FitSince, report.Fit && a.Order.WatchHealth)
 	mark(&h.DownSince, down)
 	mark(&h.UnknownSince, !working && !down)
@@ -84,12 +91,11 @@ func (h *health) condition(c *loop.Context, update messages.Update, tasks census
 		return messages.Up
 	case h.DownSince == 0:
 		return messages.Unproven
-	case tasks.running && tasks.runs == h.Runs, // these very runs have worked, and no longer do
-		tasks.crashes >= h.Crashes+2,
-		tasks.running && c.Passed(tasks.startedAt.Add(update.HealthyDeadline)),
+	case tasks.crashes >= h.Crashes+2,
+		tasks.running && tasks.runs != h.Runs && c.Passed(tasks.startedAt.Add(update.HealthyDeadline)), // these runs were never seen to work
 		c.Passed(h.DownSince.Add(update.HealthyDeadline)):
 		return messages.Down
 	default:
-		return messages.Starting
+		return messages.Faltering
 	}
 }

@@ -24,6 +24,9 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		}
 	}
 	suspended := a.Order.Suspend != nil
+	if r.Again != nil && r.Reason == shuttingDown { // work that gets done meanwhile is not repeated
+		r.Again = slices.DeleteFunc(r.Again, func(name string) bool { return a.task(name).Done })
+	}
 	switch r.Phase {
 	case running:
 		a.raiseGate(group)

@@ -83,7 +83,7 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	}
 	switch old, now := r.Ports[i].IP, to[i].IP; {
 	case m.Gone, !a.serving(scope.Group), scope.Group.Network.Bridge && old == fallbackAddress:
-		r.Ports, *m = to, move{}
+		r.Ports, r.MovedAt, *m = to, c.Now(), move{}
 		c.Cancel(addressSlot)
 		a.claimAgain(c)
 		a.Setup.Prepared = false

@@ -12,6 +12,8 @@ import (
 type failures struct {
 	Times  []messages.Time // of the failures that still count against the attempts
 	Streak int             // how far the delay has grown
+	// Corrections counts the replacements in a row that a changed setting has brought forward.
+	Corrections int `json:",omitempty"`
 }
 
 func (j *job) policy(c *loop.Context, a *member) messages.Reschedule {
@@ -27,13 +29,19 @@ func (f failures) before(policy messages.Reschedule, a *member) failures {
 	if policy.MaxDelay > 0 && end.Sub(a.Record.CreatedAt) > policy.MaxDelay {
 		f.Streak = 0
 	}
+	if end.Sub(a.Record.CreatedAt) > messages.CorrectionHelped {
+		f.Corrections = 0
+	}
 	return f
 }
 
 // after returns the history with the allocation's own failure in it.
 func (f failures) after(policy messages.Reschedule, a *member) failures {
 	f = f.before(policy, a)
-	return failures{Times: append(f.Times, a.Report.FinishedAt), Streak: f.Streak + 1}
+	if f.Times, f.Streak = append(f.Times, a.Report.FinishedAt), f.Streak+1; a.corrected() {
+		f.Corrections++
+	}
+	return f
 }
 
 func delay(policy messages.Reschedule, streak int) time.Duration {
@@ -71,6 +79,8 @@ func (j *job) replaceAt(c *loop.Context, a *member) (messages.Time, bool) {
 	return a.Report.FinishedAt.Add(delay(policy, history.Streak)), policy.Unlimited || len(history.Times) < policy.Attempts
 }
 
+func (a *member) corrected() bool { return a.Corrected || a.Report.Corrected }
+
 // retry has an allocation replaced now, and reports whether it is a holder that has failed.
 func (j *job) retry(c *loop.Context, a *member) bool {
 	failed := a.holds() && !j.Record.Placed && j.hasFailed(c, a)
@@ -95,7 +105,8 @@ func (j *job) replaceable(c *loop.Context, a *member, hasTurn bool) bool {
 	switch {
 	case a.Record.RetryNow, ever && c.Passed(at):
 		return true
-	case (a.Corrected || a.Report.Corrected) && j.awaitsCorrection(c, a, hasTurn):
+	case a.corrected() && j.awaitsCorrection(c, a, hasTurn) &&
+		c.Passed(a.Report.FinishedAt.Add(messages.CorrectionDelay(a.Record.Failures.before(j.policy(c, a), a).Corrections))):
 		c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, "a value that its templates read has changed, so it is replaced at once"))
 		return true
 	case !ever:

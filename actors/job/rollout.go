@@ -45,7 +45,7 @@ func (g *replicas) update(c *loop.Context) {
 			s.holder, s.last = nil, a
 			continue
 		}
-		down := g.downAnyway(c, s)
+		down := g.downAnyway(c, s, g.Record.Versions[0].SubmittedAt)
 		if !down && (allowed <= 0 || s.turn == nil && !g.canSpare(c, s)) {
 			continue
 		}
@@ -53,7 +53,8 @@ func (g *replicas) update(c *loop.Context) {
 		if !inPlace && a.Report.State == messages.AllocRunning && !g.nodeCanStart(c) {
 			continue
 		}
-		if allowed--; g.takesTurns(c, a) {
+		allowed--
+		if g.takesTurns(c, a) {
 			g.takeTurn(c, i, down)
 		}
 		if inPlace {
@@ -90,7 +91,8 @@ func (g *replicas) nodeCanStart(c *loop.Context) bool {
 	if g.NodeChecks == nil {
 		g.NodeChecks = map[string]*nodeCheck{}
 	}
-	if g.NodeChecks[name] = g.check; g.check.Fault != "" {
+	g.NodeChecks[name] = g.check
+	if g.check.Fault != "" {
 		g.note("group %q keeps running as it is, since the node could not start its new version: %s", name, g.check.Fault)
 	}
 	if slot := checkSlot.For(name); g.check.Retry.Due(c, slot) {

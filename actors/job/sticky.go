@@ -24,7 +24,8 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *member) 
 	claimed := map[messages.AllocID]bool{}
 	for _, a := range j.Allocs {
 		if r := &a.Record; r.Group == group && r.Index == index {
-			if claimed[r.Inherits] = claimed[r.Inherits] || !r.Inherited; a.keepsData(c) && (a.final() || !a.holds()) {
+			claimed[r.Inherits] = claimed[r.Inherits] || !r.Inherited
+			if a.keepsData(c) && (a.final() || !a.holds()) {
 				found = append(found, a)
 			}
 		}

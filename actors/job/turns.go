@@ -42,6 +42,9 @@ func (q *queue) follow(now messages.Time, old, report messages.AllocReport) {
 	if report.Withheld != old.Withheld {
 		q.WithheldAt, q.Cleared = now, ""
 	}
+	if report.Withheld == "" {
+		q.WithheldAt = 0
+	}
 	if old.Condition == messages.Up {
 		q.FellAt = now
 	}
@@ -60,9 +63,8 @@ func (g *replicas) takesTurns(c *loop.Context, a *member) bool {
 // budget is how a group stands against max_parallel.
 type budget struct {
 	unavailable int
-	// suspectSince is when the oldest turn began: any change may be bad while it lasts.
-	// With a turn that has taken a replica from up to down, it is -1.
-	suspectSince messages.Time
+	turns       int
+	harmed      bool // a turn has taken a replica from up to down
 }
 
 // unavailable reports whether a seat counts against the budget, as it is or is about to be down. One that is empty
@@ -71,14 +73,21 @@ func (g *replicas) unavailable(c *loop.Context, index int) bool {
 	switch s := &g.seats[index]; {
 	case s.turn != nil:
 		return true
-	case s.holder == nil:
-		return index < wanted(g.spec, g.group.Name)
-	case s.holder.final():
-		_, ever := g.replaceAt(c, s.holder)
-		return ever && index < wanted(g.spec, g.group.Name)
+	case s.holder == nil || s.holder.final():
+		return g.refills(c, index)
 	default:
 		return s.holder.Report.Condition != messages.Up || s.holder.Queue.Cleared != ""
 	}
+}
+
+// refills reports whether a seat whose holder is gone or has finished will get another by itself.
+func (g *replicas) refills(c *loop.Context, index int) bool {
+	if a := g.seats[index].holder; a != nil {
+		if _, ever := g.replaceAt(c, a); !ever && !a.Record.RetryNow {
+			return false
+		}
+	}
+	return index < wanted(g.spec, g.group.Name)
 }
 
 func (g *replicas) tally(c *loop.Context) *budget {
@@ -89,20 +98,14 @@ func (g *replicas) tally(c *loop.Context) *budget {
 				g.budget.unavailable++
 			}
 			if t := g.seats[i].turn; t != nil {
-				g.budget.suspect(t)
+				g.budget.add(t)
 			}
 		}
 	}
 	return g.budget
 }
 
-func (b *budget) suspect(t *turn) {
-	if !t.Free {
-		b.suspectSince = -1
-	} else if b.suspectSince == 0 || t.At < b.suspectSince {
-		b.suspectSince = t.At
-	}
-}
+func (b *budget) add(t *turn) { b.turns, b.harmed = b.turns+1, b.harmed || !t.Free }
 
 // canSpare reports whether the group stays within its budget without a seat's holder.
 func (g *replicas) canSpare(c *loop.Context, s *seat) bool {
@@ -116,17 +119,21 @@ func (g *replicas) canSpare(c *loop.Context, s *seat) bool {
 	return others < g.group.Update.MaxParallel
 }
 
-// downAnyway reports whether a change costs a replica nothing. One that is merely coming
-// back from a crash has its last good files to lose, if the change is in doubt.
-func (g *replicas) downAnyway(c *loop.Context, s *seat) bool {
-	switch a := s.holder; a.Report.Condition {
-	case messages.Down:
+// downAnyway reports whether a change, which has waited since a time, costs a replica
+// nothing. One that is merely faltering has its last good files to lose, if it was up
+// without the change while another replica had not come through with it.
+func (g *replicas) downAnyway(c *loop.Context, s *seat, since messages.Time) bool {
+	a := s.holder
+	if a.Report.Condition != messages.Faltering {
+		return a.Report.Condition == messages.Down
+	}
+	switch b := g.tally(c); {
+	case s.turn != nil || b.turns == 0:
 		return true
-	case messages.Starting:
-		since := g.tally(c).suspectSince
-		return s.turn != nil || since == 0 || since >= a.Queue.FellAt
+	case a.Queue.FellAt == 0: // as after a reboot
+		return !b.harmed
 	default:
-		return false
+		return since > a.Queue.FellAt
 	}
 }
 
@@ -137,7 +144,7 @@ func (g *replicas) takeTurn(c *loop.Context, index int, free bool) *turn {
 	}
 	if s.turn == nil {
 		s.turn = &turn{Group: g.group.Name, Index: index, At: c.Now(), Free: free}
-		b.suspect(s.turn)
+		b.add(s.turn)
 	}
 	return s.turn
 }
@@ -153,30 +160,33 @@ func (g *replicas) releaseTurns(c *loop.Context) {
 			s.turn = nil
 		case a == nil || a.final():
 			t.Unused, t.Restarted = false, true
-			if i >= wanted(g.spec, g.group.Name) {
+			if i >= wanted(g.spec, g.group.Name) || t.Free && !g.refills(c, i) {
 				s.turn = nil
 			}
 		case t.Unused && a.Report.WantsTurn:
 		case a.Report.Steady && a.Report.Version == a.Record.Version:
-			if s.turn = nil; t.Restarted && !g.group.Update.Explicit && !a.Report.WantsTurn && a.Report.Withheld == "" {
-				g.clear(c)
+			s.turn = nil
+			if t.Restarted && !g.group.Update.Explicit && !a.Report.WantsTurn && a.Report.Withheld == "" {
+				g.letRestFollow(c, a)
 			}
 		default:
 			t.Unused = false
-			t.Restarted = t.Restarted || a.Report.Condition == messages.Starting || a.Report.Condition == messages.Down
+			t.Restarted = t.Restarted || a.Report.Condition == messages.Faltering || a.Report.Condition == messages.Down
 		}
 	}
 }
 
-// clear lets the rest of a group without an update block follow a replica that is healthy
-// with the present data. Those whose splay has passed meanwhile are spread over it anew.
-func (g *replicas) clear(c *loop.Context) {
+// letRestFollow lets the rest of a group without an update block follow a replica that is healthy
+// with the present data, if they run the same version. Those whose splay has passed meanwhile are spread over it anew.
+func (g *replicas) letRestFollow(c *loop.Context, first *member) {
 	for _, s := range g.seats {
 		a := s.holder
-		if a == nil || a.Report.Withheld == "" || a.Queue.Cleared != "" || c.Now().Sub(a.Queue.WithheldAt) < g.group.Update.MinHealthyTime {
+		if a == nil || a.Record.Spec != first.Record.Spec || a.Report.Withheld == "" || a.Queue.Cleared != "" ||
+			c.Now().Sub(a.Queue.WithheldAt) < g.group.Update.MinHealthyTime {
 			continue
 		}
-		if a.Queue.Cleared, a.Queue.ClearedAt = a.Report.Withheld, c.Now(); a.Report.WantsTurn {
+		a.Queue.Cleared, a.Queue.ClearedAt = a.Report.Withheld, c.Now()
+		if a.Report.WantsTurn {
 			a.Queue.ClearedAt = c.Now().Add(c.UpTo(a.Report.Splay))
 		}
 	}
@@ -187,7 +197,8 @@ func (g *replicas) grantTurns(c *loop.Context) {
 	var waiting []*member
 	for _, s := range g.seats {
 		if a := s.holder; a != nil && (a.Report.WantsTurn || a.Report.Withheld != "") && g.takesTurns(c, a) {
-			if g.contested = true; a.Report.WantsTurn && s.turn == nil {
+			g.contested = true
+			if a.Report.WantsTurn && s.turn == nil {
 				waiting = append(waiting, a)
 			}
 		}
@@ -198,7 +209,7 @@ func (g *replicas) grantTurns(c *loop.Context) {
 		index := a.Record.Index
 		switch s := &g.seats[index]; {
 		case a.Report.Condition == "": // it is about to be asked
-		case g.downAnyway(c, s):
+		case g.downAnyway(c, s, cmp.Or(a.Queue.WithheldAt, a.Queue.Since)):
 			g.takeTurn(c, index, true)
 		case a.Queue.Cleared != "":
 			// They may all be down at once, so some other replica must be up.
@@ -207,7 +218,7 @@ func (g *replicas) grantTurns(c *loop.Context) {
 			} else if c.Passed(a.Queue.ClearedAt) {
 				g.takeTurn(c, index, false).Unused = true
 			}
-		case a.Report.Condition != messages.Starting && g.canSpare(c, s):
+		case a.Report.Condition != messages.Faltering && g.canSpare(c, s):
 			g.takeTurn(c, index, false).Unused = true
 		default:
 			blocked++
@@ -220,15 +231,18 @@ func (g *replicas) grantTurns(c *loop.Context) {
 
 // explain names the replicas that others wait for.
 func (g *replicas) explain(c *loop.Context, blocked int) {
+	rest := fmt.Sprintf("%d more replicas keep running as they are", blocked)
+	if blocked == 1 {
+		rest = "1 more replica keeps running as it is"
+	}
 	for i, s := range g.seats {
-		name, a := fmt.Sprintf("%s[%d]", g.group.Name, i), s.holder
-		switch {
-		case s.turn != nil && a != nil && a.final() && !g.Expecting:
-			g.note("%s has failed since its restart; %d more replicas keep running as they are until a corrected value or `runtime restart` brings it back", name, blocked)
+		switch a, name := s.holder, g.group.Name; {
+		case s.turn != nil && a != nil && a.final() && !g.refills(c, i):
+			g.note("%s[%d] has failed since its restart; %s until a corrected value or `runtime restart` brings it back", name, i, rest)
 		case s.turn != nil:
-			g.note("%s is not healthy since its restart; %d more replicas keep running as they are until it is", name, blocked)
+			g.note("%s[%d] is not healthy since its restart; %s until it is", name, i, rest)
 		case g.unavailable(c, i) && (a == nil || !a.Report.WantsTurn):
-			g.note("%s is not healthy; %d more replicas keep running as they are until it is", name, blocked)
+			g.note("%s[%d] is not healthy; %s until it is", name, i, rest)
 		}
 	}
 }

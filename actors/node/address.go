@@ -27,7 +27,7 @@ func (n *node) onAddress(c *loop.Context, m messages.AddressFound) {
 	moved := *c.Node()
 	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf("the node's address has changed from %s to %s", moved.Address, m.Address)})
 	moved.Address, moved.Attributes = m.Address, maps.Clone(moved.Attributes)
-	moved.Attributes["unique.network.ip-address"] = m.Address
+	moved.Attributes[messages.AddressAttribute] = m.Address
 	c.SetNode(moved)
 	n.Address = loop.Retry{}
 }

@@ -178,13 +178,11 @@ func (s *services) registered(e messages.Endpoint) bool {
 	return !inConsul(e.Service) || slices.Contains(s.consul().Registered, e.ID)
 }
 
-// failing reports whether a check that counts for health is known not to pass.
+// failing reports whether a check that counts for health is critical. With a warning, a service still gets traffic.
 func (s *services) failing() bool {
 	return slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool {
 		return slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
-			status := s.status(e, p)
-			return p.Check.OnUpdate != messages.IgnoreCheck &&
-				(status == messages.Critical || status == messages.Warning && p.Check.OnUpdate != messages.IgnoreWarnings)
+			return p.Check.OnUpdate != messages.IgnoreCheck && s.status(e, p) == messages.Critical
 		})
 	})
 }

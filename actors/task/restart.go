@@ -46,27 +46,27 @@ func (t *task) onRestart(c *loop.Context, m messages.Restart) {
 	c.Reply(messages.Reply{})
 }
 
-// followCredentials keeps what is known of the run's credentials once they have been replaced.
-func (t *task) followCredentials() {
-	r := &t.Record
-	if t.Token.Rev != "" && t.Token.Rev == r.SeenToken {
+// followToken keeps the end of the run's token once that has been replaced.
+func (t *task) followToken() {
+	if r := &t.Record; t.Token.Rev != "" && t.Token.Rev == r.SeenToken {
 		r.TokenUseBy = t.Token.UseBy
 	}
-	r.Expiring = r.Expiring || t.Templates.Expiring
 }
 
 func (t *task) restartsForToken(c *loop.Context) bool {
 	return t.Record.Phase == messages.TaskRunning && t.hasNewToken() && t.scope(c).Task.Vault.ChangeMode == messages.ChangeRestart
 }
 
-// hasTurn reports whether the task may restart as far as the other replicas are concerned.
-// It need not wait for them if that would leave it with a dead credential, or if somebody
-// has named it.
-func (t *task) hasTurn(c *loop.Context) bool {
+// getsNewFiles reports whether the task may have the newest renders: in its turn, or if somebody has named it.
+func (t *task) getsNewFiles() bool {
 	named := func(request *messages.RestartRequest) bool { return request != nil && !request.InTurn }
-	r := &t.Record
-	return !t.Order.NoTurn || named(r.Asked) || named(t.Order.Restart) || r.Expiring || t.Rewiring != "" ||
-		t.restartsForToken(c) && c.Passed(r.TokenUseBy)
+	return !t.Order.NoTurn || named(t.Record.Asked) || named(t.Order.Restart)
+}
+
+// mayRestart reports whether the task need not wait for the other replicas. A dead
+// credential lets it restart out of turn, but brings it no other change.
+func (t *task) mayRestart(c *loop.Context) bool {
+	return t.getsNewFiles() || t.Templates.Expiring || t.Rewiring != "" || t.restartsForToken(c) && c.Passed(t.Record.TokenUseBy)
 }
 
 // restartCause says why the run must end, or returns nil.
@@ -93,9 +93,9 @@ func (t *task) restartWhenAble(c *loop.Context) {
 		return
 	}
 	p.Since = cmp.Or(p.Since, c.Now())
-	turn := t.hasTurn(c)
+	turn := t.mayRestart(c)
 	// A check speaks only for the files, and the turn, that it was made with.
-	unready := t.Order.Want != messages.WantRun || turn && t.Templates.Withheld != ""
+	unready := t.Order.Want != messages.WantRun || t.getsNewFiles() && t.Templates.Withheld != ""
 	if unready || p.Last != turn {
 		p.Able, p.Last, p.FactsSince = false, turn, 0
 		c.Cancel(checkSlot)
@@ -164,17 +164,19 @@ const restartPutOff = "it keeps running, since it could not start again: "
 
 // restartWaiting says what a planned restart waits for.
 func (t *task) restartWaiting(c *loop.Context) string {
-	switch p := &t.Restart; {
+	switch p, change := &t.Restart, t.change(); {
 	case p.Obstacle != "":
 		return restartPutOff + p.Obstacle
-	case !p.WantsTurn || t.hasTurn(c):
+	case !p.WantsTurn || t.mayRestart(c):
 		return ""
 	case t.Record.Asked != nil || t.Order.Restart != nil:
 		return "a restart was asked for, and waits until the replicas ahead of it are healthy"
 	case t.restartsForToken(c):
 		return tokenReplaced + ", and its restart waits until the replicas ahead of it are healthy"
+	case change != nil:
+		return change.Chain[0] + ", and its restart waits until the replicas ahead of it are healthy"
 	default:
-		return "a template changed, and its restart waits until the replicas ahead of it are healthy"
+		return ""
 	}
 }
 

@@ -47,7 +47,7 @@ func (t *task) report(c *loop.Context) {
 	news.Corrected = news.Corrected && t.Order.WatchData
 	c.Declare(c.Parent(), messages.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
-		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Crashes: t.Crashes, Behind: t.Templates.Behind || t.Rewiring != "",
+		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Done: r.Done, Crashes: t.Crashes, Behind: t.Templates.Behind || t.Rewiring != "",
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.Able, News: news,
 	})
 

@@ -138,6 +138,9 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 	r.Exit, r.FinishedAt, r.Unremoved = &m.Exit, c.Now(), r.Run
 	r.Ending, r.PID, r.Address, r.Ready = nil, 0, "", false
 	t.WaitRetry = loop.Retry{}
+	if c.Now().Sub(r.StartedAt) > messages.CorrectionHelped {
+		t.Corrections = 0
+	}
 	t.emit(c, messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit})
 
 	switch {
@@ -146,7 +149,10 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 	case t.Order.Want == messages.WantStop:
 		t.finish(c, messages.EventKilled, t.Order.Cause)
 	case e == nil && m.Exit.Success() && runsOnce(t.scope(c)):
+		r.Done = true
 		t.finish(c, messages.EventFinished, "it has done its work")
+	case t.Order.Again: // what it needs may have been stopped already
+		t.finish(c, messages.EventKilled, "its allocation is being restarted")
 	case e == nil && m.Exit.Unknown && runsOnce(t.scope(c)):
 		t.retry(c, []string{unknownOutcome})
 	case e == nil:

@@ -65,9 +65,10 @@ type record struct {
 	// TokenUseBy is when that token is about to expire.
 	TokenUseBy messages.Time `json:",omitempty"`
 
-	// Until the next start: a restart that was asked for, and whether a credential in a file is about to expire.
-	Asked    *messages.RestartRequest `json:",omitempty"`
-	Expiring bool                     `json:",omitempty"`
+	// Asked is a restart that somebody has asked for, until the next start.
+	Asked *messages.RestartRequest `json:",omitempty"`
+	// Done says that it has finished its work by itself, in this round.
+	Done bool `json:",omitempty"`
 	// CheckedAt is saved before each CheckStart, to find out whether the store takes writes.
 	CheckedAt messages.Time `json:",omitempty"`
 }
@@ -92,6 +93,7 @@ type task struct {
 	StartFaults  int // passing ones, in a row
 	NodeFaults   int // starts in a row that the node's trouble has spoiled
 	Crashes      int
+	Corrections  int          // delays in a row that a changed setting has cut short
 	Rewiring     string       // why an update in place calls for a restart
 	WrittenToken messages.Rev // the latest that was written for this run
 	Delivery     *delivery
@@ -193,7 +195,7 @@ func (t *task) Settle(c *loop.Context) {
 	}
 	t.completeLink(c)
 	t.joinRound(c)
-	t.followCredentials()
+	t.followToken()
 	for before := messages.TaskPhase(""); before != t.Record.Phase; {
 		before = t.Record.Phase
 		t.advance(c)
@@ -226,7 +228,8 @@ func (t *task) advance(c *loop.Context) {
 			t.prepare(c)
 		case c.Passed(r.ResumeAt):
 			t.enter(c, messages.TaskPreparing)
-		case t.Templates.Corrected:
+		case t.Templates.Corrected && c.Passed(r.RestartedAt.Add(messages.CorrectionDelay(t.Corrections))):
+			t.Corrections++
 			t.event(c, messages.EventRestartSignal, "a template has a new value, which cuts the delay short")
 			r.ResumeAt = 0
 			t.enter(c, messages.TaskPreparing)
@@ -286,7 +289,7 @@ func (t *task) joinRound(c *loop.Context) {
 	if r.Run > 0 {
 		t.noteRestart(c, []string{t.Order.Cause})
 	}
-	r.StartedAt, r.FinishedAt, r.ResumeAt, r.Failure = 0, 0, 0, ""
+	r.StartedAt, r.FinishedAt, r.ResumeAt, r.Failure, r.Done = 0, 0, 0, "", false
 	t.enter(c, messages.TaskWaiting)
 }
 
@@ -339,7 +342,7 @@ func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
 	order := messages.TemplateOrder{
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
 		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
-		Withhold:  !t.hasTurn(c) && !runsOnce(t.scope(c)),
+		Withhold:  !t.getsNewFiles() && !runsOnce(t.scope(c)),
 		Repair:    t.Restart.Repairs,
 		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}

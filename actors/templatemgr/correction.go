@@ -40,8 +40,8 @@ func (m *manager) corrected(c *loop.Context) (corrected bool) {
 
 // triedSettings leaves out Vault's, which cannot be read once the task's token is revoked.
 func (m *manager) triedSettings() (settings []messages.Read) {
-	for _, t := range m.Templates {
-		if t.Tried == nil {
+	for i, t := range m.Templates {
+		if t.Tried == nil || m.Record.Files[i].Withheld != "" { // what was kept from it is no correction
 			t.Tried = t.Reads
 		}
 		settings = appendSettings(settings, t.Tried)

@@ -106,14 +106,14 @@ func (m *manager) held(c *loop.Context) messages.Held {
 	return messages.Held{}
 }
 
-// behind reports whether the running task has yet to get a template's new text. A
-// deployment must not call it healthy before then.
+// behind reports whether the running task has yet to get a template's new text, or to
+// restart for a file. Nothing must call it healthy before then.
 func (m *manager) behind(c *loop.Context) bool {
 	specs := m.scope(c).Task.Templates
 	for i, seen := range m.Order.Seen {
 		f := &m.Record.Files[i]
 		f.Edited = f.Edited && f.Rev != seen && specs[i].ChangeMode != messages.ChangeNoop
-		if f.Edited || f.Text != m.Templates[i].Text {
+		if f.Edited || f.Text != m.Templates[i].Text || f.Rev != seen && specs[i].ChangeMode == messages.ChangeRestart {
 			return true
 		}
 	}

@@ -121,7 +121,7 @@ func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
 		request := messages.RenderTemplate{Template: spec, Have: have}
-		if m.Order.Withhold && spec.ChangeMode == messages.ChangeRestart && !t.Anew {
+		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.Anew {
 			request.Write = messages.WriteIfLost
 		}
 		effect.Templates = append(effect.Templates, request)
@@ -156,7 +156,7 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 		default:
 			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
 			t.Complete, t.Token = outcome.File.Rev != "" || outcome.Withheld != "", r.Token
-			t.Force = t.Force || outcome.Withheld != "" && !m.Order.Withhold // the turn came meanwhile
+			t.Force = t.Force || outcome.Withheld != "" && !m.keepsFile(r.Index) // the turn came meanwhile
 			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID })
 			// If the world and the watches go on disagreeing, rendering at once would spin.
 			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {

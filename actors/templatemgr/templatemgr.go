@@ -70,6 +70,8 @@ type template struct {
 	Changed             []string // labels of what they were changes of
 
 	Token messages.Rev // that the last render was made with
+	// Expiring says that its file's UseBy has passed.
+	Expiring bool
 	// Tried is what went into TriedRev, the last file that a run has had.
 	Tried    []messages.Read
 	TriedRev messages.Rev
@@ -191,13 +193,14 @@ func (m *manager) Settle(c *loop.Context) {
 	m.followAddresses(c)
 	m.conclude(c)
 	if m.Order.Active && m.Failure == "" {
+		report.Expiring = m.expiring(c)
 		// The decision comes first, so that data which never rests cannot put it off.
 		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
 		report.Waiting, report.Stale = m.explain(c)
 		report.Held, report.Unwritable = m.held(c), m.unwritable(c)
 		report.Withheld, report.Splay = m.withheld(c)
-		report.Expiring, report.Corrected = m.expiring(c), m.corrected(c)
+		report.Corrected = m.corrected(c)
 	} else if m.watchingData() {
 		report.Corrected = m.awaitCorrection(c)
 	}
@@ -282,7 +285,7 @@ func (m *manager) conclude(c *loop.Context) {
 	for i, spec := range m.scope(c).Task.Templates {
 		switch t := &m.Templates[i]; {
 		case t.Force || c.Busy(renderSlot):
-		case t.Fault.Kind == messages.Fatal && m.agreed(t) && m.Order.Withhold && m.present(i):
+		case t.Fault.Kind == messages.Fatal && m.agreed(t) && m.keepsFile(i) && m.present(i):
 			m.Record.Files[i].Withheld = fingerprint(t.Reads)
 		case t.Fault.Kind == messages.Fatal && m.agreed(t):
 			t.Tried = t.Reads

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -43,49 +44,68 @@ type lease struct {
 	UseBy messages.Time
 }
 
-// expiring reports whether the task must have a restart-mode render now, since a
-// credential that it replaces is revoked or about to expire.
-func (m *manager) expiring(c *loop.Context) (expiring bool) {
+// expiring has a restart-mode file written out of turn once a credential that the new
+// render replaces is revoked or about to expire. It reports whether the run lacks such a file.
+func (m *manager) expiring(c *loop.Context) (lacks bool) {
 	for i, spec := range m.scope(c).Task.Templates {
 		if spec.ChangeMode != messages.ChangeRestart || spec.Once {
 			continue
 		}
-		m.trackLeases(i)
-		f := &m.Record.Files[i]
-		unseen := m.Order.Running != 0 && m.Order.Seen[i] != f.Rev
-		if f.Withheld == "" && !unseen && m.Order.Starting == 0 {
+		m.trackLeases(i, spec)
+		t, f := &m.Templates[i], &m.Record.Files[i]
+		if f.Withheld == "" && !m.unseen(i) && m.Order.Starting == 0 {
 			f.UseBy = 0
 		}
-		expiring = expiring || f.UseBy != 0 && (unseen || m.withholds(i)) && c.Passed(f.UseBy)
+		expiring := f.UseBy != 0 && c.Passed(f.UseBy)
+		t.Force = t.Force || expiring && !t.Expiring && f.Withheld != ""
+		t.Expiring, lacks = expiring, lacks || expiring && m.unseen(i)
 	}
-	return expiring
+	return lacks
 }
+
+// unseen reports whether a file on disk is not the one that the running task knows of.
+func (m *manager) unseen(i int) bool {
+	return m.Order.Running != 0 && m.Order.Seen[i] != m.Record.Files[i].Rev
+}
+
+// keepsFile reports whether a template's last good file stays in place for now.
+func (m *manager) keepsFile(i int) bool { return m.Order.Withhold && !m.Templates[i].Expiring }
+
+// tokenDep stands for the task's Vault token among the leases of a template that may print it.
+const tokenDep messages.DepID = "token"
 
 // trackLeases follows the renewals of the credentials in a template's newest render.
 // One that a render no longer holds is not renewed again, so its end is known.
-func (m *manager) trackLeases(i int) {
+func (m *manager) trackLeases(i int, spec messages.Template) {
 	t, f := &m.Templates[i], &m.Record.Files[i]
-	for _, read := range t.Reads {
-		answer := m.answer(read)
-		if answer.UseBy == 0 || answer.Rev != read.Rev || t.Token != m.Order.Token {
-			continue
-		}
-		held := lease{read.ID, read.Rev, answer.UseBy}
-		if read.Source == messages.FromVault { // it ends with the token that read it
-			held.UseBy = earliest(held.UseBy, m.Order.TokenUseBy)
-		}
+	renew := func(held lease) {
 		if at := slices.IndexFunc(f.Leases, func(l lease) bool { return l.Dep == held.Dep && l.Rev == held.Rev }); at >= 0 {
 			f.Leases[at] = held
 		} else if t.Complete {
 			f.Leases = append(f.Leases, held)
 		}
 	}
+	if t.Token == m.Order.Token {
+		if m.Order.TokenUseBy != 0 && (spec.Source != "" || strings.Contains(spec.Data, "VAULT_TOKEN")) {
+			renew(lease{tokenDep, t.Token, m.Order.TokenUseBy})
+		}
+		for _, read := range t.Reads {
+			switch answer := m.answer(read); {
+			case answer.UseBy == 0 || answer.Rev != read.Rev:
+			case read.Source == messages.FromVault: // it ends with the token that read it
+				renew(lease{read.ID, read.Rev, earliest(answer.UseBy, m.Order.TokenUseBy)})
+			default:
+				renew(lease{read.ID, read.Rev, answer.UseBy})
+			}
+		}
+	}
 	f.Leases = slices.DeleteFunc(f.Leases, func(l lease) bool {
-		replaced := t.Complete && !slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.ID == l.Dep && read.Rev == l.Rev })
-		if replaced {
+		held := !t.Complete || l.Dep == tokenDep && l.Rev == t.Token ||
+			slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.ID == l.Dep && read.Rev == l.Rev })
+		if !held {
 			f.UseBy = earliest(f.UseBy, l.UseBy)
 		}
-		return replaced
+		return !held
 	})
 }
 

@@ -32,7 +32,11 @@ func removeSecrets(top *os.Root, task string) error {
 		return unlessMissing(err)
 	}
 	defer dir.Close()
-	return removal.walk(dir, secrets)
+	// What somebody else has mounted there is not an allocation's to wait for. Remove does.
+	if err := removal.walk(dir, secrets); !errors.Is(err, syscall.EBUSY) {
+		return err
+	}
+	return nil
 }
 
 // Remove deletes the allocation's directory. A missing one is no error.

@@ -114,3 +114,19 @@ func TestRemovalLeavesWhatIsMountedInAnAllocation(t *testing.T) {
 	_, err := os.Stat(volume + "/data")
 	must(t, err)
 }
+
+func TestACopyOfTheSecretsMountHoldsNoReleaseUp(t *testing.T) {
+	if !testenv.InNetns(t) {
+		return
+	}
+	a, web := prepared(t)
+	must(t, os.WriteFile(web.Path()+"/secrets/token", nil, 0o600))
+	view := t.TempDir()
+	must(t, unix.Mount(a.Path(), view, "", unix.MS_BIND|unix.MS_REC, ""))
+	must(t, a.Release())
+	if _, err := os.Stat(web.Path() + "/secrets/token"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the secret is still in the allocation: %v", err)
+	}
+	must(t, unix.Unmount(view, unix.MNT_DETACH))
+	must(t, a.Remove())
+}

@@ -157,6 +157,9 @@ func ofTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 	f.add("its files may be out of date: ", task.Stale)
 	if task.Phase == messages.TaskRunning {
 		f.add("", lastChange(task, now))
+		if task.StartedAt < a.MovedAt && a.Placement.Address == "" {
+			f.add("", "it started before its ports moved to another address; if it listens on the old one alone, restart it")
+		}
 	}
 	return f
 }

@@ -189,8 +189,8 @@ func (a *alloc) noteChecks(s messages.ServicesStatus) {
 	for _, endpoint := range s.Endpoints {
 		for _, probe := range endpoint.Probes {
 			status := s.Checks[probe.ID]
-			a.failingCheck = a.failingCheck || status != "" && status != messages.Passing
-			a.unknownCheck = a.unknownCheck || status == ""
+			a.failingCheck = a.failingCheck || status == messages.Critical
+			a.unknownCheck = a.unknownCheck || status != messages.Passing
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (c *Checker) rolls(a *alloc) bool {
 func (c *Checker) noteDown(a *alloc) {
 	down := a.failingCheck || slices.ContainsFunc(a.group().Tasks, func(spec messages.Task) bool {
 		s := &c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name}).status
-		return spec.Hook != messages.Poststop && s.Phase != messages.TaskRunning && (s.Phase != messages.TaskDead || s.Failed)
+		return (spec.Hook == messages.Main || spec.Role.Proxy()) && s.Phase != messages.TaskRunning && (s.Phase != messages.TaskDead || s.Failed)
 	})
 	if down || a.down {
 		a.downStep = c.step
@@ -184,7 +184,7 @@ func (c *Checker) checkLastGoodFile(t *task, old *simworld.File) {
 	a := t.alloc
 	once := !t.spec().Sidecar && t.spec().Hook != messages.Main
 	// A render whose answer was lost, or that a crash has cut short, leaves a file that nobody vouches for.
-	if !c.rolls(a) || once || !t.alive() || a.restartedByName || a.needsNoTurn(t.renderStep) || c.world.Expiring(old) || c.expiring(a) || t.renderLost || c.upsets > 0 {
+	if !c.rolls(a) || once || !t.alive() || a.restartedByName || a.needsNoTurn(t.renderStep) || old.Leased() && (c.world.Expiring(old) || c.expiring(a)) || t.renderLost || c.upsets > 0 {
 		return
 	}
 	if !c.ending(a) && !c.proved(a, t.latest()) && c.overBudget(a) {

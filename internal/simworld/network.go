@@ -25,7 +25,7 @@ func (w *World) watchNetwork(id messages.AllocID) messages.Result {
 func (w *World) SetAddress(address string, keepOld bool) {
 	w.lost[w.Node.Address], w.lost[address] = !keepOld, false
 	w.Node.Address, w.Node.Attributes = address, maps.Clone(w.Node.Attributes)
-	w.Node.Attributes["unique.network.ip-address"] = address
+	w.Node.Attributes[messages.AddressAttribute] = address
 	w.wake()
 }
 

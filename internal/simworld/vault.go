@@ -60,8 +60,11 @@ func (w *World) Valid(t *Token) bool { return t != nil && w.now < t.expires }
 // Expiring reports whether a secret in a file, or the token that read it, has a quarter
 // of its time left at most.
 func (w *World) Expiring(f *File) bool {
-	return f != nil && (f.token != nil && w.expiring(f.token) || slices.ContainsFunc(f.leases, w.expiring))
+	return f != nil && f.Leased() && (w.expiring(f.token) || slices.ContainsFunc(f.leases, w.expiring))
 }
+
+// Leased reports whether the file holds a secret that has a lease.
+func (f *File) Leased() bool { return len(f.leases) > 0 }
 
 // Expired reports whether the lease of a secret in a file is over.
 func (w *World) Expired(f *File) bool {
