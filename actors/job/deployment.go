@@ -53,7 +53,7 @@ func (j *job) startDeployment(c *loop.Context, trusted bool) {
 	if spec.Type != messages.ServiceJob || r.Placed || launcher(spec) {
 		return
 	}
-	d := messages.Deployment{Version: j.version(), State: messages.DeploymentRunning, Description: "it is running"}
+	d := messages.Deployment{Version: j.version(), State: messages.DeploymentRunning, Description: underWay}
 	for _, group := range spec.Groups {
 		if group.Update.MaxParallel == 0 || group.Count == 0 {
 			continue
@@ -135,10 +135,10 @@ func (j *job) judge(c *loop.Context) {
 		j.Record.Versions[0].Stable = true
 		j.endDeployment(c, messages.DeploymentSuccessful, "every allocation is healthy")
 	case j.beforePromotion():
-		d.Description = "it is running, and its canaries need promotion"
+		d.Description = "its canaries need promotion"
 		j.note("the deployment waits for its canaries to be promoted")
 	default:
-		d.Description = "it is running"
+		d.Description = underWay
 	}
 }
 
@@ -272,3 +272,5 @@ func (j *job) onSetHealth(c *loop.Context, m messages.SetHealth) {
 	}
 	j.acknowledge(c, false)
 }
+
+const underWay = "it waits for its allocations to be healthy"

@@ -74,7 +74,10 @@ func TestTasksFollowTheMachinesNetwork(t *testing.T) {
 	follows("192.0.2.1")
 
 	moveTo("198.51.100.1")
+	n.Until("listens on the old one alone, restart it", "why", "host")
 	follows("198.51.100.1", "192.0.2.1")
+	why := n.Must("why", "host") + n.Must("why", "bridged")
+	op.Check(t, op.Want(!strings.Contains(why, "restart it"), "tasks that have moved are told to restart:\n%s", why))
 
 	n.Agent.Stop()
 	moveTo("203.0.113.1")

@@ -46,6 +46,8 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 		return "", nil
 	case rollout >= 0:
 		return "is healthy", nil
+	case !slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Desired > 0 }):
+		return "has a count of 0, so nothing runs", nil
 	default:
 		return "is running", nil
 	}
