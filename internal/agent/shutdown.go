@@ -34,16 +34,17 @@ func Suspend(ctx context.Context, config agentconfig.Config, log zerolog.Logger)
 	}
 	config.HTTP, config.Node.StartAfresh = agentconfig.HTTP{}, false
 	a, err := Start(ctx, config, log)
-	if errors.Is(err, troupe.ErrStateLost) {
+	switch {
+	case errors.Is(err, troupe.ErrStateLost):
 		found, _, _ := strings.Cut(err.Error(), "\n") // The rest is for a start.
 		log.Warn().Msg(found + ", so the tasks are stopped without their jobs' settings")
 		ctx, cancel := context.WithTimeout(ctx, stopMargin)
 		defer cancel()
 		config.Node.Logger = log
 		return troupe.Halt(ctx, config.Node)
-	} else if errors.Is(err, troupe.ErrConflict) {
+	case errors.Is(err, troupe.ErrConflict):
 		return fmt.Errorf("stop the agent first: %w", err)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	return a.suspend(ctx, "", log)
