@@ -68,6 +68,9 @@ func JobNotes(job api.Job) (notes []string) {
 		if current && d.State == messages.DeploymentRunning && len(job.Notes) == 0 {
 			notes = append(notes, fmt.Sprintf("version %d is rolling out: %s", d.Version, Progress(d)))
 		} else if i < 2 && d.State == messages.DeploymentFailed && (current || strings.Contains(d.Description, "rolling back")) {
+			if !current && job.Deployments[0].State == messages.DeploymentSuccessful {
+				d.Description = strings.Replace(d.Description, "rolling back", "rolled back", 1)
+			}
 			notes = append(notes, fmt.Sprintf("the rollout of version %d failed: %s", d.Version, d.Description))
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // NomadVersion is the Nomad whose job files Troupe reads, given as ${attr.nomad.version}.
@@ -64,7 +66,7 @@ func (m Machine) Attributes(drivers ...string) map[string]string {
 		"cpu.arch": runtime.GOARCH, "cpu.modelname": m.cpuModel, "cpu.frequency": strconv.Itoa(m.MHz),
 		"cpu.numcores": strconv.Itoa(m.Cores), "cpu.reservablecores": strconv.Itoa(m.Cores),
 		"cpu.totalcompute": strconv.Itoa(m.Cores * m.MHz), "cpu.usablecompute": strconv.Itoa(m.Cores * m.MHz),
-		"unique.hostname": m.Hostname, AddressAttribute: m.Address,
+		"unique.hostname": m.Hostname, messages.AddressAttribute: m.Address,
 		"nomad.version": NomadVersion, "nomad.service_discovery": "true",
 	}
 	if m.MemoryBytes > 0 {

@@ -10,9 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AddressAttribute is the attribute that holds the node's address.
-const AddressAttribute = "unique.network.ip-address"
-
 // settleTime lets a change of several steps, such as a new lease, be seen as one.
 const settleTime = 200 * time.Millisecond
 

@@ -20,7 +20,7 @@ func (w *World) watchAddress(ctx context.Context, known string) messages.Address
 			node := w.config.Node
 			node.Address, node.Attributes = address, map[string]string{}
 			maps.Copy(node.Attributes, w.config.Node.Attributes)
-			node.Attributes[fingerprint.AddressAttribute] = address
+			node.Attributes[messages.AddressAttribute] = address
 			w.node.Store(&node)
 		}
 		return address != known
