@@ -237,6 +237,7 @@ func (a *consul) onServiceWritten(c *loop.Context, id string, fault messages.Fau
 			for check := range s.Scripts { // in any order
 				s.Unreported[check] = true
 			}
+			k.Checks.forgetFailures(s.Want.Probes)
 		}
 		if !fault.OK() {
 			s.Have = unknown

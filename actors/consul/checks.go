@@ -84,6 +84,16 @@ func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
 	})
 }
 
+// forgetFailures follows a registration, which resets its checks: a reading that was
+// made while it was under way may have seen that.
+func (h *checks) forgetFailures(probes []messages.Probe) {
+	for _, p := range probes {
+		if h.Status[p.ID] != messages.Passing {
+			delete(h.Status, p.ID)
+		}
+	}
+}
+
 // firstVerdict is the longest that Consul takes to find a new check passing.
 func firstVerdict(check messages.Check) time.Duration {
 	return time.Duration(max(check.SuccessBeforePassing, 1)) * (check.Interval + check.Timeout)

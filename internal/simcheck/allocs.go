@@ -39,6 +39,7 @@ type alloc struct {
 	// down says that a task or a check is known to be, and downStep when that last was so.
 	down                       bool
 	downStep                   int
+	passingSince               messages.Time
 	failingCheck, unknownCheck bool
 	ordered                    bool // it has begun an ordered restart, and no task has started since
 	updatedWhileDown           bool
@@ -149,6 +150,8 @@ func (c *Checker) checkAlloc(a *alloc) {
 		a.stopStep = 0 // once, however many statuses the step has
 		c.checkPromotion(a, "stopped")
 		c.rolledOut(a)
+	} else if a.stopStep == c.step && a.replacedByVersion() {
+		c.freeTurns[a.seat()] = true
 	} else if a.updated {
 		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
 		c.checkPromotion(a, "updated in place")

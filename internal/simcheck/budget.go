@@ -44,6 +44,25 @@ func (c *Checker) noteDown(a *alloc) {
 		a.downStep = c.step
 	}
 	a.down = down
+	c.endFreeTurn(a)
+	if a.passingSince = cmp.Or(a.passingSince, c.world.Now()); down || a.unknownCheck || a.status.Stop != "" {
+		a.passingSince = 0
+	}
+}
+
+func (c *Checker) endFreeTurn(a *alloc) {
+	if a.passingSince != 0 && !a.status.Canary && c.world.Now().Sub(a.passingSince) >= a.group().Update.MinHealthyTime {
+		delete(c.freeTurns, a.seat())
+	}
+}
+
+// hasFreeTurn sees a change reach a replica. One that is down then has a turn until its index is healthy again.
+func (c *Checker) hasFreeTurn(a *alloc, since int) bool {
+	c.endFreeTurn(a)
+	if a.needsNoTurn(since) {
+		c.freeTurns[a.seat()] = true
+	}
+	return c.freeTurns[a.seat()]
 }
 
 // needsNoTurn reports whether a replica has been down since a step, or may have been.
@@ -64,7 +83,7 @@ func (c *Checker) planned(t *task) {
 	}
 	// One that was down has had a turn since, and keeps it until its checks speak of the new run.
 	hasTurn := a.updatedWhileDown && r.number == 1 || r.number > 1 && !c.lasted(r, checkDelay(a.group()))
-	if !a.restartedByName && !hasTurn && !r.rewired && !a.needsNoTurn(c.step) && !c.expiring(a) {
+	if !a.restartedByName && !hasTurn && !r.rewired && !c.hasFreeTurn(a, c.step) && !c.expiring(a) {
 		c.takeDown(t, c.proved(a, r))
 	}
 }
@@ -91,9 +110,13 @@ func (c *Checker) expiring(a *alloc) bool {
 	return false
 }
 
+func (a *alloc) replacedByVersion() bool {
+	return strings.HasSuffix(a.status.Stop, "of the job replaces it")
+}
+
 // rolledOut sees an allocation that has been told to make room for a new version.
 func (c *Checker) rolledOut(a *alloc) {
-	if !strings.HasSuffix(a.status.Stop, "of the job replaces it") || a.needsNoTurn(c.step) {
+	if !a.replacedByVersion() || c.hasFreeTurn(a, c.step) {
 		return
 	}
 	if c.world.CrippledFor() > noticeTime {
@@ -184,7 +207,7 @@ func (c *Checker) checkLastGoodFile(t *task, old *simworld.File) {
 	a := t.alloc
 	once := !t.spec().Sidecar && t.spec().Hook != messages.Main
 	// A render whose answer was lost, or that a crash has cut short, leaves a file that nobody vouches for.
-	if !c.rolls(a) || once || !t.alive() || a.restartedByName || a.needsNoTurn(t.renderStep) || old.Leased() && (c.world.Expiring(old) || c.expiring(a)) || t.renderLost || c.upsets > 0 {
+	if !c.rolls(a) || once || c.hasFreeTurn(a, t.renderStep) || !t.alive() || a.restartedByName || old.Leased() && (c.world.Expiring(old) || c.expiring(a)) || t.renderLost || c.upsets > 0 {
 		return
 	}
 	if !c.ending(a) && !c.proved(a, t.latest()) && c.overBudget(a) {

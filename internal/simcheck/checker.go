@@ -40,6 +40,8 @@ type Checker struct {
 	probes  map[string]messages.AllocID
 	sticky  map[seat]int // the latest data of each
 	outages map[seat]outage
+	// freeTurns are the seats that a change has reached while they were down, and that have not been healthy since.
+	freeTurns map[seat]bool
 
 	consul messages.ConsulStatus
 	vault  messages.VaultStatus
@@ -73,7 +75,7 @@ type request struct {
 func New(w *simworld.World) *Checker {
 	return &Checker{
 		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
-		sticky: map[seat]int{}, outages: map[seat]outage{},
+		sticky: map[seat]int{}, outages: map[seat]outage{}, freeTurns: map[seat]bool{},
 		commands: map[uint64]messages.Command{}, effects: map[uint64]request{},
 	}
 }

@@ -212,7 +212,9 @@ func (r *run) probe() {
 		if violation == nil {
 			break
 		}
-		if waited > limit {
+		// An agent that started during an outage cannot tell a down instance from an unchecked one.
+		doubting := w.Now().Sub(w.Consul.FirstAnswerRefusedAt) < promise
+		if waited > limit && (!doubting || waited > limit+messages.CatalogPatience) {
 			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
 		}
 		r.pass(promise / 10)

@@ -23,6 +23,8 @@ type Consul struct {
 	Limit int
 	// DiscardOutput is discard_check_output: a check that fails looks like one that has not run.
 	DiscardOutput bool
+	// FirstAnswerRefusedAt is when an agent with no earlier answer last took a down instance for an unchecked one.
+	FirstAnswerRefusedAt messages.Time
 	// DownInstances gives every service one more instance, whose check has failed from its first
 	// run. Its status has never changed, so the catalog has no output for it.
 	DownInstances bool

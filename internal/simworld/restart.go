@@ -127,6 +127,8 @@ func (w *World) receive(q query, e messages.Fetch, now entry) messages.Fetched {
 		refused := messages.Fetched{Index: now.index, Refused: true}
 		if old != nil {
 			refused.Rev = old.rev()
+		} else if w.Consul.DownInstances {
+			w.Consul.FirstAnswerRefusedAt = w.now
 		}
 		return refused
 	}

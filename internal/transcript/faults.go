@@ -81,7 +81,7 @@ func (s *script) failEffect(c *call) {
 }
 
 func (s *script) slow(c *call) {
-	s.node.World.Inject(simworld.Trouble{Effect: c.effect(), Delay: c.duration(c.next("delay"))})
+	s.node.World.Inject(simworld.Trouble{Late: c.flag("late"), Effect: c.effect(), Delay: c.duration(c.next("delay"))})
 }
 
 func (s *script) mend(c *call) {

@@ -41,7 +41,7 @@
 //	behave TASK normal | ignore-signals | unhealthy | fail-scripts | stop-after=2s |
 //	    exit-after=1s (0s: never) | code=N | fail-start=KIND ...
 //	fail EFFECT KIND [TIMES] [late]   always without TIMES; late: it takes hold first
-//	slow EFFECT 2s
+//	slow EFFECT 2s [late]             late: it takes hold at once, and its answer is slow
 //	mend [EFFECT]                     ends fail and slow
 //	consul up|down|deny|busy|restart-empty|reset-index   restart-empty loses the keys too
 //	consul discard-output|down-instances   checks have no output; each service has an instance that has always failed
