@@ -145,14 +145,15 @@ func (c *Checker) checkAlloc(a *alloc) {
 	if p := c.anyProcess(a); p != nil && a.status.State.Final() {
 		c.Fail("terminal is final", "allocation %s is %s while %s runs", a.id, a.status.State, p.Run.Task.Name)
 	}
-	if a.stopStep == c.step && a.workedWhenStopped {
+	switch {
+	case a.stopStep == c.step && a.workedWhenStopped:
 		a.downWhenStopped = a.needsNoTurn(c.step)
 		a.stopStep = 0 // once, however many statuses the step has
 		c.checkPromotion(a, "stopped")
 		c.rolledOut(a)
-	} else if a.stopStep == c.step && a.replacedByVersion() {
+	case a.stopStep == c.step && a.replacedByVersion():
 		c.freeTurns[a.seat()] = true
-	} else if a.updated {
+	case a.updated:
 		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
 		c.checkPromotion(a, "updated in place")
 	}
