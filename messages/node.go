@@ -1,6 +1,9 @@
 package messages
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // Node is what actors know about their machine and its configuration. Only its
 // address can change in the life of an agent process.
@@ -45,6 +48,15 @@ type Node struct {
 
 // AddressAttribute is the attribute that holds the node's address.
 const AddressAttribute = "unique.network.ip-address"
+
+// WithAddress returns the node at another address. The receiver's attributes stay as they are.
+func (n Node) WithAddress(address string) Node {
+	attributes := map[string]string{}
+	maps.Copy(attributes, n.Attributes)
+	attributes[AddressAttribute] = address
+	n.Address, n.Attributes = address, attributes
+	return n
+}
 
 // HostVolume is a host path that jobs may mount.
 type HostVolume struct {

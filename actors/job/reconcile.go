@@ -211,7 +211,7 @@ func (j *job) place(c *loop.Context, next messages.Assignment, previous *member)
 	rescheduled := previous != nil && previous.holds()
 	a := j.add(c, next, previous)
 	if rescheduled {
-		a.Record.Failures = previous.Record.Failures.after(j.policy(c, previous), previous)
+		a.Record.Failures = previous.Record.Failures.after(previous.group(c).Reschedule, previous)
 	}
 	j.enrol(c, a)
 	return a

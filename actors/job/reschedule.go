@@ -16,10 +16,6 @@ type failures struct {
 	Corrections int `json:",omitempty"`
 }
 
-func (j *job) policy(c *loop.Context, a *member) messages.Reschedule {
-	return a.group(c).Reschedule
-}
-
 // before returns the history as it stood when the allocation ended.
 func (f failures) before(policy messages.Reschedule, a *member) failures {
 	end := a.Report.FinishedAt
@@ -74,7 +70,7 @@ func (j *job) replaceAt(c *loop.Context, a *member) (messages.Time, bool) {
 	if !j.hasFailed(c, a) {
 		return 0, false
 	}
-	policy := j.policy(c, a)
+	policy := a.group(c).Reschedule
 	history := a.Record.Failures.before(policy, a)
 	return a.Report.FinishedAt.Add(delay(policy, history.Streak)), policy.Unlimited || len(history.Times) < policy.Attempts
 }
@@ -106,7 +102,7 @@ func (j *job) replaceable(c *loop.Context, a *member, hasTurn bool) bool {
 	case a.Record.RetryNow, ever && c.Passed(at):
 		return true
 	case a.corrected() && j.awaitsCorrection(c, a, hasTurn) &&
-		c.Passed(a.Report.FinishedAt.Add(messages.CorrectionDelay(a.Record.Failures.before(j.policy(c, a), a).Corrections))):
+		c.Passed(a.Report.FinishedAt.Add(messages.CorrectionDelay(a.Record.Failures.before(a.group(c).Reschedule, a).Corrections))):
 		c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, "a value that its templates read has changed, so it is replaced at once"))
 		return true
 	case !ever:

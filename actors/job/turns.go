@@ -16,7 +16,6 @@ import (
 type turn struct {
 	Group string
 	Index int
-	At    messages.Time `json:",omitempty"`
 	// Free says that the replica was down anyway, so its staying down says little of the change.
 	Free bool `json:",omitempty"`
 	// Unused is set from the grant until the restart begins, and Restarted once the replica has been down.
@@ -143,7 +142,7 @@ func (g *replicas) takeTurn(c *loop.Context, index int, free bool) *turn {
 		b.unavailable++
 	}
 	if s.turn == nil {
-		s.turn = &turn{Group: g.group.Name, Index: index, At: c.Now(), Free: free}
+		s.turn = &turn{Group: g.group.Name, Index: index, Free: free}
 		b.add(s.turn)
 	}
 	return s.turn

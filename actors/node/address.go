@@ -2,7 +2,6 @@ package node
 
 import (
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/troupe/troupe/internal/loop"
@@ -24,10 +23,7 @@ func (n *node) onAddress(c *loop.Context, m messages.AddressFound) {
 		n.Address.Fail(c, addressBackoff)
 		return
 	}
-	moved := *c.Node()
-	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf("the node's address has changed from %s to %s", moved.Address, m.Address)})
-	moved.Address, moved.Attributes = m.Address, maps.Clone(moved.Attributes)
-	moved.Attributes[messages.AddressAttribute] = m.Address
-	c.SetNode(moved)
+	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf("the node's address has changed from %s to %s", c.Node().Address, m.Address)})
+	c.SetNode(c.Node().WithAddress(m.Address))
 	n.Address = loop.Retry{}
 }

@@ -57,6 +57,9 @@ func (t *task) restartsForToken(c *loop.Context) bool {
 	return t.Record.Phase == messages.TaskRunning && t.hasNewToken() && t.scope(c).Task.Vault.ChangeMode == messages.ChangeRestart
 }
 
+// askedToRestart reports whether somebody has asked for a restart of the task or of its allocation.
+func (t *task) askedToRestart() bool { return t.Record.Asked != nil || t.Order.Restart != nil }
+
 // getsNewFiles reports whether the task may have the newest renders: in its turn, or if somebody has named it.
 func (t *task) getsNewFiles() bool {
 	named := func(request *messages.RestartRequest) bool { return request != nil && !request.InTurn }
@@ -72,7 +75,7 @@ func (t *task) mayRestart(c *loop.Context) bool {
 // restartCause says why the run must end, or returns nil.
 func (t *task) restartCause(c *loop.Context) []string {
 	switch change := t.change(); {
-	case t.Record.Asked != nil, t.Order.Restart != nil:
+	case t.askedToRestart():
 		return []string{"a restart was asked for"}
 	case t.Rewiring != "":
 		return []string{t.Rewiring}
@@ -100,10 +103,9 @@ func (t *task) restartWhenAble(c *loop.Context) {
 		p.Able, p.Last, p.FactsSince = false, turn, 0
 		c.Cancel(checkSlot)
 	}
-	byHand := t.Record.Asked != nil || t.Order.Restart != nil
 	switch {
 	case unready, !turn && p.WantsTurn:
-	case t.Delivery != nil && !byHand: // a change script is not cut short
+	case t.Delivery != nil && !t.askedToRestart(): // a change script is not cut short
 		p.Able = false
 	case !p.Able:
 		t.checkStart(c)
@@ -169,7 +171,7 @@ func (t *task) restartWaiting(c *loop.Context) string {
 		return restartPutOff + p.Obstacle
 	case !p.WantsTurn || t.mayRestart(c):
 		return ""
-	case t.Record.Asked != nil || t.Order.Restart != nil:
+	case t.askedToRestart():
 		return "a restart was asked for, and waits until the replicas ahead of it are healthy"
 	case t.restartsForToken(c):
 		return tokenReplaced + ", and its restart waits until the replicas ahead of it are healthy"

@@ -84,9 +84,4 @@ func (a Alloc) MoveTo(dir string) error {
 }
 
 // Sync keeps a power cut from bringing back the directories that have been removed.
-func (d Dir) Sync() error {
-	if err := SyncDir(string(d)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (d Dir) Sync() error { return unlessMissing(SyncDir(string(d))) }

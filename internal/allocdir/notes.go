@@ -1,8 +1,6 @@
 package allocdir
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -26,7 +24,7 @@ func (t Task) writeNote(n note, number int) error {
 		return err
 	}
 	defer top.Close()
-	if err := top.Remove(t.noteName(n)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := unlessMissing(top.Remove(t.noteName(n))); err != nil {
 		return err
 	}
 	return top.WriteFile(t.noteName(n), []byte(strconv.Itoa(number)+"\n"), 0o644)

@@ -80,7 +80,7 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 func needsPerson(job *messages.Job, d messages.Deployment) bool {
 	return slices.ContainsFunc(d.Groups, func(g messages.GroupRollout) bool {
 		group := job.Group(g.Group)
-		return group != nil && (group.Update.Health == messages.HealthByHand || g.Canaries > 0 && !g.Promoted && !group.Update.AutoPromote)
+		return group != nil && (group.Update.Health == messages.HealthByHand || unpromoted(g) && !group.Update.AutoPromote)
 	})
 }
 

@@ -1,10 +1,6 @@
 package simworld
 
-import (
-	"maps"
-
-	"github.com/troupe/troupe/messages"
-)
+import "github.com/troupe/troupe/messages"
 
 // FlushFirewall removes the rules that map the ports of every allocation on the bridge.
 func (w *World) FlushFirewall() {
@@ -24,8 +20,7 @@ func (w *World) watchNetwork(id messages.AllocID) messages.Result {
 // SetAddress gives the node another address. The machine may keep the old one beside it.
 func (w *World) SetAddress(address string, keepOld bool) {
 	w.lost[w.Node.Address], w.lost[address] = !keepOld, false
-	w.Node.Address, w.Node.Attributes = address, maps.Clone(w.Node.Attributes)
-	w.Node.Attributes[messages.AddressAttribute] = address
+	w.Node = w.Node.WithAddress(address)
 	w.wake()
 }
 

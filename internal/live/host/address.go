@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"maps"
 
 	"github.com/troupe/troupe/internal/fingerprint"
 	"github.com/troupe/troupe/messages"
@@ -17,11 +16,7 @@ func (w *World) watchAddress(ctx context.Context, known string) messages.Address
 	var address string
 	err := fingerprint.WatchAddress(ctx, func(found string) bool {
 		if address = found; address != w.Node().Address {
-			node := w.config.Node
-			node.Address, node.Attributes = address, map[string]string{}
-			maps.Copy(node.Attributes, w.config.Node.Attributes)
-			node.Attributes[messages.AddressAttribute] = address
-			w.node.Store(&node)
+			w.node.Store(new(w.config.Node.WithAddress(address)))
 		}
 		return address != known
 	})
