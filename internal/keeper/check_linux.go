@@ -77,6 +77,11 @@ func (p Process) tryExec(attr *syscall.ProcAttr) error {
 	}
 	traced, sys := *attr, *attr.Sys
 	traced.Sys, sys.Ptrace = &sys, true
+	// The death of its tracer would let the child run. In a sandbox's PID namespace it sees
+	// no parent, so this would kill it before the trial; there it ends with the sandbox.
+	if p.Sandbox == nil {
+		sys.Pdeathsig = syscall.SIGKILL
+	}
 	pid, err := syscall.ForkExec(path, append([]string{path}, p.Args...), &traced)
 	if err == nil {
 		return syscall.Kill(pid, syscall.SIGKILL)
