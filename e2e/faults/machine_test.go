@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/testenv"
@@ -149,7 +150,13 @@ func dockerRestarts(t *testing.T) {
 	web := n.Serves("web", 1, "up")[0]
 	n.Counts(web)
 
+	// The engine can drop from its own log a line that it reads as it shuts down, so the task is silent then.
+	pid := op.MainTask(web).PID
+	op.Check(t, op.Want(pid > 1, "the task has the process %d", pid))
+	op.Check(t, syscall.Kill(pid, syscall.SIGSTOP))
+	time.Sleep(200 * time.Millisecond)
 	docker.Stop()
+	op.Check(t, syscall.Kill(pid, syscall.SIGCONT))
 	n.Submit(container("new", op.Once))
 	n.Until("the Docker engine at .* is unreachable", "why", "new")
 	op.Check(t, op.Want(op.Ask(web) == "up", "the running task answers %q", op.Ask(web)))
