@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/troupe/troupe/internal/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -14,10 +14,10 @@ import (
 
 	consulactor "github.com/troupe/troupe/actors/consul"
 	nodeactor "github.com/troupe/troupe/actors/node"
-	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/keeper"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/store"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe/troupe/internal/fingerprint"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/sys/fingerprint"
 )
 
 const (

@@ -3,9 +3,9 @@ package troupe
 import (
 	"errors"
 
-	"github.com/troupe/troupe/internal/live"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/world"
 )
 
 // The kinds of error, for errors.Is. After a command fails in any other way, as
@@ -30,7 +30,7 @@ var (
 
 // closedError gives the parts' ways of being closed one name.
 func closedError(err error) error {
-	if errors.Is(err, live.ErrStopped) || errors.Is(err, view.ErrClosed) {
+	if errors.Is(err, world.ErrStopped) || errors.Is(err, view.ErrClosed) {
 		return ErrClosed
 	}
 	return err

@@ -5,8 +5,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -6,8 +6,8 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // Files returns an allocation's directory. It serves nothing in a task's secrets/ and

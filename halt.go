@@ -4,10 +4,10 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/troupe/troupe/internal/keeper"
-	"github.com/troupe/troupe/internal/live/host"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/secret"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/store"
+	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/cli/console"
 )
 
 // queueLog returns a logger that never blocks, whatever the given one does.

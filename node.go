@@ -12,16 +12,16 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/fingerprint"
-	"github.com/troupe/troupe/internal/journal"
-	"github.com/troupe/troupe/internal/keeper"
-	"github.com/troupe/troupe/internal/live"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/secret"
-	"github.com/troupe/troupe/internal/specs"
-	"github.com/troupe/troupe/internal/store"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/journal"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/specs"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/world"
+	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -43,9 +43,9 @@ type Node struct {
 	secrets *secret.Keeper
 	specs   *specs.Shelf
 	view    *view.View
-	world   world
+	world   liveWorld
 	journal *journal.Writer // nil if there is none
-	loop    *live.Dispatcher
+	loop    *world.Dispatcher
 	now     func() messages.Time // the actors' time
 	log     *console.LogQueue    // before Config.Logger
 	logged  sync.WaitGroup       // until the last event is in the log
@@ -127,9 +127,9 @@ func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh fre
 	}
 	boot.Node = n.info
 
-	n.now = live.SteadyClock(n.config.WallClock())
-	config := live.Config{
-		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: live.RedactTasks(n.world.parts(), n.world.host.Redact),
+	n.now = world.SteadyClock(n.config.WallClock())
+	config := world.Config{
+		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: world.RedactTasks(n.world.parts(), n.world.host.Redact),
 		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
 	}
 	if !n.config.DisableJournal {
@@ -138,7 +138,7 @@ func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh fre
 	}
 	events := n.view.Follow(0, func(*messages.Event) bool { return true })
 	n.logged.Go(func() { logEvents(events, n.config.Logger) })
-	if n.loop, err = live.Start(config); err != nil {
+	if n.loop, err = world.Start(config); err != nil {
 		return err
 	}
 	go func() {

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/journal/journaltest"
+	"github.com/troupe/troupe/internal/test/journaltest"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -3,7 +3,7 @@ package troupe
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

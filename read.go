@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/journal/journaltest"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/journaltest"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -19,7 +19,7 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/credential"
-	"github.com/troupe/troupe/internal/interp"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/job/credential"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/logs"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/messages"
 )
 

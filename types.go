@@ -1,7 +1,7 @@
 package troupe
 
 import (
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 )
 
 // Variable is a set of secret items under a path, for templates to read with

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestTheNodeRenewsItsOwnVaultTokenAndATemplateSeesTheTasks(t *testing.T) {

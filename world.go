@@ -14,24 +14,24 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/allocdir"
-	"github.com/troupe/troupe/internal/artifact"
-	"github.com/troupe/troupe/internal/driverconfig"
-	"github.com/troupe/troupe/internal/drivers/docker"
-	"github.com/troupe/troupe/internal/drivers/isolated"
-	"github.com/troupe/troupe/internal/drivers/rawexec"
-	"github.com/troupe/troupe/internal/fingerprint"
-	"github.com/troupe/troupe/internal/interp"
-	"github.com/troupe/troupe/internal/keeper"
-	"github.com/troupe/troupe/internal/live"
-	"github.com/troupe/troupe/internal/live/consul"
-	"github.com/troupe/troupe/internal/live/data"
-	"github.com/troupe/troupe/internal/live/host"
-	"github.com/troupe/troupe/internal/logs"
-	"github.com/troupe/troupe/internal/renderer"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/taskenv"
-	"github.com/troupe/troupe/internal/variables"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/sys/logs"
+	"github.com/troupe/troupe/internal/world"
+	"github.com/troupe/troupe/internal/world/artifact"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers/docker"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/drivers/rawexec"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -39,13 +39,13 @@ import (
 // lookupPatience bounds asking the keeper for a task's environment.
 const lookupPatience = 10 * time.Second
 
-// world is the parts that carry out a node's effects. Each is nil until it is made.
-type world struct {
+// liveWorld is the parts that carry out a node's effects. Each is nil until it is made.
+type liveWorld struct {
 	keeper    *keeper.Client
 	drivers   map[string]driver.Driver
 	host      *host.World
 	consul    *consul.World
-	data      *data.World
+	data      *template.World
 	variables *variables.Store
 	catalog   *variables.Catalog
 	logs      *logs.Watcher
@@ -102,7 +102,7 @@ func (n *Node) makeDrivers() error {
 	}
 	w.drivers = map[string]driver.Driver{
 		driverconfig.RawExecDriver: rawexec.New(w.keeper),
-		driverconfig.ExecDriver:    isolated.New(w.keeper, isolated.Config(c.Exec)),
+		driverconfig.ExecDriver:    exec.New(w.keeper, exec.Config(c.Exec)),
 		driverconfig.DockerDriver:  containers,
 	}
 	if c.DisableRawExec {
@@ -147,14 +147,14 @@ func (n *Node) makeConsul() (err error) {
 
 func (n *Node) makeData() (err error) {
 	c, w := &n.config, &n.world
-	vault := data.VaultConfig{Address: c.Vault.Address, Namespace: c.Vault.Namespace, Token: c.Vault.Token, Role: c.Vault.Role, TLS: data.VaultTLS(c.Vault.TLS)}
+	vault := template.VaultConfig{Address: c.Vault.Address, Namespace: c.Vault.Namespace, Token: c.Vault.Token, Role: c.Vault.Role, TLS: template.VaultTLS(c.Vault.TLS)}
 	if supply := c.Vault.TokenFunc; supply != nil {
 		vault.TokenFunc = func(ctx context.Context, task TaskRef, job JobKey, block messages.Vault) (string, error) {
 			return supply(ctx, VaultTokenRequest{Job: job, Task: task, Policies: slices.Clone(block.Policies), Role: block.Role, Namespace: block.Namespace})
 		}
 	}
 	w.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
-	w.data, err = data.New(data.Config{
+	w.data, err = template.New(template.Config{
 		Dir: allocdir.Dir(n.info.AllocDir), Store: n.store, Secrets: n.secrets, Log: c.Logger,
 		NodeVars: func() map[string]string { return taskenv.NodeVars(n.Info()) },
 		Consul:   w.consul.Client(), ConsulToken: c.Consul.TemplateToken, Vault: vault,
@@ -185,7 +185,7 @@ func (n *Node) makeHost() (err error) {
 
 // warmRenderer starts a renderer for a job with templates. That takes longer than all
 // else before the first task, so it does not wait for the job to be judged or saved.
-func (w *world) warmRenderer(file *jobspec.File) {
+func (w *liveWorld) warmRenderer(file *jobspec.File) {
 	if file == nil || file.Job == nil {
 		return
 	}
@@ -197,9 +197,9 @@ func (w *world) warmRenderer(file *jobspec.File) {
 	}
 }
 
-func (w *world) parts() []live.World { return []live.World{w.consul, w.data, w.host} }
+func (w *liveWorld) parts() []world.World { return []world.World{w.consul, w.data, w.host} }
 
-func (w *world) notify(notices []messages.Notice) {
+func (w *liveWorld) notify(notices []messages.Notice) {
 	for _, notice := range notices {
 		switch n := notice.(type) {
 		case messages.ServicesStatus:
@@ -213,7 +213,7 @@ func (w *world) notify(notices []messages.Notice) {
 	}
 }
 
-func (w *world) close(ctx context.Context, mode CloseMode) (err error) {
+func (w *liveWorld) close(ctx context.Context, mode CloseMode) (err error) {
 	if w.keeper == nil {
 		return nil
 	}
@@ -240,7 +240,7 @@ func (w *world) close(ctx context.Context, mode CloseMode) (err error) {
 }
 
 // releaseTasks completes the logs of tasks that have ended, and leaves the keeper nothing to stay for.
-func (w *world) releaseTasks(ctx context.Context) error {
+func (w *liveWorld) releaseTasks(ctx context.Context) error {
 	allocs, err := w.keeper.Allocs(ctx)
 	for _, id := range allocs {
 		err = errors.Join(err, w.keeper.Release(ctx, AllocID(id)))

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

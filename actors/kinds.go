@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/actors/task"
 	"github.com/troupe/troupe/actors/templatemgr"
 	"github.com/troupe/troupe/actors/vault"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 )
 
 // Kinds returns every kind of actor, the root's first.

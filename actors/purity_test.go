@@ -15,13 +15,13 @@ import (
 const module = "github.com/troupe/troupe/"
 
 // pure lists the packages that decide, and those that they call.
-var pure = []string{"actors/...", "messages", "internal/taskenv", "internal/interp", "internal/constraint"}
+var pure = []string{"actors/...", "messages", "internal/job/taskenv", "internal/job/interp", "internal/job/constraint"}
 
 // harmless lists what they may import besides each other and the loop.
 var harmless = []string{
 	"bytes", "cmp", "crypto/sha256", "encoding/hex", "encoding/json", "errors", "fmt", "hash/fnv", "maps",
 	"net/netip", "net/url", "path", "regexp", "slices", "strconv", "strings", "time", "github.com/hashicorp/go-version",
-	module + "internal/loop", module + "internal/codec",
+	module + "internal/engine/loop", module + "internal/engine/codec",
 }
 
 // forbidden lists the functions of harmless packages that are not.
@@ -48,7 +48,7 @@ func TestActorsHaveNoIOClockLockGoroutineOrMapOrder(t *testing.T) {
 }
 
 func TestThePurityCheckFindsEachKindOfFault(t *testing.T) {
-	pkg := load(t, "../internal/testdata/impure")
+	pkg := load(t, "../internal/test/testdata/impure")
 	got := strings.Join(impurities(pkg[0], pkg), "\n")
 	for _, want := range []string{"imports os", "imports sync", "uses time.Now", "starts a goroutine", "uses a channel", "ranges over a map", "takes maps.Keys unsorted"} {
 		if !strings.Contains(got, want) {

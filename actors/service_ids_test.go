@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/simnode"
-	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -56,7 +56,7 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 	}
 
 	// The field goes before the allocation has done anything with it.
-	n.World.Inject(simworld.Trouble{Effect: "PrepareAlloc", Kind: messages.Unreachable})
+	n.World.Inject(model.Trouble{Effect: "PrepareAlloc", Kind: messages.Unreachable})
 	n.Start()
 	submit(1)
 	n.Crash()

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/transcript"
+	"github.com/troupe/troupe/internal/sim/transcript"
 )
 
 // TestTranscripts runs the scripts in testdata. Package transcript explains their

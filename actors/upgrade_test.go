@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/simnode"
+	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/sock"
+	"github.com/troupe/troupe/internal/sys/sock"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/internal/devconsul"
+	"github.com/troupe/troupe/internal/agent/devconsul"
 )
 
 // trialLimit is for a trial that hangs.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/jobparse"
-	"github.com/troupe/troupe/internal/suggest"
+	"github.com/troupe/troupe/internal/job/parse"
+	"github.com/troupe/troupe/internal/text/suggest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -47,8 +47,8 @@ func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 	c := &compiler{file: f.name, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
 	spec := c.compile(f.Job, site{c: c, place: f.place})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-	if c.errors > jobparse.MaxProblems {
-		c.problems = append(c.problems, Problem{File: f.name, Message: fmt.Sprintf("and %d more problems", c.errors-jobparse.MaxProblems)})
+	if c.errors > parse.MaxProblems {
+		c.problems = append(c.problems, Problem{File: f.name, Message: fmt.Sprintf("and %d more problems", c.errors-parse.MaxProblems)})
 	}
 	if c.errors > 0 {
 		return nil, c.problems
@@ -107,7 +107,7 @@ func (c *compiler) compile(written *api.Job, at site) *messages.Job {
 // site is a part of the job that problems can be reported at.
 type site struct {
 	c     *compiler
-	place *jobparse.Place
+	place *parse.Place
 	where string
 
 	// lenient makes warnings of the faults that Nomad accepts on submission, so that its users' files pass here too.
@@ -154,7 +154,7 @@ func (s site) report(line int, warning bool, message string) {
 	if warning {
 		count = &s.c.warnings
 	}
-	if *count++; *count <= jobparse.MaxProblems {
+	if *count++; *count <= parse.MaxProblems {
 		s.c.problems = append(s.c.problems, Problem{File: s.c.file, Line: line, Where: s.where, Message: message, Warning: warning})
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // registrations holds jobs, with what Nomad 1.6.3 stored and sent to Consul for each.
-const registrations = "../internal/testdata/registrations"
+const registrations = "../internal/test/testdata/registrations"
 
 func eachRegistration(t *testing.T, test func(t *testing.T, base, src string)) {
 	t.Helper()

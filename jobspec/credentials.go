@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/credential"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/interp"
-	"github.com/troupe/troupe/internal/jobparse"
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/parse"
 )
 
 // withDefaults returns a copy of the job as Nomad's servers would store it. It takes any job, valid or not.
@@ -146,6 +146,6 @@ func copyValue(to, from reflect.Value, depth int) {
 
 // maxDepth bounds walks through a job that a program built, which may even hold a cycle.
 // It is beyond what the parser lets through, where a level of nesting is at most four of Go's.
-const maxDepth = 10 * jobparse.MaxNesting
+const maxDepth = 10 * parse.MaxNesting
 
 func isNull(v reflect.Value) bool { return v.Kind() == reflect.Pointer && v.IsNil() }

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/troupe/troupe/internal/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/troupe/troupe/internal/interp"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/schedule"
+	"github.com/troupe/troupe/internal/job/schedule"
 	"github.com/troupe/troupe/messages"
 )
 

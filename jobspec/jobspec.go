@@ -10,11 +10,11 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/jobparse"
+	"github.com/troupe/troupe/internal/job/parse"
 )
 
 // MaxFileSize is the most that a job or variable file may hold, counted as UTF-8 with LF line endings.
-const MaxFileSize = jobparse.MaxFileSize
+const MaxFileSize = parse.MaxFileSize
 
 // Options are the inputs of a job file apart from its own text.
 // A variable takes its value from Vars, else VarText, else VarFiles, else Environ, else its default.
@@ -39,25 +39,25 @@ type File struct {
 	Job *api.Job
 
 	name     string
-	place    *jobparse.Place
+	place    *parse.Place
 	warnings Problems // from parsing
 }
 
 // ParseFile is [Parse] on the file at path.
 func ParseFile(path string, options Options) (*File, error) {
-	return newFile(path, jobparse.ParseFile(path, jobparse.Options(options)))
+	return newFile(path, parse.ParseFile(path, parse.Options(options)))
 }
 
 // Parse reads a job in Nomad's HCL2, or in its JSON with or without the Job wrapper, as UTF-8 or UTF-16 with any line
 // endings. The name appears in problems, and file functions start at its folder. The error is of type [Problems].
 func Parse(name string, src []byte, options Options) (*File, error) {
-	return newFile(name, jobparse.Parse(name, src, jobparse.Options(options)))
+	return newFile(name, parse.Parse(name, src, parse.Options(options)))
 }
 
 // FromAPI wraps a job that has no file. Its problems name the job, group and task, but no line.
 func FromAPI(job *api.Job) *File { return &File{Job: job} }
 
-func newFile(name string, result jobparse.Result) (*File, error) {
+func newFile(name string, result parse.Result) (*File, error) {
 	var problems Problems
 	for _, problem := range result.Problems {
 		problems = append(problems, Problem(problem))

@@ -11,27 +11,27 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/driverconfig"
-	"github.com/troupe/troupe/internal/jobparse"
+	"github.com/troupe/troupe/internal/job/parse"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated part of docs/compatibility.md")
 
 // eachKey visits every key of the job language, with the path of fields to it. It does not enter a block that is
 // ignored or refused, as that verdict covers all that the block holds.
-func eachKey(block reflect.Type, path []jobparse.Field, visit func(block reflect.Type, path []jobparse.Field)) {
-	for _, field := range jobparse.Fields(block) {
+func eachKey(block reflect.Type, path []parse.Field, visit func(block reflect.Type, path []parse.Field)) {
+	for _, field := range parse.Fields(block) {
 		path := append(slices.Clip(path), field)
 		visit(block, path)
-		if r, _ := sectionOf(block).rule(field.Name); r.verdict == supported && jobparse.Element(field.Type).Kind() == reflect.Struct {
-			eachKey(jobparse.Element(field.Type), path, visit)
+		if r, _ := sectionOf(block).rule(field.Name); r.verdict == supported && parse.Element(field.Type).Kind() == reflect.Struct {
+			eachKey(parse.Element(field.Type), path, visit)
 		}
 	}
 }
 
 func TestEveryKeyIsClassified(t *testing.T) {
 	reached := map[string]bool{}
-	eachKey(reflect.TypeFor[api.Job](), nil, func(block reflect.Type, path []jobparse.Field) {
+	eachKey(reflect.TypeFor[api.Job](), nil, func(block reflect.Type, path []parse.Field) {
 		key := path[len(path)-1].Name
 		reached[block.Name()+"."+key] = true
 		if _, ok := sectionOf(block).rule(key); !ok {
@@ -48,7 +48,7 @@ func TestEveryKeyIsClassified(t *testing.T) {
 }
 
 // jobWith returns a job that sets only the key at path, to a value that is not its default.
-func jobWith(path []jobparse.Field) *api.Job {
+func jobWith(path []parse.Field) *api.Job {
 	job := &api.Job{}
 	v := reflect.ValueOf(job).Elem()
 	for _, field := range path {
@@ -84,7 +84,7 @@ func fill(v reflect.Value) reflect.Value {
 }
 
 func TestEveryKeyIsTreatedAsClassified(t *testing.T) {
-	eachKey(reflect.TypeFor[api.Job](), nil, func(block reflect.Type, path []jobparse.Field) {
+	eachKey(reflect.TypeFor[api.Job](), nil, func(block reflect.Type, path []parse.Field) {
 		key := path[len(path)-1].Name
 		r, _ := sectionOf(block).rule(key)
 		file := FromAPI(jobWith(path))
@@ -143,11 +143,11 @@ func reference() string {
 ## Blocks and keys
 
 A block that is ignored or refused is so with all that it holds. A key that is set to Nomad's default gives no warning.
-`, MaxFileSize>>20, jobparse.MaxTokens, jobparse.MaxNesting, jobparse.MaxBlocks, jobparse.MaxWork>>20, maxJobSize>>20, maxGrowth>>20,
-		maxCount, maxInstances, maxNameSize, jobparse.MaxProblems)
+`, MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxGrowth>>20,
+		maxCount, maxInstances, maxNameSize, parse.MaxProblems)
 	for _, s := range language {
 		var keys table
-		for _, field := range jobparse.Fields(s.block) {
+		for _, field := range parse.Fields(s.block) {
 			r, _ := s.rule(field.Name)
 			keys.add(field.Name, r)
 		}

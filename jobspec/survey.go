@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/jobparse"
+	"github.com/troupe/troupe/internal/job/parse"
 )
 
 // surveyor goes through every key that a job sets, so that none can be dropped in silence.
@@ -35,8 +35,8 @@ func survey(at site, job *api.Job) bool {
 	var s surveyor
 	s.block(at, reflect.ValueOf(job).Elem())
 	switch {
-	case s.blocks > jobparse.MaxBlocks:
-		at.errorf("the job has more than the limit of %d blocks; split it", jobparse.MaxBlocks)
+	case s.blocks > parse.MaxBlocks:
+		at.errorf("the job has more than the limit of %d blocks; split it", parse.MaxBlocks)
 	case s.size > maxJobSize:
 		at.errorf("the job holds more than the limit of %d MiB of text; fetch large files with an artifact block", maxJobSize>>20)
 	case !s.malformed:
@@ -49,7 +49,7 @@ func survey(at site, job *api.Job) bool {
 }
 
 func (s *surveyor) block(at site, block reflect.Value) {
-	if s.blocks++; s.blocks > jobparse.MaxBlocks {
+	if s.blocks++; s.blocks > parse.MaxBlocks {
 		return
 	}
 	switch b := block.Interface().(type) {
@@ -66,13 +66,13 @@ func (s *surveyor) block(at site, block reflect.Value) {
 		}
 	}
 	rules := sectionOf(block.Type())
-	for _, field := range jobparse.Fields(block.Type()) {
+	for _, field := range parse.Fields(block.Type()) {
 		v := block.FieldByIndex(field.Index)
 		if v.IsZero() {
 			continue
 		}
 		switch r, _ := rules.rule(field.Name); {
-		case r.verdict == supported && jobparse.Element(field.Type).Kind() == reflect.Struct:
+		case r.verdict == supported && parse.Element(field.Type).Kind() == reflect.Struct:
 			s.nested(at, field.Name, v)
 		case r.verdict == supported:
 			s.text(at.key(field.Name), field.Name, v, 0)

@@ -6,10 +6,10 @@ import (
 	"maps"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/secret"
-	"github.com/troupe/troupe/internal/simrun"
-	"github.com/troupe/troupe/internal/timeline"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/sim/run"
+	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -76,7 +76,7 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (troupe.Plan, error
 	// The node would gain the job's volumes and networks on submission.
 	info := n.node.World.Node
 	info.HostVolumes, info.HostNetworks = maps.Clone(info.HostVolumes), maps.Clone(info.HostNetworks)
-	simrun.Provide(&info, job)
+	run.Provide(&info, job)
 	planned, err := request.Plan(n.node.View, &info, job)
 	if err != nil {
 		return troupe.Plan{}, err

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/messages"
 )
 

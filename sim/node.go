@@ -10,9 +10,9 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/simnode"
-	"github.com/troupe/troupe/internal/simrun"
-	"github.com/troupe/troupe/internal/variables"
+	"github.com/troupe/troupe/internal/sim/run"
+	"github.com/troupe/troupe/internal/sim/simnode"
+	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -122,7 +122,7 @@ func (n *Node) usable(ctx context.Context) error {
 // accommodate gives the machine what a job's volumes and ports need. Actors learn
 // of that as they would on a live node: from an agent that starts anew.
 func (n *Node) accommodate(job *messages.Job) {
-	if simrun.Provide(&n.node.World.Node, job) {
+	if run.Provide(&n.node.World.Node, job) {
 		n.node.Crash()
 		n.node.Start()
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/request"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
 

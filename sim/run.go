@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/simcheck"
-	"github.com/troupe/troupe/internal/simnode"
-	"github.com/troupe/troupe/internal/simrun"
-	"github.com/troupe/troupe/internal/simworld"
-	"github.com/troupe/troupe/internal/timeline"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/sim/check"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/sim/run"
+	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -98,11 +98,11 @@ func (v *Violation) Error() string {
 	return fmt.Sprintf("invariant %q broke at %s: %s", v.Invariant, timeline.Elapsed(v.At), v.Text)
 }
 
-func newViolation(v *simcheck.Violation) *Violation {
+func newViolation(v *check.Violation) *Violation {
 	if v == nil {
 		return nil
 	}
-	return &Violation{v.At.Sub(simworld.Epoch), v.Invariant, v.Text}
+	return &Violation{v.At.Sub(model.Epoch), v.Invariant, v.Text}
 }
 
 // Run submits jobs to a simulated node and lets a seed's faults strike. Then it
@@ -116,7 +116,7 @@ func Run(options RunOptions) (Result, error) {
 		return Result{}, err
 	}
 	trace, lines := sha256.New(), &printer{to: options.Timeline, verbose: options.Verbose}
-	outcome := simrun.Run(simrun.Options{
+	outcome := run.Run(run.Options{
 		Kinds: actors.Kinds(), Seed: options.Seed, Jobs: jobs, Keep: options.Faults.keeps, Record: lines.recorder(), Trace: trace,
 	})
 	return Result{newViolation(outcome.Violation), hex.EncodeToString(trace.Sum(nil)[:16]), outcome.Faults, outcome.Steps, outcome.Simulated}, lines.err

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/simnode"
-	"github.com/troupe/troupe/internal/simworld"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -20,7 +20,7 @@ func (n *Node) Elapsed() time.Duration { return n.node.Elapsed() }
 
 func (n *Node) set(kind, name, value string) {
 	n.node.Note("%s %s becomes %q", kind, name, value)
-	n.node.World.Set(simworld.Datum{Kind: kind, Name: name}, value)
+	n.node.World.Set(model.Datum{Kind: kind, Name: name}, value)
 }
 
 // SetKey writes a key in Consul.
@@ -72,27 +72,27 @@ type Behaviour struct {
 // SetBehaviour says what a task does. An empty Alloc or Name matches any. ExitAfter
 // applies from the next start, and the rest at once.
 func (n *Node) SetBehaviour(task troupe.TaskRef, b Behaviour) {
-	n.node.Behave(task, func(model *simworld.Behaviour) {
+	n.node.Behave(task, func(model *model.Behaviour) {
 		model.ExitAfter, model.ExitCode, model.IgnoreSignals, model.Unhealthy = b.ExitAfter, b.ExitCode, b.IgnoreSignals, b.Unhealthy
 	})
 }
 
-func (n *Node) setServer(name string, set func(simworld.Condition), c simworld.Condition) {
+func (n *Node) setServer(name string, set func(model.Condition), c model.Condition) {
 	n.node.Note("%s: %s", name, c)
 	set(c)
 }
 
 // ConsulDown takes Consul out of reach. It keeps its data.
-func (n *Node) ConsulDown() { n.setServer("Consul", n.node.World.SetConsul, simworld.Down) }
+func (n *Node) ConsulDown() { n.setServer("Consul", n.node.World.SetConsul, model.Down) }
 
 // ConsulUp undoes [Node.ConsulDown].
-func (n *Node) ConsulUp() { n.setServer("Consul", n.node.World.SetConsul, simworld.Up) }
+func (n *Node) ConsulUp() { n.setServer("Consul", n.node.World.SetConsul, model.Up) }
 
 // VaultDown takes Vault out of reach. Its leases run on.
-func (n *Node) VaultDown() { n.setServer("Vault", n.node.World.SetVault, simworld.Down) }
+func (n *Node) VaultDown() { n.setServer("Vault", n.node.World.SetVault, model.Down) }
 
 // VaultUp undoes [Node.VaultDown].
-func (n *Node) VaultUp() { n.setServer("Vault", n.node.World.SetVault, simworld.Up) }
+func (n *Node) VaultUp() { n.setServer("Vault", n.node.World.SetVault, model.Up) }
 
 // CrashAgent kills the agent and starts another, which adopts the tasks.
 func (n *Node) CrashAgent() { n.replaceAgent("the agent is killed", n.node.Crash) }

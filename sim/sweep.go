@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/simrun"
+	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -95,17 +95,17 @@ func (s *sweep) take(ctx context.Context) (seed uint64, ok bool) {
 	return s.options.First + uint64(s.taken-1), true
 }
 
-func (s *sweep) run(seed uint64, faults Faults) simrun.Outcome {
-	return simrun.Run(simrun.Options{Kinds: actors.Kinds(), Seed: seed, Jobs: s.jobs, Keep: faults.keeps})
+func (s *sweep) run(seed uint64, faults Faults) run.Outcome {
+	return run.Run(run.Options{Kinds: actors.Kinds(), Seed: seed, Jobs: s.jobs, Keep: faults.keeps})
 }
 
 func (s *sweep) try(ctx context.Context, seed uint64) {
 	outcome := s.run(seed, nil)
 	var failures []Failure
 	if outcome.Violation != nil {
-		faults, violation := simrun.Shrink(outcome, func(faults []int) simrun.Outcome {
+		faults, violation := run.Shrink(outcome, func(faults []int) run.Outcome {
 			if ctx.Err() != nil {
-				return simrun.Outcome{}
+				return run.Outcome{}
 			}
 			return s.run(seed, faults)
 		})

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/request"
+	"github.com/troupe/troupe/internal/engine/request"
 )
 
 // PutVariable saves the Items of a variable. Simulated templates see them as the one

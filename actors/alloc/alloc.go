@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/task"
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

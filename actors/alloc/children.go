@@ -6,8 +6,8 @@ import (
 	"github.com/troupe/troupe/actors/services"
 	"github.com/troupe/troupe/actors/socketproxy"
 	"github.com/troupe/troupe/actors/task"
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

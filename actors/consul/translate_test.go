@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/internal/taskenv"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -104,7 +104,7 @@ func decodeBody(t *testing.T, text messages.JSON) (body map[string]any) {
 
 func TestRegistrationsAreNomadsAndConsulAcceptsThem(t *testing.T) {
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
-	paths, _ := filepath.Glob("../../internal/testdata/registrations/*.nomad.hcl")
+	paths, _ := filepath.Glob("../../internal/test/testdata/registrations/*.nomad.hcl")
 	if len(paths) == 0 {
 		t.Fatal("found no job files")
 	}

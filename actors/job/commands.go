@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actors/alloc"
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

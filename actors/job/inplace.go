@@ -3,8 +3,8 @@ package job
 import (
 	"slices"
 
-	"github.com/troupe/troupe/internal/codec"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

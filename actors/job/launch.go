@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/internal/interp"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
 )
 

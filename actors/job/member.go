@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actors/alloc"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/internal/codec"
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
 )
 

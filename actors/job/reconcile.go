@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/troupe/troupe/internal/constraint"
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/constraint"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/task"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/vault"
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -1,7 +1,7 @@
 package task
 
 import (
-	"github.com/troupe/troupe/internal/loop"
+	"github.com/troupe/troupe/internal/engine/loop"
 	m "github.com/troupe/troupe/messages"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/hashicorp/go-version"
 
-	"github.com/troupe/troupe/internal/interp"
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

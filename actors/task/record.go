@@ -1,6 +1,6 @@
 package task
 
-import "github.com/troupe/troupe/internal/codec"
+import "github.com/troupe/troupe/internal/engine/codec"
 
 // LatestRun returns the latest run that one of a task's saved records speaks of, or 0.
 func LatestRun(name string, saved []byte) int {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/templatemgr"
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -13,8 +13,8 @@ import (
 	"encoding/hex"
 	"slices"
 
-	"github.com/troupe/troupe/internal/loop"
-	"github.com/troupe/troupe/internal/taskenv"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func aRestartRestoresFlushedPortMappings(t *testing.T) {

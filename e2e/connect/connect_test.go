@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestMain(m *testing.M) { operator.Main(m) }

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // withoutRegistry stands in front of an engine and refuses every pull itself, so that no registry is ever asked.

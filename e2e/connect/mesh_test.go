@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/e2e"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/e2e"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestTheMeshExampleCarriesARequestUnlessAnIntentionDeniesIt(t *testing.T) {

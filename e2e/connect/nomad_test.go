@@ -8,7 +8,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // Nomad removes nothing in its first minute, and no setting shortens that. This test is idle meanwhile.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // Consul reads an upstream back with more than was sent, and adds tagged addresses for IPv6.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestAContainerIsStoppedWithItsImagesSignal(t *testing.T) {
@@ -14,7 +14,7 @@ func TestAContainerIsStoppedWithItsImagesSignal(t *testing.T) {
 		return
 	}
 	docker, n := testenv.StartDocker(t), operator.New(t)
-	files := map[string]string{"/probe": testenv.BuildStatic(t, "./internal/drivers/docker/testdata/probe")}
+	files := map[string]string{"/probe": testenv.BuildStatic(t, "./internal/world/drivers/docker/testdata/probe")}
 	docker.ImportImage("plain:1", files)
 	for image, signal := range map[string]string{"quit": "SIGQUIT", "realtime": "SIGRTMIN+3"} { // An import cannot set one.
 		docker.Call(http.MethodPost, "/containers/create?name="+image, `{"Image": "plain:1", "Cmd": ["/probe"]}`)

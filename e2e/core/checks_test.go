@@ -9,7 +9,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestARestartOfConsulFailsNoCheck(t *testing.T) {

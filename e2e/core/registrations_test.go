@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // essence drops what may differ from Nomad: check ids, the owner's mark, and what Consul reads as unset.

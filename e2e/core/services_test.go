@@ -13,7 +13,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestAJobStartsWithoutConsulAndItsServicesOutliveARestartOfIt(t *testing.T) {

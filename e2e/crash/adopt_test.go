@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // The data directory is on a disk image. A copy of the image has only what was flushed, as the disk has after a power cut.

@@ -18,7 +18,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/engine/view"
 )
 
 var soak = flag.Duration("soak", 0, "how long the soak runs")

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // These share their namespaces, as each process builds the program anew.

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // notes adds a line to its sticky data when it starts, and another when it is asked to stop.

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // bootWithLimit starts an agent that, like its keeper, can have only so many descriptors.

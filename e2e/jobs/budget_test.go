@@ -14,8 +14,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
 

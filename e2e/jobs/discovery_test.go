@@ -14,7 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // withoutConsul fails the test if the node makes any request of Consul.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func isolating(t *testing.T) *op.Node {

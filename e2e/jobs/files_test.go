@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func shell(t *testing.T, n *op.Node, script string) {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestNoTaskIsStoppedWhileTheAllocationsAreReadOnly(t *testing.T) {

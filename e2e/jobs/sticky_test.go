@@ -9,7 +9,7 @@ import (
 	"time"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/messages"
 )
 

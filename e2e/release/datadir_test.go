@@ -14,8 +14,8 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/journal"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/engine/journal"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/cli"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // keeps compares what there is today with the list of what was promised.
@@ -93,9 +93,9 @@ func listCommands(t *testing.T, path ...string) []string {
 // only refuse are calls there, not literals, and are no promise.
 func TestTheHTTPRoutesAreKept(t *testing.T) {
 	files := token.NewFileSet()
-	source, err := parser.ParseFile(files, filepath.Join(testenv.Root(t), "internal/api/routes.go"), nil, 0)
+	source, err := parser.ParseFile(files, filepath.Join(testenv.Root(t), "internal/agent/api/routes.go"), nil, 0)
 	must(t, err)
-	api, err := newImporter(t, module+"/internal/api").Import(module + "/internal/api")
+	api, err := newImporter(t, module+"/internal/agent/api").Import(module + "/internal/agent/api")
 	must(t, err)
 	methods := map[string]string{"get": "GET", "put": "PUT and POST", "delete": "DELETE", "index": "blocking GET"}
 	var entries []string

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 var (

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // lengthenLog makes Consul's next replay take some tenths of a second.

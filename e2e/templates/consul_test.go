@@ -8,7 +8,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // everyMode has a template in each change mode, each on a key of its own.

@@ -13,9 +13,9 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/relay"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/host/relay"
 )
 
 // connections counts the TCP connections that a process holds. An agent has none but those to Consul.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/journal"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/engine/journal"
 )
 
 func TestMain(m *testing.M) { operator.Main(m) }

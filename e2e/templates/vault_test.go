@@ -12,8 +12,8 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 type fields = map[string]any

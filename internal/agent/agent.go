@@ -14,8 +14,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/devconsul"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/agent/devconsul"
 	"github.com/troupe/troupe/internal/version"
 )
 
@@ -35,7 +35,7 @@ type Agent struct {
 }
 
 // Start opens the node on the config's data directory, and returns once the API answers.
-func Start(ctx context.Context, config agentconfig.Config, log zerolog.Logger) (_ *Agent, err error) {
+func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Agent, err error) {
 	a := new(Agent)
 	defer func() {
 		if err != nil {
@@ -84,7 +84,7 @@ func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 
 // Run is the daemon. It serves until ctx ends, and then leaves the tasks running, unless
 // systemd is shutting the machine down. notifySocket is systemd's NOTIFY_SOCKET, or empty.
-func Run(ctx context.Context, config agentconfig.Config, notifySocket string, log zerolog.Logger) error {
+func Run(ctx context.Context, config config.Config, notifySocket string, log zerolog.Logger) error {
 	// With a heap this small, the collector would run every 2 MiB and stall each start.
 	// It counts these bytes, but nothing touches them, so they take no memory.
 	ballast := make([]byte, 4<<20)

@@ -15,9 +15,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/sock"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/version"
 )
 
@@ -38,7 +38,7 @@ type server struct {
 	log       zerolog.Logger
 }
 
-func serve(node *troupe.Node, config agentconfig.Config, log zerolog.Logger) (*server, error) {
+func serve(node *troupe.Node, config config.Config, log zerolog.Logger) (*server, error) {
 	s := &server{log: log}
 	s.requests, s.hangUp = context.WithCancel(context.Background())
 	handler := api.New(node, api.Options{Version: version.String(), Logger: log})
@@ -64,7 +64,7 @@ func serve(node *troupe.Node, config agentconfig.Config, log zerolog.Logger) (*s
 	return s, nil
 }
 
-func listenTCP(config agentconfig.HTTP) (listener net.Listener, url string, err error) {
+func listenTCP(config config.HTTP) (listener net.Listener, url string, err error) {
 	// Each handshake reads the files, so a renewed certificate needs no restart.
 	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		pair, err := tls.LoadX509KeyPair(config.CertFile, config.KeyFile)

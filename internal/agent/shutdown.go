@@ -13,8 +13,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/keeper"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -27,21 +27,21 @@ const (
 
 // Suspend stops the tasks that an agent has left running, and keeps their jobs for the
 // next. With none, it does not open the node, which would start some.
-func Suspend(ctx context.Context, config agentconfig.Config, log zerolog.Logger) error {
-	if keeper.Idle(filepath.Join(config.Node.DataDir, keeper.DirName)) {
-		log.Info().Str("data_dir", config.Node.DataDir).Msg("no task is running")
+func Suspend(ctx context.Context, cfg config.Config, log zerolog.Logger) error {
+	if keeper.Idle(filepath.Join(cfg.Node.DataDir, keeper.DirName)) {
+		log.Info().Str("data_dir", cfg.Node.DataDir).Msg("no task is running")
 		return nil
 	}
-	config.HTTP, config.Node.StartAfresh = agentconfig.HTTP{}, false
-	a, err := Start(ctx, config, log)
+	cfg.HTTP, cfg.Node.StartAfresh = config.HTTP{}, false
+	a, err := Start(ctx, cfg, log)
 	switch {
 	case errors.Is(err, troupe.ErrStateLost):
 		found, _, _ := strings.Cut(err.Error(), "\n") // The rest is for a start.
 		log.Warn().Msg(found + ", so the tasks are stopped without their jobs' settings")
 		ctx, cancel := context.WithTimeout(ctx, stopMargin)
 		defer cancel()
-		config.Node.Logger = log
-		return troupe.Halt(ctx, config.Node)
+		cfg.Node.Logger = log
+		return troupe.Halt(ctx, cfg.Node)
 	case errors.Is(err, troupe.ErrConflict):
 		return fmt.Errorf("stop the agent first: %w", err)
 	case err != nil:

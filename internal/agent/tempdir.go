@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // TempDir makes a data directory for one run. remove is for after the node has closed.

@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/allocdir"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // loadToken returns the API's token, which lasts until its file is removed.
@@ -24,7 +24,7 @@ func loadToken(path string) (string, error) {
 	if err == nil && info.Mode().Perm()&0o077 != 0 {
 		return "", fmt.Errorf("the API's token %s has mode %04o, so others may know it; remove the file to get a new token, or give it mode 0600", path, info.Mode().Perm())
 	}
-	token, err := agentconfig.ReadToken(path)
+	token, err := config.ReadToken(path)
 	if err != nil {
 		return "", fmt.Errorf("the API's token: %w; remove the file to get a new one", err)
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/client"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/suggest"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/client"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/text/suggest"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/jobspec"
 )
@@ -51,7 +51,7 @@ func usageError(format string, args ...any) error {
 
 // app is what the commands share.
 type app struct {
-	env      agentconfig.Env
+	env      config.Env
 	stdin    io.Reader
 	out, err *console.Console
 	errQueue *console.LogQueue // before stderr, for the commands that run a node

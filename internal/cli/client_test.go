@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/e2e"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/e2e"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func decode[T any](t *testing.T, text string) (value T) {

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/client"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/view"
+	"github.com/troupe/troupe/internal/cli/client"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/view"
 )
 
 func (a *app) events() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/cli/client"
 )
 
 func (a *app) exec() *cobra.Command {

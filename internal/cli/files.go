@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/textfile"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/text"
 	"github.com/troupe/troupe/jobspec"
 )
 
@@ -100,13 +100,13 @@ func (r *jobReader) parse(path string, options jobspec.Options) (name string, fi
 }
 
 func (a *app) readStdin() ([]byte, error) {
-	text, err := textfile.Read(a.stdin, jobspec.MaxFileSize)
-	if bad, ok := errors.AsType[*textfile.Error](err); ok {
+	data, err := text.Read(a.stdin, jobspec.MaxFileSize)
+	if bad, ok := errors.AsType[*text.Error](err); ok {
 		return nil, jobspec.Problems{{File: stdinName, Line: bad.Line, Message: bad.Reason}}
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot read standard input: %w", err)
 	}
-	return text, nil
+	return data, nil
 }
 
 func (a *app) parse() *cobra.Command {

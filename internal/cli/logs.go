@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/client"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/explain"
-	"github.com/troupe/troupe/internal/logs"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/cli/client"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/cli/explain"
+	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/internal/agent"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/foreground"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/cli/foreground"
 )
 
 func (a *app) up() *cobra.Command {
@@ -37,7 +37,7 @@ of a job that has none.`,
 		Args:    takes(1, anyNumber),
 	}
 	reader := a.jobReader(command)
-	agentconfig.AddFlags(command.Flags())
+	config.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, paths []string) error {
 		files, err := reader.readAll(paths)
 		if err != nil {
@@ -68,7 +68,7 @@ tasks in order, and the next agent starts them again.`,
 		Example: "  runtime agent --config /etc/troupe/agent.hcl",
 		Args:    takes(0, 0),
 	}
-	return a.asDaemon(command, func(ctx context.Context, config agentconfig.Config) error {
+	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {
 		return agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config))
 	})
 }
@@ -83,14 +83,14 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 		Example: "  runtime suspend --config /etc/troupe/agent.hcl",
 		Args:    takes(0, 0),
 	}
-	return a.asDaemon(command, func(ctx context.Context, config agentconfig.Config) error {
+	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {
 		return agent.Suspend(ctx, config, a.logger(config))
 	})
 }
 
 // asDaemon gives a command the agent's settings, log and signals.
-func (a *app) asDaemon(command *cobra.Command, run func(context.Context, agentconfig.Config) error) *cobra.Command {
-	agentconfig.AddFlags(command.Flags())
+func (a *app) asDaemon(command *cobra.Command, run func(context.Context, config.Config) error) *cobra.Command {
+	config.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		config, err := a.loadAgentConfig(command)
 		if err != nil {
@@ -106,23 +106,23 @@ func (a *app) asDaemon(command *cobra.Command, run func(context.Context, agentco
 }
 
 // loadAgentConfig is loadConfig with the daemon's default data directory.
-func (a *app) loadAgentConfig(command *cobra.Command) (agentconfig.Config, error) {
-	config, err := a.loadConfig(command)
-	if err == nil && config.Node.DataDir == "" {
-		config.Node.DataDir, err = agentconfig.DefaultDataDir(os.Geteuid(), a.env)
+func (a *app) loadAgentConfig(command *cobra.Command) (config.Config, error) {
+	cfg, err := a.loadConfig(command)
+	if err == nil && cfg.Node.DataDir == "" {
+		cfg.Node.DataDir, err = config.DefaultDataDir(os.Geteuid(), a.env)
 	}
-	return config, err
+	return cfg, err
 }
 
 // queueStderr keeps a stderr that nobody reads from holding anything up.
-func (a *app) queueStderr(config agentconfig.Config) {
+func (a *app) queueStderr(config config.Config) {
 	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // A gap is always reported.
 	a.errQueue = console.NewLogQueue(a.err, a.logger(config))
 	a.err = a.err.Through(a.errQueue)
 }
 
 // inLogFormat keeps a log in JSON free of a last line that is not.
-func (a *app) inLogFormat(config agentconfig.Config, err error) error {
+func (a *app) inLogFormat(config config.Config, err error) error {
 	if err == nil || !config.LogJSON {
 		return err
 	}
@@ -131,11 +131,11 @@ func (a *app) inLogFormat(config agentconfig.Config, err error) error {
 	return coded{code: exitFailed}
 }
 
-func (a *app) loadConfig(command *cobra.Command) (agentconfig.Config, error) {
-	return agentconfig.Load(agentconfig.Sources{Flags: command.Flags(), Env: a.env, Stdin: a.stdin})
+func (a *app) loadConfig(command *cobra.Command) (config.Config, error) {
+	return config.Load(config.Sources{Flags: command.Flags(), Env: a.env, Stdin: a.stdin})
 }
 
-func (a *app) logger(config agentconfig.Config) zerolog.Logger {
+func (a *app) logger(config config.Config) zerolog.Logger {
 	var to io.Writer = a.err
 	if !config.LogJSON {
 		to = a.err.LogWriter()

@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/doctest"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/test/doctest"
 )
 
 func TestTheManualListsEveryCommand(t *testing.T) {
 	settings := pflag.NewFlagSet("settings", pflag.ContinueOnError)
-	agentconfig.AddFlags(settings)
+	config.AddFlags(settings)
 	elsewhere := func(flag *pflag.Flag) bool {
 		return settings.Lookup(flag.Name) != nil || slices.Contains([]string{"address", "token-file", "ca-file"}, flag.Name)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/internal/agent"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/client"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/client"
 )
 
 // remote is a command that speaks to an agent.
@@ -82,7 +82,7 @@ func (r *remote) connect() (err error) {
 		r.tokenFile = filepath.Join(r.dataDir, agent.TokenName)
 	}
 	if r.tokenFile != "" {
-		if token, err = agentconfig.ReadToken(r.tokenFile); err != nil {
+		if token, err = config.ReadToken(r.tokenFile); err != nil {
 			return err
 		}
 	}
@@ -95,8 +95,8 @@ func (r *remote) socket(dir string) string {
 	if dir != "" {
 		return filepath.Join(dir, agent.SocketName)
 	}
-	own, _ := agentconfig.DefaultDataDir(os.Geteuid(), r.env)
-	sockets := []string{r.socket(cmp.Or(own, agentconfig.SystemDataDir)), r.socket(agentconfig.SystemDataDir)}
+	own, _ := config.DefaultDataDir(os.Geteuid(), r.env)
+	sockets := []string{r.socket(cmp.Or(own, config.SystemDataDir)), r.socket(config.SystemDataDir)}
 	return sockets[max(0, slices.IndexFunc(sockets, func(socket string) bool {
 		_, err := os.Stat(socket)
 		return err == nil

@@ -12,8 +12,8 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent"
-	"github.com/troupe/troupe/internal/agentconfig"
-	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/jobspec"
 )
 
@@ -30,7 +30,7 @@ agent renders in its place, with its own settings, variables and services.`,
 		Args: takes(1, 1),
 	}
 	reader, r := a.jobReader(command), a.remote(command).withJSON()
-	agentconfig.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure")
+	config.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure")
 	command.RunE = func(command *cobra.Command, paths []string) error {
 		files, err := reader.readValid(paths)
 		if err != nil {

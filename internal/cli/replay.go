@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/journal"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/journal"
 )
 
 func (a *app) replay() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/sim"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/client"
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/cli/client"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/cli/explain"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

@@ -15,8 +15,8 @@ import (
 	"github.com/creack/pty"
 	consulapi "github.com/hashicorp/consul/api"
 
-	"github.com/troupe/troupe/internal/e2e"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/test/e2e"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // rig is for a test that runs side by side with the others.

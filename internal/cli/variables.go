@@ -12,7 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/console"
+	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/messages"
 )
 

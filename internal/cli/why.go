@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/console"
-	"github.com/troupe/troupe/internal/explain"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/cli/explain"
 )
 
 func (a *app) why() *cobra.Command {

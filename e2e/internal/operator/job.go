@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/troupe/troupe/internal/api"
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/messages"
 )
 

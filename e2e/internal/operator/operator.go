@@ -20,10 +20,10 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/agent"
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/e2e"
-	"github.com/troupe/troupe/internal/sock"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/test/e2e"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 )
 

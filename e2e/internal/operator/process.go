@@ -10,8 +10,8 @@ import (
 
 	consul "github.com/hashicorp/consul/api"
 
-	"github.com/troupe/troupe/internal/api"
-	"github.com/troupe/troupe/internal/testenv"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // Proc returns a file of a process below /proc, or nothing if it has ended.

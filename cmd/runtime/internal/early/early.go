@@ -4,6 +4,6 @@
 // troupe.RunHelper would serve them as well, only later.
 package early
 
-import "github.com/troupe/troupe/internal/keeper"
+import "github.com/troupe/troupe/internal/world/keeper"
 
 func init() { keeper.RunIfHelper() }

@@ -1,0 +1,275 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/messages"
+)
+
+// jobConditions are those that Nomad's CLI joins with "and" to find a job.
+var jobConditions = map[string]func(*messages.Job) bool{
+	`ParentID == ""`:              func(j *messages.Job) bool { return j.Parent == "" },
+	`ParameterizedJob is not nil`: func(j *messages.Job) bool { return j.Parameterized != nil },
+	`Periodic is not nil`:         func(j *messages.Job) bool { return j.Periodic != nil },
+}
+
+// filterJobs takes the request's filter if it knows all of it.
+func (c *call) filterJobs(jobs []troupe.Job) []troupe.Job {
+	for text := range strings.SplitSeq(c.query.Get("filter"), " and ") {
+		holds, ok := jobConditions[text]
+		if !ok {
+			return jobs
+		}
+		jobs = slices.DeleteFunc(jobs, func(j troupe.Job) bool { return !holds(j.Job) })
+	}
+	c.query.Del("filter")
+	return jobs
+}
+
+func listJobs(c *call) error {
+	jobs, err := c.jobs(c.query.Get("prefix"))
+	if err != nil {
+		return err
+	}
+	jobs = page(c, c.filterJobs(jobs), func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
+	summaries, err := c.summaries(jobs)
+	if err != nil {
+		return err
+	}
+	stubs, meta := make([]nomad.JobListStub, len(jobs)), c.flag("meta", false)
+	for i, job := range jobs {
+		spec := job.Job
+		stubs[i] = nomad.JobListStub{
+			ID: job.Key.ID, Namespace: job.Key.Namespace, ParentID: spec.Parent, Name: spec.Name,
+			Datacenters: []string{c.node.Info().Datacenter}, Type: string(spec.Type), Priority: spec.Priority,
+			Periodic: spec.Periodic != nil, ParameterizedJob: spec.Parameterized != nil,
+			Stop: job.Stopped, Status: string(job.State), StatusDescription: describeJob(job), JobSummary: summaries[i],
+			CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex,
+			JobModifyIndex: versionIndex(job.Versions[0]), SubmitTime: int64(job.Versions[0].SubmittedAt),
+		}
+		if meta {
+			stubs[i].Meta = interp.Unquoted(spec.Meta)
+		}
+	}
+	return c.answer(stubs)
+}
+
+func describeJob(job troupe.Job) string { return strings.Join(job.Notes, "; ") }
+
+// versionIndex is a version's JobModifyIndex. It outlives the agent, and differs for
+// a job that was purged and submitted again, so that -check-index can rely on it.
+func versionIndex(v messages.Version) uint64 { return uint64(v.SubmittedAt)/1000 + uint64(v.Number) }
+
+func readJob(c *call) error {
+	job, err := c.job()
+	if err != nil {
+		return err
+	}
+	shown, err := c.jobVersion(job, job.Versions[0].Number, job.Job)
+	if err != nil {
+		return err
+	}
+	return c.answer(shown)
+}
+
+// jobVersion returns a version in Nomad's terms, without credentials. If spec is given, its
+// outline stands in for a source that is gone, as a child's is once its parent has changed.
+func (c *call) jobVersion(job troupe.Job, number int, spec *messages.Job) (*nomad.Job, error) {
+	source, err := c.node.Source(c.ctx, job.Key, number)
+	if spec != nil && (errors.Is(err, troupe.ErrNotFound) || err == nil && !sameTasks(source.Job, spec)) {
+		source.Job, err = outline(spec), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return withState(source.Job, job, number), nil
+}
+
+func sameTasks(source *nomad.Job, spec *messages.Job) bool {
+	return slices.EqualFunc(source.TaskGroups, spec.Groups, func(a *nomad.TaskGroup, b messages.Group) bool {
+		return valueOf(a.Name) == b.Name && slices.EqualFunc(a.Tasks, b.Tasks, func(a *nomad.Task, b messages.Task) bool { return a.Name == b.Name })
+	})
+}
+
+// outline is a job with only the names of its groups and tasks. It needs no read of the store.
+func outline(spec *messages.Job) *nomad.Job {
+	return &nomad.Job{
+		ID: &spec.Key.ID, Namespace: &spec.Key.Namespace, Name: &spec.Name, ParentID: &spec.Parent,
+		Type: new(string(spec.Type)), Priority: &spec.Priority, NodePool: new(nomad.NodePoolDefault),
+		TaskGroups: convert(spec.Groups, func(g messages.Group) *nomad.TaskGroup {
+			return &nomad.TaskGroup{Name: &g.Name, Count: &g.Count, Tasks: convert(g.Tasks, func(t messages.Task) *nomad.Task {
+				return &nomad.Task{Name: t.Name, Driver: t.Driver, Leader: t.Leader}
+			})}
+		}),
+	}
+}
+
+// withState fills in the fields that Nomad's servers set.
+func withState(shown *nomad.Job, job troupe.Job, number int) *nomad.Job {
+	version := messages.Version{Number: number}
+	if i := slices.IndexFunc(job.Versions, func(v messages.Version) bool { return v.Number == number }); i >= 0 {
+		version = job.Versions[i]
+	}
+	shown.Version, shown.Stable, shown.SubmitTime = new(uint64(number)), &version.Stable, new(int64(version.SubmittedAt))
+	shown.Status, shown.StatusDescription = new(string(job.State)), new(describeJob(job))
+	shown.Stop = new(job.Stopped && number == job.Versions[0].Number)
+	shown.CreateIndex, shown.ModifyIndex, shown.JobModifyIndex = &job.CreateIndex, &job.ModifyIndex, new(versionIndex(version))
+	return shown
+}
+
+func listVersions(c *call) error {
+	job, err := c.job()
+	if err != nil {
+		return err
+	}
+	if c.query.Get("diff_tag") != "" {
+		return badRequest("versions have no tags in Troupe; use diff_version")
+	}
+	var answer nomad.JobVersionsResponse
+	for i, version := range job.Versions {
+		var spec *messages.Job
+		if i == 0 {
+			spec = job.Job
+		}
+		shown, err := c.jobVersion(job, version.Number, spec)
+		if err != nil {
+			return err
+		}
+		answer.Versions = append(answer.Versions, shown)
+	}
+	switch versions := answer.Versions; {
+	case !c.flag("diffs", false):
+	case c.query.Get("diff_version") != "":
+		base, err := c.jobVersion(job, int(c.number("diff_version")), nil)
+		if err != nil {
+			return err
+		}
+		answer.Diffs = convert(versions, func(version *nomad.Job) *nomad.JobDiff { return diffJobs(base, version) })
+	default:
+		for i, older := range versions[1:] {
+			answer.Diffs = append(answer.Diffs, diffJobs(older, versions[i]))
+		}
+	}
+	return c.answer(answer)
+}
+
+func readSubmission(c *call) error {
+	job, err := c.job()
+	if err != nil {
+		return err
+	}
+	number := job.Versions[0].Number
+	if c.query.Has("version") {
+		number = int(c.number("version"))
+	}
+	source, err := c.node.Source(c.ctx, job.Key, number)
+	if err := cmp.Or(c.bad, err); err != nil {
+		return err
+	}
+	if source.Submission == nil {
+		return notFound("the text of version %d of job %q was not found: none was sent, or it held a credential that could not be left out", number, job.Key)
+	}
+	return c.answer(source.Submission)
+}
+
+func readSummary(c *call) error {
+	job, err := c.job()
+	if err != nil {
+		return err
+	}
+	summaries, err := c.summaries([]troupe.Job{job})
+	if err != nil {
+		return err
+	}
+	return c.answer(summaries[0])
+}
+
+func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
+	summaries := make([]*nomad.JobSummary, len(jobs))
+	parents := map[troupe.JobKey]*nomad.JobChildrenSummary{}
+	for i, job := range jobs {
+		allocs, err := c.allocsOf(job.Key)
+		if err != nil {
+			return nil, err
+		}
+		summaries[i] = summarize(job, allocs)
+		if launcher(job.Job) {
+			parents[job.Key] = summaries[i].Children
+		}
+	}
+	if len(parents) == 0 {
+		return summaries, nil
+	}
+	all, err := c.node.Jobs(c.ctx)
+	for _, child := range all {
+		switch children := parents[troupe.JobKey{Namespace: child.Key.Namespace, ID: child.Job.Parent}]; {
+		case children == nil:
+		case child.State == messages.JobPending:
+			children.Pending++
+		case child.State == messages.JobRunning:
+			children.Running++
+		default:
+			children.Dead++
+		}
+	}
+	return summaries, err
+}
+
+func launcher(spec *messages.Job) bool { return spec.Periodic != nil || spec.Parameterized != nil }
+
+func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
+	summary := &nomad.JobSummary{
+		JobID: job.Key.ID, Namespace: job.Key.Namespace, CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex,
+		Summary: map[string]nomad.TaskGroupSummary{}, Children: &nomad.JobChildrenSummary{},
+	}
+	for _, g := range countGroups(job, allocs) {
+		counts := nomad.TaskGroupSummary{Starting: g.Pending, Running: g.Running, Complete: g.Complete, Failed: g.Failed}
+		if job.Unplaced[g.Name] != "" {
+			counts.Queued = max(0, g.Desired-g.Pending-g.Running)
+		}
+		summary.Summary[g.Name] = counts
+	}
+	return summary
+}
+
+func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
+	groups, byName := make([]Group, len(job.Job.Groups)), map[string]*Group{}
+	for i, group := range job.Job.Groups {
+		groups[i] = Group{Name: group.Name, Desired: desired(job.Job, group.Name), ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)}
+		byName[group.Name] = &groups[i]
+	}
+	for _, alloc := range allocs {
+		switch g := byName[alloc.Group]; {
+		case g == nil:
+		case alloc.State == messages.AllocRunning:
+			g.Running++
+		case alloc.State == messages.AllocComplete:
+			g.Complete++
+		case alloc.State == messages.AllocFailed:
+			g.Failed++
+		default:
+			g.Pending++
+		}
+	}
+	return groups
+}
+
+// desired is how many allocations a group of a job asks for.
+func desired(spec *messages.Job, name string) int {
+	group := spec.Group(name)
+	switch {
+	case group == nil:
+		return 0
+	case spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob:
+		return min(group.Count, 1)
+	default:
+		return group.Count
+	}
+}

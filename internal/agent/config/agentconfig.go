@@ -1,0 +1,106 @@
+// Package config gathers the agent's settings. Flags beat the environment,
+// which beats the config file. One table gives each setting its key, its
+// variable, its flag and its entry in the manual.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/world/host"
+)
+
+// SystemDataDir is root's default data directory.
+const SystemDataDir = "/var/lib/troupe"
+
+// Config is all that an operator can set.
+type Config struct {
+	// Node lacks its Logger, and has a DataDir only if one was given.
+	Node      troupe.Config
+	HTTP      HTTP
+	DevConsul bool
+	LogLevel  zerolog.Level
+	LogJSON   bool
+
+	taskEnv map[string]string
+}
+
+// HTTP is the API's TCP listener, which is off without an Address.
+type HTTP struct {
+	Address           string
+	CertFile, KeyFile string
+	Insecure          bool
+}
+
+// Sources are the places that settings come from.
+type Sources struct {
+	// Flags has been given to AddFlags, and parsed.
+	Flags *pflag.FlagSet
+	Env   Env
+	// Stdin is the config file named "-".
+	Stdin io.Reader
+}
+
+// Load gathers the settings. Its error lists every problem, one on each line.
+func Load(from Sources) (Config, error) {
+	c := &Config{LogLevel: zerolog.InfoLevel}
+	path := from.Env.Get("TROUPE_CONFIG")
+	if from.Flags.Changed(configFlag) {
+		path = from.Flags.Lookup(configFlag).Value.String()
+	}
+	var fileErr error
+	if path != "" {
+		fileErr = c.readFile(path, from.Stdin)
+	}
+	if err := errors.Join(fileErr, c.readUsual(from.Env), c.readEnv(from.Env), c.readFlags(from.Flags)); err != nil {
+		return Config{}, err
+	}
+	c.Node.TaskEnv = host.FilterEnv(from.Env)
+	for _, name := range slices.Sorted(maps.Keys(c.taskEnv)) {
+		c.Node.TaskEnv = append(c.Node.TaskEnv, name+"="+c.taskEnv[name])
+	}
+	return *c, c.HTTP.check()
+}
+
+// DefaultDataDir returns the data directory of the user with this id.
+func DefaultDataDir(uid int, env Env) (string, error) {
+	switch state, home := env.Get("XDG_STATE_HOME"), env.Get("HOME"); {
+	case uid == 0:
+		return SystemDataDir, nil
+	case filepath.IsAbs(state):
+		return filepath.Join(state, "troupe"), nil
+	case filepath.IsAbs(home):
+		return filepath.Join(home, ".local", "state", "troupe"), nil
+	}
+	return "", errors.New("there is no default data directory, since HOME is not set; name one with --data-dir")
+}
+
+// check keeps the token off the network unless the operator has said otherwise.
+func (h HTTP) check() error {
+	if (h.CertFile == "") != (h.KeyFile == "") {
+		return errors.New("TLS for the API needs both http.cert_file (--http-cert) and http.key_file (--http-key)")
+	}
+	if h.Address == "" {
+		return nil
+	}
+	host, port, err := net.SplitHostPort(h.Address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return fmt.Errorf("the API's address %q is not HOST:PORT, such as 127.0.0.1:4646", h.Address)
+	}
+	if ip, _ := netip.ParseAddr(host); host == "localhost" || ip.IsLoopback() || h.CertFile != "" || h.Insecure {
+		return nil
+	}
+	return fmt.Errorf("the API's address %q is beyond loopback, where its token would travel in the clear; "+
+		"turn TLS on with --http-cert and --http-key, or accept that with --http-insecure", h.Address)
+}

@@ -1,0 +1,182 @@
+// Package client speaks to an agent's API, for the runtime command. Nomad's own
+// client does not fit: it reads the process's environment, cannot dial a long
+// socket path, and hops to whatever address the node advertises.
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/internal/sys/sock"
+)
+
+// The kinds of error, for errors.Is.
+var (
+	// ErrNoAgent says that the agent cannot be reached, or does not let this client in.
+	ErrNoAgent  = errors.New("no agent")
+	ErrNotFound = errors.New("not found")
+	ErrConflict = errors.New("conflict")
+)
+
+// sorted is an error of one of the kinds, with a text of its own.
+type sorted struct {
+	kind error
+	text string
+}
+
+func (s sorted) Error() string { return s.text }
+func (s sorted) Unwrap() error { return s.kind }
+
+func errorOf(kind error, format string, args ...any) error {
+	return sorted{kind, fmt.Sprintf(format, args...)}
+}
+
+// Client is the way to one agent.
+type Client struct {
+	where     string // for people
+	base      string
+	header    http.Header
+	transport *http.Transport
+	patience  patience
+	silence   atomic.Pointer[error] // once the agent has been given up on
+}
+
+// Local returns a client for the agent on a unix socket.
+func Local(socket string) *Client {
+	return &Client{where: socket, base: "http://agent", header: http.Header{}, patience: usualPatience, transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
+	}}
+}
+
+// Remote returns a client for HOST:PORT, or for an http or https URL. caFile may be empty.
+func Remote(address, token, caFile string) (*Client, error) {
+	if !strings.Contains(address, "://") {
+		scheme := "http://"
+		if caFile != "" {
+			scheme = "https://"
+		}
+		address = scheme + address
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
+		return nil, errors.New("the agent's address must be HOST:PORT, http://HOST:PORT or https://HOST:PORT; for a socket, give --data-dir")
+	}
+	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, patience: usualPatience, transport: &http.Transport{
+		DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
+	}}
+	if c.where = c.base; caFile != "" {
+		pem, err := os.ReadFile(caFile)
+		if err != nil {
+			return nil, err
+		}
+		c.transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !c.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
+		}
+	}
+	return c, nil
+}
+
+// send makes a request, with a body in JSON unless that is nil, and returns any answer.
+func (c *Client) send(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
+	var content bytes.Buffer
+	if body != nil {
+		encoder := json.NewEncoder(&content)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path+"?"+query.Encode(), &content)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = c.header
+	return c.roundTrip(request)
+}
+
+// open is send for an answer that must be a success.
+func (c *Client) open(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
+	answer, err := c.send(ctx, method, path, query, body)
+	if err == nil && answer.StatusCode/100 != 2 {
+		return nil, c.refusal(answer)
+	}
+	return answer, err
+}
+
+// call is open for an answer in JSON.
+func call[T any](ctx context.Context, c *Client, method, path string, query url.Values, body any) (value T, err error) {
+	answer, err := c.open(ctx, method, path, query, body)
+	if err != nil {
+		return value, err
+	}
+	return decode[T](ctx, c, answer)
+}
+
+func decode[T any](ctx context.Context, c *Client, answer *http.Response) (value T, err error) {
+	defer answer.Body.Close()
+	content, err := io.ReadAll(answer.Body)
+	if err != nil {
+		return value, c.unreachable(ctx, err)
+	}
+	if err := json.Unmarshal(content, &value); err != nil {
+		return value, fmt.Errorf("%s does not answer as a Troupe agent does: %w", c.where, err)
+	}
+	return value, nil
+}
+
+// do is open for an answer that says nothing.
+func (c *Client) do(ctx context.Context, method, path string, query url.Values, body any) error {
+	answer, err := c.open(ctx, method, path, query, body)
+	if err != nil {
+		return err
+	}
+	return answer.Body.Close()
+}
+
+func (c *Client) unreachable(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return errorOf(ErrNoAgent, "no agent answers at %s; start one with `runtime agent`, or name another with --data-dir or --address", c.where)
+	case errors.Is(err, fs.ErrPermission):
+		return errorOf(ErrNoAgent, "only the agent's own user may use %s; run this command as that user, or give --address and a token", c.where)
+	default:
+		return errorOf(ErrNoAgent, "cannot talk to the agent at %s: %v", c.where, err)
+	}
+}
+
+func (c *Client) refusal(answer *http.Response) error {
+	defer answer.Body.Close()
+	content, _ := io.ReadAll(io.LimitReader(answer.Body, 1<<20))
+	text := cmp.Or(strings.TrimSpace(string(content)), answer.Status)
+	switch answer.StatusCode {
+	case http.StatusNotFound:
+		return sorted{ErrNotFound, text}
+	case http.StatusConflict:
+		return sorted{ErrConflict, text}
+	case http.StatusForbidden:
+		return errorOf(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
+	case http.StatusServiceUnavailable:
+		return errorOf(ErrNoAgent, "the agent at %s is stopping: %s", c.where, text)
+	default:
+		return errors.New(text)
+	}
+}

@@ -1,0 +1,62 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/api"
+)
+
+// Logs returns a task's output. The caller closes it.
+func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
+	plain := options.Skipped == nil // Only frames can tell of a gap.
+	query := url.Values{
+		"task": {task.Name}, "plain": {strconv.FormatBool(plain)}, "follow": {strconv.FormatBool(options.Follow)}, "offset": {strconv.FormatInt(options.Offset, 10)},
+	}
+	if options.Stderr {
+		query.Set("type", "stderr")
+	}
+	if options.FromEnd {
+		query.Set("origin", "end")
+	}
+	answer, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
+	if err != nil {
+		return nil, err
+	} else if plain {
+		return answer.Body, nil
+	}
+	return &framedLog{Closer: answer.Body, frames: json.NewDecoder(answer.Body), skipped: options.Skipped}, nil
+}
+
+// framedLog reads the data of a stream's frames.
+type framedLog struct {
+	io.Closer
+	frames  *json.Decoder
+	skipped func(files int)
+	unread  []byte
+}
+
+func (l *framedLog) Read(p []byte) (int, error) {
+	for len(l.unread) == 0 {
+		var frame nomad.StreamFrame
+		if err := l.frames.Decode(&frame); err != nil {
+			return 0, err
+		}
+		var files int
+		if _, err := fmt.Sscanf(frame.FileEvent, api.SkippedEvent, &files); err == nil {
+			l.skipped(files)
+		}
+		l.unread = frame.Data
+	}
+	n := copy(p, l.unread)
+	l.unread = l.unread[n:]
+	return n, nil
+}

@@ -1,0 +1,112 @@
+package foreground
+
+import (
+	"bytes"
+	"io"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// display shows a run, to people or as JSON. Its methods are safe from any goroutine.
+type display interface {
+	event(e messages.Event)
+	// output is a line from the task that an event names.
+	output(from messages.Event, stderr bool, line string)
+	// note is the run's own word on a job, or on the node for the zero key.
+	note(job troupe.JobKey, title, text string)
+	warn(p jobspec.Problem)
+}
+
+// newDisplay also returns the node's logger.
+func newDisplay(options Options, jobs []*messages.Job) (display, zerolog.Logger) {
+	logTo := func(w io.Writer) zerolog.Logger {
+		return zerolog.New(withoutEvents{w}).Level(options.Config.LogLevel).With().Timestamp().Logger()
+	}
+	if options.Config.LogJSON {
+		return records{zerolog.New(options.Out)}, logTo(options.Log)
+	}
+	for _, job := range jobs {
+		for _, group := range job.Groups {
+			for _, task := range group.Tasks {
+				options.Out.Reserve(console.Label(job.Key, group.Name, max(group.Count-1, 0), task.Name))
+			}
+		}
+	}
+	return lines{options.Out, options.Log, options.Config.LogLevel <= zerolog.DebugLevel}, logTo(options.Log.LogWriter())
+}
+
+// withoutEvents keeps the node from logging the events that the display shows.
+type withoutEvents struct{ to io.Writer }
+
+func (w withoutEvents) Write(record []byte) (int, error) {
+	if bytes.Contains(record, []byte(`,"event":"`)) { // inside a JSON string, the quotes would be escaped
+		return len(record), nil
+	}
+	return w.to.Write(record)
+}
+
+// lines is the display for people.
+type lines struct {
+	out, log *console.Console
+	routine  bool // show the events that every task has
+}
+
+func (l lines) event(e messages.Event) {
+	if l.routine || !console.Routine(e) {
+		l.out.Event(e)
+	}
+}
+
+func (l lines) output(from messages.Event, stderr bool, line string) {
+	l.out.Output(console.Label(from.Job, from.Group, from.Index, from.Task), stderr, line)
+}
+
+func (l lines) note(job troupe.JobKey, title, text string) {
+	l.out.Status(time.Now(), console.Label(job, "", 0, ""), console.Bold, title, text)
+}
+
+func (l lines) warn(p jobspec.Problem) { l.log.Linef(console.Yellow, "%s", p) }
+
+// records is the display for programs: one JSON object on each line.
+type records struct{ log zerolog.Logger }
+
+func (r records) record(at time.Time, where messages.Event) *zerolog.Event {
+	record := r.log.Info().Str(zerolog.TimestampFieldName, at.Format(time.RFC3339Nano))
+	if where.Job.ID != "" {
+		record.Stringer("job", where.Job)
+	}
+	if where.Alloc != "" {
+		record.Str("alloc", string(where.Alloc)).Str("group", where.Group).Int("index", where.Index)
+	}
+	if where.Task != "" {
+		record.Str("task", where.Task)
+	}
+	return record
+}
+
+func (r records) event(e messages.Event) {
+	r.record(e.At.Std(), e).Str("event", string(e.Type)).Msg(e.Text)
+}
+
+func (r records) output(from messages.Event, stderr bool, line string) {
+	r.record(time.Now(), from).Str("stream", streamName(stderr)).Str(zerolog.MessageFieldName, line).Send()
+}
+
+func (r records) note(job troupe.JobKey, title, text string) {
+	r.record(time.Now(), messages.Event{Job: job}).Str("event", title).Msg(text)
+}
+
+func (r records) warn(p jobspec.Problem) { r.log.Warn().Timestamp().Msg(p.String()) }
+
+func streamName(stderr bool) string {
+	if stderr {
+		return "stderr"
+	}
+	return "stdout"
+}

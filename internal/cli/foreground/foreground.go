@@ -1,0 +1,172 @@
+// Package foreground runs jobs with no daemon: it shows what they do, and leaves
+// nothing behind when it ends.
+package foreground
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent"
+	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+// Options describe a run.
+type Options struct {
+	// Config gets a temporary data directory if it has none.
+	Config config.Config
+	Jobs   []*jobspec.File
+	// Out gets events and task output, and Log the node's own troubles.
+	Out, Log *console.Console
+}
+
+type run struct {
+	node  *troupe.Node
+	files []*jobspec.File
+	specs []*messages.Job // of the files, for their keys and policies
+	show  display
+	out   *console.Console
+	// earlier holds the allocations that were there before this run.
+	earlier map[troupe.AllocID]bool
+}
+
+// Run runs jobs until they have all ended, or until stop ends; the end of force
+// then kills what has not yet stopped. It returns nil if nothing failed.
+func Run(stop, force context.Context, options Options) (err error) {
+	r := &run{files: options.Jobs, out: options.Out}
+	if r.specs, err = compile(options.Jobs); err != nil {
+		return err
+	}
+	config := options.Config
+	if config.Node.DataDir == "" {
+		var remove func() error
+		if config.Node.DataDir, remove, err = agent.TempDir(); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, remove()) }()
+	}
+	show, log := newDisplay(options, r.specs)
+	a, err := agent.Start(stop, config, log)
+	if err != nil {
+		return r.unlessStopped(stop, err)
+	}
+	r.node, r.show = a.Node, show
+	if earlier, err := r.admit(force); err != nil {
+		return errors.Join(err, a.Close(force, earlier))
+	}
+	if a.DevConsul != nil {
+		r.note(troupe.JobKey{}, "Consul", "a throw-away agent listens on "+a.DevConsul.Addr)
+	}
+	if a.URL() != "" {
+		r.note(troupe.JobKey{}, "API", fmt.Sprintf("%s, with the token in %s/%s", a.URL(), config.Node.DataDir, agent.TokenName))
+	}
+
+	var tail *tail
+	if err = r.clear(stop); err == nil {
+		tail, err = newTail(r.node, show, r.earlier)
+	}
+	if err == nil {
+		err = r.work(stop)
+	}
+	if stop.Err() != nil {
+		err = r.unlessStopped(stop, err)
+		r.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
+	}
+	if tail != nil {
+		tail.openAll()
+		defer func() {
+			if !drain(stop, force, tail, options.Out) {
+				log.Warn().Msg("the rest of the output is not shown, since it was not read")
+			}
+		}()
+	}
+	closeErr := a.Close(force, troupe.StopTasks)
+	if force.Err() != nil && errors.Is(closeErr, context.Canceled) {
+		closeErr = errors.New("stopped by force: the tasks that still ran were killed")
+	}
+	return errors.Join(err, closeErr)
+}
+
+func compile(files []*jobspec.File) (specs []*messages.Job, err error) {
+	var all jobspec.Problems
+	for _, file := range files {
+		spec, problems := file.Compile(jobspec.CompileOptions{})
+		if all = append(all, problems...); spec == nil {
+			continue
+		}
+		if slices.ContainsFunc(specs, func(other *messages.Job) bool { return other.Key == spec.Key }) {
+			return nil, fmt.Errorf("two of the files hold job %q; rename one, or give it a namespace", spec.Key)
+		}
+		specs = append(specs, spec)
+	}
+	return specs, all.Err()
+}
+
+// unlessStopped takes a stop that was asked for as a success, unless it cut short a run of batch jobs alone.
+func (r *run) unlessStopped(stop context.Context, err error) error {
+	switch {
+	case stop.Err() == nil || !errors.Is(err, context.Canceled):
+		return err
+	case slices.ContainsFunc(r.specs, func(job *messages.Job) bool { return !endsByItself(job) }):
+		return nil
+	default:
+		return errors.New("stopped before the batch jobs had finished")
+	}
+}
+
+func endsByItself(job *messages.Job) bool {
+	return job.Type.Finite() && job.Periodic == nil && job.Parameterized == nil
+}
+
+func (r *run) owns(job troupe.Job) bool {
+	return slices.ContainsFunc(r.specs, func(spec *messages.Job) bool { return belongsTo(job, spec.Key) })
+}
+
+// admit starts nothing unless all can start. With an error, it says how to close the
+// node so that the tasks of an earlier one come to no harm.
+func (r *run) admit(ctx context.Context) (troupe.CloseMode, error) {
+	jobs, err := r.node.Jobs(ctx)
+	if err != nil {
+		return troupe.LeaveTasks, err
+	}
+	mode := troupe.StopTasks
+	var others []string
+	for _, job := range jobs {
+		if job.State != messages.JobDead {
+			if mode = troupe.LeaveTasks; !r.owns(job) {
+				others = append(others, job.Key.String())
+			}
+		}
+	}
+	if len(others) > 0 {
+		return mode, fmt.Errorf("the data directory has other jobs that still run (%s), and up would stop them when it ends; "+
+			"choose another directory, or start an agent on this one and stop them", strings.Join(others, ", "))
+	}
+	var all jobspec.Problems
+	for _, file := range r.files {
+		problems, err := r.node.Validate(ctx, file)
+		if err != nil {
+			return mode, err
+		}
+		all = append(all, problems...)
+	}
+	for _, warning := range all.Warnings() {
+		r.tell(func() { r.show.warn(warning) })
+	}
+	return mode, all.Err()
+}
+
+func (r *run) work(ctx context.Context) error {
+	for _, file := range r.files {
+		if _, err := r.node.Submit(ctx, file); err != nil {
+			return err
+		}
+	}
+	return r.await(ctx)
+}

@@ -1,0 +1,138 @@
+package foreground
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/logs"
+	"github.com/troupe/troupe/messages"
+)
+
+// catchUpPatience is the longest that the news of a task's end waits for its last words.
+const catchUpPatience = 500 * time.Millisecond
+
+// stream is the stdout or stderr of one task.
+type stream struct {
+	tail     *tail
+	where    messages.Event // names the task
+	log      logs.Log
+	lines    *console.Lines
+	begin    func() // starts to show it, the first time
+	begun    chan struct{}
+	progress chan struct{} // closed at the end
+
+	mu    sync.Mutex
+	shown logs.Position
+}
+
+func newStream(t *tail, where messages.Event, name logs.Stream) *stream {
+	begun := make(chan struct{})
+	return &stream{
+		tail: t, where: where,
+		log:   logs.Log{Alloc: allocdir.Dir(t.node.Info().AllocDir).Alloc(where.Alloc), Task: where.Task, Stream: name},
+		lines: console.NewLines(func(line string) { t.show.output(where, name == logs.Stderr, line) }),
+		begin: sync.OnceFunc(func() { close(begun) }), begun: begun, progress: make(chan struct{}, 1),
+	}
+}
+
+// run holds the log from the moment that it exists, and shows it from begin on.
+func (s *stream) run() {
+	defer close(s.progress)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		_, _ = s.tail.node.WaitAlloc(ctx, s.where.Alloc, nil) // An error, too, means that no more will come.
+		if s.log.End() == (logs.Position{}) {
+			s.begin() // A task that never started has no event to do so.
+		}
+	}()
+	reader, err := s.open(ctx, finished)
+	if err == nil {
+		defer reader.Close()
+		select {
+		case <-s.begun:
+		case <-s.tail.ended:
+		}
+		err = s.copy(reader)
+	}
+	// Without a directory, nothing has run or the allocation has been removed.
+	if s.lines.Flush(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		s.warn("cannot be shown: " + err.Error())
+	}
+}
+
+// open waits for the allocation's directory.
+func (s *stream) open(ctx context.Context, finished <-chan struct{}) (reader *logs.Reader, err error) {
+	options := logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true}
+	try := func(a troupe.Alloc) bool {
+		reader, err = logs.Open(ctx, s.log, options)
+		return !errors.Is(err, fs.ErrNotExist) || a.State.Final()
+	}
+	if _, gone := s.tail.node.WaitAlloc(ctx, s.where.Alloc, try); gone != nil && reader == nil {
+		try(troupe.Alloc{}) // The files outlast the node.
+	}
+	return reader, err
+}
+
+func (s *stream) copy(reader *logs.Reader) error {
+	buffer := make([]byte, 4<<10)
+	for {
+		n, err := reader.Read(buffer)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		_, _ = s.lines.Write(buffer[:n]) // It never fails.
+		s.mu.Lock()
+		s.shown = reader.Position()
+		s.mu.Unlock()
+		select {
+		case s.progress <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (s *stream) skipped(files int) {
+	s.lines.Flush()
+	s.warn("is skipped here: " + logs.WhySkipped(files))
+}
+
+func (s *stream) warn(text string) {
+	task := console.Label(s.where.Job, s.where.Group, s.where.Index, s.where.Task)
+	s.tail.show.note(s.where.Job, "Warning", fmt.Sprintf("the %s of %s %s", s.log.Stream, task, text))
+}
+
+// catchUp shows what the log holds now.
+func (s *stream) catchUp() {
+	s.begin()
+	deadline := time.After(catchUpPatience)
+	for end, more := s.log.End(), true; more && s.position().Before(end); {
+		select {
+		case _, more = <-s.progress:
+		case <-deadline:
+			return
+		}
+	}
+	// If more has come since, the reader may be inside a line.
+	if s.position() == s.log.End() {
+		s.lines.Flush()
+	}
+}
+
+func (s *stream) position() logs.Position {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.shown
+}

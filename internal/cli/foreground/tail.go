@@ -1,0 +1,122 @@
+package foreground
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sys/logs"
+	"github.com/troupe/troupe/messages"
+)
+
+// tail shows a node's events and the output of its tasks, each task's lines
+// between its start and its end. It ends with the node, having shown everything.
+type tail struct {
+	node     *troupe.Node
+	show     display
+	narrator narrator
+	earlier  map[troupe.AllocID]bool // whose output is not this run's
+	watcher  *logs.Watcher
+	running  sync.WaitGroup
+	ended    chan struct{} // closed after the last event
+
+	mu      sync.Mutex
+	streams map[troupe.TaskRef][]*stream
+}
+
+func newTail(node *troupe.Node, show display, earlier map[troupe.AllocID]bool) (*tail, error) {
+	ctx := context.Background()
+	events, err := node.Subscribe(ctx, troupe.EventFilter{})
+	if err != nil {
+		return nil, err
+	}
+	ahead, err := node.Subscribe(ctx, troupe.EventFilter{})
+	if err != nil {
+		return nil, err
+	}
+	t := &tail{
+		node: node, show: show, narrator: newNarrator(node, show), watcher: logs.NewWatcher(), ended: make(chan struct{}),
+		earlier: earlier, streams: map[troupe.TaskRef][]*stream{},
+	}
+	t.running.Go(func() {
+		for e, err := events.Next(ctx); err == nil; e, err = events.Next(ctx) {
+			t.onEvent(e)
+		}
+		close(t.ended)
+	})
+	// This one never waits for the display, so a log is held before rotation can delete from it.
+	t.running.Go(func() {
+		for e, err := ahead.Next(ctx); err == nil; e, err = ahead.Next(ctx) {
+			if e.Missed > 0 {
+				t.openAll()
+			}
+			if e.Alloc != "" && e.Task != "" {
+				t.open(e.Event)
+			}
+		}
+	})
+	return t, nil
+}
+
+// wait returns once the node has closed and all is shown.
+func (t *tail) wait() {
+	t.running.Wait()
+	t.watcher.Close()
+}
+
+func (t *tail) onEvent(e troupe.Event) {
+	if e.Missed > 0 {
+		t.show.note(troupe.JobKey{}, "Warning", fmt.Sprintf("%d events are not shown, since the output was read too slowly", e.Missed))
+		t.openAll()
+		t.beginAll()
+	}
+	if e.Type == messages.EventTerminated || e.Type == messages.EventKilled {
+		for _, s := range t.open(e.Event) {
+			s.catchUp()
+		}
+	}
+	t.show.event(e.Event)
+	t.narrator.after(e.Event)
+	if e.Type == messages.EventStarted {
+		for _, s := range t.open(e.Event) {
+			s.begin()
+		}
+	}
+}
+
+// openAll gets hold of every log while the node can still list them, however far behind the events are.
+func (t *tail) openAll() {
+	allocs, _ := t.node.Allocs(context.Background(), troupe.AllocFilter{})
+	for _, alloc := range allocs {
+		for _, task := range alloc.Tasks {
+			t.open(messages.Event{Job: alloc.Placement.Job, Alloc: alloc.ID, Group: alloc.Group, Index: alloc.Index, Task: task.Task.Name})
+		}
+	}
+}
+
+func (t *tail) beginAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, streams := range t.streams {
+		for _, s := range streams {
+			s.begin()
+		}
+	}
+}
+
+// open returns the streams of the task that an event names.
+func (t *tail) open(where messages.Event) []*stream {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	task := troupe.TaskRef{Alloc: where.Alloc, Name: where.Task}
+	if streams, opened := t.streams[task]; opened || t.earlier[task.Alloc] {
+		return streams
+	}
+	for _, name := range []logs.Stream{logs.Stdout, logs.Stderr} {
+		s := newStream(t, where, name)
+		t.running.Go(s.run)
+		t.streams[task] = append(t.streams[task], s)
+	}
+	return t.streams[task]
+}

@@ -1,2 +1,0 @@
-// Package doccheck holds the tests that keep the manual true to the tree.
-package doccheck

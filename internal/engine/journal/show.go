@@ -1,0 +1,234 @@
+package journal
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/messages"
+)
+
+// show writes a replay's timeline and diagram.
+type show struct {
+	filter         filter
+	from           uint64
+	lines, diagram *bufio.Writer // nil if not wanted
+	participants   map[messages.Addr]string
+	// narrowed says that the filter may match nothing, so matches are counted even if none is written.
+	narrowed bool
+	matches  int
+
+	// These describe the present step.
+	number uint64
+	at     messages.Time
+	traced []arrow
+}
+
+// arrow is one message. An empty address is the world.
+type arrow struct {
+	from, to messages.Addr
+	text     string
+}
+
+func newShow(options Options) *show {
+	buffered := func(w io.Writer) *bufio.Writer {
+		if w == nil {
+			return nil
+		}
+		return bufio.NewWriter(w)
+	}
+	s := &show{
+		filter: filter{options.Job, options.Task}, from: options.From, narrowed: options.Job != "" || options.Task != "" || options.From != 0,
+		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[messages.Addr]string{},
+	}
+	if s.diagram != nil {
+		fmt.Fprintln(s.diagram, "sequenceDiagram")
+		s.participant("")
+	}
+	return s
+}
+
+// err returns the first failed write, which a bufio.Writer remembers.
+func (s *show) err() error {
+	for _, w := range []*bufio.Writer{s.lines, s.diagram} {
+		if w != nil {
+			if _, err := w.Write(nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *show) flush() (err error) {
+	if s.err() != nil {
+		return nil // reported already
+	}
+	for _, w := range []*bufio.Writer{s.lines, s.diagram} {
+		if w != nil {
+			err = errors.Join(err, w.Flush())
+		}
+	}
+	return err
+}
+
+func (s *show) note(text string) (clean string) {
+	clean = timeline.Clean(text)
+	if s.lines != nil {
+		fmt.Fprintf(s.lines, "-- %s\n", clean)
+	}
+	if s.diagram != nil {
+		fmt.Fprintf(s.diagram, "    Note over %s: %s\n", s.participant(""), mermaidText(clean))
+	}
+	return clean
+}
+
+func (s *show) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
+
+func (s *show) hidden() bool {
+	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.narrowed
+}
+
+// trace notes the messages between actors. The step's input is drawn from the record.
+func (s *show) trace(from, to messages.Addr, m messages.Message) {
+	if s.diagram != nil && !s.hidden() && from != "" && (s.filter.has(from) || s.filter.has(to)) {
+		s.traced = append(s.traced, arrow{from, to, timeline.Describe(m)})
+	}
+}
+
+func (s *show) step(in loop.Input, outputs []loop.Output) {
+	if s.hidden() {
+		return
+	}
+	concerned := s.filter.has(in.To)
+	if command, ok := in.Message.(messages.Command); ok && s.filter.task == "" {
+		concerned = concerned || s.filter.hasJob(command.Target())
+	}
+	sent := make([]arrow, len(outputs))
+	for i, out := range outputs {
+		sent[i] = arrow{from: out.From, text: timeline.Describe(out.Value)}
+	}
+	s.write(arrow{to: in.To, text: timeline.Describe(in.Message)}, sent, concerned)
+}
+
+// unchecked shows a step from its encoding alone.
+func (s *show) unchecked(st step) {
+	if s.hidden() {
+		return
+	}
+	sent := make([]arrow, len(st.outputs))
+	for i, out := range st.outputs {
+		sent[i] = arrow{from: out.From, text: describeBox(out.Value)}
+	}
+	s.write(arrow{to: st.input.To, text: describeInput(st.input.Message)}, sent, s.filter.has(st.input.To))
+}
+
+func describeInput(box codec.Box) string {
+	if box.Type == "Boot" { // it holds the whole store
+		return box.Type
+	}
+	return describeBox(box)
+}
+
+func (s *show) write(in arrow, outputs []arrow, concerned bool) {
+	if !concerned && !slices.ContainsFunc(outputs, func(out arrow) bool { return s.filter.has(out.from) }) && len(s.traced) == 0 {
+		return
+	}
+	s.matches++
+	// What the node's shared actors do in such a step is most likely on the job's behalf.
+	outputs = slices.DeleteFunc(outputs, func(out arrow) bool {
+		_, ofJob := jobAt(out.from)
+		return ofJob && !s.filter.has(out.from)
+	})
+	if in.to == "" {
+		in.to = messages.NodeAddr
+	}
+	if s.lines != nil {
+		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.Who(in.to), in.text)
+		for _, out := range outputs {
+			fmt.Fprintf(s.lines, "    %s -> %s\n", timeline.Who(out.from), out.text)
+		}
+	}
+	if s.diagram != nil {
+		in.text = fmt.Sprintf("(%d) %s", s.number, in.text)
+		for _, a := range slices.Concat([]arrow{in}, s.traced, outputs) {
+			from, to := s.participant(a.from), s.participant(a.to)
+			fmt.Fprintf(s.diagram, "    %s->>%s: %s\n", from, to, mermaidText(a.text))
+		}
+	}
+}
+
+// participant declares an actor when it first appears, and returns its name in the diagram.
+func (s *show) participant(addr messages.Addr) string {
+	if s.participants[addr] == "" {
+		name := "world"
+		if addr != "" {
+			name = timeline.Who(addr)
+		}
+		s.participants[addr] = fmt.Sprintf("p%d", len(s.participants))
+		fmt.Fprintf(s.diagram, "    participant %s as %s\n", s.participants[addr], mermaidText(name))
+	}
+	return s.participants[addr]
+}
+
+// mermaidText shortens a label, and writes as entities what Mermaid would take for syntax.
+func mermaidText(text string) string {
+	const most = 90
+	var out strings.Builder
+	for i, r := range []rune(text) {
+		switch {
+		case i == most:
+			return out.String() + "..."
+		case strings.ContainsRune("#;<>%&$`@", r):
+			fmt.Fprintf(&out, "#%d;", r)
+		default:
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// filter chooses actors. The zero value has all.
+type filter struct{ job, task string }
+
+func (f filter) has(addr messages.Addr) bool {
+	if f == (filter{}) {
+		return true
+	}
+	job, ok := jobAt(addr)
+	if !ok || !f.hasJob(job) {
+		return false
+	}
+	task, _ := ancestor(addr, "task")
+	return f.task == "" || f.task == task
+}
+
+func (f filter) hasJob(key messages.JobKey) bool {
+	if f.job == "" || f.job == key.ID || f.job == key.ID+"@"+key.Namespace {
+		return true
+	}
+	cut := max(strings.LastIndex(key.ID, "/periodic-"), strings.LastIndex(key.ID, "/dispatch-"))
+	return cut > 0 && f.hasJob(messages.JobKey{Namespace: key.Namespace, ID: key.ID[:cut]})
+}
+
+func jobAt(addr messages.Addr) (key messages.JobKey, ok bool) {
+	name, ok := ancestor(addr, "job")
+	key.Namespace, key.ID, _ = strings.Cut(name, ":")
+	return key, ok
+}
+
+// ancestor returns the name of the actor of a kind at or above addr.
+func ancestor(addr messages.Addr, kind string) (string, bool) {
+	for segment := range strings.SplitSeq(string(addr), "/") {
+		if strings.HasPrefix(segment, kind+":") {
+			return loop.NameOf(messages.Addr(segment)), true
+		}
+	}
+	return "", false
+}

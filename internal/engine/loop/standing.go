@@ -1,0 +1,64 @@
+package loop
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/messages"
+)
+
+// standing holds, by receiver and then by sender, the messages that actors have
+// declared: the latest of each type.
+type standing map[messages.Addr]map[messages.Addr][]messages.Message
+
+type declaration struct {
+	from    messages.Addr
+	message messages.Message
+}
+
+// declare reports whether the message is news.
+func (s standing) declare(from, to messages.Addr, m messages.Message) bool {
+	if s[to] == nil {
+		s[to] = map[messages.Addr][]messages.Message{}
+	}
+	list := s[to][from]
+	for i, old := range list {
+		if codec.Name(old) == codec.Name(m) {
+			list[i] = m
+			return !codec.Equal(old, m)
+		}
+	}
+	s[to][from] = append(list, m)
+	return true
+}
+
+func (s standing) retract(from, to messages.Addr) {
+	delete(s[to], from)
+	if len(s[to]) == 0 {
+		delete(s, to)
+	}
+}
+
+// drop forgets what was declared to an actor, and returns the senders.
+func (s standing) drop(to messages.Addr) []messages.Addr {
+	senders := slices.Collect(maps.Keys(s[to]))
+	delete(s, to)
+	return senders
+}
+
+// to lists what stands for a receiver, in a fixed order that puts the word of its
+// parent, and of other actors in its job, before that of the shared services.
+func (s standing) to(to messages.Addr) []declaration {
+	var all []declaration
+	for from, list := range s[to] {
+		for _, m := range list {
+			all = append(all, declaration{from, m})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b declaration) int {
+		return cmp.Or(cmp.Compare(len(b.from), len(a.from)), cmp.Compare(a.from, b.from))
+	})
+	return all
+}

@@ -1,0 +1,97 @@
+package timeline
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// longID matches a UUID or a long hash, and captures its first eight digits.
+var longID = regexp.MustCompile(`([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,})`)
+
+// Clean shortens the ids in a text, and escapes whatever a terminal would not
+// simply print.
+func Clean(text string) string {
+	text = longID.ReplaceAllString(text, "$1")
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(text[:size])
+		} else {
+			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// Who returns a short name for an actor, such as web/1a2b3c4d/server for
+// node/job:default:web/alloc:1a2b3c4d-.../task:server.
+func Who(addr messages.Addr) string {
+	rest, below := strings.CutPrefix(string(addr), string(messages.NodeAddr)+"/")
+	if !below {
+		return Clean(string(addr))
+	}
+	segments := strings.Split(rest, "/")
+	for i, segment := range segments {
+		kind, name, named := strings.Cut(segment, ":")
+		if !named {
+			continue
+		}
+		if plain, err := url.PathUnescape(name); err == nil {
+			name = plain
+		}
+		if namespace, id, ok := strings.Cut(name, ":"); ok && kind == "job" {
+			name = messages.JobKey{Namespace: namespace, ID: id}.String()
+		}
+		segments[i] = name
+	}
+	return Clean(strings.Join(segments, "/"))
+}
+
+// Elapsed formats a time since the start of a timeline, in seconds.
+func Elapsed(d time.Duration) string {
+	return fmt.Sprintf("%d.%03ds", d/time.Second, d%time.Second/time.Millisecond)
+}
+
+// Event returns an event's type and text.
+func Event(e messages.Event) string {
+	if e.Text == "" {
+		return Clean(string(e.Type))
+	}
+	return Clean(string(e.Type) + ": " + e.Text)
+}
+
+// Input says who gets an input, and what it is.
+func Input(in loop.Input) string {
+	to := in.To
+	if to == "" {
+		to = messages.NodeAddr
+	}
+	return Who(to) + " <- " + Describe(in.Message)
+}
+
+// Output says who sent an effect or a notice, and what it is.
+func Output(out loop.Output) string {
+	if e, ok := out.Value.(messages.Event); ok {
+		return Who(out.From) + " -> " + Event(e)
+	}
+	return Who(out.From) + " -> " + Describe(out.Value)
+}
+
+// Step describes one input and all that it led to.
+func Step(in loop.Input, outputs []loop.Output) string {
+	parts := []string{Input(in)}
+	for _, out := range outputs {
+		parts = append(parts, Output(out))
+	}
+	return strings.Join(parts, " | ")
+}

@@ -1,0 +1,230 @@
+package parse
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/nomad/api"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// This file holds the places where the job language differs from the hcl tags of package api.
+
+// jobBlock is a job with the blocks that only the file has.
+type jobBlock struct {
+	api.Job
+	Label   string        `hcl:",label"`
+	Tasks   []*api.Task   `hcl:"task,block"`
+	Vault   *api.Vault    `hcl:"vault,block"`
+	Secrets []*api.Secret `hcl:"secret,block"`
+}
+
+// groupBlock is a group with the blocks that its tasks inherit.
+type groupBlock struct {
+	api.TaskGroup
+	Vault   *api.Vault    `hcl:"vault,block"`
+	Secrets []*api.Secret `hcl:"secret,block"`
+}
+
+// comparison is a constraint or affinity, in which an operator may also be written as a key.
+type comparison struct {
+	Attribute      string  `hcl:"attribute,optional"`
+	Operator       string  `hcl:"operator,optional"`
+	Value          string  `hcl:"value,optional"`
+	Version        *string `hcl:"version,optional"`
+	Semver         *string `hcl:"semver,optional"`
+	Regexp         *string `hcl:"regexp,optional"`
+	SetContains    *string `hcl:"set_contains,optional"`
+	SetContainsAll *string `hcl:"set_contains_all,optional"`
+	SetContainsAny *string `hcl:"set_contains_any,optional"`
+}
+
+type constraintBlock struct {
+	comparison
+	DistinctHosts    *string `hcl:"distinct_hosts,optional"`
+	DistinctProperty *string `hcl:"distinct_property,optional"`
+	IsSet            *string `hcl:"is_set,optional"`
+	IsNotSet         *string `hcl:"is_not_set,optional"`
+}
+
+type affinityBlock struct {
+	comparison
+	Weight *int8 `hcl:"weight,optional"`
+}
+
+func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Place) {
+	p.checkNames(body, nil, []string{"job", "locals", "variable", "variables"})
+	p.root = &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: p.functions()}
+	scope := p.root.NewChild()
+	scope.Variables = map[string]cty.Value{"var": p.inputVariables(body)}
+	scope.Variables["local"] = p.localValues(body, scope)
+
+	var job *api.Job
+	var place *Place
+	for _, b := range body.Blocks {
+		switch {
+		case b.Type != "job":
+		case job != nil:
+			p.errorf(b.DefRange(), "a file holds one job, and that starts on line %d; move this one to a file of its own", place.line)
+		default:
+			job = &api.Job{}
+			place = p.decodeBlock(written(b, scope), reflect.ValueOf(job).Elem())
+		}
+	}
+	if job == nil {
+		p.errorf(hcl.Range{}, `the file has no job "name" { ... } block`)
+	}
+	return job, place
+}
+
+// decodeSpecial decodes the blocks that need more than their tags, and reports whether v is one.
+func (p *parser) decodeSpecial(b block, v reflect.Value) (*Place, bool) {
+	var place *Place
+	switch target := v.Addr().Interface().(type) {
+	case *api.Job:
+		place = p.decodeJob(b, target)
+	case *api.TaskGroup:
+		var group groupBlock
+		place = p.decodeStruct(b, reflect.ValueOf(&group).Elem())
+		*target = group.TaskGroup
+		p.spend(b.at, len(group.Tasks)*len(group.Secrets)*valueCost)
+		inherit(target, place, group.Vault, group.Secrets, place)
+	case *api.Task:
+		place = p.decodeStruct(b, v)
+		separateDefaultIdentity(target)
+	case *api.Constraint:
+		var c constraintBlock
+		place = p.decodeStruct(b, reflect.ValueOf(&c).Elem())
+		*target = c.constraint()
+	case *api.Affinity:
+		var a affinityBlock
+		place = p.decodeStruct(b, reflect.ValueOf(&a).Elem())
+		c := a.constraint()
+		*target = api.Affinity{LTarget: c.LTarget, RTarget: c.RTarget, Operand: c.Operand, Weight: a.Weight}
+	case *api.ScalingPolicy:
+		place = p.decodeScaling(b, target)
+	case *api.NetworkResource:
+		place = p.decodeStruct(b, v)
+		separateStaticPorts(target, place)
+	case *api.PeriodicConfig:
+		place = p.decodeStruct(b, v)
+		if target.Spec != nil || target.Specs != nil {
+			target.SpecType = new(api.PeriodicSpecCron)
+		}
+	case *api.Vault:
+		// Nomad's parser fills in these defaults, and those of a template, though no others.
+		*target = api.Vault{Env: new(true), DisableFile: new(false), ChangeMode: new("restart")}
+		place = p.decodeStruct(b, v)
+	case *api.Template:
+		*target = api.Template{ChangeMode: new("restart"), Perms: new("0644"), Splay: new(5 * time.Second), ErrMissingKey: new(false)}
+		place = p.decodeStruct(b, v)
+		if target.ChangeScript != nil {
+			target.ChangeScript.Canonicalize()
+		}
+	}
+	return place, place != nil
+}
+
+func (p *parser) decodeJob(b block, job *api.Job) *Place {
+	var file jobBlock
+	place := p.decodeStruct(b, reflect.ValueOf(&file).Elem())
+	*job = file.Job
+	job.ID, job.Name = cmp.Or(job.ID, new(file.Label)), cmp.Or(job.Name, new(file.Label))
+
+	// A task outside any group gets a group of its own name, ahead of the written ones.
+	for i := len(job.TaskGroups) - 1; i >= 0; i-- {
+		place.put("group", len(file.Tasks)+i, place.Item("group", i))
+	}
+	for i, task := range file.Tasks {
+		job.TaskGroups = slices.Insert(job.TaskGroups, i, &api.TaskGroup{Name: new(task.Name), Tasks: []*api.Task{task}})
+		taskPlace := place.Item("task", i)
+		place.put("group", i, &Place{line: taskPlace.line}).put("task", 0, taskPlace)
+	}
+	for i, group := range job.TaskGroups {
+		p.spend(b.at, len(group.Tasks)*len(file.Secrets)*valueCost)
+		inherit(group, place.Item("group", i), file.Vault, file.Secrets, place)
+	}
+	return place
+}
+
+// inherit gives a group's tasks the vault and secret blocks that were written further out, at from.
+func inherit(group *api.TaskGroup, place *Place, vault *api.Vault, secrets []*api.Secret, from *Place) {
+	for i, task := range group.Tasks {
+		if task.Vault == nil && vault != nil {
+			task.Vault = new(*vault)
+			place.Item("task", i).put("vault", 0, from.Key("vault"))
+		}
+		task.Secrets = append(task.Secrets, secrets...)
+	}
+}
+
+func separateDefaultIdentity(task *api.Task) {
+	i := slices.IndexFunc(task.Identities, func(id *api.WorkloadIdentity) bool { return id.Name == "" || id.Name == "default" })
+	if i >= 0 {
+		task.Identity = task.Identities[i]
+		task.Identities = slices.Delete(task.Identities, i, i+1)
+	}
+}
+
+func separateStaticPorts(network *api.NetworkResource, place *Place) {
+	ports := network.DynamicPorts
+	network.DynamicPorts = nil
+	for i, port := range ports {
+		if port.Value > 0 {
+			place.put("reserved_ports", len(network.ReservedPorts), place.Item("port", i))
+			network.ReservedPorts = append(network.ReservedPorts, port)
+		} else {
+			place.put("port", len(network.DynamicPorts), place.Item("port", i))
+			network.DynamicPorts = append(network.DynamicPorts, port)
+		}
+	}
+}
+
+// decodeScaling reads a group's scaling block, which has no label, or a task's, whose label is a resource.
+func (p *parser) decodeScaling(b block, policy *api.ScalingPolicy) *Place {
+	policy.Type = api.ScalingPolicyTypeHorizontal
+	if b.parent == "task" {
+		if p.checkLabels(b.kind, b.labels, 1, b.at) {
+			if b.labels[0] != "cpu" && b.labels[0] != "mem" {
+				p.errorf(b.at, `the label of a task's scaling block must be "cpu" or "mem"`)
+			}
+			policy.Type = "vertical_" + b.labels[0]
+		}
+		b.labels = nil
+	} else if b.body.Attributes["max"] == nil {
+		p.errorf(b.at, "a scaling block needs max")
+	}
+	return p.decodeStruct(b, reflect.ValueOf(policy).Elem())
+}
+
+func (c comparison) constraint() api.Constraint {
+	result := api.Constraint{LTarget: c.Attribute, Operand: cmp.Or(c.Operator, "="), RTarget: c.Value}
+	useShorthand(&result, api.ConstraintVersion, c.Version)
+	useShorthand(&result, api.ConstraintSemver, c.Semver)
+	useShorthand(&result, api.ConstraintRegex, c.Regexp)
+	useShorthand(&result, api.ConstraintSetContains, c.SetContains)
+	useShorthand(&result, api.ConstraintSetContainsAll, c.SetContainsAll)
+	useShorthand(&result, api.ConstraintSetContainsAny, c.SetContainsAny)
+	return result
+}
+
+func (c constraintBlock) constraint() api.Constraint {
+	result := c.comparison.constraint()
+	useShorthand(&result, api.ConstraintAttributeIsSet, c.IsSet)
+	useShorthand(&result, api.ConstraintAttributeIsNotSet, c.IsNotSet)
+	useShorthand(&result, api.ConstraintDistinctHosts, c.DistinctHosts)
+	if c.DistinctProperty != nil {
+		result.Operand, result.LTarget = api.ConstraintDistinctProperty, *c.DistinctProperty
+	}
+	return result
+}
+
+func useShorthand(c *api.Constraint, operator string, value *string) {
+	if value != nil {
+		c.Operand, c.RTarget = operator, *value
+	}
+}

@@ -1,0 +1,42 @@
+package parse
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+)
+
+// mishaps are what copying and editing do to a file, and what HCL's own errors do
+// not name. The group of each pattern is the place at fault.
+var mishaps = []struct{ pattern, message string }{
+	{`(?m)(<<-?[\pL_][\pL\pN_-]*)[ \t]+$`, "spaces follow the word that opens this heredoc; remove them, since it must end its line"},
+	{"(?m)^[ \t]*(```)", "this line is a Markdown fence; remove it, and the one that closes it"},
+	{`(\x1b)\[`, "this line holds a terminal's colour codes; save the text without them"},
+	{`\A\s*(//|#).*\n(?:\s*(?://|#).*\n)*\s*\{`, "JSON has no comments; remove this line"},
+}
+
+// findMishap looks for the cause of a syntax error on the first line that has one.
+func findMishap(name string, src []byte, diags hcl.Diagnostics) (Problem, bool) {
+	var lines []int
+	for _, d := range diags {
+		if d.Severity == hcl.DiagError && d.Subject != nil {
+			lines = append(lines, d.Subject.Start.Line)
+		}
+	}
+	if len(lines) == 0 {
+		return Problem{}, false
+	}
+	first := slices.Min(lines)
+	for _, mishap := range mishaps {
+		line, counted := 1, 0
+		for _, match := range regexp.MustCompile(mishap.pattern).FindAllSubmatchIndex(src, MaxProblems) {
+			line, counted = line+bytes.Count(src[counted:match[2]], []byte("\n")), match[2]
+			if last := line + bytes.Count(src[match[2]:match[1]], []byte("\n")); line <= first && first <= last {
+				return Problem{File: name, Line: line, Message: mishap.message}, true
+			}
+		}
+	}
+	return Problem{}, false
+}

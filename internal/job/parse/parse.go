@@ -1,0 +1,198 @@
+// Package parse reads Nomad's HCL2 and JSON job files into api.Job, as the nomad command does before it
+// applies defaults, and remembers the line of every block and key.
+package parse
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/text"
+)
+
+// Options are the inputs of a job file apart from its own text. Package jobspec documents them.
+type Options struct {
+	Vars     []string
+	VarFiles []string
+	VarText  string
+	Environ  []string
+	NoFiles  bool
+
+	ValidateRest bool
+}
+
+// Problem is a fault in a job file or in its variables.
+type Problem struct {
+	File    string
+	Line    int
+	Where   string
+	Message string
+	Warning bool
+}
+
+// Result is a parsed file. Job is nil if any problem is not a warning.
+type Result struct {
+	Job      *api.Job
+	Place    *Place
+	Problems []Problem
+
+	// Rest is what could be read of a job that has problems, if Options.ValidateRest is set and the syntax is right.
+	Rest *api.Job
+	// Unread holds the lines of the values that Rest lacks, and of the blocks that they stand in.
+	Unread map[int]bool
+}
+
+// parser holds the state of one parse.
+type parser struct {
+	name     string
+	options  Options
+	sources  map[string][]byte // clean text by file name
+	where    []string          // the labelled blocks around what is being decoded
+	problems []Problem
+	failed   bool
+	unread   map[int]bool
+	prepared map[hclsyntax.Expression]bool
+	root     *hcl.EvalContext
+	budget   budget
+}
+
+// ParseFile is Parse on the file at path.
+func ParseFile(path string, options Options) Result {
+	src, err := text.ReadFile(path, MaxFileSize)
+	if err != nil {
+		return Result{Problems: []Problem{unreadable(path, err)}}
+	}
+	return Parse(path, src, options)
+}
+
+// Parse reads a job. The text, not the name, decides between HCL and JSON.
+func Parse(name string, src []byte, options Options) Result {
+	src, err := text.Decode(src, MaxFileSize)
+	if err != nil {
+		return Result{Problems: []Problem{unreadable(name, err)}}
+	}
+	p := &parser{name: name, options: options, sources: map[string][]byte{}, unread: map[int]bool{}, prepared: map[hclsyntax.Expression]bool{}}
+	job, place := p.parse(src)
+	slices.SortStableFunc(p.problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
+	if p.failed && options.ValidateRest && p.budget.exceeded == nil {
+		return Result{Rest: job, Place: place, Unread: p.unread, Problems: p.problems}
+	}
+	if p.failed {
+		return Result{Problems: p.problems}
+	}
+	return Result{Job: job, Place: place, Problems: p.problems}
+}
+
+func (p *parser) parse(src []byte) (job *api.Job, place *Place) {
+	defer func() {
+		// A limit unwinds the parse by a panic. So does cty on some ill-typed values, which must not end the agent.
+		cause := recover()
+		if limit := p.budget.exceeded; limit != nil {
+			p.problems = append(p.problems, *limit)
+			p.failed = true
+		} else if cause != nil {
+			p.problems = append(p.problems, Problem{File: p.name, Message: fmt.Sprintf("the job cannot be evaluated: %v", cause)})
+			p.failed = true
+		}
+	}()
+	if isJSON(src) {
+		return p.parseJSON(src)
+	}
+	body := p.parseHCL(p.name, src)
+	if body == nil {
+		return nil, nil
+	}
+	return p.decodeFile(body)
+}
+
+func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) }
+
+// parseHCL returns nil if the syntax is wrong.
+func (p *parser) parseHCL(name string, src []byte) *hclsyntax.Body {
+	p.sources[name] = src
+	p.checkShape(name, src)
+	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+	if mishap, ok := findMishap(name, src, diags); ok {
+		p.add(mishap)
+		return nil
+	}
+	if !p.accept(diags) {
+		return nil
+	}
+	body, _ := file.Body.(*hclsyntax.Body)
+	return body
+}
+
+func unreadable(name string, err error) Problem {
+	if bad, ok := errors.AsType[*text.Error](err); ok {
+		return Problem{File: name, Line: bad.Line, Message: bad.Reason}
+	}
+	return Problem{File: name, Message: err.Error()}
+}
+
+// add records a problem once, however often a dynamic block repeats its source.
+func (p *parser) add(problem Problem) {
+	p.failed = p.failed || !problem.Warning
+	if slices.ContainsFunc(p.problems, func(q Problem) bool {
+		return q.File == problem.File && q.Line == problem.Line && q.Message == problem.Message
+	}) {
+		return
+	}
+	if len(p.problems) < MaxProblems {
+		p.problems = append(p.problems, problem)
+	} else if p.failed {
+		p.refuse(hcl.Range{Filename: problem.File, Start: hcl.Pos{Line: problem.Line}},
+			"stopped after %d problems; mend those and try again", MaxProblems)
+	}
+}
+
+// skip notes a part of b that has no value, so that its absence is not reported as one more problem.
+func (p *parser) skip(b block, at hcl.Range) {
+	p.unread[b.at.Start.Line], p.unread[at.Start.Line] = true, true
+}
+
+func (p *parser) problemAt(at hcl.Range, message string) Problem {
+	return Problem{File: cmp.Or(at.Filename, p.name), Line: at.Start.Line, Where: strings.Join(p.where, ", "), Message: message}
+}
+
+func (p *parser) errorf(at hcl.Range, format string, args ...any) {
+	p.add(p.problemAt(at, fmt.Sprintf(format, args...)))
+}
+
+// accept records the library's diagnostics, and reports whether they were free of errors.
+func (p *parser) accept(diags hcl.Diagnostics) bool {
+	p.budget.check()
+	for _, d := range diags {
+		var at hcl.Range
+		if d.Subject != nil {
+			at = *d.Subject
+		}
+		message := d.Summary
+		if d.Detail != "" {
+			message += ": " + strings.Join(strings.Fields(d.Detail), " ")
+		}
+		problem := p.problemAt(at, message)
+		problem.Warning = d.Severity == hcl.DiagWarning
+		p.add(problem)
+	}
+	return !diags.HasErrors()
+}
+
+// attributes returns a body's attributes in the order of the file.
+func attributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
+	list := make([]*hclsyntax.Attribute, 0, len(body.Attributes))
+	for _, attr := range body.Attributes {
+		list = append(list, attr)
+	}
+	slices.SortFunc(list, func(a, b *hclsyntax.Attribute) int { return a.SrcRange.Start.Byte - b.SrcRange.Start.Byte })
+	return list
+}

@@ -1,0 +1,235 @@
+// Package taskenv works out what a task or a group sees of its allocation: its
+// environment, its ${...} names and its services. It is pure, so actors may use it.
+package taskenv
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/messages"
+)
+
+// Scope is a group of one allocation, or one of its tasks.
+type Scope struct {
+	Node      *messages.Node
+	Job       *messages.Job
+	Group     *messages.Group
+	Task      *messages.Task // nil for the group
+	Placement messages.Placement
+}
+
+// NewScope returns the scope of a task, or of the group if task is empty.
+func NewScope(node *messages.Node, job *messages.Job, p messages.Placement, task string) Scope {
+	group := job.Group(p.Group)
+	return Scope{Node: node, Job: job, Group: group, Task: group.Task(task), Placement: p}
+}
+
+func (s Scope) taskName() string {
+	if s.Task == nil {
+		return ""
+	}
+	return s.Task.Name
+}
+
+// NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names.
+func NodeVars(node messages.Node) map[string]string {
+	vars := make(map[string]string, len(node.Attributes)+len(node.Meta)+len(nodeNames))
+	lookup := NodeLookup(&node)
+	for _, name := range nodeNames {
+		vars[name], _ = lookup(name)
+	}
+	for name, value := range node.Attributes { // in any order
+		vars["attr."+name] = value
+	}
+	for name, value := range connectMeta { // in any order
+		vars["meta."+name] = value
+	}
+	for name, value := range node.Meta { // in any order
+		vars["meta."+name] = value
+	}
+	return vars
+}
+
+var nodeNames = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.region", "node.class", "node.pool"}
+
+// NodeLookup resolves the names of NodeVars without building them all.
+func NodeLookup(node *messages.Node) interp.Lookup {
+	return func(name string) (string, bool) {
+		switch root, key, _ := strings.Cut(name, "."); root {
+		case "attr":
+			return interp.Map(node.Attributes)(key)
+		case "meta":
+			return interp.Map(node.Meta, connectMeta)(key)
+		}
+		switch name {
+		case "node.unique.id":
+			return node.ID, true
+		case "node.unique.name":
+			return node.Name, true
+		case "node.datacenter":
+			return node.Datacenter, true
+		case "node.region":
+			return node.Region, true
+		case "node.class":
+			return node.Class, true
+		case "node.pool":
+			return cmp.Or(node.Pool, "default"), true
+		}
+		return "", false
+	}
+}
+
+// Lookup resolves the names of env, which Env returned, and of the node. Quoted text comes out as it was given.
+func (s Scope) Lookup(env map[string]string) interp.Lookup {
+	early := s.EarlyLookup(env)
+	return func(name string) (string, bool) {
+		value, ok := early(name)
+		return interp.Unquote(value), ok
+	}
+}
+
+// EarlyLookup is Lookup for a text in which the world resolves references again, so quoted text stays quoted.
+func (s Scope) EarlyLookup(env map[string]string) interp.Lookup {
+	node := NodeLookup(s.Node)
+	return interp.Lookup(func(name string) (string, bool) {
+		if value, ok := env[name]; ok {
+			return value, true
+		}
+		return node(name)
+	}).Early()
+}
+
+// Env returns the variables that Troupe sets, with the task's env block on top.
+// A dispatcher's text in them is still quoted, for the world's pass.
+func (s Scope) Env() map[string]string {
+	p := s.Placement
+	env := make(map[string]string, 20+7*len(p.Ports))
+	env["NOMAD_ALLOC_ID"] = string(p.ID)
+	env["NOMAD_SHORT_ALLOC_ID"] = p.ID.Short()
+	env["NOMAD_ALLOC_NAME"] = AllocName(p)
+	env["NOMAD_ALLOC_INDEX"] = strconv.Itoa(p.Index)
+	env["NOMAD_JOB_ID"] = s.Job.Key.ID
+	env["NOMAD_JOB_NAME"] = s.Job.Name
+	env["NOMAD_GROUP_NAME"] = s.Group.Name
+	env["NOMAD_NAMESPACE"] = s.Job.Key.Namespace
+	env["NOMAD_REGION"] = s.Node.Region
+	env["NOMAD_DC"] = s.Node.Datacenter
+	if s.Job.Parent != "" {
+		env["NOMAD_JOB_PARENT_ID"] = s.Job.Parent
+	}
+	if s.Task != nil {
+		s.addTask(env)
+	}
+	s.addPorts(env)
+	s.addConnect(env)
+	s.addMeta(env)
+	if s.Task != nil {
+		// Values see what is set above, and never each other, so their order is of no account.
+		maps.Copy(env, s.EarlyLookup(env).Values(s.Task.Env))
+	}
+	return env
+}
+
+// AllocName returns JOB.GROUP[INDEX].
+func AllocName(p messages.Placement) string {
+	return p.Job.ID + "." + p.Group + "[" + strconv.Itoa(p.Index) + "]"
+}
+
+// Dirs returns the shared directory and the task's own, as the task sees them.
+func (s Scope) Dirs() (shared, own string) {
+	if s.Node.Drivers[s.Task.Driver].Isolated {
+		return "/alloc", "/"
+	}
+	root := path.Join(s.Node.AllocDir, string(s.Placement.ID))
+	return path.Join(root, "alloc"), path.Join(root, s.Task.Name)
+}
+
+func (s Scope) addTask(env map[string]string) {
+	shared, own := s.Dirs()
+	env["NOMAD_TASK_NAME"] = s.Task.Name
+	env["NOMAD_ALLOC_DIR"] = shared
+	env["NOMAD_TASK_DIR"] = path.Join(own, "local")
+	env["NOMAD_SECRETS_DIR"] = path.Join(own, "secrets")
+	env["NOMAD_CPU_LIMIT"] = strconv.Itoa(s.Task.Resources.CPU)
+	env["NOMAD_MEMORY_LIMIT"] = strconv.Itoa(s.Task.Resources.MemoryMB)
+	if limit := s.Task.Resources.MemoryMaxMB; limit > 0 {
+		env["NOMAD_MEMORY_MAX_LIMIT"] = strconv.Itoa(limit)
+	}
+}
+
+// Ports returns the ports that the scope sees under their labels.
+func (s Scope) Ports() []messages.HostPort {
+	var ports []messages.HostPort
+	for _, port := range s.Placement.Ports {
+		if seen, _ := s.Placement.Port(s.taskName(), port.Label); seen == port {
+			ports = append(ports, port)
+		}
+	}
+	return ports
+}
+
+func (s Scope) addPorts(env map[string]string) {
+	for _, port := range s.Placement.Ports {
+		if port.Task != "" && port.Task != s.taskName() {
+			label := clean(port.Task + "_" + port.Label)
+			env["NOMAD_IP_"+label] = port.IP
+			env["NOMAD_PORT_"+label] = strconv.Itoa(port.Port)
+			env["NOMAD_ADDR_"+label] = HostPort(port.IP, port.Port)
+		}
+	}
+	// Nomad keeps a label's dashes in some names and not in others. So do we.
+	for _, port := range s.Ports() {
+		label, inside, addr := clean(port.Label), strconv.Itoa(port.To), HostPort(port.IP, port.Port)
+		env["NOMAD_PORT_"+label] = inside
+		env["NOMAD_ALLOC_PORT_"+port.Label] = inside
+		env["NOMAD_HOST_PORT_"+label] = strconv.Itoa(port.Port)
+		env["NOMAD_IP_"+label] = port.IP
+		env["NOMAD_HOST_IP_"+port.Label] = port.IP
+		env["NOMAD_ADDR_"+label] = addr
+		env["NOMAD_HOST_ADDR_"+port.Label] = addr
+		if s.Placement.Address != "" {
+			env["NOMAD_ALLOC_IP_"+label] = s.Placement.Address
+			env["NOMAD_ALLOC_ADDR_"+label] = HostPort(s.Placement.Address, port.To)
+		}
+	}
+}
+
+func (s Scope) addMeta(env map[string]string) {
+	meta := map[string]string{}
+	maps.Copy(meta, s.Job.Meta)
+	maps.Copy(meta, s.Group.Meta)
+	if s.Task != nil {
+		maps.Copy(meta, s.Task.Meta)
+	}
+	meta = s.EarlyLookup(env).Values(meta)
+	keys := sortedKeys(meta)
+	for _, key := range keys {
+		env["NOMAD_META_"+strings.ToUpper(clean(key))] = meta[key]
+	}
+	for _, key := range keys { // a key as written beats another's upper case
+		env["NOMAD_META_"+clean(key)] = meta[key]
+	}
+}
+
+// clean replaces what a variable's name cannot hold. Dots stay, as on Nomad.
+func clean(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '.' || r >= '0' && r <= '9' || r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' {
+			return r
+		}
+		return '_'
+	}, name)
+}
+
+// HostPort joins an address and a port.
+func HostPort(host string, port int) string {
+	if ip, err := netip.ParseAddr(host); err == nil && ip.Is6() {
+		host = "[" + host + "]"
+	}
+	return host + ":" + strconv.Itoa(port)
+}

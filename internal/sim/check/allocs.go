@@ -1,0 +1,250 @@
+package check
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages"
+)
+
+// alloc is what is known of an allocation.
+type alloc struct {
+	id            messages.AllocID
+	servicePrefix string
+	status        messages.AllocStatus
+	current       bool // the present agent has published it
+	removed       bool
+	tasks         map[string]*task
+
+	firstVersion    int
+	firstDeployment string
+	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
+	finalStep  int
+	finalSaved bool
+	didItsWork bool // it completed without being told to stop
+
+	stopAt            messages.Time // when its job first told it to stop
+	stopStep          int
+	haste             messages.StopOptions // the least gentle so far
+	stoppedByHand     bool
+	workedWhenStopped bool
+	downWhenStopped   bool
+	stoppedInVersion  int
+
+	sticky, bornSticky bool // in any version, and in its first
+	updated            bool // in place, in this step
+
+	// down says that a task or a check is known to be, and downStep when that last was so.
+	down                       bool
+	downStep                   int
+	passingSince               messages.Time
+	failingCheck, unknownCheck bool
+	ordered                    bool // it has begun an ordered restart, and no task has started since
+	updatedWhileDown           bool
+	bornCanary                 bool
+	restartedByName            bool
+
+	doomed        bool // something that it needs has failed for good
+	checkFailedAt messages.Time
+	sockets       map[messages.SocketKind]bool // opened since the last reboot
+	deregistered  map[string]messages.Time
+
+	// In some version, a service of the group or of a task has had check_restart.
+	groupCheckRestarts, taskCheckRestarts bool
+}
+
+func (c *Checker) alloc(id messages.AllocID) *alloc {
+	if c.allocs[id] == nil {
+		c.allocs[id] = &alloc{
+			id: id, servicePrefix: messages.TroupeServicePrefix + string(id) + "-", tasks: map[string]*task{},
+			sockets: map[messages.SocketKind]bool{}, deregistered: map[string]messages.Time{},
+		}
+	}
+	return c.allocs[id]
+}
+
+func (c *Checker) allocIDs() []messages.AllocID { return slices.Sorted(maps.Keys(c.allocs)) }
+
+func (a *alloc) key() messages.JobKey {
+	if a.status.Job == nil {
+		return messages.JobKey{}
+	}
+	return a.status.Job.Key
+}
+
+// group is empty until the allocation has published a status.
+func (a *alloc) group() *messages.Group {
+	if a.status.Job != nil {
+		if group := a.status.Job.Group(a.status.Group); group != nil {
+			return group
+		}
+	}
+	return &messages.Group{}
+}
+
+func (a *alloc) crashed(reboot bool) {
+	if a.current = false; !a.finalSaved {
+		a.finalStep = 0
+	}
+	if reboot {
+		clear(a.sockets)
+	}
+	for _, t := range a.tasks {
+		t.crashed(reboot)
+	}
+}
+
+func (c *Checker) onAllocStatus(s messages.AllocStatus) {
+	a := c.alloc(s.ID)
+	before := a.status
+	if before.ID == "" {
+		a.firstVersion, a.firstDeployment, a.bornSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
+		a.bornCanary = s.Canary
+	}
+	if s.Version < before.Version && !a.bornSticky { // a crash has undone an update
+		a.sticky = false
+		delete(c.sticky, a.seat())
+	}
+	a.updated = a.current && s.Version > before.Version
+	if a.finalStep != 0 && s.State != before.State {
+		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)
+	}
+	if s.State.Final() && a.finalStep == 0 {
+		a.finalStep, a.didItsWork = c.step, s.State == messages.AllocComplete && a.stopAt == 0
+	}
+	a.status, a.current, a.removed = s, true, false
+	if s.Job != before.Job {
+		a.noteWiring()
+		a.noteCheckRestarts()
+	}
+	a.haste.Force = a.haste.Force || s.StopOptions.Force
+	a.haste.NoDelay = a.haste.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
+	if s.Stop != "" && a.stopAt == 0 {
+		a.stopAt, a.stopStep = c.world.Now(), c.step
+		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
+	}
+}
+
+// checkAlloc runs once all of a step's statuses are in.
+func (c *Checker) checkAlloc(a *alloc) {
+	if a.removed {
+		return
+	}
+	if a.status.Job == nil {
+		c.Fail("status", "the status of allocation %s has no job", a.id)
+		return
+	}
+	if versions := c.job(a.key()).status.Versions; a.stopAt == c.world.Now() && len(versions) > 0 {
+		a.stoppedInVersion = versions[0].Number
+	}
+	if a.stopAt == c.world.Now() && a.workedWhenStopped && !c.mayStop(a) && !c.OverBudget() {
+		c.Fail("cause", "allocation %s is told to stop (%s), though nothing has happened to its job", a.id, a.status.Stop)
+	}
+	if p := c.anyProcess(a); p != nil && a.status.State.Final() {
+		c.Fail("terminal is final", "allocation %s is %s while %s runs", a.id, a.status.State, p.Run.Task.Name)
+	}
+	switch {
+	case a.stopStep == c.step && a.workedWhenStopped:
+		a.downWhenStopped = a.needsNoTurn(c.step)
+		a.stopStep = 0 // once, however many statuses the step has
+		c.checkPromotion(a, "stopped")
+		c.rolledOut(a)
+	case a.stopStep == c.step && a.replacedByVersion():
+		c.freeTurns[a.seat()] = true
+	case a.updated:
+		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
+		c.checkPromotion(a, "updated in place")
+	}
+	c.checkSticky(a)
+	c.checkParallel(a)
+	c.checkDoneOnce(a)
+}
+
+func (c *Checker) anyProcess(a *alloc) *model.Process {
+	for _, p := range c.world.Processes() {
+		if p.Running() && p.Run.Task.Alloc == a.id {
+			return p
+		}
+	}
+	return nil
+}
+
+// onCommitted notes what a commit has made safe: all that had happened by the
+// step in which it was sent, for the actors that have a record in it.
+func (c *Checker) onCommitted(step int, e messages.Commit) {
+	for _, a := range c.allocs {
+		a.finalSaved = a.finalSaved || a.finalStep != 0 && a.finalStep <= step
+		for _, t := range a.tasks {
+			for _, r := range t.runs {
+				if !r.saved && r.step <= step {
+					r.saved = slices.ContainsFunc(e.Records, func(record messages.Record) bool {
+						return strings.HasPrefix(record.Key, string(t.addr)+"#")
+					})
+				}
+			}
+		}
+	}
+}
+
+func (a *alloc) noteChecks(s messages.ServicesStatus) {
+	a.failingCheck, a.unknownCheck = false, s.Trouble != ""
+	for _, endpoint := range s.Endpoints {
+		for _, probe := range endpoint.Probes {
+			status := s.Checks[probe.ID]
+			a.failingCheck = a.failingCheck || status == messages.Critical
+			a.unknownCheck = a.unknownCheck || status != messages.Passing
+		}
+	}
+}
+
+func (c *Checker) noteCheck(id string, status messages.CheckStatus) {
+	if alloc, ok := c.probes[id]; ok && status != messages.Passing {
+		c.alloc(alloc).checkFailedAt = c.world.Now()
+	}
+}
+
+// ending reports whether the allocation as a whole has a reason to end.
+func (c *Checker) ending(a *alloc) bool {
+	if a.stopAt != 0 || a.doomed || c.consulRefused || c.OverBudget() {
+		return true
+	}
+	mainLeft := false
+	for i := range a.group().Tasks {
+		spec := &a.group().Tasks[i]
+		t := c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name})
+		if t.failed || t.died && spec.Leader {
+			return true
+		}
+		mainLeft = mainLeft || spec.Hook == messages.Main && !t.died
+	}
+	return !mainLeft
+}
+
+// checkRelease keeps a release from killing tasks that were never asked to stop.
+func (c *Checker) checkRelease(id messages.AllocID) {
+	// A stop need not wait for a failing disk, and then a crash loses the exit statuses.
+	if a := c.allocs[id]; a != nil && c.store.Trouble != "" && a.status.Stop != "" {
+		for _, spec := range a.group().Tasks {
+			if r := c.task(messages.TaskRef{Alloc: id, Name: spec.Name}).latest(); r != nil {
+				r.excused = true
+			}
+		}
+	}
+	for _, p := range c.world.Running() {
+		if p.Run.Task.Alloc == id {
+			c.checkRemoval(p.Run)
+		}
+	}
+}
+
+// checkRevocation keeps a task's tokens for as long as it runs.
+func (c *Checker) checkRevocation(ref messages.TaskRef, what string) {
+	t := c.task(ref)
+	spec := t.spec()
+	needed := spec.Vault != nil && what == "Vault token" || spec.Role.Kind != "" && what == "Consul token"
+	if needed && t.alive() && !c.OverBudget() {
+		c.Fail("credentials", "the %s of %s is revoked while it runs", what, ref)
+	}
+}

@@ -1,0 +1,366 @@
+// Package check holds the simulator's invariants. It sees what the world sees:
+// commands, effects, results, published statuses, and what really happens to
+// processes, files and servers. It never looks inside an actor.
+//
+// Safety is checked as things happen. Unsettled and Leaked say what must hold in
+// the end, once the faults have stopped.
+package check
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages"
+)
+
+// restartBudget is how many panics an actor survives in a minute.
+const restartBudget = 5
+
+// Violation is a broken invariant.
+type Violation struct {
+	At        messages.Time
+	Invariant string
+	Text      string
+}
+
+func (v *Violation) Error() string { return v.Invariant + ": " + v.Text }
+
+// Checker watches one node, across its agents.
+type Checker struct {
+	Violations []*Violation
+
+	world   *model.World
+	jobs    map[messages.JobKey]*job
+	allocs  map[messages.AllocID]*alloc
+	probes  map[string]messages.AllocID
+	sticky  map[seat]int // the latest data of each
+	outages map[seat]outage
+	// freeTurns are the seats that a change has reached while they were down, and that have not been healthy since.
+	freeTurns map[seat]bool
+
+	consul messages.ConsulStatus
+	vault  messages.VaultStatus
+	store  messages.StoreStatus
+
+	machine machine
+
+	commands map[uint64]messages.Command // not yet answered
+	effects  map[uint64]request          // likewise
+
+	step     int
+	draining []*task // those that have begun to stop a run in this step
+	// upsets counts crashes and panics. Each may repeat what was done just before it.
+	upsets, panics int
+	// consulTroubled says that a request to Consul has failed, or its actor has been upset.
+	consulTroubled bool
+	// consulRefused says that Consul has refused something for good, or may be too old for it.
+	consulRefused bool
+	// renewalRefused says that Vault has refused to renew a token or a lease, which then counts as revoked.
+	renewalRefused bool
+}
+
+type request struct {
+	from   messages.Addr
+	effect messages.Effect
+	step   int
+	unrun  []string // of a ListChecks
+}
+
+// New returns a checker for a world in which nothing has happened yet.
+func New(w *model.World) *Checker {
+	return &Checker{
+		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
+		sticky: map[seat]int{}, outages: map[seat]outage{}, freeTurns: map[seat]bool{},
+		commands: map[uint64]messages.Command{}, effects: map[uint64]request{},
+	}
+}
+
+// Fail records a violation.
+func (c *Checker) Fail(invariant, format string, args ...any) {
+	const enough = 10 // those after the first are mostly its echoes
+	if len(c.Violations) < enough {
+		c.Violations = append(c.Violations, c.violation(invariant, format, args...))
+	}
+}
+
+func (c *Checker) violation(invariant, format string, args ...any) *Violation {
+	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
+	for i := range lines {
+		lines[i] = timeline.Clean(lines[i])
+	}
+	return &Violation{c.world.Now(), invariant, strings.Join(lines, "\n")}
+}
+
+// Step sees one step of the loop, after the world has been given its effects.
+func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
+	c.step++
+	switch m := in.Message.(type) {
+	case messages.Boot:
+		c.machine = machine{address: m.Node.Address, addressStep: c.step}
+	case messages.Command:
+		c.onCommand(in.Request, m)
+	case messages.Result:
+		if r, ok := c.effects[in.Request]; ok {
+			delete(c.effects, in.Request)
+			c.onResult(r, m)
+		}
+	}
+	// Statuses come first: they describe the state from which the effects came.
+	for _, out := range outputs {
+		if notice, ok := out.Value.(messages.Notice); ok {
+			c.onNotice(out.From, notice)
+		}
+	}
+	for _, t := range c.draining {
+		c.planned(t)
+	}
+	c.draining = nil
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.Effect:
+			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step}
+			c.onEffect(v)
+		case messages.Cancel:
+			c.onCancel(v.Request)
+		case messages.AllocStatus:
+			c.checkAlloc(c.alloc(v.ID))
+		}
+	}
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.TaskStatus:
+			c.noteDown(c.alloc(v.Task.Alloc))
+		case messages.ServicesStatus:
+			c.alloc(v.Alloc).noteChecks(v)
+			c.noteDown(c.alloc(v.Alloc))
+		}
+	}
+	if in.To == messages.VaultAddr {
+		c.checkDeadLeases()
+	}
+	if _, boot := in.Message.(messages.Boot); boot {
+		c.checkNothingLost()
+	}
+	if used, budget := c.world.Connections(), c.world.Node.ConsulConnections; used > budget {
+		c.Fail("connection budget", "the node holds %d connections to Consul, and may hold %d", used, budget)
+	}
+}
+
+func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
+	switch n := notice.(type) {
+	case messages.Reply:
+		c.onReply(n)
+	case messages.JobStatus:
+		j := c.job(n.Key)
+		j.status, j.current = n, true
+		c.checkRevert(&n)
+	case messages.AllocStatus:
+		c.onAllocStatus(n)
+	case messages.TaskStatus:
+		c.onTaskStatus(from, n)
+	case messages.ServicesStatus:
+		for _, endpoint := range n.Endpoints {
+			for _, probe := range endpoint.Probes {
+				c.probes[probe.ID] = n.Alloc
+			}
+		}
+	case messages.Event:
+		if n.Type == messages.EventAlloc && n.Text == "restarting its tasks in order" {
+			a := c.alloc(n.Alloc)
+			if t := c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}); t.status.Phase == messages.TaskRunning {
+				c.planned(t)
+			}
+			a.ordered = true
+		}
+	case messages.Removed:
+		c.onRemoved(n)
+	case messages.ConsulStatus:
+		c.consul = n
+	case messages.VaultStatus:
+		c.vault = n
+	case messages.StoreStatus:
+		c.store = n
+	}
+}
+
+func (c *Checker) onEffect(effect messages.Effect) {
+	switch e := effect.(type) {
+	case messages.StartTask:
+		c.checkStart(e)
+	case messages.SignalTask:
+		c.checkSignal(e)
+	case messages.RunScript:
+		c.checkScript(e)
+	case messages.Bootstrap:
+		t := c.task(e.Task)
+		t.wiring.proxyID, t.wiring.options = e.ProxyID, taskenv.BootstrapOptions(t.alloc.group(), t.spec().Role)
+	case messages.CreateIdentity:
+		c.task(e.Task).wiring.identity = e.Service
+	case messages.KillTask:
+		c.checkKill(e.Run)
+	case messages.RemoveRun:
+		c.checkRemoval(e.Run)
+	case messages.ReleaseAlloc:
+		c.checkRelease(e.Alloc)
+	case messages.RemoveAlloc:
+		c.checkDeletion(e.Alloc)
+		c.checkRelease(e.Alloc)
+		c.checkDataKept(e.Alloc)
+	case messages.Render:
+		c.task(e.Task).renderStep = c.step
+	case messages.RevokeToken:
+		c.checkRevocation(e.Task, "Vault token")
+	case messages.RevokeIdentity:
+		c.checkRevocation(e.Task, "Consul token")
+	}
+}
+
+// onResult notes the failures that justify what an actor does next.
+func (c *Checker) onResult(r request, result messages.Result) {
+	fault := result.Failure()
+	if r.from == messages.ConsulAddr && !fault.OK() {
+		c.consulTroubled = true
+		c.consulRefused = c.consulRefused || fault.Kind == messages.Fatal
+	}
+	switch m := result.(type) {
+	case messages.ChecksFound:
+		for id, status := range m.Checks {
+			if !slices.Contains(r.unrun, id) {
+				c.noteCheck(id, status)
+			}
+		}
+	case messages.AddressFound:
+		if m.OK() {
+			c.machine.address, c.machine.addressStep = m.Address, c.step
+		}
+	case messages.Facts:
+		c.consulRefused = c.consulRefused || m.OK() && m.Version != model.ConsulVersion
+	case messages.Checked:
+		if e, ok := r.effect.(messages.RunCheck); ok && m.OK() {
+			c.noteCheck(e.Probe.ID, m.Status)
+		}
+	case messages.Rendered:
+		if e, ok := r.effect.(messages.Render); ok {
+			t := c.task(e.Task)
+			for _, template := range m.Templates {
+				t.doomed = t.doomed || template.Fault.Kind == messages.Fatal
+				c.checkReads(e.Task, template)
+			}
+		}
+	}
+	if fault.OK() {
+		return
+	}
+	switch e := r.effect.(type) {
+	case messages.SignalTask:
+		c.undelivered(e.Run, string(e.Signal), fault)
+	case messages.RunScript:
+		c.undelivered(e.Run, scriptNews, fault)
+	case messages.Render:
+		t := c.task(e.Task)
+		t.doomed, t.renderLost = t.doomed || fault.Kind == messages.Fatal, true
+	case messages.StartTask:
+		if run := c.task(e.Run.Task).run(e.Run.Run); run != nil {
+			run.nodeTrouble = fault.Kind == messages.NodeTrouble
+		}
+	}
+	if fault.Kind == messages.NodeTrouble { // it justifies nothing
+		return
+	}
+	switch e := r.effect.(type) {
+	case messages.RenewToken, messages.RenewLease:
+		c.renewalRefused = c.renewalRefused || !fault.Passing()
+	case messages.PrepareTask:
+		c.task(e.Task).hindered = true
+	case messages.FetchArtifact:
+		c.task(e.Task).hindered = true
+	case messages.Bootstrap:
+		c.task(e.Task).hindered = true
+	case messages.WriteToken:
+		c.task(e.Task).hindered = true
+	case messages.CreateToken:
+		c.task(e.Task).hindered = true
+	case messages.StartTask:
+		c.task(e.Run.Task).hindered = true
+	case messages.OpenSocket:
+		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == messages.Fatal
+	case messages.InheritData:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
+	case messages.PrepareAlloc:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
+	}
+}
+
+func (c *Checker) onCancel(id uint64) {
+	if e, ok := c.effects[id].effect.(messages.SignalTask); ok {
+		c.undelivered(e.Run, string(e.Signal), messages.Fault{Kind: messages.Unreachable})
+	}
+}
+
+// Applied implements model.Observer.
+func (c *Checker) Applied(id uint64, effect messages.Effect) {
+	switch e := effect.(type) {
+	case messages.Commit:
+		c.onCommitted(c.effects[id].step, e)
+	case messages.OpenSocket:
+		c.alloc(e.Socket.Alloc).sockets[e.Socket.Kind] = true
+	case messages.ListChecks:
+		c.noteReading(id, e)
+	case messages.CreateToken:
+		c.onToken(e.Task)
+	case messages.SignalTask:
+		c.delivered(e.Run, string(e.Signal))
+	case messages.RunScript:
+		c.delivered(e.Run, scriptNews)
+	case messages.DeregisterService:
+		for _, a := range c.allocs {
+			if strings.HasPrefix(e.ID, a.servicePrefix) && a.deregistered[e.ID] == 0 {
+				a.deregistered[e.ID] = c.world.Now()
+			}
+		}
+	case messages.RegisterService:
+		for _, a := range c.allocs {
+			delete(a.deregistered, e.ID)
+		}
+	}
+}
+
+// Panicked says that an actor has lost what it had not saved.
+func (c *Checker) Panicked(who messages.Addr) {
+	c.panics++
+	c.upset()
+	if who == messages.NodeAddr {
+		c.machine.panicStep = c.step + 1 // Step is yet to see it
+	}
+	if who == messages.ConsulAddr || who == messages.NodeAddr {
+		c.world.DisownConnections()
+	}
+}
+
+// OverBudget reports whether some actor may have used up its restarts, which fails its allocation.
+func (c *Checker) OverBudget() bool { return c.panics > restartBudget }
+
+// Crashed says that the agent has died, and with a reboot every process too.
+func (c *Checker) Crashed(reboot bool) {
+	c.upset()
+	c.machine = machine{}
+	clear(c.commands)
+	clear(c.effects)
+	c.consul, c.vault, c.store = messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{}
+	for _, j := range c.jobs {
+		j.current = false
+	}
+	for _, a := range c.allocs {
+		a.crashed(reboot)
+	}
+}
+
+func (c *Checker) upset() {
+	c.upsets++
+	c.consulTroubled = true
+}

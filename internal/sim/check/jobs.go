@@ -1,0 +1,169 @@
+package check
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// job is what is known of a job.
+type job struct {
+	status  messages.JobStatus
+	current bool // the present agent has published it
+
+	commands int
+	// acknowledged is the least version that must survive a crash, or -1.
+	acknowledged int
+	// stopped says that an acknowledged stop is the last word on it, and lastRun is
+	// the request of the last command that could run it again.
+	stopped bool
+	lastRun uint64
+	purged  bool
+}
+
+func (c *Checker) job(key messages.JobKey) *job {
+	if c.jobs[key] == nil {
+		c.jobs[key] = &job{acknowledged: -1}
+	}
+	return c.jobs[key]
+}
+
+func (c *Checker) jobKeys() []messages.JobKey {
+	return slices.SortedFunc(maps.Keys(c.jobs), func(a, b messages.JobKey) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
+	})
+}
+
+func (c *Checker) onCommand(id uint64, command messages.Command) {
+	c.commands[id] = command
+	if m, ok := command.(messages.Suspend); ok {
+		c.onSuspend(m)
+		return
+	}
+	j := c.job(command.Target())
+	switch m := command.(type) {
+	case messages.Restart:
+		c.alloc(m.Alloc).restartedByName = c.alloc(m.Alloc).restartedByName || !m.InTurn
+		for _, t := range c.alloc(m.Alloc).tasks {
+			if m.Task == "" || m.Task == t.ref.Name {
+				t.askedToRestart(m.Task != "")
+			}
+		}
+		return
+	case messages.SendSignal:
+		for _, t := range c.alloc(m.Alloc).tasks {
+			if r := t.latest(); r != nil && (m.Task == "" || m.Task == t.ref.Name) {
+				r.byHand[m.Signal]++
+			}
+		}
+		return
+	case messages.StopAlloc:
+		c.alloc(m.Alloc).stoppedByHand = true
+	case messages.StopJob:
+		j.purged = j.purged || m.Purge
+		maps.DeleteFunc(c.outages, func(s seat, _ outage) bool { return s.job == m.Job })
+	case messages.Place:
+		if c.alloc(m.Alloc).removed { // its id is free for another
+			delete(c.allocs, m.Alloc)
+		}
+		j.stopped, j.lastRun = false, id
+	case messages.Submit, messages.Revert:
+		j.stopped, j.lastRun = false, id
+	}
+	j.commands++
+}
+
+func (c *Checker) onReply(reply messages.Reply) {
+	command, ok := c.commands[reply.Request]
+	if !ok {
+		c.Fail("one reply", "request %d got a reply that nobody waits for", reply.Request)
+		return
+	}
+	if delete(c.commands, reply.Request); !reply.Fault.OK() {
+		return
+	}
+	switch j := c.job(command.Target()); command.(type) {
+	case messages.Submit, messages.Revert:
+		j.acknowledged = reply.Version
+	case messages.StopJob:
+		j.stopped = j.lastRun < reply.Request
+	}
+}
+
+func (c *Checker) onRemoved(gone messages.Removed) {
+	if gone.Alloc == "" {
+		j := c.job(gone.Job)
+		j.current, j.acknowledged, j.stopped = false, -1, false
+	}
+	for _, id := range c.allocIDs() {
+		if a := c.allocs[id]; id == gone.Alloc || gone.Alloc == "" && a.key() == gone.Job {
+			a.current, a.removed = false, true
+			if p := c.anyProcess(a); p != nil {
+				c.Fail("terminal is final", "allocation %s is removed while %s runs", id, p.Run.Task.Name)
+			}
+		}
+	}
+}
+
+// checkNothingLost compares a new agent's jobs with what its forerunners acknowledged.
+func (c *Checker) checkNothingLost() {
+	for _, key := range c.jobKeys() {
+		switch j := c.jobs[key]; {
+		case j.acknowledged < 0 || j.purged || c.OverBudget():
+		case !j.current || len(j.status.Versions) == 0 || j.status.Versions[0].Number < j.acknowledged:
+			c.Fail("nothing is lost", "version %d of job %s was acknowledged, but the next agent does not have it", j.acknowledged, key)
+		case j.stopped && !j.status.Stopped:
+			c.Fail("nothing is lost", "the stop of job %s was acknowledged, but the next agent does not know of it", key)
+		}
+	}
+}
+
+// mayStop reports whether anything has happened to a job that lets it stop an allocation.
+func (c *Checker) mayStop(a *alloc) bool {
+	j := c.job(a.key())
+	parent := c.jobs[messages.JobKey{Namespace: a.key().Namespace, ID: a.status.Job.Parent}]
+	failed := func(d messages.Deployment) bool { return d.State == messages.DeploymentFailed }
+	if parent != nil {
+		return j.commands > 0 || parent.commands > 1
+	}
+	return j.commands > 1 || slices.ContainsFunc(j.status.Deployments, failed)
+}
+
+// checkDoneOnce keeps a batch from doing its work again unasked.
+func (c *Checker) checkDoneOnce(a *alloc) {
+	if !a.status.Job.Type.Finite() || a.status.State != messages.AllocPending || c.job(a.key()).commands > 1 || a.status.Job.Parent != "" && c.mayStop(a) {
+		return
+	}
+	for _, id := range c.allocIDs() {
+		if old := c.allocs[id]; old != a && old.didItsWork && old.finalSaved && old.key() == a.key() && old.status.Group == a.status.Group && old.status.Index == a.status.Index {
+			c.Fail("terminal is final", "allocation %s repeats the work that %s has done", a.id, id)
+		}
+	}
+}
+
+// checkParallel holds a rollout to max_parallel: so many replacements of working
+// allocations may be without a verdict at a time.
+func (c *Checker) checkParallel(a *alloc) {
+	limit := a.group().Update.MaxParallel
+	if limit == 0 || !c.replacing(a) {
+		return
+	}
+	count := 0
+	for _, other := range c.allocs {
+		if other.current && other.status.Deployment == a.status.Deployment && other.status.Group == a.status.Group && c.replacing(other) {
+			count++
+		}
+	}
+	if count > limit {
+		c.Fail("max_parallel", "%d allocations of %s.%s are being replaced at once, and max_parallel is %d", count, a.key(), a.status.Group, limit)
+	}
+}
+
+func (c *Checker) replacing(a *alloc) bool {
+	s, old := &a.status, c.allocs[a.status.Previous]
+	return s.Deployment != "" && s.Deployment == a.firstDeployment && !s.Canary && s.Health == "" && s.Stop == "" && !s.State.Final() &&
+		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.downWhenStopped && !old.stoppedByHand &&
+		old.stoppedInVersion == s.Version && old.status.Health != messages.Unhealthy
+}

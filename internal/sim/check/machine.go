@@ -1,0 +1,61 @@
+package check
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// machine is what the present agent has been told of its machine.
+type machine struct {
+	address string
+	// The steps in which it learnt of that address, and of a shutdown.
+	addressStep, suspendStep int
+	// panicStep is that of the node actor's last panic, which may have lost either.
+	panicStep int
+}
+
+// Suspended reports whether the present agent has been told that the machine shuts down.
+func (c *Checker) Suspended() bool { return c.machine.suspendStep != 0 }
+
+func (c *Checker) onSuspend(m messages.Suspend) {
+	c.machine.suspendStep = c.step
+	for _, a := range c.allocs {
+		a.restartedByName = true // a shutdown that is called off restarts it
+		a.haste.Force = a.haste.Force || m.Force
+		a.haste.NoDelay = a.haste.NoDelay || m.NoDelay || m.Force
+		for _, t := range a.tasks {
+			t.askedToRestart(false)
+		}
+	}
+}
+
+// checkMachine keeps a task from starting during a shutdown, or at an address that the node has left.
+func (c *Checker) checkMachine(t *task, r *run, e messages.StartTask) {
+	m, group := c.machine, t.alloc.group()
+	if c.Suspended() && r.step > m.suspendStep && m.panicStep < m.suspendStep {
+		c.Fail("shutdown", "%s starts while the machine shuts down", t.ref)
+	}
+	for i, port := range e.Placement.Ports {
+		if len(group.Tasks) == 1 && group.Network.Ports[i].HostNetwork == "" && r.step > m.addressStep && m.panicStep < m.addressStep && port.IP != m.address {
+			c.Fail("address", "%s starts on %s, and the node's address is %s", t.ref, port.IP, m.address)
+		}
+	}
+}
+
+// unreachable wants an allocation's ports claimed, mapped, and on an address that the machine has.
+func (c *Checker) unreachable(a *alloc) *Violation {
+	held, ports := c.world.Alloc(a.id), a.status.Placement.Ports
+	for _, port := range ports {
+		if !slices.Contains(held.Ports, port) {
+			return c.violation("ports", "allocation %s has port %d, and holds no claim to it", a.id, port.Port)
+		}
+		if !c.world.HasAddress(port.IP) {
+			return c.violation("address", "allocation %s is on %s, which the machine has lost", a.id, port.IP)
+		}
+	}
+	if a.group().Network.Bridge && (!held.HasRules || !slices.Equal(held.Mapped, ports)) {
+		return c.violation("ports", "the firewall does not map the ports of allocation %s", a.id)
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package check
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Known is the most that a copy of the store can know: what had been published when it
+// was made. The zero value is that of a store that is missing.
+type Known struct {
+	allocs []messages.AllocID
+	runs   map[messages.TaskRef]int
+}
+
+// Known is for a copy of the store that is made now.
+func (c *Checker) Known() Known {
+	k := Known{allocs: c.allocIDs(), runs: map[messages.TaskRef]int{}}
+	for _, a := range c.allocs {
+		for _, t := range a.tasks {
+			for _, r := range t.runs {
+				k.runs[t.ref] = max(k.runs[t.ref], r.number)
+			}
+		}
+	}
+	return k
+}
+
+// Outgrown reports whether the machine has a directory or a process that a copy cannot know.
+func (c *Checker) Outgrown(k Known) bool {
+	for _, p := range c.world.Running() {
+		if p.Run.Run > k.runs[p.Run.Task] {
+			return true
+		}
+	}
+	return slices.ContainsFunc(c.world.Allocs(), func(id messages.AllocID) bool {
+		return c.world.Alloc(id).HasFiles && !slices.Contains(k.allocs, id)
+	})
+}
+
+// Opened says whether an agent has accepted its store. It must unless the machine has outgrown that.
+func (c *Checker) Opened(accepted, outgrown bool) {
+	switch {
+	case accepted && outgrown:
+		c.Fail("lost store", "an agent starts from a store that is older than the allocations")
+	case !accepted && !outgrown:
+		c.Fail("lost store", "an agent refuses the store that the last one left")
+	}
+}
+
+// checkDeletion lets only the allocations of jobs be deleted.
+func (c *Checker) checkDeletion(id messages.AllocID) {
+	if a := c.allocs[id]; a == nil || !a.current {
+		c.Fail("lost store", "the directory of allocation %s is deleted, and the node does not know it", id)
+	}
+}

@@ -1,0 +1,156 @@
+package model
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// firstProbe is how long a check keeps its initial status.
+const firstProbe = 100 * time.Millisecond
+
+// check is a check in Consul. The exported fields come from its registration.
+type check struct {
+	CheckID, Name string
+	TTL, Interval string
+	Status        messages.CheckStatus
+
+	updatedAt, firstRun messages.Time
+	// oldOutput says that it was registered again, which saved its output. After
+	// a restart, nothing then shows that it has yet to run.
+	oldOutput bool
+}
+
+func (c *check) lapsed(now messages.Time) bool {
+	ttl, _ := time.ParseDuration(c.TTL)
+	return c.TTL != "" && now.Sub(c.updatedAt) > ttl
+}
+
+// reloadChecks makes Consul's own checks critical until their first runs, which are spread over an interval.
+func (w *World) reloadChecks(down time.Duration) {
+	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
+		for _, c := range w.Consul.Services[id].Checks {
+			if interval, _ := time.ParseDuration(c.Interval); interval > 0 {
+				c.Status, c.firstRun = messages.Critical, w.now.Add(down+time.Duration(w.random.Int64N(int64(interval))))
+			}
+		}
+	}
+}
+
+// HasRun reports whether a check's status in Consul comes from a run of Consul's own.
+func (w *World) HasRun(id string) bool {
+	_, _, c := w.findCheck(id)
+	return c != nil && c.TTL == "" && w.now >= c.firstRun
+}
+
+// HasScriptChecks reports whether Consul has a check that the node must report on.
+func (w *World) HasScriptChecks() bool {
+	return w.serviceWith(func(c *check) bool { return c.TTL != "" }) != ""
+}
+
+// Lapsed returns a service with a check that was not critical until its TTL ran out, if there is one.
+func (w *World) Lapsed() string {
+	return w.serviceWith(func(c *check) bool { return c.Status != messages.Critical && c.lapsed(w.now) })
+}
+
+func (w *World) serviceWith(match func(*check) bool) string {
+	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
+		if slices.ContainsFunc(w.Consul.Services[id].Checks, match) {
+			return id
+		}
+	}
+	return ""
+}
+
+// SetCheck forces the outcome of the checks that have a name, or belong to a
+// service of that name. An empty status lets them follow their tasks again.
+func (w *World) SetCheck(name string, status messages.CheckStatus) { w.checks[name] = status }
+
+func (w *World) findCheck(id string) (string, *Service, *check) {
+	for serviceID, service := range w.Consul.Services {
+		for _, c := range service.Checks {
+			if c.CheckID == id {
+				return serviceID, service, c
+			}
+		}
+	}
+	return "", nil, nil
+}
+
+func (w *World) listChecks(ids []string) messages.ChecksFound {
+	found := messages.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(w.Consul.recovery.count + 1)}
+	for _, id := range ids {
+		serviceID, service, c := w.findCheck(id)
+		if c == nil {
+			continue
+		}
+		status, hasRun := c.Status, w.HasRun(id)
+		if c.lapsed(w.now) {
+			status = messages.Critical
+		} else if hasRun {
+			status = w.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
+		}
+		found.Checks[id] = status
+		if hasOutput := (hasRun || c.oldOutput) && !w.Consul.DiscardOutput; status != messages.Passing && c.TTL == "" && !hasOutput {
+			found.MaybeUnchecked = append(found.MaybeUnchecked, id)
+		}
+	}
+	return found
+}
+
+// serves reports whether a service is that of a process's task, or of its group.
+func serves(p *Process, serviceID string) bool {
+	rest, ok := strings.CutPrefix(messages.TrimServicePrefix(serviceID), string(p.Run.Task.Alloc))
+	return ok && (strings.HasPrefix(rest, "-group-") || strings.HasPrefix(rest, "-"+p.Run.Task.Name+"-"))
+}
+
+// probe passes if some process is there to answer, and none is unhealthy.
+func (w *World) probe(check, service string, answers func(*Process) bool) messages.CheckStatus {
+	for _, name := range []string{check, service} {
+		if status := w.checks[name]; status != "" {
+			return status
+		}
+	}
+	status := messages.Critical
+	for _, p := range w.processes {
+		if p.Running() && answers(p) {
+			if !p.Healthy() {
+				return messages.Critical
+			}
+			status = messages.Passing
+		}
+	}
+	return status
+}
+
+func (w *World) updateCheck(e messages.UpdateCheck) messages.Fault {
+	_, _, c := w.findCheck(e.ID)
+	if c == nil {
+		return fault(messages.NotFound, "Consul has no such check")
+	}
+	if c.lapsed(w.now) {
+		c.Status = messages.Critical
+	}
+	c.Status, c.updatedAt = cmp.Or(e.Status, c.Status), w.now
+	return messages.Fault{}
+}
+
+func (w *World) runCheck(e messages.RunCheck) messages.Checked {
+	probe := e.Probe
+	if probe.Check.Type == messages.ScriptCheck && !w.Process(e.Run).Running() {
+		return messages.Checked{Fault: notRunning}
+	}
+	service := ""
+	for _, endpoint := range w.endpoints[probe.Alloc] {
+		if slices.ContainsFunc(endpoint.Probes, func(p messages.Probe) bool { return p.ID == probe.ID }) {
+			service = endpoint.Service.Name
+		}
+	}
+	return messages.Checked{Status: w.probe(probe.Check.Name, service, func(p *Process) bool {
+		return p.Run.Task.Alloc == probe.Alloc && (probe.Check.Task == "" || probe.Check.Task == p.Run.Task.Name)
+	})}
+}

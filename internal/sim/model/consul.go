@@ -1,0 +1,217 @@
+package model
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// ConsulVersion is what Consul calls itself, unless it is told otherwise.
+const ConsulVersion = "1.20.0"
+
+// firstIndex leaves room for an index to go back.
+const firstIndex = 100
+
+// Consul is the model of a Consul agent and its servers.
+type Consul struct {
+	Facts messages.Facts
+	// Limit is how many connections one client address may hold.
+	Limit int
+	// DiscardOutput is discard_check_output: a check that fails looks like one that has not run.
+	DiscardOutput bool
+	// FirstAnswerRefusedAt is when an agent with no earlier answer last took a down instance for an unchecked one.
+	FirstAnswerRefusedAt messages.Time
+	// DownInstances gives every service one more instance, whose check has failed from its first
+	// run. Its status has never changed, so the catalog has no output for it.
+	DownInstances bool
+
+	Services   map[string]*Service // those with this node's mark, by id
+	Identities map[messages.TaskRef]bool
+	Entries    map[messages.JSON]bool
+
+	condition   Condition
+	index       uint64
+	resets      int // of the index; each ends all blocking queries
+	resetAt     messages.Time
+	kv, catalog table
+	log         []write
+	logStart    uint64 // the index before its first entry
+	recovery    recovery
+	connections connections
+}
+
+// Service is a registration.
+type Service struct {
+	Name, Digest string
+	Address      string
+	Port         int
+	Tags         []string
+	Sidecar      bool
+	Checks       []*check
+}
+
+func newConsul() Consul {
+	return Consul{
+		Facts: messages.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
+		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
+		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
+	}
+}
+
+// Condition says whether Consul is up.
+func (c *Consul) Condition() Condition { return c.condition }
+
+// SetConsul changes Consul's condition. Its data stays.
+func (w *World) SetConsul(c Condition) {
+	if w.Consul.condition = c; c == Down {
+		w.Consul.connections.lingering = nil
+		w.Consul.recovery = recovery{count: w.Consul.recovery.count + 1}
+	}
+	w.wake()
+}
+
+// RestartConsul restarts Consul with no services, keys or config entries.
+func (w *World) RestartConsul() {
+	c := &w.Consul
+	w.SetConsul(Down)
+	clear(c.Services)
+	clear(c.Entries)
+	c.kv, c.catalog, c.index, c.log, c.logStart = table{}, table{}, 1, nil, 1
+	w.SetConsul(Up)
+}
+
+// ResetIndex moves Consul's indexes back, as restoring a snapshot does. Its data stays.
+func (w *World) ResetIndex() {
+	c := &w.Consul
+	c.index, c.logStart, c.recovery.applied = 1, 1, min(c.recovery.applied, 1)
+	for i := range c.log {
+		c.log[i].index = 1
+	}
+	c.resets++
+	c.resetAt = w.now
+	c.kv.reset()
+	c.catalog.reset()
+	w.wake()
+}
+
+// SetKey writes a key.
+func (w *World) SetKey(key, value string) { w.changeConsul(false, key, value, true) }
+
+// DeleteKey deletes a key.
+func (w *World) DeleteKey(key string) { w.changeConsul(false, key, "", false) }
+
+// SetService says what other nodes add to the catalogue's answer for a service.
+func (w *World) SetService(name, instances string) {
+	w.changeConsul(true, name, instances, true)
+}
+
+func (w *World) changeConsul(catalog bool, name, value string, exists bool) {
+	c := &w.Consul
+	c.index++
+	e := entry{value, exists, c.index}
+	c.table(catalog).set(name, e)
+	c.log = append(c.log, write{catalog, name, e})
+	w.wake()
+}
+
+func (w *World) catalogChanged() {
+	if !w.options.InventData {
+		w.Consul.index++
+		w.Consul.catalog.index = w.Consul.index
+		w.wake()
+	}
+}
+
+// LeaveService registers a service with this node's mark that no job knows of.
+func (w *World) LeaveService(id string) { w.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
+
+func usesConsul(w *World, e messages.Effect) bool {
+	switch e := e.(type) {
+	case messages.RegisterService, messages.DeregisterService, messages.ListServices, messages.ListChecks,
+		messages.UpdateCheck, messages.WriteConfigEntry, messages.ReadFacts, messages.CreateIdentity, messages.Poll:
+		return true
+	case messages.RevokeIdentity:
+		return w.Consul.Identities[e.Task]
+	case messages.Fetch:
+		q, known := w.queries[e.Dep]
+		return known && q.kind.source() == messages.FromConsul
+	default:
+		return false
+	}
+}
+
+func (c *Consul) refusal(line *connection) messages.Fault {
+	if c.condition == Up && line.number > c.Limit {
+		return Crowded.refusal("Consul")
+	}
+	return c.condition.refusal("Consul")
+}
+
+func (w *World) register(e messages.RegisterService) messages.Fault {
+	var body struct {
+		Name, Address string
+		Port          int
+		Tags          []string
+		Checks        []*check
+		Connect       struct{ SidecarService *struct{} }
+	}
+	if err := json.Unmarshal([]byte(e.Body), &body); err != nil || body.Name == "" {
+		return fault(messages.Failed, "Consul: 400 the registration is malformed or has no name")
+	}
+	service := &Service{
+		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
+		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks,
+	}
+	for _, c := range service.Checks {
+		c.Status, c.updatedAt, c.firstRun = cmp.Or(c.Status, messages.Critical), w.now, w.now.Add(firstProbe)
+		_, _, old := w.findCheck(c.CheckID)
+		c.oldOutput = old != nil
+	}
+	w.Consul.Services[e.ID] = service
+	w.catalogChanged()
+	return messages.Fault{}
+}
+
+func (c *Consul) list(only string) messages.ServicesFound {
+	digests := map[string]string{}
+	for id, service := range c.Services {
+		if only == "" || only == id {
+			digests[id] = service.Digest
+		}
+	}
+	return messages.ServicesFound{Digests: digests}
+}
+
+// instances lists the addresses of this node's services of a name.
+func (c *Consul) instances(name string) (addresses []string) {
+	for _, s := range c.Services {
+		if s.Name == name {
+			addresses = append(addresses, s.Address+":"+strconv.Itoa(s.Port))
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+func (w *World) bootstrap(e messages.Bootstrap) messages.Fault {
+	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")
+	service := w.Consul.Services[e.ProxyID]
+	if s := w.Consul.Services[parent]; sidecar && s != nil && s.Sidecar {
+		service = s
+	}
+	switch f := w.Consul.condition.refusal("Consul"); {
+	case !f.OK():
+		return fault(messages.Failed, "exit code 1: "+f.Text)
+	case service == nil:
+		return fault(messages.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
+	case w.Consul.Facts.ACLs && !w.Consul.Identities[e.Task]:
+		return fault(messages.Failed, "exit code 1: 403 permission denied")
+	}
+	return w.inTask(e.Task, func(*TaskDir) {
+		w.write(e.Task, BootstrapFile, "bootstrap "+strconv.Itoa(w.next())+" "+e.Admin, "")
+	})
+}

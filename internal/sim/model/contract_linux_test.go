@@ -1,0 +1,427 @@
+package model_test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/messages"
+)
+
+// contract is a sequence of effects. Each states its answer, which the simulated
+// and the live world must both give.
+type contract struct {
+	consul, acls, vault bool
+	play                func(*player)
+}
+
+func TestTheModelAndTheLiveWorldGiveTheSameAnswers(t *testing.T) {
+	for name, c := range map[string]contract{
+		"allocations": {play: playAllocations},
+		"processes":   {play: playProcesses},
+		"files":       {play: playFiles},
+		"sockets":     {consul: true, play: playSockets},
+		"services":    {consul: true, play: playServices},
+		"keys":        {consul: true, play: playKeys},
+		"connect":     {consul: true, acls: true, play: playConnect},
+		"vault":       {vault: true, play: playVault},
+	} {
+		t.Run(name+"/simulated", func(t *testing.T) { c.play(&player{t: t, target: newSimulated(c.acls)}) })
+		t.Run(name+"/live", func(t *testing.T) {
+			t.Parallel()
+			c.play(&player{t: t, target: newActual(t, c)})
+		})
+	}
+}
+
+var (
+	task    = messages.TaskRef{Alloc: "a1", Name: "web"}
+	sleeper = messages.JSON(`{"command":"/bin/sleep","args":["600"]}`)
+)
+
+func run(n int) messages.RunRef { return messages.RunRef{Task: task, Run: n, Driver: "raw_exec"} }
+
+func start(n int, config messages.JSON) messages.StartTask {
+	return messages.StartTask{Run: run(n), Placement: messages.Placement{ID: task.Alloc}, Config: config, Logs: messages.Logs{MaxFiles: 1, MaxFileSizeMB: 1}}
+}
+
+func (p *player) prepare() {
+	p.do(messages.PrepareAlloc{Alloc: task.Alloc}, "ok")
+	p.do(messages.PrepareTask{Task: task, Driver: "raw_exec"}, "ok")
+}
+
+func playAllocations(p *player) {
+	ports := []messages.HostPort{{Label: "http", IP: "127.0.0.1", Port: freePort()}}
+	p.do(messages.ListAllocs{}, "ok []")
+	p.do(messages.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
+	p.do(messages.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
+	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports}, "busy 1 taken")
+	p.prepare()
+	p.prepare()
+	p.do(messages.ReleaseAlloc{Alloc: "a1"}, "ok")
+	p.do(messages.ListAllocs{}, "ok [a1]")
+	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports}, "ok")
+	p.restartAgent()
+	p.do(messages.ClaimPorts{Alloc: "a3", Ports: ports}, "ok")
+	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports, Adopt: true}, "ok")
+	p.do(messages.RemoveAlloc{Alloc: "a1"}, "ok")
+	p.do(messages.RemoveAlloc{Alloc: "a1"}, "ok")
+	p.do(messages.ReleaseAlloc{Alloc: "never"}, "ok")
+	p.do(messages.ListAllocs{}, "ok []")
+	p.do(messages.CheckAddress{Address: "127.0.0.1"}, "ok")
+	p.do(messages.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
+}
+
+func playProcesses(p *player) {
+	script := messages.RunScript{Run: run(1), Script: messages.Script{Command: "/bin/true", Timeout: time.Minute}}
+	check := messages.RunCheck{Run: run(1), Probe: messages.Probe{ID: "c", Alloc: task.Alloc, Check: messages.Check{Type: messages.ScriptCheck, Command: "/bin/true", Timeout: time.Minute}}}
+	p.prepare()
+	p.do(messages.InspectTask{Run: run(1)}, "not found")
+	p.do(messages.WaitTask{Run: run(1)}, "ok exit status unknown")
+	p.do(start(1, sleeper), "ok pid1")
+	p.do(start(1, sleeper), "ok pid1")
+	p.restartAgent()
+	p.do(messages.InspectTask{Run: run(1)}, "ok pid1")
+	p.do(messages.CheckNode{Drivers: []string{"raw_exec"}}, "ok")
+	p.do(messages.CheckStart{Next: start(2, sleeper)}, "ok")
+	p.do(messages.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
+	p.do(script, "ok")
+	p.do(check, "ok passing")
+	wait := p.blocks(messages.WaitTask{Run: run(1)})
+	p.do(messages.SignalTask{Run: run(1), Signal: "SIGWINCH"}, "ok")
+	p.do(messages.SignalTask{Run: run(1), Signal: "SIGTERM"}, "ok")
+	wait("ok killed by SIGTERM")
+	p.do(messages.WaitTask{Run: run(1)}, "ok killed by SIGTERM")
+	p.do(messages.InspectTask{Run: run(1)}, "ok pid1")
+	p.do(messages.SignalTask{Run: run(1)}, "not found")
+	p.do(script, "not found")
+	p.do(check, "not found")
+	p.do(messages.KillTask{Run: run(1)}, "ok")
+	p.do(messages.RemoveRun{Run: run(1)}, "ok")
+	p.do(messages.RemoveRun{Run: run(1)}, "ok")
+	p.do(messages.InspectTask{Run: run(1)}, "not found")
+
+	p.do(start(2, `{"command":"/bin/sh","args":["-c","exit 3"]}`), "ok pid2")
+	p.restartAgent()
+	p.do(messages.WaitTask{Run: run(2)}, "ok exit code 3")
+	p.do(start(3, `{"command":"/no/such/program"}`), "fatal")
+	p.do(start(4, sleeper), "ok pid3")
+	p.do(messages.KillTask{Run: run(4)}, "ok")
+	p.do(messages.WaitTask{Run: run(4)}, "ok killed by SIGKILL")
+	p.do(start(5, sleeper), "ok pid4")
+	p.do(messages.ReleaseAlloc{Alloc: task.Alloc}, "ok")
+	p.do(messages.InspectTask{Run: run(5)}, "not found")
+	p.do(messages.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(freePort()), Timeout: time.Minute}, "failed")
+}
+
+func render(destination, text string, have messages.File) messages.Render {
+	template := messages.Template{Data: text, Destination: destination, Perms: 0o644}
+	return messages.Render{Task: task, Driver: "raw_exec", Env: map[string]string{"A": "a"}, Templates: []messages.RenderTemplate{{Template: template, Have: have}}}
+}
+
+func playFiles(p *player) {
+	var none messages.File
+	p.prepare()
+	p.render(render("local/a", `{{ env "A" }}`, none), "ok wrote rev1")
+	p.render(render("/local/b", "a", none), "ok wrote rev1")
+	p.render(render("../../../out", "a", none), "fatal")
+	p.render(render("local/c", `{{ secret "secret/a" }}`, none), "fatal")
+	random := p.render(render("secrets/r", `{{ timestamp }}`, none), "ok wrote rev2")
+	p.render(render("secrets/r", `{{ timestamp }}`, random.File), "ok wrote rev2")
+
+	file := p.render(render("local/c", `{{ file "local/a" }}!`, none), "ok wrote rev3, node rev4").Reads[0].ID
+	wait := p.blocks(messages.Fetch{Dep: file, Index: p.fetch(file, "ok rev4").Index})
+	p.render(render("local/a", "b", none), "ok wrote rev5")
+	wait("ok rev6")
+
+	// A write rule keeps the last file, unless that is lost or nothing has changed.
+	withhold := func(text string, have messages.File, rule messages.WriteRule) messages.Render {
+		e := render("local/held", text, have)
+		e.Templates[0].Write = rule
+		return e
+	}
+	first := p.render(withhold("b", none, messages.WriteIfLost), "ok wrote rev5").File
+	p.render(withhold("a", first, messages.WriteIfLost), "ok withheld but intact")
+	p.render(withhold("a", none, messages.WriteNever), "ok withheld")
+	p.render(withhold(`{{ "b" }}`, first, messages.WriteIfLost), "ok wrote rev5")
+	p.render(withhold(`{{ secret "secret/a" }}`, first, messages.WriteIfLost), "fatal but intact")
+	second := p.render(withhold("a", first, messages.WriteAlways), "ok wrote rev1").File
+	p.render(withhold("b", first, messages.WriteIfLost), "ok wrote rev5")
+
+	// Sticky data comes from the first allocation that has any, and a second move changes nothing.
+	heir := messages.TaskRef{Alloc: "a3", Name: task.Name}
+	p.do(messages.InheritData{Alloc: "a2"}, "ok")
+	for range 2 {
+		p.do(messages.InheritData{Alloc: heir.Alloc, From: []messages.AllocID{"a2", "gone", task.Alloc}}, "ok")
+	}
+	p.do(messages.PrepareTask{Task: heir, Driver: "raw_exec"}, "ok")
+	inherited := withhold("a", first, messages.WriteIfLost)
+	inherited.Task = heir
+	p.render(inherited, "ok withheld but intact")
+	p.render(withhold("a", second, messages.WriteNever), "ok withheld")
+}
+
+func playSockets(p *player) {
+	socket := messages.SocketRef{Alloc: task.Alloc, Kind: messages.HTTPSocket}
+	p.prepare()
+	p.do(messages.OpenSocket{Socket: socket}, "ok")
+	p.do(messages.OpenSocket{Socket: socket}, "ok")
+	wait := p.blocks(messages.WatchSocket{Socket: socket})
+	p.do(messages.CloseSocket{Socket: socket, Grace: time.Second}, "ok")
+	wait("failed")
+	p.do(messages.CloseSocket{Socket: socket}, "ok")
+	p.do(messages.OpenSocket{Socket: socket}, "ok")
+	p.restartAgent()
+	p.do(messages.WatchSocket{Socket: socket}, "failed")
+}
+
+func register(body, digest string) messages.RegisterService {
+	return messages.RegisterService{ID: "s", Body: messages.JSON(`{"ID":"s","Name":"web","Port":80` + body + `}`), Digest: digest}
+}
+
+func playServices(p *player) {
+	checks := messages.ListChecks{IDs: []string{"c", "other"}}
+	p.do(register(`,"Checks":[{"CheckID":"c","Name":"c","TTL":"10m"}]`, "one"), "ok")
+	p.do(messages.ListServices{}, "ok map[s:one]")
+	p.do(messages.ListServices{Only: "other"}, "ok map[]")
+	p.do(checks, "ok map[c:critical]")
+	p.do(messages.UpdateCheck{ID: "c", Status: messages.Warning}, "ok")
+	p.do(messages.UpdateCheck{ID: "c"}, "ok")
+	p.do(checks, "ok map[c:warning]")
+	p.do(register("", "two"), "ok")
+	p.do(messages.ListServices{Only: "s"}, "ok map[s:two]")
+	p.do(checks, "ok map[]")
+	p.do(messages.UpdateCheck{ID: "c", Status: messages.Passing}, "not found")
+	p.do(messages.UpdateCheck{ID: "c"}, "not found")
+	p.do(messages.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "failed")
+	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.stopConsul()
+	p.do(messages.ListServices{}, "unreachable")
+	p.do(messages.DeregisterService{ID: "s"}, "unreachable")
+	p.do(messages.RevokeIdentity{Task: task}, "ok")
+	p.startConsulEmpty()
+	p.do(messages.ListServices{}, "ok map[]")
+	p.do(messages.DeregisterService{ID: "s"}, "ok")
+}
+
+func playKeys(p *player) {
+	e := render("local/a", `{{ key "app/a" }}`, messages.File{})
+	p.prepare()
+	p.fetch("unheard-of", "not found")
+	dep := p.render(e, "ok incomplete, Consul unanswered with 2 wider").Reads[0].Dep
+	wait := p.blocks(messages.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
+	p.render(e, "ok incomplete, Consul rev1 absent with 2 wider")
+	p.setKey("app/a", "1")
+	wait("ok rev2")
+	e.Templates[0].Have = p.render(e, "ok wrote rev3, Consul rev2 with 2 wider").File
+
+	index := p.fetch(dep.ID, "ok rev2").Index
+	p.do(messages.Fetch{Dep: dep.ID, Index: index, Wait: 50 * time.Millisecond}, "ok rev2")
+	wait = p.blocks(messages.Fetch{Dep: dep.ID, Index: index})
+	wider := p.blocks(messages.Fetch{Dep: dep.Wider[0], Index: p.fetch(dep.Wider[0], "ok rev4").Index})
+	p.setKey("app/a", "2")
+	wait("ok rev5")
+	wider("ok rev6")
+	p.setKey("app/a", "1")
+	p.do(messages.Poll{Deps: []messages.DepID{dep.ID, "unheard-of"}}, "ok [ok rev2] [not found]")
+	p.setKey("app/a", "")
+	p.do(messages.Fetch{Dep: dep.ID, Stale: true}, "ok rev1")
+	p.render(e, "ok wrote rev3, Consul rev2 with 2 wider")
+	p.fetch(dep.ID, "ok rev1")
+
+	p.forget(dep.ID)
+	p.fetch(dep.ID, "not found")
+	p.fetch(dep.Wider[0], "not found")
+	p.render(e, "ok incomplete but intact, Consul unanswered with 2 wider")
+	p.restartAgent()
+	p.fetch(dep.ID, "not found")
+	p.render(e, "ok incomplete but intact, Consul unanswered with 2 wider")
+	wait = p.blocks(messages.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
+	p.stopConsul()
+	wait("unreachable")
+	p.do(messages.Poll{Deps: []messages.DepID{dep.ID}}, "unreachable [unreachable]")
+}
+
+func playConnect(p *player) {
+	bootstrap := messages.Bootstrap{Task: task, Role: messages.SidecarRole, ProxyID: "s-sidecar-proxy", Admin: "127.0.0.1:19000", Ready: "127.0.0.1:19100", Timeout: time.Minute}
+	p.prepare()
+	p.do(messages.ReadFacts{}, "ok ACLs true")
+	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(bootstrap, "failed")
+	p.do(register(`,"Connect":{"SidecarService":{"Port":81}}`, "one"), "ok")
+	p.do(messages.ListServices{}, "ok map[s:one]")
+	p.do(bootstrap, "ok")
+	p.do(messages.RevokeIdentity{Task: task}, "ok")
+	p.do(messages.RevokeIdentity{Task: task}, "ok")
+	p.do(messages.DeregisterService{ID: "s"}, "ok")
+	p.do(messages.ListServices{}, "ok map[]")
+}
+
+func playVault(p *player) {
+	create := messages.CreateToken{Task: task, Vault: messages.Vault{Policies: []string{"app"}}}
+	e := render("secrets/a", `{{ with secret "secret/a" }}{{ .Data.data.value }}{{ end }}`, messages.File{})
+	e.Vault = true
+	p.prepare()
+	p.do(messages.RenewToken{Task: task}, "not found")
+	p.do(messages.WriteToken{Task: task}, "not found")
+	first := p.do(create, "ok rev1 renewable").(messages.TokenIssued)
+	p.do(create, "ok rev1 renewable")
+	p.do(messages.RenewToken{Task: task}, "ok rev1 renewable")
+	p.do(messages.WriteToken{Task: task}, "ok")
+
+	dep := p.render(e, "ok incomplete, Vault unanswered").Reads[0].ID
+	p.fetch(dep, "ok rev2 absent")
+	p.render(e, "ok incomplete, Vault rev2 absent")
+	p.setSecret("secret/a", "1")
+	p.fetch(dep, "ok rev3")
+	p.fetch(dep, "ok rev3")
+	p.do(messages.RenewLease{Dep: dep}, "failed")
+	p.restartAgent()
+	p.do(create, "ok rev1 renewable")
+	p.render(e, "ok wrote rev4, Vault rev3")
+
+	create.Replace = first.Rev
+	p.do(create, "ok rev5 renewable")
+	p.do(create, "ok rev5 renewable")
+	p.render(e, "ok incomplete, Vault unanswered")
+	p.do(messages.RevokeToken{Task: task}, "ok")
+	p.do(messages.RevokeToken{Task: task}, "ok")
+	p.do(messages.RenewToken{Task: task}, "not found")
+	p.do(create, "ok rev6 renewable")
+	p.stopVault()
+	p.do(messages.RenewToken{Task: task}, "unreachable")
+	p.do(messages.RevokeToken{Task: task}, "unreachable")
+}
+
+// player plays a contract in one world.
+type player struct {
+	target
+	t     *testing.T
+	names map[string][]string // the hashes and process ids so far
+}
+
+func (p *player) do(e messages.Effect, want string) messages.Result {
+	p.t.Helper()
+	return p.expect(e, p.begin(e)(time.Minute), want)
+}
+
+// blocks starts an effect that must wait. The func expects its answer.
+func (p *player) blocks(e messages.Effect) func(want string) {
+	p.t.Helper()
+	await := p.begin(e)
+	if result := await(100 * time.Millisecond); result != nil {
+		p.t.Fatalf("%s does not block: %s", timeline.Describe(e), timeline.Describe(result))
+	}
+	return func(want string) {
+		p.t.Helper()
+		p.expect(e, await(time.Minute), want)
+	}
+}
+
+func (p *player) fetch(dep messages.DepID, want string) messages.Fetched {
+	p.t.Helper()
+	return p.do(messages.Fetch{Dep: dep}, want).(messages.Fetched)
+}
+
+func (p *player) render(e messages.Render, want string) messages.RenderedTemplate {
+	p.t.Helper()
+	return p.do(e, want).(messages.Rendered).Templates[0]
+}
+
+func (p *player) expect(e messages.Effect, result messages.Result, want string) messages.Result {
+	p.t.Helper()
+	if result == nil {
+		p.t.Fatalf("%s has no result", timeline.Describe(e))
+	}
+	if got := p.gist(result); got != want {
+		p.t.Errorf("%s: got %q, want %q\n%s", codec.Name(e), got, want, timeline.Describe(result))
+	}
+	return result
+}
+
+// name numbers values that differ between the worlds, so that only their equality counts.
+func (p *player) name(kind, value string) string {
+	if p.names == nil {
+		p.names = map[string][]string{}
+	}
+	if !slices.Contains(p.names[kind], value) {
+		p.names[kind] = append(p.names[kind], value)
+	}
+	return kind + strconv.Itoa(1+slices.Index(p.names[kind], value))
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
+// gist is all that an actor may rely on in a result.
+func (p *player) gist(result messages.Result) string {
+	verdict := string(result.Failure().Kind)
+	if verdict == "" {
+		verdict = "ok"
+	}
+	switch r := result.(type) {
+	case messages.PortsClaimed:
+		return verdict + when(len(r.Taken) > 0, fmt.Sprintf(" %d taken", len(r.Taken)))
+	case messages.Polled:
+		for _, answer := range r.Answers {
+			verdict += " [" + p.gist(answer) + "]"
+		}
+	}
+	if !result.Failure().OK() {
+		return verdict
+	}
+	switch r := result.(type) {
+	case messages.AllocsFound:
+		return fmt.Sprint("ok ", r.Allocs)
+	case messages.TaskStarted:
+		return "ok " + p.name("pid", strconv.Itoa(r.PID))
+	case messages.TaskExited:
+		return "ok " + r.Exit.String()
+	case messages.Checked:
+		return "ok " + string(r.Status)
+	case messages.ServicesFound:
+		return fmt.Sprint("ok ", r.Digests)
+	case messages.ChecksFound:
+		return fmt.Sprint("ok ", r.Checks)
+	case messages.Facts:
+		return fmt.Sprint("ok ACLs ", r.ACLs)
+	case messages.TokenIssued:
+		return "ok " + p.name("rev", string(r.Rev)) + when(r.Lease.Renewable && r.Lease.TTL > 0, " renewable")
+	case messages.Fetched:
+		return "ok " + p.name("rev", string(r.Rev)) + when(r.Absent, " absent") + when(r.Lease.TTL > 0, " leased")
+	case messages.Rendered:
+		return p.gistOfRender(r.Templates[0])
+	default:
+		return verdict
+	}
+}
+
+func (p *player) gistOfRender(t messages.RenderedTemplate) string {
+	if !t.Fault.OK() {
+		return string(t.Fault.Kind) + when(t.Intact, " but intact")
+	}
+	parts := []string{"ok incomplete" + when(t.Intact, " but intact")}
+	if t.Withheld != "" {
+		parts[0] = "ok withheld" + when(t.Intact, " but intact")
+	} else if t.File.Rev != "" {
+		parts[0] = "ok wrote " + p.name("rev", "file "+string(t.File.Rev))
+	}
+	for _, read := range t.Reads {
+		rev := "unanswered"
+		if read.Rev != "" {
+			rev = p.name("rev", string(read.Rev))
+		}
+		parts = append(parts, fmt.Sprint(read.Source, " ", rev, when(read.Absent, " absent"), when(len(read.Wider) > 0, fmt.Sprintf(" with %d wider", len(read.Wider)))))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,219 @@
+package model_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers/rawexec"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestMain(m *testing.M) {
+	host.RunIfHelper()
+	renderer.RunIfHelper()
+	os.Exit(m.Run())
+}
+
+// target is what the contract needs of the simulated and of the live world.
+type target interface {
+	// begin starts an effect. The func gives its result, or nil if none comes in time.
+	begin(messages.Effect) func(patience time.Duration) messages.Result
+	forget(messages.DepID)
+	restartAgent()
+
+	setKey(key, value string) // an empty value deletes it
+	setSecret(path, value string)
+	stopConsul()
+	startConsulEmpty()
+	stopVault()
+}
+
+// programs are what the contract's tasks run, and how the model is told of each.
+var programs = map[string]model.Behaviour{
+	`{"command":"/bin/sleep","args":["600"]}`:      {},
+	`{"command":"/bin/sh","args":["-c","exit 3"]}`: {ExitAfter: time.Millisecond, ExitCode: 3},
+	`{"command":"/no/such/program"}`:               {FailStart: messages.Fatal},
+}
+
+type simulated struct {
+	*model.World
+	requests uint64
+}
+
+func newSimulated(acls bool) *simulated {
+	w := model.New(model.Options{Behave: func(e messages.StartTask) model.Behaviour { return programs[string(e.Config)] }})
+	w.Consul.Facts.ACLs = acls
+	return &simulated{World: w}
+}
+
+func (s *simulated) begin(e messages.Effect) func(time.Duration) messages.Result {
+	var result messages.Result
+	s.requests++
+	s.Do(s.requests, e, func(m messages.Message) { result, _ = m.(messages.Result) })
+	return func(patience time.Duration) messages.Result {
+		end := s.Now().Add(patience)
+		for at, some := s.Next(); result == nil && some && at <= end; at, some = s.Next() {
+			s.Step()
+		}
+		return result
+	}
+}
+
+func (s *simulated) forget(id messages.DepID)     { s.Notice(messages.Forget{Deps: []messages.DepID{id}}) }
+func (s *simulated) restartAgent()                { s.CrashAgent() }
+func (s *simulated) setSecret(path, value string) { s.SetSecret(path, value) }
+func (s *simulated) stopConsul()                  { s.SetConsul(model.Down) }
+func (s *simulated) startConsulEmpty()            { s.RestartConsul() }
+func (s *simulated) stopVault()                   { s.SetVault(model.Down) }
+
+func (s *simulated) setKey(key, value string) {
+	if value == "" {
+		s.DeleteKey(key)
+	} else {
+		s.SetKey(key, value)
+	}
+}
+
+// actual is the live world's three parts, on real processes and servers.
+type actual struct {
+	t      *testing.T
+	dir    string
+	consul *testenv.Consul
+	vault  *testenv.Vault
+
+	parts    []world.World
+	data     *template.World
+	shutDown func()
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newActual(t *testing.T, c contract) *actual {
+	a := &actual{t: t, dir: t.TempDir()}
+	if c.consul {
+		a.consul = testenv.StartConsul(t, testenv.ConsulOptions{ACL: c.acls})
+	}
+	if c.vault {
+		a.vault = testenv.StartVault(t, testenv.VaultOptions{})
+		must(0, a.vault.Client.Sys().PutPolicy("app", `path "secret/*" { capabilities = ["read"] }`))
+	}
+	a.boot()
+	t.Cleanup(func() {
+		for _, id := range a.handle(context.Background(), messages.ListAllocs{}).(messages.AllocsFound).Allocs {
+			a.handle(context.Background(), messages.RemoveAlloc{Alloc: id})
+		}
+		a.shutDown()
+	})
+	return a
+}
+
+func (a *actual) boot() {
+	node := messages.Node{ID: "node", Datacenter: "dc1", Address: "127.0.0.1", AllocDir: filepath.Join(a.dir, "alloc")}
+	db, secrets := must(store.Open(filepath.Join(a.dir, "state.db"))), secret.New([]byte("key"))
+	settings := consul.Settings{Address: "unix://" + filepath.Join(a.dir, "no-consul")}
+	if a.consul != nil {
+		settings = consul.Settings{Address: a.consul.Addr, Token: a.consul.Token, Binary: a.consul.Binary}
+	}
+	var vault template.VaultConfig
+	if a.vault != nil {
+		vault = template.VaultConfig{Address: a.vault.Addr, Token: a.vault.Token}
+	}
+	services := must(consul.New(consul.Config{Settings: settings, NodeID: node.ID, Secrets: secrets, Store: db, AllocDir: node.AllocDir}))
+	a.data = must(template.New(template.Config{
+		Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Consul: services.Client(), Vault: vault,
+		Variables: must(variables.Open(db)), Catalog: variables.NewCatalog(node.ID, node.Datacenter),
+	}))
+	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
+	machine := must(host.New(host.Config{
+		Node: node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, ConsulDialer: services.Dialer,
+		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes)},
+	}))
+	a.parts = []world.World{services, a.data, machine}
+	a.shutDown = func() {
+		for _, err := range []error{machine.Close(), a.data.Close(), services.Close(), db.Close()} {
+			if err != nil {
+				a.t.Error(err)
+			}
+		}
+		processes.Close()
+	}
+}
+
+func (a *actual) handle(ctx context.Context, e messages.Effect) messages.Result {
+	for _, part := range a.parts {
+		if result, ok := part.Handle(ctx, e, func(string) {}); ok {
+			return result
+		}
+	}
+	return nil
+}
+
+func (a *actual) begin(e messages.Effect) func(time.Duration) messages.Result {
+	results := make(chan messages.Result, 1)
+	go func() { results <- a.handle(a.t.Context(), e) }()
+	return func(patience time.Duration) messages.Result {
+		select {
+		case result := <-results:
+			return result
+		case <-time.After(patience):
+			return nil
+		}
+	}
+}
+
+func (a *actual) forget(id messages.DepID) {
+	a.data.Forget(messages.Forget{Deps: []messages.DepID{id}})
+}
+func (a *actual) stopConsul()       { a.consul.Stop() }
+func (a *actual) startConsulEmpty() { a.consul.Start() }
+func (a *actual) stopVault()        { a.vault.Stop() }
+
+func (a *actual) restartAgent() {
+	a.shutDown()
+	a.boot()
+}
+
+func (a *actual) setKey(key, value string) {
+	if kv := a.consul.Client.KV(); value == "" {
+		must(kv.Delete(key, nil))
+	} else {
+		must(kv.Put(&api.KVPair{Key: key, Value: []byte(value)}, nil))
+	}
+}
+
+func (a *actual) setSecret(path, value string) {
+	must(a.vault.Client.KVv2("secret").Put(a.t.Context(), strings.TrimPrefix(path, "secret/"), map[string]any{"value": value}))
+}
+
+// freePort returns a port on which nothing listens.
+func freePort() int {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}

@@ -1,0 +1,258 @@
+package model
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/messages"
+)
+
+// The files that effects other than Render write.
+const (
+	TokenFile     = "secrets/vault_token"
+	BootstrapFile = "secrets/envoy_bootstrap.json"
+)
+
+// Alloc is what an allocation has on the machine.
+type Alloc struct {
+	Ports    []messages.HostPort
+	HasFiles bool
+	Prepared bool   // since the last reboot or release
+	Address  string // on the bridge
+	HasRules bool   // in the firewall, which map the ports Mapped
+	Mapped   []messages.HostPort
+	Sockets  map[messages.SocketKind]bool
+	Tasks    map[string]*TaskDir
+
+	leftOver bool // it has the file of a network namespace, and nothing else
+	// Data names what tasks have stored in alloc/data and in local/. 0 is nothing.
+	Data [2]int
+}
+
+// TaskDir is a task's directory.
+type TaskDir struct {
+	Prepared  bool // it has its secrets directory
+	Files     map[string]*File
+	Artifacts map[string]bool
+
+	rendering *messages.Render // the last
+	latestRun int
+}
+
+// File is one version of a file below a task's directory. It never changes.
+type File struct {
+	messages.File
+	Path      string
+	Content   string
+	WrittenAt messages.Time
+
+	leases []*lease // of the secrets in it
+	token  *lease   // that read them
+}
+
+// Allocs lists the allocations that have anything on the machine.
+func (w *World) Allocs() []messages.AllocID { return slices.Sorted(maps.Keys(w.allocs)) }
+
+// Alloc returns what an allocation has on the machine, which may be nothing.
+func (w *World) Alloc(id messages.AllocID) *Alloc {
+	if a := w.allocs[id]; a != nil {
+		return a
+	}
+	return &Alloc{}
+}
+
+// Dir returns a task's directory, which is empty if there is none.
+func (w *World) Dir(task messages.TaskRef) *TaskDir {
+	if t := w.Alloc(task.Alloc).Tasks[task.Name]; t != nil {
+		return t
+	}
+	return &TaskDir{}
+}
+
+// Path turns a destination, as a job or an effect spells it, into a key of TaskDir.Files.
+func (w *World) Path(task messages.TaskRef, name string) string {
+	if r := w.Dir(task).rendering; r != nil && strings.Contains(name, "${") {
+		name = interp.Map(r.Env).Text(name)
+	}
+	if rest, ok := strings.CutPrefix(name, w.Node.AllocDir+"/"); ok {
+		rest = strings.TrimPrefix(rest, string(task.Alloc)+"/")
+		name = strings.TrimPrefix(rest, task.Name+"/")
+	}
+	name = path.Clean(strings.TrimLeft(name, "/"))
+	if rest, ok := strings.CutPrefix(name, "../alloc/"); ok {
+		return "alloc/" + rest
+	}
+	return name
+}
+
+// TakePort makes a port busy, as if another program listened on it, or frees it.
+func (w *World) TakePort(port int, taken bool) { w.taken[port] = taken }
+
+func (w *World) ensure(id messages.AllocID) *Alloc {
+	if w.allocs[id] == nil {
+		w.allocs[id] = &Alloc{Sockets: map[messages.SocketKind]bool{}, Tasks: map[string]*TaskDir{}}
+	}
+	return w.allocs[id]
+}
+
+func (w *World) claimPorts(e messages.ClaimPorts) (result messages.PortsClaimed) {
+	for _, port := range e.Ports {
+		if !e.Adopt && w.portBusy(e.Alloc, port) {
+			result.Taken = append(result.Taken, port.Port)
+			result.Fault = fault(messages.Busy, fmt.Sprintf("port %d is in use", port.Port))
+		}
+	}
+	if result.OK() && (len(e.Ports) > 0 || w.allocs[e.Alloc] != nil) {
+		w.ensure(e.Alloc).Ports = e.Ports
+	}
+	return result
+}
+
+func (w *World) portBusy(claimant messages.AllocID, port messages.HostPort) bool {
+	same := func(other messages.HostPort) bool { return other.Port == port.Port && other.IP == port.IP }
+	for id, a := range w.allocs {
+		if id != claimant && slices.ContainsFunc(a.Ports, same) {
+			return true
+		}
+	}
+	return w.taken[port.Port] || slices.ContainsFunc(w.processes, func(p *Process) bool {
+		return p.Running() && p.Run.Task.Alloc != claimant && slices.ContainsFunc(p.Start.Placement.Ports, same)
+	})
+}
+
+func (w *World) prepareAlloc(e messages.PrepareAlloc) messages.AllocPrepared {
+	a := w.ensure(e.Alloc)
+	a.HasFiles, a.Prepared = true, true
+	if e.Network.Bridge {
+		a.HasRules, a.Mapped = true, e.Ports
+	}
+	if e.Network.Bridge && a.Address == "" {
+		n := w.next()
+		a.Address = fmt.Sprintf("172.26.%d.%d", 64+n/250%16, 2+n%250)
+	}
+	return messages.AllocPrepared{Address: a.Address}
+}
+
+// inheritData may stop halfway while its effect is in trouble.
+func (w *World) inheritData(e messages.InheritData) messages.Fault {
+	a := w.ensure(e.Alloc)
+	a.HasFiles = true
+	for _, id := range e.From {
+		from := w.Alloc(id)
+		for part := range a.Data {
+			if part > 0 && w.troubled(e) && w.toss() {
+				return fault(messages.NodeTrouble, "input/output error")
+			}
+			if a.Data[part] == 0 {
+				a.Data[part], from.Data[part] = from.Data[part], 0
+			}
+		}
+		for name, old := range from.Tasks {
+			for key, file := range old.Files {
+				if strings.HasPrefix(key, "local/") && a.dir(name).Files[key] == nil {
+					a.dir(name).Files[key] = file
+					delete(old.Files, key)
+				}
+			}
+		}
+	}
+	return messages.Fault{}
+}
+
+func (a *Alloc) dir(task string) *TaskDir {
+	if a.Tasks[task] == nil {
+		a.Tasks[task] = &TaskDir{Files: map[string]*File{}, Artifacts: map[string]bool{}}
+	}
+	return a.Tasks[task]
+}
+
+func (w *World) releaseAlloc(id messages.AllocID) {
+	w.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
+	if a := w.allocs[id]; a != nil {
+		if a.release(); !a.HasFiles {
+			delete(w.allocs, id)
+		}
+		w.wake()
+	}
+}
+
+func (a *Alloc) release() {
+	a.Ports, a.Prepared, a.Address = nil, false, ""
+	a.HasRules, a.Mapped = false, nil
+	clear(a.Sockets)
+	for _, t := range a.Tasks {
+		t.Prepared = false
+		maps.DeleteFunc(t.Files, func(name string, _ *File) bool { return strings.HasPrefix(name, "secrets/") })
+	}
+}
+
+func (w *World) listAllocs() messages.AllocsFound {
+	return messages.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles && !w.allocs[id].leftOver })}
+}
+
+// LeaveAlloc puts the network of an allocation on the machine that no job knows of.
+func (w *World) LeaveAlloc(id messages.AllocID) { w.ensure(id).leftOver = true }
+
+var noDirectory = fault(messages.Failed, "the directory does not exist")
+
+func (w *World) prepareTask(e messages.PrepareTask) messages.Fault {
+	a := w.Alloc(e.Task.Alloc)
+	if !a.HasFiles {
+		return noDirectory
+	}
+	a.dir(e.Task.Name).Prepared = true
+	if e.PayloadFile != "" && e.Payload != "" {
+		w.write(e.Task, path.Join("local", e.PayloadFile), string(e.Payload), "")
+	}
+	return messages.Fault{}
+}
+
+func (w *World) inTask(task messages.TaskRef, change func(*TaskDir)) messages.Fault {
+	t := w.Dir(task)
+	if t.Files == nil {
+		return noDirectory
+	}
+	change(t)
+	return messages.Fault{}
+}
+
+// write replaces a file in a directory that exists. The same content keeps its time.
+func (w *World) write(task messages.TaskRef, name, content string, inputs messages.Rev) *File {
+	files := w.Dir(task).Files
+	file := &File{File: messages.File{Rev: hash(content), Inputs: inputs}, Path: name, Content: content, WrittenAt: w.now}
+	old := files[name]
+	files[name] = file
+	if old != nil && old.Content == content {
+		file.WrittenAt = old.WrittenAt
+		return file
+	}
+	w.options.Observer.Wrote(task, old, file)
+	w.wake()
+	return file
+}
+
+func (w *World) openSocket(s messages.SocketRef) messages.Fault {
+	a := w.Alloc(s.Alloc)
+	if !a.HasFiles {
+		return noDirectory
+	}
+	a.Sockets[s.Kind] = true
+	return messages.Fault{}
+}
+
+func (w *World) watchSocket(s messages.SocketRef) messages.Result {
+	if w.Alloc(s.Alloc).Sockets[s.Kind] {
+		return nil
+	}
+	return messages.Done{Fault: fault(messages.Failed, string(s.Kind)+" no longer listens")}
+}
+
+// BreakSocket ends a socket's listener.
+func (w *World) BreakSocket(s messages.SocketRef) {
+	delete(w.Alloc(s.Alloc).Sockets, s.Kind)
+	w.wake()
+}

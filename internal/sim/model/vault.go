@@ -1,0 +1,215 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Vault is the model of a Vault server, and of the tokens that the node has stored.
+type Vault struct {
+	TokenTTL, LeaseTTL time.Duration
+	// MaxTTL ends a token or a lease however often it is renewed. 0 means never.
+	MaxTTL time.Duration
+
+	Tokens map[messages.TaskRef]*Token
+
+	condition Condition
+	secrets   table
+}
+
+// Token is the Vault token that a task holds.
+type Token struct {
+	Rev messages.Rev
+	lease
+}
+
+type lease struct {
+	messages.Lease
+	issued, expires messages.Time
+}
+
+func newVault() Vault {
+	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, Tokens: map[messages.TaskRef]*Token{}, condition: Up}
+}
+
+// SetVault changes Vault's condition. Its tokens and leases run on.
+func (w *World) SetVault(c Condition) { w.Vault.condition = c }
+
+// SetSecret writes a secret. A path that holds /creds/ needs none: it gives a new
+// value with a lease on each read.
+func (w *World) SetSecret(path, value string) { w.Vault.secrets.set(path, entry{value, true, 1}) }
+
+// DeleteSecret deletes a secret.
+func (w *World) DeleteSecret(path string) { w.Vault.secrets.set(path, entry{index: 1}) }
+
+// ExpireToken ends a task's token ahead of its time, as an operator can.
+func (w *World) ExpireToken(task messages.TaskRef) {
+	if t := w.Vault.Tokens[task]; t != nil {
+		t.expires = w.now
+	}
+}
+
+// Valid reports whether Vault accepts a token.
+func (w *World) Valid(t *Token) bool { return t != nil && w.now < t.expires }
+
+// Expiring reports whether a secret in a file, or the token that read it, has a quarter
+// of its time left at most.
+func (w *World) Expiring(f *File) bool {
+	return f != nil && f.Leased() && (w.expiring(f.token) || slices.ContainsFunc(f.leases, w.expiring))
+}
+
+// Leased reports whether the file holds a secret that has a lease.
+func (f *File) Leased() bool { return len(f.leases) > 0 }
+
+// Expired reports whether the lease of a secret in a file is over.
+func (w *World) Expired(f *File) bool {
+	return slices.ContainsFunc(f.leases, func(l *lease) bool { return l.expires <= w.now })
+}
+
+// TokenExpiring is Expiring for the token that a process started with.
+func (w *World) TokenExpiring(p *Process) bool { return p.token != nil && w.expiring(p.token) }
+
+func (w *World) expiring(l *lease) bool { return l.expires.Sub(w.now) <= l.TTL/4 }
+
+func (w *World) grant(ttl time.Duration, renewable bool) lease {
+	l := lease{Lease: messages.Lease{TTL: ttl, Renewable: renewable}, issued: w.now}
+	w.extend(&l)
+	return l
+}
+
+func (w *World) extend(l *lease) {
+	l.expires = w.now.Add(l.TTL)
+	if w.Vault.MaxTTL > 0 {
+		l.expires = min(l.expires, l.issued.Add(w.Vault.MaxTTL))
+	}
+}
+
+// left is what remains of a lease. It is never zero, which would mean for ever.
+func (w *World) left(l lease) messages.Lease {
+	if l.TTL == 0 {
+		return messages.Lease{}
+	}
+	return messages.Lease{TTL: max(l.expires.Sub(w.now), time.Millisecond), Renewable: l.Renewable}
+}
+
+func (w *World) vaultRefusal() messages.Fault { return w.Vault.condition.refusal("Vault") }
+
+// tokenRefusal says why a request with a task's token fails, if it does.
+func (w *World) tokenRefusal(task messages.TaskRef) messages.Fault {
+	if f := w.vaultRefusal(); !f.OK() || w.Valid(w.Vault.Tokens[task]) {
+		return f
+	}
+	return Denying.refusal("Vault")
+}
+
+func (w *World) createToken(e messages.CreateToken) messages.TokenIssued {
+	t := w.Vault.Tokens[e.Task]
+	if t == nil || t.Rev == e.Replace {
+		if f := w.vaultRefusal(); !f.OK() {
+			return messages.TokenIssued{Fault: f}
+		}
+		w.dropToken(e.Task)
+		t = &Token{Rev: hash("token", strconv.Itoa(w.next())), lease: w.grant(w.Vault.TokenTTL, true)}
+		w.Vault.Tokens[e.Task] = t
+	}
+	return messages.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+}
+
+var noToken = fault(messages.NotFound, "the task has no Vault token")
+
+func (w *World) renewToken(task messages.TaskRef) messages.TokenIssued {
+	t := w.Vault.Tokens[task]
+	if task == (messages.TaskRef{}) { // the node's own, which never runs out here
+		return messages.TokenIssued{Fault: w.vaultRefusal(), Lease: messages.Lease{TTL: w.Vault.TokenTTL, Renewable: true}}
+	}
+	if t == nil {
+		return messages.TokenIssued{Fault: noToken}
+	}
+	if f := w.tokenRefusal(task); !f.OK() {
+		return messages.TokenIssued{Fault: f}
+	}
+	w.extend(&t.lease)
+	return messages.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+}
+
+func (w *World) writeToken(task messages.TaskRef) messages.Fault {
+	t := w.Vault.Tokens[task]
+	if t == nil {
+		return noToken
+	}
+	return w.inTask(task, func(*TaskDir) { w.write(task, TokenFile, string(t.Rev), "") })
+}
+
+func (w *World) revokeToken(task messages.TaskRef) messages.Fault {
+	if w.Vault.Tokens[task] == nil {
+		return messages.Fault{}
+	}
+	f := w.vaultRefusal()
+	if f.OK() {
+		w.dropToken(task)
+	}
+	return f
+}
+
+func (w *World) dropToken(task messages.TaskRef) {
+	delete(w.Vault.Tokens, task)
+	maps.DeleteFunc(w.answers, func(_ messages.DepID, a *answer) bool { return a.stored && a.task == task })
+}
+
+// leased reports whether each read of a query gives a new secret.
+func (q query) leased() bool {
+	return q.kind == certQuery || q.kind == secretQuery && strings.Contains(q.name, "/creds/")
+}
+
+// keeps reports whether a fetch gives the leased secret that it gave before: while
+// half of the lease is left, and the first time that a new agent asks.
+func (w *World) keeps(a *answer) bool {
+	left := a.lease.expires.Sub(w.now)
+	return left > a.lease.TTL/2 || a.restored && left > 0
+}
+
+func (w *World) fetchSecret(id messages.DepID, q query) messages.Fetched {
+	if a := w.answers[id]; a != nil && w.keeps(a) {
+		a.restored = false
+		return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+	}
+	if f := w.tokenRefusal(q.task); !f.OK() {
+		return messages.Fetched{Fault: f}
+	}
+	if w.Vault.Tokens[q.task].Rev != q.token {
+		return messages.Fetched{Fault: Denying.refusal("Vault")}
+	}
+	a := &answer{entry: w.truth(q), stored: true, task: q.task}
+	if q.leased() {
+		a.entry = entry{value: "lease-" + strconv.Itoa(w.next()), exists: true}
+		a.lease = w.grant(w.Vault.LeaseTTL, q.kind == secretQuery)
+	}
+	w.answers[id] = a
+	return messages.Fetched{Rev: a.rev(), Absent: !a.exists, Lease: w.left(a.lease)}
+}
+
+func (w *World) renewLease(id messages.DepID) messages.Fetched {
+	if _, known := w.queries[id]; !known {
+		return unknownDep
+	}
+	a := w.answers[id]
+	if a == nil || !a.lease.Renewable {
+		return messages.Fetched{Fault: fault(messages.Failed, "there is no lease to renew")}
+	}
+	if f := w.tokenRefusal(a.task); !f.OK() {
+		if !f.Passing() { // the agent gives the lease up
+			a.lease.expires = w.now
+		}
+		return messages.Fetched{Fault: f}
+	}
+	if a.restored = false; a.lease.expires <= w.now {
+		return messages.Fetched{Fault: fault(messages.Failed, "Vault: 400 lease not found")}
+	}
+	w.extend(&a.lease)
+	return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+}

@@ -1,0 +1,193 @@
+// Package model is a model of all that lies outside the actors: a machine, its
+// disk and processes, Consul and Vault. It answers every effect as the comments in
+// package messages say, in virtual time and on the caller's goroutine. All that
+// varies comes from one seed.
+//
+// The world knows nothing of the actors, and judges nothing.
+package model
+
+import (
+	"hash/fnv"
+	"maps"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Epoch is when every simulation begins: 2030-01-01 00:00 UTC.
+const Epoch = messages.Time(1893456000 * time.Second)
+
+// Options set a world up. With the zero value effects take no time, and a crash
+// or a Cancel undoes whatever was in flight.
+type Options struct {
+	Seed uint64
+	// Latency is the usual time that an effect takes. Some take far longer, so
+	// that effects overtake each other.
+	Latency time.Duration
+	// InventData makes up a value for whatever a template reads and nobody has set.
+	InventData bool
+	// Behave says what a task's process will do. Nil means that it runs until signalled.
+	Behave func(messages.StartTask) Behaviour
+	// Observer may be nil.
+	Observer Observer
+}
+
+// Observer learns of changes at the moment when they take hold, which is before
+// any actor does.
+type Observer interface {
+	// Applied reports an effect that did not fail.
+	Applied(request uint64, e messages.Effect)
+	Started(*Process)
+	Ended(*Process)
+	// Wrote reports a new content of a file. old is nil if there was no such file.
+	Wrote(task messages.TaskRef, old, file *File)
+}
+
+// World is one machine and its servers. It is not safe for concurrent use.
+type World struct {
+	// Node describes the machine. A change reaches the actors with the next Boot.
+	Node   messages.Node
+	Consul Consul
+	Vault  Vault
+
+	options  Options
+	random   *rand.Rand
+	now      messages.Time
+	agenda   agenda
+	datasets int
+	serial   int // numbers processes, tokens, addresses and leases
+
+	flight
+	troubles   []*Trouble
+	slowed     bool
+	crippledAt messages.Time
+
+	store     map[string][]byte
+	allocs    map[messages.AllocID]*Alloc
+	processes []*Process // those that have not been removed, oldest first
+	taken     map[int]bool
+	lost      map[string]bool                 // addresses
+	checks    map[string]messages.CheckStatus // forced, by check or service name
+	variables table
+	endpoints map[messages.AllocID][]messages.Endpoint
+
+	queries   map[messages.DepID]query
+	members   map[messages.DepID]int // of each wider query
+	answers   map[messages.DepID]*answer
+	templates map[templateText]*parsed
+}
+
+// New returns a world at the Epoch, with an empty disk and its servers up.
+func New(options Options) *World {
+	if options.Observer == nil {
+		options.Observer = nobody{}
+	}
+	return &World{
+		Node:      defaultNode(),
+		Consul:    newConsul(),
+		Vault:     newVault(),
+		options:   options,
+		random:    rand.New(rand.NewPCG(options.Seed, 0x776f726c64)),
+		now:       Epoch,
+		flight:    newFlight(),
+		store:     map[string][]byte{},
+		allocs:    map[messages.AllocID]*Alloc{},
+		taken:     map[int]bool{},
+		lost:      map[string]bool{},
+		checks:    map[string]messages.CheckStatus{},
+		endpoints: map[messages.AllocID][]messages.Endpoint{},
+		members:   map[messages.DepID]int{},
+		queries:   map[messages.DepID]query{},
+		answers:   map[messages.DepID]*answer{},
+		templates: map[templateText]*parsed{},
+	}
+}
+
+func defaultNode() messages.Node {
+	return messages.Node{
+		ID: "51d00000-0000-4000-8000-000000000001", Name: "sim", Datacenter: "dc1", Region: "global", BootID: "boot-0",
+		Attributes: map[string]string{"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": "sim"},
+		Meta:       map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
+		AllocDir: "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
+		Drivers: map[string]messages.DriverTraits{
+			"raw_exec": {}, "exec": {Isolated: true}, "docker": {Isolated: true, Image: true},
+		},
+		ConsulEnv:         map[string]string{"CONSUL_HTTP_ADDR": "127.0.0.1:8500"},
+		ConsulConnections: 100, VaultPoll: time.Minute, KeepFor: time.Hour, KeepAllocs: 5,
+	}
+}
+
+// Notice takes note of a notice. Most mean nothing to the world.
+func (w *World) Notice(n messages.Notice) {
+	switch n := n.(type) {
+	case messages.Cancel:
+		w.cancel(n.Request)
+	case messages.Forget:
+		for _, id := range n.Deps {
+			w.forget(id)
+		}
+	case messages.ServicesStatus:
+		w.noteServices(n)
+	}
+}
+
+// CrashAgent ends the agent process. Each effect in flight may or may not have
+// taken hold, and none is answered. Tasks go on.
+func (w *World) CrashAgent() {
+	w.abandonAll()
+	w.Consul.connections.disown()
+	clear(w.members)
+	clear(w.endpoints)
+	maps.DeleteFunc(w.answers, func(_ messages.DepID, a *answer) bool { return !a.stored })
+	maps.DeleteFunc(w.queries, func(id messages.DepID, _ query) bool { return w.answers[id] == nil })
+	for _, a := range w.answers {
+		a.restored = true
+	}
+	for _, a := range w.allocs {
+		a.Ports = nil
+		clear(a.Sockets)
+	}
+}
+
+// Reboot ends the agent and every process. Networks and secrets directories are
+// lost; other files, the store and the servers' data stay.
+func (w *World) Reboot() {
+	w.CrashAgent()
+	for _, p := range w.processes {
+		w.end(p, messages.Exit{Unknown: true})
+	}
+	w.processes = nil
+	for _, a := range w.allocs {
+		a.release()
+	}
+	w.Node.BootID = "boot-" + strconv.Itoa(w.next())
+}
+
+func (w *World) next() int {
+	w.serial++
+	return w.serial
+}
+
+// hash stands in for the live world's keyed hash.
+func hash(parts ...string) messages.Rev {
+	h := fnv.New64a()
+	for _, p := range parts {
+		h.Write([]byte(p))
+		h.Write([]byte{0})
+	}
+	// FNV's high digits, which people see, barely depend on the last bytes.
+	return messages.Rev(strconv.FormatUint(h.Sum64()*0x9e3779b97f4a7c15|1<<63, 16))
+}
+
+func fault(kind messages.FaultKind, text string) messages.Fault {
+	return messages.Fault{Kind: kind, Text: text}
+}
+
+type nobody struct{}
+
+func (nobody) Applied(uint64, messages.Effect)      {}
+func (nobody) Started(*Process)                     {}
+func (nobody) Ended(*Process)                       {}
+func (nobody) Wrote(_ messages.TaskRef, _, _ *File) {}

@@ -1,0 +1,331 @@
+package run
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/sim/simnode"
+	"github.com/troupe/troupe/messages"
+)
+
+// fault strikes a run. It chooses its victim when its time has come.
+type fault func(*run, dice)
+
+// faults lists the kinds. One that appears twice is twice as likely.
+var faults = []fault{
+	(*run).changeData, (*run).changeData, (*run).changeData, (*run).spoilData,
+	(*run).crashTask, (*run).crashTask, (*run).misbehave, (*run).failCheck,
+	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
+	(*run).upsetConsul, (*run).upsetConsul, (*run).upsetVault, (*run).upsetHost,
+	(*run).loseStore,
+	(*run).cripple, (*run).upsetNetwork, (*run).shutDown,
+	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
+	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
+	(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
+}
+
+// plan arranges the faults, and returns how many there are. A seed uses only a few
+// kinds, and often in bursts, which reaches deeper than an even mix does.
+func (r *run) plan(d dice) int {
+	kinds := make([]fault, 2+d.IntN(6))
+	for i := range kinds {
+		kinds[i] = pick(d, faults...)
+	}
+	kinds = append(kinds, apt(pick(d, r.jobs...))...)
+	count, at := d.IntN(pick(d, 5, 10, 16)), time.Duration(0)
+	for number := 1; number <= count; number++ {
+		if d.oneIn(2) {
+			at += d.upTo(pick(d, r.latency, 4*r.latency, 20*r.latency, 400*time.Millisecond))
+		} else {
+			at = d.upTo(r.storm)
+		}
+		if strike := pick(d, kinds...); r.options.Keep == nil || r.options.Keep(number) {
+			r.later(at, func() {
+				r.striking = number
+				strike(r, newDice(r.options.Seed, firstFaultStream+uint64(number)))
+				r.striking = 0
+			})
+		}
+	}
+	return count
+}
+
+// apt returns the faults that reach a job's own features.
+func apt(job *messages.Job) (kinds []fault) {
+	group := job.Groups[0]
+	if len(group.Tasks[0].Templates) > 0 {
+		kinds = append(kinds, (*run).changeData)
+	}
+	if group.Update.MaxParallel > 0 {
+		kinds = append(kinds, (*run).update, (*run).updateBadly)
+	}
+	if group.Update.MaxParallel > 0 && group.Count > 1 {
+		kinds = append(kinds, (*run).spoilData, (*run).restartJob)
+	}
+	if group.Update.Canary > 0 {
+		kinds = append(kinds, (*run).regret)
+	}
+	if group.StickyDisk {
+		kinds = append(kinds, (*run).update, (*run).update)
+	}
+	return kinds
+}
+
+// spell is how long a trouble lasts.
+func (r *run) spell(d dice) time.Duration {
+	return (10*time.Millisecond + d.upTo(pick(d, r.storm/20, r.storm/3, r.storm))).Round(time.Millisecond)
+}
+
+func (r *run) set(datum model.Datum, value string) {
+	r.sayf("%s %s becomes %q", datum.Kind, datum.Name, value)
+	r.node.World.Set(datum, value)
+}
+
+func freshValue(d dice) string { return "v" + strconv.Itoa(d.IntN(100_000)) }
+
+func (r *run) changeData(d dice) {
+	datum := pick(d, r.node.World.Data()...)
+	if datum.Kind == "" {
+		return
+	}
+	r.set(datum, freshValue(d))
+	again := func() { r.set(datum, freshValue(d)) }
+	switch d.IntN(8) {
+	case 0: // it flaps
+		for i := range 6 {
+			r.later(time.Duration(i+1)*30*time.Millisecond, again)
+		}
+	case 1, 2: // it changes again while the task is being told
+		r.delayAnswers("SignalTask", "RunScript", "StartTask")
+		r.later(d.upTo(500*time.Millisecond), again)
+	case 3, 4: // something else happens on its way to the task
+		r.delayAnswers("WaitTask")
+		strike := pick(d, (*run).crashTask, (*run).crashTask, (*run).crashAgent, (*run).panicActor, (*run).restart)
+		r.later(d.upTo(5*r.latency), func() { strike(r, d) })
+	}
+}
+
+// delayAnswers widens, for a second, the gap in which an actor does not yet know what has happened.
+func (r *run) delayAnswers(effects ...string) {
+	w := r.node.World
+	for _, effect := range effects {
+		w.Inject(model.Trouble{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: w.Now().Add(time.Second)})
+	}
+}
+
+func (r *run) spoilData(d dice) {
+	datum := pick(d, r.node.World.Data()...)
+	if datum.Kind == "" {
+		return
+	}
+	if value := pick(d, "", model.Poison, model.Unhealthy, model.Crashing); value != "" {
+		r.set(datum, value)
+	} else {
+		r.sayf("%s %s is deleted", datum.Kind, datum.Name)
+		r.node.World.Delete(datum)
+	}
+	r.spoiled = append(r.spoiled, datum)
+}
+
+func (r *run) crashTask(d dice) {
+	if p := pick(d, r.node.World.Running()...); p != nil {
+		exit := pick(d, messages.Exit{Code: 1}, messages.Exit{}, messages.Exit{Signal: "SIGSEGV"}, messages.Exit{OOM: true}, messages.Exit{Unknown: true})
+		r.sayf("%s ends: %s", p.Run.Task, exit)
+		r.node.World.Exit(p, exit)
+	}
+}
+
+var misbehaviours = []struct {
+	what   string
+	change func(*model.Behaviour)
+}{
+	{"ignores signals", func(b *model.Behaviour) { b.IgnoreSignals = true }},
+	{"is slow to stop", func(b *model.Behaviour) { b.StopAfter = 700 * time.Millisecond }},
+	{"hangs", func(b *model.Behaviour) { b.Unhealthy, b.IgnoreSignals = true, true }},
+	{"is unhealthy", func(b *model.Behaviour) { b.Unhealthy = true }},
+	{"fails its scripts", func(b *model.Behaviour) { b.FailScripts = true }},
+	{"crashes after each start", func(b *model.Behaviour) { b.ExitAfter, b.ExitCode = 150*time.Millisecond, 1 }},
+	{"crashes after each start", func(b *model.Behaviour) { b.ExitAfter, b.ExitCode = time.Millisecond, 1 }},
+	{"cannot start", func(b *model.Behaviour) { b.FailStart = messages.Failed }},
+}
+
+func (r *run) misbehave(d dice) {
+	task, how := messages.TaskRef{Name: r.anyTask(d).Name}, pick(d, misbehaviours...)
+	if task.Name == "" {
+		return
+	}
+	r.sayf("task %s %s", task.Name, how.what)
+	r.node.Behave(task, how.change)
+	if d.oneIn(2) {
+		r.crashTask(d)
+	}
+}
+
+func (r *run) failCheck(d dice) {
+	a, _, _ := r.anyAlloc(d)
+	name, status := pick(d, a.Services.Endpoints...).Service.Name, pick(d, messages.Critical, messages.Critical, messages.Warning)
+	if name != "" {
+		r.sayf("the checks of %s are %s", name, status)
+		r.node.World.SetCheck(name, status)
+	}
+}
+
+// fallible lists effects with the kinds of fault that each can have. Those that
+// one family's feature needs stand together.
+var fallible = [][]struct {
+	effect string
+	kinds  []messages.FaultKind
+}{
+	{{"StartTask", anyKind}, {"InspectTask", mendable}, {"WaitTask", mendable}, {"RemoveRun", mendable}},
+	{{"SignalTask", mendable}, {"KillTask", mendable}, {"RunScript", mendable}, {"RunCheck", mendable}},
+	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", mendable}, {"WriteToken", mendable}},
+	{{"ClaimPorts", mendable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", mendable}, {"RemoveAlloc", mendable}, {"ListAllocs", mendable}, {"NextLaunch", mendable}},
+	{{"OpenSocket", anyKind}, {"CloseSocket", mendable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", mendable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
+	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
+	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"RevokeIdentity", remote}},
+	{{"CreateToken", remote}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
+}
+
+var (
+	mendable = []messages.FaultKind{messages.Failed, messages.Unreachable, messages.NodeTrouble}
+	anyKind  = []messages.FaultKind{messages.Failed, messages.Failed, messages.Unreachable, messages.NodeTrouble, messages.NodeTrouble, messages.Fatal}
+	remote   = []messages.FaultKind{messages.Unreachable, messages.Unreachable, messages.Busy, messages.Denied, messages.Failed}
+)
+
+// failEffects makes a family of effects unreliable, or all of them.
+func (r *run) failEffects(d dice) {
+	spell, skip, families := r.spell(d), pick(d, 0, 0.5), fallible
+	if d.oneIn(3) {
+		skip = 0.75
+	} else {
+		families = families[d.IntN(len(families)):][:1]
+	}
+	for _, family := range families {
+		for _, f := range family {
+			t := model.Trouble{Effect: f.effect, Kind: pick(d, f.kinds...), Skip: skip, Until: r.node.World.Now().Add(spell)}
+			t.Late = t.Kind == messages.Unreachable && d.oneIn(2)
+			r.node.World.Inject(t)
+		}
+	}
+	what := "all effects"
+	if len(families) == 1 {
+		what = families[0][0].effect + " and its kin"
+	}
+	r.sayf("%.0f%% of %s fail for %s", 100-100*skip, what, spell)
+}
+
+func (r *run) slowEffects(d dice) {
+	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, fallible...)...).effect, pick(d, pick(d, fallible...)...).effect)
+	spell, delay := r.spell(d), d.millis(50, 400, 1500)
+	r.sayf("%s takes %s longer, for %s", effect, delay, spell)
+	r.node.World.Inject(model.Trouble{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(spell)})
+}
+
+func (r *run) failDisk(d dice) {
+	spell := r.spell(d)
+	r.sayf("the disk fails for %s", spell)
+	for _, effect := range []string{"Commit", "Render"}[:1+d.IntN(2)] {
+		r.node.World.Inject(model.Trouble{Effect: effect, Kind: messages.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(spell)})
+	}
+}
+
+func (r *run) outage(d dice, server string, set func(model.Condition)) {
+	condition, spell := pick(d, model.Down, model.Down, model.Denying, model.Crowded), r.spell(d)
+	r.sayf("%s: %s, for %s", server, condition, spell)
+	set(condition)
+	r.later(spell, func() {
+		r.sayf("%s: up", server)
+		set(model.Up)
+	})
+}
+
+func (r *run) upsetConsul(d dice) {
+	switch w := r.node.World; d.IntN(5) {
+	case 0, 1:
+		r.restartConsul()
+	case 2:
+		r.sayf("Consul resets its index")
+		w.ResetIndex()
+	default:
+		r.outage(d, "Consul", w.SetConsul)
+	}
+}
+
+// restartConsul keeps Consul away for longer than any effect is under way. A real
+// restart is never so quick that a watch misses it between two requests.
+func (r *run) restartConsul() {
+	w := r.node.World
+	r.sayf("Consul restarts empty")
+	w.RestartConsul()
+	w.SetConsul(model.Down)
+	w.After(35*r.latency, func() { w.SetConsul(model.Up) })
+}
+
+func (r *run) upsetVault(d dice) {
+	w := r.node.World
+	if task := r.anyTask(d); d.oneIn(2) && w.Vault.Tokens[task] != nil {
+		r.sayf("the Vault token of %s is revoked", task)
+		w.ExpireToken(task)
+		return
+	}
+	r.outage(d, "Vault", w.SetVault)
+}
+
+func (r *run) upsetHost(d dice) {
+	w := r.node.World
+	a, _, _ := r.anyAlloc(d)
+	if sockets := w.Alloc(a.Status.ID).Sockets; len(sockets) > 0 {
+		kind := messages.GRPCSocket
+		if !sockets[kind] {
+			kind = messages.HTTPSocket
+		}
+		r.sayf("the listener on %s of %s fails", kind, a.Status.ID)
+		w.BreakSocket(messages.SocketRef{Alloc: a.Status.ID, Kind: kind})
+		return
+	}
+	r.sayf("other programs take ports")
+	for _, port := range []int{8080, 9090, w.Node.MinPort, w.Node.MinPort + 1, w.Node.MinPort + 2} {
+		w.TakePort(port, true)
+	}
+}
+
+func (r *run) panicActor(d dice) {
+	if !d.oneIn(4) {
+		inject := messages.InjectPanic{After: 1 + d.IntN(pick(d, 5, 40)), Late: d.oneIn(2)}
+		r.sayf("handler call %d from now panics", inject.After)
+		r.node.Inject(inject)
+		return
+	}
+	trap, times := simnode.Trap{Actor: pick(d, r.options.Kinds...).Name}, pick(d, 1, 1, 2, 6)
+	r.sayf("the next %d messages to a %s actor make it panic", times, trap.Actor)
+	for range times {
+		r.node.SetTrap(trap)
+	}
+}
+
+func (r *run) crashAgent(d dice) {
+	r.sayf("the agent is killed")
+	r.node.Crash()
+	r.comeBack(d)
+}
+
+func (r *run) reboot(d dice) {
+	r.sayf("the machine loses power")
+	r.node.Reboot()
+	r.comeBack(d)
+}
+
+func (r *run) comeBack(d dice) {
+	if d.oneIn(4) {
+		r.node.World.LeaveAlloc("left-over")
+	}
+	r.later(pick(d, time.Millisecond, time.Millisecond, r.spell(d)), r.startAgent)
+}
+
+func (r *run) startAgent() {
+	if !r.node.Up() {
+		r.sayf("an agent starts")
+		r.node.Start()
+	}
+}

@@ -1,0 +1,242 @@
+package run
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/messages"
+)
+
+// What people and schedulers do at awkward moments counts among the faults.
+
+// send gives a command, and describes it.
+func (r *run) send(command messages.Command) {
+	r.say(func() string { return timeline.Describe(command) })
+	r.node.Send(command)
+}
+
+// submit runs a job in the way that the seed has chosen for it.
+func (r *run) submit(job *messages.Job) {
+	if !r.placing || job.Periodic != nil || job.Parameterized != nil {
+		r.send(messages.Submit{Job: job})
+		return
+	}
+	for _, group := range job.Groups {
+		for index := range group.Count {
+			id := fmt.Sprintf("%s-%s-%s%d", job.Key.Namespace, job.Key.ID, group.Name, index)
+			place := messages.Place{Job: job, Alloc: messages.AllocID(id), Group: group.Name, Index: index}
+			if ports := group.Network.Ports; index == 0 && len(ports) > 0 && ports[0].Static == 0 {
+				place.Ports = map[string]int{ports[0].Label: 9090}
+			}
+			r.send(place)
+		}
+	}
+}
+
+// anyAlloc prefers an allocation that has not finished.
+func (r *run) anyAlloc(d dice) (view.Alloc, messages.ForJob, bool) {
+	allocs := r.node.View.Allocs(messages.JobKey{}, "")
+	if !d.oneIn(8) {
+		allocs = slices.DeleteFunc(allocs, func(a view.Alloc) bool { return a.Status.State.Final() })
+	}
+	a := pick(d, allocs...)
+	if a.Status.Job == nil {
+		return a, messages.ForJob{}, false
+	}
+	return a, messages.ForJob{Job: a.Status.Job.Key}, true
+}
+
+func (r *run) anyTask(d dice) messages.TaskRef {
+	a, _, _ := r.anyAlloc(d)
+	return pick(d, a.Tasks...).Task
+}
+
+// edits are the changes to a job. The first few can be made in place.
+var edits = []struct {
+	what  string
+	apply func(d dice, g *messages.Group, mark string)
+}{
+	{"nothing", func(dice, *messages.Group, string) {}},
+	{"the count", func(d dice, g *messages.Group, _ string) { g.Count = pick(d, 0, 1, 2, 3) }},
+	{"the restart policy", func(_ dice, g *messages.Group, _ string) { g.Tasks[0].Restart.Attempts++ }},
+	{"a template's text", func(_ dice, g *messages.Group, mark string) {
+		if templates := g.Tasks[0].Templates; len(templates) > 0 && templates[0].Data != "" {
+			templates[0].Data += "\n#" + mark
+		}
+	}},
+	{"the services", func(d dice, g *messages.Group, mark string) {
+		for _, services := range []*[]messages.Service{&g.Services, &g.Tasks[0].Services} {
+			switch {
+			case len(*services) == 0:
+			case (*services)[0].Connect == nil && d.oneIn(3):
+				*services = (*services)[1:]
+			default:
+				(*services)[0].Tags = []string{mark}
+			}
+		}
+	}},
+	{"the disk", func(_ dice, g *messages.Group, _ string) { g.StickyDisk = !g.StickyDisk }},
+	{"the mesh", rewire},
+	{"the Consul socket", func(_ dice, g *messages.Group, _ string) { g.ConsulSocket = g.Network.Bridge }},
+	{"the environment and the count", func(d dice, g *messages.Group, mark string) {
+		setVersion(d, g, mark)
+		g.Count = pick(d, 1, 2, 3)
+	}},
+	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
+}
+
+func setVersion(_ dice, g *messages.Group, mark string) {
+	g.Tasks[0].Env = map[string]string{"VERSION": mark}
+}
+
+func (r *run) update(d dice) {
+	i, job := d.IntN(len(r.jobs)), new(messages.Job)
+	if err := codec.Unmarshal(codec.Marshal(r.jobs[i]), job); err != nil {
+		panic(err)
+	}
+	edit, group := pick(d, edits...), &job.Groups[d.IntN(len(job.Groups))]
+	edit.apply(d, group, "v"+strconv.Itoa(d.IntN(1000)))
+	if job.Type == messages.SystemJob || job.Type == messages.SysbatchJob {
+		group.Count = 1
+	}
+	if len(job.Groups) > 1 && d.oneIn(4) {
+		job.Groups = job.Groups[:1]
+	}
+	if edit.what != "nothing" || len(job.Groups) != len(r.jobs[i].Groups) {
+		r.jobs[i] = sealed(job)
+	}
+	r.sayf("job %s is submitted again, with a change to %s", job.Key, edit.what)
+	if d.oneIn(10) {
+		r.send(messages.Submit{Job: r.jobs[i], IfVersion: new(d.IntN(3) - 1)})
+		return
+	}
+	r.submit(r.jobs[i])
+}
+
+// updateBadly submits a version whose tasks are unhealthy, or end, for a while.
+func (r *run) updateBadly(d dice) {
+	how := pick(d, misbehaviours...)
+	r.sayf("each task that starts from now on %s", how.what)
+	r.node.BehaveNext(messages.TaskRef{}, how.change)
+	r.update(d)
+	r.later(r.spell(d), func() { r.node.Reform(messages.TaskRef{}) })
+}
+
+// regret updates a job, promotes its canaries, and then fails the deployment.
+func (r *run) regret(d dice) {
+	r.update(d)
+	target, promoteAt := messages.ForJob{Job: r.jobs[0].Key}, r.storm/8+d.upTo(r.storm/8)
+	r.later(promoteAt, func() { r.send(messages.Promote{ForJob: target}) })
+	r.later(promoteAt+d.upTo(r.storm/40), func() { r.send(messages.FailDeployment{ForJob: target}) })
+}
+
+func stopOptions(d dice) messages.StopOptions {
+	return messages.StopOptions{NoDelay: d.oneIn(6), Force: d.oneIn(8)}
+}
+
+func (r *run) stopJob(d dice) {
+	i := d.IntN(len(r.jobs))
+	r.send(messages.StopJob{ForJob: messages.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)})
+	if !d.oneIn(4) {
+		r.later(d.millis(1, 50, 1500), func() { r.submit(r.jobs[i]) })
+	}
+}
+
+func (r *run) stopAlloc(d dice) {
+	if a, job, ok := r.anyAlloc(d); ok {
+		r.send(messages.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID})
+	}
+}
+
+func (r *run) restart(d dice) {
+	if a, job, ok := r.anyAlloc(d); ok {
+		command := messages.Restart{ForJob: job, Alloc: a.Status.ID, Task: pick(d, a.Tasks...).Task.Name}
+		if d.oneIn(2) {
+			command.Task, command.All = "", d.oneIn(2)
+		}
+		r.send(command)
+	}
+}
+
+// restartJob does what `runtime restart JOB` does.
+func (r *run) restartJob(d dice) {
+	_, job, ok := r.anyAlloc(d)
+	task := pick(d, "", "main")
+	for _, a := range r.node.View.Allocs(job.Job, "") {
+		if ok && a.Status.Stop == "" && a.Status.Next == "" {
+			r.send(messages.Restart{ForJob: job, Alloc: a.Status.ID, Task: task, InTurn: true})
+		}
+	}
+}
+
+func (r *run) signal(d dice) {
+	if a, job, ok := r.anyAlloc(d); ok {
+		r.send(messages.SendSignal{ForJob: job, Alloc: a.Status.ID, Task: pick(d, "", pick(d, a.Tasks...).Task.Name), Signal: "SIGWINCH"})
+	}
+}
+
+// steer does one of the things that an operator can do to a rollout.
+func (r *run) steer(d dice) {
+	if a, job, ok := r.anyAlloc(d); ok {
+		judged := []messages.AllocID{a.Status.ID}
+		r.send(pick[messages.Command](d,
+			messages.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
+			messages.FailDeployment{ForJob: job},
+			messages.RetryFailed{ForJob: job},
+			messages.Revert{ForJob: job, Version: d.IntN(3)},
+			messages.SetHealth{ForJob: job, Healthy: judged},
+			messages.SetHealth{ForJob: job, Unhealthy: judged},
+		))
+	}
+}
+
+// dispatch is mostly a proper one.
+func (r *run) dispatch(d dice, job *messages.Job) {
+	command := messages.Dispatch{ForJob: messages.ForJob{Job: job.Key}, Meta: map[string]string{}}
+	if p := job.Parameterized; p != nil {
+		for _, key := range p.MetaRequired {
+			command.Meta[key] = "x"
+		}
+		if p.Payload != messages.PayloadForbidden {
+			command.Payload = "${secret.00}"
+		}
+	}
+	if d.oneIn(8) {
+		command.Meta, command.Payload = pick(d, nil, map[string]string{"odd": "x"}), pick[messages.Secret](d, "", "${secret.01}")
+	}
+	r.send(command)
+}
+
+// tend does what the rollouts wait for, as an operator would in the end.
+func (r *run) tend() {
+	for _, job := range r.node.View.Jobs() {
+		s := job.Status
+		if len(s.Deployments) == 0 || s.Deployments[0].State != messages.DeploymentRunning {
+			continue
+		}
+		target := messages.ForJob{Job: s.Key}
+		for _, a := range r.node.View.Allocs(s.Key, "") {
+			group := a.Status.Job.Group(a.Status.Group)
+			if group.Update.Health == messages.HealthByHand && a.Status.Health == "" && a.Status.State == messages.AllocRunning && a.Status.Deployment == s.Deployments[0].ID {
+				r.send(messages.SetHealth{ForJob: target, Healthy: []messages.AllocID{a.Status.ID}})
+			}
+		}
+		if slices.ContainsFunc(s.Deployments[0].Groups, func(g messages.GroupRollout) bool { return g.Canaries > 0 && !g.Promoted && g.Healthy >= g.Canaries }) {
+			r.send(messages.Promote{ForJob: target})
+		}
+	}
+}
+
+// later arranges a call, unless the faults have ended by then.
+func (r *run) later(d time.Duration, call func()) {
+	r.node.World.After(d, func() {
+		if !r.healed {
+			call()
+		}
+	})
+}

@@ -1,0 +1,284 @@
+// Package run turns a seed into a whole simulation: a machine, jobs unless some
+// are given, and a few seconds of faults. Then it heals the world and requires the
+// node to converge, and at last it stops every job and requires that nothing is left.
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"hash"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/sim/check"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/sim/simnode"
+	"github.com/troupe/troupe/messages"
+)
+
+// The streams of a seed.
+const (
+	machineStream = iota
+	jobStream
+	planStream
+	snapshotStream
+	probeStream
+	correctionStream
+	endStream
+	firstFaultStream
+)
+
+// Options say what to run.
+type Options struct {
+	Kinds []loop.Kind
+	Seed  uint64
+	Jobs  []*messages.Job // none: the seed makes some up
+	// Keep says which of the seed's faults happen. They count from 1. Nil keeps all.
+	Keep func(fault int) bool
+	// Restores is how often the actors are replaced by those of their snapshot, which
+	// must make no difference. 0 leaves it to the seed, and -1 means never.
+	Restores int
+
+	Record func(simnode.Entry) // may be nil
+	Trace  hash.Hash           // may be nil
+}
+
+// Outcome is how a run went.
+type Outcome struct {
+	Violation *check.Violation // the first, or nil
+	Faults    int              // how many the seed has, kept or not
+	Steps     int
+	Simulated time.Duration
+}
+
+type run struct {
+	options Options
+	node    *simnode.Node
+	jobs    []*messages.Job // the latest version of each
+
+	latency  time.Duration
+	storm    time.Duration // how long the faults go on
+	patience time.Duration // how long convergence may take
+	maxSteps int           // and how many steps, so that a node that churns fails soon
+	placing  bool          // the jobs are placed as by a scheduler
+
+	striking int // the fault that is at work
+	spoiled  []model.Datum
+	healed   bool
+}
+
+// Run runs one seed.
+func Run(options Options) Outcome {
+	r := newRun(options)
+	defer r.node.Close()
+	faults := r.begin()
+	r.pass(r.storm + r.storm/4)
+	r.heal()
+	r.await(r.node.Checker.Unsettled)
+	r.probe()
+	r.starveChecks()
+	r.probeCorrection()
+	r.end()
+
+	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
+	if r.failed() {
+		outcome.Violation = r.node.Checker.Violations[0]
+	}
+	return outcome
+}
+
+func newRun(options Options) *run {
+	d := newDice(options.Seed, machineStream)
+	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), storm: time.Minute, patience: 3 * time.Hour, maxSteps: 1_000_000}
+	r.node = simnode.New(simnode.Options{
+		Kinds: options.Kinds, Seed: options.Seed, Latency: r.latency, InventData: true,
+		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
+	})
+	w := r.node.World
+	w.Node.FollowAddress = true
+	w.Consul.Facts.ACLs = d.oneIn(2)
+	w.Node.ConsulConnections = pick(d, 100, 100, 12, 8)
+	if len(r.jobs) > 0 {
+		for _, job := range r.jobs {
+			Provide(&w.Node, job)
+			satisfy(&w.Node, job)
+		}
+		return r
+	}
+	r.jobs, r.storm, r.patience = generateJobs(newDice(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
+	r.placing, r.maxSteps = d.oneIn(10), 10_000
+	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
+	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
+	w.Node.MaxPort = w.Node.MinPort + pick(d, 40, 12000)
+	w.Vault.TokenTTL, w.Vault.LeaseTTL, w.Vault.MaxTTL = d.millis(2000, 5000), d.millis(4000, 60000), d.millis(0, 0, 9000)
+	w.Node.VaultToken = d.oneIn(8)
+	if d.oneIn(8) {
+		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
+	}
+	w.Consul.DiscardOutput, w.Consul.DownInstances = d.oneIn(4), d.oneIn(4)
+	return r
+}
+
+// begin starts the agent and the jobs, and returns the number of faults to come.
+func (r *run) begin() int {
+	r.node.Start()
+	d := newDice(r.options.Seed, planStream)
+	for _, job := range r.jobs {
+		r.submit(job)
+		if job.Parameterized != nil || job.Periodic != nil || d.oneIn(50) {
+			for range 2 {
+				own := newDice(d.Uint64(), 0)
+				r.later(d.upTo(r.storm/2), func() { r.dispatch(own, job) })
+			}
+		}
+	}
+	snapshots := newDice(r.options.Seed, snapshotStream)
+	for range cmp.Or(r.options.Restores, snapshots.IntN(9)/8) {
+		r.later(snapshots.upTo(pick(snapshots, 20*r.latency, r.storm, r.storm)), r.node.Restore)
+	}
+	return r.plan(d)
+}
+
+func (r *run) failed() bool { return len(r.node.Checker.Violations) > 0 }
+
+func (r *run) pass(d time.Duration) { r.node.RunUntil(d, r.failed) }
+
+func (r *run) heal() {
+	if r.healed = true; r.failed() {
+		return
+	}
+	r.sayf("the faults end")
+	r.node.World.Heal()
+	r.node.World.Consul.Facts.Version = model.ConsulVersion // an old one refuses some jobs for good
+	r.node.Reform(messages.TaskRef{})
+	r.node.ClearTraps()
+	d := newDice(r.options.Seed, endStream)
+	for _, datum := range r.spoiled {
+		r.set(datum, freshValue(d))
+	}
+	if r.node.Checker.Suspended() {
+		r.node.Crash()
+	}
+	r.startAgent()
+	for _, job := range r.node.View.Jobs() {
+		if job.Status.Job != nil && job.Status.Job.Periodic != nil { // or the node would never come to rest
+			r.send(messages.StopJob{ForJob: messages.ForJob{Job: job.Status.Key}})
+		}
+	}
+}
+
+// await lets time pass until nothing is amiss, and fails the run if that takes too long.
+func (r *run) await(amiss func() *check.Violation) {
+	start, steps := r.node.Elapsed(), r.node.Steps
+	for !r.failed() {
+		violation, waited := amiss(), r.node.Elapsed()-start
+		if violation == nil {
+			return
+		}
+		if waited > r.patience || r.node.Steps-steps > r.maxSteps {
+			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", waited.Round(time.Second), violation.Text)
+			return
+		}
+		r.tend()
+		r.pass(200*time.Millisecond + waited/8)
+	}
+}
+
+// probe holds a node that has converged to its promises of speed: a changed key is
+// rendered, and services are back in an emptied Consul, within two seconds.
+func (r *run) probe() {
+	const promise = 2 * time.Second
+	d, w, checker := newDice(r.options.Seed, probeStream), r.node.World, r.node.Checker
+	if r.failed() || checker.OverBudget() || !d.oneIn(3) {
+		return
+	}
+	amiss, datum := checker.Unregistered, pick(d, w.Data()...)
+	if datum.Kind != "key" || d.oneIn(2) {
+		r.restartConsul()
+		r.node.RunUntil(time.Second, func() bool { return w.Consul.Condition() == model.Up })
+	}
+	if datum.Kind == "key" {
+		r.set(datum, freshValue(d))
+		amiss = checker.Unrendered
+	}
+	// The world's own slowness is not the node's fault.
+	limit := promise + 50*r.latency + checker.LongestWait()
+	if slices.ContainsFunc(w.Data(), func(d model.Datum) bool { return d.Kind == "service" }) {
+		limit += messages.CatalogSettle
+	}
+	for waited := time.Duration(0); !r.failed(); waited += promise / 10 {
+		violation := amiss()
+		if violation == nil {
+			break
+		}
+		// An agent that started during an outage cannot tell a down instance from an unchecked one.
+		doubting := w.Now().Sub(w.Consul.FirstAnswerRefusedAt) < promise
+		if waited > limit && (!doubting || waited > limit+messages.CatalogPatience) {
+			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
+		}
+		r.pass(promise / 10)
+	}
+	r.await(checker.Unsettled)
+}
+
+// probeCorrection gives a key a value that crashes its readers. Once that has failed a
+// replica, a good value must have it replaced within two seconds.
+func (r *run) probeCorrection() {
+	const promise = 2 * time.Second
+	d, checker := newDice(r.options.Seed, correctionStream), r.node.Checker
+	datum := pick(d, r.node.World.Data()...)
+	if r.failed() || checker.OverBudget() || datum.Kind != "key" || !d.oneIn(4) {
+		return
+	}
+	r.set(datum, model.Crashing)
+	for range 20 {
+		if r.pass(r.storm / 16); checker.Uncorrected() != nil {
+			break
+		}
+	}
+	r.set(datum, freshValue(d))
+	r.pass(promise + 50*r.latency)
+	if violation := checker.Uncorrected(); violation != nil && !r.failed() {
+		checker.Fail("prompt", "%s after the correction, %s", promise, violation.Text)
+	}
+	r.await(checker.Unsettled)
+}
+
+func (r *run) end() {
+	d := newDice(r.options.Seed, endStream)
+	for _, purge := range []bool{false, true} {
+		if r.failed() || !purge && d.oneIn(2) {
+			continue
+		}
+		asked := map[messages.JobKey]bool{}
+		r.await(func() *check.Violation {
+			// A job whose actor is resting after its panics shows up late.
+			for _, job := range r.node.View.Jobs() {
+				if key := job.Status.Key; !asked[key] {
+					asked[key] = true
+					r.send(messages.StopJob{ForJob: messages.ForJob{Job: key}, Purge: purge})
+				}
+			}
+			if jobs := r.node.View.Jobs(); purge && len(jobs) > 0 {
+				return &check.Violation{Invariant: "converges", Text: fmt.Sprintf("job %s has not been purged", jobs[0].Status.Key)}
+			}
+			return r.node.Checker.Leaked()
+		})
+	}
+}
+
+// say puts a line into the timeline, if anyone reads it.
+func (r *run) say(text func() string) {
+	switch {
+	case r.options.Record == nil:
+	case r.striking > 0:
+		r.node.Note("fault %d: %s", r.striking, text())
+	default:
+		r.node.Note("%s", text())
+	}
+}
+
+func (r *run) sayf(format string, args ...any) {
+	r.say(func() string { return fmt.Sprintf(format, args...) })
+}

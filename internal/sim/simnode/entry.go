@@ -1,0 +1,147 @@
+package simnode
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages"
+)
+
+// Entry is one line of a timeline, not yet put into words. One of Note, Input,
+// Output, Ended and Wrote is set.
+type Entry struct {
+	At  time.Duration
+	Who messages.Addr
+
+	Note string
+
+	Input   messages.Message
+	From    messages.Addr   // the actor that sent Input, if one did
+	Answers messages.Effect // the effect that Input answers, if any
+
+	Output messages.Output
+	Ended  *model.Process
+
+	Wrote *model.File
+	Task  messages.TaskRef
+}
+
+// Type names the entry for filters: the type of its message, or of the effect that it answers.
+func (e Entry) Type() string {
+	switch {
+	case e.Answers != nil:
+		return codec.Name(e.Answers)
+	case e.Input != nil:
+		return codec.Name(e.Input)
+	case e.Output != nil:
+		return codec.Name(e.Output)
+	case e.Ended != nil:
+		return "Exit"
+	case e.Wrote != nil:
+		return "File"
+	default:
+		return "Note"
+	}
+}
+
+// Notable reports whether the entry belongs to the story: an event, a change in
+// the world, a refusal, or a failure of something other than a routine poll.
+func (e Entry) Notable() bool {
+	switch out := e.Output.(type) {
+	case nil:
+	case messages.Event:
+		return true
+	case messages.Reply:
+		return !out.Fault.OK()
+	default:
+		return deed(out) != ""
+	}
+	if result, ok := e.Input.(messages.Result); ok {
+		return !result.Failure().OK() && deed(e.Answers) != ""
+	}
+	return e.Input == nil && e.Ended == nil
+}
+
+// Words returns who the entry is about, and what happened.
+func (e Entry) Words() (who, what string) {
+	who = timeline.Who(cmp.Or(e.Who, messages.NodeAddr))
+	result, _ := e.Input.(messages.Result)
+	switch {
+	case e.Note != "":
+		return "*", timeline.Clean(e.Note)
+	case e.Ended != nil:
+		return "world", timeline.Clean(fmt.Sprintf("%s#%d ends: %s", e.Ended.Run.Task, e.Ended.Run.Run, e.Ended.Exit))
+	case e.Wrote != nil && e.Wrote.Inputs == "":
+		return "world", timeline.Clean(fmt.Sprintf("%s has a new %s", e.Task, e.Wrote.Path))
+	case e.Wrote != nil:
+		return "world", timeline.Clean(fmt.Sprintf("%s has %s = %.60q", e.Task, e.Wrote.Path, e.Wrote.Content))
+	case result != nil && !result.Failure().OK():
+		fault := result.Failure()
+		return who, timeline.Clean(fmt.Sprintf("<- %s %s: %s", e.Type(), fault.Kind, fault.Text))
+	case e.From != "":
+		return who, "<- " + timeline.Describe(e.Input) + " from " + timeline.Who(e.From)
+	case e.Answers != nil:
+		return who, "<- " + timeline.Describe(e.Input) + " for " + e.Type()
+	case e.Input != nil:
+		return who, "<- " + timeline.Describe(e.Input)
+	}
+	switch out := e.Output.(type) {
+	case messages.Event:
+		return who, timeline.Event(out)
+	case messages.Reply:
+		if !out.Fault.OK() {
+			return who, timeline.Clean(fmt.Sprintf("refused (%s): %s", out.Fault.Kind, out.Fault.Text))
+		}
+	}
+	if text := deed(e.Output); text != "" {
+		return who, "-> " + timeline.Clean(text)
+	}
+	return who, "-> " + timeline.Describe(e.Output)
+}
+
+func (e Entry) String() string {
+	who, what := e.Words()
+	return fmt.Sprintf("%9s  %-28s %s", timeline.Elapsed(e.At), who, what)
+}
+
+// deed words the effects that change something which a user can see.
+func deed(out messages.Output) string {
+	var detail string
+	switch e := out.(type) {
+	case messages.StartTask:
+		detail = fmt.Sprintf("#%d", e.Run.Run)
+	case messages.SignalTask:
+		detail = fmt.Sprintf("#%d %s", e.Run.Run, cmp.Or(e.Signal, "(stop signal)"))
+	case messages.KillTask:
+		detail = fmt.Sprintf("#%d", e.Run.Run)
+	case messages.RunScript:
+		detail = e.Script.Command
+	case messages.FetchArtifact:
+		detail = e.Artifact.Source
+	case messages.RegisterService:
+		detail = messages.TrimServicePrefix(e.ID)
+	case messages.DeregisterService:
+		detail = messages.TrimServicePrefix(e.ID)
+	case messages.CreateIdentity:
+		detail = e.Task.String()
+	case messages.RevokeIdentity:
+		detail = e.Task.String()
+	case messages.CreateToken:
+		detail = e.Task.String()
+	case messages.RevokeToken:
+		detail = e.Task.String()
+	case messages.ReleaseAlloc:
+		detail = string(e.Alloc)
+	case messages.RemoveAlloc:
+		detail = string(e.Alloc)
+	case messages.Bootstrap, messages.WriteConfigEntry, messages.OpenSocket, messages.CloseSocket:
+		return codec.Name(e)
+	default:
+		return ""
+	}
+	return codec.Name(out) + " " + detail
+}

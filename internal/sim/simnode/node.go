@@ -1,0 +1,300 @@
+// Package simnode joins the real actors to a simulated world, with the invariants
+// watching. Package sim, the sweep and the transcripts all drive it.
+package simnode
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/sim/check"
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxStepsAtOnce tells actors that spin from actors that are busy.
+const maxStepsAtOnce = 200_000
+
+// Options set a node up.
+type Options struct {
+	Kinds []loop.Kind
+
+	// Seed, Latency and InventData are as in model.Options.
+	Seed       uint64
+	Latency    time.Duration
+	InventData bool
+
+	// Record gets the entries of the timeline. It may be nil.
+	Record func(Entry)
+	// Trace is fed every input and output in the journal's encoding. It may be nil.
+	Trace hash.Hash
+	// Recode passes effects through the journal's codec too. Inputs always pass through it.
+	Recode bool
+}
+
+// Node is an agent on a simulated machine. It is not safe for concurrent use.
+type Node struct {
+	World   *model.World
+	Checker *check.Checker
+	// View holds what the current agent, or else the last one, has published.
+	View *view.View
+	// Steps counts the inputs so far.
+	Steps int
+
+	options Options
+	loop    *loop.Loop // nil while no agent runs
+	boots   uint64
+	notices []messages.Notice
+
+	lastRequest uint64
+	replies     map[uint64]*messages.Reply // of the commands that Call waits for
+
+	instant    messages.Time
+	stepsThen  int
+	behaviours []behaviourRule
+	traps      []Trap
+}
+
+// New returns a machine on which no agent runs yet.
+func New(options Options) *Node {
+	n := &Node{options: options, View: view.New(0), replies: map[uint64]*messages.Reply{}}
+	n.World = model.New(model.Options{
+		Seed: options.Seed, Latency: options.Latency, InventData: options.InventData,
+		Behave: n.behaviour, Observer: observer{n},
+	})
+	n.Checker = check.New(n.World)
+	return n
+}
+
+// Up reports whether an agent runs.
+func (n *Node) Up() bool { return n.loop != nil }
+
+// Elapsed is the virtual time since the simulation began.
+func (n *Node) Elapsed() time.Duration { return n.World.Now().Sub(model.Epoch) }
+
+// Start starts an agent, unless one runs.
+func (n *Node) Start() {
+	if n.Up() {
+		return
+	}
+	n.Checker.Opened(n.acceptsStore(), false)
+	n.boots++
+	n.loop, n.View = loop.New(n.loopOptions()), view.New(n.View.Index())
+	n.input(0, messages.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})
+}
+
+func (n *Node) loopOptions() loop.Options {
+	return loop.Options{Kinds: n.options.Kinds, Trace: n.onMessage, Panic: n.onPanic}
+}
+
+// Crash kills the agent. Tasks go on.
+func (n *Node) Crash() {
+	n.Close()
+	n.World.CrashAgent()
+	n.Checker.Crashed(false)
+}
+
+// Reboot cuts the machine's power. No agent runs until Start.
+func (n *Node) Reboot() {
+	n.Close()
+	n.World.Reboot()
+	n.Checker.Crashed(true)
+}
+
+// Close frees the actors, for another simulation to use their actor system.
+func (n *Node) Close() {
+	if n.Up() {
+		n.loop.Close()
+		n.loop = nil
+	}
+}
+
+// Restore replaces the actors by those of their own snapshot. Nothing that follows may differ for it.
+func (n *Node) Restore() {
+	if !n.Up() {
+		return
+	}
+	restored, err := loop.Restore(n.loopOptions(), n.loop.Snapshot())
+	if err != nil {
+		n.Checker.Fail("snapshot", "%v", err)
+		return
+	}
+	n.loop.Close()
+	n.loop = restored
+}
+
+// State returns the actors' addresses, and a look at each.
+func (n *Node) State() (addrs []messages.Addr, state func(messages.Addr) loop.Actor) {
+	if !n.Up() {
+		return nil, nil
+	}
+	return n.loop.Addrs(), n.loop.State
+}
+
+// Send gives the agent a command, and does not wait for the reply.
+func (n *Node) Send(command messages.Command) {
+	n.lastRequest++
+	n.input(n.lastRequest, command)
+}
+
+// Call gives the agent a command, and lets time pass until it replies.
+func (n *Node) Call(command messages.Command) messages.Reply {
+	request, boots := n.lastRequest+1, n.boots
+	n.replies[request] = nil
+	defer delete(n.replies, request)
+	n.Send(command)
+	n.RunUntil(time.Hour, func() bool { return n.replies[request] != nil || !n.Up() || n.boots != boots })
+	if reply := n.replies[request]; reply != nil {
+		return *reply
+	}
+	return messages.Reply{Fault: messages.Fault{Kind: messages.Unreachable, Text: "the agent does not answer"}}
+}
+
+// Inject arranges a panic in whichever actor is at work then.
+func (n *Node) Inject(p messages.InjectPanic) { n.input(0, p) }
+
+// Advance lets time pass. All that is due at its end has happened too.
+func (n *Node) Advance(d time.Duration) { n.RunUntil(d, func() bool { return false }) }
+
+// RunUntil lets at most limit pass, and stops as soon as done holds.
+func (n *Node) RunUntil(limit time.Duration, done func() bool) bool {
+	end := n.World.Now().Add(limit)
+	for !done() {
+		if !n.next(end) {
+			n.World.MoveTo(end)
+			return false
+		}
+	}
+	return true
+}
+
+// next lets one thing happen, if any is due by end. Timers go first, as in a live node.
+func (n *Node) next(end messages.Time) bool {
+	at, some := n.World.Next()
+	if n.Up() {
+		if timer, set := n.loop.NextTimer(); set && timer.At <= end && (!some || timer.At <= at) {
+			n.World.MoveTo(timer.At)
+			n.step(timer, nil)
+			return true
+		}
+	}
+	if some && at <= end {
+		n.World.Step()
+		return true
+	}
+	return false
+}
+
+func (n *Node) input(request uint64, m messages.Message) {
+	if n.Up() {
+		n.step(loop.Input{Request: request, Message: m}, nil)
+	}
+}
+
+// step runs the actors on one input, which answers an effect if that is set.
+func (n *Node) step(in loop.Input, effect messages.Effect) {
+	if in.At = n.World.Now(); n.spinning() {
+		return
+	}
+	box := codec.Pack(in.Message)
+	decoded, err := box.Message()
+	if err != nil {
+		n.Checker.Fail("codec", "%v", err)
+		return
+	}
+	in.Message = decoded
+	n.trace(in.At, in.Request, box)
+	n.record(Entry{Who: in.To, Input: in.Message, Answers: effect})
+
+	outputs := n.loop.Step(in)
+	n.notices = n.notices[:0]
+	for _, out := range outputs {
+		n.record(Entry{Who: out.From, Output: out.Value})
+		n.dispatch(out)
+	}
+	n.View.Apply(in.At, n.notices)
+	n.Checker.Step(in, outputs)
+}
+
+// spinning counts a step, and ends an agent that never lets time pass.
+func (n *Node) spinning() bool {
+	n.Steps++
+	if now := n.World.Now(); now != n.instant {
+		n.instant, n.stepsThen = now, n.Steps
+	}
+	if n.Steps-n.stepsThen <= maxStepsAtOnce {
+		return false
+	}
+	n.Checker.Fail("at rest", "the actors took %d steps at one instant", maxStepsAtOnce)
+	n.Crash()
+	return true
+}
+
+func (n *Node) dispatch(out loop.Output) {
+	value := out.Value
+	if n.options.Trace != nil {
+		n.trace(0, out.Request, codec.Pack(value))
+	}
+	if notice, ok := value.(messages.Notice); ok {
+		n.notices = append(n.notices, notice)
+		n.World.Notice(notice)
+		if reply, ok := notice.(messages.Reply); ok {
+			if _, wanted := n.replies[reply.Request]; wanted {
+				n.replies[reply.Request] = &reply
+			}
+		}
+		return
+	}
+	if n.options.Recode {
+		decoded, err := codec.Pack(value).Output()
+		if err != nil || !codec.Equal(decoded, value) {
+			n.Checker.Fail("codec", "a %s does not survive the journal's codec (%v)", codec.Name(value), err)
+			return
+		}
+		value = decoded
+	}
+	effect, _ := value.(messages.Effect)
+	n.World.Do(out.Request, effect, func(m messages.Message) { n.step(out.Answer(0, m), effect) })
+}
+
+func (n *Node) trace(at messages.Time, request uint64, box codec.Box) {
+	if h := n.options.Trace; h != nil {
+		head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(at)), request)
+		h.Write(append(head, box.Type...))
+		h.Write(box.Body)
+	}
+}
+
+// Note puts a line into the timeline.
+func (n *Node) Note(format string, args ...any) {
+	if n.options.Record != nil {
+		n.record(Entry{Note: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (n *Node) record(e Entry) {
+	if n.options.Record != nil {
+		e.At = n.Elapsed()
+		n.options.Record(e)
+	}
+}
+
+// observer passes on what the world does.
+type observer struct{ n *Node }
+
+func (o observer) Applied(request uint64, e messages.Effect) { o.n.Checker.Applied(request, e) }
+func (o observer) Started(p *model.Process)                  { o.n.Checker.Started(p) }
+
+func (o observer) Ended(p *model.Process) {
+	o.n.record(Entry{Ended: p})
+	o.n.Checker.Ended(p)
+}
+
+func (o observer) Wrote(task messages.TaskRef, old, file *model.File) {
+	o.n.record(Entry{Task: task, Wrote: file})
+	o.n.Checker.Wrote(task, old, file)
+}

@@ -1,0 +1,203 @@
+package transcript
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/internal/sim/simnode"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+)
+
+var commands = map[string]func(*script, *call){
+	"submit": (*script).submit, "place": (*script).place, "stop": (*script).stop, "restart": (*script).restart,
+	"signal": (*script).signal, "promote": (*script).promote, "health": (*script).health,
+	"reschedule": (*script).reschedule, "suspend": (*script).suspend,
+	"cripple": (*script).cripple, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
+	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
+
+	"advance": (*script).advance, "set": (*script).set, "delete": (*script).delete,
+
+	"exit": (*script).exit, "behave": (*script).behave, "fail": (*script).failEffect, "slow": (*script).slow,
+	"mend": (*script).mend, "consul": (*script).consul, "vault": (*script).vault, "expire-token": (*script).expireToken,
+	"check": (*script).check, "break-socket": (*script).breakSocket, "port": (*script).port, "leftover": (*script).leftover,
+	"crash-agent": (*script).crashAgent, "reboot": (*script).reboot, "start-agent": (*script).startAgent,
+	"panic": (*script).panic, "snapshot": (*script).snapshot, "node": (*script).configure,
+
+	"status": (*script).status, "why": (*script).why, "services": (*script).services, "files": (*script).files,
+	"env": (*script).env, "effects": (*script).effects, "state": (*script).state,
+	"settled": (*script).settled, "clean": (*script).clean, "show": (*script).show, "hide": (*script).hide,
+}
+
+// setupCommands can come before the first agent starts.
+var setupCommands = []string{"node", "consul", "vault", "set", "leftover", "show", "hide", "fail", "slow", "port", "behave"}
+
+// alloc finds an allocation by its name in the script, or by its id.
+func (s *script) alloc(word string) (messages.AllocID, bool) {
+	if slices.Contains(s.allocs, messages.AllocID(word)) {
+		return messages.AllocID(word), true
+	}
+	number, err := strconv.Atoi(strings.TrimPrefix(word, "a"))
+	if err != nil || word[0] != 'a' || number < 1 || number > len(s.allocs) {
+		return "", false
+	}
+	return s.allocs[number-1], true
+}
+
+func (s *script) needAlloc(c *call, word string) messages.AllocID {
+	id, ok := s.alloc(word)
+	if !ok {
+		c.fail("there is no allocation %q", word)
+	}
+	return id
+}
+
+// tasks reads a TASK, as a pattern for simnode.Matches.
+func (s *script) tasks(c *call) messages.TaskRef {
+	word := c.next("task")
+	if alloc, name, both := strings.Cut(word, "/"); both {
+		return messages.TaskRef{Alloc: s.needAlloc(c, alloc), Name: name}
+	}
+	if id, ok := s.alloc(word); ok {
+		return messages.TaskRef{Alloc: id}
+	}
+	return messages.TaskRef{Name: word}
+}
+
+// eachAlloc visits the allocation that a pattern names, or else the unfinished ones that have its task.
+func (s *script) eachAlloc(c *call, pattern messages.TaskRef, visit func(messages.ForJob, messages.AllocID)) {
+	found := false
+	for _, a := range s.node.View.Allocs(messages.JobKey{}, "") {
+		has := slices.ContainsFunc(a.Tasks, func(t messages.TaskStatus) bool { return simnode.Matches(pattern, t.Task) })
+		if a.Status.ID == pattern.Alloc || has && !a.Status.State.Final() {
+			found = true
+			visit(messages.ForJob{Job: a.Status.Job.Key}, a.Status.ID)
+		}
+	}
+	if !found {
+		c.fail("no allocation has such a task")
+	}
+}
+
+// forJob reads a JOB, which must come after every flag and option has been read.
+func (s *script) forJob(c *call) messages.ForJob {
+	if len(c.words) == 0 {
+		return messages.ForJob{Job: s.job}
+	}
+	id, namespace, _ := strings.Cut(c.next("job"), "@")
+	return messages.ForJob{Job: messages.JobKey{Namespace: cmp.Or(namespace, "default"), ID: id}}
+}
+
+func (s *script) send(c *call, command messages.Command) {
+	if !s.node.Up() {
+		c.fail("no agent runs")
+	}
+	if c.err == nil {
+		s.node.Send(command)
+	}
+}
+
+func (s *script) compile(c *call) *messages.Job {
+	var options jobspec.Options
+	c.option("var", func(assignment string) { options.Vars = append(options.Vars, assignment) })
+	s.source = cmp.Or(c.body, s.source)
+	file, err := jobspec.Parse("job.hcl", []byte(s.source), options)
+	if err != nil {
+		c.fail("%w", err)
+		return nil
+	}
+	job, problems := file.Compile(jobspec.CompileOptions{})
+	if job == nil {
+		c.fail("%w", problems.Err())
+		return nil
+	}
+	s.job = job.Key
+	return job
+}
+
+func (s *script) submit(c *call) {
+	command := messages.Submit{Job: s.compile(c)}
+	c.option("if-version", func(value string) { command.IfVersion = new(c.number(value)) })
+	s.send(c, command)
+}
+
+func (s *script) place(c *call) {
+	command := messages.Place{Job: s.compile(c), Alloc: messages.AllocID(c.next("allocation id")), Ports: map[string]int{}}
+	if command.Job != nil {
+		command.Group = command.Job.Groups[0].Name
+	}
+	c.option("group", func(name string) { command.Group = name })
+	c.intOption("index", &command.Index)
+	for label, number := range c.pairs("port") {
+		command.Ports[label] = c.number(number)
+	}
+	s.send(c, command)
+}
+
+func (s *script) stop(c *call) {
+	options := messages.StopOptions{Force: c.flag("force"), NoDelay: c.flag("no-delay")}
+	purge := c.flag("purge")
+	if len(c.words) > 0 {
+		if _, ok := s.alloc(c.words[0]); ok {
+			s.eachAlloc(c, s.tasks(c), func(job messages.ForJob, id messages.AllocID) {
+				s.send(c, messages.StopAlloc{ForJob: job, StopOptions: options, Alloc: id})
+			})
+			return
+		}
+	}
+	s.send(c, messages.StopJob{ForJob: s.forJob(c), StopOptions: options, Purge: purge})
+}
+
+func (s *script) restart(c *call) {
+	all, inTurn, tasks := c.flag("all"), c.flag("in-turn"), s.tasks(c)
+	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
+		s.send(c, messages.Restart{ForJob: job, Alloc: id, Task: tasks.Name, All: all, InTurn: inTurn})
+	})
+}
+
+func (s *script) signal(c *call) {
+	tasks, signal := s.tasks(c), messages.Signal(c.next("signal"))
+	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
+		s.send(c, messages.SendSignal{ForJob: job, Alloc: id, Task: tasks.Name, Signal: signal})
+	})
+}
+
+func (s *script) promote(c *call) {
+	var groups []string
+	c.option("group", func(name string) { groups = append(groups, name) })
+	s.send(c, messages.Promote{ForJob: s.forJob(c), Groups: groups})
+}
+
+func (s *script) reschedule(c *call) { s.send(c, messages.RetryFailed{ForJob: s.forJob(c)}) }
+
+func (s *script) suspend(c *call) { s.send(c, messages.Suspend{}) }
+
+func (s *script) failDeployment(c *call) { s.send(c, messages.FailDeployment{ForJob: s.forJob(c)}) }
+
+func (s *script) health(c *call) {
+	tasks, verdict := s.tasks(c), c.choice(c.next("verdict"), "healthy", "unhealthy")
+	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
+		command := messages.SetHealth{ForJob: job, Healthy: []messages.AllocID{id}}
+		if verdict == "unhealthy" {
+			command.Healthy, command.Unhealthy = nil, command.Healthy
+		}
+		s.send(c, command)
+	})
+}
+
+func (s *script) revert(c *call) {
+	var version int
+	c.intOption("version", &version)
+	s.send(c, messages.Revert{ForJob: s.forJob(c), Version: version})
+}
+
+func (s *script) dispatch(c *call) {
+	command := messages.Dispatch{Meta: c.pairs("meta")}
+	c.option("payload", func(text string) { command.Payload = messages.Secret("${secret." + text + "}") })
+	command.ForJob = s.forJob(c)
+	s.send(c, command)
+}
+
+func (s *script) advance(c *call) { s.node.Advance(c.duration(c.next("duration"))) }

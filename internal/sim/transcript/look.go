@@ -1,0 +1,191 @@
+package transcript
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/sim/simnode"
+	"github.com/troupe/troupe/messages"
+)
+
+// list joins the parts that are not empty.
+func list(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(p string) bool { return p == "" }), ", ")
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
+func labelled(label, text string) string { return when(text != "", label+": "+text) }
+
+func (s *script) status(*call) {
+	s.node.Advance(0)
+	for _, job := range s.node.View.Jobs() {
+		s.printJob(job.Status)
+		for _, alloc := range s.node.View.Allocs(job.Status.Key, "") {
+			s.printAlloc(alloc)
+		}
+	}
+	health := s.node.View.Health()
+	if text := list(
+		when(health.Consul.Pending > 0, fmt.Sprint(health.Consul.Pending, " pending in Consul")), labelled("consul", health.Consul.Trouble),
+		when(health.Vault.Pending > 0, fmt.Sprint(health.Vault.Pending, " pending in Vault")), labelled("vault", health.Vault.Trouble),
+		labelled("store", health.Store.Trouble),
+	); text != "" {
+		s.print("node: %s", text)
+	}
+}
+
+func (s *script) printJob(j messages.JobStatus) {
+	version := ""
+	if len(j.Versions) > 0 {
+		version = fmt.Sprint("version ", j.Versions[0].Number)
+	}
+	s.print("job %s: %s", j.Key, list(string(j.State), version, when(j.Stopped, "stopped"), when(j.Failed, "failed")))
+	if len(j.Deployments) > 0 {
+		d := j.Deployments[0]
+		s.print("  deployment of version %d: %s", d.Version, list(string(d.State), d.Description))
+	}
+	for _, group := range slices.Sorted(maps.Keys(j.Unplaced)) {
+		s.print("  unplaced %s: %s", group, j.Unplaced[group])
+	}
+	for _, note := range j.Notes {
+		s.print("  note: %s", note)
+	}
+}
+
+func (s *script) printAlloc(alloc view.Alloc) {
+	a := alloc.Status
+	s.print("  %s %s[%d]: %s", a.ID, a.Group, a.Index, list(string(a.State), fmt.Sprint("version ", a.Version), when(a.Canary, "canary"),
+		string(a.Health), labelled("waiting", a.Waiting), a.Reason, labelled("services", alloc.Services.Trouble)))
+	for _, t := range alloc.Tasks {
+		if !a.State.Final() || t.Failed {
+			s.print("    %s: %s", t.Task.Name, list(string(t.Phase), when(t.Failed, "failed"), when(t.Run > 0, fmt.Sprint("run ", t.Run)),
+				when(t.Restarts > 0, fmt.Sprint("restarts ", t.Restarts)), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale)))
+		}
+	}
+}
+
+func (s *script) eachTask(c *call, visit func(messages.TaskStatus)) {
+	s.node.Advance(0)
+	tasks := s.tasks(c)
+	s.eachAlloc(c, tasks, func(_ messages.ForJob, id messages.AllocID) {
+		alloc, _ := s.node.View.Alloc(id)
+		for _, t := range alloc.Tasks {
+			if simnode.Matches(tasks, t.Task) {
+				visit(t)
+			}
+		}
+	})
+}
+
+func (s *script) why(c *call) {
+	s.eachTask(c, func(t messages.TaskStatus) {
+		s.print("%s: %s", t.Task, list(string(t.Phase), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale)))
+		for _, link := range t.RestartChain {
+			s.print("  %s", link)
+		}
+	})
+}
+
+func (s *script) files(c *call) {
+	s.eachTask(c, func(t messages.TaskStatus) {
+		files := s.node.World.Dir(t.Task).Files
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			s.print("%s %s%s", t.Task, name, when(files[name].Inputs != "", fmt.Sprintf(" = %q", files[name].Content)))
+		}
+	})
+}
+
+func (s *script) services(*call) {
+	s.node.Advance(0)
+	var lines []string
+	for id, service := range s.node.World.Consul.Services {
+		line := fmt.Sprintf("%s: %s", messages.TrimServicePrefix(id), list(service.Name,
+			labelled("tags", strings.Join(service.Tags, " ")), when(service.Sidecar, "with a sidecar"),
+			when(len(service.Checks) > 0, fmt.Sprint("checks ", len(service.Checks)))))
+		lines = append(lines, s.rename(line))
+	}
+	if slices.Sort(lines); lines == nil {
+		s.print("none")
+	}
+	for _, line := range lines {
+		s.print("%s", line)
+	}
+}
+
+func (s *script) env(c *call) {
+	s.node.Advance(0)
+	processes := s.running(c)
+	prefixes := c.words
+	c.words = nil
+	for _, p := range processes {
+		s.print("%s: %s", p.Run.Task, p.Start.Config)
+		for _, name := range slices.Sorted(maps.Keys(p.Start.Env.Vars)) {
+			if len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+				s.print("  %s=%s", name, p.Start.Env.Vars[name])
+			}
+		}
+	}
+}
+
+func (s *script) effects(*call) {
+	s.node.Advance(0)
+	counts := map[string]int{}
+	for _, e := range s.node.World.InFlight() {
+		counts[codec.Name(e)]++
+	}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		s.print("%s: %d", name, counts[name])
+	}
+	s.print("connections to Consul: %d", s.node.World.Connections())
+}
+
+func (s *script) state(c *call) {
+	s.node.Advance(0)
+	actor := c.next("actor")
+	addrs, state := s.node.State()
+	for _, addr := range addrs {
+		if last := path.Base(string(addr)); last == actor || strings.HasPrefix(last, actor+":") {
+			text, err := json.Marshal(state(addr))
+			if err != nil {
+				c.fail("%w", err)
+			}
+			s.print("%s: %s", timeline.Who(addr), text)
+		}
+	}
+}
+
+func (s *script) settled(c *call) {
+	s.node.Advance(0)
+	if violation := s.node.Checker.Unsettled(); violation != nil {
+		c.fail("%w", violation)
+	}
+}
+
+func (s *script) clean(c *call) {
+	s.node.Advance(0)
+	if violation := s.node.Checker.Leaked(); violation != nil {
+		c.fail("%w", violation)
+	}
+}
+
+func (s *script) show(c *call) { s.filter(c, true) }
+func (s *script) hide(c *call) { s.filter(c, false) }
+
+func (s *script) filter(c *call, shown bool) {
+	for len(c.words) > 0 {
+		s.shown[c.next("type")] = shown
+	}
+}

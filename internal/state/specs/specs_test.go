@@ -1,0 +1,117 @@
+package specs
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/messages"
+)
+
+const password = "correct horse"
+
+var (
+	key    = []byte("key")
+	handle = secret.New(key).Seal(password)
+)
+
+type rig struct {
+	*Shelf
+	t *testing.T
+}
+
+func newRig(t *testing.T) rig {
+	db, err := store.Open(filepath.Join(t.TempDir(), "state.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { db.Close() })
+	return rig{&Shelf{store: db}, t}.reopen()
+}
+
+func (r rig) reopen() rig {
+	shelf, _, err := Open(r.store, secret.New(key))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return rig{shelf, r.t}
+}
+
+func (r rig) offer(id messages.SpecID) func(messages.Fault) {
+	return r.Offer(id, []byte("source of "+id), map[messages.Secret]string{handle: password})
+}
+
+func (r rig) commit(records ...messages.Record) {
+	if err := r.Commit(records); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func put(id messages.SpecID) messages.Record {
+	return messages.Record{Key: loop.SpecKey(id), Value: []byte("${secret.unclosed ${secret.other} " + handle + " " + handle + " ${secret.")}
+}
+
+func drop(id messages.SpecID) messages.Record { return messages.Record{Key: loop.SpecKey(id)} }
+
+// want checks this process, and the one that would follow a crash now.
+func (r rig) want(held bool) {
+	r.t.Helper()
+	for name, r := range map[string]rig{"now": r, "after a restart": r.reopen()} {
+		if got := r.secrets.Reveal(string(handle)) == password; got != held {
+			r.t.Errorf("%s, the credential is held: %v; want %v", name, got, held)
+		}
+	}
+}
+
+func TestACredentialStaysWhileAnySpecMentionsIt(t *testing.T) {
+	r := newRig(t)
+	settled := r.offer("parent")
+	r.commit(put("parent"))
+	settled(messages.Fault{})
+	r.commit(put("child"))
+	r = r.reopen()
+	if source, _ := r.Source("parent"); string(source) != "source of parent" {
+		t.Errorf("source: %q", source)
+	}
+	r.commit(drop("parent"))
+	r.want(true)
+	r.commit(drop("child"))
+	r.want(false)
+	if source, _ := r.Source("parent"); source != nil {
+		t.Errorf("the source is left: %q", source)
+	}
+}
+
+func TestADropCannotTakeWhatANewSubmissionNeeds(t *testing.T) {
+	r := newRig(t)
+	first := r.offer("a")
+	r.commit(put("a"))
+	first(messages.Fault{})
+
+	second := r.offer("a")
+	r.commit(drop("a"))
+	r.commit(put("a"))
+	second(messages.Fault{})
+	r.want(true)
+	if source, _ := r.Source("a"); source == nil {
+		t.Error("the source is lost")
+	}
+}
+
+func TestARefusedJobLeavesNothing(t *testing.T) {
+	r := newRig(t)
+	r.offer("a")(messages.Fault{Kind: messages.Busy})
+	r.want(false)
+	if len(r.offered) != 0 {
+		t.Error("the offer is left")
+	}
+}
+
+func TestAJobThatReachesTheDiskLateStillBringsItsCredentials(t *testing.T) {
+	r := newRig(t)
+	r.offer("a")(messages.Fault{Kind: messages.Failed, Text: "disk full"})
+	r.commit(put("a"))
+	r.want(true)
+}

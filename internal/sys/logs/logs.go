@@ -1,0 +1,89 @@
+// Package logs writes and reads the rotated output of tasks, which is in
+// alloc/logs/TASK.stdout.N and TASK.stderr.N. N counts up from 0, and a file is
+// complete once a later one exists.
+package logs
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/keeper/proctab"
+)
+
+// Stream is one of a task's two outputs.
+type Stream string
+
+// The streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// Log names one stream of one task.
+type Log struct {
+	Alloc  allocdir.Alloc
+	Task   string
+	Stream Stream
+}
+
+// Position is a place in a log.
+type Position struct {
+	File   int
+	Offset int64
+}
+
+// Before reports whether p comes before q.
+func (p Position) Before(q Position) bool {
+	return p.File < q.File || p.File == q.File && p.Offset < q.Offset
+}
+
+// End returns the place after the log's last byte, or the zero one if it has none that can be read.
+func (l Log) End() Position {
+	dir, err := l.Alloc.OpenLogs()
+	if err != nil {
+		return Position{}
+	}
+	defer dir.Close()
+	indexes, _ := l.indexes(dir)
+	for _, index := range slices.Backward(indexes) {
+		if info, err := dir.Lstat(l.name(index)); err == nil && info.Size() > 0 {
+			return Position{index, info.Size()}
+		}
+	}
+	return Position{}
+}
+
+func (l Log) prefix() string { return l.Task + "." + string(l.Stream) + "." }
+
+func (l Log) name(index int) string { return l.prefix() + strconv.Itoa(index) }
+
+// indexes lists the log's files in dir, oldest first.
+func (l Log) indexes(dir *os.Root) ([]int, error) {
+	f, err := dir.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0)
+	var indexes []int
+	for _, name := range names {
+		index, err := strconv.ParseUint(strings.TrimPrefix(name, l.prefix()), 10, 48)
+		if err == nil && name == l.name(int(index)) {
+			indexes = append(indexes, int(index))
+		}
+	}
+	slices.Sort(indexes)
+	return indexes, err
+}
+
+// mayKeep reports whether there are descriptors enough to leave a file open that is not in use.
+func mayKeep(f *os.File) bool { return int(f.Fd()) < proctab.OpenFileLimit().Spare() }
+
+// WhySkipped tells people why some of a log's files went unread, and what to do about it.
+func WhySkipped(files int) string {
+	return fmt.Sprintf("rotation deleted %d of its files before they were read; raise max_files or max_file_size in the task's logs block", files)
+}

@@ -1,0 +1,285 @@
+package logs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/keeper/proctab"
+)
+
+// Options say where reading starts and ends.
+type Options struct {
+	// Offset counts bytes from the start of the oldest file that is kept or, with
+	// FromEnd, back from the end of the newest.
+	Offset  int64
+	FromEnd bool
+	// Follow, if set, makes the reader wait at the end for more.
+	Follow *Watcher
+	// Until ends the following: once it is closed, the reader returns what is
+	// there and then io.EOF. So does the removal of the allocation.
+	Until <-chan struct{}
+	// Hold, with Follow, keeps the files that rotation deletes before their turn, within bounds.
+	Hold bool
+	// Skipped, if set, is called by Read in the place of files that have gone unread.
+	Skipped func(files int)
+	// Whole counts the files that had gone before Open as skipped too.
+	Whole bool
+}
+
+// looking is shared by all readers, as the descriptors are.
+var looking = make(proctab.FileSemaphore, 4)
+
+// Reader reads a log across its files. It finishes each before it opens the next,
+// so it misses only files that were rotated away before their turn. When a log is
+// deleted and begun again, it goes on with the new one.
+type Reader struct {
+	ctx  context.Context
+	log  Log
+	opts Options
+	sub  *subscription // nil unless following
+	held *holder       // nil unless holding
+
+	file   *os.File    // nil between files, and while descriptors are scarce and it is not in use
+	seen   fs.FileInfo // of file, when last looked at
+	index  int         // of file, or of the last one
+	offset int64
+	oldest int  // index that there was beside file
+	gone   bool // file is no longer in the directory
+	ending bool
+	passed int // how many files have been begun or reported as skipped
+}
+
+// Open starts to read a log. The allocation's directory must exist, or the error
+// is fs.ErrNotExist; the log need not. The end of ctx ends a waiting Read.
+func Open(ctx context.Context, log Log, opts Options) (*Reader, error) {
+	r := &Reader{ctx: ctx, log: log, opts: opts, index: -1}
+	if err := r.seek(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	if !opts.Whole {
+		r.passed = max(r.index, 0)
+	}
+	if opts.Follow != nil {
+		r.sub = newSubscription(log)
+	}
+	r.hold()
+	return r, nil
+}
+
+// hold holds the files that come after the one being read.
+func (r *Reader) hold() {
+	if r.held.close(); r.sub != nil && r.opts.Hold {
+		r.held = newHolder(r.log, r.index, r.opts.Follow)
+	}
+}
+
+func (r *Reader) seek() error {
+	defer looking.Take()()
+	dir, err := r.log.Alloc.OpenLogs()
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(r.log.Alloc.Path())
+		return err
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	indexes, err := r.log.indexes(dir)
+	if err != nil || len(indexes) == 0 {
+		return err
+	}
+	if r.oldest = indexes[0]; r.opts.FromEnd {
+		slices.Reverse(indexes)
+	}
+	left := max(r.opts.Offset, 0)
+	for i, index := range indexes {
+		var size int64
+		if info, err := dir.Lstat(r.log.name(index)); err == nil {
+			size = info.Size()
+		}
+		if left > size && i < len(indexes)-1 {
+			left -= size
+			continue
+		}
+		if left = min(left, size); r.opts.FromEnd {
+			left = size - left
+		}
+		return r.open(dir, index, left)
+	}
+	return nil
+}
+
+// open skips a file that has gone, or that is not one.
+func (r *Reader) open(dir *os.Root, index int, offset int64) (err error) {
+	if r.closeFile(); index != r.index {
+		r.seen = nil
+	}
+	r.index, r.offset = index, offset
+	if r.file = r.held.take(index); r.file == nil && dir != nil {
+		r.file, err = r.log.Alloc.OpenPublic(dir, r.log.name(index))
+	}
+	if r.file != nil {
+		r.seen, err = r.file.Stat()
+	}
+	if absent(err) {
+		return nil
+	}
+	return err
+}
+
+func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.Refused(err) }
+
+func (r *Reader) closeFile() {
+	if r.file != nil {
+		r.file.Close()
+		r.file = nil
+	}
+}
+
+// Read returns bytes of one file.
+func (r *Reader) Read(p []byte) (int, error) {
+	for len(p) > 0 {
+		r.reportSkipped()
+		if n, err := r.readFile(p); n > 0 || err != nil {
+			return n, err
+		}
+		before, following := r.index, r.sub != nil && !r.ending
+		more, err := r.advance()
+		if r.index < before {
+			r.passed = r.index
+			r.hold()
+		}
+		switch {
+		case following && driver.IsNodeTrouble(err):
+			err = r.await(time.After(pollEvery))
+		case more || err != nil:
+		case !following || r.removed():
+			err = io.EOF
+		case r.gone:
+			err = r.await(time.After(pollEvery))
+		default:
+			err = r.await(r.sub.poll())
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return 0, nil
+}
+
+// advance looks for what comes after the end of a file, and reports whether there may be any.
+func (r *Reader) advance() (more bool, err error) {
+	defer looking.Take()()
+	var indexes []int
+	var current fs.FileInfo
+	dir, err := r.log.Alloc.OpenLogs()
+	if r.sub != nil {
+		r.opts.Follow.subscribe(r.sub, dir)
+	}
+	if err == nil {
+		defer dir.Close()
+		indexes, err = r.log.indexes(dir)
+		current, _ = dir.Lstat(r.log.name(r.index))
+	}
+	if err != nil && !absent(err) {
+		return false, err
+	}
+	if r.gone = current == nil && r.index >= 0; current != nil && len(indexes) > 0 {
+		r.oldest = indexes[0]
+	}
+	all := r.held.with(slices.Clone(indexes))
+	// If another file has come, this one may have grown since, but will no more.
+	if r.file != nil {
+		if r.seen, err = r.file.Stat(); err != nil || r.seen.Size() > r.offset {
+			return true, err
+		}
+	}
+	if same := os.SameFile(current, r.seen); current != nil && (r.file == nil || !same) {
+		if !same {
+			r.offset = 0
+		}
+		if err := r.open(dir, r.index, r.offset); err != nil || r.file != nil {
+			return true, err
+		}
+	}
+	if next, _ := slices.BinarySearch(all, r.index+1); next < len(all) {
+		return true, r.open(dir, all[next], 0)
+	}
+	if r.gone && r.seen != nil { // A keeper that never saw the deleted files counts from 0.
+		for _, index := range indexes {
+			if info, err := dir.Lstat(r.log.name(index)); err == nil && (index < r.oldest || info.ModTime().After(r.seen.ModTime())) {
+				return true, r.open(dir, index, 0)
+			}
+		}
+	}
+	return false, nil
+}
+
+func (r *Reader) reportSkipped() {
+	if r.file == nil {
+		return
+	}
+	if r.index > r.passed && r.opts.Skipped != nil {
+		r.opts.Skipped(r.index - r.passed)
+	}
+	r.passed = r.index + 1
+}
+
+func (r *Reader) readFile(p []byte) (int, error) {
+	if r.file == nil {
+		return 0, nil
+	}
+	n, err := r.file.ReadAt(p, r.offset)
+	r.offset += int64(n)
+	if errors.Is(err, io.EOF) {
+		if info, err := r.file.Stat(); err == nil && n == 0 && info.Size() < r.offset {
+			r.offset = 0 // It was truncated.
+			return r.readFile(p)
+		}
+		return n, nil
+	}
+	return n, err
+}
+
+func (r *Reader) removed() bool {
+	_, err := os.Stat(r.log.Alloc.Path())
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (r *Reader) await(poll <-chan time.Time) error {
+	if r.file != nil && !mayKeep(r.file) {
+		r.closeFile()
+	}
+	select {
+	case <-r.sub.changed:
+	case <-poll:
+	case <-r.opts.Until:
+		r.ending = true
+	case <-r.opts.Follow.closed:
+		r.ending = true
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
+	return nil
+}
+
+// Position returns where the last Read ended.
+func (r *Reader) Position() Position { return Position{max(r.index, 0), r.offset} }
+
+// Close frees the reader. It must not overlap a Read.
+func (r *Reader) Close() error {
+	r.held.close()
+	r.held = nil
+	if r.sub != nil {
+		r.opts.Follow.unsubscribe(r.sub)
+	}
+	r.closeFile()
+	return nil
+}

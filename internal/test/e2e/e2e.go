@@ -1,0 +1,184 @@
+// Package e2e runs the built runtime program for tests, with real processes.
+//
+//	r := e2e.New(t)
+//	agent := r.Agent("--consul-addr", consul.Addr)
+//	r.Must("run", r.File("web.hcl", job))
+//	agent.Kill() // kill -9
+//	agent = agent.Again()
+//
+// When the test ends, all that it started is ended, and its journal is replayed.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/troupe/troupe/internal/engine/journal"
+	"github.com/troupe/troupe/internal/test/journaltest"
+	"github.com/troupe/troupe/internal/test/testenv"
+)
+
+// Rig is one test's place to run the program. Its fields may be changed before a command.
+type Rig struct {
+	// Binary is the program, and Dir the working directory. Any user can reach both.
+	Binary, Dir string
+	// DataDir is below Dir, and is made by the first agent.
+	DataDir string
+	// Env is the whole environment of commands, in which a later entry wins. It makes
+	// 127.0.0.1 the node's address, and points Consul and Docker at nothing.
+	Env []string
+	// NoReplay is for a test that damages its journal, or lets none be written.
+	NoReplay bool
+
+	t       testing.TB
+	user    *syscall.Credential
+	mu      sync.Mutex
+	started []*Process
+}
+
+// New builds the program, once for each test process, and makes a place for a test.
+func New(t testing.TB) *Rig {
+	t.Helper()
+	r := &Rig{t: t, Binary: testenv.BuildStatic(t, "./cmd/runtime")}
+	dir, err := os.MkdirTemp("", "troupe-e2e-")
+	r.must(err)
+	r.Dir, err = filepath.EvalSymlinks(dir)
+	r.must(err)
+	r.DataDir = filepath.Join(r.Dir, "data")
+	r.Env = []string{
+		r.mark(), "PATH=" + filepath.Join(testenv.Root(t), ".tools", "bin") + ":" + os.Getenv("PATH"), "HOME=" + r.Dir, "TMPDIR=" + r.TempDir(),
+		"TROUPE_ADDRESS=127.0.0.1", fmt.Sprintf("CONSUL_HTTP_ADDR=127.0.0.1:%d", testenv.FreePort(t)),
+		"TROUPE_DOCKER_HOST=unix://" + filepath.Join(r.Dir, "no-docker.sock"),
+	}
+	t.Cleanup(r.cleanUp)
+	r.must(os.Chmod(r.Dir, 0o755))
+	r.must(os.Mkdir(r.TempDir(), 0o755))
+	return r
+}
+
+// TempDir is the commands' TMPDIR.
+func (r *Rig) TempDir() string { return filepath.Join(r.Dir, "tmp") }
+
+// mark is a variable that every process of the test inherits, by which it can be found.
+func (r *Rig) mark() string { return "E2E_RIG=" + r.Dir }
+
+func (r *Rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// Setenv sets a variable for later commands. An empty value is as good as none.
+func (r *Rig) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }
+
+// Unprivileged runs later commands as nobody, if the test runs as root.
+func (r *Rig) Unprivileged() {
+	r.t.Helper()
+	const nobody = 65534
+	if os.Geteuid() == 0 {
+		r.user = &syscall.Credential{Uid: nobody, Gid: nobody}
+		r.must(os.Chown(r.Dir, nobody, nobody))
+		r.must(os.Chown(r.TempDir(), nobody, nobody))
+	}
+}
+
+// File writes a file below Dir, and returns its whole path.
+func (r *Rig) File(name, content string) string {
+	r.t.Helper()
+	path := filepath.Join(r.Dir, name)
+	r.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	r.must(os.WriteFile(path, []byte(content), 0o644))
+	return path
+}
+
+// Command prepares the program with exactly these arguments, and without DataDir.
+func (r *Rig) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(r.Binary, args...)
+	cmd.Dir, cmd.Env = r.Dir, append([]string(nil), r.Env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: r.user}
+	return cmd
+}
+
+// Start starts the program on DataDir, which it gives as TROUPE_DATA_DIR.
+func (r *Rig) Start(args ...string) *Process {
+	r.t.Helper()
+	return r.Launch(r.onDataDir(args))
+}
+
+func (r *Rig) onDataDir(args []string) *exec.Cmd {
+	cmd := r.Command(args...)
+	cmd.Env = append(cmd.Env, "TROUPE_DATA_DIR="+r.DataDir)
+	return cmd
+}
+
+// Run is Start, and a wait for the end.
+func (r *Rig) Run(args ...string) Result {
+	r.t.Helper()
+	return r.Start(args...).Wait()
+}
+
+// Feed is Run with standard input.
+func (r *Rig) Feed(stdin string, args ...string) Result {
+	r.t.Helper()
+	cmd := r.onDataDir(args)
+	cmd.Stdin = strings.NewReader(stdin)
+	return r.Launch(cmd).Wait()
+}
+
+// Must is Run for a command that must succeed. It returns the stdout.
+func (r *Rig) Must(args ...string) string {
+	r.t.Helper()
+	return r.Run(args...).Expect(0).Stdout
+}
+
+// Until runs a command again and again until its stdout matches, and returns the submatches.
+func (r *Rig) Until(pattern string, args ...string) []string {
+	r.t.Helper()
+	var last Result
+	for range polls() {
+		last = r.Run(args...)
+		if match := compile(pattern).FindStringSubmatch(last.Stdout); match != nil {
+			return match
+		}
+	}
+	r.t.Fatalf("the output never matched %q; the last was %s", pattern, last)
+	return nil
+}
+
+// Agent starts an agent on DataDir, and waits until it is ready.
+func (r *Rig) Agent(flags ...string) *Process {
+	r.t.Helper()
+	p := r.Start(append([]string{"agent"}, flags...)...)
+	p.ready = "the agent is ready"
+	p.Await(p.ready)
+	return p
+}
+
+// Up starts runtime up on DataDir.
+func (r *Rig) Up(args ...string) *Process {
+	r.t.Helper()
+	return r.Start(append([]string{"up"}, args...)...)
+}
+
+func (r *Rig) cleanUp() {
+	for _, p := range r.started {
+		running := p.Running()
+		if p.Kill(); r.t.Failed() && (running || p.ready != "") {
+			r.t.Log(p.result())
+		}
+	}
+	r.sweep()
+	if _, err := os.Stat(filepath.Join(r.DataDir, journal.DirName)); err == nil && !r.NoReplay {
+		journaltest.Replay(r.t, r.DataDir)
+	}
+	if err := os.RemoveAll(r.Dir); err != nil {
+		r.t.Errorf("cleaning up: %v", err)
+	}
+}

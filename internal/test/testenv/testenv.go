@@ -1,0 +1,120 @@
+// Package testenv gives tests real servers, and namespaces to run them in.
+// What a function starts ends with the test that called it.
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/sys/tether"
+)
+
+// patience bounds every wait. It is long because only a failing test uses it up.
+const patience = time.Minute
+
+// Need skips the test unless ok, saying that it needs what. With CI=true it
+// fails instead, so that a green run has skipped nothing.
+func Need(t testing.TB, ok bool, what string) {
+	t.Helper()
+	switch {
+	case ok:
+	case os.Getenv("CI") == "true":
+		t.Fatalf("this test needs %s, and CI=true forbids skipping it", what)
+	default:
+		t.Skipf("this test needs %s", what)
+	}
+}
+
+// startDir is read before any test can change directory.
+var startDir, _ = os.Getwd()
+
+// Root returns the directory that holds the project's go.mod.
+func Root(t testing.TB) string {
+	t.Helper()
+	for dir := startDir; ; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+		if dir == filepath.Dir(dir) {
+			t.Fatalf("no go.mod in or above %s", startDir)
+		}
+	}
+}
+
+// Binary returns the path of a program such as consul, vault, nomad-1.6.3,
+// nomad-1.11.3 or dockerd, from the project's .tools/bin or else from PATH.
+// The test needs it, in the sense of [Need].
+func Binary(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(filepath.Join(Root(t), ".tools", "bin", name))
+	if err != nil {
+		path, err = exec.LookPath(name)
+	}
+	Need(t, err == nil, name+" on PATH (`make tools` fetches Consul, Vault and Nomad)")
+	return path
+}
+
+// Eventually polls until done is true, and fails the test after a minute.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// FreePort returns a loopback port that stays free for this test. It lies below
+// the ranges of the kernel's and of allocations' dynamic ports, and other test
+// processes keep off it because this one holds a second port paired with it.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	const first, count = 10000, 4000
+	for range count {
+		port := first + rand.IntN(count)
+		claim, err := net.Listen("tcp", loopback(port+count))
+		if err != nil {
+			continue
+		}
+		probe, err := net.Listen("tcp", loopback(port))
+		if err != nil {
+			claim.Close()
+			continue
+		}
+		probe.Close()
+		t.Cleanup(func() { claim.Close() })
+		return port
+	}
+	t.Fatal("found no free port on loopback")
+	return 0
+}
+
+func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
+
+// serve starts a server, waits until it is ready and stops it with the test.
+func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.Context) error) *tether.Process {
+	t.Helper()
+	process, err := tether.Start(cmd)
+	must(t, err)
+	t.Cleanup(func() { process.Stop(grace) })
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	must(t, process.Await(ctx, ready))
+	return process
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,183 @@
+package artifact
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/messages"
+)
+
+// inspect refuses a download that is over a limit, or that holds anything but
+// files, directories and links that stay inside it.
+func (c Config) inspect(staged string) error {
+	info, err := os.Lstat(staged)
+	if err != nil {
+		return refuse(`it is neither an archive nor a repository, so it makes no directory; use mode = "any" or "file"`)
+	}
+	if err := c.measure(staged); err != nil || info.Mode().IsRegular() {
+		return err
+	}
+	if !info.IsDir() {
+		return refuse("it is neither a file nor a directory")
+	}
+	root, err := os.OpenRoot(staged)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || entry.Type().IsRegular() {
+			return err
+		}
+		target, err := root.Readlink(path)
+		if err != nil {
+			return refuse("%s is not a file, a directory or a link", path)
+		}
+		_, err = root.Stat(path)
+		if filepath.IsAbs(target) || !filepath.IsLocal(filepath.Join(filepath.Dir(path), target)) || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return refuse("the link %s leads outside the artifact, to %s", path, target)
+		}
+		return nil
+	})
+}
+
+// fewEntries is the most files and directories that are flushed one by one. More are
+// flushed with their whole file system, which also waits for what others have written.
+const fewEntries = 16
+
+// installer copies a download into a task's directory, and flushes it to the disk.
+type installer struct {
+	task  allocdir.Task
+	alloc allocdir.Alloc
+	owner allocdir.Owner
+	draft string // a file's name until it is whole
+
+	syncEach bool
+}
+
+// draftName is the same in every attempt, so that the next removes what a crash has left.
+func draftName(task messages.TaskRef) string {
+	sum := sha256.Sum256([]byte(task.Name))
+	return fmt.Sprintf("%sartifact-%x", allocdir.OwnPrefix, sum[:8])
+}
+
+// install copies a staged file or tree to its destination. Files there of the
+// same names are replaced, each in one step, and others are kept.
+func (in installer) install(ctx context.Context, staged, destination string) error {
+	top, err := os.Open(in.alloc.Path())
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	in.syncEach = Config{MaxFiles: fewEntries, MaxSize: math.MaxInt64}.measure(staged) == nil
+	if info, _ := os.Lstat(staged); info != nil && info.IsDir() {
+		err = in.copyTree(ctx, staged, destination)
+	} else {
+		err = in.inDir(filepath.Dir(destination), func(dir *os.Root) error { return in.place(staged, dir, filepath.Base(destination)) })
+	}
+	if err != nil {
+		return err
+	}
+	if !in.syncEach {
+		// What is deleted first is not written twice.
+		return errors.Join(os.RemoveAll(in.task.StagingPath()), syncFilesystem(top))
+	}
+	// The directories on the way to the destination may be new too.
+	for dir := filepath.Dir(destination); len(dir) > len(top.Name()); dir = filepath.Dir(dir) {
+		if err := in.inDir(dir, func(*os.Root) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return errors.Join(allocdir.SyncDir(top.Name()), allocdir.SyncDir(filepath.Dir(top.Name())))
+}
+
+// inDir makes a directory if it is missing, and lets fill write there.
+func (in installer) inDir(path string, fill func(*os.Root) error) error {
+	dir, err := in.task.MakeDir(path, in.owner)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := fill(dir); err != nil || !in.syncEach {
+		return err
+	}
+	return allocdir.SyncRoot(dir)
+}
+
+func (in installer) copyTree(ctx context.Context, staged, destination string) error {
+	entries, err := os.ReadDir(staged)
+	if err != nil {
+		return err
+	}
+	return in.inDir(destination, func(dir *os.Root) (err error) {
+		for _, entry := range entries {
+			from := filepath.Join(staged, entry.Name())
+			switch {
+			case ctx.Err() != nil:
+				err = context.Cause(ctx)
+			case entry.IsDir():
+				err = in.copyTree(ctx, from, filepath.Join(destination, entry.Name()))
+			default:
+				err = in.place(from, dir, entry.Name())
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// place copies a file or a link.
+func (in installer) place(from string, dir *os.Root, name string) error {
+	if info, err := dir.Lstat(name); err == nil && info.IsDir() {
+		return refuse("%s is a directory, and the artifact has a file in its place", name)
+	}
+	_ = dir.Remove(in.draft) // If one stays, it is in the way of the next step.
+	target, err := os.Readlink(from)
+	if err == nil {
+		err = dir.Symlink(target, in.draft)
+	} else {
+		err = in.copyFile(from, dir)
+	}
+	if err == nil {
+		err = dir.Rename(in.draft, name)
+	}
+	if err != nil {
+		_ = dir.Remove(in.draft) // it may not exist
+		return fmt.Errorf("write %s: %w", name, err)
+	}
+	return nil
+}
+
+// copyFile writes the draft. It keeps the permissions, but never a set-id bit.
+func (in installer) copyFile(from string, dir *os.Root) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	out, err := dir.OpenFile(in.draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(out, source); err == nil && in.owner.UID != os.Geteuid() {
+		err = out.Chown(in.owner.UID, in.owner.GID)
+	}
+	if err = errors.Join(err, out.Chmod(info.Mode().Perm())); err == nil && in.syncEach {
+		err = out.Sync()
+	}
+	return errors.Join(err, out.Close())
+}

@@ -1,0 +1,214 @@
+package consul
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	bootstrapFile = "envoy_bootstrap.json"
+	// maxSocketPath is the longest path that fits a unix socket's address.
+	maxSocketPath = 103
+	maxStderr     = 2048
+)
+
+func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fault {
+	name := cmp.Or(w.config.Binary, "consul")
+	binary, err := exec.LookPath(name)
+	if err != nil {
+		return w.client.fault(messages.Fatal, "Envoy's bootstrap needs the consul program; install it, or set consul.binary: %v", err)
+	}
+	dir := allocdir.Dir(w.config.AllocDir).Task(e.Task)
+	owner, err := dir.Owner()
+	if err != nil {
+		return w.client.fault(failedUnlessTrouble(err), "Envoy's bootstrap has nowhere to go: %v", err)
+	}
+	grpc, fault := w.grpcAddress(ctx)
+	if !fault.OK() {
+		return fault
+	}
+	switch isolated := e.Traits.Isolated || owner.Foreign; {
+	case e.Bridge:
+		grpc.network, grpc.target = "unix", w.socketPath(e.Task.Alloc, isolated)
+	case isolated && grpc.network == "unix":
+		return w.client.fault(messages.Fatal, "an isolated proxy on the host's network cannot see Consul's gRPC socket %s; "+
+			"give the group a bridge network, or Consul a TCP port for gRPC", grpc.target)
+	}
+
+	if err := w.commands.take(ctx); err != nil {
+		return w.client.fault(messages.Failed, "Envoy's bootstrap was cancelled")
+	}
+	defer w.commands.free()
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.config.Timeout))
+	defer cancel()
+	args, fault := w.bootstrapArgs(ctx, binary, e, grpc)
+	if !fault.OK() {
+		return fault
+	}
+	out, fault := w.run(ctx, binary, w.bootstrapEnv(e.Task, grpc), args...)
+	if !fault.OK() {
+		return fault
+	}
+	if !json.Valid(out.stdout) {
+		return w.client.fault(messages.Failed, "%s connect envoy printed a bootstrap that is not JSON", binary)
+	}
+	if err := dir.WriteSecret(bootstrapFile, out.stdout); err != nil {
+		return w.client.fault(failedUnlessTrouble(err), "write secrets/%s: %v", bootstrapFile, err)
+	}
+	return messages.Fault{}
+}
+
+// socketPath is the allocation's gRPC socket as a task sees it. It is absolute
+// where it can be, so that the task's work_dir does not matter.
+func (w *World) socketPath(alloc messages.AllocID, isolated bool) string {
+	inShared := filepath.Join("tmp", string(messages.GRPCSocket))
+	onHost := filepath.Join(allocdir.Dir(w.config.AllocDir).Alloc(alloc).SharedPath(), inShared)
+	switch {
+	case isolated:
+		return "/alloc/" + inShared
+	case len(onHost) <= maxSocketPath:
+		return onHost
+	default:
+		return "../alloc/" + inShared
+	}
+}
+
+func (w *World) bootstrapArgs(ctx context.Context, binary string, e messages.Bootstrap, grpc address) ([]string, messages.Fault) {
+	args := []string{"connect", "envoy", "-bootstrap", "-proxy-id", e.ProxyID, "-grpc-addr", grpc.String(), "-admin-bind", e.Admin}
+	if e.Ready != "" {
+		args = append(args, "-address", e.Ready)
+	}
+	if e.Role == messages.SidecarRole {
+		return args, messages.Fault{} // every version has these flags
+	}
+	kind := strings.TrimPrefix(string(e.Role), "connect-")
+	flags, fault := w.commandFlags(ctx, binary)
+	switch {
+	case !fault.OK():
+		return nil, fault
+	case slices.Contains(flags.names, "-gateway"):
+		return append(args, "-gateway", kind), fault
+	case e.Role == messages.MeshRole:
+		return append(args, "-mesh-gateway"), fault
+	}
+	out, _ := w.run(ctx, binary, nil, "version")
+	version, _, _ := strings.Cut(string(out.stdout), "\n")
+	return nil, w.client.fault(messages.Fatal, "the bootstrap of a gateway of kind %s needs the consul program 1.8.0 or later, and %s is %s",
+		kind, binary, cmp.Or(version, "older"))
+}
+
+// bootstrapEnv is the whole environment of the command. The only token in it is
+// the task's own, because the command copies it into the bootstrap.
+func (w *World) bootstrapEnv(task messages.TaskRef, grpc address) []string {
+	s := w.client.settings
+	env := w.client.Env()
+	env["CONSUL_HTTP_TOKEN"], _ = w.Token(task)
+	env["CONSUL_GRPC_ADDR"] = ""
+	if s.Username != "" {
+		env["CONSUL_HTTP_AUTH"] = s.Username + ":" + s.Password
+	}
+	if s.TLS.Enabled {
+		env["CONSUL_CLIENT_CERT"], env["CONSUL_CLIENT_KEY"] = s.TLS.CertFile, s.TLS.KeyFile
+	}
+	if w.client.address.network == "tcp" {
+		// Before 1.14, this variable decides on TLS for gRPC, and the scheme for HTTP.
+		env["CONSUL_HTTP_ADDR"] = w.client.BaseURL()
+		env["CONSUL_HTTP_SSL"] = strconv.FormatBool(grpc.scheme == "https" && (s.TLS.Enabled || grpc.network == "unix"))
+	}
+	if grpc.scheme == "https" {
+		// From 1.14 gRPC has an authority of its own, and naming one turns TLS on.
+		env["CONSUL_CACERT"] = s.TLS.CAFile
+		if env["CONSUL_GRPC_CACERT"] = cmp.Or(s.TLS.GRPCCAFile, s.TLS.CAFile); env["CONSUL_GRPC_CACERT"] == "" {
+			env["CONSUL_GRPC_CAPATH"] = s.TLS.CAPath
+		}
+	}
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if env[name] != "" {
+			list = append(list, name+"="+env[name])
+		}
+	}
+	return list
+}
+
+// commandFlags are the flags of consul connect envoy, for one build of the program.
+type commandFlags struct {
+	program fs.FileInfo
+	names   []string
+}
+
+func (w *World) commandFlags(ctx context.Context, binary string) (*commandFlags, messages.Fault) {
+	program, err := os.Stat(binary)
+	if err != nil {
+		return nil, w.client.fault(messages.Fatal, "the consul program is gone: %v", err)
+	}
+	if known := w.flags.Load(); known != nil && os.SameFile(known.program, program) && known.program.ModTime().Equal(program.ModTime()) {
+		return known, messages.Fault{}
+	}
+	out, fault := w.run(ctx, binary, nil, "connect", "envoy", "-help")
+	if !fault.OK() {
+		return nil, fault
+	}
+	flags := &commandFlags{program: program}
+	for line := range strings.Lines(string(out.stdout) + string(out.stderr)) {
+		if strings.HasPrefix(line, "  -") {
+			name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
+			flags.names = append(flags.names, name)
+		}
+	}
+	w.flags.Store(flags)
+	return flags, fault
+}
+
+type output struct{ stdout, stderr []byte }
+
+// run runs the consul program to its end, or kills it and its children with ctx.
+func (w *World) run(ctx context.Context, binary string, env []string, args ...string) (output, messages.Fault) {
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd.Env = append([]string{"PATH=/usr/local/bin:/usr/bin:/bin"}, env...) // for a wrapper script
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	err := cmd.Run()
+	out := output{stdout.Bytes(), stderr.Bytes()}
+	if err == nil {
+		return out, messages.Fault{}
+	}
+	outcome := "failed with " + err.Error()
+	switch {
+	case ctx.Err() != nil:
+		outcome = "did not finish in time"
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
+		return out, w.client.fault(messages.Fatal, "the consul program cannot run: %v", err)
+	}
+	if said := w.config.Secrets.Redact(strings.TrimSpace(stderr.String())); said != "" {
+		outcome += ": " + said[:min(len(said), maxStderr)]
+	}
+	return out, w.client.fault(failedUnlessTrouble(err), "consul connect envoy %s", outcome)
+}
+
+func failedUnlessTrouble(err error) messages.FaultKind {
+	if driver.IsNodeTrouble(err) {
+		return messages.NodeTrouble
+	}
+	return messages.Failed
+}

@@ -1,0 +1,60 @@
+package consul
+
+import (
+	"net"
+	"testing"
+
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestACheckThatHasNotRunIsToldByItsOutput(t *testing.T) {
+	for check, want := range map[Check]bool{
+		{"http", "", messages.Critical}: true,
+		{"grpc", "", messages.Warning}:  true,
+		{"http", "HTTP GET http://10.0.0.1:80/: 200 OK Output: fine", messages.Critical}:     true,
+		{"tcp", "TCP connect 10.0.0.1:80: Success", messages.Critical}:                       true,
+		{"alias", `Aliased check "alive" failing: `, messages.Critical}:                      true,
+		{"alias", `Aliased check "alive" failing: dial tcp: refused`, messages.Critical}:     false,
+		{"http", "HTTP GET http://10.0.0.1:80/: 500 Oops Output: : 200 ", messages.Critical}: false,
+		{"tcp", "dial tcp 10.0.0.1:80: i/o timeout", messages.Critical}:                      false,
+		{"tcp", "", messages.Passing}:                                                        false,
+		{"ttl", "", messages.Critical}:                                                       false,
+		{"", "", messages.Critical}:                                                          false,
+	} {
+		if check.MaybeUnchecked() != want {
+			t.Errorf("%+v: want %t", check, want)
+		}
+	}
+}
+
+func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
+	t.Parallel()
+	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
+	r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.CheckOutput = func(string) string { return "fine" } })
+	closed, err := net.Listen("tcp", "127.0.0.1:0")
+	r.must(err)
+	closed.Close()
+	r.do(messages.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "script", "TTL": "1h"},
+		{"CheckID": "rare", "TCP": "` + closed.Addr().String() + `", "Interval": "100000h"},
+		{"CheckID": "often", "TCP": "` + closed.Addr().String() + `", "Interval": "1s"}]}`)})
+	read := func() messages.ChecksFound {
+		return r.do(messages.ListChecks{IDs: []string{"rare", "often"}}).(messages.ChecksFound)
+	}
+	first := read()
+	testenv.Eventually(t, "a run", func() bool { return len(read().MaybeUnchecked) == 1 })
+	r.equal(read(), messages.ChecksFound{
+		Checks: map[string]messages.CheckStatus{"rare": messages.Critical, "often": messages.Critical}, MaybeUnchecked: []string{"rare"}, Reconnects: first.Reconnects,
+	})
+
+	r.do(messages.UpdateCheck{ID: "script", Status: messages.Warning})
+	r.with(func(c *Config) { c.CheckOutput = nil }).do(messages.UpdateCheck{ID: "script"})
+	checks, err := agent.Client.Agent().Checks()
+	r.must(err)
+	r.equal(checks["script"].Status+" "+checks["script"].Output, "warning fine")
+	r.fails(messages.UpdateCheck{ID: "missing"}, messages.NotFound)
+
+	agent.Stop()
+	agent.Start()
+	r.equal(read().Reconnects, first.Reconnects+1)
+}

@@ -1,0 +1,113 @@
+package consul
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestAddresses(t *testing.T) {
+	for text, want := range map[string]string{
+		"": "127.0.0.1:8500", "localhost:1": "localhost:1", "http://[::1]:8500/": "[::1]:8500",
+		"https://consul.test": "https://consul.test:443", "unix:///run/c.sock": "unix:///run/c.sock",
+		"localhost": "", ":8500": "", "::1:8500": "", "host:0": "", "host:99999": "", "tcp://host:1": "", "unix://": "",
+		"http://host:1/v1": "", "http://me:hunter2@host:1": "",
+	} {
+		c, err := NewClient(Settings{Address: text}, secret.New(nil))
+		switch {
+		case want == "" && (err == nil || !strings.Contains(err.Error(), "Consul address") || strings.Contains(err.Error(), "hunter2")):
+			t.Errorf("%q: got %v, want a refusal", text, err)
+		case want != "" && (err != nil || c.address.String() != want):
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestChoosingAmongGRPCListeners(t *testing.T) {
+	for _, c := range [][3]string{
+		{"consul.test:8500", "tcp://0.0.0.0:8502", "consul.test:8502"},
+		{"consul.test:8500", "tcp://127.0.0.1:8502", "consul.test:8502"},
+		{"127.0.0.1:8500", "tcp://127.0.0.7:8502", "127.0.0.7:8502"},
+		{"127.0.0.1:8500", "unix:///g.sock tcp://127.0.0.1:8502", "127.0.0.1:8502"},
+		{"unix:///h.sock", "unix:///g.sock", "unix:///g.sock"},
+		{"unix:///h.sock", "", "127.0.0.1:8502"},
+	} {
+		api, _ := parseAddress(c[0])
+		if got := locate(api, 8502, strings.Fields(c[1])).String(); got != c[2] {
+			t.Errorf("%s with %s: got %s, want %s", c[0], c[1], got, c[2])
+		}
+	}
+}
+
+func TestFromEnviron(t *testing.T) {
+	r := &rig{T: t}
+	file := filepath.Join(t.TempDir(), "token")
+	r.must(os.WriteFile(file, []byte("from-file\n"), 0o600))
+	got, err := FromEnviron([]string{
+		"CONSUL_HTTP_ADDR=host:1", "CONSUL_HTTP_TOKEN=plain", "CONSUL_HTTP_TOKEN_FILE=" + file, "CONSUL_HTTP_AUTH=me:a:b",
+		"CONSUL_HTTP_SSL=1", "CONSUL_HTTP_SSL_VERIFY=false", "CONSUL_CACERT=ca",
+	})
+	r.must(err)
+	r.equal(got, Settings{Address: "host:1", Token: "from-file", Username: "me", Password: "a:b", TLS: TLS{Enabled: true, SkipVerify: true, CAFile: "ca"}})
+	_, err = FromEnviron([]string{"CONSUL_HTTP_SSL=maybe", "CONSUL_HTTP_TOKEN_FILE=" + file + ".gone"})
+	r.contains(fmt.Sprint(err), "CONSUL_HTTP_SSL", "token.gone")
+}
+
+func TestStatusesAreSortedAndRedacted(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		status, _ := strconv.Atoi(filepath.Base(req.URL.Path))
+		user, password, _ := req.BasicAuth()
+		http.Error(w, strings.Join([]string{user, password, req.Header.Get(tokenHeader), req.Header.Get("X-Consul-Namespace")}, " "), status)
+	}))
+	defer server.Close()
+	r := newRig(t, Settings{Address: server.URL, Token: "the-token", Username: "me", Password: "the-password", Namespace: "team"})
+	for status, kind := range map[string]messages.FaultKind{
+		"400": messages.Failed, "403": messages.Denied, "404": messages.NotFound, "429": messages.Busy, "503": messages.Unreachable,
+	} {
+		r.fails(messages.UpdateCheck{ID: status, Status: messages.Passing}, kind, "me [redacted] [redacted] team")
+	}
+	r.fails(messages.ListServices{Only: "200"}, messages.Unreachable, "does not speak Consul's API")
+}
+
+func TestAConsulThatNeverAnswersTimesOut(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	r := newRig(t, Settings{Address: listener.Addr().String()}).with(func(c *Config) { c.Timeout = 50 * time.Millisecond })
+	r.fails(messages.ReadFacts{}, messages.Unreachable, "Consul is unreachable at "+listener.Addr().String()+": it did not answer in time")
+}
+
+func TestConnectionsAreCapped(t *testing.T) {
+	var opened atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Millisecond) }))
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			opened.Add(1)
+		}
+	}
+	server.Start()
+	defer server.Close()
+	r := newRig(t, Settings{Address: server.URL, MaxConnections: 3})
+	var all sync.WaitGroup
+	for range 50 {
+		all.Go(func() { r.fails(messages.DeregisterService{ID: "x"}, "") })
+	}
+	all.Wait()
+	if opened.Load() > 3 {
+		t.Errorf("%d connections were opened", opened.Load())
+	}
+}

@@ -1,0 +1,87 @@
+package consul
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestServiceIdentities(t *testing.T) {
+	t.Parallel()
+	agent := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})
+	r := newRig(t, settingsOf(agent))
+	create, revoke := messages.CreateIdentity{Task: proxyTask, Service: "web"}, messages.RevokeIdentity{Task: proxyTask}
+	inConsul := func() (services []string) {
+		tokens, _, err := agent.Client.ACL().TokenList(nil)
+		r.must(err)
+		for _, token := range tokens {
+			for _, identity := range token.ServiceIdentities {
+				services = append(services, identity.ServiceName)
+			}
+		}
+		return services
+	}
+	r.equal(r.do(messages.ReadFacts{}).(messages.Facts).ACLs, true)
+
+	// A task has one token, through restarts of the node and of Consul.
+	r.do(create)
+	token, _ := r.Token(proxyTask)
+	r = r.with(func(*Config) {})
+	r.do(create)
+	r.equal(inConsul(), []string{"web"})
+	agent.Stop()
+	r.fails(revoke, messages.Unreachable)
+	agent.Start()
+	r.do(create)
+	_, _, err := agent.Client.ACL().TokenReadSelf(&api.QueryOptions{Token: token})
+	r.must(err)
+	r.equal(r.config.Secrets.Redact(token+agent.Token), "[redacted][redacted]")
+
+	// The proxy gets that token, and without one it does not get the node's.
+	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar})
+	r.contains(r.bootstrapped(sidecarBootstrap(true)), token, "!"+agent.Token)
+	r.do(revoke)
+	r.do(revoke)
+	r.equal(inConsul(), []string(nil))
+	r.fails(sidecarBootstrap(true), messages.Failed, "403")
+	r.do(messages.DeregisterService{ID: "missing"})
+
+	// A token that was made, though the answer was lost, is revoked by the next agent.
+	lossy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: agent.Addr})
+	lossy.ModifyResponse = func(resp *http.Response) error {
+		if resp.Request.Method == http.MethodPut {
+			resp.StatusCode = http.StatusGatewayTimeout
+		}
+		return nil
+	}
+	server := httptest.NewServer(lossy)
+	defer server.Close()
+	r.with(func(c *Config) { c.Address = server.URL }).fails(create, messages.Unreachable)
+	r.equal(inConsul(), []string{"web"})
+	r.with(func(*Config) {}).do(revoke)
+	r.equal(inConsul(), []string(nil))
+
+	// A refusal leaves nothing to revoke.
+	r.fails(messages.CreateIdentity{Task: proxyTask, Service: "Not Valid"}, messages.Fatal, "Not Valid")
+	anonymous := r.with(func(c *Config) { c.Token = "" })
+	anonymous.fails(create, messages.Denied, "acl:write")
+	_, has := anonymous.Token(proxyTask)
+	r.equal(has, false)
+	anonymous.fails(messages.RegisterService{ID: "web-1", Body: webWithSidecar}, messages.Denied)
+	anonymous.fails(sidecarBootstrap(true), messages.Denied, "gRPC address", "agent:read")
+}
+
+func TestWithoutACLsATaskGetsNoToken(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{})))
+	r.do(messages.CreateIdentity{Task: proxyTask, Service: "web"})
+	_, has := r.Token(proxyTask)
+	r.equal(has, false)
+}

@@ -1,0 +1,33 @@
+package consul
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// A proxy in front of the real Consul stands in for a server that lags.
+func TestATokenIsWaitedForUntilALaggingServerHasIt(t *testing.T) {
+	t.Parallel()
+	agent := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})
+	upstream := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: agent.Addr})
+	var staleReads atomic.Int64
+	lagging := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path == selfToken && request.URL.Query().Has("stale") && staleReads.Add(1) <= 3 {
+			http.Error(w, noSuchToken, http.StatusForbidden)
+			return
+		}
+		upstream.ServeHTTP(w, request)
+	}))
+	defer lagging.Close()
+
+	r := newRig(t, Settings{Address: lagging.URL, Token: agent.Token})
+	r.do(messages.CreateIdentity{Task: proxyTask, Service: "web"})
+	r.equal(staleReads.Load(), int64(4))
+}

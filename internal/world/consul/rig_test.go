@@ -1,0 +1,123 @@
+package consul
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
+)
+
+var proxyTask = messages.TaskRef{Alloc: "a1", Name: "proxy"}
+
+const webWithSidecar = `{"ID": "web-1", "Name": "web", "Port": 80, "Connect": {"SidecarService": {"Port": 21000, "Meta": {"role": "proxy"}}}}`
+
+type rig struct {
+	*testing.T
+	*World
+}
+
+// settingsOf returns the settings that reach an agent with all rights.
+func settingsOf(agent *testenv.Consul) Settings {
+	return Settings{
+		Address: agent.URL, Token: agent.Token, Binary: agent.Binary,
+		TLS: TLS{CAFile: agent.CAFile, CertFile: agent.CertFile, KeyFile: agent.KeyFile},
+	}
+}
+
+func newRig(t *testing.T, settings Settings) *rig {
+	r := &rig{T: t}
+	db, err := store.Open(filepath.Join(t.TempDir(), "state.db"))
+	r.must(err)
+	t.Cleanup(func() { db.Close() })
+	config := Config{Settings: settings, NodeID: "node-1", Secrets: secret.New([]byte("key")), Store: db, AllocDir: t.TempDir()}
+	alloc := allocdir.Dir(config.AllocDir).Alloc(proxyTask.Alloc)
+	r.must(alloc.Prepare())
+	r.must(alloc.Task(proxyTask.Name).Prepare(allocdir.Owner{UID: os.Geteuid(), GID: os.Getegid()}, 0))
+	t.Cleanup(func() { r.must(alloc.Remove()) })
+	r.World = &World{config: config}
+	return r.with(func(*Config) {})
+}
+
+// with returns another world on the same store and directories, as after a restart.
+func (r *rig) with(change func(*Config)) *rig {
+	config := r.config
+	change(&config)
+	world, err := New(config)
+	r.must(err)
+	r.Cleanup(func() { world.Close() })
+	return &rig{r.T, world}
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) do(e messages.Effect) messages.Result {
+	r.Helper()
+	result, _ := r.Handle(r.Context(), e, nil)
+	if fault := result.Failure(); !fault.OK() {
+		r.Fatalf("%T: %+v", e, fault)
+	}
+	return result
+}
+
+func (r *rig) fails(e messages.Effect, kind messages.FaultKind, parts ...string) {
+	r.Helper()
+	result, _ := r.Handle(r.Context(), e, nil)
+	if fault := result.Failure(); fault.Kind != kind {
+		r.Errorf("%T: got %+v, want a fault of kind %q", e, fault, kind)
+	}
+	r.contains(result.Failure().Text, parts...)
+}
+
+func (r *rig) equal(got, want any) {
+	r.Helper()
+	if !reflect.DeepEqual(got, want) {
+		r.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+// contains wants each part in the text, and one that starts with ! not in it.
+func (r *rig) contains(text string, parts ...string) {
+	r.Helper()
+	for _, part := range parts {
+		if part, absent := strings.CutPrefix(part, "!"); strings.Contains(text, part) == absent {
+			r.Errorf("wanted %q: %t, in %q", part, !absent, text)
+		}
+	}
+}
+
+func (r *rig) digests(only string) map[string]string {
+	r.Helper()
+	return r.do(messages.ListServices{Only: only}).(messages.ServicesFound).Digests
+}
+
+func sidecarBootstrap(bridge bool) messages.Bootstrap {
+	return messages.Bootstrap{
+		Task: proxyTask, Role: messages.SidecarRole, ProxyID: "web-1-sidecar-proxy", Bridge: bridge,
+		Admin: "127.0.0.2:19001", Ready: "127.0.0.1:19101",
+	}
+}
+
+func (r *rig) bootstrapPath() string {
+	return filepath.Join(r.config.AllocDir, "a1/proxy/secrets", bootstrapFile)
+}
+
+// bootstrapped runs a bootstrap, and returns the file without its white space.
+func (r *rig) bootstrapped(e messages.Bootstrap) string {
+	r.Helper()
+	r.do(e)
+	content, err := os.ReadFile(r.bootstrapPath())
+	r.must(err)
+	return strings.Join(strings.Fields(string(content)), "")
+}

@@ -1,0 +1,183 @@
+// Package consul carries out the effects that concern the Consul agent:
+// registrations, checks, config entries, service identities and Envoy's bootstrap.
+package consul
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	defaultTimeout = 10 * time.Second
+	// parallelRequests makes a burst of writes reuse a few connections.
+	parallelRequests = idleConnections
+	// parallelCommands bounds the memory that copies of the consul program take.
+	parallelCommands = 4
+)
+
+// Config is what a World needs. Secrets and Store are required.
+type Config struct {
+	Settings
+	// NodeID marks the registrations that are this node's.
+	NodeID  string
+	Secrets *secret.Keeper
+	Store   *store.Store
+	// AllocDir holds one directory for each allocation.
+	AllocDir string
+
+	// TaskEnv returns the real environment of a task, against which the references
+	// left in a registration are resolved. If it or its result is nil, they stay.
+	TaskEnv func(messages.TaskRef) (interp.Lookup, error)
+	// CheckOutput returns what the last run of a script check printed. It may be nil.
+	CheckOutput func(probeID string) string
+
+	// Timeout bounds each request. The default is 10 s.
+	Timeout time.Duration
+	Logger  zerolog.Logger
+}
+
+// World is the part of the live world that talks to Consul.
+type World struct {
+	config   Config
+	client   *Client
+	requests slots
+	commands slots
+
+	grpc  atomic.Pointer[address] // the last one derived from the agent's report
+	flags atomic.Pointer[commandFlags]
+
+	mu         sync.Mutex
+	identities map[messages.TaskRef]identity // mirrors the store
+}
+
+// New checks the configuration and loads the service identities. It dials nothing.
+func New(config Config) (*World, error) {
+	if config.Secrets == nil || config.Store == nil {
+		return nil, errors.New("the Consul world needs a secret keeper and a store")
+	}
+	client, err := NewClient(config.Settings, config.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
+	w := &World{config: config, client: client, requests: make(slots, parallelRequests), commands: make(slots, parallelCommands)}
+	if err := w.loadIdentities(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Client returns the pool of connections, for the node's other uses of Consul.
+func (w *World) Client() *Client { return w.client }
+
+// Close closes the idle connections. Registrations and tokens stay.
+func (w *World) Close() error {
+	w.client.Close()
+	return nil
+}
+
+// Handle makes one attempt at an effect, and returns false if it is not one of Consul's.
+func (w *World) Handle(ctx context.Context, effect messages.Effect, _ func(text string)) (messages.Result, bool) {
+	var fault messages.Fault
+	switch e := effect.(type) {
+	case messages.ListServices:
+		return w.listServices(ctx, e), true
+	case messages.ListChecks:
+		return w.listChecks(ctx, e), true
+	case messages.ReadFacts:
+		return w.readFacts(ctx), true
+	case messages.RegisterService:
+		fault = w.register(ctx, e)
+	case messages.DeregisterService:
+		fault = w.deregister(ctx, e)
+	case messages.UpdateCheck:
+		fault = w.updateCheck(ctx, e)
+	case messages.WriteConfigEntry:
+		fault = w.writeConfigEntry(ctx, e)
+	case messages.CreateIdentity:
+		fault = w.createIdentity(ctx, e)
+	case messages.RevokeIdentity:
+		fault = w.revokeIdentity(ctx, e.Task)
+	case messages.Bootstrap:
+		fault = w.bootstrap(ctx, e)
+	default:
+		return nil, false
+	}
+	return messages.Done{Fault: fault}, true
+}
+
+// request is one call of the HTTP API. In and out are JSON, and may be nil.
+type request struct {
+	method, path string
+	token        string // empty for the node's
+	in, out      any
+}
+
+func (w *World) call(ctx context.Context, r request) messages.Fault {
+	ctx, cancel := context.WithTimeout(ctx, w.config.Timeout)
+	defer cancel()
+	var body []byte
+	var err error
+	if r.in != nil {
+		if body, err = json.Marshal(r.in); err != nil {
+			return w.client.fault(messages.Fatal, "the request for Consul is malformed: %v", err)
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, w.client.BaseURL()+r.path, bytes.NewReader(body))
+	if err != nil {
+		return w.client.fault(messages.Fatal, "the request for Consul is malformed: %v", err)
+	}
+	if r.token != "" {
+		req.Header.Set(tokenHeader, r.token)
+	}
+	if err := w.requests.take(ctx); err != nil {
+		return w.client.Fault(nil, err)
+	}
+	defer w.requests.free()
+
+	resp, err := w.client.http.Do(req)
+	if err != nil {
+		return w.client.Fault(nil, err)
+	}
+	defer resp.Body.Close()
+	if fault := w.client.Fault(resp, nil); !fault.OK() {
+		return fault
+	}
+	answer, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return w.client.Fault(nil, err)
+	}
+	if r.out != nil && json.Unmarshal(answer, r.out) != nil {
+		return w.client.fault(messages.Unreachable, "what answers at %s does not speak Consul's API; check the address", w.client.address)
+	}
+	return messages.Fault{}
+}
+
+// slots bounds how many of something run at once.
+type slots chan struct{}
+
+func (s slots) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s slots) free() { <-s }

@@ -1,0 +1,54 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+)
+
+// pingTimeout is how long an engine may take over a request that asks nothing of it.
+const pingTimeout = 10 * time.Second
+
+var _ driver.Checker = (*Driver)(nil)
+
+// CheckNode asks whether the engine answers, and whether a run's file could be made.
+func (d *Driver) CheckNode(ctx context.Context) error {
+	if err := allocdir.CheckWritable(d.config.StateDir); err != nil {
+		return driver.NodeTrouble(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return d.engine.call(ctx, http.MethodGet, "/_ping", nil, nil)
+}
+
+// CheckStart does what Start does before it makes a container. So it pulls an image
+// that Start would have to, which also shortens the gap between the runs.
+func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
+	if err := d.CheckNode(ctx); err != nil {
+		return err
+	}
+	config, spec, err := d.admit(ctx, task)
+	if err != nil {
+		return err
+	}
+	for _, m := range spec.HostConfig.Mounts { // The engine makes what is missing of Binds.
+		if _, err := os.Stat(m.Source); m.Type == "bind" && !m.standard && errors.Is(err, fs.ErrNotExist) {
+			return driver.Fatal(fmt.Errorf("%s, which is to be mounted at %s, does not exist", m.written, m.Target))
+		}
+	}
+	if config.Load == "" {
+		return d.provideImage(ctx, task, config, false)
+	}
+	archive, err := openArchive(task, config.Load)
+	if err != nil {
+		return err
+	}
+	return archive.Close()
+}

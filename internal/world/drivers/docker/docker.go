@@ -1,0 +1,363 @@
+// Package docker runs tasks as containers, through the Engine API.
+//
+// The engine holds all of a run's state, under a name and labels made from the
+// node's id and the run's. Only the position of its log copy is kept in a file.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/oom"
+)
+
+// DefaultHost is where an engine usually listens.
+const DefaultHost = "unix:///var/run/docker.sock"
+
+// The labels of a run's containers.
+const (
+	nodeLabel   = "troupe.node"
+	allocLabel  = "troupe.alloc"
+	taskLabel   = "troupe.task"
+	runLabel    = "troupe.run"
+	stdoutLabel = "troupe.stdout"
+	stderrLabel = "troupe.stderr"
+)
+
+// Config is what the driver needs.
+type Config struct {
+	// Host is the engine's socket, as unix:///path. The default is DefaultHost.
+	Host string
+	// NodeID tells this node's containers from all others.
+	NodeID string
+	// StateDir is a directory for the driver alone. It is made when needed.
+	StateDir string
+	Consent
+	Logger zerolog.Logger
+}
+
+// Driver is the docker driver. It has no goroutine of its own: a run's logs are
+// copied while Wait is called for it, and what is left of them by Remove.
+type Driver struct {
+	config  Config
+	engine  *engine
+	pulls   pulls
+	program program // that holders run
+
+	holderImage sync.Mutex // held while that image is looked for or made
+	copying     runLocks
+	killed      sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
+}
+
+var _ driver.Driver = (*Driver)(nil)
+
+// New checks the configuration, and touches nothing.
+func New(config Config) (*Driver, error) {
+	socket, ok := strings.CutPrefix(cmp.Or(config.Host, DefaultHost), "unix://")
+	if !ok || socket == "" {
+		return nil, fmt.Errorf("the Docker host %q is not unix:///path: the engine must be on this machine, to see the tasks' directories", config.Host)
+	}
+	if config.NodeID == "" || config.StateDir == "" {
+		return nil, errors.New("the docker driver needs the node's id and a state directory")
+	}
+	return &Driver{config: config, engine: newEngine(socket), program: program{spare: filepath.Join(config.StateDir, "holder")}}, nil
+}
+
+// Traits describes the driver.
+func (*Driver) Traits() driver.Traits {
+	return driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM}
+}
+
+// Validate checks a config's form. Start judges what it asks for.
+func (*Driver) Validate(config json.RawMessage) error {
+	_, err := driverconfig.DecodeDocker(config)
+	return err
+}
+
+var unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_.-]`)
+
+// name is that of a run's container. It starts with what people look for.
+func (d *Driver) name(id driver.ID) string {
+	hash := sha256.Sum256([]byte(d.config.NodeID + "/" + id.String()))
+	return unsafeInName.ReplaceAllString(fmt.Sprintf("troupe-%.64s-%.8s-%d-%x", id.Task, id.Alloc, id.Run, hash[:8]), "_")
+}
+
+func (d *Driver) labels(id driver.ID) map[string]string {
+	return map[string]string{nodeLabel: d.config.NodeID, allocLabel: id.Alloc, taskLabel: id.Task, runLabel: strconv.Itoa(id.Run)}
+}
+
+// container is what the engine says of one.
+type container struct {
+	ID    string
+	State struct {
+		Status             string
+		Running, OOMKilled bool
+		Pid, ExitCode      int
+	}
+	Config struct {
+		Tty        bool
+		Labels     map[string]string
+		StopSignal string
+	}
+	HostConfig struct {
+		NetworkMode string
+		LogConfig   struct{ Type string }
+	}
+	NetworkSettings struct {
+		Networks map[string]struct{ IPAddress string }
+	}
+}
+
+// neverCreated reports whether a run cannot have a container. A run's file is
+// made before its container, so that a machine without an engine can tell.
+func (d *Driver) neverCreated(ctx context.Context, id driver.ID) bool {
+	_, err := os.Stat(d.cursorPath(id))
+	return errors.Is(err, os.ErrNotExist) && d.engine.absent(ctx)
+}
+
+// inspect finds a run's container, if that has ever started.
+func (d *Driver) inspect(ctx context.Context, id driver.ID) (c container, err error) {
+	err = d.engine.call(ctx, http.MethodGet, "/containers/"+d.name(id)+"/json", nil, &c)
+	if hasStatus(err, http.StatusNotFound) || err == nil && c.State.Status == "created" || err != nil && d.neverCreated(ctx, id) {
+		return c, driver.ErrNotFound
+	}
+	return c, err
+}
+
+// Inspect finds a run.
+func (d *Driver) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) {
+	c, err := d.inspect(ctx, id)
+	handle := driver.Handle{PID: c.State.Pid}
+	for _, network := range c.NetworkSettings.Networks {
+		handle.Address = max(handle.Address, network.IPAddress)
+	}
+	return handle, err
+}
+
+// Start starts a run, or finds it.
+func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
+	if handle, err := d.Inspect(ctx, task.ID); !errors.Is(err, driver.ErrNotFound) {
+		return handle, err
+	}
+	config, spec, err := d.admit(ctx, task)
+	if err != nil {
+		return driver.Handle{}, err
+	}
+	if missesConsul(task, config) {
+		report(task, `CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; `+
+			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
+	}
+	if err := d.provideImage(ctx, task, config, true); err != nil {
+		return driver.Handle{}, err
+	}
+	if err := d.createCursor(task.ID); err != nil {
+		return driver.Handle{}, err
+	}
+	if joinsNamespace(task, config) {
+		holder, release, err := d.hold(ctx, task, spec)
+		if err != nil {
+			return driver.Handle{}, fmt.Errorf("join the allocation's network: %w", err)
+		}
+		defer release()
+		spec.join(holder)
+	} else if task.Network.Namespace != "" {
+		report(task, fmt.Sprintf("network_mode = %q keeps the container out of its group's network", config.NetworkMode))
+	}
+
+	// Without force, this removes only a container that an earlier attempt left unstarted.
+	name := d.name(task.ID)
+	if err := d.delete(ctx, name, false); err != nil {
+		return driver.Handle{}, driver.Temporary(err)
+	}
+	err = d.engine.call(ctx, http.MethodPost, "/containers/create?name="+name, spec, nil)
+	if err == nil {
+		// Again and as late as can be, since the allocation's other tasks can change its links.
+		if err := d.config.checkBinds(task, spec); err != nil {
+			return driver.Handle{}, driver.Fatal(err)
+		}
+		err = d.engine.call(ctx, http.MethodPost, "/containers/"+name+"/start", nil, nil)
+	}
+	switch {
+	case hasStatus(err, http.StatusBadRequest):
+		return driver.Handle{}, driver.Fatal(err)
+	case hasStatus(err, http.StatusConflict):
+		return driver.Handle{}, driver.Temporary(err)
+	case err != nil:
+		return driver.Handle{}, err
+	}
+	return d.Inspect(ctx, task.ID)
+}
+
+// admit describes a task's container, if the task has consent for all that it asks.
+func (d *Driver) admit(ctx context.Context, task *driver.Task) (config driverconfig.Docker, spec *containerSpec, err error) {
+	if config, err = driverconfig.DecodeDocker(task.Config); err == nil {
+		spec, err = d.describe(task, config)
+	}
+	if err == nil {
+		err = errors.Join(d.config.checkPowers(config), d.config.checkBinds(task, spec))
+	}
+	if err != nil {
+		return config, nil, driver.Fatal(err)
+	}
+	return config, spec, d.checkVolumes(ctx, spec)
+}
+
+func report(task *driver.Task, text string) {
+	if task.Progress != nil {
+		task.Progress(text)
+	}
+}
+
+// Wait copies a run's logs until it has ended. If the engine goes away, the error
+// is the node's trouble, and the next Wait goes on where this one stopped.
+func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
+	for first := true; ; first = false {
+		c, err := d.inspect(ctx, id)
+		if err != nil {
+			return driver.Exit{}, err
+		}
+		if first && strings.HasPrefix(c.HostConfig.NetworkMode, "container:") {
+			d.dismissHolder(ctx, d.holderName(id)) // of an agent that died before it could
+		}
+		if !c.State.Running {
+			exit := driver.Exit{Code: c.State.ExitCode}
+			if c.State.OOMKilled {
+				_, killed := d.killed.Load(id)
+				exit = oom.Blame(exit, killed)
+			}
+			return exit, d.finishLogs(ctx, id, c)
+		}
+		stop := d.followLogs(ctx, id, c)
+		err = d.awaitExit(ctx, c.ID)
+		stop()
+		if err != nil {
+			return driver.Exit{}, err
+		}
+	}
+}
+
+func (d *Driver) awaitExit(ctx context.Context, container string) error {
+	err := d.engine.callUnbounded(ctx, http.MethodPost, "/containers/"+container+"/wait", nil, new(struct{}))
+	if hasStatus(err, http.StatusNotFound) {
+		return driver.ErrNotFound
+	}
+	return err
+}
+
+// Signal signals a run's main process.
+func (d *Driver) Signal(ctx context.Context, id driver.ID, sig syscall.Signal) error {
+	return d.signal(ctx, id, cmp.Or(unix.SignalName(sig), strconv.Itoa(int(sig))))
+}
+
+// SignalStop sends a run's main process the STOPSIGNAL of its image, or else SIGTERM.
+func (d *Driver) SignalStop(ctx context.Context, id driver.ID) error {
+	c, err := d.inspect(ctx, id)
+	if err != nil {
+		return err
+	}
+	if c.Config.StopSignal == "" {
+		return d.Signal(ctx, id, d.Traits().StopSignal)
+	}
+	return d.signal(ctx, id, c.Config.StopSignal) // as it is: the engine knows more spellings, such as SIGRTMIN+3
+}
+
+func (d *Driver) signal(ctx context.Context, id driver.ID, name string) (err error) {
+	if name = strings.ToUpper(name); name == "SIGKILL" || name == "KILL" || name == "9" {
+		_, before := d.killed.Swap(id, struct{}{}) // first, as Wait may return before this does
+		defer func() {
+			if !before && errors.Is(err, driver.ErrNotFound) {
+				d.killed.Delete(id)
+			}
+		}()
+	}
+	err = d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/kill?signal="+url.QueryEscape(name), nil, nil)
+	if hasStatus(err, http.StatusNotFound, http.StatusConflict) || err != nil && d.neverCreated(ctx, id) {
+		return driver.ErrNotFound
+	}
+	return err
+}
+
+// Kill ends a run.
+func (d *Driver) Kill(ctx context.Context, id driver.ID) error {
+	if err := d.Signal(ctx, id, syscall.SIGKILL); !errors.Is(err, driver.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// Remove ends a run, copies the rest of its logs and deletes its container. The
+// image stays.
+func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
+	defer d.killed.Delete(id)
+	if d.neverCreated(ctx, id) {
+		return nil
+	}
+	c, err := d.inspect(ctx, id)
+	if err == nil && c.State.Running {
+		err = d.Kill(ctx, id)
+	}
+	if err == nil {
+		_, err = d.Wait(ctx, id)
+	}
+	if err != nil && !errors.Is(err, driver.ErrNotFound) {
+		return err
+	}
+	if err := errors.Join(d.delete(ctx, d.name(id), true), d.delete(ctx, d.holderName(id), true)); err != nil {
+		return err
+	}
+	if err := os.Remove(d.cursorPath(id)); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// delete removes a container with its anonymous volumes, if there is one.
+func (d *Driver) delete(ctx context.Context, name string, force bool) error {
+	err := d.engine.call(ctx, http.MethodDelete, fmt.Sprintf("/containers/%s?v=true&force=%t", name, force), nil, nil)
+	switch {
+	case hasStatus(err, http.StatusNotFound):
+		return nil
+	case hasStatus(err, http.StatusConflict):
+		return driver.Temporary(err)
+	}
+	return err
+}
+
+// List returns this node's runs. Without an engine that this user can reach, there are none.
+func (d *Driver) List(ctx context.Context) ([]driver.ID, error) {
+	if d.engine.absent(ctx) {
+		return nil, nil
+	}
+	filter, _ := json.Marshal(map[string][]string{"label": {nodeLabel + "=" + d.config.NodeID}})
+	var containers []struct{ Labels map[string]string }
+	err := d.engine.call(ctx, http.MethodGet, "/containers/json?all=true&filters="+url.QueryEscape(string(filter)), nil, &containers)
+	var ids []driver.ID
+	for _, c := range containers {
+		if run, err := strconv.Atoi(c.Labels[runLabel]); err == nil {
+			ids = append(ids, driver.ID{Alloc: c.Labels[allocLabel], Task: c.Labels[taskLabel], Run: run})
+		}
+	}
+	slices.SortFunc(ids, func(a, b driver.ID) int {
+		return cmp.Or(cmp.Compare(a.Alloc, b.Alloc), cmp.Compare(a.Task, b.Task), cmp.Compare(a.Run, b.Run))
+	})
+	return slices.Compact(ids), err
+}

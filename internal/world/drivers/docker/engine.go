@@ -1,0 +1,240 @@
+package docker
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/sock"
+)
+
+const (
+	// writtenFor is the API that the requests here follow, as the x of 1.x. An
+	// engine that is older or much newer gets the nearest one that it has.
+	writtenFor = 44
+	// callTimeout is long because a busy engine starts containers slowly.
+	callTimeout = 2 * time.Minute
+)
+
+// engine is a client of the Engine API. Trouble with the connection is the node's trouble.
+type engine struct {
+	socket  string
+	client  *http.Client
+	version atomic.Int32 // 0 until the engine has been asked
+}
+
+func newEngine(socket string) *engine {
+	return &engine{socket: socket, client: &http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
+		// Connections to a local socket are cheap, and so none is left to close.
+		DisableKeepAlives:  true,
+		DisableCompression: true,
+	}}}
+}
+
+// refusal is an error that the engine has answered with.
+type refusal struct {
+	status  int
+	Message string
+}
+
+func (r refusal) Error() string { return "Docker: " + r.Message }
+
+// Is finds an errno by its words. In what the container's runtime says, all but a full
+// disk may come of the task's own limits and mounts.
+func (r refusal) Is(target error) bool {
+	return driver.TextError(r.Message).Is(target) && (errors.Is(target, syscall.ENOSPC) || !strings.Contains(r.Message, "OCI runtime"))
+}
+
+func hasStatus(err error, statuses ...int) bool {
+	r, ok := errors.AsType[refusal](err)
+	return ok && slices.Contains(statuses, r.status)
+}
+
+func refusalOf(resp *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8192)) // the status says enough if this fails
+	r := refusal{status: resp.StatusCode}
+	if json.Unmarshal(body, &r) != nil || r.Message == "" {
+		r.Message = cmp.Or(strings.TrimSpace(string(body)), resp.Status)
+	}
+	if r.status == http.StatusServiceUnavailable {
+		return driver.NodeTrouble(r)
+	}
+	return r
+}
+
+func (e *engine) unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	} else {
+		e.version.Store(0) // it may come back upgraded
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	return driver.NodeTrouble(fmt.Errorf("the Docker engine at %s is unreachable: %w", e.socket, err))
+}
+
+func (e *engine) absent(ctx context.Context) bool {
+	conn, err := sock.Dial(ctx, e.socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err != nil && ctx.Err() == nil && !driver.IsNodeTrouble(err)
+}
+
+// request makes a request in a version that the engine speaks. A body that is
+// not a reader is sent as JSON.
+func (e *engine) request(ctx context.Context, method, path string, in any) (*http.Request, error) {
+	if path != "/version" {
+		version, err := e.negotiate(ctx)
+		if err != nil {
+			return nil, err
+		}
+		path = fmt.Sprintf("/v1.%d%s", version, path)
+	}
+	body, isReader := in.(io.Reader)
+	contentType := "application/x-tar"
+	if !isReader && in != nil {
+		text, err := json.Marshal(in)
+		if err != nil {
+			return nil, err
+		}
+		body, contentType = bytes.NewReader(text), "application/json"
+	}
+	req, err := http.NewRequestWithContext(ctx, method, "http://docker"+path, body)
+	if err == nil && body != nil {
+		req.Header.Set("Content-Type", contentType)
+	}
+	return req, err
+}
+
+func (e *engine) negotiate(ctx context.Context) (int32, error) {
+	if version := e.version.Load(); version != 0 {
+		return version, nil
+	}
+	var answer struct{ APIVersion, MinAPIVersion string }
+	if err := e.call(ctx, http.MethodGet, "/version", nil, &answer); err != nil {
+		return 0, err
+	}
+	var oldest, newest int32
+	if _, err := fmt.Sscanf(answer.APIVersion+" "+cmp.Or(answer.MinAPIVersion, "1.0"), "1.%d 1.%d", &newest, &oldest); err != nil {
+		return 0, driver.NodeTrouble(fmt.Errorf("what answers at %s is not a Docker engine: its API version is %q", e.socket, answer.APIVersion))
+	}
+	version := max(oldest, min(writtenFor, newest))
+	e.version.Store(version)
+	return version, nil
+}
+
+// open returns the body of a successful answer.
+func (e *engine) open(req *http.Request) (io.ReadCloser, error) {
+	resp, err := e.client.Do(req)
+	if err != nil {
+		return nil, e.unreachable(req.Context(), err)
+	}
+	if resp.StatusCode >= http.StatusBadRequest {
+		defer resp.Body.Close()
+		return nil, refusalOf(resp)
+	}
+	return resp.Body, nil
+}
+
+// call makes a request, and decodes the answer into out unless that is nil.
+func (e *engine) call(ctx context.Context, method, path string, in, out any) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return e.callUnbounded(ctx, method, path, in, out)
+}
+
+func (e *engine) callUnbounded(ctx context.Context, method, path string, in, out any) error {
+	req, err := e.request(ctx, method, path, in)
+	if err != nil {
+		return err
+	}
+	body, err := e.open(req)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if out != nil {
+		if err := json.NewDecoder(body).Decode(out); err != nil {
+			return e.unreachable(ctx, err)
+		}
+	}
+	return nil
+}
+
+// attachment is a connection to the standard streams of a process.
+type attachment struct {
+	conn   net.Conn
+	output *bufio.Reader
+	close  func()
+}
+
+// attach makes a request whose connection then carries raw streams, until ctx ends.
+func (e *engine) attach(ctx context.Context, path string, in any) (*attachment, error) {
+	req, err := e.request(ctx, http.MethodPost, path, in)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Connection", "Upgrade")
+	req.Header.Set("Upgrade", "tcp")
+	conn, err := sock.Dial(ctx, e.socket)
+	if err != nil {
+		return nil, e.unreachable(ctx, err)
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	a := &attachment{conn: conn, output: bufio.NewReader(conn), close: func() { stop(); conn.Close() }}
+	var resp *http.Response
+	if err = req.Write(conn); err == nil {
+		resp, err = http.ReadResponse(a.output, req)
+	}
+	switch {
+	case err != nil:
+		err = e.unreachable(ctx, err)
+	case resp.StatusCode >= http.StatusBadRequest:
+		err = refusalOf(resp)
+	default:
+		return a, nil
+	}
+	a.close()
+	return nil, err
+}
+
+// The streams of a process without a terminal, as frames number them.
+const (
+	stdout = 1
+	stderr = 2
+)
+
+// readFrame reads one piece of output, into buffer if that is large enough.
+func readFrame(r io.Reader, buffer []byte) (stream byte, data []byte, err error) {
+	var header [8]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := int(binary.BigEndian.Uint32(header[4:]))
+	data = slices.Grow(buffer[:0], size)[:size]
+	if _, err := io.ReadFull(r, data); err != nil {
+		return 0, nil, io.ErrUnexpectedEOF
+	}
+	if header[0] > stderr {
+		return 0, nil, refusal{status: http.StatusInternalServerError, Message: strings.TrimSpace(string(data))}
+	}
+	return max(header[0], stdout), data, nil
+}

@@ -1,0 +1,243 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	defaultPullTimeout = 5 * time.Minute
+	progressEvery      = 10 * time.Second
+)
+
+// imageName gives a name its tag. Without one, the engine would pull all tags.
+func imageName(image string) string {
+	image = strings.TrimPrefix(image, "https://")
+	if !strings.ContainsAny(path.Base(image), ":@") {
+		return image + ":latest"
+	}
+	return image
+}
+
+// provideImage pulls an image that is missing. With refresh, it also tries to pull one
+// whose tag is latest, unless that was made on this machine.
+func (d *Driver) provideImage(ctx context.Context, task *driver.Task, c driverconfig.Docker, refresh bool) error {
+	if c.Load != "" {
+		return d.load(ctx, task, c.Load)
+	}
+	image := imageName(c.Image)
+	var local struct{ RepoDigests []string }
+	err := d.engine.call(ctx, http.MethodGet, "/images/"+url.PathEscape(image)+"/json", nil, &local)
+	switch {
+	case hasStatus(err, http.StatusBadRequest):
+		return driver.Fatal(fmt.Errorf("image %q: %w", c.Image, err))
+	case err != nil && !hasStatus(err, http.StatusNotFound):
+		return err
+	}
+	usable := err == nil && !c.ForcePull
+	if usable && (!refresh || !strings.HasSuffix(image, ":latest") || len(local.RepoDigests) == 0) {
+		return nil
+	}
+
+	timeout := cmp.Or(c.ImagePullTimeout, defaultPullTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, driver.Temporary(fmt.Errorf("it took longer than %v (image_pull_timeout)", timeout)))
+	defer cancel()
+	report(task, "Downloading image "+image)
+	err = d.pulls.share(ctx, pullKey{image, registryAuth(c.Auth)}, task, d.pull)
+	if errors.Is(err, driver.ErrFatal) && c.Auth != nil && c.AuthSoftFail {
+		err = d.pulls.share(ctx, pullKey{image: image}, task, d.pull)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case usable:
+		report(task, fmt.Sprintf("Using the copy of %s on this machine, as it cannot be refreshed: %v", image, err))
+		return nil
+	}
+	return fmt.Errorf("pull %s: %w", image, err)
+}
+
+func registryAuth(a *driverconfig.Auth) string {
+	if a == nil {
+		return ""
+	}
+	text, _ := json.Marshal(map[string]string{"username": a.Username, "password": a.Password, "email": a.Email, "serveraddress": a.ServerAddress})
+	return base64.URLEncoding.EncodeToString(text)
+}
+
+// hopeless matches a registry's answers that another attempt would get too.
+var hopeless = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
+
+func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) error {
+	req, err := d.engine.request(ctx, http.MethodPost, "/images/create?fromImage="+url.QueryEscape(key.image), nil)
+	if err != nil {
+		return err
+	}
+	if key.auth != "" {
+		req.Header.Set("X-Registry-Auth", key.auth)
+	}
+	switch err := d.transfer(req, progress); {
+	case err == nil, errors.Is(err, driver.ErrTemporary):
+		return err
+	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), hopeless.MatchString(err.Error()):
+		return driver.Fatal(err)
+	default:
+		return driver.Temporary(err)
+	}
+}
+
+// openArchive opens an image archive in the task's local/.
+func openArchive(task *driver.Task, archive string) (*os.File, error) {
+	dir := allocdir.Dir(filepath.Dir(filepath.Dir(task.Dir))).Task(messages.TaskRef{Alloc: messages.AllocID(task.ID.Alloc), Name: task.ID.Task})
+	file, err := dir.Open("local/" + archive)
+	if err != nil {
+		return nil, driver.Fatal(fmt.Errorf("load the image: %w", err))
+	}
+	return file, nil
+}
+
+func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) error {
+	file, err := openArchive(task, archive)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	req, err := d.engine.request(ctx, http.MethodPost, "/images/load?quiet=true", file)
+	if err == nil {
+		err = d.transfer(req, func(string) {})
+	}
+	if err != nil {
+		return fmt.Errorf("load the image in local/%s: %w", archive, err)
+	}
+	return nil
+}
+
+// transfer makes a request that brings in an image. Its answer is a stream of
+// news, in which a late failure comes too.
+func (d *Driver) transfer(req *http.Request, progress func(string)) error {
+	body, err := d.engine.open(req)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	type amount struct{ Current, Total int64 }
+	layers, reported := map[string]amount{}, time.Now()
+	for decoder := json.NewDecoder(body); ; {
+		var news struct {
+			ID, Status, Error string
+			ErrorDetail       struct{ Message string }
+			ProgressDetail    amount
+		}
+		switch err := decoder.Decode(&news); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return d.engine.unreachable(req.Context(), err)
+		case news.Error != "" || news.ErrorDetail.Message != "":
+			return refusal{status: http.StatusInternalServerError, Message: cmp.Or(news.ErrorDetail.Message, news.Error)}
+		case news.Status == "Downloading":
+			layers[news.ID] = news.ProgressDetail
+		case news.Status == "Download complete":
+			layers[news.ID] = amount{layers[news.ID].Total, layers[news.ID].Total}
+		}
+		if time.Since(reported) >= progressEvery {
+			var sum amount
+			for _, layer := range layers {
+				sum = amount{sum.Current + layer.Current, sum.Total + layer.Total}
+			}
+			progress(fmt.Sprintf("Downloaded %d of %d MiB of the image", sum.Current/mib, sum.Total/mib))
+			reported = time.Now()
+		}
+	}
+}
+
+// pullKey holds the credentials too, so that no task pulls with another's.
+type pullKey struct{ image, auth string }
+
+// pulls are the downloads in progress.
+type pulls struct {
+	mu     sync.Mutex
+	active map[pullKey]*sharedPull
+}
+
+type sharedPull struct {
+	waiting map[*driver.Task]bool
+	cancel  context.CancelFunc
+	done    chan struct{}
+	err     error
+}
+
+// share waits for a pull, and starts it if no other task has. The pull is
+// abandoned when the last task stops waiting.
+func (p *pulls) share(ctx context.Context, key pullKey, task *driver.Task, pull func(context.Context, pullKey, func(string)) error) error {
+	p.mu.Lock()
+	shared := p.active[key]
+	if shared == nil {
+		shared = p.start(key, pull)
+	}
+	shared.waiting[task] = true
+	p.mu.Unlock()
+
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if delete(shared.waiting, task); len(shared.waiting) == 0 {
+			shared.cancel()
+			p.forget(key, shared)
+		}
+	}()
+	select {
+	case <-shared.done:
+		return shared.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (p *pulls) start(key pullKey, pull func(context.Context, pullKey, func(string)) error) *sharedPull {
+	ctx, cancel := context.WithCancel(context.Background())
+	shared := &sharedPull{waiting: map[*driver.Task]bool{}, cancel: cancel, done: make(chan struct{})}
+	if p.active == nil {
+		p.active = map[pullKey]*sharedPull{}
+	}
+	p.active[key] = shared
+	go func() {
+		shared.err = pull(ctx, key, func(text string) {
+			p.mu.Lock() // so that no task is told anything after its Start has returned
+			defer p.mu.Unlock()
+			for task := range shared.waiting {
+				report(task, text)
+			}
+		})
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.forget(key, shared)
+		close(shared.done)
+	}()
+	return shared
+}
+
+func (p *pulls) forget(key pullKey, shared *sharedPull) {
+	if p.active[key] == shared {
+		delete(p.active, key)
+	}
+}

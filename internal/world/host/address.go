@@ -1,0 +1,27 @@
+package host
+
+import (
+	"context"
+
+	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/messages"
+)
+
+// Node describes the node with the latest address that was found. It must not be changed.
+func (w *World) Node() *messages.Node { return w.node.Load() }
+
+// watchAddress takes a new address on before the actors hear of it, so that no effect
+// which they then ask for is carried out with the old one.
+func (w *World) watchAddress(ctx context.Context, known string) messages.AddressFound {
+	var address string
+	err := fingerprint.WatchAddress(ctx, func(found string) bool {
+		if address = found; address != w.Node().Address {
+			w.node.Store(new(w.config.Node.WithAddress(address)))
+		}
+		return address != known
+	})
+	if err != nil {
+		return messages.AddressFound{Fault: w.fault(err)}
+	}
+	return messages.AddressFound{Address: address}
+}

@@ -1,0 +1,224 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/bridge"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/messages"
+)
+
+// glanceTime is how long to wait for a driver that is not known to have any run.
+const glanceTime = 2 * time.Second
+
+func (w *World) bridgedDir() string  { return filepath.Join(w.config.Dir, "netns") }
+func (w *World) isolatedDir() string { return filepath.Join(w.config.Dir, "netns-none") }
+
+// bridgedPath is where package bridge mounts an allocation's namespace.
+func (w *World) bridgedPath(id messages.AllocID) string {
+	return filepath.Join(w.bridgedDir(), string(id)+"@"+w.config.Node.ID)
+}
+
+func (w *World) isolatedPath(id messages.AllocID) string {
+	return filepath.Join(w.isolatedDir(), string(id))
+}
+
+// netns returns the path of an allocation's network namespace, or "" if it has none.
+func (w *World) netns(id messages.AllocID) string {
+	for _, path := range []string{w.bridgedPath(id), w.isolatedPath(id)} {
+		if exists(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (w *World) makeDirs(id messages.AllocID) error {
+	dir := w.dirs.Alloc(id)
+	born := !exists(dir.Path())
+	if err := dir.Prepare(); err != nil {
+		return err
+	}
+	if born {
+		w.update(id, func(state *allocState) { state.born = true })
+	}
+	return nil
+}
+
+func (w *World) inheritData(e messages.InheritData) error {
+	if err := w.makeDirs(e.Alloc); err != nil {
+		return err
+	}
+	for _, old := range e.From {
+		if err := w.dirs.Alloc(e.Alloc).Inherit(w.dirs.Alloc(old)); err != nil {
+			return fmt.Errorf("move the sticky disk of allocation %s: %w", old.Short(), err)
+		}
+	}
+	return nil
+}
+
+func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error) {
+	if err := w.makeDirs(e.Alloc); err != nil {
+		return "", err
+	}
+	switch {
+	case e.Network.Bridge:
+		return w.joinBridge(e)
+	case e.Network.Isolated:
+		err := makeLoopbackNetns(w.isolatedPath(e.Alloc))
+		if errors.Is(err, fs.ErrPermission) {
+			err = driver.Fatal(fmt.Errorf(`network mode "none" needs an agent that runs as root: %w`, err))
+		}
+		return "", err
+	}
+	return "", nil
+}
+
+func (w *World) joinBridge(e messages.PrepareAlloc) (address string, err error) {
+	if err := bridge.Available(); err != nil {
+		return "", driver.Fatal(err)
+	}
+	var ports []bridge.PortMap
+	for _, port := range e.Ports {
+		ip, _ := netip.ParseAddr(port.IP) // None means all of the host's.
+		ports = append(ports, bridge.PortMap{HostIP: ip, HostPort: port.Port, To: port.To})
+	}
+	attachment, err := w.bridge.Setup(string(e.Alloc), ports)
+	if err != nil {
+		return "", err
+	}
+	return attachment.Address.String(), nil
+}
+
+// releaseAlloc keeps the ports, the network and the logs for as long as a run may be left.
+func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
+	if err := w.removeRuns(ctx, id); err != nil {
+		return err
+	}
+	if err := w.config.Keeper.Release(ctx, id); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	state := w.allocs[id]
+	delete(w.allocs, id)
+	maps.DeleteFunc(w.checks, func(_ string, c checkOutput) bool { return c.alloc == id })
+	w.mu.Unlock()
+	if state != nil {
+		state.cutSockets()
+	}
+	if err := w.dirs.Alloc(id).Release(); err != nil {
+		return err
+	}
+	err := errors.Join(w.unlinkSocket(id, messages.HTTPSocket), w.unlinkSocket(id, messages.GRPCSocket))
+	// A bridge is costly to ask, and after a restart its links can outlast the file.
+	if exists(w.bridgedPath(id)) || state == nil || !state.born {
+		err = errors.Join(err, w.leaveBridge(id))
+	}
+	if err = errors.Join(err, removeNetns(w.isolatedPath(id))); err == nil {
+		w.ports.release(id)
+	}
+	return err
+}
+
+func (w *World) leaveBridge(id messages.AllocID) error {
+	bridged, err := w.bridge.List()
+	if slices.Contains(bridged, string(id)) {
+		return w.bridge.Teardown(string(id))
+	}
+	return err
+}
+
+func (w *World) removeAlloc(ctx context.Context, id messages.AllocID) error {
+	if err := w.releaseAlloc(ctx, id); err != nil {
+		return err
+	}
+	if err := w.dirs.Alloc(id).Remove(); err != nil {
+		return err
+	}
+	return w.dirs.Sync() // The store forgets it next, and would look lost if a power cut brought it back.
+}
+
+// onKeeper reports whether a driver's runs are the keeper's, which lists and
+// releases them itself.
+func (w *World) onKeeper(d driver.Driver) bool {
+	runs, ok := d.(interface{ Keeper() *keeper.Client })
+	return ok && runs.Keeper() == w.config.Keeper
+}
+
+// removeRuns asks the other drivers. One that cannot answer is a fault only if the
+// allocation is known to have used it.
+func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
+	tasks, err := w.config.Keeper.Tasks(ctx, id)
+	if err != nil {
+		return err
+	}
+	w.mu.Lock()
+	born := w.allocs[id] != nil && w.allocs[id].born
+	w.mu.Unlock()
+	for name, d := range w.config.Drivers {
+		used := slices.ContainsFunc(tasks, func(t keeper.Task) bool { return t.Driver == name })
+		if w.onKeeper(d) || born && !used {
+			continue
+		}
+		runs, listErr := listRuns(ctx, d, used)
+		if listErr != nil {
+			err = errors.Join(err, fmt.Errorf("list the %s driver's runs: %w", name, listErr))
+		}
+		for _, run := range runs {
+			if run.Alloc == string(id) {
+				err = errors.Join(err, d.Remove(ctx, run))
+			}
+		}
+	}
+	return err
+}
+
+func listRuns(ctx context.Context, d driver.Driver, used bool) ([]driver.ID, error) {
+	if used {
+		return d.List(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, glanceTime)
+	defer cancel()
+	runs, _ := d.List(ctx)
+	return runs, nil
+}
+
+// listAllocs needs no answer from another driver, because the keeper holds every
+// task that has run until its allocation is released.
+func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
+	ids, dirErr := w.dirs.List()
+	kept, keeperErr := w.config.Keeper.Allocs(ctx)
+	bridged, bridgeErr := w.bridge.List()
+	for _, id := range slices.Concat(kept, bridged) {
+		ids = append(ids, messages.AllocID(id))
+	}
+	isolated, isolatedErr := os.ReadDir(w.isolatedDir())
+	for _, entry := range isolated {
+		ids = append(ids, messages.AllocID(entry.Name()))
+	}
+	for _, d := range w.config.Drivers {
+		if !w.onKeeper(d) {
+			runs, _ := listRuns(ctx, d, false)
+			for _, run := range runs {
+				ids = append(ids, messages.AllocID(run.Alloc))
+			}
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), errors.Join(dirErr, keeperErr, bridgeErr, unlessMissing(isolatedErr))
+}

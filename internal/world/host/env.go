@@ -1,0 +1,312 @@
+package host
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-envparse"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxEnvFile is about what the kernel allows for a whole environment.
+const maxEnvFile = 2 << 20
+
+var (
+	withheld = strings.Fields(`
+		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_SECURITY_TOKEN GOOGLE_APPLICATION_CREDENTIALS
+		NOTIFY_SOCKET LISTEN_PID LISTEN_FDS LISTEN_FDNAMES WATCHDOG_PID WATCHDOG_USEC INVOCATION_ID JOURNAL_STREAM
+		MAINPID MANAGERPID SYSTEMD_EXEC_PID MEMORY_PRESSURE_WATCH MEMORY_PRESSURE_WRITE CREDENTIALS_DIRECTORY
+		RUNTIME_DIRECTORY STATE_DIRECTORY CACHE_DIRECTORY LOGS_DIRECTORY CONFIGURATION_DIRECTORY
+		DOCKER_AUTH_CONFIG SSH_AUTH_SOCK PWD OLDPWD SHLVL _`)
+	// Of Consul's and Vault's settings, only those that say where the server is pass.
+	withheldPrefixes = []string{"CONSUL_", "VAULT_", "NOMAD_", "TROUPE_"}
+	harmless         = strings.Fields(`
+		CONSUL_HTTP_ADDR CONSUL_HTTP_SSL CONSUL_HTTP_SSL_VERIFY CONSUL_GRPC_ADDR CONSUL_CACERT CONSUL_CAPATH
+		CONSUL_GRPC_CACERT CONSUL_GRPC_CAPATH CONSUL_TLS_SERVER_NAME CONSUL_NAMESPACE CONSUL_PARTITION
+		VAULT_ADDR VAULT_CACERT VAULT_CAPATH VAULT_TLS_SERVER_NAME VAULT_NAMESPACE NOMAD_ADDR`)
+)
+
+// FilterEnv returns the part of an agent's environment that its tasks may inherit:
+// none of its credentials, and nothing that is true of the agent's process alone.
+func FilterEnv(environ []string) []string {
+	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		name, value, ok := strings.Cut(entry, "=")
+		if slices.Contains(harmless, name) {
+			return strings.Contains(value, "@") // an address with a password in it
+		}
+		return !ok || slices.Contains(withheld, name) ||
+			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
+}
+
+// taskNote is what it takes to build a task's environment again. It holds no secret.
+type taskNote struct {
+	Driver string
+	User   string `json:",omitempty"`
+	Env    messages.Environment
+}
+
+type environment struct {
+	vars     map[string]string
+	warnings []string
+	rendered map[string]string // the vars that env templates gave
+	values   *secret.Values    // nil without env templates
+}
+
+// noting has each rendered value that lookup hands out struck from the task's texts.
+func (e environment) noting(lookup interp.Lookup) interp.Lookup {
+	return func(name string) (string, bool) {
+		if value, ok := e.rendered[name]; ok {
+			e.values.Use(value)
+		}
+		return lookup(name)
+	}
+}
+
+func (w *World) holdValues(task messages.TaskRef, rendered map[string]string) (values *secret.Values) {
+	w.update(task.Alloc, func(state *allocState) {
+		if values = state.values[task.Name]; values == nil {
+			values = new(secret.Values)
+			state.values[task.Name] = values
+		}
+	})
+	values.Hold(slices.Collect(maps.Values(rendered)))
+	return values
+}
+
+// Redact strikes the values of a task's env templates from a text about that task.
+func (w *World) Redact(task messages.TaskRef, text string) string {
+	var values *secret.Values
+	w.mu.Lock()
+	if state := w.allocs[task.Alloc]; state != nil {
+		values = state.values[task.Name]
+	}
+	w.mu.Unlock()
+	if values == nil {
+		return text
+	}
+	// Sealed values go first, since one that has lost a word would not be found.
+	return values.Redact(w.config.Secrets.Redact(text))
+}
+
+func (e environment) list() []string {
+	list := make([]string, 0, len(e.vars))
+	for name, value := range e.vars {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// lookup resolves the given variables, the node's names and secrets.
+func (w *World) lookup(vars ...map[string]string) interp.Lookup {
+	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), taskenv.NodeLookup(w.Node())}
+	return func(name string) (string, bool) {
+		for _, source := range sources {
+			if value, ok := source(name); ok {
+				return value, true
+			}
+		}
+		return "", false
+	}
+}
+
+// Lookup resolves references as a task's config sees them: against its real
+// environment, with its env templates as they are now, the node and the secrets.
+// It returns driver.ErrNotFound for a task that has not been started.
+func (w *World) Lookup(ctx context.Context, task messages.TaskRef) (interp.Lookup, error) {
+	note, err := w.note(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	env, err := w.environment(task, note)
+	if err != nil {
+		return nil, err
+	}
+	return env.noting(w.lookup(env.vars)), nil
+}
+
+func (w *World) note(ctx context.Context, task messages.TaskRef) (note taskNote, err error) {
+	w.mu.Lock()
+	if state := w.allocs[task.Alloc]; state != nil {
+		note = state.tasks[task.Name]
+	}
+	w.mu.Unlock()
+	if note.Driver != "" {
+		return note, nil
+	}
+	tasks, err := w.config.Keeper.Tasks(ctx, task.Alloc)
+	if i := slices.IndexFunc(tasks, func(t keeper.Task) bool { return t.Ref == task }); i >= 0 {
+		err = json.Unmarshal(tasks[i].Note, &note)
+		return note, err
+	}
+	return note, cmp.Or(err, driver.ErrNotFound)
+}
+
+func (w *World) environment(task messages.TaskRef, note taskNote) (env environment, err error) {
+	inherited, err := w.inherited(task, note)
+	if err != nil {
+		return env, err
+	}
+	late := map[string]string{} // what was not known when the values were resolved
+	if note.Env.VaultToken {
+		if w.config.VaultEnv != nil {
+			maps.Copy(late, w.config.VaultEnv(task))
+		}
+		if late["VAULT_TOKEN"] == "" {
+			return env, errors.New("the task has no Vault token")
+		}
+	}
+	if note.Env.ConsulToken && w.config.ConsulToken != nil {
+		if token := w.config.ConsulToken(task); token != "" {
+			late["CONSUL_HTTP_TOKEN"] = token
+		}
+	}
+	if version := note.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
+		late[taskenv.EnvoyVersionVar] = version
+	}
+	env.rendered = map[string]string{}
+	for _, path := range note.Env.Files {
+		vars, warnings, err := readEnvFile(w.dirs.Task(task), path)
+		if err != nil {
+			return env, fmt.Errorf("env template %s: %w", path, err)
+		}
+		maps.Copy(env.rendered, vars)
+		env.warnings = append(env.warnings, warnings...)
+	}
+	if len(env.rendered) > 0 {
+		maps.Copy(late, env.rendered)
+		env.values = w.holdValues(task, env.rendered)
+	}
+	env.vars = w.overlay(inherited, note, env.noting(w.lookup(late, inherited)))
+	maps.Copy(env.vars, late)
+	return env, nil
+}
+
+// overlay adds a task's own variables to those that it inherits.
+func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Lookup) map[string]string {
+	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
+	maps.Copy(vars, lookup.Values(note.Env.Vars))
+	if w.namesNodesAuthority(note) {
+		pointAtAuthorityCopy(vars)
+	}
+	return vars
+}
+
+// TemplateEnv returns the environment that a task will start with, apart from its
+// tokens and its env templates. It fails if the task's user cannot be looked up.
+func (w *World) TemplateEnv(e messages.Render) (map[string]string, error) {
+	note := taskNote{Driver: e.Driver, User: e.User, Env: messages.Environment{Vars: e.Env}}
+	inherited, err := w.inherited(e.Task, note)
+	if err != nil {
+		return nil, err
+	}
+	var vault map[string]string
+	if e.Vault && w.config.VaultEnv != nil {
+		vault = w.config.VaultEnv(e.Task)
+	}
+	return w.overlay(inherited, note, w.lookup(vault, inherited)), nil
+}
+
+// inherited returns the host's variables, put right for the task's user and place.
+func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]string, error) {
+	vars := map[string]string{}
+	traits := w.runner(messages.RunRef{Driver: note.Driver}).Traits()
+	if traits.Image {
+		return vars, nil
+	}
+	for _, entry := range w.config.HostEnv {
+		name, value, _ := strings.Cut(entry, "=")
+		vars[name] = value
+	}
+	user := note.User
+	if note.Driver == driverconfig.ExecDriver {
+		user = cmp.Or(user, "nobody")
+	}
+	account, err := allocdir.LookupAccount(user)
+	if err != nil {
+		return nil, driver.Fatal(err)
+	}
+	dir := w.dirs.Task(task).Path()
+	if user != "" {
+		maps.DeleteFunc(vars, func(name, _ string) bool {
+			return strings.HasPrefix(name, "XDG_") || slices.Contains([]string{"HOME", "MAIL", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS"}, name)
+		})
+	}
+	if vars["HOME"] == "" {
+		if vars["HOME"] = account.Home; !exists(account.Home) {
+			vars["HOME"] = dir
+		}
+	}
+	if traits.Isolated {
+		dir, vars["HOME"], vars["TMPDIR"] = "/", "/local", "/tmp"
+	}
+	vars["PWD"], vars["USER"], vars["LOGNAME"] = dir, account.Name, account.Name
+	vars["PATH"] = cmp.Or(vars["PATH"], keeper.DefaultPath)
+	return vars, nil
+}
+
+func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnings []string, err error) {
+	text, err := dir.ReadFile(path, maxEnvFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	vars = map[string]string{}
+	number := 0
+	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+		number++
+		parsed, err := envparse.Parse(bytes.NewReader(line))
+		if err != nil {
+			return nil, nil, fmt.Errorf("line %d: %s", number, envProblem(err))
+		}
+		// The texts give the line, because a name is rendered text too.
+		for name, value := range parsed {
+			if strings.ContainsRune(value, 0) {
+				return nil, nil, driver.Fatal(fmt.Errorf("line %d: the value holds a NUL character, which no environment can", number))
+			}
+			vars[name] = value
+			if _, raw, _ := bytes.Cut(line, []byte("=")); innerQuote.Match(raw) {
+				warnings = append(warnings, fmt.Sprintf("env template %s: line %d: the quotes inside the value were removed; pass the value through toJSON to keep them", path, number))
+			}
+		}
+	}
+	return vars, warnings, nil
+}
+
+// innerQuote matches a value that starts bare and has a quote before any comment.
+var innerQuote = regexp.MustCompile(`^\s*[^\s"'#][^#]*["']`)
+
+// envProblem never passes on the parser's own words, which can quote a value.
+func envProblem(err error) string {
+	if parse, ok := errors.AsType[*envparse.ParseError](err); ok {
+		err = parse.Err
+	}
+	switch {
+	case errors.Is(err, envparse.ErrMissingSeparator):
+		return "missing =; a value of several lines must go through toJSON"
+	case errors.Is(err, envparse.ErrUnmatchedDouble):
+		return `unmatched "; pass the value through toJSON`
+	case errors.Is(err, envparse.ErrUnmatchedSingle):
+		return "unmatched '; pass the value through toJSON"
+	case errors.Is(err, envparse.ErrEmptyKey):
+		return "there is no name before ="
+	default:
+		return "the name or the value has a character or an escape that is not allowed, or the line is longer than 64 KiB"
+	}
+}

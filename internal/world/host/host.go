@@ -1,0 +1,260 @@
+// Package host is the part of the live world that acts on this machine: ports,
+// directories, networks, sockets and tasks. What it keeps in memory only saves
+// work; after a restart it finds everything again on disk, in the kernel and
+// through the drivers.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/schedule"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/artifact"
+	"github.com/troupe/troupe/internal/world/bridge"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/messages"
+)
+
+// attemptTime bounds an effect that has no time-out of its own.
+const attemptTime = time.Minute
+
+// Config wires a World. Node, Dir, Keeper and Secrets are required.
+type Config struct {
+	Node messages.Node
+	// Dir is a directory of the world's own, for network namespaces.
+	Dir string
+	// Keeper rotates the logs of every driver's tasks. The caller closes it.
+	Keeper  *keeper.Client
+	Drivers map[string]driver.Driver
+	Secrets *secret.Keeper
+	Logger  zerolog.Logger
+
+	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.
+	HostEnv []string
+	// VaultEnv returns VAULT_TOKEN and VAULT_NAMESPACE for a task, or
+	// nothing if it has no token.
+	VaultEnv func(messages.TaskRef) map[string]string
+	// ConsulToken returns a task's service identity, or "".
+	ConsulToken func(messages.TaskRef) string
+
+	// ConsulDialer returns a way to connect to one of Consul's ports, or the fault
+	// that says why there is none.
+	ConsulDialer func(context.Context, messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault)
+
+	// Artifacts sets the limits of downloads. Its Dir and Secrets are filled in.
+	Artifacts artifact.Config
+
+	// BridgeName and BridgeSubnet default to those of package bridge.
+	BridgeName   string
+	BridgeSubnet netip.Prefix
+
+	// Now is the wall clock of schedules. The default is time.Now.
+	Now func() time.Time
+}
+
+// World handles the effects on the host and on tasks. It is safe for concurrent use.
+type World struct {
+	config Config
+	node   atomic.Pointer[messages.Node] // config.Node, with the present address
+	dirs   allocdir.Dir
+	bridge *bridge.Bridge
+	ports  claims
+
+	mu     sync.Mutex
+	allocs map[messages.AllocID]*allocState
+	checks map[string]checkOutput // by check id
+
+	scriptLogs sync.Mutex // held to add to one
+}
+
+// allocState is what this process knows of an allocation until it is released.
+type allocState struct {
+	// born says that this process made it, so tasks lists all that it has run.
+	born    bool
+	tasks   map[string]taskNote
+	values  map[string]*secret.Values // of each task's env templates
+	sockets map[messages.SocketKind]*socket
+}
+
+// New checks the configuration, and touches nothing.
+func New(config Config) (*World, error) {
+	if config.Keeper == nil || config.Secrets == nil || !filepath.IsAbs(config.Dir) || !filepath.IsAbs(config.Node.AllocDir) {
+		return nil, errors.New("the host needs a keeper, secrets and absolute directories")
+	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	w := &World{
+		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
+		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{},
+	}
+	w.node.Store(&w.config.Node)
+	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
+	var err error
+	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// RunIfHelper returns at once in an ordinary process. In one of the host's helper
+// processes, it does that work and exits.
+func RunIfHelper() { keeper.RunIfHelper() }
+
+// Close gives up the port claims and the sockets. It stops no task.
+func (w *World) Close() error {
+	w.mu.Lock()
+	allocs := w.allocs
+	w.allocs = map[messages.AllocID]*allocState{}
+	w.mu.Unlock()
+	for _, state := range allocs {
+		state.cutSockets()
+	}
+	w.ports.close()
+	return nil
+}
+
+// Handle makes one attempt at an effect. It returns false for one that is not the host's.
+func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(text string)) (messages.Result, bool) {
+	tell := func(text string) {
+		if progress != nil {
+			progress(w.config.Secrets.Redact(text))
+		}
+	}
+	// These have limits of their own, or wait for as long as it takes.
+	switch e := e.(type) {
+	case messages.WaitTask:
+		exit, err := w.waitTask(ctx, e.Run)
+		return messages.TaskExited{Fault: w.fault(err), Exit: exit}, true
+	case messages.WatchSocket:
+		return w.done(w.watchSocket(ctx, e.Socket)), true
+	case messages.WatchNetwork:
+		return w.done(w.bridge.Watch(ctx, string(e.Alloc))), true
+	case messages.WatchAddress:
+		return w.watchAddress(ctx, e.Known), true
+	case messages.StartTask:
+		return w.startTask(ctx, e, tell), true
+	case messages.CheckStart:
+		return w.done(w.checkStart(ctx, e.Next, tell)), true
+	case messages.FetchArtifact:
+		return messages.Done{Fault: w.fetchArtifact(ctx, e)}, true
+	case messages.RunScript:
+		return w.done(w.runScript(ctx, e)), true
+	case messages.RunCheck:
+		status, err := w.runCheck(ctx, e)
+		return messages.Checked{Fault: w.fault(err), Status: status}, true
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	switch e := e.(type) {
+	case messages.ClaimPorts:
+		taken, err := w.ports.claim(e)
+		return messages.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
+	case messages.CheckAddress:
+		return w.done(checkAddress(ctx, e.Address)), true
+	case messages.InheritData:
+		return w.done(w.inheritData(e)), true
+	case messages.PrepareAlloc:
+		address, err := w.prepareAlloc(e)
+		return messages.AllocPrepared{Fault: w.fault(err), Address: address}, true
+	case messages.ReleaseAlloc:
+		return w.done(w.releaseAlloc(ctx, e.Alloc)), true
+	case messages.RemoveAlloc:
+		return w.done(w.removeAlloc(ctx, e.Alloc)), true
+	case messages.ListAllocs:
+		allocs, err := w.listAllocs(ctx)
+		return messages.AllocsFound{Fault: w.fault(err), Allocs: allocs}, true
+	case messages.OpenSocket:
+		return messages.Done{Fault: w.openSocket(ctx, e.Socket)}, true
+	case messages.CloseSocket:
+		cut, err := w.closeSocket(e.Socket, e.Grace)
+		return messages.SocketClosed{Fault: w.fault(err), Cut: cut}, true
+	case messages.NextLaunch:
+		return schedule.Times(e, w.config.Now()), true
+	case messages.PrepareTask:
+		return w.done(w.prepareTask(e)), true
+	case messages.CheckNode:
+		return w.done(w.checkNode(ctx, e)), true
+	case messages.InspectTask:
+		handle, err := w.inspectTask(ctx, e.Run)
+		return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
+	case messages.SignalTask:
+		return w.done(w.signalTask(ctx, e)), true
+	case messages.KillTask:
+		return w.done(w.endRun(ctx, e.Run, driver.Driver.Kill)), true
+	case messages.RemoveRun:
+		return w.done(w.endRun(ctx, e.Run, driver.Driver.Remove)), true
+	case messages.ProbeEnvoy:
+		return w.done(w.probeEnvoy(ctx, e)), true
+	}
+	return nil, false
+}
+
+func (w *World) done(err error) messages.Done { return messages.Done{Fault: w.fault(err)} }
+
+func (w *World) fault(err error) messages.Fault {
+	if err == nil {
+		return messages.Fault{}
+	}
+	// A task can close its own directories to the agent, but not the one that holds them all.
+	if (errors.Is(err, syscall.EACCES) || errors.Is(err, fs.ErrPermission)) && allocdir.CheckWritable(string(w.dirs)) != nil {
+		err = driver.NodeTrouble(err)
+	}
+	return messages.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}
+}
+
+func faultKind(err error) messages.FaultKind {
+	switch {
+	case driver.IsNodeTrouble(err):
+		return messages.NodeTrouble
+	case errors.Is(err, errPortsTaken):
+		return messages.Busy
+	case errors.Is(err, driver.ErrFatal), allocdir.Refused(err):
+		return messages.Fatal
+	case errors.Is(err, driver.ErrNotFound):
+		return messages.NotFound
+	case errors.Is(err, driver.ErrTemporary), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return messages.Unreachable
+	}
+	return messages.Failed
+}
+
+// update changes what is known of an allocation.
+func (w *World) update(id messages.AllocID, change func(*allocState)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.allocs[id] == nil {
+		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, values: map[string]*secret.Values{}, sockets: map[messages.SocketKind]*socket{}}
+	}
+	change(w.allocs[id])
+}
+
+func (w *World) driver(name string) (driver.Driver, error) {
+	if d := w.config.Drivers[name]; d != nil {
+		return d, nil
+	}
+	return nil, driver.Fatal(fmt.Errorf("the %s driver is not enabled on this node", name))
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,76 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/messages"
+)
+
+// checkStart follows prepareTask and start, and leaves out the steps that change anything.
+func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress func(string)) error {
+	d, err := w.driver(e.Run.Driver)
+	if err != nil {
+		return err
+	}
+	owner, err := ownerFor(d, e.Run.Driver, e.User)
+	if err != nil {
+		return err
+	}
+	dir := w.dirs.Task(e.Run.Task)
+	if err := dir.Check(); err != nil {
+		return err
+	}
+	// Whatever else is wrong with its logs does not keep a task from starting.
+	if err := w.dirs.Alloc(e.Run.Task.Alloc).CheckLogs(); !e.Logs.Disabled && driver.IsNodeTrouble(err) {
+		return err
+	}
+	if w.namesNodesAuthority(noteOf(e)) {
+		if _, err := w.readAuthority(); err != nil {
+			return err
+		}
+	}
+	task, _, err := w.describe(e, progress)
+	// The directories and the env files are put right before a start, so there is no telling yet.
+	incomplete := errors.Is(err, fs.ErrNotExist) || !dir.OpenTo(owner)
+	if err != nil && !incomplete {
+		return err
+	}
+	checker, ok := d.(driver.Checker)
+	if incomplete || !ok || !w.onKeeper(d) { // Any driver's run needs the keeper for its logs.
+		if err := w.config.Keeper.Check(ctx); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !ok:
+		return nil
+	case incomplete:
+		return checker.CheckNode(ctx)
+	}
+	return checker.CheckStart(ctx, task)
+}
+
+func (w *World) checkNode(ctx context.Context, e messages.CheckNode) error {
+	err := allocdir.CheckWritable(string(w.dirs))
+	if err == nil {
+		err = w.config.Keeper.Check(ctx)
+	}
+	if err == nil {
+		err = w.config.Keeper.CheckRoom(ctx, e.Tasks)
+	}
+	for i := 0; err == nil && i < len(e.Drivers); i++ {
+		var d driver.Driver
+		d, err = w.driver(e.Drivers[i])
+		if checker, ok := d.(driver.Checker); ok {
+			err = checker.CheckNode(ctx)
+		}
+	}
+	if err != nil {
+		return driver.NodeTrouble(err)
+	}
+	return nil
+}

@@ -1,0 +1,246 @@
+package host
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
+)
+
+func next(e messages.StartTask) messages.CheckStart {
+	e.Run.Run++
+	return messages.CheckStart{Next: e}
+}
+
+// starve leaves a process no descriptor until feed is called.
+func starve(t *testing.T, pid int) (feed func()) {
+	var usual unix.Rlimit
+	must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &usual))
+	must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: usual.Max}, nil))
+	return func() { must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &usual, nil)) }
+}
+
+func TestCheckStartFindsWhatTheStartWouldAndDisturbsNothing(t *testing.T) {
+	needRoot(t)
+	r := newRig(t)
+	for _, driver := range []string{"raw_exec", "exec"} {
+		e := r.shell(driver, driver, "nobody", "")
+		e.Config, e.Env.Files = encoded(object{"command": "${PROGRAM}"}), []string{"local/env"}
+		r.write(e, "local/env", "PROGRAM=serve")
+		r.write(e, "local/serve", "#!/bin/sh\necho up; exec sleep 600")
+		main := r.start(e)
+		r.prints(e, "up")
+		dir := r.dirs.Task(e.Run.Task).Path()
+		before, _ := filepath.Glob(dir + "/*")
+		r.ok(next(e))
+
+		r.write(e, "local/serve", "#!/bin/sh\necho again") // without its x bit, as a new render is
+		r.ok(next(e))
+		r.write(e, "local/env", "PROGRAM=gone")
+		r.fails(next(e), messages.Fatal, `"gone" was not found`)
+		r.write(e, "local/env", "PROGRAM='serve")
+		r.fails(next(e), messages.Failed, "local/env: line 1")
+		must(t, os.Remove(dir+"/local/env")) // It would be rendered again.
+		r.ok(next(e))
+		r.write(e, "local/env", "PROGRAM=serve")
+		stranger := e
+		stranger.User = "no-such-user"
+		r.fails(next(stranger), messages.Fatal, "no-such-user")
+
+		feed := starve(t, r.keeper().PID)
+		r.fails(next(e), messages.NodeTrouble, "too many open files")
+		r.fails(messages.CheckNode{}, messages.NodeTrouble, "too many open files")
+		feed()
+		r.ok(next(e))
+		r.ok(messages.CheckNode{Drivers: []string{driver}})
+
+		after, _ := filepath.Glob(dir + "/*")
+		if main.Check() != nil || r.log(e, "stdout") != "up\n" || !slices.Equal(before, after) {
+			t.Errorf("%s: the task was disturbed: %v, %q, %v", driver, main.Check(), r.log(e, "stdout"), after)
+		}
+		r.fails(messages.InspectTask{Run: next(e).Next.Run}, messages.NotFound, "")
+	}
+}
+
+func TestCheckStartJudgesTheVolumeThatTheNextRunWouldGet(t *testing.T) {
+	needRoot(t)
+	r := newRig(t)
+	release := func(program string) {
+		must(t, os.RemoveAll(r.dir+"/volume"))
+		must(t, os.Mkdir(r.dir+"/volume", 0o755))
+		must(t, os.WriteFile(r.dir+"/volume/"+program, []byte("#!/bin/sh\necho up; exec sleep 600"), 0o755))
+	}
+	release("serve")
+	e := r.shell("exec", "web", "", "")
+	e.Config, e.Mounts = encoded(object{"command": "/app/serve"}), []messages.HostMount{{Source: r.dir + "/volume", Destination: "/app"}}
+	r.start(e)
+	r.prints(e, "up")
+	must(t, os.Remove(r.dir+"/volume/serve"))
+	r.fails(next(e), messages.Fatal, "not found")
+	must(t, os.Remove(r.dir+"/volume"))
+	r.fails(next(e), messages.Fatal, "mount "+r.dir+"/volume")
+	release("serve") // The running task still sees the old, empty directory.
+	r.ok(next(e))
+}
+
+func TestADiskThatTakesNoWritesIsTheNodesTrouble(t *testing.T) {
+	t.Parallel()
+	if !testenv.InNetns(t) {
+		return
+	}
+	r := newSerialRig(t)
+	disk := string(r.dirs)
+	must(t, os.Mkdir(disk, 0o711))
+	must(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=1m,mode=711"))
+	defer func() { must(t, syscall.Unmount(disk, syscall.MNT_DETACH)) }()
+	e := r.shell("raw_exec", "web", "", "exec sleep 600")
+	r.start(e)
+	defer r.ok(messages.RemoveAlloc{Alloc: "a1"})
+
+	task := r.dirs.Task(e.Run.Task).Path()
+	for _, dir := range []string{disk, task, task + "/local", r.dirs.Alloc("a1").SharedPath() + "/logs"} {
+		must(t, syscall.Mount(dir, dir, "", syscall.MS_BIND|syscall.MS_REC, ""))
+		must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_BIND|syscall.MS_RDONLY, ""))
+		r.fails(next(e), messages.NodeTrouble, "read-only file system")
+		if !strings.HasSuffix(dir, "logs") {
+			r.fails(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, messages.NodeTrouble, "read-only file system")
+		}
+		if dir == disk {
+			r.fails(messages.CheckNode{}, messages.NodeTrouble, "read-only file system")
+			r.fails(messages.PrepareAlloc{Alloc: "a2"}, messages.NodeTrouble, "read-only file system")
+		}
+		must(t, syscall.Unmount(dir, syscall.MNT_DETACH))
+		r.ok(next(e))
+	}
+	if err := os.WriteFile(disk+"/filler", make([]byte, 2<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk gives %v", err)
+	}
+	r.fails(next(e), messages.NodeTrouble, "no space left")
+	r.fails(messages.CheckNode{}, messages.NodeTrouble, "no space left")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 64<<10)) }))
+	defer server.Close()
+	fetch := messages.FetchArtifact{Task: e.Run.Task, Artifact: messages.Artifact{Source: server.URL + "/file"}}
+	r.fails(fetch, messages.NodeTrouble, "no space left")
+	must(t, os.Remove(disk+"/filler"))
+	r.ok(fetch)
+	r.ok(next(e))
+	r.ok(messages.CheckNode{})
+}
+
+// Root may write anywhere, so this says more as an ordinary user.
+func TestAClosedDirectoryOfAllocationsIsTheNodesTrouble(t *testing.T) {
+	r := newRig(t)
+	e := r.shell("raw_exec", "web", "", "exec sleep 600")
+	r.start(e)
+	for _, dir := range []string{string(r.dirs), r.dirs.Task(e.Run.Task).Path()} {
+		must(t, os.Chmod(dir, 0o500))
+		defer func() { must(t, os.Chmod(dir, 0o700)) }()
+	}
+	r.ok(next(e)) // for this does work:
+	r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"})
+	if os.Geteuid() != 0 {
+		r.fails(messages.CheckNode{}, messages.NodeTrouble, "permission denied")
+		r.fails(messages.PrepareAlloc{Alloc: "a2"}, messages.NodeTrouble, "permission denied")
+	}
+}
+
+func TestCheckNodeFindsOutWhetherTheKeeperHasRoom(t *testing.T) {
+	r := newRig(t)
+	r.ok(messages.CheckNode{})
+	must(t, unix.Prlimit(r.keeper().PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 42, Max: 42}, nil)) // for three tasks
+	r.ok(messages.CheckNode{Tasks: 3})
+	r.fails(messages.CheckNode{Tasks: 4}, messages.NodeTrouble, "limit of 42")
+	var e messages.StartTask
+	for _, name := range []string{"a", "b", "c"} {
+		r.ok(messages.CheckNode{Tasks: 1})
+		e = r.shell("raw_exec", name, "", "exec sleep 600")
+		r.start(e)
+	}
+	r.ok(messages.CheckNode{})
+	r.fails(messages.CheckNode{Tasks: 1}, messages.NodeTrouble, "limit of 42")
+
+	// A task that waits would take the room that a replacement frees, but not that of a restart.
+	waiting := e
+	waiting.Run.Task.Alloc = "a2"
+	r.ok(messages.PrepareAlloc{Alloc: "a2"})
+	r.ok(messages.PrepareTask{Task: waiting.Run.Task, Driver: "raw_exec"})
+	r.fails(waiting, messages.NodeTrouble, "limit of 42")
+	r.fails(messages.CheckNode{}, messages.NodeTrouble, "limit of 42")
+	r.ok(next(e))
+	r.ok(messages.ReleaseAlloc{Alloc: "a2"})
+	r.ok(messages.CheckNode{})
+	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
+	r.ok(messages.CheckNode{Tasks: 3})
+}
+
+func TestCheckStartAgreesWithTheStartOnWhatCanBeExecuted(t *testing.T) {
+	needRoot(t)
+	r := newRig(t)
+	const body = "\necho ran >> local/ran"
+	for _, driver := range []string{"raw_exec", "exec"} {
+		e := r.shell(driver, driver, "nobody", "")
+		e.Config = encoded(object{"command": "local/serve"})
+		dir := r.dirs.Task(e.Run.Task).Path()
+		r.write(e, "local/serve", "#!/bin/sh\necho up; exec sleep 600")
+		main := r.start(e)
+		r.prints(e, "up")
+		r.write(e, "local/inner", "#!/bin/nosuch")
+		must(t, os.Chmod(dir+"/local/inner", 0o755))
+		must(t, os.Symlink("/bin/sh", r.dir+"/"+driver))
+		unlessOnHost := map[string]string{"exec": "interpreter is missing"}[driver]
+
+		ran := ""
+		for _, c := range []struct {
+			text    string
+			mode    os.FileMode
+			problem string
+		}{
+			{"#!/bin/nosuch" + body, 0o755, "interpreter is missing"},
+			{"#!/bin/sh\r" + body, 0o755, "Windows line ending"},
+			{"#!local/inner" + body, 0o755, "interpreter is missing"},
+			{"#!/etc/passwd" + body, 0o755, "permission denied"},
+			{body, 0o755, "without a #! line"},
+			{"", 0o755, "without a #! line"},
+			{"#!/bin/sh" + body, 0o700, "the task's user must be able"},
+			{"#!" + r.dir + "/" + driver + body, 0o755, unlessOnHost},
+			{"#! /usr/bin/env sh" + body, 0o755, ""},
+			{"#!/bin/sh" + body, 0o644, ""},
+		} {
+			must(t, os.Remove(dir+"/local/serve"))
+			syscall.ForkLock.RLock() // A child of another test would hold it open for writing.
+			err := os.WriteFile(dir+"/local/serve", []byte(c.text), c.mode)
+			syscall.ForkLock.RUnlock()
+			must(t, err)
+			check := next(e)
+			if c.problem != "" {
+				r.fails(check, messages.Fatal, c.problem)
+				r.fails(check.Next, messages.Fatal, c.problem)
+				continue
+			}
+			r.ok(check)
+			r.start(check.Next)
+			r.wait(check.Next)
+			r.ok(messages.RemoveRun{Run: check.Next.Run})
+			ran += "ran\n"
+		}
+		// The start opens these again.
+		for _, closed := range []string{dir + "/local", dir} {
+			must(t, os.Chmod(closed, 0o600))
+			r.ok(next(e))
+			r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: driver, User: e.User})
+		}
+		if got, _ := os.ReadFile(dir + "/local/ran"); string(got) != ran || main.Check() != nil {
+			t.Errorf("%s: the program wrote %q, want %q; the first run: %v", driver, got, ran, main.Check())
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/world/host/relay"
+	"github.com/troupe/troupe/messages"
+)
+
+var errNotListening = errors.New("the socket is not listening")
+
+type socket struct {
+	relay   *relay.Relay
+	stopped chan struct{} // closed once it accepts no more
+	cause   error
+	// earlier is a listener that failed, whose connections may go on.
+	earlier *socket
+}
+
+func socketName(kind messages.SocketKind) string { return "tmp/" + string(kind) }
+
+func (w *World) socket(ref messages.SocketRef) *socket {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if state := w.allocs[ref.Alloc]; state != nil {
+		return state.sockets[ref.Kind]
+	}
+	return nil
+}
+
+func (s *socket) listening() bool {
+	select {
+	case <-s.stopped:
+		return false
+	default:
+		return true
+	}
+}
+
+func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) messages.Fault {
+	earlier := w.socket(ref)
+	if earlier != nil && earlier.listening() {
+		return messages.Fault{}
+	}
+	if w.config.ConsulDialer == nil {
+		return w.fault(driver.Fatal(fmt.Errorf("%s needs Consul, and this node has no address for it", ref.Kind)))
+	}
+	dial, fault := w.config.ConsulDialer(ctx, ref.Kind)
+	if !fault.OK() {
+		return fault
+	}
+	return w.fault(w.listen(ref, dial, earlier))
+}
+
+func (w *World) listen(ref messages.SocketRef, dial func(context.Context) (net.Conn, error), earlier *socket) error {
+	shared, err := w.dirs.Alloc(ref.Alloc).OpenShared()
+	if err != nil {
+		return err
+	}
+	defer shared.Close()
+	listener, err := sock.ListenIn(shared, socketName(ref.Kind), 0o777)
+	if err != nil {
+		return err
+	}
+	log := w.config.Logger.With().Str("alloc", ref.Alloc.Short()).Str("socket", string(ref.Kind)).Logger()
+	s := &socket{relay: relay.Serve(listener, dial, relay.Options{Logger: log}), stopped: make(chan struct{}), earlier: earlier}
+	go func() {
+		s.cause = <-s.relay.Done()
+		close(s.stopped)
+	}()
+	w.update(ref.Alloc, func(state *allocState) { state.sockets[ref.Kind] = s })
+	return nil
+}
+
+func (w *World) watchSocket(ctx context.Context, ref messages.SocketRef) error {
+	s := w.socket(ref)
+	if s == nil {
+		return errNotListening
+	}
+	select {
+	case <-s.stopped:
+		if s.cause != nil {
+			return fmt.Errorf("%w: %w", errNotListening, s.cause)
+		}
+		return errNotListening
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (w *World) closeSocket(ref messages.SocketRef, grace time.Duration) (cut int, err error) {
+	var s *socket
+	w.mu.Lock()
+	if state := w.allocs[ref.Alloc]; state != nil {
+		s = state.sockets[ref.Kind]
+		delete(state.sockets, ref.Kind)
+	}
+	w.mu.Unlock()
+	if s == nil {
+		return 0, w.unlinkSocket(ref.Alloc, ref.Kind)
+	}
+	return s.close(grace), nil
+}
+
+func (s *socket) close(grace time.Duration) (cut int) {
+	for deadline := time.Now().Add(grace); s != nil; s = s.earlier {
+		cut += s.relay.Close(max(time.Until(deadline), 0))
+	}
+	return cut
+}
+
+// cutSockets is for a state that the world no longer lists.
+func (state *allocState) cutSockets() {
+	for _, s := range state.sockets {
+		s.close(0)
+	}
+}
+
+// unlinkSocket removes the file that an earlier agent left.
+func (w *World) unlinkSocket(id messages.AllocID, kind messages.SocketKind) error {
+	shared, err := w.dirs.Alloc(id).OpenShared()
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer shared.Close()
+	if info, err := shared.Lstat(socketName(kind)); err != nil || info.Mode().Type() != os.ModeSocket {
+		return nil
+	}
+	return unlessMissing(shared.Remove(socketName(kind)))
+}

@@ -1,0 +1,262 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/artifact"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/messages"
+)
+
+func runID(run messages.RunRef) driver.ID {
+	return driver.ID{Alloc: string(run.Task.Alloc), Task: run.Task.Name, Run: run.Run}
+}
+
+func (w *World) prepareTask(e messages.PrepareTask) error {
+	d, err := w.driver(e.Driver)
+	if err != nil {
+		return err
+	}
+	owner, err := ownerFor(d, e.Driver, e.User)
+	if err != nil {
+		return err
+	}
+	dir := w.dirs.Task(e.Task)
+	if err := dir.Prepare(owner, e.SecretsMB); err != nil || e.PayloadFile == "" {
+		return err
+	}
+	path := "local/" + e.PayloadFile
+	if _, err := dir.Stat(path); err == nil || driver.IsNodeTrouble(err) {
+		return err
+	}
+	payload := w.config.Secrets.Reveal(string(e.Payload))
+	if e.Payload != "" && payload == string(e.Payload) {
+		return driver.Fatal(errors.New("the dispatch payload is no longer known; dispatch the job again"))
+	}
+	return dir.WriteFile(path, []byte(payload), 0o644, owner)
+}
+
+func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
+	if d.Traits().Image {
+		return allocdir.ImageOwner(user), nil
+	}
+	owner, err := allocdir.OwnerOf(name, user)
+	if err != nil {
+		return owner, driver.Fatal(err)
+	}
+	return owner, nil
+}
+
+// fetchArtifact goes by a failure's words, which are all that git and the unpackers leave of an errno.
+func (w *World) fetchArtifact(ctx context.Context, e messages.FetchArtifact) messages.Fault {
+	fault := artifact.Fetch(ctx, w.config.Artifacts, e)
+	if fault.Kind != messages.Failed {
+		return fault
+	}
+	if err := driver.TextError(fault.Text); w.fault(err).Kind == messages.NodeTrouble {
+		// The size of secrets/ is the task's own to set.
+		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
+			fault.Kind = messages.NodeTrouble
+		}
+	}
+	return fault
+}
+
+func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
+	_ = w.dirs.Task(e.Run.Task).NoteRun(e.Run.Run) // A task can start without it.
+	handle, warnings, err := w.start(ctx, e, progress)
+	// A run that an earlier attempt started stands, whatever has changed since. To
+	// report a failure would have it started a second time.
+	if d := w.config.Drivers[e.Run.Driver]; err != nil && d != nil && ctx.Err() == nil {
+		ctx, cancel := context.WithTimeout(ctx, attemptTime)
+		defer cancel()
+		if found, inspectErr := d.Inspect(ctx, runID(e.Run)); inspectErr == nil {
+			handle, err = found, nil
+		} else if driver.IsNodeTrouble(inspectErr) && !driver.IsNodeTrouble(err) {
+			err = inspectErr
+		}
+	}
+	return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Warnings: warnings}
+}
+
+func (w *World) start(ctx context.Context, e messages.StartTask, progress func(string)) (handle driver.Handle, warnings []string, err error) {
+	d, err := w.driver(e.Run.Driver)
+	if err != nil {
+		return handle, nil, err
+	}
+	ref, note := e.Run.Task, noteOf(e)
+	task, warnings, err := w.describe(e, progress)
+	if err == nil && w.namesNodesAuthority(note) {
+		err = w.copyAuthority(ref)
+	}
+	if err != nil {
+		return handle, nil, err
+	}
+	limited, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	pipes, err := w.openLogs(limited, ref, note, e.Logs)
+	if err != nil {
+		return handle, nil, err
+	}
+	task.Stdout, task.Stderr = pipes.Stdout, pipes.Stderr
+	if w.onKeeper(d) { // Another driver may have an image to pull, and sets its own limit.
+		ctx = limited
+	}
+	handle, err = d.Start(ctx, task)
+	return handle, warnings, err
+}
+
+func noteOf(e messages.StartTask) taskNote {
+	return taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
+}
+
+// describe resolves all that a driver needs, apart from the pipes. It writes nothing.
+func (w *World) describe(e messages.StartTask, progress func(string)) (task *driver.Task, warnings []string, err error) {
+	ref := e.Run.Task
+	env, err := w.environment(ref, noteOf(e))
+	if err != nil {
+		return nil, nil, err
+	}
+	config, err := env.noting(w.lookup(env.vars)).JSON(string(e.Config))
+	if err != nil {
+		return nil, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
+	}
+	network, err := w.network(e)
+	if err != nil {
+		return nil, nil, err
+	}
+	task = &driver.Task{
+		ID: runID(e.Run), Namespace: e.Placement.Job.Namespace, Job: e.Placement.Job.ID, Group: e.Placement.Group,
+		Config: json.RawMessage(cmp.Or(config, "{}")), Env: env.list(), User: e.User,
+		Dir: w.dirs.Task(ref).Path(), SharedDir: w.dirs.Alloc(ref.Alloc).SharedPath(),
+		Resources: driver.Resources{CPU: e.Resources.CPU, MemoryMB: e.Resources.MemoryMB, MemoryMaxMB: e.Resources.MemoryMaxMB},
+		Network:   network, Progress: progress,
+	}
+	for _, mount := range e.Mounts {
+		task.Mounts = append(task.Mounts, driver.Mount(mount))
+	}
+	return task, env.warnings, nil
+}
+
+func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, note taskNote, logs messages.Logs) (keeper.Pipes, error) {
+	w.update(ref.Alloc, func(state *allocState) { state.tasks[ref.Name] = note })
+	encoded, err := json.Marshal(note)
+	if err != nil {
+		return keeper.Pipes{}, err
+	}
+	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: note.Driver, Note: encoded})
+	if err != nil && !errors.Is(err, driver.ErrFatal) {
+		err = driver.NodeTrouble(fmt.Errorf("open the task's logs: %w", err))
+	}
+	return pipes, err
+}
+
+func (w *World) network(e messages.StartTask) (driver.Network, error) {
+	network := driver.Network{Address: e.Placement.Address, Hostname: e.Network.Hostname, DNS: (*driver.DNS)(e.Network.DNS)}
+	if e.Network.Bridge || e.Network.Isolated {
+		if network.Namespace = w.netns(e.Run.Task.Alloc); network.Namespace == "" {
+			return network, errors.New("the allocation's network namespace is gone")
+		}
+	}
+	for _, port := range e.Placement.Ports {
+		if seen, _ := e.Placement.Port(e.Run.Task.Name, port.Label); seen == port {
+			network.Ports = append(network.Ports, driver.Port{Label: port.Label, HostIP: port.IP, HostPort: port.Port, To: cmp.Or(max(port.To, 0), port.Port), Own: port.Task != ""})
+		}
+	}
+	return network, nil
+}
+
+// runner returns the driver of a run that may exist. A driver that was turned off
+// since can have left runs with the keeper, and those can still be stopped.
+func (w *World) runner(run messages.RunRef) driver.Driver {
+	if d := w.config.Drivers[run.Driver]; d != nil {
+		return d
+	}
+	return retired{Runs: w.config.Keeper.Runs(run.Driver)}
+}
+
+type retired struct{ keeper.Runs }
+
+var errRetired = driver.Fatal(errors.New("the driver is not enabled on this node"))
+
+func (retired) Traits() driver.Traits          { return driver.Traits{} }
+func (retired) Validate(json.RawMessage) error { return errRetired }
+func (retired) Start(context.Context, *driver.Task) (driver.Handle, error) {
+	return driver.Handle{}, errRetired
+}
+
+func (w *World) inspectTask(ctx context.Context, run messages.RunRef) (driver.Handle, error) {
+	// Any driver's run needs a keeper for its logs, and that may have died with the agent.
+	if _, err := w.config.Keeper.PID(ctx); err != nil {
+		return driver.Handle{}, err
+	}
+	return w.runner(run).Inspect(ctx, runID(run))
+}
+
+// waitTask returns with the run's output in its logs.
+func (w *World) waitTask(ctx context.Context, run messages.RunRef) (messages.Exit, error) {
+	exit, err := w.runner(run).Wait(ctx, runID(run))
+	if err != nil && !errors.Is(err, driver.ErrNotFound) {
+		return messages.Exit{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	_ = w.config.Keeper.Flush(ctx, run.Task) // The exit stands. The release flushes again.
+	if err != nil || exit.Unknown {
+		return messages.Exit{Unknown: true}, nil
+	}
+	result := messages.Exit{Code: exit.Code, OOM: exit.OOM, ChildOOM: exit.ChildOOM}
+	if exit.Signal != 0 {
+		result.Signal = messages.Signal(cmp.Or(unix.SignalName(exit.Signal), fmt.Sprint("SIG", int(exit.Signal))))
+	}
+	return result, nil
+}
+
+// stopSignaller is a driver whose stop signal differs from run to run.
+type stopSignaller interface {
+	SignalStop(ctx context.Context, id driver.ID) error
+}
+
+func (w *World) signalTask(ctx context.Context, e messages.SignalTask) error {
+	d := w.runner(e.Run)
+	if own, ok := d.(stopSignaller); ok && e.Signal == "" {
+		return own.SignalStop(ctx, runID(e.Run))
+	}
+	sig := cmp.Or(d.Traits().StopSignal, syscall.SIGINT)
+	if e.Signal != "" {
+		if sig = unix.SignalNum(string(e.Signal)); sig == 0 {
+			return driver.Fatal(fmt.Errorf("this machine has no signal %s", e.Signal))
+		}
+	}
+	return d.Signal(ctx, runID(e.Run), sig)
+}
+
+func (w *World) endRun(ctx context.Context, run messages.RunRef, end func(driver.Driver, context.Context, driver.ID) error) error {
+	if err := end(w.runner(run), ctx, runID(run)); !errors.Is(err, driver.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// Exec runs a command inside a run, as [driver.Driver] says.
+func (w *World) Exec(ctx context.Context, run messages.RunRef, cmd driver.Command) (int, error) {
+	return w.runner(run).Exec(ctx, runID(run), cmd)
+}
+
+// Usage returns what a run uses, or errors.ErrUnsupported if its driver does not say.
+func (w *World) Usage(ctx context.Context, run messages.RunRef) (keeper.Usage, error) {
+	if d := w.runner(run); !w.onKeeper(d) {
+		return keeper.Usage{}, errors.ErrUnsupported
+	}
+	return w.config.Keeper.Runs(run.Driver).Usage(ctx, runID(run))
+}

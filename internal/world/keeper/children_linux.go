@@ -1,0 +1,118 @@
+package keeper
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/world/keeper/proctab"
+)
+
+// children starts and reaps all of the keeper's children, with no thread or
+// descriptor for each.
+type children struct {
+	mu      sync.Mutex // held from before a fork until its child is listed
+	waiting map[int]chan<- syscall.WaitStatus
+}
+
+type child struct {
+	proctab.ID
+	exited <-chan syscall.WaitStatus
+}
+
+// adoptOrphans makes this process the parent of its tasks' orphans too.
+func adoptOrphans() (*children, error) {
+	c := &children{waiting: map[int]chan<- syscall.WaitStatus{}}
+	deaths := make(chan os.Signal, 1)
+	signal.Notify(deaths, unix.SIGCHLD)
+	go func() {
+		for range deaths {
+			for c.reap() {
+			}
+		}
+	}()
+	return c, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+}
+
+func (c *children) reap() (more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var status syscall.WaitStatus
+	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	if exited := c.waiting[pid]; exited != nil {
+		delete(c.waiting, pid)
+		exited <- status
+	}
+	return pid > 0 || errors.Is(err, syscall.EINTR)
+}
+
+// fork starts a child that wears mark. If prepare is set, that runs first, on a
+// thread which it may change at will and which the child takes after.
+func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (int, error)) (child, error) {
+	var pid int
+	locked := false
+	err := onThread(prepare != nil, func() (err error) {
+		if prepare != nil {
+			if err := prepare(); err != nil {
+				return err
+			}
+		}
+		if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		locked = true
+		remove, err := mark.Wear()
+		if err != nil {
+			return err
+		}
+		defer remove()
+		pid, err = start()
+		return err
+	})
+	if locked {
+		defer c.mu.Unlock()
+	}
+	if err != nil {
+		return child{}, err
+	}
+	p, err := proctab.Read(pid) // It cannot have been reaped yet.
+	// The program runs by now, so it is worth waiting for a descriptor that another has taken.
+	for pause := time.Millisecond; err != nil && pause < 4*time.Second; pause *= 2 {
+		time.Sleep(pause)
+		p, err = proctab.Read(pid)
+	}
+	if err != nil {
+		_ = unix.Kill(pid, unix.SIGKILL)
+		return child{}, err
+	}
+	exited := make(chan syscall.WaitStatus, 1)
+	c.waiting[pid] = exited
+	return child{p.ID, exited}, nil
+}
+
+// onThread runs work on one thread. A disposable thread ends with it.
+func onThread(disposable bool, work func() error) error {
+	if !disposable {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		return work()
+	}
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() { // The first thread cannot end, and stands for the process.
+			defer runtime.UnlockOSThread()
+			result <- onThread(true, work)
+			return
+		}
+		result <- work()
+	}()
+	return <-result
+}

@@ -1,0 +1,96 @@
+package keeper
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/messages"
+)
+
+// The files in the held directory. A record is lines of JSON, each laid over the
+// ones before, so an update is one append and a torn one is merely missing. They
+// are not synced, because no process outlives the kernel.
+const (
+	runSuffix  = ".run"
+	taskSuffix = ".task"
+)
+
+// key is a file name for a run or a task. It differs between nodes, so it can
+// name a cgroup too.
+func (s *server) key(id driver.ID) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", s.dir, id.Alloc, id.Task, id.Run))
+	return hex.EncodeToString(sum[:10])
+}
+
+func (s *server) heldPath(name string) string { return filepath.Join(s.dir, heldName, name) }
+
+func appendRecord[R any](path string, record R) error {
+	line, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return driver.NodeTrouble(err)
+	}
+	_, err = f.Write(append([]byte{'\n'}, line...))
+	return errors.Join(err, f.Close())
+}
+
+func readRecord[R any](path string) (record R, err error) {
+	data, err := os.ReadFile(path)
+	for line := range bytes.Lines(data) {
+		_ = json.Unmarshal(line, &record) // A torn line changes nothing.
+	}
+	return record, err
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Held returns the allocations of which the keeper that owns dir has taken on a task or a run
+// since the machine started. Older records say nothing, as a power cut can bring them
+// back. It asks no process, and changes nothing.
+func Held(dir string) (allocs []messages.AllocID, err error) {
+	entries, err := os.ReadDir(filepath.Join(dir, heldName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	boot, err := proctab.BootID()
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if suffix := filepath.Ext(entry.Name()); suffix != runSuffix && suffix != taskSuffix {
+			continue
+		}
+		record, err := readRecord[struct {
+			Boot string
+			ID   driver.ID        // of a run
+			Ref  messages.TaskRef // of a task
+		}](filepath.Join(dir, heldName, entry.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if record.Boot == boot {
+			allocs = append(allocs, cmp.Or(record.Ref.Alloc, messages.AllocID(record.ID.Alloc)))
+		}
+	}
+	return allocs, nil
+}

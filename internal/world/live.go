@@ -1,0 +1,320 @@
+// Package world runs a node's loop against the real world. One goroutine owns the
+// loop: it feeds it commands, results and timers, and hands its effects to the
+// parts of the world in the packages below this one.
+package world
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// queueSize bounds the inputs that wait for the loop. Beyond it, senders wait.
+const queueSize = 512
+
+// ErrStopped says that the loop no longer runs.
+var ErrStopped = errors.New("the node is closed")
+
+// World makes one attempt at an effect, or returns false for one that is not its own.
+type World interface {
+	Handle(ctx context.Context, e messages.Effect, progress func(text string)) (messages.Result, bool)
+}
+
+// Journal records steps. Its methods run on the loop's goroutine and must not block.
+type Journal interface {
+	// Input comes before the step. It may ask for a snapshot of the loop.
+	Input(in loop.Input, snapshot func() []byte)
+	// Outputs comes after it, and must not keep the slice.
+	Outputs(outputs []loop.Output)
+}
+
+// Config connects a loop to its world.
+type Config struct {
+	Kinds  []loop.Kind
+	Boot   messages.Boot
+	Worlds []World
+	// Commit writes records to the durable store, all or none.
+	Commit func(records []messages.Record) error
+	// Notify gets a step's notices before any caller gets that step's reply. It
+	// runs on the loop's goroutine, and must not block or keep the slice.
+	Notify func(at messages.Time, notices []messages.Notice)
+	// Redact strikes secrets from a text that is about to enter the loop.
+	Redact func(text string) string
+
+	Journal Journal // may be nil
+	// Now must never go back. Nil means the wall time at Start plus the monotonic time since.
+	Now func() messages.Time
+	Log zerolog.Logger
+}
+
+// Stats count a dispatcher's work.
+type Stats struct {
+	Steps, Commits, Panics uint64
+	Queued, Effects        int
+}
+
+// Dispatcher is a running loop. Its methods are safe for concurrent use.
+type Dispatcher struct {
+	config  Config
+	inputs  chan queued
+	effects *effects
+
+	stop context.CancelFunc
+	done chan struct{}
+	err  error // set before done is closed
+
+	steps, commits, panics atomic.Uint64
+
+	// The rest belongs to the loop's goroutine.
+	loop        *loop.Loop
+	now         messages.Time
+	lastCommand uint64
+	callers     map[uint64]func(messages.Reply)
+	notices     []messages.Notice
+	flushes     flushes
+}
+
+// queued is an input that has no time yet, or a Flush. A command has an answered.
+type queued struct {
+	input    loop.Input
+	answered func(messages.Reply)
+	flushed  chan<- struct{}
+}
+
+// Start boots a loop, and returns once Notify has seen the statuses of that first step.
+func Start(config Config) (*Dispatcher, error) {
+	if config.Now == nil {
+		config.Now = SteadyClock(time.Now())
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	d := &Dispatcher{
+		config:  config,
+		inputs:  make(chan queued, queueSize),
+		stop:    stop,
+		done:    make(chan struct{}),
+		callers: map[uint64]func(messages.Reply){},
+	}
+	d.effects = newEffects(ctx, d)
+	booted := make(chan struct{})
+	go d.run(ctx, booted)
+	select {
+	case <-booted:
+		return d, nil
+	case <-d.done:
+		return nil, errors.Join(d.err, d.Close(context.Background()))
+	}
+}
+
+// SteadyClock returns a clock that runs on from a date, and that setting the machine's does not move.
+func SteadyClock(from time.Time) func() messages.Time {
+	start := time.Now()
+	return func() messages.Time { return messages.Time(from.UnixNano()).Add(time.Since(start)) }
+}
+
+func (d *Dispatcher) run(ctx context.Context, booted chan<- struct{}) {
+	defer close(d.done)
+	defer d.stop()
+	defer func() {
+		if cause := recover(); cause != nil {
+			reason := d.logPanic("the loop", fmt.Sprint(cause), debug.Stack())
+			d.err = fmt.Errorf("a bug in Troupe stopped the node; its tasks go on, and opening it again adopts them: %s", reason)
+		}
+	}()
+	d.loop = loop.New(loop.Options{
+		Kinds: d.config.Kinds,
+		Panic: func(who messages.Addr, reason string, stack []byte) { d.logPanic(string(who), reason, stack) },
+	})
+	boot := d.config.Boot
+	d.config.Boot = messages.Boot{} // its records would outlive their deletion
+	d.step(loop.Input{At: d.config.Now(), Message: boot})
+	close(booted)
+	d.serve(ctx)
+	d.loop.Close()
+}
+
+func (d *Dispatcher) serve(ctx context.Context) {
+	alarm := time.NewTimer(time.Hour)
+	defer alarm.Stop()
+	for ctx.Err() == nil {
+		// While inputs wait, each of them fires the timers that are due.
+		if len(d.inputs) == 0 {
+			if next, ok := d.loop.NextTimer(); ok {
+				alarm.Reset(next.At.Sub(d.config.Now()))
+			} else {
+				alarm.Stop()
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-alarm.C:
+			d.fireTimers()
+		case q := <-d.inputs:
+			d.take(q)
+		}
+	}
+}
+
+func (d *Dispatcher) take(q queued) {
+	q.input.At = d.fireTimers()
+	switch {
+	case q.flushed != nil:
+		d.flushes.add(q.flushed)
+		return
+	case q.answered != nil:
+		d.lastCommand++
+		q.input.Request = d.lastCommand
+		d.callers[d.lastCommand] = q.answered
+	case q.input.Request == d.flushes.inFlight:
+		d.flushes.inFlight = 0
+	}
+	d.step(q.input)
+	d.flushes.release()
+}
+
+// fireTimers runs the timers that are due, and returns the time by which they were.
+// They happen now, not when they were due, so that a process that was suspended
+// does not catch up on every tick that it missed.
+func (d *Dispatcher) fireTimers() messages.Time {
+	now := d.config.Now()
+	for {
+		timer, ok := d.loop.NextTimer()
+		if !ok || timer.At > now {
+			return now
+		}
+		timer.At = now
+		d.step(timer)
+	}
+}
+
+func (d *Dispatcher) step(in loop.Input) {
+	d.now = max(d.now, in.At)
+	in.At = d.now
+	d.steps.Add(1)
+	if d.config.Journal != nil {
+		d.config.Journal.Input(in, d.loop.Snapshot)
+	}
+	outputs := d.loop.Step(in)
+	if d.config.Journal != nil {
+		d.config.Journal.Outputs(outputs)
+	}
+
+	// Notices go first: an effect may read what they say, or undo a Forget.
+	for _, out := range outputs {
+		if notice, ok := out.Value.(messages.Notice); ok {
+			d.notices = append(d.notices, notice)
+		}
+	}
+	if len(d.notices) > 0 {
+		d.config.Notify(d.now, d.notices)
+		clear(d.notices)
+		d.notices = d.notices[:0]
+	}
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.Commit:
+			d.flushes.inFlight = out.Request
+			d.flushes.sent++
+			d.effects.start(out, v)
+		case messages.Effect:
+			d.effects.start(out, v)
+		case messages.Cancel:
+			d.effects.cancel(v.Request)
+		case messages.Reply:
+			if answered := d.callers[v.Request]; answered != nil {
+				delete(d.callers, v.Request)
+				answered(v)
+			}
+		}
+	}
+}
+
+func (d *Dispatcher) logPanic(who, reason string, stack []byte) (redacted string) {
+	d.panics.Add(1)
+	redacted = d.config.Redact(reason)
+	d.config.Log.Error().Str("in", who).Bytes("stack", stack).Msg("panic: " + redacted)
+	return redacted
+}
+
+// Call sends a command and waits for its reply. If ctx ends meanwhile, the command
+// may still take effect. So settled, unless it is nil, learns the outcome apart from
+// the caller: it gets the reply, on the loop's goroutine, or a Fatal fault if the
+// command was never sent. A loop that stops with the command inside never calls it.
+func (d *Dispatcher) Call(ctx context.Context, command messages.Command, settled func(messages.Fault)) (messages.Reply, error) {
+	if settled == nil {
+		settled = func(messages.Fault) {}
+	}
+	replies := make(chan messages.Reply, 1)
+	err := d.send(ctx, queued{input: loop.Input{Message: command}, answered: func(reply messages.Reply) {
+		settled(reply.Fault)
+		replies <- reply
+	}})
+	if err != nil {
+		settled(messages.Fault{Kind: messages.Fatal, Text: err.Error()})
+		return messages.Reply{}, err
+	}
+	select {
+	case reply := <-replies:
+		return reply, nil
+	case <-ctx.Done():
+		return messages.Reply{}, ctx.Err()
+	case <-d.done:
+		if len(replies) > 0 {
+			return <-replies, nil
+		}
+		return messages.Reply{}, ErrStopped
+	}
+}
+
+func (d *Dispatcher) send(ctx context.Context, q queued) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case d.inputs <- q:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-d.done:
+		return ErrStopped
+	}
+}
+
+// Stats returns the counts so far.
+func (d *Dispatcher) Stats() Stats {
+	return Stats{
+		Steps: d.steps.Load(), Commits: d.commits.Load(), Panics: d.panics.Load(),
+		Queued: len(d.inputs), Effects: d.effects.count(),
+	}
+}
+
+// Context ends when the loop begins to stop.
+func (d *Dispatcher) Context() context.Context { return d.effects.ctx }
+
+// Done is closed when the loop has stopped.
+func (d *Dispatcher) Done() <-chan struct{} { return d.done }
+
+// Err returns the bug that stopped the loop, if one did.
+func (d *Dispatcher) Err() error {
+	select {
+	case <-d.done:
+		return d.err
+	default:
+		return nil
+	}
+}
+
+// Close stops the loop, aborts the effects in flight, and waits within ctx for
+// them to return. It stops no task.
+func (d *Dispatcher) Close(ctx context.Context) error {
+	d.stop()
+	<-d.done
+	return d.effects.wait(ctx)
+}

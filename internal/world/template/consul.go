@@ -1,0 +1,193 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	defaultWait = 5 * time.Minute
+	// unindexedWait is how often an endpoint that cannot block is asked.
+	unindexedWait = 15 * time.Second
+)
+
+var errAnswerSize = fmt.Errorf("the answer is larger than %d MiB", renderer.MaxAnswer>>20)
+
+type consulReply struct {
+	answer renderer.Answer
+	roster roster
+	index  uint64
+}
+
+func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messages.Fetched {
+	e.Wait = cmp.Or(e.Wait, defaultWait)
+	indexed := !slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, d.request.Path)
+	if !indexed && e.Index > 0 {
+		pause(ctx, min(e.Wait, unindexedWait))
+		e.Index = 0
+	}
+	began := time.Now()
+	reply, f := w.askConsul(ctx, d, e)
+	if !f.OK() {
+		return messages.Fetched{Fault: f}
+	}
+	reply.index = max(reply.index, 1)
+	if e.Stale {
+		return messages.Fetched{Rev: messages.Rev(reply.answer.Rev), Index: reply.index}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch overtaken := reply.index < d.index && d.received.After(began); {
+	case overtaken:
+	case e.Refuse.Covers(reply.roster.lossSince(d.roster)):
+		return messages.Fetched{Rev: messages.Rev(d.answer.Rev), Index: reply.index, Refused: true}
+	case !indexed:
+		d.count(reply.answer)
+		d.roster = reply.roster
+	default:
+		d.answer, d.roster, d.index, d.received = reply.answer, reply.roster, reply.index, time.Now()
+	}
+	fetched := d.describe()
+	var leaf struct{ ValidBefore time.Time }
+	if strings.HasPrefix(d.request.Path, leafPath) && json.Unmarshal(d.answer.Body, &leaf) == nil {
+		fetched.Lease.TTL = max(time.Until(leaf.ValidBefore), time.Millisecond)
+	}
+	return fetched
+}
+
+// askConsul makes one request.
+func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consulReply, messages.Fault) {
+	query, _ := url.ParseQuery(d.request.Query)
+	// `datacenters true` makes consistent reads of its own, to find those that fail.
+	probing, passingOnly := query.Has("consistent"), query.Has("passing")
+	query.Del("passing")
+	switch {
+	case probing, strings.HasPrefix(d.request.Path, "agent/"):
+	case e.Stale:
+		query.Set("stale", "")
+	default:
+		query.Set("consistent", "")
+	}
+	timeout := requestTimeout
+	if e.Index > 0 {
+		query.Set("index", strconv.FormatUint(e.Index, 10))
+		query.Set("wait", fmt.Sprintf("%dms", max(e.Wait.Milliseconds(), 1)))
+		timeout += e.Wait + e.Wait/16 // Consul adds up to a sixteenth.
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	consul := w.config.Consul
+	target := url.URL{Path: "/v1/" + d.request.Path, RawQuery: query.Encode()}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, consul.BaseURL()+target.String(), nil)
+	if err != nil {
+		return consulReply{}, fault(messages.Fatal, "this is not a request that Consul can be sent")
+	}
+	if token := w.config.ConsulToken; token != "" {
+		req.Header.Set("X-Consul-Token", token)
+	}
+	resp, err := consul.HTTP().Do(req)
+	if err != nil {
+		return consulReply{}, consul.Fault(nil, err)
+	}
+	defer resp.Body.Close()
+
+	var reply consulReply
+	reply.index, _ = strconv.ParseUint(resp.Header.Get("X-Consul-Index"), 10, 64)
+	// Only Consul's own 404 has an index. That of a proxy says nothing about a key.
+	noKey := resp.StatusCode == http.StatusNotFound && strings.HasPrefix(d.request.Path, "kv/") && reply.index > 0
+	var body []byte
+	switch {
+	case resp.StatusCode >= 500 && probing:
+		reply.answer = w.newAnswer(http.StatusInternalServerError, nil)
+		return reply, messages.Fault{}
+	case resp.StatusCode != http.StatusOK && !noKey:
+		return reply, w.consulFault(d, resp, query)
+	case d.listing:
+		_, err = io.Copy(io.Discard, resp.Body)
+		reply.answer.Rev = w.hash("listing", strconv.FormatUint(reply.index, 10))
+	case noKey:
+		reply.answer = w.newAnswer(http.StatusNotFound, nil)
+	default:
+		if body, err = readAnswer(resp.Body); err != nil {
+			break
+		}
+		if isHealth(d.request.Path) {
+			body, reply.roster, err = readHealth(body, passingOnly)
+		} else if body, err = visible(d.request.Path, query, body); err == nil && d.Catalog {
+			reply.roster, err = readCatalog(d.request.Path, body)
+		}
+		if err != nil {
+			return reply, fault(messages.Unreachable, "what answers at Consul's address does not speak its API")
+		}
+		reply.answer = w.newAnswer(http.StatusOK, body)
+	}
+	if errors.Is(err, errAnswerSize) {
+		return reply, fault(messages.Failed, "%s", err)
+	} else if err != nil {
+		return reply, consul.Fault(nil, err)
+	}
+	return reply, messages.Fault{}
+}
+
+func (w *World) consulFault(d *dep, resp *http.Response, query url.Values) messages.Fault {
+	f := w.config.Consul.Fault(resp, nil)
+	// NotFound would mean an unknown id, and trouble with one request that goes
+	// beyond the local servers is no outage.
+	beyond := query.Has("dc") || query.Has("peer") || strings.HasPrefix(d.request.Path, "agent/connect/")
+	if f.OK() || f.Kind == messages.NotFound || f.Kind == messages.Unreachable && beyond {
+		f.Kind = messages.Failed
+	}
+	if d.private || f.Text == "" {
+		return concealed(f, messages.FromConsul, resp.StatusCode)
+	}
+	return f
+}
+
+func readAnswer(r io.Reader) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(r, renderer.MaxAnswer+1))
+	if len(body) > renderer.MaxAnswer {
+		return nil, errAnswerSize
+	}
+	return body, err
+}
+
+// visible strips an answer of what changes by itself and no template can see.
+func visible(path string, query url.Values, body []byte) ([]byte, error) {
+	switch {
+	case strings.HasPrefix(path, "kv/") && !query.Has("recurse"):
+		return reencode(body, func([]struct{ Value []byte }) {})
+	case path == "agent/self":
+		return reencode(body, func(struct{ Config struct{ NodeName string } }) {})
+	case path == "catalog/services":
+		return reencode(body, func(services map[string][]string) {
+			for _, tags := range services {
+				slices.Sort(tags)
+			}
+		})
+	case !json.Valid(body):
+		return nil, errors.New("not JSON")
+	}
+	return body, nil
+}
+
+func reencode[T any](body []byte, tidy func(T)) ([]byte, error) {
+	var value T
+	if err := json.Unmarshal(body, &value); err != nil {
+		return nil, err
+	}
+	tidy(value)
+	return json.Marshal(value)
+}

@@ -1,0 +1,141 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+// filePoll is how often a watched file is looked at.
+const filePoll = time.Second
+
+// refusal is an error that no retry mends.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func permanent(err error) bool {
+	_, refused := errors.AsType[refusal](err)
+	return refused || allocdir.Refused(err) ||
+		errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.EINVAL)
+}
+
+// fetchNode blocks until the answer has another index than the one given.
+func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, wait time.Duration) messages.Fetched {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(wait, defaultWait))
+	defer cancel()
+	for {
+		awaitChange := w.watchNode(d)
+		answer, err := w.readNode(d)
+		if permanent(err) {
+			return messages.Fetched{Fault: fault(messages.Fatal, "%s", err)}
+		} else if err != nil {
+			return messages.Fetched{Fault: fault(messages.Failed, "%s", err)}
+		}
+		w.mu.Lock()
+		d.count(renderer.Answer{Rev: answer.Rev}) // A render reads the source itself.
+		fetched := d.describe()
+		w.mu.Unlock()
+		if fetched.Index != index || ctx.Err() != nil {
+			return fetched
+		}
+		awaitChange(ctx)
+	}
+}
+
+// watchNode returns a function that waits until the answer may differ from what it is now.
+func (w *World) watchNode(d *dep) func(context.Context) {
+	if d.request.Server == renderer.Files {
+		stamp := func() string {
+			info, err := w.config.Dir.Task(d.task).Stat(d.request.Path)
+			if err != nil {
+				return err.Error()
+			}
+			// A file that has just changed can change again within its clock's tick.
+			return fmt.Sprint(info.Size(), info.ModTime(), time.Since(info.ModTime()) < filePoll)
+		}
+		before := stamp()
+		return func(ctx context.Context) {
+			for ctx.Err() == nil && stamp() == before {
+				pause(ctx, filePoll)
+			}
+		}
+	}
+	changes := &w.config.Catalog.Changes
+	if strings.HasPrefix(d.request.Path, "var") {
+		changes = &w.config.Variables.Changes
+	}
+	before := changes.Index()
+	return func(ctx context.Context) { changes.Wait(ctx, before) }
+}
+
+// readNode answers from the node itself, in the forms of Nomad's API.
+func (w *World) readNode(d *dep) (renderer.Answer, error) {
+	if d.request.Server == renderer.Files {
+		return w.readFile(d)
+	}
+	query, _ := url.ParseQuery(d.request.Query)
+	namespace := cmp.Or(query.Get("namespace"), d.reader.Job.Namespace)
+	switch endpoint, name, _ := strings.Cut(d.request.Path, "/"); endpoint {
+	case "var":
+		if !d.reader.May(namespace, name) {
+			return renderer.Answer{}, refusal("a task reads only the variables of its own job, group and task below nomad/jobs, " +
+				"in its own namespace; the config option variable_grant allows more paths")
+		}
+		v, ok := w.config.Variables.Get(namespace, name)
+		if !ok {
+			return w.newAnswer(http.StatusNotFound, nil), nil
+		}
+		return jsonAnswer(w, v)
+	case "vars":
+		return jsonAnswer(w, slices.DeleteFunc(w.config.Variables.List(namespace, query.Get("prefix")),
+			func(v variables.Variable) bool { return !d.reader.May(v.Namespace, v.Path) }))
+	case "service":
+		instances := w.config.Catalog.Instances(namespace, name)
+		if number, key, ok := strings.Cut(query.Get("choose"), "|"); ok {
+			count, _ := strconv.Atoi(number)
+			instances = variables.Choose(instances, count, key)
+		}
+		return jsonAnswer(w, instances)
+	default:
+		return jsonAnswer(w, []struct{ Services []variables.Service }{{w.config.Catalog.Services(namespace)}})
+	}
+}
+
+func jsonAnswer[T any](w *World, value T) (renderer.Answer, error) {
+	body, err := json.Marshal(value)
+	return w.newAnswer(http.StatusOK, body), err
+}
+
+func (w *World) readFile(d *dep) (renderer.Answer, error) {
+	content, err := w.config.Dir.Task(d.task).ReadFile(d.request.Path, renderer.MaxAnswer)
+	if errors.Is(err, fs.ErrNotExist) {
+		return w.newAnswer(http.StatusNotFound, nil), nil
+	} else if err != nil {
+		return renderer.Answer{}, pathless(err)
+	}
+	return w.newAnswer(http.StatusOK, content), nil
+}
+
+// pathless is the innermost cause of an error, without the path, which may hold fetched data.
+func pathless(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
+}

@@ -1,0 +1,135 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"slices"
+
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxRounds bounds how often a preview fetches what the last answers led to.
+const maxRounds = 100
+
+// Previewed is what one template would render to. It is complete if Missing is
+// empty and Fault is zero.
+type Previewed struct {
+	Destination string
+	Text        string
+	Missing     []string       // each a label and why, such as "key a: does not exist"
+	Fault       messages.Fault // the template's own, as a render would report it
+}
+
+// preview holds the answers of one Preview, apart from the node's cache.
+type preview struct {
+	*World
+	render  *messages.Render
+	env     templateEnv
+	answers map[messages.DepID]renderer.Answer
+	trouble map[messages.DepID]string
+	down    map[messages.Source]string
+	leases  []string
+}
+
+// Preview renders templates once, against the live Consul and, with the node's own
+// token, Vault. It writes no file, makes no write to Vault, and revokes the leases
+// of what it read. The task need not exist, but e.Task must be a valid name.
+func (w *World) Preview(ctx context.Context, e messages.Render) []Previewed {
+	env, _ := w.envOf(e) // A preview changes nothing.
+	p := &preview{World: w, render: &e, env: env,
+		answers: map[messages.DepID]renderer.Answer{}, trouble: map[messages.DepID]string{}, down: map[messages.Source]string{}}
+	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
+	for i, t := range e.Templates {
+		err := w.checkDestination(e.Task, t.Template, taken)
+		if err == nil {
+			results[i], err = p.template(ctx, t.Template)
+		}
+		if results[i].Destination = t.Template.Destination; err != nil {
+			results[i].Fault = w.templateFault(t.Template, err)
+		}
+	}
+	for _, id := range p.leases { // One that stays expires by itself.
+		w.vault.post(context.WithoutCancel(ctx), p.login(), "sys/leases/revoke", encode(leaseRequest{ID: id}))
+	}
+	return results
+}
+
+func (p *preview) login() login { return login{p.vault.Token, p.vault.Namespace} }
+
+func (p *preview) template(ctx context.Context, t messages.Template) (result Previewed, err error) {
+	text := t.Data
+	if t.Source != "" {
+		if text, err = p.readSource(p.render.Task, t.Source); errors.Is(err, fs.ErrNotExist) {
+			return Previewed{Missing: []string{"source " + t.Source + ": does not exist before the task starts"}}, nil
+		} else if err != nil {
+			return result, err
+		}
+	}
+	for range maxRounds {
+		s := p.newScope(p.render, p.env, t, text)
+		s.job.Template.AllowPlugin = false // A preview runs nothing.
+		s.held = func(d *dep) renderer.Answer { return p.answers[d.ID] }
+		outcome, err := p.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer})
+		switch {
+		case err != nil:
+			return result, err
+		case outcome.Failure != nil:
+			return result, outcome.Failure
+		case outcome.Complete:
+			return Previewed{Text: string(outcome.Output)}, nil
+		}
+		progress := false
+		result.Missing = nil
+		for _, read := range outcome.Reads {
+			switch r := s.seen[read.Request]; {
+			case read.Absent:
+				result.Missing = append(result.Missing, r.dep.Label+": does not exist")
+			case r.answer.Status != 0:
+			case p.fetch(ctx, r.dep):
+				progress = true
+			default:
+				result.Missing = append(result.Missing, r.dep.Label+": "+p.trouble[r.dep.ID])
+			}
+		}
+		if !progress {
+			slices.Sort(result.Missing)
+			return result, nil
+		}
+	}
+	return Previewed{}, refusal("each answer leads it to ask for more, without end")
+}
+
+// fetch asks for a dep at most once, and reports whether that gave an answer.
+func (p *preview) fetch(ctx context.Context, d *dep) bool {
+	var answer renderer.Answer
+	var f messages.Fault
+	switch {
+	case p.trouble[d.ID] != "":
+		return false
+	case p.down[d.Source] != "":
+		f.Text = p.down[d.Source]
+	case d.Source == messages.FromConsul:
+		var reply consulReply
+		reply, f = p.askConsul(ctx, d, messages.Fetch{})
+		answer = reply.answer
+	case d.Source == messages.FromNode:
+		f.Text = "cannot be read"
+	case d.request.Method == http.MethodPut:
+		f.Text = "needs a write to Vault, which a preview does not make"
+	default:
+		var l lease
+		if answer, l, f = p.askVault(ctx, p.login(), d); l.ID != "" {
+			p.leases = append(p.leases, l.ID)
+		}
+	}
+	if f.Kind == messages.Unreachable {
+		p.down[d.Source] = f.Text
+	}
+	if p.trouble[d.ID] = f.Text; f.Text == "" {
+		p.answers[d.ID] = answer
+	}
+	return f.Text == ""
+}

@@ -1,0 +1,239 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+var cancelled = fault(messages.Unreachable, "the render was cancelled")
+
+type sourceKey struct {
+	task messages.TaskRef
+	path string
+}
+
+func (w *World) render(ctx context.Context, e messages.Render) (result messages.Rendered) {
+	result.Templates = make([]messages.RenderedTemplate, len(e.Templates))
+	place := &place{of: w.places}
+	defer place.leave()
+	if place.take(ctx) != nil {
+		result.Fault = cancelled
+		return result
+	}
+	env, err := w.envOf(e)
+	if err != nil {
+		result.Fault = fault(messages.NodeTrouble, "%s", err)
+		return result
+	}
+	taken := map[string]string{}
+	for i, t := range e.Templates {
+		err := w.checkDestination(e.Task, t.Template, taken)
+		if err == nil {
+			result.Templates[i], err = w.renderOne(ctx, place, &e, env, t)
+		}
+		if err != nil {
+			result.Templates[i].Fault = w.templateFault(t.Template, err)
+		}
+	}
+	if ctx.Err() != nil {
+		result.Fault = cancelled
+	}
+	return result
+}
+
+// templateEnv is what the env function sees.
+type templateEnv struct {
+	vars    map[string]string
+	private []string // the names whose values the job does not spell out
+}
+
+// envOf gives the env function the node's names and the task's environment.
+// The task's Vault token reaches the renderer only for a template that may name it.
+func (w *World) envOf(e messages.Render) (templateEnv, error) {
+	mayName := func(word string) bool {
+		return slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
+			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
+		})
+	}
+	env := templateEnv{vars: make(map[string]string, len(e.Env))}
+	if w.config.NodeVars != nil {
+		maps.Copy(env.vars, w.config.NodeVars())
+	}
+	for name, value := range e.Env {
+		env.vars[name] = w.config.Secrets.Reveal(value)
+	}
+	if w.taskEnv != nil && (mayName("env") || mayName("mustEnv")) { // It looks up the task's user.
+		vars, err := w.taskEnv(e)
+		if driver.IsNodeTrouble(err) { // A render without them would pass for a change.
+			return env, err
+		}
+		for name, value := range vars {
+			if env.vars[name] != value {
+				env.private = append(env.private, name)
+			}
+			env.vars[name] = value
+		}
+	}
+	if mayName("VAULT_") {
+		maps.Copy(env.vars, w.VaultEnv(e.Task))
+	}
+	return env, nil
+}
+
+func (w *World) templateFault(t messages.Template, err error) messages.Fault {
+	kind := messages.Failed
+	if _, own := errors.AsType[*renderer.Failure](err); own || permanent(err) {
+		kind = messages.Fatal
+	}
+	return fault(kind, "template %s: %s", t.Destination, w.config.Secrets.Redact(err.Error()))
+}
+
+// checkDestination refuses a template that can never be written, before it waits for data.
+func (w *World) checkDestination(task messages.TaskRef, t messages.Template, taken map[string]string) error {
+	path, err := w.config.Dir.Task(task).Resolve(t.Destination)
+	if err != nil {
+		return err
+	}
+	if other, ok := taken[path]; ok {
+		return refusal(fmt.Sprintf("template %s has the same destination; give each its own", other))
+	}
+	taken[path] = t.Destination
+	return checkPerms(t.Perms)
+}
+
+func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render, env templateEnv, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
+	text, err := w.keptText(e.Task, t)
+	if err != nil {
+		return result, err
+	}
+	s := w.newScope(e, env, t.Template, text)
+	if e.Vault {
+		s.tokenRev = w.tokenOf(e.Task).Rev
+	}
+	s.held = w.cached
+	task := fmt.Sprintf("%q", []string{e.Job.Namespace, e.Job.ID, e.Group, e.Task.Name})
+	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: place.leave})
+	if err = cmp.Or(err, place.take(ctx)); err != nil {
+		return result, err
+	}
+	result.Reads = s.teachReads(outcome, t.Write)
+	// The old file is read only if it may stay, which the common change does not call for.
+	if t.Have.Rev != "" && (outcome.Failure != nil || !outcome.Complete || t.Write != messages.WriteAlways) {
+		old, err := w.config.Dir.Task(e.Task).ReadFile(t.Template.Destination, renderer.MaxOutput)
+		result.Intact = err == nil && s.revOf(old) == t.Have.Rev
+	}
+	if outcome.Failure != nil {
+		return result, outcome.Failure
+	} else if !outcome.Complete {
+		return result, nil
+	}
+	inputs := s.inputs(t.Template, outcome, result.Reads)
+	differs := inputs != t.Have.Inputs && s.revOf(outcome.Output) != t.Have.Rev
+	if t.Write == messages.WriteNever || t.Write == messages.WriteIfLost && result.Intact && differs {
+		result.Withheld = inputs
+		return result, nil
+	}
+	result.Intact = false
+	result.File, err = s.write(t, outcome, inputs)
+	return result, err
+}
+
+func (w *World) cached(d *dep) renderer.Answer {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if known := w.deps[d.ID]; known != nil {
+		return known.answer
+	}
+	return renderer.Answer{}
+}
+
+func (s *scope) teachReads(outcome renderer.Outcome, rule messages.WriteRule) (reads []messages.Read) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, read := range outcome.Reads {
+		// A task that has ended has no token, and nobody would ever forget its secrets.
+		if r := s.seen[read.Request]; r.dep != nil && (rule != messages.WriteNever || r.dep.Source != messages.FromVault) {
+			s.teach(r.dep)
+			reads = append(reads, messages.Read{Dep: r.dep.Dep, Rev: messages.Rev(r.answer.Rev), Absent: read.Absent})
+		}
+	}
+	slices.SortFunc(reads, func(a, b messages.Read) int { return cmp.Compare(a.ID, b.ID) })
+	return reads
+}
+
+func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []messages.Read) messages.Rev {
+	parts := []string{"inputs", s.job.Template.Text, t.LeftDelim, t.RightDelim}
+	for _, name := range outcome.Env {
+		value, ok := s.job.Env[name]
+		parts = append(parts, name, value, strconv.FormatBool(ok))
+	}
+	for _, read := range reads {
+		parts = append(parts, string(read.ID), string(read.Rev))
+	}
+	return messages.Rev(s.hash(parts...))
+}
+
+// keptText reads a source for a first render and keeps it, so that what the task
+// does to that file later, or a destination that is the same file, changes nothing.
+func (w *World) keptText(task messages.TaskRef, t messages.RenderTemplate) (text string, err error) {
+	if t.Template.Source == "" {
+		return t.Template.Data, nil
+	}
+	key := sourceKey{task, t.Template.Source}
+	w.mu.Lock()
+	text, ok := w.sources[key]
+	w.mu.Unlock()
+	if ok && t.Have.Inputs != "" {
+		return text, nil
+	}
+	if text, err = w.readSource(task, key.path); errors.Is(err, fs.ErrNotExist) {
+		return "", refusal(fmt.Sprintf("its source %s does not exist; fetch it with an artifact block, or use data", key.path))
+	} else if err != nil {
+		return "", err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sources[key] = text
+	return text, nil
+}
+
+// readSource prefers the task's own directories, even for an absolute path.
+func (w *World) readSource(task messages.TaskRef, path string) (string, error) {
+	text, err := w.config.Dir.Task(task).ReadFile(path, renderer.MaxText)
+	outside := errors.Is(err, fs.ErrNotExist) || errors.Is(err, allocdir.ErrEscapes)
+	// Nothing below the allocations is a host source: tasks can put links there.
+	inAllocs, _ := filepath.Rel(string(w.config.Dir), path)
+	if !outside || !filepath.IsAbs(path) || filepath.IsLocal(inAllocs) {
+		return string(text), err
+	}
+	if !w.config.AllowHostSource {
+		return "", refusal(fmt.Sprintf("its source %s is not in the task's directory; "+
+			"a file of the host needs the config option template.allow_host_source", path))
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", refusal(fmt.Sprintf("its source %s is not a regular file", path))
+	}
+	text, err = io.ReadAll(io.LimitReader(f, renderer.MaxText+1)) // The renderer refuses one that long.
+	return string(text), err
+}

@@ -1,0 +1,150 @@
+package template
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestMain(m *testing.M) {
+	renderer.RunIfHelper()
+	os.Exit(m.Run())
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// rig is a World with one task, and plays the actors' part.
+type rig struct {
+	*World
+	t    *testing.T
+	task messages.Render
+}
+
+func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
+	config.Dir = allocdir.Dir(t.TempDir())
+	config.Store = must(store.Open(filepath.Join(t.TempDir(), "state.db")))
+	config.Variables, config.Catalog = must(variables.Open(config.Store)), variables.NewCatalog("node", "dc1")
+	config.Secrets = secret.New([]byte("key"))
+	if settings.Address == "" {
+		settings.Address = "127.0.0.1:" + strconv.Itoa(testenv.FreePort(t))
+	}
+	config.Consul = must(consul.NewClient(settings, config.Secrets))
+	r := &rig{World: must(New(config)), t: t, task: messages.Render{
+		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
+	}}
+	check(config.Dir.Alloc("a1").Prepare())
+	check(config.Dir.Task(r.task.Task).Prepare(must(allocdir.OwnerOf("raw_exec", "")), 0))
+	t.Cleanup(func() {
+		check(r.Close())
+		check(config.Dir.Alloc("a1").Remove())
+		check(config.Store.Close())
+	})
+	return r
+}
+
+func (r *rig) restart() {
+	check(r.Close())
+	r.config.Secrets = secret.New([]byte("key"))
+	r.World = must(New(r.config))
+}
+
+func do[R messages.Result](r *rig, e messages.Effect) R {
+	result, _ := r.Handle(r.t.Context(), e, nil)
+	return result.(R)
+}
+
+func (r *rig) path(name string) string {
+	return filepath.Join(r.config.Dir.Task(r.task.Task).Path(), name)
+}
+func (r *rig) output() string { return string(must(os.ReadFile(r.path("local/out")))) }
+
+func inline(text string) messages.RenderTemplate {
+	return messages.RenderTemplate{Template: messages.Template{Data: text, Destination: "local/out", Perms: 0o644}}
+}
+
+func (r *rig) effect(templates ...messages.RenderTemplate) messages.Render {
+	e := r.task
+	e.Templates = templates
+	return e
+}
+
+func (r *rig) once(t messages.RenderTemplate) messages.RenderedTemplate {
+	return do[messages.Rendered](r, r.effect(t)).Templates[0]
+}
+
+func (r *rig) get(id messages.DepID) messages.Fetched {
+	return do[messages.Fetched](r, messages.Fetch{Dep: id})
+}
+
+// settle renders, and fetches what is unanswered, until nothing is.
+func (r *rig) settle(text string) messages.RenderedTemplate {
+	r.t.Helper()
+	for range 10 {
+		got, done := r.once(inline(text)), true
+		for _, read := range got.Reads {
+			if read.Rev == "" {
+				if f := r.get(read.ID).Fault; !f.OK() {
+					return messages.RenderedTemplate{Fault: f}
+				}
+				done = false
+			}
+		}
+		if done {
+			return got
+		}
+	}
+	r.t.Fatalf("%s never settles", text)
+	return messages.RenderedTemplate{}
+}
+
+func (r *rig) renders(text, want string) messages.RenderedTemplate {
+	r.t.Helper()
+	got := r.settle(text)
+	if got.File.Rev == "" {
+		r.t.Fatalf("%s is incomplete: %+v", text, got)
+	}
+	if r.output() != want {
+		r.t.Errorf("%s gave %q, want %q", text, r.output(), want)
+	}
+	return got
+}
+
+func (r *rig) wantFault(f messages.Fault, kind messages.FaultKind, text string) {
+	r.t.Helper()
+	if f.Kind != kind || !strings.Contains(f.Text, text) {
+		r.t.Errorf("got %+v, want %q with %q", f, kind, text)
+	}
+}
+
+// await starts a blocking Fetch at the dep's present index, makes a change, and returns the result.
+func (r *rig) await(id messages.DepID, change func()) messages.Fetched {
+	r.t.Helper()
+	before, result := r.get(id), make(chan messages.Fetched)
+	go func() { result <- do[messages.Fetched](r, messages.Fetch{Dep: id, Index: before.Index}) }()
+	change()
+	after := <-result
+	if !after.OK() || after.Index <= before.Index {
+		r.t.Errorf("a change led from %+v to %+v", before, after)
+	}
+	return after
+}

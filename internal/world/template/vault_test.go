@@ -1,0 +1,268 @@
+package template
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/messages"
+)
+
+type fields = map[string]any
+
+func (r *rig) create(block messages.Vault, replace messages.Rev) messages.TokenIssued {
+	r.task.Vault = true
+	return do[messages.TokenIssued](r, messages.CreateToken{Task: r.task.Task, Job: r.task.Job, Vault: block, Replace: replace})
+}
+
+func (r *rig) token() string { return r.tokenOf(r.task.Task).Login.Token }
+
+func (r *rig) revoke() {
+	r.wantFault(do[messages.Done](r, messages.RevokeToken{Task: r.task.Task}).Fault, "", "")
+}
+
+// losesAnswer lets requests reach Vault, and loses the answer to a token's creation.
+type losesAnswer struct{ http.RoundTripper }
+
+func (l losesAnswer) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := l.RoundTripper.RoundTrip(r)
+	if err == nil && strings.Contains(r.URL.Path, "token/create") {
+		return nil, errors.Join(errors.New("lost"), resp.Body.Close())
+	}
+	return resp, err
+}
+
+func TestVault(t *testing.T) {
+	t.Parallel()
+	v := testenv.StartVault(t, testenv.VaultOptions{})
+	write := func(path string, data fields) { must(v.Client.Logical().Write(path, data)) }
+	lookup := func(token string) fields {
+		if s, err := v.Client.Auth().Token().Lookup(token); err == nil {
+			return s.Data
+		}
+		return nil
+	}
+	write("sys/policy/app", fields{"policy": `path "*" { capabilities = ["create", "read", "update", "list"] }
+		path "kv/private*" { capabilities = ["deny"] }`})
+	for path, kind := range map[string]string{"kv": "kv", "pki": "pki", "transit": "transit"} {
+		write("sys/mounts/"+path, fields{"type": kind})
+	}
+	write("kv/a", fields{"k": "v1"})
+	write("transit/keys/k", nil)
+	write("pki/root/generate/internal", fields{"common_name": "ca", "key_type": "ec", "ttl": "24h"})
+	write("pki/roles/plain", fields{"allow_any_name": true, "key_type": "ec", "ttl": "1h"})
+	write("pki/roles/leased", fields{"allow_any_name": true, "key_type": "ec", "ttl": "1h", "generate_lease": true})
+	write("secret/data/db", fields{"data": fields{"k": "v2"}})
+	app := messages.Vault{Policies: []string{"app"}, Env: true}
+	start := func(t *testing.T) *rig {
+		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: v.Token}})
+		r.wantFault(r.create(app, "").Fault, "", "")
+		return r
+	}
+
+	t.Run("a token's life", func(t *testing.T) {
+		r := start(t)
+		first, value := r.create(app, ""), r.token()
+		if data := lookup(value); fmt.Sprintf("%v %v %v", data["policies"], data["orphan"], data["period"]) != "[app default] true 259200" {
+			t.Errorf("%v", data)
+		}
+		r.restart()
+		renewed := do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task})
+		if r.create(app, "").Rev != first.Rev || renewed.Rev != first.Rev || !renewed.Lease.Renewable || renewed.Lease.TTL < 71*time.Hour {
+			t.Errorf("%+v, then %+v", first, renewed)
+		}
+		do[messages.Done](r, messages.WriteToken{Task: r.task.Task})
+		if string(must(os.ReadFile(r.path("secrets/vault_token")))) != value || r.VaultEnv(r.task.Task)["VAULT_TOKEN"] != value || r.config.Secrets.Redact(value) == value {
+			t.Error("the token is not in its file, in the environment and redacted")
+		}
+		id := r.renders(`{{ (secret "kv/a").Data.k }}`, "v1").Reads[0].ID
+		if r.create(app, first.Rev).Rev == first.Rev {
+			t.Error("the token was not replaced")
+		}
+		r.wantFault(r.get(id).Fault, messages.NotFound, "")
+		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
+		second := r.token()
+		if r.revoke(); lookup(value) != nil || lookup(second) != nil || len(must(r.config.Store.Load(store.Secrets))) != 0 {
+			t.Error("a token or an answer is left")
+		}
+		r.create(app, "")
+		check(v.Client.Auth().Token().RevokeTree(r.token()))
+		r.wantFault(do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task}).Fault, messages.Denied, "")
+		r.revoke()
+	})
+
+	t.Run("no task gets the node's rights", func(t *testing.T) {
+		r := start(t)
+		r.revoke()
+		write("auth/token/roles/open", fields{"orphan": true})
+		write("auth/token/roles/app", fields{"allowed_policies": "app", "token_period": "1h"})
+		r.wantFault(r.create(messages.Vault{Role: "open"}, "").Fault, messages.Fatal, "root policy")
+		for role, want := range map[string]string{"": "[default]", "app": "[app default]"} {
+			r.create(messages.Vault{Role: role}, "")
+			if got := fmt.Sprint(lookup(r.token())["policies"]); got != want || r.VaultEnv(r.task.Task) != nil {
+				t.Errorf("role %q gave %s", role, got)
+			}
+			r.revoke()
+		}
+	})
+
+	t.Run("a modest node token makes renewable children", func(t *testing.T) {
+		write("sys/policy/node", fields{"policy": `path "auth/token/create" { capabilities = ["update"] }`})
+		node := must(v.Client.Auth().Token().Create(&api.TokenCreateRequest{Policies: []string{"node"}})).Auth.ClientToken
+		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: node}})
+		r.wantFault(r.create(app, "").Fault, messages.Failed, "subset")
+		if got := r.create(messages.Vault{}, ""); !got.Lease.Renewable {
+			t.Errorf("%+v", got)
+		}
+	})
+
+	t.Run("a creation that is cut short leaks no token", func(t *testing.T) {
+		r := start(t)
+		r.revoke()
+		count := func() int { return len(must(v.Client.Logical().List("auth/token/accessors")).Data["keys"].([]any)) }
+		before := count()
+		r.vault.http.Transport = losesAnswer{r.vault.http.Transport}
+		r.wantFault(r.create(app, "").Fault, messages.Unreachable, "lost")
+		r.restart()
+		if r.create(app, ""); count() != before+1 {
+			t.Errorf("%d tokens for one task", count()-before)
+		}
+	})
+
+	t.Run("a supplied token is renewed and never revoked", func(t *testing.T) {
+		own := must(v.Client.Auth().Token().Create(&api.TokenCreateRequest{Policies: []string{"app"}, TTL: "1h"})).Auth.ClientToken
+		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr,
+			TokenFunc: func(context.Context, messages.TaskRef, messages.JobKey, messages.Vault) (string, error) {
+				return own, nil
+			}}})
+		r.create(app, "")
+		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
+		renewed := do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task})
+		if r.revoke(); !renewed.Lease.Renewable || lookup(own) == nil {
+			t.Errorf("%+v", renewed)
+		}
+	})
+
+	t.Run("KV", func(t *testing.T) {
+		r := start(t)
+		r.renders(`{{ (secret "secret/db").Data.data.k }} {{ secrets "secret" }} {{ secrets "kv/" }} {{ secrets "kv/none" }}`, "v2 [db] [a] []")
+		for _, text := range []string{`{{ (secret "kv/a").Data.k }}`, `{{ (secret "secret/data/db").Data.data.k }}`} {
+			read := r.settle(text).Reads[0]
+			if again := r.get(read.ID); again.Rev != read.Rev || again.Lease.TTL != 0 {
+				t.Errorf("%s: %+v, then %+v", text, read, again)
+			}
+		}
+		const later = `{{ (secret "secret/later").Data.data.k | toUpper }}`
+		read := r.settle(later).Reads[0]
+		if !read.Absent || !r.get(read.ID).Absent || read.Label != "secret secret/later" {
+			t.Errorf("%+v", read)
+		}
+		r.settle(`{{ secret "secret/later" "k=a" }}{{ secret "secret/later" "k=a" }}`)
+		write("secret/data/later", fields{"data": fields{"k": "b"}})
+		r.get(read.ID)
+		r.renders(later+`{{ (secret "secret/later?version=1").Data.data.k }}`, "Ba")
+		r.wantFault(r.settle(`{{ secret "kv/private" }}`).Fault, messages.Denied, "permission denied")
+
+		issue := inline(`{{ pkiCert "pki/issue/plain" "common_name=a" }}`)
+		issue.Template.Destination = "b"
+		if got := r.Preview(t.Context(), r.effect(inline(later), issue)); got[0].Text != "B" || !slices.ContainsFunc(got[1].Missing, func(m string) bool { return strings.Contains(m, "write") }) {
+			t.Errorf("preview: %+v", got)
+		}
+	})
+
+	t.Run("leases are renewed, and replaced when old or gone", func(t *testing.T) {
+		r := start(t)
+		read := r.settle(`{{ (secret "auth/token/create" "policies=app" "ttl=1h").Auth.ClientToken }}`).Reads[0]
+		if got := do[messages.Fetched](r, messages.RenewLease{Dep: read.ID}); got.Rev != read.Rev || !got.Lease.Renewable {
+			t.Errorf("%+v", got)
+		}
+		check(v.Client.Auth().Token().RevokeTree(r.output()))
+		r.wantFault(do[messages.Fetched](r, messages.RenewLease{Dep: read.ID}).Fault, messages.Denied, "")
+		if r.get(read.ID).Rev == read.Rev {
+			t.Error("a revoked secret was kept")
+		}
+		for _, role := range []string{"plain", "leased"} {
+			read = r.settle(`{{ pkiCert "pki/issue/` + role + `" "common_name=a" "ttl=2s" }}`).Reads[0]
+			testenv.Eventually(t, "a new certificate", func() bool { return r.get(read.ID).Rev != read.Rev })
+		}
+	})
+
+	t.Run("a restart issues nothing and needs no Vault", func(t *testing.T) {
+		r := start(t)
+		const text = `{{ with pkiCert "pki/issue/plain" "common_name=a" }}{{ .Cert }}{{ .Key }}{{ .CA }}{{ end }}
+			{{ (pkiCert "pki/issue/plain" "common_name=b").Data.Cert }} {{ (secret "pki/issue/leased" "common_name=c").LeaseID }}
+			{{ (secret "transit/encrypt/k" "plaintext=aGk=").Data.ciphertext }}`
+		before := r.settle(text)
+		must(tls.X509KeyPair([]byte(r.output()), []byte(r.output())))
+		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
+		v.Stop()
+		r.restart()
+		r.wantFault(r.create(app, "").Fault, "", "")
+		r.wantFault(r.get(r.renders(`{{ (secret "kv/a").Data.k }}`, "v1").Reads[0].ID).Fault, messages.Unreachable, "Vault is unreachable")
+		for _, read := range slices.Concat(before.Reads, before.Reads) {
+			if got := r.get(read.ID); got.Rev != read.Rev || (got.Lease.TTL > 50*time.Minute) != strings.Contains(read.Label, "pki") {
+				t.Errorf("%s: %+v", read.Label, got)
+			}
+		}
+		if after := r.once(inline(text)); after.File != before.File || len(after.Reads) != 4 {
+			t.Errorf("%+v became %+v", before, after)
+		}
+		r.Forget(messages.Forget{Deps: []messages.DepID{before.Reads[0].ID}})
+		r.restart()
+		r.wantFault(r.get(before.Reads[0].ID).Fault, messages.NotFound, "")
+	})
+}
+
+func TestVaultIsVerifiedUnlessThatIsOff(t *testing.T) {
+	t.Parallel()
+	v := testenv.StartVault(t, testenv.VaultOptions{TLS: true})
+	for settings, want := range map[VaultTLS]string{
+		{}: "unknown authority", {CAFile: v.CAFile, ServerName: "other"}: "not other",
+		{CAFile: v.CAFile}: "", {CAPath: v.CAFile}: "", {SkipVerify: true}: "",
+	} {
+		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: v.Token, TLS: settings}})
+		if f := r.create(messages.Vault{}, "").Fault; f.OK() != (want == "") || !strings.Contains(f.Text, want) {
+			t.Errorf("%+v: %+v", settings, f)
+		}
+	}
+}
+
+// A fake stands in for what a development server lacks: namespaces, client
+// certificates and a database with renewable leases.
+func TestVaultGetsNamespaceCertificateAndRenewals(t *testing.T) {
+	certs := testenv.NewCerts(t)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if got := r.Header.Get("X-Vault-Namespace"); got != "team" {
+			t.Errorf("namespace %q", got)
+		}
+		ttl := 3600
+		if r.URL.Path == "/v1/sys/leases/renew" {
+			ttl = 600
+		}
+		fmt.Fprintf(w, `{"auth": {"client_token": "task-token"}, "lease_id": "l", "renewable": true, "lease_duration": %d}`, ttl)
+	}))
+	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(certs.CertFile, certs.KeyFile))}}
+	server.StartTLS()
+	defer server.Close()
+	r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: server.URL, Token: "node-token", Namespace: "node",
+		TLS: VaultTLS{CAFile: certs.CAFile, CertFile: certs.CertFile, KeyFile: certs.KeyFile}}})
+	r.wantFault(r.create(messages.Vault{Namespace: "team"}, "").Fault, "", "")
+	read := r.renders(`{{ (secret "db/creds/a").LeaseID }}`, "l").Reads[0]
+	got := do[messages.Fetched](r, messages.RenewLease{Dep: read.ID})
+	if got.Rev != read.Rev || got.Lease.Renewable || got.Lease.TTL > 10*time.Minute || got.Lease.TTL < 5*time.Minute {
+		t.Errorf("a lease at its maximum: %+v", got)
+	}
+}
