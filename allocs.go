@@ -6,7 +6,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Placement is one allocation as a scheduler chose it.
@@ -40,7 +41,7 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placemen
 		return Receipt{}, err
 	}
 	offered := n.specs.Offer(job.spec.Spec, job.source(nil), job.credentials)
-	reply, err := n.call(ctx, command, func(fault messages.Fault) {
+	reply, err := n.call(ctx, command, func(fault effect.Fault) {
 		unclaim()
 		offered(fault)
 	})
@@ -115,7 +116,7 @@ func (n *Node) Signal(ctx context.Context, task TaskRef, signal string) error {
 	return cmp.Or(err, failure)
 }
 
-func (n *Node) doUnless(ctx context.Context, refusal error, command messages.Command) error {
+func (n *Node) doUnless(ctx context.Context, refusal error, command command.Command) error {
 	if refusal != nil {
 		return cmp.Or(n.usable(ctx), refusal)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // CloseMode says what becomes of a node's tasks when it closes.
@@ -123,7 +124,7 @@ func (n *Node) stopJobs(ctx context.Context, options StopOptions) error {
 
 // suspend returns once no task has a process.
 func (n *Node) suspend(ctx context.Context, options StopOptions) error {
-	if err := n.do(ctx, messages.Suspend{StopOptions: options.message()}); err != nil {
+	if err := n.do(ctx, command.Suspend{StopOptions: options.message()}); err != nil {
 		return err
 	}
 	return closedError(n.view.Until(ctx, func() (bool, error) { return n.view.Active() == 0, ctx.Err() }))

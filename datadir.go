@@ -18,7 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/keeper"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -57,9 +57,9 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 		return fresh, fmt.Errorf("list the allocations: %w", err)
 	}
 	ids = slices.Compact(slices.Sorted(slices.Values(append(ids, held...))))
-	var records []messages.Record
+	var records []effect.Record
 	for key, value := range found.Records {
-		records = append(records, messages.Record{Key: key, Value: value})
+		records = append(records, effect.Record{Key: key, Value: value})
 	}
 	fresh.Unknown = nodeactor.Compare(records, ids, allocs.Runs(ids))
 	fresh.dir = filepath.Join(c.DataDir, setAsideDir, time.Now().UTC().Format("20060102T150405.000Z"))

@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Halt stops every task of a data directory without opening a node, for a machine that shuts
@@ -48,7 +48,7 @@ func Halt(ctx context.Context, config Config) error {
 	}
 	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
 	defer cancel()
-	if err := w.host.StopRuns(ctx, grace, allocs, func(messages.RunRef) bool { return true }); err != nil {
+	if err := w.host.StopRuns(ctx, grace, allocs, func(effect.RunRef) bool { return true }); err != nil {
 		return err
 	}
 	if err := w.releaseTasks(ctx); err != nil {

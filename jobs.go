@@ -9,6 +9,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // MaxPayloadSize is the most bytes that a dispatch can carry.
@@ -25,7 +27,7 @@ type Receipt struct {
 	Warnings   jobspec.Problems
 }
 
-func newReceipt(reply messages.Reply, warnings jobspec.Problems) Receipt {
+func newReceipt(reply command.Reply, warnings jobspec.Problems) Receipt {
 	return Receipt{reply.Job, reply.Version, reply.Unchanged, reply.Deployment, warnings}
 }
 
@@ -53,7 +55,7 @@ func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options Submi
 	}
 	defer job.release()
 	n.world.keeper.Warm()
-	command := messages.Submit{Job: job.spec}
+	command := command.Submit{Job: job.spec}
 	if options.IfVersion != nil {
 		command.IfVersion = new(*options.IfVersion)
 	}
@@ -88,40 +90,40 @@ func (o StopOptions) message() messages.StopOptions {
 // StopJob stops all of a job's allocations. It returns once that intent is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
-	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: options.message(), Purge: options.Purge})
+	return n.do(ctx, command.StopJob{ForJob: request.ForJob(key), StopOptions: options.message(), Purge: options.Purge})
 }
 
 // Reschedule replaces a job's failed allocations now, whatever its reschedule policy says.
 func (n *Node) Reschedule(ctx context.Context, key JobKey) error {
-	_, err := n.call(ctx, messages.RetryFailed{ForJob: request.ForJob(key)}, nil)
+	_, err := n.call(ctx, command.RetryFailed{ForJob: request.ForJob(key)}, nil)
 	return err
 }
 
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, error) {
-	reply, err := n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
+	reply, err := n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version}, nil)
 	return newReceipt(reply, nil), err
 }
 
 // RevertFrom is [Node.Revert], but fails with [ErrConflict] unless the job is at the version current.
 func (n *Node) RevertFrom(ctx context.Context, key JobKey, current, version int) (Receipt, error) {
-	reply, err := n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
+	reply, err := n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
 	return newReceipt(reply, nil), err
 }
 
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key JobKey, groups ...string) error {
-	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: append([]string(nil), groups...)})
+	return n.do(ctx, command.Promote{ForJob: request.ForJob(key), Groups: append([]string(nil), groups...)})
 }
 
 // FailDeployment fails a job's running deployment, as an unhealthy allocation would.
 func (n *Node) FailDeployment(ctx context.Context, key JobKey) error {
-	return n.do(ctx, messages.FailDeployment{ForJob: request.ForJob(key)})
+	return n.do(ctx, command.FailDeployment{ForJob: request.ForJob(key)})
 }
 
 // SetHealth judges allocations of a job's running deployment, for health_check = "manual".
 func (n *Node) SetHealth(ctx context.Context, key JobKey, healthy, unhealthy []AllocID) error {
-	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
+	return n.do(ctx, command.SetHealth{ForJob: request.ForJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
 }
 
 // PromoteByID is [Node.Promote] for one deployment. Once that has ended, it fails with
@@ -149,8 +151,8 @@ func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string,
 	if err := request.CheckPayload(key, payload); err != nil {
 		return Receipt{}, err
 	}
-	command := messages.Dispatch{ForJob: request.ForJob(key), Meta: cloneMap(meta)}
-	var settled func(messages.Fault)
+	command := command.Dispatch{ForJob: request.ForJob(key), Meta: cloneMap(meta)}
+	var settled func(effect.Fault)
 	if len(payload) > 0 {
 		command.Payload = n.secrets.Seal(string(payload))
 		defer n.secrets.Release(command.Payload)

@@ -23,6 +23,9 @@ import (
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // The names in a data directory.
@@ -113,7 +116,7 @@ func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh fre
 	n.secrets = secret.New(identity.HashKey[:])
 	// Changes come less often than microseconds, so this is above every index of an earlier node.
 	n.view = view.New(uint64(time.Now().UnixMicro()))
-	boot := messages.Boot{Seed: rand.Uint64()}
+	boot := peer.Boot{Seed: rand.Uint64()}
 	var err error
 	if n.specs, boot.Records, err = specs.Open(n.store, n.secrets); err != nil {
 		return err
@@ -129,8 +132,8 @@ func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh fre
 
 	n.now = world.SteadyClock(n.config.WallClock())
 	config := world.Config{
-		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: world.RedactTasks(n.world.parts(), n.world.host.Redact),
-		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, Log: n.config.Logger,
+		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: n.world.parts(),
+		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.world.host.Redact, Log: n.config.Logger,
 	}
 	if !n.config.DisableJournal {
 		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
@@ -148,7 +151,7 @@ func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh fre
 	return nil
 }
 
-func (n *Node) notify(at messages.Time, notices []messages.Notice) {
+func (n *Node) notify(at messages.Time, notices []effect.Notice) {
 	n.view.Apply(at, notices)
 	n.world.notify(notices)
 }
@@ -180,9 +183,9 @@ func (n *Node) usable(ctx context.Context) error {
 
 // call sends a command that may start something. A closing node refuses those, and
 // waits for the ones on their way, so that nothing starts behind its back.
-func (n *Node) call(ctx context.Context, command messages.Command, settled func(messages.Fault)) (messages.Reply, error) {
+func (n *Node) call(ctx context.Context, cmd command.Command, settled func(effect.Fault)) (command.Reply, error) {
 	if settled == nil {
-		settled = func(messages.Fault) {}
+		settled = func(effect.Fault) {}
 	}
 	n.mu.Lock()
 	closing := n.closing
@@ -191,17 +194,17 @@ func (n *Node) call(ctx context.Context, command messages.Command, settled func(
 	}
 	n.mu.Unlock()
 	if closing {
-		settled(messages.Fault{Kind: messages.Fatal})
-		return messages.Reply{}, ErrClosed
+		settled(effect.Fault{Kind: effect.Fatal})
+		return command.Reply{}, ErrClosed
 	}
-	return outcome(n.loop.Call(ctx, command, func(fault messages.Fault) {
+	return outcome(n.loop.Call(ctx, cmd, func(fault effect.Fault) {
 		settled(fault)
 		n.commands.Done()
 	}))
 }
 
 // do sends a command that a closing node still takes.
-func (n *Node) do(ctx context.Context, command messages.Command) error {
+func (n *Node) do(ctx context.Context, command command.Command) error {
 	if err := n.usable(ctx); err != nil {
 		return err
 	}
@@ -209,7 +212,7 @@ func (n *Node) do(ctx context.Context, command messages.Command) error {
 	return err
 }
 
-func outcome(reply messages.Reply, err error) (messages.Reply, error) {
+func outcome(reply command.Reply, err error) (command.Reply, error) {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return reply, fmt.Errorf("the command may still take effect: %w", err)
 	} else if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // previewID stands for the id of an allocation that does not exist.
@@ -54,7 +55,7 @@ func (n *Node) previewTask(ctx context.Context, scope taskenv.Scope) (previews [
 	render, names := scope.Render(env), scope.Lookup(env)
 	for _, template := range scope.Task.Templates {
 		template.Source, template.Destination = names.Text(template.Source), names.Text(template.Destination)
-		render.Templates = append(render.Templates, messages.RenderTemplate{Template: template})
+		render.Templates = append(render.Templates, effect.RenderTemplate{Template: template})
 	}
 	for _, p := range n.world.data.Preview(ctx, render) {
 		previews = append(previews, Preview{scope.Group.Name, scope.Task.Name, p.Destination, p.Text, p.Missing, p.Fault.Text})

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Exec runs a command as a running task's user, inside its isolation, and returns its
@@ -34,7 +35,7 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(n.loop.Context(), cancel)()
-		code, err := n.world.host.Exec(ctx, messages.RunRef{Task: task.Task, Run: task.Run, Driver: task.Driver}, command)
+		code, err := n.world.host.Exec(ctx, effect.RunRef{Task: task.Task, Run: task.Run, Driver: task.Driver}, command)
 		if err != nil && n.loop.Context().Err() != nil {
 			return 0, ErrClosed
 		} else if !errors.Is(err, driver.ErrNotFound) {

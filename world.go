@@ -34,6 +34,7 @@ import (
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // lookupPatience bounds asking the keeper for a task's environment.
@@ -199,12 +200,12 @@ func (w *liveWorld) warmRenderer(file *jobspec.File) {
 
 func (w *liveWorld) parts() []world.World { return []world.World{w.consul, w.data, w.host} }
 
-func (w *liveWorld) notify(notices []messages.Notice) {
+func (w *liveWorld) notify(notices []effect.Notice) {
 	for _, notice := range notices {
 		switch n := notice.(type) {
 		case messages.ServicesStatus:
 			w.catalog.Update(n)
-		case messages.Forget:
+		case effect.Forget:
 			w.data.Forget(n)
 		case messages.Removed:
 			w.catalog.Remove(n)

@@ -9,6 +9,9 @@ import (
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // The simulated world has one steady clock, so this test plays the world itself.
@@ -20,14 +23,14 @@ func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 			Tasks: []messages.Task{{Name: "t", Driver: "d", Restart: messages.RestartPolicy{Attempts: attempts, Interval: time.Hour, Delay: delay, Mode: messages.ModeFail}}},
 		}}}
 		store := map[string][]byte{}
-		boot := func(at messages.Time, then ...messages.Message) time.Duration {
-			m := messages.Boot{Node: messages.Node{Drivers: map[string]messages.DriverTraits{"d": {}}, KeepFor: time.Hour, KeepAllocs: 9}}
+		boot := func(at messages.Time, then ...peer.Message) time.Duration {
+			m := peer.Boot{Node: messages.Node{Drivers: map[string]messages.DriverTraits{"d": {}}, KeepFor: time.Hour, KeepAllocs: 9}}
 			for _, key := range slices.Sorted(maps.Keys(store)) {
-				m.Records = append(m.Records, messages.Record{Key: key, Value: store[key]})
+				m.Records = append(m.Records, effect.Record{Key: key, Value: store[key]})
 			}
 			l := loop.New(loop.Options{Kinds: actors.Kinds()})
 			defer l.Close()
-			for _, message := range append([]messages.Message{m}, then...) {
+			for _, message := range append([]peer.Message{m}, then...) {
 				for inputs := []loop.Input{{At: at, Request: 1, Message: message}}; len(inputs) > 0; inputs = inputs[1:] {
 					for _, out := range l.Step(inputs[0]) {
 						if result := crashing(out.Value, store); result != nil {
@@ -40,7 +43,7 @@ func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 			return next.At.Sub(at)
 		}
 		noon := messages.Time(12 * time.Hour)
-		for _, wait := range []time.Duration{boot(noon, messages.Submit{Job: job}), boot(noon.Add(-time.Hour))} {
+		for _, wait := range []time.Duration{boot(noon, command.Submit{Job: job}), boot(noon.Add(-time.Hour))} {
 			if wait < delay || wait > delay*5/4 {
 				t.Errorf("the %s delay of %s is %s", name, delay, wait)
 			}
@@ -49,23 +52,23 @@ func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 }
 
 // crashing is a world in which everything works, and every task crashes.
-func crashing(out messages.Output, store map[string][]byte) messages.Result {
+func crashing(out effect.Output, store map[string][]byte) effect.Result {
 	switch e := out.(type) {
-	case messages.Commit:
+	case effect.Commit:
 		for _, r := range e.Records {
 			store[r.Key] = r.Value
 		}
-		return messages.Done{}
-	case messages.ListAllocs:
-		return messages.AllocsFound{}
-	case messages.PrepareAlloc:
-		return messages.AllocPrepared{}
-	case messages.StartTask:
-		return messages.TaskStarted{}
-	case messages.WaitTask:
-		return messages.TaskExited{Exit: messages.Exit{Code: 1}}
-	case messages.Effect:
-		return messages.Done{}
+		return effect.Done{}
+	case effect.ListAllocs:
+		return effect.AllocsFound{}
+	case effect.PrepareAlloc:
+		return effect.AllocPrepared{}
+	case effect.StartTask:
+		return effect.TaskStarted{}
+	case effect.WaitTask:
+		return effect.TaskExited{Exit: messages.Exit{Code: 1}}
+	case effect.Effect:
+		return effect.Done{}
 	}
 	return nil
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const meshedJob = `job "web" {
@@ -38,9 +40,9 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 	var writes []string
 	n := simnode.New(simnode.Options{Kinds: actors.Kinds(), Record: func(e simnode.Entry) {
 		switch e := e.Output.(type) {
-		case messages.RegisterService:
+		case effect.RegisterService:
 			writes = append(writes, e.ID)
-		case messages.DeregisterService:
+		case effect.DeregisterService:
 			writes = append(writes, e.ID)
 		}
 	}})
@@ -51,12 +53,12 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 			t.Fatal(err)
 		}
 		job, _ := file.Compile(jobspec.CompileOptions{})
-		n.Call(messages.Submit{Job: job})
+		n.Call(command.Submit{Job: job})
 		n.Advance(time.Minute)
 	}
 
 	// The field goes before the allocation has done anything with it.
-	n.World.Inject(model.Trouble{Effect: "PrepareAlloc", Kind: messages.Unreachable})
+	n.World.Inject(model.Trouble{Effect: "PrepareAlloc", Kind: effect.Unreachable})
 	n.Start()
 	submit(1)
 	n.Crash()
@@ -69,12 +71,12 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 	n.Start()
 	n.Advance(time.Minute)
 	old := n.View.Allocs(messages.JobKey{}, "")[0].Status
-	proxy := n.World.Process(messages.RunRef{Task: messages.TaskRef{Alloc: old.ID, Name: "connect-proxy-web"}, Run: 1})
+	proxy := n.World.Process(effect.RunRef{Task: messages.TaskRef{Alloc: old.ID, Name: "connect-proxy-web"}, Run: 1})
 
 	n.Crash()
 	n.Start()
 	submit(2) // updates the old allocation in place
-	n.Call(messages.Restart{ForJob: messages.ForJob{Job: old.Job.Key}, Alloc: old.ID, Task: "app"})
+	n.Call(command.Restart{ForJob: command.ForJob{Job: old.Job.Key}, Alloc: old.ID, Task: "app"})
 	n.Advance(time.Minute)
 
 	ids := slices.Sorted(maps.Keys(n.World.Consul.Services))

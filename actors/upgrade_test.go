@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 func TestARunWhoseRecordDoesNotNameItsTokenKeepsIt(t *testing.T) {
@@ -15,7 +16,7 @@ func TestARunWhoseRecordDoesNotNameItsTokenKeepsIt(t *testing.T) {
 	defer n.Close()
 	n.World.Consul.Facts.ACLs = true
 	n.Start()
-	n.Call(messages.Submit{Job: &messages.Job{
+	n.Call(command.Submit{Job: &messages.Job{
 		Spec: "s", Key: messages.JobKey{Namespace: "default", ID: "web"}, Type: messages.ServiceJob, Groups: []messages.Group{{
 			Name: "g", Count: 1,
 			Services: []messages.Service{{Name: "web", Provider: messages.ConsulProvider, Task: "t", Connect: &messages.Connect{Native: true}}},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/internal/job/schedule"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // compileJob converts a job that has its defaults. The job as written tells which settings were the author's.
@@ -162,7 +163,7 @@ func warnOfIdleCrons(at site, spec *messages.Periodic) {
 	now, left := time.Now(), 10
 	for _, cron := range spec.Crons {
 		alone := messages.Periodic{Crons: []string{cron}, TimeZone: spec.TimeZone}
-		if left > 0 && schedule.Times(messages.NextLaunch{Schedule: alone}, now).Next == 0 {
+		if left > 0 && schedule.Times(effect.NextLaunch{Schedule: alone}, now).Next == 0 {
 			at.warnf("%q matches no time from now on, so it never launches the job", cron)
 			left--
 		}

@@ -1,6 +1,9 @@
 package messages
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Time is an instant in Unix nanoseconds. Zero means never.
 type Time int64
@@ -114,6 +117,12 @@ const (
 	Healthy   Health = "healthy"
 	Unhealthy Health = "unhealthy"
 )
+
+// StopOptions say how gently to stop.
+type StopOptions struct {
+	NoDelay bool `json:",omitempty"` // skip shutdown_delay
+	Force   bool `json:",omitempty"` // kill at once, and run no poststop task
+}
 
 // Assignment is what a job has decided about one of its allocations.
 type Assignment struct {
@@ -255,4 +264,34 @@ type VaultStatus struct {
 type StoreStatus struct {
 	notice
 	Trouble string `json:",omitempty"`
+}
+
+// Exit is how a run ended.
+type Exit struct {
+	Code    int    `json:",omitempty"`
+	Signal  Signal `json:",omitempty"`
+	OOM     bool   `json:",omitempty"`
+	Unknown bool   `json:",omitempty"` // nobody saw it end
+
+	// ChildOOM says that one of its processes was killed for lack of memory, and that the run ended in another way.
+	ChildOOM bool `json:",omitempty"`
+}
+
+// Success reports whether the run ended with exit code 0.
+func (e Exit) Success() bool { return e == Exit{ChildOOM: e.ChildOOM} }
+
+func (e Exit) String() string {
+	switch {
+	case e.ChildOOM:
+		e.ChildOOM = false
+		return e.String() + "; a process of the task was killed for lack of memory"
+	case e.Unknown:
+		return "exit status unknown"
+	case e.OOM:
+		return "killed for passing its memory limit"
+	case e.Signal != "":
+		return "killed by " + string(e.Signal)
+	default:
+		return fmt.Sprintf("exit code %d", e.Code)
+	}
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
-func (n *Node) call(ctx context.Context, command messages.Command, warnings jobspec.Problems) (troupe.Receipt, error) {
+func (n *Node) call(ctx context.Context, command command.Command, warnings jobspec.Problems) (troupe.Receipt, error) {
 	if err := n.usable(ctx); err != nil {
 		return troupe.Receipt{}, err
 	}
@@ -23,7 +24,7 @@ func (n *Node) call(ctx context.Context, command messages.Command, warnings jobs
 	return troupe.Receipt{Job: r.Job, Version: r.Version, Unchanged: r.Unchanged, Deployment: r.Deployment, Warnings: warnings}, request.Refusal(r)
 }
 
-func (n *Node) do(ctx context.Context, command messages.Command) error {
+func (n *Node) do(ctx context.Context, command command.Command) error {
 	_, err := n.call(ctx, command, nil)
 	return err
 }
@@ -58,7 +59,7 @@ func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options troup
 	if err != nil {
 		return troupe.Receipt{}, err
 	}
-	return n.call(ctx, messages.Submit{Job: job, IfVersion: options.IfVersion}, warnings)
+	return n.call(ctx, command.Submit{Job: job, IfVersion: options.IfVersion}, warnings)
 }
 
 // Validate lists every reason why this node would refuse a job, and every warning.
@@ -103,37 +104,37 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, p troupe.Placement
 
 // StopJob stops all of a job's allocations. [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key troupe.JobKey, o troupe.StopOptions) error {
-	return n.do(ctx, messages.StopJob{ForJob: request.ForJob(key), StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Purge: o.Purge})
+	return n.do(ctx, command.StopJob{ForJob: request.ForJob(key), StopOptions: messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}, Purge: o.Purge})
 }
 
 // Reschedule replaces a job's failed allocations now.
 func (n *Node) Reschedule(ctx context.Context, key troupe.JobKey) error {
-	return n.do(ctx, messages.RetryFailed{ForJob: request.ForJob(key)})
+	return n.do(ctx, command.RetryFailed{ForJob: request.ForJob(key)})
 }
 
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key troupe.JobKey, version int) (troupe.Receipt, error) {
-	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version}, nil)
+	return n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version}, nil)
 }
 
 // RevertFrom is [Node.Revert], but fails with [troupe.ErrConflict] unless the job is at the version current.
 func (n *Node) RevertFrom(ctx context.Context, key troupe.JobKey, current, version int) (troupe.Receipt, error) {
-	return n.call(ctx, messages.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
+	return n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
 }
 
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key troupe.JobKey, groups ...string) error {
-	return n.do(ctx, messages.Promote{ForJob: request.ForJob(key), Groups: groups})
+	return n.do(ctx, command.Promote{ForJob: request.ForJob(key), Groups: groups})
 }
 
 // FailDeployment fails a job's running deployment.
 func (n *Node) FailDeployment(ctx context.Context, key troupe.JobKey) error {
-	return n.do(ctx, messages.FailDeployment{ForJob: request.ForJob(key)})
+	return n.do(ctx, command.FailDeployment{ForJob: request.ForJob(key)})
 }
 
 // SetHealth judges allocations of a job's running deployment.
 func (n *Node) SetHealth(ctx context.Context, key troupe.JobKey, healthy, unhealthy []troupe.AllocID) error {
-	return n.do(ctx, messages.SetHealth{ForJob: request.ForJob(key), Healthy: healthy, Unhealthy: unhealthy})
+	return n.do(ctx, command.SetHealth{ForJob: request.ForJob(key), Healthy: healthy, Unhealthy: unhealthy})
 }
 
 // PromoteByID is [Node.Promote] for one deployment. Once that has ended, it fails with
@@ -160,14 +161,14 @@ func (n *Node) Dispatch(ctx context.Context, key troupe.JobKey, meta map[string]
 	if err := request.CheckPayload(key, payload); err != nil {
 		return troupe.Receipt{}, err
 	}
-	command := messages.Dispatch{ForJob: request.ForJob(key), Meta: meta}
+	command := command.Dispatch{ForJob: request.ForJob(key), Meta: meta}
 	if len(payload) > 0 {
 		command.Payload = secret.New(nil).Seal(string(payload))
 	}
 	return n.call(ctx, command, nil)
 }
 
-func (n *Node) doUnless(ctx context.Context, refusal error, command messages.Command) error {
+func (n *Node) doUnless(ctx context.Context, refusal error, command command.Command) error {
 	if refusal != nil {
 		return cmp.Or(n.usable(ctx), refusal)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // Config sets a [Node] up. The zero value is ready to use.
@@ -80,7 +81,7 @@ func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
 		case troupe.StopTasks:
 			err = n.stopJobs(ctx)
 		case troupe.SuspendTasks:
-			n.node.Send(messages.Suspend{})
+			n.node.Send(command.Suspend{})
 			_, err = wait(n, func() (int, error) { return n.node.View.Active(), ctx.Err() }, func(left int) bool { return left == 0 })
 		case troupe.LeaveTasks:
 		}

@@ -12,6 +12,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes allocation actors. One is named after its id.
@@ -79,7 +82,7 @@ type record struct {
 	Cause  string         // of the latest round
 
 	// Asked is a restart that waits until every running task could start again.
-	Asked *messages.RestartRequest `json:",omitempty"`
+	Asked *peer.RestartRequest `json:",omitempty"`
 
 	// Again lists the tasks that run anew after this stop. Without it the stop is final.
 	Again []string
@@ -95,12 +98,12 @@ type record struct {
 
 type alloc struct {
 	Record record
-	Order  messages.AllocOrder
+	Order  peer.AllocOrder
 
 	// The latest word of each child.
-	Tasks    map[string]messages.TaskReport
-	Services *messages.ServicesReport
-	Sockets  map[messages.SocketKind]messages.SocketReport
+	Tasks    map[string]peer.TaskReport
+	Services *peer.ServicesReport
+	Sockets  map[effect.SocketKind]peer.SocketReport
 	// Broken says which child has used up its restart budget.
 	Broken string
 
@@ -110,11 +113,11 @@ type alloc struct {
 	Health  health
 }
 
-func (a *alloc) Receive(c *loop.Context, m messages.Message) {
+func (a *alloc) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		a.recover(c)
-	case messages.AllocOrder:
+	case peer.AllocOrder:
 		if m.Version != a.Order.Version {
 			a.Health.FitSince = 0
 		}
@@ -122,28 +125,28 @@ func (a *alloc) Receive(c *loop.Context, m messages.Message) {
 		if a.Order = m; patient && a.urgent(c) {
 			c.Cancel(worldSlot) // to ask again, without waiting for the disk
 		}
-	case messages.TaskReport:
+	case peer.TaskReport:
 		a.Tasks[loop.NameOf(c.From())] = m
-	case messages.ServicesReport:
+	case peer.ServicesReport:
 		a.Services = &m
-	case messages.SocketReport:
-		a.Sockets[messages.SocketKind(loop.NameOf(c.From()))] = m
-	case messages.Gone:
+	case peer.SocketReport:
+		a.Sockets[effect.SocketKind(loop.NameOf(c.From()))] = m
+	case peer.Gone:
 		a.Broken = fmt.Sprintf("internal error: %s failed too often", m.Who)
-	case messages.Restart:
+	case command.Restart:
 		a.onRestart(c, m)
-	case messages.SendSignal:
+	case command.SendSignal:
 		a.onSendSignal(c, m)
-	case messages.PortsClaimed:
+	case effect.PortsClaimed:
 		a.onPortsClaimed(c, m)
-	case messages.AllocPrepared:
+	case effect.AllocPrepared:
 		a.onPrepared(c, m)
-	case messages.Done:
+	case effect.Done:
 		a.onDone(c, m.Fault)
 	}
 }
 
-func (a *alloc) onDone(c *loop.Context, fault messages.Fault) {
+func (a *alloc) onDone(c *loop.Context, fault effect.Fault) {
 	switch slot, _ := c.Slot(); slot {
 	case networkSlot:
 		a.onNetworkLost(c, fault)
@@ -159,8 +162,8 @@ func (a *alloc) onDone(c *loop.Context, fault messages.Fault) {
 }
 
 func (a *alloc) recover(c *loop.Context) {
-	a.Tasks = map[string]messages.TaskReport{}
-	a.Sockets = map[messages.SocketKind]messages.SocketReport{}
+	a.Tasks = map[string]peer.TaskReport{}
+	a.Sockets = map[effect.SocketKind]peer.SocketReport{}
 	a.Record = record{Phase: running, Boot: c.Node().BootID, Rounds: map[string]int{}}
 	r := &a.Record
 	loop.Load(c, "alloc", r)
@@ -240,10 +243,10 @@ func (a *alloc) scope(c *loop.Context) taskenv.Scope {
 
 // task returns a task's report. One from an earlier round says only that the task
 // has yet to start.
-func (a *alloc) task(name string) messages.TaskReport {
+func (a *alloc) task(name string) peer.TaskReport {
 	report := a.Tasks[name]
 	if round := a.Record.Rounds[name]; report.Round != round || report.Phase == "" {
-		return messages.TaskReport{Round: round, Phase: messages.TaskWaiting, Run: report.Run}
+		return peer.TaskReport{Round: round, Phase: messages.TaskWaiting, Run: report.Run}
 	}
 	return report
 }
@@ -252,28 +255,28 @@ func (a *alloc) event(c *loop.Context, eventType messages.EventType, text string
 	c.Notify(a.scope(c).Placement.Event(c.Now(), eventType, text))
 }
 
-func (a *alloc) onRestart(c *loop.Context, m messages.Restart) {
+func (a *alloc) onRestart(c *loop.Context, m command.Restart) {
 	r, group := &a.Record, a.scope(c).Group
 	switch {
 	case r.Phase != running && r.Again == nil:
-		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has been stopped", a.Order.ID.Short()))
+		c.Refuse(effect.Busy, fmt.Sprintf("allocation %s has been stopped", a.Order.ID.Short()))
 	case m.Task != "" && group.Task(m.Task) == nil:
-		c.Refuse(messages.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
+		c.Refuse(effect.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
 	case m.Task != "" && r.Phase == running:
 		c.Send(c.Child(task.Kind, m.Task), m)
 	case r.Phase == running:
 		r.Asked = r.Asked.Join(m)
-		c.Reply(messages.Reply{})
+		c.Reply(command.Reply{})
 	default:
 		a.restart(c, group, m.All, askedToRestart)
-		c.Reply(messages.Reply{})
+		c.Reply(command.Reply{})
 	}
 }
 
-func (a *alloc) onSendSignal(c *loop.Context, m messages.SendSignal) {
+func (a *alloc) onSendSignal(c *loop.Context, m command.SendSignal) {
 	group := a.scope(c).Group
 	if m.Task != "" && group.Task(m.Task) == nil {
-		c.Refuse(messages.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
+		c.Refuse(effect.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
 		return
 	}
 	sent := false
@@ -284,6 +287,6 @@ func (a *alloc) onSendSignal(c *loop.Context, m messages.SendSignal) {
 		}
 	}
 	if !sent {
-		c.Refuse(messages.Busy, fmt.Sprintf("no such task of allocation %s is running", a.Order.ID.Short()))
+		c.Refuse(effect.Busy, fmt.Sprintf("no such task of allocation %s is running", a.Order.ID.Short()))
 	}
 }

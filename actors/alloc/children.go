@@ -9,9 +9,11 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
-var socketKinds = [...]messages.SocketKind{messages.HTTPSocket, messages.GRPCSocket}
+var socketKinds = [...]effect.SocketKind{effect.HTTPSocket, effect.GRPCSocket}
 
 func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 	r, group := &a.Record, scope.Group
@@ -20,12 +22,12 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 		if a.Broken == "" {
 			c.Spawn(task.Kind, spec.Name)
 		}
-		order := messages.TaskOrder{
+		order := peer.TaskOrder{
 			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(), Restart: r.Asked,
 			NoTurn: a.Order.NoTurn, WatchData: a.Order.WatchData,
 			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Again: slices.Contains(r.Again, spec.Name), Over: a.over(),
 		}
-		if order.Want, order.Held = a.want(group, spec); order.Want == messages.WantStop {
+		if order.Want, order.Held = a.want(group, spec); order.Want == peer.WantStop {
 			if order.Cause = r.Reason; r.Interrupted != nil {
 				order.Cause = shuttingDown
 			}
@@ -52,7 +54,7 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	if !c.Alive(addr) {
 		return
 	}
-	order := messages.ServicesOrder{
+	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
 		Advertise: r.Prepared && r.Phase == running, WatchHealth: a.watchesChecks(scope.Group),
 	}
@@ -79,12 +81,12 @@ func (a *alloc) orderSockets(c *loop.Context, scope taskenv.Scope) {
 			c.Stop(addr)
 			continue
 		}
-		c.Declare(addr, messages.SocketOrder{Socket: messages.SocketRef{Alloc: a.Order.ID, Kind: kind}, Close: over, Placement: scope.Placement})
+		c.Declare(addr, peer.SocketOrder{Socket: effect.SocketRef{Alloc: a.Order.ID, Kind: kind}, Close: over, Placement: scope.Placement})
 	}
 }
 
 func (a *alloc) socketsClosed(c *loop.Context) bool {
-	return !slices.ContainsFunc(socketKinds[:], func(kind messages.SocketKind) bool {
+	return !slices.ContainsFunc(socketKinds[:], func(kind effect.SocketKind) bool {
 		return !a.Sockets[kind].Closed && c.Alive(c.Child(socketproxy.Kind, string(kind)))
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // checksPatience is how long checks that warn, or cannot be read as when Consul is down, make a
@@ -55,15 +56,15 @@ func (a *alloc) watchesChecks(group *messages.Group) bool {
 }
 
 // judge fills in what the job has asked to know of the allocation's health.
-func (a *alloc) judge(c *loop.Context, group *messages.Group, report *messages.AllocReport) {
+func (a *alloc) judge(c *loop.Context, group *messages.Group, report *peer.AllocReport) {
 	h := &a.Health
 	if !a.Order.WatchHealth && !a.Order.WatchCondition {
 		*h = health{}
 		return
 	}
-	tasks, checks := a.census(group), messages.ServicesReport{Healthy: true}
+	tasks, checks := a.census(group), peer.ServicesReport{Healthy: true}
 	if a.watchesChecks(group) && hasServices(group) {
-		checks = *cmp.Or(a.Services, &messages.ServicesReport{})
+		checks = *cmp.Or(a.Services, &peer.ServicesReport{})
 	}
 	working, down := tasks.running && checks.Healthy, !tasks.running || checks.Failing
 	mark := func(since *messages.Time, holds bool) {
@@ -84,18 +85,18 @@ func (a *alloc) judge(c *loop.Context, group *messages.Group, report *messages.A
 	}
 }
 
-func (h *health) condition(c *loop.Context, update messages.Update, tasks census) messages.Condition {
+func (h *health) condition(c *loop.Context, update messages.Update, tasks census) peer.Condition {
 	switch {
 	case h.DownSince == 0 && h.UnknownSince == 0 && c.Passed(tasks.restartedAt.Add(update.MinHealthyTime)),
 		h.UnknownSince != 0 && c.Passed(max(h.UnknownSince.Add(checksPatience), tasks.startedAt.Add(update.HealthyDeadline))):
-		return messages.Up
+		return peer.Up
 	case h.DownSince == 0:
-		return messages.Unproven
+		return peer.Unproven
 	case tasks.crashes >= h.Crashes+2,
 		tasks.running && tasks.runs != h.Runs && c.Passed(tasks.startedAt.Add(update.HealthyDeadline)), // these runs were never seen to work
 		c.Passed(h.DownSince.Add(update.HealthyDeadline)):
-		return messages.Down
+		return peer.Down
 	default:
-		return messages.Faltering
+		return peer.Faltering
 	}
 }

@@ -7,12 +7,13 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // advance does what the phase calls for, which may be to enter another.
 func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	r, group := &a.Record, scope.Group
-	r.Began = r.Began || a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.StartedAt != 0 })
+	r.Began = r.Began || a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.StartedAt != 0 })
 	if a.Broken != "" && !a.over() {
 		// A broken child cannot be asked to stop, so the release kills what runs.
 		r.Again, r.Reason, r.Failed = nil, a.Broken, true
@@ -30,7 +31,7 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	switch r.Phase {
 	case running:
 		a.raiseGate(group)
-		unable := func(_ messages.Task, t messages.TaskReport) bool {
+		unable := func(_ messages.Task, t peer.TaskReport) bool {
 			return t.Phase == messages.TaskRunning && !t.CanRestart
 		}
 		if suspended {
@@ -42,7 +43,7 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		a.drain(c, group)
 	case stopping:
 		switch {
-		case a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+		case a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 			return spec.Hook != messages.Poststop && t.Phase != messages.TaskDead
 		}):
 		case r.Again != nil && suspended:
@@ -52,7 +53,7 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 			Chart.Move(&r.Phase, poststop)
 		}
 	case poststop:
-		if !a.interruptPoststop(group) && !a.any(group, func(_ messages.Task, t messages.TaskReport) bool { return t.Phase != messages.TaskDead }) {
+		if !a.interruptPoststop(group) && !a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Phase != messages.TaskDead }) {
 			if reason := a.taskFailure(group); reason != "" && !r.Failed {
 				r.Reason, r.Failed = reason, true
 			}
@@ -103,7 +104,7 @@ func (a *alloc) release(c *loop.Context) {
 	a.Setup.Retry, a.Waiting = loop.Retry{}, ""
 }
 
-func (a *alloc) any(group *messages.Group, test func(messages.Task, messages.TaskReport) bool) bool {
+func (a *alloc) any(group *messages.Group, test func(messages.Task, peer.TaskReport) bool) bool {
 	return slices.ContainsFunc(group.Tasks, func(spec messages.Task) bool { return test(spec, a.task(spec.Name)) })
 }
 
@@ -134,7 +135,7 @@ func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) 
 			return fmt.Sprintf("the leader, task %q, has finished", spec.Name), false
 		}
 	}
-	if a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+	if a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 		return worker(spec) && t.Phase != messages.TaskDead
 	}) {
 		return "", false
@@ -147,7 +148,7 @@ func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != mess
 
 // serving reports whether a worker may have a process.
 func (a *alloc) serving(group *messages.Group) bool {
-	return a.any(group, func(spec messages.Task, t messages.TaskReport) bool {
+	return a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 		return worker(spec) && (t.Phase.Alive() || t.Phase == messages.TaskStarting)
 	})
 }
@@ -189,7 +190,7 @@ func (a *alloc) drain(c *loop.Context, group *messages.Group) {
 	serving := a.serving(group)
 	if serving && !haste.Force && r.DrainUntil == 0 {
 		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
-		if !withdrawn && !c.Passed(r.DrainSince.Add(messages.WithdrawPatience)) {
+		if !withdrawn && !c.Passed(r.DrainSince.Add(peer.WithdrawPatience)) {
 			return
 		}
 		if r.DrainUntil = c.Now().Add(group.ShutdownDelay); group.ShutdownDelay > 0 && !haste.NoDelay {
@@ -255,30 +256,30 @@ func stopRank(spec messages.Task) int {
 }
 
 // want is what the allocation wants of a task now, and what a hold waits for.
-func (a *alloc) want(group *messages.Group, spec messages.Task) (want messages.Want, held string) {
+func (a *alloc) want(group *messages.Group, spec messages.Task) (want peer.Want, held string) {
 	r, force := &a.Record, a.haste().Force
 	switch {
 	case a.over():
-		return messages.WantStop, ""
+		return peer.WantStop, ""
 	case spec.Hook == messages.Poststop && r.Phase != poststop:
-		return messages.WantHold, "it runs when the other tasks have stopped"
+		return peer.WantHold, "it runs when the other tasks have stopped"
 	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared || a.Order.Suspend != nil):
-		return messages.WantStop, ""
+		return peer.WantStop, ""
 	case r.Phase == draining:
-		return messages.WantHold, ""
+		return peer.WantHold, ""
 	case r.Phase == stopping:
-		early := a.any(group, func(other messages.Task, t messages.TaskReport) bool {
+		early := a.any(group, func(other messages.Task, t peer.TaskReport) bool {
 			return other.Hook != messages.Poststop && stopRank(other) < stopRank(spec) && t.Phase != messages.TaskDead
 		})
 		if early && !force {
-			return messages.WantHold, ""
+			return peer.WantHold, ""
 		}
-		return messages.WantStop, ""
+		return peer.WantStop, ""
 	case !a.ready(group):
-		return messages.WantHold, "its allocation is being set up"
+		return peer.WantHold, "its allocation is being set up"
 	case r.Phase == running && gateOf(spec) > r.Gate:
-		return messages.WantHold, fmt.Sprintf("it starts after task %q", a.holdsUp(group, r.Gate))
+		return peer.WantHold, fmt.Sprintf("it starts after task %q", a.holdsUp(group, r.Gate))
 	default:
-		return messages.WantRun, ""
+		return peer.WantRun, ""
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // addressPoll is how often an allocation asks after an address that is no longer the node's.
@@ -18,11 +19,11 @@ func (a *alloc) watchNetwork(c *loop.Context, group *messages.Group) {
 	if !group.Network.Bridge || !a.Setup.Prepared || a.over() {
 		c.Cancel(networkSlot)
 	} else if !c.Busy(networkSlot) {
-		c.Do(networkSlot, messages.WatchNetwork{Alloc: a.Order.ID})
+		c.Do(networkSlot, effect.WatchNetwork{Alloc: a.Order.ID})
 	}
 }
 
-func (a *alloc) onNetworkLost(c *loop.Context, fault messages.Fault) {
+func (a *alloc) onNetworkLost(c *loop.Context, fault effect.Fault) {
 	s := &a.Setup
 	s.Prepared, s.Retry.At = false, s.Repairs.Next(c.Now())
 	a.waitFor(c, "setting its network up again: "+fault.Text)
@@ -89,12 +90,12 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 		a.Setup.Prepared = false
 		a.event(c, messages.EventAlloc, fmt.Sprintf("its ports have moved from %s to %s", old, now))
 	case !c.Busy(addressSlot) && c.Passed(m.CheckAt):
-		c.Do(addressSlot, messages.CheckAddress{Address: old})
+		c.Do(addressSlot, effect.CheckAddress{Address: old})
 	}
 }
 
-func (a *alloc) onAddressChecked(c *loop.Context, fault messages.Fault) {
-	a.Move.Gone, a.Move.CheckAt = fault.Kind == messages.NotFound, c.Now().Add(addressPoll)
+func (a *alloc) onAddressChecked(c *loop.Context, fault effect.Fault) {
+	a.Move.Gone, a.Move.CheckAt = fault.Kind == effect.NotFound, c.Now().Add(addressPoll)
 }
 
 func (a *alloc) claimAgain(c *loop.Context) {

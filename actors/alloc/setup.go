@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // quickPicks is how many dynamic ports may turn out to be taken before a pause.
@@ -37,30 +38,30 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		// A claim that was abandoned may still be on its way, and would overtake the
 		// release. A claim of nothing queues behind it.
 		s.Claiming = r.Ports
-		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Adopt: true})
+		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Adopt: true})
 	case r.Phase == releasing && a.urgent(c):
-		c.DoAfterSave(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
+		c.DoAfterSave(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
 	case r.Phase == releasing:
-		c.DoOnceSaved(worldSlot, messages.ReleaseAlloc{Alloc: a.Order.ID})
+		c.DoOnceSaved(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
 	case s.Prepared && s.Claimed, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
 	case a.Order.Inherits != "" && !r.Inherited && !r.Prepared:
 		// This comes first, so that whatever else fails, the data is known to be here.
 		if a.Order.InheritLater {
 			a.waitFor(c, "waiting for the sticky data of allocation "+a.Order.Inherits.Short()+", which is still stopping")
 		} else {
-			c.DoOnceSaved(worldSlot, messages.InheritData{Alloc: a.Order.ID, From: a.Order.InheritFrom})
+			c.DoOnceSaved(worldSlot, effect.InheritData{Alloc: a.Order.ID, From: a.Order.InheritFrom})
 		}
 	case !s.Claimed && r.Ports != nil:
 		s.Claiming = r.Ports
-		c.Do(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
+		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
 	case !s.Claimed:
 		if s.Failure = a.pickPorts(c, scope); s.Failure != "" {
 			c.Passed(c.Now() + 1) // to end the allocation
 			return
 		}
-		c.DoOnceSaved(worldSlot, messages.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
+		c.DoOnceSaved(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
 	default:
-		c.DoOnceSaved(worldSlot, messages.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports})
+		c.DoOnceSaved(worldSlot, effect.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports})
 	}
 }
 
@@ -103,7 +104,7 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	return ""
 }
 
-func (a *alloc) onInherited(c *loop.Context, fault messages.Fault) {
+func (a *alloc) onInherited(c *loop.Context, fault effect.Fault) {
 	if !fault.OK() {
 		a.setupFault(c, "its sticky data", fault)
 		return
@@ -111,7 +112,7 @@ func (a *alloc) onInherited(c *loop.Context, fault messages.Fault) {
 	a.Record.Inherited, a.Setup.Retry, a.Waiting = true, loop.Retry{}, ""
 }
 
-func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
+func (a *alloc) onPortsClaimed(c *loop.Context, m effect.PortsClaimed) {
 	s := &a.Setup
 	if first := a.Record.Ports == nil && !a.over(); first && relocated(a.scope(c), s.Claiming) != nil {
 		return // The node's address has changed meanwhile, and another may have these ports there.
@@ -126,7 +127,7 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
 		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.ChosenPorts[want.Label], want.Static))
 	}
 	fault := m.Fault
-	if m.Kind == messages.Busy && !fixed {
+	if m.Kind == effect.Busy && !fixed {
 		news := slices.ContainsFunc(m.Taken, func(port int) bool { return !slices.Contains(s.Taken, port) })
 		if s.Taken = append(s.Taken, m.Taken...); news && len(s.Taken) < quickPicks {
 			return
@@ -137,7 +138,7 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m messages.PortsClaimed) {
 	a.setupFault(c, "its ports", fault)
 }
 
-func (a *alloc) onPrepared(c *loop.Context, m messages.AllocPrepared) {
+func (a *alloc) onPrepared(c *loop.Context, m effect.AllocPrepared) {
 	if !m.OK() {
 		a.setupFault(c, "its directories and network", m.Fault)
 		return
@@ -148,8 +149,8 @@ func (a *alloc) onPrepared(c *loop.Context, m messages.AllocPrepared) {
 
 // setupFault fails only an allocation that has never been set up. The tasks of
 // any other may be running, and go on.
-func (a *alloc) setupFault(c *loop.Context, what string, fault messages.Fault) {
-	if fault.Kind == messages.Fatal && !a.Record.Prepared {
+func (a *alloc) setupFault(c *loop.Context, what string, fault effect.Fault) {
+	if fault.Kind == effect.Fatal && !a.Record.Prepared {
 		a.Setup.Failure = fmt.Sprintf("cannot get %s: %s", what, fault.Text)
 		return
 	}
@@ -164,7 +165,7 @@ func (a *alloc) waitFor(c *loop.Context, text string) {
 	}
 }
 
-func (a *alloc) onReleased(c *loop.Context, fault messages.Fault) {
+func (a *alloc) onReleased(c *loop.Context, fault effect.Fault) {
 	if !fault.OK() {
 		a.Setup.Retry.Fail(c, backoff)
 		a.waitFor(c, "cannot clean up yet: "+fault.Text)
@@ -179,7 +180,7 @@ func (a *alloc) onReleased(c *loop.Context, fault messages.Fault) {
 // setupFailure is why the allocation cannot run, through no fault of a task.
 func (a *alloc) setupFailure() string {
 	for _, kind := range slices.Sorted(maps.Keys(a.Sockets)) {
-		if fault := a.Sockets[kind].Fault; fault.Kind == messages.Fatal {
+		if fault := a.Sockets[kind].Fault; fault.Kind == effect.Fatal {
 			return fmt.Sprintf("cannot open %s: %s", kind, fault.Text)
 		}
 	}
@@ -191,9 +192,9 @@ func (a *alloc) setupFailure() string {
 
 // ready reports whether a task could start now.
 func (a *alloc) ready(group *messages.Group) bool {
-	return a.Setup.Prepared && !slices.ContainsFunc(taskenv.Sockets(group), func(kind messages.SocketKind) bool {
+	return a.Setup.Prepared && !slices.ContainsFunc(taskenv.Sockets(group), func(kind effect.SocketKind) bool {
 		// A socket that can never open ends the allocation, and holds no poststop task up.
 		socket := a.Sockets[kind]
-		return !socket.Listening && (a.Record.Phase == running || socket.Fault.Kind != messages.Fatal)
+		return !socket.Listening && (a.Record.Phase == running || socket.Fault.Kind != effect.Fatal)
 	})
 }

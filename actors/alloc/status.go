@@ -4,6 +4,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 func (a *alloc) state() messages.AllocState {
@@ -21,7 +22,7 @@ func (a *alloc) state() messages.AllocState {
 
 func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
-	report := messages.AllocReport{
+	report := peer.AllocReport{
 		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared || r.Inherited,
 	}
 	a.judge(c, scope.Group, &report)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -52,10 +53,10 @@ func (a *consul) audit(c *loop.Context) {
 	}
 	u.Number++
 	u.Full, u.At = false, c.Now().Add(auditEvery)
-	c.Do(auditSlot, messages.ListServices{Only: u.Only})
+	c.Do(auditSlot, effect.ListServices{Only: u.Only})
 }
 
-func (a *consul) onAudited(c *loop.Context, found messages.ServicesFound) {
+func (a *consul) onAudited(c *loop.Context, found effect.ServicesFound) {
 	k := &a.Catalog
 	u := &k.Audit
 	switch sentinel := k.Services[u.Only]; {
@@ -64,7 +65,7 @@ func (a *consul) onAudited(c *loop.Context, found messages.ServicesFound) {
 		u.Full, u.At = true, c.Now().Add(c.Delay(auditBackoff, u.Failures))
 		a.setDown(c, found.Fault)
 		if len(k.Services) == 0 && !u.Blind { // nothing is left to ask about
-			a.setDown(c, messages.Fault{})
+			a.setDown(c, effect.Fault{})
 			u.Full = false
 		}
 	case u.Only == "":
@@ -74,7 +75,7 @@ func (a *consul) onAudited(c *loop.Context, found messages.ServicesFound) {
 	}
 }
 
-func (a *consul) setDown(c *loop.Context, fault messages.Fault) {
+func (a *consul) setDown(c *loop.Context, fault effect.Fault) {
 	k := &a.Catalog
 	if fault.Kind != k.Down.Kind {
 		k.Down, a.Facts.Version = fault, ""
@@ -90,7 +91,7 @@ func (a *consul) compare(c *loop.Context, digests map[string]string) {
 	u := &k.Audit
 	resumed := u.Blind || !k.Down.OK()
 	if resumed {
-		a.setDown(c, messages.Fault{})
+		a.setDown(c, effect.Fault{})
 		k.stirAll()
 		a.hurryIdentities(c)
 	}

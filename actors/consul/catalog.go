@@ -13,6 +13,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // catalog keeps Consul's services equal to those that are wanted. Each carries
@@ -23,12 +25,12 @@ type catalog struct {
 	Used     bool
 	Saved    bool // Used is known to be on disk
 	Services map[string]*service
-	Owners   map[messages.Addr]*owner
-	Stirred  set[messages.Addr] // owners whose state may have changed
-	Unsynced set[string]        // services that Consul does not have as wanted
+	Owners   map[peer.Addr]*owner
+	Stirred  set[peer.Addr] // owners whose state may have changed
+	Unsynced set[string]    // services that Consul does not have as wanted
 
 	// Down is why Consul is out of reach. While it is, only the audit asks.
-	Down   messages.Fault
+	Down   effect.Fault
 	Audit  audit
 	Checks checks
 }
@@ -39,8 +41,8 @@ type owner struct {
 }
 
 type service struct {
-	Owner messages.Addr // empty for a leftover of an earlier agent
-	Want  *wanted       // nil once it must go
+	Owner peer.Addr // empty for a leftover of an earlier agent
+	Want  *wanted   // nil once it must go
 
 	// Have is the digest that Consul has: empty if it has no such service, and
 	// unknown after a write that failed.
@@ -59,7 +61,7 @@ type service struct {
 const unknown = "?"
 
 type wanted struct {
-	Register       messages.RegisterService
+	Register       effect.RegisterService
 	Name           string
 	Entry          messages.JSON
 	Probes         []messages.Probe
@@ -74,8 +76,8 @@ type action struct {
 }
 
 func (k *catalog) recover(c *loop.Context) {
-	*k = catalog{Services: map[string]*service{}, Owners: map[messages.Addr]*owner{}, Stirred: set[messages.Addr]{}, Unsynced: set[string]{}}
-	k.Checks.Watchers = set[messages.Addr]{}
+	*k = catalog{Services: map[string]*service{}, Owners: map[peer.Addr]*owner{}, Stirred: set[peer.Addr]{}, Unsynced: set[string]{}}
+	k.Checks.Watchers = set[peer.Addr]{}
 	loop.Load(c, usedRecord, &k.Used)
 	k.Audit.Blind = k.Used
 }
@@ -97,7 +99,7 @@ func want(e messages.Endpoint) *wanted {
 		w.Entry = connect.Gateway.Entry
 	}
 	sum := sha256.Sum256([]byte(body + w.Entry))
-	w.Register = messages.RegisterService{ID: e.ID, Body: body, Digest: hex.EncodeToString(sum[:8])}
+	w.Register = effect.RegisterService{ID: e.ID, Body: body, Digest: hex.EncodeToString(sum[:8])}
 	if e.Task != "" && strings.Contains(string(body), "${") {
 		w.Register.Task = messages.TaskRef{Alloc: e.Placement.ID, Name: e.Task}
 	}
@@ -109,7 +111,7 @@ func (w *wanted) has(check string) bool {
 	return slices.ContainsFunc(w.Probes, func(p messages.Probe) bool { return p.ID == check })
 }
 
-func (a *consul) onWantServices(c *loop.Context, from messages.Addr, m messages.WantServices) {
+func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServices) {
 	k := &a.Catalog
 	o := k.Owners[from]
 	if o == nil {
@@ -168,7 +170,7 @@ func (a *consul) writeService(c *loop.Context, id string) {
 	case k.Audit.Blind, !k.Down.OK(): // the audit queues it again
 	case w == nil:
 		s.Doing = action{}
-		c.Do(slot, messages.DeregisterService{ID: id})
+		c.Do(slot, effect.DeregisterService{ID: id})
 	case s.Have == w.Register.Digest:
 		if k.Unsynced[id] { // a write that seemed to fail may have taken hold
 			delete(k.Unsynced, id)
@@ -177,12 +179,12 @@ func (a *consul) writeService(c *loop.Context, id string) {
 		if len(s.Unreported) > 0 {
 			s.Doing = action{Check: s.Unreported.sorted()[0]}
 			delete(s.Unreported, s.Doing.Check)
-			c.Do(slot, messages.UpdateCheck{ID: s.Doing.Check, Status: s.Scripts[s.Doing.Check]})
+			c.Do(slot, effect.UpdateCheck{ID: s.Doing.Check, Status: s.Scripts[s.Doing.Check]})
 		}
 	case w.Failure != "", !a.supported(s):
 	case w.Entry != "" && s.Entry != w.Register.Digest:
 		s.Doing = action{Entry: w.Register.Digest}
-		c.Do(slot, messages.WriteConfigEntry{Entry: w.Entry})
+		c.Do(slot, effect.WriteConfigEntry{Entry: w.Entry})
 	case !k.Saved:
 		k.Used = true
 		loop.Save(c, usedRecord, &k.Used)
@@ -225,7 +227,7 @@ func (a *consul) supported(s *service) bool {
 }
 
 // onServiceWritten returns how many writes of the service have failed in a row.
-func (a *consul) onServiceWritten(c *loop.Context, id string, fault messages.Fault) int {
+func (a *consul) onServiceWritten(c *loop.Context, id string, fault effect.Fault) int {
 	k := &a.Catalog
 	s := k.Services[id]
 	k.Stirred[s.Owner] = true
@@ -248,7 +250,7 @@ func (a *consul) onServiceWritten(c *loop.Context, id string, fault messages.Fau
 		s.Failures, s.Trouble = 0, ""
 		return 0
 	}
-	if fault.Passing() || s.Doing.Check != "" { // only the audit says that Consul is down, or has lost the service
+	if fault.Temporary() || s.Doing.Check != "" { // only the audit says that Consul is down, or has lost the service
 		k.Audit.Full, k.Audit.At = true, min(k.Audit.At, c.Now().Add(auditBackoff.First))
 	}
 	if s.Doing.Check != "" && s.Scripts[s.Doing.Check] != "" {
@@ -259,7 +261,7 @@ func (a *consul) onServiceWritten(c *loop.Context, id string, fault messages.Fau
 	return s.Failures
 }
 
-func (a *consul) onScriptChecked(m messages.ScriptChecked) {
+func (a *consul) onScriptChecked(m peer.ScriptChecked) {
 	s := a.Catalog.Services[m.Service]
 	if s == nil || s.Want == nil || !s.Want.has(m.Check) {
 		return
@@ -277,7 +279,7 @@ func (k *catalog) tellOwners(c *loop.Context) {
 		if o == nil {
 			continue
 		}
-		state := messages.ServicesState{Unsure: k.Audit.Blind && k.Down.OK()}
+		state := peer.ServicesState{Unsure: k.Audit.Blind && k.Down.OK()}
 		for _, id := range o.IDs.sorted() {
 			k.describe(id, o, &state)
 		}
@@ -288,7 +290,7 @@ func (k *catalog) tellOwners(c *loop.Context) {
 	}
 }
 
-func (k *catalog) describe(id string, o *owner, state *messages.ServicesState) {
+func (k *catalog) describe(id string, o *owner, state *peer.ServicesState) {
 	s := k.Services[id]
 	state.Trouble = cmp.Or(state.Trouble, k.Down.Text, s.Trouble)
 	if !k.Down.OK() {

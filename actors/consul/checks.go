@@ -6,13 +6,15 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const checksSlot loop.Slot = "checks"
 
 // checks holds the states of the checks that somebody watches.
 type checks struct {
-	Watchers set[messages.Addr]
+	Watchers set[peer.Addr]
 	At       messages.Time
 	Failed   bool
 	Status   map[string]messages.CheckStatus
@@ -46,11 +48,11 @@ func (k *catalog) pollChecks(c *loop.Context) {
 	}
 	var ids []string
 	k.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
-	k.Checks.At = c.Now().Add(messages.CheckPoll)
-	c.Do(checksSlot, messages.ListChecks{IDs: ids})
+	k.Checks.At = c.Now().Add(peer.CheckPoll)
+	c.Do(checksSlot, effect.ListChecks{IDs: ids})
 }
 
-func (k *catalog) onChecksFound(c *loop.Context, found messages.ChecksFound) {
+func (k *catalog) onChecksFound(c *loop.Context, found effect.ChecksFound) {
 	h := &k.Checks
 	// One failed reading must not start every count of health or failure afresh.
 	if h.Failed = !found.OK() && !h.Failed; h.Failed {

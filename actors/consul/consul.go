@@ -10,6 +10,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes the Consul actor.
@@ -17,7 +19,7 @@ var Kind = loop.Kind{Name: "consul", Shared: true, New: func() loop.Actor { retu
 
 // UsedKey is the store's key of the record that services may be registered. A new
 // store starts with it, or a node that has lost its store would not look for them.
-const UsedKey = string(messages.ConsulAddr) + "#" + usedRecord
+const UsedKey = string(peer.ConsulAddr) + "#" + usedRecord
 
 const usedRecord = "used"
 
@@ -30,49 +32,49 @@ type consul struct {
 	Watches    watches
 }
 
-func (a *consul) Receive(c *loop.Context, m messages.Message) {
+func (a *consul) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		a.Catalog.recover(c)
 		a.Identities.recover(c)
-		a.Facts.Askers = map[messages.Addr]messages.Time{}
+		a.Facts.Askers = map[peer.Addr]messages.Time{}
 		a.Watches.recover()
-	case messages.Gone:
-		a.onWantServices(c, m.Who, messages.WantServices{})
-		a.onWantIdentity(c, m.Who, messages.WantIdentity{})
-		a.Facts.onWant(m.Who, messages.WantFacts{})
-		a.Watches.onWant(c, m.Who, messages.WantData{})
-	case messages.WantServices:
+	case peer.Gone:
+		a.onWantServices(c, m.Who, peer.WantServices{})
+		a.onWantIdentity(c, m.Who, peer.WantIdentity{})
+		a.Facts.onWant(m.Who, peer.WantFacts{})
+		a.Watches.onWant(c, m.Who, peer.WantData{})
+	case peer.WantServices:
 		if c.Watch(c.From()) {
 			a.onWantServices(c, c.From(), m)
 		}
-	case messages.WantIdentity:
+	case peer.WantIdentity:
 		if c.Watch(c.From()) {
 			a.onWantIdentity(c, c.From(), m)
 		}
-	case messages.WantFacts:
+	case peer.WantFacts:
 		if c.Watch(c.From()) {
 			a.Facts.onWant(c.From(), m)
 		}
-	case messages.WantData:
+	case peer.WantData:
 		if c.Watch(c.From()) {
 			a.Watches.onWant(c, c.From(), m)
 		}
-	case messages.ScriptChecked:
+	case peer.ScriptChecked:
 		a.onScriptChecked(m)
-	case messages.ServicesFound:
+	case effect.ServicesFound:
 		a.onAudited(c, m)
-	case messages.ChecksFound:
+	case effect.ChecksFound:
 		a.Catalog.onChecksFound(c, m)
-	case messages.Facts:
+	case effect.Facts:
 		a.onFacts(c, m)
-	case messages.Fetched:
+	case effect.Fetched:
 		a.Watches.onFetched(c, m)
-	case messages.Polled:
+	case effect.Polled:
 		a.Watches.onPolled(c, m)
-	case messages.Done:
+	case effect.Done:
 		a.onWritten(c, m.Fault)
-	case messages.Timer:
+	case peer.Timer:
 		a.onTimer(c)
 	}
 }
@@ -82,7 +84,7 @@ func (a *consul) onTimer(c *loop.Context) {
 	case serviceSlot, identitySlot:
 		a.Writes.add(slot, key)
 	case watchSlot:
-		a.Watches.resume(c, messages.DepID(key))
+		a.Watches.resume(c, effect.DepID(key))
 	}
 }
 

@@ -7,13 +7,15 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const factsSlot loop.Slot = "facts"
 
 // facts answers all who ask at about the same time with one request.
 type facts struct {
-	Askers  map[messages.Addr]messages.Time
+	Askers  map[peer.Addr]messages.Time
 	AskedAt messages.Time
 
 	// Version is kept until Consul is next out of reach, as it is when upgraded.
@@ -22,7 +24,7 @@ type facts struct {
 	Retry       loop.Retry
 }
 
-func (f *facts) onWant(from messages.Addr, m messages.WantFacts) {
+func (f *facts) onWant(from peer.Addr, m peer.WantFacts) {
 	if delete(f.Askers, from); m.Since != 0 {
 		f.Askers[from] = m.Since
 	}
@@ -31,15 +33,15 @@ func (f *facts) onWant(from messages.Addr, m messages.WantFacts) {
 func (f *facts) read(c *loop.Context) {
 	if !c.Busy(factsSlot) && (len(f.Askers) > 0 || f.NeedVersion && c.Passed(f.Retry.At)) {
 		f.AskedAt = c.Now()
-		c.Do(factsSlot, messages.ReadFacts{})
+		c.Do(factsSlot, effect.ReadFacts{})
 	}
 }
 
-func (a *consul) onFacts(c *loop.Context, m messages.Facts) {
+func (a *consul) onFacts(c *loop.Context, m effect.Facts) {
 	f, k := &a.Facts, &a.Catalog
 	for _, addr := range slices.Sorted(maps.Keys(f.Askers)) {
 		if since := f.Askers[addr]; since <= f.AskedAt {
-			c.Declare(addr, messages.FactsState{Since: since, Facts: m})
+			c.Declare(addr, peer.FactsState{Since: since, Facts: m})
 			delete(f.Askers, addr)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const identityPrefix = "identity/"
@@ -14,7 +16,7 @@ const identityPrefix = "identity/"
 // made, so that it is revoked even if its task is gone when the agent comes back.
 type identities struct {
 	Tokens   map[string]*identity // by task
-	Holders  map[messages.Addr]string
+	Holders  map[peer.Addr]string
 	Revoking set[string]
 	Orphans  bool // some were read from records, and may have no holder
 }
@@ -27,15 +29,15 @@ type identityRecord struct {
 
 type identity struct {
 	Record       identityRecord
-	Holder       messages.Addr // empty once it must go
-	Service      string        // the one that its holder wants
-	Run, Checked int           // the run that is about to start, and the last that the token was checked for
-	Creating     bool          // what the write in flight does
+	Holder       peer.Addr // empty once it must go
+	Service      string    // the one that its holder wants
+	Run, Checked int       // the run that is about to start, and the last that the token was checked for
+	Creating     bool      // what the write in flight does
 	Failures     int
 }
 
 func (d *identities) recover(c *loop.Context) {
-	*d = identities{Tokens: map[string]*identity{}, Holders: map[messages.Addr]string{}, Revoking: set[string]{}}
+	*d = identities{Tokens: map[string]*identity{}, Holders: map[peer.Addr]string{}, Revoking: set[string]{}}
 	for _, key := range c.Records(identityPrefix) {
 		d.Tokens[key], d.Orphans = new(identity), true
 		loop.Load(c, identityPrefix+key, &d.Tokens[key].Record)
@@ -55,7 +57,7 @@ func (a *consul) hurryIdentities(c *loop.Context) {
 	}
 }
 
-func (a *consul) onWantIdentity(c *loop.Context, from messages.Addr, m messages.WantIdentity) {
+func (a *consul) onWantIdentity(c *loop.Context, from peer.Addr, m peer.WantIdentity) {
 	d := &a.Identities
 	if key, ok := d.Holders[from]; ok {
 		delete(d.Holders, from)
@@ -63,7 +65,7 @@ func (a *consul) onWantIdentity(c *loop.Context, from messages.Addr, m messages.
 		a.hurry(c, identitySlot, key)
 	}
 	if m.Service == "" {
-		c.Declare(from, messages.IdentityState{})
+		c.Declare(from, peer.IdentityState{})
 		return
 	}
 	key := m.Task.String()
@@ -88,30 +90,30 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 		if token.Holder == "" {
 			a.Identities.Revoking[key] = true
 		} else {
-			c.Declare(token.Holder, messages.IdentityState{}) // or it would hold again if the name changed back
+			c.Declare(token.Holder, peer.IdentityState{}) // or it would hold again if the name changed back
 		}
 		loop.Save(c, identityPrefix+key, r)
-		c.DoAfterSave(slot, messages.RevokeIdentity{Task: r.Task})
+		c.DoAfterSave(slot, effect.RevokeIdentity{Task: r.Task})
 	case !r.Made || token.Run > token.Checked:
 		token.Creating = true
 		loop.Save(c, identityPrefix+key, r)
-		c.DoOnceSaved(slot, messages.CreateIdentity{Task: r.Task, Service: r.Service})
+		c.DoOnceSaved(slot, effect.CreateIdentity{Task: r.Task, Service: r.Service})
 	default:
-		c.Declare(token.Holder, messages.IdentityState{ReadyFor: token.Run, Service: r.Service})
+		c.Declare(token.Holder, peer.IdentityState{ReadyFor: token.Run, Service: r.Service})
 	}
 }
 
 // onIdentityWritten returns how many writes of the token have failed in a row.
-func (a *consul) onIdentityWritten(c *loop.Context, key string, fault messages.Fault) int {
+func (a *consul) onIdentityWritten(c *loop.Context, key string, fault effect.Fault) int {
 	d := &a.Identities
 	token := d.Tokens[key]
-	if fault.Passing() && token.Creating && token.Record.Made { // an outage is no reason to doubt it
-		fault = messages.Fault{}
+	if fault.Temporary() && token.Creating && token.Record.Made { // an outage is no reason to doubt it
+		fault = effect.Fault{}
 	}
 	if !fault.OK() {
 		token.Failures++
 		if token.Holder != "" {
-			c.Declare(token.Holder, messages.IdentityState{Fault: fault})
+			c.Declare(token.Holder, peer.IdentityState{Fault: fault})
 		}
 		return token.Failures
 	}

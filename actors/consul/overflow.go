@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const (
@@ -22,15 +24,15 @@ const (
 // overflow follows the watches beyond the budget. Keys share a blocking query on
 // their prefix, and are polled only when that moves. The rest are polled each round.
 type overflow struct {
-	Polled  set[messages.DepID]
-	Queue   []messages.DepID
-	Batches map[string][]messages.DepID // in flight, by poller
+	Polled  set[effect.DepID]
+	Queue   []effect.DepID
+	Batches map[string][]effect.DepID // in flight, by poller
 
 	Due             bool // there is a reason for a round
 	RoundAt, FullAt messages.Time
 }
 
-func (w *watches) overflow(c *loop.Context, id messages.DepID) {
+func (w *watches) overflow(c *loop.Context, id effect.DepID) {
 	o := &w.Overflow
 	if len(o.Polled) == 0 {
 		o.FullAt = c.Now().Add(fullRoundEvery)
@@ -49,7 +51,7 @@ func (w *watches) cover(c *loop.Context, x *watch) bool {
 			if i < len(x.Wider)-1 && w.Covers >= covers-1 {
 				continue
 			}
-			w.All[id] = &watch{IsCover: true, Subscribers: set[messages.Addr]{}}
+			w.All[id] = &watch{IsCover: true, Subscribers: set[peer.Addr]{}}
 			if !w.block(c, id) {
 				delete(w.All, id)
 				continue
@@ -64,7 +66,7 @@ func (w *watches) cover(c *loop.Context, x *watch) bool {
 	return false
 }
 
-func (w *watches) enqueue(id messages.DepID) {
+func (w *watches) enqueue(id effect.DepID) {
 	if x := w.All[id]; !x.Queued {
 		x.Queued = true
 		w.Overflow.Queue = append(w.Overflow.Queue, id)
@@ -94,12 +96,12 @@ func (w *watches) poll(c *loop.Context) {
 	}
 }
 
-func (w *watches) batch(c *loop.Context, ids []messages.DepID) messages.Poll {
-	poll := messages.Poll{Deps: ids}
+func (w *watches) batch(c *loop.Context, ids []effect.DepID) effect.Poll {
+	poll := effect.Poll{Deps: ids}
 	for _, id := range ids {
-		if loss := w.refusal(c, w.All[id]); loss != messages.NoLoss {
+		if loss := w.refusal(c, w.All[id]); loss != effect.NoLoss {
 			if poll.Refuse == nil {
-				poll.Refuse = map[messages.DepID]messages.Loss{}
+				poll.Refuse = map[effect.DepID]effect.Loss{}
 			}
 			poll.Refuse[id] = loss
 		}
@@ -115,7 +117,7 @@ func (w *watches) round(c *loop.Context) {
 		o.FullAt = c.Now().Add(fullRoundEvery)
 	}
 	var moved []*watch
-	var unwanted []messages.DepID
+	var unwanted []effect.DepID
 	for _, id := range o.Polled.sorted() {
 		x := w.All[id]
 		cover := w.All[x.Cover]
@@ -140,11 +142,11 @@ func (w *watches) round(c *loop.Context) {
 		cover.Moved = false
 	}
 	if len(unwanted) > 0 {
-		c.Notify(messages.Forget{Deps: unwanted})
+		c.Notify(effect.Forget{Deps: unwanted})
 	}
 }
 
-func (w *watches) leaveOverflow(id messages.DepID) {
+func (w *watches) leaveOverflow(id effect.DepID) {
 	x := w.All[id]
 	if cover := w.All[x.Cover]; cover != nil {
 		cover.Members--
@@ -153,11 +155,11 @@ func (w *watches) leaveOverflow(id messages.DepID) {
 	delete(w.Overflow.Polled, id)
 }
 
-func (w *watches) onPolled(c *loop.Context, m messages.Polled) {
+func (w *watches) onPolled(c *loop.Context, m effect.Polled) {
 	_, poller := c.Slot()
 	o := &w.Overflow
 	for i, id := range o.Batches[poller] {
-		answer := messages.Fetched{Fault: m.Fault}
+		answer := effect.Fetched{Fault: m.Fault}
 		if m.OK() {
 			answer = m.Answers[i]
 		}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const watchSlot loop.Slot = "watch" // for each blocking query, or its backoff
@@ -25,9 +27,9 @@ var watchBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 // No blocking query is ever cancelled, since that would not free its connection
 // in Consul. One that nobody wants runs out, and can be taken up again until then.
 type watches struct {
-	All         map[messages.DepID]*watch
-	Subscribers map[messages.Addr]subscriber
-	Stirred     set[messages.Addr]
+	All         map[effect.DepID]*watch
+	Subscribers map[peer.Addr]subscriber
+	Stirred     set[peer.Addr]
 	Blocking    int // watches with a query of their own
 	Covers      int // of them, those that stand in for others
 	Overflow    overflow
@@ -35,14 +37,14 @@ type watches struct {
 }
 
 type subscriber struct {
-	Deps    []messages.DepID
+	Deps    []effect.DepID
 	Running bool
 }
 
 type watch struct {
-	Wider       []messages.DepID
-	Subscribers set[messages.Addr]
-	Answer      messages.Answer
+	Wider       []effect.DepID
+	Subscribers set[peer.Addr]
+	Answer      peer.Answer
 
 	Catalog   bool
 	RefusedAt messages.Time // since when its answers have been refused for their losses
@@ -57,7 +59,7 @@ type watch struct {
 	IsCover bool
 	Members int
 	Moved   bool
-	Cover   messages.DepID // of a polled watch
+	Cover   effect.DepID // of a polled watch
 	Queued  bool
 }
 
@@ -72,11 +74,11 @@ func budget(c *loop.Context) (blocking, covers, pollers int) {
 }
 
 func (w *watches) recover() {
-	*w = watches{All: map[messages.DepID]*watch{}, Subscribers: map[messages.Addr]subscriber{}, Stirred: set[messages.Addr]{}}
-	w.Overflow = overflow{Polled: set[messages.DepID]{}, Batches: map[string][]messages.DepID{}}
+	*w = watches{All: map[effect.DepID]*watch{}, Subscribers: map[peer.Addr]subscriber{}, Stirred: set[peer.Addr]{}}
+	w.Overflow = overflow{Polled: set[effect.DepID]{}, Batches: map[string][]effect.DepID{}}
 }
 
-func (w *watches) onWant(c *loop.Context, from messages.Addr, m messages.WantData) {
+func (w *watches) onWant(c *loop.Context, from peer.Addr, m peer.WantData) {
 	old, now := w.Subscribers[from].Deps, subscriber{Running: m.Running}
 	for _, id := range old {
 		delete(w.All[id].Subscribers, from)
@@ -99,15 +101,15 @@ func (w *watches) onWant(c *loop.Context, from messages.Addr, m messages.WantDat
 	}
 }
 
-func (w *watches) start(c *loop.Context, dep messages.Dep, first messages.Addr) {
-	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Subscribers: set[messages.Addr]{first: true}}
+func (w *watches) start(c *loop.Context, dep effect.Dep, first peer.Addr) {
+	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Subscribers: set[peer.Addr]{first: true}}
 	if !w.block(c, dep.ID) {
 		w.overflow(c, dep.ID)
 	}
 }
 
 // hurry reads a refused answer again without the usual pause.
-func (w *watches) hurry(c *loop.Context, id messages.DepID) {
+func (w *watches) hurry(c *loop.Context, id effect.DepID) {
 	if slot := watchSlot.For(string(id)); !w.All[id].Blocking {
 		w.enqueue(id)
 	} else if !c.Doing(slot) {
@@ -116,7 +118,7 @@ func (w *watches) hurry(c *loop.Context, id messages.DepID) {
 }
 
 // block gives a watch a query of its own, if the budget has one.
-func (w *watches) block(c *loop.Context, id messages.DepID) bool {
+func (w *watches) block(c *loop.Context, id effect.DepID) bool {
 	blocking, covers, _ := budget(c)
 	x := w.All[id]
 	if x.IsCover && w.Covers >= covers || !x.IsCover && w.Blocking-w.Covers >= blocking-covers {
@@ -130,23 +132,23 @@ func (w *watches) block(c *loop.Context, id messages.DepID) bool {
 	return true
 }
 
-func (w *watches) read(c *loop.Context, id messages.DepID) {
+func (w *watches) read(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	x.Awaiting = false
-	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Refuse: w.refusal(c, x)})
+	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Refuse: w.refusal(c, x)})
 }
 
 // await makes the blocking query.
-func (w *watches) await(c *loop.Context, id messages.DepID) {
+func (w *watches) await(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	x.Awaiting = true
-	c.Do(watchSlot.For(string(id)), messages.Fetch{Dep: id, Index: x.Index, Wait: watchWait, Stale: true})
+	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Index: x.Index, Wait: watchWait, Stale: true})
 }
 
 func (x *watch) wanted() bool { return len(x.Subscribers) > 0 || x.Members > 0 }
 
 // resume asks again, unless nobody is left to care.
-func (w *watches) resume(c *loop.Context, id messages.DepID) {
+func (w *watches) resume(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	switch {
 	case !x.wanted():
@@ -158,18 +160,18 @@ func (w *watches) resume(c *loop.Context, id messages.DepID) {
 	}
 }
 
-func (w *watches) drop(c *loop.Context, id messages.DepID) {
+func (w *watches) drop(c *loop.Context, id effect.DepID) {
 	if w.Blocking--; w.All[id].IsCover {
 		w.Covers--
 	} else {
-		c.Notify(messages.Forget{Deps: []messages.DepID{id}})
+		c.Notify(effect.Forget{Deps: []effect.DepID{id}})
 	}
 	delete(w.All, id)
 }
 
-func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
+func (w *watches) onFetched(c *loop.Context, m effect.Fetched) {
 	_, key := c.Slot()
-	id := messages.DepID(key)
+	id := effect.DepID(key)
 	x := w.All[id]
 	// A query that ends with no higher index may have met a server that is cut off, or
 	// a restored snapshot. Only one that has moved on to the same content needs no read.
@@ -204,13 +206,13 @@ func (w *watches) onFetched(c *loop.Context, m messages.Fetched) {
 	}
 }
 
-func (w *watches) note(c *loop.Context, x *watch, m messages.Fetched) {
+func (w *watches) note(c *loop.Context, x *watch, m effect.Fetched) {
 	w.noteLosses(c, x, m)
 	answer := x.Answer.After(m)
 	if answer.Rev == x.Answer.Rev {
 		answer.UseBy = x.Answer.UseBy
 	} else if ttl := m.Lease.TTL; ttl > 0 { // a leaf certificate
-		answer.UseBy = messages.UseBy(c.Now().Add(ttl), ttl)
+		answer.UseBy = effect.UseBy(c.Now().Add(ttl), ttl)
 	}
 	if answer != x.Answer {
 		x.Answer = answer
@@ -220,12 +222,12 @@ func (w *watches) note(c *loop.Context, x *watch, m messages.Fetched) {
 
 func (w *watches) tellSubscribers(c *loop.Context) {
 	for _, addr := range w.Stirred.take() {
-		answers := make(map[messages.DepID]messages.Answer, len(w.Subscribers[addr].Deps))
+		answers := make(map[effect.DepID]peer.Answer, len(w.Subscribers[addr].Deps))
 		for _, id := range w.Subscribers[addr].Deps {
-			if answer := w.All[id].Answer; answer != (messages.Answer{}) {
+			if answer := w.All[id].Answer; answer != (peer.Answer{}) {
 				answers[id] = answer
 			}
 		}
-		c.Declare(addr, messages.DataState{Source: messages.FromConsul, Answers: answers})
+		c.Declare(addr, peer.DataState{Source: effect.FromConsul, Answers: answers})
 	}
 }

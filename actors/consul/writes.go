@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // writers is how many connections writes may use. No watch can take them.
@@ -62,7 +62,7 @@ func (a *consul) write(c *loop.Context) {
 	}
 }
 
-func (a *consul) onWritten(c *loop.Context, fault messages.Fault) {
+func (a *consul) onWritten(c *loop.Context, fault effect.Fault) {
 	a.Writes.InFlight--
 	slot, key := c.Slot()
 	var failures int

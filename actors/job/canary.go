@@ -6,6 +6,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func (j *job) healthyCanaries(g *messages.GroupRollout) (n int) {
@@ -37,18 +39,18 @@ func (j *job) beforePromotion() bool {
 	return d != nil && slices.ContainsFunc(d.Groups, awaitsPromotion)
 }
 
-func (j *job) onPromote(c *loop.Context, m messages.Promote) {
+func (j *job) onPromote(c *loop.Context, m command.Promote) {
 	if !j.needRollout(c, m.Deployment) {
 		return
 	}
 	groups := j.unpromoted(m.Groups)
 	if len(groups) == 0 {
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s has no such canaries to promote", j.Record.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s has no such canaries to promote", j.Record.Key))
 		return
 	}
 	for _, g := range groups {
 		if healthy := j.healthyCanaries(g); healthy < g.Canaries {
-			c.Refuse(messages.Busy, fmt.Sprintf("only %d of the %d canaries of group %q are healthy", healthy, g.Canaries, g.Group))
+			c.Refuse(effect.Busy, fmt.Sprintf("only %d of the %d canaries of group %q are healthy", healthy, g.Canaries, g.Group))
 			return
 		}
 	}

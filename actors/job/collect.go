@@ -7,6 +7,8 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // collect removes what has been over for Node.KeepFor, and the replaced
@@ -47,13 +49,13 @@ func (j *job) collect(c *loop.Context) {
 		case a.Cleaning && (!a.AwaitsSave || !r.Purge) || !c.Passed(a.Retry.At):
 		case a.Record.Removing && !r.Purge: // or a crash could bring it back without its files
 			a.Cleaning, a.AwaitsSave = true, true
-			c.DoOnceSaved(removeSlot.For(string(id)), messages.RemoveAlloc{Alloc: id})
+			c.DoOnceSaved(removeSlot.For(string(id)), effect.RemoveAlloc{Alloc: id})
 		case a.Record.Removing: // A purge is how an operator frees a full disk.
 			a.Cleaning, a.AwaitsSave = true, false
-			c.DoAfterSave(removeSlot.For(string(id)), messages.RemoveAlloc{Alloc: id})
+			c.DoAfterSave(removeSlot.For(string(id)), effect.RemoveAlloc{Alloc: id})
 		case a.Record.Broken && a.Record.End == nil:
 			a.Cleaning = true
-			c.DoAfterSave(releaseSlot.For(string(id)), messages.ReleaseAlloc{Alloc: id})
+			c.DoAfterSave(releaseSlot.For(string(id)), effect.ReleaseAlloc{Alloc: id})
 		}
 	}
 }
@@ -64,7 +66,7 @@ func (a *member) remove() {
 }
 
 // onCleanedUp forgets an allocation only once its files are gone, so none is orphaned.
-func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
+func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 	slot, key := c.Slot()
 	i, _ := j.position(messages.AllocID(key))
 	a := j.Allocs[i]
@@ -74,7 +76,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault messages.Fault) {
 			c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventWarning, "cannot be cleaned up yet: "+fault.Text))
 		}
 	case slot == releaseSlot:
-		j.onReport(c, a, messages.AllocReport{Version: a.Record.Version, State: messages.AllocFailed, Reason: a.Report.Reason, FinishedAt: c.Now()})
+		j.onReport(c, a, peer.AllocReport{Version: a.Record.Version, State: messages.AllocFailed, Reason: a.Report.Reason, FinishedAt: c.Now()})
 	default:
 		j.Allocs = slices.Delete(j.Allocs, i, i+1)
 		c.Delete(allocPrefix + key)
@@ -104,5 +106,5 @@ func (j *job) vanish(c *loop.Context) {
 	j.dropSpecs(c)
 	c.Delete("job")
 	*j = job{Order: j.Order}
-	c.Declare(c.Parent(), messages.JobReport{Empty: true})
+	c.Declare(c.Parent(), peer.JobReport{Empty: true})
 }

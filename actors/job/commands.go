@@ -9,23 +9,25 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // keptVersions is how many versions, and deployments, a job remembers.
 const keptVersions = 6
 
-func (j *job) onSubmit(c *loop.Context, m messages.Submit) {
+func (j *job) onSubmit(c *loop.Context, m command.Submit) {
 	r, current := &j.Record, -1
 	if len(r.Versions) > 0 {
 		current = j.version()
 	}
 	switch {
 	case m.IfVersion != nil && *m.IfVersion != current:
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s has changed since it was read; read it again", m.Job.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s has changed since it was read; read it again", m.Job.Key))
 	case r.Placed && r.DeadAt == 0:
-		c.Refuse(messages.Busy, fmt.Sprintf("a scheduler places the allocations of job %s; stop them before you submit it", r.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("a scheduler places the allocations of job %s; stop them before you submit it", r.Key))
 	case current >= 0 && r.DeadAt == 0 && j.spec(c).Type != m.Job.Type:
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s is a %s job; stop it before you make it a %s job", r.Key, j.spec(c).Type, m.Job.Type))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s is a %s job; stop it before you make it a %s job", r.Key, j.spec(c).Type, m.Job.Type))
 	case current >= 0 && r.Versions[0].Spec == m.Job.Spec && !r.Stopped && !r.Placed && !r.Purge && !j.failed():
 		j.acknowledge(c, true)
 	default:
@@ -36,7 +38,7 @@ func (j *job) onSubmit(c *loop.Context, m messages.Submit) {
 }
 
 func (j *job) acknowledge(c *loop.Context, unchanged bool) {
-	reply := messages.Reply{Job: j.Record.Key, Version: j.version(), Unchanged: unchanged}
+	reply := command.Reply{Job: j.Record.Key, Version: j.version(), Unchanged: unchanged}
 	if d := j.deployment(); d != nil {
 		reply.Deployment = d.ID
 	}
@@ -79,28 +81,28 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string, truste
 
 // onCommand may assume that the job exists, unless the command would make it: the
 // node routes no other to a job that it does not know.
-func (j *job) onCommand(c *loop.Context, m messages.Command) {
+func (j *job) onCommand(c *loop.Context, m command.Command) {
 	switch m := m.(type) {
-	case messages.Submit:
+	case command.Submit:
 		j.onSubmit(c, m)
-	case messages.Place:
+	case command.Place:
 		j.onPlace(c, m)
-	case messages.StopJob:
+	case command.StopJob:
 		j.onStop(c, m)
-	case messages.Revert:
+	case command.Revert:
 		j.onRevert(c, m)
-	case messages.Promote:
+	case command.Promote:
 		j.onPromote(c, m)
-	case messages.FailDeployment:
+	case command.FailDeployment:
 		if j.needRollout(c, m.Deployment) {
 			j.failDeployment(c, "it was marked as failed")
 			j.acknowledge(c, false)
 		}
-	case messages.SetHealth:
+	case command.SetHealth:
 		j.onSetHealth(c, m)
-	case messages.Dispatch:
+	case command.Dispatch:
 		j.onDispatch(c, m)
-	case messages.StopAlloc:
+	case command.StopAlloc:
 		if a := j.need(c, m.Alloc); a != nil {
 			done := a.Report.State == messages.AllocComplete && j.spec(c).Type.Finite()
 			if !done { // its replacement would do the work twice
@@ -108,18 +110,18 @@ func (j *job) onCommand(c *loop.Context, m messages.Command) {
 			}
 			j.acknowledge(c, done)
 		}
-	case messages.Restart:
+	case command.Restart:
 		if a := j.find(m.Alloc); a != nil && j.retry(c, a) {
 			j.acknowledge(c, false)
 		} else {
 			j.forward(c, m.Alloc, m)
 		}
-	case messages.RetryFailed:
+	case command.RetryFailed:
 		for _, a := range j.Allocs {
 			j.retry(c, a)
 		}
 		j.acknowledge(c, false)
-	case messages.SendSignal:
+	case command.SendSignal:
 		j.forward(c, m.Alloc, m)
 	}
 }
@@ -128,22 +130,22 @@ func (j *job) onCommand(c *loop.Context, m messages.Command) {
 func (j *job) need(c *loop.Context, id messages.AllocID) *member {
 	a := j.find(id)
 	if a == nil {
-		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no allocation %s", j.Record.Key, id))
+		c.Refuse(effect.NotFound, fmt.Sprintf("job %s has no allocation %s", j.Record.Key, id))
 	}
 	return a
 }
 
-func (j *job) forward(c *loop.Context, id messages.AllocID, m messages.Command) {
+func (j *job) forward(c *loop.Context, id messages.AllocID, m command.Command) {
 	switch a := j.need(c, id); {
 	case a == nil:
 	case a.Record.Broken:
-		c.Refuse(messages.Busy, fmt.Sprintf("allocation %s has failed", id.Short()))
+		c.Refuse(effect.Busy, fmt.Sprintf("allocation %s has failed", id.Short()))
 	default:
 		c.Send(c.Child(alloc.Kind, string(id)), m)
 	}
 }
 
-func (j *job) onStop(c *loop.Context, m messages.StopJob) {
+func (j *job) onStop(c *loop.Context, m command.StopJob) {
 	r := &j.Record
 	if !r.Stopped {
 		j.event(c, messages.EventJob, "stopping")
@@ -158,18 +160,18 @@ func (j *job) onStop(c *loop.Context, m messages.StopJob) {
 	j.acknowledge(c, false)
 }
 
-func (j *job) onRevert(c *loop.Context, m messages.Revert) {
+func (j *job) onRevert(c *loop.Context, m command.Revert) {
 	r := &j.Record
 	i := slices.IndexFunc(r.Versions, func(v messages.Version) bool { return v.Number == m.Version })
 	switch {
 	case m.IfVersion != nil && *m.IfVersion != j.version():
-		c.Refuse(messages.Busy, fmt.Sprintf("job %q is at version %d, not %d", r.Key, j.version(), *m.IfVersion))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %q is at version %d, not %d", r.Key, j.version(), *m.IfVersion))
 	case i < 0:
-		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no version %d", r.Key, m.Version))
+		c.Refuse(effect.NotFound, fmt.Sprintf("job %s has no version %d", r.Key, m.Version))
 	case r.Placed:
-		c.Refuse(messages.Busy, fmt.Sprintf("a scheduler places the allocations of job %s", r.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("a scheduler places the allocations of job %s", r.Key))
 	case i == 0 && !r.Stopped:
-		c.Refuse(messages.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
+		c.Refuse(effect.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
 	default:
 		j.newVersion(c, c.Spec(r.Versions[i].Spec), fmt.Sprintf("reverts to version %d", m.Version), false)
 		j.acknowledge(c, false)
@@ -177,18 +179,18 @@ func (j *job) onRevert(c *loop.Context, m messages.Revert) {
 }
 
 func refuseInPlace(c *loop.Context, text string) {
-	c.Reply(messages.Reply{Fault: messages.Fault{Kind: messages.Busy, Text: text}, NotInPlace: true})
+	c.Reply(command.Reply{Fault: effect.Fault{Kind: effect.Busy, Text: text}, NotInPlace: true})
 }
 
 // onPlace takes a scheduler's word for an allocation.
-func (j *job) onPlace(c *loop.Context, m messages.Place) {
+func (j *job) onPlace(c *loop.Context, m command.Place) {
 	r, a := &j.Record, j.find(m.Alloc)
 	switch key := m.Job.Key; {
 	case m.Job.Group(m.Group) == nil:
-		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no group %q", key, m.Group))
+		c.Refuse(effect.NotFound, fmt.Sprintf("job %s has no group %q", key, m.Group))
 		return
 	case len(r.Versions) > 0 && !r.Placed && r.DeadAt == 0:
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s was submitted, so the node places its allocations", key))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s was submitted, so the node places its allocations", key))
 		return
 	case a == nil:
 	case a.final() || a.Record.Stop != "":
@@ -199,7 +201,7 @@ func (j *job) onPlace(c *loop.Context, m messages.Place) {
 		return
 	}
 	if why := Misfit(c.Node(), m.Job, m.Job.Group(m.Group)); why != "" {
-		c.Refuse(messages.Fatal, fmt.Sprintf("group %q does not fit this node: %s", m.Group, why))
+		c.Refuse(effect.Fatal, fmt.Sprintf("group %q does not fit this node: %s", m.Group, why))
 		return
 	}
 	unchanged := a != nil && a.Record.Spec == m.Job.Spec

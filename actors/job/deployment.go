@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // deployment returns the deployment of the current version, if it has one.
@@ -245,22 +247,22 @@ func (j *job) needRollout(c *loop.Context, id string) bool {
 	case d != nil && (id == "" || id == d.ID):
 		return true
 	case id == "":
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s has no running deployment", r.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s has no running deployment", r.Key))
 	case i < 0:
-		c.Refuse(messages.NotFound, fmt.Sprintf("job %s has no deployment %q", r.Key, id))
+		c.Refuse(effect.NotFound, fmt.Sprintf("job %s has no deployment %q", r.Key, id))
 	default:
-		c.Refuse(messages.Busy, fmt.Sprintf("deployment %q of job %q has ended as %s", id, r.Key, r.Deployments[i].State))
+		c.Refuse(effect.Busy, fmt.Sprintf("deployment %q of job %q has ended as %s", id, r.Key, r.Deployments[i].State))
 	}
 	return false
 }
 
-func (j *job) onSetHealth(c *loop.Context, m messages.SetHealth) {
+func (j *job) onSetHealth(c *loop.Context, m command.SetHealth) {
 	if !j.needRollout(c, m.Deployment) {
 		return
 	}
 	for _, id := range slices.Concat(m.Healthy, m.Unhealthy) {
 		if a := j.find(id); a == nil || a.Record.Deployment != j.running().ID {
-			c.Refuse(messages.NotFound, fmt.Sprintf("the running deployment of job %s has no allocation %s", j.Record.Key, id))
+			c.Refuse(effect.NotFound, fmt.Sprintf("the running deployment of job %s has no allocation %s", j.Record.Key, id))
 			return
 		}
 	}

@@ -11,6 +11,9 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes job actors. One is named after its key; see Name.
@@ -51,7 +54,7 @@ type record struct {
 type job struct {
 	Record record
 	Allocs []*member // sorted by id
-	Order  messages.JobOrder
+	Order  peer.JobOrder
 
 	// Unplaced says why groups of version Checked do not fit the node.
 	Unplaced   map[string]string
@@ -65,30 +68,30 @@ type job struct {
 	Expecting  bool // an allocation is still to be placed
 }
 
-func (j *job) Receive(c *loop.Context, m messages.Message) {
+func (j *job) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		j.recover(c)
-	case messages.JobOrder:
+	case peer.JobOrder:
 		j.Order = m
 		for _, a := range j.Allocs {
 			j.orderAlloc(c, a)
 		}
-	case messages.AllocReport:
+	case peer.AllocReport:
 		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
 			j.onReport(c, a, m)
 		}
-	case messages.Gone:
+	case peer.Gone:
 		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))
-	case messages.Done:
+	case effect.Done:
 		if slot, group := c.Slot(); slot == checkSlot {
 			j.NodeChecks[group].onChecked(c, m.Fault)
 		} else {
 			j.onCleanedUp(c, m.Fault)
 		}
-	case messages.LaunchTimes:
+	case effect.LaunchTimes:
 		j.onLaunchTimes(c, m)
-	case messages.Command:
+	case command.Command:
 		j.onCommand(c, m)
 		j.save(c)
 	}
@@ -111,7 +114,7 @@ func (j *job) recover(c *loop.Context) {
 func (j *job) Settle(c *loop.Context) {
 	r := &j.Record
 	if len(r.Versions) == 0 {
-		c.Declare(c.Parent(), messages.JobReport{Empty: true})
+		c.Declare(c.Parent(), peer.JobReport{Empty: true})
 		return
 	}
 	// Until every allocation has spoken, one that is silent may be in any state.
@@ -205,7 +208,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 		status.Deployments = append(status.Deployments, d)
 	}
 	c.Publish(status)
-	c.Declare(c.Parent(), messages.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt})
+	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt})
 }
 
 func (j *job) event(c *loop.Context, eventType messages.EventType, text string) {

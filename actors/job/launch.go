@@ -9,6 +9,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // clockCheck is the longest that a schedule goes without a look at the wall clock,
@@ -27,13 +30,13 @@ func (j *job) keepSchedule(c *loop.Context) {
 		j.Schedule = schedule{}
 		c.Cancel(scheduleSlot)
 	} else if j.Schedule.Retry.Due(c, scheduleSlot) {
-		c.Do(scheduleSlot, messages.NextLaunch{Schedule: *spec.Periodic, After: j.Record.LastLaunch})
+		c.Do(scheduleSlot, effect.NextLaunch{Schedule: *spec.Periodic, After: j.Record.LastLaunch})
 	}
 }
 
 // onLaunchTimes launches what is due. Of the launches that were missed while the
 // agent was away, only the latest is made up for.
-func (j *job) onLaunchTimes(c *loop.Context, m messages.LaunchTimes) {
+func (j *job) onLaunchTimes(c *loop.Context, m effect.LaunchTimes) {
 	r := &j.Record
 	if !m.OK() {
 		if j.Schedule.Retry.Fail(c, backoff); j.Schedule.Retry.Failures == 1 {
@@ -47,7 +50,7 @@ func (j *job) onLaunchTimes(c *loop.Context, m messages.LaunchTimes) {
 	if m.Due != 0 {
 		r.LastLaunch = m.Due
 		spec := j.spec(c)
-		c.Send(c.Parent(), messages.Launch{Job: periodicChild(spec, m.Due), Alone: spec.Periodic.ProhibitOverlap})
+		c.Send(c.Parent(), peer.Launch{Job: periodicChild(spec, m.Due), Alone: spec.Periodic.ProhibitOverlap})
 	}
 	wait := clockCheck
 	if m.Next != 0 {
@@ -70,18 +73,18 @@ func periodicChild(parent *messages.Job, at int64) *messages.Job {
 	return job
 }
 
-func (j *job) onDispatch(c *loop.Context, m messages.Dispatch) {
+func (j *job) onDispatch(c *loop.Context, m command.Dispatch) {
 	spec, now := j.spec(c), int64(c.Now())/int64(time.Second)
 	switch {
 	case j.Record.Stopped:
-		c.Refuse(messages.Busy, fmt.Sprintf("job %s is stopped", spec.Key))
+		c.Refuse(effect.Busy, fmt.Sprintf("job %s is stopped", spec.Key))
 	case !launcher(spec):
-		c.Refuse(messages.Fatal, fmt.Sprintf("job %s is neither parameterized nor periodic", spec.Key))
+		c.Refuse(effect.Fatal, fmt.Sprintf("job %s is neither parameterized nor periodic", spec.Key))
 	case spec.Parameterized == nil:
-		c.Send(c.Parent(), messages.Launch{Job: periodicChild(spec, now)})
+		c.Send(c.Parent(), peer.Launch{Job: periodicChild(spec, now)})
 	default:
 		if why := refusal(spec.Parameterized, m); why != "" {
-			c.Refuse(messages.Fatal, fmt.Sprintf("job %s %s", spec.Key, why))
+			c.Refuse(effect.Fatal, fmt.Sprintf("job %s %s", spec.Key, why))
 			return
 		}
 		job := child(spec, fmt.Sprintf("/dispatch-%d-%s", now, c.UUID()[:8]))
@@ -93,11 +96,11 @@ func (j *job) onDispatch(c *loop.Context, m messages.Dispatch) {
 		for key, value := range m.Meta { // in any order
 			job.Meta[key] = interp.Quote(value)
 		}
-		c.Send(c.Parent(), messages.Launch{Job: job})
+		c.Send(c.Parent(), peer.Launch{Job: job})
 	}
 }
 
-func refusal(rules *messages.Parameterized, m messages.Dispatch) string {
+func refusal(rules *messages.Parameterized, m command.Dispatch) string {
 	switch {
 	case rules.Payload == messages.PayloadRequired && m.Payload == "":
 		return "needs a payload"

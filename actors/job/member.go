@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const allocPrefix = "alloc/"
@@ -14,7 +15,7 @@ const allocPrefix = "alloc/"
 // member is one allocation, as its job knows it.
 type member struct {
 	Record  memberRecord
-	Report  messages.AllocReport
+	Report  peer.AllocReport
 	Changed bool // its record or its order is out of date
 	Retry   loop.Retry
 
@@ -22,7 +23,7 @@ type member struct {
 	AwaitsSave bool          // its removal is asked for, once its end is on disk
 	JudgeBy    messages.Time // when its deployment gives up on it
 	PausedAt   messages.Time // since when JudgeBy has stood still
-	Watch      messages.Watch
+	Watch      peer.Watch
 	Queue      queue
 	// Corrected says that a secret has changed since it failed, which only the other replicas can see.
 	Corrected bool
@@ -38,7 +39,7 @@ type memberRecord struct {
 
 	// End is its last report. Broken is set when its actor has used up its restart
 	// budget. The job then speaks for it, and releases it if it has no End yet.
-	End      *messages.AllocReport
+	End      *peer.AllocReport
 	Broken   bool
 	Removing bool
 	// RetryNow has it replaced at once, although it has failed.
@@ -80,7 +81,7 @@ func (a *member) name() string { return fmt.Sprintf("%s[%d]", a.Record.Group, a.
 func (j *job) add(c *loop.Context, assignment messages.Assignment, previous *member) *member {
 	assignment.CreatedAt, assignment.ServicePrefix = c.Now(), messages.TroupeServicePrefix
 	a := &member{Record: memberRecord{Assignment: assignment}, Changed: true}
-	a.Report = messages.AllocReport{Version: assignment.Version, State: messages.AllocPending}
+	a.Report = peer.AllocReport{Version: assignment.Version, State: messages.AllocPending}
 	text := fmt.Sprintf("placed, with version %d", assignment.Version)
 	if previous != nil {
 		a.Record.Previous, previous.Record.Next, previous.Changed = previous.Record.ID, assignment.ID, true
@@ -107,7 +108,7 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 		j.speakFor(c, a)
 		return
 	}
-	order := messages.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge, Suspend: j.Order.Suspend}
+	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge, Suspend: j.Order.Suspend}
 	for _, source := range j.sources(a) {
 		order.InheritFrom = append(order.InheritFrom, source.Record.ID)
 		order.InheritLater = order.InheritLater || source.Record.End == nil
@@ -115,7 +116,7 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 	c.Declare(c.Spawn(alloc.Kind, string(r.ID)), order)
 }
 
-func (j *job) onReport(c *loop.Context, a *member, report messages.AllocReport) {
+func (j *job) onReport(c *loop.Context, a *member, report peer.AllocReport) {
 	a.Queue.follow(c.Now(), a.Report, report)
 	if report.SecretChanges > a.Report.SecretChanges && a.Report.State != "" {
 		for _, other := range j.Allocs {
@@ -139,7 +140,7 @@ func (j *job) onAllocBroken(c *loop.Context, id messages.AllocID) {
 
 func (j *job) speakFor(c *loop.Context, a *member) {
 	r := &a.Record
-	a.Report = messages.AllocReport{Version: r.Version, State: messages.AllocRunning, Reason: "internal error: its actor failed too often"}
+	a.Report = peer.AllocReport{Version: r.Version, State: messages.AllocRunning, Reason: "internal error: its actor failed too often"}
 	if r.End != nil {
 		a.Report = *r.End
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/job/constraint"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // seat is one index of a group.
@@ -52,7 +53,7 @@ func (j *job) reconcile(c *loop.Context) {
 	}
 	for _, a := range j.Allocs {
 		if !a.holds() || r.Placed {
-			a.watch(messages.Watch{})
+			a.watch(peer.Watch{})
 		}
 	}
 }

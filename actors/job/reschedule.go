@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // failures is the history that a replacement inherits from those before it.
@@ -25,7 +26,7 @@ func (f failures) before(policy messages.Reschedule, a *member) failures {
 	if policy.MaxDelay > 0 && end.Sub(a.Record.CreatedAt) > policy.MaxDelay {
 		f.Streak = 0
 	}
-	if end.Sub(a.Record.CreatedAt) > messages.CorrectionHelped {
+	if end.Sub(a.Record.CreatedAt) > peer.CorrectionHelped {
 		f.Corrections = 0
 	}
 	return f
@@ -102,7 +103,7 @@ func (j *job) replaceable(c *loop.Context, a *member, hasTurn bool) bool {
 	case a.Record.RetryNow, ever && c.Passed(at):
 		return true
 	case a.corrected() && j.awaitsCorrection(c, a, hasTurn) &&
-		c.Passed(a.Report.FinishedAt.Add(messages.CorrectionDelay(a.Record.Failures.before(a.group(c).Reschedule, a).Corrections))):
+		c.Passed(a.Report.FinishedAt.Add(peer.CorrectionDelay(a.Record.Failures.before(a.group(c).Reschedule, a).Corrections))):
 		c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventAlloc, "a value that its templates read has changed, so it is replaced at once"))
 		return true
 	case !ever:

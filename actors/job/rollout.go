@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // update brings the holders of earlier versions up to date. What can break a task, a
@@ -102,12 +103,12 @@ func (g *replicas) nodeCanStart(c *loop.Context) bool {
 		}
 		slices.Sort(drivers)
 		g.Record.CheckedAt = c.Now()
-		c.DoOnceSaved(slot, messages.CheckNode{Drivers: slices.Compact(drivers), Tasks: g.extraTasks(c)})
+		c.DoOnceSaved(slot, effect.CheckNode{Drivers: slices.Compact(drivers), Tasks: g.extraTasks(c)})
 	}
 	return false
 }
 
-func (n *nodeCheck) onChecked(c *loop.Context, fault messages.Fault) {
+func (n *nodeCheck) onChecked(c *loop.Context, fault effect.Fault) {
 	if n.Passed, n.Fault = fault.OK(), fault.Text; !n.Passed {
 		n.Retry.Fail(c, backoff)
 	}

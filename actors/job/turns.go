@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // turn marks an index that a planned change has taken down: a rollout, a template, a new
@@ -30,11 +32,11 @@ type queue struct {
 	FellAt     messages.Time // it was last up
 
 	// Cleared names renders that another replica has come through with. It may take them at ClearedAt.
-	Cleared   messages.Rev
+	Cleared   effect.Rev
 	ClearedAt messages.Time
 }
 
-func (q *queue) follow(now messages.Time, old, report messages.AllocReport) {
+func (q *queue) follow(now messages.Time, old, report peer.AllocReport) {
 	if report.WantsTurn && !old.WantsTurn {
 		q.Since = now
 	}
@@ -44,7 +46,7 @@ func (q *queue) follow(now messages.Time, old, report messages.AllocReport) {
 	if report.Withheld == "" {
 		q.WithheldAt = 0
 	}
-	if old.Condition == messages.Up {
+	if old.Condition == peer.Up {
 		q.FellAt = now
 	}
 }
@@ -75,7 +77,7 @@ func (g *replicas) unavailable(c *loop.Context, index int) bool {
 	case s.holder == nil || s.holder.final():
 		return g.refills(c, index)
 	default:
-		return s.holder.Report.Condition != messages.Up || s.holder.Queue.Cleared != ""
+		return s.holder.Report.Condition != peer.Up || s.holder.Queue.Cleared != ""
 	}
 }
 
@@ -123,8 +125,8 @@ func (g *replicas) canSpare(c *loop.Context, s *seat) bool {
 // without the change while another replica had not come through with it.
 func (g *replicas) downAnyway(c *loop.Context, s *seat, since messages.Time) bool {
 	a := s.holder
-	if a.Report.Condition != messages.Faltering {
-		return a.Report.Condition == messages.Down
+	if a.Report.Condition != peer.Faltering {
+		return a.Report.Condition == peer.Down
 	}
 	switch b := g.tally(c); {
 	case s.turn != nil || b.turns == 0:
@@ -170,7 +172,7 @@ func (g *replicas) releaseTurns(c *loop.Context) {
 			}
 		default:
 			t.Unused = false
-			t.Restarted = t.Restarted || a.Report.Condition == messages.Faltering || a.Report.Condition == messages.Down
+			t.Restarted = t.Restarted || a.Report.Condition == peer.Faltering || a.Report.Condition == peer.Down
 		}
 	}
 }
@@ -217,7 +219,7 @@ func (g *replicas) grantTurns(c *loop.Context) {
 			} else if c.Passed(a.Queue.ClearedAt) {
 				g.takeTurn(c, index, false).Unused = true
 			}
-		case a.Report.Condition != messages.Faltering && g.canSpare(c, s):
+		case a.Report.Condition != peer.Faltering && g.canSpare(c, s):
 			g.takeTurn(c, index, false).Unused = true
 		default:
 			blocked++
@@ -255,12 +257,12 @@ func (g *replicas) order(c *loop.Context) {
 			g.Record.Turns = append(g.Record.Turns, *t)
 		}
 		if a := s.canary; a != nil {
-			a.watch(messages.Watch{WatchHealth: g.onTrial(a), WatchData: g.awaitsCorrection(c, a, false)})
+			a.watch(peer.Watch{WatchHealth: g.onTrial(a), WatchData: g.awaitsCorrection(c, a, false)})
 		}
 		if a := s.holder; a != nil {
 			// A replica that is fit again waits out its turn and then queues, or restless data would starve the others.
 			open := t != nil && (t.Unused || !a.Report.Fit)
-			a.watch(messages.Watch{
+			a.watch(peer.Watch{
 				WatchHealth: t != nil || g.onTrial(a), WatchCondition: contested,
 				WatchData: g.awaitsCorrection(c, a, t != nil), NoTurn: !open && g.takesTurns(c, a),
 			})
@@ -271,4 +273,4 @@ func (g *replicas) order(c *loop.Context) {
 	}
 }
 
-func (a *member) watch(w messages.Watch) { a.Watch, a.Changed = w, a.Changed || w != a.Watch }
+func (a *member) watch(w peer.Watch) { a.Watch, a.Changed = w, a.Changed || w != a.Watch }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const addressSlot loop.Slot = "address"
@@ -14,11 +15,11 @@ var addressBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.
 
 func (n *node) watchAddress(c *loop.Context) {
 	if c.Node().FollowAddress && n.Address.Due(c, addressSlot) {
-		c.Do(addressSlot, messages.WatchAddress{Known: c.Node().Address})
+		c.Do(addressSlot, effect.WatchAddress{Known: c.Node().Address})
 	}
 }
 
-func (n *node) onAddress(c *loop.Context, m messages.AddressFound) {
+func (n *node) onAddress(c *loop.Context, m effect.AddressFound) {
 	if !m.OK() {
 		n.Address.Fail(c, addressBackoff)
 		return

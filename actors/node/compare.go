@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/actors/task"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Unknown is what a machine has and a store does not know of. An allocation or a run is
@@ -29,7 +30,7 @@ type LaterRun struct {
 func (u Unknown) Any() bool { return len(u.Allocs)+len(u.Runs) > 0 }
 
 // Has reports whether a run is among what is unknown.
-func (u Unknown) Has(run messages.RunRef) bool {
+func (u Unknown) Has(run effect.RunRef) bool {
 	return slices.Contains(u.Allocs, run.Task.Alloc) ||
 		slices.ContainsFunc(u.Runs, func(later LaterRun) bool { return later.Task == run.Task && run.Run > later.Known })
 }
@@ -37,7 +38,7 @@ func (u Unknown) Has(run messages.RunRef) bool {
 // Compare holds a store's records against the allocations that have a directory, and
 // the latest run of each of their tasks. A record whose directory is gone is no
 // sign of age: a purge does not wait for a failing disk.
-func Compare(records []messages.Record, dirs []messages.AllocID, runs map[messages.TaskRef]int) (u Unknown) {
+func Compare(records []effect.Record, dirs []messages.AllocID, runs map[messages.TaskRef]int) (u Unknown) {
 	allocs, known := map[messages.AllocID]bool{}, map[messages.TaskRef]int{}
 	for _, r := range records {
 		owner, name := loop.SplitKey(r.Key)

@@ -15,10 +15,13 @@ import (
 	"github.com/troupe/troupe/actors/vault"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes the root actor.
-var Kind = loop.Kind{Name: string(messages.NodeAddr), New: func() loop.Actor { return new(node) }}
+var Kind = loop.Kind{Name: string(peer.NodeAddr), New: func() loop.Actor { return new(node) }}
 
 const (
 	// jobPrefix names one empty record for each job.
@@ -31,7 +34,7 @@ const (
 
 type node struct {
 	// Children holds the launched jobs, by their parent's name and then their own.
-	Children map[string]map[string]messages.JobReport
+	Children map[string]map[string]peer.JobReport
 	// Crowded holds the parents that may have too many dead children.
 	Crowded map[string]bool
 	Sweep   sweep
@@ -40,32 +43,32 @@ type node struct {
 	Suspend *messages.StopOptions
 }
 
-func (n *node) Receive(c *loop.Context, m messages.Message) {
+func (n *node) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
-		n.Children, n.Crowded = map[string]map[string]messages.JobReport{}, map[string]bool{}
+	case peer.Started:
+		n.Children, n.Crowded = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Sweep.Removing = map[messages.AllocID]*loop.Retry{}
 		n.revive(c)
-	case messages.Gone:
+	case peer.Gone:
 		c.After(reviveSlot, reviveAfter)
-	case messages.Timer:
+	case peer.Timer:
 		if slot, _ := c.Slot(); slot == reviveSlot {
 			n.revive(c)
 		}
-	case messages.JobReport:
+	case peer.JobReport:
 		n.onReport(c, m)
-	case messages.Launch:
+	case peer.Launch:
 		n.onLaunch(c, m)
-	case messages.AddressFound:
+	case effect.AddressFound:
 		n.onAddress(c, m)
-	case messages.Suspend:
+	case command.Suspend:
 		n.Suspend = &m.StopOptions
 		c.ReplyNow()
-	case messages.Command:
+	case command.Command:
 		n.route(c, m)
-	case messages.AllocsFound:
+	case effect.AllocsFound:
 		n.Sweep.onFound(c, m)
-	case messages.Done:
+	case effect.Done:
 		n.Sweep.onRemoved(c, m.Fault)
 	}
 }
@@ -84,7 +87,7 @@ func (n *node) Settle(c *loop.Context) {
 	n.watchAddress(c)
 	if n.Suspend != nil {
 		for _, name := range c.Records(jobPrefix) {
-			c.Declare(c.Child(job.Kind, name), messages.JobOrder{Suspend: n.Suspend})
+			c.Declare(c.Child(job.Kind, name), peer.JobOrder{Suspend: n.Suspend})
 		}
 	}
 	for _, parent := range slices.Sorted(maps.Keys(n.Crowded)) {
@@ -93,18 +96,18 @@ func (n *node) Settle(c *loop.Context) {
 	clear(n.Crowded)
 }
 
-func (n *node) route(c *loop.Context, m messages.Command) {
+func (n *node) route(c *loop.Context, m command.Command) {
 	name := job.Name(m.Target())
 	switch m.(type) {
-	case messages.Submit, messages.Place:
+	case command.Submit, command.Place:
 		loop.Save(c, jobPrefix+name, &struct{}{})
 	}
 	if !loop.Load(c, jobPrefix+name, &struct{}{}) {
-		c.Refuse(messages.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
+		c.Refuse(effect.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
 		return
 	}
 	c.Send(c.Spawn(job.Kind, name), m)
-	if stop, ok := m.(messages.StopJob); ok && stop.Purge {
+	if stop, ok := m.(command.StopJob); ok && stop.Purge {
 		for _, child := range slices.Sorted(maps.Keys(n.Children[name])) {
 			n.purge(c, n.Children[name][child].Key, stop.StopOptions)
 		}
@@ -112,33 +115,33 @@ func (n *node) route(c *loop.Context, m messages.Command) {
 }
 
 func (n *node) purge(c *loop.Context, key messages.JobKey, haste messages.StopOptions) {
-	n.route(c, messages.StopJob{ForJob: messages.ForJob{Job: key}, StopOptions: haste, Purge: true})
+	n.route(c, command.StopJob{ForJob: command.ForJob{Job: key}, StopOptions: haste, Purge: true})
 }
 
 func parentName(key messages.JobKey, parent string) string {
 	return job.Name(messages.JobKey{Namespace: key.Namespace, ID: parent})
 }
 
-func (n *node) onReport(c *loop.Context, m messages.JobReport) {
+func (n *node) onReport(c *loop.Context, m peer.JobReport) {
 	name := loop.NameOf(c.From())
 	switch parent := parentName(m.Key, m.Parent); {
 	case m.Empty:
 		c.Delete(jobPrefix + name)
 		c.Erase(c.From())
-		maps.DeleteFunc(n.Children, func(_ string, children map[string]messages.JobReport) bool {
+		maps.DeleteFunc(n.Children, func(_ string, children map[string]peer.JobReport) bool {
 			delete(children, name)
 			return len(children) == 0
 		})
 	case m.Parent != "":
 		if n.Children[parent] == nil {
-			n.Children[parent] = map[string]messages.JobReport{}
+			n.Children[parent] = map[string]peer.JobReport{}
 		}
 		n.Children[parent][name] = m
 		n.Crowded[parent] = true
 	}
 }
 
-func (n *node) onLaunch(c *loop.Context, m messages.Launch) {
+func (n *node) onLaunch(c *loop.Context, m peer.Launch) {
 	key := m.Job.Key
 	siblings := n.Children[parentName(key, m.Job.Parent)]
 	for _, name := range slices.Sorted(maps.Keys(siblings)) {
@@ -150,15 +153,15 @@ func (n *node) onLaunch(c *loop.Context, m messages.Launch) {
 			return
 		}
 	}
-	n.route(c, messages.Submit{Job: m.Job})
+	n.route(c, command.Submit{Job: m.Job})
 }
 
 // thin purges a parent's oldest dead children, down to Node.KeepAllocs.
 func (n *node) thin(c *loop.Context, parent string) {
-	dead := slices.SortedFunc(maps.Values(n.Children[parent]), func(a, b messages.JobReport) int {
+	dead := slices.SortedFunc(maps.Values(n.Children[parent]), func(a, b peer.JobReport) int {
 		return cmp.Or(cmp.Compare(a.DeadAt, b.DeadAt), cmp.Compare(a.Key.ID, b.Key.ID))
 	})
-	dead = slices.DeleteFunc(dead, func(child messages.JobReport) bool { return child.DeadAt == 0 })
+	dead = slices.DeleteFunc(dead, func(child peer.JobReport) bool { return child.DeadAt == 0 })
 	for _, child := range dead[:max(0, len(dead)-c.Node().KeepAllocs)] {
 		n.purge(c, child.Key, messages.StopOptions{})
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -27,16 +28,16 @@ type sweep struct {
 
 func (s *sweep) run(c *loop.Context) {
 	if !s.Listed && s.Retry.Due(c, listSlot) {
-		c.Do(listSlot, messages.ListAllocs{})
+		c.Do(listSlot, effect.ListAllocs{})
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Removing)) {
 		if slot := releaseSlot.For(string(id)); s.Removing[id].Due(c, slot) {
-			c.Do(slot, messages.ReleaseAlloc{Alloc: id})
+			c.Do(slot, effect.ReleaseAlloc{Alloc: id})
 		}
 	}
 }
 
-func (s *sweep) onFound(c *loop.Context, m messages.AllocsFound) {
+func (s *sweep) onFound(c *loop.Context, m effect.AllocsFound) {
 	if s.Listed = m.OK(); !s.Listed {
 		s.Retry.Fail(c, sweepBackoff)
 	}
@@ -49,7 +50,7 @@ func (s *sweep) onFound(c *loop.Context, m messages.AllocsFound) {
 	}
 }
 
-func (s *sweep) onRemoved(c *loop.Context, fault messages.Fault) {
+func (s *sweep) onRemoved(c *loop.Context, fault effect.Fault) {
 	_, key := c.Slot()
 	if id := messages.AllocID(key); fault.OK() {
 		delete(s.Removing, id)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const checkSlot loop.Slot = "check" // for each probe that Troupe runs itself
@@ -47,7 +49,7 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 }
 
 func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.Probe) {
-	state, slot, effect := s.Probes[p.ID], checkSlot.For(p.ID), messages.RunCheck{Probe: p}
+	state, slot, eff := s.Probes[p.ID], checkSlot.For(p.ID), effect.RunCheck{Probe: p}
 	if p.Check.Type == messages.ScriptCheck {
 		t := s.task(group, p.Check.Task)
 		if t.Phase != messages.TaskRunning {
@@ -61,19 +63,19 @@ func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.P
 		if state.Run != t.Run {
 			state.Run, state.NextAt = t.Run, 0
 		}
-		effect.Run = messages.RunRef{Task: messages.TaskRef{Alloc: p.Alloc, Name: p.Check.Task}, Run: t.Run, Driver: group.Task(p.Check.Task).Driver}
+		eff.Run = effect.RunRef{Task: messages.TaskRef{Alloc: p.Alloc, Name: p.Check.Task}, Run: t.Run, Driver: group.Task(p.Check.Task).Driver}
 	}
 	if !c.Busy(slot) && c.Passed(state.NextAt) {
 		state.NextAt = c.Now().Add(p.Check.Interval)
-		c.Do(slot, effect)
+		c.Do(slot, eff)
 	}
 }
 
-func (s *services) onChecked(c *loop.Context, m messages.Checked) {
+func (s *services) onChecked(c *loop.Context, m effect.Checked) {
 	_, id := c.Slot()
 	if m.OK() {
 		s.noteStatus(c, id, m.Status)
-	} else if m.Kind != messages.NotFound {
+	} else if m.Kind != effect.NotFound {
 		// The node's own trouble says nothing of the task. Consul is told all the
 		// same, or it would take the silence for a failure.
 		s.noteStatus(c, id, "")
@@ -84,7 +86,7 @@ func (s *services) noteStatus(c *loop.Context, id string, status messages.CheckS
 	s.Probes[id].Status = status
 	for _, e := range s.Wanted {
 		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id }) {
-			c.Send(messages.ConsulAddr, messages.ScriptChecked{Service: e.ID, Check: id, Status: status})
+			c.Send(peer.ConsulAddr, peer.ScriptChecked{Service: e.ID, Check: id, Status: status})
 		}
 	}
 }
@@ -125,7 +127,7 @@ func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
 			// still be speaking of the run before.
 			tasks, startedAt := s.subjects(group, p.Check)
 			restarted := slices.ContainsFunc(tasks, func(i int) bool { return s.Order.Tasks[i].Run > 1 })
-			if e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+messages.CheckPoll)) {
+			if e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+peer.CheckPoll)) {
 				return false
 			}
 		}
@@ -135,7 +137,7 @@ func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
 
 // watchFailures applies check_restart. Grace counts from each start of the task,
 // and a state that is not known, as when Consul is down, is no failure.
-func (s *services) watchFailures(c *loop.Context, group *messages.Group, reports []messages.TaskServices) {
+func (s *services) watchFailures(c *loop.Context, group *messages.Group, reports []peer.TaskServices) {
 	for _, e := range s.Wanted {
 		for _, p := range e.Probes {
 			policy, state, status := p.Check.Restart, s.Probes[p.ID], s.status(e, p)

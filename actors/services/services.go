@@ -11,6 +11,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes services actors. An allocation has at most one, with no name.
@@ -18,8 +20,8 @@ var Kind = loop.Kind{Name: "services", New: func() loop.Actor { return new(servi
 
 // services keeps no record: all that it knows follows from its order.
 type services struct {
-	Order  messages.ServicesOrder
-	Consul *messages.ServicesState
+	Order  peer.ServicesOrder
+	Consul *peer.ServicesState
 
 	// Resolved holds the endpoints of the group, under "", and of each task.
 	Resolved map[string]*resolved
@@ -40,15 +42,15 @@ type resolved struct {
 	Failure   string
 }
 
-func (s *services) Receive(c *loop.Context, m messages.Message) {
+func (s *services) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		s.Resolved, s.Probes = map[string]*resolved{}, map[string]*probe{}
-	case messages.ServicesOrder:
+	case peer.ServicesOrder:
 		s.Order = m
-	case messages.ServicesState:
+	case peer.ServicesState:
 		s.Consul = &m
-	case messages.Checked:
+	case effect.Checked:
 		s.onChecked(c, m)
 	}
 }
@@ -62,8 +64,8 @@ func (s *services) Settle(c *loop.Context) {
 	s.tellConsul(c, group)
 	s.runChecks(c, group)
 
-	report := messages.ServicesReport{
-		Tasks:     make([]messages.TaskServices, len(group.Tasks)),
+	report := peer.ServicesReport{
+		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.lingering(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failing:   s.Order.WatchHealth && s.failing(),
@@ -83,14 +85,14 @@ func (s *services) Settle(c *loop.Context) {
 	s.publish(c)
 }
 
-func (s *services) consul() messages.ServicesState {
+func (s *services) consul() peer.ServicesState {
 	if s.Consul == nil {
-		return messages.ServicesState{}
+		return peer.ServicesState{}
 	}
 	return *s.Consul
 }
 
-func (s *services) task(group *messages.Group, name string) messages.TaskReport {
+func (s *services) task(group *messages.Group, name string) peer.TaskReport {
 	return s.Order.Tasks[slices.IndexFunc(group.Tasks, func(t messages.Task) bool { return t.Name == name })]
 }
 
@@ -147,12 +149,12 @@ func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolve
 func inConsul(service messages.Service) bool { return service.Provider != messages.BuiltinProvider }
 
 func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
-	uses := c.HasDeclared(messages.ConsulAddr) || slices.ContainsFunc(group.Services, inConsul) ||
+	uses := c.HasDeclared(peer.ConsulAddr) || slices.ContainsFunc(group.Services, inConsul) ||
 		slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return slices.ContainsFunc(t.Services, inConsul) })
 	if !uses {
 		return
 	}
-	var want messages.WantServices
+	var want peer.WantServices
 	for _, e := range s.Wanted {
 		if inConsul(e.Service) {
 			want.Endpoints = append(want.Endpoints, e)
@@ -161,13 +163,13 @@ func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
 			})
 		}
 	}
-	c.Declare(messages.ConsulAddr, want)
+	c.Declare(peer.ConsulAddr, want)
 }
 
 // lingering reports whether Consul may still have a service that is not wanted.
 func (s *services) lingering(c *loop.Context) bool {
 	if s.Consul == nil {
-		return c.HasDeclared(messages.ConsulAddr)
+		return c.HasDeclared(peer.ConsulAddr)
 	}
 	return s.Consul.Unsure || slices.ContainsFunc(s.Consul.Present, func(id string) bool {
 		return !slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool { return e.ID == id })

@@ -9,6 +9,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes socket proxies. One is named after its socket.
@@ -43,38 +45,38 @@ var Chart = loop.Chart[phase]{
 // proxy keeps no record: a listener ends with the agent, and opening one that is
 // there changes nothing.
 type proxy struct {
-	Order messages.SocketOrder
+	Order peer.SocketOrder
 	Phase phase
 	Since messages.Time // of the listener
-	Fault messages.Fault
+	Fault effect.Fault
 	Retry loop.Retry
 }
 
-func (p *proxy) Receive(c *loop.Context, m messages.Message) {
+func (p *proxy) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		p.Phase = opening
-	case messages.SocketOrder:
+	case peer.SocketOrder:
 		p.Order = m
-	case messages.Done:
+	case effect.Done:
 		p.onDone(c, m.Fault)
-	case messages.SocketClosed:
+	case effect.SocketClosed:
 		if Chart.Move(&p.Phase, closed); m.Cut > 0 {
 			p.warn(c, fmt.Sprintf("%d connections were still open after %s, and were cut", m.Cut, grace))
 		}
 	}
 }
 
-func (p *proxy) onDone(c *loop.Context, fault messages.Fault) {
+func (p *proxy) onDone(c *loop.Context, fault effect.Fault) {
 	if p.Phase == opening && fault.OK() {
 		Chart.Move(&p.Phase, listening)
-		p.Since, p.Fault = c.Now(), messages.Fault{}
+		p.Since, p.Fault = c.Now(), effect.Fault{}
 		return
 	}
 	if p.Phase == listening && c.Now().Sub(p.Since) > settled {
 		p.Retry = loop.Retry{}
 	}
-	if fault != p.Fault && fault.Kind != messages.Fatal {
+	if fault != p.Fault && fault.Kind != effect.Fatal {
 		p.warn(c, "listening again after a delay: "+fault.Text)
 	}
 	Chart.Move(&p.Phase, opening)
@@ -92,14 +94,14 @@ func (p *proxy) Settle(c *loop.Context) {
 		// An OpenSocket in flight would overtake the close, so it ends first.
 		if p.Phase == listening || !c.Busy(slot) {
 			Chart.Move(&p.Phase, closing)
-			c.Do(slot, messages.CloseSocket{Socket: socket, Grace: grace})
+			c.Do(slot, effect.CloseSocket{Socket: socket, Grace: grace})
 		}
 	case p.Phase == listening && !c.Busy(slot):
-		c.Do(slot, messages.WatchSocket{Socket: socket})
-	case p.Phase == opening && p.Fault.Kind != messages.Fatal && p.Retry.Due(c, slot):
-		c.Do(slot, messages.OpenSocket{Socket: socket})
+		c.Do(slot, effect.WatchSocket{Socket: socket})
+	case p.Phase == opening && p.Fault.Kind != effect.Fatal && p.Retry.Due(c, slot):
+		c.Do(slot, effect.OpenSocket{Socket: socket})
 	}
-	c.Declare(c.Parent(), messages.SocketReport{Listening: p.Phase == listening, Closed: p.Phase == closed, Fault: p.Fault})
+	c.Declare(c.Parent(), peer.SocketReport{Listening: p.Phase == listening, Closed: p.Phase == closed, Fault: p.Fault})
 }
 
 func (p *proxy) warn(c *loop.Context, text string) {

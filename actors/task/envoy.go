@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -81,7 +82,7 @@ func (t *task) awaitRegistration(c *loop.Context, scope taskenv.Scope) bool {
 // resolveEnvoy asks Consul for its preferred Envoy, if the task refers to it.
 func (t *task) resolveEnvoy(c *loop.Context, scope taskenv.Scope) bool {
 	p := &t.Preparation
-	var facts messages.Facts
+	var facts effect.Facts
 	if namesEnvoyVersion(scope) {
 		if p.FactsSince = cmp.Or(p.FactsSince, c.Now()); t.Facts.Since != p.FactsSince {
 			return false
@@ -112,7 +113,7 @@ func namesEnvoyVersion(scope taskenv.Scope) bool {
 }
 
 // chooseEnvoy needs the facts only of a task that names Consul's preferred version.
-func chooseEnvoy(scope taskenv.Scope, facts messages.Facts) (e envoy, warning string, err error) {
+func chooseEnvoy(scope taskenv.Scope, facts effect.Facts) (e envoy, warning string, err error) {
 	if scope.Task.Driver == "docker" {
 		e.Image = proxyImage(scope)
 	}
@@ -150,7 +151,7 @@ func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
 	now, told := linkOf(scope), &t.Preparation.Link
 	told.ProxyID, told.Options = now.ProxyID, now.Options
 	admin, ready := scope.EnvoyAddrs()
-	c.Do(stepSlot, messages.Bootstrap{
+	c.Do(stepSlot, effect.Bootstrap{
 		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: now.ProxyID, Bridge: scope.Group.Network.Bridge,
 		Admin: admin, Ready: ready, Timeout: bootstrapTimeout, Traits: scope.Node.Drivers[scope.Task.Driver],
 	})
@@ -178,11 +179,11 @@ func (t *task) awaitEnvoy(c *loop.Context) {
 		t.event(c, messages.EventWarning, fmt.Sprintf("Envoy is not ready after %s; the other tasks start all the same", readyPatience))
 	case t.EnvoyRetry.Due(c, envoySlot):
 		admin, _ := scope.EnvoyAddrs()
-		c.Do(envoySlot, messages.ProbeEnvoy{Alloc: scope.Placement.ID, Admin: admin, Timeout: time.Second})
+		c.Do(envoySlot, effect.ProbeEnvoy{Alloc: scope.Placement.ID, Admin: admin, Timeout: time.Second})
 	}
 }
 
-func (t *task) onEnvoyProbed(c *loop.Context, fault messages.Fault) {
+func (t *task) onEnvoyProbed(c *loop.Context, fault effect.Fault) {
 	if t.Record.Ready = fault.OK(); t.Record.Ready {
 		t.EnvoyRetry = loop.Retry{}
 		t.event(c, messages.EventSetup, "Envoy is ready")

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // step is a step of the preparation that comes before every start. Apart from
@@ -45,7 +46,7 @@ type preparation struct {
 	Retry      loop.Retry
 	NodeFaults int
 
-	Token      messages.Rev // the one that was written
+	Token      effect.Rev // the one that was written
 	FactsSince messages.Time
 	Envoy      envoy
 	Link       link // as far as the steps have made it
@@ -83,7 +84,7 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	}
 	switch p.Step {
 	case makeDirectories:
-		effect := messages.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
+		effect := effect.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
 		if spec.PayloadFile != "" && scope.Job.Payload != "" {
 			effect.Payload, effect.PayloadFile = scope.Job.Payload, spec.PayloadFile
 		}
@@ -113,9 +114,9 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 
 // await says why something that another actor fetches has not come, and fails the
 // task if it never will. It returns false, for the step is not done.
-func (t *task) await(c *loop.Context, what string, fault messages.Fault) bool {
+func (t *task) await(c *loop.Context, what string, fault effect.Fault) bool {
 	switch {
-	case fault.Kind == messages.Fatal:
+	case fault.Kind == effect.Fatal:
 		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("cannot get %s: %s", what, fault.Text))
 	case !fault.OK():
 		t.waitFor(c, messages.EventWaiting, fmt.Sprintf("waiting for %s: %s", what, fault.Text))
@@ -129,7 +130,7 @@ func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
 	}
 	t.Preparation.Token = t.Token.Rev
 	if !vault.DisableFile {
-		c.Do(stepSlot, messages.WriteToken{Task: t.ref(c)})
+		c.Do(stepSlot, effect.WriteToken{Task: t.ref(c)})
 	}
 	return vault.DisableFile
 }
@@ -154,11 +155,11 @@ func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
 	if t.Preparation.Retry.At == 0 {
 		t.event(c, messages.EventArtifacts, fmt.Sprintf("downloading artifact %d of %d", count.Done+1, len(all)))
 	}
-	c.Do(stepSlot, messages.FetchArtifact{Task: t.ref(c), Artifact: a})
+	c.Do(stepSlot, effect.FetchArtifact{Task: t.ref(c), Artifact: a})
 	return false
 }
 
-func (t *task) onStepDone(c *loop.Context, fault messages.Fault) {
+func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 	p := &t.Preparation
 	eventType := messages.EventSetupFailed
 	if p.Step == fetchArtifacts {
@@ -172,13 +173,13 @@ func (t *task) onStepDone(c *loop.Context, fault messages.Fault) {
 	case fault.OK():
 		p.next()
 		t.Waiting = ""
-	case fault.Kind == messages.Fatal:
+	case fault.Kind == effect.Fatal:
 		t.fail(c, eventType, fault.Text)
-	case fault.Kind == messages.NodeTrouble: // it uses up no try, and no patience
+	case fault.Kind == effect.NodeTrouble: // it uses up no try, and no patience
 		p.NodeFaults++
 		p.Retry.At, p.Since = c.Now().Add(c.Delay(backoff, p.NodeFaults)), c.Now()
 		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
-	case p.Step == fetchArtifacts && (!fault.Passing() || p.Retry.Failures+1 >= artifactTries),
+	case p.Step == fetchArtifacts && (!fault.Temporary() || p.Retry.Failures+1 >= artifactTries),
 		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapPatience:
 		t.event(c, eventType, fault.Text)
 		t.retry(c, []string{fault.Text})

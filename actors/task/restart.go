@@ -6,6 +6,9 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // plannedRestart is how far a running task has come towards a restart that it did not
@@ -29,11 +32,11 @@ type plannedRestart struct {
 }
 
 // onRestart merges with any restart or start that is under way.
-func (t *task) onRestart(c *loop.Context, m messages.Restart) {
+func (t *task) onRestart(c *loop.Context, m command.Restart) {
 	switch r := &t.Record; {
-	case r.Phase == messages.TaskWaiting || r.Phase == messages.TaskDead || t.Order.Want == messages.WantStop,
+	case r.Phase == messages.TaskWaiting || r.Phase == messages.TaskDead || t.Order.Want == peer.WantStop,
 		r.Ending != nil && r.Ending.Then >= thenStop:
-		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
+		c.Refuse(effect.Busy, fmt.Sprintf("task %q is not running", c.Name()))
 		return
 	case r.Phase == messages.TaskStarting:
 	case r.Phase == messages.TaskBackoff:
@@ -43,7 +46,7 @@ func (t *task) onRestart(c *loop.Context, m messages.Restart) {
 	default:
 		r.Asked, t.Restart.Retry = r.Asked.Join(m), loop.Retry{}
 	}
-	c.Reply(messages.Reply{})
+	c.Reply(command.Reply{})
 }
 
 // followToken keeps the end of the run's token once that has been replaced.
@@ -62,7 +65,7 @@ func (t *task) askedToRestart() bool { return t.Record.Asked != nil || t.Order.R
 
 // getsNewFiles reports whether the task may have the newest renders: in its turn, or if somebody has named it.
 func (t *task) getsNewFiles() bool {
-	named := func(request *messages.RestartRequest) bool { return request != nil && !request.InTurn }
+	named := func(request *peer.RestartRequest) bool { return request != nil && !request.InTurn }
 	return !t.Order.NoTurn || named(t.Record.Asked) || named(t.Order.Restart)
 }
 
@@ -98,7 +101,7 @@ func (t *task) restartWhenAble(c *loop.Context) {
 	p.Since = cmp.Or(p.Since, c.Now())
 	turn := t.mayRestart(c)
 	// A check speaks only for the files, and the turn, that it was made with.
-	unready := t.Order.Want != messages.WantRun || t.getsNewFiles() && t.Templates.Withheld != ""
+	unready := t.Order.Want != peer.WantRun || t.getsNewFiles() && t.Templates.Withheld != ""
 	if unready || p.Last != turn {
 		p.Able, p.Last, p.FactsSince = false, turn, 0
 		c.Cancel(checkSlot)
@@ -135,20 +138,20 @@ func (t *task) checkStart(c *loop.Context) {
 			next, _, _ = chooseEnvoy(scope, facts)
 		}
 	}
-	effect, err := t.startEffect(c, scope, next)
+	eff, err := t.startEffect(c, scope, next)
 	if lacks != "" || err != nil {
-		t.onStartChecked(c, messages.Fault{Kind: messages.NodeTrouble, Text: cmp.Or(lacks, fmt.Sprint(err))})
+		t.onStartChecked(c, effect.Fault{Kind: effect.NodeTrouble, Text: cmp.Or(lacks, fmt.Sprint(err))})
 		c.Passed(p.Retry.At)
 		return
 	}
 	r.CheckedAt = c.Now()
-	c.DoOnceSaved(checkSlot, messages.CheckStart{Next: effect})
+	c.DoOnceSaved(checkSlot, effect.CheckStart{Next: eff})
 }
 
-func (t *task) onStartChecked(c *loop.Context, fault messages.Fault) {
+func (t *task) onStartChecked(c *loop.Context, fault effect.Fault) {
 	p := &t.Restart
 	// What the task itself lacks may be put right by the files that its turn brings, or by a prestart task.
-	own, hooksRun := fault.Kind != messages.NodeTrouble, t.Order.Restart != nil && t.Order.Restart.All
+	own, hooksRun := fault.Kind != effect.NodeTrouble, t.Order.Restart != nil && t.Order.Restart.All
 	if fault.OK() || own && (!p.Last || hooksRun) {
 		p.WantsTurn, p.Able, p.Retry, p.Obstacle = true, p.Last, loop.Retry{}, ""
 		return

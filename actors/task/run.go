@@ -9,6 +9,9 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // queuePatience is how long a restart that must wait holds signals and scripts back
@@ -28,19 +31,19 @@ type delivery struct {
 	// Void is set when the run turns out to have ended. Its exit is on the way.
 	Void bool
 
-	Files []messages.Rev
-	Token messages.Rev
+	Files []effect.Rev
+	Token effect.Rev
 }
 
 // run decides what a running task needs, the gravest need first.
 func (t *task) run(c *loop.Context) {
 	r, order := &t.Record, t.Order
 	switch failure := t.helperFailure(); {
-	case order.Want == messages.WantStop:
+	case order.Want == peer.WantStop:
 		t.end(c, thenStop, order.Cause)
 	case failure != "":
 		t.end(c, thenFail, failure)
-	case order.Want == messages.WantRun && order.Services.FailedRun == r.Run:
+	case order.Want == peer.WantRun && order.Services.FailedRun == r.Run:
 		t.end(c, thenRetry, order.Services.FailedWhy)
 	default:
 		if !r.Ready {
@@ -57,7 +60,7 @@ func (t *task) run(c *loop.Context) {
 }
 
 // change returns the template manager's decision, if it is for this run as it is now.
-func (t *task) change() *messages.Change {
+func (t *task) change() *peer.Change {
 	r, change := &t.Record, t.Templates.Change
 	if change == nil || r.Phase != messages.TaskRunning || change.Run != r.Run || !slices.Equal(change.Seen, r.Seen) {
 		return nil
@@ -104,15 +107,15 @@ func (t *task) deliver(c *loop.Context) {
 	switch cause := strings.Join(d.Chain, ", "); {
 	case d.Void || !d.Retry.Due(c, changeSlot):
 	case d.WriteToken:
-		c.Do(changeSlot, messages.WriteToken{Task: run.Task})
+		c.Do(changeSlot, effect.WriteToken{Task: run.Task})
 	case len(d.Signals) > 0:
 		if d.Retry.Failures == 0 {
 			t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: %s", d.Signals[0], cause))
 		}
-		c.Do(changeSlot, messages.SignalTask{Run: run, Signal: d.Signals[0]})
+		c.Do(changeSlot, effect.SignalTask{Run: run, Signal: d.Signals[0]})
 	case len(d.Scripts) > 0:
 		t.event(c, messages.EventScript, fmt.Sprintf("running %s: %s", d.Scripts[0].Command, cause))
-		c.Do(changeSlot, messages.RunScript{Run: run, Script: d.Scripts[0]})
+		c.Do(changeSlot, effect.RunScript{Run: run, Script: d.Scripts[0]})
 	default:
 		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token
 		t.Delivery = t.nextDelivery(c)
@@ -122,15 +125,15 @@ func (t *task) deliver(c *loop.Context) {
 	}
 }
 
-func (t *task) onActionDone(c *loop.Context, fault messages.Fault) {
+func (t *task) onActionDone(c *loop.Context, fault effect.Fault) {
 	switch d := t.Delivery; {
-	case fault.Passing(), d.WriteToken && !fault.OK():
+	case fault.Temporary(), d.WriteToken && !fault.OK():
 		d.Retry.Fail(c, backoff)
 		t.waitFor(c, messages.EventWaiting, "trying again to deliver a change: "+fault.Text)
 		return
 	case d.WriteToken:
 		d.WriteToken = false
-	case fault.Kind == messages.NotFound:
+	case fault.Kind == effect.NotFound:
 		d.Void = true
 	case len(d.Signals) > 0 && !fault.OK():
 		t.end(c, thenFail, fmt.Sprintf("%s could not be delivered: %s", d.Signals[0], fault.Text))
@@ -149,9 +152,9 @@ func (t *task) onActionDone(c *loop.Context, fault messages.Fault) {
 	t.Delivery.Retry, t.Waiting = loop.Retry{}, ""
 }
 
-func (t *task) onSendSignal(c *loop.Context, m messages.SendSignal) {
+func (t *task) onSendSignal(c *loop.Context, m command.SendSignal) {
 	if !t.Record.Phase.Alive() {
-		c.Refuse(messages.Busy, fmt.Sprintf("task %q is not running", c.Name()))
+		c.Refuse(effect.Busy, fmt.Sprintf("task %q is not running", c.Name()))
 		return
 	}
 	t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: it was asked for", m.Signal))
@@ -160,12 +163,12 @@ func (t *task) onSendSignal(c *loop.Context, m messages.SendSignal) {
 		if t.Signals.Pending++; t.Signals.Pending == 1 {
 			t.Signals.Failure = ""
 		}
-		c.Do(slot, messages.SignalTask{Run: t.runRef(c, t.Record.Run), Signal: m.Signal})
+		c.Do(slot, effect.SignalTask{Run: t.runRef(c, t.Record.Run), Signal: m.Signal})
 	}
 	c.ReplyNow()
 }
 
-func (t *task) onSignalled(c *loop.Context, signal messages.Signal, fault messages.Fault) {
+func (t *task) onSignalled(c *loop.Context, signal messages.Signal, fault effect.Fault) {
 	if t.Signals.Pending--; !fault.OK() {
 		t.Signals.Failure = fmt.Sprintf("%s was not delivered: %s", signal, fault.Text)
 		t.event(c, messages.EventWarning, t.Signals.Failure)

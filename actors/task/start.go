@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // startTries is how often a start is tried through a passing trouble, such as a
@@ -32,15 +33,15 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 }
 
 // startEffect describes the next run.
-func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (messages.StartTask, error) {
+func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (effect.StartTask, error) {
 	spec, env := scope.Task, scope.Env()
 	names := scope.Lookup(env)
-	effect := messages.StartTask{
+	effect := effect.StartTask{
 		Run:       t.runRef(c, t.Record.Run+1),
 		Placement: scope.Placement,
 		Network:   scope.Network(),
 		Config:    proxy.apply(spec.Config, env),
-		Env: messages.Environment{
+		Env: effect.Environment{
 			Vars:        env,
 			VaultToken:  spec.Vault != nil && spec.Vault.Env,
 			ConsulToken: spec.Role.Kind != "",
@@ -65,26 +66,26 @@ func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (m
 	return effect, nil
 }
 
-func hostMount(scope taskenv.Scope, mount messages.VolumeMount) (messages.HostMount, error) {
+func hostMount(scope taskenv.Scope, mount messages.VolumeMount) (effect.HostMount, error) {
 	i := slices.IndexFunc(scope.Group.Volumes, func(v messages.Volume) bool { return v.Name == mount.Volume })
 	if i < 0 {
-		return messages.HostMount{}, fmt.Errorf("the group has no volume %q", mount.Volume)
+		return effect.HostMount{}, fmt.Errorf("the group has no volume %q", mount.Volume)
 	}
 	volume := scope.Group.Volumes[i]
 	host, ok := scope.Node.HostVolumes[volume.Source]
 	if !ok {
-		return messages.HostMount{}, fmt.Errorf("volume %q: this node has no host_volume %q", volume.Name, volume.Source)
+		return effect.HostMount{}, fmt.Errorf("volume %q: this node has no host_volume %q", volume.Name, volume.Source)
 	}
-	return messages.HostMount{Source: host.Path, ReadOnly: host.ReadOnly || volume.ReadOnly || mount.ReadOnly}, nil
+	return effect.HostMount{Source: host.Path, ReadOnly: host.ReadOnly || volume.ReadOnly || mount.ReadOnly}, nil
 }
 
 func (t *task) inspect(c *loop.Context) {
 	if t.InspectRetry.Due(c, inspectSlot) {
-		c.Do(inspectSlot, messages.InspectTask{Run: t.runRef(c, t.Record.Run)})
+		c.Do(inspectSlot, effect.InspectTask{Run: t.runRef(c, t.Record.Run)})
 	}
 }
 
-func (t *task) onStarted(c *loop.Context, m messages.TaskStarted) {
+func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 	if slot, _ := c.Slot(); slot == inspectSlot {
 		t.onInspected(c, m)
 		return
@@ -96,16 +97,16 @@ func (t *task) onStarted(c *loop.Context, m messages.TaskStarted) {
 	// A start that failed may have left a process all the same. It is removed
 	// before the next.
 	t.Record.Unremoved = t.Record.Run
-	if m.Kind == messages.Fatal {
+	if m.Kind == effect.Fatal {
 		t.fail(c, messages.EventDriverFailed, m.Text)
 		return
 	}
 	t.event(c, messages.EventDriverFailed, m.Text)
 	faults := &t.StartFaults
-	if m.Kind == messages.NodeTrouble { // it is waited out, however long it lasts
+	if m.Kind == effect.NodeTrouble { // it is waited out, however long it lasts
 		faults = &t.NodeFaults
 	}
-	if *faults++; m.Passing() && t.StartFaults < startTries {
+	if *faults++; m.Temporary() && t.StartFaults < startTries {
 		t.Record.ResumeAt = c.Now().Add(c.Delay(backoff, *faults))
 		t.enter(c, messages.TaskBackoff)
 		t.Waiting = "trying again: " + m.Text
@@ -115,9 +116,9 @@ func (t *task) onStarted(c *loop.Context, m messages.TaskStarted) {
 	t.retry(c, []string{"it did not start: " + m.Text})
 }
 
-func (t *task) onInspected(c *loop.Context, m messages.TaskStarted) {
+func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 	r := &t.Record
-	if !m.OK() && m.Kind != messages.NotFound {
+	if !m.OK() && m.Kind != effect.NotFound {
 		t.InspectRetry.Fail(c, backoff)
 		t.waitFor(c, messages.EventWaiting, "cannot tell whether it is running: "+m.Text)
 		return
@@ -132,11 +133,11 @@ func (t *task) onInspected(c *loop.Context, m messages.TaskStarted) {
 	case m.OK():
 		t.event(c, messages.EventAdopted, fmt.Sprintf("found again as process %d", r.PID))
 	default:
-		t.onExited(c, messages.TaskExited{Exit: messages.Exit{Unknown: true}})
+		t.onExited(c, effect.TaskExited{Exit: messages.Exit{Unknown: true}})
 	}
 }
 
-func (t *task) begin(c *loop.Context, m messages.TaskStarted) {
+func (t *task) begin(c *loop.Context, m effect.TaskStarted) {
 	r := &t.Record
 	r.PID, r.Address, r.StartedAt, r.FinishedAt = m.PID, m.Address, c.Now(), 0
 	t.StartFaults, t.NodeFaults = 0, 0
@@ -153,7 +154,7 @@ func (t *task) begin(c *loop.Context, m messages.TaskStarted) {
 
 func (t *task) watchRun(c *loop.Context) {
 	if t.WaitRetry.Due(c, waitSlot) {
-		c.Do(waitSlot, messages.WaitTask{Run: t.runRef(c, t.Record.Run)})
+		c.Do(waitSlot, effect.WaitTask{Run: t.runRef(c, t.Record.Run)})
 	}
 }
 
@@ -166,11 +167,11 @@ func (t *task) removeRun(c *loop.Context) {
 		r.Unremoved = 0
 		c.Cancel(removeSlot)
 	case t.RemoveRetry.Due(c, removeSlot):
-		c.DoOnceSaved(removeSlot, messages.RemoveRun{Run: t.runRef(c, r.Unremoved)})
+		c.DoOnceSaved(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.Unremoved)})
 	}
 }
 
-func (t *task) onRemoved(c *loop.Context, fault messages.Fault) {
+func (t *task) onRemoved(c *loop.Context, fault effect.Fault) {
 	if fault.OK() {
 		t.Record.Unremoved, t.RemoveRetry = 0, loop.Retry{}
 		return

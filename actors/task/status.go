@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // keptEvents is how many events a task's status carries.
@@ -45,7 +46,7 @@ func (t *task) report(c *loop.Context) {
 	t.Stale = t.Templates.Stale
 	news := t.Templates.News
 	news.Corrected = news.Corrected && t.Order.WatchData
-	c.Declare(c.Parent(), messages.TaskReport{
+	c.Declare(c.Parent(), peer.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
 		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Done: r.Done, Crashes: t.Crashes, Behind: t.Templates.Behind || t.Rewiring != "",
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.Able, News: news,

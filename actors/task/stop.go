@@ -8,6 +8,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // signalTries is how often a stop signal is tried before kill_timeout begins all the same.
@@ -54,7 +56,7 @@ func (t *task) overrule(c *loop.Context) {
 	switch failure := t.helperFailure(); {
 	case e.Then >= thenStop:
 		return
-	case t.Order.Want == messages.WantStop:
+	case t.Order.Want == peer.WantStop:
 		e.Then, e.Chain = thenStop, []string{t.Order.Cause}
 	case failure != "":
 		e.Then, e.Chain = thenFail, []string{failure}
@@ -69,7 +71,7 @@ func (t *task) drain(c *loop.Context) {
 	t.overrule(c)
 	e, haste := t.Record.Ending, t.Order.Stop
 	if e.SignalAt == 0 && !haste.Force {
-		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(messages.WithdrawPatience)) {
+		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(peer.WithdrawPatience)) {
 			return
 		}
 		scope := t.scope(c)
@@ -106,29 +108,29 @@ func (t *task) stop(c *loop.Context) {
 	switch {
 	case !t.StopRetry.Due(c, stopSlot):
 	case e.Killing:
-		c.DoAfterSave(stopSlot, messages.KillTask{Run: run})
+		c.DoAfterSave(stopSlot, effect.KillTask{Run: run})
 	case e.KillAt == 0:
 		e.Sent = spec.KillSignal // an update can change that before the kill
-		c.DoAfterSave(stopSlot, messages.SignalTask{Run: run, Signal: e.Sent})
+		c.DoAfterSave(stopSlot, effect.SignalTask{Run: run, Signal: e.Sent})
 	}
 }
 
-func (t *task) onStopDone(c *loop.Context, fault messages.Fault) {
+func (t *task) onStopDone(c *loop.Context, fault effect.Fault) {
 	e := t.Record.Ending
-	if !fault.OK() && fault.Kind != messages.NotFound {
+	if !fault.OK() && fault.Kind != effect.NotFound {
 		t.waitFor(c, messages.EventWarning, "cannot stop it: "+fault.Text)
 	}
 	switch {
 	case e.Killing && fault.OK(): // the exit is on its way, and if not, the kill is repeated
 		t.StopRetry.At = c.Now().Add(backoff.Max)
-	case e.Killing, fault.Kind == messages.NodeTrouble, fault.Passing() && t.StopRetry.Failures+1 < signalTries:
+	case e.Killing, fault.Kind == effect.NodeTrouble, fault.Temporary() && t.StopRetry.Failures+1 < signalTries:
 		t.StopRetry.Fail(c, backoff)
 	default:
 		e.KillAt, e.Unsent = c.Now().Add(t.scope(c).Task.KillTimeout), !fault.OK()
 	}
 }
 
-func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
+func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	if !m.OK() {
 		t.WaitRetry.Fail(c, backoff)
 		return
@@ -138,7 +140,7 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 	r.Exit, r.FinishedAt, r.Unremoved = &m.Exit, c.Now(), r.Run
 	r.Ending, r.PID, r.Address, r.Ready = nil, 0, "", false
 	t.WaitRetry = loop.Retry{}
-	if c.Now().Sub(r.StartedAt) > messages.CorrectionHelped {
+	if c.Now().Sub(r.StartedAt) > peer.CorrectionHelped {
 		t.Corrections = 0
 	}
 	t.emit(c, messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit})
@@ -146,7 +148,7 @@ func (t *task) onExited(c *loop.Context, m messages.TaskExited) {
 	switch {
 	case e != nil && e.Then == thenFail:
 		t.fail(c, messages.EventKilled, strings.Join(e.Chain, ", "))
-	case t.Order.Want == messages.WantStop:
+	case t.Order.Want == peer.WantStop:
 		t.finish(c, messages.EventKilled, t.Order.Cause)
 	case e == nil && m.Exit.Success() && runsOnce(t.scope(c)):
 		r.Done = true

@@ -10,6 +10,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes task actors. One is named after its task.
@@ -59,14 +62,14 @@ type record struct {
 
 	Credentials bool // its tokens have been asked for
 	Artifacts   artifacts
-	Templates   bool           // its templates are being kept up to date
-	Seen        []messages.Rev // the renders that the run knows of
-	SeenToken   messages.Rev   // the Vault token that it knows of
+	Templates   bool         // its templates are being kept up to date
+	Seen        []effect.Rev // the renders that the run knows of
+	SeenToken   effect.Rev   // the Vault token that it knows of
 	// TokenUseBy is when that token is about to expire.
 	TokenUseBy messages.Time `json:",omitempty"`
 
 	// Asked is a restart that somebody has asked for, until the next start.
-	Asked *messages.RestartRequest `json:",omitempty"`
+	Asked *peer.RestartRequest `json:",omitempty"`
 	// Done says that it has finished its work by itself, in this round.
 	Done bool `json:",omitempty"`
 	// CheckedAt is saved before each CheckStart, to find out whether the store takes writes.
@@ -80,11 +83,11 @@ type task struct {
 	Events []messages.Event
 
 	// The latest word of each peer. Order.Want is empty until the first order.
-	Order     messages.TaskOrder
-	Templates messages.TemplateReport
-	Token     messages.TokenState
-	Identity  messages.IdentityState
-	Facts     messages.FactsState
+	Order     peer.TaskOrder
+	Templates peer.TemplateReport
+	Token     peer.TokenState
+	Identity  peer.IdentityState
+	Facts     peer.FactsState
 
 	// Unsure is set while it is not known whether Record.Run has a process.
 	Unsure       bool
@@ -93,9 +96,9 @@ type task struct {
 	StartFaults  int // passing ones, in a row
 	NodeFaults   int // starts in a row that the node's trouble has spoiled
 	Crashes      int
-	Corrections  int          // delays in a row that a changed setting has cut short
-	Rewiring     string       // why an update in place calls for a restart
-	WrittenToken messages.Rev // the latest that was written for this run
+	Corrections  int        // delays in a row that a changed setting has cut short
+	Rewiring     string     // why an update in place calls for a restart
+	WrittenToken effect.Rev // the latest that was written for this run
 	Delivery     *delivery
 	Signals      messages.Signalling
 	Waiting      string
@@ -105,38 +108,38 @@ type task struct {
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
 }
 
-func (t *task) Receive(c *loop.Context, m messages.Message) {
+func (t *task) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		t.recover(c)
-	case messages.TaskOrder:
+	case peer.TaskOrder:
 		t.Order = m
-	case messages.TemplateReport:
+	case peer.TemplateReport:
 		t.Templates = m
-	case messages.TokenState:
+	case peer.TokenState:
 		t.Token = m
-	case messages.IdentityState:
+	case peer.IdentityState:
 		t.Identity = m
-	case messages.FactsState:
+	case peer.FactsState:
 		t.Facts = m
-	case messages.Gone:
+	case peer.Gone:
 		t.ManagerBroke = true
-	case messages.Restart:
+	case command.Restart:
 		t.onRestart(c, m)
-	case messages.SendSignal:
+	case command.SendSignal:
 		t.onSendSignal(c, m)
-	case messages.Progress:
+	case effect.Progress:
 		t.event(c, messages.EventDriver, m.Text)
-	case messages.TaskStarted:
+	case effect.TaskStarted:
 		t.onStarted(c, m)
-	case messages.TaskExited:
+	case effect.TaskExited:
 		t.onExited(c, m)
-	case messages.Done:
+	case effect.Done:
 		t.onDone(c, m.Fault)
 	}
 }
 
-func (t *task) onDone(c *loop.Context, fault messages.Fault) {
+func (t *task) onDone(c *loop.Context, fault effect.Fault) {
 	switch slot, key := c.Slot(); slot {
 	case stepSlot:
 		t.onStepDone(c, fault)
@@ -212,7 +215,7 @@ func (t *task) advance(c *loop.Context) {
 		t.inspect(c)
 		return
 	}
-	r, stop := &t.Record, t.Order.Want == messages.WantStop
+	r, stop := &t.Record, t.Order.Want == peer.WantStop
 	if r.Phase.Alive() {
 		t.watchRun(c)
 	}
@@ -223,12 +226,12 @@ func (t *task) advance(c *loop.Context) {
 			t.finish(c, messages.EventKilled, t.Order.Cause)
 		case failure != "":
 			t.fail(c, messages.EventSetupFailed, failure)
-		case t.Order.Want != messages.WantRun:
+		case t.Order.Want != peer.WantRun:
 		case r.Phase == messages.TaskPreparing:
 			t.prepare(c)
 		case c.Passed(r.ResumeAt):
 			t.enter(c, messages.TaskPreparing)
-		case t.Templates.Corrected && c.Passed(r.RestartedAt.Add(messages.CorrectionDelay(t.Corrections))):
+		case t.Templates.Corrected && c.Passed(r.RestartedAt.Add(peer.CorrectionDelay(t.Corrections))):
 			t.Corrections++
 			t.event(c, messages.EventRestartSignal, "a template has a new value, which cuts the delay short")
 			r.ResumeAt = 0
@@ -301,8 +304,8 @@ func (t *task) ref(c *loop.Context) messages.TaskRef {
 	return messages.TaskRef{Alloc: t.Order.Placement.ID, Name: c.Name()}
 }
 
-func (t *task) runRef(c *loop.Context, run int) messages.RunRef {
-	return messages.RunRef{Task: t.ref(c), Run: run, Driver: t.scope(c).Task.Driver}
+func (t *task) runRef(c *loop.Context, run int) effect.RunRef {
+	return effect.RunRef{Task: t.ref(c), Run: run, Driver: t.scope(c).Task.Driver}
 }
 
 // tellPeers declares what the task wants of its template manager, Consul and Vault.
@@ -312,34 +315,34 @@ func (t *task) tellPeers(c *loop.Context) {
 	// secrets for another.
 	r.Credentials = r.Credentials && !t.Order.Over
 	if scope.Task.Vault != nil {
-		var want messages.WantToken
+		var want peer.WantToken
 		if r.Credentials {
-			want = messages.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
+			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
 			if r.Phase == messages.TaskPreparing {
 				want.Run = r.Run + 1
 			}
 		}
-		c.Declare(messages.VaultAddr, want)
+		c.Declare(peer.VaultAddr, want)
 	}
-	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || c.HasDeclared(messages.ConsulAddr) {
-		var want messages.WantIdentity
+	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
+		var want peer.WantIdentity
 		if service := t.wantedIdentity(scope); service != "" {
-			want = messages.WantIdentity{Task: t.ref(c), Service: service}
+			want = peer.WantIdentity{Task: t.ref(c), Service: service}
 			if r.Phase == messages.TaskPreparing {
 				want.Run = r.Run + 1
 			}
 		}
-		c.Declare(messages.ConsulAddr, want)
-		c.Declare(messages.ConsulAddr, messages.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
+		c.Declare(peer.ConsulAddr, want)
+		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
 	}
 	if len(scope.Task.Templates) > 0 && !t.ManagerBroke {
 		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
 	}
 }
 
-func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
+func (t *task) templateOrder(c *loop.Context) peer.TemplateOrder {
 	r := &t.Record
-	order := messages.TemplateOrder{
+	order := peer.TemplateOrder{
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
 		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
 		Withhold:  !t.getsNewFiles() && !runsOnce(t.scope(c)),
@@ -347,7 +350,7 @@ func (t *task) templateOrder(c *loop.Context) messages.TemplateOrder {
 		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}
 	switch {
-	case r.Phase == messages.TaskPreparing && t.Preparation.Step == renderTemplates && t.Order.Want == messages.WantRun:
+	case r.Phase == messages.TaskPreparing && t.Preparation.Step == renderTemplates && t.Order.Want == peer.WantRun:
 		order.Starting = r.Run + 1
 	case r.Phase == messages.TaskStarting:
 		order.Starting = r.Run

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // A task that a bad value has brought down should not sit out a delay once the value
@@ -16,8 +17,8 @@ var teachBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
 
 // correction is the wait of a task that has ended for a setting to change.
 type correction struct {
-	Settings []messages.Read // that it last ran with, until they are saved
-	Taught   bool            // the world knows their requests
+	Settings []effect.Read // that it last ran with, until they are saved
+	Taught   bool          // the world knows their requests
 	Retry    loop.Retry
 }
 
@@ -31,15 +32,15 @@ func (m *manager) corrected(c *loop.Context) (corrected bool) {
 		if m.ReadyFor != 0 || m.Order.Running != 0 && (m.Order.Seen[i] == f.Rev || spec.ChangeMode == messages.ChangeNoop) {
 			t.Tried, t.TriedRev = t.Reads, f.Rev
 		}
-		corrected = corrected || f.Rev != t.TriedRev && slices.ContainsFunc(t.Tried, func(old messages.Read) bool {
-			return old.Setting && slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.ID == old.ID && read.Rev != old.Rev })
+		corrected = corrected || f.Rev != t.TriedRev && slices.ContainsFunc(t.Tried, func(old effect.Read) bool {
+			return old.Setting && slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.ID == old.ID && read.Rev != old.Rev })
 		})
 	}
 	return corrected
 }
 
 // triedSettings leaves out Vault's, which cannot be read once the task's token is revoked.
-func (m *manager) triedSettings() (settings []messages.Read) {
+func (m *manager) triedSettings() (settings []effect.Read) {
 	for i, t := range m.Templates {
 		if t.Tried == nil || m.Record.Files[i].Withheld != "" { // what was kept from it is no correction
 			t.Tried = t.Reads
@@ -49,9 +50,9 @@ func (m *manager) triedSettings() (settings []messages.Read) {
 	return settings
 }
 
-func appendSettings(settings, reads []messages.Read) []messages.Read {
+func appendSettings(settings, reads []effect.Read) []effect.Read {
 	for _, read := range reads {
-		if read.Setting && read.Source != messages.FromVault {
+		if read.Setting && read.Source != effect.FromVault {
 			settings = append(settings, read)
 		}
 	}
@@ -74,22 +75,22 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 			read.Rev = answer.Rev
 		}
 		corrected = corrected || answer.Rev != "" && answer.Rev != read.Rev
-		unknown = unknown || answer.Fault.Kind == messages.NotFound
+		unknown = unknown || answer.Fault.Kind == effect.NotFound
 	}
 	if unknown && w.Retry.Due(c, teachSlot) {
 		scope := m.scope(c)
 		env := scope.Env()
-		effect, names := scope.Render(env), scope.Lookup(env)
+		eff, names := scope.Render(env), scope.Lookup(env)
 		for i, spec := range scope.Task.Templates {
 			spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
-			effect.Templates = append(effect.Templates, messages.RenderTemplate{Template: spec, Have: m.Record.Files[i].File, Write: messages.WriteNever})
+			eff.Templates = append(eff.Templates, effect.RenderTemplate{Template: spec, Have: m.Record.Files[i].File, Write: effect.WriteNever})
 		}
-		c.Do(teachSlot, effect)
+		c.Do(teachSlot, eff)
 	}
 	return corrected
 }
 
-func (m *manager) onTaught(c *loop.Context, result messages.Rendered) {
+func (m *manager) onTaught(c *loop.Context, result effect.Rendered) {
 	w := &m.Correction
 	w.Retry.Fail(c, teachBackoff) // should another be needed
 	if w.Taught = w.Taught || result.OK(); m.Record.Settings == nil && result.OK() {

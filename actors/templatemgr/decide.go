@@ -8,13 +8,15 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // decision is the wait between a change of the files and its delivery. It is void
 // once the run that it is for has ended, or has seen other files.
 type decision struct {
 	Run   int
-	Seen  []messages.Rev
+	Seen  []effect.Rev
 	At    messages.Time
 	Splay time.Duration
 	Made  bool
@@ -22,7 +24,7 @@ type decision struct {
 
 // decide returns what the running task must be told, once the splay has passed.
 // What changes until the task acts joins the same decision.
-func (m *manager) decide(c *loop.Context) *messages.Change {
+func (m *manager) decide(c *loop.Context) *peer.Change {
 	order, specs := m.Order, m.scope(c).Task.Templates
 	var changed []int
 	var splay time.Duration
@@ -60,9 +62,9 @@ func (m *manager) moreToCome(c *loop.Context) bool {
 	return busy && !c.Passed(latest)
 }
 
-func (m *manager) change(c *loop.Context, changed []int) *messages.Change {
+func (m *manager) change(c *loop.Context, changed []int) *peer.Change {
 	scope := m.scope(c)
-	change := &messages.Change{Run: m.Order.Running, Seen: m.Order.Seen, Files: m.revs()}
+	change := &peer.Change{Run: m.Order.Running, Seen: m.Order.Seen, Files: m.revs()}
 	change.Partial = slices.Clone(change.Files)
 	var causes, files []string
 	for _, i := range changed {

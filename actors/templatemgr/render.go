@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // gather is how long a task that has several watches waits after one has moved,
@@ -72,7 +73,7 @@ func (m *manager) ready() bool {
 
 // gathered is when the changes that have begun to arrive are taken to be all in.
 func (m *manager) gathered() (at messages.Time) {
-	var first messages.DepID
+	var first effect.DepID
 	several := false
 	for _, t := range m.Templates {
 		for _, read := range t.Reads {
@@ -112,7 +113,7 @@ func (t *template) waitEnds(spec messages.Template) messages.Time {
 func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 	env := scope.Env()
 	names := scope.Lookup(env)
-	effect := scope.Render(env)
+	eff := scope.Render(env)
 	for _, i := range due {
 		t, spec, have := &m.Templates[i], scope.Task.Templates[i], m.Record.Files[i].File
 		spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
@@ -120,26 +121,26 @@ func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
 			have.Inputs = ""
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
-		request := messages.RenderTemplate{Template: spec, Have: have}
+		request := effect.RenderTemplate{Template: spec, Have: have}
 		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.Anew {
-			request.Write = messages.WriteIfLost
+			request.Write = effect.WriteIfLost
 		}
-		effect.Templates = append(effect.Templates, request)
+		eff.Templates = append(eff.Templates, request)
 		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.expecting(t), Token: m.Order.Token})
 	}
 	m.News = false
-	c.Do(renderSlot, effect)
+	c.Do(renderSlot, eff)
 }
 
-func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
+func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 	asked := m.Rendering
 	m.Rendering = nil
 	for n, r := range asked {
-		t, outcome := &m.Templates[r.Index], messages.RenderedTemplate{}
+		t, outcome := &m.Templates[r.Index], effect.RenderedTemplate{}
 		if result.OK() {
 			outcome = result.Templates[n]
 		} else {
-			outcome.Fault = messages.Fault{Kind: messages.Failed, Text: result.Text}
+			outcome.Fault = effect.Fault{Kind: effect.Failed, Text: result.Text}
 		}
 		before := m.Record.Files[r.Index].Rev
 		m.noteFile(r, outcome)
@@ -150,14 +151,14 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 			m.refreshReaders(c, r.Index)
 		}
 		switch t.Fault = outcome.Fault; {
-		case !t.Fault.OK() && t.Fault.Kind != messages.Fatal:
+		case !t.Fault.OK() && t.Fault.Kind != effect.Fatal:
 			t.Force = true
 			t.Retry.Fail(c, renderBackoff)
 		default:
-			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
+			again := slices.EqualFunc(t.Reads, outcome.Reads, func(a, b effect.Read) bool { return a.ID == b.ID && a.Rev == b.Rev })
 			t.Complete, t.Token = outcome.File.Rev != "" || outcome.Withheld != "", r.Token
 			t.Force = t.Force || outcome.Withheld != "" && !m.keepsFile(r.Index) // the turn came meanwhile
-			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b messages.Read) bool { return a.ID == b.ID })
+			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b effect.Read) bool { return a.ID == b.ID })
 			// If the world and the watches go on disagreeing, rendering at once would spin.
 			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {
 				t.Retry.Fail(c, renderBackoff)
@@ -168,7 +169,7 @@ func (m *manager) onRendered(c *loop.Context, result messages.Rendered) {
 	}
 }
 
-func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
+func (m *manager) noteFile(r rendering, outcome effect.RenderedTemplate) {
 	t, f := &m.Templates[r.Index], &m.Record.Files[r.Index]
 	if outcome.File.Rev == "" {
 		f.Doubtful, f.Withheld = f.Doubtful && !outcome.Intact, cmp.Or(outcome.Withheld, f.Withheld)
@@ -186,7 +187,7 @@ func (m *manager) noteFile(r rendering, outcome messages.RenderedTemplate) {
 
 // whatChanged falls back on all that a template reads, for a change that nobody
 // watched because the agent was away.
-func whatChanged(seen []string, reads []messages.Read) string {
+func whatChanged(seen []string, reads []effect.Read) string {
 	if len(seen) > 0 || len(reads) == 0 {
 		return few(seen) + " changed"
 	}
@@ -203,7 +204,7 @@ func whatChanged(seen []string, reads []messages.Read) string {
 func (m *manager) refreshReaders(c *loop.Context, changed int) {
 	for i, spec := range m.scope(c).Task.Templates {
 		t := &m.Templates[i]
-		local := slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.Source == messages.FromNode })
+		local := slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Source == effect.FromNode })
 		t.Force = t.Force || local && i != changed && spec.WaitMin == 0 && m.Starting == 0
 	}
 }
@@ -212,7 +213,7 @@ func (m *manager) refreshReaders(c *loop.Context, changed int) {
 func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 	for i := range m.Templates {
 		why := m.obstacle(&m.Templates[i])
-		if fault := m.Templates[i].Fault; fault.Kind == messages.Fatal && m.withholds(i) {
+		if fault := m.Templates[i].Fault; fault.Kind == effect.Fatal && m.withholds(i) {
 			stale = cmp.Or(stale, fault.Text)
 		}
 		if why == "" {
@@ -231,7 +232,7 @@ func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 // unwritable says why a file could not be written at the last attempt.
 func (m *manager) unwritable(c *loop.Context) string {
 	for i, t := range m.Templates {
-		if !t.Fault.OK() && t.Fault.Kind != messages.Fatal {
+		if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
 			return fmt.Sprintf("template %s cannot be rendered: %s", m.destination(c, i), t.Fault.Text)
 		}
 	}
@@ -240,12 +241,12 @@ func (m *manager) unwritable(c *loop.Context) string {
 
 // obstacle prefers a fault to missing data: without an answer, nothing is known to be missing.
 func (m *manager) obstacle(t *template) string {
-	if !t.Fault.OK() && t.Fault.Kind != messages.Fatal {
+	if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
 		return "cannot be rendered: " + t.Fault.Text
 	}
 	missing := map[string]bool{}
 	for _, read := range t.Reads {
-		if fault := m.answer(read).Fault; !fault.OK() && fault.Kind != messages.NotFound {
+		if fault := m.answer(read).Fault; !fault.OK() && fault.Kind != effect.NotFound {
 			return fmt.Sprintf("cannot read %s: %s", read.Label, fault.Text)
 		}
 		if answer := m.answer(read); read.Absent && (answer.Rev == "" || answer.Rev == read.Rev) {

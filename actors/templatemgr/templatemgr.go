@@ -16,6 +16,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes template managers. A task has at most one, with no name.
@@ -32,12 +34,12 @@ type record struct {
 	Boot  string // the boot in which the files were last known to be there
 	Files []file
 	// Settings are those that a task which has failed last ran with.
-	Settings []messages.Read `json:",omitempty"`
+	Settings []effect.Read `json:",omitempty"`
 }
 
 // file is the last complete render of a template.
 type file struct {
-	messages.File
+	effect.File
 	Text  string // a hash of the template that it came from
 	Cause string // what made it differ from the one before
 	// Edited is set from a change of the text until the task has seen its render.
@@ -45,7 +47,7 @@ type file struct {
 	// Doubtful is set after a reboot, which may have taken the file with it.
 	Doubtful bool
 	// Withheld names a newer render, or a failure to render, that waits for the task's turn.
-	Withheld messages.Rev `json:",omitempty"`
+	Withheld effect.Rev `json:",omitempty"`
 
 	// Leases are the credentials in the newest render. UseBy is when the first of those
 	// that they have replaced is about to expire, for as long as the task may have it.
@@ -56,25 +58,25 @@ type file struct {
 // template is how one template stands in this incarnation.
 type template struct {
 	Text  string // a hash of its spec
-	Reads []messages.Read
+	Reads []effect.Read
 	// Complete says that the last render made a file, and Watched that all its reads
 	// were being watched by then.
 	Complete, Watched bool
 	// Force renders it whatever its data says. Anew also ignores the last render.
 	Force, Anew bool
-	Fault       messages.Fault
+	Fault       effect.Fault
 	Retry       loop.Retry
 
 	// ChangedAt and LatestAt are the first and the last change since the last render.
 	ChangedAt, LatestAt messages.Time
 	Changed             []string // labels of what they were changes of
 
-	Token messages.Rev // that the last render was made with
+	Token effect.Rev // that the last render was made with
 	// Expiring says that its file's UseBy has passed.
 	Expiring bool
 	// Tried is what went into TriedRev, the last file that a run has had.
-	Tried    []messages.Read
-	TriedRev messages.Rev
+	Tried    []effect.Read
+	TriedRev effect.Rev
 }
 
 // rendering is a template in the render that is in flight.
@@ -82,15 +84,15 @@ type rendering struct {
 	Index   int
 	Text    string
 	Watched bool
-	Token   messages.Rev
+	Token   effect.Rev
 }
 
 type manager struct {
 	Record    record
-	Order     messages.TemplateOrder
+	Order     peer.TemplateOrder
 	Templates []template
-	Answers   map[messages.Source]map[messages.DepID]messages.Answer
-	Local     map[messages.DepID]*localWatch
+	Answers   map[effect.Source]map[effect.DepID]peer.Answer
+	Local     map[effect.DepID]*localWatch
 
 	Rendering []rendering
 	News      bool // a watch has moved since that render was asked for
@@ -109,17 +111,17 @@ type manager struct {
 	SecretChanges int
 }
 
-func (m *manager) Receive(c *loop.Context, msg messages.Message) {
+func (m *manager) Receive(c *loop.Context, msg peer.Message) {
 	switch msg := msg.(type) {
-	case messages.Started:
+	case peer.Started:
 		m.recover(c)
-	case messages.TemplateOrder:
+	case peer.TemplateOrder:
 		m.onOrder(c, msg)
-	case messages.DataState:
+	case peer.DataState:
 		m.onAnswers(c, msg.Source, msg.Answers)
-	case messages.Fetched:
+	case effect.Fetched:
 		m.onFetched(c, msg)
-	case messages.Rendered:
+	case effect.Rendered:
 		if slot, _ := c.Slot(); slot == teachSlot {
 			m.onTaught(c, msg)
 		} else {
@@ -129,8 +131,8 @@ func (m *manager) Receive(c *loop.Context, msg messages.Message) {
 }
 
 func (m *manager) recover(c *loop.Context) {
-	m.Answers = map[messages.Source]map[messages.DepID]messages.Answer{}
-	m.Local = map[messages.DepID]*localWatch{}
+	m.Answers = map[effect.Source]map[effect.DepID]peer.Answer{}
+	m.Local = map[effect.DepID]*localWatch{}
 	loop.Load(c, "files", &m.Record)
 	if boot := c.Node().BootID; m.Record.Boot != boot {
 		m.Record.Boot = boot
@@ -140,7 +142,7 @@ func (m *manager) recover(c *loop.Context) {
 	}
 }
 
-func (m *manager) onOrder(c *loop.Context, order messages.TemplateOrder) {
+func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	old := m.Order
 	m.Order = order
 	scope := m.scope(c)
@@ -189,7 +191,7 @@ func (m *manager) Settle(c *loop.Context) {
 	if m.Templates == nil {
 		return
 	}
-	var report messages.TemplateReport
+	var report peer.TemplateReport
 	m.followAddresses(c)
 	m.conclude(c)
 	if m.Order.Active && m.Failure == "" {
@@ -238,37 +240,37 @@ func (m *manager) present(i int) bool {
 	return f.Rev != "" && !f.Doubtful
 }
 
-func (m *manager) revs() []messages.Rev {
-	revs := make([]messages.Rev, len(m.Record.Files))
+func (m *manager) revs() []effect.Rev {
+	revs := make([]effect.Rev, len(m.Record.Files))
 	for i, f := range m.Record.Files {
 		revs[i] = f.Rev
 	}
 	return revs
 }
 
-func (m *manager) answer(read messages.Read) messages.Answer {
+func (m *manager) answer(read effect.Read) peer.Answer {
 	return m.Answers[read.Source][read.ID]
 }
 
 // outdated reports whether a watch has other data than the template last read.
 func (m *manager) outdated(t *template) bool {
-	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+	return slices.ContainsFunc(t.Reads, func(read effect.Read) bool {
 		answer := m.answer(read)
 		// NotFound: the world has lost the request, and only a render can teach it.
-		return answer.Rev != "" && answer.Rev != read.Rev || answer.Fault.Kind == messages.NotFound
+		return answer.Rev != "" && answer.Rev != read.Rev || answer.Fault.Kind == effect.NotFound
 	})
 }
 
 // expecting reports whether a watch of the template has yet to say anything.
 func (m *manager) expecting(t *template) bool {
-	return slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return m.answer(read) == messages.Answer{} })
+	return slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return m.answer(read) == peer.Answer{} })
 }
 
 // catchingUp reports whether the last render is not yet the template's last word.
 // The world may hold an old answer that nobody was watching, so a render counts
 // only once the watches agree with it, or if they were running when it was made.
 func (m *manager) catchingUp(t *template) bool {
-	return t.Retry.Failures == 0 && slices.ContainsFunc(t.Reads, func(read messages.Read) bool {
+	return t.Retry.Failures == 0 && slices.ContainsFunc(t.Reads, func(read effect.Read) bool {
 		answer := m.answer(read)
 		return answer.Fault.OK() && (read.Rev == "" || answer.Rev == "" || answer.Rev != read.Rev && !t.Watched)
 	})
@@ -276,7 +278,7 @@ func (m *manager) catchingUp(t *template) bool {
 
 // agreed reports whether every watch has the very data that the template last read.
 func (m *manager) agreed(t *template) bool {
-	return !slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.Rev != "" && m.answer(read).Rev != read.Rev })
+	return !slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Rev != "" && m.answer(read).Rev != read.Rev })
 }
 
 // conclude draws what follows from renders that the watches have borne out: a
@@ -285,9 +287,9 @@ func (m *manager) conclude(c *loop.Context) {
 	for i, spec := range m.scope(c).Task.Templates {
 		switch t := &m.Templates[i]; {
 		case t.Force || c.Busy(renderSlot):
-		case t.Fault.Kind == messages.Fatal && m.agreed(t) && m.keepsFile(i) && m.present(i):
+		case t.Fault.Kind == effect.Fatal && m.agreed(t) && m.keepsFile(i) && m.present(i):
 			m.Record.Files[i].Withheld = fingerprint(t.Reads)
-		case t.Fault.Kind == messages.Fatal && m.agreed(t):
+		case t.Fault.Kind == effect.Fatal && m.agreed(t):
 			t.Tried = t.Reads
 			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
 		case spec.Once && t.Complete && (t.Watched || m.agreed(t)):

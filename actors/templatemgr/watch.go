@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const localWait = 5 * time.Minute
@@ -23,7 +24,7 @@ type localWatch struct {
 
 // subscribe watches exactly what the last renders read.
 func (m *manager) subscribe(c *loop.Context) {
-	deps := map[messages.Source][]messages.Dep{}
+	deps := map[effect.Source][]effect.Dep{}
 	for _, t := range m.Templates {
 		for _, read := range t.Reads {
 			if m.Failure == "" {
@@ -36,25 +37,25 @@ func (m *manager) subscribe(c *loop.Context) {
 			deps[read.Source] = append(deps[read.Source], read.Dep)
 		}
 	}
-	distinct := func(source messages.Source) []messages.Dep {
-		slices.SortFunc(deps[source], func(a, b messages.Dep) int { return cmp.Compare(a.ID, b.ID) })
-		return slices.CompactFunc(deps[source], func(a, b messages.Dep) bool { return a.ID == b.ID })
+	distinct := func(source effect.Source) []effect.Dep {
+		slices.SortFunc(deps[source], func(a, b effect.Dep) int { return cmp.Compare(a.ID, b.ID) })
+		return slices.CompactFunc(deps[source], func(a, b effect.Dep) bool { return a.ID == b.ID })
 	}
-	c.Declare(messages.ConsulAddr, messages.WantData{Deps: distinct(messages.FromConsul), Running: m.Order.Running != 0})
+	c.Declare(peer.ConsulAddr, peer.WantData{Deps: distinct(effect.FromConsul), Running: m.Order.Running != 0})
 	if m.scope(c).Task.Vault != nil {
-		c.Declare(messages.VaultAddr, messages.WantData{Deps: distinct(messages.FromVault)})
+		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault)})
 	}
-	if local := distinct(messages.FromNode); len(local)+len(m.Local) > 0 {
+	if local := distinct(effect.FromNode); len(local)+len(m.Local) > 0 {
 		m.watchLocal(c, local)
 	}
 }
 
-func (m *manager) watchLocal(c *loop.Context, deps []messages.Dep) {
+func (m *manager) watchLocal(c *loop.Context, deps []effect.Dep) {
 	for _, id := range slices.Sorted(maps.Keys(m.Local)) {
-		if _, wanted := slices.BinarySearchFunc(deps, id, func(d messages.Dep, id messages.DepID) int { return cmp.Compare(d.ID, id) }); !wanted {
+		if _, wanted := slices.BinarySearchFunc(deps, id, func(d effect.Dep, id effect.DepID) int { return cmp.Compare(d.ID, id) }); !wanted {
 			c.Cancel(fetchSlot.For(string(id)))
 			delete(m.Local, id)
-			delete(m.Answers[messages.FromNode], id)
+			delete(m.Answers[effect.FromNode], id)
 		}
 	}
 	for _, dep := range deps {
@@ -62,34 +63,34 @@ func (m *manager) watchLocal(c *loop.Context, deps []messages.Dep) {
 			m.Local[dep.ID] = new(localWatch)
 		}
 		if w, slot := m.Local[dep.ID], fetchSlot.For(string(dep.ID)); w.Retry.Due(c, slot) {
-			c.Do(slot, messages.Fetch{Dep: dep.ID, Index: w.Index, Wait: localWait})
+			c.Do(slot, effect.Fetch{Dep: dep.ID, Index: w.Index, Wait: localWait})
 		}
 	}
 }
 
-func (m *manager) onFetched(c *loop.Context, result messages.Fetched) {
+func (m *manager) onFetched(c *loop.Context, result effect.Fetched) {
 	_, key := c.Slot()
-	id := messages.DepID(key)
-	w, answers := m.Local[id], map[messages.DepID]messages.Answer{}
-	maps.Copy(answers, m.Answers[messages.FromNode])
+	id := effect.DepID(key)
+	w, answers := m.Local[id], map[effect.DepID]peer.Answer{}
+	maps.Copy(answers, m.Answers[effect.FromNode])
 	answers[id] = answers[id].After(result)
 	if w.Index = result.Index; result.OK() {
 		w.Retry = loop.Retry{At: w.Pace.Next(c.Now())}
 	} else {
 		w.Retry.Fail(c, localBackoff)
 	}
-	m.onAnswers(c, messages.FromNode, answers)
+	m.onAnswers(c, effect.FromNode, answers)
 }
 
 // onAnswers notes which templates the new answers touch, for wait and for the record.
-func (m *manager) onAnswers(c *loop.Context, source messages.Source, answers map[messages.DepID]messages.Answer) {
+func (m *manager) onAnswers(c *loop.Context, source effect.Source, answers map[effect.DepID]peer.Answer) {
 	old := m.Answers[source]
 	m.Answers[source], m.News = answers, true
 	for i := range m.Templates {
 		t := &m.Templates[i]
 		for _, read := range t.Reads {
 			answer := answers[read.ID]
-			if answer.Fault.Kind == messages.Fatal {
+			if answer.Fault.Kind == effect.Fatal {
 				m.Failure = cmp.Or(m.Failure, "template "+m.destination(c, i)+" cannot read "+read.Label+": "+answer.Fault.Text)
 			}
 			if answer.Rev == "" || answer.Rev == old[read.ID].Rev || read.Rev == "" || answer.Rev == read.Rev {
@@ -97,7 +98,7 @@ func (m *manager) onAnswers(c *loop.Context, source messages.Source, answers map
 			}
 			t.ChangedAt, t.LatestAt = cmp.Or(t.ChangedAt, c.Now()), c.Now()
 			t.Changed = appendNew(t.Changed, read.Label)
-			if source == messages.FromVault && read.Setting && answer.UseBy == 0 {
+			if source == effect.FromVault && read.Setting && answer.UseBy == 0 {
 				m.SecretChanges++
 			}
 		}

@@ -10,16 +10,17 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // withholds reports whether a template has a newer outcome than its file, which a turn would bring.
 func (m *manager) withholds(i int) bool {
 	t := &m.Templates[i]
-	return m.Record.Files[i].Withheld != "" && (t.Complete && t.Fault.OK() || t.Fault.Kind == messages.Fatal)
+	return m.Record.Files[i].Withheld != "" && (t.Complete && t.Fault.OK() || t.Fault.Kind == effect.Fatal)
 }
 
 // withheld names all that waits for the task's turn, and gives its largest splay.
-func (m *manager) withheld(c *loop.Context) (all messages.Rev, splay time.Duration) {
+func (m *manager) withheld(c *loop.Context) (all effect.Rev, splay time.Duration) {
 	for i, spec := range m.scope(c).Task.Templates {
 		if m.withholds(i) {
 			all, splay = all+m.Record.Files[i].Withheld, max(splay, spec.Splay)
@@ -29,18 +30,18 @@ func (m *manager) withheld(c *loop.Context) (all messages.Rev, splay time.Durati
 }
 
 // fingerprint stands for the inputs of a render that has failed.
-func fingerprint(reads []messages.Read) messages.Rev {
+func fingerprint(reads []effect.Read) effect.Rev {
 	sum := sha256.New()
 	for _, read := range reads {
 		sum.Write([]byte(read.Rev))
 	}
-	return messages.Rev(hex.EncodeToString(sum.Sum(nil)[:8]))
+	return effect.Rev(hex.EncodeToString(sum.Sum(nil)[:8]))
 }
 
 // lease is a credential that a render holds.
 type lease struct {
-	Dep   messages.DepID
-	Rev   messages.Rev
+	Dep   effect.DepID
+	Rev   effect.Rev
 	UseBy messages.Time
 }
 
@@ -72,7 +73,7 @@ func (m *manager) unseen(i int) bool {
 func (m *manager) keepsFile(i int) bool { return m.Order.Withhold && !m.Templates[i].Expiring }
 
 // tokenDep stands for the task's Vault token among the leases of a template that may print it.
-const tokenDep messages.DepID = "token"
+const tokenDep effect.DepID = "token"
 
 // trackLeases follows the renewals of the credentials in a template's newest render.
 // One that a render no longer holds is not renewed again, so its end is known.
@@ -92,7 +93,7 @@ func (m *manager) trackLeases(i int, spec messages.Template) {
 		for _, read := range t.Reads {
 			switch answer := m.answer(read); {
 			case answer.UseBy == 0 || answer.Rev != read.Rev:
-			case read.Source == messages.FromVault: // it ends with the token that read it
+			case read.Source == effect.FromVault: // it ends with the token that read it
 				renew(lease{read.ID, read.Rev, earliest(answer.UseBy, m.Order.TokenUseBy)})
 			default:
 				renew(lease{read.ID, read.Rev, answer.UseBy})
@@ -101,7 +102,7 @@ func (m *manager) trackLeases(i int, spec messages.Template) {
 	}
 	f.Leases = slices.DeleteFunc(f.Leases, func(l lease) bool {
 		held := !t.Complete || l.Dep == tokenDep && l.Rev == t.Token ||
-			slices.ContainsFunc(t.Reads, func(read messages.Read) bool { return read.ID == l.Dep && read.Rev == l.Rev })
+			slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.ID == l.Dep && read.Rev == l.Rev })
 		if !held {
 			f.UseBy = earliest(f.UseBy, l.UseBy)
 		}

@@ -3,6 +3,7 @@ package vault
 import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const ownSlot loop.Slot = "own"
@@ -15,12 +16,12 @@ type ownToken struct {
 
 func (o *ownToken) renew(c *loop.Context) {
 	if c.Node().VaultToken && !o.Done && o.Retry.Due(c, ownSlot) {
-		c.Do(ownSlot, messages.RenewToken{})
+		c.Do(ownSlot, effect.RenewToken{})
 	}
 }
 
-func (o *ownToken) onRenewed(c *loop.Context, m messages.TokenIssued) {
-	if m.Passing() {
+func (o *ownToken) onRenewed(c *loop.Context, m effect.TokenIssued) {
+	if m.Temporary() {
 		o.Retry.Fail(c, backoff)
 		return
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const (
@@ -25,16 +27,16 @@ type secretRecord struct {
 // secret is one answer of Vault to one task.
 type secret struct {
 	Record     secretRecord // saved only if leased: any other can be read again without harm
-	Reader     messages.Addr
+	Reader     peer.Addr
 	UnwantedAt messages.Time
-	Answer     messages.Answer
+	Answer     peer.Answer
 	Renewing   bool
 	Retry      loop.Retry
 }
 
-func (v *vault) onWantData(c *loop.Context, from messages.Addr, deps []messages.Dep) {
+func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
 	for _, id := range v.Readers[from] {
-		if !slices.ContainsFunc(deps, func(d messages.Dep) bool { return d.ID == id }) {
+		if !slices.ContainsFunc(deps, func(d effect.Dep) bool { return d.ID == id }) {
 			v.Secrets[id].Reader, v.Secrets[id].UnwantedAt = "", c.Now()
 			v.look(c, secretSlot, string(id))
 		}
@@ -53,7 +55,7 @@ func (v *vault) onWantData(c *loop.Context, from messages.Addr, deps []messages.
 	v.Stirred[from] = true
 }
 
-func (v *vault) tendSecret(c *loop.Context, id messages.DepID) {
+func (v *vault) tendSecret(c *loop.Context, id effect.DepID) {
 	s, slot := v.Secrets[id], secretSlot.For(string(id))
 	if s == nil {
 		return
@@ -64,29 +66,29 @@ func (v *vault) tendSecret(c *loop.Context, id messages.DepID) {
 	case s.Reader == "":
 		delete(v.Secrets, id)
 		c.Delete(recordName(secretSlot, string(id)))
-		c.Notify(messages.Forget{Deps: []messages.DepID{id}})
+		c.Notify(effect.Forget{Deps: []effect.DepID{id}})
 	case due > c.Now():
 		c.At(slot, due)
 	case s.Record.Renew:
 		s.Renewing = true
-		c.Do(slot, messages.RenewLease{Dep: id})
+		c.Do(slot, effect.RenewLease{Dep: id})
 	default:
 		s.Renewing = false
-		c.Do(slot, messages.Fetch{Dep: id})
+		c.Do(slot, effect.Fetch{Dep: id})
 	}
 }
 
-func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched) {
+func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 	s := v.Secrets[id]
 	r := &s.Record
 	switch {
-	case s.Renewing && !m.OK() && !m.Passing(): // the lease is gone, so the secret is read anew
+	case s.Renewing && !m.OK() && !m.Temporary(): // the lease is gone, so the secret is read anew
 		r.Renew, r.EndsAt = false, c.Now()
 		s.Answer.UseBy, v.Stirred[s.Reader] = r.useBy(), true
 		return
 	case !m.OK():
-		if m.Kind == messages.Denied && s.Answer.Fault.Kind != messages.Denied {
-			v.verify(c, messages.Addr(path.Dir(string(s.Reader)))) // the reader's task
+		if m.Kind == effect.Denied && s.Answer.Fault.Kind != effect.Denied {
+			v.verify(c, peer.Addr(path.Dir(string(s.Reader)))) // the reader's task
 		}
 		s.Retry.Fail(c, backoff)
 	case s.Renewing:
@@ -111,12 +113,12 @@ func (v *vault) onFetched(c *loop.Context, id messages.DepID, m messages.Fetched
 	}
 }
 
-func (v *vault) tellReader(c *loop.Context, addr messages.Addr) {
-	answers := map[messages.DepID]messages.Answer{}
+func (v *vault) tellReader(c *loop.Context, addr peer.Addr) {
+	answers := map[effect.DepID]peer.Answer{}
 	for _, id := range v.Readers[addr] {
-		if answer := v.Secrets[id].Answer; answer != (messages.Answer{}) {
+		if answer := v.Secrets[id].Answer; answer != (peer.Answer{}) {
 			answers[id] = answer
 		}
 	}
-	c.Declare(addr, messages.DataState{Source: messages.FromVault, Answers: answers})
+	c.Declare(addr, peer.DataState{Source: effect.FromVault, Answers: answers})
 }

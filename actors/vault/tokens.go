@@ -3,6 +3,8 @@ package vault
 import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // tokenRecord is saved before the token is made, so that the token is revoked even
@@ -14,24 +16,24 @@ type tokenRecord struct {
 
 type token struct {
 	Record   tokenRecord
-	Holder   messages.Addr // empty once it must go
-	Want     messages.WantToken
+	Holder   peer.Addr // empty once it must go
+	Want     peer.WantToken
 	Renewing bool // what the request in flight does
 	// Doubtful is set for a token that is known from a record alone. The world may
 	// have revoked or replaced it while that record could not be written.
 	Doubtful bool
-	Fault    messages.Fault
+	Fault    effect.Fault
 	Retry    loop.Retry
 }
 
-func (v *vault) onWantToken(c *loop.Context, from messages.Addr, m messages.WantToken) {
+func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 	if key, ok := v.Holders[from]; ok {
 		delete(v.Holders, from)
 		v.Tokens[key].Holder, v.Tokens[key].Retry, v.Revoking[key] = "", loop.Retry{}, true
 		v.look(c, tokenSlot, key)
 	}
 	if m.Vault == nil {
-		c.Declare(from, messages.TokenState{})
+		c.Declare(from, peer.TokenState{})
 		return
 	}
 	key := m.Task.String()
@@ -50,7 +52,7 @@ func (v *vault) onWantToken(c *loop.Context, from messages.Addr, m messages.Want
 
 // verify renews a holder's token ahead of its time. That shows whether it has been
 // revoked, and does no harm if it has not.
-func (v *vault) verify(c *loop.Context, holder messages.Addr) {
+func (v *vault) verify(c *loop.Context, holder peer.Addr) {
 	if key, ok := v.Holders[holder]; ok && v.Tokens[key].Record.Term.Renew {
 		term := &v.Tokens[key].Record.Term
 		term.DueAt = min(term.DueAt, c.Now())
@@ -62,7 +64,7 @@ func (t *token) tell(c *loop.Context) {
 	if t.Holder != "" {
 		term := t.Record.Term
 		expired := term.DueAt != 0 && c.Now() >= term.EndsAt && !t.Want.Vault.AllowExpiry
-		c.Declare(t.Holder, messages.TokenState{Rev: term.Rev, UseBy: term.useBy(), Expired: expired, Fault: t.Fault})
+		c.Declare(t.Holder, peer.TokenState{Rev: term.Rev, UseBy: term.useBy(), Expired: expired, Fault: t.Fault})
 	}
 }
 
@@ -76,39 +78,39 @@ func (v *vault) tendToken(c *loop.Context, key string) {
 	case t.Holder == "" && t.Retry.At <= c.Now():
 		r.Term, v.Revoking[key] = term{}, true
 		loop.Save(c, recordName(tokenSlot, key), r)
-		c.DoAfterSave(slot, messages.RevokeToken{Task: r.Task})
+		c.DoAfterSave(slot, effect.RevokeToken{Task: r.Task})
 	case t.Holder == "":
 		c.At(slot, t.Retry.At)
 	case t.Doubtful && t.Retry.At > c.Now():
 		c.At(slot, t.Retry.At)
 	case t.Doubtful: // this asks Vault only if the world has no token
 		t.Renewing = false
-		c.Do(slot, messages.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault})
+		c.Do(slot, effect.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault})
 	case r.Term.Rev != "" && (r.Term.DueAt == 0 || t.Want.Vault.AllowExpiry):
 	case due > c.Now():
 		c.At(slot, due)
 	case r.Term.Renew:
 		t.Renewing = true
-		c.Do(slot, messages.RenewToken{Task: r.Task})
+		c.Do(slot, effect.RenewToken{Task: r.Task})
 	default:
 		t.Renewing = false
 		loop.Save(c, recordName(tokenSlot, key), r)
-		c.DoOnceSaved(slot, messages.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault, Replace: r.Term.Rev})
+		c.DoOnceSaved(slot, effect.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault, Replace: r.Term.Rev})
 	}
 }
 
-func (v *vault) onIssued(c *loop.Context, key string, m messages.TokenIssued) {
+func (v *vault) onIssued(c *loop.Context, key string, m effect.TokenIssued) {
 	t := v.Tokens[key]
 	switch {
 	case m.OK() && t.Doubtful && m.Rev == t.Record.Term.Rev:
-		t.Doubtful, t.Fault, t.Retry = false, messages.Fault{}, loop.Retry{}
+		t.Doubtful, t.Fault, t.Retry = false, effect.Fault{}, loop.Retry{}
 	case m.OK():
 		if t.Doubtful = false; !t.Renewing {
 			t.Record.Term.Rev = m.Rev
 		}
 		t.Record.Term.extend(c, m.Lease, t.Renewing)
-		t.Fault, t.Retry = messages.Fault{}, loop.Retry{}
-	case t.Renewing && !m.Passing(): // it is gone, so it is replaced at once
+		t.Fault, t.Retry = effect.Fault{}, loop.Retry{}
+	case t.Renewing && !m.Temporary(): // it is gone, so it is replaced at once
 		t.Record.Term.Renew, t.Record.Term.EndsAt = false, c.Now()
 	default:
 		if m.Kind != t.Fault.Kind {
@@ -120,7 +122,7 @@ func (v *vault) onIssued(c *loop.Context, key string, m messages.TokenIssued) {
 	t.tell(c)
 }
 
-func (v *vault) onRevoked(c *loop.Context, key string, fault messages.Fault) {
+func (v *vault) onRevoked(c *loop.Context, key string, fault effect.Fault) {
 	switch t := v.Tokens[key]; {
 	case !fault.OK():
 		t.Retry.Fail(c, backoff)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Kind makes the Vault actor.
@@ -30,15 +32,15 @@ var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
 type vault struct {
 	Own     ownToken
 	Tokens  map[string]*token // by task
-	Holders map[messages.Addr]string
-	Secrets map[messages.DepID]*secret
-	Readers map[messages.Addr][]messages.DepID
+	Holders map[peer.Addr]string
+	Secrets map[effect.DepID]*secret
+	Readers map[peer.Addr][]effect.DepID
 
 	// Queue holds the slots to look at. What to ask is decided when their turn comes.
 	Queue    []chore
 	Queued   map[loop.Slot]bool
 	InFlight int
-	Stirred  map[messages.Addr]bool // readers whose state may have changed
+	Stirred  map[peer.Addr]bool // readers whose state may have changed
 	Revoking map[string]bool
 	Trouble  string
 }
@@ -50,7 +52,7 @@ type chore struct {
 
 // term is the life of a token or a secret.
 type term struct {
-	Rev    messages.Rev
+	Rev    effect.Rev
 	DueAt  messages.Time // of its renewal or replacement; 0 is never
 	EndsAt messages.Time
 	Renew  bool
@@ -59,7 +61,7 @@ type term struct {
 
 // extend notes a lease. A renewal that gives much less than the first grant has
 // met the maximum, so the next step is a replacement, in good time.
-func (t *term) extend(c *loop.Context, lease messages.Lease, renewed bool) {
+func (t *term) extend(c *loop.Context, lease effect.Lease, renewed bool) {
 	if !renewed {
 		t.TTL = lease.TTL
 	}
@@ -81,7 +83,7 @@ func (t *term) useBy() messages.Time {
 	if t.DueAt == 0 {
 		return 0
 	}
-	return messages.UseBy(t.EndsAt, t.TTL)
+	return effect.UseBy(t.EndsAt, t.TTL)
 }
 
 // resume makes a saved term due at once if the clock has been set back past its start.
@@ -91,32 +93,32 @@ func (t *term) resume(c *loop.Context) {
 	}
 }
 
-func (v *vault) Receive(c *loop.Context, m messages.Message) {
+func (v *vault) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
-	case messages.Started:
+	case peer.Started:
 		v.recover(c)
-	case messages.Gone:
-		v.onWantToken(c, m.Who, messages.WantToken{})
+	case peer.Gone:
+		v.onWantToken(c, m.Who, peer.WantToken{})
 		v.onWantData(c, m.Who, nil)
-	case messages.WantToken:
+	case peer.WantToken:
 		if c.Watch(c.From()) {
 			v.onWantToken(c, c.From(), m)
 		}
-	case messages.WantData:
+	case peer.WantData:
 		if c.Watch(c.From()) {
 			v.onWantData(c, c.From(), m.Deps)
 		}
-	case messages.TokenIssued:
+	case effect.TokenIssued:
 		if slot, _ := c.Slot(); slot == ownSlot {
 			v.Own.onRenewed(c, m)
 		} else {
 			v.onIssued(c, v.landed(c, m.Fault), m)
 		}
-	case messages.Done:
+	case effect.Done:
 		v.onRevoked(c, v.landed(c, m.Fault), m.Fault)
-	case messages.Fetched:
-		v.onFetched(c, messages.DepID(v.landed(c, m.Fault)), m)
-	case messages.Timer:
+	case effect.Fetched:
+		v.onFetched(c, effect.DepID(v.landed(c, m.Fault)), m)
+	case peer.Timer:
 		slot, key := c.Slot()
 		v.look(c, slot, key)
 	}
@@ -124,9 +126,9 @@ func (v *vault) Receive(c *loop.Context, m messages.Message) {
 
 func (v *vault) recover(c *loop.Context) {
 	*v = vault{
-		Tokens: map[string]*token{}, Holders: map[messages.Addr]string{},
-		Secrets: map[messages.DepID]*secret{}, Readers: map[messages.Addr][]messages.DepID{},
-		Queued: map[loop.Slot]bool{}, Stirred: map[messages.Addr]bool{}, Revoking: map[string]bool{},
+		Tokens: map[string]*token{}, Holders: map[peer.Addr]string{},
+		Secrets: map[effect.DepID]*secret{}, Readers: map[peer.Addr][]effect.DepID{},
+		Queued: map[loop.Slot]bool{}, Stirred: map[peer.Addr]bool{}, Revoking: map[string]bool{},
 	}
 	for _, key := range c.Records(recordName(tokenSlot, "")) {
 		v.Tokens[key] = new(token)
@@ -139,8 +141,8 @@ func (v *vault) recover(c *loop.Context) {
 		s := &secret{UnwantedAt: c.Now()}
 		loop.Load(c, recordName(secretSlot, key), &s.Record)
 		s.Record.resume(c)
-		s.Answer = messages.Answer{Rev: s.Record.Rev, UseBy: s.Record.useBy()}
-		v.Secrets[messages.DepID(key)] = s
+		s.Answer = peer.Answer{Rev: s.Record.Rev, UseBy: s.Record.useBy()}
+		v.Secrets[effect.DepID(key)] = s
 		v.look(c, secretSlot, key)
 	}
 }
@@ -157,10 +159,10 @@ func (v *vault) look(c *loop.Context, slot loop.Slot, key string) {
 }
 
 // landed counts a result in, queues its subject again, and returns its key.
-func (v *vault) landed(c *loop.Context, fault messages.Fault) string {
+func (v *vault) landed(c *loop.Context, fault effect.Fault) string {
 	slot, key := c.Slot()
 	v.InFlight--
-	if !fault.Passing() {
+	if !fault.Temporary() {
 		v.Trouble = ""
 	} else if v.Trouble == "" {
 		v.Trouble = fault.Text
@@ -179,7 +181,7 @@ func (v *vault) Settle(c *loop.Context) {
 		if next.Slot == tokenSlot {
 			v.tendToken(c, next.Key)
 		} else {
-			v.tendSecret(c, messages.DepID(next.Key))
+			v.tendSecret(c, effect.DepID(next.Key))
 		}
 		if c.Doing(slot) {
 			v.InFlight++

@@ -11,7 +11,7 @@ import (
 
 	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/test/testenv"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func balancer(id string) operator.Spec {
@@ -35,7 +35,7 @@ func promptly(t *testing.T, what string, steps func()) {
 	t.Helper()
 	began := time.Now()
 	steps()
-	if took := time.Since(began); took > messages.CatalogPatience*2/3 {
+	if took := time.Since(began); took > effect.CatalogPatience*2/3 {
 		t.Errorf("%s took %v", what, took)
 	}
 }

@@ -8,7 +8,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // effects runs effects side by side, and those of one lane in order. A lane has a
@@ -16,7 +17,7 @@ import (
 type effects struct {
 	d       *Dispatcher
 	ctx     context.Context // ends when the loop does
-	gates   *gates
+	pools   *pools
 	workers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -26,29 +27,29 @@ type effects struct {
 
 type attempt struct {
 	output loop.Output
-	effect messages.Effect
-	lane   string
+	effect effect.Effect
+	route  effect.Route
 	ctx    context.Context
 	abort  context.CancelFunc
 }
 
 func newEffects(ctx context.Context, d *Dispatcher) *effects {
-	return &effects{d: d, ctx: ctx, gates: newGates(), pending: map[uint64]*attempt{}, lanes: map[string][]*attempt{}}
+	return &effects{d: d, ctx: ctx, pools: newPools(), pending: map[uint64]*attempt{}, lanes: map[string][]*attempt{}}
 }
 
-func (e *effects) start(output loop.Output, effect messages.Effect) {
-	a := &attempt{output: output, effect: effect, lane: effect.Lane()}
+func (e *effects) start(output loop.Output, eff effect.Effect) {
+	a := &attempt{output: output, effect: eff, route: eff.Route()}
 	a.ctx, a.abort = context.WithCancel(e.ctx)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.pending[output.Request] = a
-	if a.lane != "" {
-		if waiting, busy := e.lanes[a.lane]; busy {
-			e.lanes[a.lane] = append(waiting, a)
+	if a.route.Lane != "" {
+		if waiting, busy := e.lanes[a.route.Lane]; busy {
+			e.lanes[a.route.Lane] = append(waiting, a)
 			return
 		}
-		e.lanes[a.lane] = nil
+		e.lanes[a.route.Lane] = nil
 	}
 	e.workers.Go(func() {
 		for ; a != nil; a = e.finish(a) {
@@ -63,13 +64,13 @@ func (e *effects) finish(a *attempt) (next *attempt) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.pending, a.output.Request)
-	waiting := e.lanes[a.lane]
+	waiting := e.lanes[a.route.Lane]
 	if len(waiting) == 0 {
-		delete(e.lanes, a.lane)
+		delete(e.lanes, a.route.Lane)
 		return nil
 	}
 	next, waiting[0] = waiting[0], nil
-	e.lanes[a.lane] = waiting[1:]
+	e.lanes[a.route.Lane] = waiting[1:]
 	return next
 }
 
@@ -102,37 +103,48 @@ func (e *effects) wait(ctx context.Context) error {
 }
 
 func (e *effects) run(a *attempt) {
-	var result messages.Result
-	if e.gates.pass(a.ctx, a.effect, func() { result = e.handle(a) }) {
-		e.answer(a, redact(result, e.d.config.Redact))
+	var result effect.Result
+	if e.pools.run(a.ctx, a.effect, a.route.Pool, func() { result = e.handle(a) }) {
+		e.answer(a, result)
 	}
 }
 
 // answer drops what comes of an aborted attempt: nobody waits for it, and its
 // fault would only describe the abort.
-func (e *effects) answer(a *attempt, m messages.Message) {
+func (e *effects) answer(a *attempt, m peer.Message) {
 	_ = e.d.send(a.ctx, queued{input: a.output.Answer(0, m)})
 }
 
-func (e *effects) handle(a *attempt) (result messages.Result) {
+func (e *effects) handle(a *attempt) (result effect.Result) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			reason := e.d.logPanic(codec.Name(a.effect), fmt.Sprint(cause), debug.Stack())
-			result = messages.Failure(a.effect, messages.Fault{Kind: messages.Failed, Text: "internal error: " + reason})
+			result = a.effect.Fail(effect.Fault{Kind: effect.Failed, Text: "internal error: " + reason})
 		}
 	}()
-	if commit, ok := a.effect.(messages.Commit); ok {
+	// The parts of the world redact too. This is the last check before the journal.
+	redact := func(text string) string {
+		if task := a.route.Quotes; task.Alloc != "" && e.d.config.RedactTask != nil {
+			text = e.d.config.RedactTask(task, text)
+		}
+		return e.d.config.Redact(text)
+	}
+	result = e.carryOut(a, func(text string) { e.answer(a, effect.Progress{Text: redact(text)}) })
+	return a.effect.Redact(result, redact)
+}
+
+func (e *effects) carryOut(a *attempt, progress func(string)) effect.Result {
+	if commit, ok := a.effect.(effect.Commit); ok {
 		e.d.commits.Add(1)
 		if err := e.d.config.Commit(commit.Records); err != nil {
-			return messages.Failure(commit, messages.Fault{Kind: messages.Failed, Text: err.Error()})
+			return commit.Fail(effect.Fault{Kind: effect.Failed, Text: err.Error()})
 		}
-		return messages.Done{}
+		return effect.Done{}
 	}
-	progress := func(text string) { e.answer(a, messages.Progress{Text: e.d.config.Redact(text)}) }
 	for _, world := range e.d.config.Worlds {
 		if result, ok := world.Handle(a.ctx, a.effect, progress); ok && result != nil {
 			return result
 		}
 	}
-	return messages.Failure(a.effect, messages.Fault{Kind: messages.Fatal, Text: "this node cannot carry out " + codec.Name(a.effect)})
+	return a.effect.Fail(effect.Fault{Kind: effect.Fatal, Text: "this node cannot carry out " + codec.Name(a.effect)})
 }

@@ -7,10 +7,14 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 var (
@@ -22,9 +26,37 @@ var (
 		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
 	}.DecMode())
 
-	inputs  = byName(messages.Inputs())
-	outputs = byName(messages.Outputs())
+	inputs  = byName(Inputs())
+	outputs = byName(Outputs())
 )
+
+// Inputs returns one value of every type that can enter the loop or pass between two actors.
+func Inputs() []peer.Message {
+	all := append(peer.All(), effect.Progress{})
+	for _, c := range command.All() {
+		all = append(all, c)
+	}
+	for _, e := range effect.All() {
+		result := e.Fail(effect.Fault{})
+		if !slices.ContainsFunc(all, func(m peer.Message) bool { return Name(m) == Name(result) }) {
+			all = append(all, result)
+		}
+	}
+	return all
+}
+
+// Outputs returns one value of every type that can leave the loop.
+func Outputs() []effect.Output {
+	all := []effect.Output{
+		command.Reply{}, effect.Cancel{}, effect.Forget{}, messages.Event{}, messages.Removed{},
+		messages.JobStatus{}, messages.AllocStatus{}, messages.TaskStatus{}, messages.ServicesStatus{},
+		messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{},
+	}
+	for _, e := range effect.All() {
+		all = append(all, e)
+	}
+	return all
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -60,10 +92,10 @@ type Box struct {
 func Pack[T any](v T) Box { return Box{Type: Name(v), Body: Marshal(v)} }
 
 // Message opens a box that holds a message.
-func (b Box) Message() (messages.Message, error) { return open[messages.Message](b, inputs) }
+func (b Box) Message() (peer.Message, error) { return open[peer.Message](b, inputs) }
 
 // Output opens a box that holds an effect or a notice.
-func (b Box) Output() (messages.Output, error) { return open[messages.Output](b, outputs) }
+func (b Box) Output() (effect.Output, error) { return open[effect.Output](b, outputs) }
 
 func open[T any](b Box, types map[string]reflect.Type) (value T, err error) {
 	typ, ok := types[b.Type]

@@ -67,19 +67,21 @@ func roundTrips[T any](t *testing.T, values []T, open func(codec.Box) (T, error)
 }
 
 func TestEveryMessageSurvivesItsRoundTrip(t *testing.T) {
-	roundTrips(t, messages.Inputs(), codec.Box.Message)
-	roundTrips(t, messages.Outputs(), codec.Box.Output)
+	roundTrips(t, codec.Inputs(), codec.Box.Message)
+	roundTrips(t, codec.Outputs(), codec.Box.Output)
 }
 
 func TestEveryMessageTypeIsListed(t *testing.T) {
 	listed := map[string]bool{"ForJob": true}
-	for _, m := range messages.Inputs() {
+	for _, m := range codec.Inputs() {
 		listed[codec.Name(m)] = true
 	}
-	for _, o := range messages.Outputs() {
+	for _, o := range codec.Outputs() {
 		listed[codec.Name(o)] = true
 	}
 	files, _ := filepath.Glob("../../../messages/*.go")
+	wiring, _ := filepath.Glob("../../../messages/*/*.go")
+	files = append(files, wiring...)
 	found := 0
 	for _, name := range files {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
@@ -89,7 +91,7 @@ func TestEveryMessageTypeIsListed(t *testing.T) {
 		for n := range ast.Preorder(file) {
 			if spec, ok := n.(*ast.TypeSpec); ok && marked(spec) {
 				if found++; !listed[spec.Name.Name] {
-					t.Errorf("%s is in neither messages.Inputs nor messages.Outputs", spec.Name)
+					t.Errorf("%s is in neither Inputs nor Outputs: add it to the list at the top of its file, or to All", spec.Name)
 				}
 			}
 		}
@@ -104,8 +106,12 @@ func marked(spec *ast.TypeSpec) bool {
 	if !ok || len(s.Fields.List) == 0 || s.Fields.List[0].Names != nil {
 		return false
 	}
-	id, ok := s.Fields.List[0].Type.(*ast.Ident)
-	return ok && slices.Contains([]string{"message", "effect", "notice", "ForJob"}, id.Name)
+	first := s.Fields.List[0].Type
+	if generic, ok := first.(*ast.IndexExpr); ok {
+		first = generic.X
+	}
+	id, ok := first.(*ast.Ident)
+	return ok && slices.Contains([]string{"message", "returns", "notice", "ForJob"}, id.Name)
 }
 
 func TestEqualTellsValuesApart(t *testing.T) {

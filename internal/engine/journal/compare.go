@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Difference is an output of the actors that is not the recorded one.
@@ -100,11 +100,11 @@ func describeBox(box codec.Box) string {
 
 // State is the whole state of one actor.
 type State struct {
-	Addr  messages.Addr
+	Addr  peer.Addr
 	State json.RawMessage // indented
 }
 
-func states(l *loop.Loop, wanted messages.Addr) (found []State, err error) {
+func states(l *loop.Loop, wanted peer.Addr) (found []State, err error) {
 	var names []string
 	for _, addr := range l.Addrs() {
 		name := timeline.Who(addr)

@@ -19,6 +19,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // DirName is the journal's place in a data directory.
@@ -57,14 +59,14 @@ type input struct {
 	_           struct{} `cbor:",toarray"`
 	At          messages.Time
 	Request     uint64
-	To          messages.Addr
+	To          peer.Addr
 	Incarnation uint64
 	Message     codec.Box
 }
 
 type output struct {
 	_           struct{} `cbor:",toarray"`
-	From        messages.Addr
+	From        peer.Addr
 	Incarnation uint64
 	Request     uint64
 	Value       codec.Box
@@ -82,7 +84,7 @@ func (in input) open() (loop.Input, error) {
 func packOutputs(outputs []loop.Output) []output {
 	packed := make([]output, len(outputs))
 	for i, out := range outputs {
-		if commit, ok := out.Value.(messages.Commit); ok {
+		if commit, ok := out.Value.(effect.Commit); ok {
 			out.Value = digested(commit)
 		}
 		packed[i] = output{From: out.From, Incarnation: out.Incarnation, Request: out.Request, Value: codec.Pack(out.Value)}
@@ -96,8 +98,8 @@ func (out output) open() (loop.Output, error) {
 }
 
 // digested keeps enough of a commit to tell which record differs.
-func digested(commit messages.Commit) messages.Commit {
-	records := make([]messages.Record, len(commit.Records))
+func digested(commit effect.Commit) effect.Commit {
+	records := make([]effect.Record, len(commit.Records))
 	for i, r := range commit.Records {
 		records[i].Key = r.Key
 		if r.Value != nil {
@@ -105,7 +107,7 @@ func digested(commit messages.Commit) messages.Commit {
 			records[i].Value = sum[:8]
 		}
 	}
-	return messages.Commit{Records: records}
+	return effect.Commit{Records: records}
 }
 
 func appendRecord(to []byte, k kind, body []byte) []byte {

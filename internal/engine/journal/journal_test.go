@@ -14,6 +14,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // The toy tree: a root that passes each command to a counter for its job.
@@ -25,14 +28,14 @@ type (
 	}
 )
 
-func (r *root) Receive(c *loop.Context, m messages.Message) {
-	if command, ok := m.(messages.Command); ok {
+func (r *root) Receive(c *loop.Context, m peer.Message) {
+	if command, ok := m.(command.Command); ok {
 		c.Send(c.Spawn(r.job, "default:"+command.Target().ID), m)
 	}
 }
 
-func (k *counter) Receive(c *loop.Context, m messages.Message) {
-	if _, ok := m.(messages.Command); ok {
+func (k *counter) Receive(c *loop.Context, m peer.Message) {
+	if _, ok := m.(command.Command); ok {
 		k.Count++
 		saved := k.Count
 		if k.Count == k.bugAt {
@@ -70,21 +73,21 @@ func (a *agent) step(in loop.Input) {
 	outputs := a.loop.Step(in)
 	a.Outputs(outputs)
 	for _, out := range outputs {
-		if _, ok := out.Value.(messages.Commit); ok {
-			a.step(out.Answer(0, messages.Done{}))
+		if _, ok := out.Value.(effect.Commit); ok {
+			a.step(out.Answer(0, effect.Done{}))
 			return
 		}
 	}
 }
 
 func (a *agent) boot() *agent {
-	a.step(loop.Input{Message: messages.Boot{Seed: 42}})
+	a.step(loop.Input{Message: peer.Boot{Seed: 42}})
 	return a
 }
 
 func (a *agent) send(jobs ...string) *agent {
 	for _, job := range jobs {
-		a.step(loop.Input{Request: 1, Message: messages.Revert{ForJob: messages.ForJob{Job: messages.JobKey{Namespace: "default", ID: job}}}})
+		a.step(loop.Input{Request: 1, Message: command.Revert{ForJob: command.ForJob{Job: messages.JobKey{Namespace: "default", ID: job}}}})
 	}
 	return a
 }
@@ -317,7 +320,7 @@ func TestAMissingMessageOrActorIsAnError(t *testing.T) {
 }
 
 type FutureCommand struct {
-	messages.ForJob
+	command.ForJob
 	Flavour string
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/version"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Options say what a replay shows. With Kinds alone, it only checks.
@@ -286,6 +286,6 @@ func (p *player) finish() (err error) {
 	if p.loop == nil {
 		return errors.New("no actor's state can be shown, as the actors were not run on these messages")
 	}
-	p.report.States, err = states(p.loop, messages.Addr(p.options.Actor))
+	p.report.States, err = states(p.loop, peer.Addr(p.options.Actor))
 	return err
 }

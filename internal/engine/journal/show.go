@@ -12,6 +12,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // show writes a replay's timeline and diagram.
@@ -19,7 +21,7 @@ type show struct {
 	filter         filter
 	from           uint64
 	lines, diagram *bufio.Writer // nil if not wanted
-	participants   map[messages.Addr]string
+	participants   map[peer.Addr]string
 	// narrowed says that the filter may match nothing, so matches are counted even if none is written.
 	narrowed bool
 	matches  int
@@ -32,7 +34,7 @@ type show struct {
 
 // arrow is one message. An empty address is the world.
 type arrow struct {
-	from, to messages.Addr
+	from, to peer.Addr
 	text     string
 }
 
@@ -45,7 +47,7 @@ func newShow(options Options) *show {
 	}
 	s := &show{
 		filter: filter{options.Job, options.Task}, from: options.From, narrowed: options.Job != "" || options.Task != "" || options.From != 0,
-		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[messages.Addr]string{},
+		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[peer.Addr]string{},
 	}
 	if s.diagram != nil {
 		fmt.Fprintln(s.diagram, "sequenceDiagram")
@@ -96,7 +98,7 @@ func (s *show) hidden() bool {
 }
 
 // trace notes the messages between actors. The step's input is drawn from the record.
-func (s *show) trace(from, to messages.Addr, m messages.Message) {
+func (s *show) trace(from, to peer.Addr, m peer.Message) {
 	if s.diagram != nil && !s.hidden() && from != "" && (s.filter.has(from) || s.filter.has(to)) {
 		s.traced = append(s.traced, arrow{from, to, timeline.Describe(m)})
 	}
@@ -107,7 +109,7 @@ func (s *show) step(in loop.Input, outputs []loop.Output) {
 		return
 	}
 	concerned := s.filter.has(in.To)
-	if command, ok := in.Message.(messages.Command); ok && s.filter.task == "" {
+	if command, ok := in.Message.(command.Command); ok && s.filter.task == "" {
 		concerned = concerned || s.filter.hasJob(command.Target())
 	}
 	sent := make([]arrow, len(outputs))
@@ -147,7 +149,7 @@ func (s *show) write(in arrow, outputs []arrow, concerned bool) {
 		return ofJob && !s.filter.has(out.from)
 	})
 	if in.to == "" {
-		in.to = messages.NodeAddr
+		in.to = peer.NodeAddr
 	}
 	if s.lines != nil {
 		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.Who(in.to), in.text)
@@ -165,7 +167,7 @@ func (s *show) write(in arrow, outputs []arrow, concerned bool) {
 }
 
 // participant declares an actor when it first appears, and returns its name in the diagram.
-func (s *show) participant(addr messages.Addr) string {
+func (s *show) participant(addr peer.Addr) string {
 	if s.participants[addr] == "" {
 		name := "world"
 		if addr != "" {
@@ -197,7 +199,7 @@ func mermaidText(text string) string {
 // filter chooses actors. The zero value has all.
 type filter struct{ job, task string }
 
-func (f filter) has(addr messages.Addr) bool {
+func (f filter) has(addr peer.Addr) bool {
 	if f == (filter{}) {
 		return true
 	}
@@ -217,17 +219,17 @@ func (f filter) hasJob(key messages.JobKey) bool {
 	return cut > 0 && f.hasJob(messages.JobKey{Namespace: key.Namespace, ID: key.ID[:cut]})
 }
 
-func jobAt(addr messages.Addr) (key messages.JobKey, ok bool) {
+func jobAt(addr peer.Addr) (key messages.JobKey, ok bool) {
 	name, ok := ancestor(addr, "job")
 	key.Namespace, key.ID, _ = strings.Cut(name, ":")
 	return key, ok
 }
 
 // ancestor returns the name of the actor of a kind at or above addr.
-func ancestor(addr messages.Addr, kind string) (string, bool) {
+func ancestor(addr peer.Addr, kind string) (string, bool) {
 	for segment := range strings.SplitSeq(string(addr), "/") {
 		if strings.HasPrefix(segment, kind+":") {
-			return loop.NameOf(messages.Addr(segment)), true
+			return loop.NameOf(peer.Addr(segment)), true
 		}
 	}
 	return "", false

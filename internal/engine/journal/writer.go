@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const (
@@ -108,7 +109,7 @@ func (w *Writer) Input(in loop.Input, snapshot func() []byte) {
 			w.retryIn = 0
 		}
 		opening := w.opening(gap)
-		if _, boot := in.Message.(messages.Boot); !boot {
+		if _, boot := in.Message.(peer.Boot); !boot {
 			opening = appendRecord(opening, snapshotRecord, snapshot())
 		}
 		opening = appendRecord(opening, inputRecord, body)

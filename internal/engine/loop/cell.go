@@ -8,13 +8,15 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Actor is a state machine. It is a pointer to a plain struct whose exported
 // fields are its whole state, so that a snapshot can carry it.
 type Actor interface {
 	// Receive takes note of one message.
-	Receive(c *Context, m messages.Message)
+	Receive(c *Context, m peer.Message)
 	// Settle acts on the state once no message is left: it asks for what is due,
 	// saves, and reports. It may be called at any time, so it must be idempotent.
 	Settle(c *Context)
@@ -47,7 +49,7 @@ type cell struct {
 	loop    *Loop
 	kind    Kind
 	name    string
-	addr    messages.Addr
+	addr    peer.Addr
 	parent  *cell
 	rank    int
 	pid     *actor.PID
@@ -61,9 +63,9 @@ type cell struct {
 	context     Context
 	incarnation uint64
 	slots       map[Slot]*request
-	watching    map[messages.Addr]bool
-	declaredTo  map[messages.Addr]bool
-	published   messages.Notice
+	watching    map[peer.Addr]bool
+	declaredTo  map[peer.Addr]bool
+	published   effect.Notice
 	begun       bool // the library has started it, and it has had what stands for it
 	restored    bool // it has its state from a snapshot, and gets no Started
 
@@ -73,39 +75,39 @@ type cell struct {
 }
 
 // childAddr escapes the name, so that no name can pass for a path or a record key.
-func childAddr(parent messages.Addr, kind Kind, name string) messages.Addr {
+func childAddr(parent peer.Addr, kind Kind, name string) peer.Addr {
 	addr := kind.Name
 	if name != "" {
 		addr += ":" + url.PathEscape(name)
 	}
 	if parent == "" {
-		return messages.Addr(addr)
+		return peer.Addr(addr)
 	}
-	return parent + "/" + messages.Addr(addr)
+	return parent + "/" + peer.Addr(addr)
 }
 
 // NameOf returns the name under which the actor at addr was spawned.
-func NameOf(addr messages.Addr) string {
+func NameOf(addr peer.Addr) string {
 	_, escaped, _ := strings.Cut(lastSegment(addr), ":")
 	name, _ := url.PathUnescape(escaped)
 	return name
 }
 
 // NameIn returns the name of the actor of a kind that is at an address or above it, or "".
-func NameIn(addr messages.Addr, kind Kind) string {
+func NameIn(addr peer.Addr, kind Kind) string {
 	for segment := range strings.SplitSeq(string(addr), "/") {
 		if strings.HasPrefix(segment, kind.Name+":") {
-			return NameOf(messages.Addr(segment))
+			return NameOf(peer.Addr(segment))
 		}
 	}
 	return ""
 }
 
-func shared(addr messages.Addr) bool {
-	return addr == messages.ConsulAddr || addr == messages.VaultAddr
+func shared(addr peer.Addr) bool {
+	return addr == peer.ConsulAddr || addr == peer.VaultAddr
 }
 
-func lastSegment(addr messages.Addr) string {
+func lastSegment(addr peer.Addr) string {
 	return string(addr[strings.LastIndexByte(string(addr), '/')+1:])
 }
 
@@ -157,7 +159,7 @@ func (c *cell) Receive(library actor.Context) {
 	case *actor.Stopped:
 		c.remove()
 	case *actor.Terminated:
-		if who := messages.Addr(m.Who.Id); c.watching[who] {
+		if who := peer.Addr(m.Who.Id); c.watching[who] {
 			delete(c.watching, who)
 			c.tellGone(who)
 		}
@@ -171,7 +173,7 @@ func (c *cell) start() {
 		return
 	}
 	q := &c.loop.queues
-	q.started.push(&envelope{to: c, message: messages.Started{}, only: c.incarnation})
+	q.started.push(&envelope{to: c, message: peer.Started{}, only: c.incarnation})
 	for _, d := range c.loop.standing.to(c.addr) {
 		q.started.push(&envelope{to: c, from: d.from, message: d.message, only: c.incarnation})
 	}
@@ -260,7 +262,7 @@ func (c *cell) remove() {
 	}
 }
 
-func (c *cell) tellGone(who messages.Addr) {
+func (c *cell) tellGone(who peer.Addr) {
 	q := &c.loop.queues
-	q.gone = append(q.gone, &envelope{to: c, from: who, message: messages.Gone{Who: who}})
+	q.gone = append(q.gone, &envelope{to: c, from: who, message: peer.Gone{Who: who}})
 }

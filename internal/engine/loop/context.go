@@ -3,12 +3,15 @@ package loop
 import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Context is all that an actor can reach. It is valid during one call.
 type Context struct {
 	cell *cell
-	from messages.Addr
+	from peer.Addr
 	slot Slot
 	// alarm is the earliest time that the current Settle has asked about.
 	alarm messages.Time
@@ -33,22 +36,22 @@ func (c *Context) SetNode(node messages.Node) {
 func (c *Context) Name() string { return c.cell.name }
 
 // Parent is the address of the actor's parent.
-func (c *Context) Parent() messages.Addr { return c.cell.parent.addr }
+func (c *Context) Parent() peer.Addr { return c.cell.parent.addr }
 
 // From is the sender of the current message, if that is an actor.
-func (c *Context) From() messages.Addr { return c.from }
+func (c *Context) From() peer.Addr { return c.from }
 
 // Child returns the address that a child has, or would have.
-func (c *Context) Child(kind Kind, name string) messages.Addr {
+func (c *Context) Child(kind Kind, name string) peer.Addr {
 	return childAddr(c.cell.addr, kind, name)
 }
 
 // Alive reports whether there is an actor at an address.
-func (c *Context) Alive(addr messages.Addr) bool { return c.cell.loop.cells[addr] != nil }
+func (c *Context) Alive(addr peer.Addr) bool { return c.cell.loop.cells[addr] != nil }
 
 // Spawn starts a child unless it is there already, and returns its address. A
 // child takes no arguments: it reads its own records, and is told the rest.
-func (c *Context) Spawn(kind Kind, name string) messages.Addr {
+func (c *Context) Spawn(kind Kind, name string) peer.Addr {
 	addr := c.Child(kind, name)
 	if !c.Alive(addr) {
 		c.cell.loop.spawn(c.cell, kind, name)
@@ -57,14 +60,14 @@ func (c *Context) Spawn(kind Kind, name string) messages.Addr {
 }
 
 // Stop stops a child and all below it. Their records stay.
-func (c *Context) Stop(child messages.Addr) {
+func (c *Context) Stop(child peer.Addr) {
 	if other := c.cell.loop.cells[child]; other != nil {
 		c.cell.library.Stop(other.pid)
 	}
 }
 
 // Erase stops a child and all below it, and deletes their records.
-func (c *Context) Erase(child messages.Addr) {
+func (c *Context) Erase(child peer.Addr) {
 	if other := c.cell.loop.cells[child]; other != nil {
 		other.erased = true
 		c.cell.library.Stop(other.pid)
@@ -75,11 +78,11 @@ func (c *Context) Erase(child messages.Addr) {
 
 // Watch asks for a Gone when the other actor stops. Its restart is no stop. If it
 // has stopped already, Watch returns false.
-func (c *Context) Watch(addr messages.Addr) bool {
+func (c *Context) Watch(addr peer.Addr) bool {
 	other := c.cell.loop.cells[addr]
 	if other != nil && !c.cell.watching[addr] {
 		if c.cell.watching == nil {
-			c.cell.watching = map[messages.Addr]bool{}
+			c.cell.watching = map[peer.Addr]bool{}
 		}
 		c.cell.watching[addr] = true
 		c.cell.library.Watch(other.pid)
@@ -88,7 +91,7 @@ func (c *Context) Watch(addr messages.Addr) bool {
 }
 
 // Send sends a message once. It is lost if the receiver is not there, or panics.
-func (c *Context) Send(to messages.Addr, m messages.Message) {
+func (c *Context) Send(to peer.Addr, m peer.Message) {
 	if other := c.cell.loop.cells[to]; other != nil {
 		c.cell.loop.post(other, envelope{from: c.cell.addr, message: m})
 	}
@@ -97,14 +100,14 @@ func (c *Context) Send(to messages.Addr, m messages.Message) {
 // Declare sends a message that stands until the sender declares another of its
 // type, or ends. A repeat is not sent, and each new incarnation of the receiver
 // gets it again. Orders and reports travel this way, so no panic can lose one.
-func (c *Context) Declare(to messages.Addr, m messages.Message) {
+func (c *Context) Declare(to peer.Addr, m peer.Message) {
 	l := c.cell.loop
 	other := l.cells[to]
 	if other == nil && !shared(to) {
 		return
 	}
 	if c.cell.declaredTo == nil {
-		c.cell.declaredTo = map[messages.Addr]bool{}
+		c.cell.declaredTo = map[peer.Addr]bool{}
 	}
 	c.cell.declaredTo[to] = true
 	if l.standing.declare(c.cell.addr, to, m) && other != nil && other.begun {
@@ -115,13 +118,13 @@ func (c *Context) Declare(to messages.Addr, m messages.Message) {
 // HasDeclared reports whether the actor, in any incarnation, has declared something to a
 // shared actor. That one holds on to what it last heard, so an actor that declares only
 // on need must go on after a panic.
-func (c *Context) HasDeclared(to messages.Addr) bool { return c.cell.declaredTo[to] }
+func (c *Context) HasDeclared(to peer.Addr) bool { return c.cell.declaredTo[to] }
 
 // Notify sends the world a notice.
-func (c *Context) Notify(n messages.Notice) { c.cell.loop.notify(c.cell.addr, n) }
+func (c *Context) Notify(n effect.Notice) { c.cell.loop.notify(c.cell.addr, n) }
 
 // Publish sends the world the actor's status, if it differs from the last.
-func (c *Context) Publish(status messages.Notice) {
+func (c *Context) Publish(status effect.Notice) {
 	if !codec.Equal(c.cell.published, status) {
 		c.cell.published = status
 		c.Notify(status)
@@ -130,7 +133,7 @@ func (c *Context) Publish(status messages.Notice) {
 
 // Reply answers the command that began this step, if one did and it has no answer
 // yet. A success leaves the loop once all that the step saved is on disk.
-func (c *Context) Reply(r messages.Reply) {
+func (c *Context) Reply(r command.Reply) {
 	if command := &c.cell.loop.command; command.reply == nil {
 		command.reply = &r
 	}
@@ -139,10 +142,10 @@ func (c *Context) Reply(r messages.Reply) {
 // ReplyNow is a success for a command that leaves nothing to store.
 func (c *Context) ReplyNow() {
 	c.cell.loop.command.volatile = true
-	c.Reply(messages.Reply{})
+	c.Reply(command.Reply{})
 }
 
 // Refuse answers the command with a fault.
-func (c *Context) Refuse(kind messages.FaultKind, text string) {
-	c.Reply(messages.Reply{Fault: messages.Fault{Kind: kind, Text: text}})
+func (c *Context) Refuse(kind effect.FaultKind, text string) {
+	c.Reply(command.Reply{Fault: effect.Fault{Kind: kind, Text: text}})
 }

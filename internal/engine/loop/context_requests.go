@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Slot is the slot that the current result or timer has just left, and its key if
@@ -20,27 +21,27 @@ func (c *Context) Doing(slot Slot) bool {
 }
 
 // Do asks for an effect.
-func (c *Context) Do(slot Slot, e messages.Effect) {
+func (c *Context) Do(slot Slot, e effect.Effect) {
 	l := c.cell.loop
 	l.outputs = append(l.outputs, c.request(slot, e, false))
 }
 
 // DoOnceSaved asks for an effect once all that this step saves is on disk. It is
 // for effects that make something which the next agent must know about.
-func (c *Context) DoOnceSaved(slot Slot, e messages.Effect) {
+func (c *Context) DoOnceSaved(slot Slot, e effect.Effect) {
 	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true), patient: true})
 }
 
 // DoAfterSave is like DoOnceSaved, but goes ahead if the disk refuses. It is for
 // effects that end something.
-func (c *Context) DoAfterSave(slot Slot, e messages.Effect) {
+func (c *Context) DoAfterSave(slot Slot, e effect.Effect) {
 	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true)})
 }
 
-func (c *Context) request(slot Slot, e messages.Effect, hold bool) Output {
+func (c *Context) request(slot Slot, e effect.Effect, hold bool) Output {
 	c.Cancel(slot)
 	l := c.cell.loop
-	r := &request{ID: l.nextID(), Slot: slot, Unordered: e.Lane() == "", Held: hold, owner: c.cell}
+	r := &request{ID: l.nextID(), Slot: slot, Unordered: e.Route().Lane == "", Held: hold, owner: c.cell}
 	l.remember(r)
 	return Output{From: c.cell.addr, Incarnation: c.cell.incarnation, Request: r.ID, Value: e}
 }
@@ -73,6 +74,6 @@ func (c *Context) Passed(t messages.Time) bool {
 // Cancel empties a slot. An effect that has begun may still happen.
 func (c *Context) Cancel(slot Slot) {
 	if r := c.cell.slots[slot]; r != nil && c.cell.loop.forget(r) {
-		c.Notify(messages.Cancel{Request: r.ID})
+		c.Notify(effect.Cancel{Request: r.ID})
 	}
 }

@@ -8,10 +8,13 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // specOwner is the owner of the records that hold job specs.
-const specOwner messages.Addr = "spec"
+const specOwner peer.Addr = "spec"
 
 var commitBackoff = Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
 
@@ -20,7 +23,7 @@ var commitBackoff = Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
 // has changed up to the end of a step, so the disk holds a state in which the
 // whole tree was at rest, and never one actor's record ahead of another's.
 type ledger struct {
-	records map[messages.Addr]map[string][]byte
+	records map[peer.Addr]map[string][]byte
 	specs   map[messages.SpecID]*messages.Job // decoded
 
 	// waiting needs the next commit, and sent the one in flight.
@@ -47,31 +50,31 @@ type held struct {
 
 func newLedger() ledger {
 	return ledger{
-		records:     map[messages.Addr]map[string][]byte{},
+		records:     map[peer.Addr]map[string][]byte{},
 		specs:       map[messages.SpecID]*messages.Job{},
 		commitState: commitState{Dirty: map[string]bool{}},
 	}
 }
 
-func recordKey(owner messages.Addr, name string) string { return string(owner) + "#" + name }
+func recordKey(owner peer.Addr, name string) string { return string(owner) + "#" + name }
 
 // SplitKey returns the owner and the name of a record.
-func SplitKey(key string) (messages.Addr, string) {
+func SplitKey(key string) (peer.Addr, string) {
 	owner, name, _ := strings.Cut(key, "#")
-	return messages.Addr(owner), name
+	return peer.Addr(owner), name
 }
 
 // SpecKey is the key of a spec's record.
 func SpecKey(id messages.SpecID) string { return recordKey(specOwner, string(id)) }
 
-func (g *ledger) load(records []messages.Record) {
+func (g *ledger) load(records []effect.Record) {
 	for _, r := range records {
 		owner, name := SplitKey(r.Key)
 		g.set(owner, name, r.Value)
 	}
 }
 
-func (g *ledger) set(owner messages.Addr, name string, value []byte) {
+func (g *ledger) set(owner peer.Addr, name string, value []byte) {
 	if value == nil {
 		delete(g.records[owner], name)
 		if len(g.records[owner]) == 0 {
@@ -86,7 +89,7 @@ func (g *ledger) set(owner messages.Addr, name string, value []byte) {
 }
 
 // write sets a record, or deletes it for a nil value.
-func (g *ledger) write(owner messages.Addr, name string, value []byte) {
+func (g *ledger) write(owner peer.Addr, name string, value []byte) {
 	if !bytes.Equal(g.records[owner][name], value) {
 		g.set(owner, name, value)
 		g.Dirty[recordKey(owner, name)] = true
@@ -94,7 +97,7 @@ func (g *ledger) write(owner messages.Addr, name string, value []byte) {
 }
 
 // erase deletes the records of an actor and of all below it.
-func (g *ledger) erase(root messages.Addr) {
+func (g *ledger) erase(root peer.Addr) {
 	for owner, records := range g.records {
 		if rest, ok := strings.CutPrefix(string(owner), string(root)); ok && (rest == "" || rest[0] == '/') {
 			for name := range records {
@@ -104,11 +107,11 @@ func (g *ledger) erase(root messages.Addr) {
 	}
 }
 
-func (g *ledger) read(keys []string) []messages.Record {
-	records := make([]messages.Record, len(keys))
+func (g *ledger) read(keys []string) []effect.Record {
+	records := make([]effect.Record, len(keys))
 	for i, key := range keys {
 		owner, name := SplitKey(key)
-		records[i] = messages.Record{Key: key, Value: g.records[owner][name]}
+		records[i] = effect.Record{Key: key, Value: g.records[owner][name]}
 	}
 	return records
 }
@@ -129,11 +132,11 @@ func (l *Loop) commit() {
 		g.Request, g.Sending = l.nextID(), slices.Sorted(maps.Keys(g.Dirty))
 		g.Dirty = map[string]bool{}
 		g.sent, g.waiting = g.waiting, nil
-		l.outputs = append(l.outputs, Output{From: messages.NodeAddr, Request: g.Request, Value: messages.Commit{Records: g.read(g.Sending)}})
+		l.outputs = append(l.outputs, Output{From: peer.NodeAddr, Request: g.Request, Value: effect.Commit{Records: g.read(g.Sending)}})
 	}
 }
 
-func (l *Loop) committed(fault messages.Fault) {
+func (l *Loop) committed(fault effect.Fault) {
 	g := &l.ledger
 	if fault.OK() {
 		g.Failures = 0
@@ -151,8 +154,8 @@ func (l *Loop) committed(fault messages.Fault) {
 		if !fault.OK() {
 			text = "the store cannot be written, so running tasks go on but none starts: " + fault.Text
 		}
-		l.notify(messages.NodeAddr, messages.StoreStatus{Trouble: g.Trouble})
-		l.notify(messages.NodeAddr, messages.Event{At: l.now, Type: messages.EventWarning, Text: text})
+		l.notify(peer.NodeAddr, messages.StoreStatus{Trouble: g.Trouble})
+		l.notify(peer.NodeAddr, messages.Event{At: l.now, Type: messages.EventWarning, Text: text})
 	}
 	g.waiting = append(l.release(g.sent, fault.OK()), g.waiting...)
 	g.Request, g.Sending, g.sent = 0, nil, nil
@@ -171,8 +174,8 @@ func (l *Loop) release(outputs []held, stored bool) (rest []held) {
 		case r != nil:
 			r.Held = false
 		}
-		if reply, ok := h.Value.(messages.Reply); ok && !stored {
-			reply.Fault = messages.Fault{Kind: messages.Failed, Text: "the change is not on disk, and is lost if the agent ends before the store can be written again: " + l.ledger.Trouble}
+		if reply, ok := h.Value.(command.Reply); ok && !stored {
+			reply.Fault = effect.Fault{Kind: effect.Failed, Text: "the change is not on disk, and is lost if the agent ends before the store can be written again: " + l.ledger.Trouble}
 			h.Value = reply
 		}
 		l.outputs = append(l.outputs, h.Output)

@@ -11,6 +11,9 @@ import (
 	"math/rand/v2"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Input is one thing that happens to a node.
@@ -24,22 +27,22 @@ type Input struct {
 
 	// To and Incarnation name who asked for a result or a timer. If that
 	// incarnation is over, or no longer waits, the input is ignored.
-	To          messages.Addr
+	To          peer.Addr
 	Incarnation uint64
 
-	Message messages.Message
+	Message peer.Message
 }
 
 // Output is an effect or a notice, and who it is from.
 type Output struct {
-	From        messages.Addr
+	From        peer.Addr
 	Incarnation uint64
 	Request     uint64 // of an effect; 0 for a notice
-	Value       messages.Output
+	Value       effect.Output
 }
 
 // Answer returns the input that carries an effect's result or progress.
-func (o Output) Answer(at messages.Time, m messages.Message) Input {
+func (o Output) Answer(at messages.Time, m peer.Message) Input {
 	return Input{At: at, Request: o.Request, To: o.From, Incarnation: o.Incarnation, Message: m}
 }
 
@@ -48,16 +51,16 @@ type Options struct {
 	// Kinds are all the kinds of actor, the root's first.
 	Kinds []Kind
 	// Trace sees every message just before its actor does.
-	Trace func(from, to messages.Addr, m messages.Message)
+	Trace func(from, to peer.Addr, m peer.Message)
 	// Panic sees every panic, with its stack. An injected one has no stack.
-	Panic func(who messages.Addr, reason string, stack []byte)
+	Panic func(who peer.Addr, reason string, stack []byte)
 }
 
 // Loop is one node's actors. It is not safe for concurrent use.
 type Loop struct {
 	options Options
 	stage   *stage
-	cells   map[messages.Addr]*cell
+	cells   map[peer.Addr]*cell
 
 	node   messages.Node
 	now    messages.Time
@@ -70,16 +73,16 @@ type Loop struct {
 	standing standing
 	ledger   ledger
 
-	injected messages.InjectPanic
-	command  command
+	injected peer.InjectPanic
+	command  pendingCommand
 	steps    uint64
 	outputs  []Output
 }
 
 // command is the command of the current step, if it has one.
-type command struct {
+type pendingCommand struct {
 	request  uint64
-	reply    *messages.Reply
+	reply    *command.Reply
 	volatile bool // the reply need not wait for the disk
 	panicked bool
 }
@@ -88,7 +91,7 @@ type command struct {
 func New(options Options) *Loop {
 	l := &Loop{
 		options:  options,
-		cells:    map[messages.Addr]*cell{},
+		cells:    map[peer.Addr]*cell{},
 		source:   rand.NewPCG(0, 0),
 		requests: requests{byID: map[uint64]*request{}},
 		standing: standing{},
@@ -104,7 +107,7 @@ func (l *Loop) Close() {
 	if l.stage == nil {
 		return
 	}
-	if root := l.cells[messages.NodeAddr]; root != nil {
+	if root := l.cells[peer.NodeAddr]; root != nil {
 		l.stage.system.Root.Stop(root.pid)
 		l.runSystemMessages()
 	}
@@ -118,23 +121,23 @@ func (l *Loop) Step(in Input) []Output {
 	l.now = max(l.now, in.At)
 	l.steps++
 	l.outputs = l.outputs[:0]
-	l.command = command{}
+	l.command = pendingCommand{}
 
-	if boot, ok := in.Message.(messages.Boot); ok {
+	if boot, ok := in.Message.(peer.Boot); ok {
 		l.node = boot.Node
 		l.source.Seed(boot.Seed, boot.Seed^0x9e3779b97f4a7c15)
 		l.ledger.load(boot.Records)
 	}
-	if l.cells[messages.NodeAddr] == nil {
+	if l.cells[peer.NodeAddr] == nil {
 		l.spawn(nil, l.options.Kinds[0], "")
 	}
 	switch m := in.Message.(type) {
-	case messages.Boot:
-	case messages.InjectPanic:
+	case peer.Boot:
+	case peer.InjectPanic:
 		l.injected = m
-	case messages.Command:
+	case command.Command:
 		l.command.request = in.Request
-		l.post(l.cells[messages.NodeAddr], envelope{message: m})
+		l.post(l.cells[peer.NodeAddr], envelope{message: m})
 	default:
 		l.answer(in)
 	}
@@ -153,13 +156,13 @@ func (l *Loop) replyToCommand() {
 	}
 	reply := l.command.reply
 	if reply == nil || l.command.panicked {
-		reply = &messages.Reply{Fault: messages.Fault{
-			Kind: messages.Failed,
+		reply = &command.Reply{Fault: effect.Fault{
+			Kind: effect.Failed,
 			Text: "an internal error interrupted the command; see whether it took effect, and send it again if not",
 		}}
 	}
 	reply.Request = l.command.request
-	out := Output{From: messages.NodeAddr, Value: *reply}
+	out := Output{From: peer.NodeAddr, Value: *reply}
 	if reply.Fault.OK() && !l.command.volatile {
 		l.ledger.hold(held{Output: out})
 	} else {
@@ -181,6 +184,6 @@ func (l *Loop) kind(name string) (Kind, error) {
 	return Kind{}, fmt.Errorf("unknown kind of actor %q", name)
 }
 
-func (l *Loop) notify(from messages.Addr, n messages.Notice) {
+func (l *Loop) notify(from peer.Addr, n effect.Notice) {
 	l.outputs = append(l.outputs, Output{From: from, Value: n})
 }

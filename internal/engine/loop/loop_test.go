@@ -11,6 +11,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // puppet does what the text of a command says, so that a test reads as a script.
@@ -24,32 +27,32 @@ var (
 	options   = loop.Options{Kinds: []loop.Kind{rootKind, childKind}}
 )
 
-func (p *puppet) Receive(c *loop.Context, m messages.Message) {
-	command, ok := m.(messages.SendSignal)
+func (p *puppet) Receive(c *loop.Context, m peer.Message) {
+	cmd, ok := m.(command.SendSignal)
 	if !ok {
-		if _, started := m.(messages.Started); !started || loop.Load(c, "count", &p.Count) {
+		if _, started := m.(peer.Started); !started || loop.Load(c, "count", &p.Count) {
 			c.Notify(messages.Event{Text: fmt.Sprintf("%s:%d got %s", c.Name(), p.Count, codec.Name(m))})
 		}
 		return
 	}
-	c.Reply(messages.Reply{})
-	for word := range strings.FieldsSeq(command.Task) {
+	c.Reply(command.Reply{})
+	for word := range strings.FieldsSeq(cmd.Task) {
 		switch child := c.Child(childKind, "a/b"); word {
 		case "save":
 			p.Count++
 			loop.Save(c, "count", &p.Count)
 		case "do":
-			c.Do("x", messages.ListAllocs{})
+			c.Do("x", effect.ListAllocs{})
 		case "start":
-			c.DoOnceSaved("start", messages.StartTask{})
+			c.DoOnceSaved("start", effect.StartTask{})
 		case "kill":
-			c.DoAfterSave("kill", messages.KillTask{})
+			c.DoAfterSave("kill", effect.KillTask{})
 		case "timer":
 			c.After("timer", c.UpTo(time.Hour))
 		case "declare":
-			c.Declare(c.Spawn(childKind, "a/b"), messages.WantFacts{Since: 1})
+			c.Declare(c.Spawn(childKind, "a/b"), peer.WantFacts{Since: 1})
 		case "child-saves", "child-panics":
-			c.Send(child, messages.SendSignal{Task: strings.TrimSuffix(strings.TrimPrefix(word, "child-"), "s")})
+			c.Send(child, command.SendSignal{Task: strings.TrimSuffix(strings.TrimPrefix(word, "child-"), "s")})
 		case "erase":
 			c.Erase(child)
 		default:
@@ -69,7 +72,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, loop: loop.New(options), effect: map[string]loop.Output{}}
 	t.Cleanup(func() { r.loop.Close() })
-	r.step(loop.Input{At: 1, Message: messages.Boot{Seed: 7}}, "")
+	r.step(loop.Input{At: 1, Message: peer.Boot{Seed: 7}}, "")
 	return r
 }
 
@@ -82,7 +85,7 @@ func (r *rig) step(in loop.Input, want string) {
 		switch v := out.Value.(type) {
 		case messages.Event:
 			text = cmp.Or(string(v.Type), v.Text)
-		case messages.Reply:
+		case command.Reply:
 			text += string(v.Fault.Kind)
 		}
 		got = append(got, text)
@@ -94,12 +97,12 @@ func (r *rig) step(in loop.Input, want string) {
 
 func (r *rig) tell(words, want string) {
 	r.Helper()
-	r.step(loop.Input{Request: 99, Message: messages.SendSignal{Task: words}}, want)
+	r.step(loop.Input{Request: 99, Message: command.SendSignal{Task: words}}, want)
 }
 
-func (r *rig) answer(effect string, kind messages.FaultKind, want string) {
+func (r *rig) answer(eff string, kind effect.FaultKind, want string) {
 	r.Helper()
-	r.step(r.effect[effect].Answer(0, messages.Done{Fault: messages.Fault{Kind: kind, Text: string(kind)}}), want)
+	r.step(r.effect[eff].Answer(0, effect.Done{Fault: effect.Fault{Kind: kind, Text: string(kind)}}), want)
 }
 
 func (r *rig) fire(want string) {
@@ -113,7 +116,7 @@ func TestALateAnswerIsIgnored(t *testing.T) {
 	r.tell("do", "ListAllocs, Reply")
 	first := r.effect["ListAllocs"]
 	r.tell("do", "Cancel, ListAllocs, Reply")
-	r.step(first.Answer(0, messages.Done{}), "")
+	r.step(first.Answer(0, effect.Done{}), "")
 	r.answer("ListAllocs", "", ":0 got Done")
 	r.answer("ListAllocs", "", "")
 }
@@ -130,7 +133,7 @@ func TestIntentIsOnDiskBeforeItIsActedOnOrAcknowledged(t *testing.T) {
 func TestAFullDiskHoldsStartsBackButNotKills(t *testing.T) {
 	r := newRig(t)
 	r.tell("save start kill", "Commit")
-	r.answer("Commit", messages.Failed, "StoreStatus, Warning, KillTask, Replyfailed")
+	r.answer("Commit", effect.Failed, "StoreStatus, Warning, KillTask, Replyfailed")
 	r.fire("Commit")
 	r.answer("Commit", "", "StoreStatus, Warning, StartTask")
 }
@@ -146,8 +149,8 @@ func TestARestartedActorGetsItsRecordAndWhatWasDeclared(t *testing.T) {
 	}
 	r.tell("child-panics", "Panic, :0 got Gone, Replyfailed")
 	r.tell("erase", "Commit")
-	commit, _ := r.effect["Commit"].Value.(messages.Commit)
-	if want := []messages.Record{{Key: "node/child:a%2Fb#count"}}; !codec.Equal(commit.Records, want) {
+	commit, _ := r.effect["Commit"].Value.(effect.Commit)
+	if want := []effect.Record{{Key: "node/child:a%2Fb#count"}}; !codec.Equal(commit.Records, want) {
 		t.Errorf("erasing commits %v, want %v", commit.Records, want)
 	}
 }

@@ -9,15 +9,17 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // envelope is what the library carries to an actor. One without a message asks
 // the actor to settle.
 type envelope struct {
 	to      *cell
-	from    messages.Addr
+	from    peer.Addr
 	slot    Slot
-	message messages.Message
+	message peer.Message
 	// only, if set, is the one incarnation that the envelope is for.
 	only uint64
 }
@@ -141,7 +143,7 @@ func (l *Loop) runSystemMessages() {
 	}
 	slices.Sort(q.cancelled)
 	for _, id := range q.cancelled {
-		l.notify(messages.NodeAddr, messages.Cancel{Request: id})
+		l.notify(peer.NodeAddr, effect.Cancel{Request: id})
 	}
 	q.gone, q.cancelled = nil, nil
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Slot is a name under which an actor waits for one result or one timer. A new
@@ -38,7 +40,7 @@ func (l *Loop) NextTimer() (Input, bool) {
 		return Input{}, false
 	}
 	r := l.requests.timers[0]
-	in := Input{At: r.Due, Request: r.ID, To: messages.NodeAddr, Message: messages.Timer{Slot: string(r.Slot)}}
+	in := Input{At: r.Due, Request: r.ID, To: peer.NodeAddr, Message: peer.Timer{Slot: string(r.Slot)}}
 	if r.owner != nil {
 		in.To, in.Incarnation = r.owner.addr, r.owner.incarnation
 	}
@@ -73,7 +75,7 @@ func (l *Loop) forget(r *request) bool {
 // answer delivers a result, a Progress or a Timer to whoever still waits for it.
 // Ids are never reused, so an earlier incarnation's answer finds nobody.
 func (l *Loop) answer(in Input) {
-	if result, ok := in.Message.(messages.Result); ok && in.Request == l.ledger.Request {
+	if result, ok := in.Message.(effect.Result); ok && in.Request == l.ledger.Request {
 		l.committed(result.Failure())
 		return
 	}
@@ -81,7 +83,7 @@ func (l *Loop) answer(in Input) {
 	if r == nil {
 		return
 	}
-	if _, more := in.Message.(messages.Progress); !more {
+	if _, more := in.Message.(effect.Progress); !more {
 		l.forget(r)
 	}
 	if r.owner == nil {

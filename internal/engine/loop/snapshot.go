@@ -9,6 +9,8 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 type snapshot struct {
@@ -16,9 +18,9 @@ type snapshot struct {
 	Now      messages.Time
 	Random   []byte
 	LastID   uint64
-	Injected messages.InjectPanic
+	Injected peer.InjectPanic
 
-	Records       []messages.Record
+	Records       []effect.Record
 	Commit        commitState
 	Retry         []*request
 	Waiting, Sent []savedOutput
@@ -29,32 +31,32 @@ type snapshot struct {
 
 type savedCell struct {
 	Kind, Name  string
-	Parent      messages.Addr
+	Parent      peer.Addr
 	Incarnation uint64
 	State       []byte
 	Panics      []messages.Time
 	Requests    []*request
-	Watching    []messages.Addr
+	Watching    []peer.Addr
 	Published   *codec.Box
 }
 
 type savedDeclaration struct {
-	From, To messages.Addr
+	From, To peer.Addr
 	Message  codec.Box
 }
 
 type savedOutput struct {
-	From                 messages.Addr
+	From                 peer.Addr
 	Incarnation, Request uint64
 	Value                codec.Box
 	Patient              bool
 }
 
 // Addrs lists the actors, parents before their children.
-func (l *Loop) Addrs() []messages.Addr { return slices.Sorted(maps.Keys(l.cells)) }
+func (l *Loop) Addrs() []peer.Addr { return slices.Sorted(maps.Keys(l.cells)) }
 
 // State returns an actor for a look at its fields, or nil. It must not be changed.
-func (l *Loop) State(addr messages.Addr) Actor {
+func (l *Loop) State(addr peer.Addr) Actor {
 	if c := l.cells[addr]; c != nil {
 		return c.actor
 	}
@@ -174,7 +176,7 @@ func (l *Loop) restoreCell(s savedCell) error {
 		return err
 	}
 	parent, addr := l.cells[s.Parent], childAddr(s.Parent, kind, s.Name)
-	if l.cells[addr] != nil || parent == nil && addr != messages.NodeAddr {
+	if l.cells[addr] != nil || parent == nil && addr != peer.NodeAddr {
 		return errShape
 	}
 	c := l.spawn(parent, kind, s.Name)
@@ -185,7 +187,7 @@ func (l *Loop) restoreCell(s savedCell) error {
 		if err != nil {
 			return err
 		}
-		c.published, _ = status.(messages.Notice)
+		c.published, _ = status.(effect.Notice)
 	}
 	return codec.Unmarshal(s.State, c.actor)
 }

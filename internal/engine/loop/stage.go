@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // An actor that panics more often than this is stopped, and its parent is told.
@@ -68,7 +69,7 @@ func (s *stage) giveBack() {
 // HandleFailure restarts the one child that failed. Unlike the library's own
 // strategies, it counts in the loop's time.
 func (s *stage) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, _, _ any) {
-	c := s.loop.cells[messages.Addr(child.Id)]
+	c := s.loop.cells[peer.Addr(child.Id)]
 	if c == nil || c.actor == nil {
 		return
 	}

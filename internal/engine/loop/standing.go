@@ -6,22 +6,22 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/codec"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // standing holds, by receiver and then by sender, the messages that actors have
 // declared: the latest of each type.
-type standing map[messages.Addr]map[messages.Addr][]messages.Message
+type standing map[peer.Addr]map[peer.Addr][]peer.Message
 
 type declaration struct {
-	from    messages.Addr
-	message messages.Message
+	from    peer.Addr
+	message peer.Message
 }
 
 // declare reports whether the message is news.
-func (s standing) declare(from, to messages.Addr, m messages.Message) bool {
+func (s standing) declare(from, to peer.Addr, m peer.Message) bool {
 	if s[to] == nil {
-		s[to] = map[messages.Addr][]messages.Message{}
+		s[to] = map[peer.Addr][]peer.Message{}
 	}
 	list := s[to][from]
 	for i, old := range list {
@@ -34,7 +34,7 @@ func (s standing) declare(from, to messages.Addr, m messages.Message) bool {
 	return true
 }
 
-func (s standing) retract(from, to messages.Addr) {
+func (s standing) retract(from, to peer.Addr) {
 	delete(s[to], from)
 	if len(s[to]) == 0 {
 		delete(s, to)
@@ -42,7 +42,7 @@ func (s standing) retract(from, to messages.Addr) {
 }
 
 // drop forgets what was declared to an actor, and returns the senders.
-func (s standing) drop(to messages.Addr) []messages.Addr {
+func (s standing) drop(to peer.Addr) []peer.Addr {
 	senders := slices.Collect(maps.Keys(s[to]))
 	delete(s, to)
 	return senders
@@ -50,7 +50,7 @@ func (s standing) drop(to messages.Addr) []messages.Addr {
 
 // to lists what stands for a receiver, in a fixed order that puts the word of its
 // parent, and of other actors in its job, before that of the shared services.
-func (s standing) to(to messages.Addr) []declaration {
+func (s standing) to(to peer.Addr) []declaration {
 	var all []declaration
 	for from, list := range s[to] {
 		for _, m := range list {

@@ -7,7 +7,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // The kinds of error, which the root package exports and describes.
@@ -42,18 +43,18 @@ func Invalid(format string, args ...any) error {
 }
 
 // Refusal is the error of a reply, or nil.
-func Refusal(reply messages.Reply) error {
+func Refusal(reply command.Reply) error {
 	if reply.Fault.OK() {
 		return nil
 	}
 	switch cause := errors.New(reply.Fault.Text); {
 	case reply.NotInPlace:
 		return sorted{ErrNotInPlace, cause}
-	case reply.Fault.Kind == messages.NotFound:
+	case reply.Fault.Kind == effect.NotFound:
 		return sorted{ErrNotFound, cause}
-	case reply.Fault.Kind == messages.Busy:
+	case reply.Fault.Kind == effect.Busy:
 		return sorted{ErrConflict, cause}
-	case reply.Fault.Kind == messages.Fatal:
+	case reply.Fault.Kind == effect.Fatal:
 		return sorted{ErrInvalid, cause}
 	default:
 		return cause

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // Placement has the fields of the root package's.
@@ -19,11 +20,11 @@ type Placement struct {
 }
 
 // Place is the command to run one allocation of a job.
-func Place(job *messages.Job, p Placement) (messages.Place, error) {
+func Place(job *messages.Job, p Placement) (command.Place, error) {
 	if p.Group == "" && len(job.Groups) == 1 {
 		p.Group = job.Groups[0].Name
 	}
-	command := messages.Place{Job: job, Alloc: p.ID, Group: p.Group, Index: p.Index}
+	command := command.Place{Job: job, Alloc: p.ID, Group: p.Group, Index: p.Index}
 	if len(p.Ports) > 0 { // An empty map would come back from the journal as nil.
 		command.Ports = maps.Clone(p.Ports)
 	}

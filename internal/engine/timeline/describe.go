@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -41,7 +42,7 @@ func appendFields(parts []string, v reflect.Value) []string {
 		field, value := v.Type().Field(i), v.Field(i)
 		switch {
 		case !field.IsExported() || empty(value) || field.Tag.Get("json") == "-":
-		case field.Anonymous && value.Kind() == reflect.Struct && field.Type != reflect.TypeFor[messages.Fault]():
+		case field.Anonymous && value.Kind() == reflect.Struct && field.Type != reflect.TypeFor[effect.Fault]():
 			parts = appendFields(parts, value)
 		default:
 			parts = append(parts, field.Name+"="+format(value))
@@ -116,7 +117,7 @@ func formatMap(v reflect.Value) string {
 // summary knows the types that have a shorter form than their fields.
 func summary(value any) (string, bool) {
 	switch v := value.(type) {
-	case messages.Fault:
+	case effect.Fault:
 		return fmt.Sprintf("(%s: %s)", v.Kind, shorten(v.Text)), true
 	case messages.Time:
 		return v.Std().UTC().Format("15:04:05.000"), true
@@ -126,15 +127,15 @@ func summary(value any) (string, bool) {
 		return quote(v.String()), true
 	case messages.TaskRef:
 		return v.String(), true
-	case messages.RunRef:
+	case effect.RunRef:
 		return v.Task.String() + "#" + strconv.Itoa(v.Run), true
-	case messages.SocketRef:
+	case effect.SocketRef:
 		return string(v.Alloc) + "/" + string(v.Kind), true
 	case messages.Exit:
 		return "(" + v.String() + ")", true
 	case messages.SpecID:
 		return fmt.Sprintf("%.8s", string(v)), true
-	case messages.Rev:
+	case effect.Rev:
 		return fmt.Sprintf("%.8s", string(v)), true
 	case messages.Job:
 		return fmt.Sprintf("(%s %s, spec %.8s)", v.Type, v.Key, string(v.Spec)), true
@@ -150,15 +151,15 @@ func summary(value any) (string, bool) {
 		return quote(v.Check.Name), true
 	case messages.Template:
 		return quote(v.Destination), true
-	case messages.Dep:
+	case effect.Dep:
 		return quote(v.Label), true
-	case messages.Environment:
+	case effect.Environment:
 		return count(len(v.Vars), "variables"), true
 	case messages.JSON:
 		return count(len(v), "bytes"), true
 	case []byte:
 		return count(len(v), "bytes"), true
-	case []messages.Record:
+	case []effect.Record:
 		return count(len(v), "records"), true
 	case []messages.Event:
 		return count(len(v), "events"), true

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // longID matches a UUID or a long hash, and captures its first eight digits.
@@ -35,8 +36,8 @@ func Clean(text string) string {
 
 // Who returns a short name for an actor, such as web/1a2b3c4d/server for
 // node/job:default:web/alloc:1a2b3c4d-.../task:server.
-func Who(addr messages.Addr) string {
-	rest, below := strings.CutPrefix(string(addr), string(messages.NodeAddr)+"/")
+func Who(addr peer.Addr) string {
+	rest, below := strings.CutPrefix(string(addr), string(peer.NodeAddr)+"/")
 	if !below {
 		return Clean(string(addr))
 	}
@@ -74,7 +75,7 @@ func Event(e messages.Event) string {
 func Input(in loop.Input) string {
 	to := in.To
 	if to == "" {
-		to = messages.NodeAddr
+		to = peer.NodeAddr
 	}
 	return Who(to) + " <- " + Describe(in.Message)
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // ErrClosed ends a wait on a view that will not change any more.
@@ -67,7 +68,7 @@ func New(index uint64) *View {
 }
 
 // Apply takes in the notices of one step, and skips those that describe no state.
-func (v *View) Apply(at messages.Time, notices []messages.Notice) {
+func (v *View) Apply(at messages.Time, notices []effect.Notice) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	changed := false
@@ -85,7 +86,7 @@ func (v *View) Apply(at messages.Time, notices []messages.Notice) {
 	}
 }
 
-func (v *View) apply(at messages.Time, notice messages.Notice) bool {
+func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 	switch n := notice.(type) {
 	case messages.JobStatus:
 		if v.jobs[n.Key] == nil {

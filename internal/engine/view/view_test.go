@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 var (
@@ -23,7 +24,7 @@ func running(id messages.AllocID, name string) messages.TaskStatus {
 	return messages.TaskStatus{Task: messages.TaskRef{Alloc: id, Name: name}, Phase: messages.TaskRunning, PID: 7}
 }
 
-func step(v *View, notices ...messages.Notice) { v.Apply(1, notices) }
+func step(v *View, notices ...effect.Notice) { v.Apply(1, notices) }
 
 func TestAnAllocationShowsEveryTaskInTheGroupsOrder(t *testing.T) {
 	v := New(0)
@@ -64,7 +65,7 @@ func TestAFinalAllocationHasDeadTasksAndNoServices(t *testing.T) {
 func TestAStepHasOneIndexAndEventsHaveNone(t *testing.T) {
 	v := New(100)
 	step(v, messages.JobStatus{Key: webKey}, alloc("x", messages.AllocPending))
-	step(v, messages.Event{}, messages.Forget{})
+	step(v, messages.Event{}, effect.Forget{})
 	step(v, running("x", "a"))
 	job, _ := v.Job(webKey)
 	got, _ := v.Alloc("x")

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/cronexpr"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // A clock that is set back repeats no launch, unless it goes back by more than
@@ -28,11 +29,11 @@ const (
 
 // Times answers a NextLaunch. Its cost grows with the logarithm of the time
 // since the last launch. A schedule that cannot be read is a Fatal fault.
-func Times(e messages.NextLaunch, now time.Time) messages.LaunchTimes {
-	times := messages.LaunchTimes{Now: now.Unix()}
+func Times(e effect.NextLaunch, now time.Time) effect.LaunchTimes {
+	times := effect.LaunchTimes{Now: now.Unix()}
 	s, err := parse(e.Schedule)
 	if err != nil {
-		times.Fault = messages.Fault{Kind: messages.Fatal, Text: err.Error()}
+		times.Fault = effect.Fault{Kind: effect.Fatal, Text: err.Error()}
 		return times
 	}
 	if e.After > times.Now+maxSetBack {

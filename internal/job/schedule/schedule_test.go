@@ -9,6 +9,7 @@ import (
 	_ "time/tzdata"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func at(t *testing.T, text string) time.Time {
@@ -20,8 +21,8 @@ func at(t *testing.T, text string) time.Time {
 	return instant
 }
 
-func launches(zone string, after int64, crons ...string) messages.NextLaunch {
-	return messages.NextLaunch{Schedule: messages.Periodic{Crons: crons, TimeZone: zone}, After: after}
+func launches(zone string, after int64, crons ...string) effect.NextLaunch {
+	return effect.NextLaunch{Schedule: messages.Periodic{Crons: crons, TimeZone: zone}, After: after}
 }
 
 func TestLaunchesFollowTheWallClock(t *testing.T) {
@@ -106,11 +107,11 @@ func TestDueAndNextMatchAMinuteByMinuteScan(t *testing.T) {
 }
 
 func TestABadScheduleIsFatal(t *testing.T) {
-	for want, e := range map[string]messages.NextLaunch{
+	for want, e := range map[string]effect.NextLaunch{
 		"Mars/Olympus": launches("Mars/Olympus", 0, "@daily"),
 		"every day":    launches("", 0, "every day"),
 	} {
-		if got := Times(e, time.Unix(1e9, 0)); got.Kind != messages.Fatal || !strings.Contains(got.Text, want) {
+		if got := Times(e, time.Unix(1e9, 0)); got.Kind != effect.Fatal || !strings.Contains(got.Text, want) {
 			t.Errorf("got %+v, want a fatal fault naming %s", got, want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // EnvoyVersionVar holds the Envoy version that Consul prefers.
@@ -27,7 +28,7 @@ var connectMeta = map[string]string{
 }
 
 // Sockets says which of Consul's sockets a group needs in alloc/tmp.
-func Sockets(group *messages.Group) (kinds []messages.SocketKind) {
+func Sockets(group *messages.Group) (kinds []effect.SocketKind) {
 	if !group.Network.Bridge {
 		return nil
 	}
@@ -38,10 +39,10 @@ func Sockets(group *messages.Group) (kinds []messages.SocketKind) {
 		}
 	}
 	if native || group.ConsulSocket {
-		kinds = append(kinds, messages.HTTPSocket)
+		kinds = append(kinds, effect.HTTPSocket)
 	}
 	if proxy {
-		kinds = append(kinds, messages.GRPCSocket)
+		kinds = append(kinds, effect.GRPCSocket)
 	}
 	return kinds
 }
@@ -114,9 +115,9 @@ func (s Scope) addConsul(env map[string]string) {
 	// task's working directory.
 	const longestSocketPath = 107
 	shared, _ := s.Dirs()
-	socket := shared + "/tmp/" + string(messages.HTTPSocket)
+	socket := shared + "/tmp/" + string(effect.HTTPSocket)
 	if len(socket) > longestSocketPath {
-		socket = "../alloc/tmp/" + string(messages.HTTPSocket)
+		socket = "../alloc/tmp/" + string(effect.HTTPSocket)
 	}
 	env["CONSUL_HTTP_ADDR"] = "unix://" + socket
 	env["CONSUL_TLS_SERVER_NAME"] = cmp.Or(env["CONSUL_TLS_SERVER_NAME"], "localhost")

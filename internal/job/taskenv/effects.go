@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Resolve resolves one text. For several, make one Lookup.
@@ -29,8 +30,8 @@ func (s Scope) Network() messages.Network {
 
 // Render returns a render for the scope's task, with no templates yet. env is
 // what Env returned.
-func (s Scope) Render(env map[string]string) messages.Render {
-	render := messages.Render{
+func (s Scope) Render(env map[string]string) effect.Render {
+	render := effect.Render{
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
 		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
 		Driver: s.Task.Driver, User: s.Task.User, Vault: s.Task.Vault != nil,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // alloc is what is known of an allocation.
@@ -48,7 +49,7 @@ type alloc struct {
 
 	doomed        bool // something that it needs has failed for good
 	checkFailedAt messages.Time
-	sockets       map[messages.SocketKind]bool // opened since the last reboot
+	sockets       map[effect.SocketKind]bool // opened since the last reboot
 	deregistered  map[string]messages.Time
 
 	// In some version, a service of the group or of a task has had check_restart.
@@ -59,7 +60,7 @@ func (c *Checker) alloc(id messages.AllocID) *alloc {
 	if c.allocs[id] == nil {
 		c.allocs[id] = &alloc{
 			id: id, servicePrefix: messages.TroupeServicePrefix + string(id) + "-", tasks: map[string]*task{},
-			sockets: map[messages.SocketKind]bool{}, deregistered: map[string]messages.Time{},
+			sockets: map[effect.SocketKind]bool{}, deregistered: map[string]messages.Time{},
 		}
 	}
 	return c.allocs[id]
@@ -173,13 +174,13 @@ func (c *Checker) anyProcess(a *alloc) *model.Process {
 
 // onCommitted notes what a commit has made safe: all that had happened by the
 // step in which it was sent, for the actors that have a record in it.
-func (c *Checker) onCommitted(step int, e messages.Commit) {
+func (c *Checker) onCommitted(step int, e effect.Commit) {
 	for _, a := range c.allocs {
 		a.finalSaved = a.finalSaved || a.finalStep != 0 && a.finalStep <= step
 		for _, t := range a.tasks {
 			for _, r := range t.runs {
 				if !r.saved && r.step <= step {
-					r.saved = slices.ContainsFunc(e.Records, func(record messages.Record) bool {
+					r.saved = slices.ContainsFunc(e.Records, func(record effect.Record) bool {
 						return strings.HasPrefix(record.Key, string(t.addr)+"#")
 					})
 				}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // noticeTime is how long the node may take to learn that it can start nothing.
@@ -92,7 +93,7 @@ func (c *Checker) planned(t *task) {
 func checkDelay(group *messages.Group) (delay time.Duration) {
 	for _, service := range group.Services {
 		for _, check := range service.Checks {
-			delay = max(delay, check.Interval+check.Timeout+messages.CheckPoll+group.Update.MinHealthyTime)
+			delay = max(delay, check.Interval+check.Timeout+peer.CheckPoll+group.Update.MinHealthyTime)
 		}
 	}
 	return delay

@@ -16,6 +16,9 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // restartBudget is how many panics an actor survives in a minute.
@@ -49,8 +52,8 @@ type Checker struct {
 
 	machine machine
 
-	commands map[uint64]messages.Command // not yet answered
-	effects  map[uint64]request          // likewise
+	commands map[uint64]command.Command // not yet answered
+	effects  map[uint64]request         // likewise
 
 	step     int
 	draining []*task // those that have begun to stop a run in this step
@@ -65,8 +68,8 @@ type Checker struct {
 }
 
 type request struct {
-	from   messages.Addr
-	effect messages.Effect
+	from   peer.Addr
+	effect effect.Effect
 	step   int
 	unrun  []string // of a ListChecks
 }
@@ -76,7 +79,7 @@ func New(w *model.World) *Checker {
 	return &Checker{
 		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
 		sticky: map[seat]int{}, outages: map[seat]outage{}, freeTurns: map[seat]bool{},
-		commands: map[uint64]messages.Command{}, effects: map[uint64]request{},
+		commands: map[uint64]command.Command{}, effects: map[uint64]request{},
 	}
 }
 
@@ -100,11 +103,11 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.step++
 	switch m := in.Message.(type) {
-	case messages.Boot:
+	case peer.Boot:
 		c.machine = machine{address: m.Node.Address, addressStep: c.step}
-	case messages.Command:
+	case command.Command:
 		c.onCommand(in.Request, m)
-	case messages.Result:
+	case effect.Result:
 		if r, ok := c.effects[in.Request]; ok {
 			delete(c.effects, in.Request)
 			c.onResult(r, m)
@@ -112,7 +115,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	}
 	// Statuses come first: they describe the state from which the effects came.
 	for _, out := range outputs {
-		if notice, ok := out.Value.(messages.Notice); ok {
+		if notice, ok := out.Value.(effect.Notice); ok {
 			c.onNotice(out.From, notice)
 		}
 	}
@@ -122,10 +125,10 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.draining = nil
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
-		case messages.Effect:
+		case effect.Effect:
 			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step}
 			c.onEffect(v)
-		case messages.Cancel:
+		case effect.Cancel:
 			c.onCancel(v.Request)
 		case messages.AllocStatus:
 			c.checkAlloc(c.alloc(v.ID))
@@ -140,10 +143,10 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.noteDown(c.alloc(v.Alloc))
 		}
 	}
-	if in.To == messages.VaultAddr {
+	if in.To == peer.VaultAddr {
 		c.checkDeadLeases()
 	}
-	if _, boot := in.Message.(messages.Boot); boot {
+	if _, boot := in.Message.(peer.Boot); boot {
 		c.checkNothingLost()
 	}
 	if used, budget := c.world.Connections(), c.world.Node.ConsulConnections; used > budget {
@@ -151,9 +154,9 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	}
 }
 
-func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
+func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 	switch n := notice.(type) {
-	case messages.Reply:
+	case command.Reply:
 		c.onReply(n)
 	case messages.JobStatus:
 		j := c.job(n.Key)
@@ -188,67 +191,67 @@ func (c *Checker) onNotice(from messages.Addr, notice messages.Notice) {
 	}
 }
 
-func (c *Checker) onEffect(effect messages.Effect) {
-	switch e := effect.(type) {
-	case messages.StartTask:
+func (c *Checker) onEffect(eff effect.Effect) {
+	switch e := eff.(type) {
+	case effect.StartTask:
 		c.checkStart(e)
-	case messages.SignalTask:
+	case effect.SignalTask:
 		c.checkSignal(e)
-	case messages.RunScript:
+	case effect.RunScript:
 		c.checkScript(e)
-	case messages.Bootstrap:
+	case effect.Bootstrap:
 		t := c.task(e.Task)
 		t.wiring.proxyID, t.wiring.options = e.ProxyID, taskenv.BootstrapOptions(t.alloc.group(), t.spec().Role)
-	case messages.CreateIdentity:
+	case effect.CreateIdentity:
 		c.task(e.Task).wiring.identity = e.Service
-	case messages.KillTask:
+	case effect.KillTask:
 		c.checkKill(e.Run)
-	case messages.RemoveRun:
+	case effect.RemoveRun:
 		c.checkRemoval(e.Run)
-	case messages.ReleaseAlloc:
+	case effect.ReleaseAlloc:
 		c.checkRelease(e.Alloc)
-	case messages.RemoveAlloc:
+	case effect.RemoveAlloc:
 		c.checkDeletion(e.Alloc)
 		c.checkRelease(e.Alloc)
 		c.checkDataKept(e.Alloc)
-	case messages.Render:
+	case effect.Render:
 		c.task(e.Task).renderStep = c.step
-	case messages.RevokeToken:
+	case effect.RevokeToken:
 		c.checkRevocation(e.Task, "Vault token")
-	case messages.RevokeIdentity:
+	case effect.RevokeIdentity:
 		c.checkRevocation(e.Task, "Consul token")
 	}
 }
 
 // onResult notes the failures that justify what an actor does next.
-func (c *Checker) onResult(r request, result messages.Result) {
+func (c *Checker) onResult(r request, result effect.Result) {
 	fault := result.Failure()
-	if r.from == messages.ConsulAddr && !fault.OK() {
+	if r.from == peer.ConsulAddr && !fault.OK() {
 		c.consulTroubled = true
-		c.consulRefused = c.consulRefused || fault.Kind == messages.Fatal
+		c.consulRefused = c.consulRefused || fault.Kind == effect.Fatal
 	}
 	switch m := result.(type) {
-	case messages.ChecksFound:
+	case effect.ChecksFound:
 		for id, status := range m.Checks {
 			if !slices.Contains(r.unrun, id) {
 				c.noteCheck(id, status)
 			}
 		}
-	case messages.AddressFound:
+	case effect.AddressFound:
 		if m.OK() {
 			c.machine.address, c.machine.addressStep = m.Address, c.step
 		}
-	case messages.Facts:
+	case effect.Facts:
 		c.consulRefused = c.consulRefused || m.OK() && m.Version != model.ConsulVersion
-	case messages.Checked:
-		if e, ok := r.effect.(messages.RunCheck); ok && m.OK() {
+	case effect.Checked:
+		if e, ok := r.effect.(effect.RunCheck); ok && m.OK() {
 			c.noteCheck(e.Probe.ID, m.Status)
 		}
-	case messages.Rendered:
-		if e, ok := r.effect.(messages.Render); ok {
+	case effect.Rendered:
+		if e, ok := r.effect.(effect.Render); ok {
 			t := c.task(e.Task)
 			for _, template := range m.Templates {
-				t.doomed = t.doomed || template.Fault.Kind == messages.Fatal
+				t.doomed = t.doomed || template.Fault.Kind == effect.Fatal
 				c.checkReads(e.Task, template)
 			}
 		}
@@ -257,73 +260,73 @@ func (c *Checker) onResult(r request, result messages.Result) {
 		return
 	}
 	switch e := r.effect.(type) {
-	case messages.SignalTask:
+	case effect.SignalTask:
 		c.undelivered(e.Run, string(e.Signal), fault)
-	case messages.RunScript:
+	case effect.RunScript:
 		c.undelivered(e.Run, scriptNews, fault)
-	case messages.Render:
+	case effect.Render:
 		t := c.task(e.Task)
-		t.doomed, t.renderLost = t.doomed || fault.Kind == messages.Fatal, true
-	case messages.StartTask:
+		t.doomed, t.renderLost = t.doomed || fault.Kind == effect.Fatal, true
+	case effect.StartTask:
 		if run := c.task(e.Run.Task).run(e.Run.Run); run != nil {
-			run.nodeTrouble = fault.Kind == messages.NodeTrouble
+			run.nodeTrouble = fault.Kind == effect.NodeTrouble
 		}
 	}
-	if fault.Kind == messages.NodeTrouble { // it justifies nothing
+	if fault.Kind == effect.NodeTrouble { // it justifies nothing
 		return
 	}
 	switch e := r.effect.(type) {
-	case messages.RenewToken, messages.RenewLease:
-		c.renewalRefused = c.renewalRefused || !fault.Passing()
-	case messages.PrepareTask:
+	case effect.RenewToken, effect.RenewLease:
+		c.renewalRefused = c.renewalRefused || !fault.Temporary()
+	case effect.PrepareTask:
 		c.task(e.Task).hindered = true
-	case messages.FetchArtifact:
+	case effect.FetchArtifact:
 		c.task(e.Task).hindered = true
-	case messages.Bootstrap:
+	case effect.Bootstrap:
 		c.task(e.Task).hindered = true
-	case messages.WriteToken:
+	case effect.WriteToken:
 		c.task(e.Task).hindered = true
-	case messages.CreateToken:
+	case effect.CreateToken:
 		c.task(e.Task).hindered = true
-	case messages.StartTask:
+	case effect.StartTask:
 		c.task(e.Run.Task).hindered = true
-	case messages.OpenSocket:
-		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == messages.Fatal
-	case messages.InheritData:
-		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
-	case messages.PrepareAlloc:
-		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Passing()
+	case effect.OpenSocket:
+		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == effect.Fatal
+	case effect.InheritData:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Temporary()
+	case effect.PrepareAlloc:
+		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Temporary()
 	}
 }
 
 func (c *Checker) onCancel(id uint64) {
-	if e, ok := c.effects[id].effect.(messages.SignalTask); ok {
-		c.undelivered(e.Run, string(e.Signal), messages.Fault{Kind: messages.Unreachable})
+	if e, ok := c.effects[id].effect.(effect.SignalTask); ok {
+		c.undelivered(e.Run, string(e.Signal), effect.Fault{Kind: effect.Unreachable})
 	}
 }
 
 // Applied implements model.Observer.
-func (c *Checker) Applied(id uint64, effect messages.Effect) {
-	switch e := effect.(type) {
-	case messages.Commit:
+func (c *Checker) Applied(id uint64, eff effect.Effect) {
+	switch e := eff.(type) {
+	case effect.Commit:
 		c.onCommitted(c.effects[id].step, e)
-	case messages.OpenSocket:
+	case effect.OpenSocket:
 		c.alloc(e.Socket.Alloc).sockets[e.Socket.Kind] = true
-	case messages.ListChecks:
+	case effect.ListChecks:
 		c.noteReading(id, e)
-	case messages.CreateToken:
+	case effect.CreateToken:
 		c.onToken(e.Task)
-	case messages.SignalTask:
+	case effect.SignalTask:
 		c.delivered(e.Run, string(e.Signal))
-	case messages.RunScript:
+	case effect.RunScript:
 		c.delivered(e.Run, scriptNews)
-	case messages.DeregisterService:
+	case effect.DeregisterService:
 		for _, a := range c.allocs {
 			if strings.HasPrefix(e.ID, a.servicePrefix) && a.deregistered[e.ID] == 0 {
 				a.deregistered[e.ID] = c.world.Now()
 			}
 		}
-	case messages.RegisterService:
+	case effect.RegisterService:
 		for _, a := range c.allocs {
 			delete(a.deregistered, e.ID)
 		}
@@ -331,13 +334,13 @@ func (c *Checker) Applied(id uint64, effect messages.Effect) {
 }
 
 // Panicked says that an actor has lost what it had not saved.
-func (c *Checker) Panicked(who messages.Addr) {
+func (c *Checker) Panicked(who peer.Addr) {
 	c.panics++
 	c.upset()
-	if who == messages.NodeAddr {
+	if who == peer.NodeAddr {
 		c.machine.panicStep = c.step + 1 // Step is yet to see it
 	}
-	if who == messages.ConsulAddr || who == messages.NodeAddr {
+	if who == peer.ConsulAddr || who == peer.NodeAddr {
 		c.world.DisownConnections()
 	}
 }

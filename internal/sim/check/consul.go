@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Evicted says that another program on the Consul agent has removed services of this node.
@@ -14,7 +15,7 @@ func (c *Checker) Evicted(ids []string) {
 }
 
 // checkReads wants no render to use what Consul said while it was recovering from a restart.
-func (c *Checker) checkReads(task messages.TaskRef, template messages.RenderedTemplate) {
+func (c *Checker) checkReads(task messages.TaskRef, template effect.RenderedTemplate) {
 	for _, read := range template.Reads {
 		// A panic loses what an actor knew of the outage.
 		if c.panics == 0 && c.world.Misleading(read.ID, read.Rev) {
@@ -24,7 +25,7 @@ func (c *Checker) checkReads(task messages.TaskRef, template messages.RenderedTe
 }
 
 // noteReading records, as Consul answers, which of the checks speak of their tasks.
-func (c *Checker) noteReading(id uint64, e messages.ListChecks) {
+func (c *Checker) noteReading(id uint64, e effect.ListChecks) {
 	if r, ok := c.effects[id]; ok {
 		r.unrun = slices.DeleteFunc(slices.Clone(e.IDs), c.world.HasRun)
 		c.effects[id] = r

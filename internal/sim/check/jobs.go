@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // job is what is known of a job.
@@ -36,15 +37,15 @@ func (c *Checker) jobKeys() []messages.JobKey {
 	})
 }
 
-func (c *Checker) onCommand(id uint64, command messages.Command) {
-	c.commands[id] = command
-	if m, ok := command.(messages.Suspend); ok {
+func (c *Checker) onCommand(id uint64, cmd command.Command) {
+	c.commands[id] = cmd
+	if m, ok := cmd.(command.Suspend); ok {
 		c.onSuspend(m)
 		return
 	}
-	j := c.job(command.Target())
-	switch m := command.(type) {
-	case messages.Restart:
+	j := c.job(cmd.Target())
+	switch m := cmd.(type) {
+	case command.Restart:
 		c.alloc(m.Alloc).restartedByName = c.alloc(m.Alloc).restartedByName || !m.InTurn
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if m.Task == "" || m.Task == t.ref.Name {
@@ -52,31 +53,31 @@ func (c *Checker) onCommand(id uint64, command messages.Command) {
 			}
 		}
 		return
-	case messages.SendSignal:
+	case command.SendSignal:
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if r := t.latest(); r != nil && (m.Task == "" || m.Task == t.ref.Name) {
 				r.byHand[m.Signal]++
 			}
 		}
 		return
-	case messages.StopAlloc:
+	case command.StopAlloc:
 		c.alloc(m.Alloc).stoppedByHand = true
-	case messages.StopJob:
+	case command.StopJob:
 		j.purged = j.purged || m.Purge
 		maps.DeleteFunc(c.outages, func(s seat, _ outage) bool { return s.job == m.Job })
-	case messages.Place:
+	case command.Place:
 		if c.alloc(m.Alloc).removed { // its id is free for another
 			delete(c.allocs, m.Alloc)
 		}
 		j.stopped, j.lastRun = false, id
-	case messages.Submit, messages.Revert:
+	case command.Submit, command.Revert:
 		j.stopped, j.lastRun = false, id
 	}
 	j.commands++
 }
 
-func (c *Checker) onReply(reply messages.Reply) {
-	command, ok := c.commands[reply.Request]
+func (c *Checker) onReply(reply command.Reply) {
+	cmd, ok := c.commands[reply.Request]
 	if !ok {
 		c.Fail("one reply", "request %d got a reply that nobody waits for", reply.Request)
 		return
@@ -84,10 +85,10 @@ func (c *Checker) onReply(reply messages.Reply) {
 	if delete(c.commands, reply.Request); !reply.Fault.OK() {
 		return
 	}
-	switch j := c.job(command.Target()); command.(type) {
-	case messages.Submit, messages.Revert:
+	switch j := c.job(cmd.Target()); cmd.(type) {
+	case command.Submit, command.Revert:
 		j.acknowledged = reply.Version
-	case messages.StopJob:
+	case command.StopJob:
 		j.stopped = j.lastRun < reply.Request
 	}
 }

@@ -3,7 +3,8 @@ package check
 import (
 	"slices"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // machine is what the present agent has been told of its machine.
@@ -18,7 +19,7 @@ type machine struct {
 // Suspended reports whether the present agent has been told that the machine shuts down.
 func (c *Checker) Suspended() bool { return c.machine.suspendStep != 0 }
 
-func (c *Checker) onSuspend(m messages.Suspend) {
+func (c *Checker) onSuspend(m command.Suspend) {
 	c.machine.suspendStep = c.step
 	for _, a := range c.allocs {
 		a.restartedByName = true // a shutdown that is called off restarts it
@@ -31,7 +32,7 @@ func (c *Checker) onSuspend(m messages.Suspend) {
 }
 
 // checkMachine keeps a task from starting during a shutdown, or at an address that the node has left.
-func (c *Checker) checkMachine(t *task, r *run, e messages.StartTask) {
+func (c *Checker) checkMachine(t *task, r *run, e effect.StartTask) {
 	m, group := c.machine, t.alloc.group()
 	if c.Suspended() && r.step > m.suspendStep && m.panicStep < m.suspendStep {
 		c.Fail("shutdown", "%s starts while the machine shuts down", t.ref)

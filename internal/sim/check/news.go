@@ -3,6 +3,7 @@ package check
 import (
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // The ways to tell a run of a change, apart from the signals, which go by their names.
@@ -25,7 +26,7 @@ type news struct {
 
 type telling struct {
 	way, path string
-	rev       messages.Rev
+	rev       effect.Rev
 }
 
 func newNews(upsets int) news {
@@ -104,7 +105,7 @@ func (c *Checker) spend(t *task, r *run, way string) bool {
 	return true
 }
 
-func (c *Checker) checkSignal(e messages.SignalTask) {
+func (c *Checker) checkSignal(e effect.SignalTask) {
 	t := c.task(e.Run.Task)
 	switch r := t.run(e.Run.Run); {
 	case r == nil:
@@ -119,14 +120,14 @@ func (c *Checker) checkSignal(e messages.SignalTask) {
 	}
 }
 
-func (c *Checker) checkScript(e messages.RunScript) {
+func (c *Checker) checkScript(e effect.RunScript) {
 	t := c.task(e.Run.Task)
 	if r := t.run(e.Run.Run); r == nil || !c.spend(t, r, scriptNews) {
 		c.Fail("cause", "%s runs a change script, and has been told of every change", t.ref)
 	}
 }
 
-func (c *Checker) delivered(ref messages.RunRef, way string) {
+func (c *Checker) delivered(ref effect.RunRef, way string) {
 	if r := c.task(ref.Task).run(ref.Run); r != nil {
 		for path, file := range c.world.Dir(ref.Task).Files {
 			r.told[telling{way, path, file.Rev}] = true
@@ -134,15 +135,15 @@ func (c *Checker) delivered(ref messages.RunRef, way string) {
 	}
 }
 
-func (c *Checker) undelivered(ref messages.RunRef, way string, fault messages.Fault) {
+func (c *Checker) undelivered(ref effect.RunRef, way string, fault effect.Fault) {
 	t := c.task(ref.Task)
 	r := t.run(ref.Run)
-	if r == nil || fault.Kind == messages.NotFound {
+	if r == nil || fault.Kind == effect.NotFound {
 		return
 	}
 	r.owed[way]++
 	r.stopFailed = true
-	if fault.Passing() {
+	if fault.Temporary() {
 		return
 	}
 	t.doomed = t.doomed || way != scriptNews

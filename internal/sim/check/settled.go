@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Unsettled returns a way in which the node has not yet converged, or nil. Once
@@ -339,7 +340,7 @@ func (c *Checker) Leaked() *Violation {
 	}
 	for _, e := range c.world.InFlight() {
 		switch e.(type) {
-		case messages.WaitTask, messages.WatchSocket, messages.WatchNetwork:
+		case effect.WaitTask, effect.WatchSocket, effect.WatchNetwork:
 			return c.violation("nothing leaked", "a %s is still in flight", codec.Name(e))
 		}
 	}

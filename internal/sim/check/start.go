@@ -5,9 +5,10 @@ import (
 
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-func (c *Checker) checkStart(e messages.StartTask) {
+func (c *Checker) checkStart(e effect.StartTask) {
 	t := c.task(e.Run.Task)
 	r := t.run(e.Run.Run)
 	if r == nil || !r.saved {
@@ -61,17 +62,17 @@ func (c *Checker) lacking(t *task) string {
 	return ""
 }
 
-func sockets(group *messages.Group) (kinds []messages.SocketKind) {
+func sockets(group *messages.Group) (kinds []effect.SocketKind) {
 	if !group.Network.Bridge {
 		return nil
 	}
 	native := func(s messages.Service) bool { return s.Connect != nil && s.Connect.Native }
 	proxied := func(s messages.Service) bool { return s.Connect != nil && !s.Connect.Native }
 	if group.ConsulSocket || slices.ContainsFunc(group.Services, native) {
-		kinds = append(kinds, messages.HTTPSocket)
+		kinds = append(kinds, effect.HTTPSocket)
 	}
 	if slices.ContainsFunc(group.Services, proxied) {
-		kinds = append(kinds, messages.GRPCSocket)
+		kinds = append(kinds, effect.GRPCSocket)
 	}
 	return kinds
 }
@@ -141,7 +142,7 @@ func (c *Checker) checkPolicy(t *task, r *run) {
 	}
 }
 
-func (c *Checker) checkPorts(e messages.StartTask) {
+func (c *Checker) checkPorts(e effect.StartTask) {
 	for _, p := range c.world.Running() {
 		for _, port := range e.Placement.Ports {
 			same := func(other messages.HostPort) bool { return other.IP == port.IP && other.Port == port.Port }

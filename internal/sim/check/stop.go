@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // withdrawPatience is how long a stop may wait for Consul before it goes ahead.
@@ -127,7 +128,7 @@ func (t *task) sharesPrefix(prefix string) bool {
 	})
 }
 
-func (c *Checker) checkKill(ref messages.RunRef) {
+func (c *Checker) checkKill(ref effect.RunRef) {
 	t := c.task(ref.Task)
 	r := t.run(ref.Run)
 	switch {
@@ -140,7 +141,7 @@ func (c *Checker) checkKill(ref messages.RunRef) {
 }
 
 // checkRemoval lets a run be removed while it runs only if its start seemed to fail.
-func (c *Checker) checkRemoval(ref messages.RunRef) {
+func (c *Checker) checkRemoval(ref effect.RunRef) {
 	t := c.task(ref.Task)
 	if r := t.run(ref.Run); r != nil && r.ran && r.process.Running() && !c.OverBudget() {
 		c.Fail("cause", "run %d of %s is removed while it runs", ref.Run, t.ref)

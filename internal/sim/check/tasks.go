@@ -5,13 +5,15 @@ import (
 
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // task is what is known of a task.
 type task struct {
 	ref    messages.TaskRef
 	alloc  *alloc
-	addr   messages.Addr
+	addr   peer.Addr
 	status messages.TaskStatus
 	runs   []*run // oldest first
 	wiring wiring // of its latest token and bootstrap
@@ -31,7 +33,7 @@ type task struct {
 	renderLost bool
 	renderStep int // of the latest render that it asked for
 
-	token      messages.Rev
+	token      effect.Rev
 	tokenFresh bool // replaced since its last run was decided on
 	bootstraps int  // written since its last start
 	failures   []messages.Time
@@ -122,7 +124,7 @@ func (t *task) crashed(reboot bool) {
 	}
 }
 
-func (c *Checker) onTaskStatus(from messages.Addr, s messages.TaskStatus) {
+func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 	t := c.task(s.Task)
 	t.addr, t.status = from, s
 	if s.Failed && !t.failed {

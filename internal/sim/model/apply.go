@@ -6,123 +6,123 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/job/schedule"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // apply makes an effect take hold. A nil result means that it blocks.
-func (w *World) apply(o *op) messages.Result {
+func (w *World) apply(o *op) effect.Result {
 	if o.line != nil {
 		if f := w.Consul.refusal(o.line); !f.OK() {
-			return messages.Failure(o.effect, f)
+			return o.effect.Fail(f)
 		}
 	}
-	done := func(f messages.Fault) messages.Result { return messages.Done{Fault: f} }
+	done := func(f effect.Fault) effect.Result { return effect.Done{Fault: f} }
 	switch e := o.effect.(type) {
-	case messages.Commit:
+	case effect.Commit:
 		w.commit(e)
-	case messages.NextLaunch:
+	case effect.NextLaunch:
 		return schedule.Times(e, w.now.Std().UTC())
 
-	case messages.ClaimPorts:
+	case effect.ClaimPorts:
 		return w.claimPorts(e)
-	case messages.InheritData:
+	case effect.InheritData:
 		return done(w.inheritData(e))
-	case messages.PrepareAlloc:
+	case effect.PrepareAlloc:
 		return w.prepareAlloc(e)
-	case messages.ReleaseAlloc:
+	case effect.ReleaseAlloc:
 		w.releaseAlloc(e.Alloc)
-	case messages.RemoveAlloc:
+	case effect.RemoveAlloc:
 		w.releaseAlloc(e.Alloc)
 		delete(w.allocs, e.Alloc)
-	case messages.ListAllocs:
+	case effect.ListAllocs:
 		return w.listAllocs()
-	case messages.WatchNetwork:
-		return o.until(func() messages.Result { return w.watchNetwork(e.Alloc) })
-	case messages.WatchAddress:
-		return o.until(func() messages.Result { return w.watchAddress(e.Known) })
-	case messages.CheckAddress:
+	case effect.WatchNetwork:
+		return o.until(func() effect.Result { return w.watchNetwork(e.Alloc) })
+	case effect.WatchAddress:
+		return o.until(func() effect.Result { return w.watchAddress(e.Known) })
+	case effect.CheckAddress:
 		return done(w.checkAddress(e.Address))
-	case messages.OpenSocket:
+	case effect.OpenSocket:
 		return done(w.openSocket(e.Socket))
-	case messages.WatchSocket:
-		return o.until(func() messages.Result { return w.watchSocket(e.Socket) })
-	case messages.CloseSocket:
+	case effect.WatchSocket:
+		return o.until(func() effect.Result { return w.watchSocket(e.Socket) })
+	case effect.CloseSocket:
 		w.BreakSocket(e.Socket)
-		return messages.SocketClosed{}
+		return effect.SocketClosed{}
 
-	case messages.PrepareTask:
+	case effect.PrepareTask:
 		return done(w.prepareTask(e))
-	case messages.FetchArtifact:
+	case effect.FetchArtifact:
 		return done(w.inTask(e.Task, func(t *TaskDir) { t.Artifacts[e.Artifact.Source+" "+e.Artifact.Destination] = true }))
-	case messages.CheckNode:
-	case messages.CheckStart:
+	case effect.CheckNode:
+	case effect.CheckStart:
 		return done(w.checkStart(e.Next))
-	case messages.StartTask:
+	case effect.StartTask:
 		return w.startTask(e)
-	case messages.InspectTask:
+	case effect.InspectTask:
 		return w.inspectTask(e.Run)
-	case messages.WaitTask:
+	case effect.WaitTask:
 		return w.waitTask(o, e.Run)
-	case messages.SignalTask:
+	case effect.SignalTask:
 		return done(w.signalTask(e))
-	case messages.KillTask:
+	case effect.KillTask:
 		w.kill(w.Process(e.Run))
-	case messages.RemoveRun:
+	case effect.RemoveRun:
 		w.removeRuns(func(p *Process) bool { return p.is(e.Run) })
-	case messages.RunScript:
+	case effect.RunScript:
 		return done(w.runScript(e))
-	case messages.RunCheck:
+	case effect.RunCheck:
 		return w.runCheck(e)
-	case messages.ProbeEnvoy:
+	case effect.ProbeEnvoy:
 		return done(w.probeEnvoy(e))
 
-	case messages.RegisterService:
+	case effect.RegisterService:
 		return done(w.register(e))
-	case messages.DeregisterService:
+	case effect.DeregisterService:
 		delete(w.Consul.Services, e.ID)
 		w.catalogChanged()
-	case messages.ListServices:
+	case effect.ListServices:
 		return w.Consul.list(e.Only)
-	case messages.ListChecks:
+	case effect.ListChecks:
 		return w.listChecks(e.IDs)
-	case messages.UpdateCheck:
+	case effect.UpdateCheck:
 		return done(w.updateCheck(e))
-	case messages.WriteConfigEntry:
+	case effect.WriteConfigEntry:
 		w.Consul.Entries[e.Entry] = true
-	case messages.ReadFacts:
+	case effect.ReadFacts:
 		return w.Consul.Facts
-	case messages.CreateIdentity:
+	case effect.CreateIdentity:
 		if w.Consul.Facts.ACLs {
 			w.Consul.Identities[e.Task] = true
 		}
-	case messages.RevokeIdentity:
+	case effect.RevokeIdentity:
 		delete(w.Consul.Identities, e.Task)
-	case messages.Bootstrap:
+	case effect.Bootstrap:
 		return done(w.bootstrap(e))
 
-	case messages.Render:
+	case effect.Render:
 		return w.render(e)
-	case messages.Fetch:
+	case effect.Fetch:
 		return w.fetch(o, e)
-	case messages.Poll:
+	case effect.Poll:
 		return w.poll(e)
-	case messages.CreateToken:
+	case effect.CreateToken:
 		return w.createToken(e)
-	case messages.RenewToken:
+	case effect.RenewToken:
 		return w.renewToken(e.Task)
-	case messages.WriteToken:
+	case effect.WriteToken:
 		return done(w.writeToken(e.Task))
-	case messages.RevokeToken:
+	case effect.RevokeToken:
 		return done(w.revokeToken(e.Task))
-	case messages.RenewLease:
+	case effect.RenewLease:
 		return w.renewLease(e.Dep)
 	default:
 		panic(fmt.Sprintf("the simulated world has no model of %T", e))
 	}
-	return messages.Done{}
+	return effect.Done{}
 }
 
-func (w *World) commit(e messages.Commit) {
+func (w *World) commit(e effect.Commit) {
 	for _, r := range e.Records {
 		if r.Value == nil {
 			delete(w.store, r.Key)
@@ -133,9 +133,9 @@ func (w *World) commit(e messages.Commit) {
 }
 
 // Records returns all that the durable store holds, sorted by key.
-func (w *World) Records() (records []messages.Record) {
+func (w *World) Records() (records []effect.Record) {
 	for _, key := range slices.Sorted(maps.Keys(w.store)) {
-		records = append(records, messages.Record{Key: key, Value: w.store[key]})
+		records = append(records, effect.Record{Key: key, Value: w.store[key]})
 	}
 	return records
 }

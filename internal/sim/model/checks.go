@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // firstProbe is how long a check keeps its initial status.
@@ -81,8 +82,8 @@ func (w *World) findCheck(id string) (string, *Service, *check) {
 	return "", nil, nil
 }
 
-func (w *World) listChecks(ids []string) messages.ChecksFound {
-	found := messages.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(w.Consul.recovery.count + 1)}
+func (w *World) listChecks(ids []string) effect.ChecksFound {
+	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(w.Consul.recovery.count + 1)}
 	for _, id := range ids {
 		serviceID, service, c := w.findCheck(id)
 		if c == nil {
@@ -127,22 +128,22 @@ func (w *World) probe(check, service string, answers func(*Process) bool) messag
 	return status
 }
 
-func (w *World) updateCheck(e messages.UpdateCheck) messages.Fault {
+func (w *World) updateCheck(e effect.UpdateCheck) effect.Fault {
 	_, _, c := w.findCheck(e.ID)
 	if c == nil {
-		return fault(messages.NotFound, "Consul has no such check")
+		return fault(effect.NotFound, "Consul has no such check")
 	}
 	if c.lapsed(w.now) {
 		c.Status = messages.Critical
 	}
 	c.Status, c.updatedAt = cmp.Or(e.Status, c.Status), w.now
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-func (w *World) runCheck(e messages.RunCheck) messages.Checked {
+func (w *World) runCheck(e effect.RunCheck) effect.Checked {
 	probe := e.Probe
 	if probe.Check.Type == messages.ScriptCheck && !w.Process(e.Run).Running() {
-		return messages.Checked{Fault: notRunning}
+		return effect.Checked{Fault: notRunning}
 	}
 	service := ""
 	for _, endpoint := range w.endpoints[probe.Alloc] {
@@ -150,7 +151,7 @@ func (w *World) runCheck(e messages.RunCheck) messages.Checked {
 			service = endpoint.Service.Name
 		}
 	}
-	return messages.Checked{Status: w.probe(probe.Check.Name, service, func(p *Process) bool {
+	return effect.Checked{Status: w.probe(probe.Check.Name, service, func(p *Process) bool {
 		return p.Run.Task.Alloc == probe.Alloc && (probe.Check.Task == "" || probe.Check.Task == p.Run.Task.Name)
 	})}
 }

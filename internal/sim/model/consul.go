@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // ConsulVersion is what Consul calls itself, unless it is told otherwise.
@@ -18,7 +19,7 @@ const firstIndex = 100
 
 // Consul is the model of a Consul agent and its servers.
 type Consul struct {
-	Facts messages.Facts
+	Facts effect.Facts
 	// Limit is how many connections one client address may hold.
 	Limit int
 	// DiscardOutput is discard_check_output: a check that fails looks like one that has not run.
@@ -56,7 +57,7 @@ type Service struct {
 
 func newConsul() Consul {
 	return Consul{
-		Facts: messages.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
+		Facts: effect.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
 		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
 		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
@@ -129,29 +130,29 @@ func (w *World) catalogChanged() {
 // LeaveService registers a service with this node's mark that no job knows of.
 func (w *World) LeaveService(id string) { w.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
 
-func usesConsul(w *World, e messages.Effect) bool {
+func usesConsul(w *World, e effect.Effect) bool {
 	switch e := e.(type) {
-	case messages.RegisterService, messages.DeregisterService, messages.ListServices, messages.ListChecks,
-		messages.UpdateCheck, messages.WriteConfigEntry, messages.ReadFacts, messages.CreateIdentity, messages.Poll:
+	case effect.RegisterService, effect.DeregisterService, effect.ListServices, effect.ListChecks,
+		effect.UpdateCheck, effect.WriteConfigEntry, effect.ReadFacts, effect.CreateIdentity, effect.Poll:
 		return true
-	case messages.RevokeIdentity:
+	case effect.RevokeIdentity:
 		return w.Consul.Identities[e.Task]
-	case messages.Fetch:
+	case effect.Fetch:
 		q, known := w.queries[e.Dep]
-		return known && q.kind.source() == messages.FromConsul
+		return known && q.kind.source() == effect.FromConsul
 	default:
 		return false
 	}
 }
 
-func (c *Consul) refusal(line *connection) messages.Fault {
+func (c *Consul) refusal(line *connection) effect.Fault {
 	if c.condition == Up && line.number > c.Limit {
 		return Crowded.refusal("Consul")
 	}
 	return c.condition.refusal("Consul")
 }
 
-func (w *World) register(e messages.RegisterService) messages.Fault {
+func (w *World) register(e effect.RegisterService) effect.Fault {
 	var body struct {
 		Name, Address string
 		Port          int
@@ -160,7 +161,7 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 		Connect       struct{ SidecarService *struct{} }
 	}
 	if err := json.Unmarshal([]byte(e.Body), &body); err != nil || body.Name == "" {
-		return fault(messages.Failed, "Consul: 400 the registration is malformed or has no name")
+		return fault(effect.Failed, "Consul: 400 the registration is malformed or has no name")
 	}
 	service := &Service{
 		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
@@ -173,17 +174,17 @@ func (w *World) register(e messages.RegisterService) messages.Fault {
 	}
 	w.Consul.Services[e.ID] = service
 	w.catalogChanged()
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-func (c *Consul) list(only string) messages.ServicesFound {
+func (c *Consul) list(only string) effect.ServicesFound {
 	digests := map[string]string{}
 	for id, service := range c.Services {
 		if only == "" || only == id {
 			digests[id] = service.Digest
 		}
 	}
-	return messages.ServicesFound{Digests: digests}
+	return effect.ServicesFound{Digests: digests}
 }
 
 // instances lists the addresses of this node's services of a name.
@@ -197,7 +198,7 @@ func (c *Consul) instances(name string) (addresses []string) {
 	return addresses
 }
 
-func (w *World) bootstrap(e messages.Bootstrap) messages.Fault {
+func (w *World) bootstrap(e effect.Bootstrap) effect.Fault {
 	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")
 	service := w.Consul.Services[e.ProxyID]
 	if s := w.Consul.Services[parent]; sidecar && s != nil && s.Sidecar {
@@ -205,11 +206,11 @@ func (w *World) bootstrap(e messages.Bootstrap) messages.Fault {
 	}
 	switch f := w.Consul.condition.refusal("Consul"); {
 	case !f.OK():
-		return fault(messages.Failed, "exit code 1: "+f.Text)
+		return fault(effect.Failed, "exit code 1: "+f.Text)
 	case service == nil:
-		return fault(messages.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
+		return fault(effect.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
 	case w.Consul.Facts.ACLs && !w.Consul.Identities[e.Task]:
-		return fault(messages.Failed, "exit code 1: 403 permission denied")
+		return fault(effect.Failed, "exit code 1: 403 permission denied")
 	}
 	return w.inTask(e.Task, func(*TaskDir) {
 		w.write(e.Task, BootstrapFile, "bootstrap "+strconv.Itoa(w.next())+" "+e.Admin, "")

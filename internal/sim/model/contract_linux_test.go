@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // contract is a sequence of effects. Each states its answer, which the simulated
@@ -44,88 +45,88 @@ var (
 	sleeper = messages.JSON(`{"command":"/bin/sleep","args":["600"]}`)
 )
 
-func run(n int) messages.RunRef { return messages.RunRef{Task: task, Run: n, Driver: "raw_exec"} }
+func run(n int) effect.RunRef { return effect.RunRef{Task: task, Run: n, Driver: "raw_exec"} }
 
-func start(n int, config messages.JSON) messages.StartTask {
-	return messages.StartTask{Run: run(n), Placement: messages.Placement{ID: task.Alloc}, Config: config, Logs: messages.Logs{MaxFiles: 1, MaxFileSizeMB: 1}}
+func start(n int, config messages.JSON) effect.StartTask {
+	return effect.StartTask{Run: run(n), Placement: messages.Placement{ID: task.Alloc}, Config: config, Logs: messages.Logs{MaxFiles: 1, MaxFileSizeMB: 1}}
 }
 
 func (p *player) prepare() {
-	p.do(messages.PrepareAlloc{Alloc: task.Alloc}, "ok")
-	p.do(messages.PrepareTask{Task: task, Driver: "raw_exec"}, "ok")
+	p.do(effect.PrepareAlloc{Alloc: task.Alloc}, "ok")
+	p.do(effect.PrepareTask{Task: task, Driver: "raw_exec"}, "ok")
 }
 
 func playAllocations(p *player) {
 	ports := []messages.HostPort{{Label: "http", IP: "127.0.0.1", Port: freePort()}}
-	p.do(messages.ListAllocs{}, "ok []")
-	p.do(messages.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
-	p.do(messages.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
-	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports}, "busy 1 taken")
+	p.do(effect.ListAllocs{}, "ok []")
+	p.do(effect.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
+	p.do(effect.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
+	p.do(effect.ClaimPorts{Alloc: "a2", Ports: ports}, "busy 1 taken")
 	p.prepare()
 	p.prepare()
-	p.do(messages.ReleaseAlloc{Alloc: "a1"}, "ok")
-	p.do(messages.ListAllocs{}, "ok [a1]")
-	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports}, "ok")
+	p.do(effect.ReleaseAlloc{Alloc: "a1"}, "ok")
+	p.do(effect.ListAllocs{}, "ok [a1]")
+	p.do(effect.ClaimPorts{Alloc: "a2", Ports: ports}, "ok")
 	p.restartAgent()
-	p.do(messages.ClaimPorts{Alloc: "a3", Ports: ports}, "ok")
-	p.do(messages.ClaimPorts{Alloc: "a2", Ports: ports, Adopt: true}, "ok")
-	p.do(messages.RemoveAlloc{Alloc: "a1"}, "ok")
-	p.do(messages.RemoveAlloc{Alloc: "a1"}, "ok")
-	p.do(messages.ReleaseAlloc{Alloc: "never"}, "ok")
-	p.do(messages.ListAllocs{}, "ok []")
-	p.do(messages.CheckAddress{Address: "127.0.0.1"}, "ok")
-	p.do(messages.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
+	p.do(effect.ClaimPorts{Alloc: "a3", Ports: ports}, "ok")
+	p.do(effect.ClaimPorts{Alloc: "a2", Ports: ports, Adopt: true}, "ok")
+	p.do(effect.RemoveAlloc{Alloc: "a1"}, "ok")
+	p.do(effect.RemoveAlloc{Alloc: "a1"}, "ok")
+	p.do(effect.ReleaseAlloc{Alloc: "never"}, "ok")
+	p.do(effect.ListAllocs{}, "ok []")
+	p.do(effect.CheckAddress{Address: "127.0.0.1"}, "ok")
+	p.do(effect.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
 }
 
 func playProcesses(p *player) {
-	script := messages.RunScript{Run: run(1), Script: messages.Script{Command: "/bin/true", Timeout: time.Minute}}
-	check := messages.RunCheck{Run: run(1), Probe: messages.Probe{ID: "c", Alloc: task.Alloc, Check: messages.Check{Type: messages.ScriptCheck, Command: "/bin/true", Timeout: time.Minute}}}
+	script := effect.RunScript{Run: run(1), Script: messages.Script{Command: "/bin/true", Timeout: time.Minute}}
+	check := effect.RunCheck{Run: run(1), Probe: messages.Probe{ID: "c", Alloc: task.Alloc, Check: messages.Check{Type: messages.ScriptCheck, Command: "/bin/true", Timeout: time.Minute}}}
 	p.prepare()
-	p.do(messages.InspectTask{Run: run(1)}, "not found")
-	p.do(messages.WaitTask{Run: run(1)}, "ok exit status unknown")
+	p.do(effect.InspectTask{Run: run(1)}, "not found")
+	p.do(effect.WaitTask{Run: run(1)}, "ok exit status unknown")
 	p.do(start(1, sleeper), "ok pid1")
 	p.do(start(1, sleeper), "ok pid1")
 	p.restartAgent()
-	p.do(messages.InspectTask{Run: run(1)}, "ok pid1")
-	p.do(messages.CheckNode{Drivers: []string{"raw_exec"}}, "ok")
-	p.do(messages.CheckStart{Next: start(2, sleeper)}, "ok")
-	p.do(messages.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
+	p.do(effect.InspectTask{Run: run(1)}, "ok pid1")
+	p.do(effect.CheckNode{Drivers: []string{"raw_exec"}}, "ok")
+	p.do(effect.CheckStart{Next: start(2, sleeper)}, "ok")
+	p.do(effect.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
 	p.do(script, "ok")
 	p.do(check, "ok passing")
-	wait := p.blocks(messages.WaitTask{Run: run(1)})
-	p.do(messages.SignalTask{Run: run(1), Signal: "SIGWINCH"}, "ok")
-	p.do(messages.SignalTask{Run: run(1), Signal: "SIGTERM"}, "ok")
+	wait := p.blocks(effect.WaitTask{Run: run(1)})
+	p.do(effect.SignalTask{Run: run(1), Signal: "SIGWINCH"}, "ok")
+	p.do(effect.SignalTask{Run: run(1), Signal: "SIGTERM"}, "ok")
 	wait("ok killed by SIGTERM")
-	p.do(messages.WaitTask{Run: run(1)}, "ok killed by SIGTERM")
-	p.do(messages.InspectTask{Run: run(1)}, "ok pid1")
-	p.do(messages.SignalTask{Run: run(1)}, "not found")
+	p.do(effect.WaitTask{Run: run(1)}, "ok killed by SIGTERM")
+	p.do(effect.InspectTask{Run: run(1)}, "ok pid1")
+	p.do(effect.SignalTask{Run: run(1)}, "not found")
 	p.do(script, "not found")
 	p.do(check, "not found")
-	p.do(messages.KillTask{Run: run(1)}, "ok")
-	p.do(messages.RemoveRun{Run: run(1)}, "ok")
-	p.do(messages.RemoveRun{Run: run(1)}, "ok")
-	p.do(messages.InspectTask{Run: run(1)}, "not found")
+	p.do(effect.KillTask{Run: run(1)}, "ok")
+	p.do(effect.RemoveRun{Run: run(1)}, "ok")
+	p.do(effect.RemoveRun{Run: run(1)}, "ok")
+	p.do(effect.InspectTask{Run: run(1)}, "not found")
 
 	p.do(start(2, `{"command":"/bin/sh","args":["-c","exit 3"]}`), "ok pid2")
 	p.restartAgent()
-	p.do(messages.WaitTask{Run: run(2)}, "ok exit code 3")
+	p.do(effect.WaitTask{Run: run(2)}, "ok exit code 3")
 	p.do(start(3, `{"command":"/no/such/program"}`), "fatal")
 	p.do(start(4, sleeper), "ok pid3")
-	p.do(messages.KillTask{Run: run(4)}, "ok")
-	p.do(messages.WaitTask{Run: run(4)}, "ok killed by SIGKILL")
+	p.do(effect.KillTask{Run: run(4)}, "ok")
+	p.do(effect.WaitTask{Run: run(4)}, "ok killed by SIGKILL")
 	p.do(start(5, sleeper), "ok pid4")
-	p.do(messages.ReleaseAlloc{Alloc: task.Alloc}, "ok")
-	p.do(messages.InspectTask{Run: run(5)}, "not found")
-	p.do(messages.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(freePort()), Timeout: time.Minute}, "failed")
+	p.do(effect.ReleaseAlloc{Alloc: task.Alloc}, "ok")
+	p.do(effect.InspectTask{Run: run(5)}, "not found")
+	p.do(effect.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(freePort()), Timeout: time.Minute}, "failed")
 }
 
-func render(destination, text string, have messages.File) messages.Render {
+func render(destination, text string, have effect.File) effect.Render {
 	template := messages.Template{Data: text, Destination: destination, Perms: 0o644}
-	return messages.Render{Task: task, Driver: "raw_exec", Env: map[string]string{"A": "a"}, Templates: []messages.RenderTemplate{{Template: template, Have: have}}}
+	return effect.Render{Task: task, Driver: "raw_exec", Env: map[string]string{"A": "a"}, Templates: []effect.RenderTemplate{{Template: template, Have: have}}}
 }
 
 func playFiles(p *player) {
-	var none messages.File
+	var none effect.File
 	p.prepare()
 	p.render(render("local/a", `{{ env "A" }}`, none), "ok wrote rev1")
 	p.render(render("/local/b", "a", none), "ok wrote rev1")
@@ -135,102 +136,102 @@ func playFiles(p *player) {
 	p.render(render("secrets/r", `{{ timestamp }}`, random.File), "ok wrote rev2")
 
 	file := p.render(render("local/c", `{{ file "local/a" }}!`, none), "ok wrote rev3, node rev4").Reads[0].ID
-	wait := p.blocks(messages.Fetch{Dep: file, Index: p.fetch(file, "ok rev4").Index})
+	wait := p.blocks(effect.Fetch{Dep: file, Index: p.fetch(file, "ok rev4").Index})
 	p.render(render("local/a", "b", none), "ok wrote rev5")
 	wait("ok rev6")
 
 	// A write rule keeps the last file, unless that is lost or nothing has changed.
-	withhold := func(text string, have messages.File, rule messages.WriteRule) messages.Render {
+	withhold := func(text string, have effect.File, rule effect.WriteRule) effect.Render {
 		e := render("local/held", text, have)
 		e.Templates[0].Write = rule
 		return e
 	}
-	first := p.render(withhold("b", none, messages.WriteIfLost), "ok wrote rev5").File
-	p.render(withhold("a", first, messages.WriteIfLost), "ok withheld but intact")
-	p.render(withhold("a", none, messages.WriteNever), "ok withheld")
-	p.render(withhold(`{{ "b" }}`, first, messages.WriteIfLost), "ok wrote rev5")
-	p.render(withhold(`{{ secret "secret/a" }}`, first, messages.WriteIfLost), "fatal but intact")
-	second := p.render(withhold("a", first, messages.WriteAlways), "ok wrote rev1").File
-	p.render(withhold("b", first, messages.WriteIfLost), "ok wrote rev5")
+	first := p.render(withhold("b", none, effect.WriteIfLost), "ok wrote rev5").File
+	p.render(withhold("a", first, effect.WriteIfLost), "ok withheld but intact")
+	p.render(withhold("a", none, effect.WriteNever), "ok withheld")
+	p.render(withhold(`{{ "b" }}`, first, effect.WriteIfLost), "ok wrote rev5")
+	p.render(withhold(`{{ secret "secret/a" }}`, first, effect.WriteIfLost), "fatal but intact")
+	second := p.render(withhold("a", first, effect.WriteAlways), "ok wrote rev1").File
+	p.render(withhold("b", first, effect.WriteIfLost), "ok wrote rev5")
 
 	// Sticky data comes from the first allocation that has any, and a second move changes nothing.
 	heir := messages.TaskRef{Alloc: "a3", Name: task.Name}
-	p.do(messages.InheritData{Alloc: "a2"}, "ok")
+	p.do(effect.InheritData{Alloc: "a2"}, "ok")
 	for range 2 {
-		p.do(messages.InheritData{Alloc: heir.Alloc, From: []messages.AllocID{"a2", "gone", task.Alloc}}, "ok")
+		p.do(effect.InheritData{Alloc: heir.Alloc, From: []messages.AllocID{"a2", "gone", task.Alloc}}, "ok")
 	}
-	p.do(messages.PrepareTask{Task: heir, Driver: "raw_exec"}, "ok")
-	inherited := withhold("a", first, messages.WriteIfLost)
+	p.do(effect.PrepareTask{Task: heir, Driver: "raw_exec"}, "ok")
+	inherited := withhold("a", first, effect.WriteIfLost)
 	inherited.Task = heir
 	p.render(inherited, "ok withheld but intact")
-	p.render(withhold("a", second, messages.WriteNever), "ok withheld")
+	p.render(withhold("a", second, effect.WriteNever), "ok withheld")
 }
 
 func playSockets(p *player) {
-	socket := messages.SocketRef{Alloc: task.Alloc, Kind: messages.HTTPSocket}
+	socket := effect.SocketRef{Alloc: task.Alloc, Kind: effect.HTTPSocket}
 	p.prepare()
-	p.do(messages.OpenSocket{Socket: socket}, "ok")
-	p.do(messages.OpenSocket{Socket: socket}, "ok")
-	wait := p.blocks(messages.WatchSocket{Socket: socket})
-	p.do(messages.CloseSocket{Socket: socket, Grace: time.Second}, "ok")
+	p.do(effect.OpenSocket{Socket: socket}, "ok")
+	p.do(effect.OpenSocket{Socket: socket}, "ok")
+	wait := p.blocks(effect.WatchSocket{Socket: socket})
+	p.do(effect.CloseSocket{Socket: socket, Grace: time.Second}, "ok")
 	wait("failed")
-	p.do(messages.CloseSocket{Socket: socket}, "ok")
-	p.do(messages.OpenSocket{Socket: socket}, "ok")
+	p.do(effect.CloseSocket{Socket: socket}, "ok")
+	p.do(effect.OpenSocket{Socket: socket}, "ok")
 	p.restartAgent()
-	p.do(messages.WatchSocket{Socket: socket}, "failed")
+	p.do(effect.WatchSocket{Socket: socket}, "failed")
 }
 
-func register(body, digest string) messages.RegisterService {
-	return messages.RegisterService{ID: "s", Body: messages.JSON(`{"ID":"s","Name":"web","Port":80` + body + `}`), Digest: digest}
+func register(body, digest string) effect.RegisterService {
+	return effect.RegisterService{ID: "s", Body: messages.JSON(`{"ID":"s","Name":"web","Port":80` + body + `}`), Digest: digest}
 }
 
 func playServices(p *player) {
-	checks := messages.ListChecks{IDs: []string{"c", "other"}}
+	checks := effect.ListChecks{IDs: []string{"c", "other"}}
 	p.do(register(`,"Checks":[{"CheckID":"c","Name":"c","TTL":"10m"}]`, "one"), "ok")
-	p.do(messages.ListServices{}, "ok map[s:one]")
-	p.do(messages.ListServices{Only: "other"}, "ok map[]")
+	p.do(effect.ListServices{}, "ok map[s:one]")
+	p.do(effect.ListServices{Only: "other"}, "ok map[]")
 	p.do(checks, "ok map[c:critical]")
-	p.do(messages.UpdateCheck{ID: "c", Status: messages.Warning}, "ok")
-	p.do(messages.UpdateCheck{ID: "c"}, "ok")
+	p.do(effect.UpdateCheck{ID: "c", Status: messages.Warning}, "ok")
+	p.do(effect.UpdateCheck{ID: "c"}, "ok")
 	p.do(checks, "ok map[c:warning]")
 	p.do(register("", "two"), "ok")
-	p.do(messages.ListServices{Only: "s"}, "ok map[s:two]")
+	p.do(effect.ListServices{Only: "s"}, "ok map[s:two]")
 	p.do(checks, "ok map[]")
-	p.do(messages.UpdateCheck{ID: "c", Status: messages.Passing}, "not found")
-	p.do(messages.UpdateCheck{ID: "c"}, "not found")
-	p.do(messages.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "failed")
-	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(effect.UpdateCheck{ID: "c", Status: messages.Passing}, "not found")
+	p.do(effect.UpdateCheck{ID: "c"}, "not found")
+	p.do(effect.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "failed")
+	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
 	p.stopConsul()
-	p.do(messages.ListServices{}, "unreachable")
-	p.do(messages.DeregisterService{ID: "s"}, "unreachable")
-	p.do(messages.RevokeIdentity{Task: task}, "ok")
+	p.do(effect.ListServices{}, "unreachable")
+	p.do(effect.DeregisterService{ID: "s"}, "unreachable")
+	p.do(effect.RevokeIdentity{Task: task}, "ok")
 	p.startConsulEmpty()
-	p.do(messages.ListServices{}, "ok map[]")
-	p.do(messages.DeregisterService{ID: "s"}, "ok")
+	p.do(effect.ListServices{}, "ok map[]")
+	p.do(effect.DeregisterService{ID: "s"}, "ok")
 }
 
 func playKeys(p *player) {
-	e := render("local/a", `{{ key "app/a" }}`, messages.File{})
+	e := render("local/a", `{{ key "app/a" }}`, effect.File{})
 	p.prepare()
 	p.fetch("unheard-of", "not found")
 	dep := p.render(e, "ok incomplete, Consul unanswered with 2 wider").Reads[0].Dep
-	wait := p.blocks(messages.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
+	wait := p.blocks(effect.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
 	p.render(e, "ok incomplete, Consul rev1 absent with 2 wider")
 	p.setKey("app/a", "1")
 	wait("ok rev2")
 	e.Templates[0].Have = p.render(e, "ok wrote rev3, Consul rev2 with 2 wider").File
 
 	index := p.fetch(dep.ID, "ok rev2").Index
-	p.do(messages.Fetch{Dep: dep.ID, Index: index, Wait: 50 * time.Millisecond}, "ok rev2")
-	wait = p.blocks(messages.Fetch{Dep: dep.ID, Index: index})
-	wider := p.blocks(messages.Fetch{Dep: dep.Wider[0], Index: p.fetch(dep.Wider[0], "ok rev4").Index})
+	p.do(effect.Fetch{Dep: dep.ID, Index: index, Wait: 50 * time.Millisecond}, "ok rev2")
+	wait = p.blocks(effect.Fetch{Dep: dep.ID, Index: index})
+	wider := p.blocks(effect.Fetch{Dep: dep.Wider[0], Index: p.fetch(dep.Wider[0], "ok rev4").Index})
 	p.setKey("app/a", "2")
 	wait("ok rev5")
 	wider("ok rev6")
 	p.setKey("app/a", "1")
-	p.do(messages.Poll{Deps: []messages.DepID{dep.ID, "unheard-of"}}, "ok [ok rev2] [not found]")
+	p.do(effect.Poll{Deps: []effect.DepID{dep.ID, "unheard-of"}}, "ok [ok rev2] [not found]")
 	p.setKey("app/a", "")
-	p.do(messages.Fetch{Dep: dep.ID, Stale: true}, "ok rev1")
+	p.do(effect.Fetch{Dep: dep.ID, Stale: true}, "ok rev1")
 	p.render(e, "ok wrote rev3, Consul rev2 with 2 wider")
 	p.fetch(dep.ID, "ok rev1")
 
@@ -241,39 +242,39 @@ func playKeys(p *player) {
 	p.restartAgent()
 	p.fetch(dep.ID, "not found")
 	p.render(e, "ok incomplete but intact, Consul unanswered with 2 wider")
-	wait = p.blocks(messages.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
+	wait = p.blocks(effect.Fetch{Dep: dep.ID, Index: p.fetch(dep.ID, "ok rev1").Index})
 	p.stopConsul()
 	wait("unreachable")
-	p.do(messages.Poll{Deps: []messages.DepID{dep.ID}}, "unreachable [unreachable]")
+	p.do(effect.Poll{Deps: []effect.DepID{dep.ID}}, "unreachable [unreachable]")
 }
 
 func playConnect(p *player) {
-	bootstrap := messages.Bootstrap{Task: task, Role: messages.SidecarRole, ProxyID: "s-sidecar-proxy", Admin: "127.0.0.1:19000", Ready: "127.0.0.1:19100", Timeout: time.Minute}
+	bootstrap := effect.Bootstrap{Task: task, Role: messages.SidecarRole, ProxyID: "s-sidecar-proxy", Admin: "127.0.0.1:19000", Ready: "127.0.0.1:19100", Timeout: time.Minute}
 	p.prepare()
-	p.do(messages.ReadFacts{}, "ok ACLs true")
-	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
-	p.do(messages.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(effect.ReadFacts{}, "ok ACLs true")
+	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
 	p.do(bootstrap, "failed")
 	p.do(register(`,"Connect":{"SidecarService":{"Port":81}}`, "one"), "ok")
-	p.do(messages.ListServices{}, "ok map[s:one]")
+	p.do(effect.ListServices{}, "ok map[s:one]")
 	p.do(bootstrap, "ok")
-	p.do(messages.RevokeIdentity{Task: task}, "ok")
-	p.do(messages.RevokeIdentity{Task: task}, "ok")
-	p.do(messages.DeregisterService{ID: "s"}, "ok")
-	p.do(messages.ListServices{}, "ok map[]")
+	p.do(effect.RevokeIdentity{Task: task}, "ok")
+	p.do(effect.RevokeIdentity{Task: task}, "ok")
+	p.do(effect.DeregisterService{ID: "s"}, "ok")
+	p.do(effect.ListServices{}, "ok map[]")
 }
 
 func playVault(p *player) {
-	create := messages.CreateToken{Task: task, Vault: messages.Vault{Policies: []string{"app"}}}
-	e := render("secrets/a", `{{ with secret "secret/a" }}{{ .Data.data.value }}{{ end }}`, messages.File{})
+	create := effect.CreateToken{Task: task, Vault: messages.Vault{Policies: []string{"app"}}}
+	e := render("secrets/a", `{{ with secret "secret/a" }}{{ .Data.data.value }}{{ end }}`, effect.File{})
 	e.Vault = true
 	p.prepare()
-	p.do(messages.RenewToken{Task: task}, "not found")
-	p.do(messages.WriteToken{Task: task}, "not found")
-	first := p.do(create, "ok rev1 renewable").(messages.TokenIssued)
+	p.do(effect.RenewToken{Task: task}, "not found")
+	p.do(effect.WriteToken{Task: task}, "not found")
+	first := p.do(create, "ok rev1 renewable").(effect.TokenIssued)
 	p.do(create, "ok rev1 renewable")
-	p.do(messages.RenewToken{Task: task}, "ok rev1 renewable")
-	p.do(messages.WriteToken{Task: task}, "ok")
+	p.do(effect.RenewToken{Task: task}, "ok rev1 renewable")
+	p.do(effect.WriteToken{Task: task}, "ok")
 
 	dep := p.render(e, "ok incomplete, Vault unanswered").Reads[0].ID
 	p.fetch(dep, "ok rev2 absent")
@@ -281,7 +282,7 @@ func playVault(p *player) {
 	p.setSecret("secret/a", "1")
 	p.fetch(dep, "ok rev3")
 	p.fetch(dep, "ok rev3")
-	p.do(messages.RenewLease{Dep: dep}, "failed")
+	p.do(effect.RenewLease{Dep: dep}, "failed")
 	p.restartAgent()
 	p.do(create, "ok rev1 renewable")
 	p.render(e, "ok wrote rev4, Vault rev3")
@@ -290,13 +291,13 @@ func playVault(p *player) {
 	p.do(create, "ok rev5 renewable")
 	p.do(create, "ok rev5 renewable")
 	p.render(e, "ok incomplete, Vault unanswered")
-	p.do(messages.RevokeToken{Task: task}, "ok")
-	p.do(messages.RevokeToken{Task: task}, "ok")
-	p.do(messages.RenewToken{Task: task}, "not found")
+	p.do(effect.RevokeToken{Task: task}, "ok")
+	p.do(effect.RevokeToken{Task: task}, "ok")
+	p.do(effect.RenewToken{Task: task}, "not found")
 	p.do(create, "ok rev6 renewable")
 	p.stopVault()
-	p.do(messages.RenewToken{Task: task}, "unreachable")
-	p.do(messages.RevokeToken{Task: task}, "unreachable")
+	p.do(effect.RenewToken{Task: task}, "unreachable")
+	p.do(effect.RevokeToken{Task: task}, "unreachable")
 }
 
 // player plays a contract in one world.
@@ -306,13 +307,13 @@ type player struct {
 	names map[string][]string // the hashes and process ids so far
 }
 
-func (p *player) do(e messages.Effect, want string) messages.Result {
+func (p *player) do(e effect.Effect, want string) effect.Result {
 	p.t.Helper()
 	return p.expect(e, p.begin(e)(time.Minute), want)
 }
 
 // blocks starts an effect that must wait. The func expects its answer.
-func (p *player) blocks(e messages.Effect) func(want string) {
+func (p *player) blocks(e effect.Effect) func(want string) {
 	p.t.Helper()
 	await := p.begin(e)
 	if result := await(100 * time.Millisecond); result != nil {
@@ -324,17 +325,17 @@ func (p *player) blocks(e messages.Effect) func(want string) {
 	}
 }
 
-func (p *player) fetch(dep messages.DepID, want string) messages.Fetched {
+func (p *player) fetch(dep effect.DepID, want string) effect.Fetched {
 	p.t.Helper()
-	return p.do(messages.Fetch{Dep: dep}, want).(messages.Fetched)
+	return p.do(effect.Fetch{Dep: dep}, want).(effect.Fetched)
 }
 
-func (p *player) render(e messages.Render, want string) messages.RenderedTemplate {
+func (p *player) render(e effect.Render, want string) effect.RenderedTemplate {
 	p.t.Helper()
-	return p.do(e, want).(messages.Rendered).Templates[0]
+	return p.do(e, want).(effect.Rendered).Templates[0]
 }
 
-func (p *player) expect(e messages.Effect, result messages.Result, want string) messages.Result {
+func (p *player) expect(e effect.Effect, result effect.Result, want string) effect.Result {
 	p.t.Helper()
 	if result == nil {
 		p.t.Fatalf("%s has no result", timeline.Describe(e))
@@ -364,15 +365,15 @@ func when(condition bool, text string) string {
 }
 
 // gist is all that an actor may rely on in a result.
-func (p *player) gist(result messages.Result) string {
+func (p *player) gist(result effect.Result) string {
 	verdict := string(result.Failure().Kind)
 	if verdict == "" {
 		verdict = "ok"
 	}
 	switch r := result.(type) {
-	case messages.PortsClaimed:
+	case effect.PortsClaimed:
 		return verdict + when(len(r.Taken) > 0, fmt.Sprintf(" %d taken", len(r.Taken)))
-	case messages.Polled:
+	case effect.Polled:
 		for _, answer := range r.Answers {
 			verdict += " [" + p.gist(answer) + "]"
 		}
@@ -381,32 +382,32 @@ func (p *player) gist(result messages.Result) string {
 		return verdict
 	}
 	switch r := result.(type) {
-	case messages.AllocsFound:
+	case effect.AllocsFound:
 		return fmt.Sprint("ok ", r.Allocs)
-	case messages.TaskStarted:
+	case effect.TaskStarted:
 		return "ok " + p.name("pid", strconv.Itoa(r.PID))
-	case messages.TaskExited:
+	case effect.TaskExited:
 		return "ok " + r.Exit.String()
-	case messages.Checked:
+	case effect.Checked:
 		return "ok " + string(r.Status)
-	case messages.ServicesFound:
+	case effect.ServicesFound:
 		return fmt.Sprint("ok ", r.Digests)
-	case messages.ChecksFound:
+	case effect.ChecksFound:
 		return fmt.Sprint("ok ", r.Checks)
-	case messages.Facts:
+	case effect.Facts:
 		return fmt.Sprint("ok ACLs ", r.ACLs)
-	case messages.TokenIssued:
+	case effect.TokenIssued:
 		return "ok " + p.name("rev", string(r.Rev)) + when(r.Lease.Renewable && r.Lease.TTL > 0, " renewable")
-	case messages.Fetched:
+	case effect.Fetched:
 		return "ok " + p.name("rev", string(r.Rev)) + when(r.Absent, " absent") + when(r.Lease.TTL > 0, " leased")
-	case messages.Rendered:
+	case effect.Rendered:
 		return p.gistOfRender(r.Templates[0])
 	default:
 		return verdict
 	}
 }
 
-func (p *player) gistOfRender(t messages.RenderedTemplate) string {
+func (p *player) gistOfRender(t effect.RenderedTemplate) string {
 	if !t.Fault.OK() {
 		return string(t.Fault.Kind) + when(t.Intact, " but intact")
 	}

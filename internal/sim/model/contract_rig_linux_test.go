@@ -27,6 +27,8 @@ import (
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 func TestMain(m *testing.M) {
@@ -38,8 +40,8 @@ func TestMain(m *testing.M) {
 // target is what the contract needs of the simulated and of the live world.
 type target interface {
 	// begin starts an effect. The func gives its result, or nil if none comes in time.
-	begin(messages.Effect) func(patience time.Duration) messages.Result
-	forget(messages.DepID)
+	begin(effect.Effect) func(patience time.Duration) effect.Result
+	forget(effect.DepID)
 	restartAgent()
 
 	setKey(key, value string) // an empty value deletes it
@@ -53,7 +55,7 @@ type target interface {
 var programs = map[string]model.Behaviour{
 	`{"command":"/bin/sleep","args":["600"]}`:      {},
 	`{"command":"/bin/sh","args":["-c","exit 3"]}`: {ExitAfter: time.Millisecond, ExitCode: 3},
-	`{"command":"/no/such/program"}`:               {FailStart: messages.Fatal},
+	`{"command":"/no/such/program"}`:               {FailStart: effect.Fatal},
 }
 
 type simulated struct {
@@ -62,16 +64,16 @@ type simulated struct {
 }
 
 func newSimulated(acls bool) *simulated {
-	w := model.New(model.Options{Behave: func(e messages.StartTask) model.Behaviour { return programs[string(e.Config)] }})
+	w := model.New(model.Options{Behave: func(e effect.StartTask) model.Behaviour { return programs[string(e.Config)] }})
 	w.Consul.Facts.ACLs = acls
 	return &simulated{World: w}
 }
 
-func (s *simulated) begin(e messages.Effect) func(time.Duration) messages.Result {
-	var result messages.Result
+func (s *simulated) begin(e effect.Effect) func(time.Duration) effect.Result {
+	var result effect.Result
 	s.requests++
-	s.Do(s.requests, e, func(m messages.Message) { result, _ = m.(messages.Result) })
-	return func(patience time.Duration) messages.Result {
+	s.Do(s.requests, e, func(m peer.Message) { result, _ = m.(effect.Result) })
+	return func(patience time.Duration) effect.Result {
 		end := s.Now().Add(patience)
 		for at, some := s.Next(); result == nil && some && at <= end; at, some = s.Next() {
 			s.Step()
@@ -80,7 +82,7 @@ func (s *simulated) begin(e messages.Effect) func(time.Duration) messages.Result
 	}
 }
 
-func (s *simulated) forget(id messages.DepID)     { s.Notice(messages.Forget{Deps: []messages.DepID{id}}) }
+func (s *simulated) forget(id effect.DepID)       { s.Notice(effect.Forget{Deps: []effect.DepID{id}}) }
 func (s *simulated) restartAgent()                { s.CrashAgent() }
 func (s *simulated) setSecret(path, value string) { s.SetSecret(path, value) }
 func (s *simulated) stopConsul()                  { s.SetConsul(model.Down) }
@@ -125,8 +127,8 @@ func newActual(t *testing.T, c contract) *actual {
 	}
 	a.boot()
 	t.Cleanup(func() {
-		for _, id := range a.handle(context.Background(), messages.ListAllocs{}).(messages.AllocsFound).Allocs {
-			a.handle(context.Background(), messages.RemoveAlloc{Alloc: id})
+		for _, id := range a.handle(context.Background(), effect.ListAllocs{}).(effect.AllocsFound).Allocs {
+			a.handle(context.Background(), effect.RemoveAlloc{Alloc: id})
 		}
 		a.shutDown()
 	})
@@ -165,7 +167,7 @@ func (a *actual) boot() {
 	}
 }
 
-func (a *actual) handle(ctx context.Context, e messages.Effect) messages.Result {
+func (a *actual) handle(ctx context.Context, e effect.Effect) effect.Result {
 	for _, part := range a.parts {
 		if result, ok := part.Handle(ctx, e, func(string) {}); ok {
 			return result
@@ -174,10 +176,10 @@ func (a *actual) handle(ctx context.Context, e messages.Effect) messages.Result 
 	return nil
 }
 
-func (a *actual) begin(e messages.Effect) func(time.Duration) messages.Result {
-	results := make(chan messages.Result, 1)
+func (a *actual) begin(e effect.Effect) func(time.Duration) effect.Result {
+	results := make(chan effect.Result, 1)
 	go func() { results <- a.handle(a.t.Context(), e) }()
-	return func(patience time.Duration) messages.Result {
+	return func(patience time.Duration) effect.Result {
 		select {
 		case result := <-results:
 			return result
@@ -187,8 +189,8 @@ func (a *actual) begin(e messages.Effect) func(time.Duration) messages.Result {
 	}
 }
 
-func (a *actual) forget(id messages.DepID) {
-	a.data.Forget(messages.Forget{Deps: []messages.DepID{id}})
+func (a *actual) forget(id effect.DepID) {
+	a.data.Forget(effect.Forget{Deps: []effect.DepID{id}})
 }
 func (a *actual) stopConsul()       { a.consul.Stop() }
 func (a *actual) startConsulEmpty() { a.consul.Start() }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // defaultWait is how long a blocking query waits if it names no time.
@@ -31,14 +32,14 @@ const (
 	builtinQuery  queryKind = "nomadService"
 )
 
-func (k queryKind) source() messages.Source {
+func (k queryKind) source() effect.Source {
 	switch k {
 	case keyQuery, listQuery, widerQuery, serviceQuery, catalogQuery:
-		return messages.FromConsul
+		return effect.FromConsul
 	case secretQuery, secretsQuery, certQuery:
-		return messages.FromVault
+		return effect.FromVault
 	default:
-		return messages.FromNode
+		return effect.FromNode
 	}
 }
 
@@ -51,18 +52,18 @@ type query struct {
 	kind  queryKind
 	name  string
 	task  messages.TaskRef
-	token messages.Rev
+	token effect.Rev
 }
 
 func (q query) label() string { return strings.TrimSpace(string(q.kind) + " " + q.name) }
 
 // id is readable, unlike the live world's, which makes timelines easier to follow.
-func (q query) id() messages.DepID {
+func (q query) id() effect.DepID {
 	id := string(q.kind) + ":" + q.name
 	if q.task.Name != "" {
 		id += "@" + string(hash(q.task.String(), string(q.token))[:6])
 	}
-	return messages.DepID(id)
+	return effect.DepID(id)
 }
 
 // wider lists the requests whose index moves with this one's answer, the narrowest first.
@@ -89,7 +90,7 @@ func (w *World) teach(q query) {
 	}
 }
 
-func (w *World) forget(id messages.DepID) {
+func (w *World) forget(id effect.DepID) {
 	q, known := w.queries[id]
 	if !known || q.kind == widerQuery {
 		return
@@ -115,7 +116,7 @@ type answer struct {
 	interruptedIn int // the restart of Consul that last broke off a query for it
 }
 
-func (e entry) rev() messages.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
+func (e entry) rev() effect.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
 
 // SetVariable writes a variable of the node's own store.
 func (w *World) SetVariable(path, value string) { w.changeVariable(path, value, true) }
@@ -190,16 +191,16 @@ func (w *World) truth(q query) (e entry) {
 	return e
 }
 
-var unknownDep = messages.Fetched{Fault: fault(messages.NotFound, "no template has asked for this")}
+var unknownDep = effect.Fetched{Fault: fault(effect.NotFound, "no template has asked for this")}
 
-var replaying = fault(messages.Unreachable, "Consul: 500 not ready to serve consistent reads")
+var replaying = fault(effect.Unreachable, "Consul: 500 not ready to serve consistent reads")
 
-func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
+func (w *World) fetch(o *op, e effect.Fetch) effect.Result {
 	q, known := w.queries[e.Dep]
 	if !known {
 		return unknownDep
 	}
-	if q.kind.source() == messages.FromVault {
+	if q.kind.source() == effect.FromVault {
 		return w.fetchSecret(e.Dep, q)
 	}
 	c := &w.Consul
@@ -210,19 +211,19 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 	if c.resetAt != 0 && w.now.Sub(c.resetAt) < time.Second && e.Index > w.truth(q).index {
 		resets--
 	}
-	result := o.until(func() messages.Result {
+	result := o.until(func() effect.Result {
 		if o.line != nil && (c.condition == Down || c.condition == Denying) {
 			if a := w.answers[e.Dep]; a != nil && c.condition == Down {
 				a.interruptedIn = c.recovery.count
 			}
-			return messages.Fetched{Fault: c.condition.refusal("Consul")}
+			return effect.Fetched{Fault: c.condition.refusal("Consul")}
 		}
 		if o.line != nil && c.recovery.partial && !e.Stale {
-			return messages.Fetched{Fault: replaying}
+			return effect.Fetched{Fault: replaying}
 		}
 		now := w.served(q)
 		moved := now.index > e.Index || resets != c.resets
-		if q.kind.source() == messages.FromNode {
+		if q.kind.source() == effect.FromNode {
 			now.index = w.count(e.Dep, now)
 			moved = now.index != e.Index
 		}
@@ -243,7 +244,7 @@ func (w *World) fetch(o *op, e messages.Fetch) messages.Result {
 }
 
 // count makes up an index for a source that has none: it grows with each change that a fetch sees.
-func (w *World) count(id messages.DepID, now entry) uint64 {
+func (w *World) count(id effect.DepID, now entry) uint64 {
 	last := w.answers[id]
 	switch {
 	case last == nil:
@@ -255,21 +256,21 @@ func (w *World) count(id messages.DepID, now entry) uint64 {
 	}
 }
 
-func (w *World) keep(id messages.DepID, e entry) messages.Fetched {
+func (w *World) keep(id effect.DepID, e entry) effect.Fetched {
 	if _, wanted := w.queries[id]; wanted {
 		w.answers[id] = &answer{entry: e}
 	}
-	return messages.Fetched{Rev: e.rev(), Index: e.index}
+	return effect.Fetched{Rev: e.rev(), Index: e.index}
 }
 
-func (w *World) poll(e messages.Poll) (polled messages.Polled) {
+func (w *World) poll(e effect.Poll) (polled effect.Polled) {
 	if w.Consul.recovery.partial {
-		return messages.Polled{Fault: replaying}
+		return effect.Polled{Fault: replaying}
 	}
 	for _, id := range e.Deps {
 		fetched := unknownDep
 		if q, known := w.queries[id]; known {
-			fetched = w.receive(q, messages.Fetch{Dep: id, Refuse: e.Refuse[id]}, w.served(q))
+			fetched = w.receive(q, effect.Fetch{Dep: id, Refuse: e.Refuse[id]}, w.served(q))
 		}
 		polled.Answers = append(polled.Answers, fetched)
 	}

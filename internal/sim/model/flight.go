@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // stage is how far an effect has come.
@@ -22,13 +24,13 @@ const (
 // op is one effect in flight.
 type op struct {
 	request uint64
-	effect  messages.Effect
+	effect  effect.Effect
 	lane    string
 	stage   stage
-	answer  func(messages.Message)
+	answer  func(peer.Message)
 
 	// retry gives the result of a blocked effect, or nil while there is none.
-	retry   func() messages.Result
+	retry   func() effect.Result
 	timeout messages.Time // when a blocking query gives up
 	line    *connection
 }
@@ -43,8 +45,8 @@ type flight struct {
 func newFlight() flight { return flight{ops: map[uint64]*op{}, lanes: map[string][]*op{}} }
 
 // Do begins an effect. Its progress and its result go to answer, from a later Step.
-func (w *World) Do(request uint64, e messages.Effect, answer func(messages.Message)) {
-	o := &op{request: request, effect: e, lane: e.Lane(), answer: answer}
+func (w *World) Do(request uint64, e effect.Effect, answer func(peer.Message)) {
+	o := &op{request: request, effect: e, lane: e.Route().Lane, answer: answer}
 	w.ops[request] = o
 	if o.lane != "" {
 		if w.lanes[o.lane] = append(w.lanes[o.lane], o); len(w.lanes[o.lane]) > 1 {
@@ -55,7 +57,7 @@ func (w *World) Do(request uint64, e messages.Effect, answer func(messages.Messa
 }
 
 // InFlight lists the effects that have not been answered, oldest first.
-func (w *World) InFlight() (effects []messages.Effect) {
+func (w *World) InFlight() (effects []effect.Effect) {
 	for _, request := range slices.Sorted(maps.Keys(w.ops)) {
 		effects = append(effects, w.ops[request].effect)
 	}
@@ -68,10 +70,10 @@ func (w *World) begin(o *op) {
 		o.line = w.Consul.connections.open(w.now)
 	}
 	delay := w.slowness(o.effect, false)
-	if _, start := o.effect.(messages.StartTask); start && delay > 0 {
+	if _, start := o.effect.(effect.StartTask); start && delay > 0 {
 		w.After(delay/2, func() {
 			if o.stage == outbound {
-				o.answer(messages.Progress{Text: "Downloading the image"})
+				o.answer(effect.Progress{Text: "Downloading the image"})
 			}
 		})
 	}
@@ -85,12 +87,12 @@ func (w *World) begin(o *op) {
 func (w *World) attempt(o *op) {
 	trouble := w.strike(o.effect)
 	if trouble != nil && !trouble.Late {
-		w.finish(o, messages.Failure(o.effect, trouble.fault()))
+		w.finish(o, o.effect.Fail(trouble.fault()))
 		return
 	}
 	switch result := w.takeHold(o); {
 	case trouble != nil:
-		w.finish(o, messages.Failure(o.effect, trouble.fault()))
+		w.finish(o, o.effect.Fail(trouble.fault()))
 	case result != nil:
 		w.finish(o, result)
 	default:
@@ -99,7 +101,7 @@ func (w *World) attempt(o *op) {
 	}
 }
 
-func (w *World) takeHold(o *op) messages.Result {
+func (w *World) takeHold(o *op) effect.Result {
 	result := w.apply(o)
 	if result != nil && result.Failure().OK() {
 		w.options.Observer.Applied(o.request, o.effect)
@@ -108,7 +110,7 @@ func (w *World) takeHold(o *op) messages.Result {
 }
 
 // until returns what retry gives now, and has it tried again after each change while that is nil.
-func (o *op) until(retry func() messages.Result) messages.Result {
+func (o *op) until(retry func() effect.Result) effect.Result {
 	o.retry = retry
 	return retry()
 }
@@ -127,7 +129,7 @@ func (w *World) wake() {
 	})
 }
 
-func (w *World) finish(o *op, result messages.Result) {
+func (w *World) finish(o *op, result effect.Result) {
 	o.stage, o.timeout = returning, 0
 	w.After(w.latency()+w.slowness(o.effect, true), func() {
 		if o.stage == returning {

@@ -5,8 +5,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 var web = messages.TaskRef{Alloc: "a1", Name: "web"}
@@ -21,26 +24,26 @@ func drive(w *model.World, d time.Duration) {
 }
 
 // answer carries out an effect that does not block.
-func answer(w *model.World, e messages.Effect) (result messages.Message) {
-	w.Do(1<<32, e, func(m messages.Message) { result = m })
+func answer(w *model.World, e effect.Effect) (result peer.Message) {
+	w.Do(1<<32, e, func(m peer.Message) { result = m })
 	drive(w, time.Second)
 	return result
 }
 
 // rendered gives web a directory, and renders one template into it.
-func rendered(w *model.World, destination, text string) messages.RenderedTemplate {
-	answer(w, messages.PrepareAlloc{Alloc: web.Alloc})
-	answer(w, messages.PrepareTask{Task: web})
-	template := messages.RenderTemplate{Template: messages.Template{Data: text, Destination: destination}}
-	return answer(w, messages.Render{Task: web, Templates: []messages.RenderTemplate{template}}).(messages.Rendered).Templates[0]
+func rendered(w *model.World, destination, text string) effect.RenderedTemplate {
+	answer(w, effect.PrepareAlloc{Alloc: web.Alloc})
+	answer(w, effect.PrepareTask{Task: web})
+	template := effect.RenderTemplate{Template: messages.Template{Data: text, Destination: destination}}
+	return answer(w, effect.Render{Task: web, Templates: []effect.RenderTemplate{template}}).(effect.Rendered).Templates[0]
 }
 
 func TestALaneKeepsItsOrderAndOtherEffectsDoNot(t *testing.T) {
-	for e, ordered := range map[messages.Effect]bool{messages.DeregisterService{ID: "s"}: true, messages.ListAllocs{}: false} {
+	for e, ordered := range map[effect.Effect]bool{effect.DeregisterService{ID: "s"}: true, effect.ListAllocs{}: false} {
 		w := model.New(model.Options{Latency: time.Millisecond})
 		var order []uint64
 		for request := range uint64(20) {
-			w.Do(request, e, func(messages.Message) { order = append(order, request) })
+			w.Do(request, e, func(peer.Message) { order = append(order, request) })
 		}
 		if drive(w, time.Minute); len(order) != 20 || slices.IsSorted(order) != ordered {
 			t.Errorf("%T is answered in the order %v", e, order)
@@ -52,8 +55,8 @@ func TestACommitInFlightMayOrMayNotSurviveACrash(t *testing.T) {
 	outcomes := map[int]bool{}
 	for seed := range uint64(20) {
 		w := model.New(model.Options{Seed: seed, Latency: time.Millisecond})
-		commit := messages.Commit{Records: []messages.Record{{Key: "a", Value: []byte{1}}, {Key: "b", Value: []byte{2}}}}
-		w.Do(1, commit, func(messages.Message) { t.Error("a dead agent got an answer") })
+		commit := effect.Commit{Records: []effect.Record{{Key: "a", Value: []byte{1}}, {Key: "b", Value: []byte{2}}}}
+		w.Do(1, commit, func(peer.Message) { t.Error("a dead agent got an answer") })
 		w.CrashAgent()
 		drive(w, time.Minute)
 		outcomes[len(w.Records())] = true
@@ -67,15 +70,15 @@ func TestACancelledBlockingQueryKeepsItsSlot(t *testing.T) {
 	w := model.New(model.Options{})
 	w.Consul.Limit = 1
 	dep := rendered(w, "local/a", `{{ key "a" }}`).Reads[0].ID
-	index := answer(w, messages.Fetch{Dep: dep}).(messages.Fetched).Index
-	w.Do(1, messages.Fetch{Dep: dep, Index: index, Wait: time.Minute}, func(messages.Message) { t.Error("a cancelled query was answered") })
+	index := answer(w, effect.Fetch{Dep: dep}).(effect.Fetched).Index
+	w.Do(1, effect.Fetch{Dep: dep, Index: index, Wait: time.Minute}, func(peer.Message) { t.Error("a cancelled query was answered") })
 	drive(w, time.Second)
-	w.Notice(messages.Cancel{Request: 1})
-	if facts := answer(w, messages.ReadFacts{}).(messages.Facts); facts.Kind != messages.Busy || w.Connections() != 1 {
+	w.Notice(effect.Cancel{Request: 1})
+	if facts := answer(w, effect.ReadFacts{}).(effect.Facts); facts.Kind != effect.Busy || w.Connections() != 1 {
 		t.Errorf("got %v with %d connections, want Consul to be busy", facts.Fault, w.Connections())
 	}
 	drive(w, time.Minute)
-	if facts := answer(w, messages.ReadFacts{}).(messages.Facts); !facts.OK() || w.Connections() != 0 {
+	if facts := answer(w, effect.ReadFacts{}).(effect.Facts); !facts.OK() || w.Connections() != 0 {
 		t.Errorf("got %v with %d connections after the wait", facts.Fault, w.Connections())
 	}
 }
@@ -84,7 +87,7 @@ func TestARebootTakesProcessesAndSecrets(t *testing.T) {
 	w := model.New(model.Options{})
 	rendered(w, "local/a", "a")
 	rendered(w, "secrets/b", "b")
-	answer(w, messages.StartTask{Run: messages.RunRef{Task: web, Run: 1, Driver: "exec"}})
+	answer(w, effect.StartTask{Run: effect.RunRef{Task: web, Run: 1, Driver: "exec"}})
 	if w.CrashAgent(); len(w.Running()) != 1 || len(w.Dir(web).Files) != 2 {
 		t.Errorf("a crash left %d processes and %v", len(w.Running()), w.Dir(web).Files)
 	}
@@ -102,7 +105,7 @@ func TestANestedReadTakesAPassForEachLevel(t *testing.T) {
 		for _, read := range rendered(w, "local/a", `{{ $c := key "which" }}{{ printf "by/%s" $c | key }}!`).Reads {
 			if read.Rev == "" {
 				labels = append(labels, read.Label)
-				answer(w, messages.Fetch{Dep: read.ID})
+				answer(w, effect.Fetch{Dep: read.ID})
 			}
 		}
 	}
@@ -112,8 +115,8 @@ func TestANestedReadTakesAPassForEachLevel(t *testing.T) {
 }
 
 func TestEveryEffectHasAModel(t *testing.T) {
-	for _, out := range messages.Outputs() {
-		if e, ok := out.(messages.Effect); ok && answer(model.New(model.Options{}), e) == nil {
+	for _, out := range codec.Outputs() {
+		if e, ok := out.(effect.Effect); ok && answer(model.New(model.Options{}), e) == nil {
 			t.Errorf("%T has no answer", e)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // The files that effects other than Render write.
@@ -25,7 +26,7 @@ type Alloc struct {
 	Address  string // on the bridge
 	HasRules bool   // in the firewall, which map the ports Mapped
 	Mapped   []messages.HostPort
-	Sockets  map[messages.SocketKind]bool
+	Sockets  map[effect.SocketKind]bool
 	Tasks    map[string]*TaskDir
 
 	leftOver bool // it has the file of a network namespace, and nothing else
@@ -39,13 +40,13 @@ type TaskDir struct {
 	Files     map[string]*File
 	Artifacts map[string]bool
 
-	rendering *messages.Render // the last
+	rendering *effect.Render // the last
 	latestRun int
 }
 
 // File is one version of a file below a task's directory. It never changes.
 type File struct {
-	messages.File
+	effect.File
 	Path      string
 	Content   string
 	WrittenAt messages.Time
@@ -94,16 +95,16 @@ func (w *World) TakePort(port int, taken bool) { w.taken[port] = taken }
 
 func (w *World) ensure(id messages.AllocID) *Alloc {
 	if w.allocs[id] == nil {
-		w.allocs[id] = &Alloc{Sockets: map[messages.SocketKind]bool{}, Tasks: map[string]*TaskDir{}}
+		w.allocs[id] = &Alloc{Sockets: map[effect.SocketKind]bool{}, Tasks: map[string]*TaskDir{}}
 	}
 	return w.allocs[id]
 }
 
-func (w *World) claimPorts(e messages.ClaimPorts) (result messages.PortsClaimed) {
+func (w *World) claimPorts(e effect.ClaimPorts) (result effect.PortsClaimed) {
 	for _, port := range e.Ports {
 		if !e.Adopt && w.portBusy(e.Alloc, port) {
 			result.Taken = append(result.Taken, port.Port)
-			result.Fault = fault(messages.Busy, fmt.Sprintf("port %d is in use", port.Port))
+			result.Fault = fault(effect.Busy, fmt.Sprintf("port %d is in use", port.Port))
 		}
 	}
 	if result.OK() && (len(e.Ports) > 0 || w.allocs[e.Alloc] != nil) {
@@ -124,7 +125,7 @@ func (w *World) portBusy(claimant messages.AllocID, port messages.HostPort) bool
 	})
 }
 
-func (w *World) prepareAlloc(e messages.PrepareAlloc) messages.AllocPrepared {
+func (w *World) prepareAlloc(e effect.PrepareAlloc) effect.AllocPrepared {
 	a := w.ensure(e.Alloc)
 	a.HasFiles, a.Prepared = true, true
 	if e.Network.Bridge {
@@ -134,18 +135,18 @@ func (w *World) prepareAlloc(e messages.PrepareAlloc) messages.AllocPrepared {
 		n := w.next()
 		a.Address = fmt.Sprintf("172.26.%d.%d", 64+n/250%16, 2+n%250)
 	}
-	return messages.AllocPrepared{Address: a.Address}
+	return effect.AllocPrepared{Address: a.Address}
 }
 
 // inheritData may stop halfway while its effect is in trouble.
-func (w *World) inheritData(e messages.InheritData) messages.Fault {
+func (w *World) inheritData(e effect.InheritData) effect.Fault {
 	a := w.ensure(e.Alloc)
 	a.HasFiles = true
 	for _, id := range e.From {
 		from := w.Alloc(id)
 		for part := range a.Data {
 			if part > 0 && w.troubled(e) && w.toss() {
-				return fault(messages.NodeTrouble, "input/output error")
+				return fault(effect.NodeTrouble, "input/output error")
 			}
 			if a.Data[part] == 0 {
 				a.Data[part], from.Data[part] = from.Data[part], 0
@@ -160,7 +161,7 @@ func (w *World) inheritData(e messages.InheritData) messages.Fault {
 			}
 		}
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 func (a *Alloc) dir(task string) *TaskDir {
@@ -190,16 +191,16 @@ func (a *Alloc) release() {
 	}
 }
 
-func (w *World) listAllocs() messages.AllocsFound {
-	return messages.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles && !w.allocs[id].leftOver })}
+func (w *World) listAllocs() effect.AllocsFound {
+	return effect.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles && !w.allocs[id].leftOver })}
 }
 
 // LeaveAlloc puts the network of an allocation on the machine that no job knows of.
 func (w *World) LeaveAlloc(id messages.AllocID) { w.ensure(id).leftOver = true }
 
-var noDirectory = fault(messages.Failed, "the directory does not exist")
+var noDirectory = fault(effect.Failed, "the directory does not exist")
 
-func (w *World) prepareTask(e messages.PrepareTask) messages.Fault {
+func (w *World) prepareTask(e effect.PrepareTask) effect.Fault {
 	a := w.Alloc(e.Task.Alloc)
 	if !a.HasFiles {
 		return noDirectory
@@ -208,22 +209,22 @@ func (w *World) prepareTask(e messages.PrepareTask) messages.Fault {
 	if e.PayloadFile != "" && e.Payload != "" {
 		w.write(e.Task, path.Join("local", e.PayloadFile), string(e.Payload), "")
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-func (w *World) inTask(task messages.TaskRef, change func(*TaskDir)) messages.Fault {
+func (w *World) inTask(task messages.TaskRef, change func(*TaskDir)) effect.Fault {
 	t := w.Dir(task)
 	if t.Files == nil {
 		return noDirectory
 	}
 	change(t)
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 // write replaces a file in a directory that exists. The same content keeps its time.
-func (w *World) write(task messages.TaskRef, name, content string, inputs messages.Rev) *File {
+func (w *World) write(task messages.TaskRef, name, content string, inputs effect.Rev) *File {
 	files := w.Dir(task).Files
-	file := &File{File: messages.File{Rev: hash(content), Inputs: inputs}, Path: name, Content: content, WrittenAt: w.now}
+	file := &File{File: effect.File{Rev: hash(content), Inputs: inputs}, Path: name, Content: content, WrittenAt: w.now}
 	old := files[name]
 	files[name] = file
 	if old != nil && old.Content == content {
@@ -235,24 +236,24 @@ func (w *World) write(task messages.TaskRef, name, content string, inputs messag
 	return file
 }
 
-func (w *World) openSocket(s messages.SocketRef) messages.Fault {
+func (w *World) openSocket(s effect.SocketRef) effect.Fault {
 	a := w.Alloc(s.Alloc)
 	if !a.HasFiles {
 		return noDirectory
 	}
 	a.Sockets[s.Kind] = true
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-func (w *World) watchSocket(s messages.SocketRef) messages.Result {
+func (w *World) watchSocket(s effect.SocketRef) effect.Result {
 	if w.Alloc(s.Alloc).Sockets[s.Kind] {
 		return nil
 	}
-	return messages.Done{Fault: fault(messages.Failed, string(s.Kind)+" no longer listens")}
+	return effect.Done{Fault: fault(effect.Failed, string(s.Kind)+" no longer listens")}
 }
 
 // BreakSocket ends a socket's listener.
-func (w *World) BreakSocket(s messages.SocketRef) {
+func (w *World) BreakSocket(s effect.SocketRef) {
 	delete(w.Alloc(s.Alloc).Sockets, s.Kind)
 	w.wake()
 }

@@ -1,6 +1,9 @@
 package model
 
-import "github.com/troupe/troupe/messages"
+import (
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+)
 
 // FlushFirewall removes the rules that map the ports of every allocation on the bridge.
 func (w *World) FlushFirewall() {
@@ -10,11 +13,11 @@ func (w *World) FlushFirewall() {
 	w.wake()
 }
 
-func (w *World) watchNetwork(id messages.AllocID) messages.Result {
+func (w *World) watchNetwork(id messages.AllocID) effect.Result {
 	if w.Alloc(id).HasRules {
 		return nil
 	}
-	return messages.Done{Fault: fault(messages.Failed, "its firewall rules are gone")}
+	return effect.Done{Fault: fault(effect.Failed, "its firewall rules are gone")}
 }
 
 // SetAddress gives the node another address. The machine may keep the old one beside it.
@@ -27,16 +30,16 @@ func (w *World) SetAddress(address string, keepOld bool) {
 // HasAddress reports whether the machine has not lost an address.
 func (w *World) HasAddress(address string) bool { return !w.lost[address] }
 
-func (w *World) watchAddress(known string) messages.Result {
+func (w *World) watchAddress(known string) effect.Result {
 	if w.Node.Address == known {
 		return nil
 	}
-	return messages.AddressFound{Address: w.Node.Address}
+	return effect.AddressFound{Address: w.Node.Address}
 }
 
-func (w *World) checkAddress(address string) messages.Fault {
+func (w *World) checkAddress(address string) effect.Fault {
 	if w.HasAddress(address) {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
-	return fault(messages.NotFound, "the machine has no address "+address)
+	return fault(effect.NotFound, "the machine has no address "+address)
 }

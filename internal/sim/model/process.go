@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Behaviour is what a process does. With the zero value it runs until a signal
 // asks it to stop, and handles any other.
 type Behaviour struct {
-	FailStart messages.FaultKind // the start fails instead
-	ExitAfter time.Duration      // it ends by itself; 0 means never
+	FailStart effect.FaultKind // the start fails instead
+	ExitAfter time.Duration    // it ends by itself; 0 means never
 	ExitCode  int
 
 	StopSignal    messages.Signal // stops it, as SIGINT, SIGTERM and SIGQUIT do
@@ -37,8 +38,8 @@ const CrashTime = 50 * time.Millisecond
 
 // Process is one run of a task.
 type Process struct {
-	Run       messages.RunRef
-	Start     messages.StartTask
+	Run       effect.RunRef
+	Start     effect.StartTask
 	PID       int
 	Behaviour Behaviour
 	Loaded    map[string]*File // the task's files when it started
@@ -52,7 +53,7 @@ type Process struct {
 // Running reports whether the process exists and has not ended.
 func (p *Process) Running() bool { return p != nil && p.EndedAt == 0 }
 
-func (p *Process) is(run messages.RunRef) bool { return p.Run.Task == run.Task && p.Run.Run == run.Run }
+func (p *Process) is(run effect.RunRef) bool { return p.Run.Task == run.Task && p.Run.Run == run.Run }
 
 // Healthy reports whether the process passes its checks.
 func (p *Process) Healthy() bool {
@@ -69,8 +70,8 @@ func (p *Process) Read(value string) bool {
 	return false
 }
 
-func (p *Process) described() messages.TaskStarted {
-	started := messages.TaskStarted{PID: p.PID}
+func (p *Process) described() effect.TaskStarted {
+	started := effect.TaskStarted{PID: p.PID}
 	if p.Run.Driver == "docker" && !p.Start.Network.Bridge {
 		started.Address = fmt.Sprintf("172.17.%d.%d", p.PID/250%250, 2+p.PID%250)
 	}
@@ -78,7 +79,7 @@ func (p *Process) described() messages.TaskStarted {
 }
 
 // Process returns a run that has started and has not been removed, or nil.
-func (w *World) Process(run messages.RunRef) *Process {
+func (w *World) Process(run effect.RunRef) *Process {
 	for _, p := range w.processes {
 		if p.is(run) {
 			return p
@@ -112,7 +113,7 @@ func (w *World) end(p *Process, exit messages.Exit) {
 
 func (w *World) kill(p *Process) { w.Exit(p, messages.Exit{Signal: "SIGKILL"}) }
 
-func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
+func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
 	w.Dir(e.Run.Task).latestRun = e.Run.Run
 	if p := w.Process(e.Run); p != nil {
 		return p.described()
@@ -122,10 +123,10 @@ func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
 		p.Behaviour = w.options.Behave(e)
 	}
 	if _, known := w.Node.Drivers[e.Run.Driver]; !known {
-		return messages.TaskStarted{Fault: fault(messages.Fatal, fmt.Sprintf("this node has no driver %q", e.Run.Driver))}
+		return effect.TaskStarted{Fault: fault(effect.Fatal, fmt.Sprintf("this node has no driver %q", e.Run.Driver))}
 	}
 	if kind := p.Behaviour.FailStart; kind != "" {
-		return messages.TaskStarted{Fault: fault(kind, "the program could not be started")}
+		return effect.TaskStarted{Fault: fault(kind, "the program could not be started")}
 	}
 	if p.Read(Crashing) {
 		p.Behaviour.ExitAfter, p.Behaviour.ExitCode = CrashTime, 2
@@ -147,32 +148,32 @@ func (w *World) startTask(e messages.StartTask) messages.TaskStarted {
 }
 
 // checkStart foresees the faults that would never pass.
-func (w *World) checkStart(e messages.StartTask) messages.Fault {
-	if w.options.Behave != nil && w.options.Behave(e).FailStart == messages.Fatal {
-		return fault(messages.Fatal, "the program could not be started")
+func (w *World) checkStart(e effect.StartTask) effect.Fault {
+	if w.options.Behave != nil && w.options.Behave(e).FailStart == effect.Fatal {
+		return fault(effect.Fatal, "the program could not be started")
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-var notRunning = fault(messages.NotFound, "the task is not running")
+var notRunning = fault(effect.NotFound, "the task is not running")
 
-func (w *World) inspectTask(run messages.RunRef) messages.TaskStarted {
+func (w *World) inspectTask(run effect.RunRef) effect.TaskStarted {
 	if p := w.Process(run); p != nil {
 		return p.described()
 	}
-	return messages.TaskStarted{Fault: notRunning}
+	return effect.TaskStarted{Fault: notRunning}
 }
 
-func (w *World) waitTask(o *op, run messages.RunRef) messages.Result {
+func (w *World) waitTask(o *op, run effect.RunRef) effect.Result {
 	p := w.Process(run)
 	if p == nil {
-		return messages.TaskExited{Exit: messages.Exit{Unknown: true}}
+		return effect.TaskExited{Exit: messages.Exit{Unknown: true}}
 	}
-	return o.until(func() messages.Result {
+	return o.until(func() effect.Result {
 		if p.Running() {
 			return nil
 		}
-		return messages.TaskExited{Exit: p.Exit}
+		return effect.TaskExited{Exit: p.Exit}
 	})
 }
 
@@ -186,7 +187,7 @@ func (p *Process) Stops(signal messages.Signal) bool {
 	}
 }
 
-func (w *World) signalTask(e messages.SignalTask) messages.Fault {
+func (w *World) signalTask(e effect.SignalTask) effect.Fault {
 	p := w.Process(e.Run)
 	if !p.Running() {
 		return notRunning
@@ -201,7 +202,7 @@ func (w *World) signalTask(e messages.SignalTask) messages.Fault {
 	case p.Stops(e.Signal) && !p.Behaviour.IgnoreSignals:
 		w.After(p.Behaviour.StopAfter, func() { w.Exit(p, exit) })
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 func (w *World) removeRuns(match func(*Process) bool) {
@@ -213,23 +214,23 @@ func (w *World) removeRuns(match func(*Process) bool) {
 	w.processes = slices.DeleteFunc(w.processes, match)
 }
 
-func (w *World) runScript(e messages.RunScript) messages.Fault {
+func (w *World) runScript(e effect.RunScript) effect.Fault {
 	switch p := w.Process(e.Run); {
 	case !p.Running():
 		return notRunning
 	case p.Behaviour.FailScripts:
-		return fault(messages.Failed, e.Script.Command+": exit code 1")
+		return fault(effect.Failed, e.Script.Command+": exit code 1")
 	default:
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 }
 
-func (w *World) probeEnvoy(e messages.ProbeEnvoy) messages.Fault {
+func (w *World) probeEnvoy(e effect.ProbeEnvoy) effect.Fault {
 	for _, p := range w.processes {
 		file := p.Loaded[BootstrapFile]
 		if p.Running() && p.Run.Task.Alloc == e.Alloc && file != nil && strings.HasSuffix(file.Content, " "+e.Admin) && p.Healthy() {
-			return messages.Fault{}
+			return effect.Fault{}
 		}
 	}
-	return fault(messages.Failed, "Envoy is not ready")
+	return fault(effect.Failed, "Envoy is not ready")
 }

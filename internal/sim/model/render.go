@@ -6,9 +6,10 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-func (w *World) render(e messages.Render) (rendered messages.Rendered) {
+func (w *World) render(e effect.Render) (rendered effect.Rendered) {
 	rendered.Fault = w.inTask(e.Task, func(t *TaskDir) {
 		t.rendering = &e
 		for _, template := range e.Templates {
@@ -18,14 +19,14 @@ func (w *World) render(e messages.Render) (rendered messages.Rendered) {
 	return rendered
 }
 
-func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out messages.RenderedTemplate) {
+func (w *World) renderOne(e *effect.Render, t effect.RenderTemplate) (out effect.RenderedTemplate) {
 	name := w.Path(e.Task, t.Template.Destination)
 	if name == ".." || strings.HasPrefix(name, "../") {
-		out.Fault = fault(messages.Fatal, "the destination is outside the task's directory")
+		out.Fault = fault(effect.Fatal, "the destination is outside the task's directory")
 		return out
 	}
 	x := w.execute(e, t.Template, func(q query) (entry, bool) {
-		if w.teach(q); q.kind.source() == messages.FromNode {
+		if w.teach(q); q.kind.source() == effect.FromNode {
 			return w.truth(q), true
 		}
 		if a := w.answers[q.id()]; a != nil {
@@ -34,13 +35,13 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 		return entry{}, false
 	})
 	for _, r := range x.reads {
-		read := messages.Read{Dep: messages.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
+		read := effect.Read{Dep: effect.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
 		for _, wider := range r.wider() {
 			read.Wider = append(read.Wider, wider.id())
 		}
 		out.Reads = append(out.Reads, read)
 	}
-	slices.SortFunc(out.Reads, func(a, b messages.Read) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(out.Reads, func(a, b effect.Read) int { return cmp.Compare(a.ID, b.ID) })
 	old := w.Dir(e.Task).Files[name]
 	intact := old != nil && old.Rev == t.Have.Rev
 	if out.Fault = x.fault; !x.complete() {
@@ -54,7 +55,7 @@ func (w *World) renderOne(e *messages.Render, t messages.RenderTemplate) (out me
 	if intact && t.Have.Inputs == inputs {
 		content = old.Content
 	}
-	if t.Write == messages.WriteNever || t.Write == messages.WriteIfLost && intact && content != old.Content {
+	if t.Write == effect.WriteNever || t.Write == effect.WriteIfLost && intact && content != old.Content {
 		out.Withheld, out.Intact = inputs, intact
 		return out
 	}
@@ -77,7 +78,7 @@ type Outlook struct {
 	Broken  bool // it fails to execute
 	Expired bool // the agent holds no valid lease for a secret that it reads
 	Leased  bool // it reads such a secret, and so changes for ever
-	Inputs  messages.Rev
+	Inputs  effect.Rev
 }
 
 // Outlook executes a template of a task that has rendered before, on the newest data.
@@ -98,7 +99,7 @@ func (w *World) Outlook(task messages.TaskRef, t messages.Template) (o Outlook) 
 		}
 		return a.entry, true
 	})
-	o.Absent, o.Broken, o.Inputs = x.missing, x.fault.Kind == messages.Fatal, x.inputs()
+	o.Absent, o.Broken, o.Inputs = x.missing, x.fault.Kind == effect.Fatal, x.inputs()
 	return o
 }
 

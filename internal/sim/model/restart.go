@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Restart is how long each stage lasts of a restart in which Consul keeps its data.
@@ -25,7 +26,7 @@ type recovery struct {
 	applied uint64
 	began   messages.Time
 	// outage says why the catalog lists no instances, and is NoLoss when it does.
-	outage messages.Loss
+	outage effect.Loss
 }
 
 // write is one entry of the servers' log.
@@ -49,7 +50,7 @@ func (w *World) RestartConsulWithData(r Restart) {
 			}
 		})
 	}
-	c.recovery = recovery{count: count, partial: true, began: w.now, outage: messages.LostAny}
+	c.recovery = recovery{count: count, partial: true, began: w.now, outage: effect.LostAny}
 	then(r.Down, func() { w.SetConsul(Up) })
 	const steps = 4
 	for step := range uint64(steps) {
@@ -60,7 +61,7 @@ func (w *World) RestartConsulWithData(r Restart) {
 	then(r.Replay/(steps+1), func() { c.recovery.partial = false })
 	for i, d := range []time.Duration{r.Absent, r.Unchecked} {
 		then(d, func() {
-			c.recovery.outage = []messages.Loss{messages.LostUnchecked, messages.NoLoss}[i]
+			c.recovery.outage = []effect.Loss{effect.LostUnchecked, effect.NoLoss}[i]
 			c.index++
 			c.catalog.index = c.index
 		})
@@ -72,7 +73,7 @@ func (w *World) RestartConsulWithData(r Restart) {
 func (w *World) served(q query) entry {
 	c := &w.Consul
 	switch {
-	case q.kind.source() != messages.FromConsul:
+	case q.kind.source() != effect.FromConsul:
 	case c.recovery.partial && c.recovery.applied == 0:
 		return entry{exists: q.kind != keyQuery, index: 1}
 	case c.recovery.partial:
@@ -84,7 +85,7 @@ func (w *World) served(q query) entry {
 				c.table(e.catalog).set(e.name, e.entry)
 			}
 		}
-	case q.kind == serviceQuery && c.recovery.outage != messages.NoLoss:
+	case q.kind == serviceQuery && c.recovery.outage != effect.NoLoss:
 		return entry{exists: true, index: w.truth(q).index}
 	}
 	return w.truth(q)
@@ -98,33 +99,33 @@ func (c *Consul) table(catalog bool) *table {
 }
 
 // loss compares a service's instances with those of the kept answer.
-func (w *World) loss(q query, now entry) messages.Loss {
+func (w *World) loss(q query, now entry) effect.Loss {
 	kept := w.answers[q.id()]
-	unchecked := w.Consul.recovery.outage == messages.LostUnchecked && w.truth(q).value != ""
+	unchecked := w.Consul.recovery.outage == effect.LostUnchecked && w.truth(q).value != ""
 	gone := func(instance string) bool {
 		return instance != "" && !slices.Contains(strings.Split(now.value, ","), instance)
 	}
 	switch {
 	case q.kind != serviceQuery:
-	case kept == nil && (unchecked || w.Consul.DownInstances && w.Consul.recovery.outage != messages.LostAny):
-		return messages.LostUnchecked
+	case kept == nil && (unchecked || w.Consul.DownInstances && w.Consul.recovery.outage != effect.LostAny):
+		return effect.LostUnchecked
 	case kept == nil || !slices.ContainsFunc(strings.Split(kept.value, ","), gone):
 	case unchecked:
-		return messages.LostUnchecked
+		return effect.LostUnchecked
 	default:
-		return messages.LostAny
+		return effect.LostAny
 	}
-	return messages.NoLoss
+	return effect.NoLoss
 }
 
 // receive is what the agent does with an answer, from any source but Vault.
-func (w *World) receive(q query, e messages.Fetch, now entry) messages.Fetched {
+func (w *World) receive(q query, e effect.Fetch, now entry) effect.Fetched {
 	old := w.answers[e.Dep]
 	if e.Stale {
-		return messages.Fetched{Rev: now.rev(), Index: now.index}
+		return effect.Fetched{Rev: now.rev(), Index: now.index}
 	}
 	if e.Refuse.Covers(w.loss(q, now)) {
-		refused := messages.Fetched{Index: now.index, Refused: true}
+		refused := effect.Fetched{Index: now.index, Refused: true}
 		if old != nil {
 			refused.Rev = old.rev()
 		} else if w.Consul.DownInstances {
@@ -137,13 +138,13 @@ func (w *World) receive(q query, e messages.Fetch, now entry) messages.Fetched {
 		// An agent that has never had a better answer, or has not seen Consul go, cannot know that instances are missing.
 		r := w.Consul.recovery
 		evident := old != nil && old.value != "" && old.interruptedIn == r.count
-		kept.misleading = r.partial || evident && w.now.Sub(r.began) < messages.CatalogPatience
+		kept.misleading = r.partial || evident && w.now.Sub(r.began) < effect.CatalogPatience
 	}
 	return fetched
 }
 
 // Misleading reports whether an answer that the agent holds was untrue when Consul gave it, as the agent could have known.
-func (w *World) Misleading(id messages.DepID, rev messages.Rev) bool {
+func (w *World) Misleading(id effect.DepID, rev effect.Rev) bool {
 	a := w.answers[id]
 	return a != nil && a.misleading && a.rev() == rev
 }

@@ -8,6 +8,7 @@ import (
 	"text/template/parse"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Poison is a value on which every template that reads it fails to execute.
@@ -50,14 +51,14 @@ type value struct {
 
 type reading struct {
 	query
-	rev    messages.Rev
+	rev    effect.Rev
 	absent bool
 }
 
 // execution is one pass over a template.
 type execution struct {
 	world  *World
-	render *messages.Render
+	render *effect.Render
 	lookup func(query) (entry, bool)
 	text   string
 
@@ -65,14 +66,14 @@ type execution struct {
 	output    strings.Builder
 	reads     []reading
 	missing   bool
-	fault     messages.Fault
+	fault     effect.Fault
 }
 
-func (w *World) execute(e *messages.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
+func (w *World) execute(e *effect.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
 	x := &execution{world: w, render: e, lookup: lookup, text: t.Data}
 	p := w.parse(t)
 	if p.err != nil {
-		x.fault = fault(messages.Fatal, p.err.Error())
+		x.fault = fault(effect.Fatal, p.err.Error())
 	} else if tree := p.trees[mainTree]; tree != nil {
 		x.walk(tree.Root, value{opaque: true})
 	}
@@ -81,7 +82,7 @@ func (w *World) execute(e *messages.Render, t messages.Template, lookup func(que
 
 func (x *execution) complete() bool { return !x.missing && x.fault.OK() }
 
-func (x *execution) inputs() messages.Rev {
+func (x *execution) inputs() effect.Rev {
 	parts := []string{x.text}
 	for _, r := range x.reads {
 		parts = append(parts, string(r.rev))
@@ -258,7 +259,7 @@ func (x *execution) read(function string, args []value) value {
 		x.missing = true
 		return value{opaque: true}
 	case e.value == Poison:
-		x.fault = fault(messages.Fatal, "the template cannot use the value of "+q.label())
+		x.fault = fault(effect.Fatal, "the template cannot use the value of "+q.label())
 	case strings.HasSuffix(function, "Exists"):
 		return truthValue(e.exists)
 	case function == "keyOrDefault" && e.value == "" && len(args) > 1:
@@ -275,22 +276,22 @@ func (x *execution) address(function string, q *query) bool {
 		q.name = strings.TrimPrefix(q.name, "/")
 	case q.kind == catalogQuery:
 		if function == "caLeaf" && !slices.Contains(x.render.Services, q.name) {
-			x.fault = fault(messages.Fatal, fmt.Sprintf("caLeaf: %q is not a service of this group", q.name))
+			x.fault = fault(effect.Fatal, fmt.Sprintf("caLeaf: %q is not a service of this group", q.name))
 			return false
 		}
 		q.name = strings.TrimSpace(function + " " + q.name)
 	case q.kind == fileQuery:
 		q.task, q.name = task, x.world.Path(task, q.name)
-	case q.kind.source() == messages.FromNode:
+	case q.kind.source() == effect.FromNode:
 		q.task = task
-	case q.kind.source() == messages.FromVault:
+	case q.kind.source() == effect.FromVault:
 		token := x.world.Vault.Tokens[task]
 		if !x.render.Vault {
-			x.fault = fault(messages.Fatal, function+": the task has no vault block")
+			x.fault = fault(effect.Fatal, function+": the task has no vault block")
 			return false
 		}
 		if token == nil {
-			x.fault = fault(messages.Failed, noToken.Text)
+			x.fault = fault(effect.Failed, noToken.Text)
 			return false
 		}
 		q.task, q.token = task, token.Rev

@@ -6,14 +6,15 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Trouble makes the effects of one type slow, or makes them fail.
 type Trouble struct {
 	Effect string // the type's name, such as StartTask
 
-	Delay time.Duration      // added to each
-	Kind  messages.FaultKind // empty if they do not fail
+	Delay time.Duration    // added to each
+	Kind  effect.FaultKind // empty if they do not fail
 	// Late lets the effect take hold first: it is the answer that is slow, or lost.
 	Late bool
 
@@ -22,7 +23,7 @@ type Trouble struct {
 	Skip  float64       // the share of effects that get through all the same
 }
 
-func (t *Trouble) fault() messages.Fault { return fault(t.Kind, "simulated "+t.Effect+" fault") }
+func (t *Trouble) fault() effect.Fault { return fault(t.Kind, "simulated "+t.Effect+" fault") }
 
 // Inject adds a trouble.
 func (w *World) Inject(t Trouble) {
@@ -46,11 +47,11 @@ func (w *World) Heal() {
 	clear(w.checks)
 }
 
-func (w *World) hits(t *Trouble, e messages.Effect) bool {
+func (w *World) hits(t *Trouble, e effect.Effect) bool {
 	return (t.Until == 0 || w.now < t.Until) && t.Effect == codec.Name(e)
 }
 
-func (w *World) troubled(e messages.Effect) bool {
+func (w *World) troubled(e effect.Effect) bool {
 	return slices.ContainsFunc(w.troubles, func(t *Trouble) bool { return t.Kind != "" && w.hits(t, e) })
 }
 
@@ -73,20 +74,20 @@ func (w *World) Cripple(spell time.Duration, outOfDescriptors bool) {
 	if w.CrippledFor() == 0 {
 		w.crippledAt = w.now
 	}
-	for _, effect := range effects {
-		w.Inject(Trouble{Effect: effect, Kind: messages.NodeTrouble, Until: until})
+	for _, eff := range effects {
+		w.Inject(Trouble{Effect: eff, Kind: effect.NodeTrouble, Until: until})
 	}
 }
 
 // CrippledFor returns for how long the node has been unable to start a task, or 0.
 func (w *World) CrippledFor() time.Duration {
-	if w.troubled(messages.CheckNode{}) {
+	if w.troubled(effect.CheckNode{}) {
 		return w.now.Sub(w.crippledAt)
 	}
 	return 0
 }
 
-func (w *World) slowness(e messages.Effect, late bool) (delay time.Duration) {
+func (w *World) slowness(e effect.Effect, late bool) (delay time.Duration) {
 	for _, t := range w.troubles {
 		if t.Delay > 0 && t.Late == late && w.hits(t, e) {
 			delay += t.Delay
@@ -96,8 +97,8 @@ func (w *World) slowness(e messages.Effect, late bool) (delay time.Duration) {
 }
 
 // strike returns the trouble that makes an effect fail, if there is one.
-func (w *World) strike(e messages.Effect) *Trouble {
-	if claim, ok := e.(messages.ClaimPorts); ok && claim.Adopt {
+func (w *World) strike(e effect.Effect) *Trouble {
+	if claim, ok := e.(effect.ClaimPorts); ok && claim.Adopt {
 		return nil
 	}
 	for i, t := range w.troubles {
@@ -123,15 +124,15 @@ const (
 	Crowded Condition = "busy" // others have used up its connections
 )
 
-func (c Condition) refusal(server string) messages.Fault {
+func (c Condition) refusal(server string) effect.Fault {
 	switch c {
 	case Down:
-		return fault(messages.Unreachable, server+": connection refused")
+		return fault(effect.Unreachable, server+": connection refused")
 	case Denying:
-		return fault(messages.Denied, server+": 403 permission denied")
+		return fault(effect.Denied, server+": 403 permission denied")
 	case Crowded:
-		return fault(messages.Busy, server+": 429 too many connections")
+		return fault(effect.Busy, server+": 429 too many connections")
 	default:
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 }

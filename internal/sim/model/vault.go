@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Vault is the model of a Vault server, and of the tokens that the node has stored.
@@ -24,12 +25,12 @@ type Vault struct {
 
 // Token is the Vault token that a task holds.
 type Token struct {
-	Rev messages.Rev
+	Rev effect.Rev
 	lease
 }
 
 type lease struct {
-	messages.Lease
+	effect.Lease
 	issued, expires messages.Time
 }
 
@@ -77,7 +78,7 @@ func (w *World) TokenExpiring(p *Process) bool { return p.token != nil && w.expi
 func (w *World) expiring(l *lease) bool { return l.expires.Sub(w.now) <= l.TTL/4 }
 
 func (w *World) grant(ttl time.Duration, renewable bool) lease {
-	l := lease{Lease: messages.Lease{TTL: ttl, Renewable: renewable}, issued: w.now}
+	l := lease{Lease: effect.Lease{TTL: ttl, Renewable: renewable}, issued: w.now}
 	w.extend(&l)
 	return l
 }
@@ -90,54 +91,54 @@ func (w *World) extend(l *lease) {
 }
 
 // left is what remains of a lease. It is never zero, which would mean for ever.
-func (w *World) left(l lease) messages.Lease {
+func (w *World) left(l lease) effect.Lease {
 	if l.TTL == 0 {
-		return messages.Lease{}
+		return effect.Lease{}
 	}
-	return messages.Lease{TTL: max(l.expires.Sub(w.now), time.Millisecond), Renewable: l.Renewable}
+	return effect.Lease{TTL: max(l.expires.Sub(w.now), time.Millisecond), Renewable: l.Renewable}
 }
 
-func (w *World) vaultRefusal() messages.Fault { return w.Vault.condition.refusal("Vault") }
+func (w *World) vaultRefusal() effect.Fault { return w.Vault.condition.refusal("Vault") }
 
 // tokenRefusal says why a request with a task's token fails, if it does.
-func (w *World) tokenRefusal(task messages.TaskRef) messages.Fault {
+func (w *World) tokenRefusal(task messages.TaskRef) effect.Fault {
 	if f := w.vaultRefusal(); !f.OK() || w.Valid(w.Vault.Tokens[task]) {
 		return f
 	}
 	return Denying.refusal("Vault")
 }
 
-func (w *World) createToken(e messages.CreateToken) messages.TokenIssued {
+func (w *World) createToken(e effect.CreateToken) effect.TokenIssued {
 	t := w.Vault.Tokens[e.Task]
 	if t == nil || t.Rev == e.Replace {
 		if f := w.vaultRefusal(); !f.OK() {
-			return messages.TokenIssued{Fault: f}
+			return effect.TokenIssued{Fault: f}
 		}
 		w.dropToken(e.Task)
 		t = &Token{Rev: hash("token", strconv.Itoa(w.next())), lease: w.grant(w.Vault.TokenTTL, true)}
 		w.Vault.Tokens[e.Task] = t
 	}
-	return messages.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+	return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
 }
 
-var noToken = fault(messages.NotFound, "the task has no Vault token")
+var noToken = fault(effect.NotFound, "the task has no Vault token")
 
-func (w *World) renewToken(task messages.TaskRef) messages.TokenIssued {
+func (w *World) renewToken(task messages.TaskRef) effect.TokenIssued {
 	t := w.Vault.Tokens[task]
 	if task == (messages.TaskRef{}) { // the node's own, which never runs out here
-		return messages.TokenIssued{Fault: w.vaultRefusal(), Lease: messages.Lease{TTL: w.Vault.TokenTTL, Renewable: true}}
+		return effect.TokenIssued{Fault: w.vaultRefusal(), Lease: effect.Lease{TTL: w.Vault.TokenTTL, Renewable: true}}
 	}
 	if t == nil {
-		return messages.TokenIssued{Fault: noToken}
+		return effect.TokenIssued{Fault: noToken}
 	}
 	if f := w.tokenRefusal(task); !f.OK() {
-		return messages.TokenIssued{Fault: f}
+		return effect.TokenIssued{Fault: f}
 	}
 	w.extend(&t.lease)
-	return messages.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+	return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
 }
 
-func (w *World) writeToken(task messages.TaskRef) messages.Fault {
+func (w *World) writeToken(task messages.TaskRef) effect.Fault {
 	t := w.Vault.Tokens[task]
 	if t == nil {
 		return noToken
@@ -145,9 +146,9 @@ func (w *World) writeToken(task messages.TaskRef) messages.Fault {
 	return w.inTask(task, func(*TaskDir) { w.write(task, TokenFile, string(t.Rev), "") })
 }
 
-func (w *World) revokeToken(task messages.TaskRef) messages.Fault {
+func (w *World) revokeToken(task messages.TaskRef) effect.Fault {
 	if w.Vault.Tokens[task] == nil {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	f := w.vaultRefusal()
 	if f.OK() {
@@ -158,7 +159,7 @@ func (w *World) revokeToken(task messages.TaskRef) messages.Fault {
 
 func (w *World) dropToken(task messages.TaskRef) {
 	delete(w.Vault.Tokens, task)
-	maps.DeleteFunc(w.answers, func(_ messages.DepID, a *answer) bool { return a.stored && a.task == task })
+	maps.DeleteFunc(w.answers, func(_ effect.DepID, a *answer) bool { return a.stored && a.task == task })
 }
 
 // leased reports whether each read of a query gives a new secret.
@@ -173,16 +174,16 @@ func (w *World) keeps(a *answer) bool {
 	return left > a.lease.TTL/2 || a.restored && left > 0
 }
 
-func (w *World) fetchSecret(id messages.DepID, q query) messages.Fetched {
+func (w *World) fetchSecret(id effect.DepID, q query) effect.Fetched {
 	if a := w.answers[id]; a != nil && w.keeps(a) {
 		a.restored = false
-		return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+		return effect.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
 	}
 	if f := w.tokenRefusal(q.task); !f.OK() {
-		return messages.Fetched{Fault: f}
+		return effect.Fetched{Fault: f}
 	}
 	if w.Vault.Tokens[q.task].Rev != q.token {
-		return messages.Fetched{Fault: Denying.refusal("Vault")}
+		return effect.Fetched{Fault: Denying.refusal("Vault")}
 	}
 	a := &answer{entry: w.truth(q), stored: true, task: q.task}
 	if q.leased() {
@@ -190,26 +191,26 @@ func (w *World) fetchSecret(id messages.DepID, q query) messages.Fetched {
 		a.lease = w.grant(w.Vault.LeaseTTL, q.kind == secretQuery)
 	}
 	w.answers[id] = a
-	return messages.Fetched{Rev: a.rev(), Absent: !a.exists, Lease: w.left(a.lease)}
+	return effect.Fetched{Rev: a.rev(), Absent: !a.exists, Lease: w.left(a.lease)}
 }
 
-func (w *World) renewLease(id messages.DepID) messages.Fetched {
+func (w *World) renewLease(id effect.DepID) effect.Fetched {
 	if _, known := w.queries[id]; !known {
 		return unknownDep
 	}
 	a := w.answers[id]
 	if a == nil || !a.lease.Renewable {
-		return messages.Fetched{Fault: fault(messages.Failed, "there is no lease to renew")}
+		return effect.Fetched{Fault: fault(effect.Failed, "there is no lease to renew")}
 	}
 	if f := w.tokenRefusal(a.task); !f.OK() {
-		if !f.Passing() { // the agent gives the lease up
+		if !f.Temporary() { // the agent gives the lease up
 			a.lease.expires = w.now
 		}
-		return messages.Fetched{Fault: f}
+		return effect.Fetched{Fault: f}
 	}
 	if a.restored = false; a.lease.expires <= w.now {
-		return messages.Fetched{Fault: fault(messages.Failed, "Vault: 400 lease not found")}
+		return effect.Fetched{Fault: fault(effect.Failed, "Vault: 400 lease not found")}
 	}
 	w.extend(&a.lease)
-	return messages.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+	return effect.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
 }

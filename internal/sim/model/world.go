@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Epoch is when every simulation begins: 2030-01-01 00:00 UTC.
@@ -29,7 +30,7 @@ type Options struct {
 	// InventData makes up a value for whatever a template reads and nobody has set.
 	InventData bool
 	// Behave says what a task's process will do. Nil means that it runs until signalled.
-	Behave func(messages.StartTask) Behaviour
+	Behave func(effect.StartTask) Behaviour
 	// Observer may be nil.
 	Observer Observer
 }
@@ -38,7 +39,7 @@ type Options struct {
 // any actor does.
 type Observer interface {
 	// Applied reports an effect that did not fail.
-	Applied(request uint64, e messages.Effect)
+	Applied(request uint64, e effect.Effect)
 	Started(*Process)
 	Ended(*Process)
 	// Wrote reports a new content of a file. old is nil if there was no such file.
@@ -73,9 +74,9 @@ type World struct {
 	variables table
 	endpoints map[messages.AllocID][]messages.Endpoint
 
-	queries   map[messages.DepID]query
-	members   map[messages.DepID]int // of each wider query
-	answers   map[messages.DepID]*answer
+	queries   map[effect.DepID]query
+	members   map[effect.DepID]int // of each wider query
+	answers   map[effect.DepID]*answer
 	templates map[templateText]*parsed
 }
 
@@ -98,9 +99,9 @@ func New(options Options) *World {
 		lost:      map[string]bool{},
 		checks:    map[string]messages.CheckStatus{},
 		endpoints: map[messages.AllocID][]messages.Endpoint{},
-		members:   map[messages.DepID]int{},
-		queries:   map[messages.DepID]query{},
-		answers:   map[messages.DepID]*answer{},
+		members:   map[effect.DepID]int{},
+		queries:   map[effect.DepID]query{},
+		answers:   map[effect.DepID]*answer{},
 		templates: map[templateText]*parsed{},
 	}
 }
@@ -120,11 +121,11 @@ func defaultNode() messages.Node {
 }
 
 // Notice takes note of a notice. Most mean nothing to the world.
-func (w *World) Notice(n messages.Notice) {
+func (w *World) Notice(n effect.Notice) {
 	switch n := n.(type) {
-	case messages.Cancel:
+	case effect.Cancel:
 		w.cancel(n.Request)
-	case messages.Forget:
+	case effect.Forget:
 		for _, id := range n.Deps {
 			w.forget(id)
 		}
@@ -140,8 +141,8 @@ func (w *World) CrashAgent() {
 	w.Consul.connections.disown()
 	clear(w.members)
 	clear(w.endpoints)
-	maps.DeleteFunc(w.answers, func(_ messages.DepID, a *answer) bool { return !a.stored })
-	maps.DeleteFunc(w.queries, func(id messages.DepID, _ query) bool { return w.answers[id] == nil })
+	maps.DeleteFunc(w.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })
+	maps.DeleteFunc(w.queries, func(id effect.DepID, _ query) bool { return w.answers[id] == nil })
 	for _, a := range w.answers {
 		a.restored = true
 	}
@@ -171,23 +172,23 @@ func (w *World) next() int {
 }
 
 // hash stands in for the live world's keyed hash.
-func hash(parts ...string) messages.Rev {
+func hash(parts ...string) effect.Rev {
 	h := fnv.New64a()
 	for _, p := range parts {
 		h.Write([]byte(p))
 		h.Write([]byte{0})
 	}
 	// FNV's high digits, which people see, barely depend on the last bytes.
-	return messages.Rev(strconv.FormatUint(h.Sum64()*0x9e3779b97f4a7c15|1<<63, 16))
+	return effect.Rev(strconv.FormatUint(h.Sum64()*0x9e3779b97f4a7c15|1<<63, 16))
 }
 
-func fault(kind messages.FaultKind, text string) messages.Fault {
-	return messages.Fault{Kind: kind, Text: text}
+func fault(kind effect.FaultKind, text string) effect.Fault {
+	return effect.Fault{Kind: kind, Text: text}
 }
 
 type nobody struct{}
 
-func (nobody) Applied(uint64, messages.Effect)      {}
+func (nobody) Applied(uint64, effect.Effect)        {}
 func (nobody) Started(*Process)                     {}
 func (nobody) Ended(*Process)                       {}
 func (nobody) Wrote(_ messages.TaskRef, _, _ *File) {}

@@ -7,6 +7,8 @@ import (
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // fault strikes a run. It chooses its victim when its time has come.
@@ -147,7 +149,7 @@ var misbehaviours = []struct {
 	{"fails its scripts", func(b *model.Behaviour) { b.FailScripts = true }},
 	{"crashes after each start", func(b *model.Behaviour) { b.ExitAfter, b.ExitCode = 150*time.Millisecond, 1 }},
 	{"crashes after each start", func(b *model.Behaviour) { b.ExitAfter, b.ExitCode = time.Millisecond, 1 }},
-	{"cannot start", func(b *model.Behaviour) { b.FailStart = messages.Failed }},
+	{"cannot start", func(b *model.Behaviour) { b.FailStart = effect.Failed }},
 }
 
 func (r *run) misbehave(d dice) {
@@ -175,7 +177,7 @@ func (r *run) failCheck(d dice) {
 // one family's feature needs stand together.
 var fallible = [][]struct {
 	effect string
-	kinds  []messages.FaultKind
+	kinds  []effect.FaultKind
 }{
 	{{"StartTask", anyKind}, {"InspectTask", mendable}, {"WaitTask", mendable}, {"RemoveRun", mendable}},
 	{{"SignalTask", mendable}, {"KillTask", mendable}, {"RunScript", mendable}, {"RunCheck", mendable}},
@@ -188,9 +190,9 @@ var fallible = [][]struct {
 }
 
 var (
-	mendable = []messages.FaultKind{messages.Failed, messages.Unreachable, messages.NodeTrouble}
-	anyKind  = []messages.FaultKind{messages.Failed, messages.Failed, messages.Unreachable, messages.NodeTrouble, messages.NodeTrouble, messages.Fatal}
-	remote   = []messages.FaultKind{messages.Unreachable, messages.Unreachable, messages.Busy, messages.Denied, messages.Failed}
+	mendable = []effect.FaultKind{effect.Failed, effect.Unreachable, effect.NodeTrouble}
+	anyKind  = []effect.FaultKind{effect.Failed, effect.Failed, effect.Unreachable, effect.NodeTrouble, effect.NodeTrouble, effect.Fatal}
+	remote   = []effect.FaultKind{effect.Unreachable, effect.Unreachable, effect.Busy, effect.Denied, effect.Failed}
 )
 
 // failEffects makes a family of effects unreliable, or all of them.
@@ -204,7 +206,7 @@ func (r *run) failEffects(d dice) {
 	for _, family := range families {
 		for _, f := range family {
 			t := model.Trouble{Effect: f.effect, Kind: pick(d, f.kinds...), Skip: skip, Until: r.node.World.Now().Add(spell)}
-			t.Late = t.Kind == messages.Unreachable && d.oneIn(2)
+			t.Late = t.Kind == effect.Unreachable && d.oneIn(2)
 			r.node.World.Inject(t)
 		}
 	}
@@ -225,8 +227,8 @@ func (r *run) slowEffects(d dice) {
 func (r *run) failDisk(d dice) {
 	spell := r.spell(d)
 	r.sayf("the disk fails for %s", spell)
-	for _, effect := range []string{"Commit", "Render"}[:1+d.IntN(2)] {
-		r.node.World.Inject(model.Trouble{Effect: effect, Kind: messages.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(spell)})
+	for _, eff := range []string{"Commit", "Render"}[:1+d.IntN(2)] {
+		r.node.World.Inject(model.Trouble{Effect: eff, Kind: effect.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(spell)})
 	}
 }
 
@@ -276,12 +278,12 @@ func (r *run) upsetHost(d dice) {
 	w := r.node.World
 	a, _, _ := r.anyAlloc(d)
 	if sockets := w.Alloc(a.Status.ID).Sockets; len(sockets) > 0 {
-		kind := messages.GRPCSocket
+		kind := effect.GRPCSocket
 		if !sockets[kind] {
-			kind = messages.HTTPSocket
+			kind = effect.HTTPSocket
 		}
 		r.sayf("the listener on %s of %s fails", kind, a.Status.ID)
-		w.BreakSocket(messages.SocketRef{Alloc: a.Status.ID, Kind: kind})
+		w.BreakSocket(effect.SocketRef{Alloc: a.Status.ID, Kind: kind})
 		return
 	}
 	r.sayf("other programs take ports")
@@ -292,7 +294,7 @@ func (r *run) upsetHost(d dice) {
 
 func (r *run) panicActor(d dice) {
 	if !d.oneIn(4) {
-		inject := messages.InjectPanic{After: 1 + d.IntN(pick(d, 5, 40)), Late: d.oneIn(2)}
+		inject := peer.InjectPanic{After: 1 + d.IntN(pick(d, 5, 40)), Late: d.oneIn(2)}
 		r.sayf("handler call %d from now panics", inject.After)
 		r.node.Inject(inject)
 		return

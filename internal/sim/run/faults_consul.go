@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/sim/model"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func (r *run) syncNomad(dice) {
@@ -32,7 +32,7 @@ func (r *run) starveChecks() {
 		return
 	}
 	r.sayf("the node cannot run checks, for %s", spell)
-	w.Inject(model.Trouble{Effect: "RunCheck", Kind: messages.NodeTrouble})
+	w.Inject(model.Trouble{Effect: "RunCheck", Kind: effect.NodeTrouble})
 	r.pass(spell)
 	if v := checker.Silenced(); v != nil {
 		checker.Fail(v.Invariant, "%s", v.Text)

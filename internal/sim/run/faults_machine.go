@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // cripple gives the node a trouble of its own, and often a reason to restart tasks meanwhile.
@@ -38,7 +38,7 @@ func (r *run) shutDown(d dice) {
 	if !r.node.Up() || r.node.Checker.Suspended() {
 		return
 	}
-	r.send(messages.Suspend{StopOptions: stopOptions(d)})
+	r.send(command.Suspend{StopOptions: stopOptions(d)})
 	end, deadline := pick(d, (*run).reboot, (*run).reboot, (*run).crashAgent), r.node.Elapsed()+pick(d, r.spell(d), r.storm)
 	var look func()
 	look = func() {

@@ -10,12 +10,13 @@ import (
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // What people and schedulers do at awkward moments counts among the faults.
 
 // send gives a command, and describes it.
-func (r *run) send(command messages.Command) {
+func (r *run) send(command command.Command) {
 	r.say(func() string { return timeline.Describe(command) })
 	r.node.Send(command)
 }
@@ -23,13 +24,13 @@ func (r *run) send(command messages.Command) {
 // submit runs a job in the way that the seed has chosen for it.
 func (r *run) submit(job *messages.Job) {
 	if !r.placing || job.Periodic != nil || job.Parameterized != nil {
-		r.send(messages.Submit{Job: job})
+		r.send(command.Submit{Job: job})
 		return
 	}
 	for _, group := range job.Groups {
 		for index := range group.Count {
 			id := fmt.Sprintf("%s-%s-%s%d", job.Key.Namespace, job.Key.ID, group.Name, index)
-			place := messages.Place{Job: job, Alloc: messages.AllocID(id), Group: group.Name, Index: index}
+			place := command.Place{Job: job, Alloc: messages.AllocID(id), Group: group.Name, Index: index}
 			if ports := group.Network.Ports; index == 0 && len(ports) > 0 && ports[0].Static == 0 {
 				place.Ports = map[string]int{ports[0].Label: 9090}
 			}
@@ -39,16 +40,16 @@ func (r *run) submit(job *messages.Job) {
 }
 
 // anyAlloc prefers an allocation that has not finished.
-func (r *run) anyAlloc(d dice) (view.Alloc, messages.ForJob, bool) {
+func (r *run) anyAlloc(d dice) (view.Alloc, command.ForJob, bool) {
 	allocs := r.node.View.Allocs(messages.JobKey{}, "")
 	if !d.oneIn(8) {
 		allocs = slices.DeleteFunc(allocs, func(a view.Alloc) bool { return a.Status.State.Final() })
 	}
 	a := pick(d, allocs...)
 	if a.Status.Job == nil {
-		return a, messages.ForJob{}, false
+		return a, command.ForJob{}, false
 	}
-	return a, messages.ForJob{Job: a.Status.Job.Key}, true
+	return a, command.ForJob{Job: a.Status.Job.Key}, true
 }
 
 func (r *run) anyTask(d dice) messages.TaskRef {
@@ -112,7 +113,7 @@ func (r *run) update(d dice) {
 	}
 	r.sayf("job %s is submitted again, with a change to %s", job.Key, edit.what)
 	if d.oneIn(10) {
-		r.send(messages.Submit{Job: r.jobs[i], IfVersion: new(d.IntN(3) - 1)})
+		r.send(command.Submit{Job: r.jobs[i], IfVersion: new(d.IntN(3) - 1)})
 		return
 	}
 	r.submit(r.jobs[i])
@@ -130,9 +131,9 @@ func (r *run) updateBadly(d dice) {
 // regret updates a job, promotes its canaries, and then fails the deployment.
 func (r *run) regret(d dice) {
 	r.update(d)
-	target, promoteAt := messages.ForJob{Job: r.jobs[0].Key}, r.storm/8+d.upTo(r.storm/8)
-	r.later(promoteAt, func() { r.send(messages.Promote{ForJob: target}) })
-	r.later(promoteAt+d.upTo(r.storm/40), func() { r.send(messages.FailDeployment{ForJob: target}) })
+	target, promoteAt := command.ForJob{Job: r.jobs[0].Key}, r.storm/8+d.upTo(r.storm/8)
+	r.later(promoteAt, func() { r.send(command.Promote{ForJob: target}) })
+	r.later(promoteAt+d.upTo(r.storm/40), func() { r.send(command.FailDeployment{ForJob: target}) })
 }
 
 func stopOptions(d dice) messages.StopOptions {
@@ -141,7 +142,7 @@ func stopOptions(d dice) messages.StopOptions {
 
 func (r *run) stopJob(d dice) {
 	i := d.IntN(len(r.jobs))
-	r.send(messages.StopJob{ForJob: messages.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)})
+	r.send(command.StopJob{ForJob: command.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)})
 	if !d.oneIn(4) {
 		r.later(d.millis(1, 50, 1500), func() { r.submit(r.jobs[i]) })
 	}
@@ -149,13 +150,13 @@ func (r *run) stopJob(d dice) {
 
 func (r *run) stopAlloc(d dice) {
 	if a, job, ok := r.anyAlloc(d); ok {
-		r.send(messages.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID})
+		r.send(command.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID})
 	}
 }
 
 func (r *run) restart(d dice) {
 	if a, job, ok := r.anyAlloc(d); ok {
-		command := messages.Restart{ForJob: job, Alloc: a.Status.ID, Task: pick(d, a.Tasks...).Task.Name}
+		command := command.Restart{ForJob: job, Alloc: a.Status.ID, Task: pick(d, a.Tasks...).Task.Name}
 		if d.oneIn(2) {
 			command.Task, command.All = "", d.oneIn(2)
 		}
@@ -169,14 +170,14 @@ func (r *run) restartJob(d dice) {
 	task := pick(d, "", "main")
 	for _, a := range r.node.View.Allocs(job.Job, "") {
 		if ok && a.Status.Stop == "" && a.Status.Next == "" {
-			r.send(messages.Restart{ForJob: job, Alloc: a.Status.ID, Task: task, InTurn: true})
+			r.send(command.Restart{ForJob: job, Alloc: a.Status.ID, Task: task, InTurn: true})
 		}
 	}
 }
 
 func (r *run) signal(d dice) {
 	if a, job, ok := r.anyAlloc(d); ok {
-		r.send(messages.SendSignal{ForJob: job, Alloc: a.Status.ID, Task: pick(d, "", pick(d, a.Tasks...).Task.Name), Signal: "SIGWINCH"})
+		r.send(command.SendSignal{ForJob: job, Alloc: a.Status.ID, Task: pick(d, "", pick(d, a.Tasks...).Task.Name), Signal: "SIGWINCH"})
 	}
 }
 
@@ -184,20 +185,20 @@ func (r *run) signal(d dice) {
 func (r *run) steer(d dice) {
 	if a, job, ok := r.anyAlloc(d); ok {
 		judged := []messages.AllocID{a.Status.ID}
-		r.send(pick[messages.Command](d,
-			messages.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
-			messages.FailDeployment{ForJob: job},
-			messages.RetryFailed{ForJob: job},
-			messages.Revert{ForJob: job, Version: d.IntN(3)},
-			messages.SetHealth{ForJob: job, Healthy: judged},
-			messages.SetHealth{ForJob: job, Unhealthy: judged},
+		r.send(pick[command.Command](d,
+			command.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
+			command.FailDeployment{ForJob: job},
+			command.RetryFailed{ForJob: job},
+			command.Revert{ForJob: job, Version: d.IntN(3)},
+			command.SetHealth{ForJob: job, Healthy: judged},
+			command.SetHealth{ForJob: job, Unhealthy: judged},
 		))
 	}
 }
 
 // dispatch is mostly a proper one.
 func (r *run) dispatch(d dice, job *messages.Job) {
-	command := messages.Dispatch{ForJob: messages.ForJob{Job: job.Key}, Meta: map[string]string{}}
+	command := command.Dispatch{ForJob: command.ForJob{Job: job.Key}, Meta: map[string]string{}}
 	if p := job.Parameterized; p != nil {
 		for _, key := range p.MetaRequired {
 			command.Meta[key] = "x"
@@ -219,15 +220,15 @@ func (r *run) tend() {
 		if len(s.Deployments) == 0 || s.Deployments[0].State != messages.DeploymentRunning {
 			continue
 		}
-		target := messages.ForJob{Job: s.Key}
+		target := command.ForJob{Job: s.Key}
 		for _, a := range r.node.View.Allocs(s.Key, "") {
 			group := a.Status.Job.Group(a.Status.Group)
 			if group.Update.Health == messages.HealthByHand && a.Status.Health == "" && a.Status.State == messages.AllocRunning && a.Status.Deployment == s.Deployments[0].ID {
-				r.send(messages.SetHealth{ForJob: target, Healthy: []messages.AllocID{a.Status.ID}})
+				r.send(command.SetHealth{ForJob: target, Healthy: []messages.AllocID{a.Status.ID}})
 			}
 		}
 		if slices.ContainsFunc(s.Deployments[0].Groups, func(g messages.GroupRollout) bool { return g.Canaries > 0 && !g.Promoted && g.Healthy >= g.Canaries }) {
-			r.send(messages.Promote{ForJob: target})
+			r.send(command.Promote{ForJob: target})
 		}
 	}
 }

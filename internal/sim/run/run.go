@@ -15,6 +15,8 @@ import (
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // The streams of a seed.
@@ -163,7 +165,7 @@ func (r *run) heal() {
 	r.startAgent()
 	for _, job := range r.node.View.Jobs() {
 		if job.Status.Job != nil && job.Status.Job.Periodic != nil { // or the node would never come to rest
-			r.send(messages.StopJob{ForJob: messages.ForJob{Job: job.Status.Key}})
+			r.send(command.StopJob{ForJob: command.ForJob{Job: job.Status.Key}})
 		}
 	}
 }
@@ -205,7 +207,7 @@ func (r *run) probe() {
 	// The world's own slowness is not the node's fault.
 	limit := promise + 50*r.latency + checker.LongestWait()
 	if slices.ContainsFunc(w.Data(), func(d model.Datum) bool { return d.Kind == "service" }) {
-		limit += messages.CatalogSettle
+		limit += effect.CatalogSettle
 	}
 	for waited := time.Duration(0); !r.failed(); waited += promise / 10 {
 		violation := amiss()
@@ -214,7 +216,7 @@ func (r *run) probe() {
 		}
 		// An agent that started during an outage cannot tell a down instance from an unchecked one.
 		doubting := w.Now().Sub(w.Consul.FirstAnswerRefusedAt) < promise
-		if waited > limit && (!doubting || waited > limit+messages.CatalogPatience) {
+		if waited > limit && (!doubting || waited > limit+effect.CatalogPatience) {
 			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
 		}
 		r.pass(promise / 10)
@@ -257,7 +259,7 @@ func (r *run) end() {
 			for _, job := range r.node.View.Jobs() {
 				if key := job.Status.Key; !asked[key] {
 					asked[key] = true
-					r.send(messages.StopJob{ForJob: messages.ForJob{Job: key}, Purge: purge})
+					r.send(command.StopJob{ForJob: command.ForJob{Job: key}, Purge: purge})
 				}
 			}
 			if jobs := r.node.View.Jobs(); purge && len(jobs) > 0 {

@@ -10,6 +10,9 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 func TestRestoringASnapshotChangesNothing(t *testing.T) {
@@ -47,24 +50,24 @@ type saboteur struct {
 	sin func(*loop.Context)
 }
 
-func (s saboteur) Receive(c *loop.Context, m messages.Message) {
-	if _, ok := m.(messages.Command); ok {
+func (s saboteur) Receive(c *loop.Context, m peer.Message) {
+	if _, ok := m.(command.Command); ok {
 		s.sin(c)
 	}
 	s.Actor.Receive(c, m)
 }
 
 func TestARunNoticesABrokenActor(t *testing.T) {
-	run := messages.RunRef{Task: messages.TaskRef{Alloc: "stray", Name: "main"}, Run: 1, Driver: "exec"}
-	do := func(e messages.Effect) func(*loop.Context) { return func(c *loop.Context) { c.Do("sin", e) } }
+	run := effect.RunRef{Task: messages.TaskRef{Alloc: "stray", Name: "main"}, Run: 1, Driver: "exec"}
+	do := func(e effect.Effect) func(*loop.Context) { return func(c *loop.Context) { c.Do("sin", e) } }
 	for invariant, sin := range map[string]func(*loop.Context){
 		"no panic":             func(*loop.Context) { panic("a bug") },
-		"saved before started": do(messages.StartTask{Run: run}),
-		"cause":                do(messages.SignalTask{Run: run, Signal: "SIGHUP"}),
-		"nothing leaked":       do(messages.CreateToken{Task: run.Task}),
+		"saved before started": do(effect.StartTask{Run: run}),
+		"cause":                do(effect.SignalTask{Run: run, Signal: "SIGHUP"}),
+		"nothing leaked":       do(effect.CreateToken{Task: run.Task}),
 		"connection budget": func(c *loop.Context) {
 			for range 101 {
-				c.Do(loop.Slot("sin").For(c.UUID()), messages.ReadFacts{})
+				c.Do(loop.Slot("sin").For(c.UUID()), effect.ReadFacts{})
 			}
 		},
 	} {

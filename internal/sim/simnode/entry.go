@@ -9,21 +9,24 @@ import (
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // Entry is one line of a timeline, not yet put into words. One of Note, Input,
 // Output, Ended and Wrote is set.
 type Entry struct {
 	At  time.Duration
-	Who messages.Addr
+	Who peer.Addr
 
 	Note string
 
-	Input   messages.Message
-	From    messages.Addr   // the actor that sent Input, if one did
-	Answers messages.Effect // the effect that Input answers, if any
+	Input   peer.Message
+	From    peer.Addr     // the actor that sent Input, if one did
+	Answers effect.Effect // the effect that Input answers, if any
 
-	Output messages.Output
+	Output effect.Output
 	Ended  *model.Process
 
 	Wrote *model.File
@@ -55,12 +58,12 @@ func (e Entry) Notable() bool {
 	case nil:
 	case messages.Event:
 		return true
-	case messages.Reply:
+	case command.Reply:
 		return !out.Fault.OK()
 	default:
 		return deed(out) != ""
 	}
-	if result, ok := e.Input.(messages.Result); ok {
+	if result, ok := e.Input.(effect.Result); ok {
 		return !result.Failure().OK() && deed(e.Answers) != ""
 	}
 	return e.Input == nil && e.Ended == nil
@@ -68,8 +71,8 @@ func (e Entry) Notable() bool {
 
 // Words returns who the entry is about, and what happened.
 func (e Entry) Words() (who, what string) {
-	who = timeline.Who(cmp.Or(e.Who, messages.NodeAddr))
-	result, _ := e.Input.(messages.Result)
+	who = timeline.Who(cmp.Or(e.Who, peer.NodeAddr))
+	result, _ := e.Input.(effect.Result)
 	switch {
 	case e.Note != "":
 		return "*", timeline.Clean(e.Note)
@@ -92,7 +95,7 @@ func (e Entry) Words() (who, what string) {
 	switch out := e.Output.(type) {
 	case messages.Event:
 		return who, timeline.Event(out)
-	case messages.Reply:
+	case command.Reply:
 		if !out.Fault.OK() {
 			return who, timeline.Clean(fmt.Sprintf("refused (%s): %s", out.Fault.Kind, out.Fault.Text))
 		}
@@ -109,36 +112,36 @@ func (e Entry) String() string {
 }
 
 // deed words the effects that change something which a user can see.
-func deed(out messages.Output) string {
+func deed(out effect.Output) string {
 	var detail string
 	switch e := out.(type) {
-	case messages.StartTask:
+	case effect.StartTask:
 		detail = fmt.Sprintf("#%d", e.Run.Run)
-	case messages.SignalTask:
+	case effect.SignalTask:
 		detail = fmt.Sprintf("#%d %s", e.Run.Run, cmp.Or(e.Signal, "(stop signal)"))
-	case messages.KillTask:
+	case effect.KillTask:
 		detail = fmt.Sprintf("#%d", e.Run.Run)
-	case messages.RunScript:
+	case effect.RunScript:
 		detail = e.Script.Command
-	case messages.FetchArtifact:
+	case effect.FetchArtifact:
 		detail = e.Artifact.Source
-	case messages.RegisterService:
+	case effect.RegisterService:
 		detail = messages.TrimServicePrefix(e.ID)
-	case messages.DeregisterService:
+	case effect.DeregisterService:
 		detail = messages.TrimServicePrefix(e.ID)
-	case messages.CreateIdentity:
+	case effect.CreateIdentity:
 		detail = e.Task.String()
-	case messages.RevokeIdentity:
+	case effect.RevokeIdentity:
 		detail = e.Task.String()
-	case messages.CreateToken:
+	case effect.CreateToken:
 		detail = e.Task.String()
-	case messages.RevokeToken:
+	case effect.RevokeToken:
 		detail = e.Task.String()
-	case messages.ReleaseAlloc:
+	case effect.ReleaseAlloc:
 		detail = string(e.Alloc)
-	case messages.RemoveAlloc:
+	case effect.RemoveAlloc:
 		detail = string(e.Alloc)
-	case messages.Bootstrap, messages.WriteConfigEntry, messages.OpenSocket, messages.CloseSocket:
+	case effect.Bootstrap, effect.WriteConfigEntry, effect.OpenSocket, effect.CloseSocket:
 		return codec.Name(e)
 	default:
 		return ""

@@ -14,6 +14,9 @@ import (
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // maxStepsAtOnce tells actors that spin from actors that are busy.
@@ -48,10 +51,10 @@ type Node struct {
 	options Options
 	loop    *loop.Loop // nil while no agent runs
 	boots   uint64
-	notices []messages.Notice
+	notices []effect.Notice
 
 	lastRequest uint64
-	replies     map[uint64]*messages.Reply // of the commands that Call waits for
+	replies     map[uint64]*command.Reply // of the commands that Call waits for
 
 	instant    messages.Time
 	stepsThen  int
@@ -61,7 +64,7 @@ type Node struct {
 
 // New returns a machine on which no agent runs yet.
 func New(options Options) *Node {
-	n := &Node{options: options, View: view.New(0), replies: map[uint64]*messages.Reply{}}
+	n := &Node{options: options, View: view.New(0), replies: map[uint64]*command.Reply{}}
 	n.World = model.New(model.Options{
 		Seed: options.Seed, Latency: options.Latency, InventData: options.InventData,
 		Behave: n.behaviour, Observer: observer{n},
@@ -84,7 +87,7 @@ func (n *Node) Start() {
 	n.Checker.Opened(n.acceptsStore(), false)
 	n.boots++
 	n.loop, n.View = loop.New(n.loopOptions()), view.New(n.View.Index())
-	n.input(0, messages.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})
+	n.input(0, peer.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})
 }
 
 func (n *Node) loopOptions() loop.Options {
@@ -128,7 +131,7 @@ func (n *Node) Restore() {
 }
 
 // State returns the actors' addresses, and a look at each.
-func (n *Node) State() (addrs []messages.Addr, state func(messages.Addr) loop.Actor) {
+func (n *Node) State() (addrs []peer.Addr, state func(peer.Addr) loop.Actor) {
 	if !n.Up() {
 		return nil, nil
 	}
@@ -136,26 +139,26 @@ func (n *Node) State() (addrs []messages.Addr, state func(messages.Addr) loop.Ac
 }
 
 // Send gives the agent a command, and does not wait for the reply.
-func (n *Node) Send(command messages.Command) {
+func (n *Node) Send(command command.Command) {
 	n.lastRequest++
 	n.input(n.lastRequest, command)
 }
 
 // Call gives the agent a command, and lets time pass until it replies.
-func (n *Node) Call(command messages.Command) messages.Reply {
+func (n *Node) Call(cmd command.Command) command.Reply {
 	request, boots := n.lastRequest+1, n.boots
 	n.replies[request] = nil
 	defer delete(n.replies, request)
-	n.Send(command)
+	n.Send(cmd)
 	n.RunUntil(time.Hour, func() bool { return n.replies[request] != nil || !n.Up() || n.boots != boots })
 	if reply := n.replies[request]; reply != nil {
 		return *reply
 	}
-	return messages.Reply{Fault: messages.Fault{Kind: messages.Unreachable, Text: "the agent does not answer"}}
+	return command.Reply{Fault: effect.Fault{Kind: effect.Unreachable, Text: "the agent does not answer"}}
 }
 
 // Inject arranges a panic in whichever actor is at work then.
-func (n *Node) Inject(p messages.InjectPanic) { n.input(0, p) }
+func (n *Node) Inject(p peer.InjectPanic) { n.input(0, p) }
 
 // Advance lets time pass. All that is due at its end has happened too.
 func (n *Node) Advance(d time.Duration) { n.RunUntil(d, func() bool { return false }) }
@@ -189,14 +192,14 @@ func (n *Node) next(end messages.Time) bool {
 	return false
 }
 
-func (n *Node) input(request uint64, m messages.Message) {
+func (n *Node) input(request uint64, m peer.Message) {
 	if n.Up() {
 		n.step(loop.Input{Request: request, Message: m}, nil)
 	}
 }
 
 // step runs the actors on one input, which answers an effect if that is set.
-func (n *Node) step(in loop.Input, effect messages.Effect) {
+func (n *Node) step(in loop.Input, effect effect.Effect) {
 	if in.At = n.World.Now(); n.spinning() {
 		return
 	}
@@ -239,10 +242,10 @@ func (n *Node) dispatch(out loop.Output) {
 	if n.options.Trace != nil {
 		n.trace(0, out.Request, codec.Pack(value))
 	}
-	if notice, ok := value.(messages.Notice); ok {
+	if notice, ok := value.(effect.Notice); ok {
 		n.notices = append(n.notices, notice)
 		n.World.Notice(notice)
-		if reply, ok := notice.(messages.Reply); ok {
+		if reply, ok := notice.(command.Reply); ok {
 			if _, wanted := n.replies[reply.Request]; wanted {
 				n.replies[reply.Request] = &reply
 			}
@@ -257,8 +260,8 @@ func (n *Node) dispatch(out loop.Output) {
 		}
 		value = decoded
 	}
-	effect, _ := value.(messages.Effect)
-	n.World.Do(out.Request, effect, func(m messages.Message) { n.step(out.Answer(0, m), effect) })
+	effect, _ := value.(effect.Effect)
+	n.World.Do(out.Request, effect, func(m peer.Message) { n.step(out.Answer(0, m), effect) })
 }
 
 func (n *Node) trace(at messages.Time, request uint64, box codec.Box) {
@@ -286,8 +289,8 @@ func (n *Node) record(e Entry) {
 // observer passes on what the world does.
 type observer struct{ n *Node }
 
-func (o observer) Applied(request uint64, e messages.Effect) { o.n.Checker.Applied(request, e) }
-func (o observer) Started(p *model.Process)                  { o.n.Checker.Started(p) }
+func (o observer) Applied(request uint64, e effect.Effect) { o.n.Checker.Applied(request, e) }
+func (o observer) Started(p *model.Process)                { o.n.Checker.Started(p) }
 
 func (o observer) Ended(p *model.Process) {
 	o.n.record(Entry{Ended: p})

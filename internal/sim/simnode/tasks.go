@@ -8,6 +8,8 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 const (
@@ -54,7 +56,7 @@ func (n *Node) Reform(tasks messages.TaskRef) {
 }
 
 // behaviour lets the tasks that are meant to finish do so, and the others run on.
-func (n *Node) behaviour(e messages.StartTask) model.Behaviour {
+func (n *Node) behaviour(e effect.StartTask) model.Behaviour {
 	b := model.Behaviour{StopAfter: stopTime}
 	if alloc, ok := n.View.Alloc(e.Run.Task.Alloc); ok && alloc.Status.Job != nil {
 		job := alloc.Status.Job
@@ -92,16 +94,16 @@ func (n *Node) SetTrap(t Trap) { n.traps = append(n.traps, t) }
 // ClearTraps calls off the panics that have not happened yet.
 func (n *Node) ClearTraps() {
 	n.traps = nil
-	n.Inject(messages.InjectPanic{})
+	n.Inject(peer.InjectPanic{})
 }
 
-func (t Trap) catches(to messages.Addr, m messages.Message) bool {
+func (t Trap) catches(to peer.Addr, m peer.Message) bool {
 	last := string(to[strings.LastIndexByte(string(to), '/')+1:])
 	return (last == t.Actor || strings.HasPrefix(last, t.Actor+":")) &&
 		strings.Contains(string(to), string(t.Alloc)) && (t.Message == "" || t.Message == codec.Name(m))
 }
 
-func (n *Node) onMessage(from, to messages.Addr, m messages.Message) {
+func (n *Node) onMessage(from, to peer.Addr, m peer.Message) {
 	if from != "" {
 		n.record(Entry{Who: to, From: from, Input: m})
 	}
@@ -113,7 +115,7 @@ func (n *Node) onMessage(from, to messages.Addr, m messages.Message) {
 	}
 }
 
-func (n *Node) onPanic(who messages.Addr, reason string, stack []byte) {
+func (n *Node) onPanic(who peer.Addr, reason string, stack []byte) {
 	if reason != injected {
 		n.Checker.Fail("no panic", "%s: %s\n%s", who, reason, actorFrames(stack))
 	}

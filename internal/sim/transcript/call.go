@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // call is one command. Reading a word uses it up, and the first error stays.
@@ -92,15 +92,15 @@ func (c *call) choice(word string, choices ...string) string {
 	return word
 }
 
-func (c *call) faultKind(word string) messages.FaultKind {
+func (c *call) faultKind(word string) effect.FaultKind {
 	c.choice(word, "unreachable", "busy", "denied", "not-found", "failed", "fatal", "node-trouble")
-	return messages.FaultKind(strings.ReplaceAll(word, "-", " "))
+	return effect.FaultKind(strings.ReplaceAll(word, "-", " "))
 }
 
 func (c *call) effect() string {
 	name := c.next("effect")
-	if !slices.ContainsFunc(messages.Outputs(), func(out messages.Output) bool {
-		_, isEffect := out.(messages.Effect)
+	if !slices.ContainsFunc(codec.Outputs(), func(out effect.Output) bool {
+		_, isEffect := out.(effect.Effect)
 		return isEffect && codec.Name(out) == name
 	}) {
 		c.fail("there is no effect %q", name)

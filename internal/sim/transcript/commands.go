@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 var commands = map[string]func(*script, *call){
@@ -67,13 +68,13 @@ func (s *script) tasks(c *call) messages.TaskRef {
 }
 
 // eachAlloc visits the allocation that a pattern names, or else the unfinished ones that have its task.
-func (s *script) eachAlloc(c *call, pattern messages.TaskRef, visit func(messages.ForJob, messages.AllocID)) {
+func (s *script) eachAlloc(c *call, pattern messages.TaskRef, visit func(command.ForJob, messages.AllocID)) {
 	found := false
 	for _, a := range s.node.View.Allocs(messages.JobKey{}, "") {
 		has := slices.ContainsFunc(a.Tasks, func(t messages.TaskStatus) bool { return simnode.Matches(pattern, t.Task) })
 		if a.Status.ID == pattern.Alloc || has && !a.Status.State.Final() {
 			found = true
-			visit(messages.ForJob{Job: a.Status.Job.Key}, a.Status.ID)
+			visit(command.ForJob{Job: a.Status.Job.Key}, a.Status.ID)
 		}
 	}
 	if !found {
@@ -82,15 +83,15 @@ func (s *script) eachAlloc(c *call, pattern messages.TaskRef, visit func(message
 }
 
 // forJob reads a JOB, which must come after every flag and option has been read.
-func (s *script) forJob(c *call) messages.ForJob {
+func (s *script) forJob(c *call) command.ForJob {
 	if len(c.words) == 0 {
-		return messages.ForJob{Job: s.job}
+		return command.ForJob{Job: s.job}
 	}
 	id, namespace, _ := strings.Cut(c.next("job"), "@")
-	return messages.ForJob{Job: messages.JobKey{Namespace: cmp.Or(namespace, "default"), ID: id}}
+	return command.ForJob{Job: messages.JobKey{Namespace: cmp.Or(namespace, "default"), ID: id}}
 }
 
-func (s *script) send(c *call, command messages.Command) {
+func (s *script) send(c *call, command command.Command) {
 	if !s.node.Up() {
 		c.fail("no agent runs")
 	}
@@ -118,13 +119,13 @@ func (s *script) compile(c *call) *messages.Job {
 }
 
 func (s *script) submit(c *call) {
-	command := messages.Submit{Job: s.compile(c)}
+	command := command.Submit{Job: s.compile(c)}
 	c.option("if-version", func(value string) { command.IfVersion = new(c.number(value)) })
 	s.send(c, command)
 }
 
 func (s *script) place(c *call) {
-	command := messages.Place{Job: s.compile(c), Alloc: messages.AllocID(c.next("allocation id")), Ports: map[string]int{}}
+	command := command.Place{Job: s.compile(c), Alloc: messages.AllocID(c.next("allocation id")), Ports: map[string]int{}}
 	if command.Job != nil {
 		command.Group = command.Job.Groups[0].Name
 	}
@@ -141,45 +142,45 @@ func (s *script) stop(c *call) {
 	purge := c.flag("purge")
 	if len(c.words) > 0 {
 		if _, ok := s.alloc(c.words[0]); ok {
-			s.eachAlloc(c, s.tasks(c), func(job messages.ForJob, id messages.AllocID) {
-				s.send(c, messages.StopAlloc{ForJob: job, StopOptions: options, Alloc: id})
+			s.eachAlloc(c, s.tasks(c), func(job command.ForJob, id messages.AllocID) {
+				s.send(c, command.StopAlloc{ForJob: job, StopOptions: options, Alloc: id})
 			})
 			return
 		}
 	}
-	s.send(c, messages.StopJob{ForJob: s.forJob(c), StopOptions: options, Purge: purge})
+	s.send(c, command.StopJob{ForJob: s.forJob(c), StopOptions: options, Purge: purge})
 }
 
 func (s *script) restart(c *call) {
 	all, inTurn, tasks := c.flag("all"), c.flag("in-turn"), s.tasks(c)
-	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
-		s.send(c, messages.Restart{ForJob: job, Alloc: id, Task: tasks.Name, All: all, InTurn: inTurn})
+	s.eachAlloc(c, tasks, func(job command.ForJob, id messages.AllocID) {
+		s.send(c, command.Restart{ForJob: job, Alloc: id, Task: tasks.Name, All: all, InTurn: inTurn})
 	})
 }
 
 func (s *script) signal(c *call) {
 	tasks, signal := s.tasks(c), messages.Signal(c.next("signal"))
-	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
-		s.send(c, messages.SendSignal{ForJob: job, Alloc: id, Task: tasks.Name, Signal: signal})
+	s.eachAlloc(c, tasks, func(job command.ForJob, id messages.AllocID) {
+		s.send(c, command.SendSignal{ForJob: job, Alloc: id, Task: tasks.Name, Signal: signal})
 	})
 }
 
 func (s *script) promote(c *call) {
 	var groups []string
 	c.option("group", func(name string) { groups = append(groups, name) })
-	s.send(c, messages.Promote{ForJob: s.forJob(c), Groups: groups})
+	s.send(c, command.Promote{ForJob: s.forJob(c), Groups: groups})
 }
 
-func (s *script) reschedule(c *call) { s.send(c, messages.RetryFailed{ForJob: s.forJob(c)}) }
+func (s *script) reschedule(c *call) { s.send(c, command.RetryFailed{ForJob: s.forJob(c)}) }
 
-func (s *script) suspend(c *call) { s.send(c, messages.Suspend{}) }
+func (s *script) suspend(c *call) { s.send(c, command.Suspend{}) }
 
-func (s *script) failDeployment(c *call) { s.send(c, messages.FailDeployment{ForJob: s.forJob(c)}) }
+func (s *script) failDeployment(c *call) { s.send(c, command.FailDeployment{ForJob: s.forJob(c)}) }
 
 func (s *script) health(c *call) {
 	tasks, verdict := s.tasks(c), c.choice(c.next("verdict"), "healthy", "unhealthy")
-	s.eachAlloc(c, tasks, func(job messages.ForJob, id messages.AllocID) {
-		command := messages.SetHealth{ForJob: job, Healthy: []messages.AllocID{id}}
+	s.eachAlloc(c, tasks, func(job command.ForJob, id messages.AllocID) {
+		command := command.SetHealth{ForJob: job, Healthy: []messages.AllocID{id}}
 		if verdict == "unhealthy" {
 			command.Healthy, command.Unhealthy = nil, command.Healthy
 		}
@@ -190,11 +191,11 @@ func (s *script) health(c *call) {
 func (s *script) revert(c *call) {
 	var version int
 	c.intOption("version", &version)
-	s.send(c, messages.Revert{ForJob: s.forJob(c), Version: version})
+	s.send(c, command.Revert{ForJob: s.forJob(c), Version: version})
 }
 
 func (s *script) dispatch(c *call) {
-	command := messages.Dispatch{Meta: c.pairs("meta")}
+	command := command.Dispatch{Meta: c.pairs("meta")}
 	c.option("payload", func(text string) { command.Payload = messages.Secret("${secret." + text + "}") })
 	command.ForJob = s.forJob(c)
 	s.send(c, command)

@@ -7,6 +7,8 @@ import (
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // datum reads a name, with its kind in front if more words are left than it needs.
@@ -151,7 +153,7 @@ func (s *script) check(c *call) {
 
 func (s *script) breakSocket(c *call) {
 	alloc, kind := s.needAlloc(c, c.next("allocation")), c.choice(c.next("socket"), "http", "grpc")
-	s.node.World.BreakSocket(messages.SocketRef{Alloc: alloc, Kind: messages.SocketKind("consul_" + kind + ".sock")})
+	s.node.World.BreakSocket(effect.SocketRef{Alloc: alloc, Kind: effect.SocketKind("consul_" + kind + ".sock")})
 }
 
 func (s *script) cripple(c *call) {
@@ -193,7 +195,7 @@ func (s *script) startAgent(*call) { s.node.Start() }
 func (s *script) snapshot(*call)   { s.node.Restore() }
 
 func (s *script) panic(c *call) {
-	inject := messages.InjectPanic{Late: c.flag("late")}
+	inject := peer.InjectPanic{Late: c.flag("late")}
 	if c.intOption("after", &inject.After); inject.After > 0 {
 		s.node.Inject(inject)
 		return

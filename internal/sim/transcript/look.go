@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // list joins the parts that are not empty.
@@ -80,7 +81,7 @@ func (s *script) printAlloc(alloc view.Alloc) {
 func (s *script) eachTask(c *call, visit func(messages.TaskStatus)) {
 	s.node.Advance(0)
 	tasks := s.tasks(c)
-	s.eachAlloc(c, tasks, func(_ messages.ForJob, id messages.AllocID) {
+	s.eachAlloc(c, tasks, func(_ command.ForJob, id messages.AllocID) {
 		alloc, _ := s.node.View.Alloc(id)
 		for _, t := range alloc.Tasks {
 			if simnode.Matches(tasks, t.Task) {

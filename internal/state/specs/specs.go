@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // credentialPrefix sets these keys apart from the tokens in the same bucket.
@@ -46,7 +47,7 @@ type offer struct {
 }
 
 // Open seals the stored credentials again, and returns the loop's records, sorted by key.
-func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []messages.Record, error) {
+func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []effect.Record, error) {
 	s := &Shelf{
 		store: db, secrets: secrets,
 		stored:      map[messages.SpecID][]messages.Secret{},
@@ -66,9 +67,9 @@ func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []messages.Record, e
 	if err != nil {
 		return nil, nil, err
 	}
-	var records []messages.Record
+	var records []effect.Record
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		records = append(records, messages.Record{Key: key, Value: values[key]})
+		records = append(records, effect.Record{Key: key, Value: values[key]})
 	}
 	s.settle(s.changes(records))
 	return s, records, nil
@@ -76,7 +77,7 @@ func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []messages.Record, e
 
 // Offer holds a source and credentials ready for the specs that a command may
 // create, until settled gets the command's outcome.
-func (s *Shelf) Offer(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (settled func(messages.Fault)) {
+func (s *Shelf) Offer(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (settled func(effect.Fault)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.offered[id] == nil {
@@ -89,8 +90,8 @@ func (s *Shelf) Offer(id messages.SpecID, source []byte, credentials map[message
 		}
 		s.credentials[handle].offers++
 	}
-	return func(fault messages.Fault) {
-		if fault.Kind == messages.Failed {
+	return func(fault effect.Fault) {
+		if fault.Kind == effect.Failed {
 			return // a later commit may yet write the spec
 		}
 		s.mu.Lock()
@@ -118,7 +119,7 @@ func (s *Shelf) Source(id messages.SpecID) ([]byte, error) {
 }
 
 // Commit writes records with all that their specs bring and take. Calls must not overlap.
-func (s *Shelf) Commit(records []messages.Record) error {
+func (s *Shelf) Commit(records []effect.Record) error {
 	writes := make([]store.Write, len(records))
 	for i, r := range records {
 		writes[i] = store.Write{Bucket: store.Records, Key: r.Key, Value: r.Value}
@@ -145,7 +146,7 @@ type change struct {
 	values   map[messages.Secret]string
 }
 
-func (s *Shelf) changes(records []messages.Record) change {
+func (s *Shelf) changes(records []effect.Record) change {
 	c := change{added: map[messages.SpecID][]messages.Secret{}, mentions: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
 	prefix := loop.SpecKey("")
 	for _, r := range records {

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const password = "correct horse"
@@ -39,21 +40,21 @@ func (r rig) reopen() rig {
 	return rig{shelf, r.t}
 }
 
-func (r rig) offer(id messages.SpecID) func(messages.Fault) {
+func (r rig) offer(id messages.SpecID) func(effect.Fault) {
 	return r.Offer(id, []byte("source of "+id), map[messages.Secret]string{handle: password})
 }
 
-func (r rig) commit(records ...messages.Record) {
+func (r rig) commit(records ...effect.Record) {
 	if err := r.Commit(records); err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func put(id messages.SpecID) messages.Record {
-	return messages.Record{Key: loop.SpecKey(id), Value: []byte("${secret.unclosed ${secret.other} " + handle + " " + handle + " ${secret.")}
+func put(id messages.SpecID) effect.Record {
+	return effect.Record{Key: loop.SpecKey(id), Value: []byte("${secret.unclosed ${secret.other} " + handle + " " + handle + " ${secret.")}
 }
 
-func drop(id messages.SpecID) messages.Record { return messages.Record{Key: loop.SpecKey(id)} }
+func drop(id messages.SpecID) effect.Record { return effect.Record{Key: loop.SpecKey(id)} }
 
 // want checks this process, and the one that would follow a crash now.
 func (r rig) want(held bool) {
@@ -69,7 +70,7 @@ func TestACredentialStaysWhileAnySpecMentionsIt(t *testing.T) {
 	r := newRig(t)
 	settled := r.offer("parent")
 	r.commit(put("parent"))
-	settled(messages.Fault{})
+	settled(effect.Fault{})
 	r.commit(put("child"))
 	r = r.reopen()
 	if source, _ := r.Source("parent"); string(source) != "source of parent" {
@@ -88,12 +89,12 @@ func TestADropCannotTakeWhatANewSubmissionNeeds(t *testing.T) {
 	r := newRig(t)
 	first := r.offer("a")
 	r.commit(put("a"))
-	first(messages.Fault{})
+	first(effect.Fault{})
 
 	second := r.offer("a")
 	r.commit(drop("a"))
 	r.commit(put("a"))
-	second(messages.Fault{})
+	second(effect.Fault{})
 	r.want(true)
 	if source, _ := r.Source("a"); source == nil {
 		t.Error("the source is lost")
@@ -102,7 +103,7 @@ func TestADropCannotTakeWhatANewSubmissionNeeds(t *testing.T) {
 
 func TestARefusedJobLeavesNothing(t *testing.T) {
 	r := newRig(t)
-	r.offer("a")(messages.Fault{Kind: messages.Busy})
+	r.offer("a")(effect.Fault{Kind: effect.Busy})
 	r.want(false)
 	if len(r.offered) != 0 {
 		t.Error("the offer is left")
@@ -111,7 +112,7 @@ func TestARefusedJobLeavesNothing(t *testing.T) {
 
 func TestAJobThatReachesTheDiskLateStillBringsItsCredentials(t *testing.T) {
 	r := newRig(t)
-	r.offer("a")(messages.Fault{Kind: messages.Failed, Text: "disk full"})
+	r.offer("a")(effect.Fault{Kind: effect.Failed, Text: "disk full"})
 	r.commit(put("a"))
 	r.want(true)
 }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Config is a node's settings for artifacts.
@@ -42,7 +42,7 @@ func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 // Fetch makes one attempt at an artifact. The fault is Fatal for a source, a
 // destination or contents that are not allowed, and Failed otherwise. Its text
 // holds no credential. Calls for one task must not overlap.
-func Fetch(ctx context.Context, c Config, e messages.FetchArtifact) messages.Fault {
+func Fetch(ctx context.Context, c Config, e effect.FetchArtifact) effect.Fault {
 	c.MaxSize, c.MaxFiles, c.Timeout = cmp.Or(c.MaxSize, 10<<30), cmp.Or(c.MaxFiles, 100_000), cmp.Or(c.Timeout, 30*time.Minute)
 	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("it took longer than %v (artifact.timeout)", c.Timeout))
 	defer cancel()
@@ -50,16 +50,16 @@ func Fetch(ctx context.Context, c Config, e messages.FetchArtifact) messages.Fau
 	credentials := &credentials{keeper: c.Secrets}
 	err := c.fetch(ctx, e, credentials)
 	if err == nil {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
-	kind := messages.Failed
+	kind := effect.Failed
 	if _, refused := errors.AsType[refusal](err); refused || allocdir.Refused(err) {
-		kind = messages.Fatal
+		kind = effect.Fatal
 	}
-	return messages.Fault{Kind: kind, Text: credentials.redact(fmt.Sprintf("artifact %s: %v", credentials.reveal(e.Artifact.Source), err))}
+	return effect.Fault{Kind: kind, Text: credentials.redact(fmt.Sprintf("artifact %s: %v", credentials.reveal(e.Artifact.Source), err))}
 }
 
-func (c Config) fetch(ctx context.Context, e messages.FetchArtifact, credentials *credentials) error {
+func (c Config) fetch(ctx context.Context, e effect.FetchArtifact, credentials *credentials) error {
 	a, task := e.Artifact, c.Dir.Task(e.Task)
 	mode, known := map[string]getter.Mode{"": getter.ModeAny, "any": getter.ModeAny, "file": getter.ModeFile, "dir": getter.ModeDir}[a.Mode]
 	if !known {

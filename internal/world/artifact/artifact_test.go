@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 var ref = messages.TaskRef{Alloc: "a1", Name: "web"}
@@ -62,9 +63,9 @@ func (r *rig) serve(path, content string) string {
 }
 
 // expect fetches a, and wants a fault of this kind that holds the text.
-func (r *rig) expect(a messages.Artifact, kind messages.FaultKind, text string) messages.Fault {
+func (r *rig) expect(a messages.Artifact, kind effect.FaultKind, text string) effect.Fault {
 	r.Helper()
-	fault := Fetch(r.Context(), r.Config, messages.FetchArtifact{Task: ref, Artifact: a})
+	fault := Fetch(r.Context(), r.Config, effect.FetchArtifact{Task: ref, Artifact: a})
 	if fault.Kind != kind || !strings.Contains(fault.Text, text) {
 		r.Errorf("%s: got %+v, want %q with %q", a.Source, fault, kind, text)
 	}
@@ -109,15 +110,15 @@ func TestModesAndChecksums(t *testing.T) {
 	r := newRig(t)
 	source := r.serve("/app.conf", "hello")
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte("hello")))
-	r.expect(messages.Artifact{Source: source, Options: map[string]string{"checksum": "sha256:" + strings.Repeat("0", 64)}}, messages.Failed, "did not match")
+	r.expect(messages.Artifact{Source: source, Options: map[string]string{"checksum": "sha256:" + strings.Repeat("0", 64)}}, effect.Failed, "did not match")
 	r.holds("local/app.conf", "")
 	r.expect(messages.Artifact{Source: source, Options: map[string]string{"checksum": "sha256:" + sum}}, "", "")
 	r.holds("local/app.conf", "hello")
 	r.expect(messages.Artifact{Source: source + "?checksum=file:" + r.serve("/SUMS", sum+"  app.conf\n"), Mode: "file", Destination: "/alloc/etc/renamed"}, "", "")
 	r.holds("../alloc/etc/renamed", "hello")
-	r.expect(messages.Artifact{Source: source, Mode: "file", Destination: "local"}, messages.Fatal, "is a directory")
-	r.expect(messages.Artifact{Source: source, Mode: "dir"}, messages.Fatal, "makes no directory")
-	r.expect(messages.Artifact{Source: r.url + "/missing"}, messages.Failed, "404")
+	r.expect(messages.Artifact{Source: source, Mode: "file", Destination: "local"}, effect.Fatal, "is a directory")
+	r.expect(messages.Artifact{Source: source, Mode: "dir"}, effect.Fatal, "makes no directory")
+	r.expect(messages.Artifact{Source: r.url + "/missing"}, effect.Failed, "404")
 }
 
 func TestAnArchiveIsUnpackedBesideWhatIsThere(t *testing.T) {
@@ -160,19 +161,19 @@ func TestNothingLeavesTheTasksDirectory(t *testing.T) {
 	outside := t.TempDir()
 	file := r.serve("/f", "x")
 	r.must(os.Symlink(outside, r.path("local/out")))
-	r.expect(messages.Artifact{Source: file, Destination: "../../elsewhere"}, messages.Fatal, "outside")
-	r.expect(messages.Artifact{Source: file, Destination: "local/out"}, messages.Fatal, "outside")
+	r.expect(messages.Artifact{Source: file, Destination: "../../elsewhere"}, effect.Fatal, "outside")
+	r.expect(messages.Artifact{Source: file, Destination: "local/out"}, effect.Fatal, "outside")
 	for i, archive := range []string{
 		tarball("out/f", "x"), tarball("../f", "x"), tarball("link", "-> "+outside, "link/f", "x"),
 		tarball("link", "-> ../.."), tarball("here", "-> .", "up", "-> here/.."), tarball("hard", "= ../f"),
 	} {
-		r.expect(messages.Artifact{Source: r.serve(fmt.Sprintf("/%d.tgz", i), archive)}, messages.Fatal, "outside")
+		r.expect(messages.Artifact{Source: r.serve(fmt.Sprintf("/%d.tgz", i), archive)}, effect.Fatal, "outside")
 	}
 	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
 		t.Errorf("written outside: %v", entries)
 	}
 	for _, source := range []string{outside, "file://" + outside, "git::" + outside, "git::file://" + outside, "file::" + file, "s3::" + file, "./x"} {
-		r.expect(messages.Artifact{Source: source}, messages.Fatal, "only http")
+		r.expect(messages.Artifact{Source: source}, effect.Fatal, "only http")
 	}
 }
 
@@ -184,14 +185,14 @@ func TestLimits(t *testing.T) {
 	w := gzip.NewWriter(&zipped)
 	fmt.Fprint(w, big)
 	w.Close()
-	r.expect(messages.Artifact{Source: r.serve("/big", big)}, messages.Fatal, "artifact.max_size")
-	r.expect(messages.Artifact{Source: r.serve("/big.tgz", tarball("big", big))}, messages.Fatal, "artifact.max_size")
-	r.expect(messages.Artifact{Source: r.serve("/big.gz", zipped.String()), Mode: "file"}, messages.Fatal, "artifact.max_size")
-	r.expect(messages.Artifact{Source: r.serve("/many.tgz", tarball("a", "1", "b", "2", "c", "3"))}, messages.Fatal, "artifact.max_files")
+	r.expect(messages.Artifact{Source: r.serve("/big", big)}, effect.Fatal, "artifact.max_size")
+	r.expect(messages.Artifact{Source: r.serve("/big.tgz", tarball("big", big))}, effect.Fatal, "artifact.max_size")
+	r.expect(messages.Artifact{Source: r.serve("/big.gz", zipped.String()), Mode: "file"}, effect.Fatal, "artifact.max_size")
+	r.expect(messages.Artifact{Source: r.serve("/many.tgz", tarball("a", "1", "b", "2", "c", "3"))}, effect.Fatal, "artifact.max_files")
 	r.holds("local/big", "")
 	r.Timeout = 50 * time.Millisecond
 	r.mux.HandleFunc("/silent", func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
-	r.expect(messages.Artifact{Source: r.url + "/silent"}, messages.Failed, "artifact.timeout")
+	r.expect(messages.Artifact{Source: r.url + "/silent"}, effect.Failed, "artifact.timeout")
 }
 
 func TestCredentialsReachOnlyTheirServer(t *testing.T) {
@@ -214,7 +215,7 @@ func TestCredentialsReachOnlyTheirServer(t *testing.T) {
 	r.holds("local/echo", "got:pw9k3yt0k/en")
 	r.expect(with(r.url+"/moved"), "", "")
 	r.holds("local/moved", "got:")
-	fault := r.expect(with(fmt.Sprintf("http://127.0.0.1:%d/f", testenv.FreePort(t))), messages.Failed, "connection refused")
+	fault := r.expect(with(fmt.Sprintf("http://127.0.0.1:%d/f", testenv.FreePort(t))), effect.Failed, "connection refused")
 	if strings.Contains(fault.Text, "pw9") || strings.Contains(fault.Text, "t0k") {
 		t.Errorf("a credential is in %q", fault.Text)
 	}
@@ -235,13 +236,13 @@ func TestGit(t *testing.T) {
 	r.holds("local/repo/link", "one\n")
 	r.expect(messages.Artifact{Source: source + "//conf"}, "", "")
 	r.holds("local/v", "two\n")
-	r.expect(messages.Artifact{Source: source + "?ref=bad"}, messages.Fatal, "the link escape leads outside")
+	r.expect(messages.Artifact{Source: source + "?ref=bad"}, effect.Fatal, "the link escape leads outside")
 
 	r.expect(messages.Artifact{Source: source + "/link", Mode: "file", Destination: "local/one"}, "", "")
 	r.holds("local/one", "two\n")
-	r.expect(messages.Artifact{Source: source + "/file?ref=bad", Mode: "file", Destination: "local/host"}, messages.Fatal, "not a file inside the repository")
+	r.expect(messages.Artifact{Source: source + "/file?ref=bad", Mode: "file", Destination: "local/host"}, effect.Fatal, "not a file inside the repository")
 	r.holds("local/host", "")
-	r.expect(messages.Artifact{Source: source + "?ref=--detach"}, messages.Fatal, "must not start with -")
+	r.expect(messages.Artifact{Source: source + "?ref=--detach"}, effect.Fatal, "must not start with -")
 
 	private := strings.Replace(source, "://", "://me:"+string(r.Secrets.Seal("pass-word"))+"@", 1)
 	r.expect(messages.Artifact{Source: private, Destination: "local/private"}, "", "")
@@ -279,9 +280,9 @@ func TestZip(t *testing.T) {
 	}
 	r.expect(archive(0o777|fs.ModeSymlink, "../..", "link"), "", "")
 	r.holds("local/link", "../..") // a plain file
-	r.expect(archive(0o644, "x", "../f"), messages.Fatal, "..")
-	r.expect(archive(0o644, strings.Repeat("x", 5000), "big"), messages.Fatal, "artifact.max_size")
-	r.expect(archive(0o644, "x", "a", "b", "c", "d"), messages.Fatal, "artifact.max_files")
+	r.expect(archive(0o644, "x", "../f"), effect.Fatal, "..")
+	r.expect(archive(0o644, strings.Repeat("x", 5000), "big"), effect.Fatal, "artifact.max_size")
+	r.expect(archive(0o644, "x", "a", "b", "c", "d"), effect.Fatal, "artifact.max_files")
 }
 
 func TestShortFormsOfGitAddresses(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // What is in TMPDIR while a server answers is what a crash would leave there.
@@ -55,7 +56,7 @@ func TestFormsOfChecksumFiles(t *testing.T) {
 		{"GOOD  other\n", "has no checksum for app"},
 		{"", "has no checksum for app"},
 	} {
-		kind := map[bool]messages.FaultKind{true: messages.Failed}[c.fault != ""]
+		kind := map[bool]effect.FaultKind{true: effect.Failed}[c.fault != ""]
 		r.expect(messages.Artifact{Source: source + "?checksum=file:" + r.serve(fmt.Sprint("/SUMS", i), spell.Replace(c.list))}, kind, c.fault)
 	}
 }

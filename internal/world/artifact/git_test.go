@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // gitRig has repositories, and a home and a PATH of its own through which it watches git.
@@ -124,7 +125,7 @@ func TestAGitLoginIsOnNoCommandLineAndInNoFile(t *testing.T) {
 			if stored := r.read(".git-credentials"); stored != "" {
 				t.Errorf("the operator's helper has stored %q", stored)
 			}
-			r.expect(messages.Artifact{Source: "git::" + r.url + "/app"}, messages.Failed, "could not read Username")
+			r.expect(messages.Artifact{Source: "git::" + r.url + "/app"}, effect.Failed, "could not read Username")
 		})
 	}
 }
@@ -145,8 +146,8 @@ func testLoginStaysWithItsServer(t *testing.T, user, onRedirect string) {
 	r.mux.Handle("/moved/", http.RedirectHandler(other.url+"/app/info/refs?service=git-upload-pack", http.StatusFound))
 	r.sh("cd app; git config -f .gitmodules submodule.lib.url " + other.url + "/lib; commit")
 	source := r.demand(url.UserPassword(user, "s3cret"))
-	r.expect(messages.Artifact{Source: source + "/app"}, messages.Failed, "could not read Username")
-	r.expect(messages.Artifact{Source: source + "/moved"}, messages.Failed, onRedirect)
+	r.expect(messages.Artifact{Source: source + "/app"}, effect.Failed, "could not read Username")
+	r.expect(messages.Artifact{Source: source + "/moved"}, effect.Failed, onRedirect)
 }
 
 func TestGitOptions(t *testing.T) {
@@ -166,11 +167,11 @@ func TestGitOptions(t *testing.T) {
 			t.Errorf("%s: the mark of a shallow clone: %v", c.query, err)
 		}
 	}
-	r.expect(messages.Artifact{Source: source + "?ref=v"}, messages.Failed, "git checkout") // a file, and no ref
-	r.expect(messages.Artifact{Source: source + "?depth=deep"}, messages.Fatal, "depth")
-	r.expect(messages.Artifact{Source: source + "?sshkey=*"}, messages.Fatal, "base64")
-	r.expect(messages.Artifact{Source: source + "?token=s3cret"}, messages.Fatal, `no option "token"`)
-	r.expect(messages.Artifact{Source: "git::" + strings.Replace(r.url, "://", "://me:a%0Ab@", 1) + "/app"}, messages.Fatal, "line break")
+	r.expect(messages.Artifact{Source: source + "?ref=v"}, effect.Failed, "git checkout") // a file, and no ref
+	r.expect(messages.Artifact{Source: source + "?depth=deep"}, effect.Fatal, "depth")
+	r.expect(messages.Artifact{Source: source + "?sshkey=*"}, effect.Fatal, "base64")
+	r.expect(messages.Artifact{Source: source + "?token=s3cret"}, effect.Fatal, `no option "token"`)
+	r.expect(messages.Artifact{Source: "git::" + strings.Replace(r.url, "://", "://me:a%0Ab@", 1) + "/app"}, effect.Fatal, "line break")
 }
 
 func TestAnSSHKeyReachesSSHAsAPrivateFile(t *testing.T) {
@@ -203,5 +204,5 @@ func TestATimeoutEndsAllOfGitsProcesses(t *testing.T) {
 			t.Error("git's helper still holds its connection")
 		}
 	})
-	r.expect(messages.Artifact{Source: "git::" + r.url + "/app"}, messages.Failed, "artifact.timeout")
+	r.expect(messages.Artifact{Source: "git::" + r.url + "/app"}, effect.Failed, "artifact.timeout")
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // agentReport is the part of /v1/agent/self that matters here.
@@ -27,14 +27,14 @@ type agentReport struct {
 	}
 }
 
-func (w *World) readAgent(ctx context.Context) (report agentReport, fault messages.Fault) {
+func (w *World) readAgent(ctx context.Context) (report agentReport, fault effect.Fault) {
 	fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/self", out: &report})
 	return report, fault
 }
 
-func (w *World) readFacts(ctx context.Context) messages.Facts {
+func (w *World) readFacts(ctx context.Context) effect.Facts {
 	report, fault := w.readAgent(ctx)
-	return messages.Facts{
+	return effect.Facts{
 		Fault: fault, Version: report.Config.Version,
 		Envoy: report.XDS.SupportedProxies.Envoy, ACLs: report.DebugConfig.ACLsEnabled,
 	}
@@ -58,10 +58,10 @@ func (r agentReport) grpcPort(wanted int, preferTLS bool) (port int, scheme stri
 }
 
 // grpcAddress finds where Consul serves xDS, and whether with TLS.
-func (w *World) grpcAddress(ctx context.Context) (address, messages.Fault) {
+func (w *World) grpcAddress(ctx context.Context) (address, effect.Fault) {
 	c := w.client
 	if c.grpc.scheme != "" {
-		return c.grpc, messages.Fault{}
+		return c.grpc, effect.Fault{}
 	}
 	report, fault := w.readAgent(ctx)
 	_, digits, _ := net.SplitHostPort(c.grpc.target)
@@ -70,23 +70,23 @@ func (w *World) grpcAddress(ctx context.Context) (address, messages.Fault) {
 
 	found := c.grpc
 	switch configured := found.network != ""; {
-	case configured && fault.Kind == messages.Denied:
+	case configured && fault.Kind == effect.Denied:
 		found.scheme = c.address.scheme
-	case fault.Kind == messages.Denied:
-		return found, c.fault(messages.Denied, "Consul's gRPC address is not known: set it, or give the token agent:read (%s)", fault.Text)
+	case fault.Kind == effect.Denied:
+		return found, c.fault(effect.Denied, "Consul's gRPC address is not known: set it, or give the token agent:read (%s)", fault.Text)
 	case !fault.OK():
 		return found, fault
 	case configured:
 		found.scheme = scheme
 	case port <= 0:
-		return found, c.fault(messages.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
+		return found, c.fault(effect.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
 			"set ports.grpc in its configuration, or tell this node the gRPC address", c.address)
 	default:
 		found = locate(c.address, port, listeners)
 		found.scheme = scheme
 		w.grpc.Store(&found)
 	}
-	return found, messages.Fault{}
+	return found, effect.Fault{}
 }
 
 // locate chooses among the agent's gRPC listeners, given where its HTTP API answers.
@@ -120,18 +120,18 @@ func locate(api address, port int, listeners []string) address {
 // TLS passes through untouched, and they are not part of the Client's pool. The
 // fault is Fatal if Consul has no such address. An agent that is down is no
 // fault: its address is then found when a connection needs it.
-func (w *World) Dialer(ctx context.Context, kind messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault) {
+func (w *World) Dialer(ctx context.Context, kind effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
 	switch {
-	case kind == messages.HTTPSocket:
-		return w.client.address.dial, messages.Fault{}
+	case kind == effect.HTTPSocket:
+		return w.client.address.dial, effect.Fault{}
 	case w.client.grpc.network != "":
-		return w.client.grpc.dial, messages.Fault{}
+		return w.client.grpc.dial, effect.Fault{}
 	case w.grpc.Load() == nil:
-		if _, fault := w.grpcAddress(ctx); !fault.OK() && !fault.Passing() {
+		if _, fault := w.grpcAddress(ctx); !fault.OK() && !fault.Temporary() {
 			return nil, fault
 		}
 	}
-	return w.dialGRPC, messages.Fault{}
+	return w.dialGRPC, effect.Fault{}
 }
 
 func (w *World) dialGRPC(ctx context.Context) (net.Conn, error) {

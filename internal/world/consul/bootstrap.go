@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -29,11 +30,11 @@ const (
 	maxStderr     = 2048
 )
 
-func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fault {
+func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault {
 	name := cmp.Or(w.config.Binary, "consul")
 	binary, err := exec.LookPath(name)
 	if err != nil {
-		return w.client.fault(messages.Fatal, "Envoy's bootstrap needs the consul program; install it, or set consul.binary: %v", err)
+		return w.client.fault(effect.Fatal, "Envoy's bootstrap needs the consul program; install it, or set consul.binary: %v", err)
 	}
 	dir := allocdir.Dir(w.config.AllocDir).Task(e.Task)
 	owner, err := dir.Owner()
@@ -48,12 +49,12 @@ func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fa
 	case e.Bridge:
 		grpc.network, grpc.target = "unix", w.socketPath(e.Task.Alloc, isolated)
 	case isolated && grpc.network == "unix":
-		return w.client.fault(messages.Fatal, "an isolated proxy on the host's network cannot see Consul's gRPC socket %s; "+
+		return w.client.fault(effect.Fatal, "an isolated proxy on the host's network cannot see Consul's gRPC socket %s; "+
 			"give the group a bridge network, or Consul a TCP port for gRPC", grpc.target)
 	}
 
 	if err := w.commands.take(ctx); err != nil {
-		return w.client.fault(messages.Failed, "Envoy's bootstrap was cancelled")
+		return w.client.fault(effect.Failed, "Envoy's bootstrap was cancelled")
 	}
 	defer w.commands.free()
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.config.Timeout))
@@ -67,18 +68,18 @@ func (w *World) bootstrap(ctx context.Context, e messages.Bootstrap) messages.Fa
 		return fault
 	}
 	if !json.Valid(out.stdout) {
-		return w.client.fault(messages.Failed, "%s connect envoy printed a bootstrap that is not JSON", binary)
+		return w.client.fault(effect.Failed, "%s connect envoy printed a bootstrap that is not JSON", binary)
 	}
 	if err := dir.WriteSecret(bootstrapFile, out.stdout); err != nil {
 		return w.client.fault(failedUnlessTrouble(err), "write secrets/%s: %v", bootstrapFile, err)
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 // socketPath is the allocation's gRPC socket as a task sees it. It is absolute
 // where it can be, so that the task's work_dir does not matter.
 func (w *World) socketPath(alloc messages.AllocID, isolated bool) string {
-	inShared := filepath.Join("tmp", string(messages.GRPCSocket))
+	inShared := filepath.Join("tmp", string(effect.GRPCSocket))
 	onHost := filepath.Join(allocdir.Dir(w.config.AllocDir).Alloc(alloc).SharedPath(), inShared)
 	switch {
 	case isolated:
@@ -90,13 +91,13 @@ func (w *World) socketPath(alloc messages.AllocID, isolated bool) string {
 	}
 }
 
-func (w *World) bootstrapArgs(ctx context.Context, binary string, e messages.Bootstrap, grpc address) ([]string, messages.Fault) {
+func (w *World) bootstrapArgs(ctx context.Context, binary string, e effect.Bootstrap, grpc address) ([]string, effect.Fault) {
 	args := []string{"connect", "envoy", "-bootstrap", "-proxy-id", e.ProxyID, "-grpc-addr", grpc.String(), "-admin-bind", e.Admin}
 	if e.Ready != "" {
 		args = append(args, "-address", e.Ready)
 	}
 	if e.Role == messages.SidecarRole {
-		return args, messages.Fault{} // every version has these flags
+		return args, effect.Fault{} // every version has these flags
 	}
 	kind := strings.TrimPrefix(string(e.Role), "connect-")
 	flags, fault := w.commandFlags(ctx, binary)
@@ -110,7 +111,7 @@ func (w *World) bootstrapArgs(ctx context.Context, binary string, e messages.Boo
 	}
 	out, _ := w.run(ctx, binary, nil, "version")
 	version, _, _ := strings.Cut(string(out.stdout), "\n")
-	return nil, w.client.fault(messages.Fatal, "the bootstrap of a gateway of kind %s needs the consul program 1.8.0 or later, and %s is %s",
+	return nil, w.client.fault(effect.Fatal, "the bootstrap of a gateway of kind %s needs the consul program 1.8.0 or later, and %s is %s",
 		kind, binary, cmp.Or(version, "older"))
 }
 
@@ -154,13 +155,13 @@ type commandFlags struct {
 	names   []string
 }
 
-func (w *World) commandFlags(ctx context.Context, binary string) (*commandFlags, messages.Fault) {
+func (w *World) commandFlags(ctx context.Context, binary string) (*commandFlags, effect.Fault) {
 	program, err := os.Stat(binary)
 	if err != nil {
-		return nil, w.client.fault(messages.Fatal, "the consul program is gone: %v", err)
+		return nil, w.client.fault(effect.Fatal, "the consul program is gone: %v", err)
 	}
 	if known := w.flags.Load(); known != nil && os.SameFile(known.program, program) && known.program.ModTime().Equal(program.ModTime()) {
-		return known, messages.Fault{}
+		return known, effect.Fault{}
 	}
 	out, fault := w.run(ctx, binary, nil, "connect", "envoy", "-help")
 	if !fault.OK() {
@@ -180,7 +181,7 @@ func (w *World) commandFlags(ctx context.Context, binary string) (*commandFlags,
 type output struct{ stdout, stderr []byte }
 
 // run runs the consul program to its end, or kills it and its children with ctx.
-func (w *World) run(ctx context.Context, binary string, env []string, args ...string) (output, messages.Fault) {
+func (w *World) run(ctx context.Context, binary string, env []string, args ...string) (output, effect.Fault) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, binary, args...)
 	cmd.Env = append([]string{"PATH=/usr/local/bin:/usr/bin:/bin"}, env...) // for a wrapper script
@@ -191,14 +192,14 @@ func (w *World) run(ctx context.Context, binary string, env []string, args ...st
 	err := cmd.Run()
 	out := output{stdout.Bytes(), stderr.Bytes()}
 	if err == nil {
-		return out, messages.Fault{}
+		return out, effect.Fault{}
 	}
 	outcome := "failed with " + err.Error()
 	switch {
 	case ctx.Err() != nil:
 		outcome = "did not finish in time"
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
-		return out, w.client.fault(messages.Fatal, "the consul program cannot run: %v", err)
+		return out, w.client.fault(effect.Fatal, "the consul program cannot run: %v", err)
 	}
 	if said := w.config.Secrets.Redact(strings.TrimSpace(stderr.String())); said != "" {
 		outcome += ": " + said[:min(len(said), maxStderr)]
@@ -206,9 +207,9 @@ func (w *World) run(ctx context.Context, binary string, env []string, args ...st
 	return out, w.client.fault(failedUnlessTrouble(err), "consul connect envoy %s", outcome)
 }
 
-func failedUnlessTrouble(err error) messages.FaultKind {
+func failedUnlessTrouble(err error) effect.FaultKind {
 	if driver.IsNodeTrouble(err) {
-		return messages.NodeTrouble
+		return effect.NodeTrouble
 	}
-	return messages.Failed
+	return effect.Failed
 }

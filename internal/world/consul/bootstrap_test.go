@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
@@ -26,11 +27,11 @@ func TestTheBootstrapLeadsToConsulFromWhereTheTaskRuns(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, settingsOf(agent))
-	r.fails(sidecarBootstrap(false), messages.Failed, "exit status 1", "web-1-sidecar-proxy")
+	r.fails(sidecarBootstrap(false), effect.Failed, "exit status 1", "web-1-sidecar-proxy")
 	left, _ := os.ReadDir(filepath.Dir(r.bootstrapPath()))
 	r.equal(len(left), 0)
 
-	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar})
+	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar})
 	r.contains(r.bootstrapped(sidecarBootstrap(false)), `"port_value":`+portOf(agent.GRPCAddr), `"port_value":19001`, "!trusted_ca")
 	info, err := os.Stat(r.bootstrapPath())
 	r.must(err)
@@ -48,12 +49,12 @@ func TestTheBootstrapLeadsToConsulFromWhereTheTaskRuns(t *testing.T) {
 	r.must(err)
 	r.equal(info.Mode(), os.FileMode(0o644)) // for the image's own user, in a directory closed to the host's
 
-	r.do(messages.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 8443}`})
-	gateway := messages.Bootstrap{Task: proxyTask, Role: messages.MeshRole, ProxyID: "gw", Admin: "127.0.0.2:19000", Ready: "127.0.0.1:19100"}
+	r.do(effect.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 8443}`})
+	gateway := effect.Bootstrap{Task: proxyTask, Role: messages.MeshRole, ProxyID: "gw", Admin: "127.0.0.2:19000", Ready: "127.0.0.1:19100"}
 	r.contains(r.bootstrapped(gateway), `"id":"gw"`)
-	if r.do(messages.ReadFacts{}).(messages.Facts).Version == "1.7.3" {
+	if r.do(effect.ReadFacts{}).(effect.Facts).Version == "1.7.3" {
 		gateway.Role = messages.IngressRole
-		r.fails(gateway, messages.Fatal, "1.8.0", "v1.7.3")
+		r.fails(gateway, effect.Fatal, "1.8.0", "v1.7.3")
 	}
 }
 
@@ -61,7 +62,7 @@ func TestTLSSettingsReachTheBootstrapAndTheTasks(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{TLS: true, VerifyClients: true})
 	r := newRig(t, settingsOf(agent))
-	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar})
+	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar})
 	for _, bridge := range []bool{false, true} {
 		r.contains(r.bootstrapped(sidecarBootstrap(bridge)), "trusted_ca", "BEGINCERTIFICATE")
 	}
@@ -70,13 +71,13 @@ func TestTLSSettingsReachTheBootstrapAndTheTasks(t *testing.T) {
 		"CONSUL_TLS_SERVER_NAME": "127.0.0.1", "CONSUL_CACERT": agent.CAFile,
 	})
 
-	facts := messages.ReadFacts{}
+	facts := effect.ReadFacts{}
 	r.with(func(c *Config) { c.TLS.CAFile, c.TLS.CAPath = "", filepath.Dir(agent.CAFile) }).do(facts)
 	r.with(func(c *Config) { c.TLS.CAFile, c.TLS.SkipVerify = "", true }).do(facts)
 	r.with(func(c *Config) { c.Address, c.TLS.Enabled, c.TLS.ServerName = agent.Addr, true, "server.dc1.consul" }).do(facts)
-	r.with(func(c *Config) { c.TLS.ServerName = "other" }).fails(facts, messages.Unreachable, "not other")
-	r.with(func(c *Config) { c.TLS.CAFile = "" }).fails(facts, messages.Unreachable, "unknown authority")
-	r.with(func(c *Config) { c.TLS.CertFile, c.TLS.KeyFile = "", "" }).fails(facts, messages.Unreachable)
+	r.with(func(c *Config) { c.TLS.ServerName = "other" }).fails(facts, effect.Unreachable, "not other")
+	r.with(func(c *Config) { c.TLS.CAFile = "" }).fails(facts, effect.Unreachable, "unknown authority")
+	r.with(func(c *Config) { c.TLS.CertFile, c.TLS.KeyFile = "", "" }).fails(facts, effect.Unreachable)
 }
 
 func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
@@ -88,20 +89,20 @@ func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
 	defer os.RemoveAll(dir)
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{HCL: fmt.Sprintf(`addresses { http = "127.0.0.1 unix://%s/http" }`, dir)})
 	r := newRig(t, Settings{Address: "unix://" + dir + "/http", Binary: agent.Binary})
-	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar})
+	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar})
 	r.contains(r.bootstrapped(sidecarBootstrap(false)), `"address":"127.0.0.1","port_value":`+portOf(agent.GRPCAddr))
 
 	// A socket proxy can open while Consul is down, and finds the address later.
 	agent.Stop()
 	r = r.with(func(*Config) {})
-	dialGRPC, fault := r.Dialer(t.Context(), messages.GRPCSocket)
-	r.equal(fault, messages.Fault{})
+	dialGRPC, fault := r.Dialer(t.Context(), effect.GRPCSocket)
+	r.equal(fault, effect.Fault{})
 	agent.Start()
 	conn, err := dialGRPC(t.Context())
 	r.must(err)
 	r.equal(conn.RemoteAddr().String(), agent.GRPCAddr)
 	conn.Close()
-	dialHTTP, _ := r.Dialer(t.Context(), messages.HTTPSocket)
+	dialHTTP, _ := r.Dialer(t.Context(), effect.HTTPSocket)
 	conn, err = dialHTTP(t.Context())
 	r.must(err)
 	r.equal(conn.RemoteAddr().Network(), "unix")
@@ -111,9 +112,9 @@ func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
 func TestAConsulWithoutGRPCIsAClearError(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{HCL: "ports { grpc = -1 }"})))
-	_, fault := r.Dialer(t.Context(), messages.GRPCSocket)
-	r.equal(fault.Kind, messages.Fatal)
-	r.fails(sidecarBootstrap(true), messages.Fatal, "ports.grpc")
+	_, fault := r.Dialer(t.Context(), effect.GRPCSocket)
+	r.equal(fault.Kind, effect.Fatal)
+	r.fails(sidecarBootstrap(true), effect.Fatal, "ports.grpc")
 }
 
 // Not parallel: a script cannot run while another test's fork holds it open for writing.
@@ -123,7 +124,7 @@ func TestANewerConsulGetsItsGatewayFlagAndItsGRPCAuthority(t *testing.T) {
 	t.Setenv("CONSUL_HTTP_TOKEN", "from-the-environment")
 	r := newRig(t, Settings{Address: newer.Addr, GRPCAddress: "127.0.0.1:8503", Token: "the-nodes", TLS: TLS{GRPCCAFile: "/grpc-ca.pem"}}).script(
 		`[ "$3" = -help ] && echo "  -gateway=<value>" || echo "[\"$*\", \"$CONSUL_GRPC_CACERT\", \"$CONSUL_HTTP_TOKEN\"]"`)
-	e := messages.Bootstrap{Task: proxyTask, Role: messages.IngressRole, ProxyID: "gw", Admin: "127.0.0.2:19000"}
+	e := effect.Bootstrap{Task: proxyTask, Role: messages.IngressRole, ProxyID: "gw", Admin: "127.0.0.2:19000"}
 	r.equal(r.bootstrapped(e), `["connectenvoy-bootstrap-proxy-idgw-grpc-addrhttps://127.0.0.1:8503-admin-bind127.0.0.2:19000-gatewayingress","/grpc-ca.pem",""]`)
 	r.contains(r.with(func(c *Config) { c.GRPCAddress = "" }).bootstrapped(e), "-grpc-addr"+agent.GRPCAddr, "!grpc-ca.pem")
 }
@@ -131,11 +132,11 @@ func TestANewerConsulGetsItsGatewayFlagAndItsGRPCAuthority(t *testing.T) {
 func TestABrokenProgramLeavesNoBootstrap(t *testing.T) {
 	r := newRig(t, Settings{Address: fmt.Sprint("127.0.0.1:", testenv.FreePort(t)), GRPCAddress: "http://127.0.0.1:8502", Binary: "/no/such/consul"})
 	e := sidecarBootstrap(true)
-	r.fails(e, messages.Fatal, "/no/such/consul", "consul.binary")
-	r.script(`echo '{"half":'; echo broken >&2; exit 3`).fails(e, messages.Failed, "exit status 3: broken")
-	r.script(`echo '{"half":'`).fails(e, messages.Failed, "not JSON")
+	r.fails(e, effect.Fatal, "/no/such/consul", "consul.binary")
+	r.script(`echo '{"half":'; echo broken >&2; exit 3`).fails(e, effect.Failed, "exit status 3: broken")
+	r.script(`echo '{"half":'`).fails(e, effect.Failed, "not JSON")
 	e.Timeout = 50 * time.Millisecond
-	r.script(`sleep 600`).fails(e, messages.Failed, "in time")
+	r.script(`sleep 600`).fails(e, effect.Failed, "in time")
 	left, _ := os.ReadDir(filepath.Dir(r.bootstrapPath()))
 	r.equal(len(left), 0)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // filteredChecks is the most checks that are asked for by name. Consul tries
@@ -33,7 +34,7 @@ func (c Check) MaybeUnchecked() bool {
 	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
 }
 
-func (w *World) readChecks(ctx context.Context, ids ...string) (checks map[string]Check, fault messages.Fault) {
+func (w *World) readChecks(ctx context.Context, ids ...string) (checks map[string]Check, fault effect.Fault) {
 	path := "/v1/agent/checks"
 	if len(ids) > 0 && len(ids) <= filteredChecks {
 		terms := make([]string, len(ids))
@@ -46,12 +47,12 @@ func (w *World) readChecks(ctx context.Context, ids ...string) (checks map[strin
 	return checks, fault
 }
 
-func (w *World) listChecks(ctx context.Context, e messages.ListChecks) messages.ChecksFound {
+func (w *World) listChecks(ctx context.Context, e effect.ListChecks) effect.ChecksFound {
 	checks, fault := w.readChecks(ctx, e.IDs...)
 	if !fault.OK() {
-		return messages.ChecksFound{Fault: fault}
+		return effect.ChecksFound{Fault: fault}
 	}
-	found := messages.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: w.client.connections.reconnects.Load()}
+	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: w.client.connections.reconnects.Load()}
 	for _, id := range e.IDs {
 		if check, ok := checks[id]; ok {
 			if found.Checks[id] = check.Status; check.MaybeUnchecked() {
@@ -62,7 +63,7 @@ func (w *World) listChecks(ctx context.Context, e messages.ListChecks) messages.
 	return found
 }
 
-func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) messages.Fault {
+func (w *World) updateCheck(ctx context.Context, e effect.UpdateCheck) effect.Fault {
 	update := struct{ Status, Output string }{Status: string(e.Status)}
 	if e.Status == "" {
 		checks, fault := w.readChecks(ctx, e.ID)
@@ -71,7 +72,7 @@ func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) message
 		}
 		check, ok := checks[e.ID]
 		if !ok {
-			return w.client.fault(messages.NotFound, "Consul at %s has no check %s", w.client.address, e.ID)
+			return w.client.fault(effect.NotFound, "Consul at %s has no check %s", w.client.address, e.ID)
 		}
 		update.Status, update.Output = string(check.Status), check.Output
 	} else if w.config.CheckOutput != nil {
@@ -79,7 +80,7 @@ func (w *World) updateCheck(ctx context.Context, e messages.UpdateCheck) message
 	}
 	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/check/update/" + url.PathEscape(e.ID), in: update})
 	if missing(fault, "Unknown check", "does not have associated TTL") {
-		fault.Kind = messages.NotFound
+		fault.Kind = effect.NotFound
 	}
 	return fault
 }

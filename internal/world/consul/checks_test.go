@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestACheckThatHasNotRunIsToldByItsOutput(t *testing.T) {
@@ -35,24 +36,24 @@ func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	closed, err := net.Listen("tcp", "127.0.0.1:0")
 	r.must(err)
 	closed.Close()
-	r.do(messages.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "script", "TTL": "1h"},
+	r.do(effect.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "script", "TTL": "1h"},
 		{"CheckID": "rare", "TCP": "` + closed.Addr().String() + `", "Interval": "100000h"},
 		{"CheckID": "often", "TCP": "` + closed.Addr().String() + `", "Interval": "1s"}]}`)})
-	read := func() messages.ChecksFound {
-		return r.do(messages.ListChecks{IDs: []string{"rare", "often"}}).(messages.ChecksFound)
+	read := func() effect.ChecksFound {
+		return r.do(effect.ListChecks{IDs: []string{"rare", "often"}}).(effect.ChecksFound)
 	}
 	first := read()
 	testenv.Eventually(t, "a run", func() bool { return len(read().MaybeUnchecked) == 1 })
-	r.equal(read(), messages.ChecksFound{
+	r.equal(read(), effect.ChecksFound{
 		Checks: map[string]messages.CheckStatus{"rare": messages.Critical, "often": messages.Critical}, MaybeUnchecked: []string{"rare"}, Reconnects: first.Reconnects,
 	})
 
-	r.do(messages.UpdateCheck{ID: "script", Status: messages.Warning})
-	r.with(func(c *Config) { c.CheckOutput = nil }).do(messages.UpdateCheck{ID: "script"})
+	r.do(effect.UpdateCheck{ID: "script", Status: messages.Warning})
+	r.with(func(c *Config) { c.CheckOutput = nil }).do(effect.UpdateCheck{ID: "script"})
 	checks, err := agent.Client.Agent().Checks()
 	r.must(err)
 	r.equal(checks["script"].Status+" "+checks["script"].Output, "warning fine")
-	r.fails(messages.UpdateCheck{ID: "missing"}, messages.NotFound)
+	r.fails(effect.UpdateCheck{ID: "missing"}, effect.NotFound)
 
 	agent.Stop()
 	agent.Start()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestAddresses(t *testing.T) {
@@ -73,12 +74,12 @@ func TestStatusesAreSortedAndRedacted(t *testing.T) {
 	}))
 	defer server.Close()
 	r := newRig(t, Settings{Address: server.URL, Token: "the-token", Username: "me", Password: "the-password", Namespace: "team"})
-	for status, kind := range map[string]messages.FaultKind{
-		"400": messages.Failed, "403": messages.Denied, "404": messages.NotFound, "429": messages.Busy, "503": messages.Unreachable,
+	for status, kind := range map[string]effect.FaultKind{
+		"400": effect.Failed, "403": effect.Denied, "404": effect.NotFound, "429": effect.Busy, "503": effect.Unreachable,
 	} {
-		r.fails(messages.UpdateCheck{ID: status, Status: messages.Passing}, kind, "me [redacted] [redacted] team")
+		r.fails(effect.UpdateCheck{ID: status, Status: messages.Passing}, kind, "me [redacted] [redacted] team")
 	}
-	r.fails(messages.ListServices{Only: "200"}, messages.Unreachable, "does not speak Consul's API")
+	r.fails(effect.ListServices{Only: "200"}, effect.Unreachable, "does not speak Consul's API")
 }
 
 func TestAConsulThatNeverAnswersTimesOut(t *testing.T) {
@@ -88,7 +89,7 @@ func TestAConsulThatNeverAnswersTimesOut(t *testing.T) {
 	}
 	defer listener.Close()
 	r := newRig(t, Settings{Address: listener.Addr().String()}).with(func(c *Config) { c.Timeout = 50 * time.Millisecond })
-	r.fails(messages.ReadFacts{}, messages.Unreachable, "Consul is unreachable at "+listener.Addr().String()+": it did not answer in time")
+	r.fails(effect.ReadFacts{}, effect.Unreachable, "Consul is unreachable at "+listener.Addr().String()+": it did not answer in time")
 }
 
 func TestConnectionsAreCapped(t *testing.T) {
@@ -104,7 +105,7 @@ func TestConnectionsAreCapped(t *testing.T) {
 	r := newRig(t, Settings{Address: server.URL, MaxConnections: 3})
 	var all sync.WaitGroup
 	for range 50 {
-		all.Go(func() { r.fails(messages.DeregisterService{ID: "x"}, "") })
+		all.Go(func() { r.fails(effect.DeregisterService{ID: "x"}, "") })
 	}
 	all.Wait()
 	if opened.Load() > 3 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -45,7 +46,7 @@ func (w *World) identity(task messages.TaskRef) (identity, bool) {
 	return id, ok
 }
 
-func (w *World) createIdentity(ctx context.Context, e messages.CreateIdentity) messages.Fault {
+func (w *World) createIdentity(ctx context.Context, e effect.CreateIdentity) effect.Fault {
 	id, known := w.identity(e.Task)
 	if known && id.Service != e.Service {
 		if fault := w.revokeIdentity(ctx, e.Task); !fault.OK() {
@@ -59,7 +60,7 @@ func (w *World) createIdentity(ctx context.Context, e messages.CreateIdentity) m
 	switch {
 	case strings.Contains(fault.Text, noACLs):
 		return w.forget(e.Task)
-	case fault.Passing(), known && !strings.Contains(fault.Text, noSuchToken):
+	case fault.Temporary(), known && !strings.Contains(fault.Text, noSuchToken):
 		return fault
 	case !known:
 		id = identity{Task: e.Task, Service: e.Service, Accessor: uuid.NewString(), Secret: uuid.NewString()}
@@ -77,10 +78,10 @@ func (w *World) createIdentity(ctx context.Context, e messages.CreateIdentity) m
 	switch {
 	case fault.OK():
 		return w.awaitToken(ctx, id)
-	case fault.Kind == messages.Denied:
+	case fault.Kind == effect.Denied:
 		fault.Text = fmt.Sprintf("a token for service %q needs acl:write on the node's token: %s", e.Service, fault.Text)
 	case strings.Contains(fault.Text, "Service identity"):
-		fault.Kind = messages.Fatal // the name is not one that Consul allows
+		fault.Kind = effect.Fatal // the name is not one that Consul allows
 	default:
 		return fault // the token may exist
 	}
@@ -92,7 +93,7 @@ func (w *World) createIdentity(ctx context.Context, e messages.CreateIdentity) m
 
 // awaitToken waits until a server that need not be the leader has the token. An
 // agent that is shown a token too early goes on refusing it from its cache.
-func (w *World) awaitToken(ctx context.Context, id identity) messages.Fault {
+func (w *World) awaitToken(ctx context.Context, id identity) effect.Fault {
 	ctx, cancel := context.WithTimeout(ctx, w.config.Timeout)
 	defer cancel()
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
@@ -103,15 +104,15 @@ func (w *World) awaitToken(ctx context.Context, id identity) messages.Fault {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return w.client.fault(messages.Unreachable, "the new token for service %q has not reached all of Consul's servers", id.Service)
+			return w.client.fault(effect.Unreachable, "the new token for service %q has not reached all of Consul's servers", id.Service)
 		}
 	}
 }
 
-func (w *World) revokeIdentity(ctx context.Context, task messages.TaskRef) messages.Fault {
+func (w *World) revokeIdentity(ctx context.Context, task messages.TaskRef) effect.Fault {
 	id, known := w.identity(task)
 	if !known {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	if fault := w.call(ctx, request{method: http.MethodDelete, path: "/v1/acl/token/" + id.Accessor}); !fault.OK() {
 		// Versions differ in how they refuse to delete what is gone. The token itself tells.
@@ -149,7 +150,7 @@ func (w *World) hold(id identity) {
 	w.identities[id.Task] = id
 }
 
-func (w *World) remember(id identity) messages.Fault {
+func (w *World) remember(id identity) effect.Fault {
 	value, _ := json.Marshal(id) // strings cannot fail
 	fault := w.storeIdentity(id.Task, value)
 	if fault.OK() {
@@ -158,10 +159,10 @@ func (w *World) remember(id identity) messages.Fault {
 	return fault
 }
 
-func (w *World) forget(task messages.TaskRef) messages.Fault {
+func (w *World) forget(task messages.TaskRef) effect.Fault {
 	id, known := w.identity(task)
 	if !known {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	if fault := w.storeIdentity(task, nil); !fault.OK() {
 		return fault
@@ -170,12 +171,12 @@ func (w *World) forget(task messages.TaskRef) messages.Fault {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.identities, task)
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
-func (w *World) storeIdentity(task messages.TaskRef, value []byte) messages.Fault {
+func (w *World) storeIdentity(task messages.TaskRef, value []byte) effect.Fault {
 	if err := w.config.Store.Apply([]store.Write{{Bucket: store.Secrets, Key: identityPrefix + task.String(), Value: value}}); err != nil {
-		return w.client.fault(messages.Unreachable, "the Consul token of %s cannot be stored: %v", task, err)
+		return w.client.fault(effect.Unreachable, "the Consul token of %s cannot be stored: %v", task, err)
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/internal/test/testenv"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestServiceIdentities(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})
 	r := newRig(t, settingsOf(agent))
-	create, revoke := messages.CreateIdentity{Task: proxyTask, Service: "web"}, messages.RevokeIdentity{Task: proxyTask}
+	create, revoke := effect.CreateIdentity{Task: proxyTask, Service: "web"}, effect.RevokeIdentity{Task: proxyTask}
 	inConsul := func() (services []string) {
 		tokens, _, err := agent.Client.ACL().TokenList(nil)
 		r.must(err)
@@ -28,7 +28,7 @@ func TestServiceIdentities(t *testing.T) {
 		}
 		return services
 	}
-	r.equal(r.do(messages.ReadFacts{}).(messages.Facts).ACLs, true)
+	r.equal(r.do(effect.ReadFacts{}).(effect.Facts).ACLs, true)
 
 	// A task has one token, through restarts of the node and of Consul.
 	r.do(create)
@@ -37,7 +37,7 @@ func TestServiceIdentities(t *testing.T) {
 	r.do(create)
 	r.equal(inConsul(), []string{"web"})
 	agent.Stop()
-	r.fails(revoke, messages.Unreachable)
+	r.fails(revoke, effect.Unreachable)
 	agent.Start()
 	r.do(create)
 	_, _, err := agent.Client.ACL().TokenReadSelf(&api.QueryOptions{Token: token})
@@ -45,13 +45,13 @@ func TestServiceIdentities(t *testing.T) {
 	r.equal(r.config.Secrets.Redact(token+agent.Token), "[redacted][redacted]")
 
 	// The proxy gets that token, and without one it does not get the node's.
-	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar})
+	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar})
 	r.contains(r.bootstrapped(sidecarBootstrap(true)), token, "!"+agent.Token)
 	r.do(revoke)
 	r.do(revoke)
 	r.equal(inConsul(), []string(nil))
-	r.fails(sidecarBootstrap(true), messages.Failed, "403")
-	r.do(messages.DeregisterService{ID: "missing"})
+	r.fails(sidecarBootstrap(true), effect.Failed, "403")
+	r.do(effect.DeregisterService{ID: "missing"})
 
 	// A token that was made, though the answer was lost, is revoked by the next agent.
 	lossy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: agent.Addr})
@@ -63,25 +63,25 @@ func TestServiceIdentities(t *testing.T) {
 	}
 	server := httptest.NewServer(lossy)
 	defer server.Close()
-	r.with(func(c *Config) { c.Address = server.URL }).fails(create, messages.Unreachable)
+	r.with(func(c *Config) { c.Address = server.URL }).fails(create, effect.Unreachable)
 	r.equal(inConsul(), []string{"web"})
 	r.with(func(*Config) {}).do(revoke)
 	r.equal(inConsul(), []string(nil))
 
 	// A refusal leaves nothing to revoke.
-	r.fails(messages.CreateIdentity{Task: proxyTask, Service: "Not Valid"}, messages.Fatal, "Not Valid")
+	r.fails(effect.CreateIdentity{Task: proxyTask, Service: "Not Valid"}, effect.Fatal, "Not Valid")
 	anonymous := r.with(func(c *Config) { c.Token = "" })
-	anonymous.fails(create, messages.Denied, "acl:write")
+	anonymous.fails(create, effect.Denied, "acl:write")
 	_, has := anonymous.Token(proxyTask)
 	r.equal(has, false)
-	anonymous.fails(messages.RegisterService{ID: "web-1", Body: webWithSidecar}, messages.Denied)
-	anonymous.fails(sidecarBootstrap(true), messages.Denied, "gRPC address", "agent:read")
+	anonymous.fails(effect.RegisterService{ID: "web-1", Body: webWithSidecar}, effect.Denied)
+	anonymous.fails(sidecarBootstrap(true), effect.Denied, "gRPC address", "agent:read")
 }
 
 func TestWithoutACLsATaskGetsNoToken(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{})))
-	r.do(messages.CreateIdentity{Task: proxyTask, Service: "web"})
+	r.do(effect.CreateIdentity{Task: proxyTask, Service: "web"})
 	_, has := r.Token(proxyTask)
 	r.equal(has, false)
 }

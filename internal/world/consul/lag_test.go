@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/test/testenv"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // A proxy in front of the real Consul stands in for a server that lags.
@@ -28,6 +28,6 @@ func TestATokenIsWaitedForUntilALaggingServerHasIt(t *testing.T) {
 	defer lagging.Close()
 
 	r := newRig(t, Settings{Address: lagging.URL, Token: agent.Token})
-	r.do(messages.CreateIdentity{Task: proxyTask, Service: "web"})
+	r.do(effect.CreateIdentity{Task: proxyTask, Service: "web"})
 	r.equal(staleReads.Load(), int64(4))
 }

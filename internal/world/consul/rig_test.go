@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 var proxyTask = messages.TaskRef{Alloc: "a1", Name: "proxy"}
@@ -62,7 +63,7 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) do(e messages.Effect) messages.Result {
+func (r *rig) do(e effect.Effect) effect.Result {
 	r.Helper()
 	result, _ := r.Handle(r.Context(), e, nil)
 	if fault := result.Failure(); !fault.OK() {
@@ -71,7 +72,7 @@ func (r *rig) do(e messages.Effect) messages.Result {
 	return result
 }
 
-func (r *rig) fails(e messages.Effect, kind messages.FaultKind, parts ...string) {
+func (r *rig) fails(e effect.Effect, kind effect.FaultKind, parts ...string) {
 	r.Helper()
 	result, _ := r.Handle(r.Context(), e, nil)
 	if fault := result.Failure(); fault.Kind != kind {
@@ -99,11 +100,11 @@ func (r *rig) contains(text string, parts ...string) {
 
 func (r *rig) digests(only string) map[string]string {
 	r.Helper()
-	return r.do(messages.ListServices{Only: only}).(messages.ServicesFound).Digests
+	return r.do(effect.ListServices{Only: only}).(effect.ServicesFound).Digests
 }
 
-func sidecarBootstrap(bridge bool) messages.Bootstrap {
-	return messages.Bootstrap{
+func sidecarBootstrap(bridge bool) effect.Bootstrap {
+	return effect.Bootstrap{
 		Task: proxyTask, Role: messages.SidecarRole, ProxyID: "web-1-sidecar-proxy", Bridge: bridge,
 		Admin: "127.0.0.2:19001", Ready: "127.0.0.1:19101",
 	}
@@ -114,7 +115,7 @@ func (r *rig) bootstrapPath() string {
 }
 
 // bootstrapped runs a bootstrap, and returns the file without its white space.
-func (r *rig) bootstrapped(e messages.Bootstrap) string {
+func (r *rig) bootstrapped(e effect.Bootstrap) string {
 	r.Helper()
 	r.do(e)
 	content, err := os.ReadFile(r.bootstrapPath())

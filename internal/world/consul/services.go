@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -21,20 +22,20 @@ const (
 	sidecarSuffix = "-sidecar-proxy"
 )
 
-func (w *World) register(ctx context.Context, e messages.RegisterService) messages.Fault {
+func (w *World) register(ctx context.Context, e effect.RegisterService) effect.Fault {
 	body, err := w.resolve(e.Body, e.Task)
 	if driver.IsNodeTrouble(err) {
-		return w.client.fault(messages.NodeTrouble, "read the task's environment: %v", err)
+		return w.client.fault(effect.NodeTrouble, "read the task's environment: %v", err)
 	} else if err == nil {
 		err = mark(body, w.config.NodeID+":"+e.Digest)
 	}
 	if err != nil {
-		return w.client.fault(messages.Fatal, "the registration of %s is malformed: %v", e.ID, err)
+		return w.client.fault(effect.Fatal, "the registration of %s is malformed: %v", e.ID, err)
 	}
 	if body["Kind"] == "mesh-gateway" {
 		// A token that may not read the version leaves the present spelling.
 		agent, fault := w.readAgent(ctx)
-		if fault.Passing() {
+		if fault.Temporary() {
 			return fault
 		}
 		respellMeshGateway(body, agent.Config.Version)
@@ -103,26 +104,26 @@ func mark(service map[string]any, owner string) error {
 	return nil
 }
 
-func (w *World) deregister(ctx context.Context, e messages.DeregisterService) messages.Fault {
+func (w *World) deregister(ctx context.Context, e effect.DeregisterService) effect.Fault {
 	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/service/deregister/" + url.PathEscape(e.ID)})
 	if missing(fault, "Unknown service") {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	return fault
 }
 
 // missing reports whether Consul said that a thing is not there. Old agents say
 // so with status 500, and only the words tell.
-func missing(fault messages.Fault, words ...string) bool {
+func missing(fault effect.Fault, words ...string) bool {
 	for _, word := range words {
 		if strings.Contains(fault.Text, word) {
 			return true
 		}
 	}
-	return fault.Kind == messages.NotFound
+	return fault.Kind == effect.NotFound
 }
 
-func (w *World) listServices(ctx context.Context, e messages.ListServices) messages.ServicesFound {
+func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.ServicesFound {
 	type service struct {
 		Kind string
 		Meta struct {
@@ -130,18 +131,18 @@ func (w *World) listServices(ctx context.Context, e messages.ListServices) messa
 		}
 	}
 	services := map[string]service{}
-	var fault messages.Fault
+	var fault effect.Fault
 	if e.Only == "" {
 		fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/services", out: &services})
 	} else {
 		var one service
 		if fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/service/" + url.PathEscape(e.Only), out: &one}); missing(fault) {
-			fault = messages.Fault{}
+			fault = effect.Fault{}
 		}
 		services[e.Only] = one
 	}
 	if !fault.OK() {
-		return messages.ServicesFound{Fault: fault}
+		return effect.ServicesFound{Fault: fault}
 	}
 	digests := map[string]string{}
 	for id, s := range services {
@@ -152,13 +153,13 @@ func (w *World) listServices(ctx context.Context, e messages.ListServices) messa
 			digests[id] = digest
 		}
 	}
-	return messages.ServicesFound{Digests: digests}
+	return effect.ServicesFound{Digests: digests}
 }
 
-func (w *World) writeConfigEntry(ctx context.Context, e messages.WriteConfigEntry) messages.Fault {
+func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry) effect.Fault {
 	entry, err := w.resolve(e.Entry, messages.TaskRef{})
 	if err != nil {
-		return w.client.fault(messages.Fatal, "the config entry is malformed: %v", err)
+		return w.client.fault(effect.Fatal, "the config entry is malformed: %v", err)
 	}
 	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/config", in: entry})
 	switch {
@@ -167,11 +168,11 @@ func (w *World) writeConfigEntry(ctx context.Context, e messages.WriteConfigEntr
 		if agent, fault := w.readAgent(ctx); fault.OK() {
 			have = agent.Config.Version
 		}
-		return w.client.fault(messages.Fatal, "the %v entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
+		return w.client.fault(effect.Fatal, "the %v entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
 			entry["Kind"], entry["Name"], w.client.address, have)
 	case strings.Contains(fault.Text, "failed with status 500") && !strings.Contains(fault.Text, "leader"):
 		// The servers refuse an entry that contradicts others with status 500 too.
-		fault.Kind = messages.Failed
+		fault.Kind = effect.Failed
 	}
 	return fault
 }

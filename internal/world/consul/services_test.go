@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
@@ -17,20 +18,20 @@ func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
 	r := newRig(t, settingsOf(agent))
 	other := r.with(func(c *Config) { c.NodeID = "node-2" })
 	const odd = "db /?#%1"
-	r.do(messages.RegisterService{ID: "web-1", Body: webWithSidecar, Digest: "d1"})
-	r.do(messages.RegisterService{ID: odd, Body: `{"ID": "` + odd + `", "Name": "db"}`, Digest: "d2"})
-	other.do(messages.RegisterService{ID: "theirs", Body: `{"Name": "theirs"}`, Digest: "d3"})
+	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar, Digest: "d1"})
+	r.do(effect.RegisterService{ID: odd, Body: `{"ID": "` + odd + `", "Name": "db"}`, Digest: "d2"})
+	other.do(effect.RegisterService{ID: "theirs", Body: `{"Name": "theirs"}`, Digest: "d3"})
 
 	r.equal(r.digests(""), map[string]string{"web-1": "d1", odd: "d2"})
 	r.equal(r.digests(odd), map[string]string{odd: "d2"})
 	r.equal(r.digests("web-1-sidecar-proxy"), map[string]string{"web-1-sidecar-proxy": "d1"})
 	r.equal(len(r.digests("theirs"))+len(r.digests("missing")), 0)
 	for _, id := range []string{"web-1", odd, "missing"} {
-		r.do(messages.DeregisterService{ID: id})
+		r.do(effect.DeregisterService{ID: id})
 	}
 	r.equal(len(r.digests("")), 0)
 	r.equal(other.digests(""), map[string]string{"theirs": "d3"})
-	r.fails(messages.RegisterService{ID: "x", Body: `{"Name": "x", "Bogus": 1}`}, messages.Failed, "Bogus")
+	r.fails(effect.RegisterService{ID: "x", Body: `{"Name": "x", "Bogus": 1}`}, effect.Failed, "Bogus")
 }
 
 func TestChecksComeAndGoWithTheirService(t *testing.T) {
@@ -43,7 +44,7 @@ func TestChecksComeAndGoWithTheirService(t *testing.T) {
 		}
 	})
 	register := func(checks string) {
-		r.do(messages.RegisterService{ID: "web", Task: proxyTask, Body: messages.JSON(fmt.Sprintf(
+		r.do(effect.RegisterService{ID: "web", Task: proxyTask, Body: messages.JSON(fmt.Sprintf(
 			`{"Name": "web", "Tags": ["${COLOUR}", "${OTHER}", "%s"], "Checks": [%s]}`, r.config.Secrets.Seal(`qu"oted`), checks))})
 	}
 	register(`{"CheckID": "c-1", "TTL": "1h"}, {"CheckID": "c-2", "TTL": "1h"}`)
@@ -51,19 +52,19 @@ func TestChecksComeAndGoWithTheirService(t *testing.T) {
 	r.must(err)
 	r.equal(service.Tags, []string{"red", "${OTHER}", `qu"oted`})
 
-	r.do(messages.UpdateCheck{ID: "c-1", Status: messages.Warning})
+	r.do(effect.UpdateCheck{ID: "c-1", Status: messages.Warning})
 	checks, err := agent.Client.Agent().Checks()
 	r.must(err)
 	r.equal(checks["c-1"].Output, "output of c-1")
 	few := []string{"c-1", "c-2", "c-3"}
 	for _, ids := range [][]string{few, append(make([]string, filteredChecks), few...)} {
-		r.equal(r.do(messages.ListChecks{IDs: ids}).(messages.ChecksFound).Checks,
+		r.equal(r.do(effect.ListChecks{IDs: ids}).(effect.ChecksFound).Checks,
 			map[string]messages.CheckStatus{"c-1": messages.Warning, "c-2": messages.Critical})
 	}
 
 	register(`{"CheckID": "c-1", "TTL": "1h"}`)
-	r.equal(r.do(messages.ListChecks{IDs: few}).(messages.ChecksFound).Checks, map[string]messages.CheckStatus{"c-1": messages.Warning})
-	r.fails(messages.UpdateCheck{ID: "c-2", Status: messages.Passing}, messages.NotFound)
+	r.equal(r.do(effect.ListChecks{IDs: few}).(effect.ChecksFound).Checks, map[string]messages.CheckStatus{"c-1": messages.Warning})
+	r.fails(effect.UpdateCheck{ID: "c-2", Status: messages.Passing}, effect.NotFound)
 }
 
 func TestNoServiceIsRegisteredWhileItsTasksEnvironmentCannotBeRead(t *testing.T) {
@@ -71,23 +72,23 @@ func TestNoServiceIsRegisteredWhileItsTasksEnvironmentCannotBeRead(t *testing.T)
 	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{}))).with(func(c *Config) {
 		c.TaskEnv = func(messages.TaskRef) (interp.Lookup, error) { return nil, syscall.EMFILE }
 	})
-	r.fails(messages.RegisterService{ID: "web", Task: proxyTask, Body: `{"Name": "web", "Tags": ["${COLOUR}"]}`}, messages.NodeTrouble, "too many open files")
+	r.fails(effect.RegisterService{ID: "web", Task: proxyTask, Body: `{"Name": "web", "Tags": ["${COLOUR}"]}`}, effect.NodeTrouble, "too many open files")
 	r.equal(len(r.digests("")), 0)
 }
 
 func TestFactsAndGatewayEntriesOnOldAndNewerConsul(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
-	entry := messages.WriteConfigEntry{Entry: `{"Kind": "ingress-gateway", "Name": "edge"}`}
+	entry := effect.WriteConfigEntry{Entry: `{"Kind": "ingress-gateway", "Name": "edge"}`}
 	r := newRig(t, settingsOf(agent))
-	if facts := r.do(messages.ReadFacts{}).(messages.Facts); facts.Version == "1.7.3" {
-		r.equal(facts, messages.Facts{Version: "1.7.3"})
-		r.fails(entry, messages.Fatal, `ingress-gateway entry "edge"`, "1.8.0", "1.7.3")
+	if facts := r.do(effect.ReadFacts{}).(effect.Facts); facts.Version == "1.7.3" {
+		r.equal(facts, effect.Facts{Version: "1.7.3"})
+		r.fails(entry, effect.Fatal, `ingress-gateway entry "edge"`, "1.8.0", "1.7.3")
 	}
 
 	newer := testenv.StartNewerConsul(t, agent, testenv.NewerConsulOptions{Envoy: []string{"1.23.8", "1.22.0"}})
 	r = r.with(func(c *Config) { c.Address = newer.Addr })
-	r.equal(r.do(messages.ReadFacts{}), messages.Facts{Version: "1.13.9", Envoy: []string{"1.23.8", "1.22.0"}})
+	r.equal(r.do(effect.ReadFacts{}), effect.Facts{Version: "1.13.9", Envoy: []string{"1.23.8", "1.22.0"}})
 	r.do(entry)
 	r.equal(newer.Requests("PUT /v1/config")[0].Body, `{"Kind":"ingress-gateway","Name":"edge"}`)
 }
@@ -98,7 +99,7 @@ func TestAMeshGatewaysBindsAreSpeltAsThisConsulReadsThem(t *testing.T) {
 	for version, old := range map[string]bool{"1.7.3": true, "1.8.0": false, "1.13.9+ent": false} {
 		front := testenv.StartNewerConsul(t, agent, testenv.NewerConsulOptions{Version: version})
 		r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.Address = front.Addr })
-		r.do(messages.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 1, "Proxy": {"Config": {"envoy_gateway_no_default_bind": true}}}`})
+		r.do(effect.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 1, "Proxy": {"Config": {"envoy_gateway_no_default_bind": true}}}`})
 		sent := front.Requests("PUT /v1/agent/service/register")[0].Body
 		if !strings.Contains(sent, `"envoy_gateway_no_default_bind":true`) || strings.Contains(sent, `"envoy_mesh_gateway_no_default_bind":true`) != old {
 			t.Errorf("Consul %s got %s", version, sent)

@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -92,33 +93,33 @@ func (w *World) Close() error {
 }
 
 // Handle makes one attempt at an effect, and returns false if it is not one of Consul's.
-func (w *World) Handle(ctx context.Context, effect messages.Effect, _ func(text string)) (messages.Result, bool) {
-	var fault messages.Fault
-	switch e := effect.(type) {
-	case messages.ListServices:
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(text string)) (effect.Result, bool) {
+	var fault effect.Fault
+	switch e := eff.(type) {
+	case effect.ListServices:
 		return w.listServices(ctx, e), true
-	case messages.ListChecks:
+	case effect.ListChecks:
 		return w.listChecks(ctx, e), true
-	case messages.ReadFacts:
+	case effect.ReadFacts:
 		return w.readFacts(ctx), true
-	case messages.RegisterService:
+	case effect.RegisterService:
 		fault = w.register(ctx, e)
-	case messages.DeregisterService:
+	case effect.DeregisterService:
 		fault = w.deregister(ctx, e)
-	case messages.UpdateCheck:
+	case effect.UpdateCheck:
 		fault = w.updateCheck(ctx, e)
-	case messages.WriteConfigEntry:
+	case effect.WriteConfigEntry:
 		fault = w.writeConfigEntry(ctx, e)
-	case messages.CreateIdentity:
+	case effect.CreateIdentity:
 		fault = w.createIdentity(ctx, e)
-	case messages.RevokeIdentity:
+	case effect.RevokeIdentity:
 		fault = w.revokeIdentity(ctx, e.Task)
-	case messages.Bootstrap:
+	case effect.Bootstrap:
 		fault = w.bootstrap(ctx, e)
 	default:
 		return nil, false
 	}
-	return messages.Done{Fault: fault}, true
+	return effect.Done{Fault: fault}, true
 }
 
 // request is one call of the HTTP API. In and out are JSON, and may be nil.
@@ -128,19 +129,19 @@ type request struct {
 	in, out      any
 }
 
-func (w *World) call(ctx context.Context, r request) messages.Fault {
+func (w *World) call(ctx context.Context, r request) effect.Fault {
 	ctx, cancel := context.WithTimeout(ctx, w.config.Timeout)
 	defer cancel()
 	var body []byte
 	var err error
 	if r.in != nil {
 		if body, err = json.Marshal(r.in); err != nil {
-			return w.client.fault(messages.Fatal, "the request for Consul is malformed: %v", err)
+			return w.client.fault(effect.Fatal, "the request for Consul is malformed: %v", err)
 		}
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, w.client.BaseURL()+r.path, bytes.NewReader(body))
 	if err != nil {
-		return w.client.fault(messages.Fatal, "the request for Consul is malformed: %v", err)
+		return w.client.fault(effect.Fatal, "the request for Consul is malformed: %v", err)
 	}
 	if r.token != "" {
 		req.Header.Set(tokenHeader, r.token)
@@ -163,9 +164,9 @@ func (w *World) call(ctx context.Context, r request) messages.Fault {
 		return w.client.Fault(nil, err)
 	}
 	if r.out != nil && json.Unmarshal(answer, r.out) != nil {
-		return w.client.fault(messages.Unreachable, "what answers at %s does not speak Consul's API; check the address", w.client.address)
+		return w.client.fault(effect.Unreachable, "what answers at %s does not speak Consul's API; check the address", w.client.address)
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 // slots bounds how many of something run at once.

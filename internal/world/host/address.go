@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe/troupe/internal/sys/fingerprint"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Node describes the node with the latest address that was found. It must not be changed.
@@ -12,7 +13,7 @@ func (w *World) Node() *messages.Node { return w.node.Load() }
 
 // watchAddress takes a new address on before the actors hear of it, so that no effect
 // which they then ask for is carried out with the old one.
-func (w *World) watchAddress(ctx context.Context, known string) messages.AddressFound {
+func (w *World) watchAddress(ctx context.Context, known string) effect.AddressFound {
 	var address string
 	err := fingerprint.WatchAddress(ctx, func(found string) bool {
 		if address = found; address != w.Node().Address {
@@ -21,7 +22,7 @@ func (w *World) watchAddress(ctx context.Context, known string) messages.Address
 		return address != known
 	})
 	if err != nil {
-		return messages.AddressFound{Fault: w.fault(err)}
+		return effect.AddressFound{Fault: w.fault(err)}
 	}
-	return messages.AddressFound{Address: address}
+	return effect.AddressFound{Address: address}
 }

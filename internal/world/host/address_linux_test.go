@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestANewAddressIsFoundAndALostOneIsKept(t *testing.T) {
@@ -20,19 +21,19 @@ func TestANewAddressIsFoundAndALostOneIsKept(t *testing.T) {
 		}
 	}
 	r := newSerialRig(t)
-	watch := func(known string) <-chan messages.Result {
-		found := make(chan messages.Result, 1)
+	watch := func(known string) <-chan effect.Result {
+		found := make(chan effect.Result, 1)
 		go func() {
-			result, _ := r.Handle(t.Context(), messages.WatchAddress{Known: known}, nil)
+			result, _ := r.Handle(t.Context(), effect.WatchAddress{Known: known}, nil)
 			found <- result
 		}()
 		return found
 	}
-	finds := func(found <-chan messages.Result, want string) {
+	finds := func(found <-chan effect.Result, want string) {
 		t.Helper()
 		testenv.Eventually(t, "the address "+want, func() bool { return len(found) > 0 })
 		attribute, _ := r.lookup()("attr.unique.network.ip-address")
-		if got := (<-found).(messages.AddressFound); got.Address != want || r.Node().Address != want || attribute != want {
+		if got := (<-found).(effect.AddressFound); got.Address != want || r.Node().Address != want || attribute != want {
 			t.Fatalf("got %+v, and the world has %s and %s; want %s", got, r.Node().Address, attribute, want)
 		}
 	}
@@ -55,8 +56,8 @@ func TestANewAddressIsFoundAndALostOneIsKept(t *testing.T) {
 func TestAnAdoptedClaimMovesToAnotherAddress(t *testing.T) {
 	r, port := newSerialRig(t), testenv.FreePort(t)
 	r.ok(claimOf("a1", port))
-	moved := messages.ClaimPorts{Alloc: "a1", Ports: []messages.HostPort{{IP: "127.0.0.2", Port: port}}, Adopt: true}
+	moved := effect.ClaimPorts{Alloc: "a1", Ports: []messages.HostPort{{IP: "127.0.0.2", Port: port}}, Adopt: true}
 	r.ok(moved)
-	r.fails(messages.ClaimPorts{Alloc: "a2", Ports: moved.Ports}, messages.Busy, "in use")
+	r.fails(effect.ClaimPorts{Alloc: "a2", Ports: moved.Ports}, effect.Busy, "in use")
 	r.ok(claimOf("a2", port))
 }

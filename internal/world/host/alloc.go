@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // glanceTime is how long to wait for a driver that is not known to have any run.
@@ -60,7 +61,7 @@ func (w *World) makeDirs(id messages.AllocID) error {
 	return nil
 }
 
-func (w *World) inheritData(e messages.InheritData) error {
+func (w *World) inheritData(e effect.InheritData) error {
 	if err := w.makeDirs(e.Alloc); err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (w *World) inheritData(e messages.InheritData) error {
 	return nil
 }
 
-func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error) {
+func (w *World) prepareAlloc(e effect.PrepareAlloc) (address string, err error) {
 	if err := w.makeDirs(e.Alloc); err != nil {
 		return "", err
 	}
@@ -89,7 +90,7 @@ func (w *World) prepareAlloc(e messages.PrepareAlloc) (address string, err error
 	return "", nil
 }
 
-func (w *World) joinBridge(e messages.PrepareAlloc) (address string, err error) {
+func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 	if err := bridge.Available(); err != nil {
 		return "", driver.Fatal(err)
 	}
@@ -124,7 +125,7 @@ func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
 	if err := w.dirs.Alloc(id).Release(); err != nil {
 		return err
 	}
-	err := errors.Join(w.unlinkSocket(id, messages.HTTPSocket), w.unlinkSocket(id, messages.GRPCSocket))
+	err := errors.Join(w.unlinkSocket(id, effect.HTTPSocket), w.unlinkSocket(id, effect.GRPCSocket))
 	// A bridge is costly to ask, and after a restart its links can outlast the file.
 	if exists(w.bridgedPath(id)) || state == nil || !state.born {
 		err = errors.Join(err, w.leaveBridge(id))

@@ -16,10 +16,11 @@ import (
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-func claimOf(alloc messages.AllocID, ports ...int) messages.ClaimPorts {
-	e := messages.ClaimPorts{Alloc: alloc}
+func claimOf(alloc messages.AllocID, ports ...int) effect.ClaimPorts {
+	e := effect.ClaimPorts{Alloc: alloc}
 	for _, port := range ports {
 		e.Ports = append(e.Ports, messages.HostPort{IP: "127.0.0.1", Port: port})
 	}
@@ -33,7 +34,7 @@ func TestAClaimHoldsAgainstOthersAndLeavesThePortFree(t *testing.T) {
 	program, err := net.ListenPacket("udp", "127.0.0.1:"+strconv.Itoa(busy))
 	must(t, err)
 	defer program.Close()
-	if got := r.do(claimOf("a1", a, busy)).(messages.PortsClaimed); got.Kind != messages.Busy || !slices.Equal(got.Taken, []int{busy}) {
+	if got := r.do(claimOf("a1", a, busy)).(effect.PortsClaimed); got.Kind != effect.Busy || !slices.Equal(got.Taken, []int{busy}) {
 		t.Errorf("%+v", got)
 	}
 	other.ok(claimOf("o1", a)) // all or none
@@ -49,9 +50,9 @@ func TestAClaimHoldsAgainstOthersAndLeavesThePortFree(t *testing.T) {
 	adopt.Adopt = true
 	r.ok(adopt)
 	task.Close()
-	r.fails(claimOf("a2", a), messages.Busy, strconv.Itoa(a))
-	other.fails(claimOf("o2", a), messages.Busy, strconv.Itoa(a))
-	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
+	r.fails(claimOf("a2", a), effect.Busy, strconv.Itoa(a))
+	other.fails(claimOf("o2", a), effect.Busy, strconv.Itoa(a))
+	r.ok(effect.ReleaseAlloc{Alloc: "a1"})
 	other.ok(claimOf("o2", a))
 }
 
@@ -59,29 +60,29 @@ func TestASocketRelaysUntilItIsClosed(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(server.Close)
 	r := newRig(t)
-	ref := messages.SocketRef{Alloc: "a1", Kind: messages.HTTPSocket}
-	r.ok(messages.PrepareAlloc{Alloc: "a1"})
-	r.fails(messages.OpenSocket{Socket: ref}, messages.Fatal, "no address")
-	r.config.ConsulDialer = func(context.Context, messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault) {
-		return func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) }, messages.Fault{}
+	ref := effect.SocketRef{Alloc: "a1", Kind: effect.HTTPSocket}
+	r.ok(effect.PrepareAlloc{Alloc: "a1"})
+	r.fails(effect.OpenSocket{Socket: ref}, effect.Fatal, "no address")
+	r.config.ConsulDialer = func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
+		return func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) }, effect.Fault{}
 	}
-	r.ok(messages.OpenSocket{Socket: ref})
+	r.ok(effect.OpenSocket{Socket: ref})
 	path := r.dirs.Alloc("a1").SharedPath() + "/tmp/consul_http.sock"
 	conn, err := sock.Dial(t.Context(), path)
 	must(t, err)
 	defer conn.Close()
-	r.ok(messages.OpenSocket{Socket: ref})
+	r.ok(effect.OpenSocket{Socket: ref})
 	_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: x\r\n\r\n")
 	answer := make([]byte, 12)
 	if _, err := io.ReadFull(conn, answer); string(answer) != "HTTP/1.1 404" {
 		t.Errorf("%q, %v", answer, err)
 	}
-	watched := make(chan messages.Result)
-	go func() { watched <- r.do(messages.WatchSocket{Socket: ref}) }()
-	if cut := r.ok(messages.CloseSocket{Socket: ref}).(messages.SocketClosed).Cut; cut != 1 || exists(path) {
+	watched := make(chan effect.Result)
+	go func() { watched <- r.do(effect.WatchSocket{Socket: ref}) }()
+	if cut := r.ok(effect.CloseSocket{Socket: ref}).(effect.SocketClosed).Cut; cut != 1 || exists(path) {
 		t.Errorf("cut %d", cut)
 	}
-	if fault := (<-watched).Failure(); fault.Kind != messages.Failed {
+	if fault := (<-watched).Failure(); fault.Kind != effect.Failed {
 		t.Error(fault)
 	}
 }
@@ -97,7 +98,7 @@ func TestHTTPAndTCPChecksAndTheProxyProbe(t *testing.T) {
 	check := func(c messages.Check, want messages.CheckStatus) {
 		t.Helper()
 		probe := messages.Probe{ID: "c", Alloc: "a1", Check: c, Address: "127.0.0.1", Port: server.Listener.Addr().(*net.TCPAddr).Port}
-		if got := r.ok(messages.RunCheck{Probe: probe}).(messages.Checked).Status; got != want {
+		if got := r.ok(effect.RunCheck{Probe: probe}).(effect.Checked).Status; got != want {
 			t.Errorf("%s: %s", got, r.CheckOutput("c"))
 		}
 	}
@@ -105,8 +106,8 @@ func TestHTTPAndTCPChecksAndTheProxyProbe(t *testing.T) {
 	check(messages.Check{Type: messages.HTTPCheck}, messages.Critical)
 	header := map[string][]string{"authorization": {string(r.config.Secrets.Seal("hunter22"))}}
 	check(messages.Check{Type: messages.HTTPCheck, Header: header}, messages.Passing)
-	r.ok(messages.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()})
-	r.fails(messages.ProbeEnvoy{Alloc: "a1", Admin: "127.0.0.1:" + strconv.Itoa(testenv.FreePort(t))}, messages.Failed, "refused")
+	r.ok(effect.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()})
+	r.fails(effect.ProbeEnvoy{Alloc: "a1", Admin: "127.0.0.1:" + strconv.Itoa(testenv.FreePort(t))}, effect.Failed, "refused")
 }
 
 // engine stands for an embedder's driver, whose runs are not the keeper's.
@@ -129,15 +130,15 @@ func TestAnAbsentEngineIsAFaultOnlyForAllocationsThatUsedIt(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.adjust = func(c *Config) { c.Drivers["engine"] = d } })
 	e := r.shell("engine", "web", "", "")
 	r.ok(e)
-	r.ok(messages.PrepareAlloc{Alloc: "a2"})
+	r.ok(effect.PrepareAlloc{Alloc: "a2"})
 	r.shutDown()
 	r.boot()
 
 	d.down = driver.NodeTrouble(errors.New("no engine"))
-	r.ok(messages.ReleaseAlloc{Alloc: "a2"})
-	r.fails(messages.ReleaseAlloc{Alloc: "a1"}, messages.NodeTrouble, "no engine")
+	r.ok(effect.ReleaseAlloc{Alloc: "a2"})
+	r.fails(effect.ReleaseAlloc{Alloc: "a1"}, effect.NodeTrouble, "no engine")
 	d.down = nil
-	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
+	r.ok(effect.ReleaseAlloc{Alloc: "a1"})
 	if got := r.log(e, "stdout"); len(d.runs) > 0 || got != "0 variables" {
 		t.Errorf("%v, %q", d.runs, got)
 	}
@@ -147,7 +148,7 @@ func TestThePayloadIsWrittenOnce(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("raw_exec", "web", "", "cat local/in/data")
 	for _, payload := range []string{"first\x00", "second"} {
-		r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec", Payload: r.config.Secrets.Seal(payload), PayloadFile: "in/data"})
+		r.ok(effect.PrepareTask{Task: e.Run.Task, Driver: "raw_exec", Payload: r.config.Secrets.Seal(payload), PayloadFile: "in/data"})
 	}
 	r.expect(e, "first\x00")
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -86,7 +87,7 @@ func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string)
 }
 
 // script runs a command for at most timeout.
-func (w *World) script(ctx context.Context, run messages.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
+func (w *World) script(ctx context.Context, run effect.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
 	var out capture
 	answers := func(ctx context.Context) error {
 		_, err := w.runner(run).Inspect(ctx, runID(run))
@@ -120,7 +121,7 @@ type reworded struct {
 func (r reworded) Error() string { return r.text }
 func (r reworded) Unwrap() error { return r.cause }
 
-func (w *World) runScript(ctx context.Context, e messages.RunScript) error {
+func (w *World) runScript(ctx context.Context, e effect.RunScript) error {
 	code, output, err := w.script(ctx, e.Run, e.Script.Command, e.Script.Args, e.Script.Timeout)
 	if err == nil && code != 0 {
 		err = fmt.Errorf("%s exited with code %d", e.Script.Command, code)
@@ -151,7 +152,7 @@ func (w *World) logScript(dir allocdir.Task, entry string) error {
 	return dir.WriteFile(scriptLog, log[max(0, len(log)-maxScriptLog):], 0o600, owner)
 }
 
-func (w *World) runCheck(ctx context.Context, e messages.RunCheck) (status messages.CheckStatus, err error) {
+func (w *World) runCheck(ctx context.Context, e effect.RunCheck) (status messages.CheckStatus, err error) {
 	var output string
 	if check := e.Probe.Check; check.Type == messages.ScriptCheck {
 		var code int
@@ -234,7 +235,7 @@ func exchange(req *http.Request, transport *http.Transport) (code int, body stri
 	return res.StatusCode, string(start), nil
 }
 
-func (w *World) probeEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
+func (w *World) probeEnvoy(ctx context.Context, e effect.ProbeEnvoy) error {
 	err := timed(ctx, e.Timeout, nil, func(ctx context.Context, _ func()) error { return w.askEnvoy(ctx, e) })
 	if errors.Is(err, errTimedOut) {
 		return driver.Temporary(fmt.Errorf("the proxy at %s %w", e.Admin, err))
@@ -242,7 +243,7 @@ func (w *World) probeEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
 	return err
 }
 
-func (w *World) askEnvoy(ctx context.Context, e messages.ProbeEnvoy) error {
+func (w *World) askEnvoy(ctx context.Context, e effect.ProbeEnvoy) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+e.Admin+"/ready", nil)
 	if err != nil {
 		return err

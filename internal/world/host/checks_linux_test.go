@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestTheProxyProbeQuotesNoAnswer(t *testing.T) {
@@ -19,7 +19,7 @@ func TestTheProxyProbeQuotesNoAnswer(t *testing.T) {
 				conn.Close()
 			}
 		}))
-		if fault := r.do(messages.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()}).Failure(); fault.OK() || strings.Contains(fault.Text, "hunter") {
+		if fault := r.do(effect.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()}).Failure(); fault.OK() || strings.Contains(fault.Text, "hunter") {
 			t.Errorf("%q gave %+v", answer, fault)
 		}
 		server.Close()

@@ -22,6 +22,7 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // maxEnvFile is about what the kernel allows for a whole environment.
@@ -59,7 +60,7 @@ func FilterEnv(environ []string) []string {
 type taskNote struct {
 	Driver string
 	User   string `json:",omitempty"`
-	Env    messages.Environment
+	Env    effect.Environment
 }
 
 type environment struct {
@@ -211,8 +212,8 @@ func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Loo
 
 // TemplateEnv returns the environment that a task will start with, apart from its
 // tokens and its env templates. It fails if the task's user cannot be looked up.
-func (w *World) TemplateEnv(e messages.Render) (map[string]string, error) {
-	note := taskNote{Driver: e.Driver, User: e.User, Env: messages.Environment{Vars: e.Env}}
+func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
+	note := taskNote{Driver: e.Driver, User: e.User, Env: effect.Environment{Vars: e.Env}}
 	inherited, err := w.inherited(e.Task, note)
 	if err != nil {
 		return nil, err
@@ -227,7 +228,7 @@ func (w *World) TemplateEnv(e messages.Render) (map[string]string, error) {
 // inherited returns the host's variables, put right for the task's user and place.
 func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]string, error) {
 	vars := map[string]string{}
-	traits := w.runner(messages.RunRef{Driver: note.Driver}).Traits()
+	traits := w.runner(effect.RunRef{Driver: note.Driver}).Traits()
 	if traits.Image {
 		return vars, nil
 	}

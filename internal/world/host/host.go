@@ -27,6 +27,7 @@ import (
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // attemptTime bounds an effect that has no time-out of its own.
@@ -53,7 +54,7 @@ type Config struct {
 
 	// ConsulDialer returns a way to connect to one of Consul's ports, or the fault
 	// that says why there is none.
-	ConsulDialer func(context.Context, messages.SocketKind) (func(context.Context) (net.Conn, error), messages.Fault)
+	ConsulDialer func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault)
 
 	// Artifacts sets the limits of downloads. Its Dir and Secrets are filled in.
 	Artifacts artifact.Config
@@ -87,7 +88,7 @@ type allocState struct {
 	born    bool
 	tasks   map[string]taskNote
 	values  map[string]*secret.Values // of each task's env templates
-	sockets map[messages.SocketKind]*socket
+	sockets map[effect.SocketKind]*socket
 }
 
 // New checks the configuration, and touches nothing.
@@ -130,7 +131,7 @@ func (w *World) Close() error {
 }
 
 // Handle makes one attempt at an effect. It returns false for one that is not the host's.
-func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(text string)) (messages.Result, bool) {
+func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool) {
 	tell := func(text string) {
 		if progress != nil {
 			progress(w.config.Secrets.Redact(text))
@@ -138,101 +139,101 @@ func (w *World) Handle(ctx context.Context, e messages.Effect, progress func(tex
 	}
 	// These have limits of their own, or wait for as long as it takes.
 	switch e := e.(type) {
-	case messages.WaitTask:
+	case effect.WaitTask:
 		exit, err := w.waitTask(ctx, e.Run)
-		return messages.TaskExited{Fault: w.fault(err), Exit: exit}, true
-	case messages.WatchSocket:
+		return effect.TaskExited{Fault: w.fault(err), Exit: exit}, true
+	case effect.WatchSocket:
 		return w.done(w.watchSocket(ctx, e.Socket)), true
-	case messages.WatchNetwork:
+	case effect.WatchNetwork:
 		return w.done(w.bridge.Watch(ctx, string(e.Alloc))), true
-	case messages.WatchAddress:
+	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
-	case messages.StartTask:
+	case effect.StartTask:
 		return w.startTask(ctx, e, tell), true
-	case messages.CheckStart:
+	case effect.CheckStart:
 		return w.done(w.checkStart(ctx, e.Next, tell)), true
-	case messages.FetchArtifact:
-		return messages.Done{Fault: w.fetchArtifact(ctx, e)}, true
-	case messages.RunScript:
+	case effect.FetchArtifact:
+		return effect.Done{Fault: w.fetchArtifact(ctx, e)}, true
+	case effect.RunScript:
 		return w.done(w.runScript(ctx, e)), true
-	case messages.RunCheck:
+	case effect.RunCheck:
 		status, err := w.runCheck(ctx, e)
-		return messages.Checked{Fault: w.fault(err), Status: status}, true
+		return effect.Checked{Fault: w.fault(err), Status: status}, true
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, attemptTime)
 	defer cancel()
 	switch e := e.(type) {
-	case messages.ClaimPorts:
+	case effect.ClaimPorts:
 		taken, err := w.ports.claim(e)
-		return messages.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
-	case messages.CheckAddress:
+		return effect.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
+	case effect.CheckAddress:
 		return w.done(checkAddress(ctx, e.Address)), true
-	case messages.InheritData:
+	case effect.InheritData:
 		return w.done(w.inheritData(e)), true
-	case messages.PrepareAlloc:
+	case effect.PrepareAlloc:
 		address, err := w.prepareAlloc(e)
-		return messages.AllocPrepared{Fault: w.fault(err), Address: address}, true
-	case messages.ReleaseAlloc:
+		return effect.AllocPrepared{Fault: w.fault(err), Address: address}, true
+	case effect.ReleaseAlloc:
 		return w.done(w.releaseAlloc(ctx, e.Alloc)), true
-	case messages.RemoveAlloc:
+	case effect.RemoveAlloc:
 		return w.done(w.removeAlloc(ctx, e.Alloc)), true
-	case messages.ListAllocs:
+	case effect.ListAllocs:
 		allocs, err := w.listAllocs(ctx)
-		return messages.AllocsFound{Fault: w.fault(err), Allocs: allocs}, true
-	case messages.OpenSocket:
-		return messages.Done{Fault: w.openSocket(ctx, e.Socket)}, true
-	case messages.CloseSocket:
+		return effect.AllocsFound{Fault: w.fault(err), Allocs: allocs}, true
+	case effect.OpenSocket:
+		return effect.Done{Fault: w.openSocket(ctx, e.Socket)}, true
+	case effect.CloseSocket:
 		cut, err := w.closeSocket(e.Socket, e.Grace)
-		return messages.SocketClosed{Fault: w.fault(err), Cut: cut}, true
-	case messages.NextLaunch:
+		return effect.SocketClosed{Fault: w.fault(err), Cut: cut}, true
+	case effect.NextLaunch:
 		return schedule.Times(e, w.config.Now()), true
-	case messages.PrepareTask:
+	case effect.PrepareTask:
 		return w.done(w.prepareTask(e)), true
-	case messages.CheckNode:
+	case effect.CheckNode:
 		return w.done(w.checkNode(ctx, e)), true
-	case messages.InspectTask:
+	case effect.InspectTask:
 		handle, err := w.inspectTask(ctx, e.Run)
-		return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
-	case messages.SignalTask:
+		return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
+	case effect.SignalTask:
 		return w.done(w.signalTask(ctx, e)), true
-	case messages.KillTask:
+	case effect.KillTask:
 		return w.done(w.endRun(ctx, e.Run, driver.Driver.Kill)), true
-	case messages.RemoveRun:
+	case effect.RemoveRun:
 		return w.done(w.endRun(ctx, e.Run, driver.Driver.Remove)), true
-	case messages.ProbeEnvoy:
+	case effect.ProbeEnvoy:
 		return w.done(w.probeEnvoy(ctx, e)), true
 	}
 	return nil, false
 }
 
-func (w *World) done(err error) messages.Done { return messages.Done{Fault: w.fault(err)} }
+func (w *World) done(err error) effect.Done { return effect.Done{Fault: w.fault(err)} }
 
-func (w *World) fault(err error) messages.Fault {
+func (w *World) fault(err error) effect.Fault {
 	if err == nil {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	// A task can close its own directories to the agent, but not the one that holds them all.
 	if (errors.Is(err, syscall.EACCES) || errors.Is(err, fs.ErrPermission)) && allocdir.CheckWritable(string(w.dirs)) != nil {
 		err = driver.NodeTrouble(err)
 	}
-	return messages.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}
+	return effect.Fault{Kind: faultKind(err), Text: w.config.Secrets.Redact(err.Error())}
 }
 
-func faultKind(err error) messages.FaultKind {
+func faultKind(err error) effect.FaultKind {
 	switch {
 	case driver.IsNodeTrouble(err):
-		return messages.NodeTrouble
+		return effect.NodeTrouble
 	case errors.Is(err, errPortsTaken):
-		return messages.Busy
+		return effect.Busy
 	case errors.Is(err, driver.ErrFatal), allocdir.Refused(err):
-		return messages.Fatal
+		return effect.Fatal
 	case errors.Is(err, driver.ErrNotFound):
-		return messages.NotFound
+		return effect.NotFound
 	case errors.Is(err, driver.ErrTemporary), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
-		return messages.Unreachable
+		return effect.Unreachable
 	}
-	return messages.Failed
+	return effect.Failed
 }
 
 // update changes what is known of an allocation.
@@ -240,7 +241,7 @@ func (w *World) update(id messages.AllocID, change func(*allocState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.allocs[id] == nil {
-		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, values: map[string]*secret.Values{}, sockets: map[messages.SocketKind]*socket{}}
+		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, values: map[string]*secret.Values{}, sockets: map[effect.SocketKind]*socket{}}
 	}
 	change(w.allocs[id])
 }

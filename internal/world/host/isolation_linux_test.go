@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/drivers/exec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestAnExecTaskSeesOnlyWhatIsItsOwn(t *testing.T) {
@@ -26,16 +27,16 @@ func TestAnExecTaskSeesOnlyWhatIsItsOwn(t *testing.T) {
 	hostIPC, _ := os.Readlink("/proc/self/ns/ipc")
 	e.Env.Vars = map[string]string{"HOST_IPC": hostIPC}
 	e.Network = messages.Network{Hostname: "box", DNS: &messages.DNS{Servers: []string{"127.0.0.9"}}}
-	e.Mounts = []messages.HostMount{{Source: volume, Destination: "/data/rw"}, {Source: volume, Destination: "data/ro", ReadOnly: true}}
+	e.Mounts = []effect.HostMount{{Source: volume, Destination: "/data/rw"}, {Source: volume, Destination: "data/ro", ReadOnly: true}}
 	r.write(e, "top", "top\n")
 	r.write(e, "secrets/s", "secret\n")
 	want := "nobody\n/\ntop\nsecret\nnameserver 127.0.0.9\nwritable\n3\nno host\ntroupe-init\n" +
 		"CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nbox\n"
 	r.expect(e, want)
 	e.Run.Run++
-	r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: "exec"})
+	r.ok(effect.PrepareTask{Task: e.Run.Task, Driver: "exec"})
 	r.expect(e, want+want)
-	r.ok(messages.RemoveAlloc{Alloc: "a1"})
+	r.ok(effect.RemoveAlloc{Alloc: "a1"})
 	if !exists(volume + "/x") {
 		t.Error("the volume lost its file")
 	}
@@ -55,7 +56,7 @@ func TestAVolumeIsMountedAtANewPathBelowAReadOnlyFolder(t *testing.T) {
 		touch /etc/troupe-a/x /usr/lib/troupe-a/x && echo writable
 		touch /etc/x /etc/troupe-b/x /etc/troupe-b/c/x /usr/x /usr/lib/x /ro/x /ro/kept 2>&1 | grep -c Read-only`)
 	e.Network.DNS = &messages.DNS{Servers: []string{"127.0.0.9"}}
-	e.Mounts = []messages.HostMount{
+	e.Mounts = []effect.HostMount{
 		{Source: volume, Destination: "/etc/troupe-a"},
 		{Source: volume, Destination: "/etc/troupe-b/c", ReadOnly: true},
 		{Source: volume + "/file", Destination: "/etc/troupe.conf"},
@@ -81,7 +82,7 @@ func TestAnExecTaskGetsSignalsAndCommandsUnderAnyKeeper(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("exec", "web", "", "exec sleep 600")
 	r.start(e)
-	r.ok(messages.SignalTask{Run: e.Run, Signal: "SIGTERM"}) // PID 1 would ignore it.
+	r.ok(effect.SignalTask{Run: e.Run, Signal: "SIGTERM"}) // PID 1 would ignore it.
 	if exit := r.wait(e); exit.Signal != "SIGTERM" {
 		t.Error(exit)
 	}
@@ -92,7 +93,7 @@ func TestAnExecTaskGetsSignalsAndCommandsUnderAnyKeeper(t *testing.T) {
 	if code != 0 || out != "nobody\r\ntroupe-init\r\nNoNewPrivs:\t1\r\n" {
 		t.Errorf("%d, %q", code, out)
 	}
-	r.ok(messages.KillTask{Run: e.Run})
+	r.ok(effect.KillTask{Run: e.Run})
 	if r.wait(e); main.Check() == nil {
 		t.Error("the task is left")
 	}
@@ -135,9 +136,9 @@ func TestPrivilegesNeedTheOperatorsConsent(t *testing.T) {
 	caps.Config = encoded(object{"command": "grep", "args": []string{"CapEff", "/proc/self/status"}, "cap_add": []string{"NET_RAW"}})
 	pids := r.shell("exec", "pids", "", "")
 	pids.Config = encoded(object{"command": "test", "args": []string{"-e", fmt.Sprint("/proc/", os.Getpid())}, "pid_mode": "host"})
-	r.fails(root, messages.Fatal, "exec.allow_root")
-	r.fails(caps, messages.Fatal, "exec.allow_caps")
-	r.fails(pids, messages.Fatal, "exec.allow_host_namespaces")
+	r.fails(root, effect.Fatal, "exec.allow_root")
+	r.fails(caps, effect.Fatal, "exec.allow_caps")
+	r.fails(pids, effect.Fatal, "exec.allow_host_namespaces")
 
 	r.shutDown()
 	r.consent = exec.Config{AllowRoot: true, AllowCaps: []string{"net_raw"}, AllowHostNamespaces: true}
@@ -151,12 +152,12 @@ func TestExecRefusesWhatItCannotIsolate(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("exec", "web", "", "true")
 	if os.Geteuid() != 0 {
-		r.fails(e, messages.Fatal, "cannot isolate")
+		r.fails(e, effect.Fatal, "cannot isolate")
 		return
 	}
 	r.write(e, "etc/app.conf", "")
-	r.fails(e, messages.Fatal, "would hide etc/app.conf")
-	r.fails(messages.InspectTask{Run: e.Run}, messages.NotFound, "")
+	r.fails(e, effect.Fatal, "would hide etc/app.conf")
+	r.fails(effect.InspectTask{Run: e.Run}, effect.NotFound, "")
 }
 
 func TestANetworkIsJoinedAndIsReleasedAfterARestart(t *testing.T) {
@@ -166,7 +167,7 @@ func TestANetworkIsJoinedAndIsReleasedAfterARestart(t *testing.T) {
 	r := newSerialRig(t)
 	dns := &messages.DNS{Servers: []string{"127.0.0.9"}}
 	for network, interfaces := range map[*messages.Network]int{{Bridge: true, DNS: dns}: 1, {Isolated: true, DNS: dns}: 0} {
-		address := r.ok(messages.PrepareAlloc{Alloc: "a1", Network: *network}).(messages.AllocPrepared).Address
+		address := r.ok(effect.PrepareAlloc{Alloc: "a1", Network: *network}).(effect.AllocPrepared).Address
 		if (address != "") != network.Bridge {
 			t.Errorf("address %q", address)
 		}
@@ -180,9 +181,9 @@ func TestANetworkIsJoinedAndIsReleasedAfterARestart(t *testing.T) {
 		}
 		r.shutDown()
 		r.boot()
-		r.ok(messages.RemoveAlloc{Alloc: "a1"})
+		r.ok(effect.RemoveAlloc{Alloc: "a1"})
 		mounts, _ := os.ReadFile("/proc/thread-self/mounts")
-		if left := r.ok(messages.ListAllocs{}).(messages.AllocsFound).Allocs; len(left) > 0 || strings.Contains(string(mounts), r.dir) {
+		if left := r.ok(effect.ListAllocs{}).(effect.AllocsFound).Allocs; len(left) > 0 || strings.Contains(string(mounts), r.dir) {
 			t.Errorf("left: %v\n%s", left, mounts)
 		}
 	}

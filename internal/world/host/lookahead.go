@@ -7,11 +7,11 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // checkStart follows prepareTask and start, and leaves out the steps that change anything.
-func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress func(string)) error {
+func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress func(string)) error {
 	d, err := w.driver(e.Run.Driver)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (w *World) checkStart(ctx context.Context, e messages.StartTask, progress f
 	return checker.CheckStart(ctx, task)
 }
 
-func (w *World) checkNode(ctx context.Context, e messages.CheckNode) error {
+func (w *World) checkNode(ctx context.Context, e effect.CheckNode) error {
 	err := allocdir.CheckWritable(string(w.dirs))
 	if err == nil {
 		err = w.config.Keeper.Check(ctx)

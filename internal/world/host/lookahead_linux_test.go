@@ -15,11 +15,12 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-func next(e messages.StartTask) messages.CheckStart {
+func next(e effect.StartTask) effect.CheckStart {
 	e.Run.Run++
-	return messages.CheckStart{Next: e}
+	return effect.CheckStart{Next: e}
 }
 
 // starve leaves a process no descriptor until feed is called.
@@ -47,28 +48,28 @@ func TestCheckStartFindsWhatTheStartWouldAndDisturbsNothing(t *testing.T) {
 		r.write(e, "local/serve", "#!/bin/sh\necho again") // without its x bit, as a new render is
 		r.ok(next(e))
 		r.write(e, "local/env", "PROGRAM=gone")
-		r.fails(next(e), messages.Fatal, `"gone" was not found`)
+		r.fails(next(e), effect.Fatal, `"gone" was not found`)
 		r.write(e, "local/env", "PROGRAM='serve")
-		r.fails(next(e), messages.Failed, "local/env: line 1")
+		r.fails(next(e), effect.Failed, "local/env: line 1")
 		must(t, os.Remove(dir+"/local/env")) // It would be rendered again.
 		r.ok(next(e))
 		r.write(e, "local/env", "PROGRAM=serve")
 		stranger := e
 		stranger.User = "no-such-user"
-		r.fails(next(stranger), messages.Fatal, "no-such-user")
+		r.fails(next(stranger), effect.Fatal, "no-such-user")
 
 		feed := starve(t, r.keeper().PID)
-		r.fails(next(e), messages.NodeTrouble, "too many open files")
-		r.fails(messages.CheckNode{}, messages.NodeTrouble, "too many open files")
+		r.fails(next(e), effect.NodeTrouble, "too many open files")
+		r.fails(effect.CheckNode{}, effect.NodeTrouble, "too many open files")
 		feed()
 		r.ok(next(e))
-		r.ok(messages.CheckNode{Drivers: []string{driver}})
+		r.ok(effect.CheckNode{Drivers: []string{driver}})
 
 		after, _ := filepath.Glob(dir + "/*")
 		if main.Check() != nil || r.log(e, "stdout") != "up\n" || !slices.Equal(before, after) {
 			t.Errorf("%s: the task was disturbed: %v, %q, %v", driver, main.Check(), r.log(e, "stdout"), after)
 		}
-		r.fails(messages.InspectTask{Run: next(e).Next.Run}, messages.NotFound, "")
+		r.fails(effect.InspectTask{Run: next(e).Next.Run}, effect.NotFound, "")
 	}
 }
 
@@ -82,13 +83,13 @@ func TestCheckStartJudgesTheVolumeThatTheNextRunWouldGet(t *testing.T) {
 	}
 	release("serve")
 	e := r.shell("exec", "web", "", "")
-	e.Config, e.Mounts = encoded(object{"command": "/app/serve"}), []messages.HostMount{{Source: r.dir + "/volume", Destination: "/app"}}
+	e.Config, e.Mounts = encoded(object{"command": "/app/serve"}), []effect.HostMount{{Source: r.dir + "/volume", Destination: "/app"}}
 	r.start(e)
 	r.prints(e, "up")
 	must(t, os.Remove(r.dir+"/volume/serve"))
-	r.fails(next(e), messages.Fatal, "not found")
+	r.fails(next(e), effect.Fatal, "not found")
 	must(t, os.Remove(r.dir+"/volume"))
-	r.fails(next(e), messages.Fatal, "mount "+r.dir+"/volume")
+	r.fails(next(e), effect.Fatal, "mount "+r.dir+"/volume")
 	release("serve") // The running task still sees the old, empty directory.
 	r.ok(next(e))
 }
@@ -105,19 +106,19 @@ func TestADiskThatTakesNoWritesIsTheNodesTrouble(t *testing.T) {
 	defer func() { must(t, syscall.Unmount(disk, syscall.MNT_DETACH)) }()
 	e := r.shell("raw_exec", "web", "", "exec sleep 600")
 	r.start(e)
-	defer r.ok(messages.RemoveAlloc{Alloc: "a1"})
+	defer r.ok(effect.RemoveAlloc{Alloc: "a1"})
 
 	task := r.dirs.Task(e.Run.Task).Path()
 	for _, dir := range []string{disk, task, task + "/local", r.dirs.Alloc("a1").SharedPath() + "/logs"} {
 		must(t, syscall.Mount(dir, dir, "", syscall.MS_BIND|syscall.MS_REC, ""))
 		must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_BIND|syscall.MS_RDONLY, ""))
-		r.fails(next(e), messages.NodeTrouble, "read-only file system")
+		r.fails(next(e), effect.NodeTrouble, "read-only file system")
 		if !strings.HasSuffix(dir, "logs") {
-			r.fails(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, messages.NodeTrouble, "read-only file system")
+			r.fails(effect.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, effect.NodeTrouble, "read-only file system")
 		}
 		if dir == disk {
-			r.fails(messages.CheckNode{}, messages.NodeTrouble, "read-only file system")
-			r.fails(messages.PrepareAlloc{Alloc: "a2"}, messages.NodeTrouble, "read-only file system")
+			r.fails(effect.CheckNode{}, effect.NodeTrouble, "read-only file system")
+			r.fails(effect.PrepareAlloc{Alloc: "a2"}, effect.NodeTrouble, "read-only file system")
 		}
 		must(t, syscall.Unmount(dir, syscall.MNT_DETACH))
 		r.ok(next(e))
@@ -125,16 +126,16 @@ func TestADiskThatTakesNoWritesIsTheNodesTrouble(t *testing.T) {
 	if err := os.WriteFile(disk+"/filler", make([]byte, 2<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("filling the disk gives %v", err)
 	}
-	r.fails(next(e), messages.NodeTrouble, "no space left")
-	r.fails(messages.CheckNode{}, messages.NodeTrouble, "no space left")
+	r.fails(next(e), effect.NodeTrouble, "no space left")
+	r.fails(effect.CheckNode{}, effect.NodeTrouble, "no space left")
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 64<<10)) }))
 	defer server.Close()
-	fetch := messages.FetchArtifact{Task: e.Run.Task, Artifact: messages.Artifact{Source: server.URL + "/file"}}
-	r.fails(fetch, messages.NodeTrouble, "no space left")
+	fetch := effect.FetchArtifact{Task: e.Run.Task, Artifact: messages.Artifact{Source: server.URL + "/file"}}
+	r.fails(fetch, effect.NodeTrouble, "no space left")
 	must(t, os.Remove(disk+"/filler"))
 	r.ok(fetch)
 	r.ok(next(e))
-	r.ok(messages.CheckNode{})
+	r.ok(effect.CheckNode{})
 }
 
 // Root may write anywhere, so this says more as an ordinary user.
@@ -147,40 +148,40 @@ func TestAClosedDirectoryOfAllocationsIsTheNodesTrouble(t *testing.T) {
 		defer func() { must(t, os.Chmod(dir, 0o700)) }()
 	}
 	r.ok(next(e)) // for this does work:
-	r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"})
+	r.ok(effect.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"})
 	if os.Geteuid() != 0 {
-		r.fails(messages.CheckNode{}, messages.NodeTrouble, "permission denied")
-		r.fails(messages.PrepareAlloc{Alloc: "a2"}, messages.NodeTrouble, "permission denied")
+		r.fails(effect.CheckNode{}, effect.NodeTrouble, "permission denied")
+		r.fails(effect.PrepareAlloc{Alloc: "a2"}, effect.NodeTrouble, "permission denied")
 	}
 }
 
 func TestCheckNodeFindsOutWhetherTheKeeperHasRoom(t *testing.T) {
 	r := newRig(t)
-	r.ok(messages.CheckNode{})
+	r.ok(effect.CheckNode{})
 	must(t, unix.Prlimit(r.keeper().PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 42, Max: 42}, nil)) // for three tasks
-	r.ok(messages.CheckNode{Tasks: 3})
-	r.fails(messages.CheckNode{Tasks: 4}, messages.NodeTrouble, "limit of 42")
-	var e messages.StartTask
+	r.ok(effect.CheckNode{Tasks: 3})
+	r.fails(effect.CheckNode{Tasks: 4}, effect.NodeTrouble, "limit of 42")
+	var e effect.StartTask
 	for _, name := range []string{"a", "b", "c"} {
-		r.ok(messages.CheckNode{Tasks: 1})
+		r.ok(effect.CheckNode{Tasks: 1})
 		e = r.shell("raw_exec", name, "", "exec sleep 600")
 		r.start(e)
 	}
-	r.ok(messages.CheckNode{})
-	r.fails(messages.CheckNode{Tasks: 1}, messages.NodeTrouble, "limit of 42")
+	r.ok(effect.CheckNode{})
+	r.fails(effect.CheckNode{Tasks: 1}, effect.NodeTrouble, "limit of 42")
 
 	// A task that waits would take the room that a replacement frees, but not that of a restart.
 	waiting := e
 	waiting.Run.Task.Alloc = "a2"
-	r.ok(messages.PrepareAlloc{Alloc: "a2"})
-	r.ok(messages.PrepareTask{Task: waiting.Run.Task, Driver: "raw_exec"})
-	r.fails(waiting, messages.NodeTrouble, "limit of 42")
-	r.fails(messages.CheckNode{}, messages.NodeTrouble, "limit of 42")
+	r.ok(effect.PrepareAlloc{Alloc: "a2"})
+	r.ok(effect.PrepareTask{Task: waiting.Run.Task, Driver: "raw_exec"})
+	r.fails(waiting, effect.NodeTrouble, "limit of 42")
+	r.fails(effect.CheckNode{}, effect.NodeTrouble, "limit of 42")
 	r.ok(next(e))
-	r.ok(messages.ReleaseAlloc{Alloc: "a2"})
-	r.ok(messages.CheckNode{})
-	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
-	r.ok(messages.CheckNode{Tasks: 3})
+	r.ok(effect.ReleaseAlloc{Alloc: "a2"})
+	r.ok(effect.CheckNode{})
+	r.ok(effect.ReleaseAlloc{Alloc: "a1"})
+	r.ok(effect.CheckNode{Tasks: 3})
 }
 
 func TestCheckStartAgreesWithTheStartOnWhatCanBeExecuted(t *testing.T) {
@@ -223,21 +224,21 @@ func TestCheckStartAgreesWithTheStartOnWhatCanBeExecuted(t *testing.T) {
 			must(t, err)
 			check := next(e)
 			if c.problem != "" {
-				r.fails(check, messages.Fatal, c.problem)
-				r.fails(check.Next, messages.Fatal, c.problem)
+				r.fails(check, effect.Fatal, c.problem)
+				r.fails(check.Next, effect.Fatal, c.problem)
 				continue
 			}
 			r.ok(check)
 			r.start(check.Next)
 			r.wait(check.Next)
-			r.ok(messages.RemoveRun{Run: check.Next.Run})
+			r.ok(effect.RemoveRun{Run: check.Next.Run})
 			ran += "ran\n"
 		}
 		// The start opens these again.
 		for _, closed := range []string{dir + "/local", dir} {
 			must(t, os.Chmod(closed, 0o600))
 			r.ok(next(e))
-			r.ok(messages.PrepareTask{Task: e.Run.Task, Driver: driver, User: e.User})
+			r.ok(effect.PrepareTask{Task: e.Run.Task, Driver: driver, User: e.User})
 		}
 		if got, _ := os.ReadFile(dir + "/local/ran"); string(got) != ran || main.Check() != nil {
 			t.Errorf("%s: the program wrote %q, want %q; the first run: %v", driver, got, ran, main.Check())

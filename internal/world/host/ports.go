@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 var errPortsTaken = errors.New("in use by another allocation or program")
@@ -40,7 +41,7 @@ func overlaps(a, b string) bool {
 	return a == b || everywhere(a) || everywhere(b)
 }
 
-func (c *claims) claim(e messages.ClaimPorts) (taken []int, err error) {
+func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.held == nil {

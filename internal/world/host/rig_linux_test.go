@@ -22,6 +22,7 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestMain(m *testing.M) {
@@ -51,8 +52,8 @@ func newSerialRig(t *testing.T, adjust ...func(*rig)) *rig {
 	}
 	r.boot()
 	t.Cleanup(func() {
-		for _, id := range r.do(messages.ListAllocs{}).(messages.AllocsFound).Allocs {
-			r.ok(messages.RemoveAlloc{Alloc: id})
+		for _, id := range r.do(effect.ListAllocs{}).(effect.AllocsFound).Allocs {
+			r.ok(effect.RemoveAlloc{Alloc: id})
 		}
 		process := r.keeper()
 		r.shutDown()
@@ -107,14 +108,14 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func (r *rig) do(e messages.Effect) messages.Result {
+func (r *rig) do(e effect.Effect) effect.Result {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	result, _ := r.Handle(ctx, e, nil)
 	return result
 }
 
-func (r *rig) ok(e messages.Effect) messages.Result {
+func (r *rig) ok(e effect.Effect) effect.Result {
 	r.t.Helper()
 	result := r.do(e)
 	if !result.Failure().OK() {
@@ -123,7 +124,7 @@ func (r *rig) ok(e messages.Effect) messages.Result {
 	return result
 }
 
-func (r *rig) fails(e messages.Effect, kind messages.FaultKind, text string) {
+func (r *rig) fails(e effect.Effect, kind effect.FaultKind, text string) {
 	r.t.Helper()
 	if fault := r.do(e).Failure(); fault.Kind != kind || !strings.Contains(fault.Text, text) {
 		r.t.Errorf("%T: got %+v, want %s with %q", e, fault, kind, text)
@@ -138,42 +139,42 @@ func encoded(config object) messages.JSON {
 }
 
 // shell prepares a task of allocation a1 that runs a script.
-func (r *rig) shell(driver, name, user, script string) messages.StartTask {
+func (r *rig) shell(driver, name, user, script string) effect.StartTask {
 	r.t.Helper()
 	ref := messages.TaskRef{Alloc: "a1", Name: name}
-	r.ok(messages.PrepareAlloc{Alloc: ref.Alloc})
-	r.ok(messages.PrepareTask{Task: ref, Driver: driver, User: user})
-	return messages.StartTask{
-		Run: messages.RunRef{Task: ref, Run: 1, Driver: driver}, User: user,
+	r.ok(effect.PrepareAlloc{Alloc: ref.Alloc})
+	r.ok(effect.PrepareTask{Task: ref, Driver: driver, User: user})
+	return effect.StartTask{
+		Run: effect.RunRef{Task: ref, Run: 1, Driver: driver}, User: user,
 		Config:    encoded(object{"command": "sh", "args": []string{"-c", script}}),
 		Logs:      messages.Logs{MaxFiles: 10, MaxFileSizeMB: 1},
 		Resources: messages.Resources{CPU: 100, MemoryMB: 64},
 	}
 }
 
-func (r *rig) start(e messages.StartTask) proctab.ID {
+func (r *rig) start(e effect.StartTask) proctab.ID {
 	r.t.Helper()
-	p, _ := proctab.Read(r.ok(e).(messages.TaskStarted).PID)
+	p, _ := proctab.Read(r.ok(e).(effect.TaskStarted).PID)
 	return p.ID
 }
 
-func (r *rig) wait(e messages.StartTask) messages.Exit {
+func (r *rig) wait(e effect.StartTask) messages.Exit {
 	r.t.Helper()
-	return r.ok(messages.WaitTask{Run: e.Run}).(messages.TaskExited).Exit
+	return r.ok(effect.WaitTask{Run: e.Run}).(effect.TaskExited).Exit
 }
 
-func (r *rig) log(e messages.StartTask, stream string) string {
+func (r *rig) log(e effect.StartTask, stream string) string {
 	data, _ := os.ReadFile(r.dirs.Alloc(e.Run.Task.Alloc).SharedPath() + "/logs/" + e.Run.Task.Name + "." + stream + ".0")
 	return string(data)
 }
 
-func (r *rig) prints(e messages.StartTask, text string) {
+func (r *rig) prints(e effect.StartTask, text string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "the task prints "+text, func() bool { return strings.Contains(r.log(e, "stdout"), text) })
 }
 
 // expect runs a task to its end, which must be a success with this output.
-func (r *rig) expect(e messages.StartTask, want string) {
+func (r *rig) expect(e effect.StartTask, want string) {
 	r.t.Helper()
 	r.start(e)
 	if exit, got := r.wait(e), r.log(e, "stdout"); !exit.Success() || got != want {
@@ -181,7 +182,7 @@ func (r *rig) expect(e messages.StartTask, want string) {
 	}
 }
 
-func (r *rig) write(e messages.StartTask, path, text string) {
+func (r *rig) write(e effect.StartTask, path, text string) {
 	r.t.Helper()
 	dir := r.dirs.Task(e.Run.Task)
 	owner, err := dir.Owner()
@@ -189,7 +190,7 @@ func (r *rig) write(e messages.StartTask, path, text string) {
 	must(r.t, dir.WriteFile(path, []byte(text), 0o644, owner))
 }
 
-func (r *rig) exec(e messages.StartTask, cmd driver.Command) (int, string) {
+func (r *rig) exec(e effect.StartTask, cmd driver.Command) (int, string) {
 	r.t.Helper()
 	var out bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &out

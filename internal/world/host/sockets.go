@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/world/host/relay"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 var errNotListening = errors.New("the socket is not listening")
@@ -24,9 +25,9 @@ type socket struct {
 	earlier *socket
 }
 
-func socketName(kind messages.SocketKind) string { return "tmp/" + string(kind) }
+func socketName(kind effect.SocketKind) string { return "tmp/" + string(kind) }
 
-func (w *World) socket(ref messages.SocketRef) *socket {
+func (w *World) socket(ref effect.SocketRef) *socket {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if state := w.allocs[ref.Alloc]; state != nil {
@@ -44,10 +45,10 @@ func (s *socket) listening() bool {
 	}
 }
 
-func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) messages.Fault {
+func (w *World) openSocket(ctx context.Context, ref effect.SocketRef) effect.Fault {
 	earlier := w.socket(ref)
 	if earlier != nil && earlier.listening() {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	if w.config.ConsulDialer == nil {
 		return w.fault(driver.Fatal(fmt.Errorf("%s needs Consul, and this node has no address for it", ref.Kind)))
@@ -59,7 +60,7 @@ func (w *World) openSocket(ctx context.Context, ref messages.SocketRef) messages
 	return w.fault(w.listen(ref, dial, earlier))
 }
 
-func (w *World) listen(ref messages.SocketRef, dial func(context.Context) (net.Conn, error), earlier *socket) error {
+func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Conn, error), earlier *socket) error {
 	shared, err := w.dirs.Alloc(ref.Alloc).OpenShared()
 	if err != nil {
 		return err
@@ -79,7 +80,7 @@ func (w *World) listen(ref messages.SocketRef, dial func(context.Context) (net.C
 	return nil
 }
 
-func (w *World) watchSocket(ctx context.Context, ref messages.SocketRef) error {
+func (w *World) watchSocket(ctx context.Context, ref effect.SocketRef) error {
 	s := w.socket(ref)
 	if s == nil {
 		return errNotListening
@@ -95,7 +96,7 @@ func (w *World) watchSocket(ctx context.Context, ref messages.SocketRef) error {
 	}
 }
 
-func (w *World) closeSocket(ref messages.SocketRef, grace time.Duration) (cut int, err error) {
+func (w *World) closeSocket(ref effect.SocketRef, grace time.Duration) (cut int, err error) {
 	var s *socket
 	w.mu.Lock()
 	if state := w.allocs[ref.Alloc]; state != nil {
@@ -124,7 +125,7 @@ func (state *allocState) cutSockets() {
 }
 
 // unlinkSocket removes the file that an earlier agent left.
-func (w *World) unlinkSocket(id messages.AllocID, kind messages.SocketKind) error {
+func (w *World) unlinkSocket(id messages.AllocID, kind effect.SocketKind) error {
 	shared, err := w.dirs.Alloc(id).OpenShared()
 	if err != nil {
 		return unlessMissing(err)

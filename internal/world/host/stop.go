@@ -7,11 +7,12 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // StopRuns is for runs that no actor knows. It sends each chosen one its driver's stop
 // signal, and removes it once it has ended or grace has. A driver that fails holds up no other.
-func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(messages.RunRef) bool) (err error) {
+func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(effect.RunRef) bool) (err error) {
 	used := map[string]bool{}
 	for _, id := range allocs {
 		tasks, err := w.config.Keeper.Tasks(ctx, id)
@@ -22,14 +23,14 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 			used[t.Driver] = true
 		}
 	}
-	var runs []messages.RunRef
+	var runs []effect.RunRef
 	for name := range used {
-		ids, listErr := w.runner(messages.RunRef{Driver: name}).List(ctx)
+		ids, listErr := w.runner(effect.RunRef{Driver: name}).List(ctx)
 		if listErr != nil {
 			err = errors.Join(err, fmt.Errorf("list the %s driver's runs: %w", name, listErr))
 		}
 		for _, id := range ids {
-			run := messages.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(id.Alloc), Name: id.Task}, Run: id.Run, Driver: name}
+			run := effect.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(id.Alloc), Name: id.Task}, Run: id.Run, Driver: name}
 			if chosen(run) {
 				runs = append(runs, run)
 			}
@@ -39,7 +40,7 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 	errs := make([]error, len(runs))
 	for i, run := range runs {
 		stops.Go(func() {
-			if w.signalTask(ctx, messages.SignalTask{Run: run}) == nil {
+			if w.signalTask(ctx, effect.SignalTask{Run: run}) == nil {
 				_, _ = w.waitTask(grace, run) // Its removal kills what is left.
 			}
 			errs[i] = w.runner(run).Remove(ctx, runID(run))

@@ -16,13 +16,14 @@ import (
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-func runID(run messages.RunRef) driver.ID {
+func runID(run effect.RunRef) driver.ID {
 	return driver.ID{Alloc: string(run.Task.Alloc), Task: run.Task.Name, Run: run.Run}
 }
 
-func (w *World) prepareTask(e messages.PrepareTask) error {
+func (w *World) prepareTask(e effect.PrepareTask) error {
 	d, err := w.driver(e.Driver)
 	if err != nil {
 		return err
@@ -58,21 +59,21 @@ func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
 }
 
 // fetchArtifact goes by a failure's words, which are all that git and the unpackers leave of an errno.
-func (w *World) fetchArtifact(ctx context.Context, e messages.FetchArtifact) messages.Fault {
+func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effect.Fault {
 	fault := artifact.Fetch(ctx, w.config.Artifacts, e)
-	if fault.Kind != messages.Failed {
+	if fault.Kind != effect.Failed {
 		return fault
 	}
-	if err := driver.TextError(fault.Text); w.fault(err).Kind == messages.NodeTrouble {
+	if err := driver.TextError(fault.Text); w.fault(err).Kind == effect.NodeTrouble {
 		// The size of secrets/ is the task's own to set.
 		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
-			fault.Kind = messages.NodeTrouble
+			fault.Kind = effect.NodeTrouble
 		}
 	}
 	return fault
 }
 
-func (w *World) startTask(ctx context.Context, e messages.StartTask, progress func(string)) messages.TaskStarted {
+func (w *World) startTask(ctx context.Context, e effect.StartTask, progress func(string)) effect.TaskStarted {
 	_ = w.dirs.Task(e.Run.Task).NoteRun(e.Run.Run) // A task can start without it.
 	handle, warnings, err := w.start(ctx, e, progress)
 	// A run that an earlier attempt started stands, whatever has changed since. To
@@ -86,10 +87,10 @@ func (w *World) startTask(ctx context.Context, e messages.StartTask, progress fu
 			err = inspectErr
 		}
 	}
-	return messages.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Warnings: warnings}
+	return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Warnings: warnings}
 }
 
-func (w *World) start(ctx context.Context, e messages.StartTask, progress func(string)) (handle driver.Handle, warnings []string, err error) {
+func (w *World) start(ctx context.Context, e effect.StartTask, progress func(string)) (handle driver.Handle, warnings []string, err error) {
 	d, err := w.driver(e.Run.Driver)
 	if err != nil {
 		return handle, nil, err
@@ -116,12 +117,12 @@ func (w *World) start(ctx context.Context, e messages.StartTask, progress func(s
 	return handle, warnings, err
 }
 
-func noteOf(e messages.StartTask) taskNote {
+func noteOf(e effect.StartTask) taskNote {
 	return taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
 }
 
 // describe resolves all that a driver needs, apart from the pipes. It writes nothing.
-func (w *World) describe(e messages.StartTask, progress func(string)) (task *driver.Task, warnings []string, err error) {
+func (w *World) describe(e effect.StartTask, progress func(string)) (task *driver.Task, warnings []string, err error) {
 	ref := e.Run.Task
 	env, err := w.environment(ref, noteOf(e))
 	if err != nil {
@@ -161,7 +162,7 @@ func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, note taskNot
 	return pipes, err
 }
 
-func (w *World) network(e messages.StartTask) (driver.Network, error) {
+func (w *World) network(e effect.StartTask) (driver.Network, error) {
 	network := driver.Network{Address: e.Placement.Address, Hostname: e.Network.Hostname, DNS: (*driver.DNS)(e.Network.DNS)}
 	if e.Network.Bridge || e.Network.Isolated {
 		if network.Namespace = w.netns(e.Run.Task.Alloc); network.Namespace == "" {
@@ -178,7 +179,7 @@ func (w *World) network(e messages.StartTask) (driver.Network, error) {
 
 // runner returns the driver of a run that may exist. A driver that was turned off
 // since can have left runs with the keeper, and those can still be stopped.
-func (w *World) runner(run messages.RunRef) driver.Driver {
+func (w *World) runner(run effect.RunRef) driver.Driver {
 	if d := w.config.Drivers[run.Driver]; d != nil {
 		return d
 	}
@@ -195,7 +196,7 @@ func (retired) Start(context.Context, *driver.Task) (driver.Handle, error) {
 	return driver.Handle{}, errRetired
 }
 
-func (w *World) inspectTask(ctx context.Context, run messages.RunRef) (driver.Handle, error) {
+func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Handle, error) {
 	// Any driver's run needs a keeper for its logs, and that may have died with the agent.
 	if _, err := w.config.Keeper.PID(ctx); err != nil {
 		return driver.Handle{}, err
@@ -204,7 +205,7 @@ func (w *World) inspectTask(ctx context.Context, run messages.RunRef) (driver.Ha
 }
 
 // waitTask returns with the run's output in its logs.
-func (w *World) waitTask(ctx context.Context, run messages.RunRef) (messages.Exit, error) {
+func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit, error) {
 	exit, err := w.runner(run).Wait(ctx, runID(run))
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return messages.Exit{}, err
@@ -227,7 +228,7 @@ type stopSignaller interface {
 	SignalStop(ctx context.Context, id driver.ID) error
 }
 
-func (w *World) signalTask(ctx context.Context, e messages.SignalTask) error {
+func (w *World) signalTask(ctx context.Context, e effect.SignalTask) error {
 	d := w.runner(e.Run)
 	if own, ok := d.(stopSignaller); ok && e.Signal == "" {
 		return own.SignalStop(ctx, runID(e.Run))
@@ -241,7 +242,7 @@ func (w *World) signalTask(ctx context.Context, e messages.SignalTask) error {
 	return d.Signal(ctx, runID(e.Run), sig)
 }
 
-func (w *World) endRun(ctx context.Context, run messages.RunRef, end func(driver.Driver, context.Context, driver.ID) error) error {
+func (w *World) endRun(ctx context.Context, run effect.RunRef, end func(driver.Driver, context.Context, driver.ID) error) error {
 	if err := end(w.runner(run), ctx, runID(run)); !errors.Is(err, driver.ErrNotFound) {
 		return err
 	}
@@ -249,12 +250,12 @@ func (w *World) endRun(ctx context.Context, run messages.RunRef, end func(driver
 }
 
 // Exec runs a command inside a run, as [driver.Driver] says.
-func (w *World) Exec(ctx context.Context, run messages.RunRef, cmd driver.Command) (int, error) {
+func (w *World) Exec(ctx context.Context, run effect.RunRef, cmd driver.Command) (int, error) {
 	return w.runner(run).Exec(ctx, runID(run), cmd)
 }
 
 // Usage returns what a run uses, or errors.ErrUnsupported if its driver does not say.
-func (w *World) Usage(ctx context.Context, run messages.RunRef) (keeper.Usage, error) {
+func (w *World) Usage(ctx context.Context, run effect.RunRef) (keeper.Usage, error) {
 	if d := w.runner(run); !w.onKeeper(d) {
 		return keeper.Usage{}, errors.ErrUnsupported
 	}

@@ -18,12 +18,13 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestARunStartsOnceAndReportsItsExit(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("raw_exec", "web", "", "echo out; echo err >&2; exit 3")
-	r.fails(messages.InspectTask{Run: e.Run}, messages.NotFound, "")
+	r.fails(effect.InspectTask{Run: e.Run}, effect.NotFound, "")
 	if r.keeper().PID != 0 {
 		t.Error("a keeper runs before it is needed")
 	}
@@ -32,11 +33,11 @@ func TestARunStartsOnceAndReportsItsExit(t *testing.T) {
 	if exit := r.wait(e); exit != (messages.Exit{Code: 3}) || r.log(e, "stdout") != "out\n" || r.log(e, "stderr") != "err\n" {
 		t.Errorf("%v, %q, %q", exit, r.log(e, "stdout"), r.log(e, "stderr"))
 	}
-	r.fails(messages.SignalTask{Run: e.Run}, messages.NotFound, "")
-	r.fails(messages.RunScript{Run: e.Run, Script: messages.Script{Command: "true"}}, messages.NotFound, "")
-	r.ok(messages.KillTask{Run: e.Run})
-	r.ok(messages.RemoveRun{Run: e.Run})
-	r.fails(messages.InspectTask{Run: e.Run}, messages.NotFound, "")
+	r.fails(effect.SignalTask{Run: e.Run}, effect.NotFound, "")
+	r.fails(effect.RunScript{Run: e.Run, Script: messages.Script{Command: "true"}}, effect.NotFound, "")
+	r.ok(effect.KillTask{Run: e.Run})
+	r.ok(effect.RemoveRun{Run: e.Run})
+	r.fails(effect.InspectTask{Run: e.Run}, effect.NotFound, "")
 	if exit := r.wait(e); !exit.Unknown {
 		t.Errorf("a removed run: %v", exit)
 	}
@@ -54,10 +55,10 @@ func TestStartsThatCanNeverWorkAreFatal(t *testing.T) {
 		"command":              {},
 	} {
 		e.Config = encoded(config)
-		r.fails(e, messages.Fatal, text)
-		r.fails(messages.InspectTask{Run: e.Run}, messages.NotFound, "")
+		r.fails(e, effect.Fatal, text)
+		r.fails(effect.InspectTask{Run: e.Run}, effect.NotFound, "")
 	}
-	r.fails(messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec", User: "no-such-user"}, messages.Fatal, "no-such-user")
+	r.fails(effect.PrepareTask{Task: e.Run.Task, Driver: "raw_exec", User: "no-such-user"}, effect.Fatal, "no-such-user")
 }
 
 func TestTheTasksOwnProgramComesFirstAndIsMadeExecutable(t *testing.T) {
@@ -96,7 +97,7 @@ func TestNothingOfARunOutlastsIt(t *testing.T) {
 		want := messages.Exit{}
 		switch how {
 		case "kill":
-			r.ok(messages.KillTask{Run: e.Run})
+			r.ok(effect.KillTask{Run: e.Run})
 			want = messages.Exit{Code: 137, Signal: "SIGKILL"}
 		case "new-keeper":
 			kill(r.keeper())
@@ -133,7 +134,7 @@ func TestTasksAreKeptTheSameForAnOrdinaryUser(t *testing.T) {
 func TestANewAgentAdoptsRunsAndLearnsTheirExits(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("raw_exec", "web", "", until("go")+"echo meanwhile; exit 7")
-	e.Env = messages.Environment{Vars: map[string]string{"A": "a"}, Files: []string{"local/env"}}
+	e.Env = effect.Environment{Vars: map[string]string{"A": "a"}, Files: []string{"local/env"}}
 	r.write(e, "local/env", "B=b")
 	main := r.start(e)
 	r.shutDown()
@@ -141,7 +142,7 @@ func TestANewAgentAdoptsRunsAndLearnsTheirExits(t *testing.T) {
 	main.Await()
 
 	r.boot()
-	if pid := r.ok(messages.InspectTask{Run: e.Run}).(messages.TaskStarted).PID; pid != main.PID {
+	if pid := r.ok(effect.InspectTask{Run: e.Run}).(effect.TaskStarted).PID; pid != main.PID {
 		t.Errorf("PID %d, want %d", pid, main.PID)
 	}
 	r.wait(e)
@@ -168,12 +169,12 @@ func TestTasksAndTheirLogsOutliveTheKeeper(t *testing.T) {
 	testenv.Eventually(t, "the task writes with no keeper", func() bool { return exists(r.dirs.Task(e.Run.Task).Path() + "/said") })
 
 	r.boot()
-	r.ok(messages.SignalTask{Run: e.Run, Signal: "SIGHUP"})
+	r.ok(effect.SignalTask{Run: e.Run, Signal: "SIGHUP"})
 	r.prints(e, "one\ntwo\nhup\n")
 	kill(r.keeper()) // This time no call asks for another.
 	must(t, main.Signal(syscall.SIGHUP))
 	r.prints(e, "hup\nhup\n")
-	r.ok(messages.SignalTask{Run: e.Run})
+	r.ok(effect.SignalTask{Run: e.Run})
 	if exit := r.wait(e); !exit.Unknown {
 		t.Error(exit)
 	}
@@ -183,7 +184,7 @@ func TestNoStartIsDoubledOrOrphanedWhenTheKeeperIsKilled(t *testing.T) {
 	r := newRig(t)
 	r.start(r.shell("raw_exec", "first", "", "true"))
 	random := rand.New(rand.NewPCG(1, 2))
-	var tasks []messages.StartTask
+	var tasks []effect.StartTask
 	for range 8 {
 		victim := r.keeper()
 		var starts sync.WaitGroup
@@ -201,14 +202,14 @@ func TestNoStartIsDoubledOrOrphanedWhenTheKeeperIsKilled(t *testing.T) {
 		starts.Wait()
 	}
 	for _, e := range tasks {
-		pid := r.ok(messages.InspectTask{Run: e.Run}).(messages.TaskStarted).PID
+		pid := r.ok(effect.InspectTask{Run: e.Run}).(effect.TaskStarted).PID
 		want := ""
 		if pid != 0 {
 			want = fmt.Sprintln(pid)
 			r.prints(e, want)
 		}
 		running := processes(want)
-		r.ok(messages.RemoveRun{Run: e.Run})
+		r.ok(effect.RemoveRun{Run: e.Run})
 		if got := r.log(e, "stdout"); got != want || len(running) > 0 && running[0].Check() == nil {
 			t.Errorf("%s is known as %d, and was started as %q", e.Run.Task, pid, got)
 		}
@@ -232,7 +233,7 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 	})
 	sealed := string(r.config.Secrets.Seal("${A}"))
 	e := r.shell("raw_exec", "web", "", `echo $A $B $PATH $S $VAULT_TOKEN $CONSUL_HTTP_TOKEN "$RAW" '${A} ${node.datacenter} `+sealed+`'`)
-	e.Env = messages.Environment{
+	e.Env = effect.Environment{
 		Vars:  map[string]string{"A": "var", "PATH": "${PATH}:/opt", "S": sealed},
 		Files: []string{"local/1", "local/2"}, VaultToken: true, ConsulToken: true,
 	}
@@ -244,7 +245,7 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 
 	e.Run.Run++
 	r.write(e, "local/1", `A={"a":"b"}`)
-	if warnings := r.ok(e).(messages.TaskStarted).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "local/1: line 1") || strings.Contains(warnings[0], " A ") {
+	if warnings := r.ok(e).(effect.TaskStarted).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "local/1: line 1") || strings.Contains(warnings[0], " A ") {
 		t.Errorf("warnings: %q", warnings)
 	}
 	r.expect(e, first+strings.NewReplacer("1 b", "{a:b} b", "1 dc1", "{a:b} dc1").Replace(first))
@@ -252,9 +253,9 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 	r.write(e, "local/1", "A=1\nB=it's")
 	r.ok(e) // It has started already.
 	e.Run.Run++
-	r.fails(e, messages.Failed, "local/1: line 2: unmatched '")
+	r.fails(e, effect.Failed, "local/1: line 2: unmatched '")
 	r.write(e, "local/1", `B="\u0000"`)
-	r.fails(e, messages.Fatal, "local/1: line 1: the value holds a NUL")
+	r.fails(e, effect.Fatal, "local/1: line 1: the value holds a NUL")
 	r.write(e, "local/1", `B="\§"`)
 	if fault := r.do(e).Failure(); fault.OK() || strings.Contains(fault.Text, "§") {
 		t.Error(fault)
@@ -302,12 +303,12 @@ func TestScriptsAndScriptChecks(t *testing.T) {
 	r := newRig(t)
 	e := r.shell("raw_exec", "web", "", "exec sleep 600")
 	r.start(e)
-	script := func(text string, timeout time.Duration) messages.RunScript {
-		return messages.RunScript{Run: e.Run, Script: messages.Script{Command: "sh", Args: []string{"-c", text}, Timeout: timeout}}
+	script := func(text string, timeout time.Duration) effect.RunScript {
+		return effect.RunScript{Run: e.Run, Script: messages.Script{Command: "sh", Args: []string{"-c", text}, Timeout: timeout}}
 	}
 	r.ok(script("true", 0))
 	for _, word := range []string{"first", "second"} {
-		if fault := r.do(script("seq 100000; exit 1", 0)).Failure(); fault.Kind != messages.Failed {
+		if fault := r.do(script("seq 100000; exit 1", 0)).Failure(); fault.Kind != effect.Failed {
 			t.Error(fault)
 		}
 		fault := r.do(script("echo "+word+"; exit 2", 0)).Failure()
@@ -318,18 +319,18 @@ func TestScriptsAndScriptChecks(t *testing.T) {
 	if log, _ := r.dirs.Task(e.Run.Task).ReadFile("change_script.log", 64<<10); !regexp.MustCompile(`(?s)code 2\nfirst\n.*code 2\nsecond\n$`).Match(log) {
 		t.Errorf("the scripts' log has %d bytes, and not both outputs", len(log))
 	}
-	var fault messages.Fault
+	var fault effect.Fault
 	testenv.Eventually(t, "the script starts in time", func() bool {
 		fault = r.do(script("sleep 600", 50*time.Millisecond)).Failure()
-		return fault.Kind != messages.NodeTrouble
+		return fault.Kind != effect.NodeTrouble
 	})
-	if want := (messages.Fault{Kind: messages.Failed, Text: "sh timed out after 50ms"}); fault != want {
+	if want := (effect.Fault{Kind: effect.Failed, Text: "sh timed out after 50ms"}); fault != want {
 		t.Error(fault)
 	}
-	r.fails(messages.RunScript{Run: e.Run, Script: messages.Script{Command: "nope"}}, messages.Failed, "not found")
+	r.fails(effect.RunScript{Run: e.Run, Script: messages.Script{Command: "nope"}}, effect.Failed, "not found")
 	for code, want := range []messages.CheckStatus{messages.Passing, messages.Warning, messages.Critical} {
 		check := messages.Check{Type: messages.ScriptCheck, Command: "sh", Args: []string{"-c", fmt.Sprint("seq 100000; exit ", code)}}
-		got := r.ok(messages.RunCheck{Run: e.Run, Probe: messages.Probe{ID: "c", Alloc: "a1", Check: check}}).(messages.Checked).Status
+		got := r.ok(effect.RunCheck{Run: e.Run, Probe: messages.Probe{ID: "c", Alloc: "a1", Check: check}}).(effect.Checked).Status
 		if out := r.CheckOutput("c"); got != want || len(out) != maxOutput || !strings.HasPrefix(out, "1\n2\n") {
 			t.Errorf("exit %d: %s with %d bytes", code, got, len(out))
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func pause(t *testing.T, p proctab.ID) (resume func()) {
@@ -32,21 +33,21 @@ func pause(t *testing.T, p proctab.ID) (resume func()) {
 	return resume
 }
 
-func scriptCheck(e messages.StartTask, script string, timeout time.Duration) messages.RunCheck {
+func scriptCheck(e effect.StartTask, script string, timeout time.Duration) effect.RunCheck {
 	check := messages.Check{Type: messages.ScriptCheck, Command: "sh", Args: []string{"-c", script}, Timeout: timeout}
-	return messages.RunCheck{Run: e.Run, Probe: messages.Probe{ID: "c", Alloc: e.Run.Task.Alloc, Check: check}}
+	return effect.RunCheck{Run: e.Run, Probe: messages.Probe{ID: "c", Alloc: e.Run.Task.Alloc, Check: check}}
 }
 
-func serverCheck(kind messages.CheckType, server *httptest.Server, timeout time.Duration) messages.RunCheck {
+func serverCheck(kind messages.CheckType, server *httptest.Server, timeout time.Duration) effect.RunCheck {
 	port := server.Listener.Addr().(*net.TCPAddr).Port
-	return messages.RunCheck{Probe: messages.Probe{ID: "c", Address: "127.0.0.1", Port: port, Check: messages.Check{Type: kind, Timeout: timeout}}}
+	return effect.RunCheck{Probe: messages.Probe{ID: "c", Address: "127.0.0.1", Port: port, Check: messages.Check{Type: kind, Timeout: timeout}}}
 }
 
 // settles waits for a check to have run, which on a busy machine it may not at once.
-func (r *rig) settles(e messages.RunCheck, want messages.CheckStatus) {
+func (r *rig) settles(e effect.RunCheck, want messages.CheckStatus) {
 	r.t.Helper()
-	var got messages.Checked
-	testenv.Eventually(r.t, "the check runs", func() bool { got = r.do(e).(messages.Checked); return got.Kind != messages.NodeTrouble })
+	var got effect.Checked
+	testenv.Eventually(r.t, "the check runs", func() bool { got = r.do(e).(effect.Checked); return got.Kind != effect.NodeTrouble })
 	if got.Status != want {
 		r.t.Errorf("got %+v, want %s: %s", got, want, r.CheckOutput(e.Probe.ID))
 	}
@@ -58,25 +59,25 @@ func TestAKeeperThatIsPausedFailsNoScript(t *testing.T) {
 	r.start(e)
 	keeper := r.keeper()
 
-	during := make(chan messages.Result)
+	during := make(chan effect.Result)
 	go func() { during <- r.do(scriptCheck(e, "touch begun; "+until("go"), 2*time.Second)) }()
 	testenv.Eventually(t, "the check runs", func() bool { return exists(r.dirs.Task(e.Run.Task).Path() + "/begun") })
 	resume := pause(t, keeper)
 	r.write(e, "go", "")
 	var calls sync.WaitGroup
 	for range 500 { // more than the keeper's socket holds
-		calls.Go(func() { r.fails(scriptCheck(e, "true", 100*time.Millisecond), messages.NodeTrouble, "keeper") })
+		calls.Go(func() { r.fails(scriptCheck(e, "true", 100*time.Millisecond), effect.NodeTrouble, "keeper") })
 	}
 	calls.Wait()
-	r.fails(messages.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 100 * time.Millisecond}}, messages.NodeTrouble, "keeper")
-	for _, effect := range []messages.Effect{messages.SignalTask{Run: e.Run, Signal: "SIGCONT"}, next(e), messages.CheckNode{}, messages.InspectTask{Run: e.Run}} {
+	r.fails(effect.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 100 * time.Millisecond}}, effect.NodeTrouble, "keeper")
+	for _, eff := range []effect.Effect{effect.SignalTask{Run: e.Run, Signal: "SIGCONT"}, next(e), effect.CheckNode{}, effect.InspectTask{Run: e.Run}} {
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-		if result, _ := r.Handle(ctx, effect, nil); result.Failure().Kind != messages.NodeTrouble {
-			t.Errorf("%T: %+v", effect, result)
+		if result, _ := r.Handle(ctx, eff, nil); result.Failure().Kind != effect.NodeTrouble {
+			t.Errorf("%T: %+v", eff, result)
 		}
 		cancel()
 	}
-	if result := <-during; result.Failure().Kind != messages.NodeTrouble {
+	if result := <-during; result.Failure().Kind != effect.NodeTrouble {
 		t.Errorf("a check whose end the keeper did not report: %+v", result)
 	}
 	resume()
@@ -101,17 +102,17 @@ func TestNoShortageOfDescriptorsIsTakenForTheTasksFault(t *testing.T) {
 		troubles := 0
 		for limit := len(open) - 1; limit < len(open)+10; limit++ {
 			must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(limit), Max: usual.Max}, nil))
-			for _, effect := range []messages.Effect{
+			for _, eff := range []effect.Effect{
 				scriptCheck(e, "test '${WORD}' = yes", 1500*time.Millisecond),
-				messages.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 1500 * time.Millisecond}},
-				messages.SignalTask{Run: e.Run, Signal: "SIGCONT"}, messages.InspectTask{Run: e.Run},
-				messages.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, next(e), e,
+				effect.RunScript{Run: e.Run, Script: messages.Script{Command: "true", Timeout: 1500 * time.Millisecond}},
+				effect.SignalTask{Run: e.Run, Signal: "SIGCONT"}, effect.InspectTask{Run: e.Run},
+				effect.PrepareTask{Task: e.Run.Task, Driver: "raw_exec"}, next(e), e,
 			} {
-				result := r.do(effect)
-				if checked, ok := result.(messages.Checked); result.Failure().Kind == messages.NodeTrouble {
+				result := r.do(eff)
+				if checked, ok := result.(effect.Checked); result.Failure().Kind == effect.NodeTrouble {
 					troubles++
 				} else if !result.Failure().OK() || ok && checked.Status != messages.Passing {
-					t.Errorf("%T with %d descriptors to spare in process %d: %+v %s", effect, limit-len(open), pid, result, r.CheckOutput("c"))
+					t.Errorf("%T with %d descriptors to spare in process %d: %+v %s", eff, limit-len(open), pid, result, r.CheckOutput("c"))
 				}
 			}
 		}
@@ -123,9 +124,9 @@ func TestNoShortageOfDescriptorsIsTakenForTheTasksFault(t *testing.T) {
 	must(t, main.Check())
 
 	feed := starve(t, os.Getpid())
-	r.fails(serverCheck(messages.TCPCheck, server, time.Minute), messages.NodeTrouble, "too many open files")
-	r.fails(serverCheck(messages.HTTPCheck, server, time.Minute), messages.NodeTrouble, "too many open files")
-	r.fails(messages.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()}, messages.NodeTrouble, "too many open files")
+	r.fails(serverCheck(messages.TCPCheck, server, time.Minute), effect.NodeTrouble, "too many open files")
+	r.fails(serverCheck(messages.HTTPCheck, server, time.Minute), effect.NodeTrouble, "too many open files")
+	r.fails(effect.ProbeEnvoy{Alloc: "a1", Admin: server.Listener.Addr().String()}, effect.NodeTrouble, "too many open files")
 	feed()
 	r.settles(serverCheck(messages.TCPCheck, server, time.Minute), messages.Critical)
 }
@@ -142,16 +143,16 @@ func TestAnAgentThatIsPausedFailsNoCheck(t *testing.T) {
 		<-req.Context().Done()
 	}))
 	defer server.Close()
-	results := make(chan messages.Result)
+	results := make(chan effect.Result)
 	go func() { results <- r.do(serverCheck(messages.HTTPCheck, server, time.Second)) }()
 	go func() {
-		results <- r.do(messages.ProbeEnvoy{Admin: server.Listener.Addr().String(), Timeout: time.Second})
+		results <- r.do(effect.ProbeEnvoy{Admin: server.Listener.Addr().String(), Timeout: time.Second})
 	}()
 	<-asked
 	<-asked
 	must(t, exec.Command("sh", "-c", "kill -STOP $PPID; sleep 2; kill -CONT $PPID").Run())
 	for range 2 {
-		if result := <-results; result.Failure().Kind != messages.NodeTrouble {
+		if result := <-results; result.Failure().Kind != effect.NodeTrouble {
 			t.Errorf("got %+v", result)
 		}
 	}
@@ -164,7 +165,7 @@ func TestAKeeperTakesOverMoreTasksThanItHasDescriptorsFor(t *testing.T) {
 		return
 	}
 	r := newSerialRig(t)
-	var tasks []messages.StartTask
+	var tasks []effect.StartTask
 	for i := range 40 {
 		e := r.shell("raw_exec", fmt.Sprint("t", i), "", "trap 'seq 30000; echo hup' HUP; echo up; sleep 600 & wait; wait")
 		r.start(e)
@@ -177,7 +178,7 @@ func TestAKeeperTakesOverMoreTasksThanItHasDescriptorsFor(t *testing.T) {
 	var signals sync.WaitGroup
 	for _, e := range tasks {
 		signals.Go(func() {
-			if fault := r.do(messages.SignalTask{Run: e.Run, Signal: "SIGHUP"}).Failure(); !fault.OK() {
+			if fault := r.do(effect.SignalTask{Run: e.Run, Signal: "SIGHUP"}).Failure(); !fault.OK() {
 				t.Error(fault)
 			}
 		})
@@ -190,7 +191,7 @@ func TestAKeeperTakesOverMoreTasksThanItHasDescriptorsFor(t *testing.T) {
 		}
 	}
 	extra := r.shell("raw_exec", "extra", "", "echo ran")
-	r.fails(extra, messages.NodeTrouble, "limit of 64")
-	r.ok(messages.ReleaseAlloc{Alloc: "a1"})
+	r.fails(extra, effect.NodeTrouble, "limit of 64")
+	r.ok(effect.ReleaseAlloc{Alloc: "a1"})
 	r.expect(r.shell("raw_exec", "extra", "", "echo ran"), "ran\n")
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // roster is what an answer of Consul's catalog lists: instances, services, nodes, datacenters
@@ -14,18 +15,18 @@ import (
 type roster map[string]bool
 
 // lossSince compares a roster with that of the kept answer, which is nil if there is none.
-func (r roster) lossSince(kept roster) (loss messages.Loss) {
+func (r roster) lossSince(kept roster) (loss effect.Loss) {
 	for name, was := range kept {
 		switch is, listed := r[name]; {
 		case was && !listed:
-			return messages.LostAny
+			return effect.LostAny
 		case was && !is:
-			loss = messages.LostUnchecked
+			loss = effect.LostUnchecked
 		}
 	}
 	for _, is := range r {
 		if kept == nil && !is {
-			return messages.LostUnchecked
+			return effect.LostUnchecked
 		}
 	}
 	return loss

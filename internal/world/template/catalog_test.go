@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
@@ -22,12 +22,12 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 		}, nil, nil))
 	}
 	// wantLoss finds the mildest loss that refuses the next answer, and so leaves the kept one.
-	wantLoss := func(id messages.DepID, want messages.Loss) {
+	wantLoss := func(id effect.DepID, want effect.Loss) {
 		t.Helper()
-		if !do[messages.Polled](r, messages.Poll{Deps: []messages.DepID{id}, Refuse: map[messages.DepID]messages.Loss{id: want}}).Answers[0].Refused {
+		if !do[effect.Polled](r, effect.Poll{Deps: []effect.DepID{id}, Refuse: map[effect.DepID]effect.Loss{id: want}}).Answers[0].Refused {
 			t.Errorf("loss %d is not refused", want)
 		}
-		if do[messages.Fetched](r, messages.Fetch{Dep: id, Refuse: want - 1}).Refused {
+		if do[effect.Fetched](r, effect.Fetch{Dep: id, Refuse: want - 1}).Refused {
 			t.Errorf("loss %d is refused for a milder one", want)
 		}
 	}
@@ -35,21 +35,21 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 	register("a", api.HealthPassing, "")
 	register("b", api.HealthCritical, "")
 	id := r.once(inline(nodes)).Reads[0].ID
-	wantLoss(id, messages.LostUnchecked)
+	wantLoss(id, effect.LostUnchecked)
 	r.renders(nodes, "a")
 
 	register("b", api.HealthPassing, "")
-	if do[messages.Fetched](r, messages.Fetch{Dep: id, Stale: true}); r.deps[id].roster["b/db"] {
+	if do[effect.Fetched](r, effect.Fetch{Dep: id, Stale: true}); r.deps[id].roster["b/db"] {
 		t.Error("a stale answer was kept")
 	}
-	if do[messages.Fetched](r, messages.Fetch{Dep: id, Refuse: messages.LostAny}).Refused {
+	if do[effect.Fetched](r, effect.Fetch{Dep: id, Refuse: effect.LostAny}).Refused {
 		t.Error("a gain is refused")
 	}
 	register("a", api.HealthCritical, "")
-	wantLoss(id, messages.LostUnchecked)
+	wantLoss(id, effect.LostUnchecked)
 	r.renders(nodes, "b")
 	register("b", api.HealthCritical, "connection refused")
-	wantLoss(id, messages.LostAny)
+	wantLoss(id, effect.LostAny)
 	r.renders(nodes, "")
 	r.renders(`{{ range service "db|any" }}{{ .Node }}{{ end }}`, "ab")
 
@@ -57,7 +57,7 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 	must(c.Client.Catalog().Deregister(&api.CatalogDeregistration{Node: "a"}, nil))
 	must(c.Client.Catalog().Deregister(&api.CatalogDeregistration{Node: "b"}, nil))
 	for _, read := range reads {
-		if wantLoss(read.ID, messages.LostAny); !read.Catalog {
+		if wantLoss(read.ID, effect.LostAny); !read.Catalog {
 			t.Errorf("%s is not said to be of the catalog", read.Label)
 		}
 	}
@@ -70,9 +70,9 @@ func TestOnlyAStaleFetchMayBeAnsweredByAnyServer(t *testing.T) {
 	key := inline(`{{ key "a" }}`)
 	id := r.once(key).Reads[0].ID
 	r.get(id)
-	do[messages.Polled](r, messages.Poll{Deps: []messages.DepID{id}})
+	do[effect.Polled](r, effect.Poll{Deps: []effect.DepID{id}})
 	r.Preview(t.Context(), r.effect(key))
-	do[messages.Fetched](r, messages.Fetch{Dep: id, Stale: true})
+	do[effect.Fetched](r, effect.Fetch{Dep: id, Stale: true})
 	var queries []string
 	for _, request := range front.Requests("GET /v1/kv/a") {
 		queries = append(queries, request.Query)

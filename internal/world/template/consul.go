@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/world/template/renderer"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -32,7 +32,7 @@ type consulReply struct {
 	index  uint64
 }
 
-func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messages.Fetched {
+func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.Fetched {
 	e.Wait = cmp.Or(e.Wait, defaultWait)
 	indexed := !slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, d.request.Path)
 	if !indexed && e.Index > 0 {
@@ -42,18 +42,18 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messa
 	began := time.Now()
 	reply, f := w.askConsul(ctx, d, e)
 	if !f.OK() {
-		return messages.Fetched{Fault: f}
+		return effect.Fetched{Fault: f}
 	}
 	reply.index = max(reply.index, 1)
 	if e.Stale {
-		return messages.Fetched{Rev: messages.Rev(reply.answer.Rev), Index: reply.index}
+		return effect.Fetched{Rev: effect.Rev(reply.answer.Rev), Index: reply.index}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch overtaken := reply.index < d.index && d.received.After(began); {
 	case overtaken:
 	case e.Refuse.Covers(reply.roster.lossSince(d.roster)):
-		return messages.Fetched{Rev: messages.Rev(d.answer.Rev), Index: reply.index, Refused: true}
+		return effect.Fetched{Rev: effect.Rev(d.answer.Rev), Index: reply.index, Refused: true}
 	case !indexed:
 		d.count(reply.answer)
 		d.roster = reply.roster
@@ -69,7 +69,7 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e messages.Fetch) messa
 }
 
 // askConsul makes one request.
-func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consulReply, messages.Fault) {
+func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulReply, effect.Fault) {
 	query, _ := url.ParseQuery(d.request.Query)
 	// `datacenters true` makes consistent reads of its own, to find those that fail.
 	probing, passingOnly := query.Has("consistent"), query.Has("passing")
@@ -93,7 +93,7 @@ func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consul
 	target := url.URL{Path: "/v1/" + d.request.Path, RawQuery: query.Encode()}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, consul.BaseURL()+target.String(), nil)
 	if err != nil {
-		return consulReply{}, fault(messages.Fatal, "this is not a request that Consul can be sent")
+		return consulReply{}, fault(effect.Fatal, "this is not a request that Consul can be sent")
 	}
 	if token := w.config.ConsulToken; token != "" {
 		req.Header.Set("X-Consul-Token", token)
@@ -112,7 +112,7 @@ func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consul
 	switch {
 	case resp.StatusCode >= 500 && probing:
 		reply.answer = w.newAnswer(http.StatusInternalServerError, nil)
-		return reply, messages.Fault{}
+		return reply, effect.Fault{}
 	case resp.StatusCode != http.StatusOK && !noKey:
 		return reply, w.consulFault(d, resp, query)
 	case d.listing:
@@ -130,28 +130,28 @@ func (w *World) askConsul(ctx context.Context, d *dep, e messages.Fetch) (consul
 			reply.roster, err = readCatalog(d.request.Path, body)
 		}
 		if err != nil {
-			return reply, fault(messages.Unreachable, "what answers at Consul's address does not speak its API")
+			return reply, fault(effect.Unreachable, "what answers at Consul's address does not speak its API")
 		}
 		reply.answer = w.newAnswer(http.StatusOK, body)
 	}
 	if errors.Is(err, errAnswerSize) {
-		return reply, fault(messages.Failed, "%s", err)
+		return reply, fault(effect.Failed, "%s", err)
 	} else if err != nil {
 		return reply, consul.Fault(nil, err)
 	}
-	return reply, messages.Fault{}
+	return reply, effect.Fault{}
 }
 
-func (w *World) consulFault(d *dep, resp *http.Response, query url.Values) messages.Fault {
+func (w *World) consulFault(d *dep, resp *http.Response, query url.Values) effect.Fault {
 	f := w.config.Consul.Fault(resp, nil)
 	// NotFound would mean an unknown id, and trouble with one request that goes
 	// beyond the local servers is no outage.
 	beyond := query.Has("dc") || query.Has("peer") || strings.HasPrefix(d.request.Path, "agent/connect/")
-	if f.OK() || f.Kind == messages.NotFound || f.Kind == messages.Unreachable && beyond {
-		f.Kind = messages.Failed
+	if f.OK() || f.Kind == effect.NotFound || f.Kind == effect.Unreachable && beyond {
+		f.Kind = effect.Failed
 	}
 	if d.private || f.Text == "" {
-		return concealed(f, messages.FromConsul, resp.StatusCode)
+		return concealed(f, effect.FromConsul, resp.StatusCode)
 	}
 	return f
 }

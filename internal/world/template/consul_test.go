@@ -11,14 +11,14 @@ import (
 
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func put(c *testenv.Consul, key, value string) {
 	must(c.Client.KV().Put(&api.KVPair{Key: key, Value: []byte(value)}, nil))
 }
 
-func labels(reads []messages.Read) string {
+func labels(reads []effect.Read) string {
 	var all []string
 	for _, read := range reads {
 		all = append(all, read.Label)
@@ -47,9 +47,9 @@ func TestConsul(t *testing.T) {
 		if ttl := r.get(r.settle(`{{ caLeaf "web" }}`).Reads[0].ID).Lease.TTL; ttl < 71*time.Hour || ttl > 72*time.Hour {
 			t.Errorf("a new leaf certificate has %s left, want 72 hours", ttl)
 		}
-		r.wantFault(r.settle("\n"+`{{ caLeaf "db" }}`).Fault, messages.Fatal, "template local/out: line 2: cannot read leaf certificate db")
-		r.wantFault(r.settle(`{{ key "../agent/self" }}`).Fault, messages.Fatal, "may not")
-		r.wantFault(r.settle(`{{ key "a@nowhere" }}`).Fault, messages.Failed, "datacenter")
+		r.wantFault(r.settle("\n"+`{{ caLeaf "db" }}`).Fault, effect.Fatal, "template local/out: line 2: cannot read leaf certificate db")
+		r.wantFault(r.settle(`{{ key "../agent/self" }}`).Fault, effect.Fatal, "may not")
+		r.wantFault(r.settle(`{{ key "a@nowhere" }}`).Fault, effect.Failed, "datacenter")
 	})
 
 	t.Run("misses come together and labels quote no value", func(t *testing.T) {
@@ -81,12 +81,12 @@ func TestConsul(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
-		r.wantFault(r.fetch(ctx, messages.Fetch{Dep: read.ID, Index: changed.Index, Wait: time.Hour}).Fault, messages.Unreachable, "")
+		r.wantFault(r.fetch(ctx, effect.Fetch{Dep: read.ID, Index: changed.Index, Wait: time.Hour}).Fault, effect.Unreachable, "")
 
 		r.restart()
-		r.wantFault(r.get(read.ID).Fault, messages.NotFound, "")
+		r.wantFault(r.get(read.ID).Fault, effect.NotFound, "")
 		r.task.Task.Name = "other"
-		if again := r.settle(`{{ key "app/a" }}{{ key "no" }}`).Reads; !slices.ContainsFunc(again, func(a messages.Read) bool { return a.ID == read.ID && a.Rev == changed.Rev }) {
+		if again := r.settle(`{{ key "app/a" }}{{ key "no" }}`).Reads; !slices.ContainsFunc(again, func(a effect.Read) bool { return a.ID == read.ID && a.Rev == changed.Rev }) {
 			t.Errorf("another task, after a restart, has %+v", again)
 		}
 	})
@@ -98,13 +98,13 @@ func TestConsul(t *testing.T) {
 		if len(read.Wider) != 2 {
 			t.Fatalf("%+v", read)
 		}
-		r.Forget(messages.Forget{Deps: read.Wider})
+		r.Forget(effect.Forget{Deps: read.Wider})
 		for _, id := range read.Wider {
 			r.await(id, func() { put(c, "w/x/y", "1") })
 			r.await(id, func() { put(c, "w/x/y", "2") })
 			r.await(id, func() { must(c.Client.KV().Delete("w/x/y", nil)) })
 		}
-		if r.Forget(messages.Forget{Deps: []messages.DepID{read.ID}}); len(r.deps) != 0 {
+		if r.Forget(effect.Forget{Deps: []effect.DepID{read.ID}}); len(r.deps) != 0 {
 			t.Errorf("%d deps are left", len(r.deps))
 		}
 	})
@@ -126,9 +126,9 @@ func TestConsul(t *testing.T) {
 		r := start(t)
 		id := r.renders(`{{ key "pointer" }}`, "hunter2").Reads[0].ID
 		c.Stop()
-		polled := do[messages.Polled](r, messages.Poll{Deps: []messages.DepID{"unknown", id, id}})
-		r.wantFault(polled.Fault, messages.Unreachable, "Consul is unreachable")
-		r.wantFault(polled.Answers[0].Fault, messages.NotFound, "")
+		polled := do[effect.Polled](r, effect.Poll{Deps: []effect.DepID{"unknown", id, id}})
+		r.wantFault(polled.Fault, effect.Unreachable, "Consul is unreachable")
+		r.wantFault(polled.Answers[0].Fault, effect.NotFound, "")
 		r.renders(`{{ key "pointer" }}`, "hunter2")
 	})
 }
@@ -146,7 +146,7 @@ func TestTemplatesUseTheirOwnConsulTokenOverTLS(t *testing.T) {
 	r, node := newRig(t, settings, Config{ConsulToken: token.SecretID}), newRig(t, settings, Config{})
 
 	read := r.renders(`{{ key "app/a" }}`, "1").Reads[0]
-	r.wantFault(r.settle(`{{ key "private" }}`).Fault, messages.Denied, "denied")
+	r.wantFault(r.settle(`{{ key "private" }}`).Fault, effect.Denied, "denied")
 	node.renders(`{{ key "private" }}`, "2")
 	if node.renders(`{{ key "app/a" }}`, "1").Reads[0].ID == read.ID {
 		t.Error("two tokens share a dep")

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // unclaimedFor is how long a dep is known that a render taught and nobody fetches.
@@ -18,7 +19,7 @@ const unclaimedFor = 10 * time.Minute
 
 // dep is a request that the world knows by its id, and its latest answer.
 type dep struct {
-	messages.Dep
+	effect.Dep
 	request renderer.Request
 	// private says that the request holds fetched data, which a server's error may quote.
 	private bool
@@ -67,7 +68,7 @@ func (w *World) drop(d *dep) {
 }
 
 // claim finds a dep for someone who watches it.
-func (w *World) claim(id messages.DepID) *dep {
+func (w *World) claim(id effect.DepID) *dep {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	d := w.deps[id]
@@ -79,13 +80,13 @@ func (w *World) claim(id messages.DepID) *dep {
 
 // Forget drops answers. A Wider request stays for as long as one of its members.
 // It does not block.
-func (w *World) Forget(notice messages.Forget) {
+func (w *World) Forget(notice effect.Forget) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, id := range notice.Deps {
 		if d := w.deps[id]; d != nil && !d.listing {
 			w.drop(d)
-			if t := w.tokens[d.task]; t != nil && d.Source == messages.FromVault && !w.closed {
+			if t := w.tokens[d.task]; t != nil && d.Source == effect.FromVault && !w.closed {
 				w.background.Go(func() { w.saveAnswer(t, id) })
 			}
 		}
@@ -99,38 +100,38 @@ func (w *World) Removed(notice messages.Removed) {
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.sources, func(key sourceKey, _ string) bool { return key.task.Alloc == notice.Alloc })
 	for _, d := range w.deps {
-		unclaimed := d.Source == messages.FromConsul && !d.listing && !d.taught.IsZero() && time.Since(d.taught) > unclaimedFor
-		if unclaimed || d.Source == messages.FromNode && d.task.Alloc == notice.Alloc {
+		unclaimed := d.Source == effect.FromConsul && !d.listing && !d.taught.IsZero() && time.Since(d.taught) > unclaimedFor
+		if unclaimed || d.Source == effect.FromNode && d.task.Alloc == notice.Alloc {
 			w.drop(d)
 		}
 	}
 }
 
-func unknownDep() messages.Fetched {
-	return messages.Fetched{Fault: fault(messages.NotFound, "no template has asked for this data")}
+func unknownDep() effect.Fetched {
+	return effect.Fetched{Fault: fault(effect.NotFound, "no template has asked for this data")}
 }
 
-func (w *World) fetch(ctx context.Context, e messages.Fetch) messages.Fetched {
+func (w *World) fetch(ctx context.Context, e effect.Fetch) effect.Fetched {
 	switch d := w.claim(e.Dep); {
 	case d == nil:
 		return unknownDep()
-	case d.Source == messages.FromConsul:
+	case d.Source == effect.FromConsul:
 		return w.fetchConsul(ctx, d, e)
-	case d.Source == messages.FromVault:
+	case d.Source == effect.FromVault:
 		return w.fetchVault(ctx, d)
 	default:
 		return w.fetchNode(ctx, d, e.Index, e.Wait)
 	}
 }
 
-func (w *World) poll(ctx context.Context, e messages.Poll) (polled messages.Polled) {
-	polled.Answers = make([]messages.Fetched, len(e.Deps))
+func (w *World) poll(ctx context.Context, e effect.Poll) (polled effect.Polled) {
+	polled.Answers = make([]effect.Fetched, len(e.Deps))
 	for i, id := range e.Deps {
-		answer := messages.Fetched{Fault: polled.Fault}
+		answer := effect.Fetched{Fault: polled.Fault}
 		if polled.OK() {
-			answer = w.fetch(ctx, messages.Fetch{Dep: id, Refuse: e.Refuse[id]})
+			answer = w.fetch(ctx, effect.Fetch{Dep: id, Refuse: e.Refuse[id]})
 		}
-		if polled.Answers[i] = answer; answer.Passing() {
+		if polled.Answers[i] = answer; answer.Temporary() {
 			polled.Fault = answer.Fault
 		}
 	}
@@ -138,10 +139,10 @@ func (w *World) poll(ctx context.Context, e messages.Poll) (polled messages.Poll
 }
 
 // describe reports a dep's answer. The World's lock is held.
-func (d *dep) describe() messages.Fetched {
-	return messages.Fetched{
-		Rev: messages.Rev(d.answer.Rev), Index: d.index, Lease: d.lease.left(),
-		Absent: d.Source == messages.FromVault && d.answer.Status == http.StatusNotFound && d.request.Method != renderer.MethodList,
+func (d *dep) describe() effect.Fetched {
+	return effect.Fetched{
+		Rev: effect.Rev(d.answer.Rev), Index: d.index, Lease: d.lease.left(),
+		Absent: d.Source == effect.FromVault && d.answer.Status == http.StatusNotFound && d.request.Method != renderer.MethodList,
 	}
 }
 
@@ -155,8 +156,8 @@ func (d *dep) count(answer renderer.Answer) {
 }
 
 // concealed is a server's fault without its words, which may quote the request.
-func concealed(f messages.Fault, server messages.Source, status int) messages.Fault {
-	if f.Kind == messages.Denied {
+func concealed(f effect.Fault, server effect.Source, status int) effect.Fault {
+	if f.Kind == effect.Denied {
 		return fault(f.Kind, "%s denied the request; check the token and its policies", server)
 	}
 	return fault(f.Kind, "%s answered with status %d", server, status)

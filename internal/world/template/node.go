@@ -18,7 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/template/renderer"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // filePoll is how often a watched file is looked at.
@@ -36,16 +36,16 @@ func permanent(err error) bool {
 }
 
 // fetchNode blocks until the answer has another index than the one given.
-func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, wait time.Duration) messages.Fetched {
+func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, wait time.Duration) effect.Fetched {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(wait, defaultWait))
 	defer cancel()
 	for {
 		awaitChange := w.watchNode(d)
 		answer, err := w.readNode(d)
 		if permanent(err) {
-			return messages.Fetched{Fault: fault(messages.Fatal, "%s", err)}
+			return effect.Fetched{Fault: fault(effect.Fatal, "%s", err)}
 		} else if err != nil {
-			return messages.Fetched{Fault: fault(messages.Failed, "%s", err)}
+			return effect.Fetched{Fault: fault(effect.Failed, "%s", err)}
 		}
 		w.mu.Lock()
 		d.count(renderer.Answer{Rev: answer.Rev}) // A render reads the source itself.

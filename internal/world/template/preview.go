@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // maxRounds bounds how often a preview fetches what the last answers led to.
@@ -19,28 +20,28 @@ const maxRounds = 100
 type Previewed struct {
 	Destination string
 	Text        string
-	Missing     []string       // each a label and why, such as "key a: does not exist"
-	Fault       messages.Fault // the template's own, as a render would report it
+	Missing     []string     // each a label and why, such as "key a: does not exist"
+	Fault       effect.Fault // the template's own, as a render would report it
 }
 
 // preview holds the answers of one Preview, apart from the node's cache.
 type preview struct {
 	*World
-	render  *messages.Render
+	render  *effect.Render
 	env     templateEnv
-	answers map[messages.DepID]renderer.Answer
-	trouble map[messages.DepID]string
-	down    map[messages.Source]string
+	answers map[effect.DepID]renderer.Answer
+	trouble map[effect.DepID]string
+	down    map[effect.Source]string
 	leases  []string
 }
 
 // Preview renders templates once, against the live Consul and, with the node's own
 // token, Vault. It writes no file, makes no write to Vault, and revokes the leases
 // of what it read. The task need not exist, but e.Task must be a valid name.
-func (w *World) Preview(ctx context.Context, e messages.Render) []Previewed {
+func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
 	env, _ := w.envOf(e) // A preview changes nothing.
 	p := &preview{World: w, render: &e, env: env,
-		answers: map[messages.DepID]renderer.Answer{}, trouble: map[messages.DepID]string{}, down: map[messages.Source]string{}}
+		answers: map[effect.DepID]renderer.Answer{}, trouble: map[effect.DepID]string{}, down: map[effect.Source]string{}}
 	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
@@ -105,17 +106,17 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 // fetch asks for a dep at most once, and reports whether that gave an answer.
 func (p *preview) fetch(ctx context.Context, d *dep) bool {
 	var answer renderer.Answer
-	var f messages.Fault
+	var f effect.Fault
 	switch {
 	case p.trouble[d.ID] != "":
 		return false
 	case p.down[d.Source] != "":
 		f.Text = p.down[d.Source]
-	case d.Source == messages.FromConsul:
+	case d.Source == effect.FromConsul:
 		var reply consulReply
-		reply, f = p.askConsul(ctx, d, messages.Fetch{})
+		reply, f = p.askConsul(ctx, d, effect.Fetch{})
 		answer = reply.answer
-	case d.Source == messages.FromNode:
+	case d.Source == effect.FromNode:
 		f.Text = "cannot be read"
 	case d.request.Method == http.MethodPut:
 		f.Text = "needs a write to Vault, which a preview does not make"
@@ -125,7 +126,7 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 			p.leases = append(p.leases, l.ID)
 		}
 	}
-	if f.Kind == messages.Unreachable {
+	if f.Kind == effect.Unreachable {
 		p.down[d.Source] = f.Text
 	}
 	if p.trouble[d.ID] = f.Text; f.Text == "" {

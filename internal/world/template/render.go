@@ -19,17 +19,18 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-var cancelled = fault(messages.Unreachable, "the render was cancelled")
+var cancelled = fault(effect.Unreachable, "the render was cancelled")
 
 type sourceKey struct {
 	task messages.TaskRef
 	path string
 }
 
-func (w *World) render(ctx context.Context, e messages.Render) (result messages.Rendered) {
-	result.Templates = make([]messages.RenderedTemplate, len(e.Templates))
+func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rendered) {
+	result.Templates = make([]effect.RenderedTemplate, len(e.Templates))
 	place := &place{of: w.places}
 	defer place.leave()
 	if place.take(ctx) != nil {
@@ -38,7 +39,7 @@ func (w *World) render(ctx context.Context, e messages.Render) (result messages.
 	}
 	env, err := w.envOf(e)
 	if err != nil {
-		result.Fault = fault(messages.NodeTrouble, "%s", err)
+		result.Fault = fault(effect.NodeTrouble, "%s", err)
 		return result
 	}
 	taken := map[string]string{}
@@ -65,9 +66,9 @@ type templateEnv struct {
 
 // envOf gives the env function the node's names and the task's environment.
 // The task's Vault token reaches the renderer only for a template that may name it.
-func (w *World) envOf(e messages.Render) (templateEnv, error) {
+func (w *World) envOf(e effect.Render) (templateEnv, error) {
 	mayName := func(word string) bool {
-		return slices.ContainsFunc(e.Templates, func(t messages.RenderTemplate) bool {
+		return slices.ContainsFunc(e.Templates, func(t effect.RenderTemplate) bool {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
@@ -96,10 +97,10 @@ func (w *World) envOf(e messages.Render) (templateEnv, error) {
 	return env, nil
 }
 
-func (w *World) templateFault(t messages.Template, err error) messages.Fault {
-	kind := messages.Failed
+func (w *World) templateFault(t messages.Template, err error) effect.Fault {
+	kind := effect.Failed
 	if _, own := errors.AsType[*renderer.Failure](err); own || permanent(err) {
-		kind = messages.Fatal
+		kind = effect.Fatal
 	}
 	return fault(kind, "template %s: %s", t.Destination, w.config.Secrets.Redact(err.Error()))
 }
@@ -117,7 +118,7 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 	return checkPerms(t.Perms)
 }
 
-func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render, env templateEnv, t messages.RenderTemplate) (result messages.RenderedTemplate, err error) {
+func (w *World) renderOne(ctx context.Context, place *place, e *effect.Render, env templateEnv, t effect.RenderTemplate) (result effect.RenderedTemplate, err error) {
 	text, err := w.keptText(e.Task, t)
 	if err != nil {
 		return result, err
@@ -134,7 +135,7 @@ func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render,
 	}
 	result.Reads = s.teachReads(outcome, t.Write)
 	// The old file is read only if it may stay, which the common change does not call for.
-	if t.Have.Rev != "" && (outcome.Failure != nil || !outcome.Complete || t.Write != messages.WriteAlways) {
+	if t.Have.Rev != "" && (outcome.Failure != nil || !outcome.Complete || t.Write != effect.WriteAlways) {
 		old, err := w.config.Dir.Task(e.Task).ReadFile(t.Template.Destination, renderer.MaxOutput)
 		result.Intact = err == nil && s.revOf(old) == t.Have.Rev
 	}
@@ -145,7 +146,7 @@ func (w *World) renderOne(ctx context.Context, place *place, e *messages.Render,
 	}
 	inputs := s.inputs(t.Template, outcome, result.Reads)
 	differs := inputs != t.Have.Inputs && s.revOf(outcome.Output) != t.Have.Rev
-	if t.Write == messages.WriteNever || t.Write == messages.WriteIfLost && result.Intact && differs {
+	if t.Write == effect.WriteNever || t.Write == effect.WriteIfLost && result.Intact && differs {
 		result.Withheld = inputs
 		return result, nil
 	}
@@ -163,21 +164,21 @@ func (w *World) cached(d *dep) renderer.Answer {
 	return renderer.Answer{}
 }
 
-func (s *scope) teachReads(outcome renderer.Outcome, rule messages.WriteRule) (reads []messages.Read) {
+func (s *scope) teachReads(outcome renderer.Outcome, rule effect.WriteRule) (reads []effect.Read) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, read := range outcome.Reads {
 		// A task that has ended has no token, and nobody would ever forget its secrets.
-		if r := s.seen[read.Request]; r.dep != nil && (rule != messages.WriteNever || r.dep.Source != messages.FromVault) {
+		if r := s.seen[read.Request]; r.dep != nil && (rule != effect.WriteNever || r.dep.Source != effect.FromVault) {
 			s.teach(r.dep)
-			reads = append(reads, messages.Read{Dep: r.dep.Dep, Rev: messages.Rev(r.answer.Rev), Absent: read.Absent})
+			reads = append(reads, effect.Read{Dep: r.dep.Dep, Rev: effect.Rev(r.answer.Rev), Absent: read.Absent})
 		}
 	}
-	slices.SortFunc(reads, func(a, b messages.Read) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(reads, func(a, b effect.Read) int { return cmp.Compare(a.ID, b.ID) })
 	return reads
 }
 
-func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []messages.Read) messages.Rev {
+func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []effect.Read) effect.Rev {
 	parts := []string{"inputs", s.job.Template.Text, t.LeftDelim, t.RightDelim}
 	for _, name := range outcome.Env {
 		value, ok := s.job.Env[name]
@@ -186,12 +187,12 @@ func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []me
 	for _, read := range reads {
 		parts = append(parts, string(read.ID), string(read.Rev))
 	}
-	return messages.Rev(s.hash(parts...))
+	return effect.Rev(s.hash(parts...))
 }
 
 // keptText reads a source for a first render and keeps it, so that what the task
 // does to that file later, or a destination that is the same file, changes nothing.
-func (w *World) keptText(task messages.TaskRef, t messages.RenderTemplate) (text string, err error) {
+func (w *World) keptText(task messages.TaskRef, t effect.RenderTemplate) (text string, err error) {
 	if t.Template.Source == "" {
 		return t.Template.Data, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestUnchangedInputsLeaveTheFileAlone(t *testing.T) {
@@ -77,16 +78,16 @@ func TestFilesBelongToTheTasksUser(t *testing.T) {
 func TestATemplateThatCanNeverFitIntoSecretsFails(t *testing.T) {
 	testenv.Need(t, os.Geteuid() == 0, "root")
 	r := newRig(t, consul.Settings{}, Config{})
-	sized := func(name string, bytes int) messages.Fault {
+	sized := func(name string, bytes int) effect.Fault {
 		file := inline(fmt.Sprintf(`{{ sprig_repeat %d "x" }}`, bytes))
 		file.Template.Destination = "secrets/" + name
 		return r.once(file).Fault
 	}
-	r.wantFault(sized("large", 2<<20), messages.Fatal, "resources.secrets")
+	r.wantFault(sized("large", 2<<20), effect.Fatal, "resources.secrets")
 	if f := sized("first", 600<<10); !f.OK() {
 		t.Errorf("a file that fits got %+v", f)
 	}
-	r.wantFault(sized("second", 600<<10), messages.Failed, "no space")
+	r.wantFault(sized("second", 600<<10), effect.Failed, "no space")
 }
 
 func TestSandbox(t *testing.T) {
@@ -108,7 +109,7 @@ func TestSandbox(t *testing.T) {
 		"add a vault block":          {{Data: `{{ with secret "a" }}{{ end }}`, Destination: "a"}},
 	} {
 		for _, template := range templates {
-			r.wantFault(r.once(messages.RenderTemplate{Template: template}).Fault, messages.Fatal, want)
+			r.wantFault(r.once(effect.RenderTemplate{Template: template}).Fault, effect.Fatal, want)
 		}
 	}
 	if len(must(os.ReadDir(outside))) != 1 || string(must(os.ReadFile(host))) != "{{ 1 }}" {
@@ -117,7 +118,7 @@ func TestSandbox(t *testing.T) {
 
 	twin := inline("y")
 	twin.Template.Destination = "/local/./out"
-	r.wantFault(do[messages.Rendered](r, r.effect(inline("x"), twin)).Templates[1].Fault, messages.Fatal, "same destination")
+	r.wantFault(do[effect.Rendered](r, r.effect(inline("x"), twin)).Templates[1].Fault, effect.Fatal, "same destination")
 
 	r.renders(`{{ "k" | writeToFile "local/extra" "" "" "0600" "append,newline" }}`, "")
 	r.renders(`{{ file "local/extra" }}`, "k\n")
@@ -134,7 +135,7 @@ func TestFileIsWatched(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, consul.Settings{}, Config{})
 	read := r.once(inline(`{{ file "alloc/x" }}`)).Reads[0]
-	if !read.Absent || read.Source != messages.FromNode {
+	if !read.Absent || read.Source != effect.FromNode {
 		t.Errorf("%+v", read)
 	}
 	r.await(read.ID, func() {
@@ -162,10 +163,10 @@ func TestVariablesAreLiveAndPrivate(t *testing.T) {
 	}
 	r.renders(`{{ range nomadVarList }}{{ .Path }} {{ end }}{{ len (nomadVarListSafe "shared") }} {{ nomadVarExists "shared/b" }}`, "nomad/jobs/web shared/a 1 false")
 	f := r.once(inline(`{{ nomadVar "nomad/jobs/db" }}`)).Fault
-	r.wantFault(f, messages.Fatal, "line 1: cannot read variable nomad/jobs/db")
-	r.wantFault(f, messages.Fatal, "variable_grant")
+	r.wantFault(f, effect.Fatal, "line 1: cannot read variable nomad/jobs/db")
+	r.wantFault(f, effect.Fatal, "variable_grant")
 	r.task.Parent = "db" // The shared render must not serve another job.
-	r.wantFault(r.once(inline(own)).Fault, messages.Fatal, "variable_grant")
+	r.wantFault(r.once(inline(own)).Fault, effect.Fatal, "variable_grant")
 }
 
 func TestALabelQuotesNoCredentialOfTheEnvironment(t *testing.T) {
@@ -197,11 +198,11 @@ func TestBuiltinServicesAreLive(t *testing.T) {
 
 func TestARenderWaitsWhileTheHostsVariablesCannotBeRead(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
-	r.SetTaskEnv(func(messages.Render) (map[string]string, error) { return map[string]string{"INHERITED": "kept"}, nil })
+	r.SetTaskEnv(func(effect.Render) (map[string]string, error) { return map[string]string{"INHERITED": "kept"}, nil })
 	const text = `{{ env "INHERITED" }}`
 	r.renders(text, "kept")
-	r.SetTaskEnv(func(messages.Render) (map[string]string, error) { return nil, syscall.EMFILE })
-	r.wantFault(r.render(t.Context(), r.effect(inline(text))).Fault, messages.NodeTrouble, "too many open files")
+	r.SetTaskEnv(func(effect.Render) (map[string]string, error) { return nil, syscall.EMFILE })
+	r.wantFault(r.render(t.Context(), r.effect(inline(text))).Fault, effect.NodeTrouble, "too many open files")
 	if got := r.output(); got != "kept" {
 		t.Errorf("the file has become %q", got)
 	}
@@ -210,12 +211,12 @@ func TestARenderWaitsWhileTheHostsVariablesCannotBeRead(t *testing.T) {
 func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
 	r.task.Env = map[string]string{"OWN": "mine"}
-	r.SetTaskEnv(func(messages.Render) (map[string]string, error) {
+	r.SetTaskEnv(func(effect.Render) (map[string]string, error) {
 		return map[string]string{"OWN": "mine", "INHERITED": "hunter2"}, nil
 	})
 	r.renders(`{{ env "OWN" }} {{ env "INHERITED" }}`, "mine hunter2")
 	if got := labels(r.once(inline(`{{ file (printf "local/%s/%s" (env "OWN") (env "INHERITED")) }}`)).Reads); got != "file local/mine/*" {
 		t.Errorf("the label is %q", got)
 	}
-	r.wantFault(r.once(inline(`{{ env "INHERITED" | parseInt }}`)).Fault, messages.Fatal, "parsing [redacted]")
+	r.wantFault(r.once(inline(`{{ env "INHERITED" | parseInt }}`)).Fault, effect.Fatal, "parsing [redacted]")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +38,7 @@ func must[T any](value T, err error) T {
 type rig struct {
 	*World
 	t    *testing.T
-	task messages.Render
+	task effect.Render
 }
 
 func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
@@ -49,7 +50,7 @@ func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
 		settings.Address = "127.0.0.1:" + strconv.Itoa(testenv.FreePort(t))
 	}
 	config.Consul = must(consul.NewClient(settings, config.Secrets))
-	r := &rig{World: must(New(config)), t: t, task: messages.Render{
+	r := &rig{World: must(New(config)), t: t, task: effect.Render{
 		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
 	}}
 	check(config.Dir.Alloc("a1").Prepare())
@@ -68,7 +69,7 @@ func (r *rig) restart() {
 	r.World = must(New(r.config))
 }
 
-func do[R messages.Result](r *rig, e messages.Effect) R {
+func do[R effect.Result](r *rig, e effect.Effect) R {
 	result, _ := r.Handle(r.t.Context(), e, nil)
 	return result.(R)
 }
@@ -78,33 +79,33 @@ func (r *rig) path(name string) string {
 }
 func (r *rig) output() string { return string(must(os.ReadFile(r.path("local/out")))) }
 
-func inline(text string) messages.RenderTemplate {
-	return messages.RenderTemplate{Template: messages.Template{Data: text, Destination: "local/out", Perms: 0o644}}
+func inline(text string) effect.RenderTemplate {
+	return effect.RenderTemplate{Template: messages.Template{Data: text, Destination: "local/out", Perms: 0o644}}
 }
 
-func (r *rig) effect(templates ...messages.RenderTemplate) messages.Render {
+func (r *rig) effect(templates ...effect.RenderTemplate) effect.Render {
 	e := r.task
 	e.Templates = templates
 	return e
 }
 
-func (r *rig) once(t messages.RenderTemplate) messages.RenderedTemplate {
-	return do[messages.Rendered](r, r.effect(t)).Templates[0]
+func (r *rig) once(t effect.RenderTemplate) effect.RenderedTemplate {
+	return do[effect.Rendered](r, r.effect(t)).Templates[0]
 }
 
-func (r *rig) get(id messages.DepID) messages.Fetched {
-	return do[messages.Fetched](r, messages.Fetch{Dep: id})
+func (r *rig) get(id effect.DepID) effect.Fetched {
+	return do[effect.Fetched](r, effect.Fetch{Dep: id})
 }
 
 // settle renders, and fetches what is unanswered, until nothing is.
-func (r *rig) settle(text string) messages.RenderedTemplate {
+func (r *rig) settle(text string) effect.RenderedTemplate {
 	r.t.Helper()
 	for range 10 {
 		got, done := r.once(inline(text)), true
 		for _, read := range got.Reads {
 			if read.Rev == "" {
 				if f := r.get(read.ID).Fault; !f.OK() {
-					return messages.RenderedTemplate{Fault: f}
+					return effect.RenderedTemplate{Fault: f}
 				}
 				done = false
 			}
@@ -114,10 +115,10 @@ func (r *rig) settle(text string) messages.RenderedTemplate {
 		}
 	}
 	r.t.Fatalf("%s never settles", text)
-	return messages.RenderedTemplate{}
+	return effect.RenderedTemplate{}
 }
 
-func (r *rig) renders(text, want string) messages.RenderedTemplate {
+func (r *rig) renders(text, want string) effect.RenderedTemplate {
 	r.t.Helper()
 	got := r.settle(text)
 	if got.File.Rev == "" {
@@ -129,7 +130,7 @@ func (r *rig) renders(text, want string) messages.RenderedTemplate {
 	return got
 }
 
-func (r *rig) wantFault(f messages.Fault, kind messages.FaultKind, text string) {
+func (r *rig) wantFault(f effect.Fault, kind effect.FaultKind, text string) {
 	r.t.Helper()
 	if f.Kind != kind || !strings.Contains(f.Text, text) {
 		r.t.Errorf("got %+v, want %q with %q", f, kind, text)
@@ -137,10 +138,10 @@ func (r *rig) wantFault(f messages.Fault, kind messages.FaultKind, text string) 
 }
 
 // await starts a blocking Fetch at the dep's present index, makes a change, and returns the result.
-func (r *rig) await(id messages.DepID, change func()) messages.Fetched {
+func (r *rig) await(id effect.DepID, change func()) effect.Fetched {
 	r.t.Helper()
-	before, result := r.get(id), make(chan messages.Fetched)
-	go func() { result <- do[messages.Fetched](r, messages.Fetch{Dep: id, Index: before.Index}) }()
+	before, result := r.get(id), make(chan effect.Fetched)
+	go func() { result <- do[effect.Fetched](r, effect.Fetch{Dep: id, Index: before.Index}) }()
 	change()
 	after := <-result
 	if !after.OK() || after.Index <= before.Index {

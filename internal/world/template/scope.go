@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 const maxLabel = 120
@@ -20,9 +21,9 @@ const maxLabel = 120
 // what the task may ask, and gives each request one answer throughout.
 type scope struct {
 	*World
-	render   *messages.Render
+	render   *effect.Render
 	job      renderer.Job
-	tokenRev messages.Rev
+	tokenRev effect.Rev
 	// held finds the answer for a dep of Consul or Vault.
 	held func(*dep) renderer.Answer
 	seen map[renderer.Request]reply
@@ -33,7 +34,7 @@ type reply struct {
 	answer renderer.Answer
 }
 
-func (w *World) newScope(e *messages.Render, env templateEnv, t messages.Template, text string) *scope {
+func (w *World) newScope(e *effect.Render, env templateEnv, t messages.Template, text string) *scope {
 	return &scope{World: w, render: e, seen: map[renderer.Request]reply{}, job: renderer.Job{
 		Env: env.vars, Private: env.private,
 		Template: renderer.Template{
@@ -52,7 +53,7 @@ func (s *scope) answer(q renderer.Question) renderer.Answer {
 	d, err := s.resolve(q)
 	switch {
 	case err != nil:
-	case d.Source == messages.FromNode:
+	case d.Source == effect.FromNode:
 		if answer, err = s.readNode(d); err != nil && !permanent(err) {
 			err = nil // It stays unanswered, and Fetch says why.
 		}
@@ -101,10 +102,10 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		if !e.Vault {
 			return d, errors.New("the task has no access to Vault; add a vault block to it")
 		}
-		d.Source, d.task = messages.FromVault, e.Task
+		d.Source, d.task = effect.FromVault, e.Task
 		d.ID = s.depID(r, e.Task.String(), string(s.tokenRev))
 	default:
-		d.Source, d.task = messages.FromNode, e.Task
+		d.Source, d.task = effect.FromNode, e.Task
 		d.ID = s.depID(r, e.Task.String())
 		d.reader = variables.Reader{
 			Job:   messages.JobKey{Namespace: e.Job.Namespace, ID: cmp.Or(e.Parent, e.Job.ID)},
@@ -114,12 +115,12 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 	return d, nil
 }
 
-func (w *World) depID(r renderer.Request, holder ...string) messages.DepID {
-	return messages.DepID(w.hash(append([]string{"dep", string(rune(r.Server)), r.Method, r.Path, r.Query, r.Body}, holder...)...))
+func (w *World) depID(r renderer.Request, holder ...string) effect.DepID {
+	return effect.DepID(w.hash(append([]string{"dep", string(rune(r.Server)), r.Method, r.Path, r.Query, r.Body}, holder...)...))
 }
 
 func (w *World) identifyConsul(d *dep) {
-	d.Source, d.ID = messages.FromConsul, w.depID(d.request, w.config.ConsulToken)
+	d.Source, d.ID = effect.FromConsul, w.depID(d.request, w.config.ConsulToken)
 }
 
 const (

@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // VaultConfig says how to reach Vault. Without an Address, no task can use it.
@@ -95,7 +96,7 @@ type login struct{ Token, Namespace string }
 
 // vaultReply is the outcome of a request. Its status is 0 if nothing answered.
 type vaultReply struct {
-	messages.Fault
+	effect.Fault
 	status int
 	body   []byte
 	unsent bool // Vault surely never saw the request
@@ -139,14 +140,14 @@ func (c *vaultClient) post(ctx context.Context, as login, path, body string) vau
 
 func (c *vaultClient) call(ctx context.Context, as login, method, path, query, body string) vaultReply {
 	if c.Address == "" {
-		return vaultReply{unsent: true, Fault: fault(messages.Unreachable, "the node has no Vault; set vault.address in its config")}
+		return vaultReply{unsent: true, Fault: fault(effect.Unreachable, "the node has no Vault; set vault.address in its config")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	target := url.URL{Path: "/v1/" + path, RawQuery: query}
 	req, err := http.NewRequestWithContext(ctx, method, c.Address+target.String(), strings.NewReader(body))
 	if err != nil {
-		return vaultReply{unsent: true, Fault: fault(messages.Fatal, "this is not a request that Vault can be sent")}
+		return vaultReply{unsent: true, Fault: fault(effect.Fatal, "this is not a request that Vault can be sent")}
 	}
 	req.Header.Set("X-Vault-Request", "true")
 	req.Header.Set("X-Vault-Token", as.Token)
@@ -160,7 +161,7 @@ func (c *vaultClient) call(ctx context.Context, as login, method, path, query, b
 	defer resp.Body.Close()
 	reply := vaultReply{status: resp.StatusCode}
 	if reply.body, err = readAnswer(resp.Body); errors.Is(err, errAnswerSize) {
-		reply.Fault = fault(messages.Failed, "%s", err)
+		reply.Fault = fault(effect.Failed, "%s", err)
 	} else if err != nil {
 		return c.unreachable(err)
 	} else {
@@ -180,25 +181,25 @@ func (c *vaultClient) unreachable(err error) vaultReply {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it did not answer in time")
 	}
-	return vaultReply{unsent: unsent, Fault: fault(messages.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
+	return vaultReply{unsent: unsent, Fault: fault(effect.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
 }
 
-func (c *vaultClient) judge(r vaultReply) messages.Fault {
+func (c *vaultClient) judge(r vaultReply) effect.Fault {
 	spoken := json.Valid(r.body)
 	if r.status == http.StatusNoContent || r.status == http.StatusOK && spoken {
-		return messages.Fault{}
+		return effect.Fault{}
 	}
 	reason := strings.Join(strings.Fields(strings.Join(decode[struct{ Errors []string }](r.body).Errors, "; ")), " ")
 	reason = strings.TrimPrefix(c.secrets.Redact(cmp.Or(reason, http.StatusText(r.status))), "1 error occurred: * ")
 	switch {
 	case r.status == http.StatusTooManyRequests, r.status == http.StatusPreconditionFailed:
-		return fault(messages.Busy, "Vault is busy: %.300s", reason)
+		return fault(effect.Busy, "Vault is busy: %.300s", reason)
 	case r.status >= 500 || !spoken: // A proxy's page says nothing about a token or a secret.
-		return fault(messages.Unreachable, "Vault at %s failed with status %d: %.300s", c.Address, r.status, reason)
+		return fault(effect.Unreachable, "Vault at %s failed with status %d: %.300s", c.Address, r.status, reason)
 	case r.status == http.StatusUnauthorized, r.status == http.StatusForbidden:
-		return fault(messages.Denied, "Vault denied the request: %.300s; check the token and its policies", reason)
+		return fault(effect.Denied, "Vault denied the request: %.300s; check the token and its policies", reason)
 	case r.status == http.StatusNotFound:
-		return fault(messages.NotFound, "Vault answered: %.300s", reason)
+		return fault(effect.NotFound, "Vault answered: %.300s", reason)
 	}
-	return fault(messages.Failed, "Vault refused the request: %.300s", reason)
+	return fault(effect.Failed, "Vault refused the request: %.300s", reason)
 }

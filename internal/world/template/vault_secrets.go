@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/world/template/renderer"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // lease is the life of a token or an answer. The zero value never ends.
@@ -36,11 +36,11 @@ func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
 
 func (l lease) remaining() time.Duration { return time.Until(time.Unix(0, l.Ends)) }
 
-func (l lease) left() messages.Lease {
+func (l lease) left() effect.Lease {
 	if l.Ends == 0 {
-		return messages.Lease{}
+		return effect.Lease{}
 	}
-	return messages.Lease{TTL: max(l.remaining(), time.Millisecond), Renewable: l.Renewable}
+	return effect.Lease{TTL: max(l.remaining(), time.Millisecond), Renewable: l.Renewable}
 }
 
 // renewed is the lease after a renewal. One that came back shorter has met its
@@ -56,7 +56,7 @@ func (l lease) keeps() bool {
 	return l.Issued && (l.Ends == 0 || l.remaining() > l.Granted/2 || l.restored && l.remaining() > 0)
 }
 
-func (w *World) fetchVault(ctx context.Context, d *dep) messages.Fetched {
+func (w *World) fetchVault(ctx context.Context, d *dep) effect.Fetched {
 	d.fetching.Lock()
 	defer d.fetching.Unlock()
 	w.mu.Lock()
@@ -68,11 +68,11 @@ func (w *World) fetchVault(ctx context.Context, d *dep) messages.Fetched {
 	case keep:
 		return kept
 	case held.Rev == "":
-		return messages.Fetched{Fault: fault(messages.Failed, "the task has no Vault token yet")}
+		return effect.Fetched{Fault: fault(effect.Failed, "the task has no Vault token yet")}
 	}
 	answer, l, f := w.askVault(ctx, held.Login, d)
 	if !f.OK() {
-		return messages.Fetched{Fault: f}
+		return effect.Fetched{Fault: f}
 	}
 	w.mu.Lock()
 	changed := answer.Rev != d.answer.Rev
@@ -87,23 +87,23 @@ func (w *World) fetchVault(ctx context.Context, d *dep) messages.Fetched {
 	return fetched
 }
 
-func (w *World) askVault(ctx context.Context, as login, d *dep) (renderer.Answer, lease, messages.Fault) {
+func (w *World) askVault(ctx context.Context, as login, d *dep) (renderer.Answer, lease, effect.Fault) {
 	r, began := d.request, time.Now()
 	reply := w.vault.call(ctx, as, http.MethodGet, "sys/internal/ui/mounts/"+r.Path, "", "")
 	// A token that may not see the mount is told so by the request itself.
-	if !reply.Passing() {
+	if !reply.Temporary() {
 		r = forMount(r, reply.secret(), as.Namespace)
 		reply = w.vault.call(ctx, as, r.Method, r.Path, r.Query, r.Body)
 	}
 	switch {
-	case reply.Kind == messages.NotFound:
-		return w.newAnswer(http.StatusNotFound, nil), lease{}, messages.Fault{}
+	case reply.Kind == effect.NotFound:
+		return w.newAnswer(http.StatusNotFound, nil), lease{}, effect.Fault{}
 	case !reply.OK() && d.private && reply.status != 0:
-		return renderer.Answer{}, lease{}, concealed(reply.Fault, messages.FromVault, reply.status)
+		return renderer.Answer{}, lease{}, concealed(reply.Fault, effect.FromVault, reply.status)
 	case !reply.OK():
 		return renderer.Answer{}, lease{}, reply.Fault
 	case reply.status == http.StatusNoContent:
-		return w.newAnswer(reply.status, nil), lease{Issued: r.Method == http.MethodPut}, messages.Fault{}
+		return w.newAnswer(reply.status, nil), lease{Issued: r.Method == http.MethodPut}, effect.Fault{}
 	}
 	s := reply.secret()
 	l := leaseOf(s, began, r.Method == http.MethodPut)
@@ -113,7 +113,7 @@ func (w *World) askVault(ctx context.Context, as login, d *dep) (renderer.Answer
 	}
 	answer := w.newAnswer(http.StatusOK, []byte(encode(s)))
 	answer.Body = body
-	return answer, l, messages.Fault{}
+	return answer, l, effect.Fault{}
 }
 
 // forMount adapts a request to version 2 of the KV engine, as consul-template does.
@@ -175,7 +175,7 @@ func leaseOf(s vaultSecret, from time.Time, written bool) (l lease) {
 	return l
 }
 
-func (w *World) renewLease(ctx context.Context, id messages.DepID) messages.Fetched {
+func (w *World) renewLease(ctx context.Context, id effect.DepID) effect.Fetched {
 	d := w.claim(id)
 	if d == nil {
 		return unknownDep()
@@ -195,13 +195,13 @@ func (w *World) renewLease(ctx context.Context, id messages.DepID) messages.Fetc
 	case l.Token != "":
 		l, reply = w.vault.renewSelf(ctx, login{l.Token, as.Namespace}, l)
 	default:
-		return messages.Fetched{Fault: fault(messages.Failed, "this answer has no lease to renew")}
+		return effect.Fetched{Fault: fault(effect.Failed, "this answer has no lease to renew")}
 	}
 	if !reply.OK() && d.private && reply.status != 0 {
-		reply.Fault = concealed(reply.Fault, messages.FromVault, reply.status)
+		reply.Fault = concealed(reply.Fault, effect.FromVault, reply.status)
 	}
-	if reply.Passing() {
-		return messages.Fetched{Fault: reply.Fault}
+	if reply.Temporary() {
+		return effect.Fetched{Fault: reply.Fault}
 	}
 	if !reply.OK() {
 		l = lease{} // It is gone, so the next Fetch asks again.
@@ -211,8 +211,8 @@ func (w *World) renewLease(ctx context.Context, id messages.DepID) messages.Fetc
 	fetched := d.describe()
 	w.mu.Unlock()
 	w.saveAnswer(t, id)
-	if fetched.Fault = reply.Fault; fetched.Kind == messages.NotFound {
-		fetched.Kind = messages.Failed
+	if fetched.Fault = reply.Fault; fetched.Kind == effect.NotFound {
+		fetched.Kind = effect.Failed
 	}
 	return fetched
 }

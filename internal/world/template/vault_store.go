@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // The keys and the records are part of the store's format.
@@ -26,7 +27,7 @@ type token struct {
 
 type tokenRecord struct {
 	Task     messages.TaskRef
-	Rev      messages.Rev // empty if there is no token yet
+	Rev      effect.Rev // empty if there is no token yet
 	Login    login
 	Accessor string
 	Lease    lease
@@ -40,7 +41,7 @@ type tokenRecord struct {
 
 type answerRecord struct {
 	Task    messages.TaskRef
-	Dep     messages.Dep
+	Dep     effect.Dep
 	Request renderer.Request
 	Private bool
 	Answer  renderer.Answer
@@ -84,7 +85,7 @@ func (w *World) tokenOf(task messages.TaskRef) tokenRecord {
 
 // saveToken stores a task's record and then puts it to use; one with neither a
 // token nor an attempt is deleted. The answers of another token go in the same commit.
-func (w *World) saveToken(record tokenRecord) messages.Fault {
+func (w *World) saveToken(record tokenRecord) effect.Fault {
 	w.mu.Lock()
 	t := w.tokens[record.Task]
 	if t == nil {
@@ -106,7 +107,7 @@ func (w *World) saveToken(record tokenRecord) messages.Fault {
 	}
 	w.mu.Unlock()
 	if err := w.config.Store.Apply(writes); err != nil {
-		return fault(messages.Unreachable, "the task's Vault token cannot be stored: %s", err)
+		return fault(effect.Unreachable, "the task's Vault token cannot be stored: %s", err)
 	}
 
 	w.mu.Lock()
@@ -120,7 +121,7 @@ func (w *World) saveToken(record tokenRecord) messages.Fault {
 	} else {
 		t.sealed = w.config.Secrets.Seal(record.Login.Token)
 	}
-	return messages.Fault{}
+	return effect.Fault{}
 }
 
 // outdated lists the deps that end if record replaces t's. The World's lock is held.
@@ -129,7 +130,7 @@ func (w *World) outdated(t *token, record tokenRecord) (deps []*dep) {
 		return nil
 	}
 	for _, d := range w.deps {
-		if d.Source == messages.FromVault && d.task == record.Task {
+		if d.Source == effect.FromVault && d.task == record.Task {
 			deps = append(deps, d)
 		}
 	}
@@ -138,7 +139,7 @@ func (w *World) outdated(t *token, record tokenRecord) (deps []*dep) {
 
 // saveAnswer makes the store agree with what the world now knows of a dep. If it
 // cannot, the answer is still used, and is only fetched anew after a restart.
-func (w *World) saveAnswer(t *token, id messages.DepID) {
+func (w *World) saveAnswer(t *token, id effect.DepID) {
 	if t == nil {
 		return
 	}

@@ -19,19 +19,20 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 type fields = map[string]any
 
-func (r *rig) create(block messages.Vault, replace messages.Rev) messages.TokenIssued {
+func (r *rig) create(block messages.Vault, replace effect.Rev) effect.TokenIssued {
 	r.task.Vault = true
-	return do[messages.TokenIssued](r, messages.CreateToken{Task: r.task.Task, Job: r.task.Job, Vault: block, Replace: replace})
+	return do[effect.TokenIssued](r, effect.CreateToken{Task: r.task.Task, Job: r.task.Job, Vault: block, Replace: replace})
 }
 
 func (r *rig) token() string { return r.tokenOf(r.task.Task).Login.Token }
 
 func (r *rig) revoke() {
-	r.wantFault(do[messages.Done](r, messages.RevokeToken{Task: r.task.Task}).Fault, "", "")
+	r.wantFault(do[effect.Done](r, effect.RevokeToken{Task: r.task.Task}).Fault, "", "")
 }
 
 // losesAnswer lets requests reach Vault, and loses the answer to a token's creation.
@@ -80,11 +81,11 @@ func TestVault(t *testing.T) {
 			t.Errorf("%v", data)
 		}
 		r.restart()
-		renewed := do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task})
+		renewed := do[effect.TokenIssued](r, effect.RenewToken{Task: r.task.Task})
 		if r.create(app, "").Rev != first.Rev || renewed.Rev != first.Rev || !renewed.Lease.Renewable || renewed.Lease.TTL < 71*time.Hour {
 			t.Errorf("%+v, then %+v", first, renewed)
 		}
-		do[messages.Done](r, messages.WriteToken{Task: r.task.Task})
+		do[effect.Done](r, effect.WriteToken{Task: r.task.Task})
 		if string(must(os.ReadFile(r.path("secrets/vault_token")))) != value || r.VaultEnv(r.task.Task)["VAULT_TOKEN"] != value || r.config.Secrets.Redact(value) == value {
 			t.Error("the token is not in its file, in the environment and redacted")
 		}
@@ -92,7 +93,7 @@ func TestVault(t *testing.T) {
 		if r.create(app, first.Rev).Rev == first.Rev {
 			t.Error("the token was not replaced")
 		}
-		r.wantFault(r.get(id).Fault, messages.NotFound, "")
+		r.wantFault(r.get(id).Fault, effect.NotFound, "")
 		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
 		second := r.token()
 		if r.revoke(); lookup(value) != nil || lookup(second) != nil || len(must(r.config.Store.Load(store.Secrets))) != 0 {
@@ -100,7 +101,7 @@ func TestVault(t *testing.T) {
 		}
 		r.create(app, "")
 		check(v.Client.Auth().Token().RevokeTree(r.token()))
-		r.wantFault(do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task}).Fault, messages.Denied, "")
+		r.wantFault(do[effect.TokenIssued](r, effect.RenewToken{Task: r.task.Task}).Fault, effect.Denied, "")
 		r.revoke()
 	})
 
@@ -109,7 +110,7 @@ func TestVault(t *testing.T) {
 		r.revoke()
 		write("auth/token/roles/open", fields{"orphan": true})
 		write("auth/token/roles/app", fields{"allowed_policies": "app", "token_period": "1h"})
-		r.wantFault(r.create(messages.Vault{Role: "open"}, "").Fault, messages.Fatal, "root policy")
+		r.wantFault(r.create(messages.Vault{Role: "open"}, "").Fault, effect.Fatal, "root policy")
 		for role, want := range map[string]string{"": "[default]", "app": "[app default]"} {
 			r.create(messages.Vault{Role: role}, "")
 			if got := fmt.Sprint(lookup(r.token())["policies"]); got != want || r.VaultEnv(r.task.Task) != nil {
@@ -123,7 +124,7 @@ func TestVault(t *testing.T) {
 		write("sys/policy/node", fields{"policy": `path "auth/token/create" { capabilities = ["update"] }`})
 		node := must(v.Client.Auth().Token().Create(&api.TokenCreateRequest{Policies: []string{"node"}})).Auth.ClientToken
 		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: node}})
-		r.wantFault(r.create(app, "").Fault, messages.Failed, "subset")
+		r.wantFault(r.create(app, "").Fault, effect.Failed, "subset")
 		if got := r.create(messages.Vault{}, ""); !got.Lease.Renewable {
 			t.Errorf("%+v", got)
 		}
@@ -135,7 +136,7 @@ func TestVault(t *testing.T) {
 		count := func() int { return len(must(v.Client.Logical().List("auth/token/accessors")).Data["keys"].([]any)) }
 		before := count()
 		r.vault.http.Transport = losesAnswer{r.vault.http.Transport}
-		r.wantFault(r.create(app, "").Fault, messages.Unreachable, "lost")
+		r.wantFault(r.create(app, "").Fault, effect.Unreachable, "lost")
 		r.restart()
 		if r.create(app, ""); count() != before+1 {
 			t.Errorf("%d tokens for one task", count()-before)
@@ -150,7 +151,7 @@ func TestVault(t *testing.T) {
 			}}})
 		r.create(app, "")
 		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
-		renewed := do[messages.TokenIssued](r, messages.RenewToken{Task: r.task.Task})
+		renewed := do[effect.TokenIssued](r, effect.RenewToken{Task: r.task.Task})
 		if r.revoke(); !renewed.Lease.Renewable || lookup(own) == nil {
 			t.Errorf("%+v", renewed)
 		}
@@ -174,7 +175,7 @@ func TestVault(t *testing.T) {
 		write("secret/data/later", fields{"data": fields{"k": "b"}})
 		r.get(read.ID)
 		r.renders(later+`{{ (secret "secret/later?version=1").Data.data.k }}`, "Ba")
-		r.wantFault(r.settle(`{{ secret "kv/private" }}`).Fault, messages.Denied, "permission denied")
+		r.wantFault(r.settle(`{{ secret "kv/private" }}`).Fault, effect.Denied, "permission denied")
 
 		issue := inline(`{{ pkiCert "pki/issue/plain" "common_name=a" }}`)
 		issue.Template.Destination = "b"
@@ -186,11 +187,11 @@ func TestVault(t *testing.T) {
 	t.Run("leases are renewed, and replaced when old or gone", func(t *testing.T) {
 		r := start(t)
 		read := r.settle(`{{ (secret "auth/token/create" "policies=app" "ttl=1h").Auth.ClientToken }}`).Reads[0]
-		if got := do[messages.Fetched](r, messages.RenewLease{Dep: read.ID}); got.Rev != read.Rev || !got.Lease.Renewable {
+		if got := do[effect.Fetched](r, effect.RenewLease{Dep: read.ID}); got.Rev != read.Rev || !got.Lease.Renewable {
 			t.Errorf("%+v", got)
 		}
 		check(v.Client.Auth().Token().RevokeTree(r.output()))
-		r.wantFault(do[messages.Fetched](r, messages.RenewLease{Dep: read.ID}).Fault, messages.Denied, "")
+		r.wantFault(do[effect.Fetched](r, effect.RenewLease{Dep: read.ID}).Fault, effect.Denied, "")
 		if r.get(read.ID).Rev == read.Rev {
 			t.Error("a revoked secret was kept")
 		}
@@ -211,7 +212,7 @@ func TestVault(t *testing.T) {
 		v.Stop()
 		r.restart()
 		r.wantFault(r.create(app, "").Fault, "", "")
-		r.wantFault(r.get(r.renders(`{{ (secret "kv/a").Data.k }}`, "v1").Reads[0].ID).Fault, messages.Unreachable, "Vault is unreachable")
+		r.wantFault(r.get(r.renders(`{{ (secret "kv/a").Data.k }}`, "v1").Reads[0].ID).Fault, effect.Unreachable, "Vault is unreachable")
 		for _, read := range slices.Concat(before.Reads, before.Reads) {
 			if got := r.get(read.ID); got.Rev != read.Rev || (got.Lease.TTL > 50*time.Minute) != strings.Contains(read.Label, "pki") {
 				t.Errorf("%s: %+v", read.Label, got)
@@ -220,9 +221,9 @@ func TestVault(t *testing.T) {
 		if after := r.once(inline(text)); after.File != before.File || len(after.Reads) != 4 {
 			t.Errorf("%+v became %+v", before, after)
 		}
-		r.Forget(messages.Forget{Deps: []messages.DepID{before.Reads[0].ID}})
+		r.Forget(effect.Forget{Deps: []effect.DepID{before.Reads[0].ID}})
 		r.restart()
-		r.wantFault(r.get(before.Reads[0].ID).Fault, messages.NotFound, "")
+		r.wantFault(r.get(before.Reads[0].ID).Fault, effect.NotFound, "")
 	})
 }
 
@@ -261,7 +262,7 @@ func TestVaultGetsNamespaceCertificateAndRenewals(t *testing.T) {
 		TLS: VaultTLS{CAFile: certs.CAFile, CertFile: certs.CertFile, KeyFile: certs.KeyFile}}})
 	r.wantFault(r.create(messages.Vault{Namespace: "team"}, "").Fault, "", "")
 	read := r.renders(`{{ (secret "db/creds/a").LeaseID }}`, "l").Reads[0]
-	got := do[messages.Fetched](r, messages.RenewLease{Dep: read.ID})
+	got := do[effect.Fetched](r, effect.RenewLease{Dep: read.ID})
 	if got.Rev != read.Rev || got.Lease.Renewable || got.Lease.TTL > 10*time.Minute || got.Lease.TTL < 5*time.Minute {
 		t.Errorf("a lease at its maximum: %+v", got)
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // requestTimeout bounds a request to Consul or Vault, beyond any blocking.
@@ -30,7 +31,7 @@ const requestTimeout = 15 * time.Second
 type Consul interface {
 	HTTP() *http.Client
 	BaseURL() string
-	Fault(resp *http.Response, err error) messages.Fault
+	Fault(resp *http.Response, err error) effect.Fault
 }
 
 // Config is what a World needs. Dir, Store, Secrets, Consul, Variables and
@@ -63,13 +64,13 @@ type World struct {
 	pool       *renderer.Pool
 	places     chan struct{} // a semaphore
 	pluginPath string
-	taskEnv    func(messages.Render) (map[string]string, error)
+	taskEnv    func(effect.Render) (map[string]string, error)
 	vault      *vaultClient
 	background sync.WaitGroup
 
 	mu      sync.Mutex
 	closed  bool
-	deps    map[messages.DepID]*dep
+	deps    map[effect.DepID]*dep
 	tokens  map[messages.TaskRef]*token
 	sources map[sourceKey]string
 }
@@ -88,7 +89,7 @@ func New(config Config) (*World, error) {
 	}
 	w := &World{config: config, pool: renderer.NewPool(), places: make(chan struct{}, maxRenders),
 		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), vault: vault,
-		deps: map[messages.DepID]*dep{}, tokens: map[messages.TaskRef]*token{}, sources: map[sourceKey]string{}}
+		deps: map[effect.DepID]*dep{}, tokens: map[messages.TaskRef]*token{}, sources: map[sourceKey]string{}}
 	if err := w.restore(); err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func New(config Config) (*World, error) {
 
 // SetTaskEnv names what gives the environment that a render's task will have, or
 // nil if that is not known. It must come before the first effect.
-func (w *World) SetTaskEnv(env func(messages.Render) (map[string]string, error)) { w.taskEnv = env }
+func (w *World) SetTaskEnv(env func(effect.Render) (map[string]string, error)) { w.taskEnv = env }
 
 // Close ends the renderer. It revokes nothing, and must come before the store's.
 func (w *World) Close() error {
@@ -111,23 +112,23 @@ func (w *World) Close() error {
 }
 
 // Handle makes one attempt at an effect, or reports that it is not one of this world's.
-func (w *World) Handle(ctx context.Context, effect messages.Effect, _ func(string)) (messages.Result, bool) {
-	switch e := effect.(type) {
-	case messages.Render:
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+	switch e := eff.(type) {
+	case effect.Render:
 		return w.render(ctx, e), true
-	case messages.Fetch:
+	case effect.Fetch:
 		return w.fetch(ctx, e), true
-	case messages.Poll:
+	case effect.Poll:
 		return w.poll(ctx, e), true
-	case messages.CreateToken:
+	case effect.CreateToken:
 		return w.createToken(ctx, e), true
-	case messages.RenewToken:
+	case effect.RenewToken:
 		return w.renewToken(ctx, e.Task), true
-	case messages.WriteToken:
-		return messages.Done{Fault: w.writeToken(e.Task)}, true
-	case messages.RevokeToken:
-		return messages.Done{Fault: w.revokeToken(ctx, e.Task)}, true
-	case messages.RenewLease:
+	case effect.WriteToken:
+		return effect.Done{Fault: w.writeToken(e.Task)}, true
+	case effect.RevokeToken:
+		return effect.Done{Fault: w.revokeToken(ctx, e.Task)}, true
+	case effect.RenewLease:
 		return w.renewLease(ctx, e.Dep), true
 	}
 	return nil, false
@@ -135,8 +136,8 @@ func (w *World) Handle(ctx context.Context, effect messages.Effect, _ func(strin
 
 func (w *World) hash(parts ...string) string { return w.config.Secrets.Hash(parts...) }
 
-func fault(kind messages.FaultKind, format string, args ...any) messages.Fault {
-	return messages.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
+func fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
+	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
 }
 
 // pause waits for d, or less if ctx ends.

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/template/renderer"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 func checkPerms(perms uint32) error {
@@ -22,16 +22,16 @@ func checkPerms(perms uint32) error {
 	return nil
 }
 
-func (s *scope) revOf(output []byte) messages.Rev {
-	return messages.Rev(s.hash("output", string(output)))
+func (s *scope) revOf(output []byte) effect.Rev {
+	return effect.Rev(s.hash("output", string(output)))
 }
 
 // write puts a complete render in place.
-func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, inputs messages.Rev) (messages.File, error) {
+func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs effect.Rev) (effect.File, error) {
 	dir, spec := s.config.Dir.Task(s.render.Task), t.Template
 	taskOwner, err := allocdir.OwnerOf(s.render.Driver, s.render.User)
 	if err != nil {
-		return messages.File{}, err
+		return effect.File{}, err
 	}
 	owner := taskOwner
 	if spec.UID != nil {
@@ -44,9 +44,9 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 	changed := t.Have.Rev != "" && t.Have.Inputs != inputs && t.Have.Rev != rev
 	if changed && len(outcome.Writes) == 0 { // the common case needs no look at the old file
 		if err := replace(dir, spec.Destination, content, spec.Perms, owner); err != nil {
-			return messages.File{}, err
+			return effect.File{}, err
 		}
-		return messages.File{Rev: rev, Inputs: inputs}, nil
+		return effect.File{Rev: rev, Inputs: inputs}, nil
 	}
 	dir.Tidy(spec.Destination) // The file may not be written again.
 	old, readErr := dir.ReadFile(spec.Destination, renderer.MaxOutput)
@@ -55,16 +55,16 @@ func (s *scope) write(t messages.RenderTemplate, outcome renderer.Outcome, input
 	} else {
 		for _, extra := range outcome.Writes {
 			if err := writeExtra(dir, extra, taskOwner); err != nil {
-				return messages.File{}, fmt.Errorf("writeToFile %s: %w", s.job.Mask(extra.Path), pathless(err))
+				return effect.File{}, fmt.Errorf("writeToFile %s: %w", s.job.Mask(extra.Path), pathless(err))
 			}
 		}
 	}
 	if readErr != nil || !bytes.Equal(old, content) || !stamped(dir, spec.Destination, spec.Perms, owner) {
 		if err := replace(dir, spec.Destination, content, spec.Perms, owner); err != nil {
-			return messages.File{}, err
+			return effect.File{}, err
 		}
 	}
-	return messages.File{Rev: rev, Inputs: inputs}, nil
+	return effect.File{Rev: rev, Inputs: inputs}, nil
 }
 
 func stamped(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner) bool {

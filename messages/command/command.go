@@ -1,4 +1,31 @@
-package messages
+// Package command defines the requests that enter a node from outside, and their reply.
+package command
+
+import (
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/internal/mark"
+)
+
+// Command is a request from outside. Each gets exactly one Reply.
+type Command interface {
+	mark.Message
+	// Target is the job that the command is for.
+	Target() messages.JobKey
+}
+
+// All returns one value of every command, for codecs.
+func All() []Command {
+	return []Command{
+		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Suspend{},
+	}
+}
+
+type (
+	message = mark.IsMessage
+	notice  = mark.IsNotice
+)
 
 // Reply answers the command with the same request id. It leaves the loop only
 // once what the command changed is on disk.
@@ -6,47 +33,41 @@ type Reply struct {
 	notice
 	// Fault is NotFound for an unknown name, Busy for a conflict, Fatal for a
 	// command that makes no sense, and Failed if its outcome is not known.
-	Fault   Fault `json:",omitzero"`
+	Fault   effect.Fault `json:",omitzero"`
 	Request uint64
 
-	Job        JobKey `json:",omitzero"`  // the job that was submitted or launched
-	Version    int    `json:",omitempty"` // its version now
-	Unchanged  bool   `json:",omitempty"` // the job was the same already
-	Deployment string `json:",omitempty"` // the deployment of that version, if it has one
-	NotInPlace bool   `json:",omitempty"` // a refused placement needs a new allocation
+	Job        messages.JobKey `json:",omitzero"`  // the job that was submitted or launched
+	Version    int             `json:",omitempty"` // its version now
+	Unchanged  bool            `json:",omitempty"` // the job was the same already
+	Deployment string          `json:",omitempty"` // the deployment of that version, if it has one
+	NotInPlace bool            `json:",omitempty"` // a refused placement needs a new allocation
 }
 
 // ForJob addresses a command to a job.
 type ForJob struct {
 	message
-	Job JobKey
+	Job messages.JobKey
 }
 
 // Target implements Command.
-func (f ForJob) Target() JobKey { return f.Job }
+func (f ForJob) Target() messages.JobKey { return f.Job }
 
 // Submit runs a job, or a new version of it.
 type Submit struct {
 	message
-	Job *Job
+	Job *messages.Job
 	// IfVersion, if set, refuses the job unless this is its current version. -1
 	// stands for a job that does not exist.
 	IfVersion *int `json:",omitempty"`
 }
 
 // Target implements Command.
-func (s Submit) Target() JobKey { return s.Job.Key }
-
-// StopOptions say how gently to stop.
-type StopOptions struct {
-	NoDelay bool `json:",omitempty"` // skip shutdown_delay
-	Force   bool `json:",omitempty"` // kill at once, and run no poststop task
-}
+func (s Submit) Target() messages.JobKey { return s.Job.Key }
 
 // StopJob stops all of a job's allocations.
 type StopJob struct {
 	ForJob
-	StopOptions
+	messages.StopOptions
 	Purge bool `json:",omitempty"` // then remove the job, its children and their files
 }
 
@@ -79,7 +100,7 @@ type FailDeployment struct {
 type SetHealth struct {
 	ForJob
 	Deployment         string `json:",omitempty"` // as in Promote
-	Healthy, Unhealthy []AllocID
+	Healthy, Unhealthy []messages.AllocID
 }
 
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of
@@ -87,7 +108,7 @@ type SetHealth struct {
 type Dispatch struct {
 	ForJob
 	Meta    map[string]string `json:",omitempty"`
-	Payload Secret            `json:",omitempty"`
+	Payload messages.Secret   `json:",omitempty"`
 }
 
 // Place runs one allocation that a scheduler chose, or updates it in place. A
@@ -95,21 +116,21 @@ type Dispatch struct {
 // placed allocation is never replaced by the node.
 type Place struct {
 	message
-	Job   *Job
-	Alloc AllocID
+	Job   *messages.Job
+	Alloc messages.AllocID
 	Group string
 	Index int
 	Ports map[string]int `json:",omitempty"` // by label; the node picks the others
 }
 
 // Target implements Command.
-func (p Place) Target() JobKey { return p.Job.Key }
+func (p Place) Target() messages.JobKey { return p.Job.Key }
 
 // StopAlloc stops one allocation. A submitted job then replaces it.
 type StopAlloc struct {
 	ForJob
-	StopOptions
-	Alloc AllocID
+	messages.StopOptions
+	Alloc messages.AllocID
 }
 
 // Restart restarts one task or, without Task, the running tasks of an allocation
@@ -117,7 +138,7 @@ type StopAlloc struct {
 // replaced now, whatever its reschedule policy says.
 type Restart struct {
 	ForJob
-	Alloc AllocID
+	Alloc messages.AllocID
 	Task  string `json:",omitempty"`
 	All   bool   `json:",omitempty"` // also run the tasks that have finished
 	// InTurn makes it wait until the group can spare the replica.
@@ -127,17 +148,17 @@ type Restart struct {
 // SendSignal signals one task or, without Task, all that are running.
 type SendSignal struct {
 	ForJob
-	Alloc  AllocID
+	Alloc  messages.AllocID
 	Task   string `json:",omitempty"`
-	Signal Signal
+	Signal messages.Signal
 }
 
 // Suspend stops every task in order, for a machine that shuts down, and starts none for
 // the rest of the agent's life. Jobs stay as they are, so the next agent runs them again.
 type Suspend struct {
 	message
-	StopOptions
+	messages.StopOptions
 }
 
 // Target implements Command. A suspension is for no one job.
-func (Suspend) Target() JobKey { return JobKey{} }
+func (Suspend) Target() messages.JobKey { return messages.JobKey{} }

@@ -1,6 +1,15 @@
-package messages
+package effect
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+var templateEffects = []Effect{
+	Render{}, Fetch{}, Poll{},
+}
 
 // Rev is a keyed hash of some content. It survives a restart of the agent.
 type Rev string
@@ -51,9 +60,9 @@ type Read struct {
 // those that are complete. It never waits for Consul or Vault. The result is
 // Rendered, whose own fault means that the attempt should be repeated.
 type Render struct {
-	effect
-	Task      TaskRef
-	Job       JobKey
+	returns[Rendered]
+	Task      messages.TaskRef
+	Job       messages.JobKey
 	Parent    string `json:",omitempty"` // as in Job
 	Group     string
 	Driver    string
@@ -64,13 +73,13 @@ type Render struct {
 	Templates []RenderTemplate
 }
 
-// Lane is the task's files. It is apart from the task's own, so that a slow
-// template never holds up a kill.
-func (e Render) Lane() string { return "render " + e.Task.String() }
+// Route keeps renders out of the task's own lane, so that a slow template never holds up
+// a kill. The renderer has a limit of its own, which knows the slow templates.
+func (e Render) Route() Route { return Route{"render " + e.Task.String(), Unlimited, noTask} }
 
 // RenderTemplate is one template to render, with its paths resolved.
 type RenderTemplate struct {
-	Template Template
+	Template messages.Template
 	// Have is the last render, if there was one. If the inputs are still the same
 	// and the file still has that content, the world leaves it and reports it
 	// again, so that a template with random output changes only with its data.
@@ -103,6 +112,14 @@ type Rendered struct {
 	Templates []RenderedTemplate
 }
 
+func (r *Rendered) texts() []*string {
+	texts := r.Fault.texts()
+	for i := range r.Templates {
+		texts = append(texts, &r.Templates[i].Fault.Text)
+	}
+	return texts
+}
+
 // RenderedTemplate is the outcome for one template. It is complete if File is
 // set. With a Fatal fault the template is at fault; any other, such as a full
 // disk, is worth a retry. With neither, some Reads are unanswered or absent.
@@ -126,7 +143,7 @@ type RenderedTemplate struct {
 // Consul is asked for a consistent read. No other is safe to keep: a server that is
 // replaying its log, even the leader, gives old answers and shows no sign of it.
 type Fetch struct {
-	effect
+	returns[Fetched]
 	Dep   DepID
 	Index uint64        `json:",omitempty"`
 	Wait  time.Duration `json:",omitempty"`
@@ -135,6 +152,8 @@ type Fetch struct {
 	// Refuse keeps the old answer if it covers the loss that the new one has.
 	Refuse Loss `json:",omitempty"`
 }
+
+func (Fetch) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // Fetched describes an answer. Rev changes only when its content does.
 type Fetched struct {
@@ -156,14 +175,23 @@ type Lease struct {
 
 // UseBy returns when a credential that was granted for ttl, and ends at a time, is about
 // to expire. It leaves time for a restart.
-func UseBy(end Time, ttl time.Duration) Time { return end.Add(-min(ttl/16, 5*time.Minute)) }
+func UseBy(end messages.Time, ttl time.Duration) messages.Time {
+	return end.Add(-min(ttl/16, 5*time.Minute))
+}
 
 // Poll fetches Consul deps one after another without blocking, on one
-// connection. The result is Polled.
+// connection.
 type Poll struct {
-	effect
+	returns[Polled]
 	Deps   []DepID
 	Refuse map[DepID]Loss `json:",omitempty"` // as in Fetch
+}
+
+func (Poll) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// Fail gives the fault to each answer too.
+func (e Poll) Fail(f Fault) Result {
+	return Polled{Fault: f, Answers: slices.Repeat([]Fetched{{Fault: f}}, len(e.Deps))}
 }
 
 // Polled has one entry for each dep, in order. An Unreachable or Busy fault ends
@@ -174,67 +202,16 @@ type Polled struct {
 	Answers []Fetched
 }
 
+func (r *Polled) texts() []*string {
+	texts := r.Fault.texts()
+	for i := range r.Answers {
+		texts = append(texts, &r.Answers[i].Text)
+	}
+	return texts
+}
+
 // Forget drops answers that nobody watches any more.
 type Forget struct {
 	notice
 	Deps []DepID
 }
-
-// CreateToken gives a task a new Vault token. If the task holds one whose
-// revision is not Replace, that one is reported instead, with what is left of its
-// lease. Tokens and Vault's answers are stored, and outlive the agent process.
-// The result is TokenIssued.
-type CreateToken struct {
-	effect
-	Task    TaskRef
-	Job     JobKey
-	Vault   Vault
-	Replace Rev `json:",omitempty"`
-}
-
-// RenewToken renews a task's token or, with no Task, the node's own. The result is
-// TokenIssued; a Denied or NotFound fault means that the token is gone.
-type RenewToken struct {
-	effect
-	Task TaskRef
-}
-
-// TokenIssued describes a Vault token.
-type TokenIssued struct {
-	message
-	Fault
-	Rev   Rev
-	Lease Lease
-}
-
-// WriteToken writes a task's Vault token to secrets/vault_token, for its user alone.
-type WriteToken struct {
-	effect
-	Task TaskRef
-}
-
-// RevokeToken revokes a task's token, if it has one, and drops the answers that
-// were fetched with it.
-type RevokeToken struct {
-	effect
-	Task TaskRef
-}
-
-// RenewLease renews the lease of a Vault answer, whose Rev stays the same. The
-// result is Fetched. Unless the fault is a passing one, the lease is gone.
-type RenewLease struct {
-	effect
-	Dep DepID
-}
-
-// Lane is the task's token.
-func (e CreateToken) Lane() string { return "token " + e.Task.String() }
-
-// Lane is the task's token.
-func (e RenewToken) Lane() string { return "token " + e.Task.String() }
-
-// Lane is the task's token.
-func (e RevokeToken) Lane() string { return "token " + e.Task.String() }
-
-// Lane is the task.
-func (e WriteToken) Lane() string { return e.Task.String() }

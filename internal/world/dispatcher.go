@@ -15,6 +15,9 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // queueSize bounds the inputs that wait for the loop. Beyond it, senders wait.
@@ -25,7 +28,7 @@ var ErrStopped = errors.New("the node is closed")
 
 // World makes one attempt at an effect, or returns false for one that is not its own.
 type World interface {
-	Handle(ctx context.Context, e messages.Effect, progress func(text string)) (messages.Result, bool)
+	Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool)
 }
 
 // Journal records steps. Its methods run on the loop's goroutine and must not block.
@@ -39,15 +42,17 @@ type Journal interface {
 // Config connects a loop to its world.
 type Config struct {
 	Kinds  []loop.Kind
-	Boot   messages.Boot
+	Boot   peer.Boot
 	Worlds []World
 	// Commit writes records to the durable store, all or none.
-	Commit func(records []messages.Record) error
+	Commit func(records []effect.Record) error
 	// Notify gets a step's notices before any caller gets that step's reply. It
 	// runs on the loop's goroutine, and must not block or keep the slice.
-	Notify func(at messages.Time, notices []messages.Notice)
-	// Redact strikes secrets from a text that is about to enter the loop.
-	Redact func(text string) string
+	Notify func(at messages.Time, notices []effect.Notice)
+	// Redact removes secrets from a text that is about to enter the loop. RedactTask, which
+	// may be nil, first removes the values of a task's env templates.
+	Redact     func(text string) string
+	RedactTask func(task messages.TaskRef, text string) string
 
 	Journal Journal // may be nil
 	// Now must never go back. Nil means the wall time at Start plus the monotonic time since.
@@ -77,15 +82,15 @@ type Dispatcher struct {
 	loop        *loop.Loop
 	now         messages.Time
 	lastCommand uint64
-	callers     map[uint64]func(messages.Reply)
-	notices     []messages.Notice
+	callers     map[uint64]func(command.Reply)
+	notices     []effect.Notice
 	flushes     flushes
 }
 
 // queued is an input that has no time yet, or a Flush. A command has an answered.
 type queued struct {
 	input    loop.Input
-	answered func(messages.Reply)
+	answered func(command.Reply)
 	flushed  chan<- struct{}
 }
 
@@ -100,7 +105,7 @@ func Start(config Config) (*Dispatcher, error) {
 		inputs:  make(chan queued, queueSize),
 		stop:    stop,
 		done:    make(chan struct{}),
-		callers: map[uint64]func(messages.Reply){},
+		callers: map[uint64]func(command.Reply){},
 	}
 	d.effects = newEffects(ctx, d)
 	booted := make(chan struct{})
@@ -130,10 +135,10 @@ func (d *Dispatcher) run(ctx context.Context, booted chan<- struct{}) {
 	}()
 	d.loop = loop.New(loop.Options{
 		Kinds: d.config.Kinds,
-		Panic: func(who messages.Addr, reason string, stack []byte) { d.logPanic(string(who), reason, stack) },
+		Panic: func(who peer.Addr, reason string, stack []byte) { d.logPanic(string(who), reason, stack) },
 	})
 	boot := d.config.Boot
-	d.config.Boot = messages.Boot{} // its records would outlive their deletion
+	d.config.Boot = peer.Boot{} // its records would outlive their deletion
 	d.step(loop.Input{At: d.config.Now(), Message: boot})
 	close(booted)
 	d.serve(ctx)
@@ -208,7 +213,7 @@ func (d *Dispatcher) step(in loop.Input) {
 
 	// Notices go first: an effect may read what they say, or undo a Forget.
 	for _, out := range outputs {
-		if notice, ok := out.Value.(messages.Notice); ok {
+		if notice, ok := out.Value.(effect.Notice); ok {
 			d.notices = append(d.notices, notice)
 		}
 	}
@@ -219,15 +224,15 @@ func (d *Dispatcher) step(in loop.Input) {
 	}
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
-		case messages.Commit:
+		case effect.Commit:
 			d.flushes.inFlight = out.Request
 			d.flushes.sent++
 			d.effects.start(out, v)
-		case messages.Effect:
+		case effect.Effect:
 			d.effects.start(out, v)
-		case messages.Cancel:
+		case effect.Cancel:
 			d.effects.cancel(v.Request)
-		case messages.Reply:
+		case command.Reply:
 			if answered := d.callers[v.Request]; answered != nil {
 				delete(d.callers, v.Request)
 				answered(v)
@@ -247,29 +252,29 @@ func (d *Dispatcher) logPanic(who, reason string, stack []byte) (redacted string
 // may still take effect. So settled, unless it is nil, learns the outcome apart from
 // the caller: it gets the reply, on the loop's goroutine, or a Fatal fault if the
 // command was never sent. A loop that stops with the command inside never calls it.
-func (d *Dispatcher) Call(ctx context.Context, command messages.Command, settled func(messages.Fault)) (messages.Reply, error) {
+func (d *Dispatcher) Call(ctx context.Context, cmd command.Command, settled func(effect.Fault)) (command.Reply, error) {
 	if settled == nil {
-		settled = func(messages.Fault) {}
+		settled = func(effect.Fault) {}
 	}
-	replies := make(chan messages.Reply, 1)
-	err := d.send(ctx, queued{input: loop.Input{Message: command}, answered: func(reply messages.Reply) {
+	replies := make(chan command.Reply, 1)
+	err := d.send(ctx, queued{input: loop.Input{Message: cmd}, answered: func(reply command.Reply) {
 		settled(reply.Fault)
 		replies <- reply
 	}})
 	if err != nil {
-		settled(messages.Fault{Kind: messages.Fatal, Text: err.Error()})
-		return messages.Reply{}, err
+		settled(effect.Fault{Kind: effect.Fatal, Text: err.Error()})
+		return command.Reply{}, err
 	}
 	select {
 	case reply := <-replies:
 		return reply, nil
 	case <-ctx.Done():
-		return messages.Reply{}, ctx.Err()
+		return command.Reply{}, ctx.Err()
 	case <-d.done:
 		if len(replies) > 0 {
 			return <-replies, nil
 		}
-		return messages.Reply{}, ErrStopped
+		return command.Reply{}, ErrStopped
 	}
 }
 

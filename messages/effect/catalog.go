@@ -1,4 +1,4 @@
-package messages
+package effect
 
 import "time"
 

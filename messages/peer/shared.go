@@ -1,6 +1,11 @@
-package messages
+package peer
 
-import "time"
+import (
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+)
 
 // Actors tell the Consul and Vault actors what they want, and are told how it
 // stands. Both stand like orders and reports. What an actor wanted is given up
@@ -9,8 +14,8 @@ import "time"
 // WantServices lists all the Consul services that the sender wants.
 type WantServices struct {
 	message
-	Endpoints   []Endpoint `json:",omitempty"`
-	WatchChecks bool       `json:",omitempty"`
+	Endpoints   []messages.Endpoint `json:",omitempty"`
+	WatchChecks bool                `json:",omitempty"`
 }
 
 // ServicesState answers WantServices.
@@ -19,11 +24,11 @@ type ServicesState struct {
 	Registered []string `json:",omitempty"` // ids that Consul has as they are wanted
 	// Present lists the ids that Consul may have, wanted or not. It is empty when
 	// Consul is out of reach, so that nobody waits for a removal in vain.
-	Present []string               `json:",omitempty"`
-	Unsure  bool                   `json:",omitempty"` // Consul has not been asked yet, and may have more
-	Checks  map[string]CheckStatus `json:",omitempty"` // those that are watched and known
-	Trouble string                 `json:",omitempty"`
-	Failure string                 `json:",omitempty"` // a trouble that will not pass
+	Present []string                        `json:",omitempty"`
+	Unsure  bool                            `json:",omitempty"` // Consul has not been asked yet, and may have more
+	Checks  map[string]messages.CheckStatus `json:",omitempty"` // those that are watched and known
+	Trouble string                          `json:",omitempty"`
+	Failure string                          `json:",omitempty"` // a trouble that will not pass
 }
 
 const (
@@ -38,13 +43,13 @@ const (
 type ScriptChecked struct {
 	message
 	Service, Check string
-	Status         CheckStatus
+	Status         messages.CheckStatus
 }
 
 // WantData lists all the data that the sender wants watched.
 type WantData struct {
 	message
-	Deps []Dep `json:",omitempty"`
+	Deps []effect.Dep `json:",omitempty"`
 	// Running says that the task runs on the files that it has, so no start waits for an answer.
 	Running bool `json:",omitempty"`
 }
@@ -52,21 +57,21 @@ type WantData struct {
 // DataState answers WantData, with an entry for each dep that has been tried.
 type DataState struct {
 	message
-	Source  Source
-	Answers map[DepID]Answer `json:",omitempty"`
+	Source  effect.Source
+	Answers map[effect.DepID]Answer `json:",omitempty"`
 }
 
 // Answer is how one watch stands.
 type Answer struct {
-	Rev   Rev   `json:",omitempty"` // of the last answer
-	Fault Fault `json:",omitzero"`  // of the last attempt
+	Rev   effect.Rev   `json:",omitempty"` // of the last answer
+	Fault effect.Fault `json:",omitzero"`  // of the last attempt
 	// UseBy is when a credential in the answer is about to expire. 0 is never.
-	UseBy Time `json:",omitempty"`
+	UseBy messages.Time `json:",omitempty"`
 }
 
 // After returns the answer once a fetch has had its say. A fault keeps the last
 // revision, and keeps its first wording for as long as it is of one kind.
-func (a Answer) After(f Fetched) Answer {
+func (a Answer) After(f effect.Fetched) Answer {
 	switch {
 	case f.OK():
 		return Answer{Rev: f.Rev}
@@ -79,8 +84,8 @@ func (a Answer) After(f Fetched) Answer {
 // WantIdentity asks for a Consul token for a task. The zero value gives it up.
 type WantIdentity struct {
 	message
-	Task    TaskRef `json:",omitzero"`
-	Service string  `json:",omitempty"`
+	Task    messages.TaskRef `json:",omitzero"`
+	Service string           `json:",omitempty"`
 	// Run is the run that is about to start, if one is. Consul may have lost the
 	// token, so it is checked for each.
 	Run int `json:",omitempty"`
@@ -89,30 +94,30 @@ type WantIdentity struct {
 // IdentityState answers WantIdentity.
 type IdentityState struct {
 	message
-	ReadyFor int    `json:",omitempty"` // the run that may start
-	Service  string `json:",omitempty"` // that its token is for
-	Fault    Fault  `json:",omitzero"`
+	ReadyFor int          `json:",omitempty"` // the run that may start
+	Service  string       `json:",omitempty"` // that its token is for
+	Fault    effect.Fault `json:",omitzero"`
 }
 
 // WantFacts asks for one reading of Consul's facts, made no earlier than Since.
 type WantFacts struct {
 	message
-	Since Time `json:",omitempty"` // 0 asks for nothing
+	Since messages.Time `json:",omitempty"` // 0 asks for nothing
 }
 
 // FactsState answers WantFacts.
 type FactsState struct {
 	message
-	Since Time
-	Facts Facts
+	Since messages.Time
+	Facts effect.Facts
 }
 
 // WantToken asks for a Vault token for a task. The zero value gives it up.
 type WantToken struct {
 	message
-	Task  TaskRef `json:",omitzero"`
-	Job   JobKey  `json:",omitzero"`
-	Vault *Vault  `json:",omitempty"`
+	Task  messages.TaskRef `json:",omitzero"`
+	Job   messages.JobKey  `json:",omitzero"`
+	Vault *messages.Vault  `json:",omitempty"`
 	// Run is the run that is about to start, if one is. The token may have been
 	// revoked, so it is checked at each restart, which does not wait for that.
 	Run int `json:",omitempty"`
@@ -121,8 +126,8 @@ type WantToken struct {
 // TokenState answers WantToken. A new Rev is a new token.
 type TokenState struct {
 	message
-	Rev     Rev   `json:",omitempty"`
-	UseBy   Time  `json:",omitempty"` // when it is about to expire; 0 is never
-	Expired bool  `json:",omitempty"`
-	Fault   Fault `json:",omitzero"`
+	Rev     effect.Rev    `json:",omitempty"`
+	UseBy   messages.Time `json:",omitempty"` // when it is about to expire; 0 is never
+	Expired bool          `json:",omitempty"`
+	Fault   effect.Fault  `json:",omitzero"`
 }

@@ -1,40 +1,36 @@
-package messages
+package peer
 
-import "time"
+import (
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+)
 
 // Actors talk in orders and reports. Each holds the sender's whole wish or
 // state, and stands until the next, so a receiver that has been restarted needs
 // only the latest. Orders go down the tree and reports go up.
 
-func peers() []Message {
-	return []Message{
-		JobOrder{}, JobReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
-		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
-
-		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
-		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
-	}
-}
-
 // JobOrder is the node's word to a job.
 type JobOrder struct {
 	message
-	Suspend *StopOptions `json:",omitempty"` // set while the machine shuts down
+	Suspend *messages.StopOptions `json:",omitempty"` // set while the machine shuts down
 }
 
 // JobReport is a job's word to the node.
 type JobReport struct {
 	message
-	Key    JobKey
-	Parent string `json:",omitempty"`
-	DeadAt Time   `json:",omitempty"`
-	Empty  bool   `json:",omitempty"` // nothing is left of it, and it can be erased
+	Key    messages.JobKey
+	Parent string        `json:",omitempty"`
+	DeadAt messages.Time `json:",omitempty"`
+	Empty  bool          `json:",omitempty"` // nothing is left of it, and it can be erased
 }
 
 // Launch asks the node to run a child of the sending job.
 type Launch struct {
 	message
-	Job *Job
+	Job *messages.Job
 	// Alone skips the launch while another child of the same parent is alive.
 	Alone bool `json:",omitempty"`
 }
@@ -42,16 +38,16 @@ type Launch struct {
 // AllocOrder is a job's word to an allocation.
 type AllocOrder struct {
 	message
-	Assignment
+	messages.Assignment
 	Watch
 	Purge bool `json:",omitempty"` // the job is being removed
 	// Suspend is as in JobOrder.
-	Suspend *StopOptions `json:",omitempty"`
+	Suspend *messages.StopOptions `json:",omitempty"`
 
 	// InheritFrom lists the allocations that may have its sticky data, the latest
 	// first. InheritLater says that one of them has yet to finish.
-	InheritFrom  []AllocID `json:",omitempty"`
-	InheritLater bool      `json:",omitempty"`
+	InheritFrom  []messages.AllocID `json:",omitempty"`
+	InheritLater bool               `json:",omitempty"`
 }
 
 // Watch is what a job wants to know of an allocation, and what it holds back meanwhile.
@@ -67,10 +63,10 @@ type Watch struct {
 type AllocReport struct {
 	message
 	Version    int
-	State      AllocState
-	Reason     string `json:",omitempty"`
-	FinishedAt Time   `json:",omitempty"`
-	Prepared   bool   `json:",omitempty"` // it has had directories, and has any data that it was to inherit
+	State      messages.AllocState
+	Reason     string        `json:",omitempty"`
+	FinishedAt messages.Time `json:",omitempty"`
+	Prepared   bool          `json:",omitempty"` // it has had directories, and has any data that it was to inherit
 
 	Condition Condition `json:",omitempty"`
 	Fit       bool      `json:",omitempty"` // its tasks run and are not behind, and its checks pass
@@ -97,7 +93,7 @@ const (
 // News is what has become of the data that a task's templates read, or those of a whole allocation.
 type News struct {
 	// Withheld names the renders that wait for a turn. It differs for different data.
-	Withheld Rev           `json:",omitempty"`
+	Withheld effect.Rev    `json:",omitempty"`
 	Splay    time.Duration `json:",omitempty"` // the largest among those templates
 	// Corrected says that a setting differs from what the last run had.
 	Corrected bool `json:",omitempty"`
@@ -112,7 +108,7 @@ type RestartRequest struct {
 }
 
 // Join merges a request with one that may be waiting already.
-func (r *RestartRequest) Join(m Restart) *RestartRequest {
+func (r *RestartRequest) Join(m command.Restart) *RestartRequest {
 	if r == nil {
 		return &RestartRequest{m.All, m.InTurn}
 	}
@@ -132,12 +128,12 @@ const (
 // TaskOrder is an allocation's word to a task.
 type TaskOrder struct {
 	message
-	Spec      SpecID
-	Placement Placement
+	Spec      messages.SpecID
+	Placement messages.Placement
 	Want      Want
-	Cause     string      `json:",omitempty"` // of a stop, or of a new round
-	Held      string      `json:",omitempty"` // what a hold waits for
-	Stop      StopOptions `json:",omitzero"`
+	Cause     string               `json:",omitempty"` // of a stop, or of a new round
+	Held      string               `json:",omitempty"` // what a hold waits for
+	Stop      messages.StopOptions `json:",omitzero"`
 
 	// Round grows when the allocation restarts. A dead task runs again in a new
 	// round, except that with Resume a batch task that has succeeded stays so.
@@ -169,15 +165,15 @@ type TaskServices struct {
 type TaskReport struct {
 	message
 	Round     int `json:",omitempty"`
-	Phase     TaskPhase
-	Run       int    `json:",omitempty"`
-	StartedAt Time   `json:",omitempty"` // of the latest run, if it was in this round
-	Address   string `json:",omitempty"`
-	Ready     bool   `json:",omitempty"` // running and, if it is Envoy, configured
-	Failure   string `json:",omitempty"` // why it is dead, if it failed
-	Done      bool   `json:",omitempty"` // it is dead because it has finished its work by itself
-	Crashes   int    `json:",omitempty"` // grows with each failure that the restart policy is asked about
-	Behind    bool   `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
+	Phase     messages.TaskPhase
+	Run       int           `json:",omitempty"`
+	StartedAt messages.Time `json:",omitempty"` // of the latest run, if it was in this round
+	Address   string        `json:",omitempty"`
+	Ready     bool          `json:",omitempty"` // running and, if it is Envoy, configured
+	Failure   string        `json:",omitempty"` // why it is dead, if it failed
+	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself
+	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
+	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 
 	WantsTurn  bool `json:",omitempty"`
 	CanRestart bool `json:",omitempty"`
@@ -188,12 +184,12 @@ type TaskReport struct {
 // one entry for each template.
 type TemplateOrder struct {
 	message
-	Spec       SpecID
-	Placement  Placement
+	Spec       messages.SpecID
+	Placement  messages.Placement
 	Task       string
-	Active     bool `json:",omitempty"` // keep the files up to date
-	Token      Rev  `json:",omitempty"` // of the task's Vault token
-	TokenUseBy Time `json:",omitempty"` // as in TokenState
+	Active     bool          `json:",omitempty"` // keep the files up to date
+	Token      effect.Rev    `json:",omitempty"` // of the task's Vault token
+	TokenUseBy messages.Time `json:",omitempty"` // as in TokenState
 
 	// Withhold keeps the last good files in place where a new render would restart or fail the task.
 	Withhold bool `json:",omitempty"`
@@ -207,21 +203,21 @@ type TemplateOrder struct {
 	// what the run has read.
 	Starting int `json:",omitempty"`
 	// Running is the run that changes are for, and Seen is what it knows of.
-	Running int   `json:",omitempty"`
-	Seen    []Rev `json:",omitempty"`
+	Running int          `json:",omitempty"`
+	Seen    []effect.Rev `json:",omitempty"`
 }
 
 // TemplateReport is a template manager's word to its task.
 type TemplateReport struct {
 	message
-	ReadyFor int     `json:",omitempty"` // the run that may start, with Files
-	Files    []Rev   `json:",omitempty"`
-	Change   *Change `json:",omitempty"`
-	Behind   bool    `json:",omitempty"` // the run has yet to get a template's new text, or to restart for a file
-	Waiting  string  `json:",omitempty"`
-	Held     Held    `json:",omitzero"`
-	Stale    string  `json:",omitempty"`
-	Failure  string  `json:",omitempty"`
+	ReadyFor int           `json:",omitempty"` // the run that may start, with Files
+	Files    []effect.Rev  `json:",omitempty"`
+	Change   *Change       `json:",omitempty"`
+	Behind   bool          `json:",omitempty"` // the run has yet to get a template's new text, or to restart for a file
+	Waiting  string        `json:",omitempty"`
+	Held     messages.Held `json:",omitzero"`
+	Stale    string        `json:",omitempty"`
+	Failure  string        `json:",omitempty"`
 	// Expiring says that a credential which the run has from a file is revoked or
 	// about to expire, and that the file on disk has a new one.
 	Expiring bool `json:",omitempty"`
@@ -234,22 +230,22 @@ type TemplateReport struct {
 // has seen the files, or has ended.
 type Change struct {
 	Run     int
-	Seen    []Rev    // what the run knows of
-	Files   []Rev    // what it will know of
-	Restart bool     `json:",omitempty"`
-	Signals []Signal `json:",omitempty"`
-	Scripts []Script `json:",omitempty"`
+	Seen    []effect.Rev      // what the run knows of
+	Files   []effect.Rev      // what it will know of
+	Restart bool              `json:",omitempty"`
+	Signals []messages.Signal `json:",omitempty"`
+	Scripts []messages.Script `json:",omitempty"`
 	// Partial is what the run knows of after the signals and scripts alone. A restart
 	// makes those needless, unless it has to wait for long.
-	Partial []Rev
+	Partial []effect.Rev
 	Chain   []string // its causes, in order
 }
 
 // ServicesOrder is an allocation's word to its services actor.
 type ServicesOrder struct {
 	message
-	Spec        SpecID
-	Placement   Placement
+	Spec        messages.SpecID
+	Placement   messages.Placement
 	Advertise   bool         `json:",omitempty"` // false withdraws all but a poststop task's services
 	Canary      bool         `json:",omitempty"`
 	WatchHealth bool         `json:",omitempty"`
@@ -269,17 +265,17 @@ type ServicesReport struct {
 // SocketOrder is an allocation's word to a socket proxy. Close is final.
 type SocketOrder struct {
 	message
-	Socket    SocketRef
+	Socket    effect.SocketRef
 	Close     bool `json:",omitempty"`
-	Placement Placement
+	Placement messages.Placement
 }
 
 // SocketReport is a socket proxy's word to its allocation.
 type SocketReport struct {
 	message
-	Listening bool  `json:",omitempty"`
-	Closed    bool  `json:",omitempty"`
-	Fault     Fault `json:",omitzero"`
+	Listening bool         `json:",omitempty"`
+	Closed    bool         `json:",omitempty"`
+	Fault     effect.Fault `json:",omitzero"`
 }
 
 // CorrectionDelay is how soon after a failure a changed setting brings another try, if

@@ -1,60 +1,46 @@
-package messages
+package effect
 
-import "time"
+import (
+	"time"
 
-// Endpoint is a service of one allocation, with every reference resolved.
-type Endpoint struct {
-	ID      string  // a prefix, then ALLOC-group-GROUP-NAME-PORT or ALLOC-TASK-NAME-PORT
-	Task    string  `json:",omitempty"` // empty for a group service
-	Service Service // Checks is left out; Tags and Meta are the canary's for a canary
-	Address string  `json:",omitempty"`
-	Port    int     `json:",omitempty"`
-	Probes  []Probe `json:",omitempty"`
+	"github.com/troupe/troupe/messages"
+)
 
-	Placement Placement
-	Bridge    bool `json:",omitempty"`
-}
-
-// Probe is a check of one allocation, with every reference resolved.
-type Probe struct {
-	ID      string // _nomad-check-HEX
-	Alloc   AllocID
-	Check   Check
-	Address string `json:",omitempty"`
-	Port    int    `json:",omitempty"`
+var consulEffects = []Effect{
+	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{},
+	CreateIdentity{}, RevokeIdentity{}, Bootstrap{},
 }
 
 // RegisterService puts a service and all its checks into Consul in one request,
 // and removes the checks it had before. The world adds the owner's mark: meta
 // troupe-owner = NODE_ID:DIGEST.
 type RegisterService struct {
-	effect
+	returns[Done]
 	ID     string
-	Body   JSON // Consul's agent service registration
+	Body   messages.JSON // Consul's agent service registration
 	Digest string
 	// Task, if set, is the task against whose real environment the world resolves
 	// the references left in Body. Secrets are revealed in any case.
-	Task TaskRef `json:",omitzero"`
+	Task messages.TaskRef `json:",omitzero"`
 }
+
+func (e RegisterService) Route() Route { return Route{e.ID, Unlimited, e.Task} }
 
 // DeregisterService removes a service. One that is not there is no fault.
 type DeregisterService struct {
-	effect
+	returns[Done]
 	ID string
 }
 
-// Lane is the service.
-func (e RegisterService) Lane() string { return e.ID }
+func (e DeregisterService) Route() Route { return Route{e.ID, Unlimited, noTask} }
 
-// Lane is the service.
-func (e DeregisterService) Lane() string { return e.ID }
-
-// ListServices asks which services in Consul carry this node's mark. The result
-// is ServicesFound.
+// ListServices asks which services in Consul carry this node's mark.
 type ListServices struct {
-	effect
+	returns[ServicesFound]
 	Only string `json:",omitempty"` // if set, asks for this one id, which is far cheaper
 }
+
+func (ListServices) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // ServicesFound maps service ids to their digests. A sidecar that Consul made
 // from its parent's registration is left out while the parent is there.
@@ -64,17 +50,19 @@ type ServicesFound struct {
 	Digests map[string]string `json:",omitempty"`
 }
 
-// ListChecks asks for the state of some checks. The result is ChecksFound.
+// ListChecks asks for the state of some checks.
 type ListChecks struct {
-	effect
+	returns[ChecksFound]
 	IDs []string
 }
+
+func (ListChecks) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // ChecksFound leaves out the checks that Consul does not have.
 type ChecksFound struct {
 	message
 	Fault
-	Checks map[string]CheckStatus `json:",omitempty"`
+	Checks map[string]messages.CheckStatus `json:",omitempty"`
 	// MaybeUnchecked lists those that do not pass, yet show no sign of a failed run. Either
 	// Consul has not run them, or it discards the output of checks.
 	MaybeUnchecked []string `json:",omitempty"`
@@ -86,19 +74,25 @@ type ChecksFound struct {
 // UpdateCheck reports a script check to Consul, with the output of its last RunCheck.
 // With no Status it reports what Consul has already, which only renews the check's TTL.
 type UpdateCheck struct {
-	effect
+	returns[Done]
 	ID     string
-	Status CheckStatus
+	Status messages.CheckStatus
 }
+
+func (UpdateCheck) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // WriteConfigEntry writes a gateway's config entry.
 type WriteConfigEntry struct {
-	effect
-	Entry JSON
+	returns[Done]
+	Entry messages.JSON
 }
 
-// ReadFacts asks the Consul agent about itself. The result is Facts.
-type ReadFacts struct{ effect }
+func (WriteConfigEntry) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// ReadFacts asks the Consul agent about itself.
+type ReadFacts struct{ returns[Facts] }
+
+func (ReadFacts) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // Facts describes the Consul agent.
 type Facts struct {
@@ -112,30 +106,28 @@ type Facts struct {
 // CreateIdentity gives a task a Consul token with one service identity, unless
 // it has one, and returns once Consul accepts that token. With ACLs off it does nothing.
 type CreateIdentity struct {
-	effect
-	Task    TaskRef
+	returns[Done]
+	Task    messages.TaskRef
 	Service string
 }
 
+func (e CreateIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
+
 // RevokeIdentity deletes a task's Consul token, if it has one.
 type RevokeIdentity struct {
-	effect
-	Task TaskRef
+	returns[Done]
+	Task messages.TaskRef
 }
 
-// Lane is the task's identity.
-func (e CreateIdentity) Lane() string { return "identity " + e.Task.String() }
-
-// Lane is the task's identity.
-func (e RevokeIdentity) Lane() string { return "identity " + e.Task.String() }
+func (e RevokeIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
 
 // Bootstrap runs consul connect envoy -bootstrap, and writes the task's
 // secrets/envoy_bootstrap.json whole or not at all. A missing consul binary is a
 // Fatal fault; a time-out or a non-zero exit is Failed, with the command's stderr.
 type Bootstrap struct {
-	effect
-	Task    TaskRef
-	Role    RoleKind
+	returns[Done]
+	Task    messages.TaskRef
+	Role    messages.RoleKind
 	ProxyID string
 	Bridge  bool   `json:",omitempty"` // reach Consul through the gRPC socket
 	Admin   string // Envoy's admin address
@@ -144,8 +136,7 @@ type Bootstrap struct {
 
 	// Traits are those of the task's driver. They decide the socket's path as the
 	// task sees it.
-	Traits DriverTraits `json:",omitzero"`
+	Traits messages.DriverTraits `json:",omitzero"`
 }
 
-// Lane is the task.
-func (e Bootstrap) Lane() string { return e.Task.String() }
+func (e Bootstrap) Route() Route { return Route{e.Task.String(), Unlimited, noTask} }

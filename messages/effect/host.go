@@ -1,21 +1,30 @@
-package messages
+package effect
 
-import "time"
+import (
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+var hostEffects = []Effect{
+	ClaimPorts{}, PrepareAlloc{}, InheritData{}, WatchNetwork{}, WatchAddress{}, CheckAddress{}, ReleaseAlloc{},
+	RemoveAlloc{}, ListAllocs{}, OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
+}
 
 // ClaimPorts reserves host ports for an allocation, in place of those it held
 // before, all or none. The claim holds against other allocations and other
-// nodes on the machine until ReleaseAlloc. The result is PortsClaimed.
+// nodes on the machine until ReleaseAlloc.
 type ClaimPorts struct {
-	effect
-	Alloc AllocID
-	Ports []HostPort
+	returns[PortsClaimed]
+	Alloc messages.AllocID
+	Ports []messages.HostPort
 	// Adopt says that the allocation held these ports before, so its own tasks
 	// may be listening on them. It does not fail.
 	Adopt bool `json:",omitempty"`
 }
 
-// Lane puts all claims in one line, so that adopted ports are safe from new claims.
-func (ClaimPorts) Lane() string { return "ports" }
+// Route puts all claims in one lane, so that adopted ports are safe from new claims.
+func (ClaimPorts) Route() Route { return Route{"ports", Unlimited, noTask} }
 
 // PortsClaimed has a Busy fault if some ports are taken.
 type PortsClaimed struct {
@@ -25,26 +34,26 @@ type PortsClaimed struct {
 }
 
 // PrepareAlloc makes an allocation's shared directories and, if it asks for one,
-// its network namespace. What exists is kept, and the mapped ports become Ports. The
-// result is AllocPrepared.
+// its network namespace. What exists is kept, and the mapped ports become Ports.
 type PrepareAlloc struct {
-	effect
-	Alloc   AllocID
-	Network Network // Ports is left out
-	Ports   []HostPort
+	returns[AllocPrepared]
+	Alloc   messages.AllocID
+	Network messages.Network // Ports is left out
+	Ports   []messages.HostPort
 }
+
+func (e PrepareAlloc) Route() Route { return Route{string(e.Alloc), PreparePool, noTask} }
 
 // InheritData makes an allocation's shared directories, and moves alloc/data and each
 // task's local/ there from finished allocations. A directory that holds files is never
 // replaced, so of several the first with files counts. A fault may leave some moved.
 type InheritData struct {
-	effect
-	Alloc AllocID
-	From  []AllocID // the latest first
+	returns[Done]
+	Alloc messages.AllocID
+	From  []messages.AllocID // the latest first
 }
 
-// Lane is the allocation.
-func (e InheritData) Lane() string { return string(e.Alloc) }
+func (e InheritData) Route() Route { return Route{string(e.Alloc), PreparePool, noTask} }
 
 // AllocPrepared carries the allocation's address on the bridge, if it has one.
 type AllocPrepared struct {
@@ -56,16 +65,20 @@ type AllocPrepared struct {
 // WatchNetwork returns, with a fault, when the firewall no longer has the rules that
 // PrepareAlloc made for an allocation on the bridge. Another PrepareAlloc brings them back.
 type WatchNetwork struct {
-	effect
-	Alloc AllocID
+	returns[Done]
+	Alloc messages.AllocID
 }
 
+func (WatchNetwork) Route() Route { return Route{unordered, Unlimited, noTask} }
+
 // WatchAddress returns when the machine has an address for the node that is not Known.
-// A machine that has lost its address keeps the last. The result is AddressFound.
+// A machine that has lost its address keeps the last.
 type WatchAddress struct {
-	effect
+	returns[AddressFound]
 	Known string
 }
+
+func (WatchAddress) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // AddressFound is the node's address from now on.
 type AddressFound struct {
@@ -76,42 +89,41 @@ type AddressFound struct {
 
 // CheckAddress asks whether the machine still has an address. The fault is NotFound if not.
 type CheckAddress struct {
-	effect
+	returns[Done]
 	Address string
 }
+
+func (CheckAddress) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // ReleaseAlloc frees all that a finished allocation holds apart from its files:
 // runs, ports, sockets, network, secrets directories and log pipes. Its logs are
 // complete when it returns.
 type ReleaseAlloc struct {
-	effect
-	Alloc AllocID
+	returns[Done]
+	Alloc messages.AllocID
 }
+
+func (e ReleaseAlloc) Route() Route { return Route{string(e.Alloc), CleanUpPool, noTask} }
 
 // RemoveAlloc does what ReleaseAlloc does, and deletes the files too.
 type RemoveAlloc struct {
-	effect
-	Alloc AllocID
+	returns[Done]
+	Alloc messages.AllocID
 }
 
-// Lane is the allocation.
-func (e PrepareAlloc) Lane() string { return string(e.Alloc) }
-
-// Lane is the allocation.
-func (e ReleaseAlloc) Lane() string { return string(e.Alloc) }
-
-// Lane is the allocation.
-func (e RemoveAlloc) Lane() string { return string(e.Alloc) }
+func (e RemoveAlloc) Route() Route { return Route{string(e.Alloc), CleanUpPool, noTask} }
 
 // ListAllocs asks which allocations have anything on this machine: files, runs
-// or a network. The result is AllocsFound.
-type ListAllocs struct{ effect }
+// or a network.
+type ListAllocs struct{ returns[AllocsFound] }
+
+func (ListAllocs) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // AllocsFound lists allocations in order. With a fault, the list may be partial.
 type AllocsFound struct {
 	message
 	Fault
-	Allocs []AllocID
+	Allocs []messages.AllocID
 }
 
 // SocketKind is which of Consul's ports a socket leads to.
@@ -125,29 +137,38 @@ const (
 
 // SocketRef names a socket of an allocation.
 type SocketRef struct {
-	Alloc AllocID
+	Alloc messages.AllocID
 	Kind  SocketKind
 }
 
 // OpenSocket listens on the socket and relays its connections to Consul. One
 // that is listening is left alone. The fault is Fatal if Consul has no such address.
 type OpenSocket struct {
-	effect
+	returns[Done]
 	Socket SocketRef
 }
+
+func (e OpenSocket) Route() Route { return Route{string(e.Socket.Alloc), PreparePool, noTask} }
 
 // WatchSocket returns, with a fault, when the socket no longer listens.
 type WatchSocket struct {
-	effect
+	returns[Done]
 	Socket SocketRef
 }
 
+func (WatchSocket) Route() Route { return Route{unordered, Unlimited, noTask} }
+
 // CloseSocket stops listening and removes the file. It waits up to Grace for the
-// connections to end, then cuts them. The result is SocketClosed.
+// connections to end, then cuts them.
 type CloseSocket struct {
-	effect
+	returns[SocketClosed]
 	Socket SocketRef
 	Grace  time.Duration
+}
+
+// Route gives each socket a lane, so that an allocation's two close side by side.
+func (e CloseSocket) Route() Route {
+	return Route{string(e.Socket.Alloc) + " " + string(e.Socket.Kind), Unlimited, noTask}
 }
 
 // SocketClosed says how many connections had to be cut.
@@ -157,18 +178,14 @@ type SocketClosed struct {
 	Cut int `json:",omitempty"`
 }
 
-// Lane is the allocation.
-func (e OpenSocket) Lane() string { return string(e.Socket.Alloc) }
-
-// Lane is the socket, so that an allocation's two close side by side.
-func (e CloseSocket) Lane() string { return string(e.Socket.Alloc) + " " + string(e.Socket.Kind) }
-
-// NextLaunch asks the wall clock about a schedule. The result is LaunchTimes.
+// NextLaunch asks the wall clock about a schedule.
 type NextLaunch struct {
-	effect
-	Schedule Periodic
+	returns[LaunchTimes]
+	Schedule messages.Periodic
 	After    int64 // Unix seconds of the last launch; 0 means now
 }
+
+func (NextLaunch) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // LaunchTimes places the present in a schedule, in Unix seconds.
 type LaunchTimes struct {

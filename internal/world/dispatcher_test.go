@@ -15,19 +15,22 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // puppet is a root actor that does what its test says.
 type puppet struct {
-	act func(*loop.Context, messages.Message)
+	act func(*loop.Context, peer.Message)
 }
 
-func (p *puppet) Receive(c *loop.Context, m messages.Message) { p.act(c, m) }
-func (p *puppet) Settle(*loop.Context)                        {}
+func (p *puppet) Receive(c *loop.Context, m peer.Message) { p.act(c, m) }
+func (p *puppet) Settle(*loop.Context)                    {}
 
-type worldFunc func(ctx context.Context, e messages.Effect, progress func(string)) messages.Result
+type worldFunc func(ctx context.Context, e effect.Effect, progress func(string)) effect.Result
 
-func (w worldFunc) Handle(ctx context.Context, e messages.Effect, progress func(string)) (messages.Result, bool) {
+func (w worldFunc) Handle(ctx context.Context, e effect.Effect, progress func(string)) (effect.Result, bool) {
 	result := w(ctx, e, progress)
 	return result, result != nil
 }
@@ -36,13 +39,13 @@ func (w worldFunc) Handle(ctx context.Context, e messages.Effect, progress func(
 type rig struct {
 	*Dispatcher
 	mu   sync.Mutex
-	seen []messages.Message
+	seen []peer.Message
 }
 
-func start(t *testing.T, config Config, world worldFunc, act func(*loop.Context, messages.Message)) *rig {
+func start(t *testing.T, config Config, world worldFunc, act func(*loop.Context, peer.Message)) *rig {
 	r := &rig{}
 	config.Kinds = []loop.Kind{{Name: "node", New: func() loop.Actor {
-		return &puppet{func(c *loop.Context, m messages.Message) {
+		return &puppet{func(c *loop.Context, m peer.Message) {
 			r.mu.Lock()
 			r.seen = append(r.seen, m)
 			r.mu.Unlock()
@@ -52,7 +55,7 @@ func start(t *testing.T, config Config, world worldFunc, act func(*loop.Context,
 	config.Worlds = []World{world}
 	config.Redact = func(text string) string { return strings.ReplaceAll(text, "hunter2", "***") }
 	if config.Notify == nil {
-		config.Notify = func(messages.Time, []messages.Notice) {}
+		config.Notify = func(messages.Time, []effect.Notice) {}
 	}
 	var err error
 	if r.Dispatcher, err = Start(config); err != nil {
@@ -63,23 +66,23 @@ func start(t *testing.T, config Config, world worldFunc, act func(*loop.Context,
 }
 
 // messages returns what the actor has got since Started, once all is quiet.
-func (r *rig) messages() []messages.Message {
+func (r *rig) messages() []peer.Message {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.seen[1:])
 }
 
-func atStart(do func(*loop.Context)) func(*loop.Context, messages.Message) {
-	return func(c *loop.Context, m messages.Message) {
-		if _, ok := m.(messages.Started); ok {
+func atStart(do func(*loop.Context)) func(*loop.Context, peer.Message) {
+	return func(c *loop.Context, m peer.Message) {
+		if _, ok := m.(peer.Started); ok {
 			do(c)
 		}
 	}
 }
 
-func run(alloc string, n int) messages.RunRef {
-	return messages.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(alloc)}, Run: n, Driver: "raw_exec"}
+func run(alloc string, n int) effect.RunRef {
+	return effect.RunRef{Task: messages.TaskRef{Alloc: messages.AllocID(alloc)}, Run: n, Driver: "raw_exec"}
 }
 
 func slot(n int) loop.Slot { return loop.Slot("s").For(strconv.Itoa(n)) }
@@ -87,16 +90,16 @@ func slot(n int) loop.Slot { return loop.Slot("s").For(strconv.Itoa(n)) }
 func TestALaneKeepsItsOrderAndHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release, order := make(chan struct{}), make(chan int, 4)
-		r := start(t, Config{}, func(_ context.Context, e messages.Effect, _ func(string)) messages.Result {
-			kill, _ := e.(messages.KillTask)
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+			kill, _ := e.(effect.KillTask)
 			if kill.Run.Run == 1 {
 				<-release
 			}
 			order <- kill.Run.Run
-			return messages.Done{}
+			return effect.Done{}
 		}, atStart(func(c *loop.Context) {
 			for i, alloc := range []string{"a", "a", "a", "b"} {
-				c.Do(slot(i), messages.KillTask{Run: run(alloc, i+1)})
+				c.Do(slot(i), effect.KillTask{Run: run(alloc, i+1)})
 			}
 		}))
 		synctest.Wait()
@@ -114,19 +117,19 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		var begun atomic.Int32
-		r := start(t, Config{}, func(_ context.Context, e messages.Effect, _ func(string)) messages.Result {
-			if _, ok := e.(messages.StartTask); ok {
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+			if _, ok := e.(effect.StartTask); ok {
 				begun.Add(1)
 				<-release
 			}
-			return messages.Done{}
+			return effect.Done{}
 		}, atStart(func(c *loop.Context) {
 			for i := range 2000 {
-				c.Do(slot(i), messages.StartTask{Run: run(strconv.Itoa(i), 1)})
+				c.Do(slot(i), effect.StartTask{Run: run(strconv.Itoa(i), 1)})
 			}
-			c.Do("kill", messages.KillTask{Run: run("other", 1)})
+			c.Do("kill", effect.KillTask{Run: run("other", 1)})
 		}))
-		if got := r.messages(); len(got) != 1 || begun.Load() != gateWidth {
+		if got := r.messages(); len(got) != 1 || begun.Load() != poolSize {
 			t.Errorf("%d results, %d starts at once", len(got), begun.Load())
 		}
 		close(release)
@@ -139,22 +142,22 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 func TestSlowDownloadsOfOneSourceLeaveRoomForOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
-		download := func(source string, n int) messages.FetchArtifact {
-			return messages.FetchArtifact{Artifact: messages.Artifact{Source: source}, Task: run(source+strconv.Itoa(n), 1).Task}
+		download := func(source string, n int) effect.FetchArtifact {
+			return effect.FetchArtifact{Artifact: messages.Artifact{Source: source}, Task: run(source+strconv.Itoa(n), 1).Task}
 		}
-		r := start(t, Config{}, func(_ context.Context, e messages.Effect, _ func(string)) messages.Result {
-			if download, _ := e.(messages.FetchArtifact); download.Artifact.Source == "slow" {
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+			if download, _ := e.(effect.FetchArtifact); download.Artifact.Source == "slow" {
 				<-release
 			}
-			return messages.Done{}
-		}, func(c *loop.Context, m messages.Message) {
+			return effect.Done{}
+		}, func(c *loop.Context, m peer.Message) {
 			switch m.(type) {
-			case messages.Started:
+			case peer.Started:
 				for i := range 100 {
 					c.Do(slot(i), download("slow", i))
 				}
 				c.After("timer", time.Second)
-			case messages.Timer:
+			case peer.Timer:
 				c.Do("quick", download("quick", 0))
 			}
 		})
@@ -172,22 +175,22 @@ func TestSlowDownloadsOfOneSourceLeaveRoomForOthers(t *testing.T) {
 func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ended atomic.Bool
-		r := start(t, Config{}, func(ctx context.Context, e messages.Effect, _ func(string)) messages.Result {
-			if _, ok := e.(messages.FetchArtifact); ok {
+		r := start(t, Config{}, func(ctx context.Context, e effect.Effect, _ func(string)) effect.Result {
+			if _, ok := e.(effect.FetchArtifact); ok {
 				<-ctx.Done()
 				time.Sleep(time.Second)
 				ended.Store(true)
-				return messages.Done{Fault: messages.Fault{Kind: messages.Failed}}
+				return effect.Done{Fault: effect.Fault{Kind: effect.Failed}}
 			}
-			return messages.Done{Fault: messages.Fault{Text: strconv.FormatBool(ended.Load())}}
-		}, func(c *loop.Context, m messages.Message) {
+			return effect.Done{Fault: effect.Fault{Text: strconv.FormatBool(ended.Load())}}
+		}, func(c *loop.Context, m peer.Message) {
 			switch m.(type) {
-			case messages.Started:
-				c.Do("fetch", messages.FetchArtifact{Task: run("a", 1).Task})
+			case peer.Started:
+				c.Do("fetch", effect.FetchArtifact{Task: run("a", 1).Task})
 				c.After("timer", time.Minute)
-			case messages.Timer:
+			case peer.Timer:
 				c.Cancel("fetch")
-				c.Do("kill", messages.KillTask{Run: run("a", 1)})
+				c.Do("kill", effect.KillTask{Run: run("a", 1)})
 			}
 		})
 		time.Sleep(time.Minute - time.Millisecond)
@@ -195,7 +198,7 @@ func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 			t.Fatalf("too early: %v", got)
 		}
 		time.Sleep(2 * time.Second)
-		want := []messages.Message{messages.Timer{Slot: "timer"}, messages.Done{Fault: messages.Fault{Text: "true"}}}
+		want := []peer.Message{peer.Timer{Slot: "timer"}, effect.Done{Fault: effect.Fault{Text: "true"}}}
 		if got := r.messages(); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v", got)
 		}
@@ -204,13 +207,13 @@ func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 
 func TestAPanicInAnEffectIsARedactedFailureOfTheRightType(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{}, func(_ context.Context, _ messages.Effect, progress func(string)) messages.Result {
+		r := start(t, Config{}, func(_ context.Context, _ effect.Effect, progress func(string)) effect.Result {
 			progress("logging in with hunter2")
 			panic("bad hunter2")
-		}, atStart(func(c *loop.Context) { c.Do("start", messages.StartTask{}) }))
-		want := []messages.Message{
-			messages.Progress{Text: "logging in with ***"},
-			messages.TaskStarted{Fault: messages.Fault{Kind: messages.Failed, Text: "internal error: bad ***"}},
+		}, atStart(func(c *loop.Context) { c.Do("start", effect.StartTask{}) }))
+		want := []peer.Message{
+			effect.Progress{Text: "logging in with ***"},
+			effect.TaskStarted{Fault: effect.Fault{Kind: effect.Failed, Text: "internal error: bad ***"}},
 		}
 		if got := r.messages(); !reflect.DeepEqual(got, want) || r.Stats().Panics != 1 {
 			t.Errorf("got %+v", got)
@@ -218,26 +221,11 @@ func TestAPanicInAnEffectIsARedactedFailureOfTheRightType(t *testing.T) {
 	})
 }
 
-func TestEveryKindOfResultIsRedacted(t *testing.T) {
-	for _, m := range messages.Inputs() {
-		if _, ok := m.(messages.Result); !ok {
-			continue
-		}
-		value := reflect.New(reflect.TypeOf(m)).Elem()
-		value.FieldByName("Fault").Set(reflect.ValueOf(messages.Fault{Kind: messages.Denied, Text: "secret"}))
-		result, _ := reflect.TypeAssert[messages.Result](value)
-		got := redact(result, func(string) string { return "***" })
-		if reflect.TypeOf(got) != value.Type() || got.Failure() != (messages.Fault{Kind: messages.Denied, Text: "***"}) {
-			t.Errorf("%T became %+v", m, got)
-		}
-	}
-}
-
-func saveAndReply(c *loop.Context, m messages.Message) {
-	if revert, ok := m.(messages.Revert); ok {
+func saveAndReply(c *loop.Context, m peer.Message) {
+	if revert, ok := m.(command.Revert); ok {
 		loop.Save(c, strconv.Itoa(revert.Version), &revert.Version)
 		c.Publish(messages.ConsulStatus{Pending: revert.Version})
-		c.Reply(messages.Reply{Version: revert.Version})
+		c.Reply(command.Reply{Version: revert.Version})
 	}
 }
 
@@ -245,14 +233,14 @@ func TestABurstOfCommandsSharesCommitsAndEachGetsItsOwnReply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stored, shown sync.Map
 		r := start(t, Config{
-			Commit: func(records []messages.Record) error {
+			Commit: func(records []effect.Record) error {
 				time.Sleep(time.Millisecond)
 				for _, record := range records {
 					stored.Store(record.Key, true)
 				}
 				return nil
 			},
-			Notify: func(_ messages.Time, notices []messages.Notice) {
+			Notify: func(_ messages.Time, notices []effect.Notice) {
 				if status, ok := notices[0].(messages.ConsulStatus); ok {
 					shown.Store(status.Pending, true)
 				}
@@ -261,7 +249,7 @@ func TestABurstOfCommandsSharesCommitsAndEachGetsItsOwnReply(t *testing.T) {
 		var callers sync.WaitGroup
 		for i := 1; i <= 2*queueSize; i++ {
 			callers.Go(func() {
-				reply, err := r.Call(t.Context(), messages.Revert{Version: i}, nil)
+				reply, err := r.Call(t.Context(), command.Revert{Version: i}, nil)
 				_, onDisk := stored.Load("node#" + strconv.Itoa(i))
 				_, visible := shown.Load(i)
 				if err != nil || reply.Version != i || !onDisk || !visible {
@@ -278,17 +266,17 @@ func TestABurstOfCommandsSharesCommitsAndEachGetsItsOwnReply(t *testing.T) {
 
 func TestTheOutcomeIsKnownAfterTheCallerHasGivenUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{Commit: func([]messages.Record) error {
+		r := start(t, Config{Commit: func([]effect.Record) error {
 			time.Sleep(time.Minute)
 			return errors.New("disk full")
 		}}, nil, saveAndReply)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		outcome := make(chan messages.Fault, 1)
-		if _, err := r.Call(ctx, messages.Revert{Version: 1}, func(f messages.Fault) { outcome <- f }); !errors.Is(err, context.DeadlineExceeded) {
+		outcome := make(chan effect.Fault, 1)
+		if _, err := r.Call(ctx, command.Revert{Version: 1}, func(f effect.Fault) { outcome <- f }); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("the caller got %v", err)
 		}
-		if fault := <-outcome; fault.Kind != messages.Failed || !strings.Contains(fault.Text, "disk full") {
+		if fault := <-outcome; fault.Kind != effect.Failed || !strings.Contains(fault.Text, "disk full") {
 			t.Errorf("the outcome is %+v", fault)
 		}
 	})
@@ -296,15 +284,15 @@ func TestTheOutcomeIsKnownAfterTheCallerHasGivenUp(t *testing.T) {
 
 func TestCloseAbortsEffectsAndRefusesCommands(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{}, func(ctx context.Context, _ messages.Effect, _ func(string)) messages.Result {
+		r := start(t, Config{}, func(ctx context.Context, _ effect.Effect, _ func(string)) effect.Result {
 			<-ctx.Done()
-			return messages.TaskExited{}
-		}, atStart(func(c *loop.Context) { c.Do("wait", messages.WaitTask{}) }))
+			return effect.TaskExited{}
+		}, atStart(func(c *loop.Context) { c.Do("wait", effect.WaitTask{}) }))
 		synctest.Wait()
 		if err := r.Close(t.Context()); err != nil || len(r.messages()) != 0 {
 			t.Errorf("Close: %v, and the actor got %v", err, r.messages())
 		}
-		if _, err := r.Call(t.Context(), messages.Revert{}, nil); !errors.Is(err, ErrStopped) {
+		if _, err := r.Call(t.Context(), command.Revert{}, nil); !errors.Is(err, ErrStopped) {
 			t.Errorf("a later command: %v", err)
 		}
 	})
@@ -312,8 +300,8 @@ func TestCloseAbortsEffectsAndRefusesCommands(t *testing.T) {
 
 func TestABugOutsideTheActorsStopsTheNodeAndNotTheProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{Notify: func(messages.Time, []messages.Notice) { panic("oops") }}, nil, saveAndReply)
-		if _, err := r.Call(t.Context(), messages.Revert{Version: 1}, nil); !errors.Is(err, ErrStopped) {
+		r := start(t, Config{Notify: func(messages.Time, []effect.Notice) { panic("oops") }}, nil, saveAndReply)
+		if _, err := r.Call(t.Context(), command.Revert{Version: 1}, nil); !errors.Is(err, ErrStopped) {
 			t.Errorf("the caller got %v", err)
 		}
 		if err := r.Err(); err == nil || !strings.Contains(err.Error(), "oops") {
@@ -327,7 +315,7 @@ func TestAClockThatJumpsAheadFiresATickOnce(t *testing.T) {
 		var jump atomic.Int64
 		steady := SteadyClock(time.Now())
 		r := start(t, Config{Now: func() messages.Time { return steady() + messages.Time(jump.Load()) }}, nil,
-			func(c *loop.Context, _ messages.Message) { c.After("tick", time.Second) })
+			func(c *loop.Context, _ peer.Message) { c.After("tick", time.Second) })
 		synctest.Wait()
 		jump.Store(int64(time.Hour))
 		time.Sleep(1500 * time.Millisecond)
@@ -340,15 +328,15 @@ func TestAClockThatJumpsAheadFiresATickOnce(t *testing.T) {
 func TestFlushWaitsForWhatWasSavedDuringACommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var written atomic.Int32
-		r := start(t, Config{Commit: func(records []messages.Record) error {
+		r := start(t, Config{Commit: func(records []effect.Record) error {
 			time.Sleep(time.Second)
 			written.Add(int32(len(records)))
 			return nil
-		}}, nil, func(c *loop.Context, m messages.Message) {
+		}}, nil, func(c *loop.Context, m peer.Message) {
 			loop.Save(c, reflect.TypeOf(m).Name(), new(1))
 			c.ReplyNow()
 		})
-		if _, err := r.Call(t.Context(), messages.Revert{}, nil); err != nil || written.Load() != 0 {
+		if _, err := r.Call(t.Context(), command.Revert{}, nil); err != nil || written.Load() != 0 {
 			t.Fatalf("%v, with %d records written", err, written.Load())
 		}
 		for range 2 { // the second has nothing to wait for
