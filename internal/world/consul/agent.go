@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/http"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -27,9 +26,11 @@ type agentReport struct {
 	}
 }
 
-func (w *World) readAgent(ctx context.Context) (report agentReport, fault effect.Fault) {
-	fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/self", out: &report})
-	return report, fault
+// readAgent does not use Agent.Self, which takes no context and returns untyped maps.
+func (w *World) readAgent(ctx context.Context) (agentReport, effect.Fault) {
+	var report agentReport
+	_, err := w.api.Raw().Query("/v1/agent/self", &report, queryOptions(ctx))
+	return report, w.client.Classify(err)
 }
 
 func (w *World) readFacts(ctx context.Context) effect.Facts {

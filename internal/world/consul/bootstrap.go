@@ -27,7 +27,6 @@ const (
 	bootstrapFile = "envoy_bootstrap.json"
 	// maxSocketPath is the longest path that fits a unix socket's address.
 	maxSocketPath = 103
-	maxStderr     = 2048
 )
 
 func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault {
@@ -53,10 +52,10 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 			"give the group a bridge network, or Consul a TCP port for gRPC", grpc.target)
 	}
 
-	if err := w.commands.take(ctx); err != nil {
+	if err := w.commands.acquire(ctx); err != nil {
 		return w.client.fault(effect.Failed, "Envoy's bootstrap was cancelled")
 	}
-	defer w.commands.free()
+	defer w.commands.release()
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.config.Timeout))
 	defer cancel()
 	args, fault := w.bootstrapArgs(ctx, binary, e, grpc)
@@ -201,8 +200,8 @@ func (w *World) run(ctx context.Context, binary string, env []string, args ...st
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
 		return out, w.client.fault(effect.Fatal, "the consul program cannot run: %v", err)
 	}
-	if said := w.config.Secrets.Redact(strings.TrimSpace(stderr.String())); said != "" {
-		outcome += ": " + said[:min(len(said), maxStderr)]
+	if said := w.client.quote(stderr.String()); said != "" {
+		outcome += ": " + said
 	}
 	return out, w.client.fault(failedUnlessTrouble(err), "consul connect envoy %s", outcome)
 }

@@ -5,17 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/sock"
-	"github.com/troupe/troupe/messages/effect"
 )
 
 const (
@@ -111,56 +108,6 @@ func (c *Client) MaxConnections() int { return c.settings.MaxConnections }
 
 // Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
-
-// Fault sorts the outcome of a request, as in Fault(resp, err). It is zero for a
-// status of 2xx; for any other it reads the reason from the body, which the
-// caller still closes.
-func (c *Client) Fault(resp *http.Response, err error) effect.Fault {
-	if err != nil {
-		return c.fault(effect.Unreachable, "Consul is unreachable at %s: %s", c.address, plain(err))
-	}
-	if resp.StatusCode/100 == 2 {
-		return effect.Fault{}
-	}
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 2048)) // the status says enough if this fails
-	reason := cmp.Or(strings.TrimSpace(string(body)), resp.Status)
-	switch status := resp.StatusCode; {
-	// Old agents pass on a server's refusal as a 500.
-	case status == http.StatusUnauthorized, status == http.StatusForbidden,
-		status >= 500 && (strings.Contains(reason, "Permission denied") || strings.Contains(reason, "ACL not found")):
-		return c.fault(effect.Denied, "Consul at %s denied the request: %s; check the token and its policies", c.address, reason)
-	case status == http.StatusNotFound:
-		return c.fault(effect.NotFound, "Consul at %s answered: %s", c.address, reason)
-	case status == http.StatusTooManyRequests:
-		return c.fault(effect.Busy, "Consul at %s is over a limit: %s", c.address, reason)
-	case status >= 500:
-		return c.fault(effect.Unreachable, "Consul at %s failed with status %d: %s", c.address, status, reason)
-	default:
-		return c.fault(effect.Failed, "Consul at %s refused the request: %s", c.address, reason)
-	}
-}
-
-func (c *Client) fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
-	return effect.Fault{Kind: kind, Text: c.secrets.Redact(fmt.Sprintf(format, args...))}
-}
-
-// plain drops the URL and the socket addresses from an error, so that one
-// trouble always has one text.
-func plain(err error) string {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return "it did not answer in time"
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return "it closed the connection"
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err.Error()
-	}
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		return request.Err.Error()
-	}
-	return err.Error()
-}
 
 // Env returns the variables that lead a task on the host's network to the agent.
 // None is a credential. The server name keeps TLS working where a task reaches

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/job/interp"
@@ -25,8 +26,6 @@ import (
 
 const (
 	defaultTimeout = 10 * time.Second
-	// parallelRequests makes a burst of writes reuse a few connections.
-	parallelRequests = idleConnections
 	// parallelCommands bounds the memory that copies of the consul program take.
 	parallelCommands = 4
 )
@@ -56,8 +55,8 @@ type Config struct {
 type World struct {
 	config   Config
 	client   *Client
-	requests slots
-	commands slots
+	api      *api.Client
+	commands semaphore
 
 	grpc  atomic.Pointer[address] // the last one derived from the agent's report
 	flags atomic.Pointer[commandFlags]
@@ -76,7 +75,10 @@ func New(config Config) (*World, error) {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	w := &World{config: config, client: client, requests: make(slots, parallelRequests), commands: make(slots, parallelCommands)}
+	w := &World{config: config, client: client, commands: make(semaphore, parallelCommands)}
+	if w.api, err = newAPI(client, config.Timeout); err != nil {
+		return nil, err
+	}
 	if err := w.loadIdentities(); err != nil {
 		return nil, err
 	}
@@ -146,11 +148,6 @@ func (w *World) call(ctx context.Context, r request) effect.Fault {
 	if r.token != "" {
 		req.Header.Set(tokenHeader, r.token)
 	}
-	if err := w.requests.take(ctx); err != nil {
-		return w.client.Fault(nil, err)
-	}
-	defer w.requests.free()
-
 	resp, err := w.client.http.Do(req)
 	if err != nil {
 		return w.client.Fault(nil, err)
@@ -168,17 +165,3 @@ func (w *World) call(ctx context.Context, r request) effect.Fault {
 	}
 	return effect.Fault{}
 }
-
-// slots bounds how many of something run at once.
-type slots chan struct{}
-
-func (s slots) take(ctx context.Context) error {
-	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s slots) free() { <-s }

@@ -1,0 +1,93 @@
+package consul
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	// parallelRequests makes a burst of writes reuse a few connections.
+	parallelRequests = idleConnections
+	// placeholderToken is configured in consul/api, which without a token would take
+	// CONSUL_HTTP_TOKEN or read CONSUL_HTTP_TOKEN_FILE. It is never sent.
+	placeholderToken = "troupe-placeholder"
+)
+
+// newAPI returns a consul/api client that uses c's connections and credentials, and nothing from
+// the environment. Each call ends within the timeout. Client.Classify turns its errors into faults.
+func newAPI(c *Client, timeout time.Duration) (*api.Client, error) {
+	return api.NewClient(&api.Config{
+		Address: c.BaseURL(),
+		Token:   placeholderToken,
+		HttpClient: &http.Client{
+			Transport:     apiTransport{c.http.Transport, timeout, make(semaphore, parallelRequests)},
+			CheckRedirect: followWithinAgent,
+		},
+	})
+}
+
+// queryOptions and writeOptions make a call of consul/api end with ctx.
+func queryOptions(ctx context.Context) *api.QueryOptions {
+	return new(api.QueryOptions).WithContext(ctx)
+}
+func writeOptions(ctx context.Context) *api.WriteOptions {
+	return new(api.WriteOptions).WithContext(ctx)
+}
+
+// apiTransport limits the duration and the number of consul/api's requests.
+type apiTransport struct {
+	next     http.RoundTripper
+	timeout  time.Duration
+	inFlight semaphore
+}
+
+func (t apiTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), t.timeout)
+	defer cancel()
+	if err := t.inFlight.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer t.inFlight.release()
+
+	r = r.Clone(ctx)
+	if r.Header.Get(tokenHeader) == placeholderToken {
+		r.Header.Del(tokenHeader)
+	}
+	// These can only come from CONSUL_NAMESPACE and CONSUL_PARTITION, which consul/api always reads.
+	query := r.URL.Query()
+	query.Del("ns")
+	query.Del("partition")
+	r.URL.RawQuery = query.Encode()
+
+	resp, err := t.next.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	// Reading the body here frees the connection for the next request, within the timeout.
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+// semaphore limits how many of something run at once.
+type semaphore chan struct{}
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }
