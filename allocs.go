@@ -40,7 +40,7 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placemen
 	if err != nil {
 		return Receipt{}, err
 	}
-	offered := n.specs.Offer(job.spec.Spec, job.source(nil), job.credentials)
+	offered := n.specs.Stage(job.spec.Spec, job.source(nil), job.credentials)
 	reply, err := n.call(ctx, command, func(fault effect.Fault) {
 		unclaim()
 		offered(fault)

@@ -75,7 +75,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 		c.Logger.Warn().Str("to", fresh.dir).Msg("starting afresh: moved the state file aside")
 		fresh.Unknown = nodeactor.Unknown{Allocs: ids}
 	}
-	if n.store, err = found.Open(consulactor.UsedKey); err == nil && n.store.Replacement() && !unusable {
+	if n.store, err = found.Open(consulactor.UsedKey); err == nil && n.store.Recreated() && !unusable {
 		c.Logger.Warn().Msg("the state file is missing, so the node starts with no jobs or variables")
 	}
 	return fresh, err
@@ -128,7 +128,7 @@ func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 		return fmt.Errorf("starting afresh: stop the tasks that have no record: %w", err)
 	}
 	for _, run := range fresh.Runs {
-		if err := allocs.Task(run.Task).ForgetRun(); err != nil {
+		if err := allocs.Task(run.Task).ClearRun(); err != nil {
 			return fmt.Errorf("starting afresh: %w", err)
 		}
 		n.config.Logger.Warn().Str("alloc", run.Task.Alloc.Short()).Str("task", run.Task.Name).Msg("starting afresh: ended the runs that have no record; the task keeps its files")

@@ -57,7 +57,7 @@ func browse[T any](op, name string, do func(name string) (T, error)) (none T, er
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
-	if allocdir.Refused(err) {
+	if allocdir.IsRefused(err) {
 		err = request.Sorted(fs.ErrPermission, err)
 	}
 	return none, &fs.PathError{Op: op, Path: name, Err: err}

@@ -59,7 +59,7 @@ func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options Submi
 	if options.IfVersion != nil {
 		command.IfVersion = new(*options.IfVersion)
 	}
-	reply, err := n.call(ctx, command, n.specs.Offer(job.spec.Spec, job.source(options.Submission), job.credentials))
+	reply, err := n.call(ctx, command, n.specs.Stage(job.spec.Spec, job.source(options.Submission), job.credentials))
 	return newReceipt(reply, job.warnings), err
 }
 
@@ -156,7 +156,7 @@ func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string,
 	if len(payload) > 0 {
 		command.Payload = n.secrets.Seal(string(payload))
 		defer n.secrets.Release(command.Payload)
-		settled = n.specs.Offer("", nil, map[messages.Secret]string{command.Payload: string(payload)})
+		settled = n.specs.Stage("", nil, map[messages.Secret]string{command.Payload: string(payload)})
 	}
 	reply, err := n.call(ctx, command, settled)
 	return newReceipt(reply, nil), err

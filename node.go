@@ -44,7 +44,7 @@ type Node struct {
 	info    Info // as it was at the start
 	store   *store.Store
 	secrets *secret.Keeper
-	specs   *specs.Shelf
+	specs   *specs.Store
 	view    *view.View
 	world   liveWorld
 	journal *journal.Writer // nil if there is none

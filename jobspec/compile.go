@@ -107,7 +107,7 @@ func (c *compiler) compile(written *api.Job, at site) *messages.Job {
 // site is a part of the job that problems can be reported at.
 type site struct {
 	c     *compiler
-	place *parse.Place
+	place *parse.Location
 	where string
 
 	// lenient makes warnings of the faults that Nomad accepts on submission, so that its users' files pass here too.

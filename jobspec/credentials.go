@@ -102,7 +102,7 @@ func cutReference(s string) (before, reference, after string) {
 
 // named hides s if its name marks it as a credential, and otherwise the credentials in it if it is a URL.
 func (h hider) named(name, s string) string {
-	if credential.Named(name) {
+	if credential.IsSensitive(name) {
 		return h.text(s)
 	}
 	return h.url(s)
@@ -143,7 +143,7 @@ func (h hider) query(address string) string {
 	}
 	pairs := strings.Split(query, "&")
 	for i, pair := range pairs {
-		if name, v, ok := strings.Cut(pair, "="); ok && credential.Named(name) {
+		if name, v, ok := strings.Cut(pair, "="); ok && credential.IsSensitive(name) {
 			pairs[i] = name + "=" + h.text(v)
 		}
 	}

@@ -39,7 +39,7 @@ type File struct {
 	Job *api.Job
 
 	name     string
-	place    *parse.Place
+	place    *parse.Location
 	warnings Problems // from parsing
 }
 
@@ -63,12 +63,12 @@ func newFile(name string, result parse.Result) (*File, error) {
 		problems = append(problems, Problem(problem))
 	}
 	if result.Rest != nil {
-		rest := &File{Job: result.Rest, name: name, place: result.Place}
+		rest := &File{Job: result.Rest, name: name, place: result.Location}
 		problems = append(problems, slices.DeleteFunc(rest.Validate(), func(p Problem) bool { return result.Unread[p.Line] })...)
 		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
 	}
 	if result.Job == nil {
 		return nil, problems
 	}
-	return &File{Job: result.Job, name: name, place: result.Place, warnings: problems}, nil
+	return &File{Job: result.Job, name: name, place: result.Location, warnings: problems}, nil
 }

@@ -89,7 +89,7 @@ func TestATaskHasNomadsEnvironmentAndNoneOfTheAgentsSecrets(t *testing.T) {
 }
 
 func TestATaskWithAUserCanWriteInItsDirectoriesAndNotReadTheAgents(t *testing.T) {
-	testenv.Need(t, os.Geteuid() == 0, "root, to run a task as another user")
+	testenv.Require(t, os.Geteuid() == 0, "root, to run a task as another user")
 	n := newNode(t)
 	n.Boot("").Deploy(operator.Spec{ID: "user", Type: "batch", Group: operator.Once, Task: `user = "nobody"`, Script: `set -e
 		touch local/a secrets/a tmp/a ../alloc/data/a ../alloc/tmp/a

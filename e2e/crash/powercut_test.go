@@ -18,7 +18,7 @@ import (
 func TestAPowerCutLeavesWrittenFilesWholeAndTheStoreInStep(t *testing.T) {
 	t.Parallel()
 	_, err := os.Stat("/dev/loop-control")
-	testenv.Need(t, err == nil, "loop devices")
+	testenv.Require(t, err == nil, "loop devices")
 	if !testenv.InNetns(t) {
 		return
 	}

@@ -82,7 +82,7 @@ func TestAFreshStartRemovesTheServicesOfALostStore(t *testing.T) {
 	awaitServices(t, consul, 1)
 	n.Agent.Stop()
 	op.Check(t, os.Remove(storePath(n)))
-	n.Rig.Agent("--start-afresh")
+	n.Harness.Agent("--start-afresh")
 	awaitServices(t, consul, 0)
 }
 

@@ -105,7 +105,7 @@ func TestALostStoreIsRefusedAndAFreshStartKeepsTheData(t *testing.T) {
 			refuses(t, n, "state.db", found)
 			op.Check(t, op.Want(op.Alive(pid), "the refusal has ended the task"))
 
-			fresh := n.Rig.Agent("--start-afresh")
+			fresh := n.Harness.Agent("--start-afresh")
 			fresh.Await("moved.*set-aside")
 			op.Check(t, op.Want(!op.Alive(pid), "the task runs on, and no job has it"))
 			if jobs, _, err := n.API.Jobs().List(nil); err != nil || len(jobs) > 0 {
@@ -148,7 +148,7 @@ func TestALostStoreIsRefusedWhateverIsLeftOfAnAllocationsDirectory(t *testing.T)
 			refuses(t, n, "is missing", string(alloc.ID))
 			op.Check(t, op.Want(op.Alive(op.MainTask(alloc).PID) == c.running, "the refusal has ended the task"))
 
-			n.Rig.Agent("--start-afresh").Stop()
+			n.Harness.Agent("--start-afresh").Stop()
 			op.Check(t, op.Want(!op.Alive(op.MainTask(alloc).PID), "the task runs on, and no job has it"))
 			n.Again()
 		})
@@ -210,7 +210,7 @@ func TestAStoreOlderThanAnUpdateIsRefusedAndKeepsItsJobsInAFreshStart(t *testing
 	restore()
 	refuses(t, n, "is older than", string(newer.ID))
 
-	n.Rig.Agent("--start-afresh")
+	n.Harness.Agent("--start-afresh")
 	n.Undisturbed(bystander)
 	older := awaitNotes(t, n, "v1\n")
 	awaitServices(t, consul, 0)
@@ -236,7 +236,7 @@ func TestAStoreOlderThanARestartIsRefusedAndNeverRunsATaskTwice(t *testing.T) {
 	restore()
 	refuses(t, n, "is older than", `task "main" of allocation `+string(later.ID)+" has had run 3")
 
-	fresh := n.Rig.Agent("--start-afresh")
+	fresh := n.Harness.Agent("--start-afresh")
 	awaitNotes(t, n, "v1\nstop\nv1\nstop\nv1\nstop\nv1\n")
 	fresh.Stop()
 	n.Again()
@@ -289,7 +289,7 @@ func freshStartOnOwnDisk(t *testing.T) {
 	alloc := awaitNotes(t, n, "v1\n")
 	n.Agent.Stop()
 	op.Check(t, os.Remove(storePath(n)))
-	n.Rig.Agent("--start-afresh").Stop()
+	n.Harness.Agent("--start-afresh").Stop()
 	n.Again()
 	moved, _ := filepath.Glob(filepath.Join(allocs, "set-aside.*", string(alloc.ID), "alloc/data/db"))
 	op.Check(t, op.Want(len(moved) == 1, "what was set aside is %q", moved))

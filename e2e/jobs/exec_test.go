@@ -15,7 +15,7 @@ import (
 
 func isolating(t *testing.T) *op.Node {
 	t.Parallel()
-	testenv.Need(t, os.Geteuid() == 0, "root, for the exec driver")
+	testenv.Require(t, os.Geteuid() == 0, "root, for the exec driver")
 	return op.New(t)
 }
 

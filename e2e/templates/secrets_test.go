@@ -11,7 +11,7 @@ import (
 )
 
 func TestFilesThatFillSecretsChangeAndTheLimitStays(t *testing.T) {
-	testenv.Need(t, os.Geteuid() == 0, "root")
+	testenv.Require(t, os.Geteuid() == 0, "root")
 	n := newNode(t)
 	consul := n.UseConsul()
 	n.SetKey(consul, "k", "a 300 600")

@@ -21,7 +21,7 @@ func decode[T any](t *testing.T, text string) (value T) {
 }
 
 // pids returns those of the tasks that a name stands for.
-func pids(t *testing.T, r *e2e.Rig, name string) (pids []int) {
+func pids(t *testing.T, r *e2e.Harness, name string) (pids []int) {
 	t.Helper()
 	for _, alloc := range decode[api.Job](t, r.Must("status", "--json", name)).Allocs {
 		for _, task := range alloc.Tasks {
@@ -172,9 +172,9 @@ func TestExecPassesStreamsExitCodesAndATerminal(t *testing.T) {
 	r := rig(t)
 	r.Agent()
 	r.Must("run", shellJob{name: "box", script: forever, group: quickly}.file(r))
-	result := r.Feed("in\x00put", "exec", "box", "--task", "main", "--", "sh", "-c", "cat; echo $NOMAD_TASK_NAME >&2; exit 42").Expect(42)
+	result := r.RunWithInput("in\x00put", "exec", "box", "--task", "main", "--", "sh", "-c", "cat; echo $NOMAD_TASK_NAME >&2; exit 42").Expect(42)
 	equal(t, result.Stdout+"|"+result.Stderr, "in\x00put|main\n")
-	equal(t, r.Feed(strings.Repeat("x", 3<<20), "exec", "box", "wc", "-c").Expect(0).Stdout, fmt.Sprintln(3<<20))
+	equal(t, r.RunWithInput(strings.Repeat("x", 3<<20), "exec", "box", "wc", "-c").Expect(0).Stdout, fmt.Sprintln(3<<20))
 	r.Run("exec", "box", "no-such-program").Expect(1, "no-such-program")
 	r.Run("exec", "box", "--task", "mane", "true").Expect(3, `its tasks are \["main"\]`)
 	r.Run("exec", "box", "--").Expect(2, "an argument is missing")
@@ -190,7 +190,7 @@ func TestVariablesReachTemplates(t *testing.T) {
 	r := rig(t)
 	r.Agent()
 	const path = "nomad/jobs/app"
-	r.Feed("s3cret\n2", "var", "put", path, "user=a=b", "--file", "password=-").Expect(0, "is saved")
+	r.RunWithInput("s3cret\n2", "var", "put", path, "user=a=b", "--file", "password=-").Expect(0, "is saved")
 	equal(t, r.Must("var", "get", path, "password"), "s3cret\n2")
 	equal(t, r.Must("var", "get", path), "password=s3cret\\n2\nuser=a=b\n")
 	r.Run("var", "get", path, "pass").Expect(3)
@@ -199,7 +199,7 @@ func TestVariablesReachTemplates(t *testing.T) {
 		t.Errorf("the refusal shows a secret: %s", refused)
 	}
 	r.Run("var", "put", path, "hunter2").Expect(2, "item 1 is not of the form NAME=VALUE")
-	r.Feed("\xff", "var", "put", path, "--file", "k=-").Expect(1, "not UTF-8")
+	r.RunWithInput("\xff", "var", "put", path, "--file", "k=-").Expect(1, "not UTF-8")
 
 	job := shellJob{name: "app", script: forever, task: "template {\ndestination = \"local/u\"\ndata = \"{{ with nomadVar \\\"" + path + "\\\" }}{{ .user }}{{ end }}\"\n}"}.file(r)
 	equal(t, r.Must("render", "--data-dir", r.DataDir, job), "==> app/main local/u\na=b\n")
@@ -231,7 +231,7 @@ func TestDispatchAndNamespaces(t *testing.T) {
 	}
 	r.Run("run", job.file(r)).Expect(0, "is registered")
 	r.Run("dispatch", "echo").Expect(1, `"?to"?`)
-	child := decode[struct{ Job struct{ ID string } }](t, r.Feed("hi ", "dispatch", "--json", "--meta", "to=you", "echo", "-").Expect(0).Stdout).Job.ID
+	child := decode[struct{ Job struct{ ID string } }](t, r.RunWithInput("hi ", "dispatch", "--json", "--meta", "to=you", "echo", "-").Expect(0).Stdout).Job.ID
 	equal(t, r.Must("logs", child), "hi you\n")
 
 	for _, namespace := range []string{"blue", "green"} {

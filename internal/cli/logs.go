@@ -115,7 +115,7 @@ func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef
 		}
 	}
 	options.Skipped = func(files int) {
-		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: %s", explain.Label(a, task.Name), logs.WhySkipped(files))
+		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: %s", explain.Label(a, task.Name), logs.SkipWarning(files))
 	}
 	log, err := p.Logs(ctx, task, options)
 	if err != nil {

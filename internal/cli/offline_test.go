@@ -33,15 +33,15 @@ func TestParseTakesVariablesAndStandardInput(t *testing.T) {
 	job, vars := r.File("my job.txt", variableJob), "a = \"file\"\nb = \"file\""
 	const want = "x,y=z file env default é"
 	equal(t, command(r.Must("parse", "--var", "a=x,y=z", "--var-file", r.File("vars", vars), job)), want)
-	equal(t, command(r.Feed(vars, "parse", job, "--var", "a=x,y=z", "--var-file", "-").Expect(0).Stdout), want)
+	equal(t, command(r.RunWithInput(vars, "parse", job, "--var", "a=x,y=z", "--var-file", "-").Expect(0).Stdout), want)
 
 	var asWindowsSavesIt []byte
 	for _, unit := range utf16.Encode([]rune("\ufeff" + strings.ReplaceAll(variableJob, "\n", "\r\n"))) {
 		asWindowsSavesIt = append(asWindowsSavesIt, byte(unit), byte(unit>>8))
 	}
-	equal(t, r.Feed(string(asWindowsSavesIt), "parse", "-").Expect(0).Stdout, r.Must("parse", job))
+	equal(t, r.RunWithInput(string(asWindowsSavesIt), "parse", "-").Expect(0).Stdout, r.Must("parse", job))
 	r.Run("parse", "-", "--var-file", "-").Expect(2, "standard input can be read once")
-	r.Feed("job {", "parse", "-").Expect(1, `^<stdin>:1: `)
+	r.RunWithInput("job {", "parse", "-").Expect(1, `^<stdin>:1: `)
 }
 
 func TestValidateListsTheProblemsOfEveryFile(t *testing.T) {

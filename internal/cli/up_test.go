@@ -20,7 +20,7 @@ import (
 )
 
 // rig is for a test that runs side by side with the others.
-func rig(t *testing.T) *e2e.Rig {
+func rig(t *testing.T) *e2e.Harness {
 	t.Helper()
 	t.Parallel()
 	return e2e.New(t)
@@ -38,7 +38,7 @@ const (
 	forever   = "echo up; exec sleep 600"
 )
 
-func (j shellJob) file(r *e2e.Rig) string {
+func (j shellJob) file(r *e2e.Harness) string {
 	if j.kind == "" {
 		j.kind = "service"
 	}
@@ -166,7 +166,7 @@ func TestUpStopsInOrderWhenItsTerminalHangsUp(t *testing.T) {
 }
 
 // upIntoPipe starts a run whose stdout is for the test to read, or not to.
-func upIntoPipe(t *testing.T, r *e2e.Rig, job shellJob) (*e2e.Process, *os.File) {
+func upIntoPipe(t *testing.T, r *e2e.Harness, job shellJob) (*e2e.Process, *os.File) {
 	t.Helper()
 	read, write, err := os.Pipe()
 	if err != nil {
@@ -277,7 +277,7 @@ func TestUpPrintsJSONForPrograms(t *testing.T) {
 }
 
 // onTerminal runs a command to its end, and returns what its terminal was sent.
-func onTerminal(t *testing.T, r *e2e.Rig, typed string, args ...string) (screen string, code int) {
+func onTerminal(t *testing.T, r *e2e.Harness, typed string, args ...string) (screen string, code int) {
 	t.Helper()
 	control, terminal, err := pty.Open()
 	if err == nil {

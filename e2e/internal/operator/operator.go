@@ -38,7 +38,7 @@ func Main(m *testing.M) {
 
 // Node is an agent and its data directory.
 type Node struct {
-	*e2e.Rig
+	*e2e.Harness
 	// Agent is the latest one.
 	Agent *e2e.Process
 	// API is Nomad's client, on the agent's socket.
@@ -53,7 +53,7 @@ type Node struct {
 // New prepares a node, and starts no agent.
 func New(t testing.TB) *Node {
 	t.Helper()
-	n := &Node{Rig: e2e.New(t), App: testenv.BuildStatic(t, "./e2e/internal/app"), t: t}
+	n := &Node{Harness: e2e.New(t), App: testenv.BuildStatic(t, "./e2e/internal/app"), t: t}
 	n.http = &http.Client{Timeout: patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -69,7 +69,7 @@ func New(t testing.TB) *Node {
 // Boot starts an agent with a config file of this text.
 func (n *Node) Boot(config string) *Node {
 	n.t.Helper()
-	n.Agent = n.Rig.Agent("--config", n.File("agent.hcl", config))
+	n.Agent = n.Harness.Agent("--config", n.File("agent.hcl", config))
 	return n
 }
 

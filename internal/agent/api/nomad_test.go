@@ -17,7 +17,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
@@ -51,7 +51,7 @@ func startAgent(t *testing.T) []string {
 	program := testenv.BuildStatic(t, "./cmd/runtime")
 	command := exec.Command(program, "agent", "--data-dir", dir, "--http", address)
 	command.Env = []string{"PATH=/usr/bin:/bin"}
-	agent, err := tether.Start(command)
+	agent, err := subprocess.Start(command)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 const (
@@ -51,7 +51,7 @@ type Agent struct {
 	// Addr and GRPCAddr are the host:port of the HTTP API and of gRPC.
 	Addr, GRPCAddr string
 
-	process *tether.Process
+	process *subprocess.Process
 }
 
 // Start runs an agent and waits until it can serve Connect. Ending ctx
@@ -77,7 +77,7 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	}
 
 	var err error
-	if agent.process, err = tether.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
+	if agent.process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)

@@ -106,7 +106,7 @@ func (s *stream) copy(reader *logs.Reader) error {
 
 func (s *stream) skipped(files int) {
 	s.lines.Flush()
-	s.warn("is skipped here: " + logs.WhySkipped(files))
+	s.warn("is skipped here: " + logs.SkipWarning(files))
 }
 
 func (s *stream) warn(text string) {

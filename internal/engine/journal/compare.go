@@ -57,7 +57,7 @@ func describeAt(outputs []output, i int) string {
 	if out, err := outputs[i].open(); err == nil {
 		return timeline.Output(out)
 	}
-	return timeline.Who(outputs[i].From) + ": " + describeBox(outputs[i].Value)
+	return timeline.ActorName(outputs[i].From) + ": " + describeBox(outputs[i].Value)
 }
 
 func (out output) inFull() string {
@@ -107,7 +107,7 @@ type State struct {
 func states(l *loop.Loop, wanted peer.Addr) (found []State, err error) {
 	var names []string
 	for _, addr := range l.Addrs() {
-		name := timeline.Who(addr)
+		name := timeline.ActorName(addr)
 		names = append(names, name)
 		if addr != wanted && !strings.HasSuffix("/"+name, "/"+string(wanted)) {
 			continue

@@ -152,9 +152,9 @@ func (s *show) write(in arrow, outputs []arrow, concerned bool) {
 		in.to = peer.NodeAddr
 	}
 	if s.lines != nil {
-		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.Who(in.to), in.text)
+		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.ActorName(in.to), in.text)
 		for _, out := range outputs {
-			fmt.Fprintf(s.lines, "    %s -> %s\n", timeline.Who(out.from), out.text)
+			fmt.Fprintf(s.lines, "    %s -> %s\n", timeline.ActorName(out.from), out.text)
 		}
 	}
 	if s.diagram != nil {
@@ -171,7 +171,7 @@ func (s *show) participant(addr peer.Addr) string {
 	if s.participants[addr] == "" {
 		name := "world"
 		if addr != "" {
-			name = timeline.Who(addr)
+			name = timeline.ActorName(addr)
 		}
 		s.participants[addr] = fmt.Sprintf("p%d", len(s.participants))
 		fmt.Fprintf(s.diagram, "    participant %s as %s\n", s.participants[addr], mermaidText(name))

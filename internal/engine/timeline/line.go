@@ -34,9 +34,9 @@ func Clean(text string) string {
 	return out.String()
 }
 
-// Who returns a short name for an actor, such as web/1a2b3c4d/server for
+// ActorName returns a short name for an actor, such as web/1a2b3c4d/server for
 // node/job:default:web/alloc:1a2b3c4d-.../task:server.
-func Who(addr peer.Addr) string {
+func ActorName(addr peer.Addr) string {
 	rest, below := strings.CutPrefix(string(addr), string(peer.NodeAddr)+"/")
 	if !below {
 		return Clean(string(addr))
@@ -77,15 +77,15 @@ func Input(in loop.Input) string {
 	if to == "" {
 		to = peer.NodeAddr
 	}
-	return Who(to) + " <- " + Describe(in.Message)
+	return ActorName(to) + " <- " + Describe(in.Message)
 }
 
 // Output says who sent an effect or a notice, and what it is.
 func Output(out loop.Output) string {
 	if e, ok := out.Value.(messages.Event); ok {
-		return Who(out.From) + " -> " + Event(e)
+		return ActorName(out.From) + " -> " + Event(e)
 	}
-	return Who(out.From) + " -> " + Describe(out.Value)
+	return ActorName(out.From) + " -> " + Describe(out.Value)
 }
 
 // Step describes one input and all that it led to.

@@ -30,7 +30,7 @@ func TestLines(t *testing.T) {
 		{timeline.Describe(effect.ListChecks{IDs: strings.Split("abcdefgh", "")}), "ListChecks IDs=[a b c d e f +2 more]"},
 		{timeline.Describe(effect.Done{Fault: effect.Fault{Kind: effect.Failed, Text: "a\n\x1b[2J\xff\u202e"}}), `Done Fault=(failed: a\n\x1b[2J\xff\u202e)`},
 		{timeline.Describe[peer.Message](nil), "nothing"},
-		{timeline.Who(task + "/templates"), "a/b/1a2b3c4d/web/templates"},
+		{timeline.ActorName(task + "/templates"), "a/b/1a2b3c4d/web/templates"},
 		{timeline.Elapsed(61500 * time.Millisecond), "61.500s"},
 		{timeline.Step(loop.Input{To: peer.ConsulAddr, Message: peer.Timer{Slot: "sync"}}, []loop.Output{
 			{From: peer.ConsulAddr, Value: effect.ReadFacts{}},

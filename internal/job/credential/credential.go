@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Named judges the name of a variable, header, option or config key.
-func Named(name string) bool {
+// IsSensitive judges the name of a variable, header, option or config key.
+func IsSensitive(name string) bool {
 	name = strings.ToLower(name)
 	has := func(word string) bool { return strings.Contains(name, word) }
 	ends := func(word string) bool { return strings.HasSuffix(name, word) }

@@ -91,7 +91,7 @@ func (s *statement) assign(variableFile bool) {
 	case len(block) == 2 && block[0] == "variable" && key == "default":
 		key, s.defines = block[1], "var."+block[1]
 	}
-	s.named = Named(key)
+	s.named = IsSensitive(key)
 }
 
 // read adds a text to the outline, and returns the literals in the values that it gives to variables.

@@ -33,7 +33,7 @@ const (
 // opening matches the dollars that open a reference, or could with the text that follows.
 var opening = regexp.MustCompile(`\$+(\{|\z)`)
 
-// Quote makes text safe to stand where references are resolved: the first pass that is not Early gives it back.
+// Quote makes text safe to stand where references are resolved: the first pass that is not KeepQuoted gives it back.
 func Quote(text string) string {
 	return opening.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "$", dollar) })
 }
@@ -44,8 +44,8 @@ func Unquote(text string) string { return strings.ReplaceAll(text, dollar, "$") 
 // Unquoted applies Unquote to the values of a copy of the map.
 func Unquoted(m map[string]string) map[string]string { return Map().Values(m) }
 
-// Early returns the lookup for a pass that another follows. It leaves quoted text quoted.
-func (l Lookup) Early() Lookup {
+// KeepQuoted returns the lookup for a pass that another follows. It leaves quoted text quoted.
+func (l Lookup) KeepQuoted() Lookup {
 	return func(name string) (string, bool) {
 		if name == dollarName {
 			return dollar, true

@@ -8,7 +8,7 @@ import (
 )
 
 // decodeBlock fills the struct v from b, and returns where its parts stand.
-func (p *parser) decodeBlock(b block, v reflect.Value) *Place {
+func (p *parser) decodeBlock(b block, v reflect.Value) *Location {
 	defer p.enter(b)()
 	if place, ok := p.decodeSpecial(b, v); ok {
 		return place
@@ -17,8 +17,8 @@ func (p *parser) decodeBlock(b block, v reflect.Value) *Place {
 }
 
 // decodeStruct is decodeBlock by the struct's hcl tags alone.
-func (p *parser) decodeStruct(b block, v reflect.Value) *Place {
-	s, place := schemaOf(v.Type()), &Place{line: b.at.Start.Line}
+func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
+	s, place := schemaOf(v.Type()), &Location{line: b.at.Start.Line}
 	if s.label == nil {
 		p.checkLabels(b.kind, b.labels, 0, b.at)
 	} else if p.checkLabels(b.kind, b.labels, 1, b.at) {
@@ -51,7 +51,7 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Place {
 }
 
 // decodeChild puts a nested block into its parent's field.
-func (p *parser) decodeChild(b block, field reflect.Value, parent *Place) {
+func (p *parser) decodeChild(b block, field reflect.Value, parent *Location) {
 	t := field.Type()
 	switch {
 	case t.Kind() == reflect.Slice:
@@ -66,7 +66,7 @@ func (p *parser) decodeChild(b block, field reflect.Value, parent *Place) {
 		}
 		if field.IsNil() {
 			field.Set(reflect.MakeMap(t))
-			parent.put(b.kind, 0, &Place{line: place.line})
+			parent.put(b.kind, 0, &Location{line: place.line})
 		}
 		p.putOnce(parent.Key(b.kind), b.labels[0], place, b)
 		field.SetMapIndex(reflect.ValueOf(b.labels[0]), item)
@@ -77,7 +77,7 @@ func (p *parser) decodeChild(b block, field reflect.Value, parent *Place) {
 	}
 }
 
-func (p *parser) putOnce(parent *Place, name string, place *Place, b block) {
+func (p *parser) putOnce(parent *Location, name string, place *Location, b block) {
 	if first := parent.children[step{name: name}]; first != nil {
 		p.errorf(b.at, "this %s block repeats the one on line %d; merge them", b.kind, first.line)
 		return
@@ -86,14 +86,14 @@ func (p *parser) putOnce(parent *Place, name string, place *Place, b block) {
 }
 
 // decodeMap fills a map from a block whose keys are the user's own.
-func (p *parser) decodeMap(b block, field reflect.Value) *Place {
+func (p *parser) decodeMap(b block, field reflect.Value) *Location {
 	p.checkLabels(b.kind, b.labels, 0, b.at)
 	if field.Type() == reflect.TypeFor[map[string]any]() {
 		config, place := p.decodeConfig(b)
 		field.Set(reflect.ValueOf(config))
 		return place
 	}
-	place := &Place{line: b.at.Start.Line}
+	place := &Location{line: b.at.Start.Line}
 	field.Set(reflect.MakeMap(field.Type()))
 	for _, attr := range p.onlyAttributes(b.body) {
 		value := reflect.New(field.Type().Elem())
@@ -108,8 +108,8 @@ func (p *parser) decodeMap(b block, field reflect.Value) *Place {
 
 // decodeConfig reads a free-form block into the shape that Nomad's drivers get: a nested block, or an object that is
 // a key's whole value, becomes a list of maps, and each label adds a level.
-func (p *parser) decodeConfig(b block) (map[string]any, *Place) {
-	config, place := map[string]any{}, &Place{line: b.at.Start.Line}
+func (p *parser) decodeConfig(b block) (map[string]any, *Location) {
+	config, place := map[string]any{}, &Location{line: b.at.Start.Line}
 	for _, attr := range attributes(b.body) {
 		place.put(attr.Name, 0, p.placeOf(attr))
 		if v, ok := p.eval(attr.Expr, b.scope); ok {
@@ -152,8 +152,8 @@ func (p *parser) decodeAttribute(attr *hclsyntax.Attribute, scope *hcl.EvalConte
 	return true
 }
 
-func (p *parser) placeOf(attr *hclsyntax.Attribute) *Place {
-	place := &Place{line: attr.SrcRange.Start.Line}
+func (p *parser) placeOf(attr *hclsyntax.Attribute) *Location {
+	place := &Location{line: attr.SrcRange.Start.Line}
 	if at := attr.Expr.Range(); p.sources[at.Filename][at.Start.Byte] == '<' {
 		place.textLine = at.Start.Line + 1
 	}

@@ -56,7 +56,7 @@ type affinityBlock struct {
 	Weight *int8 `hcl:"weight,optional"`
 }
 
-func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Place) {
+func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Location) {
 	p.checkNames(body, nil, []string{"job", "locals", "variable", "variables"})
 	p.root = &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: p.functions()}
 	scope := p.root.NewChild()
@@ -64,7 +64,7 @@ func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Place) {
 	scope.Variables["local"] = p.localValues(body, scope)
 
 	var job *api.Job
-	var place *Place
+	var place *Location
 	for _, b := range body.Blocks {
 		switch {
 		case b.Type != "job":
@@ -82,8 +82,8 @@ func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Place) {
 }
 
 // decodeSpecial decodes the blocks that need more than their tags, and reports whether v is one.
-func (p *parser) decodeSpecial(b block, v reflect.Value) (*Place, bool) {
-	var place *Place
+func (p *parser) decodeSpecial(b block, v reflect.Value) (*Location, bool) {
+	var place *Location
 	switch target := v.Addr().Interface().(type) {
 	case *api.Job:
 		place = p.decodeJob(b, target)
@@ -129,7 +129,7 @@ func (p *parser) decodeSpecial(b block, v reflect.Value) (*Place, bool) {
 	return place, place != nil
 }
 
-func (p *parser) decodeJob(b block, job *api.Job) *Place {
+func (p *parser) decodeJob(b block, job *api.Job) *Location {
 	var file jobBlock
 	place := p.decodeStruct(b, reflect.ValueOf(&file).Elem())
 	*job = file.Job
@@ -142,7 +142,7 @@ func (p *parser) decodeJob(b block, job *api.Job) *Place {
 	for i, task := range file.Tasks {
 		job.TaskGroups = slices.Insert(job.TaskGroups, i, &api.TaskGroup{Name: new(task.Name), Tasks: []*api.Task{task}})
 		taskPlace := place.Item("task", i)
-		place.put("group", i, &Place{line: taskPlace.line}).put("task", 0, taskPlace)
+		place.put("group", i, &Location{line: taskPlace.line}).put("task", 0, taskPlace)
 	}
 	for i, group := range job.TaskGroups {
 		p.spend(b.at, len(group.Tasks)*len(file.Secrets)*valueCost)
@@ -152,7 +152,7 @@ func (p *parser) decodeJob(b block, job *api.Job) *Place {
 }
 
 // inherit gives a group's tasks the vault and secret blocks that were written further out, at from.
-func inherit(group *api.TaskGroup, place *Place, vault *api.Vault, secrets []*api.Secret, from *Place) {
+func inherit(group *api.TaskGroup, place *Location, vault *api.Vault, secrets []*api.Secret, from *Location) {
 	for i, task := range group.Tasks {
 		if task.Vault == nil && vault != nil {
 			task.Vault = new(*vault)
@@ -170,7 +170,7 @@ func separateDefaultIdentity(task *api.Task) {
 	}
 }
 
-func separateStaticPorts(network *api.NetworkResource, place *Place) {
+func separateStaticPorts(network *api.NetworkResource, place *Location) {
 	ports := network.DynamicPorts
 	network.DynamicPorts = nil
 	for i, port := range ports {
@@ -185,7 +185,7 @@ func separateStaticPorts(network *api.NetworkResource, place *Place) {
 }
 
 // decodeScaling reads a group's scaling block, which has no label, or a task's, whose label is a resource.
-func (p *parser) decodeScaling(b block, policy *api.ScalingPolicy) *Place {
+func (p *parser) decodeScaling(b block, policy *api.ScalingPolicy) *Location {
 	policy.Type = api.ScalingPolicyTypeHorizontal
 	if b.parent == "task" {
 		if p.checkLabels(b.kind, b.labels, 1, b.at) {

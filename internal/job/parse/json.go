@@ -26,7 +26,7 @@ type jsonReader struct {
 	line    int
 }
 
-func (p *parser) parseJSON(src []byte) (*api.Job, *Place) {
+func (p *parser) parseJSON(src []byte) (*api.Job, *Location) {
 	top, ok := p.jsonObject("", src)
 	if !ok {
 		return nil, nil
@@ -88,12 +88,12 @@ func (r *jsonReader) next() (json.Token, hcl.Range) {
 }
 
 // value reads one value of type t. The items of a list are its children, under an empty name.
-func (r *jsonReader) value(name string, t reflect.Type) *Place {
+func (r *jsonReader) value(name string, t reflect.Type) *Location {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	token, at := r.next()
-	place := &Place{line: at.Start.Line}
+	place := &Location{line: at.Start.Line}
 	if !fits(token, t) {
 		want := describe(t)
 		if t == reflect.TypeFor[time.Duration]() {
@@ -121,7 +121,7 @@ func (r *jsonReader) value(name string, t reflect.Type) *Place {
 	return place
 }
 
-func (r *jsonReader) members(t, element reflect.Type, place *Place) {
+func (r *jsonReader) members(t, element reflect.Type, place *Location) {
 	seen := map[string]bool{}
 	for r.decoder.More() {
 		token, at := r.next()

@@ -40,7 +40,7 @@ type Problem struct {
 // Result is a parsed file. Job is nil if any problem is not a warning.
 type Result struct {
 	Job      *api.Job
-	Place    *Place
+	Location *Location
 	Problems []Problem
 
 	// Rest is what could be read of a job that has problems, if Options.ValidateRest is set and the syntax is right.
@@ -84,15 +84,15 @@ func Parse(name string, src []byte, options Options) Result {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
 	if p.failed && options.ValidateRest && p.budget.exceeded == nil {
-		return Result{Rest: job, Place: place, Unread: p.unread, Problems: p.problems}
+		return Result{Rest: job, Location: place, Unread: p.unread, Problems: p.problems}
 	}
 	if p.failed {
 		return Result{Problems: p.problems}
 	}
-	return Result{Job: job, Place: place, Problems: p.problems}
+	return Result{Job: job, Location: place, Problems: p.problems}
 }
 
-func (p *parser) parse(src []byte) (job *api.Job, place *Place) {
+func (p *parser) parse(src []byte) (job *api.Job, place *Location) {
 	defer func() {
 		// A limit unwinds the parse by a panic. So does cty on some ill-typed values, which must not end the agent.
 		cause := recover()

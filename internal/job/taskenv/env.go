@@ -101,7 +101,7 @@ func (s Scope) EarlyLookup(env map[string]string) interp.Lookup {
 			return value, true
 		}
 		return node(name)
-	}).Early()
+	}).KeepQuoted()
 }
 
 // Env returns the variables that Troupe sets, with the task's env block on top.

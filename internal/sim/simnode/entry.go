@@ -71,7 +71,7 @@ func (e Entry) Notable() bool {
 
 // Words returns who the entry is about, and what happened.
 func (e Entry) Words() (who, what string) {
-	who = timeline.Who(cmp.Or(e.Who, peer.NodeAddr))
+	who = timeline.ActorName(cmp.Or(e.Who, peer.NodeAddr))
 	result, _ := e.Input.(effect.Result)
 	switch {
 	case e.Note != "":
@@ -86,7 +86,7 @@ func (e Entry) Words() (who, what string) {
 		fault := result.Failure()
 		return who, timeline.Clean(fmt.Sprintf("<- %s %s: %s", e.Type(), fault.Kind, fault.Text))
 	case e.From != "":
-		return who, "<- " + timeline.Describe(e.Input) + " from " + timeline.Who(e.From)
+		return who, "<- " + timeline.Describe(e.Input) + " from " + timeline.ActorName(e.From)
 	case e.Answers != nil:
 		return who, "<- " + timeline.Describe(e.Input) + " for " + e.Type()
 	case e.Input != nil:

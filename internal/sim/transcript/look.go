@@ -163,7 +163,7 @@ func (s *script) state(c *call) {
 			if err != nil {
 				c.fail("%w", err)
 			}
-			s.print("%s: %s", timeline.Who(addr), text)
+			s.print("%s: %s", timeline.ActorName(addr), text)
 		}
 	}
 }

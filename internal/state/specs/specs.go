@@ -23,8 +23,8 @@ import (
 // credentialPrefix sets these keys apart from the tokens in the same bucket.
 const credentialPrefix = "credential/"
 
-// Shelf is the way by which the loop's records reach the store.
-type Shelf struct {
+// Store is the way by which the loop's records reach the store.
+type Store struct {
 	store   *store.Store
 	secrets *secret.Keeper
 
@@ -47,8 +47,8 @@ type offer struct {
 }
 
 // Open seals the stored credentials again, and returns the loop's records, sorted by key.
-func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []effect.Record, error) {
-	s := &Shelf{
+func Open(db *store.Store, secrets *secret.Keeper) (*Store, []effect.Record, error) {
+	s := &Store{
 		store: db, secrets: secrets,
 		stored:      map[messages.SpecID][]messages.Secret{},
 		credentials: map[messages.Secret]*credential{},
@@ -75,9 +75,9 @@ func Open(db *store.Store, secrets *secret.Keeper) (*Shelf, []effect.Record, err
 	return s, records, nil
 }
 
-// Offer holds a source and credentials ready for the specs that a command may
+// Stage holds a source and credentials ready for the specs that a command may
 // create, until settled gets the command's outcome.
-func (s *Shelf) Offer(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (settled func(effect.Fault)) {
+func (s *Store) Stage(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (settled func(effect.Fault)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.offered[id] == nil {
@@ -107,7 +107,7 @@ func (s *Shelf) Offer(id messages.SpecID, source []byte, credentials map[message
 }
 
 // Source returns what was offered with a spec, or nil.
-func (s *Shelf) Source(id messages.SpecID) ([]byte, error) {
+func (s *Store) Source(id messages.SpecID) ([]byte, error) {
 	s.mu.Lock()
 	offered := s.offered[id]
 	s.mu.Unlock()
@@ -119,7 +119,7 @@ func (s *Shelf) Source(id messages.SpecID) ([]byte, error) {
 }
 
 // Commit writes records with all that their specs bring and take. Calls must not overlap.
-func (s *Shelf) Commit(records []effect.Record) error {
+func (s *Store) Commit(records []effect.Record) error {
 	writes := make([]store.Write, len(records))
 	for i, r := range records {
 		writes[i] = store.Write{Bucket: store.Records, Key: r.Key, Value: r.Value}
@@ -146,7 +146,7 @@ type change struct {
 	values   map[messages.Secret]string
 }
 
-func (s *Shelf) changes(records []effect.Record) change {
+func (s *Store) changes(records []effect.Record) change {
 	c := change{added: map[messages.SpecID][]messages.Secret{}, mentions: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
 	prefix := loop.SpecKey("")
 	for _, r := range records {
@@ -173,7 +173,7 @@ func (s *Shelf) changes(records []effect.Record) change {
 
 // mentioned finds the known handles in an encoded spec. Searching the bytes covers
 // every field, and the children that inherit their parent's.
-func (s *Shelf) mentioned(spec []byte) (handles []messages.Secret) {
+func (s *Store) mentioned(spec []byte) (handles []messages.Secret) {
 	const opening, longest = "${secret.", 64
 	for {
 		start := bytes.Index(spec, []byte(opening))
@@ -188,7 +188,7 @@ func (s *Shelf) mentioned(spec []byte) (handles []messages.Secret) {
 	}
 }
 
-func (s *Shelf) writes(c change) (writes []store.Write) {
+func (s *Store) writes(c change) (writes []store.Write) {
 	for id := range c.added {
 		if offered := s.offered[id]; offered != nil {
 			writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id), Value: offered.source})
@@ -210,7 +210,7 @@ func (s *Shelf) writes(c change) (writes []store.Write) {
 	return writes
 }
 
-func (s *Shelf) settle(c change) {
+func (s *Store) settle(c change) {
 	maps.Copy(s.stored, c.added)
 	for _, id := range c.dropped {
 		delete(s.stored, id)
@@ -224,7 +224,7 @@ func (s *Shelf) settle(c change) {
 	}
 }
 
-func (s *Shelf) tidy(handle messages.Secret) {
+func (s *Store) tidy(handle messages.Secret) {
 	if held := s.credentials[handle]; held.specs == 0 && held.offers == 0 {
 		delete(s.credentials, handle)
 		s.secrets.Release(handle)

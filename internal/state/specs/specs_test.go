@@ -19,7 +19,7 @@ var (
 )
 
 type rig struct {
-	*Shelf
+	*Store
 	t *testing.T
 }
 
@@ -29,19 +29,19 @@ func newRig(t *testing.T) rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { db.Close() })
-	return rig{&Shelf{store: db}, t}.reopen()
+	return rig{&Store{store: db}, t}.reopen()
 }
 
 func (r rig) reopen() rig {
-	shelf, _, err := Open(r.store, secret.New(key))
+	specs, _, err := Open(r.store, secret.New(key))
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	return rig{shelf, r.t}
+	return rig{specs, r.t}
 }
 
 func (r rig) offer(id messages.SpecID) func(effect.Fault) {
-	return r.Offer(id, []byte("source of "+id), map[messages.Secret]string{handle: password})
+	return r.Stage(id, []byte("source of "+id), map[messages.Secret]string{handle: password})
 }
 
 func (r rig) commit(records ...effect.Record) {

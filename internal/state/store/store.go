@@ -76,8 +76,8 @@ type batch struct {
 // Identity returns the node's id and hash key.
 func (s *Store) Identity() Identity { return s.identity }
 
-// Replacement reports whether Open made the store in place of one that was lost.
-func (s *Store) Replacement() bool { return s.replacement }
+// Recreated reports whether Open made the store in place of one that was lost.
+func (s *Store) Recreated() bool { return s.replacement }
 
 // Load returns a copy of everything in a bucket.
 func (s *Store) Load(b Bucket) (all map[string][]byte, err error) {

@@ -102,8 +102,8 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 		t.Helper()
 		s, err := Open(path, "kept", "deleted")
 		must(t, err)
-		if s.Replacement() != replacement {
-			t.Errorf("Replacement is %v", s.Replacement())
+		if s.Recreated() != replacement {
+			t.Errorf("Replacement is %v", s.Recreated())
 		}
 		want.check(t, s)
 		must(t, errors.Join(s.Apply(writes), s.Close()))

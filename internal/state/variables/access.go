@@ -24,8 +24,8 @@ type Reader struct {
 	Grants      []Grant
 }
 
-// May reports whether the task may read a variable.
-func (r Reader) May(namespace, path string) bool {
+// CanRead reports whether the task may read a variable.
+func (r Reader) CanRead(namespace, path string) bool {
 	if namespace != r.Job.Namespace {
 		return false
 	}

@@ -80,7 +80,7 @@ func TestTaskReadsOnlyItsOwnPathsAndGrants(t *testing.T) {
 		"nomad/jobs": true, "nomad/jobs/web": true, "nomad/jobs/web/g": true, "nomad/jobs/web/g/t": true, "shared/a/b": true,
 		"nomad/jobs/web2": false, "nomad/jobs/web/h": false, "nomad/jobs/web/g/u": false, "private": false,
 	} {
-		if r.May("default", path) != want || r.May("prod", path) {
+		if r.CanRead("default", path) != want || r.CanRead("prod", path) {
 			t.Errorf("%s: want %t, and only in the job's namespace", path, want)
 		}
 	}

@@ -26,8 +26,8 @@ var (
 	ErrName     = errors.New("not usable as a directory name")
 )
 
-// Refused reports whether err is one of this package's refusals.
-func Refused(err error) bool {
+// IsRefused reports whether err is one of this package's refusals.
+func IsRefused(err error) bool {
 	for _, refusal := range []error{ErrEscapes, ErrSecret, ErrFileType, ErrTooLarge, ErrName} {
 		if errors.Is(err, refusal) {
 			return true
@@ -108,7 +108,7 @@ func (a Alloc) open() (*os.Root, error) {
 }
 
 func (t Task) check() error {
-	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) || strings.HasPrefix(t.name, OwnPrefix) {
+	if t.name == shared || strings.HasPrefix(t.name, StagingPrefix) || strings.HasPrefix(t.name, ReservedPrefix) {
 		return fmt.Errorf("%q is %w", t.name, ErrName)
 	}
 	return checkName(t.name)

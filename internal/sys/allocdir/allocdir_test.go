@@ -184,7 +184,7 @@ func TestNoTaskOwnsAStagingDirectory(t *testing.T) {
 }
 
 func TestStickyDataFollowsItsTasksUser(t *testing.T) {
-	testenv.Need(t, self.UID == 0, "root")
+	testenv.Require(t, self.UID == 0, "root")
 	ann, bob, cy, image := Owner{UID: 4001, GID: 4001}, Owner{UID: 4002, GID: 4003}, Owner{UID: 4004, GID: 4004}, ImageOwner("")
 	for name, c := range map[string]struct {
 		web, db     [2]Owner // before and after

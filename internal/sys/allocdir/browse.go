@@ -54,7 +54,7 @@ func (a Alloc) List(path string) ([]fs.FileInfo, error) {
 	defer dir.Close()
 	infos, err := entries(dir)
 	if len(at.parts) == 0 {
-		infos = slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return strings.HasPrefix(info.Name(), OwnPrefix) })
+		infos = slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return strings.HasPrefix(info.Name(), ReservedPrefix) })
 	}
 	return infos, failure("list", path, err)
 }

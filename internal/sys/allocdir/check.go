@@ -23,7 +23,7 @@ func CheckWritable(path string) error {
 
 // tryWrite leaves nothing behind.
 func tryWrite(dir *os.Root) error {
-	name := OwnPrefix + rand.Text()
+	name := ReservedPrefix + rand.Text()
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
 		_ = dir.Remove(name)
@@ -66,9 +66,9 @@ func (t Task) Check() error {
 	return nil
 }
 
-// OpenTo reports whether the task's directory exists, and its user can enter all that
+// AccessibleBy reports whether the task's directory exists, and its user can enter all that
 // Prepare would let it.
-func (t Task) OpenTo(owner Owner) bool {
+func (t Task) AccessibleBy(owner Owner) bool {
 	for _, name := range []string{".", "local", "tmp", secrets} {
 		info, err := os.Lstat(filepath.Join(t.Path(), name))
 		if err != nil && name == "." {

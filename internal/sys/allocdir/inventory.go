@@ -40,15 +40,15 @@ func (a Alloc) madeByAgent() bool {
 	entries, _ := os.ReadDir(a.Path())
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
 		target, _ := os.Readlink(filepath.Join(a.Path(), entry.Name(), shared))
-		return target == sharedLink || strings.HasPrefix(entry.Name(), OwnPrefix)
+		return target == sharedLink || strings.HasPrefix(entry.Name(), ReservedPrefix)
 	})
 }
 
-// NoteRun records that the task is given a run, so that a store which is older can be told by it.
-func (t Task) NoteRun(run int) error { return t.writeNote(runNote, run) }
+// RecordRun records that the task is given a run, so that a store which is older can be told by it.
+func (t Task) RecordRun(run int) error { return t.writeNote(runNote, run) }
 
-// ForgetRun undoes NoteRun, through a power cut too.
-func (t Task) ForgetRun() error {
+// ClearRun undoes RecordRun, through a power cut too.
+func (t Task) ClearRun() error {
 	if err := os.Remove(filepath.Join(t.alloc.Path(), t.noteName(runNote))); err != nil {
 		return err
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// OwnPrefix starts the names of the files that the agent writes for itself.
-const OwnPrefix = ".troupe-"
+// ReservedPrefix starts the names of the files that the agent writes for itself.
+const ReservedPrefix = ".troupe-"
 
 // note is a number about a task, kept in a file at the top of its allocation, where
 // an isolated task cannot reach it. Notes are not synced: after a power cut one may be
@@ -16,7 +16,7 @@ type note string
 
 const runNote note = "run"
 
-func (t Task) noteName(n note) string { return OwnPrefix + string(n) + "-" + t.name }
+func (t Task) noteName(n note) string { return ReservedPrefix + string(n) + "-" + t.name }
 
 func (t Task) writeNote(n note, number int) error {
 	top, err := t.alloc.open()

@@ -31,7 +31,7 @@ func (t Task) lock() (unlock func()) {
 // draftName is the same for each write of a file, so that the next one finds what a crash has left.
 func (t Task) draftName(file string) string {
 	sum := sha256.Sum256([]byte(t.name + "/" + file))
-	return fmt.Sprintf("%s%x", OwnPrefix, sum[:12])
+	return fmt.Sprintf("%s%x", ReservedPrefix, sum[:12])
 }
 
 // WriteFile replaces a file in one step, with its mode and owner already set. A power cut
@@ -102,8 +102,8 @@ func tooLarge(size, room int64) error {
 	return fmt.Errorf("%w: it has %d bytes, and its file system holds %d; resources.secrets sets the size of secrets/", ErrTooLarge, size, room)
 }
 
-// Tidy undoes what a crash has left of a write to a file. The next write does so too.
-func (t Task) Tidy(path string) {
+// CleanUpWrite undoes what a crash has left of a write to a file. The next write does so too.
+func (t Task) CleanUpWrite(path string) {
 	defer t.lock()()
 	at, err := t.walk(path, walk{keepLink: true})
 	if err != nil {

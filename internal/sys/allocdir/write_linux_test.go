@@ -29,7 +29,7 @@ func wantSecretsSize(t *testing.T, task Task, want uint64) {
 }
 
 func TestFilesThatFillSecretsAreReplacedAtOnce(t *testing.T) {
-	testenv.Need(t, self.UID == 0, "root")
+	testenv.Require(t, self.UID == 0, "root")
 	_, web := prepared(t)
 	var writers sync.WaitGroup
 	for path, size := range map[string]int{"secrets/a": 600, "secrets/deep/b": 424} {
@@ -50,12 +50,12 @@ func TestFilesThatFillSecretsAreReplacedAtOnce(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	web.Tidy("secrets/a") // A reader may have held an old version at the last write.
+	web.CleanUpWrite("secrets/a") // A reader may have held an old version at the last write.
 	wantSecretsSize(t, web, 1024)
 }
 
 func TestAReplacementThatDoesNotFitSecretsLeavesTheOldFile(t *testing.T) {
-	testenv.Need(t, self.UID == 0, "root")
+	testenv.Require(t, self.UID == 0, "root")
 	_, web := prepared(t)
 	must(t, web.WriteFile("secrets/a", kilobytes(600, 1), 0o600, self))
 	must(t, web.WriteFile("secrets/b", kilobytes(300, 1), 0o600, self))
@@ -72,7 +72,7 @@ func TestAReplacementThatDoesNotFitSecretsLeavesTheOldFile(t *testing.T) {
 }
 
 func TestATaskThatKeepsAnOldSecretOpenGainsOnlyItsRoom(t *testing.T) {
-	testenv.Need(t, self.UID == 0, "root")
+	testenv.Require(t, self.UID == 0, "root")
 	_, web := prepared(t)
 	must(t, web.WriteFile("secrets/a", kilobytes(600, 1), 0o600, self))
 	old, err := web.Open("secrets/a")
@@ -95,9 +95,9 @@ func TestATaskThatKeepsAnOldSecretOpenGainsOnlyItsRoom(t *testing.T) {
 }
 
 func TestWhatACrashLeavesOfAWriteIsRemoved(t *testing.T) {
-	testenv.Need(t, self.UID == 0, "root")
+	testenv.Require(t, self.UID == 0, "root")
 	_, web := prepared(t)
-	for _, mend := range []func(path string){web.Tidy, func(path string) { must(t, web.WriteFile(path, kilobytes(600, 2), 0o600, self)) }} {
+	for _, mend := range []func(path string){web.CleanUpWrite, func(path string) { must(t, web.WriteFile(path, kilobytes(600, 2), 0o600, self)) }} {
 		for _, dir := range []string{"local", "secrets"} {
 			must(t, web.WriteFile(dir+"/a", kilobytes(600, 1), 0o600, self))
 			at, err := web.walk(dir+"/a", walk{})

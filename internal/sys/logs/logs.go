@@ -83,7 +83,7 @@ func (l Log) indexes(dir *os.Root) ([]int, error) {
 // mayKeep reports whether there are descriptors enough to leave a file open that is not in use.
 func mayKeep(f *os.File) bool { return int(f.Fd()) < proctab.OpenFileLimit().Spare() }
 
-// WhySkipped tells people why some of a log's files went unread, and what to do about it.
-func WhySkipped(files int) string {
+// SkipWarning tells people why some of a log's files went unread, and what to do about it.
+func SkipWarning(files int) string {
 	return fmt.Sprintf("rotation deleted %d of its files before they were read; raise max_files or max_file_size in the task's logs block", files)
 }

@@ -134,7 +134,7 @@ func (r *Reader) open(dir *os.Root, index int, offset int64) (err error) {
 	return err
 }
 
-func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.Refused(err) }
+func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.IsRefused(err) }
 
 func (r *Reader) closeFile() {
 	if r.file != nil {

@@ -36,7 +36,7 @@ func pages() []string {
 }
 
 func TestTheREADMEsJobGivesItsOutput(t *testing.T) {
-	testenv.Need(t, runtime.GOOS == "linux", "Linux")
+	testenv.Require(t, runtime.GOOS == "linux", "Linux")
 	blocks := map[string]string{}
 	for _, block := range fenced.FindAllStringSubmatch(read(t, filepath.Join(root, "README.md")), -1) {
 		blocks[block[1]] = block[2]

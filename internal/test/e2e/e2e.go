@@ -24,8 +24,8 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
-// Rig is one test's place to run the program. Its fields may be changed before a command.
-type Rig struct {
+// Harness is one test's place to run the program. Its fields may be changed before a command.
+type Harness struct {
 	// Binary is the program, and Dir the working directory. Any user can reach both.
 	Binary, Dir string
 	// DataDir is below Dir, and is made by the first agent.
@@ -43,9 +43,9 @@ type Rig struct {
 }
 
 // New builds the program, once for each test process, and makes a place for a test.
-func New(t testing.TB) *Rig {
+func New(t testing.TB) *Harness {
 	t.Helper()
-	r := &Rig{t: t, Binary: testenv.BuildStatic(t, "./cmd/runtime")}
+	r := &Harness{t: t, Binary: testenv.BuildStatic(t, "./cmd/runtime")}
 	dir, err := os.MkdirTemp("", "troupe-e2e-")
 	r.must(err)
 	r.Dir, err = filepath.EvalSymlinks(dir)
@@ -63,12 +63,12 @@ func New(t testing.TB) *Rig {
 }
 
 // TempDir is the commands' TMPDIR.
-func (r *Rig) TempDir() string { return filepath.Join(r.Dir, "tmp") }
+func (r *Harness) TempDir() string { return filepath.Join(r.Dir, "tmp") }
 
 // mark is a variable that every process of the test inherits, by which it can be found.
-func (r *Rig) mark() string { return "E2E_RIG=" + r.Dir }
+func (r *Harness) mark() string { return "E2E_RIG=" + r.Dir }
 
-func (r *Rig) must(err error) {
+func (r *Harness) must(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -76,10 +76,10 @@ func (r *Rig) must(err error) {
 }
 
 // Setenv sets a variable for later commands. An empty value is as good as none.
-func (r *Rig) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }
+func (r *Harness) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }
 
 // Unprivileged runs later commands as nobody, if the test runs as root.
-func (r *Rig) Unprivileged() {
+func (r *Harness) Unprivileged() {
 	r.t.Helper()
 	const nobody = 65534
 	if os.Geteuid() == 0 {
@@ -90,7 +90,7 @@ func (r *Rig) Unprivileged() {
 }
 
 // File writes a file below Dir, and returns its whole path.
-func (r *Rig) File(name, content string) string {
+func (r *Harness) File(name, content string) string {
 	r.t.Helper()
 	path := filepath.Join(r.Dir, name)
 	r.must(os.MkdirAll(filepath.Dir(path), 0o755))
@@ -99,7 +99,7 @@ func (r *Rig) File(name, content string) string {
 }
 
 // Command prepares the program with exactly these arguments, and without DataDir.
-func (r *Rig) Command(args ...string) *exec.Cmd {
+func (r *Harness) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(r.Binary, args...)
 	cmd.Dir, cmd.Env = r.Dir, append([]string(nil), r.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: r.user}
@@ -107,25 +107,25 @@ func (r *Rig) Command(args ...string) *exec.Cmd {
 }
 
 // Start starts the program on DataDir, which it gives as TROUPE_DATA_DIR.
-func (r *Rig) Start(args ...string) *Process {
+func (r *Harness) Start(args ...string) *Process {
 	r.t.Helper()
 	return r.Launch(r.onDataDir(args))
 }
 
-func (r *Rig) onDataDir(args []string) *exec.Cmd {
+func (r *Harness) onDataDir(args []string) *exec.Cmd {
 	cmd := r.Command(args...)
 	cmd.Env = append(cmd.Env, "TROUPE_DATA_DIR="+r.DataDir)
 	return cmd
 }
 
 // Run is Start, and a wait for the end.
-func (r *Rig) Run(args ...string) Result {
+func (r *Harness) Run(args ...string) Result {
 	r.t.Helper()
 	return r.Start(args...).Wait()
 }
 
-// Feed is Run with standard input.
-func (r *Rig) Feed(stdin string, args ...string) Result {
+// RunWithInput is Run with standard input.
+func (r *Harness) RunWithInput(stdin string, args ...string) Result {
 	r.t.Helper()
 	cmd := r.onDataDir(args)
 	cmd.Stdin = strings.NewReader(stdin)
@@ -133,13 +133,13 @@ func (r *Rig) Feed(stdin string, args ...string) Result {
 }
 
 // Must is Run for a command that must succeed. It returns the stdout.
-func (r *Rig) Must(args ...string) string {
+func (r *Harness) Must(args ...string) string {
 	r.t.Helper()
 	return r.Run(args...).Expect(0).Stdout
 }
 
 // Until runs a command again and again until its stdout matches, and returns the submatches.
-func (r *Rig) Until(pattern string, args ...string) []string {
+func (r *Harness) Until(pattern string, args ...string) []string {
 	r.t.Helper()
 	var last Result
 	for range polls() {
@@ -153,7 +153,7 @@ func (r *Rig) Until(pattern string, args ...string) []string {
 }
 
 // Agent starts an agent on DataDir, and waits until it is ready.
-func (r *Rig) Agent(flags ...string) *Process {
+func (r *Harness) Agent(flags ...string) *Process {
 	r.t.Helper()
 	p := r.Start(append([]string{"agent"}, flags...)...)
 	p.ready = "the agent is ready"
@@ -162,12 +162,12 @@ func (r *Rig) Agent(flags ...string) *Process {
 }
 
 // Up starts runtime up on DataDir.
-func (r *Rig) Up(args ...string) *Process {
+func (r *Harness) Up(args ...string) *Process {
 	r.t.Helper()
 	return r.Start(append([]string{"up"}, args...)...)
 }
 
-func (r *Rig) cleanUp() {
+func (r *Harness) cleanUp() {
 	for _, p := range r.started {
 		running := p.Running()
 		if p.Kill(); r.t.Failed() && (running || p.ready != "") {

@@ -21,7 +21,7 @@ type Descendant struct {
 
 // Processes lists those that run now. It knows them by a variable that they inherit
 // or, for a keeper, by its directory; so it misses renderers and containers.
-func (r *Rig) Processes() (found []Descendant) {
+func (r *Harness) Processes() (found []Descendant) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -43,7 +43,7 @@ func words(pid int, file string) []string {
 }
 
 // Mounts lists the mount points below Dir.
-func (r *Rig) Mounts() (points []string) {
+func (r *Harness) Mounts() (points []string) {
 	table, _ := os.ReadFile("/proc/self/mountinfo")
 	for line := range strings.Lines(string(table)) {
 		// The kernel writes a space as \040.
@@ -55,7 +55,7 @@ func (r *Rig) Mounts() (points []string) {
 }
 
 // ExpectNothingLeft fails the test if a process, a mount or a temporary file of it is still there.
-func (r *Rig) ExpectNothingLeft() {
+func (r *Harness) ExpectNothingLeft() {
 	r.t.Helper()
 	temporary, _ := os.ReadDir(r.TempDir())
 	if processes, mounts := r.Processes(), r.Mounts(); len(processes)+len(mounts)+len(temporary) > 0 {
@@ -64,7 +64,7 @@ func (r *Rig) ExpectNothingLeft() {
 }
 
 // sweep ends the test's processes by their ids, and frees their mounts and control groups.
-func (r *Rig) sweep() {
+func (r *Harness) sweep() {
 	groups := map[string]bool{}
 	for range polls() {
 		left := r.Processes()

@@ -18,7 +18,7 @@ const patience = time.Minute
 
 // Process is a command that has been started.
 type Process struct {
-	rig            *Rig
+	rig            *Harness
 	cmd            *exec.Cmd
 	ready          string // what it prints once it is, if it is an agent
 	stdout, stderr buffer
@@ -27,7 +27,7 @@ type Process struct {
 }
 
 // Launch starts a command, such as one from Command. It keeps the outputs that the command has no place for.
-func (r *Rig) Launch(cmd *exec.Cmd) *Process {
+func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 	r.t.Helper()
 	p := &Process{rig: r, cmd: cmd, done: make(chan struct{})}
 	p.stdout.also, p.stderr.also = &p.both, &p.both

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 // Docker is a real Docker engine with no images.
@@ -29,7 +29,7 @@ type Docker struct {
 	t       testing.TB
 	client  *http.Client
 	command []string
-	engine  *tether.Process
+	engine  *subprocess.Process
 }
 
 // StartDocker runs an engine with a socket and state of its own, and with its

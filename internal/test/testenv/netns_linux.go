@@ -34,7 +34,7 @@ func InNetns(t testing.TB) bool {
 		must(t, raiseLoopback())
 		return true
 	}
-	Need(t, os.Geteuid() == 0, "root, to make a network namespace")
+	Require(t, os.Geteuid() == 0, "root, to make a network namespace")
 
 	self, err := os.Executable()
 	must(t, err)
@@ -47,7 +47,7 @@ func InNetns(t testing.TB) bool {
 	runtime.LockOSThread() // The death signal is tied to the thread that forked.
 	out, err := cmd.CombinedOutput()
 	runtime.UnlockOSThread()
-	Need(t, !errors.Is(err, syscall.EPERM), "the right to make namespaces")
+	Require(t, !errors.Is(err, syscall.EPERM), "the right to make namespaces")
 
 	// The margin keeps tools from reading the inner verdicts as this process's.
 	report := "in its own namespace:\n| " + strings.ReplaceAll(strings.TrimSpace(string(out)), "\n", "\n| ")

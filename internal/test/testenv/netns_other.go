@@ -7,7 +7,7 @@ import "testing"
 // InNetns skips the test: only Linux has network namespaces.
 func InNetns(t testing.TB) bool {
 	t.Helper()
-	Need(t, false, "Linux, for a network namespace")
+	Require(t, false, "Linux, for a network namespace")
 	return false
 }
 
@@ -15,5 +15,5 @@ func insideNetns() bool { return false }
 
 func mountTmpfs(t testing.TB, _ string) {
 	t.Helper()
-	Need(t, false, "Linux, for a mount namespace")
+	Require(t, false, "Linux, for a mount namespace")
 }

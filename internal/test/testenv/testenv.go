@@ -13,15 +13,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 // patience bounds every wait. It is long because only a failing test uses it up.
 const patience = time.Minute
 
-// Need skips the test unless ok, saying that it needs what. With CI=true it
+// Require skips the test unless ok, saying that it needs what. With CI=true it
 // fails instead, so that a green run has skipped nothing.
-func Need(t testing.TB, ok bool, what string) {
+func Require(t testing.TB, ok bool, what string) {
 	t.Helper()
 	switch {
 	case ok:
@@ -50,14 +50,14 @@ func Root(t testing.TB) string {
 
 // Binary returns the path of a program such as consul, vault, nomad-1.6.3,
 // nomad-1.11.3 or dockerd, from the project's .tools/bin or else from PATH.
-// The test needs it, in the sense of [Need].
+// The test needs it, in the sense of [Require].
 func Binary(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(filepath.Join(Root(t), ".tools", "bin", name))
 	if err != nil {
 		path, err = exec.LookPath(name)
 	}
-	Need(t, err == nil, name+" on PATH (`make tools` fetches Consul, Vault and Nomad)")
+	Require(t, err == nil, name+" on PATH (`make tools` fetches Consul, Vault and Nomad)")
 	return path
 }
 
@@ -101,9 +101,9 @@ func FreePort(t testing.TB) int {
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
 // serve starts a server, waits until it is ready and stops it with the test.
-func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.Context) error) *tether.Process {
+func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.Context) error) *subprocess.Process {
 	t.Helper()
-	process, err := tether.Start(cmd)
+	process, err := subprocess.Start(cmd)
 	must(t, err)
 	t.Cleanup(func() { process.Stop(grace) })
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

@@ -12,12 +12,12 @@ func TestVerdictsComeOutOfTheNamespace(t *testing.T) {
 	const verdictEnv = "TESTENV_TEST_VERDICT"
 	if verdict := os.Getenv(verdictEnv); verdict != "" {
 		if InNetns(t) {
-			Need(t, verdict != "needy", "a unicorn")
+			Require(t, verdict != "needy", "a unicorn")
 			t.Error("it went wrong")
 		}
 		return
 	}
-	Need(t, os.Geteuid() == 0, "root, to make a network namespace")
+	Require(t, os.Geteuid() == 0, "root, to make a network namespace")
 	for _, c := range []struct{ verdict, ci, want, reason string }{
 		{"failing", "", "FAIL", "it went wrong"},
 		{"needy", "", "SKIP", "needs a unicorn"},

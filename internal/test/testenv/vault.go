@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/vault/api"
 
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 // VaultOptions choose what kind of Vault a test gets.
@@ -30,7 +30,7 @@ type Vault struct {
 	// Client uses Token and CAFile.
 	Client *api.Client
 
-	process *tether.Process
+	process *subprocess.Process
 }
 
 // StartVault runs a Vault server on a free loopback port.

@@ -53,7 +53,7 @@ func Fetch(ctx context.Context, c Config, e effect.FetchArtifact) effect.Fault {
 		return effect.Fault{}
 	}
 	kind := effect.Failed
-	if _, refused := errors.AsType[refusal](err); refused || allocdir.Refused(err) {
+	if _, refused := errors.AsType[refusal](err); refused || allocdir.IsRefused(err) {
 		kind = effect.Fatal
 	}
 	return effect.Fault{Kind: kind, Text: credentials.redact(fmt.Sprintf("artifact %s: %v", credentials.reveal(e.Artifact.Source), err))}

@@ -140,7 +140,7 @@ func TestAnArchiveIsUnpackedBesideWhatIsThere(t *testing.T) {
 }
 
 func TestChownGivesTheFilesToTheTasksUser(t *testing.T) {
-	testenv.Need(t, os.Geteuid() == 0, "root")
+	testenv.Require(t, os.Geteuid() == 0, "root")
 	r := newRig(t)
 	r.must(os.Chown(r.path("."), 1234, 1234))
 	source := r.serve("/app.tgz", tarball("bin/run", "program"))

@@ -66,7 +66,7 @@ type installer struct {
 // draftName is the same in every attempt, so that the next removes what a crash has left.
 func draftName(task messages.TaskRef) string {
 	sum := sha256.Sum256([]byte(task.Name))
-	return fmt.Sprintf("%sartifact-%x", allocdir.OwnPrefix, sum[:8])
+	return fmt.Sprintf("%sartifact-%x", allocdir.ReservedPrefix, sum[:8])
 }
 
 // install copies a staged file or tree to its destination. Files there of the

@@ -54,7 +54,7 @@ func TestTrafficFlowsAndNothingIsLeft(t *testing.T) {
 			}
 			r := newRig(t)
 			if _, err := os.Stat("/proc/sys/net/bridge"); err == nil || filtered == "1" {
-				testenv.Need(t, err == nil, "the br_netfilter module")
+				testenv.Require(t, err == nil, "the br_netfilter module")
 				r.set(r.host, "bridge/bridge-nf-call-iptables", filtered)
 			}
 			before := r.footprint()

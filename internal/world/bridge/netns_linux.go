@@ -101,7 +101,7 @@ func openOrMakeNetns(path string, link netlink.Link) (*os.File, error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
-		OpenToAllUsers()
+		AllowLowPortsAndPing()
 		return unix.Mount(threadNetns, path, "", unix.MS_BIND, "")
 	})
 	if err != nil {

@@ -226,7 +226,7 @@ func faultKind(err error) effect.FaultKind {
 		return effect.NodeTrouble
 	case errors.Is(err, errPortsTaken):
 		return effect.Busy
-	case errors.Is(err, driver.ErrFatal), allocdir.Refused(err):
+	case errors.Is(err, driver.ErrFatal), allocdir.IsRefused(err):
 		return effect.Fatal
 	case errors.Is(err, driver.ErrNotFound):
 		return effect.NotFound

@@ -35,7 +35,7 @@ func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress fun
 	}
 	task, _, err := w.describe(e, progress)
 	// The directories and the env files are put right before a start, so there is no telling yet.
-	incomplete := errors.Is(err, fs.ErrNotExist) || !dir.OpenTo(owner)
+	incomplete := errors.Is(err, fs.ErrNotExist) || !dir.AccessibleBy(owner)
 	if err != nil && !incomplete {
 		return err
 	}

@@ -211,7 +211,7 @@ func processes(text string) (list []proctab.ID) {
 	return list
 }
 
-func needRoot(t *testing.T) { testenv.Need(t, os.Geteuid() == 0, "root") }
+func needRoot(t *testing.T) { testenv.Require(t, os.Geteuid() == 0, "root") }
 
 // until is a shell command that waits for a file.
 func until(path string) string { return "while [ ! -e " + path + " ]; do sleep 0.02; done; " }

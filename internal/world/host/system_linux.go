@@ -51,7 +51,7 @@ func makeLoopbackNetns(path string) error {
 			result <- fmt.Errorf("make a network namespace: %w", err)
 			return
 		}
-		bridge.OpenToAllUsers()
+		bridge.AllowLowPortsAndPing()
 		if err = raiseLoopback(); err == nil {
 			err = unix.Mount(current, path, "", unix.MS_BIND, "")
 		}

@@ -74,7 +74,7 @@ func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effec
 }
 
 func (w *World) startTask(ctx context.Context, e effect.StartTask, progress func(string)) effect.TaskStarted {
-	_ = w.dirs.Task(e.Run.Task).NoteRun(e.Run.Run) // A task can start without it.
+	_ = w.dirs.Task(e.Run.Task).RecordRun(e.Run.Run) // A task can start without it.
 	handle, warnings, err := w.start(ctx, e, progress)
 	// A run that an earlier attempt started stands, whatever has changed since. To
 	// report a failure would have it started a second time.

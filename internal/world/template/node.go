@@ -31,7 +31,7 @@ func (r refusal) Error() string { return string(r) }
 
 func permanent(err error) bool {
 	_, refused := errors.AsType[refusal](err)
-	return refused || allocdir.Refused(err) ||
+	return refused || allocdir.IsRefused(err) ||
 		errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.EINVAL)
 }
 
@@ -93,7 +93,7 @@ func (w *World) readNode(d *dep) (renderer.Answer, error) {
 	namespace := cmp.Or(query.Get("namespace"), d.reader.Job.Namespace)
 	switch endpoint, name, _ := strings.Cut(d.request.Path, "/"); endpoint {
 	case "var":
-		if !d.reader.May(namespace, name) {
+		if !d.reader.CanRead(namespace, name) {
 			return renderer.Answer{}, refusal("a task reads only the variables of its own job, group and task below nomad/jobs, " +
 				"in its own namespace; the config option variable_grant allows more paths")
 		}
@@ -104,7 +104,7 @@ func (w *World) readNode(d *dep) (renderer.Answer, error) {
 		return jsonAnswer(w, v)
 	case "vars":
 		return jsonAnswer(w, slices.DeleteFunc(w.config.Variables.List(namespace, query.Get("prefix")),
-			func(v variables.Variable) bool { return !d.reader.May(v.Namespace, v.Path) }))
+			func(v variables.Variable) bool { return !d.reader.CanRead(v.Namespace, v.Path) }))
 	case "service":
 		instances := w.config.Catalog.Instances(namespace, name)
 		if number, key, ok := strings.Cut(query.Get("choose"), "|"); ok {

@@ -63,7 +63,7 @@ func TestAnyNumberOfSlowRendersHoldUpNoOther(t *testing.T) {
 }
 
 func TestFilesBelongToTheTasksUser(t *testing.T) {
-	testenv.Need(t, os.Geteuid() == 0, "root")
+	testenv.Require(t, os.Geteuid() == 0, "root")
 	r := newRig(t, consul.Settings{}, Config{})
 	r.task.User = "1234:1234"
 	file := inline("x")
@@ -76,7 +76,7 @@ func TestFilesBelongToTheTasksUser(t *testing.T) {
 }
 
 func TestATemplateThatCanNeverFitIntoSecretsFails(t *testing.T) {
-	testenv.Need(t, os.Geteuid() == 0, "root")
+	testenv.Require(t, os.Geteuid() == 0, "root")
 	r := newRig(t, consul.Settings{}, Config{})
 	sized := func(name string, bytes int) effect.Fault {
 		file := inline(fmt.Sprintf(`{{ sprig_repeat %d "x" }}`, bytes))

@@ -48,7 +48,7 @@ func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs 
 		}
 		return effect.File{Rev: rev, Inputs: inputs}, nil
 	}
-	dir.Tidy(spec.Destination) // The file may not be written again.
+	dir.CleanUpWrite(spec.Destination) // The file may not be written again.
 	old, readErr := dir.ReadFile(spec.Destination, renderer.MaxOutput)
 	if readErr == nil && t.Have.Inputs == inputs && t.Have.Rev == s.revOf(old) {
 		content, rev = old, t.Have.Rev

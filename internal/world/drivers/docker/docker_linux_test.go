@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/sys/tether"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/bridge"
 )
@@ -312,7 +312,7 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 	if !testenv.InNetns(t) {
 		return
 	}
-	var second *tether.Process
+	var second *subprocess.Process
 	t.Cleanup(func() {
 		if second != nil {
 			second.Stop(time.Minute)
@@ -354,7 +354,7 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 			t.Errorf("while the engine is away: got %v, want the node's trouble", err)
 		}
 	}
-	second, err = tether.Start(exec.Command(command[0], command[1:]...))
+	second, err = subprocess.Start(exec.Command(command[0], command[1:]...))
 	r.must(err)
 	testenv.Eventually(t, "the engine", func() bool { _, err := r.Inspect(t.Context(), task.ID); return err == nil })
 

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package tether
+package subprocess
 
 import "syscall"
 

@@ -1,11 +1,11 @@
 package parse
 
-// Place is where a block or key stands in the file, with the places of all that it holds.
-// Children go by their HCL names, in JSON files too. A nil Place is a job that has no file.
-type Place struct {
+// Location is where a block or key stands in the file, with the places of all that it holds.
+// Children go by their HCL names, in JSON files too. A nil Location is a job that has no file.
+type Location struct {
 	line     int
 	textLine int
-	children map[step]*Place
+	children map[step]*Location
 }
 
 // step names a child. Repeated blocks are told apart by their index in the api.Job.
@@ -15,7 +15,7 @@ type step struct {
 }
 
 // Line is 0 when there is no file.
-func (p *Place) Line() int {
+func (p *Location) Line() int {
 	if p == nil {
 		return 0
 	}
@@ -23,7 +23,7 @@ func (p *Place) Line() int {
 }
 
 // TextLine returns the file's line for line n of a heredoc value, and the key's own line for any other value.
-func (p *Place) TextLine(n int) int {
+func (p *Location) TextLine(n int) int {
 	if p == nil || p.textLine == 0 || n < 1 {
 		return p.Line()
 	}
@@ -31,22 +31,22 @@ func (p *Place) TextLine(n int) int {
 }
 
 // Key returns the place of a key, a map entry or a single block.
-func (p *Place) Key(name string) *Place { return p.Item(name, 0) }
+func (p *Location) Key(name string) *Location { return p.Item(name, 0) }
 
 // Item returns the place of one of several blocks. What the file leaves out is placed at its parent's line.
-func (p *Place) Item(name string, index int) *Place {
+func (p *Location) Item(name string, index int) *Location {
 	if p == nil {
 		return nil
 	}
 	if child := p.children[step{name, index}]; child != nil {
 		return child
 	}
-	return &Place{line: p.line}
+	return &Location{line: p.line}
 }
 
-func (p *Place) put(name string, index int, child *Place) *Place {
+func (p *Location) put(name string, index int, child *Location) *Location {
 	if p.children == nil {
-		p.children = map[step]*Place{}
+		p.children = map[step]*Location{}
 	}
 	p.children[step{name, index}] = child
 	return child

@@ -1,5 +1,5 @@
-// Package tether runs a server that must not outlive this process.
-package tether
+// Package subprocess runs a server that must not outlive this process.
+package subprocess
 
 import (
 	"bytes"
