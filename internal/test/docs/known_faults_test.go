@@ -9,7 +9,11 @@ import (
 	"testing"
 )
 
-const root = "../../.."
+const (
+	root = "../../.."
+	// faultTests lists the tests for each known fault of Nomad and Consul.
+	faultTests = "e2e/faults/README.md"
+)
 
 var (
 	codeSpan = regexp.MustCompile("^`([^`]+)`$")
@@ -17,7 +21,7 @@ var (
 )
 
 func TestEveryTestThatKnownFaultsNamesExists(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(root, "docs", "known-faults.md"))
+	page, err := os.ReadFile(filepath.Join(root, faultTests))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,12 +38,12 @@ func TestEveryTestThatKnownFaultsNamesExists(t *testing.T) {
 		for entry := range strings.SplitSeq(tests, "<br>") {
 			named++
 			if span := codeSpan.FindStringSubmatch(entry); span == nil || !exists(t, span[1]) {
-				t.Errorf("known-faults.md:%d: %q is neither a transcript nor a Go test; name the one that holds this row", i+1, entry)
+				t.Errorf("%s:%d: %q is neither a transcript nor a Go test; name the test that checks this row", faultTests, i+1, entry)
 			}
 		}
 	}
 	if named == 0 {
-		t.Error("known-faults.md names no test in the second column of a table")
+		t.Errorf("%s names no test in the second column of a table", faultTests)
 	}
 }
 

@@ -32,7 +32,7 @@ func read(t *testing.T, path string) string {
 
 func pages() []string {
 	all, _ := filepath.Glob(filepath.Join(root, "docs", "*.md")) // the pattern is well formed
-	return append(all, filepath.Join(root, "README.md"))
+	return append(all, filepath.Join(root, "README.md"), filepath.Join(root, faultTests), filepath.Join(root, "internal/sim/check/README.md"))
 }
 
 func TestTheREADMEsJobGivesItsOutput(t *testing.T) {
