@@ -32,35 +32,35 @@ func (c *check) lapsed(now messages.Time) bool {
 }
 
 // reloadChecks makes Consul's own checks critical until their first runs, which are spread over an interval.
-func (w *World) reloadChecks(down time.Duration) {
-	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
-		for _, c := range w.Consul.Services[id].Checks {
-			if interval, _ := time.ParseDuration(c.Interval); interval > 0 {
-				c.Status, c.firstRun = messages.Critical, w.now.Add(down+time.Duration(w.random.Int64N(int64(interval))))
+func (c *Cluster) reloadChecks(down time.Duration) {
+	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
+		for _, check := range c.Consul.Services[id].Checks {
+			if interval, _ := time.ParseDuration(check.Interval); interval > 0 {
+				check.Status, check.firstRun = messages.Critical, c.now.Add(down+time.Duration(c.random.Int64N(int64(interval))))
 			}
 		}
 	}
 }
 
 // HasRun reports whether a check's status in Consul comes from a run of Consul's own.
-func (w *World) HasRun(id string) bool {
-	_, _, c := w.findCheck(id)
-	return c != nil && c.TTL == "" && w.now >= c.firstRun
+func (c *Cluster) HasRun(id string) bool {
+	_, _, check := c.findCheck(id)
+	return check != nil && check.TTL == "" && c.now >= check.firstRun
 }
 
 // HasScriptChecks reports whether Consul has a check that the node must report on.
-func (w *World) HasScriptChecks() bool {
-	return w.serviceWith(func(c *check) bool { return c.TTL != "" }) != ""
+func (c *Cluster) HasScriptChecks() bool {
+	return c.serviceWith(func(k *check) bool { return k.TTL != "" }) != ""
 }
 
 // Lapsed returns a service with a check that was not critical until its TTL ran out, if there is one.
-func (w *World) Lapsed() string {
-	return w.serviceWith(func(c *check) bool { return c.Status != messages.Critical && c.lapsed(w.now) })
+func (c *Cluster) Lapsed() string {
+	return c.serviceWith(func(k *check) bool { return k.Status != messages.Critical && k.lapsed(c.now) })
 }
 
-func (w *World) serviceWith(match func(*check) bool) string {
-	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
-		if slices.ContainsFunc(w.Consul.Services[id].Checks, match) {
+func (c *Cluster) serviceWith(match func(*check) bool) string {
+	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
+		if slices.ContainsFunc(c.Consul.Services[id].Checks, match) {
 			return id
 		}
 	}
@@ -71,11 +71,11 @@ func (w *World) serviceWith(match func(*check) bool) string {
 // service of that name. An empty status lets them follow their tasks again.
 func (w *World) SetCheck(name string, status messages.CheckStatus) { w.checks[name] = status }
 
-func (w *World) findCheck(id string) (string, *Service, *check) {
-	for serviceID, service := range w.Consul.Services {
-		for _, c := range service.Checks {
-			if c.CheckID == id {
-				return serviceID, service, c
+func (c *Cluster) findCheck(id string) (string, *Service, *check) {
+	for serviceID, service := range c.Consul.Services {
+		for _, k := range service.Checks {
+			if k.CheckID == id {
+				return serviceID, service, k
 			}
 		}
 	}
@@ -128,15 +128,15 @@ func (w *World) probe(check, service string, answers func(*Process) bool) messag
 	return status
 }
 
-func (w *World) updateCheck(e effect.UpdateCheck) effect.Fault {
-	_, _, c := w.findCheck(e.ID)
-	if c == nil {
+func (c *Cluster) updateCheck(e effect.UpdateCheck) effect.Fault {
+	_, _, check := c.findCheck(e.ID)
+	if check == nil {
 		return fault(effect.NotFound, "Consul has no such check")
 	}
-	if c.lapsed(w.now) {
-		c.Status = messages.Critical
+	if check.lapsed(c.now) {
+		check.Status = messages.Critical
 	}
-	c.Status, c.updatedAt = cmp.Or(e.Status, c.Status), w.now
+	check.Status, check.updatedAt = cmp.Or(e.Status, check.Status), c.now
 	return effect.Fault{}
 }
 

@@ -8,31 +8,31 @@ import (
 )
 
 // Now is the virtual time.
-func (w *World) Now() messages.Time { return w.now }
+func (c *Cluster) Now() messages.Time { return c.now }
 
 // After arranges a call. Calls that are due together run in the order they were arranged.
-func (w *World) After(d time.Duration, call func()) {
-	w.agenda.added++
-	heap.Push(&w.agenda, &appointment{at: w.now.Add(max(d, 0)), order: w.agenda.added, call: call})
+func (c *Cluster) After(d time.Duration, call func()) {
+	c.agenda.added++
+	heap.Push(&c.agenda, &appointment{at: c.now.Add(max(d, 0)), order: c.agenda.added, call: call})
 }
 
 // Next returns when something happens next in the world, if anything will.
-func (w *World) Next() (messages.Time, bool) {
-	if len(w.agenda.due) == 0 {
+func (c *Cluster) Next() (messages.Time, bool) {
+	if len(c.agenda.due) == 0 {
 		return 0, false
 	}
-	return w.agenda.due[0].at, true
+	return c.agenda.due[0].at, true
 }
 
 // Step moves the clock to Next, and lets that one thing happen.
-func (w *World) Step() {
-	a, _ := heap.Pop(&w.agenda).(*appointment)
-	w.MoveTo(a.at)
+func (c *Cluster) Step() {
+	a, _ := heap.Pop(&c.agenda).(*appointment)
+	c.MoveTo(a.at)
 	a.call()
 }
 
 // MoveTo moves the clock forward, to a time no later than Next.
-func (w *World) MoveTo(t messages.Time) { w.now = max(w.now, t) }
+func (c *Cluster) MoveTo(t messages.Time) { c.now = max(c.now, t) }
 
 type appointment struct {
 	at    messages.Time

@@ -40,8 +40,8 @@ func (c *connections) disown() {
 
 // Connections counts the slots in Consul that the current agent is to blame for.
 func (w *World) Connections() int {
-	n := w.Consul.connections.busy
-	for _, line := range w.Consul.connections.lingering {
+	n := w.connections.busy
+	for _, line := range w.connections.lingering {
 		if !line.disowned && line.until > w.now {
 			n++
 		}
@@ -51,4 +51,4 @@ func (w *World) Connections() int {
 
 // DisownConnections leaves the cancelled queries so far out of Connections. It is
 // for an actor that has lost count of them in a panic.
-func (w *World) DisownConnections() { w.Consul.connections.disown() }
+func (w *World) DisownConnections() { w.connections.disown() }

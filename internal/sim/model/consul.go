@@ -42,7 +42,6 @@ type Consul struct {
 	log         []write
 	logStart    uint64 // the index before its first entry
 	recovery    recovery
-	connections connections
 }
 
 // Service is a registration.
@@ -67,68 +66,70 @@ func newConsul() Consul {
 func (c *Consul) Condition() Condition { return c.condition }
 
 // SetConsul changes Consul's condition. Its data stays.
-func (w *World) SetConsul(c Condition) {
-	if w.Consul.condition = c; c == Down {
-		w.Consul.connections.lingering = nil
-		w.Consul.recovery = recovery{count: w.Consul.recovery.count + 1}
+func (c *Cluster) SetConsul(condition Condition) {
+	if c.Consul.condition = condition; condition == Down {
+		for _, machine := range c.machines {
+			machine.connections.lingering = nil
+		}
+		c.Consul.recovery = recovery{count: c.Consul.recovery.count + 1}
 	}
-	w.wake()
+	c.wakeAll()
 }
 
 // RestartConsul restarts Consul with no services, keys or config entries.
-func (w *World) RestartConsul() {
-	c := &w.Consul
-	w.SetConsul(Down)
-	clear(c.Services)
-	clear(c.Entries)
-	c.kv, c.catalog, c.index, c.log, c.logStart = table{}, table{}, 1, nil, 1
-	w.SetConsul(Up)
+func (c *Cluster) RestartConsul() {
+	consul := &c.Consul
+	c.SetConsul(Down)
+	clear(consul.Services)
+	clear(consul.Entries)
+	consul.kv, consul.catalog, consul.index, consul.log, consul.logStart = table{}, table{}, 1, nil, 1
+	c.SetConsul(Up)
 }
 
 // ResetIndex moves Consul's indexes back, as restoring a snapshot does. Its data stays.
-func (w *World) ResetIndex() {
-	c := &w.Consul
-	c.index, c.logStart, c.recovery.applied = 1, 1, min(c.recovery.applied, 1)
-	for i := range c.log {
-		c.log[i].index = 1
+func (c *Cluster) ResetIndex() {
+	consul := &c.Consul
+	consul.index, consul.logStart, consul.recovery.applied = 1, 1, min(consul.recovery.applied, 1)
+	for i := range consul.log {
+		consul.log[i].index = 1
 	}
-	c.resets++
-	c.resetAt = w.now
-	c.kv.reset()
-	c.catalog.reset()
-	w.wake()
+	consul.resets++
+	consul.resetAt = c.now
+	consul.kv.reset()
+	consul.catalog.reset()
+	c.wakeAll()
 }
 
 // SetKey writes a key.
-func (w *World) SetKey(key, value string) { w.changeConsul(false, key, value, true) }
+func (c *Cluster) SetKey(key, value string) { c.changeConsul(false, key, value, true) }
 
 // DeleteKey deletes a key.
-func (w *World) DeleteKey(key string) { w.changeConsul(false, key, "", false) }
+func (c *Cluster) DeleteKey(key string) { c.changeConsul(false, key, "", false) }
 
 // SetService says what other nodes add to the catalogue's answer for a service.
-func (w *World) SetService(name, instances string) {
-	w.changeConsul(true, name, instances, true)
+func (c *Cluster) SetService(name, instances string) {
+	c.changeConsul(true, name, instances, true)
 }
 
-func (w *World) changeConsul(catalog bool, name, value string, exists bool) {
-	c := &w.Consul
-	c.index++
-	e := entry{value, exists, c.index}
-	c.table(catalog).set(name, e)
-	c.log = append(c.log, write{catalog, name, e})
-	w.wake()
+func (c *Cluster) changeConsul(catalog bool, name, value string, exists bool) {
+	consul := &c.Consul
+	consul.index++
+	e := entry{value, exists, consul.index}
+	consul.table(catalog).set(name, e)
+	consul.log = append(consul.log, write{catalog, name, e})
+	c.wakeAll()
 }
 
-func (w *World) catalogChanged() {
-	if !w.options.InventData {
-		w.Consul.index++
-		w.Consul.catalog.index = w.Consul.index
-		w.wake()
+func (c *Cluster) catalogChanged() {
+	if !c.inventData {
+		c.Consul.index++
+		c.Consul.catalog.index = c.Consul.index
+		c.wakeAll()
 	}
 }
 
 // LeaveService registers a service with this node's mark that no job knows of.
-func (w *World) LeaveService(id string) { w.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
+func (c *Cluster) LeaveService(id string) { c.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
 
 func usesConsul(w *World, e effect.Effect) bool {
 	switch e := e.(type) {
@@ -152,7 +153,7 @@ func (c *Consul) refusal(line *connection) effect.Fault {
 	return c.condition.refusal("Consul")
 }
 
-func (w *World) register(e effect.RegisterService) effect.Fault {
+func (c *Cluster) register(e effect.RegisterService) effect.Fault {
 	var body struct {
 		Name, Address string
 		Port          int
@@ -167,13 +168,13 @@ func (w *World) register(e effect.RegisterService) effect.Fault {
 		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
 		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks,
 	}
-	for _, c := range service.Checks {
-		c.Status, c.updatedAt, c.firstRun = cmp.Or(c.Status, messages.Critical), w.now, w.now.Add(firstProbe)
-		_, _, old := w.findCheck(c.CheckID)
-		c.oldOutput = old != nil
+	for _, check := range service.Checks {
+		check.Status, check.updatedAt, check.firstRun = cmp.Or(check.Status, messages.Critical), c.now, c.now.Add(firstProbe)
+		_, _, old := c.findCheck(check.CheckID)
+		check.oldOutput = old != nil
 	}
-	w.Consul.Services[e.ID] = service
-	w.catalogChanged()
+	c.Consul.Services[e.ID] = service
+	c.catalogChanged()
 	return effect.Fault{}
 }
 

@@ -132,7 +132,7 @@ func (w *World) changeVariable(path, value string, exists bool) {
 func (w *World) noteServices(s messages.ServicesStatus) {
 	builtin := func(e messages.Endpoint) bool { return e.Service.Provider == messages.BuiltinProvider }
 	matters := slices.ContainsFunc(w.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)
-	if w.endpoints[s.Alloc] = s.Endpoints; matters && !w.options.InventData {
+	if w.endpoints[s.Alloc] = s.Endpoints; matters && !w.inventData {
 		w.wake()
 	}
 }
@@ -154,7 +154,7 @@ func (w *World) builtinInstances(name string) (addresses []string) {
 // restart for ever.
 func (w *World) truth(q query) (e entry) {
 	var known bool
-	invent := w.options.InventData
+	invent := w.inventData
 	switch q.kind {
 	case keyQuery:
 		e, known = w.Consul.kv.get(q.name)
@@ -186,7 +186,7 @@ func (w *World) truth(q query) (e entry) {
 		}
 	}
 	if invent && !known {
-		e.value, e.exists = "v"+string(hash(strconv.FormatUint(w.options.Seed, 10), q.name)[:4]), true
+		e.value, e.exists = "v"+string(hash(strconv.FormatUint(w.seed, 10), q.name)[:4]), true
 	}
 	return e
 }

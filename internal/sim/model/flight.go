@@ -3,7 +3,6 @@ package model
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -67,7 +66,7 @@ func (w *World) InFlight() (effects []effect.Effect) {
 func (w *World) begin(o *op) {
 	o.stage = outbound
 	if usesConsul(w, o.effect) {
-		o.line = w.Consul.connections.open(w.now)
+		o.line = w.connections.open(w.now)
 	}
 	delay := w.slowness(o.effect, false)
 	if _, start := o.effect.(effect.StartTask); start && delay > 0 {
@@ -104,7 +103,7 @@ func (w *World) attempt(o *op) {
 func (w *World) takeHold(o *op) effect.Result {
 	result := w.apply(o)
 	if result != nil && result.Failure().OK() {
-		w.options.Observer.Applied(o.request, o.effect)
+		w.observer.Applied(o.request, o.effect)
 	}
 	return result
 }
@@ -145,7 +144,7 @@ func (w *World) retire(o *op) {
 	o.stage = over
 	delete(w.ops, o.request)
 	if o.line != nil {
-		w.Consul.connections.close(o.line, o.timeout)
+		w.connections.close(o.line, o.timeout)
 	}
 	if o.lane == "" {
 		return
@@ -182,22 +181,4 @@ func (w *World) abandonAll() {
 		w.abandon(w.ops[request])
 	}
 	w.waiting = nil
-}
-
-// Latent reports whether effects take time, so that no two take hold at one instant.
-func (w *World) Latent() bool { return w.options.Latency > 0 }
-
-// toss is a fair coin in a world with latency, and always false in one without.
-func (w *World) toss() bool { return w.Latent() && w.random.IntN(2) == 0 }
-
-// latency is the time for one way, there or back.
-func (w *World) latency() time.Duration {
-	usual := w.options.Latency
-	if usual <= 0 {
-		return 0
-	}
-	if w.random.IntN(32) == 0 {
-		usual *= 16
-	}
-	return time.Duration(w.random.Int64N(int64(usual)))
 }

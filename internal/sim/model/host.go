@@ -231,7 +231,7 @@ func (w *World) write(task messages.TaskRef, name, content string, inputs effect
 		file.WrittenAt = old.WrittenAt
 		return file
 	}
-	w.options.Observer.Wrote(task, old, file)
+	w.observer.Wrote(task, old, file)
 	w.wake()
 	return file
 }

@@ -10,11 +10,11 @@ import (
 
 // SyncNomad is one sync of a Nomad client that shares the Consul agent. It removes
 // the services that it takes for its own leftovers, and returns their ids.
-func (w *World) SyncNomad() (removed []string) {
-	for _, id := range slices.Sorted(maps.Keys(w.Consul.Services)) {
+func (c *Cluster) SyncNomad() (removed []string) {
+	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
 		if strings.HasPrefix(id, messages.NomadServicePrefix) {
-			delete(w.Consul.Services, id)
-			w.catalogChanged()
+			delete(c.Consul.Services, id)
+			c.catalogChanged()
 			removed = append(removed, id)
 		}
 	}

@@ -107,7 +107,7 @@ func (w *World) Exit(p *Process, exit messages.Exit) {
 func (w *World) end(p *Process, exit messages.Exit) {
 	if p.Running() {
 		p.EndedAt, p.Exit = w.now, exit
-		w.options.Observer.Ended(p)
+		w.observer.Ended(p)
 	}
 }
 
@@ -119,8 +119,8 @@ func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
 		return p.described()
 	}
 	p := &Process{Run: e.Run, Start: e, StartedAt: w.now, Loaded: maps.Clone(w.Dir(e.Run.Task).Files)}
-	if w.options.Behave != nil {
-		p.Behaviour = w.options.Behave(e)
+	if w.behave != nil {
+		p.Behaviour = w.behave(e)
 	}
 	if _, known := w.Node.Drivers[e.Run.Driver]; !known {
 		return effect.TaskStarted{Fault: fault(effect.Fatal, fmt.Sprintf("this node has no driver %q", e.Run.Driver))}
@@ -140,7 +140,7 @@ func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
 	}
 	p.PID = 1000 + w.next()
 	w.processes = append(w.processes, p)
-	w.options.Observer.Started(p)
+	w.observer.Started(p)
 	if p.Behaviour.ExitAfter > 0 {
 		w.After(p.Behaviour.ExitAfter, func() { w.Exit(p, messages.Exit{Code: p.Behaviour.ExitCode}) })
 	}
@@ -149,7 +149,7 @@ func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
 
 // checkStart foresees the faults that would never pass.
 func (w *World) checkStart(e effect.StartTask) effect.Fault {
-	if w.options.Behave != nil && w.options.Behave(e).FailStart == effect.Fatal {
+	if w.behave != nil && w.behave(e).FailStart == effect.Fatal {
 		return fault(effect.Fatal, "the program could not be started")
 	}
 	return effect.Fault{}

@@ -37,36 +37,36 @@ type write struct {
 }
 
 // RestartConsulWithData restarts Consul from its disk. A later restart or outage cuts the stages short.
-func (w *World) RestartConsulWithData(r Restart) {
-	c := &w.Consul
-	w.SetConsul(Down)
-	count, at := c.recovery.count, time.Duration(0)
+func (c *Cluster) RestartConsulWithData(r Restart) {
+	consul := &c.Consul
+	c.SetConsul(Down)
+	count, at := consul.recovery.count, time.Duration(0)
 	then := func(d time.Duration, stage func()) {
 		at += d
-		w.After(at, func() {
-			if c.recovery.count == count {
+		c.After(at, func() {
+			if consul.recovery.count == count {
 				stage()
-				w.wake()
+				c.wakeAll()
 			}
 		})
 	}
-	c.recovery = recovery{count: count, partial: true, began: w.now, outage: effect.LostAny}
-	then(r.Down, func() { w.SetConsul(Up) })
+	consul.recovery = recovery{count: count, partial: true, began: c.now, outage: effect.LostAny}
+	then(r.Down, func() { c.SetConsul(Up) })
 	const steps = 4
 	for step := range uint64(steps) {
 		then(r.Replay/(steps+1), func() {
-			c.recovery.applied = c.logStart + (c.index-c.logStart)*step/steps
+			consul.recovery.applied = consul.logStart + (consul.index-consul.logStart)*step/steps
 		})
 	}
-	then(r.Replay/(steps+1), func() { c.recovery.partial = false })
+	then(r.Replay/(steps+1), func() { consul.recovery.partial = false })
 	for i, d := range []time.Duration{r.Absent, r.Unchecked} {
 		then(d, func() {
-			c.recovery.outage = []effect.Loss{effect.LostUnchecked, effect.NoLoss}[i]
-			c.index++
-			c.catalog.index = c.index
+			consul.recovery.outage = []effect.Loss{effect.LostUnchecked, effect.NoLoss}[i]
+			consul.index++
+			consul.catalog.index = consul.index
 		})
 	}
-	w.reloadChecks(r.Down)
+	c.reloadChecks(r.Down)
 }
 
 // served is what Consul answers now. It differs from the truth only after a restart.

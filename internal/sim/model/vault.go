@@ -39,66 +39,66 @@ func newVault() Vault {
 }
 
 // SetVault changes Vault's condition. Its tokens and leases run on.
-func (w *World) SetVault(c Condition) { w.Vault.condition = c }
+func (c *Cluster) SetVault(condition Condition) { c.Vault.condition = condition }
 
 // SetSecret writes a secret. A path that holds /creds/ needs none: it gives a new
 // value with a lease on each read.
-func (w *World) SetSecret(path, value string) { w.Vault.secrets.set(path, entry{value, true, 1}) }
+func (c *Cluster) SetSecret(path, value string) { c.Vault.secrets.set(path, entry{value, true, 1}) }
 
 // DeleteSecret deletes a secret.
-func (w *World) DeleteSecret(path string) { w.Vault.secrets.set(path, entry{index: 1}) }
+func (c *Cluster) DeleteSecret(path string) { c.Vault.secrets.set(path, entry{index: 1}) }
 
 // ExpireToken ends a task's token ahead of its time, as an operator can.
-func (w *World) ExpireToken(task messages.TaskRef) {
-	if t := w.Vault.Tokens[task]; t != nil {
-		t.expires = w.now
+func (c *Cluster) ExpireToken(task messages.TaskRef) {
+	if t := c.Vault.Tokens[task]; t != nil {
+		t.expires = c.now
 	}
 }
 
 // Valid reports whether Vault accepts a token.
-func (w *World) Valid(t *Token) bool { return t != nil && w.now < t.expires }
+func (c *Cluster) Valid(t *Token) bool { return t != nil && c.now < t.expires }
 
 // Expiring reports whether a secret in a file, or the token that read it, has a quarter
 // of its time left at most.
-func (w *World) Expiring(f *File) bool {
-	return f != nil && f.Leased() && (w.expiring(f.token) || slices.ContainsFunc(f.leases, w.expiring))
+func (c *Cluster) Expiring(f *File) bool {
+	return f != nil && f.Leased() && (c.expiring(f.token) || slices.ContainsFunc(f.leases, c.expiring))
 }
 
 // Leased reports whether the file holds a secret that has a lease.
 func (f *File) Leased() bool { return len(f.leases) > 0 }
 
 // Expired reports whether the lease of a secret in a file is over.
-func (w *World) Expired(f *File) bool {
-	return slices.ContainsFunc(f.leases, func(l *lease) bool { return l.expires <= w.now })
+func (c *Cluster) Expired(f *File) bool {
+	return slices.ContainsFunc(f.leases, func(l *lease) bool { return l.expires <= c.now })
 }
 
 // TokenExpiring is Expiring for the token that a process started with.
-func (w *World) TokenExpiring(p *Process) bool { return p.token != nil && w.expiring(p.token) }
+func (c *Cluster) TokenExpiring(p *Process) bool { return p.token != nil && c.expiring(p.token) }
 
-func (w *World) expiring(l *lease) bool { return l.expires.Sub(w.now) <= l.TTL/4 }
+func (c *Cluster) expiring(l *lease) bool { return l.expires.Sub(c.now) <= l.TTL/4 }
 
-func (w *World) grant(ttl time.Duration, renewable bool) lease {
-	l := lease{Lease: effect.Lease{TTL: ttl, Renewable: renewable}, issued: w.now}
-	w.extend(&l)
+func (c *Cluster) grant(ttl time.Duration, renewable bool) lease {
+	l := lease{Lease: effect.Lease{TTL: ttl, Renewable: renewable}, issued: c.now}
+	c.extend(&l)
 	return l
 }
 
-func (w *World) extend(l *lease) {
-	l.expires = w.now.Add(l.TTL)
-	if w.Vault.MaxTTL > 0 {
-		l.expires = min(l.expires, l.issued.Add(w.Vault.MaxTTL))
+func (c *Cluster) extend(l *lease) {
+	l.expires = c.now.Add(l.TTL)
+	if c.Vault.MaxTTL > 0 {
+		l.expires = min(l.expires, l.issued.Add(c.Vault.MaxTTL))
 	}
 }
 
 // left is what remains of a lease. It is never zero, which would mean for ever.
-func (w *World) left(l lease) effect.Lease {
+func (c *Cluster) left(l lease) effect.Lease {
 	if l.TTL == 0 {
 		return effect.Lease{}
 	}
-	return effect.Lease{TTL: max(l.expires.Sub(w.now), time.Millisecond), Renewable: l.Renewable}
+	return effect.Lease{TTL: max(l.expires.Sub(c.now), time.Millisecond), Renewable: l.Renewable}
 }
 
-func (w *World) vaultRefusal() effect.Fault { return w.Vault.condition.refusal("Vault") }
+func (c *Cluster) vaultRefusal() effect.Fault { return c.Vault.condition.refusal("Vault") }
 
 // tokenRefusal says why a request with a task's token fails, if it does.
 func (w *World) tokenRefusal(task messages.TaskRef) effect.Fault {

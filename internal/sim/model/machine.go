@@ -1,24 +1,15 @@
-// Package model is a model of all that lies outside the actors: a machine, its
-// disk and processes, Consul and Vault. It answers every effect as the comments in
-// package messages say, in virtual time and on the caller's goroutine. All that
-// varies comes from one seed.
-//
-// The world knows nothing of the actors, and judges nothing.
 package model
 
 import (
+	"cmp"
 	"hash/fnv"
 	"maps"
-	"math/rand/v2"
 	"strconv"
 	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
-
-// Epoch is when every simulation begins: 2030-01-01 00:00 UTC.
-const Epoch = messages.Time(1893456000 * time.Second)
 
 // Options set a world up. With the zero value effects take no time, and a crash
 // or a Cancel undoes whatever was in flight.
@@ -46,24 +37,22 @@ type Observer interface {
 	Wrote(task messages.TaskRef, old, file *File)
 }
 
-// World is one machine and its servers. It is not safe for concurrent use.
+// World is one machine of a Cluster: its disk, processes and ports, and what its agent
+// holds in memory. It is not safe for concurrent use.
 type World struct {
+	*Cluster
 	// Node describes the machine. A change reaches the actors with the next Boot.
-	Node   messages.Node
-	Consul Consul
-	Vault  Vault
+	Node messages.Node
 
-	options  Options
-	random   *rand.Rand
-	now      messages.Time
-	agenda   agenda
+	behave   func(effect.StartTask) Behaviour
+	observer Observer
 	datasets int
-	serial   int // numbers processes, tokens, addresses and leases
 
 	flight
-	troubles   []*Trouble
-	slowed     bool
-	crippledAt messages.Time
+	connections connections // to Consul
+	troubles    []*Trouble
+	slowed      bool
+	crippledAt  messages.Time
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
@@ -80,18 +69,17 @@ type World struct {
 	templates map[templateText]*parsed
 }
 
-// New returns a world at the Epoch, with an empty disk and its servers up.
+// New returns a machine with an empty disk, alone in a new cluster.
 func New(options Options) *World {
-	if options.Observer == nil {
-		options.Observer = nobody{}
-	}
-	return &World{
+	return newCluster(options).addMachine(options.Behave, cmp.Or[Observer](options.Observer, nobody{}))
+}
+
+func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer Observer) *World {
+	w := &World{
+		Cluster:   c,
 		Node:      defaultNode(),
-		Consul:    newConsul(),
-		Vault:     newVault(),
-		options:   options,
-		random:    rand.New(rand.NewPCG(options.Seed, 0x776f726c64)),
-		now:       Epoch,
+		behave:    behave,
+		observer:  observer,
 		flight:    newFlight(),
 		store:     map[string][]byte{},
 		allocs:    map[messages.AllocID]*Alloc{},
@@ -104,6 +92,8 @@ func New(options Options) *World {
 		answers:   map[effect.DepID]*answer{},
 		templates: map[templateText]*parsed{},
 	}
+	c.machines = append(c.machines, w)
+	return w
 }
 
 func defaultNode() messages.Node {
@@ -138,7 +128,7 @@ func (w *World) Notice(n effect.Notice) {
 // taken hold, and none is answered. Tasks go on.
 func (w *World) CrashAgent() {
 	w.abandonAll()
-	w.Consul.connections.disown()
+	w.connections.disown()
 	clear(w.members)
 	clear(w.endpoints)
 	maps.DeleteFunc(w.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })
@@ -164,11 +154,6 @@ func (w *World) Reboot() {
 		a.release()
 	}
 	w.Node.BootID = "boot-" + strconv.Itoa(w.next())
-}
-
-func (w *World) next() int {
-	w.serial++
-	return w.serial
 }
 
 // hash stands in for the live world's keyed hash.

@@ -1,0 +1,72 @@
+// Package model simulates everything outside the actors. A Cluster holds what machines share:
+// the clock, Consul and Vault. A machine has the disk, the processes and the ports, and answers
+// each effect as its comment in package effect says.
+//
+// The model runs in virtual time on the caller's goroutine, and all that varies comes from
+// one seed. It knows nothing of the actors, and checks no invariant.
+package model
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Epoch is when every simulation begins: 2030-01-01 00:00 UTC.
+const Epoch = messages.Time(1893456000 * time.Second)
+
+// Cluster is what all machines of a simulation share: the clock, the random numbers, Consul and Vault.
+type Cluster struct {
+	Consul Consul
+	Vault  Vault
+
+	machines []*World
+
+	seed         uint64
+	usualLatency time.Duration
+	inventData   bool
+	random       *rand.Rand
+	now          messages.Time
+	agenda       agenda
+	serial       int // numbers processes, tokens, addresses and leases
+}
+
+// newCluster returns a cluster at the Epoch, with its servers up and no machine.
+func newCluster(options Options) *Cluster {
+	return &Cluster{
+		Consul: newConsul(), Vault: newVault(),
+		seed: options.Seed, usualLatency: options.Latency, inventData: options.InventData,
+		random: rand.New(rand.NewPCG(options.Seed, 0x776f726c64)), now: Epoch,
+	}
+}
+
+// wakeAll retries the blocked effects of every machine, after a change to a server.
+func (c *Cluster) wakeAll() {
+	for _, machine := range c.machines {
+		machine.wake()
+	}
+}
+
+func (c *Cluster) next() int {
+	c.serial++
+	return c.serial
+}
+
+// Latent reports whether effects take time, so that no two take hold at one instant.
+func (c *Cluster) Latent() bool { return c.usualLatency > 0 }
+
+// toss is a fair coin in a world with latency, and always false in one without.
+func (c *Cluster) toss() bool { return c.Latent() && c.random.IntN(2) == 0 }
+
+// latency is the time for one way, there or back.
+func (c *Cluster) latency() time.Duration {
+	usual := c.usualLatency
+	if usual <= 0 {
+		return 0
+	}
+	if c.random.IntN(32) == 0 {
+		usual *= 16
+	}
+	return time.Duration(c.random.Int64N(int64(usual)))
+}
