@@ -7,7 +7,6 @@ import (
 	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages/command"
-	"github.com/troupe/troupe/messages/effect"
 )
 
 // Placement is one allocation as a scheduler chose it.
@@ -36,42 +35,8 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placemen
 	if err != nil {
 		return Receipt{}, err
 	}
-	unclaim, err := n.claimID(placement.ID, job.spec.Key)
-	if err != nil {
-		return Receipt{}, err
-	}
-	offered := n.specs.Stage(job.spec.Spec, job.source(nil), job.credentials)
-	reply, err := n.call(ctx, command, func(fault effect.Fault) {
-		unclaim()
-		offered(fault)
-	})
+	reply, err := n.call(ctx, command, n.specs.Stage(job.spec.Spec, job.source(nil), job.credentials))
 	return newReceipt(reply, job.warnings), err
-}
-
-// idClaim keeps an id for one job while commands that place it are on their way.
-type idClaim struct {
-	job   JobKey
-	count int
-}
-
-// claimID keeps an id for a job, unless another has it.
-func (n *Node) claimID(id AllocID, job JobKey) (unclaim func(), err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err := request.CheckOwner(n.view, id, job, n.claims[id].job); err != nil {
-		return nil, err
-	}
-	n.claims[id] = idClaim{job, n.claims[id].count + 1}
-	return func() {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		claim := n.claims[id]
-		if claim.count--; claim.count > 0 {
-			n.claims[id] = claim
-		} else {
-			delete(n.claims, id)
-		}
-	}, nil
 }
 
 // StopAlloc stops one allocation, which a submitted job then replaces. It returns

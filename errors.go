@@ -25,7 +25,7 @@ var (
 	// the allocations, and has changed nothing. See [Config.StartAfresh].
 	ErrStateLost = errors.New("the node's state is lost")
 	// ErrClosed says that the node is closed, or is closing and takes no more work.
-	ErrClosed = errors.New("the node is closed")
+	ErrClosed = request.ErrClosed
 )
 
 // closedError gives the parts' ways of being closed one name.

@@ -53,11 +53,7 @@ type Node struct {
 	log     *console.LogQueue    // before Config.Logger
 	logged  sync.WaitGroup       // until the last event is in the log
 
-	mu       sync.Mutex
-	claims   map[AllocID]idClaim
-	closing  bool
-	commands sync.WaitGroup // that may start something, and have no reply yet
-
+	closing  atomic.Bool
 	closed   chan struct{}
 	closeErr error
 }
@@ -82,7 +78,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, claims: map[AllocID]idClaim{}, closed: make(chan struct{})}
+	n := &Node{config: config, closed: make(chan struct{})}
 	n.config.Logger, n.log = queueLog(config.Logger)
 	fresh, err := n.openStore()
 	if err != nil {
@@ -181,34 +177,16 @@ func (n *Node) usable(ctx context.Context) error {
 	}
 }
 
-// call sends a command that may start something. A closing node refuses those, and
-// waits for the ones on their way, so that nothing starts behind its back.
-func (n *Node) call(ctx context.Context, cmd command.Command, settled func(effect.Fault)) (command.Reply, error) {
-	if settled == nil {
-		settled = func(effect.Fault) {}
-	}
-	n.mu.Lock()
-	closing := n.closing
-	if !closing {
-		n.commands.Add(1)
-	}
-	n.mu.Unlock()
-	if closing {
-		settled(effect.Fault{Kind: effect.Fatal})
-		return command.Reply{}, ErrClosed
-	}
-	return outcome(n.loop.Call(ctx, cmd, func(fault effect.Fault) {
-		settled(fault)
-		n.commands.Done()
-	}))
+// call sends a command. settled, unless it is nil, learns the outcome even if ctx ends first.
+func (n *Node) call(ctx context.Context, command command.Command, settled func(effect.Fault)) (command.Reply, error) {
+	return outcome(n.loop.Call(ctx, command, settled))
 }
 
-// do sends a command that a closing node still takes.
 func (n *Node) do(ctx context.Context, command command.Command) error {
 	if err := n.usable(ctx); err != nil {
 		return err
 	}
-	_, err := outcome(n.loop.Call(ctx, command, nil))
+	_, err := n.call(ctx, command, nil)
 	return err
 }
 

@@ -192,6 +192,9 @@ const (
 // Alive reports whether the task is known to have a process.
 func (p TaskPhase) Alive() bool { return p == TaskRunning || p == TaskDraining || p == TaskStopping }
 
+// Active reports whether the task has a process, or may have one because it is starting.
+func (p TaskPhase) Active() bool { return p == TaskStarting || p.Alive() }
+
 // TaskStatus is the state of a task. It is published whenever it changes.
 type TaskStatus struct {
 	notice

@@ -96,7 +96,7 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, p troupe.Placement
 		return troupe.Receipt{}, err
 	}
 	command, err := request.Place(job, request.Placement(p))
-	if err = cmp.Or(err, request.CheckOwner(n.node.View, p.ID, job.Key, troupe.JobKey{})); err != nil {
+	if err != nil {
 		return troupe.Receipt{}, err
 	}
 	return n.call(ctx, command, warnings)

@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"time"
@@ -77,29 +76,13 @@ func (n *Node) record(e simnode.Entry) {
 func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
 	var err error
 	if !n.closed {
-		switch mode {
-		case troupe.StopTasks:
-			err = n.stopJobs(ctx)
-		case troupe.SuspendTasks:
-			n.node.Send(command.Suspend{})
-			_, err = wait(n, func() (int, error) { return n.node.View.Active(), ctx.Err() }, func(left int) bool { return left == 0 })
-		case troupe.LeaveTasks:
-		}
+		n.node.Send(command.Shutdown{Mode: []command.ShutdownMode{command.LeaveTasks, command.StopTasks, command.SuspendTasks}[mode]})
+		_, err = wait(n, func() (bool, error) { return n.node.View.ShutdownDone() != nil, ctx.Err() }, func(done bool) bool { return done })
 		n.closed = true
 		close(n.done)
 	}
 	n.node.Close()
 	return cmp.Or(n.Err(), err)
-}
-
-func (n *Node) stopJobs(ctx context.Context) error {
-	for _, job := range n.node.View.Jobs() {
-		if err := n.StopJob(ctx, job.Status.Key, troupe.StopOptions{}); err != nil && !errors.Is(err, troupe.ErrNotFound) {
-			return err
-		}
-	}
-	_, err := wait(n, func() (int, error) { return n.node.View.Unfinished(), ctx.Err() }, func(left int) bool { return left == 0 })
-	return err
 }
 
 // Done is closed by [Node.Close].

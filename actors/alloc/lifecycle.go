@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/peer"
 )
 
@@ -24,7 +25,6 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 			a.end(c, reason, failed)
 		}
 	}
-	suspended := a.Order.Suspend != nil
 	if r.Again != nil && r.Reason == shuttingDown { // work that gets done meanwhile is not repeated
 		r.Again = slices.DeleteFunc(r.Again, func(name string) bool { return a.task(name).Done })
 	}
@@ -34,7 +34,7 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		unable := func(_ messages.Task, t peer.TaskReport) bool {
 			return t.Phase == messages.TaskRunning && !t.CanRestart
 		}
-		if suspended {
+		if suspended(c) {
 			a.restart(c, group, false, shuttingDown)
 		} else if r.Asked != nil && !a.any(group, unable) {
 			a.restart(c, group, r.Asked.All, askedToRestart)
@@ -46,14 +46,14 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		case a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 			return spec.Hook != messages.Poststop && t.Phase != messages.TaskDead
 		}):
-		case r.Again != nil && suspended:
+		case r.Again != nil && suspended(c):
 		case r.Again != nil:
 			a.newRound(r.Again, r.Reason)
 		default:
 			Chart.Move(&r.Phase, poststop)
 		}
 	case poststop:
-		if !a.interruptPoststop(group) && !a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Phase != messages.TaskDead }) {
+		if !a.interruptPoststop(c, group) && !a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Phase != messages.TaskDead }) {
 			if reason := a.taskFailure(group); reason != "" && !r.Failed {
 				r.Reason, r.Failed = reason, true
 			}
@@ -63,6 +63,9 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	}
 }
 
+// suspended reports whether tasks stop because the machine shuts down.
+func suspended(c *loop.Context) bool { return c.Shutdown().Mode == command.SuspendTasks }
+
 // The causes of an ordered restart.
 const (
 	askedToRestart = "a restart of the allocation was asked for"
@@ -71,9 +74,9 @@ const (
 
 // interruptPoststop keeps a shutdown from waiting for poststop tasks, and from
 // costing them their work. It reports whether any is still to run again.
-func (a *alloc) interruptPoststop(group *messages.Group) bool {
+func (a *alloc) interruptPoststop(c *loop.Context, group *messages.Group) bool {
 	r := &a.Record
-	if a.Order.Suspend == nil {
+	if !suspended(c) {
 		for _, name := range r.Interrupted {
 			r.Rounds[name]++
 			r.Cause, r.Resume = shuttingDown, false
@@ -90,9 +93,9 @@ func (a *alloc) interruptPoststop(group *messages.Group) bool {
 }
 
 // haste is how gently the tasks are stopped.
-func (a *alloc) haste() messages.StopOptions {
+func (a *alloc) haste(c *loop.Context) messages.StopOptions {
 	haste := a.Order.StopOptions
-	if s := a.Order.Suspend; s != nil {
+	if s := c.Shutdown(); suspended(c) {
 		haste.NoDelay, haste.Force = haste.NoDelay || s.NoDelay, haste.Force || s.Force
 	}
 	return haste
@@ -149,7 +152,7 @@ func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != mess
 // serving reports whether a worker may have a process.
 func (a *alloc) serving(group *messages.Group) bool {
 	return a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
-		return worker(spec) && (t.Phase.Alive() || t.Phase == messages.TaskStarting)
+		return worker(spec) && t.Phase.Active()
 	})
 }
 
@@ -179,14 +182,14 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool, cause 
 	if r.Phase == running {
 		Chart.Move(&r.Phase, draining)
 		r.Asked, r.DrainSince, r.Reason = nil, c.Now(), cause
-		if a.Order.Suspend == nil {
+		if !suspended(c) {
 			a.event(c, messages.EventAlloc, "restarting its tasks in order")
 		}
 	}
 }
 
 func (a *alloc) drain(c *loop.Context, group *messages.Group) {
-	r, haste := &a.Record, a.haste()
+	r, haste := &a.Record, a.haste(c)
 	serving := a.serving(group)
 	if serving && !haste.Force && r.DrainUntil == 0 {
 		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
@@ -256,14 +259,14 @@ func stopRank(spec messages.Task) int {
 }
 
 // want is what the allocation wants of a task now, and what a hold waits for.
-func (a *alloc) want(group *messages.Group, spec messages.Task) (want peer.Want, held string) {
-	r, force := &a.Record, a.haste().Force
+func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task) (want peer.Want, held string) {
+	r, force := &a.Record, a.haste(c).Force
 	switch {
 	case a.over():
 		return peer.WantStop, ""
 	case spec.Hook == messages.Poststop && r.Phase != poststop:
 		return peer.WantHold, "it runs when the other tasks have stopped"
-	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared || a.Order.Suspend != nil):
+	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared || suspended(c)):
 		return peer.WantStop, ""
 	case r.Phase == draining:
 		return peer.WantHold, ""

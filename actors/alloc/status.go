@@ -28,6 +28,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	a.judge(c, scope.Group, &report)
 	for _, spec := range scope.Group.Tasks {
 		t, news := a.task(spec.Name), &report.News
+		report.Active = report.Active || suspended(c) && a.Tasks[spec.Name].Phase.Active() && r.Phase != finished
 		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
 		news.Withheld, news.Splay = news.Withheld+t.Withheld, max(news.Splay, t.Splay)
 		news.Corrected, news.SecretChanges = news.Corrected || t.Corrected, news.SecretChanges+t.SecretChanges

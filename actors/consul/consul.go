@@ -98,7 +98,9 @@ func (a *consul) Settle(c *loop.Context) {
 
 	a.Catalog.tellOwners(c)
 	a.Watches.tellSubscribers(c)
-	c.Publish(messages.ConsulStatus{Pending: a.Catalog.pending() + len(a.Identities.Revoking), Trouble: a.Catalog.Down.Text})
+	report := peer.ServerReport{Pending: a.Catalog.pending() + len(a.Identities.Revoking), Trouble: a.Catalog.Down.Text}
+	c.Declare(c.Parent(), report)
+	c.Publish(messages.ConsulStatus{Pending: report.Pending, Trouble: report.Trouble})
 }
 
 // set is a set that is walked in a fixed order.

@@ -80,6 +80,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 	default:
 		j.Allocs = slices.Delete(j.Allocs, i, i+1)
 		c.Delete(allocPrefix + key)
+		c.Send(c.Parent(), peer.AllocClaim{Alloc: a.Record.ID, Released: true})
 		c.Erase(c.Child(alloc.Kind, key))
 		c.Notify(messages.Removed{Job: j.Record.Key, Alloc: a.Record.ID})
 		j.dropSpecs(c)
@@ -105,6 +106,6 @@ func (j *job) vanish(c *loop.Context) {
 	j.Record.Versions = nil
 	j.dropSpecs(c)
 	c.Delete("job")
-	*j = job{Order: j.Order}
+	*j = job{}
 	c.Declare(c.Parent(), peer.JobReport{Empty: true})
 }

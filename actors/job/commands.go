@@ -88,7 +88,9 @@ func (j *job) onCommand(c *loop.Context, m command.Command) {
 	case command.Place:
 		j.onPlace(c, m)
 	case command.StopJob:
-		j.onStop(c, m)
+		j.Record.Purge = j.Record.Purge || m.Purge
+		j.stop(c, m.StopOptions)
+		j.acknowledge(c, false)
 	case command.Revert:
 		j.onRevert(c, m)
 	case command.Promote:
@@ -145,19 +147,18 @@ func (j *job) forward(c *loop.Context, id messages.AllocID, m command.Command) {
 	}
 }
 
-func (j *job) onStop(c *loop.Context, m command.StopJob) {
+func (j *job) stop(c *loop.Context, options messages.StopOptions) {
 	r := &j.Record
 	if !r.Stopped {
 		j.event(c, messages.EventJob, "stopping")
 	}
-	r.Stopped, r.Purge, r.Turns = true, r.Purge || m.Purge, nil
+	r.Stopped, r.Turns = true, nil
 	j.endDeployment(c, messages.DeploymentCancelled, "the job was stopped")
 	for _, a := range j.Allocs {
 		if a.holds() || !a.final() {
-			a.stop("the job was stopped", m.StopOptions)
+			a.stop("the job was stopped", options)
 		}
 	}
-	j.acknowledge(c, false)
 }
 
 func (j *job) onRevert(c *loop.Context, m command.Revert) {

@@ -54,7 +54,8 @@ type record struct {
 type job struct {
 	Record record
 	Allocs []*member // sorted by id
-	Order  peer.JobOrder
+	// ShutdownStop is how the job has been stopped for a shutdown.
+	ShutdownStop messages.StopOptions
 
 	// Unplaced says why groups of version Checked do not fit the node.
 	Unplaced   map[string]string
@@ -72,11 +73,6 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
 		j.recover(c)
-	case peer.JobOrder:
-		j.Order = m
-		for _, a := range j.Allocs {
-			j.orderAlloc(c, a)
-		}
 	case peer.AllocReport:
 		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
 			j.onReport(c, a, m)
@@ -121,10 +117,14 @@ func (j *job) Settle(c *loop.Context) {
 	if slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Report.State == "" }) {
 		return
 	}
-	if j.Order.Suspend != nil { // what a shutdown does to the allocations is no news of them
+	switch shutdown := c.Shutdown(); {
+	case shutdown.Mode == command.SuspendTasks: // the tasks that it stops have not failed, so nothing is replaced
 		j.save(c)
 		j.report(c, j.state(c))
 		return
+	case shutdown.Mode == command.StopTasks && r.DeadAt == 0 && (!r.Stopped || j.ShutdownStop != shutdown.StopOptions):
+		j.ShutdownStop = shutdown.StopOptions
+		j.stop(c, shutdown.StopOptions)
 	}
 	j.Notes, j.Recovering, j.Expecting = nil, nil, false
 	j.judge(c)
@@ -208,7 +208,21 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 		status.Deployments = append(status.Deployments, d)
 	}
 	c.Publish(status)
-	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt})
+	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c)})
+}
+
+// remaining counts the allocations that a shutdown waits for.
+func (j *job) remaining(c *loop.Context) (count int) {
+	mode := c.Shutdown().Mode
+	if mode == "" {
+		return 0
+	}
+	for _, a := range j.Allocs {
+		if a.Report.Active || mode == command.StopTasks && !a.final() {
+			count++
+		}
+	}
+	return count
 }
 
 func (j *job) event(c *loop.Context, eventType messages.EventType, text string) {

@@ -17,6 +17,7 @@ type member struct {
 	Record  memberRecord
 	Report  peer.AllocReport
 	Changed bool // its record or its order is out of date
+	Claimed bool // the node knows its id
 	Retry   loop.Retry
 
 	Cleaning   bool          // its release or removal is under way
@@ -104,11 +105,15 @@ func (j *job) orderAlloc(c *loop.Context, a *member) {
 	r := &a.Record
 	a.Changed = false
 	loop.Save(c, allocPrefix+string(r.ID), r)
+	if !a.Claimed {
+		a.Claimed = true
+		c.Send(c.Parent(), peer.AllocClaim{Job: j.Record.Key, Alloc: r.ID})
+	}
 	if r.Broken {
 		j.speakFor(c, a)
 		return
 	}
-	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge, Suspend: j.Order.Suspend}
+	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge}
 	for _, source := range j.sources(a) {
 		order.InheritFrom = append(order.InheritFrom, source.Record.ID)
 		order.InheritLater = order.InheritLater || source.Record.End == nil

@@ -39,8 +39,9 @@ type node struct {
 	Crowded map[string]bool
 	Sweep   sweep
 	Address loop.Retry
-	// Suspend is set once the machine shuts down.
-	Suspend *messages.StopOptions
+	Drain   drain
+	// Owners holds the job of each allocation, so that no two jobs have the same id.
+	Owners map[messages.AllocID]messages.JobKey
 }
 
 func (n *node) Receive(c *loop.Context, m peer.Message) {
@@ -48,24 +49,33 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case peer.Started:
 		n.Children, n.Crowded = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Sweep.Removing = map[messages.AllocID]*loop.Retry{}
+		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
 		n.revive(c)
 	case peer.Gone:
+		n.Drain.onGone(m.Who)
 		c.After(reviveSlot, reviveAfter)
 	case peer.Timer:
 		if slot, _ := c.Slot(); slot == reviveSlot {
 			n.revive(c)
 		}
 	case peer.JobReport:
+		n.Drain.onJobReport(c.From(), m.Remaining)
 		n.onReport(c, m)
+	case peer.ServerReport:
+		n.Drain.onServerReport(c.From(), m)
+	case peer.AllocClaim:
+		if n.Owners[m.Alloc] = m.Job; m.Released {
+			delete(n.Owners, m.Alloc)
+		}
 	case peer.Launch:
 		n.onLaunch(c, m)
 	case effect.AddressFound:
 		n.onAddress(c, m)
-	case command.Suspend:
-		n.Suspend = &m.StopOptions
+	case command.Shutdown:
+		c.SetShutdown(m)
 		c.ReplyNow()
 	case command.Command:
-		n.route(c, m)
+		n.onCommand(c, m)
 	case effect.AllocsFound:
 		n.Sweep.onFound(c, m)
 	case effect.Done:
@@ -85,15 +95,29 @@ func (n *node) revive(c *loop.Context) {
 func (n *node) Settle(c *loop.Context) {
 	n.Sweep.run(c)
 	n.watchAddress(c)
-	if n.Suspend != nil {
-		for _, name := range c.Records(jobPrefix) {
-			c.Declare(c.Child(job.Kind, name), peer.JobOrder{Suspend: n.Suspend})
-		}
-	}
+	n.Drain.run(c)
 	for _, parent := range slices.Sorted(maps.Keys(n.Crowded)) {
 		n.thin(c, parent)
 	}
 	clear(n.Crowded)
+}
+
+// onCommand refuses what only the node can judge, and routes the rest to its job.
+func (n *node) onCommand(c *loop.Context, m command.Command) {
+	switch m.(type) {
+	case command.Submit, command.Place, command.Revert, command.Dispatch, command.RetryFailed:
+		if c.Shutdown().Mode != "" {
+			c.Reply(command.Reply{Fault: effect.Fault{Kind: effect.Busy, Text: "the node is closed"}, ShuttingDown: true})
+			return
+		}
+	}
+	if place, ok := m.(command.Place); ok {
+		if owner, taken := n.Owners[place.Alloc]; taken && owner != m.Target() {
+			c.Refuse(effect.Busy, fmt.Sprintf("allocation %s belongs to job %q; choose another id", place.Alloc, owner))
+			return
+		}
+	}
+	n.route(c, m)
 }
 
 func (n *node) route(c *loop.Context, m command.Command) {

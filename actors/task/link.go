@@ -26,7 +26,7 @@ func linkOf(scope taskenv.Scope) link {
 
 // completeLink takes a run whose record lacks its token and options to have the present ones.
 func (t *task) completeLink(c *loop.Context) {
-	if r := &t.Record; !r.Link.Whole && r.mayHaveProcess() {
+	if r := &t.Record; !r.Link.Whole && r.Phase.Active() {
 		now := linkOf(t.scope(c))
 		r.Link.Identity, r.Link.Options, r.Link.Whole = now.Identity, now.Options, true
 	}
@@ -45,7 +45,7 @@ func (t *task) wantedIdentity(scope taskenv.Scope) string {
 	switch r := &t.Record; {
 	case !r.Credentials:
 		return ""
-	case r.mayHaveProcess():
+	case r.Phase.Active():
 		return r.Link.Identity
 	}
 	return identityOf(scope)

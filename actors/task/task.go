@@ -76,8 +76,6 @@ type record struct {
 	CheckedAt messages.Time `json:",omitempty"`
 }
 
-func (r *record) mayHaveProcess() bool { return r.Phase == messages.TaskStarting || r.Phase.Alive() }
-
 type task struct {
 	Record record
 	Events []messages.Event
@@ -165,7 +163,7 @@ func (t *task) recover(c *loop.Context) {
 	r.Phase = messages.TaskWaiting
 	loop.Load(c, "task", r)
 	loop.Load(c, "events", &t.Events)
-	t.Unsure = r.mayHaveProcess()
+	t.Unsure = r.Phase.Active()
 	if n := len(t.Events); n > 0 && t.Events[n-1].At > c.Now() {
 		t.setBack(t.Events[n-1].At.Sub(c.Now()))
 		t.Events[n-1].At = c.Now()
@@ -274,13 +272,13 @@ func (t *task) helperFailure() string {
 // joinRound follows the allocation into a new round, once the last run is over.
 func (t *task) joinRound(c *loop.Context) {
 	r := &t.Record
-	if r.mayHaveProcess() && r.Boot != c.Node().BootID {
+	if r.Phase.Active() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
 		t.noteUnknownOutcome(c)
 		t.Unsure, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
-	if r.Round == t.Order.Round || r.mayHaveProcess() {
+	if r.Round == t.Order.Round || r.Phase.Active() {
 		return
 	}
 	r.Round = t.Order.Round

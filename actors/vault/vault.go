@@ -194,5 +194,7 @@ func (v *vault) Settle(c *loop.Context) {
 	if len(v.Tokens) == 0 {
 		v.Trouble = ""
 	}
-	c.Publish(messages.VaultStatus{Pending: len(v.Revoking), Trouble: v.Trouble})
+	report := peer.ServerReport{Pending: len(v.Revoking), Trouble: v.Trouble}
+	c.Declare(c.Parent(), report)
+	c.Publish(messages.VaultStatus{Pending: report.Pending, Trouble: report.Trouble})
 }

@@ -18,7 +18,7 @@ type Command interface {
 func All() []Command {
 	return []Command{
 		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Suspend{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{},
 	}
 }
 
@@ -36,11 +36,12 @@ type Reply struct {
 	Fault   effect.Fault `json:",omitzero"`
 	Request uint64
 
-	Job        messages.JobKey `json:",omitzero"`  // the job that was submitted or launched
-	Version    int             `json:",omitempty"` // its version now
-	Unchanged  bool            `json:",omitempty"` // the job was the same already
-	Deployment string          `json:",omitempty"` // the deployment of that version, if it has one
-	NotInPlace bool            `json:",omitempty"` // a refused placement needs a new allocation
+	Job          messages.JobKey `json:",omitzero"`  // the job that was submitted or launched
+	Version      int             `json:",omitempty"` // its version now
+	Unchanged    bool            `json:",omitempty"` // the job was the same already
+	Deployment   string          `json:",omitempty"` // the deployment of that version, if it has one
+	NotInPlace   bool            `json:",omitempty"` // a refused placement needs a new allocation
+	ShuttingDown bool            `json:",omitempty"` // the command was refused because of a Shutdown
 }
 
 // ForJob addresses a command to a job.
@@ -153,12 +154,34 @@ type SendSignal struct {
 	Signal messages.Signal
 }
 
-// Suspend stops every task in order, for a machine that shuts down, and starts none for
-// the rest of the agent's life. Jobs stay as they are, so the next agent runs them again.
-type Suspend struct {
+// Shutdown ends a node's work. From then on the node refuses every command that could start
+// something, and it sends a ShutdownDone once it may be closed. It lasts for the life of the
+// agent process. A second one with Force kills what still runs.
+type Shutdown struct {
 	message
+	Mode ShutdownMode
 	messages.StopOptions
 }
 
-// Target implements Command. A suspension is for no one job.
-func (Suspend) Target() messages.JobKey { return messages.JobKey{} }
+// Target implements Command. A shutdown is for no one job.
+func (Shutdown) Target() messages.JobKey { return messages.JobKey{} }
+
+// ShutdownMode says what a Shutdown does with the tasks.
+type ShutdownMode string
+
+// The modes.
+const (
+	// LeaveTasks leaves them running.
+	LeaveTasks ShutdownMode = "leave"
+	// StopTasks stops every job.
+	StopTasks ShutdownMode = "stop"
+	// SuspendTasks stops every task in order and starts none. Jobs stay as they are, so the next agent runs them again.
+	SuspendTasks ShutdownMode = "suspend"
+)
+
+// ShutdownDone says that a Shutdown has done all that it can.
+type ShutdownDone struct {
+	notice
+	Killed    int `json:",omitempty"` // allocations that were still running when it was forced
+	Remaining int `json:",omitempty"` // allocations that did not end even then
+}

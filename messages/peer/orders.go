@@ -12,12 +12,6 @@ import (
 // state, and stands until the next, so a receiver that has been restarted needs
 // only the latest. Orders go down the tree and reports go up.
 
-// JobOrder is the node's word to a job.
-type JobOrder struct {
-	message
-	Suspend *messages.StopOptions `json:",omitempty"` // set while the machine shuts down
-}
-
 // JobReport is a job's word to the node.
 type JobReport struct {
 	message
@@ -25,6 +19,23 @@ type JobReport struct {
 	Parent string        `json:",omitempty"`
 	DeadAt messages.Time `json:",omitempty"`
 	Empty  bool          `json:",omitempty"` // nothing is left of it, and it can be erased
+	// Remaining counts, during a shutdown, the allocations that it still waits for.
+	Remaining int `json:",omitempty"`
+}
+
+// AllocClaim tells the node that the sending job has an allocation id, or has it no more.
+type AllocClaim struct {
+	message
+	Job      messages.JobKey
+	Alloc    messages.AllocID
+	Released bool `json:",omitempty"`
+}
+
+// ServerReport tells the node what the Consul or the Vault actor has yet to write or remove.
+type ServerReport struct {
+	message
+	Pending int    `json:",omitempty"`
+	Trouble string `json:",omitempty"`
 }
 
 // Launch asks the node to run a child of the sending job.
@@ -41,8 +52,6 @@ type AllocOrder struct {
 	messages.Assignment
 	Watch
 	Purge bool `json:",omitempty"` // the job is being removed
-	// Suspend is as in JobOrder.
-	Suspend *messages.StopOptions `json:",omitempty"`
 
 	// InheritFrom lists the allocations that may have its sticky data, the latest
 	// first. InheritLater says that one of them has yet to finish.
@@ -67,6 +76,7 @@ type AllocReport struct {
 	Reason     string        `json:",omitempty"`
 	FinishedAt messages.Time `json:",omitempty"`
 	Prepared   bool          `json:",omitempty"` // it has had directories, and has any data that it was to inherit
+	Active     bool          `json:",omitempty"` // a task may have a process; set only during a shutdown
 
 	Condition Condition `json:",omitempty"`
 	Fit       bool      `json:",omitempty"` // its tasks run and are not behind, and its checks pass

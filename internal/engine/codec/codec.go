@@ -48,7 +48,7 @@ func Inputs() []peer.Message {
 // Outputs returns one value of every type that can leave the loop.
 func Outputs() []effect.Output {
 	all := []effect.Output{
-		command.Reply{}, effect.Cancel{}, effect.Forget{}, messages.Event{}, messages.Removed{},
+		command.Reply{}, command.ShutdownDone{}, effect.Cancel{}, effect.Forget{}, messages.Event{}, messages.Removed{},
 		messages.JobStatus{}, messages.AllocStatus{}, messages.TaskStatus{}, messages.ServicesStatus{},
 		messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{},
 	}

@@ -25,11 +25,18 @@ func (c *Context) Node() *messages.Node { return &c.cell.loop.node }
 
 // SetNode replaces the description of the machine, and lets every actor settle on it.
 func (c *Context) SetNode(node messages.Node) {
-	l := c.cell.loop
-	l.node = node
-	for _, addr := range l.Addrs() {
-		l.cells[addr].unsettle()
-	}
+	c.cell.loop.node = node
+	c.cell.loop.unsettleAll()
+}
+
+// Shutdown returns the shutdown that is under way. Its Mode is empty if there is none.
+func (c *Context) Shutdown() command.Shutdown { return c.cell.loop.shutdown }
+
+// SetShutdown begins or hastens a shutdown, and lets every actor settle on it. The loop
+// holds it, so that no panic calls it off.
+func (c *Context) SetShutdown(shutdown command.Shutdown) {
+	c.cell.loop.shutdown = shutdown
+	c.cell.loop.unsettleAll()
 }
 
 // Name is the name under which the actor was spawned.

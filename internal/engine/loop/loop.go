@@ -62,11 +62,12 @@ type Loop struct {
 	stage   *stage
 	cells   map[peer.Addr]*cell
 
-	node   messages.Node
-	now    messages.Time
-	source *rand.PCG
-	random *rand.Rand
-	lastID uint64 // of requests and incarnations
+	node     messages.Node
+	shutdown command.Shutdown
+	now      messages.Time
+	source   *rand.PCG
+	random   *rand.Rand
+	lastID   uint64 // of requests and incarnations
 
 	queues   queues
 	requests requests
@@ -79,7 +80,7 @@ type Loop struct {
 	outputs  []Output
 }
 
-// command is the command of the current step, if it has one.
+// pendingCommand is the command of the current step, if it has one.
 type pendingCommand struct {
 	request  uint64
 	reply    *command.Reply
@@ -167,6 +168,12 @@ func (l *Loop) replyToCommand() {
 		l.ledger.hold(held{Output: out})
 	} else {
 		l.outputs = append(l.outputs, out)
+	}
+}
+
+func (l *Loop) unsettleAll() {
+	for _, addr := range l.Addrs() {
+		l.cells[addr].unsettle()
 	}
 }
 

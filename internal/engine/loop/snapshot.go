@@ -9,12 +9,14 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
 )
 
 type snapshot struct {
 	Node     messages.Node
+	Shutdown command.Shutdown
 	Now      messages.Time
 	Random   []byte
 	LastID   uint64
@@ -68,7 +70,7 @@ func (l *Loop) State(addr peer.Addr) Actor {
 func (l *Loop) Snapshot() []byte {
 	random, _ := l.source.MarshalBinary() // cannot fail
 	s := snapshot{
-		Node: l.node, Now: l.now, Random: random, LastID: l.lastID, Injected: l.injected,
+		Node: l.node, Shutdown: l.shutdown, Now: l.now, Random: random, LastID: l.lastID, Injected: l.injected,
 		Commit: l.ledger.commitState, Waiting: saveOutputs(l.ledger.waiting), Sent: saveOutputs(l.ledger.sent),
 	}
 	var keys []string
@@ -157,7 +159,7 @@ func (l *Loop) restore(s *snapshot) error {
 		from.context.Declare(d.To, m) // no news, so it only notes the receiver
 	}
 
-	l.node, l.now, l.lastID, l.injected = s.Node, s.Now, s.LastID, s.Injected
+	l.node, l.shutdown, l.now, l.lastID, l.injected = s.Node, s.Shutdown, s.Now, s.LastID, s.Injected
 	l.ledger.load(s.Records)
 	l.ledger.commitState = s.Commit
 	if l.ledger.Dirty == nil {

@@ -17,6 +17,7 @@ var (
 	ErrConflict   = errors.New("conflict")
 	ErrNotInPlace = fmt.Errorf("%w: it needs a new allocation", ErrConflict)
 	ErrInvalid    = errors.New("invalid")
+	ErrClosed     = errors.New("the node is closed")
 )
 
 type sorted struct{ kind, cause error }
@@ -48,6 +49,8 @@ func Refusal(reply command.Reply) error {
 		return nil
 	}
 	switch cause := errors.New(reply.Fault.Text); {
+	case reply.ShuttingDown:
+		return ErrClosed
 	case reply.NotInPlace:
 		return sorted{ErrNotInPlace, cause}
 	case reply.Fault.Kind == effect.NotFound:

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
@@ -29,18 +28,6 @@ func Place(job *messages.Job, p Placement) (command.Place, error) {
 		command.Ports = maps.Clone(p.Ports)
 	}
 	return command, p.check(job)
-}
-
-// CheckOwner refuses an id that another job has, or has claimed. An actor cannot,
-// as it knows only its own job.
-func CheckOwner(v *view.View, id messages.AllocID, job, claimant messages.JobKey) error {
-	if alloc, ok := v.Alloc(id); ok {
-		claimant = jobOf(alloc)
-	}
-	if claimant.ID != "" && claimant != job {
-		return Conflict("allocation %s belongs to job %q; choose another id", id, claimant)
-	}
-	return nil
 }
 
 var allocID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`) })

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // Job is a job's latest status.
@@ -91,29 +92,11 @@ func (v *View) Allocs(job messages.JobKey, prefix string) []Alloc {
 	return allocs
 }
 
-// Unfinished counts the allocations that are not final.
-func (v *View) Unfinished() (count int) {
+// ShutdownDone returns the outcome of the node's shutdown, or nil until it has one.
+func (v *View) ShutdownDone() *command.ShutdownDone {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	for _, a := range v.allocs {
-		if a.visible() && !a.status.State.Final() {
-			count++
-		}
-	}
-	return count
-}
-
-// Active counts the allocations that have a task with a process, or one that is starting.
-func (v *View) Active() (count int) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	active := func(t messages.TaskStatus) bool { return t.Phase.Alive() || t.Phase == messages.TaskStarting }
-	for _, a := range v.allocs {
-		if a.visible() && !a.status.State.Final() && slices.ContainsFunc(a.tasks, active) {
-			count++
-		}
-	}
-	return count
+	return v.shutdown
 }
 
 // Endpoints lists by id the services of a provider that are wanted now.

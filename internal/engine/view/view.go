@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -45,13 +46,14 @@ func (a *allocEntry) visible() bool { return a != nil && a.status.ID != "" }
 
 // View is safe for concurrent use.
 type View struct {
-	mu     sync.RWMutex
-	index  uint64
-	jobs   map[messages.JobKey]*jobEntry
-	allocs map[messages.AllocID]*allocEntry
-	byJob  map[messages.JobKey]map[messages.AllocID]*allocEntry
-	health Health
-	events ring
+	mu       sync.RWMutex
+	index    uint64
+	jobs     map[messages.JobKey]*jobEntry
+	allocs   map[messages.AllocID]*allocEntry
+	byJob    map[messages.JobKey]map[messages.AllocID]*allocEntry
+	health   Health
+	shutdown *command.ShutdownDone
+	events   ring
 
 	changed, happened bell
 	closed            bool
@@ -113,6 +115,8 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 		v.health.Vault = n
 	case messages.StoreStatus:
 		v.health.Store = n
+	case command.ShutdownDone:
+		v.shutdown = &n
 	default:
 		return false
 	}

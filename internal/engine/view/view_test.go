@@ -44,7 +44,7 @@ func TestAFinalAllocationHasDeadTasksAndNoServices(t *testing.T) {
 	endpoint := messages.Endpoint{ID: "e", Service: messages.Service{Provider: messages.BuiltinProvider}}
 	step(v, alloc("x", messages.AllocRunning), running("x", "a"), messages.ServicesStatus{Alloc: "x", Endpoints: []messages.Endpoint{endpoint}})
 	before, _ := v.Alloc("x")
-	if len(v.Endpoints(messages.BuiltinProvider)) != 1 || len(v.Endpoints(messages.ConsulProvider)) != 0 || v.Unfinished() != 1 {
+	if len(v.Endpoints(messages.BuiltinProvider)) != 1 || len(v.Endpoints(messages.ConsulProvider)) != 0 || v.Allocs(messages.JobKey{}, "")[0].Status.State.Final() != false {
 		t.Fatal("the running allocation is not counted")
 	}
 	step(v, alloc("x", messages.AllocFailed))
@@ -54,7 +54,7 @@ func TestAFinalAllocationHasDeadTasksAndNoServices(t *testing.T) {
 			t.Errorf("%+v", task)
 		}
 	}
-	if len(v.Endpoints(messages.BuiltinProvider)) != 0 || v.Unfinished() != 0 {
+	if len(v.Endpoints(messages.BuiltinProvider)) != 0 || v.Allocs(messages.JobKey{}, "")[0].Status.State.Final() != true {
 		t.Error("the final allocation is still counted")
 	}
 	if before.Tasks[1].Phase != messages.TaskRunning {

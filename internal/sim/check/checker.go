@@ -188,6 +188,8 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 		c.vault = n
 	case messages.StoreStatus:
 		c.store = n
+	case command.ShutdownDone:
+		c.onShutdownDone(n)
 	}
 }
 

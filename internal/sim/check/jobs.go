@@ -39,8 +39,8 @@ func (c *Checker) jobKeys() []messages.JobKey {
 
 func (c *Checker) onCommand(id uint64, cmd command.Command) {
 	c.commands[id] = cmd
-	if m, ok := cmd.(command.Suspend); ok {
-		c.onSuspend(m)
+	if m, ok := cmd.(command.Shutdown); ok {
+		c.onShutdown(m)
 		return
 	}
 	j := c.job(cmd.Target())

@@ -12,15 +12,37 @@ type machine struct {
 	address string
 	// The steps in which it learnt of that address, and of a shutdown.
 	addressStep, suspendStep int
-	// panicStep is that of the node actor's last panic, which may have lost either.
+	// panicStep is that of the node actor's last panic, which may have lost the address.
 	panicStep int
+	// suspendLost says that the node actor panicked at the very command. No later panic excuses anything.
+	suspendLost bool
+	shutdown    command.ShutdownMode
 }
 
 // Suspended reports whether the present agent has been told that the machine shuts down.
 func (c *Checker) Suspended() bool { return c.machine.suspendStep != 0 }
 
-func (c *Checker) onSuspend(m command.Suspend) {
-	c.machine.suspendStep = c.step
+func (c *Checker) onShutdown(m command.Shutdown) {
+	switch c.machine.shutdown = m.Mode; m.Mode {
+	case command.StopTasks:
+		for _, j := range c.jobs {
+			j.commands++
+		}
+		clear(c.outages)
+	case command.SuspendTasks:
+		c.onSuspend(m)
+	case command.LeaveTasks:
+	}
+}
+
+func (c *Checker) onShutdownDone(done command.ShutdownDone) {
+	if running := c.world.Running(); len(running) > 0 && done.Remaining == 0 && c.machine.shutdown != command.LeaveTasks && !c.OverBudget() {
+		c.Fail("shutdown", "the shutdown is said to be done, and %s still runs", running[0].Run.Task)
+	}
+}
+
+func (c *Checker) onSuspend(m command.Shutdown) {
+	c.machine.suspendStep, c.machine.suspendLost = c.step, c.machine.panicStep == c.step
 	for _, a := range c.allocs {
 		a.restartedByName = true // a shutdown that is called off restarts it
 		a.haste.Force = a.haste.Force || m.Force
@@ -34,7 +56,7 @@ func (c *Checker) onSuspend(m command.Suspend) {
 // checkMachine keeps a task from starting during a shutdown, or at an address that the node has left.
 func (c *Checker) checkMachine(t *task, r *run, e effect.StartTask) {
 	m, group := c.machine, t.alloc.group()
-	if c.Suspended() && r.step > m.suspendStep && m.panicStep < m.suspendStep {
+	if c.Suspended() && r.step > m.suspendStep && !m.suspendLost {
 		c.Fail("shutdown", "%s starts while the machine shuts down", t.ref)
 	}
 	for i, port := range e.Placement.Ports {

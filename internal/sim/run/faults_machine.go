@@ -38,13 +38,13 @@ func (r *run) shutDown(d dice) {
 	if !r.node.Up() || r.node.Checker.Suspended() {
 		return
 	}
-	r.send(command.Suspend{StopOptions: stopOptions(d)})
+	r.send(command.Shutdown{Mode: command.SuspendTasks, StopOptions: stopOptions(d)})
 	end, deadline := pick(d, (*run).reboot, (*run).reboot, (*run).crashAgent), r.node.Elapsed()+pick(d, r.spell(d), r.storm)
 	var look func()
 	look = func() {
 		switch {
 		case !r.node.Checker.Suspended():
-		case r.node.View.Active() == 0 || r.node.Elapsed() >= deadline:
+		case r.node.View.ShutdownDone() != nil || r.node.Elapsed() >= deadline:
 			end(r, d)
 		default:
 			r.later(50*time.Millisecond, look)

@@ -249,6 +249,15 @@ func (r *run) probeCorrection() {
 
 func (r *run) end() {
 	d := newDice(r.options.Seed, endStream)
+	if !r.failed() && d.oneIn(3) {
+		r.send(command.Shutdown{Mode: command.StopTasks})
+		r.await(func() *check.Violation {
+			if r.node.View.ShutdownDone() == nil {
+				return &check.Violation{Invariant: "shutdown", Text: "the shutdown has not ended"}
+			}
+			return nil
+		})
+	}
 	for _, purge := range []bool{false, true} {
 		if r.failed() || !purge && d.oneIn(2) {
 			continue

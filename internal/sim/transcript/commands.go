@@ -15,7 +15,7 @@ import (
 var commands = map[string]func(*script, *call){
 	"submit": (*script).submit, "place": (*script).place, "stop": (*script).stop, "restart": (*script).restart,
 	"signal": (*script).signal, "promote": (*script).promote, "health": (*script).health,
-	"reschedule": (*script).reschedule, "suspend": (*script).suspend,
+	"reschedule": (*script).reschedule, "suspend": (*script).suspend, "shutdown": (*script).shutdown,
 	"cripple": (*script).cripple, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
 	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
 
@@ -173,7 +173,11 @@ func (s *script) promote(c *call) {
 
 func (s *script) reschedule(c *call) { s.send(c, command.RetryFailed{ForJob: s.forJob(c)}) }
 
-func (s *script) suspend(c *call) { s.send(c, command.Suspend{}) }
+func (s *script) suspend(c *call) { s.send(c, command.Shutdown{Mode: command.SuspendTasks}) }
+
+func (s *script) shutdown(c *call) {
+	s.send(c, command.Shutdown{Mode: command.StopTasks, StopOptions: messages.StopOptions{Force: c.flag("force")}})
+}
 
 func (s *script) failDeployment(c *call) { s.send(c, command.FailDeployment{ForJob: s.forJob(c)}) }
 

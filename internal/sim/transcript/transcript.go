@@ -18,6 +18,7 @@
 //	restart TASK [all] [in-turn]
 //	reschedule [JOB]
 //	suspend
+//	shutdown [force]                 stops every job
 //	signal TASK SIGHUP
 //	promote [JOB] [group=G]
 //	fail-deployment [JOB]
