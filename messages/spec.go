@@ -78,6 +78,22 @@ func (j *Job) Group(name string) *Group {
 	return nil
 }
 
+// Launches reports whether the job is periodic or parameterized. Such a job
+// launches children, and runs nothing itself.
+func (j *Job) Launches() bool { return j.Periodic != nil || j.Parameterized != nil }
+
+// Wanted returns how many allocations of a group the job asks for on one node.
+func (j *Job) Wanted(group string) int {
+	switch g := j.Group(group); {
+	case g == nil || j.Launches():
+		return 0
+	case j.Type == SystemJob || j.Type == SysbatchJob:
+		return min(g.Count, 1)
+	default:
+		return g.Count
+	}
+}
+
 // Constraint is a condition on the node, such as ${attr.kernel.name} = linux.
 type Constraint struct {
 	Left, Operator, Right string

@@ -94,6 +94,9 @@ type GroupRollout struct {
 	ProgressBy Time `json:",omitempty"` // it fails unless another allocation is healthy by then
 }
 
+// AwaitsPromotion reports whether the group has canaries that have not been promoted.
+func (g GroupRollout) AwaitsPromotion() bool { return g.Canaries > 0 && !g.Promoted }
+
 // AllocState is the overall state of an allocation, in Nomad's words.
 type AllocState string
 
