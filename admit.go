@@ -16,7 +16,7 @@ type admitted struct {
 	spec        *messages.Job
 	warnings    jobspec.Problems
 	credentials map[messages.Secret]string
-	secrets     *secret.Keeper
+	secrets     *secret.Store
 }
 
 func (j *admitted) seal(value string) messages.Secret {

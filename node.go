@@ -43,7 +43,7 @@ type Node struct {
 	config  Config
 	info    Info // as it was at the start
 	store   *store.Store
-	secrets *secret.Keeper
+	secrets *secret.Store
 	specs   *specs.Store
 	view    *view.View
 	world   liveWorld

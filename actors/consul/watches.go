@@ -102,7 +102,7 @@ func (w *watches) onWant(c *loop.Context, from peer.Addr, m peer.WantData) {
 }
 
 func (w *watches) start(c *loop.Context, dep effect.Dep, first peer.Addr) {
-	w.All[dep.ID] = &watch{Wider: dep.Wider, Catalog: dep.Catalog, Subscribers: set[peer.Addr]{first: true}}
+	w.All[dep.ID] = &watch{Wider: dep.Prefixes, Catalog: dep.Catalog, Subscribers: set[peer.Addr]{first: true}}
 	if !w.block(c, dep.ID) {
 		w.overflow(c, dep.ID)
 	}

@@ -39,10 +39,10 @@ type Dep struct {
 	// Other data, such as a list of services, changes as tasks come and go.
 	Setting bool `json:",omitempty"`
 
-	// Wider lists requests, the narrowest first, whose index moves whenever this
+	// Prefixes lists requests, the narrowest first, whose index moves whenever this
 	// one's answer changes, such as the listing of a key's prefix. One watch on
 	// such a request can stand in for many. They can be fetched like any other.
-	Wider []DepID `json:",omitempty"`
+	Prefixes []DepID `json:"Wider,omitempty"`
 	// Catalog says that its answers list parts of Consul's catalog, and so can have a Loss.
 	Catalog bool `json:",omitempty"`
 }

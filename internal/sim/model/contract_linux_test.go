@@ -224,7 +224,7 @@ func playKeys(p *player) {
 	index := p.fetch(dep.ID, "ok rev2").Index
 	p.do(effect.Fetch{Dep: dep.ID, Index: index, Wait: 50 * time.Millisecond}, "ok rev2")
 	wait = p.blocks(effect.Fetch{Dep: dep.ID, Index: index})
-	wider := p.blocks(effect.Fetch{Dep: dep.Wider[0], Index: p.fetch(dep.Wider[0], "ok rev4").Index})
+	wider := p.blocks(effect.Fetch{Dep: dep.Prefixes[0], Index: p.fetch(dep.Prefixes[0], "ok rev4").Index})
 	p.setKey("app/a", "2")
 	wait("ok rev5")
 	wider("ok rev6")
@@ -237,7 +237,7 @@ func playKeys(p *player) {
 
 	p.forget(dep.ID)
 	p.fetch(dep.ID, "not found")
-	p.fetch(dep.Wider[0], "not found")
+	p.fetch(dep.Prefixes[0], "not found")
 	p.render(e, "ok incomplete but intact, Consul unanswered with 2 wider")
 	p.restartAgent()
 	p.fetch(dep.ID, "not found")
@@ -422,7 +422,7 @@ func (p *player) gistOfRender(t effect.RenderedTemplate) string {
 		if read.Rev != "" {
 			rev = p.name("rev", string(read.Rev))
 		}
-		parts = append(parts, fmt.Sprint(read.Source, " ", rev, when(read.Absent, " absent"), when(len(read.Wider) > 0, fmt.Sprintf(" with %d wider", len(read.Wider)))))
+		parts = append(parts, fmt.Sprint(read.Source, " ", rev, when(read.Absent, " absent"), when(len(read.Prefixes) > 0, fmt.Sprintf(" with %d wider", len(read.Prefixes)))))
 	}
 	return strings.Join(parts, ", ")
 }

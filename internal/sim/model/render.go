@@ -37,7 +37,7 @@ func (w *World) renderOne(e *effect.Render, t effect.RenderTemplate) (out effect
 	for _, r := range x.reads {
 		read := effect.Read{Dep: effect.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
 		for _, wider := range r.wider() {
-			read.Wider = append(read.Wider, wider.id())
+			read.Prefixes = append(read.Prefixes, wider.id())
 		}
 		out.Reads = append(out.Reads, read)
 	}

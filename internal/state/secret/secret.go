@@ -17,33 +17,33 @@ import (
 )
 
 // minRedacted is the length below which a value is too likely to occur in
-// ordinary text to be struck from it.
+// ordinary text to be redacted from it.
 const minRedacted = 6
 
 const redacted = "[redacted]"
 
-// Keeper seals, reveals and redacts the secrets of one node. It is safe for
+// Store seals, reveals and redacts the secrets of one node. It is safe for
 // concurrent use.
-type Keeper struct {
+type Store struct {
 	key []byte
 
 	mu     sync.RWMutex
-	sealed map[messages.Secret]*held
+	sealed map[messages.Secret]*sealedValue
 }
 
-type held struct {
+type sealedValue struct {
 	value string
 	uses  int
 }
 
-// New returns a Keeper whose hashes are stable for as long as key is.
-func New(key []byte) *Keeper {
-	return &Keeper{key: key, sealed: map[messages.Secret]*held{}}
+// New returns a Store whose hashes are stable for as long as key is.
+func New(key []byte) *Store {
+	return &Store{key: key, sealed: map[messages.Secret]*sealedValue{}}
 }
 
 // Hash returns a keyed hash of the parts, 64 bits in hex.
-func (k *Keeper) Hash(parts ...string) string {
-	mac := hmac.New(sha256.New, k.key)
+func (s *Store) Hash(parts ...string) string {
+	mac := hmac.New(sha256.New, s.key)
 	for _, p := range parts {
 		mac.Write(binary.BigEndian.AppendUint64(nil, uint64(len(p))))
 		mac.Write([]byte(p))
@@ -52,56 +52,56 @@ func (k *Keeper) Hash(parts ...string) string {
 }
 
 // Seal holds a value, for Reveal and Redact, until each Seal has had its Release.
-func (k *Keeper) Seal(value string) messages.Secret {
-	handle := messages.Secret("${secret." + k.Hash("sealed", value) + "}")
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.sealed[handle] == nil {
-		k.sealed[handle] = &held{value: value}
+func (s *Store) Seal(value string) messages.Secret {
+	handle := messages.Secret("${secret." + s.Hash("sealed", value) + "}")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sealed[handle] == nil {
+		s.sealed[handle] = &sealedValue{value: value}
 	}
-	k.sealed[handle].uses++
+	s.sealed[handle].uses++
 	return handle
 }
 
 // Release undoes one Seal.
-func (k *Keeper) Release(handle messages.Secret) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if h := k.sealed[handle]; h != nil {
+func (s *Store) Release(handle messages.Secret) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.sealed[handle]; h != nil {
 		if h.uses--; h.uses == 0 {
-			delete(k.sealed, handle)
+			delete(s.sealed, handle)
 		}
 	}
 }
 
 // Lookup resolves the name inside a handle, so that one interpolation pass can
 // reveal credentials along with other references.
-func (k *Keeper) Lookup(name string) (string, bool) {
+func (s *Store) Lookup(name string) (string, bool) {
 	if !strings.HasPrefix(name, "secret.") {
 		return "", false
 	}
-	k.mu.RLock()
-	defer k.mu.RUnlock()
-	if h := k.sealed[messages.Secret("${"+name+"}")]; h != nil {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if h := s.sealed[messages.Secret("${"+name+"}")]; h != nil {
 		return h.value, true
 	}
 	return "", false
 }
 
 // Reveal replaces the handles in text by their values.
-func (k *Keeper) Reveal(text string) string { return interp.Lookup(k.Lookup).Text(text) }
+func (s *Store) Reveal(text string) string { return interp.Lookup(s.Lookup).Text(text) }
 
-// Redact strikes every sealed value from text.
-func (k *Keeper) Redact(text string) string {
+// Redact removes every sealed value from text.
+func (s *Store) Redact(text string) string {
 	var found []string
-	k.mu.RLock()
-	for _, h := range k.sealed {
+	s.mu.RLock()
+	for _, h := range s.sealed {
 		if len(h.value) >= minRedacted && strings.Contains(text, h.value) {
 			found = append(found, h.value)
 		}
 	}
-	k.mu.RUnlock()
-	// The longest goes first, so that a value inside another leaves no remnant.
+	s.mu.RUnlock()
+	// The longest goes first, so that a value inside another leaves no part behind.
 	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) })
 	for _, value := range found {
 		text = strings.ReplaceAll(text, value, redacted)

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// minPart is the length from which a used value, or a word of one, is struck
+	// minPart is the length from which a used value, or a word of one, is redacted
 	// even inside another word.
 	minPart = 4
 	// spareUsed is how many used values are remembered beyond those held, which
@@ -20,7 +20,7 @@ const (
 	spareUsed = 64
 )
 
-// Values are what one task's env templates gave. They are not sealed, because most
+// Values are the values that one task's env templates rendered. They are not sealed, because most
 // are ordinary words that would garble the texts of every other task. The zero
 // value is ready, and it is safe for concurrent use.
 type Values struct {
@@ -45,43 +45,43 @@ func (v *Values) Use(value string) {
 	v.used = slices.Delete(v.used, 0, max(0, len(v.used)-len(v.held)-spareUsed))
 }
 
-// Redact strikes from text the held values that are long enough, and the used ones
+// Redact removes from text the held values that are long enough, and the used ones
 // of any length with their words, in either case.
 func (v *Values) Redact(text string) string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	m := marks{text: lower(text), struck: make([]bool, len(text))}
+	m := marks{text: lower(text), hidden: make([]bool, len(text))}
 	for _, value := range v.held {
 		if len(value) >= minRedacted {
-			m.spellings(value)
+			m.markEncodings(value)
 		}
 	}
 	for _, value := range v.used {
 		if len(value) >= minPart {
-			m.spellings(value)
+			m.markEncodings(value)
 		}
-		for word := range strings.FieldsFuncSeq(value, separates) {
+		for word := range strings.FieldsFuncSeq(value, isSeparator) {
 			m.mark(word)
 		}
 	}
 	var out strings.Builder
-	for i, struck := range m.struck {
-		if !struck {
+	for i, hidden := range m.hidden {
+		if !hidden {
 			out.WriteByte(text[i])
-		} else if i == 0 || !m.struck[i-1] {
+		} else if i == 0 || !m.hidden[i-1] {
 			out.WriteString(redacted)
 		}
 	}
 	return out.String()
 }
 
-// marks collects what to strike, so that values that overlap leave no remnant.
+// marks collects what to redact, so that values that overlap leave no part behind.
 type marks struct {
 	text   string
-	struck []bool
+	hidden []bool
 }
 
-func (m marks) spellings(value string) {
+func (m marks) markEncodings(value string) {
 	quoted := strconv.Quote(value)
 	encoded, _ := json.Marshal(value) // A string always has an encoding.
 	for _, form := range []string{value, quoted[1 : len(quoted)-1], string(encoded[1 : len(encoded)-1]), url.QueryEscape(value), url.PathEscape(value)} {
@@ -100,15 +100,15 @@ func (m marks) mark(part string) {
 		end := start + len(part)
 		before, _ := utf8.DecodeLastRuneInString(m.text[:start])
 		after, _ := utf8.DecodeRuneInString(m.text[end:])
-		if len(part) >= minPart || separates(before) && separates(after) {
+		if len(part) >= minPart || isSeparator(before) && isSeparator(after) {
 			for i := start; i < end; i++ {
-				m.struck[i] = true
+				m.hidden[i] = true
 			}
 		}
 	}
 }
 
-func separates(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+func isSeparator(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
 // lower changes only ASCII, which keeps every offset.
 func lower(text string) string {

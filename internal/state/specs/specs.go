@@ -26,7 +26,7 @@ const credentialPrefix = "credential/"
 // Store is the way by which the loop's records reach the store.
 type Store struct {
 	store   *store.Store
-	secrets *secret.Keeper
+	secrets *secret.Store
 
 	mu          sync.Mutex
 	stored      map[messages.SpecID][]messages.Secret // the specs on disk, and what they mention
@@ -47,7 +47,7 @@ type offer struct {
 }
 
 // Open seals the stored credentials again, and returns the loop's records, sorted by key.
-func Open(db *store.Store, secrets *secret.Keeper) (*Store, []effect.Record, error) {
+func Open(db *store.Store, secrets *secret.Store) (*Store, []effect.Record, error) {
 	s := &Store{
 		store: db, secrets: secrets,
 		stored:      map[messages.SpecID][]messages.Secret{},

@@ -24,7 +24,7 @@ import (
 // Config is a node's settings for artifacts.
 type Config struct {
 	Dir     allocdir.Dir
-	Secrets *secret.Keeper
+	Secrets *secret.Store
 
 	// MaxSize is the most bytes, as downloaded and as unpacked. The default is 10 GiB.
 	MaxSize int64

@@ -74,7 +74,7 @@ func remote(u *url.URL) bool {
 // credentials remembers what it has revealed, so that it can strike even the
 // short and the URL-encoded ones from an error.
 type credentials struct {
-	keeper   *secret.Keeper
+	keeper   *secret.Store
 	revealed []string
 }
 

@@ -28,7 +28,7 @@ type Client struct {
 	settings  Settings
 	address   address
 	grpc      address // as configured; zero if the agent must be asked
-	secrets   *secret.Keeper
+	secrets   *secret.Store
 	transport *http.Transport
 	http      *http.Client
 
@@ -36,7 +36,7 @@ type Client struct {
 }
 
 // NewClient checks the settings and seals their credentials. It dials nothing.
-func NewClient(s Settings, secrets *secret.Keeper) (*Client, error) {
+func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 	c := &Client{secrets: secrets}
 	var err error
 	if c.address, err = parseAddress(cmp.Or(s.Address, DefaultAddress)); err != nil {

@@ -35,7 +35,7 @@ type Config struct {
 	Settings
 	// NodeID marks the registrations that are this node's.
 	NodeID  string
-	Secrets *secret.Keeper
+	Secrets *secret.Store
 	Store   *store.Store
 	// AllocDir holds one directory for each allocation.
 	AllocDir string

@@ -41,7 +41,7 @@ type Config struct {
 	// Keeper rotates the logs of every driver's tasks. The caller closes it.
 	Keeper  *keeper.Client
 	Drivers map[string]driver.Driver
-	Secrets *secret.Keeper
+	Secrets *secret.Store
 	Logger  zerolog.Logger
 
 	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.

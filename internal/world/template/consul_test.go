@@ -95,11 +95,11 @@ func TestConsul(t *testing.T) {
 		r := start(t)
 		put(c, "w/other", "")
 		read := r.once(inline(`{{ key "w/x/y" }}`)).Reads[0]
-		if len(read.Wider) != 2 {
+		if len(read.Prefixes) != 2 {
 			t.Fatalf("%+v", read)
 		}
-		r.Forget(effect.Forget{Deps: read.Wider})
-		for _, id := range read.Wider {
+		r.Forget(effect.Forget{Deps: read.Prefixes})
+		for _, id := range read.Prefixes {
 			r.await(id, func() { put(c, "w/x/y", "1") })
 			r.await(id, func() { put(c, "w/x/y", "2") })
 			r.await(id, func() { must(c.Client.KV().Delete("w/x/y", nil)) })
@@ -151,7 +151,7 @@ func TestTemplatesUseTheirOwnConsulTokenOverTLS(t *testing.T) {
 	if node.renders(`{{ key "app/a" }}`, "1").Reads[0].ID == read.ID {
 		t.Error("two tokens share a dep")
 	}
-	for _, id := range read.Wider {
+	for _, id := range read.Prefixes {
 		r.await(id, func() { put(c, "app/a", string(id)) })
 	}
 }

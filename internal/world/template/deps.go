@@ -25,7 +25,7 @@ type dep struct {
 	private bool
 	task    messages.TaskRef // unless it is Consul's
 	reader  variables.Reader // for the node's
-	listing bool             // a Wider request, of which only the index counts
+	listing bool             // a Prefixes request, of which only the index counts
 	wider   []*dep
 
 	fetching sync.Mutex // Held for a request to Vault, which may issue a secret.
@@ -59,7 +59,7 @@ func (w *World) teach(d *dep) {
 // drop undoes teach. The World's lock is held.
 func (w *World) drop(d *dep) {
 	delete(w.deps, d.ID)
-	for _, id := range d.Wider {
+	for _, id := range d.Prefixes {
 		listing := w.deps[id]
 		if listing.members--; listing.members == 0 {
 			delete(w.deps, id)
@@ -78,7 +78,7 @@ func (w *World) claim(id effect.DepID) *dep {
 	return d
 }
 
-// Forget drops answers. A Wider request stays for as long as one of its members.
+// Forget drops answers. A Prefixes request stays for as long as one of its members.
 // It does not block.
 func (w *World) Forget(notice effect.Forget) {
 	w.mu.Lock()

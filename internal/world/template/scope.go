@@ -96,7 +96,7 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		s.identifyConsul(d)
 		d.Catalog, d.wider = inCatalog(r.Path), s.listings(r.Path, query)
 		for _, listing := range d.wider {
-			d.Wider = append(d.Wider, listing.ID)
+			d.Prefixes = append(d.Prefixes, listing.ID)
 		}
 	case renderer.Vault:
 		if !e.Vault {
@@ -182,7 +182,7 @@ func classify(r renderer.Request, query url.Values) (kind, name string, known bo
 	return "data", "", false
 }
 
-// listings are the Wider requests of a key or a tree: the listing of its first
+// listings are the Prefixes requests of a key or a tree: the listing of its first
 // path segment, if it has one, and that of the root.
 func (w *World) listings(path string, query url.Values) (wider []*dep) {
 	key, ok := strings.CutPrefix(path, "kv/")

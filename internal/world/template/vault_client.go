@@ -48,10 +48,10 @@ type VaultTLS struct {
 type vaultClient struct {
 	VaultConfig
 	http    *http.Client
-	secrets *secret.Keeper
+	secrets *secret.Store
 }
 
-func newVaultClient(config VaultConfig, secrets *secret.Keeper) (*vaultClient, error) {
+func newVaultClient(config VaultConfig, secrets *secret.Store) (*vaultClient, error) {
 	config.Address, config.Token = strings.TrimRight(config.Address, "/"), strings.TrimSpace(config.Token)
 	config.TokenPeriod = cmp.Or(config.TokenPeriod, 72*time.Hour)
 	if u, err := url.Parse(config.Address); config.Address != "" && (err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https") {

@@ -39,7 +39,7 @@ type Consul interface {
 type Config struct {
 	Dir     allocdir.Dir
 	Store   *store.Store
-	Secrets *secret.Keeper
+	Secrets *secret.Store
 	Log     zerolog.Logger
 	// NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names, for the env function.
 	NodeVars func() map[string]string
