@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
-// pingTimeout is how long an engine may take over a request that asks nothing of it.
+// pingTimeout is how long the engine may take to answer a ping.
 const pingTimeout = 10 * time.Second
 
 var _ driver.Checker = (*Driver)(nil)
@@ -38,13 +38,13 @@ func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
 	if err != nil {
 		return err
 	}
-	for _, m := range spec.HostConfig.Mounts { // The engine makes what is missing of Binds.
-		if _, err := os.Stat(m.Source); m.Type == "bind" && !m.standard && errors.Is(err, fs.ErrNotExist) {
+	for _, m := range spec.mounts {
+		if _, err := os.Stat(m.Source); m.Type == "bind" && m.short == "" && !m.standard && errors.Is(err, fs.ErrNotExist) {
 			return driver.Fatal(fmt.Errorf("%s, which is to be mounted at %s, does not exist", m.written, m.Target))
 		}
 	}
 	if config.Load == "" {
-		return d.provideImage(ctx, task, config, false)
+		return d.ensureImage(ctx, task, config, false)
 	}
 	archive, err := openArchive(task, config.Load)
 	if err != nil {

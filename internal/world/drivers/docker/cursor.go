@@ -10,21 +10,21 @@ import (
 	"github.com/troupe/troupe/driver"
 )
 
-// disorder is the most by which two streams' times can disagree with their order in the log.
-const disorder = time.Minute
+// maxSkew is how far the timestamps of stdout and stderr can be out of order in the log.
+const maxSkew = time.Minute
 
 // cursor remembers, in a file, the last message that was copied of each stream.
 type cursor struct {
 	file *os.File
-	copied
-	replays [stderr + 1]position // what has been read again of the messages up to last
-	fresh   [stderr + 1]bool     // set once reading has passed last
+	savedCursor
+	reread   [stderr + 1]position // how far this pass has read the messages that were copied before
+	caughtUp [stderr + 1]bool     // set once reading has passed last
 }
 
-// copied is the content of a cursor's file. New fields go at its end.
-type copied struct {
-	last   [stderr + 1]position
-	inLine [stderr + 1]bool // that message did not end its line
+// savedCursor is the content of a cursor's file. New fields go at its end.
+type savedCursor struct {
+	last    [stderr + 1]position
+	midLine [stderr + 1]bool // that message did not end its line
 }
 
 // position names a message by its time. The parts of a long line share one, so
@@ -59,37 +59,37 @@ func openCursor(path string) (*cursor, error) {
 	c := &cursor{file: file}
 	// An empty file is the start.
 	_ = binary.Read(file, binary.LittleEndian, &c.last)
-	_ = binary.Read(file, binary.LittleEndian, &c.inLine)
+	_ = binary.Read(file, binary.LittleEndian, &c.midLine)
 	return c, nil
 }
 
-// since is a Unix time before which all has been copied.
+// since returns a Unix time before which everything has been copied.
 func (c *cursor) since() int64 {
 	latest := max(c.last[stdout].Time, c.last[stderr].Time)
-	for stream, inLine := range c.inLine {
-		if inLine { // the rest of the line has that time too, whenever it comes
+	for stream, midLine := range c.midLine {
+		if midLine { // the rest of the line has that time too, whenever it comes
 			latest = min(latest, c.last[stream].Time)
 		}
 	}
-	return max(0, time.Unix(0, latest).Add(-disorder).Unix())
+	return max(0, time.Unix(0, latest).Add(-maxSkew).Unix())
 }
 
-// copyOnce writes a message, unless an earlier copy did. Once past the old
-// position it drops nothing, whatever the clock does.
+// copyOnce writes a message, unless an earlier pass did. Once past the saved position
+// it drops nothing, even if the clock goes back.
 func (c *cursor) copyOnce(stream byte, time int64, text []byte, output io.Writer) error {
-	if !c.fresh[stream] {
-		seen, last := c.replays[stream].next(time), c.last[stream]
-		if c.replays[stream] = seen; seen.Time < last.Time || seen.Time == last.Time && seen.Count <= last.Count {
-			c.fresh[stream] = seen == last
+	if !c.caughtUp[stream] {
+		seen, last := c.reread[stream].next(time), c.last[stream]
+		if c.reread[stream] = seen; seen.Time < last.Time || seen.Time == last.Time && seen.Count <= last.Count {
+			c.caughtUp[stream] = seen == last
 			return nil
 		}
-		c.fresh[stream] = true
+		c.caughtUp[stream] = true
 	}
 	if _, err := output.Write(text); err != nil {
 		return err
 	}
-	c.last[stream], c.inLine[stream] = c.last[stream].next(time), !endsLine(text)
-	// A full disk must not hold up the output; it can only make some come twice.
-	_ = binary.Write(io.NewOffsetWriter(c.file, 0), binary.LittleEndian, &c.copied)
+	c.last[stream], c.midLine[stream] = c.last[stream].next(time), !endsLine(text)
+	// A full disk must not hold up the output; at worst some is copied twice.
+	_ = binary.Write(io.NewOffsetWriter(c.file, 0), binary.LittleEndian, &c.savedCursor)
 	return nil
 }

@@ -22,6 +22,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/moby/moby/api/types/container"
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
@@ -61,7 +62,7 @@ type Driver struct {
 	config  Config
 	engine  *engine
 	pulls   pulls
-	program program // that holders run
+	program program // the executable of network holders; see holder.go
 
 	holderImage sync.Mutex // held while that image is looked for or made
 	copying     runLocks
@@ -79,7 +80,7 @@ func New(config Config) (*Driver, error) {
 	if config.NodeID == "" || config.StateDir == "" {
 		return nil, errors.New("the docker driver needs the node's id and a state directory")
 	}
-	return &Driver{config: config, engine: newEngine(socket), program: program{spare: filepath.Join(config.StateDir, "holder")}}, nil
+	return &Driver{config: config, engine: newEngine(socket), program: program{copyPath: filepath.Join(config.StateDir, "holder")}}, nil
 }
 
 // Traits describes the driver.
@@ -95,7 +96,7 @@ func (*Driver) Validate(config json.RawMessage) error {
 
 var unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_.-]`)
 
-// name is that of a run's container. It starts with what people look for.
+// name returns the name of a run's container, which starts with its task and allocation.
 func (d *Driver) name(id driver.ID) string {
 	hash := sha256.Sum256([]byte(d.config.NodeID + "/" + id.String()))
 	return unsafeInName.ReplaceAllString(fmt.Sprintf("troupe-%.64s-%.8s-%d-%x", id.Task, id.Alloc, id.Run, hash[:8]), "_")
@@ -105,39 +106,37 @@ func (d *Driver) labels(id driver.ID) map[string]string {
 	return map[string]string{nodeLabel: d.config.NodeID, allocLabel: id.Alloc, taskLabel: id.Task, runLabel: strconv.Itoa(id.Run)}
 }
 
-// container is what the engine says of one.
-type container struct {
-	ID    string
-	State struct {
-		Status             string
-		Running, OOMKilled bool
-		Pid, ExitCode      int
-	}
+// containerInfo is the part of container.InspectResponse that the driver reads. The whole
+// type fails to decode values that older engines accept, such as a DNS server that is no
+// IP address, and such a container could then be neither adopted nor removed.
+type containerInfo struct {
+	ID     string
+	State  container.State
 	Config struct {
 		Tty        bool
 		Labels     map[string]string
 		StopSignal string
 	}
 	HostConfig struct {
-		NetworkMode string
-		LogConfig   struct{ Type string }
+		NetworkMode container.NetworkMode
+		LogConfig   container.LogConfig
 	}
 	NetworkSettings struct {
 		Networks map[string]struct{ IPAddress string }
 	}
 }
 
-// neverCreated reports whether a run cannot have a container. A run's file is
-// made before its container, so that a machine without an engine can tell.
+// neverCreated reports whether a run cannot have a container. Its cursor file is made
+// before its container, so that a machine without an engine can tell.
 func (d *Driver) neverCreated(ctx context.Context, id driver.ID) bool {
 	_, err := os.Stat(d.cursorPath(id))
 	return errors.Is(err, os.ErrNotExist) && d.engine.absent(ctx)
 }
 
 // inspect finds a run's container, if that has ever started.
-func (d *Driver) inspect(ctx context.Context, id driver.ID) (c container, err error) {
+func (d *Driver) inspect(ctx context.Context, id driver.ID) (c containerInfo, err error) {
 	err = d.engine.call(ctx, http.MethodGet, "/containers/"+d.name(id)+"/json", nil, &c)
-	if hasStatus(err, http.StatusNotFound) || err == nil && c.State.Status == "created" || err != nil && d.neverCreated(ctx, id) {
+	if hasStatus(err, http.StatusNotFound) || err == nil && c.State.Status == container.StateCreated || err != nil && d.neverCreated(ctx, id) {
 		return c, driver.ErrNotFound
 	}
 	return c, err
@@ -162,18 +161,18 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	if err != nil {
 		return driver.Handle{}, err
 	}
-	if missesConsul(task, config) {
+	if cannotReachConsul(task, config) {
 		report(task, `CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; `+
 			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
 	}
-	if err := d.provideImage(ctx, task, config, true); err != nil {
+	if err := d.ensureImage(ctx, task, config, true); err != nil {
 		return driver.Handle{}, err
 	}
 	if err := d.createCursor(task.ID); err != nil {
 		return driver.Handle{}, err
 	}
 	if joinsNamespace(task, config) {
-		holder, release, err := d.hold(ctx, task, spec)
+		holder, release, err := d.createHolder(ctx, task, spec)
 		if err != nil {
 			return driver.Handle{}, fmt.Errorf("join the allocation's network: %w", err)
 		}
@@ -210,7 +209,7 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 // admit describes a task's container, if the task has consent for all that it asks.
 func (d *Driver) admit(ctx context.Context, task *driver.Task) (config driverconfig.Docker, spec *containerSpec, err error) {
 	if config, err = driverconfig.DecodeDocker(task.Config); err == nil {
-		spec, err = d.describe(task, config)
+		spec, err = d.buildSpec(task, config)
 	}
 	if err == nil {
 		err = errors.Join(d.config.checkPowers(config), d.config.checkBinds(task, spec))
@@ -228,15 +227,15 @@ func report(task *driver.Task, text string) {
 }
 
 // Wait copies a run's logs until it has ended. If the engine goes away, the error
-// is the node's trouble, and the next Wait goes on where this one stopped.
+// is a [driver.NodeTrouble], and the next Wait goes on where this one stopped.
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 	for first := true; ; first = false {
 		c, err := d.inspect(ctx, id)
 		if err != nil {
 			return driver.Exit{}, err
 		}
-		if first && strings.HasPrefix(c.HostConfig.NetworkMode, "container:") {
-			d.dismissHolder(ctx, d.holderName(id)) // of an agent that died before it could
+		if first && c.HostConfig.NetworkMode.IsContainer() {
+			d.removeHolder(ctx, d.holderName(id)) // in case an agent died before it removed the holder
 		}
 		if !c.State.Running {
 			exit := driver.Exit{Code: c.State.ExitCode}
@@ -255,8 +254,8 @@ func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 	}
 }
 
-func (d *Driver) awaitExit(ctx context.Context, container string) error {
-	err := d.engine.callUnbounded(ctx, http.MethodPost, "/containers/"+container+"/wait", nil, new(struct{}))
+func (d *Driver) awaitExit(ctx context.Context, containerID string) error {
+	err := d.engine.callNoTimeout(ctx, http.MethodPost, "/containers/"+containerID+"/wait", nil, new(container.WaitResponse))
 	if hasStatus(err, http.StatusNotFound) {
 		return driver.ErrNotFound
 	}
@@ -282,7 +281,7 @@ func (d *Driver) SignalStop(ctx context.Context, id driver.ID) error {
 
 func (d *Driver) signal(ctx context.Context, id driver.ID, name string) (err error) {
 	if name = strings.ToUpper(name); name == "SIGKILL" || name == "KILL" || name == "9" {
-		_, before := d.killed.Swap(id, struct{}{}) // first, as Wait may return before this does
+		_, before := d.killed.Swap(id, struct{}{}) // before the request, as Wait may return before it does
 		defer func() {
 			if !before && errors.Is(err, driver.ErrNotFound) {
 				d.killed.Delete(id)

@@ -26,17 +26,18 @@ func TestOnARealEngine(t *testing.T) {
 	if !testenv.InNetns(t) {
 		return
 	}
-	r := newRig(t)
+	r := newFixture(t)
 	r.run("a run from start to removal", testLifecycle)
 	r.run("signals and exec", testSignalsAndExec)
 	r.run("the memory limit is reported", testOOM)
 	r.run("a child that passes the memory limit is reported", testChildOOM)
 	r.run("long lines are whole", testLongLines)
 	r.run("ports are published", testPublishedPorts)
+	r.run("the config reaches the engine", testConfigReachesEngine)
 	r.run("a container joins its allocation's network", testJoin)
 	r.run("a holder that an agent left is removed", testLeftHolder)
 	r.run("a container joins once the agent's program is deleted", testDeletedProgram)
-	r.run("hopeless starts are fatal", testFatalStarts)
+	r.run("starts that can never work are fatal", testFatalStarts)
 	r.run("mounts that need no consent", testOwnMounts)
 	r.run("a volume that is a path of the host needs consent", testBoundVolume)
 	r.run("pulls", testPulls)
@@ -44,7 +45,7 @@ func TestOnARealEngine(t *testing.T) {
 	r.equal(strings.TrimSpace(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", ""))), "[]")
 }
 
-func testLifecycle(r *rig) {
+func testLifecycle(r *fixture) {
 	task := r.task("life", `"work_dir": "/local", "hostname": "box", "ulimit": [{"nofile": "100:200"}], "labels": [{"team": "a", "troupe.node": "x"}],
 		"volumes": ["local/conf:/etc/conf:ro"], "mount": [{"type": "tmpfs", "target": "/scratch"}], "readonly_rootfs": true,
 		"sysctl": [{"net.core.somaxconn": "321"}], "cpu_hard_limit": true, "memory_hard_limit": 128, "shm_size": 1048576, "pids_limit": 50`,
@@ -73,7 +74,7 @@ func testLifecycle(r *rig) {
 	r.must(r.Remove(r.Context(), task.ID))
 }
 
-func testSignalsAndExec(r *rig) {
+func testSignalsAndExec(r *fixture) {
 	task := r.task("exec", "", "hup")
 	task.Env = []string{"GREETING=hello"}
 	r.start(task)
@@ -107,7 +108,7 @@ func testSignalsAndExec(r *rig) {
 	r.equal(out, "listening\nhangup\n")
 }
 
-func testOOM(r *rig) {
+func testOOM(r *fixture) {
 	// The task waits, so that the engine is watching its memory by then.
 	task := r.task("oom", "", "await=/local/go", "eat=300")
 	r.start(task)
@@ -116,7 +117,7 @@ func testOOM(r *rig) {
 	r.equal(exit, driver.Exit{Code: 137, OOM: true})
 }
 
-func testChildOOM(r *rig) {
+func testChildOOM(r *fixture) {
 	for _, code := range []int{0, 3, 137} {
 		task := r.task(fmt.Sprint("child", code), "", "await=/local/go", "child=eat=300", "await=/local/end", fmt.Sprint("exit=", code))
 		r.start(task)
@@ -136,7 +137,7 @@ func testChildOOM(r *rig) {
 	}
 }
 
-func testLongLines(r *rig) {
+func testLongLines(r *fixture) {
 	for name, c := range map[string]struct{ config, newline, odd string }{
 		"plain":    {``, "\n", "\xff"},
 		"tty":      {`"tty": true`, "\r\n", "\xff"},
@@ -164,7 +165,7 @@ func lineSizes(text string) (sizes []int) {
 	return sizes
 }
 
-func testPublishedPorts(r *rig) {
+func testPublishedPorts(r *fixture) {
 	task := r.task("ports", `"ports": ["http"]`, "serve=:8080")
 	task.Network.Ports = []driver.Port{
 		{Label: "http", HostIP: "127.0.0.1", HostPort: 21000, To: 8080},
@@ -177,7 +178,7 @@ func testPublishedPorts(r *rig) {
 	r.must(r.Remove(r.Context(), task.ID))
 }
 
-func testJoin(r *rig) {
+func testJoin(r *fixture) {
 	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
 	r.must(err)
 	attached, err := network.Setup("shared", []bridge.PortMap{{HostPort: 21002, To: 8080}})
@@ -202,7 +203,7 @@ func testJoin(r *rig) {
 }
 
 // bridged puts a task into a network of its own.
-func (r *rig) bridged(task *driver.Task) *driver.Task {
+func (r *fixture) bridged(task *driver.Task) *driver.Task {
 	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
 	r.must(err)
 	attached, err := network.Setup(task.ID.Alloc, nil)
@@ -212,7 +213,7 @@ func (r *rig) bridged(task *driver.Task) *driver.Task {
 	return task
 }
 
-func testLeftHolder(r *rig) {
+func testLeftHolder(r *fixture) {
 	task := r.bridged(r.task("left", "", "say=done"))
 	r.start(task)
 	// As an agent leaves it that dies between the task's start and the holder's removal.
@@ -223,7 +224,7 @@ func testLeftHolder(r *rig) {
 	r.must(r.Remove(r.Context(), task.ID))
 }
 
-func testDeletedProgram(r *rig) {
+func testDeletedProgram(r *fixture) {
 	program, err := os.Executable()
 	r.must(err)
 	join := func(name string) {
@@ -241,7 +242,7 @@ func testDeletedProgram(r *rig) {
 	join("deleted")
 }
 
-func testFatalStarts(r *rig) {
+func testFatalStarts(r *fixture) {
 	for i, c := range [][2]string{
 		{`"entrypoint": ["/missing"]`, "/missing"},
 		{`"ports": ["nope"]`, `"nope"`},
@@ -260,7 +261,7 @@ func testFatalStarts(r *rig) {
 	}
 }
 
-func testOwnMounts(r *rig) {
+func testOwnMounts(r *fixture) {
 	task := r.task("own", `"volumes": [".:/own", "../alloc:/shared"], "mount": [{"source": "plain", "target": "/plain"}]`,
 		"write=/own/local/f", "cat=/local/f", "write=/shared/f", "cat=/alloc/f", "write=/plain/f")
 	for ; task.ID.Run <= 2; task.ID.Run++ { // the second finds the volume there
@@ -270,14 +271,14 @@ func testOwnMounts(r *rig) {
 	}
 }
 
-func testBoundVolume(r *rig) {
+func testBoundVolume(r *fixture) {
 	host := r.TempDir()
 	r.must(os.WriteFile(filepath.Join(host, "f"), []byte("the host's"), 0o644))
 	config := r.config
 	config.AllowHostMounts = true
 	allowing, err := New(config)
 	r.must(err)
-	lax := &rig{r.T, allowing, r.docker, r.dir, r.probe}
+	lax := &fixture{r.T, allowing, r.docker, r.dir, r.probe}
 	maker := lax.task("maker", fmt.Sprintf(`"mount": [{"source": "bound", "target": "/v",
 		"volume_options": [{"driver_config": [{"options": [{"type": "none", "o": "bind", "device": %q}]}]}]}]`, host), "cat=/v/f")
 	lax.start(maker)
@@ -297,7 +298,7 @@ func testBoundVolume(r *rig) {
 	}
 }
 
-func testLoad(r *rig) {
+func testLoad(r *fixture) {
 	r.docker.Call(http.MethodPost, "/images/probe:1/tag?repo=saved&tag=1", "")
 	task := r.task("load", `"image": "saved:1", "load": "image.tar"`, "say=loaded")
 	r.must(os.WriteFile(filepath.Join(task.Dir, "local/image.tar"), r.docker.Call(http.MethodGet, "/images/saved:1/get", ""), 0o644))
@@ -318,7 +319,7 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 			second.Stop(time.Minute)
 		}
 	})
-	r := newRig(t, "--live-restore")
+	r := newFixture(t, "--live-restore")
 	task := r.task("logs", "", "count=3000", "warn=first", "fill=20000", "await=/local/1", "say=", "count=3000", "await=/local/2", "warn=second", "long=20000", "say=", "exit=4")
 	var counted strings.Builder
 	for i := range 3000 {
@@ -363,4 +364,16 @@ func TestLogsAreWholeAcrossRestartsOfTheAgentAndTheEngine(t *testing.T) {
 	r.equal(exit, driver.Exit{Code: 4})
 	r.equal(out, early+strings.Repeat("x y", 20000)+"\xff\n")
 	r.equal(read(task.Stderr), "first\nsecond\n")
+}
+
+// These are the settings that Docker's types would drop, refuse or send with another meaning.
+func testConfigReachesEngine(r *fixture) {
+	r.docker.Call("POST", "/networks/create", `{"Name": "custom", "IPAM": {"Config": [{"Subnet": "10.99.0.0/24"}]}}`)
+	task := r.task("config", `"entrypoint": [], "network_mode": "custom", "ipv4_address": "10.99.0.7", "mac_address": "02:00:00:00:00:07",
+		"dns_servers": ["10.99.0.53", "not-an-address"], "pids_limit": 77, "ulimit": {"nofile": "100:200"}`, "await=/never")
+	r.equal(r.start(task).Address, "10.99.0.7")
+	r.contains(string(r.docker.Call("GET", "/containers/"+r.name(task.ID)+"/json", "")),
+		`"Entrypoint":["/probe"]`, `"MacAddress":"02:00:00:00:00:07"`, `"Dns":["10.99.0.53","not-an-address"]`,
+		`"PidsLimit":77`, `{"Name":"nofile","Hard":200,"Soft":100}`)
+	r.must(r.Remove(r.Context(), task.ID))
 }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,14 +23,19 @@ import (
 )
 
 const (
-	// writtenFor is the API that the requests here follow, as the x of 1.x. An
-	// engine that is older or much newer gets the nearest one that it has.
-	writtenFor = 44
+	// apiVersion is the minor version of the Engine API that the requests are written for.
+	// An engine that does not support it gets the nearest version that it does.
+	apiVersion = 44
 	// callTimeout is long because a busy engine starts containers slowly.
 	callTimeout = 2 * time.Minute
 )
 
-// engine is a client of the Engine API. Trouble with the connection is the node's trouble.
+// engine is a client of the Engine API. A connection failure is a [driver.NodeTrouble].
+//
+// It uses Docker's own types and stream decoder, but not Docker's client. Linking
+// github.com/moby/moby/client v0.6.3, which brings in OpenTelemetry's HTTP instrumentation,
+// raised an idle agent's memory from 30.2 to 32.3 MiB (PSS, medians of five runs), even with no
+// container. That is nearly all the room under the target in docs/performance.md.
 type engine struct {
 	socket  string
 	client  *http.Client
@@ -41,34 +45,34 @@ type engine struct {
 func newEngine(socket string) *engine {
 	return &engine{socket: socket, client: &http.Client{Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
-		// Connections to a local socket are cheap, and so none is left to close.
+		// Connections to a local socket are cheap, and without a pool the driver needs no Close.
 		DisableKeepAlives:  true,
 		DisableCompression: true,
 	}}}
 }
 
-// refusal is an error that the engine has answered with.
-type refusal struct {
+// apiError is an error response from the engine.
+type apiError struct {
 	status  int
 	Message string
 }
 
-func (r refusal) Error() string { return "Docker: " + r.Message }
+func (r apiError) Error() string { return "Docker: " + r.Message }
 
-// Is finds an errno by its words. In what the container's runtime says, all but a full
-// disk may come of the task's own limits and mounts.
-func (r refusal) Is(target error) bool {
+// Is matches an errno by its text. In an error from the OCI runtime only ENOSPC counts,
+// since the task's own limits and mounts can cause the others.
+func (r apiError) Is(target error) bool {
 	return driver.TextError(r.Message).Is(target) && (errors.Is(target, syscall.ENOSPC) || !strings.Contains(r.Message, "OCI runtime"))
 }
 
 func hasStatus(err error, statuses ...int) bool {
-	r, ok := errors.AsType[refusal](err)
+	r, ok := errors.AsType[apiError](err)
 	return ok && slices.Contains(statuses, r.status)
 }
 
-func refusalOf(resp *http.Response) error {
+func readError(resp *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8192)) // the status says enough if this fails
-	r := refusal{status: resp.StatusCode}
+	r := apiError{status: resp.StatusCode}
 	if json.Unmarshal(body, &r) != nil || r.Message == "" {
 		r.Message = cmp.Or(strings.TrimSpace(string(body)), resp.Status)
 	}
@@ -90,6 +94,7 @@ func (e *engine) unreachable(ctx context.Context, err error) error {
 	return driver.NodeTrouble(fmt.Errorf("the Docker engine at %s is unreachable: %w", e.socket, err))
 }
 
+// absent reports whether there is no engine that this user can connect to.
 func (e *engine) absent(ctx context.Context) bool {
 	conn, err := sock.Dial(ctx, e.socket)
 	if err == nil {
@@ -98,8 +103,8 @@ func (e *engine) absent(ctx context.Context) bool {
 	return err != nil && ctx.Err() == nil && !driver.IsNodeTrouble(err)
 }
 
-// request makes a request in a version that the engine speaks. A body that is
-// not a reader is sent as JSON.
+// request builds a request for the negotiated API version. An io.Reader body is sent as
+// a tar archive, and any other as JSON.
 func (e *engine) request(ctx context.Context, method, path string, in any) (*http.Request, error) {
 	if path != "/version" {
 		version, err := e.negotiate(ctx)
@@ -128,20 +133,20 @@ func (e *engine) negotiate(ctx context.Context) (int32, error) {
 	if version := e.version.Load(); version != 0 {
 		return version, nil
 	}
-	var answer struct{ APIVersion, MinAPIVersion string }
-	if err := e.call(ctx, http.MethodGet, "/version", nil, &answer); err != nil {
+	var supported struct{ APIVersion, MinAPIVersion string }
+	if err := e.call(ctx, http.MethodGet, "/version", nil, &supported); err != nil {
 		return 0, err
 	}
 	var oldest, newest int32
-	if _, err := fmt.Sscanf(answer.APIVersion+" "+cmp.Or(answer.MinAPIVersion, "1.0"), "1.%d 1.%d", &newest, &oldest); err != nil {
-		return 0, driver.NodeTrouble(fmt.Errorf("what answers at %s is not a Docker engine: its API version is %q", e.socket, answer.APIVersion))
+	if _, err := fmt.Sscanf(supported.APIVersion+" "+cmp.Or(supported.MinAPIVersion, "1.0"), "1.%d 1.%d", &newest, &oldest); err != nil {
+		return 0, driver.NodeTrouble(fmt.Errorf("what answers at %s is not a Docker engine: its API version is %q", e.socket, supported.APIVersion))
 	}
-	version := max(oldest, min(writtenFor, newest))
+	version := max(oldest, min(apiVersion, newest))
 	e.version.Store(version)
 	return version, nil
 }
 
-// open returns the body of a successful answer.
+// open sends a request, and returns the body of a successful response.
 func (e *engine) open(req *http.Request) (io.ReadCloser, error) {
 	resp, err := e.client.Do(req)
 	if err != nil {
@@ -149,19 +154,19 @@ func (e *engine) open(req *http.Request) (io.ReadCloser, error) {
 	}
 	if resp.StatusCode >= http.StatusBadRequest {
 		defer resp.Body.Close()
-		return nil, refusalOf(resp)
+		return nil, readError(resp)
 	}
 	return resp.Body, nil
 }
 
-// call makes a request, and decodes the answer into out unless that is nil.
+// call makes a request, and decodes the response into out unless that is nil.
 func (e *engine) call(ctx context.Context, method, path string, in, out any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return e.callUnbounded(ctx, method, path, in, out)
+	return e.callNoTimeout(ctx, method, path, in, out)
 }
 
-func (e *engine) callUnbounded(ctx context.Context, method, path string, in, out any) error {
+func (e *engine) callNoTimeout(ctx context.Context, method, path string, in, out any) error {
 	req, err := e.request(ctx, method, path, in)
 	if err != nil {
 		return err
@@ -208,33 +213,10 @@ func (e *engine) attach(ctx context.Context, path string, in any) (*attachment, 
 	case err != nil:
 		err = e.unreachable(ctx, err)
 	case resp.StatusCode >= http.StatusBadRequest:
-		err = refusalOf(resp)
+		err = readError(resp)
 	default:
 		return a, nil
 	}
 	a.close()
 	return nil, err
-}
-
-// The streams of a process without a terminal, as frames number them.
-const (
-	stdout = 1
-	stderr = 2
-)
-
-// readFrame reads one piece of output, into buffer if that is large enough.
-func readFrame(r io.Reader, buffer []byte) (stream byte, data []byte, err error) {
-	var header [8]byte
-	if _, err := io.ReadFull(r, header[:]); err != nil {
-		return 0, nil, err
-	}
-	size := int(binary.BigEndian.Uint32(header[4:]))
-	data = slices.Grow(buffer[:0], size)[:size]
-	if _, err := io.ReadFull(r, data); err != nil {
-		return 0, nil, io.ErrUnexpectedEOF
-	}
-	if header[0] > stderr {
-		return 0, nil, refusal{status: http.StatusInternalServerError, Message: strings.TrimSpace(string(data))}
-	}
-	return max(header[0], stdout), data, nil
 }

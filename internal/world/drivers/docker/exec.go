@@ -13,16 +13,17 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+
 	"github.com/troupe/troupe/driver"
 )
 
 // Exec runs a command in a run's container.
 func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, error) {
-	var created struct{ ID string }
-	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/exec", struct {
-		Cmd                                          []string
-		Tty, AttachStdin, AttachStdout, AttachStderr bool
-	}{cmd.Args, cmd.TTY, cmd.Stdin != nil, true, true}, &created)
+	var created container.ExecCreateResponse
+	request := container.ExecCreateRequest{Cmd: cmd.Args, Tty: cmd.TTY, AttachStdin: cmd.Stdin != nil, AttachStdout: true, AttachStderr: true}
+	err := d.engine.call(ctx, http.MethodPost, "/containers/"+d.name(id)+"/exec", request, &created)
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
 		return 0, driver.ErrNotFound
 	} else if err != nil {
@@ -32,15 +33,16 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	var seen atomic.Bool // to have started
-	streams, err := d.engine.attach(ctx, path+"/start", struct{ Tty bool }{cmd.TTY})
+	var seenStarted atomic.Bool
+	streams, err := d.engine.attach(ctx, path+"/start", container.ExecStartRequest{Tty: cmd.TTY})
 	if err == nil {
 		defer streams.close()
 		if cmd.Started != nil {
-			// The engine answers before it starts the command. Most have ended before they are asked about.
+			// The engine responds before it starts the command, so ask whether it has.
+			// The delay saves that request for most commands, which end sooner.
 			defer time.AfterFunc(50*time.Millisecond, func() {
-				if _, err := d.awaitExec(ctx, path, execState.started); err == nil {
-					seen.Store(true)
+				if _, err := d.awaitExec(ctx, path, execStarted); err == nil {
+					seenStarted.Store(true)
 					cmd.Started()
 				}
 			}).Stop()
@@ -59,7 +61,7 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	if hasStatus(err, http.StatusNotFound, http.StatusConflict) {
 		return 0, driver.ErrNotFound
 	}
-	late := ctx.Err() != nil && cmd.Started != nil && !seen.Load()
+	late := ctx.Err() != nil && cmd.Started != nil && !seenStarted.Load()
 	if started := d.killExec(context.WithoutCancel(ctx), path); !started || late {
 		return 0, driver.NodeTrouble(fmt.Errorf("the Docker engine has not started the command: %w", cmp.Or(ctx.Err(), err)))
 	}
@@ -77,31 +79,22 @@ func (a *attachment) relay(cmd driver.Command) error {
 			}
 		}()
 	}
-	writers := [...]io.Writer{stdout: cmd.Stdout, stderr: cmd.Stderr}
-	for i, w := range writers {
-		if w == nil {
-			writers[i] = io.Discard
-		}
-	}
+	out, errOut := cmp.Or(cmd.Stdout, io.Discard), cmp.Or(cmd.Stderr, io.Discard)
 	var err error
 	if cmd.TTY {
-		_, err = io.Copy(writers[stdout], a.output)
-	}
-	for data := []byte(nil); err == nil && !cmd.TTY; {
-		var stream byte
-		if stream, data, err = readFrame(a.output, data); err == nil {
-			_, err = writers[stream].Write(data)
-		}
+		_, err = io.Copy(out, a.output)
+	} else {
+		_, err = stdcopy.StdCopy(out, errOut, a.output)
 	}
 	// The connection is reset if the command leaves input unread.
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+	if errors.Is(err, syscall.ECONNRESET) {
 		return nil
 	}
 	return err
 }
 
 func (d *Driver) resize(ctx context.Context, path string, sizes <-chan driver.Size) {
-	if _, err := d.awaitExec(ctx, path, execState.started); err != nil {
+	if _, err := d.awaitExec(ctx, path, execStarted); err != nil {
 		return
 	}
 	for {
@@ -118,15 +111,12 @@ func (d *Driver) resize(ctx context.Context, path string, sizes <-chan driver.Si
 	}
 }
 
-type execState struct {
-	ContainerID string
-	Pid         int
-	ExitCode    *int // nil until it has ended
-}
+type execState = container.ExecInspectResponse
 
-func (s execState) started() bool { return s.Pid != 0 || s.ExitCode != nil }
+func execStarted(s execState) bool { return s.Pid != 0 || s.ExitCode != nil }
 
-// awaitExec polls, as the engine has no request that waits for a command.
+// awaitExec polls until done, as the engine has no request that waits for a command.
+// It retries nothing: the first error ends it.
 func (d *Driver) awaitExec(ctx context.Context, path string, done func(execState) bool) (state execState, err error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		if err := d.engine.call(ctx, http.MethodGet, path+"/json", nil, &state); err != nil || done(state) {
@@ -146,11 +136,11 @@ func (d *Driver) awaitExec(ctx context.Context, path string, done func(execState
 func (d *Driver) killExec(ctx context.Context, path string) (started bool) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	state, err := d.awaitExec(ctx, path, execState.started)
+	state, err := d.awaitExec(ctx, path, execStarted)
 	if err != nil || state.ExitCode != nil {
 		return err == nil || hasStatus(err, http.StatusNotFound)
 	}
-	// The engine's number for the process may mean another one here.
+	// The engine may be in another PID namespace, so check that the PID is in the container.
 	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", state.Pid))
 	if state.ContainerID == "" || !bytes.Contains(groups, []byte(state.ContainerID)) ||
 		syscall.Kill(-state.Pid, syscall.SIGKILL) != nil && syscall.Kill(state.Pid, syscall.SIGKILL) != nil {

@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +16,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/moby/moby/api/pkg/authconfig"
+	"github.com/moby/moby/api/types/jsonstream"
+	"github.com/moby/moby/api/types/registry"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -38,9 +41,9 @@ func imageName(image string) string {
 	return image
 }
 
-// provideImage pulls an image that is missing. With refresh, it also tries to pull one
+// ensureImage pulls an image that is missing. With refresh, it also tries to pull one
 // whose tag is latest, unless that was made on this machine.
-func (d *Driver) provideImage(ctx context.Context, task *driver.Task, c driverconfig.Docker, refresh bool) error {
+func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c driverconfig.Docker, refresh bool) error {
 	if c.Load != "" {
 		return d.load(ctx, task, c.Load)
 	}
@@ -80,12 +83,12 @@ func registryAuth(a *driverconfig.Auth) string {
 	if a == nil {
 		return ""
 	}
-	text, _ := json.Marshal(map[string]string{"username": a.Username, "password": a.Password, "email": a.Email, "serveraddress": a.ServerAddress})
-	return base64.URLEncoding.EncodeToString(text)
+	header, _ := authconfig.Encode(registry.AuthConfig{Username: a.Username, Password: a.Password, ServerAddress: a.ServerAddress}) // strings always encode
+	return header
 }
 
-// hopeless matches a registry's answers that another attempt would get too.
-var hopeless = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
+// permanentPullError matches the errors of a registry that a retry would get too.
+var permanentPullError = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
 
 func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) error {
 	req, err := d.engine.request(ctx, http.MethodPost, "/images/create?fromImage="+url.QueryEscape(key.image), nil)
@@ -98,7 +101,7 @@ func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) e
 	switch err := d.transfer(req, progress); {
 	case err == nil, errors.Is(err, driver.ErrTemporary):
 		return err
-	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), hopeless.MatchString(err.Error()):
+	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), permanentPullError.MatchString(err.Error()):
 		return driver.Fatal(err)
 	default:
 		return driver.Temporary(err)
@@ -131,40 +134,35 @@ func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) er
 	return nil
 }
 
-// transfer makes a request that brings in an image. Its answer is a stream of
-// news, in which a late failure comes too.
+// transfer sends a request that pulls, loads or imports an image. The response is a stream
+// of progress messages, which also carries any error that comes after the status.
 func (d *Driver) transfer(req *http.Request, progress func(string)) error {
 	body, err := d.engine.open(req)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	type amount struct{ Current, Total int64 }
-	layers, reported := map[string]amount{}, time.Now()
+	layers, reported := map[string]jsonstream.Progress{}, time.Now()
 	for decoder := json.NewDecoder(body); ; {
-		var news struct {
-			ID, Status, Error string
-			ErrorDetail       struct{ Message string }
-			ProgressDetail    amount
-		}
-		switch err := decoder.Decode(&news); {
+		var message jsonstream.Message
+		switch err := decoder.Decode(&message); {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return d.engine.unreachable(req.Context(), err)
-		case news.Error != "" || news.ErrorDetail.Message != "":
-			return refusal{status: http.StatusInternalServerError, Message: cmp.Or(news.ErrorDetail.Message, news.Error)}
-		case news.Status == "Downloading":
-			layers[news.ID] = news.ProgressDetail
-		case news.Status == "Download complete":
-			layers[news.ID] = amount{layers[news.ID].Total, layers[news.ID].Total}
+		case message.Error != nil:
+			return apiError{status: http.StatusInternalServerError, Message: message.Error.Message}
+		case message.Status == "Downloading" && message.Progress != nil:
+			layers[message.ID] = *message.Progress
+		case message.Status == "Download complete":
+			layers[message.ID] = jsonstream.Progress{Current: layers[message.ID].Total, Total: layers[message.ID].Total}
 		}
 		if time.Since(reported) >= progressEvery {
-			var sum amount
+			var done, total int64
 			for _, layer := range layers {
-				sum = amount{sum.Current + layer.Current, sum.Total + layer.Total}
+				done, total = done+layer.Current, total+layer.Total
 			}
-			progress(fmt.Sprintf("Downloaded %d of %d MiB of the image", sum.Current/mib, sum.Total/mib))
+			progress(fmt.Sprintf("Downloaded %d of %d MiB of the image", done/mib, total/mib))
 			reported = time.Now()
 		}
 	}

@@ -18,15 +18,15 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
-// registry serves the probe as app:1 and app:latest, to the user me with the password pw.
-type registry struct {
+// fakeRegistry serves the probe as app:1 and app:latest, to the user me with the password pw.
+type fakeRegistry struct {
 	host    string
 	pulls   atomic.Int32
 	broken  atomic.Bool
 	proceed chan struct{}
 }
 
-func startRegistry(r *rig) *registry {
+func startRegistry(r *fixture) *fakeRegistry {
 	var layer, zipped bytes.Buffer
 	program := read(r.probe)
 	archive := tar.NewWriter(&layer)
@@ -48,7 +48,7 @@ func startRegistry(r *rig) *registry {
 		"v2": "{}", "1": manifest, "latest": manifest, digest(manifest): manifest, digest(config): config, digest(zipped.String()): zipped.String(),
 	}
 
-	reg := &registry{proceed: make(chan struct{})}
+	reg := &fakeRegistry{proceed: make(chan struct{})}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		name := path.Base(req.URL.Path)
 		content, found := contents[name]
@@ -77,7 +77,7 @@ func startRegistry(r *rig) *registry {
 	return reg
 }
 
-func testPulls(r *rig) {
+func testPulls(r *fixture) {
 	reg := startRegistry(r)
 	var news atomic.Value
 	task := func(name, image, password string) *driver.Task {

@@ -8,31 +8,44 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/moby/moby/api/pkg/stdcopy"
+
 	"github.com/troupe/troupe/driver"
+)
+
+// The output streams, as indexes of a cursor's saved arrays.
+const (
+	stdout = 1
+	stderr = 2
 )
 
 const (
 	// maxMessage is where the engine cuts a long line into several messages.
-	maxMessage  = 16 << 10
-	followPause = time.Second
+	maxMessage     = 16 << 10
+	reconnectDelay = time.Second
 )
 
-// followLogs copies a container's output as it comes, until stop is called.
-func (d *Driver) followLogs(ctx context.Context, id driver.ID, c container) (stop func()) {
+// followLogs copies a container's output as it arrives, until stop is called.
+//
+// It reconnects by itself, since a broken log stream changes nothing about the task: the
+// engine keeps the output, and the cursor resumes it. To tell the task's actor, Wait would
+// have to fail, and so would no longer be watching for the exit.
+func (d *Driver) followLogs(ctx context.Context, id driver.ID, c containerInfo) (stop func()) {
 	following, cancel := context.WithCancel(ctx)
 	var done sync.WaitGroup
 	done.Go(func() {
 		for following.Err() == nil {
 			if err := d.copyLogs(ctx, following, id, c, true); hasStatus(err, http.StatusNotImplemented) {
-				return // the job's own log driver keeps nothing to read
+				return // the job has chosen a log driver that cannot be read back
 			}
 			select {
 			case <-following.Done():
-			case <-time.After(followPause):
+			case <-time.After(reconnectDelay):
 			}
 		}
 	})
@@ -42,11 +55,15 @@ func (d *Driver) followLogs(ctx context.Context, id driver.ID, c container) (sto
 	}
 }
 
-// finishLogs copies what is left of an ended container's output. Only trouble
-// that passes is an error: output that cannot be copied must not hide the exit.
-func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c container) error {
+// finishLogs copies the rest of an exited container's output. It returns only temporary
+// errors: output that can never be copied must not hide the exit.
+func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c containerInfo) error {
 	err := d.copyLogs(ctx, ctx, id, c, false)
-	if err == nil || errors.Is(err, driver.ErrTemporary) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || ctx.Err() != nil {
+	if err == nil || errors.Is(err, driver.ErrTemporary) || ctx.Err() != nil {
+		return err
+	}
+	// The engine may be the one that is out of descriptors, and its errors are only text.
+	if text := driver.TextError(err.Error()); text.Is(syscall.EMFILE) || text.Is(syscall.ENFILE) {
 		return err
 	}
 	if !hasStatus(err, http.StatusNotImplemented, http.StatusNotFound, http.StatusConflict) && !errors.Is(err, os.ErrNotExist) {
@@ -55,9 +72,9 @@ func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c container) erro
 	return nil
 }
 
-// copyLogs copies the messages that have not been copied yet. The end of reading
-// stops it between two of them, and the end of ctx at once.
-func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c container, follow bool) error {
+// copyLogs copies the messages that have not been copied yet. Cancelling reading stops
+// it between two messages; cancelling ctx also interrupts a blocked write.
+func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containerInfo, follow bool) error {
 	unlock, err := d.copying.lock(reading, id)
 	if err != nil {
 		return err
@@ -68,16 +85,16 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 		return err
 	}
 	defer cursor.file.Close()
-	var outputs [stderr + 1]*os.File
-	for stream, label := range map[int]string{stdout: stdoutLabel, stderr: stderrLabel} {
-		// Opened for reading too, a pipe takes writes while the keeper is being replaced.
+	var outputs [stderr + 1]logWriter
+	for stream, label := range map[byte]string{stdout: stdoutLabel, stderr: stderrLabel} {
+		// O_RDWR keeps the pipe writable while the keeper, its reader, is being replaced.
 		output, err := os.OpenFile(c.Config.Labels[label], os.O_RDWR|os.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 		if err != nil {
 			return err
 		}
 		defer output.Close()
 		defer context.AfterFunc(ctx, func() { output.Close() })()
-		outputs[stream] = output
+		outputs[stream] = logWriter{cursor, stream, output, c.HostConfig.LogConfig.Type != jsonLog}
 	}
 
 	path := fmt.Sprintf("/containers/%s/logs?stdout=true&stderr=true&timestamps=true&follow=%t&since=%d", c.ID, follow, cursor.since())
@@ -90,38 +107,55 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 		return err
 	}
 	defer body.Close()
-	next := messageReader(body, c.Config.Tty)
-	for {
-		stream, message, err := next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case hasStatus(err, http.StatusInternalServerError):
-			return err
-		case err != nil:
-			return d.engine.unreachable(reading, err)
-		}
-		stamp, text, _ := bytes.Cut(message, []byte(" "))
-		at, err := time.Parse(time.RFC3339Nano, string(stamp))
-		if err != nil {
-			return errors.New("the engine sent output without a time")
-		}
-		if c.HostConfig.LogConfig.Type != jsonLog && cursor.inLine[stream] {
-			text = endLongLine(text)
-		}
-		if err := cursor.copyOnce(stream, at.UnixNano(), text, outputs[stream]); err != nil {
-			return err
-		}
+	log := &trackedReader{Reader: body}
+	if c.Config.Tty {
+		err = copyTerminalLog(outputs[stdout], log)
+	} else {
+		_, err = stdcopy.StdCopy(outputs[stdout], outputs[stderr], log)
 	}
+	if err != nil && errors.Is(err, log.err) {
+		return d.engine.unreachable(reading, err)
+	}
+	return err
 }
 
-// endLongLine mends a later part of a long line. Older engines, 20.10 among them, read
-// the last part back from their local format without its newline. That part is the one
-// that is not full, unless the output ended there, which nothing tells: so output that
-// ends in the middle of a long line gains a newline.
-func endLongLine(part []byte) []byte {
+// trackedReader remembers its last error, to tell a broken connection from a failed write.
+type trackedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *trackedReader) Read(p []byte) (n int, _ error) {
+	n, r.err = r.Reader.Read(p)
+	return n, r.err
+}
+
+// logWriter copies one stream to the task's log. Each Write is one message, "TIMESTAMP TEXT".
+type logWriter struct {
+	cursor       *cursor
+	stream       byte
+	output       io.Writer
+	dropsNewline bool // the log driver may; see restoreNewline
+}
+
+func (w logWriter) Write(message []byte) (int, error) {
+	stamp, text, _ := bytes.Cut(message, []byte(" "))
+	at, err := time.Parse(time.RFC3339Nano, string(stamp))
+	if err != nil {
+		return 0, errors.New("the engine sent output without a timestamp")
+	}
+	if w.dropsNewline && w.cursor.midLine[w.stream] {
+		text = restoreNewline(text)
+	}
+	return len(message), w.cursor.copyOnce(w.stream, at.UnixNano(), text, w.output)
+}
+
+// restoreNewline fixes a later part of a long line. Older engines, 20.10 among them, read
+// the last part back from their local format without its newline. Any part that is not
+// full is taken for the last, so output that ends in the middle of a long line gains a newline.
+func restoreNewline(part []byte) []byte {
 	if len(part) < maxMessage && !endsLine(part) {
-		return append(part, '\n')
+		return append(slices.Clip(part), '\n') // the bytes after part are the next frame
 	}
 	return part
 }

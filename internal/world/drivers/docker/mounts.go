@@ -1,56 +1,35 @@
 package docker
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/moby/moby/api/types/mount"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
-// mount is a mount of the Engine API, and where it came from.
-type mount struct {
-	Type, Target  string
-	Source        string `json:",omitempty"`
-	ReadOnly      bool
-	BindOptions   *bindOptions   `json:",omitempty"`
-	VolumeOptions *volumeOptions `json:",omitempty"`
-	TmpfsOptions  *tmpfsOptions  `json:",omitempty"`
-
+// taskMount is a mount of the Engine API, and where it came from.
+type taskMount struct {
+	mount.Mount
 	written  string // the source, as the job has it
-	short    string // if set, it goes to the engine in this form, which makes a missing source
+	short    string // SOURCE:TARGET[:MODE], if it is sent in Binds, for which the engine creates a missing source
 	standard bool   // one of the task's own directories
 	granted  bool   // a host volume of the node
 }
 
-type bindOptions struct{ Propagation string }
-
-type volumeOptions struct {
-	NoCopy       bool
-	Labels       map[string]string `json:",omitempty"`
-	DriverConfig *volumeDriver     `json:",omitempty"`
-}
-
-type volumeDriver struct {
-	Name    string
-	Options map[string]string
-}
-
-type tmpfsOptions struct {
-	SizeBytes int64
-	Mode      uint32
-}
-
 // mounts lists all of a container's mounts. Relative sources start at the task's directory.
-func mounts(task *driver.Task, d driverconfig.Docker) []mount {
-	bind := func(source, target string, readOnly bool) mount {
-		m := mount{Type: "bind", Source: filepath.Clean(source), Target: filepath.Join("/", target), ReadOnly: readOnly, written: source}
+func mounts(task *driver.Task, d driverconfig.Docker) []taskMount {
+	bind := func(source, target string, readOnly bool) taskMount {
+		m := taskMount{Mount: mount.Mount{Type: "bind", Source: filepath.Clean(source), Target: filepath.Join("/", target), ReadOnly: readOnly}, written: source}
 		if !filepath.IsAbs(source) {
 			m.Source = filepath.Join(task.Dir, source)
 		}
 		return m
 	}
-	var list []mount
+	var list []taskMount
 	for _, dir := range []string{"../alloc", "local", "secrets"} {
 		m := bind(dir, dir, false)
 		m.standard = true
@@ -72,17 +51,17 @@ func mounts(task *driver.Task, d driverconfig.Docker) []mount {
 		list = append(list, m)
 	}
 	for _, asked := range d.Mounts {
-		m := mount{Type: asked.Type, Source: asked.Source, Target: asked.Target, ReadOnly: asked.ReadOnly}
+		m := taskMount{Mount: mount.Mount{Type: mount.Type(asked.Type), Source: asked.Source, Target: asked.Target, ReadOnly: asked.ReadOnly}}
 		switch asked.Type {
 		case "bind":
 			m = bind(asked.Source, asked.Target, asked.ReadOnly)
-			m.BindOptions = &bindOptions{asked.Propagation}
+			m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(asked.Propagation)}
 		case "tmpfs":
-			m.TmpfsOptions = &tmpfsOptions{asked.TmpfsSize, asked.TmpfsMode}
+			m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: asked.TmpfsSize, Mode: os.FileMode(asked.TmpfsMode)}
 		default:
-			m.VolumeOptions = &volumeOptions{NoCopy: asked.NoCopy, Labels: asked.VolumeLabels}
+			m.VolumeOptions = &mount.VolumeOptions{NoCopy: asked.NoCopy, Labels: asked.VolumeLabels}
 			if asked.VolumeDriver != "" || len(asked.VolumeOptions) > 0 {
-				m.VolumeOptions.DriverConfig = &volumeDriver{asked.VolumeDriver, asked.VolumeOptions}
+				m.VolumeOptions.DriverConfig = &mount.Driver{Name: asked.VolumeDriver, Options: asked.VolumeOptions}
 			}
 		}
 		list = append(list, m)

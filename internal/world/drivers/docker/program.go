@@ -9,12 +9,12 @@ import (
 	"sync"
 )
 
-// running is this process's program, even when no path leads to it any more.
-const running = "/proc/self/exe"
+// selfExe is this process's program, even when no path leads to it any more.
+const selfExe = "/proc/self/exe"
 
 // program finds a file of this program for the engine to mount.
 type program struct {
-	spare string // where a copy goes
+	copyPath string
 
 	mu     sync.Mutex
 	copied bool
@@ -26,17 +26,17 @@ func (p *program) path() (string, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.copied {
-		return p.spare, nil
+		return p.copyPath, nil
 	}
-	_ = os.Remove(p.spare) // an earlier agent's; if it stays and is in the way, the copy fails
-	if own, err := os.Executable(); err == nil && sameFile(own, running) {
+	_ = os.Remove(p.copyPath) // an earlier agent's; if it stays and is in the way, the copy fails
+	if own, err := os.Executable(); err == nil && sameFile(own, selfExe) {
 		return own, nil
 	}
-	if err := copyProgram(p.spare); err != nil {
+	if err := copyProgram(p.copyPath); err != nil {
 		return "", fmt.Errorf("the agent's program has been deleted or replaced, and cannot be copied: %w; restart the agent", err)
 	}
 	p.copied = true
-	return p.spare, nil
+	return p.copyPath, nil
 }
 
 func sameFile(a, b string) bool {
@@ -46,7 +46,7 @@ func sameFile(a, b string) bool {
 }
 
 func copyProgram(path string) error {
-	from, err := os.Open(running)
+	from, err := os.Open(selfExe)
 	if err != nil {
 		return err
 	}

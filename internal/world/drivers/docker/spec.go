@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/fingerprint"
@@ -21,75 +25,44 @@ const (
 	jsonLog   = "json-file"
 )
 
-// containerSpec is the body that creates a container.
+// containerSpec is container.CreateRequest with two changes for older engines.
 type containerSpec struct {
-	Image                string
-	Entrypoint, Cmd, Env []string `json:",omitempty"`
-	User, WorkingDir     string   `json:",omitempty"`
-	Hostname, MacAddress string   `json:",omitempty"`
-	Tty                  bool
-	OpenStdin, StdinOnce bool
-	Labels               map[string]string
-	ExposedPorts         map[string]struct{} `json:",omitempty"`
-	HostConfig           hostConfig
-	NetworkingConfig     struct{ EndpointsConfig map[string]endpoint } `json:",omitzero"`
+	container.Config
+	MacAddress       string `json:",omitempty"` // Docker's type has dropped it, and engines before API 1.44 read only this one
+	HostConfig       hostConfig
+	NetworkingConfig *network.NetworkingConfig `json:",omitempty"`
 
-	mounts []mount
+	mounts []taskMount
 }
 
 type hostConfig struct {
-	Binds        []string `json:",omitempty"`
-	Mounts       []mount  `json:",omitempty"`
-	VolumeDriver string   `json:",omitempty"`
-	Devices      []device `json:",omitempty"`
-	LogConfig    driverconfig.Logging
-
-	NetworkMode  string                   `json:",omitempty"`
-	PortBindings map[string][]portBinding `json:",omitempty"`
-	resolver
-
-	AutoRemove, Privileged, ReadonlyRootfs bool
-	Init                                   bool              `json:",omitempty"`
-	CapAdd, CapDrop, SecurityOpt, GroupAdd []string          `json:",omitempty"`
-	IpcMode, PidMode, UsernsMode           string            `json:",omitempty"`
-	Sysctls                                map[string]string `json:",omitempty"`
-	Ulimits                                []ulimit          `json:",omitempty"`
-
-	Memory, MemoryReservation, MemorySwap int64 `json:",omitempty"`
-	CPUShares, CPUPeriod, CPUQuota        int64 `json:",omitempty"`
-	ShmSize, PidsLimit                    int64 `json:",omitempty"`
+	container.HostConfig
+	DNS []string `json:"Dns"` // Docker's type takes only IP addresses, and older engines take any text
 }
 
-type resolver struct {
-	DNS, DNSSearch, DNSOptions, ExtraHosts []string `json:",omitempty"`
+// copyResolver replaces the settings for /etc/resolv.conf and /etc/hosts by those of from.
+func (h *hostConfig) copyResolver(from hostConfig) {
+	h.DNS, h.DNSSearch, h.DNSOptions, h.ExtraHosts = from.DNS, from.DNSSearch, from.DNSOptions, from.ExtraHosts
 }
 
-type (
-	device      struct{ PathOnHost, PathInContainer, CgroupPermissions string }
-	portBinding struct{ HostIP, HostPort string }
-	ulimit      struct {
-		Name       string
-		Soft, Hard int64
-	}
-	endpoint struct {
-		Aliases    []string                     `json:",omitempty"`
-		IPAMConfig struct{ IPv4Address string } `json:",omitzero"`
-	}
-)
-
-// describe translates a task. It does not ask for consent.
-func (d *Driver) describe(task *driver.Task, c driverconfig.Docker) (*containerSpec, error) {
-	spec := &containerSpec{
-		Image: imageName(c.Image), Entrypoint: c.Entrypoint, Cmd: c.Args, Env: task.Env, User: task.User, WorkingDir: c.WorkDir,
-		Tty: c.TTY, OpenStdin: c.Interactive, Labels: map[string]string{}, mounts: mounts(task, c),
-		HostConfig: hostConfig{
-			VolumeDriver: c.VolumeDriver, LogConfig: logConfig(c.Logging),
-			Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs, Init: c.Init,
-			CapAdd: capabilities(c.CapAdd), CapDrop: capabilities(c.CapDrop), SecurityOpt: c.SecurityOpt, GroupAdd: c.GroupAdd,
-			IpcMode: c.IPCMode, PidMode: c.PIDMode, Sysctls: c.Sysctl, ShmSize: c.ShmSize, PidsLimit: c.PidsLimit,
-		},
-	}
+// buildSpec translates a task into a request for its container. It does not check consents.
+func (d *Driver) buildSpec(task *driver.Task, c driverconfig.Docker) (*containerSpec, error) {
+	spec := &containerSpec{mounts: mounts(task, c), Config: container.Config{
+		Image: imageName(c.Image), Cmd: c.Args, Env: task.Env, User: task.User, WorkingDir: c.WorkDir,
+		Tty: c.TTY, OpenStdin: c.Interactive, Labels: map[string]string{},
+	}}
 	host := &spec.HostConfig
+	host.HostConfig = container.HostConfig{
+		VolumeDriver: c.VolumeDriver, LogConfig: logConfig(c.Logging), Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs,
+		CapAdd: capabilities(c.CapAdd), CapDrop: capabilities(c.CapDrop), SecurityOpt: c.SecurityOpt, GroupAdd: c.GroupAdd,
+		IpcMode: container.IpcMode(c.IPCMode), PidMode: container.PidMode(c.PIDMode), Sysctls: c.Sysctl, ShmSize: c.ShmSize,
+	}
+	if len(c.Entrypoint) > 0 { // An empty list would clear the image's.
+		spec.Entrypoint = c.Entrypoint
+	}
+	if c.Init { // An explicit false would override the engine's default.
+		host.Init = &c.Init
+	}
 	if c.Command != "" {
 		spec.Cmd = append([]string{c.Command}, c.Args...)
 	}
@@ -106,43 +79,48 @@ func (d *Driver) describe(task *driver.Task, c driverconfig.Docker) (*containerS
 		"troupe.namespace": task.Namespace, "troupe.job": task.Job, "troupe.group": task.Group,
 	})
 	for _, m := range spec.mounts {
-		replaced := m.standard && slices.ContainsFunc(spec.mounts, func(other mount) bool { return !other.standard && other.Target == m.Target })
+		replaced := m.standard && slices.ContainsFunc(spec.mounts, func(other taskMount) bool { return !other.standard && other.Target == m.Target })
 		switch {
 		case replaced:
-		case m.short != "" && strings.Contains(m.Source, ":"): // The engine would mount what stands before it.
+		case m.short != "" && strings.Contains(m.Source, ":"): // The engine would cut the path at the colon.
 			return nil, fmt.Errorf("volumes cannot mount %s, as its path %s holds a colon; use a mount block", m.written, m.Source)
 		case m.short != "":
 			host.Binds = append(host.Binds, m.short)
 		default:
-			host.Mounts = append(host.Mounts, m)
+			host.Mounts = append(host.Mounts, m.Mount)
 		}
 	}
 	for _, dev := range c.Devices {
-		host.Devices = append(host.Devices, device{dev.HostPath, cmp.Or(dev.ContainerPath, dev.HostPath), cmp.Or(dev.CgroupPermissions, "rwm")})
+		host.Devices = append(host.Devices, container.DeviceMapping{
+			PathOnHost: dev.HostPath, PathInContainer: cmp.Or(dev.ContainerPath, dev.HostPath), CgroupPermissions: cmp.Or(dev.CgroupPermissions, "rwm"),
+		})
 	}
-	if err := host.limit(task.Resources, c); err != nil {
+	if err := host.setLimits(task.Resources, c); err != nil {
 		return nil, err
 	}
-	return spec, spec.connect(task, c)
+	return spec, spec.setNetwork(task, c)
 }
 
 // logConfig chooses where the engine keeps output until it is copied. By default
 // that is enough for a long absence of the agent, in the format that keeps any byte:
-// json-file replaces what is not UTF-8. For its fault with long lines, see endLongLine.
-func logConfig(asked *driverconfig.Logging) driverconfig.Logging {
+// json-file replaces what is not UTF-8. For its bug with long lines, see restoreNewline.
+func logConfig(asked *driverconfig.Logging) container.LogConfig {
 	if asked != nil && (asked.Type != "" || len(asked.Config) > 0) {
-		return driverconfig.Logging{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
+		return container.LogConfig{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
 	}
-	return driverconfig.Logging{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}
+	return container.LogConfig{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}
 }
 
-func (h *hostConfig) limit(r driver.Resources, c driverconfig.Docker) error {
+func (h *hostConfig) setLimits(r driver.Resources, c driverconfig.Docker) error {
 	soft := int64(r.MemoryMB) * mib
 	h.Memory = max(soft, int64(r.MemoryMaxMB)*mib, c.MemoryHardLimit*mib)
 	if h.Memory > soft {
 		h.MemoryReservation = soft
 	}
 	h.MemorySwap = h.Memory // no swap on top
+	if c.PidsLimit != 0 {
+		h.PidsLimit = &c.PidsLimit
+	}
 	if r.CPU > 0 {
 		h.CPUShares = min(max(int64(r.CPU), 2), 1<<18) // the kernel's range
 		if c.CPUHardLimit {
@@ -151,7 +129,7 @@ func (h *hostConfig) limit(r driver.Resources, c driverconfig.Docker) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Ulimit)) {
 		softText, hardText, _ := strings.Cut(c.Ulimit[name], ":")
-		limit := ulimit{Name: name}
+		limit := &container.Ulimit{Name: name}
 		if _, err := fmt.Sscan(softText+" "+cmp.Or(hardText, softText), &limit.Soft, &limit.Hard); err != nil {
 			return fmt.Errorf("ulimit %q must be a number, or SOFT:HARD", name)
 		}
@@ -165,8 +143,8 @@ func joinsNamespace(task *driver.Task, c driverconfig.Docker) bool {
 	return task.Network.Namespace != "" && c.InDefaultNetwork()
 }
 
-// missesConsul reports whether a container with a loopback of its own is told to find Consul there.
-func missesConsul(task *driver.Task, c driverconfig.Docker) bool {
+// cannotReachConsul reports whether a container with a loopback of its own is told to find Consul there.
+func cannotReachConsul(task *driver.Task, c driverconfig.Docker) bool {
 	if joinsNamespace(task, c) || !c.GetsPorts(false) {
 		return false
 	}
@@ -182,7 +160,7 @@ func missesConsul(task *driver.Task, c driverconfig.Docker) bool {
 	})
 }
 
-func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error {
+func (s *containerSpec) setNetwork(task *driver.Task, c driverconfig.Docker) error {
 	host := &s.HostConfig
 	group := cmp.Or(task.Network.DNS, &driver.DNS{})
 	either := func(own, groups []string) []string {
@@ -191,8 +169,8 @@ func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error 
 		}
 		return groups
 	}
-	s.Hostname, s.MacAddress, host.NetworkMode = cmp.Or(c.Hostname, task.Network.Hostname), c.MacAddress, c.NetworkMode
-	host.resolver = resolver{DNS: either(c.DNSServers, group.Servers), DNSSearch: either(c.DNSSearchDomains, group.Searches), DNSOptions: either(c.DNSOptions, group.Options)}
+	s.Hostname, s.MacAddress, host.NetworkMode = cmp.Or(c.Hostname, task.Network.Hostname), c.MacAddress, container.NetworkMode(c.NetworkMode)
+	host.DNS, host.DNSSearch, host.DNSOptions = either(c.DNSServers, group.Servers), either(c.DNSSearchDomains, group.Searches), either(c.DNSOptions, group.Options)
 	for _, entry := range c.ExtraHosts {
 		host.ExtraHosts = append(host.ExtraHosts, strings.Replace(entry, "=", ":", 1))
 	}
@@ -200,9 +178,15 @@ func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error 
 		if joinsNamespace(task, c) {
 			return fmt.Errorf("network_aliases, ipv4_address and mac_address are for a network of Docker's, and this group has its own")
 		}
-		e := endpoint{Aliases: c.NetworkAliases}
-		e.IPAMConfig.IPv4Address = c.IPv4Address
-		s.NetworkingConfig.EndpointsConfig = map[string]endpoint{cmp.Or(c.NetworkMode, "bridge"): e}
+		endpoint := &network.EndpointSettings{Aliases: c.NetworkAliases}
+		if c.IPv4Address != "" {
+			address, err := netip.ParseAddr(c.IPv4Address)
+			if err != nil {
+				return fmt.Errorf("ipv4_address %q is not an IP address", c.IPv4Address)
+			}
+			endpoint.IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: address}
+		}
+		s.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{cmp.Or(c.NetworkMode, "bridge"): endpoint}}
 	}
 	if task.Network.Namespace != "" || !c.GetsPorts(false) {
 		return nil // the ports are mapped already, or cannot be
@@ -211,7 +195,7 @@ func (s *containerSpec) connect(task *driver.Task, c driverconfig.Docker) error 
 }
 
 func (s *containerSpec) publish(ports []driver.Port, c driverconfig.Docker) error {
-	s.ExposedPorts, s.HostConfig.PortBindings = map[string]struct{}{}, map[string][]portBinding{}
+	s.ExposedPorts, s.HostConfig.PortBindings = network.PortSet{}, network.PortMap{}
 	labels := slices.AppendSeq(slices.Clone(c.Ports), maps.Keys(c.PortMap))
 	for _, port := range ports {
 		if port.Own {
@@ -224,16 +208,24 @@ func (s *containerSpec) publish(ports []driver.Port, c driverconfig.Docker) erro
 		if i < 0 {
 			return fmt.Errorf("the container cannot publish %q: no network block has a port with that label", label)
 		}
-		for _, protocol := range []string{"/tcp", "/udp"} {
-			inside := strconv.Itoa(cmp.Or(c.PortMap[label], ports[i].To)) + protocol
+		binding := network.PortBinding{HostPort: strconv.Itoa(ports[i].HostPort)}
+		if err := binding.HostIP.UnmarshalText([]byte(ports[i].HostIP)); err != nil {
+			return fmt.Errorf("the container cannot publish %q: %w", label, err)
+		}
+		for _, protocol := range []string{"tcp", "udp"} {
+			inside, err := network.ParsePort(fmt.Sprintf("%d/%s", cmp.Or(c.PortMap[label], ports[i].To), protocol))
+			if err != nil {
+				return fmt.Errorf("the container cannot publish %q: %w", label, err)
+			}
 			s.ExposedPorts[inside] = struct{}{}
-			s.HostConfig.PortBindings[inside] = append(s.HostConfig.PortBindings[inside], portBinding{ports[i].HostIP, strconv.Itoa(ports[i].HostPort)})
+			s.HostConfig.PortBindings[inside] = append(s.HostConfig.PortBindings[inside], binding)
 		}
 	}
 	return nil
 }
 
-// join leaves the network, and the names that go with it, to another container.
+// join puts the container into the holder's network, which brings its host name and DNS settings.
 func (s *containerSpec) join(holder string) {
-	s.Hostname, s.HostConfig.resolver, s.HostConfig.NetworkMode = "", resolver{}, "container:"+holder
+	s.Hostname, s.HostConfig.NetworkMode = "", container.NetworkMode("container:"+holder)
+	s.HostConfig.copyResolver(hostConfig{})
 }

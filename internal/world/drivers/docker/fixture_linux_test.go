@@ -22,8 +22,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// rig is a driver on a real engine that has the image probe:1.
-type rig struct {
+// fixture is a driver on a real engine that has the image probe:1.
+type fixture struct {
 	*testing.T
 	*Driver
 	docker *testenv.Docker
@@ -31,8 +31,8 @@ type rig struct {
 	probe  string
 }
 
-func newRig(t *testing.T, flags ...string) *rig {
-	r := &rig{T: t, docker: testenv.StartDocker(t, flags...), dir: allocdir.Dir(t.TempDir()), probe: testenv.BuildStatic(t, "./testdata/probe")}
+func newFixture(t *testing.T, flags ...string) *fixture {
+	r := &fixture{T: t, docker: testenv.StartDocker(t, flags...), dir: allocdir.Dir(t.TempDir()), probe: testenv.BuildStatic(t, "./testdata/probe")}
 	r.docker.ImportImage("probe:1", map[string]string{"/probe": r.probe}, `ENTRYPOINT ["/probe"]`)
 	var err error
 	r.Driver, err = New(Config{Host: r.docker.Host, NodeID: "node-1", StateDir: filepath.Join(t.TempDir(), "docker")})
@@ -40,11 +40,11 @@ func newRig(t *testing.T, flags ...string) *rig {
 	return r
 }
 
-func (r *rig) run(name string, test func(r *rig)) {
-	r.Run(name, func(t *testing.T) { test(&rig{t, r.Driver, r.docker, r.dir, r.probe}) })
+func (r *fixture) run(name string, test func(r *fixture)) {
+	r.Run(name, func(t *testing.T) { test(&fixture{t, r.Driver, r.docker, r.dir, r.probe}) })
 }
 
-func (r *rig) must(err error) {
+func (r *fixture) must(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
@@ -52,7 +52,7 @@ func (r *rig) must(err error) {
 }
 
 // task prepares a task in an allocation of its own. Config holds JSON members.
-func (r *rig) task(name, config string, steps ...string) *driver.Task {
+func (r *fixture) task(name, config string, steps ...string) *driver.Task {
 	alloc := r.dir.Alloc(messages.AllocID("alloc-" + name))
 	r.must(alloc.Prepare())
 	r.must(alloc.Task(name).Prepare(allocdir.ImageOwner(""), 0))
@@ -71,7 +71,7 @@ func (r *rig) task(name, config string, steps ...string) *driver.Task {
 	return task
 }
 
-func (r *rig) start(task *driver.Task) driver.Handle {
+func (r *fixture) start(task *driver.Task) driver.Handle {
 	r.Helper()
 	handle, err := r.Start(r.Context(), task)
 	r.must(err)
@@ -79,7 +79,7 @@ func (r *rig) start(task *driver.Task) driver.Handle {
 }
 
 // finish waits for a run, removes it and returns how it ended and its standard output.
-func (r *rig) finish(task *driver.Task) (driver.Exit, string) {
+func (r *fixture) finish(task *driver.Task) (driver.Exit, string) {
 	r.Helper()
 	exit, err := r.Wait(r.Context(), task.ID)
 	r.must(err)
@@ -87,7 +87,7 @@ func (r *rig) finish(task *driver.Task) (driver.Exit, string) {
 	return exit, read(task.Stdout)
 }
 
-func (r *rig) exec(task *driver.Task, cmd driver.Command, steps ...string) string {
+func (r *fixture) exec(task *driver.Task, cmd driver.Command, steps ...string) string {
 	r.Helper()
 	var out bytes.Buffer
 	cmd.Args, cmd.Stdout, cmd.Stderr = append([]string{"/probe"}, steps...), &out, &out
@@ -96,14 +96,14 @@ func (r *rig) exec(task *driver.Task, cmd driver.Command, steps ...string) strin
 	return fmt.Sprint(out.String(), "exit ", code)
 }
 
-func (r *rig) equal(got, want any) {
+func (r *fixture) equal(got, want any) {
 	r.Helper()
 	if got != want {
 		r.Errorf("got %.300q, want %.300q", fmt.Sprint(got), fmt.Sprint(want))
 	}
 }
 
-func (r *rig) contains(text string, parts ...string) {
+func (r *fixture) contains(text string, parts ...string) {
 	r.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -112,7 +112,7 @@ func (r *rig) contains(text string, parts ...string) {
 	}
 }
 
-func (r *rig) awaitServer(address string) {
+func (r *fixture) awaitServer(address string) {
 	testenv.Eventually(r.T, "an answer from "+address, func() bool {
 		conn, err := net.Dial("tcp", address)
 		if err != nil {
