@@ -4,7 +4,11 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/messages/command"
+
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -42,7 +46,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	job, problems := n.compile(file)
 	if err := problems.Err(); err != nil {
 		job.release()
-		return nil, request.Sorted(ErrInvalid, err)
+		return nil, backend.WithKind(ErrInvalid, err)
 	}
 	job.warnings = problems
 	return job, nil
@@ -52,14 +56,23 @@ func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Prob
 	if file == nil {
 		file = jobspec.FromAPI(nil)
 	}
-	job = &admitted{file: file, secrets: n.secrets, credentials: map[messages.Secret]string{}}
+	job = &admitted{file: file, secrets: n.backend.Secrets(), credentials: map[messages.Secret]string{}}
 	validators := map[string]func(json.RawMessage) error{}
 	for name, d := range n.config.Drivers {
 		validators[name] = d.Validate
 	}
 	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: job.seal, Drivers: validators})
 	if job.spec != nil {
-		problems = n.config.judge(job.spec, problems)
+		config, info := n.config, n.backend.Info(job.spec)
+		config.HostVolumes, config.HostNetworks = info.HostVolumes, info.HostNetworks
+		problems = config.judge(job.spec, problems)
 	}
 	return job, problems
+}
+
+// send sends the command that runs an admitted job. The submission may be nil.
+func (n *Node) send(ctx context.Context, cmd command.Command, job *admitted, submission *api.JobSubmission) (Receipt, error) {
+	receipt, err := n.call(ctx, cmd, &backend.Attachments{Spec: job.spec.Spec, Source: job.source(submission), Credentials: job.credentials})
+	receipt.Warnings = job.warnings
+	return receipt, err
 }

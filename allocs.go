@@ -1,49 +1,30 @@
 package troupe
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"slices"
+	"strings"
 
-	"github.com/troupe/troupe/internal/engine/request"
-	"github.com/troupe/troupe/jobspec"
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/messages"
+
 	"github.com/troupe/troupe/messages/command"
 )
-
-// Placement is one allocation as a scheduler chose it.
-type Placement struct {
-	// ID must be unique on the node, and on all nodes that share a Consul agent. It has
-	// up to 64 ASCII letters, digits, '-' and '_', and starts with a letter or a digit.
-	ID AllocID
-	// Group may be empty if the job has only one.
-	Group string
-	// Index is NOMAD_ALLOC_INDEX.
-	Index int
-	// Ports gives host ports by label. The node picks the others.
-	Ports map[string]int
-}
-
-// Place runs one allocation of a job, or updates it in place if it exists. The node
-// restarts its tasks, but never replaces it. A job's allocations are either all placed
-// this way or all made by [Node.Submit].
-func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placement) (Receipt, error) {
-	job, err := n.admit(ctx, file)
-	if err != nil {
-		return Receipt{}, err
-	}
-	defer job.release()
-	command, err := request.Place(job.spec, request.Placement(placement))
-	if err != nil {
-		return Receipt{}, err
-	}
-	reply, err := n.call(ctx, command, n.specs.Stage(job.spec.Spec, job.source(nil), job.credentials))
-	return newReceipt(reply, job.warnings), err
-}
 
 // StopAlloc stops one allocation, which a submitted job then replaces. It returns
 // once that intent is on disk; [Node.WaitAlloc] waits for the end.
 func (n *Node) StopAlloc(ctx context.Context, id AllocID, options StopOptions) error {
-	command, err := request.StopAlloc(n.view, id, options.message(), options.Purge)
-	return n.doUnless(ctx, err, command)
+	if options.Purge {
+		return errorf(ErrInvalid, "an allocation cannot be purged alone; purge its job")
+	}
+	job, err := n.forTask(ctx, TaskRef{Alloc: id})
+	if err != nil {
+		return err
+	}
+	return n.do(ctx, command.StopAlloc{ForJob: job, StopOptions: options.message(), Alloc: id})
 }
 
 // RestartOptions choose what to restart. The zero value is the running tasks, in order.
@@ -61,29 +42,51 @@ type RestartOptions struct {
 // It returns once that intent is on disk; a task is stopped only when it could start again.
 // A failed allocation of a submitted job is replaced now, whatever its reschedule policy says.
 func (n *Node) Restart(ctx context.Context, id AllocID, options RestartOptions) error {
-	command, err := request.Restart(n.view, TaskRef{Alloc: id, Name: options.Task}, options.All, options.InTurn)
-	return n.doUnless(ctx, err, command)
+	if options.Task != "" && options.All {
+		return errorf(ErrInvalid, "a restart is of one task or of all, not both")
+	}
+	job, err := n.forTask(ctx, TaskRef{Alloc: id, Name: options.Task})
+	if err != nil {
+		return err
+	}
+	return n.do(ctx, command.Restart{ForJob: job, Alloc: id, Task: options.Task, All: options.All, InTurn: options.InTurn})
 }
 
 // Signal signals a task or, if its name is empty, all running tasks of the
 // allocation. The signal's name is in any case, with or without SIG. It returns once
 // the driver has delivered the signal, or with the reason why it could not.
 func (n *Node) Signal(ctx context.Context, task TaskRef, signal string) error {
-	command, err := request.Signal(n.view, task, signal)
-	if err := n.doUnless(ctx, err, command); err != nil {
+	name := "SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(signal)), "SIG")
+	if unix.SignalNum(name) == 0 {
+		return errorf(ErrInvalid, "%.40q is not the name of a signal, such as HUP or SIGUSR1", signal)
+	}
+	job, err := n.forTask(ctx, task)
+	if err != nil {
 		return err
 	}
-	var failure error
-	_, err = n.WaitAlloc(ctx, task.Alloc, func(a Alloc) (tried bool) {
-		tried, failure = request.Signalled(a.Tasks, task.Name)
-		return tried
+	if err := n.do(ctx, command.SendSignal{ForJob: job, Alloc: task.Alloc, Task: task.Name, Signal: messages.Signal(name)}); err != nil {
+		return err
+	}
+	signalled := func(t Task) bool { return (task.Name == "" || t.Task.Name == task.Name) && t.Phase.Alive() }
+	alloc, err := n.WaitAlloc(ctx, task.Alloc, func(a Alloc) bool {
+		return !slices.ContainsFunc(a.Tasks, func(t Task) bool { return signalled(t) && t.Signals.Pending > 0 })
 	})
-	return cmp.Or(err, failure)
+	if err != nil {
+		return err
+	}
+	for _, t := range alloc.Tasks {
+		if signalled(t) && t.Signals.Failure != "" {
+			err = errors.Join(err, errorf(ErrConflict, "task %q: %s", t.Task.Name, t.Signals.Failure))
+		}
+	}
+	return err
 }
 
-func (n *Node) doUnless(ctx context.Context, refusal error, command command.Command) error {
-	if refusal != nil {
-		return cmp.Or(n.usable(ctx), refusal)
+// forTask addresses a command to the job of an allocation. If ref names a task, that must exist too.
+func (n *Node) forTask(ctx context.Context, ref TaskRef) (command.ForJob, error) {
+	alloc, err := n.Alloc(ctx, ref.Alloc)
+	if err == nil && ref.Name != "" {
+		_, err = alloc.findTask(ref.Name)
 	}
-	return n.do(ctx, command)
+	return command.ForJob{Job: view.JobKey(alloc.AllocStatus)}, err
 }

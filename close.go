@@ -1,7 +1,6 @@
 package troupe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,12 +30,9 @@ var shutdownModes = map[CloseMode]command.ShutdownMode{
 	LeaveTasks: command.LeaveTasks, StopTasks: command.StopTasks, SuspendTasks: command.SuspendTasks,
 }
 
-// These bound the parts of a close that its context does not, so that one whose
-// context has ended still cleans up.
-const (
-	forcedTimeout  = 30 * time.Second // for a forced shutdown, whose own limits are shorter
-	releaseTimeout = 5 * time.Second  // for aborted operations and the journal
-)
+// forcedTimeout bounds a forced shutdown, which starts once the caller's context has ended.
+// The node actor's own limits are shorter.
+const forcedTimeout = 30 * time.Second
 
 // Close ends the node. From its start the node takes no new job, while reads and events
 // go on until it returns. With [StopTasks] or [SuspendTasks], tasks that still run when ctx ends are
@@ -45,7 +41,7 @@ const (
 func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 	if n.closing.CompareAndSwap(false, true) {
 		err := n.shutDown(ctx, shutdownModes[mode])
-		n.closeErr = errors.Join(cmp.Or(n.loop.Err(), err), n.release(ctx, mode))
+		n.closeErr = errors.Join(err, n.backend.Close(ctx, shutdownModes[mode]))
 		close(n.closed)
 		return n.closeErr
 	}
@@ -67,7 +63,7 @@ func (n *Node) shutDown(ctx context.Context, mode command.ShutdownMode) error {
 		if err := n.do(ctx, command.Shutdown{Mode: mode, StopOptions: options}); err != nil {
 			return err
 		}
-		return closedError(n.view.Until(ctx, func() (bool, error) { return n.view.ShutdownDone() != nil, nil }))
+		return n.backend.Wait(ctx, func() (bool, error) { return n.view.ShutdownDone() != nil, nil })
 	}
 	err := await(ctx, messages.StopOptions{})
 	if err != nil && ctx.Err() != nil {
@@ -84,30 +80,4 @@ func (n *Node) shutDown(ctx context.Context, mode command.ShutdownMode) error {
 		return fmt.Errorf("%d of the allocations had not stopped in time, and their tasks were killed: %w", done.Killed, ctx.Err())
 	}
 	return nil
-}
-
-// release frees all that Open has taken so far. The store goes last, as its lock keeps the next node out.
-func (n *Node) release(ctx context.Context, mode CloseMode) error {
-	var errs []error
-	patiently := func(do func(context.Context) error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
-		defer cancel()
-		errs = append(errs, do(ctx))
-	}
-	if n.loop != nil {
-		// The next node recovers without this, as after a crash, but would show an older state at first.
-		patiently(func(ctx context.Context) error {
-			_ = n.loop.Flush(ctx)
-			return nil
-		})
-		patiently(n.loop.Close)
-	}
-	n.view.Close()
-	patiently(func(ctx context.Context) error { return n.world.close(ctx, mode) })
-	if n.journal != nil {
-		patiently(n.journal.Close)
-	}
-	n.logged.Wait()
-	defer n.log.Flush()
-	return errors.Join(append(errs, n.store.Close())...)
 }

@@ -6,25 +6,23 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/troupe/troupe/internal/engine/request"
-	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/engine/backend"
 )
 
 const (
-	plainPath      = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	minJournalSize = 64 << 10
+	defaultPath      = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	defaultNamespace = "default"
+	minJournalSize   = 64 << 10
 )
 
-// settled returns a checked copy of the config with its defaults, which shares
-// nothing that the caller could change.
-func (c Config) settled(machine fingerprint.Machine) (Config, error) {
-	c.Name = cmp.Or(c.Name, machine.Hostname, "localhost")
+// withDefaults returns a validated copy of the config that shares no map or slice with it. The
+// defaults that depend on the machine, Name and Address, are left to the backend.
+func (c Config) withDefaults() (Config, error) {
 	c.Datacenter = cmp.Or(c.Datacenter, "dc1")
 	c.Region = cmp.Or(c.Region, "global")
 	c.Pool = cmp.Or(c.Pool, "default")
@@ -43,16 +41,19 @@ func (c Config) settled(machine fingerprint.Machine) (Config, error) {
 		*list = slices.Clone(*list)
 	}
 	if !slices.ContainsFunc(c.TaskEnv, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {
-		c.TaskEnv = append(c.TaskEnv, plainPath)
+		c.TaskEnv = append(c.TaskEnv, defaultPath)
 	}
 	c.VariableGrants = convert(c.VariableGrants, func(g VariableGrant) VariableGrant {
-		return VariableGrant{cmp.Or(g.Namespace, request.DefaultNamespace), g.Job, slices.Clone(g.Paths)}
+		return VariableGrant{cmp.Or(g.Namespace, defaultNamespace), g.Job, slices.Clone(g.Paths)}
 	})
-	return c, c.check()
+	if err := c.validate(); err != nil {
+		return c, backend.WithKind(ErrInvalid, err)
+	}
+	return c, nil
 }
 
-// check lists every setting that is wrong.
-func (c *Config) check() error {
+// validate lists every setting that is wrong.
+func (c *Config) validate() error {
 	var errs []error
 	need := func(ok bool, format string, args ...any) {
 		if !ok {
@@ -104,30 +105,3 @@ const (
 )
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-// makeDataDir returns the directory's one true path, which tasks and helpers are given.
-// Other users may pass through it, as tasks must, but not list it.
-func makeDataDir(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o711)
-	}
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return "", fmt.Errorf("making the data directory: %w", err)
-	}
-	return dir, nil
-}
-
-// describe returns what actors know of the node, but for what the world adds.
-func (c *Config) describe(id string, machine fingerprint.Machine) Info {
-	return Info{
-		ID: id, Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, BootID: machine.BootID, Meta: c.Meta,
-		AllocDir: filepath.Join(c.DataDir, allocsDir), HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes,
-		Address: cmp.Or(c.Address, machine.Address), FollowAddress: c.Address == "",
-		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
-		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
-	}
-}

@@ -3,9 +3,8 @@ package troupe
 import (
 	"context"
 
-	"github.com/rs/zerolog"
+	"github.com/troupe/troupe/internal/engine/backend"
 
-	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -28,7 +27,7 @@ type EventFilter struct {
 	Backlog int
 }
 
-// Subscription is a place in the node's events, for one goroutine. It holds no
+// Subscription is a position in the node's events, for one goroutine. It holds no
 // resource, and blocks nothing when it is not read.
 type Subscription interface {
 	// Next waits for the next event. It yields those that have already happened even
@@ -36,54 +35,23 @@ type Subscription interface {
 	Next(ctx context.Context) (Event, error)
 }
 
-type subscription struct{ cursor *view.Cursor }
-
 // Subscribe returns a subscription that has every event from now on.
 func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return subscription{n.view.Follow(filter.Backlog, request.Events(filter.Job, filter.Alloc))}, nil
+	job := withNamespace(filter.Job)
+	return subscription{n.backend, n.view.Follow(filter.Backlog, func(e *messages.Event) bool {
+		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc)
+	})}, nil
+}
+
+type subscription struct {
+	backend backend.Backend
+	cursor  *view.Cursor
 }
 
 func (s subscription) Next(ctx context.Context) (Event, error) {
-	event, err := s.cursor.Next(ctx)
-	return Event(event), closedError(err)
-}
-
-// logEvents is a subscriber like any other.
-func logEvents(cursor *view.Cursor, log zerolog.Logger) {
-	for {
-		e, err := cursor.Next(context.Background())
-		if err != nil {
-			return
-		}
-		if e.Missed > 0 {
-			log.Warn().Uint64("missed", e.Missed).Msg("the log fell behind, and lacks some events")
-		}
-		line := log.WithLevel(eventLevel(e.Event)).Str("event", string(e.Type))
-		if e.Job.ID != "" {
-			line.Stringer("job", e.Job)
-		}
-		if e.Alloc != "" {
-			line.Str("alloc", e.Alloc.Short())
-		}
-		if e.Task != "" {
-			line.Str("task", e.Task)
-		}
-		line.Msg(e.Text)
-	}
-}
-
-func eventLevel(e messages.Event) zerolog.Level {
-	switch e.Type {
-	case messages.EventPanic:
-		return zerolog.ErrorLevel
-	case messages.EventWarning, messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting:
-		return zerolog.WarnLevel
-	case messages.EventReceived, messages.EventSetup:
-		return zerolog.DebugLevel
-	default:
-		return zerolog.InfoLevel
-	}
+	event, err := s.cursor.Next(ctx, s.backend.Wait)
+	return Event(event), err
 }

@@ -1,34 +1,32 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/internal/engine/backend"
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
-	"github.com/troupe/troupe/messages/effect"
 )
 
 // MaxPayloadSize is the most bytes that a dispatch can carry.
-const MaxPayloadSize = request.MaxPayloadSize
+const MaxPayloadSize = 16 << 10
 
 // Receipt says what became of a job that the node has accepted and saved.
 type Receipt struct {
 	Job     JobKey
 	Version int
-	// Unchanged says that the node had this very job already.
+	// Unchanged says that the node already had an identical job.
 	Unchanged bool
 	// Deployment is the id of the version's rollout, if it has one.
 	Deployment string
 	Warnings   jobspec.Problems
-}
-
-func newReceipt(reply command.Reply, warnings jobspec.Problems) Receipt {
-	return Receipt{reply.Job, reply.Version, reply.Unchanged, reply.Deployment, warnings}
 }
 
 // SubmitOptions are the optional parts of a submission.
@@ -48,19 +46,30 @@ func (n *Node) Submit(ctx context.Context, file *jobspec.File) (Receipt, error) 
 
 // SubmitWith is [Node.Submit] with options.
 func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options SubmitOptions) (Receipt, error) {
-	n.world.warmRenderer(file)
+	if n.live != nil && hasTemplates(file) {
+		// Starting the renderer is the slowest step before the first task, so it begins first.
+		n.live.WarmRenderer()
+	}
 	job, err := n.admit(ctx, file)
 	if err != nil {
 		return Receipt{}, err
 	}
 	defer job.release()
-	n.world.keeper.Warm()
-	command := command.Submit{Job: job.spec}
-	if options.IfVersion != nil {
-		command.IfVersion = new(*options.IfVersion)
+	if n.live != nil {
+		n.live.WarmKeeper()
 	}
-	reply, err := n.call(ctx, command, n.specs.Stage(job.spec.Spec, job.source(options.Submission), job.credentials))
-	return newReceipt(reply, job.warnings), err
+	cmd := command.Submit{Job: job.spec}
+	if options.IfVersion != nil {
+		cmd.IfVersion = new(*options.IfVersion)
+	}
+	return n.send(ctx, cmd, job, options.Submission)
+}
+
+// hasTemplates accepts a job that has not been validated.
+func hasTemplates(file *jobspec.File) bool {
+	return file != nil && file.Job != nil && slices.ContainsFunc(file.Job.TaskGroups, func(g *api.TaskGroup) bool {
+		return g != nil && slices.ContainsFunc(g.Tasks, func(t *api.Task) bool { return t != nil && len(t.Templates) > 0 })
+	})
 }
 
 // Validate lists every reason why this node would refuse a job, and every warning.
@@ -90,79 +99,94 @@ func (o StopOptions) message() messages.StopOptions {
 // StopJob stops all of a job's allocations. It returns once that intent is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
-	return n.do(ctx, command.StopJob{ForJob: request.ForJob(key), StopOptions: options.message(), Purge: options.Purge})
+	return n.do(ctx, command.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge})
 }
 
 // Reschedule replaces a job's failed allocations now, whatever its reschedule policy says.
 func (n *Node) Reschedule(ctx context.Context, key JobKey) error {
-	_, err := n.call(ctx, command.RetryFailed{ForJob: request.ForJob(key)}, nil)
-	return err
+	return n.do(ctx, command.RetryFailed{ForJob: forJob(key)})
 }
 
 // Revert submits an earlier version of a job again.
 func (n *Node) Revert(ctx context.Context, key JobKey, version int) (Receipt, error) {
-	reply, err := n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version}, nil)
-	return newReceipt(reply, nil), err
+	return n.call(ctx, command.Revert{ForJob: forJob(key), Version: version}, nil)
 }
 
-// RevertFrom is [Node.Revert], but fails with [ErrConflict] unless the job is at the version current.
+// RevertFrom is [Node.Revert], but fails with [ErrConflict] unless current is the job's current version.
 func (n *Node) RevertFrom(ctx context.Context, key JobKey, current, version int) (Receipt, error) {
-	reply, err := n.call(ctx, command.Revert{ForJob: request.ForJob(key), Version: version, IfVersion: &current}, nil)
-	return newReceipt(reply, nil), err
+	return n.call(ctx, command.Revert{ForJob: forJob(key), Version: version, IfVersion: &current}, nil)
 }
 
 // Promote ends the canary phase of a job's deployment, for some groups or for all.
 func (n *Node) Promote(ctx context.Context, key JobKey, groups ...string) error {
-	return n.do(ctx, command.Promote{ForJob: request.ForJob(key), Groups: append([]string(nil), groups...)})
+	return n.do(ctx, command.Promote{ForJob: forJob(key), Groups: cloneSlice(groups)})
 }
 
 // FailDeployment fails a job's running deployment, as an unhealthy allocation would.
 func (n *Node) FailDeployment(ctx context.Context, key JobKey) error {
-	return n.do(ctx, command.FailDeployment{ForJob: request.ForJob(key)})
+	return n.do(ctx, command.FailDeployment{ForJob: forJob(key)})
 }
 
-// SetHealth judges allocations of a job's running deployment, for health_check = "manual".
+// SetHealth marks allocations of a job's running deployment as healthy or unhealthy, for health_check = "manual".
 func (n *Node) SetHealth(ctx context.Context, key JobKey, healthy, unhealthy []AllocID) error {
-	return n.do(ctx, command.SetHealth{ForJob: request.ForJob(key), Healthy: append([]AllocID(nil), healthy...), Unhealthy: append([]AllocID(nil), unhealthy...)})
+	return n.do(ctx, command.SetHealth{ForJob: forJob(key), Healthy: cloneSlice(healthy), Unhealthy: cloneSlice(unhealthy)})
 }
 
 // PromoteByID is [Node.Promote] for one deployment. Once that has ended, it fails with
 // [ErrConflict] and leaves a later deployment of the job alone.
 func (n *Node) PromoteByID(ctx context.Context, deployment string, groups ...string) error {
-	command, err := request.Promote(n.view, deployment, groups)
-	return n.doUnless(ctx, err, command)
+	d, err := n.Deployment(ctx, deployment)
+	if err != nil {
+		return err
+	}
+	return n.do(ctx, command.Promote{ForJob: forJob(d.Job), Deployment: d.ID, Groups: cloneSlice(groups)})
 }
 
 // FailDeploymentByID is [Node.FailDeployment] for one deployment, as [Node.PromoteByID] is.
 func (n *Node) FailDeploymentByID(ctx context.Context, deployment string) error {
-	command, err := request.FailDeployment(n.view, deployment)
-	return n.doUnless(ctx, err, command)
+	d, err := n.Deployment(ctx, deployment)
+	if err != nil {
+		return err
+	}
+	return n.do(ctx, command.FailDeployment{ForJob: forJob(d.Job), Deployment: d.ID})
 }
 
 // SetHealthByID is [Node.SetHealth] for one deployment, as [Node.PromoteByID] is.
 func (n *Node) SetHealthByID(ctx context.Context, deployment string, healthy, unhealthy []AllocID) error {
-	command, err := request.SetHealth(n.view, deployment, healthy, unhealthy)
-	return n.doUnless(ctx, err, command)
+	d, err := n.Deployment(ctx, deployment)
+	if err != nil {
+		return err
+	}
+	return n.do(ctx, command.SetHealth{ForJob: forJob(d.Job), Deployment: d.ID, Healthy: cloneSlice(healthy), Unhealthy: cloneSlice(unhealthy)})
 }
 
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of
 // its schedule. The receipt is the child's.
 func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string, payload []byte) (Receipt, error) {
-	if err := request.CheckPayload(key, payload); err != nil {
-		return Receipt{}, err
+	if len(payload) > MaxPayloadSize {
+		return Receipt{}, errorf(ErrInvalid, "job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), MaxPayloadSize)
 	}
-	command := command.Dispatch{ForJob: request.ForJob(key), Meta: cloneMap(meta)}
-	var settled func(effect.Fault)
-	if len(payload) > 0 {
-		command.Payload = n.secrets.Seal(string(payload))
-		defer n.secrets.Release(command.Payload)
-		settled = n.specs.Stage("", nil, map[messages.Secret]string{command.Payload: string(payload)})
+	cmd := command.Dispatch{ForJob: forJob(key), Meta: cloneMap(meta)}
+	if len(payload) == 0 {
+		return n.call(ctx, cmd, nil)
 	}
-	reply, err := n.call(ctx, command, settled)
-	return newReceipt(reply, nil), err
+	cmd.Payload = n.backend.Secrets().Seal(string(payload))
+	defer n.backend.Secrets().Release(cmd.Payload)
+	return n.call(ctx, cmd, &backend.Attachments{Credentials: map[messages.Secret]string{cmd.Payload: string(payload)}})
 }
 
-// cloneMap gives the loop a map of its own, and nil for an empty one, as the journal would.
+func withNamespace(key JobKey) JobKey {
+	key.Namespace = cmp.Or(key.Namespace, defaultNamespace)
+	return key
+}
+
+func forJob(key JobKey) command.ForJob { return command.ForJob{Job: withNamespace(key)} }
+
+// cloneSlice copies a caller's slice for the actors. An empty one becomes nil, as it does
+// in the journal, so that a replay sees the same command.
+func cloneSlice[E any](s []E) []E { return append([]E(nil), s...) }
+
+// cloneMap is cloneSlice for a map.
 func cloneMap[V any](m map[string]V) map[string]V {
 	if len(m) == 0 {
 		return nil

@@ -1,207 +1,124 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"path/filepath"
-	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/cli/console"
-	"github.com/troupe/troupe/internal/engine/journal"
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/view"
-	"github.com/troupe/troupe/internal/state/secret"
-	"github.com/troupe/troupe/internal/state/specs"
-	"github.com/troupe/troupe/internal/state/store"
-	"github.com/troupe/troupe/internal/sys/fingerprint"
-	"github.com/troupe/troupe/internal/world"
-	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/live"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
-	"github.com/troupe/troupe/messages/effect"
-	"github.com/troupe/troupe/messages/peer"
 )
 
-// The names in a data directory.
-const (
-	storeFile = "state.db"
-	allocsDir = "alloc"
-	keeperDir = keeper.DirName
-	hostDir   = "host"
-	dockerDir = "docker"
-)
-
-// Node runs jobs on this machine. Its methods are safe from any goroutine, and what
-// a call has acknowledged is there for every later read.
+// Node runs jobs on this machine, or on a simulated one from package sim. Its methods are
+// safe for concurrent use, and once a call has returned, every read sees its change.
 type Node struct {
 	config  Config
-	info    Info // as it was at the start
-	store   *store.Store
-	secrets *secret.Store
-	specs   *specs.Store
+	backend backend.Backend
 	view    *view.View
-	world   liveWorld
-	journal *journal.Writer // nil if there is none
-	loop    *world.Dispatcher
-	now     func() messages.Time // the actors' time
-	log     *console.LogQueue    // before Config.Logger
-	logged  sync.WaitGroup       // until the last event is in the log
+	live    *live.Node // the backend, unless the node is simulated
 
 	closing  atomic.Bool
 	closed   chan struct{}
 	closeErr error
 }
 
+var errSimulated = errorf(errors.ErrUnsupported, "a simulated node has no real files or processes")
+
 var helperRan atomic.Bool
 
 // RunHelper must be the first call in main, and in TestMain. A node starts its
-// helper processes, which keep tasks and render templates, by executing the program
+// helper processes, which supervise tasks and render templates, by executing the program
 // again. In such a process RunHelper does that work and exits; in any other it
 // returns at once.
 func RunHelper() {
-	runHelpers()
+	live.RunIfHelper()
 	helperRan.Store(true)
 }
 
 // Open starts a node. It adopts the tasks that an earlier one left on the data
 // directory, and returns once their jobs can be read. It needs neither Consul nor Vault.
-// ctx bounds only the opening. A directory that another node has gives [ErrConflict], and
+// ctx bounds only the opening. A directory that another node has open gives [ErrConflict], and
 // one whose state file does not match its allocations gives [ErrStateLost].
 func Open(ctx context.Context, config Config) (*Node, error) {
-	config, machine, err := config.prepared(ctx)
+	config, err := prepare(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, closed: make(chan struct{})}
-	n.config.Logger, n.log = queueLog(config.Logger)
-	fresh, err := n.openStore()
+	l, err := live.Open(ctx, config.live())
 	if err != nil {
-		n.log.Flush()
 		return nil, err
 	}
-	if err := n.start(ctx, machine, fresh); err != nil {
-		return nil, errors.Join(err, n.release(ctx, LeaveTasks))
-	}
-	return n, nil
+	return newNode(config, l), nil
 }
 
-// prepared checks a config, fills in its defaults and makes its data directory.
-func (c Config) prepared(ctx context.Context) (_ Config, machine fingerprint.Machine, err error) {
+// OpenBackend is how package sim makes a Node. It is not part of the stable API, and other
+// programs cannot name the type that open returns. open gets what the config says about the node.
+func OpenBackend(config Config, open func(Info) backend.Backend) (*Node, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	return newNode(config, open(config.info())), nil
+}
+
+func newNode(config Config, b backend.Backend) *Node {
+	l, _ := b.(*live.Node)
+	return &Node{config: config, backend: b, view: b.View(), live: l, closed: make(chan struct{})}
+}
+
+// Halt stops every task of a data directory without opening a node, for a machine that shuts
+// down while [Open] gives [ErrStateLost]. It knows no jobs, so each task gets its driver's
+// stop signal, and is killed after 10 seconds. The state file and the allocations' directories
+// stay as they are. A directory that a node has open gives [ErrConflict].
+func Halt(ctx context.Context, config Config) error {
+	config, err := prepare(ctx, config)
+	if err != nil {
+		return err
+	}
+	return live.Halt(ctx, config.live())
+}
+
+func prepare(ctx context.Context, config Config) (Config, error) {
 	if !helperRan.Load() {
-		return c, machine, request.Invalid("call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
+		return config, errorf(ErrInvalid, "call troupe.RunHelper() first in main, or in TestMain: a node executes this program again for its helper processes")
 	}
-	if err := ctx.Err(); err != nil {
-		return c, machine, err
-	}
-	machine = fingerprint.Read()
-	if c, err = c.settled(machine); err != nil {
-		return c, machine, request.Sorted(ErrInvalid, err)
-	}
-	c.DataDir, err = makeDataDir(c.DataDir)
-	return c, machine, err
-}
-
-func (n *Node) start(ctx context.Context, machine fingerprint.Machine, fresh freshStart) error {
-	identity := n.store.Identity()
-	n.secrets = secret.New(identity.HashKey[:])
-	// Changes come less often than microseconds, so this is above every index of an earlier node.
-	n.view = view.New(uint64(time.Now().UnixMicro()))
-	boot := peer.Boot{Seed: rand.Uint64()}
-	var err error
-	if n.specs, boot.Records, err = specs.Open(n.store, n.secrets); err != nil {
-		return err
-	}
-	n.info = n.config.describe(identity.NodeID, machine)
-	if err := n.makeWorld(machine); err != nil {
-		return err
-	}
-	if err := n.startAfresh(ctx, fresh); err != nil {
-		return err
-	}
-	boot.Node = n.info
-
-	n.now = world.SteadyClock(n.config.WallClock())
-	config := world.Config{
-		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: n.world.parts(),
-		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.world.host.Redact, Log: n.config.Logger,
-	}
-	if !n.config.DisableJournal {
-		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
-		config.Journal = n.journal
-	}
-	events := n.view.Follow(0, func(*messages.Event) bool { return true })
-	n.logged.Go(func() { logEvents(events, n.config.Logger) })
-	if n.loop, err = world.Start(config); err != nil {
-		return err
-	}
-	go func() {
-		<-n.loop.Done()
-		n.view.Close()
-	}()
-	return nil
-}
-
-func (n *Node) notify(at messages.Time, notices []effect.Notice) {
-	n.view.Apply(at, notices)
-	n.world.notify(notices)
+	config, err := config.withDefaults()
+	return config, cmp.Or(ctx.Err(), err)
 }
 
 // Warm does what every job needs ahead of time, such as starting the helper process for
 // tasks. A node otherwise does it with its first job, which then takes a few milliseconds longer.
 func (n *Node) Warm() {
-	n.world.keeper.Warm()
-	// The encoder studies a type once, and a job has many.
+	if n.live != nil {
+		n.live.WarmKeeper()
+	}
+	// The encoder caches what it learns about each type, and a job has many.
 	_, _ = json.Marshal(Source{})
 	_, _ = json.Marshal(messages.Job{})
 }
 
 // Done is closed once the node has stopped working: by [Node.Close], or by a bug in
 // Troupe, which Close then returns.
-func (n *Node) Done() <-chan struct{} { return n.loop.Done() }
+func (n *Node) Done() <-chan struct{} { return n.backend.Done() }
 
-func (n *Node) usable(ctx context.Context) error {
-	select {
-	case <-n.loop.Done():
-		if err := n.loop.Err(); err != nil {
-			return request.Sorted(ErrClosed, err)
-		}
-		return ErrClosed
-	default:
-		return ctx.Err()
-	}
-}
+// usable returns an error if the node has stopped or ctx has ended.
+func (n *Node) usable(ctx context.Context) error { return cmp.Or(n.backend.Err(), ctx.Err()) }
 
-// call sends a command. settled, unless it is nil, learns the outcome even if ctx ends first.
-func (n *Node) call(ctx context.Context, command command.Command, settled func(effect.Fault)) (command.Reply, error) {
-	return outcome(n.loop.Call(ctx, command, settled))
-}
-
-func (n *Node) do(ctx context.Context, command command.Command) error {
+// call sends a command to the actors, and waits for their reply. The attachments may be nil.
+func (n *Node) call(ctx context.Context, cmd command.Command, attachments *backend.Attachments) (Receipt, error) {
 	if err := n.usable(ctx); err != nil {
-		return err
+		return Receipt{}, err
 	}
-	_, err := n.call(ctx, command, nil)
+	reply, err := n.backend.Call(ctx, cmd, attachments)
+	return Receipt{Job: reply.Job, Version: reply.Version, Unchanged: reply.Unchanged, Deployment: reply.Deployment}, cmp.Or(err, replyError(reply))
+}
+
+func (n *Node) do(ctx context.Context, cmd command.Command) error {
+	_, err := n.call(ctx, cmd, nil)
 	return err
-}
-
-func outcome(reply command.Reply, err error) (command.Reply, error) {
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return reply, fmt.Errorf("the command may still take effect: %w", err)
-	} else if err != nil {
-		return reply, closedError(err)
-	}
-	return reply, request.Refusal(reply)
-}
-
-func (n *Node) journalTrouble() string {
-	if n.journal == nil {
-		return ""
-	}
-	return n.journal.Trouble()
 }

@@ -7,10 +7,9 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/messages/effect"
 )
 
-// previewID stands for the id of an allocation that does not exist.
+// previewID is the allocation id that a preview renders with.
 const previewID = "00000000-0000-0000-0000-000000000000"
 
 // Preview is what one template renders to.
@@ -27,6 +26,9 @@ type Preview struct {
 // its first allocation, with made-up dynamic ports. It runs and writes nothing. Vault is
 // read with the node's own token, and the result holds secrets in the clear.
 func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Preview, err error) {
+	if n.live == nil {
+		return nil, errSimulated
+	}
 	job, err := n.admit(ctx, file)
 	if err != nil {
 		return nil, err
@@ -42,23 +44,10 @@ func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Prev
 			})
 		}
 		for _, task := range group.Tasks {
-			if len(task.Templates) > 0 {
-				previews = append(previews, n.previewTask(ctx, taskenv.NewScope(&info, job.spec, placement, task.Name))...)
+			for _, p := range n.live.Preview(ctx, taskenv.NewScope(&info, job.spec, placement, task.Name)) {
+				previews = append(previews, Preview{group.Name, task.Name, p.Destination, p.Text, p.Missing, p.Fault.Text})
 			}
 		}
 	}
 	return previews, n.usable(ctx)
-}
-
-func (n *Node) previewTask(ctx context.Context, scope taskenv.Scope) (previews []Preview) {
-	env := scope.Env()
-	render, names := scope.Render(env), scope.Lookup(env)
-	for _, template := range scope.Task.Templates {
-		template.Source, template.Destination = names.Text(template.Source), names.Text(template.Destination)
-		render.Templates = append(render.Templates, effect.RenderTemplate{Template: template})
-	}
-	for _, p := range n.world.data.Preview(ctx, render) {
-		previews = append(previews, Preview{scope.Group.Name, scope.Task.Name, p.Destination, p.Text, p.Missing, p.Fault.Text})
-	}
-	return previews
 }

@@ -1,17 +1,18 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"time"
+	"slices"
 
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/world/live"
+
 	"github.com/troupe/troupe/messages"
 )
 
 // Info describes the node. Only its address changes while the node is open, and only if
 // [Config.Address] is empty.
-func (n *Node) Info() Info { return *n.world.host.Node() }
+func (n *Node) Info() Info { return n.backend.Info(nil) }
 
 // Index returns the number of the latest change to a job, an allocation, a
 // variable or the node's health. It grows across restarts too, unless the
@@ -20,8 +21,20 @@ func (n *Node) Index() uint64 { return n.view.Index() }
 
 // WaitIndex returns [Node.Index] once it is above after.
 func (n *Node) WaitIndex(ctx context.Context, after uint64) (uint64, error) {
-	index, err := n.view.Wait(ctx, after)
-	return index, closedError(err)
+	return waitFor(ctx, n, func() (uint64, error) { return n.Index(), nil }, func(index uint64) bool { return index > after })
+}
+
+// waitFor reads a value after every change until it is ready. With an error, it returns the last value read.
+func waitFor[T any](ctx context.Context, n *Node, read func() (T, error), ready func(T) bool) (last T, err error) {
+	err = n.backend.Wait(ctx, func() (bool, error) {
+		value, err := read()
+		if err != nil {
+			return false, err
+		}
+		last = value
+		return ready(value), nil
+	})
+	return last, err
 }
 
 // Job returns a job.
@@ -29,8 +42,11 @@ func (n *Node) Job(ctx context.Context, key JobKey) (Job, error) {
 	if err := n.usable(ctx); err != nil {
 		return Job{}, err
 	}
-	job, err := request.Job(n.view, key)
-	return newJob(job), err
+	job, ok := n.view.Job(withNamespace(key))
+	if !ok {
+		return Job{}, errorf(ErrNotFound, "job %q not found", withNamespace(key))
+	}
+	return newJob(job), nil
 }
 
 // Jobs lists the jobs of all namespaces, by namespace and id.
@@ -43,28 +59,23 @@ func (n *Node) Jobs(ctx context.Context) ([]Job, error) {
 
 // WaitJob returns a job once ready holds for it or, if ready is nil, once it is dead.
 // States that pass quickly may not be seen. A job that is removed gives [ErrNotFound].
-func (n *Node) WaitJob(ctx context.Context, key JobKey, ready func(Job) bool) (job Job, err error) {
+func (n *Node) WaitJob(ctx context.Context, key JobKey, ready func(Job) bool) (Job, error) {
 	if ready == nil {
 		ready = func(j Job) bool { return j.State == messages.JobDead }
 	}
-	err = n.view.Until(ctx, func() (bool, error) {
-		latest, err := n.Job(ctx, key)
-		if err != nil {
-			return false, err
-		}
-		job = latest
-		return ready(job), nil
-	})
-	return job, closedError(err)
+	return waitFor(ctx, n, func() (Job, error) { return n.Job(ctx, key) }, ready)
 }
 
-// Alloc returns an allocation by its whole id.
+// Alloc returns an allocation by its full id.
 func (n *Node) Alloc(ctx context.Context, id AllocID) (Alloc, error) {
 	if err := n.usable(ctx); err != nil {
 		return Alloc{}, err
 	}
-	alloc, err := request.Alloc(n.view, id)
-	return newAlloc(alloc), err
+	alloc, ok := n.view.Alloc(id)
+	if !ok {
+		return Alloc{}, errorf(ErrNotFound, "allocation %q not found", id)
+	}
+	return newAlloc(alloc), nil
 }
 
 // AllocFilter chooses allocations. The zero value chooses all.
@@ -78,35 +89,41 @@ func (n *Node) Allocs(ctx context.Context, filter AllocFilter) ([]Alloc, error) 
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return convert(request.Allocs(n.view, filter.Job, filter.Prefix), newAlloc), nil
+	return convert(n.view.Allocs(withNamespace(filter.Job), filter.Prefix), newAlloc), nil
 }
 
 // WaitAlloc returns an allocation once ready holds for it or, if ready is nil, once it has
 // finished. States that pass quickly may not be seen. One that is removed gives [ErrNotFound].
-func (n *Node) WaitAlloc(ctx context.Context, id AllocID, ready func(Alloc) bool) (alloc Alloc, err error) {
+func (n *Node) WaitAlloc(ctx context.Context, id AllocID, ready func(Alloc) bool) (Alloc, error) {
 	if ready == nil {
 		ready = func(a Alloc) bool { return a.State.Final() }
 	}
-	err = n.view.Until(ctx, func() (bool, error) {
-		latest, err := n.Alloc(ctx, id)
-		if err != nil {
-			return false, err
-		}
-		alloc = latest
-		return ready(alloc), nil
-	})
-	return alloc, closedError(err)
+	return waitFor(ctx, n, func() (Alloc, error) { return n.Alloc(ctx, id) }, ready)
 }
 
 // Task returns a task. An empty name stands for the only task of its allocation.
 func (n *Node) Task(ctx context.Context, ref TaskRef) (Task, error) {
-	if err := n.usable(ctx); err != nil {
+	alloc, err := n.Alloc(ctx, ref.Alloc)
+	if err != nil {
 		return Task{}, err
 	}
-	return request.Task(n.view, ref)
+	return alloc.findTask(ref.Name)
 }
 
-// Deployments lists the deployments that jobs remember, each job's latest first.
+func (a Alloc) findTask(name string) (Task, error) {
+	names := convert(a.Tasks, func(t Task) string { return t.Task.Name })
+	switch task, ok := a.Task(name); {
+	case ok:
+		return task, nil
+	case name != "":
+		return Task{}, errorf(ErrNotFound, "allocation %s has no task %q; its tasks are %q", a.ID.Short(), name, names)
+	case len(a.Tasks) != 1:
+		return Task{}, errorf(ErrInvalid, "allocation %s has several tasks; name one of %q", a.ID.Short(), names)
+	}
+	return a.Tasks[0], nil
+}
+
+// Deployments lists the deployments in the jobs' histories, each job's latest first.
 func (n *Node) Deployments(ctx context.Context) (deployments []Deployment, err error) {
 	jobs, err := n.Jobs(ctx)
 	for _, job := range jobs {
@@ -117,13 +134,13 @@ func (n *Node) Deployments(ctx context.Context) (deployments []Deployment, err e
 	return deployments, err
 }
 
-// Deployment returns a deployment by its whole id.
+// Deployment returns a deployment by its full id.
 func (n *Node) Deployment(ctx context.Context, id string) (Deployment, error) {
-	if err := n.usable(ctx); err != nil {
-		return Deployment{}, err
+	deployments, err := n.Deployments(ctx)
+	if i := slices.IndexFunc(deployments, func(d Deployment) bool { return d.ID == id }); i >= 0 {
+		return deployments[i], nil
 	}
-	deployment, job, err := request.Deployment(n.view, id)
-	return Deployment{deployment, job.Status.Key, Stamp(job.Stamp)}, err
+	return Deployment{}, cmp.Or(err, errorf(ErrNotFound, "deployment %q not found", id))
 }
 
 // Services lists the running services with provider = "nomad", by id. Those of
@@ -135,22 +152,22 @@ func (n *Node) Services(ctx context.Context) ([]Service, error) {
 	return n.view.Endpoints(messages.BuiltinProvider), nil
 }
 
-// Health says what troubles a node. Each text is empty while that part is well.
+// Health reports a node's problems. Each text is empty while that part is healthy.
 type Health struct {
 	// Store is why nothing can be saved. Until it can, no task starts.
 	Store string
-	// Journal is why the journal has a gap. Nothing else suffers.
+	// Journal is why the journal has a gap. Nothing else is affected.
 	Journal string
 	// Clock says that the wall clock has been set by a minute or more since Open. The
-	// times in events and statuses keep to the old one.
+	// times in events and statuses still follow the old one.
 	Clock string
-	// Consul and Vault are why the server is out of step with the node.
+	// Consul and Vault are why the node cannot keep that server up to date.
 	Consul, Vault string
 	// ConsulPending and VaultPending count what is still to be written or removed there.
 	ConsulPending, VaultPending int
 
 	// Steps, Commits and Panics count the inputs, the writes to the store and the
-	// recovered bugs since Open.
+	// recovered panics since Open. A simulated node leaves these and the next two at 0.
 	Steps, Commits, Panics uint64
 	// Queued counts the inputs that wait, and Effects the operations in flight.
 	Queued, Effects int
@@ -161,24 +178,14 @@ func (n *Node) Health(ctx context.Context) (Health, error) {
 	if err := n.usable(ctx); err != nil {
 		return Health{}, err
 	}
-	health, stats := n.view.Health(), n.loop.Stats()
+	health, stats := n.view.Health(), live.Stats{}
+	if n.live != nil {
+		stats = n.live.Stats()
+	}
 	return Health{
-		Store: health.Store.Trouble, Journal: n.journalTrouble(), Clock: n.clockTrouble(),
+		Store: health.Store.Trouble, Journal: stats.JournalProblem, Clock: stats.ClockProblem,
 		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble,
 		ConsulPending: health.Consul.Pending, VaultPending: health.Vault.Pending,
 		Steps: stats.Steps, Commits: stats.Commits, Panics: stats.Panics, Queued: stats.Queued, Effects: stats.Effects,
 	}, nil
-}
-
-func (n *Node) clockTrouble() string {
-	jump := n.config.WallClock().Sub(n.now().Std())
-	if jump.Abs() < time.Minute {
-		return ""
-	}
-	way := "ahead"
-	if jump < 0 {
-		way = "back"
-	}
-	return fmt.Sprintf("it has been set %s by %s; the times of events and statuses keep to the old clock until the node is started again",
-		way, jump.Abs().Round(time.Second))
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/engine/request"
 	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
@@ -35,7 +34,7 @@ func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, err
 	}
 	id := n.specOf(job, version)
 	if id == "" {
-		return Source{}, request.NotFound("job %q has no version %d", job.Key, version)
+		return Source{}, errorf(ErrNotFound, "job %q has no version %d", job.Key, version)
 	}
 	if job.Job != nil && job.Job.Parent != "" {
 		return n.childSource(ctx, job.Job)
@@ -58,12 +57,12 @@ func (n *Node) specOf(job Job, version int) messages.SpecID {
 }
 
 func (n *Node) storedSource(key JobKey, id messages.SpecID) (source Source, err error) {
-	data, err := n.specs.Source(id)
+	data, err := n.backend.Source(id)
 	if err != nil {
 		return Source{}, err
 	}
 	if data == nil {
-		return Source{}, request.NotFound("the source of job %q is gone", key)
+		return Source{}, errorf(ErrNotFound, "the source of job %q is gone", key)
 	}
 	if err := json.Unmarshal(data, &source); err != nil {
 		return Source{}, fmt.Errorf("reading the source of job %q: %w", key, err)
@@ -116,25 +115,25 @@ func blankedEnv(written, effective *api.Job) (values []string) {
 	return values
 }
 
-// blank returns a copy of a submission without the credentials. One that is not
-// there as it stands may be there escaped or in pieces, and then nothing is kept.
+// blank returns a copy of a submission without the credentials. It returns nil if one of
+// them does not occur verbatim, because it may then be there escaped or in pieces.
 func blank(submission *api.JobSubmission, credentials []string) *api.JobSubmission {
 	if submission == nil {
 		return nil
 	}
 	clean := *submission
 	clean.VariableFlags = maps.Clone(clean.VariableFlags)
-	// The longest goes first, so that a credential inside another leaves no remnant.
+	// The longest goes first, so that a credential inside another leaves no part of the longer one behind.
 	slices.SortFunc(credentials, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
 	for _, credential := range slices.Compact(credentials) {
 		found := false
-		strike := func(text string) string {
+		redact := func(text string) string {
 			found = found || strings.Contains(text, credential)
 			return strings.ReplaceAll(text, credential, "")
 		}
-		clean.Source, clean.Variables = strike(clean.Source), strike(clean.Variables)
+		clean.Source, clean.Variables = redact(clean.Source), redact(clean.Variables)
 		for name, value := range clean.VariableFlags {
-			clean.VariableFlags[name] = strike(value)
+			clean.VariableFlags[name] = redact(value)
 		}
 		if !found {
 			return nil

@@ -1,10 +1,14 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/messages"
 )
 
 // Variable is a set of secret items under a path, for templates to read with
@@ -17,14 +21,21 @@ type Variable struct {
 	CreateTime, ModifyTime   time.Time
 }
 
-// PutVariable saves the Items of a variable. If ifIndex is not nil, it must be the present ModifyIndex, or
-// 0 for a variable that does not exist; else the result is the present variable and [ErrConflict].
+func newVariable(v variables.Variable) Variable {
+	return Variable{v.Namespace, v.Path, v.Items, v.CreateIndex, v.ModifyIndex, messages.Time(v.CreateTime).Std(), messages.Time(v.ModifyTime).Std()}
+}
+
+// PutVariable saves the Items of a variable. If ifIndex is not nil, it must be the current ModifyIndex, or
+// 0 for a variable that does not exist; else the result is the current variable and [ErrConflict].
 func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Variable, error) {
 	if err := n.usable(ctx); err != nil {
 		return Variable{}, err
 	}
-	saved, err := request.PutVariable(n.world.variables, request.Variable(v), ifIndex)
-	return Variable(saved), n.variableChanged(err)
+	saved, err := n.backend.Variables().Put(v.Namespace, v.Path, v.Items, ifIndex)
+	if conflict, ok := errors.AsType[*variables.ConflictError](err); ok {
+		saved = conflict.Current
+	}
+	return newVariable(saved), n.variableWritten(v.Namespace, v.Path, err)
 }
 
 // DeleteVariable deletes a variable, with ifIndex as in [Node.PutVariable]. One that does not exist is no error.
@@ -32,12 +43,18 @@ func (n *Node) DeleteVariable(ctx context.Context, namespace, path string, ifInd
 	if err := n.usable(ctx); err != nil {
 		return err
 	}
-	return n.variableChanged(request.DeleteVariable(n.world.variables, namespace, path, ifIndex))
+	return n.variableWritten(namespace, path, n.backend.Variables().Delete(namespace, path, ifIndex))
 }
 
-func (n *Node) variableChanged(err error) error {
-	if err == nil {
-		n.view.Touch()
+// variableWritten announces a write that succeeded, or gives the error of one that failed its kind.
+func (n *Node) variableWritten(namespace, path string, err error) error {
+	switch _, conflict := errors.AsType[*variables.ConflictError](err); {
+	case conflict:
+		return backend.WithKind(ErrConflict, err)
+	case errors.Is(err, variables.ErrInvalid):
+		return backend.WithKind(ErrInvalid, err)
+	case err == nil:
+		n.backend.VariableChanged(namespace, path)
 	}
 	return err
 }
@@ -47,8 +64,11 @@ func (n *Node) Variable(ctx context.Context, namespace, path string) (Variable, 
 	if err := n.usable(ctx); err != nil {
 		return Variable{}, err
 	}
-	v, err := request.GetVariable(n.world.variables, namespace, path)
-	return Variable(v), err
+	v, ok := n.backend.Variables().Get(namespace, path)
+	if !ok {
+		return Variable{}, errorf(ErrNotFound, "variable %q not found in namespace %q", path, cmp.Or(namespace, defaultNamespace))
+	}
+	return newVariable(v), nil
 }
 
 // Variables lists the variables whose paths have a prefix, without their Items. The namespace "*" is all.
@@ -56,5 +76,5 @@ func (n *Node) Variables(ctx context.Context, namespace, prefix string) ([]Varia
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return convert(request.Variables(n.world.variables, namespace, prefix), func(v request.Variable) Variable { return Variable(v) }), nil
+	return convert(n.backend.Variables().List(namespace, prefix), newVariable), nil
 }

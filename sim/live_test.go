@@ -2,7 +2,6 @@ package sim_test
 
 import (
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -12,21 +11,6 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/sim"
 )
-
-func TestASimulatedNodeHasTheMethodsOfALiveOne(t *testing.T) {
-	// A simulated node has no files, no output, no text and no helper process.
-	lacks := []string{"Exec", "Files", "Logs", "Preview", "Source", "Warm"}
-	simulated, live := reflect.ValueOf(new(sim.Node)), reflect.ValueOf(new(troupe.Node))
-	for i := range live.NumMethod() {
-		name := live.Type().Method(i).Name
-		switch got := simulated.MethodByName(name); {
-		case got.IsValid() == slices.Contains(lacks, name):
-			t.Errorf("%s: a simulated node has it: %v", name, got.IsValid())
-		case got.IsValid() && got.Type() != live.Method(i).Type():
-			t.Errorf("%s is a %s, and on a live node a %s", name, got.Type(), live.Method(i).Type())
-		}
-	}
-}
 
 func TestASchedulerCanPlanAndFollowADeployment(t *testing.T) {
 	node, _ := start(t, webJob)

@@ -2,27 +2,30 @@ package sim
 
 import (
 	"cmp"
-	"context"
 	"io"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/sim/run"
-	"github.com/troupe/troupe/internal/sim/simnode"
-	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/messages/command"
 )
 
 // Config sets a [Node] up. The zero value is ready to use.
 type Config struct {
 	// Seed decides ids, ports, jitter and the order in which effects end.
 	Seed uint64
-	// Name is ${node.unique.name}; "sim" by default.
+	// Node is the config of the live node to simulate. The node then accepts and refuses the
+	// same jobs as that one. Its Drivers are asked only for Validate and Traits. What concerns
+	// real files and servers, such as DataDir and Logger, is not used.
+	//
+	// If it is nil, the node has Vault, gives every consent, and creates each host volume and
+	// network that a job asks for.
+	Node *troupe.Config
+	// Name is ${node.unique.name}. The default is the Name in Node, or else "sim".
 	Name string
-	// Meta is ${meta.*}.
+	// Meta is ${meta.*}. It adds to the Meta in Node.
 	Meta map[string]string
 	// InventData makes up a value for whatever a template reads and no step has
 	// set. Without it the task waits, as it would on a live node.
@@ -31,86 +34,82 @@ type Config struct {
 	Timeline io.Writer
 }
 
-// Node is a simulated node, with Consul and Vault beside it. The methods that it
-// shares with troupe.Node have the same signatures and kinds of error, so that a
-// scheduler can take either through an interface of its own.
+// Node is a [troupe.Node] on a simulated machine, with Consul and Vault beside it. Exec,
+// Files, Logs and Preview return [errors.ErrUnsupported], and Close also returns [Node.Err].
 //
-// Time passes only inside calls: in Advance, in a wait, and for the few milliseconds
-// that a command takes. A task runs until it is stopped, or for one second with exit
-// code 0 if it is meant to finish. The node has every host volume and network that a
-// job asks for. Unlike a live node, it is not safe for concurrent use.
+// Time passes only inside calls: in Advance, for the few milliseconds that a command takes,
+// and in a wait, which gives up with [context.DeadlineExceeded] after a simulated day. A task
+// runs until it is stopped, or for one second with exit code 0 if it is meant to finish.
+//
+// It is safe for concurrent use, but a run is repeatable only if its calls come in the same order.
 type Node struct {
-	node      *simnode.Node
-	lines     printer
-	events    []messages.Event
-	variables *variables.Store
-	done      chan struct{}
-	closed    bool
+	*troupe.Node
+	sim *simulation
 }
 
-// New starts a node. Close it when it is no longer needed.
+// New is [Open] for a config that is known to be valid. It panics if [Config.Node] is not.
 func New(config Config) *Node {
-	n := &Node{lines: printer{to: config.Timeline}, done: make(chan struct{})}
-	n.variables = variables.InMemory(func() time.Time { return n.node.World.Now().Std() })
-	n.node = simnode.New(simnode.Options{
-		Kinds: actors.Kinds(), Seed: config.Seed, Latency: time.Millisecond, InventData: config.InventData, Record: n.record,
-	})
-	info := &n.node.World.Node
-	info.Name = cmp.Or(config.Name, info.Name)
-	maps.Copy(info.Meta, config.Meta)
-	n.node.Start()
+	n, err := Open(config)
+	if err != nil {
+		panic(err)
+	}
 	return n
 }
 
-func (n *Node) record(e simnode.Entry) {
-	if event, ok := e.Output.(messages.Event); ok {
-		n.events = append(n.events, event)
+// Open starts a node. Close it when it is no longer needed. An invalid [Config.Node] gives [troupe.ErrInvalid].
+func Open(config Config) (*Node, error) {
+	s := newSimulation(config)
+	node, err := s.attach(config, s)
+	if err != nil {
+		return nil, err
 	}
-	if write := n.lines.recorder(); write != nil {
-		write(e)
-	}
+	s.agent.Start()
+	return &Node{node, s}, nil
 }
 
-// Close ends the simulation, and returns [Node.Err]. Unless the mode is troupe.LeaveTasks,
-// time first passes until every task has stopped in order.
-func (n *Node) Close(ctx context.Context, mode troupe.CloseMode) error {
-	var err error
-	if !n.closed {
-		n.node.Send(command.Shutdown{Mode: []command.ShutdownMode{command.LeaveTasks, command.StopTasks, command.SuspendTasks}[mode]})
-		_, err = wait(n, func() (bool, error) { return n.node.View.ShutdownDone() != nil, ctx.Err() }, func(done bool) bool { return done })
-		n.closed = true
-		close(n.done)
-	}
-	n.node.Close()
-	return cmp.Or(n.Err(), err)
+// permissive is the config of a node for which [Config.Node] is nil.
+var permissive = troupe.Config{
+	Vault:     troupe.VaultConfig{Address: "http://127.0.0.1:8200", PollInterval: time.Minute},
+	Templates: troupe.TemplateConfig{AllowHostSource: true},
+	Exec:      troupe.ExecConfig{AllowRoot: true, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
+	Docker: troupe.DockerConfig{
+		AllowPrivileged: true, AllowCaps: []string{"all"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
+	},
+	KeepFor: time.Hour, KeepAllocs: 5,
 }
 
-// Done is closed by [Node.Close].
-func (n *Node) Done() <-chan struct{} { return n.done }
+// attach applies the config to the simulated machine, and returns a node that runs on b.
+func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, error) {
+	settings := *cmp.Or(config.Node, &permissive)
+	settings.DataDir = "/sim" // required, and never used
+	return troupe.OpenBackend(settings, func(info troupe.Info) backend.Backend {
+		machine := s.agent.World.Node
+		info.Name, info.Address = cmp.Or(config.Name, info.Name, machine.Name), cmp.Or(info.Address, machine.Address)
+		info.Meta = merged(info.Meta, config.Meta)
+		info.ID, info.BootID, info.AllocDir, info.Attributes = machine.ID, machine.BootID, machine.AllocDir, machine.Attributes
+		info.Drivers, info.ConsulEnv, info.ConsulConnections = machine.Drivers, machine.ConsulEnv, machine.ConsulConnections
+		s.agent.World.Node = backend.WithDrivers(info, settings.Drivers)
+		return b
+	})
+}
+
+// merged returns a new map, never nil, with the entries of all.
+func merged[V any](all ...map[string]V) map[string]V {
+	result := map[string]V{}
+	for _, m := range all {
+		maps.Copy(result, m)
+	}
+	return result
+}
 
 // Err returns the first [Violation] so far, or an error from writing the timeline.
 func (n *Node) Err() error {
-	if violations := n.node.Checker.Violations; len(violations) > 0 {
-		return newViolation(violations[0])
-	}
-	return n.lines.err
+	defer n.sim.lock()()
+	return n.sim.failure()
 }
 
-func (n *Node) usable(ctx context.Context) error {
-	if n.closed {
-		return troupe.ErrClosed
-	}
-	return ctx.Err()
+// Events returns all events so far, oldest first.
+func (n *Node) Events() []messages.Event {
+	defer n.sim.lock()()
+	return slices.Clone(n.sim.events)
 }
-
-// accommodate gives the machine what a job's volumes and ports need. Actors learn
-// of that as they would on a live node: from an agent that starts anew.
-func (n *Node) accommodate(job *messages.Job) {
-	if run.Provide(&n.node.World.Node, job) {
-		n.node.Crash()
-		n.node.Start()
-	}
-}
-
-// Info describes the node.
-func (n *Node) Info() troupe.Info { return n.node.World.Node }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -9,6 +10,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/messages/command"
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/engine/timeline"
@@ -67,7 +72,10 @@ func (f Faults) keeps(fault int) bool { return f == nil || slices.Contains(f, fa
 type RunOptions struct {
 	Seed uint64
 	// Jobs are the jobs to run. Without any, the seed makes some up.
-	Jobs   []*jobspec.File
+	Jobs []*jobspec.File
+	// Node is the config of the node that runs Jobs, as in [Config]. If it is nil, the
+	// machine also meets their = constraints.
+	Node   *troupe.Config
 	Faults Faults
 
 	// Timeline, if set, gets a line for each fault, event and change in the world.
@@ -105,39 +113,53 @@ func newViolation(v *check.Violation) *Violation {
 	return &Violation{v.At.Sub(model.Epoch), v.Invariant, v.Text}
 }
 
-// Run submits jobs to a simulated node and lets a seed's faults strike. Then it
+// Run submits jobs to a simulated node and injects a seed's faults. Then it
 // ends the faults and waits for the node to converge, stops the jobs, and looks for
 // leaks. Whatever a template reads gets a made-up value.
 //
-// The error is for a job that is not valid, or a timeline that cannot be written.
+// The error is for a job or a config that is refused, or a timeline that cannot be written.
 func Run(options RunOptions) (Result, error) {
-	jobs, err := compileAll(options.Jobs)
+	o, err := admit(options.Node, options.Jobs)
 	if err != nil {
 		return Result{}, err
 	}
 	trace, lines := sha256.New(), &printer{to: options.Timeline, verbose: options.Verbose}
-	outcome := run.Run(run.Options{
-		Kinds: actors.Kinds(), Seed: options.Seed, Jobs: jobs, Keep: options.Faults.keeps, Record: lines.recorder(), Trace: trace,
-	})
+	o.Seed, o.Keep, o.Trace = options.Seed, options.Faults.keeps, trace
+	if options.Timeline != nil {
+		o.Record = lines.print
+	}
+	outcome := run.Run(o)
 	return Result{newViolation(outcome.Violation), hex.EncodeToString(trace.Sum(nil)[:16]), outcome.Faults, outcome.Steps, outcome.Simulated}, lines.err
 }
 
-func compileAll(files []*jobspec.File) (jobs []*messages.Job, err error) {
-	for _, file := range files {
-		job, problems := compile(file)
-		if job == nil {
-			return nil, problems.Err()
-		}
-		jobs = append(jobs, job)
+// admit compiles and checks jobs as a node with that config does, and returns the options for running them.
+func admit(config *troupe.Config, files []*jobspec.File) (run.Options, error) {
+	c := &collector{simulation: newSimulation(Config{Node: config})}
+	node, err := c.attach(Config{Node: config}, c)
+	if err != nil {
+		return run.Options{}, err
 	}
-	return jobs, nil
+	for _, file := range files {
+		if _, err := node.Submit(context.Background(), file); err != nil {
+			return run.Options{}, err
+		}
+	}
+	options := run.Options{Kinds: actors.Kinds(), Jobs: c.jobs}
+	if config != nil && len(files) > 0 {
+		options.Node = new(node.Info())
+	}
+	return options, nil
 }
 
-func compile(file *jobspec.File) (*messages.Job, jobspec.Problems) {
-	if file == nil {
-		file = jobspec.FromAPI(nil)
-	}
-	return file.Compile(jobspec.CompileOptions{})
+// collector is a backend that keeps the submitted jobs instead of running them.
+type collector struct {
+	*simulation
+	jobs []*messages.Job
+}
+
+func (c *collector) Call(_ context.Context, cmd command.Command, _ *backend.Attachments) (command.Reply, error) {
+	c.jobs = append(c.jobs, jobOf(cmd))
+	return command.Reply{}, nil
 }
 
 // printer writes a timeline until the first error.
@@ -147,13 +169,8 @@ type printer struct {
 	err     error
 }
 
-func (p *printer) recorder() func(simnode.Entry) {
-	if p.to == nil {
-		return nil
-	}
-	return func(e simnode.Entry) {
-		if p.err == nil && (p.verbose || e.Notable()) {
-			_, p.err = fmt.Fprintln(p.to, e)
-		}
+func (p *printer) print(e simnode.Entry) {
+	if p.to != nil && p.err == nil && (p.verbose || e.Notable()) {
+		_, p.err = fmt.Fprintln(p.to, e)
 	}
 }

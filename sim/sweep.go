@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe"
+
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/jobspec"
-	"github.com/troupe/troupe/messages"
 )
 
 // SweepOptions say what [Sweep] does.
@@ -20,8 +20,9 @@ type SweepOptions struct {
 	// First is the first seed, and Seeds is how many to run.
 	First uint64
 	Seeds int
-	// Jobs are as in [RunOptions].
+	// Jobs and Node are as in [RunOptions].
 	Jobs []*jobspec.File
+	Node *troupe.Config
 	// MaxFailures ends the sweep once so many seeds have failed. 0 means 1.
 	MaxFailures int
 	// Progress, if set, is told how many seeds are done after each. Its calls do not overlap.
@@ -51,13 +52,13 @@ func (f Failure) Flags() string { return fmt.Sprintf("--seed %d --faults %s", f.
 // Sweep is [Run] for many seeds, on all cores. If ctx ends first, it returns what
 // it has found so far, along with the context's error.
 func Sweep(ctx context.Context, options SweepOptions) (Report, error) {
-	jobs, err := compileAll(options.Jobs)
+	base, err := admit(options.Node, options.Jobs)
 	if err != nil {
 		return Report{}, err
 	}
-	s := &sweep{options: options, jobs: jobs, limit: max(options.MaxFailures, 1)}
-	// A run keeps so little alive that the collector would start after every few seeds.
-	// Memory that is never touched spaces it out, and changes no setting of the process.
+	s := &sweep{options: options, base: base, limit: max(options.MaxFailures, 1)}
+	// A run has so small a heap that the garbage collector would start after every few seeds. A large
+	// allocation that is never touched makes it run less often, and changes no setting of the process.
 	ballast := make([]byte, 32<<20)
 	defer runtime.KeepAlive(ballast)
 	var workers sync.WaitGroup
@@ -77,7 +78,7 @@ func Sweep(ctx context.Context, options SweepOptions) (Report, error) {
 
 type sweep struct {
 	options SweepOptions
-	jobs    []*messages.Job
+	base    run.Options // without a seed
 	limit   int
 
 	mu     sync.Mutex
@@ -96,7 +97,9 @@ func (s *sweep) take(ctx context.Context) (seed uint64, ok bool) {
 }
 
 func (s *sweep) run(seed uint64, faults Faults) run.Outcome {
-	return run.Run(run.Options{Kinds: actors.Kinds(), Seed: seed, Jobs: s.jobs, Keep: faults.keeps})
+	options := s.base
+	options.Seed, options.Keep = seed, faults.keeps
+	return run.Run(options)
 }
 
 func (s *sweep) try(ctx context.Context, seed uint64) {

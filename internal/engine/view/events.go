@@ -28,14 +28,14 @@ func (r *ring) oldest() uint64 { return r.total - uint64(len(r.slots)) }
 
 func (r *ring) at(position uint64) *messages.Event { return &r.slots[position%KeptEvents] }
 
-// Event is an event as one reader finds it.
+// Event is an event with its position for one reader.
 type Event struct {
 	messages.Event
 	Seq    uint64 // counts the node's events from 1
 	Missed uint64 // events of any kind that were dropped before the reader came to them
 }
 
-// Cursor is one reader's place among the events.
+// Cursor is one reader's position among the events.
 type Cursor struct {
 	view         *View
 	match        func(*messages.Event) bool
@@ -56,10 +56,12 @@ func (v *View) Follow(backlog int, match func(*messages.Event) bool) *Cursor {
 	return c
 }
 
-// Next waits for an event. A closed view first yields those that it still holds.
-func (c *Cursor) Next(ctx context.Context) (event Event, err error) {
-	events := &c.view.events
-	err = c.view.await(ctx, &c.view.happened, func() bool {
+// Next returns the next event that matches. It waits for one with until, which works like [View.Until].
+func (c *Cursor) Next(ctx context.Context, until func(context.Context, func() (bool, error)) error) (event Event, err error) {
+	err = until(ctx, func() (bool, error) {
+		c.view.mu.RLock()
+		defer c.view.mu.RUnlock()
+		events := &c.view.events
 		if oldest := events.oldest(); c.next < oldest {
 			c.missed += oldest - c.next
 			c.next = oldest
@@ -70,10 +72,10 @@ func (c *Cursor) Next(ctx context.Context) (event Event, err error) {
 			if c.match(found) {
 				event = Event{Event: *found, Seq: c.next, Missed: c.missed}
 				c.missed = 0
-				return true
+				return true, nil
 			}
 		}
-		return false
+		return false, nil
 	})
 	return event, err
 }

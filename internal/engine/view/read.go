@@ -56,7 +56,7 @@ func compareKeys(a, b messages.JobKey) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
 }
 
-// Alloc finds an allocation by its whole id.
+// Alloc finds an allocation by its full id.
 func (v *View) Alloc(id messages.AllocID) (Alloc, bool) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
@@ -67,11 +67,11 @@ func (v *View) Alloc(id messages.AllocID) (Alloc, bool) {
 }
 
 // Allocs lists, oldest first, the allocations of a job whose ids have a prefix.
-// The zero key stands for every job.
+// A key without an ID means every job.
 func (v *View) Allocs(job messages.JobKey, prefix string) []Alloc {
 	v.mu.RLock()
 	entries := v.allocs
-	if job != (messages.JobKey{}) {
+	if job.ID != "" {
 		entries = v.byJob[job]
 	}
 	var found []*allocEntry
@@ -117,8 +117,8 @@ func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpo
 	return endpoints
 }
 
-// read gives every task of the group a status, in the group's order. A final
-// allocation has no actors to speak for its tasks, so the view does.
+// read gives every task of the group a status, in the group's order. A finished
+// allocation has no actors left to report its tasks, so the view marks them dead.
 func (a *allocEntry) read() Alloc {
 	alloc := Alloc{Status: a.status, Services: a.services, Stamp: a.stamp}
 	var group *messages.Group

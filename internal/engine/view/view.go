@@ -46,45 +46,61 @@ func (a *allocEntry) visible() bool { return a != nil && a.status.ID != "" }
 
 // View is safe for concurrent use.
 type View struct {
-	mu       sync.RWMutex
-	index    uint64
+	mu sync.RWMutex
+	statuses
+	index  uint64
+	events ring
+
+	changed       chan struct{} // closed by the next change; nil while nobody waits
+	reset, closed bool
+}
+
+type statuses struct {
 	jobs     map[messages.JobKey]*jobEntry
 	allocs   map[messages.AllocID]*allocEntry
 	byJob    map[messages.JobKey]map[messages.AllocID]*allocEntry
 	health   Health
 	shutdown *command.ShutdownDone
-	events   ring
-
-	changed, happened bell
-	closed            bool
 }
 
-// New returns an empty view whose changes are numbered from after index.
-func New(index uint64) *View {
-	return &View{
-		index:  index,
+func newStatuses() statuses {
+	return statuses{
 		jobs:   map[messages.JobKey]*jobEntry{},
 		allocs: map[messages.AllocID]*allocEntry{},
 		byJob:  map[messages.JobKey]map[messages.AllocID]*allocEntry{},
 	}
 }
 
-// Apply takes in the notices of one step, and skips those that describe no state.
+// New returns an empty view whose first change has the number index+1.
+func New(index uint64) *View { return &View{statuses: newStatuses(), index: index} }
+
+// Reset makes the next Apply replace all statuses, for a simulated agent that restarts. The
+// index and the events carry on.
+func (v *View) Reset() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.reset = true
+}
+
+// Apply records the statuses and events among the notices of one step.
 func (v *View) Apply(at messages.Time, notices []effect.Notice) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.reset {
+		v.statuses, v.reset = newStatuses(), false
+	}
 	changed := false
 	for _, notice := range notices {
 		if event, ok := notice.(messages.Event); ok {
 			v.events.add(event)
-			v.happened.ring()
+			v.wake()
 		} else if v.apply(at, notice) {
 			changed = true
 		}
 	}
 	if changed {
 		v.index++
-		v.changed.ring()
+		v.wake()
 	}
 }
 
@@ -97,7 +113,7 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 		v.jobs[n.Key].status = n
 		v.touch(&v.jobs[n.Key].stamp, at)
 	case messages.AllocStatus:
-		a, key := v.touchAlloc(n.ID, at), jobOf(n)
+		a, key := v.touchAlloc(n.ID, at), JobKey(n)
 		a.status = n
 		if v.byJob[key] == nil {
 			v.byJob[key] = map[messages.AllocID]*allocEntry{}
@@ -123,7 +139,8 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 	return true
 }
 
-func jobOf(status messages.AllocStatus) messages.JobKey {
+// JobKey returns the key of an allocation's job.
+func JobKey(status messages.AllocStatus) messages.JobKey {
 	if status.Job != nil {
 		return status.Job.Key
 	}
@@ -173,12 +190,12 @@ func (v *View) remove(gone messages.Removed) {
 	}
 }
 
-// Touch moves the index for a change of something that is kept elsewhere.
+// Touch advances the index for a change that the view does not hold, such as a variable's.
 func (v *View) Touch() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.index++
-	v.changed.ring()
+	v.wake()
 }
 
 // Close ends every wait. What the view holds can still be read.
@@ -186,8 +203,7 @@ func (v *View) Close() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.closed = true
-	v.changed.ring()
-	v.happened.ring()
+	v.wake()
 }
 
 // Index returns the number of the latest change.
@@ -197,62 +213,34 @@ func (v *View) Index() uint64 {
 	return v.index
 }
 
-// Wait returns the index once it is above after.
-func (v *View) Wait(ctx context.Context, after uint64) (uint64, error) {
-	var index uint64
-	err := v.await(ctx, &v.changed, func() bool {
-		index = v.index
-		return index > after
-	})
-	return index, err
-}
-
-// Until calls done now and after every change, until it returns true or an error.
+// Until calls done now and after every change or event, until it returns true or an error.
 func (v *View) Until(ctx context.Context, done func() (bool, error)) error {
 	for {
-		index := v.Index()
+		v.mu.Lock()
+		if v.changed == nil {
+			v.changed = make(chan struct{})
+		}
+		changed, closed := v.changed, v.closed
+		v.mu.Unlock()
+
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if _, err := v.Wait(ctx, index); err != nil {
-			return err
-		}
-	}
-}
-
-// await calls ready under the lock, now and whenever b rings, until it holds.
-func (v *View) await(ctx context.Context, b *bell, ready func() bool) error {
-	for {
-		v.mu.Lock()
-		ok, closed, rung := ready(), v.closed, b.listen()
-		v.mu.Unlock()
-		switch {
-		case ok:
-			return nil
-		case closed:
+		if closed {
 			return ErrClosed
 		}
 		select {
-		case <-rung:
+		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// bell wakes all who listen, and costs nothing while nobody does.
-type bell struct{ rung chan struct{} }
-
-func (b *bell) listen() <-chan struct{} {
-	if b.rung == nil {
-		b.rung = make(chan struct{})
-	}
-	return b.rung
-}
-
-func (b *bell) ring() {
-	if b.rung != nil {
-		close(b.rung)
-		b.rung = nil
+// wake wakes every Until. The caller holds the lock.
+func (v *View) wake() {
+	if v.changed != nil {
+		close(v.changed)
+		v.changed = nil
 	}
 }

@@ -89,17 +89,20 @@ func TestRemovalLeavesNothing(t *testing.T) {
 
 func TestAWaitEndsWithAChangeTheContextOrTheView(t *testing.T) {
 	v := New(0)
+	above := func(index uint64) func() (bool, error) {
+		return func() (bool, error) { return v.Index() > index, nil }
+	}
 	go v.Touch()
-	if index, err := v.Wait(t.Context(), 0); index != 1 || err != nil {
-		t.Errorf("after a change: %d, %v", index, err)
+	if err := v.Until(t.Context(), above(0)); v.Index() != 1 || err != nil {
+		t.Errorf("after a change: %d, %v", v.Index(), err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	go cancel()
-	if _, err := v.Wait(ctx, 1); !errors.Is(err, context.Canceled) {
+	if err := v.Until(ctx, above(1)); !errors.Is(err, context.Canceled) {
 		t.Errorf("after the context: %v", err)
 	}
 	go v.Close()
-	if _, err := v.Wait(t.Context(), 1); !errors.Is(err, ErrClosed) {
+	if err := v.Until(t.Context(), above(1)); !errors.Is(err, ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }
@@ -108,7 +111,7 @@ func everything(*messages.Event) bool { return true }
 
 func drain(t *testing.T, c *Cursor) (events []Event) {
 	for {
-		event, err := c.Next(t.Context())
+		event, err := c.Next(t.Context(), c.view.Until)
 		if err != nil {
 			return events
 		}

@@ -36,6 +36,8 @@ type Options struct {
 	Kinds []loop.Kind
 	Seed  uint64
 	Jobs  []*messages.Job // none: the seed makes some up
+	// Node, if set, describes the node for Jobs. Otherwise the machine is made to fit them.
+	Node *messages.Node
 	// Keep says which of the seed's faults happen. They count from 1. Nil keeps all.
 	Keep func(fault int) bool
 	// Restores is how often the actors are replaced by those of their snapshot, which
@@ -98,9 +100,13 @@ func newRun(options Options) *run {
 		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
 	})
 	w := r.node.World
+	w.Node = *cmp.Or(options.Node, &w.Node)
 	w.Node.FollowAddress = true
 	w.Consul.Facts.ACLs = d.oneIn(2)
 	w.Node.ConsulConnections = pick(d, 100, 100, 12, 8)
+	if options.Node != nil {
+		return r
+	}
 	if len(r.jobs) > 0 {
 		for _, job := range r.jobs {
 			Provide(&w.Node, job)

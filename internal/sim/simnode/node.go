@@ -86,7 +86,8 @@ func (n *Node) Start() {
 	}
 	n.Checker.Opened(n.acceptsStore(), false)
 	n.boots++
-	n.loop, n.View = loop.New(n.loopOptions()), view.New(n.View.Index())
+	n.loop = loop.New(n.loopOptions())
+	n.View.Reset()
 	n.input(0, peer.Boot{Node: n.World.Node, Seed: n.options.Seed<<16 + n.boots, Records: n.World.Records()})
 }
 

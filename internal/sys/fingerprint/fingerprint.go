@@ -57,9 +57,9 @@ func Read() Machine {
 
 func usable(address netip.Addr) bool { return address.IsGlobalUnicast() }
 
-// Attributes returns the values of ${attr.NAME}, for a node with these drivers.
+// Attributes returns the values of ${attr.NAME}, apart from those of the drivers.
 // Set Address first if the node is configured with another.
-func (m Machine) Attributes(drivers ...string) map[string]string {
+func (m Machine) Attributes() map[string]string {
 	attributes := map[string]string{
 		"kernel.name": runtime.GOOS, "kernel.version": m.kernelRelease, "kernel.arch": m.kernelArch,
 		"os.name": m.osName, "os.version": m.osVersion, "os.signals": signals(),
@@ -71,9 +71,6 @@ func (m Machine) Attributes(drivers ...string) map[string]string {
 	}
 	if m.MemoryBytes > 0 {
 		attributes["memory.totalbytes"] = strconv.FormatUint(m.MemoryBytes, 10)
-	}
-	for _, driver := range drivers {
-		attributes["driver."+driver] = "1"
 	}
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
 	return attributes

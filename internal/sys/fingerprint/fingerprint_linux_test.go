@@ -16,12 +16,11 @@ import (
 func TestAttributesDescribeTheMachine(t *testing.T) {
 	m := Read()
 	m.Address = "127.0.0.9"
-	got := m.Attributes("raw_exec")
+	got := m.Attributes()
 	hostname, _ := os.Hostname()
 	for name, want := range map[string]string{
 		"kernel.name": "linux", "kernel.version": firstLine("/proc/sys/kernel/osrelease"), "cpu.arch": runtime.GOARCH,
 		"cpu.numcores": strconv.Itoa(runtime.NumCPU()), "unique.hostname": hostname, "unique.network.ip-address": "127.0.0.9",
-		"driver.raw_exec": "1", "driver.docker": "",
 	} {
 		if got[name] != want {
 			t.Errorf("%s = %q, want %q", name, got[name], want)

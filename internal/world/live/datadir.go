@@ -1,4 +1,4 @@
-package troupe
+package live
 
 import (
 	"context"
@@ -14,21 +14,46 @@ import (
 
 	consulactor "github.com/troupe/troupe/actors/consul"
 	nodeactor "github.com/troupe/troupe/actors/node"
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages/effect"
 )
 
+// The names in a data directory.
 const (
-	// setAsideDir has a directory for each fresh start that found something in its way.
+	storeFile = "state.db"
+	allocsDir = "alloc"
+	keeperDir = keeper.DirName
+	hostDir   = "host"
+	dockerDir = "docker"
+	// setAsideDir has a directory for each fresh start that had to move something away.
 	setAsideDir = "set-aside"
-	// unknownKillTimeout stands in for the kill_timeout of a task whose job is lost.
-	unknownKillTimeout = 10 * time.Second
 )
 
-// freshStart is what [Config.StartAfresh] has left to do once the store is open.
+// unknownKillTimeout is the kill_timeout of a task whose job is not known.
+const unknownKillTimeout = 10 * time.Second
+
+// makeDataDir returns the directory's absolute path without symbolic links, which tasks and helpers are given.
+// Other users may pass through it, as tasks must, but not list it.
+func makeDataDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o711)
+	}
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return "", fmt.Errorf("making the data directory: %w", err)
+	}
+	return dir, nil
+}
+
+func (n *Node) allocs() allocdir.Dir { return allocdir.Dir(n.info.AllocDir) }
+
+// freshStart is what Config.StartAfresh has left to do once the store is open.
 type freshStart struct {
 	nodeactor.Unknown
 	dir string // where things are moved
@@ -37,15 +62,16 @@ type freshStart struct {
 func inspectStore(dataDir string) (*store.Inspection, error) {
 	found, err := store.Inspect(filepath.Join(dataDir, storeFile))
 	if errors.Is(err, store.ErrLocked) {
-		err = request.Sorted(ErrConflict, err)
+		err = backend.WithKind(backend.ErrConflict, err)
 	}
 	return found, err
 }
 
-// openStore changes nothing in a data directory that it refuses.
+// openStore opens the state file if it matches the allocations on disk. If it refuses the
+// data directory, it changes nothing.
 func (n *Node) openStore() (fresh freshStart, err error) {
 	c := &n.config
-	allocs := allocdir.Dir(filepath.Join(c.DataDir, allocsDir))
+	allocs := n.allocs()
 	found, err := inspectStore(c.DataDir)
 	if err != nil {
 		return fresh, err
@@ -67,7 +93,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 
 	switch {
 	case (unusable || fresh.Any()) && !c.StartAfresh:
-		return fresh, request.Sorted(ErrStateLost, refusal(c.DataDir, found, fresh.Unknown))
+		return fresh, backend.WithKind(backend.ErrStateLost, stateLostError(c.DataDir, found, fresh.Unknown))
 	case unusable:
 		if err := found.MoveTo(fresh.dir); err != nil {
 			return fresh, err
@@ -81,8 +107,8 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	return fresh, err
 }
 
-// refusal says what was found, and what can be done.
-func refusal(dataDir string, found *store.Inspection, unknown nodeactor.Unknown) error {
+// stateLostError says what was found, and what the operator can do.
+func stateLostError(dataDir string, found *store.Inspection, unknown nodeactor.Unknown) error {
 	path, aside := filepath.Join(dataDir, storeFile), filepath.Join(dataDir, setAsideDir)
 	what, keeps := "is older than the allocations", "keeps the jobs that the file has"
 	const withNone = "moves the file aside too, and starts with no jobs or variables"
@@ -94,17 +120,17 @@ func refusal(dataDir string, found *store.Inspection, unknown nodeactor.Unknown)
 	case found.Foreign:
 		what, keeps = "is that of another node", withNone
 	}
-	var signs []string
+	var details []string
 	for _, id := range unknown.Allocs {
-		signs = append(signs, fmt.Sprintf("  no record of the allocation in %s", filepath.Join(dataDir, allocsDir, string(id))))
+		details = append(details, fmt.Sprintf("  no record of the allocation in %s", filepath.Join(dataDir, allocsDir, string(id))))
 	}
 	for _, run := range unknown.Runs {
-		signs = append(signs, fmt.Sprintf("  task %q of allocation %s has had run %d, and the file knows of %d", run.Task.Name, run.Task.Alloc, run.Latest, run.Known))
+		details = append(details, fmt.Sprintf("  task %q of allocation %s has had run %d, and the file knows of %d", run.Task.Name, run.Task.Alloc, run.Latest, run.Known))
 	}
-	if shown := 10; len(signs) > shown {
-		signs = append(signs[:shown], fmt.Sprintf("  and %d more", len(signs)-shown))
+	if shown := 10; len(details) > shown {
+		details = append(details[:shown], fmt.Sprintf("  and %d more", len(details)-shown))
 	}
-	return errors.New(strings.Join(slices.Concat([]string{fmt.Sprintf("the state file %s %s", path, what)}, signs, []string{
+	return errors.New(strings.Join(slices.Concat([]string{fmt.Sprintf("the state file %s %s", path, what)}, details, []string{
 		"Nothing has been changed, and tasks that run go on.",
 		"Put the latest state file back, or restore it from a backup that knows these allocations.",
 		fmt.Sprintf("Or start once with --start-afresh (Config.StartAfresh). That stops the tasks that have no record, "+
@@ -112,19 +138,19 @@ func refusal(dataDir string, found *store.Inspection, unknown nodeactor.Unknown)
 	}), "\n"))
 }
 
-// startAfresh comes before the actors start. The evidence against the store goes last, so
-// a start that is cut short leaves a directory that is refused as before.
+// startAfresh stops and moves away what the store does not know, before the actors start. It
+// removes the evidence of the mismatch last, so that after an interruption the directory is still refused.
 func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 	if !fresh.Any() {
 		return nil
 	}
-	allocs, affected := allocdir.Dir(n.info.AllocDir), slices.Clone(fresh.Allocs)
+	allocs, affected := n.allocs(), slices.Clone(fresh.Allocs)
 	for _, run := range fresh.Runs {
 		affected = append(affected, run.Task.Alloc)
 	}
 	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
 	defer cancel()
-	if err := n.world.host.StopRuns(ctx, grace, affected, fresh.Has); err != nil {
+	if err := n.host.StopRuns(ctx, grace, affected, fresh.Has); err != nil {
 		return fmt.Errorf("starting afresh: stop the tasks that have no record: %w", err)
 	}
 	for _, run := range fresh.Runs {
@@ -134,7 +160,7 @@ func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 		n.config.Logger.Warn().Str("alloc", run.Task.Alloc.Short()).Str("task", run.Task.Name).Msg("starting afresh: ended the runs that have no record; the task keeps its files")
 	}
 	for _, id := range fresh.Allocs {
-		if err := n.world.host.Release(ctx, id); err != nil {
+		if err := n.host.Release(ctx, id); err != nil {
 			return fmt.Errorf("starting afresh: release allocation %s: %w", id, err)
 		}
 		if _, err := os.Lstat(allocs.Alloc(id).Path()); errors.Is(err, fs.ErrNotExist) { // Only the keeper knew of it.

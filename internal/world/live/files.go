@@ -1,34 +1,34 @@
-package troupe
+package live
 
 import (
-	"context"
 	"errors"
 	"io"
 	"io/fs"
 
-	"github.com/troupe/troupe/internal/engine/request"
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/messages"
+
 	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
-// Files returns an allocation's directory. It serves nothing in a task's secrets/ and
-// nothing outside, through links either; those give [fs.ErrPermission]. Its regular
-// files are [io.Seeker] and [io.ReaderAt].
-func (n *Node) Files(ctx context.Context, id AllocID) (fs.FS, error) {
-	if _, err := n.Alloc(ctx, id); err != nil {
-		return nil, err
-	}
-	return allocFS{n.allocDir(id)}, nil
-}
-
-func (n *Node) allocDir(id AllocID) allocdir.Alloc { return allocdir.Dir(n.info.AllocDir).Alloc(id) }
+// Files returns a read-only view of an allocation's directory, without its secrets.
+func (n *Node) Files(id messages.AllocID) fs.FS { return allocFS{n.allocs().Alloc(id)} }
 
 type allocFS struct{ dir allocdir.Alloc }
 
 func (a allocFS) Stat(name string) (fs.FileInfo, error) { return browse("stat", name, a.dir.Stat) }
 
 func (a allocFS) ReadDir(name string) ([]fs.DirEntry, error) {
-	infos, err := browse("readdir", name, a.dir.List)
-	return convert(infos, fs.FileInfoToDirEntry), err
+	return browse("readdir", name, a.list)
+}
+
+func (a allocFS) list(name string) ([]fs.DirEntry, error) {
+	infos, err := a.dir.List(name)
+	entries := make([]fs.DirEntry, len(infos))
+	for i, info := range infos {
+		entries[i] = fs.FileInfoToDirEntry(info)
+	}
+	return entries, err
 }
 
 func (a allocFS) Open(name string) (fs.File, error) {
@@ -38,8 +38,8 @@ func (a allocFS) Open(name string) (fs.File, error) {
 			return nil, err
 		}
 		if info.IsDir() {
-			infos, err := a.dir.List(name)
-			return &listing{info, convert(infos, fs.FileInfoToDirEntry)}, err
+			entries, err := a.list(name)
+			return &openDir{info, entries}, err
 		}
 		return a.dir.Open(name)
 	})
@@ -58,25 +58,25 @@ func browse[T any](op, name string, do func(name string) (T, error)) (none T, er
 		err = inner.Err
 	}
 	if allocdir.IsRefused(err) {
-		err = request.Sorted(fs.ErrPermission, err)
+		err = backend.WithKind(fs.ErrPermission, err)
 	}
 	return none, &fs.PathError{Op: op, Path: name, Err: err}
 }
 
-// listing is an open directory.
-type listing struct {
+// openDir is an open directory.
+type openDir struct {
 	info fs.FileInfo
 	rest []fs.DirEntry
 }
 
-func (l *listing) Stat() (fs.FileInfo, error) { return l.info, nil }
-func (l *listing) Close() error               { return nil }
+func (l *openDir) Stat() (fs.FileInfo, error) { return l.info, nil }
+func (l *openDir) Close() error               { return nil }
 
-func (l *listing) Read([]byte) (int, error) {
+func (l *openDir) Read([]byte) (int, error) {
 	return 0, &fs.PathError{Op: "read", Path: l.info.Name(), Err: errors.New("is a directory")}
 }
 
-func (l *listing) ReadDir(count int) ([]fs.DirEntry, error) {
+func (l *openDir) ReadDir(count int) ([]fs.DirEntry, error) {
 	if count > 0 && len(l.rest) == 0 {
 		return nil, io.EOF
 	}

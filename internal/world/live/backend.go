@@ -1,0 +1,104 @@
+package live
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/world"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// View implements [backend.Backend].
+func (n *Node) View() *view.View { return n.view }
+
+// Info implements [backend.Backend].
+func (n *Node) Info(*messages.Job) messages.Node { return *n.host.Node() }
+
+// Secrets implements [backend.Backend].
+func (n *Node) Secrets() *secret.Store { return n.secrets }
+
+// Source implements [backend.Backend].
+func (n *Node) Source(id messages.SpecID) ([]byte, error) { return n.specs.Source(id) }
+
+// Variables implements [backend.Backend].
+func (n *Node) Variables() *variables.Store { return n.variables }
+
+// VariableChanged implements [backend.Backend]. Templates watch the store themselves.
+func (n *Node) VariableChanged(_, _ string) { n.view.Touch() }
+
+// Call implements [backend.Backend].
+func (n *Node) Call(ctx context.Context, cmd command.Command, a *backend.Attachments) (command.Reply, error) {
+	var unstage func(effect.Fault)
+	if a != nil {
+		unstage = n.specs.Stage(a.Spec, a.Source, a.Credentials)
+	}
+	reply, err := n.loop.Call(ctx, cmd, unstage)
+	if errors.Is(err, world.ErrStopped) {
+		return reply, n.Err()
+	} else if err != nil {
+		return reply, fmt.Errorf("the command may still take effect: %w", err)
+	}
+	return reply, nil
+}
+
+// Wait implements [backend.Backend].
+func (n *Node) Wait(ctx context.Context, done func() (bool, error)) error {
+	err := n.view.Until(ctx, done)
+	if errors.Is(err, view.ErrClosed) {
+		return n.Err()
+	}
+	return err
+}
+
+// Done implements [backend.Backend].
+func (n *Node) Done() <-chan struct{} { return n.loop.Done() }
+
+// Err implements [backend.Backend]. It includes the bug that stopped the loop, if one did.
+func (n *Node) Err() error {
+	select {
+	case <-n.loop.Done():
+		if err := n.loop.Err(); err != nil {
+			return backend.WithKind(backend.ErrClosed, err)
+		}
+		return backend.ErrClosed
+	default:
+		return nil
+	}
+}
+
+// WarmKeeper starts the keeper process in the background, unless it is running.
+func (n *Node) WarmKeeper() { n.keeper.Warm() }
+
+// WarmRenderer starts a renderer process in the background, unless one is running.
+func (n *Node) WarmRenderer() { n.templates.Warm() }
+
+// Stats is the part of a node's health that the actors do not know.
+type Stats struct {
+	world.Stats
+	JournalProblem, ClockProblem string // empty if there is none
+}
+
+// Stats returns the current values.
+func (n *Node) Stats() Stats {
+	stats := Stats{Stats: n.loop.Stats()}
+	if n.journal != nil {
+		stats.JournalProblem = n.journal.Trouble()
+	}
+	if jump := n.config.WallClock().Sub(n.now().Std()); jump.Abs() >= time.Minute {
+		way := "ahead"
+		if jump < 0 {
+			way = "back"
+		}
+		stats.ClockProblem = fmt.Sprintf("it has been set %s by %s; the times of events and statuses keep to the old clock until the node is started again",
+			way, jump.Abs().Round(time.Second))
+	}
+	return stats
+}

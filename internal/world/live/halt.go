@@ -1,0 +1,57 @@
+package live
+
+import (
+	"context"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/messages"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// Halt stops every task of a data directory without starting the actors.
+func Halt(ctx context.Context, config Config) error {
+	n, err := newNode(config)
+	if err != nil {
+		return err
+	}
+	found, err := inspectStore(n.config.DataDir) // Its lock keeps a node from starting meanwhile.
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+
+	n.info.ID, n.secrets = found.NodeID(), secret.New(nil)
+	err = n.makeDrivers()
+	defer n.keeper.Close()
+	if err != nil {
+		return backend.WithKind(backend.ErrInvalid, err)
+	}
+	if err := n.makeHost(host.Config{}); err != nil {
+		return err
+	}
+	defer n.host.Close()
+	held, err := n.keeper.Allocs(ctx)
+	if err != nil {
+		return err
+	}
+	var allocs []messages.AllocID
+	for _, id := range held {
+		allocs = append(allocs, messages.AllocID(id))
+	}
+	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
+	defer cancel()
+	if err := n.host.StopRuns(ctx, grace, allocs, func(effect.RunRef) bool { return true }); err != nil {
+		return err
+	}
+	if err := n.releaseTasks(ctx); err != nil {
+		return err
+	}
+	if pid, _ := n.keeper.PID(ctx); pid != 0 {
+		n.keeper.Close()
+		awaitExit(ctx, pid)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+// Package live is the backend of a node on a real machine. It opens the data directory,
+// connects the parts of the world to each other, and starts the actors' loop on them.
+package live
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/engine/journal"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/specs"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/sys/logs"
+	"github.com/troupe/troupe/internal/world"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers/docker"
+	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/peer"
+)
+
+// Config is a validated troupe.Config, which documents the settings. The parts' configs
+// hold only settings; Open adds their directories and their references to each other.
+type Config struct {
+	DataDir     string
+	StartAfresh bool
+	// Node has the settings for the actors. An empty Name or Address is taken from the machine.
+	Node messages.Node
+
+	Drivers        map[string]driver.Driver // the embedder's own
+	DisableRawExec bool
+	Exec           exec.Config
+	Docker         docker.Config
+	Consul         consul.Settings
+	Templates      template.Config
+	Host           host.Config
+
+	JournalSize    int64
+	DisableJournal bool
+	WallClock      func() time.Time
+	Logger         zerolog.Logger
+}
+
+// Node is a [backend.Backend] with real files and processes.
+type Node struct {
+	config Config
+	info   messages.Node // as it was at the start; the address may have changed since
+	view   *view.View
+
+	store     *store.Store
+	secrets   *secret.Store
+	specs     *specs.Store
+	variables *variables.Store
+	catalog   *variables.Catalog
+
+	// The parts of the world. After a failed Open, some are nil.
+	keeper    *keeper.Client
+	drivers   map[string]driver.Driver
+	host      *host.World
+	consul    *consul.World
+	templates *template.World
+	logs      *logs.Watcher
+
+	loop     *world.Dispatcher
+	now      func() messages.Time // the actors' clock
+	journal  *journal.Writer      // nil if it is disabled
+	logQueue *console.LogQueue    // in front of the caller's logger
+	logging  sync.WaitGroup       // until the last event has been logged
+}
+
+// Open starts a node, and returns once the jobs on disk are in its view.
+func Open(ctx context.Context, config Config) (*Node, error) {
+	n, err := newNode(config)
+	if err != nil {
+		return nil, err
+	}
+	n.config.Logger, n.logQueue = queueLog(config.Logger)
+	fresh, err := n.openStore()
+	if err != nil {
+		n.logQueue.Flush()
+		return nil, err
+	}
+	if err := n.start(ctx, fresh); err != nil {
+		return nil, errors.Join(err, n.Close(ctx, command.LeaveTasks))
+	}
+	return n, nil
+}
+
+// newNode creates the data directory and reads the facts of the machine.
+func newNode(config Config) (_ *Node, err error) {
+	if config.DataDir, err = makeDataDir(config.DataDir); err != nil {
+		return nil, err
+	}
+	info, machine := config.Node, fingerprint.Read()
+	machine.Address = cmp.Or(info.Address, machine.Address)
+	info.FollowAddress, info.Address = info.Address == "", machine.Address
+	info.Name, info.BootID, info.Attributes = cmp.Or(info.Name, machine.Hostname, "localhost"), machine.BootID, machine.Attributes()
+	info.AllocDir = filepath.Join(config.DataDir, allocsDir)
+	// The view changes less often than once a microsecond, so this is above every index of an earlier node.
+	return &Node{config: config, info: info, view: view.New(uint64(time.Now().UnixMicro()))}, nil
+}
+
+func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
+	identity := n.store.Identity()
+	n.info.ID, n.secrets = identity.NodeID, secret.New(identity.HashKey[:])
+	boot := peer.Boot{Seed: rand.Uint64()}
+	if n.specs, boot.Records, err = specs.Open(n.store, n.secrets); err != nil {
+		return err
+	}
+	if n.variables, err = variables.Open(n.store); err != nil {
+		return err
+	}
+	n.logs = logs.NewWatcher()
+	if err := n.makeParts(); err != nil {
+		return backend.WithKind(backend.ErrInvalid, err)
+	}
+	if err := n.startAfresh(ctx, fresh); err != nil {
+		return err
+	}
+	boot.Node = n.info
+
+	n.now = world.SteadyClock(n.config.WallClock())
+	config := world.Config{
+		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: n.parts(),
+		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.host.Redact, Log: n.config.Logger,
+	}
+	if !n.config.DisableJournal {
+		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
+		config.Journal = n.journal
+	}
+	events := n.view.Follow(0, func(*messages.Event) bool { return true })
+	n.logging.Go(func() { n.logEvents(events) })
+	if n.loop, err = world.Start(config); err != nil {
+		return err
+	}
+	go func() {
+		<-n.loop.Done()
+		n.view.Close()
+	}()
+	return nil
+}

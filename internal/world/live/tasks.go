@@ -1,0 +1,53 @@
+package live
+
+import (
+	"context"
+	"io"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// Exec runs a command inside a task, and kills it when ctx ends or the node stops. It
+// returns driver.ErrNotFound if the task is not running.
+func (n *Node) Exec(ctx context.Context, task messages.TaskStatus, cmd driver.Command) (int, error) {
+	if !task.Phase.Alive() {
+		return 0, driver.ErrNotFound
+	}
+	if cmd.Stdout == nil {
+		cmd.Stdout = io.Discard
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = io.Discard
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.loop.Context(), cancel)()
+	code, err := n.host.Exec(ctx, effect.RunRef{Task: task.Task, Run: task.Run, Driver: task.Driver}, cmd)
+	if err != nil && n.loop.Context().Err() != nil {
+		return 0, backend.ErrClosed
+	}
+	return code, err
+}
+
+// CheckOutput returns the latest output of a check that the node runs itself.
+func (n *Node) CheckOutput(id string) string { return n.host.CheckOutput(id) }
+
+// Preview renders a task's templates without writing them.
+func (n *Node) Preview(ctx context.Context, scope taskenv.Scope) []template.Previewed {
+	if len(scope.Task.Templates) == 0 {
+		return nil
+	}
+	env := scope.Env()
+	render, names := scope.Render(env), scope.Lookup(env)
+	for _, t := range scope.Task.Templates {
+		t.Source, t.Destination = names.Text(t.Source), names.Text(t.Destination)
+		render.Templates = append(render.Templates, effect.RenderTemplate{Template: t})
+	}
+	return n.templates.Preview(ctx, render)
+}

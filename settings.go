@@ -1,0 +1,74 @@
+package troupe
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/world/artifact"
+	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers/docker"
+	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/live"
+	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/messages"
+)
+
+// info returns the settings that the actors use. A backend adds what it knows of the machine.
+func (c *Config) info() Info {
+	return Info{
+		Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, Meta: c.Meta,
+		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
+		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
+		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
+	}
+}
+
+// live sorts the settings by the part of the live world that uses them.
+func (c *Config) live() live.Config {
+	subnet, _ := netip.ParsePrefix(c.Bridge.Subnet) // validated, or empty for the default
+	return live.Config{
+		DataDir: c.DataDir, StartAfresh: c.StartAfresh, Node: c.info(),
+		JournalSize: c.JournalSize, DisableJournal: c.DisableJournal, WallClock: c.WallClock, Logger: c.Logger,
+		Drivers: c.Drivers, DisableRawExec: c.DisableRawExec, Exec: exec.Config(c.Exec),
+		Docker: docker.Config{Host: c.Docker.Host, Consent: docker.Consent{
+			AllowPrivileged: c.Docker.AllowPrivileged, AllowCaps: c.Docker.AllowCaps, AllowDevices: c.Docker.AllowDevices,
+			AllowHostMounts: c.Docker.AllowHostMounts, AllowHostNamespaces: c.Docker.AllowHostNamespaces,
+		}},
+		Consul: c.Consul.settings(),
+		Templates: template.Config{
+			ConsulToken: c.Consul.TemplateToken, Vault: c.Vault.settings(),
+			Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),
+			AllowHostSource:  c.Templates.AllowHostSource,
+			AllowPlugin:      slices.Contains(c.Templates.AllowFunctions, pluginFunction),
+			AllowWriteToFile: slices.Contains(c.Templates.AllowFunctions, writeFunction),
+		},
+		Host: host.Config{
+			HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet,
+			Artifacts: artifact.Config{MaxSize: c.Artifacts.MaxSize, MaxFiles: c.Artifacts.MaxFiles, Timeout: c.Artifacts.Timeout},
+		},
+	}
+}
+
+func (c ConsulConfig) settings() consul.Settings {
+	return consul.Settings{
+		Address: c.Address, GRPCAddress: c.GRPCAddress, Token: c.Token, Username: c.Username, Password: c.Password,
+		Namespace: c.Namespace, Binary: c.Binary, MaxConnections: c.MaxConnections,
+		TLS: consul.TLS{
+			Enabled: c.UseTLS, CAFile: c.TLS.CAFile, CAPath: c.TLS.CAPath, CertFile: c.TLS.CertFile, KeyFile: c.TLS.KeyFile,
+			ServerName: c.TLS.ServerName, SkipVerify: c.TLS.SkipVerify, GRPCCAFile: c.GRPCCAFile,
+		},
+	}
+}
+
+func (c VaultConfig) settings() template.VaultConfig {
+	vault := template.VaultConfig{Address: c.Address, Namespace: c.Namespace, Token: c.Token, Role: c.Role, TLS: template.VaultTLS(c.TLS)}
+	if c.TokenFunc != nil {
+		vault.TokenFunc = func(ctx context.Context, task TaskRef, job JobKey, block messages.Vault) (string, error) {
+			return c.TokenFunc(ctx, VaultTokenRequest{Job: job, Task: task, Policies: slices.Clone(block.Policies), Role: block.Role, Namespace: block.Namespace})
+		}
+	}
+	return vault
+}
