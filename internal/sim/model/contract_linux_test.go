@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -57,7 +58,7 @@ func (p *player) prepare() {
 }
 
 func playAllocations(p *player) {
-	ports := []messages.HostPort{{Label: "http", IP: "127.0.0.1", Port: freePort()}}
+	ports := []messages.HostPort{{Label: "http", IP: "127.0.0.1", Port: testenv.FreePort(p.t)}}
 	p.do(effect.ListAllocs{}, "ok []")
 	p.do(effect.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
 	p.do(effect.ClaimPorts{Alloc: "a1", Ports: ports}, "ok")
@@ -117,7 +118,7 @@ func playProcesses(p *player) {
 	p.do(start(5, sleeper), "ok pid4")
 	p.do(effect.ReleaseAlloc{Alloc: task.Alloc}, "ok")
 	p.do(effect.InspectTask{Run: run(5)}, "not found")
-	p.do(effect.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(freePort()), Timeout: time.Minute}, "failed")
+	p.do(effect.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(testenv.FreePort(p.t)), Timeout: time.Minute}, "failed")
 }
 
 func render(destination, text string, have effect.File) effect.Render {

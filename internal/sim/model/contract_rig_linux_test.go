@@ -2,7 +2,6 @@ package model_test
 
 import (
 	"context"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -211,11 +210,4 @@ func (a *actual) setKey(key, value string) {
 
 func (a *actual) setSecret(path, value string) {
 	must(a.vault.Client.KVv2("secret").Put(a.t.Context(), strings.TrimPrefix(path, "secret/"), map[string]any{"value": value}))
-}
-
-// freePort returns a port on which nothing listens.
-func freePort() int {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
 }

@@ -1,7 +1,7 @@
 package consul
 
 import (
-	"net"
+	"fmt"
 	"testing"
 
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -33,12 +33,10 @@ func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.CheckOutput = func(string) string { return "fine" } })
-	closed, err := net.Listen("tcp", "127.0.0.1:0")
-	r.must(err)
-	closed.Close()
+	closed := fmt.Sprint("127.0.0.1:", testenv.FreePort(t))
 	r.do(effect.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "script", "TTL": "1h"},
-		{"CheckID": "rare", "TCP": "` + closed.Addr().String() + `", "Interval": "100000h"},
-		{"CheckID": "often", "TCP": "` + closed.Addr().String() + `", "Interval": "1s"}]}`)})
+		{"CheckID": "rare", "TCP": "` + closed + `", "Interval": "100000h"},
+		{"CheckID": "often", "TCP": "` + closed + `", "Interval": "1s"}]}`)})
 	read := func() effect.ChecksFound {
 		return r.do(effect.ListChecks{IDs: []string{"rare", "often"}}).(effect.ChecksFound)
 	}

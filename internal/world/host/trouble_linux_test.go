@@ -88,8 +88,10 @@ func TestAKeeperThatIsPausedFailsNoScript(t *testing.T) {
 // Each limit makes another step the one that fails.
 func TestNoShortageOfDescriptorsIsTakenForTheTasksFault(t *testing.T) {
 	r := newSerialRig(t)
-	server := httptest.NewServer(http.NotFoundHandler())
-	server.Close() // so that it takes none of this process's descriptors
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", testenv.FreePort(t))) // which stays unused once it is closed
+	must(t, err)
+	server := &httptest.Server{Listener: listener}
+	listener.Close() // so that it takes none of this process's descriptors
 	e := r.shell("raw_exec", "web", "", "exec sleep 600")
 	e.Env.Files = []string{"local/env"}
 	r.write(e, "local/env", "WORD=yes")

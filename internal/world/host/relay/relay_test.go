@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -31,7 +32,7 @@ type rig struct {
 func newRig(t *testing.T, maxConns int) *rig {
 	r := &rig{t: t}
 	var err error
-	r.server, err = net.Listen("tcp", "127.0.0.1:0")
+	r.server, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", testenv.FreePort(t))) // which stays unused once it is closed
 	r.must(err)
 	r.front, err = sock.Listen(filepath.Join(t.TempDir(), "s"))
 	r.must(err)
