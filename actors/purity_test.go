@@ -5,6 +5,7 @@ import (
 	"go/token"
 	"go/types"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -22,6 +23,13 @@ var harmless = []string{
 	"bytes", "cmp", "crypto/sha256", "encoding/hex", "encoding/json", "errors", "fmt", "hash/fnv", "maps",
 	"net/netip", "net/url", "path", "regexp", "slices", "strconv", "strings", "time", "github.com/hashicorp/go-version",
 	module + "internal/engine/loop", module + "internal/engine/codec",
+}
+
+// partlyHarmless lists packages that also do I/O or expose map order, with the names in them that do not.
+// Of consul/api those are its plain data types and constants.
+var partlyHarmless = map[string]*regexp.Regexp{
+	"github.com/hashicorp/consul/api": regexp.MustCompile(`^(AgentService\w+|AgentWeights|ServiceAddress|ServiceKind\w*|Upstream\w*|ExposePath|MeshGateway\w+|IngressGatewayConfigEntry)$`),
+	"reflect":                         regexp.MustCompile(`^(Value|ValueOf|Indirect|Struct|Slice|Map|Kind|Fields|FieldByName|IsZero|Len|Index|Interface)$`),
 }
 
 // forbidden lists the functions of harmless packages that are not.
@@ -50,7 +58,8 @@ func TestActorsHaveNoIOClockLockGoroutineOrMapOrder(t *testing.T) {
 func TestThePurityCheckFindsEachKindOfFault(t *testing.T) {
 	pkg := load(t, "../internal/test/testdata/impure")
 	got := strings.Join(impurities(pkg[0], pkg), "\n")
-	for _, want := range []string{"imports os", "imports sync", "uses time.Now", "starts a goroutine", "uses a channel", "ranges over a map", "takes maps.Keys unsorted"} {
+	for _, want := range []string{"imports os", "imports sync", "uses time.Now", "starts a goroutine", "uses a channel", "ranges over a map", "takes maps.Keys unsorted",
+		"uses api.DefaultConfig", "uses reflect.MapKeys"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no finding says %q in:\n%s", want, got)
 		}
@@ -83,7 +92,7 @@ func impurities(pkg *packages.Package, peers []*packages.Package) (findings []st
 			switch n := n.(type) {
 			case *ast.ImportSpec:
 				path := strings.Trim(n.Path.Value, `"`)
-				if !slices.Contains(harmless, path) && !slices.ContainsFunc(peers, func(p *packages.Package) bool { return p.PkgPath == path }) {
+				if !slices.Contains(harmless, path) && partlyHarmless[path] == nil && !slices.ContainsFunc(peers, func(p *packages.Package) bool { return p.PkgPath == path }) {
 					report(n.Pos(), "imports "+path)
 				}
 			case *ast.GoStmt:
@@ -98,6 +107,12 @@ func impurities(pkg *packages.Package, peers []*packages.Package) (findings []st
 				if name := qualified(pkg, n); slices.Contains(forbidden, name) {
 					report(n.Pos(), "uses "+name)
 				}
+			case *ast.Ident:
+				if object := pkg.TypesInfo.Uses[n]; object != nil && object.Pkg() != nil && !isField(object) {
+					if allowed := partlyHarmless[object.Pkg().Path()]; allowed != nil && !allowed.MatchString(n.Name) {
+						report(n.Pos(), "uses "+object.Pkg().Name()+"."+n.Name)
+					}
+				}
 			case *ast.CallExpr:
 				switch name := qualified(pkg, n.Fun); {
 				case strings.HasPrefix(name, "slices.Sorted"):
@@ -110,6 +125,11 @@ func impurities(pkg *packages.Package, peers []*packages.Package) (findings []st
 		})
 	}
 	return findings
+}
+
+func isField(object types.Object) bool {
+	v, ok := object.(*types.Var)
+	return ok && v.IsField()
 }
 
 func isMap(t types.Type) bool {

@@ -2,13 +2,15 @@ package consul
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -17,113 +19,70 @@ import (
 // silent before Consul calls it critical.
 const scriptGrace = 31 * time.Second
 
-// serviceBody is Consul's agent service registration. Consul refuses fields that
-// it does not know, so whatever is unset is left out, here and in its parts.
-type serviceBody struct {
-	Kind              string                          `json:",omitempty"`
-	ID                string                          `json:",omitempty"`
-	Name              string                          `json:",omitempty"`
-	Tags              []string                        `json:",omitempty"`
-	Address           string                          `json:",omitempty"`
-	Port              int                             `json:",omitempty"`
-	TaggedAddresses   map[string]messages.BindAddress `json:",omitempty"`
-	EnableTagOverride bool                            `json:",omitempty"`
-	Meta              map[string]string               `json:",omitempty"`
-	Weights           *messages.Weights               `json:",omitempty"`
-	Checks            []checkBody                     `json:",omitempty"`
-	Connect           *connectBody                    `json:",omitempty"`
-	Proxy             *proxyBody                      `json:",omitempty"`
-}
-
-type checkBody struct {
-	CheckID                string               `json:",omitempty"`
-	Name                   string               `json:",omitempty"`
-	Notes                  string               `json:",omitempty"`
-	Status                 messages.CheckStatus `json:",omitempty"`
-	Interval               string               `json:",omitempty"`
-	Timeout                string               `json:",omitempty"`
-	TTL                    string               `json:",omitempty"`
-	HTTP                   string               `json:",omitempty"`
-	Method                 string               `json:",omitempty"`
-	Header                 map[string][]string  `json:",omitempty"`
-	Body                   string               `json:",omitempty"`
-	TCP                    string               `json:",omitempty"`
-	GRPC                   string               `json:",omitempty"`
-	GRPCUseTLS             bool                 `json:",omitempty"`
-	TLSServerName          string               `json:",omitempty"`
-	TLSSkipVerify          bool                 `json:",omitempty"`
-	AliasService           string               `json:",omitempty"`
-	SuccessBeforePassing   int                  `json:",omitempty"`
-	FailuresBeforeWarning  int                  `json:",omitempty"`
-	FailuresBeforeCritical int                  `json:",omitempty"`
-}
-
-// registration returns the body that registers a service with all its checks and
-// its sidecar. Equal endpoints give equal text, and e is left as it was.
+// registration returns the request body that registers a service with its checks and
+// its sidecar. Equal endpoints give equal text. It does not change e.
 func registration(e messages.Endpoint) (messages.JSON, error) {
 	body, err := translateService(e)
 	if err != nil {
 		return "", fmt.Errorf("service %q: %w", e.Service.Name, err)
 	}
-	text, err := json.Marshal(body)
-	return messages.JSON(text), err
+	return messages.JSON(encode(reflect.ValueOf(body))), nil
 }
 
-func translateService(e messages.Endpoint) (serviceBody, error) {
+func translateService(e messages.Endpoint) (*api.AgentServiceRegistration, error) {
 	s := e.Service
-	body := serviceBody{
-		Kind: s.Kind, ID: e.ID, Name: s.Name, Tags: s.Tags, Address: e.Address, Port: e.Port,
+	body := &api.AgentServiceRegistration{
+		Kind: api.ServiceKind(s.Kind), ID: e.ID, Name: s.Name, Tags: s.Tags, Address: e.Address, Port: e.Port,
 		EnableTagOverride: s.EnableTagOverride, Meta: map[string]string{},
-		TaggedAddresses: map[string]messages.BindAddress{},
+		TaggedAddresses: map[string]api.ServiceAddress{},
 	}
 	maps.Copy(body.Meta, s.Meta)
 	body.Meta["external-source"] = "nomad" // Consul's UI shows an icon for it
 	if s.Weights != nil {
-		body.Weights = &messages.Weights{Passing: cmp.Or(s.Weights.Passing, 1), Warning: s.Weights.Warning}
+		body.Weights = &api.AgentWeights{Passing: cmp.Or(s.Weights.Passing, 1), Warning: s.Weights.Warning}
 	}
 	for _, tag := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
 		address, err := taggedAddress(s.TaggedAddresses[tag], e.Port)
 		if err != nil {
-			return body, fmt.Errorf("tagged address %q: %w", tag, err)
+			return nil, fmt.Errorf("tagged address %q: %w", tag, err)
 		}
 		body.TaggedAddresses[tag] = address
 	}
 	for _, probe := range e.Probes {
 		check, err := translateCheck(probe)
 		if err != nil {
-			return body, fmt.Errorf("check %q: %w", probe.Check.Name, err)
+			return nil, fmt.Errorf("check %q: %w", probe.Check.Name, err)
 		}
 		body.Checks = append(body.Checks, check)
 	}
-	err := body.joinMesh(e)
-	return body, err
+	return body, addConnect(body, e)
 }
 
 // taggedAddress reads HOST or HOST:PORT. A bare host gets the service's port.
-func taggedAddress(text string, servicePort int) (messages.BindAddress, error) {
+func taggedAddress(text string, servicePort int) (api.ServiceAddress, error) {
 	if strings.Count(text, ":") != 1 && !strings.Contains(text, "]:") {
-		return messages.BindAddress{Address: strings.Trim(text, "[]"), Port: servicePort}, nil
+		return api.ServiceAddress{Address: strings.Trim(text, "[]"), Port: servicePort}, nil
 	}
 	colon := strings.LastIndexByte(text, ':')
 	host, digits := strings.Trim(text[:colon], "[]"), text[colon+1:]
 	port, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil {
-		return messages.BindAddress{}, fmt.Errorf("%q is not a port number", digits)
+		return api.ServiceAddress{}, fmt.Errorf("%q is not a port number", digits)
 	}
-	return messages.BindAddress{Address: host, Port: int(port)}, nil
+	return api.ServiceAddress{Address: host, Port: int(port)}, nil
 }
 
-func translateCheck(p messages.Probe) (checkBody, error) {
+func translateCheck(p messages.Probe) (*api.AgentServiceCheck, error) {
 	c := p.Check
-	body := checkBody{
-		CheckID: p.ID, Name: c.Name, Notes: c.Notes, Status: c.InitialStatus,
+	body := &api.AgentServiceCheck{
+		CheckID: p.ID, Name: c.Name, Notes: c.Notes, Status: string(c.InitialStatus),
 		Interval: c.Interval.String(), Timeout: c.Timeout.String(),
 		SuccessBeforePassing:   c.SuccessBeforePassing,
 		FailuresBeforeWarning:  c.FailuresBeforeWarning,
 		FailuresBeforeCritical: c.FailuresBeforeCritical,
 	}
 	if p.Port == 0 && c.Type != messages.ScriptCheck {
-		return body, fmt.Errorf("a check of type %s needs a port; set one on the check or on its service", c.Type)
+		return nil, fmt.Errorf("a check of type %s needs a port; set one on the check or on its service", c.Type)
 	}
 	target := hostPort(p.Address, p.Port)
 	switch c.Type {
@@ -139,7 +98,7 @@ func translateCheck(p messages.Probe) (checkBody, error) {
 		body.Method, body.Header, body.Body = c.Method, c.Header, c.Body
 		body.TLSServerName, body.TLSSkipVerify = c.TLSServerName, c.TLSSkipVerify
 	default:
-		return body, fmt.Errorf("there is no check type %q", c.Type)
+		return nil, fmt.Errorf("there is no check type %q", c.Type)
 	}
 	return body, nil
 }
@@ -169,14 +128,14 @@ func minimumVersion(e messages.Endpoint) (version, feature string) {
 		need(p.Check.TLSServerName != "", 10, "tls_server_name in a check")
 		need(p.Check.FailuresBeforeWarning != 0, 11, "failures_before_warning")
 	}
-	kind := e.Service.Kind
+	kind := api.ServiceKind(e.Service.Kind)
 	connect := cmp.Or(e.Service.Connect, &messages.Connect{})
 	if connect.Gateway != nil {
 		kind = gatewayKind(connect.Gateway.Kind)
 	}
-	need(kind == "ingress-gateway", 8, "an ingress gateway")
-	need(kind == "terminating-gateway", 8, "a terminating gateway")
-	need(kind == "api-gateway", 15, "an API gateway")
+	need(kind == api.ServiceKindIngressGateway, 8, "an ingress gateway")
+	need(kind == api.ServiceKindTerminatingGateway, 8, "a terminating gateway")
+	need(kind == api.ServiceKindAPIGateway, 15, "an API gateway")
 	if connect.Sidecar != nil {
 		for _, u := range connect.Sidecar.Upstreams {
 			need(u.SocketPath != "" || u.SocketMode != "", 10, "an upstream on a unix socket")

@@ -9,81 +9,45 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/troupe/troupe/messages"
 )
 
 const anyAddress = "0.0.0.0"
 
-type connectBody struct {
-	Native         bool         `json:",omitempty"`
-	SidecarService *serviceBody `json:",omitempty"`
-}
-
-type proxyBody struct {
-	LocalServiceAddress string         `json:",omitempty"`
-	LocalServicePort    int            `json:",omitempty"`
-	Config              proxyConfig    `json:",omitempty"`
-	Upstreams           []upstreamBody `json:",omitempty"`
-	Expose              struct {
-		Paths []exposeBody
-	} `json:",omitzero"`
-}
-
-type upstreamBody struct {
-	DestinationName      string
-	DestinationType      string          `json:",omitempty"`
-	DestinationNamespace string          `json:",omitempty"`
-	DestinationPartition string          `json:",omitempty"`
-	DestinationPeer      string          `json:",omitempty"`
-	Datacenter           string          `json:",omitempty"`
-	LocalBindAddress     string          `json:",omitempty"`
-	LocalBindPort        int             `json:",omitempty"`
-	LocalBindSocketPath  string          `json:",omitempty"`
-	LocalBindSocketMode  string          `json:",omitempty"`
-	Config               proxyConfig     `json:",omitempty"`
-	MeshGateway          meshGatewayBody `json:",omitzero"`
-}
-
-type meshGatewayBody struct{ Mode string }
-
-type exposeBody struct {
-	Path          string
-	Protocol      string `json:",omitempty"`
-	LocalPathPort int
-	ListenerPort  int
-}
-
-// proxyConfig is a proxy's free-form config, with the job's values kept as text.
-type proxyConfig map[string]json.RawMessage
-
-func readProxyConfig(text messages.JSON) (proxyConfig, error) {
-	var config proxyConfig
-	if err := json.Unmarshal([]byte(cmp.Or(text, "{}")), &config); err != nil || config == nil {
+// readProxyConfig reads a proxy's free-form config. Its values stay json.RawMessages, so no number loses digits.
+func readProxyConfig(text messages.JSON) (map[string]any, error) {
+	var values map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(cmp.Or(text, "{}")), &values); err != nil || values == nil {
 		return nil, errors.New("its proxy config is not an object")
+	}
+	config := map[string]any{}
+	for key, value := range values { // in any order
+		config[key] = value
 	}
 	return config, nil
 }
 
-// setDefault gives a key a value, unless that is empty or the job has set the key.
-func setDefault[T string | int64 | bool | map[string]messages.BindAddress](c proxyConfig, key string, value T) {
-	text, _ := json.Marshal(value) // these types cannot fail
-	if _, set := c[key]; !set && !slices.Contains([]string{`""`, "0", "false", "null", "{}"}, string(text)) {
-		c[key] = text
+// setDefault sets a key of a proxy's config, unless the value is zero or the job has set the key.
+func setDefault[T comparable](config map[string]any, key string, value T) {
+	if config[key] == nil && value != *new(T) {
+		config[key] = value
 	}
 }
 
-// joinMesh adds what the service's connect block asks for.
-func (b *serviceBody) joinMesh(e messages.Endpoint) (err error) {
+// addConnect adds what the service's connect block asks for.
+func addConnect(body *api.AgentServiceRegistration, e messages.Endpoint) (err error) {
 	switch c := e.Service.Connect; {
 	case c == nil:
 	case c.Native:
-		b.Connect = &connectBody{Native: true}
+		body.Connect = &api.AgentServiceConnect{Native: true}
 	case c.Sidecar != nil:
-		b.Connect = &connectBody{}
-		b.Connect.SidecarService, err = translateSidecar(e, c.Sidecar)
+		body.Connect = &api.AgentServiceConnect{}
+		body.Connect.SidecarService, err = translateSidecar(e, c.Sidecar)
 	case c.Gateway != nil:
-		b.Kind = gatewayKind(c.Gateway.Kind)
-		b.Proxy, err = translateGateway(e, c.Gateway)
+		body.Kind = gatewayKind(c.Gateway.Kind)
+		body.Proxy, err = translateGateway(e, c.Gateway)
 	default:
 		err = errors.New("its connect block is empty; give it native, sidecar_service or gateway")
 	}
@@ -98,18 +62,18 @@ func labelledPort(e messages.Endpoint, label string) (messages.HostPort, error) 
 	return port, nil
 }
 
-func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*serviceBody, error) {
+func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*api.AgentServiceRegistration, error) {
 	port, err := labelledPort(e, cmp.Or(s.Port, "connect-proxy-"+e.Service.Name))
 	if err != nil {
 		return nil, err
 	}
-	proxy := &proxyBody{LocalServiceAddress: s.LocalServiceAddress, LocalServicePort: s.LocalServicePort}
+	proxy := &api.AgentServiceConnectProxyConfig{LocalServiceAddress: s.LocalServiceAddress, LocalServicePort: s.LocalServicePort}
 	if proxy.Config, err = readProxyConfig(s.Config); err != nil {
 		return nil, err
 	}
 	setDefault(proxy.Config, "bind_address", anyAddress)
-	setDefault(proxy.Config, "bind_port", int64(port.To))
-	if err := proxy.Config.addStatsTags(e.Placement); err != nil {
+	setDefault(proxy.Config, "bind_port", port.To)
+	if err := addStatsTags(proxy.Config, e.Placement); err != nil {
 		return nil, err
 	}
 	for _, u := range s.Upstreams {
@@ -125,22 +89,22 @@ func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*serviceBody, e
 			return nil, fmt.Errorf("exposed path %q: %w", x.Path, err)
 		}
 		proxy.Expose.Paths = append(proxy.Expose.Paths,
-			exposeBody{Path: x.Path, Protocol: x.Protocol, LocalPathPort: x.LocalPathPort, ListenerPort: listener.To})
+			api.ExposePath{Path: x.Path, Protocol: x.Protocol, LocalPathPort: x.LocalPathPort, ListenerPort: listener.To})
 	}
 
-	checks := []checkBody{{Name: "Connect Sidecar Aliasing " + e.ID, AliasService: e.ID}}
+	checks := api.AgentServiceChecks{{Name: "Connect Sidecar Aliasing " + e.ID, AliasService: e.ID}}
 	if !s.DisableDefaultTCPCheck {
-		checks = append(checks, checkBody{Name: "Connect Sidecar Listening", TCP: hostPort(port.IP, port.Port), Interval: "10s"})
+		checks = append(checks, &api.AgentServiceCheck{Name: "Connect Sidecar Listening", TCP: hostPort(port.IP, port.Port), Interval: "10s"})
 	}
-	return &serviceBody{Tags: s.Tags, Meta: s.Meta, Address: port.IP, Port: port.Port, Checks: checks, Proxy: proxy}, nil
+	return &api.AgentServiceRegistration{Tags: s.Tags, Meta: s.Meta, Address: port.IP, Port: port.Port, Checks: checks, Proxy: proxy}, nil
 }
 
-// addStatsTags tells Envoy's metrics apart by allocation. The job's own tags come
-// first, and hide those of the same name.
-func (c proxyConfig) addStatsTags(p messages.Placement) (err error) {
+// addStatsTags tags Envoy's metrics with the allocation. The job's own tags come
+// first, and override those of the same name.
+func addStatsTags(config map[string]any, p messages.Placement) error {
 	const key = "envoy_stats_tags"
 	var tags []string
-	if own, set := c[key]; set && json.Unmarshal(own, &tags) != nil {
+	if own, set := config[key].(json.RawMessage); set && json.Unmarshal(own, &tags) != nil {
 		return errors.New(key + " must be a list of NAME=VALUE strings")
 	}
 	for _, tag := range [][2]string{
@@ -153,31 +117,31 @@ func (c proxyConfig) addStatsTags(p messages.Placement) (err error) {
 		}
 	}
 	if len(tags) > 0 {
-		c[key], err = json.Marshal(tags)
+		config[key] = tags
 	}
-	return err
+	return nil
 }
 
-func translateUpstream(u messages.Upstream) (upstreamBody, error) {
+func translateUpstream(u messages.Upstream) (api.Upstream, error) {
 	if !slices.Contains([]string{"", "local", "remote", "none"}, u.MeshGateway) {
-		return upstreamBody{}, fmt.Errorf("mesh gateway mode %q is not local, remote or none", u.MeshGateway)
+		return api.Upstream{}, fmt.Errorf("mesh gateway mode %q is not local, remote or none", u.MeshGateway)
 	}
 	config, err := readProxyConfig(u.Config)
-	return upstreamBody{
-		DestinationName: u.Name, DestinationType: u.Type, DestinationNamespace: u.Namespace,
+	return api.Upstream{
+		DestinationName: u.Name, DestinationType: api.UpstreamDestType(u.Type), DestinationNamespace: u.Namespace,
 		DestinationPartition: u.Partition, DestinationPeer: u.Peer, Datacenter: u.Datacenter,
 		LocalBindAddress: u.BindAddress, LocalBindPort: u.BindPort,
 		LocalBindSocketPath: u.SocketPath, LocalBindSocketMode: u.SocketMode,
-		Config: config, MeshGateway: meshGatewayBody{u.MeshGateway},
+		Config: config, MeshGateway: api.MeshGatewayConfig{Mode: api.MeshGatewayMode(u.MeshGateway)},
 	}, err
 }
 
 // gatewayKind is Consul's service kind for a gateway's role.
-func gatewayKind(role messages.RoleKind) string {
-	return strings.TrimPrefix(string(role), "connect-") + "-gateway"
+func gatewayKind(role messages.RoleKind) api.ServiceKind {
+	return api.ServiceKind(strings.TrimPrefix(string(role), "connect-") + "-gateway")
 }
 
-func translateGateway(e messages.Endpoint, g *messages.Gateway) (*proxyBody, error) {
+func translateGateway(e messages.Endpoint, g *messages.Gateway) (*api.AgentServiceConnectProxyConfig, error) {
 	config, err := readProxyConfig(g.Config)
 	if err != nil {
 		return nil, err
@@ -185,18 +149,20 @@ func translateGateway(e messages.Endpoint, g *messages.Gateway) (*proxyBody, err
 	binds, tagged, noDefault := g.BindAddresses, g.BindTaggedAddresses, g.NoDefaultBind
 	if e.Bridge && len(binds) == 0 && !tagged && !noDefault {
 		// By default Envoy binds the advertised address, which is not in the
-		// allocation's namespace. A job that sets any of the three knows better.
+		// allocation's namespace. A job that sets any of the three keeps its own settings.
 		if binds, err = bridgeBinds(e, g); err != nil {
 			return nil, err
 		}
 		noDefault = true
 	}
-	setDefault(config, "envoy_gateway_bind_addresses", binds)
+	if len(binds) > 0 {
+		setDefault(config, "envoy_gateway_bind_addresses", &binds)
+	}
 	setDefault(config, "envoy_gateway_bind_tagged_addresses", tagged)
 	setDefault(config, "envoy_gateway_no_default_bind", noDefault)
 	setDefault(config, "envoy_dns_discovery_type", g.DNSDiscoveryType)
 	setDefault(config, "connect_timeout_ms", g.ConnectTimeout.Milliseconds())
-	return &proxyBody{Config: config}, nil
+	return &api.AgentServiceConnectProxyConfig{Config: config}, nil
 }
 
 // bridgeBinds returns where a gateway listens inside its allocation's namespace.
@@ -239,12 +205,7 @@ func meshLANLabel(e messages.Endpoint) string {
 }
 
 func ingressBinds(entry messages.JSON) (map[string]messages.BindAddress, error) {
-	var ingress struct {
-		Listeners []struct {
-			Port     int
-			Services []struct{ Name string }
-		}
-	}
+	var ingress api.IngressGatewayConfigEntry
 	if err := json.Unmarshal([]byte(cmp.Or(entry, "{}")), &ingress); err != nil {
 		return nil, fmt.Errorf("its ingress listeners cannot be read: %w", err)
 	}

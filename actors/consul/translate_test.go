@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -14,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -168,17 +169,16 @@ func translateTwice(t *testing.T, e messages.Endpoint) messages.JSON {
 }
 
 // registerWithoutProbing moves the checks to a closed loopback port, since Consul runs them.
+// It sends the body as the world does, through consul/api's type.
 func registerWithoutProbing(t *testing.T, agent *testenv.Consul, body messages.JSON) {
 	t.Helper()
 	local := regexp.MustCompile(`[\d.]{7,}:\d+`).ReplaceAllString(string(body), fmt.Sprint("127.0.0.1:", testenv.FreePort(t)))
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPut, agent.URL+"/v1/agent/service/register", strings.NewReader(local))
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
+	var service api.AgentServiceRegistration
+	if err := json.Unmarshal([]byte(local), &service); err != nil {
 		t.Fatal(err)
 	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		t.Errorf("Consul answered %s to %s", resp.Status, body)
+	if err := agent.Client.Agent().ServiceRegister(&service); err != nil {
+		t.Errorf("Consul refused %s: %v", body, err)
 	}
 }
 

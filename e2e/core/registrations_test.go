@@ -52,7 +52,7 @@ func TestUpSendsConsulWhatNomadSends(t *testing.T) {
 	if !testenv.InNetns(t) { // the job has static ports, which Consul probes
 		return
 	}
-	base := filepath.Join(testenv.Root(t), "internal", "testdata", "registrations", "plain")
+	base := filepath.Join(testenv.Root(t), "internal", "test", "testdata", "registrations", "plain")
 	text, err := os.ReadFile(base + ".json")
 	operator.Check(t, err)
 	var nomad struct {

@@ -23,6 +23,7 @@ const (
 func newAPI(c *Client, timeout time.Duration) (*api.Client, error) {
 	return api.NewClient(&api.Config{
 		Address: c.BaseURL(),
+		Scheme:  c.address.scheme,
 		Token:   placeholderToken,
 		HttpClient: &http.Client{
 			Transport:     apiTransport{c.http.Transport, timeout, make(semaphore, parallelRequests)},

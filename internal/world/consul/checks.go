@@ -2,8 +2,6 @@ package consul
 
 import (
 	"context"
-	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -34,17 +32,21 @@ func (c Check) MaybeUnchecked() bool {
 	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
 }
 
-func (w *World) readChecks(ctx context.Context, ids ...string) (checks map[string]Check, fault effect.Fault) {
-	path := "/v1/agent/checks"
-	if len(ids) > 0 && len(ids) <= filteredChecks {
-		terms := make([]string, len(ids))
-		for i, id := range ids {
-			terms[i] = "CheckID == " + strconv.Quote(id)
+func (w *World) readChecks(ctx context.Context, ids ...string) (map[string]Check, effect.Fault) {
+	var terms []string
+	if len(ids) <= filteredChecks {
+		for _, id := range ids {
+			terms = append(terms, "CheckID == "+strconv.Quote(id))
 		}
-		path += "?filter=" + url.QueryEscape(strings.Join(terms, " or "))
 	}
-	fault = w.call(ctx, request{method: http.MethodGet, path: path, out: &checks})
-	return checks, fault
+	all, err := w.api.Agent().ChecksWithFilterOpts(strings.Join(terms, " or "), queryOptions(ctx))
+	checks := map[string]Check{}
+	for _, id := range ids {
+		if c := all[id]; c != nil {
+			checks[id] = Check{c.Type, c.Output, messages.CheckStatus(c.Status)}
+		}
+	}
+	return checks, w.client.Classify(err)
 }
 
 func (w *World) listChecks(ctx context.Context, e effect.ListChecks) effect.ChecksFound {
@@ -64,22 +66,21 @@ func (w *World) listChecks(ctx context.Context, e effect.ListChecks) effect.Chec
 }
 
 func (w *World) updateCheck(ctx context.Context, e effect.UpdateCheck) effect.Fault {
-	update := struct{ Status, Output string }{Status: string(e.Status)}
+	update := Check{Status: e.Status}
 	if e.Status == "" {
 		checks, fault := w.readChecks(ctx, e.ID)
 		if !fault.OK() {
 			return fault
 		}
-		check, ok := checks[e.ID]
-		if !ok {
+		if update = checks[e.ID]; update.Status == "" {
 			return w.client.fault(effect.NotFound, "Consul at %s has no check %s", w.client.address, e.ID)
 		}
-		update.Status, update.Output = string(check.Status), check.Output
 	} else if w.config.CheckOutput != nil {
 		update.Output = w.config.Secrets.Redact(w.config.CheckOutput(e.ID))
 	}
-	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/check/update/" + url.PathEscape(e.ID), in: update})
-	if missing(fault, "Unknown check", "does not have associated TTL") {
+	err := w.api.Agent().UpdateTTLOpts(e.ID, update.Output, string(update.Status), queryOptions(ctx))
+	fault := w.client.Classify(err)
+	if consulSaid(err, "Unknown check", "does not have associated TTL") {
 		fault.Kind = effect.NotFound
 	}
 	return fault

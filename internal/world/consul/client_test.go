@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -80,6 +81,54 @@ func TestStatusesAreSortedAndRedacted(t *testing.T) {
 		r.fails(effect.UpdateCheck{ID: status, Status: messages.Passing}, kind, "me [redacted] [redacted] team")
 	}
 	r.fails(effect.ListServices{Only: "200"}, effect.Unreachable, "does not speak Consul's API")
+}
+
+func TestTheEnvironmentDoesNotReachRequests(t *testing.T) {
+	requests := make(chan string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		requests <- fmt.Sprint(req.URL, req.Header[tokenHeader], req.Header["Authorization"], req.Header["X-Consul-Namespace"])
+		fmt.Fprint(w, "{}")
+	}))
+	defer server.Close()
+	missing := filepath.Join(t.TempDir(), "missing")
+	for name, value := range map[string]string{
+		"HTTP_ADDR": "unix://" + missing, "HTTP_SSL": "true", "HTTP_TOKEN": "env", "HTTP_AUTH": "env:env", "NAMESPACE": "env", "PARTITION": "env",
+		"CACERT": missing, "CAPATH": missing, "CLIENT_CERT": missing, "CLIENT_KEY": missing,
+	} {
+		t.Setenv("CONSUL_"+name, value)
+	}
+	for _, tokenFile := range []string{"", missing} {
+		t.Setenv("CONSUL_HTTP_TOKEN_FILE", tokenFile)
+		for want, settings := range map[string]Settings{"[] [] []": {}, "[own] [] [team]": {Token: "own", Namespace: "team"}} {
+			settings.Address = server.Listener.Addr().String()
+			r := newRig(t, settings)
+			r.do(effect.ReadFacts{})
+			r.equal(<-requests, "/v1/agent/self "+want)
+			r.do(effect.RegisterService{ID: "web", Body: `{"Name": "web"}`})
+			r.equal(<-requests, "/v1/agent/service/register?replace-existing-checks=true "+want)
+		}
+	}
+}
+
+func TestTheEnvironmentDoesNotReachTLS(t *testing.T) {
+	agent := testenv.StartConsul(t, testenv.ConsulOptions{TLS: true})
+	t.Setenv("CONSUL_CACERT", agent.CAFile)
+	t.Setenv("CONSUL_HTTP_SSL_VERIFY", "false")
+	t.Setenv("CONSUL_TLS_SERVER_NAME", "other")
+	newRig(t, Settings{Address: agent.URL}).fails(effect.ReadFacts{}, effect.Unreachable, "unknown authority")
+	newRig(t, Settings{Address: agent.URL, TLS: TLS{CAFile: agent.CAFile}}).do(effect.ReadFacts{})
+}
+
+func TestUnusableTLSFilesAreRefusedAtOnce(t *testing.T) {
+	r, empty, certs := &rig{T: t}, t.TempDir(), testenv.NewCerts(t)
+	for want, files := range map[string]TLS{
+		"missing.pem": {CAFile: filepath.Join(empty, "missing.pem")}, "missing-dir": {CAPath: filepath.Join(empty, "missing-dir")},
+		"PEM": {CAPath: empty}, "key": {CertFile: certs.CertFile},
+	} {
+		files.Enabled = true
+		_, err := NewClient(Settings{TLS: files}, secret.New(nil))
+		r.contains(fmt.Sprint(err), "bad TLS settings for Consul", want)
+	}
 }
 
 func TestAConsulThatNeverAnswersTimesOut(t *testing.T) {

@@ -1,14 +1,14 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-version"
 
 	"github.com/troupe/troupe/driver"
@@ -23,34 +23,35 @@ const (
 )
 
 func (w *World) register(ctx context.Context, e effect.RegisterService) effect.Fault {
+	var service api.AgentServiceRegistration
 	body, err := w.resolve(e.Body, e.Task)
 	if driver.IsNodeTrouble(err) {
 		return w.client.fault(effect.NodeTrouble, "read the task's environment: %v", err)
 	} else if err == nil {
-		err = mark(body, w.config.NodeID+":"+e.Digest)
+		err = decodeStrict(body, &service)
 	}
 	if err != nil {
 		return w.client.fault(effect.Fatal, "the registration of %s is malformed: %v", e.ID, err)
 	}
-	if body["Kind"] == "mesh-gateway" {
-		// A token that may not read the version leaves the present spelling.
+	setOwner(&service, w.config.NodeID+":"+e.Digest)
+	if service.Kind == api.ServiceKindMeshGateway && service.Proxy != nil {
+		// If the token may not read the version, only the current names are sent.
 		agent, fault := w.readAgent(ctx)
 		if fault.Temporary() {
 			return fault
 		}
-		respellMeshGateway(body, agent.Config.Version)
+		addOldGatewayKeys(service.Proxy.Config, agent.Config.Version)
 	}
-	return w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/service/register?replace-existing-checks=true", in: body})
+	options := api.ServiceRegisterOpts{ReplaceExistingChecks: true}.WithContext(ctx)
+	return w.client.Classify(w.api.Agent().ServiceRegisterOpts(&service, options))
 }
 
-// respellMeshGateway adds the names that a gateway's bind settings had before Consul
-// 1.8. Such a Consul ignores the present ones, and binds the advertised address.
-func respellMeshGateway(service map[string]any, consulVersion string) {
+// addOldGatewayKeys adds the names that a mesh gateway's bind settings had before Consul
+// 1.8. Such a Consul ignores the current names, and binds the advertised address.
+func addOldGatewayKeys(config map[string]any, consulVersion string) {
 	if v, err := version.NewVersion(consulVersion); err != nil || slices.Compare(v.Segments(), []int{1, 8}) >= 0 {
 		return
 	}
-	proxy, _ := service["Proxy"].(map[string]any)
-	config, _ := proxy["Config"].(map[string]any)
 	for _, setting := range []string{"bind_addresses", "bind_tagged_addresses", "no_default_bind"} {
 		if value, old := config["envoy_gateway_"+setting], "envoy_mesh_gateway_"+setting; value != nil && config[old] == nil {
 			config[old] = value
@@ -58,98 +59,69 @@ func respellMeshGateway(service map[string]any, consulVersion string) {
 	}
 }
 
-// resolve decodes a JSON object with its secrets revealed and, for a task, its
-// references resolved.
-func (w *World) resolve(body messages.JSON, task messages.TaskRef) (object map[string]any, err error) {
+// resolve replaces the secret handles in a JSON text and, for a task, the references to its environment.
+func (w *World) resolve(body messages.JSON, task messages.TaskRef) (text string, err error) {
 	var env interp.Lookup
 	if task != (messages.TaskRef{}) && w.config.TaskEnv != nil && strings.Contains(string(body), "${") {
 		// With any other error, the references stay.
 		if env, err = w.config.TaskEnv(task); driver.IsNodeTrouble(err) {
-			return nil, err
+			return "", err
 		}
 	}
-	text, err := interp.Lookup(func(name string) (string, bool) {
+	return interp.Lookup(func(name string) (string, bool) {
 		if value, ok := w.config.Secrets.Lookup(name); ok || env == nil {
 			return value, ok
 		}
 		return env(name)
 	}).JSON(string(body))
-	if err != nil {
-		return nil, err
-	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if err = decoder.Decode(&object); err == nil && object == nil {
-		err = errors.New("it is not an object")
-	}
-	return object, err
 }
 
-// mark names the owner in a service's meta. A sidecar inherits that, unless it
-// has meta of its own.
-func mark(service map[string]any, owner string) error {
-	if service["Meta"] == nil {
-		service["Meta"] = map[string]any{}
+// decodeStrict refuses a field that consul/api would drop, and keeps all digits of the numbers in a proxy's config.
+func decodeStrict[T any](text string, into T) error {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	decoder.DisallowUnknownFields()
+	return decoder.Decode(into)
+}
+
+// setOwner names the owner in a service's meta. A sidecar inherits that, unless it has meta of its own.
+func setOwner(service *api.AgentServiceRegistration, owner string) {
+	if service.Meta == nil {
+		service.Meta = map[string]string{}
 	}
-	meta, ok := service["Meta"].(map[string]any)
-	if !ok {
-		return errors.New("its meta is not an object")
+	service.Meta[ownerKey] = owner
+	if c := service.Connect; c != nil && c.SidecarService != nil && len(c.SidecarService.Meta) > 0 {
+		c.SidecarService.Meta[ownerKey] = owner
 	}
-	meta[ownerKey] = owner
-	connect, _ := service["Connect"].(map[string]any)
-	sidecar, _ := connect["SidecarService"].(map[string]any)
-	if own, _ := sidecar["Meta"].(map[string]any); len(own) > 0 {
-		own[ownerKey] = owner
-	}
-	return nil
 }
 
 func (w *World) deregister(ctx context.Context, e effect.DeregisterService) effect.Fault {
-	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/agent/service/deregister/" + url.PathEscape(e.ID)})
-	if missing(fault, "Unknown service") {
+	err := w.api.Agent().ServiceDeregisterOpts(e.ID, queryOptions(ctx))
+	if statusCode(err) == http.StatusNotFound || consulSaid(err, "Unknown service") {
 		return effect.Fault{}
 	}
-	return fault
-}
-
-// missing reports whether Consul said that a thing is not there. Old agents say
-// so with status 500, and only the words tell.
-func missing(fault effect.Fault, words ...string) bool {
-	for _, word := range words {
-		if strings.Contains(fault.Text, word) {
-			return true
-		}
-	}
-	return fault.Kind == effect.NotFound
+	return w.client.Classify(err)
 }
 
 func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.ServicesFound {
-	type service struct {
-		Kind string
-		Meta struct {
-			Owner string `json:"troupe-owner"`
-		}
-	}
-	services := map[string]service{}
-	var fault effect.Fault
+	services := map[string]*api.AgentService{}
+	var err error
 	if e.Only == "" {
-		fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/services", out: &services})
-	} else {
-		var one service
-		if fault = w.call(ctx, request{method: http.MethodGet, path: "/v1/agent/service/" + url.PathEscape(e.Only), out: &one}); missing(fault) {
-			fault = effect.Fault{}
-		}
-		services[e.Only] = one
+		services, err = w.api.Agent().ServicesWithFilterOpts("", queryOptions(ctx))
+	} else if services[e.Only], _, err = w.api.Agent().Service(e.Only, queryOptions(ctx)); statusCode(err) == http.StatusNotFound {
+		err = nil
 	}
-	if !fault.OK() {
-		return effect.ServicesFound{Fault: fault}
+	if err != nil {
+		return effect.ServicesFound{Fault: w.client.Classify(err)}
 	}
 	digests := map[string]string{}
 	for id, s := range services {
-		digest, ours := strings.CutPrefix(s.Meta.Owner, w.config.NodeID+":")
+		if s == nil {
+			continue
+		}
+		digest, ours := strings.CutPrefix(s.Meta[ownerKey], w.config.NodeID+":")
 		parent, suffixed := strings.CutSuffix(id, sidecarSuffix)
-		_, hasParent := services[parent]
-		if sidecar := suffixed && hasParent && s.Kind == "connect-proxy"; ours && !sidecar {
+		if sidecar := suffixed && services[parent] != nil && s.Kind == api.ServiceKindConnectProxy; ours && !sidecar {
 			digests[id] = digest
 		}
 	}
@@ -157,22 +129,32 @@ func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.
 }
 
 func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry) effect.Fault {
-	entry, err := w.resolve(e.Entry, messages.TaskRef{})
+	entry, err := w.decodeConfigEntry(e.Entry)
 	if err != nil {
 		return w.client.fault(effect.Fatal, "the config entry is malformed: %v", err)
 	}
-	fault := w.call(ctx, request{method: http.MethodPut, path: "/v1/config", in: entry})
+	_, _, err = w.api.ConfigEntries().Set(entry, writeOptions(ctx))
+	fault := w.client.Classify(err)
 	switch {
-	case strings.Contains(fault.Text, "invalid config entry kind"):
-		have := "an older version"
-		if agent, fault := w.readAgent(ctx); fault.OK() {
-			have = agent.Config.Version
-		}
-		return w.client.fault(effect.Fatal, "the %v entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
-			entry["Kind"], entry["Name"], w.client.address, have)
-	case strings.Contains(fault.Text, "failed with status 500") && !strings.Contains(fault.Text, "leader"):
+	case consulSaid(err, "invalid config entry kind"):
+		agent, _ := w.readAgent(ctx) // only for the message
+		return w.client.fault(effect.Fatal, "the %s entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
+			entry.GetKind(), entry.GetName(), w.client.address, cmp.Or(agent.Config.Version, "an older version"))
+	case fault.Kind == effect.Unreachable && statusCode(err) == http.StatusInternalServerError && !consulSaid(err, "leader"):
 		// The servers refuse an entry that contradicts others with status 500 too.
 		fault.Kind = effect.Failed
 	}
 	return fault
+}
+
+func (w *World) decodeConfigEntry(body messages.JSON) (api.ConfigEntry, error) {
+	text, err := w.resolve(body, messages.TaskRef{})
+	if err != nil {
+		return nil, err
+	}
+	entry, err := api.DecodeConfigEntryFromJSON([]byte(text))
+	if err != nil {
+		return nil, err
+	}
+	return entry, decodeStrict(text, entry)
 }

@@ -1,7 +1,11 @@
 package consul
 
 import (
+	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,7 +35,8 @@ func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
 	}
 	r.equal(len(r.digests("")), 0)
 	r.equal(other.digests(""), map[string]string{"theirs": "d3"})
-	r.fails(effect.RegisterService{ID: "x", Body: `{"Name": "x", "Bogus": 1}`}, effect.Failed, "Bogus")
+	r.fails(effect.RegisterService{ID: "x", Body: `{"Name": "x", "Bogus": 1}`}, effect.Fatal, "Bogus")
+	r.fails(effect.RegisterService{ID: "x", Body: `{"ID": "x"}`}, effect.Failed, "Missing service name")
 }
 
 func TestChecksComeAndGoWithTheirService(t *testing.T) {
@@ -90,7 +95,45 @@ func TestFactsAndGatewayEntriesOnOldAndNewerConsul(t *testing.T) {
 	r = r.with(func(c *Config) { c.Address = newer.Addr })
 	r.equal(r.do(effect.ReadFacts{}), effect.Facts{Version: "1.13.9", Envoy: []string{"1.23.8", "1.22.0"}})
 	r.do(entry)
-	r.equal(newer.Requests("PUT /v1/config")[0].Body, `{"Kind":"ingress-gateway","Name":"edge"}`)
+	r.contains(newer.Requests("PUT /v1/config")[0].Body, `{"Kind":"ingress-gateway","Name":"edge",`)
+	r.fails(effect.WriteConfigEntry{Entry: `{"Kind": "ingress-gateway", "Name": "edge", "Bogus": 1}`}, effect.Fatal, "Bogus")
+}
+
+func TestConsulGetsTheRecordedRequestsOfNomadUnchanged(t *testing.T) {
+	t.Parallel()
+	front := testenv.StartNewerConsul(t, testenv.StartConsul(t, testenv.ConsulOptions{}), testenv.NewerConsulOptions{})
+	r := newRig(t, Settings{Address: front.Addr})
+	// Consul runs the checks, so they move to a closed loopback port.
+	target, closed := regexp.MustCompile(`[\d.]{7,}:\d+`), fmt.Append(nil, "127.0.0.1:", testenv.FreePort(t))
+	owner := regexp.MustCompile(`,"troupe-owner":"node-1:"`)
+	same := func(route string, want json.RawMessage) {
+		requests := front.Requests(route)
+		var sent, recorded any
+		r.must(json.Unmarshal([]byte(owner.ReplaceAllString(requests[len(requests)-1].Body, "")), &sent))
+		r.must(json.Unmarshal(want, &recorded))
+		r.equal(sent, recorded)
+	}
+	jobs, _ := filepath.Glob("../../test/testdata/registrations/*.nomad.hcl")
+	for _, job := range jobs {
+		text, err := os.ReadFile(strings.TrimSuffix(job, "nomad.hcl") + "json")
+		r.must(err)
+		var record struct {
+			Services []json.RawMessage
+			Entries  []json.RawMessage `json:"config_entries"`
+		}
+		r.must(json.Unmarshal(target.ReplaceAll(text, closed), &record))
+		for _, body := range record.Services {
+			r.do(effect.RegisterService{Body: messages.JSON(body)})
+			same("PUT /v1/agent/service/register", body)
+		}
+		for _, body := range record.Entries {
+			r.do(effect.WriteConfigEntry{Entry: messages.JSON(body)})
+			same("PUT /v1/config", body)
+		}
+	}
+	if len(front.Requests("PUT /v1/agent/service/register")) == 0 || len(front.Requests("PUT /v1/config")) == 0 {
+		t.Error("found no recorded requests")
+	}
 }
 
 func TestAMeshGatewaysBindsAreSpeltAsThisConsulReadsThem(t *testing.T) {

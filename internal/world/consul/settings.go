@@ -2,7 +2,6 @@ package consul
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/hashicorp/consul/api"
 )
 
 // The defaults of Settings.
@@ -159,16 +160,17 @@ func (t *TLS) absolute() (err error) {
 }
 
 func (t TLS) config() (*tls.Config, error) {
-	config := &tls.Config{ServerName: t.ServerName, InsecureSkipVerify: t.SkipVerify}
+	settings := api.TLSConfig{Address: t.ServerName, InsecureSkipVerify: t.SkipVerify, CAFile: t.CAFile, CertFile: t.CertFile, KeyFile: t.KeyFile}
 	var err error
-	if config.RootCAs, err = t.authorities(); err != nil {
-		return nil, err
+	if t.CAFile == "" && t.CAPath != "" {
+		// As a CAPath, a folder would be refused for any file in it that is no certificate.
+		if settings.CAPem, err = concatFiles(t.CAPath); err != nil {
+			return nil, fmt.Errorf("CA path: %w", err)
+		}
 	}
-	if t.CertFile == "" && t.KeyFile == "" {
-		return config, nil
-	}
-	if t.CertFile == "" || t.KeyFile == "" {
-		return nil, errors.New("a client certificate needs both its certificate file and its key file")
+	config, err := api.SetupTLSConfig(&settings)
+	if err != nil || t.CertFile == "" {
+		return config, err
 	}
 	// Each handshake reads the files, so a renewed certificate needs no restart.
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
@@ -178,37 +180,19 @@ func (t TLS) config() (*tls.Config, error) {
 		}
 		return &pair, nil
 	}
-	_, err = config.GetClientCertificate(nil)
-	return config, err
+	return config, nil
 }
 
-func (t TLS) authorities() (*x509.CertPool, error) {
-	source, files := t.CAFile, []string{t.CAFile}
-	if t.CAFile == "" {
-		if t.CAPath == "" {
-			return nil, nil
-		}
-		entries, err := os.ReadDir(t.CAPath)
-		if err != nil {
-			return nil, fmt.Errorf("CA path: %w", err)
-		}
-		source, files = t.CAPath, nil
-		for _, entry := range entries {
-			if !entry.IsDir() {
-				files = append(files, filepath.Join(t.CAPath, entry.Name()))
-			}
+// concatFiles joins the files of a folder. The result is never empty, which would mean the system's authorities.
+func concatFiles(dir string) ([]byte, error) {
+	entries, err := os.ReadDir(dir)
+	all := []byte("\n")
+	for _, entry := range entries {
+		if !entry.IsDir() && err == nil {
+			var content []byte
+			content, err = os.ReadFile(filepath.Join(dir, entry.Name()))
+			all = fmt.Appendf(all, "%s\n", content)
 		}
 	}
-	pool, found := x509.NewCertPool(), false
-	for _, file := range files {
-		content, err := os.ReadFile(file)
-		if err != nil {
-			return nil, fmt.Errorf("CA file: %w", err)
-		}
-		found = pool.AppendCertsFromPEM(content) || found
-	}
-	if !found {
-		return nil, fmt.Errorf("%s holds no PEM certificate", source)
-	}
-	return pool, nil
+	return all, err
 }

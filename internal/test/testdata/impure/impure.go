@@ -4,9 +4,12 @@ package impure
 import (
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 )
 
 func all(m map[string]int, mu *sync.Mutex, done chan time.Time) []string {
@@ -15,5 +18,6 @@ func all(m map[string]int, mu *sync.Mutex, done chan time.Time) []string {
 		os.Remove(name)
 	}
 	done <- time.Now()
+	reflect.ValueOf(api.DefaultConfig()).MapKeys()
 	return slices.Collect(maps.Keys(m))
 }
