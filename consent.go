@@ -5,21 +5,36 @@ import (
 	"path"
 	"strings"
 
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
 
-// consentWarning marks jobspec's warnings of what only a node can decide.
-const consentWarning = "needs the operator's consent"
+// consents lists what the config allows tasks to do.
+func (c *Config) consents() driverconfig.Consents {
+	return driverconfig.Consents{
+		Flags: map[string]bool{
+			"template.allow_host_source":   c.Templates.AllowHostSource,
+			"raw_exec.enabled":             !c.DisableRawExec,
+			"exec.allow_root":              c.Exec.AllowRoot,
+			"exec.allow_host_namespaces":   c.Exec.AllowHostNamespaces,
+			"docker.allow_privileged":      c.Docker.AllowPrivileged,
+			"docker.allow_devices":         c.Docker.AllowDevices,
+			"docker.allow_host_mounts":     c.Docker.AllowHostMounts,
+			"docker.allow_host_namespaces": c.Docker.AllowHostNamespaces,
+		},
+		Caps: map[string][]string{"exec.allow_caps": c.Exec.AllowCaps, "docker.allow_caps": c.Docker.AllowCaps},
+	}
+}
 
 // judge adds to a valid job's problems all that the config forbids, so that a job is
 // refused when it is submitted and not when it starts. It judges texts as they are
 // written; the drivers and the renderer judge them again once references are resolved.
 func (c *Config) judge(job *messages.Job, problems jobspec.Problems) jobspec.Problems {
-	j := judgement{config: c}
+	j := judgement{config: c, consents: c.consents()}
 	for _, problem := range problems {
-		if problem.Warning && strings.Contains(problem.Message, consentWarning) {
+		if problem.Consent != "" {
 			j.asked = append(j.asked, problem)
 		} else {
 			j.problems = append(j.problems, problem)
@@ -40,6 +55,7 @@ func (c *Config) judge(job *messages.Job, problems jobspec.Problems) jobspec.Pro
 
 type judgement struct {
 	config   *Config
+	consents driverconfig.Consents
 	where    string
 	asked    jobspec.Problems // jobspec's warnings, which know their lines
 	problems jobspec.Problems
@@ -50,14 +66,14 @@ func (j *judgement) refuse(format string, args ...any) *jobspec.Problem {
 	return &j.problems[len(j.problems)-1]
 }
 
-// consent refuses what the job asks for unless it is given.
-func (j *judgement) consent(given bool, what, effect, key string) {
-	if given {
+// require refuses a need that the config does not allow, at the line of jobspec's warning about it.
+func (j *judgement) require(need driverconfig.Need) {
+	if j.consents.Allows(need) {
 		return
 	}
-	refusal := j.refuse("%s is not allowed on this node, as %s; to allow it, set %s in the node's config", what, effect, key)
+	refusal := j.refuse("%v", need.Refusal())
 	for _, asked := range j.asked {
-		if strings.HasPrefix(asked.Where, j.where) && strings.Contains(asked.Message, what+" ") {
+		if asked.Consent == need.Consent && strings.HasPrefix(asked.Where, j.where) && strings.Contains(asked.Message, need.What+" ") {
 			refusal.File, refusal.Line = asked.File, asked.Line
 			break
 		}
@@ -95,53 +111,13 @@ func (j *judgement) task(task *messages.Task) {
 	}
 	for _, template := range task.Templates {
 		if path.IsAbs(template.Source) {
-			j.consent(c.Templates.AllowHostSource, "reading "+template.Source, "the file is the host's", "template.allow_host_source")
+			j.require(driverconfig.Need{Consent: "template.allow_host_source", What: "reading " + template.Source, Reason: "the file is the host's"})
 		}
 	}
-	if c.Drivers[task.Driver] != nil {
-		return // it has validated its own config
-	}
-	// The job is valid, so its configs decode.
-	switch task.Driver {
-	case driverconfig.RawExecDriver:
-		j.consent(!c.DisableRawExec, "the raw_exec driver", "it does not isolate its tasks", "raw_exec.enabled")
-	case driverconfig.ExecDriver:
-		config, _ := driverconfig.DecodeExec([]byte(task.Config))
-		j.exec(task.User, config)
-	case driverconfig.DockerDriver:
-		config, _ := driverconfig.DecodeDocker([]byte(task.Config))
-		j.docker(task.Name, config)
-	}
-}
-
-func (j *judgement) exec(user string, config driverconfig.Process) {
-	allow := j.config.Exec
-	if user, _, _ = strings.Cut(user, ":"); user == "root" || user == "0" {
-		j.consent(allow.AllowRoot, "running an exec task as root", "root owns the host's files", "exec.allow_root")
-	}
-	for _, p := range config.Privileges() {
-		if p.Key == "cap_add" {
-			j.consent(len(config.RefusedCaps(allow.AllowCaps)) == 0, p.Key, p.Effect, "exec.allow_caps")
-		} else {
-			j.consent(allow.AllowHostNamespaces, p.Key, p.Effect, "exec.allow_host_namespaces")
-		}
-	}
-}
-
-func (j *judgement) docker(task string, config driverconfig.Docker) {
-	allow := j.config.Docker
-	for _, p := range config.Privileges(task) {
-		switch p.Key {
-		case "cap_add":
-			j.consent(len(config.RefusedCaps(allow.AllowCaps)) == 0, p.Key, p.Effect, "docker.allow_caps")
-		case "pid_mode", "ipc_mode", "network_mode":
-			j.consent(allow.AllowHostNamespaces, p.Key, p.Effect, "docker.allow_host_namespaces")
-		case "devices":
-			j.consent(allow.AllowDevices, p.Key, p.Effect, "docker.allow_devices")
-		case "volumes", "mount":
-			j.consent(allow.AllowHostMounts, p.Key, p.Effect, "docker.allow_host_mounts")
-		default:
-			j.consent(allow.AllowPrivileged, p.Key, p.Effect, "docker.allow_privileged")
+	// An embedder's driver has validated its own config.
+	if builtin, ok := drivers.Lookup(task.Driver); ok && c.Drivers[task.Driver] == nil {
+		for _, need := range builtin.Check(driverconfig.Task{Name: task.Name, User: task.User, Config: []byte(task.Config)}).Needs {
+			j.require(need)
 		}
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
-	"github.com/troupe/troupe/internal/world/drivers/docker"
-	"github.com/troupe/troupe/internal/world/drivers/exec"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/live"
 	"github.com/troupe/troupe/internal/world/template"
@@ -32,11 +30,7 @@ func (c *Config) live() live.Config {
 	return live.Config{
 		DataDir: c.DataDir, StartAfresh: c.StartAfresh, Node: c.info(),
 		JournalSize: c.JournalSize, DisableJournal: c.DisableJournal, WallClock: c.WallClock, Logger: c.Logger,
-		Drivers: c.Drivers, DisableRawExec: c.DisableRawExec, Exec: exec.Config(c.Exec),
-		Docker: docker.Config{Host: c.Docker.Host, Consent: docker.Consent{
-			AllowPrivileged: c.Docker.AllowPrivileged, AllowCaps: c.Docker.AllowCaps, AllowDevices: c.Docker.AllowDevices,
-			AllowHostMounts: c.Docker.AllowHostMounts, AllowHostNamespaces: c.Docker.AllowHostNamespaces,
-		}},
+		Drivers: c.Drivers, Consents: c.consents(), DockerHost: c.Docker.Host,
 		Consul: c.Consul.settings(),
 		Templates: template.Config{
 			ConsulToken: c.Consul.TemplateToken, Vault: c.Vault.settings(),

@@ -15,6 +15,7 @@ import (
 	"io"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // Driver runs tasks.
@@ -69,6 +70,24 @@ type Checker interface {
 	CheckStart(ctx context.Context, task *Task) error
 }
 
+// StopSignaler is a Driver whose stop signal differs from run to run, as an image's may.
+type StopSignaler interface {
+	// SignalStop asks a run whose task has no kill_signal to stop. Its errors are those of Signal.
+	SignalStop(ctx context.Context, id ID) error
+}
+
+// UsageReporter is a Driver that can measure its runs.
+type UsageReporter interface {
+	// Usage adds up the processes of a run. It returns ErrNotFound if the run has ended.
+	Usage(ctx context.Context, id ID) (Usage, error)
+}
+
+// AllocLister is a Driver that can list one allocation's runs at less cost than all of them.
+type AllocLister interface {
+	// ListAlloc is List for one allocation. The node ignores any other runs in the answer.
+	ListAlloc(ctx context.Context, alloc string) ([]ID, error)
+}
+
 // Errors that the node tells apart, with errors.Is.
 var (
 	// ErrNotFound says that there is no such run, or that it has ended.
@@ -120,6 +139,14 @@ type Traits struct {
 	Image bool
 	// StopSignal is sent to stop a task that has no kill_signal. Zero means SIGINT.
 	StopSignal syscall.Signal
+	// DefaultUser is the host's user as whom the driver runs a task that names none, and
+	// who owns that task's files. Empty means the agent's own.
+	DefaultUser string
+	// EnvoyImage says that the config has the keys image and command, as docker's does. The node
+	// then sets a Connect proxy's image, and takes a proxy without a command to be Envoy.
+	EnvoyImage bool
+	// QuickStart says that Start downloads nothing, so the node may limit how many starts run at once.
+	QuickStart bool
 }
 
 // ID names one run of a task. Each restart is a new run.
@@ -147,6 +174,12 @@ type Exit struct {
 	// ChildOOM says that one of its processes was killed for lack of memory, and
 	// that the run ended in another way. It does not make the run a failure.
 	ChildOOM bool
+}
+
+// Usage is what a run's processes use.
+type Usage struct {
+	CPU    time.Duration // in all, so far
+	Memory int64         // resident bytes
 }
 
 // Command is a command to run inside a task.

@@ -142,20 +142,29 @@ func (s site) warnf(format string, args ...any) {
 	s.report(s.place.Line(), true, fmt.Sprintf(format, args...))
 }
 
-// report keeps one of the problems that an inherited or generated block repeats.
 func (s site) report(line int, warning bool, message string) {
+	s.add(Problem{Line: line, Message: message, Warning: warning})
+}
+
+// needsConsent warns of something that the given key of a node's config must allow.
+func (s site) needsConsent(consent, message string) {
+	s.add(Problem{Line: s.place.Line(), Message: message, Warning: true, Consent: consent})
+}
+
+// add keeps one of the problems that an inherited or generated block repeats.
+func (s site) add(problem Problem) {
+	problem.File, problem.Where, problem.Warning = s.c.file, s.where, problem.Warning || s.lenient
 	if slices.ContainsFunc(s.c.problems, func(p Problem) bool {
-		return p.Line == line && p.Message == message && (line > 0 || p.Where == s.where)
+		return p.Line == problem.Line && p.Message == problem.Message && (p.Line > 0 || p.Where == s.where)
 	}) {
 		return
 	}
-	warning = warning || s.lenient
 	count := &s.c.errors
-	if warning {
+	if problem.Warning {
 		count = &s.c.warnings
 	}
 	if *count++; *count <= parse.MaxProblems {
-		s.c.problems = append(s.c.problems, Problem{File: s.c.file, Line: line, Where: s.where, Message: message, Warning: warning})
+		s.c.problems = append(s.c.problems, problem)
 	}
 }
 

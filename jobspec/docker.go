@@ -8,18 +8,17 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// mapDockerPorts checks the labels that a container publishes, and carries port_map over to
+// mapContainerPorts checks the labels that a container publishes, and carries port_map over to
 // the ports, so that the mapping, the environment and the services agree.
-func (g *groupCompiler) mapDockerPorts(at site, task string, docker driverconfig.Docker) {
-	for _, label := range docker.Ports {
+func (g *groupCompiler) mapContainerPorts(at site, task string, ports driverconfig.Ports) {
+	for _, label := range ports.Publish {
 		if problem := g.unknownPort(task, label); problem != "" {
 			at.key("ports").warnf("the container cannot publish its port: %s", problem)
 		}
 	}
 	at = at.key("port_map")
-	reachable := docker.GetsPorts(g.spec.Network.Bridge || g.spec.Network.Isolated)
-	for _, label := range sortedKeys(docker.PortMap) {
-		to := docker.PortMap[label]
+	for _, label := range sortedKeys(ports.Map) {
+		to := ports.Map[label]
 		i, own := g.ports[portKey{task, label}]
 		if own { // Nomad gives the task this number even where nothing is mapped.
 			g.spec.Network.Ports[i].To = to
@@ -27,8 +26,8 @@ func (g *groupCompiler) mapDockerPorts(at site, task string, docker driverconfig
 		switch i, shared := g.ports[portKey{"", label}]; {
 		case !own && !shared:
 			at.warnf("port_map cannot map %q: no network block has a port with that label", label)
-		case !reachable:
-			at.warnf("port_map cannot map %q: with network_mode = %q, no port of the host leads to the container", label, docker.NetworkMode)
+		case !ports.Reachable(g.spec.Network.Bridge || g.spec.Network.Isolated):
+			at.warnf("port_map cannot map %q: with network_mode = %q, no port of the host leads to the container", label, ports.NetworkMode)
 		case own:
 		case g.spec.Network.Ports[i].To != 0 && g.spec.Network.Ports[i].To != to:
 			at.errorf("port_map gives %q the port %d, but it leads to %d already; set to in the group's port alone, and list the label in ports",

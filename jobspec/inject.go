@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -111,7 +110,7 @@ func proxyTask(role messages.Role, group *api.TaskGroup) *api.Task {
 	task := &api.Task{
 		Name:   labelOf(role),
 		Kind:   kindOf(role),
-		Driver: driverconfig.DockerDriver,
+		Driver: "docker",
 		Config: map[string]any{
 			"image": "${meta.connect.gateway_image}",
 			"args": []any{

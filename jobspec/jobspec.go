@@ -60,7 +60,7 @@ func FromAPI(job *api.Job) *File { return &File{Job: job} }
 func newFile(name string, result parse.Result) (*File, error) {
 	var problems Problems
 	for _, problem := range result.Problems {
-		problems = append(problems, Problem(problem))
+		problems = append(problems, Problem{File: problem.File, Line: problem.Line, Where: problem.Where, Message: problem.Message, Warning: problem.Warning})
 	}
 	if result.Rest != nil {
 		rest := &File{Job: result.Rest, name: name, place: result.Location}

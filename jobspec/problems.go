@@ -14,6 +14,9 @@ type Problem struct {
 	Where   string // such as: job "web", group "api", task "server"
 	Message string
 	Warning bool
+	// Consent is set on a warning of something that only a node's operator can allow.
+	// It is the key of the node's config that does, such as "docker.allow_privileged".
+	Consent string `json:",omitempty"`
 }
 
 // String returns one line, safe for a terminal, as in: web.hcl:7: warning: job "web": message.

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 )
@@ -115,12 +116,12 @@ func (g *groupCompiler) checkServicePort(at site, service *api.Service, task *ap
 
 // inPortMap reports whether a label names a port inside a container, which address_mode "driver" can advertise.
 func inPortMap(task *api.Task, label string) bool {
-	if task.Driver != driverconfig.DockerDriver {
+	builtin, ok := drivers.Lookup(task.Driver)
+	if !ok {
 		return false
 	}
 	config, _ := marshalConfig(map[string]any{"port_map": task.Config["port_map"]})
-	docker, _ := driverconfig.DecodeDocker([]byte(config)) // the task reports its faults
-	return docker.PortMap[label] > 0
+	return builtin.Check(driverconfig.Task{Config: []byte(config)}).Ports.Map[label] > 0 // the task reports its own errors
 }
 
 // minCheckTime is Nomad's lower bound on a check's interval and timeout.

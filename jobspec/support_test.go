@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/job/parse"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
@@ -154,23 +155,35 @@ A block that is ignored or refused is so with all that it holds. A key that is s
 		keys.write(&out, s.title)
 	}
 	out.WriteString("\n## Driver config\n")
-	for _, driver := range driverconfig.Drivers() {
+	for _, name := range drivers.Names() {
 		var keys table
-		for _, key := range driverconfig.Keys(driver) {
-			switch {
-			case key.Ignored != "":
-				keys.add(key.Path, ignore(key.Ignored))
-			case key.Refused != "":
-				keys.add(key.Path, refuse(key.Refused))
-			case !strings.HasPrefix(key.Path, "mounts."):
-				keys.add(key.Path, remark(""))
-			case key.Path == "mounts.type":
-				keys.add("mounts", remark("A list of objects with the keys of `mount`."))
-			}
-		}
-		keys.write(&out, driver)
+		builtin, _ := drivers.Lookup(name)
+		keys.addDriverKeys("", builtin.Keys())
+		keys.write(&out, name)
 	}
 	return out.String()
+}
+
+func (t *table) addDriverKeys(prefix string, keys driverconfig.Keys) {
+	for _, name := range sortedKeys(keys) {
+		path := prefix + name
+		switch target := keys[name].(type) {
+		case driverconfig.Block:
+			t.addDriverKeys(path+".", target())
+		case driverconfig.Blocks:
+			if path == "mounts" {
+				t.add(path, remark("A list of objects with the keys of `mount`."))
+			} else {
+				t.addDriverKeys(path+".", target())
+			}
+		case driverconfig.Ignored:
+			t.add(path, ignore(string(target)))
+		case driverconfig.Refused:
+			t.add(path, refuse(string(target)))
+		default:
+			t.add(path, remark(""))
+		}
+	}
 }
 
 // table has one row for all the keys that have the same rule.

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/text/suggest"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 )
@@ -169,8 +170,8 @@ func compileVault(at site, vault *api.Vault) *messages.Vault {
 
 // checkDriver checks a task against its driver, without asking whether this machine can run that.
 func (g *groupCompiler) checkDriver(at site, task messages.Task) {
-	drivers, config := at.c.drivers, json.RawMessage(cmp.Or(task.Config, "{}"))
-	if validate, ok := drivers[task.Driver]; ok {
+	config := json.RawMessage(cmp.Or(task.Config, "{}"))
+	if validate, ok := at.c.drivers[task.Driver]; ok {
 		if validate == nil {
 			return
 		}
@@ -179,31 +180,33 @@ func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 		}
 		return
 	}
-	if !slices.Contains(driverconfig.Drivers(), task.Driver) {
-		if known := append(driverconfig.Drivers(), sortedKeys(drivers)...); task.Driver != "" {
+	builtin, ok := drivers.Lookup(task.Driver)
+	if !ok {
+		if known := append(drivers.Names(), sortedKeys(at.c.drivers)...); task.Driver != "" {
 			at.key("driver").errorf("the driver %q is not supported; there are %s%s", task.Driver, strings.Join(known, ", "), suggest.Hint(task.Driver, known))
 		}
 		return
 	}
-	for _, finding := range driverconfig.Check(task.Driver, task.Name, config) {
+	report := builtin.Check(driverconfig.Task{Name: task.Name, User: task.User, Config: config})
+	for _, finding := range report.Findings {
 		if task.Config == "" { // Nomad accepts such a job, and fails the task when it runs.
 			at.warnf("the task cannot start without a config block: %s", finding.Message)
 		} else {
 			at.report(at.key("config").key(finding.Key).place.Line(), finding.Warning, "config: "+finding.Message)
 		}
 	}
-	switch task.Driver {
-	case driverconfig.RawExecDriver:
-		if len(task.Mounts) > 0 {
-			at.key("volume_mount").errorf("raw_exec cannot mount volumes; use the exec driver, or the host's path itself")
+	for _, need := range report.Needs {
+		if key, inConfig := strings.CutPrefix(need.Key, "config."); inConfig {
+			at.key("config").key(key).needsConsent(need.Consent, "config: "+need.Warning())
+		} else if !need.Default {
+			at.key(key).needsConsent(need.Consent, need.Warning())
 		}
-	case driverconfig.ExecDriver:
-		if user, _, _ := strings.Cut(task.User, ":"); user == "root" || user == "0" {
-			at.key("user").warnf("running an exec task as root needs the operator's consent in the agent's config")
-		}
-	case driverconfig.DockerDriver:
-		docker, _ := driverconfig.DecodeDocker(config) // its faults are reported above
-		g.mapDockerPorts(at.key("config"), task.Name, docker)
+	}
+	if builtin.NoVolumes != nil && len(task.Mounts) > 0 {
+		at.key("volume_mount").errorf("%v", builtin.NoVolumes)
+	}
+	g.mapContainerPorts(at.key("config"), task.Name, report.Ports)
+	if builtin.Traits.Image {
 		checkImageUser(at, task)
 	}
 }

@@ -24,7 +24,8 @@ func compileTemplates(parent site, task *api.Task) []messages.Template {
 			written[file] = true
 		}
 		if path.IsAbs(spec.Source) {
-			at.key("source").warnf("reading %s from the host needs the operator's consent: template.allow_host_source in the agent's config", spec.Source)
+			at.key("source").needsConsent("template.allow_host_source",
+				"reading "+spec.Source+" from the host needs the operator's consent: template.allow_host_source in the agent's config")
 		} else {
 			confine(at, "source", task.Name, spec.Source)
 		}

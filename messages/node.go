@@ -64,10 +64,15 @@ type HostVolume struct {
 	ReadOnly bool
 }
 
-// DriverTraits is what actors know about a driver.
+// DriverTraits is what the actors and the world know about a driver. Package driver documents each trait.
 type DriverTraits struct {
-	Isolated bool `json:",omitempty"` // tasks see /alloc, /local and /secrets
-	Image    bool `json:",omitempty"` // tasks get none of the host's environment
+	Isolated    bool   `json:",omitempty"` // tasks see /alloc, /local and /secrets
+	Image       bool   `json:",omitempty"` // tasks get none of the host's environment
+	ImageUser   bool   `json:",omitempty"` // a task's user is one of its image, and not of the host
+	DefaultUser string `json:",omitempty"`
+	StopSignal  Signal `json:",omitempty"`
+	EnvoyImage  bool   `json:",omitempty"`
+	QuickStart  bool   `json:",omitempty"`
 }
 
 // AllocID is an allocation's id, usually a UUID. It is safe as a file name.

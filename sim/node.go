@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -87,8 +88,8 @@ func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, err
 		info.Name, info.Address = cmp.Or(config.Name, info.Name, machine.Name), cmp.Or(info.Address, machine.Address)
 		info.Meta = merged(info.Meta, config.Meta)
 		info.ID, info.BootID, info.AllocDir, info.Attributes = machine.ID, machine.BootID, machine.AllocDir, machine.Attributes
-		info.Drivers, info.ConsulEnv, info.ConsulConnections = machine.Drivers, machine.ConsulEnv, machine.ConsulConnections
-		s.agent.World.Node = backend.WithDrivers(info, settings.Drivers)
+		info.ConsulEnv, info.ConsulConnections = machine.ConsulEnv, machine.ConsulConnections
+		s.agent.World.Node = backend.WithDrivers(info, drivers.Traits(settings.Drivers))
 		return b
 	})
 }

@@ -109,12 +109,12 @@ func namesEnvoyVersion(scope taskenv.Scope) bool {
 	for _, value := range scope.Task.Env { // in any order
 		names = names || strings.Contains(value, versionRef)
 	}
-	return names || scope.Task.Driver == "docker" && strings.Contains(proxyImage(scope), versionRef)
+	return names || scope.Traits().EnvoyImage && strings.Contains(proxyImage(scope), versionRef)
 }
 
 // chooseEnvoy needs the facts only of a task that names Consul's preferred version.
 func chooseEnvoy(scope taskenv.Scope, facts effect.Facts) (e envoy, warning string, err error) {
-	if scope.Task.Driver == "docker" {
+	if scope.Traits().EnvoyImage {
 		e.Image = proxyImage(scope)
 	}
 	if !namesEnvoyVersion(scope) {
@@ -153,25 +153,25 @@ func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
 	admin, ready := scope.EnvoyAddrs()
 	c.Do(stepSlot, effect.Bootstrap{
 		Task: t.ref(c), Role: scope.Task.Role.Kind, ProxyID: now.ProxyID, Bridge: scope.Group.Network.Bridge,
-		Admin: admin, Ready: ready, Timeout: bootstrapTimeout, Traits: scope.Node.Drivers[scope.Task.Driver],
+		Admin: admin, Ready: ready, Timeout: bootstrapTimeout, Traits: scope.Traits(),
 	})
 	return false
 }
 
 // isEnvoySidecar tells Envoy from another proxy, which has no admin address to ask.
-func isEnvoySidecar(spec *messages.Task) bool {
-	if spec.Role.Kind != messages.SidecarRole {
+func isEnvoySidecar(scope taskenv.Scope) bool {
+	if scope.Task.Role.Kind != messages.SidecarRole {
 		return false
 	}
-	command := decodeConfig(spec.Config).text("command")
-	return spec.Driver == "docker" && command == "" || strings.Contains(path.Base(command), "envoy")
+	command := decodeConfig(scope.Task.Config).text("command")
+	return scope.Traits().EnvoyImage && command == "" || strings.Contains(path.Base(command), "envoy")
 }
 
 // awaitEnvoy keeps the main tasks waiting until the sidecar can carry their calls.
 func (t *task) awaitEnvoy(c *loop.Context) {
 	r, scope := &t.Record, t.scope(c)
 	switch {
-	case !isEnvoySidecar(scope.Task):
+	case !isEnvoySidecar(scope):
 		r.Ready = true
 	case c.Passed(r.StartedAt.Add(readyPatience)):
 		r.Ready = true

@@ -38,6 +38,7 @@ func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (e
 	names := scope.Lookup(env)
 	effect := effect.StartTask{
 		Run:       t.runRef(c, t.Record.Run+1),
+		Traits:    scope.Traits(),
 		Placement: scope.Placement,
 		Network:   scope.Network(),
 		Config:    proxy.apply(spec.Config, env),

@@ -57,7 +57,7 @@ func reportOf(receipt api.Registered) report {
 
 // printWarnings prefers the file's own, which have lines. The agent has just given whatever consent they ask for.
 func (a *app) printWarnings(file *jobspec.File, receipt api.Registered) {
-	own := slices.DeleteFunc(file.Validate(), func(p jobspec.Problem) bool { return strings.Contains(p.Message, "operator's consent") })
+	own := slices.DeleteFunc(file.Validate(), func(p jobspec.Problem) bool { return p.Consent != "" })
 	a.printProblems(own)
 	for line := range strings.Lines(receipt.Warnings) {
 		if line = strings.TrimSpace(line); !strings.Contains(own.Error(), line) {

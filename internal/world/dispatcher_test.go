@@ -125,7 +125,7 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 			return effect.Done{}
 		}, atStart(func(c *loop.Context) {
 			for i := range 2000 {
-				c.Do(slot(i), effect.StartTask{Run: run(strconv.Itoa(i), 1)})
+				c.Do(slot(i), effect.StartTask{Run: run(strconv.Itoa(i), 1), Traits: messages.DriverTraits{QuickStart: true}})
 			}
 			c.Do("kill", effect.KillTask{Run: run("other", 1)})
 		}))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -49,18 +48,13 @@ func newPools() *pools {
 // run calls do once the effect's pool has room. It returns false, without that, if ctx ends first.
 func (p *pools) run(ctx context.Context, eff effect.Effect, pool effect.Pool, do func()) bool {
 	limit := p.limits[pool]
-	switch e := eff.(type) {
-	case effect.FetchArtifact:
+	if e, ok := eff.(effect.FetchArtifact); ok {
 		source := p.useSource(e.Artifact.Source, 1)
 		defer p.useSource(e.Artifact.Source, -1)
 		if !source.acquire(ctx) {
 			return false
 		}
 		defer source.release()
-	case effect.StartTask:
-		limit = unlessSlow(e, limit)
-	case effect.CheckStart:
-		limit = unlessSlow(e.Next, limit)
 	}
 	if !limit.acquire(ctx) {
 		return false
@@ -83,14 +77,6 @@ func (p *pools) useSource(address string, more int) semaphore {
 		delete(p.sources, address)
 	}
 	return s.semaphore
-}
-
-// unlessSlow returns no limit for a driver that may spend minutes on a download.
-func unlessSlow(e effect.StartTask, limit semaphore) semaphore {
-	if e.Run.Driver == driverconfig.RawExecDriver || e.Run.Driver == driverconfig.ExecDriver {
-		return limit
-	}
-	return nil
 }
 
 // acquire returns false, holding nothing, if ctx ends first.

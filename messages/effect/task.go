@@ -62,6 +62,7 @@ type Environment struct {
 type StartTask struct {
 	returns[TaskStarted]
 	Run       RunRef
+	Traits    messages.DriverTraits `json:",omitzero"`
 	Placement messages.Placement
 	Network   messages.Network // Ports is left out
 	Config    messages.JSON
@@ -72,7 +73,15 @@ type StartTask struct {
 	Mounts    []HostMount `json:",omitempty"`
 }
 
-func (e StartTask) Route() Route { return Route{e.Run.Task.String(), StartPool, e.Run.Task} }
+func (e StartTask) Route() Route { return Route{e.Run.Task.String(), e.pool(StartPool), e.Run.Task} }
+
+// pool sets no limit for a driver that may spend minutes on a download.
+func (e StartTask) pool(limited Pool) Pool {
+	if e.Traits.QuickStart {
+		return limited
+	}
+	return Unlimited
+}
 
 // CheckStart asks, while a task still runs, whether Next would start. It disturbs
 // nothing that runs. The fault is the one that PrepareTask or Next would meet, as far as
@@ -83,7 +92,7 @@ type CheckStart struct {
 	Next StartTask
 }
 
-func (e CheckStart) Route() Route { return Route{unordered, DryRunPool, e.Next.Run.Task} }
+func (e CheckStart) Route() Route { return Route{unordered, e.Next.pool(DryRunPool), e.Next.Run.Task} }
 
 // CheckNode asks whether the node could set up a new allocation now, and start tasks
 // of these drivers in it. It leaves nothing behind. Any fault is NodeTrouble.

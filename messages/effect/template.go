@@ -66,10 +66,11 @@ type Render struct {
 	Parent    string `json:",omitempty"` // as in Job
 	Group     string
 	Driver    string
-	User      string            `json:",omitempty"`
-	Env       map[string]string // for the env function; the world adds the node's ${...} names
-	Services  []string          `json:",omitempty"` // the names that caLeaf may ask for
-	Vault     bool              `json:",omitempty"` // the task has a Vault token
+	Traits    messages.DriverTraits `json:",omitzero"`
+	User      string                `json:",omitempty"`
+	Env       map[string]string     // for the env function; the world adds the node's ${...} names
+	Services  []string              `json:",omitempty"` // the names that caLeaf may ask for
+	Vault     bool                  `json:",omitempty"` // the task has a Vault token
 	Templates []RenderTemplate
 }
 

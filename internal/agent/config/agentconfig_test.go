@@ -234,7 +234,7 @@ func TestTheKeysThatTheNodeNamesExist(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		keys := regexp.MustCompile(`[ ][\["]([a-z_]+\.[a-z_]+)[\]" ]`).FindAllSubmatch(source, -1)
+		keys := regexp.MustCompile(`\s[\["]([a-z_]+\.[a-z_]+)[\]" ]`).FindAllSubmatch(source, -1)
 		if len(keys) < 5 {
 			t.Errorf("%s names only %q", name, keys)
 		}

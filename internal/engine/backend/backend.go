@@ -7,8 +7,6 @@ import (
 	"context"
 	"maps"
 
-	"github.com/troupe/troupe/driver"
-
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
@@ -52,13 +50,8 @@ type Attachments struct {
 	Credentials map[messages.Secret]string // by handle
 }
 
-// WithDrivers returns the description of a node that also has these drivers.
-func WithDrivers(node messages.Node, drivers map[string]driver.Driver) messages.Node {
-	traits := map[string]messages.DriverTraits{}
-	maps.Copy(traits, node.Drivers)
-	for name, d := range drivers {
-		traits[name] = messages.DriverTraits{Isolated: d.Traits().Isolated, Image: d.Traits().Image}
-	}
+// WithDrivers returns the description of a node that has these drivers.
+func WithDrivers(node messages.Node, traits map[string]messages.DriverTraits) messages.Node {
 	node.Drivers, node.Attributes = traits, maps.Clone(node.Attributes)
 	for name := range traits {
 		node.Attributes["driver."+name] = "1"

@@ -34,7 +34,7 @@ func (s Scope) Render(env map[string]string) effect.Render {
 	render := effect.Render{
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
 		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
-		Driver: s.Task.Driver, User: s.Task.User, Vault: s.Task.Vault != nil,
+		Driver: s.Task.Driver, Traits: s.Traits(), User: s.Task.User, Vault: s.Task.Vault != nil,
 		Env: env,
 	}
 	names := s.Lookup(env)

@@ -142,7 +142,7 @@ func AllocName(p messages.Placement) string {
 
 // Dirs returns the shared directory and the task's own, as the task sees them.
 func (s Scope) Dirs() (shared, own string) {
-	if s.Node.Drivers[s.Task.Driver].Isolated {
+	if s.Traits().Isolated {
 		return "/alloc", "/"
 	}
 	root := path.Join(s.Node.AllocDir, string(s.Placement.ID))
@@ -233,3 +233,6 @@ func HostPort(host string, port int) string {
 	}
 	return host + ":" + strconv.Itoa(port)
 }
+
+// Traits returns those of the task's driver.
+func (s Scope) Traits() messages.DriverTraits { return s.Node.Drivers[s.Task.Driver] }

@@ -20,6 +20,8 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/rawexec"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
@@ -64,7 +66,7 @@ type simulated struct {
 
 func newSimulated(acls bool) *simulated {
 	w := model.New(model.Options{Behave: func(e effect.StartTask) model.Behaviour { return programs[string(e.Config)] }})
-	w.Consul.Facts.ACLs = acls
+	w.Consul.Facts.ACLs, w.Node.Drivers = acls, drivers.Traits(nil)
 	return &simulated{World: w}
 }
 
@@ -153,7 +155,7 @@ func (a *actual) boot() {
 	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
 	machine := must(host.New(host.Config{
 		Node: node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, ConsulDialer: services.Dialer,
-		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes)},
+		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}})},
 	}))
 	a.parts = []world.World{services, a.data, machine}
 	a.shutDown = func() {

@@ -41,7 +41,7 @@ type Observer interface {
 // holds in memory. It is not safe for concurrent use.
 type World struct {
 	*Cluster
-	// Node describes the machine. A change reaches the actors with the next Boot.
+	// Node describes the machine, which has no drivers at first. A change reaches the actors with the next Boot.
 	Node messages.Node
 
 	behave   func(effect.StartTask) Behaviour
@@ -102,9 +102,6 @@ func defaultNode() messages.Node {
 		Attributes: map[string]string{"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": "sim"},
 		Meta:       map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
 		AllocDir: "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
-		Drivers: map[string]messages.DriverTraits{
-			"raw_exec": {}, "exec": {Isolated: true}, "docker": {Isolated: true, Image: true},
-		},
 		ConsulEnv:         map[string]string{"CONSUL_HTTP_ADDR": "127.0.0.1:8500"},
 		ConsulConnections: 100, VaultPoll: time.Minute, KeepFor: time.Hour, KeepAllocs: 5,
 	}

@@ -72,7 +72,7 @@ func (p *Process) Read(value string) bool {
 
 func (p *Process) described() effect.TaskStarted {
 	started := effect.TaskStarted{PID: p.PID}
-	if p.Run.Driver == "docker" && !p.Start.Network.Bridge {
+	if p.Start.Traits.Image && !p.Start.Network.Bridge {
 		started.Address = fmt.Sprintf("172.17.%d.%d", p.PID/250%250, 2+p.PID%250)
 	}
 	return started
@@ -192,10 +192,7 @@ func (w *World) signalTask(e effect.SignalTask) effect.Fault {
 	if !p.Running() {
 		return notRunning
 	}
-	exit := messages.Exit{Signal: cmp.Or(e.Signal, "SIGINT")}
-	if e.Signal == "" && e.Run.Driver == "docker" {
-		exit.Signal = "SIGTERM"
-	}
+	exit := messages.Exit{Signal: cmp.Or(e.Signal, p.Start.Traits.StopSignal, "SIGINT")}
 	switch {
 	case e.Signal == "SIGKILL":
 		w.After(0, func() { w.kill(p) })

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -69,6 +70,7 @@ func New(options Options) *Node {
 		Seed: options.Seed, Latency: options.Latency, InventData: options.InventData,
 		Behave: n.behaviour, Observer: observer{n},
 	})
+	n.World.Node.Drivers = drivers.Traits(nil)
 	n.Checker = check.New(n.World)
 	return n
 }

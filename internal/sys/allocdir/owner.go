@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/messages"
 )
 
 // Owner is who a task's files belong to.
@@ -30,13 +31,13 @@ type Account struct {
 	Name, Home string
 }
 
-// OwnerOf returns the owner for a task of the named driver, whose user may be empty.
-func OwnerOf(driver, name string) (Owner, error) {
+// OwnerOf returns the owner for a task whose driver has these traits. The user may be empty.
+func OwnerOf(traits messages.DriverTraits, name string) (Owner, error) {
 	switch {
-	case driver == "docker":
+	case traits.ImageUser:
 		return ImageOwner(name), nil
-	case driver == "exec" && name == "" && self.UID == 0:
-		name = "nobody"
+	case name == "" && traits.DefaultUser != "" && self.UID == 0:
+		name = traits.DefaultUser
 	case name == "":
 		return self, nil
 	}

@@ -37,7 +37,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, Config: Config{Dir: allocdir.Dir(t.TempDir()), Secrets: secret.New([]byte("key"))}, mux: http.NewServeMux()}
-	owner, err := allocdir.OwnerOf("raw_exec", "")
+	owner, err := allocdir.OwnerOf(messages.DriverTraits{}, "")
 	r.must(err)
 	r.must(r.Dir.Alloc(ref.Alloc).Prepare())
 	r.must(r.Dir.Task(ref).Prepare(owner, 0))

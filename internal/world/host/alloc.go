@@ -154,14 +154,7 @@ func (w *World) removeAlloc(ctx context.Context, id messages.AllocID) error {
 	return w.dirs.Sync() // The store forgets it next, and would look lost if a power cut brought it back.
 }
 
-// onKeeper reports whether a driver's runs are the keeper's, which lists and
-// releases them itself.
-func (w *World) onKeeper(d driver.Driver) bool {
-	runs, ok := d.(interface{ Keeper() *keeper.Client })
-	return ok && runs.Keeper() == w.config.Keeper
-}
-
-// removeRuns asks the other drivers. One that cannot answer is a fault only if the
+// removeRuns asks each driver. One that cannot answer is a fault only if the
 // allocation is known to have used it.
 func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
 	tasks, err := w.config.Keeper.Tasks(ctx, id)
@@ -173,10 +166,10 @@ func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
 	w.mu.Unlock()
 	for name, d := range w.config.Drivers {
 		used := slices.ContainsFunc(tasks, func(t keeper.Task) bool { return t.Driver == name })
-		if w.onKeeper(d) || born && !used {
+		if born && !used {
 			continue
 		}
-		runs, listErr := listRuns(ctx, d, used)
+		runs, listErr := listRuns(ctx, d, id, used)
 		if listErr != nil {
 			err = errors.Join(err, fmt.Errorf("list the %s driver's runs: %w", name, listErr))
 		}
@@ -189,17 +182,22 @@ func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
 	return err
 }
 
-func listRuns(ctx context.Context, d driver.Driver, used bool) ([]driver.ID, error) {
+// listRuns returns at least the runs of an allocation, or all runs if id is empty.
+func listRuns(ctx context.Context, d driver.Driver, id messages.AllocID, used bool) ([]driver.ID, error) {
+	list := d.List
+	if lister, ok := d.(driver.AllocLister); ok && id != "" {
+		list = func(ctx context.Context) ([]driver.ID, error) { return lister.ListAlloc(ctx, string(id)) }
+	}
 	if used {
-		return d.List(ctx)
+		return list(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, glanceTime)
 	defer cancel()
-	runs, _ := d.List(ctx)
+	runs, _ := list(ctx)
 	return runs, nil
 }
 
-// listAllocs needs no answer from another driver, because the keeper holds every
+// listAllocs needs no answer from the drivers, because the keeper holds every
 // task that has run until its allocation is released.
 func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 	ids, dirErr := w.dirs.List()
@@ -213,11 +211,9 @@ func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 		ids = append(ids, messages.AllocID(entry.Name()))
 	}
 	for _, d := range w.config.Drivers {
-		if !w.onKeeper(d) {
-			runs, _ := listRuns(ctx, d, false)
-			for _, run := range runs {
-				ids = append(ids, messages.AllocID(run.Alloc))
-			}
+		runs, _ := listRuns(ctx, d, "", false)
+		for _, run := range runs {
+			ids = append(ids, messages.AllocID(run.Alloc))
 		}
 	}
 	slices.Sort(ids)

@@ -19,7 +19,6 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -228,7 +227,7 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 // inherited returns the host's variables, put right for the task's user and place.
 func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]string, error) {
 	vars := map[string]string{}
-	traits := w.runner(effect.RunRef{Driver: note.Driver}).Traits()
+	traits := w.config.Node.Drivers[note.Driver]
 	if traits.Image {
 		return vars, nil
 	}
@@ -236,10 +235,7 @@ func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]stri
 		name, value, _ := strings.Cut(entry, "=")
 		vars[name] = value
 	}
-	user := note.User
-	if note.Driver == driverconfig.ExecDriver {
-		user = cmp.Or(user, "nobody")
-	}
+	user := cmp.Or(note.User, traits.DefaultUser)
 	account, err := allocdir.LookupAccount(user)
 	if err != nil {
 		return nil, driver.Fatal(err)

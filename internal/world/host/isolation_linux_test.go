@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/test/testenv"
-	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -141,7 +141,10 @@ func TestPrivilegesNeedTheOperatorsConsent(t *testing.T) {
 	r.fails(pids, effect.Fatal, "exec.allow_host_namespaces")
 
 	r.shutDown()
-	r.consent = exec.Config{AllowRoot: true, AllowCaps: []string{"net_raw"}, AllowHostNamespaces: true}
+	r.consent = driverconfig.Consents{
+		Flags: map[string]bool{"exec.allow_root": true, "exec.allow_host_namespaces": true},
+		Caps:  map[string][]string{"exec.allow_caps": {"net_raw"}},
+	}
 	r.boot()
 	r.expect(root, "0\n")
 	r.expect(caps, "CapEff:\t0000000000002000\n")

@@ -16,7 +16,7 @@ func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress fun
 	if err != nil {
 		return err
 	}
-	owner, err := ownerFor(d, e.Run.Driver, e.User)
+	owner, err := w.taskOwner(e.Run.Driver, e.User)
 	if err != nil {
 		return err
 	}
@@ -39,12 +39,10 @@ func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress fun
 	if err != nil && !incomplete {
 		return err
 	}
-	checker, ok := d.(driver.Checker)
-	if incomplete || !ok || !w.onKeeper(d) { // Any driver's run needs the keeper for its logs.
-		if err := w.config.Keeper.Check(ctx); err != nil {
-			return err
-		}
+	if err := w.config.Keeper.Check(ctx); err != nil { // Any driver's run needs the keeper for its logs.
+		return err
 	}
+	checker, ok := d.(driver.Checker)
 	switch {
 	case !ok:
 		return nil

@@ -17,6 +17,8 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/drivers"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/exec"
 	"github.com/troupe/troupe/internal/world/drivers/rawexec"
 	"github.com/troupe/troupe/internal/world/keeper"
@@ -35,7 +37,7 @@ type rig struct {
 	*World
 	t       *testing.T
 	dir     string
-	consent exec.Config
+	consent driverconfig.Consents
 	adjust  func(*Config)
 }
 
@@ -73,12 +75,13 @@ func (r *rig) boot() {
 	config := Config{
 		Node: messages.Node{ID: "node", Datacenter: "dc1", AllocDir: r.dir + "/alloc"},
 		Dir:  r.dir + "/host", Keeper: k, Secrets: secret.New([]byte("key")),
-		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(k), "exec": exec.New(k, r.consent)},
+		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(k, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}}), "exec": exec.New(k, r.consent)},
 		HostEnv: []string{"PATH=/usr/bin:/bin", "HOME=/home/agent"},
 	}
 	if r.adjust != nil {
 		r.adjust(&config)
 	}
+	config.Node.Drivers = drivers.Traits(config.Drivers)
 	var err error
 	r.World, err = New(config)
 	must(r.t, err)

@@ -24,11 +24,7 @@ func runID(run effect.RunRef) driver.ID {
 }
 
 func (w *World) prepareTask(e effect.PrepareTask) error {
-	d, err := w.driver(e.Driver)
-	if err != nil {
-		return err
-	}
-	owner, err := ownerFor(d, e.Driver, e.User)
+	owner, err := w.taskOwner(e.Driver, e.User)
 	if err != nil {
 		return err
 	}
@@ -47,11 +43,12 @@ func (w *World) prepareTask(e effect.PrepareTask) error {
 	return dir.WriteFile(path, []byte(payload), 0o644, owner)
 }
 
-func ownerFor(d driver.Driver, name, user string) (allocdir.Owner, error) {
-	if d.Traits().Image {
-		return allocdir.ImageOwner(user), nil
+// taskOwner returns who owns the files of a task that has this driver and user.
+func (w *World) taskOwner(driverName, user string) (allocdir.Owner, error) {
+	if _, err := w.driver(driverName); err != nil {
+		return allocdir.Owner{}, err
 	}
-	owner, err := allocdir.OwnerOf(name, user)
+	owner, err := allocdir.OwnerOf(w.config.Node.Drivers[driverName], user)
 	if err != nil {
 		return owner, driver.Fatal(err)
 	}
@@ -110,10 +107,7 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 		return handle, nil, err
 	}
 	task.Stdout, task.Stderr = pipes.Stdout, pipes.Stderr
-	if w.onKeeper(d) { // Another driver may have an image to pull, and sets its own limit.
-		ctx = limited
-	}
-	handle, err = d.Start(ctx, task)
+	handle, err = d.Start(ctx, task) // It may have an image to pull, so it sets its own time limit.
 	return handle, warnings, err
 }
 
@@ -223,14 +217,9 @@ func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit,
 	return result, nil
 }
 
-// stopSignaller is a driver whose stop signal differs from run to run.
-type stopSignaller interface {
-	SignalStop(ctx context.Context, id driver.ID) error
-}
-
 func (w *World) signalTask(ctx context.Context, e effect.SignalTask) error {
 	d := w.runner(e.Run)
-	if own, ok := d.(stopSignaller); ok && e.Signal == "" {
+	if own, ok := d.(driver.StopSignaler); ok && e.Signal == "" {
 		return own.SignalStop(ctx, runID(e.Run))
 	}
 	sig := cmp.Or(d.Traits().StopSignal, syscall.SIGINT)
@@ -255,9 +244,9 @@ func (w *World) Exec(ctx context.Context, run effect.RunRef, cmd driver.Command)
 }
 
 // Usage returns what a run uses, or errors.ErrUnsupported if its driver does not say.
-func (w *World) Usage(ctx context.Context, run effect.RunRef) (keeper.Usage, error) {
-	if d := w.runner(run); !w.onKeeper(d) {
-		return keeper.Usage{}, errors.ErrUnsupported
+func (w *World) Usage(ctx context.Context, run effect.RunRef) (driver.Usage, error) {
+	if d, ok := w.runner(run).(driver.UsageReporter); ok {
+		return d.Usage(ctx, runID(run))
 	}
-	return w.config.Keeper.Runs(run.Driver).Usage(ctx, runID(run))
+	return driver.Usage{}, errors.ErrUnsupported
 }

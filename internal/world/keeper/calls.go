@@ -87,11 +87,10 @@ type Runs struct {
 // Runs returns the processes of the named driver.
 func (c *Client) Runs(driver string) Runs { return Runs{c, driver} }
 
-// Keeper returns the client that the runs belong to.
-func (r Runs) Keeper() *Client { return r.client }
-
 // Spawn starts a run, or returns the one that has this id already.
 func (r Runs) Spawn(ctx context.Context, id driver.ID, p Process) (driver.Handle, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	p.Driver = r.driver
 	res, err := r.client.call(ctx, request{Op: opStart, ID: id, Process: &p})
 	return driver.Handle{PID: res.PID}, err
@@ -133,13 +132,16 @@ func (r Runs) Remove(ctx context.Context, id driver.ID) error {
 }
 
 // List implements [driver.Driver].
-func (r Runs) List(ctx context.Context) ([]driver.ID, error) {
-	res, err := r.client.call(ctx, request{Op: opRuns, Driver: r.driver})
+func (r Runs) List(ctx context.Context) ([]driver.ID, error) { return r.ListAlloc(ctx, "") }
+
+// ListAlloc implements [driver.AllocLister].
+func (r Runs) ListAlloc(ctx context.Context, alloc string) ([]driver.ID, error) {
+	res, err := r.client.call(ctx, request{Op: opRuns, Driver: r.driver, ID: driver.ID{Alloc: alloc}})
 	return res.Runs, err
 }
 
-// Usage adds up the processes of a run that is going.
-func (r Runs) Usage(ctx context.Context, id driver.ID) (Usage, error) {
+// Usage implements [driver.UsageReporter].
+func (r Runs) Usage(ctx context.Context, id driver.ID) (driver.Usage, error) {
 	res, err := r.client.call(ctx, request{Op: opUsage, ID: id})
 	return res.Usage, err
 }

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	connectTime = 30 * time.Second
-	checkTime   = 10 * time.Second
+	connectTime  = 30 * time.Second
+	checkTime    = 10 * time.Second
+	startTimeout = time.Minute
 	// maxLosses is how many keepers may die under one call before it gives up.
 	maxLosses = 4
 )

@@ -15,7 +15,6 @@ import (
 	"io"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
@@ -89,12 +88,6 @@ type Pipes struct {
 	Stdout, Stderr string
 }
 
-// Usage is what a run's processes use.
-type Usage struct {
-	CPU    time.Duration // in all, so far
-	Memory int64         // resident bytes
-}
-
 // hello is the first frame in each direction.
 type hello struct {
 	Version int
@@ -117,7 +110,7 @@ const (
 	opRemove  op = "remove"
 	opUsage   op = "usage"
 	opExec    op = "exec"
-	opRuns    op = "runs"    // of a driver
+	opRuns    op = "runs"    // of a driver, and of one allocation if the request names it
 	opOpen    op = "open"    // a task's logs
 	opFlush   op = "flush"   // a task's logs
 	opTasks   op = "tasks"   // of an allocation
@@ -141,14 +134,14 @@ type request struct {
 
 type response struct {
 	Seq    uint64
-	Error  *failure    `json:",omitempty"`
-	PID    int         `json:",omitempty"`
-	Exit   driver.Exit `json:",omitzero"`
-	Usage  Usage       `json:",omitzero"`
-	Pipes  Pipes       `json:",omitzero"`
-	Runs   []driver.ID `json:",omitempty"`
-	Tasks  []Task      `json:",omitempty"`
-	Allocs []string    `json:",omitempty"`
+	Error  *failure     `json:",omitempty"`
+	PID    int          `json:",omitempty"`
+	Exit   driver.Exit  `json:",omitzero"`
+	Usage  driver.Usage `json:",omitzero"`
+	Pipes  Pipes        `json:",omitzero"`
+	Runs   []driver.ID  `json:",omitempty"`
+	Tasks  []Task       `json:",omitempty"`
+	Allocs []string     `json:",omitempty"`
 }
 
 // failure carries an error, and which of the driver's errors it is.

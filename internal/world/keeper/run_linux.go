@@ -272,7 +272,7 @@ func (s *server) remove(ctx context.Context, r *run) error {
 	return nil
 }
 
-func (r *run) usage() (total Usage, err error) {
+func (r *run) usage() (total driver.Usage, err error) {
 	if r.ended() {
 		return total, driver.ErrNotFound
 	}

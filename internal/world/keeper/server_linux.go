@@ -216,7 +216,9 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 	case opInspect, opWait, opSignal, opKill, opRemove, opUsage:
 		return s.handleRun(ctx, req, yield)
 	case opRuns:
-		for _, r := range s.runsWhere(func(r *run) bool { return r.Process.Driver == req.Driver }) {
+		for _, r := range s.runsWhere(func(r *run) bool {
+			return r.Process.Driver == req.Driver && (req.ID.Alloc == "" || r.ID.Alloc == req.ID.Alloc)
+		}) {
 			res.Runs = append(res.Runs, r.ID)
 		}
 	case opOpen:

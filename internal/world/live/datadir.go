@@ -27,7 +27,6 @@ const (
 	allocsDir = "alloc"
 	keeperDir = keeper.DirName
 	hostDir   = "host"
-	dockerDir = "docker"
 	// setAsideDir has a directory for each fresh start that had to move something away.
 	setAsideDir = "set-aside"
 )

@@ -27,8 +27,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
-	"github.com/troupe/troupe/internal/world/drivers/docker"
-	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
@@ -45,13 +44,12 @@ type Config struct {
 	// Node has the settings for the actors. An empty Name or Address is taken from the machine.
 	Node messages.Node
 
-	Drivers        map[string]driver.Driver // the embedder's own
-	DisableRawExec bool
-	Exec           exec.Config
-	Docker         docker.Config
-	Consul         consul.Settings
-	Templates      template.Config
-	Host           host.Config
+	Drivers    map[string]driver.Driver // the embedder's own
+	Consents   driverconfig.Consents
+	DockerHost string
+	Consul     consul.Settings
+	Templates  template.Config
+	Host       host.Config
 
 	JournalSize    int64
 	DisableJournal bool

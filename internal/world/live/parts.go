@@ -2,23 +2,17 @@ package live
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"path/filepath"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/backend"
 
-	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
-	"github.com/troupe/troupe/internal/world/drivers/docker"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
-	"github.com/troupe/troupe/internal/world/drivers/exec"
-	"github.com/troupe/troupe/internal/world/drivers/rawexec"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
@@ -33,7 +27,7 @@ const lookupTimeout = 10 * time.Second
 // RunIfHelper does the work of a helper process and exits, if this process is one.
 func RunIfHelper() {
 	host.RunIfHelper()
-	docker.RunIfHelper()
+	drivers.RunIfHelper()
 	renderer.RunIfHelper()
 }
 
@@ -63,37 +57,15 @@ func (n *Node) makeParts() error {
 	return nil
 }
 
-func (n *Node) makeDrivers() error {
+func (n *Node) makeDrivers() (err error) {
 	c := n.config
 	n.keeper = keeper.NewClient(filepath.Join(c.DataDir, keeperDir), c.Logger)
-	c.Docker.NodeID, c.Docker.StateDir, c.Docker.Logger = n.info.ID, filepath.Join(c.DataDir, dockerDir), c.Logger
-	containers, err := docker.New(c.Docker)
-	if err != nil {
-		return err
-	}
-	n.drivers = map[string]driver.Driver{
-		driverconfig.RawExecDriver: rawexec.New(n.keeper),
-		driverconfig.ExecDriver:    exec.New(n.keeper, c.Exec),
-		driverconfig.DockerDriver:  containers,
-	}
-	if c.DisableRawExec {
-		n.drivers[driverconfig.RawExecDriver] = disabled{n.drivers[driverconfig.RawExecDriver]}
-	}
-	maps.Copy(n.drivers, c.Drivers)
-	n.info = backend.WithDrivers(n.info, n.drivers)
-	return nil
+	n.info = backend.WithDrivers(n.info, drivers.Traits(c.Drivers))
+	n.drivers, err = drivers.Open(drivers.Config{
+		NodeID: n.info.ID, DataDir: c.DataDir, Keeper: n.keeper, Consents: c.Consents, DockerHost: c.DockerHost, Logger: c.Logger,
+	}, c.Drivers)
+	return err
 }
-
-// disabled is raw_exec when it is off. What ran before that can still be watched and stopped.
-type disabled struct{ driver.Driver }
-
-var errRawExecOff = driver.Fatal(errors.New("the raw_exec driver is off on this node; to allow it, set raw_exec.enabled in the node's config"))
-
-func (disabled) Start(context.Context, *driver.Task) (driver.Handle, error) {
-	return driver.Handle{}, errRawExecOff
-}
-func (disabled) CheckNode(context.Context) error                { return errRawExecOff }
-func (disabled) CheckStart(context.Context, *driver.Task) error { return errRawExecOff }
 
 func (n *Node) makeConsul() (err error) {
 	n.consul, err = consul.New(consul.Config{

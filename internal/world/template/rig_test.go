@@ -54,7 +54,7 @@ func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
 		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
 	}}
 	check(config.Dir.Alloc("a1").Prepare())
-	check(config.Dir.Task(r.task.Task).Prepare(must(allocdir.OwnerOf("raw_exec", "")), 0))
+	check(config.Dir.Task(r.task.Task).Prepare(must(allocdir.OwnerOf(messages.DriverTraits{}, "")), 0))
 	t.Cleanup(func() {
 		check(r.Close())
 		check(config.Dir.Alloc("a1").Remove())

@@ -29,7 +29,7 @@ func (s *scope) revOf(output []byte) effect.Rev {
 // write puts a complete render in place.
 func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs effect.Rev) (effect.File, error) {
 	dir, spec := s.config.Dir.Task(s.render.Task), t.Template
-	taskOwner, err := allocdir.OwnerOf(s.render.Driver, s.render.User)
+	taskOwner, err := allocdir.OwnerOf(s.render.Traits, s.render.User)
 	if err != nil {
 		return effect.File{}, err
 	}

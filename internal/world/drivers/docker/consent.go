@@ -8,22 +8,38 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
-// Consent is what the operator allows containers beyond their confinement. The
-// zero value allows nothing.
-type Consent struct {
-	AllowPrivileged     bool     // privileged, and security_opt
-	AllowCaps           []string // what cap_add may name, or "all"
-	AllowDevices        bool
-	AllowHostMounts     bool
-	AllowHostNamespaces bool // pid_mode, ipc_mode, and a network_mode that names a container
+// Descriptor describes the driver.
+var Descriptor = driverconfig.Descriptor{
+	Name:   "docker",
+	Traits: driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM, EnvoyImage: true},
+	Keys:   func() driverconfig.Keys { return new(driverconfig.Docker).Keys() },
+	Check: func(task driverconfig.Task) driverconfig.Report {
+		c, report := driverconfig.ReadDocker(task.Config)
+		report.Needs = append(needs(c), bindNeeds(task.Name, c)...)
+		report.Ports = driverconfig.Ports{Publish: c.Ports, Map: c.PortMap, NetworkMode: c.NetworkMode, Reachable: c.GetsPorts}
+		return report
+	},
 }
+
+const (
+	allowPrivileged = "docker.allow_privileged"
+	allowHostMounts = "docker.allow_host_mounts"
+)
+
+// defaultCaps are those that every container may have, so naming one adds nothing.
+// Docker's own list also has NET_RAW, which lets a container spoof its neighbours.
+var defaultCaps = strings.Fields(`
+	audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap setuid sys_chroot`)
 
 func capabilities(names []string) []string {
 	var list []string
@@ -33,42 +49,67 @@ func capabilities(names []string) []string {
 	return list
 }
 
-func needs(key, format string, args ...any) error {
-	return fmt.Errorf("%s needs the operator's consent: set docker.%s in the node's config", fmt.Sprintf(format, args...), key)
-}
-
-// checkPowers names all that a config asks for without consent, apart from the sources of its mounts.
-func (c Consent) checkPowers(d driverconfig.Docker) error {
-	var errs []error
-	require := func(allowed bool, key, format string, args ...any) {
-		if !allowed {
-			errs = append(errs, needs(key, format, args...))
+// needs lists what a config needs consent for, apart from the sources of its mounts.
+// The engine refuses a reference that is still left in cap_add at the start.
+func needs(c driverconfig.Docker) []driverconfig.Need {
+	var list []driverconfig.Need
+	add := func(asked bool, key, consent, reason string) {
+		if asked {
+			list = append(list, driverconfig.ConfigNeed(key, consent, reason))
 		}
 	}
-	require(c.AllowPrivileged || !d.Privileged, "allow_privileged", "privileged = true")
-	for _, option := range d.SecurityOpt {
-		require(c.AllowPrivileged || strings.HasPrefix(option, "no-new-privileges"), "allow_privileged", "security_opt %q", option)
-	}
-	for _, name := range d.RefusedCaps(c.AllowCaps) { // The engine refuses a reference that is left.
-		errs = append(errs, needs("allow_caps", "cap_add %q", name))
-	}
-	require(c.AllowDevices || len(d.Devices) == 0, "allow_devices", "a devices block")
-	shares := func(mode string) bool { return mode == "host" || strings.HasPrefix(mode, "container:") }
-	require(c.AllowHostNamespaces || !shares(d.PIDMode), "allow_host_namespaces", "pid_mode = %q", d.PIDMode)
-	require(c.AllowHostNamespaces || !shares(d.IPCMode), "allow_host_namespaces", "ipc_mode = %q", d.IPCMode)
+	add(c.Privileged, "privileged", allowPrivileged, "it gives the container all the powers of root")
+	list = append(list, driverconfig.IsolationNeeds("docker", driverconfig.CapsBeyond(c.CapAdd, defaultCaps), c.PIDMode, c.IPCMode)...)
+	add(len(c.Devices) > 0, "devices", "docker.allow_devices", "it opens devices of the host")
+	unconfined := slices.ContainsFunc(c.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") })
+	add(unconfined, "security_opt", allowPrivileged, "it can lift the container's confinement")
 	// That would reach what another allocation serves on its loopback, past Connect's intentions.
-	require(c.AllowHostNamespaces || !d.JoinsContainer(), "allow_host_namespaces", "network_mode = %q", d.NetworkMode)
-	for _, m := range d.Mounts {
-		// The local volume driver mounts any path or device that its options name.
-		require(c.AllowHostMounts || len(m.VolumeOptions) == 0, "allow_host_mounts", "driver_config options for the volume at %s", m.Target)
+	add(c.JoinsContainer(), "network_mode", "docker.allow_host_namespaces", "it enters the network of another container")
+	for _, m := range c.Mounts {
+		add(len(m.VolumeOptions) > 0, "mount", allowHostMounts, "the driver_config options of the volume at "+m.Target+" can name any path of the host")
 	}
-	return errors.Join(errs...)
+	return list
+}
+
+// bindNeeds goes by the text of each source, which is all there is on submission. At the start, checkBinds takes its place.
+func bindNeeds(task string, c driverconfig.Docker) []driverconfig.Need {
+	var list []driverconfig.Need
+	add := func(key, source string) {
+		if owner := foreignOwner(task, source); owner != "" {
+			list = append(list, driverconfig.ConfigNeed(key, allowHostMounts, "it mounts "+source+" of "+owner))
+		}
+	}
+	for _, volume := range c.Volumes {
+		source, _, _ := strings.Cut(volume, ":")
+		add("volumes", source)
+	}
+	for _, m := range c.Mounts {
+		if m.Type == "bind" {
+			add("mount", m.Source)
+		}
+	}
+	return list
+}
+
+// foreignOwner says whose files a source names, unless they are the task's own or in
+// the shared alloc/. A relative source starts at the task's directory.
+func foreignOwner(task, source string) string {
+	const alloc = "/\x00/" // a name that no source can spell
+	below, inside := strings.CutPrefix(path.Join(alloc, task, source)+"/", alloc)
+	switch top, _, _ := strings.Cut(below, "/"); {
+	case path.IsAbs(source) || !inside:
+		return "the host"
+	case top == task || top == "alloc" || driverconfig.Unresolved(top):
+		return ""
+	default:
+		return "the allocation's other tasks"
+	}
 }
 
 // checkBinds follows the links in each source, which tasks may have made. The rest of
 // the allocation counts as the host's: it holds other tasks' secrets and programs, and
 // the directories that the agent trusts.
-func (c Consent) checkBinds(task *driver.Task, spec *containerSpec) error {
+func (c Config) checkBinds(task *driver.Task, spec *containerSpec) error {
 	alloc, err := filepath.EvalSymlinks(filepath.Dir(task.Dir))
 	if err != nil {
 		return err
@@ -76,7 +117,7 @@ func (c Consent) checkBinds(task *driver.Task, spec *containerSpec) error {
 	own, shared := filepath.Join(alloc, filepath.Base(task.Dir)), filepath.Join(alloc, filepath.Base(task.SharedDir))
 	var errs []error
 	for _, m := range spec.mounts {
-		if m.Type != "bind" || m.granted || c.AllowHostMounts && !m.standard {
+		if m.Type != "bind" || m.granted {
 			continue
 		}
 		switch real, err := realPath(m.Source); {
@@ -84,7 +125,9 @@ func (c Consent) checkBinds(task *driver.Task, spec *containerSpec) error {
 		case m.standard:
 			errs = append(errs, fmt.Errorf("the task's %s has been replaced by a link that leads out of its directory; stop the allocation to get a new one", m.written))
 		default:
-			errs = append(errs, needs("allow_host_mounts", "mounting %s, which is outside the task's directory and alloc/,", m.written))
+			errs = append(errs, c.Consents.Check(driverconfig.Need{
+				Consent: allowHostMounts, What: "mounting " + m.written, Reason: "it is outside the task's directory and alloc/",
+			}))
 		}
 	}
 	return errors.Join(errs...)
@@ -94,7 +137,8 @@ func (c Consent) checkBinds(task *driver.Task, spec *containerSpec) error {
 // options that one was made with, so its name alone can mount a path of the host.
 func (d *Driver) checkVolumes(ctx context.Context, spec *containerSpec) error {
 	for _, m := range spec.mounts {
-		if m.Type != "volume" || m.Source == "" || d.config.AllowHostMounts {
+		need := driverconfig.Need{Consent: allowHostMounts, What: "the volume " + m.Source, Reason: "it stands for a path or a device of the host"}
+		if m.Type != "volume" || m.Source == "" || d.config.Consents.Allows(need) {
 			continue
 		}
 		var volume struct{ Options map[string]string }
@@ -103,7 +147,7 @@ func (d *Driver) checkVolumes(ctx context.Context, spec *containerSpec) error {
 			return err
 		}
 		if volume.Options["device"] != "" {
-			return driver.Fatal(needs("allow_host_mounts", "the volume %s, which stands for a path or a device of the host,", m.Source))
+			return driver.Fatal(need.Refusal())
 		}
 	}
 	return nil

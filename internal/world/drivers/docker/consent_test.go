@@ -8,15 +8,19 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
-var everyConsent = Consent{AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true}
+var everyConsent = driverconfig.Consents{
+	Flags: map[string]bool{allowPrivileged: true, "docker.allow_devices": true, allowHostMounts: true, "docker.allow_host_namespaces": true},
+	Caps:  map[string][]string{"docker.allow_caps": {"CAP_NET_ADMIN"}},
+}
 
 // startWeb starts the task web, beside a task db, with no engine. So a start that
 // has every consent that it needs ends in a temporary error.
-func startWeb(t *testing.T, consent Consent, members string, links map[string]string) error {
+func startWeb(t *testing.T, consent driverconfig.Consents, members string, links map[string]string) error {
 	dir := t.TempDir()
-	d, err := New(Config{Host: "unix://" + dir + "/none", NodeID: "n", StateDir: dir + "/state", Consent: consent})
+	d, err := New(Config{Host: "unix://" + dir + "/none", NodeID: "n", StateDir: dir + "/state", Consents: consent})
 	for _, path := range []string{"alloc", "web/local", "web/secrets", "db/local", "db/secrets"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, "a1", path), 0o755))
 	}
@@ -65,7 +69,7 @@ func TestConsentNamesItsKey(t *testing.T) {
 
 		`"cap_add": ["chown"], "security_opt": ["no-new-privileges"], "network_mode": "host"`: "",
 	} {
-		err := startWeb(t, Consent{}, members, links)
+		err := startWeb(t, driverconfig.Consents{}, members, links)
 		if (err == nil) != (key == "") || err != nil && (!errors.Is(err, driver.ErrFatal) || !strings.Contains(err.Error(), "docker."+key)) {
 			t.Errorf("%s: got %v, want the key %q", members, err, key)
 		}
@@ -77,7 +81,7 @@ func TestConsentNamesItsKey(t *testing.T) {
 
 // A container that has its whole directory can leave such a link for its next run.
 func TestNoConsentLetsALinkStandInForATasksOwnDirectory(t *testing.T) {
-	for _, consent := range []Consent{{}, everyConsent} {
+	for _, consent := range []driverconfig.Consents{{}, everyConsent} {
 		err := startWeb(t, consent, `"command": "c"`, map[string]string{"web/local": "../db/secrets"})
 		if !errors.Is(err, driver.ErrFatal) || !strings.Contains(err.Error(), "local") {
 			t.Errorf("with %+v: got %v", consent, err)

@@ -52,8 +52,8 @@ type Config struct {
 	NodeID string
 	// StateDir is a directory for the driver alone. It is made when needed.
 	StateDir string
-	Consent
-	Logger zerolog.Logger
+	Consents driverconfig.Consents
+	Logger   zerolog.Logger
 }
 
 // Driver is the docker driver. It has no goroutine of its own: a run's logs are
@@ -69,7 +69,7 @@ type Driver struct {
 	killed      sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
 }
 
-var _ driver.Driver = (*Driver)(nil)
+var _ driver.StopSignaler = (*Driver)(nil)
 
 // New checks the configuration, and touches nothing.
 func New(config Config) (*Driver, error) {
@@ -84,9 +84,7 @@ func New(config Config) (*Driver, error) {
 }
 
 // Traits describes the driver.
-func (*Driver) Traits() driver.Traits {
-	return driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM}
-}
+func (*Driver) Traits() driver.Traits { return Descriptor.Traits }
 
 // Validate checks a config's form. Start judges what it asks for.
 func (*Driver) Validate(config json.RawMessage) error {
@@ -212,7 +210,7 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config drivercon
 		spec, err = d.buildSpec(task, config)
 	}
 	if err == nil {
-		err = errors.Join(d.config.checkPowers(config), d.config.checkBinds(task, spec))
+		err = errors.Join(d.config.Consents.Check(needs(config)...), d.config.checkBinds(task, spec))
 	}
 	if err != nil {
 		return config, nil, driver.Fatal(err)

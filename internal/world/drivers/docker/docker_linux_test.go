@@ -275,7 +275,7 @@ func testBoundVolume(r *fixture) {
 	host := r.TempDir()
 	r.must(os.WriteFile(filepath.Join(host, "f"), []byte("the host's"), 0o644))
 	config := r.config
-	config.AllowHostMounts = true
+	config.Consents = everyConsent
 	allowing, err := New(config)
 	r.must(err)
 	lax := &fixture{r.T, allowing, r.docker, r.dir, r.probe}

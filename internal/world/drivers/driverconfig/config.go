@@ -1,19 +1,6 @@
-// Package driverconfig decodes the config blocks of the built-in drivers. Job
-// validation and the drivers share it, so they cannot disagree.
 package driverconfig
 
 import "time"
-
-// Process is the config of raw_exec and exec.
-type Process struct {
-	Command string
-	Args    []string
-	WorkDir string
-
-	// These are for exec alone.
-	PIDMode, IPCMode string // "private" (or empty) or "host"
-	CapAdd, CapDrop  []string
-}
 
 // Docker is the config of the docker driver.
 type Docker struct {

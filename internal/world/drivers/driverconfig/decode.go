@@ -8,52 +8,50 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// Finding is a fault in a config block, or a warning about it. Messages never quote a credential.
-type Finding struct {
-	Key     string // the top-level key at fault; empty for the whole block
-	Message string
-	Warning bool
-}
-
-// key says where a config key goes. The target is a pointer to a field, or one of the types below.
-type key struct {
-	name   string
-	target any
-}
+// Keys says where each key of a config block goes: to a pointer to a field, or to one of the types below.
+type Keys map[string]any
 
 type (
-	// block returns the keys of a nested block that may occur once.
-	block func() []key
-	// blocks returns the keys of one more nested block.
-	blocks func() []key
-	// ignored is the reason why a key has no effect.
-	ignored string
-	// refused is the reason why a key cannot work.
-	refused string
+	// Block returns the keys of a nested block that may occur once.
+	Block func() Keys
+	// Blocks returns the keys of one more nested block.
+	Blocks func() Keys
+	// Ignored is the reason why a key has no effect.
+	Ignored string
+	// Refused is the reason why a key cannot work.
+	Refused string
 )
 
-// reader decodes as HCL would: numbers, booleans and strings convert to each other where nothing is lost.
-type reader struct {
-	top      string
-	findings []Finding
+// Decode reads a config block as HCL would: numbers, booleans and strings convert to each other where nothing is lost.
+func Decode(config []byte, keys Keys) (r Report) {
+	if len(config) == 0 {
+		return r
+	}
+	decoder := json.NewDecoder(bytes.NewReader(config))
+	decoder.UseNumber()
+	var object map[string]any
+	if err := decoder.Decode(&object); err != nil {
+		r.Errorf("", "the block is not a JSON object: %v", err)
+	}
+	r.object("", object, keys)
+	return r
 }
 
-func (r *reader) errorf(key, format string, args ...any) {
-	r.findings = append(r.findings, Finding{Key: key, Message: fmt.Sprintf(format, args...)})
+// Errorf adds an error at a top-level key.
+func (r *Report) Errorf(key, format string, args ...any) {
+	r.Findings = append(r.Findings, Finding{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
-func (r *reader) warnf(key, format string, args ...any) {
-	r.findings = append(r.findings, Finding{Key: key, Message: fmt.Sprintf(format, args...), Warning: true})
-}
-
-func (r *reader) err() error {
+// Err returns the findings that are not warnings.
+func (r Report) Err() error {
 	var errs []error
-	for _, f := range r.findings {
+	for _, f := range r.Findings {
 		if !f.Warning {
 			errs = append(errs, errors.New("config: "+f.Message))
 		}
@@ -61,49 +59,41 @@ func (r *reader) err() error {
 	return errors.Join(errs...)
 }
 
-// require reports a missing key, unless its value was already found to be wrong.
-func (r *reader) require(key, value string) {
-	if value == "" && !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Key == key }) {
-		r.errorf(key, "%s is required", key)
+// Require reports a missing key, unless its value was already found to be wrong.
+func (r *Report) Require(key, value string) {
+	if value == "" && !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Key == key }) {
+		r.Errorf(key, "%s is required", key)
 	}
 }
 
-func (r *reader) read(config []byte, keys []key) {
-	if len(config) == 0 {
-		return
+// OneOf checks a value that is set and holds no reference.
+func (r *Report) OneOf(key, name, value string, allowed ...string) {
+	if value != "" && !Unresolved(value) && !slices.Contains(allowed, value) {
+		r.Errorf(key, "%s is %q, but must be one of: %s", name, value, strings.Join(allowed, ", "))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(config))
-	decoder.UseNumber()
-	var object map[string]any
-	if err := decoder.Decode(&object); err != nil {
-		r.errorf("", "the block is not a JSON object: %v", err)
-	}
-	r.object("", object, keys)
 }
 
-func (r *reader) object(prefix string, object map[string]any, keys []key) {
+// Unresolved reports whether text still holds a ${...} reference.
+func Unresolved(text string) bool { return strings.Contains(text, "${") }
+
+func (r *Report) object(prefix string, object map[string]any, keys Keys) {
 	for _, name := range slices.Sorted(maps.Keys(object)) {
 		if prefix == "" {
 			r.top = name
 		}
-		i := slices.IndexFunc(keys, func(k key) bool { return k.name == name })
-		switch {
-		case i < 0:
-			known := make([]string, len(keys))
-			for i, k := range keys {
-				known[i] = k.name
-			}
-			r.errorf(r.top, "unknown key %q%s", prefix+name, suggest.Hint(name, known))
+		switch target, known := keys[name]; {
+		case !known:
+			r.Errorf(r.top, "unknown key %q%s", prefix+name, suggest.Hint(name, slices.Sorted(maps.Keys(keys))))
 		case object[name] != nil:
-			if want := r.store(prefix+name, object[name], keys[i].target); want != "" {
-				r.errorf(r.top, "%s must be %s", prefix+name, want)
+			if want := r.store(prefix+name, object[name], target); want != "" {
+				r.Errorf(r.top, "%s must be %s", prefix+name, want)
 			}
 		}
 	}
 }
 
 // store returns what the value should have been, if it does not fit.
-func (r *reader) store(path string, value, target any) (want string) {
+func (r *Report) store(path string, value, target any) (want string) {
 	var ok bool
 	switch target := target.(type) {
 	case *string:
@@ -130,21 +120,21 @@ func (r *reader) store(path string, value, target any) (want string) {
 	case *map[string]int:
 		want = "a map of numbers"
 		*target, ok = asMap(value, asNumber[int])
-	case block:
+	case Block:
 		list, isBlocks := asObjects(value)
 		if want, ok = "a single block", isBlocks && len(list) <= 1; ok {
 			r.objects(path, list, target)
 		}
-	case blocks:
+	case Blocks:
 		var list []map[string]any
 		want = "a block or a list of objects"
 		list, ok = asObjects(value)
 		r.objects(path, list, target)
-	case ignored:
-		r.warnf(r.top, "%s is ignored: %s", path, target)
-	case refused:
+	case Ignored:
+		r.Findings = append(r.Findings, Finding{Key: r.top, Message: path + " is ignored: " + string(target), Warning: true})
+	case Refused:
 		if text, plain := asString(value); !plain || text != "" && text != "false" && text != "0" {
-			r.errorf(r.top, "%s is not supported: %s", path, target)
+			r.Errorf(r.top, "%s is not supported: %s", path, target)
 		}
 	}
 	if ok {
@@ -153,7 +143,7 @@ func (r *reader) store(path string, value, target any) (want string) {
 	return want
 }
 
-func (r *reader) objects(path string, list []map[string]any, keys func() []key) {
+func (r *Report) objects(path string, list []map[string]any, keys func() Keys) {
 	for _, object := range list {
 		r.object(path+".", object, keys())
 	}

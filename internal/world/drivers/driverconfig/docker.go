@@ -3,7 +3,6 @@ package driverconfig
 import (
 	"cmp"
 	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,123 +10,124 @@ import (
 
 // DecodeDocker reads the config of a docker task. A mount without a type gets "volume", as on Nomad.
 func DecodeDocker(config []byte) (Docker, error) {
-	var r reader
-	d := r.docker(config)
-	return d, r.err()
+	d, r := ReadDocker(config)
+	return d, r.Err()
 }
 
-func (d *Docker) keys() []key {
+// Keys lists the keys of the config block.
+func (d *Docker) Keys() Keys {
 	const (
-		windows = refused("Troupe runs Linux containers only")
-		ipv6    = refused("containers get IPv4 addresses only")
+		windows = Refused("Troupe runs Linux containers only")
+		ipv6    = Refused("containers get IPv4 addresses only")
 	)
-	return []key{
-		{"image", &d.Image}, {"load", &d.Load}, {"force_pull", &d.ForcePull}, {"image_pull_timeout", &d.ImagePullTimeout},
-		{"auth", block(d.authKeys)}, {"auth_soft_fail", &d.AuthSoftFail},
+	return Keys{
+		"image": &d.Image, "load": &d.Load, "force_pull": &d.ForcePull, "image_pull_timeout": &d.ImagePullTimeout,
+		"auth": Block(d.authKeys), "auth_soft_fail": &d.AuthSoftFail,
 
-		{"entrypoint", &d.Entrypoint}, {"command", &d.Command}, {"args", &d.Args}, {"work_dir", &d.WorkDir},
-		{"interactive", &d.Interactive}, {"tty", &d.TTY}, {"init", &d.Init}, {"labels", &d.Labels}, {"logging", block(d.loggingKeys)},
+		"entrypoint": &d.Entrypoint, "command": &d.Command, "args": &d.Args, "work_dir": &d.WorkDir,
+		"interactive": &d.Interactive, "tty": &d.TTY, "init": &d.Init, "labels": &d.Labels, "logging": Block(d.loggingKeys),
 
-		{"network_mode", &d.NetworkMode}, {"network_aliases", &d.NetworkAliases}, {"ipv4_address", &d.IPv4Address},
-		{"mac_address", &d.MacAddress}, {"hostname", &d.Hostname}, {"ports", &d.Ports}, {"port_map", &d.PortMap},
-		{"extra_hosts", &d.ExtraHosts}, {"dns_servers", &d.DNSServers}, {"dns_search_domains", &d.DNSSearchDomains},
-		{"dns_options", &d.DNSOptions},
+		"network_mode": &d.NetworkMode, "network_aliases": &d.NetworkAliases, "ipv4_address": &d.IPv4Address,
+		"mac_address": &d.MacAddress, "hostname": &d.Hostname, "ports": &d.Ports, "port_map": &d.PortMap,
+		"extra_hosts": &d.ExtraHosts, "dns_servers": &d.DNSServers, "dns_search_domains": &d.DNSSearchDomains,
+		"dns_options": &d.DNSOptions,
 
-		{"volumes", &d.Volumes}, {"volume_driver", &d.VolumeDriver}, {"mount", blocks(d.mountKeys)}, {"mounts", blocks(d.mountKeys)},
-		{"devices", blocks(d.deviceKeys)}, {"readonly_rootfs", &d.ReadonlyRootfs},
+		"volumes": &d.Volumes, "volume_driver": &d.VolumeDriver, "mount": Blocks(d.mountKeys), "mounts": Blocks(d.mountKeys),
+		"devices": Blocks(d.deviceKeys), "readonly_rootfs": &d.ReadonlyRootfs,
 
-		{"privileged", &d.Privileged}, {"cap_add", &d.CapAdd}, {"cap_drop", &d.CapDrop}, {"security_opt", &d.SecurityOpt},
-		{"group_add", &d.GroupAdd}, {"ipc_mode", &d.IPCMode}, {"pid_mode", &d.PIDMode}, {"ulimit", &d.Ulimit}, {"sysctl", &d.Sysctl},
-		{"shm_size", &d.ShmSize}, {"pids_limit", &d.PidsLimit}, {"cpu_hard_limit", &d.CPUHardLimit},
-		{"memory_hard_limit", &d.MemoryHardLimit},
+		"privileged": &d.Privileged, "cap_add": &d.CapAdd, "cap_drop": &d.CapDrop, "security_opt": &d.SecurityOpt,
+		"group_add": &d.GroupAdd, "ipc_mode": &d.IPCMode, "pid_mode": &d.PIDMode, "ulimit": &d.Ulimit, "sysctl": &d.Sysctl,
+		"shm_size": &d.ShmSize, "pids_limit": &d.PidsLimit, "cpu_hard_limit": &d.CPUHardLimit,
+		"memory_hard_limit": &d.MemoryHardLimit,
 
-		{"healthchecks", ignored("an image's own health check never affects its task")},
-		{"container_exists_attempts", ignored("each run has a container name of its own")},
-		{"cpu_cfs_period", ignored("cpu_hard_limit uses the engine's period")},
-		{"cpuset_cpus", ignored("containers are not pinned to cores")},
-		{"oom_score_adj", ignored("the container keeps the engine's score")},
-		{"advertise_ipv6_address", ipv6}, {"ipv6_address", ipv6},
-		{"isolation", windows},
-		{"runtime", refused("containers use the engine's default runtime")},
-		{"storage_opt", refused("containers use the engine's storage settings")},
-		{"cgroupns", refused("containers use the engine's setting for cgroup namespaces")},
-		{"userns_mode", refused("containers use the engine's setting for user namespaces")},
-		{"uts_mode", refused("set hostname instead")},
+		"healthchecks":              Ignored("an image's own health check never affects its task"),
+		"container_exists_attempts": Ignored("each run has a container name of its own"),
+		"cpu_cfs_period":            Ignored("cpu_hard_limit uses the engine's period"),
+		"cpuset_cpus":               Ignored("containers are not pinned to cores"),
+		"oom_score_adj":             Ignored("the container keeps the engine's score"),
+		"advertise_ipv6_address":    ipv6, "ipv6_address": ipv6,
+		"isolation":   windows,
+		"runtime":     Refused("containers use the engine's default runtime"),
+		"storage_opt": Refused("containers use the engine's storage settings"),
+		"cgroupns":    Refused("containers use the engine's setting for cgroup namespaces"),
+		"userns_mode": Refused("containers use the engine's setting for user namespaces"),
+		"uts_mode":    Refused("set hostname instead"),
 	}
 }
 
-func (d *Docker) authKeys() []key {
+func (d *Docker) authKeys() Keys {
 	a := &Auth{}
 	d.Auth = a
-	return []key{{"username", &a.Username}, {"password", &a.Password}, {"email", &a.Email}, {"server_address", &a.ServerAddress}}
+	return Keys{"username": &a.Username, "password": &a.Password, "email": &a.Email, "server_address": &a.ServerAddress}
 }
 
-func (d *Docker) loggingKeys() []key {
+func (d *Docker) loggingKeys() Keys {
 	l := &Logging{}
 	d.Logging = l
-	return []key{{"type", &l.Type}, {"driver", &l.Type}, {"config", &l.Config}}
+	return Keys{"type": &l.Type, "driver": &l.Type, "config": &l.Config}
 }
 
-func (d *Docker) deviceKeys() []key {
+func (d *Docker) deviceKeys() Keys {
 	d.Devices = append(d.Devices, Device{})
 	dev := &d.Devices[len(d.Devices)-1]
-	return []key{{"host_path", &dev.HostPath}, {"container_path", &dev.ContainerPath}, {"cgroup_permissions", &dev.CgroupPermissions}}
+	return Keys{"host_path": &dev.HostPath, "container_path": &dev.ContainerPath, "cgroup_permissions": &dev.CgroupPermissions}
 }
 
-func (d *Docker) mountKeys() []key {
+func (d *Docker) mountKeys() Keys {
 	d.Mounts = append(d.Mounts, Mount{})
 	m := &d.Mounts[len(d.Mounts)-1]
-	nested := func(keys ...key) block { return func() []key { return keys } }
-	return []key{
-		{"type", &m.Type}, {"source", &m.Source}, {"target", &m.Target}, {"readonly", &m.ReadOnly},
-		{"bind_options", nested(key{"propagation", &m.Propagation})},
-		{"tmpfs_options", nested(key{"size", &m.TmpfsSize}, key{"mode", &m.TmpfsMode})},
-		{"volume_options", nested(key{"no_copy", &m.NoCopy}, key{"labels", &m.VolumeLabels},
-			key{"driver_config", nested(key{"name", &m.VolumeDriver}, key{"options", &m.VolumeOptions})})},
+	nested := func(keys Keys) Block { return func() Keys { return keys } }
+	return Keys{
+		"type": &m.Type, "source": &m.Source, "target": &m.Target, "readonly": &m.ReadOnly,
+		"bind_options":  nested(Keys{"propagation": &m.Propagation}),
+		"tmpfs_options": nested(Keys{"size": &m.TmpfsSize, "mode": &m.TmpfsMode}),
+		"volume_options": nested(Keys{"no_copy": &m.NoCopy, "labels": &m.VolumeLabels,
+			"driver_config": nested(Keys{"name": &m.VolumeDriver, "options": &m.VolumeOptions})}),
 	}
 }
 
-func (r *reader) docker(config []byte) Docker {
+// ReadDocker is DecodeDocker with every finding.
+func ReadDocker(config []byte) (Docker, Report) {
 	var d Docker
-	r.read(config, d.keys())
-	r.require("image", d.Image)
+	r := Decode(config, d.Keys())
+	r.Require("image", d.Image)
 	for i := range d.Mounts {
 		m := &d.Mounts[i]
 		m.Type = cmp.Or(m.Type, "volume")
-		r.oneOf("mount", "a mount's type", m.Type, "bind", "volume", "tmpfs")
+		r.OneOf("mount", "a mount's type", m.Type, "bind", "volume", "tmpfs")
 		if m.Target == "" {
-			r.errorf("mount", "a mount needs a target")
+			r.Errorf("mount", "a mount needs a target")
 		}
 		if m.Type == "bind" && m.Source == "" || m.Type == "tmpfs" && m.Source != "" {
-			r.errorf("mount", "a bind mount needs a source, and a tmpfs mount takes none")
+			r.Errorf("mount", "a bind mount needs a source, and a tmpfs mount takes none")
 		}
 	}
 	for _, volume := range d.Volumes {
-		if source, target, _ := strings.Cut(volume, ":"); !unresolved(volume) && (source == "" || target == "") {
-			r.errorf("volumes", "volume %q must have the form SOURCE:TARGET or SOURCE:TARGET:MODE", volume)
+		if source, target, _ := strings.Cut(volume, ":"); !Unresolved(volume) && (source == "" || target == "") {
+			r.Errorf("volumes", "volume %q must have the form SOURCE:TARGET or SOURCE:TARGET:MODE", volume)
 		}
 	}
 	for _, device := range d.Devices {
 		if device.HostPath == "" || strings.Trim(device.CgroupPermissions, "rwm") != "" {
-			r.errorf("devices", "a device needs a host_path, and its cgroup_permissions may hold only r, w and m")
+			r.Errorf("devices", "a device needs a host_path, and its cgroup_permissions may hold only r, w and m")
 		}
 	}
 	for _, host := range d.ExtraHosts {
-		if !unresolved(host) && !strings.ContainsAny(host, ":=") {
-			r.errorf("extra_hosts", "extra host %q must have the form NAME:ADDRESS", host)
+		if !Unresolved(host) && !strings.ContainsAny(host, ":=") {
+			r.Errorf("extra_hosts", "extra host %q must have the form NAME:ADDRESS", host)
 		}
 	}
 	for _, label := range slices.Sorted(maps.Keys(d.PortMap)) {
 		if port := d.PortMap[label]; port < 1 || port > 65535 {
-			r.errorf("port_map", "port_map gives %q the port %d, which is not from 1 to 65535", label, port)
+			r.Errorf("port_map", "port_map gives %q the port %d, which is not from 1 to 65535", label, port)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Ulimit)) {
-		if limit := d.Ulimit[name]; !unresolved(limit) && !isUlimit(limit) {
-			r.errorf("ulimit", "ulimit %q must be a number, or SOFT:HARD", name)
+		if limit := d.Ulimit[name]; !Unresolved(limit) && !isUlimit(limit) {
+			r.Errorf("ulimit", "ulimit %q must be a number, or SOFT:HARD", name)
 		}
 	}
-	return d
+	return d, r
 }
 
 func isUlimit(text string) bool {
@@ -150,58 +150,7 @@ func (d Docker) JoinsContainer() bool { return strings.HasPrefix(d.NetworkMode, 
 // without a network namespace. A reference in network_mode is taken to allow it.
 func (d Docker) GetsPorts(namespace bool) bool {
 	if namespace {
-		return d.InDefaultNetwork() || unresolved(d.NetworkMode)
+		return d.InDefaultNetwork() || Unresolved(d.NetworkMode)
 	}
 	return d.NetworkMode != "host" && d.NetworkMode != "none" && !d.JoinsContainer()
-}
-
-// Privileges lists what the task of this name asks for that needs the operator's consent. It judges paths by their text,
-// which is enough for a warning; the driver must judge them again, interpolated and with links resolved.
-func (d Docker) Privileges(task string) []Privilege {
-	var list []Privilege
-	if d.Privileged {
-		list = append(list, Privilege{"privileged", "it gives the container all the powers of root"})
-	}
-	list = append(list, namespacePrivileges(d.RefusedCaps(nil), d.PIDMode, d.IPCMode)...)
-	if len(d.Devices) > 0 {
-		list = append(list, Privilege{"devices", "it opens devices of the host"})
-	}
-	if slices.ContainsFunc(d.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") }) {
-		list = append(list, Privilege{"security_opt", "it can lift the container's confinement"})
-	}
-	if d.JoinsContainer() {
-		list = append(list, Privilege{"network_mode", "it enters the network of another container"})
-	}
-	bind := func(key, source string) {
-		if owner := foreignOwner(task, source); owner != "" {
-			list = append(list, Privilege{key, "it mounts " + source + " of " + owner})
-		}
-	}
-	for _, volume := range d.Volumes {
-		source, _, _ := strings.Cut(volume, ":")
-		bind("volumes", source)
-	}
-	for _, m := range d.Mounts {
-		if m.Type == "bind" {
-			bind("mount", m.Source)
-		} else if len(m.VolumeOptions) > 0 {
-			list = append(list, Privilege{"mount", "the driver_config options of the volume at " + m.Target + " can name any path of the host"})
-		}
-	}
-	return list
-}
-
-// foreignOwner says whose files a source names, unless they are the task's own or in
-// the shared alloc/. A relative source starts at the task's directory.
-func foreignOwner(task, source string) string {
-	const alloc = "/\x00/" // a name that no source can spell
-	below, inside := strings.CutPrefix(path.Join(alloc, task, source)+"/", alloc)
-	switch top, _, _ := strings.Cut(below, "/"); {
-	case path.IsAbs(source) || !inside:
-		return "the host"
-	case top == task || top == "alloc" || unresolved(top):
-		return ""
-	default:
-		return "the allocation's other tasks"
-	}
 }

@@ -19,19 +19,16 @@ var capabilityNames = strings.Fields(`
 // rootKeeps lets root manage its files and hand over to another user. Others keep nothing.
 var rootKeeps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
 
-func capabilities(root bool, config driverconfig.Process, allowed []string) ([]int, error) {
-	add, drop := config.CapAdd, config.CapDrop
+// capabilities returns the kernel's numbers of those that a task gets.
+func capabilities(root bool, add, drop []string) ([]int, error) {
 	for _, name := range slices.Concat(add, drop) {
-		if plain := driverconfig.CapName(name); !strings.Contains(name, "${") && plain != "all" && !slices.Contains(capabilityNames, plain) {
+		if plain := driverconfig.CapName(name); !driverconfig.Unresolved(name) && plain != "all" && !slices.Contains(capabilityNames, plain) {
 			return nil, fmt.Errorf("%q is not a capability; see capabilities(7)", name)
 		}
 	}
-	if refused := config.RefusedCaps(allowed); len(refused) > 0 {
-		return nil, fmt.Errorf("the capability %s needs the operator's consent: add it to exec.allow_caps in the agent's config", refused[0])
-	}
 	var numbers []int
 	for number, name := range capabilityNames {
-		if driverconfig.NamesCap(add, name) || root && driverconfig.NamesCap(rootKeeps, name) && !driverconfig.NamesCap(drop, name) {
+		if driverconfig.HasCap(add, name) || root && driverconfig.HasCap(rootKeeps, name) && !driverconfig.HasCap(drop, name) {
 			numbers = append(numbers, number)
 		}
 	}

@@ -1,4 +1,3 @@
-// Package process holds what the raw_exec and exec drivers have in common.
 package process
 
 import (
@@ -12,14 +11,13 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 
 // Describe says how to start a task that sees its own directory as dir. The user
 // is empty for the agent's own. Every error is fatal, or the node's trouble.
-func Describe(task *driver.Task, config driverconfig.Process, dir, user string) (keeper.Process, error) {
+func Describe(task *driver.Task, config Config, dir, user string) (keeper.Process, error) {
 	p := keeper.Process{
 		Command: config.Command, Args: config.Args, Env: task.Env,
 		Dir: dir, Search: []string{filepath.Join(dir, "local"), dir},

@@ -10,7 +10,6 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/test/testenv"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
 func TestANameServerThatABridgeCannotReachIsReported(t *testing.T) {
@@ -31,7 +30,7 @@ func TestANameServerThatABridgeCannotReachIsReported(t *testing.T) {
 		t.Helper()
 		var said string
 		task := &driver.Task{Dir: t.TempDir(), Network: network, Progress: func(text string) { said += text }}
-		_, err := Describe(task, driverconfig.Process{Command: "c"}, "/", "")
+		_, err := Describe(task, Config{Command: "c"}, "/", "")
 		if err != nil || strings.Contains(said, "dns") != reported {
 			t.Errorf("%+v: it said %q, with the error %v", network, said, err)
 		}

@@ -2,8 +2,6 @@
 package rawexec
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/troupe/troupe/driver"
@@ -12,49 +10,47 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper"
 )
 
-// Driver implements [driver.Driver].
-type Driver struct{ keeper.Runs }
+// Descriptor describes the driver.
+var Descriptor = driverconfig.Descriptor{
+	Name:   "raw_exec",
+	Traits: driver.Traits{QuickStart: true},
+	Keys:   func() driverconfig.Keys { return keys(new(process.Config)) },
+	Check: func(task driverconfig.Task) driverconfig.Report {
+		var config process.Config
+		report := config.Decode(task.Config, keys(&config))
+		report.Needs = []driverconfig.Need{enabled}
+		return report
+	},
+	NoVolumes: errors.New("raw_exec cannot mount volumes; use the exec driver, or the host's path itself"),
+}
+
+// enabled is needed to start a task. Without it, the tasks that run already can still be watched and stopped.
+var enabled = driverconfig.Need{
+	Consent: "raw_exec.enabled", Default: true, Key: "driver", What: "the raw_exec driver", Reason: "it does not isolate its tasks",
+}
+
+func keys(config *process.Config) driverconfig.Keys {
+	const ownCgroups = driverconfig.Refused("Troupe chooses the cgroup of each task")
+	return config.Keys(driverconfig.Keys{
+		"oom_score_adj":      driverconfig.Ignored("the task keeps the agent's score"),
+		"cgroup_v1_override": ownCgroups,
+		"cgroup_v2_override": ownCgroups,
+		"denied_envvars":     driverconfig.Refused("set the variable to an empty string in env instead"),
+	})
+}
 
 // New returns a driver whose tasks are children of the given keeper.
-func New(k *keeper.Client) *Driver { return &Driver{k.Runs(driverconfig.RawExecDriver)} }
-
-// Traits implements [driver.Driver].
-func (*Driver) Traits() driver.Traits { return driver.Traits{} }
-
-// Validate implements [driver.Driver].
-func (*Driver) Validate(config json.RawMessage) error {
-	_, err := driverconfig.DecodeRawExec(config)
-	return err
+func New(k *keeper.Client, consents driverconfig.Consents) driver.Driver {
+	return process.NewDriver(k, Descriptor, consents.Check(enabled), describe)
 }
 
-// Start implements [driver.Driver].
-func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
-	p, err := describe(task)
-	if err != nil {
-		return driver.Handle{}, driver.Fatal(err)
-	}
-	return d.Spawn(ctx, task.ID, p)
-}
-
-// CheckNode implements [driver.Checker]. The keeper, which every driver needs, is the node's to check.
-func (*Driver) CheckNode(context.Context) error { return nil }
-
-// CheckStart implements [driver.Checker].
-func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
-	p, err := describe(task)
-	if err != nil {
-		return driver.Fatal(err)
-	}
-	return d.CheckSpawn(ctx, task.ID, p)
-}
-
-func describe(task *driver.Task) (p keeper.Process, err error) {
-	config, err := driverconfig.DecodeRawExec(task.Config)
-	if err != nil {
-		return p, err
+func describe(task *driver.Task) (keeper.Process, error) {
+	var config process.Config
+	if err := config.Decode(task.Config, keys(&config)).Err(); err != nil {
+		return keeper.Process{}, err
 	}
 	if len(task.Mounts) > 0 {
-		return p, errors.New("raw_exec cannot mount volumes; use the host's path, or the exec driver")
+		return keeper.Process{}, Descriptor.NoVolumes
 	}
 	return process.Describe(task, config, task.Dir, task.User)
 }

@@ -1,0 +1,105 @@
+// Package exec is the exec driver: a process with its own mounts, PIDs and
+// IPC, a read-only view of the system folders, no privileges, and limits on CPU
+// and memory. Its own directory is its root.
+package exec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/process"
+	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/keeper/sandbox"
+)
+
+// Descriptor describes the driver.
+var Descriptor = driverconfig.Descriptor{
+	Name:   name,
+	Traits: driver.Traits{Isolated: true, DefaultUser: defaultUser, QuickStart: true},
+	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
+	Check: func(task driverconfig.Task) driverconfig.Report {
+		config, report := decode(task.Config)
+		user, _, _ := strings.Cut(task.User, ":")
+		report.Needs = config.needs(user == "root" || user == "0")
+		return report
+	},
+}
+
+const (
+	name        = "exec"
+	defaultUser = "nobody"
+)
+
+type taskConfig struct {
+	process.Config
+	PIDMode, IPCMode string // "private" (or empty) or "host"
+	CapAdd, CapDrop  []string
+}
+
+func (c *taskConfig) keys() driverconfig.Keys {
+	return c.Keys(driverconfig.Keys{"pid_mode": &c.PIDMode, "ipc_mode": &c.IPCMode, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop})
+}
+
+func decode(raw []byte) (c taskConfig, r driverconfig.Report) {
+	r = c.Decode(raw, c.keys())
+	r.OneOf("pid_mode", "pid_mode", c.PIDMode, "private", "host")
+	r.OneOf("ipc_mode", "ipc_mode", c.IPCMode, "private", "host")
+	return c, r
+}
+
+// needs lists what a task needs consent for. That is every capability that it adds, since
+// its user gets what is named, and uses it on the host's own network and files.
+func (c *taskConfig) needs(root bool) (needs []driverconfig.Need) {
+	if root {
+		needs = append(needs, driverconfig.Need{Consent: "exec.allow_root", Key: "user", What: "running an exec task as root", Reason: "root owns the host's files"})
+	}
+	return append(needs, driverconfig.IsolationNeeds(name, driverconfig.CapsBeyond(c.CapAdd, nil), c.PIDMode, c.IPCMode)...)
+}
+
+// New returns a driver whose tasks are children of the given keeper.
+func New(k *keeper.Client, consents driverconfig.Consents) driver.Driver {
+	return process.NewDriver(k, Descriptor, Available(), func(task *driver.Task) (keeper.Process, error) { return describe(task, consents) })
+}
+
+// Available returns the reason why this process cannot isolate tasks, or nil.
+func Available() error {
+	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
+		return errors.New("the exec driver cannot isolate tasks unless the agent runs as root on Linux; raw_exec runs them without isolation")
+	}
+	return nil
+}
+
+func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Process, err error) {
+	config, report := decode(task.Config)
+	if err := report.Err(); err != nil {
+		return p, err
+	}
+	if p, err = process.Describe(task, config.Config, "/", cmp.Or(task.User, defaultUser)); err != nil {
+		return p, err
+	}
+	root := p.User.UID == 0 || p.User.GID == 0
+	caps, err := capabilities(root, config.CapAdd, config.CapDrop)
+	if err = cmp.Or(err, consents.Check(config.needs(root)...)); err != nil {
+		return p, err
+	}
+	p.Sandbox = &sandbox.Spec{
+		Root: task.Dir, Hide: filepath.Dir(filepath.Dir(task.Dir)),
+		Mounts:   []sandbox.Mount{{Source: task.SharedDir, Destination: "/alloc"}},
+		Hostname: task.Network.Hostname, HostPID: config.PIDMode == "host", HostIPC: config.IPCMode == "host", Caps: caps,
+		CPU: task.Resources.CPU, MemoryMB: task.Resources.MemoryMB, MemoryMaxMB: task.Resources.MemoryMaxMB,
+	}
+	for _, m := range task.Mounts {
+		if m.Destination = filepath.Join("/", m.Destination); m.Destination == "/" {
+			return p, fmt.Errorf("the volume at %s cannot be mounted over /; give it a destination", m.Source)
+		}
+		p.Sandbox.Mounts = append(p.Sandbox.Mounts, sandbox.Mount(m))
+	}
+	return p, nil
+}

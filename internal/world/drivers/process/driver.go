@@ -1,0 +1,87 @@
+// Package process holds what the drivers have in common whose tasks are children of the keeper.
+package process
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"path"
+	"strings"
+
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/keeper"
+)
+
+// Config is the part of the config block that they share.
+type Config struct {
+	Command string
+	Args    []string
+	WorkDir string
+}
+
+// Keys adds the keys of c to a driver's own.
+func (c *Config) Keys(own driverconfig.Keys) driverconfig.Keys {
+	maps.Copy(own, driverconfig.Keys{"command": &c.Command, "args": &c.Args, "work_dir": &c.WorkDir})
+	return own
+}
+
+// Decode reads a config block into keys, which come from c.Keys, and checks the values of c.
+func (c *Config) Decode(raw []byte, keys driverconfig.Keys) driverconfig.Report {
+	r := driverconfig.Decode(raw, keys)
+	r.Require("command", c.Command)
+	if c.WorkDir != "" && !path.IsAbs(c.WorkDir) && !strings.HasPrefix(c.WorkDir, "${") {
+		r.Errorf("work_dir", `work_dir must be an absolute path, such as "${NOMAD_TASK_DIR}"`)
+	}
+	return r
+}
+
+type processDriver struct {
+	keeper.Runs
+	descriptor  driverconfig.Descriptor
+	unavailable error
+	describe    func(*driver.Task) (keeper.Process, error)
+}
+
+// NewDriver returns a driver that has the keeper start the processes which describe returns.
+// If unavailable is set, it is why the driver starts no task on this node.
+func NewDriver(k *keeper.Client, d driverconfig.Descriptor, unavailable error, describe func(*driver.Task) (keeper.Process, error)) driver.Driver {
+	return &processDriver{k.Runs(d.Name), d, unavailable, describe}
+}
+
+func (d *processDriver) Traits() driver.Traits { return d.descriptor.Traits }
+
+func (d *processDriver) Validate(config json.RawMessage) error {
+	return d.descriptor.Check(driverconfig.Task{Config: config}).Err()
+}
+
+func (d *processDriver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
+	p, err := d.process(task)
+	if err != nil {
+		return driver.Handle{}, driver.Fatal(err)
+	}
+	return d.Spawn(ctx, task.ID, p)
+}
+
+// CheckNode leaves it to the node to check the keeper, which every driver needs.
+func (d *processDriver) CheckNode(context.Context) error {
+	if d.unavailable != nil {
+		return driver.Fatal(d.unavailable)
+	}
+	return nil
+}
+
+func (d *processDriver) CheckStart(ctx context.Context, task *driver.Task) error {
+	p, err := d.process(task)
+	if err != nil {
+		return driver.Fatal(err)
+	}
+	return d.CheckSpawn(ctx, task.ID, p)
+}
+
+func (d *processDriver) process(task *driver.Task) (keeper.Process, error) {
+	if d.unavailable != nil {
+		return keeper.Process{}, d.unavailable
+	}
+	return d.describe(task)
+}
