@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// Difference is an output of the actors that is not the recorded one.
+// Difference is a replayed output that does not match the recorded one.
 type Difference struct {
 	// Message is the number of the input, and Output counts that step's outputs from 1.
 	Message uint64
@@ -35,8 +35,8 @@ func compare(s step, in loop.Input, replayed []output) *Difference {
 			continue
 		}
 		d := &Difference{Message: s.number, Output: i + 1, Input: timeline.Input(in), Recorded: describeAt(s.outputs, i), Replayed: describeAt(replayed, i)}
-		if both && d.Recorded == d.Replayed { // the summaries hide it
-			a, b := whereTheyPart(s.outputs[i].inFull(), replayed[i].inFull())
+		if both && d.Recorded == d.Replayed { // the summaries omit the field that differs
+			a, b := aroundFirstDifference(s.outputs[i].detail(), replayed[i].detail())
 			d.Recorded += "\n            " + a
 			d.Replayed += "\n            " + b
 		}
@@ -60,12 +60,12 @@ func describeAt(outputs []output, i int) string {
 	return timeline.ActorName(outputs[i].From) + ": " + describeBox(outputs[i].Value)
 }
 
-func (out output) inFull() string {
+func (out output) detail() string {
 	return fmt.Sprintf("%s, incarnation %d, request %d: %s", out.From, out.Incarnation, out.Request, diagnose(out.Value))
 }
 
-// whereTheyPart cuts two texts down to the surroundings of their first difference.
-func whereTheyPart(a, b string) (string, string) {
+// aroundFirstDifference cuts two texts down to the surroundings of their first difference.
+func aroundFirstDifference(a, b string) (string, string) {
 	const before, after = 140, 60
 	same := 0
 	for same < min(len(a), len(b)) && a[same] == b[same] {
@@ -77,7 +77,7 @@ func whereTheyPart(a, b string) (string, string) {
 	return cut(a), cut(b)
 }
 
-// diagnose shows a value from its encoding alone, whatever release its type is from.
+// diagnose prints a value in CBOR's diagnostic notation, which works for types of any release.
 func diagnose(box codec.Box) string {
 	text, err := cbor.Diagnose(box.Body)
 	if err != nil {
@@ -87,13 +87,13 @@ func diagnose(box codec.Box) string {
 }
 
 func describeBox(box codec.Box) string {
-	const most, largest = 300, 1 << 20
+	const maxLen, largest = 300, 1 << 20
 	text := fmt.Sprintf("(%d bytes)", len(box.Body))
 	if len(box.Body) <= largest {
 		text = diagnose(box)
 	}
-	if text = timeline.Clean(box.Type + " " + text); len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "..."
+	if text = timeline.Clean(box.Type + " " + text); len(text) > maxLen {
+		return strings.ToValidUTF8(text[:maxLen], "") + "..."
 	}
 	return text
 }
@@ -113,7 +113,7 @@ func states(l *loop.Loop, wanted peer.Addr) (found []State, err error) {
 			continue
 		}
 		state, err := json.MarshalIndent(l.State(addr), "", "  ")
-		if err != nil { // JSON has no keys but text, and CBOR's notation has
+		if err != nil { // a map whose keys JSON cannot encode
 			state, _ = json.Marshal(diagnose(codec.Box{Body: codec.Marshal(l.State(addr))}))
 		}
 		found = append(found, State{addr, state})
@@ -121,9 +121,9 @@ func states(l *loop.Loop, wanted peer.Addr) (found []State, err error) {
 	if len(found) > 0 {
 		return found, nil
 	}
-	const most = 20
-	if len(names) > most {
-		names = append(names[:most], fmt.Sprintf("and %d more", len(names)-most))
+	const maxLen = 20
+	if len(names) > maxLen {
+		names = append(names[:maxLen], fmt.Sprintf("and %d more", len(names)-maxLen))
 	}
 	return nil, fmt.Errorf("there is no actor %q at that point; there are: %s", wanted, strings.Join(names, ", "))
 }

@@ -15,7 +15,7 @@ type files struct {
 	file    *os.File  // nil after a failure, until the next segment
 	older   []segment // than file
 	total   int64     // of file and older
-	opening int64     // the size of the last segment's start, written or not
+	opening int64     // the size of the last segment's header and snapshot, even if writing them failed
 }
 
 func (f *files) write(c chunk) (err error) {
@@ -44,7 +44,7 @@ func (f *files) write(c chunk) (err error) {
 	written, err := f.file.Write(c.data)
 	f.total += int64(written)
 	if err != nil && c.first != 0 {
-		_ = os.Remove(f.file.Name()) // retries on a full disk must not pile up
+		_ = os.Remove(f.file.Name()) // failed attempts on a full disk must not leave files behind
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func (f *files) checkOpening() error {
 	return nil
 }
 
-// probe tries whether a segment like the last could be started, and leaves no file.
+// probe tests whether a segment as large as the last could be started. It leaves no file.
 func (f *files) probe() error {
 	if err := errors.Join(f.checkOpening(), os.MkdirAll(f.dir, 0o700)); err != nil {
 		return err

@@ -1,5 +1,5 @@
 // Package journal records every input of a node's loop with the outputs that it
-// caused, and runs the actors on such a record again.
+// caused, and replays such a recording through the actors.
 //
 // A journal is a directory of segments, each named by the number of its first
 // message. A segment is a magic line and then records: a header, a snapshot unless
@@ -23,7 +23,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// DirName is the journal's place in a data directory.
+// DirName is the name of the journal's directory in a data directory.
 const DirName = "journal"
 
 const (
@@ -85,7 +85,7 @@ func packOutputs(outputs []loop.Output) []output {
 	packed := make([]output, len(outputs))
 	for i, out := range outputs {
 		if commit, ok := out.Value.(effect.Commit); ok {
-			out.Value = digested(commit)
+			out.Value = hashRecords(commit)
 		}
 		packed[i] = output{From: out.From, Incarnation: out.Incarnation, Request: out.Request, Value: codec.Pack(out.Value)}
 	}
@@ -97,8 +97,8 @@ func (out output) open() (loop.Output, error) {
 	return loop.Output{From: out.From, Incarnation: out.Incarnation, Request: out.Request, Value: value}, err
 }
 
-// digested keeps enough of a commit to tell which record differs.
-func digested(commit effect.Commit) effect.Commit {
+// hashRecords replaces each record's value by a short hash, which is enough to tell which record differs.
+func hashRecords(commit effect.Commit) effect.Commit {
 	records := make([]effect.Record, len(commit.Records))
 	for i, r := range commit.Records {
 		records[i].Key = r.Key

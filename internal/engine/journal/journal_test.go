@@ -241,7 +241,7 @@ func TestAJournalThatCannotBeWrittenMarksTheGapAndGoesOnFromASnapshot(t *testing
 	if err := os.Remove(dir); err != nil {
 		t.Fatal(err)
 	}
-	a.now = a.now.Add(time.Minute)
+	a.room = 0 // as if the dropped segment were full
 	a.send("a").written()
 	if trouble := a.Trouble(); trouble != "" {
 		t.Errorf("the trouble stays: %s", trouble)

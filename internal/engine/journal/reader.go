@@ -28,7 +28,7 @@ type reader struct {
 	torn bool
 }
 
-// openSegment reads a segment as far as it has been written by now.
+// openSegment opens a segment for reading up to its current size.
 func openSegment(path string) (*reader, io.Closer, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -46,7 +46,7 @@ func newReader(name string, source io.Reader, size int64) *reader {
 	return &reader{name: name, source: bufio.NewReader(io.LimitReader(source, size)), size: size}
 }
 
-// header reads the start of the segment. It returns io.EOF if that was never written whole.
+// header reads the start of the segment. It returns io.EOF if the header is incomplete.
 func (r *reader) header() (h header, err error) {
 	start := make([]byte, min(int64(len(magic)), r.size))
 	if _, err := io.ReadFull(r.source, start); err != nil {
@@ -134,7 +134,7 @@ func decodeNext[T any](r *reader, want kind, into *T) error {
 		return err
 	}
 	if got != want {
-		return r.damage("a record of kind %q stands where %q belongs", got, want)
+		return r.damage("found a record of kind %q, expected %q", got, want)
 	}
 	if err := codec.Unmarshal(body, into); err != nil {
 		return r.damage("a record cannot be decoded: %v", err)

@@ -14,22 +14,22 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// Options say what a replay shows. With Kinds alone, it only checks.
+// Options control a replay. If only Kinds is set, the replay compares outputs and prints nothing.
 type Options struct {
 	// Kinds are the actors to run: actors.Kinds().
 	Kinds []loop.Kind
 	// Force checks a journal of another release too.
 	Force bool
 
-	// Timeline gets each message with what it led to, and Mermaid a sequence diagram. Each may be nil.
+	// Timeline receives each message and its outputs, and Mermaid a sequence diagram. Each may be nil.
 	Timeline, Mermaid io.Writer
-	// Job, as ID or ID@NAMESPACE, and Task narrow both. A job's children count as the job.
+	// Job, as ID or ID@NAMESPACE, and Task filter both. A job's children count as the job.
 	Job, Task string
-	// From is the number of the first message to show, and Until that of the last to run. 0 is no bound.
+	// From is the number of the first message to show, and Until that of the last to run. 0 means no limit.
 	From, Until uint64
 
-	// Actor asks for the state, where the replay stops, of the actors with this address,
-	// or this name in the timeline, or whose name there ends in /NAME.
+	// Actor selects actors whose state is reported when the replay stops. It is an
+	// address, a name as the timeline prints it, or the last part of such a name.
 	Actor string
 }
 
@@ -44,7 +44,7 @@ type Report struct {
 	NoMatch bool
 	// Gaps counts the places at which messages are missing.
 	Gaps int
-	// Notes tell people of gaps, torn records and whatever was not checked.
+	// Notes describe gaps, torn records and messages that were not checked.
 	Notes []string
 	// Difference is the first one, at which the replay stopped, or nil.
 	Difference *Difference
@@ -69,8 +69,8 @@ func Replay(ctx context.Context, path string, options Options) (Report, error) {
 	if err == nil {
 		err = p.finish()
 	}
-	p.report.NoMatch = p.show.narrowed && p.show.matches == 0
-	return p.report, errors.Join(err, p.show.flush())
+	p.report.NoMatch = p.printer.filtered && p.printer.matches == 0
+	return p.report, errors.Join(err, p.printer.flush())
 }
 
 func findSegments(path string) (paths []string, err error) {
@@ -97,14 +97,16 @@ func findSegments(path string) (paths []string, err error) {
 }
 
 type player struct {
-	options Options
-	show    *show
-	report  Report
-	loop    *loop.Loop // nil while messages are not checked
-	foreign string     // the last other release that was noted
+	options      Options
+	printer      *printer
+	report       Report
+	loop         *loop.Loop // nil while messages are not checked
+	otherRelease string     // the last different release that a note mentioned
 }
 
-func newPlayer(options Options) *player { return &player{options: options, show: newShow(options)} }
+func newPlayer(options Options) *player {
+	return &player{options: options, printer: newPrinter(options)}
+}
 
 func (p *player) stopped() bool {
 	return p.report.Difference != nil || p.options.Until != 0 && p.report.Last >= p.options.Until
@@ -118,7 +120,7 @@ func (p *player) setLoop(l *loop.Loop) {
 }
 
 func (p *player) note(format string, args ...any) {
-	p.report.Notes = append(p.report.Notes, p.show.note(fmt.Sprintf(format, args...)))
+	p.report.Notes = append(p.report.Notes, p.printer.note(fmt.Sprintf(format, args...)))
 }
 
 func (p *player) playFile(ctx context.Context, path string) error {
@@ -135,7 +137,7 @@ func (p *player) playFile(ctx context.Context, path string) error {
 
 func (p *player) play(ctx context.Context, r *reader) (err error) {
 	defer func() {
-		// Only a record that passes its checksum and still is not ours can cause this.
+		// Only a record that has a valid checksum but was not written by Troupe can cause this.
 		if cause := recover(); cause != nil {
 			p.loop, err = nil, r.damage("the actors cannot run on it: %.200v", cause)
 		}
@@ -159,7 +161,7 @@ func (p *player) playSegment(ctx context.Context, r *reader) error {
 	}
 	p.report.Segments++
 	p.noteGap(h)
-	check := p.checks(h)
+	check := p.canCheck(h)
 	fresh := r.peek() != snapshotRecord
 	if !fresh {
 		if err := p.restore(r, check); err != nil {
@@ -168,7 +170,7 @@ func (p *player) playSegment(ctx context.Context, r *reader) error {
 	}
 	for number := h.First; !p.stopped(); number++ {
 		s := step{number: number}
-		if err := errors.Join(ctx.Err(), p.show.err()); err != nil {
+		if err := errors.Join(ctx.Err(), p.printer.err()); err != nil {
 			return err
 		}
 		if err := decodeNext(r, inputRecord, &s.input); err != nil {
@@ -208,21 +210,21 @@ func (p *player) noteGap(h header) {
 	p.report.Gaps++
 }
 
-// checks reports whether the segment's actors are this program's, as far as can be told.
-func (p *player) checks(h header) bool {
+// canCheck reports whether a segment's outputs can be compared, which needs the release that wrote it.
+func (p *player) canCheck(h header) bool {
 	own := version.String()
 	if p.options.Force || h.Release == own || h.Release == version.Unreleased {
 		return true
 	}
-	if p.foreign != h.Release {
-		p.foreign = h.Release
+	if p.otherRelease != h.Release {
+		p.otherRelease = h.Release
 		p.note("messages from %d on were not checked: Troupe %.60s wrote them, and this is %s", h.First, h.Release, own)
 	}
 	return false
 }
 
 func (p *player) loopOptions() loop.Options {
-	return loop.Options{Kinds: p.options.Kinds, Trace: p.show.trace}
+	return loop.Options{Kinds: p.options.Kinds, Trace: p.printer.trace}
 }
 
 func (p *player) boot(check bool) {
@@ -258,9 +260,9 @@ func (p *player) step(s step) error {
 		p.report.First = s.number
 	}
 	p.report.Last = s.number
-	p.show.begin(s)
+	p.printer.begin(s)
 	if p.loop == nil {
-		p.show.unchecked(s)
+		p.printer.unchecked(s)
 		return nil
 	}
 	in, err := s.input.open()
@@ -268,7 +270,7 @@ func (p *player) step(s step) error {
 		return err
 	}
 	outputs := p.loop.Step(in)
-	p.show.step(in, outputs)
+	p.printer.step(in, outputs)
 	if s.complete {
 		p.report.Checked++
 		p.report.Difference = compare(s, in, packOutputs(outputs))

@@ -13,25 +13,26 @@ import (
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/version"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/peer"
 )
 
 const (
 	// maxBacklog is how much may wait for the disk before the journal gets a gap.
 	maxBacklog = 16 << 20
-	// linger lets the records of a burst share a write. It is about what kill -9 can lose.
-	linger = 2 * time.Millisecond
-	// Each attempt to end a gap costs a snapshot, so attempts grow rarer.
-	firstRetry, lastRetry = time.Second, time.Minute
-	// probeEvery is how often a failed disk is tried, so that trouble ends on an idle node too.
+	// batchDelay lets the records of a burst share one write. It is about what kill -9 can lose.
+	batchDelay = 2 * time.Millisecond
+	// probeEvery is how often a failed disk is tested, so that Trouble clears on an idle node too.
 	probeEvery = 3 * time.Second
 )
 
 var errSlowDisk = errors.New("the disk is too slow")
 
-// Writer keeps a journal. Input and Outputs are for the loop's goroutine: they only
-// fill a buffer, which another goroutine writes. No failure reaches them.
+// Writer writes a journal. The loop's goroutine calls Input and Outputs, which only
+// fill a buffer and never fail; another goroutine writes the buffer to disk.
+//
+// If the disk fails or falls behind, the rest of the current segment is dropped. The
+// next segment starts when it would have anyway, or as soon as a probe finds the disk
+// working. Each segment costs a snapshot, so a bad disk does not add to the loop's work.
 type Writer struct {
 	limit      int64
 	log        zerolog.Logger
@@ -40,30 +41,27 @@ type Writer struct {
 	probeEvery time.Duration
 
 	// These belong to the loop's goroutine.
-	next      uint64 // the number of the next message
-	recording bool
-	room      int64 // until the next segment
-	retryAt   messages.Time
-	retryIn   time.Duration
+	next uint64 // the number of the next message
+	room int64  // bytes until the next segment starts
 
-	mu      sync.Mutex
-	queue   []chunk
-	backlog int
-	broken  bool  // the present segment has ended early
-	trouble error // why; nil once a later one has been written
-	mended  bool  // the disk works again, and the next input starts a segment
+	mu        sync.Mutex
+	queue     []chunk
+	backlog   int
+	broken    bool  // the rest of the current segment is being dropped
+	trouble   error // the cause; nil once a later segment has been written
+	recovered bool  // a probe has succeeded, so the next input starts a segment
 
 	wake          chan struct{}
 	closing, done chan struct{}
 }
 
-// chunk is bytes for the present segment or, if first is set, the start of a new one.
+// chunk is bytes for the current segment or, if first is set, the start of a new one.
 type chunk struct {
 	first uint64
 	data  []byte
 }
 
-// Open goes on with the journal in dir, whose files will take at most limit bytes.
+// Open continues the journal in dir, whose files will take at most limit bytes.
 func Open(dir string, limit int64, log zerolog.Logger) *Writer {
 	w := &Writer{
 		limit: limit, log: log, release: version.String(), files: files{dir: dir, limit: limit}, next: nextNumber(dir),
@@ -90,44 +88,35 @@ func nextNumber(dir string) uint64 {
 // Input records an input, before its step.
 func (w *Writer) Input(in loop.Input, snapshot func() []byte) {
 	w.mu.Lock()
-	if w.recording && (w.broken || w.backlog > maxBacklog) {
-		w.recording = false
-		w.retryIn = min(max(2*w.retryIn, firstRetry), lastRetry)
-		w.retryAt = in.At.Add(w.retryIn)
-		if !w.broken {
-			w.fail(cmp.Or(w.trouble, errSlowDisk))
-		}
+	if !w.broken && w.backlog > maxBacklog {
+		w.fail(cmp.Or(w.trouble, errSlowDisk))
 	}
-	resume := !w.recording && (w.mended || in.At >= w.retryAt) && w.backlog == 0
-	gap := w.trouble
+	rotate, gap := w.room <= 0, w.trouble
+	if w.broken {
+		rotate = (rotate || w.recovered) && w.backlog == 0
+	}
 	w.mu.Unlock()
 
 	body := codec.Marshal(packInput(in))
-	switch {
-	case resume || w.recording && w.room <= 0:
-		if w.recording {
-			w.retryIn = 0
-		}
+	if rotate {
 		opening := w.opening(gap)
 		if _, boot := in.Message.(peer.Boot); !boot {
 			opening = appendRecord(opening, snapshotRecord, snapshot())
 		}
 		opening = appendRecord(opening, inputRecord, body)
-		// A large snapshot gets a longer segment, so that snapshots do not take all the room and time.
+		// A large snapshot gets a longer segment, so that snapshots do not take most of the space and time.
 		size := int64(len(opening))
-		w.recording, w.room = true, max(w.limit/8, min(size, (w.limit-size)/4))
+		w.room = max(w.limit/8, min(size, (w.limit-size)/4))
 		w.begin(opening)
-	case w.recording:
+	} else {
 		w.append(inputRecord, body)
 	}
 	w.next++
 }
 
-// Outputs records what the step of the last input led to.
+// Outputs records the outputs of the last input's step.
 func (w *Writer) Outputs(outputs []loop.Output) {
-	if w.recording {
-		w.append(outputsRecord, codec.Marshal(packOutputs(outputs)))
-	}
+	w.append(outputsRecord, codec.Marshal(packOutputs(outputs)))
 }
 
 func (w *Writer) opening(gap error) []byte {
@@ -143,35 +132,34 @@ func (w *Writer) begin(opening []byte) {
 	defer w.mu.Unlock()
 	w.broken = false
 	w.queue = append(w.queue, chunk{w.next, opening})
-	w.grew(len(opening))
+	w.queued(len(opening))
 }
 
 func (w *Writer) append(k kind, body []byte) {
 	w.room -= int64(frameSize + len(body))
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.broken {
+		return
+	}
 	if len(w.queue) == 0 {
 		w.queue = append(w.queue, chunk{})
 	}
 	last := &w.queue[len(w.queue)-1]
 	last.data = appendRecord(last.data, k, body)
-	w.grew(frameSize + len(body))
+	w.queued(frameSize + len(body))
 }
 
-func (w *Writer) grew(size int) {
+func (w *Writer) queued(size int) {
 	w.backlog += size
-	w.nudge()
-}
-
-func (w *Writer) nudge() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
-// fail needs the lock.
-func (w *Writer) fail(err error) { w.broken, w.trouble, w.mended = true, err, false }
+// fail drops the rest of the current segment. The caller holds w.mu.
+func (w *Writer) fail(err error) { w.broken, w.trouble, w.recovered = true, err, false }
 
 func (w *Writer) flush() {
 	defer close(w.done)
@@ -199,18 +187,18 @@ func (w *Writer) flush() {
 				w.log.Info().Msg("the journal is being written again")
 			}
 		}
-		time.Sleep(linger)
+		time.Sleep(batchDelay)
 	}
 }
 
-// probe cannot start a segment itself, because only the loop can take a snapshot.
+// probe tests a failed disk. It cannot start a segment itself, because only the loop can take a snapshot.
 func (w *Writer) probe() {
 	if w.Trouble() == "" || w.files.probe() != nil {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.mended = w.broken
+	w.recovered = w.broken
 }
 
 func (w *Writer) writeQueue() {
@@ -235,13 +223,13 @@ func (w *Writer) writeQueue() {
 func (w *Writer) Trouble() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.trouble == nil || w.mended {
+	if w.trouble == nil || w.recovered {
 		return ""
 	}
 	return w.trouble.Error()
 }
 
-// Close writes what is left, within ctx. The loop must have stopped.
+// Close writes the backlog, or gives up when ctx ends. The loop must have stopped.
 func (w *Writer) Close(ctx context.Context) error {
 	w.mu.Lock()
 	broken, gap := w.broken, w.trouble

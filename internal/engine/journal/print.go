@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,14 +17,14 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// show writes a replay's timeline and diagram.
-type show struct {
+// printer writes a replay's timeline and diagram.
+type printer struct {
 	filter         filter
 	from           uint64
 	lines, diagram *bufio.Writer // nil if not wanted
 	participants   map[peer.Addr]string
-	// narrowed says that the filter may match nothing, so matches are counted even if none is written.
-	narrowed bool
+	// filtered is set if a filter is in use. Matches are then counted even if nothing is printed.
+	filtered bool
 	matches  int
 
 	// These describe the present step.
@@ -38,15 +39,15 @@ type arrow struct {
 	text     string
 }
 
-func newShow(options Options) *show {
+func newPrinter(options Options) *printer {
 	buffered := func(w io.Writer) *bufio.Writer {
 		if w == nil {
 			return nil
 		}
 		return bufio.NewWriter(w)
 	}
-	s := &show{
-		filter: filter{options.Job, options.Task}, from: options.From, narrowed: options.Job != "" || options.Task != "" || options.From != 0,
+	s := &printer{
+		filter: filter{options.Job, options.Task}, from: options.From, filtered: options.Job != "" || options.Task != "" || options.From != 0,
 		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[peer.Addr]string{},
 	}
 	if s.diagram != nil {
@@ -57,7 +58,7 @@ func newShow(options Options) *show {
 }
 
 // err returns the first failed write, which a bufio.Writer remembers.
-func (s *show) err() error {
+func (s *printer) err() error {
 	for _, w := range []*bufio.Writer{s.lines, s.diagram} {
 		if w != nil {
 			if _, err := w.Write(nil); err != nil {
@@ -68,7 +69,7 @@ func (s *show) err() error {
 	return nil
 }
 
-func (s *show) flush() (err error) {
+func (s *printer) flush() (err error) {
 	if s.err() != nil {
 		return nil // reported already
 	}
@@ -80,7 +81,7 @@ func (s *show) flush() (err error) {
 	return err
 }
 
-func (s *show) note(text string) (clean string) {
+func (s *printer) note(text string) (clean string) {
 	clean = timeline.Clean(text)
 	if s.lines != nil {
 		fmt.Fprintf(s.lines, "-- %s\n", clean)
@@ -91,36 +92,36 @@ func (s *show) note(text string) (clean string) {
 	return clean
 }
 
-func (s *show) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
+func (s *printer) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
 
-func (s *show) hidden() bool {
-	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.narrowed
+func (s *printer) hidden() bool {
+	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.filtered
 }
 
 // trace notes the messages between actors. The step's input is drawn from the record.
-func (s *show) trace(from, to peer.Addr, m peer.Message) {
+func (s *printer) trace(from, to peer.Addr, m peer.Message) {
 	if s.diagram != nil && !s.hidden() && from != "" && (s.filter.has(from) || s.filter.has(to)) {
 		s.traced = append(s.traced, arrow{from, to, timeline.Describe(m)})
 	}
 }
 
-func (s *show) step(in loop.Input, outputs []loop.Output) {
+func (s *printer) step(in loop.Input, outputs []loop.Output) {
 	if s.hidden() {
 		return
 	}
-	concerned := s.filter.has(in.To)
+	relevant := s.filter.has(in.To)
 	if command, ok := in.Message.(command.Command); ok && s.filter.task == "" {
-		concerned = concerned || s.filter.hasJob(command.Target())
+		relevant = relevant || s.filter.hasJob(command.Target())
 	}
 	sent := make([]arrow, len(outputs))
 	for i, out := range outputs {
 		sent[i] = arrow{from: out.From, text: timeline.Describe(out.Value)}
 	}
-	s.write(arrow{to: in.To, text: timeline.Describe(in.Message)}, sent, concerned)
+	s.write(arrow{to: in.To, text: timeline.Describe(in.Message)}, sent, relevant)
 }
 
-// unchecked shows a step from its encoding alone.
-func (s *show) unchecked(st step) {
+// unchecked prints a step that was not replayed, from its encoding alone.
+func (s *printer) unchecked(st step) {
 	if s.hidden() {
 		return
 	}
@@ -138,19 +139,17 @@ func describeInput(box codec.Box) string {
 	return describeBox(box)
 }
 
-func (s *show) write(in arrow, outputs []arrow, concerned bool) {
-	if !concerned && !slices.ContainsFunc(outputs, func(out arrow) bool { return s.filter.has(out.from) }) && len(s.traced) == 0 {
+func (s *printer) write(in arrow, outputs []arrow, relevant bool) {
+	if !relevant && !slices.ContainsFunc(outputs, func(out arrow) bool { return s.filter.has(out.from) }) && len(s.traced) == 0 {
 		return
 	}
 	s.matches++
-	// What the node's shared actors do in such a step is most likely on the job's behalf.
+	// Hide the outputs of other jobs. Keep those of the shared actors, which most likely act for this job.
 	outputs = slices.DeleteFunc(outputs, func(out arrow) bool {
 		_, ofJob := jobAt(out.from)
 		return ofJob && !s.filter.has(out.from)
 	})
-	if in.to == "" {
-		in.to = peer.NodeAddr
-	}
+	in.to = cmp.Or(in.to, peer.NodeAddr)
 	if s.lines != nil {
 		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.ActorName(in.to), in.text)
 		for _, out := range outputs {
@@ -167,7 +166,7 @@ func (s *show) write(in arrow, outputs []arrow, concerned bool) {
 }
 
 // participant declares an actor when it first appears, and returns its name in the diagram.
-func (s *show) participant(addr peer.Addr) string {
+func (s *printer) participant(addr peer.Addr) string {
 	if s.participants[addr] == "" {
 		name := "world"
 		if addr != "" {
@@ -181,11 +180,11 @@ func (s *show) participant(addr peer.Addr) string {
 
 // mermaidText shortens a label, and writes as entities what Mermaid would take for syntax.
 func mermaidText(text string) string {
-	const most = 90
+	const maxLen = 90
 	var out strings.Builder
 	for i, r := range []rune(text) {
 		switch {
-		case i == most:
+		case i == maxLen:
 			return out.String() + "..."
 		case strings.ContainsRune("#;<>%&$`@", r):
 			fmt.Fprintf(&out, "#%d;", r)
@@ -196,7 +195,7 @@ func mermaidText(text string) string {
 	return out.String()
 }
 
-// filter chooses actors. The zero value has all.
+// filter selects actors. The zero value selects all.
 type filter struct{ job, task string }
 
 func (f filter) has(addr peer.Addr) bool {
