@@ -1,15 +1,14 @@
-// Package specs stores what belongs to a job spec but must stay out of the loop:
-// its credentials, its dispatch payload and its source.
+// Package specs stores the parts of a job spec that must stay out of the loop: its
+// credentials, its dispatch payload and its source text.
 //
-// They are written in the very transaction that writes the spec, and deleted in the
-// one that deletes the last spec that mentions them. So the disk never has a spec
-// without them, a submission costs no sync of its own, and no drop can race a submit.
+// They are written in the same transaction as the spec, and deleted in the transaction
+// that deletes the last spec that refers to them. So a spec is never on disk without
+// them, a submission needs no extra sync, and a deletion cannot race a submission.
 package specs
 
 import (
 	"bytes"
 	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -23,102 +22,95 @@ import (
 // credentialPrefix sets these keys apart from the tokens in the same bucket.
 const credentialPrefix = "credential/"
 
-// Store is the way by which the loop's records reach the store.
+// Store commits the loop's records, together with the sources and credentials of the specs among them.
 type Store struct {
 	store   *store.Store
 	secrets *secret.Store
 
 	mu          sync.Mutex
-	stored      map[messages.SpecID][]messages.Secret // the specs on disk, and what they mention
+	stored      map[messages.SpecID][]messages.Secret // the specs on disk, and the credentials that each refers to
 	credentials map[messages.Secret]*credential
-	offered     map[messages.SpecID]*offer
+	staged      map[messages.SpecID]*stagedSource
 }
 
-// credential is sealed for as long as it has an entry.
+// credential stays sealed in the secret store for as long as it is in Store.credentials.
 type credential struct {
 	value  string
-	specs  int // on disk that mention it
-	offers int
+	specs  int // specs on disk that refer to it
+	stages int // pending calls of Stage that hold it
 }
 
-type offer struct {
+type stagedSource struct {
 	source []byte
 	count  int
 }
 
-// Open seals the stored credentials again, and returns the loop's records, sorted by key.
-func Open(db *store.Store, secrets *secret.Store) (*Store, []effect.Record, error) {
+// Open seals the stored credentials again. Records must be all of the loop's records in db.
+func Open(db *store.Store, secrets *secret.Store, records []effect.Record) (*Store, error) {
 	s := &Store{
 		store: db, secrets: secrets,
 		stored:      map[messages.SpecID][]messages.Secret{},
 		credentials: map[messages.Secret]*credential{},
-		offered:     map[messages.SpecID]*offer{},
+		staged:      map[messages.SpecID]*stagedSource{},
 	}
 	held, err := db.Load(store.Secrets)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	for key, value := range held {
 		if strings.HasPrefix(key, credentialPrefix) {
 			s.credentials[secrets.Seal(string(value))] = &credential{value: string(value)}
 		}
 	}
-	values, err := db.Load(store.Records)
-	if err != nil {
-		return nil, nil, err
-	}
-	var records []effect.Record
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		records = append(records, effect.Record{Key: key, Value: values[key]})
-	}
-	s.settle(s.changes(records))
-	return s, records, nil
+	s.applyChange(s.changes(records))
+	return s, nil
 }
 
-// Stage holds a source and credentials ready for the specs that a command may
-// create, until settled gets the command's outcome.
-func (s *Store) Stage(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (settled func(effect.Fault)) {
+// Stage holds the source and credentials of a spec that a command may create, so that
+// Commit can write them with the spec. Call done with the command's outcome.
+func (s *Store) Stage(id messages.SpecID, source []byte, credentials map[messages.Secret]string) (done func(effect.Fault)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.offered[id] == nil {
-		s.offered[id] = &offer{source: source}
+	if s.staged[id] == nil {
+		s.staged[id] = &stagedSource{source: source}
 	}
-	s.offered[id].count++
+	s.staged[id].count++
 	for handle, value := range credentials {
 		if s.credentials[handle] == nil {
 			s.credentials[s.secrets.Seal(value)] = &credential{value: value}
 		}
-		s.credentials[handle].offers++
+		s.credentials[handle].stages++
 	}
 	return func(fault effect.Fault) {
 		if fault.Kind == effect.Failed {
-			return // a later commit may yet write the spec
+			return // a later commit may still write the spec
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.offered[id].count--; s.offered[id].count == 0 {
-			delete(s.offered, id)
+		if s.staged[id].count--; s.staged[id].count == 0 {
+			delete(s.staged, id)
 		}
 		for handle := range credentials {
-			s.credentials[handle].offers--
-			s.tidy(handle)
+			s.credentials[handle].stages--
+			s.releaseIfUnused(handle)
 		}
 	}
 }
 
-// Source returns what was offered with a spec, or nil.
+// Source returns the source that was staged with a spec, or nil.
 func (s *Store) Source(id messages.SpecID) ([]byte, error) {
 	s.mu.Lock()
-	offered := s.offered[id]
+	staged := s.staged[id]
 	s.mu.Unlock()
 	source, err := s.store.Get(store.Sources, string(id))
-	if source == nil && offered != nil {
-		return offered.source, nil
+	if source == nil && staged != nil {
+		return staged.source, nil
 	}
 	return source, err
 }
 
-// Commit writes records with all that their specs bring and take. Calls must not overlap.
+// Commit writes records. In the same transaction it writes the sources and credentials of
+// new specs, and deletes those of removed specs. Calls must not overlap.
 func (s *Store) Commit(records []effect.Record) error {
 	writes := make([]store.Write, len(records))
 	for i, r := range records {
@@ -134,36 +126,36 @@ func (s *Store) Commit(records []effect.Record) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settle(change)
+	s.applyChange(change)
 	return nil
 }
 
-// change is what some records do to the set of specs.
+// change is the effect of a commit on the set of specs.
 type change struct {
-	added    map[messages.SpecID][]messages.Secret
-	dropped  []messages.SpecID
-	mentions map[messages.Secret]int // more or fewer
-	values   map[messages.Secret]string
+	added   map[messages.SpecID][]messages.Secret
+	dropped []messages.SpecID
+	refs    map[messages.Secret]int // the change in each credential's reference count
+	values  map[messages.Secret]string
 }
 
 func (s *Store) changes(records []effect.Record) change {
-	c := change{added: map[messages.SpecID][]messages.Secret{}, mentions: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
+	c := change{added: map[messages.SpecID][]messages.Secret{}, refs: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
 	prefix := loop.SpecKey("")
 	for _, r := range records {
 		name, isSpec := strings.CutPrefix(r.Key, prefix)
 		id := messages.SpecID(name)
-		mentioned, stored := s.stored[id]
+		referenced, stored := s.stored[id]
 		switch {
 		case !isSpec:
 		case r.Value == nil && stored:
 			c.dropped = append(c.dropped, id)
-			for _, handle := range mentioned {
-				c.mentions[handle]--
+			for _, handle := range referenced {
+				c.refs[handle]--
 			}
 		case r.Value != nil && !stored:
-			c.added[id] = s.mentioned(r.Value)
+			c.added[id] = s.referenced(r.Value)
 			for _, handle := range c.added[id] {
-				c.mentions[handle]++
+				c.refs[handle]++
 				c.values[handle] = s.credentials[handle].value
 			}
 		}
@@ -171,9 +163,9 @@ func (s *Store) changes(records []effect.Record) change {
 	return c
 }
 
-// mentioned finds the known handles in an encoded spec. Searching the bytes covers
-// every field, and the children that inherit their parent's.
-func (s *Store) mentioned(spec []byte) (handles []messages.Secret) {
+// referenced finds the known credential handles in an encoded spec. Searching the bytes
+// covers every field, and also child jobs, which inherit their parent's handles.
+func (s *Store) referenced(spec []byte) (handles []messages.Secret) {
 	const opening, longest = "${secret.", 64
 	for {
 		start := bytes.Index(spec, []byte(opening))
@@ -190,17 +182,17 @@ func (s *Store) mentioned(spec []byte) (handles []messages.Secret) {
 
 func (s *Store) writes(c change) (writes []store.Write) {
 	for id := range c.added {
-		if offered := s.offered[id]; offered != nil {
-			writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id), Value: offered.source})
+		if staged := s.staged[id]; staged != nil {
+			writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id), Value: staged.source})
 		}
 	}
 	for _, id := range c.dropped {
 		writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id)})
 	}
-	for handle, more := range c.mentions {
+	for handle, delta := range c.refs {
 		write := store.Write{Bucket: store.Secrets, Key: credentialPrefix + string(handle)}
 		switch held := s.credentials[handle]; {
-		case held.specs+more == 0:
+		case held.specs+delta == 0:
 			writes = append(writes, write)
 		case held.specs == 0:
 			write.Value = []byte(held.value)
@@ -210,22 +202,22 @@ func (s *Store) writes(c change) (writes []store.Write) {
 	return writes
 }
 
-func (s *Store) settle(c change) {
+func (s *Store) applyChange(c change) {
 	maps.Copy(s.stored, c.added)
 	for _, id := range c.dropped {
 		delete(s.stored, id)
 	}
-	for handle, more := range c.mentions {
-		if s.credentials[handle] == nil { // its only offer was withdrawn during the write
+	for handle, delta := range c.refs {
+		if s.credentials[handle] == nil { // it was unstaged and released during the write
 			s.credentials[s.secrets.Seal(c.values[handle])] = &credential{value: c.values[handle]}
 		}
-		s.credentials[handle].specs += more
-		s.tidy(handle)
+		s.credentials[handle].specs += delta
+		s.releaseIfUnused(handle)
 	}
 }
 
-func (s *Store) tidy(handle messages.Secret) {
-	if held := s.credentials[handle]; held.specs == 0 && held.offers == 0 {
+func (s *Store) releaseIfUnused(handle messages.Secret) {
+	if held := s.credentials[handle]; held.specs == 0 && held.stages == 0 {
 		delete(s.credentials, handle)
 		s.secrets.Release(handle)
 	}

@@ -33,14 +33,22 @@ func newRig(t *testing.T) rig {
 }
 
 func (r rig) reopen() rig {
-	specs, _, err := Open(r.store, secret.New(key))
+	values, err := r.store.Load(store.Records)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	var records []effect.Record
+	for key, value := range values {
+		records = append(records, effect.Record{Key: key, Value: value})
+	}
+	specs, err := Open(r.store, secret.New(key), records)
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	return rig{specs, r.t}
 }
 
-func (r rig) offer(id messages.SpecID) func(effect.Fault) {
+func (r rig) stage(id messages.SpecID) func(effect.Fault) {
 	return r.Stage(id, []byte("source of "+id), map[messages.Secret]string{handle: password})
 }
 
@@ -68,7 +76,7 @@ func (r rig) want(held bool) {
 
 func TestACredentialStaysWhileAnySpecMentionsIt(t *testing.T) {
 	r := newRig(t)
-	settled := r.offer("parent")
+	settled := r.stage("parent")
 	r.commit(put("parent"))
 	settled(effect.Fault{})
 	r.commit(put("child"))
@@ -87,11 +95,11 @@ func TestACredentialStaysWhileAnySpecMentionsIt(t *testing.T) {
 
 func TestADropCannotTakeWhatANewSubmissionNeeds(t *testing.T) {
 	r := newRig(t)
-	first := r.offer("a")
+	first := r.stage("a")
 	r.commit(put("a"))
 	first(effect.Fault{})
 
-	second := r.offer("a")
+	second := r.stage("a")
 	r.commit(drop("a"))
 	r.commit(put("a"))
 	second(effect.Fault{})
@@ -103,16 +111,16 @@ func TestADropCannotTakeWhatANewSubmissionNeeds(t *testing.T) {
 
 func TestARefusedJobLeavesNothing(t *testing.T) {
 	r := newRig(t)
-	r.offer("a")(effect.Fault{Kind: effect.Busy})
+	r.stage("a")(effect.Fault{Kind: effect.Busy})
 	r.want(false)
-	if len(r.offered) != 0 {
+	if len(r.staged) != 0 {
 		t.Error("the offer is left")
 	}
 }
 
 func TestAJobThatReachesTheDiskLateStillBringsItsCredentials(t *testing.T) {
 	r := newRig(t)
-	r.offer("a")(effect.Fault{Kind: effect.Failed, Text: "disk full"})
+	r.stage("a")(effect.Fault{Kind: effect.Failed, Text: "disk full"})
 	r.commit(put("a"))
 	r.want(true)
 }

@@ -12,10 +12,10 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// formatVersion rises when an older Troupe would misread the file.
+// formatVersion is raised when an older Troupe would misread the file.
 const formatVersion = 1
 
-// The header bucket holds the store's own keys, out of reach of Apply.
+// The header bucket holds the store's own metadata. Apply cannot write to it.
 var (
 	headerBucket = []byte("header")
 	versionKey   = []byte("version")
@@ -28,9 +28,9 @@ const (
 	identitySize = len(uuid.UUID{}) + len(Identity{}.HashKey)
 )
 
-// digest is an entry's share of the store's checksum. bbolt checks only its
-// two meta pages, so the store keeps the sum of all digests: it is cheap to
-// update, and it shows a lost entry as well as a changed one.
+// digest is one entry's contribution to the store's checksum. bbolt checksums only
+// its two meta pages, so the store keeps the sum of all digests: it is cheap to
+// update, and it detects a lost entry as well as a changed one.
 func digest(b Bucket, key, value []byte) uint64 {
 	if value == nil {
 		return 0
@@ -44,7 +44,7 @@ func putNumber(header *bbolt.Bucket, key []byte, n uint64) error {
 }
 
 // initialise lays out a new store.
-func initialise(tx *bbolt.Tx, from remnant) error {
+func initialise(tx *bbolt.Tx, from identityFile) error {
 	for b := Records; b.valid(); b++ {
 		if _, err := tx.CreateBucket([]byte(b.String())); err != nil {
 			return err
@@ -69,7 +69,7 @@ func initialise(tx *bbolt.Tx, from remnant) error {
 	return apply(tx, from.writes())
 }
 
-// apply makes the writes and keeps the checksum true.
+// apply makes the writes and updates the checksum.
 func apply(tx *bbolt.Tx, writes []Write) error {
 	header := tx.Bucket(headerBucket)
 	sum := binary.BigEndian.Uint64(header.Get(checksumKey))
@@ -89,42 +89,42 @@ func apply(tx *bbolt.Tx, writes []Write) error {
 	return putNumber(header, checksumKey, sum)
 }
 
-// verify reads every entry, and returns the identity if all is as it was written.
+// verify checks every entry against the checksum, and returns the node's identity.
 func verify(tx *bbolt.Tx) (Identity, error) {
 	header := tx.Bucket(headerBucket)
 	if header == nil || len(header.Get(versionKey)) != 8 {
-		return Identity{}, damage("it has no format version")
+		return Identity{}, damaged("it has no format version")
 	}
 	switch version := binary.BigEndian.Uint64(header.Get(versionKey)); {
 	case version > formatVersion:
 		return Identity{}, fmt.Errorf("%w (its format is %d, and this version reads %d); upgrade Troupe, or use another data directory",
 			ErrNewerFormat, version, formatVersion)
 	case version < formatVersion:
-		return Identity{}, damage("there is no format %d", version)
+		return Identity{}, damaged("there is no format %d", version)
 	}
 	identity, checksum := header.Get(identityKey), header.Get(checksumKey)
 	if len(identity) != identitySize || len(checksum) != 8 || header.Stats().KeyN != headerKeys {
-		return Identity{}, damage("its header is malformed")
+		return Identity{}, damaged("its header is malformed")
 	}
 
 	sum := digest(0, identityKey, identity)
 	for b := Records; b.valid(); b++ {
 		bucket := b.in(tx)
 		if bucket == nil {
-			return Identity{}, damage("it has no %s", b)
+			return Identity{}, damaged("it has no %s", b)
 		}
 		var previous []byte
 		cursor := bucket.Cursor()
 		for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
 			if bytes.Compare(previous, key) >= 0 || bucket.Get(key) == nil {
-				return Identity{}, damage("its %s are out of order", b)
+				return Identity{}, damaged("its %s are out of order", b)
 			}
 			sum += digest(b, key, value)
 			previous = key
 		}
 	}
 	if sum != binary.BigEndian.Uint64(checksum) {
-		return Identity{}, damage("its contents do not match their checksum")
+		return Identity{}, damaged("its contents do not match their checksum")
 	}
 	id := uuid.UUID(identity)
 	return Identity{NodeID: id.String(), HashKey: [32]byte(identity[len(id):])}, nil

@@ -4,16 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/troupe/troupe/messages/effect"
 )
 
-// Inspection is what is at a store's path, read without changing anything. No other
-// caller gets the store's directory until it is closed, even if the file is deleted.
+// Inspection describes the state file, which it has read without changing anything.
+// It locks the file's directory until it is closed, even if the file is deleted.
 type Inspection struct {
 	// Missing says that there is no file.
 	Missing bool
@@ -21,26 +25,25 @@ type Inspection struct {
 	Damage error
 	// Foreign says that the directory was last used by a node with another id.
 	Foreign bool
-	// Records is that bucket, or empty for a file that is missing or damaged.
-	Records map[string][]byte
 
 	path     string
+	records  map[string][]byte // the Records bucket; empty if the file is missing or damaged
 	identity Identity
-	lock     *os.File // nil once a store has it
+	lock     *os.File // nil once Open has passed it to a Store
 }
 
-// Inspect reads the whole file, so damage is found now and not later.
+// Inspect reads and verifies the whole file, so that damage is found at startup.
 func Inspect(path string) (*Inspection, error) {
 	lock, err := lockDir(filepath.Dir(path))
 	if err != nil {
-		return nil, explain("open", path, err)
+		return nil, wrapError("open", path, err)
 	}
 	found := &Inspection{path: path, lock: lock}
 	if err := found.read(); errors.Is(err, ErrDamaged) {
-		found.Damage, found.Records = err, nil
+		found.Damage, found.records = err, nil
 	} else if err != nil {
 		found.Close()
-		return nil, explain("open", path, err)
+		return nil, wrapError("open", path, err)
 	}
 	return found, nil
 }
@@ -55,7 +58,7 @@ func (i *Inspection) read() error {
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a regular file; move it away, or use another data directory")
 	case info.Size() == 0:
-		return damage("it is empty")
+		return damaged("it is empty")
 	}
 	db, err := openBolt(i.path, true)
 	if err != nil {
@@ -67,10 +70,10 @@ func (i *Inspection) read() error {
 		return err
 	}
 	defer file.Close()
-	return guard(func() error {
+	return catchFaults(func() error {
 		return db.View(func(tx *bbolt.Tx) (err error) {
 			if tx.Size() > info.Size() {
-				return damage("it is cut short")
+				return damaged("it is cut short")
 			}
 			if err := checkPages(tx, file); err != nil {
 				return err
@@ -78,17 +81,26 @@ func (i *Inspection) read() error {
 			if i.identity, err = verify(tx); err != nil {
 				return err
 			}
-			last, used := readRemnant(i.path)
+			last, used := readIdentityFile(i.path)
 			i.Foreign = used && last.NodeID.String() != i.identity.NodeID
-			i.Records, err = copyAll(Records.in(tx))
+			i.records, err = copyAll(Records.in(tx))
 			return err
 		})
 	})
 }
 
-// NodeID returns the id of the node that last used the directory, or a new one if nothing tells.
+// Records returns the actors' records, sorted by key. After Open, it includes those
+// that were restored from the identity file.
+func (i *Inspection) Records() (records []effect.Record) {
+	for _, key := range slices.Sorted(maps.Keys(i.records)) {
+		records = append(records, effect.Record{Key: key, Value: i.records[key]})
+	}
+	return records
+}
+
+// NodeID returns the id of the node that last used the directory, or a new one if that is unknown.
 func (i *Inspection) NodeID() string {
-	last, used := readRemnant(i.path)
+	last, used := readIdentityFile(i.path)
 	if !used && i.identity.NodeID != "" {
 		return i.identity.NodeID
 	}
@@ -104,10 +116,10 @@ func (i *Inspection) MoveTo(dir string) error {
 	if err == nil {
 		*i = Inspection{Missing: true, path: i.path, lock: i.lock}
 	}
-	return explain("move", i.path, err)
+	return wrapError("move", i.path, err)
 }
 
-// Close frees the directory, unless Open has given it to a store.
+// Close unlocks the directory, unless Open has passed the lock to a Store.
 func (i *Inspection) Close() {
 	if i.lock != nil {
 		unlock(i.lock)
@@ -124,7 +136,7 @@ func lockDir(path string) (*os.File, error) {
 		return nil, err
 	}
 	for deadline := time.Now().Add(lockWait); ; time.Sleep(lockWait / 10) {
-		// Where a directory cannot be locked, as on NFS, the file's own lock has to do.
+		// Where a directory cannot be locked, as on NFS, only bbolt's lock on the file applies.
 		if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return dir, nil
 		}
@@ -137,7 +149,7 @@ func lockDir(path string) (*os.File, error) {
 
 var errLocked = fmt.Errorf("%w; stop that node, or use another data directory", ErrLocked)
 
-// unlock does not leave that to the close, as a mapping or a forked child would keep the lock.
+// unlock releases the lock explicitly, because a memory mapping or a forked child would keep it after Close.
 func unlock(f *os.File) {
 	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN)
 	f.Close()

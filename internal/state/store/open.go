@@ -3,9 +3,9 @@ package store
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime/debug"
-	"slices"
 	"syscall"
 	"time"
 
@@ -24,29 +24,29 @@ var (
 
 const (
 	fileMode = 0o600
-	// lockWait covers a child of the last owner that has forked but not yet
-	// executed, and so still shares the lock.
+	// lockWait is how long to wait for the lock. A child of the previous owner still
+	// shares it between fork and exec.
 	lockWait = 250 * time.Millisecond
 )
 
-// Open opens the store at path for this caller alone, and creates it if there is none.
-func Open(path string, lasting ...string) (*Store, error) {
+// Open locks and opens the store at path, and creates it if there is none.
+func Open(path string, mirrored ...string) (*Store, error) {
 	found, err := Inspect(path)
 	if err != nil {
 		return nil, err
 	}
 	defer found.Close()
-	return found.Open(lasting...)
+	return found.Open(mirrored...)
 }
 
 // Open opens the store that was inspected, and creates it if there is none.
 //
-// The node's id, and the records with the lasting keys, are copied to a file beside
-// it and outlive its loss. Such records should be small and seldom change.
-func (i *Inspection) Open(lasting ...string) (*Store, error) {
-	s := &Store{path: i.path, lasting: lasting}
+// The node's id, and the records whose keys are in mirrored, are copied to the identity
+// file, so they survive the loss of the store. Such records should be small and seldom change.
+func (i *Inspection) Open(mirrored ...string) (*Store, error) {
+	s := &Store{path: i.path, mirrored: mirrored}
 	if err := s.open(i); err != nil {
-		return nil, explain("open", i.path, err)
+		return nil, wrapError("open", i.path, err)
 	}
 	s.lock, i.lock = i.lock, nil
 	return s, nil
@@ -56,9 +56,9 @@ func (s *Store) open(found *Inspection) (err error) {
 	if found.Damage != nil {
 		return found.Damage
 	}
-	last, used := readRemnant(s.path)
+	last, used := readIdentityFile(s.path)
 	if found.Missing {
-		s.replacement = used
+		s.recreated = used
 		if err := create(s.path, last); err != nil {
 			return err
 		}
@@ -73,27 +73,30 @@ func (s *Store) open(found *Inspection) (err error) {
 	if s.db, err = openBolt(s.path, false); err != nil {
 		return err
 	}
-	if !found.Foreign { // A store from a backup may lack some.
-		_ = s.Apply(slices.DeleteFunc(last.writes(), func(w Write) bool { return found.Records[w.Key] != nil }))
+	if !found.Foreign { // A store restored from a backup may lack some mirrored records.
+		maps.DeleteFunc(last.Records, func(key string, _ []byte) bool { return found.records[key] != nil })
+		if s.Apply(last.writes()) == nil {
+			maps.Copy(found.records, last.Records)
+		}
 	}
-	_ = s.keepRemnant()
+	_ = s.saveIdentityFile()
 	return nil
 }
 
-// create makes the file appear complete or not at all, so that a crash at the
-// first start never looks like damage.
-func create(path string, from remnant) error {
-	draft := path + ".new"
-	_ = os.Remove(draft) // of an earlier crash
-	defer os.Remove(draft)
-	db, err := openBolt(draft, false)
+// create makes the file atomically, so that a crash during the first start never
+// looks like damage.
+func create(path string, from identityFile) error {
+	temp := path + ".new"
+	_ = os.Remove(temp) // left by an earlier crash
+	defer os.Remove(temp)
+	db, err := openBolt(temp, false)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, from) }), db.Close()); err != nil {
 		return err
 	}
-	return allocdir.SyncedRename(draft, path)
+	return allocdir.SyncedRename(temp, path)
 }
 
 func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
@@ -107,7 +110,7 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 			return file, err
 		},
 	}
-	err = guard(func() (err error) {
+	err = catchFaults(func() (err error) {
 		db, err = bbolt.Open(path, fileMode, options)
 		return err
 	})
@@ -121,26 +124,26 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 		unlock(file) // bbolt panicked with the file mapped.
 		return nil, err
 	default:
-		return nil, damage("%v", err)
+		return nil, damaged("%v", err)
 	}
 }
 
-// guard turns bbolt's ways of meeting a bad page, a panic or a memory fault, into an error.
-func guard(access func() error) (err error) {
+// catchFaults turns the panic or memory fault that a bad page causes in bbolt into an error.
+func catchFaults(access func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = damage("%.200v", cause)
+			err = damaged("%.200v", cause)
 		}
 	}()
 	return access()
 }
 
-func damage(format string, args ...any) error {
+func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w (%s)", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-func explain(verb, path string, err error) error {
+func wrapError(verb, path string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -7,9 +7,9 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// pageCheck proves that each page of a file is free or has exactly one use.
-// bbolt's own Check cannot be used on a file that may be damaged: it loops for
-// ever on some, and faults on a goroutine where nobody can recover.
+// pageCheck verifies that each page of a file is either free or used exactly once.
+// bbolt's own Check cannot be used on a file that may be damaged: it loops forever on
+// some, and faults on a goroutine of its own, where the fault cannot be recovered.
 type pageCheck struct {
 	tx   *bbolt.Tx
 	file io.ReaderAt
@@ -23,7 +23,7 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 		return err
 	}
 	err := tx.ForEach(func(_ []byte, b *bbolt.Bucket) error {
-		if b.RootPage() == 0 { // It is small enough to lie in its parent's page.
+		if b.RootPage() == 0 { // A small bucket is stored inline, in its parent's page.
 			return nil
 		}
 		return c.tree(int(b.RootPage()))
@@ -40,7 +40,7 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 			continue
 		}
 		if page.Type != "freelist" || sawFreelist {
-			return damage("page %d is neither used nor free", id)
+			return damaged("page %d is neither used nor free", id)
 		}
 		sawFreelist = true
 		if err := c.claim(id, page.OverflowCount); err != nil {
@@ -48,7 +48,7 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 		}
 	}
 	if metaPages+len(c.used)+tx.DB().Stats().FreePageN != pages {
-		return damage("its list of free pages is wrong")
+		return damaged("its list of free pages is wrong")
 	}
 	return nil
 }
@@ -57,11 +57,11 @@ func checkPages(tx *bbolt.Tx, file io.ReaderAt) error {
 func (c *pageCheck) claim(id, overflow int) error {
 	var own [8]byte // A page begins with its id, and that is what bbolt later frees.
 	if _, err := c.file.ReadAt(own[:], int64(id*c.size)); err != nil || binary.NativeEndian.Uint64(own[:]) != uint64(id) {
-		return damage("page %d is out of place", id)
+		return damaged("page %d is out of place", id)
 	}
 	for next := id; next <= id+overflow; next++ {
 		if page, _ := c.tx.Page(next); page == nil || page.Type == "free" || c.used[next] {
-			return damage("page %d overlaps another", id)
+			return damaged("page %d overlaps another", id)
 		}
 		c.used[next] = true
 	}
@@ -72,7 +72,7 @@ func (c *pageCheck) claim(id, overflow int) error {
 func (c *pageCheck) tree(id int) error {
 	page, _ := c.tx.Page(id)
 	if page == nil || page.Type != "leaf" && page.Type != "branch" {
-		return damage("page %d is missing", id)
+		return damaged("page %d is missing", id)
 	}
 	if err := c.claim(id, page.OverflowCount); err != nil || page.Type == "leaf" {
 		return err
@@ -84,11 +84,11 @@ func (c *pageCheck) tree(id int) error {
 	for i := range page.Count {
 		offset := headerSize + i*elementSize
 		if _, err := c.file.ReadAt(element[:], int64(id*c.size+offset)); err != nil {
-			return damage("page %d: %v", id, err)
+			return damaged("page %d: %v", id, err)
 		}
 		keyOffset, keyLength := int(binary.NativeEndian.Uint32(element[0:])), int(binary.NativeEndian.Uint32(element[4:]))
 		if keyLength == 0 || offset+keyOffset+keyLength > (1+page.OverflowCount)*c.size {
-			return damage("page %d has a bad key", id)
+			return damaged("page %d has a bad key", id)
 		}
 		if err := c.tree(int(binary.NativeEndian.Uint64(element[8:]))); err != nil {
 			return err

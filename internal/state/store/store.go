@@ -20,7 +20,7 @@ const (
 	Records Bucket = iota + 1 // What actors persist.
 	Secrets                   // Tokens and credentials.
 	Sources                   // Jobs as they were submitted.
-	Meta                      // Facts about the node.
+	Meta                      // Unused, but part of the file format.
 )
 
 // bucketNames are part of the file format.
@@ -46,7 +46,7 @@ type Write struct {
 
 // Identity is made with the store and never changes.
 type Identity struct {
-	// NodeID is a UUID. A store that replaces a lost one takes it over.
+	// NodeID is a UUID. A store that replaces a lost one keeps the old id.
 	NodeID string
 	// HashKey is a secret for keyed hashes that must survive a restart.
 	HashKey [32]byte
@@ -54,12 +54,12 @@ type Identity struct {
 
 // Store is an open file. Its methods are safe for concurrent use.
 type Store struct {
-	db          *bbolt.DB
-	lock        *os.File // of its directory
-	path        string
-	identity    Identity
-	lasting     []string // keys of Records
-	replacement bool
+	db        *bbolt.DB
+	lock      *os.File // of its directory
+	path      string
+	identity  Identity
+	mirrored  []string // keys of the records that are copied to the identity file
+	recreated bool
 
 	committing sync.Mutex // Held for the length of a commit.
 	mu         sync.Mutex // Guards next.
@@ -77,7 +77,7 @@ type batch struct {
 func (s *Store) Identity() Identity { return s.identity }
 
 // Recreated reports whether Open made the store in place of one that was lost.
-func (s *Store) Recreated() bool { return s.replacement }
+func (s *Store) Recreated() bool { return s.recreated }
 
 // Load returns a copy of everything in a bucket.
 func (s *Store) Load(b Bucket) (all map[string][]byte, err error) {
@@ -107,12 +107,12 @@ func (s *Store) Get(b Bucket, key string) (value []byte, err error) {
 
 func (s *Store) read(b Bucket, read func(*bbolt.Bucket) error) error {
 	if !b.valid() {
-		return explain("read", s.path, fmt.Errorf("there is no %s", b))
+		return wrapError("read", s.path, fmt.Errorf("there is no %s", b))
 	}
-	err := guard(func() error {
+	err := catchFaults(func() error {
 		return s.db.View(func(tx *bbolt.Tx) error { return read(b.in(tx)) })
 	})
-	return explain("read", s.path, err)
+	return wrapError("read", s.path, err)
 }
 
 // Apply makes all of the writes, in order, or none. They are on disk when it
@@ -125,7 +125,7 @@ func (s *Store) Apply(writes []Write) error {
 	// Checked first, so that one caller's mistake cannot fail a shared commit.
 	for _, w := range writes {
 		if err := w.check(); err != nil {
-			return explain("write", s.path, err)
+			return wrapError("write", s.path, err)
 		}
 	}
 
@@ -153,11 +153,11 @@ func (s *Store) commit(b *batch) {
 	s.next = nil
 	s.mu.Unlock()
 
-	b.err = explain("write", s.path, guard(func() error {
+	b.err = wrapError("write", s.path, catchFaults(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error { return apply(tx, b.writes) })
 	}))
-	if b.err == nil && slices.ContainsFunc(b.writes, s.lasts) {
-		_ = s.keepRemnant()
+	if b.err == nil && slices.ContainsFunc(b.writes, s.isMirrored) {
+		_ = s.saveIdentityFile()
 	}
 }
 
@@ -179,5 +179,5 @@ func (w Write) check() error {
 // the other methods fail.
 func (s *Store) Close() error {
 	defer unlock(s.lock)
-	return explain("close", s.path, s.db.Close())
+	return wrapError("close", s.path, s.db.Close())
 }

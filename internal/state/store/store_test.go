@@ -98,11 +98,11 @@ func TestWritesAndIdentitySurviveReopening(t *testing.T) {
 
 func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 	path := newPath(t)
-	use := func(replacement bool, want model, writes ...Write) string {
+	use := func(recreated bool, want model, writes ...Write) string {
 		t.Helper()
 		s, err := Open(path, "kept", "deleted")
 		must(t, err)
-		if s.Recreated() != replacement {
+		if s.Recreated() != recreated {
 			t.Errorf("Replacement is %v", s.Recreated())
 		}
 		want.check(t, s)
@@ -112,7 +112,7 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 	v := []byte("v")
 	first := use(false, nil, Write{Records, "kept", v}, Write{Records, "deleted", v}, Write{Records, "other", v})
 	// While there is a store, it decides.
-	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), remnantFile), fmt.Appendf(nil, `{"NodeID":%q}`, uuid.New()), 0o600))
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), identityFileName), fmt.Appendf(nil, `{"NodeID":%q}`, uuid.New()), 0o600))
 	again := use(false, nil, Write{Records, "deleted", nil})
 	must(t, os.Remove(path))
 	if last := use(true, model{Records: {"kept": v}}); again != first || last != first {

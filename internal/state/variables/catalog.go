@@ -43,7 +43,7 @@ type Catalog struct {
 	allocs map[messages.AllocID][]Instance
 }
 
-// NewCatalog returns the empty catalogue of a node.
+// NewCatalog returns the empty catalog of a node.
 func NewCatalog(nodeID, datacenter string) *Catalog {
 	return &Catalog{nodeID: nodeID, datacenter: datacenter, allocs: map[messages.AllocID][]Instance{}}
 }

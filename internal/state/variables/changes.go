@@ -5,12 +5,12 @@ import (
 	"sync"
 )
 
-// Changes is the index of a Store or a Catalog. Read the index before the data,
-// and no change is missed.
+// Changes is the blocking-query index of a Store or a Catalog. A caller that reads the
+// index before the data misses no change.
 type Changes struct {
-	lock  sync.Mutex
-	count uint64
-	moved chan struct{}
+	lock    sync.Mutex
+	count   uint64
+	changed chan struct{}
 }
 
 // Index is at least 1, and grows with every change.
@@ -23,14 +23,14 @@ func (c *Changes) Index() uint64 {
 // Wait blocks until the index differs from the one given, or ctx ends. It returns the index.
 func (c *Changes) Wait(ctx context.Context, index uint64) uint64 {
 	c.lock.Lock()
-	if c.moved == nil {
-		c.moved = make(chan struct{})
+	if c.changed == nil {
+		c.changed = make(chan struct{})
 	}
-	moved, same := c.moved, c.count+1 == index
+	changed, same := c.changed, c.count+1 == index
 	c.lock.Unlock()
 	if same {
 		select {
-		case <-moved:
+		case <-changed:
 		case <-ctx.Done():
 		}
 	}
@@ -41,8 +41,8 @@ func (c *Changes) advance() {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	c.count++
-	if c.moved != nil {
-		close(c.moved)
-		c.moved = nil
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
 	}
 }

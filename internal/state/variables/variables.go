@@ -1,5 +1,5 @@
-// Package variables holds what lets jobs run without Consul: Nomad's variables,
-// the rules for who reads them, and the built-in service catalogue.
+// Package variables implements Nomad's variables, the rules for which tasks may read
+// them, and the built-in service catalog. Together they let jobs run without Consul.
 package variables
 
 import (
@@ -30,7 +30,7 @@ const (
 	indexKey  = "variable-index"
 )
 
-// ErrInvalid is in the error for a variable that can never be stored.
+// ErrInvalid is wrapped by the error for a variable that fails validation.
 var ErrInvalid = errors.New("invalid variable")
 
 // Variable is a set of items at a path. It encodes to JSON as Nomad's does.
@@ -195,9 +195,9 @@ func check(namespace, path string, items map[string]string) error {
 	_, unnamed := items[""]
 	parts := strings.Split(path, "/")
 	switch {
-	case !madeOf(namespace, "-_"):
+	case !validName(namespace, "-_"):
 		return fmt.Errorf("namespace %.140q must be 1 to %d letters, digits, - and _", namespace, maxPath)
-	case !madeOf(path, "-_~/") || slices.Contains(parts, ""):
+	case !validName(path, "-_~/") || slices.Contains(parts, ""):
 		return fmt.Errorf("a path is 1 to %d letters, digits, -, _ and ~, with single slashes between its parts", maxPath)
 	case parts[0] == "nomad" && (len(parts) == 1 || parts[1] != "jobs" && parts[1] != "job-templates"):
 		return errors.New("only nomad/jobs and nomad/job-templates may be used below nomad/")
@@ -211,8 +211,8 @@ func check(namespace, path string, items map[string]string) error {
 	return nil
 }
 
-func madeOf(text, marks string) bool {
+func validName(text, punctuation string) bool {
 	return text != "" && len(text) <= maxPath && !strings.ContainsFunc(text, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(marks, r)
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(punctuation, r)
 	})
 }

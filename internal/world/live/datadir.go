@@ -55,7 +55,8 @@ func (n *Node) allocs() allocdir.Dir { return allocdir.Dir(n.info.AllocDir) }
 // freshStart is what Config.StartAfresh has left to do once the store is open.
 type freshStart struct {
 	nodeactor.Unknown
-	dir string // where things are moved
+	dir     string          // where things are moved
+	records []effect.Record // the store's, for the loop to boot from
 }
 
 func inspectStore(dataDir string) (*store.Inspection, error) {
@@ -82,11 +83,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 		return fresh, fmt.Errorf("list the allocations: %w", err)
 	}
 	ids = slices.Compact(slices.Sorted(slices.Values(append(ids, held...))))
-	var records []effect.Record
-	for key, value := range found.Records {
-		records = append(records, effect.Record{Key: key, Value: value})
-	}
-	fresh.Unknown = nodeactor.Compare(records, ids, allocs.Runs(ids))
+	fresh.Unknown = nodeactor.Compare(found.Records(), ids, allocs.Runs(ids))
 	fresh.dir = filepath.Join(c.DataDir, setAsideDir, time.Now().UTC().Format("20060102T150405.000Z"))
 	unusable := found.Damage != nil || found.Foreign && fresh.Any()
 
@@ -103,6 +100,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	if n.store, err = found.Open(consulactor.UsedKey); err == nil && n.store.Recreated() && !unusable {
 		c.Logger.Warn().Msg("the state file is missing, so the node starts with no jobs or variables")
 	}
+	fresh.records = found.Records()
 	return fresh, err
 }
 

@@ -119,8 +119,8 @@ func newNode(config Config) (_ *Node, err error) {
 func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	identity := n.store.Identity()
 	n.info.ID, n.secrets = identity.NodeID, secret.New(identity.HashKey[:])
-	boot := peer.Boot{Seed: rand.Uint64()}
-	if n.specs, boot.Records, err = specs.Open(n.store, n.secrets); err != nil {
+	boot := peer.Boot{Seed: rand.Uint64(), Records: fresh.records}
+	if n.specs, err = specs.Open(n.store, n.secrets, boot.Records); err != nil {
 		return err
 	}
 	if n.variables, err = variables.Open(n.store); err != nil {
