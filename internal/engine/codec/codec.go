@@ -1,6 +1,6 @@
-// Package codec is the one encoding of records, snapshots and journal entries:
-// CBOR with sorted keys. It is deterministic, names its fields, so that another
-// release can still show it, and keeps text that is not UTF-8 intact.
+// Package codec encodes records, snapshots and journal entries as CBOR with sorted
+// keys. The encoding is deterministic, includes field names so that another release
+// can display it, and preserves text that is not UTF-8.
 package codec
 
 import (
@@ -88,13 +88,13 @@ type Box struct {
 	Body cbor.RawMessage
 }
 
-// Pack boxes a message or an output.
+// Pack encodes a message or an output.
 func Pack[T any](v T) Box { return Box{Type: Name(v), Body: Marshal(v)} }
 
-// Message opens a box that holds a message.
+// Message decodes a box that holds a message.
 func (b Box) Message() (peer.Message, error) { return open[peer.Message](b, inputs) }
 
-// Output opens a box that holds an effect or a notice.
+// Output decodes a box that holds an effect or a notice.
 func (b Box) Output() (effect.Output, error) { return open[effect.Output](b, outputs) }
 
 func open[T any](b Box, types map[string]reflect.Type) (value T, err error) {

@@ -1,5 +1,5 @@
-// Package timeline puts messages, effects and whole steps into single lines for
-// people. The same value always gives the same line, and no line holds a control
+// Package timeline formats messages and effects as single lines for people to read.
+// The same value always gives the same line, and no line contains a control
 // character, whatever a job or a server put into the value.
 package timeline
 
@@ -51,7 +51,7 @@ func appendFields(parts []string, v reflect.Value) []string {
 	return parts
 }
 
-// empty treats nil and empty alike, so that a value reads as its round trip does.
+// empty treats nil and empty alike, so that a value prints the same after encoding and decoding.
 func empty(v reflect.Value) bool {
 	switch v.Kind() {
 	case reflect.Slice, reflect.Map:
@@ -114,7 +114,7 @@ func formatMap(v reflect.Value) string {
 	return "{" + strings.Join(items, " ") + "}"
 }
 
-// summary knows the types that have a shorter form than their fields.
+// summary returns a short form for the types that have one.
 func summary(value any) (string, bool) {
 	switch v := value.(type) {
 	case effect.Fault:
@@ -177,11 +177,8 @@ func quote(s string) string {
 }
 
 func shorten(s string) string {
-	runes := 0
-	for i := range s {
-		if runes++; runes > maxText {
-			return s[:i] + "..."
-		}
+	if start := fmt.Sprintf("%.*s", maxText, s); len(start) < len(s) {
+		return start + "..."
 	}
 	return s
 }

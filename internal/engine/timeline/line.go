@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -17,8 +18,7 @@ import (
 // longID matches a UUID or a long hash, and captures its first eight digits.
 var longID = regexp.MustCompile(`([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,})`)
 
-// Clean shortens the ids in a text, and escapes whatever a terminal would not
-// simply print.
+// Clean shortens the ids in a text, and escapes unprintable characters.
 func Clean(text string) string {
 	text = longID.ReplaceAllString(text, "$1")
 	var out strings.Builder
@@ -71,28 +71,15 @@ func Event(e messages.Event) string {
 	return Clean(string(e.Type) + ": " + e.Text)
 }
 
-// Input says who gets an input, and what it is.
+// Input describes an input and the actor that receives it.
 func Input(in loop.Input) string {
-	to := in.To
-	if to == "" {
-		to = peer.NodeAddr
-	}
-	return ActorName(to) + " <- " + Describe(in.Message)
+	return ActorName(cmp.Or(in.To, peer.NodeAddr)) + " <- " + Describe(in.Message)
 }
 
-// Output says who sent an effect or a notice, and what it is.
+// Output describes an effect or a notice and the actor that sent it.
 func Output(out loop.Output) string {
 	if e, ok := out.Value.(messages.Event); ok {
 		return ActorName(out.From) + " -> " + Event(e)
 	}
 	return ActorName(out.From) + " -> " + Describe(out.Value)
-}
-
-// Step describes one input and all that it led to.
-func Step(in loop.Input, outputs []loop.Output) string {
-	parts := []string{Input(in)}
-	for _, out := range outputs {
-		parts = append(parts, Output(out))
-	}
-	return strings.Join(parts, " | ")
 }

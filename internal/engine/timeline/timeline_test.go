@@ -32,10 +32,9 @@ func TestLines(t *testing.T) {
 		{timeline.Describe[peer.Message](nil), "nothing"},
 		{timeline.ActorName(task + "/templates"), "a/b/1a2b3c4d/web/templates"},
 		{timeline.Elapsed(61500 * time.Millisecond), "61.500s"},
-		{timeline.Step(loop.Input{To: peer.ConsulAddr, Message: peer.Timer{Slot: "sync"}}, []loop.Output{
-			{From: peer.ConsulAddr, Value: effect.ReadFacts{}},
-			{From: peer.NodeAddr, Value: messages.Event{Type: messages.EventWarning, Text: "late"}},
-		}), "consul <- Timer Slot=sync | consul -> ReadFacts | node -> Warning: late"},
+		{timeline.Input(loop.Input{To: peer.ConsulAddr, Message: peer.Timer{Slot: "sync"}}), "consul <- Timer Slot=sync"},
+		{timeline.Output(loop.Output{From: peer.ConsulAddr, Value: effect.ReadFacts{}}), "consul -> ReadFacts"},
+		{timeline.Output(loop.Output{From: peer.NodeAddr, Value: messages.Event{Type: messages.EventWarning, Text: "late"}}), "node -> Warning: late"},
 	} {
 		if c.got != c.want {
 			t.Errorf("got  %s\nwant %s", c.got, c.want)

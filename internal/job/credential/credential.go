@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// IsSensitive judges the name of a variable, header, option or config key.
+// IsSensitive reports whether the name of a variable, header, option or config key suggests a credential.
 func IsSensitive(name string) bool {
 	name = strings.ToLower(name)
 	has := func(word string) bool { return strings.Contains(name, word) }

@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/internal/job/parse"
 )
 
-// BlankOverridden returns a copy of a submission without the values of credential variables that a stronger value
-// overrides: defaults, and entries of variable files. They are not in the job, so they cannot be found by comparing
+// BlankOverridden returns a copy of a submission in which overridden values of credential variables are blanked:
+// defaults, and entries of variable files. Those values are not in the job, so they cannot be found by comparing
 // the text with it. It returns nil for nil, and for a text that is too large or too deep to be a job file.
 func BlankOverridden(submission *api.JobSubmission) *api.JobSubmission {
 	if submission == nil {
@@ -30,7 +30,7 @@ func BlankOverridden(submission *api.JobSubmission) *api.JobSubmission {
 	if !sourceOK || !filesOK {
 		return nil
 	}
-	o.spread()
+	o.propagate()
 	for name := range clean.VariableFlags {
 		o.last["var."+name] = nil
 	}
@@ -38,12 +38,12 @@ func BlankOverridden(submission *api.JobSubmission) *api.JobSubmission {
 	return &clean
 }
 
-// outline is what a job's text says of its variables and locals, by names such as var.password. It is made from
-// tokens, as the text may need files that are not here, and Nomad joins several variable files into one that does not parse.
+// outline describes a job's variables and locals, by names such as var.password. It is built from tokens,
+// because evaluating the text may need absent files, and Nomad joins several variable files into one that does not parse.
 type outline struct {
-	secret map[string]bool       // those that hold or reach a credential
+	secret map[string]bool       // those that hold a credential or are used in one
 	uses   map[string][]string   // what each local refers to
-	last   map[string]*statement // the strongest value of each
+	last   map[string]*statement // the assignment that takes precedence
 }
 
 // statement is a key with its value, or a block.
@@ -73,7 +73,7 @@ func (s *statement) context() (definition *statement, secret bool) {
 	return definition, secret
 }
 
-// assign is for the = that ends the statement's key.
+// assign handles the = that ends the statement's key.
 func (s *statement) assign(variableFile bool) {
 	if s.assigned = true; len(s.words) == 0 {
 		return
@@ -99,8 +99,8 @@ func (o *outline) read(text string, variableFile bool) (literals []literal, ok b
 	if len(text) > 2*parse.MaxFileSize { // its line endings may be CRLF
 		return nil, false
 	}
-	tokens, _ := hclsyntax.LexConfig([]byte(text), "", hcl.InitialPos) // a fault leaves the other tokens as they are
-	in := make([]*statement, len(tokens))                              // of each token in a value
+	tokens, _ := hclsyntax.LexConfig([]byte(text), "", hcl.InitialPos) // an error does not affect the other tokens
+	in := make([]*statement, len(tokens))                              // for each token in a value, its statement
 	s, depth := &statement{}, 0
 	for i, token := range tokens {
 		switch kind := token.Type; {
@@ -171,8 +171,8 @@ func referenceAt(tokens hclsyntax.Tokens) string {
 	return ""
 }
 
-// spread marks all that a secret local is made from.
-func (o *outline) spread() {
+// propagate marks as secret everything that a secret local refers to, transitively.
+func (o *outline) propagate() {
 	for pending := slices.Collect(maps.Keys(o.secret)); len(pending) > 0; pending = pending[1:] {
 		for _, name := range o.uses[pending[0]] {
 			if !o.secret[name] {

@@ -1,8 +1,8 @@
-// Package interp resolves the ${...} references that a job keeps until it runs.
+// Package interp resolves a job's runtime references, such as ${NOMAD_PORT_http}.
 package interp
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -24,7 +24,7 @@ func Map(maps ...map[string]string) Lookup {
 	}
 }
 
-// dollar is the reference that stands for a $ in quoted text. HCL cannot spell its name.
+// dollar is the reference that stands for a $ in quoted text. Its name cannot be written in HCL.
 const (
 	dollarName = ".dollar"
 	dollar     = "${" + dollarName + "}"
@@ -33,7 +33,7 @@ const (
 // opening matches the dollars that open a reference, or could with the text that follows.
 var opening = regexp.MustCompile(`\$+(\{|\z)`)
 
-// Quote makes text safe to stand where references are resolved: the first pass that is not KeepQuoted gives it back.
+// Quote escapes text so that it is not taken for references. The first pass without KeepQuoted restores it.
 func Quote(text string) string {
 	return opening.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "$", dollar) })
 }
@@ -44,7 +44,7 @@ func Unquote(text string) string { return strings.ReplaceAll(text, dollar, "$") 
 // Unquoted applies Unquote to the values of a copy of the map.
 func Unquoted(m map[string]string) map[string]string { return Map().Values(m) }
 
-// KeepQuoted returns the lookup for a pass that another follows. It leaves quoted text quoted.
+// KeepQuoted returns a lookup that leaves quoted text quoted, for a pass that is not the last.
 func (l Lookup) KeepQuoted() Lookup {
 	return func(name string) (string, bool) {
 		if name == dollarName {
@@ -82,38 +82,24 @@ func (l Lookup) Values(m map[string]string) map[string]string {
 	return out
 }
 
+var jsonString = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"?`)
+
 // JSON resolves the references in every string and key of a JSON document. Here
 // $${ stands for a literal ${, as it does in a Nomad driver config.
-func (l Lookup) JSON(doc string) (string, error) {
+func (l Lookup) JSON(doc string) (_ string, err error) {
 	if !strings.Contains(doc, "${") {
 		return doc, nil
 	}
-	var out bytes.Buffer
-	for {
-		start := strings.IndexByte(doc, '"')
-		if start < 0 {
-			return out.String() + doc, nil
-		}
-		end := start + 1
-		for end < len(doc) && doc[end] != '"' {
-			if doc[end] == '\\' {
-				end++
-			}
-			end++
-		}
-		end = min(end+1, len(doc))
+	doc = jsonString.ReplaceAllStringFunc(doc, func(literal string) string {
 		var s string
-		if err := json.Unmarshal([]byte(doc[start:end]), &s); err != nil {
-			return "", fmt.Errorf("malformed JSON: %w", err)
-		}
-		quoted, err := json.Marshal(l.expand(s, true))
-		if err != nil {
-			return "", err
-		}
-		out.WriteString(doc[:start])
-		out.Write(quoted)
-		doc = doc[end:]
+		err = cmp.Or(err, json.Unmarshal([]byte(literal), &s))
+		quoted, _ := json.Marshal(l.expand(s, true)) // a string always encodes
+		return string(quoted)
+	})
+	if err != nil {
+		return "", fmt.Errorf("malformed JSON: %w", err)
 	}
+	return doc, nil
 }
 
 func (l Lookup) expand(s string, escapes bool) string {

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// block is a written or generated block, with the scope that its expressions see.
+// block is a block from the file or from a dynamic block, with the scope of its expressions.
 type block struct {
 	kind   string
 	parent string // the kind of the block around it
@@ -21,7 +21,7 @@ type block struct {
 	at     hcl.Range
 }
 
-func written(b *hclsyntax.Block, scope *hcl.EvalContext) block {
+func newBlock(b *hclsyntax.Block, scope *hcl.EvalContext) block {
 	return block{kind: b.Type, labels: b.Labels, body: b.Body, scope: scope, at: b.DefRange()}
 }
 
@@ -33,10 +33,10 @@ func (p *parser) children(b block) []block {
 		if child.Type == "dynamic" {
 			expanded := p.expand(child, b.scope)
 			if list = append(list, expanded...); len(expanded) == 0 && p.failed {
-				p.skip(b, child.DefRange())
+				p.markUnread(b, child.DefRange())
 			}
 		} else {
-			list = append(list, written(child, b.scope))
+			list = append(list, newBlock(child, b.scope))
 		}
 	}
 	for i := range list {
@@ -136,7 +136,7 @@ func (p *parser) onlyAttributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
 	return attributes(body)
 }
 
-// enter names b in the problems that are found until the returned function is called.
+// enter adds b to the Where of every problem that is found until leave is called.
 func (p *parser) enter(b block) (leave func()) {
 	outer := p.where
 	if len(b.labels) == 1 && (b.kind == "job" || b.kind == "group" || b.kind == "task") {

@@ -10,15 +10,15 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// payForCall charges for the functions whose result or running time can far exceed the size of their arguments.
-func (p *parser) payForCall(name string, args []cty.Value) {
+// chargeCall charges the budget for functions whose result or running time can far exceed the size of their arguments.
+func (p *parser) chargeCall(name string, args []cty.Value) {
 	at := p.budget.last
 	for _, arg := range args {
 		if !arg.IsWhollyKnown() {
 			return
 		}
 		if arg.Type() == cty.Number {
-			p.spendOn(at, arg, 0) // it may have been a string until the call
+			p.chargeValue(at, arg, 0) // it may have been a string until the call
 		}
 	}
 	var cost float64
@@ -62,18 +62,18 @@ func (p *parser) payForCall(name string, args []cty.Value) {
 		p.checkYAML(at, asText(args[0]))
 	}
 	if cost > 0 {
-		p.spend(at, int(min(cost, MaxWork+1)))
+		p.charge(at, int(min(cost, MaxWork+1)))
 	}
 }
 
-// formatCost supposes that every verb prints the largest argument, padded to the widths in the format.
+// formatCost assumes that every verb prints the largest argument, padded to the widths in the format.
 func (p *parser) formatCost(at hcl.Range, args []cty.Value) float64 {
 	var largest, padding float64
 	rows := 1.0
 	for _, arg := range args[1:] {
 		rows = max(rows, length(arg))
 		before := p.budget.work
-		p.spendOn(at, arg, 0)
+		p.chargeValue(at, arg, 0)
 		largest = max(largest, float64(p.budget.work-before)/max(length(arg), 1))
 	}
 	for _, verb := range strings.Split(asText(args[0]), "%")[1:] {
@@ -83,17 +83,17 @@ func (p *parser) formatCost(at hcl.Range, args []cty.Value) float64 {
 			padding += width
 		}
 		if rest := verb[len(flags):]; rest != "" && !strings.ContainsAny(rest[:1], "sqv") {
-			p.checkNumerals(at, args[1:])
+			p.checkNumericStrings(at, args[1:])
 		}
 	}
 	return rows * (size(args[0]) + padding + count(args[0], "%")*largest)
 }
 
-// checkNumerals applies the limit on numbers to strings that a numeric verb may convert.
-func (p *parser) checkNumerals(at hcl.Range, args []cty.Value) {
+// checkNumericStrings applies the limit on numbers to strings that a numeric verb may convert.
+func (p *parser) checkNumericStrings(at hcl.Range, args []cty.Value) {
 	for _, v := range cty.DeepValues(cty.TupleVal(args)) {
-		p.spend(at, 1)
-		p.checkNumeral(at, v)
+		p.charge(at, 1)
+		p.checkNumericString(at, v)
 	}
 }
 
@@ -116,8 +116,8 @@ func (p *parser) checkJSONDepth(at hcl.Range, src []byte) {
 	}
 }
 
-// checkYAML bounds the recursion of the YAML decoder, roughly, as it counts brackets in quoted text too.
-// Then it pays for the document's type, in which aliases still share what the decoder would copy.
+// checkYAML bounds the recursion of the YAML decoder. The bound is rough, as it counts brackets in quoted text too.
+// It then charges for the document's size with aliases expanded, which the implied type shows without copying them.
 func (p *parser) checkYAML(at hcl.Range, src string) {
 	depth := 0
 	for line := range strings.Lines(src) {
@@ -134,21 +134,21 @@ func (p *parser) checkYAML(at hcl.Range, src string) {
 		}
 	}
 	if kind, err := yaml.Standard.ImpliedType([]byte(src)); err == nil {
-		p.spendOnType(at, kind, 0)
+		p.chargeType(at, kind, 0)
 	}
 }
 
-func (p *parser) spendOnType(at hcl.Range, kind cty.Type, depth int) {
+func (p *parser) chargeType(at hcl.Range, kind cty.Type, depth int) {
 	p.checkDepth(at, depth)
-	p.spend(at, valueCost)
+	p.charge(at, valueCost)
 	switch {
 	case kind.IsTupleType():
 		for _, element := range kind.TupleElementTypes() {
-			p.spendOnType(at, element, depth+1)
+			p.chargeType(at, element, depth+1)
 		}
 	case kind.IsObjectType():
 		for _, attribute := range kind.AttributeTypes() {
-			p.spendOnType(at, attribute, depth+1)
+			p.chargeType(at, attribute, depth+1)
 		}
 	}
 }

@@ -7,18 +7,18 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-// decodeBlock fills the struct v from b, and returns where its parts stand.
+// decodeBlock fills the struct v from b, and returns the locations of its parts.
 func (p *parser) decodeBlock(b block, v reflect.Value) *Location {
 	defer p.enter(b)()
-	if place, ok := p.decodeSpecial(b, v); ok {
-		return place
+	if loc, ok := p.decodeSpecial(b, v); ok {
+		return loc
 	}
 	return p.decodeStruct(b, v)
 }
 
-// decodeStruct is decodeBlock by the struct's hcl tags alone.
+// decodeStruct decodes b by the struct's hcl tags alone.
 func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
-	s, place := schemaOf(v.Type()), &Location{line: b.at.Start.Line}
+	s, loc := schemaOf(v.Type()), &Location{line: b.at.Start.Line}
 	if s.label == nil {
 		p.checkLabels(b.kind, b.labels, 0, b.at)
 	} else if p.checkLabels(b.kind, b.labels, 1, b.at) {
@@ -30,9 +30,9 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 			p.unknownKey(attr, s.keys, s.blocks)
 		} else {
 			if !p.decodeAttribute(attr, b.scope, v.FieldByIndex(f.Index).Addr().Interface()) {
-				p.skip(b, attr.SrcRange)
+				p.markUnread(b, attr.SrcRange)
 			}
-			place.put(attr.Name, 0, p.placeOf(attr))
+			loc.put(attr.Name, 0, p.locationOf(attr))
 		}
 	}
 	for _, f := range s.fields {
@@ -42,12 +42,12 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 	}
 	for _, child := range p.children(b) {
 		if f := s.byName[child.kind]; f.Block {
-			p.decodeChild(child, v.FieldByIndex(f.Index), place)
+			p.decodeChild(child, v.FieldByIndex(f.Index), loc)
 		} else {
 			p.unknownBlock(child.kind, child.at, s.keys, s.blocks)
 		}
 	}
-	return place
+	return loc
 }
 
 // decodeChild puts a nested block into its parent's field.
@@ -60,15 +60,15 @@ func (p *parser) decodeChild(b block, field reflect.Value, parent *Location) {
 		field.Set(reflect.Append(field, item))
 	case t.Kind() == reflect.Map && Element(t).Kind() == reflect.Struct:
 		item := reflect.New(t.Elem()).Elem()
-		place := p.decodeBlock(b, allocate(item))
+		loc := p.decodeBlock(b, allocate(item))
 		if len(b.labels) != 1 {
 			return
 		}
 		if field.IsNil() {
 			field.Set(reflect.MakeMap(t))
-			parent.put(b.kind, 0, &Location{line: place.line})
+			parent.put(b.kind, 0, &Location{line: loc.line})
 		}
-		p.putOnce(parent.Key(b.kind), b.labels[0], place, b)
+		p.putOnce(parent.Key(b.kind), b.labels[0], loc, b)
 		field.SetMapIndex(reflect.ValueOf(b.labels[0]), item)
 	case t.Kind() == reflect.Map:
 		p.putOnce(parent, b.kind, p.decodeMap(b, field), b)
@@ -77,46 +77,46 @@ func (p *parser) decodeChild(b block, field reflect.Value, parent *Location) {
 	}
 }
 
-func (p *parser) putOnce(parent *Location, name string, place *Location, b block) {
+func (p *parser) putOnce(parent *Location, name string, loc *Location, b block) {
 	if first := parent.children[step{name: name}]; first != nil {
 		p.errorf(b.at, "this %s block repeats the one on line %d; merge them", b.kind, first.line)
 		return
 	}
-	parent.put(name, 0, place)
+	parent.put(name, 0, loc)
 }
 
 // decodeMap fills a map from a block whose keys are the user's own.
 func (p *parser) decodeMap(b block, field reflect.Value) *Location {
 	p.checkLabels(b.kind, b.labels, 0, b.at)
 	if field.Type() == reflect.TypeFor[map[string]any]() {
-		config, place := p.decodeConfig(b)
+		config, loc := p.decodeConfig(b)
 		field.Set(reflect.ValueOf(config))
-		return place
+		return loc
 	}
-	place := &Location{line: b.at.Start.Line}
+	loc := &Location{line: b.at.Start.Line}
 	field.Set(reflect.MakeMap(field.Type()))
 	for _, attr := range p.onlyAttributes(b.body) {
 		value := reflect.New(field.Type().Elem())
 		if !p.decodeAttribute(attr, b.scope, value.Interface()) {
-			p.skip(b, attr.SrcRange)
+			p.markUnread(b, attr.SrcRange)
 		}
 		field.SetMapIndex(reflect.ValueOf(attr.Name), value.Elem())
-		place.put(attr.Name, 0, p.placeOf(attr))
+		loc.put(attr.Name, 0, p.locationOf(attr))
 	}
-	return place
+	return loc
 }
 
 // decodeConfig reads a free-form block into the shape that Nomad's drivers get: a nested block, or an object that is
 // a key's whole value, becomes a list of maps, and each label adds a level.
 func (p *parser) decodeConfig(b block) (map[string]any, *Location) {
-	config, place := map[string]any{}, &Location{line: b.at.Start.Line}
+	config, loc := map[string]any{}, &Location{line: b.at.Start.Line}
 	for _, attr := range attributes(b.body) {
-		place.put(attr.Name, 0, p.placeOf(attr))
+		loc.put(attr.Name, 0, p.locationOf(attr))
 		if v, ok := p.eval(attr.Expr, b.scope); ok {
-			config[attr.Name] = p.plain(v, attr.SrcRange)
+			config[attr.Name] = p.toGoValue(v, attr.SrcRange)
 		} else {
 			config[attr.Name] = nil // so that the block does not look empty
-			p.skip(b, attr.SrcRange)
+			p.markUnread(b, attr.SrcRange)
 		}
 		if object, ok := config[attr.Name].(map[string]any); ok {
 			config[attr.Name] = []map[string]any{object}
@@ -127,16 +127,16 @@ func (p *parser) decodeConfig(b block) (map[string]any, *Location) {
 			p.errorf(child.at, "%s is already set on line %d", child.kind, attr.SrcRange.Start.Line)
 			continue
 		}
-		inner, innerPlace := p.decodeConfig(child)
+		inner, innerLoc := p.decodeConfig(child)
 		p.checkDepth(child.at, len(child.labels))
 		for i := len(child.labels) - 1; i >= 0; i-- {
 			inner = map[string]any{child.labels[i]: []map[string]any{inner}}
 		}
 		list, _ := config[child.kind].([]map[string]any)
-		place.put(child.kind, len(list), innerPlace)
+		loc.put(child.kind, len(list), innerLoc)
 		config[child.kind] = append(list, inner)
 	}
-	return config, place
+	return config, loc
 }
 
 // decodeAttribute evaluates attr into the variable that target points to.
@@ -145,22 +145,22 @@ func (p *parser) decodeAttribute(attr *hclsyntax.Attribute, scope *hcl.EvalConte
 	if !ok {
 		return false
 	}
-	if err := store(value, reflect.ValueOf(target).Elem()); err != nil {
+	if err := setValue(value, reflect.ValueOf(target).Elem()); err != nil {
 		p.errorf(attr.Expr.Range(), "%s %v", attr.Name, err)
 		return false
 	}
 	return true
 }
 
-func (p *parser) placeOf(attr *hclsyntax.Attribute) *Location {
-	place := &Location{line: attr.SrcRange.Start.Line}
+func (p *parser) locationOf(attr *hclsyntax.Attribute) *Location {
+	loc := &Location{line: attr.SrcRange.Start.Line}
 	if at := attr.Expr.Range(); p.sources[at.Filename][at.Start.Byte] == '<' {
-		place.textLine = at.Start.Line + 1
+		loc.textLine = at.Start.Line + 1
 	}
-	return place
+	return loc
 }
 
-// allocate returns what v points to, making it if need be, or v itself if it is no pointer.
+// allocate returns what v points to, allocating it if v is nil. If v is not a pointer, it returns v.
 func allocate(v reflect.Value) reflect.Value {
 	if v.Kind() != reflect.Pointer {
 		return v

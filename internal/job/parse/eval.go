@@ -13,21 +13,21 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// eval returns an expression's value, or false. A value that is unknown comes from a variable or local whose own
-// problem is already recorded, so it fails quietly.
+// eval returns an expression's value, or false. An unknown value comes from a variable or local whose problem is
+// already recorded, so it adds no further problem.
 func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Value, bool) {
 	if !p.prepared[expr] {
 		p.prepared[expr] = true
 		p.keepRuntimeReferences(expr, scope)
 		_ = hclsyntax.Walk(expr, meter{p})
 	}
-	p.spend(expr.Range(), sourceSize(expr))
+	p.charge(expr.Range(), sourceSize(expr))
 	v, diags := expr.Value(scope)
-	if !p.accept(p.withSuggestions(diags)) {
-		p.spend(expr.Range(), len(diags)*diagnosticCost)
+	if !p.addDiagnostics(p.withSuggestions(diags)) {
+		p.charge(expr.Range(), len(diags)*diagnosticCost)
 		return cty.DynamicVal, false
 	}
-	p.spendOn(expr.Range(), v, 0)
+	p.chargeValue(expr.Range(), v, 0)
 	if !v.IsWhollyKnown() {
 		if !p.failed {
 			p.errorf(expr.Range(), "the value cannot be determined")
@@ -50,10 +50,10 @@ func (p *parser) withSuggestions(diags hcl.Diagnostics) hcl.Diagnostics {
 			continue
 		}
 		root, name := ref.Traversal.RootName(), firstAttribute(ref.Traversal)
-		all, _ := lookUp(d.EvalContext, root)
+		all, _ := lookupVariable(d.EvalContext, root)
 		if (root == "var" || root == "local") && name != "" && all.Type().IsObjectType() && !all.Type().HasAttribute(name) {
 			known := slices.Collect(maps.Keys(all.Type().AttributeTypes()))
-			p.spend(ref.Range(), len(known)*valueCost)
+			p.charge(ref.Range(), len(known)*valueCost)
 			d.Summary, d.Detail = root+"."+name+" is not declared"+suggest.Hint(name, known), ""
 		}
 	}
@@ -75,7 +75,7 @@ func firstAttribute(t hcl.Traversal) string {
 	return ""
 }
 
-func lookUp(scope *hcl.EvalContext, name string) (cty.Value, bool) {
+func lookupVariable(scope *hcl.EvalContext, name string) (cty.Value, bool) {
 	for ; scope != nil; scope = scope.Parent() {
 		if v, ok := scope.Variables[name]; ok {
 			return v, true
@@ -89,7 +89,7 @@ func lookUp(scope *hcl.EvalContext, name string) (cty.Value, bool) {
 func (p *parser) keepRuntimeReferences(expr hclsyntax.Expression, scope *hcl.EvalContext) {
 	free := map[hcl.Range]bool{}
 	for _, ref := range expr.Variables() {
-		if _, ok := lookUp(scope, ref.RootName()); !ok && ref.RootName() != "var" && ref.RootName() != "local" {
+		if _, ok := lookupVariable(scope, ref.RootName()); !ok && ref.RootName() != "var" && ref.RootName() != "local" {
 			free[ref.SourceRange()] = true
 		}
 	}
@@ -99,7 +99,7 @@ func (p *parser) keepRuntimeReferences(expr hclsyntax.Expression, scope *hcl.Eva
 	_ = hclsyntax.VisitAll(expr, func(node hclsyntax.Node) hcl.Diagnostics {
 		switch node := node.(type) {
 		case *hclsyntax.ObjectConsKeyExpr:
-			// An unquoted a.b as a key must stay the error that it is.
+			// An unquoted a.b as a key must remain an error.
 			if ref, ok := node.Wrapped.(*hclsyntax.ScopeTraversalExpr); ok {
 				delete(free, ref.Traversal.SourceRange())
 			}
@@ -121,7 +121,7 @@ func (p *parser) keepRuntimeReferences(expr hclsyntax.Expression, scope *hcl.Eva
 	})
 }
 
-// referenceText is the reference within ${ and }. Spaces that stood inside those are kept, as Nomad keeps them.
+// referenceText returns the reference wrapped in ${ and }. Like Nomad, it keeps the spaces inside the braces.
 func referenceText(src []byte, at hcl.Range) string {
 	before := bytes.TrimRight(src[:at.Start.Byte], " ")
 	after := bytes.TrimLeft(src[at.End.Byte:], " ")
@@ -131,7 +131,7 @@ func referenceText(src []byte, at hcl.Range) string {
 	return "${" + string(at.SliceBytes(src)) + "}"
 }
 
-// meter puts a charge on every part of an expression that can repeat, copy or multiply a value.
+// meter makes every part of an expression that can repeat, copy or multiply a value charge the budget.
 // It rewrites a node on leaving it, when its children have been visited.
 type meter struct{ p *parser }
 
@@ -174,28 +174,28 @@ func (m meter) wrap(exprs ...*hclsyntax.Expression) {
 	}
 }
 
-// metered is an expression that pays for its value each time that it is evaluated.
+// metered is an expression that charges the budget for its value each time it is evaluated.
 type metered struct {
 	hclsyntax.Expression
 	p       *parser
 	numeric bool // a string will be read as a number
 }
 
-// UnwrapExpression lets the library see the words of a type, which it does not evaluate.
+// UnwrapExpression lets HCL read a type expression, which it does not evaluate.
 func (m *metered) UnwrapExpression() hcl.Expression { return m.Expression }
 
 func (m *metered) Value(scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	v, diags := m.Expression.Value(scope)
-	m.p.spendOn(m.Range(), v, 0)
-	m.p.spend(m.Range(), sourceSize(m)+len(diags)*diagnosticCost)
+	m.p.chargeValue(m.Range(), v, 0)
+	m.p.charge(m.Range(), sourceSize(m)+len(diags)*diagnosticCost)
 	if m.numeric {
-		m.p.checkNumeral(m.Range(), v)
+		m.p.checkNumericString(m.Range(), v)
 	}
 	return v, diags
 }
 
-// sourceSize stands for the time that one evaluation takes, which a small result does not show.
+// sourceSize estimates the time that one evaluation takes, which can be long even if the result is small.
 func sourceSize(expr hcl.Expression) int { return expr.Range().End.Byte - expr.Range().Start.Byte }
 
-// diagnosticCost is about what the library's record of one error takes; a loop makes one for each turn.
+// diagnosticCost is about the size of one hcl.Diagnostic. A failing loop makes one for each iteration.
 const diagnosticCost = 1024

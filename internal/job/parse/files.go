@@ -17,7 +17,7 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 )
 
-// addFileFunctions adds the functions that look at this machine. Relative paths start at the job file's folder.
+// addFileFunctions adds the functions that read the file system. Relative paths start at the job file's folder.
 func (p *parser) addFileFunctions(all map[string]function.Function) {
 	files := map[string]function.Function{
 		"abspath": filesystem.AbsPathFunc,
@@ -47,7 +47,7 @@ func (p *parser) addFileFunctions(all map[string]function.Function) {
 	}
 	for name, f := range files {
 		if p.options.NoFiles {
-			f = refusedFunc()
+			f = disabledFunc()
 		}
 		all[name] = f
 	}
@@ -61,7 +61,7 @@ func pathFunc(impl func(path string) (cty.Value, error)) function.Function {
 	})
 }
 
-func refusedFunc() function.Function {
+func disabledFunc() function.Function {
 	return function.New(&function.Spec{
 		VarParam: &function.Parameter{Name: "path", Type: cty.String},
 		Type:     function.StaticReturnType(cty.DynamicPseudoType),
@@ -84,7 +84,7 @@ func (p *parser) expandHome(path string) (string, error) {
 	return "", fmt.Errorf("cannot expand %s, as HOME is not set", path)
 }
 
-// findFile resolves the path of a regular file. Anything else could block a read, or never end it.
+// findFile resolves the path of a regular file. Reading any other kind could block, or never end.
 func (p *parser) findFile(path string) (string, error) {
 	path, err := p.expandHome(path)
 	if err != nil {
@@ -110,11 +110,11 @@ func (p *parser) readFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
+	defer f.Close()
 	content, err := io.ReadAll(io.LimitReader(f, MaxFileSize+1))
 	if len(content) > MaxFileSize {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; fetch it with an artifact block", path, MaxFileSize>>20)
 	}
-	p.spend(p.budget.last, len(content))
+	p.charge(p.budget.last, len(content))
 	return content, err
 }

@@ -98,7 +98,7 @@ func (p *parser) functions() map[string]function.Function {
 	}
 	p.addFileFunctions(all)
 	for name, f := range all {
-		all[name] = p.paidInAdvance(name, f)
+		all[name] = p.chargedFunc(name, f)
 	}
 	// These take expressions, not values, and build nothing.
 	all["can"], all["try"], all["convert"] = tryfunc.CanFunc, tryfunc.TryFunc, typeexpr.ConvertFunc
@@ -119,14 +119,14 @@ func reverseFunc() function.Function {
 	})
 }
 
-// paidInAdvance makes f pay for what it is about to build, before it takes the memory or the time.
-func (p *parser) paidInAdvance(name string, f function.Function) function.Function {
+// chargedFunc wraps f so that the budget is charged before f uses the memory or the time.
+func (p *parser) chargedFunc(name string, f function.Function) function.Function {
 	return function.New(&function.Spec{
 		Params:   f.Params(),
 		VarParam: f.VarParam(),
 		Type:     function.StaticReturnType(cty.DynamicPseudoType),
 		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			p.payForCall(name, args)
+			p.chargeCall(name, args)
 			v, err := f.Call(args)
 			if crash, ok := errors.AsType[function.PanicError](err); ok {
 				if _, ok := crash.Value.(big.ErrNaN); ok {

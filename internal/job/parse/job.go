@@ -14,7 +14,7 @@ import (
 
 // This file holds the places where the job language differs from the hcl tags of package api.
 
-// jobBlock is a job with the blocks that only the file has.
+// jobBlock is a job plus the blocks that exist in the file but not in api.Job.
 type jobBlock struct {
 	api.Job
 	Label   string        `hcl:",label"`
@@ -64,99 +64,99 @@ func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Location) {
 	scope.Variables["local"] = p.localValues(body, scope)
 
 	var job *api.Job
-	var place *Location
+	var loc *Location
 	for _, b := range body.Blocks {
 		switch {
 		case b.Type != "job":
 		case job != nil:
-			p.errorf(b.DefRange(), "a file holds one job, and that starts on line %d; move this one to a file of its own", place.line)
+			p.errorf(b.DefRange(), "a file holds one job, and that starts on line %d; move this one to a file of its own", loc.line)
 		default:
 			job = &api.Job{}
-			place = p.decodeBlock(written(b, scope), reflect.ValueOf(job).Elem())
+			loc = p.decodeBlock(newBlock(b, scope), reflect.ValueOf(job).Elem())
 		}
 	}
 	if job == nil {
 		p.errorf(hcl.Range{}, `the file has no job "name" { ... } block`)
 	}
-	return job, place
+	return job, loc
 }
 
 // decodeSpecial decodes the blocks that need more than their tags, and reports whether v is one.
 func (p *parser) decodeSpecial(b block, v reflect.Value) (*Location, bool) {
-	var place *Location
+	var loc *Location
 	switch target := v.Addr().Interface().(type) {
 	case *api.Job:
-		place = p.decodeJob(b, target)
+		loc = p.decodeJob(b, target)
 	case *api.TaskGroup:
 		var group groupBlock
-		place = p.decodeStruct(b, reflect.ValueOf(&group).Elem())
+		loc = p.decodeStruct(b, reflect.ValueOf(&group).Elem())
 		*target = group.TaskGroup
-		p.spend(b.at, len(group.Tasks)*len(group.Secrets)*valueCost)
-		inherit(target, place, group.Vault, group.Secrets, place)
+		p.charge(b.at, len(group.Tasks)*len(group.Secrets)*valueCost)
+		inherit(target, loc, group.Vault, group.Secrets, loc)
 	case *api.Task:
-		place = p.decodeStruct(b, v)
+		loc = p.decodeStruct(b, v)
 		separateDefaultIdentity(target)
 	case *api.Constraint:
 		var c constraintBlock
-		place = p.decodeStruct(b, reflect.ValueOf(&c).Elem())
+		loc = p.decodeStruct(b, reflect.ValueOf(&c).Elem())
 		*target = c.constraint()
 	case *api.Affinity:
 		var a affinityBlock
-		place = p.decodeStruct(b, reflect.ValueOf(&a).Elem())
+		loc = p.decodeStruct(b, reflect.ValueOf(&a).Elem())
 		c := a.constraint()
 		*target = api.Affinity{LTarget: c.LTarget, RTarget: c.RTarget, Operand: c.Operand, Weight: a.Weight}
 	case *api.ScalingPolicy:
-		place = p.decodeScaling(b, target)
+		loc = p.decodeScaling(b, target)
 	case *api.NetworkResource:
-		place = p.decodeStruct(b, v)
-		separateStaticPorts(target, place)
+		loc = p.decodeStruct(b, v)
+		separateStaticPorts(target, loc)
 	case *api.PeriodicConfig:
-		place = p.decodeStruct(b, v)
+		loc = p.decodeStruct(b, v)
 		if target.Spec != nil || target.Specs != nil {
 			target.SpecType = new(api.PeriodicSpecCron)
 		}
 	case *api.Vault:
 		// Nomad's parser fills in these defaults, and those of a template, though no others.
 		*target = api.Vault{Env: new(true), DisableFile: new(false), ChangeMode: new("restart")}
-		place = p.decodeStruct(b, v)
+		loc = p.decodeStruct(b, v)
 	case *api.Template:
 		*target = api.Template{ChangeMode: new("restart"), Perms: new("0644"), Splay: new(5 * time.Second), ErrMissingKey: new(false)}
-		place = p.decodeStruct(b, v)
+		loc = p.decodeStruct(b, v)
 		if target.ChangeScript != nil {
 			target.ChangeScript.Canonicalize()
 		}
 	}
-	return place, place != nil
+	return loc, loc != nil
 }
 
 func (p *parser) decodeJob(b block, job *api.Job) *Location {
 	var file jobBlock
-	place := p.decodeStruct(b, reflect.ValueOf(&file).Elem())
+	loc := p.decodeStruct(b, reflect.ValueOf(&file).Elem())
 	*job = file.Job
 	job.ID, job.Name = cmp.Or(job.ID, new(file.Label)), cmp.Or(job.Name, new(file.Label))
 
-	// A task outside any group gets a group of its own name, ahead of the written ones.
+	// A task outside any group gets a group with the task's name, placed before the explicit groups.
 	for i := len(job.TaskGroups) - 1; i >= 0; i-- {
-		place.put("group", len(file.Tasks)+i, place.Item("group", i))
+		loc.put("group", len(file.Tasks)+i, loc.Item("group", i))
 	}
 	for i, task := range file.Tasks {
 		job.TaskGroups = slices.Insert(job.TaskGroups, i, &api.TaskGroup{Name: new(task.Name), Tasks: []*api.Task{task}})
-		taskPlace := place.Item("task", i)
-		place.put("group", i, &Location{line: taskPlace.line}).put("task", 0, taskPlace)
+		taskLoc := loc.Item("task", i)
+		loc.put("group", i, &Location{line: taskLoc.line}).put("task", 0, taskLoc)
 	}
 	for i, group := range job.TaskGroups {
-		p.spend(b.at, len(group.Tasks)*len(file.Secrets)*valueCost)
-		inherit(group, place.Item("group", i), file.Vault, file.Secrets, place)
+		p.charge(b.at, len(group.Tasks)*len(file.Secrets)*valueCost)
+		inherit(group, loc.Item("group", i), file.Vault, file.Secrets, loc)
 	}
-	return place
+	return loc
 }
 
-// inherit gives a group's tasks the vault and secret blocks that were written further out, at from.
-func inherit(group *api.TaskGroup, place *Location, vault *api.Vault, secrets []*api.Secret, from *Location) {
+// inherit gives a group's tasks the vault and secret blocks of an enclosing block, whose location is from.
+func inherit(group *api.TaskGroup, loc *Location, vault *api.Vault, secrets []*api.Secret, from *Location) {
 	for i, task := range group.Tasks {
 		if task.Vault == nil && vault != nil {
 			task.Vault = new(*vault)
-			place.Item("task", i).put("vault", 0, from.Key("vault"))
+			loc.Item("task", i).put("vault", 0, from.Key("vault"))
 		}
 		task.Secrets = append(task.Secrets, secrets...)
 	}
@@ -170,15 +170,15 @@ func separateDefaultIdentity(task *api.Task) {
 	}
 }
 
-func separateStaticPorts(network *api.NetworkResource, place *Location) {
+func separateStaticPorts(network *api.NetworkResource, loc *Location) {
 	ports := network.DynamicPorts
 	network.DynamicPorts = nil
 	for i, port := range ports {
 		if port.Value > 0 {
-			place.put("reserved_ports", len(network.ReservedPorts), place.Item("port", i))
+			loc.put("reserved_ports", len(network.ReservedPorts), loc.Item("port", i))
 			network.ReservedPorts = append(network.ReservedPorts, port)
 		} else {
-			place.put("port", len(network.DynamicPorts), place.Item("port", i))
+			loc.put("port", len(network.DynamicPorts), loc.Item("port", i))
 			network.DynamicPorts = append(network.DynamicPorts, port)
 		}
 	}

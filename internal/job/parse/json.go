@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// jsonReader goes through a job's JSON beside the types of package api. It finds what encoding/json does not tell:
-// the line of each part, keys that would be dropped, and every value of a wrong type rather than the first.
+// jsonReader walks a job's JSON together with the types of package api. It finds what encoding/json does not report:
+// the line of each part, keys that would be dropped, and every value of the wrong type rather than only the first.
 type jsonReader struct {
 	p       *parser
 	src     []byte
@@ -45,17 +45,17 @@ func (p *parser) parseJSON(src []byte) (*api.Job, *Location) {
 	}
 	r := jsonReader{p: p, src: src, decoder: json.NewDecoder(bytes.NewReader(src)), line: 1}
 	r.decoder.UseNumber()
-	place := r.value("the job", reflect.TypeOf(target))
+	loc := r.value("the job", reflect.TypeOf(target))
 	if wrapped {
-		place = place.Key("Job")
+		loc = loc.Key("Job")
 	}
 	if err := json.Unmarshal(src, target); err != nil && !p.failed {
 		p.errorf(hcl.Range{}, "invalid job: %v", err)
 	}
 	if job := request.Job; job == nil || job.ID == nil && job.Name == nil {
-		p.errorf(hcl.Range{Start: hcl.Pos{Line: place.line}}, "the job has no ID; JSON must have the form that `runtime parse` prints")
+		p.errorf(hcl.Range{Start: hcl.Pos{Line: loc.line}}, "the job has no ID; JSON must have the form that `runtime parse` prints")
 	}
-	return request.Job, place
+	return request.Job, loc
 }
 
 // jsonObject checks the syntax of a file, and returns the members of its object.
@@ -78,7 +78,7 @@ func (p *parser) jsonObject(name string, src []byte) (members map[string]json.Ra
 	return nil, false
 }
 
-// next returns a token and its place. The text is known to be valid JSON.
+// next returns a token and its position. The text is known to be valid JSON.
 func (r *jsonReader) next() (json.Token, hcl.Range) {
 	token, _ := r.decoder.Token()
 	end := int(r.decoder.InputOffset())
@@ -93,7 +93,7 @@ func (r *jsonReader) value(name string, t reflect.Type) *Location {
 		t = t.Elem()
 	}
 	token, at := r.next()
-	place := &Location{line: at.Start.Line}
+	loc := &Location{line: at.Start.Line}
 	if !fits(token, t) {
 		want := describe(t)
 		if t == reflect.TypeFor[time.Duration]() {
@@ -110,18 +110,18 @@ func (r *jsonReader) value(name string, t reflect.Type) *Location {
 	switch token {
 	case json.Delim('['):
 		for i := 0; r.decoder.More(); i++ {
-			place.put("", i, r.value("each item of "+strings.TrimPrefix(name, "each item of "), element))
+			loc.put("", i, r.value("each item of "+strings.TrimPrefix(name, "each item of "), element))
 		}
 		r.next()
 	case json.Delim('{'):
 		r.p.countBlock(at)
-		r.members(t, element, place)
+		r.members(t, element, loc)
 		r.next()
 	}
-	return place
+	return loc
 }
 
-func (r *jsonReader) members(t, element reflect.Type, place *Location) {
+func (r *jsonReader) members(t, element reflect.Type, loc *Location) {
 	seen := map[string]bool{}
 	for r.decoder.More() {
 		token, at := r.next()
@@ -134,10 +134,10 @@ func (r *jsonReader) members(t, element reflect.Type, place *Location) {
 			r.p.errorf(at, "%s is set twice; remove one", key)
 		}
 		seen[name] = true
-		child := place.put(name, 0, r.value(key, kind))
+		child := loc.put(name, 0, r.value(key, kind))
 		if Element(kind).Kind() == reflect.Struct && kind.Kind() == reflect.Slice {
-			for item, itemPlace := range child.children {
-				place.put(name, item.index, itemPlace)
+			for item, itemLoc := range child.children {
+				loc.put(name, item.index, itemLoc)
 			}
 		}
 	}
@@ -160,7 +160,7 @@ func (r *jsonReader) field(t reflect.Type, key string, at hcl.Range) (string, re
 		}
 		return f.Name, f.Type
 	}
-	// Other versions of Nomad print other fields, so this is no error, and an empty one loses nothing.
+	// Other versions of Nomad print other fields, so this is only a warning, and not even that for an empty value.
 	rest := bytes.TrimLeft(r.src[r.offset:], ": \t\r\n")
 	if !slices.ContainsFunc([]string{"null", `""`, "false", "0", "[]", "{}"}, func(s string) bool { return bytes.HasPrefix(rest, []byte(s)) }) {
 		problem := r.p.problemAt(at, fmt.Sprintf("unknown field %q is ignored%s", key, suggest.Hint(key, known)))

@@ -59,7 +59,7 @@ func (l *locals) resolve(name string) cty.Value {
 		switch other := firstAttribute(ref); {
 		case ref.RootName() != "local":
 		case other == "":
-			l.p.errorf(ref.SourceRange(), "a local value must name the other that it uses, as in local.NAME")
+			l.p.errorf(ref.SourceRange(), "a local value must refer to another by name, as in local.NAME")
 		case l.declared[other] == nil:
 			l.p.errorf(ref.SourceRange(), "local.%s is not declared%s", other, suggest.Hint(other, l.names))
 			used[other] = cty.DynamicVal

@@ -1,7 +1,7 @@
 package parse
 
-// Location is where a block or key stands in the file, with the places of all that it holds.
-// Children go by their HCL names, in JSON files too. A nil Location is a job that has no file.
+// Location is the position of a block or key in the file, with the locations of its children.
+// Children are looked up by their HCL names, in JSON files too. A job that has no file has a nil Location.
 type Location struct {
 	line     int
 	textLine int
@@ -30,10 +30,10 @@ func (p *Location) TextLine(n int) int {
 	return p.textLine + n - 1
 }
 
-// Key returns the place of a key, a map entry or a single block.
+// Key returns the location of a key, a map entry or a single block.
 func (p *Location) Key(name string) *Location { return p.Item(name, 0) }
 
-// Item returns the place of one of several blocks. What the file leaves out is placed at its parent's line.
+// Item returns the location of one of several blocks. One that is not in the file gets its parent's line.
 func (p *Location) Item(name string, index int) *Location {
 	if p == nil {
 		return nil

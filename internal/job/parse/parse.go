@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -28,7 +29,7 @@ type Options struct {
 	ValidateRest bool
 }
 
-// Problem is a fault in a job file or in its variables.
+// Problem is an error or a warning about a job file or its variables.
 type Problem struct {
 	File    string
 	Line    int
@@ -45,7 +46,7 @@ type Result struct {
 
 	// Rest is what could be read of a job that has problems, if Options.ValidateRest is set and the syntax is right.
 	Rest *api.Job
-	// Unread holds the lines of the values that Rest lacks, and of the blocks that they stand in.
+	// Unread holds the lines of the values that Rest lacks, and of the blocks that contain them.
 	Unread map[int]bool
 }
 
@@ -53,7 +54,7 @@ type Result struct {
 type parser struct {
 	name     string
 	options  Options
-	sources  map[string][]byte // clean text by file name
+	sources  map[string][]byte // decoded text by file name
 	where    []string          // the labelled blocks around what is being decoded
 	problems []Problem
 	failed   bool
@@ -79,22 +80,22 @@ func Parse(name string, src []byte, options Options) Result {
 		return Result{Problems: []Problem{unreadable(name, err)}}
 	}
 	p := &parser{name: name, options: options, sources: map[string][]byte{}, unread: map[int]bool{}, prepared: map[hclsyntax.Expression]bool{}}
-	job, place := p.parse(src)
+	job, loc := p.parse(src)
 	slices.SortStableFunc(p.problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
 	if p.failed && options.ValidateRest && p.budget.exceeded == nil {
-		return Result{Rest: job, Location: place, Unread: p.unread, Problems: p.problems}
+		return Result{Rest: job, Location: loc, Unread: p.unread, Problems: p.problems}
 	}
 	if p.failed {
 		return Result{Problems: p.problems}
 	}
-	return Result{Job: job, Location: place, Problems: p.problems}
+	return Result{Job: job, Location: loc, Problems: p.problems}
 }
 
-func (p *parser) parse(src []byte) (job *api.Job, place *Location) {
+func (p *parser) parse(src []byte) (job *api.Job, loc *Location) {
 	defer func() {
-		// A limit unwinds the parse by a panic. So does cty on some ill-typed values, which must not end the agent.
+		// An exceeded limit panics to end the parse. So does cty on some ill-typed values, which must not crash the agent.
 		cause := recover()
 		if limit := p.budget.exceeded; limit != nil {
 			p.problems = append(p.problems, *limit)
@@ -119,13 +120,13 @@ func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []by
 // parseHCL returns nil if the syntax is wrong.
 func (p *parser) parseHCL(name string, src []byte) *hclsyntax.Body {
 	p.sources[name] = src
-	p.checkShape(name, src)
+	p.checkComplexity(name, src)
 	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
-	if mishap, ok := findMishap(name, src, diags); ok {
-		p.add(mishap)
+	if hint, ok := findHint(name, src, diags); ok {
+		p.add(hint)
 		return nil
 	}
-	if !p.accept(diags) {
+	if !p.addDiagnostics(diags) {
 		return nil
 	}
 	body, _ := file.Body.(*hclsyntax.Body)
@@ -150,13 +151,13 @@ func (p *parser) add(problem Problem) {
 	if len(p.problems) < MaxProblems {
 		p.problems = append(p.problems, problem)
 	} else if p.failed {
-		p.refuse(hcl.Range{Filename: problem.File, Start: hcl.Pos{Line: problem.Line}},
-			"stopped after %d problems; mend those and try again", MaxProblems)
+		p.abort(hcl.Range{Filename: problem.File, Start: hcl.Pos{Line: problem.Line}},
+			"stopped after %d problems; fix those and try again", MaxProblems)
 	}
 }
 
-// skip notes a part of b that has no value, so that its absence is not reported as one more problem.
-func (p *parser) skip(b block, at hcl.Range) {
+// markUnread records that a part of b could not be evaluated, so that it is not also reported as missing.
+func (p *parser) markUnread(b block, at hcl.Range) {
 	p.unread[b.at.Start.Line], p.unread[at.Start.Line] = true, true
 }
 
@@ -168,8 +169,8 @@ func (p *parser) errorf(at hcl.Range, format string, args ...any) {
 	p.add(p.problemAt(at, fmt.Sprintf(format, args...)))
 }
 
-// accept records the library's diagnostics, and reports whether they were free of errors.
-func (p *parser) accept(diags hcl.Diagnostics) bool {
+// addDiagnostics records the library's diagnostics, and reports whether they were free of errors.
+func (p *parser) addDiagnostics(diags hcl.Diagnostics) bool {
 	p.budget.check()
 	for _, d := range diags {
 		var at hcl.Range
@@ -189,10 +190,7 @@ func (p *parser) accept(diags hcl.Diagnostics) bool {
 
 // attributes returns a body's attributes in the order of the file.
 func attributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
-	list := make([]*hclsyntax.Attribute, 0, len(body.Attributes))
-	for _, attr := range body.Attributes {
-		list = append(list, attr)
-	}
-	slices.SortFunc(list, func(a, b *hclsyntax.Attribute) int { return a.SrcRange.Start.Byte - b.SrcRange.Start.Byte })
-	return list
+	return slices.SortedFunc(maps.Values(body.Attributes), func(a, b *hclsyntax.Attribute) int {
+		return a.SrcRange.Start.Byte - b.SrcRange.Start.Byte
+	})
 }

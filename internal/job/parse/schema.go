@@ -58,7 +58,7 @@ func schemaOf(t reflect.Type) *schema {
 	return s
 }
 
-// Element returns the type that is left of t without its pointers, slices and maps.
+// Element returns t without its pointers, slices and maps.
 func Element(t reflect.Type) reflect.Type {
 	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice || t.Kind() == reflect.Map {
 		t = t.Elem()

@@ -15,9 +15,9 @@ import (
 	"github.com/zclconf/go-cty/cty/gocty"
 )
 
-// store converts value to the type of target. Its error continues a sentence that starts with the key's name,
+// setValue converts value to the type of target. Its error continues a sentence that starts with the key's name,
 // and never quotes the value, which may be a secret.
-func store(value cty.Value, target reflect.Value) error {
+func setValue(value cty.Value, target reflect.Value) error {
 	if value.IsNull() {
 		if kind := target.Kind(); kind != reflect.Pointer && kind != reflect.Slice && kind != reflect.Map {
 			return errors.New("must not be null")
@@ -81,8 +81,8 @@ func describe(t reflect.Type) string {
 	return "a whole number"
 }
 
-// plain converts a value to the Go types of a free-form config.
-func (p *parser) plain(v cty.Value, at hcl.Range) any {
+// toGoValue converts a value to the Go types of a free-form config.
+func (p *parser) toGoValue(v cty.Value, at hcl.Range) any {
 	switch t := v.Type(); {
 	case v.IsNull():
 		return nil
@@ -101,13 +101,13 @@ func (p *parser) plain(v cty.Value, at hcl.Range) any {
 	case t.IsObjectType() || t.IsMapType():
 		object := map[string]any{}
 		for key, element := range v.Elements() {
-			object[key.AsString()] = p.plain(element, at)
+			object[key.AsString()] = p.toGoValue(element, at)
 		}
 		return object
 	}
 	list := []any{}
 	for _, element := range v.Elements() {
-		list = append(list, p.plain(element, at))
+		list = append(list, p.toGoValue(element, at))
 	}
 	return list
 }

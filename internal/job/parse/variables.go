@@ -31,7 +31,7 @@ type variable struct {
 
 type variables map[string]*variable
 
-// inputVariables returns the value of var. From weakest to strongest, a value comes from the default, the
+// inputVariables returns the value of var. In rising precedence, a value comes from the default, the
 // environment, the variable files in order, and the flags in order.
 func (p *parser) inputVariables(body *hclsyntax.Body) cty.Value {
 	vars := variables{}
@@ -84,7 +84,7 @@ func (p *parser) declareVariable(vars variables, block *hclsyntax.Block) {
 		_ = hclsyntax.Walk(attr.Expr, meter{p}) // the defaults of optional attributes are evaluated
 		var diags hcl.Diagnostics
 		v.kind, v.defaults, diags = typeexpr.TypeConstraintWithDefaults(attr.Expr)
-		p.accept(diags)
+		p.addDiagnostics(diags)
 	}
 	if attr := block.Body.Attributes["default"]; attr != nil {
 		p.setDefault(v, attr.Expr)
@@ -96,7 +96,7 @@ func (p *parser) declareVariable(vars variables, block *hclsyntax.Block) {
 	}
 }
 
-// setDefault also gives a variable without a type that of a plain default, so that --var n=2 is a number if 1 was.
+// setDefault also infers a missing type from a primitive default, so that --var n=2 is a number if the default is 1.
 func (p *parser) setDefault(v *variable, expr hclsyntax.Expression) {
 	value, _ := p.eval(expr, p.root)
 	if v.kind == cty.NilType && value.Type().IsPrimitiveType() {
@@ -118,14 +118,14 @@ func (p *parser) assign(v *variable, value cty.Value, at hcl.Range) {
 		p.errorf(at, "variable %q is of type %s: %v", v.name, typeexpr.TypeString(v.kind), err)
 		converted = cty.DynamicVal
 	}
-	p.spendOn(at, converted, 0)
+	p.chargeValue(at, converted, 0)
 	v.value = converted
 }
 
 func (p *parser) assignInputs(vars variables) {
 	for _, entry := range p.options.Environ {
 		key, text, _ := strings.Cut(entry, "=")
-		// The environment is shared between jobs, so what this one does not declare is no fault.
+		// The environment is shared between jobs, so an undeclared variable in it is not an error.
 		if name, ok := strings.CutPrefix(key, envPrefix); ok && vars[name] != nil {
 			p.assignText(vars[name], text, key)
 		}
@@ -155,7 +155,7 @@ func (p *parser) declared(vars variables, name string, at hcl.Range) *variable {
 	return vars[name]
 }
 
-// assignText takes text as it is for a plain type, and as an HCL expression for a collection.
+// assignText takes text literally for a primitive type, and as an HCL expression for a collection.
 func (p *parser) assignText(v *variable, text, origin string) {
 	at := hcl.Range{Filename: origin}
 	kind := v.kind
@@ -168,9 +168,9 @@ func (p *parser) assignText(v *variable, text, origin string) {
 	}
 	src := []byte(text)
 	p.sources[origin] = src
-	p.checkShape(origin, src)
+	p.checkComplexity(origin, src)
 	value := cty.DynamicVal
-	if expr, diags := hclsyntax.ParseExpression(src, origin, hcl.InitialPos); p.accept(diags) {
+	if expr, diags := hclsyntax.ParseExpression(src, origin, hcl.InitialPos); p.addDiagnostics(diags) {
 		value, _ = p.eval(expr, p.root)
 	}
 	p.assign(v, value, at)
@@ -198,20 +198,20 @@ func (p *parser) assignFile(vars variables, name string, src []byte, readErr err
 }
 
 func (p *parser) assignJSON(vars variables, name string, src []byte) {
-	if _, ok := p.jsonObject(name, src); !ok { // HCL's reader buries the cause among its consequences
+	if _, ok := p.jsonObject(name, src); !ok { // its syntax errors are clearer than HCL's
 		return
 	}
 	file, diags := hcljson.Parse(src, name)
-	if !p.accept(diags) {
+	if !p.addDiagnostics(diags) {
 		return
 	}
 	attrs, diags := file.Body.JustAttributes()
-	p.accept(diags)
+	p.addDiagnostics(diags)
 	for _, key := range slices.Sorted(maps.Keys(attrs)) {
 		if v := p.declared(vars, key, attrs[key].NameRange); v != nil {
 			value, diags := attrs[key].Expr.Value(nil) // without a scope, strings are plain text
-			p.accept(diags)
-			p.spendOn(attrs[key].Range, value, 0)
+			p.addDiagnostics(diags)
+			p.chargeValue(attrs[key].Range, value, 0)
 			p.assign(v, value, attrs[key].Range)
 		}
 	}

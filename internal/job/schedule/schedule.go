@@ -1,4 +1,4 @@
-// Package schedule places the present in a periodic job's schedule.
+// Package schedule computes a periodic job's launch times from its cron expressions.
 //
 // A launch happens whenever the zone's wall clock shows a matching time. So when
 // the clocks go forward, a launch in the skipped hour is left out that day, and
@@ -19,9 +19,9 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// A clock that is set back repeats no launch, unless it goes back by more than
-// maxSetBack. Then it was wrong before, and the last launch is taken to be a minute
-// ago, which is as long as a job goes without asking.
+// Setting the clock back repeats no launch, unless it goes back by more than maxSetBack.
+// The clock is then assumed to have been wrong before, and the last launch is taken to be
+// a minute ago, which is the longest that a job waits between two NextLaunch effects.
 const (
 	maxSetBack = 3 * 60 * 60
 	minute     = 60

@@ -1,6 +1,6 @@
-// Package allocdir lays out the directories of allocations, and is the only way
-// into them. Tasks can write there and the agent may be root, so every path is
-// walked from held directory handles and unexpected file types are refused.
+// Package allocdir creates the directories of allocations, and is the only way to access
+// them. Tasks can write there and the agent may be root, so every path is resolved one
+// step at a time from open directory handles, and unexpected file types are refused.
 //
 //	ALLOC/alloc/{data,logs,tmp}      shared by the allocation's tasks
 //	ALLOC/TASK/{local,secrets,tmp}   one task's own
@@ -17,7 +17,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Errors to tell apart with errors.Is, beside fs.ErrNotExist. A retry mends none of them.
+// Errors to test for with errors.Is, besides fs.ErrNotExist. Retrying fixes none of them.
 var (
 	ErrEscapes  = errors.New("the path leads outside the directories that may be used")
 	ErrSecret   = errors.New("secrets are never served")
@@ -26,7 +26,7 @@ var (
 	ErrName     = errors.New("not usable as a directory name")
 )
 
-// IsRefused reports whether err is one of this package's refusals.
+// IsRefused reports whether err is one of the errors above.
 func IsRefused(err error) bool {
 	for _, refusal := range []error{ErrEscapes, ErrSecret, ErrFileType, ErrTooLarge, ErrName} {
 		if errors.Is(err, refusal) {
@@ -39,11 +39,11 @@ func IsRefused(err error) bool {
 const (
 	shared  = "alloc"
 	secrets = "secrets"
-	// sharedLink leads from a task's directory to the shared one.
+	// sharedLink is the target of the symbolic link from a task's directory to the shared one.
 	sharedLink = "../" + shared
 )
 
-// StagingPrefix starts the names at an allocation's top that are the agent's alone.
+// StagingPrefix starts the names of the directories, at the top of an allocation, that artifacts are downloaded to.
 const StagingPrefix = ".artifact-"
 
 // Dir is the absolute path that holds a directory for each allocation.
@@ -61,13 +61,13 @@ type Task struct {
 	name  string
 }
 
-// Alloc names an allocation's directory.
+// Alloc returns an allocation's directory, which need not exist.
 func (d Dir) Alloc(id messages.AllocID) Alloc { return Alloc{d, string(id)} }
 
-// Task names a task's directory.
+// Task returns a task's directory, which need not exist.
 func (d Dir) Task(ref messages.TaskRef) Task { return d.Alloc(ref.Alloc).Task(ref.Name) }
 
-// Task names a task's directory.
+// Task returns a task's directory, which need not exist.
 func (a Alloc) Task(name string) Task { return Task{a, name} }
 
 // Path returns the allocation's directory on the host.
@@ -97,7 +97,7 @@ func (a Alloc) OpenLogs() (*os.Root, error) {
 		return nil, err
 	}
 	defer root.Close()
-	return enter(root, "logs")
+	return openDir(root, "logs")
 }
 
 func (a Alloc) open() (*os.Root, error) {
@@ -121,8 +121,8 @@ func checkName(name string) error {
 	return nil
 }
 
-// failure names the path as the caller gave it, in place of one of its parts.
-func failure(op, path string, err error) error {
+// pathError wraps err with the whole path as the caller gave it, not the step of it that failed.
+func pathError(op, path string, err error) error {
 	if err == nil {
 		return nil
 	}

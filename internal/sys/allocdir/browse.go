@@ -10,15 +10,15 @@ import (
 	"syscall"
 )
 
-var hidden = []string{secrets, "private"}
+var secretDirs = []string{secrets, "private"}
 
 // isSecret reports whether parts is at or below a task's secrets/ or private/.
 func isSecret(parts []string) bool {
 	return len(parts) >= 2 && parts[0] != shared &&
-		slices.ContainsFunc(hidden, func(name string) bool { return strings.EqualFold(name, parts[1]) })
+		slices.ContainsFunc(secretDirs, func(name string) bool { return strings.EqualFold(name, parts[1]) })
 }
 
-func (a Alloc) browse(path string) (spot, error) {
+func (a Alloc) browse(path string) (dirEntry, error) {
 	return walk{alloc: a, allow: func(parts []string) error {
 		if isSecret(parts) {
 			return ErrSecret
@@ -27,47 +27,32 @@ func (a Alloc) browse(path string) (spot, error) {
 	}}.to(path)
 }
 
-// Stat describes a file for someone who browses the allocation. Here and in List
-// and Open, paths start at the allocation's top, links are followed inside it,
-// and what is in any task's secrets/ or private/ gives ErrSecret.
+// Stat describes a file for a user who browses the allocation. Here and in List and
+// Open, paths are relative to the allocation's directory, links are followed inside
+// it, and anything in a task's secrets/ or private/ gives ErrSecret.
 func (a Alloc) Stat(path string) (fs.FileInfo, error) {
-	at, err := a.browse(path)
-	if err != nil {
-		return nil, failure("stat", path, err)
-	}
-	defer at.dir.Close()
-	info, err := at.dir.Lstat(at.name)
-	return info, failure("stat", path, err)
+	return withEntry("stat", path, a.browse, dirEntry.stat)
 }
 
 // List describes the entries of a directory, sorted by name.
 func (a Alloc) List(path string) ([]fs.FileInfo, error) {
-	at, err := a.browse(path)
-	if err != nil {
-		return nil, failure("list", path, err)
-	}
-	defer at.dir.Close()
-	dir, err := enter(at.dir, at.name)
-	if err != nil {
-		return nil, failure("list", path, err)
-	}
-	defer dir.Close()
-	infos, err := entries(dir)
-	if len(at.parts) == 0 {
-		infos = slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return strings.HasPrefix(info.Name(), ReservedPrefix) })
-	}
-	return infos, failure("list", path, err)
+	return withEntry("list", path, a.browse, func(at dirEntry) ([]fs.FileInfo, error) {
+		dir, err := openDir(at.dir, at.name)
+		if err != nil {
+			return nil, err
+		}
+		defer dir.Close()
+		infos, err := entries(dir)
+		if len(at.parts) == 0 {
+			infos = slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return strings.HasPrefix(info.Name(), ReservedPrefix) })
+		}
+		return infos, err
+	})
 }
 
 // Open opens a regular file for reading.
 func (a Alloc) Open(path string) (*os.File, error) {
-	at, err := a.browse(path)
-	if err != nil {
-		return nil, failure("open", path, err)
-	}
-	defer at.dir.Close()
-	f, err := a.OpenPublic(at.dir, at.name)
-	return f, failure("open", path, err)
+	return withEntry("open", path, a.browse, func(at dirEntry) (*os.File, error) { return a.OpenPublic(at.dir, at.name) })
 }
 
 // OpenPublic opens a regular file in one of the allocation's directories for
@@ -78,7 +63,7 @@ func (a Alloc) OpenPublic(dir *os.Root, name string) (*os.File, error) {
 		return nil, err
 	}
 	if info.Sys().(*syscall.Stat_t).Nlink > 1 {
-		if err := a.refuseSecret(info); err != nil {
+		if err := a.checkNotSecret(info); err != nil {
 			f.Close()
 			return nil, err
 		}
@@ -86,9 +71,9 @@ func (a Alloc) OpenPublic(dir *os.Root, name string) (*os.File, error) {
 	return f, nil
 }
 
-// refuseSecret looks for another name of file among the secrets. A search that
-// fails refuses too.
-func (a Alloc) refuseSecret(file fs.FileInfo) error {
+// checkNotSecret returns ErrSecret if file has a hard link among the secrets. It also
+// returns an error if the search fails.
+func (a Alloc) checkNotSecret(file fs.FileInfo) error {
 	top, err := a.open()
 	if err != nil {
 		return err
@@ -98,18 +83,18 @@ func (a Alloc) refuseSecret(file fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	search := tree{op: "search", visit: func(_ *os.Root, entry fs.FileInfo) (bool, error) {
+	search := treeWalk{op: "search", visit: func(_ *os.Root, entry fs.FileInfo) (bool, error) {
 		if os.SameFile(entry, file) {
 			return false, ErrSecret
 		}
 		return true, nil
 	}}
 	for _, task := range tasks {
-		dir, err := enter(top, task)
+		dir, err := openDir(top, task)
 		if err != nil {
 			return err
 		}
-		for _, name := range hidden {
+		for _, name := range secretDirs {
 			err = cmp.Or(err, search.walk(dir, name))
 		}
 		if dir.Close(); err != nil {
@@ -120,7 +105,7 @@ func (a Alloc) refuseSecret(file fs.FileInfo) error {
 }
 
 func entries(dir *os.Root) ([]fs.FileInfo, error) {
-	names, err := namesIn(dir)
+	names, err := ListNames(dir)
 	slices.Sort(names)
 	infos := make([]fs.FileInfo, 0, len(names))
 	for _, name := range names {

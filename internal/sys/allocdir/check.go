@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// CheckWritable returns what keeps this process from writing a file in one of the
-// node's own directories or, if that has yet to be made, in the nearest above it.
+// CheckWritable tests that this process can write a file in one of the node's own
+// directories or, if that does not exist yet, in its nearest existing parent.
 func CheckWritable(path string) error {
 	dir, err := os.OpenRoot(path)
 	if parent := filepath.Dir(path); errors.Is(err, fs.ErrNotExist) && parent != path {
@@ -21,7 +21,7 @@ func CheckWritable(path string) error {
 	return tryWrite(dir)
 }
 
-// tryWrite leaves nothing behind.
+// tryWrite creates, writes and removes a file.
 func tryWrite(dir *os.Root) error {
 	name := ReservedPrefix + rand.Text()
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -30,44 +30,44 @@ func tryWrite(dir *os.Root) error {
 		_, err = f.Write(make([]byte, 4096)) // more than fits in an inode
 		err = errors.Join(err, f.Close())
 	}
-	return failure("write in", filepath.Clean(dir.Name()), err)
+	return pathError("write in", filepath.Clean(dir.Name()), err)
 }
 
-// Check returns what would keep Prepare from working, or the task's directory from
-// taking a file. It changes nothing. What is missing is no error, as Prepare makes it.
+// Check is a dry run of Prepare, and tests that a file can be written in the task's
+// directory. It changes nothing. A missing directory is no error, as Prepare creates it.
 func (t Task) Check() error {
 	top, err := t.alloc.open()
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	dir, err := enter(top, t.name)
+	dir, err := openDir(top, t.name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return tryWrite(top)
 	} else if err != nil {
-		return failure("open", t.Path(), err)
+		return pathError("open", t.Path(), err)
 	}
 	defer dir.Close()
-	if err := restamp(dir); err != nil {
+	if err := tryChmod(dir); err != nil {
 		return err
 	}
 	for _, name := range []string{"local", "tmp", secrets} {
-		leaf, err := enter(dir, name)
+		leaf, err := openDir(dir, name)
 		if err == nil {
-			err = errors.Join(restamp(leaf), leaf.Close())
+			err = errors.Join(tryChmod(leaf), leaf.Close())
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && (name == secrets || !errors.Is(err, ErrFileType)) {
-			return failure("prepare", filepath.Join(t.Path(), name), err)
+			return pathError("prepare", filepath.Join(t.Path(), name), err)
 		}
 	}
-	if err := tryWrite(dir); !errors.Is(err, fs.ErrPermission) { // Prepare puts the mode right.
+	if err := tryWrite(dir); !errors.Is(err, fs.ErrPermission) { // Prepare fixes the mode.
 		return err
 	}
 	return nil
 }
 
-// AccessibleBy reports whether the task's directory exists, and its user can enter all that
-// Prepare would let it.
+// AccessibleBy reports whether the task's directory exists, and owner can enter it and
+// its local/, tmp/ and secrets/.
 func (t Task) AccessibleBy(owner Owner) bool {
 	for _, name := range []string{".", "local", "tmp", secrets} {
 		info, err := os.Lstat(filepath.Join(t.Path(), name))
@@ -81,16 +81,16 @@ func (t Task) AccessibleBy(owner Owner) bool {
 	return true
 }
 
-// restamp gives a directory the mode that it has, which fails where stampDir would.
-func restamp(dir *os.Root) error {
+// tryChmod sets a directory's mode to its current value, which fails wherever setDirOwnerAndMode would.
+func tryChmod(dir *os.Root) error {
 	info, err := dir.Stat(".")
 	if err == nil {
 		err = dir.Chmod(".", info.Mode())
 	}
-	return failure("prepare", filepath.Clean(dir.Name()), err)
+	return pathError("prepare", filepath.Clean(dir.Name()), err)
 }
 
-// CheckLogs returns what keeps alloc/logs from taking a file.
+// CheckLogs tests that a file can be written in alloc/logs.
 func (a Alloc) CheckLogs() error {
 	dir, err := a.OpenLogs()
 	if err != nil {

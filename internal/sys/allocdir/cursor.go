@@ -6,18 +6,18 @@ import (
 	"os"
 )
 
-// longName is the length from which a cursor's directory gets a short name. An os.Root
-// copies its parent's, which would make a descent take quadratic time.
+// longName is the name length from which a cursor reopens its directory under a short name.
+// An os.Root copies its parent's name, which would make a deep descent take quadratic time.
 const longName = 512
 
-// cursor moves through a tree of any depth with one open directory. It reaches no
-// directory but by entering it or by returning to it, whatever a task renames meanwhile.
+// cursor moves through a tree of any depth with one open directory. It only enters a child
+// or returns to the parent that it came from, whatever a task renames meanwhile.
 type cursor struct {
 	dir   *os.Root
 	above []fs.FileInfo // the directories that it came through
 }
 
-// down takes over inner, which is an entry of the cursor's directory.
+// down moves to inner, a child of the cursor's directory, and takes ownership of it.
 func (c *cursor) down(inner *os.Root) error {
 	left, err := c.dir.Stat(".")
 	if err != nil {
@@ -32,17 +32,17 @@ func (c *cursor) down(inner *os.Root) error {
 	if err != nil {
 		return err
 	}
-	return c.jump(".", here)
+	return c.reopenAs(".", here)
 }
 
-// up returns errSwapped if the directory has been moved to another.
+// up moves to the parent. It returns errSwapped if the directory has been moved to another parent.
 func (c *cursor) up() error {
 	parent := c.above[len(c.above)-1]
 	c.above = c.above[:len(c.above)-1]
-	return c.jump("..", parent)
+	return c.reopenAs("..", parent)
 }
 
-func (c *cursor) jump(dots string, want fs.FileInfo) error {
+func (c *cursor) reopenAs(dots string, want fs.FileInfo) error {
 	dir, err := reopen(c.dir, dots)
 	if err != nil {
 		return err

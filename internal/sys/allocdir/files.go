@@ -1,7 +1,6 @@
 package allocdir
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,16 +9,16 @@ import (
 	"strings"
 )
 
-// locate turns a path as a job spells it into one from the top of the allocation.
-// It keeps "..", which only a walk can judge.
+// locate converts a path as a job writes it to one relative to the allocation's directory.
+// It keeps "..", whose meaning depends on links.
 func (t Task) locate(path string) (string, error) {
 	if err := t.check(); err != nil {
 		return "", err
 	}
-	if rest, ok := below(t.alloc.Path(), path); ok {
+	if rest, ok := cutDir(t.alloc.Path(), path); ok {
 		return rest, nil
 	}
-	if _, ok := below(string(t.alloc.dir), path); ok {
+	if _, ok := cutDir(string(t.alloc.dir), path); ok {
 		return "", ErrEscapes
 	}
 	parts := split(path)
@@ -36,10 +35,12 @@ func (t Task) allow(parts []string) error {
 	return nil
 }
 
-func (t Task) walk(path string, w walk) (spot, error) {
+func (t Task) find(path string) (dirEntry, error) { return t.walk(path, walk{}) }
+
+func (t Task) walk(path string, w walk) (dirEntry, error) {
 	located, err := t.locate(path)
 	if err != nil {
-		return spot{}, err
+		return dirEntry{}, err
 	}
 	w.alloc, w.allow = t.alloc, t.allow
 	return w.to(located)
@@ -58,31 +59,22 @@ func (t Task) Resolve(path string) (string, error) {
 		err = t.allow(split(located))
 	}
 	if err != nil {
-		return "", failure("resolve", path, err)
+		return "", pathError("resolve", path, err)
 	}
 	return filepath.Join(t.alloc.Path(), located), nil
 }
 
 // Stat describes a file, following links.
 func (t Task) Stat(path string) (fs.FileInfo, error) {
-	at, err := t.walk(path, walk{})
-	if err != nil {
-		return nil, failure("stat", path, err)
-	}
-	defer at.dir.Close()
-	info, err := at.dir.Lstat(at.name)
-	return info, failure("stat", path, err)
+	return withEntry("stat", path, t.find, dirEntry.stat)
 }
 
 // Open opens a regular file for reading.
 func (t Task) Open(path string) (*os.File, error) {
-	at, err := t.walk(path, walk{})
-	if err != nil {
-		return nil, failure("open", path, err)
-	}
-	defer at.dir.Close()
-	f, _, err := OpenRegular(at.dir, at.name, os.O_RDONLY)
-	return f, failure("open", path, err)
+	return withEntry("open", path, t.find, func(at dirEntry) (*os.File, error) {
+		f, _, err := OpenRegular(at.dir, at.name, os.O_RDONLY)
+		return f, err
+	})
 }
 
 // ReadFile reads a regular file of at most limit bytes.
@@ -94,9 +86,9 @@ func (t Task) ReadFile(path string, limit int64) ([]byte, error) {
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, limit+1))
 	if int64(len(data)) > limit {
-		return nil, failure("read", path, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit))
+		return nil, pathError("read", path, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit))
 	}
-	return data, failure("read", path, err)
+	return data, pathError("read", path, err)
 }
 
 // Remove deletes a file, a link or an empty directory. A missing one is no error.
@@ -106,22 +98,19 @@ func (t Task) Remove(path string) error {
 		defer at.dir.Close()
 		err = at.dir.Remove(at.name)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return failure("remove", path, err)
+	return pathError("remove", path, ignoreNotExist(err))
 }
 
-// MakeDir opens a directory, and makes what is missing of it for owner.
+// MakeDir opens a directory. It creates it and any missing parents for owner.
 func (t Task) MakeDir(path string, owner Owner) (*os.Root, error) {
 	if _, err := t.Resolve(path); err != nil {
-		return nil, failure("mkdir", path, err)
+		return nil, pathError("mkdir", path, err)
 	}
 	at, err := t.walk(path, walk{create: &owner})
 	if err != nil {
-		return nil, failure("mkdir", path, err)
+		return nil, pathError("mkdir", path, err)
 	}
 	defer at.dir.Close()
-	dir, err := makeDir(at.dir, at.name, madeMode(at.parts), owner)
-	return dir, failure("mkdir", path, err)
+	dir, err := makeDir(at.dir, at.name, newDirMode(at.parts), owner)
+	return dir, pathError("mkdir", path, err)
 }

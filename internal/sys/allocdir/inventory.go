@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// List returns, in order, the allocations that have a directory. It passes over what
-// the agent cannot have made, such as lost+found.
+// List returns, in order, the allocations that have a directory. It skips directories
+// that the agent did not create, such as lost+found.
 func (d Dir) List() ([]messages.AllocID, error) {
 	entries, err := os.ReadDir(string(d))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -21,7 +21,7 @@ func (d Dir) List() ([]messages.AllocID, error) {
 	var ids []messages.AllocID
 	for _, entry := range entries {
 		id := messages.AllocID(entry.Name())
-		if !entry.IsDir() || strings.ContainsAny(entry.Name(), ".+~ ") { // No id has these, and the names of copies do.
+		if !entry.IsDir() || strings.ContainsAny(entry.Name(), ".+~ ") { // No id has these, but the names of backup copies do.
 			continue
 		}
 		if d.Alloc(id).madeByAgent() {
@@ -31,8 +31,8 @@ func (d Dir) List() ([]messages.AllocID, error) {
 	return ids, err
 }
 
-// madeByAgent looks for any of the agent's marks, as a task may have removed some: the
-// shared directory, a note, or a task's link to the shared directory.
+// madeByAgent looks for anything that the agent creates: the shared directory, a note, or
+// a task's link to the shared directory. One is enough, as a task may have removed the rest.
 func (a Alloc) madeByAgent() bool {
 	if info, err := os.Lstat(a.SharedPath()); err == nil && info.IsDir() {
 		return true
@@ -44,10 +44,10 @@ func (a Alloc) madeByAgent() bool {
 	})
 }
 
-// RecordRun records that the task is given a run, so that a store which is older can be told by it.
+// RecordRun records the number of the task's latest run, so that a store restored from an older backup can be detected.
 func (t Task) RecordRun(run int) error { return t.writeNote(runNote, run) }
 
-// ClearRun undoes RecordRun, through a power cut too.
+// ClearRun durably undoes RecordRun.
 func (t Task) ClearRun() error {
 	if err := os.Remove(filepath.Join(t.alloc.Path(), t.noteName(runNote))); err != nil {
 		return err
@@ -55,7 +55,7 @@ func (t Task) ClearRun() error {
 	return SyncDir(t.alloc.Path())
 }
 
-// Runs returns the latest run that was noted for each task of the allocations.
+// Runs returns the latest recorded run of each task of the allocations.
 func (d Dir) Runs(ids []messages.AllocID) map[messages.TaskRef]int {
 	runs := map[messages.TaskRef]int{}
 	for _, id := range ids {
@@ -83,5 +83,5 @@ func (a Alloc) MoveTo(dir string) error {
 	return errors.Join(SyncDir(dir), a.dir.Sync())
 }
 
-// Sync keeps a power cut from bringing back the directories that have been removed.
-func (d Dir) Sync() error { return unlessMissing(SyncDir(string(d))) }
+// Sync makes the removal of allocation directories durable.
+func (d Dir) Sync() error { return ignoreNotExist(SyncDir(string(d))) }

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// foreignMode closes a task's directory to the host's users. It differs from
-// 0700 so that a directory which is only half made is not taken for one.
+// foreignMode is the mode of a task's directory whose Owner is Foreign. It keeps the host's
+// users out, and differs from 0700, which is the mode of a directory that is only half created.
 const foreignMode fs.FileMode = 0o710
 
 // Prepare makes the shared directories. What exists is kept.
@@ -19,7 +19,7 @@ func (a Alloc) Prepare() error {
 	}
 	if _, err := os.Stat(string(a.dir)); err != nil {
 		mode := fs.FileMode(0o700)
-		if self.UID == 0 { // Its tasks may be other users, who can pass through but not list.
+		if self.UID == 0 { // Its tasks may run as other users, who may traverse it but not list it.
 			mode = 0o711
 		}
 		if err := errors.Join(os.MkdirAll(string(a.dir), 0o711), os.Chmod(string(a.dir), mode)); err != nil {
@@ -60,7 +60,7 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 		return err
 	}
 	defer top.Close()
-	if err := t.handOver(top, owner); err != nil {
+	if err := t.chownStickyData(top, owner); err != nil {
 		return fmt.Errorf("give the sticky data to the task's user: %w", err)
 	}
 	// A task's program is looked for in local/ first, so no other user of the host may write there.
@@ -89,22 +89,22 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 	return nil
 }
 
-// ensure is makeDir that also finishes a directory which a crash left half made.
+// ensure is makeDir that also sets the mode and owner of an existing directory, which a crash may have left half created.
 func ensure(parent *os.Root, name string, mode fs.FileMode, owner Owner) (*os.Root, error) {
 	err := parent.Mkdir(name, 0o700)
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		var dir *os.Root
-		if dir, err = enter(parent, name); err == nil {
-			if err = stampDir(dir, mode, owner); err == nil {
+		if dir, err = openDir(parent, name); err == nil {
+			if err = setDirOwnerAndMode(dir, mode, owner); err == nil {
 				return dir, nil
 			}
 			dir.Close()
 		}
 	}
-	return nil, failure("mkdir", filepath.Join(parent.Name(), name), err)
+	return nil, pathError("mkdir", filepath.Join(parent.Name(), name), err)
 }
 
-// ensureLeaf leaves alone whatever else a task has put in the directory's place.
+// ensureLeaf is ensure, except that it accepts another kind of file that a task has put in the directory's place.
 func ensureLeaf(parent *os.Root, name string, mode fs.FileMode, owner Owner) error {
 	dir, err := ensure(parent, name, mode, owner)
 	if errors.Is(err, ErrFileType) {
@@ -116,7 +116,7 @@ func ensureLeaf(parent *os.Root, name string, mode fs.FileMode, owner Owner) err
 }
 
 // Inherit moves alloc/data and each task's local/ here from a finished
-// allocation. It comes after Prepare, and before the tasks' own.
+// allocation. Call it after [Alloc.Prepare], and before [Task.Prepare].
 func (a Alloc) Inherit(old Alloc) error {
 	from, err := old.open()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -129,15 +129,15 @@ func (a Alloc) Inherit(old Alloc) error {
 	if err != nil {
 		return err
 	}
-	err = a.take(from, shared, "data")
+	err = a.moveDir(from, shared, "data")
 	for _, task := range tasks {
-		err = errors.Join(err, a.take(from, task, "local"))
+		err = errors.Join(err, a.moveDir(from, task, "local"))
 	}
 	return err
 }
 
-// take moves parent/name from another allocation, unless this one's holds files.
-func (a Alloc) take(from *os.Root, parent, name string) error {
+// moveDir moves parent/name from another allocation, unless this one's holds files.
+func (a Alloc) moveDir(from *os.Root, parent, name string) error {
 	if info, err := from.Lstat(parent + "/" + name); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
 		return nil
 	} else if err != nil {
@@ -159,15 +159,15 @@ func (a Alloc) take(from *os.Root, parent, name string) error {
 			return err
 		}
 	}
-	// No task can replace either parent, and a rename follows no link in the last place.
+	// No task can replace either parent, and a rename does not follow a link in the last path element.
 	if err := os.Rename(filepath.Join(from.Name(), parent, name), filepath.Join(a.Path(), parent, name)); err != nil {
 		return err
 	}
-	// The old allocation is deleted on the word that the data has left it, so a power cut must not undo the move.
+	// The old allocation is deleted once the move is reported, so the move must be durable first.
 	return errors.Join(SyncDir(filepath.Join(a.Path(), parent)), SyncDir(a.Path()), a.dir.Sync())
 }
 
-// copyOwner lets a task's new directory say whose the data was, for [Task.handOver].
+// copyOwner gives a task's new directory the old one's owner, from which [Task.chownStickyData] learns whose the data was.
 func copyOwner(from, to *os.Root, task string) error {
 	info, err := from.Lstat(task)
 	if err != nil {

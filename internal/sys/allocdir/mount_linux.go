@@ -11,8 +11,8 @@ import (
 
 const secretsFlags = unix.MS_NOEXEC | unix.MS_NOSUID | unix.MS_NODEV
 
-// mountSecrets keeps secrets off the disk if it can. A directory that is a mount
-// already, or that holds files, stays as it is.
+// mountSecrets mounts a tmpfs on dir if it can, to keep secrets off the disk. It leaves
+// a directory that is already a mount, or that holds files, as it is.
 func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owner) {
 	if self.UID != 0 {
 		return
@@ -41,7 +41,7 @@ func isMount(parent *os.Root, dir *os.File) (bool, error) {
 	return err == nil && inner.Sys().(*syscall.Stat_t).Dev != outer.Sys().(*syscall.Stat_t).Dev, err
 }
 
-// unmount removes every mount at path. One that stays makes its removal fail.
+// unmount removes every mount at path. If one stays, removing the directory reports the error.
 func unmount(path string) {
 	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 	}

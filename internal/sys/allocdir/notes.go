@@ -24,13 +24,13 @@ func (t Task) writeNote(n note, number int) error {
 		return err
 	}
 	defer top.Close()
-	if err := unlessMissing(top.Remove(t.noteName(n))); err != nil {
+	if err := ignoreNotExist(top.Remove(t.noteName(n))); err != nil {
 		return err
 	}
 	return top.WriteFile(t.noteName(n), []byte(strconv.Itoa(number)+"\n"), 0o644)
 }
 
-// readNote returns 0 for a note that is missing or not whole.
+// readNote returns 0 for a note that is missing or truncated.
 func (t Task) readNote(top *os.Root, n note) int {
 	f, _, err := OpenRegular(top, t.noteName(n), os.O_RDONLY)
 	if err != nil {

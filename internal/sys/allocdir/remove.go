@@ -12,7 +12,7 @@ import (
 func (a Alloc) Release() error {
 	top, err := a.open()
 	if err != nil {
-		return unlessMissing(err)
+		return ignoreNotExist(err)
 	}
 	defer top.Close()
 	tasks, err := taskNames(top)
@@ -25,15 +25,15 @@ func (a Alloc) Release() error {
 
 func removeSecrets(top *os.Root, task string) error {
 	if info, err := top.Lstat(task); err == nil {
-		unlock(top, info)
+		makeWritable(top, info)
 	}
-	dir, err := enter(top, task)
+	dir, err := openDir(top, task)
 	if err != nil {
-		return unlessMissing(err)
+		return ignoreNotExist(err)
 	}
 	defer dir.Close()
-	// What somebody else has mounted there is not an allocation's to wait for. Remove does.
-	if err := removal.walk(dir, secrets); !errors.Is(err, syscall.EBUSY) {
+	// Do not fail the release for something that someone else has mounted there. Remove reports it.
+	if err := removeTree.walk(dir, secrets); !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
 	return nil
@@ -47,19 +47,19 @@ func (a Alloc) Remove() error {
 	return RemoveAll(a.Path())
 }
 
-// RemoveAll is os.RemoveAll for a tree that a task or a download has made. It gets past
-// any depth and past read-only directories, such as Go's module cache has. It deletes
-// nothing of a file system that is mounted in the tree, and fails with EBUSY.
+// RemoveAll is os.RemoveAll for a tree that a task or a download has made. It handles any
+// depth, and read-only directories such as those of Go's module cache. It deletes nothing
+// from a file system that is mounted in the tree, and fails with EBUSY instead.
 func RemoveAll(path string) error {
 	parent, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
-		return unlessMissing(err)
+		return ignoreNotExist(err)
 	}
 	defer parent.Close()
-	return removal.walk(parent, filepath.Base(path))
+	return removeTree.walk(parent, filepath.Base(path))
 }
 
-var removal = tree{
+var removeTree = treeWalk{
 	op: "remove",
 	visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
 		// The kernel says that a directory is a mount point before it says that it is not empty.
@@ -67,14 +67,14 @@ var removal = tree{
 		if !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EEXIST) {
 			return false, err
 		}
-		unlock(dir, entry)
+		makeWritable(dir, entry)
 		return true, nil
 	},
 	leave: (*os.Root).Remove,
 }
 
-// unlock lets the owner of a directory empty it. What follows reports what is still in the way.
-func unlock(parent *os.Root, dir fs.FileInfo) {
+// makeWritable makes a directory writable for its owner. If that fails, the removal reports the error.
+func makeWritable(parent *os.Root, dir fs.FileInfo) {
 	if self.UID != 0 && dir.Mode()&0o700 != 0o700 {
 		_ = parent.Chmod(dir.Name(), dir.Mode()|0o700)
 	}

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// limitNote is the proper size of a task's secrets/, for as long as its mount is larger.
+	// limitNote is the configured size of a task's secrets/. It exists while the mount is larger than that.
 	limitNote note = "size"
-	// maxGrowth bounds a mount, in multiples of its limit: the files, as much again in old
-	// versions that the task has open, and a draft.
+	// maxGrowth bounds a mount, in multiples of its limit: one for the files, one for old
+	// versions that the task still has open, and one for a temporary file.
 	maxGrowth = 3
 	// maxCounted bounds a walk of what a task has put in secrets/.
 	maxCounted = 4096
@@ -29,8 +29,8 @@ type secretsMount struct {
 	grown bool
 }
 
-// secretsMount returns the tmpfs that a spot is in, or nil. The task's lock must be held.
-func (t Task) secretsMount(at spot) *secretsMount {
+// secretsMount returns the tmpfs that contains at, or nil. The task's lock must be held.
+func (t Task) secretsMount(at dirEntry) *secretsMount {
 	if len(at.parts) < 3 || at.parts[0] != t.name || at.parts[1] != secrets || self.UID != 0 {
 		return nil
 	}
@@ -47,12 +47,12 @@ func (m *secretsMount) open() bool {
 	if m.top, err = m.task.alloc.open(); err != nil {
 		return false
 	}
-	dir, err := enter(m.top, m.task.name)
+	dir, err := openDir(m.top, m.task.name)
 	if err != nil {
 		return false
 	}
 	defer dir.Close()
-	if m.root, err = enter(dir, secrets); err != nil {
+	if m.root, err = openDir(dir, secrets); err != nil {
 		return false
 	}
 	if m.file, err = m.root.Open("."); err != nil {
@@ -78,7 +78,7 @@ func (m *secretsMount) close() {
 	}
 }
 
-// space is in bytes, and 0 for what is no tmpfs.
+// space returns the mount's size and use in bytes, or zeros if it is not a tmpfs.
 func (m *secretsMount) space() (size, used int64) {
 	var stat unix.Statfs_t
 	if unix.Fstatfs(int(m.file.Fd()), &stat) != nil || stat.Type != unix.TMPFS_MAGIC {
@@ -87,8 +87,8 @@ func (m *secretsMount) space() (size, used int64) {
 	return int64(stat.Blocks) * int64(stat.Bsize), int64(stat.Blocks-stat.Bfree) * int64(stat.Bsize) //nolint:unconvert // Its type differs between systems.
 }
 
-// makeRoom adds room for a draft, if the files will be within the limit once it has taken the spot.
-func (m *secretsMount) makeRoom(at spot, length int64) error {
+// makeRoom grows the mount for a temporary file, if the files will be within the limit once that has replaced at.
+func (m *secretsMount) makeRoom(at dirEntry, length int64) error {
 	if length > m.limit {
 		return tooLarge(length, m.limit)
 	}
@@ -100,9 +100,9 @@ func (m *secretsMount) makeRoom(at spot, length int64) error {
 	}
 	var old int64
 	if info, err := at.dir.Lstat(at.name); err == nil {
-		old = occupied(info)
+		old = diskUsage(info)
 	}
-	if used+need > maxGrowth*m.limit || used-old+need > m.limit && m.named(used)-old+need > m.limit {
+	if used+need > maxGrowth*m.limit || used-old+need > m.limit && m.linkedBytes(used)-old+need > m.limit {
 		return syscall.ENOSPC
 	}
 	if !m.grown { // A full disk must not keep a secret from being renewed, so this goes on without the note.
@@ -111,17 +111,17 @@ func (m *secretsMount) makeRoom(at spot, length int64) error {
 	return m.resize(size + need)
 }
 
-func occupied(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+func diskUsage(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
 
-// named is the part of used that is not in replaced files which the task still has open.
-func (m *secretsMount) named(used int64) (total int64) {
+// linkedBytes returns the bytes in files that still have a name. The rest of used is in replaced files that the task has open.
+func (m *secretsMount) linkedBytes(used int64) (total int64) {
 	seen := 0
 	err := fs.WalkDir(m.root.FS(), ".", func(path string, _ fs.DirEntry, err error) error {
 		if seen++; seen > maxCounted {
 			return ErrTooLarge
 		}
 		if info, err := m.root.Lstat(path); err == nil {
-			total += occupied(info)
+			total += diskUsage(info)
 		}
 		return err
 	})
@@ -131,8 +131,8 @@ func (m *secretsMount) named(used int64) (total int64) {
 	return min(total, used)
 }
 
-// shrink goes back to the limit. The kernel refuses a size below what is in use, so the
-// room of an old version that the task has open is taken back by a later call.
+// shrink resizes the mount back to the limit. The kernel refuses a size below what is in use,
+// so the space of an old version that the task has open is reclaimed by a later call.
 func (m *secretsMount) shrink() {
 	if !m.grown {
 		return

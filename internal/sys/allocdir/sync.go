@@ -7,13 +7,13 @@ import (
 	"syscall"
 )
 
-// SyncDir makes a directory's entries last through a power cut.
+// SyncDir makes a directory's entries durable.
 func SyncDir(path string) error { return syncAndClose(os.Open(path)) }
 
 // SyncRoot is [SyncDir] for a directory that is held open.
 func SyncRoot(dir *os.Root) error { return syncAndClose(dir.Open(".")) }
 
-// SyncedRename is a rename within one directory that a power cut does not undo.
+// SyncedRename durably renames a file within one directory.
 func SyncedRename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -21,7 +21,7 @@ func SyncedRename(from, to string) error {
 	return SyncDir(filepath.Dir(to))
 }
 
-// syncAndClose allows for file systems that cannot sync a directory, and need not.
+// syncAndClose ignores the error of a file system that does not support syncing a directory.
 func syncAndClose(dir *os.File, err error) error {
 	if err != nil {
 		return err

@@ -9,18 +9,18 @@ import (
 	"slices"
 )
 
-// tree says what to do with each file of a tree. A walk takes linear time and a few
-// descriptors at any depth. It follows no link, and passes over what goes meanwhile.
-type tree struct {
+// treeWalk walks a directory tree, in linear time and with a few descriptors at any depth.
+// It follows no link, and skips files that are deleted meanwhile.
+type treeWalk struct {
 	op string // for errors
-	// visit is given an entry of dir, and says whether to go into it if it is a directory.
+	// visit is called for each entry of dir, and says whether to descend if it is a directory.
 	visit func(dir *os.Root, entry fs.FileInfo) (descend bool, err error)
-	// leave, if set, follows the last entry of a directory that was gone into.
+	// leave, if set, is called after the last entry of a directory that was descended into.
 	leave func(dir *os.Root, name string) error
 }
 
-// walk starts with one entry of top. It does all that it can, and returns the first error.
-func (t tree) walk(top *os.Root, name string) (first error) {
+// walk starts at one entry of top. It continues after errors, and returns the first.
+func (t treeWalk) walk(top *os.Root, name string) (first error) {
 	start, err := top.OpenRoot(".")
 	if err != nil {
 		return err
@@ -30,28 +30,28 @@ func (t tree) walk(top *os.Root, name string) (first error) {
 	// The last name of each level is the one that is being worked on.
 	levels := [][]string{{name}}
 	done := func(err error) {
-		if first == nil && unlessMissing(err) != nil {
-			first = failure(t.op, abridged(top.Name(), levels), err)
+		if first == nil && ignoreNotExist(err) != nil {
+			first = pathError(t.op, abridged(top.Name(), levels), err)
 		}
 		names := &levels[len(levels)-1]
 		*names = (*names)[:len(*names)-1]
 	}
 	for len(levels[0]) > 0 {
 		if names := levels[len(levels)-1]; len(names) > 0 {
-			inner, below, err := t.step(c.dir, names[len(names)-1])
+			inner, children, err := t.step(c.dir, names[len(names)-1])
 			if inner == nil {
 				done(err)
 				continue
 			}
 			if err := c.down(inner); err != nil {
-				return cmp.Or(first, failure(t.op, abridged(top.Name(), levels), err))
+				return cmp.Or(first, pathError(t.op, abridged(top.Name(), levels), err))
 			}
-			levels = append(levels, below)
+			levels = append(levels, children)
 			continue
 		}
 		levels = levels[:len(levels)-1]
 		if err := c.up(); err != nil {
-			return cmp.Or(first, failure(t.op, abridged(top.Name(), levels), err))
+			return cmp.Or(first, pathError(t.op, abridged(top.Name(), levels), err))
 		}
 		if names := levels[len(levels)-1]; t.leave != nil {
 			done(t.leave(c.dir, names[len(names)-1]))
@@ -62,8 +62,8 @@ func (t tree) walk(top *os.Root, name string) (first error) {
 	return first
 }
 
-// step visits an entry. For a directory to go into, it returns that and its names.
-func (t tree) step(dir *os.Root, name string) (inner *os.Root, names []string, err error) {
+// step visits an entry. For a directory to descend into, it returns that directory and its names.
+func (t treeWalk) step(dir *os.Root, name string) (inner *os.Root, names []string, err error) {
 	info, err := dir.Lstat(name)
 	if err != nil {
 		return nil, nil, err
@@ -71,17 +71,17 @@ func (t tree) step(dir *os.Root, name string) (inner *os.Root, names []string, e
 	if descend, err := t.visit(dir, info); err != nil || !descend || !info.IsDir() {
 		return nil, nil, err
 	}
-	if inner, err = enter(dir, name); err != nil {
+	if inner, err = openDir(dir, name); err != nil {
 		return nil, nil, err
 	}
-	if names, err = namesIn(inner); err != nil {
+	if names, err = ListNames(inner); err != nil {
 		inner.Close()
 		return nil, nil, err
 	}
 	return inner, names, nil
 }
 
-// abridged is the path at which a walk is, without the middle of a long one.
+// abridged returns the walk's current path, without the middle of a long one.
 func abridged(top string, levels [][]string) string {
 	var parts []string
 	for _, names := range levels {
@@ -93,7 +93,8 @@ func abridged(top string, levels [][]string) string {
 	return filepath.Join(top, filepath.Join(parts...))
 }
 
-func namesIn(dir *os.Root) ([]string, error) {
+// ListNames returns the names in a directory, unsorted.
+func ListNames(dir *os.Root) ([]string, error) {
 	f, err := dir.Open(".")
 	if err != nil {
 		return nil, err
@@ -102,7 +103,7 @@ func namesIn(dir *os.Root) ([]string, error) {
 	return f.Readdirnames(0)
 }
 
-func unlessMissing(err error) error {
+func ignoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

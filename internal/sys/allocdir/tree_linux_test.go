@@ -88,7 +88,7 @@ func TestAWalkDoesNotFollowADirectoryThatIsMovedAway(t *testing.T) {
 	top, err := a.open()
 	must(t, err)
 	defer top.Close()
-	err = tree{visit: func(_ *os.Root, info fs.FileInfo) (bool, error) {
+	err = treeWalk{visit: func(_ *os.Root, info fs.FileInfo) (bool, error) {
 		if info.Name() == "x" {
 			must(t, os.Rename(web.Path()+"/local/a/b", outside+"/b"))
 		}

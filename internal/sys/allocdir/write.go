@@ -10,10 +10,10 @@ import (
 	"syscall"
 )
 
-// writing holds a channel for each Task that is being written for. It is closed when that ends.
+// writing has a channel for each Task with a write in progress, which is closed when the write ends.
 var writing sync.Map
 
-// lock keeps a task's writes apart, since they share drafts and the room in secrets/.
+// lock serialises a task's writes, since they share temporary names and the space in secrets/.
 func (t Task) lock() (unlock func()) {
 	done := make(chan struct{})
 	for {
@@ -28,57 +28,57 @@ func (t Task) lock() (unlock func()) {
 	}
 }
 
-// draftName is the same for each write of a file, so that the next one finds what a crash has left.
-func (t Task) draftName(file string) string {
+// tempName is the same for each write of a file, so that the next write removes what a crash has left.
+func (t Task) tempName(file string) string {
 	sum := sha256.Sum256([]byte(t.name + "/" + file))
 	return fmt.Sprintf("%s%x", ReservedPrefix, sum[:12])
 }
 
-// WriteFile replaces a file in one step, with its mode and owner already set. A power cut
+// WriteFile replaces a file atomically, with its mode and owner already set. A power cut
 // leaves the old file or the new one, and the new one once WriteFile has returned.
 // Missing directories are made for the same owner. A link in the file's place is
 // replaced, not followed.
 func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
 	if _, err := t.Resolve(path); err != nil { // before any directory is made
-		return failure("write", path, err)
+		return pathError("write", path, err)
 	}
 	defer t.lock()()
 	at, err := t.walk(path, walk{keepLink: true, create: &owner})
 	if err != nil {
-		return failure("write", path, err)
+		return pathError("write", path, err)
 	}
 	defer at.dir.Close()
 	if info, err := at.dir.Lstat(at.name); err == nil && info.IsDir() {
-		return failure("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
+		return pathError("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
 	}
-	draft := t.draftName(at.name)
-	_ = at.dir.Remove(draft)
+	temp := t.tempName(at.name)
+	_ = at.dir.Remove(temp)
 	if mount := t.secretsMount(at); mount != nil {
 		defer mount.close()
 		defer mount.shrink()
 		if err := mount.makeRoom(at, int64(len(data))); err != nil {
-			return failure("write", path, err)
+			return pathError("write", path, err)
 		}
 	}
-	if err = writeDraft(at.dir, draft, data, mode, owner); err == nil {
-		err = at.dir.Rename(draft, at.name)
+	if err = writeTemp(at.dir, temp, data, mode, owner); err == nil {
+		err = at.dir.Rename(temp, at.name)
 	}
 	if err != nil {
-		_ = at.dir.Remove(draft)
-		return failure("write", path, err)
+		_ = at.dir.Remove(temp)
+		return pathError("write", path, err)
 	}
-	return failure("write", path, SyncRoot(at.dir))
+	return pathError("write", path, SyncRoot(at.dir))
 }
 
-func writeDraft(dir *os.Root, name string, data []byte, mode fs.FileMode, owner Owner) error {
+func writeTemp(dir *os.Root, name string, data []byte, mode fs.FileMode, owner Owner) error {
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	if _, err = f.Write(data); err == nil {
-		err = stamp(f, mode, owner)
+		err = setOwnerAndMode(f, mode, owner)
 	} else if errors.Is(err, syscall.ENOSPC) {
-		err = noRoom(f, len(data), err)
+		err = classifyNoSpace(f, len(data), err)
 	}
 	if err == nil {
 		err = f.Sync()
@@ -86,8 +86,8 @@ func writeDraft(dir *os.Root, name string, data []byte, mode fs.FileMode, owner 
 	return errors.Join(err, f.Close())
 }
 
-// noRoom tells a file that can never fit from a disk that is full for now.
-func noRoom(f *os.File, size int, err error) error {
+// classifyNoSpace turns ENOSPC into ErrTooLarge if the file could never fit in its file system.
+func classifyNoSpace(f *os.File, size int, err error) error {
 	var stat syscall.Statfs_t
 	if syscall.Fstatfs(int(f.Fd()), &stat) != nil {
 		return err
@@ -102,7 +102,7 @@ func tooLarge(size, room int64) error {
 	return fmt.Errorf("%w: it has %d bytes, and its file system holds %d; resources.secrets sets the size of secrets/", ErrTooLarge, size, room)
 }
 
-// CleanUpWrite undoes what a crash has left of a write to a file. The next write does so too.
+// CleanUpWrite removes what a crash during a WriteFile of path has left. The next WriteFile does so too.
 func (t Task) CleanUpWrite(path string) {
 	defer t.lock()()
 	at, err := t.walk(path, walk{keepLink: true})
@@ -110,7 +110,7 @@ func (t Task) CleanUpWrite(path string) {
 		return
 	}
 	defer at.dir.Close()
-	_ = at.dir.Remove(t.draftName(at.name))
+	_ = at.dir.Remove(t.tempName(at.name))
 	if mount := t.secretsMount(at); mount != nil {
 		mount.shrink()
 		mount.close()

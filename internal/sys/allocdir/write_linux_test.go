@@ -106,7 +106,7 @@ func TestWhatACrashLeavesOfAWriteIsRemoved(t *testing.T) {
 				must(t, mount.makeRoom(at, 600<<10))
 				mount.close()
 			}
-			must(t, errors.Join(at.dir.WriteFile(web.draftName("a"), kilobytes(500, 9), 0o600), at.dir.Close()))
+			must(t, errors.Join(at.dir.WriteFile(web.tempName("a"), kilobytes(500, 9), 0o600), at.dir.Close()))
 
 			mend(dir + "/a")
 			if left, _ := os.ReadDir(filepath.Join(web.Path(), dir)); len(left) != 1 {

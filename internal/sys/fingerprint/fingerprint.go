@@ -1,5 +1,5 @@
-// Package fingerprint describes the machine in the words that Nomad jobs use. It
-// only reads what the kernel knows: it sends nothing and starts no process.
+// Package fingerprint collects the node attributes that Nomad jobs refer to. It only
+// reads local kernel state: it sends no packet and starts no process.
 package fingerprint
 
 import (
@@ -20,12 +20,12 @@ import (
 // NomadVersion is the Nomad whose job files Troupe reads, given as ${attr.nomad.version}.
 const NomadVersion = "1.11.3"
 
-// fallbackMHz stands in where the kernel does not tell a core's speed.
+// fallbackMHz is used if the kernel does not report a core's speed.
 const fallbackMHz = 1000
 
 // Machine is what can be known of this machine without configuration.
 type Machine struct {
-	// BootID differs after a reboot. It is empty if the kernel does not tell.
+	// BootID changes with each reboot. It is empty if the kernel does not report one.
 	BootID   string
 	Hostname string
 	// Address is that of the default route, or else 127.0.0.1.
@@ -39,7 +39,7 @@ type Machine struct {
 	cpuModel                  string
 }
 
-// Read looks at the machine. What it cannot find out stays empty.
+// Read fingerprints the machine. A field that cannot be determined stays empty.
 func Read() Machine {
 	m := Machine{Cores: runtime.NumCPU(), Address: "127.0.0.1"}
 	m.Hostname, _ = os.Hostname()

@@ -37,8 +37,8 @@ func firstLine(path string) string {
 	return line
 }
 
-// firstBlock reads a file of names and values until a name comes again. That
-// spares the kernel from describing every core.
+// firstBlock reads a file of names and values until a name repeats. That saves the
+// kernel from describing every core in /proc/cpuinfo.
 func firstBlock(path, separator string) map[string]string {
 	values := map[string]string{}
 	file, err := os.Open(path)
@@ -75,8 +75,8 @@ func defaultAddress() netip.Addr {
 	return netip.Addr{}
 }
 
-// source is the address that the route names, else its link's address in the
-// gateway's subnet, else its link's first.
+// source returns the route's own source address, else its link's address in the
+// gateway's subnet, else its link's first address.
 func source(route netlink.Route, family int) (first netip.Addr) {
 	if named, ok := netip.AddrFromSlice(route.Src); ok {
 		return named.Unmap()
@@ -98,7 +98,7 @@ func source(route netlink.Route, family int) (first netip.Addr) {
 	return first
 }
 
-// routeEvents has links too, as the routes of one that goes down vanish unannounced.
+// routeEvents also subscribes to links, because the routes of a link that goes down are removed without an event.
 func routeEvents() (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {

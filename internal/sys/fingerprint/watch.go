@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// settleTime lets a change of several steps, such as a new lease, be seen as one.
+// settleTime lets a change of several steps, such as a new DHCP lease, be seen as one.
 const settleTime = 200 * time.Millisecond
 
 // WatchAddress calls found with the default route's address, now and after each change to
@@ -35,8 +35,8 @@ func WatchAddress(ctx context.Context, found func(address string) bool) error {
 	}
 }
 
-// awaitChange returns settleTime after the next event. What the events say does not
-// matter, so neither does the loss of some.
+// awaitChange returns settleTime after the next event. The events' content is not
+// used, so a buffer overflow that drops some is harmless.
 func awaitChange(events *os.File) error {
 	err := events.SetReadDeadline(time.Time{})
 	for first := true; err == nil; first = false {

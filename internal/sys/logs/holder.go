@@ -22,7 +22,7 @@ type holder struct {
 
 	mu     sync.Mutex
 	files  []heldFile // oldest first
-	newest int        // index that has been held or read
+	newest int        // the highest index that has been held or read
 }
 
 type heldFile struct {
@@ -33,7 +33,7 @@ type heldFile struct {
 // newHolder holds the files that come after an index.
 func newHolder(log Log, after int, watcher *Watcher) *holder {
 	h := &holder{log: log, watcher: watcher, sub: newSubscription(log), newest: after, stop: make(chan struct{}), done: make(chan struct{})}
-	h.gather()
+	h.openNew()
 	go func() {
 		defer close(h.done)
 		defer watcher.unsubscribe(h.sub)
@@ -44,15 +44,15 @@ func newHolder(log Log, after int, watcher *Watcher) *holder {
 			case <-h.stop:
 				return
 			}
-			h.gather()
+			h.openNew()
 		}
 	}()
 	return h
 }
 
-// gather leaves what it cannot open to the reader, which reports any error.
-func (h *holder) gather() {
-	defer looking.Take()()
+// openNew opens the new files. It skips any that it cannot open, for which the reader reports the error.
+func (h *holder) openNew() {
+	defer readerFDs.Take()()
 	dir, err := h.log.Alloc.OpenLogs()
 	if h.watcher.subscribe(h.sub, dir); err != nil {
 		return
@@ -72,7 +72,7 @@ func (h *holder) gather() {
 		if err != nil {
 			continue
 		}
-		if !mayKeep(file) {
+		if !canKeepOpen(file) {
 			file.Close()
 			return
 		}
@@ -104,7 +104,7 @@ func (h *holder) with(indexes []int) []int {
 	return slices.Insert(indexes, at, h.files[0].index)
 }
 
-// take gives up a file, or returns nil. Neither it nor an older one is held from then on.
+// take hands over the file with this index, or returns nil. It closes the older ones.
 func (h *holder) take(index int) (file *os.File) {
 	if h == nil {
 		return nil

@@ -41,7 +41,7 @@ func (p Position) Before(q Position) bool {
 	return p.File < q.File || p.File == q.File && p.Offset < q.Offset
 }
 
-// End returns the place after the log's last byte, or the zero one if it has none that can be read.
+// End returns the position after the log's last byte, or the zero Position if the log is empty or unreadable.
 func (l Log) End() Position {
 	dir, err := l.Alloc.OpenLogs()
 	if err != nil {
@@ -63,12 +63,7 @@ func (l Log) name(index int) string { return l.prefix() + strconv.Itoa(index) }
 
 // indexes lists the log's files in dir, oldest first.
 func (l Log) indexes(dir *os.Root) ([]int, error) {
-	f, err := dir.Open(".")
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	names, err := f.Readdirnames(0)
+	names, err := allocdir.ListNames(dir)
 	var indexes []int
 	for _, name := range names {
 		index, err := strconv.ParseUint(strings.TrimPrefix(name, l.prefix()), 10, 48)
@@ -80,10 +75,10 @@ func (l Log) indexes(dir *os.Root) ([]int, error) {
 	return indexes, err
 }
 
-// mayKeep reports whether there are descriptors enough to leave a file open that is not in use.
-func mayKeep(f *os.File) bool { return int(f.Fd()) < proctab.OpenFileLimit().Spare() }
+// canKeepOpen reports whether the process has enough descriptors to keep an idle file open.
+func canKeepOpen(f *os.File) bool { return int(f.Fd()) < proctab.OpenFileLimit().Spare() }
 
-// SkipWarning tells people why some of a log's files went unread, and what to do about it.
+// SkipWarning is the message for a user whose reader has skipped files.
 func SkipWarning(files int) string {
 	return fmt.Sprintf("rotation deleted %d of its files before they were read; raise max_files or max_file_size in the task's logs block", files)
 }

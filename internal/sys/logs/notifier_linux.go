@@ -13,7 +13,7 @@ type notifier struct {
 	file *os.File
 }
 
-// newNotifier returns nil if the kernel has no instance to give.
+// newNotifier returns nil if no inotify instance is available.
 func newNotifier(wake func(watch int, name string)) *notifier {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {

@@ -25,20 +25,20 @@ type Options struct {
 	// Until ends the following: once it is closed, the reader returns what is
 	// there and then io.EOF. So does the removal of the allocation.
 	Until <-chan struct{}
-	// Hold, with Follow, keeps the files that rotation deletes before their turn, within bounds.
+	// Hold, with Follow, opens files ahead of the reader, within limits, so that rotation cannot delete them unread.
 	Hold bool
-	// Skipped, if set, is called by Read in the place of files that have gone unread.
+	// Skipped, if set, is called by Read when it skips files that were deleted unread.
 	Skipped func(files int)
-	// Whole counts the files that had gone before Open as skipped too.
+	// Whole also counts the files that were deleted before Open as skipped.
 	Whole bool
 }
 
-// looking is shared by all readers, as the descriptors are.
-var looking = make(proctab.FileSemaphore, 4)
+// readerFDs limits the descriptors that all readers together have open for a moment.
+var readerFDs = make(proctab.FileSemaphore, 4)
 
 // Reader reads a log across its files. It finishes each before it opens the next,
-// so it misses only files that were rotated away before their turn. When a log is
-// deleted and begun again, it goes on with the new one.
+// so it misses only files that were rotated away before it reached them. When a log
+// is deleted and recreated, it continues with the new one.
 type Reader struct {
 	ctx  context.Context
 	log  Log
@@ -50,10 +50,10 @@ type Reader struct {
 	seen   fs.FileInfo // of file, when last looked at
 	index  int         // of file, or of the last one
 	offset int64
-	oldest int  // index that there was beside file
+	oldest int  // the oldest index in the directory when file was last seen there
 	gone   bool // file is no longer in the directory
 	ending bool
-	passed int // how many files have been begun or reported as skipped
+	passed int // how many files have been opened or reported as skipped
 }
 
 // Open starts to read a log. The allocation's directory must exist, or the error
@@ -82,7 +82,7 @@ func (r *Reader) hold() {
 }
 
 func (r *Reader) seek() error {
-	defer looking.Take()()
+	defer readerFDs.Take()()
 	dir, err := r.log.Alloc.OpenLogs()
 	if errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat(r.log.Alloc.Path())
@@ -116,7 +116,7 @@ func (r *Reader) seek() error {
 	return nil
 }
 
-// open skips a file that has gone, or that is not one.
+// open moves to a file. One that has been deleted, or is not a regular file, is no error.
 func (r *Reader) open(dir *os.Root, index int, offset int64) (err error) {
 	if r.closeFile(); index != r.index {
 		r.seen = nil
@@ -128,13 +128,13 @@ func (r *Reader) open(dir *os.Root, index int, offset int64) (err error) {
 	if r.file != nil {
 		r.seen, err = r.file.Stat()
 	}
-	if absent(err) {
+	if isMissing(err) {
 		return nil
 	}
 	return err
 }
 
-func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.IsRefused(err) }
+func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.IsRefused(err) }
 
 func (r *Reader) closeFile() {
 	if r.file != nil {
@@ -174,9 +174,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	return 0, nil
 }
 
-// advance looks for what comes after the end of a file, and reports whether there may be any.
+// advance looks for more data after the end of the current file, and reports whether there may be any.
 func (r *Reader) advance() (more bool, err error) {
-	defer looking.Take()()
+	defer readerFDs.Take()()
 	var indexes []int
 	var current fs.FileInfo
 	dir, err := r.log.Alloc.OpenLogs()
@@ -188,14 +188,14 @@ func (r *Reader) advance() (more bool, err error) {
 		indexes, err = r.log.indexes(dir)
 		current, _ = dir.Lstat(r.log.name(r.index))
 	}
-	if err != nil && !absent(err) {
+	if err != nil && !isMissing(err) {
 		return false, err
 	}
 	if r.gone = current == nil && r.index >= 0; current != nil && len(indexes) > 0 {
 		r.oldest = indexes[0]
 	}
 	all := r.held.with(slices.Clone(indexes))
-	// If another file has come, this one may have grown since, but will no more.
+	// The current file may have grown before a newer one appeared, so check it after listing the directory.
 	if r.file != nil {
 		if r.seen, err = r.file.Stat(); err != nil || r.seen.Size() > r.offset {
 			return true, err
@@ -254,7 +254,7 @@ func (r *Reader) removed() bool {
 }
 
 func (r *Reader) await(poll <-chan time.Time) error {
-	if r.file != nil && !mayKeep(r.file) {
+	if r.file != nil && !canKeepOpen(r.file) {
 		r.closeFile()
 	}
 	select {

@@ -50,8 +50,8 @@ func newSubscription(log Log) *subscription {
 	return &subscription{watch: -1, prefix: log.prefix(), changed: make(chan struct{}, 1)}
 }
 
-// subscribe has sub woken by changes in dir, and no longer by those in a directory that
-// it has replaced. With a nil dir, nothing wakes it.
+// subscribe makes changes in dir wake sub, and ends its previous subscription. A nil
+// dir only ends it.
 func (w *Watcher) subscribe(sub *subscription, dir *os.Root) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -81,7 +81,7 @@ func (w *Watcher) subscribe(sub *subscription, dir *os.Root) {
 
 func (w *Watcher) unsubscribe(sub *subscription) { w.subscribe(sub, nil) }
 
-// wake is told of a change to a file. A negative watch means that changes were missed.
+// wake notifies the subscribers of a changed file. A negative watch means that events were lost.
 func (w *Watcher) wake(watch int, name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -27,16 +27,16 @@ type Listener struct {
 	remove sync.Once
 }
 
-// Listen makes a socket at path for its owner alone. It replaces a socket that
+// Listen makes a socket at path that only its owner can use. It replaces a socket that
 // nobody listens on. It refuses a live one, with [syscall.EADDRINUSE], and any
 // other kind of file. Callers that may race for one path need a lock of their own.
 func Listen(path string) (*Listener, error) {
-	if err := checkVacant(path); err != nil {
-		return nil, failure("listen", path, err)
+	if err := checkUnused(path); err != nil {
+		return nil, opError("listen", path, err)
 	}
 	dir, err := os.OpenFile(filepath.Dir(path), os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, failure("listen", path, err)
+		return nil, opError("listen", path, err)
 	}
 	return listen(dir, path, 0o600)
 }
@@ -47,11 +47,11 @@ func Listen(path string) (*Listener, error) {
 func ListenIn(root *os.Root, name string, mode fs.FileMode) (*Listener, error) {
 	path := filepath.Join(root.Name(), name)
 	if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
-		return nil, failure("listen", path, errors.New("the name is not inside "+root.Name()))
+		return nil, opError("listen", path, errors.New("the name is not inside "+root.Name()))
 	}
 	dir, err := root.OpenFile(filepath.Dir(name), os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, failure("listen", path, err)
+		return nil, opError("listen", path, err)
 	}
 	return listen(dir, path, mode)
 }
@@ -59,17 +59,17 @@ func ListenIn(root *os.Root, name string, mode fs.FileMode) (*Listener, error) {
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
 	short := path
-	if len(path) > maxPath || filepath.IsLocal(path) { // A leading @ would mean no file at all.
+	if len(path) > maxPath || filepath.IsLocal(path) { // A relative path that starts with @ would name an abstract socket.
 		alias, release, err := aliasPath(path)
 		if err != nil {
-			return nil, failure("dial", path, err)
+			return nil, opError("dial", path, err)
 		}
 		defer release()
 		short = alias
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", short)
 	if err != nil {
-		return nil, failure("dial", path, err)
+		return nil, opError("dial", path, err)
 	}
 	return conn, nil
 }
@@ -80,7 +80,7 @@ const maxPath = 103
 // Addr returns the socket's whole path.
 func (l *Listener) Addr() net.Addr { return l.addr }
 
-// Close stops listening and removes the file, unless a successor has replaced it.
+// Close stops listening and removes the file, unless another socket has replaced it.
 func (l *Listener) Close() error {
 	l.remove.Do(func() {
 		defer l.dir.Close()
@@ -92,7 +92,7 @@ func (l *Listener) Close() error {
 	return l.UnixListener.Close()
 }
 
-func checkVacant(path string) error {
+func checkUnused(path string) error {
 	info, err := os.Lstat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -119,7 +119,7 @@ func listen(dir *os.File, path string, mode fs.FileMode) (*Listener, error) {
 	l := &Listener{addr: &net.UnixAddr{Net: "unix", Name: path}, dir: dir, name: filepath.Base(path)}
 	if err := l.bind(mode); err != nil {
 		dir.Close()
-		return nil, failure("listen", path, err)
+		return nil, opError("listen", path, err)
 	}
 	return l, nil
 }
@@ -132,27 +132,27 @@ func (l *Listener) bind(mode fs.FileMode) error {
 		return err
 	}
 	defer release()
-	dirFD, draft := int(l.dir.Fd()), "."+rand.Text()
+	dirFD, temp := int(l.dir.Fd()), "."+rand.Text()
 	config := net.ListenConfig{Control: keepPrivate}
-	listener, err := config.Listen(context.Background(), "unix", alias+"/"+draft)
+	listener, err := config.Listen(context.Background(), "unix", alias+"/"+temp)
 	if err != nil {
 		return err
 	}
 	l.UnixListener = listener.(*net.UnixListener)
 	l.SetUnlinkOnClose(false)
 
-	if l.inode, err = chmodSocket(dirFD, draft, mode); err == nil {
-		err = unix.Renameat(dirFD, draft, dirFD, l.name)
+	if l.inode, err = chmodSocket(dirFD, temp, mode); err == nil {
+		err = unix.Renameat(dirFD, temp, dirFD, l.name)
 	}
 	if err != nil {
-		_ = unix.Unlinkat(dirFD, draft, 0)
+		_ = unix.Unlinkat(dirFD, temp, 0)
 		listener.Close()
 	}
 	return err
 }
 
-// failure names the real path in place of an alias.
-func failure(op, path string, err error) error {
+// opError wraps err so that it names the real path, not an alias.
+func opError(op, path string, err error) error {
 	if inner, ok := errors.AsType[*net.OpError](err); ok {
 		err = inner.Err
 	}

@@ -12,7 +12,7 @@ import (
 
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// aliasPath returns a short path to the same file, good until release.
+// aliasPath returns a short path to the same file, valid until release is called.
 func aliasPath(path string) (alias string, release func(), err error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -26,7 +26,7 @@ func aliasDir(dir *os.File) (alias string, release func(), err error) {
 	return fdPath(int(dir.Fd())), func() {}, nil
 }
 
-// keepPrivate sets the mode that bind gives the file, whatever the umask allows.
+// keepPrivate makes bind create the file with mode 0600, whatever the umask.
 func keepPrivate(_, _ string, conn syscall.RawConn) error {
 	var err error
 	if controlErr := conn.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) }); controlErr != nil {
@@ -35,8 +35,8 @@ func keepPrivate(_, _ string, conn syscall.RawConn) error {
 	return err
 }
 
-// chmodSocket pins the file before it looks at it, so that nothing swapped in
-// since the bind can get the mode instead.
+// chmodSocket opens the file before checking it, so that a file swapped in since the
+// bind cannot get the mode instead.
 func chmodSocket(dirFD int, name string, mode fs.FileMode) (inode uint64, err error) {
 	fd, err := unix.Openat(dirFD, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {

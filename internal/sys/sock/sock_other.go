@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// aliasPath returns a short path to the same file, good until release. With no
-// /proc, that is a symbolic link in a private directory.
+// aliasPath returns a short path to the same file, valid until release is called.
+// Without /proc, that is a symbolic link in a private directory.
 func aliasPath(path string) (alias string, release func(), err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return "", nil, err
@@ -29,8 +29,8 @@ func aliasPath(path string) (alias string, release func(), err error) {
 	return alias, release, nil
 }
 
-// aliasDir is aliasPath for an open directory. If the directory's name has come
-// to lead elsewhere, chmodSocket finds no socket and the listen fails.
+// aliasDir is aliasPath for an open directory. If the directory's path now leads
+// elsewhere, chmodSocket finds no socket and the listen fails.
 func aliasDir(dir *os.File) (alias string, release func(), err error) {
 	return aliasPath(dir.Name())
 }

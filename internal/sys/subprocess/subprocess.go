@@ -1,4 +1,4 @@
-// Package subprocess runs a server that must not outlive this process.
+// Package subprocess runs a server as a child that does not outlive this process.
 package subprocess
 
 import (

@@ -1,8 +1,10 @@
 package renderer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,14 +15,14 @@ import (
 	ct "github.com/hashicorp/consul-template/template"
 )
 
-// maxActions bounds the parser's recursion, which no recover could survive.
+// maxActions bounds the parser's recursion, because a stack overflow cannot be recovered.
 const maxActions = 50_000
 
 var parseError = regexp.MustCompile(`(?s)^template: :(\d+): (.*)$`)
 
-// Check finds bad syntax and unknown functions in a template, and executes none
-// of it. Empty delimiters are the default ones. The line counts from 1, and is 0
-// for a fault of the whole text.
+// Check finds bad syntax and unknown functions in a template without executing it.
+// Empty delimiters mean the default ones. The line counts from 1, and is 0 for an
+// error about the whole text.
 func Check(text, leftDelim, rightDelim string) (line int, err error) {
 	_, line, err = inspect(text, leftDelim, rightDelim)
 	return line, err
@@ -31,9 +33,7 @@ func inspect(text, leftDelim, rightDelim string) (calls map[string]parse.Pos, li
 	if len(text) > MaxText {
 		return nil, 0, fmt.Errorf("it has %d bytes, and the limit is %d MiB", len(text), MaxText>>20)
 	}
-	if leftDelim == "" {
-		leftDelim = "{{"
-	}
+	leftDelim = cmp.Or(leftDelim, "{{")
 	if strings.Count(text, leftDelim) > maxActions {
 		return nil, 0, fmt.Errorf("it has more than %d actions; split it", maxActions)
 	}
@@ -49,20 +49,14 @@ func inspect(text, leftDelim, rightDelim string) (calls map[string]parse.Pos, li
 	}
 
 	calls = map[string]parse.Pos{}
-	var names []string
 	for _, tree := range trees {
 		walk(tree.Root, func(id *parse.IdentifierNode) {
-			first, seen := calls[id.Ident]
-			if !seen {
-				names = append(names, id.Ident)
-			}
-			if !seen || id.Pos < first {
+			if first, seen := calls[id.Ident]; !seen || id.Pos < first {
 				calls[id.Ident] = id.Pos
 			}
 		})
 	}
-	slices.SortFunc(names, func(a, b string) int { return int(calls[a] - calls[b]) })
-	for _, name := range names {
+	for _, name := range slices.SortedFunc(maps.Keys(calls), func(a, b string) int { return int(calls[a] - calls[b]) }) {
 		if defined(name) {
 			continue
 		}
@@ -110,8 +104,8 @@ func walk(node parse.Node, visit func(*parse.IdentifierNode)) {
 
 var knownFunctions sync.Map
 
-// defined asks the library, which exports no list of its functions, to parse a
-// call that never runs.
+// defined reports whether consul-template has a function. It exports no list of them,
+// so defined has it parse a call that never runs.
 func defined(name string) bool {
 	if _, ok := knownFunctions.Load(name); ok {
 		return true

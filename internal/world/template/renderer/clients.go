@@ -14,7 +14,7 @@ import (
 
 var errNoAnswer = errors.New("no answer")
 
-// clients are the library's, with a transport that asks the agent.
+// clients are consul-template's API clients, with a transport that forwards each request to the agent.
 type clients struct {
 	set *dep.ClientSet
 	ask func(Request) (Answer, bool)
@@ -35,7 +35,7 @@ func newClients() (*clients, error) {
 	return c, nil
 }
 
-// overwrite copies a client that nothing has used yet, locks and all.
+// overwrite copies an unused client, including its locks.
 func overwrite[T any](dst, src *T) { *dst = *src }
 
 type transport struct {

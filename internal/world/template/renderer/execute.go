@@ -10,14 +10,14 @@ import (
 	ct "github.com/hashicorp/consul-template/template"
 )
 
-// agent is what an execution needs of the other process.
+// agent is the execution's view of the agent process.
 type agent interface {
 	ask(Question) Answer
 	readEnv(name string)
 }
 
-// execution runs a template in passes. The library's functions note what they
-// lack, which is asked for between passes; those in functions.go ask at once.
+// execution runs a template in passes. Consul-template's functions record the data that they
+// lack, which is fetched between passes; the functions in functions.go fetch theirs at once.
 type execution struct {
 	job     Job
 	agent   agent
@@ -25,14 +25,14 @@ type execution struct {
 
 	answers map[Request]Answer
 	envRead map[string]bool
-	derived bool // the template has seen data
+	derived bool // the template has read fetched or private data
 
-	library  map[string]*fetched // by the library's name for a dependency
-	pass     pass
-	strict   bool   // a refusal is an error
-	refusal  string // why a call was refused, in words that are safe to show
-	plain    string // the last error of failPlainly
-	overflow bool
+	library     map[string]*fetched // by consul-template's name for a dependency
+	pass        pass
+	strict      bool   // a refused request fails the call
+	refusal     string // why a call was refused; safe to show
+	safeMessage string // the last error of safeError
+	overflow    bool
 }
 
 // pass is the state of one run through the template.
@@ -42,15 +42,15 @@ type pass struct {
 	writes  []Write
 }
 
-// fetched is one of the library's dependencies, and what fetching it asked.
+// fetched is a consul-template dependency, and the requests that fetching it made.
 type fetched struct {
 	dep      dep.Dependency
 	requests []Request
 	ready    bool
 }
 
-// varying are the functions whose result is not decided by their arguments, or
-// which have an effect.
+// varying are the functions whose result does not depend only on their arguments, or
+// which have a side effect.
 var varying = []string{
 	"timestamp", "plugin", "sockaddr", "sprig_ago", "sprig_durationRound", "sprig_randInt", "sprig_shuffle",
 	"sprig_bcrypt", "sprig_htpasswd", "sprig_encryptAES", "sprig_genPrivateKey", "sprig_genCA", "sprig_genCAWithKey",
@@ -87,7 +87,7 @@ func (x *execution) run() Outcome {
 		case err != nil:
 			return x.afterError(err)
 		case !progress:
-			return x.conclude(result)
+			return x.outcome(result)
 		}
 	}
 }
@@ -112,7 +112,7 @@ func (x *execution) runPass() (*ct.ExecuteResult, error) {
 	return tmpl.Execute(&ct.ExecuteInput{Brain: brain, Config: &config.Config{Nomad: &config.NomadConfig{Namespace: &t.Namespace}}})
 }
 
-// fetchMissing asks for all that a pass lacked, and reports whether any of it came.
+// fetchMissing fetches the data that a pass lacked, and reports whether any of it was available.
 func (x *execution) fetchMissing(result *ct.ExecuteResult) (progress bool, err error) {
 	for _, d := range result.Missing.List() {
 		if x.library[d.String()] != nil {
@@ -128,7 +128,7 @@ func (x *execution) fetchMissing(result *ct.ExecuteResult) (progress bool, err e
 	return progress, nil
 }
 
-// fetch has the library make and decode the requests of a dependency. The
+// fetch lets consul-template make and decode the requests of a dependency. The
 // dependency is used once and never stopped, so it never sleeps or blocks.
 func (x *execution) fetch(d dep.Dependency) (value any, requests []Request, err error) {
 	answered := true
@@ -156,9 +156,9 @@ func (x *execution) ask(r Request) Answer {
 	return answer
 }
 
-// conclude judges the last pass. Earlier ones ran on placeholders, so what only
-// they asked for does not count.
-func (x *execution) conclude(result *ct.ExecuteResult) Outcome {
+// outcome builds the outcome from the last pass. Earlier passes ran on placeholders,
+// so data that only they asked for does not count as read.
+func (x *execution) outcome(result *ct.ExecuteResult) Outcome {
 	for _, d := range result.Used.List() {
 		f := x.library[d.String()]
 		absent := f.ready && result.Missing.Get(d.String()) != nil
@@ -166,7 +166,7 @@ func (x *execution) conclude(result *ct.ExecuteResult) Outcome {
 			x.pass.reads[r] = x.pass.reads[r] || absent
 		}
 	}
-	waiting, refusal := x.lacks()
+	waiting, refusal := x.missingData()
 	if waiting {
 		return Outcome{Reads: x.reads()}
 	}
@@ -183,7 +183,7 @@ func (x *execution) conclude(result *ct.ExecuteResult) Outcome {
 	return Outcome{Complete: true, Output: result.Output, Writes: x.pass.writes, Reads: x.reads()}
 }
 
-// afterError blames the template only if no placeholder can have caused the error.
+// afterError reports a failure only if the error cannot have come from a placeholder.
 func (x *execution) afterError(err error) Outcome {
 	for _, f := range x.library {
 		for _, r := range f.requests {
@@ -192,7 +192,7 @@ func (x *execution) afterError(err error) Outcome {
 			}
 		}
 	}
-	waiting, refusal := x.lacks()
+	waiting, refusal := x.missingData()
 	switch {
 	case x.refusal != "": // A denied function is denied whatever the data.
 	case waiting:
@@ -203,7 +203,7 @@ func (x *execution) afterError(err error) Outcome {
 	return Outcome{Failure: x.explain(err), Reads: x.reads()}
 }
 
-func (x *execution) lacks() (waiting bool, refusal string) {
+func (x *execution) missingData() (waiting bool, refusal string) {
 	for r, absent := range x.pass.reads {
 		answer := x.answers[r]
 		refusal = max(refusal, answer.Refusal)

@@ -23,8 +23,8 @@ import (
 
 const pluginTimeout = 4 * time.Second
 
-// functions replaces those of the library's functions that reach outside the
-// template, or whose data the library mixes up, renews or writes into errors.
+// functions replaces the consul-template functions that reach outside the template, or
+// whose data it would confuse between calls, renew by itself or quote in errors.
 func (x *execution) functions() template.FuncMap {
 	return template.FuncMap{
 		"env":          func(name string) string { value, _ := x.env(name); return value },
@@ -68,8 +68,8 @@ func (x *execution) mustEnv(name string) (string, error) {
 	return "", fmt.Errorf("required environment variable %s is empty", name)
 }
 
-// read makes a request part of this pass. A Status of 0 means that the function
-// must go on with a placeholder, as it must for what does not exist if it needs that.
+// read makes a request and records it in this pass. A Status of 0 tells the caller to return
+// a placeholder: the answer is not known yet, or the data is needed and does not exist.
 func (x *execution) read(r Request, needed bool) (Answer, error) {
 	answer := x.ask(r)
 	if answer.Refusal != "" && x.strict {
@@ -89,7 +89,7 @@ func (x *execution) deny(reason string) error {
 	return errors.New(reason)
 }
 
-// readDep is read for one of the library's dependencies. Its placeholder is the zero T.
+// readDep is read for a consul-template dependency. Its placeholder is the zero T.
 func readDep[T any](x *execution, d dep.Dependency, needed bool) (result T, err error) {
 	value, requests, err := x.fetch(d)
 	for _, r := range requests {
@@ -142,7 +142,7 @@ func (x *execution) file(path string) (string, error) {
 	return string(answer.Body), err
 }
 
-// vaultRequest is a read, or with pairs of NAME=value or with write set, a write.
+// vaultRequest builds a read, or a write if there are NAME=value pairs or write is set.
 func vaultRequest(path string, pairs []string, write bool) (Request, error) {
 	u, err := url.Parse(strings.Trim(strings.TrimSpace(path), "/"))
 	if err != nil || u.Path == "" {
@@ -198,7 +198,7 @@ func (x *execution) secretOf(args []string, write bool) (*dep.Secret, error) {
 	return x.readSecret(r, true)
 }
 
-// secret returns an untyped nil as its placeholder, which has every field.
+// secret returns an untyped nil as its placeholder, because a template may take any field of that.
 func (x *execution) secret(args ...string) (any, error) {
 	s, err := x.secretOf(args, false)
 	if s == nil {
@@ -223,7 +223,7 @@ func (x *execution) secrets(path string) ([]string, error) {
 	return slices.Sorted(slices.Values(texts(s.Data["keys"]))), nil
 }
 
-// pkiCert never looks at the destination: the agent keeps the certificate.
+// pkiCert does not read the destination file, as consul-template's does: the agent keeps the certificate.
 func (x *execution) pkiCert(args ...string) (any, error) {
 	s, err := x.secretOf(args, true)
 	if s == nil {
@@ -270,7 +270,7 @@ func (x *execution) plugin(name string, args ...string) (string, error) {
 	}
 	path, found := findPlugin(name, x.job.Template.PluginPath)
 	if !found {
-		return "", x.failPlainly("the plugin %q was not found on the agent's PATH", shown)
+		return "", x.safeError("the plugin %q was not found on the agent's PATH", shown)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), pluginTimeout)
 	defer cancel()
@@ -287,15 +287,15 @@ func (x *execution) plugin(name string, args ...string) (string, error) {
 	}
 	x.derived = true
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return "", x.failPlainly("the plugin %q failed: %s", shown, exit.ProcessState)
+		return "", x.safeError("the plugin %q failed: %s", shown, exit.ProcessState)
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return "", x.failPlainly("the plugin %q cannot be run: %s", shown, errno)
+		return "", x.safeError("the plugin %q cannot be run: %s", shown, errno)
 	}
 	return strings.TrimSpace(string(out)), err
 }
 
-// findPlugin searches as a shell would, which exec cannot in a process with no environment.
+// findPlugin searches dirs like a PATH. exec.LookPath cannot, as the helper has no environment.
 func findPlugin(name, dirs string) (path string, found bool) {
 	if strings.Contains(name, "/") {
 		return name, true

@@ -17,20 +17,20 @@ import (
 
 const (
 	helperName = "troupe-renderer"
-	// The pipes are not the standard streams, which spew_dump prints to.
+	// The protocol avoids the standard streams, because spew_dump prints to them.
 	inFD, outFD = 3, 4
-	// slowCPU is the processor time after which a template makes way for others.
+	// slowCPU is the processor time after which a template counts as slow, and stops holding up others.
 	slowCPU = 100 * time.Millisecond
 )
 
-// hooked says that this binary, executed again, will become a helper.
-var hooked atomic.Bool
+// canReexec is set once RunIfHelper has been called, which shows that this binary can act as a helper.
+var canReexec atomic.Bool
 
-// RunIfHelper returns at once in an ordinary process. In a renderer it serves
-// the agent until that hangs up, and exits.
+// RunIfHelper returns at once in an ordinary process. In a renderer process it serves
+// the agent until the agent closes the pipe, and then exits.
 func RunIfHelper() {
 	if len(os.Args) != 1 || os.Args[0] != helperName {
-		hooked.Store(true)
+		canReexec.Store(true)
 		return
 	}
 	log.SetOutput(io.Discard) // The library logs the values of keys.
@@ -38,8 +38,8 @@ func RunIfHelper() {
 	debug.SetMaxStack(maxStack)
 	debug.SetMemoryLimit(maxMemory * 3 / 4) // Garbage is collected before it counts.
 	debug.SetGCPercent(200)
-	runtime.GOMAXPROCS(2) // One for the template and one for its guard.
-	confine()
+	runtime.GOMAXPROCS(2) // One for the template and one for its watchdog.
+	setLimits()
 	syscall.CloseOnExec(inFD)
 	syscall.CloseOnExec(outFD)
 
@@ -54,11 +54,11 @@ func RunIfHelper() {
 		if job == nil {
 			os.Exit(1)
 		}
-		stop := h.guard()
+		stop := h.watchdog()
 		outcome := execute(*job, h, clients)
 		stop()
-		// A loop that is left with break leaks a goroutine.
-		h.send(frame{End: &end{Outcome: outcome, Spent: runtime.NumGoroutine() > baseline+100 || memoryInUse() > maxMemory/4}})
+		// The loop function leaks a goroutine when a template breaks out of it.
+		h.send(frame{End: &end{Outcome: outcome, Retire: runtime.NumGoroutine() > baseline+100 || memoryInUse() > maxMemory/4}})
 	}
 }
 
@@ -83,7 +83,7 @@ func (h *helper) send(f frame) {
 	h.mu.Lock()
 	err := writeFrame(h.out, f)
 	if errors.Is(err, errFrameSize) {
-		err = writeFrame(h.out, frame{End: &end{Outcome: failed("it asks for or makes more than %d MiB at once", MaxOutput>>20), Spent: true}})
+		err = writeFrame(h.out, frame{End: &end{Outcome: failed("it asks for or makes more than %d MiB at once", MaxOutput>>20), Retire: true}})
 	}
 	h.mu.Unlock()
 	if err != nil {
@@ -102,9 +102,9 @@ func (h *helper) ask(q Question) Answer {
 
 func (h *helper) readEnv(name string) { h.send(frame{Env: &name}) }
 
-// guard watches one execution, which cannot be cancelled, and ends the process
-// if it passes a limit.
-func (h *helper) guard() (stop func()) {
+// watchdog monitors one execution, and exits the process if the execution exceeds a
+// limit, because it cannot be cancelled.
+func (h *helper) watchdog() (stop func()) {
 	start, done, ended := cpuTime(), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -122,7 +122,7 @@ func (h *helper) guard() (stop func()) {
 			case memoryInUse() > maxMemory:
 				h.abort(outOfMemory())
 			case used > maxCPU:
-				h.abort(ranAway("it ran for more than %s of processor time; look for a loop without end", maxCPU))
+				h.abort(limitExceeded("it ran for more than %s of processor time; look for a loop without end", maxCPU))
 			case used > slowCPU && !slow:
 				slow = true
 				h.send(frame{Slow: true})
@@ -133,12 +133,12 @@ func (h *helper) guard() (stop func()) {
 }
 
 func (h *helper) abort(outcome Outcome) {
-	h.send(frame{End: &end{Outcome: outcome, Spent: true}})
+	h.send(frame{End: &end{Outcome: outcome, Retire: true}})
 	os.Exit(1)
 }
 
 func outOfMemory() Outcome {
-	return ranAway("it needs more than %d MiB of memory; look for a value that grows without end", maxMemory>>20)
+	return limitExceeded("it needs more than %d MiB of memory; look for a value that grows without end", maxMemory>>20)
 }
 
 func cpuTime() time.Duration {

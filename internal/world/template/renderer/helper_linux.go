@@ -8,9 +8,9 @@ import (
 
 func executable() (string, error) { return "/proc/self/exe", nil }
 
-// confine has the kernel back up the guard, which may be too late for one huge
-// allocation. The guard still holds where the kernel refuses.
-func confine() {
+// setLimits sets kernel limits as a backstop for the watchdog, which may be too late for
+// one huge allocation. Errors are ignored, since the watchdog still applies.
+func setLimits() {
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	_ = os.WriteFile("/proc/self/comm", []byte(helperName), 0)
 	_ = syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{}) // A core would hold secrets.

@@ -6,5 +6,5 @@ import "os"
 
 func executable() (string, error) { return os.Executable() }
 
-// confine does nothing here: the guard alone holds the limits.
-func confine() {}
+// setLimits does nothing here: only the watchdog enforces the limits.
+func setLimits() {}

@@ -12,44 +12,45 @@ import (
 const (
 	// slowWall counts a template as slow even if it uses no processor time.
 	slowWall = time.Second
+	// attempts bounds the runs of one job, which starts over if it is evicted or its helper is killed.
 	attempts = 3
 )
 
 var errEvicted = errors.New("too many slow templates")
 
-// passage is one execution's way through the Pool's lanes.
-type passage struct {
-	job      Job
-	agent    agent
-	in, slow lane
-	replicas *replicas
-	onSlow   func()
-	greedy   atomic.Bool // it has used slowCPU
+// poolRun is one execution of a job in the Pool.
+type poolRun struct {
+	job           Job
+	agent         agent
+	current, slow lane
+	replicas      *replicas
+	onSlow        func()
+	overCPU       atomic.Bool // it has used more than slowCPU
 }
 
-// doomed reports whether the execution is going the way of a replica that ran away.
-func (x *passage) doomed() bool { return x.greedy.Load() && x.replicas.runaway.Load() != nil }
+// shouldAbort reports whether the execution is slow and a replica's has already exceeded a limit.
+func (x *poolRun) shouldAbort() bool { return x.overCPU.Load() && x.replicas.runaway.Load() != nil }
 
-// execute runs a job to its end, again if its helper dies of something else.
-func (p *Pool) execute(ctx context.Context, x *passage) (outcome Outcome, err error) {
+// execute runs a job to its end. It starts over if the job is evicted, or the helper dies for another reason.
+func (p *Pool) execute(ctx context.Context, x *poolRun) (outcome Outcome, err error) {
 	for range attempts {
 		if outcome, err = p.attempt(ctx, x); err == nil || ctx.Err() != nil {
 			break
 		}
-		if x.doomed() {
-			return x.replicas.verdict(), nil
+		if x.shouldAbort() {
+			return x.replicas.abortOutcome(), nil
 		}
 		if errors.Is(err, errEvicted) {
-			x.in = x.slow
+			x.current = x.slow
 		}
 	}
 	return outcome, err
 }
 
-// attempt runs a job in its lane. A slow job moves to the slow one, or is evicted
-// if that is full.
-func (p *Pool) attempt(ctx context.Context, x *passage) (Outcome, error) {
-	if err := x.in.enter(ctx); err != nil {
+// attempt runs a job in its current lane. A job that becomes slow moves to the slow
+// lane, or is evicted if that is full.
+func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
+	if err := x.current.enter(ctx); err != nil {
 		return Outcome{}, err
 	}
 	ctx, evict := context.WithCancelCause(ctx)
@@ -58,20 +59,20 @@ func (p *Pool) attempt(ctx context.Context, x *passage) (Outcome, error) {
 	move := func() {
 		moving.Do(func() {
 			switch x.onSlow(); {
-			case slices.Equal(x.in, x.slow):
+			case slices.Equal(x.current, x.slow):
 			case x.slow.tryEnter():
-				x.in.leave()
-				x.in = x.slow
+				x.current.leave()
+				x.current = x.slow
 			default:
 				evict(errEvicted)
 			}
 		})
 	}
 	defer func() {
-		moving.Do(func() {}) // The lane stays as it is from here on.
-		x.in.leave()
+		moving.Do(func() {}) // Prevents a later move.
+		x.current.leave()
 	}()
-	if x.doomed() {
+	if x.shouldAbort() {
 		return Outcome{}, errEvicted
 	}
 
@@ -82,14 +83,14 @@ func (p *Pool) attempt(ctx context.Context, x *passage) (Outcome, error) {
 	defer time.AfterFunc(slowWall, move).Stop()
 	p.executions.Add(1)
 	result, err := proc.run(ctx, x.job, x.agent, func() {
-		if x.greedy.Store(true); x.doomed() {
+		if x.overCPU.Store(true); x.shouldAbort() {
 			evict(errEvicted)
 		} else {
 			move()
 		}
 	})
-	p.put(proc, err == nil && !result.Spent)
-	// The verdict comes before the lane is left, so that the next replica in it knows.
+	p.put(proc, err == nil && !result.Retire)
+	// Record the failure before leaving the lane, so that the next replica to enter sees it.
 	if failure := result.Outcome.Failure; failure != nil && failure.Runaway {
 		x.replicas.runaway.Store(failure)
 	}

@@ -11,10 +11,10 @@ import (
 const (
 	// maxSlow is how many slow templates run at once, each in a process of its own.
 	maxSlow = 4
-	// maxSlowOfOne is how many of those slots one text may hold or queue for. Its
-	// replicas then leave some free, and few are ever ahead of another text.
-	maxSlowOfOne = maxSlow / 2
-	idleAfter    = 30 * time.Second
+	// maxSlowPerTemplate is how many of those slots one template may hold or wait for, so
+	// that its replicas leave some free, and few of them queue ahead of another template.
+	maxSlowPerTemplate = maxSlow / 2
+	idleTimeout        = 30 * time.Second
 )
 
 var errClosed = errors.New("the renderer is closed")
@@ -22,14 +22,14 @@ var errClosed = errors.New("the renderer is closed")
 // Pool runs templates. It has one helper process while there is work, and more
 // only while slow templates would hold up the others. It is safe for concurrent use.
 type Pool struct {
-	// An execution starts in quick, or in doubtful if another of its text is slow.
-	quick, doubtful, slow chan struct{} // semaphores
+	// An execution starts in quick, or in suspect if another execution of its template is slow.
+	quick, suspect, slow chan struct{} // semaphores
 
-	life       context.Context
-	close      context.CancelCauseFunc
-	running    sync.WaitGroup
-	executions atomic.Int64
-	idleAfter  time.Duration
+	lifetime    context.Context
+	close       context.CancelCauseFunc
+	running     sync.WaitGroup
+	executions  atomic.Int64
+	idleTimeout time.Duration
 
 	mu        sync.Mutex
 	idle      *process
@@ -41,22 +41,22 @@ type Pool struct {
 // NewPool returns a Pool, which starts no process until it needs one.
 func NewPool() *Pool {
 	p := &Pool{
-		quick: make(chan struct{}, 1), doubtful: make(chan struct{}, 1), slow: make(chan struct{}, maxSlow),
-		memos: map[Template]*memo{}, idleAfter: idleAfter,
+		quick: make(chan struct{}, 1), suspect: make(chan struct{}, 1), slow: make(chan struct{}, maxSlow),
+		memos: map[Template]*memo{}, idleTimeout: idleTimeout,
 	}
-	p.life, p.close = context.WithCancelCause(context.Background())
+	p.lifetime, p.close = context.WithCancelCause(context.Background())
 	return p
 }
 
-// Executions counts the times that a helper was given a template.
+// Executions returns how many templates have been sent to a helper.
 func (p *Pool) Executions() int64 { return p.executions.Load() }
 
-// Warm starts a helper in the background unless one is there, for a template that
-// is about to come. If that fails, the template's own execution says why.
+// Warm starts a helper in the background, unless there is one, ahead of the first
+// template. An error is ignored, since that template's execution will report it.
 func (p *Pool) Warm() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil || p.idle != nil {
+	if p.lifetime.Err() != nil || p.idle != nil {
 		return
 	}
 	select {
@@ -77,11 +77,11 @@ func (p *Pool) Close() {
 	p.close(errClosed)
 	p.mu.Unlock()
 	p.running.Wait()
-	p.rest()
+	p.releaseIdle()
 }
 
-// rest lets go of the idle helper and of remembered outcomes.
-func (p *Pool) rest() {
+// releaseIdle stops the idle helper and drops the cached outcomes.
+func (p *Pool) releaseIdle() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.idle != nil {
@@ -109,9 +109,9 @@ func (p *Pool) put(proc *process, usable bool) {
 		p.idle = proc
 	}
 	if p.idleTimer == nil {
-		p.idleTimer = time.AfterFunc(p.idleAfter, p.rest)
+		p.idleTimer = time.AfterFunc(p.idleTimeout, p.releaseIdle)
 	}
-	p.idleTimer.Reset(p.idleAfter)
+	p.idleTimer.Reset(p.idleTimeout)
 	p.mu.Unlock()
 	if !usable {
 		proc.end()

@@ -131,7 +131,7 @@ func TestReplicasOfOneTextLeaveASlowSlotToOthers(t *testing.T) {
 		job := Job{Template: Template{Text: `{{ env "INDEX" }}` + spin}, Env: map[string]string{"INDEX": strconv.Itoa(i)}}
 		replicas.Go(func() { _, _ = p.Execute(t.Context(), job, Caller{}) })
 	}
-	testenv.Eventually(t, "every replica to turn slow", func() bool { return p.Executions() >= count && len(p.quick)+len(p.doubtful) == 0 })
+	testenv.Eventually(t, "every replica to turn slow", func() bool { return p.Executions() >= count && len(p.quick)+len(p.suspect) == 0 })
 	if len(p.slow) == maxSlow {
 		t.Error("the replicas hold every slot")
 	}
@@ -162,7 +162,7 @@ func TestReplicasOfARunawayAreSparedItsWholeLimit(t *testing.T) {
 	if got := execute("quick"); string(got.Output) != "ok" {
 		t.Errorf("the replica that does not spin got %+v", got)
 	}
-	if replicas.Wait(); whole.Load() > maxSlowOfOne {
+	if replicas.Wait(); whole.Load() > maxSlowPerTemplate {
 		t.Errorf("%d of %d replicas ran to the limit", whole.Load(), count)
 	}
 	if left := p.memos[Template{Text: text}].byTask; len(left) != 0 {
@@ -175,7 +175,7 @@ func TestAVerdictHoldsOnlyForThoseWhoWaitedWithTheRunaway(t *testing.T) {
 	first, waiting, other := p.enter(text, Caller{Task: "web"}), p.enter(text, Caller{Task: "web"}), p.enter(text, Caller{Task: "db"})
 	first.replicas.runaway.Store(&Failure{})
 	later := p.enter(text, Caller{Task: "web"})
-	for v, want := range map[*visit]bool{first: true, waiting: true, other: false, later: false} {
+	for v, want := range map[*request]bool{first: true, waiting: true, other: false, later: false} {
 		if got := v.replicas.runaway.Load() != nil; got != want {
 			t.Errorf("a caller for %s is under the verdict: %v", v.Task, got)
 		}
@@ -203,7 +203,7 @@ func TestRendererEndsWhenIdleLeakyOrAbandoned(t *testing.T) {
 		t.Error("a renderer that leaked goroutines was kept")
 	}
 	p = newPool(t)
-	p.idleAfter = 10 * time.Millisecond
+	p.idleTimeout = 10 * time.Millisecond
 	run(t, p, "x", "", nil)
 	testenv.Eventually(t, "the idle renderer to go", func() bool { return idlePID(p) == 0 })
 

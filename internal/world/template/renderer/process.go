@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// stuckAfter is when a helper that uses no processor time is given up, without blame.
-const stuckAfter = time.Minute
+// stuckTimeout is how long to wait for a helper that neither answers nor exceeds maxCPU. The template is not blamed.
+const stuckTimeout = time.Minute
 
 // process is the agent's end of one helper.
 type process struct {
@@ -26,7 +26,7 @@ type process struct {
 }
 
 func startProcess() (*process, error) {
-	if !hooked.Load() {
+	if !canReexec.Load() {
 		return nil, errors.New("the program did not call troupe.RunHelper first in main or TestMain")
 	}
 	path, err := executable()
@@ -59,39 +59,39 @@ func startProcess() (*process, error) {
 // end kills the helper with its plugins, and waits for it. It may be called again.
 func (p *process) end() {
 	p.ending.Do(func() {
-		// Nothing else waits for the helper, so its id is still its own.
+		// Nothing else waits for the helper, so its pid cannot have been reused.
 		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
 		_, _, _ = p.in.Close(), p.out.Close(), p.cmd.Wait()
 	})
 }
 
-// run executes one job, and calls slow if the helper says that it is. After an
-// error, or an end that says Spent, the process is of no more use.
+// run executes one job, and calls slow if the helper reports it as slow. After an
+// error, or a result with Retire set, the process cannot be used again.
 func (p *process) run(ctx context.Context, job Job, a agent, slow func()) (end, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, stuckAfter, errors.New("the renderer does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, stuckTimeout, errors.New("the renderer does not answer"))
 	defer cancel()
 	stop := context.AfterFunc(ctx, p.end)
-	result, err := p.converse(job, a, slow)
+	result, err := p.exchange(job, a, slow)
 	if killed := !stop(); err == nil {
-		result.Spent = result.Spent || killed
+		result.Retire = result.Retire || killed
 		return result, nil
 	}
 	p.end()
 	if ctx.Err() != nil {
 		return end{}, context.Cause(ctx)
 	}
-	// Only the runtime's own last words blame the template. Any other death came from outside.
-	says := func(text string) bool { return strings.Contains(string(p.stderr), text) }
+	// The template is at fault only if the Go runtime's crash message says so. Anything else killed the helper from outside.
+	logged := func(text string) bool { return strings.Contains(string(p.stderr), text) }
 	switch {
-	case says("goroutine stack exceeds"):
-		return end{Outcome: ranAway("it recurses without end, or prints a value that contains itself"), Spent: true}, nil
-	case says("out of memory"), says("ThreadSanitizer failed to allocate"), says("too many address space collisions"):
-		return end{Outcome: outOfMemory(), Spent: true}, nil
+	case logged("goroutine stack exceeds"):
+		return end{Outcome: limitExceeded("it recurses without end, or prints a value that contains itself"), Retire: true}, nil
+	case logged("out of memory"), logged("ThreadSanitizer failed to allocate"), logged("too many address space collisions"):
+		return end{Outcome: outOfMemory(), Retire: true}, nil
 	}
 	return end{}, fmt.Errorf("the renderer ended (%s): %w", p.cmd.ProcessState, err)
 }
 
-func (p *process) converse(job Job, a agent, slow func()) (end, error) {
+func (p *process) exchange(job Job, a agent, slow func()) (end, error) {
 	if err := writeFrame(p.out, frame{Job: &job}); err != nil {
 		return end{}, err
 	}
@@ -108,12 +108,12 @@ func (p *process) converse(job Job, a agent, slow func()) (end, error) {
 			a.readEnv(*f.Env)
 		case f.Question != nil:
 			answer := a.ask(*f.Question)
-			// If the helper has just been ended by its guard, the next read says why.
+			// If the helper's watchdog has just ended it, the next read gives the reason.
 			if err := writeFrame(p.out, frame{Answer: &answer}); errors.Is(err, errFrameSize) {
 				return end{}, err
 			}
 		default:
-			return end{}, errors.New("it sent a message that means nothing")
+			return end{}, errors.New("it sent an empty message")
 		}
 	}
 }

@@ -24,8 +24,8 @@ type frame struct {
 	Job    *Job    `json:",omitempty"`
 	Answer *Answer `json:",omitempty"`
 
-	// From the helper. Only a Question gets a reply. Env is told as it is read, so
-	// that the agent knows a template's inputs even if the helper dies of it.
+	// From the helper. Only a Question gets a reply. Env is sent as each variable is read,
+	// so that the agent knows a template's inputs even if the template crashes the helper.
 	Question *Question `json:",omitempty"`
 	Env      *string   `json:",omitempty"`
 	Slow     bool      `json:",omitempty"`
@@ -34,7 +34,7 @@ type frame struct {
 
 type end struct {
 	Outcome Outcome
-	Spent   bool // the helper must get no other job
+	Retire  bool // the helper must not be given another job
 }
 
 func writeFrame(w io.Writer, f frame) error {

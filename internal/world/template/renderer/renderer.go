@@ -1,6 +1,6 @@
-// Package renderer executes templates with consul-template's library, in a
-// helper process that has no environment, no token and no state. Whatever a
-// template reads is a Request that the agent answers.
+// Package renderer executes templates with consul-template's library, in a helper
+// process that has no environment, no token and no state. A template gets all its
+// data by sending Requests to the agent.
 package renderer
 
 import (
@@ -17,7 +17,7 @@ const (
 	maxRequests = 10_000
 	maxStack    = 32 << 20
 	maxMemory   = 256 << 20
-	// maxCPU counts processor time, so that a loaded machine fails no template.
+	// maxCPU is processor time, not wall time, so that a busy machine does not fail templates.
 	maxCPU = 2 * time.Second
 )
 
@@ -25,35 +25,35 @@ const (
 type Job struct {
 	Template Template
 	Env      map[string]string
-	// Private names the variables that, like fetched data, no error or label may quote.
+	// Private names the variables whose values, like fetched data, must not appear in an error or a label.
 	Private []string
 }
 
-// Caller is whom an execution is for.
+// Caller supplies an execution's data, and is told of delays.
 type Caller struct {
 	// Answer is called, from the caller's goroutine, for every Read of the outcome
 	// and perhaps for more. Equal requests must get equal answers.
 	Answer func(Question) Answer
-	// Task is the same for the replicas of one task. If the template runs away for one
-	// of them, those that wait with it fail as soon as they turn slow.
+	// Task is the same for all replicas of a task. If the template exceeds a limit for one
+	// of them, the others that are waiting fail as soon as they become slow.
 	Task string
-	// Delayed, if set, is called when the execution turns slow or is about to wait
-	// behind one that is. That may be more than once, and from another goroutine.
+	// Delayed, if set, is called when the execution becomes slow or is about to wait
+	// behind a slow one. It may be called more than once, and from another goroutine.
 	Delayed func()
 }
 
-// Template is all that decides an Outcome, apart from what the template reads.
+// Template is everything that determines an Outcome, apart from the data that it reads.
 type Template struct {
 	Text                  string
 	LeftDelim, RightDelim string
 	ErrorOnMissingKey     bool
-	Namespace             string // of variables that name none
+	Namespace             string // the default for variables
 	AllowPlugin           bool
 	PluginPath            string // where to look for a plugin with a bare name, as in PATH
 	AllowWriteToFile      bool
 }
 
-// Server is whom a Request is for.
+// Server is the source that a Request reads from.
 type Server uint8
 
 // The servers.
@@ -81,8 +81,8 @@ type Request struct {
 // Question is a Request as a template makes it.
 type Question struct {
 	Request Request
-	// Derived says that the template had seen data when it asked, so that the
-	// request may quote a secret.
+	// Derived is set if the template had already read data, so that the request may
+	// contain a secret.
 	Derived bool
 }
 
@@ -94,11 +94,11 @@ type Answer struct {
 	Refusal string // why the task may not ask this
 }
 
-// Outcome is the end of an execution. It is shared, and must not be changed.
+// Outcome is the result of an execution. It is shared, and must not be changed.
 type Outcome struct {
 	// Failure is set if the template is at fault.
 	Failure *Failure
-	// Complete says that the template had all its data, and so Output and Writes hold.
+	// Complete is set if the template had all its data. Output and Writes are valid only then.
 	Complete bool
 	Output   []byte
 	Writes   []Write
@@ -111,7 +111,7 @@ type Outcome struct {
 // Read is a Request that the template's last pass depended on.
 type Read struct {
 	Request Request
-	Absent  bool // it has an answer that the template cannot go on with
+	Absent  bool // the data is needed, and does not exist
 }
 
 // Write is one call of writeToFile, for the agent to carry out.
@@ -123,11 +123,11 @@ type Write struct {
 	Content     string
 }
 
-// Failure is a template's own fault. It quotes nothing that the template fetched.
+// Failure is an error in the template itself. It quotes no fetched data.
 type Failure struct {
 	Line  int // 0 if not known
 	Cause string
-	// Runaway says that it passed the limit on time, memory or stack.
+	// Runaway is set if the template exceeded the limit on time, memory or stack.
 	Runaway bool
 }
 
@@ -138,7 +138,7 @@ func (f *Failure) Error() string {
 	return fmt.Sprintf("line %d: %s", f.Line, f.Cause)
 }
 
-func ranAway(format string, args ...any) Outcome {
+func limitExceeded(format string, args ...any) Outcome {
 	outcome := failed(format, args...)
 	outcome.Failure.Runaway = true
 	return outcome

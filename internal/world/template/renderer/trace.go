@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// trace is one execution with all that it read. Whoever would read the same gets
-// the same outcome.
+// trace is one execution with everything that it read. A job that would read the same
+// values can reuse the outcome.
 type trace struct {
 	job  Job
 	done chan struct{}

@@ -8,12 +8,12 @@ import (
 	"syscall"
 )
 
-// handingOver keeps two tasks that leave the same user from each leaving alloc/data to the other.
-var handingOver sync.Mutex
+// chownMu serialises chowns. Otherwise two tasks that had the same user could each skip alloc/data, seeing that the other still needs it.
+var chownMu sync.Mutex
 
-// handOver gives the sticky data that [Alloc.Inherit] brought to the task's new owner.
-// Until it has done so, the task's directory names the former one, so it can be repeated.
-func (t Task) handOver(top *os.Root, owner Owner) error {
+// chownStickyData gives the sticky data that [Alloc.Inherit] moved here to the task's new owner.
+// The task's directory keeps its former owner until the end, so an interrupted call can be repeated.
+func (t Task) chownStickyData(top *os.Root, owner Owner) error {
 	if _, err := top.Lstat(t.name + "/" + shared); err == nil || self.UID != 0 { // It has been prepared.
 		return nil
 	}
@@ -23,15 +23,15 @@ func (t Task) handOver(top *os.Root, owner Owner) error {
 	} else if err != nil {
 		return err
 	}
-	handingOver.Lock()
-	defer handingOver.Unlock()
-	if !owner.Foreign { // Otherwise there is no telling who will want the files.
-		inData, err := t.leftInData(top, former)
+	chownMu.Lock()
+	defer chownMu.Unlock()
+	if !owner.Foreign { // Otherwise the task's real user is unknown.
+		inData, err := t.dataOwners(top, former)
 		if err != nil {
 			return err
 		}
 		inLocal := func(uid int) bool { return uid == former.UID || former.Foreign }
-		if err := errors.Join(transferBelow(top, t.name, "local", inLocal, owner), transferBelow(top, shared, "data", inData, owner)); err != nil {
+		if err := errors.Join(chownTree(top, t.name, "local", inLocal, owner), chownTree(top, shared, "data", inData, owner)); err != nil {
 			return err
 		}
 	}
@@ -43,8 +43,8 @@ func (t Task) handOver(top *os.Root, owner Owner) error {
 	return top.Lchown(t.name, owner.UID, owner.GID)
 }
 
-// leftInData tells whose files in alloc/data were this task's, and no other task needs.
-func (t Task) leftInData(top *os.Root, former Owner) (func(uid int) bool, error) {
+// dataOwners returns a test for the uids whose files in alloc/data were this task's, and that no other task runs as.
+func (t Task) dataOwners(top *os.Root, former Owner) (func(uid int) bool, error) {
 	names, err := taskNames(top)
 	if err != nil {
 		return nil, err
@@ -52,42 +52,42 @@ func (t Task) leftInData(top *os.Root, former Owner) (func(uid int) bool, error)
 	needed, anyUser := map[int]bool{}, former.Foreign
 	for _, name := range names {
 		other, err := t.alloc.Task(name).Owner()
-		if unlessSkipped(err) != nil {
+		if ignoreSkipped(err) != nil {
 			return nil, err
 		}
 		if err == nil && name != t.name {
-			needed[other.UID] = other.UID != 0 // Root can write them whoever has them.
+			needed[other.UID] = other.UID != 0 // Root can write them whoever owns them.
 			anyUser = anyUser && !other.Foreign
 		}
 	}
 	return func(uid int) bool { return !needed[uid] && (uid == former.UID || anyUser) }, nil
 }
 
-// transfer changes the owner of directories and regular files. It does so through
+// chowner changes the owner of directories and regular files. It does so through
 // open files, because other tasks may be running.
-type transfer struct {
+type chowner struct {
 	from  func(uid int) bool
 	to    Owner
-	names map[uint64]uint64 // how many have been met of each inode that has several
+	names map[uint64]uint64 // for each inode with several hard links, how many have been seen
 }
 
-func transferBelow(top *os.Root, parent, name string, from func(uid int) bool, to Owner) error {
-	above, err := enter(top, parent)
+func chownTree(top *os.Root, parent, name string, from func(uid int) bool, to Owner) error {
+	above, err := openDir(top, parent)
 	if err != nil {
 		return err
 	}
 	defer above.Close()
-	t, atTop := transfer{from, to, map[uint64]uint64{}}, true
-	return tree{op: "chown", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
+	t, atTop := chowner{from, to, map[uint64]uint64{}}, true
+	return treeWalk{op: "chown", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
 		if atTop { // It keeps its owner.
 			atTop = false
 			return true, nil
 		}
-		return true, unlessSkipped(t.entry(dir, entry))
+		return true, ignoreSkipped(t.entry(dir, entry))
 	}}.walk(above, name)
 }
 
-func (t transfer) entry(dir *os.Root, entry fs.FileInfo) error {
+func (t chowner) entry(dir *os.Root, entry fs.FileInfo) error {
 	if !entry.IsDir() {
 		f, _, err := OpenRegular(dir, entry.Name(), os.O_RDONLY)
 		if err != nil {
@@ -96,7 +96,7 @@ func (t transfer) entry(dir *os.Root, entry fs.FileInfo) error {
 		defer f.Close()
 		return t.file(f)
 	}
-	inner, err := enter(dir, entry.Name())
+	inner, err := openDir(dir, entry.Name())
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (t transfer) entry(dir *os.Root, entry fs.FileInfo) error {
 	return t.file(f)
 }
 
-func (t transfer) file(f *os.File) error {
+func (t chowner) file(f *os.File) error {
 	info, err := f.Stat()
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func (t transfer) file(f *os.File) error {
 	if !t.from(int(stat.Uid)) {
 		return nil
 	}
-	// With a name elsewhere, it may be any file of the host.
+	// A file with a hard link outside the tree could be any file of the host, so wait until all its links are seen.
 	if !info.IsDir() && stat.Nlink > 1 {
 		if t.names[stat.Ino]++; t.names[stat.Ino] < uint64(stat.Nlink) { //nolint:unconvert // Its type differs between systems.
 			return nil
@@ -127,8 +127,8 @@ func (t transfer) file(f *os.File) error {
 	return f.Chown(t.to.UID, t.to.GID)
 }
 
-// unlessSkipped passes over what has gone, or is of a kind whose owner does not matter.
-func unlessSkipped(err error) error {
+// ignoreSkipped drops the error for a file that has gone, or whose type makes its owner irrelevant.
+func ignoreSkipped(err error) error {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrFileType) || errors.Is(err, errSwapped) {
 		return nil
 	}

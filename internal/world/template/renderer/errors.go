@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	hidden   = "[redacted]"
+	redacted = "[redacted]"
 	maxCause = 400
 )
 
-// The patterns are compiled on first use, because every helper is this binary.
+// The patterns are compiled on first use, because every helper process runs this package's initialisers.
 var (
 	location = lazy(`(?s)^(?:execute: )?template: :(\d+):\d+: executing "[^"]*" at <(.*?)>: (.*)$`)
 	tokens   = lazy(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|'[^' ]*'|\S+`)
@@ -27,7 +27,7 @@ func lazy(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
-// vocabulary is the words of the errors that Go and the library make.
+// vocabulary is the words in the errors of text/template and consul-template, which are safe to show.
 const vocabulary = ` a after already and answer are arg args argument arguments array at bad base64 be beginning bool by byte
 call calling can can't cannot certificate character command comparison content convert data decode defined depth divide does
 empty end entry environment error evaluate evaluating exceeded executable executing exit expected field file flags for format
@@ -37,16 +37,16 @@ optional or out over pair parse parsing path pointer range regexp required runti
 strconv.Atoi strconv.ParseBool strconv.ParseFloat strconv.ParseInt strconv.ParseUint struct such syntax template the to type
 types unexpected unknown unmarshal untyped user value variable want with wrong yaml zero `
 
-// failPlainly makes an error that quotes nothing fetched, for explain to leave
-// whole. Unlike a refusal, it may come of a placeholder.
-func (x *execution) failPlainly(format string, args ...any) error {
-	x.plain = fmt.Sprintf(format, args...)
-	return errors.New(x.plain)
+// safeError makes an error that quotes no fetched data, so explain does not redact it.
+// Unlike a refusal, it may be caused by a placeholder.
+func (x *execution) safeError(format string, args ...any) error {
+	x.safeMessage = fmt.Sprintf(format, args...)
+	return errors.New(x.safeMessage)
 }
 
-// explain turns an error of execution into its line and cause. Once the template
-// has seen data, the cause may quote that in any encoding, so only words that are
-// known to be harmless stay.
+// explain turns an execution error into its line and cause. Once the template has
+// read data, the cause may quote that data in any encoding, so every word that is not
+// known to be harmless is redacted.
 func (x *execution) explain(err error) *Failure {
 	failure, call := &Failure{Cause: err.Error()}, ""
 	for { // The innermost error of nested templates has the line that matters.
@@ -55,7 +55,7 @@ func (x *execution) explain(err error) *Failure {
 			break
 		}
 		failure.Line, _ = strconv.Atoi(m[1])
-		call, failure.Cause = "at <"+clip(m[2], 80)+">: ", m[3]
+		call, failure.Cause = "at <"+truncate(m[2], 80)+">: ", m[3]
 		inner, nested := strings.CutPrefix(m[3], "error calling executeTemplate: ")
 		if !nested {
 			break
@@ -65,17 +65,17 @@ func (x *execution) explain(err error) *Failure {
 	switch {
 	case x.refusal != "":
 		failure.Cause = x.refusal
-	case x.plain != "" && strings.HasSuffix(failure.Cause, x.plain):
-		failure.Cause = call + clip(x.plain, maxCause)
+	case x.safeMessage != "" && strings.HasSuffix(failure.Cause, x.safeMessage):
+		failure.Cause = call + truncate(x.safeMessage, maxCause)
 	case x.derived:
-		failure.Cause = call + clip(scrub(clip(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
+		failure.Cause = call + truncate(redact(truncate(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
 	default:
-		failure.Cause = call + clip(failure.Cause, maxCause)
+		failure.Cause = call + truncate(failure.Cause, maxCause)
 	}
 	return failure
 }
 
-func scrub(cause, text string) string {
+func redact(cause, text string) string {
 	known := strings.Fields(vocabulary)
 	var kept []string
 	for _, token := range tokens().FindAllString(cause, 200) {
@@ -86,15 +86,15 @@ func scrub(cause, text string) string {
 			kept[len(kept)-1] += token[:1]
 		case slices.Contains(known, word), goType().MatchString(word), strings.Contains(text, quoted) && len(quoted) > 1:
 			kept = append(kept, token)
-		case len(kept) == 0 || kept[len(kept)-1] != hidden:
-			kept = append(kept, hidden)
+		case len(kept) == 0 || kept[len(kept)-1] != redacted:
+			kept = append(kept, redacted)
 		}
 	}
 	return strings.Join(kept, " ")
 }
 
-// Mask hides each word of a name that the template did not get from its own
-// text or its environment, and so must have fetched.
+// Mask hides each word of a name that is in neither the template's text nor its
+// public environment, and so must come from fetched data.
 func (j Job) Mask(name string) string {
 	return words().ReplaceAllStringFunc(name, func(word string) string {
 		if strings.Contains(j.Template.Text, word) {
@@ -109,7 +109,7 @@ func (j Job) Mask(name string) string {
 	})
 }
 
-func clip(text string, size int) string {
+func truncate(text string, size int) string {
 	if len(text) <= size {
 		return text
 	}

@@ -5,26 +5,26 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-// checkShape bounds the recursion and time of the library's parser and evaluator, which have no bounds of their own.
-func (p *parser) checkShape(name string, src []byte) {
+// checkComplexity bounds the recursion and time of HCL's parser and evaluator, which have no limits of their own.
+func (p *parser) checkComplexity(name string, src []byte) {
 	tokens := p.lex(name, src)
 	var shape nesting
 	for i, token := range tokens {
 		shape.read(tokens, i)
 		p.checkDepth(token.Range, shape.depth())
 		if token.Type == hclsyntax.TokenNumberLit && len(token.Bytes) > maxDigits {
-			p.refuseNumber(token.Range)
+			p.abortOnNumber(token.Range)
 		}
 	}
-	p.checkTexts(tokens)
+	p.checkStringSizes(tokens)
 }
 
-// lex reads longer and longer beginnings of src: the library cannot stop at a limit, and a token takes 100 bytes.
+// lex tokenizes ever longer prefixes of src, because HCL's lexer cannot stop at a limit and a token takes 100 bytes.
 func (p *parser) lex(name string, src []byte) hclsyntax.Tokens {
 	for end := MaxTokens; ; end += MaxTokens {
 		tokens, _ := hclsyntax.LexConfig(src[:min(end, len(src))], name, hcl.InitialPos) // the parser reports these errors again
 		if len(tokens) > MaxTokens {
-			p.refuse(tokens[MaxTokens].Range, "the file has more than the limit of %d tokens; move long text to a file()", MaxTokens)
+			p.abort(tokens[MaxTokens].Range, "the file has more than the limit of %d tokens; move long text to a file()", MaxTokens)
 		}
 		if end >= len(src) {
 			return tokens
@@ -32,11 +32,11 @@ func (p *parser) lex(name string, src []byte) hclsyntax.Tokens {
 	}
 }
 
-// maxJoining is the most bytes that the library may copy to join the pieces of a file's strings. It copies what it has
-// so far for each line of a heredoc, so this allows about 12,000 lines of 100 bytes in one.
+// maxJoining is the most bytes that HCL may copy to concatenate the pieces of a file's strings. It copies all the
+// text so far for each line of a heredoc, so this allows one of about 12,000 lines of 100 bytes.
 const maxJoining = 8 << 30
 
-func (p *parser) checkTexts(tokens hclsyntax.Tokens) {
+func (p *parser) checkStringSizes(tokens hclsyntax.Tokens) {
 	const pieceSize = 16 // the list of pieces is copied too
 	sizes, copied := []int64{0}, int64(0)
 	for _, token := range tokens {
@@ -49,7 +49,7 @@ func (p *parser) checkTexts(tokens hclsyntax.Tokens) {
 		case hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit:
 			sizes[last] += int64(len(token.Bytes)) + pieceSize
 			if copied += sizes[last]; copied > maxJoining {
-				p.refuse(token.Range, "this text passes the limit of about 12,000 full lines; move it to a file, and read that with file()")
+				p.abort(token.Range, "this text passes the limit of about 12,000 full lines; move it to a file, and read that with file()")
 			}
 		default:
 		}

@@ -11,51 +11,48 @@ import (
 const (
 	maxTraces    = 8 // for each template
 	maxMemoBytes = 64 << 20
-	// traceLife is long enough for one change to reach every task.
-	traceLife = 10 * time.Second
+	// traceTTL is how long an outcome is reused: long enough for one change to reach every task.
+	traceTTL = 10 * time.Second
 )
 
-// memo holds the latest executions of one Template.
+// memo caches the latest executions of one Template.
 type memo struct {
-	turn   chan struct{} // held to use traces, and to execute until that turns slow
-	slow   chan struct{} // held to have or wait for one of the Pool's slow slots
+	mutex  chan struct{} // a lock on traces, held during an execution until that becomes slow
+	slow   chan struct{} // a semaphore for holding, or waiting for, the Pool's slow slots
 	traces []*trace
 
 	// These are guarded by the Pool's lock.
 	users  int
 	byTask map[string]*replicas // by Caller.Task
 
-	doubt *doubt // made by the first of its users, and the same for them all
+	// sawSlow is cancelled, by markSlow, when an execution of the template becomes slow.
+	// It is renewed when the template has no callers left.
+	sawSlow  context.Context
+	markSlow context.CancelFunc
 }
 
-// doubt is raised when an execution of a text turns slow, and lasts while the text has callers.
-type doubt struct {
-	raised chan struct{}
-	raise  func()
-}
-
-// replicas are the callers of one text, for one task, that are in the Pool together.
+// replicas are the concurrent callers of one template for one task.
 type replicas struct {
 	users   int // guarded by the Pool's lock
 	runaway atomic.Pointer[Failure]
 }
 
-// verdict spares a slow replica the whole of the limit that another has passed.
-func (r *replicas) verdict() Outcome {
+// abortOutcome fails a slow replica early, because another has already exceeded a limit.
+func (r *replicas) abortOutcome() Outcome {
 	outcome := failed("it ran for more than %s of processor time, and in another allocation of the task %s", slowCPU, r.runaway.Load().Cause)
-	outcome.Varies = true // It is no verdict on the same inputs of another task.
+	outcome.Varies = true // Another task with the same inputs must not reuse it.
 	return outcome
 }
 
-// visit is one caller's hold on a memo.
-type visit struct {
+// request is one call of Execute, with the memo of its template.
+type request struct {
 	Caller
 	*memo
 	replicas *replicas
 }
 
-// Execute gives the outcome of a job, and runs it unless an execution with the
-// same inputs is in flight or has just ended. An error is never the template's fault.
+// Execute returns the outcome of a job. It shares an execution with the same inputs that
+// is running or has just ended. An error is never the template's fault; see Outcome.Failure.
 func (p *Pool) Execute(ctx context.Context, job Job, caller Caller) (Outcome, error) {
 	if len(job.Template.Text) > MaxText {
 		return failed("it is larger than %d MiB", MaxText>>20), nil
@@ -67,17 +64,17 @@ func (p *Pool) Execute(ctx context.Context, job Job, caller Caller) (Outcome, er
 	defer p.leave(v)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(p.life, func() { cancel(errClosed) })()
+	defer context.AfterFunc(p.lifetime, func() { cancel(errClosed) })()
 
 	for {
-		if err := v.takeTurn(ctx); err != nil {
+		if err := v.lock(ctx); err != nil {
 			return Outcome{}, err
 		}
 		t, finished := v.find(job, v.Answer)
 		if t == nil {
 			return p.record(ctx, v, job)
 		}
-		<-v.turn
+		<-v.mutex
 		if finished {
 			return t.outcome, nil
 		}
@@ -88,32 +85,25 @@ func (p *Pool) Execute(ctx context.Context, job Job, caller Caller) (Outcome, er
 	}
 }
 
-func (v *visit) takeTurn(ctx context.Context) error {
-	if !v.doubted() {
+func (v *request) lock(ctx context.Context) error {
+	if !v.isSuspect() {
 		select {
-		case v.turn <- struct{}{}:
-			if v.doubted() {
+		case v.mutex <- struct{}{}:
+			if v.isSuspect() {
 				v.delayed()
 			}
 			return nil
-		case <-v.doubt.raised:
+		case <-v.sawSlow.Done():
 		case <-ctx.Done():
 		}
 	}
 	v.delayed()
-	return acquire(ctx, v.turn)
+	return acquire(ctx, v.mutex)
 }
 
-func (v *visit) doubted() bool {
-	select {
-	case <-v.doubt.raised:
-		return true
-	default:
-		return false
-	}
-}
+func (v *request) isSuspect() bool { return v.sawSlow.Err() != nil }
 
-func (v *visit) delayed() {
+func (v *request) delayed() {
 	if v.Delayed != nil {
 		v.Delayed()
 	}
@@ -123,7 +113,7 @@ func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finish
 	for _, t := range slices.Backward(m.traces) {
 		select {
 		case <-t.done:
-			if t.shareable && time.Since(t.ended) < traceLife && t.matches(job, answer) {
+			if t.shareable && time.Since(t.ended) < traceTTL && t.matches(job, answer) {
 				return t, true
 			}
 		default:
@@ -135,19 +125,19 @@ func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finish
 	return found, false
 }
 
-// record executes a job, and gives up the memo's turn when that ends or turns slow.
-func (p *Pool) record(ctx context.Context, v *visit, job Job) (Outcome, error) {
+// record executes a job and caches its trace. It releases the memo's lock when the job ends or becomes slow.
+func (p *Pool) record(ctx context.Context, v *request, job Job) (Outcome, error) {
 	t := &trace{job: job, done: make(chan struct{})}
 	v.traces = append(slices.Delete(v.traces, 0, max(0, len(v.traces)+1-maxTraces)), t)
-	yield := sync.OnceFunc(func() { <-v.turn })
+	yield := sync.OnceFunc(func() { <-v.mutex })
 	defer yield()
 	defer close(t.done)
-	x := &passage{job: job, agent: recorder{t, v.Answer}, in: lane{p.quick}, slow: lane{v.slow, p.slow}, replicas: v.replicas}
-	if v.doubted() {
-		x.in = lane{p.doubtful}
+	x := &poolRun{job: job, agent: recorder{t, v.Answer}, current: lane{p.quick}, slow: lane{v.slow, p.slow}, replicas: v.replicas}
+	if v.isSuspect() {
+		x.current = lane{p.suspect}
 	}
 	x.onSlow = func() {
-		v.doubt.raise()
+		v.markSlow()
 		v.delayed()
 		yield()
 	}
@@ -164,32 +154,31 @@ func (p *Pool) record(ctx context.Context, v *visit, job Job) (Outcome, error) {
 	return outcome, err
 }
 
-func (p *Pool) enter(t Template, caller Caller) *visit {
+func (p *Pool) enter(t Template, caller Caller) *request {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if p.lifetime.Err() != nil {
 		return nil
 	}
 	m := p.memos[t]
 	if m == nil {
-		m = &memo{turn: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowOfOne), byTask: map[string]*replicas{}}
+		m = &memo{mutex: make(chan struct{}, 1), slow: make(chan struct{}, maxSlowPerTemplate), byTask: map[string]*replicas{}}
 		p.memos[t] = m
 	}
 	if m.users++; m.users == 1 {
-		raised := make(chan struct{})
-		m.doubt = &doubt{raised, sync.OnceFunc(func() { close(raised) })}
+		m.sawSlow, m.markSlow = context.WithCancel(context.Background())
 	}
 	r := m.byTask[caller.Task]
-	if r == nil || r.runaway.Load() != nil { // Who comes after a verdict may have other data.
+	if r == nil || r.runaway.Load() != nil { // A caller that arrives after the failure may have other data.
 		r = new(replicas)
 		m.byTask[caller.Task] = r
 	}
 	r.users++
 	p.running.Add(1)
-	return &visit{Caller: caller, memo: m, replicas: r}
+	return &request{Caller: caller, memo: m, replicas: r}
 }
 
-func (p *Pool) leave(v *visit) {
+func (p *Pool) leave(v *request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	v.users--
@@ -199,7 +188,7 @@ func (p *Pool) leave(v *visit) {
 	p.running.Done()
 }
 
-// dropMemos forgets the templates that nobody is executing. The Pool's lock is held.
+// dropMemos drops the memos that are not in use. The caller holds p.mu.
 func (p *Pool) dropMemos() {
 	for t, m := range p.memos {
 		if m.users == 0 {

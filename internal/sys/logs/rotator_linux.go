@@ -11,11 +11,11 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
-// lineRoom is the end of a file in which no unfinished line is begun.
+// lineRoom is the space at the end of a file in which no unfinished line is started, so that lines are not split.
 const lineRoom = 16 << 10
 
-// rotor appends to a log's newest file. It can be closed at any time.
-type rotor struct {
+// rotator appends to a log's newest file, and rotates it. It can be closed at any time, and reopens the file when needed.
+type rotator struct {
 	log      Log
 	maxFiles int
 	maxSize  int64
@@ -23,8 +23,8 @@ type rotor struct {
 	index    int      // of the file that was open last
 }
 
-// room opens the newest file if need be, and says how much more it may take.
-func (r *rotor) room() (int64, error) {
+// room opens the newest file if necessary, and returns how many more bytes it may take.
+func (r *rotator) room() (int64, error) {
 	if r.file == nil || deleted(r.file) {
 		if err := r.open(false); err != nil {
 			return 0, err
@@ -39,8 +39,8 @@ func deleted(f *os.File) bool {
 	return syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Nlink == 0
 }
 
-// open opens the newest file, or starts the next. One that has gone is begun again under its name.
-func (r *rotor) open(next bool) error {
+// open opens the newest file, or starts the next. One that was deleted is recreated under the same name.
+func (r *rotator) open(next bool) error {
 	r.close()
 	dir, err := r.log.Alloc.OpenLogs()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -68,7 +68,7 @@ func (r *rotor) open(next bool) error {
 			case err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1:
 				r.file, r.index = f, newest
 				return nil
-			case err == nil: // With a second name, it may be any file of the host.
+			case err == nil: // With a second hard link, it could be any file of the host.
 				f.Close()
 			case !errors.Is(err, allocdir.ErrFileType) && !errors.Is(err, fs.ErrPermission):
 				return err
@@ -90,9 +90,9 @@ func (r *rotor) open(next bool) error {
 	return nil
 }
 
-// write moves to the next file at the end of a line, if one is in reach. The data is
-// no larger than a file.
-func (r *rotor) write(data []byte) (written int, err error) {
+// write appends data, and rotates at the end of a line if there is one near the limit.
+// The data must be no larger than a file.
+func (r *rotator) write(data []byte) (written int, err error) {
 	for rest := data; len(rest) > 0; rest = data[written:] {
 		room, err := r.room()
 		if err != nil {
@@ -117,7 +117,7 @@ func (r *rotor) write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-func (r *rotor) close() {
+func (r *rotator) close() {
 	if r.file != nil {
 		r.file.Close()
 		r.file = nil
