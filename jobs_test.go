@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/troupe/troupe/internal/test/testenv"
+
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
@@ -103,33 +105,44 @@ func task(driver, config, rest string) string {
 	return fmt.Sprintf("task \"t\" {\ndriver = %q\nconfig {\n%s\n}\n%s\n}", driver, config, rest)
 }
 
-func TestWhatTheConfigForbidsIsRefusedByItsKey(t *testing.T) {
-	t.Parallel()
-	const command, image = `command = "/bin/true"` + "\n", `image = "i"` + "\n"
-	strict := newRig(t, troupe.Config{DisableRawExec: true, Docker: troupe.DockerConfig{AllowCaps: []string{"chown"}}})
-	lax := newRig(t, troupe.Config{
+const command, image = `command = "/bin/true"` + "\n", `image = "i"` + "\n"
+
+// needsSetting has, for each key of the node's config, the body of a group that needs that setting.
+var needsSetting = map[string]string{
+	"raw_exec.enabled":             task("raw_exec", command, ""),
+	"exec.allow_root":              task("exec", command, `user = "root"`),
+	"exec.allow_caps":              task("exec", command+`cap_add = ["net_admin"]`, ""),
+	"exec.allow_host_namespaces":   task("exec", command+`pid_mode = "host"`, ""),
+	"docker.allow_privileged":      task("docker", image+"privileged = true", ""),
+	"docker.allow_caps":            task("docker", image+`cap_add = ["net_admin"]`, ""),
+	"docker.allow_devices":         task("docker", image+`devices = [{ host_path = "/dev/null" }]`, ""),
+	"docker.allow_host_mounts":     task("docker", image+`volumes = ["/srv:/srv"]`, ""),
+	"docker.allow_host_namespaces": task("docker", image+`ipc_mode = "host"`, ""),
+	"template.allow_host_source":   task("exec", command, "template {\nsource = \"/srv/a\"\ndestination = \"local/a\"\n}"),
+	"vault.address":                task("exec", command, `vault { policies = ["p"] }`),
+	"host_volume":                  "volume \"v\" {\ntype = \"host\"\nsource = \"data\"\n}\n" + task("exec", command, ""),
+	"host_network":                 "network {\nport \"p\" { host_network = \"lan\" }\n}\n" + task("exec", command, ""),
+}
+
+// strictConfig has none of the settings in needsSetting.
+var strictConfig = troupe.Config{DisableRawExec: true, Docker: troupe.DockerConfig{AllowCaps: []string{"chown"}}}
+
+// laxConfig has all of them.
+func laxConfig(t *testing.T) troupe.Config {
+	return troupe.Config{
 		HostVolumes: map[string]troupe.HostVolume{"data": {Path: t.TempDir()}}, HostNetworks: map[string]string{"lan": "127.0.0.1"},
-		Vault: troupe.VaultConfig{Address: "http://" + strict.config.Consul.Address}, Templates: troupe.TemplateConfig{AllowHostSource: true},
+		Vault: troupe.VaultConfig{Address: fmt.Sprintf("http://127.0.0.1:%d", testenv.FreePort(t))}, Templates: troupe.TemplateConfig{AllowHostSource: true},
 		Exec: troupe.ExecConfig{AllowRoot: true, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 		Docker: troupe.DockerConfig{
 			AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
 		},
-	})
-	for key, group := range map[string]string{
-		"raw_exec.enabled":             task("raw_exec", command, ""),
-		"exec.allow_root":              task("exec", command, `user = "root"`),
-		"exec.allow_caps":              task("exec", command+`cap_add = ["net_admin"]`, ""),
-		"exec.allow_host_namespaces":   task("exec", command+`pid_mode = "host"`, ""),
-		"docker.allow_privileged":      task("docker", image+"privileged = true", ""),
-		"docker.allow_caps":            task("docker", image+`cap_add = ["net_admin"]`, ""),
-		"docker.allow_devices":         task("docker", image+`devices = [{ host_path = "/dev/null" }]`, ""),
-		"docker.allow_host_mounts":     task("docker", image+`volumes = ["/srv:/srv"]`, ""),
-		"docker.allow_host_namespaces": task("docker", image+`ipc_mode = "host"`, ""),
-		"template.allow_host_source":   task("exec", command, "template {\nsource = \"/srv/a\"\ndestination = \"local/a\"\n}"),
-		"vault.address":                task("exec", command, `vault { policies = ["p"] }`),
-		"host_volume":                  "volume \"v\" {\ntype = \"host\"\nsource = \"data\"\n}\n" + task("exec", command, ""),
-		"host_network":                 "network {\nport \"p\" { host_network = \"lan\" }\n}\n" + task("exec", command, ""),
-	} {
+	}
+}
+
+func TestWhatTheConfigForbidsIsRefusedByItsKey(t *testing.T) {
+	t.Parallel()
+	strict, lax := newRig(t, strictConfig), newRig(t, laxConfig(t))
+	for key, group := range needsSetting {
 		file := parse("job \"j\" {\ngroup \"g\" {\n" + group + "\n}\n}")
 		_, err := strict.Submit(strict.ctx, file)
 		fails(t, err, troupe.ErrInvalid, key)

@@ -78,6 +78,8 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, troupe.ErrClosed), errors.Is(err, context.Canceled):
 		return http.StatusServiceUnavailable
+	case errors.Is(err, errors.ErrUnsupported):
+		return http.StatusNotImplemented
 	default:
 		return http.StatusInternalServerError
 	}
