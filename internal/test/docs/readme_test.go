@@ -1,11 +1,13 @@
 package docs
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,9 +16,12 @@ import (
 )
 
 var (
-	fenced   = regexp.MustCompile("(?s)```(\\w+)\n(.*?)```")
-	link     = regexp.MustCompile(`\]\(([^):#]+)(?:#[^)]*)?\)`)
-	makeCall = regexp.MustCompile("(?m)(?:^|`)make ([a-z-]+)")
+	fenced  = regexp.MustCompile("(?s)```(\\w+)\n(.*?)```")
+	link    = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)`)
+	// notInAnchor matches what GitHub drops from a heading to make its anchor.
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
+	makeCall    = regexp.MustCompile("(?m)(?:^|`)make ([a-z-]+)")
 	// varying matches the times and process ids of a run.
 	varying = regexp.MustCompile(`\d\d:\d\d:\d\d|process \d+`)
 )
@@ -58,13 +63,23 @@ func TestTheREADMEsJobGivesItsOutput(t *testing.T) {
 	}
 }
 
+func anchors(page string) (all []string) {
+	for _, title := range heading.FindAllStringSubmatch(page, -1) {
+		all = append(all, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+	}
+	return all
+}
+
 func TestEveryLinkAndMakeTargetExists(t *testing.T) {
 	makefile := read(t, filepath.Join(root, "Makefile"))
-	for _, page := range pages() {
+	for _, page := range append(pages(), filepath.Join(root, "CHANGELOG.md")) {
 		text := read(t, page)
 		for _, target := range link.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), target[1])); err != nil {
-				t.Errorf("%s links to %s, which does not exist", page, target[1])
+			path := filepath.Join(filepath.Dir(page), cmp.Or(target[1], filepath.Base(page)))
+			if _, err := os.Stat(path); err != nil {
+				t.Errorf("%s links to %s, which does not exist", page, path)
+			} else if anchor := target[2]; anchor != "" && !slices.Contains(anchors(read(t, path)), anchor) {
+				t.Errorf("%s links to #%s, but %s has no such heading", page, anchor, path)
 			}
 		}
 		for _, call := range makeCall.FindAllStringSubmatch(text, -1) {
