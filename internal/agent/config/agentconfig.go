@@ -63,7 +63,7 @@ func Load(from Sources) (Config, error) {
 	if path != "" {
 		fileErr = c.readFile(path, from.Stdin)
 	}
-	if err := errors.Join(fileErr, c.readUsual(from.Env), c.readEnv(from.Env), c.readFlags(from.Flags)); err != nil {
+	if err := errors.Join(fileErr, c.readEnv(from.Env), c.readFlags(from.Flags)); err != nil {
 		return Config{}, err
 	}
 	c.Node.TaskEnv = host.FilterEnv(from.Env)

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
-
-	"github.com/troupe/troupe/internal/world/consul"
 )
 
 // Env is an environment, as os.Environ returns it.
@@ -23,44 +22,33 @@ func (e Env) Get(name string) string {
 	return ""
 }
 
-// readEnv applies Vault's usual variables, and then Troupe's own.
+// readEnv applies Consul's and Vault's usual variables, and then Troupe's own.
 func (c *Config) readEnv(env Env) error {
 	var errs []error
-	for _, s := range c.settings() {
-		names := []string{s.variable()}
-		if strings.HasPrefix(s.usual, "VAULT_") {
-			names = []string{s.usual, s.variable()}
-		}
-		for _, name := range names {
-			if text := env.Get(name); text != "" && s.value.parse != nil {
-				if err := s.value.parse(text, "."); err != nil {
-					errs = append(errs, fmt.Errorf("%s: %w", name, err))
-				}
+	read := func(name string, v value) {
+		if text := env.Get(name); text != "" && v.parse != nil {
+			if err := v.parse(text, "."); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", name, err))
 			}
 		}
 	}
+	consul := &c.Node.Consul
+	for _, s := range c.settings() {
+		name, _, _ := strings.Cut(s.usual, "=")
+		switch name {
+		case "CONSUL_HTTP_SSL_VERIFY":
+			s.value = enabled(&consul.TLS.SkipVerify)
+		case "CONSUL_HTTP_TOKEN_FILE": // as for the consul command, an empty file leaves the token as it is
+			s.value = plain("path", func(file string) error {
+				content, err := os.ReadFile(file)
+				consul.Token = cmp.Or(strings.TrimSpace(string(content)), consul.Token)
+				return err
+			})
+		}
+		read(name, s.value)
+	}
+	for _, s := range c.settings() {
+		read(s.variable(), s.value)
+	}
 	return errors.Join(errs...)
-}
-
-// readUsual applies Consul's usual variables, by the rules of the consul command.
-func (c *Config) readUsual(env Env) error {
-	from, err := consul.FromEnviron(env)
-	to := &c.Node.Consul
-	for field, value := range map[*string]string{
-		&to.Address: from.Address, &to.GRPCAddress: from.GRPCAddress, &to.Token: from.Token, &to.Namespace: from.Namespace,
-		&to.TLS.CAFile: from.TLS.CAFile, &to.TLS.CAPath: from.TLS.CAPath, &to.GRPCCAFile: from.TLS.GRPCCAFile,
-		&to.TLS.CertFile: from.TLS.CertFile, &to.TLS.KeyFile: from.TLS.KeyFile, &to.TLS.ServerName: from.TLS.ServerName,
-	} {
-		*field = cmp.Or(value, *field)
-	}
-	if env.Get("CONSUL_HTTP_AUTH") != "" {
-		to.Username, to.Password = from.Username, from.Password
-	}
-	if env.Get("CONSUL_HTTP_SSL") != "" {
-		to.UseTLS = from.TLS.Enabled
-	}
-	if env.Get("CONSUL_HTTP_SSL_VERIFY") != "" {
-		to.TLS.SkipVerify = from.TLS.SkipVerify
-	}
-	return err
 }

@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -51,20 +50,6 @@ func TestChoosingAmongGRPCListeners(t *testing.T) {
 			t.Errorf("%s with %s: got %s, want %s", c[0], c[1], got, c[2])
 		}
 	}
-}
-
-func TestFromEnviron(t *testing.T) {
-	r := &rig{T: t}
-	file := filepath.Join(t.TempDir(), "token")
-	r.must(os.WriteFile(file, []byte("from-file\n"), 0o600))
-	got, err := FromEnviron([]string{
-		"CONSUL_HTTP_ADDR=host:1", "CONSUL_HTTP_TOKEN=plain", "CONSUL_HTTP_TOKEN_FILE=" + file, "CONSUL_HTTP_AUTH=me:a:b",
-		"CONSUL_HTTP_SSL=1", "CONSUL_HTTP_SSL_VERIFY=false", "CONSUL_CACERT=ca",
-	})
-	r.must(err)
-	r.equal(got, Settings{Address: "host:1", Token: "from-file", Username: "me", Password: "a:b", TLS: TLS{Enabled: true, SkipVerify: true, CAFile: "ca"}})
-	_, err = FromEnviron([]string{"CONSUL_HTTP_SSL=maybe", "CONSUL_HTTP_TOKEN_FILE=" + file + ".gone"})
-	r.contains(fmt.Sprint(err), "CONSUL_HTTP_SSL", "token.gone")
 }
 
 func TestStatusesAreSortedAndRedacted(t *testing.T) {

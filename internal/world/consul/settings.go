@@ -54,45 +54,6 @@ type TLS struct {
 	GRPCCAFile string
 }
 
-// FromEnviron reads Consul's usual variables from a list of NAME=value. As for
-// the consul command, a token file wins over a token.
-func FromEnviron(environ []string) (Settings, error) {
-	env := map[string]string{}
-	for _, entry := range environ {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	var errs []error
-	boolean := func(name string, unset bool) bool {
-		value, err := strconv.ParseBool(env[name])
-		if env[name] == "" {
-			return unset
-		} else if err != nil {
-			errs = append(errs, fmt.Errorf("%s is %q; set it to true or false", name, env[name]))
-		}
-		return value
-	}
-	s := Settings{
-		Address: env["CONSUL_HTTP_ADDR"], GRPCAddress: env["CONSUL_GRPC_ADDR"],
-		Token: env["CONSUL_HTTP_TOKEN"], Namespace: env["CONSUL_NAMESPACE"],
-		TLS: TLS{
-			Enabled: boolean("CONSUL_HTTP_SSL", false), SkipVerify: !boolean("CONSUL_HTTP_SSL_VERIFY", true),
-			CAFile: env["CONSUL_CACERT"], CAPath: env["CONSUL_CAPATH"], GRPCCAFile: env["CONSUL_GRPC_CACERT"],
-			CertFile: env["CONSUL_CLIENT_CERT"], KeyFile: env["CONSUL_CLIENT_KEY"], ServerName: env["CONSUL_TLS_SERVER_NAME"],
-		},
-	}
-	s.Username, s.Password, _ = strings.Cut(env["CONSUL_HTTP_AUTH"], ":")
-	if path := env["CONSUL_HTTP_TOKEN_FILE"]; path != "" {
-		content, err := os.ReadFile(path)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("CONSUL_HTTP_TOKEN_FILE: %w", err))
-		} else if token := strings.TrimSpace(string(content)); token != "" {
-			s.Token = token
-		}
-	}
-	return s, errors.Join(errs...)
-}
-
 // address is a place to dial.
 type address struct {
 	network string // "tcp" or "unix"; empty for no address
