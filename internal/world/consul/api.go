@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -26,7 +27,7 @@ func newAPI(c *Client, timeout time.Duration) (*api.Client, error) {
 		Scheme:  c.address.scheme,
 		Token:   placeholderToken,
 		HttpClient: &http.Client{
-			Transport:     apiTransport{c.http.Transport, timeout, make(semaphore, parallelRequests)},
+			Transport:     apiTransport{c.http.Transport, timeout, semaphore.NewWeighted(parallelRequests)},
 			CheckRedirect: followWithinAgent,
 		},
 	})
@@ -44,16 +45,16 @@ func writeOptions(ctx context.Context) *api.WriteOptions {
 type apiTransport struct {
 	next     http.RoundTripper
 	timeout  time.Duration
-	inFlight semaphore
+	inFlight *semaphore.Weighted
 }
 
 func (t apiTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), t.timeout)
 	defer cancel()
-	if err := t.inFlight.acquire(ctx); err != nil {
+	if err := t.inFlight.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer t.inFlight.release()
+	defer t.inFlight.Release(1)
 
 	r = r.Clone(ctx)
 	if r.Header.Get(tokenHeader) == placeholderToken {
@@ -78,17 +79,3 @@ func (t apiTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
 }
-
-// semaphore limits how many of something run at once.
-type semaphore chan struct{}
-
-func (s semaphore) acquire(ctx context.Context) error {
-	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s semaphore) release() { <-s }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -38,7 +37,7 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 	dir := allocdir.Dir(w.config.AllocDir).Task(e.Task)
 	owner, err := dir.Owner()
 	if err != nil {
-		return w.client.fault(failedUnlessTrouble(err), "Envoy's bootstrap has nowhere to go: %v", err)
+		return w.client.fault(faultKind(err), "Envoy's bootstrap has nowhere to go: %v", err)
 	}
 	grpc, fault := w.grpcAddress(ctx)
 	if !fault.OK() {
@@ -52,10 +51,10 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 			"give the group a bridge network, or Consul a TCP port for gRPC", grpc.target)
 	}
 
-	if err := w.commands.acquire(ctx); err != nil {
+	if err := w.commands.Acquire(ctx, 1); err != nil {
 		return w.client.fault(effect.Failed, "Envoy's bootstrap was cancelled")
 	}
-	defer w.commands.release()
+	defer w.commands.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.config.Timeout))
 	defer cancel()
 	args, fault := w.bootstrapArgs(ctx, binary, e, grpc)
@@ -70,7 +69,7 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 		return w.client.fault(effect.Failed, "%s connect envoy printed a bootstrap that is not JSON", binary)
 	}
 	if err := dir.WriteSecret(bootstrapFile, out.stdout); err != nil {
-		return w.client.fault(failedUnlessTrouble(err), "write secrets/%s: %v", bootstrapFile, err)
+		return w.client.fault(faultKind(err), "write secrets/%s: %v", bootstrapFile, err)
 	}
 	return effect.Fault{}
 }
@@ -99,11 +98,11 @@ func (w *World) bootstrapArgs(ctx context.Context, binary string, e effect.Boots
 		return args, effect.Fault{} // every version has these flags
 	}
 	kind := strings.TrimPrefix(string(e.Role), "connect-")
-	flags, fault := w.commandFlags(ctx, binary)
+	help, fault := w.run(ctx, binary, nil, "connect", "envoy", "-help")
 	switch {
 	case !fault.OK():
 		return nil, fault
-	case slices.Contains(flags.names, "-gateway"):
+	case strings.Contains(string(help.stdout)+string(help.stderr), "  -gateway"):
 		return append(args, "-gateway", kind), fault
 	case e.Role == messages.MeshRole:
 		return append(args, "-mesh-gateway"), fault
@@ -148,35 +147,6 @@ func (w *World) bootstrapEnv(task messages.TaskRef, grpc address) []string {
 	return list
 }
 
-// commandFlags are the flags of consul connect envoy, for one build of the program.
-type commandFlags struct {
-	program fs.FileInfo
-	names   []string
-}
-
-func (w *World) commandFlags(ctx context.Context, binary string) (*commandFlags, effect.Fault) {
-	program, err := os.Stat(binary)
-	if err != nil {
-		return nil, w.client.fault(effect.Fatal, "the consul program is gone: %v", err)
-	}
-	if known := w.flags.Load(); known != nil && os.SameFile(known.program, program) && known.program.ModTime().Equal(program.ModTime()) {
-		return known, effect.Fault{}
-	}
-	out, fault := w.run(ctx, binary, nil, "connect", "envoy", "-help")
-	if !fault.OK() {
-		return nil, fault
-	}
-	flags := &commandFlags{program: program}
-	for line := range strings.Lines(string(out.stdout) + string(out.stderr)) {
-		if strings.HasPrefix(line, "  -") {
-			name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
-			flags.names = append(flags.names, name)
-		}
-	}
-	w.flags.Store(flags)
-	return flags, fault
-}
-
 type output struct{ stdout, stderr []byte }
 
 // run runs the consul program to its end, or kills it and its children with ctx.
@@ -200,13 +170,14 @@ func (w *World) run(ctx context.Context, binary string, env []string, args ...st
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
 		return out, w.client.fault(effect.Fatal, "the consul program cannot run: %v", err)
 	}
-	if said := w.client.quote(stderr.String()); said != "" {
-		outcome += ": " + said
+	if reason := w.client.quote(stderr.String()); reason != "" {
+		outcome += ": " + reason
 	}
-	return out, w.client.fault(failedUnlessTrouble(err), "consul connect envoy %s", outcome)
+	return out, w.client.fault(faultKind(err), "consul connect envoy %s", outcome)
 }
 
-func failedUnlessTrouble(err error) effect.FaultKind {
+// faultKind tells a problem of the node, such as a full disk, from a failure of the bootstrap.
+func faultKind(err error) effect.FaultKind {
 	if driver.IsNodeTrouble(err) {
 		return effect.NodeTrouble
 	}

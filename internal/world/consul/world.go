@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -48,7 +48,6 @@ type Config struct {
 
 	// Timeout bounds each request. The default is 10 s.
 	Timeout time.Duration
-	Logger  zerolog.Logger
 }
 
 // World is the part of the live world that talks to Consul.
@@ -56,10 +55,9 @@ type World struct {
 	config   Config
 	client   *Client
 	api      *api.Client
-	commands semaphore
+	commands *semaphore.Weighted
 
-	grpc  atomic.Pointer[address] // the last one derived from the agent's report
-	flags atomic.Pointer[commandFlags]
+	grpc atomic.Pointer[address] // the last one derived from the agent's report
 
 	mu         sync.Mutex
 	identities map[messages.TaskRef]identity // mirrors the store
@@ -75,7 +73,7 @@ func New(config Config) (*World, error) {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	w := &World{config: config, client: client, commands: make(semaphore, parallelCommands)}
+	w := &World{config: config, client: client, commands: semaphore.NewWeighted(parallelCommands)}
 	if w.api, err = newAPI(client, config.Timeout); err != nil {
 		return nil, err
 	}

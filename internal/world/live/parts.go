@@ -69,7 +69,7 @@ func (n *Node) makeDrivers() (err error) {
 
 func (n *Node) makeConsul() (err error) {
 	n.consul, err = consul.New(consul.Config{
-		Settings: n.config.Consul, NodeID: n.info.ID, Secrets: n.secrets, Store: n.store, AllocDir: n.info.AllocDir, Logger: n.config.Logger,
+		Settings: n.config.Consul, NodeID: n.info.ID, Secrets: n.secrets, Store: n.store, AllocDir: n.info.AllocDir,
 		CheckOutput: n.CheckOutput,
 		TaskEnv: func(task messages.TaskRef) (interp.Lookup, error) {
 			ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
