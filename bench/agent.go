@@ -29,8 +29,8 @@ const (
 	consulAddr = "127.0.0.1:8500"
 )
 
-// nomadConfig keeps Nomad from probing cloud metadata and Docker. It also spares it a
-// dev agent's debug log, and the drivers that the job does not use.
+// nomadConfig keeps Nomad from probing cloud metadata and Docker. It also turns off a dev
+// agent's debug log, and the drivers that the job does not use.
 const nomadConfig = `
 disable_update_check = true
 log_level            = "info"
@@ -84,14 +84,14 @@ func (t *trial) startAgent() error {
 	}
 	exited := make(chan struct{})
 	go func() {
-		_ = cmd.Wait() // Its log says more than its status.
+		_ = cmd.Wait() // A failure is reported from its log.
 		close(exited)
 	}()
 	t.stopAgent = func(signal syscall.Signal) {
 		_ = cmd.Process.Signal(signal) // It may have ended.
 		select {
 		case <-exited:
-		case <-time.After(30 * time.Second): // The sweep ends it.
+		case <-time.After(30 * time.Second): // killAll ends it.
 		}
 	}
 	return t.until("the agent is ready", func() (bool, error) {
@@ -106,7 +106,7 @@ func (t *trial) startAgent() error {
 	})
 }
 
-// client speaks to an agent or to Consul.
+// client is an HTTP client of an agent or of Consul.
 type client struct {
 	http        *http.Client
 	addr, token string

@@ -27,14 +27,14 @@ func (t *trial) growth(n int) error {
 	if err != nil {
 		return err
 	}
-	t.note(m.allRun, took.last)
-	t.note(m.allRegistered, time.Since(took.began).Seconds())
-	if err := t.quieten(job); err != nil {
+	t.record(m.allRun, took.last)
+	t.record(m.allRegistered, time.Since(took.began).Seconds())
+	if err := t.awaitIdle(job); err != nil {
 		return err
 	}
-	t.note(m.taskTime, took.last/float64(n))
-	t.note(m.taskMemory, (t.memory()-idle)/float64(n))
-	t.note(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
+	t.record(m.taskTime, took.last/float64(n))
+	t.record(m.taskMemory, (t.memory()-idle)/float64(n))
+	t.record(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
 	if t.wants(partGrowth) {
 		if err := t.measureKey(m.keySignal, job); err != nil {
 			return err
@@ -46,13 +46,13 @@ func (t *trial) growth(n int) error {
 		}
 	}
 	if took, err = t.finish(job); err == nil {
-		t.note(m.stopSignal, took.last)
+		t.record(m.stopSignal, took.last)
 	}
 	return err
 }
 
 // adopt kills the agent and starts another. The key changes in between, so each task's
-// signal proves that the new agent has its process and its template in hand.
+// signal proves that the new agent has adopted its process and watches its template.
 func (t *trial) adopt(job *api.Job) error {
 	t.stopAgent(syscall.SIGKILL)
 	if err := t.setKeys(job); err != nil {
@@ -67,17 +67,17 @@ func (t *trial) adopt(job *api.Job) error {
 		if err != nil {
 			return err
 		}
-		t.note(adoptSignalled, signals.last.Sub(began).Seconds())
+		t.record(adoptSignalled, signals.last.Sub(began).Seconds())
 		last, err := t.lastAdoption(n)
 		if err == nil {
-			t.note(adopted, last.Sub(began).Seconds())
+			t.record(adopted, last.Sub(began).Seconds())
 		}
 		return err
 	})
 }
 
-// lastAdoption is when the agent had found the last of n tasks again, by its own events. That
-// the API lists them as running would prove less: it does so from the store, before it looks.
+// lastAdoption returns when the agent adopted the last of n tasks, from its own events. The API
+// listing them as running would prove less, because it does that from the store, before adopting them.
 func (t *trial) lastAdoption(n int) (time.Time, error) {
 	var allocs []struct{ Tasks []messages.TaskStatus }
 	if err := t.agent.get(t.ctx, "/v1/troupe/allocations", &allocs); err != nil {
@@ -97,7 +97,7 @@ func (t *trial) lastAdoption(n int) (time.Time, error) {
 	return slices.Max(times).Std(), nil
 }
 
-// separateJobs has far more keys to watch than Consul gives connections.
+// separateJobs runs many jobs of one task, with far more keys to watch than Consul allows connections.
 func (t *trial) separateJobs() error {
 	jobs := make([]*api.Job, t.large())
 	for i := range jobs {
@@ -109,14 +109,14 @@ func (t *trial) separateJobs() error {
 	}
 	took, err := t.start(jobs...)
 	if err == nil {
-		err = t.quieten(jobs...)
+		err = t.awaitIdle(jobs...)
 	}
 	if err != nil {
 		return err
 	}
-	t.note(jobsRun, took.last)
-	t.note(jobsMemory, (t.memory()-idle)/float64(len(jobs)))
-	t.note(jobsConnections, float64(connections(t.runtimeProcesses(), consulPort)))
+	t.record(jobsRun, took.last)
+	t.record(jobsMemory, (t.memory()-idle)/float64(len(jobs)))
+	t.record(jobsConnections, float64(connections(t.runtimeProcesses(), consulPort)))
 	if err := t.measureIdleCPU(jobsCPU); err != nil {
 		return err
 	}
@@ -126,9 +126,9 @@ func (t *trial) separateJobs() error {
 	if took, err = t.changeKeys(jobs...); err != nil {
 		return err
 	}
-	t.note(jobsAllKeys, took.last)
+	t.record(jobsAllKeys, took.last)
 	if took, err = t.finish(jobs...); err == nil {
-		t.note(jobsStop, took.last)
+		t.record(jobsStop, took.last)
 	}
 	return err
 }

@@ -88,7 +88,7 @@ func (t *trial) submit(jobs ...*api.Job) (_ timing, err error) {
 	return t.timed(jobs, started, func(i int) error { return t.agent.send(t.ctx, http.MethodPut, "/v1/jobs", bodies[i]) })
 }
 
-// keyWriter returns what gives the key of a job a value that it has not had.
+// keyWriter returns a function that writes a new value to the key of job i.
 func (t *trial) keyWriter(jobs []*api.Job) func(i int) error {
 	t.keyWrites++
 	value := fmt.Append(nil, "value ", t.keyWrites)
@@ -141,7 +141,7 @@ func (t *trial) awaitServices(n int) error {
 	})
 }
 
-// settle waits until the start of the jobs has left nothing to do.
+// settle waits until the jobs' services are registered and their deployments have succeeded.
 func (t *trial) settle(jobs ...*api.Job) error {
 	if err := t.awaitServices(countTasks(jobs)); err != nil {
 		return err

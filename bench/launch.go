@@ -86,33 +86,25 @@ func (w workDir) build(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	goBuild := func(to, pkg string, flags ...string) error {
-		args := append([]string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w -funcalign=8", "-o", to}, flags...)
-		_, err := output(ctx, "env", append(args, filepath.Join(root, pkg))...)
+	if _, err := output(ctx, "cc", "-static", "-Os", "-s", "-o", w.task(), filepath.Join(root, "bench/task.c")); err != nil {
 		return err
-	}
-	if _, err := output(ctx, "cc", "-static", "-Os", "-s", "-o", w.task(), filepath.Join(root, "bench/task/task.c")); err != nil {
-		log.Printf("using the Go task, which takes about 1 ms longer to start: %v", err)
-		if err := goBuild(w.task(), "bench/task"); err != nil {
-			return err
-		}
 	}
 	program := o.runtime
 	if program == "" {
-		var flags []string
+		program = w.runtime() + ".built"
+		args := []string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w -funcalign=8", "-o", program}
 		if o.profile != "" {
 			overlay, err := w.probeOverlay(root)
 			if err != nil {
 				return err
 			}
-			flags = []string{"-overlay", overlay}
+			args = append(args, "-overlay", overlay)
 		}
-		program = w.runtime() + ".built"
-		if err := goBuild(program, "cmd/runtime", flags...); err != nil {
+		if _, err := output(ctx, "env", append(args, filepath.Join(root, "cmd/runtime"))...); err != nil {
 			return err
 		}
 	}
-	// A copy is what an installation has, as with Nomad. It shares no pages with a process
+	// Run a copy, as an installation would, and as Nomad does. It shares no pages with a process
 	// elsewhere, and the kernel maps fewer of its pages than of a file fresh from the linker.
 	_, err = output(ctx, "cp", "--", program, w.runtime())
 	return err
@@ -130,11 +122,11 @@ func (w workDir) probeOverlay(root string) (string, error) {
 
 func output(ctx context.Context, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
-	var complaints strings.Builder
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CHECKPOINT_DISABLE=1"), &complaints
+	var stderr strings.Builder
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CHECKPOINT_DISABLE=1"), &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &complaints)
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
 	}
 	return strings.TrimSpace(string(out)), nil
 }

@@ -51,7 +51,7 @@ func runIfWriter() {
 	os.Exit(0)
 }
 
-// line is one of a quiet task: when it was written, and when a follower of the log had it.
+// line is a line of a quiet task's log: when it was written, and when a follower read it.
 type line struct{ written, read time.Time }
 
 // logs follows some quiet tasks through the API, first alone and then beside a flood.
@@ -74,11 +74,11 @@ func (t *trial) logs() error {
 		followers.Go(func() { lines[i], errs[i] = t.follow(id) })
 	}
 
-	if err := t.pause(rest); err != nil {
+	if err := t.pause(settleTime); err != nil {
 		return err
 	}
-	calm := span{time.Now(), time.Now().Add(rest)}
-	if err := t.pause(rest); err != nil {
+	baseline := span{time.Now(), time.Now().Add(settleTime)}
+	if err := t.pause(settleTime); err != nil {
 		return err
 	}
 	var flooding span
@@ -99,18 +99,18 @@ func (t *trial) logs() error {
 		return err
 	}
 	followers.Wait()
-	before, during := delays(lines, calm), delays(lines, flooding)
+	before, during := delays(lines, baseline), delays(lines, flooding)
 	if len(before) == 0 || len(during) == 0 {
 		errs = append(errs, errors.New("no line of a quiet task arrived"))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	t.note(floodRate, floodSize/flooding.last.Sub(flooding.first).Seconds())
-	t.note(calmDelay, median(before))
-	t.note(floodDelay, median(during))
-	t.note(calmWorstDelay, quantile(before, 0.99))
-	t.note(floodWorstDelay, quantile(during, 0.99))
+	t.record(floodRate, floodSize/flooding.last.Sub(flooding.first).Seconds())
+	t.record(baselineDelay, median(before))
+	t.record(floodDelay, median(during))
+	t.record(baselineWorstDelay, quantile(before, 0.99))
+	t.record(floodWorstDelay, quantile(during, 0.99))
 	return nil
 }
 

@@ -1,5 +1,5 @@
 // Command bench measures Troupe beside a real Nomad, through the same HTTP API and
-// against real Consul, and prints Markdown tables. It needs Linux and root.
+// against real Consul, and prints Markdown tables. It needs Linux, root and a C compiler.
 //
 //	make bench
 //	make bench BENCH='-only start,key -skip-nomad -runs 1'
@@ -144,7 +144,7 @@ func (b *bench) measure(ctx context.Context) error {
 				errs = append(errs, fmt.Errorf("%s failed", name))
 			}
 		}
-		// The two take turns, so that a change in the machine's mood meets both.
+		// Alternate between the two, so that a change in the machine's load affects both.
 		for _, s := range peers {
 			try(b.wants(partStart, partKey, partStop, partMemory, partCPU), "job", s, (*trial).workload)
 			try(b.wants(partOne), "one", s, (*trial).single)

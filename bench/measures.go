@@ -45,11 +45,11 @@ var (
 	directRequests  = measure{"Small requests, directly", perSecond(number)}
 	proxiedRequests = measure{"Small requests, through the socket", perSecond(number)}
 
-	floodRate       = measure{"Output of the flooding task", perSecond(size)}
-	calmDelay       = measure{"A quiet task's line until a follower has it, median", duration}
-	floodDelay      = measure{"The median beside the flood", duration}
-	calmWorstDelay  = measure{"A quiet task's line until a follower has it, 99th percentile", duration}
-	floodWorstDelay = measure{"The 99th percentile beside the flood", duration}
+	floodRate          = measure{"Output of the flooding task", perSecond(size)}
+	baselineDelay      = measure{"A quiet task's line until a follower has it, median", duration}
+	floodDelay         = measure{"The median beside the flood", duration}
+	baselineWorstDelay = measure{"A quiet task's line until a follower has it, 99th percentile", duration}
+	floodWorstDelay    = measure{"The 99th percentile beside the flood", duration}
 )
 
 // sized holds the measures of growth at one number of tasks.
@@ -113,14 +113,14 @@ func tables(o options) []table {
 			{measure: directRequests}, {measure: proxiedRequests, base: directRequests},
 		}},
 		{title: fmt.Sprintf("Logs, one task writing %s beside %d quiet ones", size(floodSize), quietTasks), rows: []row{
-			{measure: floodRate}, {measure: calmDelay}, {measure: floodDelay, base: calmDelay},
+			{measure: floodRate}, {measure: baselineDelay}, {measure: floodDelay, base: baselineDelay},
 			// A line that arrives before its task writes the next has not queued behind the flood.
-			{measure: calmWorstDelay}, {measure: floodWorstDelay, base: calmWorstDelay, target: atMost(quietPause.Seconds(), duration)},
+			{measure: baselineWorstDelay}, {measure: floodWorstDelay, base: baselineWorstDelay, target: atMost(quietPause.Seconds(), duration)},
 		}},
 	}
 }
 
-// A unit writes a value, which is in seconds, bytes or ones.
+// A unit formats a value, which is in seconds, in bytes or a count.
 type unit func(float64) string
 
 // number keeps three digits, and all of a whole number.

@@ -50,7 +50,7 @@ func (t *trial) proxy() error {
 	return err
 }
 
-// compareReads notes how fast one connection reads a value of some size, each read counting as worth.
+// compareReads records how fast one connection reads a value of some size. Each read counts as worth units.
 func (t *trial) compareReads(proxied client, size int, worth float64, directRate, proxiedRate measure) error {
 	value := make([]byte, size)
 	rand.Read(value)
@@ -64,7 +64,7 @@ func (t *trial) compareReads(proxied client, size int, worth float64, directRate
 				return err
 			}
 		}
-		t.note(m, reads*worth/time.Since(began).Seconds())
+		t.record(m, reads*worth/time.Since(began).Seconds())
 		return nil
 	}
 	if err := rate(t.consul, directRate); err != nil {

@@ -22,7 +22,7 @@ func (r results) add(m measure, s subject, value float64) {
 
 func (r results) of(m measure, s subject) []float64 { return r[series{m.title, s}] }
 
-// quantile is NaN without values, as is all that is computed from it.
+// quantile returns NaN if there are no values.
 func quantile(values []float64, q float64) float64 {
 	if len(values) == 0 {
 		return math.NaN()
@@ -34,7 +34,7 @@ func quantile(values []float64, q float64) float64 {
 
 func median(values []float64) float64 { return quantile(values, 0.5) }
 
-// A target judges either Troupe's value or the row's ratio.
+// A target tests either Troupe's value or the row's ratio.
 type target struct {
 	text         string
 	value, ratio func(float64) bool
@@ -68,7 +68,7 @@ type table struct {
 
 type row struct {
 	measure
-	// base is what the ratio is to, in a table of Troupe alone.
+	// base is the denominator of the ratio, in a table of Troupe alone.
 	base   measure
 	target target
 }
@@ -111,7 +111,7 @@ func (r results) cells(t table, row row, runs int) []string {
 	}
 	verdict := row.target.verdict(median(ours), ratio)
 	if row.target.text != "" && len(ours) < runs {
-		verdict = "**no**" // A run that failed is no run to leave out.
+		verdict = "**no**" // A failed run fails the target.
 	}
 	return append(cells, summary(ours, row.unit, runs), ratioText, row.target.text, verdict)
 }

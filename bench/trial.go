@@ -17,7 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/agent/devconsul"
 )
 
-// trialLimit is for a trial that hangs.
+// trialLimit ends a trial that hangs.
 const trialLimit = 3 * time.Minute
 
 // trial is one new agent with one new Consul. Consul is new because it keeps the
@@ -47,8 +47,8 @@ func (b *bench) try(ctx context.Context, name string, s subject, measure func(*t
 		return err
 	}
 	defer func() {
-		_, unmounting := output(context.WithoutCancel(ctx), "umount", "--lazy", t.dir)
-		err = errors.Join(err, unmounting)
+		_, unmountErr := output(context.WithoutCancel(ctx), "umount", "--lazy", t.dir)
+		err = errors.Join(err, unmountErr)
 	}()
 	if t.tasks, err = newRecorder(t.path("records")); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (b *bench) try(ctx context.Context, name string, s subject, measure func(*t
 	}
 	defer consul.Kill()
 	t.consulPID = consul.PID()
-	defer t.sweep()
+	defer t.killAll()
 	if err = t.startAgent(); err == nil {
 		err = measure(t)
 	}
@@ -75,7 +75,7 @@ func (b *bench) try(ctx context.Context, name string, s subject, measure func(*t
 
 func (t *trial) path(name string) string { return filepath.Join(t.dir, name) }
 
-// processes are all that the trial's agent has caused, tasks included.
+// processes are the trial's agent and everything that it has started, tasks included.
 func (t *trial) processes() []process {
 	return slices.DeleteFunc(listProcesses(), func(p process) bool { return p.pid == 1 || p.pid == os.Getpid() || p.pid == t.consulPID })
 }
@@ -85,8 +85,8 @@ func (t *trial) runtimeProcesses() []process {
 	return slices.DeleteFunc(t.processes(), func(p process) bool { return p.program == t.work.task() || p.name == filepath.Base(os.Args[0]) })
 }
 
-// sweep ends the agent and all that it started, and removes their control groups.
-func (t *trial) sweep() {
+// killAll ends the agent and all that it started, and removes their control groups.
+func (t *trial) killAll() {
 	if t.stopAgent != nil {
 		t.stopAgent(syscall.SIGINT)
 	}
@@ -103,8 +103,8 @@ func (t *trial) sweep() {
 	}
 }
 
-// until polls. It pauses for longer than it asks, and for longer the longer it has waited,
-// so that it takes little from the work that it waits for.
+// until polls done. The pause grows with the cost of a poll and with the time waited, so
+// that polling takes little CPU from the work that it waits for.
 func (t *trial) until(what string, done func() (bool, error)) error {
 	for began := time.Now(); ; {
 		asked := time.Now()
@@ -130,8 +130,8 @@ func (t *trial) pause(d time.Duration) error {
 	}
 }
 
-// note adds this run's value of a measure.
-func (t *trial) note(m measure, value float64) {
+// record adds this run's value of a measure.
+func (t *trial) record(m measure, value float64) {
 	t.results.add(m, t.subject, value)
 	log.Printf("%s: %s: %s", t.name, m.title, m.unit(value))
 }
@@ -161,7 +161,7 @@ func (t *trial) phase(name string, work func() error) error {
 	return t.saveProfiles(filepath.Join(t.profile, t.name+"."+name))
 }
 
-// saveProfiles speaks to package probe in each of Troupe's processes.
+// saveProfiles asks package probe, in each of Troupe's processes, to write its profiles.
 func (t *trial) saveProfiles(prefix string) error {
 	if t.profile == "" || t.subject != troupe {
 		return nil
@@ -177,9 +177,9 @@ func (t *trial) saveProfiles(prefix string) error {
 			continue
 		}
 		fmt.Fprintf(conn, "%s.%s\n", prefix, strings.TrimPrefix(p.name, "troupe-"))
-		complaint, _ := io.ReadAll(conn)
-		if conn.Close(); len(complaint) > 0 {
-			return fmt.Errorf("profiling %s: %s", p.name, complaint)
+		errorText, _ := io.ReadAll(conn)
+		if conn.Close(); len(errorText) > 0 {
+			return fmt.Errorf("profiling %s: %s", p.name, errorText)
 		}
 	}
 	return nil

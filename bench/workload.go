@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// rest lets an agent finish what it does after its start, or after a burst of work.
-	rest = time.Second
+	// settleTime lets an agent finish what it does after its start, or after a burst of work.
+	settleTime = time.Second
 	// idleWindow is a multiple of the periods of both subjects' regular work: 1 s and 5 s.
 	idleWindow = 5 * time.Second
 )
@@ -20,27 +20,27 @@ func (t *trial) workload() error {
 	if err != nil {
 		return err
 	}
-	t.note(idleMemory, idle)
+	t.record(idleMemory, idle)
 	took, err := t.start(job)
 	if err != nil {
 		return err
 	}
-	t.note(allRun, took.last)
-	t.note(firstRuns, took.first)
+	t.record(allRun, took.last)
+	t.record(firstRuns, took.first)
 	if err := t.awaitServices(t.count); err != nil {
 		return err
 	}
-	t.note(allRegistered, time.Since(took.began).Seconds())
+	t.record(allRegistered, time.Since(took.began).Seconds())
 
 	if t.wants(partKey, partStop, partMemory, partCPU) {
-		if err := t.quieten(job); err != nil {
+		if err := t.awaitIdle(job); err != nil {
 			return err
 		}
 	}
 	if t.wants(partMemory) {
-		t.note(taskMemory, (t.memory()-idle)/float64(t.count))
-		t.note(processCount, float64(len(t.runtimeProcesses())))
-		t.note(consulConnections, float64(connections(t.runtimeProcesses(), consulPort)))
+		t.record(taskMemory, (t.memory()-idle)/float64(t.count))
+		t.record(processCount, float64(len(t.runtimeProcesses())))
+		t.record(consulConnections, float64(connections(t.runtimeProcesses(), consulPort)))
 	}
 	if t.wants(partCPU) {
 		if err := t.measureIdleCPU(idleCPU); err != nil {
@@ -53,7 +53,7 @@ func (t *trial) workload() error {
 		}
 	}
 	if took, err = t.finish(job); err == nil && t.wants(partStop) {
-		t.note(stopSignal, took.last)
+		t.record(stopSignal, took.last)
 	}
 	return err
 }
@@ -68,7 +68,7 @@ func (t *trial) single() error {
 	if err != nil {
 		return err
 	}
-	t.note(oneRuns, took.last)
+	t.record(oneRuns, took.last)
 	_, err = t.finish(job)
 	return err
 }
@@ -78,7 +78,7 @@ func (t *trial) prepare(jobs ...*api.Job) (float64, error) {
 	if err := t.setKeys(jobs...); err != nil {
 		return 0, err
 	}
-	err := t.pause(rest)
+	err := t.pause(settleTime)
 	return t.memory(), err
 }
 
@@ -90,12 +90,12 @@ func (t *trial) start(jobs ...*api.Job) (took timing, err error) {
 	return took, err
 }
 
-func (t *trial) quieten(jobs ...*api.Job) error {
+func (t *trial) awaitIdle(jobs ...*api.Job) error {
 	return t.phase("settle", func() error {
 		if err := t.settle(jobs...); err != nil {
 			return err
 		}
-		return t.pause(rest)
+		return t.pause(settleTime)
 	})
 }
 
@@ -108,27 +108,27 @@ func (t *trial) measureIdleCPU(m measure) error {
 		if err := t.pause(idleWindow); err != nil {
 			return err
 		}
-		t.note(m, (used()-before)/time.Since(began).Seconds())
+		t.record(m, (used()-before)/time.Since(began).Seconds())
 		return nil
 	})
 }
 
 // measureKey changes the key of each job in turn, and notes the median time until its last
-// task is signalled. The pauses keep clear of both subjects' limits on a flapping key.
+// task is signalled. The pauses stay under both subjects' rate limits for a flapping key.
 func (t *trial) measureKey(m measure, jobs ...*api.Job) error {
 	return t.phase("key", func() error {
 		var times []float64
 		for _, job := range jobs {
 			took, err := t.changeKeys(job)
 			if err == nil {
-				err = t.pause(rest / 2)
+				err = t.pause(settleTime / 2)
 			}
 			if err != nil {
 				return err
 			}
 			times = append(times, took.last)
 		}
-		t.note(m, median(times))
+		t.record(m, median(times))
 		return nil
 	})
 }

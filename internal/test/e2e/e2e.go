@@ -6,7 +6,7 @@
 //	agent.Kill() // kill -9
 //	agent = agent.Again()
 //
-// When the test ends, all that it started is ended, and its journal is replayed.
+// When the test ends, every process that it started is killed, and its journal is replayed.
 package e2e
 
 import (
@@ -24,7 +24,7 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
-// Harness is one test's place to run the program. Its fields may be changed before a command.
+// Harness runs the program for one test, in a directory of its own. Its fields may be changed before a command.
 type Harness struct {
 	// Binary is the program, and Dir the working directory. Any user can reach both.
 	Binary, Dir string
@@ -42,7 +42,7 @@ type Harness struct {
 	started []*Process
 }
 
-// New builds the program, once for each test process, and makes a place for a test.
+// New builds the program, once for each test process, and creates the test's directory.
 func New(t testing.TB) *Harness {
 	t.Helper()
 	r := &Harness{t: t, Binary: testenv.BuildStatic(t, "./cmd/runtime")}
@@ -66,7 +66,7 @@ func New(t testing.TB) *Harness {
 func (r *Harness) TempDir() string { return filepath.Join(r.Dir, "tmp") }
 
 // mark is a variable that every process of the test inherits, by which it can be found.
-func (r *Harness) mark() string { return "E2E_RIG=" + r.Dir }
+func (r *Harness) mark() string { return "E2E_HARNESS=" + r.Dir }
 
 func (r *Harness) must(err error) {
 	r.t.Helper()
@@ -75,7 +75,7 @@ func (r *Harness) must(err error) {
 	}
 }
 
-// Setenv sets a variable for later commands. An empty value is as good as none.
+// Setenv sets a variable for later commands. An empty value acts as unset.
 func (r *Harness) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }
 
 // Unprivileged runs later commands as nobody, if the test runs as root.
@@ -118,7 +118,7 @@ func (r *Harness) onDataDir(args []string) *exec.Cmd {
 	return cmd
 }
 
-// Run is Start, and a wait for the end.
+// Run starts the program, as Start does, and waits for it to end.
 func (r *Harness) Run(args ...string) Result {
 	r.t.Helper()
 	return r.Start(args...).Wait()
@@ -138,18 +138,18 @@ func (r *Harness) Must(args ...string) string {
 	return r.Run(args...).Expect(0).Stdout
 }
 
-// Until runs a command again and again until its stdout matches, and returns the submatches.
-func (r *Harness) Until(pattern string, args ...string) []string {
+// Until repeats a command until its stdout matches, and returns the submatches.
+func (r *Harness) Until(pattern string, args ...string) (match []string) {
 	r.t.Helper()
 	var last Result
-	for range polls() {
+	if !testenv.Poll(func() bool {
 		last = r.Run(args...)
-		if match := compile(pattern).FindStringSubmatch(last.Stdout); match != nil {
-			return match
-		}
+		match = compile(pattern).FindStringSubmatch(last.Stdout)
+		return match != nil
+	}) {
+		r.t.Fatalf("the output never matched %q; the last was %s", pattern, last)
 	}
-	r.t.Fatalf("the output never matched %q; the last was %s", pattern, last)
-	return nil
+	return match
 }
 
 // Agent starts an agent on DataDir, and waits until it is ready.
@@ -174,7 +174,7 @@ func (r *Harness) cleanUp() {
 			r.t.Log(p.result())
 		}
 	}
-	r.sweep()
+	r.killAll()
 	if _, err := os.Stat(filepath.Join(r.DataDir, journal.DirName)); err == nil && !r.NoReplay {
 		journaltest.Replay(r.t, r.DataDir)
 	}

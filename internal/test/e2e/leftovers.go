@@ -10,17 +10,19 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
-// Descendant is a process that a test has caused: an agent, a keeper, a task or a
-// child of one.
+// Descendant is a process that a test has started, directly or not: an agent, a keeper,
+// a task or a child of one.
 type Descendant struct {
 	PID  int
 	Args []string
 }
 
-// Processes lists those that run now. It knows them by a variable that they inherit
-// or, for a keeper, by its directory; so it misses renderers and containers.
+// Processes lists the running descendants. It recognises them by a variable that they
+// inherit or, for a keeper, by its directory; so it misses renderers and containers.
 func (r *Harness) Processes() (found []Descendant) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -28,16 +30,16 @@ func (r *Harness) Processes() (found []Descendant) {
 		if err != nil {
 			continue
 		}
-		args := words(pid, "cmdline")
+		args := readProcList(pid, "cmdline")
 		keeper := len(args) == 2 && strings.HasPrefix(args[0], "troupe") && strings.HasPrefix(args[1], r.Dir+"/")
-		if keeper || slices.Contains(words(pid, "environ"), r.mark()) {
+		if keeper || slices.Contains(readProcList(pid, "environ"), r.mark()) {
 			found = append(found, Descendant{pid, args})
 		}
 	}
 	return found
 }
 
-func words(pid int, file string) []string {
+func readProcList(pid int, file string) []string {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")
 }
@@ -63,10 +65,10 @@ func (r *Harness) ExpectNothingLeft() {
 	}
 }
 
-// sweep ends the test's processes by their ids, and frees their mounts and control groups.
-func (r *Harness) sweep() {
+// killAll kills the test's processes by their ids, and removes their mounts and control groups.
+func (r *Harness) killAll() {
 	groups := map[string]bool{}
-	for range polls() {
+	testenv.Poll(func() bool {
 		left := r.Processes()
 		for _, p := range left {
 			for _, group := range ownGroups(p.PID) {
@@ -79,10 +81,8 @@ func (r *Harness) sweep() {
 				delete(groups, group)
 			}
 		}
-		if len(left)+len(groups) == 0 {
-			break
-		}
-	}
+		return len(left)+len(groups) == 0
+	})
 	for _, point := range slices.Backward(r.Mounts()) {
 		const detach = 2 // MNT_DETACH, which only Linux has
 		_ = unix.Unmount(point, detach)

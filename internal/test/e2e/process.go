@@ -2,7 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"iter"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -11,31 +11,29 @@ import (
 	"syscall"
 	"testing"
 	"time"
-)
 
-// patience is generous, as no test asserts on speed.
-const patience = time.Minute
+	"github.com/troupe/troupe/internal/test/testenv"
+)
 
 // Process is a command that has been started.
 type Process struct {
-	rig            *Harness
+	harness        *Harness
 	cmd            *exec.Cmd
-	ready          string // what it prints once it is, if it is an agent
+	ready          string // for an agent, what it prints once it is ready
 	stdout, stderr buffer
 	both           buffer
 	done           chan struct{}
 }
 
-// Launch starts a command, such as one from Command. It keeps the outputs that the command has no place for.
+// Launch starts a command, such as one from Command. It captures stdout and stderr unless the command has set them.
 func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 	r.t.Helper()
-	p := &Process{rig: r, cmd: cmd, done: make(chan struct{})}
-	p.stdout.also, p.stderr.also = &p.both, &p.both
+	p := &Process{harness: r, cmd: cmd, done: make(chan struct{})}
 	if cmd.Stdout == nil {
-		cmd.Stdout = &p.stdout
+		cmd.Stdout = io.MultiWriter(&p.stdout, &p.both)
 	}
 	if cmd.Stderr == nil {
-		cmd.Stderr = &p.stderr
+		cmd.Stderr = io.MultiWriter(&p.stderr, &p.both)
 	}
 	cmd.WaitDelay = 5 * time.Second
 	r.must(cmd.Start())
@@ -49,10 +47,10 @@ func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 	return p
 }
 
-// Again starts the same command anew, and waits for an agent until it is ready.
+// Again starts the same command again. For an agent, it waits until that is ready.
 func (p *Process) Again() *Process {
-	p.rig.t.Helper()
-	next := p.rig.Launch(&exec.Cmd{Path: p.cmd.Path, Args: p.cmd.Args, Dir: p.cmd.Dir, Env: p.cmd.Env, SysProcAttr: p.cmd.SysProcAttr})
+	p.harness.t.Helper()
+	next := p.harness.Launch(&exec.Cmd{Path: p.cmd.Path, Args: p.cmd.Args, Dir: p.cmd.Dir, Env: p.cmd.Env, SysProcAttr: p.cmd.SysProcAttr})
 	next.ready = p.ready
 	next.Await(next.ready)
 	return next
@@ -76,30 +74,29 @@ func (p *Process) Output() string { return p.both.String() }
 
 // Await waits until the output matches a regular expression, in which ^ and $ are
 // a line's ends. It returns the first match with its submatches.
-func (p *Process) Await(pattern string) []string {
-	p.rig.t.Helper()
+func (p *Process) Await(pattern string) (match []string) {
+	p.harness.t.Helper()
 	re := compile(pattern)
-	for range polls() {
+	testenv.Poll(func() bool {
 		running := p.Running()
-		if match := re.FindStringSubmatch(p.Output()); match != nil {
-			return match
-		} else if !running {
-			break
-		}
+		match = re.FindStringSubmatch(p.Output())
+		return match != nil || !running
+	})
+	if match == nil {
+		p.harness.t.Fatalf("no output matches %q: %s", pattern, p.result())
 	}
-	p.rig.t.Fatalf("no output matches %q: %s", pattern, p.result())
-	return nil
+	return match
 }
 
 // Signal signals the process, which must be running.
 func (p *Process) Signal(signal os.Signal) {
-	p.rig.t.Helper()
-	p.rig.must(p.cmd.Process.Signal(signal))
+	p.harness.t.Helper()
+	p.harness.must(p.cmd.Process.Signal(signal))
 }
 
 // Stop sends SIGTERM, and waits.
 func (p *Process) Stop() Result {
-	p.rig.t.Helper()
+	p.harness.t.Helper()
 	p.Signal(syscall.SIGTERM)
 	return p.Wait()
 }
@@ -112,17 +109,17 @@ func (p *Process) Kill() {
 
 // Wait waits for the process to end.
 func (p *Process) Wait() Result {
-	p.rig.t.Helper()
+	p.harness.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
-		p.rig.t.Fatalf("it has not ended: %s", p.result())
+	case <-time.After(testenv.Timeout):
+		p.harness.t.Fatalf("it has not ended: %s", p.result())
 	}
 	return p.result()
 }
 
 func (p *Process) result() Result {
-	result := Result{t: p.rig.t, args: p.cmd.Args[1:], Code: -1}
+	result := Result{t: p.harness.t, args: p.cmd.Args[1:], Code: -1}
 	if !p.Running() {
 		result.Code = p.cmd.ProcessState.ExitCode()
 	}
@@ -162,29 +159,15 @@ func (r Result) String() string {
 
 func compile(pattern string) *regexp.Regexp { return regexp.MustCompile("(?m)" + pattern) }
 
-// polls yields at growing intervals until patience has run out.
-func polls() iter.Seq[struct{}] {
-	return func(yield func(struct{}) bool) {
-		deadline := time.Now().Add(patience)
-		for pause := 2 * time.Millisecond; yield(struct{}{}) && time.Now().Before(deadline); pause = min(2*pause, 50*time.Millisecond) {
-			time.Sleep(pause)
-		}
-	}
-}
-
 type buffer struct {
 	mu   sync.Mutex
 	text strings.Builder
-	also *buffer
 }
 
 func (b *buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.text.Write(p); b.also != nil {
-		return b.also.Write(p)
-	}
-	return len(p), nil
+	return b.text.Write(p)
 }
 
 func (b *buffer) String() string {

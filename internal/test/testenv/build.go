@@ -32,7 +32,7 @@ func BuildStatic(t testing.TB, pkg string) string {
 	}
 	if builds.paths == nil {
 		builds.paths = map[string]string{}
-		sweepBuilds()
+		removeOldBuilds()
 		dependOnSources(t)
 	}
 
@@ -53,8 +53,8 @@ func BuildStatic(t testing.TB, pkg string) string {
 	return path
 }
 
-// dependOnSources keeps go test from reusing a result after the program has changed.
-// It knows only what the test's own process has read, and a listing stands for its files.
+// dependOnSources keeps go test from reusing a cached result after the program has changed.
+// The cache tracks only what the test process reads, and a directory listing covers its files.
 func dependOnSources(t testing.TB) {
 	root := Root(t)
 	must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
@@ -67,9 +67,9 @@ func dependOnSources(t testing.TB) {
 
 const buildPrefix = "troupe-testenv-build-"
 
-// sweepBuilds removes the programs of test processes that have ended. A
-// process cannot remove its own, as it does not know which test is its last.
-func sweepBuilds() {
+// removeOldBuilds removes the programs that ended test processes have built. A process
+// cannot remove its own, as it does not know which test is its last.
+func removeOldBuilds() {
 	dirs, _ := filepath.Glob(filepath.Join(os.TempDir(), buildPrefix+"*"))
 	for _, dir := range dirs {
 		owner, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(dir), buildPrefix), "-")

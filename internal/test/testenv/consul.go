@@ -119,8 +119,8 @@ func (c *Consul) Start() {
 // PID returns the process id of the running agent.
 func (c *Consul) PID() int { return c.agent.PID() }
 
-// ready waits out everything that Consul does after electing itself, so that
-// none of it surprises a test.
+// ready waits for everything that Consul does after electing itself, so that none of
+// it happens during a test.
 func (c *Consul) ready(ctx context.Context) error {
 	query := new(api.QueryOptions).WithContext(ctx)
 	roots, _, err := c.Client.Connect().CARoots(query)

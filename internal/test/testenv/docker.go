@@ -70,14 +70,14 @@ func StartDocker(t testing.TB, flags ...string) *Docker {
 
 // Stop shuts the engine down, as its service manager would.
 func (d *Docker) Stop() {
-	d.engine.Stop(patience)
+	d.engine.Stop(Timeout)
 	d.engine = nil
 }
 
 // Start runs a stopped engine again, with its state and these flags.
 func (d *Docker) Start(flags ...string) {
 	d.t.Helper()
-	engine := serve(d.t, exec.Command(d.command[0], slices.Concat(d.command[1:], flags)...), patience, func(ctx context.Context) error {
+	engine := serve(d.t, exec.Command(d.command[0], slices.Concat(d.command[1:], flags)...), Timeout, func(ctx context.Context) error {
 		_, err := d.request(ctx, http.MethodGet, "/_ping", nil)
 		return err
 	})
@@ -116,7 +116,7 @@ func (d *Docker) ImportImage(ref string, files map[string]string, changes ...str
 // Call makes a request of the Engine API, which must succeed, and returns the answer.
 func (d *Docker) Call(method, path, body string) []byte {
 	d.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	out, err := d.request(ctx, method, path, strings.NewReader(body))
 	must(d.t, err)
@@ -141,7 +141,7 @@ func (d *Docker) request(ctx context.Context, method, path string, body io.Reade
 	return out, err
 }
 
-// removeContainers spares the engine's shutdown the wait for each one's stop timeout.
+// removeContainers saves the engine's shutdown from waiting for each container's stop timeout.
 func (d *Docker) removeContainers() {
 	var containers []struct{ ID string }
 	must(d.t, json.Unmarshal(d.Call(http.MethodGet, "/containers/json", ""), &containers))

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,7 +24,7 @@ func insideNetns() bool { return os.Getenv(netnsEnv) != "" }
 
 // InNetns runs the calling test again in a process with network and mount
 // namespaces of its own, where only loopback exists. It returns true in that
-// process. In this one it takes on the result and returns false:
+// process. In the calling process it reports that run's result and returns false:
 //
 //	if !testenv.InNetns(t) {
 //		return
@@ -31,7 +32,9 @@ func insideNetns() bool { return os.Getenv(netnsEnv) != "" }
 func InNetns(t testing.TB) bool {
 	t.Helper()
 	if insideNetns() {
-		must(t, raiseLoopback())
+		lo, err := netlink.LinkByName("lo")
+		must(t, err)
+		must(t, netlink.LinkSetUp(lo))
 		return true
 	}
 	Require(t, os.Geteuid() == 0, "root, to make a network namespace")
@@ -49,15 +52,15 @@ func InNetns(t testing.TB) bool {
 	runtime.UnlockOSThread()
 	Require(t, !errors.Is(err, syscall.EPERM), "the right to make namespaces")
 
-	// The margin keeps tools from reading the inner verdicts as this process's.
+	// The prefix keeps tools from reading the inner results as this process's.
 	report := "in its own namespace:\n| " + strings.ReplaceAll(strings.TrimSpace(string(out)), "\n", "\n| ")
-	verdict := func(word string) bool { return bytes.Contains(out, []byte("--- "+word+": "+t.Name()+" (")) }
+	reported := func(word string) bool { return bytes.Contains(out, []byte("--- "+word+": "+t.Name()+" (")) }
 	switch {
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		t.Fatalf("%v %s", err, report)
-	case verdict("SKIP"):
+	case reported("SKIP"):
 		t.Skip(report)
-	case verdict("PASS"):
+	case reported("PASS"):
 		t.Log(report)
 	default:
 		t.Fatalf("the test did not run %s", report)
@@ -84,20 +87,6 @@ func rerunFlags(t testing.TB) []string {
 		}
 	})
 	return append(args, "-test.run="+strings.Join(levels, "/"))
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	req, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	req.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, req)
 }
 
 // mountTmpfs covers dir with an empty file system until the test ends.

@@ -27,9 +27,9 @@ type NewerConsulOptions struct {
 	GRPCTLSPort int
 }
 
-// NewerConsul stands in front of a real Consul and imitates what that is too old
+// NewerConsul is a proxy in front of a real Consul that imitates what that is too old
 // for: its version, the list of Envoy versions, and the config entries of ingress
-// and terminating gateways, which it keeps itself. All else passes through.
+// and terminating gateways, which the proxy stores itself. All else passes through.
 type NewerConsul struct {
 	// Addr is host:port, for plain HTTP.
 	Addr string
@@ -49,7 +49,7 @@ type ConsulRequest struct {
 }
 
 // StartNewerConsul serves on a loopback port, in front of a Consul without TLS.
-func StartNewerConsul(t testing.TB, behind *Consul, options NewerConsulOptions) *NewerConsul {
+func StartNewerConsul(t testing.TB, upstream *Consul, options NewerConsulOptions) *NewerConsul {
 	t.Helper()
 	options.Version = cmp.Or(options.Version, "1.13.9")
 	if options.Envoy == nil {
@@ -58,7 +58,7 @@ func StartNewerConsul(t testing.TB, behind *Consul, options NewerConsulOptions) 
 	n := &NewerConsul{options: options, entries: map[string][]byte{}}
 	transport := &http.Transport{}
 	n.proxy = &httputil.ReverseProxy{
-		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: behind.Addr}) },
+		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: upstream.Addr}) },
 		Transport:      transport,
 		ModifyResponse: n.reportNewer,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {

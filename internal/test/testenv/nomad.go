@@ -54,12 +54,12 @@ func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 	must(t, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, cgroup, consulAddr, "unix://"+filepath.Join(dir, "no-docker.sock")), 0o600))
 	cmd := exec.Command(Binary(t, "nomad-1.6.3"), "agent", "-dev", "-data-dir", filepath.Join(dir, "data"), "-config", config)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}
-	process := serve(t, cmd, patience, func(ctx context.Context) error {
+	process := serve(t, cmd, Timeout, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(4646))
 		if err != nil {
 			return err
 		}
 		return conn.Close()
 	})
-	return func() { process.Stop(patience) }
+	return func() { process.Stop(Timeout) }
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
-// patience bounds every wait. It is long because only a failing test uses it up.
-const patience = time.Minute
+// Timeout bounds every wait. It is long, because only a failing test waits that long.
+const Timeout = time.Minute
 
 // Require skips the test unless ok, saying that it needs what. With CI=true it
 // fails instead, so that a green run has skipped nothing.
@@ -50,7 +50,7 @@ func Root(t testing.TB) string {
 
 // Binary returns the path of a program such as consul, vault, nomad-1.6.3,
 // nomad-1.11.3 or dockerd, from the project's .tools/bin or else from PATH.
-// The test needs it, in the sense of [Require].
+// Without it, the test skips or fails as with [Require].
 func Binary(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(filepath.Join(Root(t), ".tools", "bin", name))
@@ -61,21 +61,29 @@ func Binary(t testing.TB, name string) string {
 	return path
 }
 
-// Eventually polls until done is true, and fails the test after a minute.
-func Eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
+// Poll calls done at growing intervals until it is true. It returns false after [Timeout].
+func Poll(done func() bool) bool {
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
+			return false
 		}
 		time.Sleep(pause)
 	}
+	return true
 }
 
-// FreePort returns a loopback port that stays free for this test. It lies below
-// the ranges of the kernel's and of allocations' dynamic ports, and other test
-// processes keep off it because this one holds a second port paired with it.
+// Eventually is [Poll] that fails the test if done never becomes true.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	if !Poll(done) {
+		t.Fatalf("gave up waiting for %s", what)
+	}
+}
+
+// FreePort returns a loopback port that stays free for this test. It is below the
+// dynamic ranges of the kernel and of allocations. Other test processes skip it,
+// because this one listens on a second port that is paired with it.
 func FreePort(t testing.TB) int {
 	t.Helper()
 	const first, count = 10000, 4000
@@ -106,7 +114,7 @@ func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.
 	process, err := subprocess.Start(cmd)
 	must(t, err)
 	t.Cleanup(func() { process.Stop(grace) })
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	must(t, process.Await(ctx, ready))
 	return process

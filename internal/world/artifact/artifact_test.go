@@ -291,7 +291,7 @@ func TestShortFormsOfGitAddresses(t *testing.T) {
 		"github.com/o/r.git/a/b?ref=v1":    "https://github.com/o/r.git?ref=v1 a/b",
 		"git::git@example.test:o/r.git//a": "ssh://git@example.test/o/r.git a",
 	} {
-		got, err := parseSource(messages.Artifact{Source: short}, &credentials{keeper: secret.New(nil)})
+		got, err := parseSource(messages.Artifact{Source: short}, &credentials{secrets: secret.New(nil)})
 		if err != nil || !got.git || got.url.String()+" "+got.subdir != want {
 			t.Errorf("%s: got %v, %v; want %s", short, got.url, err, want)
 		}

@@ -15,8 +15,8 @@ var (
 	bsdChecksum = regexp.MustCompile(`^(?i:md5|sha1|sha256|sha512)\s+\((?P<name>.+)\)\s+=\s+(?P<sum>[[:xdigit:]]+)$`)
 )
 
-// findChecksum reads a list in the form of GNU's or BSD's sha256sum, and returns the
-// checksum of the file at a URL's path. One that has no plain name is the last resort.
+// findChecksum reads a list in the format of GNU's or BSD's sha256sum, and returns the checksum
+// of the file at a URL's path. If no name matches, it takes an entry that has no usable name.
 func findChecksum(list, urlPath string) (string, error) {
 	file, err := os.Open(list)
 	if err != nil {

@@ -33,7 +33,7 @@ func TestNoDownloadGoesToTheTemporaryDirectory(t *testing.T) {
 
 func TestTheNextAttemptRemovesAHalfCopiedFile(t *testing.T) {
 	r := newRig(t)
-	r.must(os.WriteFile(r.path("local/"+draftName(ref)), []byte("hel"), 0o600))
+	r.must(os.WriteFile(r.path("local/"+tempName(ref)), []byte("hel"), 0o600))
 	r.expect(messages.Artifact{Source: r.serve("/app.conf", "hello")}, "", "")
 	if got, _ := filepath.Glob(r.path("local/*")); len(got) != 1 {
 		t.Errorf("local/ holds %v", got)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -19,8 +20,8 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 )
 
-// measureEvery is how often a clone's size is measured, as git has no limit of its own.
-const measureEvery = time.Second
+// checkSizeEvery is how often a clone's size is measured, as git has no limit of its own.
+const checkSizeEvery = time.Second
 
 func (c Config) download(ctx context.Context, from source, mode getter.Mode, staged string) error {
 	ctx, abort := context.WithCancelCause(ctx)
@@ -30,11 +31,11 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		TLSClientConfig:     &tls.Config{InsecureSkipVerify: from.insecure},
 		TLSHandshakeTimeout: 30 * time.Second,
 		DisableKeepAlives:   true,
-		DisableCompression:  true, // a checksum is of the file as the server has it
+		DisableCompression:  true, // a checksum covers the file as the server stores it
 	}
 	client := getter.Client{
 		Getters: []getter.Getter{&getter.HttpGetter{
-			Client:                &http.Client{Transport: fetcher{transport, from, c, abort}},
+			Client:                &http.Client{Transport: roundTripper{transport, from, c, abort}},
 			XTerraformGetDisabled: true,
 			DoNotCheckHeadFirst:   true,
 		}},
@@ -56,20 +57,20 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	case strings.Contains(err.Error(), "larger than limit"):
 		return c.tooLarge()
 	case strings.Contains(err.Error(), "contains '..'"):
-		return refusal{err}
+		return permanentError{err}
 	}
 	return err
 }
 
-// get fetches an archive or a list of checksums to a file beside staged. Left to
-// itself, go-getter would put them in TMPDIR, where a crash leaves them for good.
+// get downloads and unpacks a source. It puts an archive or a checksum file beside staged,
+// because go-getter would put them in TMPDIR, where a crash would leave them forever.
 func (c Config) get(ctx context.Context, client *getter.Client, from source, mode getter.Mode, staged string) error {
 	const umask = 0o022
 	fetch := func(address string, mode getter.Mode, to string) error {
 		_, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask})
 		return err
 	}
-	// unpack is fetch, but for an address that names an archive.
+	// unpack is fetch that also extracts the download if the address names an archive.
 	unpack := func(address string, mode getter.Mode, to string) error {
 		decompressor := c.decompressorFor(address)
 		if decompressor == nil {
@@ -101,7 +102,7 @@ func (c Config) get(ctx context.Context, client *getter.Client, from source, mod
 	return unpack(address.String(), mode, staged)
 }
 
-// decompressorFor goes by an address's archive option, or else by its longest known suffix.
+// decompressorFor chooses by an address's archive option, or else by its longest known suffix.
 func (c Config) decompressorFor(address string) getter.Decompressor {
 	u, err := url.Parse(strings.TrimPrefix(address, "git::"))
 	if err != nil {
@@ -120,28 +121,28 @@ func (c Config) decompressorFor(address string) getter.Decompressor {
 }
 
 func (c Config) tooLarge() error {
-	return refuse("it is larger than %d bytes (artifact.max_size)", c.MaxSize)
+	return permanentf("it is larger than %d bytes (artifact.max_size)", c.MaxSize)
 }
 
 func (c Config) tooMany() error {
-	return refuse("it has more than %d files (artifact.max_files)", c.MaxFiles)
+	return permanentf("it has more than %d files (artifact.max_files)", c.MaxFiles)
 }
 
 func (c Config) watchSize(ctx context.Context, dir string, abort context.CancelCauseFunc) {
-	for ticks := time.Tick(measureEvery); ; {
+	for ticks := time.Tick(checkSizeEvery); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
-		if err := c.measure(dir); err != nil {
+		if err := c.checkSize(dir); err != nil {
 			abort(err)
 		}
 	}
 }
 
-// measure refuses a tree that is over a limit. The tree may be changing.
-func (c Config) measure(dir string) error {
+// checkSize refuses a tree that is over a limit. The tree may be changing.
+func (c Config) checkSize(dir string) error {
 	size, files := int64(0), -1 // dir itself is not counted
 	return filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -160,22 +161,20 @@ func (c Config) measure(dir string) error {
 	})
 }
 
-// fetcher bounds each answer, and sends the job's headers to the source's server
-// alone, wherever a redirect or a checksum file leads.
-type fetcher struct {
+// roundTripper limits the size of each response, and sends the job's headers only to the
+// source's own server, wherever a redirect or a checksum file leads.
+type roundTripper struct {
 	transport http.RoundTripper
 	from      source
 	config    Config
 	abort     context.CancelCauseFunc
 }
 
-func (f fetcher) RoundTrip(r *http.Request) (*http.Response, error) {
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Del("Referer") // After a redirect it holds the source's query.
 	if r.URL.Host == f.from.url.Host && (r.URL.Scheme == "https" || f.from.url.Scheme == "http") {
-		for name, values := range f.from.header {
-			r.Header[name] = values
-		}
+		maps.Copy(r.Header, f.from.header)
 	}
 	resp, err := f.transport.RoundTrip(r)
 	if err == nil {
@@ -186,13 +185,13 @@ func (f fetcher) RoundTrip(r *http.Request) (*http.Response, error) {
 
 type boundedBody struct {
 	io.ReadCloser
-	fetcher fetcher
+	roundTripper roundTripper
 }
 
 func (b boundedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		b.fetcher.abort(b.fetcher.config.tooLarge())
+		b.roundTripper.abort(b.roundTripper.config.tooLarge())
 	}
 	return n, err
 }

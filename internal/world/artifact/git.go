@@ -18,15 +18,15 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 )
 
-// gitGetter runs git itself, as go-getter's gives it the whole environment and
-// puts the login on its command line. It judges each request, as a checksum file
+// gitGetter runs git itself, because go-getter would give git the whole environment and
+// put the login on its command line. It validates each request, because a checksum file
 // may name a repository too.
 type gitGetter struct {
-	*getter.GitGetter        // for telling a repository from other sources
+	*getter.GitGetter        // only for its detection of repository addresses
 	scratch           string // a private directory whose size is watched
 }
 
-// gitOptions are those of a source's query.
+// gitOptions are the options in a source's query.
 type gitOptions struct {
 	ref    string
 	depth  []string // as arguments; none for the whole history
@@ -38,20 +38,20 @@ func parseGitOptions(query url.Values) (o gitOptions, err error) {
 		switch value := query.Get(name); name {
 		case "ref":
 			if o.ref = value; strings.HasPrefix(value, "-") { // git would take it for an option
-				return o, refuse("the ref %q must not start with -", value)
+				return o, permanentf("the ref %q must not start with -", value)
 			}
 		case "depth":
 			if n, err := strconv.Atoi(cmp.Or(value, "0")); err != nil {
-				return o, refuse("the depth %q is not a number", value)
+				return o, permanentf("the depth %q is not a number", value)
 			} else if n > 0 {
 				o.depth = []string{"--depth", strconv.Itoa(n)}
 			}
 		case "sshkey":
 			if o.sshKey, err = base64.StdEncoding.DecodeString(value); err != nil {
-				return o, refuse("sshkey must be a private key in base64")
+				return o, permanentf("sshkey must be a private key in base64")
 			}
 		default: // It could be a credential, and would be on git's command line.
-			return o, refuse("a repository has no option %q; there are ref, depth and sshkey", name)
+			return o, permanentf("a repository has no option %q; there are ref, depth and sshkey", name)
 		}
 	}
 	return o, nil
@@ -59,8 +59,8 @@ func parseGitOptions(query url.Values) (o gitOptions, err error) {
 
 func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
 	from := *r.URL()
-	if !remote(&from) {
-		return refuse("a repository must be on a server")
+	if !isRemote(&from) {
+		return permanentf("a repository must be on a server")
 	}
 	options, err := parseGitOptions(from.Query())
 	if err != nil {
@@ -68,7 +68,7 @@ func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
 	}
 	from.RawQuery = ""
 	git := newGit()
-	address, err := git.takeLogin(from)
+	address, err := git.extractLogin(from)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (g gitGetter) GetFile(ctx context.Context, r *getter.Request) error {
 	}
 	in, err := os.OpenInRoot(whole.Dst, name)
 	if err != nil {
-		return refuse("%s is not a file inside the repository", name)
+		return permanentf("%s is not a file inside the repository", name)
 	}
 	defer in.Close()
 	if err := os.MkdirAll(filepath.Dir(r.Dst), 0o755); err != nil {

@@ -22,14 +22,14 @@ type git struct {
 }
 
 var (
-	// gitNeeds is what git gets of the agent's environment, beside GIT_*.
-	gitNeeds = []string{
+	// gitEnv are the agent's environment variables that git gets, besides GIT_*.
+	gitEnv = []string{
 		"PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "SSH_AUTH_SOCK",
 		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE",
 		"http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
 	}
-	// gitPlaces point git at another repository. An agent that a git hook has started has them by accident.
-	gitPlaces = []string{
+	// gitRepoEnv point git at another repository, so they are dropped. An agent started from a git hook inherits them.
+	gitRepoEnv = []string{
 		"GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX", "GIT_INDEX_FILE", "GIT_NAMESPACE",
 		"GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
 	}
@@ -38,7 +38,7 @@ var (
 func newGit() *git {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return !slices.Contains(gitNeeds, name) && !strings.HasPrefix(name, "GIT_") || slices.Contains(gitPlaces, name)
+		return !slices.Contains(gitEnv, name) && !strings.HasPrefix(name, "GIT_") || slices.Contains(gitRepoEnv, name)
 	})
 	return &git{env: append(env, "GIT_TERMINAL_PROMPT=0")}
 }
@@ -46,25 +46,25 @@ func newGit() *git {
 // loginHelper is a credential helper. printf is built into the shell, so it has no command line.
 const loginHelper = `!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$TROUPE_GIT_USER" "$TROUPE_GIT_PASSWORD"; }; f`
 
-// takeLogin returns the address without its credentials, and has git offer them to that server alone.
-func (g *git) takeLogin(u url.URL) (string, error) {
+// extractLogin returns the address without its credentials, and configures git to send them only to that server.
+func (g *git) extractLogin(u url.URL) (string, error) {
 	login := u.User
 	switch u.User = nil; {
 	case login == nil, u.Scheme == "git":
 	case u.Scheme == "ssh": // ssh takes no password, and the name is no secret
 		u.User = url.User(login.Username())
-	case strings.Contains(u.Host, "="): // It would end the setting's name.
-		return "", refuse("%q is not the name of a server", u.Host)
-	case login.Username() == "": // git takes no login without a name from a helper
+	case strings.Contains(u.Host, "="): // It would end the name of the git setting.
+		return "", permanentf("%q is not the name of a server", u.Host)
+	case login.Username() == "": // git ignores a helper's login if it has no user name
 		password, _ := login.Password()
 		g.env = append(g.env, "TROUPE_GIT_HEADER=Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(":"+password)))
-		// It would send a header on to wherever the server points.
+		// git would send the header to any server that it is redirected to.
 		server := fmt.Sprintf("http.%s://%s.", u.Scheme, u.Host)
 		g.config = append(g.config, "--config-env", server+"extraHeader=TROUPE_GIT_HEADER", "-c", server+"followRedirects=false")
 	default:
 		password, _ := login.Password()
 		if strings.ContainsAny(login.Username()+password, "\r\n\x00") {
-			return "", refuse("git cannot send a login that holds a line break or a NUL")
+			return "", permanentf("git cannot send a login that holds a line break or a NUL")
 		}
 		g.env = append(g.env, "TROUPE_GIT_USER="+login.Username(), "TROUPE_GIT_PASSWORD="+password)
 		// The empty value drops the operator's helpers, which would store this login for other jobs.
@@ -80,10 +80,10 @@ func (g *git) useKey(file string) {
 }
 
 func (g *git) run(ctx context.Context, dir string, args ...string) error {
-	var output lastWords
+	var output stderrTail
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(g.config, args)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, g.env, &output
-	// In a session of its own, ssh has no terminal to ask on, and one signal ends git's helpers too.
+	// In its own session, ssh has no terminal to prompt on, and one signal kills git's helpers too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second // A shared ssh connection may keep the pipe.
@@ -93,13 +93,13 @@ func (g *git) run(ctx context.Context, dir string, args ...string) error {
 	return nil
 }
 
-// lastWords keeps the last lines of git's complaints, to which a server can add without end.
-type lastWords struct{ text string }
+// stderrTail keeps the last lines of git's stderr, which a server can make arbitrarily long.
+type stderrTail struct{ text string }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *stderrTail) Write(p []byte) (int, error) {
 	const limit = 4 << 10
 	if w.text += string(p); len(w.text) > limit {
-		// A credential that is cut in two would not be struck out.
+		// Keep whole lines, because half of a credential would not be redacted.
 		_, w.text, _ = strings.Cut(w.text[len(w.text)-limit:], "\n")
 	}
 	return len(p), nil

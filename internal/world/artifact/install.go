@@ -15,18 +15,18 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// inspect refuses a download that is over a limit, or that holds anything but
+// validate refuses a download that is over a limit, or that holds anything but
 // files, directories and links that stay inside it.
-func (c Config) inspect(staged string) error {
+func (c Config) validate(staged string) error {
 	info, err := os.Lstat(staged)
 	if err != nil {
-		return refuse(`it is neither an archive nor a repository, so it makes no directory; use mode = "any" or "file"`)
+		return permanentf(`it is neither an archive nor a repository, so it makes no directory; use mode = "any" or "file"`)
 	}
-	if err := c.measure(staged); err != nil || info.Mode().IsRegular() {
+	if err := c.checkSize(staged); err != nil || info.Mode().IsRegular() {
 		return err
 	}
 	if !info.IsDir() {
-		return refuse("it is neither a file nor a directory")
+		return permanentf("it is neither a file nor a directory")
 	}
 	root, err := os.OpenRoot(staged)
 	if err != nil {
@@ -39,55 +39,55 @@ func (c Config) inspect(staged string) error {
 		}
 		target, err := root.Readlink(path)
 		if err != nil {
-			return refuse("%s is not a file, a directory or a link", path)
+			return permanentf("%s is not a file, a directory or a link", path)
 		}
 		_, err = root.Stat(path)
 		if filepath.IsAbs(target) || !filepath.IsLocal(filepath.Join(filepath.Dir(path), target)) || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return refuse("the link %s leads outside the artifact, to %s", path, target)
+			return permanentf("the link %s leads outside the artifact, to %s", path, target)
 		}
 		return nil
 	})
 }
 
-// fewEntries is the most files and directories that are flushed one by one. More are
-// flushed with their whole file system, which also waits for what others have written.
-const fewEntries = 16
+// maxSyncEach is the most files and directories that are synced one by one. For more, the
+// whole file system is synced, which also waits for what other programs have written.
+const maxSyncEach = 16
 
-// installer copies a download into a task's directory, and flushes it to the disk.
+// installer copies a download into a task's directory, and syncs it to disk.
 type installer struct {
 	task  allocdir.Task
 	alloc allocdir.Alloc
 	owner allocdir.Owner
-	draft string // a file's name until it is whole
+	temp  string // a file's name until it is complete
 
 	syncEach bool
 }
 
-// draftName is the same in every attempt, so that the next removes what a crash has left.
-func draftName(task messages.TaskRef) string {
+// tempName is the same in every attempt, so that the next removes what a crash has left.
+func tempName(task messages.TaskRef) string {
 	sum := sha256.Sum256([]byte(task.Name))
 	return fmt.Sprintf("%sartifact-%x", allocdir.ReservedPrefix, sum[:8])
 }
 
-// install copies a staged file or tree to its destination. Files there of the
-// same names are replaced, each in one step, and others are kept.
+// install copies a staged file or tree to its destination. Existing files with the
+// same names are replaced atomically, and others are kept.
 func (in installer) install(ctx context.Context, staged, destination string) error {
 	top, err := os.Open(in.alloc.Path())
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	in.syncEach = Config{MaxFiles: fewEntries, MaxSize: math.MaxInt64}.measure(staged) == nil
+	in.syncEach = Config{MaxFiles: maxSyncEach, MaxSize: math.MaxInt64}.checkSize(staged) == nil
 	if info, _ := os.Lstat(staged); info != nil && info.IsDir() {
 		err = in.copyTree(ctx, staged, destination)
 	} else {
-		err = in.inDir(filepath.Dir(destination), func(dir *os.Root) error { return in.place(staged, dir, filepath.Base(destination)) })
+		err = in.inDir(filepath.Dir(destination), func(dir *os.Root) error { return in.installFile(staged, dir, filepath.Base(destination)) })
 	}
 	if err != nil {
 		return err
 	}
 	if !in.syncEach {
-		// What is deleted first is not written twice.
+		// Delete the staged copy first, so that it is not synced too.
 		return errors.Join(os.RemoveAll(in.task.StagingPath()), syncFilesystem(top))
 	}
 	// The directories on the way to the destination may be new too.
@@ -126,7 +126,7 @@ func (in installer) copyTree(ctx context.Context, staged, destination string) er
 			case entry.IsDir():
 				err = in.copyTree(ctx, from, filepath.Join(destination, entry.Name()))
 			default:
-				err = in.place(from, dir, entry.Name())
+				err = in.installFile(from, dir, entry.Name())
 			}
 			if err != nil {
 				return err
@@ -136,29 +136,29 @@ func (in installer) copyTree(ctx context.Context, staged, destination string) er
 	})
 }
 
-// place copies a file or a link.
-func (in installer) place(from string, dir *os.Root, name string) error {
+// installFile copies a file or a link.
+func (in installer) installFile(from string, dir *os.Root, name string) error {
 	if info, err := dir.Lstat(name); err == nil && info.IsDir() {
-		return refuse("%s is a directory, and the artifact has a file in its place", name)
+		return permanentf("%s is a directory, and the artifact has a file in its place", name)
 	}
-	_ = dir.Remove(in.draft) // If one stays, it is in the way of the next step.
+	_ = dir.Remove(in.temp) // If it stays, the next step fails.
 	target, err := os.Readlink(from)
 	if err == nil {
-		err = dir.Symlink(target, in.draft)
+		err = dir.Symlink(target, in.temp)
 	} else {
 		err = in.copyFile(from, dir)
 	}
 	if err == nil {
-		err = dir.Rename(in.draft, name)
+		err = dir.Rename(in.temp, name)
 	}
 	if err != nil {
-		_ = dir.Remove(in.draft) // it may not exist
+		_ = dir.Remove(in.temp) // it may not exist
 		return fmt.Errorf("write %s: %w", name, err)
 	}
 	return nil
 }
 
-// copyFile writes the draft. It keeps the permissions, but never a set-id bit.
+// copyFile writes the temporary file. It keeps the permissions, but never a set-id bit.
 func (in installer) copyFile(from string, dir *os.Root) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -169,7 +169,7 @@ func (in installer) copyFile(from string, dir *os.Root) error {
 	if err != nil {
 		return err
 	}
-	out, err := dir.OpenFile(in.draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	out, err := dir.OpenFile(in.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -25,12 +25,12 @@ type source struct {
 }
 
 var (
-	scpForm   = regexp.MustCompile(`^(\w[\w.-]*@\w[\w.-]*):/?(.+)$`)
-	forgeForm = regexp.MustCompile(`^(github\.com|gitlab\.com|bitbucket\.org)(/[^/?]+/[^/?]+?)(?:\.git)?(?:/+([^?]*))?(\?.*)?$`)
+	scpForm    = regexp.MustCompile(`^(\w[\w.-]*@\w[\w.-]*):/?(.+)$`)
+	hostedForm = regexp.MustCompile(`^(github\.com|gitlab\.com|bitbucket\.org)(/[^/?]+/[^/?]+?)(?:\.git)?(?:/+([^?]*))?(\?.*)?$`)
 )
 
-// parseSource spells out the short forms of a git address, and refuses whatever
-// is not fetched from a server.
+// parseSource expands the short forms of a git address, and refuses any source that
+// is not on a server.
 func parseSource(a messages.Artifact, credentials *credentials) (source, error) {
 	text := credentials.reveal(a.Source)
 	forced := ""
@@ -39,20 +39,20 @@ func parseSource(a messages.Artifact, credentials *credentials) (source, error) 
 	}
 	if m := scpForm.FindStringSubmatch(text); m != nil {
 		forced, text = "git", "ssh://"+m[1]+"/"+m[2]
-	} else if m := forgeForm.FindStringSubmatch(text); m != nil {
+	} else if m := hostedForm.FindStringSubmatch(text); m != nil {
 		forced, text = "git", strings.TrimSuffix("https://"+m[1]+m[2]+".git//"+m[3], "//")+m[4]
 	}
 	text, subdir := getter.SourceDirSubdir(text)
 	if subdir != "" && !filepath.IsLocal(subdir) {
-		return source{}, refuse("the subdirectory %s leads outside the artifact", subdir)
+		return source{}, permanentf("the subdirectory %s leads outside the artifact", subdir)
 	}
 	u, err := url.Parse(text)
 	if err != nil {
-		return source{}, refuse("the source is not a URL")
+		return source{}, permanentf("the source is not a URL")
 	}
 	s := source{git: forced == "git" || u.Scheme == "git" || u.Scheme == "ssh", url: u, subdir: subdir, header: http.Header{}, insecure: a.Insecure}
-	if !slices.Contains([]string{"", "git", "http", "https"}, forced) || !remote(u) {
-		return source{}, refuse("only http://, https:// and git:: addresses of a server are supported")
+	if !slices.Contains([]string{"", "git", "http", "https"}, forced) || !isRemote(u) {
+		return source{}, permanentf("only http://, https:// and git:: addresses of a server are supported")
 	}
 	if len(a.Options) > 0 {
 		query := u.Query()
@@ -67,20 +67,20 @@ func parseSource(a messages.Artifact, credentials *credentials) (source, error) 
 	return s, nil
 }
 
-func remote(u *url.URL) bool {
+func isRemote(u *url.URL) bool {
 	return slices.Contains([]string{"http", "https", "ssh", "git"}, u.Scheme) && u.Hostname() != "" && !strings.HasPrefix(u.Host, "-")
 }
 
-// credentials remembers what it has revealed, so that it can strike even the
+// credentials remembers the values that it has revealed, so that it can redact even the
 // short and the URL-encoded ones from an error.
 type credentials struct {
-	keeper   *secret.Store
+	secrets  *secret.Store
 	revealed []string
 }
 
 func (c *credentials) reveal(text string) string {
 	return interp.Lookup(func(name string) (string, bool) {
-		value, ok := c.keeper.Lookup(name)
+		value, ok := c.secrets.Lookup(name)
 		if value != "" {
 			c.revealed = append(c.revealed, value, url.QueryEscape(value), url.PathEscape(value))
 		}
@@ -99,5 +99,5 @@ func (c *credentials) redact(text string) string {
 		text = strings.ReplaceAll(text, value, "[redacted]")
 	}
 	text = urlQuery.ReplaceAllString(userInfo.ReplaceAllString(text, "://"), "$1")
-	return strings.Join(strings.Fields(c.keeper.Redact(text)), " ")
+	return strings.Join(strings.Fields(c.secrets.Redact(text)), " ")
 }

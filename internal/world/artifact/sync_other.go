@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// syncFilesystem hands every file system's writes to its disk, and has dir's disk store them.
+// syncFilesystem flushes every file system, and then waits for dir's disk to store the writes.
 func syncFilesystem(dir *os.File) error {
 	if err := unix.Sync(); err != nil {
 		return err

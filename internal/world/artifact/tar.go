@@ -12,10 +12,10 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 )
 
-// decompressors are go-getter's, apart from the reading of tar, where those
-// turn every link into an empty file.
+// decompressors returns go-getter's, except for tar, because its reader turns every
+// link into an empty file.
 func (c Config) decompressors() map[string]getter.Decompressor {
-	// One byte more, so that a file which is cut short is seen to be too large.
+	// Allow one byte more, so that a file truncated at the limit is detected as too large.
 	all := getter.LimitedDecompressors(c.MaxFiles, c.MaxSize+1)
 	const entryOverhead = 2048 // headers and padding
 	outer := getter.LimitedDecompressors(c.MaxFiles, c.MaxSize+entryOverhead*int64(c.MaxFiles+8))
@@ -51,7 +51,7 @@ func (t tarReader) Decompress(dst, src string, dir bool, umask fs.FileMode) erro
 	tree := dst + ".tree"
 	files, err := t.unpack(tree, src)
 	if err == nil && len(files) != 1 {
-		err = refuse(`mode = "file" needs an archive of one file, and this has %d`, len(files))
+		err = permanentf(`mode = "file" needs an archive of one file, and this has %d`, len(files))
 	}
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (t tarReader) unpack(dir, archive string) (files []string, err error) {
 		size += max(header.Size, 0)
 		if err := unpackEntry(root, name, header, entries); err != nil {
 			if strings.Contains(err.Error(), "escapes") { // os.Root has no error value for it
-				err = refuse("the archive's entry %s leads outside the artifact", header.Name)
+				err = permanentf("the archive's entry %s leads outside the artifact", header.Name)
 			}
 			return nil, err
 		}
@@ -130,6 +130,6 @@ func unpackEntry(root *os.Root, name string, header *tar.Header, content io.Read
 		_, err = io.Copy(out, content)
 		return errors.Join(err, out.Chmod(header.FileInfo().Mode().Perm()&^0o022|0o400), out.Close())
 	default:
-		return refuse("the archive's entry %s is not a file, a directory or a link", header.Name)
+		return permanentf("the archive's entry %s is not a file, a directory or a link", header.Name)
 	}
 }

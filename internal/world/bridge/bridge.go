@@ -1,10 +1,10 @@
 // Package bridge gives each allocation a network namespace on a Linux bridge,
 // with mapped ports and outbound NAT. It serves IPv4.
 //
-// The kernel holds all of the state, labelled with its owner, so a restarted
-// node finds what it made and several nodes can share one bridge. The first
-// allocation brings the bridge and its firewall rules, and the last takes them
-// away. IP forwarding is turned on and stays on, as others may come to rely on it.
+// All state is in the kernel, labelled with its owner, so a restarted node finds what
+// it created and several nodes can share one bridge. The bridge and its firewall rules
+// are created with the first allocation, and removed with the last. IP forwarding is
+// turned on and stays on, as other programs may have come to rely on it.
 package bridge
 
 import (
@@ -28,11 +28,11 @@ const (
 
 // Config describes one node's use of a bridge.
 type Config struct {
-	// NodeID tells this node's allocations from those of others on the bridge.
+	// NodeID distinguishes this node's allocations from those of other nodes on the bridge.
 	NodeID string
 	// Dir is where namespaces are bind-mounted. It is made when needed.
 	Dir string
-	// Name is the bridge's. The default is [DefaultName].
+	// Name is the name of the bridge interface. The default is [DefaultName].
 	Name string
 	// Subnet holds the bridge's address, which is its first, and those of the
 	// allocations. The default is [DefaultSubnet].
@@ -49,7 +49,7 @@ type PortMap struct {
 	To int
 }
 
-// Attachment is an allocation's place on the bridge.
+// Attachment is an allocation's address and namespace on the bridge.
 type Attachment struct {
 	Address netip.Addr
 	// NetnsPath is a file to pass to setns(2) or [Dial].
@@ -61,7 +61,7 @@ type Bridge struct {
 	nodeID, dir, name string
 	subnet            netip.Prefix
 
-	mapped  map[owner][]mapping // by the last Setup; the host's lock guards it
+	mapped  map[owner][]mapping // each allocation's ports at its last Setup; guarded by lock()
 	watches watches
 }
 
@@ -125,8 +125,8 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
 	return Attachment{Address: address, NetnsPath: b.netnsPath(b.owner(allocID))}, nil
 }
 
-// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and
-// returns the reason. Another Setup mends that, and is due too if this Bridge has made none.
+// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and returns
+// the reason. Call Setup to restore the rules. Watch also returns if this Bridge has not set the allocation up.
 func (b *Bridge) Watch(ctx context.Context, allocID string) error {
 	return b.watch(ctx, b.owner(allocID))
 }

@@ -30,7 +30,7 @@ func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	defer unlock()
-	links, err := b.survey()
+	links, err := b.listLinks()
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -47,25 +47,25 @@ func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
 	return address, err
 }
 
-// attach makes the namespace's file first and detach removes it last, so that
-// List finds the remains of either after a crash.
+// attach creates the namespace's file first, and detach removes it last, so that List
+// finds what a crash during either has left.
 func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, error) {
 	ns, err := openOrMakeNetns(b.netnsPath(o), links.attached[o].Link)
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("make a network namespace: %w", err)
 	}
 	defer ns.Close()
-	if err := b.raiseBridge(links); err != nil {
+	if err := b.ensureBridge(links); err != nil {
 		return netip.Addr{}, fmt.Errorf("make the bridge: %w", err)
 	}
 	address, err := b.connect(o, ns, links)
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("connect the namespace: %w", err)
 	}
-	if err := b.openFirewall(o, address, ports, links); err != nil {
+	if err := b.setupFirewall(o, address, ports, links); err != nil {
 		return netip.Addr{}, fmt.Errorf("set firewall rules: %w", err)
 	}
-	// Only now, when the rule that guards the host's loopback is in place.
+	// Enable this only now that the rule that protects the host's loopback is in place.
 	if slices.ContainsFunc(ports, func(m mapping) bool { return m.host.Addr().IsLoopback() || m.host.Addr().IsUnspecified() }) {
 		if err := enable("ipv4/conf/" + b.name + "/route_localnet"); err != nil {
 			return netip.Addr{}, err
@@ -84,7 +84,7 @@ func (b *Bridge) teardown(o owner) error {
 }
 
 func (b *Bridge) detach(o owner) error {
-	links, err := b.survey()
+	links, err := b.listLinks()
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (b *Bridge) detach(o owner) error {
 		err = b.removeFirewall()
 	}
 	if err == nil && wasAttached {
-		err = forgetFlowsOf(leaving.address)
+		err = deleteFlowsOf(leaving.address)
 	}
 	if err != nil {
 		return err
@@ -119,38 +119,38 @@ func enable(setting string) error {
 	return os.WriteFile(path, []byte("1"), 0)
 }
 
-// turn queues this process's callers, who would each block a thread on the file lock.
-var turn sync.Mutex
+// lockMu queues this process's callers, which would otherwise each block a thread on the file lock.
+var lockMu sync.Mutex
 
-// lock excludes every other node that shares the host's network.
+// lock excludes every other node in the host's network namespace.
 func lock() (unlock func(), err error) {
 	var host unix.Stat_t
 	if err := unix.Stat(threadNetns, &host); err != nil {
 		return nil, fmt.Errorf("identify the host's network: %w", err)
 	}
 	path := fmt.Sprintf("/run/troupe-bridge-%d.lock", host.Ino)
-	turn.Lock()
+	lockMu.Lock()
 	for {
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
-			turn.Unlock()
+			lockMu.Unlock()
 			return nil, err
 		}
 		var held unix.Stat_t
 		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX); err == nil {
 			err = unix.Fstat(int(file.Fd()), &held)
 		}
-		// A holder removes the file, so one that is gone protects nothing.
+		// Each holder removes the file, so a lock on a removed one excludes nobody.
 		if err == nil && held.Nlink > 0 {
 			return func() {
 				os.Remove(path)
 				file.Close()
-				turn.Unlock()
+				lockMu.Unlock()
 			}, nil
 		}
 		file.Close()
 		if err != nil && !errors.Is(err, unix.EINTR) {
-			turn.Unlock()
+			lockMu.Unlock()
 			return nil, fmt.Errorf("lock %s: %w", path, err)
 		}
 	}

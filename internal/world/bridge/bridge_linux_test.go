@@ -130,7 +130,7 @@ func TestARestartedNodeAdoptsAndReleasesItsNetworks(t *testing.T) {
 	r.must(err)
 	defer open.Close()
 	task := exec.Command("sleep", "600")
-	r.must(inside(web.NetnsPath, task.Start))
+	r.must(inNetns(web.NetnsPath, task.Start))
 	defer func() { _, _ = task.Process.Kill(), task.Wait() }()
 	running := r.footprint()
 

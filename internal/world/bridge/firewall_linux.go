@@ -19,11 +19,11 @@ type firewall struct {
 	ports  *nftables.Chain // Holds the allocations' rules.
 }
 
-// editFirewall applies all that edit asks for, or none of it.
+// editFirewall applies the changes that edit makes in one transaction.
 func (b *Bridge) editFirewall(edit func(*firewall) error) error {
 	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *nfnetlink.Conn) error {
-		// A transaction and its echo must each fit whole. The defaults hold
-		// some dozens of ports, so a refusal here is not yet a failure.
+		// A transaction and its echo must each fit in a buffer. The default size is
+		// enough for a few dozen ports, so an error here is ignored.
 		const size = 16 << 20
 		_, _ = c.SetReadBuffer(size), c.SetWriteBuffer(size)
 		return nil
@@ -57,8 +57,8 @@ func (f *firewall) rules(chain *nftables.Chain) ([]*nftables.Rule, error) {
 	return f.GetRules(chain.Table, chain)
 }
 
-// openFirewall makes the bridge's rules if they are missing, and maps o's ports.
-func (b *Bridge) openFirewall(o owner, address netip.Addr, ports []mapping, l *links) error {
+// setupFirewall makes the bridge's rules if they are missing, and maps o's ports.
+func (b *Bridge) setupFirewall(o owner, address netip.Addr, ports []mapping, l *links) error {
 	alone, intact := len(l.attached) == 1, false
 	err := b.editFirewall(func(f *firewall) (err error) {
 		if intact, err = b.hasBaseRules(f); err != nil {
@@ -80,20 +80,20 @@ func (b *Bridge) openFirewall(o owner, address netip.Addr, ports []mapping, l *l
 			}
 			f.mapPort(o, m.host, netip.AddrPortFrom(address, m.to))
 		}
-		return b.passIptables(f, true)
+		return b.syncIptables(f, true)
 	})
 	if err != nil {
 		return err
 	}
-	if err := b.passLegacyIptables(true); err != nil {
+	if err := b.syncLegacyIptables(true); err != nil {
 		return err
 	}
 	if !intact {
-		if err := forgetUnmaskedFlows(b.subnet); err != nil {
+		if err := deleteFlowsWithoutNAT(b.subnet); err != nil {
 			return err
 		}
 	}
-	return forgetFlowsTo(ports, address)
+	return deleteFlowsTo(ports, address)
 }
 
 // unmapPorts removes the rules of every allocation that is no longer attached.
@@ -107,12 +107,12 @@ func (b *Bridge) unmapPorts(l *links) error {
 func (b *Bridge) removeFirewall() error {
 	err := b.editFirewall(func(f *firewall) error {
 		f.DelTable(f.AddTable(f.table)) // whatever is left of it
-		return b.passIptables(f, false)
+		return b.syncIptables(f, false)
 	})
 	if err != nil {
 		return err
 	}
-	return b.passLegacyIptables(false)
+	return b.syncLegacyIptables(false)
 }
 
 func (b *Bridge) writeBaseRules(f *firewall) {
@@ -126,7 +126,7 @@ func (b *Bridge) writeBaseRules(f *firewall) {
 	}
 }
 
-// hasBaseRules reports whether no base chain is missing, or short of a rule.
+// hasBaseRules reports whether every base chain exists and has all its rules.
 func (b *Bridge) hasBaseRules(f *firewall) (bool, error) {
 	for _, base := range b.baseChains(f) {
 		if rules, err := f.rules(base.chain); err != nil || len(rules) < len(base.rules) {
@@ -141,7 +141,7 @@ type baseChain struct {
 	rules []*nftables.Rule
 }
 
-// baseChains returns the rules that are the same whatever is attached.
+// baseChains returns the rules that do not depend on the allocations.
 func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 	begin := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) {
 		chains = append(chains, baseChain{chain: &nftables.Chain{Table: f.table, Name: name, Type: kind, Hooknum: hook, Priority: priority}})
@@ -151,8 +151,8 @@ func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 		last.rules = append(last.rules, newRule(last.chain, "", clauses...))
 	}
 
-	// Mapping a loopback port makes the bridge route loopback addresses. True
-	// answers get theirs back only later, when NAT is undone.
+	// Mapping a loopback port makes the bridge route loopback addresses, so drop packets from it
+	// that have one. Genuine replies get theirs only later, when NAT is undone.
 	begin("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw)
 	rule(comesFrom(is, b.name), address(destination, is, loopbackNet), drop)
 	rule(comesFrom(is, b.name), address(source, is, loopbackNet), drop)
@@ -163,17 +163,17 @@ func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 	begin("local", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
 	rule(toThisHost, jump(f.ports))
 
-	// Answers must come back through the host. A client from outside needs no
-	// help with that, and so keeps its address.
+	// Masquerade so that replies come back through the host. A client on another
+	// machine does not need that, and so keeps its source address.
 	begin("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
 	rule(address(source, is, b.subnet), goesTo(isNot, b.name), masquerade)
-	rule(address(source, is, b.subnet), wasMapped, masquerade)
+	rule(address(source, is, b.subnet), wasDNATed, masquerade)
 	rule(address(source, is, loopbackNet), goesTo(is, b.name), masquerade)
 
 	// Other machines reach mapped ports and nothing else.
 	begin("passing", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
-	rule(isAnswerable, accept)
-	rule(wasMapped, accept)
+	rule(isEstablished, accept)
+	rule(wasDNATed, accept)
 	rule(comesFrom(isNot, b.name), goesTo(is, b.name), drop)
 	return chains
 }

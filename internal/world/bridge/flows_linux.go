@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The kernel consults NAT rules only for the first packet of a flow, and a UDP
-// client that keeps sending keeps its flow for ever. So when a port changes
-// hands, the flows that go the old way must be forgotten.
+// The kernel consults NAT rules only for the first packet of a flow, and a UDP client
+// that keeps sending keeps its conntrack entry forever. So when a port gets a new
+// target, the entries that lead to the old one must be deleted.
 
-// forgetFlowsTo forgets UDP flows to these ports that do not lead to address.
-func forgetFlowsTo(ports []mapping, address netip.Addr) error {
+// deleteFlowsTo deletes UDP flows to these ports that do not lead to address.
+func deleteFlowsTo(ports []mapping, address netip.Addr) error {
 	if len(ports) == 0 {
 		return nil
 	}
@@ -22,7 +22,7 @@ func forgetFlowsTo(ports []mapping, address netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	return forget(func(flow *netlink.ConntrackFlow) bool {
+	return deleteFlows(func(flow *netlink.ConntrackFlow) bool {
 		asked := netip.AddrPortFrom(fromIP(flow.Forward.DstIP), flow.Forward.DstPort)
 		answering := netip.AddrPortFrom(fromIP(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
 		return flow.Forward.Protocol == unix.IPPROTO_UDP &&
@@ -33,16 +33,16 @@ func forgetFlowsTo(ports []mapping, address netip.Addr) error {
 	})
 }
 
-// forgetUnmaskedFlows forgets UDP flows that left the subnet while it had no NAT.
-func forgetUnmaskedFlows(subnet netip.Prefix) error {
-	return forget(func(flow *netlink.ConntrackFlow) bool {
+// deleteFlowsWithoutNAT deletes UDP flows that left the subnet while it had no NAT.
+func deleteFlowsWithoutNAT(subnet netip.Prefix) error {
+	return deleteFlows(func(flow *netlink.ConntrackFlow) bool {
 		return flow.Forward.Protocol == unix.IPPROTO_UDP && subnet.Contains(fromIP(flow.Reverse.DstIP)) && !subnet.Contains(fromIP(flow.Reverse.SrcIP))
 	})
 }
 
-// forgetFlowsOf forgets the flows to and from an allocation that has gone.
-func forgetFlowsOf(address netip.Addr) error {
-	return forget(func(flow *netlink.ConntrackFlow) bool {
+// deleteFlowsOf deletes the flows to and from an allocation that has gone.
+func deleteFlowsOf(address netip.Addr) error {
+	return deleteFlows(func(flow *netlink.ConntrackFlow) bool {
 		return fromIP(flow.Forward.SrcIP) == address || fromIP(flow.Reverse.SrcIP) == address
 	})
 }
@@ -51,12 +51,12 @@ type flowFilter func(*netlink.ConntrackFlow) bool
 
 func (f flowFilter) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool { return f(flow) }
 
-func forget(stale flowFilter) error {
+func deleteFlows(stale flowFilter) error {
 	_, err := dump(func() (uint, error) {
 		return netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, stale)
 	})
 	if err != nil {
-		return fmt.Errorf("forget old connections: %w", err)
+		return fmt.Errorf("delete stale conntrack entries: %w", err)
 	}
 	return nil
 }

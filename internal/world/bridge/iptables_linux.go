@@ -11,9 +11,9 @@ import (
 	"github.com/google/nftables"
 )
 
-// Docker sets the policy of iptables' FORWARD chain to DROP, and no other table
-// can overrule a drop. So the bridge's traffic is let through in that chain
-// too, at its end, where the operator's own rules still come first.
+// Docker sets the policy of iptables' FORWARD chain to DROP, and no other table can
+// overrule a drop. So exceptions that accept the bridge's traffic are added to that
+// chain too, at its end, where the operator's own rules still come first.
 
 var forwardChain = &nftables.Chain{Table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}, Name: "FORWARD"}
 
@@ -21,7 +21,7 @@ func (b *Bridge) exceptionMatches() []clause {
 	return []clause{comesFrom(is, b.name), goesTo(is, b.name)}
 }
 
-// exceptions lists those that there are, where iptables is built on nftables.
+// exceptions lists this bridge's rules in forwardChain, where iptables is built on nftables.
 func (f *firewall) exceptions() ([]*nftables.Rule, error) {
 	rules, err := f.rules(forwardChain)
 	if err != nil {
@@ -30,9 +30,9 @@ func (f *firewall) exceptions() ([]*nftables.Rule, error) {
 	return slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return commentOf(r) != f.table.Name }), nil
 }
 
-// passIptables adds or removes the exceptions where iptables is built on
+// syncIptables adds or removes the exceptions where iptables is built on
 // nftables. They have a form that iptables can read back.
-func (b *Bridge) passIptables(f *firewall, wanted bool) error {
+func (b *Bridge) syncIptables(f *firewall, wanted bool) error {
 	rules, err := f.exceptions()
 	if err != nil || !f.has(forwardChain) || wanted && len(rules) == len(b.exceptionMatches()) {
 		return err
@@ -50,8 +50,8 @@ func (b *Bridge) passIptables(f *firewall, wanted bool) error {
 	return nil
 }
 
-// passLegacyIptables does the same for the older iptables, which netlink cannot reach.
-func (b *Bridge) passLegacyIptables(wanted bool) error {
+// syncLegacyIptables does the same for the older iptables, which netlink cannot reach.
+func (b *Bridge) syncLegacyIptables(wanted bool) error {
 	changes, err := b.legacyChanges(wanted)
 	for _, change := range changes {
 		if _, err := runLegacy(legacyIptables(), change); err != nil {
@@ -61,8 +61,8 @@ func (b *Bridge) passLegacyIptables(wanted bool) error {
 	return err
 }
 
-// legacyChanges returns the arguments of the commands that are due. A host that uses
-// the older iptables has the program, and no other host runs it.
+// legacyChanges returns the arguments of the iptables commands that are needed. It runs
+// the program only on a host that already uses legacy iptables.
 func (b *Bridge) legacyChanges(wanted bool) (changes []string, err error) {
 	if !usesLegacyIptables() {
 		return nil, nil
@@ -100,7 +100,7 @@ func runLegacy(program, args string) (string, error) {
 	return string(out), nil
 }
 
-// legacyIptables finds the program, which has the plain name where it is the only kind.
+// legacyIptables finds the program. Where it is the only kind, it is just called iptables.
 func legacyIptables() string {
 	for _, name := range []string{"iptables-legacy", "/usr/sbin/iptables-legacy"} {
 		if path, err := exec.LookPath(name); err == nil {

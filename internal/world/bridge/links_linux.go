@@ -23,10 +23,10 @@ const (
 	// link. The kernel keeps names unique, and so addresses too.
 	vethPrefix = "troupe"
 	innerName  = "eth0"
-	usualMTU   = 1500
+	defaultMTU = 1500
 )
 
-// links is what the host has at one moment, for all nodes.
+// links is a snapshot of the host's interfaces, including those of other nodes.
 type links struct {
 	byName   map[string]netlink.Link
 	bridge   netlink.Link // Nil if there is none of Troupe's.
@@ -38,7 +38,7 @@ type veth struct {
 	address netip.Addr
 }
 
-func (b *Bridge) survey() (*links, error) {
+func (b *Bridge) listLinks() (*links, error) {
 	all, err := dump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list network interfaces: %w", err)
@@ -59,7 +59,7 @@ func (b *Bridge) survey() (*links, error) {
 }
 
 func (b *Bridge) linkOwners() ([]owner, error) {
-	l, err := b.survey()
+	l, err := b.listLinks()
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (b *Bridge) checkUsable(l *links) error {
 	return nil
 }
 
-func (b *Bridge) raiseBridge(l *links) error {
+func (b *Bridge) ensureBridge(l *links) error {
 	if l.bridge == nil {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name, attrs.HardwareAddr = b.name, b.bridgeMAC()
@@ -116,8 +116,8 @@ func (b *Bridge) connect(o owner, ns *os.File, l *links) (netip.Addr, error) {
 	defer inner.Close()
 
 	v, ok := l.attached[o]
-	if !ok || !leadsTo(v.Link, ns) {
-		// Either end may remain of an earlier pair.
+	if !ok || !peerIsIn(v.Link, ns) {
+		// One end of an earlier veth pair may be left over.
 		if orphan, err := inner.LinkByName(innerName); err == nil {
 			_ = inner.LinkDel(orphan) // If it stays, addVeth fails.
 		}
@@ -149,7 +149,7 @@ func (b *Bridge) connect(o owner, ns *os.File, l *links) (netip.Addr, error) {
 }
 
 func handleIn(netnsPath string) (handle *netlink.Handle, err error) {
-	err = inside(netnsPath, func() (err error) {
+	err = inNetns(netnsPath, func() (err error) {
 		handle, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 		return err
 	})
@@ -191,7 +191,7 @@ func (b *Bridge) freeAddress(o owner, l *links) (netip.Addr, error) {
 
 // uplinkMTU keeps an allocation's packets small enough for the default route.
 func uplinkMTU(l *links) int {
-	mtu := usualMTU
+	mtu := defaultMTU
 	defaults, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
 	for _, route := range defaults {
 		for _, link := range l.byName {
@@ -241,7 +241,7 @@ func hostAddresses() ([]netlink.Addr, error) {
 	return dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 }
 
-// dump repeats a listing that a change by another program has interrupted.
+// dump repeats a netlink listing that a concurrent change has interrupted.
 func dump[T any](list func() (T, error)) (result T, err error) {
 	for range 20 {
 		if result, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {

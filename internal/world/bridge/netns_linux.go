@@ -23,12 +23,12 @@ func Dial(ctx context.Context, netnsPath, network, address string) (conn net.Con
 	if err != nil {
 		return nil, err
 	}
-	// Given a name, the dialer would use other goroutines, which are outside.
+	// Resolve first, because the dialer would do so on other goroutines, which are outside the namespace.
 	var ips []netip.Addr
 	if ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); err != nil {
 		return nil, err
 	}
-	err = inside(netnsPath, func() error {
+	err = inNetns(netnsPath, func() error {
 		var failures []error
 		for _, ip := range ips {
 			var err error
@@ -42,14 +42,14 @@ func Dial(ctx context.Context, netnsPath, network, address string) (conn net.Con
 	return conn, err
 }
 
-// inside runs work in a namespace. The sockets that it opens stay there.
-func inside(netnsPath string, work func() error) error {
+// inNetns runs work in a namespace. The sockets that it opens stay there.
+func inNetns(netnsPath string, work func() error) error {
 	ns, err := os.Open(netnsPath)
 	if err != nil {
 		return fmt.Errorf("enter the allocation's network: %w", err)
 	}
 	defer ns.Close()
-	return excursion(func() error {
+	return onLockedThread(func() error {
 		if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("enter the network namespace %s: %w", netnsPath, err)
 		}
@@ -57,10 +57,10 @@ func inside(netnsPath string, work func() error) error {
 	})
 }
 
-// excursion runs work on a thread whose network namespace it may change. The
-// thread is brought back rather than ended, because its end would send the
-// death signal to any child that it once forked.
-func excursion(work func() error) error {
+// onLockedThread runs work on a thread whose network namespace it may change. The thread is
+// restored afterwards rather than ended, because its end would send the parent-death
+// signal to any child that it once forked.
+func onLockedThread(work func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -72,7 +72,7 @@ func excursion(work func() error) error {
 		}
 		defer home.Close()
 		err = work()
-		// A thread that cannot return stays locked, and so ends with this goroutine.
+		// A thread that cannot be restored stays locked, and so ends with this goroutine.
 		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}
@@ -97,7 +97,7 @@ func openOrMakeNetns(path string, link netlink.Link) (*os.File, error) {
 	if remount(path, link) {
 		return os.Open(path)
 	}
-	err := excursion(func() error {
+	err := onLockedThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func remount(path string, link netlink.Link) bool {
 		if err != nil {
 			continue
 		}
-		found := leadsTo(link, ns) && unix.Mount(fmt.Sprint("/proc/self/fd/", ns.Fd()), path, "", unix.MS_BIND, "") == nil
+		found := peerIsIn(link, ns) && unix.Mount(fmt.Sprint("/proc/self/fd/", ns.Fd()), path, "", unix.MS_BIND, "") == nil
 		ns.Close()
 		if found {
 			return true
@@ -132,14 +132,14 @@ func remount(path string, link netlink.Link) bool {
 	return false
 }
 
-// leadsTo reports whether the peer of link is in ns.
-func leadsTo(link netlink.Link, ns *os.File) bool {
+// peerIsIn reports whether the peer of link is in ns.
+func peerIsIn(link netlink.Link, ns *os.File) bool {
 	id, err := netlink.GetNetNsIdByFd(int(ns.Fd()))
 	return err == nil && id >= 0 && id == link.Attrs().NetNsID
 }
 
 func removeNetns(path string) error {
-	// Were it still mounted, Remove would say so.
+	// If it stays mounted, Remove reports the error.
 	_ = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
 		return err

@@ -58,7 +58,7 @@ func (r *rig) run(place string, commands ...string) string {
 		words := strings.Fields(command)
 		cmd := exec.Command(testenv.Binary(r, words[0]), words[1:]...)
 		cmd.Stdout, cmd.Stderr = &all, &all
-		if err := inside(place, cmd.Run); err != nil {
+		if err := inNetns(place, cmd.Run); err != nil {
 			r.Fatalf("%s: %v\n%s", command, err, all.String())
 		}
 	}
@@ -67,7 +67,7 @@ func (r *rig) run(place string, commands ...string) string {
 
 func (r *rig) set(place, setting, value string) {
 	r.Helper()
-	r.must(inside(place, func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) }))
+	r.must(inNetns(place, func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) }))
 }
 
 // node returns a new Bridge, as a started or restarted node would make.
@@ -107,7 +107,7 @@ func (r *rig) serve(place, address, name string) {
 	r.Helper()
 	var stream net.Listener
 	var packets net.PacketConn
-	r.must(inside(place, func() (err error) {
+	r.must(inNetns(place, func() (err error) {
 		if stream, err = net.Listen("tcp4", address); err == nil {
 			packets, err = net.ListenPacket("udp4", address)
 		}

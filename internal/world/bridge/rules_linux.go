@@ -37,8 +37,8 @@ var (
 		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
 		&expr.Cmp{Op: is, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
 	}
-	wasMapped    = flowHas(expr.CtKeySTATUS, 1<<5) // IPS_DST_NAT
-	isAnswerable = flowHas(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
+	wasDNATed     = flowHas(expr.CtKeySTATUS, 1<<5) // IPS_DST_NAT
+	isEstablished = flowHas(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
 )
 
 func newRule(chain *nftables.Chain, comment string, clauses ...clause) *nftables.Rule {
@@ -49,7 +49,7 @@ func newRule(chain *nftables.Chain, comment string, clauses ...clause) *nftables
 	return rule
 }
 
-// commentOf also knows the form that iptables-restore gives a comment.
+// commentOf returns a rule's comment, including one in the form that iptables-restore writes.
 func commentOf(rule *nftables.Rule) string {
 	for _, e := range rule.Exprs {
 		if match, ok := e.(*expr.Match); ok {

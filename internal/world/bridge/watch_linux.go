@@ -13,19 +13,19 @@ import (
 )
 
 const (
-	// A script changes a firewall in many steps. The rules are looked at once it has rested
-	// for quietTime, so that ours go behind its own, but after busyTime in any case.
+	// A script changes a firewall in many steps. The rules are checked once there has been no change
+	// for quietTime, so that restored ones go after the script's, but after busyTime at the latest.
 	quietTime = 200 * time.Millisecond
 	busyTime  = 2 * time.Second
-	// legacyInterval is how often legacy iptables, which announces no change, is read on a host that uses it.
+	// legacyInterval is how often legacy iptables, which sends no events, is polled on a host that uses it.
 	legacyInterval = 5 * time.Second
 )
 
-// watches shares one netlink socket, and each look at the rules, among all callers of Watch.
+// watches shares one netlink socket, and each check of the rules, among all callers of Watch.
 type watches struct {
 	mu      sync.Mutex
 	waiting map[chan<- error]owner
-	changed chan struct{} // asks for a look
+	changed chan struct{} // requests a check
 	stop    func()        // ends the socket and its goroutines, when nobody waits any more
 }
 
@@ -81,11 +81,11 @@ func signal(changed chan<- struct{}) {
 	}
 }
 
-// readChanges passes over changes to sets, which a ban list makes all day.
+// readChanges signals each nftables event. It ignores set elements, which a ban list changes constantly.
 func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struct{}) {
 	for ctx.Err() == nil {
 		events, err := conn.Receive()
-		if err != nil { // The socket has overflowed, and any event may be among the lost.
+		if err != nil { // The socket has overflowed, so any event may have been lost.
 			signal(changed)
 			time.Sleep(quietTime)
 		}
@@ -118,14 +118,14 @@ func (b *Bridge) checkOnChange(ctx context.Context, changed <-chan struct{}) {
 		if len(waiting) == 0 {
 			continue
 		}
-		whole, err := b.checkFirewall()
+		intact, err := b.checkFirewall()
 		if err != nil {
 			err = fmt.Errorf("read the firewall: %w", err)
 		} else {
 			err = fmt.Errorf("the firewall has lost rules of bridge %s", b.name)
 		}
 		for lost, o := range waiting {
-			if !whole[o] {
+			if !intact[o] {
 				select {
 				case lost <- err:
 				default:
@@ -147,8 +147,8 @@ func awaitQuiet(changed <-chan struct{}) {
 	}
 }
 
-// checkFirewall returns the allocations that have every rule which their last Setup made.
-func (b *Bridge) checkFirewall() (whole map[owner]bool, err error) {
+// checkFirewall returns the allocations that still have every rule that their last Setup made.
+func (b *Bridge) checkFirewall() (intact map[owner]bool, err error) {
 	unlock, err := lock()
 	if err != nil {
 		return nil, err
@@ -178,9 +178,9 @@ func (b *Bridge) checkFirewall() (whole map[owner]bool, err error) {
 	if err != nil || !shared {
 		return nil, err
 	}
-	whole = map[owner]bool{}
+	intact = map[owner]bool{}
 	for o, ports := range b.mapped {
-		whole[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
+		intact[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
 	}
-	return whole, nil
+	return intact, nil
 }

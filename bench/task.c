@@ -1,8 +1,7 @@
 //go:build ignore
 
 // The benchmark's task. It writes "KIND PID NANOSECONDS" to the FIFO that its argument
-// names when it starts (S), gets SIGHUP (H), and is told to stop (T). main.go does the
-// same where there is no C compiler.
+// names when it starts (S), gets SIGHUP (H), and is told to stop (T).
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
