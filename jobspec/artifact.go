@@ -24,8 +24,8 @@ func compileArtifacts(parent site, task *api.Task) []messages.Artifact {
 			Insecure:    *artifact.GetterInsecure,
 			Chown:       artifact.Chown,
 		}
-		confine(at, "destination", task.Name, spec.Destination)
-		// The source is never quoted, as it may hold a password.
+		checkPath(at, "destination", task.Name, spec.Destination)
+		// Never quote the source in a message, as it may hold a password.
 		if getter := getterOf(spec.Source); !slices.Contains([]string{"", "http", "https", "git"}, getter) {
 			at.key("source").errorf("artifacts from %.20s sources are not supported; use http, https or git", getter)
 		}
@@ -48,7 +48,7 @@ func artifactDefaults(artifact *api.TaskArtifact) {
 	}
 }
 
-// getterOf returns the protocol that go-getter would choose for a source, or nothing if the text does not tell.
+// getterOf returns the protocol that go-getter would choose for a source, or "" if the text does not show it.
 func getterOf(source string) string {
 	if protocol, rest, ok := strings.Cut(source, ":"); ok && !strings.ContainsFunc(protocol, notInHostName) &&
 		(strings.HasPrefix(rest, ":") || strings.HasPrefix(rest, "//")) {

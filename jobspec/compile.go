@@ -29,7 +29,7 @@ const (
 // CompileOptions are what a node adds to a job. The zero value knows the built-in drivers and keeps no credential.
 type CompileOptions struct {
 	// Seal returns the handle that stands for a credential in the spec. It is called only for a job without errors.
-	// If it is nil, the handle is an unkeyed hash that nothing can turn back, so the spec can be compared but not run.
+	// If it is nil, the handle is an unkeyed hash that cannot be resolved, so the spec can be compared but not run.
 	Seal func(secret string) messages.Secret
 	// Drivers holds the config validators of more drivers, by name. They replace built-in ones of the same name.
 	Drivers map[string]func(config json.RawMessage) error
@@ -45,7 +45,7 @@ func (f *File) Validate() Problems {
 // The spec is nil if any problem is not a warning. It shares no memory with f.Job, which is never changed.
 func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 	c := &compiler{file: f.name, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
-	spec := c.compile(f.Job, site{c: c, place: f.place})
+	spec := c.compile(f.Job, site{c: c, loc: f.loc})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if c.errors > parse.MaxProblems {
 		c.problems = append(c.problems, Problem{File: f.name, Message: fmt.Sprintf("and %d more problems", c.errors-parse.MaxProblems)})
@@ -65,7 +65,7 @@ func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 }
 
 // Effective returns a copy of the job with Nomad's defaults and the tasks and ports that Connect needs, and with
-// its credentials blanked. It is for showing, and does not validate.
+// its credentials blanked. It is for display, and does not validate.
 func (f *File) Effective() *api.Job {
 	if f.Job == nil {
 		return nil
@@ -94,23 +94,23 @@ func (c *compiler) compile(written *api.Job, at site) *messages.Job {
 		return nil
 	}
 	at = at.named("job", cmp.Or(value(written.ID), value(written.Name)))
-	if !survey(at, written) {
+	if !checkSupport(at, written) {
 		return nil
 	}
 	job := compileJob(at, withDefaults(written), written)
 	if c.errors == 0 {
-		checkGrowth(at, job)
+		checkExpansion(at, job)
 	}
 	return job
 }
 
-// site is a part of the job that problems can be reported at.
+// site is the part of a job that a problem is reported at: its location in the file, and its name in the message.
 type site struct {
 	c     *compiler
-	place *parse.Location
+	loc   *parse.Location
 	where string
 
-	// lenient makes warnings of the faults that Nomad accepts on submission, so that its users' files pass here too.
+	// lenient turns errors into warnings. It is for mistakes that Nomad accepts on submission, so that such files pass here too.
 	lenient bool
 }
 
@@ -122,7 +122,7 @@ func (s site) leniently() site {
 func (s site) key(name string) site { return s.item(name, 0) }
 
 func (s site) item(name string, index int) site {
-	s.place = s.place.Item(name, index)
+	s.loc = s.loc.Item(name, index)
 	return s
 }
 
@@ -135,11 +135,11 @@ func (s site) named(kind, name string) site {
 }
 
 func (s site) errorf(format string, args ...any) {
-	s.report(s.place.Line(), false, fmt.Sprintf(format, args...))
+	s.report(s.loc.Line(), false, fmt.Sprintf(format, args...))
 }
 
 func (s site) warnf(format string, args ...any) {
-	s.report(s.place.Line(), true, fmt.Sprintf(format, args...))
+	s.report(s.loc.Line(), true, fmt.Sprintf(format, args...))
 }
 
 func (s site) report(line int, warning bool, message string) {
@@ -148,10 +148,10 @@ func (s site) report(line int, warning bool, message string) {
 
 // needsConsent warns of something that the given key of a node's config must allow.
 func (s site) needsConsent(consent, message string) {
-	s.add(Problem{Line: s.place.Line(), Message: message, Warning: true, Consent: consent})
+	s.add(Problem{Line: s.loc.Line(), Message: message, Warning: true, Consent: consent})
 }
 
-// add keeps one of the problems that an inherited or generated block repeats.
+// add records a problem once, however often an inherited or generated block repeats it.
 func (s site) add(problem Problem) {
 	problem.File, problem.Where, problem.Warning = s.c.file, s.where, problem.Warning || s.lenient
 	if slices.ContainsFunc(s.c.problems, func(p Problem) bool {
@@ -168,7 +168,7 @@ func (s site) add(problem Problem) {
 	}
 }
 
-// oneOf returns the value of a key that takes one of a few words. An empty word among them makes the key optional.
+// oneOf checks a key that takes one of a few values, and returns it. Allowing "" makes the key optional.
 func oneOf[T ~string](at site, key, given string, allowed ...T) T {
 	if !slices.Contains(allowed, T(given)) {
 		var words []string
@@ -216,7 +216,7 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 // unresolved reports whether text holds a reference that only an allocation can resolve.
 func unresolved(text string) bool { return strings.Contains(text, "${") }
 
-// freeForm encodes the config block of the block at.
+// freeForm encodes the config block inside at as JSON.
 func freeForm(at site, config map[string]any) messages.JSON {
 	text, err := marshalConfig(config)
 	if err != nil {

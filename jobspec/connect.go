@@ -114,7 +114,7 @@ func compileUpstream(at site, u *api.ConsulUpstream) messages.Upstream {
 	return spec
 }
 
-// checkUpstreamPorts finds upstreams that would listen in one place, as all the group's sidecars share a network.
+// checkUpstreamPorts finds upstreams that would listen on the same address, as all the group's sidecars share a network.
 func (g *groupCompiler) checkUpstreamPorts() {
 	taken := map[string]string{}
 	for i, service := range g.spec.Services {

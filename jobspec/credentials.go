@@ -10,18 +10,18 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// hider replaces each credential that it finds by what it returns for it.
+// redactor finds credentials in a job, and replaces each with the function's result for it.
 //
-// Credentials are known by the name that they stand under, or by their place in a URL. Template text and scripts are
-// not searched: nothing marks a secret in those.
-type hider func(credential string) string
+// A credential is recognised by the name of its key, or by its position in a URL. Template text and scripts are
+// not searched, because nothing marks a secret in those.
+type redactor func(credential string) string
 
-// minGuessed is the length below which a text is left alone unless it is surely a credential.
-// A sealed text is struck from every message, which for "yes" or ":" would make messages unreadable.
-const minGuessed = 8
+// minSecretLen is the length below which a text is left alone unless it is certainly a credential.
+// A sealed text is redacted from every message, which for "yes" or ":" would make messages unreadable.
+const minSecretLen = 8
 
 func sealCredentials(job *messages.Job, seal func(string) messages.Secret) {
-	h := hider(func(credential string) string { return string(seal(credential)) })
+	h := redactor(func(credential string) string { return string(seal(credential)) })
 	services := func(list []messages.Service) {
 		for _, service := range list {
 			for _, check := range service.Checks {
@@ -45,7 +45,7 @@ func sealCredentials(job *messages.Job, seal func(string) messages.Secret) {
 }
 
 func blankCredentials(job *api.Job) {
-	h := hider(func(string) string { return "" })
+	h := redactor(func(string) string { return "" })
 	services := func(list []*api.Service) {
 		for _, service := range list {
 			for _, check := range service.Checks {
@@ -70,8 +70,8 @@ func blankCredentials(job *api.Job) {
 	}
 }
 
-// text hides a credential. A ${...} reference in it stays, as nothing resolves one inside a revealed secret.
-func (h hider) text(s string) string {
+// text hides a credential. A ${...} reference in it is kept, because references are not resolved inside a revealed secret.
+func (h redactor) text(s string) string {
 	if s == "" {
 		return ""
 	}
@@ -81,7 +81,7 @@ func (h hider) text(s string) string {
 	var out strings.Builder
 	for s != "" {
 		var literal, reference string
-		if literal, reference, s = cutReference(s); len(literal) >= minGuessed {
+		if literal, reference, s = cutReference(s); len(literal) >= minSecretLen {
 			literal = h(literal)
 		}
 		out.WriteString(literal + reference)
@@ -101,23 +101,23 @@ func cutReference(s string) (before, reference, after string) {
 }
 
 // named hides s if its name marks it as a credential, and otherwise the credentials in it if it is a URL.
-func (h hider) named(name, s string) string {
+func (h redactor) named(name, s string) string {
 	if credential.IsSensitive(name) {
 		return h.text(s)
 	}
 	return h.url(s)
 }
 
-// guessed is named for the names that people choose themselves.
-func (h hider) guessed(name, s string) string {
-	if len(s) < minGuessed {
+// userNamed is like named, for names that users choose freely. Those are weaker evidence, so short values are kept.
+func (h redactor) userNamed(name, s string) string {
+	if len(s) < minSecretLen {
 		return s
 	}
 	return h.named(name, s)
 }
 
-// url hides a URL's password, or the token that stands in place of its user, and the credentials in its query.
-func (h hider) url(s string) string {
+// url hides a URL's password, or a token given as its user, and the credentials in its query.
+func (h redactor) url(s string) string {
 	scheme, rest, ok := strings.Cut(s, "://")
 	if !ok || strings.ContainsAny(s, " \n") {
 		return s
@@ -136,7 +136,7 @@ func (h hider) url(s string) string {
 	return scheme + "://" + h.query(rest)
 }
 
-func (h hider) query(address string) string {
+func (h redactor) query(address string) string {
 	address, query, ok := strings.Cut(address, "?")
 	if !ok {
 		return address
@@ -150,7 +150,7 @@ func (h hider) query(address string) string {
 	return address + "?" + strings.Join(pairs, "&")
 }
 
-func (h hider) artifact(source *string, options, headers map[string]string) {
+func (h redactor) artifact(source *string, options, headers map[string]string) {
 	if strings.Contains(*source, "://") {
 		*source = h.url(*source)
 	} else {
@@ -163,7 +163,7 @@ func (h hider) artifact(source *string, options, headers map[string]string) {
 	}
 }
 
-func (h hider) headers(headers map[string][]string) {
+func (h redactor) headers(headers map[string][]string) {
 	for _, name := range sortedKeys(headers) {
 		for i, v := range headers[name] {
 			headers[name][i] = h.named(name, v)
@@ -171,13 +171,13 @@ func (h hider) headers(headers map[string][]string) {
 	}
 }
 
-func (h hider) env(env map[string]string) {
+func (h redactor) env(env map[string]string) {
 	for _, name := range sortedKeys(env) {
-		env[name] = h.guessed(name, env[name])
+		env[name] = h.userNamed(name, env[name])
 	}
 }
 
-func (h hider) json(config messages.JSON) messages.JSON {
+func (h redactor) json(config messages.JSON) messages.JSON {
 	var object map[string]any
 	decoder := json.NewDecoder(strings.NewReader(string(config)))
 	decoder.UseNumber()
@@ -189,14 +189,14 @@ func (h hider) json(config messages.JSON) messages.JSON {
 	return hidden
 }
 
-// config hides the credentials in v, which stands under name, in place where it can.
-func (h hider) config(name string, v any) any {
+// config hides the credentials in v, the value of the key name. It changes maps and lists in place.
+func (h redactor) config(name string, v any) any {
 	switch v := v.(type) {
 	case string:
 		if name == "password" {
 			return h.text(v)
 		}
-		return h.guessed(name, v)
+		return h.userNamed(name, v)
 	case map[string]any:
 		for _, key := range sortedKeys(v) {
 			v[key] = h.config(key, v[key])

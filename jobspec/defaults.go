@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/job/parse"
 )
 
-// withDefaults returns a copy of the job as Nomad's servers would store it. It takes any job, valid or not.
+// withDefaults returns a copy of the job as Nomad's servers would store it. It accepts any job, valid or not.
 func withDefaults(written *api.Job) *api.Job {
 	job := clone(written)
 	job.ID = new(cmp.Or(value(job.ID), value(job.Name)))
@@ -144,8 +144,8 @@ func copyValue(to, from reflect.Value, depth int) {
 	}
 }
 
-// maxDepth bounds walks through a job that a program built, which may even hold a cycle.
-// It is beyond what the parser lets through, where a level of nesting is at most four of Go's.
+// maxDepth bounds recursion through a job that a program built, which may even hold a cycle.
+// It is above what the parser allows, where one level of HCL nesting is at most four levels of Go values.
 const maxDepth = 10 * parse.MaxNesting
 
 func isNull(v reflect.Value) bool { return v.Kind() == reflect.Pointer && v.IsNil() }

@@ -38,15 +38,15 @@ func (g *groupCompiler) mapContainerPorts(at site, task string, ports driverconf
 	}
 }
 
-// checkImageUser warns of templates that are closed to a user whom only the image knows.
-// They are rendered before the image is there, so they belong to the agent's user.
+// checkImageUser warns of templates that a user named only in the image could not read.
+// They are rendered before the image is pulled, so they belong to the agent's user.
 func checkImageUser(parent site, task messages.Task) {
 	user, _, _ := strings.Cut(task.User, ":")
 	if user == "root" || unresolved(user) || strings.Trim(user, "0123456789") == "" {
 		return
 	}
 	for i, t := range task.Templates {
-		// It is the agent that reads an env template.
+		// An env template is read by the agent, not by the task.
 		if t.Env || t.UID != nil || t.Perms&0o004 != 0 || t.GID != nil && t.Perms&0o040 != 0 {
 			continue
 		}

@@ -91,7 +91,7 @@ func checkTerminating(parent site, terminating *api.ConsulTerminatingConfigEntry
 }
 
 // configEntry writes an ingress or terminating block as Consul's config entry, whose fields have the same names.
-// What is unset is left out, as a Consul refuses fields that are newer than itself.
+// Unset fields are left out, because Consul refuses fields that are newer than its version.
 func configEntry(kind, name string, block any) messages.JSON {
 	var entry map[string]any
 	text, _ := json.Marshal(block) // these blocks hold only plain values

@@ -91,7 +91,7 @@ func (g *groupCompiler) tasks() {
 	}
 }
 
-// taskSite places an injected task at the sidecar_task block of its service, or at the connect block.
+// taskSite returns a task's site. That of an injected task is its service's sidecar_task block, or else the connect block.
 func (g *groupCompiler) taskSite(i int) site {
 	at, task := g.at.item("task", i), g.group.Tasks[i]
 	if i >= len(g.written.Tasks) {
@@ -101,8 +101,8 @@ func (g *groupCompiler) taskSite(i int) site {
 	return at.named("task", task.Name)
 }
 
-// taskName checks a reference to a task of the group. One that nothing needs is dropped with a warning if it is wrong,
-// as Nomad runs such a job.
+// taskName checks a reference to a task of the group. If the reference is not needed, a wrong one is dropped with a
+// warning, because Nomad runs such a job.
 func (g *groupCompiler) taskName(at site, name string, needed bool) string {
 	if name == "" || slices.ContainsFunc(g.group.Tasks, func(t *api.Task) bool { return t.Name == name }) {
 		return name
@@ -174,13 +174,13 @@ func (g *groupCompiler) update() messages.Update {
 	return spec
 }
 
-// ignoreRollout warns of the written update keys that only a rollout acts on.
+// ignoreRollout warns of the update keys in the file that only a rollout uses.
 func (g *groupCompiler) ignoreRollout(reason string) {
 	warn := func(at site, u api.UpdateStrategy) {
-		n := notice{reason: reason}
+		n := ignoreWarning{reason: reason}
 		note := func(key string, asked bool) {
 			if asked {
-				n.keys = append(n.keys, ignoredKey{"update." + key, at.key("update").key(key).place.Line()})
+				n.keys = append(n.keys, ignoredKey{"update." + key, at.key("update").key(key).loc.Line()})
 			}
 		}
 		note("health_check", value(u.HealthCheck) != "")
@@ -195,19 +195,19 @@ func (g *groupCompiler) ignoreRollout(reason string) {
 		}
 	}
 	warn(g.at, value(g.written.Update))
-	// A group that turns rollouts off for itself leaves the job's block to the other groups.
+	// If a group turns rollouts off for itself, the job's block may still apply to the other groups.
 	if g.kind() != messages.ServiceJob || value(g.written.Update).MaxParallel == nil || len(g.job.TaskGroups) == 1 {
 		warn(g.jobAt, value(g.writtenJob.Update))
 	}
 }
 
-// asksToReschedule is false for a block that only turns rescheduling off.
-func asksToReschedule(r api.ReschedulePolicy) bool {
+// enablesReschedule is false for a block that only turns rescheduling off.
+func enablesReschedule(r api.ReschedulePolicy) bool {
 	return value(r.Attempts) != 0 || value(r.Unlimited) || value(r.Interval) != 0 ||
 		value(r.Delay) != 0 || value(r.MaxDelay) != 0 || value(r.DelayFunction) != ""
 }
 
-// Lower bounds, which keep a failing task from spinning.
+// Lower bounds that keep a failing task from restarting in a tight loop.
 const (
 	minRescheduleDelay    = time.Second
 	minRescheduleInterval = 15 * time.Second
@@ -216,7 +216,7 @@ const (
 
 func (g *groupCompiler) reschedule() messages.Reschedule {
 	at, r := g.inherited("reschedule", g.written.ReschedulePolicy != nil), g.group.ReschedulePolicy
-	if g.perNode() && (asksToReschedule(value(g.written.ReschedulePolicy)) || asksToReschedule(value(g.writtenJob.Reschedule))) {
+	if g.perNode() && (enablesReschedule(value(g.written.ReschedulePolicy)) || enablesReschedule(value(g.writtenJob.Reschedule))) {
 		at.warnf("reschedule is ignored: the allocations of a %s job are never replaced", g.kind())
 	}
 	if r == nil || atLeast(at, "attempts", *r.Attempts, 0) <= 0 && !*r.Unlimited || g.perNode() {

@@ -17,7 +17,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// compileJob converts a job that has its defaults. The job as written tells which settings were the author's.
+// compileJob converts a job that has its defaults. The job as written shows which settings the author made.
 func compileJob(at site, job, written *api.Job) *messages.Job {
 	spec := &messages.Job{
 		Key:         messages.JobKey{Namespace: *job.Namespace, ID: safeName(at.key("id"), "job", *job.ID)},
@@ -66,7 +66,7 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 	return spec
 }
 
-// checkServerFields looks at what only a JSON job can hold.
+// checkServerFields checks the fields that Nomad's servers set, which only a JSON job can hold.
 func checkServerFields(at site, job *api.Job) {
 	if *job.Stop {
 		at.key("Stop").warnf("Stop is ignored: submitting a job runs it")
@@ -124,7 +124,7 @@ func listOrNil[T any](list []T) []T {
 	return list
 }
 
-// maxCronSize is several times a list of every second, minute and hour.
+// maxCronSize is several times the size of an expression that lists every second, minute and hour.
 const maxCronSize = 2048
 
 func compilePeriodic(at site, p *api.PeriodicConfig, kind messages.JobType) *messages.Periodic {
@@ -153,13 +153,13 @@ func compilePeriodic(at site, p *api.PeriodicConfig, kind messages.JobType) *mes
 		at.key("time_zone").errorf(`time_zone %q is unknown; use a name such as "Europe/Paris"`, spec.TimeZone)
 	}
 	if spec.Enabled && at.c.errors == before {
-		warnOfIdleCrons(at.key(key), spec)
+		warnOfUnmatchedCrons(at.key(key), spec)
 	}
 	return spec
 }
 
-// warnOfIdleCrons stops after a few, as each costs a search to the end of the calendar.
-func warnOfIdleCrons(at site, spec *messages.Periodic) {
+// warnOfUnmatchedCrons warns of expressions that never match. It stops after a few, as each costs a search to the end of the calendar.
+func warnOfUnmatchedCrons(at site, spec *messages.Periodic) {
 	now, left := time.Now(), 10
 	for _, cron := range spec.Crons {
 		alone := messages.Periodic{Crons: []string{cron}, TimeZone: spec.TimeZone}
@@ -196,7 +196,7 @@ func compileConstraints(parent site, constraints []*api.Constraint) []messages.C
 			api.ConstraintSetContains, api.ConstraintSetContainsAll, api.ConstraintSetContainsAny,
 			api.ConstraintAttributeIsSet, api.ConstraintAttributeIsNotSet,
 			api.ConstraintDistinctHosts, api.ConstraintDistinctProperty)
-		if spreads(c) {
+		if isSpreadConstraint(c) {
 			continue
 		}
 		required(at, "attribute", c.LTarget)
@@ -221,7 +221,7 @@ func compileConstraints(parent site, constraints []*api.Constraint) []messages.C
 	return list
 }
 
-// spreads reports whether a constraint is about spreading allocations over nodes, rather than about one node.
-func spreads(c *api.Constraint) bool {
+// isSpreadConstraint reports whether a constraint is about spreading allocations over nodes, rather than about one node.
+func isSpreadConstraint(c *api.Constraint) bool {
 	return c.Operand == api.ConstraintDistinctHosts || c.Operand == api.ConstraintDistinctProperty
 }

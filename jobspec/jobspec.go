@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/job/parse"
 )
 
-// MaxFileSize is the most that a job or variable file may hold, counted as UTF-8 with LF line endings.
+// MaxFileSize is the size limit of a job or variable file, counted as UTF-8 with LF line endings.
 const MaxFileSize = parse.MaxFileSize
 
 // Options are the inputs of a job file apart from its own text.
@@ -27,9 +27,9 @@ type Options struct {
 	VarText string
 	// Environ is an environment as os.Environ returns it. NOMAD_VAR_NAME sets a variable, and HOME expands ~ in paths.
 	Environ []string
-	// NoFiles refuses the functions that look at this machine's files. Set it for source that came over the network.
+	// NoFiles disables the functions that read this machine's files. Set it for source that came over the network.
 	NoFiles bool
-	// ValidateRest adds to the error, where the syntax is right, what [File.Validate] finds in the parts that could be read.
+	// ValidateRest makes a failed parse also report what [File.Validate] finds in the parts that could be read, if the syntax is valid.
 	ValidateRest bool
 }
 
@@ -39,7 +39,7 @@ type File struct {
 	Job *api.Job
 
 	name     string
-	place    *parse.Location
+	loc      *parse.Location
 	warnings Problems // from parsing
 }
 
@@ -63,12 +63,12 @@ func newFile(name string, result parse.Result) (*File, error) {
 		problems = append(problems, Problem{File: problem.File, Line: problem.Line, Where: problem.Where, Message: problem.Message, Warning: problem.Warning})
 	}
 	if result.Rest != nil {
-		rest := &File{Job: result.Rest, name: name, place: result.Location}
+		rest := &File{Job: result.Rest, name: name, loc: result.Location}
 		problems = append(problems, slices.DeleteFunc(rest.Validate(), func(p Problem) bool { return result.Unread[p.Line] })...)
 		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
 	}
 	if result.Job == nil {
 		return nil, problems
 	}
-	return &File{Job: result.Job, name: name, place: result.Location, warnings: problems}, nil
+	return &File{Job: result.Job, name: name, loc: result.Location, warnings: problems}, nil
 }

@@ -18,7 +18,7 @@ const maxPort = 65535
 // portKey names a port of the group, or of one of its tasks.
 type portKey struct{ task, label string }
 
-// network gathers the group's network blocks and the old ones of its tasks.
+// network compiles the group's network blocks, and the deprecated ones in its tasks' resources.
 func (g *groupCompiler) network() {
 	g.ports = map[portKey]int{}
 	static := map[messages.Port]string{}
@@ -57,7 +57,7 @@ func (g *groupCompiler) networkSettings(at site, network *api.NetworkResource) {
 		at.key("hostname").warnf(`hostname is ignored on the host's network; set mode = "bridge"`)
 		spec.Hostname = ""
 	}
-	oneWord(at, "hostname", spec.Hostname)
+	singleLine(at, "hostname", spec.Hostname)
 	if dns := value(network.DNS); len(dns.Servers)+len(dns.Searches)+len(dns.Options) > 0 {
 		spec.DNS = &messages.DNS{Servers: listOrNil(dns.Servers), Searches: listOrNil(dns.Searches), Options: listOrNil(dns.Options)}
 		for _, server := range dns.Servers {
@@ -65,13 +65,13 @@ func (g *groupCompiler) networkSettings(at site, network *api.NetworkResource) {
 				at.key("dns").key("servers").errorf("the DNS server %q is not an IP address", server)
 			}
 		}
-		oneWord(at.key("dns"), "searches", dns.Searches...)
-		oneWord(at.key("dns"), "options", dns.Options...)
+		singleLine(at.key("dns"), "searches", dns.Searches...)
+		singleLine(at.key("dns"), "options", dns.Options...)
 	}
 }
 
-// oneWord checks texts that become part of a line in a system file.
-func oneWord(at site, key string, texts ...string) {
+// singleLine refuses control characters in texts that become part of a line in a system file.
+func singleLine(at site, key string, texts ...string) {
 	if slices.ContainsFunc(texts, func(text string) bool { return strings.ContainsFunc(text, unicode.IsControl) }) {
 		at.key(key).errorf("%s must not hold line breaks or other control characters", key)
 	}
@@ -117,7 +117,7 @@ func (g *groupCompiler) addPorts(parent site, network *api.NetworkResource, task
 	}
 }
 
-// unknownPort says what is wrong with a label that the named task, or the group, cannot see. It is empty for a known
+// unknownPort returns a message if the named task, or the group, has no port with this label. It returns "" for a known
 // label, and for one that is still to be interpolated.
 func (g *groupCompiler) unknownPort(task, label string) string {
 	_, own := g.ports[portKey{task, label}]

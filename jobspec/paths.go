@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// allocRoot stands for an allocation's directory. No job can spell it, so none can leave it and come back.
+// allocRoot is a placeholder for an allocation's directory. No job can contain it, so no path can leave it and come back.
 const allocRoot = "/\x00"
 
-// confine checks a path that is relative to a task's directory, even if it starts with a slash, and returns a form in
-// which two spellings of one file are equal. The node confines it again once all its references are resolved.
-func confine(at site, key, task, given string) string {
+// checkPath checks that a path stays in the task's or the shared directory; a leading slash means the task's. It returns a
+// form in which two spellings of one file are equal. The node checks the path again once its references are resolved.
+func checkPath(at site, key, task, given string) string {
 	home, shared := allocRoot+"/"+task, allocRoot+"/alloc"
 	full := home + "/" + given
 	for reference, dir := range map[string]string{

@@ -14,8 +14,8 @@ type Problem struct {
 	Where   string // such as: job "web", group "api", task "server"
 	Message string
 	Warning bool
-	// Consent is set on a warning of something that only a node's operator can allow.
-	// It is the key of the node's config that does, such as "docker.allow_privileged".
+	// Consent is set on a warning about something that only a node's operator can allow.
+	// It is the config key that allows it, such as "docker.allow_privileged".
 	Consent string `json:",omitempty"`
 }
 

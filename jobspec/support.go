@@ -9,28 +9,28 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// verdict is what Troupe does with a key or block of Nomad's job language.
-type verdict int
+// treatment is what Troupe does with a key or block of Nomad's job language.
+type treatment int
 
 const (
-	refused verdict = iota // also the fate of a key that a newer package api brings
+	refused treatment = iota // also for a key that a newer version of package api adds
 	ignored
 	supported
 )
 
-// rule is the verdict on a key, or on a block and all that it holds.
+// rule says how a key, or a block and all that it holds, is treated.
 type rule struct {
-	verdict verdict
-	reason  string // why it is ignored or refused; for a supported key, a remark in the documentation
-	usual   any    // a value that asks for nothing, and so passes in silence as the zero value does
+	treatment treatment
+	reason    string // why it is ignored or refused; for a supported key, a remark in the documentation
+	neutral   any    // a value that has no effect, and so gets no message, like the zero value
 }
 
-func ignore(reason string) rule { return rule{verdict: ignored, reason: reason} }
-func refuse(reason string) rule { return rule{verdict: refused, reason: reason} }
-func remark(text string) rule   { return rule{verdict: supported, reason: text} }
+func ignore(reason string) rule { return rule{treatment: ignored, reason: reason} }
+func refuse(reason string) rule { return rule{treatment: refused, reason: reason} }
+func remark(text string) rule   { return rule{treatment: supported, reason: text} }
 
-func (r rule) unless(usual any) rule {
-	r.usual = usual
+func (r rule) unless(neutral any) rule {
+	r.neutral = neutral
 	return r
 }
 
@@ -67,7 +67,7 @@ func (s section) rule(key string) (rule, bool) {
 		return r, true
 	}
 	if slices.Contains(strings.Fields(s.plain), key) {
-		return rule{verdict: supported}, true
+		return rule{treatment: supported}, true
 	}
 	return refuse("Troupe does not know this setting"), false
 }

@@ -24,7 +24,7 @@ func eachKey(block reflect.Type, path []parse.Field, visit func(block reflect.Ty
 	for _, field := range parse.Fields(block) {
 		path := append(slices.Clip(path), field)
 		visit(block, path)
-		if r, _ := sectionOf(block).rule(field.Name); r.verdict == supported && parse.Element(field.Type).Kind() == reflect.Struct {
+		if r, _ := sectionOf(block).rule(field.Name); r.treatment == supported && parse.Element(field.Type).Kind() == reflect.Struct {
 			eachKey(parse.Element(field.Type), path, visit)
 		}
 	}
@@ -98,8 +98,8 @@ func TestEveryKeyIsTreatedAsClassified(t *testing.T) {
 				got = refused
 			}
 		}
-		if got != r.verdict {
-			t.Errorf("%s.%s: got verdict %d, want %d", block.Name(), key, got, r.verdict)
+		if got != r.treatment {
+			t.Errorf("%s.%s: got verdict %d, want %d", block.Name(), key, got, r.treatment)
 		}
 	})
 }
@@ -144,7 +144,7 @@ func reference() string {
 ## Blocks and keys
 
 A block that is ignored or refused is so with all that it holds. A key that is set to Nomad's default gives no warning.
-`, MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxGrowth>>20,
+`, MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxExpansion>>20,
 		maxCount, maxInstances, maxNameSize, parse.MaxProblems)
 	for _, s := range language {
 		var keys table
@@ -195,7 +195,7 @@ type row struct {
 }
 
 func (t *table) add(key string, r rule) {
-	i := slices.IndexFunc(*t, func(row row) bool { return row.verdict == r.verdict && row.reason == r.reason })
+	i := slices.IndexFunc(*t, func(row row) bool { return row.treatment == r.treatment && row.reason == r.reason })
 	if i < 0 {
 		i, *t = len(*t), append(*t, row{rule: r})
 	}
@@ -203,16 +203,16 @@ func (t *table) add(key string, r rule) {
 }
 
 func (t table) write(out *strings.Builder, title string) {
-	status := map[verdict]string{supported: "Supported", ignored: "Ignored with a warning", refused: "Refused"}
+	status := map[treatment]string{supported: "Supported", ignored: "Ignored with a warning", refused: "Refused"}
 	slices.SortStableFunc(t, func(a, b row) int {
-		return 2*int(b.verdict-a.verdict) + min(len(a.reason), 1) - min(len(b.reason), 1)
+		return 2*int(b.treatment-a.treatment) + min(len(a.reason), 1) - min(len(b.reason), 1)
 	})
 	fmt.Fprintf(out, "\n### %s\n\n| Keys | Status | Note |\n|---|---|---|\n", title)
 	for _, row := range t {
 		note := row.reason
-		if row.verdict != supported {
+		if row.treatment != supported {
 			note = strings.ToUpper(note[:1]) + note[1:] + "."
 		}
-		fmt.Fprintf(out, "| `%s` | %s | %s |\n", strings.Join(row.keys, "`, `"), status[row.verdict], note)
+		fmt.Fprintf(out, "| `%s` | %s | %s |\n", strings.Join(row.keys, "`, `"), status[row.treatment], note)
 	}
 }

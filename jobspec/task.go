@@ -192,7 +192,7 @@ func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 		if task.Config == "" { // Nomad accepts such a job, and fails the task when it runs.
 			at.warnf("the task cannot start without a config block: %s", finding.Message)
 		} else {
-			at.report(at.key("config").key(finding.Key).place.Line(), finding.Warning, "config: "+finding.Message)
+			at.report(at.key("config").key(finding.Key).loc.Line(), finding.Warning, "config: "+finding.Message)
 		}
 	}
 	for _, need := range report.Needs {

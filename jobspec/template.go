@@ -18,7 +18,7 @@ func compileTemplates(parent site, task *api.Task) []messages.Template {
 	for i, template := range task.Templates {
 		at := parent.item("template", i).named("template", *template.DestPath)
 		spec := compileTemplate(at, template)
-		if file := confine(at, "destination", task.Name, spec.Destination); written[file] {
+		if file := checkPath(at, "destination", task.Name, spec.Destination); written[file] {
 			at.key("destination").errorf("another template of the task has this destination; give each its own")
 		} else if spec.Destination != "" {
 			written[file] = true
@@ -27,7 +27,7 @@ func compileTemplates(parent site, task *api.Task) []messages.Template {
 			at.key("source").needsConsent("template.allow_host_source",
 				"reading "+spec.Source+" from the host needs the operator's consent: template.allow_host_source in the agent's config")
 		} else {
-			confine(at, "source", task.Name, spec.Source)
+			checkPath(at, "source", task.Name, spec.Source)
 		}
 		list = append(list, spec)
 	}
@@ -61,7 +61,7 @@ func compileTemplate(at site, t *api.Template) messages.Template {
 		if line > 0 {
 			message = fmt.Sprintf("line %d of %s", line, message)
 		}
-		at.report(at.key("data").place.TextLine(line), false, message)
+		at.report(at.key("data").loc.TextLine(line), false, message)
 	}
 	if t.Wait != nil {
 		wait := at.key("wait")

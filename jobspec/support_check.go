@@ -11,15 +11,15 @@ import (
 	"github.com/troupe/troupe/internal/job/parse"
 )
 
-// surveyor goes through every key that a job sets, so that none can be dropped in silence.
-type surveyor struct {
+// supportChecker checks every key that a job sets against the language table, so that none is dropped silently.
+type supportChecker struct {
 	blocks, size int
 	malformed    bool
-	notices      []*notice
+	warnings     []*ignoreWarning
 }
 
-// notice is one warning for all the keys that are ignored for one reason.
-type notice struct {
+// ignoreWarning is one warning for all the keys that are ignored for one reason.
+type ignoreWarning struct {
 	reason string
 	keys   []ignoredKey
 }
@@ -29,10 +29,10 @@ type ignoredKey struct {
 	line int // of its first use
 }
 
-// survey reports what the job sets that Troupe ignores or refuses. It returns false for a job that is too large or too
-// malformed to be looked at further, as one that did not come through the parser can be.
-func survey(at site, job *api.Job) bool {
-	var s surveyor
+// checkSupport reports the settings that Troupe ignores or refuses. It returns false for a job that is too large or too
+// malformed to compile, as one that did not come through the parser can be.
+func checkSupport(at site, job *api.Job) bool {
+	var s supportChecker
 	s.block(at, reflect.ValueOf(job).Elem())
 	switch {
 	case s.blocks > parse.MaxBlocks:
@@ -40,7 +40,7 @@ func survey(at site, job *api.Job) bool {
 	case s.size > maxJobSize:
 		at.errorf("the job holds more than the limit of %d MiB of text; fetch large files with an artifact block", maxJobSize>>20)
 	case !s.malformed:
-		for _, n := range s.notices {
+		for _, n := range s.warnings {
 			n.report(at)
 		}
 		return true
@@ -48,7 +48,7 @@ func survey(at site, job *api.Job) bool {
 	return false
 }
 
-func (s *surveyor) block(at site, block reflect.Value) {
+func (s *supportChecker) block(at site, block reflect.Value) {
 	if s.blocks++; s.blocks > parse.MaxBlocks {
 		return
 	}
@@ -61,7 +61,7 @@ func (s *surveyor) block(at site, block reflect.Value) {
 			s.ignore(at.key("identity"), "identity", noIdentity.reason)
 		}
 	case api.Constraint:
-		if spreads(&b) && b.RTarget != "false" {
+		if isSpreadConstraint(&b) && b.RTarget != "false" {
 			s.ignore(at, b.Operand, oneNode.reason)
 		}
 	}
@@ -72,12 +72,12 @@ func (s *surveyor) block(at site, block reflect.Value) {
 			continue
 		}
 		switch r, _ := rules.rule(field.Name); {
-		case r.verdict == supported && parse.Element(field.Type).Kind() == reflect.Struct:
+		case r.treatment == supported && parse.Element(field.Type).Kind() == reflect.Struct:
 			s.nested(at, field.Name, v)
-		case r.verdict == supported:
+		case r.treatment == supported:
 			s.text(at.key(field.Name), field.Name, v, 0)
-		case asksNothing(v, r):
-		case r.verdict == ignored:
+		case hasNoEffect(v, r):
+		case r.treatment == ignored:
 			s.ignore(at.key(field.Name), qualified(rules, field.Name), r.reason)
 		default:
 			at.key(field.Name).errorf("%s is not supported: %s", qualified(rules, field.Name), r.reason)
@@ -93,16 +93,16 @@ func qualified(s section, key string) string {
 	return s.title[strings.LastIndexByte(s.title, ' ')+1:] + "." + key
 }
 
-func asksNothing(v reflect.Value, r rule) bool {
+func hasNoEffect(v reflect.Value, r rule) bool {
 	v = reflect.Indirect(v)
 	if v.Kind() == reflect.Slice && v.Len() == 0 || v.Kind() != reflect.Struct && v.IsZero() {
 		return true
 	}
-	return reflect.DeepEqual(v.Interface(), r.usual)
+	return reflect.DeepEqual(v.Interface(), r.neutral)
 }
 
 // nested visits the blocks in a field.
-func (s *surveyor) nested(parent site, name string, field reflect.Value) {
+func (s *supportChecker) nested(parent site, name string, field reflect.Value) {
 	visit := func(at site, block reflect.Value) {
 		if isNull(block) {
 			at.errorf("a %s block is null; remove it", name)
@@ -127,8 +127,8 @@ func (s *surveyor) nested(parent site, name string, field reflect.Value) {
 	}
 }
 
-// text measures a key's value. A zero byte cannot be passed to the system, and so can only stand in a template.
-func (s *surveyor) text(at site, name string, v reflect.Value, depth int) {
+// text adds a key's value to the job's size. It refuses a zero byte, which cannot be passed to the system, except in a template.
+func (s *supportChecker) text(at site, name string, v reflect.Value, depth int) {
 	if depth > maxDepth {
 		at.errorf("%s is nested too deeply", name)
 		s.malformed = true
@@ -153,18 +153,18 @@ func (s *surveyor) text(at site, name string, v reflect.Value, depth int) {
 	}
 }
 
-func (s *surveyor) ignore(at site, key, reason string) {
-	i := slices.IndexFunc(s.notices, func(n *notice) bool { return n.reason == reason })
+func (s *supportChecker) ignore(at site, key, reason string) {
+	i := slices.IndexFunc(s.warnings, func(n *ignoreWarning) bool { return n.reason == reason })
 	if i < 0 {
-		i, s.notices = len(s.notices), append(s.notices, &notice{reason: reason})
+		i, s.warnings = len(s.warnings), append(s.warnings, &ignoreWarning{reason: reason})
 	}
-	if n := s.notices[i]; !slices.ContainsFunc(n.keys, func(k ignoredKey) bool { return k.name == key }) {
-		n.keys = append(n.keys, ignoredKey{key, at.place.Line()})
+	if n := s.warnings[i]; !slices.ContainsFunc(n.keys, func(k ignoredKey) bool { return k.name == key }) {
+		n.keys = append(n.keys, ignoredKey{key, at.loc.Line()})
 	}
 }
 
 // report warns at the line of the first key, and gives the lines of the others.
-func (n *notice) report(at site) {
+func (n *ignoreWarning) report(at site) {
 	slices.SortStableFunc(n.keys, func(a, b ignoredKey) int { return a.line - b.line })
 	subject, verb := n.keys[0].name, "is"
 	for i, key := range n.keys[1:] {

@@ -9,30 +9,30 @@ import (
 )
 
 const (
-	// maxGrowth is how much text one task's ${...} references may stand for.
-	maxGrowth = 8 << 20
-	// builtinSize is what a name that the job does not define is taken to stand for.
+	// maxExpansion is how much text one task's ${...} references may expand to.
+	maxExpansion = 8 << 20
+	// builtinSize is the assumed size of a value that the job does not define.
 	builtinSize = 256
 )
 
-// checkGrowth refuses a job whose references would multiply its text when it runs.
+// checkExpansion refuses a job whose references would multiply its text when it runs.
 // It adds up sizes, and builds no text.
-func checkGrowth(at site, job *messages.Job) {
+func checkExpansion(at site, job *messages.Job) {
 	for _, group := range job.Groups {
 		shared, _ := json.Marshal(group.Services) // a spec holds only plain values
 		for _, task := range group.Tasks {
 			task.Templates = nil // their text is not resolved
 			own, _ := json.Marshal(task)
 			sizes := referenceSizes(task.Env, job.Meta, group.Meta, task.Meta)
-			if sizes.in(string(shared))+sizes.in(string(own)) > maxGrowth {
-				at.errorf("the ${...} references of task %q in group %q stand for more than the limit of %d MiB", task.Name, group.Name, maxGrowth>>20)
+			if sizes.in(string(shared))+sizes.in(string(own)) > maxExpansion {
+				at.errorf("the ${...} references of task %q in group %q stand for more than the limit of %d MiB", task.Name, group.Name, maxExpansion>>20)
 				return
 			}
 		}
 	}
 }
 
-// sizes bounds what each name can stand for.
+// sizes holds an upper bound on the size of each name's value.
 type sizes struct {
 	meta int // the largest value
 	env  map[string]int
