@@ -48,8 +48,9 @@ func ParseFile(path string, options Options) (*File, error) {
 	return newFile(path, parse.ParseFile(path, parse.Options(options)))
 }
 
-// Parse reads a job in Nomad's HCL2, or in its JSON with or without the Job wrapper, as UTF-8 or UTF-16 with any line
-// endings. The name appears in problems, and file functions start at its folder. The error is of type [Problems].
+// Parse reads a job in Nomad's HCL2, or in its JSON with or without the Job wrapper, as UTF-8, or as UTF-16 with a
+// byte-order mark, with any line endings.
+// The name appears in problems, and file functions start at its folder. The error is of type [Problems].
 func Parse(name string, src []byte, options Options) (*File, error) {
 	return newFile(name, parse.Parse(name, src, parse.Options(options)))
 }

@@ -285,7 +285,6 @@ func TestFilesGiveTheSameResultHoweverTheyWereSaved(t *testing.T) {
 		"no final newline": func(s string) string { return strings.TrimSuffix(s, "\n") },
 		"UTF-16 LE":        func(s string) string { return inUTF16(binary.LittleEndian, "\ufeff"+crlf(s)) },
 		"UTF-16 BE":        func(s string) string { return inUTF16(binary.BigEndian, "\ufeff"+s) },
-		"UTF-16, unmarked": func(s string) string { return inUTF16(binary.LittleEndian, s) },
 	}
 	sources := map[string]string{
 		"job.json": "variable \"x\" {}\n" + withMeta("<<EOT\né\n${var.x}EOT\nEOT"),
@@ -310,6 +309,8 @@ func TestFilesGiveTheSameResultHoweverTheyWereSaved(t *testing.T) {
 		}
 	}
 	expect(t, parseProblems(t, withMeta("\"caf\xe9\""), jobspec.Options{}), "job.hcl:3: byte 0xE9 is not UTF-8")
+	expect(t, parseProblems(t, inUTF16(binary.LittleEndian, withMeta("1")), jobspec.Options{}),
+		"job.hcl:1: the file holds a zero byte, so it is UTF-16 without a byte-order mark, UTF-32, or not text; save it as UTF-8")
 	expect(t, parseProblems(t, "", jobspec.Options{}), "the file has no job")
 }
 

@@ -21,8 +21,8 @@ func TestDecodeGivesCleanText(t *testing.T) {
 		"\ufffd\n":                         "\ufffd\n",
 		"\xff\xfea\x00\r\x00\n\x00":        "a\n",
 		"\xfe\xff\x00\xe9\xd8\x3c\xdf\xad": "é🎭\n",
-		"a\x00b\x00":                       "ab\n",
-		"\x00a\x00b":                       "ab\n",
+		"\xff\xfe\x3c\xd8\xad\xdf\xfd\xff": "🎭\ufffd\n",
+		"\xfe\xff\xff\xfd":                 "\ufffd\n",
 		"\xff\xfe" + strings.Repeat("\r\x00\n\x00", 8): strings.Repeat("\n", 8),
 	} {
 		if got, err := text.Decode([]byte(raw), 8); err != nil || string(got) != want {
@@ -33,12 +33,17 @@ func TestDecodeGivesCleanText(t *testing.T) {
 
 func TestDecodeNamesWhatIsWrong(t *testing.T) {
 	for raw, want := range map[string]string{
-		"a\ncaf\xe9":                    "line 2: byte 0xE9 is not UTF-8",
-		"ab\n\x00":                      "line 2: the file holds a zero byte",
-		"\xff\xfe\n\x00a":               "line 2: the file looks like UTF-16",
-		"\xff\xfe\x3c\xd8a\x00":         "line 1: the file looks like UTF-16",
-		"\xff\xfe\x00\x00a\x00\x00\x00": "the file is in UTF-32",
-		"123456789":                     "the file is larger than the limit of 8 bytes",
+		"a\ncaf\xe9":                     "line 2: byte 0xE9 is not UTF-8",
+		"ab\n\x00":                       "line 2: the file holds a zero byte",
+		"\xff\xfe\n\x00a":                "line 2: the file looks like UTF-16",
+		"\xff\xfe\x3c\xd8a\x00":          "line 1: the file looks like UTF-16",
+		"\xff\xfe\x00\x00a\x00\x00\x00":  "line 1: the file holds a zero byte, so it is UTF-16 without a byte-order mark, UTF-32",
+		"a\x00b\x00":                     "line 1: the file holds a zero byte, so it is UTF-16 without a byte-order mark",
+		"\x00a\x00b":                     "line 1: the file holds a zero byte, so it is UTF-16 without a byte-order mark",
+		"\xe9\x00":                       "line 1: the file holds a zero byte, so it is UTF-16 without a byte-order mark",
+		"\ufeffa\n\xe9":                  "line 2: byte 0xE9 is not UTF-8",
+		"\xfe\xff\xff\xfd\x00\n\xdf\xad": "line 2: the file looks like UTF-16",
+		"123456789":                      "the file is larger than the limit of 8 bytes",
 	} {
 		if _, err := text.Decode([]byte(raw), 8); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q gives %v; want %s", raw, err, want)

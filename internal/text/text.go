@@ -1,9 +1,8 @@
-// Package text turns a text file, however an editor saved it, into clean UTF-8.
+// Package text reads text files: UTF-8, or UTF-16 with a byte-order mark, with any line endings.
 package text
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,9 @@ import (
 	"os"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Error says why a file is not usable as text. It does not name the file.
@@ -53,7 +55,7 @@ func Read(r io.Reader, limit int) ([]byte, error) {
 	return Decode(raw, limit)
 }
 
-// rawLimit is the most that limit bytes of clean text can take: a mark, then only CRLF in UTF-16.
+// rawLimit is the most that limit bytes of clean text can take: a byte-order mark, then only CRLF in UTF-16.
 func rawLimit(limit int) int { return 4*limit + 2 }
 
 // Decode returns raw as UTF-8 with no byte-order mark and every line, the last included, ended by LF.
@@ -63,15 +65,12 @@ func Decode(raw []byte, limit int) ([]byte, error) {
 	if len(raw) > rawLimit(limit) {
 		return nil, tooLarge(limit)
 	}
-	if bytes.HasPrefix(raw, []byte("\xff\xfe\x00\x00")) || bytes.HasPrefix(raw, []byte("\x00\x00\xfe\xff")) {
-		return nil, &Error{Reason: "the file is in UTF-32; save it as UTF-8"}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, &Error{Reason: err.Error()}
 	}
-	text := raw
-	if order := utf16Order(raw); order != nil {
-		var err error
-		if text, err = fromUTF16(raw, order); err != nil {
-			return nil, err
-		}
+	if err := checkUTF16(raw, text); err != nil {
+		return nil, err
 	}
 	text = withUnixLines(bytes.TrimLeft(text, "\ufeff"))
 	if len(text) > limit {
@@ -91,38 +90,19 @@ func tooLarge(limit int) error {
 	return &Error{Reason: "the file is larger than the limit of " + size}
 }
 
-// utf16Order recognises UTF-16 by its mark, or by the zero half of a first character that is ASCII.
-func utf16Order(raw []byte) binary.ByteOrder {
-	switch {
-	case len(raw) < 2:
+// checkUTF16 refuses a U+FFFD in text that raw does not have, which is how the decoder hides invalid UTF-16.
+func checkUTF16(raw, text []byte) error {
+	if !bytes.HasPrefix(raw, []byte("\xff\xfe")) && !bytes.HasPrefix(raw, []byte("\xfe\xff")) {
 		return nil
-	case raw[0] == 0xff && raw[1] == 0xfe, raw[0] != 0 && raw[1] == 0:
-		return binary.LittleEndian
-	case raw[0] == 0xfe && raw[1] == 0xff, raw[0] == 0 && raw[1] != 0:
-		return binary.BigEndian
+	}
+	raw = raw[2:]
+	for i, r := range string(text) {
+		if r == utf8.RuneError && !bytes.HasPrefix(raw, []byte("\xfd\xff")) && !bytes.HasPrefix(raw, []byte("\xff\xfd")) {
+			return errorAfter(text[:i], "the file looks like UTF-16 but is damaged or cut short; save it as UTF-8")
+		}
+		raw = raw[2*utf16.RuneLen(r):]
 	}
 	return nil
-}
-
-func fromUTF16(raw []byte, order binary.ByteOrder) ([]byte, error) {
-	text := make([]byte, 0, len(raw)/2)
-	for ; len(raw) >= 2; raw = raw[2:] {
-		r := rune(order.Uint16(raw))
-		if utf16.IsSurrogate(r) {
-			if len(raw) < 4 {
-				break
-			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(raw[2:]))); r == utf8.RuneError {
-				break
-			}
-			raw = raw[2:]
-		}
-		text = utf8.AppendRune(text, r)
-	}
-	if len(raw) > 0 {
-		return nil, errorAfter(text, "the file looks like UTF-16 but is damaged or cut short; save it as UTF-8")
-	}
-	return text, nil
 }
 
 // withUnixLines returns a copy. A lone CR ends a line only in a file that has no LF at all.
@@ -139,16 +119,14 @@ func withUnixLines(text []byte) []byte {
 }
 
 func checkCharacters(text []byte) error {
-	for i := 0; i < len(text); {
-		r, size := utf8.DecodeRune(text[i:])
-		switch {
-		case r == 0:
-			return errorAfter(text[:i], "the file holds a zero byte, so it is not text")
-		case r == utf8.RuneError && size == 1:
+	if i := bytes.IndexByte(text, 0); i >= 0 {
+		return errorAfter(text[:i], "the file holds a zero byte, so it is UTF-16 without a byte-order mark, UTF-32, or not text; save it as UTF-8")
+	}
+	for i, r := range string(text) {
+		if r == utf8.RuneError && !bytes.HasPrefix(text[i:], []byte("\ufffd")) {
 			return errorAfter(text[:i], fmt.Sprintf(
 				"byte 0x%02X is not UTF-8, and which other encoding was meant is ambiguous; save the file as UTF-8", text[i]))
 		}
-		i += size
 	}
 	return nil
 }
