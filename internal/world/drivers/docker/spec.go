@@ -48,7 +48,7 @@ func (h *hostConfig) copyResolver(from hostConfig) {
 // buildSpec translates a task into a request for its container. It does not check consents.
 func (d *Driver) buildSpec(task *driver.Task, c driverconfig.Docker) (*containerSpec, error) {
 	spec := &containerSpec{mounts: mounts(task, c), Config: container.Config{
-		Image: imageName(c.Image), Cmd: c.Args, Env: task.Env, User: task.User, WorkingDir: c.WorkDir,
+		Image: imageName(c.Image), Entrypoint: c.Entrypoint, Cmd: c.Args, Env: task.Env, User: task.User, WorkingDir: c.WorkDir,
 		Tty: c.TTY, OpenStdin: c.Interactive, Labels: map[string]string{},
 	}}
 	host := &spec.HostConfig
@@ -56,9 +56,6 @@ func (d *Driver) buildSpec(task *driver.Task, c driverconfig.Docker) (*container
 		VolumeDriver: c.VolumeDriver, LogConfig: logConfig(c.Logging), Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs,
 		CapAdd: capabilities(c.CapAdd), CapDrop: capabilities(c.CapDrop), SecurityOpt: c.SecurityOpt, GroupAdd: c.GroupAdd,
 		IpcMode: container.IpcMode(c.IPCMode), PidMode: container.PidMode(c.PIDMode), Sysctls: c.Sysctl, ShmSize: c.ShmSize,
-	}
-	if len(c.Entrypoint) > 0 { // An empty list would clear the image's.
-		spec.Entrypoint = c.Entrypoint
 	}
 	if c.Init { // An explicit false would override the engine's default.
 		host.Init = &c.Init
