@@ -135,7 +135,7 @@ func TestMetricsCountTasksAndKeepLabelsAsText(t *testing.T) {
 	r := newRig(t, Options{Version: "1 \"a\\b\"\n"})
 	alloc := r.start(script{id: "wëb", run: idle})
 	r.want("PUT", "/v1/client/allocation/"+alloc+"/restart", "", 200)
-	r.shows("/metrics", `troupe_task_restarts{namespace="default",job_id="wëb",group="g",task="t"} 1`)
+	r.shows("/metrics", `troupe_task_restarts{group="g",job_id="wëb",namespace="default",task="t"} 1`)
 	r.shows("/metrics", `troupe_tasks{phase="running"} 1`)
 	page := r.want("GET", "/v1/metrics?format=prometheus", "", 200, `troupe_build_info{version="1 \"a\\b\"\n"} 1`,
 		`troupe_tasks{phase="dead"} 0`, `troupe_allocations{state="running"} 1`, `troupe_trouble{part="store"} 0`, "# TYPE troupe_steps_total counter")
