@@ -110,12 +110,13 @@ func median(values []int) int { return slices.Sorted(slices.Values(values))[len(
 
 func (c *churn) gauges() []gauge {
 	number := func(text, name string) int {
-		match := regexp.MustCompile(`(?m)^` + name + `\s+(\d+)`).FindStringSubmatch(text)
+		match := regexp.MustCompile(`(?m)^` + name + `\s+(\S+)`).FindStringSubmatch(text)
 		if match == nil {
 			c.t.Fatalf("no %s in %q", name, text)
 		}
-		n, _ := strconv.Atoi(match[1])
-		return n
+		n, err := strconv.ParseFloat(match[1], 64)
+		op.Check(c.t, err)
+		return int(n)
 	}
 	metric := func(name string) int {
 		page, err := c.Get("/metrics")
