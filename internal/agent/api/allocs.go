@@ -40,29 +40,20 @@ type (
 )
 
 func listAllocs(c *call) error {
-	allocs, err := c.allocs(c.query.Get("prefix"))
-	if err != nil {
-		return err
-	}
-	return c.answerAllocs(allocs)
+	return c.respondAllocs(c.allocs(c.query.Get("prefix")))
 }
 
-func listJobAllocs(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
-	allocs, err := c.allocsOf(job.Key)
-	if err != nil {
-		return err
-	}
-	return c.answerAllocs(allocs)
+func listJobAllocs(c *call, job troupe.Job) error {
+	return c.respondAllocs(c.allocsOf(job.Key))
 }
 
-func (c *call) answerAllocs(allocs []troupe.Alloc) error {
-	allocs = page(c, allocs, func(a troupe.Alloc) string { return string(a.ID) })
-	states, resources, node := c.flag("task_states", true), c.flag("resources", false), c.node.Info()
-	return c.answer(convert(allocs, func(a troupe.Alloc) allocStub {
+func (c *call) respondAllocs(allocs []troupe.Alloc, err error) error {
+	if err != nil {
+		return err
+	}
+	allocs = paginate(c, allocs, func(a troupe.Alloc) string { return string(a.ID) })
+	states, resources, node := c.boolParam("task_states", true), c.boolParam("resources", false), c.node.Info()
+	return c.respond(mapSlice(allocs, func(a troupe.Alloc) allocStub {
 		stub := allocStub{AllocationListStub: nomadStub(a, node)}
 		if states {
 			stub.TaskStates = taskStates(a)
@@ -95,11 +86,7 @@ func nomadStub(a troupe.Alloc, node troupe.Info) nomad.AllocationListStub {
 	return stub
 }
 
-func readAlloc(c *call) error {
-	alloc, err := c.alloc()
-	if err != nil {
-		return err
-	}
+func readAlloc(c *call, alloc troupe.Alloc) error {
 	job, err := c.node.Job(c.ctx, alloc.Job.Key)
 	if err != nil {
 		return err
@@ -108,12 +95,12 @@ func readAlloc(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.answer(nomadAlloc(alloc, shown, c.node.Info()))
+	return c.respond(nomadAlloc(alloc, shown, c.node.Info()))
 }
 
 func nomadAlloc(a troupe.Alloc, job *nomad.Job, node troupe.Info) allocation {
 	s := nomadStub(a, node)
-	total, byTask := oldResources(a.Job.Group(a.Group))
+	total, byTask := deprecatedResources(a.Job.Group(a.Group))
 	shown := nomad.Allocation{
 		ID: s.ID, Name: s.Name, NodeID: s.NodeID, NodeName: s.NodeName, Namespace: s.Namespace, JobID: s.JobID, Job: job, TaskGroup: s.TaskGroup,
 		DesiredStatus: s.DesiredStatus, DesiredDescription: s.DesiredDescription, ClientStatus: s.ClientStatus, ClientDescription: s.ClientDescription,
@@ -128,8 +115,8 @@ func nomadAlloc(a troupe.Alloc, job *nomad.Job, node troupe.Info) allocation {
 	return allocation{shown, taskStates(a)}
 }
 
-// oldResources gives the deprecated forms, without which Nomad's CLI panics.
-func oldResources(group *messages.Group) (total *nomad.Resources, byTask map[string]*nomad.Resources) {
+// deprecatedResources fills in deprecated fields, without which Nomad's CLI panics.
+func deprecatedResources(group *messages.Group) (total *nomad.Resources, byTask map[string]*nomad.Resources) {
 	var cpu, memory int
 	byTask = map[string]*nomad.Resources{}
 	for _, task := range group.Tasks {
@@ -189,7 +176,7 @@ func taskStates(a troupe.Alloc) map[string]taskState {
 		case task.Phase == messages.TaskDead:
 			state.State, state.FinishedAt = "dead", utc(task.FinishedAt)
 		}
-		states[task.Task.Name] = taskState{state, convert(task.Events, nomadEvent)}
+		states[task.Task.Name] = taskState{state, mapSlice(task.Events, nomadEvent)}
 	}
 	return states
 }
@@ -207,16 +194,12 @@ func nomadEvent(e messages.Event) taskEvent {
 	return event
 }
 
-func listChecks(c *call) error {
-	alloc, err := c.alloc()
-	if err != nil {
-		return err
-	}
+func listChecks(c *call, alloc troupe.Alloc) error {
 	checks, err := c.node.Checks(c.ctx, alloc.ID)
 	if err != nil {
 		return err
 	}
-	// The CLI heads these as checks of built-in services, so Consul's are left to Consul.
+	// Nomad's CLI shows these as checks of built-in services, so Consul's are left out.
 	modes := map[string]string{}
 	for _, endpoint := range alloc.Services.Endpoints {
 		for _, probe := range endpoint.Probes {
@@ -239,5 +222,5 @@ func listChecks(c *call) error {
 			}
 		}
 	}
-	return c.answer(shown)
+	return c.respond(shown)
 }

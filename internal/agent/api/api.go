@@ -1,5 +1,15 @@
-// Package api is the agent's HTTP API: Nomad's, as far as its CLI needs it, and a
-// few routes of Troupe's own. It keeps no state of jobs, and asks the node for all.
+// Package api is the agent's HTTP API: Nomad's, as far as its CLI needs it, and a few
+// routes of Troupe's own. It keeps no state of jobs, and uses only [troupe.Node].
+//
+// To add a route:
+//
+//  1. Write a handler, func(*call) error, in the file for its subject; troupe.go has Troupe's
+//     own routes. Read parameters and the body with the methods in request.go, call c.node,
+//     and return c.respond(value) or an error.
+//  2. Add a line to the table in routes.go, above any route whose * would match it too.
+//     with(pathJob, handler) looks up the job of the path first, and index makes GET a blocking query.
+//  3. List it in docs/http.md, which a test checks, and run go test ./e2e/release -update.
+//  4. If the runtime command needs it, add a method to internal/cli/client.
 package api
 
 import (
@@ -18,7 +28,7 @@ import (
 type Options struct {
 	// Version is Troupe's version.
 	Version string
-	// Logger gets the bugs that handlers recover from.
+	// Logger gets the panics of handlers.
 	Logger zerolog.Logger
 	// MaxStreams is the most blocking queries, reads of logs and files, event streams
 	// and exec sessions that are open at once. The default is 1,024.
@@ -44,26 +54,27 @@ type server struct {
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{server: s, w: w, r: r, ctx: r.Context(), query: r.URL.Query()}
-	defer c.endStream()
+	defer c.releaseStream()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	switch err := s.guard(r, c.serve); {
+	switch err := s.recoverPanic(r, c.serve); {
 	case err == nil:
-	case !c.begun:
+	case !c.started:
 		http.Error(w, err.Error(), statusOf(err))
 	case c.ctx.Err() == nil:
-		// The status has gone out. A broken connection keeps the client from taking a part for the whole.
-		s.options.Logger.Debug().Err(err).Str("path", r.URL.Path).Msg("an answer was cut short")
+		// The status has been sent. Break the connection, so that the client does not
+		// take a partial response for a complete one.
+		s.options.Logger.Debug().Err(err).Str("path", r.URL.Path).Msg("a response was cut short")
 		panic(http.ErrAbortHandler)
 	}
 }
 
-// guard turns a panic of work into an error. Every goroutine of a request runs under it.
-func (s *server) guard(r *http.Request, work func() error) (err error) {
+// recoverPanic turns a panic of work into an error. Every goroutine of a request runs under it.
+func (s *server) recoverPanic(r *http.Request, work func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.panics.Add(1)
-			s.options.Logger.Error().Str("path", r.URL.Path).Bytes("stack", debug.Stack()).Msgf("a request met a bug: %v", cause)
-			err = fmt.Errorf("this request met a bug in Troupe, which the agent's log describes: %v", cause)
+			s.options.Logger.Error().Str("path", r.URL.Path).Bytes("stack", debug.Stack()).Msgf("a request handler panicked: %v", cause)
+			err = fmt.Errorf("this request hit a bug in Troupe, which the agent's log describes: %v", cause)
 		}
 	}()
 	return work()

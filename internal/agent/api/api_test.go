@@ -43,7 +43,7 @@ func TestEveryRequestNeedsTheToken(t *testing.T) {
 }
 
 func TestBadRequestsGetAFittingStatusAndACause(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	web := script{id: "web", run: idle}
 	alloc := r.start(web)
 	for _, test := range []struct {
@@ -84,7 +84,7 @@ func TestBadRequestsGetAFittingStatusAndACause(t *testing.T) {
 
 // Whatever a route is asked about, with whatever body, it answers and meets no bug.
 func TestNoRouteFailsOnOddInput(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	deployment := r.submit(script{id: "web", run: idle}).DeploymentID
 	alloc := r.start(script{id: "web", run: idle})
 	for _, method := range []string{"GET", "PUT", "DELETE"} {
@@ -111,10 +111,7 @@ func TestEveryRouteIsDocumented(t *testing.T) {
 	}
 	paths := strings.NewReplacer(":id", "*", ":name", "*", ":path", "*").Replace(string(page))
 	for _, route := range routes() {
-		if route.put != nil && route.delete != nil && route.index == nil {
-			continue // It is lacking.
-		}
-		if !strings.Contains(paths, "`"+route.path+"`") {
+		if route.advice == "" && !strings.Contains(paths, "`"+route.path+"`") {
 			t.Errorf("docs/http.md lacks %s", route.path)
 		}
 	}
@@ -125,7 +122,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestALargeRequestIsRefused(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	for _, length := range []int64{-1, maxBody + 1} {
 		request, answer := httptest.NewRequest("PUT", "/v1/jobs", endless{}), httptest.NewRecorder()
 		request.ContentLength = length
@@ -136,7 +133,7 @@ func TestALargeRequestIsRefused(t *testing.T) {
 }
 
 func TestStreamsPastTheLimitAreRefusedAndPlainReadsGoOn(t *testing.T) {
-	r := newRig(t, Options{MaxStreams: 2})
+	r := newFixture(t, Options{MaxStreams: 2})
 	logs := "/v1/client/fs/logs/" + r.start(script{id: "web", run: idle}) + "?follow=true"
 	open := []*http.Response{r.open("GET", PathEvents, ""), r.open("GET", logs, "")}
 	for _, path := range []string{PathEvents, logs, "/v1/event/stream", fmt.Sprint("/v1/jobs?index=", r.node.Index()+1000)} {
@@ -151,11 +148,11 @@ func TestStreamsPastTheLimitAreRefusedAndPlainReadsGoOn(t *testing.T) {
 }
 
 func TestAPanicEndsOnlyItsRequest(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.server.routes = slices.Insert(r.server.routes, 0,
 		route{path: "/early", get: func(*call) error { panic("oops") }},
 		route{path: "/late", get: func(c *call) error {
-			return errors.Join(c.takeStream(), c.stream(rawContent, "\n", func(*stream) error { panic("oops") }))
+			return errors.Join(c.acquireStream(), c.stream(rawContent, "\n", func(*stream) error { panic("oops") }))
 		}})
 	r.want("GET", "/early", "", 500, "a bug in Troupe", "oops")
 	if _, err := io.ReadAll(r.open("GET", "/late", "").Body); err == nil {
@@ -167,7 +164,7 @@ func TestAPanicEndsOnlyItsRequest(t *testing.T) {
 }
 
 func TestABlockingQueryWaitsForItsOwnObject(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.submit(script{id: "a", job: quick, run: idle})
 	r.shows("/v1/job/a/deployment", "successful")
 	_, first, err := r.Jobs().Info("a", nil)
@@ -194,7 +191,7 @@ func TestABlockingQueryWaitsForItsOwnObject(t *testing.T) {
 }
 
 func TestABlockingListWakesWhenAnItemGoes(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.want("PUT", "/v1/var/a", `{"Items": {"k": "v"}}`, 200)
 	_, meta, err := r.Variables().List(nil)
 	r.ok(err)
@@ -209,7 +206,7 @@ func TestABlockingListWakesWhenAnItemGoes(t *testing.T) {
 }
 
 func TestPagesCoverAListOnce(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	for _, id := range []string{"c", "a", "e", "b", "d"} {
 		r.submit(script{id: id, group: "count = 0", run: idle})
 	}
@@ -218,7 +215,7 @@ func TestPagesCoverAListOnce(t *testing.T) {
 		for query := (&nomad.QueryOptions{PerPage: 2, Reverse: reverse}); ; {
 			jobs, meta, err := r.Jobs().List(query)
 			r.ok(err)
-			got += strings.Join(convert(jobs, func(j *nomad.JobListStub) string { return j.ID }), "") + " "
+			got += strings.Join(mapSlice(jobs, func(j *nomad.JobListStub) string { return j.ID }), "") + " "
 			if query.NextToken = meta.NextToken; meta.NextToken == "" {
 				break
 			}
@@ -228,7 +225,7 @@ func TestPagesCoverAListOnce(t *testing.T) {
 }
 
 func TestAVariableConflictShowsThePresentOne(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	saved, _, err := r.Variables().CheckedCreate(&nomad.Variable{Path: "app/db", Items: nomad.VariableItems{"k": "one"}}, nil)
 	r.ok(err)
 	_, _, createErr := r.Variables().CheckedCreate(&nomad.Variable{Path: "app/db", Items: nomad.VariableItems{"k": "two"}}, nil)

@@ -9,30 +9,30 @@ import (
 )
 
 func (c *call) stopOptions() troupe.StopOptions {
-	return troupe.StopOptions{NoDelay: c.flag("no_shutdown_delay", false), Force: c.flag("force", false), Purge: c.flag("purge", false)}
+	return troupe.StopOptions{NoDelay: c.boolParam("no_shutdown_delay", false), Force: c.boolParam("force", false), Purge: c.boolParam("purge", false)}
 }
 
 func stopJob(c *call) error {
 	options, before := c.stopOptions(), c.node.Index()
-	job, err := c.job()
-	if err := cmp.Or(c.bad, err); err != nil {
+	job, err := pathJob(c)
+	if err := cmp.Or(c.paramErr, err); err != nil {
 		return err
 	}
 	if err := c.node.StopJob(c.ctx, job.Key, options); err != nil {
 		return err
 	}
-	answer := nomad.JobDeregisterResponse{JobModifyIndex: versionIndex(job.Versions[0])}
-	if !launcher(job.Job) {
+	response := nomad.JobDeregisterResponse{JobModifyIndex: versionIndex(job.Versions[0])}
+	if !job.Job.Launches() {
 		job.Unplaced = nil
-		eval := c.evaluate(job, "job-deregister", "", before)
-		answer.EvalID, answer.EvalCreateIndex = eval.ID, eval.CreateIndex
+		eval := c.recordEval(job, "job-deregister", "", before)
+		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
 	}
-	return c.answer(answer)
+	return c.respond(response)
 }
 
 func revertJob(c *call) error {
 	var request struct{ JobVersion, EnforcePriorVersion *int }
-	job, err := c.job()
+	job, err := pathJob(c)
 	switch err := cmp.Or(c.decode(&request), err); {
 	case err != nil:
 		return err
@@ -49,17 +49,18 @@ func revertJob(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.answerReceipt(receipt, before)
+	return c.respondRegistered(receipt, before)
 }
 
-// evaluateJob has nothing to place, as a job is placed as soon as it can be. It can retry what has failed.
+// evaluateJob has nothing to place, as a job is placed as soon as it can be.
+// With ForceReschedule it replaces failed allocations.
 func evaluateJob(c *call) error {
 	var request nomad.JobEvaluateRequest
-	job, err := c.job()
+	job, err := pathJob(c)
 	switch err := cmp.Or(c.decode(&request), err); {
 	case err != nil:
 		return err
-	case launcher(job.Job):
+	case job.Job.Launches():
 		return badRequest("job %q only launches children, and has nothing to evaluate", job.Key)
 	}
 	before := c.node.Index()
@@ -68,13 +69,13 @@ func evaluateJob(c *call) error {
 			return err
 		}
 	}
-	eval := c.evaluate(c.jobAfter(job.Key), "job-register", "", before)
-	return c.answer(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
+	eval := c.recordEval(c.jobAfter(job.Key), "job-register", "", before)
+	return c.respond(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
 }
 
 func dispatchJob(c *call) error {
 	var request nomad.JobDispatchRequest
-	job, err := c.job()
+	job, err := pathJob(c)
 	switch err := cmp.Or(c.decode(&request), err); {
 	case err != nil:
 		return err
@@ -88,12 +89,8 @@ func dispatchJob(c *call) error {
 	return c.launch(job, request.Meta, request.Payload, "job-register")
 }
 
-func forcePeriodic(c *call) error {
-	job, err := c.job()
-	switch {
-	case err != nil:
-		return err
-	case job.Job.Periodic == nil || job.Job.Parameterized != nil:
+func forcePeriodic(c *call, job troupe.Job) error {
+	if job.Job.Periodic == nil || job.Job.Parameterized != nil {
 		return badRequest("job %q is not periodic", job.Key)
 	}
 	return c.launch(job, nil, nil, "periodic-job")
@@ -106,35 +103,33 @@ func (c *call) launch(parent troupe.Job, meta map[string]string, payload []byte,
 		return err
 	}
 	child := c.jobAfter(receipt.Job)
-	eval := c.evaluate(child, trigger, receipt.Deployment, before)
-	return c.answer(nomad.JobDispatchResponse{
+	eval := c.recordEval(child, trigger, receipt.Deployment, before)
+	return c.respond(nomad.JobDispatchResponse{
 		DispatchedJobID: child.Key.ID, JobCreateIndex: child.CreateIndex, EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex,
 	})
 }
 
 func stopAlloc(c *call) error {
 	options, before := c.stopOptions(), c.node.Index()
-	alloc, err := c.alloc()
-	if err := cmp.Or(c.bad, err); err != nil {
+	alloc, err := pathAlloc(c)
+	if err := cmp.Or(c.paramErr, err); err != nil {
 		return err
 	}
 	if err := c.node.StopAlloc(c.ctx, alloc.ID, options); err != nil {
 		return err
 	}
-	eval := c.evaluate(c.jobAfter(alloc.Job.Key), "alloc-stop", "", before)
-	return c.answer(nomad.AllocStopResponse{EvalID: eval.ID})
+	eval := c.recordEval(c.jobAfter(alloc.Job.Key), "alloc-stop", "", before)
+	return c.respond(nomad.AllocStopResponse{EvalID: eval.ID})
 }
 
 func restartAlloc(c *call) error {
 	var request nomad.AllocationRestartRequest
-	inTurn := c.flag("in_turn", false)
-	if err := cmp.Or(c.bad, c.decode(&request)); err != nil {
+	inTurn := c.boolParam("in_turn", false)
+	if err := cmp.Or(c.paramErr, c.decode(&request)); err != nil {
 		return err
 	}
-	if err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks, InTurn: inTurn}); err != nil {
-		return err
-	}
-	return c.answer(struct{}{})
+	err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks, InTurn: inTurn})
+	return c.respondOrFail(struct{}{}, err)
 }
 
 func signalAlloc(c *call) error {
@@ -142,8 +137,6 @@ func signalAlloc(c *call) error {
 	if err := c.decode(&request); err != nil {
 		return err
 	}
-	if err := c.node.Signal(c.ctx, troupe.TaskRef{Alloc: troupe.AllocID(c.name), Name: request.Task}, request.Signal); err != nil {
-		return err
-	}
-	return c.answer(struct{}{})
+	err := c.node.Signal(c.ctx, troupe.TaskRef{Alloc: troupe.AllocID(c.name), Name: request.Task}, request.Signal)
+	return c.respondOrFail(struct{}{}, err)
 }

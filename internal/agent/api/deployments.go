@@ -55,7 +55,7 @@ func nomadDeployment(job troupe.Job, d messages.Deployment, allocs []troupe.Allo
 	return shown
 }
 
-// specOf finds a version that is current or that an allocation has.
+// specOf returns the spec of a version, if that is current or an allocation still has it.
 func specOf(job troupe.Job, version int, allocs []troupe.Alloc) *messages.Job {
 	if version == job.Versions[0].Number {
 		return job.Job
@@ -79,65 +79,37 @@ func listDeployments(c *call) error {
 		}
 		all = append(all, slices.DeleteFunc(deployments, func(d *nomad.Deployment) bool { return !strings.HasPrefix(d.ID, prefix) })...)
 	}
-	return c.answer(page(c, all, func(d *nomad.Deployment) string { return d.ID }))
+	return c.respond(paginate(c, all, func(d *nomad.Deployment) string { return d.ID }))
 }
 
-func (c *call) jobDeployments() ([]*nomad.Deployment, error) {
-	job, err := c.job()
-	if err != nil {
-		return nil, err
-	}
-	return c.deploymentsOf(job)
+func listJobDeployments(c *call, job troupe.Job) error { return c.respondOrFail(c.deploymentsOf(job)) }
+
+func latestDeployment(c *call, job troupe.Job) error {
+	deployments, err := c.deploymentsOf(job)
+	return c.respondOrFail(cmp.Or(deployments...), err)
 }
 
-func listJobDeployments(c *call) error {
-	deployments, err := c.jobDeployments()
-	if err != nil {
-		return err
-	}
-	return c.answer(deployments)
-}
-
-func latestDeployment(c *call) error {
-	deployments, err := c.jobDeployments()
-	if err != nil {
-		return err
-	}
-	return c.answer(cmp.Or(deployments...))
-}
-
-func readDeployment(c *call) error {
-	found, err := c.node.Deployment(c.ctx, c.name)
-	if err != nil {
-		return err
-	}
+func readDeployment(c *call, found troupe.Deployment) error {
 	deployments, err := c.deploymentsOf(c.jobAfter(found.Job))
 	if err != nil {
 		return err
 	}
 	for _, deployment := range deployments {
 		if deployment.ID == found.ID {
-			return c.answer(deployment)
+			return c.respond(deployment)
 		}
 	}
 	return notFound("deployment %q not found", found.ID)
 }
 
-func listDeploymentAllocs(c *call) error {
-	deployment, err := c.node.Deployment(c.ctx, c.name)
-	if err != nil {
-		return err
-	}
+func listDeploymentAllocs(c *call, deployment troupe.Deployment) error {
 	allocs, err := c.allocsOf(deployment.Job)
-	if err != nil {
-		return err
-	}
-	return c.answerAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }))
+	return c.respondAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }), err)
 }
 
 func promoteDeployment(c *call) error {
 	var request nomad.DeploymentPromoteRequest
-	return c.steer(&request, func() error {
+	return c.updateDeployment(&request, func() error {
 		if request.All == (len(request.Groups) > 0) {
 			return badRequest("a promotion needs either All or some Groups")
 		}
@@ -146,12 +118,12 @@ func promoteDeployment(c *call) error {
 }
 
 func failDeployment(c *call) error {
-	return c.steer(&struct{}{}, func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
+	return c.updateDeployment(&struct{}{}, func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
 }
 
 func setAllocHealth(c *call) error {
 	var request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }
-	return c.steer(&request, func() error {
+	return c.updateDeployment(&request, func() error {
 		if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
 			return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
 		}
@@ -159,13 +131,14 @@ func setAllocHealth(c *call) error {
 	})
 }
 
-// steer decodes a request, and gives a command for the deployment that it names.
-func (c *call) steer(request any, command func() error) error {
+// updateDeployment decodes the body into request, runs a command on the deployment that the path
+// names, and responds with an evaluation.
+func (c *call) updateDeployment(request any, command func() error) error {
 	if err := c.decode(request); err != nil {
 		return err
 	}
 	before := c.node.Index()
-	deployment, err := c.node.Deployment(c.ctx, c.name)
+	deployment, err := pathDeployment(c)
 	if err != nil {
 		return err
 	}
@@ -173,21 +146,22 @@ func (c *call) steer(request any, command func() error) error {
 		return err
 	}
 
-	// The CLI goes on to monitor the evaluation's deployment, and would report one that was failed as its own failure.
+	// Nomad's CLI monitors the evaluation's deployment next. Given a failed one, it would
+	// report that the command had failed.
 	job, monitor := c.jobAfter(deployment.Job), ""
-	answer := nomad.DeploymentUpdateResponse{DeploymentModifyIndex: job.ModifyIndex}
+	response := nomad.DeploymentUpdateResponse{DeploymentModifyIndex: job.ModifyIndex}
 	if len(job.Deployments) > 0 && job.Deployments[0].State != messages.DeploymentFailed {
 		monitor = job.Deployments[0].ID
 	}
 	if len(job.Versions) > 0 && job.Versions[0].Number != deployment.Version {
 		for _, version := range job.Versions[1:] {
 			if version.Stable && version.Spec == job.Versions[0].Spec {
-				answer.RevertedJobVersion = new(uint64(version.Number))
+				response.RevertedJobVersion = new(uint64(version.Number))
 				break
 			}
 		}
 	}
-	eval := c.evaluate(job, "deployment-watcher", monitor, before)
-	answer.EvalID, answer.EvalCreateIndex = eval.ID, eval.CreateIndex
-	return c.answer(answer)
+	eval := c.recordEval(job, "deployment-watcher", monitor, before)
+	response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
+	return c.respond(response)
 }

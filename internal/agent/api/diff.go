@@ -53,15 +53,15 @@ func diffJobs(old, job *nomad.Job) *nomad.JobDiff {
 			tasksChanged = tasksChanged || own.Type != same
 		})
 		own := diffBlocks("", from, to)
-		group.Type, group.Fields, group.Objects = widen(own.Type, tasksChanged), own.Fields, own.Objects
+		group.Type, group.Fields, group.Objects = typeWithChildren(own.Type, tasksChanged), own.Fields, own.Objects
 		diff.TaskGroups, changed = append(diff.TaskGroups, group), changed || group.Type != same
 	})
 	own := diffBlocks("", from, to)
-	diff.Type, diff.Fields, diff.Objects = widen(own.Type, changed), own.Fields, own.Objects
+	diff.Type, diff.Fields, diff.Objects = typeWithChildren(own.Type, changed), own.Fields, own.Objects
 	return diff
 }
 
-func widen(own string, partChanged bool) string {
+func typeWithChildren(own string, partChanged bool) string {
 	if own == same && partChanged {
 		return edited
 	}

@@ -36,13 +36,13 @@ func (e *evaluations) all() []*nomad.Evaluation {
 	return slices.Clone(e.latest)
 }
 
-// evaluate records a command that was given when the node's index was before.
-func (c *call) evaluate(job troupe.Job, trigger, deployment string, before uint64) *nomad.Evaluation {
+// recordEval records the evaluation for a command. before is the node's index before the command.
+func (c *call) recordEval(job troupe.Job, trigger, deployment string, before uint64) *nomad.Evaluation {
 	eval := newEval(uuid(sha256.Sum256([]byte(rand.Text()))), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete
 	eval.CreateIndex, eval.ModifyIndex = before+1, max(before+1, c.node.Index())
 	if blocked := blockedEval(job); blocked != nil {
-		// The CLI would wait out the deployment, though no other node can come.
+		// Given the deployment, Nomad's CLI would wait until its deadline for a node that fits.
 		eval.BlockedEval = blocked.ID
 	} else {
 		eval.DeploymentID = deployment
@@ -56,18 +56,18 @@ func newEval(id string, job troupe.Job, at int64) *nomad.Evaluation {
 	if job.Job != nil {
 		eval.Type, eval.Priority, eval.JobModifyIndex = string(job.Job.Type), job.Job.Priority, versionIndex(job.Versions[0])
 	}
-	if len(job.Unplaced) > 0 && !launcher(job.Job) {
+	if len(job.Unplaced) > 0 && !job.Job.Launches() {
 		eval.FailedTGAllocs = map[string]*nomad.AllocationMetric{}
 		for group, why := range job.Unplaced {
-			eval.FailedTGAllocs[group] = misfit(why, desired(job.Job, group))
+			eval.FailedTGAllocs[group] = placementFailure(why, job.Job.Wanted(group))
 		}
 	}
 	return eval
 }
 
-// blockedEval stands for a job's groups that do not fit, for as long as there are any.
+// blockedEval returns a blocked evaluation while some group of a job does not fit, else nil.
 func blockedEval(job troupe.Job) *nomad.Evaluation {
-	if len(job.Unplaced) == 0 || launcher(job.Job) {
+	if len(job.Unplaced) == 0 || job.Job.Launches() {
 		return nil
 	}
 	version := job.Versions[0]
@@ -77,8 +77,8 @@ func blockedEval(job troupe.Job) *nomad.Evaluation {
 	return eval
 }
 
-// misfit words a reason for Nomad's CLI, which quotes it after the word "Constraint".
-func misfit(why string, count int) *nomad.AllocationMetric {
+// placementFailure reports why a group does not fit. Nomad's CLI prints that after the word "Constraint".
+func placementFailure(why string, count int) *nomad.AllocationMetric {
 	why = strings.TrimPrefix(why, "constraint ")
 	return &nomad.AllocationMetric{
 		NodesEvaluated: 1, NodesInPool: 1, NodesFiltered: 1,
@@ -93,11 +93,11 @@ func uuid(b [sha256.Size]byte) string {
 // findEvals lists the evaluations that match, the blocked ones last.
 func (c *call) findEvals(match func(*nomad.Evaluation) bool) ([]*nomad.Evaluation, error) {
 	jobs, err := c.node.Jobs(c.ctx)
-	evals := slices.Concat(c.evals.all(), convert(jobs, blockedEval))
+	evals := slices.Concat(c.evals.all(), mapSlice(jobs, blockedEval))
 	return append([]*nomad.Evaluation{}, slices.DeleteFunc(evals, func(e *nomad.Evaluation) bool { return e == nil || !match(e) })...), err
 }
 
-func (c *call) eval() (*nomad.Evaluation, error) {
+func pathEval(c *call) (*nomad.Evaluation, error) {
 	evals, err := c.findEvals(func(e *nomad.Evaluation) bool { return e.ID == c.name })
 	switch {
 	case err != nil:
@@ -108,44 +108,24 @@ func (c *call) eval() (*nomad.Evaluation, error) {
 	return evals[0], nil
 }
 
-func readEval(c *call) error {
-	eval, err := c.eval()
-	if err != nil {
-		return err
-	}
-	return c.answer(eval)
-}
+func readEval(c *call, eval *nomad.Evaluation) error { return c.respond(eval) }
 
 func listEvals(c *call) error {
 	prefix, job, status := c.query.Get("prefix"), c.query.Get("job"), c.query.Get("status")
 	evals, err := c.findEvals(func(e *nomad.Evaluation) bool {
-		return c.covers(e.Namespace) && strings.HasPrefix(e.ID, prefix) && (job == "" || e.JobID == job) && (status == "" || e.Status == status)
+		return c.inNamespace(e.Namespace) && strings.HasPrefix(e.ID, prefix) && (job == "" || e.JobID == job) && (status == "" || e.Status == status)
 	})
-	if err != nil {
-		return err
-	}
-	return c.answer(page(c, evals, func(e *nomad.Evaluation) string { return e.ID }))
+	return c.respondOrFail(paginate(c, evals, func(e *nomad.Evaluation) string { return e.ID }), err)
 }
 
 func listJobEvals(c *call) error {
-	evals, err := c.findEvals(func(e *nomad.Evaluation) bool { return c.covers(e.Namespace) && e.JobID == c.name })
-	if err != nil {
-		return err
-	}
-	return c.answer(evals)
+	return c.respondOrFail(c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) && e.JobID == c.name }))
 }
 
 // listEvalAllocs lists the allocations that appeared while the command was carried out.
-func listEvalAllocs(c *call) error {
-	eval, err := c.eval()
-	if err != nil {
-		return err
-	}
+func listEvalAllocs(c *call, eval *nomad.Evaluation) error {
 	allocs, err := c.allocsOf(troupe.JobKey{Namespace: eval.Namespace, ID: eval.JobID})
-	if err != nil {
-		return err
-	}
-	return c.answerAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool {
+	return c.respondAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool {
 		return a.CreateIndex < eval.CreateIndex || a.CreateIndex > eval.ModifyIndex
-	}))
+	}), err)
 }

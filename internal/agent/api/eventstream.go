@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe"
 )
 
-// changeInterval is the least time between two looks at the node, which bounds what a stream costs.
+// changeInterval is the least time between two polls of the node, which bounds what a stream costs.
 const changeInterval = 100 * time.Millisecond
 
 // change is an event of Nomad's stream.
@@ -33,7 +33,7 @@ type change struct {
 // a slow reader misses states in between, but never the last, and any index can be resumed from.
 func streamChanges(c *call) error {
 	w := &changeWatcher{call: c, topics: c.query["topic"], seen: c.node.Index()}
-	if index := uint64(c.number("index")); index > 0 {
+	if index := uint64(c.intParam("index")); index > 0 {
 		w.seen = min(w.seen, index-1)
 	}
 	for _, topic := range w.topics {
@@ -41,8 +41,8 @@ func streamChanges(c *call) error {
 			return badRequest("Troupe does not have the topic %.40q, only Job, Allocation and Deployment", name)
 		}
 	}
-	changes, err := w.look()
-	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
+	changes, err := w.poll()
+	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
 		return err
 	}
 	return c.stream("application/json", "{}\n", func(s *stream) error {
@@ -52,13 +52,13 @@ func streamChanges(c *call) error {
 					return err
 				}
 			}
-			if err := pause(c.ctx, changeInterval); err != nil {
+			if err := sleep(c.ctx, changeInterval); err != nil {
 				return err
 			}
 			if _, err := c.node.WaitIndex(c.ctx, w.seen); err != nil {
 				return err
 			}
-			if changes, err = w.look(); err != nil {
+			if changes, err = w.poll(); err != nil {
 				return err
 			}
 		}
@@ -77,8 +77,8 @@ type changeWatcher struct {
 	known  map[troupe.JobKey]troupe.Job
 }
 
-// look returns what has changed since the last look.
-func (w *changeWatcher) look() (changes []change, err error) {
+// poll returns what has changed since the last poll.
+func (w *changeWatcher) poll() (changes []change, err error) {
 	now := w.node.Index()
 	jobs, jobsErr := w.jobs("")
 	allocs, allocsErr := w.allocs("")
@@ -111,7 +111,7 @@ func (w *changeWatcher) look() (changes []change, err error) {
 	return changes, nil
 }
 
-// jobChanges leaves out what cannot be read any more: the next look finds that the job has gone.
+// jobChanges leaves out what cannot be read any more: the next poll finds that the job has gone.
 func (w *changeWatcher) jobChanges(job troupe.Job) (changes []change) {
 	event := change{Topic: nomad.TopicJob, Type: "JobRegistered", Key: job.Key.ID, Namespace: job.Key.Namespace, Index: job.ModifyIndex}
 	if job.Stopped {
@@ -123,7 +123,7 @@ func (w *changeWatcher) jobChanges(job troupe.Job) (changes []change) {
 		}
 	}
 	deployments, _ := w.deploymentsOf(job)
-	// The one before the latest may have ended in the step that began the latest.
+	// Send the previous deployment too: it may have ended when the latest began.
 	for _, d := range slices.Backward(deployments[:min(len(deployments), 2)]) {
 		event := change{Topic: nomad.TopicDeployment, Type: "DeploymentStatusUpdate", Key: d.ID, Namespace: d.Namespace, FilterKeys: []string{d.JobID}, Index: d.ModifyIndex}
 		if event.Payload.Deployment = d; w.wants(event) {

@@ -20,26 +20,26 @@ const (
 	maxExecMessage = 1 << 20
 	// maxCloseReason is what a WebSocket control frame has room for.
 	maxCloseReason = 123
-	// farewell is how long a client has to answer the closing message.
-	farewell = 5 * time.Second
+	// closeTimeout is how long a client has to answer the closing message.
+	closeTimeout = 5 * time.Second
 )
 
 func execInTask(c *call) error {
-	command := driver.Command{TTY: c.flag("tty", false)}
+	command := driver.Command{TTY: c.boolParam("tty", false)}
 	if json.Unmarshal([]byte(c.query.Get("command")), &command.Args) != nil || len(command.Args) == 0 {
-		c.badParameter("command", `a JSON list of words, such as ["ls", "-l"]`)
+		c.badParam("command", `a JSON list of words, such as ["ls", "-l"]`)
 	}
-	task, err := c.task()
-	switch err := cmp.Or(c.bad, err, c.takeStream()); {
+	task, err := pathTask(c)
+	switch err := cmp.Or(c.paramErr, err, c.acquireStream()); {
 	case err != nil:
 		return err
 	case !task.Phase.Alive():
-		return failure(http.StatusConflict, "task %q is not running: its phase is %s", task.Task.Name, task.Phase)
+		return errorWithStatus(http.StatusConflict, "task %q is not running: its phase is %s", task.Task.Name, task.Phase)
 	case !websocket.IsWebSocketUpgrade(c.r):
 		return badRequest("exec needs a WebSocket connection")
 	}
 	conn, err := new(websocket.Upgrader).Upgrade(c.w, c.r, nil)
-	c.begun = true
+	c.started = true
 	if err != nil {
 		return nil // Upgrade has answered.
 	}
@@ -61,7 +61,7 @@ func execInTask(c *call) error {
 	sizes := make(chan driver.Size, 1)
 	go func() {
 		defer cancel()
-		input.CloseWithError(c.guard(c.r, func() error { return session.receive(input, sizes) }))
+		input.CloseWithError(c.recoverPanic(c.r, func() error { return session.receive(input, sizes) }))
 	}()
 	command.Stdin, command.Resize = stdin, sizes
 	command.Stdout, command.Stderr = output{session, false}, output{session, true}
@@ -70,12 +70,12 @@ func execInTask(c *call) error {
 	session.finish(code, err)
 
 	// Closing with input unread would reset the connection, and the client could lose the end.
-	_ = pause(ctx, farewell)
+	_ = sleep(ctx, closeTimeout)
 	cancel()
 	return nil
 }
 
-// session is the conversation of one exec.
+// session is the WebSocket connection of one exec.
 type session struct {
 	conn    *websocket.Conn
 	writing sync.Mutex
@@ -110,16 +110,16 @@ func (s *session) send(message nomad.ExecStreamingOutput) error {
 	return s.conn.WriteJSON(message)
 }
 
-// finish tells the client how the command ended, if it is still there to hear.
-func (s *session) finish(code int, failure error) {
+// finish tells the client how the command ended, if it is still connected.
+func (s *session) finish(code int, execErr error) {
 	closing := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	if failure == nil {
+	if execErr == nil {
 		end := &nomad.ExecStreamingIOOperation{Close: true}
 		_ = s.send(nomad.ExecStreamingOutput{Stdout: end})
 		_ = s.send(nomad.ExecStreamingOutput{Stderr: end})
 		_ = s.send(nomad.ExecStreamingOutput{Exited: true, Result: &nomad.ExecStreamingExitResult{ExitCode: code}})
 	} else {
-		reason := failure.Error()
+		reason := execErr.Error()
 		if len(reason) > maxCloseReason {
 			_, _ = output{s, true}.Write([]byte(reason + "\n"))
 			reason = reason[:maxCloseReason]

@@ -20,7 +20,7 @@ import (
 const (
 	// rawContent is never a type that a browser would run: tasks choose what their files hold.
 	rawContent = "text/plain; charset=utf-8"
-	// followInterval is how often a followed file is looked at.
+	// followInterval is how often a followed file is polled.
 	followInterval = 250 * time.Millisecond
 )
 
@@ -29,7 +29,7 @@ const (
 func (c *call) files() (dir fs.FS, name string, err error) {
 	name = path.Clean(strings.TrimLeft(c.query.Get("path"), "/"))
 	if !fs.ValidPath(name) {
-		return nil, "", failure(http.StatusForbidden, "the path %.200q is not inside the allocation's directory", c.query.Get("path"))
+		return nil, "", errorWithStatus(http.StatusForbidden, "the path %.200q is not inside the allocation's directory", c.query.Get("path"))
 	}
 	dir, err = c.node.Files(c.ctx, troupe.AllocID(c.name))
 	return dir, name, err
@@ -51,10 +51,10 @@ func statFile(c *call) error {
 	shown := fileInfo(info)
 	if file, _, err := openRegular(dir, name); err == nil {
 		defer file.Close()
-		head, _ := io.ReadAll(io.LimitReader(file, 512)) // What cannot be read has no type to tell.
+		head, _ := io.ReadAll(io.LimitReader(file, 512)) // A failed read only makes the type less exact.
 		shown.ContentType = http.DetectContentType(head)
 	}
-	return c.answer(shown)
+	return c.respond(shown)
 }
 
 func listFiles(c *call) error {
@@ -75,7 +75,7 @@ func listFiles(c *call) error {
 			shown = append(shown, fileInfo(info))
 		}
 	}
-	return c.answer(shown)
+	return c.respond(shown)
 }
 
 type regularFile interface {
@@ -96,18 +96,18 @@ func openRegular(dir fs.FS, name string) (regularFile, fs.FileInfo, error) {
 	return nil, nil, cmp.Or(err, badRequest("%q is not a regular file", name))
 }
 
-// limit reads how many bytes to send at most. Nomad's clients say "all" with 0 or -1.
-func (c *call) limit() int64 {
+// limitParam reads how many bytes to send at most. Nomad's clients say "all" with 0 or -1.
+func (c *call) limitParam() int64 {
 	if c.query.Get("limit") == "-1" {
 		return math.MaxInt64
 	}
-	return cmp.Or(c.number("limit"), math.MaxInt64)
+	return cmp.Or(c.intParam("limit"), math.MaxInt64)
 }
 
 func readFile(c *call) error {
-	offset, limit := c.number("offset"), c.limit()
+	offset, limit := c.intParam("offset"), c.limitParam()
 	dir, name, err := c.files()
-	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
+	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
@@ -115,7 +115,7 @@ func readFile(c *call) error {
 		return err
 	}
 	defer file.Close()
-	c.begin(http.StatusOK, rawContent)
+	c.startResponse(http.StatusOK, rawContent)
 	_, err = io.Copy(c.w, io.NewSectionReader(file, offset, min(limit, max(0, info.Size()-offset))))
 	return err
 }
@@ -141,9 +141,9 @@ func (c *call) streamFrames(file string, offset int64, produce func(*frames) err
 }
 
 func streamFile(c *call) error {
-	offset, fromEnd, follow := c.number("offset"), c.choice("origin", "start", "end"), c.flag("follow", true)
+	offset, fromEnd, follow := c.intParam("offset"), c.choiceParam("origin", "start", "end"), c.boolParam("follow", true)
 	dir, name, err := c.files()
-	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
+	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
@@ -156,7 +156,7 @@ func streamFile(c *call) error {
 	}
 	return c.streamFrames(name, offset, func(out *frames) error {
 		for buffer := make([]byte, 32<<10); ; {
-			// Looking before reading means that the last bytes of a file that has gone are sent too.
+			// Stat before reading, so that the last bytes of a deleted file are sent too.
 			now, gone := fs.Stat(dir, name)
 			if _, err := io.CopyBuffer(out, io.NewSectionReader(file, out.offset, math.MaxInt64), buffer); err != nil || !follow {
 				return err
@@ -170,7 +170,7 @@ func streamFile(c *call) error {
 			case own.Size() < out.offset:
 				out.offset, err = 0, out.event("file truncated")
 			default:
-				err = pause(c.ctx, followInterval)
+				err = sleep(c.ctx, followInterval)
 			}
 			if err != nil {
 				return err
@@ -184,12 +184,12 @@ const SkippedEvent = "%d files skipped"
 
 func streamLogs(c *call) error {
 	options := troupe.LogOptions{
-		Stderr: c.choice("type", "stdout", "stderr"), Follow: c.flag("follow", false),
-		Offset: c.number("offset"), FromEnd: c.choice("origin", "start", "end"),
+		Stderr: c.choiceParam("type", "stdout", "stderr"), Follow: c.boolParam("follow", false),
+		Offset: c.intParam("offset"), FromEnd: c.choiceParam("origin", "start", "end"),
 	}
-	plain := c.flag("plain", false)
-	task, err := c.task()
-	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
+	plain := c.boolParam("plain", false)
+	task, err := pathTask(c)
+	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
 		return err
 	}
 	var framed *frames
@@ -219,9 +219,4 @@ func streamLogs(c *call) error {
 		framed = out
 		return copyTo(out)
 	})
-}
-
-// task finds the task that the request names, or else the allocation's only one.
-func (c *call) task() (troupe.Task, error) {
-	return c.node.Task(c.ctx, troupe.TaskRef{Alloc: troupe.AllocID(c.name), Name: c.query.Get("task")})
 }

@@ -25,8 +25,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// rig is the API of a node on real processes, with Nomad's Go client.
-type rig struct {
+// fixture is the API of a node on real processes, with Nomad's Go client.
+type fixture struct {
 	*nomad.Client
 	t      *testing.T
 	ctx    context.Context
@@ -35,10 +35,10 @@ type rig struct {
 	url    string
 }
 
-func newRig(t *testing.T, options Options) *rig {
+func newFixture(t *testing.T, options Options) *fixture {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	r := &rig{t: t, ctx: ctx}
+	r := &fixture{t: t, ctx: ctx}
 	config := troupe.Config{DataDir: t.TempDir(), Address: "127.0.0.1"}
 	config.Consul.Address = fmt.Sprintf("127.0.0.1:%d", testenv.FreePort(t)) // Nothing listens there.
 	var err error
@@ -63,7 +63,7 @@ func newRig(t *testing.T, options Options) *rig {
 	return r
 }
 
-func (r *rig) ok(err error) {
+func (r *fixture) ok(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -71,7 +71,7 @@ func (r *rig) ok(err error) {
 }
 
 // open sends a request, and leaves the answer's body to be read.
-func (r *rig) open(method, path, body string) *http.Response {
+func (r *fixture) open(method, path, body string) *http.Response {
 	r.t.Helper()
 	request, err := http.NewRequestWithContext(r.ctx, method, r.url+path, strings.NewReader(body))
 	r.ok(err)
@@ -81,7 +81,7 @@ func (r *rig) open(method, path, body string) *http.Response {
 	return response
 }
 
-func (r *rig) do(method, path, body string) (int, string) {
+func (r *fixture) do(method, path, body string) (int, string) {
 	r.t.Helper()
 	response := r.open(method, path, body)
 	text, err := io.ReadAll(response.Body)
@@ -90,7 +90,7 @@ func (r *rig) do(method, path, body string) (int, string) {
 }
 
 // want checks an answer's status and some of its text, and returns all of that.
-func (r *rig) want(method, path, body string, status int, parts ...string) string {
+func (r *fixture) want(method, path, body string, status int, parts ...string) string {
 	r.t.Helper()
 	got, text := r.do(method, path, body)
 	if got != status {
@@ -116,7 +116,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-func get[T any](r *rig, path string) (value T) {
+func get[T any](r *fixture, path string) (value T) {
 	r.t.Helper()
 	r.ok(json.Unmarshal([]byte(r.want("GET", path, "", http.StatusOK)), &value))
 	return value
@@ -169,14 +169,14 @@ func encode(value any) string {
 	return string(data)
 }
 
-func (r *rig) submit(s script) (answer Registered) {
+func (r *fixture) submit(s script) (answer Registered) {
 	r.t.Helper()
 	r.ok(json.Unmarshal([]byte(r.want("PUT", "/v1/jobs", s.request(), http.StatusOK)), &answer))
 	return answer
 }
 
 // start submits a job, and returns its newest allocation once the task runs.
-func (r *rig) start(s script) string {
+func (r *fixture) start(s script) string {
 	r.t.Helper()
 	allocs, err := r.node.Allocs(r.ctx, troupe.AllocFilter{Job: r.submit(s).Job})
 	r.ok(err)
@@ -188,7 +188,7 @@ func (r *rig) start(s script) string {
 }
 
 // shows waits until an answer has some text.
-func (r *rig) shows(path, part string) {
+func (r *fixture) shows(path, part string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, fmt.Sprintf("%q in %s", part, path), func() bool {
 		_, text := r.do("GET", path, "")
@@ -196,7 +196,7 @@ func (r *rig) shows(path, part string) {
 	})
 }
 
-func (r *rig) streamsOpen(count int) {
+func (r *fixture) streamsOpen(count int) {
 	r.t.Helper()
 	testenv.Eventually(r.t, fmt.Sprint(count, " open streams"), func() bool { return len(r.server.streams) == count })
 }

@@ -13,14 +13,15 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// jobConditions are those that Nomad's CLI joins with "and" to find a job.
+// jobConditions are the filter expressions that Nomad's CLI joins with "and" to find a job.
 var jobConditions = map[string]func(*messages.Job) bool{
 	`ParentID == ""`:              func(j *messages.Job) bool { return j.Parent == "" },
 	`ParameterizedJob is not nil`: func(j *messages.Job) bool { return j.Parameterized != nil },
 	`Periodic is not nil`:         func(j *messages.Job) bool { return j.Periodic != nil },
 }
 
-// filterJobs takes the request's filter if it knows all of it.
+// filterJobs applies the request's filter and removes it from the query, if it knows every
+// condition. Otherwise paginate refuses the filter.
 func (c *call) filterJobs(jobs []troupe.Job) []troupe.Job {
 	for text := range strings.SplitSeq(c.query.Get("filter"), " and ") {
 		holds, ok := jobConditions[text]
@@ -38,12 +39,12 @@ func listJobs(c *call) error {
 	if err != nil {
 		return err
 	}
-	jobs = page(c, c.filterJobs(jobs), func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
+	jobs = paginate(c, c.filterJobs(jobs), func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
 	summaries, err := c.summaries(jobs)
 	if err != nil {
 		return err
 	}
-	stubs, meta := make([]nomad.JobListStub, len(jobs)), c.flag("meta", false)
+	stubs, meta := make([]nomad.JobListStub, len(jobs)), c.boolParam("meta", false)
 	for i, job := range jobs {
 		spec := job.Job
 		stubs[i] = nomad.JobListStub{
@@ -58,29 +59,21 @@ func listJobs(c *call) error {
 			stubs[i].Meta = interp.Unquoted(spec.Meta)
 		}
 	}
-	return c.answer(stubs)
+	return c.respond(stubs)
 }
 
 func describeJob(job troupe.Job) string { return strings.Join(job.Notes, "; ") }
 
-// versionIndex is a version's JobModifyIndex. It outlives the agent, and differs for
-// a job that was purged and submitted again, so that -check-index can rely on it.
+// versionIndex is a version's JobModifyIndex. It survives a restart of the agent, and differs
+// for a job that was purged and submitted again, so that -check-index can rely on it.
 func versionIndex(v messages.Version) uint64 { return uint64(v.SubmittedAt)/1000 + uint64(v.Number) }
 
-func readJob(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
-	shown, err := c.jobVersion(job, job.Versions[0].Number, job.Job)
-	if err != nil {
-		return err
-	}
-	return c.answer(shown)
+func readJob(c *call, job troupe.Job) error {
+	return c.respondOrFail(c.jobVersion(job, job.Versions[0].Number, job.Job))
 }
 
-// jobVersion returns a version in Nomad's terms, without credentials. If spec is given, its
-// outline stands in for a source that is gone, as a child's is once its parent has changed.
+// jobVersion returns a version as a Nomad job, without credentials. If spec is given and the
+// source is gone, as a child's is once its parent has changed, it returns an outline of spec.
 func (c *call) jobVersion(job troupe.Job, number int, spec *messages.Job) (*nomad.Job, error) {
 	source, err := c.node.Source(c.ctx, job.Key, number)
 	if spec != nil && (errors.Is(err, troupe.ErrNotFound) || err == nil && !sameTasks(source.Job, spec)) {
@@ -103,8 +96,8 @@ func outline(spec *messages.Job) *nomad.Job {
 	return &nomad.Job{
 		ID: &spec.Key.ID, Namespace: &spec.Key.Namespace, Name: &spec.Name, ParentID: &spec.Parent,
 		Type: new(string(spec.Type)), Priority: &spec.Priority, NodePool: new(nomad.NodePoolDefault),
-		TaskGroups: convert(spec.Groups, func(g messages.Group) *nomad.TaskGroup {
-			return &nomad.TaskGroup{Name: &g.Name, Count: &g.Count, Tasks: convert(g.Tasks, func(t messages.Task) *nomad.Task {
+		TaskGroups: mapSlice(spec.Groups, func(g messages.Group) *nomad.TaskGroup {
+			return &nomad.TaskGroup{Name: &g.Name, Count: &g.Count, Tasks: mapSlice(g.Tasks, func(t messages.Task) *nomad.Task {
 				return &nomad.Task{Name: t.Name, Driver: t.Driver, Leader: t.Leader}
 			})}
 		}),
@@ -124,15 +117,11 @@ func withState(shown *nomad.Job, job troupe.Job, number int) *nomad.Job {
 	return shown
 }
 
-func listVersions(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
+func listVersions(c *call, job troupe.Job) error {
 	if c.query.Get("diff_tag") != "" {
 		return badRequest("versions have no tags in Troupe; use diff_version")
 	}
-	var answer nomad.JobVersionsResponse
+	var response nomad.JobVersionsResponse
 	for i, version := range job.Versions {
 		var spec *messages.Job
 		if i == 0 {
@@ -142,53 +131,45 @@ func listVersions(c *call) error {
 		if err != nil {
 			return err
 		}
-		answer.Versions = append(answer.Versions, shown)
+		response.Versions = append(response.Versions, shown)
 	}
-	switch versions := answer.Versions; {
-	case !c.flag("diffs", false):
+	switch versions := response.Versions; {
+	case !c.boolParam("diffs", false):
 	case c.query.Get("diff_version") != "":
-		base, err := c.jobVersion(job, int(c.number("diff_version")), nil)
+		base, err := c.jobVersion(job, int(c.intParam("diff_version")), nil)
 		if err != nil {
 			return err
 		}
-		answer.Diffs = convert(versions, func(version *nomad.Job) *nomad.JobDiff { return diffJobs(base, version) })
+		response.Diffs = mapSlice(versions, func(version *nomad.Job) *nomad.JobDiff { return diffJobs(base, version) })
 	default:
 		for i, older := range versions[1:] {
-			answer.Diffs = append(answer.Diffs, diffJobs(older, versions[i]))
+			response.Diffs = append(response.Diffs, diffJobs(older, versions[i]))
 		}
 	}
-	return c.answer(answer)
+	return c.respond(response)
 }
 
-func readSubmission(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
+func readSubmission(c *call, job troupe.Job) error {
 	number := job.Versions[0].Number
 	if c.query.Has("version") {
-		number = int(c.number("version"))
+		number = int(c.intParam("version"))
 	}
 	source, err := c.node.Source(c.ctx, job.Key, number)
-	if err := cmp.Or(c.bad, err); err != nil {
+	if err := cmp.Or(c.paramErr, err); err != nil {
 		return err
 	}
 	if source.Submission == nil {
 		return notFound("the text of version %d of job %q was not found: none was sent, or it held a credential that could not be left out", number, job.Key)
 	}
-	return c.answer(source.Submission)
+	return c.respond(source.Submission)
 }
 
-func readSummary(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
+func readSummary(c *call, job troupe.Job) error {
 	summaries, err := c.summaries([]troupe.Job{job})
 	if err != nil {
 		return err
 	}
-	return c.answer(summaries[0])
+	return c.respond(summaries[0])
 }
 
 func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
@@ -200,7 +181,7 @@ func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
 			return nil, err
 		}
 		summaries[i] = summarize(job, allocs)
-		if launcher(job.Job) {
+		if job.Job.Launches() {
 			parents[job.Key] = summaries[i].Children
 		}
 	}
@@ -222,8 +203,6 @@ func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
 	return summaries, err
 }
 
-func launcher(spec *messages.Job) bool { return spec.Periodic != nil || spec.Parameterized != nil }
-
 func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
 	summary := &nomad.JobSummary{
 		JobID: job.Key.ID, Namespace: job.Key.Namespace, CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex,
@@ -242,7 +221,7 @@ func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
 func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 	groups, byName := make([]Group, len(job.Job.Groups)), map[string]*Group{}
 	for i, group := range job.Job.Groups {
-		groups[i] = Group{Name: group.Name, Desired: desired(job.Job, group.Name), ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)}
+		groups[i] = Group{Name: group.Name, Desired: job.Job.Wanted(group.Name), ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)}
 		byName[group.Name] = &groups[i]
 	}
 	for _, alloc := range allocs {
@@ -259,17 +238,4 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 		}
 	}
 	return groups
-}
-
-// desired is how many allocations a group of a job asks for.
-func desired(spec *messages.Job, name string) int {
-	group := spec.Group(name)
-	switch {
-	case group == nil:
-		return 0
-	case spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob:
-		return min(group.Count, 1)
-	default:
-		return group.Count
-	}
 }

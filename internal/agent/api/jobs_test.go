@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheSameJobAgainIsUnchanged(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	web := script{id: "web", run: idle}
 	first, second := r.submit(web), r.submit(web)
 	if first.Unchanged || !second.Unchanged || first.DeploymentID == "" || second.JobModifyIndex != first.JobModifyIndex {
@@ -26,7 +26,7 @@ func TestTheSameJobAgainIsUnchanged(t *testing.T) {
 }
 
 func TestNamespacesKeepEqualNamesApart(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.submit(script{id: "web", run: idle})
 	r.want("PUT", "/v1/jobs?namespace=blue", script{id: "web", group: "count = 2", run: idle}.request(), 200)
 	for namespace, want := range map[string][2]int{"": {1, 1}, "blue": {1, 2}, "*": {2, 3}, "red": {0, 0}} {
@@ -40,7 +40,7 @@ func TestNamespacesKeepEqualNamesApart(t *testing.T) {
 }
 
 func TestAnEvaluationOutlivesAPurge(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.start(script{id: "web", run: idle})
 	eval, _, err := r.Jobs().Deregister("web", true, nil)
 	r.ok(err)
@@ -64,7 +64,7 @@ const misfitting = `constraint {
 }`
 
 func TestAGroupThatDoesNotFitNamesItsConstraint(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	web := script{id: "web", job: misfitting, group: "count = 3", run: idle}
 	plan, _, err := r.Jobs().Plan(web.parse(), false, nil)
 	r.ok(err)
@@ -78,7 +78,7 @@ func TestAGroupThatDoesNotFitNamesItsConstraint(t *testing.T) {
 }
 
 func TestCredentialsAreNeverServed(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	web := func(secret string) script {
 		return script{id: "web", run: idle, task: fmt.Sprintf(`env { DB_PASSWORD = "%s-env" }`, secret), group: fmt.Sprintf(`
 network {
@@ -114,7 +114,7 @@ service {
 }
 
 func TestAJobThatWasReadBackKeepsItsCredentials(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.start(script{id: "web", run: "echo $DB_PASSWORD; " + idle, task: `env { DB_PASSWORD = "hunter2-env" }`})
 	r.want("DELETE", "/v1/job/web", "", 200)
 	r.shows("/v1/job/web", `"Status":"dead"`)
@@ -128,7 +128,7 @@ func TestAJobThatWasReadBackKeepsItsCredentials(t *testing.T) {
 }
 
 func TestCheckIndexRefusesAJobThatChangedSinceItsPlan(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	register := func(count int, index uint64, status int) {
 		t.Helper()
 		job := script{id: "web", group: fmt.Sprint("count = ", count), run: idle}.parse()
@@ -146,7 +146,7 @@ func TestCheckIndexRefusesAJobThatChangedSinceItsPlan(t *testing.T) {
 }
 
 func TestParseReadsNoFile(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	job, err := r.Jobs().ParseHCLOpts(&nomad.JobsParseRequest{
 		JobHCL: "variable \"n\" {}\n" + script{id: "web", group: "count = var.n", run: idle}.text(), Variables: "n = 4", Canonicalize: true,
 	})
@@ -161,7 +161,7 @@ func TestParseReadsNoFile(t *testing.T) {
 }
 
 func TestValidateSeparatesFaultsFromWarnings(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	answer, _, err := r.Jobs().Validate(script{id: "web", group: "count = -1\nspread { attribute = \"x\" }", run: idle}.parse(), nil)
 	r.ok(err)
 	equal(t, "faults", len(answer.ValidationErrors), 1)
@@ -170,7 +170,7 @@ func TestValidateSeparatesFaultsFromWarnings(t *testing.T) {
 }
 
 func TestAChildIsFoundWithItsSlashEscapedOrNot(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.submit(script{id: "läufer", job: "type = \"batch\"\nparameterized {}", task: `dispatch_payload { file = "in" }`, run: "cat local/in"})
 	child, _, err := r.Jobs().Dispatch("läufer", nil, []byte("cargo"), "", nil)
 	r.ok(err)
@@ -182,7 +182,7 @@ func TestAChildIsFoundWithItsSlashEscapedOrNot(t *testing.T) {
 }
 
 func TestHealthByHandEndsADeploymentAndAFailureReverts(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	web := script{id: "web", run: idle, job: "update {\nhealth_check = \"manual\"\nauto_revert = true\n}"}
 	alloc := r.start(web)
 	first := get[nomad.Deployment](r, "/v1/job/web/deployment")

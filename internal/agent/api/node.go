@@ -55,10 +55,10 @@ func listNodes(c *call) error {
 			Attributes: node.Attributes, Drivers: node.Drivers, NodeResources: node.NodeResources, ReservedResources: node.ReservedResources,
 		})
 	}
-	return c.answer(page(c, stubs, func(n nomad.NodeListStub) string { return n.ID }))
+	return c.respond(paginate(c, stubs, func(n nomad.NodeListStub) string { return n.ID }))
 }
 
-func (c *call) thisNode() (troupe.Info, error) {
+func pathNode(c *call) (troupe.Info, error) {
 	info := c.node.Info()
 	if c.name != info.ID {
 		return info, notFound("node %q not found; the only one is %s", c.name, info.ID)
@@ -66,24 +66,14 @@ func (c *call) thisNode() (troupe.Info, error) {
 	return info, nil
 }
 
-func readNode(c *call) error {
-	info, err := c.thisNode()
-	if err != nil {
-		return err
-	}
-	return c.answer(nomadNode(info))
-}
+func readNode(c *call, info troupe.Info) error { return c.respond(nomadNode(info)) }
 
-func listNodeAllocs(c *call) error {
-	info, err := c.thisNode()
-	if err != nil {
-		return err
-	}
+func listNodeAllocs(c *call, info troupe.Info) error {
 	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{})
 	if err != nil {
 		return err
 	}
-	return c.answer(convert(allocs, func(a troupe.Alloc) allocation {
+	return c.respond(mapSlice(allocs, func(a troupe.Alloc) allocation {
 		// A whole job in each of thousands of allocations would be too much.
 		job := &nomad.Job{ID: &a.Job.Key.ID, Namespace: &a.Job.Key.Namespace, Name: &a.Job.Name, Type: new(string(a.Job.Type)), Version: new(uint64(a.Version))}
 		job.TaskGroups = []*nomad.TaskGroup{{Name: &a.Group}}
@@ -91,7 +81,7 @@ func listNodeAllocs(c *call) error {
 	}))
 }
 
-// listNamespaces lists those in use. A namespace needs no making.
+// listNamespaces lists the namespaces in use. They do not have to be created.
 func listNamespaces(c *call) error {
 	jobs, err := c.node.Jobs(c.ctx)
 	if err != nil {
@@ -102,26 +92,26 @@ func listNamespaces(c *call) error {
 		return err
 	}
 	names := slices.Concat([]string{nomad.DefaultNamespace},
-		convert(jobs, func(j troupe.Job) string { return j.Key.Namespace }),
-		convert(variables, func(v troupe.Variable) string { return v.Namespace }))
+		mapSlice(jobs, func(j troupe.Job) string { return j.Key.Namespace }),
+		mapSlice(variables, func(v troupe.Variable) string { return v.Namespace }))
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !strings.HasPrefix(name, c.query.Get("prefix")) })
-	return c.answer(convert(names, func(name string) nomad.Namespace { return nomad.Namespace{Name: name} }))
+	return c.respond(mapSlice(names, func(name string) nomad.Namespace { return nomad.Namespace{Name: name} }))
 }
 
-func listRegions(c *call) error { return c.answer([]string{c.node.Info().Region}) }
+func listRegions(c *call) error { return c.respond([]string{c.node.Info().Region}) }
 
 // readLeader names the agent itself, by the address that the client has reached.
 func readLeader(c *call) error {
 	if address, ok := c.ctx.Value(http.LocalAddrContextKey).(*net.TCPAddr); ok {
-		return c.answer(address.String())
+		return c.respond(address.String())
 	}
-	return c.answer(c.node.Info().Address)
+	return c.respond(c.node.Info().Address)
 }
 
 func readAgent(c *call) error {
 	info := c.node.Info()
-	return c.answer(nomad.AgentSelf{
+	return c.respond(nomad.AgentSelf{
 		Config: map[string]any{
 			"Region": info.Region, "Datacenter": info.Datacenter, "NodeName": info.Name,
 			"Version": map[string]string{"Version": c.options.Version},
@@ -132,8 +122,8 @@ func readAgent(c *call) error {
 	})
 }
 
-// readAgentHealth fails only for the store. A supervisor may restart the agent on
-// its word, and that would not mend Consul or Vault.
+// readAgentHealth fails only for the store. A supervisor may restart an unhealthy agent,
+// and that would not fix Consul or Vault.
 func readAgentHealth(c *call) error {
 	health, err := c.node.Health(c.ctx)
 	if err != nil {
@@ -143,5 +133,5 @@ func readAgentHealth(c *call) error {
 	if !verdict.Ok {
 		status = http.StatusInternalServerError
 	}
-	return c.answerWith(status, nomad.AgentHealthResponse{Client: verdict, Server: verdict})
+	return c.respondWithStatus(status, nomad.AgentHealthResponse{Client: verdict, Server: verdict})
 }

@@ -117,7 +117,7 @@ func (c *cli) exits(code int, line string, parts ...string) string {
 	if command.ProcessState.ExitCode() != code || strings.Contains(output, "panic") {
 		c.t.Fatalf("nomad %s: %v, want exit code %d:\n%s", line, err, code, output)
 	}
-	wantText(c.t, "nomad "+line, output, convert(parts, func(p string) string { return strings.ReplaceAll(p, "JOB", c.id) })...)
+	wantText(c.t, "nomad "+line, output, mapSlice(parts, func(p string) string { return strings.ReplaceAll(p, "JOB", c.id) })...)
 	return output
 }
 

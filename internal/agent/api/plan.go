@@ -7,30 +7,27 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/jobspec"
 )
 
-func planJob(c *call) error {
-	request, file, err := c.receiveJob()
-	if err != nil {
-		return refusal(err)
-	}
+func planJob(c *call, request jobRequest, file *jobspec.File) error {
 	plan, err := c.node.Plan(c.ctx, file)
 	if err != nil {
-		return refusal(err)
+		return err
 	}
 	proposed := file.Effective()
-	answer := nomad.JobPlanResponse{
+	response := nomad.JobPlanResponse{
 		Annotations: &nomad.PlanAnnotations{DesiredTGUpdates: map[string]*nomad.DesiredUpdates{}},
-		Warnings:    text(plan.Warnings), NextPeriodicLaunch: nextLaunch(proposed),
+		Warnings:    problemText(plan.Warnings), NextPeriodicLaunch: nextLaunch(proposed),
 		FailedTGAllocs: map[string]*nomad.AllocationMetric{},
 	}
 	for _, g := range plan.Groups {
-		answer.Annotations.DesiredTGUpdates[g.Group] = &nomad.DesiredUpdates{
+		response.Annotations.DesiredTGUpdates[g.Group] = &nomad.DesiredUpdates{
 			Place: uint64(g.Create), Stop: uint64(g.Stop), Ignore: uint64(g.Keep),
 			InPlaceUpdate: uint64(g.InPlace), DestructiveUpdate: uint64(g.Replace), Canary: uint64(g.Canaries),
 		}
 		if g.Unplaced != "" {
-			answer.FailedTGAllocs[g.Group] = misfit(g.Unplaced, valueOf(valueOf(proposed.LookupTaskGroup(g.Group)).Count))
+			response.FailedTGAllocs[g.Group] = placementFailure(g.Unplaced, valueOf(valueOf(proposed.LookupTaskGroup(g.Group)).Count))
 		}
 	}
 
@@ -43,7 +40,7 @@ func planJob(c *call) error {
 		if old, err = c.jobVersion(current, plan.Version, current.Job); err != nil {
 			return err
 		}
-		answer.JobModifyIndex = *old.JobModifyIndex
+		response.JobModifyIndex = *old.JobModifyIndex
 	}
 	if request.Diff {
 		diff := diffJobs(old, proposed)
@@ -53,9 +50,9 @@ func planJob(c *call) error {
 		case diff.Type == same && !plan.Unchanged && !current.Failed && !current.Placed:
 			diff.Type, diff.Fields = edited, append(diff.Fields, &nomad.FieldDiff{Type: edited, Name: "Credentials", Old: "(hidden)", New: "(hidden)"})
 		}
-		answer.Diff = annotate(diff, plan)
+		response.Diff = annotate(diff, plan)
 	}
-	return c.answer(answer)
+	return c.respond(response)
 }
 
 // nextLaunch is zero unless the job is periodic. The job is known to be valid.

@@ -16,20 +16,20 @@ const (
 	maxWait     = 10 * time.Minute
 )
 
-// block waits until index is above the request's, or until its wait has passed, and
-// sets the headers of a read. What the handler then reads is at least that new.
-func (c *call) block(index func(*call) uint64) error {
-	after := uint64(c.number("index"))
+// waitForIndex implements a blocking query: it waits until index is above the request's or its wait
+// has passed, and sets Nomad's headers. What the handler then reads is at least that new.
+func (c *call) waitForIndex(index func(*call) uint64) error {
+	after := uint64(c.intParam("index"))
 	wait, err := time.ParseDuration(cmp.Or(c.query.Get("wait"), "0"))
 	if err != nil || wait < 0 {
-		c.badParameter("wait", "a duration such as 30s")
+		c.badParam("wait", "a duration such as 30s")
 	}
-	if c.bad != nil {
-		return c.bad
+	if c.paramErr != nil {
+		return c.paramErr
 	}
 	seen, current := c.node.Index(), index(c)
 	if after > 0 && current <= after {
-		if err := c.takeStream(); err != nil {
+		if err := c.acquireStream(); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, min(cmp.Or(wait, defaultWait), maxWait))
@@ -48,29 +48,27 @@ func (c *call) block(index func(*call) uint64) error {
 	return nil
 }
 
-// nodeIndex moves with every change. Lists use it, since what has left them has no index.
+// nodeIndex moves with every change. Lists use it, since a deleted item has no index of its own.
 func nodeIndex(c *call) uint64 { return c.node.Index() }
 
 func jobIndex(c *call) uint64 {
-	job, _ := c.job()
+	job, _ := pathJob(c)
 	return cmp.Or(job.ModifyIndex, c.node.Index())
 }
 
 func allocIndex(c *call) uint64 {
-	alloc, _ := c.alloc()
+	alloc, _ := pathAlloc(c)
 	return cmp.Or(alloc.ModifyIndex, c.node.Index())
 }
 
 func deploymentIndex(c *call) uint64 {
-	deployment, _ := c.node.Deployment(c.ctx, c.name)
+	deployment, _ := pathDeployment(c)
 	return cmp.Or(deployment.ModifyIndex, c.node.Index())
 }
 
-// job finds the job that the path names.
-func (c *call) job() (troupe.Job, error) { return c.findJob(c.name) }
-
-// findJob takes the namespace "*" for the only one that has such a job.
-func (c *call) findJob(id string) (troupe.Job, error) {
+// pathJob finds the job that the path names. The namespace "*" stands for the only one that has it.
+func pathJob(c *call) (troupe.Job, error) {
+	id := c.name
 	if c.namespace() != "*" {
 		return c.node.Job(c.ctx, troupe.JobKey{Namespace: c.namespace(), ID: id})
 	}
@@ -82,7 +80,7 @@ func (c *call) findJob(id string) (troupe.Job, error) {
 	case len(jobs) == 0:
 		return troupe.Job{}, notFound("job %q not found in any namespace", id)
 	case len(jobs) > 1:
-		return troupe.Job{}, badRequest("job %q is in the namespaces %q; name one", id, convert(jobs, func(j troupe.Job) string { return j.Key.Namespace }))
+		return troupe.Job{}, badRequest("job %q is in the namespaces %q; name one", id, mapSlice(jobs, func(j troupe.Job) string { return j.Key.Namespace }))
 	}
 	return jobs[0], nil
 }
@@ -91,30 +89,37 @@ func (c *call) findJob(id string) (troupe.Job, error) {
 func (c *call) jobs(prefix string) ([]troupe.Job, error) {
 	jobs, err := c.node.Jobs(c.ctx)
 	return slices.DeleteFunc(jobs, func(j troupe.Job) bool {
-		return !c.covers(j.Key.Namespace) || !strings.HasPrefix(j.Key.ID, prefix)
+		return !c.inNamespace(j.Key.Namespace) || !strings.HasPrefix(j.Key.ID, prefix)
 	}), err
 }
 
-// alloc finds the allocation that the path names. Ids are unique across namespaces.
-func (c *call) alloc() (troupe.Alloc, error) { return c.node.Alloc(c.ctx, troupe.AllocID(c.name)) }
+// pathAlloc finds the allocation that the path names. Ids are unique across namespaces.
+func pathAlloc(c *call) (troupe.Alloc, error) { return c.node.Alloc(c.ctx, troupe.AllocID(c.name)) }
+
+// pathTask finds the task that the parameter task names, or else the allocation's only one.
+func pathTask(c *call) (troupe.Task, error) {
+	return c.node.Task(c.ctx, troupe.TaskRef{Alloc: troupe.AllocID(c.name), Name: c.query.Get("task")})
+}
+
+func pathDeployment(c *call) (troupe.Deployment, error) { return c.node.Deployment(c.ctx, c.name) }
 
 // allocs lists the allocations of the request's namespace whose ids have a prefix.
 func (c *call) allocs(prefix string) ([]troupe.Alloc, error) {
 	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{Prefix: prefix})
-	return slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return !c.covers(a.Job.Key.Namespace) }), err
+	return slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return !c.inNamespace(a.Job.Key.Namespace) }), err
 }
 
 func (c *call) allocsOf(job troupe.JobKey) ([]troupe.Alloc, error) {
 	return c.node.Allocs(c.ctx, troupe.AllocFilter{Job: job})
 }
 
-// page applies per_page, next_token and reverse. A page is a range of keys, so it is
-// found even if its first item has gone. A filter that the handler has not taken is refused.
-func page[T any](c *call, items []T, key func(T) string) []T {
+// paginate applies per_page, next_token and reverse. A page is a range of keys, so it is
+// found even if its first item has gone. It refuses a filter that the handler has not applied.
+func paginate[T any](c *call, items []T, key func(T) string) []T {
 	if filter := c.query.Get("filter"); filter != "" {
-		c.bad = cmp.Or(c.bad, badRequest("Troupe cannot evaluate the filter %.200q; use prefix, or filter the answer", filter))
+		c.paramErr = cmp.Or(c.paramErr, badRequest("Troupe cannot evaluate the filter %.200q; use prefix, or filter the answer", filter))
 	}
-	size, from, reverse := int(c.number("per_page")), c.query.Get("next_token"), c.flag("reverse", false)
+	size, from, reverse := int(c.intParam("per_page")), c.query.Get("next_token"), c.boolParam("reverse", false)
 	order := strings.Compare
 	if reverse {
 		slices.Reverse(items)

@@ -29,7 +29,7 @@ const (
 	bodyTimeout = time.Minute
 )
 
-// call is one request and its answer.
+// call is one request and its response.
 type call struct {
 	*server
 	w     http.ResponseWriter
@@ -38,14 +38,14 @@ type call struct {
 	query url.Values
 	name  string // what the route's * stands for
 
-	// bad is the first parameter that could not be read. A handler reads all of its
+	// paramErr is the first parameter that could not be read. A handler reads all of its
 	// parameters, and then checks this once.
-	bad       error
-	begun     bool // the status has been sent
+	paramErr  error
+	started   bool // the status has been sent
 	streaming bool // it holds one of the server's streams
 }
 
-// statusError is an error that has chosen its status.
+// statusError is an error with an HTTP status.
 type statusError struct {
 	status int
 	text   string
@@ -53,15 +53,17 @@ type statusError struct {
 
 func (e statusError) Error() string { return e.text }
 
-func failure(status int, format string, args ...any) error {
+func errorWithStatus(status int, format string, args ...any) error {
 	return statusError{status, fmt.Sprintf(format, args...)}
 }
 
 func badRequest(format string, args ...any) error {
-	return failure(http.StatusBadRequest, format, args...)
+	return errorWithStatus(http.StatusBadRequest, format, args...)
 }
 
-func notFound(format string, args ...any) error { return failure(http.StatusNotFound, format, args...) }
+func notFound(format string, args ...any) error {
+	return errorWithStatus(http.StatusNotFound, format, args...)
+}
 
 func statusOf(err error) int {
 	if chosen, ok := errors.AsType[statusError](err); ok {
@@ -85,57 +87,57 @@ func statusOf(err error) int {
 	}
 }
 
-func (c *call) badParameter(name, want string) {
-	c.bad = cmp.Or(c.bad, badRequest("the parameter %s is %.40q, but must be %s", name, c.query.Get(name), want))
+func (c *call) badParam(name, want string) {
+	c.paramErr = cmp.Or(c.paramErr, badRequest("the parameter %s is %.40q, but must be %s", name, c.query.Get(name), want))
 }
 
-// flag reads a boolean parameter. One that has no value is true.
-func (c *call) flag(name string, otherwise bool) bool {
+// boolParam reads a boolean parameter. One that has no value is true.
+func (c *call) boolParam(name string, otherwise bool) bool {
 	if !c.query.Has(name) {
 		return otherwise
 	}
 	value, err := strconv.ParseBool(cmp.Or(c.query.Get(name), "true"))
 	if err != nil {
-		c.badParameter(name, "true or false")
+		c.badParam(name, "true or false")
 	}
 	return value
 }
 
-// number reads a parameter that is not negative. The default is 0.
-func (c *call) number(name string) int64 {
+// intParam reads a parameter that is not negative. The default is 0.
+func (c *call) intParam(name string) int64 {
 	value, err := strconv.ParseInt(cmp.Or(c.query.Get(name), "0"), 10, 64)
 	if err != nil || value < 0 {
-		c.badParameter(name, "a whole number from 0 up")
+		c.badParam(name, "a whole number from 0 up")
 		return 0
 	}
 	return value
 }
 
-// choice reads a parameter that has one of two values, and reports whether it is the second.
-func (c *call) choice(name, usual, other string) bool {
+// choiceParam reads a parameter that has one of two values, and reports whether it is the second.
+func (c *call) choiceParam(name, usual, other string) bool {
 	value := cmp.Or(c.query.Get(name), usual)
 	if value != usual && value != other {
-		c.badParameter(name, usual+" or "+other)
+		c.badParam(name, usual+" or "+other)
 	}
 	return value == other
 }
 
 func (c *call) namespace() string { return cmp.Or(c.query.Get("namespace"), nomad.DefaultNamespace) }
 
-// covers reports whether the request is about a namespace.
-func (c *call) covers(namespace string) bool {
+// inNamespace reports whether the request is about a namespace.
+func (c *call) inNamespace(namespace string) bool {
 	asked := c.namespace()
 	return asked == nomad.AllNamespacesNamespace || asked == namespace
 }
 
 // decode reads a JSON body. An empty one leaves into as it is.
 func (c *call) decode(into any) error {
-	tooLarge := failure(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", maxBody>>20)
+	tooLarge := errorWithStatus(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", maxBody>>20)
 	if c.r.ContentLength > maxBody {
 		return tooLarge
 	}
 	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // A writer without deadlines has no slow client.
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // This fails only for a writer with no connection.
 	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBody))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return tooLarge
@@ -153,12 +155,21 @@ func (c *call) decode(into any) error {
 	return nil
 }
 
-func (c *call) answer(value any) error { return c.answerWith(http.StatusOK, value) }
+// respond sends a value as JSON, unless a parameter was invalid.
+func (c *call) respond(value any) error { return c.respondWithStatus(http.StatusOK, value) }
 
-func (c *call) answerWith(status int, value any) error {
-	pretty := c.flag("pretty", false)
-	if c.bad != nil {
-		return c.bad
+// respondOrFail is respond for a value that comes with an error.
+func (c *call) respondOrFail(value any, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.respond(value)
+}
+
+func (c *call) respondWithStatus(status int, value any) error {
+	pretty := c.boolParam("pretty", false)
+	if c.paramErr != nil {
+		return c.paramErr
 	}
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
@@ -172,23 +183,23 @@ func (c *call) answerWith(status int, value any) error {
 	if c.r.Method != http.MethodGet {
 		c.setIndex(c.node.Index())
 	}
-	c.begin(status, "application/json")
+	c.startResponse(status, "application/json")
 	_, err := body.WriteTo(c.w)
 	return err
 }
 
-func (c *call) begin(status int, contentType string) {
+func (c *call) startResponse(status int, contentType string) {
 	c.w.Header().Set("Content-Type", contentType)
 	c.w.WriteHeader(status)
-	c.begun = true
+	c.started = true
 }
 
 func (c *call) setIndex(index uint64) {
 	c.w.Header().Set("X-Nomad-Index", strconv.FormatUint(index, 10))
 }
 
-// convert never returns nil, which JSON would show as null.
-func convert[A, B any](from []A, one func(A) B) []B {
+// mapSlice never returns nil, which JSON would show as null.
+func mapSlice[A, B any](from []A, one func(A) B) []B {
 	to := make([]B, len(from))
 	for i, a := range from {
 		to[i] = one(a)

@@ -7,68 +7,85 @@ import (
 	"strings"
 )
 
-// route is a path, in which one * may stand for a name. A name may hold slashes,
-// as those of child jobs and variables do, so the first route that fits is taken.
+// route is one entry of the table in routes.
 type route struct {
-	path             string
+	// path may have one *, which stands for call.name. A name may hold slashes, as those of
+	// child jobs and variables do, so the first route that matches is taken.
+	path string
+	// The handlers, by method. POST goes to put.
 	get, put, delete handler
-	// index makes GET a blocking query.
+	// index, if set, makes GET a blocking query on the index that it returns.
 	index func(*call) uint64
+	// advice, if set, makes every method answer 501 with it.
+	advice string
 }
 
-// A handler that returns an error before it has begun its answer gets one written for it.
+// handler serves a request. If it returns an error before it has started its response,
+// the error is sent as plain text, with the status that statusOf gives it.
 type handler func(*call) error
 
+// with makes the handler of a route about one object, which find looks up first.
+func with[T any](find func(*call) (T, error), handle func(*call, T) error) handler {
+	return func(c *call) error {
+		object, err := find(c)
+		if err != nil {
+			return err
+		}
+		return handle(c, object)
+	}
+}
+
+// routes lists every route of the API. The package comment says how to add one.
 func routes() []route {
 	return []route{
-		{path: "/v1/jobs", get: listJobs, put: registerJob, index: nodeIndex},
+		{path: "/v1/jobs", get: listJobs, put: withJobFile(registerJob), index: nodeIndex},
 		{path: "/v1/jobs/parse", put: parseJob},
 		{path: "/v1/validate/job", put: validateJob},
-		{path: "/v1/job/*/allocations", get: listJobAllocs, index: nodeIndex},
-		{path: "/v1/job/*/deployment", get: latestDeployment, index: jobIndex},
-		{path: "/v1/job/*/deployments", get: listJobDeployments, index: jobIndex},
+		{path: "/v1/job/*/allocations", get: with(pathJob, listJobAllocs), index: nodeIndex},
+		{path: "/v1/job/*/deployment", get: with(pathJob, latestDeployment), index: jobIndex},
+		{path: "/v1/job/*/deployments", get: with(pathJob, listJobDeployments), index: jobIndex},
 		{path: "/v1/job/*/dispatch", put: dispatchJob},
 		{path: "/v1/job/*/evaluate", put: evaluateJob},
 		{path: "/v1/job/*/evaluations", get: listJobEvals, index: nodeIndex},
-		{path: "/v1/job/*/periodic/force", put: forcePeriodic},
-		{path: "/v1/job/*/plan", put: planJob},
+		{path: "/v1/job/*/periodic/force", put: with(pathJob, forcePeriodic)},
+		{path: "/v1/job/*/plan", put: withJobFile(planJob)},
 		{path: "/v1/job/*/revert", put: revertJob},
-		{path: "/v1/job/*/services", get: listJobServices, index: nodeIndex},
-		{path: "/v1/job/*/submission", get: readSubmission, index: jobIndex},
-		{path: "/v1/job/*/summary", get: readSummary, index: nodeIndex},
-		{path: "/v1/job/*/versions", get: listVersions, index: jobIndex},
-		lacking("/v1/job/*/scale", "change count in the job file and run it again"),
-		lacking("/v1/job/*/stable", "a version is stable once its deployment has succeeded"),
-		lacking("/v1/job/*/tag", "versions have only numbers"),
-		lacking("/v1/job/*/action", "use alloc exec"),
-		lacking("/v1/job/*/actions", "use alloc exec"),
-		{path: "/v1/job/*", get: readJob, put: registerJob, delete: stopJob, index: jobIndex},
+		{path: "/v1/job/*/services", get: with(pathJob, listJobServices), index: nodeIndex},
+		{path: "/v1/job/*/submission", get: with(pathJob, readSubmission), index: jobIndex},
+		{path: "/v1/job/*/summary", get: with(pathJob, readSummary), index: nodeIndex},
+		{path: "/v1/job/*/versions", get: with(pathJob, listVersions), index: jobIndex},
+		unsupported("/v1/job/*/scale", "change count in the job file and run it again"),
+		unsupported("/v1/job/*/stable", "a version is stable once its deployment has succeeded"),
+		unsupported("/v1/job/*/tag", "versions have only numbers"),
+		unsupported("/v1/job/*/action", "use alloc exec"),
+		unsupported("/v1/job/*/actions", "use alloc exec"),
+		{path: "/v1/job/*", get: with(pathJob, readJob), put: withJobFile(registerJob), delete: stopJob, index: jobIndex},
 
 		{path: "/v1/evaluations", get: listEvals, index: nodeIndex},
-		lacking("/v1/evaluations/count", "list the evaluations"),
-		{path: "/v1/evaluation/*/allocations", get: listEvalAllocs, index: nodeIndex},
-		{path: "/v1/evaluation/*", get: readEval, index: nodeIndex},
+		unsupported("/v1/evaluations/count", "list the evaluations"),
+		{path: "/v1/evaluation/*/allocations", get: with(pathEval, listEvalAllocs), index: nodeIndex},
+		{path: "/v1/evaluation/*", get: with(pathEval, readEval), index: nodeIndex},
 
 		{path: "/v1/deployments", get: listDeployments, index: nodeIndex},
-		{path: "/v1/deployment/allocations/*", get: listDeploymentAllocs, index: nodeIndex},
+		{path: "/v1/deployment/allocations/*", get: with(pathDeployment, listDeploymentAllocs), index: nodeIndex},
 		{path: "/v1/deployment/allocation-health/*", put: setAllocHealth},
 		{path: "/v1/deployment/fail/*", put: failDeployment},
 		{path: "/v1/deployment/promote/*", put: promoteDeployment},
-		lacking("/v1/deployment/pause/*", "a deployment can be promoted or failed, but not paused"),
-		lacking("/v1/deployment/unblock/*", "there is only one region"),
-		{path: "/v1/deployment/*", get: readDeployment, index: deploymentIndex},
+		unsupported("/v1/deployment/pause/*", "a deployment can be promoted or failed, but not paused"),
+		unsupported("/v1/deployment/unblock/*", "there is only one region"),
+		{path: "/v1/deployment/*", get: with(pathDeployment, readDeployment), index: deploymentIndex},
 
 		{path: "/v1/allocations", get: listAllocs, index: nodeIndex},
-		{path: "/v1/allocation/*/checks", get: listChecks},
-		{path: "/v1/allocation/*/services", get: listAllocServices, index: allocIndex},
+		{path: "/v1/allocation/*/checks", get: with(pathAlloc, listChecks)},
+		{path: "/v1/allocation/*/services", get: with(pathAlloc, listAllocServices), index: allocIndex},
 		{path: "/v1/allocation/*/stop", put: stopAlloc},
-		{path: "/v1/allocation/*", get: readAlloc, index: allocIndex},
-		{path: "/v1/client/allocation/*/checks", get: listChecks},
+		{path: "/v1/allocation/*", get: with(pathAlloc, readAlloc), index: allocIndex},
+		{path: "/v1/client/allocation/*/checks", get: with(pathAlloc, listChecks)},
 		{path: "/v1/client/allocation/*/exec", get: execInTask},
 		{path: "/v1/client/allocation/*/restart", put: restartAlloc},
 		{path: "/v1/client/allocation/*/signal", put: signalAlloc},
-		lacking("/v1/client/allocation/*/stats", "it does not measure resource use"),
-		lacking("/v1/client/stats", "it does not measure resource use"),
+		unsupported("/v1/client/allocation/*/stats", "it does not measure resource use"),
+		unsupported("/v1/client/stats", "it does not measure resource use"),
 		{path: "/v1/client/fs/cat/*", get: readFile},
 		{path: "/v1/client/fs/logs/*", get: streamLogs},
 		{path: "/v1/client/fs/ls/*", get: listFiles},
@@ -82,11 +99,11 @@ func routes() []route {
 		{path: "/v1/var/*", get: readVariable, put: putVariable, delete: deleteVariable, index: nodeIndex},
 
 		{path: "/v1/nodes", get: listNodes, index: nodeIndex},
-		{path: "/v1/node/*/allocations", get: listNodeAllocs, index: nodeIndex},
-		lacking("/v1/node/*/drain", "there is no other node to move to; stop the jobs"),
-		lacking("/v1/node/*/eligibility", "the one node takes every job"),
-		lacking("/v1/node/pools", "there is only one node"),
-		{path: "/v1/node/*", get: readNode, index: nodeIndex},
+		{path: "/v1/node/*/allocations", get: with(pathNode, listNodeAllocs), index: nodeIndex},
+		unsupported("/v1/node/*/drain", "there is no other node to move to; stop the jobs"),
+		unsupported("/v1/node/*/eligibility", "the one node takes every job"),
+		unsupported("/v1/node/pools", "there is only one node"),
+		{path: "/v1/node/*", get: with(pathNode, readNode), index: nodeIndex},
 		{path: "/v1/namespaces", get: listNamespaces, index: nodeIndex},
 		{path: "/v1/regions", get: listRegions},
 		{path: "/v1/search", put: search},
@@ -97,24 +114,22 @@ func routes() []route {
 		{path: "/v1/metrics", get: writeMetrics},
 		{path: "/metrics", get: writeMetrics},
 
-		{path: PathJobs, get: listOwnJobs, index: nodeIndex},
-		{path: PathJob + "*", get: readOwnJob, index: nodeIndex},
-		{path: PathAllocs, get: listOwnAllocs, index: nodeIndex},
-		{path: PathAlloc + "*", get: readOwnAlloc, index: allocIndex},
+		{path: PathJobs, get: listTroupeJobs, index: nodeIndex},
+		{path: PathJob + "*", get: with(pathJob, readTroupeJob), index: nodeIndex},
+		{path: PathAllocs, get: listTroupeAllocs, index: nodeIndex},
+		{path: PathAlloc + "*", get: with(pathAlloc, readTroupeAlloc), index: allocIndex},
 		{path: PathEvents, get: streamEvents},
 		{path: PathHealth, get: readHealth},
-		{path: PathPreview, put: previewJob},
+		{path: PathPreview, put: withJobFile(previewJob)},
 	}
 }
 
-// lacking is a route of Nomad's that would otherwise be taken for a name, or that has a better way.
-func lacking(path, advice string) route {
-	refuse := func(c *call) error { return c.lacks(advice) }
-	return route{path: path, get: refuse, put: refuse, delete: refuse}
-}
+// unsupported is a route of Nomad's that answers 501 with advice. It is listed if it would
+// otherwise match as a name, or if Troupe has another way to do the same.
+func unsupported(path, advice string) route { return route{path: path, advice: advice} }
 
-func (c *call) lacks(advice string) error {
-	return failure(http.StatusNotImplemented, "Troupe does not have the route %s %.200q: %s", c.r.Method, c.r.URL.Path, advice)
+func (c *call) notImplemented(advice string) error {
+	return errorWithStatus(http.StatusNotImplemented, "Troupe does not have the route %s %.200q: %s", c.r.Method, c.r.URL.Path, advice)
 }
 
 // match takes the path as it was sent, so that an escaped slash is always part of a name.
@@ -138,14 +153,16 @@ func (c *call) serve() error {
 			return route.serve(c)
 		}
 	}
-	return c.lacks("it has the part of Nomad's API that applies to one machine, listed in docs/http.md")
+	return c.notImplemented("it has the part of Nomad's API that applies to one machine, listed in docs/http.md")
 }
 
 func (r route) serve(c *call) error {
 	switch method := c.r.Method; {
+	case r.advice != "":
+		return c.notImplemented(r.advice)
 	case method == http.MethodGet && r.get != nil:
 		if r.index != nil {
-			if err := c.block(r.index); err != nil {
+			if err := c.waitForIndex(r.index); err != nil {
 				return err
 			}
 		}
@@ -163,5 +180,5 @@ func (r route) serve(c *call) error {
 	}
 	slices.Sort(allowed)
 	c.w.Header().Set("Allow", strings.Join(allowed, ", "))
-	return failure(http.StatusMethodNotAllowed, "Troupe does not have %s for the route %s, only %s", c.r.Method, r.path, strings.Join(allowed, ", "))
+	return errorWithStatus(http.StatusMethodNotAllowed, "Troupe does not have %s for the route %s, only %s", c.r.Method, r.path, strings.Join(allowed, ", "))
 }

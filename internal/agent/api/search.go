@@ -24,16 +24,16 @@ func search(c *call) error {
 	}
 	jobs, jobsErr := c.jobs("")
 	allocs, allocsErr := c.allocs(request.Prefix)
-	evals, evalsErr := c.findEvals(func(e *nomad.Evaluation) bool { return c.covers(e.Namespace) })
+	evals, evalsErr := c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) })
 	variables, variablesErr := c.node.Variables(c.ctx, c.namespace(), request.Prefix)
 	if err := cmp.Or(jobsErr, allocsErr, evalsErr, variablesErr); err != nil {
 		return err
 	}
 	ids := map[contexts.Context][]string{
-		contexts.Jobs:        convert(jobs, func(j troupe.Job) string { return j.Key.ID }),
-		contexts.Allocs:      convert(allocs, func(a troupe.Alloc) string { return string(a.ID) }),
-		contexts.Evals:       convert(evals, func(e *nomad.Evaluation) string { return e.ID }),
-		contexts.Variables:   convert(variables, func(v troupe.Variable) string { return v.Path }),
+		contexts.Jobs:        mapSlice(jobs, func(j troupe.Job) string { return j.Key.ID }),
+		contexts.Allocs:      mapSlice(allocs, func(a troupe.Alloc) string { return string(a.ID) }),
+		contexts.Evals:       mapSlice(evals, func(e *nomad.Evaluation) string { return e.ID }),
+		contexts.Variables:   mapSlice(variables, func(v troupe.Variable) string { return v.Path }),
 		contexts.Nodes:       {c.node.Info().ID},
 		contexts.Deployments: {},
 	}
@@ -42,13 +42,13 @@ func search(c *call) error {
 			ids[contexts.Deployments] = append(ids[contexts.Deployments], deployment.ID)
 		}
 	}
-	answer := nomad.SearchResponse{Matches: map[contexts.Context][]string{}, Truncations: map[contexts.Context]bool{}}
+	response := nomad.SearchResponse{Matches: map[contexts.Context][]string{}, Truncations: map[contexts.Context]bool{}}
 	for kind, found := range ids {
 		if request.Context == contexts.All || request.Context == kind {
 			found = slices.DeleteFunc(found, func(id string) bool { return !strings.HasPrefix(id, request.Prefix) })
 			slices.Sort(found)
-			answer.Matches[kind], answer.Truncations[kind] = found[:min(len(found), maxMatches)], len(found) > maxMatches
+			response.Matches[kind], response.Truncations[kind] = found[:min(len(found), maxMatches)], len(found) > maxMatches
 		}
 	}
-	return c.answer(answer)
+	return c.respond(response)
 }

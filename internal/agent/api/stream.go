@@ -11,28 +11,28 @@ import (
 	"github.com/troupe/troupe"
 )
 
-// heartbeat is how often an idle stream shows that it is alive, and finds out if its client is.
+// heartbeat is how often an idle stream is written to, so that both ends notice a dead connection.
 const heartbeat = 5 * time.Second
 
-// takeStream counts the request among the open streams until it ends.
-func (c *call) takeStream() error {
+// acquireStream counts the request among the open streams until it ends.
+func (c *call) acquireStream() error {
 	select {
 	case c.streams <- struct{}{}:
 		c.streaming = true
 		return nil
 	default:
 		c.w.Header().Set("Retry-After", "1")
-		return failure(http.StatusTooManyRequests, "the agent has its limit of %d streams and blocking queries open; close some, and try again", cap(c.streams))
+		return errorWithStatus(http.StatusTooManyRequests, "the agent has its limit of %d streams and blocking queries open; close some, and try again", cap(c.streams))
 	}
 }
 
-func (c *call) endStream() {
+func (c *call) releaseStream() {
 	if c.streaming {
 		<-c.streams
 	}
 }
 
-// stream is an answer whose every write is sent at once.
+// stream is a response that is flushed after every write.
 type stream struct {
 	mu sync.Mutex
 	w  http.ResponseWriter
@@ -51,10 +51,10 @@ func (s *stream) Write(data []byte) (int, error) {
 // send writes a value as one line.
 func (s *stream) send(value any) error { return json.NewEncoder(s).Encode(value) }
 
-// stream begins an answer, and writes beat now and then until produce returns.
-// The request must have taken a stream. A node that closes is a proper end.
+// stream starts a response, and writes beat at every heartbeat until produce returns.
+// The caller must have called acquireStream. It is no error if the node closes.
 func (c *call) stream(contentType, beat string, produce func(*stream) error) error {
-	c.begin(http.StatusOK, contentType)
+	c.startResponse(http.StatusOK, contentType)
 	s := &stream{w: c.w}
 	if _, err := s.Write(nil); err != nil {
 		return err
@@ -73,7 +73,7 @@ func every(ctx context.Context, interval time.Duration, work func()) (stop func(
 	ctx, cancel := context.WithCancel(ctx)
 	var worker sync.WaitGroup
 	worker.Go(func() {
-		for pause(ctx, interval) == nil {
+		for sleep(ctx, interval) == nil {
 			work()
 		}
 	})
@@ -83,7 +83,7 @@ func every(ctx context.Context, interval time.Duration, work func()) (stop func(
 	}
 }
 
-func pause(ctx context.Context, d time.Duration) error {
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAnOverriddenCredentialIsNotKept(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	source := "variable \"pw\" { default = \"SECRET-DEFAULT\" }\nvariable \"tag\" { default = \"plain\" }\n" +
 		script{id: "web", job: misfitting, run: idle, task: "env {\nDB_PASSWORD = var.pw\nTAG = var.tag\n}"}.text()
 	submission := nomad.JobSubmission{

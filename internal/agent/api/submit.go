@@ -28,8 +28,8 @@ type jobRequest struct {
 	Diff                              bool
 }
 
-// receiveJob reads a job. A fault in the job itself is of type [jobspec.Problems].
-func (c *call) receiveJob() (request jobRequest, file *jobspec.File, err error) {
+// decodeJob reads a job. An error in the job itself is of type [jobspec.Problems].
+func (c *call) decodeJob() (request jobRequest, file *jobspec.File, err error) {
 	if err := c.decode(&request); err != nil {
 		return request, nil, err
 	}
@@ -53,39 +53,41 @@ func keyOf(job *nomad.Job) troupe.JobKey {
 	return troupe.JobKey{Namespace: cmp.Or(valueOf(job.Namespace), nomad.DefaultNamespace), ID: cmp.Or(valueOf(job.ID), valueOf(job.Name))}
 }
 
-// lines leaves out where in the request each problem is: a client wrote that JSON, not the user.
-func lines(problems jobspec.Problems) []string {
-	return convert(problems, func(p jobspec.Problem) string {
+// problemLines leaves out where in the request each problem is: a client wrote that JSON, not the user.
+func problemLines(problems jobspec.Problems) []string {
+	return mapSlice(problems, func(p jobspec.Problem) string {
 		return jobspec.Problem{Where: p.Where, Message: p.Message}.String()
 	})
 }
 
-func text(problems jobspec.Problems) string { return strings.Join(lines(problems), "\n") }
+func problemText(problems jobspec.Problems) string { return strings.Join(problemLines(problems), "\n") }
 
 func problemsOf(err error) jobspec.Problems {
 	problems, _ := errors.AsType[jobspec.Problems](err)
 	return problems
 }
 
-// refusal gives a job's problems the form and the status of an answer.
-func refusal(err error) error {
-	if problems := problemsOf(err); problems != nil {
-		return badRequest("%s", text(problems))
+// withJobFile makes the handler of a route whose body is a job. The job's problems get status 400.
+func withJobFile(handle func(*call, jobRequest, *jobspec.File) error) handler {
+	return func(c *call) error {
+		request, file, err := c.decodeJob()
+		if err == nil {
+			err = handle(c, request, file)
+		}
+		if problems := problemsOf(err); problems != nil {
+			return badRequest("%s", problemText(problems))
+		}
+		return err
 	}
-	return err
 }
 
-func registerJob(c *call) error {
-	request, file, err := c.receiveJob()
-	if err != nil {
-		return refusal(err)
-	}
+func registerJob(c *call, request jobRequest, file *jobspec.File) error {
 	before := c.node.Index()
 	receipt, err := c.submit(request, file)
 	if err != nil {
-		return refusal(err)
+		return err
 	}
-	return c.answerReceipt(receipt, before)
+	return c.respondRegistered(receipt, before)
 }
 
 func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, error) {
@@ -96,14 +98,14 @@ func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, e
 		return troupe.Receipt{}, err
 	}
 	if request.EnforceIndex {
-		// Nomad's CLI knows these refusals by their first words.
+		// Nomad's CLI recognises these errors by their first words.
 		switch given := request.JobModifyIndex; {
 		case !exists && given == 0:
 			options.IfVersion = new(-1)
 		case !exists:
-			return troupe.Receipt{}, failure(http.StatusConflict, "Enforcing job modify index %d: the job does not exist", given)
+			return troupe.Receipt{}, errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job does not exist", given)
 		case given != versionIndex(current.Versions[0]):
-			return troupe.Receipt{}, failure(http.StatusConflict, "Enforcing job modify index %d: the job has the index %d; plan it again", given, versionIndex(current.Versions[0]))
+			return troupe.Receipt{}, errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job has the index %d; plan it again", given, versionIndex(current.Versions[0]))
 		default:
 			options.IfVersion = &current.Versions[0].Number
 		}
@@ -117,7 +119,7 @@ func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, e
 			return troupe.Receipt{}, err
 		}
 		if lacksCredentials(served.Job, current.Job) {
-			return c.submitServed(file.Job, served.Job, current)
+			return c.submitRedacted(file.Job, served.Job, current)
 		}
 	}
 	return c.node.SubmitWith(c.ctx, file, options)
@@ -144,8 +146,8 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 	}
 }
 
-// lacksCredentials reports whether anything was blanked in a spec's source.
-// A spec has handles for its credentials, apart from those in env blocks.
+// lacksCredentials reports whether anything was redacted in a spec's source. A spec has
+// handles in place of its credentials, except in env blocks, which are compared.
 func lacksCredentials(source *nomad.Job, spec *messages.Job) bool {
 	for _, group := range source.TaskGroups {
 		for _, task := range group.Tasks {
@@ -160,9 +162,9 @@ func lacksCredentials(source *nomad.Job, spec *messages.Job) bool {
 	return bytes.Contains(data, []byte("${secret."))
 }
 
-// submitServed takes a job that was read from this API, and so has lost its credentials.
-// `nomad job start` sends one back as it is, which means the version that has them.
-func (c *call) submitServed(job, served *nomad.Job, current troupe.Job) (troupe.Receipt, error) {
+// submitRedacted handles a job that was read from this API, and so has lost its credentials.
+// `nomad job start` sends one back unchanged, which stands for the stored version.
+func (c *call) submitRedacted(job, served *nomad.Job, current troupe.Job) (troupe.Receipt, error) {
 	switch number := current.Versions[0].Number; {
 	case diffJobs(served, job).Type != same:
 		return troupe.Receipt{}, badRequest("job %q has credentials, and this copy was read from the API, which leaves them out; "+
@@ -174,23 +176,23 @@ func (c *call) submitServed(job, served *nomad.Job, current troupe.Job) (troupe.
 	}
 }
 
-func (c *call) answerReceipt(receipt troupe.Receipt, before uint64) error {
-	answer := Registered{
-		Index: c.node.Index(), Warnings: text(receipt.Warnings),
+func (c *call) respondRegistered(receipt troupe.Receipt, before uint64) error {
+	response := Registered{
+		Index: c.node.Index(), Warnings: problemText(receipt.Warnings),
 		Job: receipt.Job, Version: receipt.Version, Unchanged: receipt.Unchanged, DeploymentID: receipt.Deployment,
 	}
 	job := c.jobAfter(receipt.Job)
 	if len(job.Versions) > 0 {
-		answer.JobModifyIndex = versionIndex(job.Versions[0])
+		response.JobModifyIndex = versionIndex(job.Versions[0])
 	}
-	if job.Job == nil || !launcher(job.Job) {
-		eval := c.evaluate(job, "job-register", receipt.Deployment, before)
-		answer.EvalID, answer.EvalCreateIndex = eval.ID, eval.CreateIndex
+	if job.Job == nil || !job.Job.Launches() {
+		eval := c.recordEval(job, "job-register", receipt.Deployment, before)
+		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
 	}
-	return c.answer(answer)
+	return c.respond(response)
 }
 
-// jobAfter reads a job after a command has succeeded. One that has gone since has only its key.
+// jobAfter reads a job after a command has succeeded. If it has been purged since, only its key is set.
 func (c *call) jobAfter(key troupe.JobKey) troupe.Job {
 	job, _ := c.node.Job(c.ctx, key)
 	job.Key = key
@@ -198,7 +200,7 @@ func (c *call) jobAfter(key troupe.JobKey) troupe.Job {
 }
 
 func validateJob(c *call) error {
-	_, file, err := c.receiveJob()
+	_, file, err := c.decodeJob()
 	problems := problemsOf(err)
 	if err == nil {
 		problems, err = c.node.Validate(c.ctx, file)
@@ -206,9 +208,9 @@ func validateJob(c *call) error {
 	if err != nil && problems == nil {
 		return err
 	}
-	faults := problemsOf(problems.Err())
-	return c.answer(nomad.JobValidateResponse{
-		DriverConfigValidated: true, ValidationErrors: lines(faults), Error: text(faults), Warnings: text(problems.Warnings()),
+	invalid := problemsOf(problems.Err())
+	return c.respond(nomad.JobValidateResponse{
+		DriverConfigValidated: true, ValidationErrors: problemLines(invalid), Error: problemText(invalid), Warnings: problemText(problems.Warnings()),
 	})
 }
 
@@ -221,7 +223,7 @@ func parseJob(c *call) error {
 	if err != nil {
 		return badRequest("%v", err)
 	}
-	// Canonicalize cannot take every job that parses.
+	// Canonicalize is safe only for a valid job.
 	if request.Canonicalize {
 		if err := file.Validate().Err(); err != nil {
 			return badRequest("%v", err)
@@ -229,17 +231,10 @@ func parseJob(c *call) error {
 		file.Job.Canonicalize()
 		file.Job.SubmitTime = nil
 	}
-	return c.answer(file.Job)
+	return c.respond(file.Job)
 }
 
-func previewJob(c *call) error {
-	_, file, err := c.receiveJob()
-	if err != nil {
-		return refusal(err)
-	}
+func previewJob(c *call, _ jobRequest, file *jobspec.File) error {
 	previews, err := c.node.Preview(c.ctx, file)
-	if err != nil {
-		return refusal(err)
-	}
-	return c.answer(append([]troupe.Preview{}, previews...))
+	return c.respondOrFail(append([]troupe.Preview{}, previews...), err)
 }

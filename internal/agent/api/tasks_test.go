@@ -21,7 +21,7 @@ import (
 )
 
 func TestFileRoutesServeNoSecretAndNothingOutside(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	outside := filepath.Join(t.TempDir(), "outside")
 	r.ok(os.WriteFile(outside, []byte("hunter2"), 0o600))
 	alloc := r.start(script{id: "web", run: fmt.Sprintf(`printf hunter2 >secrets/key; cd local; printf 0123456789 >plain; mkfifo pipe
@@ -70,7 +70,7 @@ func readUntil(t *testing.T, frames *json.Decoder, want string) {
 }
 
 func TestAFollowedFileReportsGrowthTruncationAndDeletion(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	alloc := r.start(script{id: "web", run: idle})
 	path := filepath.Join(r.node.Info().AllocDir, alloc, "t", "local", "file")
 	r.ok(os.WriteFile(path, []byte("first"), 0o600))
@@ -88,7 +88,7 @@ func TestAFollowedFileReportsGrowthTruncationAndDeletion(t *testing.T) {
 }
 
 func TestFollowedLogsCrossARestartAndEndWithTheAllocation(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	alloc := r.start(script{id: "web", run: "echo out; echo err >&2; " + idle})
 	logs := "/v1/client/fs/logs/" + alloc
 	r.shows(logs+"?plain&type=stderr", "err\n")
@@ -104,12 +104,12 @@ func TestFollowedLogsCrossARestartAndEndWithTheAllocation(t *testing.T) {
 	}
 }
 
-func (r *rig) exec(ctx context.Context, alloc string, sizes chan nomad.TerminalSize, stdin io.Reader, stdout, stderr io.Writer, command ...string) (int, error) {
+func (r *fixture) exec(ctx context.Context, alloc string, sizes chan nomad.TerminalSize, stdin io.Reader, stdout, stderr io.Writer, command ...string) (int, error) {
 	return r.Allocations().Exec(ctx, &nomad.Allocation{ID: alloc, NodeID: r.node.Info().ID}, "t", sizes != nil, command, stdin, stdout, stderr, sizes, nil)
 }
 
 func TestExecCarriesInputOutputAndTheExitCode(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	alloc := r.start(script{id: "web", run: idle})
 	input := strings.Repeat("0123456789", 30_000)
 	var stdout, stderr bytes.Buffer
@@ -135,7 +135,7 @@ func TestExecCarriesInputOutputAndTheExitCode(t *testing.T) {
 }
 
 func TestExecEndsWhenItsClientLeaves(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	alloc := r.start(script{id: "web", run: idle})
 	ctx, leave := context.WithCancel(r.ctx)
 	defer leave()

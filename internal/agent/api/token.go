@@ -10,7 +10,7 @@ import (
 // RequireToken lets through only the requests that carry the token, as
 // X-Nomad-Token or as a bearer token. An empty token lets none through.
 func RequireToken(token string, next http.Handler) http.Handler {
-	// Digests have one length, so the time of a comparison tells nothing of the token's.
+	// Compare digests, so that the time taken does not reveal the token's length.
 	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		given := tokenOf(r)
@@ -26,7 +26,7 @@ func RequireToken(token string, next http.Handler) http.Handler {
 	})
 }
 
-// refuse closes the connection too, so that a stranger holds none open.
+// refuse closes the connection too, so that a client without the token cannot keep one open.
 func refuse(w http.ResponseWriter, text string) {
 	w.Header().Set("Connection", "close")
 	http.Error(w, text, http.StatusForbidden)

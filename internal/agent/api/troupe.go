@@ -10,70 +10,50 @@ import (
 	"github.com/troupe/troupe"
 )
 
-func ownJob(job troupe.Job, allocs []troupe.Alloc) Job {
+// troupeJob returns a job with the counts of its groups, and its allocations.
+func (c *call) troupeJob(job troupe.Job) (Job, error) {
+	allocs, err := c.allocsOf(job.Key)
 	spec := job.Job
 	return Job{
-		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent,
-		Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil, Groups: countGroups(job, allocs),
-	}
+		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent, Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil,
+		Groups: countGroups(job, allocs), Allocs: mapSlice(allocs, troupeAlloc),
+	}, err
 }
 
-func ownAlloc(a troupe.Alloc) Alloc {
+func troupeAlloc(a troupe.Alloc) Alloc {
 	a.Placement.Job = a.Job.Key
 	return Alloc{Alloc: a}
 }
 
-func listOwnJobs(c *call) error {
+func listTroupeJobs(c *call) error {
 	jobs, err := c.jobs(c.query.Get("prefix"))
 	if err != nil {
 		return err
 	}
 	shown := make([]Job, len(jobs))
 	for i, job := range jobs {
-		allocs, err := c.allocsOf(job.Key)
-		if err != nil {
+		if shown[i], err = c.troupeJob(job); err != nil {
 			return err
 		}
-		shown[i] = ownJob(job, allocs)
+		shown[i].Allocs = nil
 	}
-	return c.answer(shown)
+	return c.respond(shown)
 }
 
-func readOwnJob(c *call) error {
-	job, err := c.job()
-	if err != nil {
-		return err
-	}
-	allocs, err := c.allocsOf(job.Key)
-	if err != nil {
-		return err
-	}
-	shown := ownJob(job, allocs)
-	shown.Allocs = convert(allocs, ownAlloc)
-	return c.answer(shown)
-}
+func readTroupeJob(c *call, job troupe.Job) error { return c.respondOrFail(c.troupeJob(job)) }
 
-func listOwnAllocs(c *call) error {
+func listTroupeAllocs(c *call) error {
 	allocs, err := c.allocs(c.query.Get("prefix"))
-	if err != nil {
-		return err
-	}
 	if job := c.query.Get("job"); job != "" {
 		allocs = slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Job.Key.ID != job })
 	}
-	return c.answer(convert(allocs, ownAlloc))
+	return c.respondOrFail(mapSlice(allocs, troupeAlloc), err)
 }
 
-func readOwnAlloc(c *call) error {
-	alloc, err := c.alloc()
-	if err != nil {
-		return err
-	}
-	shown := ownAlloc(alloc)
-	if shown.Checks, err = c.node.Checks(c.ctx, alloc.ID); err != nil {
-		return err
-	}
-	return c.answer(shown)
+func readTroupeAlloc(c *call, alloc troupe.Alloc) (err error) {
+	shown := troupeAlloc(alloc)
+	shown.Checks, err = c.node.Checks(c.ctx, alloc.ID)
+	return c.respondOrFail(shown, err)
 }
 
 func readHealth(c *call) error {
@@ -85,24 +65,24 @@ func readHealth(c *call) error {
 	if !shown.OK {
 		status = http.StatusServiceUnavailable
 	}
-	return c.answerWith(status, shown)
+	return c.respondWithStatus(status, shown)
 }
 
-// streamEvents takes a job that does not exist, so that a client can listen before it submits.
+// streamEvents accepts a job that does not exist, so that a client can listen before it submits.
 func streamEvents(c *call) error {
-	follow, job := c.flag("follow", true), c.query.Get("job")
-	filter := troupe.EventFilter{Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.number("backlog"))}
+	follow, job := c.boolParam("follow", true), c.query.Get("job")
+	filter := troupe.EventFilter{Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.intParam("backlog"))}
 	if c.namespace() != "*" {
 		filter.Job = troupe.JobKey{Namespace: c.namespace(), ID: job}
 	}
 	subscription, err := c.node.Subscribe(c.ctx, filter)
-	if err := cmp.Or(c.bad, err, c.takeStream()); err != nil {
+	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	if !follow {
-		cancel() // A subscription still yields what has happened.
+		cancel() // A cancelled subscription still yields its backlog.
 	}
 	return c.stream("application/x-ndjson", "\n", func(s *stream) error {
 		var missed uint64
@@ -115,7 +95,7 @@ func streamEvents(c *call) error {
 			}
 			missed += event.Missed
 			otherJob := job != "" && event.Job.ID != job
-			otherNamespace := filter.Alloc == "" && event.Job.ID != "" && !c.covers(event.Job.Namespace)
+			otherNamespace := filter.Alloc == "" && event.Job.ID != "" && !c.inNamespace(event.Job.Namespace)
 			if otherJob || otherNamespace {
 				continue
 			}

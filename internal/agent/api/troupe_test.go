@@ -18,7 +18,7 @@ import (
 )
 
 func TestAJobSaysWhatItsTaskWaitsForAndWhyItRestarted(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.submit(script{id: "web", run: idle, task: `template {
   destination = "local/out"
   splay       = "0s"
@@ -50,7 +50,7 @@ func eventsIn(t *testing.T, text string) (events []troupe.Event) {
 }
 
 func TestEventsAreFilteredAndHaveABacklog(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	live := json.NewDecoder(r.open("GET", PathEvents+"?job=b", "").Body)
 	r.start(script{id: "a", run: idle})
 	r.start(script{id: "b", run: idle})
@@ -77,7 +77,7 @@ func (s stalled) Write(data []byte) (int, error) {
 }
 
 func TestASlowReaderLearnsWhatItMissed(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	// Each of its groups gives an event at every submission, and starts nothing.
 	job := script{id: "noisy", job: misfitting, run: idle}.parse()
 	for i := range 299 {
@@ -103,7 +103,7 @@ func TestASlowReaderLearnsWhatItMissed(t *testing.T) {
 }
 
 func TestNomadsEventStreamFollowsAJobToItsEnd(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	stream, err := r.EventStream().Stream(t.Context(), map[nomad.Topic][]string{"Allocation": {"b"}, "Job": {"b"}}, 0, nil)
 	r.ok(err)
 	await := func(done func(nomad.Event) bool) {
@@ -132,7 +132,7 @@ func TestNomadsEventStreamFollowsAJobToItsEnd(t *testing.T) {
 }
 
 func TestMetricsCountTasksAndKeepLabelsAsText(t *testing.T) {
-	r := newRig(t, Options{Version: "1 \"a\\b\"\n"})
+	r := newFixture(t, Options{Version: "1 \"a\\b\"\n"})
 	alloc := r.start(script{id: "wëb", run: idle})
 	r.want("PUT", "/v1/client/allocation/"+alloc+"/restart", "", 200)
 	r.shows("/metrics", `troupe_task_restarts{group="g",job_id="wëb",namespace="default",task="t"} 1`)
@@ -147,7 +147,7 @@ func TestMetricsCountTasksAndKeepLabelsAsText(t *testing.T) {
 }
 
 func TestHealthShowsThatConsulIsAway(t *testing.T) {
-	r := newRig(t, Options{})
+	r := newFixture(t, Options{})
 	r.want("GET", PathHealth, "", http.StatusOK, `"OK":true`)
 	r.start(script{id: "web", group: "service {}", run: idle})
 	r.shows(PathHealth, `"OK":false`)

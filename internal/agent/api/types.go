@@ -57,7 +57,7 @@ type Alloc struct {
 	Checks []troupe.Check `json:",omitempty"`
 }
 
-// Health says what troubles the agent.
+// Health lists the problems of the agent itself.
 type Health struct {
 	// OK is false while the store, Consul or Vault has trouble.
 	OK      bool

@@ -27,19 +27,13 @@ func nanoseconds(t time.Time) int64 {
 
 func listVariables(c *call) error {
 	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
-	if err != nil {
-		return err
-	}
-	variables = page(c, variables, func(v troupe.Variable) string { return v.Namespace + "." + v.Path })
-	return c.answer(convert(variables, func(v troupe.Variable) *nomad.VariableMetadata { return nomadVariable(v).Metadata() }))
+	variables = paginate(c, variables, func(v troupe.Variable) string { return v.Namespace + "." + v.Path })
+	return c.respondOrFail(mapSlice(variables, func(v troupe.Variable) *nomad.VariableMetadata { return nomadVariable(v).Metadata() }), err)
 }
 
 func readVariable(c *call) error {
 	variable, err := c.node.Variable(c.ctx, c.namespace(), c.name)
-	if err != nil {
-		return err
-	}
-	return c.answer(nomadVariable(variable))
+	return c.respondOrFail(nomadVariable(variable), err)
 }
 
 // expectedIndex is nil unless the request is a check-and-set.
@@ -47,37 +41,35 @@ func (c *call) expectedIndex() *uint64 {
 	if c.query.Get("cas") == "" {
 		return nil
 	}
-	return new(uint64(c.number("cas")))
+	return new(uint64(c.intParam("cas")))
 }
 
 func putVariable(c *call) error {
 	var request nomad.Variable
 	expected := c.expectedIndex()
-	if err := cmp.Or(c.bad, c.decode(&request)); err != nil {
+	if err := cmp.Or(c.paramErr, c.decode(&request)); err != nil {
 		return err
 	}
 	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
-		return c.lacks("variables have no locks; use cas")
+		return c.notImplemented("variables have no locks; use cas")
 	}
 	namespace := cmp.Or(c.query.Get("namespace"), request.Namespace, nomad.DefaultNamespace)
 	saved, err := c.node.PutVariable(c.ctx, troupe.Variable{Namespace: namespace, Path: c.name, Items: request.Items}, expected)
 	if errors.Is(err, troupe.ErrConflict) {
-		return c.answerConflict(namespace, saved)
-	} else if err != nil {
-		return err
+		return c.respondConflict(namespace, saved)
 	}
-	return c.answer(nomadVariable(saved))
+	return c.respondOrFail(nomadVariable(saved), err)
 }
 
 func deleteVariable(c *call) error {
 	expected := c.expectedIndex()
-	if c.bad != nil {
-		return c.bad
+	if c.paramErr != nil {
+		return c.paramErr
 	}
 	err := c.node.DeleteVariable(c.ctx, c.namespace(), c.name, expected)
 	if errors.Is(err, troupe.ErrConflict) {
 		present, _ := c.node.Variable(c.ctx, c.namespace(), c.name) // One that does not exist has the index 0.
-		return c.answerConflict(c.namespace(), present)
+		return c.respondConflict(c.namespace(), present)
 	} else if err != nil {
 		return err
 	}
@@ -86,8 +78,8 @@ func deleteVariable(c *call) error {
 	return nil
 }
 
-// answerConflict is the one refusal in JSON, since Nomad's clients read the present variable from it.
-func (c *call) answerConflict(namespace string, present troupe.Variable) error {
+// respondConflict is the only error in JSON, since Nomad's clients read the current variable from it.
+func (c *call) respondConflict(namespace string, present troupe.Variable) error {
 	present.Namespace, present.Path = namespace, c.name
-	return c.answerWith(http.StatusConflict, nomadVariable(present))
+	return c.respondWithStatus(http.StatusConflict, nomadVariable(present))
 }
