@@ -18,7 +18,7 @@ func TestTheAPIServesASimulatedNode(t *testing.T) {
 	node := sim.New(sim.Config{Seed: 1})
 	listener := httptest.NewServer(New(node.Node, Options{}))
 	defer listener.Close()
-	r := &rig{t: t, ctx: t.Context(), url: listener.URL}
+	r := &fixture{t: t, ctx: t.Context(), url: listener.URL}
 	client, err := nomad.NewClient(&nomad.Config{Address: listener.URL})
 	r.ok(err)
 
