@@ -7,35 +7,17 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/engine/backend"
-	"github.com/troupe/troupe/messages/command"
-
-	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
-// admitted is a job compiled for this node. Its credentials are sealed until release.
+// admitted is a job compiled for this node. Its spec holds handles in place of the credentials.
 type admitted struct {
 	file        *jobspec.File
 	spec        *messages.Job
 	warnings    jobspec.Problems
 	credentials map[messages.Secret]string
-	secrets     *secret.Store
-}
-
-func (j *admitted) seal(value string) messages.Secret {
-	handle := j.secrets.Seal(value)
-	if _, again := j.credentials[handle]; again {
-		j.secrets.Release(handle)
-	}
-	j.credentials[handle] = value
-	return handle
-}
-
-func (j *admitted) release() {
-	for handle := range j.credentials {
-		j.secrets.Release(handle)
-	}
 }
 
 // admit compiles a job, and refuses one that is not valid or that the Config forbids.
@@ -45,7 +27,6 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	}
 	job, problems := n.compile(file)
 	if err := problems.Err(); err != nil {
-		job.release()
 		return nil, backend.WithKind(ErrInvalid, err)
 	}
 	job.warnings = problems
@@ -56,12 +37,17 @@ func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Prob
 	if file == nil {
 		file = jobspec.FromAPI(nil)
 	}
-	job = &admitted{file: file, secrets: n.backend.Secrets(), credentials: map[messages.Secret]string{}}
+	job = &admitted{file: file, credentials: map[messages.Secret]string{}}
 	validators := map[string]func(json.RawMessage) error{}
 	for name, d := range n.config.Drivers {
 		validators[name] = d.Validate
 	}
-	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: job.seal, Drivers: validators})
+	seal := func(value string) messages.Secret {
+		handle := n.backend.Secrets().Handle(value)
+		job.credentials[handle] = value
+		return handle
+	}
+	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators})
 	if job.spec != nil {
 		config, info := n.config, n.backend.Info(job.spec)
 		config.HostVolumes, config.HostNetworks = info.HostVolumes, info.HostNetworks

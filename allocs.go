@@ -10,12 +10,11 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
-
 	"github.com/troupe/troupe/messages/command"
 )
 
 // StopAlloc stops one allocation, which a submitted job then replaces. It returns
-// once that intent is on disk; [Node.WaitAlloc] waits for the end.
+// once the request is on disk; [Node.WaitAlloc] waits for the end.
 func (n *Node) StopAlloc(ctx context.Context, id AllocID, options StopOptions) error {
 	if options.Purge {
 		return errorf(ErrInvalid, "an allocation cannot be purged alone; purge its job")
@@ -33,13 +32,13 @@ type RestartOptions struct {
 	Task string
 	// All also runs the tasks that have finished, such as prestart ones.
 	All bool
-	// InTurn waits until the allocation's group can spare it, within max_parallel, as
+	// InTurn waits until the group's max_parallel allows the allocation to go down, as
 	// a template's restart does. It has no effect on an allocation that was placed.
 	InTurn bool
 }
 
 // Restart restarts tasks of an allocation. It does not count against their restart policy.
-// It returns once that intent is on disk; a task is stopped only when it could start again.
+// It returns once the request is on disk; a task is stopped only when it could start again.
 // A failed allocation of a submitted job is replaced now, whatever its reschedule policy says.
 func (n *Node) Restart(ctx context.Context, id AllocID, options RestartOptions) error {
 	if options.Task != "" && options.All {

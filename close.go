@@ -17,7 +17,7 @@ const (
 	// LeaveTasks leaves tasks running, with their logs and services, for the next node
 	// on the data directory to adopt. Until then nothing restarts them or renders their templates.
 	LeaveTasks CloseMode = iota
-	// StopTasks stops every job in order, waits for its services and tokens to be
+	// StopTasks stops every job gracefully, waits for its services and tokens to be
 	// removed, and ends the helper processes. The jobs stay on disk as stopped, with their logs.
 	StopTasks
 	// SuspendTasks is for a machine that shuts down. It stops tasks as StopTasks does, but

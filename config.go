@@ -13,13 +13,13 @@ import (
 // process's environment.
 //
 // A name in brackets is the key under which the agent's config file has the
-// setting, and by which a refusal names it.
+// setting, and which error messages use.
 type Config struct {
 	// DataDir holds the node's state, journal and allocations. It is made if it
 	// is missing, and serves one node at a time. [data_dir]
 	DataDir string
-	// StartAfresh opens a data directory that would give [ErrStateLost], and does nothing
-	// to any other. Tasks that the state file does not know are stopped, and their
+	// StartAfresh opens a data directory that would give [ErrStateLost], and has no effect
+	// on any other. Tasks that the state file does not know are stopped, and their
 	// allocations' directories are moved to DataDir/set-aside, where nothing deletes them.
 	// An older state file keeps its jobs; a damaged one, or another node's, is moved too. [start_afresh]
 	StartAfresh bool
@@ -83,12 +83,12 @@ type Config struct {
 	// DisableJournal keeps no journal, so that nothing can be replayed. [journal.enabled = false]
 	DisableJournal bool
 
-	// WallClock tells the date, which periodic jobs follow. Delays and deadlines do not
+	// WallClock returns the time, which periodic jobs follow. Delays and deadlines do not
 	// move when it jumps. The default is [time.Now].
 	WallClock func() time.Time
 
-	// Logger gets the node's events and troubles. One that blocks holds nothing up: it is
-	// told later how many lines were dropped. The default is silent.
+	// Logger gets the node's events and problems. If it blocks, the node carries on, and
+	// later logs how many lines it dropped. The default is silent.
 	Logger zerolog.Logger
 }
 
@@ -118,7 +118,7 @@ type ConsulConfig struct {
 	// UseTLS turns TLS on for an address without a scheme. [consul.ssl]
 	UseTLS bool
 	TLS    TLSConfig
-	// GRPCCAFile is the authority of the gRPC port, if that has its own. [consul.grpc_ca_file]
+	// GRPCCAFile is the CA certificate for the gRPC port, if that differs. [consul.grpc_ca_file]
 	GRPCCAFile string
 	// Binary is the consul program, which writes Envoy's bootstrap. The default is
 	// the one on PATH. [consul.binary]
@@ -130,7 +130,7 @@ type ConsulConfig struct {
 
 // TLSConfig holds the paths of PEM files for a TLS client.
 type TLSConfig struct {
-	// CAFile, or else the folder CAPath, replaces the system's authorities. [ca_file, ca_path]
+	// CAFile, or else the folder CAPath, replaces the system's CA certificates. [ca_file, ca_path]
 	CAFile, CAPath string
 	// CertFile and KeyFile are a client certificate. [cert_file, key_file]
 	CertFile, KeyFile string
@@ -168,12 +168,12 @@ type VaultTokenRequest struct {
 	Namespace string
 }
 
-// TemplateConfig widens what templates may do.
+// TemplateConfig allows templates to do more than the default.
 type TemplateConfig struct {
 	// AllowHostSource lets a template's source be an absolute path of the host. [template.allow_host_source]
 	AllowHostSource bool
-	// AllowFunctions lifts the ban on "plugin" or "writeToFile", which act with the
-	// node's own powers. [template.allow_functions]
+	// AllowFunctions enables "plugin" or "writeToFile", which run with the
+	// node's own privileges. [template.allow_functions]
 	AllowFunctions []string
 }
 
@@ -216,7 +216,7 @@ type DockerConfig struct {
 	AllowHostNamespaces bool
 }
 
-// ArtifactConfig bounds one artifact.
+// ArtifactConfig limits the download of one artifact.
 type ArtifactConfig struct {
 	// MaxSize is the most bytes, as downloaded and as unpacked. The default is 10 GiB. [artifact.max_size]
 	MaxSize int64

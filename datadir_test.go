@@ -38,3 +38,14 @@ func TestANodeStartsAfreshAndClosesWhileItsLoggerBlocks(t *testing.T) {
 		t.Errorf("what was set aside is %q", moved)
 	}
 }
+
+func TestHaltStopsTheTasksAndTheKeeperOfAClosedNode(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{})
+	task := r.start(script{id: "web", run: "exec sleep 600"})
+	fails(t, troupe.Halt(r.ctx, r.config), troupe.ErrConflict, "")
+	r.ok(r.Close(r.ctx, troupe.LeaveTasks))
+	r.ok(troupe.Halt(r.ctx, r.config))
+	waitGone(t, task.PID)
+	wantNoProcesses(t, r.config.DataDir)
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/troupe/troupe/internal/engine/backend"
-
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )

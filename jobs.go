@@ -6,10 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/internal/engine/backend"
-
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -32,7 +31,7 @@ type Receipt struct {
 // SubmitOptions are the optional parts of a submission.
 type SubmitOptions struct {
 	// IfVersion refuses the job with [ErrConflict] unless this is its current
-	// version. -1 stands for a job that does not exist.
+	// version. -1 means that the job must not exist.
 	IfVersion *int
 	// Submission is the text that the job came from, to keep for [Node.Source].
 	Submission *api.JobSubmission
@@ -54,7 +53,6 @@ func (n *Node) SubmitWith(ctx context.Context, file *jobspec.File, options Submi
 	if err != nil {
 		return Receipt{}, err
 	}
-	defer job.release()
 	if n.live != nil {
 		n.live.WarmKeeper()
 	}
@@ -77,12 +75,11 @@ func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Proble
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	job, problems := n.compile(file)
-	job.release()
+	_, problems := n.compile(file)
 	return problems, nil
 }
 
-// StopOptions say how to stop. The zero value stops in order.
+// StopOptions say how to stop. The zero value stops gracefully.
 type StopOptions struct {
 	// NoDelay skips shutdown_delay.
 	NoDelay bool
@@ -96,7 +93,7 @@ func (o StopOptions) message() messages.StopOptions {
 	return messages.StopOptions{NoDelay: o.NoDelay, Force: o.Force}
 }
 
-// StopJob stops all of a job's allocations. It returns once that intent is on
+// StopJob stops all of a job's allocations. It returns once the request is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
 	return n.do(ctx, command.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge})
@@ -170,8 +167,7 @@ func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string,
 	if len(payload) == 0 {
 		return n.call(ctx, cmd, nil)
 	}
-	cmd.Payload = n.backend.Secrets().Seal(string(payload))
-	defer n.backend.Secrets().Release(cmd.Payload)
+	cmd.Payload = n.backend.Secrets().Handle(string(payload))
 	return n.call(ctx, cmd, &backend.Attachments{Credentials: map[messages.Secret]string{cmd.Payload: string(payload)}})
 }
 

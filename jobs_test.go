@@ -11,12 +11,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/test/testenv"
-
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )

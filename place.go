@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/jobspec"
-
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
@@ -33,7 +32,6 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placemen
 	if err != nil {
 		return Receipt{}, err
 	}
-	defer job.release()
 	if placement.Group == "" && len(job.spec.Groups) == 1 {
 		placement.Group = job.spec.Groups[0].Name
 	}

@@ -7,9 +7,8 @@ import (
 
 	jobactor "github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/internal/engine/view"
-	"github.com/troupe/troupe/messages"
-
 	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
 )
 
 // Plan is what submitting a job would do.
@@ -25,7 +24,7 @@ type Plan struct {
 	Warnings jobspec.Problems
 }
 
-// GroupPlan counts what would become of a group's allocations.
+// GroupPlan counts what would happen to a group's allocations.
 type GroupPlan struct {
 	Group                                string
 	Create, InPlace, Replace, Stop, Keep int
@@ -42,7 +41,6 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	defer job.release()
 	plan, err := planJob(n.view, new(n.backend.Info(job.spec)), job.spec)
 	if err != nil {
 		return Plan{}, err

@@ -33,7 +33,9 @@ func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Prev
 	if err != nil {
 		return nil, err
 	}
-	defer job.release()
+	for _, value := range job.credentials { // so that the templates can resolve the handles
+		defer n.backend.Secrets().Release(n.backend.Secrets().Seal(value))
+	}
 	info := n.Info()
 	for _, group := range job.spec.Groups {
 		placement := messages.Placement{ID: previewID, Job: job.spec.Key, Group: group.Name}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/world/live"
-
 	"github.com/troupe/troupe/messages"
 )
 

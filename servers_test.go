@@ -195,3 +195,18 @@ func TestBuiltInServicesAreCheckedAndDiscovered(t *testing.T) {
 		return len(checks) == 1 && checks[0].Service == "db" && checks[0].Status == messages.Passing && checks[0].Output != ""
 	})
 }
+
+func TestAPreviewRendersTheJobsCredentials(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{})
+	r.secrets = []string{"correct-horse"}
+	s := script{id: "web", run: idle, task: `
+env { DB_PASSWORD = "correct-horse" }
+template {
+  data        = "{{ env \"DB_PASSWORD\" }}"
+  destination = "local/out"
+}`}
+	if got := must(r.Preview(r.ctx, s.file())); len(got) != 1 || got[0].Text != "correct-horse" {
+		t.Errorf("the preview: %+v", got)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/live"
 	"github.com/troupe/troupe/internal/world/template"
@@ -16,7 +17,12 @@ import (
 
 // info returns the settings that the actors use. A backend adds what it knows of the machine.
 func (c *Config) info() Info {
+	traits, attributes := drivers.Traits(c.Drivers), map[string]string{}
+	for name := range traits {
+		attributes["driver."+name] = "1"
+	}
 	return Info{
+		Drivers: traits, Attributes: attributes,
 		Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, Meta: c.Meta,
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
 		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,

@@ -93,7 +93,7 @@ func (j *admitted) source(submission *api.JobSubmission) []byte {
 	return data
 }
 
-// blankedEnv returns the values in env blocks that jobspec took for credentials.
+// blankedEnv returns the values in env blocks that jobspec treated as credentials.
 func blankedEnv(written, effective *api.Job) (values []string) {
 	shown := map[string]bool{}
 	for _, group := range effective.TaskGroups {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/engine/backend"
-	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -86,10 +85,10 @@ func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, err
 	return troupe.OpenBackend(settings, func(info troupe.Info) backend.Backend {
 		machine := s.agent.World.Node
 		info.Name, info.Address = cmp.Or(config.Name, info.Name, machine.Name), cmp.Or(info.Address, machine.Address)
-		info.Meta = merged(info.Meta, config.Meta)
-		info.ID, info.BootID, info.AllocDir, info.Attributes = machine.ID, machine.BootID, machine.AllocDir, machine.Attributes
+		info.Meta, info.Attributes = merged(info.Meta, config.Meta), merged(machine.Attributes, info.Attributes)
+		info.ID, info.BootID, info.AllocDir = machine.ID, machine.BootID, machine.AllocDir
 		info.ConsulEnv, info.ConsulConnections = machine.ConsulEnv, machine.ConsulConnections
-		s.agent.World.Node = backend.WithDrivers(info, drivers.Traits(settings.Drivers))
+		s.agent.World.Node = info
 		return b
 	})
 }

@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/engine/backend"
-	"github.com/troupe/troupe/messages/command"
-
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
@@ -23,6 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 // Faults chooses among a seed's faults by their numbers, which count from 1. Nil

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/jobspec"
 )

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/sys/logqueue"
 	"github.com/troupe/troupe/internal/text/suggest"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/jobspec"
@@ -54,7 +55,7 @@ type app struct {
 	env      config.Env
 	stdin    io.Reader
 	out, err *console.Console
-	errQueue *console.LogQueue // before stderr, for the commands that run a node
+	errQueue *logqueue.Queue // before stderr, for the commands that run a node
 }
 
 // Run runs the command, and returns its exit code.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/troupe/troupe/internal/agent"
 	"github.com/troupe/troupe/internal/agent/config"
-	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/cli/foreground"
+	"github.com/troupe/troupe/internal/sys/logqueue"
 )
 
 func (a *app) up() *cobra.Command {
@@ -117,7 +117,7 @@ func (a *app) loadAgentConfig(command *cobra.Command) (config.Config, error) {
 // queueStderr keeps a stderr that nobody reads from holding anything up.
 func (a *app) queueStderr(config config.Config) {
 	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // A gap is always reported.
-	a.errQueue = console.NewLogQueue(a.err, a.logger(config))
+	a.errQueue = logqueue.New(a.err, a.logger(config))
 	a.err = a.err.Through(a.errQueue)
 }
 

@@ -5,7 +5,6 @@ package backend
 
 import (
 	"context"
-	"maps"
 
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -48,13 +47,4 @@ type Attachments struct {
 	Spec        messages.SpecID
 	Source      []byte                     // the job in Nomad's terms, as JSON
 	Credentials map[messages.Secret]string // by handle
-}
-
-// WithDrivers returns the description of a node that has these drivers.
-func WithDrivers(node messages.Node, traits map[string]messages.DriverTraits) messages.Node {
-	node.Drivers, node.Attributes = traits, maps.Clone(node.Attributes)
-	for name := range traits {
-		node.Attributes["driver."+name] = "1"
-	}
-	return node
 }

@@ -125,7 +125,7 @@ func (r *run) updateBadly(d dice) {
 	r.sayf("each task that starts from now on %s", how.what)
 	r.node.BehaveNext(messages.TaskRef{}, how.change)
 	r.update(d)
-	r.later(r.spell(d), func() { r.node.Reform(messages.TaskRef{}) })
+	r.later(r.spell(d), func() { r.node.ResetBehaviour(messages.TaskRef{}) })
 }
 
 // regret updates a job, promotes its canaries, and then fails the deployment.

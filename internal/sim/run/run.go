@@ -159,7 +159,7 @@ func (r *run) heal() {
 	r.sayf("the faults end")
 	r.node.World.Heal()
 	r.node.World.Consul.Facts.Version = model.ConsulVersion // an old one refuses some jobs for good
-	r.node.Reform(messages.TaskRef{})
+	r.node.ResetBehaviour(messages.TaskRef{})
 	r.node.ClearTraps()
 	d := newDice(r.options.Seed, endStream)
 	for _, datum := range r.spoiled {

@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// Entry is one line of a timeline, not yet put into words. One of Note, Input,
+// Entry is one line of a timeline, not yet formatted. One of Note, Input,
 // Output, Ended and Wrote is set.
 type Entry struct {
 	At  time.Duration
@@ -51,7 +51,7 @@ func (e Entry) Type() string {
 	}
 }
 
-// Notable reports whether the entry belongs to the story: an event, a change in
+// Notable reports whether the entry is shown in a timeline that is not verbose: an event, a change in
 // the world, a refusal, or a failure of something other than a routine poll.
 func (e Entry) Notable() bool {
 	switch out := e.Output.(type) {
@@ -61,10 +61,10 @@ func (e Entry) Notable() bool {
 	case command.Reply:
 		return !out.Fault.OK()
 	default:
-		return deed(out) != ""
+		return visibleChange(out) != ""
 	}
 	if result, ok := e.Input.(effect.Result); ok {
-		return !result.Failure().OK() && deed(e.Answers) != ""
+		return !result.Failure().OK() && visibleChange(e.Answers) != ""
 	}
 	return e.Input == nil && e.Ended == nil
 }
@@ -100,7 +100,7 @@ func (e Entry) Words() (who, what string) {
 			return who, timeline.Clean(fmt.Sprintf("refused (%s): %s", out.Fault.Kind, out.Fault.Text))
 		}
 	}
-	if text := deed(e.Output); text != "" {
+	if text := visibleChange(e.Output); text != "" {
 		return who, "-> " + timeline.Clean(text)
 	}
 	return who, "-> " + timeline.Describe(e.Output)
@@ -111,8 +111,8 @@ func (e Entry) String() string {
 	return fmt.Sprintf("%9s  %-28s %s", timeline.Elapsed(e.At), who, what)
 }
 
-// deed words the effects that change something which a user can see.
-func deed(out effect.Output) string {
+// visibleChange describes an effect that changes something a user can see. It returns "" for any other output.
+func visibleChange(out effect.Output) string {
 	var detail string
 	switch e := out.(type) {
 	case effect.StartTask:

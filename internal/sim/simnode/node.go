@@ -1,5 +1,5 @@
-// Package simnode joins the real actors to a simulated world, with the invariants
-// watching. Package sim, the sweep and the transcripts all drive it.
+// Package simnode runs the real actors on a simulated world, and checks the invariants at
+// each step. Package sim, the sweep and the transcripts all drive it.
 package simnode
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// maxStepsAtOnce tells actors that spin from actors that are busy.
+// maxStepsAtOnce is how many steps the actors may take without time passing, before that counts as an endless loop.
 const maxStepsAtOnce = 200_000
 
 // Options set a node up.
@@ -58,7 +58,7 @@ type Node struct {
 	replies     map[uint64]*command.Reply // of the commands that Call waits for
 
 	instant    messages.Time
-	stepsThen  int
+	stepsThen  int // Steps when the clock reached instant
 	behaviours []behaviourRule
 	traps      []Trap
 }
@@ -119,7 +119,7 @@ func (n *Node) Close() {
 	}
 }
 
-// Restore replaces the actors by those of their own snapshot. Nothing that follows may differ for it.
+// Restore replaces the actors by those of their own snapshot, which must not change anything that follows.
 func (n *Node) Restore() {
 	if !n.Up() {
 		return
@@ -133,7 +133,7 @@ func (n *Node) Restore() {
 	n.loop = restored
 }
 
-// State returns the actors' addresses, and a look at each.
+// State returns the actors' addresses, and a function that returns the actor at an address.
 func (n *Node) State() (addrs []peer.Addr, state func(peer.Addr) loop.Actor) {
 	if !n.Up() {
 		return nil, nil
@@ -160,7 +160,7 @@ func (n *Node) Call(cmd command.Command) command.Reply {
 	return command.Reply{Fault: effect.Fault{Kind: effect.Unreachable, Text: "the agent does not answer"}}
 }
 
-// Inject arranges a panic in whichever actor is at work then.
+// Inject schedules a panic in whichever actor is running at that point.
 func (n *Node) Inject(p peer.InjectPanic) { n.input(0, p) }
 
 // Advance lets time pass. All that is due at its end has happened too.
@@ -201,7 +201,7 @@ func (n *Node) input(request uint64, m peer.Message) {
 	}
 }
 
-// step runs the actors on one input, which answers an effect if that is set.
+// step runs the actors on one input, which is the result of effect unless that is nil.
 func (n *Node) step(in loop.Input, effect effect.Effect) {
 	if in.At = n.World.Now(); n.spinning() {
 		return
@@ -289,7 +289,7 @@ func (n *Node) record(e Entry) {
 	}
 }
 
-// observer passes on what the world does.
+// observer reports changes in the world to the checker and the timeline.
 type observer struct{ n *Node }
 
 func (o observer) Applied(request uint64, e effect.Effect) { o.n.Checker.Applied(request, e) }

@@ -5,13 +5,13 @@ import (
 	"github.com/troupe/troupe/internal/sim/model"
 )
 
-// acceptsStore is the decision with which a live node begins.
+// acceptsStore checks that the store knows every allocation and run on the machine, as a live node does when it opens.
 func (n *Node) acceptsStore() bool {
 	dirs, runs := n.World.Inventory()
 	return !nodeactor.Compare(n.World.Records(), dirs, runs).Any()
 }
 
-// TryBackup tries to start an agent from a store that the machine has outgrown, and then
+// TryBackup tries to start an agent from an outdated backup of the store, and then
 // puts the real one back. No agent may be running.
 func (n *Node) TryBackup(backup model.Backup) {
 	defer n.World.RestoreBackup(n.World.BackUp())

@@ -45,8 +45,8 @@ func (n *Node) BehaveNext(tasks messages.TaskRef, change func(*model.Behaviour))
 	n.behaviours = append(n.behaviours, behaviourRule{tasks, change})
 }
 
-// Reform undoes Behave for the matching tasks, or for all if the pattern is empty.
-func (n *Node) Reform(tasks messages.TaskRef) {
+// ResetBehaviour undoes Behave for the matching tasks, or for all if the pattern is empty.
+func (n *Node) ResetBehaviour(tasks messages.TaskRef) {
 	n.behaviours = slices.DeleteFunc(n.behaviours, func(r behaviourRule) bool { return Matches(tasks, r.tasks) })
 	for _, p := range n.World.Running() {
 		if Matches(tasks, p.Run.Task) {
@@ -55,7 +55,7 @@ func (n *Node) Reform(tasks messages.TaskRef) {
 	}
 }
 
-// behaviour lets the tasks that are meant to finish do so, and the others run on.
+// behaviour is what a task's process does. By default, only a task that is meant to finish exits.
 func (n *Node) behaviour(e effect.StartTask) model.Behaviour {
 	b := model.Behaviour{StopAfter: stopTime}
 	if alloc, ok := n.View.Alloc(e.Run.Task.Alloc); ok && alloc.Status.Job != nil {
@@ -75,7 +75,7 @@ func (n *Node) behaviour(e effect.StartTask) model.Behaviour {
 	return b
 }
 
-// injected is the reason of every panic that a simulation causes, as the loop words it.
+// injected is the reason of every panic that a simulation causes, as the loop reports it.
 const injected = "injected panic"
 
 // Trap makes an actor panic when its next message comes, before it sees it.
@@ -88,10 +88,10 @@ type Trap struct {
 	Message string
 }
 
-// SetTrap arranges one panic.
+// SetTrap schedules one panic.
 func (n *Node) SetTrap(t Trap) { n.traps = append(n.traps, t) }
 
-// ClearTraps calls off the panics that have not happened yet.
+// ClearTraps cancels the panics that have not happened yet.
 func (n *Node) ClearTraps() {
 	n.traps = nil
 	n.Inject(peer.InjectPanic{})

@@ -58,7 +58,7 @@ func (s *script) exit(c *call) {
 func (s *script) behave(c *call) {
 	tasks := s.tasks(c)
 	if c.flag("normal") {
-		s.node.Reform(tasks)
+		s.node.ResetBehaviour(tasks)
 	}
 	words := c.words
 	read := func(c *call, b *model.Behaviour) {

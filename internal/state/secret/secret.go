@@ -51,9 +51,14 @@ func (s *Store) Hash(parts ...string) string {
 	return hex.EncodeToString(mac.Sum(nil)[:8])
 }
 
+// Handle returns the handle that Seal gives a value.
+func (s *Store) Handle(value string) messages.Secret {
+	return messages.Secret("${secret." + s.Hash("sealed", value) + "}")
+}
+
 // Seal holds a value, for Reveal and Redact, until each Seal has had its Release.
 func (s *Store) Seal(value string) messages.Secret {
-	handle := messages.Secret("${secret." + s.Hash("sealed", value) + "}")
+	handle := s.Handle(value)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sealed[handle] == nil {

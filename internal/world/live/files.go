@@ -6,9 +6,8 @@ import (
 	"io/fs"
 
 	"github.com/troupe/troupe/internal/engine/backend"
-	"github.com/troupe/troupe/messages"
-
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/messages"
 )
 
 // Files returns a read-only view of an allocation's directory, without its secrets.

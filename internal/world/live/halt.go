@@ -2,12 +2,13 @@ package live
 
 import (
 	"context"
+	"errors"
 
 	"github.com/troupe/troupe/internal/engine/backend"
-	"github.com/troupe/troupe/messages"
-
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -24,15 +25,19 @@ func Halt(ctx context.Context, config Config) error {
 	defer found.Close()
 
 	n.info.ID, n.secrets = found.NodeID(), secret.New(nil)
-	err = n.makeDrivers()
-	defer n.keeper.Close()
-	if err != nil {
+	if err := n.stopAllTasks(ctx); err != nil {
+		return errors.Join(err, n.closeParts(ctx, command.LeaveTasks))
+	}
+	return n.closeParts(ctx, command.SuspendTasks)
+}
+
+func (n *Node) stopAllTasks(ctx context.Context) error {
+	if err := n.makeDrivers(); err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
 	}
 	if err := n.makeHost(host.Config{}); err != nil {
 		return err
 	}
-	defer n.host.Close()
 	held, err := n.keeper.Allocs(ctx)
 	if err != nil {
 		return err
@@ -43,15 +48,5 @@ func Halt(ctx context.Context, config Config) error {
 	}
 	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
 	defer cancel()
-	if err := n.host.StopRuns(ctx, grace, allocs, func(effect.RunRef) bool { return true }); err != nil {
-		return err
-	}
-	if err := n.releaseTasks(ctx); err != nil {
-		return err
-	}
-	if pid, _ := n.keeper.PID(ctx); pid != 0 {
-		n.keeper.Close()
-		awaitExit(ctx, pid)
-	}
-	return nil
+	return n.host.StopRuns(ctx, grace, allocs, func(effect.RunRef) bool { return true })
 }

@@ -6,17 +6,16 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/troupe/troupe/internal/engine/view"
-	"github.com/troupe/troupe/messages"
-
 	"github.com/rs/zerolog"
 
-	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/sys/logqueue"
+	"github.com/troupe/troupe/messages"
 )
 
 // queueLog returns a logger that never blocks, even if the given one does.
-func queueLog(log zerolog.Logger) (zerolog.Logger, *console.LogQueue) {
-	queue := console.NewLogQueue(forwarder{log}, log)
+func queueLog(log zerolog.Logger) (zerolog.Logger, *logqueue.Queue) {
+	queue := logqueue.New(forwarder{log}, log)
 	if !log.Error().Enabled() {
 		return zerolog.Nop(), queue
 	}

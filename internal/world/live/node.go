@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/journal"
 	"github.com/troupe/troupe/internal/engine/view"
@@ -24,6 +24,7 @@ import (
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/sys/logqueue"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
@@ -80,7 +81,7 @@ type Node struct {
 	loop     *world.Dispatcher
 	now      func() messages.Time // the actors' clock
 	journal  *journal.Writer      // nil if it is disabled
-	logQueue *console.LogQueue    // in front of the caller's logger
+	logQueue *logqueue.Queue      // in front of the caller's logger
 	logging  sync.WaitGroup       // until the last event has been logged
 }
 
@@ -111,9 +112,10 @@ func newNode(config Config) (_ *Node, err error) {
 	machine.Address = cmp.Or(info.Address, machine.Address)
 	info.FollowAddress, info.Address = info.Address == "", machine.Address
 	info.Name, info.BootID, info.Attributes = cmp.Or(info.Name, machine.Hostname, "localhost"), machine.BootID, machine.Attributes()
+	maps.Copy(info.Attributes, config.Node.Attributes)
 	info.AllocDir = filepath.Join(config.DataDir, allocsDir)
 	// The view changes less often than once a microsecond, so this is above every index of an earlier node.
-	return &Node{config: config, info: info, view: view.New(uint64(time.Now().UnixMicro()))}, nil
+	return &Node{config: config, info: info, logs: logs.NewWatcher(), view: view.New(uint64(time.Now().UnixMicro()))}, nil
 }
 
 func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
@@ -126,7 +128,6 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if n.variables, err = variables.Open(n.store); err != nil {
 		return err
 	}
-	n.logs = logs.NewWatcher()
 	if err := n.makeParts(); err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
 	}

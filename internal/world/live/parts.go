@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/troupe/troupe/internal/engine/backend"
-
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/variables"
@@ -60,7 +58,6 @@ func (n *Node) makeParts() error {
 func (n *Node) makeDrivers() (err error) {
 	c := n.config
 	n.keeper = keeper.NewClient(filepath.Join(c.DataDir, keeperDir), c.Logger)
-	n.info = backend.WithDrivers(n.info, drivers.Traits(c.Drivers))
 	n.drivers, err = drivers.Open(drivers.Config{
 		NodeID: n.info.ID, DataDir: c.DataDir, Keeper: n.keeper, Consents: c.Consents, DockerHost: c.DockerHost, Logger: c.Logger,
 	}, c.Drivers)

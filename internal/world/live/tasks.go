@@ -4,9 +4,8 @@ import (
 	"context"
 	"io"
 
-	"github.com/troupe/troupe/internal/engine/backend"
-
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/messages"

@@ -1,4 +1,5 @@
-package console
+// Package logqueue keeps a slow or blocked log output from holding up its writers.
+package logqueue
 
 import (
 	"bytes"
@@ -17,9 +18,9 @@ const (
 	flushTimeout = 3 * time.Second
 )
 
-// LogQueue stands before a log's output, and never blocks. While the output does, it keeps
+// Queue is a writer in front of a log's output that never blocks. While the output blocks, it keeps
 // the lines that fit, and counts the others. Each Write is one line.
-type LogQueue struct {
+type Queue struct {
 	out io.Writer
 	log zerolog.Logger
 
@@ -31,10 +32,10 @@ type LogQueue struct {
 	idle    chan struct{} // closed when all is written; nil if it is
 }
 
-// NewLogQueue returns a queue that reports each gap, in its place, to a log that writes straight to out.
-func NewLogQueue(out io.Writer, log zerolog.Logger) *LogQueue { return &LogQueue{out: out, log: log} }
+// New returns a queue that reports each gap, in its place, to a log that writes straight to out.
+func New(out io.Writer, log zerolog.Logger) *Queue { return &Queue{out: out, log: log} }
 
-func (q *LogQueue) Write(line []byte) (int, error) {
+func (q *Queue) Write(line []byte) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.dropped > 0 || q.size >= queueSize {
@@ -49,7 +50,7 @@ func (q *LogQueue) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func (q *LogQueue) drain() {
+func (q *Queue) drain() {
 	for lines, dropped := q.take(); len(lines) > 0; lines, dropped = q.take() {
 		for _, line := range lines {
 			_, _ = q.out.Write(line) // There is nowhere to report a log that fails.
@@ -64,7 +65,7 @@ func (q *LogQueue) drain() {
 }
 
 // take empties the queue. If it was empty, the caller must stop draining.
-func (q *LogQueue) take() (lines [][]byte, dropped int) {
+func (q *Queue) take() (lines [][]byte, dropped int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	lines, dropped = q.lines, q.dropped
@@ -77,7 +78,7 @@ func (q *LogQueue) take() (lines [][]byte, dropped int) {
 }
 
 // Flush waits for the lines to be written, but not for an output that is blocked or crawls.
-func (q *LogQueue) Flush() {
+func (q *Queue) Flush() {
 	for deadline := time.Now().Add(flushTimeout); ; {
 		q.mu.Lock()
 		idle, left := q.idle, min(time.Until(q.since.Add(lineTimeout)), time.Until(deadline))

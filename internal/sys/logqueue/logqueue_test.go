@@ -1,4 +1,4 @@
-package console
+package logqueue
 
 import (
 	"encoding/json"
@@ -13,7 +13,7 @@ import (
 func TestAQueueAccountsForEveryLineInOrderAndInBoundedMemory(t *testing.T) {
 	read, write := io.Pipe()
 	defer read.Close()
-	queue := NewLogQueue(write, zerolog.New(write))
+	queue := New(write, zerolog.New(write))
 	const total = 10_000
 	for n := range total {
 		fmt.Fprintf(queue, `{"N": %d, "pad": %q}`, n, strings.Repeat("x", 1000))
