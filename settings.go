@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/live"
 	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,9 +38,9 @@ func (c *Config) live() live.Config {
 		DataDir: c.DataDir, StartAfresh: c.StartAfresh, Node: c.info(),
 		JournalSize: c.JournalSize, DisableJournal: c.DisableJournal, WallClock: c.WallClock, Logger: c.Logger,
 		Drivers: c.Drivers, Consents: c.consents(), DockerHost: c.Docker.Host,
-		Consul: c.Consul.settings(),
+		Consul: c.Consul.settings(), Vault: c.Vault.settings(),
 		Templates: template.Config{
-			ConsulToken: c.Consul.TemplateToken, Vault: c.Vault.settings(),
+			ConsulToken:      c.Consul.TemplateToken,
 			Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),
 			AllowHostSource:  c.Templates.AllowHostSource,
 			AllowPlugin:      slices.Contains(c.Templates.AllowFunctions, pluginFunction),
@@ -63,12 +64,12 @@ func (c ConsulConfig) settings() consul.Settings {
 	}
 }
 
-func (c VaultConfig) settings() template.VaultConfig {
-	vault := template.VaultConfig{Address: c.Address, Namespace: c.Namespace, Token: c.Token, Role: c.Role, TLS: template.VaultTLS(c.TLS)}
+func (c VaultConfig) settings() vault.Settings {
+	settings := vault.Settings{Address: c.Address, Namespace: c.Namespace, Token: c.Token, Role: c.Role, TLS: vault.TLS(c.TLS)}
 	if c.TokenFunc != nil {
-		vault.TokenFunc = func(ctx context.Context, task TaskRef, job JobKey, block messages.Vault) (string, error) {
+		settings.TokenFunc = func(ctx context.Context, task TaskRef, job JobKey, block messages.Vault) (string, error) {
 			return c.TokenFunc(ctx, VaultTokenRequest{Job: job, Task: task, Policies: slices.Clone(block.Policies), Role: block.Role, Namespace: block.Namespace})
 		}
 	}
-	return vault
+	return settings
 }

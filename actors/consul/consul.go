@@ -72,6 +72,8 @@ func (a *consul) Receive(c *loop.Context, m peer.Message) {
 		a.Watches.onFetched(c, m)
 	case effect.Polled:
 		a.Watches.onPolled(c, m)
+	case effect.IdentityCreated:
+		a.onIdentityCreated(c, m)
 	case effect.Done:
 		a.onWritten(c, m.Fault)
 	case peer.Timer:

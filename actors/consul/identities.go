@@ -1,8 +1,10 @@
 package consul
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
@@ -11,6 +13,22 @@ import (
 )
 
 const identityPrefix = "identity/"
+
+// A new token is checked until a lagging server has it too. The pause starts at
+// firstCheckPause and doubles, so maxChecks take about 10 s.
+const (
+	firstCheckPause = 10 * time.Millisecond
+	maxChecks       = 11
+)
+
+// identityStep is the request that a token has in flight or, if that is a check, is waiting to repeat.
+type identityStep string
+
+const (
+	creatingIdentity identityStep = "creating"
+	checkingIdentity identityStep = "checking"
+	revokingIdentity identityStep = "revoking"
+)
 
 // identities are the Consul tokens of Connect tasks. Each is saved before it is
 // made, so that it is revoked even if its task is gone when the agent comes back.
@@ -24,15 +42,16 @@ type identities struct {
 type identityRecord struct {
 	Task    messages.TaskRef
 	Service string
-	Made    bool
+	Ready   bool `json:"Made"` // it has been created, and waited for
 }
 
 type identity struct {
 	Record       identityRecord
-	Holder       peer.Addr // empty once it must go
+	Holder       peer.Addr // empty once it must be revoked
 	Service      string    // the one that its holder wants
 	Run, Checked int       // the run that is about to start, and the last that the token was checked for
-	Creating     bool      // what the write in flight does
+	Step         identityStep
+	Misses       int // the checks that have not found the new token
 	Failures     int
 }
 
@@ -86,16 +105,18 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 	r := &token.Record
 	switch {
 	case token.Holder == "" || token.Service != r.Service:
-		token.Creating, r.Made = false, false
+		token.Step, r.Ready = revokingIdentity, false
 		if token.Holder == "" {
 			a.Identities.Revoking[key] = true
 		} else {
-			c.Declare(token.Holder, peer.IdentityState{}) // or it would hold again if the name changed back
+			c.Declare(token.Holder, peer.IdentityState{}) // or the old state would be valid again if the name changed back
 		}
 		loop.Save(c, identityPrefix+key, r)
 		c.DoAfterSave(slot, effect.RevokeIdentity{Task: r.Task})
-	case !r.Made || token.Run > token.Checked:
-		token.Creating = true
+	case token.Step == checkingIdentity:
+		c.Do(slot, effect.CheckIdentity{Task: r.Task})
+	case !r.Ready || token.Run > token.Checked:
+		token.Step = creatingIdentity
 		loop.Save(c, identityPrefix+key, r)
 		c.DoOnceSaved(slot, effect.CreateIdentity{Task: r.Task, Service: r.Service})
 	default:
@@ -103,11 +124,30 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 	}
 }
 
+func (a *consul) onIdentityCreated(c *loop.Context, m effect.IdentityCreated) {
+	if _, key := c.Slot(); m.New {
+		token := a.Identities.Tokens[key]
+		token.Record.Ready, token.Misses = false, 0
+		loop.Save(c, identityPrefix+key, &token.Record)
+	}
+	a.onWritten(c, m.Fault)
+}
+
 // onIdentityWritten returns how many writes of the token have failed in a row.
 func (a *consul) onIdentityWritten(c *loop.Context, key string, fault effect.Fault) int {
 	d := &a.Identities
 	token := d.Tokens[key]
-	if fault.Temporary() && token.Creating && token.Record.Made { // an outage is no reason to doubt it
+	step, r := token.Step, &token.Record
+	token.Step = ""
+	if step == checkingIdentity && fault.Kind == effect.NotFound {
+		if token.Misses++; token.Misses < maxChecks {
+			token.Step = checkingIdentity
+			c.After(identitySlot.For(key), firstCheckPause<<(token.Misses-1))
+			return 0
+		}
+		fault = effect.Fault{Kind: effect.Unreachable, Text: fmt.Sprintf("the new token for service %q has not reached all of Consul's servers", r.Service)}
+	}
+	if fault.Temporary() && r.Ready { // an outage is no reason to doubt it
 		fault = effect.Fault{}
 	}
 	if !fault.OK() {
@@ -117,16 +157,20 @@ func (a *consul) onIdentityWritten(c *loop.Context, key string, fault effect.Fau
 		}
 		return token.Failures
 	}
-	switch token.Failures = 0; {
-	case token.Creating:
-		token.Record.Made, token.Checked = true, token.Run
-		loop.Save(c, identityPrefix+key, &token.Record)
+	switch {
+	case step == creatingIdentity && !r.Ready && token.Misses < maxChecks:
+		token.Step = checkingIdentity
+		return 0 // Failures stays, so that a check which keeps failing backs off.
+	case step != revokingIdentity: // after maxChecks, it is enough that the leader has the token
+		r.Ready, token.Checked, token.Misses = true, token.Run, 0
+		loop.Save(c, identityPrefix+key, r)
 	case token.Holder == "":
 		delete(d.Tokens, key)
 		delete(d.Revoking, key)
 		c.Delete(identityPrefix + key)
 	default:
-		token.Record.Service = token.Service
+		r.Service = token.Service
 	}
+	token.Failures = 0
 	return 0
 }

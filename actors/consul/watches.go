@@ -16,6 +16,9 @@ const watchSlot loop.Slot = "watch" // for each blocking query, or its backoff
 // until its wait ends, even if the agent that made it has died.
 const watchWait = 30 * time.Second
 
+// unindexedWait is how often an endpoint without blocking queries is read.
+const unindexedWait = 15 * time.Second
+
 var watchBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 
 // watches shares one watch among all who read the same data. A watch has a
@@ -46,6 +49,7 @@ type watch struct {
 	Subscribers set[peer.Addr]
 	Answer      peer.Answer
 
+	Unindexed bool
 	Catalog   bool
 	RefusedAt messages.Time // since when its answers have been refused for their losses
 
@@ -102,7 +106,7 @@ func (w *watches) onWant(c *loop.Context, from peer.Addr, m peer.WantData) {
 }
 
 func (w *watches) start(c *loop.Context, dep effect.Dep, first peer.Addr) {
-	w.All[dep.ID] = &watch{Wider: dep.Prefixes, Catalog: dep.Catalog, Subscribers: set[peer.Addr]{first: true}}
+	w.All[dep.ID] = &watch{Wider: dep.Prefixes, Catalog: dep.Catalog, Unindexed: dep.Unindexed, Subscribers: set[peer.Addr]{first: true}}
 	if !w.block(c, dep.ID) {
 		w.overflow(c, dep.ID)
 	}
@@ -142,7 +146,11 @@ func (w *watches) read(c *loop.Context, id effect.DepID) {
 func (w *watches) await(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	x.Awaiting = true
-	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Index: x.Index, Wait: watchWait, Stale: true})
+	wait := watchWait
+	if x.Unindexed {
+		wait = unindexedWait
+	}
+	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Index: x.Index, Wait: wait, Stale: true})
 }
 
 func (x *watch) wanted() bool { return len(x.Subscribers) > 0 || x.Members > 0 }

@@ -38,7 +38,7 @@ func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
 	for _, id := range v.Readers[from] {
 		if !slices.ContainsFunc(deps, func(d effect.Dep) bool { return d.ID == id }) {
 			v.Secrets[id].Reader, v.Secrets[id].UnwantedAt = "", c.Now()
-			v.look(c, secretSlot, string(id))
+			v.enqueue(c, secretSlot, string(id))
 		}
 	}
 	delete(v.Readers, from)
@@ -48,14 +48,14 @@ func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
 		}
 		if s := v.Secrets[dep.ID]; s.Reader != from {
 			s.Reader = from
-			v.look(c, secretSlot, string(dep.ID))
+			v.enqueue(c, secretSlot, string(dep.ID))
 		}
 		v.Readers[from] = append(v.Readers[from], dep.ID)
 	}
-	v.Stirred[from] = true
+	v.Dirty[from] = true
 }
 
-func (v *vault) tendSecret(c *loop.Context, id effect.DepID) {
+func (v *vault) reconcileSecret(c *loop.Context, id effect.DepID) {
 	s, slot := v.Secrets[id], secretSlot.For(string(id))
 	if s == nil {
 		return
@@ -84,11 +84,11 @@ func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 	switch {
 	case s.Renewing && !m.OK() && !m.Temporary(): // the lease is gone, so the secret is read anew
 		r.Renew, r.EndsAt = false, c.Now()
-		s.Answer.UseBy, v.Stirred[s.Reader] = r.useBy(), true
+		s.Answer.UseBy, v.Dirty[s.Reader] = r.useBy(), true
 		return
 	case !m.OK():
 		if m.Kind == effect.Denied && s.Answer.Fault.Kind != effect.Denied {
-			v.verify(c, peer.Addr(path.Dir(string(s.Reader)))) // the reader's task
+			v.renewEarly(c, peer.Addr(path.Dir(string(s.Reader)))) // the reader's task
 		}
 		s.Retry.Fail(c, backoff)
 	case s.Renewing:
@@ -107,13 +107,13 @@ func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 	} else {
 		c.Delete(name)
 	}
-	s.Answer, v.Stirred[s.Reader] = s.Answer.After(m), true
+	s.Answer, v.Dirty[s.Reader] = s.Answer.After(m), true
 	if r.Leased {
 		s.Answer.UseBy = r.useBy()
 	}
 }
 
-func (v *vault) tellReader(c *loop.Context, addr peer.Addr) {
+func (v *vault) reportToReader(c *loop.Context, addr peer.Addr) {
 	answers := map[effect.DepID]peer.Answer{}
 	for _, id := range v.Readers[addr] {
 		if answer := v.Secrets[id].Answer; answer != (peer.Answer{}) {

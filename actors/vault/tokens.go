@@ -16,21 +16,22 @@ type tokenRecord struct {
 
 type token struct {
 	Record   tokenRecord
-	Holder   peer.Addr // empty once it must go
+	Holder   peer.Addr // empty once it must be revoked
 	Want     peer.WantToken
-	Renewing bool // what the request in flight does
-	// Doubtful is set for a token that is known from a record alone. The world may
+	Creation creation
+	Renewing bool // the request in flight is a renewal
+	// Unverified is set for a token that is known from a record alone. The world may
 	// have revoked or replaced it while that record could not be written.
-	Doubtful bool
-	Fault    effect.Fault
-	Retry    loop.Retry
+	Unverified bool
+	Fault      effect.Fault
+	Retry      loop.Retry
 }
 
 func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 	if key, ok := v.Holders[from]; ok {
 		delete(v.Holders, from)
 		v.Tokens[key].Holder, v.Tokens[key].Retry, v.Revoking[key] = "", loop.Retry{}, true
-		v.look(c, tokenSlot, key)
+		v.enqueue(c, tokenSlot, key)
 	}
 	if m.Vault == nil {
 		c.Declare(from, peer.TokenState{})
@@ -43,24 +44,24 @@ func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 	t := v.Tokens[key]
 	v.Holders[from], t.Holder, t.Want = key, from, m
 	delete(v.Revoking, key)
-	t.tell(c)
+	t.report(c)
 	if m.Run > 1 {
-		v.verify(c, from)
+		v.renewEarly(c, from)
 	}
-	v.look(c, tokenSlot, key)
+	v.enqueue(c, tokenSlot, key)
 }
 
-// verify renews a holder's token ahead of its time. That shows whether it has been
+// renewEarly renews a holder's token now. That shows whether it has been
 // revoked, and does no harm if it has not.
-func (v *vault) verify(c *loop.Context, holder peer.Addr) {
+func (v *vault) renewEarly(c *loop.Context, holder peer.Addr) {
 	if key, ok := v.Holders[holder]; ok && v.Tokens[key].Record.Term.Renew {
 		term := &v.Tokens[key].Record.Term
 		term.DueAt = min(term.DueAt, c.Now())
-		v.look(c, tokenSlot, key)
+		v.enqueue(c, tokenSlot, key)
 	}
 }
 
-func (t *token) tell(c *loop.Context) {
+func (t *token) report(c *loop.Context) {
 	if t.Holder != "" {
 		term := t.Record.Term
 		expired := term.DueAt != 0 && c.Now() >= term.EndsAt && !t.Want.Vault.AllowExpiry
@@ -68,58 +69,68 @@ func (t *token) tell(c *loop.Context) {
 	}
 }
 
-func (v *vault) tendToken(c *loop.Context, key string) {
+func (v *vault) reconcileToken(c *loop.Context, key string) {
 	t, slot := v.Tokens[key], tokenSlot.For(key)
 	if t == nil {
 		return
 	}
 	r := &t.Record
-	switch due := max(t.Retry.At, r.Term.DueAt); {
-	case t.Holder == "" && t.Retry.At <= c.Now():
-		r.Term, v.Revoking[key] = term{}, true
+	if t.Holder == "" {
+		v.Revoking[key] = true
+	}
+	switch {
+	case t.Retry.At > c.Now():
+		c.At(slot, t.Retry.At)
+	case t.Unverified && t.Holder != "":
+		c.Do(slot, effect.InspectToken{Task: r.Task})
+	case t.Creation.Attempt.ID != "":
+		t.searchForLost(c, slot)
+	case t.Holder == "":
+		r.Term = term{}
 		loop.Save(c, recordName(tokenSlot, key), r)
 		c.DoAfterSave(slot, effect.RevokeToken{Task: r.Task})
-	case t.Holder == "":
-		c.At(slot, t.Retry.At)
-	case t.Doubtful && t.Retry.At > c.Now():
-		c.At(slot, t.Retry.At)
-	case t.Doubtful: // this asks Vault only if the world has no token
-		t.Renewing = false
-		c.Do(slot, effect.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault})
 	case r.Term.Rev != "" && (r.Term.DueAt == 0 || t.Want.Vault.AllowExpiry):
-	case due > c.Now():
-		c.At(slot, due)
+	case r.Term.DueAt > c.Now():
+		c.At(slot, r.Term.DueAt)
 	case r.Term.Renew:
 		t.Renewing = true
 		c.Do(slot, effect.RenewToken{Task: r.Task})
 	default:
 		t.Renewing = false
 		loop.Save(c, recordName(tokenSlot, key), r)
-		c.DoOnceSaved(slot, effect.CreateToken{Task: r.Task, Job: t.Want.Job, Vault: *t.Want.Vault, Replace: r.Term.Rev})
+		t.create(c, slot)
 	}
 }
 
-func (v *vault) onIssued(c *loop.Context, key string, m effect.TokenIssued) {
-	t := v.Tokens[key]
+func (t *token) onIssued(c *loop.Context, m effect.TokenIssued) {
+	r := &t.Record
 	switch {
-	case m.OK() && t.Doubtful && m.Rev == t.Record.Term.Rev:
-		t.Doubtful, t.Fault, t.Retry = false, effect.Fault{}, loop.Retry{}
+	case t.Unverified && m.OK() && m.Rev == r.Term.Rev:
+		t.Unverified, t.Fault, t.Retry = false, effect.Fault{}, loop.Retry{}
+	case t.Unverified && m.Kind == effect.NotFound:
+		t.Unverified, r.Term = false, term{}
 	case m.OK():
-		if t.Doubtful = false; !t.Renewing {
-			t.Record.Term.Rev = m.Rev
-		}
-		t.Record.Term.extend(c, m.Lease, t.Renewing)
-		t.Fault, t.Retry = effect.Fault{}, loop.Retry{}
-	case t.Renewing && !m.Temporary(): // it is gone, so it is replaced at once
-		t.Record.Term.Renew, t.Record.Term.EndsAt = false, c.Now()
+		t.endAttempt(c)
+		r.Term.Rev = m.Rev
+		r.Term.extend(c, m.Lease, t.Renewing)
+		t.Unverified, t.Creation, t.Fault, t.Retry = false, creation{}, effect.Fault{}, loop.Retry{}
+	case t.Unverified, t.Renewing && m.Temporary():
+		t.fail(c, m.Fault)
+	case t.Renewing: // it is gone, so it is replaced at once
+		r.Term.Renew, r.Term.EndsAt = false, c.Now()
 	default:
-		if m.Kind != t.Fault.Kind {
-			t.Fault = m.Fault
-		}
-		t.Retry.Fail(c, backoff)
+		t.onCreateFailed(c, m)
 	}
-	loop.Save(c, recordName(tokenSlot, key), &t.Record)
-	t.tell(c)
+	loop.Save(c, recordName(tokenSlot, r.Task.String()), r)
+	t.report(c)
+}
+
+// fail backs off. The holder is shown the first fault of each kind.
+func (t *token) fail(c *loop.Context, fault effect.Fault) {
+	if fault.Kind != t.Fault.Kind {
+		t.Fault = fault
+	}
+	t.Retry.Fail(c, backoff)
 }
 
 func (v *vault) onRevoked(c *loop.Context, key string, fault effect.Fault) {

@@ -24,33 +24,33 @@ const (
 	secretSlot loop.Slot = "secret"
 )
 
-// connections is how many requests are in flight at most.
-const connections = 16
+// maxInFlight limits the requests to Vault.
+const maxInFlight = 16
 
 var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
 
 type vault struct {
-	Own     ownToken
-	Tokens  map[string]*token // by task
-	Holders map[peer.Addr]string
-	Secrets map[effect.DepID]*secret
-	Readers map[peer.Addr][]effect.DepID
+	NodeToken nodeToken
+	Tokens    map[string]*token // by task
+	Holders   map[peer.Addr]string
+	Secrets   map[effect.DepID]*secret
+	Readers   map[peer.Addr][]effect.DepID
 
-	// Queue holds the slots to look at. What to ask is decided when their turn comes.
-	Queue    []chore
+	// Queue holds the tokens and secrets that may need a request. Which one is decided at their turn.
+	Queue    []queueItem
 	Queued   map[loop.Slot]bool
 	InFlight int
-	Stirred  map[peer.Addr]bool // readers whose state may have changed
+	Dirty    map[peer.Addr]bool // readers whose state may have changed
 	Revoking map[string]bool
 	Trouble  string
 }
 
-type chore struct {
+type queueItem struct {
 	Slot loop.Slot
 	Key  string
 }
 
-// term is the life of a token or a secret.
+// term is the schedule of a token or a secret.
 type term struct {
 	Rev    effect.Rev
 	DueAt  messages.Time // of its renewal or replacement; 0 is never
@@ -59,8 +59,8 @@ type term struct {
 	TTL    time.Duration // as it was first granted
 }
 
-// extend notes a lease. A renewal that gives much less than the first grant has
-// met the maximum, so the next step is a replacement, in good time.
+// extend schedules the next step from a lease. A renewal that gives much less than the first
+// grant has reached the maximum TTL, so the next step is a replacement, well before the end.
 func (t *term) extend(c *loop.Context, lease effect.Lease, renewed bool) {
 	if !renewed {
 		t.TTL = lease.TTL
@@ -109,18 +109,20 @@ func (v *vault) Receive(c *loop.Context, m peer.Message) {
 			v.onWantData(c, c.From(), m.Deps)
 		}
 	case effect.TokenIssued:
-		if slot, _ := c.Slot(); slot == ownSlot {
-			v.Own.onRenewed(c, m)
+		if slot, _ := c.Slot(); slot == nodeTokenSlot {
+			v.NodeToken.onRenewed(c, m)
 		} else {
-			v.onIssued(c, v.landed(c, m.Fault), m)
+			v.Tokens[v.onResult(c, m.Fault)].onIssued(c, m)
 		}
+	case effect.TokenSearched:
+		v.Tokens[v.onResult(c, m.Fault)].onSearched(c, m)
 	case effect.Done:
-		v.onRevoked(c, v.landed(c, m.Fault), m.Fault)
+		v.onRevoked(c, v.onResult(c, m.Fault), m.Fault)
 	case effect.Fetched:
-		v.onFetched(c, effect.DepID(v.landed(c, m.Fault)), m)
+		v.onFetched(c, effect.DepID(v.onResult(c, m.Fault)), m)
 	case peer.Timer:
 		slot, key := c.Slot()
-		v.look(c, slot, key)
+		v.enqueue(c, slot, key)
 	}
 }
 
@@ -128,14 +130,15 @@ func (v *vault) recover(c *loop.Context) {
 	*v = vault{
 		Tokens: map[string]*token{}, Holders: map[peer.Addr]string{},
 		Secrets: map[effect.DepID]*secret{}, Readers: map[peer.Addr][]effect.DepID{},
-		Queued: map[loop.Slot]bool{}, Stirred: map[peer.Addr]bool{}, Revoking: map[string]bool{},
+		Queued: map[loop.Slot]bool{}, Dirty: map[peer.Addr]bool{}, Revoking: map[string]bool{},
 	}
 	for _, key := range c.Records(recordName(tokenSlot, "")) {
-		v.Tokens[key] = new(token)
-		loop.Load(c, recordName(tokenSlot, key), &v.Tokens[key].Record)
-		v.Tokens[key].Record.Term.resume(c)
-		v.Tokens[key].Doubtful = v.Tokens[key].Record.Term.Rev != ""
-		v.look(c, tokenSlot, key)
+		t := new(token)
+		loop.Load(c, recordName(tokenSlot, key), &t.Record)
+		loop.Load(c, t.attemptRecord(), &t.Creation.Attempt)
+		t.Record.Term.resume(c)
+		v.Tokens[key], t.Unverified = t, t.Record.Term.Rev != ""
+		v.enqueue(c, tokenSlot, key)
 	}
 	for _, key := range c.Records(recordName(secretSlot, "")) {
 		s := &secret{UnwantedAt: c.Now()}
@@ -143,23 +146,23 @@ func (v *vault) recover(c *loop.Context) {
 		s.Record.resume(c)
 		s.Answer = peer.Answer{Rev: s.Record.Rev, UseBy: s.Record.useBy()}
 		v.Secrets[effect.DepID(key)] = s
-		v.look(c, secretSlot, key)
+		v.enqueue(c, secretSlot, key)
 	}
 }
 
 func recordName(slot loop.Slot, key string) string { return string(slot) + "/" + key }
 
-// look queues a token or a secret. If its request is in flight, the result does.
-func (v *vault) look(c *loop.Context, slot loop.Slot, key string) {
+// enqueue queues a token or a secret. If it has a request in flight, the result will.
+func (v *vault) enqueue(c *loop.Context, slot loop.Slot, key string) {
 	if own := slot.For(key); !v.Queued[own] && !c.Doing(own) {
 		c.Cancel(own)
 		v.Queued[own] = true
-		v.Queue = append(v.Queue, chore{slot, key})
+		v.Queue = append(v.Queue, queueItem{slot, key})
 	}
 }
 
-// landed counts a result in, queues its subject again, and returns its key.
-func (v *vault) landed(c *loop.Context, fault effect.Fault) string {
+// onResult counts a request as finished, queues its token or secret again, and returns the key.
+func (v *vault) onResult(c *loop.Context, fault effect.Fault) string {
 	slot, key := c.Slot()
 	v.InFlight--
 	if !fault.Temporary() {
@@ -167,30 +170,30 @@ func (v *vault) landed(c *loop.Context, fault effect.Fault) string {
 	} else if v.Trouble == "" {
 		v.Trouble = fault.Text
 	}
-	v.look(c, slot, key)
+	v.enqueue(c, slot, key)
 	return key
 }
 
 func (v *vault) Settle(c *loop.Context) {
-	v.Own.renew(c)
-	for v.InFlight < connections && len(v.Queue) > 0 {
+	v.NodeToken.renew(c)
+	for v.InFlight < maxInFlight && len(v.Queue) > 0 {
 		next := v.Queue[0]
 		slot := next.Slot.For(next.Key)
 		v.Queue = v.Queue[1:]
 		delete(v.Queued, slot)
 		if next.Slot == tokenSlot {
-			v.tendToken(c, next.Key)
+			v.reconcileToken(c, next.Key)
 		} else {
-			v.tendSecret(c, effect.DepID(next.Key))
+			v.reconcileSecret(c, effect.DepID(next.Key))
 		}
 		if c.Doing(slot) {
 			v.InFlight++
 		}
 	}
-	for _, addr := range slices.Sorted(maps.Keys(v.Stirred)) {
-		v.tellReader(c, addr)
+	for _, addr := range slices.Sorted(maps.Keys(v.Dirty)) {
+		v.reportToReader(c, addr)
 	}
-	clear(v.Stirred)
+	clear(v.Dirty)
 	if len(v.Tokens) == 0 {
 		v.Trouble = ""
 	}

@@ -8,7 +8,7 @@ import (
 
 var consulEffects = []Effect{
 	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{},
-	CreateIdentity{}, RevokeIdentity{}, Bootstrap{},
+	CreateIdentity{}, CheckIdentity{}, RevokeIdentity{}, Bootstrap{},
 }
 
 // RegisterService puts a service and all its checks into Consul in one request,
@@ -103,15 +103,32 @@ type Facts struct {
 	ACLs    bool     `json:",omitempty"`
 }
 
-// CreateIdentity gives a task a Consul token with one service identity, unless
-// it has one, and returns once Consul accepts that token. With ACLs off it does nothing.
+// CreateIdentity gives a task a Consul token with one service identity, unless it
+// has one that Consul knows. With ACLs off it does nothing.
 type CreateIdentity struct {
-	returns[Done]
+	returns[IdentityCreated]
 	Task    messages.TaskRef
 	Service string
 }
 
 func (e CreateIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
+
+// IdentityCreated says whether the token is new, so that some servers may not have it yet.
+type IdentityCreated struct {
+	message
+	Fault
+	New bool `json:",omitempty"`
+}
+
+// CheckIdentity asks any one Consul server, which need not be the leader, for a task's token, if
+// it has one. A NotFound fault means that the server lacks it. A token must not be used before
+// then, because an agent that has refused it once goes on refusing it from its cache.
+type CheckIdentity struct {
+	returns[Done]
+	Task messages.TaskRef
+}
+
+func (e CheckIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
 
 // RevokeIdentity deletes a task's Consul token, if it has one.
 type RevokeIdentity struct {

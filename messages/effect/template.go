@@ -1,6 +1,7 @@
 package effect
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ type Rev string
 // goes with it. Templates that may share an answer get the same id.
 type DepID string
 
-// Source is who answers a template's request.
+// Source is what answers a template's request.
 type Source string
 
 // The sources.
@@ -30,6 +31,14 @@ const (
 	FromNode Source = "node"
 )
 
+// StatusFault describes a server's refusal without the server's own text, which may quote the request.
+func (s Source) StatusFault(kind FaultKind, status int) Fault {
+	if kind == Denied {
+		return Fault{kind, fmt.Sprintf("%s denied the request; check the token and its policies", s)}
+	}
+	return Fault{kind, fmt.Sprintf("%s answered with status %d", s, status)}
+}
+
 // Dep is a piece of data that a template reads.
 type Dep struct {
 	ID     DepID
@@ -39,12 +48,14 @@ type Dep struct {
 	// Other data, such as a list of services, changes as tasks come and go.
 	Setting bool `json:",omitempty"`
 
-	// Prefixes lists requests, the narrowest first, whose index moves whenever this
-	// one's answer changes, such as the listing of a key's prefix. One watch on
-	// such a request can stand in for many. They can be fetched like any other.
+	// Prefixes are the listings of a key's prefixes, the longest first. The index of each moves
+	// whenever this dep's answer changes, so one watch on a prefix can replace many on its keys.
+	// They can be fetched like any other dep.
 	Prefixes []DepID `json:"Wider,omitempty"`
 	// Catalog says that its answers list parts of Consul's catalog, and so can have a Loss.
 	Catalog bool `json:",omitempty"`
+	// Unindexed marks an endpoint of Consul that has no blocking queries. A Fetch with an Index sleeps for all of its Wait.
+	Unindexed bool `json:",omitempty"`
 }
 
 // Read is a Dep as one render found it.
@@ -139,7 +150,7 @@ type RenderedTemplate struct {
 // Fetch sends a Dep's request once, and keeps the answer for later renders. With
 // an Index it blocks until the source moves past it, or for Wait. "Does not
 // exist" is an answer. The result is Fetched; a NotFound fault means that the
-// world does not know the id, and a render must teach it again.
+// world does not know the id, and a render must register it again.
 //
 // Consul is asked for a consistent read. No other is safe to keep: a server that is
 // replaying its log, even the leader, gives old answers and shows no sign of it.
@@ -150,7 +161,7 @@ type Fetch struct {
 	Wait  time.Duration `json:",omitempty"`
 	// Stale lets any Consul server answer. That answer is described, and not kept.
 	Stale bool `json:",omitempty"`
-	// Refuse keeps the old answer if it covers the loss that the new one has.
+	// Refuse keeps the old answer if the new one shows a Loss that this one covers.
 	Refuse Loss `json:",omitempty"`
 }
 
@@ -168,7 +179,7 @@ type Fetched struct {
 	Refused bool `json:",omitempty"`
 }
 
-// Lease is how long a token or a secret stays valid from now. Zero is for ever.
+// Lease is how long a token or a secret stays valid from now. Zero means forever.
 type Lease struct {
 	TTL       time.Duration
 	Renewable bool `json:",omitempty"`

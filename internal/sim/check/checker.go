@@ -65,6 +65,8 @@ type Checker struct {
 	consulRefused bool
 	// renewalRefused says that Vault has refused to renew a token or a lease, which then counts as revoked.
 	renewalRefused bool
+	// searchRefused holds the attempts whose lost tokens Vault has not let the node look for. Those just expire.
+	searchRefused map[string]bool
 }
 
 type request struct {
@@ -79,7 +81,7 @@ func New(w *model.World) *Checker {
 	return &Checker{
 		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
 		sticky: map[seat]int{}, outages: map[seat]outage{}, freeTurns: map[seat]bool{},
-		commands: map[uint64]command.Command{}, effects: map[uint64]request{},
+		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{},
 	}
 }
 
@@ -280,6 +282,8 @@ func (c *Checker) onResult(r request, result effect.Result) {
 	switch e := r.effect.(type) {
 	case effect.RenewToken, effect.RenewLease:
 		c.renewalRefused = c.renewalRefused || !fault.Temporary()
+	case effect.RevokeLostToken:
+		c.searchRefused[e.Attempt] = c.searchRefused[e.Attempt] || !fault.Temporary()
 	case effect.PrepareTask:
 		c.task(e.Task).hindered = true
 	case effect.FetchArtifact:

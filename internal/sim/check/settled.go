@@ -315,6 +315,11 @@ func (c *Checker) strays() *Violation {
 			tokens = append(tokens, "the Vault token of "+task.String())
 		}
 	}
+	for attempt, task := range w.Vault.Lost {
+		if !c.searchRefused[attempt] {
+			tokens = append(tokens, "a lost Vault token of "+task.String())
+		}
+	}
 	for task := range w.Consul.Identities {
 		if !live(task.Alloc) {
 			tokens = append(tokens, "the Consul token of "+task.String())

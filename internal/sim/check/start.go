@@ -2,6 +2,7 @@ package check
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
@@ -42,8 +43,10 @@ func (c *Checker) lacking(t *task) string {
 		return "a Vault token"
 	case spec.Vault != nil && !spec.Vault.DisableFile && dir.Files[model.TokenFile] == nil:
 		return model.TokenFile
-	case spec.Role.Kind != "" && w.Consul.Facts.ACLs && !w.Consul.Identities[t.ref]:
+	case spec.Role.Kind != "" && w.Consul.Facts.ACLs && w.Consul.Identities[t.ref] == 0:
 		return "a Consul token"
+	case w.Lagging(t.ref) && w.Consul.TokenLag < 10*time.Second: // the node waits no longer
+		return "a Consul token that every server has"
 	case spec.Role.Proxy() && (t.bootstraps == 0 || dir.Files[model.BootstrapFile] == nil):
 		return "a new Envoy bootstrap"
 	}

@@ -92,8 +92,10 @@ func (w *World) apply(o *op) effect.Result {
 	case effect.ReadFacts:
 		return w.Consul.Facts
 	case effect.CreateIdentity:
-		if w.Consul.Facts.ACLs {
-			w.Consul.Identities[e.Task] = true
+		return w.createIdentity(e.Task)
+	case effect.CheckIdentity:
+		if w.Lagging(e.Task) {
+			return done(fault(effect.NotFound, "Consul: 403 ACL not found"))
 		}
 	case effect.RevokeIdentity:
 		delete(w.Consul.Identities, e.Task)
@@ -107,7 +109,11 @@ func (w *World) apply(o *op) effect.Result {
 	case effect.Poll:
 		return w.poll(e)
 	case effect.CreateToken:
-		return w.createToken(e)
+		return w.createToken(e, o.interrupted)
+	case effect.RevokeLostToken:
+		return w.revokeLostToken(e)
+	case effect.InspectToken:
+		return w.inspectToken(e.Task)
 	case effect.RenewToken:
 		return w.renewToken(e.Task)
 	case effect.WriteToken:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -29,9 +30,11 @@ type Consul struct {
 	// DownInstances gives every service one more instance, whose check has failed from its first
 	// run. Its status has never changed, so the catalog has no output for it.
 	DownInstances bool
+	// TokenLag is how long a new token takes to reach every server.
+	TokenLag time.Duration
 
-	Services   map[string]*Service // those with this node's mark, by id
-	Identities map[messages.TaskRef]bool
+	Services   map[string]*Service                // those with this node's mark, by id
+	Identities map[messages.TaskRef]messages.Time // when each reaches every server
 	Entries    map[messages.JSON]bool
 
 	condition   Condition
@@ -57,7 +60,7 @@ type Service struct {
 func newConsul() Consul {
 	return Consul{
 		Facts: effect.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
-		Services: map[string]*Service{}, Identities: map[messages.TaskRef]bool{}, Entries: map[messages.JSON]bool{},
+		Services: map[string]*Service{}, Identities: map[messages.TaskRef]messages.Time{}, Entries: map[messages.JSON]bool{},
 		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
 }
@@ -136,8 +139,10 @@ func usesConsul(w *World, e effect.Effect) bool {
 	case effect.RegisterService, effect.DeregisterService, effect.ListServices, effect.ListChecks,
 		effect.UpdateCheck, effect.WriteConfigEntry, effect.ReadFacts, effect.CreateIdentity, effect.Poll:
 		return true
+	case effect.CheckIdentity:
+		return w.Consul.Identities[e.Task] != 0
 	case effect.RevokeIdentity:
-		return w.Consul.Identities[e.Task]
+		return w.Consul.Identities[e.Task] != 0
 	case effect.Fetch:
 		q, known := w.queries[e.Dep]
 		return known && q.kind.source() == effect.FromConsul
@@ -199,6 +204,17 @@ func (c *Consul) instances(name string) (addresses []string) {
 	return addresses
 }
 
+func (c *Cluster) createIdentity(task messages.TaskRef) effect.IdentityCreated {
+	if !c.Consul.Facts.ACLs || c.Consul.Identities[task] != 0 {
+		return effect.IdentityCreated{}
+	}
+	c.Consul.Identities[task] = c.now.Add(c.Consul.TokenLag)
+	return effect.IdentityCreated{New: true}
+}
+
+// Lagging reports whether a task has a Consul token that some server does not have yet.
+func (c *Cluster) Lagging(task messages.TaskRef) bool { return c.now < c.Consul.Identities[task] }
+
 func (w *World) bootstrap(e effect.Bootstrap) effect.Fault {
 	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")
 	service := w.Consul.Services[e.ProxyID]
@@ -210,7 +226,7 @@ func (w *World) bootstrap(e effect.Bootstrap) effect.Fault {
 		return fault(effect.Failed, "exit code 1: "+f.Text)
 	case service == nil:
 		return fault(effect.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
-	case w.Consul.Facts.ACLs && !w.Consul.Identities[e.Task]:
+	case w.Consul.Facts.ACLs && w.Consul.Identities[e.Task] == 0:
 		return fault(effect.Failed, "exit code 1: 403 permission denied")
 	}
 	return w.inTask(e.Task, func(*TaskDir) {

@@ -18,22 +18,24 @@ import (
 // contract is a sequence of effects. Each states its answer, which the simulated
 // and the live world must both give.
 type contract struct {
-	consul, acls, vault bool
-	play                func(*player)
+	consul, acls, vault, childrenOnly bool
+	play                              func(*player)
 }
 
 func TestTheModelAndTheLiveWorldGiveTheSameAnswers(t *testing.T) {
 	for name, c := range map[string]contract{
-		"allocations": {play: playAllocations},
-		"processes":   {play: playProcesses},
-		"files":       {play: playFiles},
-		"sockets":     {consul: true, play: playSockets},
-		"services":    {consul: true, play: playServices},
-		"keys":        {consul: true, play: playKeys},
-		"connect":     {consul: true, acls: true, play: playConnect},
-		"vault":       {vault: true, play: playVault},
+		"allocations":    {play: playAllocations},
+		"processes":      {play: playProcesses},
+		"files":          {play: playFiles},
+		"sockets":        {consul: true, play: playSockets},
+		"services":       {consul: true, play: playServices},
+		"keys":           {consul: true, play: playKeys},
+		"connect":        {consul: true, acls: true, play: playConnect},
+		"vault":          {vault: true, play: playVault},
+		"lost tokens":    {vault: true, play: playLostTokens},
+		"kinds of token": {vault: true, childrenOnly: true, play: playTokenKinds},
 	} {
-		t.Run(name+"/simulated", func(t *testing.T) { c.play(&player{t: t, target: newSimulated(c.acls)}) })
+		t.Run(name+"/simulated", func(t *testing.T) { c.play(&player{t: t, target: newSimulated(c)}) })
 		t.Run(name+"/live", func(t *testing.T) {
 			t.Parallel()
 			c.play(&player{t: t, target: newActual(t, c)})
@@ -203,6 +205,7 @@ func playServices(p *player) {
 	p.do(effect.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "failed")
 	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
 	p.stopConsul()
+	p.do(effect.CheckIdentity{Task: task}, "ok")
 	p.do(effect.ListServices{}, "unreachable")
 	p.do(effect.DeregisterService{ID: "s"}, "unreachable")
 	p.do(effect.RevokeIdentity{Task: task}, "ok")
@@ -253,7 +256,9 @@ func playConnect(p *player) {
 	bootstrap := effect.Bootstrap{Task: task, Role: messages.SidecarRole, ProxyID: "s-sidecar-proxy", Admin: "127.0.0.1:19000", Ready: "127.0.0.1:19100", Timeout: time.Minute}
 	p.prepare()
 	p.do(effect.ReadFacts{}, "ok ACLs true")
-	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
+	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok new")
+	p.do(effect.CheckIdentity{Task: task}, "ok")
+	p.restartAgent()
 	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
 	p.do(bootstrap, "failed")
 	p.do(register(`,"Connect":{"SidecarService":{"Port":81}}`, "one"), "ok")
@@ -272,6 +277,7 @@ func playVault(p *player) {
 	p.prepare()
 	p.do(effect.RenewToken{Task: task}, "not found")
 	p.do(effect.WriteToken{Task: task}, "not found")
+	p.do(effect.InspectToken{Task: task}, "not found")
 	first := p.do(create, "ok rev1 renewable").(effect.TokenIssued)
 	p.do(create, "ok rev1 renewable")
 	p.do(effect.RenewToken{Task: task}, "ok rev1 renewable")
@@ -297,8 +303,40 @@ func playVault(p *player) {
 	p.do(effect.RenewToken{Task: task}, "not found")
 	p.do(create, "ok rev6 renewable")
 	p.stopVault()
+	p.do(effect.InspectToken{Task: task}, "ok rev6 renewable")
 	p.do(effect.RenewToken{Task: task}, "unreachable")
 	p.do(effect.RevokeToken{Task: task}, "unreachable")
+}
+
+func playLostTokens(p *player) {
+	create := func(attempt string) effect.CreateToken { return effect.CreateToken{Task: task, Attempt: attempt} }
+	revoke := func(attempt string, left int) {
+		p.t.Helper()
+		if p.do(effect.RevokeLostToken{Task: task, Attempt: attempt}, "ok"); p.vaultTokens() != left {
+			p.t.Errorf("after a search for %s, Vault has %d tokens, want %d", attempt, p.vaultTokens(), left)
+		}
+	}
+	p.loseReply()
+	p.do(create("first"), "unreachable")
+	p.restartAgent()
+	p.do(effect.InspectToken{Task: task}, "not found")
+	revoke("never made", 1)
+	p.do(create("second"), "ok rev1 renewable")
+	revoke("second", 2)
+	revoke("first", 1)
+	revoke("first", 1)
+	p.do(effect.RenewToken{Task: task}, "ok rev1 renewable")
+	p.stopVault()
+	p.restartAgent()
+	p.do(effect.RevokeLostToken{Task: task, Attempt: "second"}, "ok")
+	p.do(effect.RevokeLostToken{Task: task, Attempt: "first"}, "unreachable")
+}
+
+func playTokenKinds(p *player) {
+	p.do(effect.CreateToken{Task: task, Kind: effect.TokenKind{Orphan: true, Periodic: true}}, "denied, not created, kind refused")
+	p.do(effect.CreateToken{Task: task, Kind: effect.TokenKind{Orphan: true}}, "denied, not created, kind refused")
+	p.do(effect.CreateToken{Task: task, Kind: effect.TokenKind{Periodic: true}}, "failed, not created, kind refused")
+	p.do(effect.CreateToken{Task: task}, "ok rev1 renewable")
 }
 
 // player plays a contract in one world.
@@ -374,6 +412,10 @@ func (p *player) gist(result effect.Result) string {
 	switch r := result.(type) {
 	case effect.PortsClaimed:
 		return verdict + when(len(r.Taken) > 0, fmt.Sprintf(" %d taken", len(r.Taken)))
+	case effect.IdentityCreated:
+		return verdict + when(r.New, " new")
+	case effect.TokenIssued:
+		verdict += when(r.NotCreated, ", not created") + when(r.KindRefused, ", kind refused")
 	case effect.Polled:
 		for _, answer := range r.Answers {
 			verdict += " [" + p.gist(answer) + "]"

@@ -2,13 +2,22 @@ package model_test
 
 import (
 	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	vaultapi "github.com/hashicorp/vault/api"
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/driver"
@@ -27,6 +36,8 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
@@ -50,6 +61,10 @@ type target interface {
 	stopConsul()
 	startConsulEmpty()
 	stopVault()
+	// loseReply loses Vault's reply to the next request for a token.
+	loseReply()
+	// vaultTokens counts the tokens that Vault has made for tasks, and not revoked.
+	vaultTokens() int
 }
 
 // programs are what the contract's tasks run, and how the model is told of each.
@@ -64,9 +79,9 @@ type simulated struct {
 	requests uint64
 }
 
-func newSimulated(acls bool) *simulated {
+func newSimulated(c contract) *simulated {
 	w := model.New(model.Options{Behave: func(e effect.StartTask) model.Behaviour { return programs[string(e.Config)] }})
-	w.Consul.Facts.ACLs, w.Node.Drivers = acls, drivers.Traits(nil)
+	w.Consul.Facts.ACLs, w.Vault.ChildrenOnly, w.Node.Drivers = c.acls, c.childrenOnly, drivers.Traits(nil)
 	return &simulated{World: w}
 }
 
@@ -90,6 +105,12 @@ func (s *simulated) stopConsul()                  { s.SetConsul(model.Down) }
 func (s *simulated) startConsulEmpty()            { s.RestartConsul() }
 func (s *simulated) stopVault()                   { s.SetVault(model.Down) }
 
+func (s *simulated) vaultTokens() int { return len(s.Vault.Tokens) + len(s.Vault.Lost) }
+
+func (s *simulated) loseReply() {
+	s.Inject(model.Trouble{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
+}
+
 func (s *simulated) setKey(key, value string) {
 	if value == "" {
 		s.DeleteKey(key)
@@ -98,12 +119,15 @@ func (s *simulated) setKey(key, value string) {
 	}
 }
 
-// actual is the live world's three parts, on real processes and servers.
+// actual is the live world's parts, on real processes and servers.
 type actual struct {
 	t      *testing.T
 	dir    string
 	consul *testenv.Consul
 	vault  *testenv.Vault
+
+	vaultSettings vault.Settings
+	losing        atomic.Bool
 
 	parts    []world.World
 	data     *template.World
@@ -125,6 +149,21 @@ func newActual(t *testing.T, c contract) *actual {
 	if c.vault {
 		a.vault = testenv.StartVault(t, testenv.VaultOptions{})
 		must(0, a.vault.Client.Sys().PutPolicy("app", `path "secret/*" { capabilities = ["read"] }`))
+		proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(a.vault.Addr)))
+		proxy.ErrorLog = log.New(io.Discard, "", 0)
+		proxy.ModifyResponse = func(*http.Response) error {
+			if a.losing.Swap(false) {
+				return errors.New("lost")
+			}
+			return nil
+		}
+		front := httptest.NewServer(proxy)
+		t.Cleanup(front.Close)
+		a.vaultSettings = vault.Settings{Address: front.URL, Token: a.vault.Token}
+	}
+	if c.childrenOnly {
+		must(0, a.vault.Client.Sys().PutPolicy("node", `path "auth/token/create" { capabilities = ["update"] }`))
+		a.vaultSettings.Token = must(a.vault.Client.Auth().Token().Create(&vaultapi.TokenCreateRequest{Policies: []string{"node"}})).Auth.ClientToken
 	}
 	a.boot()
 	t.Cleanup(func() {
@@ -143,26 +182,25 @@ func (a *actual) boot() {
 	if a.consul != nil {
 		settings = consul.Settings{Address: a.consul.Addr, Token: a.consul.Token, Binary: a.consul.Binary}
 	}
-	var vault template.VaultConfig
-	if a.vault != nil {
-		vault = template.VaultConfig{Address: a.vault.Addr, Token: a.vault.Token}
-	}
-	services := must(consul.New(consul.Config{Settings: settings, NodeID: node.ID, Secrets: secrets, Store: db, AllocDir: node.AllocDir}))
-	a.data = must(template.New(template.Config{
-		Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Consul: services.Client(), Vault: vault,
-		Variables: must(variables.Open(db)), Catalog: variables.NewCatalog(node.ID, node.Datacenter),
-	}))
+	held, client := must(tokens.Open(db, secrets)), must(consul.NewClient(settings, secrets))
+	credentials := must(vault.New(vault.Config{Settings: a.vaultSettings, Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Tokens: held}))
 	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
 	machine := must(host.New(host.Config{
-		Node: node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, ConsulDialer: services.Dialer,
+		Node: node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,
 		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}})},
 	}))
-	a.parts = []world.World{services, a.data, machine}
+	a.data = template.New(template.Config{
+		Dir: allocdir.Dir(node.AllocDir), Secrets: secrets, Tokens: held, Host: machine, Consul: client, Vault: credentials,
+		Variables: must(variables.Open(db)), Catalog: variables.NewCatalog(node.ID, node.Datacenter),
+	})
+	services := consul.New(client, consul.Config{NodeID: node.ID, AllocDir: node.AllocDir, Tokens: held, Host: machine})
+	a.parts = []world.World{services, credentials, a.data, machine}
 	a.shutDown = func() {
-		for _, err := range []error{machine.Close(), a.data.Close(), services.Close(), db.Close()} {
-			if err != nil {
-				a.t.Error(err)
-			}
+		a.data.Close()
+		credentials.Close()
+		client.Close()
+		if err := errors.Join(machine.Close(), db.Close()); err != nil {
+			a.t.Error(err)
 		}
 		processes.Close()
 	}
@@ -196,6 +234,17 @@ func (a *actual) forget(id effect.DepID) {
 func (a *actual) stopConsul()       { a.consul.Stop() }
 func (a *actual) startConsulEmpty() { a.consul.Start() }
 func (a *actual) stopVault()        { a.vault.Stop() }
+
+func (a *actual) loseReply() { a.losing.Store(true) }
+
+func (a *actual) vaultTokens() (count int) {
+	for _, accessor := range must(a.vault.Client.Logical().List("auth/token/accessors")).Data["keys"].([]any) {
+		if must(a.vault.Client.Auth().Token().LookupAccessor(accessor.(string))).Data["meta"] != nil {
+			count++
+		}
+	}
+	return count
+}
 
 func (a *actual) restartAgent() {
 	a.shutDown()

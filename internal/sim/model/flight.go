@@ -27,6 +27,8 @@ type op struct {
 	lane    string
 	stage   stage
 	answer  func(peer.Message)
+	// interrupted says that the result will not reach the actor.
+	interrupted bool
 
 	// retry gives the result of a blocked effect, or nil while there is none.
 	retry   func() effect.Result
@@ -89,6 +91,7 @@ func (w *World) attempt(o *op) {
 		w.finish(o, o.effect.Fail(trouble.fault()))
 		return
 	}
+	o.interrupted = trouble != nil
 	switch result := w.takeHold(o); {
 	case trouble != nil:
 		w.finish(o, o.effect.Fail(trouble.fault()))
@@ -170,6 +173,7 @@ func (w *World) cancel(request uint64) {
 // abandon ends an effect at once. One that was on its way may have got there.
 func (w *World) abandon(o *op) {
 	if o.stage == outbound && w.toss() {
+		o.interrupted = true
 		w.takeHold(o)
 	}
 	w.retire(o)

@@ -17,7 +17,14 @@ type Vault struct {
 	// MaxTTL ends a token or a lease however often it is renewed. 0 means never.
 	MaxTTL time.Duration
 
+	// ChildrenOnly says that the node's token may create neither orphans nor periodic tokens.
+	ChildrenOnly bool
+	// OtherPages is how many pages of other tokens a search goes through before it finds a lost one.
+	OtherPages int
+
 	Tokens map[messages.TaskRef]*Token
+	// Lost holds the tokens that Vault has made and the node has not stored, by their attempts.
+	Lost map[string]messages.TaskRef
 
 	condition Condition
 	secrets   table
@@ -27,6 +34,7 @@ type Vault struct {
 type Token struct {
 	Rev effect.Rev
 	lease
+	attempt string
 }
 
 type lease struct {
@@ -35,7 +43,7 @@ type lease struct {
 }
 
 func newVault() Vault {
-	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, Tokens: map[messages.TaskRef]*Token{}, condition: Up}
+	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, Tokens: map[messages.TaskRef]*Token{}, Lost: map[string]messages.TaskRef{}, condition: Up}
 }
 
 // SetVault changes Vault's condition. Its tokens and leases run on.
@@ -108,17 +116,50 @@ func (w *World) tokenRefusal(task messages.TaskRef) effect.Fault {
 	return Denying.refusal("Vault")
 }
 
-func (w *World) createToken(e effect.CreateToken) effect.TokenIssued {
-	t := w.Vault.Tokens[e.Task]
-	if t == nil || t.Rev == e.Replace {
-		if f := w.vaultRefusal(); !f.OK() {
-			return effect.TokenIssued{Fault: f}
-		}
-		w.dropToken(e.Task)
-		t = &Token{Rev: hash("token", strconv.Itoa(w.next())), lease: w.grant(w.Vault.TokenTTL, true)}
-		w.Vault.Tokens[e.Task] = t
+// createToken may lose the token of an effect that is interrupted: its reply may
+// be lost before the agent has stored the token, or after.
+func (w *World) createToken(e effect.CreateToken, interrupted bool) effect.TokenIssued {
+	if t := w.Vault.Tokens[e.Task]; t != nil && t.Rev != e.Replace {
+		return w.inspectToken(e.Task)
 	}
-	return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+	f := w.vaultRefusal()
+	if f.OK() && w.Vault.ChildrenOnly && e.Vault.Role == "" && e.Kind != (effect.TokenKind{}) {
+		f = Denying.refusal("Vault")
+		if !e.Kind.Orphan {
+			f = fault(effect.Failed, "Vault: 400 a periodic token needs sudo")
+		}
+	}
+	switch {
+	case !f.OK():
+		return effect.TokenIssued{Fault: f, NotCreated: true, KindRefused: e.Vault.Role == "" && !f.Temporary()}
+	case interrupted && !w.toss():
+		w.Vault.Lost[e.Attempt] = e.Task
+		return effect.TokenIssued{Fault: fault(effect.Unreachable, "Vault: the reply was lost")}
+	}
+	w.dropToken(e.Task)
+	w.Vault.Tokens[e.Task] = &Token{Rev: hash("token", strconv.Itoa(w.next())), lease: w.grant(w.Vault.TokenTTL, true), attempt: e.Attempt}
+	return w.inspectToken(e.Task)
+}
+
+func (w *World) revokeLostToken(e effect.RevokeLostToken) effect.TokenSearched {
+	if t := w.Vault.Tokens[e.Task]; t != nil && t.attempt == e.Attempt {
+		return effect.TokenSearched{}
+	}
+	if f := w.vaultRefusal(); !f.OK() {
+		return effect.TokenSearched{Fault: f}
+	}
+	if page, _ := strconv.Atoi(e.Cursor); page < w.Vault.OtherPages {
+		return effect.TokenSearched{Cursor: strconv.Itoa(page + 1)}
+	}
+	delete(w.Vault.Lost, e.Attempt)
+	return effect.TokenSearched{}
+}
+
+func (w *World) inspectToken(task messages.TaskRef) effect.TokenIssued {
+	if t := w.Vault.Tokens[task]; t != nil {
+		return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+	}
+	return effect.TokenIssued{Fault: noToken}
 }
 
 var noToken = fault(effect.NotFound, "the task has no Vault token")
@@ -135,7 +176,7 @@ func (w *World) renewToken(task messages.TaskRef) effect.TokenIssued {
 		return effect.TokenIssued{Fault: f}
 	}
 	w.extend(&t.lease)
-	return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+	return w.inspectToken(task)
 }
 
 func (w *World) writeToken(task messages.TaskRef) effect.Fault {
@@ -167,15 +208,15 @@ func (q query) leased() bool {
 	return q.kind == certQuery || q.kind == secretQuery && strings.Contains(q.name, "/creds/")
 }
 
-// keeps reports whether a fetch gives the leased secret that it gave before: while
+// reusable reports whether a fetch gives the leased secret that it gave before: while
 // half of the lease is left, and the first time that a new agent asks.
-func (w *World) keeps(a *answer) bool {
+func (w *World) reusable(a *answer) bool {
 	left := a.lease.expires.Sub(w.now)
 	return left > a.lease.TTL/2 || a.restored && left > 0
 }
 
 func (w *World) fetchSecret(id effect.DepID, q query) effect.Fetched {
-	if a := w.answers[id]; a != nil && w.keeps(a) {
+	if a := w.answers[id]; a != nil && w.reusable(a) {
 		a.restored = false
 		return effect.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
 	}

@@ -185,8 +185,8 @@ var fallible = [][]struct {
 	{{"ClaimPorts", mendable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", mendable}, {"RemoveAlloc", mendable}, {"ListAllocs", mendable}, {"NextLaunch", mendable}},
 	{{"OpenSocket", anyKind}, {"CloseSocket", mendable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", mendable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
-	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"RevokeIdentity", remote}},
-	{{"CreateToken", remote}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
+	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"CheckIdentity", remote}, {"RevokeIdentity", remote}},
+	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", mendable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
 }
 
 var (
@@ -269,6 +269,10 @@ func (r *run) upsetVault(d dice) {
 	if task := r.anyTask(d); d.oneIn(2) && w.Vault.Tokens[task] != nil {
 		r.sayf("the Vault token of %s is revoked", task)
 		w.ExpireToken(task)
+		if d.oneIn(2) {
+			r.sayf("the reply to the next CreateToken is lost")
+			w.Inject(model.Trouble{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
+		}
 		return
 	}
 	r.outage(d, "Vault", w.SetVault)

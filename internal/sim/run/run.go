@@ -125,6 +125,7 @@ func newRun(options Options) *run {
 		w.Consul.Facts.Version, w.Consul.Facts.Envoy = "1.7.3", nil
 	}
 	w.Consul.DiscardOutput, w.Consul.DownInstances = d.oneIn(4), d.oneIn(4)
+	w.Consul.TokenLag, w.Vault.ChildrenOnly, w.Vault.OtherPages = d.millis(0, 50, 700), d.oneIn(4), d.IntN(4)
 	return r
 }
 

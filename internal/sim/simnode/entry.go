@@ -3,6 +3,7 @@ package simnode
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -135,6 +136,8 @@ func visibleChange(out effect.Output) string {
 		detail = e.Task.String()
 	case effect.CreateToken:
 		detail = e.Task.String()
+	case effect.RevokeLostToken:
+		detail = strings.TrimSpace(e.Task.String() + " " + e.Cursor)
 	case effect.RevokeToken:
 		detail = e.Task.String()
 	case effect.ReleaseAlloc:

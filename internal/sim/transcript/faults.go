@@ -107,6 +107,10 @@ func (s *script) consul(c *call) {
 	c.option("envoy", func(list string) { facts.Envoy = strings.Fields(strings.ReplaceAll(list, ",", " ")) })
 	c.option("acls", func(on string) { facts.ACLs = c.choice(on, "true", "false") == "true" })
 	c.intOption("limit", &w.Consul.Limit)
+	c.timeOption("token-lag", &w.Consul.TokenLag)
+	if c.flag("lose-tokens") {
+		clear(w.Consul.Identities)
+	}
 	w.Consul.DiscardOutput = c.flag("discard-output") || w.Consul.DiscardOutput
 	w.Consul.DownInstances = c.flag("down-instances") || w.Consul.DownInstances
 	if c.flag("restart-empty") {
@@ -134,6 +138,8 @@ func (s *script) vault(c *call) {
 	c.timeOption("token-ttl", &w.Vault.TokenTTL)
 	c.timeOption("lease-ttl", &w.Vault.LeaseTTL)
 	c.timeOption("max-ttl", &w.Vault.MaxTTL)
+	c.intOption("other-pages", &w.Vault.OtherPages)
+	w.Vault.ChildrenOnly = c.flag("children-only") || w.Vault.ChildrenOnly
 	condition(c, w.SetVault)
 }
 

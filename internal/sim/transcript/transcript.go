@@ -49,7 +49,9 @@
 //	consul restart [down=1s] [replay=1s] [absent=1s] [unchecked=1s]   with its data; see simworld.Restart
 //	consul nomad-syncs                a Nomad client removes what it takes for its leftovers
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]
+//	consul lose-tokens | token-lag=1s   how long a new token takes to reach every server
 //	vault up|down|deny|busy | [token-ttl=1h] [lease-ttl=1h] [max-ttl=2h]
+//	vault children-only | other-pages=2   see model.Vault
 //	expire-token TASK
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc

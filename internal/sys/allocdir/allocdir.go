@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -25,6 +26,11 @@ var (
 	ErrTooLarge = errors.New("the file is too large")
 	ErrName     = errors.New("not usable as a directory name")
 )
+
+// IsPermanent reports whether err is one of the errors above, or says that a path can never be used.
+func IsPermanent(err error) bool {
+	return IsRefused(err) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.EINVAL)
+}
 
 // IsRefused reports whether err is one of the errors above.
 func IsRefused(err error) bool {

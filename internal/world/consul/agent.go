@@ -27,14 +27,14 @@ type agentReport struct {
 }
 
 // readAgent does not use Agent.Self, which takes no context and returns untyped maps.
-func (w *World) readAgent(ctx context.Context) (agentReport, effect.Fault) {
+func (c *Client) readAgent(ctx context.Context) (agentReport, effect.Fault) {
 	var report agentReport
-	_, err := w.api.Raw().Query("/v1/agent/self", &report, queryOptions(ctx))
-	return report, w.client.Classify(err)
+	_, err := c.api.Raw().Query("/v1/agent/self", &report, queryOptions(ctx))
+	return report, c.Classify(err)
 }
 
-func (w *World) readFacts(ctx context.Context) effect.Facts {
-	report, fault := w.readAgent(ctx)
+func (c *Client) readFacts(ctx context.Context) effect.Facts {
+	report, fault := c.readAgent(ctx)
 	return effect.Facts{
 		Fault: fault, Version: report.Config.Version,
 		Envoy: report.XDS.SupportedProxies.Envoy, ACLs: report.DebugConfig.ACLsEnabled,
@@ -59,12 +59,11 @@ func (r agentReport) grpcPort(wanted int, preferTLS bool) (port int, scheme stri
 }
 
 // grpcAddress finds where Consul serves xDS, and whether with TLS.
-func (w *World) grpcAddress(ctx context.Context) (address, effect.Fault) {
-	c := w.client
+func (c *Client) grpcAddress(ctx context.Context) (address, effect.Fault) {
 	if c.grpc.scheme != "" {
 		return c.grpc, effect.Fault{}
 	}
-	report, fault := w.readAgent(ctx)
+	report, fault := c.readAgent(ctx)
 	_, digits, _ := net.SplitHostPort(c.grpc.target)
 	wanted, _ := strconv.Atoi(digits)
 	port, scheme, listeners := report.grpcPort(wanted, c.settings.TLS.Enabled)
@@ -85,7 +84,7 @@ func (w *World) grpcAddress(ctx context.Context) (address, effect.Fault) {
 	default:
 		found = locate(c.address, port, listeners)
 		found.scheme = scheme
-		w.grpc.Store(&found)
+		c.foundGRPC.Store(&found)
 	}
 	return found, effect.Fault{}
 }
@@ -121,28 +120,28 @@ func locate(api address, port int, listeners []string) address {
 // TLS passes through untouched, and they are not part of the Client's pool. The
 // fault is Fatal if Consul has no such address. An agent that is down is no
 // fault: its address is then found when a connection needs it.
-func (w *World) Dialer(ctx context.Context, kind effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
+func (c *Client) Dialer(ctx context.Context, kind effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
 	switch {
 	case kind == effect.HTTPSocket:
-		return w.client.address.dial, effect.Fault{}
-	case w.client.grpc.network != "":
-		return w.client.grpc.dial, effect.Fault{}
-	case w.grpc.Load() == nil:
-		if _, fault := w.grpcAddress(ctx); !fault.OK() && !fault.Temporary() {
+		return c.address.dial, effect.Fault{}
+	case c.grpc.network != "":
+		return c.grpc.dial, effect.Fault{}
+	case c.foundGRPC.Load() == nil:
+		if _, fault := c.grpcAddress(ctx); !fault.OK() && !fault.Temporary() {
 			return nil, fault
 		}
 	}
-	return w.dialGRPC, effect.Fault{}
+	return c.dialGRPC, effect.Fault{}
 }
 
-func (w *World) dialGRPC(ctx context.Context) (net.Conn, error) {
-	if known := w.grpc.Load(); known != nil {
+func (c *Client) dialGRPC(ctx context.Context) (net.Conn, error) {
+	if known := c.foundGRPC.Load(); known != nil {
 		if conn, err := known.dial(ctx); err == nil {
 			return conn, nil
 		}
 	}
 	// The agent may have come back with another port.
-	current, fault := w.grpcAddress(ctx)
+	current, fault := c.grpcAddress(ctx)
 	if !fault.OK() {
 		return nil, errors.New(fault.Text)
 	}

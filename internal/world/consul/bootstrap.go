@@ -29,7 +29,7 @@ const (
 )
 
 func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault {
-	name := cmp.Or(w.config.Binary, "consul")
+	name := cmp.Or(w.client.settings.Binary, "consul")
 	binary, err := exec.LookPath(name)
 	if err != nil {
 		return w.client.fault(effect.Fatal, "Envoy's bootstrap needs the consul program; install it, or set consul.binary: %v", err)
@@ -39,7 +39,7 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 	if err != nil {
 		return w.client.fault(faultKind(err), "Envoy's bootstrap has nowhere to go: %v", err)
 	}
-	grpc, fault := w.grpcAddress(ctx)
+	grpc, fault := w.client.grpcAddress(ctx)
 	if !fault.OK() {
 		return fault
 	}
@@ -55,7 +55,7 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 		return w.client.fault(effect.Failed, "Envoy's bootstrap was cancelled")
 	}
 	defer w.commands.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.config.Timeout))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.Timeout, w.client.settings.Timeout))
 	defer cancel()
 	args, fault := w.bootstrapArgs(ctx, binary, e, grpc)
 	if !fault.OK() {
@@ -118,7 +118,8 @@ func (w *World) bootstrapArgs(ctx context.Context, binary string, e effect.Boots
 func (w *World) bootstrapEnv(task messages.TaskRef, grpc address) []string {
 	s := w.client.settings
 	env := w.client.Env()
-	env["CONSUL_HTTP_TOKEN"], _ = w.Token(task)
+	token, _ := w.config.Tokens.Consul.Get(task)
+	env["CONSUL_HTTP_TOKEN"] = token.Secret
 	env["CONSUL_GRPC_ADDR"] = ""
 	if s.Username != "" {
 		env["CONSUL_HTTP_AUTH"] = s.Username + ":" + s.Password

@@ -20,7 +20,7 @@ func portOf(address string) string { return address[strings.LastIndexByte(addres
 func (r *rig) script(body string) *rig {
 	path := filepath.Join(r.TempDir(), "consul")
 	r.must(os.WriteFile(path, []byte("#!/bin/sh\n"+body), 0o755))
-	return r.with(func(c *Config) { c.Binary = path })
+	return r.with(func(c *rigConfig) { c.Binary = path })
 }
 
 func TestTheBootstrapLeadsToConsulFromWhereTheTaskRuns(t *testing.T) {
@@ -39,7 +39,7 @@ func TestTheBootstrapLeadsToConsulFromWhereTheTaskRuns(t *testing.T) {
 
 	r.contains(r.bootstrapped(sidecarBootstrap(true)), `"path":"`+r.socketPath("a1", false)+`"`)
 	for dir, want := range map[string]string{"/data": "/data/a1", strings.Repeat("/long", 20): ".."} {
-		r.equal(r.with(func(c *Config) { c.AllocDir = dir }).socketPath("a1", false), want+"/alloc/tmp/consul_grpc.sock")
+		r.equal(r.with(func(c *rigConfig) { c.AllocDir = dir }).socketPath("a1", false), want+"/alloc/tmp/consul_grpc.sock")
 	}
 	isolated := sidecarBootstrap(true)
 	isolated.Traits.Isolated = true
@@ -66,18 +66,18 @@ func TestTLSSettingsReachTheBootstrapAndTheTasks(t *testing.T) {
 	for _, bridge := range []bool{false, true} {
 		r.contains(r.bootstrapped(sidecarBootstrap(bridge)), "trusted_ca", "BEGINCERTIFICATE")
 	}
-	r.equal(r.Client().Env(), map[string]string{
+	r.equal(r.client.Env(), map[string]string{
 		"CONSUL_HTTP_ADDR": agent.URL, "CONSUL_HTTP_SSL": "true", "CONSUL_HTTP_SSL_VERIFY": "true",
 		"CONSUL_TLS_SERVER_NAME": "127.0.0.1", "CONSUL_CACERT": agent.CAFile,
 	})
 
 	facts := effect.ReadFacts{}
-	r.with(func(c *Config) { c.TLS.CAFile, c.TLS.CAPath = "", filepath.Dir(agent.CAFile) }).do(facts)
-	r.with(func(c *Config) { c.TLS.CAFile, c.TLS.SkipVerify = "", true }).do(facts)
-	r.with(func(c *Config) { c.Address, c.TLS.Enabled, c.TLS.ServerName = agent.Addr, true, "server.dc1.consul" }).do(facts)
-	r.with(func(c *Config) { c.TLS.ServerName = "other" }).fails(facts, effect.Unreachable, "not other")
-	r.with(func(c *Config) { c.TLS.CAFile = "" }).fails(facts, effect.Unreachable, "unknown authority")
-	r.with(func(c *Config) { c.TLS.CertFile, c.TLS.KeyFile = "", "" }).fails(facts, effect.Unreachable)
+	r.with(func(c *rigConfig) { c.TLS.CAFile, c.TLS.CAPath = "", filepath.Dir(agent.CAFile) }).do(facts)
+	r.with(func(c *rigConfig) { c.TLS.CAFile, c.TLS.SkipVerify = "", true }).do(facts)
+	r.with(func(c *rigConfig) { c.Address, c.TLS.Enabled, c.TLS.ServerName = agent.Addr, true, "server.dc1.consul" }).do(facts)
+	r.with(func(c *rigConfig) { c.TLS.ServerName = "other" }).fails(facts, effect.Unreachable, "not other")
+	r.with(func(c *rigConfig) { c.TLS.CAFile = "" }).fails(facts, effect.Unreachable, "unknown authority")
+	r.with(func(c *rigConfig) { c.TLS.CertFile, c.TLS.KeyFile = "", "" }).fails(facts, effect.Unreachable)
 }
 
 func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
@@ -94,15 +94,15 @@ func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
 
 	// A socket proxy can open while Consul is down, and finds the address later.
 	agent.Stop()
-	r = r.with(func(*Config) {})
-	dialGRPC, fault := r.Dialer(t.Context(), effect.GRPCSocket)
+	r = r.with(func(*rigConfig) {})
+	dialGRPC, fault := r.client.Dialer(t.Context(), effect.GRPCSocket)
 	r.equal(fault, effect.Fault{})
 	agent.Start()
 	conn, err := dialGRPC(t.Context())
 	r.must(err)
 	r.equal(conn.RemoteAddr().String(), agent.GRPCAddr)
 	conn.Close()
-	dialHTTP, _ := r.Dialer(t.Context(), effect.HTTPSocket)
+	dialHTTP, _ := r.client.Dialer(t.Context(), effect.HTTPSocket)
 	conn, err = dialHTTP(t.Context())
 	r.must(err)
 	r.equal(conn.RemoteAddr().Network(), "unix")
@@ -112,7 +112,7 @@ func TestTheGRPCAddressIsDerivedForAUnixSocket(t *testing.T) {
 func TestAConsulWithoutGRPCIsAClearError(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{HCL: "ports { grpc = -1 }"})))
-	_, fault := r.Dialer(t.Context(), effect.GRPCSocket)
+	_, fault := r.client.Dialer(t.Context(), effect.GRPCSocket)
 	r.equal(fault.Kind, effect.Fatal)
 	r.fails(sidecarBootstrap(true), effect.Fatal, "ports.grpc")
 }
@@ -126,7 +126,7 @@ func TestANewerConsulGetsItsGatewayFlagAndItsGRPCAuthority(t *testing.T) {
 		`[ "$3" = -help ] && echo "  -gateway=<value>" || echo "[\"$*\", \"$CONSUL_GRPC_CACERT\", \"$CONSUL_HTTP_TOKEN\"]"`)
 	e := effect.Bootstrap{Task: proxyTask, Role: messages.IngressRole, ProxyID: "gw", Admin: "127.0.0.2:19000"}
 	r.equal(r.bootstrapped(e), `["connectenvoy-bootstrap-proxy-idgw-grpc-addrhttps://127.0.0.1:8503-admin-bind127.0.0.2:19000-gatewayingress","/grpc-ca.pem",""]`)
-	r.contains(r.with(func(c *Config) { c.GRPCAddress = "" }).bootstrapped(e), "-grpc-addr"+agent.GRPCAddr, "!grpc-ca.pem")
+	r.contains(r.with(func(c *rigConfig) { c.GRPCAddress = "" }).bootstrapped(e), "-grpc-addr"+agent.GRPCAddr, "!grpc-ca.pem")
 }
 
 func TestABrokenProgramLeavesNoBootstrap(t *testing.T) {

@@ -75,8 +75,8 @@ func (w *World) updateCheck(ctx context.Context, e effect.UpdateCheck) effect.Fa
 		if update = checks[e.ID]; update.Status == "" {
 			return w.client.fault(effect.NotFound, "Consul at %s has no check %s", w.client.address, e.ID)
 		}
-	} else if w.config.CheckOutput != nil {
-		update.Output = w.config.Secrets.Redact(w.config.CheckOutput(e.ID))
+	} else {
+		update.Output = w.client.secrets.Redact(w.config.Host.CheckOutput(e.ID))
 	}
 	err := w.api.Agent().UpdateTTLOpts(e.ID, update.Output, string(update.Status), queryOptions(ctx))
 	fault := w.client.Classify(err)

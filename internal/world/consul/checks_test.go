@@ -32,7 +32,7 @@ func TestACheckThatHasNotRunIsToldByItsOutput(t *testing.T) {
 func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
-	r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.CheckOutput = func(string) string { return "fine" } })
+	r := newRig(t, settingsOf(agent)).with(func(c *rigConfig) { c.host.checkOutput = func(string) string { return "fine" } })
 	closed := fmt.Sprint("127.0.0.1:", testenv.FreePort(t))
 	r.do(effect.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "script", "TTL": "1h"},
 		{"CheckID": "rare", "TCP": "` + closed + `", "Interval": "100000h"},
@@ -47,7 +47,7 @@ func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	})
 
 	r.do(effect.UpdateCheck{ID: "script", Status: messages.Warning})
-	r.with(func(c *Config) { c.CheckOutput = nil }).do(effect.UpdateCheck{ID: "script"})
+	r.with(func(c *rigConfig) { c.host.checkOutput = nil }).do(effect.UpdateCheck{ID: "script"})
 	checks, err := agent.Client.Agent().Checks()
 	r.must(err)
 	r.equal(checks["script"].Status+" "+checks["script"].Output, "warning fine")

@@ -9,7 +9,10 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/sock"
@@ -31,6 +34,8 @@ type Client struct {
 	secrets   *secret.Store
 	transport *http.Transport
 	http      *http.Client
+	api       *api.Client
+	foundGRPC atomic.Pointer[address] // the last one derived from the agent's report
 
 	connections connections
 }
@@ -57,6 +62,7 @@ func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 		s.Namespace = "" // Consul's community edition refuses even this name
 	}
 	s.MaxConnections = cmp.Or(s.MaxConnections, DefaultMaxConnections)
+	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
 	s.TLS.Enabled = s.TLS.Enabled || c.address.scheme == "https"
 	if err := s.TLS.absolute(); err != nil {
 		return nil, err
@@ -87,7 +93,8 @@ func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 			secrets.Seal(credential)
 		}
 	}
-	return c, nil
+	c.api, err = newAPI(c, s.Timeout)
+	return c, err
 }
 
 // HTTP returns the client for URLs below BaseURL. It adds the node's token,

@@ -122,7 +122,7 @@ func TestAConsulThatNeverAnswersTimesOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	r := newRig(t, Settings{Address: listener.Addr().String()}).with(func(c *Config) { c.Timeout = 50 * time.Millisecond })
+	r := newRig(t, Settings{Address: listener.Addr().String()}).with(func(c *rigConfig) { c.Timeout = 50 * time.Millisecond })
 	r.fails(effect.ReadFacts{}, effect.Unreachable, "Consul is unreachable at "+listener.Addr().String()+": it did not answer in time")
 }
 

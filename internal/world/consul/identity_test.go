@@ -31,10 +31,10 @@ func TestServiceIdentities(t *testing.T) {
 	r.equal(r.do(effect.ReadFacts{}).(effect.Facts).ACLs, true)
 
 	// A task has one token, through restarts of the node and of Consul.
-	r.do(create)
-	token, _ := r.Token(proxyTask)
-	r = r.with(func(*Config) {})
-	r.do(create)
+	r.equal(r.do(create).(effect.IdentityCreated).New, true)
+	token, _ := r.token()
+	r = r.with(func(*rigConfig) {})
+	r.equal(r.do(create).(effect.IdentityCreated).New, false)
 	r.equal(inConsul(), []string{"web"})
 	agent.Stop()
 	r.fails(revoke, effect.Unreachable)
@@ -42,7 +42,7 @@ func TestServiceIdentities(t *testing.T) {
 	r.do(create)
 	_, _, err := agent.Client.ACL().TokenReadSelf(&api.QueryOptions{Token: token})
 	r.must(err)
-	r.equal(r.config.Secrets.Redact(token+agent.Token), "[redacted][redacted]")
+	r.equal(r.client.secrets.Redact(token+agent.Token), "[redacted][redacted]")
 
 	// The proxy gets that token, and without one it does not get the node's.
 	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar})
@@ -63,16 +63,16 @@ func TestServiceIdentities(t *testing.T) {
 	}
 	server := httptest.NewServer(lossy)
 	defer server.Close()
-	r.with(func(c *Config) { c.Address = server.URL }).fails(create, effect.Unreachable)
+	r.with(func(c *rigConfig) { c.Address = server.URL }).fails(create, effect.Unreachable)
 	r.equal(inConsul(), []string{"web"})
-	r.with(func(*Config) {}).do(revoke)
+	r.with(func(*rigConfig) {}).do(revoke)
 	r.equal(inConsul(), []string(nil))
 
 	// A refusal leaves nothing to revoke.
 	r.fails(effect.CreateIdentity{Task: proxyTask, Service: "Not Valid"}, effect.Fatal, "Not Valid")
-	anonymous := r.with(func(c *Config) { c.Token = "" })
+	anonymous := r.with(func(c *rigConfig) { c.Token = "" })
 	anonymous.fails(create, effect.Denied, "acl:write")
-	_, has := anonymous.Token(proxyTask)
+	_, has := anonymous.token()
 	r.equal(has, false)
 	anonymous.fails(effect.RegisterService{ID: "web-1", Body: webWithSidecar}, effect.Denied)
 	anonymous.fails(sidecarBootstrap(true), effect.Denied, "gRPC address", "agent:read")
@@ -82,6 +82,6 @@ func TestWithoutACLsATaskGetsNoToken(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{})))
 	r.do(effect.CreateIdentity{Task: proxyTask, Service: "web"})
-	_, has := r.Token(proxyTask)
+	_, has := r.token()
 	r.equal(has, false)
 }

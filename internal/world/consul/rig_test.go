@@ -1,16 +1,20 @@
 package consul
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -22,6 +26,33 @@ const webWithSidecar = `{"ID": "web-1", "Name": "web", "Port": 80, "Connect": {"
 type rig struct {
 	*testing.T
 	*World
+	setup rigConfig
+}
+
+type rigConfig struct {
+	Config
+	Settings
+	host fakeHost
+	db   *store.Store
+}
+
+type fakeHost struct {
+	lookup      func(messages.TaskRef) (interp.Lookup, error)
+	checkOutput func(id string) string
+}
+
+func (h fakeHost) CheckOutput(id string) string {
+	if h.checkOutput == nil {
+		return ""
+	}
+	return h.checkOutput(id)
+}
+
+func (h fakeHost) Lookup(_ context.Context, task messages.TaskRef) (interp.Lookup, error) {
+	if h.lookup == nil {
+		return nil, driver.ErrNotFound
+	}
+	return h.lookup(task)
 }
 
 // settingsOf returns the settings that reach an agent with all rights.
@@ -37,23 +68,31 @@ func newRig(t *testing.T, settings Settings) *rig {
 	db, err := store.Open(filepath.Join(t.TempDir(), "state.db"))
 	r.must(err)
 	t.Cleanup(func() { db.Close() })
-	config := Config{Settings: settings, NodeID: "node-1", Secrets: secret.New([]byte("key")), Store: db, AllocDir: t.TempDir()}
+	config := Config{NodeID: "node-1", AllocDir: t.TempDir()}
 	alloc := allocdir.Dir(config.AllocDir).Alloc(proxyTask.Alloc)
 	r.must(alloc.Prepare())
 	r.must(alloc.Task(proxyTask.Name).Prepare(allocdir.Owner{UID: os.Geteuid(), GID: os.Getegid()}, 0))
 	t.Cleanup(func() { r.must(alloc.Remove()) })
-	r.World = &World{config: config}
-	return r.with(func(*Config) {})
+	r.setup = rigConfig{Config: config, Settings: settings, db: db}
+	return r.with(func(*rigConfig) {})
 }
 
 // with returns another world on the same store and directories, as after a restart.
-func (r *rig) with(change func(*Config)) *rig {
-	config := r.config
-	change(&config)
-	world, err := New(config)
+func (r *rig) with(change func(*rigConfig)) *rig {
+	setup, secrets := r.setup, secret.New([]byte("key"))
+	change(&setup)
+	client, err := NewClient(setup.Settings, secrets)
 	r.must(err)
-	r.Cleanup(func() { world.Close() })
-	return &rig{r.T, world}
+	r.Cleanup(client.Close)
+	setup.Host = setup.host
+	setup.Tokens, err = tokens.Open(setup.db, secrets)
+	r.must(err)
+	return &rig{r.T, New(client, setup.Config), setup}
+}
+
+func (r *rig) token() (string, bool) {
+	token, ok := r.config.Tokens.Consul.Get(proxyTask)
+	return token.Secret, ok
 }
 
 func (r *rig) must(err error) {

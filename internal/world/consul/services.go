@@ -24,7 +24,7 @@ const (
 
 func (w *World) register(ctx context.Context, e effect.RegisterService) effect.Fault {
 	var service api.AgentServiceRegistration
-	body, err := w.resolve(e.Body, e.Task)
+	body, err := w.resolve(ctx, e.Body, e.Task)
 	if driver.IsNodeTrouble(err) {
 		return w.client.fault(effect.NodeTrouble, "read the task's environment: %v", err)
 	} else if err == nil {
@@ -36,7 +36,7 @@ func (w *World) register(ctx context.Context, e effect.RegisterService) effect.F
 	setOwner(&service, w.config.NodeID+":"+e.Digest)
 	if service.Kind == api.ServiceKindMeshGateway && service.Proxy != nil {
 		// If the token may not read the version, only the current names are sent.
-		agent, fault := w.readAgent(ctx)
+		agent, fault := w.client.readAgent(ctx)
 		if fault.Temporary() {
 			return fault
 		}
@@ -60,16 +60,18 @@ func addOldGatewayKeys(config map[string]any, consulVersion string) {
 }
 
 // resolve replaces the secret handles in a JSON text and, for a task, the references to its environment.
-func (w *World) resolve(body messages.JSON, task messages.TaskRef) (text string, err error) {
+func (w *World) resolve(ctx context.Context, body messages.JSON, task messages.TaskRef) (text string, err error) {
 	var env interp.Lookup
-	if task != (messages.TaskRef{}) && w.config.TaskEnv != nil && strings.Contains(string(body), "${") {
+	if task != (messages.TaskRef{}) && strings.Contains(string(body), "${") {
+		ctx, cancel := context.WithTimeout(ctx, w.client.settings.Timeout)
+		defer cancel()
 		// With any other error, the references stay.
-		if env, err = w.config.TaskEnv(task); driver.IsNodeTrouble(err) {
+		if env, err = w.config.Host.Lookup(ctx, task); driver.IsNodeTrouble(err) {
 			return "", err
 		}
 	}
 	return interp.Lookup(func(name string) (string, bool) {
-		if value, ok := w.config.Secrets.Lookup(name); ok || env == nil {
+		if value, ok := w.client.secrets.Lookup(name); ok || env == nil {
 			return value, ok
 		}
 		return env(name)
@@ -129,7 +131,7 @@ func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.
 }
 
 func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry) effect.Fault {
-	entry, err := w.decodeConfigEntry(e.Entry)
+	entry, err := w.decodeConfigEntry(ctx, e.Entry)
 	if err != nil {
 		return w.client.fault(effect.Fatal, "the config entry is malformed: %v", err)
 	}
@@ -137,7 +139,7 @@ func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry)
 	fault := w.client.Classify(err)
 	switch {
 	case consulSaid(err, "invalid config entry kind"):
-		agent, _ := w.readAgent(ctx) // only for the message
+		agent, _ := w.client.readAgent(ctx) // only for the message
 		return w.client.fault(effect.Fatal, "the %s entry %q needs Consul 1.8.0 or later, and the agent at %s is %s",
 			entry.GetKind(), entry.GetName(), w.client.address, cmp.Or(agent.Config.Version, "an older version"))
 	case fault.Kind == effect.Unreachable && statusCode(err) == http.StatusInternalServerError && !consulSaid(err, "leader"):
@@ -147,8 +149,8 @@ func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry)
 	return fault
 }
 
-func (w *World) decodeConfigEntry(body messages.JSON) (api.ConfigEntry, error) {
-	text, err := w.resolve(body, messages.TaskRef{})
+func (w *World) decodeConfigEntry(ctx context.Context, body messages.JSON) (api.ConfigEntry, error) {
+	text, err := w.resolve(ctx, body, messages.TaskRef{})
 	if err != nil {
 		return nil, err
 	}

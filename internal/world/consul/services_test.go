@@ -20,7 +20,7 @@ func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, settingsOf(agent))
-	other := r.with(func(c *Config) { c.NodeID = "node-2" })
+	other := r.with(func(c *rigConfig) { c.NodeID = "node-2" })
 	const odd = "db /?#%1"
 	r.do(effect.RegisterService{ID: "web-1", Body: webWithSidecar, Digest: "d1"})
 	r.do(effect.RegisterService{ID: odd, Body: `{"ID": "` + odd + `", "Name": "db"}`, Digest: "d2"})
@@ -42,15 +42,15 @@ func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
 func TestChecksComeAndGoWithTheirService(t *testing.T) {
 	t.Parallel()
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
-	r := newRig(t, settingsOf(agent)).with(func(c *Config) {
-		c.CheckOutput = func(id string) string { return "output of " + id }
-		c.TaskEnv = func(messages.TaskRef) (interp.Lookup, error) {
+	r := newRig(t, settingsOf(agent)).with(func(c *rigConfig) {
+		c.host.checkOutput = func(id string) string { return "output of " + id }
+		c.host.lookup = func(messages.TaskRef) (interp.Lookup, error) {
 			return interp.Map(map[string]string{"COLOUR": "red"}), nil
 		}
 	})
 	register := func(checks string) {
 		r.do(effect.RegisterService{ID: "web", Task: proxyTask, Body: messages.JSON(fmt.Sprintf(
-			`{"Name": "web", "Tags": ["${COLOUR}", "${OTHER}", "%s"], "Checks": [%s]}`, r.config.Secrets.Seal(`qu"oted`), checks))})
+			`{"Name": "web", "Tags": ["${COLOUR}", "${OTHER}", "%s"], "Checks": [%s]}`, r.client.secrets.Seal(`qu"oted`), checks))})
 	}
 	register(`{"CheckID": "c-1", "TTL": "1h"}, {"CheckID": "c-2", "TTL": "1h"}`)
 	service, _, err := agent.Client.Agent().Service("web", nil)
@@ -74,8 +74,8 @@ func TestChecksComeAndGoWithTheirService(t *testing.T) {
 
 func TestNoServiceIsRegisteredWhileItsTasksEnvironmentCannotBeRead(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{}))).with(func(c *Config) {
-		c.TaskEnv = func(messages.TaskRef) (interp.Lookup, error) { return nil, syscall.EMFILE }
+	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{}))).with(func(c *rigConfig) {
+		c.host.lookup = func(messages.TaskRef) (interp.Lookup, error) { return nil, syscall.EMFILE }
 	})
 	r.fails(effect.RegisterService{ID: "web", Task: proxyTask, Body: `{"Name": "web", "Tags": ["${COLOUR}"]}`}, effect.NodeTrouble, "too many open files")
 	r.equal(len(r.digests("")), 0)
@@ -92,7 +92,7 @@ func TestFactsAndGatewayEntriesOnOldAndNewerConsul(t *testing.T) {
 	}
 
 	newer := testenv.StartNewerConsul(t, agent, testenv.NewerConsulOptions{Envoy: []string{"1.23.8", "1.22.0"}})
-	r = r.with(func(c *Config) { c.Address = newer.Addr })
+	r = r.with(func(c *rigConfig) { c.Address = newer.Addr })
 	r.equal(r.do(effect.ReadFacts{}), effect.Facts{Version: "1.13.9", Envoy: []string{"1.23.8", "1.22.0"}})
 	r.do(entry)
 	r.contains(newer.Requests("PUT /v1/config")[0].Body, `{"Kind":"ingress-gateway","Name":"edge",`)
@@ -141,7 +141,7 @@ func TestAMeshGatewaysBindsAreSpeltAsThisConsulReadsThem(t *testing.T) {
 	agent := testenv.StartConsul(t, testenv.ConsulOptions{})
 	for version, old := range map[string]bool{"1.7.3": true, "1.8.0": false, "1.13.9+ent": false} {
 		front := testenv.StartNewerConsul(t, agent, testenv.NewerConsulOptions{Version: version})
-		r := newRig(t, settingsOf(agent)).with(func(c *Config) { c.Address = front.Addr })
+		r := newRig(t, settingsOf(agent)).with(func(c *rigConfig) { c.Address = front.Addr })
 		r.do(effect.RegisterService{ID: "gw", Body: `{"Kind": "mesh-gateway", "Name": "gw", "Port": 1, "Proxy": {"Config": {"envoy_gateway_no_default_bind": true}}}`})
 		sent := front.Requests("PUT /v1/agent/service/register")[0].Body
 		if !strings.Contains(sent, `"envoy_gateway_no_default_bind":true`) || strings.Contains(sent, `"envoy_mesh_gateway_no_default_bind":true`) != old {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -40,6 +41,8 @@ type Settings struct {
 	Binary string
 	// MaxConnections bounds the node's own HTTP connections.
 	MaxConnections int
+	// Timeout bounds each request, except a template's. The default is 10 s.
+	Timeout time.Duration
 }
 
 // TLS holds the settings for an https address. Files are PEM.

@@ -166,17 +166,13 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 	}
 	late := map[string]string{} // what was not known when the values were resolved
 	if note.Env.VaultToken {
-		if w.config.VaultEnv != nil {
-			maps.Copy(late, w.config.VaultEnv(task))
-		}
+		maps.Copy(late, w.config.Tokens.VaultEnv(task))
 		if late["VAULT_TOKEN"] == "" {
 			return env, errors.New("the task has no Vault token")
 		}
 	}
-	if note.Env.ConsulToken && w.config.ConsulToken != nil {
-		if token := w.config.ConsulToken(task); token != "" {
-			late["CONSUL_HTTP_TOKEN"] = token
-		}
+	if token, ok := w.config.Tokens.Consul.Get(task); ok && note.Env.ConsulToken {
+		late["CONSUL_HTTP_TOKEN"] = token.Secret
 	}
 	if version := note.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
 		late[taskenv.EnvoyVersionVar] = version
@@ -218,8 +214,8 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 		return nil, err
 	}
 	var vault map[string]string
-	if e.Vault && w.config.VaultEnv != nil {
-		vault = w.config.VaultEnv(e.Task)
+	if e.Vault {
+		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
 	return w.overlay(inherited, note, w.lookup(vault, inherited)), nil
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -33,7 +34,7 @@ import (
 // attemptTime bounds an effect that has no time-out of its own.
 const attemptTime = time.Minute
 
-// Config wires a World. Node, Dir, Keeper and Secrets are required.
+// Config wires a World. Node, Dir, Keeper, Secrets and Tokens are required.
 type Config struct {
 	Node messages.Node
 	// Dir is a directory of the world's own, for network namespaces.
@@ -42,15 +43,11 @@ type Config struct {
 	Keeper  *keeper.Client
 	Drivers map[string]driver.Driver
 	Secrets *secret.Store
+	Tokens  *tokens.Store
 	Logger  zerolog.Logger
 
 	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.
 	HostEnv []string
-	// VaultEnv returns VAULT_TOKEN and VAULT_NAMESPACE for a task, or
-	// nothing if it has no token.
-	VaultEnv func(messages.TaskRef) map[string]string
-	// ConsulToken returns a task's service identity, or "".
-	ConsulToken func(messages.TaskRef) string
 
 	// ConsulDialer returns a way to connect to one of Consul's ports, or the fault
 	// that says why there is none.

@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers/rawexec"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -74,7 +75,7 @@ func (r *rig) boot() {
 	k := keeper.NewClient(r.dir+"/keeper", zerolog.Nop())
 	config := Config{
 		Node: messages.Node{ID: "node", Datacenter: "dc1", AllocDir: r.dir + "/alloc"},
-		Dir:  r.dir + "/host", Keeper: k, Secrets: secret.New([]byte("key")),
+		Dir:  r.dir + "/host", Keeper: k, Secrets: secret.New([]byte("key")), Tokens: new(tokens.Store),
 		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(k, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}}), "exec": exec.New(k, r.consent)},
 		HostEnv: []string{"PATH=/usr/bin:/bin", "HOME=/home/agent"},
 	}

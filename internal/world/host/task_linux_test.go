@@ -16,7 +16,10 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -225,14 +228,16 @@ func TestATaskRunsAsItsUser(t *testing.T) {
 }
 
 func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
-	r := newRig(t, func(r *rig) {
-		r.adjust = func(c *Config) {
-			c.VaultEnv = func(messages.TaskRef) map[string]string { return map[string]string{"VAULT_TOKEN": "vt"} }
-			c.ConsulToken = func(messages.TaskRef) string { return "ct" }
-		}
-	})
+	db, err := store.Open(t.TempDir() + "/state.db")
+	must(t, err)
+	defer db.Close()
+	held, err := tokens.Open(db, secret.New(nil))
+	must(t, err)
+	r := newRig(t, func(r *rig) { r.adjust = func(c *Config) { c.Tokens = held } })
 	sealed := string(r.config.Secrets.Seal("${A}"))
 	e := r.shell("raw_exec", "web", "", `echo $A $B $PATH $S $VAULT_TOKEN $CONSUL_HTTP_TOKEN "$RAW" '${A} ${node.datacenter} `+sealed+`'`)
+	must(t, held.Vault.Put(tokens.Vault{Task: e.Run.Task, Login: tokens.Login{Token: "vt"}, Env: true}))
+	must(t, held.Consul.Put(tokens.Consul{Task: e.Run.Task, Secret: "ct"}))
 	e.Env = effect.Environment{
 		Vars:  map[string]string{"A": "var", "PATH": "${PATH}:/opt", "S": sealed},
 		Files: []string{"local/1", "local/2"}, VaultToken: true, ConsulToken: true,

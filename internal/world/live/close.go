@@ -50,10 +50,13 @@ func (n *Node) closeParts(ctx context.Context, mode command.ShutdownMode) (err e
 		err = errors.Join(err, n.host.Close())
 	}
 	if n.templates != nil {
-		err = errors.Join(err, n.templates.Close())
+		n.templates.Close()
 	}
-	if n.consul != nil {
-		err = errors.Join(err, n.consul.Close())
+	if n.vault != nil {
+		n.vault.Close()
+	}
+	if n.consulClient != nil {
+		n.consulClient.Close()
 	}
 	if mode == command.SuspendTasks {
 		err = errors.Join(err, n.releaseTasks(ctx))

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -35,7 +36,7 @@ func (n *Node) stopAllTasks(ctx context.Context) error {
 	if err := n.makeDrivers(); err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
 	}
-	if err := n.makeHost(host.Config{}); err != nil {
+	if err := n.makeHost(host.Config{Tokens: new(tokens.Store)}); err != nil {
 		return err
 	}
 	held, err := n.keeper.Allocs(ctx)

@@ -32,6 +32,8 @@ import (
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/peer"
@@ -49,6 +51,7 @@ type Config struct {
 	Consents   driverconfig.Consents
 	DockerHost string
 	Consul     consul.Settings
+	Vault      vault.Settings
 	Templates  template.Config
 	Host       host.Config
 
@@ -66,17 +69,20 @@ type Node struct {
 
 	store     *store.Store
 	secrets   *secret.Store
+	tokens    *tokens.Store
 	specs     *specs.Store
 	variables *variables.Store
 	catalog   *variables.Catalog
 
 	// The parts of the world. After a failed Open, some are nil.
-	keeper    *keeper.Client
-	drivers   map[string]driver.Driver
-	host      *host.World
-	consul    *consul.World
-	templates *template.World
-	logs      *logs.Watcher
+	keeper       *keeper.Client
+	drivers      map[string]driver.Driver
+	host         *host.World
+	consulClient *consul.Client
+	consul       *consul.World
+	vault        *vault.World
+	templates    *template.World
+	logs         *logs.Watcher
 
 	loop     *world.Dispatcher
 	now      func() messages.Time // the actors' clock
@@ -121,7 +127,14 @@ func newNode(config Config) (_ *Node, err error) {
 func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	identity := n.store.Identity()
 	n.info.ID, n.secrets = identity.NodeID, secret.New(identity.HashKey[:])
-	boot := peer.Boot{Seed: rand.Uint64(), Records: fresh.records}
+	migrated, err := tokens.MigrateVaultAttempts(n.store)
+	if err != nil {
+		return err
+	}
+	if n.tokens, err = tokens.Open(n.store, n.secrets); err != nil {
+		return err
+	}
+	boot := peer.Boot{Seed: rand.Uint64(), Records: append(fresh.records, migrated...)}
 	if n.specs, err = specs.Open(n.store, n.secrets, boot.Records); err != nil {
 		return err
 	}

@@ -1,12 +1,8 @@
 package live
 
 import (
-	"context"
 	"path/filepath"
-	"time"
 
-	"github.com/troupe/troupe/internal/job/interp"
-	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
@@ -15,12 +11,10 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
-
-// lookupTimeout bounds asking the keeper for a task's environment.
-const lookupTimeout = 10 * time.Second
 
 // RunIfHelper does the work of a helper process and exits, if this process is one.
 func RunIfHelper() {
@@ -29,29 +23,34 @@ func RunIfHelper() {
 	renderer.RunIfHelper()
 }
 
-// makeParts creates the parts of the world that carry out effects, and connects them to
-// each other. It adds what they know to n.info. An error is a wrong setting.
-func (n *Node) makeParts() error {
+// makeParts creates the parts of the world that carry out effects. Each depends only on
+// those before it. It adds what they know to n.info. An error is a wrong setting.
+func (n *Node) makeParts() (err error) {
+	c := n.config
 	if err := n.makeDrivers(); err != nil {
 		return err
 	}
-	if err := n.makeConsul(); err != nil {
+	if n.consulClient, err = consul.NewClient(c.Consul, n.secrets); err != nil {
 		return err
 	}
-	if err := n.makeTemplates(); err != nil {
+	n.info.ConsulEnv, n.info.ConsulConnections = n.consulClient.Env(), n.consulClient.MaxConnections()
+	n.vault, err = vault.New(vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	if err != nil {
 		return err
 	}
-	config := n.config.Host
-	config.Now, config.Logger = n.config.WallClock, n.config.Logger
-	config.VaultEnv, config.ConsulDialer = n.templates.VaultEnv, n.consul.Dialer
-	config.ConsulToken = func(task messages.TaskRef) string {
-		token, _ := n.consul.Token(task)
-		return token
-	}
-	if err := n.makeHost(config); err != nil {
+
+	h := c.Host
+	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, n.consulClient.Dialer
+	if err := n.makeHost(h); err != nil {
 		return err
 	}
-	n.templates.SetTaskEnv(n.host.TemplateEnv)
+	n.consul = consul.New(n.consulClient, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host})
+
+	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
+	t := c.Templates
+	t.Dir, t.Secrets, t.Tokens, t.Host = n.allocs(), n.secrets, n.tokens, n.host
+	t.Consul, t.Vault, t.Variables, t.Catalog = n.consulClient, n.vault, n.variables, n.catalog
+	n.templates = template.New(t)
 	return nil
 }
 
@@ -64,39 +63,13 @@ func (n *Node) makeDrivers() (err error) {
 	return err
 }
 
-func (n *Node) makeConsul() (err error) {
-	n.consul, err = consul.New(consul.Config{
-		Settings: n.config.Consul, NodeID: n.info.ID, Secrets: n.secrets, Store: n.store, AllocDir: n.info.AllocDir,
-		CheckOutput: n.CheckOutput,
-		TaskEnv: func(task messages.TaskRef) (interp.Lookup, error) {
-			ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
-			defer cancel()
-			return n.host.Lookup(ctx, task)
-		},
-	})
-	if err == nil {
-		n.info.ConsulEnv, n.info.ConsulConnections = n.consul.Client().Env(), n.consul.Client().MaxConnections()
-	}
-	return err
-}
-
-func (n *Node) makeTemplates() (err error) {
-	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
-	c := n.config.Templates
-	c.Dir, c.Store, c.Secrets, c.Log = n.allocs(), n.store, n.secrets, n.config.Logger
-	c.Consul, c.Variables, c.Catalog = n.consul.Client(), n.variables, n.catalog
-	c.NodeVars = func() map[string]string { return taskenv.NodeVars(n.Info(nil)) }
-	n.templates, err = template.New(c)
-	return err
-}
-
 func (n *Node) makeHost(c host.Config) (err error) {
 	c.Node, c.Dir, c.Keeper, c.Drivers, c.Secrets = n.info, filepath.Join(n.config.DataDir, hostDir), n.keeper, n.drivers, n.secrets
 	n.host, err = host.New(c)
 	return err
 }
 
-func (n *Node) parts() []world.World { return []world.World{n.consul, n.templates, n.host} }
+func (n *Node) parts() []world.World { return []world.World{n.consul, n.vault, n.templates, n.host} }
 
 // notify passes the notices of one step to the view, and to the parts that need them.
 func (n *Node) notify(at messages.Time, notices []effect.Notice) {

@@ -10,13 +10,13 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// roster is what an answer of Consul's catalog lists: instances, services, nodes, datacenters
-// or CA roots. The value is false for an instance that may be out only until its checks have run.
-type roster map[string]bool
+// catalogMembers are what an answer of Consul's catalog lists: instances, services, nodes, datacenters
+// or CA roots. The value is false for an instance that may fail only because its checks have not run yet.
+type catalogMembers map[string]bool
 
-// lossSince compares a roster with that of the kept answer, which is nil if there is none.
-func (r roster) lossSince(kept roster) (loss effect.Loss) {
-	for name, was := range kept {
+// lossSince compares the members with those of the cached answer, which are nil if there is none.
+func (r catalogMembers) lossSince(cached catalogMembers) (loss effect.Loss) {
+	for name, was := range cached {
 		switch is, listed := r[name]; {
 		case was && !listed:
 			return effect.LostAny
@@ -25,7 +25,7 @@ func (r roster) lossSince(kept roster) (loss effect.Loss) {
 		}
 	}
 	for _, is := range r {
-		if kept == nil && !is {
+		if cached == nil && !is {
 			return effect.LostUnchecked
 		}
 	}
@@ -34,13 +34,13 @@ func (r roster) lossSince(kept roster) (loss effect.Loss) {
 
 func isHealth(path string) bool { return strings.HasPrefix(path, "health/") }
 
-// inCatalog reports whether the answers of an endpoint have a roster.
+// inCatalog reports whether the answers of an endpoint have members.
 func inCatalog(path string) bool {
 	return isHealth(path) || strings.HasPrefix(path, "catalog/") || path == rootsPath
 }
 
-// readCatalog returns the roster of an answer other than one about health.
-func readCatalog(path string, body []byte) (roster, error) {
+// readCatalog returns the members of an answer other than one about health.
+func readCatalog(path string, body []byte) (catalogMembers, error) {
 	var named struct { // of which each endpoint fills one
 		Datacenters []string
 		Nodes       []struct{ Node string }
@@ -57,7 +57,7 @@ func readCatalog(path string, body []byte) (roster, error) {
 		into = &named.Services
 	}
 	err := json.Unmarshal(body, into)
-	r := roster{}
+	r := catalogMembers{}
 	for _, name := range named.Datacenters {
 		r[name] = true
 	}
@@ -73,14 +73,14 @@ func readCatalog(path string, body []byte) (roster, error) {
 	return r, err
 }
 
-// readHealth returns the roster of a service's instances. With passingOnly it drops the others
-// from the body, as Consul would have, had it not been asked for all so that it says why they fail.
-func readHealth(body []byte, passingOnly bool) ([]byte, roster, error) {
+// readHealth returns a service's instances. Consul is always asked for all of them, because the
+// failing ones show why they fail. With passingOnly, those are removed from the body here.
+func readHealth(body []byte, passingOnly bool) ([]byte, catalogMembers, error) {
 	var entries []json.RawMessage
 	if err := json.Unmarshal(body, &entries); err != nil {
 		return nil, nil, err
 	}
-	r, shown := roster{}, []json.RawMessage{}
+	r, shown := catalogMembers{}, []json.RawMessage{}
 	for _, entry := range entries {
 		var instance struct {
 			Node    struct{ Node string }

@@ -39,7 +39,7 @@ func TestAnAnswerIsRefusedForNoGraverLossThanWasAsked(t *testing.T) {
 	r.renders(nodes, "a")
 
 	register("b", api.HealthPassing, "")
-	if do[effect.Fetched](r, effect.Fetch{Dep: id, Stale: true}); r.deps[id].roster["b/db"] {
+	if do[effect.Fetched](r, effect.Fetch{Dep: id, Stale: true}); r.deps[id].members["b/db"] {
 		t.Error("a stale answer was kept")
 	}
 	if do[effect.Fetched](r, effect.Fetch{Dep: id, Refuse: effect.LostAny}).Refused {

@@ -18,25 +18,18 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-const (
-	defaultWait = 5 * time.Minute
-	// unindexedWait is how often an endpoint that cannot block is asked.
-	unindexedWait = 15 * time.Second
-)
-
-var errAnswerSize = fmt.Errorf("the answer is larger than %d MiB", renderer.MaxAnswer>>20)
+const defaultWait = 5 * time.Minute
 
 type consulReply struct {
-	answer renderer.Answer
-	roster roster
-	index  uint64
+	answer  renderer.Answer
+	members catalogMembers
+	index   uint64
 }
 
 func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.Fetched {
 	e.Wait = cmp.Or(e.Wait, defaultWait)
-	indexed := !slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, d.request.Path)
-	if !indexed && e.Index > 0 {
-		pause(ctx, min(e.Wait, unindexedWait))
+	if d.Unindexed && e.Index > 0 {
+		pause(ctx, e.Wait)
 		e.Index = 0
 	}
 	began := time.Now()
@@ -50,15 +43,15 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch overtaken := reply.index < d.index && d.received.After(began); {
-	case overtaken:
-	case e.Refuse.Covers(reply.roster.lossSince(d.roster)):
+	switch outdated := reply.index < d.index && d.received.After(began); {
+	case outdated:
+	case e.Refuse.Covers(reply.members.lossSince(d.members)):
 		return effect.Fetched{Rev: effect.Rev(d.answer.Rev), Index: reply.index, Refused: true}
-	case !indexed:
-		d.count(reply.answer)
-		d.roster = reply.roster
+	case d.Unindexed:
+		d.setUnindexed(reply.answer)
+		d.members = reply.members
 	default:
-		d.answer, d.roster, d.index, d.received = reply.answer, reply.roster, reply.index, time.Now()
+		d.answer, d.members, d.index, d.received = reply.answer, reply.members, reply.index, time.Now()
 	}
 	fetched := d.describe()
 	var leaf struct{ ValidBefore time.Time }
@@ -68,7 +61,7 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.
 	return fetched
 }
 
-// askConsul makes one request.
+// askConsul makes one request, and caches nothing.
 func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulReply, effect.Fault) {
 	query, _ := url.ParseQuery(d.request.Query)
 	// `datacenters true` makes consistent reads of its own, to find those that fail.
@@ -121,20 +114,20 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 	case noKey:
 		reply.answer = w.newAnswer(http.StatusNotFound, nil)
 	default:
-		if body, err = readAnswer(resp.Body); err != nil {
+		if body, err = renderer.ReadAnswer(resp.Body); err != nil {
 			break
 		}
 		if isHealth(d.request.Path) {
-			body, reply.roster, err = readHealth(body, passingOnly)
-		} else if body, err = visible(d.request.Path, query, body); err == nil && d.Catalog {
-			reply.roster, err = readCatalog(d.request.Path, body)
+			body, reply.members, err = readHealth(body, passingOnly)
+		} else if body, err = normalize(d.request.Path, query, body); err == nil && d.Catalog {
+			reply.members, err = readCatalog(d.request.Path, body)
 		}
 		if err != nil {
 			return reply, fault(effect.Unreachable, "what answers at Consul's address does not speak its API")
 		}
 		reply.answer = w.newAnswer(http.StatusOK, body)
 	}
-	if errors.Is(err, errAnswerSize) {
+	if errors.Is(err, renderer.ErrAnswerSize) {
 		return reply, fault(effect.Failed, "%s", err)
 	} else if err != nil {
 		return reply, consul.Fault(nil, err)
@@ -144,28 +137,20 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 
 func (w *World) consulFault(d *dep, resp *http.Response, query url.Values) effect.Fault {
 	f := w.config.Consul.Fault(resp, nil)
-	// NotFound would mean an unknown id, and trouble with one request that goes
-	// beyond the local servers is no outage.
-	beyond := query.Has("dc") || query.Has("peer") || strings.HasPrefix(d.request.Path, "agent/connect/")
-	if f.OK() || f.Kind == effect.NotFound || f.Kind == effect.Unreachable && beyond {
+	// NotFound would mean an unknown id. And if another datacenter, a peer or the
+	// Connect CA fails, the local Consul is not down.
+	remote := query.Has("dc") || query.Has("peer") || strings.HasPrefix(d.request.Path, "agent/connect/")
+	if f.OK() || f.Kind == effect.NotFound || f.Kind == effect.Unreachable && remote {
 		f.Kind = effect.Failed
 	}
 	if d.private || f.Text == "" {
-		return concealed(f, effect.FromConsul, resp.StatusCode)
+		return effect.FromConsul.StatusFault(f.Kind, resp.StatusCode)
 	}
 	return f
 }
 
-func readAnswer(r io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r, renderer.MaxAnswer+1))
-	if len(body) > renderer.MaxAnswer {
-		return nil, errAnswerSize
-	}
-	return body, err
-}
-
-// visible strips an answer of what changes by itself and no template can see.
-func visible(path string, query url.Values, body []byte) ([]byte, error) {
+// normalize removes the parts of an answer that change by themselves and that no template can see.
+func normalize(path string, query url.Values, body []byte) ([]byte, error) {
 	switch {
 	case strings.HasPrefix(path, "kv/") && !query.Has("recurse"):
 		return reencode(body, func([]struct{ Value []byte }) {})
@@ -183,11 +168,11 @@ func visible(path string, query url.Values, body []byte) ([]byte, error) {
 	return body, nil
 }
 
-func reencode[T any](body []byte, tidy func(T)) ([]byte, error) {
+func reencode[T any](body []byte, edit func(T)) ([]byte, error) {
 	var value T
 	if err := json.Unmarshal(body, &value); err != nil {
 		return nil, err
 	}
-	tidy(value)
+	edit(value)
 	return json.Marshal(value)
 }

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/internal/state/variables"
@@ -21,18 +20,17 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// filePoll is how often a watched file is looked at.
+// filePoll is how often a blocking Fetch of a file checks it for a change.
 const filePoll = time.Second
 
-// refusal is an error that no retry mends.
-type refusal string
+// permanentError is an error that a retry cannot fix.
+type permanentError string
 
-func (r refusal) Error() string { return string(r) }
+func (e permanentError) Error() string { return string(e) }
 
 func permanent(err error) bool {
-	_, refused := errors.AsType[refusal](err)
-	return refused || allocdir.IsRefused(err) ||
-		errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.EINVAL)
+	_, is := errors.AsType[permanentError](err)
+	return is || allocdir.IsPermanent(err)
 }
 
 // fetchNode blocks until the answer has another index than the one given.
@@ -48,7 +46,7 @@ func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, wait time.D
 			return effect.Fetched{Fault: fault(effect.Failed, "%s", err)}
 		}
 		w.mu.Lock()
-		d.count(renderer.Answer{Rev: answer.Rev}) // A render reads the source itself.
+		d.setUnindexed(renderer.Answer{Rev: answer.Rev}) // A render reads the source itself.
 		fetched := d.describe()
 		w.mu.Unlock()
 		if fetched.Index != index || ctx.Err() != nil {
@@ -84,7 +82,7 @@ func (w *World) watchNode(d *dep) func(context.Context) {
 	return func(ctx context.Context) { changes.Wait(ctx, before) }
 }
 
-// readNode answers from the node itself, in the forms of Nomad's API.
+// readNode answers a request for a file, a variable or a built-in service, in the format of Nomad's API.
 func (w *World) readNode(d *dep) (renderer.Answer, error) {
 	if d.request.Server == renderer.Files {
 		return w.readFile(d)
@@ -94,7 +92,7 @@ func (w *World) readNode(d *dep) (renderer.Answer, error) {
 	switch endpoint, name, _ := strings.Cut(d.request.Path, "/"); endpoint {
 	case "var":
 		if !d.reader.CanRead(namespace, name) {
-			return renderer.Answer{}, refusal("a task reads only the variables of its own job, group and task below nomad/jobs, " +
+			return renderer.Answer{}, permanentError("a task reads only the variables of its own job, group and task below nomad/jobs, " +
 				"in its own namespace; the config option variable_grant allows more paths")
 		}
 		v, ok := w.config.Variables.Get(namespace, name)
@@ -127,13 +125,13 @@ func (w *World) readFile(d *dep) (renderer.Answer, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return w.newAnswer(http.StatusNotFound, nil), nil
 	} else if err != nil {
-		return renderer.Answer{}, pathless(err)
+		return renderer.Answer{}, withoutPath(err)
 	}
 	return w.newAnswer(http.StatusOK, content), nil
 }
 
-// pathless is the innermost cause of an error, without the path, which may hold fetched data.
-func pathless(err error) error {
+// withoutPath returns the innermost cause of an error. The path may hold fetched data.
+func withoutPath(err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// maxRounds bounds how often a preview fetches what the last answers led to.
+// maxRounds limits how often a preview executes a template and fetches what is missing.
 const maxRounds = 100
 
 // Previewed is what one template would render to. It is complete if Missing is
@@ -27,12 +27,11 @@ type Previewed struct {
 // preview holds the answers of one Preview, apart from the node's cache.
 type preview struct {
 	*World
-	render  *effect.Render
-	env     templateEnv
-	answers map[effect.DepID]renderer.Answer
-	trouble map[effect.DepID]string
-	down    map[effect.Source]string
-	leases  []string
+	render   *effect.Render
+	env      templateEnv
+	answers  map[effect.DepID]renderer.Answer
+	failures map[effect.DepID]string
+	down     map[effect.Source]string
 }
 
 // Preview renders templates once, against the live Consul and, with the node's own
@@ -41,7 +40,7 @@ type preview struct {
 func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
 	env, _ := w.envOf(e) // A preview changes nothing.
 	p := &preview{World: w, render: &e, env: env,
-		answers: map[effect.DepID]renderer.Answer{}, trouble: map[effect.DepID]string{}, down: map[effect.Source]string{}}
+		answers: map[effect.DepID]renderer.Answer{}, failures: map[effect.DepID]string{}, down: map[effect.Source]string{}}
 	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
@@ -52,13 +51,8 @@ func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
 			results[i].Fault = w.templateFault(t.Template, err)
 		}
 	}
-	for _, id := range p.leases { // One that stays expires by itself.
-		w.vault.post(context.WithoutCancel(ctx), p.login(), "sys/leases/revoke", encode(leaseRequest{ID: id}))
-	}
 	return results
 }
-
-func (p *preview) login() login { return login{p.vault.Token, p.vault.Namespace} }
 
 func (p *preview) template(ctx context.Context, t messages.Template) (result Previewed, err error) {
 	text := t.Data
@@ -72,7 +66,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 	for range maxRounds {
 		s := p.newScope(p.render, p.env, t, text)
 		s.job.Template.AllowPlugin = false // A preview runs nothing.
-		s.held = func(d *dep) renderer.Answer { return p.answers[d.ID] }
+		s.lookup = func(d *dep) renderer.Answer { return p.answers[d.ID] }
 		outcome, err := p.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer})
 		switch {
 		case err != nil:
@@ -92,7 +86,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 			case p.fetch(ctx, r.dep):
 				progress = true
 			default:
-				result.Missing = append(result.Missing, r.dep.Label+": "+p.trouble[r.dep.ID])
+				result.Missing = append(result.Missing, r.dep.Label+": "+p.failures[r.dep.ID])
 			}
 		}
 		if !progress {
@@ -100,7 +94,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 			return result, nil
 		}
 	}
-	return Previewed{}, refusal("each answer leads it to ask for more, without end")
+	return Previewed{}, permanentError("each answer leads it to ask for more, without end")
 }
 
 // fetch asks for a dep at most once, and reports whether that gave an answer.
@@ -108,7 +102,7 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 	var answer renderer.Answer
 	var f effect.Fault
 	switch {
-	case p.trouble[d.ID] != "":
+	case p.failures[d.ID] != "":
 		return false
 	case p.down[d.Source] != "":
 		f.Text = p.down[d.Source]
@@ -121,15 +115,12 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 	case d.request.Method == http.MethodPut:
 		f.Text = "needs a write to Vault, which a preview does not make"
 	default:
-		var l lease
-		if answer, l, f = p.askVault(ctx, p.login(), d); l.ID != "" {
-			p.leases = append(p.leases, l.ID)
-		}
+		answer, f = p.config.Vault.Preview(ctx, d.vaultQuery())
 	}
 	if f.Kind == effect.Unreachable {
 		p.down[d.Source] = f.Text
 	}
-	if p.trouble[d.ID] = f.Text; f.Text == "" {
+	if p.failures[d.ID] = f.Text; f.Text == "" {
 		p.answers[d.ID] = answer
 	}
 	return f.Text == ""

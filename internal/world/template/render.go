@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
@@ -31,9 +32,9 @@ type sourceKey struct {
 
 func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rendered) {
 	result.Templates = make([]effect.RenderedTemplate, len(e.Templates))
-	place := &place{of: w.places}
-	defer place.leave()
-	if place.take(ctx) != nil {
+	slot := &renderSlot{slots: w.slots}
+	defer slot.release()
+	if slot.acquire(ctx) != nil {
 		result.Fault = cancelled
 		return result
 	}
@@ -46,7 +47,7 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
 		if err == nil {
-			result.Templates[i], err = w.renderOne(ctx, place, &e, env, t)
+			result.Templates[i], err = w.renderOne(ctx, slot, &e, env, t)
 		}
 		if err != nil {
 			result.Templates[i].Fault = w.templateFault(t.Template, err)
@@ -61,7 +62,7 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 // templateEnv is what the env function sees.
 type templateEnv struct {
 	vars    map[string]string
-	private []string // the names whose values the job does not spell out
+	private []string // the names whose values do not come from the job file
 }
 
 // envOf gives the env function the node's names and the task's environment.
@@ -72,16 +73,13 @@ func (w *World) envOf(e effect.Render) (templateEnv, error) {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env := templateEnv{vars: make(map[string]string, len(e.Env))}
-	if w.config.NodeVars != nil {
-		maps.Copy(env.vars, w.config.NodeVars())
-	}
+	env := templateEnv{vars: taskenv.NodeVars(*w.config.Host.Node())}
 	for name, value := range e.Env {
 		env.vars[name] = w.config.Secrets.Reveal(value)
 	}
-	if w.taskEnv != nil && (mayName("env") || mayName("mustEnv")) { // It looks up the task's user.
-		vars, err := w.taskEnv(e)
-		if driver.IsNodeTrouble(err) { // A render without them would pass for a change.
+	if mayName("env") || mayName("mustEnv") { // It looks up the task's user.
+		vars, err := w.config.Host.TemplateEnv(e)
+		if driver.IsNodeTrouble(err) { // A render without these variables would look like a change.
 			return env, err
 		}
 		for name, value := range vars {
@@ -92,7 +90,7 @@ func (w *World) envOf(e effect.Render) (templateEnv, error) {
 		}
 	}
 	if mayName("VAULT_") {
-		maps.Copy(env.vars, w.VaultEnv(e.Task))
+		maps.Copy(env.vars, w.config.Tokens.VaultEnv(e.Task))
 	}
 	return env, nil
 }
@@ -112,29 +110,30 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 		return err
 	}
 	if other, ok := taken[path]; ok {
-		return refusal(fmt.Sprintf("template %s has the same destination; give each its own", other))
+		return permanentError(fmt.Sprintf("template %s has the same destination; give each its own", other))
 	}
 	taken[path] = t.Destination
 	return checkPerms(t.Perms)
 }
 
-func (w *World) renderOne(ctx context.Context, place *place, e *effect.Render, env templateEnv, t effect.RenderTemplate) (result effect.RenderedTemplate, err error) {
-	text, err := w.keptText(e.Task, t)
+func (w *World) renderOne(ctx context.Context, slot *renderSlot, e *effect.Render, env templateEnv, t effect.RenderTemplate) (result effect.RenderedTemplate, err error) {
+	text, err := w.templateText(e.Task, t)
 	if err != nil {
 		return result, err
 	}
 	s := w.newScope(e, env, t.Template, text)
 	if e.Vault {
-		s.tokenRev = w.tokenOf(e.Task).Rev
+		token, _ := w.config.Tokens.Vault.Get(e.Task)
+		s.tokenRev = token.Rev
 	}
-	s.held = w.cached
+	s.lookup = w.cached
 	task := fmt.Sprintf("%q", []string{e.Job.Namespace, e.Job.ID, e.Group, e.Task.Name})
-	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: place.leave})
-	if err = cmp.Or(err, place.take(ctx)); err != nil {
+	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: slot.release})
+	if err = cmp.Or(err, slot.acquire(ctx)); err != nil {
 		return result, err
 	}
-	result.Reads = s.teachReads(outcome, t.Write)
-	// The old file is read only if it may stay, which the common change does not call for.
+	result.Reads = s.registerReads(outcome, t.Write)
+	// Read the old file only if it may be kept. An ordinary change just replaces it.
 	if t.Have.Rev != "" && (outcome.Failure != nil || !outcome.Complete || t.Write != effect.WriteAlways) {
 		old, err := w.config.Dir.Task(e.Task).ReadFile(t.Template.Destination, renderer.MaxOutput)
 		result.Intact = err == nil && s.revOf(old) == t.Have.Rev
@@ -156,6 +155,9 @@ func (w *World) renderOne(ctx context.Context, place *place, e *effect.Render, e
 }
 
 func (w *World) cached(d *dep) renderer.Answer {
+	if d.Source == effect.FromVault {
+		return w.config.Vault.Answer(d.ID)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if known := w.deps[d.ID]; known != nil {
@@ -164,13 +166,13 @@ func (w *World) cached(d *dep) renderer.Answer {
 	return renderer.Answer{}
 }
 
-func (s *scope) teachReads(outcome renderer.Outcome, rule effect.WriteRule) (reads []effect.Read) {
+func (s *scope) registerReads(outcome renderer.Outcome, rule effect.WriteRule) (reads []effect.Read) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, read := range outcome.Reads {
 		// A task that has ended has no token, and nobody would ever forget its secrets.
 		if r := s.seen[read.Request]; r.dep != nil && (rule != effect.WriteNever || r.dep.Source != effect.FromVault) {
-			s.teach(r.dep)
+			s.register(r.dep)
 			reads = append(reads, effect.Read{Dep: r.dep.Dep, Rev: effect.Rev(r.answer.Rev), Absent: read.Absent})
 		}
 	}
@@ -190,9 +192,9 @@ func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []ef
 	return effect.Rev(s.hash(parts...))
 }
 
-// keptText reads a source for a first render and keeps it, so that what the task
-// does to that file later, or a destination that is the same file, changes nothing.
-func (w *World) keptText(task messages.TaskRef, t effect.RenderTemplate) (text string, err error) {
+// templateText returns a template's text. A source file is read for the first render and then
+// cached, so it does not matter if the task changes it, or if it is also the destination.
+func (w *World) templateText(task messages.TaskRef, t effect.RenderTemplate) (text string, err error) {
 	if t.Template.Source == "" {
 		return t.Template.Data, nil
 	}
@@ -204,7 +206,7 @@ func (w *World) keptText(task messages.TaskRef, t effect.RenderTemplate) (text s
 		return text, nil
 	}
 	if text, err = w.readSource(task, key.path); errors.Is(err, fs.ErrNotExist) {
-		return "", refusal(fmt.Sprintf("its source %s does not exist; fetch it with an artifact block, or use data", key.path))
+		return "", permanentError(fmt.Sprintf("its source %s does not exist; fetch it with an artifact block, or use data", key.path))
 	} else if err != nil {
 		return "", err
 	}
@@ -224,7 +226,7 @@ func (w *World) readSource(task messages.TaskRef, path string) (string, error) {
 		return string(text), err
 	}
 	if !w.config.AllowHostSource {
-		return "", refusal(fmt.Sprintf("its source %s is not in the task's directory; "+
+		return "", permanentError(fmt.Sprintf("its source %s is not in the task's directory; "+
 			"a file of the host needs the config option template.allow_host_source", path))
 	}
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -233,7 +235,7 @@ func (w *World) readSource(task messages.TaskRef, path string) (string, error) {
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", refusal(fmt.Sprintf("its source %s is not a regular file", path))
+		return "", permanentError(fmt.Sprintf("its source %s is not a regular file", path))
 	}
 	text, err = io.ReadAll(io.LimitReader(f, renderer.MaxText+1)) // The renderer refuses one that long.
 	return string(text), err

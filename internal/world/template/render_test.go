@@ -57,8 +57,8 @@ func TestAnyNumberOfSlowRendersHoldUpNoOther(t *testing.T) {
 		t.Errorf("a quick render waited for %d slow ones", ended.Load())
 	}
 	cancel()
-	if slow.Wait(); len(r.places) != 0 {
-		t.Errorf("%d places are still held", len(r.places))
+	if slow.Wait(); len(r.slots) != 0 {
+		t.Errorf("%d slots are still held", len(r.slots))
 	}
 }
 
@@ -70,7 +70,7 @@ func TestFilesBelongToTheTasksUser(t *testing.T) {
 	file.Template.GID = new(77)
 	r.once(file)
 	owner := must(r.config.Dir.Task(r.task.Task).Owner())
-	if owner.UID, owner.GID = 1234, 77; !stamped(r.config.Dir.Task(r.task.Task), "local/out", 0o644, owner) {
+	if owner.UID, owner.GID = 1234, 77; !hasModeAndOwner(r.config.Dir.Task(r.task.Task), "local/out", 0o644, owner) {
 		t.Errorf("%+v", must(os.Stat(r.path("local/out"))).Sys())
 	}
 }
@@ -198,10 +198,10 @@ func TestBuiltinServicesAreLive(t *testing.T) {
 
 func TestARenderWaitsWhileTheHostsVariablesCannotBeRead(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
-	r.SetTaskEnv(func(effect.Render) (map[string]string, error) { return map[string]string{"INHERITED": "kept"}, nil })
+	r.host.env = map[string]string{"INHERITED": "kept"}
 	const text = `{{ env "INHERITED" }}`
 	r.renders(text, "kept")
-	r.SetTaskEnv(func(effect.Render) (map[string]string, error) { return nil, syscall.EMFILE })
+	r.host = fakeHost{err: syscall.EMFILE}
 	r.wantFault(r.render(t.Context(), r.effect(inline(text))).Fault, effect.NodeTrouble, "too many open files")
 	if got := r.output(); got != "kept" {
 		t.Errorf("the file has become %q", got)
@@ -211,9 +211,7 @@ func TestARenderWaitsWhileTheHostsVariablesCannotBeRead(t *testing.T) {
 func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
 	r := newRig(t, consul.Settings{}, Config{})
 	r.task.Env = map[string]string{"OWN": "mine"}
-	r.SetTaskEnv(func(effect.Render) (map[string]string, error) {
-		return map[string]string{"OWN": "mine", "INHERITED": "hunter2"}, nil
-	})
+	r.host.env = map[string]string{"OWN": "mine", "INHERITED": "hunter2"}
 	r.renders(`{{ env "OWN" }} {{ env "INHERITED" }}`, "mine hunter2")
 	if got := labels(r.once(inline(`{{ file (printf "local/%s/%s" (env "OWN") (env "INHERITED")) }}`)).Reads); got != "file local/mine/*" {
 		t.Errorf("the label is %q", got)

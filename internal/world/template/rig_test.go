@@ -14,6 +14,8 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -37,40 +39,66 @@ func must[T any](value T, err error) T {
 // rig is a World with one task, and plays the actors' part.
 type rig struct {
 	*World
-	t    *testing.T
-	task effect.Render
+	t     *testing.T
+	task  effect.Render
+	db    *store.Store
+	vault vault.Settings
+	host  fakeHost
 }
 
+type fakeHost struct {
+	env map[string]string
+	err error
+}
+
+func (*fakeHost) Node() *messages.Node { return new(messages.Node) }
+
+func (h *fakeHost) TemplateEnv(effect.Render) (map[string]string, error) { return h.env, h.err }
+
 func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
-	config.Dir = allocdir.Dir(t.TempDir())
-	config.Store = must(store.Open(filepath.Join(t.TempDir(), "state.db")))
-	config.Variables, config.Catalog = must(variables.Open(config.Store)), variables.NewCatalog("node", "dc1")
+	r := &rig{t: t, db: must(store.Open(filepath.Join(t.TempDir(), "state.db"))), task: effect.Render{
+		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
+	}}
+	config.Dir, config.Host = allocdir.Dir(t.TempDir()), &r.host
+	config.Variables, config.Catalog = must(variables.Open(r.db)), variables.NewCatalog("node", "dc1")
 	config.Secrets = secret.New([]byte("key"))
 	if settings.Address == "" {
 		settings.Address = "127.0.0.1:" + strconv.Itoa(testenv.FreePort(t))
 	}
 	config.Consul = must(consul.NewClient(settings, config.Secrets))
-	r := &rig{World: must(New(config)), t: t, task: effect.Render{
-		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
-	}}
+	r.open(config)
 	check(config.Dir.Alloc("a1").Prepare())
 	check(config.Dir.Task(r.task.Task).Prepare(must(allocdir.OwnerOf(messages.DriverTraits{}, "")), 0))
 	t.Cleanup(func() {
-		check(r.Close())
+		r.close()
 		check(config.Dir.Alloc("a1").Remove())
-		check(config.Store.Close())
+		check(r.db.Close())
 	})
 	return r
 }
 
 func (r *rig) restart() {
-	check(r.Close())
+	r.close()
 	r.config.Secrets = secret.New([]byte("key"))
-	r.World = must(New(r.config))
+	r.open(r.config)
+}
+
+func (r *rig) open(config Config) {
+	config.Tokens = must(tokens.Open(r.db, config.Secrets))
+	config.Vault = must(vault.New(vault.Config{Settings: r.vault, Dir: config.Dir, Store: r.db, Secrets: config.Secrets, Tokens: config.Tokens}))
+	r.World = New(config)
+}
+
+func (r *rig) close() {
+	r.Close()
+	r.config.Vault.Close()
 }
 
 func do[R effect.Result](r *rig, e effect.Effect) R {
-	result, _ := r.Handle(r.t.Context(), e, nil)
+	result, ok := r.Handle(r.t.Context(), e, nil)
+	if !ok {
+		result, _ = r.config.Vault.Handle(r.t.Context(), e, nil)
+	}
 	return result.(R)
 }
 

@@ -24,9 +24,9 @@ type scope struct {
 	render   *effect.Render
 	job      renderer.Job
 	tokenRev effect.Rev
-	// held finds the answer for a dep of Consul or Vault.
-	held func(*dep) renderer.Answer
-	seen map[renderer.Request]reply
+	// lookup finds the answer for a dep of Consul or Vault.
+	lookup func(*dep) renderer.Answer
+	seen   map[renderer.Request]reply
 }
 
 type reply struct {
@@ -58,7 +58,7 @@ func (s *scope) answer(q renderer.Question) renderer.Answer {
 			err = nil // It stays unanswered, and Fetch says why.
 		}
 	default:
-		answer = s.held(d)
+		answer = s.lookup(d)
 	}
 	if err != nil {
 		d, answer = nil, renderer.Answer{Refusal: fmt.Sprintf("cannot read %s: %s", d.Label, err)}
@@ -67,7 +67,7 @@ func (s *scope) answer(q renderer.Question) renderer.Answer {
 	return answer
 }
 
-// resolve makes the dep of a question. With an error, only its label is of use.
+// resolve makes the dep of a question. With an error, only its label is valid.
 func (s *scope) resolve(q renderer.Question) (*dep, error) {
 	r := q.Request
 	query, _ := url.ParseQuery(r.Query) // The renderer encoded it.
@@ -76,14 +76,14 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 	if q.Derived {
 		shown = s.job.Mask(shown)
 	}
-	d := &dep{request: r, private: shown != name || q.Derived && (r.Body != "" || r.Server == renderer.Vault && r.Query != "")}
+	d := &dep{request: r, task: s.render.Task, private: shown != name || q.Derived && (r.Body != "" || r.Server == renderer.Vault && r.Query != "")}
 	if len(shown) > maxLabel {
 		shown = strings.ToValidUTF8(shown[:maxLabel], "") + "…"
 	}
 	d.Label = strings.TrimSpace(kind + " " + shown)
 	d.Setting = r.Server == renderer.Vault || r.Server == renderer.Consul && strings.HasPrefix(r.Path, "kv/") ||
 		r.Server == renderer.Nomad && strings.HasPrefix(r.Path, "var")
-	// A server would tidy such a path into that of another endpoint.
+	// A server would normalize such a path into that of another endpoint.
 	if dots := slices.Contains(strings.Split(r.Path, "/"), ".."); !known || dots && r.Server != renderer.Files {
 		return d, errors.New("a template may not make this request")
 	}
@@ -94,18 +94,19 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 			return d, errors.New("caLeaf serves only the services of the task's own group")
 		}
 		s.identifyConsul(d)
-		d.Catalog, d.wider = inCatalog(r.Path), s.listings(r.Path, query)
-		for _, listing := range d.wider {
+		d.Catalog, d.prefixes = inCatalog(r.Path), s.listings(r.Path, query)
+		d.Unindexed = slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, r.Path)
+		for _, listing := range d.prefixes {
 			d.Prefixes = append(d.Prefixes, listing.ID)
 		}
 	case renderer.Vault:
 		if !e.Vault {
 			return d, errors.New("the task has no access to Vault; add a vault block to it")
 		}
-		d.Source, d.task = effect.FromVault, e.Task
+		d.Source = effect.FromVault
 		d.ID = s.depID(r, e.Task.String(), string(s.tokenRev))
 	default:
-		d.Source, d.task = effect.FromNode, e.Task
+		d.Source = effect.FromNode
 		d.ID = s.depID(r, e.Task.String())
 		d.reader = variables.Reader{
 			Job:   messages.JobKey{Namespace: e.Job.Namespace, ID: cmp.Or(e.Parent, e.Job.ID)},
@@ -153,7 +154,7 @@ var endpoints = []struct {
 	{renderer.Nomad, "services", "built-in services"},
 }
 
-// classify gives the two halves of a request's label.
+// classify returns the two parts of a request's label, and whether templates may make it.
 func classify(r renderer.Request, query url.Values) (kind, name string, known bool) {
 	switch {
 	case r.Server == renderer.Files && strings.HasPrefix(r.Path, "/"):
@@ -182,9 +183,9 @@ func classify(r renderer.Request, query url.Values) (kind, name string, known bo
 	return "data", "", false
 }
 
-// listings are the Prefixes requests of a key or a tree: the listing of its first
+// listings returns the Prefixes of a key or a tree: the listing of its first
 // path segment, if it has one, and that of the root.
-func (w *World) listings(path string, query url.Values) (wider []*dep) {
+func (w *World) listings(path string, query url.Values) (listings []*dep) {
 	key, ok := strings.CutPrefix(path, "kv/")
 	if !ok {
 		return nil
@@ -200,7 +201,7 @@ func (w *World) listings(path string, query url.Values) (wider []*dep) {
 		d := &dep{listing: true, private: true,
 			request: renderer.Request{Server: renderer.Consul, Method: http.MethodGet, Path: "kv/" + prefix, Query: query.Encode()}}
 		w.identifyConsul(d)
-		wider = append(wider, d)
+		listings = append(listings, d)
 	}
-	return wider
+	return listings
 }

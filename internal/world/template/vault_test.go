@@ -3,7 +3,6 @@ package template
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -18,32 +17,32 @@ import (
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
 type fields = map[string]any
 
-func (r *rig) create(block messages.Vault, replace effect.Rev) effect.TokenIssued {
-	r.task.Vault = true
-	return do[effect.TokenIssued](r, effect.CreateToken{Task: r.task.Task, Job: r.task.Job, Vault: block, Replace: replace})
+func newVaultRig(t *testing.T, settings vault.Settings) *rig {
+	r := newRig(t, consul.Settings{}, Config{})
+	r.vault = settings
+	r.restart()
+	return r
 }
 
-func (r *rig) token() string { return r.tokenOf(r.task.Task).Login.Token }
+func (r *rig) create(block messages.Vault, replace effect.Rev) effect.TokenIssued {
+	r.task.Vault = true
+	return do[effect.TokenIssued](r, effect.CreateToken{Task: r.task.Task, Job: r.task.Job, Vault: block, Replace: replace, Kind: effect.TokenKind{Orphan: true, Periodic: true}})
+}
+
+func (r *rig) token() string {
+	token, _ := r.config.Tokens.Vault.Get(r.task.Task)
+	return token.Login.Token
+}
 
 func (r *rig) revoke() {
 	r.wantFault(do[effect.Done](r, effect.RevokeToken{Task: r.task.Task}).Fault, "", "")
-}
-
-// losesAnswer lets requests reach Vault, and loses the answer to a token's creation.
-type losesAnswer struct{ http.RoundTripper }
-
-func (l losesAnswer) RoundTrip(r *http.Request) (*http.Response, error) {
-	resp, err := l.RoundTripper.RoundTrip(r)
-	if err == nil && strings.Contains(r.URL.Path, "token/create") {
-		return nil, errors.Join(errors.New("lost"), resp.Body.Close())
-	}
-	return resp, err
 }
 
 func TestVault(t *testing.T) {
@@ -69,7 +68,7 @@ func TestVault(t *testing.T) {
 	write("secret/data/db", fields{"data": fields{"k": "v2"}})
 	app := messages.Vault{Policies: []string{"app"}, Env: true}
 	start := func(t *testing.T) *rig {
-		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: v.Token}})
+		r := newVaultRig(t, vault.Settings{Address: v.Addr, Token: v.Token})
 		r.wantFault(r.create(app, "").Fault, "", "")
 		return r
 	}
@@ -86,7 +85,7 @@ func TestVault(t *testing.T) {
 			t.Errorf("%+v, then %+v", first, renewed)
 		}
 		do[effect.Done](r, effect.WriteToken{Task: r.task.Task})
-		if string(must(os.ReadFile(r.path("secrets/vault_token")))) != value || r.VaultEnv(r.task.Task)["VAULT_TOKEN"] != value || r.config.Secrets.Redact(value) == value {
+		if string(must(os.ReadFile(r.path("secrets/vault_token")))) != value || r.config.Tokens.VaultEnv(r.task.Task)["VAULT_TOKEN"] != value || r.config.Secrets.Redact(value) == value {
 			t.Error("the token is not in its file, in the environment and redacted")
 		}
 		id := r.renders(`{{ (secret "kv/a").Data.k }}`, "v1").Reads[0].ID
@@ -96,7 +95,7 @@ func TestVault(t *testing.T) {
 		r.wantFault(r.get(id).Fault, effect.NotFound, "")
 		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
 		second := r.token()
-		if r.revoke(); lookup(value) != nil || lookup(second) != nil || len(must(r.config.Store.Load(store.Secrets))) != 0 {
+		if r.revoke(); lookup(value) != nil || lookup(second) != nil || len(must(r.db.Load(store.Secrets))) != 0 {
 			t.Error("a token or an answer is left")
 		}
 		r.create(app, "")
@@ -105,50 +104,12 @@ func TestVault(t *testing.T) {
 		r.revoke()
 	})
 
-	t.Run("no task gets the node's rights", func(t *testing.T) {
-		r := start(t)
-		r.revoke()
-		write("auth/token/roles/open", fields{"orphan": true})
-		write("auth/token/roles/app", fields{"allowed_policies": "app", "token_period": "1h"})
-		r.wantFault(r.create(messages.Vault{Role: "open"}, "").Fault, effect.Fatal, "root policy")
-		for role, want := range map[string]string{"": "[default]", "app": "[app default]"} {
-			r.create(messages.Vault{Role: role}, "")
-			if got := fmt.Sprint(lookup(r.token())["policies"]); got != want || r.VaultEnv(r.task.Task) != nil {
-				t.Errorf("role %q gave %s", role, got)
-			}
-			r.revoke()
-		}
-	})
-
-	t.Run("a modest node token makes renewable children", func(t *testing.T) {
-		write("sys/policy/node", fields{"policy": `path "auth/token/create" { capabilities = ["update"] }`})
-		node := must(v.Client.Auth().Token().Create(&api.TokenCreateRequest{Policies: []string{"node"}})).Auth.ClientToken
-		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: node}})
-		r.wantFault(r.create(app, "").Fault, effect.Failed, "subset")
-		if got := r.create(messages.Vault{}, ""); !got.Lease.Renewable {
-			t.Errorf("%+v", got)
-		}
-	})
-
-	t.Run("a creation that is cut short leaks no token", func(t *testing.T) {
-		r := start(t)
-		r.revoke()
-		count := func() int { return len(must(v.Client.Logical().List("auth/token/accessors")).Data["keys"].([]any)) }
-		before := count()
-		r.vault.http.Transport = losesAnswer{r.vault.http.Transport}
-		r.wantFault(r.create(app, "").Fault, effect.Unreachable, "lost")
-		r.restart()
-		if r.create(app, ""); count() != before+1 {
-			t.Errorf("%d tokens for one task", count()-before)
-		}
-	})
-
 	t.Run("a supplied token is renewed and never revoked", func(t *testing.T) {
 		own := must(v.Client.Auth().Token().Create(&api.TokenCreateRequest{Policies: []string{"app"}, TTL: "1h"})).Auth.ClientToken
-		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr,
+		r := newVaultRig(t, vault.Settings{Address: v.Addr,
 			TokenFunc: func(context.Context, messages.TaskRef, messages.JobKey, messages.Vault) (string, error) {
 				return own, nil
-			}}})
+			}})
 		r.create(app, "")
 		r.renders(`{{ (secret "kv/a").Data.k }}`, "v1")
 		renewed := do[effect.TokenIssued](r, effect.RenewToken{Task: r.task.Task})
@@ -227,20 +188,6 @@ func TestVault(t *testing.T) {
 	})
 }
 
-func TestVaultIsVerifiedUnlessThatIsOff(t *testing.T) {
-	t.Parallel()
-	v := testenv.StartVault(t, testenv.VaultOptions{TLS: true})
-	for settings, want := range map[VaultTLS]string{
-		{}: "unknown authority", {CAFile: v.CAFile, ServerName: "other"}: "not other",
-		{CAFile: v.CAFile}: "", {CAPath: v.CAFile}: "", {SkipVerify: true}: "",
-	} {
-		r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: v.Addr, Token: v.Token, TLS: settings}})
-		if f := r.create(messages.Vault{}, "").Fault; f.OK() != (want == "") || !strings.Contains(f.Text, want) {
-			t.Errorf("%+v: %+v", settings, f)
-		}
-	}
-}
-
 // A fake stands in for what a development server lacks: namespaces, client
 // certificates and a database with renewable leases.
 func TestVaultGetsNamespaceCertificateAndRenewals(t *testing.T) {
@@ -258,8 +205,8 @@ func TestVaultGetsNamespaceCertificateAndRenewals(t *testing.T) {
 	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(certs.CertFile, certs.KeyFile))}}
 	server.StartTLS()
 	defer server.Close()
-	r := newRig(t, consul.Settings{}, Config{Vault: VaultConfig{Address: server.URL, Token: "node-token", Namespace: "node",
-		TLS: VaultTLS{CAFile: certs.CAFile, CertFile: certs.CertFile, KeyFile: certs.KeyFile}}})
+	r := newVaultRig(t, vault.Settings{Address: server.URL, Token: "node-token", Namespace: "node",
+		TLS: vault.TLS{CAFile: certs.CAFile, CertFile: certs.CertFile, KeyFile: certs.KeyFile}})
 	r.wantFault(r.create(messages.Vault{Namespace: "team"}, "").Fault, "", "")
 	read := r.renders(`{{ (secret "db/creds/a").LeaseID }}`, "l").Reads[0]
 	got := do[effect.Fetched](r, effect.RenewLease{Dep: read.ID})

@@ -1,30 +1,28 @@
-// Package template is the part of the live world that templates need: it renders
-// them, keeps the answers of Consul and Vault, and holds the tasks' Vault tokens.
+// Package template is the part of the live world that renders templates. It fetches and
+// caches what they read from Consul and from the node, and leaves secrets to package vault.
 package template
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/troupe/troupe/internal/state/secret"
-	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// requestTimeout bounds a request to Consul or Vault, beyond any blocking.
+// requestTimeout bounds a request to Consul, not counting the wait of a blocking query.
 const requestTimeout = 15 * time.Second
 
 // Consul is the node's connection to Consul, such as a *consul.Client.
@@ -34,20 +32,24 @@ type Consul interface {
 	Fault(resp *http.Response, err error) effect.Fault
 }
 
-// Config is what a World needs. Dir, Store, Secrets, Consul, Variables and
-// Catalog must be set.
+// Host is the machine on which the tasks run, such as a *host.World.
+type Host interface {
+	Node() *messages.Node
+	// TemplateEnv returns the environment that the task of a render will have.
+	TemplateEnv(effect.Render) (map[string]string, error)
+}
+
+// Config is what a World needs. All its pointers and interfaces must be set.
 type Config struct {
 	Dir     allocdir.Dir
-	Store   *store.Store
 	Secrets *secret.Store
-	Log     zerolog.Logger
-	// NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names, for the env function.
-	NodeVars func() map[string]string
+	Tokens  *tokens.Store
+	Host    Host
 
 	Consul Consul
 	// ConsulToken is the templates' own token. The default is the node's.
 	ConsulToken string
-	Vault       VaultConfig
+	Vault       *vault.World
 
 	Variables *variables.Store
 	Grants    []variables.Grant // variable_grant
@@ -58,58 +60,29 @@ type Config struct {
 	AllowWriteToFile bool // template.allow_functions
 }
 
-// World carries out the effects of templates and Vault. It is safe for concurrent use.
+// World carries out the effects of templates. It is safe for concurrent use.
 type World struct {
 	config     Config
 	pool       *renderer.Pool
-	places     chan struct{} // a semaphore
+	slots      chan struct{} // a semaphore
 	pluginPath string
-	taskEnv    func(effect.Render) (map[string]string, error)
-	vault      *vaultClient
-	background sync.WaitGroup
 
 	mu      sync.Mutex
-	closed  bool
-	deps    map[effect.DepID]*dep
-	tokens  map[messages.TaskRef]*token
+	deps    map[effect.DepID]*dep // except Vault's
 	sources map[sourceKey]string
 }
 
-// New loads the stored tokens and answers. It contacts nothing.
-func New(config Config) (*World, error) {
-	if config.Store == nil || config.Secrets == nil || config.Consul == nil || config.Variables == nil || config.Catalog == nil {
-		return nil, errors.New("templates need a store, secrets, a Consul client, variables and a catalogue")
-	}
-	vault, err := newVaultClient(config.Vault, config.Secrets)
-	if err != nil {
-		return nil, err
-	}
+// New starts and contacts nothing.
+func New(config Config) *World {
 	if config.ConsulToken != "" {
 		config.Secrets.Seal(config.ConsulToken)
 	}
-	w := &World{config: config, pool: renderer.NewPool(), places: make(chan struct{}, maxRenders),
-		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), vault: vault,
-		deps: map[effect.DepID]*dep{}, tokens: map[messages.TaskRef]*token{}, sources: map[sourceKey]string{}}
-	if err := w.restore(); err != nil {
-		return nil, err
-	}
-	return w, nil
+	return &World{config: config, pool: renderer.NewPool(), slots: make(chan struct{}, maxRenders),
+		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{}}
 }
 
-// SetTaskEnv names what gives the environment that a render's task will have, or
-// nil if that is not known. It must come before the first effect.
-func (w *World) SetTaskEnv(env func(effect.Render) (map[string]string, error)) { w.taskEnv = env }
-
-// Close ends the renderer. It revokes nothing, and must come before the store's.
-func (w *World) Close() error {
-	w.mu.Lock()
-	w.closed = true
-	w.mu.Unlock()
-	w.pool.Close()
-	w.background.Wait()
-	w.vault.http.CloseIdleConnections()
-	return nil
-}
+// Close ends the renderer.
+func (w *World) Close() { w.pool.Close() }
 
 // Handle makes one attempt at an effect, or reports that it is not one of this world's.
 func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
@@ -120,16 +93,6 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (
 		return w.fetch(ctx, e), true
 	case effect.Poll:
 		return w.poll(ctx, e), true
-	case effect.CreateToken:
-		return w.createToken(ctx, e), true
-	case effect.RenewToken:
-		return w.renewToken(ctx, e.Task), true
-	case effect.WriteToken:
-		return effect.Done{Fault: w.writeToken(e.Task)}, true
-	case effect.RevokeToken:
-		return effect.Done{Fault: w.revokeToken(ctx, e.Task)}, true
-	case effect.RenewLease:
-		return w.renewLease(ctx, e.Dep), true
 	}
 	return nil, false
 }
@@ -148,5 +111,5 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
-// Warm gets a renderer ready for a template that is about to come.
+// Warm starts a renderer ahead of the first render.
 func (w *World) Warm() { w.pool.Warm() }

@@ -17,7 +17,7 @@ import (
 
 func checkPerms(perms uint32) error {
 	if perms&^0o1777 != 0 {
-		return refusal(fmt.Sprintf("mode %04o is refused; use one without the setuid and setgid bits", perms))
+		return permanentError(fmt.Sprintf("mode %04o is refused; use one without the setuid and setgid bits", perms))
 	}
 	return nil
 }
@@ -42,7 +42,7 @@ func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs 
 	}
 	content, rev := outcome.Output, s.revOf(outcome.Output)
 	changed := t.Have.Rev != "" && t.Have.Inputs != inputs && t.Have.Rev != rev
-	if changed && len(outcome.Writes) == 0 { // the common case needs no look at the old file
+	if changed && len(outcome.Writes) == 0 { // The common case does not need the old file.
 		if err := replace(dir, spec.Destination, content, spec.Perms, owner); err != nil {
 			return effect.File{}, err
 		}
@@ -54,12 +54,12 @@ func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs 
 		content, rev = old, t.Have.Rev
 	} else {
 		for _, extra := range outcome.Writes {
-			if err := writeExtra(dir, extra, taskOwner); err != nil {
-				return effect.File{}, fmt.Errorf("writeToFile %s: %w", s.job.Mask(extra.Path), pathless(err))
+			if err := writeToFile(dir, extra, taskOwner); err != nil {
+				return effect.File{}, fmt.Errorf("writeToFile %s: %w", s.job.Mask(extra.Path), withoutPath(err))
 			}
 		}
 	}
-	if readErr != nil || !bytes.Equal(old, content) || !stamped(dir, spec.Destination, spec.Perms, owner) {
+	if readErr != nil || !bytes.Equal(old, content) || !hasModeAndOwner(dir, spec.Destination, spec.Perms, owner) {
 		if err := replace(dir, spec.Destination, content, spec.Perms, owner); err != nil {
 			return effect.File{}, err
 		}
@@ -67,7 +67,7 @@ func (s *scope) write(t effect.RenderTemplate, outcome renderer.Outcome, inputs 
 	return effect.File{Rev: rev, Inputs: inputs}, nil
 }
 
-func stamped(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner) bool {
+func hasModeAndOwner(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner) bool {
 	info, err := dir.Stat(path)
 	if err != nil {
 		return false
@@ -79,13 +79,13 @@ func stamped(dir allocdir.Task, path string, perms uint32, owner allocdir.Owner)
 func replace(dir allocdir.Task, path string, content []byte, perms uint32, owner allocdir.Owner) error {
 	err := dir.WriteFile(path, content, fs.FileMode(perms).Perm(), owner)
 	if errors.Is(err, syscall.EPERM) && os.Geteuid() != 0 {
-		return refusal(fmt.Sprintf("only an agent that runs as root can give a file to uid %d and gid %d", owner.UID, owner.GID))
+		return permanentError(fmt.Sprintf("only an agent that runs as root can give a file to uid %d and gid %d", owner.UID, owner.GID))
 	}
 	return err
 }
 
-// writeExtra carries out a call of writeToFile, under the rules of a destination.
-func writeExtra(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) error {
+// writeToFile carries out the template function of that name, under the rules of a destination.
+func writeToFile(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) error {
 	if err := checkPerms(w.Perms); err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func writeExtra(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) error
 		if driver.IsNodeTrouble(err) {
 			return err
 		} else if err != nil {
-			return refusal("its user or group does not exist on this machine")
+			return permanentError("its user or group does not exist on this machine")
 		}
 		owner.UID, owner.GID = account.UID, account.GID
 	}

@@ -1,4 +1,4 @@
-package template
+package vault
 
 import (
 	"cmp"
@@ -16,52 +16,54 @@ import (
 	"github.com/hashicorp/go-rootcerts"
 
 	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// VaultConfig says how to reach Vault. Without an Address, no task can use it.
-type VaultConfig struct {
+const requestTimeout = 15 * time.Second
+
+// Settings say how to reach Vault. Without an Address, no task can use it.
+type Settings struct {
 	Address   string // a URL
 	Namespace string // unless a task's vault block names one
-	// Token is the node's. It makes the tasks' tokens, and is not renewed.
+	// Token is the node's own, with which it creates the tasks' tokens.
 	Token string
 	// Role is the token role of a vault block that names none.
 	Role string
-	// TokenPeriod is how long a task's token lives without renewal, where no role
-	// decides that. The default is 72 hours.
-	TokenPeriod time.Duration
 	// TokenFunc, if set, supplies each task's token. That token is renewed if it
 	// can be, and never revoked.
 	TokenFunc func(ctx context.Context, task messages.TaskRef, job messages.JobKey, block messages.Vault) (string, error)
-	TLS       VaultTLS
+	TLS       TLS
 }
 
-// VaultTLS holds the settings for an https address. Files are PEM.
-type VaultTLS struct {
+// TLS holds the settings for an https address. Files are PEM.
+type TLS struct {
 	CAFile, CAPath    string // the default is the system's authorities
 	CertFile, KeyFile string
 	ServerName        string
 	SkipVerify        bool
 }
 
-type vaultClient struct {
-	VaultConfig
+// client does not use vault/api, which cannot be kept from the environment: its NewClient always
+// reads the VAULT_* variables, opens the files that they name, and fails if one of them is bad.
+type client struct {
+	Settings
 	http    *http.Client
 	secrets *secret.Store
 }
 
-func newVaultClient(config VaultConfig, secrets *secret.Store) (*vaultClient, error) {
+func newClient(config Settings, secrets *secret.Store) (*client, error) {
 	config.Address, config.Token = strings.TrimRight(config.Address, "/"), strings.TrimSpace(config.Token)
-	config.TokenPeriod = cmp.Or(config.TokenPeriod, 72*time.Hour)
 	if u, err := url.Parse(config.Address); config.Address != "" && (err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https") {
 		return nil, errors.New("the Vault address must be a URL such as https://vault.example:8200")
 	}
 	t := config.TLS
-	secure := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, InsecureSkipVerify: t.SkipVerify}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, InsecureSkipVerify: t.SkipVerify}
 	var err error
 	if t.CAFile != "" || t.CAPath != "" {
-		if secure.RootCAs, err = rootcerts.LoadCACerts(&rootcerts.Config{CAFile: t.CAFile, CAPath: t.CAPath}); err != nil {
+		if tlsConfig.RootCAs, err = rootcerts.LoadCACerts(&rootcerts.Config{CAFile: t.CAFile, CAPath: t.CAPath}); err != nil {
 			return nil, fmt.Errorf("bad certificate authority for Vault: %w", err)
 		}
 	}
@@ -70,18 +72,18 @@ func newVaultClient(config VaultConfig, secrets *secret.Store) (*vaultClient, er
 		if err != nil {
 			return nil, fmt.Errorf("bad client certificate for Vault: %w", err)
 		}
-		secure.Certificates = []tls.Certificate{cert}
+		tlsConfig.Certificates = []tls.Certificate{cert}
 	}
 	if config.Token != "" {
 		secrets.Seal(config.Token)
 	}
-	return &vaultClient{VaultConfig: config, secrets: secrets, http: &http.Client{
+	return &client{Settings: config, secrets: secrets, http: &http.Client{
 		Transport: &http.Transport{
 			DialContext:     (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-			TLSClientConfig: secure, TLSHandshakeTimeout: 5 * time.Second,
+			TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 5 * time.Second,
 			MaxConnsPerHost: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: 15 * time.Second,
 		},
-		// A standby sends its clients on to the active server, but a token never leaves TLS.
+		// A standby redirects to the active server. A token must not follow from TLS to plain HTTP.
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			if len(via) > 2 || next.Method != via[0].Method || via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
 				return http.ErrUseLastResponse
@@ -91,19 +93,21 @@ func newVaultClient(config VaultConfig, secrets *secret.Store) (*vaultClient, er
 	}}, nil
 }
 
-// login is a token, and the namespace in which it is used.
-type login struct{ Token, Namespace string }
+// nodeLogin is the node's own token, in a namespace or else in the node's.
+func (c *client) nodeLogin(namespace string) tokens.Login {
+	return tokens.Login{Token: c.Token, Namespace: cmp.Or(namespace, c.Namespace)}
+}
 
-// vaultReply is the outcome of a request. Its status is 0 if nothing answered.
-type vaultReply struct {
+// reply is the outcome of a request. Its status is 0 if nothing answered.
+type reply struct {
 	effect.Fault
 	status int
 	body   []byte
 	unsent bool // Vault surely never saw the request
 }
 
-// vaultSecret is Vault's response, without the id of the request.
-type vaultSecret struct {
+// response is the body of a reply, without the request id, which differs every time.
+type response struct {
 	LeaseID       string                     `json:"lease_id"`
 	LeaseDuration int                        `json:"lease_duration"`
 	Renewable     bool                       `json:"renewable"`
@@ -113,7 +117,7 @@ type vaultSecret struct {
 	WrapInfo      json.RawMessage            `json:"wrap_info"`
 }
 
-type vaultAuth struct {
+type tokenAuth struct {
 	ClientToken   string   `json:"client_token"`
 	Accessor      string   `json:"accessor"`
 	Policies      []string `json:"policies"`
@@ -132,22 +136,26 @@ func encode[T any](value T) string {
 	return string(raw)
 }
 
-func (r vaultReply) secret() vaultSecret { return decode[vaultSecret](r.body) }
+func (r reply) response() response { return decode[response](r.body) }
 
-func (c *vaultClient) post(ctx context.Context, as login, path, body string) vaultReply {
+func (c *client) get(ctx context.Context, as tokens.Login, path string) reply {
+	return c.call(ctx, as, http.MethodGet, path, "", "")
+}
+
+func (c *client) put(ctx context.Context, as tokens.Login, path, body string) reply {
 	return c.call(ctx, as, http.MethodPut, path, "", body)
 }
 
-func (c *vaultClient) call(ctx context.Context, as login, method, path, query, body string) vaultReply {
+func (c *client) call(ctx context.Context, as tokens.Login, method, path, query, body string) reply {
 	if c.Address == "" {
-		return vaultReply{unsent: true, Fault: fault(effect.Unreachable, "the node has no Vault; set vault.address in its config")}
+		return reply{unsent: true, Fault: fault(effect.Unreachable, "the node has no Vault; set vault.address in its config")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	target := url.URL{Path: "/v1/" + path, RawQuery: query}
 	req, err := http.NewRequestWithContext(ctx, method, c.Address+target.String(), strings.NewReader(body))
 	if err != nil {
-		return vaultReply{unsent: true, Fault: fault(effect.Fatal, "this is not a request that Vault can be sent")}
+		return reply{unsent: true, Fault: fault(effect.Fatal, "this is not a request that Vault can be sent")}
 	}
 	req.Header.Set("X-Vault-Request", "true")
 	req.Header.Set("X-Vault-Token", as.Token)
@@ -159,20 +167,20 @@ func (c *vaultClient) call(ctx context.Context, as login, method, path, query, b
 		return c.unreachable(err)
 	}
 	defer resp.Body.Close()
-	reply := vaultReply{status: resp.StatusCode}
-	if reply.body, err = readAnswer(resp.Body); errors.Is(err, errAnswerSize) {
+	reply := reply{status: resp.StatusCode}
+	if reply.body, err = renderer.ReadAnswer(resp.Body); errors.Is(err, renderer.ErrAnswerSize) {
 		reply.Fault = fault(effect.Failed, "%s", err)
 	} else if err != nil {
 		return c.unreachable(err)
 	} else {
-		reply.Fault = c.judge(reply)
+		reply.Fault = c.classify(reply)
 	}
 	return reply
 }
 
-func (c *vaultClient) unreachable(err error) vaultReply {
+func (c *client) unreachable(err error) reply {
 	_, unsent := errors.AsType[*tls.CertificateVerificationError](err)
-	// The URL may hold fetched data, and socket addresses would give one trouble many texts.
+	// The URL may hold fetched data, and socket addresses would give the same failure a new text each time.
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err, unsent = op.Err, op.Op == "dial"
 	} else if request, ok := errors.AsType[*url.Error](err); ok {
@@ -181,12 +189,12 @@ func (c *vaultClient) unreachable(err error) vaultReply {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it did not answer in time")
 	}
-	return vaultReply{unsent: unsent, Fault: fault(effect.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
+	return reply{unsent: unsent, Fault: fault(effect.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
 }
 
-func (c *vaultClient) judge(r vaultReply) effect.Fault {
-	spoken := json.Valid(r.body)
-	if r.status == http.StatusNoContent || r.status == http.StatusOK && spoken {
+func (c *client) classify(r reply) effect.Fault {
+	isJSON := json.Valid(r.body)
+	if r.status == http.StatusNoContent || r.status == http.StatusOK && isJSON {
 		return effect.Fault{}
 	}
 	reason := strings.Join(strings.Fields(strings.Join(decode[struct{ Errors []string }](r.body).Errors, "; ")), " ")
@@ -194,7 +202,7 @@ func (c *vaultClient) judge(r vaultReply) effect.Fault {
 	switch {
 	case r.status == http.StatusTooManyRequests, r.status == http.StatusPreconditionFailed:
 		return fault(effect.Busy, "Vault is busy: %.300s", reason)
-	case r.status >= 500 || !spoken: // A proxy's page says nothing about a token or a secret.
+	case r.status >= 500 || !isJSON: // A proxy's page says nothing about a token or a secret.
 		return fault(effect.Unreachable, "Vault at %s failed with status %d: %.300s", c.Address, r.status, reason)
 	case r.status == http.StatusUnauthorized, r.status == http.StatusForbidden:
 		return fault(effect.Denied, "Vault denied the request: %.300s; check the token and its policies", reason)

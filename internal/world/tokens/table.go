@@ -1,0 +1,86 @@
+package tokens
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/messages"
+)
+
+type token interface {
+	task() messages.TaskRef
+	secret() string
+	encode() []byte
+}
+
+// Table holds one issuer's tokens. Each is on disk before Get returns it, and is redacted
+// from texts for as long as it is held. A Table is safe for concurrent use, but the caller
+// orders the writes for one task, as the lane of its effects does.
+type Table[T token] struct {
+	db      *store.Store
+	secrets *secret.Store
+	prefix  string
+
+	mu     sync.Mutex
+	tokens map[messages.TaskRef]T
+	sealed map[messages.TaskRef]messages.Secret
+}
+
+func (t *Table[T]) load(records map[string][]byte, unmarshal func([]byte, any) error) error {
+	t.tokens, t.sealed = map[messages.TaskRef]T{}, map[messages.TaskRef]messages.Secret{}
+	for key, record := range records {
+		if strings.HasPrefix(key, t.prefix) {
+			var token T
+			if err := unmarshal(record, &token); err != nil {
+				return fmt.Errorf("the stored record %s is damaged: %w", key, err)
+			}
+			t.hold(token)
+		}
+	}
+	return nil
+}
+
+func (t *Table[T]) hold(token T) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sealed := t.secrets.Seal(token.secret())
+	t.secrets.Release(t.sealed[token.task()])
+	t.tokens[token.task()], t.sealed[token.task()] = token, sealed
+}
+
+// Get returns a task's token, or the zero T and false.
+func (t *Table[T]) Get(task messages.TaskRef) (T, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	token, ok := t.tokens[task]
+	return token, ok
+}
+
+// Put stores a task's token, in one commit with any other writes.
+func (t *Table[T]) Put(token T, other ...store.Write) error {
+	err := t.write(token.task(), token.encode(), other)
+	if err == nil {
+		t.hold(token)
+	}
+	return err
+}
+
+// Delete removes a task's token, in one commit with any other writes.
+func (t *Table[T]) Delete(task messages.TaskRef, other ...store.Write) error {
+	if err := t.write(task, nil, other); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.secrets.Release(t.sealed[task])
+	delete(t.tokens, task)
+	delete(t.sealed, task)
+	return nil
+}
+
+func (t *Table[T]) write(task messages.TaskRef, record []byte, other []store.Write) error {
+	return t.db.Apply(append(other, store.Write{Bucket: store.Secrets, Key: t.prefix + task.String(), Value: record}))
+}

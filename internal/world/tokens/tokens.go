@@ -1,0 +1,100 @@
+// Package tokens stores the tasks' credentials, by issuer and task. The Consul and Vault
+// parts of the world write them, and the host and the templates read them.
+package tokens
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// The keys, the encodings and the names of the fields are part of the store's format.
+const (
+	consulPrefix = "consul-identity/"
+	vaultPrefix  = "vault/token/"
+)
+
+// Store has one table for each issuer. The zero Store is empty, and can only be read.
+type Store struct {
+	Consul Table[Consul]
+	Vault  Table[Vault]
+}
+
+// Open loads the stored tokens.
+func Open(db *store.Store, secrets *secret.Store) (*Store, error) {
+	records, err := db.Load(store.Secrets)
+	if err != nil {
+		return nil, fmt.Errorf("load the tasks' tokens: %w", err)
+	}
+	s := &Store{
+		Consul: Table[Consul]{db: db, secrets: secrets, prefix: consulPrefix},
+		Vault:  Table[Vault]{db: db, secrets: secrets, prefix: vaultPrefix},
+	}
+	return s, errors.Join(s.Consul.load(records, json.Unmarshal), s.Vault.load(records, codec.Unmarshal[any]))
+}
+
+// Consul is a task's service-identity token. The node chooses both ids and stores them
+// before it asks Consul, so no crash leaves a token that the node cannot revoke.
+type Consul struct {
+	Task             messages.TaskRef
+	Service          string
+	Accessor, Secret string
+}
+
+func (t Consul) task() messages.TaskRef { return t.Task }
+func (t Consul) secret() string         { return t.Secret }
+
+func (t Consul) encode() []byte {
+	record, _ := json.Marshal(t) // Strings always have an encoding.
+	return record
+}
+
+// Vault is a task's Vault token.
+type Vault struct {
+	Task     messages.TaskRef
+	Rev      effect.Rev
+	Login    Login
+	Accessor string
+	Lease    Lease
+	Env      bool // it belongs in the task's environment
+	Supplied bool // by the embedding program
+	// Previous is the token that this one replaced, which the task may still have been using.
+	Previous string
+	// CreatedBy is the Attempt of the CreateToken that made it.
+	CreatedBy string
+}
+
+func (t Vault) task() messages.TaskRef { return t.Task }
+func (t Vault) secret() string         { return t.Login.Token }
+func (t Vault) encode() []byte         { return codec.Marshal(t) }
+
+// Login is a Vault token, and the namespace in which it is used.
+type Login struct{ Token, Namespace string }
+
+// Lease is the lifetime of a Vault token or secret. The zero value never ends.
+type Lease struct {
+	Ends      int64         // Unix nanoseconds
+	Granted   time.Duration // the first TTL
+	Renewable bool
+}
+
+// VaultEnv returns the Vault variables of a task's environment. There are none unless
+// it has a token and its vault block asks for them.
+func (s *Store) VaultEnv(task messages.TaskRef) map[string]string {
+	token, _ := s.Vault.Get(task)
+	if !token.Env {
+		return nil
+	}
+	env := map[string]string{"VAULT_TOKEN": token.Login.Token}
+	if token.Login.Namespace != "" {
+		env["VAULT_NAMESPACE"] = token.Login.Namespace
+	}
+	return env
+}

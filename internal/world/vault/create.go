@@ -1,0 +1,169 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+const (
+	// attemptMeta is the key of the metadata by which a lost token is found.
+	attemptMeta = "troupe_attempt"
+	// tokenTTL is how long a task's token lives without renewal, unless a role decides that.
+	tokenTTL = "72h"
+)
+
+type tokenRequest struct {
+	Policies    []string          `json:"policies,omitempty"`
+	Meta        map[string]string `json:"meta"`
+	DisplayName string            `json:"display_name"`
+	Period      string            `json:"period,omitempty"`
+	TTL         string            `json:"ttl,omitempty"`
+}
+
+func notCreated(kind effect.FaultKind, format string, args ...any) effect.TokenIssued {
+	return effect.TokenIssued{Fault: fault(kind, format, args...), NotCreated: true}
+}
+
+func (w *World) createToken(ctx context.Context, e effect.CreateToken) (result effect.TokenIssued) {
+	old, hasToken := w.config.Tokens.Vault.Get(e.Task)
+	if hasToken && old.Rev != e.Replace {
+		return describeToken(old)
+	}
+	token := tokens.Vault{Task: e.Task, Env: e.Vault.Env, CreatedBy: e.Attempt}
+	token.Login.Namespace = cmp.Or(e.Vault.Namespace, w.client.Namespace)
+	switch {
+	case w.client.Address == "":
+		return notCreated(effect.Fatal, "the task has a vault block, but the node has no Vault; set vault.address in its config")
+	case w.client.TokenFunc != nil:
+		result = effect.TokenIssued{Fault: w.supplyToken(ctx, e, &token), NotCreated: true}
+	case w.client.Token == "":
+		return notCreated(effect.Fatal, "the node has no Vault token with which to make the task's; set vault.token in its config")
+	default:
+		result = w.issueToken(ctx, e, &token)
+	}
+	if !result.OK() {
+		return result
+	}
+	if token.Rev = effect.Rev(w.config.Secrets.Hash("token", token.Login.Token)); !old.Supplied {
+		token.Previous = old.Login.Token
+	}
+	if result.Fault = w.saveToken(token); !result.OK() {
+		return result
+	}
+	return describeToken(token)
+}
+
+// supplyToken completes a token with one from the embedding program.
+func (w *World) supplyToken(ctx context.Context, e effect.CreateToken, token *tokens.Vault) effect.Fault {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	supplied, err := w.client.TokenFunc(ctx, e.Task, e.Job, e.Vault)
+	if err != nil {
+		return fault(effect.Failed, "the program supplied no Vault token: %s", w.config.Secrets.Redact(err.Error()))
+	}
+	if token.Login.Token, token.Supplied = strings.TrimSpace(supplied), true; token.Login.Token == "" {
+		return fault(effect.Failed, "the program supplied an empty Vault token")
+	}
+	began := time.Now()
+	reply := w.client.get(ctx, token.Login, "auth/token/lookup-self")
+	if reply.Temporary() {
+		return reply.Fault
+	}
+	// A token that may not look itself up cannot renew itself either, and is used as it is.
+	data := reply.response().Data
+	token.Lease = newLease(began, seconds(decode[int](data["ttl"])), decode[bool](data["renewable"]))
+	return effect.Fault{}
+}
+
+// issueToken completes a token with a new one from Vault.
+func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tokens.Vault) effect.TokenIssued {
+	role := cmp.Or(e.Vault.Role, w.client.Role)
+	switch {
+	case slices.Contains(e.Vault.Policies, "root"):
+		return notCreated(effect.Fatal, "a task may not have Vault's root policy; name others in its vault block")
+	case role != "" && (strings.Contains(role, "/") || strings.Trim(role, ".") == ""):
+		return notCreated(effect.Fatal, "%q is not the name of a Vault token role", role)
+	}
+	path, request := newTokenRequest(e, role)
+	began := time.Now()
+	reply := w.client.put(ctx, w.client.nodeLogin(e.Vault.Namespace), path, encode(request))
+	if !reply.OK() {
+		refused := reply.status != 0 && reply.status < 500 || reply.status == http.StatusServiceUnavailable
+		return effect.TokenIssued{Fault: reply.Fault, NotCreated: reply.unsent || refused, KindRefused: role == "" && !reply.Temporary()}
+	}
+	auth := decode[tokenAuth](reply.response().Auth)
+	token.Login.Token, token.Accessor = auth.ClientToken, auth.Accessor
+	token.Lease = newLease(began, seconds(auth.LeaseDuration), auth.Renewable)
+	switch {
+	case auth.ClientToken == "":
+		return effect.TokenIssued{Fault: fault(effect.Failed, "Vault's answer holds no token")}
+	case slices.Contains(auth.Policies, "root"):
+		revoked := w.client.put(ctx, token.Login, "auth/token/revoke-self", "").OK()
+		return effect.TokenIssued{Fault: fault(effect.Fatal, "the task's token would have Vault's root policy; set allowed_policies on its role"), NotCreated: revoked}
+	}
+	return effect.TokenIssued{}
+}
+
+func newTokenRequest(e effect.CreateToken, role string) (path string, request tokenRequest) {
+	request = tokenRequest{Policies: e.Vault.Policies, DisplayName: "troupe-" + e.Task.Alloc.Short() + "-" + e.Task.Name,
+		Meta: map[string]string{"AllocationID": string(e.Task.Alloc), "JobID": e.Job.ID, "Namespace": e.Job.Namespace, "Task": e.Task.Name, attemptMeta: e.Attempt}}
+	if role != "" {
+		return "auth/token/create/" + role, request
+	}
+	if len(request.Policies) == 0 {
+		request.Policies = []string{"default"} // None would mean all of the node's.
+	}
+	if e.Kind.Periodic {
+		request.Period = tokenTTL
+	} else {
+		request.TTL = tokenTTL
+	}
+	if e.Kind.Orphan {
+		return "auth/token/create-orphan", request
+	}
+	return "auth/token/create", request
+}
+
+// revokeLostToken looks at one page of Vault's tokens. They are ordered by the keyed hashes of
+// their accessors, so that the cursor survives a restart and puts no accessor into the journal.
+func (w *World) revokeLostToken(ctx context.Context, e effect.RevokeLostToken) effect.TokenSearched {
+	stored, _ := w.config.Tokens.Vault.Get(e.Task)
+	if stored.CreatedBy == e.Attempt || w.client.Token == "" {
+		return effect.TokenSearched{}
+	}
+	node := w.client.nodeLogin(e.Namespace)
+	list := w.client.call(ctx, node, renderer.MethodList, "auth/token/accessors", "", "")
+	if !list.OK() {
+		return effect.TokenSearched{Fault: list.Fault}
+	}
+	accessors := map[string]string{}
+	for _, accessor := range decode[[]string](list.response().Data["keys"]) {
+		if key := w.config.Secrets.Hash("accessor", accessor); key > e.Cursor {
+			accessors[key] = accessor
+		}
+	}
+	keys := slices.Sorted(maps.Keys(accessors))
+	for _, key := range keys[:min(len(keys), w.searchPage)] {
+		// A refusal means that this token has expired since the listing.
+		reply := w.client.withAccessor(ctx, node, "lookup", accessors[key])
+		if reply.Temporary() {
+			return effect.TokenSearched{Fault: reply.Fault}
+		}
+		if decode[map[string]string](reply.response().Data["meta"])[attemptMeta] == e.Attempt {
+			return effect.TokenSearched{Fault: w.client.withAccessor(ctx, node, "revoke", accessors[key]).Fault}
+		}
+	}
+	if len(keys) > w.searchPage {
+		return effect.TokenSearched{Cursor: keys[w.searchPage-1]}
+	}
+	return effect.TokenSearched{}
+}

@@ -1,0 +1,91 @@
+// Package vault carries out the effects that concern Vault: it creates, renews and revokes
+// the tasks' tokens, and reads and caches the secrets that their templates ask for.
+package vault
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/state/store"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// Config is what a World needs. Only Settings and Log may be left out.
+type Config struct {
+	Settings
+	Dir     allocdir.Dir
+	Store   *store.Store
+	Secrets *secret.Store
+	Tokens  *tokens.Store
+	Log     zerolog.Logger
+}
+
+// World is the part of the live world that talks to Vault. It is safe for concurrent use.
+type World struct {
+	config     Config
+	client     *client
+	searchPage int // how many tokens one RevokeLostToken looks at
+	background sync.WaitGroup
+
+	// Tasks share these locks by hash. One lock for all would keep their commits from being grouped.
+	writeLocks [64]sync.Mutex
+	seed       maphash.Seed
+
+	mu     sync.Mutex
+	closed bool
+	cache  map[effect.DepID]*entry
+}
+
+// New checks the settings and loads the stored secrets. It contacts nothing.
+func New(config Config) (*World, error) {
+	client, err := newClient(config.Settings, config.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	w := &World{config: config, client: client, searchPage: 500, seed: maphash.MakeSeed(), cache: map[effect.DepID]*entry{}}
+	if err := w.loadCache(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Close must come before the store's. It revokes nothing.
+func (w *World) Close() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.background.Wait()
+	w.client.http.CloseIdleConnections()
+}
+
+// Handle makes one attempt at an effect, and returns false if it is not one of Vault's.
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+	switch e := eff.(type) {
+	case effect.CreateToken:
+		return w.createToken(ctx, e), true
+	case effect.RevokeLostToken:
+		return w.revokeLostToken(ctx, e), true
+	case effect.InspectToken:
+		return w.inspectToken(e.Task), true
+	case effect.RenewToken:
+		return w.renewToken(ctx, e.Task), true
+	case effect.WriteToken:
+		return effect.Done{Fault: w.writeToken(e.Task)}, true
+	case effect.RevokeToken:
+		return effect.Done{Fault: w.revokeToken(ctx, e.Task)}, true
+	case effect.RenewLease:
+		return w.renewLease(ctx, e.Dep), true
+	}
+	return nil, false
+}
+
+func fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
+	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
+}
