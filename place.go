@@ -38,7 +38,9 @@ func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placemen
 	if err := placement.check(job.spec); err != nil {
 		return Receipt{}, err
 	}
-	cmd := command.Place{Job: job.spec, Alloc: placement.ID, Group: placement.Group, Index: placement.Index, Ports: cloneMap(placement.Ports)}
+	cmd := command.Place{Job: job.spec, Alloc: messages.Assignment{
+		ID: placement.ID, Group: placement.Group, Index: placement.Index, ChosenPorts: cloneMap(placement.Ports),
+	}}
 	return n.send(ctx, cmd, job, nil)
 }
 
@@ -49,7 +51,7 @@ func (p Placement) check(job *messages.Job) error {
 	switch {
 	case !allocIDPattern().MatchString(string(p.ID)):
 		return errorf(ErrInvalid, "allocation id %.80q is not valid; use up to 64 ASCII letters, digits, '-' and '_', starting with a letter or a digit", p.ID)
-	case job.Periodic != nil || job.Parameterized != nil:
+	case job.Launches():
 		return errorf(ErrInvalid, "job %q launches children, and has no allocations of its own to place; submit it instead", job.Key)
 	case group == nil:
 		return errorf(ErrInvalid, "job %q has no group %q; its groups are %q", job.Key, p.Group, convert(job.Groups, func(g messages.Group) string { return g.Name }))

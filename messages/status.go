@@ -127,6 +127,11 @@ type StopOptions struct {
 	Force   bool `json:",omitempty"` // kill at once, and run no poststop task
 }
 
+// Join returns options that are as hasty as either.
+func (o StopOptions) Join(other StopOptions) StopOptions {
+	return StopOptions{NoDelay: o.NoDelay || other.NoDelay, Force: o.Force || other.Force}
+}
+
 // Assignment is what a job has decided about one of its allocations.
 type Assignment struct {
 	ID        AllocID
@@ -153,6 +158,15 @@ type Assignment struct {
 	// Stop is why the allocation must stop; empty while it is wanted.
 	Stop        string      `json:",omitempty"`
 	StopOptions StopOptions `json:",omitzero"`
+}
+
+// Current reports whether the allocation is the one for its index, or a canary that is meant
+// to become that: it has been neither stopped nor replaced. It may have finished.
+func (a *Assignment) Current() bool { return a.Stop == "" && a.Next == "" }
+
+// In returns which allocation of a job this is, without its ports and address.
+func (a *Assignment) In(job JobKey) Placement {
+	return Placement{ID: a.ID, Job: job, Group: a.Group, Index: a.Index}
 }
 
 // AllocStatus is the state of an allocation. It is published whenever it changes.

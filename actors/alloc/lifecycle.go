@@ -94,11 +94,10 @@ func (a *alloc) interruptPoststop(c *loop.Context, group *messages.Group) bool {
 
 // haste is how gently the tasks are stopped.
 func (a *alloc) haste(c *loop.Context) messages.StopOptions {
-	haste := a.Order.StopOptions
-	if s := c.Shutdown(); suspended(c) {
-		haste.NoDelay, haste.Force = haste.NoDelay || s.NoDelay, haste.Force || s.Force
+	if suspended(c) {
+		return a.Order.StopOptions.Join(c.Shutdown().StopOptions)
 	}
-	return haste
+	return a.Order.StopOptions
 }
 
 func (a *alloc) release(c *loop.Context) {

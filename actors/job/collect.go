@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/troupe/troupe/actors/alloc"
+	allocactor "github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -12,36 +12,36 @@ import (
 )
 
 // collect removes what has been over for Node.KeepFor, and the replaced
-// allocations beyond Node.KeepAllocs. A finished holder stays as long as its job,
+// allocations beyond Node.KeepAllocs. The last allocation of an index stays as long as its job,
 // since it is the proof that its work is done. Sticky data, and so its job, stays
 // until a purge; the collection of a launched child is one.
 func (j *job) collect(c *loop.Context) {
 	r, node := &j.Record, c.Node()
 	// A service with a count of 0, or one that has failed, is still wanted.
-	if over := r.DeadAt != 0 && (r.Stopped || r.Placed || j.spec(c).Type.Finite()); over && !r.Purge {
-		if j.spec(c).Parent == "" && slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.keepsData(c) }) {
-			j.note("it has sticky data, and is kept until it is purged")
+	if over := r.DeadAt != 0 && (j.idle() || j.spec(c).Type.Finite()); over && !r.Purge {
+		if j.spec(c).Parent == "" && slices.ContainsFunc(j.Allocs, func(a *alloc) bool { return a.keepsData(c) }) {
+			j.Notes = append(j.Notes, "it has sticky data, and is kept until it is purged")
 		} else if c.Passed(r.DeadAt.Add(node.KeepFor)) {
 			r.Stopped, r.Purge = true, true
 		}
 	}
-	var replaced []*member
+	var replaced []*alloc
 	for _, a := range j.Allocs {
 		switch {
 		case a.Record.Removing || !a.final():
 		case r.Purge:
-			a.remove()
-		case a.holds() && !r.Placed, a.keepsData(c):
+			j.remove(a)
+		case a.Record.Current() && !j.idle(), a.keepsData(c):
 		case c.Passed(a.Report.FinishedAt.Add(node.KeepFor)):
-			a.remove()
+			j.remove(a)
 		case a.Record.Next != "" || r.Placed:
 			replaced = append(replaced, a)
 		}
 	}
 	if excess := len(replaced) - node.KeepAllocs; excess > 0 {
-		slices.SortStableFunc(replaced, func(a, b *member) int { return cmp.Compare(a.Report.FinishedAt, b.Report.FinishedAt) })
+		slices.SortStableFunc(replaced, func(a, b *alloc) int { return cmp.Compare(a.Report.FinishedAt, b.Report.FinishedAt) })
 		for _, a := range replaced[:excess] {
-			a.remove()
+			j.remove(a)
 		}
 	}
 	for _, a := range j.Allocs {
@@ -60,9 +60,10 @@ func (j *job) collect(c *loop.Context) {
 	}
 }
 
-func (a *member) remove() {
+func (j *job) remove(a *alloc) {
 	a.Record.Removing, a.Retry = true, loop.Retry{}
-	a.stop("it is being removed", messages.StopOptions{})
+	j.stopAlloc(a, "it is being removed", messages.StopOptions{})
+	j.Scheduler.Forget(a.Record.ID)
 }
 
 // onCleanedUp forgets an allocation only once its files are gone, so none is orphaned.
@@ -73,7 +74,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 	switch a.Cleaning = false; {
 	case !fault.OK():
 		if a.Retry.Fail(c, backoff); a.Retry.Failures == 1 {
-			c.Notify(a.placement(j.Record.Key).Event(c.Now(), messages.EventWarning, "cannot be cleaned up yet: "+fault.Text))
+			j.allocEvent(c, a, messages.EventWarning, "cannot be cleaned up yet: "+fault.Text)
 		}
 	case slot == releaseSlot:
 		j.onReport(c, a, peer.AllocReport{Version: a.Record.Version, State: messages.AllocFailed, Reason: a.Report.Reason, FinishedAt: c.Now()})
@@ -81,7 +82,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 		j.Allocs = slices.Delete(j.Allocs, i, i+1)
 		c.Delete(allocPrefix + key)
 		c.Send(c.Parent(), peer.AllocClaim{Alloc: a.Record.ID, Released: true})
-		c.Erase(c.Child(alloc.Kind, key))
+		c.Erase(c.Child(allocactor.Kind, key))
 		c.Notify(messages.Removed{Job: j.Record.Key, Alloc: a.Record.ID})
 		j.dropSpecs(c)
 		j.save(c)
@@ -92,7 +93,7 @@ func (j *job) dropSpecs(c *loop.Context) {
 	r := &j.Record
 	r.Specs = slices.DeleteFunc(r.Specs, func(id messages.SpecID) bool {
 		used := slices.ContainsFunc(r.Versions, func(v messages.Version) bool { return v.Spec == id }) ||
-			slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Record.Spec == id })
+			slices.ContainsFunc(j.Allocs, func(a *alloc) bool { return a.Record.Spec == id })
 		if !used {
 			c.DropSpec(id)
 		}
@@ -100,8 +101,8 @@ func (j *job) dropSpecs(c *loop.Context) {
 	})
 }
 
-// vanish leaves nothing of a purged job, and asks the node to erase its actor.
-func (j *job) vanish(c *loop.Context) {
+// erase leaves nothing of a purged job, and asks the node to erase its actor.
+func (j *job) erase(c *loop.Context) {
 	c.Notify(messages.Removed{Job: j.Record.Key})
 	j.Record.Versions = nil
 	j.dropSpecs(c)

@@ -1,14 +1,15 @@
-// Package job is the actor of one job. It keeps the job's versions, and decides
-// which allocations there should be: it places, updates, replaces and collects
-// them. It is Troupe's own wiring, and programs must not build on it.
+// Package job is the actor of one job. It keeps the job's versions and the assignments of
+// its allocations, runs an actor for each, hands sticky data on, and collects what is over.
+//
+// Assignments come from package scheduler for a job that was submitted, and from Place
+// commands for one that an outside scheduler places.
 package job
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -23,10 +24,10 @@ var Kind = loop.Kind{Name: "job", New: func() loop.Actor { return new(job) }}
 func Name(key messages.JobKey) string { return key.Namespace + ":" + key.ID }
 
 const (
-	removeSlot   loop.Slot = "remove"  // RemoveAlloc, for each allocation
-	releaseSlot  loop.Slot = "release" // ReleaseAlloc, for each whose actor is broken
-	checkSlot    loop.Slot = "check"   // CheckNode, for each group
-	scheduleSlot loop.Slot = "schedule"
+	removeSlot  loop.Slot = "remove"  // RemoveAlloc, for each allocation
+	releaseSlot loop.Slot = "release" // ReleaseAlloc, for each whose actor is broken
+	checkSlot   loop.Slot = "check"   // CheckNode, for each group
+	launchSlot  loop.Slot = "schedule"
 )
 
 var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
@@ -37,13 +38,11 @@ type record struct {
 	Key       messages.JobKey
 	CreatedAt messages.Time
 	DeadAt    messages.Time
-	Placed    bool
+	Placed    bool // an outside scheduler makes its assignments
 
-	Versions    []messages.Version // the current one first; none until a job is accepted
-	Specs       []messages.SpecID  // all that it has stored
-	Deployments []messages.Deployment
-	Turns       []turn
-	LastLaunch  int64
+	Versions   []messages.Version // the current one first; none until a job is accepted
+	Specs      []messages.SpecID  // all that it has stored
+	LastLaunch int64
 	// CheckedAt is saved before each CheckNode, to find out whether the store takes writes.
 	CheckedAt messages.Time `json:",omitempty"`
 
@@ -51,22 +50,26 @@ type record struct {
 	Purge   bool
 }
 
+// savedRecord is the job's record as it is stored.
+type savedRecord struct {
+	record
+	scheduler.Record
+}
+
 type job struct {
-	Record record
-	Allocs []*member // sorted by id
+	Record    record
+	Scheduler scheduler.Scheduler
+	Allocs    []*alloc // sorted by id
 	// ShutdownStop is how the job has been stopped for a shutdown.
 	ShutdownStop messages.StopOptions
 
-	// Unplaced says why groups of version Checked do not fit the node.
-	Unplaced   map[string]string
-	Checked    messages.SpecID
-	Schedule   schedule
-	NodeChecks map[string]*nodeCheck // by group, while a rollout waits for one
+	Launches   launches
+	NodeChecks map[string]loop.Retry // by group, while a rollout waits for one
 
-	// What the current settling has found.
+	// What the last Settle has found.
 	Notes      []string
 	Recovering []messages.AllocID
-	Expecting  bool // an allocation is still to be placed
+	Pending    bool // an allocation is still to be placed
 }
 
 func (j *job) Receive(c *loop.Context, m peer.Message) {
@@ -81,7 +84,7 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))
 	case effect.Done:
 		if slot, group := c.Slot(); slot == checkSlot {
-			j.NodeChecks[group].onChecked(c, m.Fault)
+			j.onNodeChecked(c, group, m.Fault)
 		} else {
 			j.onCleanedUp(c, m.Fault)
 		}
@@ -94,17 +97,22 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 }
 
 func (j *job) recover(c *loop.Context) {
-	loop.Load(c, "job", &j.Record)
+	var saved savedRecord
+	loop.Load(c, "job", &saved)
+	j.Record, j.Scheduler.Record = saved.record, saved.Record
 	for _, id := range c.Records(allocPrefix) {
-		a := new(member)
+		a := new(alloc)
 		loop.Load(c, allocPrefix+id, &a.Record)
-		a.Watch.NoTurn = true // until the whole group has been heard
+		a.Watch.NoTurn = true // until the whole group has reported
 		j.Allocs = append(j.Allocs, a)
+		j.track(a)
 	}
 	for _, a := range j.Allocs {
 		j.orderAlloc(c, a)
 	}
-	j.extendDeadlines(c)
+	if len(j.Record.Versions) > 0 {
+		j.schedule(c, (*scheduler.Pass).RestartDeadlines)
+	}
 }
 
 func (j *job) Settle(c *loop.Context) {
@@ -113,8 +121,8 @@ func (j *job) Settle(c *loop.Context) {
 		c.Declare(c.Parent(), peer.JobReport{Empty: true})
 		return
 	}
-	// Until every allocation has spoken, one that is silent may be in any state.
-	if slices.ContainsFunc(j.Allocs, func(a *member) bool { return a.Report.State == "" }) {
+	// An allocation that has not reported yet may be in any state.
+	if slices.ContainsFunc(j.Allocs, func(a *alloc) bool { return a.Report.State == "" }) {
 		return
 	}
 	switch shutdown := c.Shutdown(); {
@@ -126,10 +134,8 @@ func (j *job) Settle(c *loop.Context) {
 		j.ShutdownStop = shutdown.StopOptions
 		j.stop(c, shutdown.StopOptions)
 	}
-	j.Notes, j.Recovering, j.Expecting = nil, nil, false
-	j.judge(c)
 	j.reconcile(c)
-	j.keepSchedule(c)
+	j.planLaunch(c)
 
 	state := j.state(c)
 	if state != messages.JobDead {
@@ -139,7 +145,7 @@ func (j *job) Settle(c *loop.Context) {
 	}
 	j.collect(c)
 	if r.Purge && len(j.Allocs) == 0 {
-		j.vanish(c)
+		j.erase(c)
 		return
 	}
 	j.save(c)
@@ -155,16 +161,13 @@ func (j *job) save(c *loop.Context) {
 		}
 	}
 	if len(j.Record.Versions) > 0 {
-		loop.Save(c, "job", &j.Record)
+		loop.Save(c, "job", &savedRecord{j.Record, j.Scheduler.Record})
 	}
 }
 
 func (j *job) spec(c *loop.Context) *messages.Job { return c.Spec(j.Record.Versions[0].Spec) }
 
 func (j *job) version() int { return j.Record.Versions[0].Number }
-
-// launcher reports whether a job only launches children, and runs nothing itself.
-func launcher(spec *messages.Job) bool { return spec.Periodic != nil || spec.Parameterized != nil }
 
 func (j *job) state(c *loop.Context) messages.JobState {
 	state := messages.JobDead
@@ -180,9 +183,9 @@ func (j *job) state(c *loop.Context) messages.JobState {
 	switch {
 	case j.Record.Stopped:
 		return state
-	case launcher(j.spec(c)):
+	case j.spec(c).Launches():
 		return messages.JobRunning
-	case j.Expecting:
+	case j.Pending:
 		return messages.JobPending
 	default:
 		return state
@@ -191,8 +194,8 @@ func (j *job) state(c *loop.Context) messages.JobState {
 
 // failed reports whether the job is dead because an allocation failed for good.
 func (j *job) failed() bool {
-	return j.Record.DeadAt != 0 && slices.ContainsFunc(j.Allocs, func(a *member) bool {
-		return a.holds() && a.Report.State == messages.AllocFailed
+	return j.Record.DeadAt != 0 && slices.ContainsFunc(j.Allocs, func(a *alloc) bool {
+		return a.Record.Current() && a.Report.State == messages.AllocFailed
 	})
 }
 
@@ -200,10 +203,10 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	r, spec := &j.Record, j.spec(c)
 	status := messages.JobStatus{
 		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
-		Versions: slices.Clone(r.Versions), Unplaced: j.Unplaced, Notes: j.Notes, NextLaunch: j.Schedule.Next,
+		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced, Notes: j.Notes, NextLaunch: j.Launches.Next,
 		Failed: j.failed(), Recovering: j.Recovering,
 	}
-	for _, d := range r.Deployments {
+	for _, d := range j.Scheduler.Record.Deployments {
 		d.Groups = slices.Clone(d.Groups)
 		status.Deployments = append(status.Deployments, d)
 	}
@@ -227,22 +230,4 @@ func (j *job) remaining(c *loop.Context) (count int) {
 
 func (j *job) event(c *loop.Context, eventType messages.EventType, text string) {
 	c.Notify(messages.Event{At: c.Now(), Type: eventType, Text: text, Job: j.Record.Key})
-}
-
-// note adds to what the job says it is waiting for. A few notes tell enough.
-func (j *job) note(format string, args ...any) {
-	if len(j.Notes) < 5 {
-		j.Notes = append(j.Notes, fmt.Sprintf(format, args...))
-	}
-}
-
-func (j *job) position(id messages.AllocID) (int, bool) {
-	return slices.BinarySearchFunc(j.Allocs, id, func(a *member, id messages.AllocID) int { return cmp.Compare(a.Record.ID, id) })
-}
-
-func (j *job) find(id messages.AllocID) *member {
-	if i, ok := j.position(id); ok {
-		return j.Allocs[i]
-	}
-	return nil
 }

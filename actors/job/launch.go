@@ -18,19 +18,20 @@ import (
 // which may have been set meanwhile.
 const clockCheck = time.Minute
 
-type schedule struct {
+// launches is the state of a periodic job's schedule.
+type launches struct {
 	Retry loop.Retry
 	Next  messages.Time
 }
 
-func (j *job) keepSchedule(c *loop.Context) {
+func (j *job) planLaunch(c *loop.Context) {
 	spec := j.spec(c)
 	// A job that is parameterized too hands its schedule on to what it dispatches.
-	if spec.Periodic == nil || !spec.Periodic.Enabled || spec.Parameterized != nil || j.Record.Stopped || j.Record.Placed {
-		j.Schedule = schedule{}
-		c.Cancel(scheduleSlot)
-	} else if j.Schedule.Retry.Due(c, scheduleSlot) {
-		c.Do(scheduleSlot, effect.NextLaunch{Schedule: *spec.Periodic, After: j.Record.LastLaunch})
+	if spec.Periodic == nil || !spec.Periodic.Enabled || spec.Parameterized != nil || j.idle() {
+		j.Launches = launches{}
+		c.Cancel(launchSlot)
+	} else if j.Launches.Retry.Due(c, launchSlot) {
+		c.Do(launchSlot, effect.NextLaunch{Schedule: *spec.Periodic, After: j.Record.LastLaunch})
 	}
 }
 
@@ -39,7 +40,7 @@ func (j *job) keepSchedule(c *loop.Context) {
 func (j *job) onLaunchTimes(c *loop.Context, m effect.LaunchTimes) {
 	r := &j.Record
 	if !m.OK() {
-		if j.Schedule.Retry.Fail(c, backoff); j.Schedule.Retry.Failures == 1 {
+		if j.Launches.Retry.Fail(c, backoff); j.Launches.Retry.Failures == 1 {
 			j.event(c, messages.EventWarning, "cannot work out the next launch: "+m.Text)
 		}
 		return
@@ -56,7 +57,7 @@ func (j *job) onLaunchTimes(c *loop.Context, m effect.LaunchTimes) {
 	if m.Next != 0 {
 		wait = min(wait, m.In)
 	}
-	j.Schedule = schedule{Retry: loop.Retry{At: c.Now().Add(wait)}, Next: messages.Time(m.Next * int64(time.Second))}
+	j.Launches = launches{Retry: loop.Retry{At: c.Now().Add(wait)}, Next: messages.Time(m.Next * int64(time.Second))}
 }
 
 func child(parent *messages.Job, suffix string) *messages.Job {
@@ -78,7 +79,7 @@ func (j *job) onDispatch(c *loop.Context, m command.Dispatch) {
 	switch {
 	case j.Record.Stopped:
 		c.Refuse(effect.Busy, fmt.Sprintf("job %s is stopped", spec.Key))
-	case !launcher(spec):
+	case !spec.Launches():
 		c.Refuse(effect.Fatal, fmt.Sprintf("job %s is neither parameterized nor periodic", spec.Key))
 	case spec.Parameterized == nil:
 		c.Send(c.Parent(), peer.Launch{Job: periodicChild(spec, now)})

@@ -13,19 +13,19 @@ import (
 
 // keepsData reports whether the allocation may have the latest data of its index.
 // A canary's is its own, and is not kept.
-func (a *member) keepsData(c *loop.Context) bool {
+func (a *alloc) keepsData(c *loop.Context) bool {
 	r := &a.Record
 	return (r.WasSticky || a.group(c).StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
 }
 
 // dataAt returns the allocation that has left an index with its data, and has no heir yet.
-func (j *job) dataAt(c *loop.Context, group string, index int) (latest *member) {
-	var found []*member
+func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
+	var found []*alloc
 	claimed := map[messages.AllocID]bool{}
 	for _, a := range j.Allocs {
 		if r := &a.Record; r.Group == group && r.Index == index {
 			claimed[r.Inherits] = claimed[r.Inherits] || !r.Inherited
-			if a.keepsData(c) && (a.final() || !a.holds()) {
+			if a.keepsData(c) && (a.final() || !a.Record.Current()) {
 				found = append(found, a)
 			}
 		}
@@ -40,7 +40,7 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *member) 
 
 // chooseSource gives a new allocation of a sticky group its predecessor's data or, if
 // that had no sticky disk, the data of the last that had.
-func (j *job) chooseSource(c *loop.Context, a, previous *member) {
+func (j *job) chooseSource(c *loop.Context, a, previous *alloc) {
 	source := previous
 	if previous == nil || !previous.keepsData(c) {
 		if kept := j.dataAt(c, a.Record.Group, a.Record.Index); kept != nil {
@@ -53,7 +53,7 @@ func (j *job) chooseSource(c *loop.Context, a, previous *member) {
 }
 
 // sources lists, the latest first, the allocations whose data one has yet to take.
-func (j *job) sources(a *member) (sources []*member) {
+func (j *job) sources(a *alloc) (sources []*alloc) {
 	for !a.Record.Inherited {
 		if a = j.find(a.Record.Inherits); a == nil || a.Record.Removing || slices.Contains(sources, a) {
 			break
@@ -64,7 +64,7 @@ func (j *job) sources(a *member) (sources []*member) {
 }
 
 // followData takes note of an allocation that has taken its data, or can now give it up.
-func (j *job) followData(a *member, ended bool) {
+func (j *job) followData(a *alloc, ended bool) {
 	if r := &a.Record; a.Report.Prepared && r.Inherits != "" && !r.Inherited {
 		for _, source := range j.sources(a) {
 			source.Record.DataMoved, source.Changed = true, true

@@ -112,8 +112,8 @@ func (n *node) onCommand(c *loop.Context, m command.Command) {
 		}
 	}
 	if place, ok := m.(command.Place); ok {
-		if owner, taken := n.Owners[place.Alloc]; taken && owner != m.Target() {
-			c.Refuse(effect.Busy, fmt.Sprintf("allocation %s belongs to job %q; choose another id", place.Alloc, owner))
+		if owner, taken := n.Owners[place.Alloc.ID]; taken && owner != m.Target() {
+			c.Refuse(effect.Busy, fmt.Sprintf("allocation %s belongs to job %q; choose another id", place.Alloc.ID, owner))
 			return
 		}
 	}

@@ -112,16 +112,15 @@ type Dispatch struct {
 	Payload messages.Secret   `json:",omitempty"`
 }
 
-// Place runs one allocation that a scheduler chose, or updates it in place. A
+// Place runs one allocation that an outside scheduler chose, or updates it in place. A
 // job's allocations are either all placed this way or all made by Submit. A
 // placed allocation is never replaced by the node.
 type Place struct {
 	message
-	Job   *messages.Job
-	Alloc messages.AllocID
-	Group string
-	Index int
-	Ports map[string]int `json:",omitempty"` // by label; the node picks the others
+	Job *messages.Job
+	// Alloc needs an ID and a Group. The node fills in Spec, Version, CreatedAt and ServicePrefix.
+	// Of an allocation that exists, only Canary and Deployment can be changed.
+	Alloc messages.Assignment
 }
 
 // Target implements Command.

@@ -66,8 +66,8 @@ func (c *Checker) onCommand(id uint64, cmd command.Command) {
 		j.purged = j.purged || m.Purge
 		maps.DeleteFunc(c.outages, func(s seat, _ outage) bool { return s.job == m.Job })
 	case command.Place:
-		if c.alloc(m.Alloc).removed { // its id is free for another
-			delete(c.allocs, m.Alloc)
+		if c.alloc(m.Alloc.ID).removed { // its id is free for another
+			delete(c.allocs, m.Alloc.ID)
 		}
 		j.stopped, j.lastRun = false, id
 	case command.Submit, command.Revert:

@@ -30,9 +30,9 @@ func (r *run) submit(job *messages.Job) {
 	for _, group := range job.Groups {
 		for index := range group.Count {
 			id := fmt.Sprintf("%s-%s-%s%d", job.Key.Namespace, job.Key.ID, group.Name, index)
-			place := command.Place{Job: job, Alloc: messages.AllocID(id), Group: group.Name, Index: index}
+			place := command.Place{Job: job, Alloc: messages.Assignment{ID: messages.AllocID(id), Group: group.Name, Index: index}}
 			if ports := group.Network.Ports; index == 0 && len(ports) > 0 && ports[0].Static == 0 {
-				place.Ports = map[string]int{ports[0].Label: 9090}
+				place.Alloc.ChosenPorts = map[string]int{ports[0].Label: 9090}
 			}
 			r.send(place)
 		}

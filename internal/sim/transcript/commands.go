@@ -125,16 +125,18 @@ func (s *script) submit(c *call) {
 }
 
 func (s *script) place(c *call) {
-	command := command.Place{Job: s.compile(c), Alloc: messages.AllocID(c.next("allocation id")), Ports: map[string]int{}}
-	if command.Job != nil {
-		command.Group = command.Job.Groups[0].Name
+	job := s.compile(c)
+	alloc := messages.Assignment{ID: messages.AllocID(c.next("allocation id")), Canary: c.flag("canary"), ChosenPorts: map[string]int{}}
+	if job != nil {
+		alloc.Group = job.Groups[0].Name
 	}
-	c.option("group", func(name string) { command.Group = name })
-	c.intOption("index", &command.Index)
+	c.option("group", func(name string) { alloc.Group = name })
+	c.option("previous", func(id string) { alloc.Previous = messages.AllocID(id) })
+	c.intOption("index", &alloc.Index)
 	for label, number := range c.pairs("port") {
-		command.Ports[label] = c.number(number)
+		alloc.ChosenPorts[label] = c.number(number)
 	}
-	s.send(c, command)
+	s.send(c, command.Place{Job: job, Alloc: alloc})
 }
 
 func (s *script) stop(c *call) {

@@ -13,7 +13,7 @@
 // Commands to the agent:
 //
 //	submit [if-version=N] [var=NAME=VALUE]   the job file follows; without one, the last again
-//	place ID [group=G] [index=N] [port=LABEL=N]   likewise
+//	place ID [group=G] [index=N] [port=LABEL=N] [canary] [previous=ID]   likewise
 //	stop [JOB|a1] [purge] [force] [no-delay]
 //	restart TASK [all] [in-turn]
 //	reschedule [JOB]

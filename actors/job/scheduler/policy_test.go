@@ -1,4 +1,4 @@
-package job
+package scheduler
 
 import (
 	"slices"

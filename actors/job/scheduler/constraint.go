@@ -1,6 +1,4 @@
-// Package constraint decides whether a node meets a job's constraints. It does
-// no I/O and reads no clock, so actors may call it.
-package constraint
+package scheduler
 
 import (
 	"cmp"
@@ -14,13 +12,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Check reports whether the node behind lookup meets c. If not, why names the
+// checkConstraint reports whether the node behind lookup meets c. If not, why names the
 // constraint and the node's value.
 //
 // distinct_hosts and distinct_property always hold, as there is one node. So
 // does a constraint on an attribute of Consul or Vault that the node does not
 // know: their absence is reported by whatever needs them.
-func Check(c messages.Constraint, lookup interp.Lookup) (ok bool, why string) {
+func checkConstraint(c messages.Constraint, lookup interp.Lookup) (ok bool, why string) {
 	operator := cmp.Or(c.Operator, "=")
 	left, right := resolve(c.Left, lookup), resolve(c.Right, lookup)
 	if left.unknownServer() || right.unknownServer() {

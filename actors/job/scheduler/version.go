@@ -1,4 +1,4 @@
-package constraint
+package scheduler
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package constraint
+package scheduler
 
 import (
 	"testing"
@@ -47,7 +47,7 @@ func TestOperators(t *testing.T) {
 		{"${attr.consul.version}", "semver", ">= 1.8.0", true},
 		{"${attr.vault.version}", "semver", ">= 1.8.0", false},
 	} {
-		ok, why := Check(messages.Constraint{Left: c.left, Operator: c.operator, Right: c.right}, node)
+		ok, why := checkConstraint(messages.Constraint{Left: c.left, Operator: c.operator, Right: c.right}, node)
 		if ok != c.want || ok != (why == "") {
 			t.Errorf("%s %s %s = %v, %q; want %v", c.left, c.operator, c.right, ok, why, c.want)
 		}
@@ -63,7 +63,7 @@ func TestWhyNamesTheConstraintAndTheNodesValue(t *testing.T) {
 		"constraint a regexp ( cannot be checked: error parsing regexp: missing closing ): `(`":                                        {"a", "regexp", "("},
 		`constraint 1.0.0 semver ~> 1.0.0 cannot be checked: "~> 1.0.0" is not a semantic version after one of =, !=, <, <=, > and >=`: {"1.0.0", "semver", "~> 1.0.0"},
 	} {
-		if _, why := Check(messages.Constraint{Left: c[0], Operator: c[1], Right: c[2]}, node); why != want {
+		if _, why := checkConstraint(messages.Constraint{Left: c[0], Operator: c[1], Right: c[2]}, node); why != want {
 			t.Errorf("got  %s\nwant %s", why, want)
 		}
 	}

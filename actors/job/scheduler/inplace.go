@@ -1,4 +1,4 @@
-package job
+package scheduler
 
 import (
 	"slices"
@@ -14,11 +14,11 @@ import (
 func InPlace(from, to *messages.Job, group string) bool {
 	a, b := from.Group(group), to.Group(group)
 	return a != nil && b != nil && from.Name == to.Name && from.Type == to.Type && from.Payload == to.Payload &&
-		codec.Equal(from.Meta, to.Meta) && codec.Equal(essence(*a), essence(*b))
+		codec.Equal(from.Meta, to.Meta) && codec.Equal(restartFields(*a), restartFields(*b))
 }
 
-// NeedsCanary reports whether a change of a group could break a task, and so is tried on its canaries first.
-func NeedsCanary(from, to *messages.Job, group string) bool {
+// needsCanary reports whether a change of a group could break a task, and so is tried on its canaries first.
+func needsCanary(from, to *messages.Job, group string) bool {
 	return !InPlace(from, to, group) || disturbs(from.Group(group), to.Group(group))
 }
 
@@ -29,8 +29,8 @@ func disturbs(from, to *messages.Group) bool {
 	})
 }
 
-// essence leaves of a group what its running processes were made from.
-func essence(g messages.Group) messages.Group {
+// restartFields clears the fields of a group that can change while its processes run.
+func restartFields(g messages.Group) messages.Group {
 	// Of the services, only the upstreams reach a task, through its environment.
 	var upstreams []messages.Upstream
 	for _, service := range g.Services {

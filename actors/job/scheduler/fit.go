@@ -1,0 +1,50 @@
+package scheduler
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/messages"
+)
+
+// checkFit finds the groups that do not fit the node, once for each spec.
+func (p *Pass) checkFit() {
+	if p.FitChecked == p.spec.Spec {
+		return
+	}
+	p.FitChecked, p.Unplaced = p.spec.Spec, map[string]string{}
+	for i := range p.spec.Groups {
+		group := &p.spec.Groups[i]
+		if why := CheckFit(p.env.Node(), p.spec, group); why != "" && group.Count > 0 {
+			p.Unplaced[group.Name] = why
+			p.event(messages.EventWarning, "group %q does not fit this node: %s", group.Name, why)
+		}
+	}
+}
+
+// CheckFit says why a group cannot run on a node, or returns "".
+func CheckFit(node *messages.Node, spec *messages.Job, group *messages.Group) string {
+	for _, condition := range slices.Concat(spec.Constraints, group.Constraints) {
+		if ok, why := checkConstraint(condition, taskenv.NodeLookup(node)); !ok {
+			return why
+		}
+	}
+	for _, task := range group.Tasks {
+		if _, ok := node.Drivers[task.Driver]; !ok {
+			return fmt.Sprintf("task %q needs the %s driver, which this node does not have", task.Name, task.Driver)
+		}
+	}
+	for _, port := range group.Network.Ports {
+		if name := taskenv.NodeLookup(node).Text(port.HostNetwork); name != "" && !strings.Contains(name, "${") && node.HostNetworks[name] == "" {
+			return fmt.Sprintf("port %q needs host_network %q in the node's config", port.Label, name)
+		}
+	}
+	for _, volume := range group.Volumes {
+		if _, ok := node.HostVolumes[volume.Source]; !ok {
+			return fmt.Sprintf("volume %q needs host_volume %q in the node's config", volume.Name, volume.Source)
+		}
+	}
+	return ""
+}
