@@ -35,7 +35,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 
 func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Problems) {
 	if file == nil {
-		file = jobspec.FromAPI(nil)
+		file = new(jobspec.File)
 	}
 	job = &admitted{file: file, credentials: map[messages.Secret]string{}}
 	validators := map[string]func(json.RawMessage) error{}

@@ -14,9 +14,6 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// MaxPayloadSize is the most bytes that a dispatch can carry.
-const MaxPayloadSize = 16 << 10
-
 // Receipt says what became of a job that the node has accepted and saved.
 type Receipt struct {
 	Job     JobKey
@@ -158,10 +155,10 @@ func (n *Node) SetHealthByID(ctx context.Context, deployment string, healthy, un
 }
 
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of
-// its schedule. The receipt is the child's.
+// its schedule. The payload may have up to 16 KiB. The receipt is the child's.
 func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string, payload []byte) (Receipt, error) {
-	if len(payload) > MaxPayloadSize {
-		return Receipt{}, errorf(ErrInvalid, "job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), MaxPayloadSize)
+	if len(payload) > command.MaxPayloadSize {
+		return Receipt{}, errorf(ErrInvalid, "job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), command.MaxPayloadSize)
 	}
 	cmd := command.Dispatch{ForJob: forJob(key), Meta: cloneMap(meta)}
 	if len(payload) == 0 {

@@ -181,7 +181,7 @@ func TestAPayloadAndCredentialsSurviveARestartAndGoWithTheirJob(t *testing.T) {
 		t.Errorf("the source: %s", shown)
 	}
 	fails(t, errOf(r.Dispatch(r.ctx, s.key(), nil, []byte(payload))), troupe.ErrInvalid, "who")
-	fails(t, errOf(r.Dispatch(r.ctx, s.key(), nil, make([]byte, troupe.MaxPayloadSize+1))), troupe.ErrInvalid, "limit")
+	fails(t, errOf(r.Dispatch(r.ctx, s.key(), nil, make([]byte, 16<<10+1))), troupe.ErrInvalid, "limit")
 	child := must(r.Dispatch(r.ctx, s.key(), map[string]string{"who": "you"}, []byte(payload))).Job
 	r.reopen()
 	must(r.WaitJob(r.ctx, child, nil))

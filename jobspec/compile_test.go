@@ -354,6 +354,6 @@ func TestEmbeddersDriverValidatesItsConfig(t *testing.T) {
 
 func TestJobWithoutAFileStillSaysWhere(t *testing.T) {
 	job := api.NewServiceJob("j", "j", "global", 50).AddTaskGroup(api.NewTaskGroup("g", 1).AddTask(api.NewTask("a", "")).AddTask(api.NewTask("b", "")))
-	same(t, jobspec.FromAPI(job).Validate().Error(),
+	same(t, (&jobspec.File{Job: job}).Validate().Error(),
 		`job "j", group "g", task "a": driver is required`+"\n"+`job "j", group "g", task "b": driver is required`)
 }

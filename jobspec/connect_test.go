@@ -100,7 +100,7 @@ func TestConfigEntriesMatchNomads(t *testing.T) {
 func TestEffectiveJobCompilesToTheSameSpecWithNoNewWarning(t *testing.T) {
 	eachRegistration(t, func(t *testing.T, _, src string) {
 		want := compile(t, src)
-		got, problems := jobspec.FromAPI(parse(t, src, jobspec.Options{}).Effective()).Compile(jobspec.CompileOptions{})
+		got, problems := (&jobspec.File{Job: parse(t, src, jobspec.Options{}).Effective()}).Compile(jobspec.CompileOptions{})
 		expect(t, problems, "datacenters is ignored")
 		for i := range got.Groups {
 			got.Groups[i].Update.Explicit = false // the default update block is now written out

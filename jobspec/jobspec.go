@@ -13,9 +13,6 @@ import (
 	"github.com/troupe/troupe/internal/job/parse"
 )
 
-// MaxFileSize is the size limit of a job or variable file, counted as UTF-8 with LF line endings.
-const MaxFileSize = parse.MaxFileSize
-
 // Options are the inputs of a job file apart from its own text.
 // A variable takes its value from Vars, else VarText, else VarFiles, else Environ, else its default.
 type Options struct {
@@ -33,7 +30,8 @@ type Options struct {
 	ValidateRest bool
 }
 
-// File is a job, with the lines that its parts came from.
+// File is a job, with the lines that its parts came from. For a job that has no file, set Job
+// alone; its problems then name the job, group and task, but no line.
 type File struct {
 	// Job is the job as written, before defaults: what `nomad job run -output` prints. It may be changed before Compile.
 	Job *api.Job
@@ -54,9 +52,6 @@ func ParseFile(path string, options Options) (*File, error) {
 func Parse(name string, src []byte, options Options) (*File, error) {
 	return newFile(name, parse.Parse(name, src, parse.Options(options)))
 }
-
-// FromAPI wraps a job that has no file. Its problems name the job, group and task, but no line.
-func FromAPI(job *api.Job) *File { return &File{Job: job} }
 
 func newFile(name string, result parse.Result) (*File, error) {
 	var problems Problems

@@ -31,7 +31,7 @@ func TestPastALimitComesARefusalThatNamesIt(t *testing.T) {
 		fmt.Fprintf(&aliases, `a%d: &a%[1]d [*a%d, *a%[2]d]\n`, i+1, i)
 	}
 	for name, test := range map[string]struct{ src, want string }{
-		"size":              {strings.Repeat("#", jobspec.MaxFileSize+1), "limit of 2 MiB"},
+		"size":              {strings.Repeat("#", 2<<20+1), "limit of 2 MiB"},
 		"tokens":            {strings.Repeat("\n", 200_001), "limit of 200000 tokens"},
 		"blocks":            {many("a {\n"), deep},
 		"brackets":          {withMeta(many("[")), deep},
@@ -127,9 +127,9 @@ func TestJobsWithoutAFileHaveLimitsToo(t *testing.T) {
 	} {
 		job := parse(t, inTask(""), jobspec.Options{}).Job
 		change(job)
-		expect(t, jobspec.FromAPI(job).Validate(), want)
+		expect(t, (&jobspec.File{Job: job}).Validate(), want)
 	}
-	expect(t, jobspec.FromAPI(nil).Validate(), "there is no job")
+	expect(t, new(jobspec.File).Validate(), "there is no job")
 }
 
 func FuzzJob(f *testing.F) {

@@ -88,7 +88,7 @@ func TestEveryKeyIsTreatedAsClassified(t *testing.T) {
 	eachKey(reflect.TypeFor[api.Job](), nil, func(block reflect.Type, path []parse.Field) {
 		key := path[len(path)-1].Name
 		r, _ := sectionOf(block).rule(key)
-		file := FromAPI(jobWith(path))
+		file := &File{Job: jobWith(path)}
 		file.Effective() // must cope with a job as bare as this
 		got := supported
 		for _, p := range file.Validate() {
@@ -144,7 +144,7 @@ func reference() string {
 ## Blocks and keys
 
 A block that is ignored or refused is so with all that it holds. A key that is set to Nomad's default gives no warning.
-`, MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxExpansion>>20,
+`, parse.MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxExpansion>>20,
 		maxCount, maxInstances, maxNameSize, parse.MaxProblems)
 	for _, s := range language {
 		var keys table

@@ -2,8 +2,9 @@
 //
 // # Interfaces
 //
-// testdata/go.txt, cli.txt and http.txt list the exported Go API, the commands with their
-// flags, and the HTTP routes. An entry that is gone or has changed fails the test. A new one
+// testdata/go.txt, cli.txt and http.txt list the Go API, the commands with their flags, and
+// the HTTP routes. The Go API is derived from testdata/documented.txt, the names that the manual
+// and the examples show. An entry that is gone or has changed fails the test. A new one
 // does not, and is promised once it has been added:
 //
 //	go test ./e2e/release -update

@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"go/types"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -24,14 +25,44 @@ func newImporter(t *testing.T, paths ...string) types.Importer {
 	return importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 }
 
-// listAPI has one entry for each thing that a program can use: what the packages export, and
-// every type of the module that can be reached from there, with its constants.
-func listAPI(t *testing.T, paths ...string) []string {
-	l := &lister{t: t, importer: newImporter(t, paths...), seen: map[types.Object]bool{}}
-	for _, path := range paths {
-		for _, object := range l.exported(path) {
-			l.object(object)
+// documentedNames returns the names that the manual and the examples show, by the path of their package.
+func documentedNames(t *testing.T) map[string][]string {
+	text, err := os.ReadFile("testdata/documented.txt")
+	must(t, err)
+	names := map[string][]string{}
+	for line := range strings.Lines(string(text)) {
+		words := strings.Fields(line)
+		path := module
+		if words[0] != "troupe" {
+			path += "/" + words[0]
 		}
+		names[path] = append(names[path], words[1:]...)
+	}
+	return names
+}
+
+// listAPI has one entry for each thing that a program can use, starting from some names: their
+// fields and methods, and every type of the module that those lead to, with its constants.
+func listAPI(t *testing.T, names map[string][]string) []string {
+	paths := slices.Sorted(maps.Keys(names))
+	l := &lister{t: t, importer: newImporter(t, paths...), seen: map[types.Object]bool{}, named: map[types.Type]bool{}}
+	var objects []types.Object
+	for _, path := range paths {
+		pkg, err := l.importer.Import(path)
+		must(t, err)
+		for _, name := range names[path] {
+			object := pkg.Scope().Lookup(name)
+			if object == nil {
+				t.Fatalf("%s.%s is documented, and does not exist", pkg.Name(), name)
+			}
+			if _, isType := object.(*types.TypeName); isType {
+				l.named[types.Unalias(object.Type())] = true
+			}
+			objects = append(objects, object)
+		}
+	}
+	for _, object := range objects {
+		l.object(object)
 	}
 	return l.entries
 }
@@ -40,6 +71,7 @@ type lister struct {
 	t        *testing.T
 	importer types.Importer
 	seen     map[types.Object]bool
+	named    map[types.Type]bool // the types among the starting names
 	entries  []string
 }
 
@@ -60,7 +92,7 @@ func (l *lister) exported(path string) (objects []types.Object) {
 
 func ours(pkg *types.Package) bool { return pkg != nil && strings.HasPrefix(pkg.Path(), module) }
 
-// qualify leaves a stranger's path whole, so that a new major version shows as a change.
+// qualify keeps the full path of another module's package, so that a new major version shows as a change.
 func qualify(pkg *types.Package) string {
 	if ours(pkg) {
 		return pkg.Name()
@@ -98,17 +130,28 @@ func (l *lister) definition(name string, object *types.TypeName) {
 	} else {
 		l.add("%s type %s", name, l.spell(typ.Underlying()))
 	}
-	onValue := types.NewMethodSet(typ)
-	for method := range types.NewMethodSet(types.NewPointer(typ)).Methods() {
-		if m := method.Obj(); m.Exported() && onValue.Lookup(nil, m.Name()) != nil {
-			l.add("%s.%s method %s", name, m.Name(), l.spell(m.Type()))
-		} else if m.Exported() {
-			l.add("%s.%s pointer method %s", name, m.Name(), l.spell(m.Type()))
-		}
+	// The types of package messages also have methods for the actors, which are no promise.
+	if object.Pkg().Name() != "messages" || l.named[typ] {
+		l.methods(name, typ)
 	}
 	for _, other := range l.exported(object.Pkg().Path()) {
 		if _, constant := other.(*types.Const); constant && types.Identical(other.Type(), typ) {
 			l.object(other)
+		}
+	}
+}
+
+// methods leaves out those of an exported embedded field, which that field's entry covers.
+func (l *lister) methods(owner string, typ types.Type) {
+	onValue := types.NewMethodSet(typ)
+	fields, _ := typ.Underlying().(*types.Struct)
+	for method := range types.NewMethodSet(types.NewPointer(typ)).Methods() {
+		switch m, path := method.Obj(), method.Index(); {
+		case !m.Exported(), len(path) > 1 && fields.Field(path[0]).Exported():
+		case onValue.Lookup(nil, m.Name()) != nil:
+			l.add("%s.%s method %s", owner, m.Name(), l.spell(m.Type()))
+		default:
+			l.add("%s.%s pointer method %s", owner, m.Name(), l.spell(m.Type()))
 		}
 	}
 }
@@ -118,6 +161,7 @@ func (l *lister) fields(owner string, fields *types.Struct) {
 		field := fields.Field(i)
 		inner, isStruct := field.Type().Underlying().(*types.Struct)
 		switch {
+		case field.Embedded() && isStruct && inner.NumFields() == 0: // a marker of the actors' messages
 		case field.Exported() && field.Embedded():
 			l.add("%s.%s embedded %s %s", owner, field.Name(), l.spell(field.Type()), fields.Tag(i))
 		case field.Exported():
@@ -130,6 +174,9 @@ func (l *lister) fields(owner string, fields *types.Struct) {
 
 // spell writes a type without the names of parameters, and lists the types that it mentions.
 func (l *lister) spell(typ types.Type) string {
+	if alias, ok := typ.(*types.Alias); ok {
+		l.object(alias.Obj())
+	}
 	switch typ := types.Unalias(typ).(type) {
 	case *types.Named:
 		l.object(typ.Obj())

@@ -43,7 +43,37 @@ func without(entries, others []string) []string {
 }
 
 func TestTheGoAPIIsKept(t *testing.T) {
-	keeps(t, "go.txt", listAPI(t, module, module+"/jobspec", module+"/driver", module+"/sim"))
+	keeps(t, "go.txt", listAPI(t, documentedNames(t)))
+}
+
+// Every name that the manual or an example writes with its package must be promised, so that
+// documented.txt cannot fall behind them.
+func TestTheGoNamesThatAreShownArePromised(t *testing.T) {
+	promised := map[string]bool{}
+	for _, entry := range listAPI(t, documentedNames(t)) {
+		promised[strings.Fields(entry)[0]] = true
+	}
+	qualified, found := regexp.MustCompile(`\b(?:troupe|jobspec|driver|sim|messages)\.[A-Z]\w*`), 0
+	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/*.go", "example_test.go", "*/example_test.go"} {
+		paths, err := filepath.Glob(filepath.Join(testenv.Root(t), pattern))
+		must(t, err)
+		for _, path := range paths {
+			// These two describe Troupe's own code.
+			if name := filepath.Base(path); name == "architecture.md" || name == "contributing.md" {
+				continue
+			}
+			text, err := os.ReadFile(path)
+			must(t, err)
+			for _, name := range qualified.FindAllString(string(text), -1) {
+				if found++; !promised[name] {
+					t.Errorf("%s shows %s; add it to testdata/documented.txt", path, name)
+				}
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("found no name; has the manual moved?")
+	}
 }
 
 func TestTheCommandsAndFlagsAreKept(t *testing.T) { keeps(t, "cli.txt", listCommands(t)) }

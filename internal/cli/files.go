@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/job/parse"
 	"github.com/troupe/troupe/internal/text"
 	"github.com/troupe/troupe/jobspec"
 )
@@ -100,7 +101,7 @@ func (r *jobReader) parse(path string, options jobspec.Options) (name string, fi
 }
 
 func (a *app) readStdin() ([]byte, error) {
-	data, err := text.Read(a.stdin, jobspec.MaxFileSize)
+	data, err := text.Read(a.stdin, parse.MaxFileSize)
 	if bad, ok := errors.AsType[*text.Error](err); ok {
 		return nil, jobspec.Problems{{File: stdinName, Line: bad.Line, Message: bad.Reason}}
 	} else if err != nil {

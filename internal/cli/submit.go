@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 )
 
 func (a *app) run() *cobra.Command {
@@ -130,7 +131,7 @@ func (a *app) dispatch() *cobra.Command {
 		}
 		var payload []byte
 		if len(args) == 2 {
-			if payload, err = a.readData(args[1], troupe.MaxPayloadSize); err != nil {
+			if payload, err = a.readData(args[1], command.MaxPayloadSize); err != nil {
 				return err
 			}
 		}

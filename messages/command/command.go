@@ -104,6 +104,9 @@ type SetHealth struct {
 	Healthy, Unhealthy []messages.AllocID
 }
 
+// MaxPayloadSize is the most bytes that a dispatch can carry.
+const MaxPayloadSize = 16 << 10
+
 // Dispatch launches a child of a parameterized job, or of a periodic job ahead of
 // its schedule.
 type Dispatch struct {

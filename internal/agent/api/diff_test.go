@@ -56,7 +56,7 @@ func TestADiffHasWhatChangedAndNoMore(t *testing.T) {
 		{script{}, script{job: misfitting}, "Added Constraint.LTarget >${attr.kernel.name}; Added Constraint.Operand >=; Added Constraint.RTarget >plan9"},
 	} {
 		test.old.id, test.job.id = "web", "web"
-		diff := diffJobs(jobspec.FromAPI(test.old.parse()).Effective(), jobspec.FromAPI(test.job.parse()).Effective())
+		diff := diffJobs((&jobspec.File{Job: test.old.parse()}).Effective(), (&jobspec.File{Job: test.job.parse()}).Effective())
 		equal(t, "the changes", changesIn(diff), test.want)
 		equal(t, "whether it is edited", diff.Type == edited, test.want != "")
 	}

@@ -19,12 +19,12 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/internal/job/parse"
 )
 
 const (
 	// maxBody has room for the largest job, the text that it came from, and its variables.
-	maxBody = 4 * jobspec.MaxFileSize
+	maxBody = 4 * parse.MaxFileSize
 	// bodyTimeout is how long a client may take to send a body.
 	bodyTimeout = time.Minute
 )

@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/errtext"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
@@ -61,7 +62,7 @@ func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effec
 	if fault.Kind != effect.Failed {
 		return fault
 	}
-	if err := driver.TextError(fault.Text); w.fault(err).Kind == effect.NodeTrouble {
+	if err := errtext.Error(fault.Text); w.fault(err).Kind == effect.NodeTrouble {
 		// The size of secrets/ is the task's own to set.
 		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
 			fault.Kind = effect.NodeTrouble

@@ -17,6 +17,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/errtext"
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 	"github.com/troupe/troupe/messages"
 )
@@ -175,7 +176,7 @@ func (f *failure) Unwrap() error { return failureKinds[f.Kind] }
 
 // Is finds an errno by its words, which is all that is left of one that has come
 // from a sandbox's init process by way of the keeper.
-func (f *failure) Is(target error) bool { return driver.TextError(f.Text).Is(target) }
+func (f *failure) Is(target error) bool { return errtext.Error(f.Text).Is(target) }
 
 // A frame is a length of four bytes and that much JSON.
 type frame interface{ hello | request | response }

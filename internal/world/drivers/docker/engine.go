@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/errtext"
 	"github.com/troupe/troupe/internal/sys/sock"
 )
 
@@ -62,7 +63,7 @@ func (r apiError) Error() string { return "Docker: " + r.Message }
 // Is matches an errno by its text. In an error from the OCI runtime only ENOSPC counts,
 // since the task's own limits and mounts can cause the others.
 func (r apiError) Is(target error) bool {
-	return driver.TextError(r.Message).Is(target) && (errors.Is(target, syscall.ENOSPC) || !strings.Contains(r.Message, "OCI runtime"))
+	return errtext.Error(r.Message).Is(target) && (errors.Is(target, syscall.ENOSPC) || !strings.Contains(r.Message, "OCI runtime"))
 }
 
 func hasStatus(err error, statuses ...int) bool {

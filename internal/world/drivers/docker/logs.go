@@ -16,6 +16,7 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/errtext"
 )
 
 // The output streams, as indexes of a cursor's saved arrays.
@@ -63,7 +64,7 @@ func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c containerInfo) 
 		return err
 	}
 	// The engine may be the one that is out of descriptors, and its errors are only text.
-	if text := driver.TextError(err.Error()); text.Is(syscall.EMFILE) || text.Is(syscall.ENFILE) {
+	if text := errtext.Error(err.Error()); text.Is(syscall.EMFILE) || text.Is(syscall.ENFILE) {
 		return err
 	}
 	if !hasStatus(err, http.StatusNotImplemented, http.StatusNotFound, http.StatusConflict) && !errors.Is(err, os.ErrNotExist) {

@@ -1,13 +1,14 @@
-package driver_test
+package errtext_test
 
 import (
 	"testing"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/errtext"
 )
 
 func TestTheNodesTroubleIsFoundInAnotherProcesssWords(t *testing.T) {
-	for text, want := range map[driver.TextError]bool{
+	for text, want := range map[errtext.Error]bool{
 		"too many open files":                         true,
 		"open /x: read-only file system":              true,
 		"fatal: write error: No space left on device": true,
