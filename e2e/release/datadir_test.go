@@ -21,7 +21,7 @@ import (
 
 func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 	testdata := filepath.Join(testenv.Root(t), "e2e/release/testdata")
-	current := filepath.Join(testdata, fmt.Sprintf("store%s-journal%s.tar.gz", formatOf(t, "store"), formatOf(t, "journal")))
+	current := filepath.Join(testdata, fmt.Sprintf("store%s-journal%s.tar.gz", formatOf(t, "state/store"), formatOf(t, "engine/journal")))
 	if *record {
 		recordDataDirectory(t, current)
 	}
