@@ -1,4 +1,4 @@
-// Package agent puts together what the daemon and a foreground run share: a
+// Package agent holds what the daemon and a foreground run share: a
 // node, its API and, if it is asked for, a throw-away Consul.
 package agent
 
@@ -86,7 +86,7 @@ func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 // systemd is shutting the machine down. notifySocket is systemd's NOTIFY_SOCKET, or empty.
 func Run(ctx context.Context, config config.Config, notifySocket string, log zerolog.Logger) error {
 	// With a heap this small, the collector would run every 2 MiB and stall each start.
-	// It counts these bytes, but nothing touches them, so they take no memory.
+	// It counts the ballast as live, but nothing touches those bytes, so they take no memory.
 	ballast := make([]byte, 4<<20)
 	defer runtime.KeepAlive(&ballast[0])
 
@@ -120,7 +120,7 @@ func Run(ctx context.Context, config config.Config, notifySocket string, log zer
 		return a.suspend(ctx, notifySocket, log)
 	}
 	log.Info().Msg("the agent is stopping; its tasks go on")
-	closing, cancel := context.WithTimeout(ctx, closePatience)
+	closing, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	return a.Close(closing, troupe.LeaveTasks)
 }

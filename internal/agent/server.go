@@ -5,11 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	stdlog "log"
+	"log/slog"
 	"net"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -22,25 +21,25 @@ import (
 )
 
 const (
-	// closePatience bounds the last writes of a node that leaves its tasks.
-	closePatience = 30 * time.Second
-	// answerPatience is how long requests in flight may delay a stop.
-	answerPatience = 2 * time.Second
+	// closeTimeout bounds the last writes of a node that closes and leaves its tasks running.
+	closeTimeout = 30 * time.Second
+	// drainTimeout is how long requests in flight may delay a stop.
+	drainTimeout = 2 * time.Second
 )
 
 // server is the API on its listeners.
 type server struct {
-	url       string
-	servers   []*http.Server
-	listeners []net.Listener
-	requests  context.Context
-	hangUp    context.CancelFunc
-	log       zerolog.Logger
+	url            string
+	servers        []*http.Server
+	listeners      []net.Listener
+	requests       context.Context
+	cancelRequests context.CancelFunc
+	log            zerolog.Logger
 }
 
 func serve(node *troupe.Node, config config.Config, log zerolog.Logger) (*server, error) {
 	s := &server{log: log}
-	s.requests, s.hangUp = context.WithCancel(context.Background())
+	s.requests, s.cancelRequests = context.WithCancel(context.Background())
 	handler := api.New(node, api.Options{Version: version.String(), Logger: log})
 	// TCP comes first, so that whoever finds the socket finds the token and the port too.
 	if config.HTTP.Address != "" {
@@ -94,7 +93,7 @@ func (s *server) start(listener net.Listener, handler http.Handler) {
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    256 << 10,
-		ErrorLog:          stdlog.New(warnings{s.log}, "", 0),
+		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(s.log), slog.LevelWarn),
 	}
 	s.servers, s.listeners = append(s.servers, server), append(s.listeners, listener)
 	go func() {
@@ -104,10 +103,10 @@ func (s *server) start(listener net.Listener, handler http.Handler) {
 	}()
 }
 
-// close ends streams and blocking queries, and lets their answers go out.
+// close ends streams and blocking queries, and lets their responses be sent.
 func (s *server) close() {
-	s.hangUp()
-	ctx, cancel := context.WithTimeout(context.Background(), answerPatience)
+	s.cancelRequests()
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
 	for i, server := range s.servers {
 		if server.Shutdown(ctx) != nil {
@@ -115,12 +114,4 @@ func (s *server) close() {
 		}
 		s.listeners[i].Close() // in case Serve had not begun
 	}
-}
-
-// warnings turns the lines that net/http logs into zerolog's.
-type warnings struct{ log zerolog.Logger }
-
-func (w warnings) Write(line []byte) (int, error) {
-	w.log.Warn().Msg(strings.TrimSpace(string(line)))
-	return len(line), nil
 }

@@ -25,8 +25,8 @@ const (
 	stopMargin = time.Minute
 )
 
-// Suspend stops the tasks that an agent has left running, and keeps their jobs for the
-// next. With none, it does not open the node, which would start some.
+// Suspend stops the tasks that an agent has left running, and keeps their jobs for the next
+// agent. If no task runs it does not open the node, since that would start some.
 func Suspend(ctx context.Context, cfg config.Config, log zerolog.Logger) error {
 	if keeper.Idle(filepath.Join(cfg.Node.DataDir, keeper.DirName)) {
 		log.Info().Str("data_dir", cfg.Node.DataDir).Msg("no task is running")
@@ -36,7 +36,7 @@ func Suspend(ctx context.Context, cfg config.Config, log zerolog.Logger) error {
 	a, err := Start(ctx, cfg, log)
 	switch {
 	case errors.Is(err, troupe.ErrStateLost):
-		found, _, _ := strings.Cut(err.Error(), "\n") // The rest is for a start.
+		found, _, _ := strings.Cut(err.Error(), "\n") // The other lines are advice for starting an agent.
 		log.Warn().Msg(found + ", so the tasks are stopped without their jobs' settings")
 		ctx, cancel := context.WithTimeout(ctx, stopMargin)
 		defer cancel()
@@ -61,17 +61,17 @@ func (a *Agent) suspend(ctx context.Context, notifySocket string, log zerolog.Lo
 	return a.Close(ctx, troupe.SuspendTasks)
 }
 
-// longestStop is enough even if the tasks of an allocation stop one after another.
+// longestStop returns how long the slowest allocation may take to stop, if its tasks stop one after another.
 func longestStop(allocs []troupe.Alloc) (longest time.Duration) {
-	const most = 24 * time.Hour // for each term, so that no sum overflows
+	const maxTerm = 24 * time.Hour // for each term, so that no sum overflows
 	for _, alloc := range allocs {
 		if alloc.State.Final() || alloc.Job == nil {
 			continue
 		}
 		group := cmp.Or(alloc.Job.Group(alloc.Placement.Group), new(messages.Group))
-		total := min(group.ShutdownDelay, most)
+		total := min(group.ShutdownDelay, maxTerm)
 		for _, task := range group.Tasks {
-			total += min(task.ShutdownDelay, most) + min(task.KillTimeout, most)
+			total += min(task.ShutdownDelay, maxTerm) + min(task.KillTimeout, maxTerm)
 		}
 		longest = max(longest, total)
 	}
@@ -82,6 +82,6 @@ func longestStop(allocs []troupe.Alloc) (longest time.Duration) {
 func shuttingDown(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, systemctlTimeout)
 	defer cancel()
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // It fails for every state but one.
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // It exits non-zero in every state but "running".
 	return strings.TrimSpace(string(state)) == "stopping"
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
-// TempDir makes a data directory for one run. remove is for after the node has closed.
+// TempDir makes a data directory for one run. Call remove after the node has closed.
 func TempDir() (dir string, remove func() error, err error) {
 	if dir, err = os.MkdirTemp("", "troupe-"); err == nil {
 		// Tasks of other users must be able to reach their own directories.
@@ -16,12 +16,10 @@ func TempDir() (dir string, remove func() error, err error) {
 	if err != nil {
 		return "", nil, fmt.Errorf("cannot make a temporary data directory: %w; name one with --data-dir", err)
 	}
-	return dir, func() error { return removeTree(dir) }, nil
-}
-
-func removeTree(dir string) error {
-	if err := allocdir.RemoveAll(dir); err != nil {
-		return fmt.Errorf("cannot remove the temporary data directory: %w", err)
-	}
-	return nil
+	return dir, func() error {
+		if err := allocdir.RemoveAll(dir); err != nil {
+			return fmt.Errorf("cannot remove the temporary data directory: %w", err)
+		}
+		return nil
+	}, nil
 }

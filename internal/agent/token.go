@@ -31,11 +31,11 @@ func loadToken(path string) (string, error) {
 	return token, nil
 }
 
-// writePrivate leaves either the whole file or none. Once it has returned, a power cut leaves the file.
+// writePrivate writes a file with mode 0600, atomically and durably.
 func writePrivate(path, content string) error {
-	draft := path + ".new"
-	_ = os.Remove(draft) // of an earlier crash
-	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	temp := path + ".new"
+	_ = os.Remove(temp) // left by a crash
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -43,5 +43,5 @@ func writePrivate(path, content string) error {
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	return allocdir.SyncedRename(draft, path)
+	return allocdir.SyncedRename(temp, path)
 }

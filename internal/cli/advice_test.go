@@ -3,13 +3,13 @@ package cli_test
 import "testing"
 
 func TestSimRefusesAFaultThatTheSeedLacks(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	equal(t, r.Run("sim", "--seed", "3", "--faults", "1,9999").Expect(2, `seed 3 has \d+ faults, and no fault 9999`).Stdout, "")
 	r.Run("sim", "--seed", "3", "--faults", "1", "-q").Expect(0)
 }
 
 func TestReplaySaysWhenNothingMatches(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Up(example(t, "hello")).Wait().Expect(0)
 	for _, output := range []string{"--force", "--quiet", "--mermaid"} {
 		r.Run("replay", r.DataDir, output, "--job", "nope").Expect(3, `no message matches --job "nope"`)
@@ -20,7 +20,7 @@ func TestReplaySaysWhenNothingMatches(t *testing.T) {
 }
 
 func TestRunSaysHowToTryAFailedRolloutAgain(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	web := shellJob{name: "web", script: forever, group: "update {\nmin_healthy_time = \"10ms\"\ncanary = 1\n}\n" + noRetries}
 	r.Must("run", web.file(r))

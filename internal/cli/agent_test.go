@@ -15,7 +15,7 @@ import (
 )
 
 func TestTasksOutliveTheAgent(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.DataDir = filepath.Join(r.Dir, strings.Repeat("a long path ", 12), "däta")
 	agent := r.Agent()
 	r.Must("run", shellJob{name: "web", script: forever, group: quickly}.file(r))
@@ -38,7 +38,7 @@ func TestTasksOutliveTheAgent(t *testing.T) {
 }
 
 func TestAnOrdinaryUsersCommandsFindTheirAgent(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Unprivileged()
 	r.DataDir = filepath.Join(r.Dir, ".local/state/troupe")
 	r.Setenv("CONSUL_HTTP_TOKEN", "agents-secret")
@@ -58,7 +58,7 @@ func TestAnOrdinaryUsersCommandsFindTheirAgent(t *testing.T) {
 }
 
 func TestTCPNeedsTheToken(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	address, token := fmt.Sprintf("127.0.0.1:%d", testenv.FreePort(t)), filepath.Join(r.DataDir, "token")
 	agent := r.Agent("--http", address)
 	if info, err := os.Stat(token); err != nil || info.Mode() != 0o600 {
@@ -87,7 +87,7 @@ func TestTCPNeedsTheToken(t *testing.T) {
 }
 
 func TestAnAgentThatCannotServeSaysWhyAndEnds(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -99,7 +99,7 @@ func TestAnAgentThatCannotServeSaysWhyAndEnds(t *testing.T) {
 }
 
 func TestTheAgentTellsSystemdAndLogsJSON(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	testenv.Binary(t, "consul")
 	socket := filepath.Join(r.Dir, "notify")
 	systemd, err := net.ListenPacket("unixgram", socket)

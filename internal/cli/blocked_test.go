@@ -27,7 +27,7 @@ func fullPipe(t *testing.T) (read, write *os.File) {
 }
 
 func TestAnAgentWhoseLogIsNotReadWorksAndEnds(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	_, write := fullPipe(t)
 	cmd := r.Command("agent", "--data-dir", r.DataDir)
 	cmd.Stderr = write
@@ -39,7 +39,7 @@ func TestAnAgentWhoseLogIsNotReadWorksAndEnds(t *testing.T) {
 }
 
 func TestAnAgentSaysHowManyLinesItsLogHasDropped(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	read, write := fullPipe(t)
 	cmd := r.Command("agent", "--data-dir", r.DataDir, "--log-format", "json")
 	cmd.Stderr = write
@@ -73,7 +73,7 @@ func TestAnAgentSaysHowManyLinesItsLogHasDropped(t *testing.T) {
 }
 
 func TestUpWhoseOutputIsNotReadRunsItsJobsAndEndsAtOneSignal(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	_, write := fullPipe(t)
 	job := shellJob{name: "web", script: "echo up; touch " + r.Dir + "/began; exec sleep 600"}.file(r)
 	cmd := r.Command("up", "--http", "127.0.0.1:0", job) // It has the API's address to tell before any job starts.

@@ -22,7 +22,7 @@ import (
 	"github.com/troupe/troupe/jobspec"
 )
 
-// Process is what the command has of its process.
+// Process holds the arguments, environment and streams of the command.
 type Process struct {
 	Args, Environ  []string
 	Stdin          io.Reader
@@ -37,17 +37,17 @@ const (
 	exitNoAgent  = 4
 )
 
-// coded is an error with an exit code of its own. Without a cause, all has been said already.
-type coded struct {
+// exitError is an error with an exit code. If cause is nil, the failure has been printed already.
+type exitError struct {
 	code  int
 	cause error
 }
 
-func (c coded) Error() string { return fmt.Sprint(c.cause) }
-func (c coded) Unwrap() error { return c.cause }
+func (c exitError) Error() string { return fmt.Sprint(c.cause) }
+func (c exitError) Unwrap() error { return c.cause }
 
 func usageError(format string, args ...any) error {
-	return coded{exitUsage, fmt.Errorf(format, args...)}
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
 // app is what the commands share.
@@ -55,7 +55,7 @@ type app struct {
 	env      config.Env
 	stdin    io.Reader
 	out, err *console.Console
-	errQueue *logqueue.Queue // before stderr, for the commands that run a node
+	errQueue *logqueue.Queue // buffers stderr, in the commands that run a node
 }
 
 // Run runs the command, and returns its exit code.
@@ -68,7 +68,7 @@ func Run(p Process) int {
 		}
 	}()
 	root := a.root()
-	root.SetArgs(append([]string{}, p.Args...)) // cobra takes nil for the process's own
+	root.SetArgs(append([]string{}, p.Args...)) // for nil, cobra would read os.Args
 	command, err := root.ExecuteContextC(context.Background())
 	if err == nil && a.out.Err() != nil {
 		err = fmt.Errorf("cannot write the output: %w", a.out.Err())
@@ -76,9 +76,9 @@ func Run(p Process) int {
 	if err == nil {
 		return 0
 	}
-	failure, ok := errors.AsType[coded](err)
+	failure, ok := errors.AsType[exitError](err)
 	if !ok {
-		failure = coded{exitCode(err), err}
+		failure = exitError{exitCode(err), err}
 	}
 	if failure.cause != nil {
 		a.report(err)
@@ -101,7 +101,7 @@ func exitCode(err error) int {
 }
 
 func (a *app) report(err error) {
-	if problems, ok := err.(jobspec.Problems); ok { //nolint:errorlint // a wrapper has words of its own
+	if problems, ok := err.(jobspec.Problems); ok { //nolint:errorlint // a wrapping error adds text that must be printed
 		a.printProblems(problems)
 		return
 	}
@@ -183,18 +183,18 @@ func parent(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-// anyNumber is no upper bound for takes.
+// anyNumber tells argCount that there is no maximum.
 const anyNumber = -1
 
-// takes bounds the number of a command's arguments.
-func takes(least, most int) cobra.PositionalArgs {
+// argCount bounds the number of a command's arguments.
+func argCount(minArgs, maxArgs int) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		usage := strings.TrimSuffix(command.UseLine(), " [flags]")
 		switch {
-		case len(args) < least:
+		case len(args) < minArgs:
 			return usageError("an argument is missing: %s", usage)
-		case most != anyNumber && len(args) > most:
-			return usageError("unexpected argument %q: %s", args[most], usage)
+		case maxArgs != anyNumber && len(args) > maxArgs:
+			return usageError("unexpected argument %q: %s", args[maxArgs], usage)
 		}
 		return nil
 	}
@@ -204,7 +204,7 @@ func takes(least, most int) cobra.PositionalArgs {
 func flagError(command *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
-		return coded{exitUsage, err}
+		return exitError{exitUsage, err}
 	}
 	given := "--" + unknown.GetSpecifiedName()
 	if letters := unknown.GetSpecifiedShortnames(); letters != "" {
@@ -216,7 +216,7 @@ func flagError(command *cobra.Command, err error) error {
 }
 
 func (a *app) version() *cobra.Command {
-	command := &cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0)}
+	command := &cobra.Command{Use: "version", Short: "Print the version", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = func(*cobra.Command, []string) error {
 		if *asJSON {

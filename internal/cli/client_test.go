@@ -39,7 +39,7 @@ func equal[T comparable](t *testing.T, got, want T) {
 }
 
 func TestAServiceFromRunToPurge(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	r.Run("status").Expect(0, "No jobs")
 	web := shellJob{
@@ -89,7 +89,7 @@ func TestAServiceFromRunToPurge(t *testing.T) {
 }
 
 func TestAGroupOfSeveralTasks(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	task := func(name, script, lifecycle string) string {
 		return fmt.Sprintf("task %q {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"sh\"\nargs = [\"-c\", %q]\n}\n%s\n}\n", name, script, lifecycle)
@@ -113,7 +113,7 @@ func TestAGroupOfSeveralTasks(t *testing.T) {
 }
 
 func TestRunSaysWhyAJobIsNotUp(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	r.Run("run", shellJob{name: "crash", script: "exit 7", group: "restart {\nattempts = 0\nmode = \"fail\"\n}"}.file(r)).
 		Expect(1, `^error: job "crash", version 0: crash\[0\] has failed: .*exit code 7`)
@@ -136,7 +136,7 @@ func TestRunSaysWhyAJobIsNotUp(t *testing.T) {
 }
 
 func TestWhyGivesTheChainOfARestartAndAHaltedRollout(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	consul := testenv.StartConsul(t, testenv.ConsulOptions{})
 	putKey(t, consul, "app/mode", "good")
 	r.Agent("--consul-addr", consul.Addr)
@@ -152,7 +152,7 @@ func TestWhyGivesTheChainOfARestartAndAHaltedRollout(t *testing.T) {
 }
 
 func TestCanariesPromotionHistoryAndRevert(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	job := shellJob{name: "app", script: forever, group: "count = 2\nupdate {\ncanary = 1\nmin_healthy_time = \"10ms\"\n}", task: "env {\nV = \"one\"\n}"}
 	r.Must("run", job.file(r))
@@ -169,7 +169,7 @@ func TestCanariesPromotionHistoryAndRevert(t *testing.T) {
 }
 
 func TestExecPassesStreamsExitCodesAndATerminal(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	r.Must("run", shellJob{name: "box", script: forever, group: quickly}.file(r))
 	result := r.RunWithInput("in\x00put", "exec", "box", "--task", "main", "--", "sh", "-c", "cat; echo $NOMAD_TASK_NAME >&2; exit 42").Expect(42)
@@ -187,7 +187,7 @@ func TestExecPassesStreamsExitCodesAndATerminal(t *testing.T) {
 }
 
 func TestVariablesReachTemplates(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	const path = "nomad/jobs/app"
 	r.RunWithInput("s3cret\n2", "var", "put", path, "user=a=b", "--file", "password=-").Expect(0, "is saved")
@@ -208,7 +208,7 @@ func TestVariablesReachTemplates(t *testing.T) {
 }
 
 func TestRenderShowsTemplatesOrWhatIsMissing(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	consul := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true, TLS: true, VerifyClients: true})
 	job := shellJob{name: "app", script: "touch " + r.Dir + "/ran", task: "template {\ndestination = \"local/c\"\ndata = \"port={{ key \\\"app/port\\\" }}\"\n}"}.file(r)
 	args := []string{
@@ -223,7 +223,7 @@ func TestRenderShowsTemplatesOrWhatIsMissing(t *testing.T) {
 }
 
 func TestDispatchAndNamespaces(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Agent()
 	job := shellJob{
 		name: "echo", kind: "batch", script: "cat local/in; echo $NOMAD_META_to",

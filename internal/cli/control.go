@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// done says what became of a job, an allocation or a task.
-func (r *remote) done(job troupe.JobKey, task troupe.TaskRef, subject, outcome string) {
+// printResult prints what a command did to a job, an allocation or a task.
+func (r *remote) printResult(job troupe.JobKey, task troupe.TaskRef, subject, outcome string) {
 	if !r.json {
 		r.out.Linef(console.Green, "%s %s.", subject, outcome)
 		return
@@ -30,15 +30,15 @@ func (r *remote) done(job troupe.JobKey, task troupe.TaskRef, subject, outcome s
 	}{job, task.Alloc, task.Name, outcome})
 }
 
-func (r *remote) doneWith(a api.Alloc, task, outcome string) {
-	r.done(a.Placement.Job, troupe.TaskRef{Alloc: a.ID, Name: task}, fmt.Sprintf("%s (%s)", explain.Label(a, task), a.ID.Short()), outcome)
+func (r *remote) printAllocResult(a api.Alloc, task, outcome string) {
+	r.printResult(a.Placement.Job, troupe.TaskRef{Alloc: a.ID, Name: task}, fmt.Sprintf("%s (%s)", explain.Label(a, task), a.ID.Short()), outcome)
 }
 
 // eachLive calls do with each of a target's allocations that has not finished.
 func eachLive(target client.Target, do func(api.Alloc) error) error {
 	allocs := slices.DeleteFunc(target.Current(), func(a api.Alloc) bool { return a.State.Final() })
 	if len(allocs) == 0 {
-		return nothingRuns(target)
+		return errNotRunning(target)
 	}
 	for _, a := range allocs {
 		if err := do(a); err != nil {
@@ -48,22 +48,8 @@ func eachLive(target client.Target, do func(api.Alloc) error) error {
 	return nil
 }
 
-func nothingRuns(target client.Target) error {
+func errNotRunning(target client.Target) error {
 	return fmt.Errorf("nothing of %s is running; `runtime why %[1]s` says why", target)
-}
-
-// awaitAlloc returns an allocation once it has finished, or done holds for it.
-func (m *monitor) awaitAlloc(ctx context.Context, a api.Alloc, done func(api.Alloc) bool) (api.Alloc, error) {
-	_, err := m.await(ctx, a.Placement.Job, func(job api.Job) bool {
-		i := slices.IndexFunc(job.Allocs, func(other api.Alloc) bool { return other.ID == a.ID })
-		if i < 0 { // only one that has finished is removed
-			a.State = messages.AllocComplete
-			return true
-		}
-		a = job.Allocs[i]
-		return a.State.Final() || done(a)
-	})
-	return a, err
 }
 
 func (a *app) stop() *cobra.Command {
@@ -72,16 +58,16 @@ func (a *app) stop() *cobra.Command {
 		Short: "Stop jobs or allocations",
 		Long: `Waits until the tasks have ended. A stopped job keeps its logs and versions until it
 is purged or collected. A stopped allocation is replaced by its job.`,
-		Args: takes(1, anyNumber),
+		Args: argCount(1, anyNumber),
 	}).withNames().monitor()
 	var options troupe.StopOptions
 	m.command.Flags().BoolVar(&options.Purge, "purge", false, "then remove the job, its children and their files")
 	m.command.Flags().BoolVar(&options.NoDelay, "no-shutdown-delay", false, "skip shutdown_delay")
 	m.command.Flags().BoolVar(&options.Force, "force", false, "kill at once, and run no poststop task")
-	return m.does(func(ctx context.Context, names []string) error {
+	return m.setAction(func(ctx context.Context, names []string) error {
 		var targets []client.Target
 		for _, name := range names {
-			target, err := m.pick(ctx, name)
+			target, err := m.findExact(ctx, name)
 			switch {
 			case err != nil:
 				return err
@@ -117,7 +103,7 @@ func (m *monitor) stopJob(ctx context.Context, key troupe.JobKey, options troupe
 		}
 	}
 	if err == nil {
-		m.done(key, troupe.TaskRef{}, fmt.Sprintf("Job %q", key), outcome)
+		m.printResult(key, troupe.TaskRef{}, fmt.Sprintf("Job %q", key), outcome)
 	}
 	return err
 }
@@ -126,10 +112,12 @@ func (m *monitor) stopAlloc(ctx context.Context, a api.Alloc, options troupe.Sto
 	outcome, err := "is stopping", m.StopAlloc(ctx, a.ID, options)
 	if err == nil && !m.detach {
 		outcome = "has stopped"
-		_, err = m.awaitAlloc(ctx, a, func(api.Alloc) bool { return false })
+		_, err = m.await(ctx, a.Placement.Job, func(job api.Job) bool { // An allocation is removed only once it has finished.
+			return !slices.ContainsFunc(job.Allocs, func(now api.Alloc) bool { return now.ID == a.ID && !now.State.Final() })
+		})
 	}
 	if err == nil {
-		m.doneWith(a, "", outcome)
+		m.printAllocResult(a, "", outcome)
 	}
 	return err
 }
@@ -140,14 +128,14 @@ func (a *app) signal() *cobra.Command {
 		Short:   "Send a signal to tasks",
 		Long:    "The signal's name is in any case, with or without SIG.",
 		Example: "  runtime signal web/server HUP",
-		Args:    takes(2, 2),
+		Args:    argCount(2, 2),
 	}).withNames().withTask().withJSON()
-	return r.does(func(ctx context.Context, args []string) error {
-		target, err := r.pick(ctx, args[0])
+	return r.setAction(func(ctx context.Context, args []string) error {
+		target, err := r.findExact(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		var errs []error // so that one replica that is down keeps the signal from no other
+		var errs []error // a replica that is down must not keep the others from being signalled
 		err = eachLive(target, func(a api.Alloc) error {
 			if err := r.Signal(ctx, troupe.TaskRef{Alloc: a.ID, Name: target.Task}, args[1]); errors.Is(err, client.ErrConflict) {
 				errs = append(errs, fmt.Errorf("%s: %w", explain.Label(a, target.Task), err))
@@ -155,7 +143,7 @@ func (a *app) signal() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			r.doneWith(a, target.Task, "was signalled")
+			r.printAllocResult(a, target.Task, "was signalled")
 			return nil
 		})
 		return errors.Join(append(errs, err)...)

@@ -18,15 +18,15 @@ func (a *app) events() *cobra.Command {
 		Short: "Print what has happened, with its causes",
 		Long: `Prints the latest events since the agent started. With --json, each is one line.
 With --follow, NAME may be a job that is yet to be submitted.`,
-		Args: takes(0, 1),
+		Args: argCount(0, 1),
 	}).withNames().withTask().withJSON()
-	follow := r.command.Flags().BoolP("follow", "f", false, "go on with new events")
+	follow := r.command.Flags().BoolP("follow", "f", false, "keep printing new events")
 	tail := r.command.Flags().UintP("tail", "n", 100, "begin with this `NUMBER` of past events")
-	return r.does(func(ctx context.Context, args []string) error {
+	return r.setAction(func(ctx context.Context, args []string) error {
 		target := client.Target{Task: r.task}
 		target.Job.Key.Namespace = r.namespace
 		if len(args) > 0 {
-			switch found, err := r.look(ctx, args[0]); {
+			switch found, err := r.find(ctx, args[0]); {
 			case err == nil:
 				target = found
 			case *follow && errors.Is(err, client.ErrNotFound):
@@ -36,12 +36,12 @@ With --follow, NAME may be a job that is yet to be submitted.`,
 				return err
 			}
 		}
-		// The agent cannot filter by every kind of target, so the past is counted here.
+		// The agent cannot filter by every kind of target, so past events are filtered and counted here.
 		filter := troupe.EventFilter{Job: target.Job.Key, Alloc: target.Alloc, Backlog: view.KeptEvents}
 		var past []troupe.Event
 		var last uint64
 		err := r.Events(ctx, filter, false, func(e troupe.Event) {
-			if last = e.Seq; concerns(e, target) {
+			if last = e.Seq; eventMatches(e, target) {
 				past = append(past, e)
 			}
 		})
@@ -56,14 +56,14 @@ With --follow, NAME may be a job that is yet to be submitted.`,
 			return err
 		}
 		return r.Events(ctx, filter, true, func(e troupe.Event) {
-			if e.Seq > last && concerns(e, target) {
+			if e.Seq > last && eventMatches(e, target) {
 				r.printEvent(e)
 			}
 		})
 	})
 }
 
-func concerns(e troupe.Event, t client.Target) bool {
+func eventMatches(e troupe.Event, t client.Target) bool {
 	return e.Missed > 0 || (t.Task == "" || e.Task == t.Task) && (t.Group == "" || e.Group == t.Group) &&
 		(t.Index == nil || e.Alloc != "" && e.Index == *t.Index)
 }

@@ -24,23 +24,19 @@ func (a *app) exec() *cobra.Command {
 Of several replicas it takes the first that runs. The command gets a terminal if
 this one's input and output are terminals.`,
 		Example: "  runtime exec web/server sh",
-		Args:    takes(2, anyNumber),
+		Args:    argCount(2, anyNumber),
 	}).withNames().withTask()
 	flags := r.command.Flags()
 	tty := flags.BoolP("tty", "t", false, "give the command a terminal, or with --tty=false none")
 	flags.SetInterspersed(false)
-	// Flags may follow the name too. From the command on, all belongs to that.
+	// Flags may follow the name too. Those after the command are its own.
 	r.command.PreRunE = func(command *cobra.Command, args []string) error {
 		if err := flags.Parse(args[1:]); err != nil {
 			return flagError(command, err)
 		}
 		return command.Args(command, append(args[:1:1], flags.Args()...))
 	}
-	return r.does(func(ctx context.Context, args []string) error {
-		target, err := r.pick(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return r.setAction(onTarget(r.findExact, func(ctx context.Context, target client.Target) error {
 		task, err := oneTask(target)
 		if err != nil {
 			return err
@@ -48,9 +44,9 @@ this one's input and output are terminals.`,
 		ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		defer release()
 		file, _ := a.stdin.(*os.File)
-		typed := file != nil && term.IsTerminal(int(file.Fd()))
-		command := driver.Command{Args: flags.Args(), Stdin: a.stdin, Stdout: a.out, Stderr: a.err, TTY: *tty || !flags.Changed("tty") && typed && a.out.Terminal}
-		if command.TTY && typed {
+		interactive := file != nil && term.IsTerminal(int(file.Fd()))
+		command := driver.Command{Args: flags.Args(), Stdin: a.stdin, Stdout: a.out, Stderr: a.err, TTY: *tty || !flags.Changed("tty") && interactive && a.out.Terminal}
+		if command.TTY && interactive {
 			state, err := term.MakeRaw(int(file.Fd()))
 			if err != nil {
 				return err
@@ -60,16 +56,16 @@ this one's input and output are terminals.`,
 		}
 		code, err := r.Exec(ctx, task, command)
 		if err == nil && code != 0 {
-			return coded{code: code}
+			return exitError{code: code}
 		}
 		return err
-	})
+	}))
 }
 
 // oneTask finds the running task that a target means.
 func oneTask(target client.Target) (troupe.TaskRef, error) {
 	var first troupe.TaskRef
-	var kinds []string // replicas are of one kind
+	var kinds []string // JOB.GROUP/TASK, which replicas share
 	for _, a := range target.Current() {
 		for _, task := range target.Tasks(a) {
 			if kind := fmt.Sprintf("%s.%s/%s", target.Job.Key, a.Group, task.Task.Name); task.Phase.Alive() && !slices.Contains(kinds, kind) {
@@ -79,7 +75,7 @@ func oneTask(target client.Target) (troupe.TaskRef, error) {
 	}
 	switch len(kinds) {
 	case 0:
-		return first, nothingRuns(target)
+		return first, errNotRunning(target)
 	case 1:
 		return first, nil
 	default:

@@ -9,6 +9,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/messages"
 )
@@ -28,13 +29,9 @@ func (a *app) history() *cobra.Command {
 	r := a.remote(&cobra.Command{
 		Use:   "history JOB",
 		Short: "List a job's versions, and what each changed",
-		Args:  takes(1, 1),
+		Args:  argCount(1, 1),
 	}).withNames().withJSON()
-	return r.does(func(ctx context.Context, args []string) error {
-		target, err := r.look(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
 		diffs, err := r.Changes(ctx, target.Job.Key)
 		if err != nil {
 			return err
@@ -56,7 +53,7 @@ func (a *app) history() *cobra.Command {
 			r.printRevision(revision)
 		}
 		return nil
-	})
+	}))
 }
 
 func (r *remote) printRevision(v revision) {

@@ -33,17 +33,13 @@ func (a *app) logs() *cobra.Command {
 terminal. With several tasks, each line has the task's name in front. --follow goes
 on through restarts and replacements, until the job or the named allocation has ended.`,
 		Example: "  runtime logs -f --stderr web/server",
-		Args:    takes(1, 1),
+		Args:    argCount(1, 1),
 	}).withNames().withTask().withJSON()}
 	flags := p.command.Flags()
-	flags.BoolVarP(&p.options.Follow, "follow", "f", false, "go on with new output")
-	flags.BoolVar(&p.options.Stderr, "stderr", false, "print stderr in place of stdout")
+	flags.BoolVarP(&p.options.Follow, "follow", "f", false, "keep printing new output")
+	flags.BoolVar(&p.options.Stderr, "stderr", false, "print stderr instead of stdout")
 	tail := flags.Uint16P("tail", "n", 0, "begin with this `NUMBER` of last lines, and not at the start")
-	return p.does(func(ctx context.Context, args []string) error {
-		target, err := p.look(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return p.setAction(onTarget(p.find, func(ctx context.Context, target client.Target) error {
 		lines := -1
 		if flags.Changed("tail") {
 			lines = int(*tail)
@@ -69,7 +65,7 @@ on through restarts and replacements, until the job or the named allocation has 
 			}
 		}
 		return nil
-	})
+	}))
 }
 
 func (p *logPrinter) follow(ctx context.Context, target client.Target, lines int) error {

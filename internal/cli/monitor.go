@@ -38,9 +38,9 @@ func (r *remote) monitor() *monitor {
 	return m
 }
 
-// does is as for any remote command, and notes where the events stand before the change.
-func (m *monitor) does(work func(ctx context.Context, args []string) error) *cobra.Command {
-	return m.remote.does(func(ctx context.Context, args []string) error {
+// setAction is remote.setAction with --timeout. It notes the latest event first, so that only later ones are shown.
+func (m *monitor) setAction(work action) *cobra.Command {
+	return m.remote.setAction(func(ctx context.Context, args []string) error {
 		if m.timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeoutCause(ctx, m.timeout, fmt.Errorf("gave up waiting after %s", m.timeout))
@@ -65,7 +65,7 @@ func (m *monitor) await(ctx context.Context, key troupe.JobKey, done func(api.Jo
 	job, err := m.Watch(ctx, key, done)
 	stop()
 	showing.Wait()
-	m.showEvents(ctx, key, false) // those that the stream had yet to bring
+	m.showEvents(ctx, key, false) // those that the stream had not delivered yet
 	if err != nil && ctx.Err() != nil {
 		m.explain(job)
 		err = fmt.Errorf("%w; the agent goes on with job %q", context.Cause(ctx), key)
@@ -86,7 +86,7 @@ func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool
 	if m.json {
 		return
 	}
-	// An agent that has gone fails the watch too, which says so.
+	// If the agent has gone, the watch reports that.
 	_ = m.Events(ctx, troupe.EventFilter{Job: key, Backlog: view.KeptEvents}, follow, func(e troupe.Event) {
 		if e.Seq > max(m.before, m.shown[key]) && !console.Routine(e.Event) {
 			m.shown[key] = e.Seq
@@ -110,8 +110,8 @@ type report struct {
 	Outcome   string
 }
 
-// see follows a version of a job until it is up, or has failed.
-func (m *monitor) see(ctx context.Context, r report) (failure error) {
+// awaitOutcome waits until a version of a job is up or has failed, and prints the outcome.
+func (m *monitor) awaitOutcome(ctx context.Context, r report) (failure error) {
 	r.Outcome = "is submitted"
 	if !m.detach {
 		job, err := m.await(ctx, r.Job, func(job api.Job) bool {

@@ -23,7 +23,7 @@ job "j" {
 `
 
 func TestParseTakesVariablesAndStandardInput(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	command := func(out string) string {
 		return decode[struct{ Job nomad.Job }](t, out).Job.TaskGroups[0].Tasks[0].Config["command"].(string)
 	}
@@ -45,7 +45,7 @@ func TestParseTakesVariablesAndStandardInput(t *testing.T) {
 }
 
 func TestValidateListsTheProblemsOfEveryFile(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.File("good.hcl", variableJob)
 	r.File("typo.hcl", strings.Replace(variableJob, "driver", "drivr", 1))
 	r.File("warned.hcl", strings.Replace(variableJob, `job "j" {`, "job \"j\" {\n  spread { attribute = \"${node.datacenter}\" }", 1))
@@ -60,13 +60,13 @@ func TestValidateListsTheProblemsOfEveryFile(t *testing.T) {
 }
 
 func TestEveryExampleIsValidWithoutWarnings(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	examples, _ := filepath.Glob(example(t, "*"))
 	equal(t, r.Run(append([]string{"validate"}, examples...)...).Expect(0).Stderr, "")
 }
 
 func TestMistakesInACommandLineGetAdvice(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Run("stauts", "--json").Expect(2, `unknown command "stauts"; did you mean "status"\?`)
 	r.Run("var", "putt").Expect(2, `did you mean "put"\?`)
 	r.Run("validate", "-var=a=b", "x").Expect(2, `unknown flag -var; did you mean "--var"\?`)
@@ -77,7 +77,7 @@ func TestMistakesInACommandLineGetAdvice(t *testing.T) {
 }
 
 func TestReplayChecksAndShowsAJournal(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Up(example(t, "hello"), shellJob{name: "other", kind: "batch", script: "true"}.file(r)).Wait().Expect(0)
 	r.Run("replay", r.DataDir).Expect(0, "StartTask", "other/", "the actors did the same again")
 	equal(t, strings.Count(r.Must("replay", "--quiet", r.DataDir), "\n"), 1)
@@ -102,7 +102,7 @@ func TestReplayChecksAndShowsAJournal(t *testing.T) {
 }
 
 func TestSimRepeatsItself(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	args := []string{"sim", example(t, "greeter"), "--seed", "7"}
 	first := r.Run(args...).Expect(0, "greeter", `^seed 7: .* trace hash [0-9a-f]{32}$`).Stdout
 	r.Setenv("GOMAXPROCS", "1")

@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/cli/client"
 )
 
-// remote is a command that speaks to an agent.
+// remote is a command that talks to an agent.
 type remote struct {
 	*app
 	*client.Client // once it has connected
@@ -33,7 +33,7 @@ func (a *app) remote(command *cobra.Command) *remote {
 	flags.StringVar(&r.dataDir, "data-dir", "", "reach the agent of this data `DIR`")
 	flags.StringVar(&r.address, "address", "", "reach the agent at this `URL` or HOST:PORT, with its token")
 	flags.StringVar(&r.tokenFile, "token-file", "", "read the token for --address from this `FILE`")
-	flags.StringVar(&r.caFile, "ca-file", "", "trust the PEM authority in this `FILE` for --address")
+	flags.StringVar(&r.caFile, "ca-file", "", "trust the CA in this PEM `FILE` for --address")
 	return r
 }
 
@@ -54,8 +54,11 @@ func (r *remote) withTask() *remote {
 	return r
 }
 
-// does finishes the command with its work.
-func (r *remote) does(work func(ctx context.Context, args []string) error) *cobra.Command {
+// action is the work of a command.
+type action func(ctx context.Context, args []string) error
+
+// setAction sets the command to connect to the agent and run work, and returns it.
+func (r *remote) setAction(work action) *cobra.Command {
 	r.command.RunE = func(command *cobra.Command, args []string) error {
 		if err := r.connect(); err != nil {
 			return err
@@ -77,7 +80,7 @@ func (r *remote) connect() (err error) {
 		return nil
 	}
 	token := r.env.Get("TROUPE_TOKEN")
-	// Only a directory that is named beside the address gives up its token to it.
+	// Send a data directory's token only if --data-dir names it, never one from the environment.
 	if r.tokenFile == "" && r.dataDir != "" {
 		r.tokenFile = filepath.Join(r.dataDir, agent.TokenName)
 	}
@@ -90,7 +93,8 @@ func (r *remote) connect() (err error) {
 	return err
 }
 
-// socket is that in dir or, without one, that of the user's own agent, else of root's.
+// socket returns the agent's socket in dir. Without a dir, it is that of the user's own agent
+// if that exists, else root's.
 func (r *remote) socket(dir string) string {
 	if dir != "" {
 		return filepath.Join(dir, agent.SocketName)
@@ -103,23 +107,34 @@ func (r *remote) socket(dir string) string {
 	}))]
 }
 
-// look resolves a name for a command that only reads.
-func (r *remote) look(ctx context.Context, name string) (client.Target, error) {
+// find resolves a name for a command that only reads, so a prefix of a job's name will do.
+func (r *remote) find(ctx context.Context, name string) (client.Target, error) {
 	return r.Find(ctx, client.Lookup{Name: name, Namespace: r.namespace, Task: r.task, JobPrefix: true})
 }
 
-// pick resolves a name for a command that changes something.
-func (r *remote) pick(ctx context.Context, name string) (client.Target, error) {
+// findExact resolves a name for a command that changes something.
+func (r *remote) findExact(ctx context.Context, name string) (client.Target, error) {
 	return r.Find(ctx, client.Lookup{Name: name, Namespace: r.namespace, Task: r.task})
 }
 
-// pickJob is pick for a command that applies to whole jobs.
-func (r *remote) pickJob(ctx context.Context, name string) (client.Target, error) {
-	target, err := r.pick(ctx, name)
+// findJob is findExact for a command that applies to whole jobs.
+func (r *remote) findJob(ctx context.Context, name string) (client.Target, error) {
+	target, err := r.findExact(ctx, name)
 	if err == nil && !target.Whole() {
 		err = usageError("%s is a part of job %q, and %s takes a whole job", target, target.Job.Key, r.command.Name())
 	}
 	return target, err
+}
+
+// onTarget makes the action of a command whose first argument is a name, which find resolves.
+func onTarget(find func(context.Context, string) (client.Target, error), work func(context.Context, client.Target) error) action {
+	return func(ctx context.Context, args []string) error {
+		target, err := find(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return work(ctx, target)
+	}
 }
 
 func (r *remote) completeJobs(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {

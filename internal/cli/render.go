@@ -27,7 +27,7 @@ secrets the templates read.
 
 It needs no agent, and is configured as one is. With --data-dir or --address, that
 agent renders in its place, with its own settings, variables and services.`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 	}
 	reader, r := a.jobReader(command), a.remote(command).withJSON()
 	config.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure")
@@ -50,21 +50,21 @@ agent renders in its place, with its own settings, variables and services.`,
 		} else {
 			err = a.printPreviews(previews)
 		}
-		if err == nil && slices.ContainsFunc(previews, func(p troupe.Preview) bool { return obstacle(p) != "" }) {
-			return coded{code: exitFailed}
+		if err == nil && slices.ContainsFunc(previews, func(p troupe.Preview) bool { return renderProblem(p) != "" }) {
+			return exitError{code: exitFailed}
 		}
 		return err
 	}
 	return command
 }
 
-// preview renders on a node of its own, which lasts for just that.
+// preview renders on a temporary node.
 func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []troupe.Preview, err error) {
 	config, err := a.loadConfig(command)
 	if err != nil {
 		return nil, err
 	}
-	stop, _, release := a.interruptions(command.Context())
+	stop, _, release := a.signalContexts(command.Context())
 	defer release()
 	dir, remove, err := agent.TempDir()
 	if err != nil {
@@ -81,7 +81,7 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 	return previews, errors.Join(err, node.Close(context.WithoutCancel(stop), troupe.StopTasks))
 }
 
-func obstacle(p troupe.Preview) string {
+func renderProblem(p troupe.Preview) string {
 	if p.Error == "" && len(p.Missing) > 0 {
 		return "missing " + strings.Join(p.Missing, "; ")
 	}
@@ -94,8 +94,8 @@ func (a *app) printPreviews(previews []troupe.Preview) error {
 	}
 	for _, p := range previews {
 		title := fmt.Sprintf("==> %s/%s %s", p.Group, p.Task, p.Destination)
-		if obstacle(p) != "" {
-			a.out.Linef(console.Red, "%s: %s", title, obstacle(p))
+		if renderProblem(p) != "" {
+			a.out.Linef(console.Red, "%s: %s", title, renderProblem(p))
 			continue
 		}
 		a.out.Linef(console.Bold, "%s", title)

@@ -24,7 +24,7 @@ shows the first difference. A journal of another release is printed, and not che
 		Example: `  runtime replay /var/lib/troupe --job web
   runtime replay /var/lib/troupe --until 120 --actor server
   runtime replay /var/lib/troupe --task server --mermaid > server.mmd`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 	}
 	options, flags := journal.Options{}, command.Flags()
 	flags.StringVar(&options.Job, "job", "", "show only the job with this `NAME`, and its children")
@@ -33,24 +33,24 @@ shows the first difference. A journal of another release is printed, and not che
 	flags.Uint64Var(&options.Until, "until", 0, "stop after the message with this `NUMBER`")
 	flags.StringVar(&options.Actor, "actor", "", "print the state, where the replay stops, of the actors with this `NAME` in the timeline")
 	flags.BoolVar(&options.Force, "force", false, "check a journal of another release too")
-	mermaid := flags.Bool("mermaid", false, "print a Mermaid sequence diagram in place of the timeline")
+	mermaid := flags.Bool("mermaid", false, "print a Mermaid sequence diagram instead of the timeline")
 	quiet := flags.BoolP("quiet", "q", false, "only check")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		out := bufio.NewWriter(a.out)
 		options.Kinds = actors.Kinds()
-		verdict := a.out
+		summary := a.out
 		switch {
 		case *mermaid:
-			options.Mermaid, verdict = out, a.err
+			options.Mermaid, summary = out, a.err
 		case options.Actor != "":
-			verdict = a.err
+			summary = a.err
 		case !*quiet:
 			options.Timeline = out
 		}
 		report, err := journal.Replay(command.Context(), args[0], options)
 		err = cmp.Or(err, out.Flush())
 		for _, note := range report.Notes {
-			verdict.Linef(console.Yellow, "note: %s", note)
+			summary.Linef(console.Yellow, "note: %s", note)
 		}
 		if len(report.States) > 0 {
 			err = cmp.Or(err, a.printJSON(report.States))
@@ -61,12 +61,12 @@ shows the first difference. A journal of another release is printed, and not che
 		case err != nil:
 			return err
 		case report.Checked == 0:
-			verdict.Linef(console.Yellow, "Read %d messages, and checked none.", report.Messages)
+			summary.Linef(console.Yellow, "Read %d messages, and checked none.", report.Messages)
 		default:
-			verdict.Linef(console.Green, "Replayed messages %d to %d, and checked %d: the actors did the same again.", report.First, report.Last, report.Checked)
+			summary.Linef(console.Green, "Replayed messages %d to %d, and checked %d: the actors did the same again.", report.First, report.Last, report.Checked)
 		}
 		if report.NoMatch {
-			return coded{exitNotFound, fmt.Errorf("no message matches%s", describeFilter(options))}
+			return exitError{exitNotFound, fmt.Errorf("no message matches%s", describeFilter(options))}
 		}
 		return nil
 	}

@@ -23,21 +23,17 @@ func (a *app) restart() *cobra.Command {
 		Long: `Replicas restart max_parallel at a time, each once those before it are healthy, also
 with --detach. One allocation that is named by its id or index restarts at once, and one
 that has failed is replaced now. It does not count against the restart policy.`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 	}).withNames().withTask().monitor()
 	all := m.command.Flags().Bool("all-tasks", false, "also run the tasks that have finished, such as prestart ones")
-	return m.does(func(ctx context.Context, args []string) error {
-		target, err := m.pick(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return m.setAction(onTarget(m.findExact, func(ctx context.Context, target client.Target) error {
 		allocs := slices.DeleteFunc(target.Current(), func(a api.Alloc) bool { return a.State.Final() && !retriable(target.Job, a) })
 		if len(allocs) == 0 {
-			return nothingRuns(target)
+			return errNotRunning(target)
 		}
 		options := troupe.RestartOptions{Task: target.Task, All: *all, InTurn: target.Alloc == "" && target.Index == nil}
 		batch := len(allocs)
-		if target.Job.Placed { // its scheduler, and not the node, knows how many it can spare
+		if target.Job.Placed { // only its external scheduler knows how many replicas may be down
 			batch = 1
 		}
 		for allocs := range slices.Chunk(allocs, batch) {
@@ -46,10 +42,11 @@ that has failed is replaced now. It does not count against the restart policy.`,
 			}
 		}
 		return nil
-	})
+	}))
 }
 
-// retriable reports whether a finished allocation has failed, and still has its index.
+// retriable reports whether a restart would replace a finished allocation: it has failed, and
+// has been neither stopped nor replaced.
 func retriable(job api.Job, a api.Alloc) bool {
 	return !job.Placed && a.Stop == "" && a.Next == "" && (a.State == messages.AllocFailed || !job.Type.Finite())
 }
@@ -60,7 +57,7 @@ func (m *monitor) restartAllocs(ctx context.Context, target client.Target, alloc
 			return err
 		}
 		if m.detach {
-			m.doneWith(a, target.Task, "is restarting")
+			m.printAllocResult(a, target.Task, "is restarting")
 		}
 	}
 	if m.detach {
@@ -69,17 +66,17 @@ func (m *monitor) restartAllocs(ctx context.Context, target client.Target, alloc
 	// Like a deployment, it has failed when no replica comes back in time.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	patience := progressDeadline(target.Job)
-	stalled := time.AfterFunc(patience, func() { cancel(fmt.Errorf("no replica has restarted and become healthy within %s", patience)) })
+	deadline := progressDeadline(target.Job)
+	stalled := time.AfterFunc(deadline, func() { cancel(fmt.Errorf("no replica has restarted and become healthy within %s", deadline)) })
 	defer stalled.Stop()
 
 	var failure error
 	left := slices.Clone(allocs)
 	job, err := m.await(ctx, target.Job.Key, func(job api.Job) bool {
 		left = slices.DeleteFunc(left, func(before api.Alloc) bool {
-			back, err := cameBack(target, before, job)
+			back, err := hasRestarted(target, before, job)
 			if failure = cmp.Or(failure, err); back {
-				stalled.Reset(patience)
+				stalled.Reset(deadline)
 			}
 			return back
 		})
@@ -87,7 +84,7 @@ func (m *monitor) restartAllocs(ctx context.Context, target client.Target, alloc
 	})
 	for _, a := range allocs {
 		if !slices.ContainsFunc(left, func(other api.Alloc) bool { return other.ID == a.ID }) {
-			m.doneWith(a, target.Task, "has restarted")
+			m.printAllocResult(a, target.Task, "has restarted")
 		}
 	}
 	if failure != nil {
@@ -103,8 +100,8 @@ func progressDeadline(job api.Job) (longest time.Duration) {
 	return cmp.Or(longest, 10*time.Minute)
 }
 
-// cameBack reports whether a replica runs anew and, if it took a turn, is healthy.
-func cameBack(target client.Target, before api.Alloc, job api.Job) (bool, error) {
+// hasRestarted reports whether a replica has restarted and, in a rolling restart, is healthy again.
+func hasRestarted(target client.Target, before api.Alloc, job api.Job) (bool, error) {
 	id := func(a api.Alloc) bool { return a.ID == before.ID }
 	if before.State.Final() {
 		id = func(a api.Alloc) bool { return a.Previous == before.ID }
@@ -116,11 +113,11 @@ func cameBack(target client.Target, before api.Alloc, job api.Job) (bool, error)
 		return false, fmt.Errorf("%s has ended", explain.Label(before, ""))
 	}
 	now := job.Allocs[i]
-	anew := now.State != messages.AllocPending && (now.ID != before.ID || restarted(target.Tasks(before), now))
-	if now.State == messages.AllocFailed || now.State.Final() && !anew {
+	again := now.State != messages.AllocPending && (now.ID != before.ID || restarted(target.Tasks(before), now))
+	if now.State == messages.AllocFailed || now.State.Final() && !again {
 		return false, fmt.Errorf("%s has ended: %s", explain.Label(now, ""), now.Reason)
 	}
-	return anew && !slices.Contains(job.Recovering, now.ID), nil
+	return again && !slices.Contains(job.Recovering, now.ID), nil
 }
 
 // restarted reports whether each task that ran has had a new process since.

@@ -33,19 +33,19 @@ func (a *app) services() *cobra.Command {
 		Short: "List the services of the running tasks",
 		Long: `Lists those in Consul and those with provider = "nomad". Consul runs the HTTP, TCP and
 gRPC checks of its services, so their status is mostly known only there.`,
-		Args: takes(0, 1),
+		Args: argCount(0, 1),
 	}).withNames().withJSON()
 	r.command.ValidArgsFunction = cobra.NoFileCompletions
-	return r.does(func(ctx context.Context, names []string) error {
+	return r.setAction(func(ctx context.Context, names []string) error {
 		allocs, err := r.Allocs(ctx, r.namespace)
 		if err != nil {
 			return err
 		}
 		found := slices.DeleteFunc(instances(allocs), func(i instance) bool { return len(names) > 0 && i.Service != names[0] })
 		if len(found) == 0 && len(names) > 0 {
-			return coded{exitNotFound, fmt.Errorf("no running task has a service named %q", names[0])}
+			return exitError{exitNotFound, fmt.Errorf("no running task has a service named %q", names[0])}
 		}
-		defer r.printTroubles(ctx)
+		defer r.printHealthWarnings(ctx)
 		if r.json {
 			return r.printJSON(found)
 		}

@@ -12,19 +12,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// echoTime is how long a signal's repeats count as the same one. timeout(1), for
-// one, signals its child and then its whole process group.
-const echoTime = 50 * time.Millisecond
+// repeatWindow is how long repeats of a signal count as the same one. timeout(1), for example,
+// signals its child and then its whole process group.
+const repeatWindow = 50 * time.Millisecond
 
-// interruptions ends stop at the first signal, or when nobody reads the output any
-// more, and force at the next signal. One after that ends the process, whatever it is stuck in.
-func (a *app) interruptions(ctx context.Context) (stop, force context.Context, release func()) {
+// signalContexts returns two contexts. stop ends at the first signal, or when stdout is closed,
+// and force at the next signal. A third signal ends the process, whatever it is stuck in.
+func (a *app) signalContexts(ctx context.Context) (stop, force context.Context, release func()) {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
-	survive(syscall.SIGPIPE)
+	catchSignals(syscall.SIGPIPE)
 	stop, stopNow := context.WithCancelCause(ctx)
 	force, forceNow := context.WithCancel(ctx)
 	go func() {
@@ -35,15 +35,15 @@ func (a *app) interruptions(ctx context.Context) (stop, force context.Context, r
 		case first := <-signals:
 			number, _ := first.(syscall.Signal)
 			cause = fmt.Errorf("got %s", unix.SignalName(number))
-			skipEchoes(signals)
+			dropRepeats(signals)
 		case <-a.out.Broken():
 		case <-force.Done():
 		}
 		for stopNow(cause); force.Err() == nil; {
 			select {
 			case next := <-signals:
-				if next != syscall.SIGHUP { // a terminal that closes shows no impatience
-					skipEchoes(signals)
+				if next != syscall.SIGHUP { // a closing terminal is no request to kill the tasks
+					dropRepeats(signals)
 					forceNow()
 				}
 			case <-force.Done():
@@ -53,9 +53,10 @@ func (a *app) interruptions(ctx context.Context) (stop, force context.Context, r
 	return stop, force, forceNow
 }
 
-// skipEchoes comes before a signal has any effect, so that nobody's answer to that effect is lost.
-func skipEchoes(signals <-chan os.Signal) {
-	for over := time.After(echoTime); ; {
+// dropRepeats drops the repeats of a signal. It runs before the signal takes effect, so that
+// a second signal sent in response to that effect is not dropped.
+func dropRepeats(signals <-chan os.Signal) {
+	for over := time.After(repeatWindow); ; {
 		select {
 		case <-signals:
 		case <-over:
@@ -64,5 +65,5 @@ func skipEchoes(signals <-chan os.Signal) {
 	}
 }
 
-// survive makes signals harmless. Unlike ignoring them, that does not reach child processes.
-func survive(signals ...os.Signal) { signal.Notify(make(chan os.Signal, 1), signals...) }
+// catchSignals makes signals harmless. Unlike ignoring them, that does not reach child processes.
+func catchSignals(signals ...os.Signal) { signal.Notify(make(chan os.Signal, 1), signals...) }

@@ -36,7 +36,7 @@ command that repeats a failure, with only the faults that matter.`,
 	}
 	reader, flags, options := a.jobReader(command), command.Flags(), sim.RunOptions{}
 	flags.Uint64Var(&options.Seed, "seed", 1, "run the seed with this `NUMBER`; with --seeds, the first")
-	flags.Var(faultsFlag{&options.Faults}, "faults", "which of the seed's faults strike: all, none, or numbers such as 2,5")
+	flags.Var(faultsFlag{&options.Faults}, "faults", "which of the seed's faults to inject: all, none, or numbers such as 2,5")
 	flags.BoolVarP(&options.Verbose, "verbose", "v", false, "put every message into the timeline")
 	seeds := flags.Uint32("seeds", 0, "sweep this `NUMBER` of seeds")
 	quiet := flags.BoolP("quiet", "q", false, "print no timeline and no progress")
@@ -110,7 +110,7 @@ func (a *app) sweep(ctx context.Context, options sim.SweepOptions, commandLine s
 		failure := report.Failures[0]
 		a.out.Linef(console.Red, "seed %d failed: %v", failure.Seed, failure.Violation)
 		a.out.Linef(console.Plain, "Repeat it with: %s %s", commandLine, failure.Flags())
-		return coded{code: exitFailed}
+		return exitError{code: exitFailed}
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("interrupted after %d seeds, which all passed", report.Seeds)
 	case err != nil:

@@ -24,15 +24,15 @@ func (a *app) status() *cobra.Command {
 		Use:   "status [NAME]",
 		Short: "List the jobs, or show one with its tasks",
 		Long:  "For a single allocation it also shows the checks and the latest events.",
-		Args:  takes(0, 1),
+		Args:  argCount(0, 1),
 	}).withNames().withJSON()
 	all := r.command.Flags().Bool("all", false, "also show the allocations that have been replaced")
-	return r.does(func(ctx context.Context, args []string) error {
-		defer r.printTroubles(ctx)
+	return r.setAction(func(ctx context.Context, args []string) error {
+		defer r.printHealthWarnings(ctx)
 		if len(args) == 0 {
 			return r.listJobs(ctx)
 		}
-		target, err := r.look(ctx, args[0])
+		target, err := r.find(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -56,8 +56,8 @@ func (a *app) status() *cobra.Command {
 	})
 }
 
-// printTroubles warns of what keeps the agent itself from its work.
-func (r *remote) printTroubles(ctx context.Context) {
+// printHealthWarnings warns of problems of the agent itself.
+func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
 	for _, trouble := range [][2]string{
 		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -28,10 +29,10 @@ func (a *app) run() *cobra.Command {
 It fails, and says why, once an allocation has failed or is unhealthy or a group
 does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the wait.`,
 		Example: "  runtime run --var image=web:2 web.nomad.hcl",
-		Args:    takes(1, anyNumber),
+		Args:    argCount(1, anyNumber),
 	}
 	reader, m := a.jobReader(command), a.remote(command).monitor()
-	return m.does(func(ctx context.Context, paths []string) error {
+	return m.setAction(func(ctx context.Context, paths []string) error {
 		files, err := reader.readValid(paths)
 		if err != nil {
 			return err
@@ -46,7 +47,7 @@ does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the 
 			}
 		}
 		for _, receipt := range receipts {
-			errs = append(errs, m.see(ctx, reportOf(receipt)))
+			errs = append(errs, m.awaitOutcome(ctx, reportOf(receipt)))
 		}
 		return errors.Join(errs...)
 	})
@@ -56,7 +57,8 @@ func reportOf(receipt api.Registered) report {
 	return report{Job: receipt.Job, Version: receipt.Version, Unchanged: receipt.Unchanged}
 }
 
-// printWarnings prefers the file's own, which have lines. The agent has just given whatever consent they ask for.
+// printWarnings prefers the warnings of the local file, which have line numbers. It leaves out
+// those about consents, since the agent has accepted the job.
 func (a *app) printWarnings(file *jobspec.File, receipt api.Registered) {
 	own := slices.DeleteFunc(file.Validate(), func(p jobspec.Problem) bool { return p.Consent != "" })
 	a.printProblems(own)
@@ -72,14 +74,14 @@ func (a *app) revert() *cobra.Command {
 		Use:   "revert JOB VERSION",
 		Short: "Submit an earlier version of a job again",
 		Long:  `"runtime history" lists the versions. It waits as "runtime run" does.`,
-		Args:  takes(2, 2),
+		Args:  argCount(2, 2),
 	}).withNames().monitor()
-	return m.does(func(ctx context.Context, args []string) error {
+	return m.setAction(func(ctx context.Context, args []string) error {
 		version, err := strconv.Atoi(args[1])
 		if err != nil {
 			return usageError("%q is not the number of a version", args[1])
 		}
-		target, err := m.pickJob(ctx, args[0])
+		target, err := m.findJob(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -87,7 +89,7 @@ func (a *app) revert() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return m.see(ctx, reportOf(receipt))
+		return m.awaitOutcome(ctx, reportOf(receipt))
 	})
 }
 
@@ -96,14 +98,10 @@ func (a *app) promote() *cobra.Command {
 		Use:   "promote JOB",
 		Short: "Let a rollout go on past its canaries",
 		Long:  `It waits as "runtime run" does.`,
-		Args:  takes(1, 1),
+		Args:  argCount(1, 1),
 	}).withNames().monitor()
 	groups := m.command.Flags().StringArray("group", nil, "promote only the group with this `NAME`; may be repeated")
-	return m.does(func(ctx context.Context, args []string) error {
-		target, err := m.pickJob(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return m.setAction(onTarget(m.findJob, func(ctx context.Context, target client.Target) error {
 		job := target.Job
 		if len(job.Deployments) == 0 || job.Deployments[0].State != messages.DeploymentRunning {
 			return fmt.Errorf("job %q has no rollout under way, so there is nothing to promote", job.Key)
@@ -111,8 +109,8 @@ func (a *app) promote() *cobra.Command {
 		if err := m.Promote(ctx, job.Deployments[0].ID, *groups); err != nil {
 			return err
 		}
-		return m.see(ctx, report{Job: job.Key, Version: job.Deployments[0].Version})
-	})
+		return m.awaitOutcome(ctx, report{Job: job.Key, Version: job.Deployments[0].Version})
+	}))
 }
 
 func (a *app) dispatch() *cobra.Command {
@@ -121,10 +119,10 @@ func (a *app) dispatch() *cobra.Command {
 		Short:   "Run a parameterized job once, or a periodic one now",
 		Long:    `The payload file may be - for standard input. It waits as "runtime run" does.`,
 		Example: "  runtime dispatch --meta size=small resize photo.json",
-		Args:    takes(1, 2),
+		Args:    argCount(1, 2),
 	}).withNames().monitor()
 	pairs := m.command.Flags().StringArray("meta", nil, "give the job a meta value, as `NAME=VALUE`; may be repeated")
-	return m.does(func(ctx context.Context, args []string) error {
+	return m.setAction(func(ctx context.Context, args []string) error {
 		meta, err := assignments(*pairs)
 		if err != nil {
 			return err
@@ -135,7 +133,7 @@ func (a *app) dispatch() *cobra.Command {
 				return err
 			}
 		}
-		target, err := m.pickJob(ctx, args[0])
+		target, err := m.findJob(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -148,7 +146,7 @@ func (a *app) dispatch() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return m.see(ctx, report{Job: child})
+		return m.awaitOutcome(ctx, report{Job: child})
 	})
 }
 

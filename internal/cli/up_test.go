@@ -19,8 +19,8 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
-// rig is for a test that runs side by side with the others.
-func rig(t *testing.T) *e2e.Harness {
+// newHarness is for a test that runs side by side with the others.
+func newHarness(t *testing.T) *e2e.Harness {
 	t.Helper()
 	t.Parallel()
 	return e2e.New(t)
@@ -80,7 +80,7 @@ func services(t *testing.T, consul *testenv.Consul) int {
 }
 
 func TestUpShowsAllOutputOfABatchJobInOrderAndLeavesNothing(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	r.Unprivileged()
 	job := shellJob{name: "count", kind: "batch", script: "mkdir local/ro; touch local/ro/x; chmod 500 local/ro; echo oops >&2; seq 20000; printf last"}
 	out := r.Launch(r.Command("up", job.file(r))).Wait().Expect(0, `count\[0\]/main ! oops$`, `(?s)Started: .*\| 1\n.*\| 20000\n.*\| last\n`).Stdout
@@ -91,7 +91,7 @@ func TestUpShowsAllOutputOfABatchJobInOrderAndLeavesNothing(t *testing.T) {
 }
 
 func TestUpFailsUnlessEveryBatchJobSucceeds(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	good := shellJob{name: "good", kind: "batch", script: "echo fine"}
 	bad := shellJob{name: "bad", kind: "batch", script: "echo broken; exit 3", group: noRetries}
 	result := r.Up(good.file(r), bad.file(r)).Wait().Expect(1, `\| fine$`, `\| broken$`, `^error: job "bad" failed: .*exit code 3`)
@@ -102,7 +102,7 @@ func TestUpFailsUnlessEveryBatchJobSucceeds(t *testing.T) {
 }
 
 func TestUpSaysWhyAFailedBatchJobIsNotOverYet(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	up := r.Up(shellJob{name: "retry", kind: "batch", script: "exit 1"}.file(r))
 	up.Await(`Waiting: the job fails only when its retries are used up \(restart attempts: 3, 15s apart; reschedule attempts: 1\)`)
 	up.Stop().Expect(1, "stopped before the batch jobs had finished")
@@ -114,7 +114,7 @@ func TestUpSaysWhyAFailedBatchJobIsNotOverYet(t *testing.T) {
 }
 
 func TestUpEndsWhenNothingCanRun(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	misfit := shellJob{name: "misfit", script: forever, job: "constraint {\nattribute = \"${attr.kernel.name}\"\nvalue = \"plan9\"\n}"}
 	quitter := shellJob{name: "quitter", script: "exit 0", group: noRetries}
 	r.Up(misfit.file(r), quitter.file(r)).Wait().Expect(1, `^error: job "misfit" cannot be placed: .*plan9`, `^error: job "quitter"`)
@@ -122,7 +122,7 @@ func TestUpEndsWhenNothingCanRun(t *testing.T) {
 }
 
 func TestUpRunsAServiceWithATemplateAndStopsItCleanly(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	consul := testenv.StartConsul(t, testenv.ConsulOptions{})
 	up := r.Up("--consul-addr", consul.Addr, example(t, "greeter"))
 	up.Await(`\| serving: Hello$`)
@@ -142,7 +142,7 @@ func TestUpRunsAServiceWithATemplateAndStopsItCleanly(t *testing.T) {
 }
 
 func TestUpKillsAtTheSecondSignal(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	up := r.Up(shellJob{name: "deaf", script: "trap '' INT TERM; " + forever, task: `kill_timeout = "10m"`}.file(r))
 	up.Await(`\| up$`)
 	up.Signal(syscall.SIGTERM)
@@ -155,7 +155,7 @@ func TestUpStopsInOrderWhenItsTerminalHangsUp(t *testing.T) {
 	if signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // so that children do not inherit nohup
 	}
-	r := rig(t)
+	r := newHarness(t)
 	up := r.Up(shellJob{name: "slow", script: "trap 'sleep 0.3; echo done; exit' INT; echo up; while true; do sleep 0.05; done"}.file(r))
 	up.Await(`\| up$`)
 	up.Signal(syscall.SIGHUP)
@@ -180,7 +180,7 @@ func upIntoPipe(t *testing.T, r *e2e.Harness, job shellJob) (*e2e.Process, *os.F
 }
 
 func TestUpStopsItsTasksAndLosesNoOutputWhileItsReaderStalls(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	up, read := upIntoPipe(t, r, shellJob{name: "loud", script: "seq 50000; touch " + r.Dir + "/said; exec sleep 600"})
 	testenv.Eventually(t, "the task has had its say", func() bool {
 		_, err := os.Stat(r.Dir + "/said")
@@ -195,7 +195,7 @@ func TestUpStopsItsTasksAndLosesNoOutputWhileItsReaderStalls(t *testing.T) {
 }
 
 func TestUpStopsWhenItsReaderHasGone(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	up, read := upIntoPipe(t, r, shellJob{name: "chatty", script: "while sleep 0.02; do echo more; done"})
 	if _, err := io.ReadFull(read, make([]byte, 500)); err != nil {
 		t.Fatal(err)
@@ -206,7 +206,7 @@ func TestUpStopsWhenItsReaderHasGone(t *testing.T) {
 }
 
 func TestASecondUpRunsTheJobsAfresh(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	job := shellJob{name: "tally", kind: "batch", script: "echo x >> " + r.Dir + "/runs; echo run $(wc -l < " + r.Dir + "/runs)"}.file(r)
 	r.Up(job).Wait().Expect(0, `\| run 1$`)
 	if second := r.Up(job).Wait().Expect(0, `\| run 2$`); strings.Contains(second.Stdout, "run 1") {
@@ -215,7 +215,7 @@ func TestASecondUpRunsTheJobsAfresh(t *testing.T) {
 }
 
 func TestUpKeepsStickyDataForTheNext(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	const sticky, count = "ephemeral_disk { sticky = true }\n", "echo x >> alloc/data/db; n=$(wc -l < alloc/data/db); echo run $n; "
 	notes := shellJob{name: "notes", group: sticky, script: count + "exec sleep 600"}.file(r)
 	tally := shellJob{name: "tally", kind: "batch", group: sticky + noRetries, script: count + "[ $n != 1 ]"}.file(r)
@@ -235,7 +235,7 @@ func TestUpKeepsStickyDataForTheNext(t *testing.T) {
 }
 
 func TestUpAfterACrashReplacesItsOwnTasksAndSparesOthers(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	first := r.Up(shellJob{name: "first", script: "echo pid $$; exec sleep 600"}.file(r))
 	pid := first.Await(`\| pid (\d+)$`)[1]
 	first.Kill()
@@ -253,7 +253,7 @@ func TestUpAfterACrashReplacesItsOwnTasksAndSparesOthers(t *testing.T) {
 }
 
 func TestUpStartsNothingUnlessEveryJobIsAllowed(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	job := shellJob{name: "one", kind: "batch", script: "true"}.file(r)
 	r.Up(job, job).Wait().Expect(1, `two of the files hold job "one"`)
 	r.Launch(r.Command("up", "--config", r.File("c.hcl", "raw_exec { enabled = false }"), job)).Wait().Expect(1, `raw_exec\.enabled`)
@@ -261,7 +261,7 @@ func TestUpStartsNothingUnlessEveryJobIsAllowed(t *testing.T) {
 }
 
 func TestUpPrintsJSONForPrograms(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	out := r.Up("--log-format", "json", example(t, "hello")).Wait().Expect(0).Stdout
 	var seen []string
 	for line := range strings.Lines(out) {
@@ -277,7 +277,7 @@ func TestUpPrintsJSONForPrograms(t *testing.T) {
 }
 
 // onTerminal runs a command to its end, and returns what its terminal was sent.
-func onTerminal(t *testing.T, r *e2e.Harness, typed string, args ...string) (screen string, code int) {
+func onTerminal(t *testing.T, r *e2e.Harness, interactive string, args ...string) (screen string, code int) {
 	t.Helper()
 	control, terminal, err := pty.Open()
 	if err == nil {
@@ -293,7 +293,7 @@ func onTerminal(t *testing.T, r *e2e.Harness, typed string, args ...string) (scr
 	terminal.Close()
 	sent := make(chan []byte)
 	go func() {
-		_, _ = control.WriteString(typed)
+		_, _ = control.WriteString(interactive)
 		all, _ := io.ReadAll(control) // it ends with EIO
 		sent <- all
 	}()
@@ -302,7 +302,7 @@ func onTerminal(t *testing.T, r *e2e.Harness, typed string, args ...string) (scr
 }
 
 func TestATaskCannotDriveTheTerminal(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	job := shellJob{name: "evil", kind: "batch", script: `printf '\033[31mred\033[0m \033]0;title\007\033[2J\rback\r\n'`}.file(r)
 	const want = `red \x1b]0;title\a\x1b[2J\rback` + "\r\n"
 	styles := regexp.MustCompile("\x1b\\[[0-9]+m")
@@ -317,7 +317,7 @@ func TestATaskCannotDriveTheTerminal(t *testing.T) {
 }
 
 func TestTheDemoRunsByItself(t *testing.T) {
-	r := rig(t)
+	r := newHarness(t)
 	testenv.Binary(t, "consul")
 	r.Setenv("RUNTIME", r.Binary)
 	cmd := r.Command()

@@ -16,13 +16,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// maxItem is more than the agent takes, so that the refusal is the agent's.
+// maxItem is above the agent's limit, so that the agent reports an item that is too large.
 const maxItem = 1 << 20
 
 func (a *app) variables() *cobra.Command {
 	command := parent(&cobra.Command{
 		Use:   "var",
-		Short: "Keep the variables that templates read with nomadVar",
+		Short: "Manage the variables that templates read with nomadVar",
 	})
 	command.AddCommand(a.putVariable(), a.getVariable(), a.listVariables(), a.purgeVariable())
 	return command
@@ -48,14 +48,14 @@ func checkIndex(command *cobra.Command) func() *uint64 {
 func (a *app) putVariable() *cobra.Command {
 	r := a.variableCommand(&cobra.Command{
 		Use:     "put PATH [NAME=VALUE...]",
-		Short:   "Save a variable, in place of all its earlier items",
+		Short:   "Save a variable, replacing all its items",
 		Long:    "A task may read nomad/jobs, and below that JOB, JOB/GROUP and JOB/GROUP/TASK.",
 		Example: "  runtime var put nomad/jobs/web user=app --file password=-",
-		Args:    takes(1, anyNumber),
+		Args:    argCount(1, anyNumber),
 	})
 	ifIndex := checkIndex(r.command)
 	files := r.command.Flags().StringArray("file", nil, "take an item from a file, as `NAME=FILE`; - is standard input")
-	return r.does(func(ctx context.Context, args []string) error {
+	return r.setAction(func(ctx context.Context, args []string) error {
 		items, err := assignments(slices.Concat(args[1:], *files))
 		if err != nil {
 			return err
@@ -72,7 +72,7 @@ func (a *app) putVariable() *cobra.Command {
 		}
 		for name, value := range items {
 			if !utf8.ValidString(name + value) {
-				return fmt.Errorf("item %q is not UTF-8 text; encode it first, with base64 for one", name)
+				return fmt.Errorf("item %q is not UTF-8 text; encode it first, for example with base64", name)
 			}
 		}
 		saved, err := r.PutVariable(ctx, nomad.Variable{Namespace: r.namespace, Path: args[0], Items: items}, ifIndex())
@@ -91,9 +91,9 @@ func (a *app) getVariable() *cobra.Command {
 	r := a.variableCommand(&cobra.Command{
 		Use:   "get PATH [ITEM]",
 		Short: "Print a variable's items, or the value of one",
-		Args:  takes(1, 2),
+		Args:  argCount(1, 2),
 	})
-	return r.does(func(ctx context.Context, args []string) error {
+	return r.setAction(func(ctx context.Context, args []string) error {
 		variable, err := r.Variable(ctx, r.namespace, args[0])
 		if err != nil {
 			return err
@@ -101,7 +101,7 @@ func (a *app) getVariable() *cobra.Command {
 		names := slices.Sorted(maps.Keys(variable.Items))
 		switch one := len(args) == 2; {
 		case one && !slices.Contains(names, args[1]):
-			return coded{exitNotFound, fmt.Errorf("variable %q has no item %q; its items are %q", variable.Path, args[1], names)}
+			return exitError{exitNotFound, fmt.Errorf("variable %q has no item %q; its items are %q", variable.Path, args[1], names)}
 		case one && r.json:
 			return r.printJSON(variable.Items[args[1]])
 		case one:
@@ -121,9 +121,9 @@ func (a *app) listVariables() *cobra.Command {
 		Use:   "list [PREFIX]",
 		Short: "List variables, without their items",
 		Long:  `The namespace "*" is all of them.`,
-		Args:  takes(0, 1),
+		Args:  argCount(0, 1),
 	})
-	return r.does(func(ctx context.Context, args []string) error {
+	return r.setAction(func(ctx context.Context, args []string) error {
 		variables, err := r.Variables(ctx, r.namespace, strings.Join(args, ""))
 		if err != nil {
 			return err
@@ -144,11 +144,11 @@ func (a *app) purgeVariable() *cobra.Command {
 	r := a.variableCommand(&cobra.Command{
 		Use:   "purge PATH",
 		Short: "Delete a variable",
-		Args:  takes(1, 1),
+		Args:  argCount(1, 1),
 	})
 	ifIndex := checkIndex(r.command)
-	return r.does(func(ctx context.Context, args []string) error {
-		// The agent deletes nothing without complaint, and a misspelt path should not pass for done.
+	return r.setAction(func(ctx context.Context, args []string) error {
+		// Deleting a missing variable succeeds, so read it first to report a misspelt path.
 		variable, err := r.Variable(ctx, r.namespace, args[0])
 		if err == nil {
 			err = r.DeleteVariable(ctx, r.namespace, args[0], ifIndex())

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/cli/explain"
 )
@@ -14,24 +15,20 @@ func (a *app) why() *cobra.Command {
 	r := a.remote(&cobra.Command{
 		Use:   "why NAME",
 		Short: "Explain what a task waits for, or why it restarted",
-		Long: `Says in plain words what holds up a job and each of its tasks: missing data, a halted
+		Long: `Says what holds up a job and each of its tasks: missing data, a halted
 rollout, a group that does not fit. For a task that has restarted, it gives the
 chain of causes.`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 	}).withNames().withTask().withJSON()
-	return r.does(func(ctx context.Context, args []string) error {
-		target, err := r.look(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		defer r.printTroubles(ctx)
+	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
+		defer r.printHealthWarnings(ctx)
 		findings := explain.Why(target, time.Now())
 		if r.json {
 			return r.printJSON(findings)
 		}
 		printFindings(r.out, findings)
 		return nil
-	})
+	}))
 }
 
 func printFindings(to *console.Console, findings []explain.Finding) {

@@ -22,7 +22,7 @@ func (e Env) Get(name string) string {
 	return ""
 }
 
-// readEnv applies Consul's and Vault's usual variables, and then Troupe's own.
+// readEnv applies Consul's and Vault's standard variables, and then Troupe's own.
 func (c *Config) readEnv(env Env) error {
 	var errs []error
 	read := func(name string, v value) {
@@ -34,7 +34,7 @@ func (c *Config) readEnv(env Env) error {
 	}
 	consul := &c.Node.Consul
 	for _, s := range c.settings() {
-		name, _, _ := strings.Cut(s.usual, "=")
+		name, _, _ := strings.Cut(s.standardVar, "=")
 		switch name {
 		case "CONSUL_HTTP_SSL_VERIFY":
 			s.value = enabled(&consul.TLS.SkipVerify)

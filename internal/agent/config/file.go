@@ -54,7 +54,7 @@ func (c *Config) readFile(path string, stdin io.Reader) error {
 		}
 		return fmt.Errorf("cannot read the config file %s: %w", f.name, err)
 	} else if body := f.parse(); body != nil {
-		f.readBody(body, "", c.settings(), c.entries(), map[string]int{})
+		f.readBody(body, "", c.settings(), c.repeatedBlocks(), map[string]int{})
 	}
 	return f.err()
 }
@@ -81,7 +81,7 @@ func (f *file) parse() *hclsyntax.Body {
 	}
 	parsed, diags := hclsyntax.ParseConfig(f.src, f.name, hcl.InitialPos)
 	if diags.HasErrors() {
-		// What follows a syntax error is mostly its echo.
+		// Report only the first: later ones mostly follow from it.
 		f.errorf(*cmp.Or(diags[0].Subject, new(hcl.Range)), "%s: %s", diags[0].Summary, diags[0].Detail)
 		return nil
 	}
@@ -89,7 +89,7 @@ func (f *file) parse() *hclsyntax.Body {
 	return body
 }
 
-// onlyLiterals refuses expressions and deep nesting, for which HCL's parser has no bounds.
+// onlyLiterals refuses expressions and deep nesting, on which HCL's parser recurses without limit.
 func (f *file) onlyLiterals() bool {
 	tokens, _ := hclsyntax.LexConfig(f.src, f.name, hcl.InitialPos) // the parser reports these errors again
 	depth := 0
@@ -115,7 +115,7 @@ func (f *file) onlyLiterals() bool {
 }
 
 // readBody reads the block whose keys start with prefix. seen has the line of each key so far.
-func (f *file) readBody(body *hclsyntax.Body, prefix string, settings []setting, entries []entry, seen map[string]int) {
+func (f *file) readBody(body *hclsyntax.Body, prefix string, settings []setting, repeatedBlocks []repeatedBlock, seen map[string]int) {
 	first := func(key string, at hcl.Range) bool {
 		line, again := seen[key]
 		if seen[key] = at.Start.Line; again {
@@ -126,7 +126,7 @@ func (f *file) readBody(body *hclsyntax.Body, prefix string, settings []setting,
 	for _, name := range slices.Sorted(maps.Keys(body.Attributes)) {
 		attr, key := body.Attributes[name], prefix+name
 		if s, ok := find(settings, key); !ok {
-			f.unknown(attr.NameRange, prefix, name, settings, entries)
+			f.unknown(attr.NameRange, prefix, name, settings, repeatedBlocks)
 		} else if first(key, attr.NameRange) {
 			f.readValue(s, attr.Expr)
 		}
@@ -134,19 +134,19 @@ func (f *file) readBody(body *hclsyntax.Body, prefix string, settings []setting,
 	for _, block := range body.Blocks {
 		key := prefix + block.Type
 		s, isSetting := find(settings, key)
-		switch i := slices.IndexFunc(entries, func(e entry) bool { return e.key == key }); {
+		switch i := slices.IndexFunc(repeatedBlocks, func(e repeatedBlock) bool { return e.key == key }); {
 		case i >= 0:
-			if name := strings.Join(block.Labels, " "); !entries[i].named || first(fmt.Sprintf("%s %q", key, name), block.TypeRange) {
-				f.readEntry(entries[i], name, block)
+			if name := strings.Join(block.Labels, " "); !repeatedBlocks[i].named || first(fmt.Sprintf("%s %q", key, name), block.TypeRange) {
+				f.readRepeatedBlock(repeatedBlocks[i], name, block)
 			}
 		case isSetting && s.value.table == nil:
 			f.errorf(block.TypeRange, "%s is not a block; write %s = VALUE", key, block.Type)
 		case !isSetting && !isBlock(settings, key):
-			f.unknown(block.TypeRange, prefix, block.Type, settings, entries)
+			f.unknown(block.TypeRange, prefix, block.Type, settings, repeatedBlocks)
 		case len(block.Labels) > 0:
 			f.errorf(block.TypeRange, "the %s block takes no name", key)
 		case !isSetting:
-			f.readBody(block.Body, key+".", settings, entries, seen)
+			f.readBody(block.Body, key+".", settings, repeatedBlocks, seen)
 		case first(key, block.TypeRange):
 			f.readTable(s, block.Body)
 		}
@@ -164,7 +164,7 @@ func isBlock(settings []setting, key string) bool {
 	return slices.ContainsFunc(settings, func(s setting) bool { return strings.HasPrefix(s.key, key+".") })
 }
 
-func (f *file) unknown(at hcl.Range, prefix, name string, settings []setting, entries []entry) {
+func (f *file) unknown(at hcl.Range, prefix, name string, settings []setting, repeatedBlocks []repeatedBlock) {
 	var here, elsewhere []string
 	for _, s := range settings {
 		if rest, ok := strings.CutPrefix(s.key, prefix); ok {
@@ -175,7 +175,7 @@ func (f *file) unknown(at hcl.Range, prefix, name string, settings []setting, en
 			elsewhere = append(elsewhere, block)
 		}
 	}
-	for _, e := range entries {
+	for _, e := range repeatedBlocks {
 		if prefix == "" {
 			here = append(here, e.key)
 		}
@@ -190,7 +190,7 @@ func (f *file) unknown(at hcl.Range, prefix, name string, settings []setting, en
 	}
 }
 
-func (f *file) readEntry(e entry, name string, block *hclsyntax.Block) {
+func (f *file) readRepeatedBlock(e repeatedBlock, name string, block *hclsyntax.Block) {
 	if e.named && (len(block.Labels) != 1 || name == "") {
 		f.errorf(block.TypeRange, `the %s block takes one name, as in: %[1]s "NAME" { ... }`, e.key)
 	} else if !e.named && len(block.Labels) > 0 {
@@ -262,6 +262,6 @@ func (f *file) literal(what string, expr hclsyntax.Expression) (string, bool) {
 			return string(e.Range().SliceBytes(f.src)), true
 		}
 	}
-	f.errorf(expr.Range(), "%s must be a text in double quotes, a number, true or false", what)
+	f.errorf(expr.Range(), "%s must be a string in double quotes, a number, true or false", what)
 	return "", false
 }

@@ -11,7 +11,7 @@ import (
 
 const configFlag = "config"
 
-// AddFlags defines --config and the flags of the settings, apart from some.
+// AddFlags defines --config and the flags of the settings, except the named ones.
 func AddFlags(flags *pflag.FlagSet, except ...string) {
 	flags.String(configFlag, "", "read settings from this HCL `FILE`; - is standard input")
 	for _, s := range new(Config).settings() {
@@ -36,7 +36,7 @@ func lowerFirst(sentence string) string {
 	return strings.ToLower(sentence[:1]) + sentence[1:]
 }
 
-// textFlag holds a flag's text until the weaker sources have been read.
+// textFlag holds a flag's text until the file and the environment have been read.
 type textFlag struct{ argument, text string }
 
 func (f *textFlag) Set(text string) error { f.text = text; return nil }
@@ -52,7 +52,7 @@ func (c *Config) readFlags(flags *pflag.FlagSet) error {
 			}
 		}
 	}
-	// An address on the command line beats dev_consul from a weaker source.
+	// An address on the command line overrides dev_consul from the file or the environment.
 	if flags.Changed("consul-addr") && c.DevConsul {
 		if flags.Changed("dev-consul") {
 			errs = append(errs, errors.New("--dev-consul starts a Consul of its own, so it cannot go with --consul-addr"))

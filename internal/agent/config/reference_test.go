@@ -24,7 +24,7 @@ func reference() string {
 		}
 		page.WriteString(s.row(name))
 	}
-	for _, e := range c.entries() {
+	for _, e := range c.repeatedBlocks() {
 		label := ""
 		if e.named {
 			label = ` "NAME"`
@@ -33,7 +33,7 @@ func reference() string {
 		settings, _ := e.begin("")
 		for i, s := range settings {
 			if i < e.required {
-				s.fallback = "required"
+				s.defaultDoc = "required"
 			}
 			page.WriteString(s.row(s.key))
 		}
@@ -41,18 +41,18 @@ func reference() string {
 	return page.String()
 }
 
-const tableHead = "| Key | Type | Default | Meaning | Flag, usual variable |\n|---|---|---|---|---|\n"
+const tableHead = "| Key | Type | Default | Meaning | Flag, standard variable |\n|---|---|---|---|---|\n"
 
 func (s setting) row(name string) string {
 	var also []string
 	if flag, _, _ := strings.Cut(s.flag, " "); flag != "" {
 		also = append(also, "`--"+flag+"`")
 	}
-	if s.usual != "" {
-		also = append(also, "`"+s.usual+"`")
+	if s.standardVar != "" {
+		also = append(also, "`"+s.standardVar+"`")
 	}
-	if s.fallback == "" && s.value.kind == "bool" {
-		s.fallback = "`false`"
+	if s.defaultDoc == "" && s.value.kind == "bool" {
+		s.defaultDoc = "`false`"
 	}
-	return fmt.Sprintf("| `%s` | %s | %s | %s | %s |\n", name, s.value.kind, s.fallback, s.doc, strings.Join(also, ", "))
+	return fmt.Sprintf("| `%s` | %s | %s | %s | %s |\n", name, s.value.kind, s.defaultDoc, s.doc, strings.Join(also, ", "))
 }

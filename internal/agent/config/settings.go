@@ -10,13 +10,13 @@ import (
 
 // setting is one key of the config file, bound to its place in a Config.
 type setting struct {
-	key   string // BLOCK.NAME inside a block
-	value value
-	flag  string // with the name of its argument, if it takes one
-	usual string // Consul's or Vault's own variable for it
+	key         string // BLOCK.NAME inside a block
+	value       value
+	flag        string // with the name of its argument, if it takes one
+	standardVar string // Consul's or Vault's own variable for it
 	// doc is Markdown. Its first sentence is the flag's help.
-	doc      string
-	fallback string // the default, for the manual
+	doc        string
+	defaultDoc string // the default, for the manual
 }
 
 // variable is Troupe's own environment variable for the setting.
@@ -32,115 +32,116 @@ func (c *Config) nodeSettings() []setting {
 	n := &c.Node
 	return []setting{
 		{key: "data_dir", value: path(&n.DataDir), flag: "data-dir DIR", doc: "The directory for state, journal and allocations. See [operating.md](operating.md#the-data-directory) for the default."},
-		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
-		{key: "name", value: textValue(&n.Name), doc: "`${node.unique.name}`.", fallback: "the host name"},
-		{key: "datacenter", value: textValue(&n.Datacenter), doc: "`${node.datacenter}`.", fallback: "`dc1`"},
-		{key: "region", value: textValue(&n.Region), doc: "`${node.region}`.", fallback: "`global`"},
+		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start even though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
+		{key: "name", value: textValue(&n.Name), doc: "`${node.unique.name}`.", defaultDoc: "the host name"},
+		{key: "datacenter", value: textValue(&n.Datacenter), doc: "`${node.datacenter}`.", defaultDoc: "`dc1`"},
+		{key: "region", value: textValue(&n.Region), doc: "`${node.region}`.", defaultDoc: "`global`"},
 		{key: "node_class", value: textValue(&n.Class), doc: "`${node.class}`."},
-		{key: "node_pool", value: textValue(&n.Pool), doc: "`${node.pool}`.", fallback: "`default`"},
+		{key: "node_pool", value: textValue(&n.Pool), doc: "`${node.pool}`.", defaultDoc: "`default`"},
 		{key: "meta", value: table(&n.Meta), doc: "The values of `${meta.NAME}`."},
-		{key: "address", value: ipAddress(&n.Address), flag: "node-address IP", doc: "The address on which ports are bound and services are advertised.", fallback: "the default route's, as it changes; until there is one, `127.0.0.1`"},
-		{key: "min_dynamic_port", value: number(&n.MinPort, math.MaxUint16), doc: "The lowest dynamic port.", fallback: "20000"},
-		{key: "max_dynamic_port", value: number(&n.MaxPort, math.MaxUint16), doc: "The highest dynamic port.", fallback: "32000"},
+		{key: "address", value: ipAddress(&n.Address), flag: "node-address IP", doc: "The address on which ports are bound and services are advertised.", defaultDoc: "the default route's, as it changes; until there is one, `127.0.0.1`"},
+		{key: "min_dynamic_port", value: number(&n.MinPort, math.MaxUint16), doc: "The lowest dynamic port.", defaultDoc: "20000"},
+		{key: "max_dynamic_port", value: number(&n.MaxPort, math.MaxUint16), doc: "The highest dynamic port.", defaultDoc: "32000"},
 		{key: "task_env", value: table(&c.taskEnv), doc: "Variables for `raw_exec` and `exec` tasks, on top of those that they inherit from the agent."},
 		{key: "dev_consul", value: boolean(&c.DevConsul), flag: "dev-consul", doc: "Run a throw-away `consul agent -dev` on loopback, and use it. It replaces Consul's address, token and TLS settings."},
-		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", fallback: "`troupe0`"},
-		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "Its IPv4 subnet.", fallback: "`172.26.64.0/20`"},
+		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", defaultDoc: "`troupe0`"},
+		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "The bridge's IPv4 subnet.", defaultDoc: "`172.26.64.0/20`"},
 	}
 }
 
 func (c *Config) agentSettings() []setting {
 	n := &c.Node
 	return []setting{
-		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Serve the API on this TCP HOST:PORT too, to holders of the token in `DIR/token`.", fallback: "off"},
+		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need the token in `DIR/token`.", defaultDoc: "off"},
 		{key: "http.cert_file", value: path(&c.HTTP.CertFile), flag: "http-cert FILE", doc: "The PEM certificate with which the TCP address serves TLS. It is read again for each connection."},
-		{key: "http.key_file", value: path(&c.HTTP.KeyFile), flag: "http-key FILE", doc: "The key of that certificate."},
+		{key: "http.key_file", value: path(&c.HTTP.KeyFile), flag: "http-key FILE", doc: "The private key of that certificate."},
 		{key: "http.insecure", value: boolean(&c.HTTP.Insecure), flag: "http-insecure", doc: "Allow a TCP address beyond loopback without TLS."},
-		{key: "log.level", value: logLevel(&c.LogLevel), flag: "log-level LEVEL", doc: "The least that is logged: `trace`, `debug`, `info`, `warn` or `error`.", fallback: "`info`"},
-		{key: "log.format", value: choice(func(f string) { c.LogJSON = f == "json" }, "console", "json"), flag: "log-format FORMAT", doc: "The log's format: `console` or `json`.", fallback: "`console`"},
-		{key: "gc.keep_for", value: duration(&n.KeepFor), doc: "How long a finished allocation or a dead job is kept, with its files.", fallback: "`24h`"},
-		{key: "gc.keep_allocs", value: number(&n.KeepAllocs, math.MaxInt32), doc: "The most replaced allocations, or dead children, that a job keeps.", fallback: "50"},
-		{key: "journal.enabled", value: enabled(&n.DisableJournal), doc: "Keep a journal for `runtime replay`.", fallback: "`true`"},
-		{key: "journal.max_size", value: size(&n.JournalSize), doc: "The most that its files take.", fallback: "`64MiB`"},
+		{key: "log.level", value: logLevel(&c.LogLevel), flag: "log-level LEVEL", doc: "The lowest level that is logged: `trace`, `debug`, `info`, `warn` or `error`.", defaultDoc: "`info`"},
+		{key: "log.format", value: choice(func(f string) { c.LogJSON = f == "json" }, "console", "json"), flag: "log-format FORMAT", doc: "The log's format: `console` or `json`.", defaultDoc: "`console`"},
+		{key: "gc.keep_for", value: duration(&n.KeepFor), doc: "How long a finished allocation or a dead job is kept, with its files.", defaultDoc: "`24h`"},
+		{key: "gc.keep_allocs", value: number(&n.KeepAllocs, math.MaxInt32), doc: "The maximum number of replaced allocations, or of dead children, that a job keeps.", defaultDoc: "50"},
+		{key: "journal.enabled", value: enabled(&n.DisableJournal), doc: "Keep a journal for `runtime replay`.", defaultDoc: "`true`"},
+		{key: "journal.max_size", value: size(&n.JournalSize), doc: "The maximum size of the journal's files together.", defaultDoc: "`64MiB`"},
 	}
 }
 
 func consulSettings(c *troupe.ConsulConfig) []setting {
 	return []setting{
-		{key: "consul.address", value: textValue(&c.Address), flag: "consul-addr ADDR", usual: "CONSUL_HTTP_ADDR", doc: "Consul's address: HOST:PORT, or an `http://`, `https://` or `unix://` URL.", fallback: "`127.0.0.1:8500`"},
-		{key: "consul.grpc_address", value: textValue(&c.GRPCAddress), flag: "consul-grpc-addr ADDR", usual: "CONSUL_GRPC_ADDR", doc: "Consul's gRPC address, for Envoy.", fallback: "what Consul says"},
-		{key: "consul.token", value: textValue(&c.Token), flag: "consul-token TOKEN", usual: "CONSUL_HTTP_TOKEN", doc: "The node's Consul token. No task gets it. Other users can see a flag, so prefer the file."},
-		{key: "consul.token_file", value: tokenFile(&c.Token), flag: "consul-token-file FILE", usual: "CONSUL_HTTP_TOKEN_FILE", doc: "A file that holds the node's Consul token."},
-		{key: "consul.template_token", value: textValue(&c.TemplateToken), doc: "The token with which templates read.", fallback: "the node's"},
-		{key: "consul.auth", value: basicAuth(&c.Username, &c.Password), flag: "consul-auth USER:PASSWORD", usual: "CONSUL_HTTP_AUTH", doc: "Consul's HTTP basic authentication. It reads `USER:PASSWORD`."},
-		{key: "consul.namespace", value: textValue(&c.Namespace), usual: "CONSUL_NAMESPACE", doc: "The namespace, for Consul Enterprise."},
-		{key: "consul.ssl", value: boolean(&c.UseTLS), flag: "consul-ssl", usual: "CONSUL_HTTP_SSL", doc: "Use TLS for a Consul address without a scheme."},
-		{key: "consul.ca_file", value: path(&c.TLS.CAFile), flag: "consul-ca-file FILE", usual: "CONSUL_CACERT", doc: "The PEM authority of Consul's certificate.", fallback: "the system's"},
-		{key: "consul.ca_path", value: path(&c.TLS.CAPath), flag: "consul-ca-path DIR", usual: "CONSUL_CAPATH", doc: "A folder of such authorities."},
-		{key: "consul.cert_file", value: path(&c.TLS.CertFile), flag: "consul-client-cert FILE", usual: "CONSUL_CLIENT_CERT", doc: "A client certificate for Consul."},
-		{key: "consul.key_file", value: path(&c.TLS.KeyFile), flag: "consul-client-key FILE", usual: "CONSUL_CLIENT_KEY", doc: "The key of that certificate."},
-		{key: "consul.tls_server_name", value: textValue(&c.TLS.ServerName), flag: "consul-tls-server-name NAME", usual: "CONSUL_TLS_SERVER_NAME", doc: "The name to verify in Consul's certificate.", fallback: "the address's"},
-		{key: "consul.tls_skip_verify", value: boolean(&c.TLS.SkipVerify), flag: "consul-tls-skip-verify", usual: "CONSUL_HTTP_SSL_VERIFY=false", doc: "Accept any certificate from Consul."},
-		{key: "consul.grpc_ca_file", value: path(&c.GRPCCAFile), usual: "CONSUL_GRPC_CACERT", doc: "The authority of the gRPC port, if that has its own."},
-		{key: "consul.binary", value: program(&c.Binary), doc: "The `consul` program, for Envoy's bootstrap and `dev_consul`.", fallback: "the one on PATH"},
-		{key: "consul.max_connections", value: number(&c.MaxConnections, math.MaxUint16), doc: "The most connections for watches and registrations.", fallback: "100"},
+		{key: "consul.address", value: textValue(&c.Address), flag: "consul-addr ADDR", standardVar: "CONSUL_HTTP_ADDR", doc: "Consul's address: HOST:PORT, or an `http://`, `https://` or `unix://` URL.", defaultDoc: "`127.0.0.1:8500`"},
+		{key: "consul.grpc_address", value: textValue(&c.GRPCAddress), flag: "consul-grpc-addr ADDR", standardVar: "CONSUL_GRPC_ADDR", doc: "Consul's gRPC address, for Envoy.", defaultDoc: "what Consul reports"},
+		{key: "consul.token", value: textValue(&c.Token), flag: "consul-token TOKEN", standardVar: "CONSUL_HTTP_TOKEN", doc: "The node's Consul token. No task gets it. Other users can see a flag, so prefer the file."},
+		{key: "consul.token_file", value: tokenFile(&c.Token), flag: "consul-token-file FILE", standardVar: "CONSUL_HTTP_TOKEN_FILE", doc: "A file that holds the node's Consul token."},
+		{key: "consul.template_token", value: textValue(&c.TemplateToken), doc: "The token with which templates read.", defaultDoc: "the node's"},
+		{key: "consul.auth", value: basicAuth(&c.Username, &c.Password), flag: "consul-auth USER:PASSWORD", standardVar: "CONSUL_HTTP_AUTH", doc: "Consul's HTTP basic authentication. The form is `USER:PASSWORD`."},
+		{key: "consul.namespace", value: textValue(&c.Namespace), standardVar: "CONSUL_NAMESPACE", doc: "The namespace, for Consul Enterprise."},
+		{key: "consul.ssl", value: boolean(&c.UseTLS), flag: "consul-ssl", standardVar: "CONSUL_HTTP_SSL", doc: "Use TLS for a Consul address without a scheme."},
+		{key: "consul.ca_file", value: path(&c.TLS.CAFile), flag: "consul-ca-file FILE", standardVar: "CONSUL_CACERT", doc: "A PEM file with the CA of Consul's certificate.", defaultDoc: "the system's"},
+		{key: "consul.ca_path", value: path(&c.TLS.CAPath), flag: "consul-ca-path DIR", standardVar: "CONSUL_CAPATH", doc: "A directory of PEM files with CAs."},
+		{key: "consul.cert_file", value: path(&c.TLS.CertFile), flag: "consul-client-cert FILE", standardVar: "CONSUL_CLIENT_CERT", doc: "A client certificate for Consul."},
+		{key: "consul.key_file", value: path(&c.TLS.KeyFile), flag: "consul-client-key FILE", standardVar: "CONSUL_CLIENT_KEY", doc: "The private key of that certificate."},
+		{key: "consul.tls_server_name", value: textValue(&c.TLS.ServerName), flag: "consul-tls-server-name NAME", standardVar: "CONSUL_TLS_SERVER_NAME", doc: "The name to verify in Consul's certificate.", defaultDoc: "the address's"},
+		{key: "consul.tls_skip_verify", value: boolean(&c.TLS.SkipVerify), flag: "consul-tls-skip-verify", standardVar: "CONSUL_HTTP_SSL_VERIFY=false", doc: "Accept any certificate from Consul."},
+		{key: "consul.grpc_ca_file", value: path(&c.GRPCCAFile), standardVar: "CONSUL_GRPC_CACERT", doc: "The CA of the gRPC port's certificate, if that is a different one."},
+		{key: "consul.binary", value: program(&c.Binary), doc: "The `consul` program, for Envoy's bootstrap and `dev_consul`.", defaultDoc: "the one on PATH"},
+		{key: "consul.max_connections", value: number(&c.MaxConnections, math.MaxUint16), doc: "The maximum number of connections for watches and registrations.", defaultDoc: "100"},
 	}
 }
 
 func vaultSettings(v *troupe.VaultConfig) []setting {
 	return []setting{
-		{key: "vault.address", value: textValue(&v.Address), flag: "vault-addr URL", usual: "VAULT_ADDR", doc: "Vault's address. Without one, a job with a `vault` block is refused."},
-		{key: "vault.token", value: textValue(&v.Token), usual: "VAULT_TOKEN", doc: "The token that creates the tasks' tokens. No task gets it."},
+		{key: "vault.address", value: textValue(&v.Address), flag: "vault-addr URL", standardVar: "VAULT_ADDR", doc: "Vault's address. Without one, a job with a `vault` block is refused."},
+		{key: "vault.token", value: textValue(&v.Token), standardVar: "VAULT_TOKEN", doc: "The token that creates the tasks' tokens. No task gets it."},
 		{key: "vault.token_file", value: tokenFile(&v.Token), flag: "vault-token-file FILE", doc: "A file that holds the node's Vault token."},
 		{key: "vault.role", value: textValue(&v.Role), doc: "The token role for a `vault` block that names none."},
-		{key: "vault.namespace", value: textValue(&v.Namespace), usual: "VAULT_NAMESPACE", doc: "The namespace, for Vault Enterprise."},
-		{key: "vault.ca_file", value: path(&v.TLS.CAFile), usual: "VAULT_CACERT", doc: "The PEM authority of Vault's certificate.", fallback: "the system's"},
-		{key: "vault.ca_path", value: path(&v.TLS.CAPath), usual: "VAULT_CAPATH", doc: "A folder of such authorities."},
-		{key: "vault.cert_file", value: path(&v.TLS.CertFile), usual: "VAULT_CLIENT_CERT", doc: "A client certificate."},
-		{key: "vault.key_file", value: path(&v.TLS.KeyFile), usual: "VAULT_CLIENT_KEY", doc: "The key of that certificate."},
-		{key: "vault.tls_server_name", value: textValue(&v.TLS.ServerName), usual: "VAULT_TLS_SERVER_NAME", doc: "The name to verify in Vault's certificate.", fallback: "the address's"},
-		{key: "vault.tls_skip_verify", value: boolean(&v.TLS.SkipVerify), usual: "VAULT_SKIP_VERIFY", doc: "Accept any certificate."},
-		{key: "vault.poll_interval", value: duration(&v.PollInterval), doc: "How often a secret without a lease is read again.", fallback: "`5m`"},
+		{key: "vault.namespace", value: textValue(&v.Namespace), standardVar: "VAULT_NAMESPACE", doc: "The namespace, for Vault Enterprise."},
+		{key: "vault.ca_file", value: path(&v.TLS.CAFile), standardVar: "VAULT_CACERT", doc: "A PEM file with the CA of Vault's certificate.", defaultDoc: "the system's"},
+		{key: "vault.ca_path", value: path(&v.TLS.CAPath), standardVar: "VAULT_CAPATH", doc: "A directory of PEM files with CAs."},
+		{key: "vault.cert_file", value: path(&v.TLS.CertFile), standardVar: "VAULT_CLIENT_CERT", doc: "A client certificate."},
+		{key: "vault.key_file", value: path(&v.TLS.KeyFile), standardVar: "VAULT_CLIENT_KEY", doc: "The private key of that certificate."},
+		{key: "vault.tls_server_name", value: textValue(&v.TLS.ServerName), standardVar: "VAULT_TLS_SERVER_NAME", doc: "The name to verify in Vault's certificate.", defaultDoc: "the address's"},
+		{key: "vault.tls_skip_verify", value: boolean(&v.TLS.SkipVerify), standardVar: "VAULT_SKIP_VERIFY", doc: "Accept any certificate."},
+		{key: "vault.poll_interval", value: duration(&v.PollInterval), doc: "How often a secret without a lease is read again.", defaultDoc: "`5m`"},
 	}
 }
 
 func taskSettings(n *troupe.Config) []setting {
 	return []setting{
 		{key: "template.allow_host_source", value: boolean(&n.Templates.AllowHostSource), doc: "Let a template's `source` be an absolute path of the host."},
-		{key: "template.allow_functions", value: list(&n.Templates.AllowFunctions), doc: "Lift the ban on `plugin` or `writeToFile`, which act with the agent's own powers."},
-		{key: "raw_exec.enabled", value: enabled(&n.DisableRawExec), doc: "Run tasks of the `raw_exec` driver, which has no isolation.", fallback: "`true`"},
+		{key: "template.allow_functions", value: list(&n.Templates.AllowFunctions), doc: "Allow the functions `plugin` or `writeToFile`, which run with the agent's own privileges."},
+		{key: "raw_exec.enabled", value: enabled(&n.DisableRawExec), doc: "Run tasks of the `raw_exec` driver, which has no isolation.", defaultDoc: "`true`"},
 		{key: "exec.allow_root", value: boolean(&n.Exec.AllowRoot), doc: "Let a task run as root."},
 		{key: "exec.allow_caps", value: list(&n.Exec.AllowCaps), doc: "The capabilities that `cap_add` may name, or `all`."},
 		{key: "exec.allow_host_namespaces", value: boolean(&n.Exec.AllowHostNamespaces), doc: "Let `pid_mode` and `ipc_mode` be `host`."},
-		{key: "docker.host", value: textValue(&n.Docker.Host), doc: "The engine's socket.", fallback: "`unix:///var/run/docker.sock`"},
+		{key: "docker.host", value: textValue(&n.Docker.Host), doc: "The engine's socket.", defaultDoc: "`unix:///var/run/docker.sock`"},
 		{key: "docker.allow_privileged", value: boolean(&n.Docker.AllowPrivileged), doc: "Let a task set `privileged` and `security_opt`."},
 		{key: "docker.allow_caps", value: list(&n.Docker.AllowCaps), doc: "The capabilities that `cap_add` may name beyond a container's usual ones, or `all`."},
 		{key: "docker.allow_devices", value: boolean(&n.Docker.AllowDevices), doc: "Let a task open devices of the host."},
 		{key: "docker.allow_host_mounts", value: boolean(&n.Docker.AllowHostMounts), doc: "Let a task mount paths outside its own directory and `alloc/`."},
 		{key: "docker.allow_host_namespaces", value: boolean(&n.Docker.AllowHostNamespaces), doc: "Let a task share the host's PID or IPC namespace, or another container's PID, IPC or network namespace."},
-		{key: "artifact.max_size", value: size(&n.Artifacts.MaxSize), doc: "The most that one artifact takes, as downloaded and as unpacked.", fallback: "`10GiB`"},
-		{key: "artifact.max_files", value: number(&n.Artifacts.MaxFiles, math.MaxInt32), doc: "The most files in an archive.", fallback: "100000"},
-		{key: "artifact.timeout", value: duration(&n.Artifacts.Timeout), doc: "How long one attempt may take.", fallback: "`30m`"},
+		{key: "artifact.max_size", value: size(&n.Artifacts.MaxSize), doc: "The maximum size of one artifact, as downloaded and as unpacked.", defaultDoc: "`10GiB`"},
+		{key: "artifact.max_files", value: number(&n.Artifacts.MaxFiles, math.MaxInt32), doc: "The maximum number of files in an archive.", defaultDoc: "100000"},
+		{key: "artifact.timeout", value: duration(&n.Artifacts.Timeout), doc: "How long one attempt may take.", defaultDoc: "`30m`"},
 	}
 }
 
-// entry is a block that may be repeated, of which each adds one thing to a Config.
-type entry struct {
+// repeatedBlock is a kind of block that may be repeated, such as host_volume.
+type repeatedBlock struct {
 	key, doc string
 	named    bool // it has a name as its label
-	// begin returns the settings of a new block, the required ones first, and what adds it.
+	// begin returns the settings of a new block, the required ones first, and a
+	// function that adds the block to the Config once they have been read.
 	begin    func(name string) (settings []setting, add func())
 	required int
 }
 
-func (c *Config) entries() []entry {
+func (c *Config) repeatedBlocks() []repeatedBlock {
 	n := &c.Node
-	return []entry{
+	return []repeatedBlock{
 		{key: "host_volume", doc: "A path of the host that jobs may mount.", named: true, required: 1, begin: func(name string) ([]setting, func()) {
 			var v troupe.HostVolume
 			return []setting{
 				{key: "path", value: path(&v.Path), doc: "The path."},
-				{key: "read_only", value: boolean(&v.ReadOnly), doc: "Let no task write to it."},
+				{key: "read_only", value: boolean(&v.ReadOnly), doc: "Mount it read-only in every task."},
 			}, func() { put(&n.HostVolumes, name, v) }
 		}},
 		{key: "host_network", doc: "An address that a port may ask for by name.", named: true, required: 1, begin: func(name string) ([]setting, func()) {
@@ -152,9 +153,9 @@ func (c *Config) entries() []entry {
 		{key: "variable_grant", doc: "Lets tasks read variables of their namespace beyond their own job's. In each key, `*` matches any text.", required: 2, begin: func(string) ([]setting, func()) {
 			var g troupe.VariableGrant
 			return []setting{
-				{key: "job", value: textValue(&g.Job), doc: "The jobs' id."},
-				{key: "paths", value: list(&g.Paths), doc: "The variables' paths."},
-				{key: "namespace", value: textValue(&g.Namespace), doc: "The jobs' namespace.", fallback: "`default`"},
+				{key: "job", value: textValue(&g.Job), doc: "The id of the jobs that may read."},
+				{key: "paths", value: list(&g.Paths), doc: "The paths of the variables that they may read."},
+				{key: "namespace", value: textValue(&g.Namespace), doc: "The namespace of those jobs.", defaultDoc: "`default`"},
 			}, func() { n.VariableGrants = append(n.VariableGrants, g) }
 		}},
 	}

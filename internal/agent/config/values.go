@@ -17,7 +17,8 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// value is the typed place of a setting. Its functions say what it can be read from.
+// value reads a setting into its field of a Config. Which of parse, list and table are set
+// says which forms the setting takes.
 type value struct {
 	kind string // for the manual
 	// parse reads a flag, a variable or a plain value of the file. Paths start at dir.
@@ -71,7 +72,7 @@ func tokenFile(to *string) value {
 	}}
 }
 
-// ReadToken returns the token in a file, however an editor saved it.
+// ReadToken returns the token in a file, without the space around it.
 func ReadToken(path string) (string, error) {
 	content, err := text.ReadFile(path, 64<<10)
 	if err != nil {
@@ -93,7 +94,7 @@ func basicAuth(user, password *string) value {
 
 func boolean(to *bool) value { return toggle(func(on bool) { *to = on }) }
 
-// enabled is for a field that says the opposite of its key.
+// enabled reads a key such as journal.enabled into a field such as DisableJournal.
 func enabled(disabled *bool) value { return toggle(func(on bool) { *disabled = !on }) }
 
 func toggle(set func(on bool)) value {
@@ -107,10 +108,10 @@ func toggle(set func(on bool)) value {
 	})
 }
 
-func number(to *int, most int) value {
+func number(to *int, limit int) value {
 	return plain("number", func(text string) (err error) {
-		if *to, err = strconv.Atoi(text); err != nil || *to < 1 || *to > most {
-			return fmt.Errorf("%.40q is not a whole number from 1 to %d", text, most)
+		if *to, err = strconv.Atoi(text); err != nil || *to < 1 || *to > limit {
+			return fmt.Errorf("%.40q is not a whole number from 1 to %d", text, limit)
 		}
 		return nil
 	})
@@ -176,11 +177,11 @@ func logLevel(to *zerolog.Level) value {
 	return choice(func(name string) { *to, _ = zerolog.ParseLevel(name) }, "trace", "debug", "info", "warn", "error")
 }
 
-// list takes a variable's items apart at commas.
+// list is a list in the file, and comma-separated in an environment variable.
 func list(to *[]string) value {
 	v := plain("list", func(text string) error {
 		if *to = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }); strings.ContainsAny(text, `["`) {
-			return errors.New("in a text, a list is its items with commas between them")
+			return errors.New("in a string, write a list as its items with commas between them")
 		}
 		return nil
 	})

@@ -1,6 +1,6 @@
-// Package client speaks to an agent's API, for the runtime command. Nomad's own
+// Package client calls an agent's API, for the runtime command. Nomad's own
 // client does not fit: it reads the process's environment, cannot dial a long
-// socket path, and hops to whatever address the node advertises.
+// socket path, and switches to whatever address the node advertises.
 package client
 
 import (
@@ -34,32 +34,32 @@ var (
 	ErrConflict = errors.New("conflict")
 )
 
-// sorted is an error of one of the kinds, with a text of its own.
-type sorted struct {
+// kindError is an error of one of the kinds, with a text of its own.
+type kindError struct {
 	kind error
 	text string
 }
 
-func (s sorted) Error() string { return s.text }
-func (s sorted) Unwrap() error { return s.kind }
+func (s kindError) Error() string { return s.text }
+func (s kindError) Unwrap() error { return s.kind }
 
-func errorOf(kind error, format string, args ...any) error {
-	return sorted{kind, fmt.Sprintf(format, args...)}
+func errorWithKind(kind error, format string, args ...any) error {
+	return kindError{kind, fmt.Sprintf(format, args...)}
 }
 
-// Client is the way to one agent.
+// Client is a client of one agent.
 type Client struct {
-	where     string // for people
-	base      string
-	header    http.Header
-	transport *http.Transport
-	patience  patience
-	silence   atomic.Pointer[error] // once the agent has been given up on
+	where         string // the address, for messages
+	base          string
+	header        http.Header
+	transport     *http.Transport
+	probeTimeouts probeTimeouts
+	unresponsive  atomic.Pointer[error] // set once a probe has timed out; later requests fail at once
 }
 
 // Local returns a client for the agent on a unix socket.
 func Local(socket string) *Client {
-	return &Client{where: socket, base: "http://agent", header: http.Header{}, patience: usualPatience, transport: &http.Transport{
+	return &Client{where: socket, base: "http://agent", header: http.Header{}, probeTimeouts: defaultProbeTimeouts, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
 	}}
 }
@@ -77,7 +77,7 @@ func Remote(address, token, caFile string) (*Client, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("the agent's address must be HOST:PORT, http://HOST:PORT or https://HOST:PORT; for a socket, give --data-dir")
 	}
-	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, patience: usualPatience, transport: &http.Transport{
+	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, probeTimeouts: defaultProbeTimeouts, transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
 	}}
 	if c.where = c.base; caFile != "" {
@@ -93,7 +93,7 @@ func Remote(address, token, caFile string) (*Client, error) {
 	return c, nil
 }
 
-// send makes a request, with a body in JSON unless that is nil, and returns any answer.
+// send makes a request, with a body in JSON unless that is nil, and returns the response, whatever its status.
 func (c *Client) send(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
 	var content bytes.Buffer
 	if body != nil {
@@ -111,27 +111,27 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 	return c.roundTrip(request)
 }
 
-// open is send for an answer that must be a success.
+// open is send for a response that must have a 2xx status.
 func (c *Client) open(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
-	answer, err := c.send(ctx, method, path, query, body)
-	if err == nil && answer.StatusCode/100 != 2 {
-		return nil, c.refusal(answer)
+	response, err := c.send(ctx, method, path, query, body)
+	if err == nil && response.StatusCode/100 != 2 {
+		return nil, c.responseError(response)
 	}
-	return answer, err
+	return response, err
 }
 
-// call is open for an answer in JSON.
+// call is open for a response in JSON.
 func call[T any](ctx context.Context, c *Client, method, path string, query url.Values, body any) (value T, err error) {
-	answer, err := c.open(ctx, method, path, query, body)
+	response, err := c.open(ctx, method, path, query, body)
 	if err != nil {
 		return value, err
 	}
-	return decode[T](ctx, c, answer)
+	return decode[T](ctx, c, response)
 }
 
-func decode[T any](ctx context.Context, c *Client, answer *http.Response) (value T, err error) {
-	defer answer.Body.Close()
-	content, err := io.ReadAll(answer.Body)
+func decode[T any](ctx context.Context, c *Client, response *http.Response) (value T, err error) {
+	defer response.Body.Close()
+	content, err := io.ReadAll(response.Body)
 	if err != nil {
 		return value, c.unreachable(ctx, err)
 	}
@@ -141,13 +141,13 @@ func decode[T any](ctx context.Context, c *Client, answer *http.Response) (value
 	return value, nil
 }
 
-// do is open for an answer that says nothing.
+// do is open for a response whose body is not needed.
 func (c *Client) do(ctx context.Context, method, path string, query url.Values, body any) error {
-	answer, err := c.open(ctx, method, path, query, body)
+	response, err := c.open(ctx, method, path, query, body)
 	if err != nil {
 		return err
 	}
-	return answer.Body.Close()
+	return response.Body.Close()
 }
 
 func (c *Client) unreachable(ctx context.Context, err error) error {
@@ -155,27 +155,27 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return errorOf(ErrNoAgent, "no agent answers at %s; start one with `runtime agent`, or name another with --data-dir or --address", c.where)
+		return errorWithKind(ErrNoAgent, "no agent answers at %s; start one with `runtime agent`, or name another with --data-dir or --address", c.where)
 	case errors.Is(err, fs.ErrPermission):
-		return errorOf(ErrNoAgent, "only the agent's own user may use %s; run this command as that user, or give --address and a token", c.where)
+		return errorWithKind(ErrNoAgent, "only the agent's own user may use %s; run this command as that user, or give --address and a token", c.where)
 	default:
-		return errorOf(ErrNoAgent, "cannot talk to the agent at %s: %v", c.where, err)
+		return errorWithKind(ErrNoAgent, "cannot talk to the agent at %s: %v", c.where, err)
 	}
 }
 
-func (c *Client) refusal(answer *http.Response) error {
-	defer answer.Body.Close()
-	content, _ := io.ReadAll(io.LimitReader(answer.Body, 1<<20))
-	text := cmp.Or(strings.TrimSpace(string(content)), answer.Status)
-	switch answer.StatusCode {
+func (c *Client) responseError(response *http.Response) error {
+	defer response.Body.Close()
+	content, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	text := cmp.Or(strings.TrimSpace(string(content)), response.Status)
+	switch response.StatusCode {
 	case http.StatusNotFound:
-		return sorted{ErrNotFound, text}
+		return kindError{ErrNotFound, text}
 	case http.StatusConflict:
-		return sorted{ErrConflict, text}
+		return kindError{ErrConflict, text}
 	case http.StatusForbidden:
-		return errorOf(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
+		return errorWithKind(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
 	case http.StatusServiceUnavailable:
-		return errorOf(ErrNoAgent, "the agent at %s is stopping: %s", c.where, text)
+		return errorWithKind(ErrNoAgent, "the agent at %s is stopping: %s", c.where, text)
 	default:
 		return errors.New(text)
 	}

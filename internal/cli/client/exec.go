@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,12 +24,12 @@ func (c *Client) Exec(ctx context.Context, task troupe.TaskRef, command driver.C
 	query := url.Values{"task": {task.Name}, "tty": {strconv.FormatBool(command.TTY)}, "command": {string(args)}}
 	dialer := websocket.Dialer{
 		NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig,
-		HandshakeTimeout: c.patience.beforeProbe + c.patience.forProbe, // the agent answers before it starts the command
+		HandshakeTimeout: c.probeTimeouts.beforeProbe + c.probeTimeouts.forProbe, // the agent answers before it starts the command
 	}
 	address := "ws" + strings.TrimPrefix(c.base, "http") + "/v1/client/allocation/" + string(task.Alloc) + "/exec?" + query.Encode()
-	conn, answer, err := dialer.DialContext(ctx, address, c.header)
+	conn, response, err := dialer.DialContext(ctx, address, c.header)
 	if errors.Is(err, websocket.ErrBadHandshake) {
-		return 0, c.refusal(answer)
+		return 0, c.responseError(response)
 	} else if err != nil {
 		return 0, c.unreachable(ctx, err)
 	}
@@ -74,9 +75,9 @@ func (in *input) send(message nomad.ExecStreamingInput) error {
 }
 
 func (in *input) Write(data []byte) (int, error) {
-	const most = 32 << 10 // well below the agent's limit for a message
-	for rest := data; len(rest) > 0; rest = rest[min(len(rest), most):] {
-		if err := in.send(nomad.ExecStreamingInput{Stdin: &nomad.ExecStreamingIOOperation{Data: rest[:min(len(rest), most)]}}); err != nil {
+	const chunkSize = 32 << 10 // well below the agent's limit for a message
+	for chunk := range slices.Chunk(data, chunkSize) {
+		if err := in.send(nomad.ExecStreamingInput{Stdin: &nomad.ExecStreamingIOOperation{Data: chunk}}); err != nil {
 			return 0, err
 		}
 	}

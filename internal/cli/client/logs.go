@@ -27,13 +27,13 @@ func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.L
 	if options.FromEnd {
 		query.Set("origin", "end")
 	}
-	answer, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
+	response, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
 	if err != nil {
 		return nil, err
 	} else if plain {
-		return answer.Body, nil
+		return response.Body, nil
 	}
-	return &framedLog{Closer: answer.Body, frames: json.NewDecoder(answer.Body), skipped: options.Skipped}, nil
+	return &framedLog{Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped}, nil
 }
 
 // framedLog reads the data of a stream's frames.

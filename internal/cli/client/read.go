@@ -19,30 +19,30 @@ import (
 // AllNamespaces stands for every namespace.
 const AllNamespaces = "*"
 
-// breather keeps a watch from reading a large job once for each change.
-const breather = 20 * time.Millisecond
+// watchInterval is the pause between reads, so that a watch does not read a large job for every change.
+const watchInterval = 20 * time.Millisecond
 
-func in(namespace string) url.Values { return url.Values{"namespace": {namespace}} }
+func namespaceQuery(namespace string) url.Values { return url.Values{"namespace": {namespace}} }
 
 func jobPath(job troupe.JobKey, rest string) string {
 	return "/v1/job/" + url.PathEscape(job.ID) + rest
 }
 
-// Health says what troubles the agent.
+// Health returns the problems of the agent itself.
 func (c *Client) Health(ctx context.Context) (api.Health, error) {
-	answer, err := c.send(ctx, http.MethodGet, api.PathHealth, nil, nil)
+	response, err := c.send(ctx, http.MethodGet, api.PathHealth, nil, nil)
 	switch {
 	case err != nil:
 		return api.Health{}, err
-	case answer.Header.Get("Content-Type") != "application/json": // trouble has status 503, and is an answer all the same
-		return api.Health{}, c.refusal(answer)
+	case response.Header.Get("Content-Type") != "application/json": // an unhealthy agent sends its Health with status 503
+		return api.Health{}, c.responseError(response)
 	}
-	return decode[api.Health](ctx, c, answer)
+	return decode[api.Health](ctx, c, response)
 }
 
 // Jobs lists jobs without their allocations.
 func (c *Client) Jobs(ctx context.Context, namespace string) ([]api.Job, error) {
-	return call[[]api.Job](ctx, c, http.MethodGet, api.PathJobs, in(namespace), nil)
+	return call[[]api.Job](ctx, c, http.MethodGet, api.PathJobs, namespaceQuery(namespace), nil)
 }
 
 // Job returns a job with its allocations.
@@ -50,28 +50,28 @@ func (c *Client) Job(ctx context.Context, key troupe.JobKey) (api.Job, error) {
 	return c.Watch(ctx, key, func(api.Job) bool { return true })
 }
 
-// Watch shows a job to done at first and after each change, until that returns true.
+// Watch calls done with the job, now and after each change, until it returns true.
 // With an error, it returns the job as it was last seen.
 func (c *Client) Watch(ctx context.Context, key troupe.JobKey, done func(api.Job) bool) (last api.Job, err error) {
-	for query := in(key.Namespace); ; time.Sleep(breather) {
-		answer, err := c.open(ctx, http.MethodGet, api.PathJob+url.PathEscape(key.ID), query, nil)
+	for query := namespaceQuery(key.Namespace); ; time.Sleep(watchInterval) {
+		response, err := c.open(ctx, http.MethodGet, api.PathJob+url.PathEscape(key.ID), query, nil)
 		if err != nil {
 			return last, err
 		}
-		job, err := decode[api.Job](ctx, c, answer)
+		job, err := decode[api.Job](ctx, c, response)
 		if err != nil {
 			return last, err
 		}
 		if last = job; done(job) {
 			return job, nil
 		}
-		query.Set("index", answer.Header.Get("X-Nomad-Index"))
+		query.Set("index", response.Header.Get("X-Nomad-Index"))
 	}
 }
 
 // Allocs lists allocations, oldest first.
 func (c *Client) Allocs(ctx context.Context, namespace string) ([]api.Alloc, error) {
-	return call[[]api.Alloc](ctx, c, http.MethodGet, api.PathAllocs, in(namespace), nil)
+	return call[[]api.Alloc](ctx, c, http.MethodGet, api.PathAllocs, namespaceQuery(namespace), nil)
 }
 
 // Alloc returns an allocation with its checks.
@@ -81,27 +81,27 @@ func (c *Client) Alloc(ctx context.Context, id troupe.AllocID) (api.Alloc, error
 
 // Changes returns, for each of a job's versions but the oldest, what it changed.
 func (c *Client) Changes(ctx context.Context, job troupe.JobKey) (map[int]*nomad.JobDiff, error) {
-	query := in(job.Namespace)
+	query := namespaceQuery(job.Namespace)
 	query.Set("diffs", "true")
-	answer, err := call[nomad.JobVersionsResponse](ctx, c, http.MethodGet, jobPath(job, "/versions"), query, nil)
+	response, err := call[nomad.JobVersionsResponse](ctx, c, http.MethodGet, jobPath(job, "/versions"), query, nil)
 	changes := map[int]*nomad.JobDiff{}
-	for i, diff := range answer.Diffs {
-		changes[int(*answer.Versions[i].Version)] = diff
+	for i, diff := range response.Diffs {
+		changes[int(*response.Versions[i].Version)] = diff
 	}
 	return changes, err
 }
 
 // Events calls each with the events that the filter chooses. Its job may have only a namespace.
 func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow bool, each func(troupe.Event)) error {
-	answer, err := c.open(ctx, http.MethodGet, api.PathEvents, url.Values{
+	response, err := c.open(ctx, http.MethodGet, api.PathEvents, url.Values{
 		"namespace": {filter.Job.Namespace}, "job": {filter.Job.ID}, "alloc": {string(filter.Alloc)},
 		"backlog": {strconv.Itoa(filter.Backlog)}, "follow": {strconv.FormatBool(follow)},
 	}, nil)
 	if err != nil {
 		return err
 	}
-	defer answer.Body.Close()
-	for events := json.NewDecoder(answer.Body); ; {
+	defer response.Body.Close()
+	for events := json.NewDecoder(response.Body); ; {
 		var event troupe.Event
 		switch err := events.Decode(&event); {
 		case err == nil:
@@ -109,7 +109,7 @@ func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow b
 		case !errors.Is(err, io.EOF):
 			return c.unreachable(ctx, err)
 		case follow:
-			return errorOf(ErrNoAgent, "the agent at %s has stopped", c.where)
+			return errorWithKind(ErrNoAgent, "the agent at %s has stopped", c.where)
 		default:
 			return nil
 		}

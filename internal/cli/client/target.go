@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// minPrefix is the shortest beginning of an allocation's id that counts. Shorter
+// minPrefix is the shortest prefix of an allocation's id that counts. Shorter
 // ones, such as "db", are more likely the name of something that is gone.
 const minPrefix = 4
 
@@ -63,11 +63,12 @@ type Lookup struct {
 	Namespace string
 	// Task, if set, narrows what the name stands for.
 	Task string
-	// JobPrefix lets the beginning of a job's name do. It is not for commands that change something.
+	// JobPrefix allows a prefix of a job's name. It is not for commands that change something.
 	JobPrefix bool
 }
 
-// Find resolves a name. The surer ways to read it come first, and the first that fits must fit one thing.
+// Find resolves a name. It tries the more exact readings first, and the first that matches
+// anything must match exactly one thing.
 func (c *Client) Find(ctx context.Context, l Lookup) (Target, error) {
 	jobs, err := c.Jobs(ctx, l.Namespace)
 	if err != nil {
@@ -82,7 +83,7 @@ func (c *Client) Find(ctx context.Context, l Lookup) (Target, error) {
 		found = l.search(jobs, allocs)
 	}
 	if len(found) != 1 {
-		return Target{}, l.failure(found, jobs)
+		return Target{}, l.noSingleMatch(found, jobs)
 	}
 	target := found[0]
 	if target.Job, err = c.Job(ctx, target.Job.Key); err != nil || l.Task == "" {
@@ -101,7 +102,7 @@ func (t Target) narrow(task string) (Target, error) {
 		}
 	}
 	if !slices.Contains(names, task) {
-		return t, errorOf(ErrNotFound, "%s has no task %q; its tasks are %q", t, task, names)
+		return t, errorWithKind(ErrNotFound, "%s has no task %q; its tasks are %q", t, task, names)
 	}
 	t.Task = task
 	return t, nil
@@ -168,7 +169,7 @@ func byBareName(name string, a api.Alloc) (Target, bool) {
 	return Target{Group: name}, a.Group == name
 }
 
-func (l Lookup) failure(found []Target, jobs []api.Job) error {
+func (l Lookup) noSingleMatch(found []Target, jobs []api.Job) error {
 	var names []string
 	if len(found) > 0 {
 		for _, t := range found[:min(len(found), 10)] {
@@ -183,7 +184,7 @@ func (l Lookup) failure(found []Target, jobs []api.Job) error {
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, l.Name) }); hint == "" && i >= 0 {
 		hint = fmt.Sprintf("; did you mean %q?", names[i])
 	}
-	return errorOf(ErrNotFound, "no job, allocation or task is named %q%s", l.Name, cmp.Or(hint, "; `runtime status` lists the jobs"))
+	return errorWithKind(ErrNotFound, "no job, allocation or task is named %q%s", l.Name, cmp.Or(hint, "; `runtime status` lists the jobs"))
 }
 
 // String returns a name that stands for the target.

@@ -26,7 +26,7 @@ func (c *Client) Preview(ctx context.Context, job *nomad.Job) ([]troupe.Preview,
 
 // Revert submits an earlier version of a job again.
 func (c *Client) Revert(ctx context.Context, job troupe.JobKey, version int) (api.Registered, error) {
-	return call[api.Registered](ctx, c, http.MethodPut, jobPath(job, "/revert"), in(job.Namespace), struct{ JobVersion int }{version})
+	return call[api.Registered](ctx, c, http.MethodPut, jobPath(job, "/revert"), namespaceQuery(job.Namespace), struct{ JobVersion int }{version})
 }
 
 // Promote ends a deployment's canary phase, for some groups or for all.
@@ -45,8 +45,8 @@ func (c *Client) Launch(ctx context.Context, job troupe.JobKey) (troupe.JobKey, 
 }
 
 func (c *Client) launch(ctx context.Context, job troupe.JobKey, route string, body any) (troupe.JobKey, error) {
-	answer, err := call[nomad.JobDispatchResponse](ctx, c, http.MethodPut, jobPath(job, route), in(job.Namespace), body)
-	return troupe.JobKey{Namespace: job.Namespace, ID: answer.DispatchedJobID}, err
+	response, err := call[nomad.JobDispatchResponse](ctx, c, http.MethodPut, jobPath(job, route), namespaceQuery(job.Namespace), body)
+	return troupe.JobKey{Namespace: job.Namespace, ID: response.DispatchedJobID}, err
 }
 
 func stopQuery(namespace string, options troupe.StopOptions) url.Values {
@@ -56,12 +56,12 @@ func stopQuery(namespace string, options troupe.StopOptions) url.Values {
 	}
 }
 
-// StopJob returns once the intent is on disk.
+// StopJob returns once the agent has saved the request, before the tasks have ended.
 func (c *Client) StopJob(ctx context.Context, job troupe.JobKey, options troupe.StopOptions) error {
 	return c.do(ctx, http.MethodDelete, jobPath(job, ""), stopQuery(job.Namespace, options), nil)
 }
 
-// StopAlloc returns once the intent is on disk.
+// StopAlloc returns once the agent has saved the request, before the tasks have ended.
 func (c *Client) StopAlloc(ctx context.Context, id troupe.AllocID, options troupe.StopOptions) error {
 	return c.do(ctx, http.MethodPut, "/v1/allocation/"+string(id)+"/stop", stopQuery(AllNamespaces, options), nil)
 }

@@ -1,4 +1,4 @@
-// Package console writes for people. Whatever text comes from a job, a task or a
+// Package console formats output for people. Whatever text comes from a job, a task or a
 // server is escaped here, so that it cannot drive a terminal or forge a line.
 package console
 
@@ -32,12 +32,12 @@ const (
 	Yellow Style = "33"
 )
 
-// Console is one output. Each of its writes is whole, from any goroutine.
+// Console is one output. It is safe for concurrent use, and writes do not interleave.
 type Console struct {
-	// Terminal says that the output is one, and Colour that styles are wanted there.
+	// Terminal is set if the output is a terminal, and Colour if styles are to be used.
 	Terminal, Colour bool
 
-	writing atomic.Pointer[time.Time] // since when, or nil
+	writing atomic.Pointer[time.Time] // when the write in progress began, or nil
 
 	mu     sync.Mutex
 	out    io.Writer
@@ -75,7 +75,7 @@ func (c *Console) Blocked() time.Duration {
 	return 0
 }
 
-// Through returns a console with the same looks, that writes to something which stands before this one.
+// Through returns a console with the same styling that writes to out, such as a queue in front of c.
 func (c *Console) Through(out io.Writer) *Console {
 	return &Console{out: out, broken: make(chan struct{}), Terminal: c.Terminal, Colour: c.Colour}
 }
@@ -85,7 +85,7 @@ func (c *Console) Broken() <-chan struct{} { return c.broken }
 
 // Err returns the error of the first write that failed.
 func (c *Console) Err() error {
-	select { // not the lock, which a write holds for as long as its reader stalls
+	select { // Not under c.mu, which a blocked write holds.
 	case <-c.broken:
 		return c.err
 	default:
@@ -125,24 +125,24 @@ func (c *Console) Table(rows [][]string) {
 	}
 }
 
-// hue gives each label a steady colour, and never that of an error.
-func hue(label string) Style {
-	hues := [...]Style{"36", "35", "34", "96", "95", "94"}
+// labelColour gives each label a stable colour, never red.
+func labelColour(label string) Style {
+	palette := [...]Style{"36", "35", "34", "96", "95", "94"}
 	hash := fnv.New32a()
 	hash.Write([]byte(label))
-	return hues[hash.Sum32()%uint32(len(hues))]
+	return palette[hash.Sum32()%uint32(len(palette))]
 }
 
 // Escape spells out control characters, line breaks, marks that reorder text, and
 // bytes that are not UTF-8. Tabs stay.
 func Escape(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, unsafe) {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, needsEscape) {
 		return text
 	}
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
-		if unsafe(r) || r == utf8.RuneError && size == 1 {
+		if needsEscape(r) || r == utf8.RuneError && size == 1 {
 			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			out.WriteString(text[:size])
@@ -152,7 +152,7 @@ func Escape(text string) string {
 	return out.String()
 }
 
-func unsafe(r rune) bool {
+func needsEscape(r rune) bool {
 	if r < utf8.RuneSelf {
 		return r < ' ' && r != '\t' || r == 0x7f
 	}
@@ -161,8 +161,8 @@ func unsafe(r rune) bool {
 
 var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
 
-// tidy drops what is only noise in a line of a program's output: its colours, and the CR of a CRLF.
-func tidy(line string) string {
+// stripColours drops what is only noise in a line of a program's output: its colours, and the CR of a CRLF.
+func stripColours(line string) string {
 	if strings.Contains(line, "\x1b") {
 		line = colours().ReplaceAllString(line, "")
 	}

@@ -67,8 +67,8 @@ func TestASlowReaderSplitsNoLine(t *testing.T) {
 		lines := NewLines(func(line string) { got = append(got, line) })
 		for _, piece := range []string{"o", "ne\nt", "wo\n"} {
 			_, _ = lines.Write([]byte(piece))
-			lines.flushIfIdle(patience) // as a timer does that fired during the write
-			time.Sleep(patience * 3 / 4)
+			lines.flushIfIdle(partialLineDelay) // as a timer does that fired during the write
+			time.Sleep(partialLineDelay * 3 / 4)
 		}
 		if !slices.Equal(got, []string{"one", "two"}) {
 			t.Errorf("got %q", got)

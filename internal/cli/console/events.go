@@ -52,15 +52,15 @@ func (c *Console) Output(label string, stderr bool, line string) {
 	if stderr {
 		mark = c.Paint(Yellow, "!")
 	}
-	c.labelled(time.Now(), label, mark+" "+Escape(tidy(line)))
+	c.labelled(time.Now(), label, mark+" "+Escape(stripColours(line)))
 }
 
 // Tagged writes a line of a task's output whose time is not known.
 func (c *Console) Tagged(label, line string) {
-	fmt.Fprintf(c, "%s %s %s\n", c.label(label), c.Paint(Dim, "|"), Escape(tidy(line)))
+	fmt.Fprintf(c, "%s %s %s\n", c.label(label), c.Paint(Dim, "|"), Escape(stripColours(line)))
 }
 
-// Reserve widens the column of labels for one that is to come, and returns the padding that it needs.
+// Reserve widens the column of labels for one that will be printed, and returns the padding that it needs.
 func (c *Console) Reserve(label string) (padding int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,10 +74,10 @@ func (c *Console) labelled(at time.Time, label, rest string) {
 }
 
 func (c *Console) label(label string) string {
-	return c.Paint(hue(label), label) + strings.Repeat(" ", c.Reserve(label))
+	return c.Paint(labelColour(label), label) + strings.Repeat(" ", c.Reserve(label))
 }
 
-// Clock gives a time of day, with its date unless that is today's.
+// Clock formats a time of day, with the date unless it is today.
 func Clock(at time.Time) string {
 	if at.Format(time.DateOnly) == time.Now().Format(time.DateOnly) {
 		return at.Format(time.TimeOnly)

@@ -10,8 +10,8 @@ import (
 
 const (
 	maxLine = 64 << 10
-	// patience is how long the start of a line waits for its end.
-	patience = time.Second
+	// partialLineDelay is how long an unfinished line is held before it is emitted.
+	partialLineDelay = time.Second
 )
 
 // Lines cuts a stream into lines, in bounded memory.
@@ -47,9 +47,9 @@ func (l *Lines) Write(p []byte) (int, error) {
 	}
 	if l.written = time.Now(); len(l.partial) > 0 {
 		if l.timer == nil {
-			l.timer = time.AfterFunc(patience, func() { l.flushIfIdle(patience) })
+			l.timer = time.AfterFunc(partialLineDelay, func() { l.flushIfIdle(partialLineDelay) })
 		}
-		l.timer.Reset(patience)
+		l.timer.Reset(partialLineDelay)
 	}
 	return len(p), nil
 }
@@ -57,7 +57,7 @@ func (l *Lines) Write(p []byte) (int, error) {
 // Flush emits a line that has no end yet.
 func (l *Lines) Flush() { l.flushIfIdle(0) }
 
-// flushIfIdle looks at the clock, since the timer may have fired during a write that was slow.
+// flushIfIdle checks the time, since the timer may have fired during a write that was slow.
 func (l *Lines) flushIfIdle(idle time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -73,7 +73,7 @@ func (c *Console) Copy(data io.Reader) error {
 		_, err := io.Copy(c, data)
 		return err
 	}
-	lines := NewLines(func(line string) { c.Linef(Plain, "%s", tidy(line)) })
+	lines := NewLines(func(line string) { c.Linef(Plain, "%s", stripColours(line)) })
 	defer lines.Flush()
 	_, err := io.Copy(lines, data)
 	return err

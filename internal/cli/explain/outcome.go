@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Outcome judges one version of a job. While that is under way, it returns neither
-// words of success nor an error.
+// Outcome returns a description of success or an error, once a version of a job has either.
+// Until then it returns neither.
 func Outcome(job api.Job, version int) (success string, failure error) {
 	rollout := slices.IndexFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version })
 	switch current := job.Versions[0].Number; {
@@ -65,14 +65,14 @@ func awaitsPromotion(d messages.Deployment) (waits bool) {
 }
 
 func allRunning(job api.Job, version int) bool {
-	lacking := 0
+	missing := 0
 	for _, group := range job.Groups {
-		lacking += group.Desired
+		missing += group.Desired
 	}
 	for _, a := range job.Allocs {
 		if a.Version == version && a.Stop == "" && a.State == messages.AllocRunning {
-			lacking--
+			missing--
 		}
 	}
-	return lacking <= 0
+	return missing <= 0
 }

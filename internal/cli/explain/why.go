@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Finding is what there is to say about a job, an allocation or a task.
+// Finding explains the state of a job, an allocation or a task.
 type Finding struct {
 	// Subject and State make a sentence, such as "web[0]/server" "is running".
 	Subject, State string
@@ -30,11 +30,11 @@ type Finding struct {
 func Why(t client.Target, now time.Time) []Finding {
 	findings := []Finding{{Subject: t.Job.Key.String(), State: "is " + JobState(t.Job), Details: JobNotes(t.Job)}}
 	for _, a := range t.Current() {
-		if finding := ofAlloc(t.Job, a, now); len(finding.Details) > 0 {
+		if finding := explainAlloc(t.Job, a, now); len(finding.Details) > 0 {
 			findings = append(findings, finding)
 		}
 		for _, task := range t.Tasks(a) {
-			findings = append(findings, ofTask(a, task, now))
+			findings = append(findings, explainTask(a, task, now))
 		}
 	}
 	return findings
@@ -66,7 +66,7 @@ func JobNotes(job api.Job) (notes []string) {
 		// After a rollback, the failure that explains the present version is the one before it.
 		current := d.Version == job.Versions[0].Number
 		if current && d.State == messages.DeploymentRunning && len(job.Notes) == 0 {
-			notes = append(notes, fmt.Sprintf("version %d is rolling out: %s", d.Version, Progress(d)))
+			notes = append(notes, fmt.Sprintf("version %d is rolling out: %s", d.Version, progress(d)))
 		} else if i < 2 && d.State == messages.DeploymentFailed && (current || strings.Contains(d.Description, "rolling back")) {
 			if !current && job.Deployments[0].State == messages.DeploymentSuccessful {
 				d.Description = strings.Replace(d.Description, "rolling back", "rolled back", 1)
@@ -83,8 +83,8 @@ func JobNotes(job api.Job) (notes []string) {
 	return notes
 }
 
-// Progress counts a deployment's healthy allocations.
-func Progress(d messages.Deployment) string {
+// progress counts a deployment's healthy allocations.
+func progress(d messages.Deployment) string {
 	healthy, desired := 0, 0
 	for _, g := range d.Groups {
 		healthy, desired = healthy+g.Healthy, desired+g.Desired
@@ -92,12 +92,12 @@ func Progress(d messages.Deployment) string {
 	return fmt.Sprintf("%d of %d healthy", healthy, desired)
 }
 
-// Label names an allocation or, unless that is empty, one of its tasks.
+// Label names an allocation or, if task is not empty, one of its tasks.
 func Label(a api.Alloc, task string) string {
 	return console.Label(a.Placement.Job, a.Group, a.Index, task)
 }
 
-func ofAlloc(job api.Job, a api.Alloc, now time.Time) Finding {
+func explainAlloc(job api.Job, a api.Alloc, now time.Time) Finding {
 	f := Finding{Subject: Label(a, ""), State: "is " + string(a.State), Alloc: a.ID}
 	f.add("", a.Waiting)
 	if a.State.Final() {
@@ -131,7 +131,7 @@ func (f *Finding) add(lead, detail string) {
 	}
 }
 
-func ofTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
+func explainTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 	f := Finding{Subject: Label(a, task.Task.Name), Alloc: a.ID, Restart: task.RestartChain, RestartedAt: task.RestartedAt.Std()}
 	switch task.Phase {
 	case messages.TaskRunning:
@@ -140,17 +140,17 @@ func ofTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 		f.State = "is starting"
 	case messages.TaskDraining, messages.TaskStopping:
 		f.State = "is stopping"
-		f.add("", lastWords(task))
+		f.add("", lastEventText(task))
 	case messages.TaskBackoff:
 		f.State = "is waiting to restart"
 	case messages.TaskDead:
 		if f.State = "has finished"; task.Failed {
 			f.State = "has failed"
 		}
-		f.add("", lastWords(task))
+		f.add("", lastEventText(task))
 	default:
 		if f.State = "is waiting to start"; task.Waiting == "" && a.Waiting == "" {
-			f.add("", lastWords(task))
+			f.add("", lastEventText(task))
 		}
 	}
 	f.add("", task.Waiting)
@@ -167,7 +167,7 @@ func ofTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 	return f
 }
 
-func lastWords(task troupe.Task) string {
+func lastEventText(task troupe.Task) string {
 	if len(task.Events) == 0 {
 		return ""
 	}

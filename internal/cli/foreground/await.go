@@ -19,8 +19,8 @@ func (r *run) await(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(jobs, func(job troupe.Job) bool { return !r.over(ctx, job) }) {
-			return r.verdict(ctx)
+		if !slices.ContainsFunc(jobs, func(job troupe.Job) bool { return !r.finished(ctx, job) }) {
+			return r.outcome(ctx)
 		}
 		if index, err = r.node.WaitIndex(ctx, index); err != nil {
 			return err
@@ -28,8 +28,8 @@ func (r *run) await(ctx context.Context) error {
 	}
 }
 
-// over reports whether a job is dead, or has nothing left but groups that will never fit.
-func (r *run) over(ctx context.Context, job troupe.Job) bool {
+// finished reports whether a job is dead, or has nothing left but groups that will never fit.
+func (r *run) finished(ctx context.Context, job troupe.Job) bool {
 	if job.State != messages.JobPending || len(job.Unplaced) == 0 || len(job.Notes) > 0 {
 		return job.State == messages.JobDead
 	}
@@ -42,7 +42,7 @@ func (r *run) over(ctx context.Context, job troupe.Job) bool {
 	return err == nil && latest.ModifyIndex == job.ModifyIndex
 }
 
-func (r *run) verdict(ctx context.Context) error {
+func (r *run) outcome(ctx context.Context) error {
 	var errs []error
 	for _, spec := range r.specs {
 		job, err := r.node.Job(ctx, spec.Key)

@@ -18,7 +18,7 @@ type display interface {
 	event(e messages.Event)
 	// output is a line from the task that an event names.
 	output(from messages.Event, stderr bool, line string)
-	// note is the run's own word on a job, or on the node for the zero key.
+	// note shows a message of the run itself about a job, or about the node for the zero key.
 	note(job troupe.JobKey, title, text string)
 	warn(p jobspec.Problem)
 }
@@ -29,7 +29,7 @@ func newDisplay(options Options, jobs []*messages.Job) (display, zerolog.Logger)
 		return zerolog.New(withoutEvents{w}).Level(options.Config.LogLevel).With().Timestamp().Logger()
 	}
 	if options.Config.LogJSON {
-		return records{zerolog.New(options.Out)}, logTo(options.Log)
+		return jsonDisplay{zerolog.New(options.Out)}, logTo(options.Log)
 	}
 	for _, job := range jobs {
 		for _, group := range job.Groups {
@@ -38,7 +38,7 @@ func newDisplay(options Options, jobs []*messages.Job) (display, zerolog.Logger)
 			}
 		}
 	}
-	return lines{options.Out, options.Log, options.Config.LogLevel <= zerolog.DebugLevel}, logTo(options.Log.LogWriter())
+	return textDisplay{options.Out, options.Log, options.Config.LogLevel <= zerolog.DebugLevel}, logTo(options.Log.LogWriter())
 }
 
 // withoutEvents keeps the node from logging the events that the display shows.
@@ -51,32 +51,32 @@ func (w withoutEvents) Write(record []byte) (int, error) {
 	return w.to.Write(record)
 }
 
-// lines is the display for people.
-type lines struct {
+// textDisplay is the display for people.
+type textDisplay struct {
 	out, log *console.Console
 	routine  bool // show the events that every task has
 }
 
-func (l lines) event(e messages.Event) {
+func (l textDisplay) event(e messages.Event) {
 	if l.routine || !console.Routine(e) {
 		l.out.Event(e)
 	}
 }
 
-func (l lines) output(from messages.Event, stderr bool, line string) {
+func (l textDisplay) output(from messages.Event, stderr bool, line string) {
 	l.out.Output(console.Label(from.Job, from.Group, from.Index, from.Task), stderr, line)
 }
 
-func (l lines) note(job troupe.JobKey, title, text string) {
+func (l textDisplay) note(job troupe.JobKey, title, text string) {
 	l.out.Status(time.Now(), console.Label(job, "", 0, ""), console.Bold, title, text)
 }
 
-func (l lines) warn(p jobspec.Problem) { l.log.Linef(console.Yellow, "%s", p) }
+func (l textDisplay) warn(p jobspec.Problem) { l.log.Linef(console.Yellow, "%s", p) }
 
-// records is the display for programs: one JSON object on each line.
-type records struct{ log zerolog.Logger }
+// jsonDisplay is the display for programs: one JSON object on each line.
+type jsonDisplay struct{ log zerolog.Logger }
 
-func (r records) record(at time.Time, where messages.Event) *zerolog.Event {
+func (r jsonDisplay) record(at time.Time, where messages.Event) *zerolog.Event {
 	record := r.log.Info().Str(zerolog.TimestampFieldName, at.Format(time.RFC3339Nano))
 	if where.Job.ID != "" {
 		record.Stringer("job", where.Job)
@@ -90,19 +90,19 @@ func (r records) record(at time.Time, where messages.Event) *zerolog.Event {
 	return record
 }
 
-func (r records) event(e messages.Event) {
+func (r jsonDisplay) event(e messages.Event) {
 	r.record(e.At.Std(), e).Str("event", string(e.Type)).Msg(e.Text)
 }
 
-func (r records) output(from messages.Event, stderr bool, line string) {
+func (r jsonDisplay) output(from messages.Event, stderr bool, line string) {
 	r.record(time.Now(), from).Str("stream", streamName(stderr)).Str(zerolog.MessageFieldName, line).Send()
 }
 
-func (r records) note(job troupe.JobKey, title, text string) {
+func (r jsonDisplay) note(job troupe.JobKey, title, text string) {
 	r.record(time.Now(), messages.Event{Job: job}).Str("event", title).Msg(text)
 }
 
-func (r records) warn(p jobspec.Problem) { r.log.Warn().Timestamp().Msg(p.String()) }
+func (r jsonDisplay) warn(p jobspec.Problem) { r.log.Warn().Timestamp().Msg(p.String()) }
 
 func streamName(stderr bool) string {
 	if stderr {

@@ -22,7 +22,7 @@ type Options struct {
 	// Config gets a temporary data directory if it has none.
 	Config config.Config
 	Jobs   []*jobspec.File
-	// Out gets events and task output, and Log the node's own troubles.
+	// Out gets events and task output, and Log the node's log.
 	Out, Log *console.Console
 }
 
@@ -54,11 +54,11 @@ func Run(stop, force context.Context, options Options) (err error) {
 	show, log := newDisplay(options, r.specs)
 	a, err := agent.Start(stop, config, log)
 	if err != nil {
-		return r.unlessStopped(stop, err)
+		return r.ignoreStop(stop, err)
 	}
 	r.node, r.show = a.Node, show
-	if earlier, err := r.admit(force); err != nil {
-		return errors.Join(err, a.Close(force, earlier))
+	if mode, err := r.checkJobs(force); err != nil {
+		return errors.Join(err, a.Close(force, mode))
 	}
 	if a.DevConsul != nil {
 		r.note(troupe.JobKey{}, "Consul", "a throw-away agent listens on "+a.DevConsul.Addr)
@@ -68,14 +68,14 @@ func Run(stop, force context.Context, options Options) (err error) {
 	}
 
 	var tail *tail
-	if err = r.clear(stop); err == nil {
+	if err = r.clearPrevious(stop); err == nil {
 		tail, err = newTail(r.node, show, r.earlier)
 	}
 	if err == nil {
-		err = r.work(stop)
+		err = r.submitAndWait(stop)
 	}
 	if stop.Err() != nil {
-		err = r.unlessStopped(stop, err)
+		err = r.ignoreStop(stop, err)
 		r.note(troupe.JobKey{}, "Stopping", fmt.Sprintf("%v; a second signal kills the tasks", context.Cause(stop)))
 	}
 	if tail != nil {
@@ -108,29 +108,29 @@ func compile(files []*jobspec.File) (specs []*messages.Job, err error) {
 	return specs, all.Err()
 }
 
-// unlessStopped takes a stop that was asked for as a success, unless it cut short a run of batch jobs alone.
-func (r *run) unlessStopped(stop context.Context, err error) error {
+// ignoreStop treats a requested stop as a success, unless every job is a batch job.
+func (r *run) ignoreStop(stop context.Context, err error) error {
 	switch {
 	case stop.Err() == nil || !errors.Is(err, context.Canceled):
 		return err
-	case slices.ContainsFunc(r.specs, func(job *messages.Job) bool { return !endsByItself(job) }):
+	case slices.ContainsFunc(r.specs, func(job *messages.Job) bool { return !isPlainBatch(job) }):
 		return nil
 	default:
 		return errors.New("stopped before the batch jobs had finished")
 	}
 }
 
-func endsByItself(job *messages.Job) bool {
-	return job.Type.Finite() && job.Periodic == nil && job.Parameterized == nil
+func isPlainBatch(job *messages.Job) bool {
+	return job.Type.Finite() && !job.Launches()
 }
 
 func (r *run) owns(job troupe.Job) bool {
 	return slices.ContainsFunc(r.specs, func(spec *messages.Job) bool { return belongsTo(job, spec.Key) })
 }
 
-// admit starts nothing unless all can start. With an error, it says how to close the
-// node so that the tasks of an earlier one come to no harm.
-func (r *run) admit(ctx context.Context) (troupe.CloseMode, error) {
+// checkJobs checks that every job can start. With an error, it also returns the mode in which to
+// close the node, so that the tasks of an earlier run are not stopped.
+func (r *run) checkJobs(ctx context.Context) (troupe.CloseMode, error) {
 	jobs, err := r.node.Jobs(ctx)
 	if err != nil {
 		return troupe.LeaveTasks, err
@@ -157,12 +157,12 @@ func (r *run) admit(ctx context.Context) (troupe.CloseMode, error) {
 		all = append(all, problems...)
 	}
 	for _, warning := range all.Warnings() {
-		r.tell(func() { r.show.warn(warning) })
+		r.showBriefly(func() { r.show.warn(warning) })
 	}
 	return mode, all.Err()
 }
 
-func (r *run) work(ctx context.Context) error {
+func (r *run) submitAndWait(ctx context.Context) error {
 	for _, file := range r.files {
 		if _, err := r.node.Submit(ctx, file); err != nil {
 			return err

@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// catchUpPatience is the longest that the news of a task's end waits for its last words.
-const catchUpPatience = 500 * time.Millisecond
+// catchUpTimeout is how long the event of a task's exit is held back for its last output.
+const catchUpTimeout = 500 * time.Millisecond
 
 // stream is the stdout or stderr of one task.
 type stream struct {
@@ -43,7 +43,8 @@ func newStream(t *tail, where messages.Event, name logs.Stream) *stream {
 	}
 }
 
-// run holds the log from the moment that it exists, and shows it from begin on.
+// run opens the log as soon as it exists, so that rotation deletes nothing unread, and shows
+// it once begin is called.
 func (s *stream) run() {
 	defer close(s.progress)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -53,7 +54,7 @@ func (s *stream) run() {
 		defer close(finished)
 		_, _ = s.tail.node.WaitAlloc(ctx, s.where.Alloc, nil) // An error, too, means that no more will come.
 		if s.log.End() == (logs.Position{}) {
-			s.begin() // A task that never started has no event to do so.
+			s.begin() // A task that never started has no Started event to call it.
 		}
 	}()
 	reader, err := s.open(ctx, finished)
@@ -117,7 +118,7 @@ func (s *stream) warn(text string) {
 // catchUp shows what the log holds now.
 func (s *stream) catchUp() {
 	s.begin()
-	deadline := time.After(catchUpPatience)
+	deadline := time.After(catchUpTimeout)
 	for end, more := s.log.End(), true; more && s.position().Before(end); {
 		select {
 		case _, more = <-s.progress:

@@ -13,13 +13,13 @@ import (
 // tail shows a node's events and the output of its tasks, each task's lines
 // between its start and its end. It ends with the node, having shown everything.
 type tail struct {
-	node     *troupe.Node
-	show     display
-	narrator narrator
-	earlier  map[troupe.AllocID]bool // whose output is not this run's
-	watcher  *logs.Watcher
-	running  sync.WaitGroup
-	ended    chan struct{} // closed after the last event
+	node       *troupe.Node
+	show       display
+	noteWriter noteWriter
+	earlier    map[troupe.AllocID]bool // whose output is not this run's
+	watcher    *logs.Watcher
+	running    sync.WaitGroup
+	ended      chan struct{} // closed after the last event
 
 	mu      sync.Mutex
 	streams map[troupe.TaskRef][]*stream
@@ -36,7 +36,7 @@ func newTail(node *troupe.Node, show display, earlier map[troupe.AllocID]bool) (
 		return nil, err
 	}
 	t := &tail{
-		node: node, show: show, narrator: newNarrator(node, show), watcher: logs.NewWatcher(), ended: make(chan struct{}),
+		node: node, show: show, noteWriter: newNoteWriter(node, show), watcher: logs.NewWatcher(), ended: make(chan struct{}),
 		earlier: earlier, streams: map[troupe.TaskRef][]*stream{},
 	}
 	t.running.Go(func() {
@@ -45,7 +45,7 @@ func newTail(node *troupe.Node, show display, earlier map[troupe.AllocID]bool) (
 		}
 		close(t.ended)
 	})
-	// This one never waits for the display, so a log is held before rotation can delete from it.
+	// This subscriber never waits for the display, so each log is opened before rotation can delete from it.
 	t.running.Go(func() {
 		for e, err := ahead.Next(ctx); err == nil; e, err = ahead.Next(ctx) {
 			if e.Missed > 0 {
@@ -77,7 +77,7 @@ func (t *tail) onEvent(e troupe.Event) {
 		}
 	}
 	t.show.event(e.Event)
-	t.narrator.after(e.Event)
+	t.noteWriter.after(e.Event)
 	if e.Type == messages.EventStarted {
 		for _, s := range t.open(e.Event) {
 			s.begin()
@@ -85,7 +85,7 @@ func (t *tail) onEvent(e troupe.Event) {
 	}
 }
 
-// openAll gets hold of every log while the node can still list them, however far behind the events are.
+// openAll opens every log while the node can still list them, however far behind the events are.
 func (t *tail) openAll() {
 	allocs, _ := t.node.Allocs(context.Background(), troupe.AllocFilter{})
 	for _, alloc := range allocs {

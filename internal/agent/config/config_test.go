@@ -58,13 +58,13 @@ func write(t *testing.T, dir, name, content string) string {
 
 func TestFlagsBeatTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 	const file = "consul {\naddress = \"file:1\"\nssl = true\ntoken = \"file\"\n}\nvault { address = \"http://file\" }\ndev_consul = true"
-	usual := Env{"CONSUL_HTTP_ADDR=usual:1", "CONSUL_HTTP_SSL=false", "CONSUL_HTTP_TOKEN=", "VAULT_ADDR=http://usual"}
-	own := slices.Concat(Env{"TROUPE_CONSUL_ADDRESS=own:1", "TROUPE_VAULT_ADDRESS=http://own"}, usual)
+	standard := Env{"CONSUL_HTTP_ADDR=usual:1", "CONSUL_HTTP_SSL=false", "CONSUL_HTTP_TOKEN=", "VAULT_ADDR=http://usual"}
+	own := slices.Concat(Env{"TROUPE_CONSUL_ADDRESS=own:1", "TROUPE_VAULT_ADDRESS=http://own"}, standard)
 	summary := func(c Config) string {
 		return fmt.Sprint(c.Node.Consul.Address, " ", c.Node.Consul.UseTLS, " ", c.Node.Consul.Token, " ", c.Node.Vault.Address, " ", c.DevConsul)
 	}
 	same(t, summary(mustLoad(t, file, nil)), "file:1 true file http://file true")
-	same(t, summary(mustLoad(t, file, usual)), "usual:1 false file http://usual true")
+	same(t, summary(mustLoad(t, file, standard)), "usual:1 false file http://usual true")
 	same(t, summary(mustLoad(t, file, own)), "own:1 false file http://own true")
 	same(t, summary(mustLoad(t, file, own, "--consul-addr=flag:1", "--consul-ssl", "--consul-token=flag", "--vault-addr=http://flag")), "flag:1 true flag http://flag false")
 }
@@ -118,7 +118,7 @@ func TestMistakesNameTheirPlaceAndTheirCure(t *testing.T) {
 		`log { level = "warm" }`:                         `did you mean "warn"?`,
 		`exec { allow_root = "yes" }`:                    "neither true nor false",
 		`exec { allow_caps = "all" }`:                    "exec.allow_caps is a list",
-		"name = web":                                     "name must be a text in double quotes",
+		"name = web":                                     "name must be a string in double quotes",
 		`name = "${HOME}"`:                               "takes only plain values",
 		`data_dir = "~/troupe"`:                          "only a shell expands the ~",
 		"address = \"eth0\"":                             "not an IP address",
@@ -190,7 +190,7 @@ func TestEveryFieldOfTheNodesConfigHasAKey(t *testing.T) {
 			t.Errorf("%s: %v", s.key, err)
 		}
 	}
-	for _, e := range c.entries() {
+	for _, e := range c.repeatedBlocks() {
 		_, add := e.begin("name")
 		add()
 	}
@@ -212,10 +212,10 @@ func TestEveryFieldOfTheNodesConfigHasAKey(t *testing.T) {
 func TestEachUsualVariableDoesWhatItsKeyDoes(t *testing.T) {
 	file := write(t, t.TempDir(), "file", "token")
 	for _, s := range new(Config).settings() {
-		if s.usual == "" {
+		if s.standardVar == "" {
 			continue
 		}
-		entry, want := s.usual, new(Config)
+		entry, want := s.standardVar, new(Config)
 		if !strings.Contains(entry, "=") {
 			entry += "=" + sample(s, file)
 		}

@@ -115,7 +115,7 @@ func (a *app) parse() *cobra.Command {
 		Use:   "parse FILE...",
 		Short: "Print a job as Nomad's JSON",
 		Long:  `Prints {"Job": ...} for each file, before defaults, as "nomad job run -output" does. It does not validate the job.`,
-		Args:  takes(1, anyNumber),
+		Args:  argCount(1, anyNumber),
 	}
 	reader := a.jobReader(command)
 	command.RunE = func(_ *cobra.Command, paths []string) error {
@@ -135,22 +135,22 @@ func (a *app) validate() *cobra.Command {
 		Long: `Lists every problem with its file and line, and exits 0 if there are only warnings.
 The result does not depend on what this machine has installed. What needs the
 operator's consent is a warning.`,
-		Args: takes(1, anyNumber),
+		Args: argCount(1, anyNumber),
 	}
 	reader, asJSON := a.jobReader(command), jsonFlag(command)
 	command.RunE = func(_ *cobra.Command, paths []string) error {
-		type verdict struct {
+		type result struct {
 			File     string
 			Valid    bool
 			Problems jobspec.Problems
 		}
-		var verdicts []verdict
+		var results []result
 		err := reader.each(paths, func(name string, file *jobspec.File, problems jobspec.Problems) {
 			if file != nil {
 				problems = file.Validate()
 			}
 			valid := problems.Err() == nil
-			if verdicts = append(verdicts, verdict{name, valid, append(jobspec.Problems{}, problems...)}); *asJSON {
+			if results = append(results, result{name, valid, append(jobspec.Problems{}, problems...)}); *asJSON {
 				return
 			}
 			if a.printProblems(problems); valid {
@@ -158,10 +158,10 @@ operator's consent is a warning.`,
 			}
 		})
 		if err == nil && *asJSON {
-			err = a.printJSON(verdicts)
+			err = a.printJSON(results)
 		}
-		if err == nil && slices.ContainsFunc(verdicts, func(v verdict) bool { return !v.Valid }) {
-			return coded{code: exitFailed}
+		if err == nil && slices.ContainsFunc(results, func(v result) bool { return !v.Valid }) {
+			return exitError{code: exitFailed}
 		}
 		return err
 	}

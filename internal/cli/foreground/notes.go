@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// narrator adds what events leave out: an allocation's ports, and what a job that seems idle is waiting for.
-type narrator struct {
+// noteWriter adds what events leave out: an allocation's ports, and what a job that seems idle is waiting for.
+type noteWriter struct {
 	node      *troupe.Node
 	show      display
 	announced map[troupe.AllocID]bool
@@ -20,11 +20,11 @@ type narrator struct {
 	notes     map[troupe.JobKey][]string
 }
 
-func newNarrator(node *troupe.Node, show display) narrator {
-	return narrator{node, show, map[troupe.AllocID]bool{}, map[troupe.JobKey]bool{}, map[troupe.JobKey][]string{}}
+func newNoteWriter(node *troupe.Node, show display) noteWriter {
+	return noteWriter{node, show, map[troupe.AllocID]bool{}, map[troupe.JobKey]bool{}, map[troupe.JobKey][]string{}}
 }
 
-func (n narrator) after(e messages.Event) {
+func (n noteWriter) after(e messages.Event) {
 	job, err := n.node.Job(context.Background(), e.Job)
 	if err != nil {
 		return
@@ -55,7 +55,7 @@ func (n narrator) after(e messages.Event) {
 	}
 }
 
-func (n narrator) announcePorts(e messages.Event) {
+func (n noteWriter) announcePorts(e messages.Event) {
 	alloc, err := n.node.Alloc(context.Background(), e.Alloc)
 	if err == nil && !n.announced[e.Alloc] && len(alloc.Placement.Ports) > 0 {
 		n.announced[e.Alloc] = true
@@ -65,7 +65,7 @@ func (n narrator) announcePorts(e messages.Event) {
 }
 
 // explainRetries says once why a batch job that has failed does not end the run yet.
-func (n narrator) explainRetries(job troupe.Job, e messages.Event) {
+func (n noteWriter) explainRetries(job troupe.Job, e messages.Event) {
 	group := job.Job.Group(e.Group)
 	if n.warned[job.Key] || !job.Job.Type.Finite() || job.Job.Parent != "" || group == nil || group.Task(e.Task) == nil {
 		return

@@ -9,14 +9,15 @@ import (
 )
 
 const (
-	// noteTimeout is how long a reader who has stalled can hold the run itself up.
+	// noteTimeout is how long a blocked stdout may delay the run itself.
 	noteTimeout = time.Second
-	// drainTimeout is how long such a reader has to come back, once all else has stopped.
+	// drainTimeout is how long to wait for a blocked stdout once everything has stopped.
 	drainTimeout = 3 * time.Second
 )
 
-// await runs output, and reports whether it ended before giveUp said so. If not, it goes on unattended.
-func await(output func(), giveUp func() bool) bool {
+// runUnless runs output, and reports whether it returned before giveUp was true. If not, it keeps
+// running in the background.
+func runUnless(output func(), giveUp func() bool) bool {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -34,21 +35,21 @@ func await(output func(), giveUp func() bool) bool {
 	}
 }
 
-// tell shows something, and does not wait for a reader who has stalled or lags far behind.
-func (r *run) tell(output func()) {
+// showBriefly runs output, but does not wait long for a blocked or slow stdout.
+func (r *run) showBriefly(output func()) {
 	start := time.Now()
-	await(output, func() bool { return max(r.out.Blocked(), time.Since(start)) > noteTimeout })
+	runUnless(output, func() bool { return max(r.out.Blocked(), time.Since(start)) > noteTimeout })
 }
 
 func (r *run) note(job troupe.JobKey, title, text string) {
-	r.tell(func() { r.show.note(job, title, text) })
+	r.showBriefly(func() { r.show.note(job, title, text) })
 }
 
-// drain shows the rest of the output. After a stop it waits only for a reader who reads, and
-// once force has ended only briefly.
+// drain shows the rest of the output, and reports whether all of it was shown. After stop has
+// ended it waits only while stdout is being read, and after force only briefly.
 func drain(stop, force context.Context, t *tail, out *console.Console) (whole bool) {
 	unstopped, unforced := time.Now(), time.Now()
-	return await(t.wait, func() bool {
+	return runUnless(t.wait, func() bool {
 		if stop.Err() == nil {
 			unstopped = time.Now()
 		}

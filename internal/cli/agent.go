@@ -34,7 +34,7 @@ journal and the logs, and lets the other commands reach the run. The next up on
 it runs its jobs afresh, with their sticky data. It removes the earlier allocations
 of a job that has none.`,
 		Example: "  runtime up --dev-consul examples/greeter.nomad.hcl",
-		Args:    takes(1, anyNumber),
+		Args:    argCount(1, anyNumber),
 	}
 	reader := a.jobReader(command)
 	config.AddFlags(command.Flags())
@@ -48,9 +48,9 @@ of a job that has none.`,
 			return err
 		}
 		a.queueStderr(config)
-		stop, force, release := a.interruptions(command.Context())
+		stop, force, release := a.signalContexts(command.Context())
 		defer release()
-		return a.inLogFormat(config, foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err}))
+		return a.logFinalError(config, foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err}))
 	}
 	return command
 }
@@ -60,13 +60,13 @@ func (a *app) agent() *cobra.Command {
 		Use:   "agent",
 		Short: "Run the daemon",
 		Long: `Runs the jobs that are submitted to its API, which is on a unix socket in the data
-directory. Flags beat the environment, which beats the config file.
+directory. Flags override the environment, which overrides the config file.
 
 SIGTERM or Ctrl-C ends the agent and leaves its tasks running. The next agent on
 the data directory adopts them. Under systemd, a shutdown of the machine stops the
 tasks in order, and the next agent starts them again.`,
 		Example: "  runtime agent --config /etc/troupe/agent.hcl",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 	}
 	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {
 		return agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config))
@@ -78,10 +78,10 @@ func (a *app) suspend() *cobra.Command {
 		Use:   "suspend",
 		Short: "Stop the tasks of a stopped agent, until the next agent starts",
 		Long: `Give it the agent's settings. Tasks stop in order, each with its
-kill_signal and kill_timeout, and their jobs stay wanted. It is for a machine that
+kill_signal and kill_timeout, and the next agent starts them again. It is for a machine that
 shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 		Example: "  runtime suspend --config /etc/troupe/agent.hcl",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 	}
 	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {
 		return agent.Suspend(ctx, config, a.logger(config))
@@ -99,8 +99,8 @@ func (a *app) asDaemon(command *cobra.Command, run func(context.Context, config.
 		a.queueStderr(config)
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
-		survive(syscall.SIGHUP, syscall.SIGPIPE)
-		return a.inLogFormat(config, run(ctx, config))
+		catchSignals(syscall.SIGHUP, syscall.SIGPIPE)
+		return a.logFinalError(config, run(ctx, config))
 	}
 	return command
 }
@@ -114,21 +114,21 @@ func (a *app) loadAgentConfig(command *cobra.Command) (config.Config, error) {
 	return cfg, err
 }
 
-// queueStderr keeps a stderr that nobody reads from holding anything up.
+// queueStderr buffers stderr, so that the node is not blocked if nobody reads it.
 func (a *app) queueStderr(config config.Config) {
-	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // A gap is always reported.
+	config.LogLevel = min(config.LogLevel, zerolog.WarnLevel) // Dropped lines are always reported.
 	a.errQueue = logqueue.New(a.err, a.logger(config))
 	a.err = a.err.Through(a.errQueue)
 }
 
-// inLogFormat keeps a log in JSON free of a last line that is not.
-func (a *app) inLogFormat(config config.Config, err error) error {
+// logFinalError logs the final error if the log is JSON, so that every line of stderr is JSON.
+func (a *app) logFinalError(config config.Config, err error) error {
 	if err == nil || !config.LogJSON {
 		return err
 	}
 	log := a.logger(config)
 	log.Error().Msg(err.Error())
-	return coded{code: exitFailed}
+	return exitError{code: exitFailed}
 }
 
 func (a *app) loadConfig(command *cobra.Command) (config.Config, error) {

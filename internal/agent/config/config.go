@@ -1,5 +1,5 @@
-// Package config gathers the agent's settings. Flags beat the environment,
-// which beats the config file. One table gives each setting its key, its
+// Package config gathers the agent's settings. Flags override the environment,
+// which overrides the config file. One table gives each setting its key, its
 // variable, its flag and its entry in the manual.
 package config
 
@@ -26,7 +26,7 @@ const SystemDataDir = "/var/lib/troupe"
 
 // Config is all that an operator can set.
 type Config struct {
-	// Node lacks its Logger, and has a DataDir only if one was given.
+	// Node has no Logger, and has a DataDir only if one was given.
 	Node      troupe.Config
 	HTTP      HTTP
 	DevConsul bool

@@ -8,9 +8,9 @@ import (
 	"github.com/troupe/troupe"
 )
 
-// clear ends what an earlier run left of the jobs, so that they start afresh. It purges
+// clearPrevious ends what an earlier run left of the jobs, so that they start afresh. It purges
 // a job unless that would delete sticky data.
-func (r *run) clear(ctx context.Context) error {
+func (r *run) clearPrevious(ctx context.Context) error {
 	for _, spec := range r.specs {
 		if err := r.clearJob(ctx, spec.Key); err != nil && !errors.Is(err, troupe.ErrNotFound) {
 			return err
@@ -25,7 +25,7 @@ func (r *run) clear(ctx context.Context) error {
 }
 
 func (r *run) clearJob(ctx context.Context, key troupe.JobKey) error {
-	// The stop comes first, so that no child is launched behind the look at them.
+	// Stop the job first, so that it launches no child after they have been listed.
 	if err := r.node.StopJob(ctx, key, troupe.StopOptions{}); err != nil {
 		return err
 	}
