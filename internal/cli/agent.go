@@ -92,26 +92,20 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 func (a *app) asDaemon(command *cobra.Command, run func(context.Context, config.Config) error) *cobra.Command {
 	config.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		config, err := a.loadAgentConfig(command)
+		cfg, err := a.loadConfig(command)
+		if err == nil && cfg.Node.DataDir == "" {
+			cfg.Node.DataDir, err = config.DefaultDataDir(os.Geteuid(), a.env)
+		}
 		if err != nil {
 			return err
 		}
-		a.queueStderr(config)
+		a.queueStderr(cfg)
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		catchSignals(syscall.SIGHUP, syscall.SIGPIPE)
-		return a.logFinalError(config, run(ctx, config))
+		return a.logFinalError(cfg, run(ctx, cfg))
 	}
 	return command
-}
-
-// loadAgentConfig is loadConfig with the daemon's default data directory.
-func (a *app) loadAgentConfig(command *cobra.Command) (config.Config, error) {
-	cfg, err := a.loadConfig(command)
-	if err == nil && cfg.Node.DataDir == "" {
-		cfg.Node.DataDir, err = config.DefaultDataDir(os.Geteuid(), a.env)
-	}
-	return cfg, err
 }
 
 // queueStderr buffers stderr, so that the node is not blocked if nobody reads it.

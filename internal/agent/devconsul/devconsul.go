@@ -100,9 +100,6 @@ func (a *Agent) PID() int { return a.process.PID() }
 // Exited is closed when the agent has ended, for whatever reason.
 func (a *Agent) Exited() <-chan struct{} { return a.process.Exited() }
 
-// Output returns the end of the agent's log.
-func (a *Agent) Output() string { return a.process.Output() }
-
 func arguments(opts Options) []string {
 	p := opts.Ports
 	base := fmt.Sprintf(`

@@ -23,6 +23,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/sys/sock"
 )
 
@@ -34,17 +35,8 @@ var (
 	ErrConflict = errors.New("conflict")
 )
 
-// kindError is an error of one of the kinds, with a text of its own.
-type kindError struct {
-	kind error
-	text string
-}
-
-func (s kindError) Error() string { return s.text }
-func (s kindError) Unwrap() error { return s.kind }
-
 func errorWithKind(kind error, format string, args ...any) error {
-	return kindError{kind, fmt.Sprintf(format, args...)}
+	return backend.WithKind(kind, fmt.Errorf(format, args...))
 }
 
 // Client is a client of one agent.
@@ -169,9 +161,9 @@ func (c *Client) responseError(response *http.Response) error {
 	text := cmp.Or(strings.TrimSpace(string(content)), response.Status)
 	switch response.StatusCode {
 	case http.StatusNotFound:
-		return kindError{ErrNotFound, text}
+		return errorWithKind(ErrNotFound, "%s", text)
 	case http.StatusConflict:
-		return kindError{ErrConflict, text}
+		return errorWithKind(ErrConflict, "%s", text)
 	case http.StatusForbidden:
 		return errorWithKind(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
 	case http.StatusServiceUnavailable:

@@ -55,7 +55,7 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 
 func awaitsPromotion(d messages.Deployment) (waits bool) {
 	for _, g := range d.Groups {
-		if g.Canaries > 0 && !g.Promoted {
+		if g.AwaitsPromotion() {
 			if waits = true; g.Healthy < g.Canaries {
 				return false
 			}

@@ -86,7 +86,7 @@ func New(config Config) (*Driver, error) {
 // Traits describes the driver.
 func (*Driver) Traits() driver.Traits { return Descriptor.Traits }
 
-// Validate checks a config's form. Start judges what it asks for.
+// Validate checks a config's form. Start checks its consents.
 func (*Driver) Validate(config json.RawMessage) error {
 	_, err := driverconfig.DecodeDocker(config)
 	return err

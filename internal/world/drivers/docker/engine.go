@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -185,39 +184,23 @@ func (e *engine) callNoTimeout(ctx context.Context, method, path string, in, out
 	return nil
 }
 
-// attachment is a connection to the standard streams of a process.
-type attachment struct {
-	conn   net.Conn
-	output *bufio.Reader
-	close  func()
-}
-
-// attach makes a request whose connection then carries raw streams, until ctx ends.
-func (e *engine) attach(ctx context.Context, path string, in any) (*attachment, error) {
+// attach sends a request that upgrades its connection to the standard streams of a
+// process. The connection is closed when ctx ends.
+func (e *engine) attach(ctx context.Context, path string, in any) (io.ReadWriter, error) {
 	req, err := e.request(ctx, http.MethodPost, path, in)
 	if err != nil {
 		return nil, err
 	}
 	req.Header.Set("Connection", "Upgrade")
 	req.Header.Set("Upgrade", "tcp")
-	conn, err := sock.Dial(ctx, e.socket)
+	body, err := e.open(req)
 	if err != nil {
-		return nil, e.unreachable(ctx, err)
+		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	a := &attachment{conn: conn, output: bufio.NewReader(conn), close: func() { stop(); conn.Close() }}
-	var resp *http.Response
-	if err = req.Write(conn); err == nil {
-		resp, err = http.ReadResponse(a.output, req)
+	context.AfterFunc(ctx, func() { body.Close() })
+	streams, ok := body.(io.ReadWriter)
+	if !ok {
+		return nil, errors.New("the Docker engine did not upgrade the connection to a stream")
 	}
-	switch {
-	case err != nil:
-		err = e.unreachable(ctx, err)
-	case resp.StatusCode >= http.StatusBadRequest:
-		err = readError(resp)
-	default:
-		return a, nil
-	}
-	a.close()
-	return nil, err
+	return streams, nil
 }

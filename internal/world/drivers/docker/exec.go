@@ -36,7 +36,6 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 	var seenStarted atomic.Bool
 	streams, err := d.engine.attach(ctx, path+"/start", container.ExecStartRequest{Tty: cmd.TTY})
 	if err == nil {
-		defer streams.close()
 		if cmd.Started != nil {
 			// The engine responds before it starts the command, so ask whether it has.
 			// The delay saves that request for most commands, which end sooner.
@@ -50,7 +49,7 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 		if cmd.TTY && cmd.Resize != nil {
 			go d.resize(ctx, path, cmd.Resize)
 		}
-		err = streams.relay(cmd)
+		err = relay(streams, cmd)
 	}
 	if err == nil {
 		var state execState
@@ -69,12 +68,12 @@ func (d *Driver) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (in
 }
 
 // relay moves a command's input and output until the output ends.
-func (a *attachment) relay(cmd driver.Command) error {
+func relay(streams io.ReadWriter, cmd driver.Command) error {
 	if cmd.Stdin != nil {
 		go func() {
-			_, _ = io.Copy(a.conn, cmd.Stdin) // the command need not read it all
+			_, _ = io.Copy(streams, cmd.Stdin) // the command need not read it all
 			// The engine would take the end of a terminal's input for the end of the session.
-			if conn, ok := a.conn.(interface{ CloseWrite() error }); ok && !cmd.TTY {
+			if conn, ok := streams.(interface{ CloseWrite() error }); ok && !cmd.TTY {
 				_ = conn.CloseWrite()
 			}
 		}()
@@ -82,9 +81,9 @@ func (a *attachment) relay(cmd driver.Command) error {
 	out, errOut := cmp.Or(cmd.Stdout, io.Discard), cmp.Or(cmd.Stderr, io.Discard)
 	var err error
 	if cmd.TTY {
-		_, err = io.Copy(out, a.output)
+		_, err = io.Copy(out, streams)
 	} else {
-		_, err = stdcopy.StdCopy(out, errOut, a.output)
+		_, err = stdcopy.StdCopy(out, errOut, streams)
 	}
 	// The connection is reset if the command leaves input unread.
 	if errors.Is(err, syscall.ECONNRESET) {

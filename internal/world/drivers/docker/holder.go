@@ -75,7 +75,7 @@ func (d *Driver) startHolder(ctx context.Context, id string) error {
 		return err
 	}
 	var output holderOutput
-	if _, err = stdcopy.StdCopy(&output, &output, streams.output); errors.Is(err, errHolderReady) {
+	if _, err = stdcopy.StdCopy(&output, &output, streams); errors.Is(err, errHolderReady) {
 		return nil
 	}
 	return fmt.Errorf("its helper container ended: %s", cmp.Or(strings.TrimSpace(string(output)), cmp.Or(err, io.EOF).Error()))
