@@ -20,7 +20,7 @@ func (p Placement) Event(at Time, eventType EventType, text string) Event {
 	return Event{At: at, Type: eventType, Text: text, Job: p.Job, Alloc: p.ID, Group: p.Group, Index: p.Index}
 }
 
-// EventType sorts events. Where Nomad has a name for one, this is it.
+// EventType is the kind of an event. Where Nomad has a name for one, this is it.
 type EventType string
 
 // Events of tasks.

@@ -1,6 +1,5 @@
 // Package alloc is the actor of one allocation. It gets the ports, directories
-// and network, starts and stops the tasks in order, and gives everything back. It
-// is Troupe's own wiring, and programs must not build on it.
+// and network, starts and stops the tasks in order, and releases everything.
 package alloc
 
 import (
@@ -100,7 +99,7 @@ type alloc struct {
 	Record record
 	Order  peer.AllocOrder
 
-	// The latest word of each child.
+	// The latest report of each child.
 	Tasks    map[string]peer.TaskReport
 	Services *peer.ServicesReport
 	Sockets  map[effect.SocketKind]peer.SocketReport
@@ -119,10 +118,10 @@ func (a *alloc) Receive(c *loop.Context, m peer.Message) {
 		a.recover(c)
 	case peer.AllocOrder:
 		if m.Version != a.Order.Version {
-			a.Health.FitSince = 0
+			a.Health.PassingSince = 0
 		}
-		patient := a.Record.Phase == releasing && !a.urgent(c)
-		if a.Order = m; patient && a.urgent(c) {
+		awaitedSave := a.Record.Phase == releasing && !a.releasesWithoutSave(c)
+		if a.Order = m; awaitedSave && a.releasesWithoutSave(c) {
 			c.Cancel(worldSlot) // to ask again, without waiting for the disk
 		}
 	case peer.TaskReport:
@@ -177,10 +176,10 @@ func (a *alloc) Settle(c *loop.Context) {
 		return
 	}
 	scope := a.scope(c)
-	a.noticeReboot(c, scope)
-	// Nothing is decided until every task has said how it stands.
-	heard := len(a.Tasks) == len(scope.Group.Tasks) || a.Broken != "" || a.Record.Phase == finished
-	if heard {
+	a.handleReboot(c, scope)
+	// Nothing is decided until every task has reported.
+	allReported := len(a.Tasks) == len(scope.Group.Tasks) || a.Broken != "" || a.Record.Phase == finished
+	if allReported {
 		for before := phase(""); before != a.Record.Phase; {
 			before = a.Record.Phase
 			a.advance(c, scope)
@@ -194,14 +193,14 @@ func (a *alloc) Settle(c *loop.Context) {
 	}
 	a.orderTasks(c, scope)
 	loop.Save(c, "alloc", &a.Record)
-	if heard {
+	if allReported {
 		a.report(c, scope)
 	}
 }
 
-// noticeReboot runs the hooks again from the first, since what the prestart tasks
+// handleReboot runs the hooks again from the first, since what the prestart tasks
 // made may be gone.
-func (a *alloc) noticeReboot(c *loop.Context, scope taskenv.Scope) {
+func (a *alloc) handleReboot(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	if r.Boot == c.Node().BootID {
 		return

@@ -23,8 +23,8 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 			c.Spawn(task.Kind, spec.Name)
 		}
 		order := peer.TaskOrder{
-			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.haste(c), Restart: r.Asked,
-			NoTurn: a.Order.NoTurn, WatchData: a.Order.WatchData,
+			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.stopOptions(c), Restart: r.Asked,
+			AwaitTurn: a.Order.AwaitTurn, WatchData: a.Order.WatchData,
 			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Again: slices.Contains(r.Again, spec.Name), Over: a.over(),
 		}
 		if order.Want, order.Held = a.want(c, group, spec); order.Want == peer.WantStop {

@@ -9,19 +9,19 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// checksPatience is how long checks that warn, or cannot be read as when Consul is down, make a
-// long-running replica doubtful. After that its tasks speak for it, or nothing could roll.
-const checksPatience = 5 * time.Second
+// unknownChecksTimeout is how long checks that warn, or cannot be read as when Consul is down, make a
+// long-running replica unconfirmed. After that only its tasks count, or no rollout could go on.
+const unknownChecksTimeout = 5 * time.Second
 
 // health is what has been seen of the allocation while its job watches it.
 type health struct {
-	FitSince, DownSince, UnknownSince messages.Time
+	PassingSince, DownSince, UnknownSince messages.Time
 	// The tasks' totals when it last worked.
 	Runs, Crashes int
 }
 
-// census sums up the tasks of an allocation.
-type census struct {
+// taskSummary sums up the tasks of an allocation.
+type taskSummary struct {
 	complete, behind bool // all of them run, and any is behind
 
 	// The rest is of the tasks without which it cannot serve: the main ones, and its proxies.
@@ -31,8 +31,8 @@ type census struct {
 	startedAt, restartedAt messages.Time
 }
 
-func (a *alloc) census(group *messages.Group) census {
-	all := census{complete: a.Record.Phase == running, running: a.Record.Phase == running}
+func (a *alloc) taskSummary(group *messages.Group) taskSummary {
+	all := taskSummary{complete: a.Record.Phase == running, running: a.Record.Phase == running}
 	for _, spec := range group.Tasks {
 		t := a.task(spec.Name)
 		if spec.Hook == messages.Poststop || t.Phase == messages.TaskDead && t.Failure == "" {
@@ -55,14 +55,14 @@ func (a *alloc) watchesChecks(group *messages.Group) bool {
 	return (a.Order.WatchHealth || a.Order.WatchCondition) && group.Update.Health != messages.HealthByTasks
 }
 
-// judge fills in what the job has asked to know of the allocation's health.
-func (a *alloc) judge(c *loop.Context, group *messages.Group, report *peer.AllocReport) {
+// reportHealth fills in what the job has asked to know of the allocation's health.
+func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *peer.AllocReport) {
 	h := &a.Health
 	if !a.Order.WatchHealth && !a.Order.WatchCondition {
 		*h = health{}
 		return
 	}
-	tasks, checks := a.census(group), peer.ServicesReport{Healthy: true}
+	tasks, checks := a.taskSummary(group), peer.ServicesReport{Healthy: true}
 	if a.watchesChecks(group) && hasServices(group) {
 		checks = *cmp.Or(a.Services, &peer.ServicesReport{})
 	}
@@ -72,11 +72,11 @@ func (a *alloc) judge(c *loop.Context, group *messages.Group, report *peer.Alloc
 			*since = 0
 		}
 	}
-	report.Fit = working && tasks.complete && !tasks.behind
-	mark(&h.FitSince, report.Fit && a.Order.WatchHealth)
+	report.Passing = working && tasks.complete && !tasks.behind
+	mark(&h.PassingSince, report.Passing && a.Order.WatchHealth)
 	mark(&h.DownSince, down)
 	mark(&h.UnknownSince, !working && !down)
-	report.Steady = h.FitSince != 0 && c.Passed(h.FitSince.Add(group.Update.MinHealthyTime))
+	report.Healthy = h.PassingSince != 0 && c.Passed(h.PassingSince.Add(group.Update.MinHealthyTime))
 	if working {
 		h.Runs, h.Crashes = tasks.runs, tasks.crashes
 	}
@@ -85,18 +85,18 @@ func (a *alloc) judge(c *loop.Context, group *messages.Group, report *peer.Alloc
 	}
 }
 
-func (h *health) condition(c *loop.Context, update messages.Update, tasks census) peer.Condition {
+func (h *health) condition(c *loop.Context, update messages.Update, tasks taskSummary) peer.Condition {
 	switch {
 	case h.DownSince == 0 && h.UnknownSince == 0 && c.Passed(tasks.restartedAt.Add(update.MinHealthyTime)),
-		h.UnknownSince != 0 && c.Passed(max(h.UnknownSince.Add(checksPatience), tasks.startedAt.Add(update.HealthyDeadline))):
+		h.UnknownSince != 0 && c.Passed(max(h.UnknownSince.Add(unknownChecksTimeout), tasks.startedAt.Add(update.HealthyDeadline))):
 		return peer.Up
 	case h.DownSince == 0:
-		return peer.Unproven
+		return peer.Unconfirmed
 	case tasks.crashes >= h.Crashes+2,
 		tasks.running && tasks.runs != h.Runs && c.Passed(tasks.startedAt.Add(update.HealthyDeadline)), // these runs were never seen to work
 		c.Passed(h.DownSince.Add(update.HealthyDeadline)):
 		return peer.Down
 	default:
-		return peer.Faltering
+		return peer.Failing
 	}
 }

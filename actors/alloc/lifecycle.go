@@ -92,8 +92,8 @@ func (a *alloc) interruptPoststop(c *loop.Context, group *messages.Group) bool {
 	return r.Interrupted != nil
 }
 
-// haste is how gently the tasks are stopped.
-func (a *alloc) haste(c *loop.Context) messages.StopOptions {
+// stopOptions joins the job's options with those of a shutdown.
+func (a *alloc) stopOptions(c *loop.Context) messages.StopOptions {
 	if suspended(c) {
 		return a.Order.StopOptions.Join(c.Shutdown().StopOptions)
 	}
@@ -188,18 +188,18 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool, cause 
 }
 
 func (a *alloc) drain(c *loop.Context, group *messages.Group) {
-	r, haste := &a.Record, a.haste(c)
+	r, options := &a.Record, a.stopOptions(c)
 	serving := a.serving(group)
-	if serving && !haste.Force && r.DrainUntil == 0 {
+	if serving && !options.Force && r.DrainUntil == 0 {
 		withdrawn := !hasServices(group) || a.Services != nil && a.Services.Withdrawn
-		if !withdrawn && !c.Passed(r.DrainSince.Add(peer.WithdrawPatience)) {
+		if !withdrawn && !c.Passed(r.DrainSince.Add(peer.DeregisterTimeout)) {
 			return
 		}
-		if r.DrainUntil = c.Now().Add(group.ShutdownDelay); group.ShutdownDelay > 0 && !haste.NoDelay {
+		if r.DrainUntil = c.Now().Add(group.ShutdownDelay); group.ShutdownDelay > 0 && !options.NoDelay {
 			a.event(c, messages.EventDraining, fmt.Sprintf("waiting %s for traffic to move away", group.ShutdownDelay))
 		}
 	}
-	if !serving || haste.Force || haste.NoDelay || c.Passed(r.DrainUntil) {
+	if !serving || options.Force || options.NoDelay || c.Passed(r.DrainUntil) {
 		Chart.Move(&r.Phase, stopping)
 	}
 }
@@ -208,16 +208,16 @@ func (a *alloc) drain(c *loop.Context, group *messages.Group) {
 // and the poststart tasks when every main task has started.
 func (a *alloc) raiseGate(group *messages.Group) {
 	r := &a.Record
-	if r.Gate == prestartGate && a.holdsUp(group, prestartGate) == "" {
+	if r.Gate == prestartGate && a.blockingTask(group, prestartGate) == "" {
 		r.Gate = mainGate
 	}
-	if r.Gate == mainGate && a.holdsUp(group, mainGate) == "" {
+	if r.Gate == mainGate && a.blockingTask(group, mainGate) == "" {
 		r.Gate = poststartGate
 	}
 }
 
-// holdsUp names a task that keeps a gate from rising, if there is one.
-func (a *alloc) holdsUp(group *messages.Group, g gate) string {
+// blockingTask names a task that keeps a gate from rising, if there is one.
+func (a *alloc) blockingTask(group *messages.Group, g gate) string {
 	for _, spec := range group.Tasks {
 		t := a.task(spec.Name)
 		switch {
@@ -259,7 +259,7 @@ func stopRank(spec messages.Task) int {
 
 // want is what the allocation wants of a task now, and what a hold waits for.
 func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task) (want peer.Want, held string) {
-	r, force := &a.Record, a.haste(c).Force
+	r, force := &a.Record, a.stopOptions(c).Force
 	switch {
 	case a.over():
 		return peer.WantStop, ""
@@ -280,7 +280,7 @@ func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task)
 	case !a.ready(group):
 		return peer.WantHold, "its allocation is being set up"
 	case r.Phase == running && gateOf(spec) > r.Gate:
-		return peer.WantHold, fmt.Sprintf("it starts after task %q", a.holdsUp(group, r.Gate))
+		return peer.WantHold, fmt.Sprintf("it starts after task %q", a.blockingTask(group, r.Gate))
 	default:
 		return peer.WantRun, ""
 	}

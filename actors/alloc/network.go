@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// addressPoll is how often an allocation asks after an address that is no longer the node's.
+// addressPoll is how often an allocation checks for an address that is no longer the node's.
 const addressPoll = 2 * time.Second
 
 // watchNetwork notices when a firewall reload takes the rules of the bridge away.
@@ -25,7 +25,7 @@ func (a *alloc) watchNetwork(c *loop.Context, group *messages.Group) {
 
 func (a *alloc) onNetworkLost(c *loop.Context, fault effect.Fault) {
 	s := &a.Setup
-	s.Prepared, s.Retry.At = false, s.Repairs.Next(c.Now())
+	s.Prepared, s.Retry.At = false, s.RepairPace.Next(c.Now())
 	a.waitFor(c, "setting its network up again: "+fault.Text)
 }
 
@@ -54,7 +54,7 @@ func relocated(scope taskenv.Scope, ports []messages.HostPort) (to []messages.Ho
 	return to
 }
 
-// move is an allocation's way from an address that the node has left to its present one.
+// move tracks the move of an allocation's ports from the node's old address to its present one.
 type move struct {
 	To      []messages.HostPort // nil if its ports are where they belong
 	CheckAt messages.Time

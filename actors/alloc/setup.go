@@ -12,11 +12,11 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// quickPicks is how many dynamic ports may turn out to be taken before a pause.
-const quickPicks = 256
+// maxPortsTried is how many dynamic ports may turn out to be taken before a pause.
+const maxPortsTried = 256
 
-// setup is redone by every incarnation: its effects keep what exists, and bring
-// back what a restart of the agent or of the machine has taken.
+// setup is redone by every incarnation: its effects keep what exists, and restore
+// what was lost in a restart of the agent or of the machine.
 type setup struct {
 	Claiming []messages.HostPort
 	Taken    []int // ports that were refused since the last pause
@@ -24,11 +24,11 @@ type setup struct {
 	Prepared bool
 	Retry    loop.Retry
 	Failure  string
-	// Repairs slows down the setups of a network whose rules something keeps removing.
-	Repairs loop.Pace
+	// RepairPace slows down the setups of a network whose rules something keeps removing.
+	RepairPace loop.Pace
 }
 
-// setUp gets what the tasks need, or gives it back.
+// setUp gets what the tasks need, or releases it.
 func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	r, s := &a.Record, &a.Setup
 	s.Claimed = s.Claimed || len(scope.Group.Network.Ports) == 0
@@ -39,7 +39,7 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		// release. A claim of nothing queues behind it.
 		s.Claiming = r.Ports
 		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Adopt: true})
-	case r.Phase == releasing && a.urgent(c):
+	case r.Phase == releasing && a.releasesWithoutSave(c):
 		c.DoAfterSave(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
 	case r.Phase == releasing:
 		c.DoOnceSaved(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
@@ -65,9 +65,9 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	}
 }
 
-// urgent reports whether the release goes ahead even if the disk refuses. It takes
-// the exit statuses along, and without those a crash would repeat finished work.
-func (a *alloc) urgent(c *loop.Context) bool {
+// releasesWithoutSave reports whether the release goes ahead even if the disk refuses. It deletes
+// the exit statuses, and without those a crash would repeat finished work.
+func (a *alloc) releasesWithoutSave(c *loop.Context) bool {
 	order := a.Order
 	return order.Stop != "" && (order.Purge || order.StopOptions.Force || !c.Spec(order.Spec).Type.Finite())
 }
@@ -129,7 +129,7 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m effect.PortsClaimed) {
 	fault := m.Fault
 	if m.Kind == effect.Busy && !fixed {
 		news := slices.ContainsFunc(m.Taken, func(port int) bool { return !slices.Contains(s.Taken, port) })
-		if s.Taken = append(s.Taken, m.Taken...); news && len(s.Taken) < quickPicks {
+		if s.Taken = append(s.Taken, m.Taken...); news && len(s.Taken) < maxPortsTried {
 			return
 		}
 		fault.Text = "no dynamic port is free"

@@ -25,13 +25,13 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	report := peer.AllocReport{
 		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared || r.Inherited,
 	}
-	a.judge(c, scope.Group, &report)
+	a.reportHealth(c, scope.Group, &report)
 	for _, spec := range scope.Group.Tasks {
-		t, news := a.task(spec.Name), &report.News
+		t, changes := a.task(spec.Name), &report.DataChanges
 		report.Active = report.Active || suspended(c) && a.Tasks[spec.Name].Phase.Active() && r.Phase != finished
 		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
-		news.Withheld, news.Splay = news.Withheld+t.Withheld, max(news.Splay, t.Splay)
-		news.Corrected, news.SecretChanges = news.Corrected || t.Corrected, news.SecretChanges+t.SecretChanges
+		changes.Withheld, changes.Splay = changes.Withheld+t.Withheld, max(changes.Splay, t.Splay)
+		changes.Corrected, changes.SecretChanges = changes.Corrected || t.Corrected, changes.SecretChanges+t.SecretChanges
 	}
 	status := messages.AllocStatus{
 		Assignment: a.Order.Assignment, Job: scope.Job, Placement: scope.Placement,

@@ -1,7 +1,6 @@
 // Package consul is the actor that makes all of a node's requests to Consul:
 // registrations, check states, tokens, facts and the watches of templates. Being
-// the only one, it can share watches and stay within a budget of connections. It
-// is Troupe's own wiring, and programs must not build on it.
+// the only one, it can share watches and stay within a budget of connections.
 package consul
 
 import (

@@ -103,7 +103,7 @@ func (j *job) recover(c *loop.Context) {
 	for _, id := range c.Records(allocPrefix) {
 		a := new(alloc)
 		loop.Load(c, allocPrefix+id, &a.Record)
-		a.Watch.NoTurn = true // until the whole group has reported
+		a.Watch.AwaitTurn = true // until the whole group has reported
 		j.Allocs = append(j.Allocs, a)
 		j.track(a)
 	}

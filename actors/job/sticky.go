@@ -18,7 +18,7 @@ func (a *alloc) keepsData(c *loop.Context) bool {
 	return (r.WasSticky || a.group(c).StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
 }
 
-// dataAt returns the allocation that has left an index with its data, and has no heir yet.
+// dataAt returns the allocation that has left an index with its data, and has no successor yet.
 func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 	var found []*alloc
 	claimed := map[messages.AllocID]bool{}
@@ -72,8 +72,8 @@ func (j *job) followData(a *alloc, ended bool) {
 		r.Inherited, a.Changed = true, true
 	}
 	if ended && a.Record.WasSticky {
-		for _, heir := range j.Allocs {
-			heir.Changed = heir.Changed || heir.Record.Inherits != "" && !heir.Record.Inherited
+		for _, next := range j.Allocs {
+			next.Changed = next.Changed || next.Record.Inherits != "" && !next.Record.Inherited
 		}
 	}
 }

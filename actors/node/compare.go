@@ -35,7 +35,7 @@ func (u Unknown) Has(run effect.RunRef) bool {
 		slices.ContainsFunc(u.Runs, func(later LaterRun) bool { return later.Task == run.Task && run.Run > later.Known })
 }
 
-// Compare holds a store's records against the allocations that have a directory, and
+// Compare checks a store's records against the allocations that have a directory, and
 // the latest run of each of their tasks. A record whose directory is gone is no
 // sign of age: a purge does not wait for a failing disk.
 func Compare(records []effect.Record, dirs []messages.AllocID, runs map[messages.TaskRef]int) (u Unknown) {

@@ -1,6 +1,5 @@
 // Package node is the root actor. It keeps the jobs and the shared services
-// alive, and routes commands to them. It is Troupe's own wiring, and programs must
-// not build on it.
+// alive, and routes commands to them.
 package node
 
 import (
@@ -27,16 +26,16 @@ const (
 	// jobPrefix names one empty record for each job.
 	jobPrefix = "job/"
 
-	reviveSlot loop.Slot = "revive"
-	// reviveAfter is the rest that a child gets once its restart budget is used up.
-	reviveAfter = 5 * time.Second
+	respawnSlot loop.Slot = "respawn"
+	// respawnAfter is how long a child stays stopped once its restart budget is used up.
+	respawnAfter = 5 * time.Second
 )
 
 type node struct {
 	// Children holds the launched jobs, by their parent's name and then their own.
 	Children map[string]map[string]peer.JobReport
-	// Crowded holds the parents that may have too many dead children.
-	Crowded map[string]bool
+	// ToPrune holds the parents that may have too many dead children.
+	ToPrune map[string]bool
 	Sweep   sweep
 	Address loop.Retry
 	Drain   drain
@@ -47,16 +46,16 @@ type node struct {
 func (n *node) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
-		n.Children, n.Crowded = map[string]map[string]peer.JobReport{}, map[string]bool{}
+		n.Children, n.ToPrune = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Sweep.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
-		n.revive(c)
+		n.spawnChildren(c)
 	case peer.Gone:
 		n.Drain.onGone(m.Who)
-		c.After(reviveSlot, reviveAfter)
+		c.After(respawnSlot, respawnAfter)
 	case peer.Timer:
-		if slot, _ := c.Slot(); slot == reviveSlot {
-			n.revive(c)
+		if slot, _ := c.Slot(); slot == respawnSlot {
+			n.spawnChildren(c)
 		}
 	case peer.JobReport:
 		n.Drain.onJobReport(c.From(), m.Remaining)
@@ -83,8 +82,8 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	}
 }
 
-// revive spawns every child that is missing.
-func (n *node) revive(c *loop.Context) {
+// spawnChildren spawns every child that is missing.
+func (n *node) spawnChildren(c *loop.Context) {
 	c.Spawn(consul.Kind, "")
 	c.Spawn(vault.Kind, "")
 	for _, name := range c.Records(jobPrefix) {
@@ -96,13 +95,13 @@ func (n *node) Settle(c *loop.Context) {
 	n.Sweep.run(c)
 	n.watchAddress(c)
 	n.Drain.run(c)
-	for _, parent := range slices.Sorted(maps.Keys(n.Crowded)) {
-		n.thin(c, parent)
+	for _, parent := range slices.Sorted(maps.Keys(n.ToPrune)) {
+		n.purgeOldChildren(c, parent)
 	}
-	clear(n.Crowded)
+	clear(n.ToPrune)
 }
 
-// onCommand refuses what only the node can judge, and routes the rest to its job.
+// onCommand refuses what only the node can check, and routes the rest to its job.
 func (n *node) onCommand(c *loop.Context, m command.Command) {
 	switch m.(type) {
 	case command.Submit, command.Place, command.Revert, command.Dispatch, command.RetryFailed:
@@ -138,8 +137,8 @@ func (n *node) route(c *loop.Context, m command.Command) {
 	}
 }
 
-func (n *node) purge(c *loop.Context, key messages.JobKey, haste messages.StopOptions) {
-	n.route(c, command.StopJob{ForJob: command.ForJob{Job: key}, StopOptions: haste, Purge: true})
+func (n *node) purge(c *loop.Context, key messages.JobKey, options messages.StopOptions) {
+	n.route(c, command.StopJob{ForJob: command.ForJob{Job: key}, StopOptions: options, Purge: true})
 }
 
 func parentName(key messages.JobKey, parent string) string {
@@ -161,7 +160,7 @@ func (n *node) onReport(c *loop.Context, m peer.JobReport) {
 			n.Children[parent] = map[string]peer.JobReport{}
 		}
 		n.Children[parent][name] = m
-		n.Crowded[parent] = true
+		n.ToPrune[parent] = true
 	}
 }
 
@@ -180,8 +179,8 @@ func (n *node) onLaunch(c *loop.Context, m peer.Launch) {
 	n.route(c, command.Submit{Job: m.Job})
 }
 
-// thin purges a parent's oldest dead children, down to Node.KeepAllocs.
-func (n *node) thin(c *loop.Context, parent string) {
+// purgeOldChildren purges a parent's oldest dead children, down to Node.KeepAllocs.
+func (n *node) purgeOldChildren(c *loop.Context, parent string) {
 	dead := slices.SortedFunc(maps.Values(n.Children[parent]), func(a, b peer.JobReport) int {
 		return cmp.Or(cmp.Compare(a.DeadAt, b.DeadAt), cmp.Compare(a.Key.ID, b.Key.ID))
 	})

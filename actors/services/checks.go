@@ -14,7 +14,7 @@ import (
 
 const checkSlot loop.Slot = "check" // for each probe that Troupe runs itself
 
-// probe is how one check of an advertised service stands.
+// probe is the state of one check of an advertised service.
 type probe struct {
 	// For a check that Troupe runs:
 	Run    int
@@ -56,7 +56,7 @@ func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.P
 			// A group service outlasts its task's run, and must not go on passing.
 			c.Cancel(slot)
 			if state.Run != 0 && state.Status != messages.Critical {
-				s.noteStatus(c, p.ID, messages.Critical)
+				s.setStatus(c, p.ID, messages.Critical)
 			}
 			return
 		}
@@ -74,15 +74,15 @@ func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.P
 func (s *services) onChecked(c *loop.Context, m effect.Checked) {
 	_, id := c.Slot()
 	if m.OK() {
-		s.noteStatus(c, id, m.Status)
+		s.setStatus(c, id, m.Status)
 	} else if m.Kind != effect.NotFound {
-		// The node's own trouble says nothing of the task. Consul is told all the
+		// A problem of the node says nothing of the task. Consul is told all the
 		// same, or it would take the silence for a failure.
-		s.noteStatus(c, id, "")
+		s.setStatus(c, id, "")
 	}
 }
 
-func (s *services) noteStatus(c *loop.Context, id string, status messages.CheckStatus) {
+func (s *services) setStatus(c *loop.Context, id string, status messages.CheckStatus) {
 	s.Probes[id].Status = status
 	for _, e := range s.Wanted {
 		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id }) {
@@ -98,9 +98,9 @@ func (s *services) status(e messages.Endpoint, p messages.Probe) messages.CheckS
 	return s.consul().Checks[p.ID]
 }
 
-// subjects returns the positions of the running tasks that a check speaks for, and
+// checkedTasks returns the positions of the running tasks that a check applies to, and
 // when the last of them started.
-func (s *services) subjects(group *messages.Group, check messages.Check) (tasks []int, startedAt messages.Time) {
+func (s *services) checkedTasks(group *messages.Group, check messages.Check) (tasks []int, startedAt messages.Time) {
 	for i, spec := range group.Tasks {
 		if t := s.Order.Tasks[i]; t.Phase == messages.TaskRunning && (spec.Name == check.Task || check.Task == "" && spec.Hook == messages.Main) {
 			tasks, startedAt = append(tasks, i), max(startedAt, t.StartedAt)
@@ -124,8 +124,8 @@ func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
 				return false
 			}
 			// A group's check stays registered through a restart, so for a while it may
-			// still be speaking of the run before.
-			tasks, startedAt := s.subjects(group, p.Check)
+			// still describe the run before.
+			tasks, startedAt := s.checkedTasks(group, p.Check)
 			restarted := slices.ContainsFunc(tasks, func(i int) bool { return s.Order.Tasks[i].Run > 1 })
 			if e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+peer.CheckPoll)) {
 				return false
@@ -135,16 +135,16 @@ func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
 	return s.Order.Advertise
 }
 
-// watchFailures applies check_restart. Grace counts from each start of the task,
+// applyCheckRestart applies check_restart. Grace counts from each start of the task,
 // and a state that is not known, as when Consul is down, is no failure.
-func (s *services) watchFailures(c *loop.Context, group *messages.Group, reports []peer.TaskServices) {
+func (s *services) applyCheckRestart(c *loop.Context, group *messages.Group, reports []peer.TaskServices) {
 	for _, e := range s.Wanted {
 		for _, p := range e.Probes {
 			policy, state, status := p.Check.Restart, s.Probes[p.ID], s.status(e, p)
 			if policy == nil {
 				continue
 			}
-			tasks, startedAt := s.subjects(group, p.Check)
+			tasks, startedAt := s.checkedTasks(group, p.Check)
 			if len(tasks) == 0 || status != messages.Critical && (status != messages.Warning || policy.IgnoreWarnings) {
 				state.FailingSince = 0
 				continue

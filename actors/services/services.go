@@ -1,6 +1,6 @@
 // Package services is the actor that advertises one allocation's services while
-// its tasks can serve them, runs the checks that Consul does not, and judges
-// health. It is Troupe's own wiring, and programs must not build on it.
+// its tasks can serve them, runs the checks that Consul does not, and reports
+// health.
 package services
 
 import (
@@ -60,27 +60,27 @@ func (s *services) Settle(c *loop.Context) {
 		return
 	}
 	group := c.Spec(s.Order.Spec).Group(s.Order.Placement.Group)
-	failure := s.choose(c, group)
-	s.tellConsul(c, group)
+	failure := s.chooseEndpoints(c, group)
+	s.declareServices(c, group)
 	s.runChecks(c, group)
 
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
-		Withdrawn: !s.Order.Advertise && !s.lingering(c),
+		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failing:   s.Order.WatchHealth && s.failing(),
 		Failure:   cmp.Or(failure, s.consul().Failure),
 	}
 	for i, spec := range group.Tasks {
 		task := &report.Tasks[i]
-		if t := s.Order.Tasks[i]; t.Phase == messages.TaskDraining && !s.lingering(c) {
+		if t := s.Order.Tasks[i]; t.Phase == messages.TaskDraining && !s.hasUnwantedServices(c) {
 			task.Withdrawn = t.Run
 		}
 		if spec.Role.Proxy() {
 			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), s.consul().Trouble
 		}
 	}
-	s.watchFailures(c, group, report.Tasks)
+	s.applyCheckRestart(c, group, report.Tasks)
 	c.Declare(c.Parent(), report)
 	s.publish(c)
 }
@@ -96,8 +96,8 @@ func (s *services) task(group *messages.Group, name string) peer.TaskReport {
 	return s.Order.Tasks[slices.IndexFunc(group.Tasks, func(t messages.Task) bool { return t.Name == name })]
 }
 
-// choose works out what to advertise, and returns why it cannot.
-func (s *services) choose(c *loop.Context, group *messages.Group) (failure string) {
+// chooseEndpoints works out what to advertise, and returns why it cannot.
+func (s *services) chooseEndpoints(c *loop.Context, group *messages.Group) (failure string) {
 	s.Wanted = nil
 	if s.Order.Advertise {
 		r := s.resolve(c, "", "")
@@ -118,7 +118,7 @@ func (s *services) choose(c *loop.Context, group *messages.Group) (failure strin
 	return failure
 }
 
-// restarting reports whether a group service should step aside for a planned
+// restarting reports whether a group service should be deregistered for a planned
 // restart. With no shutdown_delay that would gain nothing, and cost two writes.
 func (s *services) restarting(group *messages.Group, service messages.Service) bool {
 	for i, spec := range group.Tasks {
@@ -148,7 +148,7 @@ func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolve
 
 func inConsul(service messages.Service) bool { return service.Provider != messages.BuiltinProvider }
 
-func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
+func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 	uses := c.HasDeclared(peer.ConsulAddr) || slices.ContainsFunc(group.Services, inConsul) ||
 		slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return slices.ContainsFunc(t.Services, inConsul) })
 	if !uses {
@@ -166,8 +166,8 @@ func (s *services) tellConsul(c *loop.Context, group *messages.Group) {
 	c.Declare(peer.ConsulAddr, want)
 }
 
-// lingering reports whether Consul may still have a service that is not wanted.
-func (s *services) lingering(c *loop.Context) bool {
+// hasUnwantedServices reports whether Consul may still have a service that is not wanted.
+func (s *services) hasUnwantedServices(c *loop.Context) bool {
 	if s.Consul == nil {
 		return c.HasDeclared(peer.ConsulAddr)
 	}
@@ -200,10 +200,10 @@ func (s *services) publish(c *loop.Context) {
 	if trouble := s.consul().Trouble; trouble != s.Trouble {
 		switch s.Trouble = trouble; {
 		case trouble != "":
-			c.Notify(p.Event(c.Now(), messages.EventService, "its services are not in step with Consul, and are tried again: "+trouble))
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services could not be updated in Consul, and are tried again: "+trouble))
 		case len(s.Wanted) > 0:
-			c.Notify(p.Event(c.Now(), messages.EventService, "its services are in step with Consul again"))
-		case !s.lingering(c):
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services are up to date in Consul again"))
+		case !s.hasUnwantedServices(c):
 			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}

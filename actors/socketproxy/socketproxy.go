@@ -1,6 +1,5 @@
 // Package socketproxy is the actor that keeps one of an allocation's Consul
-// sockets listening. The bytes never pass through it. It is Troupe's own wiring,
-// and programs must not build on it.
+// sockets listening. The bytes never pass through it.
 package socketproxy
 
 import (

@@ -25,8 +25,8 @@ const (
 	legacyImage   = "envoyproxy/envoy:v1.11.2@sha256:a7769160c9c1a55bb8d07a3b71ce5d64f72b1f665f10d81aa1581bc3cf850d09"
 
 	bootstrapTimeout  = 10 * time.Second // of one attempt
-	bootstrapPatience = 30 * time.Second // of all attempts before one start
-	readyPatience     = 30 * time.Second
+	bootstrapRetryFor = 30 * time.Second // of all attempts before one start
+	readyTimeout      = 30 * time.Second
 )
 
 var readyBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -173,10 +173,10 @@ func (t *task) awaitEnvoy(c *loop.Context) {
 	switch {
 	case !isEnvoySidecar(scope):
 		r.Ready = true
-	case c.Passed(r.StartedAt.Add(readyPatience)):
+	case c.Passed(r.StartedAt.Add(readyTimeout)):
 		r.Ready = true
 		c.Cancel(envoySlot)
-		t.event(c, messages.EventWarning, fmt.Sprintf("Envoy is not ready after %s; the other tasks start all the same", readyPatience))
+		t.event(c, messages.EventWarning, fmt.Sprintf("Envoy is not ready after %s; the other tasks start all the same", readyTimeout))
 	case t.EnvoyRetry.Due(c, envoySlot):
 		admin, _ := scope.EnvoyAddrs()
 		c.Do(envoySlot, effect.ProbeEnvoy{Alloc: scope.Placement.ID, Admin: admin, Timeout: time.Second})

@@ -16,7 +16,7 @@ type link struct {
 }
 
 func linkOf(scope taskenv.Scope) link {
-	l := link{Identity: identityOf(scope), Consul: scope.ToldOfConsul()}
+	l := link{Identity: identityOf(scope), Consul: scope.HasConsulEnv()}
 	if role := scope.Task.Role; role.Proxy() {
 		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
 		l.Options = taskenv.BootstrapOptions(scope.Group, role)
@@ -24,7 +24,7 @@ func linkOf(scope taskenv.Scope) link {
 	return l
 }
 
-// completeLink takes a run whose record lacks its token and options to have the present ones.
+// completeLink takes a run whose record missing its token and options to have the present ones.
 func (t *task) completeLink(c *loop.Context) {
 	if r := &t.Record; !r.Link.Whole && r.Phase.Active() {
 		now := linkOf(t.scope(c))
@@ -61,21 +61,21 @@ func (t *task) awaitIdentity(c *loop.Context, scope taskenv.Scope) bool {
 // for a restart of a run that the change has broken, and warns of one that goes on as it was.
 func (t *task) followUpdate(c *loop.Context) {
 	r := &t.Record
-	if t.Rewiring = ""; r.Spec == t.Order.Spec {
+	if t.ConnectChange = ""; r.Spec == t.Order.Spec {
 		return
 	}
 	switch now := linkOf(t.scope(c)); {
 	case now.ProxyID != r.Link.ProxyID:
-		t.Rewiring = "its service has a new id in Consul"
+		t.ConnectChange = "its service has a new id in Consul"
 	case now.Options != r.Link.Options:
-		t.Rewiring = "its proxy config has changed an option that Envoy reads only at its start"
+		t.ConnectChange = "its proxy config has changed an option that Envoy reads only at its start"
 	case now.Identity != r.Link.Identity && now.Identity != "" && r.Link.Identity != "":
-		t.Rewiring = "its Connect service has a new name, which needs a new Consul token"
+		t.ConnectChange = "its Connect service has a new name, which needs a new Consul token"
 	case now.Identity != "" && r.Link.Identity == "", now.Consul && !r.Link.Consul:
 		r.Link.Consul = true
 		t.event(c, messages.EventWarning, "it gets Consul's address and token in its environment at its next start")
 	}
-	if t.Rewiring == "" {
+	if t.ConnectChange == "" {
 		r.Spec = t.Order.Spec
 	}
 }

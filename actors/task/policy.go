@@ -60,6 +60,6 @@ func (t *task) retry(c *loop.Context, chain []string) {
 	}
 	wait += c.UpTo(policy.Delay / 4)
 	r.ResumeAt = c.Now().Add(wait)
-	t.noteRestart(c, append(slices.Clip(chain), fmt.Sprintf("the restart policy waits %s", wait.Round(time.Millisecond))))
+	t.recordRestart(c, append(slices.Clip(chain), fmt.Sprintf("the restart policy waits %s", wait.Round(time.Millisecond))))
 	t.enter(c, messages.TaskBackoff)
 }

@@ -30,9 +30,9 @@ const (
 // against the restart policy.
 const artifactTries = 3
 
-// poststopPatience is how long one step may hold a poststop task up. Its
+// poststopTimeout is how long one step may hold a poststop task up. Its
 // allocation's successor waits for it.
-const poststopPatience = 5 * time.Minute
+const poststopTimeout = 5 * time.Minute
 
 // artifacts counts how far the downloads have got.
 type artifacts struct {
@@ -71,8 +71,8 @@ func (t *task) prepare(c *loop.Context) {
 		p.next()
 		t.Waiting = ""
 	}
-	if scope.Task.Hook == messages.Poststop && p.Since != 0 && c.Passed(p.Since.Add(poststopPatience)) {
-		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("it could not start within %s: %s", poststopPatience, t.Waiting))
+	if scope.Task.Hook == messages.Poststop && p.Since != 0 && c.Passed(p.Since.Add(poststopTimeout)) {
+		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("it could not start within %s: %s", poststopTimeout, t.Waiting))
 	}
 }
 
@@ -84,11 +84,11 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	}
 	switch p.Step {
 	case makeDirectories:
-		effect := effect.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
+		prepare := effect.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
 		if spec.PayloadFile != "" && scope.Job.Payload != "" {
-			effect.Payload, effect.PayloadFile = scope.Job.Payload, spec.PayloadFile
+			prepare.Payload, prepare.PayloadFile = scope.Job.Payload, spec.PayloadFile
 		}
-		c.Do(stepSlot, effect)
+		c.Do(stepSlot, prepare)
 	case writeVaultToken:
 		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
 	case awaitIdentity:
@@ -175,12 +175,12 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 		t.Waiting = ""
 	case fault.Kind == effect.Fatal:
 		t.fail(c, eventType, fault.Text)
-	case fault.Kind == effect.NodeTrouble: // it uses up no try, and no patience
+	case fault.Kind == effect.NodeTrouble: // it counts against neither the tries nor a timeout
 		p.NodeFaults++
 		p.Retry.At, p.Since = c.Now().Add(c.Delay(backoff, p.NodeFaults)), c.Now()
 		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
 	case p.Step == fetchArtifacts && (!fault.Temporary() || p.Retry.Failures+1 >= artifactTries),
-		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapPatience:
+		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapRetryFor:
 		t.event(c, eventType, fault.Text)
 		t.retry(c, []string{fault.Text})
 	default:

@@ -2,7 +2,7 @@ package task
 
 import "github.com/troupe/troupe/internal/engine/codec"
 
-// LatestRun returns the latest run that one of a task's saved records speaks of, or 0.
+// LatestRun returns the latest run that one of a task's saved records names, or 0.
 func LatestRun(name string, saved []byte) int {
 	var r struct{ Run int }
 	if name == "task" {

@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// plannedRestart is how far a running task has come towards a restart that it did not
-// bring on itself. It is stopped only in its turn, and only once it is known to start again:
+// plannedRestart is how far a running task has come towards a restart for a change or
+// a command. It is stopped only in its turn, and only once it is known to start again:
 //
 //  1. A first check keeps a task that the node could not start from asking for a turn.
 //  2. In its turn, the files that were withheld are written.
@@ -23,10 +23,10 @@ type plannedRestart struct {
 	Since     messages.Time // when it was first called for
 	WantsTurn bool          // the first check has passed
 	Last      bool          // the check in flight is the last
-	Able      bool          // the last has passed
+	CanStart  bool          // the last has passed
 	Retry     loop.Retry
 	Repairs   int    // checks that have failed for something of the task's own, which may be a file that it has deleted
-	Obstacle  string // what the latest check found
+	Blocker   string // what the latest check found
 
 	FactsSince messages.Time // of the question to Consul that comes before a check
 }
@@ -66,13 +66,13 @@ func (t *task) askedToRestart() bool { return t.Record.Asked != nil || t.Order.R
 // getsNewFiles reports whether the task may have the newest renders: in its turn, or if somebody has named it.
 func (t *task) getsNewFiles() bool {
 	named := func(request *peer.RestartRequest) bool { return request != nil && !request.InTurn }
-	return !t.Order.NoTurn || named(t.Record.Asked) || named(t.Order.Restart)
+	return !t.Order.AwaitTurn || named(t.Record.Asked) || named(t.Order.Restart)
 }
 
-// mayRestart reports whether the task need not wait for the other replicas. A dead
+// mayRestart reports whether the task need not wait for the other replicas. An expiring
 // credential lets it restart out of turn, but brings it no other change.
 func (t *task) mayRestart(c *loop.Context) bool {
-	return t.getsNewFiles() || t.Templates.Expiring || t.Rewiring != "" || t.restartsForToken(c) && c.Passed(t.Record.TokenUseBy)
+	return t.getsNewFiles() || t.Templates.Expiring || t.ConnectChange != "" || t.restartsForToken(c) && c.Passed(t.Record.TokenUseBy)
 }
 
 // restartCause says why the run must end, or returns nil.
@@ -80,8 +80,8 @@ func (t *task) restartCause(c *loop.Context) []string {
 	switch change := t.change(); {
 	case t.askedToRestart():
 		return []string{"a restart was asked for"}
-	case t.Rewiring != "":
-		return []string{t.Rewiring}
+	case t.ConnectChange != "":
+		return []string{t.ConnectChange}
 	case t.restartsForToken(c):
 		return []string{tokenReplaced}
 	case change != nil && change.Restart:
@@ -90,7 +90,7 @@ func (t *task) restartCause(c *loop.Context) []string {
 	return nil
 }
 
-func (t *task) restartWhenAble(c *loop.Context) {
+func (t *task) restartWhenSafe(c *loop.Context) {
 	t.followUpdate(c)
 	p, chain := &t.Restart, t.restartCause(c)
 	if chain == nil {
@@ -100,17 +100,17 @@ func (t *task) restartWhenAble(c *loop.Context) {
 	}
 	p.Since = cmp.Or(p.Since, c.Now())
 	turn := t.mayRestart(c)
-	// A check speaks only for the files, and the turn, that it was made with.
+	// A check is valid only for the files, and the turn, that it was made with.
 	unready := t.Order.Want != peer.WantRun || t.getsNewFiles() && t.Templates.Withheld != ""
 	if unready || p.Last != turn {
-		p.Able, p.Last, p.FactsSince = false, turn, 0
+		p.CanStart, p.Last, p.FactsSince = false, turn, 0
 		c.Cancel(checkSlot)
 	}
 	switch {
 	case unready, !turn && p.WantsTurn:
 	case t.Delivery != nil && !t.askedToRestart(): // a change script is not cut short
-		p.Able = false
-	case !p.Able:
+		p.CanStart = false
+	case !p.CanStart:
 		t.checkStart(c)
 	case t.Order.Restart == nil:
 		t.end(c, thenRestart, chain...)
@@ -124,23 +124,23 @@ func (t *task) checkStart(c *loop.Context) {
 		return
 	}
 	var next envoy
-	lacks := t.Templates.Unwritable
+	missing := t.Templates.Unwritable
 	if t.Token.Expired {
-		lacks = "its Vault token has expired: " + cmp.Or(t.Token.Fault.Text, "a new one is on its way")
+		missing = "its Vault token has expired: " + cmp.Or(t.Token.Fault.Text, "a new one is on its way")
 	}
-	if scope.Task.Role.Kind != "" && lacks == "" { // its token and its bootstrap come from Consul
+	if scope.Task.Role.Kind != "" && missing == "" { // its token and its bootstrap come from Consul
 		if p.FactsSince = cmp.Or(p.FactsSince, c.Now()); t.Facts.Since != p.FactsSince {
 			return
 		}
 		facts := t.Facts.Facts
-		p.FactsSince, lacks = 0, facts.Text
+		p.FactsSince, missing = 0, facts.Text
 		if facts.OK() && scope.Task.Role.Proxy() {
 			next, _, _ = chooseEnvoy(scope, facts)
 		}
 	}
 	eff, err := t.startEffect(c, scope, next)
-	if lacks != "" || err != nil {
-		t.onStartChecked(c, effect.Fault{Kind: effect.NodeTrouble, Text: cmp.Or(lacks, fmt.Sprint(err))})
+	if missing != "" || err != nil {
+		t.onStartChecked(c, effect.Fault{Kind: effect.NodeTrouble, Text: cmp.Or(missing, fmt.Sprint(err))})
 		c.Passed(p.Retry.At)
 		return
 	}
@@ -150,28 +150,28 @@ func (t *task) checkStart(c *loop.Context) {
 
 func (t *task) onStartChecked(c *loop.Context, fault effect.Fault) {
 	p := &t.Restart
-	// What the task itself lacks may be put right by the files that its turn brings, or by a prestart task.
+	// What the task itself lacks may be fixed by the files that its turn brings, or by a prestart task.
 	own, hooksRun := fault.Kind != effect.NodeTrouble, t.Order.Restart != nil && t.Order.Restart.All
 	if fault.OK() || own && (!p.Last || hooksRun) {
-		p.WantsTurn, p.Able, p.Retry, p.Obstacle = true, p.Last, loop.Retry{}, ""
+		p.WantsTurn, p.CanStart, p.Retry, p.Blocker = true, p.Last, loop.Retry{}, ""
 		return
 	}
 	if own {
 		p.Repairs++
 	}
-	if p.Retry.Fail(c, backoff); fault.Text != p.Obstacle {
-		p.Obstacle = fault.Text
-		t.event(c, messages.EventWaiting, restartPutOff+fault.Text)
+	if p.Retry.Fail(c, backoff); fault.Text != p.Blocker {
+		p.Blocker = fault.Text
+		t.event(c, messages.EventWaiting, restartDelayed+fault.Text)
 	}
 }
 
-const restartPutOff = "it keeps running, since it could not start again: "
+const restartDelayed = "it keeps running, since it could not start again: "
 
 // restartWaiting says what a planned restart waits for.
 func (t *task) restartWaiting(c *loop.Context) string {
 	switch p, change := &t.Restart, t.change(); {
-	case p.Obstacle != "":
-		return restartPutOff + p.Obstacle
+	case p.Blocker != "":
+		return restartDelayed + p.Blocker
 	case !p.WantsTurn || t.mayRestart(c):
 		return ""
 	case t.askedToRestart():

@@ -14,9 +14,9 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// queuePatience is how long a restart that must wait holds signals and scripts back
+// maxSignalDelay is how long a restart that must wait holds signals and scripts back
 // with it. A halted rollout must not let a certificate expire in use.
-const queuePatience = time.Minute
+const maxSignalDelay = time.Minute
 
 // delivery is a change on its way to a run. The run has seen it only when every
 // action is done, so a crash in between delivers it again and never loses it.
@@ -28,17 +28,17 @@ type delivery struct {
 	Signals    []messages.Signal
 	Scripts    []messages.Script
 	Retry      loop.Retry
-	// Void is set when the run turns out to have ended. Its exit is on the way.
-	Void bool
+	// RunEnded is set when the run turns out to have ended. Its exit is on the way.
+	RunEnded bool
 
 	Files []effect.Rev
 	Token effect.Rev
 }
 
-// run decides what a running task needs, the gravest need first.
+// run decides what a running task needs, the most urgent need first.
 func (t *task) run(c *loop.Context) {
 	r, order := &t.Record, t.Order
-	switch failure := t.helperFailure(); {
+	switch failure := t.templateFailure(); {
 	case order.Want == peer.WantStop:
 		t.end(c, thenStop, order.Cause)
 	case failure != "":
@@ -55,7 +55,7 @@ func (t *task) run(c *loop.Context) {
 		if t.Delivery != nil {
 			t.deliver(c)
 		}
-		t.restartWhenAble(c)
+		t.restartWhenSafe(c)
 	}
 }
 
@@ -91,7 +91,7 @@ func (t *task) nextDelivery(c *loop.Context) *delivery {
 		return d
 	}
 	since := cmp.Or(t.Restart.Since, c.Now())
-	if len(d.Signals)+len(d.Scripts) == 0 || !c.Passed(since.Add(queuePatience)) {
+	if len(d.Signals)+len(d.Scripts) == 0 || !c.Passed(since.Add(maxSignalDelay)) {
 		return nil
 	}
 	d.Files = change.Partial
@@ -105,7 +105,7 @@ func (t *task) hasNewToken() bool { return t.Token.Rev != "" && t.Token.Rev != t
 func (t *task) deliver(c *loop.Context) {
 	d, run := t.Delivery, t.runRef(c, t.Record.Run)
 	switch cause := strings.Join(d.Chain, ", "); {
-	case d.Void || !d.Retry.Due(c, changeSlot):
+	case d.RunEnded || !d.Retry.Due(c, changeSlot):
 	case d.WriteToken:
 		c.Do(changeSlot, effect.WriteToken{Task: run.Task})
 	case len(d.Signals) > 0:
@@ -134,7 +134,7 @@ func (t *task) onActionDone(c *loop.Context, fault effect.Fault) {
 	case d.WriteToken:
 		d.WriteToken = false
 	case fault.Kind == effect.NotFound:
-		d.Void = true
+		d.RunEnded = true
 	case len(d.Signals) > 0 && !fault.OK():
 		t.end(c, thenFail, fmt.Sprintf("%s could not be delivered: %s", d.Signals[0], fault.Text))
 		return

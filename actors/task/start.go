@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// startTries is how often a start is tried through a passing trouble, such as a
+// startTries is how often a start is tried after a temporary error, such as a
 // broken pull, before it counts against the restart policy.
 const startTries = 6
 
@@ -26,7 +26,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
 	r.Spec, r.Link, r.Asked = "", t.Preparation.Link, nil
-	r.Link.Consul, r.Link.Whole = scope.ToldOfConsul(), true
+	r.Link.Consul, r.Link.Whole = scope.HasConsulEnv(), true
 	t.WrittenToken = ""
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
@@ -124,7 +124,7 @@ func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 		t.waitFor(c, messages.EventWaiting, "cannot tell whether it is running: "+m.Text)
 		return
 	}
-	t.Unsure, t.InspectRetry, t.Waiting = false, loop.Retry{}, ""
+	t.NeedsInspect, t.InspectRetry, t.Waiting = false, loop.Retry{}, ""
 	switch {
 	case r.Phase == messages.TaskStarting && m.OK():
 		t.begin(c, m)

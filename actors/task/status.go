@@ -44,12 +44,12 @@ func (t *task) report(c *loop.Context) {
 		t.event(c, messages.EventTemplate, "the files are up to date again")
 	}
 	t.Stale = t.Templates.Stale
-	news := t.Templates.News
-	news.Corrected = news.Corrected && t.Order.WatchData
+	changes := t.Templates.DataChanges
+	changes.Corrected = changes.Corrected && t.Order.WatchData
 	c.Declare(c.Parent(), peer.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
-		Ready: r.Ready && !t.Unsure, Failure: r.Failure, Done: r.Done, Crashes: t.Crashes, Behind: t.Templates.Behind || t.Rewiring != "",
-		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.Able, News: news,
+		Ready: r.Ready && !t.NeedsInspect, Failure: r.Failure, Done: r.Done, Crashes: t.Crashes, Behind: t.Templates.Behind || t.ConnectChange != "",
+		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, DataChanges: changes,
 	})
 
 	status := messages.TaskStatus{

@@ -16,12 +16,12 @@ import (
 // While the node itself is in trouble, it is tried for as long as that lasts.
 const signalTries = 3
 
-// sequel is what follows a run that the task ends on purpose.
-type sequel int
+// nextStep is what follows a run that the task ends on purpose.
+type nextStep int
 
 const (
-	thenRestart sequel = iota // at once, and not counted
-	thenRetry                 // by the restart policy
+	thenRestart nextStep = iota // at once, and not counted
+	thenRetry                   // by the restart policy
 	thenStop
 	thenFail
 )
@@ -29,7 +29,7 @@ const (
 // ending is a planned end of a run. Its deadlines are saved, so a restart of the
 // agent neither repeats nor skips a wait.
 type ending struct {
-	Then     sequel
+	Then     nextStep
 	Chain    []string
 	Since    messages.Time
 	SignalAt messages.Time   // set once the services are withdrawn
@@ -40,7 +40,7 @@ type ending struct {
 }
 
 // end begins the end of the running run.
-func (t *task) end(c *loop.Context, then sequel, chain ...string) {
+func (t *task) end(c *loop.Context, then nextStep, chain ...string) {
 	t.Record.Ending = &ending{Then: then, Chain: chain, Since: c.Now()}
 	t.enter(c, messages.TaskDraining)
 	eventType := messages.EventKilling
@@ -50,10 +50,10 @@ func (t *task) end(c *loop.Context, then sequel, chain ...string) {
 	t.event(c, eventType, strings.Join(chain, ", "))
 }
 
-// overrule lets a stop or a failure take the place of a restart.
-func (t *task) overrule(c *loop.Context) {
+// escalate lets a stop or a failure take the place of a restart.
+func (t *task) escalate(c *loop.Context) {
 	e := t.Record.Ending
-	switch failure := t.helperFailure(); {
+	switch failure := t.templateFailure(); {
 	case e.Then >= thenStop:
 		return
 	case t.Order.Want == peer.WantStop:
@@ -68,10 +68,10 @@ func (t *task) overrule(c *loop.Context) {
 
 // drain lets traffic move away: first the services go, then shutdown_delay passes.
 func (t *task) drain(c *loop.Context) {
-	t.overrule(c)
-	e, haste := t.Record.Ending, t.Order.Stop
-	if e.SignalAt == 0 && !haste.Force {
-		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(peer.WithdrawPatience)) {
+	t.escalate(c)
+	e, options := t.Record.Ending, t.Order.Stop
+	if e.SignalAt == 0 && !options.Force {
+		if t.Order.Services.Withdrawn != t.Record.Run && !c.Passed(e.Since.Add(peer.DeregisterTimeout)) {
 			return
 		}
 		scope := t.scope(c)
@@ -79,18 +79,18 @@ func (t *task) drain(c *loop.Context) {
 		if e.Then != thenStop { // a stopping allocation has waited the group's delay itself
 			delay = scope.Group.RestartDelay(c.Name())
 		}
-		if e.SignalAt = c.Now().Add(delay); delay > 0 && !haste.NoDelay {
+		if e.SignalAt = c.Now().Add(delay); delay > 0 && !options.NoDelay {
 			t.event(c, messages.EventDraining, fmt.Sprintf("waiting %s for traffic to move away", delay))
 		}
 	}
-	if haste.Force || haste.NoDelay || c.Passed(e.SignalAt) {
+	if options.Force || options.NoDelay || c.Passed(e.SignalAt) {
 		t.enter(c, messages.TaskStopping)
 	}
 }
 
 // stop sends the stop signal, and kills what is left after kill_timeout.
 func (t *task) stop(c *loop.Context) {
-	t.overrule(c)
+	t.escalate(c)
 	e, spec, run := t.Record.Ending, t.scope(c).Task, t.runRef(c, t.Record.Run)
 	if !e.Killing && (t.Order.Stop.Force || e.KillAt != 0 && c.Passed(e.KillAt)) {
 		e.Killing, t.StopRetry = true, loop.Retry{}
@@ -140,7 +140,7 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	r.Exit, r.FinishedAt, r.Unremoved = &m.Exit, c.Now(), r.Run
 	r.Ending, r.PID, r.Address, r.Ready = nil, 0, "", false
 	t.WaitRetry = loop.Retry{}
-	if c.Now().Sub(r.StartedAt) > peer.CorrectionHelped {
+	if c.Now().Sub(r.StartedAt) > peer.CorrectionReset {
 		t.Corrections = 0
 	}
 	t.emit(c, messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit})
@@ -162,7 +162,7 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	case e.Then == thenRetry:
 		t.retry(c, e.Chain)
 	case e.Then == thenRestart:
-		t.noteRestart(c, e.Chain)
+		t.recordRestart(c, e.Chain)
 		t.enter(c, messages.TaskPreparing)
 	default:
 		t.finish(c, messages.EventKilled, strings.Join(e.Chain, ", "))
@@ -171,14 +171,14 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 
 const unknownOutcome = "its outcome is unknown, since nothing saw it end: it may have done its work, and running it again may repeat that"
 
-// noteUnknownOutcome is for a run that a reboot has taken.
-func (t *task) noteUnknownOutcome(c *loop.Context) {
+// warnOfUnknownOutcome is for a run that was lost in a reboot.
+func (t *task) warnOfUnknownOutcome(c *loop.Context) {
 	if runsOnce(t.scope(c)) {
 		t.event(c, messages.EventWarning, unknownOutcome)
 	}
 }
 
-func (t *task) noteRestart(c *loop.Context, chain []string) {
+func (t *task) recordRestart(c *loop.Context, chain []string) {
 	r := &t.Record
 	r.Restarts++
 	r.RestartedAt, r.RestartChain = c.Now(), slices.Clone(chain)

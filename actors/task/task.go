@@ -1,6 +1,5 @@
 // Package task is the actor that takes one task through its life: it prepares
-// each start, watches the run, and restarts, signals or stops it. It is Troupe's
-// own wiring, and programs must not build on it.
+// each start, watches the run, and restarts, signals or stops it.
 package task
 
 import (
@@ -80,28 +79,28 @@ type task struct {
 	Record record
 	Events []messages.Event
 
-	// The latest word of each peer. Order.Want is empty until the first order.
+	// The latest message of each peer. Order.Want is empty until the first order.
 	Order     peer.TaskOrder
 	Templates peer.TemplateReport
 	Token     peer.TokenState
 	Identity  peer.IdentityState
 	Facts     peer.FactsState
 
-	// Unsure is set while it is not known whether Record.Run has a process.
-	Unsure       bool
-	Preparation  preparation
-	Restart      plannedRestart
-	StartFaults  int // passing ones, in a row
-	NodeFaults   int // starts in a row that the node's trouble has spoiled
-	Crashes      int
-	Corrections  int        // delays in a row that a changed setting has cut short
-	Rewiring     string     // why an update in place calls for a restart
-	WrittenToken effect.Rev // the latest that was written for this run
-	Delivery     *delivery
-	Signals      messages.Signalling
-	Waiting      string
-	Stale        string
-	ManagerBroke bool
+	// NeedsInspect is set while it is not known whether Record.Run has a process.
+	NeedsInspect  bool
+	Preparation   preparation
+	Restart       plannedRestart
+	StartFaults   int // temporary ones, in a row
+	NodeFaults    int // starts in a row that have failed with NodeTrouble
+	Crashes       int
+	Corrections   int        // delays in a row that a changed setting has cut short
+	ConnectChange string     // why an update in place calls for a restart
+	WrittenToken  effect.Rev // the latest that was written for this run
+	Delivery      *delivery
+	Signals       messages.Signalling
+	Waiting       string
+	Stale         string
+	ManagerFailed bool
 
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
 }
@@ -121,7 +120,7 @@ func (t *task) Receive(c *loop.Context, m peer.Message) {
 	case peer.FactsState:
 		t.Facts = m
 	case peer.Gone:
-		t.ManagerBroke = true
+		t.ManagerFailed = true
 	case command.Restart:
 		t.onRestart(c, m)
 	case command.SendSignal:
@@ -157,24 +156,24 @@ func (t *task) onDone(c *loop.Context, fault effect.Fault) {
 }
 
 // recover is the one path after a spawn, a panic, a restart of the agent and a
-// reboot: read the record, and doubt any process that it speaks of.
+// reboot: read the record, and inspect any process that it names.
 func (t *task) recover(c *loop.Context) {
 	r := &t.Record
 	r.Phase = messages.TaskWaiting
 	loop.Load(c, "task", r)
 	loop.Load(c, "events", &t.Events)
-	t.Unsure = r.Phase.Active()
+	t.NeedsInspect = r.Phase.Active()
 	if n := len(t.Events); n > 0 && t.Events[n-1].At > c.Now() {
-		t.setBack(t.Events[n-1].At.Sub(c.Now()))
+		t.shiftTimesBack(t.Events[n-1].At.Sub(c.Now()))
 		t.Events[n-1].At = c.Now()
 		loop.Save(c, "task", r)
 		loop.Save(c, "events", &t.Events)
 	}
 }
 
-// setBack follows a clock that was set back while no agent ran, so that no wait
+// shiftTimesBack follows a clock that was set back while no agent ran, so that no wait
 // grows longer than its policy says.
-func (t *task) setBack(by time.Duration) {
+func (t *task) shiftTimesBack(by time.Duration) {
 	r := &t.Record
 	times := []*messages.Time{&r.StartedAt, &r.ResumeAt, &r.Attempts.Since}
 	if e := r.Ending; e != nil {
@@ -202,14 +201,14 @@ func (t *task) Settle(c *loop.Context) {
 		t.advance(c)
 	}
 	t.removeRun(c)
-	t.tellPeers(c)
+	t.declareWants(c)
 	loop.Save(c, "task", &t.Record)
 	t.report(c)
 }
 
 // advance does what the phase calls for, which may be to enter another.
 func (t *task) advance(c *loop.Context) {
-	if t.Unsure {
+	if t.NeedsInspect {
 		t.inspect(c)
 		return
 	}
@@ -219,7 +218,7 @@ func (t *task) advance(c *loop.Context) {
 	}
 	switch r.Phase {
 	case messages.TaskWaiting, messages.TaskBackoff, messages.TaskPreparing:
-		switch failure := t.helperFailure(); {
+		switch failure := t.templateFailure(); {
 		case stop:
 			t.finish(c, messages.EventKilled, t.Order.Cause)
 		case failure != "":
@@ -238,7 +237,7 @@ func (t *task) advance(c *loop.Context) {
 	case messages.TaskStarting:
 		if stop { // the start may be a long pull, so end it and see how far it got
 			c.Cancel(startSlot)
-			t.Unsure = true
+			t.NeedsInspect = true
 			t.inspect(c)
 		}
 	case messages.TaskRunning:
@@ -254,16 +253,16 @@ func (t *task) advance(c *loop.Context) {
 // enter changes the phase, and drops all that belonged to the one before.
 func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
 	Chart.Move(&t.Record.Phase, phase)
-	t.Rewiring = ""
+	t.ConnectChange = ""
 	t.Preparation, t.Delivery, t.Waiting, t.StopRetry, t.Restart = preparation{}, nil, "", loop.Retry{}, plannedRestart{}
 	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, checkSlot, envoySlot} {
 		c.Cancel(slot)
 	}
 }
 
-// helperFailure is why the task cannot go on, through no fault of its process.
-func (t *task) helperFailure() string {
-	if t.ManagerBroke {
+// templateFailure is why the task cannot go on, through no fault of its process.
+func (t *task) templateFailure() string {
+	if t.ManagerFailed {
 		return "its template manager failed too often"
 	}
 	return t.Templates.Failure
@@ -274,8 +273,8 @@ func (t *task) joinRound(c *loop.Context) {
 	r := &t.Record
 	if r.Phase.Active() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
-		t.noteUnknownOutcome(c)
-		t.Unsure, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
+		t.warnOfUnknownOutcome(c)
+		t.NeedsInspect, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
 	if r.Round == t.Order.Round || r.Phase.Active() {
@@ -288,7 +287,7 @@ func (t *task) joinRound(c *loop.Context) {
 		return
 	}
 	if r.Run > 0 {
-		t.noteRestart(c, []string{t.Order.Cause})
+		t.recordRestart(c, []string{t.Order.Cause})
 	}
 	r.StartedAt, r.FinishedAt, r.ResumeAt, r.Failure, r.Done = 0, 0, 0, "", false
 	t.enter(c, messages.TaskWaiting)
@@ -306,8 +305,8 @@ func (t *task) runRef(c *loop.Context, run int) effect.RunRef {
 	return effect.RunRef{Task: t.ref(c), Run: run, Driver: t.scope(c).Task.Driver}
 }
 
-// tellPeers declares what the task wants of its template manager, Consul and Vault.
-func (t *task) tellPeers(c *loop.Context) {
+// declareWants declares what the task wants of its template manager, Consul and Vault.
+func (t *task) declareWants(c *loop.Context) {
 	r, scope := &t.Record, t.scope(c)
 	// Tokens last as long as the allocation, since one task may leave leased
 	// secrets for another.
@@ -333,7 +332,7 @@ func (t *task) tellPeers(c *loop.Context) {
 		c.Declare(peer.ConsulAddr, want)
 		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
 	}
-	if len(scope.Task.Templates) > 0 && !t.ManagerBroke {
+	if len(scope.Task.Templates) > 0 && !t.ManagerFailed {
 		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
 	}
 }

@@ -9,17 +9,17 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// A task that a bad value has brought down should not sit out a delay once the value
+// A task that a bad value has crashed should not wait out a delay once the value
 // is corrected. Only settings count: a list of services changes because of the failure
-// itself, and would undo every delay.
+// itself, and would cancel every delay.
 
-var teachBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
+var discoverBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
 
 // correction is the wait of a task that has ended for a setting to change.
 type correction struct {
-	Settings []effect.Read // that it last ran with, until they are saved
-	Taught   bool          // the world knows their requests
-	Retry    loop.Retry
+	Settings   []effect.Read // that it last ran with, until they are saved
+	Discovered bool          // the world knows their requests
+	Retry      loop.Retry
 }
 
 // corrected reports whether a file has been rendered from other settings than the last run had.
@@ -67,7 +67,7 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 	if w.Settings != nil {
 		m.Record.Settings, w.Settings = w.Settings, nil
 	}
-	unknown := !w.Taught
+	unknown := !w.Discovered
 	for i := range m.Record.Settings {
 		read := &m.Record.Settings[i]
 		answer := m.answer(*read)
@@ -77,7 +77,7 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 		corrected = corrected || answer.Rev != "" && answer.Rev != read.Rev
 		unknown = unknown || answer.Fault.Kind == effect.NotFound
 	}
-	if unknown && w.Retry.Due(c, teachSlot) {
+	if unknown && w.Retry.Due(c, discoverSlot) {
 		scope := m.scope(c)
 		env := scope.Env()
 		eff, names := scope.Render(env), scope.Lookup(env)
@@ -85,15 +85,15 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 			spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
 			eff.Templates = append(eff.Templates, effect.RenderTemplate{Template: spec, Have: m.Record.Files[i].File, Write: effect.WriteNever})
 		}
-		c.Do(teachSlot, eff)
+		c.Do(discoverSlot, eff)
 	}
 	return corrected
 }
 
-func (m *manager) onTaught(c *loop.Context, result effect.Rendered) {
+func (m *manager) onDiscovered(c *loop.Context, result effect.Rendered) {
 	w := &m.Correction
-	w.Retry.Fail(c, teachBackoff) // should another be needed
-	if w.Taught = w.Taught || result.OK(); m.Record.Settings == nil && result.OK() {
+	w.Retry.Fail(c, discoverBackoff) // should another be needed
+	if w.Discovered = w.Discovered || result.OK(); m.Record.Settings == nil && result.OK() {
 		// The agent that knew them is gone, so the settings count as they are now.
 		for _, template := range result.Templates {
 			m.Record.Settings = appendSettings(m.Record.Settings, template.Reads)

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// decision is the wait between a change of the files and its delivery. It is void
+// decision is the wait between a change of the files and its delivery. It is dropped
 // once the run that it is for has ended, or has seen other files.
 type decision struct {
 	Run   int
@@ -43,17 +43,17 @@ func (m *manager) decide(c *loop.Context) *peer.Change {
 		d = &decision{Run: order.Running, Seen: order.Seen, At: c.Now().Add(splay), Splay: splay}
 		m.Decision = d
 	}
-	if d.Made = d.Made || c.Passed(d.At) && !m.moreToCome(c); !d.Made {
+	if d.Made = d.Made || c.Passed(d.At) && !m.moreChangesExpected(c); !d.Made {
 		return nil
 	}
 	return m.change(c, changed)
 }
 
-// moreToCome reports whether another template is halfway through the same change,
+// moreChangesExpected reports whether another template is halfway through the same change,
 // or about to end its wait. It is waited for, but only briefly.
-func (m *manager) moreToCome(c *loop.Context) bool {
-	const patience = time.Second
-	latest := m.Decision.At.Add(patience)
+func (m *manager) moreChangesExpected(c *loop.Context) bool {
+	const maxWait = time.Second
+	latest := m.Decision.At.Add(maxWait)
 	busy := c.Busy(renderSlot)
 	for i, spec := range m.scope(c).Task.Templates {
 		t := &m.Templates[i]
@@ -87,21 +87,21 @@ func (m *manager) change(c *loop.Context, changed []int) *peer.Change {
 		case messages.ChangeNoop:
 		}
 	}
-	change.Chain = slices.Concat(causes, []string{"template " + few(files) + " rendered"})
+	change.Chain = slices.Concat(causes, []string{"template " + summarize(files) + " rendered"})
 	if splay := m.Decision.Splay.Round(time.Millisecond); splay > 0 {
 		change.Chain = append(change.Chain, fmt.Sprintf("splay %s", splay))
 	}
 	return change
 }
 
-// held describes a change that is put off on purpose, so that nobody takes it for lost.
+// held describes a change that is delayed on purpose, so that nobody takes it for lost.
 func (m *manager) held(c *loop.Context) messages.Held {
 	if d := m.Decision; d != nil && c.Now() < d.At {
 		return messages.Held{Text: "its templates have changed, and the splay is passing", Until: d.At}
 	}
 	for i, spec := range m.scope(c).Task.Templates {
 		if t := &m.Templates[i]; t.ChangedAt != 0 && c.Now() < t.waitEnds(spec) {
-			text := fmt.Sprintf("%s changed, and the wait of template %s is passing", few(t.Changed), m.destination(c, i))
+			text := fmt.Sprintf("%s changed, and the wait of template %s is passing", summarize(t.Changed), m.destination(c, i))
 			return messages.Held{Text: text, Until: t.waitEnds(spec)}
 		}
 	}
@@ -129,9 +129,9 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-// few names the first few items, and counts the rest. With none, it can only speak
-// of the data as a whole.
-func few(items []string) string {
+// summarize names the first few items, and counts the rest. With none, it names
+// the data as a whole.
+func summarize(items []string) string {
 	const most = 3
 	switch last := len(items) - 1; {
 	case last < 0:

@@ -13,9 +13,9 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// gather is how long a task that has several watches waits after one has moved,
+// gatherDelay is how long a task that has several watches waits after one has moved,
 // since changes that were made together arrive a moment apart.
-const gather = 25 * time.Millisecond
+const gatherDelay = 25 * time.Millisecond
 
 var renderBackoff = loop.Backoff{First: 50 * time.Millisecond, Max: 2 * time.Second}
 
@@ -29,9 +29,9 @@ func (m *manager) render(c *loop.Context) {
 	if scope.Task.Vault != nil && m.Order.Token == "" {
 		return
 	}
-	// A start waits for one more render at most, so that restless data cannot starve it.
+	// A start waits for one more render at most, so that data that keeps changing cannot delay it for ever.
 	if m.Flushed && m.ready() {
-		m.letStart(c)
+		m.allowStart(c)
 		return
 	}
 	var due []int
@@ -43,17 +43,17 @@ func (m *manager) render(c *loop.Context) {
 	}
 	m.Flushed = m.Starting != 0
 	if len(due) > 0 {
-		m.ask(c, scope, due)
+		m.requestRender(c, scope, due)
 	} else if m.Starting != 0 && m.ready() {
-		m.letStart(c)
+		m.allowStart(c)
 	}
 }
 
-// letStart first gives the job an instant to grant a turn, so that a replica which
+// allowStart first gives the job an instant to grant a turn, so that a replica which
 // may have a withheld render does not start without it.
-func (m *manager) letStart(c *loop.Context) {
+func (m *manager) allowStart(c *loop.Context) {
 	if withheld, _ := m.withheld(c); withheld != "" {
-		if m.OfferedAt = cmp.Or(m.OfferedAt, c.Now()); !c.Passed(m.OfferedAt + 1) {
+		if m.WithheldAt = cmp.Or(m.WithheldAt, c.Now()); !c.Passed(m.WithheldAt + 1) {
 			return
 		}
 	}
@@ -85,7 +85,7 @@ func (m *manager) gathered() (at messages.Time) {
 		}
 	}
 	if several && at != 0 {
-		return at.Add(gather)
+		return at.Add(gatherDelay)
 	}
 	return 0
 }
@@ -93,7 +93,7 @@ func (m *manager) gathered() (at messages.Time) {
 func (m *manager) due(c *loop.Context, i int, spec messages.Template, gathered messages.Time) bool {
 	t := &m.Templates[i]
 	switch {
-	case !t.Force && (!m.outdated(t) || m.expecting(t)), !c.Passed(t.Retry.At):
+	case !t.Force && (!m.outdated(t) || m.awaitsFirstAnswer(t)), !c.Passed(t.Retry.At):
 		return false
 	case t.Force, m.Starting != 0, t.ChangedAt == 0, !m.present(i):
 		return true
@@ -110,25 +110,25 @@ func (t *template) waitEnds(spec messages.Template) messages.Time {
 	return quiet
 }
 
-func (m *manager) ask(c *loop.Context, scope taskenv.Scope, due []int) {
+func (m *manager) requestRender(c *loop.Context, scope taskenv.Scope, due []int) {
 	env := scope.Env()
 	names := scope.Lookup(env)
 	eff := scope.Render(env)
 	for _, i := range due {
 		t, spec, have := &m.Templates[i], scope.Task.Templates[i], m.Record.Files[i].File
 		spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
-		if t.Anew {
+		if t.IgnoreLast {
 			have.Inputs = ""
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
 		request := effect.RenderTemplate{Template: spec, Have: have}
-		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.Anew {
+		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.IgnoreLast {
 			request.Write = effect.WriteIfLost
 		}
 		eff.Templates = append(eff.Templates, request)
-		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.expecting(t), Token: m.Order.Token})
+		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.awaitsFirstAnswer(t), Token: m.Order.Token})
 	}
-	m.News = false
+	m.WatchMoved = false
 	c.Do(renderSlot, eff)
 }
 
@@ -143,7 +143,7 @@ func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 			outcome.Fault = effect.Fault{Kind: effect.Failed, Text: result.Text}
 		}
 		before := m.Record.Files[r.Index].Rev
-		m.noteFile(r, outcome)
+		m.recordFile(r, outcome)
 		if !m.Order.Active {
 			continue
 		}
@@ -160,7 +160,7 @@ func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 			t.Force = t.Force || outcome.Withheld != "" && !m.keepsFile(r.Index) // the turn came meanwhile
 			t.Watched = r.Watched && slices.EqualFunc(t.Reads, outcome.Reads, func(a, b effect.Read) bool { return a.ID == b.ID })
 			// If the world and the watches go on disagreeing, rendering at once would spin.
-			if t.Reads = outcome.Reads; again && !m.News && m.outdated(t) {
+			if t.Reads = outcome.Reads; again && !m.WatchMoved && m.outdated(t) {
 				t.Retry.Fail(c, renderBackoff)
 			} else {
 				t.Retry = loop.Retry{}
@@ -169,10 +169,10 @@ func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 	}
 }
 
-func (m *manager) noteFile(r rendering, outcome effect.RenderedTemplate) {
+func (m *manager) recordFile(r rendering, outcome effect.RenderedTemplate) {
 	t, f := &m.Templates[r.Index], &m.Record.Files[r.Index]
 	if outcome.File.Rev == "" {
-		f.Doubtful, f.Withheld = f.Doubtful && !outcome.Intact, cmp.Or(outcome.Withheld, f.Withheld)
+		f.MaybeMissing, f.Withheld = f.MaybeMissing && !outcome.Intact, cmp.Or(outcome.Withheld, f.Withheld)
 		return
 	}
 	cause := f.Cause
@@ -180,7 +180,7 @@ func (m *manager) noteFile(r rendering, outcome effect.RenderedTemplate) {
 		cause = whatChanged(t.Changed, outcome.Reads)
 	}
 	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text, Leases: f.Leases, UseBy: f.UseBy}
-	if t.Anew = false; t.ChangedAt == 0 {
+	if t.IgnoreLast = false; t.ChangedAt == 0 {
 		t.Changed = nil
 	}
 }
@@ -189,18 +189,18 @@ func (m *manager) noteFile(r rendering, outcome effect.RenderedTemplate) {
 // watched because the agent was away.
 func whatChanged(seen []string, reads []effect.Read) string {
 	if len(seen) > 0 || len(reads) == 0 {
-		return few(seen) + " changed"
+		return summarize(seen) + " changed"
 	}
 	labels := make([]string, len(reads))
 	for i, read := range reads {
 		labels[i] = read.Label
 	}
-	return "its data (" + few(labels) + ") changed"
+	return "its data (" + summarize(labels) + ") changed"
 }
 
 // refreshReaders renders the templates again that may read the file of the one that
 // has just changed. Their watches would notice too late for one decision. A start is
-// left alone, since restless data would starve it.
+// left alone, since data that keeps changing would delay it for ever.
 func (m *manager) refreshReaders(c *loop.Context, changed int) {
 	for i, spec := range m.scope(c).Task.Templates {
 		t := &m.Templates[i]
@@ -212,7 +212,7 @@ func (m *manager) refreshReaders(c *loop.Context, changed int) {
 // explain says what a first render waits for, and why a later one is overdue.
 func (m *manager) explain(c *loop.Context) (waiting, stale string) {
 	for i := range m.Templates {
-		why := m.obstacle(&m.Templates[i])
+		why := m.blocker(&m.Templates[i])
 		if fault := m.Templates[i].Fault; fault.Kind == effect.Fatal && m.withholds(i) {
 			stale = cmp.Or(stale, fault.Text)
 		}
@@ -239,8 +239,8 @@ func (m *manager) unwritable(c *loop.Context) string {
 	return ""
 }
 
-// obstacle prefers a fault to missing data: without an answer, nothing is known to be missing.
-func (m *manager) obstacle(t *template) string {
+// blocker prefers a fault to missing data: without an answer, nothing is known to be missing.
+func (m *manager) blocker(t *template) string {
 	if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
 		return "cannot be rendered: " + t.Fault.Text
 	}
@@ -256,7 +256,7 @@ func (m *manager) obstacle(t *template) string {
 	if len(missing) == 0 {
 		return ""
 	}
-	return "is missing " + few(slices.Sorted(maps.Keys(missing)))
+	return "is missing " + summarize(slices.Sorted(maps.Keys(missing)))
 }
 
 func (m *manager) destination(c *loop.Context, i int) string {

@@ -1,6 +1,5 @@
 // Package templatemgr is the actor that keeps one task's templates rendered, and
-// decides how the task learns of a change. It is Troupe's own wiring, and programs
-// must not build on it.
+// decides how the task learns of a change.
 //
 // It compares three things, and so needs no queue of changes that could be lost:
 // the data that each render read with the data that the watches have now, and the
@@ -24,9 +23,9 @@ import (
 var Kind = loop.Kind{Name: "templates", New: func() loop.Actor { return new(manager) }}
 
 const (
-	renderSlot loop.Slot = "render"
-	teachSlot  loop.Slot = "teach" // a render that writes nothing, for a task that has ended
-	fetchSlot  loop.Slot = "fetch" // for each dep that the node itself answers
+	renderSlot   loop.Slot = "render"
+	discoverSlot loop.Slot = "discover" // a render that only finds out what an ended task's templates read
+	fetchSlot    loop.Slot = "fetch"    // for each dep that the node itself answers
 )
 
 // record is what outlives an incarnation.
@@ -44,8 +43,8 @@ type file struct {
 	Cause string // what made it differ from the one before
 	// Edited is set from a change of the text until the task has seen its render.
 	Edited bool
-	// Doubtful is set after a reboot, which may have taken the file with it.
-	Doubtful bool
+	// MaybeMissing is set after a reboot, which may have taken the file with it.
+	MaybeMissing bool `json:"Doubtful"`
 	// Withheld names a newer render, or a failure to render, that waits for the task's turn.
 	Withheld effect.Rev `json:",omitempty"`
 
@@ -55,17 +54,17 @@ type file struct {
 	UseBy  messages.Time `json:",omitempty"`
 }
 
-// template is how one template stands in this incarnation.
+// template is the state of one template in this incarnation.
 type template struct {
 	Text  string // a hash of its spec
 	Reads []effect.Read
 	// Complete says that the last render made a file, and Watched that all its reads
 	// were being watched by then.
 	Complete, Watched bool
-	// Force renders it whatever its data says. Anew also ignores the last render.
-	Force, Anew bool
-	Fault       effect.Fault
-	Retry       loop.Retry
+	// Force renders it whatever its data says. IgnoreLast also ignores the last render.
+	Force, IgnoreLast bool
+	Fault             effect.Fault
+	Retry             loop.Retry
 
 	// ChangedAt and LatestAt are the first and the last change since the last render.
 	ChangedAt, LatestAt messages.Time
@@ -94,9 +93,9 @@ type manager struct {
 	Answers   map[effect.Source]map[effect.DepID]peer.Answer
 	Local     map[effect.DepID]*localWatch
 
-	Rendering []rendering
-	News      bool // a watch has moved since that render was asked for
-	Failure   string
+	Rendering  []rendering
+	WatchMoved bool // a watch has moved since that render was asked for
+	Failure    string
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
 
@@ -104,8 +103,8 @@ type manager struct {
 	Flushed  bool // a render has been asked for since then
 	ReadyFor int
 	Decision *decision
-	// OfferedAt is when a start first found a render withheld.
-	OfferedAt messages.Time
+	// WithheldAt is when a start first found a render withheld.
+	WithheldAt messages.Time
 
 	Correction    correction
 	SecretChanges int
@@ -122,8 +121,8 @@ func (m *manager) Receive(c *loop.Context, msg peer.Message) {
 	case effect.Fetched:
 		m.onFetched(c, msg)
 	case effect.Rendered:
-		if slot, _ := c.Slot(); slot == teachSlot {
-			m.onTaught(c, msg)
+		if slot, _ := c.Slot(); slot == discoverSlot {
+			m.onDiscovered(c, msg)
 		} else {
 			m.onRendered(c, msg)
 		}
@@ -137,7 +136,7 @@ func (m *manager) recover(c *loop.Context) {
 	if boot := c.Node().BootID; m.Record.Boot != boot {
 		m.Record.Boot = boot
 		for i := range m.Record.Files {
-			m.Record.Files[i].Doubtful = true
+			m.Record.Files[i].MaybeMissing = true
 		}
 	}
 }
@@ -153,7 +152,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	}
 	newStart := order.Starting != m.Starting && order.Starting != 0
 	if m.Starting = order.Starting; newStart || m.Starting == 0 {
-		m.Flushed, m.ReadyFor, m.OfferedAt = false, 0, 0
+		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
 	}
 	if old.Active && !order.Active {
 		m.Correction = correction{Settings: m.triedSettings()}
@@ -171,7 +170,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		case old.Active && t.Text != before, !old.Active && f.Rev != "" && t.Text != f.Text:
 			t.Force, t.Changed = true, appendNew(t.Changed, "the template's text")
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
-			t.Force, t.Anew = true, f.Withheld == "" || !order.Withhold
+			t.Force, t.IgnoreLast = true, f.Withheld == "" || !order.Withhold
 		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
 		case !old.Active, order.Repair > old.Repair:
 			t.Force = true
@@ -193,10 +192,10 @@ func (m *manager) Settle(c *loop.Context) {
 	}
 	var report peer.TemplateReport
 	m.followAddresses(c)
-	m.conclude(c)
+	m.applyOutcomes(c)
 	if m.Order.Active && m.Failure == "" {
 		report.Expiring = m.expiring(c)
-		// The decision comes first, so that data which never rests cannot put it off.
+		// The decision comes first, so that data that keeps changing cannot delay it.
 		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
 		report.Waiting, report.Stale = m.explain(c)
@@ -237,7 +236,7 @@ func (m *manager) scope(c *loop.Context) taskenv.Scope {
 // present reports whether a template's file is known to be on disk.
 func (m *manager) present(i int) bool {
 	f := m.Record.Files[i]
-	return f.Rev != "" && !f.Doubtful
+	return f.Rev != "" && !f.MaybeMissing
 }
 
 func (m *manager) revs() []effect.Rev {
@@ -256,17 +255,17 @@ func (m *manager) answer(read effect.Read) peer.Answer {
 func (m *manager) outdated(t *template) bool {
 	return slices.ContainsFunc(t.Reads, func(read effect.Read) bool {
 		answer := m.answer(read)
-		// NotFound: the world has lost the request, and only a render can teach it.
+		// NotFound: the world has lost the request, and only a render can give it again.
 		return answer.Rev != "" && answer.Rev != read.Rev || answer.Fault.Kind == effect.NotFound
 	})
 }
 
-// expecting reports whether a watch of the template has yet to say anything.
-func (m *manager) expecting(t *template) bool {
+// awaitsFirstAnswer reports whether a watch of the template has yet to answer.
+func (m *manager) awaitsFirstAnswer(t *template) bool {
 	return slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return m.answer(read) == peer.Answer{} })
 }
 
-// catchingUp reports whether the last render is not yet the template's last word.
+// catchingUp reports whether the last render may still be out of date.
 // The world may hold an old answer that nobody was watching, so a render counts
 // only once the watches agree with it, or if they were running when it was made.
 func (m *manager) catchingUp(t *template) bool {
@@ -276,23 +275,23 @@ func (m *manager) catchingUp(t *template) bool {
 	})
 }
 
-// agreed reports whether every watch has the very data that the template last read.
-func (m *manager) agreed(t *template) bool {
+// matchesWatches reports whether every watch has the same data that the template last read.
+func (m *manager) matchesWatches(t *template) bool {
 	return !slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Rev != "" && m.answer(read).Rev != read.Rev })
 }
 
-// conclude draws what follows from renders that the watches have borne out: a
-// template that cannot be executed fails the task in its turn, and once is once.
-func (m *manager) conclude(c *loop.Context) {
+// applyOutcomes acts on renders whose data the watches have confirmed. A template that
+// cannot be executed fails the task in its turn, and one with once = true stops watching.
+func (m *manager) applyOutcomes(c *loop.Context) {
 	for i, spec := range m.scope(c).Task.Templates {
 		switch t := &m.Templates[i]; {
 		case t.Force || c.Busy(renderSlot):
-		case t.Fault.Kind == effect.Fatal && m.agreed(t) && m.keepsFile(i) && m.present(i):
+		case t.Fault.Kind == effect.Fatal && m.matchesWatches(t) && m.keepsFile(i) && m.present(i):
 			m.Record.Files[i].Withheld = fingerprint(t.Reads)
-		case t.Fault.Kind == effect.Fatal && m.agreed(t):
+		case t.Fault.Kind == effect.Fatal && m.matchesWatches(t):
 			t.Tried = t.Reads
 			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
-		case spec.Once && t.Complete && (t.Watched || m.agreed(t)):
+		case spec.Once && t.Complete && (t.Watched || m.matchesWatches(t)):
 			t.Reads = nil
 		}
 	}

@@ -32,7 +32,7 @@ func (m *manager) subscribe(c *loop.Context) {
 			}
 		}
 	}
-	if m.watchingData() && m.Correction.Taught {
+	if m.watchingData() && m.Correction.Discovered {
 		for _, read := range m.Record.Settings {
 			deps[read.Source] = append(deps[read.Source], read.Dep)
 		}
@@ -85,7 +85,7 @@ func (m *manager) onFetched(c *loop.Context, result effect.Fetched) {
 // onAnswers notes which templates the new answers touch, for wait and for the record.
 func (m *manager) onAnswers(c *loop.Context, source effect.Source, answers map[effect.DepID]peer.Answer) {
 	old := m.Answers[source]
-	m.Answers[source], m.News = answers, true
+	m.Answers[source], m.WatchMoved = answers, true
 	for i := range m.Templates {
 		t := &m.Templates[i]
 		for _, read := range t.Reads {

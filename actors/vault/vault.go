@@ -1,6 +1,5 @@
 // Package vault is the actor that keeps tasks' Vault tokens and secrets alive. It
 // saves when each is due, so a restart of the agent alone asks Vault for nothing.
-// It is Troupe's own wiring, and programs must not build on it.
 package vault
 
 import (

@@ -8,11 +8,11 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Actors talk in orders and reports. Each holds the sender's whole wish or
-// state, and stands until the next, so a receiver that has been restarted needs
-// only the latest. Orders go down the tree and reports go up.
+// Actors talk in orders and reports. An order goes to a child, and is the whole state that
+// its parent wants of it. A report goes to the parent, and is the child's whole actual state.
+// Each replaces the one before, so a receiver that has been restarted needs only the latest.
 
-// JobReport is a job's word to the node.
+// JobReport is the state of a job, for the node actor.
 type JobReport struct {
 	message
 	Key    messages.JobKey
@@ -46,7 +46,7 @@ type Launch struct {
 	Alone bool `json:",omitempty"`
 }
 
-// AllocOrder is a job's word to an allocation.
+// AllocOrder is the desired state of an allocation.
 type AllocOrder struct {
 	message
 	messages.Assignment
@@ -61,14 +61,15 @@ type AllocOrder struct {
 
 // Watch is what a job wants to know of an allocation, and what it holds back meanwhile.
 type Watch struct {
-	WatchHealth    bool `json:",omitempty"` // report Steady
-	WatchCondition bool `json:",omitempty"` // report Condition and Fit
+	WatchHealth    bool `json:",omitempty"` // report Healthy
+	WatchCondition bool `json:",omitempty"` // report Condition and Passing
 	WatchData      bool `json:",omitempty"` // report Corrected, once it has failed
-	// NoTurn holds planned restarts back, and the files that would call for one.
-	NoTurn bool `json:",omitempty"`
+	// AwaitTurn holds back planned restarts, and the files that would call for one, until the
+	// job lets this replica be unavailable. That permission is called its turn.
+	AwaitTurn bool `json:",omitempty"`
 }
 
-// AllocReport is an allocation's word to its job.
+// AllocReport is the actual state of an allocation, for its job.
 type AllocReport struct {
 	message
 	Version    int
@@ -79,10 +80,10 @@ type AllocReport struct {
 	Active     bool          `json:",omitempty"` // a task may have a process; set only during a shutdown
 
 	Condition Condition `json:",omitempty"`
-	Fit       bool      `json:",omitempty"` // its tasks run and are not behind, and its checks pass
-	Steady    bool      `json:",omitempty"` // it has been fit for min_healthy_time
+	Passing   bool      `json:"Fit,omitempty"`    // its tasks run and are up to date, and its checks pass
+	Healthy   bool      `json:"Steady,omitempty"` // it has been passing for min_healthy_time
 	WantsTurn bool      `json:",omitempty"`
-	News
+	DataChanges
 }
 
 // Condition is whether a replica can be counted on. Empty means that nobody has asked.
@@ -92,16 +93,16 @@ type Condition string
 const (
 	// Up: it serves.
 	Up Condition = "up"
-	// Unproven: it may serve, but has only just restarted, or its checks have not been read yet.
-	Unproven Condition = "unproven"
-	// Faltering: it does not serve, but may come back by itself.
-	Faltering Condition = "faltering"
+	// Unconfirmed: it may serve, but has only just restarted, or its checks have not been read yet.
+	Unconfirmed Condition = "unconfirmed"
+	// Failing: it does not serve, but may come back by itself.
+	Failing Condition = "failing"
 	// Down: it has not served for long, or keeps crashing.
 	Down Condition = "down"
 )
 
-// News is what has become of the data that a task's templates read, or those of a whole allocation.
-type News struct {
+// DataChanges describes changes of the data that a task's templates read, or a whole allocation's.
+type DataChanges struct {
 	// Withheld names the renders that wait for a turn. It differs for different data.
 	Withheld effect.Rev    `json:",omitempty"`
 	Splay    time.Duration `json:",omitempty"` // the largest among those templates
@@ -135,7 +136,7 @@ const (
 	WantStop Want = "stop"
 )
 
-// TaskOrder is an allocation's word to a task.
+// TaskOrder is the desired state of a task.
 type TaskOrder struct {
 	message
 	Spec      messages.SpecID
@@ -157,12 +158,12 @@ type TaskOrder struct {
 	// Restart says that the whole allocation restarts once every running task reports CanRestart.
 	Restart *RestartRequest `json:",omitempty"`
 
-	NoTurn    bool         `json:",omitempty"` // as in Watch
+	AwaitTurn bool         `json:",omitempty"` // as in Watch
 	WatchData bool         `json:",omitempty"` // likewise
 	Services  TaskServices `json:",omitzero"`
 }
 
-// TaskServices is how a task's services stand.
+// TaskServices is the state of a task's services.
 type TaskServices struct {
 	Withdrawn  int    `json:",omitempty"` // the draining run that no service leads to any more
 	Registered bool   `json:",omitempty"` // a proxy's service is in Consul
@@ -171,7 +172,7 @@ type TaskServices struct {
 	FailedWhy  string `json:",omitempty"`
 }
 
-// TaskReport is a task's word to its allocation.
+// TaskReport is the actual state of a task, for its allocation.
 type TaskReport struct {
 	message
 	Round     int `json:",omitempty"`
@@ -187,10 +188,10 @@ type TaskReport struct {
 
 	WantsTurn  bool `json:",omitempty"`
 	CanRestart bool `json:",omitempty"`
-	News
+	DataChanges
 }
 
-// TemplateOrder is a task's word to its template manager. Lists of revisions have
+// TemplateOrder is what a task wants of its template manager. Lists of revisions have
 // one entry for each template.
 type TemplateOrder struct {
 	message
@@ -217,7 +218,7 @@ type TemplateOrder struct {
 	Seen    []effect.Rev `json:",omitempty"`
 }
 
-// TemplateReport is a template manager's word to its task.
+// TemplateReport is the state of a task's templates.
 type TemplateReport struct {
 	message
 	ReadyFor int           `json:",omitempty"` // the run that may start, with Files
@@ -233,10 +234,10 @@ type TemplateReport struct {
 	Expiring bool `json:",omitempty"`
 	// Unwritable is why a file that the next start needs cannot be written.
 	Unwritable string `json:",omitempty"`
-	News
+	DataChanges
 }
 
-// Change is one decision over all of a task's templates. It stands until the run
+// Change is one decision over all of a task's templates. It is reported until the run
 // has seen the files, or has ended.
 type Change struct {
 	Run     int
@@ -251,7 +252,7 @@ type Change struct {
 	Chain   []string // its causes, in order
 }
 
-// ServicesOrder is an allocation's word to its services actor.
+// ServicesOrder is the desired state of an allocation's services.
 type ServicesOrder struct {
 	message
 	Spec        messages.SpecID
@@ -262,7 +263,7 @@ type ServicesOrder struct {
 	Tasks       []TaskReport // in the order of the group's tasks
 }
 
-// ServicesReport is a services actor's word to its allocation.
+// ServicesReport is the actual state of an allocation's services.
 type ServicesReport struct {
 	message
 	Tasks     []TaskServices
@@ -272,7 +273,7 @@ type ServicesReport struct {
 	Failure   string `json:",omitempty"` // why a service can never be registered
 }
 
-// SocketOrder is an allocation's word to a socket proxy. Close is final.
+// SocketOrder is the desired state of a socket proxy. Close is final.
 type SocketOrder struct {
 	message
 	Socket    effect.SocketRef
@@ -280,7 +281,7 @@ type SocketOrder struct {
 	Placement messages.Placement
 }
 
-// SocketReport is a socket proxy's word to its allocation.
+// SocketReport is the actual state of a socket proxy.
 type SocketReport struct {
 	message
 	Listening bool         `json:",omitempty"`
@@ -289,7 +290,7 @@ type SocketReport struct {
 }
 
 // CorrectionDelay is how soon after a failure a changed setting brings another try, if
-// so many in a row have not helped. Restless data must not undo every delay.
+// so many in a row have not helped. Data that keeps changing must not cancel every delay.
 func CorrectionDelay(tries int) time.Duration {
 	const free = 3
 	if tries < free {
@@ -298,5 +299,5 @@ func CorrectionDelay(tries int) time.Duration {
 	return time.Second << min(tries-free, 12)
 }
 
-// CorrectionHelped is how long a try must last for the count to start over.
-const CorrectionHelped = time.Minute
+// CorrectionReset is how long a try must last for the count to start over.
+const CorrectionReset = time.Minute

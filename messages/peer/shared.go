@@ -7,9 +7,9 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Actors tell the Consul and Vault actors what they want, and are told how it
-// stands. Both stand like orders and reports. What an actor wanted is given up
-// when it stops.
+// Actors tell the Consul and Vault actors what they want, and are told its state.
+// As with orders and reports, each message replaces the one before. What an actor wanted
+// is given up when it stops.
 
 // WantServices lists all the Consul services that the sender wants.
 type WantServices struct {
@@ -28,14 +28,14 @@ type ServicesState struct {
 	Unsure  bool                            `json:",omitempty"` // Consul has not been asked yet, and may have more
 	Checks  map[string]messages.CheckStatus `json:",omitempty"` // those that are watched and known
 	Trouble string                          `json:",omitempty"`
-	Failure string                          `json:",omitempty"` // a trouble that will not pass
+	Failure string                          `json:",omitempty"` // an error that no retry can fix
 }
 
 const (
 	// CheckPoll is how often watched checks are read from Consul.
 	CheckPoll = time.Second
-	// WithdrawPatience is how long a stop waits for Consul to drop its services.
-	WithdrawPatience = 3 * time.Second
+	// DeregisterTimeout is how long a stop waits for Consul to drop its services.
+	DeregisterTimeout = 3 * time.Second
 )
 
 // ScriptChecked passes the outcome of a script check on to Consul. No Status means
@@ -61,7 +61,7 @@ type DataState struct {
 	Answers map[effect.DepID]Answer `json:",omitempty"`
 }
 
-// Answer is how one watch stands.
+// Answer is the state of one watch.
 type Answer struct {
 	Rev   effect.Rev   `json:",omitempty"` // of the last answer
 	Fault effect.Fault `json:",omitzero"`  // of the last attempt
@@ -69,7 +69,7 @@ type Answer struct {
 	UseBy messages.Time `json:",omitempty"`
 }
 
-// After returns the answer once a fetch has had its say. A fault keeps the last
+// After returns the answer as a fetch's result changes it. A fault keeps the last
 // revision, and keeps its first wording for as long as it is of one kind.
 func (a Answer) After(f effect.Fetched) Answer {
 	switch {

@@ -195,7 +195,7 @@ func (p *Pass) evaluateHealth(a *alloc, g *messages.GroupRollout, update message
 	case a.final():
 		p.setHealth(a, g, messages.Unhealthy)
 	case update.Health == messages.HealthByHand:
-	case a.Report.Steady && a.Report.Version == a.Version:
+	case a.Report.Healthy && a.Report.Version == a.Version:
 		p.setHealth(a, g, messages.Healthy)
 	case a.PausedAt != 0:
 	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):

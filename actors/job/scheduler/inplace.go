@@ -24,7 +24,7 @@ func needsCanary(from, to *messages.Job, group string) bool {
 
 // disturbs reports whether a change in place may restart or signal a task.
 func disturbs(from, to *messages.Group) bool {
-	return taskenv.Rewires(from, to) || !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
+	return taskenv.RestartsConnectTask(from, to) || !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
 		return slices.EqualFunc(a.Templates, b.Templates, func(a, b messages.Template) bool { return a.Data == b.Data })
 	})
 }

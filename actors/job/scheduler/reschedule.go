@@ -32,7 +32,7 @@ func (a *alloc) earlierFailures(policy messages.Reschedule) failures {
 	if policy.MaxDelay > 0 && end.Sub(a.CreatedAt) > policy.MaxDelay {
 		f.Streak = 0
 	}
-	if end.Sub(a.CreatedAt) > peer.CorrectionHelped {
+	if end.Sub(a.CreatedAt) > peer.CorrectionReset {
 		f.Corrections = 0
 	}
 	return f

@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// turn marks an index that a planned change has taken down: a rollout, a template, a new
+// turn marks an index that may be unavailable because of a planned change: a rollout, a template, a new
 // Vault token or a restart of the job. The index keeps it until it is healthy again, through
 // replacements too. So a change that breaks the first replicas never reaches the rest, and
 // its repair reaches the first at once.
@@ -120,11 +120,11 @@ func (g *groupPass) canSpare(r *replica) bool {
 }
 
 // downAnyway reports whether a change, which has waited since a time, costs a replica
-// nothing. One that is merely faltering has its last good files to lose, if it was up
+// nothing. One that is merely failing has its last good files to lose, if it was up
 // without the change while another replica had not become healthy with it.
 func (g *groupPass) downAnyway(r *replica, since messages.Time) bool {
 	a := r.current
-	if a.Report.Condition != peer.Faltering {
+	if a.Report.Condition != peer.Failing {
 		return a.Report.Condition == peer.Down
 	}
 	switch b := g.countBudget(); {
@@ -164,14 +164,14 @@ func (g *groupPass) releaseTurns() {
 				r.turn = nil
 			}
 		case t.Unused && a.Report.WantsTurn:
-		case a.Report.Steady && a.Report.Version == a.Version:
+		case a.Report.Healthy && a.Report.Version == a.Version:
 			r.turn = nil
 			if t.Restarted && !g.group.Update.Explicit && !a.Report.WantsTurn && a.Report.Withheld == "" {
 				g.letRestFollow(a)
 			}
 		default:
 			t.Unused = false
-			t.Restarted = t.Restarted || a.Report.Condition == peer.Faltering || a.Report.Condition == peer.Down
+			t.Restarted = t.Restarted || a.Report.Condition == peer.Failing || a.Report.Condition == peer.Down
 		}
 	}
 }
@@ -218,7 +218,7 @@ func (g *groupPass) grantTurns() {
 			} else if g.env.Passed(a.Queue.ClearedAt) {
 				g.takeTurn(index, false).Unused = true
 			}
-		case a.Report.Condition != peer.Faltering && g.canSpare(r):
+		case a.Report.Condition != peer.Failing && g.canSpare(r):
 			g.takeTurn(index, false).Unused = true
 		default:
 			blocked++
@@ -259,11 +259,11 @@ func (g *groupPass) setWatches() {
 			g.watch(a, peer.Watch{WatchHealth: g.awaitsHealth(a), WatchData: g.awaitsCorrection(a, false)})
 		}
 		if a := r.current; a != nil {
-			// A replica that is fit again waits out its turn and then queues, or restless data would starve the others.
-			open := t != nil && (t.Unused || !a.Report.Fit)
+			// A replica that passes again finishes its turn and then queues, or data that keeps changing would starve the others.
+			open := t != nil && (t.Unused || !a.Report.Passing)
 			g.watch(a, peer.Watch{
 				WatchHealth: t != nil || g.awaitsHealth(a), WatchCondition: contested,
-				WatchData: g.awaitsCorrection(a, t != nil), NoTurn: !open && g.takesTurns(a),
+				WatchData: g.awaitsCorrection(a, t != nil), AwaitTurn: !open && g.takesTurns(a),
 			})
 			if t != nil {
 				g.Recovering = append(g.Recovering, a.ID)

@@ -57,7 +57,7 @@ func (g *groupPass) update() {
 		}
 		if inPlace {
 			g.updateInPlace(a)
-			a.Report.Fit, a.Report.Steady = false, false // they described the version before
+			a.Report.Passing, a.Report.Healthy = false, false // they described the version before
 		} else {
 			g.stop(a, reason)
 			r.current, r.stopping = nil, true
@@ -68,7 +68,7 @@ func (g *groupPass) update() {
 // needsTurn reports whether a change in place is made one replica after another. Without an
 // update block all get new template text at once, and it is their restarts that take turns.
 func (g *groupPass) needsTurn(from *messages.Group) bool {
-	return disturbs(from, g.group) && (g.group.Update.Explicit || taskenv.Rewires(from, g.group))
+	return disturbs(from, g.group) && (g.group.Update.Explicit || taskenv.RestartsConnectTask(from, g.group))
 }
 
 // inPlace caches its answer, which is asked for at every step of a rollout.

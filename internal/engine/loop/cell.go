@@ -66,7 +66,7 @@ type cell struct {
 	watching    map[peer.Addr]bool
 	declaredTo  map[peer.Addr]bool
 	published   effect.Notice
-	begun       bool // the library has started it, and it has had what stands for it
+	started     bool // the library has started it, and it has had the messages declared to it
 	restored    bool // it has its state from a snapshot, and gets no Started
 
 	unsettled   bool
@@ -116,13 +116,13 @@ func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 	c.context.cell = c
 	options := []actor.PropsOption{
 		actor.WithMailbox(func() actor.Mailbox { return c.mailbox }),
-		actor.WithSupervisor(l.stage),
+		actor.WithSupervisor(l.actorSystem),
 		actor.WithOnInit(func(library actor.Context) { c.library = library }),
 	}
 	var spawner actor.SpawnerContext
 	if parent == nil {
-		c.addr, spawner = childAddr("", kind, name), l.stage.system.Root
-		options = append(options, actor.WithGuardian(l.stage))
+		c.addr, spawner = childAddr("", kind, name), l.actorSystem.system.Root
+		options = append(options, actor.WithGuardian(l.actorSystem))
 	} else {
 		c.addr, spawner = childAddr(parent.addr, kind, name), parent.library
 		c.rank = min(parent.rank+1, maxRank)
@@ -167,14 +167,14 @@ func (c *cell) Receive(library actor.Context) {
 }
 
 func (c *cell) start() {
-	c.begun = true
+	c.started = true
 	if c.restored {
 		c.restored = false
 		return
 	}
 	q := &c.loop.queues
 	q.started.push(&envelope{to: c, message: peer.Started{}, only: c.incarnation})
-	for _, d := range c.loop.standing.to(c.addr) {
+	for _, d := range c.loop.declarations.to(c.addr) {
 		q.started.push(&envelope{to: c, from: d.from, message: d.message, only: c.incarnation})
 	}
 }
@@ -239,7 +239,7 @@ func (c *cell) endIncarnation() {
 		}
 	}
 	for addr := range c.declaredTo {
-		if l.standing.retract(c.addr, addr); !shared(addr) {
+		if l.declarations.retract(c.addr, addr); !shared(addr) {
 			delete(c.declaredTo, addr)
 		}
 	}
@@ -250,7 +250,7 @@ func (c *cell) remove() {
 	l := c.loop
 	delete(l.cells, c.addr)
 	if !c.kind.Shared {
-		for _, from := range l.standing.drop(c.addr) {
+		for _, from := range l.declarations.drop(c.addr) {
 			delete(l.cells[from].declaredTo, c.addr)
 		}
 	}

@@ -104,7 +104,7 @@ func (c *Context) Send(to peer.Addr, m peer.Message) {
 	}
 }
 
-// Declare sends a message that stands until the sender declares another of its
+// Declare sends a message that stays in force until the sender declares another of its
 // type, or ends. A repeat is not sent, and each new incarnation of the receiver
 // gets it again. Orders and reports travel this way, so no panic can lose one.
 func (c *Context) Declare(to peer.Addr, m peer.Message) {
@@ -117,7 +117,7 @@ func (c *Context) Declare(to peer.Addr, m peer.Message) {
 		c.cell.declaredTo = map[peer.Addr]bool{}
 	}
 	c.cell.declaredTo[to] = true
-	if l.standing.declare(c.cell.addr, to, m) && other != nil && other.begun {
+	if l.declarations.declare(c.cell.addr, to, m) && other != nil && other.started {
 		l.post(other, envelope{from: c.cell.addr, message: m})
 	}
 }

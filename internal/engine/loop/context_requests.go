@@ -29,7 +29,7 @@ func (c *Context) Do(slot Slot, e effect.Effect) {
 // DoOnceSaved asks for an effect once all that this step saves is on disk. It is
 // for effects that make something which the next agent must know about.
 func (c *Context) DoOnceSaved(slot Slot, e effect.Effect) {
-	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true), patient: true})
+	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true), untilStored: true})
 }
 
 // DoAfterSave is like DoOnceSaved, but goes ahead if the disk refuses. It is for
@@ -71,7 +71,7 @@ func (c *Context) Passed(t messages.Time) bool {
 	return t <= c.Now()
 }
 
-// Cancel empties a slot. An effect that has begun may still happen.
+// Cancel empties a slot. An effect that has started may still happen.
 func (c *Context) Cancel(slot Slot) {
 	if r := c.cell.slots[slot]; r != nil && c.cell.loop.forget(r) {
 		c.Notify(effect.Cancel{Request: r.ID})

@@ -32,20 +32,20 @@ type ledger struct {
 }
 
 type commitState struct {
-	Dirty    map[string]bool // keys that no commit has taken yet
-	Request  uint64          // of the commit in flight, or 0
-	Sending  []string        // its keys
-	Failures int
-	Trouble  string
-	Resting  bool // between a failed commit and its retry
+	Dirty      map[string]bool // keys that no commit has taken yet
+	Request    uint64          // of the commit in flight, or 0
+	Sending    []string        // its keys
+	Failures   int
+	Trouble    string
+	BackingOff bool // between a failed commit and its retry
 }
 
 // held is an output that waits for the disk.
 type held struct {
 	Output
-	// patient outputs wait for a commit that succeeds. The others, such as kills,
+	// untilStored makes it wait for a commit that succeeds. Other outputs, such as kills,
 	// wait for one attempt, so that a full disk cannot stop a task from stopping.
-	patient bool
+	untilStored bool
 }
 
 func newLedger() ledger {
@@ -122,7 +122,7 @@ func (g *ledger) hold(h held) { g.waiting = append(g.waiting, h) }
 func (l *Loop) commit() {
 	g := &l.ledger
 	switch {
-	case g.Resting:
+	case g.BackingOff:
 		g.waiting = l.release(g.waiting, false)
 	case len(g.Dirty) == 0 && g.Request == 0:
 		g.waiting = l.release(g.waiting, true)
@@ -145,7 +145,7 @@ func (l *Loop) committed(fault effect.Fault) {
 			g.Dirty[key] = true
 		}
 		g.Failures++
-		g.Resting = true
+		g.BackingOff = true
 		l.remember(&request{ID: l.nextID(), Slot: "commit", Due: l.now.Add(commitBackoff.delay(l.random, g.Failures))})
 	}
 	if fault.Text != g.Trouble {
@@ -168,7 +168,7 @@ func (l *Loop) release(outputs []held, stored bool) (rest []held) {
 		switch {
 		case h.Request != 0 && r == nil: // cancelled meanwhile
 			continue
-		case !stored && h.patient:
+		case !stored && h.untilStored:
 			rest = append(rest, h)
 			continue
 		case r != nil:

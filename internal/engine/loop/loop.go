@@ -58,9 +58,9 @@ type Options struct {
 
 // Loop is one node's actors. It is not safe for concurrent use.
 type Loop struct {
-	options Options
-	stage   *stage
-	cells   map[peer.Addr]*cell
+	options     Options
+	actorSystem *actorSystem
+	cells       map[peer.Addr]*cell
 
 	node     messages.Node
 	shutdown command.Shutdown
@@ -69,10 +69,10 @@ type Loop struct {
 	random   *rand.Rand
 	lastID   uint64 // of requests and incarnations
 
-	queues   queues
-	requests requests
-	standing standing
-	ledger   ledger
+	queues       queues
+	requests     requests
+	declarations declarations
+	ledger       ledger
 
 	injected peer.InjectPanic
 	command  pendingCommand
@@ -91,29 +91,29 @@ type pendingCommand struct {
 // New returns a loop whose first input must be a Boot.
 func New(options Options) *Loop {
 	l := &Loop{
-		options:  options,
-		cells:    map[peer.Addr]*cell{},
-		source:   rand.NewPCG(0, 0),
-		requests: requests{byID: map[uint64]*request{}},
-		standing: standing{},
-		ledger:   newLedger(),
+		options:      options,
+		cells:        map[peer.Addr]*cell{},
+		source:       rand.NewPCG(0, 0),
+		requests:     requests{byID: map[uint64]*request{}},
+		declarations: declarations{},
+		ledger:       newLedger(),
 	}
 	l.random = rand.New(l.source)
-	l.stage = borrowStage(l)
+	l.actorSystem = borrowActorSystem(l)
 	return l
 }
 
 // Close stops the actors, and nothing in the world.
 func (l *Loop) Close() {
-	if l.stage == nil {
+	if l.actorSystem == nil {
 		return
 	}
 	if root := l.cells[peer.NodeAddr]; root != nil {
-		l.stage.system.Root.Stop(root.pid)
+		l.actorSystem.system.Root.Stop(root.pid)
 		l.runSystemMessages()
 	}
-	l.stage.giveBack()
-	l.stage = nil
+	l.actorSystem.release()
+	l.actorSystem = nil
 }
 
 // Step runs the actors on one input until they are quiet. The outputs are in the

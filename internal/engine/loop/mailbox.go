@@ -52,7 +52,7 @@ type queues struct {
 	started fifo[*envelope]
 	user    fifo[*envelope]
 	// unsettled holds the actors that have had messages, by rank. The highest rank
-	// settles first, so a parent decides on its children's latest word.
+	// settles first, so a parent decides on its children's latest reports.
 	unsettled [maxRank + 1]fifo[*cell]
 
 	// These pile up while the library stops actors, in an order that depends on
@@ -95,7 +95,7 @@ func (m *mailbox) UserMessageCount() int { return 0 }
 
 func (l *Loop) post(to *cell, e envelope) {
 	e.to = to
-	l.stage.system.Root.Send(to.pid, &e)
+	l.actorSystem.system.Root.Send(to.pid, &e)
 }
 
 func (l *Loop) runUntilQuiet() {

@@ -87,7 +87,7 @@ func (l *Loop) answer(in Input) {
 		l.forget(r)
 	}
 	if r.owner == nil {
-		l.ledger.Resting = false
+		l.ledger.BackingOff = false
 		return
 	}
 	l.post(r.owner, envelope{slot: r.Slot, message: in.Message})

@@ -51,7 +51,7 @@ type savedOutput struct {
 	From                 peer.Addr
 	Incarnation, Request uint64
 	Value                codec.Box
-	Patient              bool
+	UntilStored          bool
 }
 
 // Addrs lists the actors, parents before their children.
@@ -89,8 +89,8 @@ func (l *Loop) Snapshot() []byte {
 	for _, addr := range l.Addrs() {
 		s.Cells = append(s.Cells, l.cells[addr].save())
 	}
-	for _, to := range slices.Sorted(maps.Keys(l.standing)) {
-		for _, d := range l.standing.to(to) {
+	for _, to := range slices.Sorted(maps.Keys(l.declarations)) {
+		for _, d := range l.declarations.to(to) {
 			s.Standing = append(s.Standing, savedDeclaration{d.from, to, codec.Pack(d.message)})
 		}
 	}
@@ -114,7 +114,7 @@ func (c *cell) save() savedCell {
 
 func saveOutputs(outputs []held) (saved []savedOutput) {
 	for _, h := range outputs {
-		saved = append(saved, savedOutput{h.From, h.Incarnation, h.Request, codec.Pack(h.Value), h.patient})
+		saved = append(saved, savedOutput{h.From, h.Incarnation, h.Request, codec.Pack(h.Value), h.untilStored})
 	}
 	return saved
 }
@@ -155,7 +155,7 @@ func (l *Loop) restore(s *snapshot) error {
 		if err != nil || from == nil {
 			return cmp.Or(err, errShape)
 		}
-		l.standing.declare(d.From, d.To, m)
+		l.declarations.declare(d.From, d.To, m)
 		from.context.Declare(d.To, m) // no news, so it only notes the receiver
 	}
 
@@ -209,7 +209,7 @@ func restoreOutputs(saved []savedOutput) (outputs []held, err error) {
 		if err != nil {
 			return nil, err
 		}
-		outputs = append(outputs, held{Output{s.From, s.Incarnation, s.Request, value}, s.Patient})
+		outputs = append(outputs, held{Output{s.From, s.Incarnation, s.Request, value}, s.UntilStored})
 	}
 	return outputs, nil
 }

@@ -42,9 +42,9 @@ func BootstrapOptions(group *messages.Group, role messages.Role) string {
 	return fmt.Sprintf("%x", hash.Sum64())
 }
 
-// Rewires reports whether a change of services in place restarts a Connect task: its
+// RestartsConnectTask reports whether a change of services in place restarts a Connect task: its
 // token is for another name, or its Envoy needs another bootstrap.
-func Rewires(from, to *messages.Group) bool {
+func RestartsConnectTask(from, to *messages.Group) bool {
 	return !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
 		if a.Role.Kind == "" || b.Role.Kind == "" {
 			return true

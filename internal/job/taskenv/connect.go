@@ -85,13 +85,13 @@ func (s Scope) addConnect(env map[string]string) {
 		service := clean(names.Text(s.Task.Role.Service))
 		env["NOMAD_ENVOY_ADMIN_ADDR_"+service], env["NOMAD_ENVOY_READY_ADDR_"+service] = s.EnvoyAddrs()
 	}
-	if s.ToldOfConsul() {
+	if s.HasConsulEnv() {
 		s.addConsul(env)
 	}
 }
 
-// ToldOfConsul reports whether a task's environment says how to reach Consul.
-func (s Scope) ToldOfConsul() bool {
+// HasConsulEnv reports whether a task's environment says how to reach Consul.
+func (s Scope) HasConsulEnv() bool {
 	return s.Task.Role.Kind == messages.NativeRole || s.Group.ConsulSocket
 }
 
