@@ -49,9 +49,7 @@ func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Prob
 	}
 	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators})
 	if job.spec != nil {
-		config, info := n.config, n.backend.Info(job.spec)
-		config.HostVolumes, config.HostNetworks = info.HostVolumes, info.HostNetworks
-		problems = config.judge(job.spec, problems)
+		problems = n.config.checkJob(n.backend.Info(job.spec), job.spec, problems)
 	}
 	return job, problems
 }

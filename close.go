@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// CloseMode says what becomes of a node's tasks when it closes.
+// CloseMode says what happens to a node's tasks when it closes.
 type CloseMode int
 
 const (
@@ -21,7 +21,7 @@ const (
 	// removed, and ends the helper processes. The jobs stay on disk as stopped, with their logs.
 	StopTasks
 	// SuspendTasks is for a machine that shuts down. It stops tasks as StopTasks does, but
-	// runs no poststop task and leaves the jobs wanted. The next node on the data
+	// runs no poststop task and does not mark the jobs as stopped. The next node on the data
 	// directory starts them again, as after a reboot.
 	SuspendTasks
 )
@@ -34,8 +34,8 @@ var shutdownModes = map[CloseMode]command.ShutdownMode{
 // The node actor's own limits are shorter.
 const forcedTimeout = 30 * time.Second
 
-// Close ends the node. From its start the node takes no new job, while reads and events
-// go on until it returns. With [StopTasks] or [SuspendTasks], tasks that still run when ctx ends are
+// Close ends the node. The node refuses new jobs at once, while reads and events
+// go on until Close returns. With [StopTasks] or [SuspendTasks], tasks that still run when ctx ends are
 // killed, and the error wraps ctx's. If Consul or Vault is down, what is left there is
 // logged, and removed by the next node on the data directory. Later calls return the first one's result.
 func (n *Node) Close(ctx context.Context, mode CloseMode) error {

@@ -28,14 +28,14 @@ func (c *Config) consents() driverconfig.Consents {
 	}
 }
 
-// judge adds to a valid job's problems all that the config forbids, so that a job is
-// refused when it is submitted and not when it starts. It judges texts as they are
-// written; the drivers and the renderer judge them again once references are resolved.
-func (c *Config) judge(job *messages.Job, problems jobspec.Problems) jobspec.Problems {
-	j := judgement{config: c, consents: c.consents()}
+// checkJob adds to a valid job's problems all that the config forbids or the node lacks, so that a
+// job is refused when it is submitted and not when it starts. It checks values as they are
+// written; the drivers and the renderer check them again once references are resolved.
+func (c *Config) checkJob(node Info, job *messages.Job, problems jobspec.Problems) jobspec.Problems {
+	j := jobCheck{config: c, node: node, consents: c.consents()}
 	for _, problem := range problems {
 		if problem.Consent != "" {
-			j.asked = append(j.asked, problem)
+			j.warnings = append(j.warnings, problem)
 		} else {
 			j.problems = append(j.problems, problem)
 		}
@@ -53,46 +53,47 @@ func (c *Config) judge(job *messages.Job, problems jobspec.Problems) jobspec.Pro
 	return j.problems
 }
 
-type judgement struct {
+type jobCheck struct {
 	config   *Config
+	node     Info
 	consents driverconfig.Consents
 	where    string
-	asked    jobspec.Problems // jobspec's warnings, which know their lines
+	warnings jobspec.Problems // jobspec's about consents, which have line numbers
 	problems jobspec.Problems
 }
 
-func (j *judgement) refuse(format string, args ...any) *jobspec.Problem {
+func (j *jobCheck) refuse(format string, args ...any) *jobspec.Problem {
 	j.problems = append(j.problems, jobspec.Problem{Where: j.where, Message: fmt.Sprintf(format, args...)})
 	return &j.problems[len(j.problems)-1]
 }
 
 // require refuses a need that the config does not allow, at the line of jobspec's warning about it.
-func (j *judgement) require(need driverconfig.Need) {
+func (j *jobCheck) require(need driverconfig.Need) {
 	if j.consents.Allows(need) {
 		return
 	}
 	refusal := j.refuse("%v", need.Refusal())
-	for _, asked := range j.asked {
-		if asked.Consent == need.Consent && strings.HasPrefix(asked.Where, j.where) && strings.Contains(asked.Message, need.What+" ") {
-			refusal.File, refusal.Line = asked.File, asked.Line
+	for _, warning := range j.warnings {
+		if warning.Consent == need.Consent && strings.HasPrefix(warning.Where, j.where) && strings.Contains(warning.Message, need.What+" ") {
+			refusal.File, refusal.Line = warning.File, warning.Line
 			break
 		}
 	}
 }
 
-func (j *judgement) group(group *messages.Group) {
+func (j *jobCheck) group(group *messages.Group) {
 	for _, volume := range group.Volumes {
-		switch host, ok := j.config.HostVolumes[volume.Source]; {
+		switch host, ok := j.node.HostVolumes[volume.Source]; {
 		case !ok:
-			j.refuse("volume %q needs the host volume %q, and this node has %s; add a host_volume to the node's config", volume.Name, volume.Source, listed(j.config.HostVolumes))
+			j.refuse("volume %q needs the host volume %q, and this node has %s; add a host_volume to the node's config", volume.Name, volume.Source, listed(j.node.HostVolumes))
 		case host.ReadOnly && !volume.ReadOnly:
 			j.refuse("volume %q would write to %q, which host_volume in the node's config makes read-only; set read_only = true in the job", volume.Name, volume.Source)
 		}
 	}
 	for _, port := range group.Network.Ports {
 		name := port.HostNetwork
-		if _, ok := j.config.HostNetworks[name]; !ok && name != "" && name != "default" && !strings.Contains(name, "${") {
-			j.refuse("port %q needs the host network %q, and this node has %s; add a host_network to the node's config", port.Label, name, listed(j.config.HostNetworks))
+		if _, ok := j.node.HostNetworks[name]; !ok && name != "" && name != "default" && !strings.Contains(name, "${") {
+			j.refuse("port %q needs the host network %q, and this node has %s; add a host_network to the node's config", port.Label, name, listed(j.node.HostNetworks))
 		}
 	}
 }
@@ -104,7 +105,7 @@ func listed[V any](m map[string]V) string {
 	return fmt.Sprintf("only %q", sortedKeys(m))
 }
 
-func (j *judgement) task(task *messages.Task) {
+func (j *jobCheck) task(task *messages.Task) {
 	c := j.config
 	if task.Vault != nil && c.Vault.Address == "" {
 		j.refuse("the task has a vault block, and this node has no Vault; set vault.address in the node's config")

@@ -100,7 +100,7 @@ func (n *Node) WaitAlloc(ctx context.Context, id AllocID, ready func(Alloc) bool
 	return waitFor(ctx, n, func() (Alloc, error) { return n.Alloc(ctx, id) }, ready)
 }
 
-// Task returns a task. An empty name stands for the only task of its allocation.
+// Task returns a task. An empty name means the only task of its allocation.
 func (n *Node) Task(ctx context.Context, ref TaskRef) (Task, error) {
 	alloc, err := n.Alloc(ctx, ref.Alloc)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Source is a version of a job in Nomad's terms. It is the caller's to change.
+// Source is a version of a job in Nomad's terms. The caller may change it.
 type Source struct {
 	// Job is what [jobspec.File.Effective] gave: with defaults, and with credentials blanked.
 	Job *api.Job
@@ -89,7 +89,7 @@ func (n *Node) childSource(ctx context.Context, child *messages.Job) (Source, er
 func (j *admitted) source(submission *api.JobSubmission) []byte {
 	effective := j.file.Effective()
 	credentials := slices.AppendSeq(blankedEnv(j.file.Job, effective), maps.Values(j.credentials))
-	data, _ := json.Marshal(Source{effective, blank(credential.BlankOverridden(submission), credentials)}) // Compile has encoded all that is free-form
+	data, _ := json.Marshal(Source{effective, blank(credential.BlankOverridden(submission), credentials)}) // cannot fail: Compile has encoded the free-form parts
 	return data
 }
 

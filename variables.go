@@ -16,7 +16,7 @@ import (
 type Variable struct {
 	Namespace, Path string
 	Items           map[string]string
-	// These count changes of variables alone, and hold across restarts.
+	// These count only changes of variables, and survive a restart.
 	CreateIndex, ModifyIndex uint64
 	CreateTime, ModifyTime   time.Time
 }
@@ -46,7 +46,7 @@ func (n *Node) DeleteVariable(ctx context.Context, namespace, path string, ifInd
 	return n.variableWritten(namespace, path, n.backend.Variables().Delete(namespace, path, ifIndex))
 }
 
-// variableWritten announces a write that succeeded, or gives the error of one that failed its kind.
+// variableWritten tells the backend about a successful write, and classifies the error of a failed one.
 func (n *Node) variableWritten(namespace, path string, err error) error {
 	switch _, conflict := errors.AsType[*variables.ConflictError](err); {
 	case conflict:

@@ -24,7 +24,7 @@ type SweepOptions struct {
 	Node *troupe.Config
 	// MaxFailures ends the sweep once so many seeds have failed. 0 means 1.
 	MaxFailures int
-	// Progress, if set, is told how many seeds are done after each. Its calls do not overlap.
+	// Progress, if set, is called after each seed with the number that are done. Its calls do not overlap.
 	Progress func(done int)
 }
 

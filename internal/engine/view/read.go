@@ -15,7 +15,7 @@ type Job struct {
 	Stamp  Stamp
 }
 
-// Alloc is the latest status of an allocation and of all in it.
+// Alloc is the latest status of an allocation and of its tasks and services.
 type Alloc struct {
 	Status   messages.AllocStatus
 	Tasks    []messages.TaskStatus
@@ -99,7 +99,7 @@ func (v *View) ShutdownDone() *command.ShutdownDone {
 	return v.shutdown
 }
 
-// Endpoints lists by id the services of a provider that are wanted now.
+// Endpoints lists by id a provider's services in the allocations that have not finished.
 func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpoint) {
 	v.mu.RLock()
 	for _, a := range v.allocs {

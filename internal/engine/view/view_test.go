@@ -148,3 +148,18 @@ func TestABacklogCountsOnlyWhatMatches(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestAfterAResetTheNextStepReplacesTheStatusesAndKeepsTheEvents(t *testing.T) {
+	v := New(0)
+	events := v.Follow(0, everything)
+	step(v, alloc("old", messages.AllocRunning), messages.Event{})
+	v.Reset()
+	if _, ok := v.Alloc("old"); !ok {
+		t.Error("a reader sees an empty view before the next step")
+	}
+	step(v, alloc("new", messages.AllocRunning), messages.Event{})
+	v.Close()
+	if got := v.Allocs(webKey, ""); len(got) != 1 || got[0].Status.ID != "new" || v.Index() != 2 || len(drain(t, events)) != 2 {
+		t.Errorf("at index %d there are %+v", v.Index(), got)
+	}
+}
