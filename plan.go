@@ -14,7 +14,7 @@ type Plan struct {
 	Job JobKey
 	// Version is the job's current version, or -1 if it does not exist.
 	Version int
-	// Unchanged says that the node runs this very job already.
+	// Unchanged says that the node already runs an identical job.
 	Unchanged bool
 	// Groups has the job's groups in order, and then those that it would lose. A
 	// periodic or parameterized job has no allocations of its own, so its counts are 0.
@@ -22,10 +22,10 @@ type Plan struct {
 	Warnings jobspec.Problems
 }
 
-// GroupPlan counts what would become of a group's allocations, in the fields Create, InPlace,
+// GroupPlan counts what would happen to a group's allocations, in the fields Create, InPlace,
 // Replace, Stop and Keep. Canaries is how many would start beside the old ones before a promotion,
 // and Unplaced says why the group does not fit this node.
-type GroupPlan = scheduler.GroupPlan
+type GroupPlan scheduler.GroupPlan
 
 // Plan is a dry run of [Node.Submit], and refuses what that would. To submit only
 // against what was planned, pass Version as [SubmitOptions.IfVersion].
@@ -44,6 +44,7 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 		plan.Version = old.Status.Versions[0].Number
 	}
 	allocs := convert(n.view.Allocs(plan.Job, ""), func(a view.Alloc) messages.AllocStatus { return a.Status })
-	plan.Groups = scheduler.Plan(new(n.backend.Info(job.spec)), job.spec, allocs, unchanged)
+	groups := scheduler.Plan(new(n.backend.Info(job.spec)), job.spec, allocs, unchanged)
+	plan.Groups = convert(groups, func(g scheduler.GroupPlan) GroupPlan { return GroupPlan(g) })
 	return plan, nil
 }
