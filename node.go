@@ -9,7 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/view"
-	"github.com/troupe/troupe/internal/world/live"
+	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )

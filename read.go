@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/troupe/troupe/internal/world/live"
+	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/messages"
 )
 

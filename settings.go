@@ -5,12 +5,12 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/host"
-	"github.com/troupe/troupe/internal/world/live"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"

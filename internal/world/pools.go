@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/messages/effect"
 )
 

@@ -1,5 +1,5 @@
 // Package backend defines what a troupe.Node runs on. There are two backends: the real
-// machine, in internal/world/live, and the simulated one, in package sim. The checks of
+// machine, in internal/live, and the simulated one, in package sim. The checks of
 // arguments and the admission of jobs are in troupe.Node, and so are the same on both.
 package backend
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/sys/proctab"
 )
 
 // Stream is one of a task's two outputs.

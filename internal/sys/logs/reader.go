@@ -11,7 +11,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/sys/proctab"
 )
 
 // Options say where reading starts and ends.

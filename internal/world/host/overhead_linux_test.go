@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/sys/proctab"
 )
 
 func TestOneKeeperIsTheParentAndTheLoggerOfAllTasks(t *testing.T) {

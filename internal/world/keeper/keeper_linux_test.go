@@ -13,8 +13,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/sys/sock"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/messages"
 )
 

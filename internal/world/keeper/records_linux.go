@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/messages"
 )
 

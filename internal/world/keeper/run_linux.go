@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 	"github.com/troupe/troupe/internal/world/keeper/cgroup"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
 )
 
 // intent is on disk before a run's first process exists, and is enough to find

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/world/keeper/cgroup"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
 )
 
 // server is the keeper process.

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/world/keeper/cgroup"
-	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 )
 
