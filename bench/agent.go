@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // subject is a runtime that is measured.
@@ -29,40 +31,13 @@ const (
 	consulAddr = "127.0.0.1:8500"
 )
 
-// nomadConfig keeps Nomad from probing cloud metadata and Docker. It also turns off a dev
-// agent's debug log, and the drivers that the job does not use.
-const nomadConfig = `
-disable_update_check = true
-log_level            = "info"
-client {
-  network_interface = "lo"
-  cpu_total_compute = 100000
-  options = {
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-    "driver.allowlist"     = "raw_exec"
-  }
-}
-consul {
-  address = %q
-}
-plugin "docker" {
-  config {
-    endpoint = %q
-  }
-}
-`
-
 // agentCommand is all that differs between the subjects.
 func (t *trial) agentCommand() (*exec.Cmd, error) {
-	noDocker := "unix://" + t.path("no-docker.sock")
-	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir, "TROUPE_DOCKER_HOST=" + noDocker}
 	if t.subject == nomad {
-		cmd := exec.Command(t.nomad, "agent", "-dev", "-data-dir", t.path("data"), "-config", t.path("nomad.hcl"))
-		cmd.Env = env
-		return cmd, os.WriteFile(t.path("nomad.hcl"), fmt.Appendf(nil, nomadConfig, consulAddr, noDocker), 0o600)
+		return testenv.NomadCommand(t.nomad, t.dir, consulAddr, "")
 	}
 	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--http", agentAddr, "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
-	cmd.Env = env
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir, "TROUPE_DOCKER_HOST=unix://" + t.path("no-docker.sock")}
 	return cmd, nil
 }
 

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/troupe/troupe/internal/sys/fingerprint"
 )
 
 // insideVariable holds the work directory, in the process that runs inside the namespaces.
@@ -142,9 +144,10 @@ func describeMachine(b *bench) string {
 	if !b.skipNomad {
 		programs = append(programs, firstLine(b.nomad, "version"))
 	}
+	machine := fingerprint.Read()
 	text := fmt.Sprintf("Medians of %d runs. %s.\n%d cores (%s), %.0f GiB, %s, data on %s. Load average before: %s.\n",
-		b.runs, strings.Join(programs, ", "), runtime.NumCPU(), strings.TrimSpace(field(readFile("/proc/cpuinfo"), "model name")),
-		kibibytes(field(readFile("/proc/meminfo"), "MemTotal"))/(1<<30), firstLine("uname", "-sr"),
+		b.runs, strings.Join(programs, ", "), machine.Cores, machine.Attributes()["cpu.modelname"],
+		float64(machine.MemoryBytes)/(1<<30), firstLine("uname", "-sr"),
 		firstLine("findmnt", "-no", "FSTYPE", "-T", string(b.work)), strings.Fields(readFile("/proc/loadavg"))[0])
 	if b.profile != "" {
 		text += "Troupe was being profiled, which costs time and memory.\n"

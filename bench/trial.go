@@ -14,7 +14,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/troupe/troupe/internal/agent/devconsul"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // trialLimit ends a trial that hangs.
@@ -77,7 +80,7 @@ func (t *trial) path(name string) string { return filepath.Join(t.dir, name) }
 
 // processes are the trial's agent and everything that it has started, tasks included.
 func (t *trial) processes() []process {
-	return slices.DeleteFunc(listProcesses(), func(p process) bool { return p.pid == 1 || p.pid == os.Getpid() || p.pid == t.consulPID })
+	return slices.DeleteFunc(listProcesses(), func(p process) bool { return p.PID == 1 || p.PID == os.Getpid() || p.PID == t.consulPID })
 }
 
 // runtimeProcesses are the agent and every helper, whatever it is called.
@@ -90,17 +93,12 @@ func (t *trial) killAll() {
 	if t.stopAgent != nil {
 		t.stopAgent(syscall.SIGINT)
 	}
-	var groups []string
-	for left := t.processes(); len(left) > 0; left = t.processes() {
-		for _, p := range left {
-			groups = append(groups, p.ownGroups()...)
-			_ = syscall.Kill(p.pid, syscall.SIGKILL) // It may have ended.
+	testenv.KillAll("", func() (pids []int) {
+		for _, p := range t.processes() {
+			pids = append(pids, p.PID)
 		}
-		time.Sleep(50 * time.Millisecond)
-	}
-	for _, group := range groups {
-		_ = syscall.Rmdir(group) // The kernel refuses one that is in use.
-	}
+		return pids
+	})
 }
 
 // until polls done. The pause grows with the cost of a poll and with the time waited, so
@@ -148,15 +146,17 @@ func (t *trial) phase(name string, work func() error) error {
 	if err := t.saveProfiles(t.path("unwanted")); err != nil {
 		return err
 	}
-	everyone := func() []process { return append(t.runtimeProcesses(), process{pid: t.consulPID, name: "consul"}) }
+	everyone := func() []process {
+		return append(t.runtimeProcesses(), process{Proc: procfs.Proc{PID: t.consulPID}, name: "consul"})
+	}
 	before := map[int]time.Duration{}
 	for _, p := range everyone() {
-		before[p.pid] = p.ownCPU()
+		before[p.PID] = p.ownCPU()
 	}
 	if err := work(); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	used := sharesOf(everyone(), func(p process) float64 { return max(p.ownCPU()-before[p.pid], 0).Seconds() })
+	used := sharesOf(everyone(), func(p process) float64 { return max(p.ownCPU()-before[p.PID], 0).Seconds() })
 	log.Printf("%s:   CPU for %s: %s", t.name, name, used.format(duration))
 	return t.saveProfiles(filepath.Join(t.profile, t.name+"."+name))
 }
@@ -171,7 +171,7 @@ func (t *trial) saveProfiles(prefix string) error {
 		return err
 	}
 	for _, p := range t.runtimeProcesses() {
-		conn, err := net.Dial("unix", fmt.Sprint("@troupe-probe-", p.pid))
+		conn, err := net.Dial("unix", fmt.Sprint("@troupe-probe-", p.PID))
 		if err != nil {
 			log.Printf("%s: no profile of %s: %v", t.name, p.name, err)
 			continue

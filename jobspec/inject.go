@@ -14,7 +14,7 @@ import (
 )
 
 // injectConnect adds the proxy tasks and ports that a group's services need. It adds nothing that is there already, so
-// a job that was read back from a server compiles to the same spec. It passes over what validation will refuse.
+// a job that was read back from a server compiles to the same spec. It skips what validation will refuse.
 func injectConnect(job *api.Job, group *api.TaskGroup) {
 	for _, service := range group.Services {
 		role := roleOf(service)
@@ -162,7 +162,7 @@ func override(task *api.Task, with *api.SidecarTask) {
 	}
 }
 
-// exposeChecks lets each check with expose = true past the sidecar, on a port of its own unless it names one.
+// exposeChecks exposes each check with expose = true through the sidecar, on a port of its own unless it names one.
 func exposeChecks(group *api.TaskGroup, service *api.Service) {
 	local := localPort(group, service)
 	for i := range service.Checks {

@@ -81,7 +81,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 	return spec
 }
 
-// isServiceName reports whether name is a DNS label, supposing the best of its references.
+// isServiceName reports whether name is a DNS label, assuming that its references resolve to letters.
 func isServiceName(name string) bool {
 	name = interp.Lookup(func(string) (string, bool) { return "x", true }).Text(name)
 	return name != "" && len(name) <= 63 && !strings.ContainsFunc(name, notInHostName) && strings.Trim(name, "-") == name

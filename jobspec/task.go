@@ -94,7 +94,7 @@ func (g *groupCompiler) role(at site, task *api.Task) messages.Role {
 
 const (
 	minMemoryMB = 10
-	// maxAmount keeps sizes in MiB, and the like, clear of overflow when they are turned into bytes.
+	// maxAmount keeps a size in MiB from overflowing when it is converted to bytes.
 	maxAmount = 1 << 30
 )
 

@@ -1,9 +1,9 @@
 package journal
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
@@ -31,7 +31,7 @@ func (d *Difference) String() string {
 func compare(s step, in loop.Input, replayed []output) *Difference {
 	for i := range max(len(s.outputs), len(replayed)) {
 		both := i < min(len(s.outputs), len(replayed))
-		if both && s.outputs[i].equal(replayed[i]) {
+		if both && reflect.DeepEqual(s.outputs[i], replayed[i]) {
 			continue
 		}
 		d := &Difference{Message: s.number, Output: i + 1, Input: timeline.Input(in), Recorded: describeAt(s.outputs, i), Replayed: describeAt(replayed, i)}
@@ -43,11 +43,6 @@ func compare(s step, in loop.Input, replayed []output) *Difference {
 		return d
 	}
 	return nil
-}
-
-func (out output) equal(other output) bool {
-	return out.From == other.From && out.Incarnation == other.Incarnation && out.Request == other.Request &&
-		out.Value.Type == other.Value.Type && bytes.Equal(out.Value.Body, other.Value.Body)
 }
 
 func describeAt(outputs []output, i int) string {

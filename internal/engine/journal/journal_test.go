@@ -253,6 +253,28 @@ func TestAJournalThatCannotBeWrittenMarksTheGapAndGoesOnFromASnapshot(t *testing
 	}
 }
 
+func TestABadDiskCostsNoMoreSnapshotsThanAGoodOne(t *testing.T) {
+	snapshots := func(dir string) (count int) {
+		a := newAgent(t, dir, 32<<10)
+		a.probeEvery = time.Hour
+		defer a.boot().close()
+		for range 500 {
+			a.written()
+			a.Input(loop.Input{Message: peer.Timer{Slot: "tick"}}, func() []byte { count++; return nil })
+			a.Outputs(nil)
+		}
+		return count
+	}
+	blocked := filepath.Join(t.TempDir(), DirName)
+	if err := os.WriteFile(blocked, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// With none at all, the journal would never resume after a state that was too large for it.
+	if good, bad := snapshots(t.TempDir()), snapshots(blocked); bad == 0 || bad > good {
+		t.Errorf("%d snapshots on a bad disk, and %d on a good one", bad, good)
+	}
+}
+
 func TestTroubleEndsWithoutAnInput(t *testing.T) {
 	for jobs, checked := range map[string]int{"": 0, "a": 2} {
 		t.Run("then "+jobs, func(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -121,8 +120,6 @@ func summary(value any) (string, bool) {
 		return fmt.Sprintf("(%s: %s)", v.Kind, shorten(v.Text)), true
 	case messages.Time:
 		return v.Std().UTC().Format("15:04:05.000"), true
-	case time.Duration:
-		return v.String(), true
 	case messages.JobKey:
 		return quote(v.String()), true
 	case messages.TaskRef:

@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,14 +61,5 @@ func (s *Store) saveIdentityFile() error {
 	if kept, _ := os.ReadFile(identityPath(s.path)); err != nil || bytes.Equal(kept, text) {
 		return err
 	}
-	temp, err := os.OpenFile(identityPath(s.path)+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(text)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return allocdir.SyncedRename(temp.Name(), identityPath(s.path))
+	return allocdir.WritePrivate(identityPath(s.path), text)
 }

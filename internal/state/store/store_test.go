@@ -103,7 +103,7 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 		s, err := Open(path, "kept", "deleted")
 		must(t, err)
 		if s.Recreated() != recreated {
-			t.Errorf("Replacement is %v", s.Recreated())
+			t.Errorf("Recreated is %v", s.Recreated())
 		}
 		want.check(t, s)
 		must(t, errors.Join(s.Apply(writes), s.Close()))
@@ -117,6 +117,27 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 	must(t, os.Remove(path))
 	if last := use(true, model{Records: {"kept": v}}); again != first || last != first {
 		t.Errorf("the ids are %s, %s and %s", first, again, last)
+	}
+}
+
+func TestAnInspectionHasTheRecordsThatOpenRestores(t *testing.T) {
+	path, v := newPath(t), []byte("v")
+	s, err := Open(path, "a")
+	must(t, err)
+	must(t, errors.Join(s.Apply([]Write{{Records, "b", v}}), s.Close()))
+	backup, err := os.ReadFile(path)
+	must(t, err)
+	s, err = Open(path, "a")
+	must(t, err)
+	must(t, errors.Join(s.Apply([]Write{{Records, "a", v}}), s.Close(), os.WriteFile(path, backup, 0o600)))
+
+	found, err := Inspect(path)
+	must(t, err)
+	s, err = found.Open("a")
+	must(t, err)
+	defer s.Close()
+	if got := found.Records(); len(got) != 2 || got[0].Key != "a" || got[1].Key != "b" {
+		t.Errorf("the records are %q", got)
 	}
 }
 

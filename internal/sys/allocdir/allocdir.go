@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -34,12 +35,8 @@ func IsPermanent(err error) bool {
 
 // IsRefused reports whether err is one of the errors above.
 func IsRefused(err error) bool {
-	for _, refusal := range []error{ErrEscapes, ErrSecret, ErrFileType, ErrTooLarge, ErrName} {
-		if errors.Is(err, refusal) {
-			return true
-		}
-	}
-	return false
+	refusals := []error{ErrEscapes, ErrSecret, ErrFileType, ErrTooLarge, ErrName}
+	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }
 
 const (

@@ -21,6 +21,23 @@ func SyncedRename(from, to string) error {
 	return SyncDir(filepath.Dir(to))
 }
 
+// WritePrivate atomically and durably replaces a file in one of the node's own directories
+// with one that only this user can read.
+func WritePrivate(path string, data []byte) error {
+	temp := path + ".new"
+	_ = os.Remove(temp) // left by an earlier crash
+	defer os.Remove(temp)
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return SyncedRename(temp, path)
+}
+
 // syncAndClose ignores the error of a file system that does not support syncing a directory.
 func syncAndClose(dir *os.File, err error) error {
 	if err != nil {

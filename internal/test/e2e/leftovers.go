@@ -1,14 +1,12 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -24,24 +22,16 @@ type Descendant struct {
 // Processes lists the running descendants. It recognises them by a variable that they
 // inherit or, for a keeper, by its directory; so it misses renderers and containers.
 func (r *Harness) Processes() (found []Descendant) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		args := readProcList(pid, "cmdline")
+	all, _ := procfs.AllProcs()
+	for _, p := range all {
+		args, _ := p.CmdLine() // It may have ended.
+		env, _ := p.Environ()
 		keeper := len(args) == 2 && strings.HasPrefix(args[0], "troupe") && strings.HasPrefix(args[1], r.Dir+"/")
-		if keeper || slices.Contains(readProcList(pid, "environ"), r.mark()) {
-			found = append(found, Descendant{pid, args})
+		if keeper || slices.Contains(env, r.mark()) {
+			found = append(found, Descendant{p.PID, args})
 		}
 	}
 	return found
-}
-
-func readProcList(pid int, file string) []string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")
 }
 
 // Mounts lists the mount points below Dir.
@@ -67,38 +57,14 @@ func (r *Harness) ExpectNothingLeft() {
 
 // killAll kills the test's processes by their ids, and removes their mounts and control groups.
 func (r *Harness) killAll() {
-	groups := map[string]bool{}
-	testenv.Poll(func() bool {
-		left := r.Processes()
-		for _, p := range left {
-			for _, group := range ownGroups(p.PID) {
-				groups[group] = true
-			}
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+	testenv.KillAll("troupe", func() (pids []int) {
+		for _, p := range r.Processes() {
+			pids = append(pids, p.PID)
 		}
-		for group := range groups {
-			if err := syscall.Rmdir(group); err != syscall.EBUSY {
-				delete(groups, group)
-			}
-		}
-		return len(left)+len(groups) == 0
+		return pids
 	})
 	for _, point := range slices.Backward(r.Mounts()) {
 		const detach = 2 // MNT_DETACH, which only Linux has
 		_ = unix.Unmount(point, detach)
 	}
-}
-
-// ownGroups returns the control groups that Troupe has made for a task's process.
-func ownGroups(pid int) (dirs []string) {
-	ours, _ := os.ReadFile("/proc/self/cgroup")
-	theirs, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	for line := range strings.Lines(string(theirs)) {
-		_, path, _ := strings.Cut(strings.TrimSpace(line), ":/")
-		if strings.HasPrefix(filepath.Base(path), "troupe") && !strings.Contains(string(ours), line) {
-			inHierarchies, _ := filepath.Glob("/sys/fs/cgroup/*/" + path)
-			dirs = append(append(dirs, inHierarchies...), "/sys/fs/cgroup/"+path)
-		}
-	}
-	return dirs
 }

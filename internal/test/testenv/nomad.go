@@ -10,13 +10,14 @@ import (
 	"testing"
 )
 
-// nomadConfig keeps Nomad from probing cloud metadata and the machine's Docker.
+// nomadConfig keeps Nomad from probing cloud metadata and the machine's Docker. It also
+// turns off a dev agent's debug log, and every driver but raw_exec.
 const nomadConfig = `
 disable_update_check = true
-log_level            = "warn"
+log_level            = "info"
 client {
   network_interface = "lo"
-  cpu_total_compute = 1000
+  cpu_total_compute = 100000
   cgroup_parent     = %q
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
@@ -32,6 +33,15 @@ plugin "docker" {
   }
 }
 `
+
+// NomadCommand prepares a Nomad dev agent whose files are all in dir. An empty cgroupParent
+// means Nomad's default. Run the command only in a network namespace that has just loopback.
+func NomadCommand(binary, dir, consulAddr, cgroupParent string) (*exec.Cmd, error) {
+	config, noDocker := filepath.Join(dir, "nomad.hcl"), "unix://"+filepath.Join(dir, "no-docker.sock")
+	cmd := exec.Command(binary, "agent", "-dev", "-data-dir", filepath.Join(dir, "data"), "-config", config)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}
+	return cmd, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, cgroupParent, consulAddr, noDocker), 0o600)
+}
 
 // StartNomad runs Nomad 1.6.3, server and client, on its usual ports and against a Consul
 // agent. Call [InNetns] first. Stop returns once Nomad has synced with Consul a last time.
@@ -50,10 +60,8 @@ func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 			}
 		}
 	})
-	config := filepath.Join(dir, "nomad.hcl")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, nomadConfig, cgroup, consulAddr, "unix://"+filepath.Join(dir, "no-docker.sock")), 0o600))
-	cmd := exec.Command(Binary(t, "nomad-1.6.3"), "agent", "-dev", "-data-dir", filepath.Join(dir, "data"), "-config", config)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}
+	cmd, err := NomadCommand(Binary(t, "nomad-1.6.3"), dir, consulAddr, cgroup)
+	must(t, err)
 	process := serve(t, cmd, Timeout, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(4646))
 		if err != nil {

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"net"
@@ -35,7 +34,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	}
 	client := getter.Client{
 		Getters: []getter.Getter{&getter.HttpGetter{
-			Client:                &http.Client{Transport: roundTripper{transport, from, c, abort}},
+			Client:                &http.Client{Transport: roundTripper{transport, from, c.MaxSize}},
 			XTerraformGetDisabled: true,
 			DoNotCheckHeadFirst:   true,
 		}},
@@ -54,7 +53,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		return nil
 	case strings.Contains(err.Error(), "contains too many files"):
 		return c.tooMany()
-	case strings.Contains(err.Error(), "larger than limit"):
+	case errors.As(err, new(*http.MaxBytesError)), strings.Contains(err.Error(), "larger than limit"):
 		return c.tooLarge()
 	case strings.Contains(err.Error(), "contains '..'"):
 		return permanentError{err}
@@ -166,8 +165,7 @@ func (c Config) checkSize(dir string) error {
 type roundTripper struct {
 	transport http.RoundTripper
 	from      source
-	config    Config
-	abort     context.CancelCauseFunc
+	maxSize   int64
 }
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -178,20 +176,7 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	resp, err := f.transport.RoundTrip(r)
 	if err == nil {
-		resp.Body = boundedBody{http.MaxBytesReader(nil, resp.Body, f.config.MaxSize), f}
+		resp.Body = http.MaxBytesReader(nil, resp.Body, f.maxSize)
 	}
 	return resp, err
-}
-
-type boundedBody struct {
-	io.ReadCloser
-	roundTripper roundTripper
-}
-
-func (b boundedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		b.roundTripper.abort(b.roundTripper.config.tooLarge())
-	}
-	return n, err
 }

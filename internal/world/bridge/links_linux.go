@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
@@ -109,7 +110,7 @@ func (b *Bridge) ensureBridge(l *links) error {
 
 // connect joins ns to the bridge, and records that in l. Each step can be repeated.
 func (b *Bridge) connect(o owner, ns *os.File, l *links) (netip.Addr, error) {
-	inner, err := handleIn(ns.Name())
+	inner, err := netlink.NewHandleAt(netns.NsHandle(ns.Fd()), unix.NETLINK_ROUTE)
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -146,14 +147,6 @@ func (b *Bridge) connect(o owner, ns *os.File, l *links) (netip.Addr, error) {
 		inner.LinkSetUp(eth),
 		inner.RouteReplace(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: b.Gateway().AsSlice()}),
 	)
-}
-
-func handleIn(netnsPath string) (handle *netlink.Handle, err error) {
-	err = inNetns(netnsPath, func() (err error) {
-		handle, err = netlink.NewHandle(unix.NETLINK_ROUTE)
-		return err
-	})
-	return handle, err
 }
 
 func (b *Bridge) addVeth(o owner, ns *os.File, l *links) (veth, error) {
