@@ -102,14 +102,10 @@ func (t *trial) changeKeys(jobs ...*api.Job) (timing, error) {
 	return t.timed(jobs, reloaded, t.keyWriter(jobs))
 }
 
-func (t *trial) stop(jobs ...*api.Job) (timing, error) {
-	return t.timed(jobs, stopped, func(i int) error { return t.agent.send(t.ctx, http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
-}
-
 // finish stops jobs, and waits until the agent has cleaned up after them.
 func (t *trial) finish(jobs ...*api.Job) (took timing, err error) {
 	err = t.phase("stop", func() (err error) {
-		took, err = t.stop(jobs...)
+		took, err = t.timed(jobs, stopped, func(i int) error { return t.agent.send(t.ctx, http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
 		return err
 	})
 	if err != nil {

@@ -16,7 +16,7 @@ func loadToken(path string) (string, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		token := rand.Text()
-		if err := writePrivate(path, token); err != nil {
+		if err := allocdir.WritePrivate(path, []byte(token)); err != nil {
 			return "", fmt.Errorf("cannot save the API's token: %w", err)
 		}
 		return token, nil
@@ -29,19 +29,4 @@ func loadToken(path string) (string, error) {
 		return "", fmt.Errorf("the API's token: %w; remove the file to get a new one", err)
 	}
 	return token, nil
-}
-
-// writePrivate writes a file with mode 0600, atomically and durably.
-func writePrivate(path, content string) error {
-	temp := path + ".new"
-	_ = os.Remove(temp) // left by a crash
-	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return allocdir.SyncedRename(temp, path)
 }

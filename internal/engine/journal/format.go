@@ -33,7 +33,7 @@ const (
 	suffix = ".journal"
 
 	// A frame is the body's length, the kind, the body's checksum, and a checksum of
-	// those. The last tells a damaged length from a record that was cut short.
+	// those. The last distinguishes a damaged length from a record that was cut short.
 	frameSize = 4 + 1 + 4 + 4
 	maxRecord = 256 << 20
 )

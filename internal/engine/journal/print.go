@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -40,17 +39,15 @@ type arrow struct {
 }
 
 func newPrinter(options Options) *printer {
-	buffered := func(w io.Writer) *bufio.Writer {
-		if w == nil {
-			return nil
-		}
-		return bufio.NewWriter(w)
-	}
 	s := &printer{
 		filter: filter{options.Job, options.Task}, from: options.From, filtered: options.Job != "" || options.Task != "" || options.From != 0,
-		lines: buffered(options.Timeline), diagram: buffered(options.Mermaid), participants: map[peer.Addr]string{},
+		participants: map[peer.Addr]string{},
 	}
-	if s.diagram != nil {
+	if options.Timeline != nil {
+		s.lines = bufio.NewWriter(options.Timeline)
+	}
+	if options.Mermaid != nil {
+		s.diagram = bufio.NewWriter(options.Mermaid)
 		fmt.Fprintln(s.diagram, "sequenceDiagram")
 		s.participant("")
 	}

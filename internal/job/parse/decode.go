@@ -7,15 +7,6 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-// decodeBlock fills the struct v from b, and returns the locations of its parts.
-func (p *parser) decodeBlock(b block, v reflect.Value) *Location {
-	defer p.enter(b)()
-	if loc, ok := p.decodeSpecial(b, v); ok {
-		return loc
-	}
-	return p.decodeStruct(b, v)
-}
-
 // decodeStruct decodes b by the struct's hcl tags alone.
 func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 	s, loc := schemaOf(v.Type()), &Location{line: b.at.Start.Line}

@@ -81,9 +81,10 @@ func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Location) {
 	return job, loc
 }
 
-// decodeSpecial decodes the blocks that need more than their tags, and reports whether v is one.
-func (p *parser) decodeSpecial(b block, v reflect.Value) (*Location, bool) {
-	var loc *Location
+// decodeBlock fills the struct v from b, and returns the locations of its parts.
+// The cases are the blocks that need more than their tags.
+func (p *parser) decodeBlock(b block, v reflect.Value) (loc *Location) {
+	defer p.enter(b)()
 	switch target := v.Addr().Interface().(type) {
 	case *api.Job:
 		loc = p.decodeJob(b, target)
@@ -125,8 +126,10 @@ func (p *parser) decodeSpecial(b block, v reflect.Value) (*Location, bool) {
 		if target.ChangeScript != nil {
 			target.ChangeScript.Canonicalize()
 		}
+	default:
+		loc = p.decodeStruct(b, v)
 	}
-	return loc, loc != nil
+	return loc
 }
 
 func (p *parser) decodeJob(b block, job *api.Job) *Location {

@@ -8,7 +8,8 @@ import (
 	"syscall"
 )
 
-// chownMu serialises chowns. Otherwise two tasks that had the same user could each skip alloc/data, seeing that the other still needs it.
+// chownMu serialises chowns. Otherwise two tasks that had the same user could each
+// skip alloc/data, seeing that the other still needs it.
 var chownMu sync.Mutex
 
 // chownStickyData gives the sticky data that [Alloc.Inherit] moved here to the task's new owner.

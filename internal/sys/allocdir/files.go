@@ -111,6 +111,6 @@ func (t Task) MakeDir(path string, owner Owner) (*os.Root, error) {
 		return nil, pathError("mkdir", path, err)
 	}
 	defer at.dir.Close()
-	dir, err := makeDir(at.dir, at.name, newDirMode(at.parts), owner)
+	dir, err := makeDir(at.dir, at.name, newDirMode(at.parts), owner, false)
 	return dir, pathError("mkdir", path, err)
 }

@@ -91,17 +91,8 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 
 // ensure is makeDir that also sets the mode and owner of an existing directory, which a crash may have left half created.
 func ensure(parent *os.Root, name string, mode fs.FileMode, owner Owner) (*os.Root, error) {
-	err := parent.Mkdir(name, 0o700)
-	if err == nil || errors.Is(err, fs.ErrExist) {
-		var dir *os.Root
-		if dir, err = openDir(parent, name); err == nil {
-			if err = setDirOwnerAndMode(dir, mode, owner); err == nil {
-				return dir, nil
-			}
-			dir.Close()
-		}
-	}
-	return nil, pathError("mkdir", filepath.Join(parent.Name(), name), err)
+	dir, err := makeDir(parent, name, mode, owner, true)
+	return dir, pathError("mkdir", filepath.Join(parent.Name(), name), err)
 }
 
 // ensureLeaf is ensure, except that it accepts another kind of file that a task has put in the directory's place.

@@ -17,9 +17,9 @@ import (
 // Owner is who a task's files belong to.
 type Owner struct {
 	UID, GID int
-	// Foreign says that the task's user is known only inside its image. The files
-	// then belong to the agent, and secrets are readable by all who can reach
-	// them: the task's directory is closed, and the driver mounts what is in it.
+	// Foreign is set if the task's user is known only inside its image. The files then
+	// belong to the agent, and secrets are world-readable. The task's directory keeps the
+	// host's users out, and the driver mounts its subdirectories into the container.
 	Foreign bool
 }
 
@@ -51,11 +51,11 @@ func OwnerOf(traits messages.DriverTraits, name string) (Owner, error) {
 	return Owner{UID: account.UID, GID: account.GID}, nil
 }
 
-// ImageOwner returns the owner for a task whose user is one of its image.
+// ImageOwner returns the owner for a task whose user is defined in its image.
 func ImageOwner(name string) Owner {
 	uidText, gidText, _ := strings.Cut(name, ":")
 	uid, ok := number(uidText)
-	if !ok || uid == 0 || self.UID != 0 { // Root in a container often hands over to another user.
+	if !ok || uid == 0 || self.UID != 0 { // Root in a container often switches to another user.
 		return Owner{UID: self.UID, GID: self.GID, Foreign: true}
 	}
 	gid, _ := number(gidText)
@@ -100,7 +100,7 @@ func LookupAccount(spec string) (Account, error) {
 func (a Account) Groups() ([]int, error) {
 	groups := []int{a.GID}
 	ids, err := (&user.User{Username: a.Name, Gid: strconv.Itoa(a.GID)}).GroupIds()
-	if driver.IsNodeTrouble(err) { // Otherwise none is an answer.
+	if driver.IsNodeTrouble(err) { // Any other error means that it has no supplementary groups.
 		return nil, err
 	}
 	for _, text := range ids {

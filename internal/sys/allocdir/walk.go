@@ -97,7 +97,7 @@ func (w walk) to(path string) (dirEntry, error) {
 		}
 		inner, err := openDir(c.dir, name)
 		if errors.Is(err, fs.ErrNotExist) && w.create != nil && len(parts) > 0 {
-			inner, err = makeDir(c.dir, name, newDirMode(next), *w.create)
+			inner, err = makeDir(c.dir, name, newDirMode(next), *w.create, false)
 		}
 		if err == nil {
 			err = c.down(inner)
@@ -151,14 +151,15 @@ func openDir(dir *os.Root, name string) (*os.Root, error) {
 	return inner, nil
 }
 
-// makeDir enters a directory, which gets the mode and the owner if it is new.
-func makeDir(dir *os.Root, name string, mode fs.FileMode, owner Owner) (*os.Root, error) {
+// makeDir opens a directory, and creates it if it is missing. A new one gets the mode
+// and the owner, and with reset so does an existing one.
+func makeDir(dir *os.Root, name string, mode fs.FileMode, owner Owner, reset bool) (*os.Root, error) {
 	made := dir.Mkdir(name, 0o700)
 	if made != nil && !errors.Is(made, fs.ErrExist) {
 		return nil, made
 	}
 	inner, err := openDir(dir, name)
-	if err != nil || made != nil {
+	if err != nil || made != nil && !reset {
 		return inner, err
 	}
 	if err := setDirOwnerAndMode(inner, mode, owner); err != nil {

@@ -10,9 +10,9 @@ import (
 // Other tests are only as trustworthy as the relaying of their verdicts.
 func TestVerdictsComeOutOfTheNamespace(t *testing.T) {
 	const verdictEnv = "TESTENV_TEST_VERDICT"
-	if reported := os.Getenv(verdictEnv); reported != "" {
+	if verdict := os.Getenv(verdictEnv); verdict != "" {
 		if InNetns(t) {
-			Require(t, reported != "needy", "a unicorn")
+			Require(t, verdict != "needy", "a unicorn")
 			t.Error("it went wrong")
 		}
 		return
