@@ -58,7 +58,7 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 	}
 
 	// The field goes before the allocation has done anything with it.
-	n.World.Inject(model.Trouble{Effect: "PrepareAlloc", Kind: effect.Unreachable})
+	n.World.Inject(model.Injection{Effect: "PrepareAlloc", Kind: effect.Unreachable})
 	n.Start()
 	submit(1)
 	n.Crash()

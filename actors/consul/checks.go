@@ -22,14 +22,14 @@ type checks struct {
 	// RestartedAt is the last time at which Consul may have restarted.
 	RestartedAt messages.Time
 	Reconnects  int64
-	// RunBy holds, for each check that does not pass, when it is sure to have been run.
+	// RunBy holds, for each check that does not pass, the time by which Consul must have run it.
 	RunBy map[string]messages.Time
 }
 
-func (k *catalog) eachWatchedProbe(visit func(*service, messages.Probe)) {
-	for _, addr := range k.Checks.Watchers.sorted() {
-		for _, id := range k.Owners[addr].IDs.sorted() {
-			if s := k.Services[id]; s.Want != nil {
+func (r *registrations) eachWatchedProbe(visit func(*service, messages.Probe)) {
+	for _, addr := range r.Checks.Watchers.sorted() {
+		for _, id := range r.Owners[addr].IDs.sorted() {
+			if s := r.Services[id]; s.Want != nil {
 				for _, p := range s.Want.Probes {
 					visit(s, p)
 				}
@@ -38,23 +38,23 @@ func (k *catalog) eachWatchedProbe(visit func(*service, messages.Probe)) {
 	}
 }
 
-func (k *catalog) pollChecks(c *loop.Context) {
-	if len(k.Checks.Watchers) == 0 {
-		k.Checks.Status, k.Checks.RunBy = nil, nil
+func (r *registrations) pollChecks(c *loop.Context) {
+	if len(r.Checks.Watchers) == 0 {
+		r.Checks.Status, r.Checks.RunBy = nil, nil
 		return
 	}
-	if !k.Down.OK() || c.Busy(checksSlot) || !c.Passed(k.Checks.At) {
+	if !r.Down.OK() || c.Busy(checksSlot) || !c.Passed(r.Checks.At) {
 		return
 	}
 	var ids []string
-	k.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
-	k.Checks.At = c.Now().Add(peer.CheckPoll)
+	r.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
+	r.Checks.At = c.Now().Add(peer.CheckPoll)
 	c.Do(checksSlot, effect.ListChecks{IDs: ids})
 }
 
-func (k *catalog) onChecksFound(c *loop.Context, found effect.ChecksFound) {
-	h := &k.Checks
-	// One failed reading must not start every count of health or failure afresh.
+func (r *registrations) onChecksFound(c *loop.Context, found effect.ChecksFound) {
+	h := &r.Checks
+	// A single failed request is ignored, so that it resets no health timer or failure count.
 	if h.Failed = !found.OK() && !h.Failed; h.Failed {
 		return
 	}
@@ -63,31 +63,31 @@ func (k *catalog) onChecksFound(c *loop.Context, found effect.ChecksFound) {
 	}
 	old, runBy := h.Status, h.RunBy
 	h.Status, h.RunBy = map[string]messages.CheckStatus{}, map[string]messages.Time{}
-	k.eachWatchedProbe(func(s *service, p messages.Probe) {
+	r.eachWatchedProbe(func(s *service, p messages.Probe) {
 		status := found.Checks[p.ID]
-		// A check is critical until its first run, which is no news of the task. A restarted
-		// Consul can show one with the output of an old failure, and a restart behind a proxy may
-		// show in nothing but the output. Either sign only puts the verdict off.
+		// A check is critical until its first run, which says nothing about the task. So its status
+		// counts as unknown until Consul has had time to run it. Both signs of a restart are needed: a
+		// restarted Consul can show the output of an old failure, and behind a proxy no connection is lost.
 		if status != "" && status != messages.Passing {
 			if h.RunBy[p.ID] = runBy[p.ID]; h.RunBy[p.ID] == 0 {
 				since := h.RestartedAt
 				if slices.Contains(found.MaybeUnchecked, p.ID) {
 					since = c.Now()
 				}
-				h.RunBy[p.ID] = since.Add(firstVerdict(p.Check))
+				h.RunBy[p.ID] = since.Add(maxTimeToPass(p.Check))
 			}
-			if c.Now() < max(h.RunBy[p.ID], s.Registered.Add(firstVerdict(p.Check))) {
+			if c.Now() < max(h.RunBy[p.ID], s.Registered.Add(maxTimeToPass(p.Check))) {
 				status = ""
 			}
 		}
 		if h.Status[p.ID] = status; status != old[p.ID] {
-			k.Stirred[s.Owner] = true
+			r.Dirty[s.Owner] = true
 		}
 	})
 }
 
-// forgetFailures follows a registration, which resets its checks: a reading that was
-// made while it was under way may have seen that.
+// forgetFailures is called after a registration. That resets the service's checks,
+// so a status that was read in the meantime may be a false failure.
 func (h *checks) forgetFailures(probes []messages.Probe) {
 	for _, p := range probes {
 		if h.Status[p.ID] != messages.Passing {
@@ -96,7 +96,7 @@ func (h *checks) forgetFailures(probes []messages.Probe) {
 	}
 }
 
-// firstVerdict is the longest that Consul takes to find a new check passing.
-func firstVerdict(check messages.Check) time.Duration {
+// maxTimeToPass is the longest that Consul can take to mark a new, healthy check as passing.
+func maxTimeToPass(check messages.Check) time.Duration {
 	return time.Duration(max(check.SuccessBeforePassing, 1)) * (check.Interval + check.Timeout)
 }

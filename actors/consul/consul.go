@@ -24,19 +24,19 @@ const usedRecord = "used"
 
 // consul has one part for each of its duties. They share the queue of writes.
 type consul struct {
-	Writes     writes
-	Catalog    catalog
-	Identities identities
-	Facts      facts
-	Watches    watches
+	Writes        writes
+	Registrations registrations
+	Identities    identities
+	Facts         facts
+	Watches       watches
 }
 
 func (a *consul) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
-		a.Catalog.recover(c)
+		a.Registrations.recover(c)
 		a.Identities.recover(c)
-		a.Facts.Askers = map[peer.Addr]messages.Time{}
+		a.Facts.Waiting = map[peer.Addr]messages.Time{}
 		a.Watches.recover()
 	case peer.Gone:
 		a.onWantServices(c, m.Who, peer.WantServices{})
@@ -64,7 +64,7 @@ func (a *consul) Receive(c *loop.Context, m peer.Message) {
 	case effect.ServicesFound:
 		a.onAudited(c, m)
 	case effect.ChecksFound:
-		a.Catalog.onChecksFound(c, m)
+		a.Registrations.onChecksFound(c, m)
 	case effect.Facts:
 		a.onFacts(c, m)
 	case effect.Fetched:
@@ -93,18 +93,18 @@ func (a *consul) Settle(c *loop.Context) {
 	a.sweepIdentities(c)
 	a.write(c)
 	a.audit(c)
-	a.Catalog.pollChecks(c)
+	a.Registrations.pollChecks(c)
 	a.Facts.read(c)
 	a.Watches.poll(c)
 
-	a.Catalog.tellOwners(c)
-	a.Watches.tellSubscribers(c)
-	report := peer.ServerReport{Pending: a.Catalog.pending() + len(a.Identities.Revoking), Trouble: a.Catalog.Down.Text}
+	a.Registrations.notifyOwners(c)
+	a.Watches.notifySubscribers(c)
+	report := peer.ServerReport{Pending: a.Registrations.pending() + len(a.Identities.Revoking), Trouble: a.Registrations.Down.Text}
 	c.Declare(c.Parent(), report)
 	c.Publish(messages.ConsulStatus{Pending: report.Pending, Trouble: report.Trouble})
 }
 
-// set is a set that is walked in a fixed order.
+// set is a set that is iterated in sorted order.
 type set[T ~string] map[T]bool
 
 func (s set[T]) sorted() []T { return slices.Sorted(maps.Keys(s)) }

@@ -13,36 +13,36 @@ import (
 
 const factsSlot loop.Slot = "facts"
 
-// facts answers all who ask at about the same time with one request.
+// facts reads the Consul agent's version and features. Actors that ask at about the same time share one request.
 type facts struct {
-	Askers  map[peer.Addr]messages.Time
+	Waiting map[peer.Addr]messages.Time
 	AskedAt messages.Time
 
-	// Version is kept until Consul is next out of reach, as it is when upgraded.
+	// Version is cached until Consul is next unreachable, as it is during an upgrade.
 	Version     string
 	NeedVersion bool
 	Retry       loop.Retry
 }
 
 func (f *facts) onWant(from peer.Addr, m peer.WantFacts) {
-	if delete(f.Askers, from); m.Since != 0 {
-		f.Askers[from] = m.Since
+	if delete(f.Waiting, from); m.Since != 0 {
+		f.Waiting[from] = m.Since
 	}
 }
 
 func (f *facts) read(c *loop.Context) {
-	if !c.Busy(factsSlot) && (len(f.Askers) > 0 || f.NeedVersion && c.Passed(f.Retry.At)) {
+	if !c.Busy(factsSlot) && (len(f.Waiting) > 0 || f.NeedVersion && c.Passed(f.Retry.At)) {
 		f.AskedAt = c.Now()
 		c.Do(factsSlot, effect.ReadFacts{})
 	}
 }
 
 func (a *consul) onFacts(c *loop.Context, m effect.Facts) {
-	f, k := &a.Facts, &a.Catalog
-	for _, addr := range slices.Sorted(maps.Keys(f.Askers)) {
-		if since := f.Askers[addr]; since <= f.AskedAt {
+	f, r := &a.Facts, &a.Registrations
+	for _, addr := range slices.Sorted(maps.Keys(f.Waiting)) {
+		if since := f.Waiting[addr]; since <= f.AskedAt {
 			c.Declare(addr, peer.FactsState{Since: since, Facts: m})
-			delete(f.Askers, addr)
+			delete(f.Waiting, addr)
 		}
 	}
 	if m.OK() {
@@ -54,9 +54,9 @@ func (a *consul) onFacts(c *loop.Context, m effect.Facts) {
 		return
 	}
 	f.NeedVersion = false // those that still need it ask again
-	for _, id := range k.Unsynced.sorted() {
-		if s := k.Services[id]; s.Want != nil && s.Want.Needs != "" {
-			s.Trouble, k.Stirred[s.Owner] = m.Text, true
+	for _, id := range r.Unsynced.sorted() {
+		if s := r.Services[id]; s.Want != nil && s.Want.MinVersion != "" {
+			s.Trouble, r.Dirty[s.Owner] = m.Text, true
 			a.Writes.add(serviceSlot, id)
 		}
 	}

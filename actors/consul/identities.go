@@ -66,13 +66,13 @@ func (d *identities) recover(c *loop.Context) {
 func (a *consul) sweepIdentities(c *loop.Context) {
 	if a.Identities.Orphans {
 		a.Identities.Orphans = false
-		a.hurryIdentities(c)
+		a.retryIdentities(c)
 	}
 }
 
-func (a *consul) hurryIdentities(c *loop.Context) {
+func (a *consul) retryIdentities(c *loop.Context) {
 	for _, key := range slices.Sorted(maps.Keys(a.Identities.Tokens)) {
-		a.hurry(c, identitySlot, key)
+		a.retryNow(c, identitySlot, key)
 	}
 }
 
@@ -81,7 +81,7 @@ func (a *consul) onWantIdentity(c *loop.Context, from peer.Addr, m peer.WantIden
 	if key, ok := d.Holders[from]; ok {
 		delete(d.Holders, from)
 		d.Tokens[key].Holder, d.Revoking[key] = "", true
-		a.hurry(c, identitySlot, key)
+		a.retryNow(c, identitySlot, key)
 	}
 	if m.Service == "" {
 		c.Declare(from, peer.IdentityState{})
@@ -94,7 +94,7 @@ func (a *consul) onWantIdentity(c *loop.Context, from peer.Addr, m peer.WantIden
 	token := d.Tokens[key]
 	d.Holders[from], token.Holder, token.Service, token.Run = key, from, m.Service, m.Run
 	delete(d.Revoking, key)
-	a.hurry(c, identitySlot, key)
+	a.retryNow(c, identitySlot, key)
 }
 
 func (a *consul) writeIdentity(c *loop.Context, key string) {

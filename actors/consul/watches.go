@@ -21,22 +21,22 @@ const unindexedWait = 15 * time.Second
 
 var watchBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 
-// watches shares one watch among all who read the same data. A watch has a
+// watches shares one watch among all templates that read the same data. A watch has a
 // blocking query of its own while the budget lasts, and is polled otherwise.
 //
-// Any server may answer a blocking query, so that answer only says when to read. What
-// templates see comes from a consistent read, whichever way the index has moved.
+// Any server may answer a blocking query, so its answer is only a trigger. Templates
+// get the result of a consistent read that follows it, whether the index went up or down.
 //
 // No blocking query is ever cancelled, since that would not free its connection
-// in Consul. One that nobody wants runs out, and can be taken up again until then.
+// in Consul. An unwanted one runs until its wait ends, and a new subscriber can reuse it.
 type watches struct {
-	All         map[effect.DepID]*watch
-	Subscribers map[peer.Addr]subscriber
-	Stirred     set[peer.Addr]
-	Blocking    int // watches with a query of their own
-	Covers      int // of them, those that stand in for others
-	Overflow    overflow
-	OutageAt    messages.Time // when a watch last saw Consul go out of reach, or come back
+	All           map[effect.DepID]*watch
+	Subscribers   map[peer.Addr]subscriber
+	Dirty         set[peer.Addr]
+	Blocking      int // watches with a query of their own
+	PrefixWatches int // how many of those are prefix watches
+	Polling       polling
+	OutageAt      messages.Time // when a watch last saw Consul become unreachable, or come back
 }
 
 type subscriber struct {
@@ -45,7 +45,7 @@ type subscriber struct {
 }
 
 type watch struct {
-	Wider       []effect.DepID
+	Prefixes    []effect.DepID
 	Subscribers set[peer.Addr]
 	Answer      peer.Answer
 
@@ -53,23 +53,23 @@ type watch struct {
 	Catalog   bool
 	RefusedAt messages.Time // since when its answers have been refused for their losses
 
-	Blocking bool
-	Awaiting bool // the request in flight is the blocking query, and not the read
-	Index    uint64
-	Failures int
-	Pace     loop.Pace
+	Blocking        bool
+	InBlockingQuery bool // the request in flight is the blocking query, and not the read
+	Index           uint64
+	Failures        int
+	Pace            loop.Pace
 
-	// A cover is a wider watch whose only use is to say when to poll its members.
-	IsCover bool
-	Members int
-	Moved   bool
-	Cover   effect.DepID // of a polled watch
-	Queued  bool
+	// A prefix watch has no subscribers. It only says when to poll the keys that are its members.
+	IsPrefix bool
+	Members  int
+	Changed  bool
+	Prefix   effect.DepID // the prefix watch that a polled watch is attached to
+	Queued   bool
 }
 
 // budget divides the node's connections. A quarter stays free for the queries
 // that an earlier agent has left in Consul, and for bootstrap commands.
-func budget(c *loop.Context) (blocking, covers, pollers int) {
+func budget(c *loop.Context) (blocking, prefixWatches, pollers int) {
 	const fixed = writers + 3 // and the audit, the checks and the facts
 	connections := c.Node().ConsulConnections
 	pollers = min(max(connections/12, 1), 8)
@@ -78,8 +78,8 @@ func budget(c *loop.Context) (blocking, covers, pollers int) {
 }
 
 func (w *watches) recover() {
-	*w = watches{All: map[effect.DepID]*watch{}, Subscribers: map[peer.Addr]subscriber{}, Stirred: set[peer.Addr]{}}
-	w.Overflow = overflow{Polled: set[effect.DepID]{}, Batches: map[string][]effect.DepID{}}
+	*w = watches{All: map[effect.DepID]*watch{}, Subscribers: map[peer.Addr]subscriber{}, Dirty: set[peer.Addr]{}}
+	w.Polling = polling{Polled: set[effect.DepID]{}, Batches: map[string][]effect.DepID{}}
 }
 
 func (w *watches) onWant(c *loop.Context, from peer.Addr, m peer.WantData) {
@@ -97,23 +97,23 @@ func (w *watches) onWant(c *loop.Context, from peer.Addr, m peer.WantData) {
 			continue
 		}
 		if x.Subscribers[from] = true; x.RefusedAt != 0 && w.delaysStart(x) {
-			w.hurry(c, dep.ID)
+			w.rereadNow(c, dep.ID)
 		}
 	}
 	if len(old)+len(m.Deps) > 0 {
-		w.Stirred[from] = true
+		w.Dirty[from] = true
 	}
 }
 
 func (w *watches) start(c *loop.Context, dep effect.Dep, first peer.Addr) {
-	w.All[dep.ID] = &watch{Wider: dep.Prefixes, Catalog: dep.Catalog, Unindexed: dep.Unindexed, Subscribers: set[peer.Addr]{first: true}}
-	if !w.block(c, dep.ID) {
-		w.overflow(c, dep.ID)
+	w.All[dep.ID] = &watch{Prefixes: dep.Prefixes, Catalog: dep.Catalog, Unindexed: dep.Unindexed, Subscribers: set[peer.Addr]{first: true}}
+	if !w.tryBlocking(c, dep.ID) {
+		w.startPolling(c, dep.ID)
 	}
 }
 
-// hurry reads a refused answer again without the usual pause.
-func (w *watches) hurry(c *loop.Context, id effect.DepID) {
+// rereadNow reads a refused answer again without the usual pause.
+func (w *watches) rereadNow(c *loop.Context, id effect.DepID) {
 	if slot := watchSlot.For(string(id)); !w.All[id].Blocking {
 		w.enqueue(id)
 	} else if !c.Doing(slot) {
@@ -121,15 +121,15 @@ func (w *watches) hurry(c *loop.Context, id effect.DepID) {
 	}
 }
 
-// block gives a watch a query of its own, if the budget has one.
-func (w *watches) block(c *loop.Context, id effect.DepID) bool {
-	blocking, covers, _ := budget(c)
+// tryBlocking gives a watch a query of its own, if the budget has one.
+func (w *watches) tryBlocking(c *loop.Context, id effect.DepID) bool {
+	blocking, prefixWatches, _ := budget(c)
 	x := w.All[id]
-	if x.IsCover && w.Covers >= covers || !x.IsCover && w.Blocking-w.Covers >= blocking-covers {
+	if x.IsPrefix && w.PrefixWatches >= prefixWatches || !x.IsPrefix && w.Blocking-w.PrefixWatches >= blocking-prefixWatches {
 		return false
 	}
-	if w.Blocking++; x.IsCover {
-		w.Covers++
+	if w.Blocking++; x.IsPrefix {
+		w.PrefixWatches++
 	}
 	x.Blocking = true
 	w.read(c, id)
@@ -138,14 +138,14 @@ func (w *watches) block(c *loop.Context, id effect.DepID) bool {
 
 func (w *watches) read(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
-	x.Awaiting = false
-	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Refuse: w.refusal(c, x)})
+	x.InBlockingQuery = false
+	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Refuse: w.lossToRefuse(c, x)})
 }
 
-// await makes the blocking query.
-func (w *watches) await(c *loop.Context, id effect.DepID) {
+// startBlockingQuery starts the blocking query.
+func (w *watches) startBlockingQuery(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
-	x.Awaiting = true
+	x.InBlockingQuery = true
 	wait := watchWait
 	if x.Unindexed {
 		wait = unindexedWait
@@ -155,7 +155,7 @@ func (w *watches) await(c *loop.Context, id effect.DepID) {
 
 func (x *watch) wanted() bool { return len(x.Subscribers) > 0 || x.Members > 0 }
 
-// resume asks again, unless nobody is left to care.
+// resume sends a watch's next request, or drops the watch if it is no longer wanted.
 func (w *watches) resume(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	switch {
@@ -164,13 +164,13 @@ func (w *watches) resume(c *loop.Context, id effect.DepID) {
 	case x.Index == 0, x.RefusedAt != 0:
 		w.read(c, id)
 	default:
-		w.await(c, id)
+		w.startBlockingQuery(c, id)
 	}
 }
 
 func (w *watches) drop(c *loop.Context, id effect.DepID) {
-	if w.Blocking--; w.All[id].IsCover {
-		w.Covers--
+	if w.Blocking--; w.All[id].IsPrefix {
+		w.PrefixWatches--
 	} else {
 		c.Notify(effect.Forget{Deps: []effect.DepID{id}})
 	}
@@ -181,9 +181,9 @@ func (w *watches) onFetched(c *loop.Context, m effect.Fetched) {
 	_, key := c.Slot()
 	id := effect.DepID(key)
 	x := w.All[id]
-	// A query that ends with no higher index may have met a server that is cut off, or
-	// a restored snapshot. Only one that has moved on to the same content needs no read.
-	if x.Awaiting && m.OK() && (m.Index <= x.Index || m.Rev != x.Answer.Rev) {
+	// A query that ends without a higher index may have reached a partitioned server, or a
+	// restored snapshot. Only a higher index with the same content needs no consistent read.
+	if x.InBlockingQuery && m.OK() && (m.Index <= x.Index || m.Rev != x.Answer.Rev) {
 		if x.wanted() {
 			w.read(c, id)
 		} else {
@@ -191,8 +191,8 @@ func (w *watches) onFetched(c *loop.Context, m effect.Fetched) {
 		}
 		return
 	}
-	x.Moved = x.Moved || m.Index != x.Index || !m.OK()
-	w.note(c, x, m)
+	x.Changed = x.Changed || m.Index != x.Index || !m.OK()
+	w.recordAnswer(c, x, m)
 	next := x.Pace.Next(c.Now())
 	if m.OK() {
 		x.Index, x.Failures = m.Index, 0
@@ -202,10 +202,10 @@ func (w *watches) onFetched(c *loop.Context, m effect.Fetched) {
 		next = c.Now().Add(c.Delay(watchBackoff, x.Failures))
 	}
 	if m.Refused && !w.delaysStart(x) {
-		next = c.Now().Add(refusalWait)
+		next = c.Now().Add(refusedRetryInterval)
 	}
-	if x.IsCover && x.Moved {
-		w.Overflow.Due = true
+	if x.IsPrefix && x.Changed {
+		w.Polling.Due = true
 	}
 	if next > c.Now() {
 		c.At(watchSlot.For(key), next)
@@ -214,8 +214,8 @@ func (w *watches) onFetched(c *loop.Context, m effect.Fetched) {
 	}
 }
 
-func (w *watches) note(c *loop.Context, x *watch, m effect.Fetched) {
-	w.noteLosses(c, x, m)
+func (w *watches) recordAnswer(c *loop.Context, x *watch, m effect.Fetched) {
+	w.recordOutage(c, x, m)
 	answer := x.Answer.After(m)
 	if answer.Rev == x.Answer.Rev {
 		answer.UseBy = x.Answer.UseBy
@@ -224,12 +224,12 @@ func (w *watches) note(c *loop.Context, x *watch, m effect.Fetched) {
 	}
 	if answer != x.Answer {
 		x.Answer = answer
-		maps.Copy(w.Stirred, x.Subscribers)
+		maps.Copy(w.Dirty, x.Subscribers)
 	}
 }
 
-func (w *watches) tellSubscribers(c *loop.Context) {
-	for _, addr := range w.Stirred.take() {
+func (w *watches) notifySubscribers(c *loop.Context) {
+	for _, addr := range w.Dirty.take() {
 		answers := make(map[effect.DepID]peer.Answer, len(w.Subscribers[addr].Deps))
 		for _, id := range w.Subscribers[addr].Deps {
 			if answer := w.All[id].Answer; answer != (peer.Answer{}) {

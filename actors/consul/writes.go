@@ -19,15 +19,15 @@ const (
 
 var writeBackoff = loop.Backoff{First: 200 * time.Millisecond, Max: 15 * time.Second}
 
-// writes is the queue of things that may need a write. What to write is decided
+// writes is the queue of services and tokens that may need a write. What to write is decided
 // when their turn comes, so changes merge while they wait.
 type writes struct {
-	Queue    []chore
+	Queue    []queuedWrite
 	Queued   map[loop.Slot]bool
 	InFlight int
 }
 
-type chore struct {
+type queuedWrite struct {
 	Slot loop.Slot
 	Key  string
 }
@@ -38,7 +38,7 @@ func (w *writes) add(slot loop.Slot, key string) {
 	}
 	if !w.Queued[slot.For(key)] {
 		w.Queued[slot.For(key)] = true
-		w.Queue = append(w.Queue, chore{slot, key})
+		w.Queue = append(w.Queue, queuedWrite{slot, key})
 	}
 }
 
@@ -78,8 +78,8 @@ func (a *consul) onWritten(c *loop.Context, fault effect.Fault) {
 	}
 }
 
-// hurry queues something whose backoff, if it is in one, no longer has a reason.
-func (a *consul) hurry(c *loop.Context, slot loop.Slot, key string) {
+// retryNow cancels the backoff of a service or a token, and queues it.
+func (a *consul) retryNow(c *loop.Context, slot loop.Slot, key string) {
 	if !c.Doing(slot.For(key)) {
 		c.Cancel(slot.For(key))
 		a.Writes.add(slot, key)

@@ -35,7 +35,7 @@ func promptly(t *testing.T, what string, steps func()) {
 	t.Helper()
 	began := time.Now()
 	steps()
-	if took := time.Since(began); took > effect.CatalogPatience*2/3 {
+	if took := time.Since(began); took > effect.CatalogCheckGrace*2/3 {
 		t.Errorf("%s took %v", what, took)
 	}
 }

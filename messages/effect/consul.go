@@ -12,12 +12,12 @@ var consulEffects = []Effect{
 }
 
 // RegisterService puts a service and all its checks into Consul in one request,
-// and removes the checks it had before. The world adds the owner's mark: meta
+// and removes the checks it had before. The world marks it as this node's with the meta
 // troupe-owner = NODE_ID:DIGEST.
 type RegisterService struct {
 	returns[Done]
 	ID     string
-	Body   messages.JSON // Consul's agent service registration
+	Body   messages.JSON // an api.AgentServiceRegistration
 	Digest string
 	// Task, if set, is the task against whose real environment the world resolves
 	// the references left in Body. Secrets are revealed in any case.
@@ -63,10 +63,10 @@ type ChecksFound struct {
 	message
 	Fault
 	Checks map[string]messages.CheckStatus `json:",omitempty"`
-	// MaybeUnchecked lists those that do not pass, yet show no sign of a failed run. Either
+	// MaybeUnchecked lists the checks that do not pass, but show no sign of a failed run. Either
 	// Consul has not run them, or it discards the output of checks.
 	MaybeUnchecked []string `json:",omitempty"`
-	// Reconnects grows whenever the node has lost all its connections to Consul. While
+	// Reconnects increases whenever the node has lost all its connections to Consul. While
 	// it stays the same, Consul has not restarted. It is at least 1.
 	Reconnects int64 `json:",omitempty"`
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// alloc is what is known of an allocation.
+// alloc is the checker's record of an allocation.
 type alloc struct {
 	id            messages.AllocID
 	servicePrefix string
@@ -24,30 +24,30 @@ type alloc struct {
 	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
 	finalStep  int
 	finalSaved bool
-	didItsWork bool // it completed without being told to stop
+	completed  bool // it completed without being told to stop
 
 	stopAt            messages.Time // when its job first told it to stop
 	stopStep          int
-	haste             messages.StopOptions // the least gentle so far
-	stoppedByHand     bool
+	stopOptions       messages.StopOptions // the most forceful so far
+	stoppedByUser     bool
 	workedWhenStopped bool
 	downWhenStopped   bool
 	stoppedInVersion  int
 
-	sticky, bornSticky bool // in any version, and in its first
-	updated            bool // in place, in this step
+	sticky, firstSticky bool // it has had a sticky disk: in any version, and in its first
+	updated             bool // it was updated in place in this step
 
-	// down says that a task or a check is known to be, and downStep when that last was so.
+	// down says that a task is not running or a check is critical. downStep is the last step in which that was true.
 	down                       bool
 	downStep                   int
 	passingSince               messages.Time
 	failingCheck, unknownCheck bool
 	ordered                    bool // it has begun an ordered restart, and no task has started since
 	updatedWhileDown           bool
-	bornCanary                 bool
+	firstCanary                bool
 	restartedByName            bool
 
-	doomed        bool // something that it needs has failed for good
+	fatalFault    bool // something that it needs has failed permanently
 	checkFailedAt messages.Time
 	sockets       map[effect.SocketKind]bool // opened since the last reboot
 	deregistered  map[string]messages.Time
@@ -101,27 +101,27 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a := c.alloc(s.ID)
 	before := a.status
 	if before.ID == "" {
-		a.firstVersion, a.firstDeployment, a.bornSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
-		a.bornCanary = s.Canary
+		a.firstVersion, a.firstDeployment, a.firstSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
+		a.firstCanary = s.Canary
 	}
-	if s.Version < before.Version && !a.bornSticky { // a crash has undone an update
+	if s.Version < before.Version && !a.firstSticky { // a crash has undone an update
 		a.sticky = false
-		delete(c.sticky, a.seat())
+		delete(c.sticky, a.replica())
 	}
 	a.updated = a.current && s.Version > before.Version
 	if a.finalStep != 0 && s.State != before.State {
 		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)
 	}
 	if s.State.Final() && a.finalStep == 0 {
-		a.finalStep, a.didItsWork = c.step, s.State == messages.AllocComplete && a.stopAt == 0
+		a.finalStep, a.completed = c.step, s.State == messages.AllocComplete && a.stopAt == 0
 	}
 	a.status, a.current, a.removed = s, true, false
 	if s.Job != before.Job {
-		a.noteWiring()
-		a.noteCheckRestarts()
+		a.recordConnectChange()
+		a.recordCheckRestarts()
 	}
-	a.haste.Force = a.haste.Force || s.StopOptions.Force
-	a.haste.NoDelay = a.haste.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
+	a.stopOptions.Force = a.stopOptions.Force || s.StopOptions.Force
+	a.stopOptions.NoDelay = a.stopOptions.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
 	if s.Stop != "" && a.stopAt == 0 {
 		a.stopAt, a.stopStep = c.world.Now(), c.step
 		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
@@ -140,7 +140,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 	if versions := c.job(a.key()).status.Versions; a.stopAt == c.world.Now() && len(versions) > 0 {
 		a.stoppedInVersion = versions[0].Number
 	}
-	if a.stopAt == c.world.Now() && a.workedWhenStopped && !c.mayStop(a) && !c.OverBudget() {
+	if a.stopAt == c.world.Now() && a.workedWhenStopped && !c.mayStop(a) && !c.RestartsExhausted() {
 		c.Fail("cause", "allocation %s is told to stop (%s), though nothing has happened to its job", a.id, a.status.Stop)
 	}
 	if p := c.anyProcess(a); p != nil && a.status.State.Final() {
@@ -151,9 +151,9 @@ func (c *Checker) checkAlloc(a *alloc) {
 		a.downWhenStopped = a.needsNoTurn(c.step)
 		a.stopStep = 0 // once, however many statuses the step has
 		c.checkPromotion(a, "stopped")
-		c.rolledOut(a)
+		c.onRolloutStop(a)
 	case a.stopStep == c.step && a.replacedByVersion():
-		c.freeTurns[a.seat()] = true
+		c.freeTurns[a.replica()] = true
 	case a.updated:
 		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
 		c.checkPromotion(a, "updated in place")
@@ -172,7 +172,7 @@ func (c *Checker) anyProcess(a *alloc) *model.Process {
 	return nil
 }
 
-// onCommitted notes what a commit has made safe: all that had happened by the
+// onCommitted records what a commit has made durable: all that had happened by the
 // step in which it was sent, for the actors that have a record in it.
 func (c *Checker) onCommitted(step int, e effect.Commit) {
 	for _, a := range c.allocs {
@@ -189,7 +189,7 @@ func (c *Checker) onCommitted(step int, e effect.Commit) {
 	}
 }
 
-func (a *alloc) noteChecks(s messages.ServicesStatus) {
+func (a *alloc) recordChecks(s messages.ServicesStatus) {
 	a.failingCheck, a.unknownCheck = false, s.Trouble != ""
 	for _, endpoint := range s.Endpoints {
 		for _, probe := range endpoint.Probes {
@@ -200,7 +200,7 @@ func (a *alloc) noteChecks(s messages.ServicesStatus) {
 	}
 }
 
-func (c *Checker) noteCheck(id string, status messages.CheckStatus) {
+func (c *Checker) recordCheck(id string, status messages.CheckStatus) {
 	if alloc, ok := c.probes[id]; ok && status != messages.Passing {
 		c.alloc(alloc).checkFailedAt = c.world.Now()
 	}
@@ -208,7 +208,7 @@ func (c *Checker) noteCheck(id string, status messages.CheckStatus) {
 
 // ending reports whether the allocation as a whole has a reason to end.
 func (c *Checker) ending(a *alloc) bool {
-	if a.stopAt != 0 || a.doomed || c.consulRefused || c.OverBudget() {
+	if a.stopAt != 0 || a.fatalFault || c.consulRefused || c.RestartsExhausted() {
 		return true
 	}
 	mainLeft := false
@@ -223,13 +223,13 @@ func (c *Checker) ending(a *alloc) bool {
 	return !mainLeft
 }
 
-// checkRelease keeps a release from killing tasks that were never asked to stop.
+// checkRelease fails a release that would kill tasks that were never asked to stop.
 func (c *Checker) checkRelease(id messages.AllocID) {
 	// A stop need not wait for a failing disk, and then a crash loses the exit statuses.
 	if a := c.allocs[id]; a != nil && c.store.Trouble != "" && a.status.Stop != "" {
 		for _, spec := range a.group().Tasks {
 			if r := c.task(messages.TaskRef{Alloc: id, Name: spec.Name}).latest(); r != nil {
-				r.excused = true
+				r.policyExempt = true
 			}
 		}
 	}
@@ -240,12 +240,12 @@ func (c *Checker) checkRelease(id messages.AllocID) {
 	}
 }
 
-// checkRevocation keeps a task's tokens for as long as it runs.
+// checkRevocation requires that a task keeps its tokens while it runs.
 func (c *Checker) checkRevocation(ref messages.TaskRef, what string) {
 	t := c.task(ref)
 	spec := t.spec()
 	needed := spec.Vault != nil && what == "Vault token" || spec.Role.Kind != "" && what == "Consul token"
-	if needed && t.alive() && !c.OverBudget() {
+	if needed && t.alive() && !c.RestartsExhausted() {
 		c.Fail("credentials", "the %s of %s is revoked while it runs", what, ref)
 	}
 }

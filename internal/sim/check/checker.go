@@ -33,18 +33,18 @@ type Violation struct {
 
 func (v *Violation) Error() string { return v.Invariant + ": " + v.Text }
 
-// Checker watches one node, across its agents.
+// Checker checks one node, across restarts of its agent.
 type Checker struct {
 	Violations []*Violation
 
-	world   *model.World
+	world   *model.Machine
 	jobs    map[messages.JobKey]*job
 	allocs  map[messages.AllocID]*alloc
 	probes  map[string]messages.AllocID
-	sticky  map[seat]int // the latest data of each
-	outages map[seat]outage
-	// freeTurns are the seats that a change has reached while they were down, and that have not been healthy since.
-	freeTurns map[seat]bool
+	sticky  map[replica]int // the latest data of each
+	outages map[replica]outage
+	// freeTurns are the replicas that were down when a change reached them, and have not been healthy since. They need not wait for a turn.
+	freeTurns map[replica]bool
 
 	consul messages.ConsulStatus
 	vault  messages.VaultStatus
@@ -57,10 +57,10 @@ type Checker struct {
 
 	step     int
 	draining []*task // those that have begun to stop a run in this step
-	// upsets counts crashes and panics. Each may repeat what was done just before it.
-	upsets, panics int
-	// consulTroubled says that a request to Consul has failed, or its actor has been upset.
-	consulTroubled bool
+	// disruptions counts crashes and panics. After each, the last action may be repeated.
+	disruptions, panics int
+	// consulDisrupted says that a request to Consul has failed, or there has been a crash or a panic.
+	consulDisrupted bool
 	// consulRefused says that Consul has refused something for good, or may be too old for it.
 	consulRefused bool
 	// renewalRefused says that Vault has refused to renew a token or a lease, which then counts as revoked.
@@ -70,24 +70,24 @@ type Checker struct {
 }
 
 type request struct {
-	from   peer.Addr
-	effect effect.Effect
-	step   int
-	unrun  []string // of a ListChecks
+	from      peer.Addr
+	effect    effect.Effect
+	step      int
+	notRunYet []string // of a ListChecks: the checks that Consul had not run yet
 }
 
 // New returns a checker for a world in which nothing has happened yet.
-func New(w *model.World) *Checker {
+func New(w *model.Machine) *Checker {
 	return &Checker{
 		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
-		sticky: map[seat]int{}, outages: map[seat]outage{}, freeTurns: map[seat]bool{},
+		sticky: map[replica]int{}, outages: map[replica]outage{}, freeTurns: map[replica]bool{},
 		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{},
 	}
 }
 
 // Fail records a violation.
 func (c *Checker) Fail(invariant, format string, args ...any) {
-	const enough = 10 // those after the first are mostly its echoes
+	const enough = 10 // those after the first are mostly its consequences
 	if len(c.Violations) < enough {
 		c.Violations = append(c.Violations, c.violation(invariant, format, args...))
 	}
@@ -101,7 +101,7 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 	return &Violation{c.world.Now(), invariant, strings.Join(lines, "\n")}
 }
 
-// Step sees one step of the loop, after the world has been given its effects.
+// Step checks one step of the loop, after the world has been given its effects.
 func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.step++
 	switch m := in.Message.(type) {
@@ -122,7 +122,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 		}
 	}
 	for _, t := range c.draining {
-		c.planned(t)
+		c.onPlannedStop(t)
 	}
 	c.draining = nil
 	for _, out := range outputs {
@@ -139,10 +139,10 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
 		case messages.TaskStatus:
-			c.noteDown(c.alloc(v.Task.Alloc))
+			c.recordDown(c.alloc(v.Task.Alloc))
 		case messages.ServicesStatus:
-			c.alloc(v.Alloc).noteChecks(v)
-			c.noteDown(c.alloc(v.Alloc))
+			c.alloc(v.Alloc).recordChecks(v)
+			c.recordDown(c.alloc(v.Alloc))
 		}
 	}
 	if in.To == peer.VaultAddr {
@@ -178,7 +178,7 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 		if n.Type == messages.EventAlloc && n.Text == "restarting its tasks in order" {
 			a := c.alloc(n.Alloc)
 			if t := c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}); t.status.Phase == messages.TaskRunning {
-				c.planned(t)
+				c.onPlannedStop(t)
 			}
 			a.ordered = true
 		}
@@ -205,9 +205,9 @@ func (c *Checker) onEffect(eff effect.Effect) {
 		c.checkScript(e)
 	case effect.Bootstrap:
 		t := c.task(e.Task)
-		t.wiring.proxyID, t.wiring.options = e.ProxyID, taskenv.BootstrapOptions(t.alloc.group(), t.spec().Role)
+		t.connectSetup.proxyID, t.connectSetup.options = e.ProxyID, taskenv.BootstrapOptions(t.alloc.group(), t.spec().Role)
 	case effect.CreateIdentity:
-		c.task(e.Task).wiring.identity = e.Service
+		c.task(e.Task).connectSetup.identity = e.Service
 	case effect.KillTask:
 		c.checkKill(e.Run)
 	case effect.RemoveRun:
@@ -227,18 +227,18 @@ func (c *Checker) onEffect(eff effect.Effect) {
 	}
 }
 
-// onResult notes the failures that justify what an actor does next.
+// onResult records the failures that justify what an actor does next.
 func (c *Checker) onResult(r request, result effect.Result) {
 	fault := result.Failure()
 	if r.from == peer.ConsulAddr && !fault.OK() {
-		c.consulTroubled = true
+		c.consulDisrupted = true
 		c.consulRefused = c.consulRefused || fault.Kind == effect.Fatal
 	}
 	switch m := result.(type) {
 	case effect.ChecksFound:
 		for id, status := range m.Checks {
-			if !slices.Contains(r.unrun, id) {
-				c.noteCheck(id, status)
+			if !slices.Contains(r.notRunYet, id) {
+				c.recordCheck(id, status)
 			}
 		}
 	case effect.AddressFound:
@@ -249,13 +249,13 @@ func (c *Checker) onResult(r request, result effect.Result) {
 		c.consulRefused = c.consulRefused || m.OK() && m.Version != model.ConsulVersion
 	case effect.Checked:
 		if e, ok := r.effect.(effect.RunCheck); ok && m.OK() {
-			c.noteCheck(e.Probe.ID, m.Status)
+			c.recordCheck(e.Probe.ID, m.Status)
 		}
 	case effect.Rendered:
 		if e, ok := r.effect.(effect.Render); ok {
 			t := c.task(e.Task)
 			for _, template := range m.Templates {
-				t.doomed = t.doomed || template.Fault.Kind == effect.Fatal
+				t.fatalFault = t.fatalFault || template.Fault.Kind == effect.Fatal
 				c.checkReads(e.Task, template)
 			}
 		}
@@ -267,16 +267,16 @@ func (c *Checker) onResult(r request, result effect.Result) {
 	case effect.SignalTask:
 		c.undelivered(e.Run, string(e.Signal), fault)
 	case effect.RunScript:
-		c.undelivered(e.Run, scriptNews, fault)
+		c.undelivered(e.Run, byScript, fault)
 	case effect.Render:
 		t := c.task(e.Task)
-		t.doomed, t.renderLost = t.doomed || fault.Kind == effect.Fatal, true
+		t.fatalFault, t.renderLost = t.fatalFault || fault.Kind == effect.Fatal, true
 	case effect.StartTask:
 		if run := c.task(e.Run.Task).run(e.Run.Run); run != nil {
 			run.nodeTrouble = fault.Kind == effect.NodeTrouble
 		}
 	}
-	if fault.Kind == effect.NodeTrouble { // it justifies nothing
+	if fault.Kind == effect.NodeTrouble { // it is no reason to fail or stop anything
 		return
 	}
 	switch e := r.effect.(type) {
@@ -285,23 +285,23 @@ func (c *Checker) onResult(r request, result effect.Result) {
 	case effect.RevokeLostToken:
 		c.searchRefused[e.Attempt] = c.searchRefused[e.Attempt] || !fault.Temporary()
 	case effect.PrepareTask:
-		c.task(e.Task).hindered = true
+		c.task(e.Task).setupFailed = true
 	case effect.FetchArtifact:
-		c.task(e.Task).hindered = true
+		c.task(e.Task).setupFailed = true
 	case effect.Bootstrap:
-		c.task(e.Task).hindered = true
+		c.task(e.Task).setupFailed = true
 	case effect.WriteToken:
-		c.task(e.Task).hindered = true
+		c.task(e.Task).setupFailed = true
 	case effect.CreateToken:
-		c.task(e.Task).hindered = true
+		c.task(e.Task).setupFailed = true
 	case effect.StartTask:
-		c.task(e.Run.Task).hindered = true
+		c.task(e.Run.Task).setupFailed = true
 	case effect.OpenSocket:
-		c.alloc(e.Socket.Alloc).doomed = c.alloc(e.Socket.Alloc).doomed || fault.Kind == effect.Fatal
+		c.alloc(e.Socket.Alloc).fatalFault = c.alloc(e.Socket.Alloc).fatalFault || fault.Kind == effect.Fatal
 	case effect.InheritData:
-		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Temporary()
+		c.alloc(e.Alloc).fatalFault = c.alloc(e.Alloc).fatalFault || !fault.Temporary()
 	case effect.PrepareAlloc:
-		c.alloc(e.Alloc).doomed = c.alloc(e.Alloc).doomed || !fault.Temporary()
+		c.alloc(e.Alloc).fatalFault = c.alloc(e.Alloc).fatalFault || !fault.Temporary()
 	}
 }
 
@@ -319,13 +319,13 @@ func (c *Checker) Applied(id uint64, eff effect.Effect) {
 	case effect.OpenSocket:
 		c.alloc(e.Socket.Alloc).sockets[e.Socket.Kind] = true
 	case effect.ListChecks:
-		c.noteReading(id, e)
+		c.recordChecksNotRun(id, e)
 	case effect.CreateToken:
 		c.onToken(e.Task)
 	case effect.SignalTask:
 		c.delivered(e.Run, string(e.Signal))
 	case effect.RunScript:
-		c.delivered(e.Run, scriptNews)
+		c.delivered(e.Run, byScript)
 	case effect.DeregisterService:
 		for _, a := range c.allocs {
 			if strings.HasPrefix(e.ID, a.servicePrefix) && a.deregistered[e.ID] == 0 {
@@ -339,24 +339,24 @@ func (c *Checker) Applied(id uint64, eff effect.Effect) {
 	}
 }
 
-// Panicked says that an actor has lost what it had not saved.
+// Panicked records that an actor has lost what it had not saved.
 func (c *Checker) Panicked(who peer.Addr) {
 	c.panics++
-	c.upset()
+	c.countDisruption()
 	if who == peer.NodeAddr {
 		c.machine.panicStep = c.step + 1 // Step is yet to see it
 	}
 	if who == peer.ConsulAddr || who == peer.NodeAddr {
-		c.world.DisownConnections()
+		c.world.OrphanConnections()
 	}
 }
 
-// OverBudget reports whether some actor may have used up its restarts, which fails its allocation.
-func (c *Checker) OverBudget() bool { return c.panics > restartBudget }
+// RestartsExhausted reports whether some actor may have used up its restarts, which fails its allocation.
+func (c *Checker) RestartsExhausted() bool { return c.panics > restartBudget }
 
-// Crashed says that the agent has died, and with a reboot every process too.
+// Crashed records that the agent has died, and with a reboot every process too.
 func (c *Checker) Crashed(reboot bool) {
-	c.upset()
+	c.countDisruption()
 	c.machine = machine{}
 	clear(c.commands)
 	clear(c.effects)
@@ -369,7 +369,7 @@ func (c *Checker) Crashed(reboot bool) {
 	}
 }
 
-func (c *Checker) upset() {
-	c.upsets++
-	c.consulTroubled = true
+func (c *Checker) countDisruption() {
+	c.disruptions++
+	c.consulDisrupted = true
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// job is what is known of a job.
+// job is the checker's record of a job.
 type job struct {
 	status  messages.JobStatus
 	current bool // the present agent has published it
 
 	commands int
-	// acknowledged is the least version that must survive a crash, or -1.
+	// acknowledged is the lowest version that must survive a crash, or -1.
 	acknowledged int
-	// stopped says that an acknowledged stop is the last word on it, and lastRun is
+	// stopped says that the latest command for it is an acknowledged stop, and lastRun is
 	// the request of the last command that could run it again.
 	stopped bool
 	lastRun uint64
@@ -56,15 +56,15 @@ func (c *Checker) onCommand(id uint64, cmd command.Command) {
 	case command.SendSignal:
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if r := t.latest(); r != nil && (m.Task == "" || m.Task == t.ref.Name) {
-				r.byHand[m.Signal]++
+				r.userSignals[m.Signal]++
 			}
 		}
 		return
 	case command.StopAlloc:
-		c.alloc(m.Alloc).stoppedByHand = true
+		c.alloc(m.Alloc).stoppedByUser = true
 	case command.StopJob:
 		j.purged = j.purged || m.Purge
-		maps.DeleteFunc(c.outages, func(s seat, _ outage) bool { return s.job == m.Job })
+		maps.DeleteFunc(c.outages, func(s replica, _ outage) bool { return s.job == m.Job })
 	case command.Place:
 		if c.alloc(m.Alloc.ID).removed { // its id is free for another
 			delete(c.allocs, m.Alloc.ID)
@@ -108,11 +108,11 @@ func (c *Checker) onRemoved(gone messages.Removed) {
 	}
 }
 
-// checkNothingLost compares a new agent's jobs with what its forerunners acknowledged.
+// checkNothingLost compares a new agent's jobs with what earlier agents acknowledged.
 func (c *Checker) checkNothingLost() {
 	for _, key := range c.jobKeys() {
 		switch j := c.jobs[key]; {
-		case j.acknowledged < 0 || j.purged || c.OverBudget():
+		case j.acknowledged < 0 || j.purged || c.RestartsExhausted():
 		case !j.current || len(j.status.Versions) == 0 || j.status.Versions[0].Number < j.acknowledged:
 			c.Fail("nothing is lost", "version %d of job %s was acknowledged, but the next agent does not have it", j.acknowledged, key)
 		case j.stopped && !j.status.Stopped:
@@ -132,20 +132,20 @@ func (c *Checker) mayStop(a *alloc) bool {
 	return j.commands > 1 || slices.ContainsFunc(j.status.Deployments, failed)
 }
 
-// checkDoneOnce keeps a batch from doing its work again unasked.
+// checkDoneOnce fails a batch job that repeats finished work without a command.
 func (c *Checker) checkDoneOnce(a *alloc) {
 	if !a.status.Job.Type.Finite() || a.status.State != messages.AllocPending || c.job(a.key()).commands > 1 || a.status.Job.Parent != "" && c.mayStop(a) {
 		return
 	}
 	for _, id := range c.allocIDs() {
-		if old := c.allocs[id]; old != a && old.didItsWork && old.finalSaved && old.key() == a.key() && old.status.Group == a.status.Group && old.status.Index == a.status.Index {
+		if old := c.allocs[id]; old != a && old.completed && old.finalSaved && old.key() == a.key() && old.status.Group == a.status.Group && old.status.Index == a.status.Index {
 			c.Fail("terminal is final", "allocation %s repeats the work that %s has done", a.id, id)
 		}
 	}
 }
 
-// checkParallel holds a rollout to max_parallel: so many replacements of working
-// allocations may be without a verdict at a time.
+// checkParallel requires that at most max_parallel replacements of working
+// allocations wait for their health status at a time.
 func (c *Checker) checkParallel(a *alloc) {
 	limit := a.group().Update.MaxParallel
 	if limit == 0 || !c.replacing(a) {
@@ -165,6 +165,6 @@ func (c *Checker) checkParallel(a *alloc) {
 func (c *Checker) replacing(a *alloc) bool {
 	s, old := &a.status, c.allocs[a.status.Previous]
 	return s.Deployment != "" && s.Deployment == a.firstDeployment && !s.Canary && s.Health == "" && s.Stop == "" && !s.State.Final() &&
-		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.downWhenStopped && !old.stoppedByHand &&
+		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.downWhenStopped && !old.stoppedByUser &&
 		old.stoppedInVersion == s.Version && old.status.Health != messages.Unhealthy
 }

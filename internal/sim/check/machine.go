@@ -36,7 +36,7 @@ func (c *Checker) onShutdown(m command.Shutdown) {
 }
 
 func (c *Checker) onShutdownDone(done command.ShutdownDone) {
-	if running := c.world.Running(); len(running) > 0 && done.Remaining == 0 && c.machine.shutdown != command.LeaveTasks && !c.OverBudget() {
+	if running := c.world.Running(); len(running) > 0 && done.Remaining == 0 && c.machine.shutdown != command.LeaveTasks && !c.RestartsExhausted() {
 		c.Fail("shutdown", "the shutdown is said to be done, and %s still runs", running[0].Run.Task)
 	}
 }
@@ -45,15 +45,15 @@ func (c *Checker) onSuspend(m command.Shutdown) {
 	c.machine.suspendStep, c.machine.suspendLost = c.step, c.machine.panicStep == c.step
 	for _, a := range c.allocs {
 		a.restartedByName = true // a shutdown that is called off restarts it
-		a.haste.Force = a.haste.Force || m.Force
-		a.haste.NoDelay = a.haste.NoDelay || m.NoDelay || m.Force
+		a.stopOptions.Force = a.stopOptions.Force || m.Force
+		a.stopOptions.NoDelay = a.stopOptions.NoDelay || m.NoDelay || m.Force
 		for _, t := range a.tasks {
 			t.askedToRestart(false)
 		}
 	}
 }
 
-// checkMachine keeps a task from starting during a shutdown, or at an address that the node has left.
+// checkMachine fails a task that starts during a shutdown, or at an address that the node has left.
 func (c *Checker) checkMachine(t *task, r *run, e effect.StartTask) {
 	m, group := c.machine, t.alloc.group()
 	if c.Suspended() && r.step > m.suspendStep && !m.suspendLost {
@@ -66,7 +66,7 @@ func (c *Checker) checkMachine(t *task, r *run, e effect.StartTask) {
 	}
 }
 
-// unreachable wants an allocation's ports claimed, mapped, and on an address that the machine has.
+// unreachable returns a violation unless an allocation's ports are claimed, mapped, and on an address that the machine has.
 func (c *Checker) unreachable(a *alloc) *Violation {
 	held, ports := c.world.Alloc(a.id), a.status.Placement.Ports
 	for _, port := range ports {

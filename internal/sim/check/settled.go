@@ -39,7 +39,7 @@ func (c *Checker) Unsettled() *Violation {
 	if c.consul.Pending+c.vault.Pending > 0 || c.store.Trouble != "" {
 		return c.violation("converges", "the node still has work to do: Consul %+v, Vault %+v, store %q", c.consul.Pending, c.vault.Pending, c.store.Trouble)
 	}
-	return c.strays()
+	return c.leftovers()
 }
 
 func (a *alloc) live() bool { return a.current && !a.status.State.Final() }
@@ -54,13 +54,13 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 		d := s.Deployments[0]
 		held = d.State == messages.DeploymentFailed && d.Version == s.Versions[0].Number
 		if d.State == messages.DeploymentRunning {
-			if held = needsPerson(s.Job, d) || len(s.Unplaced) > 0; !held {
+			if held = needsOperator(s.Job, d) || len(s.Unplaced) > 0; !held {
 				return c.violation("converges", "the deployment of %s is still running: %s", s.Key, d.Description)
 			}
 		}
 	}
 	for _, group := range s.Job.Groups {
-		live, outdated, failed := c.census(s, group.Name)
+		live, outdated, failed := c.countAllocs(s, group.Name)
 		want := group.Count
 		if s.Job.Type == messages.SystemJob {
 			want = min(want, 1)
@@ -68,7 +68,7 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 		switch {
 		case s.Stopped && live > 0:
 			return c.violation("converges", "job %s is stopped, and has %d allocations", s.Key, live)
-		case s.Stopped || held || s.Unplaced[group.Name] != "" || c.OverBudget():
+		case s.Stopped || held || s.Unplaced[group.Name] != "" || c.RestartsExhausted():
 		case live > want || outdated > 0:
 			return c.violation("converges", "%s.%s has %d allocations, %d of them outdated, and wants %d", s.Key, group.Name, live, outdated, want)
 		case live < want && !s.Job.Type.Finite() && (!failed || group.Reschedule.Unlimited):
@@ -78,14 +78,14 @@ func (c *Checker) unsettledJob(j *job) *Violation {
 	return nil
 }
 
-func needsPerson(job *messages.Job, d messages.Deployment) bool {
+func needsOperator(job *messages.Job, d messages.Deployment) bool {
 	return slices.ContainsFunc(d.Groups, func(g messages.GroupRollout) bool {
 		group := job.Group(g.Group)
 		return group != nil && (group.Update.Health == messages.HealthByHand || unpromoted(g) && !group.Update.AutoPromote)
 	})
 }
 
-func (c *Checker) census(job *messages.JobStatus, group string) (live, outdated int, failed bool) {
+func (c *Checker) countAllocs(job *messages.JobStatus, group string) (live, outdated int, failed bool) {
 	for _, a := range c.allocs {
 		if a.key() != job.Key || a.status.Group != group {
 			continue
@@ -157,14 +157,14 @@ func (c *Checker) lacksPort(a *alloc) bool {
 // lacksData reports whether a task is right to wait for something that does not exist.
 func (c *Checker) lacksData(t *task) bool {
 	return t.status.Phase == messages.TaskPreparing && slices.ContainsFunc(t.spec().Templates, func(template messages.Template) bool {
-		return c.world.Outlook(t.ref, template).Absent
+		return c.world.Preview(t.ref, template).Absent
 	})
 }
 
 func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	w, spec := c.world, t.spec()
 	files := w.Dir(t.ref).Files
-	if t.miswired(r) {
+	if t.connectOutdated(r) {
 		return c.violation("newest wiring", "%s runs with the Consul token or the bootstrap of an earlier version", t.ref)
 	}
 	if vault := spec.Vault; vault != nil {
@@ -175,31 +175,31 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 		case !w.Valid(token):
 			return c.violation("credentials", "%s has no valid Vault token", t.ref)
 		case vault.DisableFile:
-		case file == nil || file.Content != string(token.Rev) || !r.knows(file, way(vault.ChangeMode, vault.Signal)):
+		case file == nil || file.Content != string(token.Rev) || !r.hasSeen(file, notifyMethod(vault.ChangeMode, vault.Signal)):
 			return c.violation("credentials", "%s has not been given its new Vault token", t.ref)
 		}
 	}
 	// Leases of a few seconds can end faster than the replicas take their turns.
-	restless := c.rolls(t.alloc) && t.status.Waiting != "" && slices.ContainsFunc(spec.Templates, func(template messages.Template) bool {
-		return w.Outlook(t.ref, template).Leased
+	leasesChurn := c.takesTurns(t.alloc) && t.status.Waiting != "" && slices.ContainsFunc(spec.Templates, func(template messages.Template) bool {
+		return w.Preview(t.ref, template).Leased
 	})
 	for _, template := range spec.Templates {
-		file, outlook := files[w.Path(t.ref, template.Destination)], w.Outlook(t.ref, template)
+		file, preview := files[w.Path(t.ref, template.Destination)], w.Preview(t.ref, template)
 		switch {
 		case file == nil:
 			return c.violation("newest render", "%s has no %s", t.ref, template.Destination)
-		case template.Once || outlook.Absent:
-		case outlook.Broken && !c.halted(t.alloc):
+		case template.Once || preview.Absent:
+		case preview.Broken && !c.halted(t.alloc):
 			return c.violation("newest render", "%s runs on, and its template %s fails", t.ref, template.Destination)
-		case outlook.Expired:
+		case preview.Expired:
 			return c.violation("newest render", "%s of %s holds a secret whose lease is over", template.Destination, t.ref)
-		case outlook.Leased && w.Expired(file):
+		case preview.Leased && w.Expired(file):
 			return c.violation("credentials", "%s of %s is kept with a secret whose lease is over", template.Destination, t.ref)
-		case template.ChangeMode == messages.ChangeRestart && (restless || c.halted(t.alloc)):
-		case outlook.Inputs != file.Inputs:
+		case template.ChangeMode == messages.ChangeRestart && (leasesChurn || c.halted(t.alloc)):
+		case preview.Inputs != file.Inputs:
 			return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
-		case restless:
-		case !r.knows(file, way(template.ChangeMode, template.Signal)) && !c.halted(t.alloc):
+		case leasesChurn:
+		case !r.hasSeen(file, notifyMethod(template.ChangeMode, template.Signal)) && !c.halted(t.alloc):
 			return c.violation("newest render", "%s has not been told that %s changed", t.ref, template.Destination)
 		}
 	}
@@ -209,14 +209,14 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	return nil
 }
 
-// Unrendered returns a file of a running task that is behind its data, or nil.
+// Unrendered returns a violation if a running task has a file that is out of date.
 func (c *Checker) Unrendered() *Violation {
 	for _, p := range c.world.Running() {
 		t := c.task(p.Run.Task)
 		for _, template := range t.spec().Templates {
-			file, outlook := c.world.Dir(t.ref).Files[c.world.Path(t.ref, template.Destination)], c.world.Outlook(t.ref, template)
-			inTurn := c.rolls(t.alloc) && template.ChangeMode == messages.ChangeRestart
-			if !inTurn && t.spec().Vault == nil && file != nil && !template.Once && !outlook.Absent && outlook.Inputs != file.Inputs {
+			file, preview := c.world.Dir(t.ref).Files[c.world.Path(t.ref, template.Destination)], c.world.Preview(t.ref, template)
+			inTurn := c.takesTurns(t.alloc) && template.ChangeMode == messages.ChangeRestart
+			if !inTurn && t.spec().Vault == nil && file != nil && !template.Once && !preview.Absent && preview.Inputs != file.Inputs {
 				return c.violation("newest render", "%s of %s is out of date", template.Destination, t.ref)
 			}
 		}
@@ -224,7 +224,7 @@ func (c *Checker) Unrendered() *Violation {
 	return nil
 }
 
-// LongestWait is how long a running task's templates may put a render off.
+// LongestWait is how long a running task's templates may delay a render.
 func (c *Checker) LongestWait() (longest time.Duration) {
 	for _, p := range c.world.Running() {
 		for _, template := range c.task(p.Run.Task).spec().Templates {
@@ -237,16 +237,16 @@ func (c *Checker) LongestWait() (longest time.Duration) {
 // halted reports whether an unhealthy replica holds template restarts back.
 func (c *Checker) halted(a *alloc) bool {
 	for _, other := range c.allocs { // one that has failed for good never gets healthy
-		if s := other.status; c.rolls(a) && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
+		if s := other.status; c.takesTurns(a) && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
 			return true
 		}
 	}
-	return c.rolls(a) && slices.ContainsFunc(c.world.Running(), func(p *model.Process) bool {
+	return c.takesTurns(a) && slices.ContainsFunc(c.world.Running(), func(p *model.Process) bool {
 		return p.Start.Placement.Job == a.key() && !p.Healthy()
 	})
 }
 
-// Unregistered wants Consul to hold exactly the services of what runs. Those
+// Unregistered returns a violation unless Consul has exactly the services of what runs. Those
 // of a group may be there or not while none of its main tasks is.
 func (c *Checker) Unregistered() *Violation {
 	wanted := map[string]bool{} // false for those that are merely allowed
@@ -292,8 +292,8 @@ func (c *Checker) addServices(wanted map[string]bool, a *alloc, task string, mus
 	}
 }
 
-// strays finds what belongs to no allocation that is under way.
-func (c *Checker) strays() *Violation {
+// leftovers returns a violation if a run, a directory or a token belongs to no live allocation.
+func (c *Checker) leftovers() *Violation {
 	w := c.world
 	live := func(id messages.AllocID) bool { return c.allocs[id] != nil && c.allocs[id].live() }
 	for _, p := range w.Processes() {

@@ -20,8 +20,8 @@ func (c *Checker) checkStart(e effect.StartTask) {
 		return
 	}
 	r.asked, r.spec = true, t.spec()
-	if lacking := c.lacking(t); lacking != "" {
-		c.Fail("prepared before started", "%s starts without %s", t.ref, lacking)
+	if missingPrerequisite := c.missingPrerequisite(t); missingPrerequisite != "" {
+		c.Fail("prepared before started", "%s starts without %s", t.ref, missingPrerequisite)
 	}
 	t.bootstraps = 0
 	c.checkOrder(t)
@@ -30,8 +30,8 @@ func (c *Checker) checkStart(e effect.StartTask) {
 	c.checkMachine(t, r, e)
 }
 
-// lacking names something that a task needs for its start, and does not have.
-func (c *Checker) lacking(t *task) string {
+// missingPrerequisite names something that a task needs for its start, and does not have.
+func (c *Checker) missingPrerequisite(t *task) string {
 	w, spec := c.world, t.spec()
 	dir := w.Dir(t.ref)
 	switch {
@@ -58,7 +58,7 @@ func (c *Checker) lacking(t *task) string {
 	// A later start may follow an update that has only just asked for a socket, and one
 	// that can never open must not hold up a poststop task.
 	for _, kind := range sockets(t.alloc.group()) {
-		if !t.alloc.sockets[kind] && !t.alloc.doomed && t.alloc.status.Version == t.alloc.firstVersion {
+		if !t.alloc.sockets[kind] && !t.alloc.fatalFault && t.alloc.status.Version == t.alloc.firstVersion {
 			return string(kind)
 		}
 	}
@@ -106,7 +106,7 @@ func (c *Checker) checkOrder(t *task) {
 	}
 }
 
-// checkPolicy judges a start that follows a run which ended by itself.
+// checkPolicy checks the restart policy, for a start after a run that exited by itself.
 func (c *Checker) checkPolicy(t *task, r *run) {
 	i := slices.Index(t.runs, r)
 	if i == 0 {
@@ -114,11 +114,11 @@ func (c *Checker) checkPolicy(t *task, r *run) {
 	}
 	last, policy := t.runs[i-1], t.spec().Restart
 	p := last.process
-	if p == nil || !last.ran || last.excused || t.groupRestarts > 0 || c.checkFailed(t.alloc, last) {
+	if p == nil || !last.ran || last.policyExempt || t.groupRestarts > 0 || c.checkFailed(t.alloc, last) {
 		return
 	}
 	if policy != t.policy || policy != last.spec.Restart {
-		t.forgetFailures()
+		t.failures = nil
 		if t.policy = policy; policy != last.spec.Restart {
 			return
 		}
@@ -128,7 +128,7 @@ func (c *Checker) checkPolicy(t *task, r *run) {
 		c.Fail("restart policy", "%s has done its work, and starts again", t.ref)
 	}
 	if last.rewritten { // a new value cuts the delay short
-		t.forgetFailures()
+		t.failures = nil
 		return
 	}
 	if waited := now.Sub(p.EndedAt); waited < policy.Delay {

@@ -10,43 +10,43 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// withdrawPatience is how long a stop may wait for Consul before it goes ahead.
-const withdrawPatience = 3 * time.Second
+// deregisterTimeout is how long a stop may wait for Consul before it goes ahead.
+const deregisterTimeout = 3 * time.Second
 
-// stopping is how far the planned end of a run has come.
+// stopping is the progress of a planned stop.
 type stopping struct {
-	drainAt    messages.Time // when the task first said that it was ending the run
-	signalAt   messages.Time
-	stopUpsets int  // at the last stop signal
-	stopFailed bool // a signal has failed since
+	drainAt         messages.Time // when the task first said that it was ending the run
+	signalAt        messages.Time
+	stopDisruptions int  // at the last stop signal
+	stopFailed      bool // a signal has failed since
 }
 
 func (c *Checker) checkStop(t *task, r *run) {
 	if r.signalAt > 1 {
-		if r.stopUpsets == c.upsets && !r.stopFailed {
+		if r.stopDisruptions == c.disruptions && !r.stopFailed {
 			c.Fail("cause", "%s gets its stop signal twice", t.ref)
 		}
-		r.stopUpsets, r.stopFailed = c.upsets, false
+		r.stopDisruptions, r.stopFailed = c.disruptions, false
 		return
 	}
-	r.signalAt, r.stopUpsets, r.stopFailed = c.world.Now(), c.upsets, false
+	r.signalAt, r.stopDisruptions, r.stopFailed = c.world.Now(), c.disruptions, false
 	if r.spec == nil || !r.process.Running() {
 		return
 	}
 	c.checkStopCause(t, r)
-	if !t.alloc.haste.NoDelay {
+	if !t.alloc.stopOptions.NoDelay {
 		c.checkDrained(t, r)
 	}
 }
 
 func (c *Checker) checkStopCause(t *task, r *run) {
-	_, changed := r.owed[restartNews]
+	_, changed := r.allowed[byRestart]
 	together := c.ending(t.alloc) || t.groupRestarts > 0
 	switch {
-	case t.doomed || c.checkFailed(t.alloc, r) || c.OverBudget():
-	case r.rewired:
+	case t.fatalFault || c.checkFailed(t.alloc, r) || c.RestartsExhausted():
+	case r.connectChanged:
 	case t.ownRestarts > 0:
-		if !changed && !together && c.upsets == 0 {
+		if !changed && !together && c.disruptions == 0 {
 			t.ownRestarts--
 		}
 	case changed:
@@ -62,8 +62,8 @@ func (c *Checker) checkFailed(a *alloc, r *run) bool {
 	return a.checkFailedAt != 0 && (a.groupCheckRestarts || a.taskCheckRestarts && a.checkFailedAt >= r.at)
 }
 
-// noteCheckRestarts forgets none, as an update does not call off a restart that has begun.
-func (a *alloc) noteCheckRestarts() {
+// recordCheckRestarts never clears a flag, as an update does not cancel a restart that has begun.
+func (a *alloc) recordCheckRestarts() {
 	restarts := func(s messages.Service) bool {
 		return slices.ContainsFunc(s.Checks, func(check messages.Check) bool { return check.Restart != nil })
 	}
@@ -77,7 +77,7 @@ func (a *alloc) noteCheckRestarts() {
 // goes first, and sidecars last.
 func (c *Checker) checkStopOrder(t *task) {
 	spec := t.spec()
-	if t.alloc.haste.Force || spec.Leader || spec.Hook == messages.Poststop {
+	if t.alloc.stopOptions.Force || spec.Leader || spec.Hook == messages.Poststop {
 		return
 	}
 	for _, other := range t.alloc.group().Tasks {
@@ -88,25 +88,25 @@ func (c *Checker) checkStopOrder(t *task) {
 	}
 }
 
-// checkDrained wants a task's services gone and its shutdown_delay over before its stop signal.
+// checkDrained requires that a task's services are deregistered and its shutdown_delay has passed before its stop signal.
 func (c *Checker) checkDrained(t *task, r *run) {
 	a, now := t.alloc, c.world.Now()
 	delay := min(r.spec.ShutdownDelay, t.spec().ShutdownDelay)
 	if waited := now.Sub(r.drainAt); waited < delay {
 		c.Fail("shutdown_delay", "%s is signalled after %s, and its shutdown_delay is %s", t.ref, waited, delay)
 	}
-	if c.consulTroubled {
+	if c.consulDisrupted {
 		return
 	}
-	c.checkWithdrawn(t, a.servicePrefix+t.ref.Name+"-", r.drainAt, delay)
+	c.checkDeregistered(t, a.servicePrefix+t.ref.Name+"-", r.drainAt, delay)
 	if a.stopAt != 0 && a.stopAt <= r.drainAt && t.spec().Hook == messages.Main && a.workedWhenStopped && a.status.Version == a.firstVersion {
-		c.checkWithdrawn(t, a.servicePrefix+"group-"+a.status.Group+"-", a.stopAt, a.group().ShutdownDelay)
+		c.checkDeregistered(t, a.servicePrefix+"group-"+a.status.Group+"-", a.stopAt, a.group().ShutdownDelay)
 	}
 }
 
-func (c *Checker) checkWithdrawn(t *task, prefix string, since messages.Time, delay time.Duration) {
+func (c *Checker) checkDeregistered(t *task, prefix string, since messages.Time, delay time.Duration) {
 	now := c.world.Now()
-	if now.Sub(since) >= withdrawPatience+delay || t.sharesPrefix(prefix) {
+	if now.Sub(since) >= deregisterTimeout+delay || t.sharesPrefix(prefix) {
 		return
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.world.Consul.Services)) {
@@ -132,7 +132,7 @@ func (c *Checker) checkKill(ref effect.RunRef) {
 	t := c.task(ref.Task)
 	r := t.run(ref.Run)
 	switch {
-	case r == nil || r.spec == nil || !r.process.Running() || t.alloc.haste.Force || c.OverBudget():
+	case r == nil || r.spec == nil || !r.process.Running() || t.alloc.stopOptions.Force || c.RestartsExhausted():
 	case r.signalAt == 0:
 		c.Fail("kill_timeout", "%s is killed without a stop signal", t.ref)
 	case c.world.Now().Sub(r.signalAt) < min(r.spec.KillTimeout, t.spec().KillTimeout):
@@ -140,10 +140,10 @@ func (c *Checker) checkKill(ref effect.RunRef) {
 	}
 }
 
-// checkRemoval lets a run be removed while it runs only if its start seemed to fail.
+// checkRemoval allows the removal of a running process only if its start seemed to fail.
 func (c *Checker) checkRemoval(ref effect.RunRef) {
 	t := c.task(ref.Task)
-	if r := t.run(ref.Run); r != nil && r.ran && r.process.Running() && !c.OverBudget() {
+	if r := t.run(ref.Run); r != nil && r.ran && r.process.Running() && !c.RestartsExhausted() {
 		c.Fail("cause", "run %d of %s is removed while it runs", ref.Run, t.ref)
 	}
 }

@@ -6,14 +6,14 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Known is the most that a copy of the store can know: what had been published when it
+// Known is the most that a copy of the store can contain: what had been published when it
 // was made. The zero value is that of a store that is missing.
 type Known struct {
 	allocs []messages.AllocID
 	runs   map[messages.TaskRef]int
 }
 
-// Known is for a copy of the store that is made now.
+// Known returns what a copy of the store would contain if it were made now.
 func (c *Checker) Known() Known {
 	k := Known{allocs: c.allocIDs(), runs: map[messages.TaskRef]int{}}
 	for _, a := range c.allocs {
@@ -26,8 +26,8 @@ func (c *Checker) Known() Known {
 	return k
 }
 
-// Outgrown reports whether the machine has a directory or a process that a copy cannot know.
-func (c *Checker) Outgrown(k Known) bool {
+// StoreOutdated reports whether the machine has a directory or a process that is newer than a copy of the store.
+func (c *Checker) StoreOutdated(k Known) bool {
 	for _, p := range c.world.Running() {
 		if p.Run.Run > k.runs[p.Run.Task] {
 			return true
@@ -38,17 +38,17 @@ func (c *Checker) Outgrown(k Known) bool {
 	})
 }
 
-// Opened says whether an agent has accepted its store. It must unless the machine has outgrown that.
-func (c *Checker) Opened(accepted, outgrown bool) {
+// Opened requires that an agent refuses its store if that is outdated, and accepts it otherwise.
+func (c *Checker) Opened(accepted, outdated bool) {
 	switch {
-	case accepted && outgrown:
+	case accepted && outdated:
 		c.Fail("lost store", "an agent starts from a store that is older than the allocations")
-	case !accepted && !outgrown:
+	case !accepted && !outdated:
 		c.Fail("lost store", "an agent refuses the store that the last one left")
 	}
 }
 
-// checkDeletion lets only the allocations of jobs be deleted.
+// checkDeletion fails the deletion of a directory that belongs to no known allocation.
 func (c *Checker) checkDeletion(id messages.AllocID) {
 	if a := c.allocs[id]; a == nil || !a.current {
 		c.Fail("lost store", "the directory of allocation %s is deleted, and the node does not know it", id)

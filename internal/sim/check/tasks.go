@@ -9,27 +9,27 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// task is what is known of a task.
+// task is the checker's record of a task.
 type task struct {
-	ref    messages.TaskRef
-	alloc  *alloc
-	addr   peer.Addr
-	status messages.TaskStatus
-	runs   []*run // oldest first
-	wiring wiring // of its latest token and bootstrap
+	ref          messages.TaskRef
+	alloc        *alloc
+	addr         peer.Addr
+	status       messages.TaskStatus
+	runs         []*run       // oldest first
+	connectSetup connectSetup // of its latest token and bootstrap
 
 	// Since the last reboot:
 	started, succeeded bool
 
-	died, failed bool // it has said so at some time
-	hindered     bool // a step of its preparation, or a start, has failed
-	doomed       bool // a template, a script or a signal has failed for good
+	died, failed bool // it has reported so at some time
+	setupFailed  bool // a step of its preparation, or a start, has failed
+	fatalFault   bool // a template, a script or a signal has failed permanently
 
 	// Restarts by hand that have not been used: of this task, and of its allocation.
 	ownRestarts, groupRestarts int
 
 	// renderLost says that a render has failed since its last run was decided on. It may
-	// have written files all the same, so the next run may be told what it knows.
+	// have written files all the same, so the next run may be notified of files that it started with.
 	renderLost bool
 	renderStep int // of the latest render that it asked for
 
@@ -40,24 +40,24 @@ type task struct {
 	policy     messages.RestartPolicy // under which failures were counted
 }
 
-// run is one run of a task, from the moment that the task speaks of it.
+// run is one run of a task, from the first status that mentions it.
 type run struct {
-	number      int
-	step        int
-	at          messages.Time
-	spec        *messages.Task
-	wiring      wiring
-	rewired     bool // an update has called for another wiring at some time
-	saved       bool
-	asked       bool // a StartTask has gone out
-	process     *model.Process
-	ran         bool          // the task has known it to be running
-	knownEnd    messages.Time // when the task first said that it was no longer running
-	rewritten   bool          // a template's file has changed since
-	nodeTrouble bool          // kept it from starting
-	excused     bool          // what follows it is no business of the restart policy
+	number         int
+	step           int
+	at             messages.Time
+	spec           *messages.Task
+	connectSetup   connectSetup
+	connectChanged bool // an update has changed its Connect setup at some time
+	saved          bool
+	asked          bool // a StartTask has gone out
+	process        *model.Process
+	ran            bool          // the task has known it to be running
+	knownEnd       messages.Time // when the task first said that it was no longer running
+	rewritten      bool          // a template's file has changed since
+	nodeTrouble    bool          // kept it from starting
+	policyExempt   bool          // the restart policy does not apply to the next start
 
-	news
+	notifications
 	stopping
 }
 
@@ -105,22 +105,20 @@ func (t *task) askedToRestart(alone bool) {
 		t.groupRestarts++
 	}
 	if r := t.latest(); r != nil {
-		r.excused = true
+		r.policyExempt = true
 	}
 	if t.died {
-		t.forgetFailures()
+		t.failures = nil
 	}
 }
-
-func (t *task) forgetFailures() { t.failures = nil }
 
 func (t *task) crashed(reboot bool) {
 	for r := t.latest(); r != nil && !r.saved && !r.asked; r = t.latest() {
 		t.runs = t.runs[:len(t.runs)-1] // its number is free again
 	}
 	if r := t.latest(); r != nil && reboot {
-		r.excused, t.started, t.succeeded = true, false, false
-		t.forgetFailures()
+		r.policyExempt, t.started, t.succeeded = true, false, false
+		t.failures = nil
 	}
 }
 
@@ -133,14 +131,14 @@ func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 	t.died, t.failed = t.died || s.Phase == messages.TaskDead, t.failed || s.Failed
 	r := t.run(s.Run)
 	if r == nil && s.Run > 0 {
-		r = &run{number: s.Run, step: c.step, at: c.world.Now(), wiring: t.wiring, news: newNews(c.upsets)}
-		r.rewired = t.miswired(r)
+		r = &run{number: s.Run, step: c.step, at: c.world.Now(), connectSetup: t.connectSetup, notifications: newNotifications(c.disruptions)}
+		r.connectChanged = t.connectOutdated(r)
 		if t.runs = append(t.runs, r); t.tokenFresh {
-			c.tokenNews(t) // the run may have been prepared with the old one
+			c.allowTokenNotification(t) // the run may have been prepared with the old one
 		}
 		for _, template := range t.spec().Templates {
 			if t.renderLost {
-				r.owed[way(template.ChangeMode, template.Signal)]++
+				r.allowed[notifyMethod(template.ChangeMode, template.Signal)]++
 			}
 		}
 		t.tokenFresh, t.renderLost, t.alloc.ordered = false, false, false
@@ -154,14 +152,14 @@ func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 		return
 	}
 	if r.ran = true; s.Phase != messages.TaskRunning && r.drainAt == 0 {
-		r.drainAt, r.excused = c.world.Now(), true
+		r.drainAt, r.policyExempt = c.world.Now(), true
 		c.draining = append(c.draining, t)
 	}
 }
 
-// checkFailure lets a task fail only for good reason, or when its restarts are used up.
+// checkFailure allows a task to fail only after a fault that justifies it, or when its restarts are used up.
 func (c *Checker) checkFailure(t *task) {
-	if t.doomed || t.hindered || c.consulRefused || c.OverBudget() || len(t.runs) == 0 {
+	if t.fatalFault || t.setupFailed || c.consulRefused || c.RestartsExhausted() || len(t.runs) == 0 {
 		return
 	}
 	runs, policy := 0, t.spec().Restart

@@ -10,19 +10,19 @@ import (
 type Backup struct{ records map[string][]byte }
 
 // BackUp copies the store.
-func (w *World) BackUp() Backup { return Backup{maps.Clone(w.store)} }
+func (m *Machine) BackUp() Backup { return Backup{maps.Clone(m.store)} }
 
 // RestoreBackup replaces the store. No agent may be running.
-func (w *World) RestoreBackup(b Backup) {
-	clear(w.store)
-	maps.Copy(w.store, b.records)
+func (m *Machine) RestoreBackup(b Backup) {
+	clear(m.store)
+	maps.Copy(m.store, b.records)
 }
 
 // Inventory returns the allocations that have a directory, and the latest run noted in each task's.
-func (w *World) Inventory() (dirs []messages.AllocID, runs map[messages.TaskRef]int) {
+func (m *Machine) Inventory() (dirs []messages.AllocID, runs map[messages.TaskRef]int) {
 	runs = map[messages.TaskRef]int{}
-	for _, id := range w.Allocs() {
-		if a := w.allocs[id]; a.HasFiles {
+	for _, id := range m.Allocs() {
+		if a := m.allocs[id]; a.HasFiles {
 			dirs = append(dirs, id)
 			for name, dir := range a.Tasks {
 				runs[messages.TaskRef{Alloc: id, Name: name}] = dir.latestRun

@@ -53,8 +53,8 @@ func (c *Cluster) HasScriptChecks() bool {
 	return c.serviceWith(func(k *check) bool { return k.TTL != "" }) != ""
 }
 
-// Lapsed returns a service with a check that was not critical until its TTL ran out, if there is one.
-func (c *Cluster) Lapsed() string {
+// ServiceWithExpiredTTL returns a service with a check that was not critical until its TTL ran out, if there is one.
+func (c *Cluster) ServiceWithExpiredTTL() string {
 	return c.serviceWith(func(k *check) bool { return k.Status != messages.Critical && k.lapsed(c.now) })
 }
 
@@ -69,7 +69,7 @@ func (c *Cluster) serviceWith(match func(*check) bool) string {
 
 // SetCheck forces the outcome of the checks that have a name, or belong to a
 // service of that name. An empty status lets them follow their tasks again.
-func (w *World) SetCheck(name string, status messages.CheckStatus) { w.checks[name] = status }
+func (m *Machine) SetCheck(name string, status messages.CheckStatus) { m.checks[name] = status }
 
 func (c *Cluster) findCheck(id string) (string, *Service, *check) {
 	for serviceID, service := range c.Consul.Services {
@@ -82,21 +82,21 @@ func (c *Cluster) findCheck(id string) (string, *Service, *check) {
 	return "", nil, nil
 }
 
-func (w *World) listChecks(ids []string) effect.ChecksFound {
-	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(w.Consul.recovery.count + 1)}
+func (m *Machine) listChecks(ids []string) effect.ChecksFound {
+	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(m.Consul.recovery.count + 1)}
 	for _, id := range ids {
-		serviceID, service, c := w.findCheck(id)
+		serviceID, service, c := m.findCheck(id)
 		if c == nil {
 			continue
 		}
-		status, hasRun := c.Status, w.HasRun(id)
-		if c.lapsed(w.now) {
+		status, hasRun := c.Status, m.HasRun(id)
+		if c.lapsed(m.now) {
 			status = messages.Critical
 		} else if hasRun {
-			status = w.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
+			status = m.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
 		}
 		found.Checks[id] = status
-		if hasOutput := (hasRun || c.oldOutput) && !w.Consul.DiscardOutput; status != messages.Passing && c.TTL == "" && !hasOutput {
+		if hasOutput := (hasRun || c.oldOutput) && !m.Consul.DiscardOutput; status != messages.Passing && c.TTL == "" && !hasOutput {
 			found.MaybeUnchecked = append(found.MaybeUnchecked, id)
 		}
 	}
@@ -110,14 +110,14 @@ func serves(p *Process, serviceID string) bool {
 }
 
 // probe passes if some process is there to answer, and none is unhealthy.
-func (w *World) probe(check, service string, answers func(*Process) bool) messages.CheckStatus {
+func (m *Machine) probe(check, service string, answers func(*Process) bool) messages.CheckStatus {
 	for _, name := range []string{check, service} {
-		if status := w.checks[name]; status != "" {
+		if status := m.checks[name]; status != "" {
 			return status
 		}
 	}
 	status := messages.Critical
-	for _, p := range w.processes {
+	for _, p := range m.processes {
 		if p.Running() && answers(p) {
 			if !p.Healthy() {
 				return messages.Critical
@@ -140,18 +140,18 @@ func (c *Cluster) updateCheck(e effect.UpdateCheck) effect.Fault {
 	return effect.Fault{}
 }
 
-func (w *World) runCheck(e effect.RunCheck) effect.Checked {
+func (m *Machine) runCheck(e effect.RunCheck) effect.Checked {
 	probe := e.Probe
-	if probe.Check.Type == messages.ScriptCheck && !w.Process(e.Run).Running() {
+	if probe.Check.Type == messages.ScriptCheck && !m.Process(e.Run).Running() {
 		return effect.Checked{Fault: notRunning}
 	}
 	service := ""
-	for _, endpoint := range w.endpoints[probe.Alloc] {
+	for _, endpoint := range m.endpoints[probe.Alloc] {
 		if slices.ContainsFunc(endpoint.Probes, func(p messages.Probe) bool { return p.ID == probe.ID }) {
 			service = endpoint.Service.Name
 		}
 	}
-	return effect.Checked{Status: w.probe(probe.Check.Name, service, func(p *Process) bool {
+	return effect.Checked{Status: m.probe(probe.Check.Name, service, func(p *Process) bool {
 		return p.Run.Task.Alloc == probe.Alloc && (probe.Check.Task == "" || probe.Check.Task == p.Run.Task.Name)
 	})}
 }

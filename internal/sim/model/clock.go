@@ -1,7 +1,8 @@
 package model
 
 import (
-	"container/heap"
+	"slices"
+	"sort"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -10,59 +11,34 @@ import (
 // Now is the virtual time.
 func (c *Cluster) Now() messages.Time { return c.now }
 
-// After arranges a call. Calls that are due together run in the order they were arranged.
-func (c *Cluster) After(d time.Duration, call func()) {
-	c.agenda.added++
-	heap.Push(&c.agenda, &appointment{at: c.now.Add(max(d, 0)), order: c.agenda.added, call: call})
+// event is a call that is due at a time.
+type event struct {
+	at   messages.Time
+	call func()
 }
 
-// Next returns when something happens next in the world, if anything will.
+// After schedules a call. Calls that are due together run in the order in which they were scheduled.
+func (c *Cluster) After(d time.Duration, call func()) {
+	at := c.now.Add(max(d, 0))
+	later := sort.Search(len(c.events), func(i int) bool { return c.events[i].at > at })
+	c.events = slices.Insert(c.events, later, event{at, call})
+}
+
+// Next returns the time of the next event, if there is one.
 func (c *Cluster) Next() (messages.Time, bool) {
-	if len(c.agenda.due) == 0 {
+	if len(c.events) == 0 {
 		return 0, false
 	}
-	return c.agenda.due[0].at, true
+	return c.events[0].at, true
 }
 
-// Step moves the clock to Next, and lets that one thing happen.
+// Step moves the clock to Next, and runs that one event.
 func (c *Cluster) Step() {
-	a, _ := heap.Pop(&c.agenda).(*appointment)
-	c.MoveTo(a.at)
-	a.call()
+	next := c.events[0]
+	c.events = c.events[1:]
+	c.MoveTo(next.at)
+	next.call()
 }
 
 // MoveTo moves the clock forward, to a time no later than Next.
 func (c *Cluster) MoveTo(t messages.Time) { c.now = max(c.now, t) }
-
-type appointment struct {
-	at    messages.Time
-	order uint64
-	call  func()
-}
-
-// agenda is a heap.
-type agenda struct {
-	due   []*appointment
-	added uint64
-}
-
-func (a *agenda) Len() int      { return len(a.due) }
-func (a *agenda) Swap(i, j int) { a.due[i], a.due[j] = a.due[j], a.due[i] }
-
-func (a *agenda) Less(i, j int) bool {
-	x, y := a.due[i], a.due[j]
-	return x.at < y.at || x.at == y.at && x.order < y.order
-}
-
-func (a *agenda) Push(x any) {
-	added, _ := x.(*appointment)
-	a.due = append(a.due, added)
-}
-
-func (a *agenda) Pop() any {
-	last := len(a.due) - 1
-	x := a.due[last]
-	a.due[last] = nil
-	a.due = a.due[:last]
-	return x
-}

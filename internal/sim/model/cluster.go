@@ -21,15 +21,15 @@ type Cluster struct {
 	Consul Consul
 	Vault  Vault
 
-	machines []*World
+	machines []*Machine
 
 	seed         uint64
 	usualLatency time.Duration
 	inventData   bool
 	random       *rand.Rand
 	now          messages.Time
-	agenda       agenda
-	serial       int // numbers processes, tokens, addresses and leases
+	events       []event // the earliest first
+	serial       int     // numbers processes, tokens, addresses and leases
 }
 
 // newCluster returns a cluster at the Epoch, with its servers up and no machine.
@@ -53,13 +53,13 @@ func (c *Cluster) next() int {
 	return c.serial
 }
 
-// Latent reports whether effects take time, so that no two take hold at one instant.
-func (c *Cluster) Latent() bool { return c.usualLatency > 0 }
+// HasLatency reports whether effects take time, so that no two are applied at the same instant.
+func (c *Cluster) HasLatency() bool { return c.usualLatency > 0 }
 
-// toss is a fair coin in a world with latency, and always false in one without.
-func (c *Cluster) toss() bool { return c.Latent() && c.random.IntN(2) == 0 }
+// coinFlip is a fair coin in a cluster with latency, and always false in one without.
+func (c *Cluster) coinFlip() bool { return c.HasLatency() && c.random.IntN(2) == 0 }
 
-// latency is the time for one way, there or back.
+// latency is the time that a request, or its result, takes to arrive.
 func (c *Cluster) latency() time.Duration {
 	usual := c.usualLatency
 	if usual <= 0 {

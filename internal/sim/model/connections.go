@@ -14,9 +14,9 @@ type connections struct {
 }
 
 type connection struct {
-	number   int // how many were open with it when it was made
+	number   int // how many were open, with this one, when it was made
 	until    messages.Time
-	disowned bool // whoever made it is gone, so nobody can count it
+	orphaned bool // the agent or actor that made it is gone, so it does not count against the budget
 }
 
 func (c *connections) open(now messages.Time) *connection {
@@ -25,30 +25,30 @@ func (c *connections) open(now messages.Time) *connection {
 	return &connection{number: c.busy + len(c.lingering)}
 }
 
-func (c *connections) close(line *connection, until messages.Time) {
+func (c *connections) close(conn *connection, until messages.Time) {
 	c.busy--
-	if line.until = until; until != 0 {
-		c.lingering = append(c.lingering, line)
+	if conn.until = until; until != 0 {
+		c.lingering = append(c.lingering, conn)
 	}
 }
 
-func (c *connections) disown() {
-	for _, line := range c.lingering {
-		line.disowned = true
+func (c *connections) orphanAll() {
+	for _, conn := range c.lingering {
+		conn.orphaned = true
 	}
 }
 
-// Connections counts the slots in Consul that the current agent is to blame for.
-func (w *World) Connections() int {
-	n := w.connections.busy
-	for _, line := range w.connections.lingering {
-		if !line.disowned && line.until > w.now {
+// Connections counts the connections to Consul that the current agent holds, cancelled queries included.
+func (m *Machine) Connections() int {
+	n := m.connections.busy
+	for _, conn := range m.connections.lingering {
+		if !conn.orphaned && conn.until > m.now {
 			n++
 		}
 	}
 	return n
 }
 
-// DisownConnections leaves the cancelled queries so far out of Connections. It is
+// OrphanConnections leaves the cancelled queries so far out of Connections. It is
 // for an actor that has lost count of them in a panic.
-func (w *World) DisownConnections() { w.connections.disown() }
+func (m *Machine) OrphanConnections() { m.connections.orphanAll() }

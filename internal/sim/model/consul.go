@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// ConsulVersion is what Consul calls itself, unless it is told otherwise.
+// ConsulVersion is the default version of the simulated Consul.
 const ConsulVersion = "1.20.0"
 
 // firstIndex leaves room for an index to go back.
@@ -25,7 +25,7 @@ type Consul struct {
 	Limit int
 	// DiscardOutput is discard_check_output: a check that fails looks like one that has not run.
 	DiscardOutput bool
-	// FirstAnswerRefusedAt is when an agent with no earlier answer last took a down instance for an unchecked one.
+	// FirstAnswerRefusedAt is when an agent last refused its first answer, mistaking a down instance for an unchecked one.
 	FirstAnswerRefusedAt messages.Time
 	// DownInstances gives every service one more instance, whose check has failed from its first
 	// run. Its status has never changed, so the catalog has no output for it.
@@ -35,7 +35,6 @@ type Consul struct {
 
 	Services   map[string]*Service                // those with this node's mark, by id
 	Identities map[messages.TaskRef]messages.Time // when each reaches every server
-	Entries    map[messages.JSON]bool
 
 	condition   Condition
 	index       uint64
@@ -60,12 +59,12 @@ type Service struct {
 func newConsul() Consul {
 	return Consul{
 		Facts: effect.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
-		Services: map[string]*Service{}, Identities: map[messages.TaskRef]messages.Time{}, Entries: map[messages.JSON]bool{},
+		Services: map[string]*Service{}, Identities: map[messages.TaskRef]messages.Time{},
 		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
 }
 
-// Condition says whether Consul is up.
+// Condition returns whether Consul is up.
 func (c *Consul) Condition() Condition { return c.condition }
 
 // SetConsul changes Consul's condition. Its data stays.
@@ -79,12 +78,11 @@ func (c *Cluster) SetConsul(condition Condition) {
 	c.wakeAll()
 }
 
-// RestartConsul restarts Consul with no services, keys or config entries.
+// RestartConsul restarts Consul with no services or keys.
 func (c *Cluster) RestartConsul() {
 	consul := &c.Consul
 	c.SetConsul(Down)
 	clear(consul.Services)
-	clear(consul.Entries)
 	consul.kv, consul.catalog, consul.index, consul.log, consul.logStart = table{}, table{}, 1, nil, 1
 	c.SetConsul(Up)
 }
@@ -106,14 +104,6 @@ func (c *Cluster) ResetIndex() {
 // SetKey writes a key.
 func (c *Cluster) SetKey(key, value string) { c.changeConsul(false, key, value, true) }
 
-// DeleteKey deletes a key.
-func (c *Cluster) DeleteKey(key string) { c.changeConsul(false, key, "", false) }
-
-// SetService says what other nodes add to the catalogue's answer for a service.
-func (c *Cluster) SetService(name, instances string) {
-	c.changeConsul(true, name, instances, true)
-}
-
 func (c *Cluster) changeConsul(catalog bool, name, value string, exists bool) {
 	consul := &c.Consul
 	consul.index++
@@ -131,29 +121,31 @@ func (c *Cluster) catalogChanged() {
 	}
 }
 
-// LeaveService registers a service with this node's mark that no job knows of.
-func (c *Cluster) LeaveService(id string) { c.Consul.Services[id] = &Service{Name: id, Digest: "left"} }
+// AddLeftoverService registers a leftover service: it has this node's mark, and belongs to no job.
+func (c *Cluster) AddLeftoverService(id string) {
+	c.Consul.Services[id] = &Service{Name: id, Digest: "left"}
+}
 
-func usesConsul(w *World, e effect.Effect) bool {
+func usesConsul(m *Machine, e effect.Effect) bool {
 	switch e := e.(type) {
 	case effect.RegisterService, effect.DeregisterService, effect.ListServices, effect.ListChecks,
 		effect.UpdateCheck, effect.WriteConfigEntry, effect.ReadFacts, effect.CreateIdentity, effect.Poll:
 		return true
 	case effect.CheckIdentity:
-		return w.Consul.Identities[e.Task] != 0
+		return m.Consul.Identities[e.Task] != 0
 	case effect.RevokeIdentity:
-		return w.Consul.Identities[e.Task] != 0
+		return m.Consul.Identities[e.Task] != 0
 	case effect.Fetch:
-		q, known := w.queries[e.Dep]
+		q, known := m.queries[e.Dep]
 		return known && q.kind.source() == effect.FromConsul
 	default:
 		return false
 	}
 }
 
-func (c *Consul) refusal(line *connection) effect.Fault {
-	if c.condition == Up && line.number > c.Limit {
-		return Crowded.refusal("Consul")
+func (c *Consul) refusal(conn *connection) effect.Fault {
+	if c.condition == Up && conn.number > c.Limit {
+		return Busy.refusal("Consul")
 	}
 	return c.condition.refusal("Consul")
 }
@@ -215,21 +207,21 @@ func (c *Cluster) createIdentity(task messages.TaskRef) effect.IdentityCreated {
 // Lagging reports whether a task has a Consul token that some server does not have yet.
 func (c *Cluster) Lagging(task messages.TaskRef) bool { return c.now < c.Consul.Identities[task] }
 
-func (w *World) bootstrap(e effect.Bootstrap) effect.Fault {
+func (m *Machine) bootstrap(e effect.Bootstrap) effect.Fault {
 	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")
-	service := w.Consul.Services[e.ProxyID]
-	if s := w.Consul.Services[parent]; sidecar && s != nil && s.Sidecar {
+	service := m.Consul.Services[e.ProxyID]
+	if s := m.Consul.Services[parent]; sidecar && s != nil && s.Sidecar {
 		service = s
 	}
-	switch f := w.Consul.condition.refusal("Consul"); {
+	switch f := m.Consul.condition.refusal("Consul"); {
 	case !f.OK():
 		return fault(effect.Failed, "exit code 1: "+f.Text)
 	case service == nil:
 		return fault(effect.Failed, "exit code 1: no proxy service with the id "+e.ProxyID)
-	case w.Consul.Facts.ACLs && w.Consul.Identities[e.Task] == 0:
+	case m.Consul.Facts.ACLs && m.Consul.Identities[e.Task] == 0:
 		return fault(effect.Failed, "exit code 1: 403 permission denied")
 	}
-	return w.inTask(e.Task, func(*TaskDir) {
-		w.write(e.Task, BootstrapFile, "bootstrap "+strconv.Itoa(w.next())+" "+e.Admin, "")
+	return m.inTask(e.Task, func(*TaskDir) {
+		m.write(e.Task, BootstrapFile, "bootstrap "+strconv.Itoa(m.next())+" "+e.Admin, "")
 	})
 }

@@ -228,10 +228,10 @@ func playKeys(p *player) {
 	index := p.fetch(dep.ID, "ok rev2").Index
 	p.do(effect.Fetch{Dep: dep.ID, Index: index, Wait: 50 * time.Millisecond}, "ok rev2")
 	wait = p.blocks(effect.Fetch{Dep: dep.ID, Index: index})
-	wider := p.blocks(effect.Fetch{Dep: dep.Prefixes[0], Index: p.fetch(dep.Prefixes[0], "ok rev4").Index})
+	prefixes := p.blocks(effect.Fetch{Dep: dep.Prefixes[0], Index: p.fetch(dep.Prefixes[0], "ok rev4").Index})
 	p.setKey("app/a", "2")
 	wait("ok rev5")
-	wider("ok rev6")
+	prefixes("ok rev6")
 	p.setKey("app/a", "1")
 	p.do(effect.Poll{Deps: []effect.DepID{dep.ID, "unheard-of"}}, "ok [ok rev2] [not found]")
 	p.setKey("app/a", "")

@@ -75,14 +75,14 @@ var programs = map[string]model.Behaviour{
 }
 
 type simulated struct {
-	*model.World
+	*model.Machine
 	requests uint64
 }
 
 func newSimulated(c contract) *simulated {
 	w := model.New(model.Options{Behave: func(e effect.StartTask) model.Behaviour { return programs[string(e.Config)] }})
 	w.Consul.Facts.ACLs, w.Vault.ChildrenOnly, w.Node.Drivers = c.acls, c.childrenOnly, drivers.Traits(nil)
-	return &simulated{World: w}
+	return &simulated{Machine: w}
 }
 
 func (s *simulated) begin(e effect.Effect) func(time.Duration) effect.Result {
@@ -108,12 +108,12 @@ func (s *simulated) stopVault()                   { s.SetVault(model.Down) }
 func (s *simulated) vaultTokens() int { return len(s.Vault.Tokens) + len(s.Vault.Lost) }
 
 func (s *simulated) loseReply() {
-	s.Inject(model.Trouble{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
+	s.Inject(model.Injection{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
 }
 
 func (s *simulated) setKey(key, value string) {
 	if value == "" {
-		s.DeleteKey(key)
+		s.Delete(model.Datum{Kind: "key", Name: key})
 	} else {
 		s.SetKey(key, value)
 	}

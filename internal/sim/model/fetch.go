@@ -20,7 +20,7 @@ type queryKind string
 const (
 	keyQuery      queryKind = "key"
 	listQuery     queryKind = "ls"
-	widerQuery    queryKind = "keys" // a listing of which only the index counts
+	prefixQuery   queryKind = "keys" // a listing of which only the index counts
 	serviceQuery  queryKind = "service"
 	catalogQuery  queryKind = "catalog" // any other question to Consul
 	secretQuery   queryKind = "secret"
@@ -34,7 +34,7 @@ const (
 
 func (k queryKind) source() effect.Source {
 	switch k {
-	case keyQuery, listQuery, widerQuery, serviceQuery, catalogQuery:
+	case keyQuery, listQuery, prefixQuery, serviceQuery, catalogQuery:
 		return effect.FromConsul
 	case secretQuery, secretsQuery, certQuery:
 		return effect.FromVault
@@ -66,40 +66,40 @@ func (q query) id() effect.DepID {
 	return effect.DepID(id)
 }
 
-// wider lists the requests whose index moves with this one's answer, the narrowest first.
-func (q query) wider() (all []query) {
+// prefixes lists the prefix queries whose index changes with this one's answer, the longest first.
+func (q query) prefixes() (all []query) {
 	if q.kind != keyQuery && q.kind != listQuery {
 		return nil
 	}
 	if first, _, ok := strings.Cut(q.name, "/"); ok && first != "" {
-		all = append(all, query{kind: widerQuery, name: first + "/"})
+		all = append(all, query{kind: prefixQuery, name: first + "/"})
 	}
-	return append(all, query{kind: widerQuery})
+	return append(all, query{kind: prefixQuery})
 }
 
-// teach makes a query fetchable by its id, and its wider ones for as long as it is.
-func (w *World) teach(q query) {
+// addQuery makes a query and its prefix queries fetchable by their ids, until it is forgotten.
+func (m *Machine) addQuery(q query) {
 	id := q.id()
-	if _, known := w.queries[id]; known {
+	if _, known := m.queries[id]; known {
 		return
 	}
-	w.queries[id] = q
-	for _, wider := range q.wider() {
-		w.queries[wider.id()] = wider
-		w.members[wider.id()]++
+	m.queries[id] = q
+	for _, prefixes := range q.prefixes() {
+		m.queries[prefixes.id()] = prefixes
+		m.members[prefixes.id()]++
 	}
 }
 
-func (w *World) forget(id effect.DepID) {
-	q, known := w.queries[id]
-	if !known || q.kind == widerQuery {
+func (m *Machine) forget(id effect.DepID) {
+	q, known := m.queries[id]
+	if !known || q.kind == prefixQuery {
 		return
 	}
-	delete(w.queries, id)
-	delete(w.answers, id)
-	for _, wider := range q.wider() {
-		if w.members[wider.id()]--; w.members[wider.id()] == 0 {
-			delete(w.queries, wider.id())
+	delete(m.queries, id)
+	delete(m.answers, id)
+	for _, prefixes := range q.prefixes() {
+		if m.members[prefixes.id()]--; m.members[prefixes.id()] == 0 {
+			delete(m.queries, prefixes.id())
 		}
 	}
 }
@@ -119,26 +119,26 @@ type answer struct {
 func (e entry) rev() effect.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
 
 // SetVariable writes a variable of the node's own store.
-func (w *World) SetVariable(path, value string) { w.changeVariable(path, value, true) }
+func (m *Machine) SetVariable(path, value string) { m.changeVariable(path, value, true) }
 
 // DeleteVariable deletes a variable.
-func (w *World) DeleteVariable(path string) { w.changeVariable(path, "", false) }
+func (m *Machine) DeleteVariable(path string) { m.changeVariable(path, "", false) }
 
-func (w *World) changeVariable(path, value string, exists bool) {
-	w.variables.set(path, entry{value, exists, 1})
-	w.wake()
+func (m *Machine) changeVariable(path, value string, exists bool) {
+	m.variables.set(path, entry{value, exists, 1})
+	m.wake()
 }
 
-func (w *World) noteServices(s messages.ServicesStatus) {
+func (m *Machine) noteServices(s messages.ServicesStatus) {
 	builtin := func(e messages.Endpoint) bool { return e.Service.Provider == messages.BuiltinProvider }
-	matters := slices.ContainsFunc(w.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)
-	if w.endpoints[s.Alloc] = s.Endpoints; matters && !w.inventData {
-		w.wake()
+	matters := slices.ContainsFunc(m.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)
+	if m.endpoints[s.Alloc] = s.Endpoints; matters && !m.inventData {
+		m.wake()
 	}
 }
 
-func (w *World) builtinInstances(name string) (addresses []string) {
-	for _, endpoints := range w.endpoints {
+func (m *Machine) builtinInstances(name string) (addresses []string) {
+	for _, endpoints := range m.endpoints {
 		for _, e := range endpoints {
 			if e.Service.Provider == messages.BuiltinProvider && (name == "" || e.Service.Name == name) {
 				addresses = append(addresses, e.Address+":"+strconv.Itoa(e.Port))
@@ -149,103 +149,103 @@ func (w *World) builtinInstances(name string) (addresses []string) {
 	return addresses
 }
 
-// truth is what the source of a query would answer now. With invented data the
-// catalogue leaves out the node's own services, or a task that lists itself would
+// currentValue is the up-to-date answer to a query. With invented data the
+// catalog leaves out the node's own services, or a task that lists itself would
 // restart for ever.
-func (w *World) truth(q query) (e entry) {
+func (m *Machine) currentValue(q query) (e entry) {
 	var known bool
-	invent := w.inventData
+	invent := m.inventData
 	switch q.kind {
 	case keyQuery:
-		e, known = w.Consul.kv.get(q.name)
+		e, known = m.Consul.kv.get(q.name)
 	case listQuery:
-		e = w.Consul.kv.list(q.name)
+		e = m.Consul.kv.list(q.name)
 		known = e.value != ""
-	case widerQuery:
-		index := w.Consul.kv.list(q.name).index
+	case prefixQuery:
+		index := m.Consul.kv.list(q.name).index
 		return entry{"index " + strconv.FormatUint(index, 10), true, index}
 	case serviceQuery, catalogQuery:
-		e, known = w.Consul.catalog.get(q.name)
-		if e.exists, e.index = true, max(w.Consul.catalog.index, 1); !invent {
-			e.value = strings.Trim(e.value+","+strings.Join(w.Consul.instances(q.name), ","), ",")
+		e, known = m.Consul.catalog.get(q.name)
+		if e.exists, e.index = true, max(m.Consul.catalog.index, 1); !invent {
+			e.value = strings.Trim(e.value+","+strings.Join(m.Consul.instances(q.name), ","), ",")
 		}
 	case secretQuery, certQuery:
-		e, known = w.Vault.secrets.get(q.name)
+		e, known = m.Vault.secrets.get(q.name)
 	case secretsQuery:
-		e = w.Vault.secrets.list(q.name)
+		e = m.Vault.secrets.list(q.name)
 	case variableQuery:
-		e, known = w.variables.get(q.name)
+		e, known = m.variables.get(q.name)
 	case varListQuery:
-		e = w.variables.list(q.name)
+		e = m.variables.list(q.name)
 		known = e.value != ""
 	case builtinQuery:
-		e = entry{value: strings.Join(w.builtinInstances(q.name), ","), exists: true}
+		e = entry{value: strings.Join(m.builtinInstances(q.name), ","), exists: true}
 	case fileQuery:
-		if file := w.Dir(q.task).Files[q.name]; file != nil {
+		if file := m.Dir(q.task).Files[q.name]; file != nil {
 			e, known = entry{value: file.Content, exists: true}, true
 		}
 	}
 	if invent && !known {
-		e.value, e.exists = "v"+string(hash(strconv.FormatUint(w.seed, 10), q.name)[:4]), true
+		e.value, e.exists = "v"+string(hash(strconv.FormatUint(m.seed, 10), q.name)[:4]), true
 	}
 	return e
 }
 
 var unknownDep = effect.Fetched{Fault: fault(effect.NotFound, "no template has asked for this")}
 
-var replaying = fault(effect.Unreachable, "Consul: 500 not ready to serve consistent reads")
+var notReady = fault(effect.Unreachable, "Consul: 500 not ready to serve consistent reads")
 
-func (w *World) fetch(o *op, e effect.Fetch) effect.Result {
-	q, known := w.queries[e.Dep]
+func (m *Machine) fetch(o *op, e effect.Fetch) effect.Result {
+	q, known := m.queries[e.Dep]
 	if !known {
 		return unknownDep
 	}
 	if q.kind.source() == effect.FromVault {
-		return w.fetchSecret(e.Dep, q)
+		return m.fetchSecret(e.Dep, q)
 	}
-	c := &w.Consul
+	c := &m.Consul
 	wait, resets := cmp.Or(e.Wait, defaultWait), c.resets
-	timeout := w.now.Add(wait)
+	timeout := m.now.Add(wait)
 	// A reset takes a moment, so it also ends a query that was between two requests.
 	// One that it missed would block until its wait is over, as on a real Consul.
-	if c.resetAt != 0 && w.now.Sub(c.resetAt) < time.Second && e.Index > w.truth(q).index {
+	if c.resetAt != 0 && m.now.Sub(c.resetAt) < time.Second && e.Index > m.currentValue(q).index {
 		resets--
 	}
 	result := o.until(func() effect.Result {
-		if o.line != nil && (c.condition == Down || c.condition == Denying) {
-			if a := w.answers[e.Dep]; a != nil && c.condition == Down {
+		if o.conn != nil && (c.condition == Down || c.condition == Denying) {
+			if a := m.answers[e.Dep]; a != nil && c.condition == Down {
 				a.interruptedIn = c.recovery.count
 			}
 			return effect.Fetched{Fault: c.condition.refusal("Consul")}
 		}
-		if o.line != nil && c.recovery.partial && !e.Stale {
-			return effect.Fetched{Fault: replaying}
+		if o.conn != nil && c.recovery.partial && !e.Stale {
+			return effect.Fetched{Fault: notReady}
 		}
-		now := w.served(q)
+		now := m.served(q)
 		moved := now.index > e.Index || resets != c.resets
 		if q.kind.source() == effect.FromNode {
-			now.index = w.count(e.Dep, now)
+			now.index = m.count(e.Dep, now)
 			moved = now.index != e.Index
 		}
-		if !moved && w.now < timeout {
+		if !moved && m.now < timeout {
 			return nil
 		}
-		return w.receive(q, e, now)
+		return m.receive(q, e, now)
 	})
 	if result == nil {
 		o.timeout = timeout
-		w.After(wait, func() {
+		m.After(wait, func() {
 			if o.stage == blocked {
-				w.finish(o, o.retry())
+				m.finish(o, o.retry())
 			}
 		})
 	}
 	return result
 }
 
-// count makes up an index for a source that has none: it grows with each change that a fetch sees.
-func (w *World) count(id effect.DepID, now entry) uint64 {
-	last := w.answers[id]
+// count invents an index for a source that has none: it grows with each change that a fetch sees.
+func (m *Machine) count(id effect.DepID, now entry) uint64 {
+	last := m.answers[id]
 	switch {
 	case last == nil:
 		return 1
@@ -256,21 +256,21 @@ func (w *World) count(id effect.DepID, now entry) uint64 {
 	}
 }
 
-func (w *World) keep(id effect.DepID, e entry) effect.Fetched {
-	if _, wanted := w.queries[id]; wanted {
-		w.answers[id] = &answer{entry: e}
+func (m *Machine) keep(id effect.DepID, e entry) effect.Fetched {
+	if _, wanted := m.queries[id]; wanted {
+		m.answers[id] = &answer{entry: e}
 	}
 	return effect.Fetched{Rev: e.rev(), Index: e.index}
 }
 
-func (w *World) poll(e effect.Poll) (polled effect.Polled) {
-	if w.Consul.recovery.partial {
-		return effect.Polled{Fault: replaying}
+func (m *Machine) poll(e effect.Poll) (polled effect.Polled) {
+	if m.Consul.recovery.partial {
+		return effect.Polled{Fault: notReady}
 	}
 	for _, id := range e.Deps {
 		fetched := unknownDep
-		if q, known := w.queries[id]; known {
-			fetched = w.receive(q, effect.Fetch{Dep: id, Refuse: e.Refuse[id]}, w.served(q))
+		if q, known := m.queries[id]; known {
+			fetched = m.receive(q, effect.Fetch{Dep: id, Refuse: e.Refuse[id]}, m.served(q))
 		}
 		polled.Answers = append(polled.Answers, fetched)
 	}

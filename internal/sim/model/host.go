@@ -56,30 +56,30 @@ type File struct {
 }
 
 // Allocs lists the allocations that have anything on the machine.
-func (w *World) Allocs() []messages.AllocID { return slices.Sorted(maps.Keys(w.allocs)) }
+func (m *Machine) Allocs() []messages.AllocID { return slices.Sorted(maps.Keys(m.allocs)) }
 
 // Alloc returns what an allocation has on the machine, which may be nothing.
-func (w *World) Alloc(id messages.AllocID) *Alloc {
-	if a := w.allocs[id]; a != nil {
+func (m *Machine) Alloc(id messages.AllocID) *Alloc {
+	if a := m.allocs[id]; a != nil {
 		return a
 	}
 	return &Alloc{}
 }
 
 // Dir returns a task's directory, which is empty if there is none.
-func (w *World) Dir(task messages.TaskRef) *TaskDir {
-	if t := w.Alloc(task.Alloc).Tasks[task.Name]; t != nil {
+func (m *Machine) Dir(task messages.TaskRef) *TaskDir {
+	if t := m.Alloc(task.Alloc).Tasks[task.Name]; t != nil {
 		return t
 	}
 	return &TaskDir{}
 }
 
 // Path turns a destination, as a job or an effect spells it, into a key of TaskDir.Files.
-func (w *World) Path(task messages.TaskRef, name string) string {
-	if r := w.Dir(task).rendering; r != nil && strings.Contains(name, "${") {
+func (m *Machine) Path(task messages.TaskRef, name string) string {
+	if r := m.Dir(task).rendering; r != nil && strings.Contains(name, "${") {
 		name = interp.Map(r.Env).Text(name)
 	}
-	if rest, ok := strings.CutPrefix(name, w.Node.AllocDir+"/"); ok {
+	if rest, ok := strings.CutPrefix(name, m.Node.AllocDir+"/"); ok {
 		rest = strings.TrimPrefix(rest, string(task.Alloc)+"/")
 		name = strings.TrimPrefix(rest, task.Name+"/")
 	}
@@ -91,61 +91,61 @@ func (w *World) Path(task messages.TaskRef, name string) string {
 }
 
 // TakePort makes a port busy, as if another program listened on it, or frees it.
-func (w *World) TakePort(port int, taken bool) { w.taken[port] = taken }
+func (m *Machine) TakePort(port int, taken bool) { m.taken[port] = taken }
 
-func (w *World) ensure(id messages.AllocID) *Alloc {
-	if w.allocs[id] == nil {
-		w.allocs[id] = &Alloc{Sockets: map[effect.SocketKind]bool{}, Tasks: map[string]*TaskDir{}}
+func (m *Machine) ensure(id messages.AllocID) *Alloc {
+	if m.allocs[id] == nil {
+		m.allocs[id] = &Alloc{Sockets: map[effect.SocketKind]bool{}, Tasks: map[string]*TaskDir{}}
 	}
-	return w.allocs[id]
+	return m.allocs[id]
 }
 
-func (w *World) claimPorts(e effect.ClaimPorts) (result effect.PortsClaimed) {
+func (m *Machine) claimPorts(e effect.ClaimPorts) (result effect.PortsClaimed) {
 	for _, port := range e.Ports {
-		if !e.Adopt && w.portBusy(e.Alloc, port) {
+		if !e.Adopt && m.portBusy(e.Alloc, port) {
 			result.Taken = append(result.Taken, port.Port)
 			result.Fault = fault(effect.Busy, fmt.Sprintf("port %d is in use", port.Port))
 		}
 	}
-	if result.OK() && (len(e.Ports) > 0 || w.allocs[e.Alloc] != nil) {
-		w.ensure(e.Alloc).Ports = e.Ports
+	if result.OK() && (len(e.Ports) > 0 || m.allocs[e.Alloc] != nil) {
+		m.ensure(e.Alloc).Ports = e.Ports
 	}
 	return result
 }
 
-func (w *World) portBusy(claimant messages.AllocID, port messages.HostPort) bool {
+func (m *Machine) portBusy(claimant messages.AllocID, port messages.HostPort) bool {
 	same := func(other messages.HostPort) bool { return other.Port == port.Port && other.IP == port.IP }
-	for id, a := range w.allocs {
+	for id, a := range m.allocs {
 		if id != claimant && slices.ContainsFunc(a.Ports, same) {
 			return true
 		}
 	}
-	return w.taken[port.Port] || slices.ContainsFunc(w.processes, func(p *Process) bool {
+	return m.taken[port.Port] || slices.ContainsFunc(m.processes, func(p *Process) bool {
 		return p.Running() && p.Run.Task.Alloc != claimant && slices.ContainsFunc(p.Start.Placement.Ports, same)
 	})
 }
 
-func (w *World) prepareAlloc(e effect.PrepareAlloc) effect.AllocPrepared {
-	a := w.ensure(e.Alloc)
+func (m *Machine) prepareAlloc(e effect.PrepareAlloc) effect.AllocPrepared {
+	a := m.ensure(e.Alloc)
 	a.HasFiles, a.Prepared = true, true
 	if e.Network.Bridge {
 		a.HasRules, a.Mapped = true, e.Ports
 	}
 	if e.Network.Bridge && a.Address == "" {
-		n := w.next()
+		n := m.next()
 		a.Address = fmt.Sprintf("172.26.%d.%d", 64+n/250%16, 2+n%250)
 	}
 	return effect.AllocPrepared{Address: a.Address}
 }
 
-// inheritData may stop halfway while its effect is in trouble.
-func (w *World) inheritData(e effect.InheritData) effect.Fault {
-	a := w.ensure(e.Alloc)
+// inheritData may stop halfway while faults are injected into it.
+func (m *Machine) inheritData(e effect.InheritData) effect.Fault {
+	a := m.ensure(e.Alloc)
 	a.HasFiles = true
 	for _, id := range e.From {
-		from := w.Alloc(id)
+		from := m.Alloc(id)
 		for part := range a.Data {
-			if part > 0 && w.troubled(e) && w.toss() {
+			if part > 0 && m.failing(e) && m.coinFlip() {
 				return fault(effect.NodeTrouble, "input/output error")
 			}
 			if a.Data[part] == 0 {
@@ -171,13 +171,13 @@ func (a *Alloc) dir(task string) *TaskDir {
 	return a.Tasks[task]
 }
 
-func (w *World) releaseAlloc(id messages.AllocID) {
-	w.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
-	if a := w.allocs[id]; a != nil {
+func (m *Machine) releaseAlloc(id messages.AllocID) {
+	m.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
+	if a := m.allocs[id]; a != nil {
 		if a.release(); !a.HasFiles {
-			delete(w.allocs, id)
+			delete(m.allocs, id)
 		}
-		w.wake()
+		m.wake()
 	}
 }
 
@@ -191,29 +191,29 @@ func (a *Alloc) release() {
 	}
 }
 
-func (w *World) listAllocs() effect.AllocsFound {
-	return effect.AllocsFound{Allocs: slices.DeleteFunc(w.Allocs(), func(id messages.AllocID) bool { return !w.allocs[id].HasFiles && !w.allocs[id].leftOver })}
+func (m *Machine) listAllocs() effect.AllocsFound {
+	return effect.AllocsFound{Allocs: slices.DeleteFunc(m.Allocs(), func(id messages.AllocID) bool { return !m.allocs[id].HasFiles && !m.allocs[id].leftOver })}
 }
 
-// LeaveAlloc puts the network of an allocation on the machine that no job knows of.
-func (w *World) LeaveAlloc(id messages.AllocID) { w.ensure(id).leftOver = true }
+// AddLeftoverAlloc creates the leftover network of an allocation that belongs to no job.
+func (m *Machine) AddLeftoverAlloc(id messages.AllocID) { m.ensure(id).leftOver = true }
 
 var noDirectory = fault(effect.Failed, "the directory does not exist")
 
-func (w *World) prepareTask(e effect.PrepareTask) effect.Fault {
-	a := w.Alloc(e.Task.Alloc)
+func (m *Machine) prepareTask(e effect.PrepareTask) effect.Fault {
+	a := m.Alloc(e.Task.Alloc)
 	if !a.HasFiles {
 		return noDirectory
 	}
 	a.dir(e.Task.Name).Prepared = true
 	if e.PayloadFile != "" && e.Payload != "" {
-		w.write(e.Task, path.Join("local", e.PayloadFile), string(e.Payload), "")
+		m.write(e.Task, path.Join("local", e.PayloadFile), string(e.Payload), "")
 	}
 	return effect.Fault{}
 }
 
-func (w *World) inTask(task messages.TaskRef, change func(*TaskDir)) effect.Fault {
-	t := w.Dir(task)
+func (m *Machine) inTask(task messages.TaskRef, change func(*TaskDir)) effect.Fault {
+	t := m.Dir(task)
 	if t.Files == nil {
 		return noDirectory
 	}
@@ -222,22 +222,22 @@ func (w *World) inTask(task messages.TaskRef, change func(*TaskDir)) effect.Faul
 }
 
 // write replaces a file in a directory that exists. The same content keeps its time.
-func (w *World) write(task messages.TaskRef, name, content string, inputs effect.Rev) *File {
-	files := w.Dir(task).Files
-	file := &File{File: effect.File{Rev: hash(content), Inputs: inputs}, Path: name, Content: content, WrittenAt: w.now}
+func (m *Machine) write(task messages.TaskRef, name, content string, inputs effect.Rev) *File {
+	files := m.Dir(task).Files
+	file := &File{File: effect.File{Rev: hash(content), Inputs: inputs}, Path: name, Content: content, WrittenAt: m.now}
 	old := files[name]
 	files[name] = file
 	if old != nil && old.Content == content {
 		file.WrittenAt = old.WrittenAt
 		return file
 	}
-	w.observer.Wrote(task, old, file)
-	w.wake()
+	m.observer.Wrote(task, old, file)
+	m.wake()
 	return file
 }
 
-func (w *World) openSocket(s effect.SocketRef) effect.Fault {
-	a := w.Alloc(s.Alloc)
+func (m *Machine) openSocket(s effect.SocketRef) effect.Fault {
+	a := m.Alloc(s.Alloc)
 	if !a.HasFiles {
 		return noDirectory
 	}
@@ -245,15 +245,15 @@ func (w *World) openSocket(s effect.SocketRef) effect.Fault {
 	return effect.Fault{}
 }
 
-func (w *World) watchSocket(s effect.SocketRef) effect.Result {
-	if w.Alloc(s.Alloc).Sockets[s.Kind] {
+func (m *Machine) watchSocket(s effect.SocketRef) effect.Result {
+	if m.Alloc(s.Alloc).Sockets[s.Kind] {
 		return nil
 	}
 	return effect.Done{Fault: fault(effect.Failed, string(s.Kind)+" no longer listens")}
 }
 
 // BreakSocket ends a socket's listener.
-func (w *World) BreakSocket(s effect.SocketRef) {
-	delete(w.Alloc(s.Alloc).Sockets, s.Kind)
-	w.wake()
+func (m *Machine) BreakSocket(s effect.SocketRef) {
+	delete(m.Alloc(s.Alloc).Sockets, s.Kind)
+	m.wake()
 }

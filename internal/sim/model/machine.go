@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Options set a world up. With the zero value effects take no time, and a crash
+// Options configure a simulation. With the zero value effects take no time, and a crash
 // or a Cancel undoes whatever was in flight.
 type Options struct {
 	Seed uint64
@@ -26,8 +26,7 @@ type Options struct {
 	Observer Observer
 }
 
-// Observer learns of changes at the moment when they take hold, which is before
-// any actor does.
+// Observer is told of each change when it happens, which is before any actor knows of it.
 type Observer interface {
 	// Applied reports an effect that did not fail.
 	Applied(request uint64, e effect.Effect)
@@ -37,9 +36,9 @@ type Observer interface {
 	Wrote(task messages.TaskRef, old, file *File)
 }
 
-// World is one machine of a Cluster: its disk, processes and ports, and what its agent
+// Machine is one machine of a Cluster: its disk, processes and ports, and what its agent
 // holds in memory. It is not safe for concurrent use.
-type World struct {
+type Machine struct {
 	*Cluster
 	// Node describes the machine, which has no drivers at first. A change reaches the actors with the next Boot.
 	Node messages.Node
@@ -48,11 +47,11 @@ type World struct {
 	observer Observer
 	datasets int
 
-	flight
+	inFlight
 	connections connections // to Consul
-	troubles    []*Trouble
+	injections  []*Injection
 	slowed      bool
-	crippledAt  messages.Time
+	degradedAt  messages.Time
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
@@ -64,23 +63,23 @@ type World struct {
 	endpoints map[messages.AllocID][]messages.Endpoint
 
 	queries   map[effect.DepID]query
-	members   map[effect.DepID]int // of each wider query
+	members   map[effect.DepID]int // of each prefix query
 	answers   map[effect.DepID]*answer
 	templates map[templateText]*parsed
 }
 
 // New returns a machine with an empty disk, alone in a new cluster.
-func New(options Options) *World {
-	return newCluster(options).addMachine(options.Behave, cmp.Or[Observer](options.Observer, nobody{}))
+func New(options Options) *Machine {
+	return newCluster(options).addMachine(options.Behave, cmp.Or[Observer](options.Observer, noObserver{}))
 }
 
-func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer Observer) *World {
-	w := &World{
+func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer Observer) *Machine {
+	m := &Machine{
 		Cluster:   c,
 		Node:      defaultNode(),
 		behave:    behave,
 		observer:  observer,
-		flight:    newFlight(),
+		inFlight:  newInFlight(),
 		store:     map[string][]byte{},
 		allocs:    map[messages.AllocID]*Alloc{},
 		taken:     map[int]bool{},
@@ -92,8 +91,8 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 		answers:   map[effect.DepID]*answer{},
 		templates: map[templateText]*parsed{},
 	}
-	c.machines = append(c.machines, w)
-	return w
+	c.machines = append(c.machines, m)
+	return m
 }
 
 func defaultNode() messages.Node {
@@ -107,33 +106,33 @@ func defaultNode() messages.Node {
 	}
 }
 
-// Notice takes note of a notice. Most mean nothing to the world.
-func (w *World) Notice(n effect.Notice) {
+// Notice handles a notice from the actors. Most are ignored.
+func (m *Machine) Notice(n effect.Notice) {
 	switch n := n.(type) {
 	case effect.Cancel:
-		w.cancel(n.Request)
+		m.cancel(n.Request)
 	case effect.Forget:
 		for _, id := range n.Deps {
-			w.forget(id)
+			m.forget(id)
 		}
 	case messages.ServicesStatus:
-		w.noteServices(n)
+		m.noteServices(n)
 	}
 }
 
 // CrashAgent ends the agent process. Each effect in flight may or may not have
-// taken hold, and none is answered. Tasks go on.
-func (w *World) CrashAgent() {
-	w.abandonAll()
-	w.connections.disown()
-	clear(w.members)
-	clear(w.endpoints)
-	maps.DeleteFunc(w.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })
-	maps.DeleteFunc(w.queries, func(id effect.DepID, _ query) bool { return w.answers[id] == nil })
-	for _, a := range w.answers {
+// been applied, and none is answered. Tasks go on.
+func (m *Machine) CrashAgent() {
+	m.abandonAll()
+	m.connections.orphanAll()
+	clear(m.members)
+	clear(m.endpoints)
+	maps.DeleteFunc(m.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })
+	maps.DeleteFunc(m.queries, func(id effect.DepID, _ query) bool { return m.answers[id] == nil })
+	for _, a := range m.answers {
 		a.restored = true
 	}
-	for _, a := range w.allocs {
+	for _, a := range m.allocs {
 		a.Ports = nil
 		clear(a.Sockets)
 	}
@@ -141,16 +140,16 @@ func (w *World) CrashAgent() {
 
 // Reboot ends the agent and every process. Networks and secrets directories are
 // lost; other files, the store and the servers' data stay.
-func (w *World) Reboot() {
-	w.CrashAgent()
-	for _, p := range w.processes {
-		w.end(p, messages.Exit{Unknown: true})
+func (m *Machine) Reboot() {
+	m.CrashAgent()
+	for _, p := range m.processes {
+		m.end(p, messages.Exit{Unknown: true})
 	}
-	w.processes = nil
-	for _, a := range w.allocs {
+	m.processes = nil
+	for _, a := range m.allocs {
 		a.release()
 	}
-	w.Node.BootID = "boot-" + strconv.Itoa(w.next())
+	m.Node.BootID = "boot-" + strconv.Itoa(m.next())
 }
 
 // hash stands in for the live world's keyed hash.
@@ -168,9 +167,9 @@ func fault(kind effect.FaultKind, text string) effect.Fault {
 	return effect.Fault{Kind: kind, Text: text}
 }
 
-type nobody struct{}
+type noObserver struct{}
 
-func (nobody) Applied(uint64, effect.Effect)        {}
-func (nobody) Started(*Process)                     {}
-func (nobody) Ended(*Process)                       {}
-func (nobody) Wrote(_ messages.TaskRef, _, _ *File) {}
+func (noObserver) Applied(uint64, effect.Effect)        {}
+func (noObserver) Started(*Process)                     {}
+func (noObserver) Ended(*Process)                       {}
+func (noObserver) Wrote(_ messages.TaskRef, _, _ *File) {}

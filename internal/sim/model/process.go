@@ -79,8 +79,8 @@ func (p *Process) described() effect.TaskStarted {
 }
 
 // Process returns a run that has started and has not been removed, or nil.
-func (w *World) Process(run effect.RunRef) *Process {
-	for _, p := range w.processes {
+func (m *Machine) Process(run effect.RunRef) *Process {
+	for _, p := range m.processes {
 		if p.is(run) {
 			return p
 		}
@@ -89,40 +89,40 @@ func (w *World) Process(run effect.RunRef) *Process {
 }
 
 // Processes lists the runs that have not been removed, oldest first. The list must not be changed.
-func (w *World) Processes() []*Process { return w.processes }
+func (m *Machine) Processes() []*Process { return m.processes }
 
 // Running lists the processes that have not ended, oldest first.
-func (w *World) Running() []*Process {
-	return slices.DeleteFunc(slices.Clone(w.processes), func(p *Process) bool { return !p.Running() })
+func (m *Machine) Running() []*Process {
+	return slices.DeleteFunc(slices.Clone(m.processes), func(p *Process) bool { return !p.Running() })
 }
 
 // Exit ends a process, unless it has ended.
-func (w *World) Exit(p *Process, exit messages.Exit) {
+func (m *Machine) Exit(p *Process, exit messages.Exit) {
 	if p.Running() {
-		w.end(p, exit)
-		w.wake()
+		m.end(p, exit)
+		m.wake()
 	}
 }
 
-func (w *World) end(p *Process, exit messages.Exit) {
+func (m *Machine) end(p *Process, exit messages.Exit) {
 	if p.Running() {
-		p.EndedAt, p.Exit = w.now, exit
-		w.observer.Ended(p)
+		p.EndedAt, p.Exit = m.now, exit
+		m.observer.Ended(p)
 	}
 }
 
-func (w *World) kill(p *Process) { w.Exit(p, messages.Exit{Signal: "SIGKILL"}) }
+func (m *Machine) kill(p *Process) { m.Exit(p, messages.Exit{Signal: "SIGKILL"}) }
 
-func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
-	w.Dir(e.Run.Task).latestRun = e.Run.Run
-	if p := w.Process(e.Run); p != nil {
+func (m *Machine) startTask(e effect.StartTask) effect.TaskStarted {
+	m.Dir(e.Run.Task).latestRun = e.Run.Run
+	if p := m.Process(e.Run); p != nil {
 		return p.described()
 	}
-	p := &Process{Run: e.Run, Start: e, StartedAt: w.now, Loaded: maps.Clone(w.Dir(e.Run.Task).Files)}
-	if w.behave != nil {
-		p.Behaviour = w.behave(e)
+	p := &Process{Run: e.Run, Start: e, StartedAt: m.now, Loaded: maps.Clone(m.Dir(e.Run.Task).Files)}
+	if m.behave != nil {
+		p.Behaviour = m.behave(e)
 	}
-	if _, known := w.Node.Drivers[e.Run.Driver]; !known {
+	if _, known := m.Node.Drivers[e.Run.Driver]; !known {
 		return effect.TaskStarted{Fault: fault(effect.Fatal, fmt.Sprintf("this node has no driver %q", e.Run.Driver))}
 	}
 	if kind := p.Behaviour.FailStart; kind != "" {
@@ -131,25 +131,25 @@ func (w *World) startTask(e effect.StartTask) effect.TaskStarted {
 	if p.Read(Crashing) {
 		p.Behaviour.ExitAfter, p.Behaviour.ExitCode = CrashTime, 2
 	}
-	if token := w.Vault.Tokens[e.Run.Task]; token != nil {
+	if token := m.Vault.Tokens[e.Run.Task]; token != nil {
 		p.token = &token.lease
 	}
-	if a := w.Alloc(e.Run.Task.Alloc); a.Data == [2]int{} {
-		w.datasets++
-		a.Data = [2]int{w.datasets, w.datasets}
+	if a := m.Alloc(e.Run.Task.Alloc); a.Data == [2]int{} {
+		m.datasets++
+		a.Data = [2]int{m.datasets, m.datasets}
 	}
-	p.PID = 1000 + w.next()
-	w.processes = append(w.processes, p)
-	w.observer.Started(p)
+	p.PID = 1000 + m.next()
+	m.processes = append(m.processes, p)
+	m.observer.Started(p)
 	if p.Behaviour.ExitAfter > 0 {
-		w.After(p.Behaviour.ExitAfter, func() { w.Exit(p, messages.Exit{Code: p.Behaviour.ExitCode}) })
+		m.After(p.Behaviour.ExitAfter, func() { m.Exit(p, messages.Exit{Code: p.Behaviour.ExitCode}) })
 	}
 	return p.described()
 }
 
-// checkStart foresees the faults that would never pass.
-func (w *World) checkStart(e effect.StartTask) effect.Fault {
-	if w.behave != nil && w.behave(e).FailStart == effect.Fatal {
+// checkStart is a dry run, which finds only permanent faults.
+func (m *Machine) checkStart(e effect.StartTask) effect.Fault {
+	if m.behave != nil && m.behave(e).FailStart == effect.Fatal {
 		return fault(effect.Fatal, "the program could not be started")
 	}
 	return effect.Fault{}
@@ -157,15 +157,15 @@ func (w *World) checkStart(e effect.StartTask) effect.Fault {
 
 var notRunning = fault(effect.NotFound, "the task is not running")
 
-func (w *World) inspectTask(run effect.RunRef) effect.TaskStarted {
-	if p := w.Process(run); p != nil {
+func (m *Machine) inspectTask(run effect.RunRef) effect.TaskStarted {
+	if p := m.Process(run); p != nil {
 		return p.described()
 	}
 	return effect.TaskStarted{Fault: notRunning}
 }
 
-func (w *World) waitTask(o *op, run effect.RunRef) effect.Result {
-	p := w.Process(run)
+func (m *Machine) waitTask(o *op, run effect.RunRef) effect.Result {
+	p := m.Process(run)
 	if p == nil {
 		return effect.TaskExited{Exit: messages.Exit{Unknown: true}}
 	}
@@ -187,32 +187,32 @@ func (p *Process) Stops(signal messages.Signal) bool {
 	}
 }
 
-func (w *World) signalTask(e effect.SignalTask) effect.Fault {
-	p := w.Process(e.Run)
+func (m *Machine) signalTask(e effect.SignalTask) effect.Fault {
+	p := m.Process(e.Run)
 	if !p.Running() {
 		return notRunning
 	}
 	exit := messages.Exit{Signal: cmp.Or(e.Signal, p.Start.Traits.StopSignal, "SIGINT")}
 	switch {
 	case e.Signal == "SIGKILL":
-		w.After(0, func() { w.kill(p) })
+		m.After(0, func() { m.kill(p) })
 	case p.Stops(e.Signal) && !p.Behaviour.IgnoreSignals:
-		w.After(p.Behaviour.StopAfter, func() { w.Exit(p, exit) })
+		m.After(p.Behaviour.StopAfter, func() { m.Exit(p, exit) })
 	}
 	return effect.Fault{}
 }
 
-func (w *World) removeRuns(match func(*Process) bool) {
-	for _, p := range w.processes {
+func (m *Machine) removeRuns(match func(*Process) bool) {
+	for _, p := range m.processes {
 		if match(p) {
-			w.kill(p)
+			m.kill(p)
 		}
 	}
-	w.processes = slices.DeleteFunc(w.processes, match)
+	m.processes = slices.DeleteFunc(m.processes, match)
 }
 
-func (w *World) runScript(e effect.RunScript) effect.Fault {
-	switch p := w.Process(e.Run); {
+func (m *Machine) runScript(e effect.RunScript) effect.Fault {
+	switch p := m.Process(e.Run); {
 	case !p.Running():
 		return notRunning
 	case p.Behaviour.FailScripts:
@@ -222,8 +222,8 @@ func (w *World) runScript(e effect.RunScript) effect.Fault {
 	}
 }
 
-func (w *World) probeEnvoy(e effect.ProbeEnvoy) effect.Fault {
-	for _, p := range w.processes {
+func (m *Machine) probeEnvoy(e effect.ProbeEnvoy) effect.Fault {
+	for _, p := range m.processes {
 		file := p.Loaded[BootstrapFile]
 		if p.Running() && p.Run.Task.Alloc == e.Alloc && file != nil && strings.HasSuffix(file.Content, " "+e.Admin) && p.Healthy() {
 			return effect.Fault{}

@@ -9,40 +9,40 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-func (w *World) render(e effect.Render) (rendered effect.Rendered) {
-	rendered.Fault = w.inTask(e.Task, func(t *TaskDir) {
+func (m *Machine) render(e effect.Render) (rendered effect.Rendered) {
+	rendered.Fault = m.inTask(e.Task, func(t *TaskDir) {
 		t.rendering = &e
 		for _, template := range e.Templates {
-			rendered.Templates = append(rendered.Templates, w.renderOne(&e, template))
+			rendered.Templates = append(rendered.Templates, m.renderOne(&e, template))
 		}
 	})
 	return rendered
 }
 
-func (w *World) renderOne(e *effect.Render, t effect.RenderTemplate) (out effect.RenderedTemplate) {
-	name := w.Path(e.Task, t.Template.Destination)
+func (m *Machine) renderOne(e *effect.Render, t effect.RenderTemplate) (out effect.RenderedTemplate) {
+	name := m.Path(e.Task, t.Template.Destination)
 	if name == ".." || strings.HasPrefix(name, "../") {
 		out.Fault = fault(effect.Fatal, "the destination is outside the task's directory")
 		return out
 	}
-	x := w.execute(e, t.Template, func(q query) (entry, bool) {
-		if w.teach(q); q.kind.source() == effect.FromNode {
-			return w.truth(q), true
+	x := m.execute(e, t.Template, func(q query) (entry, bool) {
+		if m.addQuery(q); q.kind.source() == effect.FromNode {
+			return m.currentValue(q), true
 		}
-		if a := w.answers[q.id()]; a != nil {
+		if a := m.answers[q.id()]; a != nil {
 			return a.entry, true
 		}
 		return entry{}, false
 	})
 	for _, r := range x.reads {
 		read := effect.Read{Dep: effect.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
-		for _, wider := range r.wider() {
-			read.Prefixes = append(read.Prefixes, wider.id())
+		for _, prefixes := range r.prefixes() {
+			read.Prefixes = append(read.Prefixes, prefixes.id())
 		}
 		out.Reads = append(out.Reads, read)
 	}
 	slices.SortFunc(out.Reads, func(a, b effect.Read) int { return cmp.Compare(a.ID, b.ID) })
-	old := w.Dir(e.Task).Files[name]
+	old := m.Dir(e.Task).Files[name]
 	intact := old != nil && old.Rev == t.Have.Rev
 	if out.Fault = x.fault; !x.complete() {
 		out.Intact = intact
@@ -59,21 +59,21 @@ func (w *World) renderOne(e *effect.Render, t effect.RenderTemplate) (out effect
 		out.Withheld, out.Intact = inputs, intact
 		return out
 	}
-	file := w.write(e.Task, name, content, inputs)
-	if token := w.Vault.Tokens[e.Task]; token != nil {
+	file := m.write(e.Task, name, content, inputs)
+	if token := m.Vault.Tokens[e.Task]; token != nil {
 		file.token = &token.lease
 	}
 	for _, r := range x.reads {
 		if r.leased() {
-			file.leases = append(file.leases, &w.answers[r.id()].lease)
+			file.leases = append(file.leases, &m.answers[r.id()].lease)
 		}
 	}
 	out.File = file.File
 	return out
 }
 
-// Outlook is what a template would give if it read straight from the sources.
-type Outlook struct {
+// Preview is the result that a template would have with up-to-date data.
+type Preview struct {
 	Absent  bool // something that it needs does not exist
 	Broken  bool // it fails to execute
 	Expired bool // the agent holds no valid lease for a secret that it reads
@@ -81,19 +81,19 @@ type Outlook struct {
 	Inputs  effect.Rev
 }
 
-// Outlook executes a template of a task that has rendered before, on the newest data.
-func (w *World) Outlook(task messages.TaskRef, t messages.Template) (o Outlook) {
-	e := w.Dir(task).rendering
+// Preview executes a template of a task that has rendered before, on the newest data.
+func (m *Machine) Preview(task messages.TaskRef, t messages.Template) (o Preview) {
+	e := m.Dir(task).rendering
 	if e == nil {
 		return o
 	}
-	x := w.execute(e, t, func(q query) (entry, bool) {
+	x := m.execute(e, t, func(q query) (entry, bool) {
 		if !q.leased() {
-			return w.truth(q), true
+			return m.currentValue(q), true
 		}
 		o.Leased = true
-		a := w.answers[q.id()]
-		if a == nil || a.lease.expires <= w.now {
+		a := m.answers[q.id()]
+		if a == nil || a.lease.expires <= m.now {
 			o.Expired = true
 			return entry{exists: true}, true
 		}
@@ -110,8 +110,8 @@ type Datum struct {
 }
 
 // Data lists what the templates of the current agent have read, in order.
-func (w *World) Data() (data []Datum) {
-	for _, q := range w.queries {
+func (m *Machine) Data() (data []Datum) {
+	for _, q := range m.queries {
 		switch q.kind {
 		case keyQuery, serviceQuery, variableQuery, secretQuery:
 			data = append(data, Datum{string(q.kind), q.name})
@@ -123,36 +123,23 @@ func (w *World) Data() (data []Datum) {
 	return slices.Compact(data)
 }
 
-// Set changes a datum, and reports whether there is such a kind.
-func (w *World) Set(d Datum, value string) bool {
-	switch queryKind(d.Kind) {
-	case keyQuery:
-		w.SetKey(d.Name, value)
-	case serviceQuery:
-		w.SetService(d.Name, value)
-	case secretQuery:
-		w.SetSecret(d.Name, value)
-	case variableQuery:
-		w.SetVariable(d.Name, value)
-	default:
-		return false
-	}
-	return true
-}
+// Set changes a datum.
+func (m *Machine) Set(d Datum, value string) { m.change(d, value, true) }
 
-// Delete deletes a datum, and reports whether there is such a kind.
-func (w *World) Delete(d Datum) bool {
+// Delete deletes a datum. A service stays, without instances on other nodes.
+func (m *Machine) Delete(d Datum) { m.change(d, "", false) }
+
+func (m *Machine) change(d Datum, value string, exists bool) {
 	switch queryKind(d.Kind) {
 	case keyQuery:
-		w.DeleteKey(d.Name)
+		m.changeConsul(false, d.Name, value, exists)
 	case serviceQuery:
-		w.SetService(d.Name, "")
+		m.changeConsul(true, d.Name, value, true)
 	case secretQuery:
-		w.DeleteSecret(d.Name)
+		m.Vault.secrets.set(d.Name, entry{value, exists, 1})
 	case variableQuery:
-		w.DeleteVariable(d.Name)
+		m.changeVariable(d.Name, value, exists)
 	default:
-		return false
+		panic("no kind of data is called " + d.Kind)
 	}
-	return true
 }

@@ -28,19 +28,19 @@ type parsed struct {
 
 const mainTree = "template"
 
-func (w *World) parse(t messages.Template) *parsed {
+func (m *Machine) parse(t messages.Template) *parsed {
 	text := templateText{t.Data, t.LeftDelim, t.RightDelim}
 	if t.Source != "" {
 		text = templateText{data: "the text of a source file"}
 	}
-	if w.templates[text] == nil {
+	if m.templates[text] == nil {
 		p := &parsed{trees: map[string]*parse.Tree{}}
 		tree := parse.New(mainTree)
 		tree.Mode = parse.SkipFuncCheck
 		_, p.err = tree.Parse(text.data, text.left, text.right, p.trees)
-		w.templates[text] = p
+		m.templates[text] = p
 	}
-	return w.templates[text]
+	return m.templates[text]
 }
 
 // value is a value inside a template. An opaque one depends on its text, but is not that text.
@@ -57,7 +57,7 @@ type reading struct {
 
 // execution is one pass over a template.
 type execution struct {
-	world  *World
+	world  *Machine
 	render *effect.Render
 	lookup func(query) (entry, bool)
 	text   string
@@ -69,9 +69,9 @@ type execution struct {
 	fault     effect.Fault
 }
 
-func (w *World) execute(e *effect.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
-	x := &execution{world: w, render: e, lookup: lookup, text: t.Data}
-	p := w.parse(t)
+func (m *Machine) execute(e *effect.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
+	x := &execution{world: m, render: e, lookup: lookup, text: t.Data}
+	p := m.parse(t)
 	if p.err != nil {
 		x.fault = fault(effect.Fatal, p.err.Error())
 	} else if tree := p.trees[mainTree]; tree != nil {

@@ -53,9 +53,6 @@ func (c *Cluster) SetVault(condition Condition) { c.Vault.condition = condition 
 // value with a lease on each read.
 func (c *Cluster) SetSecret(path, value string) { c.Vault.secrets.set(path, entry{value, true, 1}) }
 
-// DeleteSecret deletes a secret.
-func (c *Cluster) DeleteSecret(path string) { c.Vault.secrets.set(path, entry{index: 1}) }
-
 // ExpireToken ends a task's token ahead of its time, as an operator can.
 func (c *Cluster) ExpireToken(task messages.TaskRef) {
 	if t := c.Vault.Tokens[task]; t != nil {
@@ -109,8 +106,8 @@ func (c *Cluster) left(l lease) effect.Lease {
 func (c *Cluster) vaultRefusal() effect.Fault { return c.Vault.condition.refusal("Vault") }
 
 // tokenRefusal says why a request with a task's token fails, if it does.
-func (w *World) tokenRefusal(task messages.TaskRef) effect.Fault {
-	if f := w.vaultRefusal(); !f.OK() || w.Valid(w.Vault.Tokens[task]) {
+func (m *Machine) tokenRefusal(task messages.TaskRef) effect.Fault {
+	if f := m.vaultRefusal(); !f.OK() || m.Valid(m.Vault.Tokens[task]) {
 		return f
 	}
 	return Denying.refusal("Vault")
@@ -118,12 +115,12 @@ func (w *World) tokenRefusal(task messages.TaskRef) effect.Fault {
 
 // createToken may lose the token of an effect that is interrupted: its reply may
 // be lost before the agent has stored the token, or after.
-func (w *World) createToken(e effect.CreateToken, interrupted bool) effect.TokenIssued {
-	if t := w.Vault.Tokens[e.Task]; t != nil && t.Rev != e.Replace {
-		return w.inspectToken(e.Task)
+func (m *Machine) createToken(e effect.CreateToken, interrupted bool) effect.TokenIssued {
+	if t := m.Vault.Tokens[e.Task]; t != nil && t.Rev != e.Replace {
+		return m.inspectToken(e.Task)
 	}
-	f := w.vaultRefusal()
-	if f.OK() && w.Vault.ChildrenOnly && e.Vault.Role == "" && e.Kind != (effect.TokenKind{}) {
+	f := m.vaultRefusal()
+	if f.OK() && m.Vault.ChildrenOnly && e.Vault.Role == "" && e.Kind != (effect.TokenKind{}) {
 		f = Denying.refusal("Vault")
 		if !e.Kind.Orphan {
 			f = fault(effect.Failed, "Vault: 400 a periodic token needs sudo")
@@ -132,75 +129,75 @@ func (w *World) createToken(e effect.CreateToken, interrupted bool) effect.Token
 	switch {
 	case !f.OK():
 		return effect.TokenIssued{Fault: f, NotCreated: true, KindRefused: e.Vault.Role == "" && !f.Temporary()}
-	case interrupted && !w.toss():
-		w.Vault.Lost[e.Attempt] = e.Task
+	case interrupted && !m.coinFlip():
+		m.Vault.Lost[e.Attempt] = e.Task
 		return effect.TokenIssued{Fault: fault(effect.Unreachable, "Vault: the reply was lost")}
 	}
-	w.dropToken(e.Task)
-	w.Vault.Tokens[e.Task] = &Token{Rev: hash("token", strconv.Itoa(w.next())), lease: w.grant(w.Vault.TokenTTL, true), attempt: e.Attempt}
-	return w.inspectToken(e.Task)
+	m.dropToken(e.Task)
+	m.Vault.Tokens[e.Task] = &Token{Rev: hash("token", strconv.Itoa(m.next())), lease: m.grant(m.Vault.TokenTTL, true), attempt: e.Attempt}
+	return m.inspectToken(e.Task)
 }
 
-func (w *World) revokeLostToken(e effect.RevokeLostToken) effect.TokenSearched {
-	if t := w.Vault.Tokens[e.Task]; t != nil && t.attempt == e.Attempt {
+func (m *Machine) revokeLostToken(e effect.RevokeLostToken) effect.TokenSearched {
+	if t := m.Vault.Tokens[e.Task]; t != nil && t.attempt == e.Attempt {
 		return effect.TokenSearched{}
 	}
-	if f := w.vaultRefusal(); !f.OK() {
+	if f := m.vaultRefusal(); !f.OK() {
 		return effect.TokenSearched{Fault: f}
 	}
-	if page, _ := strconv.Atoi(e.Cursor); page < w.Vault.OtherPages {
+	if page, _ := strconv.Atoi(e.Cursor); page < m.Vault.OtherPages {
 		return effect.TokenSearched{Cursor: strconv.Itoa(page + 1)}
 	}
-	delete(w.Vault.Lost, e.Attempt)
+	delete(m.Vault.Lost, e.Attempt)
 	return effect.TokenSearched{}
 }
 
-func (w *World) inspectToken(task messages.TaskRef) effect.TokenIssued {
-	if t := w.Vault.Tokens[task]; t != nil {
-		return effect.TokenIssued{Rev: t.Rev, Lease: w.left(t.lease)}
+func (m *Machine) inspectToken(task messages.TaskRef) effect.TokenIssued {
+	if t := m.Vault.Tokens[task]; t != nil {
+		return effect.TokenIssued{Rev: t.Rev, Lease: m.left(t.lease)}
 	}
 	return effect.TokenIssued{Fault: noToken}
 }
 
 var noToken = fault(effect.NotFound, "the task has no Vault token")
 
-func (w *World) renewToken(task messages.TaskRef) effect.TokenIssued {
-	t := w.Vault.Tokens[task]
+func (m *Machine) renewToken(task messages.TaskRef) effect.TokenIssued {
+	t := m.Vault.Tokens[task]
 	if task == (messages.TaskRef{}) { // the node's own, which never runs out here
-		return effect.TokenIssued{Fault: w.vaultRefusal(), Lease: effect.Lease{TTL: w.Vault.TokenTTL, Renewable: true}}
+		return effect.TokenIssued{Fault: m.vaultRefusal(), Lease: effect.Lease{TTL: m.Vault.TokenTTL, Renewable: true}}
 	}
 	if t == nil {
 		return effect.TokenIssued{Fault: noToken}
 	}
-	if f := w.tokenRefusal(task); !f.OK() {
+	if f := m.tokenRefusal(task); !f.OK() {
 		return effect.TokenIssued{Fault: f}
 	}
-	w.extend(&t.lease)
-	return w.inspectToken(task)
+	m.extend(&t.lease)
+	return m.inspectToken(task)
 }
 
-func (w *World) writeToken(task messages.TaskRef) effect.Fault {
-	t := w.Vault.Tokens[task]
+func (m *Machine) writeToken(task messages.TaskRef) effect.Fault {
+	t := m.Vault.Tokens[task]
 	if t == nil {
 		return noToken
 	}
-	return w.inTask(task, func(*TaskDir) { w.write(task, TokenFile, string(t.Rev), "") })
+	return m.inTask(task, func(*TaskDir) { m.write(task, TokenFile, string(t.Rev), "") })
 }
 
-func (w *World) revokeToken(task messages.TaskRef) effect.Fault {
-	if w.Vault.Tokens[task] == nil {
+func (m *Machine) revokeToken(task messages.TaskRef) effect.Fault {
+	if m.Vault.Tokens[task] == nil {
 		return effect.Fault{}
 	}
-	f := w.vaultRefusal()
+	f := m.vaultRefusal()
 	if f.OK() {
-		w.dropToken(task)
+		m.dropToken(task)
 	}
 	return f
 }
 
-func (w *World) dropToken(task messages.TaskRef) {
-	delete(w.Vault.Tokens, task)
-	maps.DeleteFunc(w.answers, func(_ effect.DepID, a *answer) bool { return a.stored && a.task == task })
+func (m *Machine) dropToken(task messages.TaskRef) {
+	delete(m.Vault.Tokens, task)
+	maps.DeleteFunc(m.answers, func(_ effect.DepID, a *answer) bool { return a.stored && a.task == task })
 }
 
 // leased reports whether each read of a query gives a new secret.
@@ -210,48 +207,48 @@ func (q query) leased() bool {
 
 // reusable reports whether a fetch gives the leased secret that it gave before: while
 // half of the lease is left, and the first time that a new agent asks.
-func (w *World) reusable(a *answer) bool {
-	left := a.lease.expires.Sub(w.now)
+func (m *Machine) reusable(a *answer) bool {
+	left := a.lease.expires.Sub(m.now)
 	return left > a.lease.TTL/2 || a.restored && left > 0
 }
 
-func (w *World) fetchSecret(id effect.DepID, q query) effect.Fetched {
-	if a := w.answers[id]; a != nil && w.reusable(a) {
+func (m *Machine) fetchSecret(id effect.DepID, q query) effect.Fetched {
+	if a := m.answers[id]; a != nil && m.reusable(a) {
 		a.restored = false
-		return effect.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+		return effect.Fetched{Rev: a.rev(), Lease: m.left(a.lease)}
 	}
-	if f := w.tokenRefusal(q.task); !f.OK() {
+	if f := m.tokenRefusal(q.task); !f.OK() {
 		return effect.Fetched{Fault: f}
 	}
-	if w.Vault.Tokens[q.task].Rev != q.token {
+	if m.Vault.Tokens[q.task].Rev != q.token {
 		return effect.Fetched{Fault: Denying.refusal("Vault")}
 	}
-	a := &answer{entry: w.truth(q), stored: true, task: q.task}
+	a := &answer{entry: m.currentValue(q), stored: true, task: q.task}
 	if q.leased() {
-		a.entry = entry{value: "lease-" + strconv.Itoa(w.next()), exists: true}
-		a.lease = w.grant(w.Vault.LeaseTTL, q.kind == secretQuery)
+		a.entry = entry{value: "lease-" + strconv.Itoa(m.next()), exists: true}
+		a.lease = m.grant(m.Vault.LeaseTTL, q.kind == secretQuery)
 	}
-	w.answers[id] = a
-	return effect.Fetched{Rev: a.rev(), Absent: !a.exists, Lease: w.left(a.lease)}
+	m.answers[id] = a
+	return effect.Fetched{Rev: a.rev(), Absent: !a.exists, Lease: m.left(a.lease)}
 }
 
-func (w *World) renewLease(id effect.DepID) effect.Fetched {
-	if _, known := w.queries[id]; !known {
+func (m *Machine) renewLease(id effect.DepID) effect.Fetched {
+	if _, known := m.queries[id]; !known {
 		return unknownDep
 	}
-	a := w.answers[id]
+	a := m.answers[id]
 	if a == nil || !a.lease.Renewable {
 		return effect.Fetched{Fault: fault(effect.Failed, "there is no lease to renew")}
 	}
-	if f := w.tokenRefusal(a.task); !f.OK() {
+	if f := m.tokenRefusal(a.task); !f.OK() {
 		if !f.Temporary() { // the agent gives the lease up
-			a.lease.expires = w.now
+			a.lease.expires = m.now
 		}
 		return effect.Fetched{Fault: f}
 	}
-	if a.restored = false; a.lease.expires <= w.now {
+	if a.restored = false; a.lease.expires <= m.now {
 		return effect.Fetched{Fault: fault(effect.Failed, "Vault: 400 lease not found")}
 	}
-	w.extend(&a.lease)
-	return effect.Fetched{Rev: a.rev(), Lease: w.left(a.lease)}
+	m.extend(&a.lease)
+	return effect.Fetched{Rev: a.rev(), Lease: m.left(a.lease)}
 }

@@ -11,50 +11,50 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// fault strikes a run. It chooses its victim when its time has come.
-type fault func(*run, dice)
+// fault injects one fault into a run. It chooses its target when it is called.
+type fault func(*run, rng)
 
 // faults lists the kinds. One that appears twice is twice as likely.
 var faults = []fault{
-	(*run).changeData, (*run).changeData, (*run).changeData, (*run).spoilData,
+	(*run).changeData, (*run).changeData, (*run).changeData, (*run).corruptData,
 	(*run).crashTask, (*run).crashTask, (*run).misbehave, (*run).failCheck,
 	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
-	(*run).upsetConsul, (*run).upsetConsul, (*run).upsetVault, (*run).upsetHost,
+	(*run).disruptConsul, (*run).disruptConsul, (*run).disruptVault, (*run).disruptHost,
 	(*run).loseStore,
-	(*run).cripple, (*run).upsetNetwork, (*run).shutDown,
+	(*run).degrade, (*run).disruptNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
-	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).steer,
+	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).operateDeployment,
 	(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
 }
 
-// plan arranges the faults, and returns how many there are. A seed uses only a few
-// kinds, and often in bursts, which reaches deeper than an even mix does.
-func (r *run) plan(d dice) int {
+// plan schedules the faults, and returns how many there are. A seed uses only a few
+// kinds, and often in bursts, which finds more bugs than an even mix does.
+func (r *run) plan(d rng) int {
 	kinds := make([]fault, 2+d.IntN(6))
 	for i := range kinds {
 		kinds[i] = pick(d, faults...)
 	}
-	kinds = append(kinds, apt(pick(d, r.jobs...))...)
+	kinds = append(kinds, faultsFor(pick(d, r.jobs...))...)
 	count, at := d.IntN(pick(d, 5, 10, 16)), time.Duration(0)
 	for number := 1; number <= count; number++ {
 		if d.oneIn(2) {
 			at += d.upTo(pick(d, r.latency, 4*r.latency, 20*r.latency, 400*time.Millisecond))
 		} else {
-			at = d.upTo(r.storm)
+			at = d.upTo(r.faultPeriod)
 		}
-		if strike := pick(d, kinds...); r.options.Keep == nil || r.options.Keep(number) {
+		if fault := pick(d, kinds...); r.options.Keep == nil || r.options.Keep(number) {
 			r.later(at, func() {
-				r.striking = number
-				strike(r, newDice(r.options.Seed, firstFaultStream+uint64(number)))
-				r.striking = 0
+				r.currentFault = number
+				fault(r, newRNG(r.options.Seed, firstFaultStream+uint64(number)))
+				r.currentFault = 0
 			})
 		}
 	}
 	return count
 }
 
-// apt returns the faults that reach a job's own features.
-func apt(job *messages.Job) (kinds []fault) {
+// faultsFor returns the faults that exercise the features which a job uses.
+func faultsFor(job *messages.Job) (kinds []fault) {
 	group := job.Groups[0]
 	if len(group.Tasks[0].Templates) > 0 {
 		kinds = append(kinds, (*run).changeData)
@@ -63,10 +63,10 @@ func apt(job *messages.Job) (kinds []fault) {
 		kinds = append(kinds, (*run).update, (*run).updateBadly)
 	}
 	if group.Update.MaxParallel > 0 && group.Count > 1 {
-		kinds = append(kinds, (*run).spoilData, (*run).restartJob)
+		kinds = append(kinds, (*run).corruptData, (*run).restartJob)
 	}
 	if group.Update.Canary > 0 {
-		kinds = append(kinds, (*run).regret)
+		kinds = append(kinds, (*run).promoteThenFail)
 	}
 	if group.StickyDisk {
 		kinds = append(kinds, (*run).update, (*run).update)
@@ -74,19 +74,19 @@ func apt(job *messages.Job) (kinds []fault) {
 	return kinds
 }
 
-// spell is how long a trouble lasts.
-func (r *run) spell(d dice) time.Duration {
-	return (10*time.Millisecond + d.upTo(pick(d, r.storm/20, r.storm/3, r.storm))).Round(time.Millisecond)
+// faultDuration picks how long a fault lasts.
+func (r *run) faultDuration(d rng) time.Duration {
+	return (10*time.Millisecond + d.upTo(pick(d, r.faultPeriod/20, r.faultPeriod/3, r.faultPeriod))).Round(time.Millisecond)
 }
 
 func (r *run) set(datum model.Datum, value string) {
-	r.sayf("%s %s becomes %q", datum.Kind, datum.Name, value)
+	r.logf("%s %s becomes %q", datum.Kind, datum.Name, value)
 	r.node.World.Set(datum, value)
 }
 
-func freshValue(d dice) string { return "v" + strconv.Itoa(d.IntN(100_000)) }
+func freshValue(d rng) string { return "v" + strconv.Itoa(d.IntN(100_000)) }
 
-func (r *run) changeData(d dice) {
+func (r *run) changeData(d rng) {
 	datum := pick(d, r.node.World.Data()...)
 	if datum.Kind == "" {
 		return
@@ -103,8 +103,8 @@ func (r *run) changeData(d dice) {
 		r.later(d.upTo(500*time.Millisecond), again)
 	case 3, 4: // something else happens on its way to the task
 		r.delayAnswers("WaitTask")
-		strike := pick(d, (*run).crashTask, (*run).crashTask, (*run).crashAgent, (*run).panicActor, (*run).restart)
-		r.later(d.upTo(5*r.latency), func() { strike(r, d) })
+		fault := pick(d, (*run).crashTask, (*run).crashTask, (*run).crashAgent, (*run).panicActor, (*run).restart)
+		r.later(d.upTo(5*r.latency), func() { fault(r, d) })
 	}
 }
 
@@ -112,11 +112,11 @@ func (r *run) changeData(d dice) {
 func (r *run) delayAnswers(effects ...string) {
 	w := r.node.World
 	for _, effect := range effects {
-		w.Inject(model.Trouble{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: w.Now().Add(time.Second)})
+		w.Inject(model.Injection{Effect: effect, Delay: 300 * time.Millisecond, Late: true, Until: w.Now().Add(time.Second)})
 	}
 }
 
-func (r *run) spoilData(d dice) {
+func (r *run) corruptData(d rng) {
 	datum := pick(d, r.node.World.Data()...)
 	if datum.Kind == "" {
 		return
@@ -124,16 +124,16 @@ func (r *run) spoilData(d dice) {
 	if value := pick(d, "", model.Poison, model.Unhealthy, model.Crashing); value != "" {
 		r.set(datum, value)
 	} else {
-		r.sayf("%s %s is deleted", datum.Kind, datum.Name)
+		r.logf("%s %s is deleted", datum.Kind, datum.Name)
 		r.node.World.Delete(datum)
 	}
-	r.spoiled = append(r.spoiled, datum)
+	r.corrupted = append(r.corrupted, datum)
 }
 
-func (r *run) crashTask(d dice) {
+func (r *run) crashTask(d rng) {
 	if p := pick(d, r.node.World.Running()...); p != nil {
 		exit := pick(d, messages.Exit{Code: 1}, messages.Exit{}, messages.Exit{Signal: "SIGSEGV"}, messages.Exit{OOM: true}, messages.Exit{Unknown: true})
-		r.sayf("%s ends: %s", p.Run.Task, exit)
+		r.logf("%s ends: %s", p.Run.Task, exit)
 		r.node.World.Exit(p, exit)
 	}
 }
@@ -152,52 +152,52 @@ var misbehaviours = []struct {
 	{"cannot start", func(b *model.Behaviour) { b.FailStart = effect.Failed }},
 }
 
-func (r *run) misbehave(d dice) {
+func (r *run) misbehave(d rng) {
 	task, how := messages.TaskRef{Name: r.anyTask(d).Name}, pick(d, misbehaviours...)
 	if task.Name == "" {
 		return
 	}
-	r.sayf("task %s %s", task.Name, how.what)
+	r.logf("task %s %s", task.Name, how.what)
 	r.node.Behave(task, how.change)
 	if d.oneIn(2) {
 		r.crashTask(d)
 	}
 }
 
-func (r *run) failCheck(d dice) {
+func (r *run) failCheck(d rng) {
 	a, _, _ := r.anyAlloc(d)
 	name, status := pick(d, a.Services.Endpoints...).Service.Name, pick(d, messages.Critical, messages.Critical, messages.Warning)
 	if name != "" {
-		r.sayf("the checks of %s are %s", name, status)
+		r.logf("the checks of %s are %s", name, status)
 		r.node.World.SetCheck(name, status)
 	}
 }
 
 // fallible lists effects with the kinds of fault that each can have. Those that
-// one family's feature needs stand together.
+// belong to one feature are in one family.
 var fallible = [][]struct {
 	effect string
 	kinds  []effect.FaultKind
 }{
-	{{"StartTask", anyKind}, {"InspectTask", mendable}, {"WaitTask", mendable}, {"RemoveRun", mendable}},
-	{{"SignalTask", mendable}, {"KillTask", mendable}, {"RunScript", mendable}, {"RunCheck", mendable}},
-	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", mendable}, {"WriteToken", mendable}},
-	{{"ClaimPorts", mendable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", mendable}, {"RemoveAlloc", mendable}, {"ListAllocs", mendable}, {"NextLaunch", mendable}},
-	{{"OpenSocket", anyKind}, {"CloseSocket", mendable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", mendable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
+	{{"StartTask", anyKind}, {"InspectTask", recoverable}, {"WaitTask", recoverable}, {"RemoveRun", recoverable}},
+	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}},
+	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", recoverable}, {"WriteToken", recoverable}},
+	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
+	{{"OpenSocket", anyKind}, {"CloseSocket", recoverable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", recoverable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
 	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"CheckIdentity", remote}, {"RevokeIdentity", remote}},
-	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", mendable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
+	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", recoverable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
 }
 
 var (
-	mendable = []effect.FaultKind{effect.Failed, effect.Unreachable, effect.NodeTrouble}
-	anyKind  = []effect.FaultKind{effect.Failed, effect.Failed, effect.Unreachable, effect.NodeTrouble, effect.NodeTrouble, effect.Fatal}
-	remote   = []effect.FaultKind{effect.Unreachable, effect.Unreachable, effect.Busy, effect.Denied, effect.Failed}
+	recoverable = []effect.FaultKind{effect.Failed, effect.Unreachable, effect.NodeTrouble}
+	anyKind     = []effect.FaultKind{effect.Failed, effect.Failed, effect.Unreachable, effect.NodeTrouble, effect.NodeTrouble, effect.Fatal}
+	remote      = []effect.FaultKind{effect.Unreachable, effect.Unreachable, effect.Busy, effect.Denied, effect.Failed}
 )
 
 // failEffects makes a family of effects unreliable, or all of them.
-func (r *run) failEffects(d dice) {
-	spell, skip, families := r.spell(d), pick(d, 0, 0.5), fallible
+func (r *run) failEffects(d rng) {
+	duration, skip, families := r.faultDuration(d), pick(d, 0, 0.5), fallible
 	if d.oneIn(3) {
 		skip = 0.75
 	} else {
@@ -205,49 +205,49 @@ func (r *run) failEffects(d dice) {
 	}
 	for _, family := range families {
 		for _, f := range family {
-			t := model.Trouble{Effect: f.effect, Kind: pick(d, f.kinds...), Skip: skip, Until: r.node.World.Now().Add(spell)}
+			t := model.Injection{Effect: f.effect, Kind: pick(d, f.kinds...), Skip: skip, Until: r.node.World.Now().Add(duration)}
 			t.Late = t.Kind == effect.Unreachable && d.oneIn(2)
 			r.node.World.Inject(t)
 		}
 	}
 	what := "all effects"
 	if len(families) == 1 {
-		what = families[0][0].effect + " and its kin"
+		what = families[0][0].effect + " and related effects"
 	}
-	r.sayf("%.0f%% of %s fail for %s", 100-100*skip, what, spell)
+	r.logf("%.0f%% of %s fail for %s", 100-100*skip, what, duration)
 }
 
-func (r *run) slowEffects(d dice) {
+func (r *run) slowEffects(d rng) {
 	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, fallible...)...).effect, pick(d, pick(d, fallible...)...).effect)
-	spell, delay := r.spell(d), d.millis(50, 400, 1500)
-	r.sayf("%s takes %s longer, for %s", effect, delay, spell)
-	r.node.World.Inject(model.Trouble{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(spell)})
+	duration, delay := r.faultDuration(d), d.millis(50, 400, 1500)
+	r.logf("%s takes %s longer, for %s", effect, delay, duration)
+	r.node.World.Inject(model.Injection{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(duration)})
 }
 
-func (r *run) failDisk(d dice) {
-	spell := r.spell(d)
-	r.sayf("the disk fails for %s", spell)
+func (r *run) failDisk(d rng) {
+	duration := r.faultDuration(d)
+	r.logf("the disk fails for %s", duration)
 	for _, eff := range []string{"Commit", "Render"}[:1+d.IntN(2)] {
-		r.node.World.Inject(model.Trouble{Effect: eff, Kind: effect.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(spell)})
+		r.node.World.Inject(model.Injection{Effect: eff, Kind: effect.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(duration)})
 	}
 }
 
-func (r *run) outage(d dice, server string, set func(model.Condition)) {
-	condition, spell := pick(d, model.Down, model.Down, model.Denying, model.Crowded), r.spell(d)
-	r.sayf("%s: %s, for %s", server, condition, spell)
+func (r *run) outage(d rng, server string, set func(model.Condition)) {
+	condition, duration := pick(d, model.Down, model.Down, model.Denying, model.Busy), r.faultDuration(d)
+	r.logf("%s: %s, for %s", server, condition, duration)
 	set(condition)
-	r.later(spell, func() {
-		r.sayf("%s: up", server)
+	r.later(duration, func() {
+		r.logf("%s: up", server)
 		set(model.Up)
 	})
 }
 
-func (r *run) upsetConsul(d dice) {
+func (r *run) disruptConsul(d rng) {
 	switch w := r.node.World; d.IntN(5) {
 	case 0, 1:
 		r.restartConsul()
 	case 2:
-		r.sayf("Consul resets its index")
+		r.logf("Consul resets its index")
 		w.ResetIndex()
 	default:
 		r.outage(d, "Consul", w.SetConsul)
@@ -258,27 +258,27 @@ func (r *run) upsetConsul(d dice) {
 // restart is never so quick that a watch misses it between two requests.
 func (r *run) restartConsul() {
 	w := r.node.World
-	r.sayf("Consul restarts empty")
+	r.logf("Consul restarts empty")
 	w.RestartConsul()
 	w.SetConsul(model.Down)
 	w.After(35*r.latency, func() { w.SetConsul(model.Up) })
 }
 
-func (r *run) upsetVault(d dice) {
+func (r *run) disruptVault(d rng) {
 	w := r.node.World
 	if task := r.anyTask(d); d.oneIn(2) && w.Vault.Tokens[task] != nil {
-		r.sayf("the Vault token of %s is revoked", task)
+		r.logf("the Vault token of %s is revoked", task)
 		w.ExpireToken(task)
 		if d.oneIn(2) {
-			r.sayf("the reply to the next CreateToken is lost")
-			w.Inject(model.Trouble{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
+			r.logf("the reply to the next CreateToken is lost")
+			w.Inject(model.Injection{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
 		}
 		return
 	}
 	r.outage(d, "Vault", w.SetVault)
 }
 
-func (r *run) upsetHost(d dice) {
+func (r *run) disruptHost(d rng) {
 	w := r.node.World
 	a, _, _ := r.anyAlloc(d)
 	if sockets := w.Alloc(a.Status.ID).Sockets; len(sockets) > 0 {
@@ -286,52 +286,52 @@ func (r *run) upsetHost(d dice) {
 		if !sockets[kind] {
 			kind = effect.HTTPSocket
 		}
-		r.sayf("the listener on %s of %s fails", kind, a.Status.ID)
+		r.logf("the listener on %s of %s fails", kind, a.Status.ID)
 		w.BreakSocket(effect.SocketRef{Alloc: a.Status.ID, Kind: kind})
 		return
 	}
-	r.sayf("other programs take ports")
+	r.logf("other programs take ports")
 	for _, port := range []int{8080, 9090, w.Node.MinPort, w.Node.MinPort + 1, w.Node.MinPort + 2} {
 		w.TakePort(port, true)
 	}
 }
 
-func (r *run) panicActor(d dice) {
+func (r *run) panicActor(d rng) {
 	if !d.oneIn(4) {
 		inject := peer.InjectPanic{After: 1 + d.IntN(pick(d, 5, 40)), Late: d.oneIn(2)}
-		r.sayf("handler call %d from now panics", inject.After)
+		r.logf("handler call %d from now panics", inject.After)
 		r.node.Inject(inject)
 		return
 	}
 	trap, times := simnode.Trap{Actor: pick(d, r.options.Kinds...).Name}, pick(d, 1, 1, 2, 6)
-	r.sayf("the next %d messages to a %s actor make it panic", times, trap.Actor)
+	r.logf("the next %d messages to a %s actor make it panic", times, trap.Actor)
 	for range times {
 		r.node.SetTrap(trap)
 	}
 }
 
-func (r *run) crashAgent(d dice) {
-	r.sayf("the agent is killed")
+func (r *run) crashAgent(d rng) {
+	r.logf("the agent is killed")
 	r.node.Crash()
-	r.comeBack(d)
+	r.restartAgentLater(d)
 }
 
-func (r *run) reboot(d dice) {
-	r.sayf("the machine loses power")
+func (r *run) reboot(d rng) {
+	r.logf("the machine loses power")
 	r.node.Reboot()
-	r.comeBack(d)
+	r.restartAgentLater(d)
 }
 
-func (r *run) comeBack(d dice) {
+func (r *run) restartAgentLater(d rng) {
 	if d.oneIn(4) {
-		r.node.World.LeaveAlloc("left-over")
+		r.node.World.AddLeftoverAlloc("left-over")
 	}
-	r.later(pick(d, time.Millisecond, time.Millisecond, r.spell(d)), r.startAgent)
+	r.later(pick(d, time.Millisecond, time.Millisecond, r.faultDuration(d)), r.startAgent)
 }
 
 func (r *run) startAgent() {
 	if !r.node.Up() {
-		r.sayf("an agent starts")
+		r.logf("an agent starts")
 		r.node.Start()
 	}
 }

@@ -7,14 +7,14 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-func (r *run) syncNomad(dice) {
-	r.sayf("a Nomad client syncs with the same Consul agent")
+func (r *run) syncNomad(rng) {
+	r.logf("a Nomad client syncs with the same Consul agent")
 	r.node.Checker.Evicted(r.node.World.SyncNomad())
 }
 
-func (r *run) restartConsulWithData(d dice) {
+func (r *run) restartConsulWithData(d rng) {
 	restart := model.Restart{Down: d.millis(1, 50, 800), Replay: d.millis(20, 500, 1500), Absent: d.millis(0, 600), Unchecked: d.millis(0, 1500, 7000)}
-	r.sayf("Consul restarts with its data: %+v", restart)
+	r.logf("Consul restarts with its data: %+v", restart)
 	if d.oneIn(3) { // the log ends with values that no watch has seen
 		r.later(0, func() { r.changeData(d) })
 	}
@@ -26,17 +26,17 @@ func (r *run) restartConsulWithData(d dice) {
 
 // starveChecks keeps a node that has converged from running script checks, for longer than their TTLs.
 func (r *run) starveChecks() {
-	const spell = 40 * time.Second
+	const duration = 40 * time.Second
 	w, checker := r.node.World, r.node.Checker
-	if r.failed() || checker.OverBudget() || !w.HasScriptChecks() || !newDice(r.options.Seed, probeStream).oneIn(4) {
+	if r.failed() || checker.RestartsExhausted() || !w.HasScriptChecks() || !newRNG(r.options.Seed, probeStream).oneIn(4) {
 		return
 	}
-	r.sayf("the node cannot run checks, for %s", spell)
-	w.Inject(model.Trouble{Effect: "RunCheck", Kind: effect.NodeTrouble})
-	r.pass(spell)
-	if v := checker.Silenced(); v != nil {
+	r.logf("the node cannot run checks, for %s", duration)
+	w.Inject(model.Injection{Effect: "RunCheck", Kind: effect.NodeTrouble})
+	r.pass(duration)
+	if v := checker.ExpiredTTLCheck(); v != nil {
 		checker.Fail(v.Invariant, "%s", v.Text)
 	}
-	w.Mend("RunCheck")
+	w.ClearInjections("RunCheck")
 	r.await(checker.Unsettled)
 }

@@ -7,39 +7,39 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// cripple gives the node a trouble of its own, and often a reason to restart tasks meanwhile.
-func (r *run) cripple(d dice) {
-	spell, outOfDescriptors := r.spell(d), d.oneIn(2)
+// degrade keeps the node from starting tasks, and often a reason to restart tasks meanwhile.
+func (r *run) degrade(d rng) {
+	duration, outOfDescriptors := r.faultDuration(d), d.oneIn(2)
 	if outOfDescriptors {
-		r.sayf("the agent is out of descriptors for %s", spell)
+		r.logf("the agent is out of descriptors for %s", duration)
 	} else {
-		r.sayf("the allocations' disk is read-only for %s", spell)
+		r.logf("the allocations' disk is read-only for %s", duration)
 	}
-	r.node.World.Cripple(spell, outOfDescriptors)
-	strike := pick(d, (*run).changeData, (*run).changeData, (*run).update, (*run).restart, (*run).crashTask)
-	r.later(d.upTo(spell), func() { strike(r, d) })
+	r.node.World.Degrade(duration, outOfDescriptors)
+	fault := pick(d, (*run).changeData, (*run).changeData, (*run).update, (*run).restart, (*run).crashTask)
+	r.later(d.upTo(duration), func() { fault(r, d) })
 }
 
-func (r *run) upsetNetwork(d dice) {
+func (r *run) disruptNetwork(d rng) {
 	w := r.node.World
 	if d.oneIn(2) {
-		r.sayf("the firewall is flushed")
+		r.logf("the firewall is flushed")
 		w.FlushFirewall()
 		return
 	}
 	address, keepOld := "127.0.1."+strconv.Itoa(1+d.IntN(3)), d.oneIn(2)
-	r.sayf("the node's address becomes %s (the machine keeps the old one: %t)", address, keepOld)
+	r.logf("the node's address becomes %s (the machine keeps the old one: %t)", address, keepOld)
 	w.SetAddress(address, keepOld)
 }
 
 // shutDown suspends the tasks. The power goes once they have stopped, or sooner; or the
 // shutdown is called off, and another agent starts.
-func (r *run) shutDown(d dice) {
+func (r *run) shutDown(d rng) {
 	if !r.node.Up() || r.node.Checker.Suspended() {
 		return
 	}
 	r.send(command.Shutdown{Mode: command.SuspendTasks, StopOptions: stopOptions(d)})
-	end, deadline := pick(d, (*run).reboot, (*run).reboot, (*run).crashAgent), r.node.Elapsed()+pick(d, r.spell(d), r.storm)
+	end, deadline := pick(d, (*run).reboot, (*run).reboot, (*run).crashAgent), r.node.Elapsed()+pick(d, r.faultDuration(d), r.faultPeriod)
 	var look func()
 	look = func() {
 		switch {

@@ -6,17 +6,17 @@ import (
 )
 
 // loseStore kills the agent, and gives the next one no store, or a copy from before some change.
-func (r *run) loseStore(d dice) {
+func (r *run) loseStore(d rng) {
 	backup, known, what := model.Backup{}, check.Known{}, "no store"
 	if !d.oneIn(4) {
 		backup, known, what = r.node.World.BackUp(), r.node.Checker.Known(), "that copy"
-		r.sayf("the store is copied")
+		r.logf("the store is copied")
 		pick(d, (*run).update, (*run).restart, (*run).crashTask, (*run).stopAlloc)(r, d)
 	}
-	r.later(r.spell(d), func() {
+	r.later(r.faultDuration(d), func() {
 		pick(d, (*run).crashAgent, (*run).crashAgent, (*run).reboot)(r, d)
-		if r.node.Checker.Outgrown(known) {
-			r.sayf("an agent is started with %s", what)
+		if r.node.Checker.StoreOutdated(known) {
+			r.logf("an agent is started with %s", what)
 			r.node.TryBackup(backup)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 // Generated jobs are small and their times are short, so that a run of a few
 // seconds reaches their deadlines. Each uses a few features; together they use all.
 
-func generateJobs(d dice) []*messages.Job {
+func generateJobs(d rng) []*messages.Job {
 	jobs := []*messages.Job{generateJob(d, messages.JobKey{Namespace: "default", ID: "web"})}
 	if d.oneIn(6) {
 		jobs = append(jobs, generateJob(d, pick(d, messages.JobKey{Namespace: "default", ID: "api"}, messages.JobKey{Namespace: "test", ID: "web"})))
@@ -21,15 +21,15 @@ func generateJobs(d dice) []*messages.Job {
 	return jobs
 }
 
-// sealed gives a job the id of its content.
-func sealed(job *messages.Job) *messages.Job {
+// withSpecID sets a job's spec id to the hash of its content.
+func withSpecID(job *messages.Job) *messages.Job {
 	job.Spec = ""
 	sum := sha256.Sum256(codec.Marshal(job))
 	job.Spec = messages.SpecID(hex.EncodeToString(sum[:16]))
 	return job
 }
 
-func generateJob(d dice, key messages.JobKey) *messages.Job {
+func generateJob(d rng, key messages.JobKey) *messages.Job {
 	job := &messages.Job{Key: key, Name: key.ID, Priority: 50, Type: messages.ServiceJob}
 	switch d.IntN(16) {
 	case 0:
@@ -55,10 +55,10 @@ func generateJob(d dice, key messages.JobKey) *messages.Job {
 	if d.oneIn(12) {
 		job.Groups = append(job.Groups, generateGroup(d, job, "side"))
 	}
-	return sealed(job)
+	return withSpecID(job)
 }
 
-func generateGroup(d dice, job *messages.Job, name string) messages.Group {
+func generateGroup(d rng, job *messages.Job, name string) messages.Group {
 	g := messages.Group{Name: name, Count: 1, StickyDisk: d.oneIn(5), Tasks: []messages.Task{generateTask(d, job, "main")}}
 	g.Network.Ports = []messages.Port{{Label: "http"}}
 	if job.Type == messages.ServiceJob || job.Type == messages.BatchJob {
@@ -94,7 +94,7 @@ func generateGroup(d dice, job *messages.Job, name string) messages.Group {
 	return g
 }
 
-func generateReschedule(d dice) messages.Reschedule {
+func generateReschedule(d rng) messages.Reschedule {
 	r := messages.Reschedule{Delay: d.millis(200, 200, 1000, 1000, 5000), MaxDelay: 2 * time.Second, Growth: pick(d, messages.Constant, messages.Exponential, messages.Fibonacci)}
 	r.MaxDelay = max(r.MaxDelay, r.Delay)
 	if r.Unlimited = d.oneIn(2); !r.Unlimited {
@@ -103,7 +103,7 @@ func generateReschedule(d dice) messages.Reschedule {
 	return r
 }
 
-func generateUpdate(d dice) messages.Update {
+func generateUpdate(d rng) messages.Update {
 	u := messages.Update{
 		MaxParallel: pick(d, 1, 1, 2), MinHealthyTime: d.millis(100, 500), HealthyDeadline: d.millis(2000, 4000), ProgressDeadline: d.millis(0, 5000),
 		Health:     pick(d, messages.HealthByChecks, messages.HealthByChecks, messages.HealthByTasks, messages.HealthByTasks, messages.HealthByHand),
@@ -115,7 +115,7 @@ func generateUpdate(d dice) messages.Update {
 	return u
 }
 
-func addLifecycle(d dice, job *messages.Job, g *messages.Group) {
+func addLifecycle(d rng, job *messages.Job, g *messages.Group) {
 	for i := range 1 + d.IntN(2) {
 		task := generateTask(d, job, fmt.Sprint("extra", i))
 		task.Hook = pick(d, messages.Main, messages.Prestart, messages.Prestart, messages.Poststart, messages.Poststop)
@@ -125,7 +125,7 @@ func addLifecycle(d dice, job *messages.Job, g *messages.Group) {
 	g.Tasks[0].Leader = d.oneIn(3)
 }
 
-func generateTask(d dice, job *messages.Job, name string) messages.Task {
+func generateTask(d rng, job *messages.Job, name string) messages.Task {
 	t := messages.Task{
 		Name: name, Driver: pick(d, "raw_exec", "exec", "docker"), Config: `{"command":"app"}`,
 		Resources: messages.Resources{CPU: 100, MemoryMB: 64}, Logs: messages.Logs{MaxFiles: 2, MaxFileSizeMB: 1},
@@ -187,7 +187,7 @@ var (
 	}
 )
 
-func generateTemplate(d dice, index int, vault bool) messages.Template {
+func generateTemplate(d rng, index int, vault bool) messages.Template {
 	t := messages.Template{
 		Data: pick(d, plainTemplates...), Destination: fmt.Sprintf("%s/file%d", pick(d, "local", "secrets", "${NOMAD_TASK_DIR}"), index),
 		Perms: 0o644, Env: d.oneIn(6), Once: d.oneIn(12), Splay: d.millis(0, 0, 300),

@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func generateService(d dice, name, task string, ofTask bool) messages.Service {
+func generateService(d rng, name, task string, ofTask bool) messages.Service {
 	s := messages.Service{Name: name, Provider: messages.ConsulProvider, Port: "http", Tags: []string{"live"}, CanaryTags: []string{"canary"}}
 	if d.oneIn(4) {
 		s.Provider = messages.BuiltinProvider
@@ -37,7 +37,7 @@ func generateService(d dice, name, task string, ofTask bool) messages.Service {
 }
 
 // addConnect joins a group to the mesh, with the task and the port that compiling a job file would add.
-func addConnect(d dice, job *messages.Job, g *messages.Group) {
+func addConnect(d rng, job *messages.Job, g *messages.Group) {
 	service := messages.Service{Name: "mesh", Provider: messages.ConsulProvider, Port: "http", Connect: &messages.Connect{}}
 	role := messages.Role{Service: "mesh", Kind: pick(d, messages.NativeRole, messages.SidecarRole, messages.SidecarRole, messages.SidecarRole,
 		messages.IngressRole, messages.TerminatingRole, messages.MeshRole)}
@@ -67,7 +67,7 @@ func addConnect(d dice, job *messages.Job, g *messages.Group) {
 	g.Services, g.Tasks = append(g.Services, service), append(g.Tasks, proxy)
 }
 
-func generateSidecar(d dice) *messages.Sidecar {
+func generateSidecar(d rng) *messages.Sidecar {
 	s := &messages.Sidecar{Port: "connect-proxy-mesh", DisableDefaultTCPCheck: d.oneIn(3)}
 	if d.oneIn(2) {
 		s.Upstreams = []messages.Upstream{{Name: "db", BindPort: 5432, MeshGateway: pick(d, "", "local"), Config: pick[messages.JSON](d, "", `{"protocol":"tcp"}`)}}
@@ -79,7 +79,7 @@ func generateSidecar(d dice) *messages.Sidecar {
 	return s
 }
 
-func generateGateway(d dice, kind messages.RoleKind) *messages.Gateway {
+func generateGateway(d rng, kind messages.RoleKind) *messages.Gateway {
 	g := &messages.Gateway{Kind: kind, ConnectTimeout: 5 * time.Second, BindTaggedAddresses: d.oneIn(3), DNSDiscoveryType: pick(d, "", "STRICT_DNS")}
 	switch kind {
 	case messages.IngressRole:
@@ -94,8 +94,8 @@ func generateGateway(d dice, kind messages.RoleKind) *messages.Gateway {
 	return g
 }
 
-// rewire changes what a Connect task reads only at its start.
-func rewire(_ dice, g *messages.Group, mark string) {
+// changeConnect changes what a Connect task reads only at its start.
+func changeConnect(_ rng, g *messages.Group, mark string) {
 	config := messages.JSON(`{"envoy_stats_tags":["mark=` + mark + `"]}`)
 	for i := range g.Services {
 		switch s := &g.Services[i]; {

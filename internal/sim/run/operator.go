@@ -13,11 +13,11 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// What people and schedulers do at awkward moments counts among the faults.
+// Commands from operators and schedulers at bad moments count as faults.
 
-// send gives a command, and describes it.
+// send sends a command, and adds it to the timeline.
 func (r *run) send(command command.Command) {
-	r.say(func() string { return timeline.Describe(command) })
+	r.log(func() string { return timeline.Describe(command) })
 	r.node.Send(command)
 }
 
@@ -40,7 +40,7 @@ func (r *run) submit(job *messages.Job) {
 }
 
 // anyAlloc prefers an allocation that has not finished.
-func (r *run) anyAlloc(d dice) (view.Alloc, command.ForJob, bool) {
+func (r *run) anyAlloc(d rng) (view.Alloc, command.ForJob, bool) {
 	allocs := r.node.View.Allocs(messages.JobKey{}, "")
 	if !d.oneIn(8) {
 		allocs = slices.DeleteFunc(allocs, func(a view.Alloc) bool { return a.Status.State.Final() })
@@ -52,7 +52,7 @@ func (r *run) anyAlloc(d dice) (view.Alloc, command.ForJob, bool) {
 	return a, command.ForJob{Job: a.Status.Job.Key}, true
 }
 
-func (r *run) anyTask(d dice) messages.TaskRef {
+func (r *run) anyTask(d rng) messages.TaskRef {
 	a, _, _ := r.anyAlloc(d)
 	return pick(d, a.Tasks...).Task
 }
@@ -60,17 +60,17 @@ func (r *run) anyTask(d dice) messages.TaskRef {
 // edits are the changes to a job. The first few can be made in place.
 var edits = []struct {
 	what  string
-	apply func(d dice, g *messages.Group, mark string)
+	apply func(d rng, g *messages.Group, mark string)
 }{
-	{"nothing", func(dice, *messages.Group, string) {}},
-	{"the count", func(d dice, g *messages.Group, _ string) { g.Count = pick(d, 0, 1, 2, 3) }},
-	{"the restart policy", func(_ dice, g *messages.Group, _ string) { g.Tasks[0].Restart.Attempts++ }},
-	{"a template's text", func(_ dice, g *messages.Group, mark string) {
+	{"nothing", func(rng, *messages.Group, string) {}},
+	{"the count", func(d rng, g *messages.Group, _ string) { g.Count = pick(d, 0, 1, 2, 3) }},
+	{"the restart policy", func(_ rng, g *messages.Group, _ string) { g.Tasks[0].Restart.Attempts++ }},
+	{"a template's text", func(_ rng, g *messages.Group, mark string) {
 		if templates := g.Tasks[0].Templates; len(templates) > 0 && templates[0].Data != "" {
 			templates[0].Data += "\n#" + mark
 		}
 	}},
-	{"the services", func(d dice, g *messages.Group, mark string) {
+	{"the services", func(d rng, g *messages.Group, mark string) {
 		for _, services := range []*[]messages.Service{&g.Services, &g.Tasks[0].Services} {
 			switch {
 			case len(*services) == 0:
@@ -81,21 +81,21 @@ var edits = []struct {
 			}
 		}
 	}},
-	{"the disk", func(_ dice, g *messages.Group, _ string) { g.StickyDisk = !g.StickyDisk }},
-	{"the mesh", rewire},
-	{"the Consul socket", func(_ dice, g *messages.Group, _ string) { g.ConsulSocket = g.Network.Bridge }},
-	{"the environment and the count", func(d dice, g *messages.Group, mark string) {
+	{"the disk", func(_ rng, g *messages.Group, _ string) { g.StickyDisk = !g.StickyDisk }},
+	{"the mesh", changeConnect},
+	{"the Consul socket", func(_ rng, g *messages.Group, _ string) { g.ConsulSocket = g.Network.Bridge }},
+	{"the environment and the count", func(d rng, g *messages.Group, mark string) {
 		setVersion(d, g, mark)
 		g.Count = pick(d, 1, 2, 3)
 	}},
 	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
 }
 
-func setVersion(_ dice, g *messages.Group, mark string) {
+func setVersion(_ rng, g *messages.Group, mark string) {
 	g.Tasks[0].Env = map[string]string{"VERSION": mark}
 }
 
-func (r *run) update(d dice) {
+func (r *run) update(d rng) {
 	i, job := d.IntN(len(r.jobs)), new(messages.Job)
 	if err := codec.Unmarshal(codec.Marshal(r.jobs[i]), job); err != nil {
 		panic(err)
@@ -109,9 +109,9 @@ func (r *run) update(d dice) {
 		job.Groups = job.Groups[:1]
 	}
 	if edit.what != "nothing" || len(job.Groups) != len(r.jobs[i].Groups) {
-		r.jobs[i] = sealed(job)
+		r.jobs[i] = withSpecID(job)
 	}
-	r.sayf("job %s is submitted again, with a change to %s", job.Key, edit.what)
+	r.logf("job %s is submitted again, with a change to %s", job.Key, edit.what)
 	if d.oneIn(10) {
 		r.send(command.Submit{Job: r.jobs[i], IfVersion: new(d.IntN(3) - 1)})
 		return
@@ -120,27 +120,27 @@ func (r *run) update(d dice) {
 }
 
 // updateBadly submits a version whose tasks are unhealthy, or end, for a while.
-func (r *run) updateBadly(d dice) {
+func (r *run) updateBadly(d rng) {
 	how := pick(d, misbehaviours...)
-	r.sayf("each task that starts from now on %s", how.what)
+	r.logf("each task that starts from now on %s", how.what)
 	r.node.BehaveNext(messages.TaskRef{}, how.change)
 	r.update(d)
-	r.later(r.spell(d), func() { r.node.ResetBehaviour(messages.TaskRef{}) })
+	r.later(r.faultDuration(d), func() { r.node.ResetBehaviour(messages.TaskRef{}) })
 }
 
-// regret updates a job, promotes its canaries, and then fails the deployment.
-func (r *run) regret(d dice) {
+// promoteThenFail updates a job, promotes its canaries, and then fails the deployment.
+func (r *run) promoteThenFail(d rng) {
 	r.update(d)
-	target, promoteAt := command.ForJob{Job: r.jobs[0].Key}, r.storm/8+d.upTo(r.storm/8)
+	target, promoteAt := command.ForJob{Job: r.jobs[0].Key}, r.faultPeriod/8+d.upTo(r.faultPeriod/8)
 	r.later(promoteAt, func() { r.send(command.Promote{ForJob: target}) })
-	r.later(promoteAt+d.upTo(r.storm/40), func() { r.send(command.FailDeployment{ForJob: target}) })
+	r.later(promoteAt+d.upTo(r.faultPeriod/40), func() { r.send(command.FailDeployment{ForJob: target}) })
 }
 
-func stopOptions(d dice) messages.StopOptions {
+func stopOptions(d rng) messages.StopOptions {
 	return messages.StopOptions{NoDelay: d.oneIn(6), Force: d.oneIn(8)}
 }
 
-func (r *run) stopJob(d dice) {
+func (r *run) stopJob(d rng) {
 	i := d.IntN(len(r.jobs))
 	r.send(command.StopJob{ForJob: command.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)})
 	if !d.oneIn(4) {
@@ -148,13 +148,13 @@ func (r *run) stopJob(d dice) {
 	}
 }
 
-func (r *run) stopAlloc(d dice) {
+func (r *run) stopAlloc(d rng) {
 	if a, job, ok := r.anyAlloc(d); ok {
 		r.send(command.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID})
 	}
 }
 
-func (r *run) restart(d dice) {
+func (r *run) restart(d rng) {
 	if a, job, ok := r.anyAlloc(d); ok {
 		command := command.Restart{ForJob: job, Alloc: a.Status.ID, Task: pick(d, a.Tasks...).Task.Name}
 		if d.oneIn(2) {
@@ -165,7 +165,7 @@ func (r *run) restart(d dice) {
 }
 
 // restartJob does what `runtime restart JOB` does.
-func (r *run) restartJob(d dice) {
+func (r *run) restartJob(d rng) {
 	_, job, ok := r.anyAlloc(d)
 	task := pick(d, "", "main")
 	for _, a := range r.node.View.Allocs(job.Job, "") {
@@ -175,29 +175,29 @@ func (r *run) restartJob(d dice) {
 	}
 }
 
-func (r *run) signal(d dice) {
+func (r *run) signal(d rng) {
 	if a, job, ok := r.anyAlloc(d); ok {
 		r.send(command.SendSignal{ForJob: job, Alloc: a.Status.ID, Task: pick(d, "", pick(d, a.Tasks...).Task.Name), Signal: "SIGWINCH"})
 	}
 }
 
-// steer does one of the things that an operator can do to a rollout.
-func (r *run) steer(d dice) {
+// operateDeployment does one of the things that an operator can do to a rollout.
+func (r *run) operateDeployment(d rng) {
 	if a, job, ok := r.anyAlloc(d); ok {
-		judged := []messages.AllocID{a.Status.ID}
+		ids := []messages.AllocID{a.Status.ID}
 		r.send(pick[command.Command](d,
 			command.Promote{ForJob: job, Groups: pick(d, nil, []string{a.Status.Group})},
 			command.FailDeployment{ForJob: job},
 			command.RetryFailed{ForJob: job},
 			command.Revert{ForJob: job, Version: d.IntN(3)},
-			command.SetHealth{ForJob: job, Healthy: judged},
-			command.SetHealth{ForJob: job, Unhealthy: judged},
+			command.SetHealth{ForJob: job, Healthy: ids},
+			command.SetHealth{ForJob: job, Unhealthy: ids},
 		))
 	}
 }
 
-// dispatch is mostly a proper one.
-func (r *run) dispatch(d dice, job *messages.Job) {
+// dispatch dispatches a job, mostly with valid arguments.
+func (r *run) dispatch(d rng, job *messages.Job) {
 	command := command.Dispatch{ForJob: command.ForJob{Job: job.Key}, Meta: map[string]string{}}
 	if p := job.Parameterized; p != nil {
 		for _, key := range p.MetaRequired {
@@ -213,8 +213,8 @@ func (r *run) dispatch(d dice, job *messages.Job) {
 	r.send(command)
 }
 
-// tend does what the rollouts wait for, as an operator would in the end.
-func (r *run) tend() {
+// unblockDeployments sets the health and promotes the canaries that deployments wait for, as an operator would.
+func (r *run) unblockDeployments() {
 	for _, job := range r.node.View.Jobs() {
 		s := job.Status
 		if len(s.Deployments) == 0 || s.Deployments[0].State != messages.DeploymentRunning {
@@ -233,7 +233,7 @@ func (r *run) tend() {
 	}
 }
 
-// later arranges a call, unless the faults have ended by then.
+// later schedules a call, unless the faults have ended by then.
 func (r *run) later(d time.Duration, call func()) {
 	r.node.World.After(d, func() {
 		if !r.healed {

@@ -61,15 +61,15 @@ type run struct {
 	node    *simnode.Node
 	jobs    []*messages.Job // the latest version of each
 
-	latency  time.Duration
-	storm    time.Duration // how long the faults go on
-	patience time.Duration // how long convergence may take
-	maxSteps int           // and how many steps, so that a node that churns fails soon
-	placing  bool          // the jobs are placed as by a scheduler
+	latency         time.Duration
+	faultPeriod     time.Duration // how long faults are injected
+	convergeTimeout time.Duration // how long convergence may take
+	maxSteps        int           // and how many steps, so that a node that churns fails soon
+	placing         bool          // the jobs are placed as by a scheduler
 
-	striking int // the fault that is at work
-	spoiled  []model.Datum
-	healed   bool
+	currentFault int // the number of the fault that is being injected
+	corrupted    []model.Datum
+	healed       bool
 }
 
 // Run runs one seed.
@@ -77,7 +77,7 @@ func Run(options Options) Outcome {
 	r := newRun(options)
 	defer r.node.Close()
 	faults := r.begin()
-	r.pass(r.storm + r.storm/4)
+	r.pass(r.faultPeriod + r.faultPeriod/4)
 	r.heal()
 	r.await(r.node.Checker.Unsettled)
 	r.probe()
@@ -93,8 +93,8 @@ func Run(options Options) Outcome {
 }
 
 func newRun(options Options) *run {
-	d := newDice(options.Seed, machineStream)
-	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), storm: time.Minute, patience: 3 * time.Hour, maxSteps: 1_000_000}
+	d := newRNG(options.Seed, machineStream)
+	r := &run{options: options, jobs: slices.Clone(options.Jobs), latency: d.millis(1, 2, 10), faultPeriod: time.Minute, convergeTimeout: 3 * time.Hour, maxSteps: 1_000_000}
 	r.node = simnode.New(simnode.Options{
 		Kinds: options.Kinds, Seed: options.Seed, Latency: r.latency, InventData: true,
 		Record: options.Record, Trace: options.Trace, Recode: d.oneIn(16),
@@ -114,7 +114,7 @@ func newRun(options Options) *run {
 		}
 		return r
 	}
-	r.jobs, r.storm, r.patience = generateJobs(newDice(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
+	r.jobs, r.faultPeriod, r.convergeTimeout = generateJobs(newRNG(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
 	r.placing, r.maxSteps = d.oneIn(10), 10_000
 	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
 	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
@@ -132,19 +132,19 @@ func newRun(options Options) *run {
 // begin starts the agent and the jobs, and returns the number of faults to come.
 func (r *run) begin() int {
 	r.node.Start()
-	d := newDice(r.options.Seed, planStream)
+	d := newRNG(r.options.Seed, planStream)
 	for _, job := range r.jobs {
 		r.submit(job)
 		if job.Parameterized != nil || job.Periodic != nil || d.oneIn(50) {
 			for range 2 {
-				own := newDice(d.Uint64(), 0)
-				r.later(d.upTo(r.storm/2), func() { r.dispatch(own, job) })
+				own := newRNG(d.Uint64(), 0)
+				r.later(d.upTo(r.faultPeriod/2), func() { r.dispatch(own, job) })
 			}
 		}
 	}
-	snapshots := newDice(r.options.Seed, snapshotStream)
+	snapshots := newRNG(r.options.Seed, snapshotStream)
 	for range cmp.Or(r.options.Restores, snapshots.IntN(9)/8) {
-		r.later(snapshots.upTo(pick(snapshots, 20*r.latency, r.storm, r.storm)), r.node.Restore)
+		r.later(snapshots.upTo(pick(snapshots, 20*r.latency, r.faultPeriod, r.faultPeriod)), r.node.Restore)
 	}
 	return r.plan(d)
 }
@@ -157,13 +157,13 @@ func (r *run) heal() {
 	if r.healed = true; r.failed() {
 		return
 	}
-	r.sayf("the faults end")
+	r.logf("the faults end")
 	r.node.World.Heal()
 	r.node.World.Consul.Facts.Version = model.ConsulVersion // an old one refuses some jobs for good
 	r.node.ResetBehaviour(messages.TaskRef{})
 	r.node.ClearTraps()
-	d := newDice(r.options.Seed, endStream)
-	for _, datum := range r.spoiled {
+	d := newRNG(r.options.Seed, endStream)
+	for _, datum := range r.corrupted {
 		r.set(datum, freshValue(d))
 	}
 	if r.node.Checker.Suspended() {
@@ -177,53 +177,53 @@ func (r *run) heal() {
 	}
 }
 
-// await lets time pass until nothing is amiss, and fails the run if that takes too long.
-func (r *run) await(amiss func() *check.Violation) {
+// await lets time pass until there is no violation, and fails the run if that takes too long.
+func (r *run) await(pending func() *check.Violation) {
 	start, steps := r.node.Elapsed(), r.node.Steps
 	for !r.failed() {
-		violation, waited := amiss(), r.node.Elapsed()-start
+		violation, waited := pending(), r.node.Elapsed()-start
 		if violation == nil {
 			return
 		}
-		if waited > r.patience || r.node.Steps-steps > r.maxSteps {
+		if waited > r.convergeTimeout || r.node.Steps-steps > r.maxSteps {
 			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", waited.Round(time.Second), violation.Text)
 			return
 		}
-		r.tend()
+		r.unblockDeployments()
 		r.pass(200*time.Millisecond + waited/8)
 	}
 }
 
-// probe holds a node that has converged to its promises of speed: a changed key is
+// probe checks how fast a converged node reacts: a changed key is
 // rendered, and services are back in an emptied Consul, within two seconds.
 func (r *run) probe() {
 	const promise = 2 * time.Second
-	d, w, checker := newDice(r.options.Seed, probeStream), r.node.World, r.node.Checker
-	if r.failed() || checker.OverBudget() || !d.oneIn(3) {
+	d, w, checker := newRNG(r.options.Seed, probeStream), r.node.World, r.node.Checker
+	if r.failed() || checker.RestartsExhausted() || !d.oneIn(3) {
 		return
 	}
-	amiss, datum := checker.Unregistered, pick(d, w.Data()...)
+	pending, datum := checker.Unregistered, pick(d, w.Data()...)
 	if datum.Kind != "key" || d.oneIn(2) {
 		r.restartConsul()
 		r.node.RunUntil(time.Second, func() bool { return w.Consul.Condition() == model.Up })
 	}
 	if datum.Kind == "key" {
 		r.set(datum, freshValue(d))
-		amiss = checker.Unrendered
+		pending = checker.Unrendered
 	}
 	// The world's own slowness is not the node's fault.
 	limit := promise + 50*r.latency + checker.LongestWait()
 	if slices.ContainsFunc(w.Data(), func(d model.Datum) bool { return d.Kind == "service" }) {
-		limit += effect.CatalogSettle
+		limit += effect.CatalogSyncGrace
 	}
 	for waited := time.Duration(0); !r.failed(); waited += promise / 10 {
-		violation := amiss()
+		violation := pending()
 		if violation == nil {
 			break
 		}
 		// An agent that started during an outage cannot tell a down instance from an unchecked one.
-		doubting := w.Now().Sub(w.Consul.FirstAnswerRefusedAt) < promise
-		if waited > limit && (!doubting || waited > limit+effect.CatalogPatience) {
+		refusing := w.Now().Sub(w.Consul.FirstAnswerRefusedAt) < promise
+		if waited > limit && (!refusing || waited > limit+effect.CatalogCheckGrace) {
 			checker.Fail("prompt", "%s after the change, %s", waited, violation.Text)
 		}
 		r.pass(promise / 10)
@@ -235,14 +235,14 @@ func (r *run) probe() {
 // replica, a good value must have it replaced within two seconds.
 func (r *run) probeCorrection() {
 	const promise = 2 * time.Second
-	d, checker := newDice(r.options.Seed, correctionStream), r.node.Checker
+	d, checker := newRNG(r.options.Seed, correctionStream), r.node.Checker
 	datum := pick(d, r.node.World.Data()...)
-	if r.failed() || checker.OverBudget() || datum.Kind != "key" || !d.oneIn(4) {
+	if r.failed() || checker.RestartsExhausted() || datum.Kind != "key" || !d.oneIn(4) {
 		return
 	}
 	r.set(datum, model.Crashing)
 	for range 20 {
-		if r.pass(r.storm / 16); checker.Uncorrected() != nil {
+		if r.pass(r.faultPeriod / 16); checker.Uncorrected() != nil {
 			break
 		}
 	}
@@ -255,7 +255,7 @@ func (r *run) probeCorrection() {
 }
 
 func (r *run) end() {
-	d := newDice(r.options.Seed, endStream)
+	d := newRNG(r.options.Seed, endStream)
 	if !r.failed() && d.oneIn(3) {
 		r.send(command.Shutdown{Mode: command.StopTasks})
 		r.await(func() *check.Violation {
@@ -271,7 +271,7 @@ func (r *run) end() {
 		}
 		asked := map[messages.JobKey]bool{}
 		r.await(func() *check.Violation {
-			// A job whose actor is resting after its panics shows up late.
+			// A job whose actor waits to be restarted after its panics shows up late.
 			for _, job := range r.node.View.Jobs() {
 				if key := job.Status.Key; !asked[key] {
 					asked[key] = true
@@ -286,17 +286,17 @@ func (r *run) end() {
 	}
 }
 
-// say puts a line into the timeline, if anyone reads it.
-func (r *run) say(text func() string) {
+// log adds a line to the timeline, if that is recorded.
+func (r *run) log(text func() string) {
 	switch {
 	case r.options.Record == nil:
-	case r.striking > 0:
-		r.node.Note("fault %d: %s", r.striking, text())
+	case r.currentFault > 0:
+		r.node.Note("fault %d: %s", r.currentFault, text())
 	default:
 		r.node.Note("%s", text())
 	}
 }
 
-func (r *run) sayf(format string, args ...any) {
-	r.say(func() string { return fmt.Sprintf(format, args...) })
+func (r *run) logf(format string, args ...any) {
+	r.log(func() string { return fmt.Sprintf(format, args...) })
 }

@@ -44,15 +44,15 @@ func TestShrinkKeepsTheFaultsThatMatter(t *testing.T) {
 	}
 }
 
-// saboteur is a root actor with a bug: it does something wrong on each command.
-type saboteur struct {
+// buggyActor is a root actor with a bug: it does something wrong on each command.
+type buggyActor struct {
 	loop.Actor
-	sin func(*loop.Context)
+	bug func(*loop.Context)
 }
 
-func (s saboteur) Receive(c *loop.Context, m peer.Message) {
+func (s buggyActor) Receive(c *loop.Context, m peer.Message) {
 	if _, ok := m.(command.Command); ok {
-		s.sin(c)
+		s.bug(c)
 	}
 	s.Actor.Receive(c, m)
 }
@@ -60,7 +60,7 @@ func (s saboteur) Receive(c *loop.Context, m peer.Message) {
 func TestARunNoticesABrokenActor(t *testing.T) {
 	run := effect.RunRef{Task: messages.TaskRef{Alloc: "stray", Name: "main"}, Run: 1, Driver: "exec"}
 	do := func(e effect.Effect) func(*loop.Context) { return func(c *loop.Context) { c.Do("sin", e) } }
-	for invariant, sin := range map[string]func(*loop.Context){
+	for invariant, bug := range map[string]func(*loop.Context){
 		"no panic":             func(*loop.Context) { panic("a bug") },
 		"saved before started": do(effect.StartTask{Run: run}),
 		"cause":                do(effect.SignalTask{Run: run, Signal: "SIGHUP"}),
@@ -73,7 +73,7 @@ func TestARunNoticesABrokenActor(t *testing.T) {
 	} {
 		kinds := actors.Kinds()
 		root := kinds[0].New
-		kinds[0].New = func() loop.Actor { return saboteur{root(), sin} }
+		kinds[0].New = func() loop.Actor { return buggyActor{root(), bug} }
 		v := Run(Options{Kinds: kinds, Seed: 3, Keep: func(int) bool { return false }, Restores: -1}).Violation
 		if v == nil || v.Invariant != invariant {
 			t.Errorf("got %v, want a violation of %q", v, invariant)

@@ -42,7 +42,7 @@ type Options struct {
 
 // Node is an agent on a simulated machine. It is not safe for concurrent use.
 type Node struct {
-	World   *model.World
+	World   *model.Machine
 	Checker *check.Checker
 	// View holds what the current agent, or else the last one, has published.
 	View *view.View
@@ -131,14 +131,6 @@ func (n *Node) Restore() {
 	}
 	n.loop.Close()
 	n.loop = restored
-}
-
-// State returns the actors' addresses, and a function that returns the actor at an address.
-func (n *Node) State() (addrs []peer.Addr, state func(peer.Addr) loop.Actor) {
-	if !n.Up() {
-		return nil, nil
-	}
-	return n.loop.Addrs(), n.loop.State
 }
 
 // Send gives the agent a command, and does not wait for the reply.

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// call is one command. Reading a word uses it up, and the first error stays.
+// call is one command of a script. Reading a word consumes it, and only the first error is kept.
 type call struct {
 	words []string
 	body  string

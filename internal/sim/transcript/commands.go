@@ -14,22 +14,26 @@ import (
 
 var commands = map[string]func(*script, *call){
 	"submit": (*script).submit, "place": (*script).place, "stop": (*script).stop, "restart": (*script).restart,
-	"signal": (*script).signal, "promote": (*script).promote, "health": (*script).health,
+	"signal": (*script).signal, "promote": (*script).promote,
 	"reschedule": (*script).reschedule, "suspend": (*script).suspend, "shutdown": (*script).shutdown,
-	"cripple": (*script).cripple, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
+	"degrade": (*script).degrade, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
 	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
 
 	"advance": (*script).advance, "set": (*script).set, "delete": (*script).delete,
 
 	"exit": (*script).exit, "behave": (*script).behave, "fail": (*script).failEffect, "slow": (*script).slow,
-	"mend": (*script).mend, "consul": (*script).consul, "vault": (*script).vault, "expire-token": (*script).expireToken,
+	"fix": (*script).fix, "consul": (*script).consul, "vault": (*script).vault, "expire-token": (*script).expireToken,
 	"check": (*script).check, "break-socket": (*script).breakSocket, "port": (*script).port, "leftover": (*script).leftover,
 	"crash-agent": (*script).crashAgent, "reboot": (*script).reboot, "start-agent": (*script).startAgent,
-	"panic": (*script).panic, "snapshot": (*script).snapshot, "node": (*script).configure,
+	"panic": (*script).panic, "node": (*script).configure,
 
+	"show": (*script).show, "hide": (*script).hide,
+}
+
+// inspections run once all that is due at the present instant has happened.
+var inspections = map[string]func(*script, *call){
 	"status": (*script).status, "why": (*script).why, "services": (*script).services, "files": (*script).files,
-	"env": (*script).env, "effects": (*script).effects, "state": (*script).state,
-	"settled": (*script).settled, "clean": (*script).clean, "show": (*script).show, "hide": (*script).hide,
+	"env": (*script).env, "effects": (*script).effects, "settled": (*script).settled, "clean": (*script).clean,
 }
 
 // setupCommands can come before the first agent starts.
@@ -182,17 +186,6 @@ func (s *script) shutdown(c *call) {
 }
 
 func (s *script) failDeployment(c *call) { s.send(c, command.FailDeployment{ForJob: s.forJob(c)}) }
-
-func (s *script) health(c *call) {
-	tasks, verdict := s.tasks(c), c.choice(c.next("verdict"), "healthy", "unhealthy")
-	s.eachAlloc(c, tasks, func(job command.ForJob, id messages.AllocID) {
-		command := command.SetHealth{ForJob: job, Healthy: []messages.AllocID{id}}
-		if verdict == "unhealthy" {
-			command.Healthy, command.Unhealthy = nil, command.Healthy
-		}
-		s.send(c, command)
-	})
-}
 
 func (s *script) revert(c *call) {
 	var version int

@@ -75,23 +75,23 @@ func (s *script) behave(c *call) {
 }
 
 func (s *script) failEffect(c *call) {
-	trouble := model.Trouble{Late: c.flag("late"), Effect: c.effect(), Kind: c.faultKind(c.next("kind of fault"))}
+	injection := model.Injection{Late: c.flag("late"), Effect: c.effect(), Kind: c.faultKind(c.next("kind of fault"))}
 	if len(c.words) > 0 {
-		trouble.Times = c.number(c.next("count"))
+		injection.Times = c.number(c.next("count"))
 	}
-	s.node.World.Inject(trouble)
+	s.node.World.Inject(injection)
 }
 
 func (s *script) slow(c *call) {
-	s.node.World.Inject(model.Trouble{Late: c.flag("late"), Effect: c.effect(), Delay: c.duration(c.next("delay"))})
+	s.node.World.Inject(model.Injection{Late: c.flag("late"), Effect: c.effect(), Delay: c.duration(c.next("delay"))})
 }
 
-func (s *script) mend(c *call) {
+func (s *script) fix(c *call) {
 	name := ""
 	if len(c.words) > 0 {
 		name = c.effect()
 	}
-	s.node.World.Mend(name)
+	s.node.World.ClearInjections(name)
 }
 
 func condition(c *call, set func(model.Condition)) {
@@ -162,8 +162,8 @@ func (s *script) breakSocket(c *call) {
 	s.node.World.BreakSocket(effect.SocketRef{Alloc: alloc, Kind: effect.SocketKind("consul_" + kind + ".sock")})
 }
 
-func (s *script) cripple(c *call) {
-	s.node.World.Cripple(0, c.choice(c.next("trouble"), "read-only", "no-descriptors") == "no-descriptors")
+func (s *script) degrade(c *call) {
+	s.node.World.Degrade(0, c.choice(c.next("trouble"), "read-only", "no-descriptors") == "no-descriptors")
 }
 
 func (s *script) address(c *call) {
@@ -179,9 +179,9 @@ func (s *script) port(c *call) {
 
 func (s *script) leftover(c *call) {
 	if kind, id := c.choice(c.next("kind"), "alloc", "service"), c.next("id"); kind == "alloc" {
-		s.node.World.LeaveAlloc(messages.AllocID(id))
+		s.node.World.AddLeftoverAlloc(messages.AllocID(id))
 	} else {
-		s.node.World.LeaveService(id)
+		s.node.World.AddLeftoverService(id)
 	}
 }
 
@@ -198,7 +198,6 @@ func (s *script) reboot(c *call) {
 }
 
 func (s *script) startAgent(*call) { s.node.Start() }
-func (s *script) snapshot(*call)   { s.node.Restore() }
 
 func (s *script) panic(c *call) {
 	inject := peer.InjectPanic{Late: c.flag("late")}

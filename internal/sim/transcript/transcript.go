@@ -22,7 +22,6 @@
 //	signal TASK SIGHUP
 //	promote [JOB] [group=G]
 //	fail-deployment [JOB]
-//	health a1 healthy|unhealthy
 //	revert [JOB] version=N
 //	dispatch [JOB] [meta=KEY=VALUE] [payload=TEXT]
 //
@@ -41,12 +40,12 @@
 //	exit TASK CODE|SIGNAME|oom|unknown
 //	behave TASK normal | ignore-signals | unhealthy | fail-scripts | stop-after=2s |
 //	    exit-after=1s (0s: never) | code=N | fail-start=KIND ...
-//	fail EFFECT KIND [TIMES] [late]   always without TIMES; late: it takes hold first
-//	slow EFFECT 2s [late]             late: it takes hold at once, and its answer is slow
-//	mend [EFFECT]                     ends fail and slow
+//	fail EFFECT KIND [TIMES] [late]   always without TIMES; late: it is applied first
+//	slow EFFECT 2s [late]             late: it is applied at once, and its answer is slow
+//	fix [EFFECT]                      ends fail and slow
 //	consul up|down|deny|busy|restart-empty|reset-index   restart-empty loses the keys too
 //	consul discard-output|down-instances   checks have no output; each service has an instance that has always failed
-//	consul restart [down=1s] [replay=1s] [absent=1s] [unchecked=1s]   with its data; see simworld.Restart
+//	consul restart [down=1s] [replay=1s] [absent=1s] [unchecked=1s]   with its data; see model.Restart
 //	consul nomad-syncs                a Nomad client removes what it takes for its leftovers
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]
 //	consul lose-tokens | token-lag=1s   how long a new token takes to reach every server
@@ -55,7 +54,7 @@
 //	expire-token TASK
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc
-//	cripple read-only|no-descriptors   until mend
+//	degrade read-only|no-descriptors   until fix
 //	address IP [keep-old]              needs node follow-address
 //	flush-firewall
 //	port N taken|free
@@ -63,13 +62,12 @@
 //	crash-agent [down], reboot [down], start-agent   down: it stays away until start-agent
 //	panic [a1/]KIND[:NAME] [on=MESSAGE] [times=N]   at that actor's next message, such as task:web
 //	panic after=N [late]                       at the Nth handler call from now
-//	snapshot                                   restores the actors from their snapshot
 //	node [connections=N] [keep-for=1h] [keep-allocs=N] [vault-poll=1m] [ports=MIN-MAX]
 //	    [volume=NAME] [network=NAME] [meta=KEY=VALUE] [follow-address]   for the next agent, or the first
 //
 // KIND is unreachable, busy, denied, not-found, failed, fatal or node-trouble.
 //
-// Looking:
+// Inspection:
 //
 //	status                jobs, allocations and tasks
 //	why TASK              what it waits for, and the chain of its last restart
@@ -77,7 +75,6 @@
 //	files TASK
 //	env TASK [PREFIX...]  and its config
 //	effects               those in flight, and the connections to Consul
-//	state KIND[:NAME]     an actor's fields
 //	settled               fails unless the node has converged
 //	clean                 fails if anything is still held
 //	show TYPE...|all      adds messages to the timeline, such as Render, Commit or Exit
@@ -160,13 +157,19 @@ func (s *script) run(d *datadriven.TestData) (output string, err error) {
 
 func (s *script) do(c *call) error {
 	name := c.next("command")
-	command, ok := commands[name]
-	if !ok {
+	command, inspects := inspections[name]
+	if !inspects {
+		command = commands[name]
+	}
+	if command == nil {
 		return fmt.Errorf("unknown command %q; package transcript lists them", name)
 	}
 	if !s.started && !slices.Contains(setupCommands, name) {
 		s.started = true
 		s.node.Start()
+		s.node.Advance(0)
+	}
+	if inspects {
 		s.node.Advance(0)
 	}
 	command(s, c)

@@ -82,34 +82,34 @@ func (c *Client) grpcAddress(ctx context.Context) (address, effect.Fault) {
 		return found, c.fault(effect.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
 			"set ports.grpc in its configuration, or tell this node the gRPC address", c.address)
 	default:
-		found = locate(c.address, port, listeners)
+		found = chooseListener(c.address, port, listeners)
 		found.scheme = scheme
 		c.foundGRPC.Store(&found)
 	}
 	return found, effect.Fault{}
 }
 
-// locate chooses among the agent's gRPC listeners, given where its HTTP API answers.
-func locate(api address, port int, listeners []string) address {
+// chooseListener chooses among the agent's gRPC listeners, given where its HTTP API answers.
+func chooseListener(api address, port int, listeners []string) address {
 	host := api.host()
 	if api.network == "unix" {
 		host = "127.0.0.1"
 	}
 	ip, _ := netip.ParseAddr(host)
 	local := ip.IsLoopback() || host == "localhost"
-	beside := address{network: "tcp", target: net.JoinHostPort(host, strconv.Itoa(port))}
+	sameHost := address{network: "tcp", target: net.JoinHostPort(host, strconv.Itoa(port))}
 
-	best := beside
+	best := sameHost
 	for _, listener := range listeners {
 		a, err := parseAddress(strings.TrimPrefix(listener, "tcp://"))
 		if err != nil {
 			continue
 		}
 		bound, _ := netip.ParseAddr(a.host())
-		if bound.IsUnspecified() || a == beside {
-			return beside
+		if bound.IsUnspecified() || a == sameHost {
+			return sameHost
 		}
-		if best == beside && (local || a.network == "tcp" && !bound.IsLoopback()) {
+		if best == sameHost && (local || a.network == "tcp" && !bound.IsLoopback()) {
 			best = a
 		}
 	}
@@ -118,8 +118,8 @@ func locate(api address, port int, listeners []string) address {
 
 // Dialer returns how a socket proxy reaches Consul. The connections are raw, so
 // TLS passes through untouched, and they are not part of the Client's pool. The
-// fault is Fatal if Consul has no such address. An agent that is down is no
-// fault: its address is then found when a connection needs it.
+// fault is Fatal if Consul has no such address. An agent that is down is not a
+// fault: its address is then looked up when a connection needs it.
 func (c *Client) Dialer(ctx context.Context, kind effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
 	switch {
 	case kind == effect.HTTPSocket:

@@ -33,10 +33,12 @@ func newAPI(c *Client, timeout time.Duration) (*api.Client, error) {
 	})
 }
 
-// queryOptions and writeOptions make a call of consul/api end with ctx.
+// queryOptions makes a call of consul/api end with ctx.
 func queryOptions(ctx context.Context) *api.QueryOptions {
 	return new(api.QueryOptions).WithContext(ctx)
 }
+
+// writeOptions is queryOptions for a write.
 func writeOptions(ctx context.Context) *api.WriteOptions {
 	return new(api.WriteOptions).WithContext(ctx)
 }

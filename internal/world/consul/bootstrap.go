@@ -37,7 +37,7 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 	dir := allocdir.Dir(w.config.AllocDir).Task(e.Task)
 	owner, err := dir.Owner()
 	if err != nil {
-		return w.client.fault(faultKind(err), "Envoy's bootstrap has nowhere to go: %v", err)
+		return w.client.fault(faultKind(err), "find the directory for Envoy's bootstrap: %v", err)
 	}
 	grpc, fault := w.client.grpcAddress(ctx)
 	if !fault.OK() {
@@ -133,7 +133,7 @@ func (w *World) bootstrapEnv(task messages.TaskRef, grpc address) []string {
 		env["CONSUL_HTTP_SSL"] = strconv.FormatBool(grpc.scheme == "https" && (s.TLS.Enabled || grpc.network == "unix"))
 	}
 	if grpc.scheme == "https" {
-		// From 1.14 gRPC has an authority of its own, and naming one turns TLS on.
+		// From 1.14 gRPC has its own CA, and naming one turns TLS on.
 		env["CONSUL_CACERT"] = s.TLS.CAFile
 		if env["CONSUL_GRPC_CACERT"] = cmp.Or(s.TLS.GRPCCAFile, s.TLS.CAFile); env["CONSUL_GRPC_CACERT"] == "" {
 			env["CONSUL_GRPC_CAPATH"] = s.TLS.CAPath

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// filteredChecks is the most checks that are asked for by name. Consul tries
+// filteredChecks is the largest number of checks that are requested with a filter. Consul tries
 // every term of a filter on every check, so a long one costs more than it saves.
 const filteredChecks = 8
 
@@ -27,7 +27,7 @@ var noFailure = regexp.MustCompile(`^(Aliased check ".*" failing: )?($|HTTP \S+ 
 
 // MaybeUnchecked reports whether the check does not pass, yet shows no sign of a failed run.
 // That is only a hint: Consul can discard output, and is slow to copy it to the catalog while
-// the status stays the same. Scripts and TTL checks give no hint, since they may fail without a word.
+// the status stays the same. Scripts and TTL checks give no hint, since they may fail without any output.
 func (c Check) MaybeUnchecked() bool {
 	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
 }

@@ -35,7 +35,7 @@ type Client struct {
 	transport *http.Transport
 	http      *http.Client
 	api       *api.Client
-	foundGRPC atomic.Pointer[address] // the last one derived from the agent's report
+	foundGRPC atomic.Pointer[address] // the last address that the Consul agent reported
 
 	connections connections
 }
@@ -44,7 +44,7 @@ type Client struct {
 func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 	c := &Client{secrets: secrets}
 	var err error
-	if c.address, err = parseAddress(cmp.Or(s.Address, DefaultAddress)); err != nil {
+	if c.address, err = parseAddress(cmp.Or(s.Address, defaultAddress)); err != nil {
 		return nil, fmt.Errorf("bad Consul address: %w", err)
 	}
 	if s.GRPCAddress != "" {
@@ -53,7 +53,7 @@ func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 		}
 	}
 	if s.MaxConnections < 0 {
-		return nil, fmt.Errorf("the most connections to Consul must be positive, not %d", s.MaxConnections)
+		return nil, fmt.Errorf("the limit on connections to Consul must be positive, not %d", s.MaxConnections)
 	}
 	if s.Token = strings.TrimSpace(s.Token); strings.ContainsFunc(s.Token, func(r rune) bool { return r < ' ' }) {
 		return nil, errors.New("the Consul token holds a line break or another control character")
@@ -61,7 +61,7 @@ func NewClient(s Settings, secrets *secret.Store) (*Client, error) {
 	if s.Namespace == "default" {
 		s.Namespace = "" // Consul's community edition refuses even this name
 	}
-	s.MaxConnections = cmp.Or(s.MaxConnections, DefaultMaxConnections)
+	s.MaxConnections = cmp.Or(s.MaxConnections, defaultMaxConnections)
 	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
 	s.TLS.Enabled = s.TLS.Enabled || c.address.scheme == "https"
 	if err := s.TLS.absolute(); err != nil {
@@ -116,7 +116,7 @@ func (c *Client) MaxConnections() int { return c.settings.MaxConnections }
 // Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Env returns the variables that lead a task on the host's network to the agent.
+// Env returns the variables with which a task on the host's network reaches the agent.
 // None is a credential. The server name keeps TLS working where a task reaches
 // the agent through its allocation's socket.
 func (c *Client) Env() map[string]string {
@@ -166,7 +166,7 @@ func (a authorizer) RoundTrip(r *http.Request) (*http.Response, error) {
 	return a.transport.RoundTrip(r)
 }
 
-// followWithinAgent follows the redirect with which Consul tidies the path of a
+// followWithinAgent follows the redirect with which Consul cleans the path of a
 // read. A write would turn into a read, and another host is not the agent.
 func followWithinAgent(next *http.Request, via []*http.Request) error {
 	first := via[0]

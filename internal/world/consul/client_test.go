@@ -46,7 +46,7 @@ func TestChoosingAmongGRPCListeners(t *testing.T) {
 		{"unix:///h.sock", "", "127.0.0.1:8502"},
 	} {
 		api, _ := parseAddress(c[0])
-		if got := locate(api, 8502, strings.Fields(c[1])).String(); got != c[2] {
+		if got := chooseListener(api, 8502, strings.Fields(c[1])).String(); got != c[2] {
 			t.Errorf("%s with %s: got %s, want %s", c[0], c[1], got, c[2])
 		}
 	}

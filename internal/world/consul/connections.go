@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// connections notices when a pool has lost all its connections. That is the only trace of a
+// connections counts how often the pool has lost all its connections. That is the only sign of a
 // Consul agent that restarts between two requests, since its API has no start time.
 type connections struct {
 	open       atomic.Int64

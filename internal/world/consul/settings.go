@@ -17,10 +17,10 @@ import (
 
 // The defaults of Settings.
 const (
-	DefaultAddress = "127.0.0.1:8500"
-	// DefaultMaxConnections leaves room, below the 200 that Consul gives one client
+	defaultAddress = "127.0.0.1:8500"
+	// defaultMaxConnections leaves room, below the 200 that Consul gives one client
 	// address, for the socket proxies and for other programs on the machine.
-	DefaultMaxConnections = 100
+	defaultMaxConnections = 100
 )
 
 // Settings say how to reach the Consul agent. The zero value is a local agent
@@ -49,15 +49,15 @@ type Settings struct {
 type TLS struct {
 	// Enabled turns TLS on whatever the address's scheme.
 	Enabled           bool
-	CAFile, CAPath    string // the default is the system's authorities
+	CAFile, CAPath    string // the default is the system's CAs
 	CertFile, KeyFile string
 	ServerName        string
 	SkipVerify        bool
-	// GRPCCAFile is the authority of the gRPC port, if that has its own.
+	// GRPCCAFile is the CA of the gRPC port, if that has its own.
 	GRPCCAFile string
 }
 
-// address is a place to dial.
+// address is a TCP address or a unix socket, with its scheme.
 type address struct {
 	network string // "tcp" or "unix"; empty for no address
 	target  string // host:port, or an absolute path
@@ -147,7 +147,7 @@ func (t TLS) config() (*tls.Config, error) {
 	return config, nil
 }
 
-// concatFiles joins the files of a folder. The result is never empty, which would mean the system's authorities.
+// concatFiles joins the files of a folder. The result is never empty, which would mean the system's CAs.
 func concatFiles(dir string) ([]byte, error) {
 	entries, err := os.ReadDir(dir)
 	all := []byte("\n")

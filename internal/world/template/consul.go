@@ -45,7 +45,7 @@ func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.
 	defer w.mu.Unlock()
 	switch outdated := reply.index < d.index && d.received.After(began); {
 	case outdated:
-	case e.Refuse.Covers(reply.members.lossSince(d.members)):
+	case e.Refuse.Includes(reply.members.lossSince(d.members)):
 		return effect.Fetched{Rev: effect.Rev(d.answer.Rev), Index: reply.index, Refused: true}
 	case d.Unindexed:
 		d.setUnindexed(reply.answer)

@@ -15,15 +15,15 @@ const (
 	pollSlot loop.Slot = "poll" // for each poller
 
 	batchSize = 32
-	// roundEvery is the least time between two rounds of polls.
-	roundEvery = 750 * time.Millisecond
-	// fullRoundEvery bounds the harm of a change that a cover did not see.
-	fullRoundEvery = time.Minute
+	// roundInterval is the least time between two rounds of polls.
+	roundInterval = 750 * time.Millisecond
+	// fullRoundInterval bounds the delay of a change that a prefix watch has missed.
+	fullRoundInterval = time.Minute
 )
 
-// overflow follows the watches beyond the budget. Keys share a blocking query on
-// their prefix, and are polled only when that moves. The rest are polled each round.
-type overflow struct {
+// polling holds the watches for which the connection budget has no blocking query. Keys share one
+// on a common prefix, and are polled only when its index changes. Other watches are polled in every round.
+type polling struct {
 	Polled  set[effect.DepID]
 	Queue   []effect.DepID
 	Batches map[string][]effect.DepID // in flight, by poller
@@ -32,33 +32,33 @@ type overflow struct {
 	RoundAt, FullAt messages.Time
 }
 
-func (w *watches) overflow(c *loop.Context, id effect.DepID) {
-	o := &w.Overflow
+func (w *watches) startPolling(c *loop.Context, id effect.DepID) {
+	o := &w.Polling
 	if len(o.Polled) == 0 {
-		o.FullAt = c.Now().Add(fullRoundEvery)
+		o.FullAt = c.Now().Add(fullRoundInterval)
 	}
 	o.Polled[id] = true
-	o.Due = !w.cover(c, w.All[id]) || o.Due
+	o.Due = !w.attachToPrefix(c, w.All[id]) || o.Due
 	w.enqueue(id)
 }
 
-// cover puts a watch under the narrowest wider one that exists or can be afforded.
-// The last place is kept for the widest, which can stand in for any key.
-func (w *watches) cover(c *loop.Context, x *watch) bool {
-	_, covers, _ := budget(c)
-	for i, id := range x.Wider {
+// attachToPrefix attaches a watch to the longest prefix that is watched already or fits in the budget.
+// The last connection is reserved for the empty prefix, which matches every key.
+func (w *watches) attachToPrefix(c *loop.Context, x *watch) bool {
+	_, prefixWatches, _ := budget(c)
+	for i, id := range x.Prefixes {
 		if w.All[id] == nil {
-			if i < len(x.Wider)-1 && w.Covers >= covers-1 {
+			if i < len(x.Prefixes)-1 && w.PrefixWatches >= prefixWatches-1 {
 				continue
 			}
-			w.All[id] = &watch{IsCover: true, Subscribers: set[peer.Addr]{}}
-			if !w.block(c, id) {
+			w.All[id] = &watch{IsPrefix: true, Subscribers: set[peer.Addr]{}}
+			if !w.tryBlocking(c, id) {
 				delete(w.All, id)
 				continue
 			}
 		}
-		if w.All[id].IsCover {
-			x.Cover = id
+		if w.All[id].IsPrefix {
+			x.Prefix = id
 			w.All[id].Members++
 			return true
 		}
@@ -69,12 +69,12 @@ func (w *watches) cover(c *loop.Context, x *watch) bool {
 func (w *watches) enqueue(id effect.DepID) {
 	if x := w.All[id]; !x.Queued {
 		x.Queued = true
-		w.Overflow.Queue = append(w.Overflow.Queue, id)
+		w.Polling.Queue = append(w.Polling.Queue, id)
 	}
 }
 
 func (w *watches) poll(c *loop.Context) {
-	o := &w.Overflow
+	o := &w.Polling
 	if len(o.Polled) == 0 {
 		return
 	}
@@ -99,7 +99,7 @@ func (w *watches) poll(c *loop.Context) {
 func (w *watches) batch(c *loop.Context, ids []effect.DepID) effect.Poll {
 	poll := effect.Poll{Deps: ids}
 	for _, id := range ids {
-		if loss := w.refusal(c, w.All[id]); loss != effect.NoLoss {
+		if loss := w.lossToRefuse(c, w.All[id]); loss != effect.NoLoss {
 			if poll.Refuse == nil {
 				poll.Refuse = map[effect.DepID]effect.Loss{}
 			}
@@ -111,60 +111,60 @@ func (w *watches) batch(c *loop.Context, ids []effect.DepID) effect.Poll {
 
 // round queues what may have changed. No poll is in flight.
 func (w *watches) round(c *loop.Context) {
-	o := &w.Overflow
+	o := &w.Polling
 	full := c.Now() >= o.FullAt
-	if o.Due, o.RoundAt = false, c.Now().Add(roundEvery); full {
-		o.FullAt = c.Now().Add(fullRoundEvery)
+	if o.Due, o.RoundAt = false, c.Now().Add(roundInterval); full {
+		o.FullAt = c.Now().Add(fullRoundInterval)
 	}
-	var moved []*watch
+	var changed []*watch
 	var unwanted []effect.DepID
 	for _, id := range o.Polled.sorted() {
 		x := w.All[id]
-		cover := w.All[x.Cover]
-		if cover != nil && cover.Moved {
-			moved = append(moved, cover)
+		prefix := w.All[x.Prefix]
+		if prefix != nil && prefix.Changed {
+			changed = append(changed, prefix)
 		}
 		switch {
 		case len(x.Subscribers) == 0:
-			w.leaveOverflow(id)
+			w.stopPolling(id)
 			delete(w.All, id)
 			unwanted = append(unwanted, id)
-		case w.block(c, id):
-			w.leaveOverflow(id)
-		case cover == nil || !cover.Answer.Fault.OK():
+		case w.tryBlocking(c, id):
+			w.stopPolling(id)
+		case prefix == nil || !prefix.Answer.Fault.OK():
 			o.Due = true
 			w.enqueue(id)
-		case full || cover.Moved || !x.Answer.Fault.OK():
+		case full || prefix.Changed || !x.Answer.Fault.OK():
 			w.enqueue(id)
 		}
 	}
-	for _, cover := range moved {
-		cover.Moved = false
+	for _, prefix := range changed {
+		prefix.Changed = false
 	}
 	if len(unwanted) > 0 {
 		c.Notify(effect.Forget{Deps: unwanted})
 	}
 }
 
-func (w *watches) leaveOverflow(id effect.DepID) {
+func (w *watches) stopPolling(id effect.DepID) {
 	x := w.All[id]
-	if cover := w.All[x.Cover]; cover != nil {
-		cover.Members--
+	if prefix := w.All[x.Prefix]; prefix != nil {
+		prefix.Members--
 	}
-	x.Cover = ""
-	delete(w.Overflow.Polled, id)
+	x.Prefix = ""
+	delete(w.Polling.Polled, id)
 }
 
 func (w *watches) onPolled(c *loop.Context, m effect.Polled) {
 	_, poller := c.Slot()
-	o := &w.Overflow
+	o := &w.Polling
 	for i, id := range o.Batches[poller] {
 		answer := effect.Fetched{Fault: m.Fault}
 		if m.OK() {
 			answer = m.Answers[i]
 		}
 		w.All[id].Queued = false
-		w.note(c, w.All[id], answer)
+		w.recordAnswer(c, w.All[id], answer)
 		o.Due = o.Due || !answer.OK()
 	}
 	delete(o.Batches, poller)

@@ -1,15 +1,12 @@
 package transcript
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/engine/codec"
-	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
@@ -31,7 +28,6 @@ func when(condition bool, text string) string {
 func labelled(label, text string) string { return when(text != "", label+": "+text) }
 
 func (s *script) status(*call) {
-	s.node.Advance(0)
 	for _, job := range s.node.View.Jobs() {
 		s.printJob(job.Status)
 		for _, alloc := range s.node.View.Allocs(job.Status.Key, "") {
@@ -79,7 +75,6 @@ func (s *script) printAlloc(alloc view.Alloc) {
 }
 
 func (s *script) eachTask(c *call, visit func(messages.TaskStatus)) {
-	s.node.Advance(0)
 	tasks := s.tasks(c)
 	s.eachAlloc(c, tasks, func(_ command.ForJob, id messages.AllocID) {
 		alloc, _ := s.node.View.Alloc(id)
@@ -110,7 +105,6 @@ func (s *script) files(c *call) {
 }
 
 func (s *script) services(*call) {
-	s.node.Advance(0)
 	var lines []string
 	for id, service := range s.node.World.Consul.Services {
 		line := fmt.Sprintf("%s: %s", messages.TrimServicePrefix(id), list(service.Name,
@@ -127,7 +121,6 @@ func (s *script) services(*call) {
 }
 
 func (s *script) env(c *call) {
-	s.node.Advance(0)
 	processes := s.running(c)
 	prefixes := c.words
 	c.words = nil
@@ -142,7 +135,6 @@ func (s *script) env(c *call) {
 }
 
 func (s *script) effects(*call) {
-	s.node.Advance(0)
 	counts := map[string]int{}
 	for _, e := range s.node.World.InFlight() {
 		counts[codec.Name(e)]++
@@ -153,30 +145,13 @@ func (s *script) effects(*call) {
 	s.print("connections to Consul: %d", s.node.World.Connections())
 }
 
-func (s *script) state(c *call) {
-	s.node.Advance(0)
-	actor := c.next("actor")
-	addrs, state := s.node.State()
-	for _, addr := range addrs {
-		if last := path.Base(string(addr)); last == actor || strings.HasPrefix(last, actor+":") {
-			text, err := json.Marshal(state(addr))
-			if err != nil {
-				c.fail("%w", err)
-			}
-			s.print("%s: %s", timeline.ActorName(addr), text)
-		}
-	}
-}
-
 func (s *script) settled(c *call) {
-	s.node.Advance(0)
 	if violation := s.node.Checker.Unsettled(); violation != nil {
 		c.fail("%w", violation)
 	}
 }
 
 func (s *script) clean(c *call) {
-	s.node.Advance(0)
 	if violation := s.node.Checker.Leaked(); violation != nil {
 		c.fail("%w", violation)
 	}

@@ -17,24 +17,25 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// catalog keeps Consul's services equal to those that are wanted. Each carries
-// a digest of what was sent, so nothing that Consul adds to it is ever compared.
-type catalog struct {
+// registrations keeps the services in Consul equal to those that allocations want. Services are
+// compared by a digest of what was sent, so the defaults that Consul adds make no difference.
+type registrations struct {
 	// Used is saved before the first registration. Without it, a new agent has no
 	// reason to ask Consul anything.
 	Used     bool
 	Saved    bool // Used is known to be on disk
 	Services map[string]*service
 	Owners   map[peer.Addr]*owner
-	Stirred  set[peer.Addr] // owners whose state may have changed
+	Dirty    set[peer.Addr] // owners whose state may have changed
 	Unsynced set[string]    // services that Consul does not have as wanted
 
-	// Down is why Consul is out of reach. While it is, only the audit asks.
+	// Down is why Consul is unreachable. Until it is back, only the audit sends requests.
 	Down   effect.Fault
 	Audit  audit
 	Checks checks
 }
 
+// owner is an actor that wants services registered.
 type owner struct {
 	IDs         set[string] // wanted, or not yet removed
 	WatchChecks bool
@@ -42,7 +43,7 @@ type owner struct {
 
 type service struct {
 	Owner peer.Addr // empty for a leftover of an earlier agent
-	Want  *wanted   // nil once it must go
+	Want  *wanted   // nil once it must be deregistered
 
 	// Have is the digest that Consul has: empty if it has no such service, and
 	// unknown after a write that failed.
@@ -50,10 +51,10 @@ type service struct {
 	Entry      string // the digest whose config entry has been written
 	Registered messages.Time
 	Scripts    map[string]messages.CheckStatus
-	Unreported set[string] // script checks that Consul has yet to hear of
+	Unreported set[string] // script checks whose status has not been sent yet
 
-	Doing    action
-	Audit    int // the number of the audit that was the latest at its last write
+	Write    serviceWrite
+	Audit    int // the number of the latest audit at the time of the last write
 	Failures int
 	Trouble  string
 }
@@ -61,32 +62,32 @@ type service struct {
 const unknown = "?"
 
 type wanted struct {
-	Register       effect.RegisterService
-	Name           string
-	Entry          messages.JSON
-	Probes         []messages.Probe
-	Needs, Feature string // the least version of Consul, and what for
-	Failure        string
+	Register            effect.RegisterService
+	Name                string
+	Entry               messages.JSON
+	Probes              []messages.Probe
+	MinVersion, Feature string // the oldest Consul that will do, and the feature that needs it
+	Failure             string
 }
 
-// action is the write in flight. With no field set, it is a deregistration.
-type action struct {
+// serviceWrite is the write in flight. With no field set, it is a deregistration.
+type serviceWrite struct {
 	Entry, Register string // digests
 	Check           string
 }
 
-func (k *catalog) recover(c *loop.Context) {
-	*k = catalog{Services: map[string]*service{}, Owners: map[peer.Addr]*owner{}, Stirred: set[peer.Addr]{}, Unsynced: set[string]{}}
-	k.Checks.Watchers = set[peer.Addr]{}
-	loop.Load(c, usedRecord, &k.Used)
-	k.Audit.Blind = k.Used
+func (r *registrations) recover(c *loop.Context) {
+	*r = registrations{Services: map[string]*service{}, Owners: map[peer.Addr]*owner{}, Dirty: set[peer.Addr]{}, Unsynced: set[string]{}}
+	r.Checks.Watchers = set[peer.Addr]{}
+	loop.Load(c, usedRecord, &r.Used)
+	r.Audit.Initial = r.Used
 }
 
-func (k *catalog) pending() int {
-	if k.Audit.Blind {
-		return len(k.Unsynced) + 1
+func (r *registrations) pending() int {
+	if r.Audit.Initial {
+		return len(r.Unsynced) + 1
 	}
-	return len(k.Unsynced)
+	return len(r.Unsynced)
 }
 
 func want(e messages.Endpoint) *wanted {
@@ -103,7 +104,7 @@ func want(e messages.Endpoint) *wanted {
 	if e.Task != "" && strings.Contains(string(body), "${") {
 		w.Register.Task = messages.TaskRef{Alloc: e.Placement.ID, Name: e.Task}
 	}
-	w.Needs, w.Feature = minimumVersion(e)
+	w.MinVersion, w.Feature = minimumVersion(e)
 	return w
 }
 
@@ -112,20 +113,20 @@ func (w *wanted) has(check string) bool {
 }
 
 func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServices) {
-	k := &a.Catalog
-	o := k.Owners[from]
+	r := &a.Registrations
+	o := r.Owners[from]
 	if o == nil {
 		o = &owner{IDs: set[string]{}}
-		k.Owners[from] = o
+		r.Owners[from] = o
 	}
 	for _, id := range o.IDs.sorted() {
-		if s := k.Services[id]; s.Want != nil && !slices.ContainsFunc(m.Endpoints, func(e messages.Endpoint) bool { return e.ID == id }) {
+		if s := r.Services[id]; s.Want != nil && !slices.ContainsFunc(m.Endpoints, func(e messages.Endpoint) bool { return e.ID == id }) {
 			s.Want, s.Scripts, s.Unreported = nil, nil, nil
 			a.changed(c, id)
 		}
 	}
 	for _, e := range m.Endpoints {
-		s, w := k.service(e.ID), want(e)
+		s, w := r.service(e.ID), want(e)
 		s.Owner, o.IDs[e.ID] = from, true
 		if s.Want == nil || s.Want.Register.Digest != w.Register.Digest {
 			s.Want = w
@@ -135,126 +136,126 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 		}
 	}
 	if o.WatchChecks = m.WatchChecks; o.WatchChecks {
-		k.Checks.Watchers[from] = true
+		r.Checks.Watchers[from] = true
 	} else {
-		delete(k.Checks.Watchers, from)
+		delete(r.Checks.Watchers, from)
 	}
-	k.Stirred[from] = true
+	r.Dirty[from] = true
 }
 
-func (k *catalog) service(id string) *service {
-	if k.Services[id] == nil {
-		k.Services[id] = new(service)
+func (r *registrations) service(id string) *service {
+	if r.Services[id] == nil {
+		r.Services[id] = new(service)
 	}
-	return k.Services[id]
+	return r.Services[id]
 }
 
 // changed queues a service whose wanted or actual state is new.
 func (a *consul) changed(c *loop.Context, id string) {
-	k := &a.Catalog
-	s := k.Services[id]
-	s.Failures, k.Unsynced[id], k.Stirred[s.Owner] = 0, true, true
-	a.hurry(c, serviceSlot, id)
+	r := &a.Registrations
+	s := r.Services[id]
+	s.Failures, r.Unsynced[id], r.Dirty[s.Owner] = 0, true, true
+	a.retryNow(c, serviceSlot, id)
 }
 
 func (a *consul) writeService(c *loop.Context, id string) {
-	k := &a.Catalog
-	s, slot := k.Services[id], serviceSlot.For(id)
+	r := &a.Registrations
+	s, slot := r.Services[id], serviceSlot.For(id)
 	if s == nil {
 		return
 	}
 	w := s.Want
 	switch {
-	case w == nil && s.Have == "" && !k.Audit.Blind:
-		k.forget(id)
-	case k.Audit.Blind, !k.Down.OK(): // the audit queues it again
+	case w == nil && s.Have == "" && !r.Audit.Initial:
+		r.forget(id)
+	case r.Audit.Initial, !r.Down.OK(): // the audit queues it again
 	case w == nil:
-		s.Doing = action{}
+		s.Write = serviceWrite{}
 		c.Do(slot, effect.DeregisterService{ID: id})
 	case s.Have == w.Register.Digest:
-		if k.Unsynced[id] { // a write that seemed to fail may have taken hold
-			delete(k.Unsynced, id)
-			s.Trouble, k.Stirred[s.Owner] = "", true
+		if r.Unsynced[id] { // a write that seemed to fail may have succeeded
+			delete(r.Unsynced, id)
+			s.Trouble, r.Dirty[s.Owner] = "", true
 		}
 		if len(s.Unreported) > 0 {
-			s.Doing = action{Check: s.Unreported.sorted()[0]}
-			delete(s.Unreported, s.Doing.Check)
-			c.Do(slot, effect.UpdateCheck{ID: s.Doing.Check, Status: s.Scripts[s.Doing.Check]})
+			s.Write = serviceWrite{Check: s.Unreported.sorted()[0]}
+			delete(s.Unreported, s.Write.Check)
+			c.Do(slot, effect.UpdateCheck{ID: s.Write.Check, Status: s.Scripts[s.Write.Check]})
 		}
 	case w.Failure != "", !a.supported(s):
 	case w.Entry != "" && s.Entry != w.Register.Digest:
-		s.Doing = action{Entry: w.Register.Digest}
+		s.Write = serviceWrite{Entry: w.Register.Digest}
 		c.Do(slot, effect.WriteConfigEntry{Entry: w.Entry})
-	case !k.Saved:
-		k.Used = true
-		loop.Save(c, usedRecord, &k.Used)
-		s.Doing = action{Register: w.Register.Digest}
+	case !r.Saved:
+		r.Used = true
+		loop.Save(c, usedRecord, &r.Used)
+		s.Write = serviceWrite{Register: w.Register.Digest}
 		c.DoOnceSaved(slot, w.Register)
 	default:
-		s.Doing = action{Register: w.Register.Digest}
+		s.Write = serviceWrite{Register: w.Register.Digest}
 		c.Do(slot, w.Register)
 	}
 }
 
-func (k *catalog) forget(id string) {
-	if s := k.Services[id]; k.Owners[s.Owner] != nil {
-		delete(k.Owners[s.Owner].IDs, id)
-		k.Stirred[s.Owner] = true
+func (r *registrations) forget(id string) {
+	if s := r.Services[id]; r.Owners[s.Owner] != nil {
+		delete(r.Owners[s.Owner].IDs, id)
+		r.Dirty[s.Owner] = true
 	}
-	delete(k.Services, id)
-	delete(k.Unsynced, id)
+	delete(r.Services, id)
+	delete(r.Unsynced, id)
 }
 
 // supported reports whether this Consul is known to be new enough for a service.
 func (a *consul) supported(s *service) bool {
 	w := s.Want
-	if w.Needs == "" {
+	if w.MinVersion == "" {
 		return true
 	}
 	if a.Facts.Version == "" {
 		a.Facts.NeedVersion = true
 		return false
 	}
-	// A version that cannot be read is left for Consul itself to object to.
+	// If the version cannot be parsed, Consul itself can refuse the registration.
 	have, err := version.NewVersion(a.Facts.Version)
-	if err != nil || have.Core().GreaterThanOrEqual(version.Must(version.NewVersion(w.Needs))) {
+	if err != nil || have.Core().GreaterThanOrEqual(version.Must(version.NewVersion(w.MinVersion))) {
 		return true
 	}
-	w.Failure = fmt.Sprintf("service %q: %s needs Consul %s or later, and this is Consul %s", w.Name, w.Feature, w.Needs, a.Facts.Version)
-	// The cure is an upgrade of Consul, so the next service asks again.
-	a.Catalog.Stirred[s.Owner], a.Facts.Version = true, ""
+	w.Failure = fmt.Sprintf("service %q: %s needs Consul %s or later, and this is Consul %s", w.Name, w.Feature, w.MinVersion, a.Facts.Version)
+	// The operator may now upgrade Consul, so the next service reads the version again.
+	a.Registrations.Dirty[s.Owner], a.Facts.Version = true, ""
 	return false
 }
 
 // onServiceWritten returns how many writes of the service have failed in a row.
 func (a *consul) onServiceWritten(c *loop.Context, id string, fault effect.Fault) int {
-	k := &a.Catalog
-	s := k.Services[id]
-	k.Stirred[s.Owner] = true
-	k.Saved = k.Saved || s.Doing.Register != ""
-	if s.Doing.Check == "" && s.Doing.Entry == "" {
-		s.Audit, k.Audit.Full = k.Audit.Number, true
-		s.Have, s.Registered = s.Doing.Register, c.Now()
+	r := &a.Registrations
+	s := r.Services[id]
+	r.Dirty[s.Owner] = true
+	r.Saved = r.Saved || s.Write.Register != ""
+	if s.Write.Check == "" && s.Write.Entry == "" {
+		s.Audit, r.Audit.Full = r.Audit.Number, true
+		s.Have, s.Registered = s.Write.Register, c.Now()
 		if s.Unreported = (set[string]{}); s.Want != nil {
 			for check := range s.Scripts { // in any order
 				s.Unreported[check] = true
 			}
-			k.Checks.forgetFailures(s.Want.Probes)
+			r.Checks.forgetFailures(s.Want.Probes)
 		}
 		if !fault.OK() {
 			s.Have = unknown
 		}
 	}
 	if fault.OK() {
-		s.Entry = cmp.Or(s.Doing.Entry, s.Entry)
+		s.Entry = cmp.Or(s.Write.Entry, s.Entry)
 		s.Failures, s.Trouble = 0, ""
 		return 0
 	}
-	if fault.Temporary() || s.Doing.Check != "" { // only the audit says that Consul is down, or has lost the service
-		k.Audit.Full, k.Audit.At = true, min(k.Audit.At, c.Now().Add(auditBackoff.First))
+	if fault.Temporary() || s.Write.Check != "" { // only the audit decides that Consul is down, or has lost the service
+		r.Audit.Full, r.Audit.At = true, min(r.Audit.At, c.Now().Add(auditBackoff.First))
 	}
-	if s.Doing.Check != "" && s.Scripts[s.Doing.Check] != "" {
-		s.Unreported[s.Doing.Check] = true
+	if s.Write.Check != "" && s.Scripts[s.Write.Check] != "" {
+		s.Unreported[s.Write.Check] = true
 	}
 	s.Failures++
 	s.Trouble = cmp.Or(s.Trouble, fault.Text)
@@ -262,7 +263,7 @@ func (a *consul) onServiceWritten(c *loop.Context, id string, fault effect.Fault
 }
 
 func (a *consul) onScriptChecked(m peer.ScriptChecked) {
-	s := a.Catalog.Services[m.Service]
+	s := a.Registrations.Services[m.Service]
 	if s == nil || s.Want == nil || !s.Want.has(m.Check) {
 		return
 	}
@@ -273,27 +274,27 @@ func (a *consul) onScriptChecked(m peer.ScriptChecked) {
 	a.Writes.add(serviceSlot, m.Service)
 }
 
-func (k *catalog) tellOwners(c *loop.Context) {
-	for _, addr := range k.Stirred.take() {
-		o := k.Owners[addr]
+func (r *registrations) notifyOwners(c *loop.Context) {
+	for _, addr := range r.Dirty.take() {
+		o := r.Owners[addr]
 		if o == nil {
 			continue
 		}
-		state := peer.ServicesState{Unsure: k.Audit.Blind && k.Down.OK()}
+		state := peer.ServicesState{Unsure: r.Audit.Initial && r.Down.OK()}
 		for _, id := range o.IDs.sorted() {
-			k.describe(id, o, &state)
+			r.describe(id, o, &state)
 		}
 		c.Declare(addr, state)
-		if len(o.IDs) == 0 && !k.Audit.Blind {
-			delete(k.Owners, addr)
+		if len(o.IDs) == 0 && !r.Audit.Initial {
+			delete(r.Owners, addr)
 		}
 	}
 }
 
-func (k *catalog) describe(id string, o *owner, state *peer.ServicesState) {
-	s := k.Services[id]
-	state.Trouble = cmp.Or(state.Trouble, k.Down.Text, s.Trouble)
-	if !k.Down.OK() {
+func (r *registrations) describe(id string, o *owner, state *peer.ServicesState) {
+	s := r.Services[id]
+	state.Trouble = cmp.Or(state.Trouble, r.Down.Text, s.Trouble)
+	if !r.Down.OK() {
 		return
 	}
 	state.Present = append(state.Present, id)
@@ -306,7 +307,7 @@ func (k *catalog) describe(id string, o *owner, state *peer.ServicesState) {
 	}
 	state.Registered = append(state.Registered, id)
 	for _, p := range s.Want.Probes {
-		if status := k.Checks.Status[p.ID]; o.WatchChecks && status != "" {
+		if status := r.Checks.Status[p.ID]; o.WatchChecks && status != "" {
 			if state.Checks == nil {
 				state.Checks = map[string]messages.CheckStatus{}
 			}
@@ -315,8 +316,8 @@ func (k *catalog) describe(id string, o *owner, state *peer.ServicesState) {
 	}
 }
 
-func (k *catalog) stirAll() {
-	for addr := range k.Owners { // in any order
-		k.Stirred[addr] = true
+func (r *registrations) markAllDirty() {
+	for addr := range r.Owners { // in any order
+		r.Dirty[addr] = true
 	}
 }

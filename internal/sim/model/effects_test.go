@@ -15,7 +15,7 @@ import (
 var web = messages.TaskRef{Alloc: "a1", Name: "web"}
 
 // drive lets some time pass.
-func drive(w *model.World, d time.Duration) {
+func drive(w *model.Machine, d time.Duration) {
 	end := w.Now().Add(d)
 	for at, some := w.Next(); some && at <= end; at, some = w.Next() {
 		w.Step()
@@ -24,14 +24,14 @@ func drive(w *model.World, d time.Duration) {
 }
 
 // answer carries out an effect that does not block.
-func answer(w *model.World, e effect.Effect) (result peer.Message) {
+func answer(w *model.Machine, e effect.Effect) (result peer.Message) {
 	w.Do(1<<32, e, func(m peer.Message) { result = m })
 	drive(w, time.Second)
 	return result
 }
 
 // rendered gives web a directory, and renders one template into it.
-func rendered(w *model.World, destination, text string) effect.RenderedTemplate {
+func rendered(w *model.Machine, destination, text string) effect.RenderedTemplate {
 	answer(w, effect.PrepareAlloc{Alloc: web.Alloc})
 	answer(w, effect.PrepareTask{Task: web})
 	template := effect.RenderTemplate{Template: messages.Template{Data: text, Destination: destination}}

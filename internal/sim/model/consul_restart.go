@@ -19,7 +19,7 @@ type Restart struct {
 	Absent, Unchecked time.Duration
 }
 
-// recovery is how far Consul has come since it last went down.
+// recovery is the state of Consul's restart since it last went down.
 type recovery struct {
 	count   int  // of the times that it went down
 	partial bool // the log is being replayed
@@ -69,9 +69,9 @@ func (c *Cluster) RestartConsulWithData(r Restart) {
 	c.reloadChecks(r.Down)
 }
 
-// served is what Consul answers now. It differs from the truth only after a restart.
-func (w *World) served(q query) entry {
-	c := &w.Consul
+// served is what Consul answers now. It differs from currentValue only during a restart.
+func (m *Machine) served(q query) entry {
+	c := &m.Consul
 	switch {
 	case q.kind.source() != effect.FromConsul:
 	case c.recovery.partial && c.recovery.applied == 0:
@@ -86,9 +86,9 @@ func (w *World) served(q query) entry {
 			}
 		}
 	case q.kind == serviceQuery && c.recovery.outage != effect.NoLoss:
-		return entry{exists: true, index: w.truth(q).index}
+		return entry{exists: true, index: m.currentValue(q).index}
 	}
-	return w.truth(q)
+	return m.currentValue(q)
 }
 
 func (c *Consul) table(catalog bool) *table {
@@ -98,16 +98,16 @@ func (c *Consul) table(catalog bool) *table {
 	return &c.kv
 }
 
-// loss compares a service's instances with those of the kept answer.
-func (w *World) loss(q query, now entry) effect.Loss {
-	kept := w.answers[q.id()]
-	unchecked := w.Consul.recovery.outage == effect.LostUnchecked && w.truth(q).value != ""
+// loss compares a service's instances with those of the agent's previous answer.
+func (m *Machine) loss(q query, now entry) effect.Loss {
+	kept := m.answers[q.id()]
+	unchecked := m.Consul.recovery.outage == effect.LostUnchecked && m.currentValue(q).value != ""
 	gone := func(instance string) bool {
 		return instance != "" && !slices.Contains(strings.Split(now.value, ","), instance)
 	}
 	switch {
 	case q.kind != serviceQuery:
-	case kept == nil && (unchecked || w.Consul.DownInstances && w.Consul.recovery.outage != effect.LostAny):
+	case kept == nil && (unchecked || m.Consul.DownInstances && m.Consul.recovery.outage != effect.LostAny):
 		return effect.LostUnchecked
 	case kept == nil || !slices.ContainsFunc(strings.Split(kept.value, ","), gone):
 	case unchecked:
@@ -118,33 +118,33 @@ func (w *World) loss(q query, now entry) effect.Loss {
 	return effect.NoLoss
 }
 
-// receive is what the agent does with an answer, from any source but Vault.
-func (w *World) receive(q query, e effect.Fetch, now entry) effect.Fetched {
-	old := w.answers[e.Dep]
+// receive stores or refuses an answer from any source but Vault, as the agent does.
+func (m *Machine) receive(q query, e effect.Fetch, now entry) effect.Fetched {
+	old := m.answers[e.Dep]
 	if e.Stale {
 		return effect.Fetched{Rev: now.rev(), Index: now.index}
 	}
-	if e.Refuse.Covers(w.loss(q, now)) {
+	if e.Refuse.Includes(m.loss(q, now)) {
 		refused := effect.Fetched{Index: now.index, Refused: true}
 		if old != nil {
 			refused.Rev = old.rev()
-		} else if w.Consul.DownInstances {
-			w.Consul.FirstAnswerRefusedAt = w.now
+		} else if m.Consul.DownInstances {
+			m.Consul.FirstAnswerRefusedAt = m.now
 		}
 		return refused
 	}
-	fetched := w.keep(e.Dep, now)
-	if kept := w.answers[e.Dep]; kept != nil && now.rev() != w.truth(q).rev() {
+	fetched := m.keep(e.Dep, now)
+	if kept := m.answers[e.Dep]; kept != nil && now.rev() != m.currentValue(q).rev() {
 		// An agent that has never had a better answer, or has not seen Consul go, cannot know that instances are missing.
-		r := w.Consul.recovery
-		evident := old != nil && old.value != "" && old.interruptedIn == r.count
-		kept.misleading = r.partial || evident && w.now.Sub(r.began) < effect.CatalogPatience
+		r := m.Consul.recovery
+		detectable := old != nil && old.value != "" && old.interruptedIn == r.count
+		kept.misleading = r.partial || detectable && m.now.Sub(r.began) < effect.CatalogCheckGrace
 	}
 	return fetched
 }
 
-// Misleading reports whether an answer that the agent holds was untrue when Consul gave it, as the agent could have known.
-func (w *World) Misleading(id effect.DepID, rev effect.Rev) bool {
-	a := w.answers[id]
+// Misleading reports whether the agent has accepted a false answer from a restarting Consul that it could have detected.
+func (m *Machine) Misleading(id effect.DepID, rev effect.Rev) bool {
+	a := m.answers[id]
 	return a != nil && a.misleading && a.rev() == rev
 }

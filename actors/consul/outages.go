@@ -9,21 +9,21 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// refusalWait is how often a refused answer is read again.
-const refusalWait = time.Second
+// refusedRetryInterval is how often a refused answer is read again.
+const refusedRetryInterval = time.Second
 
-// refusal returns the gravest loss that a watch does not believe now. Only an outage is
-// a reason for doubt: a check that looks as if it had not run may as well have failed.
-func (w *watches) refusal(c *loop.Context, x *watch) effect.Loss {
+// lossToRefuse returns the most severe loss for which the world should refuse a watch's next answer. Answers
+// are refused only after an outage: at other times, a check that looks as if it had not run may have failed.
+func (w *watches) lossToRefuse(c *loop.Context, x *watch) effect.Loss {
 	within := func(d time.Duration, of messages.Time) bool { return of != 0 && c.Now() < of.Add(d) }
 	switch {
 	case !x.Catalog, w.delaysStart(x):
 		return effect.NoLoss
-	case x.RefusedAt != 0 && !within(effect.CatalogPatience, x.RefusedAt): // however many outages follow
+	case x.RefusedAt != 0 && !within(effect.CatalogCheckGrace, x.RefusedAt): // however many outages follow
 		return effect.NoLoss
-	case x.Answer.Fault.Kind == effect.Unreachable, within(effect.CatalogSettle, w.OutageAt):
+	case x.Answer.Fault.Kind == effect.Unreachable, within(effect.CatalogSyncGrace, w.OutageAt):
 		return effect.LostAny
-	case within(effect.CatalogPatience, w.OutageAt):
+	case within(effect.CatalogCheckGrace, w.OutageAt):
 		return effect.LostUnchecked
 	default:
 		return effect.NoLoss
@@ -43,9 +43,9 @@ func (w *watches) delaysStart(x *watch) bool {
 	return false
 }
 
-// noteLosses sees a result before the watch takes it. What one watch learns of an
-// outage goes for all, since one that is polled may have missed it.
-func (w *watches) noteLosses(c *loop.Context, x *watch, m effect.Fetched) {
+// recordOutage records outages and refused answers, before the result is stored in the watch.
+// An outage that one watch sees applies to all, since a polled watch may have missed it.
+func (w *watches) recordOutage(c *loop.Context, x *watch, m effect.Fetched) {
 	if (m.Kind == effect.Unreachable) != (x.Answer.Fault.Kind == effect.Unreachable) {
 		w.OutageAt = c.Now()
 	}
