@@ -73,6 +73,8 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case command.Shutdown:
 		c.SetShutdown(m)
 		c.ReplyNow()
+	case command.Flush:
+		c.Reply(command.Reply{})
 	case command.Command:
 		n.onCommand(c, m)
 	case effect.AllocsFound:

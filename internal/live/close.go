@@ -26,7 +26,7 @@ func (n *Node) Close(ctx context.Context, mode command.ShutdownMode) error {
 	if n.loop != nil {
 		// The next node recovers without this, as after a crash, but would show an older state at first.
 		step(func(ctx context.Context) error {
-			_ = n.loop.Flush(ctx)
+			_, _ = n.loop.Call(ctx, command.Flush{}, nil)
 			return nil
 		})
 		step(n.loop.Close)

@@ -84,14 +84,12 @@ type Dispatcher struct {
 	lastCommand uint64
 	callers     map[uint64]func(command.Reply)
 	notices     []effect.Notice
-	flushes     flushes
 }
 
-// queued is an input that has no time yet, or a Flush. A command has an answered.
+// queued is an input that has no time yet. Only a command has answered set.
 type queued struct {
 	input    loop.Input
 	answered func(command.Reply)
-	flushed  chan<- struct{}
 }
 
 // Start boots a loop, and returns once Notify has seen the statuses of that first step.
@@ -169,19 +167,12 @@ func (d *Dispatcher) serve(ctx context.Context) {
 
 func (d *Dispatcher) take(q queued) {
 	q.input.At = d.fireTimers()
-	switch {
-	case q.flushed != nil:
-		d.flushes.add(q.flushed)
-		return
-	case q.answered != nil:
+	if q.answered != nil {
 		d.lastCommand++
 		q.input.Request = d.lastCommand
 		d.callers[d.lastCommand] = q.answered
-	case q.input.Request == d.flushes.inFlight:
-		d.flushes.inFlight = 0
 	}
 	d.step(q.input)
-	d.flushes.release()
 }
 
 // fireTimers runs the timers that are due, and returns the time by which they were.
@@ -224,10 +215,6 @@ func (d *Dispatcher) step(in loop.Input) {
 	}
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
-		case effect.Commit:
-			d.flushes.inFlight = out.Request
-			d.flushes.sent++
-			d.effects.start(out, v)
 		case effect.Effect:
 			d.effects.start(out, v)
 		case effect.Cancel:

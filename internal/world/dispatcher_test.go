@@ -333,6 +333,10 @@ func TestFlushWaitsForWhatWasSavedDuringACommit(t *testing.T) {
 			written.Add(int32(len(records)))
 			return nil
 		}}, nil, func(c *loop.Context, m peer.Message) {
+			if _, ok := m.(command.Flush); ok {
+				c.Reply(command.Reply{})
+				return
+			}
 			loop.Save(c, reflect.TypeOf(m).Name(), new(1))
 			c.ReplyNow()
 		})
@@ -340,7 +344,7 @@ func TestFlushWaitsForWhatWasSavedDuringACommit(t *testing.T) {
 			t.Fatalf("%v, with %d records written", err, written.Load())
 		}
 		for range 2 { // the second has nothing to wait for
-			if err := r.Flush(t.Context()); err != nil || written.Load() != 2 {
+			if _, err := r.Call(t.Context(), command.Flush{}, nil); err != nil || written.Load() != 2 {
 				t.Errorf("%v, with %d records written", err, written.Load())
 			}
 		}

@@ -18,7 +18,7 @@ type Command interface {
 func All() []Command {
 	return []Command{
 		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{},
 	}
 }
 
@@ -44,7 +44,7 @@ type Reply struct {
 	ShuttingDown bool            `json:",omitempty"` // the command was refused because of a Shutdown
 }
 
-// ForJob addresses a command to a job.
+// ForJob addresses a command to a job. It is empty in a command for the node itself.
 type ForJob struct {
 	message
 	Job messages.JobKey
@@ -156,17 +156,17 @@ type SendSignal struct {
 	Signal messages.Signal
 }
 
+// Flush changes nothing. Like any reply, its own waits for one attempt to write all that the actors have saved.
+type Flush struct{ ForJob }
+
 // Shutdown ends a node's work. From then on the node refuses every command that could start
 // something, and it sends a ShutdownDone once it may be closed. It lasts for the life of the
 // agent process. A second one with Force kills what still runs.
 type Shutdown struct {
-	message
+	ForJob
 	Mode ShutdownMode
 	messages.StopOptions
 }
-
-// Target implements Command. A shutdown is for no one job.
-func (Shutdown) Target() messages.JobKey { return messages.JobKey{} }
 
 // ShutdownMode says what a Shutdown does with the tasks.
 type ShutdownMode string
