@@ -12,7 +12,6 @@ type link struct {
 	ProxyID  string
 	Options  string // of its bootstrap
 	Consul   bool   // its environment says how to reach Consul
-	Whole    bool   // false in a record that has only ProxyID and Consul
 }
 
 func linkOf(scope taskenv.Scope) link {
@@ -22,14 +21,6 @@ func linkOf(scope taskenv.Scope) link {
 		l.Options = taskenv.BootstrapOptions(scope.Group, role)
 	}
 	return l
-}
-
-// completeLink takes a run whose record missing its token and options to have the present ones.
-func (t *task) completeLink(c *loop.Context) {
-	if r := &t.Record; !r.Link.Whole && r.Phase.Active() {
-		now := linkOf(t.scope(c))
-		r.Link.Identity, r.Link.Options, r.Link.Whole = now.Identity, now.Options, true
-	}
 }
 
 func identityOf(scope taskenv.Scope) string {

@@ -26,7 +26,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
 	r.Spec, r.Link, r.Asked = "", t.Preparation.Link, nil
-	r.Link.Consul, r.Link.Whole = scope.HasConsulEnv(), true
+	r.Link.Consul = scope.HasConsulEnv()
 	t.WrittenToken = ""
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)

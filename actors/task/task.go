@@ -193,7 +193,6 @@ func (t *task) Settle(c *loop.Context) {
 	if len(t.Events) == 0 {
 		t.event(c, messages.EventReceived, "the task is placed on this node")
 	}
-	t.completeLink(c)
 	t.joinRound(c)
 	t.followToken()
 	for before := messages.TaskPhase(""); before != t.Record.Phase; {
