@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/world/keeper/proctab"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -244,4 +246,76 @@ func TestCheckStartAgreesWithTheStartOnWhatCanBeExecuted(t *testing.T) {
 			t.Errorf("%s: the program wrote %q, want %q; the first run: %v", driver, got, ran, main.Check())
 		}
 	}
+}
+
+// A lease on the script's interpreter holds the dry run inside execve, where it is traced
+// and has not stopped yet. The death of its tracer then ends the tracing.
+func TestADryRunDoesNotRunTheProgramWhenTheKeeperIsKilled(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	shell, err := os.ReadFile("/bin/sh")
+	must(t, err)
+	for _, driver := range []string{"raw_exec", "exec"} {
+		t.Run(driver, func(t *testing.T) {
+			r := newRig(t)
+			e := r.shell(driver, "web", "nobody", "exec sleep 600")
+			main := r.start(e)
+			dir := r.dirs.Task(e.Run.Task).Path()
+			syscall.ForkLock.RLock() // A child of another test would hold them open for writing.
+			err := errors.Join(
+				os.WriteFile(dir+"/local/shell", shell, 0o755),
+				os.WriteFile(dir+"/local/serve", []byte("#!local/shell\necho > local/ran"), 0o755))
+			syscall.ForkLock.RUnlock()
+			must(t, err)
+			leased, err := os.Open(dir + "/local/shell")
+			must(t, err)
+			defer leased.Close()
+			_, err = unix.FcntlInt(leased.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
+			must(t, err)
+
+			victim := r.keeper()
+			children := func() []proctab.Process {
+				table, err := new(proctab.Scanner).Scan()
+				must(t, err)
+				return table.Family(func(p proctab.Process) bool { return p.Parent == victim.PID })
+			}
+			before := children()
+			e.Config = encoded(object{"command": "local/serve"})
+			var check sync.WaitGroup
+			check.Go(func() { r.do(next(e)) })
+			testenv.Eventually(t, "the dry run waits for the lease", func() bool {
+				lease, _ := unix.FcntlInt(leased.Fd(), unix.F_GETLEASE, 0)
+				return lease != unix.F_WRLCK
+			})
+			trials := slices.DeleteFunc(children(), func(p proctab.Process) bool {
+				return slices.ContainsFunc(before, func(old proctab.Process) bool { return old.ID == p.ID })
+			})
+			kill(victim)
+			_, err = unix.FcntlInt(leased.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+			must(t, err)
+			if check.Wait(); len(trials) != 1 {
+				t.Fatalf("the dry run's processes are %+v", trials)
+			}
+			trials[0].Await()
+			if exists(dir + "/local/ran") {
+				t.Error("the dry run has run the program")
+			}
+			must(t, main.Check())
+		})
+	}
+}
+
+// Executing such a program would cancel the signal that ends the dry run with its keeper.
+func TestADryRunDoesNotExecuteAProgramThatGainsPrivileges(t *testing.T) {
+	r := newRig(t)
+	e := r.shell("raw_exec", "web", "", "")
+	e.Config = encoded(object{"command": "local/serve"})
+	program := r.dirs.Task(e.Run.Task).Path() + "/local/serve"
+	syscall.ForkLock.RLock()
+	err := os.WriteFile(program, []byte("only execve can tell that this is no program"), 0o755)
+	syscall.ForkLock.RUnlock()
+	must(t, err)
+	r.fails(next(e), effect.Fatal, "not a program")
+	must(t, os.Chmod(program, 0o755|os.ModeSetuid))
+	r.ok(next(e))
 }

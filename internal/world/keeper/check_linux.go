@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
@@ -28,7 +30,10 @@ func (s *server) check(id driver.ID, p *Process) error {
 		trial.Process, judge = *p, p.tryExec
 	}
 	if p != nil && p.Sandbox != nil {
-		// The sandbox of the run that is going stands in for the next.
+		// The dry run uses the sandbox of the current run, apart from its PID namespace. In
+		// there the child would see no parent, and so would send itself its Pdeathsig at once.
+		spec := *p.Sandbox
+		spec.HostPID, trial.Process.Sandbox = true, &spec
 		sources, err := mountSources(p.Sandbox)
 		if err != nil {
 			return err
@@ -69,19 +74,18 @@ func tryFork(attr *syscall.ProcAttr) error {
 
 // tryExec leaves it to the kernel to judge the program, its interpreters and the user's
 // rights. A child that is traced stops before its first instruction, and is killed there.
-// Where tracing is forbidden, only the steps before the execution are judged.
+// Where tracing is forbidden or unsafe, only the steps before the execution are judged.
 func (p Process) tryExec(attr *syscall.ProcAttr) error {
 	path, err := p.locate(p.Command)
 	if err != nil {
 		return err
 	}
+	if gainsPrivileges(path) {
+		return explain(path, tryFork(attr))
+	}
 	traced, sys := *attr, *attr.Sys
 	traced.Sys, sys.Ptrace = &sys, true
-	// The death of its tracer would let the child run. In a sandbox's PID namespace it sees
-	// no parent, so this would kill it before the trial; there it ends with the sandbox.
-	if p.Sandbox == nil {
-		sys.Pdeathsig = syscall.SIGKILL
-	}
+	sys.Pdeathsig = syscall.SIGKILL // The keeper's death ends the tracing, which would let the program run.
 	pid, err := syscall.ForkExec(path, append([]string{path}, p.Args...), &traced)
 	if err == nil {
 		return syscall.Kill(pid, syscall.SIGKILL)
@@ -91,6 +95,13 @@ func (p Process) tryExec(attr *syscall.ProcAttr) error {
 		err = tryFork(attr)
 	}
 	return explain(path, err)
+}
+
+// gainsPrivileges reports whether executing a program would clear the child's Pdeathsig.
+func gainsPrivileges(path string) bool {
+	info, err := os.Stat(path)
+	size, _ := unix.Getxattr(path, "security.capability", nil)
+	return size > 0 || err == nil && info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0
 }
 
 // mountSources returns what a new sandbox would show at each destination.
