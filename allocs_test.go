@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -177,6 +180,43 @@ func TestASignalThatIsNotDeliveredIsAnError(t *testing.T) {
 	must(r.Place(r.ctx, parse("job \"j\" {\n"+task("deaf", `word = "w"`, `kill_timeout = "1ms"`)+"\n}"), troupe.Placement{ID: "x"}))
 	must(r.WaitAlloc(r.ctx, "x", func(a troupe.Alloc) bool { return a.Tasks[0].Phase == messages.TaskRunning }))
 	fails(t, r.Signal(r.ctx, troupe.TaskRef{Alloc: "x"}, "HUP"), troupe.ErrConflict, "SIGHUP was not delivered: no line")
+}
+
+// piped is a driver whose task's output the test writes.
+type piped struct {
+	deaf
+	stdout chan string
+}
+
+func (d piped) Start(_ context.Context, task *driver.Task) (driver.Handle, error) {
+	d.stdout <- task.Stdout
+	return driver.Handle{}, nil
+}
+
+func TestANewKeeperCopiesTheLogsOfAnEmbeddersDriver(t *testing.T) {
+	t.Parallel()
+	d := piped{deaf{killed: make(chan struct{})}, make(chan string, 1)}
+	r := newRig(t, troupe.Config{Drivers: map[string]driver.Driver{"piped": d}})
+	must(r.Place(r.ctx, parse("job \"j\" {\n"+task("piped", `word = "w"`, `kill_timeout = "1ms"`)+"\n}"), troupe.Placement{ID: "x"}))
+	ref := troupe.TaskRef{Alloc: "x", Name: "t"}
+	r.running(ref, 1)
+	stdout := must(os.OpenFile(<-d.stdout, os.O_RDWR, 0))
+	defer stdout.Close()
+	for _, line := range []string{"first", "second"} {
+		keeper := 0
+		for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+			if command, _ := os.ReadFile(path); string(command) == "troupe-keeper\x00"+r.config.DataDir+"/keeper\x00" {
+				keeper = must(strconv.Atoi(filepath.Base(filepath.Dir(path))))
+			}
+		}
+		if keeper == 0 {
+			t.Fatal("there is no keeper")
+		}
+		r.ok(syscall.Kill(keeper, syscall.SIGKILL))
+		waitGone(t, keeper)
+		must(stdout.WriteString(line + "\n"))
+		r.prints(ref, line)
+	}
 }
 
 func TestAnEmbeddersDriverValidatesAndRunsTasks(t *testing.T) {

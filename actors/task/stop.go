@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
@@ -132,6 +133,9 @@ func (t *task) onStopDone(c *loop.Context, fault effect.Fault) {
 
 func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	if !m.OK() {
+		if c.Now().Sub(t.WaitRetry.At) > time.Second { // That wait worked for a while, so the backoff starts again.
+			t.WaitRetry = loop.Retry{}
+		}
 		t.WaitRetry.Fail(c, backoff)
 		return
 	}

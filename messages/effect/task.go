@@ -138,7 +138,8 @@ type InspectTask struct {
 func (e InspectTask) Route() Route { return Route{e.Run.Task.String(), Unlimited, e.Run.Task} }
 
 // WaitTask returns when nothing of a run is running. The result is TaskExited;
-// for a run that cannot be found, its exit is Unknown and there is no fault.
+// for a run that cannot be found, its exit is Unknown and there is no fault. The death of
+// the keeper, which copies every task's logs, is NodeTrouble. The next WaitTask starts another.
 type WaitTask struct {
 	returns[TaskExited]
 	Run RunRef

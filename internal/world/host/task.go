@@ -199,9 +199,14 @@ func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Hand
 	return w.runner(run).Inspect(ctx, runID(run))
 }
 
-// waitTask returns with the run's output in its logs.
+// waitTask returns with the run's output in its logs. It fails when the keeper dies, whatever the
+// driver, since a task blocks once its pipes are full. The next WaitTask starts a new keeper.
 func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit, error) {
-	exit, err := w.runner(run).Wait(ctx, runID(run))
+	var exit driver.Exit
+	err := w.config.Keeper.WhileAlive(ctx, func(ctx context.Context) (err error) {
+		exit, err = w.runner(run).Wait(ctx, runID(run))
+		return err
+	})
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return messages.Exit{}, err
 	}

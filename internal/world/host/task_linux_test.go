@@ -174,11 +174,16 @@ func TestTasksAndTheirLogsOutliveTheKeeper(t *testing.T) {
 	r.boot()
 	r.ok(effect.SignalTask{Run: e.Run, Signal: "SIGHUP"})
 	r.prints(e, "one\ntwo\nhup\n")
-	kill(r.keeper()) // This time no call asks for another.
+	kill(r.keeper()) // This time it is the wait that starts another.
 	must(t, main.Signal(syscall.SIGHUP))
+	exited := make(chan messages.Exit, 1)
+	go func() {
+		defer close(exited)
+		exited <- r.wait(e)
+	}()
 	r.prints(e, "hup\nhup\n")
 	r.ok(effect.SignalTask{Run: e.Run})
-	if exit := r.wait(e); !exit.Unknown {
+	if exit := <-exited; !exit.Unknown {
 		t.Error(exit)
 	}
 }

@@ -21,19 +21,17 @@ const (
 	connectTime  = 30 * time.Second
 	checkTime    = 10 * time.Second
 	startTimeout = time.Minute
-	// maxLosses is how many keepers may die under one call before it gives up.
-	maxLosses = 4
 )
 
 var (
 	errClosed = errors.New("the node is closed")
-	errLost   = errors.New("the connection to the keeper was lost")
+	errLost   = driver.NodeTrouble(errors.New("the connection to the keeper was lost"))
 	errIdle   = errors.New("no keeper is needed")
 	errHangUp = errors.New("the keeper did not answer")
 )
 
-// Client is an agent's connection to its keeper. It starts a keeper on first need,
-// and another whenever that one dies. It is safe for concurrent use.
+// Client is an agent's connection to its keeper. A call that needs a keeper
+// starts one if there is none. It is safe for concurrent use.
 type Client struct {
 	dir    string
 	log    zerolog.Logger
@@ -42,8 +40,9 @@ type Client struct {
 	tasks  sync.WaitGroup
 	warmed atomic.Bool
 
-	turn chan struct{} // held to use link
-	link *link
+	turn    chan struct{} // held to use link
+	link    *link
+	failing bool // the last attempt to connect failed, which has been logged
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.
@@ -73,26 +72,43 @@ func (c *Client) Warm() {
 	}
 }
 
-// call starts no keeper merely to hear that it holds nothing.
+// call makes one request. A connection may turn out to lead to a keeper that has died, so
+// the request is then sent on a new one. If that is lost too, the caller decides what to do.
 func (c *Client) call(ctx context.Context, req request) (response, error) {
-	for losses := 0; ; {
-		l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck || req.Op == opRoom)
-		if errors.Is(err, errIdle) {
-			return response{}, nothingHeld(req.Op)
-		} else if err != nil {
-			return response{}, err
-		}
-		res, err := l.call(ctx, req)
-		if !errors.Is(err, errLost) {
-			return res, err
-		}
-		if time.Since(l.since) < time.Second {
-			losses++
-		}
-		if losses > maxLosses {
-			return res, driver.NodeTrouble(err)
-		}
+	res, err := c.callOnce(ctx, req)
+	if errors.Is(err, errLost) {
+		return c.callOnce(ctx, req)
 	}
+	return res, err
+}
+
+// callOnce starts no keeper merely to hear that it holds nothing.
+func (c *Client) callOnce(ctx context.Context, req request) (response, error) {
+	l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck || req.Op == opRoom)
+	if errors.Is(err, errIdle) {
+		return response{}, nothingHeld(req.Op)
+	} else if err != nil {
+		return response{}, err
+	}
+	return l.call(ctx, req)
+}
+
+// WhileAlive calls wait with a context that also ends when the keeper dies, which is then the
+// error. It first starts a keeper if there are tasks to take over.
+func (c *Client) WhileAlive(ctx context.Context, wait func(context.Context) error) error {
+	l, err := c.connect(ctx, false)
+	if errors.Is(err, errIdle) {
+		return wait(ctx)
+	} else if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.alive, cancel)()
+	if err = wait(ctx); err != nil && l.alive.Err() != nil {
+		return errLost
+	}
+	return err
 }
 
 // unanswered is the outcome of a call whose context has ended. It wraps that error without quoting it.
@@ -120,7 +136,7 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	if c.life.Err() != nil {
 		return nil, driver.NodeTrouble(errClosed)
 	}
-	if c.link != nil && !c.link.isLost() {
+	if c.link != nil && c.link.alive.Err() == nil {
 		return c.link, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTime)
@@ -129,11 +145,8 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	for pause := time.Millisecond; ; pause *= 2 {
 		conn, pid, err := c.reach(ctx, needed)
 		if err == nil {
-			l := &link{conn: conn, pid: pid, since: time.Now(), lost: make(chan struct{}), frames: make(chan []byte), calls: map[uint64]chan response{}}
-			c.link = l
-			c.tasks.Go(l.write)
-			c.tasks.Go(func() { l.read(); c.replace(l) })
-			return l, nil
+			c.link, c.failing = c.newLink(conn, pid), false
+			return c.link, nil
 		}
 		// A keeper hangs up when it is on its way out, or when another has the lock.
 		if errors.Is(err, errHangUp) && sleep(ctx, pause) {
@@ -141,6 +154,10 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 		}
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err
+		}
+		if !c.failing && c.life.Err() == nil {
+			c.failing = true
+			c.log.Warn().Err(err).Msg("cannot reach or start a keeper")
 		}
 		return nil, driver.NodeTrouble(fmt.Errorf("reach the keeper in %s: %w", c.dir, err))
 	}
@@ -183,21 +200,6 @@ func greet(ctx context.Context, conn net.Conn, exec bool) (pid int, err error) {
 	return answer.PID, nil
 }
 
-// replace brings a new keeper even if no call is waiting, because a task blocks
-// once its pipes are full.
-func (c *Client) replace(old *link) {
-	if c.life.Err() == nil {
-		c.log.Warn().Int("pid", old.pid).Msg("lost the keeper; tasks go on, and a new one takes over")
-	}
-	for pause := 50 * time.Millisecond; sleep(c.life, pause); pause = min(2*pause, 5*time.Second) {
-		_, err := c.connect(c.life, false)
-		if err == nil || errors.Is(err, errIdle) || c.life.Err() != nil {
-			return
-		}
-		c.log.Warn().Err(err).Msg("cannot start a keeper; trying again")
-	}
-}
-
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -211,8 +213,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 type link struct {
 	conn  net.Conn
 	pid   int
-	since time.Time
-	lost  chan struct{}
+	alive context.Context // ends when the connection is lost
 	// frames wait here, and not in a write, for a keeper that does not read. So their callers can leave.
 	frames chan []byte
 
@@ -221,17 +222,20 @@ type link struct {
 	calls map[uint64]chan response
 }
 
-func (l *link) isLost() bool {
-	select {
-	case <-l.lost:
-		return true
-	default:
-		return false
-	}
+func (c *Client) newLink(conn net.Conn, pid int) *link {
+	alive, lose := context.WithCancel(context.Background())
+	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte), calls: map[uint64]chan response{}}
+	c.tasks.Go(l.write)
+	c.tasks.Go(func() {
+		defer lose()
+		if l.read(); c.life.Err() == nil {
+			c.log.Warn().Int("pid", pid).Msg("lost the keeper; tasks go on, and a new one takes over")
+		}
+	})
+	return l
 }
 
 func (l *link) read() {
-	defer close(l.lost)
 	defer l.conn.Close()
 	for in := bufio.NewReader(l.conn); ; {
 		res, err := receive[response](in)
@@ -251,7 +255,7 @@ func (l *link) write() {
 			if _, err := l.conn.Write(frame); err != nil {
 				l.conn.Close()
 			}
-		case <-l.lost:
+		case <-l.alive.Done():
 			return
 		}
 	}
@@ -285,7 +289,7 @@ func (l *link) call(ctx context.Context, req request) (response, error) {
 				return res, res.Error
 			}
 			return res, nil
-		case <-l.lost:
+		case <-l.alive.Done():
 			return response{}, errLost
 		case <-ctx.Done():
 			return response{}, unanswered(ctx)

@@ -60,7 +60,7 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	case err != nil && ctx.Err() != nil:
 		return 0, ctx.Err()
 	case err != nil:
-		return 0, driver.NodeTrouble(fmt.Errorf("%w: %w", errLost, err))
+		return 0, fmt.Errorf("%w: %w", errLost, err)
 	case res.Error != nil && res.Error.Kind == "": // What is wrong with the command itself is fatal.
 		return 0, driver.NodeTrouble(res.Error)
 	case res.Error != nil:
