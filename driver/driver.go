@@ -15,7 +15,6 @@ import (
 	"io"
 	"slices"
 	"syscall"
-	"time"
 )
 
 // Driver runs tasks.
@@ -74,12 +73,6 @@ type Checker interface {
 type StopSignaler interface {
 	// SignalStop asks a run whose task has no kill_signal to stop. Its errors are those of Signal.
 	SignalStop(ctx context.Context, id ID) error
-}
-
-// UsageReporter is a Driver that can measure its runs.
-type UsageReporter interface {
-	// Usage adds up the processes of a run. It returns ErrNotFound if the run has ended.
-	Usage(ctx context.Context, id ID) (Usage, error)
 }
 
 // AllocLister is a Driver that can list one allocation's runs at less cost than all of them.
@@ -174,12 +167,6 @@ type Exit struct {
 	// ChildOOM says that one of its processes was killed for lack of memory, and
 	// that the run ended in another way. It does not make the run a failure.
 	ChildOOM bool
-}
-
-// Usage is what a run's processes use.
-type Usage struct {
-	CPU    time.Duration // in all, so far
-	Memory int64         // resident bytes
 }
 
 // Command is a command to run inside a task.

@@ -28,13 +28,9 @@ type ID struct {
 type Process struct {
 	ID
 	Parent, Session int
-	Ended           bool          // it only waits to be reaped
-	CPU             time.Duration // with that of the children it has reaped
-	Memory          int64         // resident bytes
-	Mark            Mark          // set by Scan alone
+	Ended           bool // it only waits to be reaped
+	Mark            Mark // set by Scan alone
 }
-
-const tick = 10 * time.Millisecond
 
 // BootID differs after every boot.
 func BootID() (string, error) {
@@ -62,8 +58,6 @@ func Read(pid int) (Process, error) {
 		Parent:  int(field(4)),
 		Session: int(field(6)),
 		Ended:   (fields[0][0] == 'Z' || fields[0][0] == 'X') && field(20) <= 1,
-		CPU:     time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
-		Memory:  field(24) * int64(os.Getpagesize()),
 	}, nil
 }
 

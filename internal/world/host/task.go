@@ -248,11 +248,3 @@ func (w *World) endRun(ctx context.Context, run effect.RunRef, end func(driver.D
 func (w *World) Exec(ctx context.Context, run effect.RunRef, cmd driver.Command) (int, error) {
 	return w.runner(run).Exec(ctx, runID(run), cmd)
 }
-
-// Usage returns what a run uses, or errors.ErrUnsupported if its driver does not say.
-func (w *World) Usage(ctx context.Context, run effect.RunRef) (driver.Usage, error) {
-	if d, ok := w.runner(run).(driver.UsageReporter); ok {
-		return d.Usage(ctx, runID(run))
-	}
-	return driver.Usage{}, errors.ErrUnsupported
-}

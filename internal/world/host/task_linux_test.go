@@ -94,8 +94,8 @@ func TestNothingOfARunOutlastsIt(t *testing.T) {
 		r.prints(e, "ready")
 		family := processes(r.log(e, "stdout"))
 		bystander := r.start(r.shell("raw_exec", how+"-other", "", "exec sleep 600"))
-		if usage, err := r.Usage(t.Context(), e.Run); usage.Memory == 0 || len(family) != 3 {
-			t.Fatalf("%+v, %v, %v", usage, err, family)
+		if len(family) != 3 {
+			t.Fatalf("the task has the processes %v", family)
 		}
 		want := messages.Exit{}
 		switch how {

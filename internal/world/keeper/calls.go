@@ -139,9 +139,3 @@ func (r Runs) ListAlloc(ctx context.Context, alloc string) ([]driver.ID, error) 
 	res, err := r.client.call(ctx, request{Op: opRuns, Driver: r.driver, ID: driver.ID{Alloc: alloc}})
 	return res.Runs, err
 }
-
-// Usage implements [driver.UsageReporter].
-func (r Runs) Usage(ctx context.Context, id driver.ID) (driver.Usage, error) {
-	res, err := r.client.call(ctx, request{Op: opUsage, ID: id})
-	return res.Usage, err
-}

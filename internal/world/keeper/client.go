@@ -119,7 +119,7 @@ func unanswered(ctx context.Context) error {
 // nothingHeld is the outcome of an operation on a run that does not exist.
 func nothingHeld(o op) error {
 	switch o {
-	case opInspect, opWait, opSignal, opUsage, opExec:
+	case opInspect, opWait, opSignal, opExec:
 		return driver.ErrNotFound
 	default:
 		return nil

@@ -109,7 +109,6 @@ const (
 	opSignal  op = "signal"
 	opKill    op = "kill"
 	opRemove  op = "remove"
-	opUsage   op = "usage"
 	opExec    op = "exec"
 	opRuns    op = "runs"    // of a driver, and of one allocation if the request names it
 	opOpen    op = "open"    // a task's logs
@@ -135,14 +134,13 @@ type request struct {
 
 type response struct {
 	Seq    uint64
-	Error  *failure     `json:",omitempty"`
-	PID    int          `json:",omitempty"`
-	Exit   driver.Exit  `json:",omitzero"`
-	Usage  driver.Usage `json:",omitzero"`
-	Pipes  Pipes        `json:",omitzero"`
-	Runs   []driver.ID  `json:",omitempty"`
-	Tasks  []Task       `json:",omitempty"`
-	Allocs []string     `json:",omitempty"`
+	Error  *failure    `json:",omitempty"`
+	PID    int         `json:",omitempty"`
+	Exit   driver.Exit `json:",omitzero"`
+	Pipes  Pipes       `json:",omitzero"`
+	Runs   []driver.ID `json:",omitempty"`
+	Tasks  []Task      `json:",omitempty"`
+	Allocs []string    `json:",omitempty"`
 }
 
 // failure carries an error, and which of the driver's errors it is.

@@ -271,16 +271,3 @@ func (s *server) remove(ctx context.Context, r *run) error {
 	delete(s.runs, r.ID)
 	return nil
 }
-
-func (r *run) usage() (total driver.Usage, err error) {
-	if r.ended() {
-		return total, driver.ErrNotFound
-	}
-	defer r.server.brief.Take()()
-	members, err := r.members()
-	for _, p := range members {
-		total.CPU += p.CPU
-		total.Memory += p.Memory
-	}
-	return total, err
-}

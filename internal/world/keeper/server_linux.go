@@ -213,7 +213,7 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 		err = s.check(req.ID, req.Process)
 	case opRoom:
 		err = s.checkRoom(req.More)
-	case opInspect, opWait, opSignal, opKill, opRemove, opUsage:
+	case opInspect, opWait, opSignal, opKill, opRemove:
 		return s.handleRun(ctx, req, yield)
 	case opRuns:
 		for _, r := range s.runsWhere(func(r *run) bool {
@@ -260,8 +260,6 @@ func (s *server) handleRun(ctx context.Context, req request, yield func()) (res 
 		err = r.kill()
 	case opRemove:
 		err = s.remove(ctx, r)
-	case opUsage:
-		res.Usage, err = r.usage()
 	default:
 		res.PID = r.Main.PID
 	}
