@@ -107,7 +107,7 @@ func (b *Bridge) detach(o owner) error {
 	if err != nil {
 		return err
 	}
-	return removeNetns(b.netnsPath(o))
+	return RemoveNetns(b.netnsPath(o))
 }
 
 // enable turns on a setting below /proc/sys/net, which may be read-only if it is on already.

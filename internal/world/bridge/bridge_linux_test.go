@@ -137,7 +137,7 @@ func TestARestartedNodeAdoptsAndReleasesItsNetworks(t *testing.T) {
 	for _, lose := range []func(){
 		func() {},
 		func() { r.must(unix.Unmount(web.NetnsPath, unix.MNT_DETACH)) },
-		func() { r.must(removeNetns(web.NetnsPath)) },
+		func() { r.must(RemoveNetns(web.NetnsPath)) },
 		func() { r.run(r.host, "nft flush ruleset") },
 	} {
 		lose()

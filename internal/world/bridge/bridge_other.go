@@ -17,6 +17,12 @@ func Available() error { return errNotLinux }
 // Dial fails: only Linux has network namespaces.
 func Dial(context.Context, string, string, string) (net.Conn, error) { return nil, errNotLinux }
 
+// MakeLoopbackNetns fails: only Linux has network namespaces.
+func MakeLoopbackNetns(string) error { return errors.ErrUnsupported }
+
+// RemoveNetns has nothing to remove.
+func RemoveNetns(string) error { return nil }
+
 func (*Bridge) setup(owner, []mapping) (netip.Addr, error) { return netip.Addr{}, errNotLinux }
 
 type watches struct{}

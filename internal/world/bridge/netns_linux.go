@@ -101,7 +101,7 @@ func openOrMakeNetns(path string, link netlink.Link) (*os.File, error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
-		AllowLowPortsAndPing()
+		allowLowPortsAndPing()
 		return unix.Mount(threadNetns, path, "", unix.MS_BIND, "")
 	})
 	if err != nil {
@@ -138,7 +138,18 @@ func peerIsIn(link netlink.Link, ns *os.File) bool {
 	return err == nil && id >= 0 && id == link.Attrs().NetNsID
 }
 
-func removeNetns(path string) error {
+// MakeLoopbackNetns makes path a network namespace that has only loopback, unless it is one.
+func MakeLoopbackNetns(path string) error {
+	ns, err := openOrMakeNetns(path, nil)
+	if err != nil {
+		return fmt.Errorf("make a network namespace: %w", err)
+	}
+	ns.Close()
+	return inNetns(path, func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) })
+}
+
+// RemoveNetns unmounts and deletes the namespace at path, if there is one.
+func RemoveNetns(path string) error {
 	// If it stays mounted, Remove reports the error.
 	_ = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {

@@ -36,7 +36,7 @@ func newRig(t *testing.T) *rig {
 	ns, err := openOrMakeNetns(r.neighbour, nil)
 	r.must(err)
 	ns.Close()
-	t.Cleanup(func() { r.must(removeNetns(r.neighbour)) })
+	t.Cleanup(func() { r.must(RemoveNetns(r.neighbour)) })
 	r.run(r.host, "ip link add uplink type veth peer name eth0 netns "+r.neighbour)
 	r.run(r.host, "ip address add "+hostIP+"/24 dev uplink", "ip link set uplink up")
 	r.run(r.neighbour, "ip address add "+neighbourIP+"/24 dev eth0", "ip link set eth0 up")

@@ -81,9 +81,9 @@ func (w *World) prepareAlloc(e effect.PrepareAlloc) (address string, err error) 
 	case e.Network.Bridge:
 		return w.joinBridge(e)
 	case e.Network.Isolated:
-		err := makeLoopbackNetns(w.isolatedPath(e.Alloc))
-		if errors.Is(err, fs.ErrPermission) {
-			err = driver.Fatal(fmt.Errorf(`network mode "none" needs an agent that runs as root: %w`, err))
+		err := bridge.MakeLoopbackNetns(w.isolatedPath(e.Alloc))
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, errors.ErrUnsupported) {
+			err = driver.Fatal(fmt.Errorf(`network mode "none" needs an agent that runs as root on Linux: %w`, err))
 		}
 		return "", err
 	}
@@ -130,7 +130,7 @@ func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
 	if exists(w.bridgedPath(id)) || state == nil || !state.born {
 		err = errors.Join(err, w.leaveBridge(id))
 	}
-	if err = errors.Join(err, removeNetns(w.isolatedPath(id))); err == nil {
+	if err = errors.Join(err, bridge.RemoveNetns(w.isolatedPath(id))); err == nil {
 		w.ports.release(id)
 	}
 	return err
