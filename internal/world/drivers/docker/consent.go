@@ -22,11 +22,11 @@ import (
 var Descriptor = driverconfig.Descriptor{
 	Name:   "docker",
 	Traits: driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM, EnvoyImage: true},
-	Keys:   func() driverconfig.Keys { return new(driverconfig.Docker).Keys() },
+	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
-		c, report := driverconfig.ReadDocker(task.Config)
+		c, report := decode(task.Config)
 		report.Needs = append(needs(c), bindNeeds(task.Name, c)...)
-		report.Ports = driverconfig.Ports{Publish: c.Ports, Map: c.PortMap, NetworkMode: c.NetworkMode, Reachable: c.GetsPorts}
+		report.Ports = driverconfig.Ports{Publish: c.Ports, Map: c.PortMap, NetworkMode: c.NetworkMode, Reachable: c.getsPorts}
 		return report
 	},
 }
@@ -51,7 +51,7 @@ func capabilities(names []string) []string {
 
 // needs lists what a config needs consent for, apart from the sources of its mounts.
 // The engine refuses a reference that is still left in cap_add at the start.
-func needs(c driverconfig.Docker) []driverconfig.Need {
+func needs(c taskConfig) []driverconfig.Need {
 	var list []driverconfig.Need
 	add := func(asked bool, key, consent, reason string) {
 		if asked {
@@ -64,7 +64,7 @@ func needs(c driverconfig.Docker) []driverconfig.Need {
 	unconfined := slices.ContainsFunc(c.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") })
 	add(unconfined, "security_opt", allowPrivileged, "it can lift the container's confinement")
 	// That would reach what another allocation serves on its loopback, past Connect's intentions.
-	add(c.JoinsContainer(), "network_mode", "docker.allow_host_namespaces", "it enters the network of another container")
+	add(c.joinsContainer(), "network_mode", "docker.allow_host_namespaces", "it enters the network of another container")
 	for _, m := range c.Mounts {
 		add(len(m.VolumeOptions) > 0, "mount", allowHostMounts, "the driver_config options of the volume at "+m.Target+" can name any path of the host")
 	}
@@ -72,7 +72,7 @@ func needs(c driverconfig.Docker) []driverconfig.Need {
 }
 
 // bindNeeds goes by the text of each source, which is all there is on submission. At the start, checkBinds takes its place.
-func bindNeeds(task string, c driverconfig.Docker) []driverconfig.Need {
+func bindNeeds(task string, c taskConfig) []driverconfig.Need {
 	var list []driverconfig.Need
 	add := func(key, source string) {
 		if owner := foreignOwner(task, source); owner != "" {

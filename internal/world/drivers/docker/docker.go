@@ -88,8 +88,8 @@ func (*Driver) Traits() driver.Traits { return Descriptor.Traits }
 
 // Validate checks a config's form. Start checks its consents.
 func (*Driver) Validate(config json.RawMessage) error {
-	_, err := driverconfig.DecodeDocker(config)
-	return err
+	_, r := decode(config)
+	return r.Err()
 }
 
 var unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_.-]`)
@@ -205,8 +205,9 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 }
 
 // admit describes a task's container, if the task has consent for all that it asks.
-func (d *Driver) admit(ctx context.Context, task *driver.Task) (config driverconfig.Docker, spec *containerSpec, err error) {
-	if config, err = driverconfig.DecodeDocker(task.Config); err == nil {
+func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfig, spec *containerSpec, err error) {
+	config, decoded := decode(task.Config)
+	if err = decoded.Err(); err == nil {
 		spec, err = d.buildSpec(task, config)
 	}
 	if err == nil {

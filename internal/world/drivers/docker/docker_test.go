@@ -11,15 +11,14 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
 func TestAColonInATasksPathDoesNotCutAVolumesSource(t *testing.T) {
 	task := &driver.Task{Dir: "/data/alloc/a1/web:1"}
-	if spec, err := new(Driver).buildSpec(task, driverconfig.Docker{Volumes: []string{"x:/x"}}); err == nil {
+	if spec, err := new(Driver).buildSpec(task, taskConfig{Volumes: []string{"x:/x"}}); err == nil {
 		t.Errorf("the engine would get %q", spec.HostConfig.Binds)
 	}
-	if _, err := new(Driver).buildSpec(task, driverconfig.Docker{Volumes: []string{"../alloc/x:/x"}}); err != nil {
+	if _, err := new(Driver).buildSpec(task, taskConfig{Volumes: []string{"../alloc/x:/x"}}); err != nil {
 		t.Errorf("a source without a colon: %v", err)
 	}
 }

@@ -23,7 +23,6 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -43,7 +42,7 @@ func imageName(image string) string {
 
 // ensureImage pulls an image that is missing. With refresh, it also tries to pull one
 // whose tag is latest, unless that was made on this machine.
-func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c driverconfig.Docker, refresh bool) error {
+func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfig, refresh bool) error {
 	if c.Load != "" {
 		return d.load(ctx, task, c.Load)
 	}
@@ -79,7 +78,7 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c drivercon
 	return fmt.Errorf("pull %s: %w", image, err)
 }
 
-func registryAuth(a *driverconfig.Auth) string {
+func registryAuth(a *authConfig) string {
 	if a == nil {
 		return ""
 	}

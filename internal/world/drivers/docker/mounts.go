@@ -8,7 +8,6 @@ import (
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
 // taskMount is a mount of the Engine API, and where it came from.
@@ -21,7 +20,7 @@ type taskMount struct {
 }
 
 // mounts lists all of a container's mounts. Relative sources start at the task's directory.
-func mounts(task *driver.Task, d driverconfig.Docker) []taskMount {
+func mounts(task *driver.Task, d taskConfig) []taskMount {
 	bind := func(source, target string, readOnly bool) taskMount {
 		m := taskMount{Mount: mount.Mount{Type: "bind", Source: filepath.Clean(source), Target: filepath.Join("/", target), ReadOnly: readOnly}, written: source}
 		if !filepath.IsAbs(source) {

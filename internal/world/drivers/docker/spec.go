@@ -16,7 +16,6 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/fingerprint"
-	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
 const (
@@ -46,7 +45,7 @@ func (h *hostConfig) copyResolver(from hostConfig) {
 }
 
 // buildSpec translates a task into a request for its container. It does not check consents.
-func (d *Driver) buildSpec(task *driver.Task, c driverconfig.Docker) (*containerSpec, error) {
+func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, error) {
 	spec := &containerSpec{mounts: mounts(task, c), Config: container.Config{
 		Image: imageName(c.Image), Entrypoint: c.Entrypoint, Cmd: c.Args, Env: task.Env, User: task.User, WorkingDir: c.WorkDir,
 		Tty: c.TTY, OpenStdin: c.Interactive, Labels: map[string]string{},
@@ -101,14 +100,14 @@ func (d *Driver) buildSpec(task *driver.Task, c driverconfig.Docker) (*container
 // logConfig chooses where the engine keeps output until it is copied. By default
 // that is enough for a long absence of the agent, in the format that keeps any byte:
 // json-file replaces what is not UTF-8. For its bug with long lines, see restoreNewline.
-func logConfig(asked *driverconfig.Logging) container.LogConfig {
+func logConfig(asked *loggingConfig) container.LogConfig {
 	if asked != nil && (asked.Type != "" || len(asked.Config) > 0) {
 		return container.LogConfig{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
 	}
 	return container.LogConfig{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}
 }
 
-func (h *hostConfig) setLimits(r driver.Resources, c driverconfig.Docker) error {
+func (h *hostConfig) setLimits(r driver.Resources, c taskConfig) error {
 	soft := int64(r.MemoryMB) * mib
 	h.Memory = max(soft, int64(r.MemoryMaxMB)*mib, c.MemoryHardLimit*mib)
 	if h.Memory > soft {
@@ -136,13 +135,13 @@ func (h *hostConfig) setLimits(r driver.Resources, c driverconfig.Docker) error 
 }
 
 // joinsNamespace reports whether a container uses its allocation's network.
-func joinsNamespace(task *driver.Task, c driverconfig.Docker) bool {
-	return task.Network.Namespace != "" && c.InDefaultNetwork()
+func joinsNamespace(task *driver.Task, c taskConfig) bool {
+	return task.Network.Namespace != "" && c.inDefaultNetwork()
 }
 
 // cannotReachConsul reports whether a container with a loopback of its own is told to find Consul there.
-func cannotReachConsul(task *driver.Task, c driverconfig.Docker) bool {
-	if joinsNamespace(task, c) || !c.GetsPorts(false) {
+func cannotReachConsul(task *driver.Task, c taskConfig) bool {
+	if joinsNamespace(task, c) || !c.getsPorts(false) {
 		return false
 	}
 	return slices.ContainsFunc(task.Env, func(entry string) bool {
@@ -157,7 +156,7 @@ func cannotReachConsul(task *driver.Task, c driverconfig.Docker) bool {
 	})
 }
 
-func (s *containerSpec) setNetwork(task *driver.Task, c driverconfig.Docker) error {
+func (s *containerSpec) setNetwork(task *driver.Task, c taskConfig) error {
 	host := &s.HostConfig
 	group := cmp.Or(task.Network.DNS, &driver.DNS{})
 	either := func(own, groups []string) []string {
@@ -185,13 +184,13 @@ func (s *containerSpec) setNetwork(task *driver.Task, c driverconfig.Docker) err
 		}
 		s.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{cmp.Or(c.NetworkMode, "bridge"): endpoint}}
 	}
-	if task.Network.Namespace != "" || !c.GetsPorts(false) {
+	if task.Network.Namespace != "" || !c.getsPorts(false) {
 		return nil // the ports are mapped already, or cannot be
 	}
 	return s.publish(task.Network.Ports, c)
 }
 
-func (s *containerSpec) publish(ports []driver.Port, c driverconfig.Docker) error {
+func (s *containerSpec) publish(ports []driver.Port, c taskConfig) error {
 	s.ExposedPorts, s.HostConfig.PortBindings = network.PortSet{}, network.PortMap{}
 	labels := slices.AppendSeq(slices.Clone(c.Ports), maps.Keys(c.PortMap))
 	for _, port := range ports {

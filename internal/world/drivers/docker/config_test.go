@@ -1,4 +1,4 @@
-package driverconfig
+package docker
 
 import (
 	"reflect"
@@ -7,7 +7,7 @@ import (
 )
 
 func TestDockerConfigDecodesFromBlocksAndFromObjects(t *testing.T) {
-	got, err := DecodeDocker([]byte(`{
+	got, report := decode([]byte(`{
 		"image": "i", "args": [1, true, "x"], "tty": "true", "shm_size": 9007199254740993, "image_pull_timeout": "2m", "load": null,
 		"auth": {"username": "u"}, "labels": [{"a": 1}, {"b": "2"}], "port_map": [{"db": "5432"}],
 		"logging": [{"driver": "journald", "config": [{"tag": "t"}]}],
@@ -18,27 +18,27 @@ func TestDockerConfigDecodesFromBlocksAndFromObjects(t *testing.T) {
 		"mounts": [{"type": "bind", "source": "local", "target": "/c", "readonly": true}],
 		"devices": [{"host_path": "/dev/x"}]
 	}`))
-	want := Docker{
+	want := taskConfig{
 		Image: "i", Args: []string{"1", "true", "x"}, TTY: true, ShmSize: 9007199254740993, ImagePullTimeout: 2 * time.Minute,
-		Auth: &Auth{Username: "u"}, Labels: map[string]string{"a": "1", "b": "2"}, PortMap: map[string]int{"db": 5432},
-		Logging: &Logging{Type: "journald", Config: map[string]string{"tag": "t"}},
-		Mounts: []Mount{
+		Auth: &authConfig{Username: "u"}, Labels: map[string]string{"a": "1", "b": "2"}, PortMap: map[string]int{"db": 5432},
+		Logging: &loggingConfig{Type: "journald", Config: map[string]string{"tag": "t"}},
+		Mounts: []mountConfig{
 			{Type: "volume", Target: "/a", VolumeDriver: "d", VolumeOptions: map[string]string{"o": "1"}},
 			{Type: "tmpfs", Target: "/b", TmpfsSize: 5, TmpfsMode: 0o700},
 			{Type: "bind", Source: "local", Target: "/c", ReadOnly: true},
 		},
-		Devices: []Device{{HostPath: "/dev/x"}},
+		Devices: []deviceConfig{{HostPath: "/dev/x"}},
 	}
-	if err != nil || !reflect.DeepEqual(got, want) {
+	if err := report.Err(); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 }
 
 // A field that the drivers read but no key fills would be a setting that no job can make.
 func TestEveryFieldHasAKey(t *testing.T) {
-	var docker Docker
+	var docker taskConfig
 	filled := map[any]bool{&docker.Auth: true, &docker.Logging: true, &docker.Mounts: true, &docker.Devices: true}
-	for _, target := range docker.Keys() {
+	for _, target := range docker.keys() {
 		if reflect.TypeOf(target).Kind() == reflect.Pointer {
 			filled[target] = true
 		}
