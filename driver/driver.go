@@ -31,7 +31,7 @@ type Driver interface {
 	// ErrFatal, ErrTemporary and ErrNodeTrouble for the others.
 	Start(ctx context.Context, task *Task) (Handle, error)
 
-	// Inspect finds a run, whether it is still going or has ended. It returns
+	// Inspect finds a run, whether it is running or has ended. It returns
 	// ErrNotFound if the run never started or has been removed.
 	Inspect(ctx context.Context, id ID) (Handle, error)
 
@@ -57,15 +57,15 @@ type Driver interface {
 	List(ctx context.Context) ([]ID, error)
 }
 
-// Checker is a Driver that can look ahead. The node asks it before it stops a healthy
+// Checker is a Driver that can do a dry run. The node asks it before it stops a healthy
 // task for a restart or an update, and leaves the task running while it gets an error.
 // So a Checker returns nil where it cannot tell.
 type Checker interface {
 	// CheckNode returns what would keep the driver from starting any task now.
 	CheckNode(ctx context.Context) error
 
-	// CheckStart returns the error that Start would. The task's last run is still
-	// going, and must not be disturbed. Stdout and Stderr are empty.
+	// CheckStart returns the error that Start would. The task's previous run is still
+	// running, and must not be disturbed. Stdout and Stderr are empty.
 	CheckStart(ctx context.Context, task *Task) error
 }
 
@@ -81,16 +81,16 @@ type AllocLister interface {
 	ListAlloc(ctx context.Context, alloc string) ([]ID, error)
 }
 
-// Errors that the node tells apart, with errors.Is.
+// Errors that the node distinguishes, with errors.Is.
 var (
 	// ErrNotFound says that there is no such run, or that it has ended.
 	ErrNotFound = errors.New("the task is not running")
-	// ErrFatal marks an error that no retry can mend, such as a missing program.
+	// ErrFatal marks an error that no retry can fix, such as a missing program.
 	ErrFatal = errors.New("fatal")
 	// ErrTemporary marks an error that is worth retrying soon, such as a broken
-	// download. A start that keeps meeting one counts against the restart policy.
+	// download. A start that keeps failing with one counts against the restart policy.
 	ErrTemporary = errors.New("temporary")
-	// ErrNodeTrouble marks an error that any task would meet, such as an engine that
+	// ErrNodeTrouble marks an error that any task would get, such as an engine that
 	// does not answer. The node waits it out: it uses up no restart, fails no check
 	// and gets no task killed. See IsNodeTrouble.
 	ErrNodeTrouble = errors.New("node trouble")
@@ -113,7 +113,7 @@ var nodeTroubles = []error{
 
 // IsNodeTrouble reports whether err is marked as ErrNodeTrouble, or wraps an error by
 // which the system says that it lacks descriptors, memory, processes or a disk that
-// works. That outweighs any other mark.
+// works. That takes precedence over any other mark.
 func IsNodeTrouble(err error) bool {
 	return slices.ContainsFunc(nodeTroubles, func(trouble error) bool { return errors.Is(err, trouble) })
 }
@@ -161,7 +161,7 @@ type Handle struct {
 type Exit struct {
 	Code    int
 	Signal  syscall.Signal // the signal that ended it, or 0
-	OOM     bool           // it was killed for passing its memory limit
+	OOM     bool           // it was killed for exceeding its memory limit
 	Unknown bool           // nobody saw it end, so the other fields mean nothing
 
 	// ChildOOM says that one of its processes was killed for lack of memory, and
@@ -178,7 +178,7 @@ type Command struct {
 	Resize         <-chan Size // may be nil
 
 	// Started may be nil. A driver that can be slow to start the command calls it once
-	// it has, so that the wait does not count against a script's time-out.
+	// the command has started, so that the wait does not count against a script's time-out.
 	Started func()
 }
 

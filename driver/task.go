@@ -19,7 +19,7 @@ type Task struct {
 	Dir, SharedDir string
 
 	// Stdout and Stderr are paths to open for writing. What goes there ends up in
-	// the task's rotated logs, while no agent runs too.
+	// the task's rotated logs, even while no agent runs.
 	Stdout, Stderr string
 
 	Resources Resources

@@ -78,7 +78,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	}
 	defer found.Close()
 	ids, err := allocs.List()
-	held, heldErr := keeper.Held(filepath.Join(c.DataDir, keeperDir))
+	held, heldErr := keeper.RecordedAllocs(filepath.Join(c.DataDir, keeperDir))
 	if err := errors.Join(err, heldErr); err != nil {
 		return fresh, fmt.Errorf("list the allocations: %w", err)
 	}

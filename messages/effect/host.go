@@ -23,7 +23,7 @@ type ClaimPorts struct {
 	Adopt bool `json:",omitempty"`
 }
 
-// Route puts all claims in one lane, so that adopted ports are safe from new claims.
+// Route puts all claims in one lane, so that a new claim cannot overtake the adoption of a port.
 func (ClaimPorts) Route() Route { return Route{"ports", Unlimited, noTask} }
 
 // PortsClaimed has a Busy fault if some ports are taken.
@@ -46,7 +46,7 @@ func (e PrepareAlloc) Route() Route { return Route{string(e.Alloc), PreparePool,
 
 // InheritData makes an allocation's shared directories, and moves alloc/data and each
 // task's local/ there from finished allocations. A directory that holds files is never
-// replaced, so of several the first with files counts. A fault may leave some moved.
+// replaced, so the first allocation in From that has files wins. A fault may leave some moved.
 type InheritData struct {
 	returns[Done]
 	Alloc messages.AllocID
@@ -72,7 +72,7 @@ type WatchNetwork struct {
 func (WatchNetwork) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // WatchAddress returns when the machine has an address for the node that is not Known.
-// A machine that has lost its address keeps the last.
+// If the machine loses its address, the node keeps the last one.
 type WatchAddress struct {
 	returns[AddressFound]
 	Known string
@@ -80,7 +80,7 @@ type WatchAddress struct {
 
 func (WatchAddress) Route() Route { return Route{unordered, Unlimited, noTask} }
 
-// AddressFound is the node's address from now on.
+// AddressFound carries the node's new address.
 type AddressFound struct {
 	message
 	Fault
@@ -166,7 +166,7 @@ type CloseSocket struct {
 	Grace  time.Duration
 }
 
-// Route gives each socket a lane, so that an allocation's two close side by side.
+// Route gives each socket a lane, so that an allocation's two close concurrently.
 func (e CloseSocket) Route() Route {
 	return Route{string(e.Socket.Alloc) + " " + string(e.Socket.Kind), Unlimited, noTask}
 }
@@ -178,7 +178,7 @@ type SocketClosed struct {
 	Cut int `json:",omitempty"`
 }
 
-// NextLaunch asks the wall clock about a schedule.
+// NextLaunch computes a schedule's launch times from the wall clock.
 type NextLaunch struct {
 	returns[LaunchTimes]
 	Schedule messages.Periodic
@@ -187,7 +187,7 @@ type NextLaunch struct {
 
 func (NextLaunch) Route() Route { return Route{unordered, Unlimited, noTask} }
 
-// LaunchTimes places the present in a schedule, in Unix seconds.
+// LaunchTimes has the launches before and after the present, in Unix seconds.
 type LaunchTimes struct {
 	message
 	Fault

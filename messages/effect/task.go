@@ -41,7 +41,7 @@ type FetchArtifact struct {
 
 func (e FetchArtifact) Route() Route { return Route{e.Task.String(), DownloadPool, noTask} }
 
-// Environment is a task's environment as far as actors may know it. The world
+// Environment is a task's environment without its secrets, which actors never see. The world
 // builds the real one from these, each overriding the one before: the host's
 // variables (unless the driver has images), Vars, the task's tokens, and the
 // contents of Files.
@@ -83,9 +83,9 @@ func (e StartTask) pool(limited Pool) Pool {
 	return Unlimited
 }
 
-// CheckStart asks, while a task still runs, whether Next would start. It disturbs
-// nothing that runs. The fault is the one that PrepareTask or Next would meet, as far as
-// that can be known: the node's trouble, or a program, user, image or env file that
+// CheckStart is a dry run of Next, while the task still runs. It disturbs
+// nothing that runs. The fault is the one that PrepareTask or Next would return, as far as
+// that can be known: node trouble, or a program, user, image or env file that
 // is missing or wrong.
 type CheckStart struct {
 	returns[Done]
@@ -99,7 +99,7 @@ func (e CheckStart) Route() Route { return Route{unordered, e.Next.pool(DryRunPo
 type CheckNode struct {
 	returns[Done]
 	Drivers []string
-	// Tasks is how many tasks with logs there must be room for, beyond those that the node has.
+	// Tasks is how many tasks with logs there must be descriptors for, beyond those that the node has.
 	Tasks int `json:",omitempty"`
 }
 
@@ -172,7 +172,7 @@ type KillTask struct {
 
 func (e KillTask) Route() Route { return Route{e.Run.Task.String(), Unlimited, e.Run.Task} }
 
-// RemoveRun forgets a run whose end has been recorded, and kills it if it has none.
+// RemoveRun forgets a run whose end has been recorded, and kills it if it is still running.
 type RemoveRun struct {
 	returns[Done]
 	Run RunRef

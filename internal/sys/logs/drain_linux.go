@@ -96,7 +96,7 @@ func (d *Drain) move(pipe int) (size int, stuck bool) {
 	if d.closed || pending(pipe) == 0 {
 		return 0, false
 	}
-	defer drainFDs.Take()()
+	defer drainFDs.Acquire()()
 	if d.rotator.file == nil {
 		_ = d.pipe.SetReadDeadline(time.Now().Add(reopenAfter))
 	}

@@ -52,7 +52,7 @@ func newHolder(log Log, after int, watcher *Watcher) *holder {
 
 // openNew opens the new files. It skips any that it cannot open, for which the reader reports the error.
 func (h *holder) openNew() {
-	defer readerFDs.Take()()
+	defer readerFDs.Acquire()()
 	dir, err := h.log.Alloc.OpenLogs()
 	if h.watcher.subscribe(h.sub, dir); err != nil {
 		return

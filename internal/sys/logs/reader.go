@@ -82,7 +82,7 @@ func (r *Reader) hold() {
 }
 
 func (r *Reader) seek() error {
-	defer readerFDs.Take()()
+	defer readerFDs.Acquire()()
 	dir, err := r.log.Alloc.OpenLogs()
 	if errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat(r.log.Alloc.Path())
@@ -176,7 +176,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 
 // advance looks for more data after the end of the current file, and reports whether there may be any.
 func (r *Reader) advance() (more bool, err error) {
-	defer readerFDs.Take()()
+	defer readerFDs.Acquire()()
 	var indexes []int
 	var current fs.FileInfo
 	dir, err := r.log.Alloc.OpenLogs()

@@ -19,10 +19,10 @@ func OpenFileLimit() FileLimit {
 	return FileLimit(min(limit.Cur, math.MaxInt32))
 }
 
-// Scarce reports whether work on all tasks at once could use them up.
+// Scarce reports whether the limit is so low that working on all tasks at once could reach it.
 func (l FileLimit) Scarce() bool { return l < 4096 }
 
-// Spare is how many may be kept open merely to save work. The kernel gives out the lowest
+// Spare is how many descriptors may be kept open as a cache. The kernel gives out the lowest
 // number that is free, so keeping only those whose number is below this needs no count.
 func (l FileLimit) Spare() int {
 	if l.Scarce() {
@@ -34,8 +34,8 @@ func (l FileLimit) Spare() int {
 // FileSemaphore lets a few callers at a time use descriptors, while those are scarce.
 type FileSemaphore chan struct{}
 
-// Take waits for the caller's turn.
-func (s FileSemaphore) Take() (done func()) {
+// Acquire blocks until the caller may go on. The caller then calls done.
+func (s FileSemaphore) Acquire() (done func()) {
 	if s == nil || !OpenFileLimit().Scarce() {
 		return func() {}
 	}

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Mark is a number that a process hands down to all its descendants. It is kept
+// Mark is a number that a process passes on to all its descendants. It is kept
 // as the soft limit on file locks, which Linux has not enforced since 2.4. Unlike
 // a variable, that survives a cleared environment and a rewritten process title.
 type Mark uint64
@@ -22,8 +22,8 @@ func NewMark() Mark {
 	return Mark(1<<62 | rand.Uint64N(1<<62))
 }
 
-// Wear marks this process, and so the children that it starts, until remove.
-func (m Mark) Wear() (remove func(), err error) {
+// Apply marks this process, and so the children that it starts, until remove is called.
+func (m Mark) Apply() (remove func(), err error) {
 	if m == 0 {
 		return func() {}, nil
 	}

@@ -28,7 +28,7 @@ type ID struct {
 type Process struct {
 	ID
 	Parent, Session int
-	Ended           bool // it only waits to be reaped
+	Ended           bool // a zombie
 	Mark            Mark // set by Scan alone
 }
 
@@ -100,17 +100,17 @@ func (id ID) Signal(sig syscall.Signal) error {
 }
 
 // Await returns once the process, which need not be a child, has ended. Where it has
-// no descriptor to spare, or the kernel is older than 5.3, it looks from time to time.
+// no descriptor to spare, or the kernel is older than 5.3, it polls.
 func (id ID) Await() {
 	for pause := time.Millisecond; !errors.Is(id.Check(), ErrGone); pause = min(2*pause, 250*time.Millisecond) {
-		if !id.awaitHandle() {
-			time.Sleep(pause + rand.N(pause)) // so that many do not look at once
+		if !id.awaitPidfd() {
+			time.Sleep(pause + rand.N(pause)) // so that many do not poll at once
 		}
 	}
 }
 
-// awaitHandle returns false at once if it cannot wait.
-func (id ID) awaitHandle() bool {
+// awaitPidfd waits on a pidfd. It returns false at once if it cannot wait.
+func (id ID) awaitPidfd() bool {
 	fd, err := unix.PidfdOpen(id.PID, 0)
 	if err != nil {
 		return false
@@ -125,8 +125,8 @@ func (id ID) awaitHandle() bool {
 	return raw.Read(func(uintptr) bool { err = id.Check(); return err != nil }) == nil && errors.Is(err, ErrGone)
 }
 
-// Scanner reads the whole table. Callers that overlap share one reading, so a
-// thousand tasks that end together do not cost a thousand.
+// Scanner reads the whole table. Concurrent callers share one scan, so a
+// thousand tasks that end together do not cost a thousand scans.
 type Scanner struct {
 	mu    sync.Mutex
 	began time.Time
@@ -134,7 +134,7 @@ type Scanner struct {
 	err   error
 }
 
-// Scan returns a reading that began after the call. It must not be changed.
+// Scan returns the result of a scan that began after the call. It must not be changed.
 func (s *Scanner) Scan() (Table, error) {
 	asked := time.Now()
 	s.mu.Lock()
@@ -149,7 +149,7 @@ func (s *Scanner) Scan() (Table, error) {
 func scan() (Table, error) {
 	var table Table
 	seen := map[int]bool{os.Getpid(): true}
-	// A process may fork and exit between the listing and its turn, so list again
+	// A process may fork and exit between the listing and the read of its entry, so list again
 	// when one has vanished.
 	for round, again := 0, true; again && round < 8; round++ {
 		entries, err := os.ReadDir("/proc")
@@ -183,8 +183,8 @@ func scan() (Table, error) {
 // Table lists the running processes, apart from this one.
 type Table []Process
 
-// Family returns the processes that match, and all their descendants.
-func (t Table) Family(match func(Process) bool) []Process {
+// WithDescendants returns the processes that match, and all their descendants.
+func (t Table) WithDescendants(match func(Process) bool) []Process {
 	var family []Process
 	in := map[int]bool{}
 	for size := -1; size < len(family); {

@@ -11,8 +11,8 @@ import (
 // Node describes the node with the latest address that was found. It must not be changed.
 func (w *World) Node() *messages.Node { return w.node.Load() }
 
-// watchAddress takes a new address on before the actors hear of it, so that no effect
-// which they then ask for is carried out with the old one.
+// watchAddress stores a new address before the actors learn of it, so that none of
+// their later effects uses the old one.
 func (w *World) watchAddress(ctx context.Context, known string) effect.AddressFound {
 	var address string
 	err := fingerprint.WatchAddress(ctx, func(found string) bool {

@@ -19,8 +19,8 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// glanceTime is how long to wait for a driver that is not known to have any run.
-const glanceTime = 2 * time.Second
+// unusedListTimeout bounds listing the runs of a driver that is not known to have any.
+const unusedListTimeout = 2 * time.Second
 
 func (w *World) bridgedDir() string  { return filepath.Join(w.config.Dir, "netns") }
 func (w *World) isolatedDir() string { return filepath.Join(w.config.Dir, "netns-none") }
@@ -51,12 +51,12 @@ func exists(path string) bool {
 
 func (w *World) makeDirs(id messages.AllocID) error {
 	dir := w.dirs.Alloc(id)
-	born := !exists(dir.Path())
+	createdHere := !exists(dir.Path())
 	if err := dir.Prepare(); err != nil {
 		return err
 	}
-	if born {
-		w.update(id, func(state *allocState) { state.born = true })
+	if createdHere {
+		w.update(id, func(state *allocState) { state.createdHere = true })
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 	}
 	var ports []bridge.PortMap
 	for _, port := range e.Ports {
-		ip, _ := netip.ParseAddr(port.IP) // None means all of the host's.
+		ip, _ := netip.ParseAddr(port.IP) // Empty means all of the host's addresses.
 		ports = append(ports, bridge.PortMap{HostIP: ip, HostPort: port.Port, To: port.To})
 	}
 	attachment, err := w.bridge.Setup(string(e.Alloc), ports)
@@ -106,8 +106,9 @@ func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 	return attachment.Address.String(), nil
 }
 
-// releaseAlloc keeps the ports, the network and the logs for as long as a run may be left.
-func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
+// Release carries out ReleaseAlloc. It removes the runs first, so the ports, the network
+// and the logs stay for as long as a run may be left.
+func (w *World) Release(ctx context.Context, id messages.AllocID) error {
 	if err := w.removeRuns(ctx, id); err != nil {
 		return err
 	}
@@ -120,14 +121,14 @@ func (w *World) releaseAlloc(ctx context.Context, id messages.AllocID) error {
 	maps.DeleteFunc(w.checks, func(_ string, c checkOutput) bool { return c.alloc == id })
 	w.mu.Unlock()
 	if state != nil {
-		state.cutSockets()
+		state.closeSockets()
 	}
 	if err := w.dirs.Alloc(id).Release(); err != nil {
 		return err
 	}
 	err := errors.Join(w.unlinkSocket(id, effect.HTTPSocket), w.unlinkSocket(id, effect.GRPCSocket))
-	// A bridge is costly to ask, and after a restart its links can outlast the file.
-	if exists(w.bridgedPath(id)) || state == nil || !state.born {
+	// Listing the bridge is costly, so it is skipped if possible. After a restart, links can exist without the namespace's file.
+	if exists(w.bridgedPath(id)) || state == nil || !state.createdHere {
 		err = errors.Join(err, w.leaveBridge(id))
 	}
 	if err = errors.Join(err, bridge.RemoveNetns(w.isolatedPath(id))); err == nil {
@@ -145,13 +146,13 @@ func (w *World) leaveBridge(id messages.AllocID) error {
 }
 
 func (w *World) removeAlloc(ctx context.Context, id messages.AllocID) error {
-	if err := w.releaseAlloc(ctx, id); err != nil {
+	if err := w.Release(ctx, id); err != nil {
 		return err
 	}
 	if err := w.dirs.Alloc(id).Remove(); err != nil {
 		return err
 	}
-	return w.dirs.Sync() // The store forgets it next, and would look lost if a power cut brought it back.
+	return w.dirs.Sync() // The store forgets it next. If a power cut brought it back, the store would seem to be lost.
 }
 
 // removeRuns asks each driver. One that cannot answer is a fault only if the
@@ -162,11 +163,11 @@ func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
 		return err
 	}
 	w.mu.Lock()
-	born := w.allocs[id] != nil && w.allocs[id].born
+	createdHere := w.allocs[id] != nil && w.allocs[id].createdHere
 	w.mu.Unlock()
 	for name, d := range w.config.Drivers {
 		used := slices.ContainsFunc(tasks, func(t keeper.Task) bool { return t.Driver == name })
-		if born && !used {
+		if createdHere && !used {
 			continue
 		}
 		runs, listErr := listRuns(ctx, d, id, used)
@@ -191,13 +192,13 @@ func listRuns(ctx context.Context, d driver.Driver, id messages.AllocID, used bo
 	if used {
 		return list(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, glanceTime)
+	ctx, cancel := context.WithTimeout(ctx, unusedListTimeout)
 	defer cancel()
 	runs, _ := list(ctx)
 	return runs, nil
 }
 
-// listAllocs needs no answer from the drivers, because the keeper holds every
+// listAllocs needs no answer from the drivers, because the keeper has a record of every
 // task that has run until its allocation is released.
 func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 	ids, dirErr := w.dirs.List()

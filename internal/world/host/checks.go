@@ -30,7 +30,7 @@ const (
 	// maxOutput is what Consul keeps of a check's output.
 	maxOutput = 4 << 10
 	// scriptLog, in the task's directory, ends with the output of the last change
-	// script that failed. That may hold anything rendered, so no event quotes it.
+	// script that failed. The output may hold secrets, so no event quotes it.
 	scriptLog    = "change_script.log"
 	maxScriptLog = 64 << 10
 )
@@ -72,8 +72,8 @@ func (w *World) excerpt(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), maxOutput)], "")
 }
 
-// late resolves the references that only the task's real environment can.
-func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string) ([]string, error) {
+// resolveArgs resolves the references that need the task's real environment.
+func (w *World) resolveArgs(ctx context.Context, task messages.TaskRef, texts []string) ([]string, error) {
 	if !strings.Contains(strings.Join(texts, ""), "${") {
 		return texts, nil
 	}
@@ -86,15 +86,15 @@ func (w *World) late(ctx context.Context, task messages.TaskRef, texts []string)
 	return lookup.Texts(texts), nil
 }
 
-// script runs a command for at most timeout.
+// script runs a command inside a run, for at most timeout.
 func (w *World) script(ctx context.Context, run effect.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
 	var out capture
-	answers := func(ctx context.Context) error {
-		_, err := w.runner(run).Inspect(ctx, runID(run))
+	ping := func(ctx context.Context) error {
+		_, err := w.driverOf(run).Inspect(ctx, runID(run))
 		return err
 	}
-	err = timed(ctx, timeout, answers, func(ctx context.Context, started func()) error {
-		argv, err := w.late(ctx, run.Task, append([]string{command}, args...))
+	err = withCheckTimeout(ctx, timeout, ping, func(ctx context.Context, started func()) error {
+		argv, err := w.resolveArgs(ctx, run.Task, append([]string{command}, args...))
 		if err == nil {
 			code, err = w.Exec(ctx, run, driver.Command{Args: argv, Stdout: &out, Stderr: &out, Started: started})
 		}
@@ -104,22 +104,22 @@ func (w *World) script(ctx context.Context, run effect.RunRef, command string, a
 	case err == nil || ctx.Err() != nil:
 	case errors.Is(err, errTimedOut):
 		err = fmt.Errorf("%s %w", command, err)
-	case errors.Is(err, driver.ErrFatal) && !driver.IsNodeTrouble(err): // for the script, but not for its task
+	case errors.Is(err, driver.ErrFatal) && !driver.IsNodeTrouble(err): // It is fatal for the script, but must not fail its task.
 		err = errors.New(w.Redact(run.Task, err.Error()))
 	default:
-		err = reworded{err, w.Redact(run.Task, err.Error())}
+		err = rewordedError{err, w.Redact(run.Task, err.Error())}
 	}
 	return code, out.String(), err
 }
 
-// reworded is an error of the same kind, with another text.
-type reworded struct {
+// rewordedError wraps an error, and replaces its text.
+type rewordedError struct {
 	cause error
 	text  string
 }
 
-func (r reworded) Error() string { return r.text }
-func (r reworded) Unwrap() error { return r.cause }
+func (r rewordedError) Error() string { return r.text }
+func (r rewordedError) Unwrap() error { return r.cause }
 
 func (w *World) runScript(ctx context.Context, e effect.RunScript) error {
 	code, output, err := w.script(ctx, e.Run, e.Script.Command, e.Script.Args, e.Script.Timeout)
@@ -132,7 +132,7 @@ func (w *World) runScript(ctx context.Context, e effect.RunScript) error {
 	dir := w.dirs.Task(e.Run.Task)
 	entry := fmt.Sprintf("--- %s %v\n%s\n", w.config.Now().UTC().Format(time.RFC3339), err, strings.TrimSuffix(output, "\n"))
 	if logErr := w.logScript(dir, entry); logErr != nil {
-		return reworded{err, fmt.Sprintf("%v; its output could not be kept: %v", err, logErr)}
+		return rewordedError{err, fmt.Sprintf("%v; its output could not be kept: %v", err, logErr)}
 	}
 	return fmt.Errorf("%w; its output is in %s", err, filepath.Join(dir.Path(), scriptLog))
 }
@@ -145,7 +145,7 @@ func (w *World) logScript(dir allocdir.Task, entry string) error {
 	w.scriptLogs.Lock()
 	defer w.scriptLogs.Unlock()
 	log, err := dir.ReadFile(scriptLog, maxScriptLog)
-	if driver.IsNodeTrouble(err) { // Otherwise one that cannot be read is replaced.
+	if driver.IsNodeTrouble(err) { // After any other error, the log is replaced.
 		return err
 	}
 	log = append(log, entry...)
@@ -162,12 +162,12 @@ func (w *World) runCheck(ctx context.Context, e effect.RunCheck) (status message
 		}
 		status = cmp.Or(map[int]messages.CheckStatus{0: messages.Passing, 1: messages.Warning}[code], messages.Critical)
 	} else {
-		err = timed(ctx, check.Timeout, nil, func(ctx context.Context, _ func()) (err error) {
+		err = withCheckTimeout(ctx, check.Timeout, nil, func(ctx context.Context, _ func()) (err error) {
 			status, output, err = w.probe(ctx, e.Probe)
 			return err
 		})
 		if lookup, ok := errors.AsType[*net.DNSError](err); ok && strings.Contains(lookup.Err, syscall.EMFILE.Error()) {
-			err = driver.NodeTrouble(err) // The resolver keeps only the words.
+			err = driver.NodeTrouble(err) // The resolver keeps only the errno's text.
 		} else if errors.Is(err, errTimedOut) {
 			err = fmt.Errorf("the %s check of %s %w", check.Type, net.JoinHostPort(e.Probe.Address, strconv.Itoa(e.Probe.Port)), err)
 		}
@@ -213,7 +213,7 @@ func (w *World) probeHTTP(ctx context.Context, check messages.Check, address str
 		req.Header[http.CanonicalHeaderKey(name)] = reveal.Texts(values)
 	}
 	req.Host = req.Header.Get("Host")
-	code, body, err := exchange(req, &http.Transport{TLSClientConfig: &tls.Config{ServerName: check.TLSServerName, InsecureSkipVerify: check.TLSSkipVerify}})
+	code, body, err := roundTrip(req, &http.Transport{TLSClientConfig: &tls.Config{ServerName: check.TLSServerName, InsecureSkipVerify: check.TLSSkipVerify}})
 	if err != nil {
 		return "", "", err
 	}
@@ -223,8 +223,8 @@ func (w *World) probeHTTP(ctx context.Context, check messages.Check, address str
 	return status, fmt.Sprintf("HTTP %s %s: %d %s\n%s", req.Method, url, code, http.StatusText(code), body), nil
 }
 
-// exchange uses no proxy and follows no redirect, so it reaches only the address given.
-func exchange(req *http.Request, transport *http.Transport) (code int, body string, err error) {
+// roundTrip uses no proxy and follows no redirect, so it reaches only the address given.
+func roundTrip(req *http.Request, transport *http.Transport) (code int, body string, err error) {
 	transport.DisableKeepAlives = true
 	res, err := transport.RoundTrip(req)
 	if err != nil {
@@ -236,7 +236,7 @@ func exchange(req *http.Request, transport *http.Transport) (code int, body stri
 }
 
 func (w *World) probeEnvoy(ctx context.Context, e effect.ProbeEnvoy) error {
-	err := timed(ctx, e.Timeout, nil, func(ctx context.Context, _ func()) error { return w.askEnvoy(ctx, e) })
+	err := withCheckTimeout(ctx, e.Timeout, nil, func(ctx context.Context, _ func()) error { return w.askEnvoy(ctx, e) })
 	if errors.Is(err, errTimedOut) {
 		return driver.Temporary(fmt.Errorf("the proxy at %s %w", e.Admin, err))
 	}
@@ -254,13 +254,13 @@ func (w *World) askEnvoy(ctx context.Context, e effect.ProbeEnvoy) error {
 			return bridge.Dial(ctx, netns, network, address)
 		}
 	}
-	// Any task may be what listens there, so nothing that it sends is quoted.
+	// Any task could be listening there, so errors never quote the response.
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
-	code, _, err := exchange(req.WithContext(httptrace.WithClientTrace(ctx, trace)), transport)
+	code, _, err := roundTrip(req.WithContext(httptrace.WithClientTrace(ctx, trace)), transport)
 	switch {
 	case err != nil && connected.Load():
-		return reworded{err, "the proxy at " + e.Admin + " gave no HTTP answer"}
+		return rewordedError{err, "the proxy at " + e.Admin + " gave no HTTP answer"}
 	case err == nil && code != http.StatusOK:
 		return fmt.Errorf("the proxy is not ready: status %d", code)
 	}

@@ -28,15 +28,15 @@ import (
 const maxEnvFile = 2 << 20
 
 var (
-	withheld = strings.Fields(`
+	deniedVars = strings.Fields(`
 		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_SECURITY_TOKEN GOOGLE_APPLICATION_CREDENTIALS
 		NOTIFY_SOCKET LISTEN_PID LISTEN_FDS LISTEN_FDNAMES WATCHDOG_PID WATCHDOG_USEC INVOCATION_ID JOURNAL_STREAM
 		MAINPID MANAGERPID SYSTEMD_EXEC_PID MEMORY_PRESSURE_WATCH MEMORY_PRESSURE_WRITE CREDENTIALS_DIRECTORY
 		RUNTIME_DIRECTORY STATE_DIRECTORY CACHE_DIRECTORY LOGS_DIRECTORY CONFIGURATION_DIRECTORY
 		DOCKER_AUTH_CONFIG SSH_AUTH_SOCK PWD OLDPWD SHLVL _`)
 	// Of Consul's and Vault's settings, only those that say where the server is pass.
-	withheldPrefixes = []string{"CONSUL_", "VAULT_", "NOMAD_", "TROUPE_"}
-	harmless         = strings.Fields(`
+	deniedPrefixes = []string{"CONSUL_", "VAULT_", "NOMAD_", "TROUPE_"}
+	allowedVars    = strings.Fields(`
 		CONSUL_HTTP_ADDR CONSUL_HTTP_SSL CONSUL_HTTP_SSL_VERIFY CONSUL_GRPC_ADDR CONSUL_CACERT CONSUL_CAPATH
 		CONSUL_GRPC_CACERT CONSUL_GRPC_CAPATH CONSUL_TLS_SERVER_NAME CONSUL_NAMESPACE CONSUL_PARTITION
 		VAULT_ADDR VAULT_CACERT VAULT_CAPATH VAULT_TLS_SERVER_NAME VAULT_NAMESPACE NOMAD_ADDR`)
@@ -47,16 +47,16 @@ var (
 func FilterEnv(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, value, ok := strings.Cut(entry, "=")
-		if slices.Contains(harmless, name) {
+		if slices.Contains(allowedVars, name) {
 			return strings.Contains(value, "@") // an address with a password in it
 		}
-		return !ok || slices.Contains(withheld, name) ||
-			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		return !ok || slices.Contains(deniedVars, name) ||
+			slices.ContainsFunc(deniedPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
 }
 
-// taskNote is what it takes to build a task's environment again. It holds no secret.
-type taskNote struct {
+// envSpec has what is needed to build a task's environment again. The keeper stores it as JSON. It holds no secret.
+type envSpec struct {
 	Driver string
 	User   string `json:",omitempty"`
 	Env    effect.Environment
@@ -69,8 +69,8 @@ type environment struct {
 	values   *secret.Values    // nil without env templates
 }
 
-// noting has each rendered value that lookup hands out struck from the task's texts.
-func (e environment) noting(lookup interp.Lookup) interp.Lookup {
+// redacting wraps lookup, so that each rendered value that it returns is redacted from then on.
+func (e environment) redacting(lookup interp.Lookup) interp.Lookup {
 	return func(name string) (string, bool) {
 		if value, ok := e.rendered[name]; ok {
 			e.values.Use(value)
@@ -79,7 +79,7 @@ func (e environment) noting(lookup interp.Lookup) interp.Lookup {
 	}
 }
 
-func (w *World) holdValues(task messages.TaskRef, rendered map[string]string) (values *secret.Values) {
+func (w *World) storeValues(task messages.TaskRef, rendered map[string]string) (values *secret.Values) {
 	w.update(task.Alloc, func(state *allocState) {
 		if values = state.values[task.Name]; values == nil {
 			values = new(secret.Values)
@@ -90,7 +90,7 @@ func (w *World) holdValues(task messages.TaskRef, rendered map[string]string) (v
 	return values
 }
 
-// Redact strikes the values of a task's env templates from a text about that task.
+// Redact removes the values of a task's env templates from a text about that task.
 func (w *World) Redact(task messages.TaskRef, text string) string {
 	var values *secret.Values
 	w.mu.Lock()
@@ -101,7 +101,7 @@ func (w *World) Redact(task messages.TaskRef, text string) string {
 	if values == nil {
 		return text
 	}
-	// Sealed values go first, since one that has lost a word would not be found.
+	// Redact sealed values first, since one that is partly redacted would not be found.
 	return values.Redact(w.config.Secrets.Redact(text))
 }
 
@@ -131,54 +131,54 @@ func (w *World) lookup(vars ...map[string]string) interp.Lookup {
 // environment, with its env templates as they are now, the node and the secrets.
 // It returns driver.ErrNotFound for a task that has not been started.
 func (w *World) Lookup(ctx context.Context, task messages.TaskRef) (interp.Lookup, error) {
-	note, err := w.note(ctx, task)
+	spec, err := w.loadEnvSpec(ctx, task)
 	if err != nil {
 		return nil, err
 	}
-	env, err := w.environment(task, note)
+	env, err := w.environment(task, spec)
 	if err != nil {
 		return nil, err
 	}
-	return env.noting(w.lookup(env.vars)), nil
+	return env.redacting(w.lookup(env.vars)), nil
 }
 
-func (w *World) note(ctx context.Context, task messages.TaskRef) (note taskNote, err error) {
+func (w *World) loadEnvSpec(ctx context.Context, task messages.TaskRef) (spec envSpec, err error) {
 	w.mu.Lock()
 	if state := w.allocs[task.Alloc]; state != nil {
-		note = state.tasks[task.Name]
+		spec = state.tasks[task.Name]
 	}
 	w.mu.Unlock()
-	if note.Driver != "" {
-		return note, nil
+	if spec.Driver != "" {
+		return spec, nil
 	}
 	tasks, err := w.config.Keeper.Tasks(ctx, task.Alloc)
 	if i := slices.IndexFunc(tasks, func(t keeper.Task) bool { return t.Ref == task }); i >= 0 {
-		err = json.Unmarshal(tasks[i].Note, &note)
-		return note, err
+		err = json.Unmarshal(tasks[i].Note, &spec)
+		return spec, err
 	}
-	return note, cmp.Or(err, driver.ErrNotFound)
+	return spec, cmp.Or(err, driver.ErrNotFound)
 }
 
-func (w *World) environment(task messages.TaskRef, note taskNote) (env environment, err error) {
-	inherited, err := w.inherited(task, note)
+func (w *World) environment(task messages.TaskRef, spec envSpec) (env environment, err error) {
+	inherited, err := w.inherited(task, spec)
 	if err != nil {
 		return env, err
 	}
 	late := map[string]string{} // what was not known when the values were resolved
-	if note.Env.VaultToken {
+	if spec.Env.VaultToken {
 		maps.Copy(late, w.config.Tokens.VaultEnv(task))
 		if late["VAULT_TOKEN"] == "" {
 			return env, errors.New("the task has no Vault token")
 		}
 	}
-	if token, ok := w.config.Tokens.Consul.Get(task); ok && note.Env.ConsulToken {
+	if token, ok := w.config.Tokens.Consul.Get(task); ok && spec.Env.ConsulToken {
 		late["CONSUL_HTTP_TOKEN"] = token.Secret
 	}
-	if version := note.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
+	if version := spec.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
 		late[taskenv.EnvoyVersionVar] = version
 	}
 	env.rendered = map[string]string{}
-	for _, path := range note.Env.Files {
+	for _, path := range spec.Env.Files {
 		vars, warnings, err := readEnvFile(w.dirs.Task(task), path)
 		if err != nil {
 			return env, fmt.Errorf("env template %s: %w", path, err)
@@ -188,19 +188,19 @@ func (w *World) environment(task messages.TaskRef, note taskNote) (env environme
 	}
 	if len(env.rendered) > 0 {
 		maps.Copy(late, env.rendered)
-		env.values = w.holdValues(task, env.rendered)
+		env.values = w.storeValues(task, env.rendered)
 	}
-	env.vars = w.overlay(inherited, note, env.noting(w.lookup(late, inherited)))
+	env.vars = w.overlay(inherited, spec, env.redacting(w.lookup(late, inherited)))
 	maps.Copy(env.vars, late)
 	return env, nil
 }
 
 // overlay adds a task's own variables to those that it inherits.
-func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Lookup) map[string]string {
+func (w *World) overlay(vars map[string]string, spec envSpec, lookup interp.Lookup) map[string]string {
 	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
-	maps.Copy(vars, lookup.Values(note.Env.Vars))
-	if w.namesNodesAuthority(note) {
-		pointAtAuthorityCopy(vars)
+	maps.Copy(vars, lookup.Values(spec.Env.Vars))
+	if w.usesNodeCA(spec) {
+		useCACopy(vars)
 	}
 	return vars
 }
@@ -208,8 +208,8 @@ func (w *World) overlay(vars map[string]string, note taskNote, lookup interp.Loo
 // TemplateEnv returns the environment that a task will start with, apart from its
 // tokens and its env templates. It fails if the task's user cannot be looked up.
 func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
-	note := taskNote{Driver: e.Driver, User: e.User, Env: effect.Environment{Vars: e.Env}}
-	inherited, err := w.inherited(e.Task, note)
+	spec := envSpec{Driver: e.Driver, User: e.User, Env: effect.Environment{Vars: e.Env}}
+	inherited, err := w.inherited(e.Task, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -217,13 +217,13 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if e.Vault {
 		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
-	return w.overlay(inherited, note, w.lookup(vault, inherited)), nil
+	return w.overlay(inherited, spec, w.lookup(vault, inherited)), nil
 }
 
-// inherited returns the host's variables, put right for the task's user and place.
-func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]string, error) {
+// inherited returns the host's variables, adjusted for the task's user and directory.
+func (w *World) inherited(task messages.TaskRef, spec envSpec) (map[string]string, error) {
 	vars := map[string]string{}
-	traits := w.config.Node.Drivers[note.Driver]
+	traits := w.config.Node.Drivers[spec.Driver]
 	if traits.Image {
 		return vars, nil
 	}
@@ -231,7 +231,7 @@ func (w *World) inherited(task messages.TaskRef, note taskNote) (map[string]stri
 		name, value, _ := strings.Cut(entry, "=")
 		vars[name] = value
 	}
-	user := cmp.Or(note.User, traits.DefaultUser)
+	user := cmp.Or(spec.User, traits.DefaultUser)
 	account, err := allocdir.LookupAccount(user)
 	if err != nil {
 		return nil, driver.Fatal(err)
@@ -266,9 +266,9 @@ func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnin
 		number++
 		parsed, err := envparse.Parse(bytes.NewReader(line))
 		if err != nil {
-			return nil, nil, fmt.Errorf("line %d: %s", number, envProblem(err))
+			return nil, nil, fmt.Errorf("line %d: %s", number, describeEnvError(err))
 		}
-		// The texts give the line, because a name is rendered text too.
+		// Messages give the line number and not the name, which is rendered text and may be secret.
 		for name, value := range parsed {
 			if strings.ContainsRune(value, 0) {
 				return nil, nil, driver.Fatal(fmt.Errorf("line %d: the value holds a NUL character, which no environment can", number))
@@ -285,8 +285,8 @@ func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnin
 // innerQuote matches a value that starts bare and has a quote before any comment.
 var innerQuote = regexp.MustCompile(`^\s*[^\s"'#][^#]*["']`)
 
-// envProblem never passes on the parser's own words, which can quote a value.
-func envProblem(err error) string {
+// describeEnvError describes a parse error without the parser's own message, which can quote a value.
+func describeEnvError(err error) string {
 	if parse, ok := errors.AsType[*envparse.ParseError](err); ok {
 		err = parse.Err
 	}

@@ -1,6 +1,6 @@
 // Package host is the part of the live world that acts on this machine: ports,
-// directories, networks, sockets and tasks. What it keeps in memory only saves
-// work; after a restart it finds everything again on disk, in the kernel and
+// directories, networks, sockets and tasks. What it keeps in memory is only a
+// cache: after a restart it finds everything again on disk, in the kernel and
 // through the drivers.
 package host
 
@@ -31,13 +31,13 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// attemptTime bounds an effect that has no time-out of its own.
-const attemptTime = time.Minute
+// attemptTimeout bounds an effect that has no time-out of its own.
+const attemptTimeout = time.Minute
 
 // Config wires a World. Node, Dir, Keeper, Secrets and Tokens are required.
 type Config struct {
 	Node messages.Node
-	// Dir is a directory of the world's own, for network namespaces.
+	// Dir is where network namespaces are mounted.
 	Dir string
 	// Keeper rotates the logs of every driver's tasks. The caller closes it.
 	Keeper  *keeper.Client
@@ -76,16 +76,16 @@ type World struct {
 	allocs map[messages.AllocID]*allocState
 	checks map[string]checkOutput // by check id
 
-	scriptLogs sync.Mutex // held to add to one
+	scriptLogs sync.Mutex // held while a change script's log is appended to
 }
 
 // allocState is what this process knows of an allocation until it is released.
 type allocState struct {
-	// born says that this process made it, so tasks lists all that it has run.
-	born    bool
-	tasks   map[string]taskNote
-	values  map[string]*secret.Values // of each task's env templates
-	sockets map[effect.SocketKind]*socket
+	// createdHere says that this process created the allocation, so the keeper's tasks name every driver that it has used.
+	createdHere bool
+	tasks       map[string]envSpec
+	values      map[string]*secret.Values // of each task's env templates
+	sockets     map[effect.SocketKind]*socket
 }
 
 // New checks the configuration, and touches nothing.
@@ -114,14 +114,14 @@ func New(config Config) (*World, error) {
 // processes, it does that work and exits.
 func RunIfHelper() { keeper.RunIfHelper() }
 
-// Close gives up the port claims and the sockets. It stops no task.
+// Close releases the port claims and closes the sockets. It stops no task.
 func (w *World) Close() error {
 	w.mu.Lock()
 	allocs := w.allocs
 	w.allocs = map[messages.AllocID]*allocState{}
 	w.mu.Unlock()
 	for _, state := range allocs {
-		state.cutSockets()
+		state.closeSockets()
 	}
 	w.ports.close()
 	return nil
@@ -129,12 +129,12 @@ func (w *World) Close() error {
 
 // Handle makes one attempt at an effect. It returns false for one that is not the host's.
 func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool) {
-	tell := func(text string) {
+	report := func(text string) {
 		if progress != nil {
 			progress(w.config.Secrets.Redact(text))
 		}
 	}
-	// These have limits of their own, or wait for as long as it takes.
+	// These have their own time limits, or none.
 	switch e := e.(type) {
 	case effect.WaitTask:
 		exit, err := w.waitTask(ctx, e.Run)
@@ -146,9 +146,9 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
 	case effect.StartTask:
-		return w.startTask(ctx, e, tell), true
+		return w.startTask(ctx, e, report), true
 	case effect.CheckStart:
-		return w.done(w.checkStart(ctx, e.Next, tell)), true
+		return w.done(w.checkStart(ctx, e.Next, report)), true
 	case effect.FetchArtifact:
 		return effect.Done{Fault: w.fetchArtifact(ctx, e)}, true
 	case effect.RunScript:
@@ -158,7 +158,7 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return effect.Checked{Fault: w.fault(err), Status: status}, true
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	switch e := e.(type) {
 	case effect.ClaimPorts:
@@ -172,7 +172,7 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		address, err := w.prepareAlloc(e)
 		return effect.AllocPrepared{Fault: w.fault(err), Address: address}, true
 	case effect.ReleaseAlloc:
-		return w.done(w.releaseAlloc(ctx, e.Alloc)), true
+		return w.done(w.Release(ctx, e.Alloc)), true
 	case effect.RemoveAlloc:
 		return w.done(w.removeAlloc(ctx, e.Alloc)), true
 	case effect.ListAllocs:
@@ -210,7 +210,7 @@ func (w *World) fault(err error) effect.Fault {
 	if err == nil {
 		return effect.Fault{}
 	}
-	// A task can close its own directories to the agent, but not the one that holds them all.
+	// A task can deny the agent its own directories, but not the directory of all allocations.
 	if (errors.Is(err, syscall.EACCES) || errors.Is(err, fs.ErrPermission)) && allocdir.CheckWritable(string(w.dirs)) != nil {
 		err = driver.NodeTrouble(err)
 	}
@@ -238,7 +238,7 @@ func (w *World) update(id messages.AllocID, change func(*allocState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.allocs[id] == nil {
-		w.allocs[id] = &allocState{tasks: map[string]taskNote{}, values: map[string]*secret.Values{}, sockets: map[effect.SocketKind]*socket{}}
+		w.allocs[id] = &allocState{tasks: map[string]envSpec{}, values: map[string]*secret.Values{}, sockets: map[effect.SocketKind]*socket{}}
 	}
 	change(w.allocs[id])
 }

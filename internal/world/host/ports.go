@@ -47,9 +47,9 @@ func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 	if c.held == nil {
 		c.held = map[int]*claim{}
 	}
-	defer c.sweep(e.Ports)
+	defer c.dropUnused(e.Ports)
 	for _, port := range e.Ports {
-		err := c.vacate(e.Alloc, port, e.Adopt)
+		err := c.checkFree(e.Alloc, port, e.Adopt)
 		switch {
 		case err == nil || e.Adopt:
 		case errors.Is(err, syscall.EADDRINUSE):
@@ -65,16 +65,16 @@ func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 		taken = slices.Compact(taken)
 		return taken, fmt.Errorf("port %s: %w", joinInts(taken), errPortsTaken)
 	}
-	old := c.leave(e.Alloc)
+	old := c.removeUser(e.Alloc)
 	for _, port := range e.Ports {
 		c.held[port.Port].users = append(c.held[port.Port].users, portUser{e.Alloc, port.IP})
 	}
-	c.sweep(old)
+	c.dropUnused(old)
 	return nil, nil
 }
 
-// vacate reserves a port, and checks that alloc can have it.
-func (c *claims) vacate(alloc messages.AllocID, port messages.HostPort, adopt bool) (err error) {
+// checkFree reserves a port, and checks that alloc can use it.
+func (c *claims) checkFree(alloc messages.AllocID, port messages.HostPort, adopt bool) (err error) {
 	held := c.held[port.Port]
 	if held == nil {
 		held = &claim{}
@@ -89,14 +89,14 @@ func (c *claims) vacate(alloc messages.AllocID, port messages.HostPort, adopt bo
 	if slices.ContainsFunc(held.users, func(u portUser) bool { return u.alloc != alloc && overlaps(u.ip, port.IP) }) {
 		return syscall.EADDRINUSE
 	}
-	// A port that the agent may not bind can still be one that the task may.
+	// The task may be allowed to bind a port that the agent may not.
 	if err := probe(port); !errors.Is(err, syscall.EACCES) {
 		return err
 	}
 	return nil
 }
 
-// probe binds the port for a moment. It holds off forks meanwhile, because a child
+// probe binds the port for a moment. It blocks forks meanwhile, because a child
 // would keep the socket open until it has executed its program.
 func probe(port messages.HostPort) error {
 	if port.IP != "" && net.ParseIP(port.IP) == nil {
@@ -118,8 +118,8 @@ func probe(port messages.HostPort) error {
 	return udp.Close()
 }
 
-// leave takes an allocation off its ports, and returns them.
-func (c *claims) leave(alloc messages.AllocID) (ports []messages.HostPort) {
+// removeUser removes an allocation from its ports, and returns them.
+func (c *claims) removeUser(alloc messages.AllocID) (ports []messages.HostPort) {
 	for port, held := range c.held {
 		before := len(held.users)
 		if held.users = slices.DeleteFunc(held.users, func(u portUser) bool { return u.alloc == alloc }); len(held.users) < before {
@@ -129,8 +129,8 @@ func (c *claims) leave(alloc messages.AllocID) (ports []messages.HostPort) {
 	return ports
 }
 
-// sweep drops those of the ports that nobody uses.
-func (c *claims) sweep(ports []messages.HostPort) {
+// dropUnused drops those of the ports that nobody uses.
+func (c *claims) dropUnused(ports []messages.HostPort) {
 	for _, port := range ports {
 		if held := c.held[port.Port]; held != nil && len(held.users) == 0 {
 			held.drop()
@@ -148,7 +148,7 @@ func (c *claim) drop() {
 func (c *claims) release(alloc messages.AllocID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.sweep(c.leave(alloc))
+	c.dropUnused(c.removeUser(alloc))
 }
 
 func (c *claims) close() {
@@ -168,7 +168,7 @@ func joinInts(numbers []int) string {
 	return text
 }
 
-// checkAddress asks the kernel, which binds only what the machine has.
+// checkAddress binds the address, which works only if the machine has it.
 func checkAddress(ctx context.Context, address string) error {
 	socket, err := new(net.ListenConfig).ListenPacket(ctx, "udp", net.JoinHostPort(address, "0"))
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {

@@ -21,8 +21,8 @@ type socket struct {
 	relay   *relay.Relay
 	stopped chan struct{} // closed once it accepts no more
 	cause   error
-	// earlier is a listener that failed, whose connections may go on.
-	earlier *socket
+	// previous is a listener that failed, whose connections may still be open.
+	previous *socket
 }
 
 func socketName(kind effect.SocketKind) string { return "tmp/" + string(kind) }
@@ -46,8 +46,8 @@ func (s *socket) listening() bool {
 }
 
 func (w *World) openSocket(ctx context.Context, ref effect.SocketRef) effect.Fault {
-	earlier := w.socket(ref)
-	if earlier != nil && earlier.listening() {
+	previous := w.socket(ref)
+	if previous != nil && previous.listening() {
 		return effect.Fault{}
 	}
 	if w.config.ConsulDialer == nil {
@@ -57,10 +57,10 @@ func (w *World) openSocket(ctx context.Context, ref effect.SocketRef) effect.Fau
 	if !fault.OK() {
 		return fault
 	}
-	return w.fault(w.listen(ref, dial, earlier))
+	return w.fault(w.listen(ref, dial, previous))
 }
 
-func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Conn, error), earlier *socket) error {
+func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Conn, error), previous *socket) error {
 	shared, err := w.dirs.Alloc(ref.Alloc).OpenShared()
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Con
 		return err
 	}
 	log := w.config.Logger.With().Str("alloc", ref.Alloc.Short()).Str("socket", string(ref.Kind)).Logger()
-	s := &socket{relay: relay.Serve(listener, dial, relay.Options{Logger: log}), stopped: make(chan struct{}), earlier: earlier}
+	s := &socket{relay: relay.Serve(listener, dial, relay.Options{Logger: log}), stopped: make(chan struct{}), previous: previous}
 	go func() {
 		s.cause = <-s.relay.Done()
 		close(s.stopped)
@@ -111,14 +111,14 @@ func (w *World) closeSocket(ref effect.SocketRef, grace time.Duration) (cut int,
 }
 
 func (s *socket) close(grace time.Duration) (cut int) {
-	for deadline := time.Now().Add(grace); s != nil; s = s.earlier {
+	for deadline := time.Now().Add(grace); s != nil; s = s.previous {
 		cut += s.relay.Close(max(time.Until(deadline), 0))
 	}
 	return cut
 }
 
-// cutSockets is for a state that the world no longer lists.
-func (state *allocState) cutSockets() {
+// closeSockets closes the sockets at once. The state must have been removed from World.allocs.
+func (state *allocState) closeSockets() {
 	for _, s := range state.sockets {
 		s.close(0)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// StopRuns is for runs that no actor knows. It sends each chosen one its driver's stop
-// signal, and removes it once it has ended or grace has. A driver that fails holds up no other.
+// StopRuns stops runs that no actor knows. It sends each chosen one its driver's stop signal,
+// and removes it once it has exited or grace has ended. One driver's error does not stop the others.
 func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(effect.RunRef) bool) (err error) {
 	used := map[string]bool{}
 	for _, id := range allocs {
@@ -25,7 +25,7 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 	}
 	var runs []effect.RunRef
 	for name := range used {
-		ids, listErr := w.runner(effect.RunRef{Driver: name}).List(ctx)
+		ids, listErr := w.driverOf(effect.RunRef{Driver: name}).List(ctx)
 		if listErr != nil {
 			err = errors.Join(err, fmt.Errorf("list the %s driver's runs: %w", name, listErr))
 		}
@@ -43,14 +43,9 @@ func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, 
 			if w.signalTask(ctx, effect.SignalTask{Run: run}) == nil {
 				_, _ = w.waitTask(grace, run) // Its removal kills what is left.
 			}
-			errs[i] = w.runner(run).Remove(ctx, runID(run))
+			errs[i] = w.driverOf(run).Remove(ctx, runID(run))
 		})
 	}
 	stops.Wait()
 	return errors.Join(append(errs, err)...)
-}
-
-// Release does what ReleaseAlloc does, for an allocation that no actor knows.
-func (w *World) Release(ctx context.Context, id messages.AllocID) error {
-	return w.releaseAlloc(ctx, id)
 }

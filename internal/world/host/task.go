@@ -56,14 +56,14 @@ func (w *World) taskOwner(driverName, user string) (allocdir.Owner, error) {
 	return owner, nil
 }
 
-// fetchArtifact goes by a failure's words, which are all that git and the unpackers leave of an errno.
+// fetchArtifact recognises node trouble by an error's text, as git and the unpackers keep nothing else of an errno.
 func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effect.Fault {
 	fault := artifact.Fetch(ctx, w.config.Artifacts, e)
 	if fault.Kind != effect.Failed {
 		return fault
 	}
 	if err := errtext.Error(fault.Text); w.fault(err).Kind == effect.NodeTrouble {
-		// The size of secrets/ is the task's own to set.
+		// A full secrets/ is the task's fault, as it sets that size itself.
 		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(e.Artifact.Destination, "secrets") {
 			fault.Kind = effect.NodeTrouble
 		}
@@ -74,10 +74,10 @@ func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effec
 func (w *World) startTask(ctx context.Context, e effect.StartTask, progress func(string)) effect.TaskStarted {
 	_ = w.dirs.Task(e.Run.Task).RecordRun(e.Run.Run) // A task can start without it.
 	handle, warnings, err := w.start(ctx, e, progress)
-	// A run that an earlier attempt started stands, whatever has changed since. To
-	// report a failure would have it started a second time.
+	// If an earlier attempt has started the run, report that, whatever has failed now.
+	// Otherwise the actor would start the task a second time.
 	if d := w.config.Drivers[e.Run.Driver]; err != nil && d != nil && ctx.Err() == nil {
-		ctx, cancel := context.WithTimeout(ctx, attemptTime)
+		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 		if found, inspectErr := d.Inspect(ctx, runID(e.Run)); inspectErr == nil {
 			handle, err = found, nil
@@ -93,17 +93,17 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 	if err != nil {
 		return handle, nil, err
 	}
-	ref, note := e.Run.Task, noteOf(e)
+	ref, spec := e.Run.Task, envSpecOf(e)
 	task, warnings, err := w.describe(e, progress)
-	if err == nil && w.namesNodesAuthority(note) {
-		err = w.copyAuthority(ref)
+	if err == nil && w.usesNodeCA(spec) {
+		err = w.copyCA(ref)
 	}
 	if err != nil {
 		return handle, nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, attemptTime)
+	limited, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	pipes, err := w.openLogs(limited, ref, note, e.Logs)
+	pipes, err := w.openLogs(limited, ref, spec, e.Logs)
 	if err != nil {
 		return handle, nil, err
 	}
@@ -112,18 +112,18 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 	return handle, warnings, err
 }
 
-func noteOf(e effect.StartTask) taskNote {
-	return taskNote{Driver: e.Run.Driver, User: e.User, Env: e.Env}
+func envSpecOf(e effect.StartTask) envSpec {
+	return envSpec{Driver: e.Run.Driver, User: e.User, Env: e.Env}
 }
 
 // describe resolves all that a driver needs, apart from the pipes. It writes nothing.
 func (w *World) describe(e effect.StartTask, progress func(string)) (task *driver.Task, warnings []string, err error) {
 	ref := e.Run.Task
-	env, err := w.environment(ref, noteOf(e))
+	env, err := w.environment(ref, envSpecOf(e))
 	if err != nil {
 		return nil, nil, err
 	}
-	config, err := env.noting(w.lookup(env.vars)).JSON(string(e.Config))
+	config, err := env.redacting(w.lookup(env.vars)).JSON(string(e.Config))
 	if err != nil {
 		return nil, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
 	}
@@ -144,13 +144,13 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 	return task, env.warnings, nil
 }
 
-func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, note taskNote, logs messages.Logs) (keeper.Pipes, error) {
-	w.update(ref.Alloc, func(state *allocState) { state.tasks[ref.Name] = note })
-	encoded, err := json.Marshal(note)
+func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, spec envSpec, logs messages.Logs) (keeper.Pipes, error) {
+	w.update(ref.Alloc, func(state *allocState) { state.tasks[ref.Name] = spec })
+	encoded, err := json.Marshal(spec)
 	if err != nil {
 		return keeper.Pipes{}, err
 	}
-	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: note.Driver, Note: encoded})
+	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: spec.Driver, Note: encoded})
 	if err != nil && !errors.Is(err, driver.ErrFatal) {
 		err = driver.NodeTrouble(fmt.Errorf("open the task's logs: %w", err))
 	}
@@ -172,23 +172,23 @@ func (w *World) network(e effect.StartTask) (driver.Network, error) {
 	return network, nil
 }
 
-// runner returns the driver of a run that may exist. A driver that was turned off
-// since can have left runs with the keeper, and those can still be stopped.
-func (w *World) runner(run effect.RunRef) driver.Driver {
+// driverOf returns the driver of a run that may exist. If the node no longer has that
+// driver, only the keeper is asked, so any run that it has can still be stopped.
+func (w *World) driverOf(run effect.RunRef) driver.Driver {
 	if d := w.config.Drivers[run.Driver]; d != nil {
 		return d
 	}
-	return retired{Runs: w.config.Keeper.Runs(run.Driver)}
+	return missingDriver{Runs: w.config.Keeper.Runs(run.Driver)}
 }
 
-type retired struct{ keeper.Runs }
+type missingDriver struct{ keeper.Runs }
 
-var errRetired = driver.Fatal(errors.New("the driver is not enabled on this node"))
+var errMissingDriver = driver.Fatal(errors.New("the driver is not enabled on this node"))
 
-func (retired) Traits() driver.Traits          { return driver.Traits{} }
-func (retired) Validate(json.RawMessage) error { return errRetired }
-func (retired) Start(context.Context, *driver.Task) (driver.Handle, error) {
-	return driver.Handle{}, errRetired
+func (missingDriver) Traits() driver.Traits          { return driver.Traits{} }
+func (missingDriver) Validate(json.RawMessage) error { return errMissingDriver }
+func (missingDriver) Start(context.Context, *driver.Task) (driver.Handle, error) {
+	return driver.Handle{}, errMissingDriver
 }
 
 func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Handle, error) {
@@ -196,7 +196,7 @@ func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Hand
 	if _, err := w.config.Keeper.PID(ctx); err != nil {
 		return driver.Handle{}, err
 	}
-	return w.runner(run).Inspect(ctx, runID(run))
+	return w.driverOf(run).Inspect(ctx, runID(run))
 }
 
 // waitTask returns with the run's output in its logs. It fails when the keeper dies, whatever the
@@ -204,15 +204,15 @@ func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Hand
 func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit, error) {
 	var exit driver.Exit
 	err := w.config.Keeper.WhileAlive(ctx, func(ctx context.Context) (err error) {
-		exit, err = w.runner(run).Wait(ctx, runID(run))
+		exit, err = w.driverOf(run).Wait(ctx, runID(run))
 		return err
 	})
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return messages.Exit{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, attemptTime)
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	_ = w.config.Keeper.Flush(ctx, run.Task) // The exit stands. The release flushes again.
+	_ = w.config.Keeper.Flush(ctx, run.Task) // An error must not hide the exit. The release flushes again.
 	if err != nil || exit.Unknown {
 		return messages.Exit{Unknown: true}, nil
 	}
@@ -224,7 +224,7 @@ func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit,
 }
 
 func (w *World) signalTask(ctx context.Context, e effect.SignalTask) error {
-	d := w.runner(e.Run)
+	d := w.driverOf(e.Run)
 	if own, ok := d.(driver.StopSignaler); ok && e.Signal == "" {
 		return own.SignalStop(ctx, runID(e.Run))
 	}
@@ -238,7 +238,7 @@ func (w *World) signalTask(ctx context.Context, e effect.SignalTask) error {
 }
 
 func (w *World) endRun(ctx context.Context, run effect.RunRef, end func(driver.Driver, context.Context, driver.ID) error) error {
-	if err := end(w.runner(run), ctx, runID(run)); !errors.Is(err, driver.ErrNotFound) {
+	if err := end(w.driverOf(run), ctx, runID(run)); !errors.Is(err, driver.ErrNotFound) {
 		return err
 	}
 	return nil
@@ -246,5 +246,5 @@ func (w *World) endRun(ctx context.Context, run effect.RunRef, end func(driver.D
 
 // Exec runs a command inside a run, as [driver.Driver] says.
 func (w *World) Exec(ctx context.Context, run effect.RunRef, cmd driver.Command) (int, error) {
-	return w.runner(run).Exec(ctx, runID(run), cmd)
+	return w.driverOf(run).Exec(ctx, runID(run), cmd)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// PID returns the keeper's process id, or 0 if it would hold nothing and so does
-// not run. It starts one if there is something to take over.
+// PID returns the keeper's process id, or 0 if none runs and none is needed.
+// It starts one if there are tasks to adopt.
 func (c *Client) PID(ctx context.Context) (int, error) {
 	l, err := c.connect(ctx, false)
 	if errors.Is(err, errIdle) {
@@ -21,28 +21,28 @@ func (c *Client) PID(ctx context.Context) (int, error) {
 	return l.pid, nil
 }
 
-// Check returns what would keep the keeper from starting any process. Room for the
-// logs of a task that it does not hold yet is [Client.CheckRoom]'s to judge.
+// Check returns what would keep the keeper from starting any process. For the
+// descriptors that a new task's logs need, see [Client.CheckRoom].
 func (c *Client) Check(ctx context.Context) error { return c.check(ctx, request{Op: opCheck}) }
 
-// CheckRoom fails unless the keeper has room for the logs of so many more tasks, beside
-// those that it holds and those that wait for room.
+// CheckRoom fails unless the keeper has descriptors for the logs of that many more tasks,
+// besides its present tasks and those that are waiting.
 func (c *Client) CheckRoom(ctx context.Context, more int) error {
 	return c.check(ctx, request{Op: opRoom, More: more})
 }
 
-// check takes a failure of no kind for an answer from a keeper that cannot tell.
+// check ignores an error without a kind, which is how an older keeper says that it does not know the request.
 func (c *Client) check(ctx context.Context, req request) error {
-	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	_, err := c.call(ctx, req)
-	if f, ok := errors.AsType[*failure](err); ok && f.Kind == "" {
+	if f, ok := errors.AsType[*wireError](err); ok && f.Kind == "" {
 		return nil
 	}
 	return err
 }
 
-// Open has a task's output rotated into its logs until Release. A second call
+// Open starts copying a task's output into its rotated logs, until Release. A second call
 // keeps the pipes and takes the new settings.
 func (c *Client) Open(ctx context.Context, task Task) (Pipes, error) {
 	res, err := c.call(ctx, request{Op: opOpen, ID: taskID(task.Ref), Task: &task})
@@ -61,7 +61,7 @@ func (c *Client) Tasks(ctx context.Context, alloc messages.AllocID) ([]Task, err
 	return res.Tasks, err
 }
 
-// Allocs returns, in order, the allocations of which the keeper holds anything.
+// Allocs returns, in order, the allocations that have a run or a task in the keeper.
 func (c *Client) Allocs(ctx context.Context) ([]string, error) {
 	res, err := c.call(ctx, request{Op: opAllocs})
 	return res.Allocs, err

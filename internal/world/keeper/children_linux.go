@@ -26,8 +26,8 @@ type child struct {
 	exited <-chan syscall.WaitStatus
 }
 
-// adoptOrphans makes this process the parent of its tasks' orphans too.
-func adoptOrphans() (*children, error) {
+// startReaper starts reaping, and makes this process the parent of its tasks' orphans too.
+func startReaper() (*children, error) {
 	c := &children{waiting: map[int]chan<- syscall.WaitStatus{}}
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
@@ -52,8 +52,8 @@ func (c *children) reap() (more bool) {
 	return pid > 0 || errors.Is(err, syscall.EINTR)
 }
 
-// fork starts a child that wears mark. If prepare is set, that runs first, on a
-// thread which it may change at will and which the child takes after.
+// fork starts a child that carries mark. If prepare is set, it runs first, on a disposable
+// thread whose namespaces and cgroup it may change. The child inherits them.
 func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (int, error)) (child, error) {
 	var pid int
 	locked := false
@@ -68,7 +68,7 @@ func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (i
 		}
 		c.mu.Lock()
 		locked = true
-		remove, err := mark.Wear()
+		remove, err := mark.Apply()
 		if err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (i
 		return child{}, err
 	}
 	p, err := proctab.Read(pid) // It cannot have been reaped yet.
-	// The program runs by now, so it is worth waiting for a descriptor that another has taken.
+	// The program is running by now, so wait for a free descriptor rather than kill it.
 	for pause := time.Millisecond; err != nil && pause < 4*time.Second; pause *= 2 {
 		time.Sleep(pause)
 		p, err = proctab.Read(pid)
@@ -107,7 +107,7 @@ func onThread(disposable bool, work func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() { // The first thread cannot end, and stands for the process.
+		if unix.Gettid() == os.Getpid() { // The main thread cannot end, and /proc/self shows its state.
 			defer runtime.UnlockOSThread()
 			result <- onThread(true, work)
 			return

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -18,57 +19,57 @@ import (
 )
 
 const (
-	connectTime  = 30 * time.Second
-	checkTime    = 10 * time.Second
-	startTimeout = time.Minute
+	connectTimeout = 30 * time.Second
+	checkTimeout   = 10 * time.Second
+	startTimeout   = time.Minute
 )
 
 var (
-	errClosed = errors.New("the node is closed")
-	errLost   = driver.NodeTrouble(errors.New("the connection to the keeper was lost"))
-	errIdle   = errors.New("no keeper is needed")
-	errHangUp = errors.New("the keeper did not answer")
+	errClosed   = errors.New("the node is closed")
+	errLost     = driver.NodeTrouble(errors.New("the connection to the keeper was lost"))
+	errIdle     = errors.New("no keeper is needed")
+	errNoAnswer = errors.New("the keeper did not answer")
 )
 
 // Client is an agent's connection to its keeper. A call that needs a keeper
 // starts one if there is none. It is safe for concurrent use.
 type Client struct {
-	dir    string
-	log    zerolog.Logger
-	life   context.Context
-	close  context.CancelFunc
-	tasks  sync.WaitGroup
-	warmed atomic.Bool
+	dir        string
+	log        zerolog.Logger
+	lifetime   context.Context
+	close      context.CancelFunc
+	goroutines sync.WaitGroup
+	warmed     atomic.Bool
 
-	turn    chan struct{} // held to use link
-	link    *link
-	failing bool // the last attempt to connect failed, which has been logged
+	connecting chan struct{} // a mutex for link and failing, which a context can stop waiting for
+	link       *link
+	failing    bool // the last attempt to connect failed, which has been logged
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.
 // It touches nothing yet.
 func NewClient(dir string, log zerolog.Logger) *Client {
-	c := &Client{dir: dir, log: log, turn: make(chan struct{}, 1)}
-	c.life, c.close = context.WithCancel(context.Background())
+	c := &Client{dir: dir, log: log, connecting: make(chan struct{}, 1)}
+	c.lifetime, c.close = context.WithCancel(context.Background())
 	return c
 }
 
-// Close disconnects. Tasks go on, and a keeper that holds nothing exits.
+// Close disconnects. Tasks keep running, and a keeper without tasks exits.
 func (c *Client) Close() {
 	c.close()
-	c.turn <- struct{}{}
+	c.connecting <- struct{}{}
 	if c.link != nil {
 		c.link.conn.Close()
 	}
-	<-c.turn
-	c.tasks.Wait()
+	<-c.connecting
+	c.goroutines.Wait()
 }
 
 // Warm starts the keeper in the background, so that it is up when a task is ready
 // for it. If that fails, the task's own call says why.
 func (c *Client) Warm() {
 	if c.warmed.CompareAndSwap(false, true) {
-		go c.connect(c.life, true) //nolint:errcheck // see above
+		go c.connect(c.lifetime, true) //nolint:errcheck // see above
 	}
 }
 
@@ -82,11 +83,11 @@ func (c *Client) call(ctx context.Context, req request) (response, error) {
 	return res, err
 }
 
-// callOnce starts no keeper merely to hear that it holds nothing.
+// callOnce starts a keeper that would have no tasks only for a request that needs one.
 func (c *Client) callOnce(ctx context.Context, req request) (response, error) {
 	l, err := c.connect(ctx, req.Op == opStart || req.Op == opOpen || req.Op == opCheck || req.Op == opRoom)
 	if errors.Is(err, errIdle) {
-		return response{}, nothingHeld(req.Op)
+		return response{}, unknownRunError(req.Op)
 	} else if err != nil {
 		return response{}, err
 	}
@@ -111,13 +112,20 @@ func (c *Client) WhileAlive(ctx context.Context, wait func(context.Context) erro
 	return err
 }
 
-// unanswered is the outcome of a call whose context has ended. It wraps that error without quoting it.
-func unanswered(ctx context.Context) error {
-	return driver.NodeTrouble(fmt.Errorf("%w in time%.0w", errHangUp, ctx.Err()))
+// Idle reports whether the keeper that owns dir is known to have no task of any
+// driver. It only reads the directory.
+func Idle(dir string) bool {
+	held, err := os.ReadDir(filepath.Join(dir, recordsDir))
+	return len(held) == 0 && (err == nil || errors.Is(err, os.ErrNotExist))
 }
 
-// nothingHeld is the outcome of an operation on a run that does not exist.
-func nothingHeld(o op) error {
+// timeoutError is the error of a call whose context has ended. It wraps the context's error, and leaves out its text.
+func timeoutError(ctx context.Context) error {
+	return driver.NodeTrouble(fmt.Errorf("%w in time%.0w", errNoAnswer, ctx.Err()))
+}
+
+// unknownRunError is the result of an operation on a run that does not exist.
+func unknownRunError(o op) error {
 	switch o {
 	case opInspect, opWait, opSignal, opExec:
 		return driver.ErrNotFound
@@ -128,34 +136,34 @@ func nothingHeld(o op) error {
 
 func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.connecting <- struct{}{}:
+		defer func() { <-c.connecting }()
 	case <-ctx.Done():
-		return nil, unanswered(ctx)
+		return nil, timeoutError(ctx)
 	}
-	if c.life.Err() != nil {
+	if c.lifetime.Err() != nil {
 		return nil, driver.NodeTrouble(errClosed)
 	}
 	if c.link != nil && c.link.alive.Err() == nil {
 		return c.link, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTime)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	defer context.AfterFunc(c.lifetime, cancel)()
 	for pause := time.Millisecond; ; pause *= 2 {
-		conn, pid, err := c.reach(ctx, needed)
+		conn, pid, err := c.dialOrLaunch(ctx, needed)
 		if err == nil {
 			c.link, c.failing = c.newLink(conn, pid), false
 			return c.link, nil
 		}
-		// A keeper hangs up when it is on its way out, or when another has the lock.
-		if errors.Is(err, errHangUp) && sleep(ctx, pause) {
+		// A keeper hangs up when it is exiting, or when an exiting one still has the lock. Wait for that to end.
+		if errors.Is(err, errNoAnswer) && sleep(ctx, pause) {
 			continue
 		}
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err
 		}
-		if !c.failing && c.life.Err() == nil {
+		if !c.failing && c.lifetime.Err() == nil {
 			c.failing = true
 			c.log.Warn().Err(err).Msg("cannot reach or start a keeper")
 		}
@@ -163,8 +171,8 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	}
 }
 
-func (c *Client) reach(ctx context.Context, needed bool) (conn net.Conn, pid int, err error) {
-	if conn, err = c.dial(ctx); driver.IsNodeTrouble(err) { // That does not say that there is none.
+func (c *Client) dialOrLaunch(ctx context.Context, needed bool) (conn net.Conn, pid int, err error) {
+	if conn, err = c.dial(ctx); driver.IsNodeTrouble(err) { // A keeper may be running all the same.
 		return nil, 0, err
 	} else if err != nil {
 		if !needed && Idle(c.dir) {
@@ -174,7 +182,7 @@ func (c *Client) reach(ctx context.Context, needed bool) (conn net.Conn, pid int
 			return nil, 0, err
 		}
 	}
-	if pid, err = greet(ctx, conn, false); err != nil {
+	if pid, err = handshake(ctx, conn, false); err != nil {
 		conn.Close()
 	}
 	return conn, pid, err
@@ -184,13 +192,13 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 	return sock.Dial(ctx, filepath.Join(c.dir, socketName))
 }
 
-func greet(ctx context.Context, conn net.Conn, exec bool) (pid int, err error) {
+func handshake(ctx context.Context, conn net.Conn, exec bool) (pid int, err error) {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = send(conn, hello{Version: version, Exec: exec}) // A keeper that has left may have said why.
+	_ = send(conn, hello{Version: version, Exec: exec}) // A keeper that has exited may have sent its reason first.
 	answer, err := receive[hello](conn)
 	switch {
 	case err != nil:
-		return 0, errHangUp
+		return 0, errNoAnswer
 	case answer.Error != "":
 		return 0, errors.New(answer.Error)
 	case answer.Version != version:
@@ -214,7 +222,7 @@ type link struct {
 	conn  net.Conn
 	pid   int
 	alive context.Context // ends when the connection is lost
-	// frames wait here, and not in a write, for a keeper that does not read. So their callers can leave.
+	// frames feeds the one goroutine that writes. If the keeper does not read, callers block here, where they can be cancelled.
 	frames chan []byte
 
 	mu    sync.Mutex
@@ -225,10 +233,10 @@ type link struct {
 func (c *Client) newLink(conn net.Conn, pid int) *link {
 	alive, lose := context.WithCancel(context.Background())
 	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte), calls: map[uint64]chan response{}}
-	c.tasks.Go(l.write)
-	c.tasks.Go(func() {
+	c.goroutines.Go(l.write)
+	c.goroutines.Go(func() {
 		defer lose()
-		if l.read(); c.life.Err() == nil {
+		if l.read(); c.lifetime.Err() == nil {
 			c.log.Warn().Int("pid", pid).Msg("lost the keeper; tasks go on, and a new one takes over")
 		}
 	})
@@ -242,7 +250,7 @@ func (l *link) read() {
 		if err != nil {
 			return
 		}
-		if answer := l.forget(res.Seq); answer != nil {
+		if answer := l.takeCall(res.Seq); answer != nil {
 			answer <- res
 		}
 	}
@@ -261,7 +269,7 @@ func (l *link) write() {
 	}
 }
 
-func (l *link) forget(seq uint64) chan response {
+func (l *link) takeCall(seq uint64) chan response {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	answer := l.calls[seq]
@@ -275,7 +283,7 @@ func (l *link) call(ctx context.Context, req request) (response, error) {
 	l.seq++
 	req.Seq, l.calls[l.seq] = l.seq, answer
 	l.mu.Unlock()
-	defer l.forget(req.Seq)
+	defer l.takeCall(req.Seq)
 
 	data, err := encode(req)
 	if err != nil {
@@ -292,7 +300,7 @@ func (l *link) call(ctx context.Context, req request) (response, error) {
 		case <-l.alive.Done():
 			return response{}, errLost
 		case <-ctx.Done():
-			return response{}, unanswered(ctx)
+			return response{}, timeoutError(ctx)
 		}
 	}
 }

@@ -25,10 +25,10 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	conn, err := r.client.dial(ctx)
 	if err == nil {
 		defer conn.Close()
-		_, err = greet(ctx, conn, true)
+		_, err = handshake(ctx, conn, true)
 	}
 	if ctx.Err() != nil {
-		return 0, unanswered(ctx)
+		return 0, timeoutError(ctx)
 	} else if err != nil {
 		return 0, driver.NodeTrouble(err)
 	}
@@ -61,7 +61,7 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 		return 0, ctx.Err()
 	case err != nil:
 		return 0, fmt.Errorf("%w: %w", errLost, err)
-	case res.Error != nil && res.Error.Kind == "": // What is wrong with the command itself is fatal.
+	case res.Error != nil && res.Error.Kind == "": // An error in the command itself would be of the kind fatal.
 		return 0, driver.NodeTrouble(res.Error)
 	case res.Error != nil:
 		return 0, res.Error
@@ -69,7 +69,7 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	return res.Exit.Code, nil
 }
 
-// stdio joins a command's descriptors to the caller's readers and writers.
+// stdio connects a command's descriptors to the caller's readers and writers.
 type stdio struct {
 	theirs, ours []*os.File
 	copying      sync.WaitGroup
@@ -156,7 +156,7 @@ func (s *stdio) copyOut(w io.Writer, from *os.File) {
 		if w != nil && n > 0 {
 			s.writing.Lock()
 			defer s.writing.Unlock()
-			_, _ = w.Write(buf[:n]) // A reader that has left must not block the command.
+			_, _ = w.Write(buf[:n]) // A caller that has gone must not block the command.
 		}
 	}
 	for {

@@ -16,7 +16,7 @@ import (
 func (s *server) serveExec(conn *net.UnixConn) {
 	command, err := s.startCommand(conn)
 	if err != nil {
-		_ = send(conn, response{Error: failureOf(err)})
+		_ = send(conn, response{Error: toWireError(err)})
 		return
 	}
 	hungUp := make(chan struct{})
@@ -28,15 +28,15 @@ func (s *server) serveExec(conn *net.UnixConn) {
 	case status := <-command.exited:
 		_ = send(conn, response{Exit: exitOf(status)})
 	case <-hungUp:
-		// Whatever slips through is still part of the run, and ends with it.
+		// A process that this misses is still part of the run, and ends with it.
 		table, _ := s.scanner.Scan()
 		_ = unix.Kill(-command.PID, unix.SIGKILL)
-		killAll(table.Family(func(p proctab.Process) bool { return p.Session == command.PID }))
+		killAll(table.WithDescendants(func(p proctab.Process) bool { return p.Session == command.PID }))
 	}
 }
 
 func (s *server) startCommand(conn *net.UnixConn) (child, error) {
-	defer s.joining.Take()()
+	defer s.execWork.Acquire()()
 	stdio, err := receiveFDs(conn)
 	defer closeFDs(stdio)
 	if err != nil {
@@ -56,8 +56,8 @@ func (s *server) startCommand(conn *net.UnixConn) (child, error) {
 	if r == nil {
 		return child{}, driver.ErrNotFound
 	}
-	r.joining.Lock()
-	defer r.joining.Unlock()
+	r.execMu.Lock()
+	defer r.execMu.Unlock()
 	if r.ending {
 		return child{}, driver.ErrNotFound
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 )
 
-// canLaunch guards against executing a program that would run its own main again.
+// canLaunch is set by RunIfHelper. Without that call, executing this program again would run its main.
 var canLaunch atomic.Bool
 
 // RunIfHelper returns at once in an ordinary process. In a keeper, or in the init
@@ -42,7 +42,7 @@ func launch(dir string) (net.Conn, error) {
 	if !canLaunch.Load() {
 		return nil, driver.Fatal(errors.New("call troupe.RunHelper() first in main or TestMain"))
 	}
-	if err := os.MkdirAll(filepath.Join(dir, heldName), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Join(dir, recordsDir), 0o700); err != nil {
 		return nil, err
 	}
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
@@ -75,9 +75,9 @@ func runKeeper(dir string) error {
 		return err
 	}
 	inherited.Close()
-	shedInheritance()
+	resetProcessState()
 
-	s, listener, err := takeOver(dir)
+	s, listener, err := newServer(dir)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil
 	} else if err != nil {
@@ -88,13 +88,13 @@ func runKeeper(dir string) error {
 	return nil
 }
 
-// shedInheritance keeps the circumstances of the agent from reaching tasks.
-func shedInheritance() {
+// resetProcessState keeps tasks from inheriting the agent's umask, ignored signals and descriptors.
+func resetProcessState() {
 	_ = os.WriteFile("/proc/self/comm", []byte(helperName), 0)
 	unix.Umask(0o022)
 	// A signal that is ignored here would be ignored in tasks. One that is caught is not.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGPIPE, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT)
-	heedReservedSignals()
+	resetReservedSignals()
 	open, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
@@ -103,9 +103,9 @@ func shedInheritance() {
 	}
 }
 
-// heedReservedSignals undoes the ignoring of the C library's own signals, which
+// resetReservedSignals undoes the ignoring of the C library's own signals, which
 // posix_spawn leaves behind and which package signal cannot reach.
-func heedReservedSignals() {
+func resetReservedSignals() {
 	const ignore, maskSize = 1, 8
 	type action struct{ handler, flags, restorer, mask uint64 }
 	for sig := uintptr(32); sig <= 34; sig++ {

@@ -17,5 +17,5 @@ func launch(string) (net.Conn, error) {
 	return nil, driver.Fatal(errors.New("running tasks needs Linux"))
 }
 
-// Held returns nothing, because only Linux has a keeper.
-func Held(string) ([]messages.AllocID, error) { return nil, nil }
+// RecordedAllocs returns nothing, because only Linux has a keeper.
+func RecordedAllocs(string) ([]messages.AllocID, error) { return nil, nil }

@@ -32,7 +32,7 @@ func must(t testing.TB, err error) {
 
 func TestAProcessThatReusesAPIDIsLeftAlone(t *testing.T) {
 	s := &server{dir: t.TempDir()}
-	must(t, os.Mkdir(s.heldPath(""), 0o700))
+	must(t, os.Mkdir(s.recordPath(""), 0o700))
 	boot, err := proctab.BootID()
 	must(t, err)
 	pid, err := syscall.ForkExec("/bin/sleep", []string{"sleep", "600"}, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{Setsid: true}})
@@ -46,7 +46,7 @@ func TestAProcessThatReusesAPIDIsLeftAlone(t *testing.T) {
 		{intent{ID: earlier, Boot: boot}, progress{Main: proctab.ID{PID: pid, Start: stranger.Start - 1}}},
 		{intent{ID: rebooted, Boot: "another"}, progress{Main: stranger.ID}},
 	} {
-		must(t, appendRecord(s.heldPath(s.key(record.ID)+runSuffix), record))
+		must(t, appendRecord(s.recordPath(s.key(record.ID)+runSuffix), record))
 	}
 	c := NewClient(s.dir, zerolog.Nop())
 	defer c.Close()
@@ -74,7 +74,7 @@ func TestARunWhoseStartWasCutShortIsFoundAgain(t *testing.T) {
 	old, _ := proctab.Read(pid)
 	must(t, old.Signal(syscall.SIGKILL))
 	old.Await()
-	path := s.heldPath(s.key(id) + runSuffix)
+	path := s.recordPath(s.key(id) + runSuffix)
 	info, err := os.Stat(path)
 	must(t, err)
 	must(t, os.Truncate(path, info.Size()-3)) // tears the line with the PID
@@ -108,7 +108,7 @@ func TestAnotherProtocolVersionIsRefusedWithAdvice(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	start, _ := encode(request{Op: opStart, ID: driver.ID{Alloc: "a"}, Process: &Process{Env: Env{"A=\xff"}}})
-	answer, _ := encode(response{Seq: 1, Error: failureOf(driver.ErrNotFound), Tasks: []Task{{Note: []byte("{}")}}})
+	answer, _ := encode(response{Seq: 1, Error: toWireError(driver.ErrNotFound), Tasks: []Task{{Note: []byte("{}")}}})
 	for _, seed := range [][]byte{start, answer, start[:9], {255, 255, 255, 255}, []byte("\x00\x00\x00\x0d{\"Op\":\"open\"}")} {
 		f.Add(seed)
 	}
@@ -154,7 +154,7 @@ func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
 		_ = send(conn, hello{Version: version})
 		for req, err := receive[request](conn); err == nil; req, err = receive[request](conn) {
 			_, unknown := new(server).handle(t.Context(), request{Op: "later " + req.Op}, nil)
-			_ = send(conn, response{Seq: req.Seq, Error: failureOf(unknown)})
+			_ = send(conn, response{Seq: req.Seq, Error: toWireError(unknown)})
 		}
 	}()
 	c := NewClient(dir, zerolog.Nop())
@@ -164,14 +164,14 @@ func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
 
 func TestWhatAPowerCutBringsBackIsNotHeld(t *testing.T) {
 	s := &server{dir: t.TempDir()}
-	must(t, os.Mkdir(s.heldPath(""), 0o700))
+	must(t, os.Mkdir(s.recordPath(""), 0o700))
 	now, err := proctab.BootID()
 	must(t, err)
 	for name, boot := range map[string]string{"new": now, "old": "another"} {
-		must(t, appendRecord(s.heldPath(name+runSuffix), intent{ID: driver.ID{Alloc: name + " run"}, Boot: boot}))
-		must(t, appendRecord(s.heldPath(name+taskSuffix), taskRecord{Task{Ref: messages.TaskRef{Alloc: messages.AllocID(name + " task")}}, boot}))
+		must(t, appendRecord(s.recordPath(name+runSuffix), intent{ID: driver.ID{Alloc: name + " run"}, Boot: boot}))
+		must(t, appendRecord(s.recordPath(name+taskSuffix), taskRecord{Task{Ref: messages.TaskRef{Alloc: messages.AllocID(name + " task")}}, boot}))
 	}
-	if held, err := Held(s.dir); fmt.Sprint(held) != "[new run new task]" {
+	if held, err := RecordedAllocs(s.dir); fmt.Sprint(held) != "[new run new task]" {
 		t.Errorf("held: %q, %v", held, err)
 	}
 }

@@ -1,7 +1,7 @@
 // Package keeper runs the one helper process of a node that is the parent of its
 // tasks. The keeper collects their exit statuses and rotates their logs, and it
-// outlives the agent. All that it holds is on disk too, so when it is killed the
-// tasks go on and the next keeper takes them over.
+// outlives the agent. Its state is on disk too, so when it is killed the
+// tasks keep running and the next keeper adopts them.
 //
 // The agent talks to it through a [Client].
 package keeper
@@ -30,8 +30,11 @@ const (
 
 	helperName = "troupe-keeper"
 	socketName = "keeper.sock"
-	heldName   = "held" // the directory of records and pipes
+	recordsDir = "held" // the directory of records and pipes
 )
+
+// DirName is the keeper's directory in a node's data directory.
+const DirName = "keeper"
 
 // DefaultPath is the PATH of a task that is given none.
 const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -74,13 +77,13 @@ func (e *Env) UnmarshalText(text []byte) error {
 	return err
 }
 
-// Task is what the keeper holds for a task of any driver, over all its runs.
+// Task is the keeper's record of a task of any driver. It lasts over all of the task's runs.
 type Task struct {
 	Ref      messages.TaskRef
 	AllocDir string
 	Logs     messages.Logs
 	Driver   string
-	Note     json.RawMessage `json:",omitempty"` // the caller's own
+	Note     json.RawMessage `json:",omitempty"` // kept for the caller, and not read
 }
 
 // Pipes are the paths that lead to a task's logs. A writer that opens them for
@@ -89,7 +92,7 @@ type Pipes struct {
 	Stdout, Stderr string
 }
 
-// hello is the first frame in each direction.
+// hello is the handshake: the first frame in each direction.
 type hello struct {
 	Version int
 	Exec    bool   `json:",omitempty"` // the connection is for one command; otherwise it replaces the agent's last
@@ -99,23 +102,23 @@ type hello struct {
 
 type op string
 
-// Every operation may be repeated.
+// Every operation is idempotent.
 const (
 	opStart   op = "start"
-	opCheck   op = "check" // whether a start would work; with no process, any start
-	opRoom    op = "room"  // whether more tasks could be opened
+	opCheck   op = "check" // a dry run of a start; with no process, of the steps that all starts share
+	opRoom    op = "room"  // whether there are descriptors for the logs of more tasks
 	opInspect op = "inspect"
 	opWait    op = "wait"
 	opSignal  op = "signal"
 	opKill    op = "kill"
 	opRemove  op = "remove"
 	opExec    op = "exec"
-	opRuns    op = "runs"    // of a driver, and of one allocation if the request names it
-	opOpen    op = "open"    // a task's logs
-	opFlush   op = "flush"   // a task's logs
-	opTasks   op = "tasks"   // of an allocation
-	opAllocs  op = "allocs"  // that have a run or a task
-	opRelease op = "release" // all of an allocation
+	opRuns    op = "runs"    // list a driver's runs; only one allocation's, if the request names it
+	opOpen    op = "open"    // start copying a task's logs
+	opFlush   op = "flush"   // copy what is left in a task's pipes
+	opTasks   op = "tasks"   // list an allocation's tasks
+	opAllocs  op = "allocs"  // list the allocations that have a run or a task
+	opRelease op = "release" // remove an allocation's runs and tasks
 )
 
 // The requests for one allocation take effect in the order of their arrival.
@@ -127,14 +130,14 @@ type request struct {
 	Signal  syscall.Signal `json:",omitempty"`
 	Process *Process       `json:",omitempty"`
 	Task    *Task          `json:",omitempty"`
-	More    int            `json:",omitempty"` // tasks
+	More    int            `json:",omitempty"` // the number of tasks, for opRoom
 	Args    []string       `json:",omitempty"`
 	TTY     bool           `json:",omitempty"`
 }
 
 type response struct {
 	Seq    uint64
-	Error  *failure    `json:",omitempty"`
+	Error  *wireError  `json:",omitempty"`
 	PID    int         `json:",omitempty"`
 	Exit   driver.Exit `json:",omitzero"`
 	Pipes  Pipes       `json:",omitzero"`
@@ -143,38 +146,38 @@ type response struct {
 	Allocs []string    `json:",omitempty"`
 }
 
-// failure carries an error, and which of the driver's errors it is.
-type failure struct {
+// wireError is an error in a response. Kind says which of package driver's errors it matches.
+type wireError struct {
 	Kind, Text string
 }
 
-var failureKinds = map[string]error{
+var errorKinds = map[string]error{
 	"not found": driver.ErrNotFound, "fatal": driver.ErrFatal, "temporary": driver.ErrTemporary,
 	"node trouble": driver.NodeTrouble(driver.ErrNodeTrouble),
 }
 
-func failureOf(err error) *failure {
+func toWireError(err error) *wireError {
 	switch {
 	case err == nil:
 		return nil
 	case driver.IsNodeTrouble(err):
-		return &failure{"node trouble", err.Error()}
+		return &wireError{"node trouble", err.Error()}
 	case errors.Is(err, driver.ErrFatal):
-		return &failure{"fatal", err.Error()}
+		return &wireError{"fatal", err.Error()}
 	case errors.Is(err, driver.ErrNotFound):
-		return &failure{"not found", err.Error()}
+		return &wireError{"not found", err.Error()}
 	case errors.Is(err, driver.ErrTemporary):
-		return &failure{"temporary", err.Error()}
+		return &wireError{"temporary", err.Error()}
 	}
-	return &failure{Text: err.Error()}
+	return &wireError{Text: err.Error()}
 }
 
-func (f *failure) Error() string { return f.Text }
-func (f *failure) Unwrap() error { return failureKinds[f.Kind] }
+func (f *wireError) Error() string { return f.Text }
+func (f *wireError) Unwrap() error { return errorKinds[f.Kind] }
 
-// Is finds an errno by its words, which is all that is left of one that has come
-// from a sandbox's init process by way of the keeper.
-func (f *failure) Is(target error) bool { return errtext.Error(f.Text).Is(target) }
+// Is matches an errno by its text, which is all that is left of one that a sandbox's
+// init process has reported to the keeper.
+func (f *wireError) Is(target error) bool { return errtext.Error(f.Text).Is(target) }
 
 // A frame is a length of four bytes and that much JSON.
 type frame interface{ hello | request | response }
@@ -182,7 +185,7 @@ type frame interface{ hello | request | response }
 func encode[F frame](value F) ([]byte, error) {
 	body, err := json.Marshal(value)
 	if len(body) > maxFrame {
-		return nil, fmt.Errorf("a message of %d bytes is past the keeper's limit of %d", len(body), maxFrame)
+		return nil, fmt.Errorf("a message of %d bytes exceeds the keeper's limit of %d", len(body), maxFrame)
 	}
 	return append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body))), body...), err
 }
@@ -202,7 +205,7 @@ func receive[F frame](r io.Reader) (value F, err error) {
 	}
 	size := binary.BigEndian.Uint32(header[:])
 	if size > maxFrame {
-		return value, fmt.Errorf("a message of %d bytes is past the limit of %d", size, maxFrame)
+		return value, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, maxFrame)
 	}
 	body := make([]byte, size)
 	if _, err := io.ReadFull(r, body); err != nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// The files in the held directory. A record is lines of JSON, each laid over the
-// ones before, so an update is one append and a torn one is merely missing. They
+// The suffixes of records. A record is lines of JSON, each decoded over the
+// ones before, so an update is one append and a torn one is just ignored. They
 // are not synced, because no process outlives the kernel.
 const (
 	runSuffix  = ".run"
@@ -32,7 +32,7 @@ func (s *server) key(id driver.ID) string {
 	return hex.EncodeToString(sum[:10])
 }
 
-func (s *server) heldPath(name string) string { return filepath.Join(s.dir, heldName, name) }
+func (s *server) recordPath(name string) string { return filepath.Join(s.dir, recordsDir, name) }
 
 func appendRecord[R any](path string, record R) error {
 	line, err := json.Marshal(record)
@@ -62,11 +62,11 @@ func removeFile(path string) error {
 	return nil
 }
 
-// Held returns the allocations of which the keeper that owns dir has taken on a task or a run
-// since the machine started. Older records say nothing, as a power cut can bring them
-// back. It asks no process, and changes nothing.
-func Held(dir string) (allocs []messages.AllocID, err error) {
-	entries, err := os.ReadDir(filepath.Join(dir, heldName))
+// RecordedAllocs returns the allocations for which the keeper that owns dir has recorded a task or a run
+// since the machine booted. It ignores older records, as a power cut can bring deleted ones
+// back. It only reads the directory.
+func RecordedAllocs(dir string) (allocs []messages.AllocID, err error) {
+	entries, err := os.ReadDir(filepath.Join(dir, recordsDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -84,7 +84,7 @@ func Held(dir string) (allocs []messages.AllocID, err error) {
 			Boot string
 			ID   driver.ID        // of a run
 			Ref  messages.TaskRef // of a task
-		}](filepath.Join(dir, heldName, entry.Name()))
+		}](filepath.Join(dir, recordsDir, entry.Name()))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}

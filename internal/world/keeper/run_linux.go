@@ -45,35 +45,35 @@ type run struct {
 	runRecord
 	server *server
 	path   string
-	// seen says that this keeper saw the main process run. Otherwise the number of
-	// its session may long have been someone else's.
+	// seen says that this keeper saw the main process run. Otherwise its session id
+	// may have been reused.
 	seen   bool
 	killed atomic.Bool
 	done   chan struct{}
 
-	joining sync.Mutex // held while a command joins the run
-	ending  bool
+	execMu sync.Mutex // held while a command is started inside the run
+	ending bool
 }
 
 func (s *server) start(id driver.ID, p Process) (pid int, err error) {
 	if r := s.run(id); r != nil {
 		return r.Main.PID, nil
 	}
-	defer s.starting.Take()()
+	defer s.startWork.Acquire()()
 	key := s.key(id)
-	r := &run{server: s, path: s.heldPath(key + runSuffix), seen: true, done: make(chan struct{})}
+	r := &run{server: s, path: s.recordPath(key + runSuffix), seen: true, done: make(chan struct{})}
 	r.intent = intent{ID: id, Boot: s.boot, Process: p}
-	exited, err := r.begin("troupe-" + key)
+	exited, err := r.startMain("troupe-" + key)
 	if err != nil {
-		r.dismantle()
+		r.cleanUp()
 		return 0, errors.Join(err, removeFile(r.path))
 	}
-	s.list(r)
+	s.addRun(r)
 	go func() { r.finish(exitOf(<-exited)) }()
 	return r.Main.PID, nil
 }
 
-func (s *server) list(r *run) {
+func (s *server) addRun(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.runs[r.ID] = r
@@ -86,7 +86,7 @@ func exitOf(status syscall.WaitStatus) driver.Exit {
 	return driver.Exit{Code: status.ExitStatus()}
 }
 
-// recoverRun takes over a run of an earlier keeper.
+// recoverRun adopts a run of an earlier keeper.
 func (s *server) recoverRun(path string) error {
 	record, err := readRecord[runRecord](path)
 	if err != nil {
@@ -97,9 +97,9 @@ func (s *server) recoverRun(path string) error {
 	}
 	r := &run{runRecord: record, server: s, path: path, done: make(chan struct{})}
 	if r.Exit == nil && r.Main.PID == 0 {
-		// That keeper died in the middle of the start. With no process to be found,
-		// the program may still have run, so the run counts as ended.
-		members, err := r.members()
+		// That keeper died in the middle of the start. If no process is found,
+		// the program may have run all the same, so the run counts as ended.
+		members, err := r.processes()
 		if err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func (s *server) recoverRun(path string) error {
 			r.Main = slices.MinFunc(leaders, func(a, b proctab.Process) int {
 				return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
 			}).ID
-			r.note(progress{Main: r.Main})
+			r.appendProgress(progress{Main: r.Main})
 		}
 	}
 	if r.Exit == nil {
@@ -116,7 +116,7 @@ func (s *server) recoverRun(path string) error {
 			return err
 		}
 	}
-	s.list(r)
+	s.addRun(r)
 	go func() {
 		exit := cmp.Or(r.Exit, &driver.Exit{Unknown: true})
 		r.Main.Await()
@@ -125,35 +125,35 @@ func (s *server) recoverRun(path string) error {
 	return nil
 }
 
-// note adds to the record. If it cannot, only a later keeper knows less.
-func (r *run) note(p progress) { _ = appendRecord(r.path, p) }
+// appendProgress appends to the record. An error is ignored, as it only leaves a later keeper with less to go on.
+func (r *run) appendProgress(p progress) { _ = appendRecord(r.path, p) }
 
-// finish follows the end of the main process.
+// finish records the exit of the main process, and kills what is left of the run.
 func (r *run) finish(exit driver.Exit) {
-	r.joining.Lock()
+	r.execMu.Lock()
 	r.ending = true
-	r.joining.Unlock()
+	r.execMu.Unlock()
 	if r.Exit == nil {
-		done := r.server.brief.Take()
+		done := r.server.shortWork.Acquire()
 		if r.Process.Sandbox != nil && r.Group.OOMKilled() {
-			exit = oom.Blame(exit, r.killed.Load())
+			exit = oom.Classify(exit, r.killed.Load())
 		}
 		r.Exit = &exit
-		r.note(progress{Exit: r.Exit})
+		r.appendProgress(progress{Exit: r.Exit})
 		done()
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		if hit, err := r.strike(); hit == 0 && err == nil {
+		if killed, err := r.killProcesses(); killed == 0 && err == nil {
 			break
 		}
 		time.Sleep(pause)
 	}
-	r.dismantle()
+	r.cleanUp()
 	close(r.done)
 }
 
-// dismantle removes the sandbox and the group of a run that has no process.
-func (r *run) dismantle() {
+// cleanUp removes the sandbox and the group of a run that has no process.
+func (r *run) cleanUp() {
 	for r.Init.PID != 0 {
 		err := r.Init.Signal(syscall.SIGKILL)
 		if err == nil {
@@ -170,11 +170,11 @@ func (r *run) dismantle() {
 	}
 }
 
-func (r *run) members() ([]proctab.Process, error) {
+func (r *run) processes() ([]proctab.Process, error) {
 	if r.Group == (cgroup.Group{}) {
 		table, err := r.server.scanner.Scan()
 		reused := slices.ContainsFunc(table, func(p proctab.Process) bool { return p.PID == r.Main.PID && p.ID != r.Main })
-		return table.Family(func(p proctab.Process) bool {
+		return table.WithDescendants(func(p proctab.Process) bool {
 			return r.Mark != 0 && p.Mark == r.Mark || r.seen && !reused && p.Session == r.Main.PID
 		}), err
 	}
@@ -190,25 +190,25 @@ func (r *run) members() ([]proctab.Process, error) {
 	return members, err
 }
 
-// strike sends SIGKILL to every process of the run, and says how many there were.
-func (r *run) strike() (int, error) {
-	defer r.server.brief.Take()()
-	members, err := r.members()
+// killProcesses sends SIGKILL to every process of the run, and returns how many there were.
+func (r *run) killProcesses() (int, error) {
+	defer r.server.shortWork.Acquire()()
+	members, err := r.processes()
 	if len(members) > 0 && r.Group.Kill() {
 		return len(members), nil
 	}
 	return killAll(members), err
 }
 
-// killAll does not count a process that has become another user's, and that
-// would be waited for in vain.
-func killAll(processes []proctab.Process) (hit int) {
+// killAll returns how many processes it signalled. One that has changed to another
+// user cannot be killed and is not counted, or finish would wait for ever.
+func killAll(processes []proctab.Process) (killed int) {
 	for _, p := range processes {
 		if !errors.Is(p.Signal(syscall.SIGKILL), syscall.EPERM) {
-			hit++
+			killed++
 		}
 	}
-	return hit
+	return killed
 }
 
 func (r *run) ended() bool {
@@ -233,7 +233,7 @@ func (r *run) signal(sig syscall.Signal) error {
 	if sig == syscall.SIGKILL {
 		r.killed.Store(true)
 	}
-	defer r.server.brief.Take()()
+	defer r.server.shortWork.Acquire()()
 	err := r.Main.Signal(sig)
 	if errors.Is(err, proctab.ErrGone) {
 		return driver.ErrNotFound
@@ -243,13 +243,13 @@ func (r *run) signal(sig syscall.Signal) error {
 	return nil
 }
 
-// kill leaves it to finish to catch what it misses.
+// kill sends SIGKILL once. finish kills any process that this misses.
 func (r *run) kill() error {
 	if r.ended() {
 		return nil
 	}
 	r.killed.Store(true)
-	_, _ = r.strike()
+	_, _ = r.killProcesses()
 	if err := r.signal(syscall.SIGKILL); !errors.Is(err, driver.ErrNotFound) {
 		return err
 	}

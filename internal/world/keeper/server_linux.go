@@ -29,15 +29,15 @@ type server struct {
 	cgroups  cgroup.Host
 	scanner  proctab.Scanner
 	children *children
-	// Work on a task takes turns while descriptors are scarce. A start can be slow, and must not hold up the rest.
-	starting, joining, brief proctab.FileSemaphore
+	// These limit concurrent work while descriptors are scarce. They are separate so that a slow start blocks nothing else.
+	startWork, execWork, shortWork proctab.FileSemaphore
 
-	mu    sync.Mutex
-	runs  map[driver.ID]*run
-	tasks map[driver.ID]*task      // with Run 0
-	last  map[string]chan struct{} // for each allocation, closed once its latest request has had its turn
-	piped int                      // how many tasks have their pipes held open
-	// refused are the tasks that Open has had no room for. They ask again, until their release.
+	mu        sync.Mutex
+	runs      map[driver.ID]*run
+	tasks     map[driver.ID]*task      // with Run 0
+	queues    map[string]chan struct{} // for each allocation, closed once its latest request lets the next one run
+	openPipes int                      // how many tasks have their pipes held open
+	// refused are the tasks for which Open had no descriptors. They are asked for again until their release.
 	refused map[driver.ID]bool
 	agent   *session
 	busy    int           // connections and requests
@@ -50,10 +50,10 @@ type session struct {
 	ended chan struct{}
 }
 
-// takeOver makes this process the keeper of dir, or returns EWOULDBLOCK.
-func takeOver(dir string) (*server, net.Listener, error) {
+// newServer makes this process the keeper of dir, or returns EWOULDBLOCK.
+func newServer(dir string) (*server, net.Listener, error) {
 	// The lock is held until this process has ended and each of its children has
-	// executed its program, so the next keeper meets no start that is half done.
+	// executed its program, so the next keeper never finds a start that is half done.
 	lock, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -63,18 +63,18 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	}
 	s := &server{
 		dir: dir, cgroups: cgroup.Detect(), idle: make(chan struct{}),
-		starting: make(proctab.FileSemaphore, 1), joining: make(proctab.FileSemaphore, 1), brief: make(proctab.FileSemaphore, 2),
-		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, last: map[string]chan struct{}{}, refused: map[driver.ID]bool{},
+		startWork: make(proctab.FileSemaphore, 1), execWork: make(proctab.FileSemaphore, 1), shortWork: make(proctab.FileSemaphore, 2),
+		runs: map[driver.ID]*run{}, tasks: map[driver.ID]*task{}, queues: map[string]chan struct{}{}, refused: map[driver.ID]bool{},
 	}
 	if s.boot, err = proctab.BootID(); err != nil {
 		return nil, nil, err
 	}
-	if s.children, err = adoptOrphans(); err != nil {
+	if s.children, err = startReaper(); err != nil {
 		return nil, nil, err
 	}
-	held, err := os.ReadDir(s.heldPath(""))
+	held, err := os.ReadDir(s.recordPath(""))
 	for _, entry := range held {
-		switch path := s.heldPath(entry.Name()); filepath.Ext(path) {
+		switch path := s.recordPath(entry.Name()); filepath.Ext(path) {
 		case runSuffix:
 			err = cmp.Or(err, s.recoverRun(path))
 		case taskSuffix:
@@ -88,9 +88,9 @@ func takeOver(dir string) (*server, net.Listener, error) {
 	return s, listener, err
 }
 
-// serve returns when the keeper holds nothing and nobody is connected.
+// serve returns when the keeper has no tasks and nobody is connected.
 func (s *server) serve(listener net.Listener, first net.Conn) {
-	s.work(func() { s.converse(first) })
+	s.goBusy(func() { s.serveConn(first) })
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -98,16 +98,16 @@ func (s *server) serve(listener net.Listener, first net.Conn) {
 				time.Sleep(50 * time.Millisecond) // no descriptors left
 				continue
 			}
-			s.work(func() { s.converse(conn) })
+			s.goBusy(func() { s.serveConn(conn) })
 		}
 	}()
-	go s.leaveWithDir()
+	go s.exitWhenDirDeleted()
 	<-s.idle
 }
 
-// leaveWithDir ends a keeper that no agent can ever reach again, because its
-// directory has been deleted, once its last process has ended.
-func (s *server) leaveWithDir() {
+// exitWhenDirDeleted exits once the keeper's directory has been deleted, so that no agent
+// can reach it again, and its last process has ended.
+func (s *server) exitWhenDirDeleted() {
 	for range time.Tick(10 * time.Second) {
 		if _, err := os.Stat(s.dir); !errors.Is(err, os.ErrNotExist) {
 			continue
@@ -118,8 +118,8 @@ func (s *server) leaveWithDir() {
 	}
 }
 
-// work runs f on a goroutine that keeps the keeper from exiting, unless it is too late.
-func (s *server) work(f func()) {
+// goBusy runs f on a goroutine, and keeps the keeper alive meanwhile. It does nothing if the keeper is already exiting.
+func (s *server) goBusy(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.busy < 0 {
@@ -137,7 +137,7 @@ func (s *server) work(f func()) {
 	}()
 }
 
-func (s *server) converse(conn net.Conn) {
+func (s *server) serveConn(conn net.Conn) {
 	defer conn.Close()
 	greeting, err := receive[hello](conn)
 	if err != nil || send(conn, hello{Version: version, PID: os.Getpid()}) != nil || greeting.Version != version {
@@ -147,8 +147,8 @@ func (s *server) converse(conn net.Conn) {
 		s.serveExec(conn.(*net.UnixConn))
 		return
 	}
-	// What a dead agent asked for is queued or dropped before its successor is heard,
-	// so a run that the successor cannot find will never start.
+	// The previous agent's requests are queued or dropped before the new agent's are read,
+	// so a run that the new agent cannot find will never start.
 	current := &session{conn, make(chan struct{})}
 	defer close(current.ended)
 	s.mu.Lock()
@@ -168,11 +168,11 @@ func (s *server) converse(conn net.Conn) {
 			return
 		}
 		await, yield := s.queue(req.ID.Alloc)
-		s.work(func() {
+		s.goBusy(func() {
 			await()
 			res, err := s.handle(ctx, req, yield)
 			yield()
-			res.Seq, res.Error = req.Seq, failureOf(err)
+			res.Seq, res.Error = req.Seq, toWireError(err)
 			if send(conn, res) != nil {
 				conn.Close()
 			}
@@ -180,13 +180,13 @@ func (s *server) converse(conn net.Conn) {
 	}
 }
 
-// queue takes a place in an allocation's line.
+// queue orders the requests of an allocation. await blocks until the earlier ones have called their yield.
 func (s *server) queue(alloc string) (await, yield func()) {
 	mine := make(chan struct{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ahead := s.last[alloc]
-	s.last[alloc] = mine
+	ahead := s.queues[alloc]
+	s.queues[alloc] = mine
 	await = func() {
 		if ahead != nil {
 			<-ahead
@@ -195,13 +195,13 @@ func (s *server) queue(alloc string) (await, yield func()) {
 	return await, sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if close(mine); s.last[alloc] == mine {
-			delete(s.last, alloc)
+		if close(mine); s.queues[alloc] == mine {
+			delete(s.queues, alloc)
 		}
 	})
 }
 
-// handle calls yield before it waits for a process.
+// handle carries out a request. It calls yield before it waits for a process, so that later requests can run.
 func (s *server) handle(ctx context.Context, req request, yield func()) (res response, err error) {
 	switch req.Op {
 	case opStart:
@@ -210,7 +210,7 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 		}
 		res.PID, err = s.start(req.ID, *req.Process)
 	case opCheck:
-		err = s.check(req.ID, req.Process)
+		err = s.dryRun(req.ID, req.Process)
 	case opRoom:
 		err = s.checkRoom(req.More)
 	case opInspect, opWait, opSignal, opKill, opRemove:
@@ -247,7 +247,7 @@ func (s *server) handle(ctx context.Context, req request, yield func()) (res res
 func (s *server) handleRun(ctx context.Context, req request, yield func()) (res response, err error) {
 	r := s.run(req.ID)
 	if r == nil {
-		return res, nothingHeld(req.Op)
+		return res, unknownRunError(req.Op)
 	}
 	if req.Op == opSignal {
 		return res, r.signal(req.Signal)

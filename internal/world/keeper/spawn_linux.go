@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 )
 
-// begin records the run, and then starts its main process.
-func (r *run) begin(groupName string) (exited <-chan syscall.WaitStatus, err error) {
+// startMain records the run, and then starts its main process.
+func (r *run) startMain(groupName string) (exited <-chan syscall.WaitStatus, err error) {
 	stdio, err := openStdio(r.Process.Stdout, r.Process.Stderr)
 	defer closeFDs(stdio)
 	if err != nil {
@@ -36,7 +36,7 @@ func (r *run) begin(groupName string) (exited <-chan syscall.WaitStatus, err err
 		return nil, err
 	}
 	r.Main = main.ID
-	r.note(progress{Main: r.Main})
+	r.appendProgress(progress{Main: r.Main})
 	return main.exited, nil
 }
 
@@ -68,7 +68,7 @@ func (r *run) isolate(groupName string) (err error) {
 	if err := r.Group.SetLimits(spec.CPU, spec.MemoryMB, spec.MemoryMaxMB); err != nil {
 		return cannotIsolate(err)
 	}
-	starting, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) error {
+	initProcess, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) error {
 		init, err := r.server.children.fork(0, nil, func() (int, error) { return syscall.ForkExec(path, argv, attr) })
 		r.Init = init.ID
 		return err
@@ -76,11 +76,11 @@ func (r *run) isolate(groupName string) (err error) {
 	if err != nil {
 		return cannotIsolate(err)
 	}
-	defer starting.Close()
+	defer initProcess.Close()
 	if err := appendRecord(r.path, progress{Init: r.Init}); err != nil {
 		return err
 	}
-	return cannotIsolate(starting.Build(spec, r.Process.ResolvConf))
+	return cannotIsolate(initProcess.Build(spec, r.Process.ResolvConf))
 }
 
 func cannotIsolate(err error) error {
@@ -93,16 +93,16 @@ func cannotIsolate(err error) error {
 // spawn starts a process of the run, as the leader of a new session.
 func (r *run) spawn(argv []string, stdio []int, tty bool) (child, error) {
 	return r.fork(stdio, tty, func(attr *syscall.ProcAttr) (int, error) {
-		path, err := r.Process.locate(argv[0])
+		path, err := r.Process.lookPath(argv[0])
 		if err != nil {
 			return 0, err
 		}
 		pid, err := syscall.ForkExec(path, append([]string{path}, argv[1:]...), attr)
-		return pid, explain(path, err)
+		return pid, execError(path, err)
 	})
 }
 
-// fork calls start on a thread that sees what the run's processes do.
+// fork calls start on a thread that is in the run's namespaces and cgroup.
 func (r *run) fork(stdio []int, tty bool, start func(*syscall.ProcAttr) (int, error)) (child, error) {
 	p := r.Process
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: tty}}
@@ -127,13 +127,13 @@ func (r *run) fork(stdio []int, tty bool, start func(*syscall.ProcAttr) (int, er
 	}
 	var prepare func() error
 	if p.Netns != "" || p.ResolvConf != "" || p.Sandbox != nil || r.Group.ByThread() {
-		prepare = r.enter
+		prepare = r.enterNamespaces
 	}
 	return r.server.children.fork(r.Mark, prepare, func() (int, error) { return start(attr) })
 }
 
-// enter moves the calling thread to where the run's processes belong.
-func (r *run) enter() error {
+// enterNamespaces moves the calling thread into the run's cgroup and namespaces.
+func (r *run) enterNamespaces() error {
 	p := r.Process
 	if r.Group.ByThread() {
 		if err := r.Group.JoinThread(); err != nil {
@@ -171,8 +171,8 @@ func (r *run) enter() error {
 	return nil
 }
 
-// overrideResolvConf gives the calling thread a view of the host that differs in
-// that one file. It borrows scratch, a directory, for a moment and in that view alone.
+// overrideResolvConf gives the calling thread a mount namespace that differs from the host's
+// in that one file. It briefly mounts a tmpfs on the directory scratch, in that namespace only.
 func overrideResolvConf(scratch, text string) error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err
@@ -190,8 +190,8 @@ func overrideResolvConf(scratch, text string) error {
 	return errors.Join(unix.Mount(file, "/etc/resolv.conf", "", unix.MS_BIND, ""), unix.Unmount(scratch, unix.MNT_DETACH))
 }
 
-// locate looks for a program in the Search directories, and then as a shell would.
-func (p Process) locate(command string) (string, error) {
+// lookPath looks for a program in the Search directories, and then as a shell would.
+func (p Process) lookPath(command string) (string, error) {
 	if info, err := os.Stat(p.Dir); driver.IsNodeTrouble(err) {
 		return "", err
 	} else if err != nil || !info.IsDir() {
@@ -236,7 +236,8 @@ func (p Process) path() string {
 	return DefaultPath
 }
 
-var hopeless = map[syscall.Errno]string{
+// execAdvice has advice for the errors of execve that no retry can fix.
+var execAdvice = map[syscall.Errno]string{
 	unix.ENOENT:  "its interpreter is missing: check its #! line, also for a Windows line ending",
 	unix.ENOEXEC: "it is not a program for this machine, or a script without a #! line",
 	unix.EACCES:  "the task's user must be able to reach and execute it, and to enter the working directory",
@@ -245,9 +246,9 @@ var hopeless = map[syscall.Errno]string{
 	unix.EINVAL:  "an argument may hold a NUL character",
 }
 
-func explain(path string, err error) error {
-	if errno, ok := errors.AsType[syscall.Errno](err); ok && hopeless[errno] != "" {
-		return driver.Fatal(fmt.Errorf("cannot run %s: %w; %s", path, err, hopeless[errno]))
+func execError(path string, err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && execAdvice[errno] != "" {
+		return driver.Fatal(fmt.Errorf("cannot run %s: %w; %s", path, err, execAdvice[errno]))
 	} else if errno == unix.ETXTBSY { // Someone is still writing it.
 		return driver.Temporary(fmt.Errorf("cannot run %s: %w", path, err))
 	} else if err != nil {
@@ -256,7 +257,7 @@ func explain(path string, err error) error {
 	return nil
 }
 
-// openStdio returns what it has opened with an error too.
+// openStdio opens stdin, stdout and stderr. The caller closes them, also after an error.
 func openStdio(stdout, stderr string) (stdio []int, err error) {
 	for _, path := range []string{os.DevNull, stdout, stderr} {
 		// As a reader of its own pipes, a task gets no SIGPIPE while there is no keeper.

@@ -240,7 +240,7 @@ func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 			exit := driver.Exit{Code: c.State.ExitCode}
 			if c.State.OOMKilled {
 				_, killed := d.killed.Load(id)
-				exit = oom.Blame(exit, killed)
+				exit = oom.Classify(exit, killed)
 			}
 			return exit, d.finishLogs(ctx, id, c)
 		}

@@ -16,8 +16,8 @@ var capabilityNames = strings.Fields(`
 	audit_control setfcap mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf
 	checkpoint_restore`)
 
-// rootKeeps lets root manage its files and hand over to another user. Others keep nothing.
-var rootKeeps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
+// rootCaps are the defaults for root, enough to manage its files and switch to another user. Other users get none.
+var rootCaps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
 
 // capabilities returns the kernel's numbers of those that a task gets.
 func capabilities(root bool, add, drop []string) ([]int, error) {
@@ -28,7 +28,7 @@ func capabilities(root bool, add, drop []string) ([]int, error) {
 	}
 	var numbers []int
 	for number, name := range capabilityNames {
-		if driverconfig.HasCap(add, name) || root && driverconfig.HasCap(rootKeeps, name) && !driverconfig.HasCap(drop, name) {
+		if driverconfig.HasCap(add, name) || root && driverconfig.HasCap(rootCaps, name) && !driverconfig.HasCap(drop, name) {
 			numbers = append(numbers, number)
 		}
 	}

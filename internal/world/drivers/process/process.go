@@ -16,7 +16,7 @@ import (
 )
 
 // Describe says how to start a task that sees its own directory as dir. The user
-// is empty for the agent's own. Every error is fatal, or the node's trouble.
+// is empty for the agent's own. Every error is fatal or node trouble.
 func Describe(task *driver.Task, config Config, dir, user string) (keeper.Process, error) {
 	p := keeper.Process{
 		Command: config.Command, Args: config.Args, Env: task.Env,
@@ -24,11 +24,11 @@ func Describe(task *driver.Task, config Config, dir, user string) (keeper.Proces
 		Stdout: task.Stdout, Stderr: task.Stderr,
 		Netns: task.Network.Namespace,
 	}
-	resolv, stranded, err := resolvConf(task.Network)
+	resolv, unreachable, err := resolvConf(task.Network)
 	if err != nil {
 		return p, err
 	}
-	if p.ResolvConf = resolv; stranded && task.Progress != nil {
+	if p.ResolvConf = resolv; unreachable && task.Progress != nil {
 		task.Progress("the host's name servers are all on its loopback, which a bridge network cannot reach; " +
 			"to look up names, set servers in a dns block of the group's network")
 	}
@@ -77,7 +77,7 @@ func credentials(user string) (*keeper.User, error) {
 }
 
 // makeExecutable lets those who can read the task's own program run it, as Nomad
-// does: templates and downloads arrive without that bit. It returns only the node's
+// does: templates and downloads arrive without that bit. It returns only node
 // trouble; any other failure shows at the start.
 func makeExecutable(task *driver.Task, command string) error {
 	alloc := filepath.Dir(task.Dir)
@@ -102,8 +102,8 @@ func makeExecutable(task *driver.Task, command string) error {
 }
 
 // resolvConf returns the task's /etc/resolv.conf, or nothing if the host's will do.
-// Stranded says that a task in a bridge is left with the host's loopback for its name servers.
-func resolvConf(network driver.Network) (text string, stranded bool, err error) {
+// unreachable says that a task in a bridge network has only name servers on the host's loopback.
+func resolvConf(network driver.Network) (text string, unreachable bool, err error) {
 	if network.DNS == nil && network.Namespace == "" {
 		return "", false, nil
 	}
@@ -119,11 +119,11 @@ func resolvConf(network driver.Network) (text string, stranded bool, err error) 
 			return "", false, err
 		}
 	}
-	stranded = network.Namespace != "" && network.Address != "" && onlyLoopback(string(host))
+	unreachable = network.Namespace != "" && network.Address != "" && onlyLoopback(string(host))
 	if network.DNS == nil {
-		return text, stranded, nil
+		return text, unreachable, nil
 	}
-	return override(string(host), *network.DNS), stranded && len(network.DNS.Servers) == 0, nil
+	return override(string(host), *network.DNS), unreachable && len(network.DNS.Servers) == 0, nil
 }
 
 func onlyLoopback(resolvConf string) bool {

@@ -1,5 +1,5 @@
-// Package relay joins each connection of a listener to a new one upstream, and
-// moves the bytes untouched.
+// Package relay connects each connection of a listener to a new one upstream, and
+// copies the bytes unchanged.
 package relay
 
 import (
@@ -19,9 +19,9 @@ import (
 
 const (
 	defaultMaxConns = 256
-	// drainTime is how long one direction may go on after the other has broken.
+	// drainTimeout is how long one direction may go on after the other has broken.
 	// An answer that is already on its way arrives, and a stuck pair is freed.
-	drainTime = 5 * time.Second
+	drainTimeout = 5 * time.Second
 )
 
 // Options configure a relay. The zero value is ready to use.
@@ -48,7 +48,7 @@ type Relay struct {
 	running sync.WaitGroup
 }
 
-// Serve takes over listener and returns at once. Dial must heed its context.
+// Serve takes over listener and returns at once. Dial must honour its context.
 // Pass plain TCP and unix connections, unwrapped, and Linux moves their bytes
 // without copying them.
 func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), opts Options) *Relay {
@@ -107,7 +107,7 @@ func (r *Relay) accept(ctx context.Context) {
 			return
 		}
 		r.running.Go(func() {
-			r.join(ctx, client)
+			r.relay(ctx, client)
 			if ctx.Err() != nil {
 				r.forced.Add(1)
 			}
@@ -116,7 +116,7 @@ func (r *Relay) accept(ctx context.Context) {
 	}
 }
 
-func (r *Relay) join(ctx context.Context, client net.Conn) {
+func (r *Relay) relay(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	upstream, err := r.dial(ctx)
 	if err != nil {
@@ -134,17 +134,17 @@ func (r *Relay) join(ctx context.Context, client net.Conn) {
 	var request sync.WaitGroup
 	request.Go(func() {
 		r.forward(upstream, client)
-		if gone(client) {
-			_ = upstream.SetReadDeadline(time.Now()) // Nobody is left to take the answer.
+		if isClosed(client) {
+			_ = upstream.SetReadDeadline(time.Now()) // Nobody is left to read the response.
 		}
 	})
 	r.forward(client, upstream)
 	request.Wait()
 }
 
-// gone tells a client that has closed from one that has only finished sending. A
+// isClosed distinguishes a client that has closed from one that has only finished sending. A
 // unix socket shows the difference by refusing even an empty write.
-func gone(client net.Conn) bool {
+func isClosed(client net.Conn) bool {
 	conn, ok := client.(*net.UnixConn)
 	if !ok {
 		return false
@@ -153,23 +153,23 @@ func gone(client net.Conn) bool {
 	return errors.Is(err, syscall.EPIPE)
 }
 
-// forward copies one direction and passes its end on, leaving the other open.
+// forward copies one direction and then half-closes it, leaving the other open.
 func (r *Relay) forward(to, from net.Conn) {
 	if _, err := io.Copy(to, from); err != nil {
-		if !ordinary(err) {
+		if !isDisconnect(err) {
 			r.log.Warn().Err(err).Msg("a relayed connection broke")
 		}
 		// These fail only on a connection that is closed already.
-		deadline := time.Now().Add(drainTime)
+		deadline := time.Now().Add(drainTimeout)
 		_, _ = to.SetDeadline(deadline), from.SetDeadline(deadline)
 	}
 	if half, ok := to.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
-		_ = to.SetDeadline(time.Now().Add(drainTime)) // The peer cannot be told, so it may never end.
+		_ = to.SetDeadline(time.Now().Add(drainTimeout)) // The peer cannot be told, so it may never end.
 	}
 }
 
-// ordinary reports whether err means only that one side has gone away.
-func ordinary(err error) bool {
+// isDisconnect reports whether err means only that one side has gone away.
+func isDisconnect(err error) bool {
 	return slices.ContainsFunc([]error{
 		net.ErrClosed, io.ErrClosedPipe, os.ErrDeadlineExceeded,
 		syscall.ECONNRESET, syscall.EPIPE, syscall.ENOTCONN,

@@ -73,8 +73,8 @@ func (g Group) SetLimits(mhz, memoryMB, maxMB int) error {
 // Unified, they are cloned into it.
 func (g Group) ByThread() bool { return g.Unified == "" && g != Group{} }
 
-// JoinThread moves the calling thread into a v1 group, so that its children are
-// born there. The thread must end afterwards.
+// JoinThread moves the calling thread into a v1 group, so that its children
+// start there. The thread must end afterwards.
 func (g Group) JoinThread() error {
 	for _, dir := range g.dirs() {
 		if err := write(dir, "tasks", "0"); err != nil {

@@ -106,10 +106,10 @@ func (h Host) Limit(name string) (Group, error) {
 	if have := strings.Fields(string(text)); h.top == "" || !slices.Contains(have, "cpu") || !slices.Contains(have, "memory") {
 		return Group{}, errors.New("the cpu and memory cgroup controllers are not both available")
 	}
-	// A v2 group cannot both hold processes and hand controllers down. So ours will not do,
-	// and nor will a service's, which would have no room for its next main process.
+	// A v2 group cannot both contain processes and enable controllers for its children. So the
+	// keeper's own group cannot be the parent, nor can a service's, which needs to take its next main process.
 	// systemd rewrites the controllers of a slice, but not of a group that is named like no
-	// unit, and the kernel lets nobody withdraw a controller that is handed further down.
+	// unit, and the kernel lets nobody withdraw a controller that a child group has enabled.
 	slice := filepath.Join(h.top, "troupe.slice")
 	parent := filepath.Join(slice, "exec")
 	if err := os.MkdirAll(parent, 0o755); err != nil {

@@ -12,21 +12,21 @@ import (
 )
 
 var (
-	systemFolders = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/sys", "/run/resolvconf", "/run/systemd/resolve"}
-	devices       = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
-	deviceLinks   = map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
-	kernelKnobs   = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi", "/proc/scsi"}
+	systemFolders     = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/sys", "/run/resolvconf", "/run/systemd/resolve"}
+	devices           = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+	deviceLinks       = map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
+	readOnlyProcPaths = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi", "/proc/scsi"}
 )
 
 const (
-	plain    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = plain | unix.MOUNT_ATTR_RDONLY
+	defaultAttrs = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly     = defaultAttrs | unix.MOUNT_ATTR_RDONLY
 )
 
-// plan holds detached mounts. They are taken from the host first, and attached
+// mountPlan holds detached mounts. They are taken from the host first, and attached
 // only once the host's tree is gone, so no link in the task's directory can lead
-// out. The first error sticks.
-type plan struct {
+// out of it. Only the first error is kept.
+type mountPlan struct {
 	pending []detached
 	err     error
 }
@@ -41,7 +41,7 @@ func build(spec Spec, resolvConf string) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
-	var system, volumes, proc plan
+	var system, volumes, proc mountPlan
 	var shown []string
 	for _, folder := range systemFolders {
 		if _, err := os.Stat(folder); err == nil {
@@ -49,17 +49,17 @@ func build(spec Spec, resolvConf string) error {
 			system.bind(folder, folder, readOnly)
 		}
 	}
-	system.fresh("tmpfs", "/dev", plain, "mode", "755", "size", "64k")
+	system.newFS("tmpfs", "/dev", defaultAttrs, "mode", "755", "size", "64k")
 	for _, device := range devices {
 		if _, err := os.Stat(device); err == nil {
 			system.bind(device, device, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY)
 		}
 	}
-	system.fresh("devpts", "/dev/pts", unix.MOUNT_ATTR_NOSUID, "ptmxmode", "666", "mode", "620")
+	system.newFS("devpts", "/dev/pts", unix.MOUNT_ATTR_NOSUID, "ptmxmode", "666", "mode", "620")
 	if spec.HostIPC {
-		system.bind("/dev/shm", "/dev/shm", plain)
+		system.bind("/dev/shm", "/dev/shm", defaultAttrs)
 	} else {
-		system.fresh("tmpfs", "/dev/shm", plain, "mode", "1777")
+		system.newFS("tmpfs", "/dev/shm", defaultAttrs, "mode", "1777")
 	}
 	mounts := slices.Clone(spec.Mounts)
 	slices.SortStableFunc(mounts, func(a, b Mount) int { return len(a.Destination) - len(b.Destination) })
@@ -67,10 +67,10 @@ func build(spec Spec, resolvConf string) error {
 		if m.ReadOnly {
 			volumes.bind(m.Source, m.Destination, readOnly)
 		} else {
-			volumes.bind(m.Source, m.Destination, plain)
+			volumes.bind(m.Source, m.Destination, defaultAttrs)
 		}
 	}
-	proc.fresh("proc", "/proc", plain|unix.MOUNT_ATTR_NOEXEC)
+	proc.newFS("proc", "/proc", defaultAttrs|unix.MOUNT_ATTR_NOEXEC)
 	hide, _ := filepath.EvalSymlinks(spec.Hide)
 
 	if err := errors.Join(system.err, volumes.err, proc.err); err != nil {
@@ -88,7 +88,7 @@ func build(spec Spec, resolvConf string) error {
 		_ = os.Remove("/alloc") // Otherwise the mount fails.
 	}
 	if within(hide, systemFolders) {
-		system.fresh("tmpfs", hide, readOnly)
+		system.newFS("tmpfs", hide, readOnly)
 	}
 	system.attach()
 	for name, target := range deviceLinks {
@@ -101,9 +101,9 @@ func build(spec Spec, resolvConf string) error {
 	}
 	volumes.attach()
 	proc.attach() // last, because its links lead anywhere
-	for _, knob := range kernelKnobs {
-		if _, err := os.Stat(knob); err == nil {
-			proc.bind(knob, knob, readOnly)
+	for _, path := range readOnlyProcPaths {
+		if _, err := os.Stat(path); err == nil {
+			proc.bind(path, path, readOnly)
 		}
 	}
 	proc.attach()
@@ -121,8 +121,8 @@ func within(path string, dirs []string) bool {
 }
 
 func changeRoot(dir string) error {
-	var p plan
-	p.bind(dir, dir, plain)
+	var p mountPlan
+	p.bind(dir, dir, defaultAttrs)
 	if p.attach(); p.err != nil {
 		return p.err
 	}
@@ -135,7 +135,7 @@ func changeRoot(dir string) error {
 	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
 }
 
-func (p *plan) fail(what string, err error) {
+func (p *mountPlan) fail(what string, err error) {
 	if errors.Is(err, unix.ENOSYS) {
 		err = errors.New("it takes Linux 5.12 or later")
 	}
@@ -144,7 +144,7 @@ func (p *plan) fail(what string, err error) {
 	}
 }
 
-func (p *plan) bind(source, destination string, attrs uint64) {
+func (p *mountPlan) bind(source, destination string, attrs uint64) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.AT_RECURSIVE)
 	if err == nil {
 		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attrs})
@@ -153,8 +153,8 @@ func (p *plan) bind(source, destination string, attrs uint64) {
 	p.pending = append(p.pending, detached{fd, destination})
 }
 
-// fresh makes a new file system. Options come as a name and then its value.
-func (p *plan) fresh(kind, destination string, attrs int, options ...string) {
+// newFS makes a new file system. Options come as a name and then its value.
+func (p *mountPlan) newFS(kind, destination string, attrs int, options ...string) {
 	config, err := unix.Fsopen(kind, 0)
 	if err != nil {
 		p.fail("mount "+destination, err)
@@ -170,7 +170,7 @@ func (p *plan) fresh(kind, destination string, attrs int, options ...string) {
 	p.pending = append(p.pending, detached{fd, destination})
 }
 
-func (p *plan) attach() {
+func (p *mountPlan) attach() {
 	for _, m := range p.pending {
 		if p.err != nil {
 			return

@@ -32,13 +32,13 @@ func makeCoveredMountPoint(m detached) error {
 	if err != nil {
 		return err
 	}
-	original := int(dir.Fd()) // It still leads below the cover.
+	original := int(dir.Fd()) // It still refers to the directory under the tmpfs.
 	var stat unix.Stat_t
 	if err := unix.Fstat(original, &stat); err != nil {
 		return err
 	}
-	var p plan
-	p.fresh("tmpfs", parent, plain, "mode", strconv.FormatUint(uint64(stat.Mode&^unix.S_IFMT), 8), "uid", fmt.Sprint(stat.Uid), "gid", fmt.Sprint(stat.Gid))
+	var p mountPlan
+	p.newFS("tmpfs", parent, defaultAttrs, "mode", strconv.FormatUint(uint64(stat.Mode&^unix.S_IFMT), 8), "uid", fmt.Sprint(stat.Uid), "gid", fmt.Sprint(stat.Gid))
 	if p.err != nil {
 		return p.err
 	}
@@ -49,7 +49,7 @@ func makeCoveredMountPoint(m detached) error {
 	}
 	for _, entry := range entries {
 		// The host may have deleted it meanwhile.
-		if err := showAgain(original, cover, entry); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := copyEntry(original, cover, entry); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("keep %s in view: %w", filepath.Join(parent, entry.Name()), err)
 		}
 	}
@@ -59,9 +59,9 @@ func makeCoveredMountPoint(m detached) error {
 	return unix.MountSetattr(cover, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly})
 }
 
-// showAgain puts an entry of the original directory in its cover. A clone keeps the
+// copyEntry puts an entry of the original directory in the tmpfs that covers it. A clone keeps the
 // flags of each mount in it, so the host's files stay read-only and volumes as they were.
-func showAgain(original, cover int, entry fs.DirEntry) error {
+func copyEntry(original, cover int, entry fs.DirEntry) error {
 	name := entry.Name()
 	if entry.Type() == fs.ModeSymlink {
 		target := make([]byte, unix.PathMax)

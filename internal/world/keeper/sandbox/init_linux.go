@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	initName  = "troupe-init"
-	buildTime = 30 * time.Second
+	initName     = "troupe-init"
+	buildTimeout = 30 * time.Second
 )
 
-type order struct {
+type buildRequest struct {
 	Spec       Spec
 	ResolvConf string
 }
@@ -52,13 +52,13 @@ func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAt
 	return i, nil
 }
 
-// Build has the sandbox built, with the given /etc/resolv.conf or else the host's.
-// From then on the process stays until it is killed, or until it has had SIGTERM and is alone.
+// Build tells the process to build the sandbox, with the given /etc/resolv.conf or else the host's.
+// From then on the process stays until it is killed, or until it has had SIGTERM and the task has ended.
 func (i *Init) Build(spec Spec, resolvConf string) error {
-	if err := i.conn.SetDeadline(time.Now().Add(buildTime)); err != nil {
+	if err := i.conn.SetDeadline(time.Now().Add(buildTimeout)); err != nil {
 		return err
 	}
-	if err := json.NewEncoder(i.conn).Encode(order{spec, resolvConf}); err != nil {
+	if err := json.NewEncoder(i.conn).Encode(buildRequest{spec, resolvConf}); err != nil {
 		return err
 	}
 	answer, err := io.ReadAll(io.LimitReader(i.conn, 4096))
@@ -70,7 +70,7 @@ func (i *Init) Build(spec Spec, resolvConf string) error {
 
 const built = "built"
 
-// Close ends the conversation.
+// Close closes the connection to the init process.
 func (i *Init) Close() { i.conn.Close() }
 
 // RunIfHelper returns at once unless this process is an init process.
@@ -79,7 +79,7 @@ func RunIfHelper() {
 		return
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(initName), 0)
-	var o order
+	var o buildRequest
 	err := json.NewDecoder(os.Stdin).Decode(&o)
 	if err == nil {
 		err = build(o.Spec, o.ResolvConf)
@@ -96,7 +96,7 @@ func RunIfHelper() {
 	debug.FreeOSMemory()
 
 	// The last phase of a shutdown sends SIGTERM to every process, the keeper included, and
-	// waits for them all. The end of process 1 would kill the task, so the task goes first.
+	// waits for them all. The end of process 1 would kill the task, so wait for the task to end first.
 	<-terminated
 	for os.Getpid() == 1 && unix.Kill(-1, 0) == nil {
 		time.Sleep(100 * time.Millisecond)

@@ -7,7 +7,7 @@ package sandbox
 type Spec struct {
 	Root   string  // the task's directory, which becomes /
 	Mounts []Mount // the shared directory and host volumes
-	Hide   string  // a host directory that must not show through a system folder
+	Hide   string  // a host directory that must stay hidden even if it is inside a system folder
 
 	Hostname         string `json:",omitempty"`
 	HostPID, HostIPC bool   `json:",omitempty"`
@@ -16,7 +16,7 @@ type Spec struct {
 	CPU, MemoryMB, MemoryMaxMB int
 }
 
-// Mount shows a host path in the sandbox.
+// Mount makes a host path visible in the sandbox.
 type Mount struct {
 	Source, Destination string
 	ReadOnly            bool `json:",omitempty"`

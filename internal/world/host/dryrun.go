@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// checkStart follows prepareTask and start, and leaves out the steps that change anything.
+// checkStart is a dry run of prepareTask and start, without the steps that change anything.
 func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress func(string)) error {
 	d, err := w.driver(e.Run.Driver)
 	if err != nil {
@@ -24,17 +24,17 @@ func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress fun
 	if err := dir.Check(); err != nil {
 		return err
 	}
-	// Whatever else is wrong with its logs does not keep a task from starting.
+	// No other error with its logs keeps a task from starting.
 	if err := w.dirs.Alloc(e.Run.Task.Alloc).CheckLogs(); !e.Logs.Disabled && driver.IsNodeTrouble(err) {
 		return err
 	}
-	if w.namesNodesAuthority(noteOf(e)) {
-		if _, err := w.readAuthority(); err != nil {
+	if w.usesNodeCA(envSpecOf(e)) {
+		if _, err := w.readCA(); err != nil {
 			return err
 		}
 	}
 	task, _, err := w.describe(e, progress)
-	// The directories and the env files are put right before a start, so there is no telling yet.
+	// Directories and env files are restored before a start, so without them only the node can be checked.
 	incomplete := errors.Is(err, fs.ErrNotExist) || !dir.AccessibleBy(owner)
 	if err != nil && !incomplete {
 		return err

@@ -11,42 +11,42 @@ import (
 )
 
 // A task that is given the node's Consul settings may be unable to see or read the
-// files that they name. So it gets a copy of the authority in its secrets/.
+// files that they name. So it gets a copy of the CA certificates in its secrets/.
 const (
-	authorityCopy = "consul_ca.pem"
-	caFileVar     = "CONSUL_CACERT"
-	caPathVar     = "CONSUL_CAPATH"
+	caCopyName = "consul_ca.pem"
+	caFileVar  = "CONSUL_CACERT"
+	caPathVar  = "CONSUL_CAPATH"
 )
 
-// namesNodesAuthority is false for a task that has no Consul settings, or its own.
-func (w *World) namesNodesAuthority(note taskNote) bool {
-	task, node := note.Env.Vars, w.config.Node.ConsulEnv
+// usesNodeCA reports whether a task's variables name the node's CA files for Consul.
+func (w *World) usesNodeCA(spec envSpec) bool {
+	task, node := spec.Env.Vars, w.config.Node.ConsulEnv
 	return node[caFileVar]+node[caPathVar] != "" && task[caFileVar] == node[caFileVar] && task[caPathVar] == node[caPathVar]
 }
 
-// pointAtAuthorityCopy changes the variables of a task that namesNodesAuthority.
-func pointAtAuthorityCopy(vars map[string]string) {
-	vars[caFileVar] = vars["NOMAD_SECRETS_DIR"] + "/" + authorityCopy
+// useCACopy changes the variables of such a task to name its copy.
+func useCACopy(vars map[string]string) {
+	vars[caFileVar] = vars["NOMAD_SECRETS_DIR"] + "/" + caCopyName
 	delete(vars, caPathVar)
 }
 
-func (w *World) copyAuthority(task messages.TaskRef) error {
-	certificates, err := w.readAuthority()
+func (w *World) copyCA(task messages.TaskRef) error {
+	certificates, err := w.readCA()
 	if err != nil {
 		return err
 	}
-	return w.dirs.Task(task).WriteSecret(authorityCopy, certificates)
+	return w.dirs.Task(task).WriteSecret(caCopyName, certificates)
 }
 
-// readAuthority takes only the certificates, since a PEM file may hold a key too.
-func (w *World) readAuthority() (certificates []byte, err error) {
+// readCA returns only the certificates, since a PEM file may hold a key too.
+func (w *World) readCA() (certificates []byte, err error) {
 	node := w.config.Node.ConsulEnv
 	var files []string
 	if file := node[caFileVar]; file != "" {
 		files = append(files, file)
 	}
 	entries, err := os.ReadDir(node[caPathVar])
-	if driver.IsNodeTrouble(err) { // Otherwise there may be no folder.
+	if driver.IsNodeTrouble(err) { // Any other error means that there is no folder.
 		return nil, err
 	}
 	for _, entry := range entries {
@@ -58,7 +58,7 @@ func (w *World) readAuthority() (certificates []byte, err error) {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if err != nil {
-			return nil, driver.NodeTrouble(fmt.Errorf("copy Consul's authority for the task: %w", err))
+			return nil, driver.NodeTrouble(fmt.Errorf("copy Consul's CA certificates for the task: %w", err))
 		}
 		for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 			if block.Type == "CERTIFICATE" {

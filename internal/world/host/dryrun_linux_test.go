@@ -277,7 +277,7 @@ func TestADryRunDoesNotRunTheProgramWhenTheKeeperIsKilled(t *testing.T) {
 			children := func() []proctab.Process {
 				table, err := new(proctab.Scanner).Scan()
 				must(t, err)
-				return table.Family(func(p proctab.Process) bool { return p.Parent == victim.PID })
+				return table.WithDescendants(func(p proctab.Process) bool { return p.Parent == victim.PID })
 			}
 			before := children()
 			e.Config = encoded(object{"command": "local/serve"})

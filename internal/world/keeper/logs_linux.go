@@ -19,17 +19,17 @@ const (
 	// ownDescriptors are those that a keeper always has, and workDescriptors those that its
 	// semaphores and the agent's scripts can have in use.
 	ownDescriptors, workDescriptors = 12, 24
-	// visitEvery is how often pipes are emptied that cannot be held open.
-	visitEvery = 100 * time.Millisecond
+	// pollInterval is how often a task's pipes are emptied if there are no descriptors to keep them open.
+	pollInterval = 100 * time.Millisecond
 )
 
-// task holds a task's pipes. Its allocation's line guards it. It keeps them when a run
-// ends, since a restart must find room, and even a task that has finished may be run again.
+// task holds a task's pipes, and is guarded by its allocation's queue. The pipes stay open when a
+// run ends, since a restart must find descriptors, and even a task that has finished may run again.
 type task struct {
 	Task
-	stem   string // the path of its files, less their suffixes
-	drains map[logs.Stream]*logs.Drain
-	piped  bool // it is counted as holding its pipes open
+	basePath string // the path of its files, without their suffixes
+	drains   map[logs.Stream]*logs.Drain
+	piped    bool // it counts towards server.openPipes
 }
 
 type taskRecord struct {
@@ -39,22 +39,22 @@ type taskRecord struct {
 
 var streams = []logs.Stream{logs.Stdout, logs.Stderr}
 
-func (t *task) pipe(stream logs.Stream) string { return t.stem + "." + string(stream) }
+func (t *task) pipe(stream logs.Stream) string { return t.basePath + "." + string(stream) }
 
 func (s *server) open(settings Task) (Pipes, error) {
-	defer s.brief.Take()()
+	defer s.shortWork.Acquire()()
 	id := taskID(settings.Ref)
 	t := s.task(id)
 	if t == nil {
-		t = &task{Task: settings, stem: s.heldPath(s.key(id)), drains: map[logs.Stream]*logs.Drain{}}
-		if !settings.Logs.Disabled && !s.admit(t) {
+		t = &task{Task: settings, basePath: s.recordPath(s.key(id)), drains: map[logs.Stream]*logs.Drain{}}
+		if !settings.Logs.Disabled && !s.reservePipes(t) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.refused[id] = true
-			return Pipes{}, noRoom("the keeper has as many tasks as")
+			return Pipes{}, noRoomError("the keeper has as many tasks as")
 		}
 	}
-	s.hold(t, settings)
+	s.addTask(t, settings)
 	if err := t.save(taskRecord{settings, s.boot}); err != nil {
 		return Pipes{}, err
 	}
@@ -64,7 +64,7 @@ func (s *server) open(settings Task) (Pipes, error) {
 	return Pipes{t.pipe(logs.Stdout), t.pipe(logs.Stderr)}, s.drain(t)
 }
 
-func (s *server) hold(t *task, settings Task) {
+func (s *server) addTask(t *task, settings Task) {
 	id := taskID(settings.Ref)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -72,30 +72,30 @@ func (s *server) hold(t *task, settings Task) {
 	delete(s.refused, id)
 }
 
-// room is how many tasks may hold their pipes open. It leaves the keeper what it
+// maxOpenTasks is how many tasks may hold their pipes open. It leaves the keeper what it
 // needs to signal and stop the tasks that it has.
-func room() int {
+func maxOpenTasks() int {
 	limit := proctab.OpenFileLimit()
 	return (int(limit) - max(limit.Spare(), ownDescriptors) - workDescriptors) / len(streams)
 }
 
-func noRoom(lead string) error {
+func noRoomError(lead string) error {
 	return fmt.Errorf("%s its limit of %d allows: %w; raise the limit (ulimit -n, or LimitNOFILE) and end process %d, which leaves the tasks running",
 		lead, proctab.OpenFileLimit(), unix.EMFILE, os.Getpid())
 }
 
-// admit reports whether a task may hold its pipes open.
-func (s *server) admit(t *task) bool {
+// reservePipes reserves descriptors for a task's pipes, and reports whether it has them.
+func (s *server) reservePipes(t *task) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !t.piped && s.piped < room() {
+	if !t.piped && s.openPipes < maxOpenTasks() {
 		t.piped = true
-		s.piped++
+		s.openPipes++
 	}
 	return t.piped
 }
 
-// checkRoom counts the tasks that wait too, as they would take any room that comes free.
+// checkRoom fails unless more tasks fit. Waiting tasks count too, as they would take any descriptors that come free.
 func (s *server) checkRoom(more int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,27 +105,27 @@ func (s *server) checkRoom(more int) error {
 			wanted++
 		}
 	}
-	if wanted > max(room(), 0) {
-		return noRoom(fmt.Sprintf("the keeper would have %d tasks, which is more than", wanted))
+	if wanted > max(maxOpenTasks(), 0) {
+		return noRoomError(fmt.Sprintf("the keeper would have %d tasks, which is more than", wanted))
 	}
 	return nil
 }
 
-// drain has a task's output copied from now on or, where there is no room for that, copies what there is.
+// drain starts copying a task's output. Without descriptors for that, it copies only what is in the pipes now.
 func (s *server) drain(t *task) error {
-	if !s.admit(t) {
+	if !s.reservePipes(t) {
 		defer t.closeDrains()
 	}
 	return t.openDrains()
 }
 
-// visit keeps a task from blocking that was taken over with no room for its pipes, until there is.
-func (s *server) visit(id driver.ID, t *task) {
+// pollPipes empties the pipes of an adopted task, so that it does not block, until they can be kept open.
+func (s *server) pollPipes(id driver.ID, t *task) {
 	for again := true; again; {
-		time.Sleep(visitEvery)
+		time.Sleep(pollInterval)
 		await, yield := s.queue(id.Alloc)
 		await()
-		done := s.brief.Take()
+		done := s.shortWork.Acquire()
 		again = s.task(id) == t && (s.drain(t) != nil || !t.piped)
 		done()
 		yield()
@@ -134,7 +134,7 @@ func (s *server) visit(id driver.ID, t *task) {
 
 // save writes the record once, and replaces it in one step when it changes.
 func (t *task) save(record taskRecord) error {
-	path := t.stem + taskSuffix
+	path := t.basePath + taskSuffix
 	if _, err := os.Stat(path); err != nil {
 		return appendRecord(path, record)
 	}
@@ -176,8 +176,8 @@ func (t *task) closeDrains() {
 
 func (s *server) flush(t *task) error {
 	if !t.piped && !t.Logs.Disabled {
-		defer s.brief.Take()()
-		_ = s.drain(t) // as a visit does
+		defer s.shortWork.Acquire()()
+		_ = s.drain(t) // as pollPipes does
 	}
 	for _, d := range t.drains {
 		if !d.Flush() {
@@ -198,14 +198,14 @@ func (s *server) close(t *task) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if delete(s.tasks, taskID(t.Ref)); t.piped {
-		s.piped--
+		s.openPipes--
 	}
 	return nil
 }
 
-// removeFiles takes the record last, so that a crash leaves nothing that has none.
+// removeFiles removes the record last, so that a crash leaves no file without a record.
 func (t *task) removeFiles() error {
-	for _, path := range []string{t.pipe(logs.Stdout), t.pipe(logs.Stderr), t.stem + taskSuffix + ".new", t.stem + taskSuffix} {
+	for _, path := range []string{t.pipe(logs.Stdout), t.pipe(logs.Stderr), t.basePath + taskSuffix + ".new", t.basePath + taskSuffix} {
 		if err := removeFile(path); err != nil {
 			return err
 		}
@@ -218,14 +218,14 @@ func (s *server) recoverTask(path string) error {
 	if err != nil {
 		return err
 	}
-	t := &task{Task: settings, stem: strings.TrimSuffix(path, taskSuffix), drains: map[logs.Stream]*logs.Drain{}}
+	t := &task{Task: settings, basePath: strings.TrimSuffix(path, taskSuffix), drains: map[logs.Stream]*logs.Drain{}}
 	if settings.Ref.Alloc == "" {
 		return t.removeFiles()
 	}
-	s.hold(t, settings)
-	// One task's trouble must not cost the others their keeper. Its next start reports it.
+	s.addTask(t, settings)
+	// An error with one task must not stop the keeper. That task's next start reports it.
 	if !t.Logs.Disabled && (s.drain(t) != nil || !t.piped) {
-		go s.visit(taskID(t.Ref), t)
+		go s.pollPipes(taskID(t.Ref), t)
 	}
 	return nil
 }

@@ -15,36 +15,36 @@ import (
 	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 )
 
-// errNoChild ends a trial that has gone well. It leaves no child to keep track of.
+// errNoChild ends a dry run that has succeeded, and tells children.fork that there is no child to track.
 var errNoChild = errors.New("no process was left running")
 
-// check goes through a start as far as it can without running anything. With no
-// process, it does what every start has in common.
-func (s *server) check(id driver.ID, p *Process) error {
-	defer s.starting.Take()()
-	if err := allocdir.CheckWritable(s.heldPath("")); err != nil {
+// dryRun follows a start as far as it can without running the program.
+// With no process, it does the steps that all starts share.
+func (s *server) dryRun(id driver.ID, p *Process) error {
+	defer s.startWork.Acquire()()
+	if err := allocdir.CheckWritable(s.recordPath("")); err != nil {
 		return driver.NodeTrouble(err)
 	}
-	trial, judge := &run{server: s}, tryFork
+	r, try := &run{server: s}, tryFork
 	if p != nil {
-		trial.Process, judge = *p, p.tryExec
+		r.Process, try = *p, p.tryExec
 	}
 	if p != nil && p.Sandbox != nil {
 		// The dry run uses the sandbox of the current run, apart from its PID namespace. In
 		// there the child would see no parent, and so would send itself its Pdeathsig at once.
 		spec := *p.Sandbox
-		spec.HostPID, trial.Process.Sandbox = true, &spec
+		spec.HostPID, r.Process.Sandbox = true, &spec
 		sources, err := mountSources(p.Sandbox)
 		if err != nil {
 			return err
 		}
-		for _, r := range s.runsWhere(func(r *run) bool { return r.ID.Alloc == id.Alloc && r.ID.Task == id.Task && !r.ended() }) {
-			trial.Init = r.Init
+		for _, current := range s.runsWhere(func(r *run) bool { return r.ID.Alloc == id.Alloc && r.ID.Task == id.Task && !r.ended() }) {
+			r.Init = current.Init
 		}
-		judge = func(attr *syscall.ProcAttr) error {
+		try = func(attr *syscall.ProcAttr) error {
 			for destination, source := range sources {
 				if shown, err := os.Stat(destination); err != nil || !os.SameFile(source, shown) {
-					return tryFork(attr) // The next will show other files.
+					return tryFork(attr) // The next sandbox will mount other files, so this one says nothing of the program.
 				}
 			}
 			return p.tryExec(attr)
@@ -55,8 +55,8 @@ func (s *server) check(id driver.ID, p *Process) error {
 	if err != nil {
 		return err
 	}
-	_, err = trial.fork(stdio, false, func(attr *syscall.ProcAttr) (int, error) {
-		return 0, cmp.Or(judge(attr), errNoChild)
+	_, err = r.fork(stdio, false, func(attr *syscall.ProcAttr) (int, error) {
+		return 0, cmp.Or(try(attr), errNoChild)
 	})
 	if driver.IsNodeTrouble(err) || errors.Is(err, driver.ErrFatal) {
 		return err
@@ -64,7 +64,7 @@ func (s *server) check(id driver.ID, p *Process) error {
 	return nil
 }
 
-// tryFork starts a child that ends where it would execute a program.
+// tryFork does all of a start up to execve, which fails on the empty path.
 func tryFork(attr *syscall.ProcAttr) error {
 	if _, err := syscall.ForkExec("", nil, attr); !errors.Is(err, syscall.ENOENT) {
 		return fmt.Errorf("start a process: %w", err)
@@ -72,16 +72,16 @@ func tryFork(attr *syscall.ProcAttr) error {
 	return nil
 }
 
-// tryExec leaves it to the kernel to judge the program, its interpreters and the user's
+// tryExec has the kernel check the program, its interpreters and the user's
 // rights. A child that is traced stops before its first instruction, and is killed there.
-// Where tracing is forbidden or unsafe, only the steps before the execution are judged.
+// Where tracing is forbidden or unsafe, only the steps before execve are checked.
 func (p Process) tryExec(attr *syscall.ProcAttr) error {
-	path, err := p.locate(p.Command)
+	path, err := p.lookPath(p.Command)
 	if err != nil {
 		return err
 	}
 	if gainsPrivileges(path) {
-		return explain(path, tryFork(attr))
+		return execError(path, tryFork(attr))
 	}
 	traced, sys := *attr, *attr.Sys
 	traced.Sys, sys.Ptrace = &sys, true
@@ -94,7 +94,7 @@ func (p Process) tryExec(attr *syscall.ProcAttr) error {
 	if errors.Is(err, syscall.EPERM) || tryFork(&traced) != nil {
 		err = tryFork(attr)
 	}
-	return explain(path, err)
+	return execError(path, err)
 }
 
 // gainsPrivileges reports whether executing a program would clear the child's Pdeathsig.
@@ -104,7 +104,7 @@ func gainsPrivileges(path string) bool {
 	return size > 0 || err == nil && info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0
 }
 
-// mountSources returns what a new sandbox would show at each destination.
+// mountSources returns what a new sandbox would mount at each destination.
 func mountSources(spec *sandbox.Spec) (map[string]fs.FileInfo, error) {
 	sources := map[string]fs.FileInfo{}
 	for _, m := range spec.Mounts {
