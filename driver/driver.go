@@ -35,7 +35,7 @@ type Driver interface {
 	// ErrNotFound if the run never started or has been removed.
 	Inspect(ctx context.Context, id ID) (Handle, error)
 
-	// Wait returns once the run has ended and nothing of it runs any more.
+	// Wait returns once the run has ended and nothing of it runs any more, or when ctx ends.
 	Wait(ctx context.Context, id ID) (Exit, error)
 
 	// Signal signals the run's main process. It returns ErrNotFound if that has ended.

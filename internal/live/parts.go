@@ -18,7 +18,7 @@ import (
 
 // RunIfHelper does the work of a helper process and exits, if this process is one.
 func RunIfHelper() {
-	host.RunIfHelper()
+	keeper.RunIfHelper()
 	drivers.RunIfHelper()
 	renderer.RunIfHelper()
 }

@@ -44,7 +44,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	host.RunIfHelper()
+	keeper.RunIfHelper()
 	renderer.RunIfHelper()
 	os.Exit(m.Run())
 }

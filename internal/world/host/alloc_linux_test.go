@@ -62,6 +62,9 @@ func TestASocketRelaysUntilItIsClosed(t *testing.T) {
 	r := newRig(t)
 	ref := effect.SocketRef{Alloc: "a1", Kind: effect.HTTPSocket}
 	r.ok(effect.PrepareAlloc{Alloc: "a1"})
+	r.config.ConsulDialer = func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
+		return nil, effect.Fault{Kind: effect.Fatal, Text: "Consul has no address"}
+	}
 	r.fails(effect.OpenSocket{Socket: ref}, effect.Fatal, "no address")
 	r.config.ConsulDialer = func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault) {
 		return func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) }, effect.Fault{}

@@ -107,19 +107,13 @@ func (w *World) script(ctx context.Context, run effect.RunRef, command string, a
 	case errors.Is(err, driver.ErrFatal) && !driver.IsNodeTrouble(err): // It is fatal for the script, but must not fail its task.
 		err = errors.New(w.Redact(run.Task, err.Error()))
 	default:
-		err = rewordedError{err, w.Redact(run.Task, err.Error())}
+		err = withText(err, w.Redact(run.Task, err.Error()))
 	}
 	return code, out.String(), err
 }
 
-// rewordedError wraps an error, and replaces its text.
-type rewordedError struct {
-	cause error
-	text  string
-}
-
-func (r rewordedError) Error() string { return r.text }
-func (r rewordedError) Unwrap() error { return r.cause }
+// withText wraps an error, and replaces its text.
+func withText(err error, text string) error { return fmt.Errorf("%s%.0w", text, err) }
 
 func (w *World) runScript(ctx context.Context, e effect.RunScript) error {
 	code, output, err := w.script(ctx, e.Run, e.Script.Command, e.Script.Args, e.Script.Timeout)
@@ -132,7 +126,7 @@ func (w *World) runScript(ctx context.Context, e effect.RunScript) error {
 	dir := w.dirs.Task(e.Run.Task)
 	entry := fmt.Sprintf("--- %s %v\n%s\n", w.config.Now().UTC().Format(time.RFC3339), err, strings.TrimSuffix(output, "\n"))
 	if logErr := w.logScript(dir, entry); logErr != nil {
-		return rewordedError{err, fmt.Sprintf("%v; its output could not be kept: %v", err, logErr)}
+		return withText(err, fmt.Sprintf("%v; its output could not be kept: %v", err, logErr))
 	}
 	return fmt.Errorf("%w; its output is in %s", err, filepath.Join(dir.Path(), scriptLog))
 }
@@ -260,7 +254,7 @@ func (w *World) askEnvoy(ctx context.Context, e effect.ProbeEnvoy) error {
 	code, _, err := roundTrip(req.WithContext(httptrace.WithClientTrace(ctx, trace)), transport)
 	switch {
 	case err != nil && connected.Load():
-		return rewordedError{err, "the proxy at " + e.Admin + " gave no HTTP answer"}
+		return withText(err, "the proxy at "+e.Admin+" gave no HTTP answer")
 	case err == nil && code != http.StatusOK:
 		return fmt.Errorf("the proxy is not ready: status %d", code)
 	}

@@ -34,7 +34,7 @@ import (
 // attemptTimeout bounds an effect that has no time-out of its own.
 const attemptTimeout = time.Minute
 
-// Config wires a World. Node, Dir, Keeper, Secrets and Tokens are required.
+// Config wires a World. Node, Dir, Keeper, Secrets, Tokens and ConsulDialer are required.
 type Config struct {
 	Node messages.Node
 	// Dir is where network namespaces are mounted.
@@ -109,10 +109,6 @@ func New(config Config) (*World, error) {
 	}
 	return w, nil
 }
-
-// RunIfHelper returns at once in an ordinary process. In one of the host's helper
-// processes, it does that work and exits.
-func RunIfHelper() { keeper.RunIfHelper() }
 
 // Close releases the port claims and closes the sockets. It stops no task.
 func (w *World) Close() error {

@@ -29,7 +29,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	RunIfHelper()
+	keeper.RunIfHelper()
 	os.Exit(m.Run())
 }
 

@@ -8,19 +8,19 @@ import (
 	"os"
 	"time"
 
-	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/world/host/relay"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
+// maxSocketConns bounds the connections that one socket relays at once.
+const maxSocketConns = 256
+
 var errNotListening = errors.New("the socket is not listening")
 
 type socket struct {
-	relay   *relay.Relay
-	stopped chan struct{} // closed once it accepts no more
-	cause   error
+	relay *relay.Relay
 	// previous is a listener that failed, whose connections may still be open.
 	previous *socket
 }
@@ -36,22 +36,10 @@ func (w *World) socket(ref effect.SocketRef) *socket {
 	return nil
 }
 
-func (s *socket) listening() bool {
-	select {
-	case <-s.stopped:
-		return false
-	default:
-		return true
-	}
-}
-
 func (w *World) openSocket(ctx context.Context, ref effect.SocketRef) effect.Fault {
 	previous := w.socket(ref)
-	if previous != nil && previous.listening() {
+	if previous != nil && previous.relay.Listening() {
 		return effect.Fault{}
-	}
-	if w.config.ConsulDialer == nil {
-		return w.fault(driver.Fatal(fmt.Errorf("%s needs Consul, and this node has no address for it", ref.Kind)))
 	}
 	dial, fault := w.config.ConsulDialer(ctx, ref.Kind)
 	if !fault.OK() {
@@ -71,11 +59,7 @@ func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Con
 		return err
 	}
 	log := w.config.Logger.With().Str("alloc", ref.Alloc.Short()).Str("socket", string(ref.Kind)).Logger()
-	s := &socket{relay: relay.Serve(listener, dial, relay.Options{Logger: log}), stopped: make(chan struct{}), previous: previous}
-	go func() {
-		s.cause = <-s.relay.Done()
-		close(s.stopped)
-	}()
+	s := &socket{relay: relay.Serve(listener, dial, maxSocketConns, log), previous: previous}
 	w.update(ref.Alloc, func(state *allocState) { state.sockets[ref.Kind] = s })
 	return nil
 }
@@ -85,15 +69,10 @@ func (w *World) watchSocket(ctx context.Context, ref effect.SocketRef) error {
 	if s == nil {
 		return errNotListening
 	}
-	select {
-	case <-s.stopped:
-		if s.cause != nil {
-			return fmt.Errorf("%w: %w", errNotListening, s.cause)
-		}
-		return errNotListening
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.relay.Wait(ctx); err != nil {
+		return fmt.Errorf("%w: %w", errNotListening, err)
 	}
+	return errNotListening
 }
 
 func (w *World) closeSocket(ref effect.SocketRef, grace time.Duration) (cut int, err error) {

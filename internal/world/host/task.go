@@ -15,6 +15,8 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/errtext"
 	"github.com/troupe/troupe/internal/world/artifact"
+	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/process"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -175,20 +177,11 @@ func (w *World) network(e effect.StartTask) (driver.Network, error) {
 // driverOf returns the driver of a run that may exist. If the node no longer has that
 // driver, only the keeper is asked, so any run that it has can still be stopped.
 func (w *World) driverOf(run effect.RunRef) driver.Driver {
-	if d := w.config.Drivers[run.Driver]; d != nil {
-		return d
+	d, err := w.driver(run.Driver)
+	if err != nil {
+		return process.NewDriver(w.config.Keeper, driverconfig.Descriptor{Name: run.Driver}, err, nil)
 	}
-	return missingDriver{Runs: w.config.Keeper.Runs(run.Driver)}
-}
-
-type missingDriver struct{ keeper.Runs }
-
-var errMissingDriver = driver.Fatal(errors.New("the driver is not enabled on this node"))
-
-func (missingDriver) Traits() driver.Traits          { return driver.Traits{} }
-func (missingDriver) Validate(json.RawMessage) error { return errMissingDriver }
-func (missingDriver) Start(context.Context, *driver.Task) (driver.Handle, error) {
-	return driver.Handle{}, errMissingDriver
+	return d
 }
 
 func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Handle, error) {

@@ -157,8 +157,12 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 			return c.link, nil
 		}
 		// A keeper hangs up when it is exiting, or when an exiting one still has the lock. Wait for that to end.
-		if errors.Is(err, errNoAnswer) && sleep(ctx, pause) {
-			continue
+		if errors.Is(err, errNoAnswer) {
+			select {
+			case <-time.After(pause):
+				continue
+			case <-ctx.Done():
+			}
 		}
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err
@@ -206,15 +210,6 @@ func handshake(ctx context.Context, conn net.Conn, exec bool) (pid int, err erro
 			answer.Version, version, answer.PID)
 	}
 	return answer.PID, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // link is one connection, shared by all calls.

@@ -91,7 +91,7 @@ func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Proce
 	}
 	p.Sandbox = &sandbox.Spec{
 		Root: task.Dir, Hide: filepath.Dir(filepath.Dir(task.Dir)),
-		Mounts:   []sandbox.Mount{{Source: task.SharedDir, Destination: "/alloc"}},
+		Mounts:   []driver.Mount{{Source: task.SharedDir, Destination: "/alloc"}},
 		Hostname: task.Network.Hostname, HostPID: config.PIDMode == "host", HostIPC: config.IPCMode == "host", Caps: caps,
 		CPU: task.Resources.CPU, MemoryMB: task.Resources.MemoryMB, MemoryMaxMB: task.Resources.MemoryMaxMB,
 	}
@@ -99,7 +99,7 @@ func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Proce
 		if m.Destination = filepath.Join("/", m.Destination); m.Destination == "/" {
 			return p, fmt.Errorf("the volume at %s cannot be mounted over /; give it a destination", m.Source)
 		}
-		p.Sandbox.Mounts = append(p.Sandbox.Mounts, sandbox.Mount(m))
+		p.Sandbox.Mounts = append(p.Sandbox.Mounts, m)
 	}
 	return p, nil
 }

@@ -17,21 +17,9 @@ import (
 	"github.com/rs/zerolog"
 )
 
-const (
-	defaultMaxConns = 256
-	// drainTimeout is how long one direction may go on after the other has broken.
-	// An answer that is already on its way arrives, and a stuck pair is freed.
-	drainTimeout = 5 * time.Second
-)
-
-// Options configure a relay. The zero value is ready to use.
-type Options struct {
-	// MaxConns bounds the connections relayed at once. More wait their turn.
-	// The default is 256.
-	MaxConns int
-	// Logger gets a warning for a failed dial or an unusual error.
-	Logger zerolog.Logger
-}
+// drainTimeout is how long one direction may go on after the other has broken.
+// An answer that is already on its way arrives, and a stuck pair is freed.
+const drainTimeout = 5 * time.Second
 
 // Relay serves one listener.
 type Relay struct {
@@ -40,7 +28,8 @@ type Relay struct {
 	log      zerolog.Logger
 
 	slots   chan struct{} // Holds a token for each open connection.
-	done    chan error
+	stopped chan struct{} // closed once it accepts no more
+	err     error         // why; nil after Close
 	closing chan struct{}
 	once    sync.Once
 	force   context.CancelFunc
@@ -50,18 +39,15 @@ type Relay struct {
 
 // Serve takes over listener and returns at once. Dial must honour its context.
 // Pass plain TCP and unix connections, unwrapped, and Linux moves their bytes
-// without copying them.
-func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), opts Options) *Relay {
-	if opts.MaxConns <= 0 {
-		opts.MaxConns = defaultMaxConns
-	}
+// without copying them. Connections beyond maxConns wait their turn.
+func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), maxConns int, log zerolog.Logger) *Relay {
 	ctx, force := context.WithCancel(context.Background())
 	r := &Relay{
 		listener: listener,
 		dial:     dial,
-		log:      opts.Logger,
-		slots:    make(chan struct{}, opts.MaxConns),
-		done:     make(chan error, 1),
+		log:      log,
+		slots:    make(chan struct{}, maxConns),
+		stopped:  make(chan struct{}),
 		closing:  make(chan struct{}),
 		force:    force,
 	}
@@ -69,10 +55,26 @@ func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), 
 	return r
 }
 
-// Done yields the error if the listener fails, and is closed once the relay
-// accepts no more, for that reason or because of Close. Open connections outlive
-// a failed listener, so Close is still needed.
-func (r *Relay) Done() <-chan error { return r.done }
+// Listening reports whether the relay still accepts connections.
+func (r *Relay) Listening() bool {
+	select {
+	case <-r.stopped:
+		return false
+	default:
+		return true
+	}
+}
+
+// Wait returns once the relay accepts no more, with the listener's error, or nil after
+// Close. Open connections outlive a failed listener, so Close is still needed.
+func (r *Relay) Wait(ctx context.Context) error {
+	select {
+	case <-r.stopped:
+		return r.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 // Close stops accepting, gives open connections at most grace to finish, and
 // closes the rest. It returns how many those were. Nothing is left running.
@@ -88,7 +90,7 @@ func (r *Relay) Close(grace time.Duration) (forced int) {
 }
 
 func (r *Relay) accept(ctx context.Context) {
-	defer close(r.done)
+	defer close(r.stopped)
 	for {
 		client, err := r.listener.Accept()
 		if err != nil {
@@ -96,7 +98,7 @@ func (r *Relay) accept(ctx context.Context) {
 			case <-r.closing:
 			default:
 				r.listener.Close() // Refuse clients rather than leave them waiting.
-				r.done <- err
+				r.err = err
 			}
 			return
 		}

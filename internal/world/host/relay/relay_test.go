@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func newRig(t *testing.T, maxConns int) *rig {
 	r.must(err)
 	r.Relay = Serve(r.front, func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", r.server.Addr().String())
-	}, Options{MaxConns: maxConns, Logger: zerolog.New(zerolog.SyncWriter(&r.logged))})
+	}, cmp.Or(maxConns, 256), zerolog.New(zerolog.SyncWriter(&r.logged)))
 	t.Cleanup(func() {
 		r.Close(0)
 		r.server.Close()
@@ -181,7 +182,7 @@ func TestCloseLetsConnectionsFinish(t *testing.T) {
 	client, server := r.pair()
 	forced := make(chan int)
 	go func() { forced <- r.Close(time.Hour) }()
-	if err := <-r.Done(); err != nil {
+	if err := r.Wait(t.Context()); err != nil {
 		t.Errorf("Close was reported as a failure: %v", err)
 	}
 	if _, err := sock.Dial(t.Context(), r.front.Addr().String()); err == nil {
@@ -214,7 +215,7 @@ func TestCloseAbandonsAStuckDial(t *testing.T) {
 	stuck := Serve(front, func(ctx context.Context) (net.Conn, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
-	}, Options{})
+	}, 1, zerolog.Nop())
 	r.adopt(net.Dial("tcp", front.Addr().String()))
 	testenv.Eventually(t, "the dial", func() bool { return len(stuck.slots) == 1 })
 	if forced := stuck.Close(0); forced != 1 {
@@ -226,8 +227,8 @@ func TestAFailedListenerIsReportedAndConnectionsGoOn(t *testing.T) {
 	r := newRig(t, 0)
 	client, server := r.pair()
 	r.front.Close()
-	if err := <-r.Done(); !errors.Is(err, net.ErrClosed) {
-		t.Errorf("Done gave %v", err)
+	if err := r.Wait(t.Context()); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Wait gave %v", err)
 	}
 	r.send(client, server, []byte("still here"))
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/driver"
 )
 
 var (
@@ -62,7 +64,7 @@ func build(spec Spec, resolvConf string) error {
 		system.newFS("tmpfs", "/dev/shm", defaultAttrs, "mode", "1777")
 	}
 	mounts := slices.Clone(spec.Mounts)
-	slices.SortStableFunc(mounts, func(a, b Mount) int { return len(a.Destination) - len(b.Destination) })
+	slices.SortStableFunc(mounts, func(a, b driver.Mount) int { return len(a.Destination) - len(b.Destination) })
 	for _, m := range mounts {
 		if m.ReadOnly {
 			volumes.bind(m.Source, m.Destination, readOnly)

@@ -3,21 +3,17 @@
 // the keeper, so it is not PID 1, and signals reach it as they would outside.
 package sandbox
 
+import "github.com/troupe/troupe/driver"
+
 // Spec describes a sandbox.
 type Spec struct {
-	Root   string  // the task's directory, which becomes /
-	Mounts []Mount // the shared directory and host volumes
-	Hide   string  // a host directory that must stay hidden even if it is inside a system folder
+	Root   string         // the task's directory, which becomes /
+	Mounts []driver.Mount // the shared directory and host volumes
+	Hide   string         // a host directory that must stay hidden even if it is inside a system folder
 
 	Hostname         string `json:",omitempty"`
 	HostPID, HostIPC bool   `json:",omitempty"`
 	Caps             []int  `json:",omitempty"` // the only capabilities that the task can have
 
 	CPU, MemoryMB, MemoryMaxMB int
-}
-
-// Mount makes a host path visible in the sandbox.
-type Mount struct {
-	Source, Destination string
-	ReadOnly            bool `json:",omitempty"`
 }
