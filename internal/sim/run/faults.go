@@ -19,7 +19,7 @@ var faults = []fault{
 	(*run).changeData, (*run).changeData, (*run).changeData, (*run).corruptData,
 	(*run).crashTask, (*run).crashTask, (*run).misbehave, (*run).failCheck,
 	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
-	(*run).disruptConsul, (*run).disruptConsul, (*run).disruptVault, (*run).disruptHost,
+	(*run).disruptConsul, (*run).disruptConsul, (*run).disruptVault, (*run).loseToken, (*run).disruptHost,
 	(*run).loseStore,
 	(*run).degrade, (*run).disruptNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
@@ -269,10 +269,6 @@ func (r *run) disruptVault(d rng) {
 	if task := r.anyTask(d); d.oneIn(2) && w.Vault.Tokens[task] != nil {
 		r.logf("the Vault token of %s is revoked", task)
 		w.ExpireToken(task)
-		if d.oneIn(2) {
-			r.logf("the reply to the next CreateToken is lost")
-			w.Inject(model.Injection{Effect: "CreateToken", Kind: effect.Unreachable, Late: true, Times: 1})
-		}
 		return
 	}
 	r.outage(d, "Vault", w.SetVault)
