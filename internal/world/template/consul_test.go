@@ -155,3 +155,17 @@ func TestTemplatesUseTheirOwnConsulTokenOverTLS(t *testing.T) {
 		r.await(id, func() { put(c, "app/a", string(id)) })
 	}
 }
+
+func TestAnEndpointWithoutBlockingQueriesIsReadAfterTheWait(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, consul.Settings{Address: testenv.StartConsul(t, testenv.ConsulOptions{}).Addr}, Config{})
+	if r.renders(`{{ keyOrDefault "a" "b" }}`, "b").Reads[0].Unindexed {
+		t.Error("a key has blocking queries")
+	}
+	read, began := r.renders(`{{ datacenters }}`, "[dc1]").Reads[0], time.Now()
+	const wait = 100 * time.Millisecond
+	got := do[effect.Fetched](r, effect.Fetch{Dep: read.ID, Index: 1, Wait: wait})
+	if !read.Unindexed || got.Rev != read.Rev || time.Since(began) < wait {
+		t.Errorf("%+v gave %+v after %s", read, got, time.Since(began))
+	}
+}

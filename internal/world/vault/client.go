@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-rootcerts"
+	"github.com/hashicorp/vault/api"
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/world/template/renderer"
@@ -46,8 +46,8 @@ type TLS struct {
 	SkipVerify        bool
 }
 
-// client does not use vault/api, which cannot be kept from the environment: its NewClient always
-// reads the VAULT_* variables, opens the files that they name, and fails if one of them is bad.
+// client takes only types and TLS settings from vault/api. That package's client cannot be kept from the
+// environment: NewClient always reads VAULT_*, opens the files named there, and fails if one is bad.
 type client struct {
 	Settings
 	http    *http.Client
@@ -59,28 +59,13 @@ func newClient(config Settings, secrets *secret.Store) (*client, error) {
 	if u, err := url.Parse(config.Address); config.Address != "" && (err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https") {
 		return nil, errors.New("the Vault address must be a URL such as https://vault.example:8200")
 	}
-	t := config.TLS
-	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, InsecureSkipVerify: t.SkipVerify}
-	var err error
-	if t.CAFile != "" || t.CAPath != "" {
-		if tlsConfig.RootCAs, err = rootcerts.LoadCACerts(&rootcerts.Config{CAFile: t.CAFile, CAPath: t.CAPath}); err != nil {
-			return nil, fmt.Errorf("bad certificate authority for Vault: %w", err)
-		}
-	}
-	if t.CertFile != "" || t.KeyFile != "" {
-		cert, err := tls.LoadX509KeyPair(t.CertFile, cmp.Or(t.KeyFile, t.CertFile))
-		if err != nil {
-			return nil, fmt.Errorf("bad client certificate for Vault: %w", err)
-		}
-		tlsConfig.Certificates = []tls.Certificate{cert}
-	}
 	if config.Token != "" {
 		secrets.Seal(config.Token)
 	}
-	return &client{Settings: config, secrets: secrets, http: &http.Client{
+	c := &client{Settings: config, secrets: secrets, http: &http.Client{
 		Transport: &http.Transport{
 			DialContext:     (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-			TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 5 * time.Second,
+			TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: 5 * time.Second,
 			MaxConnsPerHost: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: 15 * time.Second,
 		},
 		// A standby redirects to the active server. A token must not follow from TLS to plain HTTP.
@@ -90,7 +75,15 @@ func newClient(config Settings, secrets *secret.Store) (*client, error) {
 			}
 			return nil
 		},
-	}}, nil
+	}}
+	t := config.TLS
+	if err := (&api.Config{HttpClient: c.http}).ConfigureTLS(&api.TLSConfig{
+		CACert: t.CAFile, CAPath: t.CAPath, ClientCert: t.CertFile, ClientKey: cmp.Or(t.KeyFile, t.CertFile),
+		TLSServerName: t.ServerName, Insecure: t.SkipVerify,
+	}); err != nil {
+		return nil, fmt.Errorf("bad TLS settings for Vault: %w", err)
+	}
+	return c, nil
 }
 
 // nodeLogin is the node's own token, in a namespace or else in the node's.
@@ -103,7 +96,7 @@ type reply struct {
 	effect.Fault
 	status int
 	body   []byte
-	unsent bool // Vault surely never saw the request
+	unsent bool // Vault certainly never saw the request
 }
 
 // response is the body of a reply, without the request id, which differs every time.
@@ -115,14 +108,6 @@ type response struct {
 	Warnings      []string                   `json:"warnings"`
 	Auth          json.RawMessage            `json:"auth"`
 	WrapInfo      json.RawMessage            `json:"wrap_info"`
-}
-
-type tokenAuth struct {
-	ClientToken   string   `json:"client_token"`
-	Accessor      string   `json:"accessor"`
-	Policies      []string `json:"policies"`
-	LeaseDuration int      `json:"lease_duration"`
-	Renewable     bool     `json:"renewable"`
 }
 
 // decode gives the zero T for a field that is missing or has another type.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages/effect"
@@ -20,14 +22,6 @@ const (
 	// tokenTTL is how long a task's token lives without renewal, unless a role decides that.
 	tokenTTL = "72h"
 )
-
-type tokenRequest struct {
-	Policies    []string          `json:"policies,omitempty"`
-	Meta        map[string]string `json:"meta"`
-	DisplayName string            `json:"display_name"`
-	Period      string            `json:"period,omitempty"`
-	TTL         string            `json:"ttl,omitempty"`
-}
 
 func notCreated(kind effect.FaultKind, format string, args ...any) effect.TokenIssued {
 	return effect.TokenIssued{Fault: fault(kind, format, args...), NotCreated: true}
@@ -100,7 +94,7 @@ func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tok
 		refused := reply.status != 0 && reply.status < 500 || reply.status == http.StatusServiceUnavailable
 		return effect.TokenIssued{Fault: reply.Fault, NotCreated: reply.unsent || refused, KindRefused: role == "" && !reply.Temporary()}
 	}
-	auth := decode[tokenAuth](reply.response().Auth)
+	auth := decode[api.SecretAuth](reply.response().Auth)
 	token.Login.Token, token.Accessor = auth.ClientToken, auth.Accessor
 	token.Lease = newLease(began, seconds(auth.LeaseDuration), auth.Renewable)
 	switch {
@@ -113,9 +107,9 @@ func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tok
 	return effect.TokenIssued{}
 }
 
-func newTokenRequest(e effect.CreateToken, role string) (path string, request tokenRequest) {
-	request = tokenRequest{Policies: e.Vault.Policies, DisplayName: "troupe-" + e.Task.Alloc.Short() + "-" + e.Task.Name,
-		Meta: map[string]string{"AllocationID": string(e.Task.Alloc), "JobID": e.Job.ID, "Namespace": e.Job.Namespace, "Task": e.Task.Name, attemptMeta: e.Attempt}}
+func newTokenRequest(e effect.CreateToken, role string) (path string, request api.TokenCreateRequest) {
+	request = api.TokenCreateRequest{Policies: e.Vault.Policies, DisplayName: "troupe-" + e.Task.Alloc.Short() + "-" + e.Task.Name,
+		Metadata: map[string]string{"AllocationID": string(e.Task.Alloc), "JobID": e.Job.ID, "Namespace": e.Job.Namespace, "Task": e.Task.Name, attemptMeta: e.Attempt}}
 	if role != "" {
 		return "auth/token/create/" + role, request
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/pem"
 	"time"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -60,7 +62,7 @@ func rotates(s response) bool {
 // leaseOf says when an answer really expires. The lease_duration of the KV engine
 // is only advice, and a certificate that someone stored there is only data.
 func leaseOf(s response, from time.Time, written bool) secretLease {
-	l, auth := secretLease{Issued: true}, decode[tokenAuth](s.Auth)
+	l, auth := secretLease{Issued: true}, decode[api.SecretAuth](s.Auth)
 	switch {
 	case s.LeaseID != "":
 		l.ID, l.Lease = s.LeaseID, newLease(from, seconds(s.LeaseDuration), s.Renewable)

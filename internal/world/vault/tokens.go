@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
@@ -26,7 +28,7 @@ func (w *World) inspectToken(task messages.TaskRef) effect.TokenIssued {
 func (c *client) renewSelf(ctx context.Context, as tokens.Login, lease tokens.Lease) (tokens.Lease, reply) {
 	began := time.Now()
 	reply := c.put(ctx, as, "auth/token/renew-self", encode(leaseRequest{Increment: int(lease.Granted.Seconds())}))
-	auth := decode[tokenAuth](reply.response().Auth)
+	auth := decode[api.SecretAuth](reply.response().Auth)
 	return renewed(lease, began, seconds(auth.LeaseDuration), auth.Renewable), reply
 }
 
