@@ -85,6 +85,7 @@ func TestACancelledBlockingQueryKeepsItsSlot(t *testing.T) {
 
 func TestARebootTakesProcessesAndSecrets(t *testing.T) {
 	w := model.New(model.Options{})
+	w.Node.Drivers = map[string]messages.DriverTraits{"exec": {}}
 	rendered(w, "local/a", "a")
 	rendered(w, "secrets/b", "b")
 	answer(w, effect.StartTask{Run: effect.RunRef{Task: web, Run: 1, Driver: "exec"}})
