@@ -28,7 +28,9 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	a.reportHealth(c, scope.Group, &report)
 	for _, spec := range scope.Group.Tasks {
 		t, changes := a.task(spec.Name), &report.DataChanges
-		report.Active = report.Active || suspended(c) && a.Tasks[spec.Name].Phase.Active() && r.Phase != finished
+		if last := a.Tasks[spec.Name]; suspended(c) && r.Phase != finished { // whatever its round
+			report.Active = report.Active || last.Phase.Active() || last.Stray
+		}
 		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
 		changes.Withheld, changes.Splay = changes.Withheld+t.Withheld, max(changes.Splay, t.Splay)
 		changes.Corrected, changes.SecretChanges = changes.Corrected || t.Corrected, changes.SecretChanges+t.SecretChanges

@@ -97,7 +97,7 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 	}
 	// A start that failed may have left a process all the same. It is removed
 	// before the next.
-	t.Record.Unremoved = t.Record.Run
+	t.Record.Unremoved, t.Record.Stray = t.Record.Run, true
 	if m.Kind == effect.Fatal {
 		t.fail(c, messages.EventDriverFailed, m.Text)
 		return
@@ -167,14 +167,17 @@ func (t *task) removeRun(c *loop.Context) {
 	case t.Order.Over: // the allocation's release removes it
 		r.Unremoved = 0
 		c.Cancel(removeSlot)
-	case t.RemoveRetry.Due(c, removeSlot):
+	case !t.RemoveRetry.Due(c, removeSlot):
+	case r.Stray: // it has no exit status to lose
+		c.DoAfterSave(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.Unremoved)})
+	default:
 		c.DoOnceSaved(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.Unremoved)})
 	}
 }
 
 func (t *task) onRemoved(c *loop.Context, fault effect.Fault) {
 	if fault.OK() {
-		t.Record.Unremoved, t.RemoveRetry = 0, loop.Retry{}
+		t.Record.Unremoved, t.Record.Stray, t.RemoveRetry = 0, false, loop.Retry{}
 		return
 	}
 	t.RemoveRetry.Fail(c, backoff)

@@ -47,6 +47,8 @@ type record struct {
 	Spec      messages.SpecID // the latest that the run has been compared with
 	Link      link
 	Unremoved int // an ended run that the driver still remembers
+	// Stray says that the start of that run failed, and may have left a process all the same.
+	Stray bool `json:",omitempty"`
 
 	Ending     *ending // why the live run is being ended
 	Exit       *messages.Exit

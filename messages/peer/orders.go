@@ -183,6 +183,7 @@ type TaskReport struct {
 	Ready     bool          `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string        `json:",omitempty"` // why it is dead, if it failed
 	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself
+	Stray     bool          `json:",omitempty"` // a start that failed may have left a process, which is yet to be removed
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 
