@@ -47,10 +47,7 @@ func listJobAllocs(c *call, job troupe.Job) error {
 	return c.respondAllocs(c.allocsOf(job.Key))
 }
 
-func (c *call) respondAllocs(allocs []troupe.Alloc, err error) error {
-	if err != nil {
-		return err
-	}
+func (c *call) respondAllocs(allocs []troupe.Alloc) error {
 	allocs = paginate(c, allocs, func(a troupe.Alloc) string { return string(a.ID) })
 	states, resources, node := c.boolParam("task_states", true), c.boolParam("resources", false), c.node.Info()
 	return c.respond(mapSlice(allocs, func(a troupe.Alloc) allocStub {
@@ -196,9 +193,7 @@ func nomadEvent(e messages.Event) taskEvent {
 
 func listChecks(c *call, alloc troupe.Alloc) error {
 	checks, err := c.node.Checks(c.ctx, alloc.ID)
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	// Nomad's CLI shows these as checks of built-in services, so Consul's are left out.
 	modes := map[string]string{}
 	for _, endpoint := range alloc.Services.Endpoints {

@@ -15,7 +15,7 @@ func (c *call) stopOptions() troupe.StopOptions {
 func stopJob(c *call) error {
 	options, before := c.stopOptions(), c.node.Index()
 	job, err := pathJob(c)
-	if err := cmp.Or(c.paramErr, err); err != nil {
+	if err := cmp.Or(c.err, err); err != nil {
 		return err
 	}
 	if err := c.node.StopJob(c.ctx, job.Key, options); err != nil {
@@ -112,7 +112,7 @@ func (c *call) launch(parent troupe.Job, meta map[string]string, payload []byte,
 func stopAlloc(c *call) error {
 	options, before := c.stopOptions(), c.node.Index()
 	alloc, err := pathAlloc(c)
-	if err := cmp.Or(c.paramErr, err); err != nil {
+	if err := cmp.Or(c.err, err); err != nil {
 		return err
 	}
 	if err := c.node.StopAlloc(c.ctx, alloc.ID, options); err != nil {
@@ -125,7 +125,7 @@ func stopAlloc(c *call) error {
 func restartAlloc(c *call) error {
 	var request nomad.AllocationRestartRequest
 	inTurn := c.boolParam("in_turn", false)
-	if err := cmp.Or(c.paramErr, c.decode(&request)); err != nil {
+	if err := cmp.Or(c.err, c.decode(&request)); err != nil {
 		return err
 	}
 	err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks, InTurn: inTurn})

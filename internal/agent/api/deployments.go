@@ -12,15 +12,15 @@ import (
 )
 
 // deploymentsOf lists a job's deployments, the latest first.
-func (c *call) deploymentsOf(job troupe.Job) ([]*nomad.Deployment, error) {
-	allocs, err := c.allocsOf(job.Key)
+func (c *call) deploymentsOf(job troupe.Job) []*nomad.Deployment {
+	allocs := c.allocsOf(job.Key)
 	deployments := make([]*nomad.Deployment, len(job.Deployments))
 	for i, d := range job.Deployments {
 		deployments[i] = nomadDeployment(job, d, allocs)
 		// Clients sort by CreateIndex, and the node has one only for the whole job.
 		deployments[i].CreateIndex = job.CreateIndex + uint64(d.Version)
 	}
-	return deployments, err
+	return deployments
 }
 
 func nomadDeployment(job troupe.Job, d messages.Deployment, allocs []troupe.Alloc) *nomad.Deployment {
@@ -67,44 +67,30 @@ func specOf(job troupe.Job, version int, allocs []troupe.Alloc) *messages.Job {
 }
 
 func listDeployments(c *call) error {
-	jobs, err := c.jobs("")
-	if err != nil {
-		return err
-	}
 	all, prefix := []*nomad.Deployment{}, c.query.Get("prefix")
-	for _, job := range jobs {
-		deployments, err := c.deploymentsOf(job)
-		if err != nil {
-			return err
-		}
-		all = append(all, slices.DeleteFunc(deployments, func(d *nomad.Deployment) bool { return !strings.HasPrefix(d.ID, prefix) })...)
+	for _, job := range c.jobs("") {
+		all = append(all, slices.DeleteFunc(c.deploymentsOf(job), func(d *nomad.Deployment) bool { return !strings.HasPrefix(d.ID, prefix) })...)
 	}
 	return c.respond(paginate(c, all, func(d *nomad.Deployment) string { return d.ID }))
 }
 
-func listJobDeployments(c *call, job troupe.Job) error { return c.respondOrFail(c.deploymentsOf(job)) }
+func listJobDeployments(c *call, job troupe.Job) error { return c.respond(c.deploymentsOf(job)) }
 
 func latestDeployment(c *call, job troupe.Job) error {
-	deployments, err := c.deploymentsOf(job)
-	return c.respondOrFail(cmp.Or(deployments...), err)
+	return c.respond(cmp.Or(c.deploymentsOf(job)...))
 }
 
 func readDeployment(c *call, found troupe.Deployment) error {
-	deployments, err := c.deploymentsOf(c.jobAfter(found.Job))
-	if err != nil {
-		return err
-	}
-	for _, deployment := range deployments {
+	for _, deployment := range c.deploymentsOf(c.jobAfter(found.Job)) {
 		if deployment.ID == found.ID {
 			return c.respond(deployment)
 		}
 	}
-	return notFound("deployment %q not found", found.ID)
+	return cmp.Or(c.err, notFound("deployment %q not found", found.ID))
 }
 
 func listDeploymentAllocs(c *call, deployment troupe.Deployment) error {
-	allocs, err := c.allocsOf(deployment.Job)
-	return c.respondAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }), err)
+	return c.respondAllocs(slices.DeleteFunc(c.allocsOf(deployment.Job), func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }))
 }
 
 func promoteDeployment(c *call) error {

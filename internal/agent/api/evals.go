@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
@@ -91,19 +92,15 @@ func uuid(b [sha256.Size]byte) string {
 }
 
 // findEvals lists the evaluations that match, the blocked ones last.
-func (c *call) findEvals(match func(*nomad.Evaluation) bool) ([]*nomad.Evaluation, error) {
-	jobs, err := c.node.Jobs(c.ctx)
-	evals := slices.Concat(c.evals.all(), mapSlice(jobs, blockedEval))
-	return append([]*nomad.Evaluation{}, slices.DeleteFunc(evals, func(e *nomad.Evaluation) bool { return e == nil || !match(e) })...), err
+func (c *call) findEvals(match func(*nomad.Evaluation) bool) []*nomad.Evaluation {
+	evals := slices.Concat(c.evals.all(), mapSlice(c.allJobs(), blockedEval))
+	return append([]*nomad.Evaluation{}, slices.DeleteFunc(evals, func(e *nomad.Evaluation) bool { return e == nil || !match(e) })...)
 }
 
 func pathEval(c *call) (*nomad.Evaluation, error) {
-	evals, err := c.findEvals(func(e *nomad.Evaluation) bool { return e.ID == c.name })
-	switch {
-	case err != nil:
-		return nil, err
-	case len(evals) == 0:
-		return nil, notFound("evaluation %q not found; the agent keeps its latest %d until it restarts", c.name, keptEvals)
+	evals := c.findEvals(func(e *nomad.Evaluation) bool { return e.ID == c.name })
+	if len(evals) == 0 {
+		return nil, cmp.Or(c.err, notFound("evaluation %q not found; the agent keeps its latest %d until it restarts", c.name, keptEvals))
 	}
 	return evals[0], nil
 }
@@ -112,20 +109,20 @@ func readEval(c *call, eval *nomad.Evaluation) error { return c.respond(eval) }
 
 func listEvals(c *call) error {
 	prefix, job, status := c.query.Get("prefix"), c.query.Get("job"), c.query.Get("status")
-	evals, err := c.findEvals(func(e *nomad.Evaluation) bool {
+	evals := c.findEvals(func(e *nomad.Evaluation) bool {
 		return c.inNamespace(e.Namespace) && strings.HasPrefix(e.ID, prefix) && (job == "" || e.JobID == job) && (status == "" || e.Status == status)
 	})
-	return c.respondOrFail(paginate(c, evals, func(e *nomad.Evaluation) string { return e.ID }), err)
+	return c.respond(paginate(c, evals, func(e *nomad.Evaluation) string { return e.ID }))
 }
 
 func listJobEvals(c *call) error {
-	return c.respondOrFail(c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) && e.JobID == c.name }))
+	return c.respond(c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) && e.JobID == c.name }))
 }
 
 // listEvalAllocs lists the allocations that appeared while the command was carried out.
 func listEvalAllocs(c *call, eval *nomad.Evaluation) error {
-	allocs, err := c.allocsOf(troupe.JobKey{Namespace: eval.Namespace, ID: eval.JobID})
+	allocs := c.allocsOf(troupe.JobKey{Namespace: eval.Namespace, ID: eval.JobID})
 	return c.respondAllocs(slices.DeleteFunc(allocs, func(a troupe.Alloc) bool {
 		return a.CreateIndex < eval.CreateIndex || a.CreateIndex > eval.ModifyIndex
-	}), err)
+	}))
 }

@@ -41,8 +41,8 @@ func streamChanges(c *call) error {
 			return badRequest("Troupe does not have the topic %.40q, only Job, Allocation and Deployment", name)
 		}
 	}
-	changes, err := w.poll()
-	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
+	changes := w.poll()
+	if err := cmp.Or(c.err, c.acquireStream()); err != nil {
 		return err
 	}
 	return c.stream("application/json", "{}\n", func(s *stream) error {
@@ -58,8 +58,8 @@ func streamChanges(c *call) error {
 			if _, err := c.node.WaitIndex(c.ctx, w.seen); err != nil {
 				return err
 			}
-			if changes, err = w.poll(); err != nil {
-				return err
+			if changes = w.poll(); c.err != nil {
+				return c.err
 			}
 		}
 	})
@@ -78,13 +78,9 @@ type changeWatcher struct {
 }
 
 // poll returns what has changed since the last poll.
-func (w *changeWatcher) poll() (changes []change, err error) {
+func (w *changeWatcher) poll() (changes []change) {
 	now := w.node.Index()
-	jobs, jobsErr := w.jobs("")
-	allocs, allocsErr := w.allocs("")
-	if err := cmp.Or(jobsErr, allocsErr); err != nil {
-		return nil, err
-	}
+	jobs, allocs := w.jobs(""), w.allocs("")
 	gone := w.known
 	w.known = make(map[troupe.JobKey]troupe.Job, len(jobs))
 	for _, job := range jobs {
@@ -108,7 +104,7 @@ func (w *changeWatcher) poll() (changes []change, err error) {
 		}
 	}
 	w.seen = now
-	return changes, nil
+	return changes
 }
 
 // jobChanges leaves out what cannot be read any more: the next poll finds that the job has gone.
@@ -122,7 +118,7 @@ func (w *changeWatcher) jobChanges(job troupe.Job) (changes []change) {
 			changes = append(changes, event)
 		}
 	}
-	deployments, _ := w.deploymentsOf(job)
+	deployments := w.deploymentsOf(job)
 	// Send the previous deployment too: it may have ended when the latest began.
 	for _, d := range slices.Backward(deployments[:min(len(deployments), 2)]) {
 		event := change{Topic: nomad.TopicDeployment, Type: "DeploymentStatusUpdate", Key: d.ID, Namespace: d.Namespace, FilterKeys: []string{d.JobID}, Index: d.ModifyIndex}

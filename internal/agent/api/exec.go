@@ -30,7 +30,7 @@ func execInTask(c *call) error {
 		c.badParam("command", `a JSON list of words, such as ["ls", "-l"]`)
 	}
 	task, err := pathTask(c)
-	switch err := cmp.Or(c.paramErr, err, c.acquireStream()); {
+	switch err := cmp.Or(c.err, err, c.acquireStream()); {
 	case err != nil:
 		return err
 	case !task.Phase.Alive():

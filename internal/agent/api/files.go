@@ -107,7 +107,7 @@ func (c *call) limitParam() int64 {
 func readFile(c *call) error {
 	offset, limit := c.intParam("offset"), c.limitParam()
 	dir, name, err := c.files()
-	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
@@ -143,7 +143,7 @@ func (c *call) streamFrames(file string, offset int64, produce func(*frames) err
 func streamFile(c *call) error {
 	offset, fromEnd, follow := c.intParam("offset"), c.choiceParam("origin", "start", "end"), c.boolParam("follow", true)
 	dir, name, err := c.files()
-	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
@@ -189,7 +189,7 @@ func streamLogs(c *call) error {
 	}
 	plain := c.boolParam("plain", false)
 	task, err := pathTask(c)
-	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
 		return err
 	}
 	var framed *frames

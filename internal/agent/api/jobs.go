@@ -35,15 +35,9 @@ func (c *call) filterJobs(jobs []troupe.Job) []troupe.Job {
 }
 
 func listJobs(c *call) error {
-	jobs, err := c.jobs(c.query.Get("prefix"))
-	if err != nil {
-		return err
-	}
+	jobs := c.jobs(c.query.Get("prefix"))
 	jobs = paginate(c, c.filterJobs(jobs), func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
-	summaries, err := c.summaries(jobs)
-	if err != nil {
-		return err
-	}
+	summaries := c.summaries(jobs)
 	stubs, meta := make([]nomad.JobListStub, len(jobs)), c.boolParam("meta", false)
 	for i, job := range jobs {
 		spec := job.Job
@@ -155,7 +149,7 @@ func readSubmission(c *call, job troupe.Job) error {
 		number = int(c.intParam("version"))
 	}
 	source, err := c.node.Source(c.ctx, job.Key, number)
-	if err := cmp.Or(c.paramErr, err); err != nil {
+	if err := cmp.Or(c.err, err); err != nil {
 		return err
 	}
 	if source.Submission == nil {
@@ -165,31 +159,22 @@ func readSubmission(c *call, job troupe.Job) error {
 }
 
 func readSummary(c *call, job troupe.Job) error {
-	summaries, err := c.summaries([]troupe.Job{job})
-	if err != nil {
-		return err
-	}
-	return c.respond(summaries[0])
+	return c.respond(c.summaries([]troupe.Job{job})[0])
 }
 
-func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
+func (c *call) summaries(jobs []troupe.Job) []*nomad.JobSummary {
 	summaries := make([]*nomad.JobSummary, len(jobs))
 	parents := map[troupe.JobKey]*nomad.JobChildrenSummary{}
 	for i, job := range jobs {
-		allocs, err := c.allocsOf(job.Key)
-		if err != nil {
-			return nil, err
-		}
-		summaries[i] = summarize(job, allocs)
+		summaries[i] = summarize(job, c.allocsOf(job.Key))
 		if job.Job.Launches() {
 			parents[job.Key] = summaries[i].Children
 		}
 	}
 	if len(parents) == 0 {
-		return summaries, nil
+		return summaries
 	}
-	all, err := c.node.Jobs(c.ctx)
-	for _, child := range all {
+	for _, child := range c.allJobs() {
 		switch children := parents[troupe.JobKey{Namespace: child.Key.Namespace, ID: child.Job.Parent}]; {
 		case children == nil:
 		case child.State == messages.JobPending:
@@ -200,7 +185,7 @@ func (c *call) summaries(jobs []troupe.Job) ([]*nomad.JobSummary, error) {
 			children.Dead++
 		}
 	}
-	return summaries, err
+	return summaries
 }
 
 func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {

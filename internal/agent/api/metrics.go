@@ -42,10 +42,9 @@ func writeMetrics(c *call) error {
 	if format := c.query.Get("format"); format != "" && format != "prometheus" {
 		return badRequest("Troupe has metrics only in the format prometheus")
 	}
-	jobs, jobsErr := c.node.Jobs(c.ctx)
-	allocs, allocsErr := c.node.Allocs(c.ctx, troupe.AllocFilter{})
-	health, healthErr := c.node.Health(c.ctx)
-	if err := cmp.Or(jobsErr, allocsErr, healthErr); err != nil {
+	jobs, allocs := c.allJobs(), c.allocsOf(troupe.JobKey{})
+	health, err := c.node.Health(c.ctx)
+	if err := cmp.Or(c.err, err); err != nil {
 		return err
 	}
 	s := snapshot{prometheus.NewRegistry()}

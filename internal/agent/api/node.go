@@ -69,11 +69,7 @@ func pathNode(c *call) (troupe.Info, error) {
 func readNode(c *call, info troupe.Info) error { return c.respond(nomadNode(info)) }
 
 func listNodeAllocs(c *call, info troupe.Info) error {
-	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{})
-	if err != nil {
-		return err
-	}
-	return c.respond(mapSlice(allocs, func(a troupe.Alloc) allocation {
+	return c.respond(mapSlice(c.allocsOf(troupe.JobKey{}), func(a troupe.Alloc) allocation {
 		// A whole job in each of thousands of allocations would be too much.
 		job := &nomad.Job{ID: &a.Job.Key.ID, Namespace: &a.Job.Key.Namespace, Name: &a.Job.Name, Type: new(string(a.Job.Type)), Version: new(uint64(a.Version))}
 		job.TaskGroups = []*nomad.TaskGroup{{Name: &a.Group}}
@@ -83,16 +79,10 @@ func listNodeAllocs(c *call, info troupe.Info) error {
 
 // listNamespaces lists the namespaces in use. They do not have to be created.
 func listNamespaces(c *call) error {
-	jobs, err := c.node.Jobs(c.ctx)
-	if err != nil {
-		return err
-	}
 	variables, err := c.node.Variables(c.ctx, nomad.AllNamespacesNamespace, "")
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	names := slices.Concat([]string{nomad.DefaultNamespace},
-		mapSlice(jobs, func(j troupe.Job) string { return j.Key.Namespace }),
+		mapSlice(c.allJobs(), func(j troupe.Job) string { return j.Key.Namespace }),
 		mapSlice(variables, func(v troupe.Variable) string { return v.Namespace }))
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !strings.HasPrefix(name, c.query.Get("prefix")) })
@@ -126,9 +116,7 @@ func readAgent(c *call) error {
 // and that would not fix Consul or Vault.
 func readAgentHealth(c *call) error {
 	health, err := c.node.Health(c.ctx)
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	status, verdict := http.StatusOK, &nomad.AgentHealth{Ok: health.Store == "", Message: cmp.Or(health.Store, "ok")}
 	if !verdict.Ok {
 		status = http.StatusInternalServerError

@@ -24,8 +24,8 @@ func (c *call) waitForIndex(index func(*call) uint64) error {
 	if err != nil || wait < 0 {
 		c.badParam("wait", "a duration such as 30s")
 	}
-	if c.paramErr != nil {
-		return c.paramErr
+	if c.err != nil {
+		return c.err
 	}
 	seen, current := c.node.Index(), index(c)
 	if after > 0 && current <= after {
@@ -72,25 +72,27 @@ func pathJob(c *call) (troupe.Job, error) {
 	if c.namespace() != "*" {
 		return c.node.Job(c.ctx, troupe.JobKey{Namespace: c.namespace(), ID: id})
 	}
-	jobs, err := c.node.Jobs(c.ctx)
-	jobs = slices.DeleteFunc(jobs, func(j troupe.Job) bool { return j.Key.ID != id })
+	jobs := slices.DeleteFunc(c.allJobs(), func(j troupe.Job) bool { return j.Key.ID != id })
 	switch {
-	case err != nil:
-		return troupe.Job{}, err
 	case len(jobs) == 0:
-		return troupe.Job{}, notFound("job %q not found in any namespace", id)
+		return troupe.Job{}, cmp.Or(c.err, notFound("job %q not found in any namespace", id))
 	case len(jobs) > 1:
 		return troupe.Job{}, badRequest("job %q is in the namespaces %q; name one", id, mapSlice(jobs, func(j troupe.Job) string { return j.Key.Namespace }))
 	}
 	return jobs[0], nil
 }
 
-// jobs lists the jobs of the request's namespace whose ids have a prefix.
-func (c *call) jobs(prefix string) ([]troupe.Job, error) {
+func (c *call) allJobs() []troupe.Job {
 	jobs, err := c.node.Jobs(c.ctx)
-	return slices.DeleteFunc(jobs, func(j troupe.Job) bool {
+	c.fail(err)
+	return jobs
+}
+
+// jobs lists the jobs of the request's namespace whose ids have a prefix.
+func (c *call) jobs(prefix string) []troupe.Job {
+	return slices.DeleteFunc(c.allJobs(), func(j troupe.Job) bool {
 		return !c.inNamespace(j.Key.Namespace) || !strings.HasPrefix(j.Key.ID, prefix)
-	}), err
+	})
 }
 
 // pathAlloc finds the allocation that the path names. Ids are unique across namespaces.
@@ -104,20 +106,24 @@ func pathTask(c *call) (troupe.Task, error) {
 func pathDeployment(c *call) (troupe.Deployment, error) { return c.node.Deployment(c.ctx, c.name) }
 
 // allocs lists the allocations of the request's namespace whose ids have a prefix.
-func (c *call) allocs(prefix string) ([]troupe.Alloc, error) {
+func (c *call) allocs(prefix string) []troupe.Alloc {
 	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{Prefix: prefix})
-	return slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return !c.inNamespace(a.Job.Key.Namespace) }), err
+	c.fail(err)
+	return slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return !c.inNamespace(a.Job.Key.Namespace) })
 }
 
-func (c *call) allocsOf(job troupe.JobKey) ([]troupe.Alloc, error) {
-	return c.node.Allocs(c.ctx, troupe.AllocFilter{Job: job})
+// allocsOf lists the allocations of a job or, for the zero key, of all jobs.
+func (c *call) allocsOf(job troupe.JobKey) []troupe.Alloc {
+	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{Job: job})
+	c.fail(err)
+	return allocs
 }
 
 // paginate applies per_page, next_token and reverse. A page is a range of keys, so it is
 // found even if its first item has gone. It refuses a filter that the handler has not applied.
 func paginate[T any](c *call, items []T, key func(T) string) []T {
 	if filter := c.query.Get("filter"); filter != "" {
-		c.paramErr = cmp.Or(c.paramErr, badRequest("Troupe cannot evaluate the filter %.200q; use prefix, or filter the answer", filter))
+		c.fail(badRequest("Troupe cannot evaluate the filter %.200q; use prefix, or filter the answer", filter))
 	}
 	size, from, reverse := int(c.intParam("per_page")), c.query.Get("next_token"), c.boolParam("reverse", false)
 	order := strings.Compare

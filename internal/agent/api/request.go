@@ -38,9 +38,9 @@ type call struct {
 	query url.Values
 	name  string // what the route's * stands for
 
-	// paramErr is the first parameter that could not be read. A handler reads all of its
-	// parameters, and then checks this once.
-	paramErr  error
+	// err is the first failure to read a parameter, or a list from the node. respond returns it, so
+	// a handler checks it only before it changes something or starts a stream.
+	err       error
 	started   bool // the status has been sent
 	streaming bool // it holds one of the server's streams
 }
@@ -87,8 +87,10 @@ func statusOf(err error) int {
 	}
 }
 
+func (c *call) fail(err error) { c.err = cmp.Or(c.err, err) }
+
 func (c *call) badParam(name, want string) {
-	c.paramErr = cmp.Or(c.paramErr, badRequest("the parameter %s is %.40q, but must be %s", name, c.query.Get(name), want))
+	c.fail(badRequest("the parameter %s is %.40q, but must be %s", name, c.query.Get(name), want))
 }
 
 // boolParam reads a boolean parameter. One that has no value is true.
@@ -155,21 +157,19 @@ func (c *call) decode(into any) error {
 	return nil
 }
 
-// respond sends a value as JSON, unless a parameter was invalid.
+// respond sends a value as JSON, unless the call has failed.
 func (c *call) respond(value any) error { return c.respondWithStatus(http.StatusOK, value) }
 
 // respondOrFail is respond for a value that comes with an error.
 func (c *call) respondOrFail(value any, err error) error {
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	return c.respond(value)
 }
 
 func (c *call) respondWithStatus(status int, value any) error {
 	pretty := c.boolParam("pretty", false)
-	if c.paramErr != nil {
-		return c.paramErr
+	if c.err != nil {
+		return c.err
 	}
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -22,13 +21,10 @@ func search(c *call) error {
 	if err := c.decode(&request); err != nil {
 		return err
 	}
-	jobs, jobsErr := c.jobs("")
-	allocs, allocsErr := c.allocs(request.Prefix)
-	evals, evalsErr := c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) })
-	variables, variablesErr := c.node.Variables(c.ctx, c.namespace(), request.Prefix)
-	if err := cmp.Or(jobsErr, allocsErr, evalsErr, variablesErr); err != nil {
-		return err
-	}
+	jobs, allocs := c.jobs(""), c.allocs(request.Prefix)
+	evals := c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) })
+	variables, err := c.node.Variables(c.ctx, c.namespace(), request.Prefix)
+	c.fail(err)
 	ids := map[contexts.Context][]string{
 		contexts.Jobs:        mapSlice(jobs, func(j troupe.Job) string { return j.Key.ID }),
 		contexts.Allocs:      mapSlice(allocs, func(a troupe.Alloc) string { return string(a.ID) }),

@@ -12,9 +12,7 @@ import (
 
 func listServices(c *call) error {
 	services, err := c.node.Services(c.ctx)
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	tags := map[string]map[string][]string{} // by namespace and name
 	for _, s := range services {
 		namespace, name := s.Placement.Job.Namespace, s.Service.Name
@@ -54,9 +52,7 @@ func listAllocServices(c *call, alloc troupe.Alloc) error {
 
 func (c *call) respondServices(match func(troupe.Service) bool) error {
 	services, err := c.node.Services(c.ctx)
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	services = slices.DeleteFunc(services, func(s troupe.Service) bool { return !match(s) })
 	node := c.node.Info()
 	return c.respond(mapSlice(paginate(c, services, func(s troupe.Service) string { return s.ID }), func(s troupe.Service) nomad.ServiceRegistration {

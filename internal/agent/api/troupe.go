@@ -11,13 +11,13 @@ import (
 )
 
 // troupeJob returns a job with the counts of its groups, and its allocations.
-func (c *call) troupeJob(job troupe.Job) (Job, error) {
-	allocs, err := c.allocsOf(job.Key)
+func (c *call) troupeJob(job troupe.Job) Job {
+	allocs := c.allocsOf(job.Key)
 	spec := job.Job
 	return Job{
 		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent, Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil,
 		Groups: countGroups(job, allocs), Allocs: mapSlice(allocs, troupeAlloc),
-	}, err
+	}
 }
 
 func troupeAlloc(a troupe.Alloc) Alloc {
@@ -26,28 +26,21 @@ func troupeAlloc(a troupe.Alloc) Alloc {
 }
 
 func listTroupeJobs(c *call) error {
-	jobs, err := c.jobs(c.query.Get("prefix"))
-	if err != nil {
-		return err
-	}
-	shown := make([]Job, len(jobs))
-	for i, job := range jobs {
-		if shown[i], err = c.troupeJob(job); err != nil {
-			return err
-		}
-		shown[i].Allocs = nil
-	}
-	return c.respond(shown)
+	return c.respond(mapSlice(c.jobs(c.query.Get("prefix")), func(job troupe.Job) Job {
+		shown := c.troupeJob(job)
+		shown.Allocs = nil
+		return shown
+	}))
 }
 
-func readTroupeJob(c *call, job troupe.Job) error { return c.respondOrFail(c.troupeJob(job)) }
+func readTroupeJob(c *call, job troupe.Job) error { return c.respond(c.troupeJob(job)) }
 
 func listTroupeAllocs(c *call) error {
-	allocs, err := c.allocs(c.query.Get("prefix"))
+	allocs := c.allocs(c.query.Get("prefix"))
 	if job := c.query.Get("job"); job != "" {
 		allocs = slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Job.Key.ID != job })
 	}
-	return c.respondOrFail(mapSlice(allocs, troupeAlloc), err)
+	return c.respond(mapSlice(allocs, troupeAlloc))
 }
 
 func readTroupeAlloc(c *call, alloc troupe.Alloc) (err error) {
@@ -58,9 +51,7 @@ func readTroupeAlloc(c *call, alloc troupe.Alloc) (err error) {
 
 func readHealth(c *call) error {
 	health, err := c.node.Health(c.ctx)
-	if err != nil {
-		return err
-	}
+	c.fail(err)
 	status, shown := http.StatusOK, Health{OK: health.Store+health.Consul+health.Vault == "", Version: c.options.Version, Health: health}
 	if !shown.OK {
 		status = http.StatusServiceUnavailable
@@ -76,7 +67,7 @@ func streamEvents(c *call) error {
 		filter.Job = troupe.JobKey{Namespace: c.namespace(), ID: job}
 	}
 	subscription, err := c.node.Subscribe(c.ctx, filter)
-	if err := cmp.Or(c.paramErr, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(c.ctx)

@@ -47,7 +47,7 @@ func (c *call) expectedIndex() *uint64 {
 func putVariable(c *call) error {
 	var request nomad.Variable
 	expected := c.expectedIndex()
-	if err := cmp.Or(c.paramErr, c.decode(&request)); err != nil {
+	if err := cmp.Or(c.err, c.decode(&request)); err != nil {
 		return err
 	}
 	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
@@ -63,8 +63,8 @@ func putVariable(c *call) error {
 
 func deleteVariable(c *call) error {
 	expected := c.expectedIndex()
-	if c.paramErr != nil {
-		return c.paramErr
+	if c.err != nil {
+		return c.err
 	}
 	err := c.node.DeleteVariable(c.ctx, c.namespace(), c.name, expected)
 	if errors.Is(err, troupe.ErrConflict) {
