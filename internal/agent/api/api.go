@@ -4,10 +4,11 @@
 // To add a route:
 //
 //  1. Write a handler, func(*call) error, in the file for its subject; troupe.go has Troupe's
-//     own routes. Read parameters and the body with the methods in request.go, call c.node,
+//     own routes. Read parameters with the methods in request.go, call c.node,
 //     and return c.respond(value) or an error.
 //  2. Add a line to the table in routes.go, above any route whose * would match it too.
-//     with(pathJob, handler) looks up the job of the path first, and index makes GET a blocking query.
+//     with(pathJob, handler) looks up the job of the path first, with(body, handler) decodes
+//     the body, and index makes GET a blocking query.
 //  3. List it in docs/http.md, which a test checks, and run go test ./e2e/release -update.
 //  4. If the runtime command needs it, add a method to internal/cli/client.
 package api
@@ -53,7 +54,7 @@ type server struct {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{server: s, w: w, r: r, ctx: r.Context(), query: r.URL.Query()}
+	c := &call{server: s, w: w, r: r, ctx: r.Context(), query: r.URL.Query(), before: s.node.Index()}
 	defer c.releaseStream()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch err := s.recoverPanic(r, c.serve); {

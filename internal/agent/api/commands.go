@@ -13,7 +13,7 @@ func (c *call) stopOptions() troupe.StopOptions {
 }
 
 func stopJob(c *call) error {
-	options, before := c.stopOptions(), c.node.Index()
+	options := c.stopOptions()
 	job, err := pathJob(c)
 	if err := cmp.Or(c.err, err); err != nil {
 		return err
@@ -24,7 +24,7 @@ func stopJob(c *call) error {
 	response := nomad.JobDeregisterResponse{JobModifyIndex: versionIndex(job.Versions[0])}
 	if !job.Job.Launches() {
 		job.Unplaced = nil
-		eval := c.recordEval(job, "job-deregister", "", before)
+		eval := c.recordEval(job, "job-deregister", "")
 		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
 	}
 	return c.respond(response)
@@ -39,17 +39,10 @@ func revertJob(c *call) error {
 	case request.JobVersion == nil:
 		return badRequest("the request has no JobVersion to revert to")
 	}
-	before := c.node.Index()
-	var receipt troupe.Receipt
 	if request.EnforcePriorVersion != nil {
-		receipt, err = c.node.RevertFrom(c.ctx, job.Key, *request.EnforcePriorVersion, *request.JobVersion)
-	} else {
-		receipt, err = c.node.Revert(c.ctx, job.Key, *request.JobVersion)
+		return c.respondRegistered(c.node.RevertFrom(c.ctx, job.Key, *request.EnforcePriorVersion, *request.JobVersion))
 	}
-	if err != nil {
-		return err
-	}
-	return c.respondRegistered(receipt, before)
+	return c.respondRegistered(c.node.Revert(c.ctx, job.Key, *request.JobVersion))
 }
 
 // evaluateJob has nothing to place, as a job is placed as soon as it can be.
@@ -63,13 +56,12 @@ func evaluateJob(c *call) error {
 	case job.Job.Launches():
 		return badRequest("job %q only launches children, and has nothing to evaluate", job.Key)
 	}
-	before := c.node.Index()
 	if request.EvalOptions.ForceReschedule {
 		if err := c.node.Reschedule(c.ctx, job.Key); err != nil {
 			return err
 		}
 	}
-	eval := c.recordEval(c.jobAfter(job.Key), "job-register", "", before)
+	eval := c.recordEval(c.jobAfter(job.Key), "job-register", "")
 	return c.respond(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
 }
 
@@ -97,20 +89,19 @@ func forcePeriodic(c *call, job troupe.Job) error {
 }
 
 func (c *call) launch(parent troupe.Job, meta map[string]string, payload []byte, trigger string) error {
-	before := c.node.Index()
 	receipt, err := c.node.Dispatch(c.ctx, parent.Key, meta, payload)
 	if err != nil {
 		return err
 	}
 	child := c.jobAfter(receipt.Job)
-	eval := c.recordEval(child, trigger, receipt.Deployment, before)
+	eval := c.recordEval(child, trigger, receipt.Deployment)
 	return c.respond(nomad.JobDispatchResponse{
 		DispatchedJobID: child.Key.ID, JobCreateIndex: child.CreateIndex, EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex,
 	})
 }
 
 func stopAlloc(c *call) error {
-	options, before := c.stopOptions(), c.node.Index()
+	options := c.stopOptions()
 	alloc, err := pathAlloc(c)
 	if err := cmp.Or(c.err, err); err != nil {
 		return err
@@ -118,25 +109,20 @@ func stopAlloc(c *call) error {
 	if err := c.node.StopAlloc(c.ctx, alloc.ID, options); err != nil {
 		return err
 	}
-	eval := c.recordEval(c.jobAfter(alloc.Job.Key), "alloc-stop", "", before)
+	eval := c.recordEval(c.jobAfter(alloc.Job.Key), "alloc-stop", "")
 	return c.respond(nomad.AllocStopResponse{EvalID: eval.ID})
 }
 
-func restartAlloc(c *call) error {
-	var request nomad.AllocationRestartRequest
+func restartAlloc(c *call, request nomad.AllocationRestartRequest) error {
 	inTurn := c.boolParam("in_turn", false)
-	if err := cmp.Or(c.err, c.decode(&request)); err != nil {
-		return err
+	if c.err != nil {
+		return c.err
 	}
 	err := c.node.Restart(c.ctx, troupe.AllocID(c.name), troupe.RestartOptions{Task: request.TaskName, All: request.AllTasks, InTurn: inTurn})
 	return c.respondOrFail(struct{}{}, err)
 }
 
-func signalAlloc(c *call) error {
-	var request nomad.AllocSignalRequest
-	if err := c.decode(&request); err != nil {
-		return err
-	}
+func signalAlloc(c *call, request nomad.AllocSignalRequest) error {
 	err := c.node.Signal(c.ctx, troupe.TaskRef{Alloc: troupe.AllocID(c.name), Name: request.Task}, request.Signal)
 	return c.respondOrFail(struct{}{}, err)
 }

@@ -93,9 +93,8 @@ func listDeploymentAllocs(c *call, deployment troupe.Deployment) error {
 	return c.respondAllocs(slices.DeleteFunc(c.allocsOf(deployment.Job), func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }))
 }
 
-func promoteDeployment(c *call) error {
-	var request nomad.DeploymentPromoteRequest
-	return c.updateDeployment(&request, func() error {
+func promoteDeployment(c *call, request nomad.DeploymentPromoteRequest) error {
+	return c.updateDeployment(func() error {
 		if request.All == (len(request.Groups) > 0) {
 			return badRequest("a promotion needs either All or some Groups")
 		}
@@ -103,13 +102,12 @@ func promoteDeployment(c *call) error {
 	})
 }
 
-func failDeployment(c *call) error {
-	return c.updateDeployment(&struct{}{}, func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
+func failDeployment(c *call, _ struct{}) error {
+	return c.updateDeployment(func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
 }
 
-func setAllocHealth(c *call) error {
-	var request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }
-	return c.updateDeployment(&request, func() error {
+func setAllocHealth(c *call, request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }) error {
+	return c.updateDeployment(func() error {
 		if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
 			return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
 		}
@@ -117,13 +115,8 @@ func setAllocHealth(c *call) error {
 	})
 }
 
-// updateDeployment decodes the body into request, runs a command on the deployment that the path
-// names, and responds with an evaluation.
-func (c *call) updateDeployment(request any, command func() error) error {
-	if err := c.decode(request); err != nil {
-		return err
-	}
-	before := c.node.Index()
+// updateDeployment runs a command on the deployment that the path names, and responds with an evaluation.
+func (c *call) updateDeployment(command func() error) error {
 	deployment, err := pathDeployment(c)
 	if err != nil {
 		return err
@@ -147,7 +140,7 @@ func (c *call) updateDeployment(request any, command func() error) error {
 			}
 		}
 	}
-	eval := c.recordEval(job, "deployment-watcher", monitor, before)
+	eval := c.recordEval(job, "deployment-watcher", monitor)
 	response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
 	return c.respond(response)
 }

@@ -37,11 +37,11 @@ func (e *evaluations) all() []*nomad.Evaluation {
 	return slices.Clone(e.latest)
 }
 
-// recordEval records the evaluation for a command. before is the node's index before the command.
-func (c *call) recordEval(job troupe.Job, trigger, deployment string, before uint64) *nomad.Evaluation {
+// recordEval records the evaluation for a command.
+func (c *call) recordEval(job troupe.Job, trigger, deployment string) *nomad.Evaluation {
 	eval := newEval(uuid(sha256.Sum256([]byte(rand.Text()))), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete
-	eval.CreateIndex, eval.ModifyIndex = before+1, max(before+1, c.node.Index())
+	eval.CreateIndex, eval.ModifyIndex = c.before+1, max(c.before+1, c.node.Index())
 	if blocked := blockedEval(job); blocked != nil {
 		// Given the deployment, Nomad's CLI would wait until its deadline for a node that fits.
 		eval.BlockedEval = blocked.ID

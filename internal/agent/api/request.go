@@ -37,6 +37,8 @@ type call struct {
 	ctx   context.Context
 	query url.Values
 	name  string // what the route's * stands for
+	// before is the node's index once the request had been read, and so before its command.
+	before uint64
 
 	// err is the first failure to read a parameter, or a list from the node. respond returns it, so
 	// a handler checks it only before it changes something or starts a stream.
@@ -147,6 +149,7 @@ func (c *call) decode(into any) error {
 		return badRequest("cannot read the request: %v", err)
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	c.before = c.node.Index()
 
 	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); len(body) == 0 {
 		return nil

@@ -35,11 +35,17 @@ func with[T any](find func(*call) (T, error), handle func(*call, T) error) handl
 	}
 }
 
+// body is the lookup for with that decodes the request's JSON.
+func body[T any](c *call) (request T, err error) {
+	err = c.decode(&request)
+	return request, err
+}
+
 // routes lists every route of the API. The package comment says how to add one.
 func routes() []route {
 	return []route{
 		{path: "/v1/jobs", get: listJobs, put: withJobFile(registerJob), index: nodeIndex},
-		{path: "/v1/jobs/parse", put: parseJob},
+		{path: "/v1/jobs/parse", put: with(body, parseJob)},
 		{path: "/v1/validate/job", put: validateJob},
 		{path: "/v1/job/*/allocations", get: with(pathJob, listJobAllocs), index: nodeIndex},
 		{path: "/v1/job/*/deployment", get: with(pathJob, latestDeployment), index: jobIndex},
@@ -68,9 +74,9 @@ func routes() []route {
 
 		{path: "/v1/deployments", get: listDeployments, index: nodeIndex},
 		{path: "/v1/deployment/allocations/*", get: with(pathDeployment, listDeploymentAllocs), index: nodeIndex},
-		{path: "/v1/deployment/allocation-health/*", put: setAllocHealth},
-		{path: "/v1/deployment/fail/*", put: failDeployment},
-		{path: "/v1/deployment/promote/*", put: promoteDeployment},
+		{path: "/v1/deployment/allocation-health/*", put: with(body, setAllocHealth)},
+		{path: "/v1/deployment/fail/*", put: with(body, failDeployment)},
+		{path: "/v1/deployment/promote/*", put: with(body, promoteDeployment)},
 		unsupported("/v1/deployment/pause/*", "a deployment can be promoted or failed, but not paused"),
 		unsupported("/v1/deployment/unblock/*", "there is only one region"),
 		{path: "/v1/deployment/*", get: with(pathDeployment, readDeployment), index: deploymentIndex},
@@ -82,8 +88,8 @@ func routes() []route {
 		{path: "/v1/allocation/*", get: with(pathAlloc, readAlloc), index: allocIndex},
 		{path: "/v1/client/allocation/*/checks", get: with(pathAlloc, listChecks)},
 		{path: "/v1/client/allocation/*/exec", get: execInTask},
-		{path: "/v1/client/allocation/*/restart", put: restartAlloc},
-		{path: "/v1/client/allocation/*/signal", put: signalAlloc},
+		{path: "/v1/client/allocation/*/restart", put: with(body, restartAlloc)},
+		{path: "/v1/client/allocation/*/signal", put: with(body, signalAlloc)},
 		unsupported("/v1/client/allocation/*/stats", "it does not measure resource use"),
 		unsupported("/v1/client/stats", "it does not measure resource use"),
 		{path: "/v1/client/fs/cat/*", get: readFile},
@@ -96,7 +102,7 @@ func routes() []route {
 		{path: "/v1/services", get: listServices, index: nodeIndex},
 		{path: "/v1/service/*", get: readService, index: nodeIndex},
 		{path: "/v1/vars", get: listVariables, index: nodeIndex},
-		{path: "/v1/var/*", get: readVariable, put: putVariable, delete: deleteVariable, index: nodeIndex},
+		{path: "/v1/var/*", get: readVariable, put: with(body, putVariable), delete: deleteVariable, index: nodeIndex},
 
 		{path: "/v1/nodes", get: listNodes, index: nodeIndex},
 		{path: "/v1/node/*/allocations", get: with(pathNode, listNodeAllocs), index: nodeIndex},
@@ -106,7 +112,7 @@ func routes() []route {
 		{path: "/v1/node/*", get: with(pathNode, readNode), index: nodeIndex},
 		{path: "/v1/namespaces", get: listNamespaces, index: nodeIndex},
 		{path: "/v1/regions", get: listRegions},
-		{path: "/v1/search", put: search},
+		{path: "/v1/search", put: with(body, search)},
 		{path: "/v1/status/leader", get: readLeader},
 		{path: "/v1/agent/self", get: readAgent},
 		{path: "/v1/agent/health", get: readAgentHealth},

@@ -13,14 +13,7 @@ import (
 const maxMatches = 20
 
 // search finds ids by a prefix, for `nomad status` and for shell completion.
-func search(c *call) error {
-	var request struct {
-		Prefix  string
-		Context contexts.Context
-	}
-	if err := c.decode(&request); err != nil {
-		return err
-	}
+func search(c *call, request nomad.SearchRequest) error {
 	jobs, allocs := c.jobs(""), c.allocs(request.Prefix)
 	evals := c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) })
 	variables, err := c.node.Variables(c.ctx, c.namespace(), request.Prefix)

@@ -82,20 +82,11 @@ func withJobFile(handle func(*call, jobRequest, *jobspec.File) error) handler {
 }
 
 func registerJob(c *call, request jobRequest, file *jobspec.File) error {
-	before := c.node.Index()
-	receipt, err := c.submit(request, file)
-	if err != nil {
-		return err
-	}
-	return c.respondRegistered(receipt, before)
-}
-
-func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, error) {
 	options := troupe.SubmitOptions{Submission: request.Submission}
 	current, err := c.node.Job(c.ctx, keyOf(file.Job))
 	exists := err == nil
 	if !exists && !errors.Is(err, troupe.ErrNotFound) {
-		return troupe.Receipt{}, err
+		return err
 	}
 	if request.EnforceIndex {
 		// Nomad's CLI recognises these errors by their first words.
@@ -103,9 +94,9 @@ func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, e
 		case !exists && given == 0:
 			options.IfVersion = new(-1)
 		case !exists:
-			return troupe.Receipt{}, errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job does not exist", given)
+			return errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job does not exist", given)
 		case given != versionIndex(current.Versions[0]):
-			return troupe.Receipt{}, errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job has the index %d; plan it again", given, versionIndex(current.Versions[0]))
+			return errorWithStatus(http.StatusConflict, "Enforcing job modify index %d: the job has the index %d; plan it again", given, versionIndex(current.Versions[0]))
 		default:
 			options.IfVersion = &current.Versions[0].Number
 		}
@@ -116,13 +107,13 @@ func (c *call) submit(request jobRequest, file *jobspec.File) (troupe.Receipt, e
 	if exists && file.Job.SubmitTime != nil {
 		served, err := c.node.Source(c.ctx, current.Key, current.Versions[0].Number)
 		if err != nil {
-			return troupe.Receipt{}, err
+			return err
 		}
 		if lacksCredentials(served.Job, current.Job) {
-			return c.submitRedacted(file.Job, served.Job, current)
+			return c.respondRegistered(c.submitRedacted(file.Job, served.Job, current))
 		}
 	}
-	return c.node.SubmitWith(c.ctx, file, options)
+	return c.respondRegistered(c.node.SubmitWith(c.ctx, file, options))
 }
 
 // preserve carries over the counts and resources of the current version, if asked to.
@@ -176,7 +167,10 @@ func (c *call) submitRedacted(job, served *nomad.Job, current troupe.Job) (troup
 	}
 }
 
-func (c *call) respondRegistered(receipt troupe.Receipt, before uint64) error {
+func (c *call) respondRegistered(receipt troupe.Receipt, err error) error {
+	if err != nil {
+		return err
+	}
 	response := Registered{
 		Index: c.node.Index(), Warnings: problemText(receipt.Warnings),
 		Job: receipt.Job, Version: receipt.Version, Unchanged: receipt.Unchanged, DeploymentID: receipt.Deployment,
@@ -186,7 +180,7 @@ func (c *call) respondRegistered(receipt troupe.Receipt, before uint64) error {
 		response.JobModifyIndex = versionIndex(job.Versions[0])
 	}
 	if job.Job == nil || !job.Job.Launches() {
-		eval := c.recordEval(job, "job-register", receipt.Deployment, before)
+		eval := c.recordEval(job, "job-register", receipt.Deployment)
 		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
 	}
 	return c.respond(response)
@@ -214,11 +208,7 @@ func validateJob(c *call) error {
 	})
 }
 
-func parseJob(c *call) error {
-	var request nomad.JobsParseRequest
-	if err := c.decode(&request); err != nil {
-		return err
-	}
+func parseJob(c *call, request nomad.JobsParseRequest) error {
 	file, err := jobspec.Parse("input.hcl", []byte(request.JobHCL), jobspec.Options{VarText: request.Variables, NoFiles: true})
 	if err != nil {
 		return badRequest("%v", err)

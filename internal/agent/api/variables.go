@@ -44,11 +44,10 @@ func (c *call) expectedIndex() *uint64 {
 	return new(uint64(c.intParam("cas")))
 }
 
-func putVariable(c *call) error {
-	var request nomad.Variable
+func putVariable(c *call, request nomad.Variable) error {
 	expected := c.expectedIndex()
-	if err := cmp.Or(c.err, c.decode(&request)); err != nil {
-		return err
+	if c.err != nil {
+		return c.err
 	}
 	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
 		return c.notImplemented("variables have no locks; use cas")
