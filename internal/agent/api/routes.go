@@ -1,6 +1,7 @@
 package api
 
 import (
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -163,28 +164,19 @@ func (c *call) serve() error {
 }
 
 func (r route) serve(c *call) error {
+	handlers := map[string]handler{"GET": r.get, "POST": r.put, "PUT": r.put, "DELETE": r.delete}
+	maps.DeleteFunc(handlers, func(_ string, h handler) bool { return h == nil })
 	switch method := c.r.Method; {
 	case r.advice != "":
 		return c.notImplemented(r.advice)
-	case method == http.MethodGet && r.get != nil:
-		if r.index != nil {
-			if err := c.waitForIndex(r.index); err != nil {
-				return err
-			}
-		}
-		return r.get(c)
-	case (method == http.MethodPut || method == http.MethodPost) && r.put != nil:
-		return r.put(c)
-	case method == http.MethodDelete && r.delete != nil:
-		return r.delete(c)
-	}
-	var allowed []string
-	for method, handler := range map[string]handler{"GET": r.get, "POST": r.put, "PUT": r.put, "DELETE": r.delete} {
-		if handler != nil {
-			allowed = append(allowed, method)
+	case handlers[method] == nil:
+		allowed := strings.Join(slices.Sorted(maps.Keys(handlers)), ", ")
+		c.w.Header().Set("Allow", allowed)
+		return errorWithStatus(http.StatusMethodNotAllowed, "Troupe does not have %s for the route %s, only %s", method, r.path, allowed)
+	case method == http.MethodGet && r.index != nil:
+		if err := c.waitForIndex(r.index); err != nil {
+			return err
 		}
 	}
-	slices.Sort(allowed)
-	c.w.Header().Set("Allow", strings.Join(allowed, ", "))
-	return errorWithStatus(http.StatusMethodNotAllowed, "Troupe does not have %s for the route %s, only %s", c.r.Method, r.path, strings.Join(allowed, ", "))
+	return handlers[c.r.Method](c)
 }
