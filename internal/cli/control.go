@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
@@ -90,8 +94,15 @@ is purged or collected. A stopped allocation is replaced by its job.`,
 	})
 }
 
+func stopQuery(namespace string, options troupe.StopOptions) url.Values {
+	return url.Values{
+		"namespace": {namespace}, "purge": {strconv.FormatBool(options.Purge)},
+		"force": {strconv.FormatBool(options.Force)}, "no_shutdown_delay": {strconv.FormatBool(options.NoDelay)},
+	}
+}
+
 func (m *monitor) stopJob(ctx context.Context, key troupe.JobKey, options troupe.StopOptions) error {
-	outcome, err := "is stopping", m.StopJob(ctx, key, options)
+	outcome, err := "is stopping", m.Do(ctx, http.MethodDelete, client.JobPath(key, ""), stopQuery(key.Namespace, options), nil)
 	if err == nil && !m.detach {
 		outcome = "has stopped"
 		var job api.Job
@@ -109,7 +120,7 @@ func (m *monitor) stopJob(ctx context.Context, key troupe.JobKey, options troupe
 }
 
 func (m *monitor) stopAlloc(ctx context.Context, a api.Alloc, options troupe.StopOptions) error {
-	outcome, err := "is stopping", m.StopAlloc(ctx, a.ID, options)
+	outcome, err := "is stopping", m.Do(ctx, http.MethodPut, "/v1/allocation/"+string(a.ID)+"/stop", stopQuery(client.AllNamespaces, options), nil)
 	if err == nil && !m.detach {
 		outcome = "has stopped"
 		_, err = m.await(ctx, a.Placement.Job, func(job api.Job) bool { // An allocation is removed only once it has finished.
@@ -137,7 +148,8 @@ func (a *app) signal() *cobra.Command {
 		}
 		var errs []error // a replica that is down must not keep the others from being signalled
 		err = eachLive(target, func(a api.Alloc) error {
-			if err := r.Signal(ctx, troupe.TaskRef{Alloc: a.ID, Name: target.Task}, args[1]); errors.Is(err, client.ErrConflict) {
+			request := nomad.AllocSignalRequest{Task: target.Task, Signal: args[1]}
+			if err := r.Do(ctx, http.MethodPut, "/v1/client/allocation/"+string(a.ID)+"/signal", nil, request); errors.Is(err, client.ErrConflict) {
 				errs = append(errs, fmt.Errorf("%s: %w", explain.Label(a, target.Task), err))
 				return nil
 			} else if err != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
+	"net/url"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -32,9 +34,14 @@ func (a *app) history() *cobra.Command {
 		Args:  argCount(1, 1),
 	}).withNames().withJSON()
 	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
-		diffs, err := r.Changes(ctx, target.Job.Key)
+		query := url.Values{"namespace": {target.Job.Key.Namespace}, "diffs": {"true"}}
+		response, err := client.Call[nomad.JobVersionsResponse](ctx, r.Client, http.MethodGet, client.JobPath(target.Job.Key, "/versions"), query, nil)
 		if err != nil {
 			return err
+		}
+		diffs := map[int]*nomad.JobDiff{}
+		for i, diff := range response.Diffs {
+			diffs[int(*response.Versions[i].Version)] = diff
 		}
 		var revisions []revision
 		for _, v := range target.Job.Versions {

@@ -19,6 +19,9 @@ const (
 	stdinName = "<stdin>"
 )
 
+// withJob is a job as the API takes it.
+type withJob struct{ Job *api.Job }
+
 // jobReader reads job files with the variables that a command's flags give.
 type jobReader struct {
 	app            *app
@@ -121,7 +124,7 @@ func (a *app) parse() *cobra.Command {
 	command.RunE = func(_ *cobra.Command, paths []string) error {
 		files, err := reader.readAll(paths)
 		for i := 0; err == nil && i < len(files); i++ {
-			err = a.printJSON(struct{ Job *api.Job }{files[i].Job})
+			err = a.printJSON(withJob{files[i].Job})
 		}
 		return err
 	}

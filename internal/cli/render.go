@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -12,7 +13,9 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent"
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/jobspec"
 )
@@ -40,7 +43,7 @@ agent renders in its place, with its own settings, variables and services.`,
 		if r.dataDir == "" && r.address == "" {
 			previews, err = a.preview(command, files[0])
 		} else if err = r.connect(); err == nil {
-			previews, err = r.Preview(command.Context(), files[0].Job)
+			previews, err = client.Call[[]troupe.Preview](command.Context(), r.Client, http.MethodPut, api.PathPreview, nil, withJob{files[0].Job})
 		}
 		if err != nil {
 			return err

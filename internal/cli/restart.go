@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
@@ -31,13 +35,12 @@ that has failed is replaced now. It does not count against the restart policy.`,
 		if len(allocs) == 0 {
 			return errNotRunning(target)
 		}
-		options := troupe.RestartOptions{Task: target.Task, All: *all, InTurn: target.Alloc == "" && target.Index == nil}
 		batch := len(allocs)
 		if target.Job.Placed { // only its external scheduler knows how many replicas may be down
 			batch = 1
 		}
 		for allocs := range slices.Chunk(allocs, batch) {
-			if err := m.restartAllocs(ctx, target, allocs, options); err != nil {
+			if err := m.restartAllocs(ctx, target, allocs, *all); err != nil {
 				return err
 			}
 		}
@@ -51,9 +54,11 @@ func retriable(job api.Job, a api.Alloc) bool {
 	return !job.Placed && a.Stop == "" && a.Next == "" && (a.State == messages.AllocFailed || !job.Type.Finite())
 }
 
-func (m *monitor) restartAllocs(ctx context.Context, target client.Target, allocs []api.Alloc, options troupe.RestartOptions) error {
+func (m *monitor) restartAllocs(ctx context.Context, target client.Target, allocs []api.Alloc, allTasks bool) error {
+	query := url.Values{"in_turn": {strconv.FormatBool(target.Alloc == "" && target.Index == nil)}}
+	request := nomad.AllocationRestartRequest{TaskName: target.Task, AllTasks: allTasks}
 	for _, a := range allocs {
-		if err := m.Restart(ctx, a.ID, options); err != nil {
+		if err := m.Do(ctx, http.MethodPut, "/v1/client/allocation/"+string(a.ID)+"/restart", query, request); err != nil {
 			return err
 		}
 		if m.detach {

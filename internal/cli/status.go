@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,7 +43,7 @@ func (a *app) status() *cobra.Command {
 		}
 		single := !target.Whole() && len(job.Allocs) == 1
 		if single {
-			if job.Allocs[0], err = r.Alloc(ctx, job.Allocs[0].ID); err != nil {
+			if job.Allocs[0], err = client.Call[api.Alloc](ctx, r.Client, http.MethodGet, api.PathAlloc+string(job.Allocs[0].ID), nil, nil); err != nil {
 				return err
 			}
 		}

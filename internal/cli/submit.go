@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe"
@@ -40,7 +42,7 @@ does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the 
 		var receipts []api.Registered
 		var errs []error
 		for _, file := range files {
-			receipt, err := m.Submit(ctx, file.Job)
+			receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, "/v1/jobs", nil, withJob{file.Job})
 			if errs = append(errs, err); err == nil {
 				a.printWarnings(file, receipt)
 				receipts = append(receipts, receipt)
@@ -85,7 +87,8 @@ func (a *app) revert() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		receipt, err := m.Revert(ctx, target.Job.Key, version)
+		key, request := target.Job.Key, struct{ JobVersion int }{version}
+		receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, client.JobPath(key, "/revert"), client.In(key.Namespace), request)
 		if err != nil {
 			return err
 		}
@@ -106,7 +109,8 @@ func (a *app) promote() *cobra.Command {
 		if len(job.Deployments) == 0 || job.Deployments[0].State != messages.DeploymentRunning {
 			return fmt.Errorf("job %q has no rollout under way, so there is nothing to promote", job.Key)
 		}
-		if err := m.Promote(ctx, job.Deployments[0].ID, *groups); err != nil {
+		request := nomad.DeploymentPromoteRequest{All: len(*groups) == 0, Groups: *groups}
+		if err := m.Do(ctx, http.MethodPut, "/v1/deployment/promote/"+job.Deployments[0].ID, nil, request); err != nil {
 			return err
 		}
 		return m.awaitOutcome(ctx, report{Job: job.Key, Version: job.Deployments[0].Version})
@@ -137,16 +141,16 @@ func (a *app) dispatch() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var child troupe.JobKey
-		if job := target.Job; job.Periodic && !job.Parameterized && len(meta)+len(payload) == 0 {
-			child, err = m.Launch(ctx, job.Key)
-		} else {
-			child, err = m.Dispatch(ctx, job.Key, meta, payload)
+		job, route := target.Job, "/dispatch"
+		if job.Periodic && !job.Parameterized && len(meta)+len(payload) == 0 {
+			route = "/periodic/force"
 		}
+		request := nomad.JobDispatchRequest{Meta: meta, Payload: payload}
+		child, err := client.Call[nomad.JobDispatchResponse](ctx, m.Client, http.MethodPut, client.JobPath(job.Key, route), client.In(job.Key.Namespace), request)
 		if err != nil {
 			return err
 		}
-		return m.awaitOutcome(ctx, report{Job: child})
+		return m.awaitOutcome(ctx, report{Job: troupe.JobKey{Namespace: job.Key.Namespace, ID: child.DispatchedJobID}})
 	})
 }
 

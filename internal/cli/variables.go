@@ -2,8 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/messages"
 )
@@ -34,15 +38,22 @@ func (a *app) variableCommand(command *cobra.Command) *remote {
 	return r
 }
 
-// checkIndex adds a flag whose value is nil unless it is given.
-func checkIndex(command *cobra.Command) func() *uint64 {
-	index := command.Flags().Uint64("check-index", 0, "fail unless the variable has this `INDEX`; 0 is one that does not exist")
-	return func() *uint64 {
-		if !command.Flags().Changed("check-index") {
-			return nil
-		}
-		return index
+func (r *remote) withCheckIndex() *remote {
+	r.command.Flags().Uint64("check-index", 0, "fail unless the variable has this `INDEX`; 0 is one that does not exist")
+	return r
+}
+
+// variable makes a request about one variable. A GET ignores --check-index.
+func (r *remote) variable(ctx context.Context, method, path string, body any) (nomad.Variable, error) {
+	query := client.In(r.namespace)
+	if flags := r.command.Flags(); flags.Changed("check-index") {
+		query.Set("cas", flags.Lookup("check-index").Value.String())
 	}
+	variable, err := client.Call[nomad.Variable](ctx, r.Client, method, "/v1/var/"+url.PathEscape(path), query, body)
+	if errors.Is(err, client.ErrConflict) { // Its text is the whole variable, with its secrets.
+		err = fmt.Errorf("variable %q does not have that index; read it again", path)
+	}
+	return variable, err
 }
 
 func (a *app) putVariable() *cobra.Command {
@@ -52,8 +63,7 @@ func (a *app) putVariable() *cobra.Command {
 		Long:    "A task may read nomad/jobs, and below that JOB, JOB/GROUP and JOB/GROUP/TASK.",
 		Example: "  runtime var put nomad/jobs/web user=app --file password=-",
 		Args:    argCount(1, anyNumber),
-	})
-	ifIndex := checkIndex(r.command)
+	}).withCheckIndex()
 	files := r.command.Flags().StringArray("file", nil, "take an item from a file, as `NAME=FILE`; - is standard input")
 	return r.setAction(func(ctx context.Context, args []string) error {
 		items, err := assignments(slices.Concat(args[1:], *files))
@@ -75,7 +85,7 @@ func (a *app) putVariable() *cobra.Command {
 				return fmt.Errorf("item %q is not UTF-8 text; encode it first, for example with base64", name)
 			}
 		}
-		saved, err := r.PutVariable(ctx, nomad.Variable{Namespace: r.namespace, Path: args[0], Items: items}, ifIndex())
+		saved, err := r.variable(ctx, http.MethodPut, args[0], nomad.Variable{Items: items})
 		if err != nil {
 			return err
 		}
@@ -94,7 +104,7 @@ func (a *app) getVariable() *cobra.Command {
 		Args:  argCount(1, 2),
 	})
 	return r.setAction(func(ctx context.Context, args []string) error {
-		variable, err := r.Variable(ctx, r.namespace, args[0])
+		variable, err := r.variable(ctx, http.MethodGet, args[0], nil)
 		if err != nil {
 			return err
 		}
@@ -124,7 +134,8 @@ func (a *app) listVariables() *cobra.Command {
 		Args:  argCount(0, 1),
 	})
 	return r.setAction(func(ctx context.Context, args []string) error {
-		variables, err := r.Variables(ctx, r.namespace, strings.Join(args, ""))
+		query := url.Values{"namespace": {r.namespace}, "prefix": args}
+		variables, err := client.Call[[]nomad.VariableMetadata](ctx, r.Client, http.MethodGet, "/v1/vars", query, nil)
 		if err != nil {
 			return err
 		}
@@ -145,13 +156,12 @@ func (a *app) purgeVariable() *cobra.Command {
 		Use:   "purge PATH",
 		Short: "Delete a variable",
 		Args:  argCount(1, 1),
-	})
-	ifIndex := checkIndex(r.command)
+	}).withCheckIndex()
 	return r.setAction(func(ctx context.Context, args []string) error {
 		// Deleting a missing variable succeeds, so read it first to report a misspelt path.
-		variable, err := r.Variable(ctx, r.namespace, args[0])
+		variable, err := r.variable(ctx, http.MethodGet, args[0], nil)
 		if err == nil {
-			err = r.DeleteVariable(ctx, r.namespace, args[0], ifIndex())
+			_, err = r.variable(ctx, http.MethodDelete, args[0], nil)
 		}
 		if err != nil {
 			return err

@@ -10,7 +10,6 @@
 //     with(pathJob, handler) looks up the job of the path first, with(body, handler) decodes
 //     the body, and index makes GET a blocking query.
 //  3. List it in docs/http.md, which a test checks, and run go test ./e2e/release -update.
-//  4. If the runtime command needs it, add a method to internal/cli/client.
 package api
 
 import (

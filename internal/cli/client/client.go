@@ -23,6 +23,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/sys/sock"
 )
@@ -85,8 +86,8 @@ func Remote(address, token, caFile string) (*Client, error) {
 	return c, nil
 }
 
-// send makes a request, with a body in JSON unless that is nil, and returns the response, whatever its status.
-func (c *Client) send(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
+// open makes a request, with a body in JSON unless that is nil. A status other than 2xx is an error.
+func (c *Client) open(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
 	var content bytes.Buffer
 	if body != nil {
 		encoder := json.NewEncoder(&content)
@@ -100,20 +101,20 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 		return nil, err
 	}
 	request.Header = c.header
-	return c.roundTrip(request)
-}
-
-// open is send for a response that must have a 2xx status.
-func (c *Client) open(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
-	response, err := c.send(ctx, method, path, query, body)
-	if err == nil && response.StatusCode/100 != 2 {
+	response, err := c.roundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	// An unhealthy agent sends its Health with status 503.
+	isHealth := path == api.PathHealth && response.Header.Get("Content-Type") == "application/json"
+	if response.StatusCode/100 != 2 && !isHealth {
 		return nil, c.responseError(response)
 	}
-	return response, err
+	return response, nil
 }
 
-// call is open for a response in JSON.
-func call[T any](ctx context.Context, c *Client, method, path string, query url.Values, body any) (value T, err error) {
+// Call makes a request, with a body unless that is nil, and returns the response. Both are JSON.
+func Call[T any](ctx context.Context, c *Client, method, path string, query url.Values, body any) (value T, err error) {
 	response, err := c.open(ctx, method, path, query, body)
 	if err != nil {
 		return value, err
@@ -127,14 +128,14 @@ func decode[T any](ctx context.Context, c *Client, response *http.Response) (val
 	if err != nil {
 		return value, c.unreachable(ctx, err)
 	}
-	if err := json.Unmarshal(content, &value); err != nil {
+	if err := json.Unmarshal(content, &value); err != nil && response.StatusCode != http.StatusNoContent {
 		return value, fmt.Errorf("%s does not answer as a Troupe agent does: %w", c.where, err)
 	}
 	return value, nil
 }
 
-// do is open for a response whose body is not needed.
-func (c *Client) do(ctx context.Context, method, path string, query url.Values, body any) error {
+// Do is [Call] for a response whose body is not needed.
+func (c *Client) Do(ctx context.Context, method, path string, query url.Values, body any) error {
 	response, err := c.open(ctx, method, path, query, body)
 	if err != nil {
 		return err

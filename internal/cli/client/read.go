@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
 )
@@ -22,27 +20,22 @@ const AllNamespaces = "*"
 // watchInterval is the pause between reads, so that a watch does not read a large job for every change.
 const watchInterval = 20 * time.Millisecond
 
-func namespaceQuery(namespace string) url.Values { return url.Values{"namespace": {namespace}} }
+// In returns the query that names a namespace.
+func In(namespace string) url.Values { return url.Values{"namespace": {namespace}} }
 
-func jobPath(job troupe.JobKey, rest string) string {
+// JobPath returns a job's route, followed by rest. The job's namespace goes in the query.
+func JobPath(job troupe.JobKey, rest string) string {
 	return "/v1/job/" + url.PathEscape(job.ID) + rest
 }
 
 // Health returns the problems of the agent itself.
 func (c *Client) Health(ctx context.Context) (api.Health, error) {
-	response, err := c.send(ctx, http.MethodGet, api.PathHealth, nil, nil)
-	switch {
-	case err != nil:
-		return api.Health{}, err
-	case response.Header.Get("Content-Type") != "application/json": // an unhealthy agent sends its Health with status 503
-		return api.Health{}, c.responseError(response)
-	}
-	return decode[api.Health](ctx, c, response)
+	return Call[api.Health](ctx, c, http.MethodGet, api.PathHealth, nil, nil)
 }
 
 // Jobs lists jobs without their allocations.
 func (c *Client) Jobs(ctx context.Context, namespace string) ([]api.Job, error) {
-	return call[[]api.Job](ctx, c, http.MethodGet, api.PathJobs, namespaceQuery(namespace), nil)
+	return Call[[]api.Job](ctx, c, http.MethodGet, api.PathJobs, In(namespace), nil)
 }
 
 // Job returns a job with its allocations.
@@ -53,7 +46,7 @@ func (c *Client) Job(ctx context.Context, key troupe.JobKey) (api.Job, error) {
 // Watch calls done with the job, now and after each change, until it returns true.
 // With an error, it returns the job as it was last seen.
 func (c *Client) Watch(ctx context.Context, key troupe.JobKey, done func(api.Job) bool) (last api.Job, err error) {
-	for query := namespaceQuery(key.Namespace); ; time.Sleep(watchInterval) {
+	for query := In(key.Namespace); ; time.Sleep(watchInterval) {
 		response, err := c.open(ctx, http.MethodGet, api.PathJob+url.PathEscape(key.ID), query, nil)
 		if err != nil {
 			return last, err
@@ -71,24 +64,7 @@ func (c *Client) Watch(ctx context.Context, key troupe.JobKey, done func(api.Job
 
 // Allocs lists allocations, oldest first.
 func (c *Client) Allocs(ctx context.Context, namespace string) ([]api.Alloc, error) {
-	return call[[]api.Alloc](ctx, c, http.MethodGet, api.PathAllocs, namespaceQuery(namespace), nil)
-}
-
-// Alloc returns an allocation with its checks.
-func (c *Client) Alloc(ctx context.Context, id troupe.AllocID) (api.Alloc, error) {
-	return call[api.Alloc](ctx, c, http.MethodGet, api.PathAlloc+string(id), nil, nil)
-}
-
-// Changes returns, for each of a job's versions but the oldest, what it changed.
-func (c *Client) Changes(ctx context.Context, job troupe.JobKey) (map[int]*nomad.JobDiff, error) {
-	query := namespaceQuery(job.Namespace)
-	query.Set("diffs", "true")
-	response, err := call[nomad.JobVersionsResponse](ctx, c, http.MethodGet, jobPath(job, "/versions"), query, nil)
-	changes := map[int]*nomad.JobDiff{}
-	for i, diff := range response.Diffs {
-		changes[int(*response.Versions[i].Version)] = diff
-	}
-	return changes, err
+	return Call[[]api.Alloc](ctx, c, http.MethodGet, api.PathAllocs, In(namespace), nil)
 }
 
 // Events calls each with the events that the filter chooses. Its job may have only a namespace.
