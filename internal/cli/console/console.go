@@ -3,6 +3,7 @@
 package console
 
 import (
+	"context"
 	"fmt"
 	"hash/fnv"
 	"io"
@@ -39,18 +40,20 @@ type Console struct {
 
 	writing atomic.Pointer[time.Time] // when the write in progress began, or nil
 
-	mu     sync.Mutex
-	out    io.Writer
-	err    error
-	broken chan struct{}
-	width  int // of the longest label so far
+	intact context.Context // ends with the first write that fails
+	fail   context.CancelCauseFunc
+
+	mu    sync.Mutex
+	out   io.Writer
+	width int // of the longest label so far
 }
 
 // New returns a console, which has colour on a terminal unless NO_COLOR is set.
 func New(out io.Writer, getenv func(string) string) *Console {
 	file, ok := out.(*os.File)
 	terminal := ok && term.IsTerminal(int(file.Fd()))
-	return &Console{out: out, broken: make(chan struct{}), Terminal: terminal, Colour: terminal && getenv("NO_COLOR") == "" && getenv("TERM") != "dumb"}
+	styling := &Console{Terminal: terminal, Colour: terminal && getenv("NO_COLOR") == "" && getenv("TERM") != "dumb"}
+	return styling.Through(out)
 }
 
 // Write passes bytes on as they are.
@@ -60,9 +63,8 @@ func (c *Console) Write(p []byte) (int, error) {
 	c.writing.Store(new(time.Now()))
 	defer c.writing.Store(nil)
 	n, err := c.out.Write(p)
-	if err != nil && c.err == nil {
-		c.err = err
-		close(c.broken)
+	if err != nil {
+		c.fail(err)
 	}
 	return n, err
 }
@@ -77,21 +79,15 @@ func (c *Console) Blocked() time.Duration {
 
 // Through returns a console with the same styling that writes to out, such as a queue in front of c.
 func (c *Console) Through(out io.Writer) *Console {
-	return &Console{out: out, broken: make(chan struct{}), Terminal: c.Terminal, Colour: c.Colour}
+	intact, fail := context.WithCancelCause(context.Background())
+	return &Console{out: out, intact: intact, fail: fail, Terminal: c.Terminal, Colour: c.Colour}
 }
 
 // Broken is closed once a write has failed, and Err then says why.
-func (c *Console) Broken() <-chan struct{} { return c.broken }
+func (c *Console) Broken() <-chan struct{} { return c.intact.Done() }
 
 // Err returns the error of the first write that failed.
-func (c *Console) Err() error {
-	select { // Not under c.mu, which a blocked write holds.
-	case <-c.broken:
-		return c.err
-	default:
-		return nil
-	}
-}
+func (c *Console) Err() error { return context.Cause(c.intact) }
 
 // Linef writes one line, escaped.
 func (c *Console) Linef(style Style, format string, args ...any) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -17,7 +18,7 @@ import (
 type display interface {
 	event(e messages.Event)
 	// output is a line from the task that an event names.
-	output(from messages.Event, stderr bool, line string)
+	output(from messages.Event, stream logs.Stream, line string)
 	// note shows a message of the run itself about a job, or about the node for the zero key.
 	note(job troupe.JobKey, title, text string)
 	warn(p jobspec.Problem)
@@ -63,8 +64,8 @@ func (l textDisplay) event(e messages.Event) {
 	}
 }
 
-func (l textDisplay) output(from messages.Event, stderr bool, line string) {
-	l.out.Output(console.Label(from.Job, from.Group, from.Index, from.Task), stderr, line)
+func (l textDisplay) output(from messages.Event, stream logs.Stream, line string) {
+	l.out.Output(console.Label(from.Job, from.Group, from.Index, from.Task), stream == logs.Stderr, line)
 }
 
 func (l textDisplay) note(job troupe.JobKey, title, text string) {
@@ -94,8 +95,8 @@ func (r jsonDisplay) event(e messages.Event) {
 	r.record(e.At.Std(), e).Str("event", string(e.Type)).Msg(e.Text)
 }
 
-func (r jsonDisplay) output(from messages.Event, stderr bool, line string) {
-	r.record(time.Now(), from).Str("stream", streamName(stderr)).Str(zerolog.MessageFieldName, line).Send()
+func (r jsonDisplay) output(from messages.Event, stream logs.Stream, line string) {
+	r.record(time.Now(), from).Str("stream", string(stream)).Str(zerolog.MessageFieldName, line).Send()
 }
 
 func (r jsonDisplay) note(job troupe.JobKey, title, text string) {
@@ -103,10 +104,3 @@ func (r jsonDisplay) note(job troupe.JobKey, title, text string) {
 }
 
 func (r jsonDisplay) warn(p jobspec.Problem) { r.log.Warn().Timestamp().Msg(p.String()) }
-
-func streamName(stderr bool) string {
-	if stderr {
-		return "stderr"
-	}
-	return "stdout"
-}

@@ -69,7 +69,7 @@ func Run(stop, force context.Context, options Options) (err error) {
 
 	var tail *tail
 	if err = r.clearPrevious(stop); err == nil {
-		tail, err = newTail(r.node, show, r.earlier)
+		tail, err = newTail(r)
 	}
 	if err == nil {
 		err = r.submitAndWait(stop)

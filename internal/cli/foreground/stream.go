@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe"
@@ -25,22 +25,21 @@ type stream struct {
 	where    messages.Event // names the task
 	log      logs.Log
 	lines    *console.Lines
-	begin    func() // starts to show it, the first time
-	begun    chan struct{}
+	hidden   context.Context // until begin is called, or the last event has been shown
+	begin    context.CancelFunc
 	progress chan struct{} // closed at the end
-
-	mu    sync.Mutex
-	shown logs.Position
+	shown    atomic.Pointer[logs.Position]
 }
 
 func newStream(t *tail, where messages.Event, name logs.Stream) *stream {
-	begun := make(chan struct{})
-	return &stream{
-		tail: t, where: where,
+	s := &stream{
+		tail: t, where: where, progress: make(chan struct{}, 1),
 		log:   logs.Log{Alloc: allocdir.Dir(t.node.Info().AllocDir).Alloc(where.Alloc), Task: where.Task, Stream: name},
-		lines: console.NewLines(func(line string) { t.show.output(where, name == logs.Stderr, line) }),
-		begin: sync.OnceFunc(func() { close(begun) }), begun: begun, progress: make(chan struct{}, 1),
+		lines: console.NewLines(func(line string) { t.show.output(where, name, line) }),
 	}
+	s.hidden, s.begin = context.WithCancel(t.showing)
+	s.shown.Store(new(logs.Position))
+	return s
 }
 
 // run opens the log as soon as it exists, so that rotation deletes nothing unread, and shows
@@ -60,10 +59,7 @@ func (s *stream) run() {
 	reader, err := s.open(ctx, finished)
 	if err == nil {
 		defer reader.Close()
-		select {
-		case <-s.begun:
-		case <-s.tail.ended:
-		}
+		<-s.hidden.Done()
 		err = s.copy(reader)
 	}
 	// Without a directory, nothing has run or the allocation has been removed.
@@ -95,9 +91,7 @@ func (s *stream) copy(reader *logs.Reader) error {
 			return err
 		}
 		_, _ = s.lines.Write(buffer[:n]) // It never fails.
-		s.mu.Lock()
-		s.shown = reader.Position()
-		s.mu.Unlock()
+		s.shown.Store(new(reader.Position()))
 		select {
 		case s.progress <- struct{}{}:
 		default:
@@ -119,7 +113,7 @@ func (s *stream) warn(text string) {
 func (s *stream) catchUp() {
 	s.begin()
 	deadline := time.After(catchUpTimeout)
-	for end, more := s.log.End(), true; more && s.position().Before(end); {
+	for end, more := s.log.End(), true; more && s.shown.Load().Before(end); {
 		select {
 		case _, more = <-s.progress:
 		case <-deadline:
@@ -127,13 +121,7 @@ func (s *stream) catchUp() {
 		}
 	}
 	// If more has come since, the reader may be inside a line.
-	if s.position() == s.log.End() {
+	if *s.shown.Load() == s.log.End() {
 		s.lines.Flush()
 	}
-}
-
-func (s *stream) position() logs.Position {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.shown
 }

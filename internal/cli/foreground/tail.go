@@ -13,37 +13,40 @@ import (
 // tail shows a node's events and the output of its tasks, each task's lines
 // between its start and its end. It ends with the node, having shown everything.
 type tail struct {
-	node       *troupe.Node
-	show       display
-	noteWriter noteWriter
-	earlier    map[troupe.AllocID]bool // whose output is not this run's
-	watcher    *logs.Watcher
-	running    sync.WaitGroup
-	ended      chan struct{} // closed after the last event
+	*run
+	watcher *logs.Watcher
+	running sync.WaitGroup
+	showing context.Context // ends after the last event
+
+	// The notes that have been shown. Only the goroutine that shows events uses these.
+	announced map[troupe.AllocID]bool
+	warned    map[troupe.JobKey]bool
+	notes     map[troupe.JobKey][]string
 
 	mu      sync.Mutex
 	streams map[troupe.TaskRef][]*stream
 }
 
-func newTail(node *troupe.Node, show display, earlier map[troupe.AllocID]bool) (*tail, error) {
+func newTail(r *run) (*tail, error) {
 	ctx := context.Background()
-	events, err := node.Subscribe(ctx, troupe.EventFilter{})
+	events, err := r.node.Subscribe(ctx, troupe.EventFilter{})
 	if err != nil {
 		return nil, err
 	}
-	ahead, err := node.Subscribe(ctx, troupe.EventFilter{})
+	ahead, err := r.node.Subscribe(ctx, troupe.EventFilter{})
 	if err != nil {
 		return nil, err
 	}
+	showing, allShown := context.WithCancel(ctx)
 	t := &tail{
-		node: node, show: show, noteWriter: newNoteWriter(node, show), watcher: logs.NewWatcher(), ended: make(chan struct{}),
-		earlier: earlier, streams: map[troupe.TaskRef][]*stream{},
+		run: r, watcher: logs.NewWatcher(), showing: showing, streams: map[troupe.TaskRef][]*stream{},
+		announced: map[troupe.AllocID]bool{}, warned: map[troupe.JobKey]bool{}, notes: map[troupe.JobKey][]string{},
 	}
 	t.running.Go(func() {
 		for e, err := events.Next(ctx); err == nil; e, err = events.Next(ctx) {
 			t.onEvent(e)
 		}
-		close(t.ended)
+		allShown()
 	})
 	// This subscriber never waits for the display, so each log is opened before rotation can delete from it.
 	t.running.Go(func() {
@@ -77,7 +80,7 @@ func (t *tail) onEvent(e troupe.Event) {
 		}
 	}
 	t.show.event(e.Event)
-	t.noteWriter.after(e.Event)
+	t.addNotes(e.Event)
 	if e.Type == messages.EventStarted {
 		for _, s := range t.open(e.Event) {
 			s.begin()
