@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/rs/zerolog"
 
@@ -30,13 +31,19 @@ type Agent struct {
 	Node *troupe.Node
 	// DevConsul is nil unless the config asks for one.
 	DevConsul *devconsul.Agent
+	// URL is where the API answers on TCP, or empty.
+	URL string
 
-	server *server
+	log         zerolog.Logger
+	requests    context.Context // of the API; its end also ends streams and blocking queries
+	endRequests context.CancelFunc
+	serving     sync.WaitGroup
 }
 
 // Start opens the node on the config's data directory, and returns once the API answers.
 func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Agent, err error) {
-	a := new(Agent)
+	a := &Agent{log: log}
+	a.requests, a.endRequests = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, a.Close(ctx, troupe.LeaveTasks))
@@ -59,20 +66,16 @@ func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Ag
 		return nil, err
 	}
 	// The node's lock on the directory now covers the socket and the token too.
-	if a.server, err = serve(a.Node, config, log); err != nil {
+	if err = a.listen(config); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-// URL is where the API answers on TCP, or empty.
-func (a *Agent) URL() string { return a.server.url }
-
 // Close ends the API, the node and the Consul that it started, in that order.
 func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
-	if a.server != nil {
-		a.server.close()
-	}
+	a.endRequests()
+	a.serving.Wait()
 	if a.Node != nil {
 		err = a.Node.Close(ctx, mode)
 	}
@@ -98,8 +101,8 @@ func Run(ctx context.Context, config config.Config, notifySocket string, log zer
 		return err
 	}
 	ready := log.Info().Str("version", version.String()).Str("data_dir", config.Node.DataDir).Str("address", a.Node.Info().Address)
-	if a.URL() != "" {
-		ready.Str("http", a.URL())
+	if a.URL != "" {
+		ready.Str("http", a.URL)
 	}
 	if a.DevConsul != nil {
 		ready.Str("dev_consul", a.DevConsul.Addr)
@@ -117,7 +120,7 @@ func Run(ctx context.Context, config config.Config, notifySocket string, log zer
 	notify(notifySocket, "STOPPING=1", log)
 	ctx = context.WithoutCancel(ctx)
 	if notifySocket != "" && shuttingDown(ctx) {
-		return a.suspend(ctx, notifySocket, log)
+		return a.suspend(ctx, notifySocket)
 	}
 	log.Info().Msg("the agent is stopping; its tasks go on")
 	closing, cancel := context.WithTimeout(ctx, closeTimeout)

@@ -13,7 +13,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/sys/sock"
@@ -27,40 +26,28 @@ const (
 	drainTimeout = 2 * time.Second
 )
 
-// server is the API on its listeners.
-type server struct {
-	url            string
-	servers        []*http.Server
-	listeners      []net.Listener
-	requests       context.Context
-	cancelRequests context.CancelFunc
-	log            zerolog.Logger
-}
-
-func serve(node *troupe.Node, config config.Config, log zerolog.Logger) (*server, error) {
-	s := &server{log: log}
-	s.requests, s.cancelRequests = context.WithCancel(context.Background())
-	handler := api.New(node, api.Options{Version: version.String(), Logger: log})
+// listen serves the API on its socket and, if the config asks for it, on TCP.
+func (a *Agent) listen(config config.Config) error {
+	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log})
 	// TCP comes first, so that whoever finds the socket finds the token and the port too.
 	if config.HTTP.Address != "" {
 		token, err := loadToken(filepath.Join(config.Node.DataDir, TokenName))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		listener, url, err := listenTCP(config.HTTP)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		s.url = url
-		s.start(listener, api.RequireToken(token, handler))
+		a.URL = url
+		a.serve(listener, api.RequireToken(token, handler))
 	}
 	listener, err := sock.Listen(filepath.Join(config.Node.DataDir, SocketName))
 	if err != nil {
-		s.close()
-		return nil, fmt.Errorf("cannot make the API's socket: %w", err)
+		return fmt.Errorf("cannot make the API's socket: %w", err)
 	}
-	s.start(listener, handler)
-	return s, nil
+	a.serve(listener, handler)
+	return nil
 }
 
 func listenTCP(config config.HTTP) (listener net.Listener, url string, err error) {
@@ -86,32 +73,27 @@ func listenTCP(config config.HTTP) (listener net.Listener, url string, err error
 	return tls.NewListener(listener, &tls.Config{GetCertificate: certificate}), "https://" + listener.Addr().String(), nil
 }
 
-func (s *server) start(listener net.Listener, handler http.Handler) {
+// serve answers until a.requests ends, and then lets the responses in flight be sent.
+func (a *Agent) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler:           handler,
-		BaseContext:       func(net.Listener) context.Context { return s.requests },
+		BaseContext:       func(net.Listener) context.Context { return a.requests },
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    256 << 10,
-		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(s.log), slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(a.log), slog.LevelWarn),
 	}
-	s.servers, s.listeners = append(s.servers, server), append(s.listeners, listener)
-	go func() {
+	a.serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			s.log.Error().Err(err).Stringer("address", listener.Addr()).Msg("the API no longer answers")
+			a.log.Error().Err(err).Stringer("address", listener.Addr()).Msg("the API no longer answers")
 		}
-	}()
-}
-
-// close ends streams and blocking queries, and lets their responses be sent.
-func (s *server) close() {
-	s.cancelRequests()
-	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancel()
-	for i, server := range s.servers {
+	})
+	a.serving.Go(func() {
+		<-a.requests.Done()
+		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+		defer cancel()
 		if server.Shutdown(ctx) != nil {
 			server.Close()
 		}
-		s.listeners[i].Close() // in case Serve had not begun
-	}
+	})
 }

@@ -47,15 +47,15 @@ func Suspend(ctx context.Context, cfg config.Config, log zerolog.Logger) error {
 	case err != nil:
 		return err
 	}
-	return a.suspend(ctx, "", log)
+	return a.suspend(ctx, "")
 }
 
 // suspend gives the tasks all the time that their jobs ask for, and has systemd wait as long.
-func (a *Agent) suspend(ctx context.Context, notifySocket string, log zerolog.Logger) error {
+func (a *Agent) suspend(ctx context.Context, notifySocket string) error {
 	allocs, _ := a.Node.Allocs(ctx, troupe.AllocFilter{}) // Close reports a node that has failed.
 	limit := longestStop(allocs) + stopMargin
-	notify(notifySocket, fmt.Sprint("EXTEND_TIMEOUT_USEC=", (limit+stopMargin).Microseconds()), log)
-	log.Info().Stringer("limit", limit).Msg("stopping the tasks; the next agent starts them again")
+	notify(notifySocket, fmt.Sprint("EXTEND_TIMEOUT_USEC=", (limit+stopMargin).Microseconds()), a.log)
+	a.log.Info().Stringer("limit", limit).Msg("stopping the tasks; the next agent starts them again")
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return a.Close(ctx, troupe.SuspendTasks)

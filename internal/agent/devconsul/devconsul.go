@@ -51,7 +51,7 @@ type Agent struct {
 	// Addr and GRPCAddr are the host:port of the HTTP API and of gRPC.
 	Addr, GRPCAddr string
 
-	process *subprocess.Process
+	*subprocess.Process
 }
 
 // Start runs an agent and waits until it can serve Connect. Ending ctx
@@ -77,28 +77,22 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	}
 
 	var err error
-	if agent.process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
+	if agent.Process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	if err := agent.process.Await(ctx, opts.Ready); err != nil {
+	if err := agent.Await(ctx, opts.Ready); err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
 	return agent, nil
 }
 
 // Stop ends the agent and waits for it. It may be called more than once.
-func (a *Agent) Stop() { a.process.Stop(stopGrace) }
+func (a *Agent) Stop() { a.Process.Stop(stopGrace) }
 
 // Kill ends the agent at once, as a crash would.
-func (a *Agent) Kill() { a.process.Stop(0) }
-
-// PID returns the agent's process id.
-func (a *Agent) PID() int { return a.process.PID() }
-
-// Exited is closed when the agent has ended, for whatever reason.
-func (a *Agent) Exited() <-chan struct{} { return a.process.Exited() }
+func (a *Agent) Kill() { a.Process.Stop(0) }
 
 func arguments(opts Options) []string {
 	p := opts.Ports

@@ -63,8 +63,8 @@ func Run(stop, force context.Context, options Options) (err error) {
 	if a.DevConsul != nil {
 		r.note(troupe.JobKey{}, "Consul", "a throw-away agent listens on "+a.DevConsul.Addr)
 	}
-	if a.URL() != "" {
-		r.note(troupe.JobKey{}, "API", fmt.Sprintf("%s, with the token in %s/%s", a.URL(), config.Node.DataDir, agent.TokenName))
+	if a.URL != "" {
+		r.note(troupe.JobKey{}, "API", fmt.Sprintf("%s, with the token in %s/%s", a.URL, config.Node.DataDir, agent.TokenName))
 	}
 
 	var tail *tail
