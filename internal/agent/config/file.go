@@ -18,6 +18,7 @@ import (
 
 	"github.com/troupe/troupe/internal/text"
 	"github.com/troupe/troupe/internal/text/suggest"
+	"github.com/troupe/troupe/jobspec"
 )
 
 const (
@@ -29,12 +30,7 @@ const (
 type file struct {
 	name, dir string
 	src       []byte
-	problems  []problem
-}
-
-type problem struct {
-	line int
-	text string
+	problems  jobspec.Problems
 }
 
 func (c *Config) readFile(path string, stdin io.Reader) error {
@@ -47,7 +43,7 @@ func (c *Config) readFile(path string, stdin io.Reader) error {
 		f.src, err = text.ReadFile(path, maxFileSize)
 	}
 	if bad, ok := errors.AsType[*text.Error](err); ok {
-		f.problems = append(f.problems, problem{bad.Line, bad.Reason})
+		f.problems = append(f.problems, jobspec.Problem{File: f.name, Line: bad.Line, Message: bad.Reason})
 	} else if err != nil {
 		if failed, ok := errors.AsType[*fs.PathError](err); ok {
 			err = failed.Err
@@ -56,20 +52,12 @@ func (c *Config) readFile(path string, stdin io.Reader) error {
 	} else if body := f.parse(); body != nil {
 		f.readBody(body, "", c.settings(), c.repeatedBlocks(), map[string]int{})
 	}
-	return f.err()
+	slices.SortStableFunc(f.problems, func(a, b jobspec.Problem) int { return cmp.Compare(a.Line, b.Line) })
+	return f.problems.Err()
 }
 
 func (f *file) errorf(at hcl.Range, format string, args ...any) {
-	f.problems = append(f.problems, problem{at.Start.Line, fmt.Sprintf(format, args...)})
-}
-
-func (f *file) err() error {
-	slices.SortStableFunc(f.problems, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
-	var errs []error
-	for _, p := range f.problems {
-		errs = append(errs, fmt.Errorf("%s: %s", strings.TrimSuffix(fmt.Sprintf("%s:%d", f.name, p.line), ":0"), p.text))
-	}
-	return errors.Join(errs...)
+	f.problems = append(f.problems, jobspec.Problem{File: f.name, Line: at.Start.Line, Message: fmt.Sprintf(format, args...)})
 }
 
 func (f *file) parse() *hclsyntax.Body {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/troupe/troupe"
@@ -25,11 +24,7 @@ func (s setting) variable() string {
 }
 
 func (c *Config) settings() []setting {
-	return slices.Concat(c.nodeSettings(), c.agentSettings(), consulSettings(&c.Node.Consul), vaultSettings(&c.Node.Vault), taskSettings(&c.Node))
-}
-
-func (c *Config) nodeSettings() []setting {
-	n := &c.Node
+	n, consul, vault := &c.Node, &c.Node.Consul, &c.Node.Vault
 	return []setting{
 		{key: "data_dir", value: path(&n.DataDir), flag: "data-dir DIR", doc: "The directory for state, journal and allocations. See [operating.md](operating.md#the-data-directory) for the default."},
 		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start even though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
@@ -46,12 +41,7 @@ func (c *Config) nodeSettings() []setting {
 		{key: "dev_consul", value: boolean(&c.DevConsul), flag: "dev-consul", doc: "Run a throw-away `consul agent -dev` on loopback, and use it. It replaces Consul's address, token and TLS settings."},
 		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", defaultDoc: "`troupe0`"},
 		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "The bridge's IPv4 subnet.", defaultDoc: "`172.26.64.0/20`"},
-	}
-}
 
-func (c *Config) agentSettings() []setting {
-	n := &c.Node
-	return []setting{
 		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need the token in `DIR/token`.", defaultDoc: "off"},
 		{key: "http.cert_file", value: path(&c.HTTP.CertFile), flag: "http-cert FILE", doc: "The PEM certificate with which the TCP address serves TLS. It is read again for each connection."},
 		{key: "http.key_file", value: path(&c.HTTP.KeyFile), flag: "http-key FILE", doc: "The private key of that certificate."},
@@ -62,50 +52,38 @@ func (c *Config) agentSettings() []setting {
 		{key: "gc.keep_allocs", value: number(&n.KeepAllocs, math.MaxInt32), doc: "The maximum number of replaced allocations, or of dead children, that a job keeps.", defaultDoc: "50"},
 		{key: "journal.enabled", value: enabled(&n.DisableJournal), doc: "Keep a journal for `runtime replay`.", defaultDoc: "`true`"},
 		{key: "journal.max_size", value: size(&n.JournalSize), doc: "The maximum size of the journal's files together.", defaultDoc: "`64MiB`"},
-	}
-}
 
-func consulSettings(c *troupe.ConsulConfig) []setting {
-	return []setting{
-		{key: "consul.address", value: textValue(&c.Address), flag: "consul-addr ADDR", standardVar: "CONSUL_HTTP_ADDR", doc: "Consul's address: HOST:PORT, or an `http://`, `https://` or `unix://` URL.", defaultDoc: "`127.0.0.1:8500`"},
-		{key: "consul.grpc_address", value: textValue(&c.GRPCAddress), flag: "consul-grpc-addr ADDR", standardVar: "CONSUL_GRPC_ADDR", doc: "Consul's gRPC address, for Envoy.", defaultDoc: "what Consul reports"},
-		{key: "consul.token", value: textValue(&c.Token), flag: "consul-token TOKEN", standardVar: "CONSUL_HTTP_TOKEN", doc: "The node's Consul token. No task gets it. Other users can see a flag, so prefer the file."},
-		{key: "consul.token_file", value: tokenFile(&c.Token), flag: "consul-token-file FILE", standardVar: "CONSUL_HTTP_TOKEN_FILE", doc: "A file that holds the node's Consul token."},
-		{key: "consul.template_token", value: textValue(&c.TemplateToken), doc: "The token with which templates read.", defaultDoc: "the node's"},
-		{key: "consul.auth", value: basicAuth(&c.Username, &c.Password), flag: "consul-auth USER:PASSWORD", standardVar: "CONSUL_HTTP_AUTH", doc: "Consul's HTTP basic authentication. The form is `USER:PASSWORD`."},
-		{key: "consul.namespace", value: textValue(&c.Namespace), standardVar: "CONSUL_NAMESPACE", doc: "The namespace, for Consul Enterprise."},
-		{key: "consul.ssl", value: boolean(&c.UseTLS), flag: "consul-ssl", standardVar: "CONSUL_HTTP_SSL", doc: "Use TLS for a Consul address without a scheme."},
-		{key: "consul.ca_file", value: path(&c.TLS.CAFile), flag: "consul-ca-file FILE", standardVar: "CONSUL_CACERT", doc: "A PEM file with the CA of Consul's certificate.", defaultDoc: "the system's"},
-		{key: "consul.ca_path", value: path(&c.TLS.CAPath), flag: "consul-ca-path DIR", standardVar: "CONSUL_CAPATH", doc: "A directory of PEM files with CAs."},
-		{key: "consul.cert_file", value: path(&c.TLS.CertFile), flag: "consul-client-cert FILE", standardVar: "CONSUL_CLIENT_CERT", doc: "A client certificate for Consul."},
-		{key: "consul.key_file", value: path(&c.TLS.KeyFile), flag: "consul-client-key FILE", standardVar: "CONSUL_CLIENT_KEY", doc: "The private key of that certificate."},
-		{key: "consul.tls_server_name", value: textValue(&c.TLS.ServerName), flag: "consul-tls-server-name NAME", standardVar: "CONSUL_TLS_SERVER_NAME", doc: "The name to verify in Consul's certificate.", defaultDoc: "the address's"},
-		{key: "consul.tls_skip_verify", value: boolean(&c.TLS.SkipVerify), flag: "consul-tls-skip-verify", standardVar: "CONSUL_HTTP_SSL_VERIFY=false", doc: "Accept any certificate from Consul."},
-		{key: "consul.grpc_ca_file", value: path(&c.GRPCCAFile), standardVar: "CONSUL_GRPC_CACERT", doc: "The CA of the gRPC port's certificate, if that is a different one."},
-		{key: "consul.binary", value: program(&c.Binary), doc: "The `consul` program, for Envoy's bootstrap and `dev_consul`.", defaultDoc: "the one on PATH"},
-		{key: "consul.max_connections", value: number(&c.MaxConnections, math.MaxUint16), doc: "The maximum number of connections for watches and registrations.", defaultDoc: "100"},
-	}
-}
+		{key: "consul.address", value: textValue(&consul.Address), flag: "consul-addr ADDR", standardVar: "CONSUL_HTTP_ADDR", doc: "Consul's address: HOST:PORT, or an `http://`, `https://` or `unix://` URL.", defaultDoc: "`127.0.0.1:8500`"},
+		{key: "consul.grpc_address", value: textValue(&consul.GRPCAddress), flag: "consul-grpc-addr ADDR", standardVar: "CONSUL_GRPC_ADDR", doc: "Consul's gRPC address, for Envoy.", defaultDoc: "what Consul reports"},
+		{key: "consul.token", value: textValue(&consul.Token), flag: "consul-token TOKEN", standardVar: "CONSUL_HTTP_TOKEN", doc: "The node's Consul token. No task gets it. Other users can see a flag, so prefer the file."},
+		{key: "consul.token_file", value: tokenFile(&consul.Token), flag: "consul-token-file FILE", standardVar: "CONSUL_HTTP_TOKEN_FILE", doc: "A file that holds the node's Consul token."},
+		{key: "consul.template_token", value: textValue(&consul.TemplateToken), doc: "The token with which templates read.", defaultDoc: "the node's"},
+		{key: "consul.auth", value: basicAuth(&consul.Username, &consul.Password), flag: "consul-auth USER:PASSWORD", standardVar: "CONSUL_HTTP_AUTH", doc: "Consul's HTTP basic authentication. The form is `USER:PASSWORD`."},
+		{key: "consul.namespace", value: textValue(&consul.Namespace), standardVar: "CONSUL_NAMESPACE", doc: "The namespace, for Consul Enterprise."},
+		{key: "consul.ssl", value: boolean(&consul.UseTLS), flag: "consul-ssl", standardVar: "CONSUL_HTTP_SSL", doc: "Use TLS for a Consul address without a scheme."},
+		{key: "consul.ca_file", value: path(&consul.TLS.CAFile), flag: "consul-ca-file FILE", standardVar: "CONSUL_CACERT", doc: "A PEM file with the CA of Consul's certificate.", defaultDoc: "the system's"},
+		{key: "consul.ca_path", value: path(&consul.TLS.CAPath), flag: "consul-ca-path DIR", standardVar: "CONSUL_CAPATH", doc: "A directory of PEM files with CAs."},
+		{key: "consul.cert_file", value: path(&consul.TLS.CertFile), flag: "consul-client-cert FILE", standardVar: "CONSUL_CLIENT_CERT", doc: "A client certificate for Consul."},
+		{key: "consul.key_file", value: path(&consul.TLS.KeyFile), flag: "consul-client-key FILE", standardVar: "CONSUL_CLIENT_KEY", doc: "The private key of that certificate."},
+		{key: "consul.tls_server_name", value: textValue(&consul.TLS.ServerName), flag: "consul-tls-server-name NAME", standardVar: "CONSUL_TLS_SERVER_NAME", doc: "The name to verify in Consul's certificate.", defaultDoc: "the address's"},
+		{key: "consul.tls_skip_verify", value: boolean(&consul.TLS.SkipVerify), flag: "consul-tls-skip-verify", standardVar: "CONSUL_HTTP_SSL_VERIFY=false", doc: "Accept any certificate from Consul."},
+		{key: "consul.grpc_ca_file", value: path(&consul.GRPCCAFile), standardVar: "CONSUL_GRPC_CACERT", doc: "The CA of the gRPC port's certificate, if that is a different one."},
+		{key: "consul.binary", value: program(&consul.Binary), doc: "The `consul` program, for Envoy's bootstrap and `dev_consul`.", defaultDoc: "the one on PATH"},
+		{key: "consul.max_connections", value: number(&consul.MaxConnections, math.MaxUint16), doc: "The maximum number of connections for watches and registrations.", defaultDoc: "100"},
 
-func vaultSettings(v *troupe.VaultConfig) []setting {
-	return []setting{
-		{key: "vault.address", value: textValue(&v.Address), flag: "vault-addr URL", standardVar: "VAULT_ADDR", doc: "Vault's address. Without one, a job with a `vault` block is refused."},
-		{key: "vault.token", value: textValue(&v.Token), standardVar: "VAULT_TOKEN", doc: "The token that creates the tasks' tokens. No task gets it."},
-		{key: "vault.token_file", value: tokenFile(&v.Token), flag: "vault-token-file FILE", doc: "A file that holds the node's Vault token."},
-		{key: "vault.role", value: textValue(&v.Role), doc: "The token role for a `vault` block that names none."},
-		{key: "vault.namespace", value: textValue(&v.Namespace), standardVar: "VAULT_NAMESPACE", doc: "The namespace, for Vault Enterprise."},
-		{key: "vault.ca_file", value: path(&v.TLS.CAFile), standardVar: "VAULT_CACERT", doc: "A PEM file with the CA of Vault's certificate.", defaultDoc: "the system's"},
-		{key: "vault.ca_path", value: path(&v.TLS.CAPath), standardVar: "VAULT_CAPATH", doc: "A directory of PEM files with CAs."},
-		{key: "vault.cert_file", value: path(&v.TLS.CertFile), standardVar: "VAULT_CLIENT_CERT", doc: "A client certificate."},
-		{key: "vault.key_file", value: path(&v.TLS.KeyFile), standardVar: "VAULT_CLIENT_KEY", doc: "The private key of that certificate."},
-		{key: "vault.tls_server_name", value: textValue(&v.TLS.ServerName), standardVar: "VAULT_TLS_SERVER_NAME", doc: "The name to verify in Vault's certificate.", defaultDoc: "the address's"},
-		{key: "vault.tls_skip_verify", value: boolean(&v.TLS.SkipVerify), standardVar: "VAULT_SKIP_VERIFY", doc: "Accept any certificate."},
-		{key: "vault.poll_interval", value: duration(&v.PollInterval), doc: "How often a secret without a lease is read again.", defaultDoc: "`5m`"},
-	}
-}
+		{key: "vault.address", value: textValue(&vault.Address), flag: "vault-addr URL", standardVar: "VAULT_ADDR", doc: "Vault's address. Without one, a job with a `vault` block is refused."},
+		{key: "vault.token", value: textValue(&vault.Token), standardVar: "VAULT_TOKEN", doc: "The token that creates the tasks' tokens. No task gets it."},
+		{key: "vault.token_file", value: tokenFile(&vault.Token), flag: "vault-token-file FILE", doc: "A file that holds the node's Vault token."},
+		{key: "vault.role", value: textValue(&vault.Role), doc: "The token role for a `vault` block that names none."},
+		{key: "vault.namespace", value: textValue(&vault.Namespace), standardVar: "VAULT_NAMESPACE", doc: "The namespace, for Vault Enterprise."},
+		{key: "vault.ca_file", value: path(&vault.TLS.CAFile), standardVar: "VAULT_CACERT", doc: "A PEM file with the CA of Vault's certificate.", defaultDoc: "the system's"},
+		{key: "vault.ca_path", value: path(&vault.TLS.CAPath), standardVar: "VAULT_CAPATH", doc: "A directory of PEM files with CAs."},
+		{key: "vault.cert_file", value: path(&vault.TLS.CertFile), standardVar: "VAULT_CLIENT_CERT", doc: "A client certificate."},
+		{key: "vault.key_file", value: path(&vault.TLS.KeyFile), standardVar: "VAULT_CLIENT_KEY", doc: "The private key of that certificate."},
+		{key: "vault.tls_server_name", value: textValue(&vault.TLS.ServerName), standardVar: "VAULT_TLS_SERVER_NAME", doc: "The name to verify in Vault's certificate.", defaultDoc: "the address's"},
+		{key: "vault.tls_skip_verify", value: boolean(&vault.TLS.SkipVerify), standardVar: "VAULT_SKIP_VERIFY", doc: "Accept any certificate."},
+		{key: "vault.poll_interval", value: duration(&vault.PollInterval), doc: "How often a secret without a lease is read again.", defaultDoc: "`5m`"},
 
-func taskSettings(n *troupe.Config) []setting {
-	return []setting{
 		{key: "template.allow_host_source", value: boolean(&n.Templates.AllowHostSource), doc: "Let a template's `source` be an absolute path of the host."},
 		{key: "template.allow_functions", value: list(&n.Templates.AllowFunctions), doc: "Allow the functions `plugin` or `writeToFile`, which run with the agent's own privileges."},
 		{key: "raw_exec.enabled", value: enabled(&n.DisableRawExec), doc: "Run tasks of the `raw_exec` driver, which has no isolation.", defaultDoc: "`true`"},
