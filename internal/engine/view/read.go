@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,19 +35,14 @@ func (v *View) Health() Health {
 func (v *View) Job(key messages.JobKey) (Job, bool) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	if j := v.jobs[key]; j != nil {
-		return Job{j.status, j.stamp}, true
-	}
-	return Job{}, false
+	job, ok := v.jobs[key]
+	return job, ok
 }
 
 // Jobs lists the jobs by namespace and id.
 func (v *View) Jobs() []Job {
 	v.mu.RLock()
-	jobs := make([]Job, 0, len(v.jobs))
-	for _, j := range v.jobs {
-		jobs = append(jobs, Job{j.status, j.stamp})
-	}
+	jobs := slices.AppendSeq(make([]Job, 0, len(v.jobs)), maps.Values(v.jobs))
 	v.mu.RUnlock()
 	slices.SortFunc(jobs, func(a, b Job) int { return compareKeys(a.Status.Key, b.Status.Key) })
 	return jobs

@@ -29,11 +29,6 @@ type Health struct {
 	Store  messages.StoreStatus
 }
 
-type jobEntry struct {
-	status messages.JobStatus
-	stamp  Stamp
-}
-
 // allocEntry is hidden from readers until it has a status.
 type allocEntry struct {
 	status   messages.AllocStatus
@@ -56,7 +51,7 @@ type View struct {
 }
 
 type statuses struct {
-	jobs     map[messages.JobKey]*jobEntry
+	jobs     map[messages.JobKey]Job
 	allocs   map[messages.AllocID]*allocEntry
 	byJob    map[messages.JobKey]map[messages.AllocID]*allocEntry
 	health   Health
@@ -65,7 +60,7 @@ type statuses struct {
 
 func newStatuses() statuses {
 	return statuses{
-		jobs:   map[messages.JobKey]*jobEntry{},
+		jobs:   map[messages.JobKey]Job{},
 		allocs: map[messages.AllocID]*allocEntry{},
 		byJob:  map[messages.JobKey]map[messages.AllocID]*allocEntry{},
 	}
@@ -107,11 +102,9 @@ func (v *View) Apply(at messages.Time, notices []effect.Notice) {
 func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 	switch n := notice.(type) {
 	case messages.JobStatus:
-		if v.jobs[n.Key] == nil {
-			v.jobs[n.Key] = &jobEntry{}
-		}
-		v.jobs[n.Key].status = n
-		v.touch(&v.jobs[n.Key].stamp, at)
+		job := Job{n, v.jobs[n.Key].Stamp}
+		v.touch(&job.Stamp, at)
+		v.jobs[n.Key] = job
 	case messages.AllocStatus:
 		a, key := v.touchAlloc(n.ID, at), JobKey(n)
 		a.status = n
