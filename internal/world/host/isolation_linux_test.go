@@ -177,7 +177,8 @@ func TestANetworkIsJoinedAndIsReleasedAfterARestart(t *testing.T) {
 		r.shutDown()
 		r.boot()
 		for _, driver := range []string{"raw_exec", "exec"} {
-			e := r.shell(driver, driver, "", `grep -c eth0 /proc/net/dev; grep nameserver /etc/resolv.conf
+			e := r.shell(driver, driver, "", `grep -q 127.0.0.1 /proc/net/fib_trie || echo loopback is down
+				grep -c eth0 /proc/net/dev; grep nameserver /etc/resolv.conf
 				cat /proc/sys/net/ipv4/ip_unprivileged_port_start /proc/sys/net/ipv4/ping_group_range`)
 			e.Network = *network
 			r.expect(e, fmt.Sprint(interfaces, "\nnameserver 127.0.0.9\n0\n0\t2147483647\n"))
