@@ -45,7 +45,7 @@ func (f *File) Validate() Problems {
 // The spec is nil if any problem is not a warning. It shares no memory with f.Job, which is never changed.
 func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 	c := &compiler{file: f.name, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
-	spec := c.compile(f.Job, site{c: c, loc: f.loc})
+	spec := c.compile(f.Job, site{c: c, loc: cmp.Or(f.loc, &parse.Location{})})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if c.errors > parse.MaxProblems {
 		c.problems = append(c.problems, Problem{File: f.name, Message: fmt.Sprintf("and %d more problems", c.errors-parse.MaxProblems)})

@@ -43,28 +43,29 @@ type File struct {
 
 // ParseFile is [Parse] on the file at path.
 func ParseFile(path string, options Options) (*File, error) {
-	return newFile(path, parse.ParseFile(path, parse.Options(options)))
+	return newFile(path, parse.ParseFile(path, parse.Options(options)), options.ValidateRest)
 }
 
 // Parse reads a job in Nomad's HCL2, or in its JSON with or without the Job wrapper, as UTF-8, or as UTF-16 with a
 // byte-order mark, with any line endings.
 // The name appears in problems, and file functions start at its folder. The error is of type [Problems].
 func Parse(name string, src []byte, options Options) (*File, error) {
-	return newFile(name, parse.Parse(name, src, parse.Options(options)))
+	return newFile(name, parse.Parse(name, src, parse.Options(options)), options.ValidateRest)
 }
 
-func newFile(name string, result parse.Result) (*File, error) {
+func newFile(name string, result parse.Result, validateRest bool) (*File, error) {
 	var problems Problems
 	for _, problem := range result.Problems {
 		problems = append(problems, Problem{File: problem.File, Line: problem.Line, Where: problem.Where, Message: problem.Message, Warning: problem.Warning})
 	}
-	if result.Rest != nil {
-		rest := &File{Job: result.Rest, name: name, loc: result.Location}
-		problems = append(problems, slices.DeleteFunc(rest.Validate(), func(p Problem) bool { return result.Unread[p.Line] })...)
-		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	file, failed := &File{Job: result.Job, name: name, loc: result.Location}, problems.Err() != nil
+	if failed && validateRest && file.Job != nil {
+		problems = append(problems, slices.DeleteFunc(file.Validate(), func(p Problem) bool { return result.Unread[p.Line] })...)
 	}
-	if result.Job == nil {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	if failed {
 		return nil, problems
 	}
-	return &File{Job: result.Job, name: name, loc: result.Location, warnings: problems}, nil
+	file.warnings = problems
+	return file, nil
 }

@@ -1,7 +1,7 @@
 package parse
 
 // Location is the position of a block or key in the file, with the locations of its children.
-// Children are looked up by their HCL names, in JSON files too. A job that has no file has a nil Location.
+// Children are looked up by their HCL names, in JSON files too. A job that has no file has the zero Location.
 type Location struct {
 	line     int
 	textLine int
@@ -15,16 +15,11 @@ type step struct {
 }
 
 // Line is 0 when there is no file.
-func (p *Location) Line() int {
-	if p == nil {
-		return 0
-	}
-	return p.line
-}
+func (p *Location) Line() int { return p.line }
 
 // TextLine returns the file's line for line n of a heredoc value, and the key's own line for any other value.
 func (p *Location) TextLine(n int) int {
-	if p == nil || p.textLine == 0 || n < 1 {
+	if p.textLine == 0 || n < 1 {
 		return p.Line()
 	}
 	return p.textLine + n - 1
@@ -35,9 +30,6 @@ func (p *Location) Key(name string) *Location { return p.Item(name, 0) }
 
 // Item returns the location of one of several blocks. One that is not in the file gets its parent's line.
 func (p *Location) Item(name string, index int) *Location {
-	if p == nil {
-		return nil
-	}
 	if child := p.children[step{name, index}]; child != nil {
 		return child
 	}

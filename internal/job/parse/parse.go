@@ -38,15 +38,13 @@ type Problem struct {
 	Warning bool
 }
 
-// Result is a parsed file. Job is nil if any problem is not a warning.
+// Result is a parsed file.
 type Result struct {
+	// Job is what could be read, even if there are errors. It is nil if the syntax is wrong or a limit was passed.
 	Job      *api.Job
 	Location *Location
 	Problems []Problem
-
-	// Rest is what could be read of a job that has problems, if Options.ValidateRest is set and the syntax is right.
-	Rest *api.Job
-	// Unread holds the lines of the values that Rest lacks, and of the blocks that contain them.
+	// Unread holds the lines of the values that Job lacks, and of the blocks that contain them.
 	Unread map[int]bool
 }
 
@@ -81,16 +79,7 @@ func Parse(name string, src []byte, options Options) Result {
 	}
 	p := &parser{name: name, options: options, sources: map[string][]byte{}, unread: map[int]bool{}, prepared: map[hclsyntax.Expression]bool{}}
 	job, loc := p.parse(src)
-	slices.SortStableFunc(p.problems, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
-	})
-	if p.failed && options.ValidateRest && p.budget.exceeded == nil {
-		return Result{Rest: job, Location: loc, Unread: p.unread, Problems: p.problems}
-	}
-	if p.failed {
-		return Result{Problems: p.problems}
-	}
-	return Result{Job: job, Location: loc, Problems: p.problems}
+	return Result{Job: job, Location: loc, Problems: p.problems, Unread: p.unread}
 }
 
 func (p *parser) parse(src []byte) (job *api.Job, loc *Location) {
@@ -99,10 +88,9 @@ func (p *parser) parse(src []byte) (job *api.Job, loc *Location) {
 		cause := recover()
 		if limit := p.budget.exceeded; limit != nil {
 			p.problems = append(p.problems, *limit)
-			p.failed = true
+			job = nil
 		} else if cause != nil {
 			p.problems = append(p.problems, Problem{File: p.name, Message: fmt.Sprintf("the job cannot be evaluated: %v", cause)})
-			p.failed = true
 		}
 	}()
 	if isJSON(src) {
