@@ -30,7 +30,8 @@ type groupBlock struct {
 	Secrets []*api.Secret `hcl:"secret,block"`
 }
 
-// comparison is a constraint or affinity, in which an operator may also be written as a key.
+// comparison is a constraint or affinity. Each *string, here and in constraintBlock, is an operator that is written as
+// a key. If several are set, the last wins.
 type comparison struct {
 	Attribute      string  `hcl:"attribute,optional"`
 	Operator       string  `hcl:"operator,optional"`
@@ -45,10 +46,10 @@ type comparison struct {
 
 type constraintBlock struct {
 	comparison
-	DistinctHosts    *string `hcl:"distinct_hosts,optional"`
-	DistinctProperty *string `hcl:"distinct_property,optional"`
 	IsSet            *string `hcl:"is_set,optional"`
 	IsNotSet         *string `hcl:"is_not_set,optional"`
+	DistinctHosts    *string `hcl:"distinct_hosts,optional"`
+	DistinctProperty *string `hcl:"distinct_property,optional"`
 }
 
 type affinityBlock struct {
@@ -100,11 +101,11 @@ func (p *parser) decodeBlock(b block, v reflect.Value) (loc *Location) {
 	case *api.Constraint:
 		var c constraintBlock
 		loc = p.decodeStruct(b, reflect.ValueOf(&c).Elem())
-		*target = c.constraint()
+		*target = c.constraint(reflect.ValueOf(c))
 	case *api.Affinity:
 		var a affinityBlock
 		loc = p.decodeStruct(b, reflect.ValueOf(&a).Elem())
-		c := a.constraint()
+		c := a.constraint(reflect.ValueOf(a))
 		*target = api.Affinity{LTarget: c.LTarget, RTarget: c.RTarget, Operand: c.Operand, Weight: a.Weight}
 	case *api.ScalingPolicy:
 		loc = p.decodeScaling(b, target)
@@ -204,30 +205,17 @@ func (p *parser) decodeScaling(b block, policy *api.ScalingPolicy) *Location {
 	return p.decodeStruct(b, reflect.ValueOf(policy).Elem())
 }
 
-func (c comparison) constraint() api.Constraint {
+// constraint returns what is stated by block, the struct that embeds c.
+func (c comparison) constraint(block reflect.Value) api.Constraint {
 	result := api.Constraint{LTarget: c.Attribute, Operand: cmp.Or(c.Operator, "="), RTarget: c.Value}
-	useShorthand(&result, api.ConstraintVersion, c.Version)
-	useShorthand(&result, api.ConstraintSemver, c.Semver)
-	useShorthand(&result, api.ConstraintRegex, c.Regexp)
-	useShorthand(&result, api.ConstraintSetContains, c.SetContains)
-	useShorthand(&result, api.ConstraintSetContainsAll, c.SetContainsAll)
-	useShorthand(&result, api.ConstraintSetContainsAny, c.SetContainsAny)
-	return result
-}
-
-func (c constraintBlock) constraint() api.Constraint {
-	result := c.comparison.constraint()
-	useShorthand(&result, api.ConstraintAttributeIsSet, c.IsSet)
-	useShorthand(&result, api.ConstraintAttributeIsNotSet, c.IsNotSet)
-	useShorthand(&result, api.ConstraintDistinctHosts, c.DistinctHosts)
-	if c.DistinctProperty != nil {
-		result.Operand, result.LTarget = api.ConstraintDistinctProperty, *c.DistinctProperty
+	for _, key := range Fields(block.Type()) {
+		switch given, _ := block.FieldByIndex(key.Index).Interface().(*string); {
+		case given == nil:
+		case key.Name == api.ConstraintDistinctProperty:
+			result.Operand, result.LTarget = key.Name, *given
+		default:
+			result.Operand, result.RTarget = key.Name, *given
+		}
 	}
 	return result
-}
-
-func useShorthand(c *api.Constraint, operator string, value *string) {
-	if value != nil {
-		c.Operand, c.RTarget = operator, *value
-	}
 }
