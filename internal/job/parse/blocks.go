@@ -1,7 +1,6 @@
 package parse
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -38,9 +37,6 @@ func (p *parser) children(b block) []block {
 		} else {
 			list = append(list, newBlock(child, b.scope))
 		}
-	}
-	for i := range list {
-		list[i].parent = b.kind
 	}
 	return list
 }
@@ -134,13 +130,4 @@ func (p *parser) onlyAttributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
 		p.errorf(b.DefRange(), "no block is allowed here; write %s = ...", b.Type)
 	}
 	return attributes(body)
-}
-
-// enter adds b to the Where of every problem that is found until leave is called.
-func (p *parser) enter(b block) (leave func()) {
-	outer := p.where
-	if len(b.labels) == 1 && (b.kind == "job" || b.kind == "group" || b.kind == "task") {
-		p.where = append(slices.Clip(outer), fmt.Sprintf("%s %q", b.kind, b.labels[0]))
-	}
-	return func() { p.where = outer }
 }

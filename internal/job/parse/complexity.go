@@ -5,8 +5,9 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-// checkComplexity bounds the recursion and time of HCL's parser and evaluator, which have no limits of their own.
-func (p *parser) checkComplexity(name string, src []byte) {
+// addSource keeps a text, and bounds the recursion and time of HCL's parser and evaluator, which have no limits of their own.
+func (p *parser) addSource(name string, src []byte) {
+	p.sources[name] = src
 	tokens := p.lex(name, src)
 	var shape nesting
 	for i, token := range tokens {

@@ -32,6 +32,7 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 		}
 	}
 	for _, child := range p.children(b) {
+		child.parent = b.kind
 		if f := s.byName[child.kind]; f.Block {
 			p.decodeChild(child, v.FieldByIndex(f.Index), loc)
 		} else {

@@ -2,6 +2,7 @@ package parse
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -85,7 +86,10 @@ func (p *parser) decodeFile(body *hclsyntax.Body) (*api.Job, *Location) {
 // decodeBlock fills the struct v from b, and returns the locations of its parts.
 // The cases are the blocks that need more than their tags.
 func (p *parser) decodeBlock(b block, v reflect.Value) (loc *Location) {
-	defer p.enter(b)()
+	if len(b.labels) == 1 && (b.kind == "job" || b.kind == "group" || b.kind == "task") {
+		p.where = append(p.where, fmt.Sprintf("%s %q", b.kind, b.labels[0]))
+		defer func() { p.where = p.where[:len(p.where)-1] }()
+	}
 	switch target := v.Addr().Interface().(type) {
 	case *api.Job:
 		loc = p.decodeJob(b, target)
@@ -93,8 +97,7 @@ func (p *parser) decodeBlock(b block, v reflect.Value) (loc *Location) {
 		var group groupBlock
 		loc = p.decodeStruct(b, reflect.ValueOf(&group).Elem())
 		*target = group.TaskGroup
-		p.charge(b.at, len(group.Tasks)*len(group.Secrets)*valueCost)
-		inherit(target, loc, group.Vault, group.Secrets, loc)
+		p.inherit(b, target, loc, group.Vault, group.Secrets, loc)
 	case *api.Task:
 		loc = p.decodeStruct(b, v)
 		separateDefaultIdentity(target)
@@ -149,14 +152,14 @@ func (p *parser) decodeJob(b block, job *api.Job) *Location {
 		loc.put("group", i, &Location{line: taskLoc.line}).put("task", 0, taskLoc)
 	}
 	for i, group := range job.TaskGroups {
-		p.charge(b.at, len(group.Tasks)*len(file.Secrets)*valueCost)
-		inherit(group, loc.Item("group", i), file.Vault, file.Secrets, loc)
+		p.inherit(b, group, loc.Item("group", i), file.Vault, file.Secrets, loc)
 	}
 	return loc
 }
 
-// inherit gives a group's tasks the vault and secret blocks of an enclosing block, whose location is from.
-func inherit(group *api.TaskGroup, loc *Location, vault *api.Vault, secrets []*api.Secret, from *Location) {
+// inherit gives a group's tasks the vault and secret blocks of the enclosing block b, whose location is from.
+func (p *parser) inherit(b block, group *api.TaskGroup, loc *Location, vault *api.Vault, secrets []*api.Secret, from *Location) {
+	p.charge(b.at, len(group.Tasks)*len(secrets)*valueCost)
 	for i, task := range group.Tasks {
 		if task.Vault == nil && vault != nil {
 			task.Vault = new(*vault)

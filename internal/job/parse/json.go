@@ -2,9 +2,11 @@ package parse
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -37,11 +39,9 @@ func (p *parser) parseJSON(src []byte) (*api.Job, *Location) {
 
 	var request struct{ Job *api.Job }
 	var target any = &request.Job
-	wrapped := false
-	for key := range top {
-		if strings.EqualFold(key, "Job") {
-			target, wrapped = &request, true
-		}
+	wrapped := slices.ContainsFunc(slices.Collect(maps.Keys(top)), func(key string) bool { return strings.EqualFold(key, "Job") })
+	if wrapped {
+		target = &request
 	}
 	r := jsonReader{p: p, src: src, decoder: json.NewDecoder(bytes.NewReader(src)), line: 1}
 	r.decoder.UseNumber()
@@ -148,17 +148,11 @@ func (r *jsonReader) field(t reflect.Type, key string, at hcl.Range) (string, re
 	var known []string
 	for f := range t.Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if name == "" {
-			name = f.Name
+		if name = cmp.Or(name, f.Name); strings.EqualFold(name, key) {
+			hclName, _, _ := strings.Cut(f.Tag.Get("hcl"), ",")
+			return cmp.Or(hclName, f.Name), f.Type
 		}
-		if !strings.EqualFold(name, key) {
-			known = append(known, name)
-			continue
-		}
-		if hclName, _, _ := strings.Cut(f.Tag.Get("hcl"), ","); hclName != "" {
-			return hclName, f.Type
-		}
-		return f.Name, f.Type
+		known = append(known, name)
 	}
 	// Other versions of Nomad print other fields, so this is only a warning, and not even that for an empty value.
 	rest := bytes.TrimLeft(r.src[r.offset:], ": \t\r\n")

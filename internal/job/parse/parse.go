@@ -48,7 +48,6 @@ type Result struct {
 	Unread map[int]bool
 }
 
-// parser holds the state of one parse.
 type parser struct {
 	name     string
 	options  Options
@@ -107,8 +106,7 @@ func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []by
 
 // parseHCL returns nil if the syntax is wrong.
 func (p *parser) parseHCL(name string, src []byte) *hclsyntax.Body {
-	p.sources[name] = src
-	p.checkComplexity(name, src)
+	p.addSource(name, src)
 	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
 	if hint, ok := findHint(name, src, diags); ok {
 		p.add(hint)

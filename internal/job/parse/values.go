@@ -41,10 +41,7 @@ func setValue(value cty.Value, target reflect.Value) error {
 		return mismatch(value, target.Type())
 	}
 	converted, err := convert.Convert(value, kind)
-	if err != nil {
-		return mismatch(value, target.Type())
-	}
-	if kind == cty.Number && !converted.AsBigFloat().IsInt() {
+	if err != nil || kind == cty.Number && !converted.AsBigFloat().IsInt() {
 		return mismatch(value, target.Type())
 	}
 	if err := gocty.FromCtyValue(converted, target.Addr().Interface()); err != nil {

@@ -167,8 +167,7 @@ func (p *parser) assignText(v *variable, text, origin string) {
 		return
 	}
 	src := []byte(text)
-	p.sources[origin] = src
-	p.checkComplexity(origin, src)
+	p.addSource(origin, src)
 	value := cty.DynamicVal
 	if expr, diags := hclsyntax.ParseExpression(src, origin, hcl.InitialPos); p.addDiagnostics(diags) {
 		value, _ = p.eval(expr, p.root)
