@@ -38,11 +38,7 @@ func (s Scope) taskName() string {
 
 // NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names.
 func NodeVars(node messages.Node) map[string]string {
-	vars := make(map[string]string, len(node.Attributes)+len(node.Meta)+len(nodeNames))
-	lookup := NodeLookup(&node)
-	for _, name := range nodeNames {
-		vars[name], _ = lookup(name)
-	}
+	vars := nodeFields(&node)
 	for name, value := range node.Attributes { // in any order
 		vars["attr."+name] = value
 	}
@@ -55,7 +51,16 @@ func NodeVars(node messages.Node) map[string]string {
 	return vars
 }
 
-var nodeNames = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.region", "node.class", "node.pool"}
+func nodeFields(node *messages.Node) map[string]string {
+	return map[string]string{
+		"node.unique.id":   node.ID,
+		"node.unique.name": node.Name,
+		"node.datacenter":  node.Datacenter,
+		"node.region":      node.Region,
+		"node.class":       node.Class,
+		"node.pool":        cmp.Or(node.Pool, "default"),
+	}
+}
 
 // NodeLookup resolves the names of NodeVars without building them all.
 func NodeLookup(node *messages.Node) interp.Lookup {
@@ -65,20 +70,8 @@ func NodeLookup(node *messages.Node) interp.Lookup {
 			return interp.Map(node.Attributes)(key)
 		case "meta":
 			return interp.Map(node.Meta, connectMeta)(key)
-		}
-		switch name {
-		case "node.unique.id":
-			return node.ID, true
-		case "node.unique.name":
-			return node.Name, true
-		case "node.datacenter":
-			return node.Datacenter, true
-		case "node.region":
-			return node.Region, true
-		case "node.class":
-			return node.Class, true
-		case "node.pool":
-			return cmp.Or(node.Pool, "default"), true
+		case "node":
+			return interp.Map(nodeFields(node))(name)
 		}
 		return "", false
 	}
