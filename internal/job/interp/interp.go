@@ -103,9 +103,6 @@ func (l Lookup) JSON(doc string) (_ string, err error) {
 }
 
 func (l Lookup) expand(s string, escapes bool) string {
-	if !strings.Contains(s, "${") {
-		return s
-	}
 	var out strings.Builder
 	for {
 		start := strings.Index(s, "${")

@@ -104,7 +104,7 @@ func (s Scope) Env() map[string]string {
 	env := make(map[string]string, 20+7*len(p.Ports))
 	env["NOMAD_ALLOC_ID"] = string(p.ID)
 	env["NOMAD_SHORT_ALLOC_ID"] = p.ID.Short()
-	env["NOMAD_ALLOC_NAME"] = AllocName(p)
+	env["NOMAD_ALLOC_NAME"] = p.Job.ID + "." + p.Group + "[" + strconv.Itoa(p.Index) + "]"
 	env["NOMAD_ALLOC_INDEX"] = strconv.Itoa(p.Index)
 	env["NOMAD_JOB_ID"] = s.Job.Key.ID
 	env["NOMAD_JOB_NAME"] = s.Job.Name
@@ -126,11 +126,6 @@ func (s Scope) Env() map[string]string {
 		maps.Copy(env, s.EarlyLookup(env).Values(s.Task.Env))
 	}
 	return env
-}
-
-// AllocName returns JOB.GROUP[INDEX].
-func AllocName(p messages.Placement) string {
-	return p.Job.ID + "." + p.Group + "[" + strconv.Itoa(p.Index) + "]"
 }
 
 // Dirs returns the shared directory and the task's own, as the task sees them.
@@ -155,17 +150,6 @@ func (s Scope) addTask(env map[string]string) {
 	}
 }
 
-// Ports returns the ports that the scope sees under their labels.
-func (s Scope) Ports() []messages.HostPort {
-	var ports []messages.HostPort
-	for _, port := range s.Placement.Ports {
-		if seen, _ := s.Placement.Port(s.taskName(), port.Label); seen == port {
-			ports = append(ports, port)
-		}
-	}
-	return ports
-}
-
 func (s Scope) addPorts(env map[string]string) {
 	for _, port := range s.Placement.Ports {
 		if port.Task != "" && port.Task != s.taskName() {
@@ -176,7 +160,10 @@ func (s Scope) addPorts(env map[string]string) {
 		}
 	}
 	// Nomad keeps a label's dashes in some names and not in others. So do we.
-	for _, port := range s.Ports() {
+	for _, port := range s.Placement.Ports {
+		if seen, _ := s.Placement.Port(s.taskName(), port.Label); seen != port {
+			continue // The scope does not see this port under its label.
+		}
 		label, inside, addr := clean(port.Label), strconv.Itoa(port.To), HostPort(port.IP, port.Port)
 		env["NOMAD_PORT_"+label] = inside
 		env["NOMAD_ALLOC_PORT_"+port.Label] = inside
