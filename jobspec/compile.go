@@ -80,7 +80,6 @@ func digest(data []byte) string {
 	return hex.EncodeToString(sum[:12])
 }
 
-// compiler holds the state of one Compile.
 type compiler struct {
 	file             string
 	drivers          map[string]func(json.RawMessage) error

@@ -17,7 +17,12 @@ func (g *groupCompiler) connect(at site, service *api.Service) *messages.Connect
 		return nil
 	}
 	if c.Native {
-		g.checkNative(at, service)
+		if service.TaskName == "" {
+			at.errorf("a native service needs task, to say which of the group's tasks speaks Connect")
+		}
+		if c.SidecarTask != nil {
+			at.key("sidecar_task").errorf("a native service has no proxy; remove sidecar_task")
+		}
 		return &messages.Connect{Native: true}
 	}
 	switch network := g.spec.Network; {
@@ -45,15 +50,6 @@ func exactlyOne(conditions ...bool) bool {
 	return count == 1
 }
 
-func (g *groupCompiler) checkNative(at site, service *api.Service) {
-	if service.TaskName == "" {
-		at.errorf("a native service needs task, to say which of the group's tasks speaks Connect")
-	}
-	if service.Connect.SidecarTask != nil {
-		at.key("sidecar_task").errorf("a native service has no proxy; remove sidecar_task")
-	}
-}
-
 func (g *groupCompiler) sidecar(at site, service *api.Service) *messages.Sidecar {
 	sidecar := service.Connect.SidecarService
 	proxy, proxyAt := value(sidecar.Proxy), at.key("proxy")
@@ -71,12 +67,10 @@ func (g *groupCompiler) sidecar(at site, service *api.Service) *messages.Sidecar
 	}
 	for i, path := range exposedPaths(&proxy) {
 		at := proxyAt.key("expose").item("path", i)
-		spec.Expose = append(spec.Expose, messages.ExposePath{
-			Path:          required(at, "path", path.Path),
-			Protocol:      path.Protocol,
-			LocalPathPort: between(at, "local_path_port", path.LocalPathPort, 1, maxPort),
-			ListenerPort:  g.proxyPort(at, "listener_port", path.ListenerPort),
-		})
+		required(at, "path", path.Path)
+		between(at, "local_path_port", path.LocalPathPort, 1, maxPort)
+		g.proxyPort(at, "listener_port", path.ListenerPort)
+		spec.Expose = append(spec.Expose, messages.ExposePath(*path))
 	}
 	return spec
 }

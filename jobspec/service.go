@@ -48,6 +48,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 		CanaryMeta:        s.CanaryMeta,
 		TaggedAddresses:   s.TaggedAddresses,
 		EnableTagOverride: s.EnableTagOverride,
+		Weights:           (*messages.Weights)(s.Weights),
 	}
 	if !isServiceName(s.Name) {
 		at.key("name").errorf("a service's name must be at most 63 letters, digits and inner dashes; set name to such a one")
@@ -56,9 +57,6 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 		at.key("address").errorf(`address can be set only with address_mode "auto"`)
 	}
 	compileOnUpdate(at, s.OnUpdate)
-	if s.Weights != nil {
-		spec.Weights = &messages.Weights{Passing: s.Weights.Passing, Warning: s.Weights.Warning}
-	}
 	if task == nil {
 		spec.Task = g.taskName(at, s.TaskName, value(s.Connect).Native)
 	}

@@ -47,32 +47,21 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		at.key("kill_timeout").errorf("kill_timeout (%v) must not be longer than the progress_deadline of the group's update block (%v)", spec.KillTimeout, deadline)
 	}
 	if task.Lifecycle != nil {
-		spec.Hook, spec.Sidecar = compileLifecycle(at.key("lifecycle"), task.Lifecycle)
+		spec.Hook = oneOf(at.key("lifecycle"), "hook", task.Lifecycle.Hook, messages.Prestart, messages.Poststart, messages.Poststop)
+		spec.Sidecar = task.Lifecycle.Sidecar
 	}
-	if task.DispatchPayload != nil {
-		if spec.PayloadFile = task.DispatchPayload.File; spec.PayloadFile != "" {
-			spec.PayloadFile = payloadFile(at.key("dispatch_payload"), spec.PayloadFile)
+	if spec.Hook == messages.Poststop && spec.Sidecar {
+		at.key("lifecycle").key("sidecar").warnf("sidecar is ignored: a poststop task runs once, after the others")
+		spec.Sidecar = false
+	}
+	if file := value(task.DispatchPayload).File; file != "" {
+		spec.PayloadFile = filepath.Clean(strings.TrimLeft(file, "/"))
+		if !filepath.IsLocal(spec.PayloadFile) || spec.PayloadFile == "." {
+			at.key("dispatch_payload").key("file").errorf("file must name a file below the task's local directory")
 		}
 	}
 	g.checkDriver(at, spec)
 	return spec
-}
-
-func compileLifecycle(at site, lifecycle *api.TaskLifecycle) (hook messages.Hook, sidecar bool) {
-	hook = oneOf(at, "hook", lifecycle.Hook, messages.Prestart, messages.Poststart, messages.Poststop)
-	if hook == messages.Poststop && lifecycle.Sidecar {
-		at.key("sidecar").warnf("sidecar is ignored: a poststop task runs once, after the others")
-		return hook, false
-	}
-	return hook, lifecycle.Sidecar
-}
-
-func payloadFile(at site, file string) string {
-	file = filepath.Clean(strings.TrimLeft(file, "/"))
-	if !filepath.IsLocal(file) || file == "." {
-		at.key("file").errorf("file must name a file below the task's local directory")
-	}
-	return file
 }
 
 // role reads a task's kind, which Troupe sets for Connect tasks and a job may set for a proxy of its own.
