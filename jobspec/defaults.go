@@ -98,50 +98,43 @@ func jobLookup(job *api.Job, group *api.TaskGroup) interp.Lookup {
 }
 
 // clone returns a deep copy, without the null entries that JSON can put among blocks.
-func clone[T any](v T) T {
-	var copied T
-	copyValue(reflect.ValueOf(&copied).Elem(), reflect.ValueOf(&v).Elem(), 0)
-	return copied
-}
+func clone[T any](v *T) *T { return deepCopy(reflect.ValueOf(v), 0).Interface().(*T) }
 
-func copyValue(to, from reflect.Value, depth int) {
+func deepCopy(from reflect.Value, depth int) reflect.Value {
+	to := reflect.New(from.Type()).Elem()
 	if from.IsZero() || depth > maxDepth {
-		return
-	}
-	copyOf := func(v reflect.Value) reflect.Value {
-		copied := reflect.New(v.Type()).Elem()
-		copyValue(copied, v, depth+1)
-		return copied
+		return to
 	}
 	switch from.Kind() {
 	case reflect.Pointer:
-		to.Set(copyOf(from.Elem()).Addr())
+		to.Set(deepCopy(from.Elem(), depth+1).Addr())
 	case reflect.Interface:
-		to.Set(copyOf(from.Elem()))
+		to.Set(deepCopy(from.Elem(), depth+1))
 	case reflect.Slice:
 		to.Set(reflect.MakeSlice(from.Type(), 0, from.Len()))
 		for _, item := range from.Seq2() {
 			if !isNull(item) {
-				to.Set(reflect.Append(to, copyOf(item)))
+				to.Set(reflect.Append(to, deepCopy(item, depth+1)))
 			}
 		}
 	case reflect.Map:
 		to.Set(reflect.MakeMapWithSize(from.Type(), from.Len()))
 		for key, item := range from.Seq2() {
 			if !isNull(item) {
-				to.SetMapIndex(key, copyOf(item))
+				to.SetMapIndex(key, deepCopy(item, depth+1))
 			}
 		}
 	case reflect.Struct:
 		to.Set(from)
 		for i := range from.NumField() {
-			if to.Field(i).CanSet() {
-				copyValue(to.Field(i), from.Field(i), depth+1)
+			if to.Field(i).CanSet() && !from.Field(i).IsZero() {
+				to.Field(i).Set(deepCopy(from.Field(i), depth+1))
 			}
 		}
 	default:
 		to.Set(from)
 	}
+	return to
 }
 
 // maxDepth bounds recursion through a job that a program built, which may even hold a cycle.
