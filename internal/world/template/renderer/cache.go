@@ -37,18 +37,17 @@ type replicas struct {
 	runaway atomic.Pointer[Failure]
 }
 
-// abortOutcome fails a slow replica early, because another has already exceeded a limit.
-func (r *replicas) abortOutcome() Outcome {
-	outcome := failed("it ran for more than %s of processor time, and in another allocation of the task %s", slowCPU, r.runaway.Load().Cause)
-	outcome.Varies = true // Another task with the same inputs must not reuse it.
-	return outcome
-}
-
 // request is one call of Execute, with the memo of its template.
 type request struct {
 	Caller
 	*memo
 	replicas *replicas
+
+	// These are used if there is no execution to share.
+	trace   *trace
+	lane    lane
+	unlock  func()      // releases the memo's lock, once
+	overCPU atomic.Bool // the execution has used more than slowCPU
 }
 
 // Execute returns the outcome of a job. It shares an execution with the same inputs that
@@ -90,24 +89,18 @@ func (v *request) lock(ctx context.Context) error {
 		select {
 		case v.mutex <- struct{}{}:
 			if v.isSuspect() {
-				v.delayed()
+				v.Delayed()
 			}
 			return nil
 		case <-v.sawSlow.Done():
 		case <-ctx.Done():
 		}
 	}
-	v.delayed()
+	v.Delayed()
 	return acquire(ctx, v.mutex)
 }
 
 func (v *request) isSuspect() bool { return v.sawSlow.Err() != nil }
-
-func (v *request) delayed() {
-	if v.Delayed != nil {
-		v.Delayed()
-	}
-}
 
 func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finished bool) {
 	for _, t := range slices.Backward(m.traces) {
@@ -129,19 +122,13 @@ func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finish
 func (p *Pool) record(ctx context.Context, v *request, job Job) (Outcome, error) {
 	t := &trace{job: job, done: make(chan struct{})}
 	v.traces = append(slices.Delete(v.traces, 0, max(0, len(v.traces)+1-maxTraces)), t)
-	yield := sync.OnceFunc(func() { <-v.mutex })
-	defer yield()
+	v.trace, v.lane, v.unlock = t, lane{p.quick}, sync.OnceFunc(func() { <-v.mutex })
+	defer v.unlock()
 	defer close(t.done)
-	x := &poolRun{job: job, agent: recorder{t, v.Answer}, current: lane{p.quick}, slow: lane{v.slow, p.slow}, replicas: v.replicas}
 	if v.isSuspect() {
-		x.current = lane{p.suspect}
+		v.lane = lane{p.suspect}
 	}
-	x.onSlow = func() {
-		v.markSlow()
-		v.delayed()
-		yield()
-	}
-	outcome, err := p.execute(ctx, x)
+	outcome, err := p.execute(ctx, v)
 	if t.shareable = err == nil && !outcome.Varies; t.shareable {
 		t.outcome, t.ended = outcome, time.Now()
 	}
@@ -174,6 +161,9 @@ func (p *Pool) enter(t Template, caller Caller) *request {
 		m.byTask[caller.Task] = r
 	}
 	r.users++
+	if caller.Delayed == nil {
+		caller.Delayed = func() {}
+	}
 	p.running.Add(1)
 	return &request{Caller: caller, memo: m, replicas: r}
 }

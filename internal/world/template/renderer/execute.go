@@ -10,18 +10,11 @@ import (
 	ct "github.com/hashicorp/consul-template/template"
 )
 
-// agent is the execution's view of the agent process.
-type agent interface {
-	ask(Question) Answer
-	readEnv(name string)
-}
-
 // execution runs a template in passes. Consul-template's functions record the data that they
 // lack, which is fetched between passes; the functions in functions.go fetch theirs at once.
 type execution struct {
-	job     Job
-	agent   agent
-	clients *clients
+	job    Job
+	helper *helper
 
 	answers map[Request]Answer
 	envRead map[string]bool
@@ -57,7 +50,7 @@ var varying = []string{
 	"sprig_genSelfSignedCert", "sprig_genSelfSignedCertWithKey", "sprig_genSignedCert", "sprig_genSignedCertWithKey",
 }
 
-func execute(job Job, a agent, c *clients) Outcome {
+func (h *helper) execute(job Job) Outcome {
 	t := job.Template
 	if t.Text == "" {
 		return Outcome{Complete: true}
@@ -66,8 +59,7 @@ func execute(job Job, a agent, c *clients) Outcome {
 	if err != nil {
 		return Outcome{Failure: &Failure{Line: line, Cause: err.Error()}}
 	}
-	x := &execution{job: job, agent: a, clients: c,
-		answers: map[Request]Answer{}, envRead: map[string]bool{}, library: map[string]*fetched{}}
+	x := &execution{job: job, helper: h, answers: map[Request]Answer{}, envRead: map[string]bool{}, library: map[string]*fetched{}}
 	outcome := x.run()
 	outcome.Env = slices.Sorted(maps.Keys(x.envRead))
 	outcome.Varies = slices.ContainsFunc(varying, func(name string) bool { _, ok := calls[name]; return ok })
@@ -132,13 +124,13 @@ func (x *execution) fetchMissing(result *ct.ExecuteResult) (progress bool, err e
 // dependency is used once and never stopped, so it never sleeps or blocks.
 func (x *execution) fetch(d dep.Dependency) (value any, requests []Request, err error) {
 	answered := true
-	x.clients.ask = func(r Request) (Answer, bool) {
+	x.helper.clients.ask = func(r Request) (Answer, bool) {
 		answer := x.ask(r)
 		requests = append(requests, r)
 		answered = answered && answer.Status != 0
 		return answer, answer.Status != 0
 	}
-	value, _, err = d.Fetch(x.clients.set, &dep.QueryOptions{})
+	value, _, err = d.Fetch(x.helper.clients.set, &dep.QueryOptions{})
 	if !answered {
 		return nil, requests, errNoAnswer
 	}
@@ -149,7 +141,7 @@ func (x *execution) ask(r Request) Answer {
 	answer, ok := x.answers[r]
 	if !ok {
 		if x.overflow = len(x.answers) >= maxRequests; !x.overflow {
-			answer = x.agent.ask(Question{Request: r, Derived: x.derived})
+			answer = x.helper.ask(Question{Request: r, Derived: x.derived})
 			x.answers[r] = answer
 		}
 	}

@@ -47,7 +47,7 @@ func (x *execution) functions() template.FuncMap {
 func (x *execution) env(name string) (string, bool) {
 	if !x.envRead[name] {
 		x.envRead[name] = true
-		x.agent.readEnv(name)
+		x.helper.send(frame{Env: &name})
 		x.derived = x.derived || slices.Contains(x.job.Private, name)
 	}
 	value, ok := x.job.Env[name]

@@ -43,11 +43,11 @@ func RunIfHelper() {
 	syscall.CloseOnExec(inFD)
 	syscall.CloseOnExec(outFD)
 
-	h := &helper{in: bufio.NewReader(os.NewFile(inFD, "agent")), out: os.NewFile(outFD, "agent"), parent: os.Getppid()}
 	clients, err := newClients()
 	if err != nil {
 		panic(err)
 	}
+	h := &helper{in: bufio.NewReader(os.NewFile(inFD, "agent")), out: os.NewFile(outFD, "agent"), parent: os.Getppid(), clients: clients}
 	baseline := runtime.NumGoroutine()
 	for {
 		job := h.receive().Job
@@ -55,7 +55,7 @@ func RunIfHelper() {
 			os.Exit(1)
 		}
 		stop := h.watchdog()
-		outcome := execute(*job, h, clients)
+		outcome := h.execute(*job)
 		stop()
 		// The loop function leaks a goroutine when a template breaks out of it.
 		h.send(frame{End: &end{Outcome: outcome, Retire: runtime.NumGoroutine() > baseline+100 || memoryInUse() > maxMemory/4}})
@@ -64,8 +64,9 @@ func RunIfHelper() {
 
 // helper is the renderer's end of the pipes. It exits when they break.
 type helper struct {
-	in     io.Reader
-	parent int
+	in      io.Reader
+	parent  int
+	clients *clients
 
 	mu  sync.Mutex
 	out io.Writer
@@ -99,8 +100,6 @@ func (h *helper) ask(q Question) Answer {
 	}
 	return *answer
 }
-
-func (h *helper) readEnv(name string) { h.send(frame{Env: &name}) }
 
 // watchdog monitors one execution, and exits the process if the execution exceeds a
 // limit, because it cannot be cancelled.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -18,30 +17,23 @@ const (
 
 var errEvicted = errors.New("too many slow templates")
 
-// poolRun is one execution of a job in the Pool.
-type poolRun struct {
-	job           Job
-	agent         agent
-	current, slow lane
-	replicas      *replicas
-	onSlow        func()
-	overCPU       atomic.Bool // it has used more than slowCPU
-}
-
 // shouldAbort reports whether the execution is slow and a replica's has already exceeded a limit.
-func (x *poolRun) shouldAbort() bool { return x.overCPU.Load() && x.replicas.runaway.Load() != nil }
+func (v *request) shouldAbort() bool { return v.overCPU.Load() && v.replicas.runaway.Load() != nil }
 
 // execute runs a job to its end. It starts over if the job is evicted, or the helper dies for another reason.
-func (p *Pool) execute(ctx context.Context, x *poolRun) (outcome Outcome, err error) {
+func (p *Pool) execute(ctx context.Context, v *request) (outcome Outcome, err error) {
+	slow := lane{v.slow, p.slow}
 	for range attempts {
-		if outcome, err = p.attempt(ctx, x); err == nil || ctx.Err() != nil {
+		if outcome, err = p.attempt(ctx, v, slow); err == nil || ctx.Err() != nil {
 			break
 		}
-		if x.shouldAbort() {
-			return x.replicas.abortOutcome(), nil
+		if v.shouldAbort() {
+			outcome = failed("it ran for more than %s of processor time, and in another allocation of the task %s", slowCPU, v.replicas.runaway.Load().Cause)
+			outcome.Varies = true // Another task with the same inputs must not reuse it.
+			return outcome, nil
 		}
 		if errors.Is(err, errEvicted) {
-			x.current = x.slow
+			v.lane = slow
 		}
 	}
 	return outcome, err
@@ -49,8 +41,8 @@ func (p *Pool) execute(ctx context.Context, x *poolRun) (outcome Outcome, err er
 
 // attempt runs a job in its current lane. A job that becomes slow moves to the slow
 // lane, or is evicted if that is full.
-func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
-	if err := x.current.enter(ctx); err != nil {
+func (p *Pool) attempt(ctx context.Context, v *request, slow lane) (Outcome, error) {
+	if err := v.lane.enter(ctx); err != nil {
 		return Outcome{}, err
 	}
 	ctx, evict := context.WithCancelCause(ctx)
@@ -58,11 +50,14 @@ func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
 	var moving sync.Once
 	move := func() {
 		moving.Do(func() {
-			switch x.onSlow(); {
-			case slices.Equal(x.current, x.slow):
-			case x.slow.tryEnter():
-				x.current.leave()
-				x.current = x.slow
+			v.markSlow()
+			v.Delayed()
+			v.unlock()
+			switch {
+			case slices.Equal(v.lane, slow):
+			case slow.tryEnter():
+				v.lane.leave()
+				v.lane = slow
 			default:
 				evict(errEvicted)
 			}
@@ -70,9 +65,9 @@ func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
 	}
 	defer func() {
 		moving.Do(func() {}) // Prevents a later move.
-		x.current.leave()
+		v.lane.leave()
 	}()
-	if x.shouldAbort() {
+	if v.shouldAbort() {
 		return Outcome{}, errEvicted
 	}
 
@@ -82,8 +77,8 @@ func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
 	}
 	defer time.AfterFunc(slowWall, move).Stop()
 	p.executions.Add(1)
-	result, err := proc.run(ctx, x.job, x.agent, func() {
-		if x.overCPU.Store(true); x.shouldAbort() {
+	result, err := proc.run(ctx, v, func() {
+		if v.overCPU.Store(true); v.shouldAbort() {
 			evict(errEvicted)
 		} else {
 			move()
@@ -92,7 +87,7 @@ func (p *Pool) attempt(ctx context.Context, x *poolRun) (Outcome, error) {
 	p.put(proc, err == nil && !result.Retire)
 	// Record the failure before leaving the lane, so that the next replica to enter sees it.
 	if failure := result.Outcome.Failure; failure != nil && failure.Runaway {
-		x.replicas.runaway.Store(failure)
+		v.replicas.runaway.Store(failure)
 	}
 	return result.Outcome, err
 }

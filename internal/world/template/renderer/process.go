@@ -67,11 +67,11 @@ func (p *process) end() {
 
 // run executes one job, and calls slow if the helper reports it as slow. After an
 // error, or a result with Retire set, the process cannot be used again.
-func (p *process) run(ctx context.Context, job Job, a agent, slow func()) (end, error) {
+func (p *process) run(ctx context.Context, v *request, slow func()) (end, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, stuckTimeout, errors.New("the renderer does not answer"))
 	defer cancel()
 	stop := context.AfterFunc(ctx, p.end)
-	result, err := p.exchange(job, a, slow)
+	result, err := p.exchange(v, slow)
 	if killed := !stop(); err == nil {
 		result.Retire = result.Retire || killed
 		return result, nil
@@ -91,8 +91,8 @@ func (p *process) run(ctx context.Context, job Job, a agent, slow func()) (end, 
 	return end{}, fmt.Errorf("the renderer ended (%s): %w", p.cmd.ProcessState, err)
 }
 
-func (p *process) exchange(job Job, a agent, slow func()) (end, error) {
-	if err := writeFrame(p.out, frame{Job: &job}); err != nil {
+func (p *process) exchange(v *request, slow func()) (end, error) {
+	if err := writeFrame(p.out, frame{Job: &v.trace.job}); err != nil {
 		return end{}, err
 	}
 	for {
@@ -105,9 +105,9 @@ func (p *process) exchange(job Job, a agent, slow func()) (end, error) {
 		case f.Slow:
 			slow()
 		case f.Env != nil:
-			a.readEnv(*f.Env)
+			v.trace.readEnv(*f.Env)
 		case f.Question != nil:
-			answer := a.ask(*f.Question)
+			answer := v.trace.ask(*f.Question, v.Answer)
 			// If the helper's watchdog has just ended it, the next read gives the reason.
 			if err := writeFrame(p.out, frame{Answer: &answer}); errors.Is(err, errFrameSize) {
 				return end{}, err

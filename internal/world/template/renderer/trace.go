@@ -26,24 +26,19 @@ type step struct {
 	rev, refusal string
 }
 
-// recorder answers an execution and fills its trace.
-type recorder struct {
-	*trace
-	answer func(Question) Answer
-}
-
-func (r recorder) ask(q Question) Answer {
-	a := r.answer(q)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.steps = append(r.steps, step{q, a.Rev, a.Refusal})
+// ask answers a question of the execution, and adds it to the trace.
+func (t *trace) ask(q Question, answer func(Question) Answer) Answer {
+	a := answer(q)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.steps = append(t.steps, step{q, a.Rev, a.Refusal})
 	return a
 }
 
-func (r recorder) readEnv(name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.env = append(r.env, name)
+func (t *trace) readEnv(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.env = append(t.env, name)
 }
 
 // matches reports whether job would have read the same as the trace so far.
