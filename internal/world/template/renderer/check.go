@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,8 +27,8 @@ func Check(text, leftDelim, rightDelim string) (line int, err error) {
 	return line, err
 }
 
-// inspect is Check that also returns the functions that the text mentions.
-func inspect(text, leftDelim, rightDelim string) (calls map[string]parse.Pos, line int, err error) {
+// inspect is Check that also returns the calls of functions, in the order of the text.
+func inspect(text, leftDelim, rightDelim string) (calls []*parse.IdentifierNode, line int, err error) {
 	if len(text) > MaxText {
 		return nil, 0, fmt.Errorf("it has %d bytes, and the limit is %d MiB", len(text), MaxText>>20)
 	}
@@ -48,32 +47,25 @@ func inspect(text, leftDelim, rightDelim string) (calls map[string]parse.Pos, li
 		return nil, line, errors.New(strings.Replace(m[2], "started at :", "started at line ", 1))
 	}
 
-	calls = map[string]parse.Pos{}
 	for _, tree := range trees {
-		walk(tree.Root, func(id *parse.IdentifierNode) {
-			if first, seen := calls[id.Ident]; !seen || id.Pos < first {
-				calls[id.Ident] = id.Pos
-			}
-		})
+		calls = appendCalls(calls, tree.Root)
 	}
-	for _, name := range slices.SortedFunc(maps.Keys(calls), func(a, b string) int { return int(calls[a] - calls[b]) }) {
-		if defined(name) {
-			continue
-		}
-		hint := ""
+	slices.SortFunc(calls, func(a, b *parse.IdentifierNode) int { return int(a.Pos - b.Pos) })
+	if i := slices.IndexFunc(calls, func(call *parse.IdentifierNode) bool { return !defined(call.Ident) }); i >= 0 {
+		name, hint := calls[i].Ident, ""
 		if defined("sprig_" + name) {
 			hint = fmt.Sprintf("; did you mean %q?", "sprig_"+name)
 		}
-		return nil, 1 + strings.Count(text[:calls[name]], "\n"), fmt.Errorf("function %q not defined%s", name, hint)
+		return nil, 1 + strings.Count(text[:calls[i].Pos], "\n"), fmt.Errorf("function %q not defined%s", name, hint)
 	}
 	return calls, 0, nil
 }
 
-func walk(node parse.Node, visit func(*parse.IdentifierNode)) {
+func appendCalls(calls []*parse.IdentifierNode, node parse.Node) []*parse.IdentifierNode {
 	var children []parse.Node
 	switch n := node.(type) {
 	case *parse.IdentifierNode:
-		visit(n)
+		return append(calls, n)
 	case *parse.ListNode:
 		if n != nil {
 			children = n.Nodes
@@ -98,8 +90,9 @@ func walk(node parse.Node, visit func(*parse.IdentifierNode)) {
 		children = []parse.Node{n.Pipe, n.List, n.ElseList}
 	}
 	for _, child := range children {
-		walk(child, visit)
+		calls = appendCalls(calls, child)
 	}
+	return calls
 }
 
 var knownFunctions sync.Map

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"text/template/parse"
 
 	"github.com/hashicorp/consul-template/config"
 	dep "github.com/hashicorp/consul-template/dependency"
@@ -62,7 +63,7 @@ func (h *helper) execute(job Job) Outcome {
 	x := &execution{job: job, helper: h, answers: map[Request]Answer{}, envRead: map[string]bool{}, library: map[string]*fetched{}}
 	outcome := x.run()
 	outcome.Env = slices.Sorted(maps.Keys(x.envRead))
-	outcome.Varies = slices.ContainsFunc(varying, func(name string) bool { _, ok := calls[name]; return ok })
+	outcome.Varies = slices.ContainsFunc(calls, func(call *parse.IdentifierNode) bool { return slices.Contains(varying, call.Ident) })
 	return outcome
 }
 
@@ -158,12 +159,8 @@ func (x *execution) outcome(result *ct.ExecuteResult) Outcome {
 			x.pass.reads[r] = x.pass.reads[r] || absent
 		}
 	}
-	waiting, refusal := x.missingData()
-	if waiting {
-		return Outcome{Reads: x.reads()}
-	}
-	if refusal != "" {
-		return x.refuse(refusal)
+	if outcome, lacking := x.withoutData(); lacking {
+		return outcome
 	}
 	size := len(result.Output)
 	for _, w := range x.pass.writes {
@@ -184,24 +181,33 @@ func (x *execution) afterError(err error) Outcome {
 			}
 		}
 	}
-	waiting, refusal := x.missingData()
-	switch {
-	case x.refusal != "": // A denied function is denied whatever the data.
-	case waiting:
-		return Outcome{Reads: x.reads()}
-	case refusal != "":
-		return x.refuse(refusal)
+	if x.refusal == "" { // A denied function is denied whatever the data.
+		if outcome, lacking := x.withoutData(); lacking {
+			return outcome
+		}
 	}
 	return Outcome{Failure: x.explain(err), Reads: x.reads()}
 }
 
-func (x *execution) missingData() (waiting bool, refusal string) {
+// withoutData returns the outcome of a pass that waits for data, or was refused some.
+func (x *execution) withoutData() (outcome Outcome, lacking bool) {
+	refusal := ""
 	for r, absent := range x.pass.reads {
 		answer := x.answers[r]
+		if absent || answer.Status == 0 && answer.Refusal == "" {
+			return Outcome{Reads: x.reads()}, true
+		}
 		refusal = max(refusal, answer.Refusal)
-		waiting = waiting || absent || answer.Status == 0 && answer.Refusal == ""
 	}
-	return waiting, refusal
+	if refusal == "" {
+		return Outcome{}, false
+	}
+	// One more pass gives the line of the refused call.
+	x.strict = true
+	if _, err := x.runPass(); err != nil && x.refusal != "" {
+		return Outcome{Failure: x.explain(err)}, true
+	}
+	return failed("%s", refusal), true
 }
 
 func (x *execution) reads() []Read {
@@ -212,13 +218,4 @@ func (x *execution) reads() []Read {
 		}
 	}
 	return reads
-}
-
-// refuse runs one more pass, to learn the line of the refused call.
-func (x *execution) refuse(refusal string) Outcome {
-	x.strict = true
-	if _, err := x.runPass(); err != nil && x.refusal != "" {
-		return Outcome{Failure: x.explain(err)}
-	}
-	return failed("%s", refusal)
 }

@@ -56,18 +56,13 @@ func (p *Pool) Executions() int64 { return p.executions.Load() }
 func (p *Pool) Warm() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lifetime.Err() != nil || p.idle != nil {
-		return
-	}
-	select {
-	case p.quick <- struct{}{}:
+	if quick := (lane{p.quick}); p.lifetime.Err() == nil && p.idle == nil && quick.tryEnter() {
 		p.running.Go(func() {
-			defer func() { <-p.quick }()
+			defer quick.leave()
 			if proc, err := p.take(); err == nil {
 				p.put(proc, true)
 			}
 		})
-	default:
 	}
 }
 
