@@ -47,28 +47,18 @@ func (p *parser) addFileFunctions(all map[string]function.Function) {
 	}
 	for name, f := range files {
 		if p.options.NoFiles {
-			f = disabledFunc()
+			f = newFunc(nil, &pathParam, func([]cty.Value) (cty.Value, error) {
+				return cty.NilVal, errors.New("file functions are off here; parse the job where its files are, and submit the JSON")
+			})
 		}
 		all[name] = f
 	}
 }
 
-func pathFunc(impl func(path string) (cty.Value, error)) function.Function {
-	return function.New(&function.Spec{
-		Params: []function.Parameter{{Name: "path", Type: cty.String}},
-		Type:   function.StaticReturnType(cty.DynamicPseudoType),
-		Impl:   func(args []cty.Value, _ cty.Type) (cty.Value, error) { return impl(args[0].AsString()) },
-	})
-}
+var pathParam = function.Parameter{Name: "path", Type: cty.String}
 
-func disabledFunc() function.Function {
-	return function.New(&function.Spec{
-		VarParam: &function.Parameter{Name: "path", Type: cty.String},
-		Type:     function.StaticReturnType(cty.DynamicPseudoType),
-		Impl: func([]cty.Value, cty.Type) (cty.Value, error) {
-			return cty.NilVal, errors.New("file functions are off here; parse the job where its files are, and submit the JSON")
-		},
-	})
+func pathFunc(impl func(path string) (cty.Value, error)) function.Function {
+	return newFunc([]function.Parameter{pathParam}, nil, func(args []cty.Value) (cty.Value, error) { return impl(args[0].AsString()) })
 }
 
 // expandHome replaces a leading ~ by HOME from the caller's environment.

@@ -66,7 +66,7 @@ func (p *parser) functions() map[string]function.Function {
 		"range":           stdlib.RangeFunc,
 		"regex_replace":   stdlib.RegexReplaceFunc,
 		"replace":         stdlib.ReplaceFunc,
-		"reverse":         reverseFunc(),
+		"reverse":         newFunc([]function.Parameter{{Name: "value", Type: cty.DynamicPseudoType}}, nil, reverse),
 		"rsadecrypt":      crypto.RsaDecryptFunc,
 		"setintersection": stdlib.SetIntersectionFunc,
 		"setproduct":      stdlib.SetProductFunc,
@@ -105,36 +105,35 @@ func (p *parser) functions() map[string]function.Function {
 	return all
 }
 
-// reverseFunc takes a list, as Nomad documents it, or a string, as Nomad implements it.
-func reverseFunc() function.Function {
+// newFunc returns a function whose result may be of any type.
+func newFunc(params []function.Parameter, rest *function.Parameter, impl func(args []cty.Value) (cty.Value, error)) function.Function {
 	return function.New(&function.Spec{
-		Params: []function.Parameter{{Name: "value", Type: cty.DynamicPseudoType}},
-		Type:   function.StaticReturnType(cty.DynamicPseudoType),
-		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			if args[0].Type() == cty.String {
-				return stdlib.Reverse(args[0])
-			}
-			return stdlib.ReverseList(args[0])
-		},
+		Params:   params,
+		VarParam: rest,
+		Type:     function.StaticReturnType(cty.DynamicPseudoType),
+		Impl:     func(args []cty.Value, _ cty.Type) (cty.Value, error) { return impl(args) },
 	})
+}
+
+// reverse takes a list, as Nomad documents it, or a string, as Nomad implements it.
+func reverse(args []cty.Value) (cty.Value, error) {
+	if args[0].Type() == cty.String {
+		return stdlib.Reverse(args[0])
+	}
+	return stdlib.ReverseList(args[0])
 }
 
 // chargedFunc wraps f so that the budget is charged before f uses the memory or the time.
 func (p *parser) chargedFunc(name string, f function.Function) function.Function {
-	return function.New(&function.Spec{
-		Params:   f.Params(),
-		VarParam: f.VarParam(),
-		Type:     function.StaticReturnType(cty.DynamicPseudoType),
-		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			p.chargeCall(name, args)
-			v, err := f.Call(args)
-			if crash, ok := errors.AsType[function.PanicError](err); ok {
-				if _, ok := crash.Value.(big.ErrNaN); ok {
-					return v, errors.New("the result is not a real number")
-				}
-				return v, fmt.Errorf("it cannot take these arguments: %v", crash.Value)
+	return newFunc(f.Params(), f.VarParam(), func(args []cty.Value) (cty.Value, error) {
+		p.chargeCall(name, args)
+		v, err := f.Call(args)
+		if crash, ok := errors.AsType[function.PanicError](err); ok {
+			if _, ok := crash.Value.(big.ErrNaN); ok {
+				return v, errors.New("the result is not a real number")
 			}
-			return v, err
-		},
+			return v, fmt.Errorf("it cannot take these arguments: %v", crash.Value)
+		}
+		return v, err
 	})
 }
