@@ -83,18 +83,14 @@ func (p *parser) formatCost(at hcl.Range, args []cty.Value) float64 {
 			padding += width
 		}
 		if rest := verb[len(flags):]; rest != "" && !strings.ContainsAny(rest[:1], "sqv") {
-			p.checkNumericStrings(at, args[1:])
+			// A numeric verb may convert any string among the arguments.
+			for _, v := range cty.DeepValues(cty.TupleVal(args[1:])) {
+				p.charge(at, 1)
+				p.checkNumericString(at, v)
+			}
 		}
 	}
 	return rows * (size(args[0]) + padding + count(args[0], "%")*largest)
-}
-
-// checkNumericStrings applies the limit on numbers to strings that a numeric verb may convert.
-func (p *parser) checkNumericStrings(at hcl.Range, args []cty.Value) {
-	for _, v := range cty.DeepValues(cty.TupleVal(args)) {
-		p.charge(at, 1)
-		p.checkNumericString(at, v)
-	}
 }
 
 // checkJSONDepth bounds the recursion of the JSON decoders.

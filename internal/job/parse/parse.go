@@ -26,7 +26,7 @@ type Options struct {
 	Environ  []string
 	NoFiles  bool
 
-	ValidateRest bool
+	ValidateRest bool // for package jobspec alone
 }
 
 // Problem is an error or a warning about a job file or its variables.

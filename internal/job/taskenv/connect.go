@@ -59,7 +59,7 @@ func (s Scope) EnvoyAddrs() (admin, ready string) {
 		adminIP = fmt.Sprintf("127.%d.%d.%d", 1+sum>>16%254, sum>>8&0xff, 1+sum%254)
 		readyIP = adminIP
 	}
-	return HostPort(adminIP, 19000+position), HostPort(readyIP, 19100+position)
+	return hostPort(adminIP, 19000+position), hostPort(readyIP, 19100+position)
 }
 
 func (s Scope) addConnect(env map[string]string) {
@@ -101,7 +101,7 @@ func addUpstreams(env map[string]string, upstreams []messages.Upstream, names in
 		for _, spelling := range []string{name, clean(name)} {
 			env["NOMAD_UPSTREAM_IP_"+spelling] = ip
 			env["NOMAD_UPSTREAM_PORT_"+spelling] = strconv.Itoa(upstream.BindPort)
-			env["NOMAD_UPSTREAM_ADDR_"+spelling] = HostPort(ip, upstream.BindPort)
+			env["NOMAD_UPSTREAM_ADDR_"+spelling] = hostPort(ip, upstream.BindPort)
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (s Scope) addConsul(env map[string]string) {
 	// A client can name at most 107 bytes. Past that, the path is given from the
 	// task's working directory.
 	const longestSocketPath = 107
-	shared, _ := s.Dirs()
+	shared, _ := s.dirs()
 	socket := shared + "/tmp/" + string(effect.HTTPSocket)
 	if len(socket) > longestSocketPath {
 		socket = "../alloc/tmp/" + string(effect.HTTPSocket)

@@ -128,8 +128,8 @@ func (s Scope) Env() map[string]string {
 	return env
 }
 
-// Dirs returns the shared directory and the task's own, as the task sees them.
-func (s Scope) Dirs() (shared, own string) {
+// dirs returns the shared directory and the task's own, as the task sees them.
+func (s Scope) dirs() (shared, own string) {
 	if s.Traits().Isolated {
 		return "/alloc", "/"
 	}
@@ -138,7 +138,7 @@ func (s Scope) Dirs() (shared, own string) {
 }
 
 func (s Scope) addTask(env map[string]string) {
-	shared, own := s.Dirs()
+	shared, own := s.dirs()
 	env["NOMAD_TASK_NAME"] = s.Task.Name
 	env["NOMAD_ALLOC_DIR"] = shared
 	env["NOMAD_TASK_DIR"] = path.Join(own, "local")
@@ -156,7 +156,7 @@ func (s Scope) addPorts(env map[string]string) {
 			label := clean(port.Task + "_" + port.Label)
 			env["NOMAD_IP_"+label] = port.IP
 			env["NOMAD_PORT_"+label] = strconv.Itoa(port.Port)
-			env["NOMAD_ADDR_"+label] = HostPort(port.IP, port.Port)
+			env["NOMAD_ADDR_"+label] = hostPort(port.IP, port.Port)
 		}
 	}
 	// Nomad keeps a label's dashes in some names and not in others. So do we.
@@ -164,7 +164,7 @@ func (s Scope) addPorts(env map[string]string) {
 		if seen, _ := s.Placement.Port(s.taskName(), port.Label); seen != port {
 			continue // The scope does not see this port under its label.
 		}
-		label, inside, addr := clean(port.Label), strconv.Itoa(port.To), HostPort(port.IP, port.Port)
+		label, inside, addr := clean(port.Label), strconv.Itoa(port.To), hostPort(port.IP, port.Port)
 		env["NOMAD_PORT_"+label] = inside
 		env["NOMAD_ALLOC_PORT_"+port.Label] = inside
 		env["NOMAD_HOST_PORT_"+label] = strconv.Itoa(port.Port)
@@ -174,7 +174,7 @@ func (s Scope) addPorts(env map[string]string) {
 		env["NOMAD_HOST_ADDR_"+port.Label] = addr
 		if s.Placement.Address != "" {
 			env["NOMAD_ALLOC_IP_"+label] = s.Placement.Address
-			env["NOMAD_ALLOC_ADDR_"+label] = HostPort(s.Placement.Address, port.To)
+			env["NOMAD_ALLOC_ADDR_"+label] = hostPort(s.Placement.Address, port.To)
 		}
 	}
 }
@@ -206,8 +206,7 @@ func clean(name string) string {
 	}, name)
 }
 
-// HostPort joins an address and a port.
-func HostPort(host string, port int) string {
+func hostPort(host string, port int) string {
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is6() {
 		host = "[" + host + "]"
 	}
