@@ -11,6 +11,7 @@ import (
 	"time"
 
 	consulapi "github.com/hashicorp/consul/api"
+	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/agent/api"
@@ -54,7 +55,7 @@ func connect(t *testing.T, address string, consul *testenv.Consul) (cut func()) 
 	t.Helper()
 	listener, err := net.Listen("tcp", address)
 	operator.Check(t, err)
-	link := relay.Serve(listener, func(context.Context) (net.Conn, error) { return net.Dial("tcp", consul.Addr) }, relay.Options{})
+	link := relay.Serve(listener, func(context.Context) (net.Conn, error) { return net.Dial("tcp", consul.Addr) }, 256, zerolog.Nop())
 	cut = func() { link.Close(0) }
 	t.Cleanup(cut)
 	return cut
