@@ -86,28 +86,34 @@ func (t Task) Path() string { return filepath.Join(t.alloc.Path(), t.name) }
 func (t Task) StagingPath() string { return filepath.Join(t.alloc.Path(), StagingPrefix+t.name) }
 
 // OpenShared opens the shared alloc/, which no task can replace.
-func (a Alloc) OpenShared() (*os.Root, error) {
-	if err := checkName(a.id); err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(a.SharedPath())
-}
+func (a Alloc) OpenShared() (*os.Root, error) { return a.open(shared) }
 
 // OpenLogs opens alloc/logs. Use [OpenRegular] for the files in it.
-func (a Alloc) OpenLogs() (*os.Root, error) {
-	root, err := a.OpenShared()
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	return openDir(root, "logs")
-}
+func (a Alloc) OpenLogs() (*os.Root, error) { return a.open(shared, "logs") }
 
-func (a Alloc) open() (*os.Root, error) {
+// open opens the allocation's directory, or the one that names lead to from there, through no link.
+func (a Alloc) open(names ...string) (*os.Root, error) {
 	if err := checkName(a.id); err != nil {
 		return nil, err
 	}
-	return os.OpenRoot(a.Path())
+	dir, err := os.OpenRoot(a.Path())
+	for i := 0; i < len(names) && err == nil; i++ {
+		parent := dir
+		dir, err = openDir(parent, names[i])
+		parent.Close()
+	}
+	return dir, pathError("open", filepath.Join(a.Path(), filepath.Join(names...)), err)
+}
+
+// taskNames lists the directories beside the shared one.
+func (a Alloc) taskNames() (names []string, err error) {
+	entries, err := os.ReadDir(a.Path())
+	for _, entry := range entries {
+		if entry.IsDir() && entry.Name() != shared {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
 }
 
 func (t Task) check() error {

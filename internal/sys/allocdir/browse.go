@@ -42,9 +42,14 @@ func (a Alloc) List(path string) ([]fs.FileInfo, error) {
 			return nil, err
 		}
 		defer dir.Close()
-		infos, err := entries(dir)
-		if len(at.parts) == 0 {
-			infos = slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return strings.HasPrefix(info.Name(), ReservedPrefix) })
+		names, err := ListNames(dir)
+		slices.Sort(names)
+		infos := make([]fs.FileInfo, 0, len(names))
+		for _, name := range names {
+			hidden := len(at.parts) == 0 && strings.HasPrefix(name, ReservedPrefix)
+			if info, err := dir.Lstat(name); err == nil && !hidden { // It may have gone since.
+				infos = append(infos, info)
+			}
 		}
 		return infos, err
 	})
@@ -74,12 +79,7 @@ func (a Alloc) OpenPublic(dir *os.Root, name string) (*os.File, error) {
 // checkNotSecret returns ErrSecret if file has a hard link among the secrets. It also
 // returns an error if the search fails.
 func (a Alloc) checkNotSecret(file fs.FileInfo) error {
-	top, err := a.open()
-	if err != nil {
-		return err
-	}
-	defer top.Close()
-	tasks, err := taskNames(top)
+	tasks, err := a.taskNames()
 	if err != nil {
 		return err
 	}
@@ -90,39 +90,11 @@ func (a Alloc) checkNotSecret(file fs.FileInfo) error {
 		return true, nil
 	}}
 	for _, task := range tasks {
-		dir, err := openDir(top, task)
-		if err != nil {
-			return err
-		}
 		for _, name := range secretDirs {
-			err = cmp.Or(err, search.walk(dir, name))
-		}
-		if dir.Close(); err != nil {
-			return cmp.Or(errors.Unwrap(err), err) // without the secret's name
+			if err := search.walkIn(a, task, name); err != nil {
+				return cmp.Or(errors.Unwrap(err), err) // without the secret's name
+			}
 		}
 	}
 	return nil
-}
-
-func entries(dir *os.Root) ([]fs.FileInfo, error) {
-	names, err := ListNames(dir)
-	slices.Sort(names)
-	infos := make([]fs.FileInfo, 0, len(names))
-	for _, name := range names {
-		if info, err := dir.Lstat(name); err == nil { // It may have gone since.
-			infos = append(infos, info)
-		}
-	}
-	return infos, err
-}
-
-func taskNames(top *os.Root) ([]string, error) {
-	infos, err := entries(top)
-	var names []string
-	for _, info := range infos {
-		if info.IsDir() && info.Name() != shared {
-			names = append(names, info.Name())
-		}
-	}
-	return names, err
 }

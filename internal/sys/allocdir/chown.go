@@ -27,12 +27,12 @@ func (t Task) chownStickyData(top *os.Root, owner Owner) error {
 	chownMu.Lock()
 	defer chownMu.Unlock()
 	if !owner.Foreign { // Otherwise the task's real user is unknown.
-		inData, err := t.dataOwners(top, former)
+		inData, err := t.dataOwners(former)
 		if err != nil {
 			return err
 		}
 		inLocal := func(uid int) bool { return uid == former.UID || former.Foreign }
-		if err := errors.Join(chownTree(top, t.name, "local", inLocal, owner), chownTree(top, shared, "data", inData, owner)); err != nil {
+		if err := errors.Join(t.alloc.chownTree(t.name, "local", inLocal, owner), t.alloc.chownTree(shared, "data", inData, owner)); err != nil {
 			return err
 		}
 	}
@@ -45,8 +45,8 @@ func (t Task) chownStickyData(top *os.Root, owner Owner) error {
 }
 
 // dataOwners returns a test for the uids whose files in alloc/data were this task's, and that no other task runs as.
-func (t Task) dataOwners(top *os.Root, former Owner) (func(uid int) bool, error) {
-	names, err := taskNames(top)
+func (t Task) dataOwners(former Owner) (func(uid int) bool, error) {
+	names, err := t.alloc.taskNames()
 	if err != nil {
 		return nil, err
 	}
@@ -72,12 +72,7 @@ type chowner struct {
 	names map[uint64]uint64 // for each inode with several hard links, how many have been seen
 }
 
-func chownTree(top *os.Root, parent, name string, from func(uid int) bool, to Owner) error {
-	above, err := openDir(top, parent)
-	if err != nil {
-		return err
-	}
-	defer above.Close()
+func (a Alloc) chownTree(parent, name string, from func(uid int) bool, to Owner) error {
 	t, atTop := chowner{from, to, map[uint64]uint64{}}, true
 	return treeWalk{op: "chown", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
 		if atTop { // It keeps its owner.
@@ -85,7 +80,7 @@ func chownTree(top *os.Root, parent, name string, from func(uid int) bool, to Ow
 			return true, nil
 		}
 		return true, ignoreSkipped(t.entry(dir, entry))
-	}}.walk(above, name)
+	}}.walkIn(a, parent, name)
 }
 
 func (t chowner) entry(dir *os.Root, entry fs.FileInfo) error {

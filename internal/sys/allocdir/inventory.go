@@ -49,7 +49,7 @@ func (t Task) RecordRun(run int) error { return t.writeNote(runNote, run) }
 
 // ClearRun durably undoes RecordRun.
 func (t Task) ClearRun() error {
-	if err := os.Remove(filepath.Join(t.alloc.Path(), t.noteName(runNote))); err != nil {
+	if err := t.removeNote(runNote); err != nil {
 		return err
 	}
 	return SyncDir(t.alloc.Path())
@@ -59,15 +59,10 @@ func (t Task) ClearRun() error {
 func (d Dir) Runs(ids []messages.AllocID) map[messages.TaskRef]int {
 	runs := map[messages.TaskRef]int{}
 	for _, id := range ids {
-		top, err := d.Alloc(id).open()
-		if err != nil {
-			continue
-		}
-		names, _ := taskNames(top)
+		names, _ := d.Alloc(id).taskNames()
 		for _, name := range names {
-			runs[messages.TaskRef{Alloc: id, Name: name}] = d.Alloc(id).Task(name).readNote(top, runNote)
+			runs[messages.TaskRef{Alloc: id, Name: name}] = d.Alloc(id).Task(name).readNote(runNote)
 		}
-		top.Close()
 	}
 	return runs
 }

@@ -85,7 +85,7 @@ func (t Task) Prepare(owner Owner, secretsMB int) error {
 		return err
 	}
 	defer private.Close()
-	mountSecrets(dir, private, max(secretsMB, 1), secretsMode, owner)
+	t.mountSecrets(private, max(secretsMB, 1), secretsMode, owner)
 	return nil
 }
 
@@ -116,7 +116,7 @@ func (a Alloc) Inherit(old Alloc) error {
 		return err
 	}
 	defer from.Close()
-	tasks, err := taskNames(from)
+	tasks, err := old.taskNames()
 	if err != nil {
 		return err
 	}

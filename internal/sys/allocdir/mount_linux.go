@@ -13,7 +13,7 @@ const secretsFlags = unix.MS_NOEXEC | unix.MS_NOSUID | unix.MS_NODEV
 
 // mountSecrets mounts a tmpfs on dir if it can, to keep secrets off the disk. It leaves
 // a directory that is already a mount, or that holds files, as it is.
-func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owner) {
+func (t Task) mountSecrets(dir *os.Root, sizeMB int, mode fs.FileMode, owner Owner) {
 	if self.UID != 0 {
 		return
 	}
@@ -22,7 +22,7 @@ func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owne
 		return
 	}
 	defer f.Close()
-	if is, err := isMount(parent, f); is || err != nil {
+	if is, err := t.isMount(dir); is || err != nil {
 		return
 	}
 	if names, _ := f.Readdirnames(1); len(names) > 0 {
@@ -32,12 +32,13 @@ func mountSecrets(parent, dir *os.Root, sizeMB int, mode fs.FileMode, owner Owne
 	_ = unix.Mount("tmpfs", fmt.Sprint("/proc/self/fd/", f.Fd()), "tmpfs", secretsFlags, options)
 }
 
-func isMount(parent *os.Root, dir *os.File) (bool, error) {
-	outer, err := parent.Stat(".")
+// isMount reports whether dir is on another file system than the task's directory.
+func (t Task) isMount(dir *os.Root) (bool, error) {
+	outer, err := os.Lstat(t.Path())
 	if err != nil {
 		return false, err
 	}
-	inner, err := dir.Stat()
+	inner, err := dir.Stat(".")
 	return err == nil && inner.Sys().(*syscall.Stat_t).Dev != outer.Sys().(*syscall.Stat_t).Dev, err
 }
 

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-func mountSecrets(_, _ *os.Root, _ int, _ fs.FileMode, _ Owner) {}
+func (Task) mountSecrets(*os.Root, int, fs.FileMode, Owner) {}
 
 func unmount(string) {}
 

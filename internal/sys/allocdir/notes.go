@@ -2,6 +2,7 @@ package allocdir
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 )
@@ -18,6 +19,10 @@ const runNote note = "run"
 
 func (t Task) noteName(n note) string { return ReservedPrefix + string(n) + "-" + t.name }
 
+func (t Task) removeNote(n note) error {
+	return os.Remove(filepath.Join(t.alloc.Path(), t.noteName(n)))
+}
+
 func (t Task) writeNote(n note, number int) error {
 	top, err := t.alloc.open()
 	if err != nil {
@@ -31,7 +36,12 @@ func (t Task) writeNote(n note, number int) error {
 }
 
 // readNote returns 0 for a note that is missing or truncated.
-func (t Task) readNote(top *os.Root, n note) int {
+func (t Task) readNote(n note) int {
+	top, err := t.alloc.open()
+	if err != nil {
+		return 0
+	}
+	defer top.Close()
 	f, _, err := OpenRegular(top, t.noteName(n), os.O_RDONLY)
 	if err != nil {
 		return 0

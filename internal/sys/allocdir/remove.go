@@ -15,28 +15,18 @@ func (a Alloc) Release() error {
 		return ignoreNotExist(err)
 	}
 	defer top.Close()
-	tasks, err := taskNames(top)
+	tasks, err := a.taskNames()
 	for _, task := range tasks {
 		unmount(filepath.Join(a.Path(), task, secrets))
-		err = errors.Join(err, removeSecrets(top, task))
+		if info, err := top.Lstat(task); err == nil {
+			makeWritable(top, info)
+		}
+		// Do not fail the release for something that someone else has mounted there. Remove reports it.
+		if left := removeTree.walkIn(a, task, secrets); !errors.Is(left, syscall.EBUSY) {
+			err = errors.Join(err, ignoreNotExist(left))
+		}
 	}
 	return err
-}
-
-func removeSecrets(top *os.Root, task string) error {
-	if info, err := top.Lstat(task); err == nil {
-		makeWritable(top, info)
-	}
-	dir, err := openDir(top, task)
-	if err != nil {
-		return ignoreNotExist(err)
-	}
-	defer dir.Close()
-	// Do not fail the release for something that someone else has mounted there. Remove reports it.
-	if err := removeTree.walk(dir, secrets); !errors.Is(err, syscall.EBUSY) {
-		return err
-	}
-	return nil
 }
 
 // Remove deletes the allocation's directory. A missing one is no error.

@@ -22,7 +22,6 @@ const (
 // secretsMount is a task's tmpfs. It grows while it has to hold two versions of a file.
 type secretsMount struct {
 	task  Task
-	top   *os.Root // of the allocation
 	root  *os.Root
 	file  *os.File // of root
 	limit int64
@@ -34,48 +33,30 @@ func (t Task) secretsMount(at dirEntry) *secretsMount {
 	if len(at.parts) < 3 || at.parts[0] != t.name || at.parts[1] != secrets || self.UID != 0 {
 		return nil
 	}
-	m := &secretsMount{task: t}
-	if !m.open() {
+	root, err := t.alloc.open(t.name, secrets)
+	if err != nil {
+		return nil
+	}
+	file, err := root.Open(".")
+	if err != nil {
+		root.Close()
+		return nil
+	}
+	m := &secretsMount{task: t, root: root, file: file, limit: int64(t.readNote(limitNote))}
+	size, _ := m.space()
+	if mounted, _ := t.isMount(root); !mounted || size == 0 {
 		m.close()
 		return nil
+	}
+	if m.grown = m.limit > 0; !m.grown {
+		m.limit = size
 	}
 	return m
 }
 
-func (m *secretsMount) open() bool {
-	var err error
-	if m.top, err = m.task.alloc.open(); err != nil {
-		return false
-	}
-	dir, err := openDir(m.top, m.task.name)
-	if err != nil {
-		return false
-	}
-	defer dir.Close()
-	if m.root, err = openDir(dir, secrets); err != nil {
-		return false
-	}
-	if m.file, err = m.root.Open("."); err != nil {
-		return false
-	}
-	if is, _ := isMount(dir, m.file); !is {
-		return false
-	}
-	size, _ := m.space()
-	m.limit = int64(m.task.readNote(m.top, limitNote))
-	if m.grown = m.limit > 0; !m.grown {
-		m.limit = size
-	}
-	return size > 0
-}
-
 func (m *secretsMount) close() {
 	m.file.Close()
-	for _, dir := range []*os.Root{m.root, m.top} {
-		if dir != nil {
-			dir.Close()
-		}
-	}
+	m.root.Close()
 }
 
 // space returns the mount's size and use in bytes, or zeros if it is not a tmpfs.
@@ -138,7 +119,7 @@ func (m *secretsMount) shrink() {
 		return
 	}
 	if m.resize(m.limit) == nil {
-		_ = m.top.Remove(m.task.noteName(limitNote))
+		_ = m.task.removeNote(limitNote)
 	} else if _, used := m.space(); used > 0 {
 		_ = m.resize(max(used, m.limit))
 	}

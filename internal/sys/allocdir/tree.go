@@ -62,6 +62,16 @@ func (t treeWalk) walk(top *os.Root, name string) (first error) {
 	return first
 }
 
+// walkIn starts at parent/name of an allocation.
+func (t treeWalk) walkIn(a Alloc, parent, name string) error {
+	dir, err := a.open(parent)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return t.walk(dir, name)
+}
+
 // step visits an entry. For a directory to descend into, it returns that directory and its names.
 func (t treeWalk) step(dir *os.Root, name string) (inner *os.Root, names []string, err error) {
 	info, err := dir.Lstat(name)
