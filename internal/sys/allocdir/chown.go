@@ -64,63 +64,33 @@ func (t Task) dataOwners(former Owner) (func(uid int) bool, error) {
 	return func(uid int) bool { return !needed[uid] && (uid == former.UID || anyUser) }, nil
 }
 
-// chowner changes the owner of directories and regular files. It does so through
-// open files, because other tasks may be running.
-type chowner struct {
-	from  func(uid int) bool
-	to    Owner
-	names map[uint64]uint64 // for each inode with several hard links, how many have been seen
-}
-
+// chownTree changes the owner of the directories and regular files below parent/name. It does so
+// through open files, because other tasks may be running.
 func (a Alloc) chownTree(parent, name string, from func(uid int) bool, to Owner) error {
-	t, atTop := chowner{from, to, map[uint64]uint64{}}, true
+	seen := map[uint64]uint64{} // for each inode with several hard links, how many have been seen
+	atTop := true
 	return treeWalk{op: "chown", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
 		if atTop { // It keeps its owner.
 			atTop = false
 			return true, nil
 		}
-		return true, ignoreSkipped(t.entry(dir, entry))
-	}}.walkIn(a, parent, name)
-}
-
-func (t chowner) entry(dir *os.Root, entry fs.FileInfo) error {
-	if !entry.IsDir() {
-		f, _, err := OpenRegular(dir, entry.Name(), os.O_RDONLY)
+		f, info, err := openEntry(dir, entry.Name(), os.O_RDONLY, entry.IsDir())
 		if err != nil {
-			return err
+			return true, ignoreSkipped(err)
 		}
 		defer f.Close()
-		return t.file(f)
-	}
-	inner, err := openDir(dir, entry.Name())
-	if err != nil {
-		return err
-	}
-	defer inner.Close()
-	f, err := inner.Open(".")
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return t.file(f)
-}
-
-func (t chowner) file(f *os.File) error {
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	stat := info.Sys().(*syscall.Stat_t)
-	if !t.from(int(stat.Uid)) {
-		return nil
-	}
-	// A file with a hard link outside the tree could be any file of the host, so wait until all its links are seen.
-	if !info.IsDir() && stat.Nlink > 1 {
-		if t.names[stat.Ino]++; t.names[stat.Ino] < uint64(stat.Nlink) { //nolint:unconvert // Its type differs between systems.
-			return nil
+		stat := info.Sys().(*syscall.Stat_t)
+		if !from(int(stat.Uid)) {
+			return true, nil
 		}
-	}
-	return f.Chown(t.to.UID, t.to.GID)
+		// A file with a hard link outside the tree could be any file of the host, so wait until all its links are seen.
+		if !info.IsDir() && stat.Nlink > 1 {
+			if seen[stat.Ino]++; seen[stat.Ino] < uint64(stat.Nlink) { //nolint:unconvert // Its type differs between systems.
+				return true, nil
+			}
+		}
+		return true, f.Chown(to.UID, to.GID)
+	}}.walkIn(a, parent, name)
 }
 
 // ignoreSkipped drops the error for a file that has gone, or whose type makes its owner irrelevant.

@@ -191,19 +191,24 @@ func setOwnerAndMode(f *os.File, mode fs.FileMode, owner Owner) error {
 // OpenRegular opens an existing entry of dir. It refuses a link and every other
 // kind of file but a regular one, and never blocks.
 func OpenRegular(dir *os.Root, name string, flag int) (*os.File, fs.FileInfo, error) {
+	return openEntry(dir, name, flag, false)
+}
+
+// openEntry is OpenRegular that, with orDir, also accepts a directory.
+func openEntry(dir *os.Root, name string, flag int, orDir bool) (*os.File, fs.FileInfo, error) {
 	for range 8 { // A harmless writer may rename a new version into place meanwhile.
 		seen, err := dir.Lstat(name)
 		if err != nil {
 			return nil, nil, err
 		}
-		if !seen.Mode().IsRegular() {
+		if !seen.Mode().IsRegular() && (!orDir || !seen.IsDir()) {
 			return nil, nil, fmt.Errorf("%w: it is %s, not a regular file", ErrFileType, describeType(seen))
 		}
 		f, err := dir.OpenFile(name, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 		if err != nil {
 			return nil, nil, err
 		}
-		if opened, err := f.Stat(); err == nil && os.SameFile(seen, opened) && opened.Mode().IsRegular() {
+		if opened, err := f.Stat(); err == nil && os.SameFile(seen, opened) && opened.Mode().Type() == seen.Mode().Type() {
 			return f, opened, nil
 		}
 		f.Close()
