@@ -39,6 +39,9 @@ func (t Task) find(path string) (dirEntry, error) { return t.walk(path, walk{}) 
 
 func (t Task) walk(path string, w walk) (dirEntry, error) {
 	located, err := t.locate(path)
+	if err == nil && w.create != nil {
+		_, err = t.Resolve(path) // before any directory is made
+	}
 	if err != nil {
 		return dirEntry{}, err
 	}
@@ -103,9 +106,6 @@ func (t Task) Remove(path string) error {
 
 // MakeDir opens a directory. It creates it and any missing parents for owner.
 func (t Task) MakeDir(path string, owner Owner) (*os.Root, error) {
-	if _, err := t.Resolve(path); err != nil {
-		return nil, pathError("mkdir", path, err)
-	}
 	at, err := t.walk(path, walk{create: &owner})
 	if err != nil {
 		return nil, pathError("mkdir", path, err)

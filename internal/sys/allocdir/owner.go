@@ -25,6 +25,9 @@ type Owner struct {
 
 var self = Owner{UID: os.Geteuid(), GID: os.Getegid()}
 
+// Self returns the owner of what this process creates.
+func Self() Owner { return self }
+
 // Account is a user of this machine.
 type Account struct {
 	UID, GID   int

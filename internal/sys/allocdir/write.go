@@ -1,9 +1,11 @@
 package allocdir
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -39,16 +41,13 @@ func (t Task) tempName(file string) string {
 // Missing directories are made for the same owner. A link in the file's place is
 // replaced, not followed.
 func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
-	if _, err := t.Resolve(path); err != nil { // before any directory is made
-		return pathError("write", path, err)
-	}
 	defer t.lock()()
 	at, err := t.walk(path, walk{keepLink: true, create: &owner})
 	if err != nil {
 		return pathError("write", path, err)
 	}
 	defer at.dir.Close()
-	if info, err := at.dir.Lstat(at.name); err == nil && info.IsDir() {
+	if info, err := at.stat(); err == nil && info.IsDir() {
 		return pathError("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
 	}
 	temp := t.tempName(at.name)
@@ -60,36 +59,40 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 			return pathError("write", path, err)
 		}
 	}
-	if err = writeTemp(at.dir, temp, data, mode, owner); err == nil {
+	if err = Create(at.dir, temp, bytes.NewReader(data), mode, owner, true); err == nil {
 		err = at.dir.Rename(temp, at.name)
 	}
 	if err != nil {
 		_ = at.dir.Remove(temp)
-		return pathError("write", path, err)
+		return pathError("write", path, classifyNoSpace(at.dir, len(data), err))
 	}
 	return pathError("write", path, SyncRoot(at.dir))
 }
 
-func writeTemp(dir *os.Root, name string, data []byte, mode fs.FileMode, owner Owner) error {
+// Create writes a file that must not exist yet, not even as a link. It stays private until it is complete.
+func Create(dir *os.Root, name string, content io.Reader, mode fs.FileMode, owner Owner, sync bool) error {
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(data); err == nil {
+	if _, err = io.Copy(f, content); err == nil {
 		err = setOwnerAndMode(f, mode, owner)
-	} else if errors.Is(err, syscall.ENOSPC) {
-		err = classifyNoSpace(f, len(data), err)
 	}
-	if err == nil {
+	if err == nil && sync {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
 }
 
 // classifyNoSpace turns ENOSPC into ErrTooLarge if the file could never fit in its file system.
-func classifyNoSpace(f *os.File, size int, err error) error {
+func classifyNoSpace(dir *os.Root, size int, err error) error {
+	f, openErr := dir.Open(".")
+	if openErr != nil {
+		return err
+	}
+	defer f.Close()
 	var stat syscall.Statfs_t
-	if syscall.Fstatfs(int(f.Fd()), &stat) != nil {
+	if !errors.Is(err, syscall.ENOSPC) || syscall.Fstatfs(int(f.Fd()), &stat) != nil {
 		return err
 	}
 	if room := int64(stat.Blocks) * int64(stat.Bsize); room > 0 && int64(size) > room { //nolint:unconvert // Its type differs between systems.

@@ -78,7 +78,7 @@ func (c Config) fetch(ctx context.Context, e effect.FetchArtifact, credentials *
 		return err
 	}
 	if !a.Chown {
-		owner = allocdir.Owner{UID: os.Geteuid(), GID: os.Getegid()}
+		owner = allocdir.Self()
 	}
 
 	// No task can write at the top of the allocation, and private/ cannot be browsed.

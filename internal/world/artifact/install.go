@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -169,15 +168,5 @@ func (in installer) copyFile(from string, dir *os.Root) error {
 	if err != nil {
 		return err
 	}
-	out, err := dir.OpenFile(in.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = io.Copy(out, source); err == nil && in.owner.UID != os.Geteuid() {
-		err = out.Chown(in.owner.UID, in.owner.GID)
-	}
-	if err = errors.Join(err, out.Chmod(info.Mode().Perm())); err == nil && in.syncEach {
-		err = out.Sync()
-	}
-	return errors.Join(err, out.Close())
+	return allocdir.Create(dir, in.temp, source, info.Mode().Perm(), in.owner, in.syncEach)
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	getter "github.com/hashicorp/go-getter/v2"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // decompressors returns go-getter's, except for tar, because its reader turns every
@@ -123,12 +125,7 @@ func unpackEntry(root *os.Root, name string, header *tar.Header, content io.Read
 	case tar.TypeLink:
 		return root.Link(header.Linkname, name)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(out, content)
-		return errors.Join(err, out.Chmod(header.FileInfo().Mode().Perm()&^0o022|0o400), out.Close())
+		return allocdir.Create(root, name, content, header.FileInfo().Mode().Perm()&^0o022|0o400, allocdir.Self(), false)
 	default:
 		return permanentf("the archive's entry %s is not a file, a directory or a link", header.Name)
 	}
