@@ -34,11 +34,12 @@ func Listen(path string) (*Listener, error) {
 	if err := checkUnused(path); err != nil {
 		return nil, opError("listen", path, err)
 	}
-	dir, err := os.OpenFile(filepath.Dir(path), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	root, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return nil, opError("listen", path, err)
 	}
-	return listen(dir, path, 0o600)
+	defer root.Close()
+	return ListenIn(root, filepath.Base(path), 0o600)
 }
 
 // ListenIn makes a socket with the given mode at name, in a tree that others
@@ -53,7 +54,12 @@ func ListenIn(root *os.Root, name string, mode fs.FileMode) (*Listener, error) {
 	if err != nil {
 		return nil, opError("listen", path, err)
 	}
-	return listen(dir, path, mode)
+	l := &Listener{addr: &net.UnixAddr{Net: "unix", Name: path}, dir: dir, name: filepath.Base(path)}
+	if err := l.bind(mode); err != nil {
+		dir.Close()
+		return nil, opError("listen", path, err)
+	}
+	return l, nil
 }
 
 // Dial connects to the socket at path.
@@ -112,16 +118,6 @@ func checkUnused(path string) error {
 	default:
 		return err
 	}
-}
-
-// listen takes over dir, the directory of path.
-func listen(dir *os.File, path string, mode fs.FileMode) (*Listener, error) {
-	l := &Listener{addr: &net.UnixAddr{Net: "unix", Name: path}, dir: dir, name: filepath.Base(path)}
-	if err := l.bind(mode); err != nil {
-		dir.Close()
-		return nil, opError("listen", path, err)
-	}
-	return l, nil
 }
 
 // bind uses a short name and then renames it. So the real name may have any
