@@ -60,16 +60,11 @@ func (i *Inspection) read() error {
 	case info.Size() == 0:
 		return damaged("it is empty")
 	}
-	db, err := openBolt(i.path, true)
+	db, file, err := openBolt(i.path, true)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	file, err := os.Open(i.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
 	return catchFaults(func() error {
 		return db.View(func(tx *bbolt.Tx) (err error) {
 			if tx.Size() > info.Size() {

@@ -70,7 +70,7 @@ func (s *Store) open(found *Inspection) (err error) {
 	if err := os.Chmod(s.path, fileMode); err != nil {
 		return err
 	}
-	if s.db, err = openBolt(s.path, false); err != nil {
+	if s.db, _, err = openBolt(s.path, false); err != nil {
 		return err
 	}
 	if !found.Foreign { // A store restored from a backup may lack some mirrored records.
@@ -89,7 +89,7 @@ func create(path string, from identityFile) error {
 	temp := path + ".new"
 	_ = os.Remove(temp) // left by an earlier crash
 	defer os.Remove(temp)
-	db, err := openBolt(temp, false)
+	db, _, err := openBolt(temp, false)
 	if err != nil {
 		return err
 	}
@@ -99,8 +99,8 @@ func create(path string, from identityFile) error {
 	return allocdir.SyncedRename(temp, path)
 }
 
-func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
-	var file *os.File
+// openBolt also returns the file that db has open.
+func openBolt(path string, readOnly bool) (db *bbolt.DB, file *os.File, err error) {
 	options := &bbolt.Options{
 		ReadOnly:        readOnly,
 		Timeout:         lockWait,
@@ -117,14 +117,14 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 	var errno syscall.Errno
 	switch {
 	case err == nil || errors.As(err, &errno):
-		return db, err
+		return db, file, err
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, errLocked
+		return nil, nil, errLocked
 	case errors.Is(err, ErrDamaged):
 		unlock(file) // bbolt panicked with the file mapped.
-		return nil, err
+		return nil, nil, err
 	default:
-		return nil, damaged("%v", err)
+		return nil, nil, damaged("%v", err)
 	}
 }
 
