@@ -112,16 +112,11 @@ func (s *Store) Source(id messages.SpecID) ([]byte, error) {
 // Commit writes records. In the same transaction it writes the sources and credentials of
 // new specs, and deletes those of removed specs. Calls must not overlap.
 func (s *Store) Commit(records []effect.Record) error {
-	writes := make([]store.Write, len(records))
-	for i, r := range records {
-		writes[i] = store.Write{Bucket: store.Records, Key: r.Key, Value: r.Value}
-	}
 	s.mu.Lock()
 	change := s.changes(records)
-	writes = append(writes, s.writes(change)...)
 	s.mu.Unlock()
 
-	if err := s.store.Apply(writes); err != nil {
+	if err := s.store.Apply(change.writes); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -130,18 +125,24 @@ func (s *Store) Commit(records []effect.Record) error {
 	return nil
 }
 
-// change is the effect of a commit on the set of specs.
+// change is what a commit writes, and its effect on the set of specs.
 type change struct {
+	writes  []store.Write
 	added   map[messages.SpecID][]messages.Secret
 	dropped []messages.SpecID
 	refs    map[messages.Secret]int // the change in each credential's reference count
 	values  map[messages.Secret]string
 }
 
+func (c *change) write(bucket store.Bucket, key string, value []byte) {
+	c.writes = append(c.writes, store.Write{Bucket: bucket, Key: key, Value: value})
+}
+
 func (s *Store) changes(records []effect.Record) change {
 	c := change{added: map[messages.SpecID][]messages.Secret{}, refs: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
 	prefix := loop.SpecKey("")
 	for _, r := range records {
+		c.write(store.Records, r.Key, r.Value)
 		name, isSpec := strings.CutPrefix(r.Key, prefix)
 		id := messages.SpecID(name)
 		referenced, stored := s.stored[id]
@@ -149,15 +150,27 @@ func (s *Store) changes(records []effect.Record) change {
 		case !isSpec:
 		case r.Value == nil && stored:
 			c.dropped = append(c.dropped, id)
+			c.write(store.Sources, name, nil)
 			for _, handle := range referenced {
 				c.refs[handle]--
 			}
 		case r.Value != nil && !stored:
 			c.added[id] = s.referenced(r.Value)
+			if staged := s.staged[id]; staged != nil {
+				c.write(store.Sources, name, staged.source)
+			}
 			for _, handle := range c.added[id] {
 				c.refs[handle]++
 				c.values[handle] = s.credentials[handle].value
 			}
+		}
+	}
+	for handle, delta := range c.refs {
+		switch held := s.credentials[handle]; {
+		case held.specs+delta == 0:
+			c.write(store.Secrets, credentialPrefix+string(handle), nil)
+		case held.specs == 0:
+			c.write(store.Secrets, credentialPrefix+string(handle), []byte(held.value))
 		}
 	}
 	return c
@@ -178,28 +191,6 @@ func (s *Store) referenced(spec []byte) (handles []messages.Secret) {
 		}
 		spec = spec[start+len(opening):]
 	}
-}
-
-func (s *Store) writes(c change) (writes []store.Write) {
-	for id := range c.added {
-		if staged := s.staged[id]; staged != nil {
-			writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id), Value: staged.source})
-		}
-	}
-	for _, id := range c.dropped {
-		writes = append(writes, store.Write{Bucket: store.Sources, Key: string(id)})
-	}
-	for handle, delta := range c.refs {
-		write := store.Write{Bucket: store.Secrets, Key: credentialPrefix + string(handle)}
-		switch held := s.credentials[handle]; {
-		case held.specs+delta == 0:
-			writes = append(writes, write)
-		case held.specs == 0:
-			write.Value = []byte(held.value)
-			writes = append(writes, write)
-		}
-	}
-	return writes
 }
 
 func (s *Store) applyChange(c change) {
