@@ -9,7 +9,6 @@ package bridge
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -61,7 +60,7 @@ type Bridge struct {
 	nodeID, dir, name string
 	subnet            netip.Prefix
 
-	mapped  map[owner][]mapping // each allocation's ports at its last Setup; guarded by lock()
+	mapped  map[owner][]mapping // each allocation's ports at its last Setup; guarded by locked
 	watches watches
 }
 
@@ -117,18 +116,15 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
 		err = Available()
 	}
 	if err == nil {
-		address, err = b.setup(b.owner(allocID), mappings)
+		err = locked(func() (err error) {
+			address, err = b.setup(b.owner(allocID), mappings)
+			return err
+		})
 	}
 	if err != nil {
 		return Attachment{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
 	}
 	return Attachment{Address: address, NetnsPath: b.netnsPath(b.owner(allocID))}, nil
-}
-
-// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and returns
-// the reason. Call Setup to restore the rules. Watch also returns if this Bridge has not set the allocation up.
-func (b *Bridge) Watch(ctx context.Context, allocID string) error {
-	return b.watch(ctx, b.owner(allocID))
 }
 
 // Teardown removes whatever is left of an allocation's network, if anything is.
@@ -138,7 +134,7 @@ func (b *Bridge) Teardown(allocID string) error {
 	}
 	err := Available()
 	if err == nil {
-		err = b.teardown(b.owner(allocID))
+		err = locked(func() error { return b.detach(b.owner(allocID)) })
 	} else if _, statErr := os.Lstat(b.netnsPath(b.owner(allocID))); errors.Is(statErr, os.ErrNotExist) {
 		return nil
 	}

@@ -25,11 +25,6 @@ func Available() error {
 }
 
 func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
-	unlock, err := lock()
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	defer unlock()
 	links, err := b.listLinks()
 	if err != nil {
 		return netip.Addr{}, err
@@ -74,15 +69,6 @@ func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, err
 	return address, enable("ipv4/ip_forward")
 }
 
-func (b *Bridge) teardown(o owner) error {
-	unlock, err := lock()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return b.detach(o)
-}
-
 func (b *Bridge) detach(o owner) error {
 	links, err := b.listLinks()
 	if err != nil {
@@ -122,19 +108,19 @@ func enable(setting string) error {
 // lockMu queues this process's callers, which would otherwise each block a thread on the file lock.
 var lockMu sync.Mutex
 
-// lock excludes every other node in the host's network namespace.
-func lock() (unlock func(), err error) {
+// locked runs work, and meanwhile excludes every other node in the host's network namespace.
+func locked(work func() error) error {
 	var host unix.Stat_t
 	if err := unix.Stat(threadNetns, &host); err != nil {
-		return nil, fmt.Errorf("identify the host's network: %w", err)
+		return fmt.Errorf("identify the host's network: %w", err)
 	}
 	path := fmt.Sprintf("/run/troupe-bridge-%d.lock", host.Ino)
 	lockMu.Lock()
+	defer lockMu.Unlock()
 	for {
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
-			lockMu.Unlock()
-			return nil, err
+			return err
 		}
 		var held unix.Stat_t
 		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX); err == nil {
@@ -142,16 +128,13 @@ func lock() (unlock func(), err error) {
 		}
 		// Each holder removes the file, so a lock on a removed one excludes nobody.
 		if err == nil && held.Nlink > 0 {
-			return func() {
-				os.Remove(path)
-				file.Close()
-				lockMu.Unlock()
-			}, nil
+			defer file.Close()
+			defer os.Remove(path)
+			return work()
 		}
 		file.Close()
 		if err != nil && !errors.Is(err, unix.EINTR) {
-			lockMu.Unlock()
-			return nil, fmt.Errorf("lock %s: %w", path, err)
+			return fmt.Errorf("lock %s: %w", path, err)
 		}
 	}
 }

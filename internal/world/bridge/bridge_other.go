@@ -27,8 +27,11 @@ func (*Bridge) setup(owner, []mapping) (netip.Addr, error) { return netip.Addr{}
 
 type watches struct{}
 
-func (*Bridge) watch(context.Context, owner) error { return errNotLinux }
+// Watch fails: only Linux has a bridge.
+func (*Bridge) Watch(context.Context, string) error { return errNotLinux }
 
-func (*Bridge) teardown(owner) error { return errNotLinux }
+func (*Bridge) detach(owner) error { return errNotLinux }
+
+func locked(func() error) error { return errNotLinux }
 
 func (*Bridge) linkOwners() ([]owner, error) { return nil, nil }

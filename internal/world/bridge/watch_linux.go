@@ -29,9 +29,11 @@ type watches struct {
 	stop    func()        // ends the socket and its goroutines, when nobody waits any more
 }
 
-func (b *Bridge) watch(ctx context.Context, o owner) error {
+// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and returns
+// the reason. Call Setup to restore the rules. Watch also returns if this Bridge has not set the allocation up.
+func (b *Bridge) Watch(ctx context.Context, allocID string) error {
 	lost := make(chan error, 1)
-	if err := b.subscribe(o, lost); err != nil {
+	if err := b.subscribe(b.owner(allocID), lost); err != nil {
 		return fmt.Errorf("watch the firewall: %w", err)
 	}
 	defer b.watches.unsubscribe(lost)
@@ -149,38 +151,30 @@ func awaitQuiet(changed <-chan struct{}) {
 
 // checkFirewall returns the allocations that still have every rule that their last Setup made.
 func (b *Bridge) checkFirewall() (intact map[owner]bool, err error) {
-	unlock, err := lock()
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	if changes, err := b.legacyChanges(true); err != nil || len(changes) > 0 {
-		return nil, err
-	}
-	found := map[string]int{} // by comment
-	shared := false
-	err = b.editFirewall(func(f *firewall) error {
-		base, err := b.hasBaseRules(f)
-		if err != nil {
-			return err
-		}
-		exceptions, err := f.exceptions()
-		if err != nil {
-			return err
-		}
-		shared = base && (!f.has(forwardChain) || len(exceptions) >= len(b.exceptionMatches()))
-		rules, err := f.rules(f.ports)
-		for _, rule := range rules {
-			found[commentOf(rule)]++
-		}
-		return err
-	})
-	if err != nil || !shared {
-		return nil, err
-	}
 	intact = map[owner]bool{}
-	for o, ports := range b.mapped {
-		intact[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
-	}
-	return intact, nil
+	return intact, locked(func() error {
+		if changes, err := b.legacyChanges(true); err != nil || len(changes) > 0 {
+			return err
+		}
+		return b.editFirewall(func(f *firewall) error {
+			if base, err := b.hasBaseRules(f); err != nil || !base {
+				return err
+			}
+			if exceptions, err := f.exceptions(); err != nil || f.has(forwardChain) && len(exceptions) < len(b.exceptionMatches()) {
+				return err
+			}
+			rules, err := f.rules(f.ports)
+			if err != nil {
+				return err
+			}
+			found := map[string]int{} // by comment
+			for _, rule := range rules {
+				found[commentOf(rule)]++
+			}
+			for o, ports := range b.mapped {
+				intact[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
+			}
+			return nil
+		})
+	})
 }
