@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -103,9 +104,9 @@ func (e *engine) absent(ctx context.Context) bool {
 	return err != nil && ctx.Err() == nil && !driver.IsNodeTrouble(err)
 }
 
-// request builds a request for the negotiated API version. An io.Reader body is sent as
-// a tar archive, and any other as JSON.
-func (e *engine) request(ctx context.Context, method, path string, in any) (*http.Request, error) {
+// open sends a request for the negotiated API version, and returns the body of a successful
+// response. An io.Reader is sent as a tar archive, and any other in as JSON.
+func (e *engine) open(ctx context.Context, method, path string, header http.Header, in any) (io.ReadCloser, error) {
 	if path != "/version" {
 		version, err := e.negotiate(ctx)
 		if err != nil {
@@ -123,10 +124,22 @@ func (e *engine) request(ctx context.Context, method, path string, in any) (*htt
 		body, contentType = bytes.NewReader(text), "application/json"
 	}
 	req, err := http.NewRequestWithContext(ctx, method, "http://docker"+path, body)
-	if err == nil && body != nil {
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(req.Header, header)
+	if body != nil {
 		req.Header.Set("Content-Type", contentType)
 	}
-	return req, err
+	resp, err := e.client.Do(req)
+	if err != nil {
+		return nil, e.unreachable(ctx, err)
+	}
+	if resp.StatusCode >= http.StatusBadRequest {
+		defer resp.Body.Close()
+		return nil, readError(resp)
+	}
+	return resp.Body, nil
 }
 
 func (e *engine) negotiate(ctx context.Context) (int32, error) {
@@ -146,19 +159,6 @@ func (e *engine) negotiate(ctx context.Context) (int32, error) {
 	return version, nil
 }
 
-// open sends a request, and returns the body of a successful response.
-func (e *engine) open(req *http.Request) (io.ReadCloser, error) {
-	resp, err := e.client.Do(req)
-	if err != nil {
-		return nil, e.unreachable(req.Context(), err)
-	}
-	if resp.StatusCode >= http.StatusBadRequest {
-		defer resp.Body.Close()
-		return nil, readError(resp)
-	}
-	return resp.Body, nil
-}
-
 // call makes a request, and decodes the response into out unless that is nil.
 func (e *engine) call(ctx context.Context, method, path string, in, out any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -167,11 +167,7 @@ func (e *engine) call(ctx context.Context, method, path string, in, out any) err
 }
 
 func (e *engine) callNoTimeout(ctx context.Context, method, path string, in, out any) error {
-	req, err := e.request(ctx, method, path, in)
-	if err != nil {
-		return err
-	}
-	body, err := e.open(req)
+	body, err := e.open(ctx, method, path, nil, in)
 	if err != nil {
 		return err
 	}
@@ -187,13 +183,7 @@ func (e *engine) callNoTimeout(ctx context.Context, method, path string, in, out
 // attach sends a request that upgrades its connection to the standard streams of a
 // process. The connection is closed when ctx ends.
 func (e *engine) attach(ctx context.Context, path string, in any) (io.ReadWriter, error) {
-	req, err := e.request(ctx, http.MethodPost, path, in)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Connection", "Upgrade")
-	req.Header.Set("Upgrade", "tcp")
-	body, err := e.open(req)
+	body, err := e.open(ctx, http.MethodPost, path, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}, in)
 	if err != nil {
 		return nil, err
 	}

@@ -132,9 +132,5 @@ func (d *Driver) ensureHolderImage(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	emptyTar := bytes.NewReader(make([]byte, 1024))
-	req, err := d.engine.request(ctx, http.MethodPost, "/images/create?fromSrc=-&repo="+holderImage, emptyTar)
-	if err != nil {
-		return err
-	}
-	return d.transfer(req, func(string) {})
+	return d.transfer(ctx, "/images/create?fromSrc=-&repo="+holderImage, nil, emptyTar, func(string) {})
 }

@@ -90,14 +90,11 @@ func registryAuth(a *authConfig) string {
 var permanentPullError = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
 
 func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) error {
-	req, err := d.engine.request(ctx, http.MethodPost, "/images/create?fromImage="+url.QueryEscape(key.image), nil)
-	if err != nil {
-		return err
-	}
+	header := http.Header{}
 	if key.auth != "" {
-		req.Header.Set("X-Registry-Auth", key.auth)
+		header.Set("X-Registry-Auth", key.auth)
 	}
-	switch err := d.transfer(req, progress); {
+	switch err := d.transfer(ctx, "/images/create?fromImage="+url.QueryEscape(key.image), header, nil, progress); {
 	case err == nil, errors.Is(err, driver.ErrTemporary):
 		return err
 	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), permanentPullError.MatchString(err.Error()):
@@ -123,11 +120,7 @@ func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) er
 		return err
 	}
 	defer file.Close()
-	req, err := d.engine.request(ctx, http.MethodPost, "/images/load?quiet=true", file)
-	if err == nil {
-		err = d.transfer(req, func(string) {})
-	}
-	if err != nil {
+	if err := d.transfer(ctx, "/images/load?quiet=true", nil, file, func(string) {}); err != nil {
 		return fmt.Errorf("load the image in local/%s: %w", archive, err)
 	}
 	return nil
@@ -135,8 +128,8 @@ func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) er
 
 // transfer sends a request that pulls, loads or imports an image. The response is a stream
 // of progress messages, which also carries any error that comes after the status.
-func (d *Driver) transfer(req *http.Request, progress func(string)) error {
-	body, err := d.engine.open(req)
+func (d *Driver) transfer(ctx context.Context, path string, header http.Header, archive io.Reader, progress func(string)) error {
+	body, err := d.engine.open(ctx, http.MethodPost, path, header, archive)
 	if err != nil {
 		return err
 	}
@@ -148,7 +141,7 @@ func (d *Driver) transfer(req *http.Request, progress func(string)) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return d.engine.unreachable(req.Context(), err)
+			return d.engine.unreachable(ctx, err)
 		case message.Error != nil:
 			return apiError{status: http.StatusInternalServerError, Message: message.Error.Message}
 		case message.Status == "Downloading" && message.Progress != nil:

@@ -99,11 +99,7 @@ func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containe
 	}
 
 	path := fmt.Sprintf("/containers/%s/logs?stdout=true&stderr=true&timestamps=true&follow=%t&since=%d", c.ID, follow, cursor.since())
-	req, err := d.engine.request(reading, http.MethodGet, path, nil)
-	if err != nil {
-		return err
-	}
-	body, err := d.engine.open(req)
+	body, err := d.engine.open(reading, http.MethodGet, path, nil, nil)
 	if err != nil {
 		return err
 	}
