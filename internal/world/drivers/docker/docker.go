@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -59,14 +58,14 @@ type Config struct {
 // Driver is the docker driver. It has no goroutine of its own: a run's logs are
 // copied while Wait is called for it, and what is left of them by Remove.
 type Driver struct {
-	config  Config
-	engine  *engine
-	pulls   pulls
-	program program // the executable of network holders; see holder.go
+	config Config
+	engine *engine
+	pulls  pulls
 
-	holderImage sync.Mutex // held while that image is looked for or made
-	copying     runLocks
-	killed      sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
+	holderMu      sync.Mutex // held while the holders' image or program is looked for or made
+	programCopied bool
+	copying       runLocks
+	killed        sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
 }
 
 var _ driver.StopSignaler = (*Driver)(nil)
@@ -80,7 +79,7 @@ func New(config Config) (*Driver, error) {
 	if config.NodeID == "" || config.StateDir == "" {
 		return nil, errors.New("the docker driver needs the node's id and a state directory")
 	}
-	return &Driver{config: config, engine: newEngine(socket), program: program{copyPath: filepath.Join(config.StateDir, "holder")}}, nil
+	return &Driver{config: config, engine: newEngine(socket), pulls: pulls{active: map[pullKey]*sharedPull{}}}, nil
 }
 
 // Traits describes the driver.

@@ -94,7 +94,7 @@ func (o *holderOutput) Write(p []byte) (int, error) {
 }
 
 func (d *Driver) holderSpec(task *driver.Task, spec *containerSpec) (*containerSpec, error) {
-	program, err := d.program.path()
+	program, err := d.programPath()
 	if err != nil {
 		return nil, err
 	}
@@ -124,8 +124,8 @@ func (d *Driver) holderSpec(task *driver.Task, spec *containerSpec) (*containerS
 }
 
 func (d *Driver) ensureHolderImage(ctx context.Context) error {
-	d.holderImage.Lock()
-	defer d.holderImage.Unlock()
+	d.holderMu.Lock()
+	defer d.holderMu.Unlock()
 	if err := d.engine.call(ctx, http.MethodGet, "/images/"+holderImage+"/json", nil, nil); !hasStatus(err, http.StatusNotFound) {
 		return err
 	}

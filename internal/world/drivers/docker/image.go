@@ -64,9 +64,9 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, driver.Temporary(fmt.Errorf("it took longer than %v (image_pull_timeout)", timeout)))
 	defer cancel()
 	report(task, "Downloading image "+image)
-	err = d.pulls.share(ctx, pullKey{image, registryAuth(c.Auth)}, task, d.pull)
+	err = d.awaitPull(ctx, pullKey{image, registryAuth(c.Auth)}, task)
 	if errors.Is(err, driver.ErrFatal) && c.Auth != nil && c.AuthSoftFail {
-		err = d.pulls.share(ctx, pullKey{image: image}, task, d.pull)
+		err = d.awaitPull(ctx, pullKey{image: image}, task)
 	}
 	switch {
 	case err == nil:
@@ -163,7 +163,7 @@ func (d *Driver) transfer(ctx context.Context, path string, header http.Header, 
 // pullKey holds the credentials too, so that no task pulls with another's.
 type pullKey struct{ image, auth string }
 
-// pulls are the downloads in progress.
+// pulls are the downloads that a task waits for.
 type pulls struct {
 	mu     sync.Mutex
 	active map[pullKey]*sharedPull
@@ -176,23 +176,23 @@ type sharedPull struct {
 	err     error
 }
 
-// share waits for a pull, and starts it if no other task has. The pull is
+// awaitPull waits for a pull, and starts it if no other task has. The pull is
 // abandoned when the last task stops waiting.
-func (p *pulls) share(ctx context.Context, key pullKey, task *driver.Task, pull func(context.Context, pullKey, func(string)) error) error {
-	p.mu.Lock()
-	shared := p.active[key]
-	if shared == nil {
-		shared = p.start(key, pull)
+func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) error {
+	d.pulls.mu.Lock()
+	if d.pulls.active[key] == nil {
+		d.pulls.active[key] = d.startPull(key)
 	}
+	shared := d.pulls.active[key]
 	shared.waiting[task] = true
-	p.mu.Unlock()
+	d.pulls.mu.Unlock()
 
 	defer func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
+		d.pulls.mu.Lock()
+		defer d.pulls.mu.Unlock()
 		if delete(shared.waiting, task); len(shared.waiting) == 0 {
 			shared.cancel()
-			p.forget(key, shared)
+			delete(d.pulls.active, key)
 		}
 	}()
 	select {
@@ -203,31 +203,18 @@ func (p *pulls) share(ctx context.Context, key pullKey, task *driver.Task, pull 
 	}
 }
 
-func (p *pulls) start(key pullKey, pull func(context.Context, pullKey, func(string)) error) *sharedPull {
+func (d *Driver) startPull(key pullKey) *sharedPull {
 	ctx, cancel := context.WithCancel(context.Background())
 	shared := &sharedPull{waiting: map[*driver.Task]bool{}, cancel: cancel, done: make(chan struct{})}
-	if p.active == nil {
-		p.active = map[pullKey]*sharedPull{}
-	}
-	p.active[key] = shared
 	go func() {
-		shared.err = pull(ctx, key, func(text string) {
-			p.mu.Lock() // so that no task is told anything after its Start has returned
-			defer p.mu.Unlock()
+		defer close(shared.done)
+		shared.err = d.pull(ctx, key, func(text string) {
+			d.pulls.mu.Lock() // so that no task is told anything after its Start has returned
+			defer d.pulls.mu.Unlock()
 			for task := range shared.waiting {
 				report(task, text)
 			}
 		})
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.forget(key, shared)
-		close(shared.done)
 	}()
 	return shared
-}
-
-func (p *pulls) forget(key pullKey, shared *sharedPull) {
-	if p.active[key] == shared {
-		delete(p.active, key)
-	}
 }

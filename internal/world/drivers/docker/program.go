@@ -6,37 +6,30 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 )
 
 // selfExe is this process's program, even when no path leads to it any more.
 const selfExe = "/proc/self/exe"
 
-// program finds a file of this program for the engine to mount.
-type program struct {
-	copyPath string
-
-	mu     sync.Mutex
-	copied bool
-}
-
-// path returns the program's own path while that still leads to it. An upgrade may delete
-// or replace the file, and a deleted one cannot be mounted, so then it returns a copy.
-func (p *program) path() (string, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.copied {
-		return p.copyPath, nil
+// programPath returns a file of this program for the engine to mount: its own path, while that
+// still leads to it. An upgrade may delete or replace the file, and a deleted one cannot be
+// mounted, so then it returns a copy.
+func (d *Driver) programPath() (string, error) {
+	d.holderMu.Lock()
+	defer d.holderMu.Unlock()
+	copyPath := filepath.Join(d.config.StateDir, "holder")
+	if d.programCopied {
+		return copyPath, nil
 	}
-	_ = os.Remove(p.copyPath) // an earlier agent's; if it stays and is in the way, the copy fails
+	_ = os.Remove(copyPath) // an earlier agent's; if it stays and is in the way, the copy fails
 	if own, err := os.Executable(); err == nil && sameFile(own, selfExe) {
 		return own, nil
 	}
-	if err := copyProgram(p.copyPath); err != nil {
+	if err := copyProgram(copyPath); err != nil {
 		return "", fmt.Errorf("the agent's program has been deleted or replaced, and cannot be copied: %w; restart the agent", err)
 	}
-	p.copied = true
-	return p.copyPath, nil
+	d.programCopied = true
+	return copyPath, nil
 }
 
 func sameFile(a, b string) bool {
@@ -51,9 +44,6 @@ func copyProgram(path string) error {
 		return err
 	}
 	defer from.Close()
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
 	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
 	if err != nil {
 		return err
