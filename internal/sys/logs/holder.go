@@ -13,7 +13,7 @@ const (
 )
 
 // holder opens a log's files as they appear. An open file can be read after
-// rotation has deleted it. A nil holder holds nothing.
+// rotation has deleted it. The zero value holds nothing.
 type holder struct {
 	log        Log
 	watcher    *Watcher
@@ -92,9 +92,6 @@ func (h *holder) full() bool {
 
 // with adds the oldest held file to a sorted list of indexes.
 func (h *holder) with(indexes []int) []int {
-	if h == nil {
-		return indexes
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.files) == 0 {
@@ -106,9 +103,6 @@ func (h *holder) with(indexes []int) []int {
 
 // take hands over the file with this index, or returns nil. It closes the older ones.
 func (h *holder) take(index int) (file *os.File) {
-	if h == nil {
-		return nil
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.newest = max(h.newest, index)
@@ -123,7 +117,7 @@ func (h *holder) take(index int) (file *os.File) {
 }
 
 func (h *holder) close() {
-	if h == nil {
+	if h.stop == nil {
 		return
 	}
 	close(h.stop)

@@ -44,7 +44,7 @@ type Reader struct {
 	log  Log
 	opts Options
 	sub  *subscription // nil unless following
-	held *holder       // nil unless holding
+	held *holder       // the zero value unless holding
 
 	file   *os.File    // nil between files, and while descriptors are scarce and it is not in use
 	seen   fs.FileInfo // of file, when last looked at
@@ -59,7 +59,7 @@ type Reader struct {
 // Open starts to read a log. The allocation's directory must exist, or the error
 // is fs.ErrNotExist; the log need not. The end of ctx ends a waiting Read.
 func Open(ctx context.Context, log Log, opts Options) (*Reader, error) {
-	r := &Reader{ctx: ctx, log: log, opts: opts, index: -1}
+	r := &Reader{ctx: ctx, log: log, opts: opts, held: new(holder), index: -1}
 	if err := r.seek(); err != nil {
 		r.Close()
 		return nil, err
@@ -276,7 +276,7 @@ func (r *Reader) Position() Position { return Position{max(r.index, 0), r.offset
 // Close frees the reader. It must not overlap a Read.
 func (r *Reader) Close() error {
 	r.held.close()
-	r.held = nil
+	r.held = new(holder)
 	if r.sub != nil {
 		r.opts.Follow.unsubscribe(r.sub)
 	}
