@@ -1,6 +1,7 @@
 package allocdir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -216,19 +217,12 @@ func openEntry(dir *os.Root, name string, flag int, orDir bool) (*os.File, fs.Fi
 	return nil, nil, errSwapped
 }
 
-func describeType(info fs.FileInfo) string {
-	switch info.Mode().Type() {
-	case 0:
-		return "a file"
-	case fs.ModeDir:
-		return "a directory"
-	case fs.ModeSymlink:
-		return "a symbolic link"
-	case fs.ModeNamedPipe:
-		return "a named pipe"
-	case fs.ModeSocket:
-		return "a socket"
-	default:
-		return "a device"
-	}
+var typeNames = map[fs.FileMode]string{
+	0:                "a file",
+	fs.ModeDir:       "a directory",
+	fs.ModeSymlink:   "a symbolic link",
+	fs.ModeNamedPipe: "a named pipe",
+	fs.ModeSocket:    "a socket",
 }
+
+func describeType(info fs.FileInfo) string { return cmp.Or(typeNames[info.Mode().Type()], "a device") }
