@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/registry"
+
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
@@ -17,7 +20,7 @@ type taskConfig struct {
 	Load             string // an image archive below local/
 	ForcePull        bool
 	ImagePullTimeout time.Duration
-	Auth             *authConfig
+	Auth             *registry.AuthConfig
 	AuthSoftFail     bool
 
 	Entrypoint  []string
@@ -28,7 +31,7 @@ type taskConfig struct {
 	TTY         bool
 	Init        bool
 	Labels      map[string]string
-	Logging     *loggingConfig
+	Logging     *container.LogConfig
 
 	NetworkMode      string
 	NetworkAliases   []string
@@ -45,7 +48,7 @@ type taskConfig struct {
 	Volumes        []string
 	VolumeDriver   string
 	Mounts         []mountConfig // from mount blocks and the mounts list
-	Devices        []deviceConfig
+	Devices        []container.DeviceMapping
 	ReadonlyRootfs bool
 
 	Privileged      bool
@@ -62,17 +65,6 @@ type taskConfig struct {
 	MemoryHardLimit int64 // MiB
 }
 
-// authConfig holds registry credentials.
-type authConfig struct {
-	Username, Password, Email, ServerAddress string
-}
-
-// loggingConfig chooses Docker's log driver.
-type loggingConfig struct {
-	Type   string
-	Config map[string]string
-}
-
 // mountConfig is a bind, volume or tmpfs mount.
 type mountConfig struct {
 	Type, Source, Target string
@@ -84,11 +76,6 @@ type mountConfig struct {
 	VolumeOptions        map[string]string
 	TmpfsSize            int64
 	TmpfsMode            uint32
-}
-
-// deviceConfig makes a host device visible in a container.
-type deviceConfig struct {
-	HostPath, ContainerPath, CgroupPermissions string
 }
 
 func (d *taskConfig) keys() driverconfig.Keys {
@@ -132,21 +119,21 @@ func (d *taskConfig) keys() driverconfig.Keys {
 }
 
 func (d *taskConfig) authKeys() driverconfig.Keys {
-	a := &authConfig{}
+	a := &registry.AuthConfig{}
 	d.Auth = a
-	return driverconfig.Keys{"username": &a.Username, "password": &a.Password, "email": &a.Email, "server_address": &a.ServerAddress}
+	return driverconfig.Keys{"username": &a.Username, "password": &a.Password, "email": new(string), "server_address": &a.ServerAddress}
 }
 
 func (d *taskConfig) loggingKeys() driverconfig.Keys {
-	l := &loggingConfig{}
+	l := &container.LogConfig{}
 	d.Logging = l
 	return driverconfig.Keys{"type": &l.Type, "driver": &l.Type, "config": &l.Config}
 }
 
 func (d *taskConfig) deviceKeys() driverconfig.Keys {
-	d.Devices = append(d.Devices, deviceConfig{})
+	d.Devices = append(d.Devices, container.DeviceMapping{})
 	dev := &d.Devices[len(d.Devices)-1]
-	return driverconfig.Keys{"host_path": &dev.HostPath, "container_path": &dev.ContainerPath, "cgroup_permissions": &dev.CgroupPermissions}
+	return driverconfig.Keys{"host_path": &dev.PathOnHost, "container_path": &dev.PathInContainer, "cgroup_permissions": &dev.CgroupPermissions}
 }
 
 func (d *taskConfig) mountKeys() driverconfig.Keys {
@@ -184,7 +171,7 @@ func decode(config []byte) (taskConfig, driverconfig.Report) {
 		}
 	}
 	for _, device := range d.Devices {
-		if device.HostPath == "" || strings.Trim(device.CgroupPermissions, "rwm") != "" {
+		if device.PathOnHost == "" || strings.Trim(device.CgroupPermissions, "rwm") != "" {
 			r.Errorf("devices", "a device needs a host_path, and its cgroup_permissions may hold only r, w and m")
 		}
 	}

@@ -4,6 +4,9 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/registry"
 )
 
 func TestDockerConfigDecodesFromBlocksAndFromObjects(t *testing.T) {
@@ -20,14 +23,14 @@ func TestDockerConfigDecodesFromBlocksAndFromObjects(t *testing.T) {
 	}`))
 	want := taskConfig{
 		Image: "i", Args: []string{"1", "true", "x"}, TTY: true, ShmSize: 9007199254740993, ImagePullTimeout: 2 * time.Minute,
-		Auth: &authConfig{Username: "u"}, Labels: map[string]string{"a": "1", "b": "2"}, PortMap: map[string]int{"db": 5432},
-		Logging: &loggingConfig{Type: "journald", Config: map[string]string{"tag": "t"}},
+		Auth: &registry.AuthConfig{Username: "u"}, Labels: map[string]string{"a": "1", "b": "2"}, PortMap: map[string]int{"db": 5432},
+		Logging: &container.LogConfig{Type: "journald", Config: map[string]string{"tag": "t"}},
 		Mounts: []mountConfig{
 			{Type: "volume", Target: "/a", VolumeDriver: "d", VolumeOptions: map[string]string{"o": "1"}},
 			{Type: "tmpfs", Target: "/b", TmpfsSize: 5, TmpfsMode: 0o700},
 			{Type: "bind", Source: "local", Target: "/c", ReadOnly: true},
 		},
-		Devices: []deviceConfig{{HostPath: "/dev/x"}},
+		Devices: []container.DeviceMapping{{PathOnHost: "/dev/x"}},
 	}
 	if err := report.Err(); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

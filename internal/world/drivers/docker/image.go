@@ -78,11 +78,11 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	return fmt.Errorf("pull %s: %w", image, err)
 }
 
-func registryAuth(a *authConfig) string {
+func registryAuth(a *registry.AuthConfig) string {
 	if a == nil {
 		return ""
 	}
-	header, _ := authconfig.Encode(registry.AuthConfig{Username: a.Username, Password: a.Password, ServerAddress: a.ServerAddress}) // strings always encode
+	header, _ := authconfig.Encode(*a) // strings always encode
 	return header
 }
 

@@ -87,9 +87,8 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 		}
 	}
 	for _, dev := range c.Devices {
-		host.Devices = append(host.Devices, container.DeviceMapping{
-			PathOnHost: dev.HostPath, PathInContainer: cmp.Or(dev.ContainerPath, dev.HostPath), CgroupPermissions: cmp.Or(dev.CgroupPermissions, "rwm"),
-		})
+		dev.PathInContainer, dev.CgroupPermissions = cmp.Or(dev.PathInContainer, dev.PathOnHost), cmp.Or(dev.CgroupPermissions, "rwm")
+		host.Devices = append(host.Devices, dev)
 	}
 	if err := host.setLimits(task.Resources, c); err != nil {
 		return nil, err
@@ -100,7 +99,7 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 // logConfig chooses where the engine keeps output until it is copied. By default
 // that is enough for a long absence of the agent, in the format that keeps any byte:
 // json-file replaces what is not UTF-8. For its bug with long lines, see restoreNewline.
-func logConfig(asked *loggingConfig) container.LogConfig {
+func logConfig(asked *container.LogConfig) container.LogConfig {
 	if asked != nil && (asked.Type != "" || len(asked.Config) > 0) {
 		return container.LogConfig{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
 	}
