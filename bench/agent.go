@@ -32,31 +32,23 @@ const (
 )
 
 // agentCommand is all that differs between the subjects.
-func (t *trial) agentCommand() (*exec.Cmd, error) {
+func (t *trial) agentCommand() *exec.Cmd {
 	if t.subject == nomad {
-		return testenv.NomadCommand(t.nomad, t.dir, consulAddr, "")
+		return must(testenv.NomadCommand(t.nomad, t.dir, consulAddr, ""))
 	}
 	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--http", agentAddr, "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir, "TROUPE_DOCKER_HOST=unix://" + t.path("no-docker.sock")}
-	return cmd, nil
+	return cmd
 }
 
 // startAgent returns once the agent's node would take the job.
-func (t *trial) startAgent() error {
-	cmd, err := t.agentCommand()
-	if err != nil {
-		return err
-	}
+func (t *trial) startAgent() {
+	cmd := t.agentCommand()
 	// A file, because a pipe would have this process working while the agent is timed.
-	logFile, err := os.OpenFile(t.path("agent.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
+	logFile := must(os.OpenFile(t.path("agent.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
 	defer logFile.Close()
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = logFile, logFile, &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
+	check(cmd.Start())
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // A failure is reported from its log.
@@ -69,15 +61,15 @@ func (t *trial) startAgent() error {
 		case <-time.After(30 * time.Second): // killAll ends it.
 		}
 	}
-	return t.until("the agent is ready", func() (bool, error) {
+	t.until("the agent is ready", func() bool {
 		select {
 		case <-exited:
-			return false, fmt.Errorf("it has ended: %s", cmd.ProcessState)
+			failf("it has ended: %s", cmd.ProcessState)
 		default:
 		}
 		t.agent.token = strings.TrimSpace(readFile(t.path("data/token")))
 		var nodes []struct{ Status string }
-		return t.agent.get(t.ctx, "/v1/nodes", &nodes) == nil && len(nodes) == 1 && nodes[0].Status == "ready", nil
+		return t.agent.get(t.ctx, "/v1/nodes", &nodes) == nil && len(nodes) == 1 && nodes[0].Status == "ready"
 	})
 }
 

@@ -14,75 +14,45 @@ import (
 func growthSizes(o options) []int { return []int{o.count, o.large(), 2 * o.large()} }
 
 // growth runs the workload's job with n tasks.
-func (t *trial) growth(n int) error {
+func (t *trial) growth(n int) {
 	job, m := t.workloadJob("bench", n), measuresAt(n)
-	idle, err := t.prepare(job)
-	if err != nil {
-		return err
-	}
-	took, err := t.start(job)
-	if err == nil {
-		err = t.awaitServices(n)
-	}
-	if err != nil {
-		return err
-	}
+	idle := t.prepare(job)
+	took := t.start(job)
+	t.awaitServices(n)
 	t.record(m.allRun, took.last)
 	t.record(m.allRegistered, time.Since(took.began).Seconds())
-	if err := t.awaitIdle(job); err != nil {
-		return err
-	}
+	t.awaitIdle(job)
 	t.record(m.taskTime, took.last/float64(n))
 	t.record(m.taskMemory, (t.memory()-idle)/float64(n))
 	t.record(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
 	if t.wants(partGrowth) {
-		if err := t.measureKey(m.keySignal, job); err != nil {
-			return err
-		}
+		t.measureKey(m.keySignal, job)
 	}
 	if t.wants(partAdopt) && n == t.large() {
-		if err := t.adopt(job); err != nil {
-			return err
-		}
+		t.adopt(job)
 	}
-	if took, err = t.finish(job); err == nil {
-		t.record(m.stopSignal, took.last)
-	}
-	return err
+	t.record(m.stopSignal, t.finish(job).last)
 }
 
 // adopt kills the agent and starts another. The key changes in between, so each task's
 // signal proves that the new agent has adopted its process and watches its template.
-func (t *trial) adopt(job *api.Job) error {
+func (t *trial) adopt(job *api.Job) {
 	t.stopAgent(syscall.SIGKILL)
-	if err := t.setKeys(job); err != nil {
-		return err
-	}
-	return t.phase("adopt", func() error {
+	t.setKeys(job)
+	t.phase("adopt", func() {
 		n, began := *job.TaskGroups[0].Count, time.Now()
-		if err := t.startAgent(); err != nil {
-			return err
-		}
-		signals, err := t.tasks.await(t.ctx, reloaded, n, began)
-		if err != nil {
-			return err
-		}
+		t.startAgent()
+		signals := must(t.tasks.await(t.ctx, reloaded, n, began))
 		t.record(adoptSignalled, signals.last.Sub(began).Seconds())
-		last, err := t.lastAdoption(n)
-		if err == nil {
-			t.record(adopted, last.Sub(began).Seconds())
-		}
-		return err
+		t.record(adopted, t.lastAdoption(n).Sub(began).Seconds())
 	})
 }
 
 // lastAdoption returns when the agent adopted the last of n tasks, from its own events. The API
 // listing them as running would prove less, because it does that from the store, before adopting them.
-func (t *trial) lastAdoption(n int) (time.Time, error) {
+func (t *trial) lastAdoption(n int) time.Time {
 	var allocs []struct{ Tasks []messages.TaskStatus }
-	if err := t.agent.get(t.ctx, "/v1/troupe/allocations", &allocs); err != nil {
-		return time.Time{}, err
-	}
+	check(t.agent.get(t.ctx, "/v1/troupe/allocations", &allocs))
 	var times []messages.Time
 	for _, alloc := range allocs {
 		for _, event := range alloc.Tasks[0].Events {
@@ -92,43 +62,25 @@ func (t *trial) lastAdoption(n int) (time.Time, error) {
 		}
 	}
 	if len(times) != n {
-		return time.Time{}, fmt.Errorf("%d of %d tasks have an event of adoption", len(times), n)
+		failf("%d of %d tasks have an event of adoption", len(times), n)
 	}
-	return slices.Max(times).Std(), nil
+	return slices.Max(times).Std()
 }
 
 // separateJobs runs many jobs of one task, with far more keys to watch than Consul allows connections.
-func (t *trial) separateJobs() error {
+func (t *trial) separateJobs() {
 	jobs := make([]*api.Job, t.large())
 	for i := range jobs {
 		jobs[i] = t.workloadJob(fmt.Sprint("bench-", i), 1)
 	}
-	idle, err := t.prepare(jobs...)
-	if err != nil {
-		return err
-	}
-	took, err := t.start(jobs...)
-	if err == nil {
-		err = t.awaitIdle(jobs...)
-	}
-	if err != nil {
-		return err
-	}
+	idle := t.prepare(jobs...)
+	took := t.start(jobs...)
+	t.awaitIdle(jobs...)
 	t.record(jobsRun, took.last)
 	t.record(jobsMemory, (t.memory()-idle)/float64(len(jobs)))
 	t.record(jobsConnections, float64(connections(t.runtimeProcesses(), consulPort)))
-	if err := t.measureIdleCPU(jobsCPU); err != nil {
-		return err
-	}
-	if err := t.measureKey(jobsOneKey, jobs[len(jobs)/4], jobs[len(jobs)/2], jobs[len(jobs)-1]); err != nil {
-		return err
-	}
-	if took, err = t.changeKeys(jobs...); err != nil {
-		return err
-	}
-	t.record(jobsAllKeys, took.last)
-	if took, err = t.finish(jobs...); err == nil {
-		t.record(jobsStop, took.last)
-	}
-	return err
+	t.measureIdleCPU(jobsCPU)
+	t.measureKey(jobsOneKey, jobs[len(jobs)/4], jobs[len(jobs)/2], jobs[len(jobs)-1])
+	t.record(jobsAllKeys, t.changeKeys(jobs...).last)
+	t.record(jobsStop, t.finish(jobs...).last)
 }

@@ -52,22 +52,20 @@ type timing struct {
 }
 
 // timed sends requests, and waits for a record of each of the jobs' tasks.
-func (t *trial) timed(jobs []*api.Job, want kind, request func(i int) error) (timing, error) {
+func (t *trial) timed(jobs []*api.Job, want kind, request func(i int) error) timing {
 	began := time.Now()
-	if err := each(len(jobs), request); err != nil {
-		return timing{}, err
-	}
-	s, err := t.tasks.await(t.ctx, want, countTasks(jobs), began)
-	return timing{began, s.first.Sub(began).Seconds(), s.last.Sub(began).Seconds()}, err
+	each(len(jobs), request)
+	s := must(t.tasks.await(t.ctx, want, countTasks(jobs), began))
+	return timing{began, s.first.Sub(began).Seconds(), s.last.Sub(began).Seconds()}
 }
 
-func each(n int, do func(i int) error) error {
+func each(n int, do func(i int) error) {
 	var group errgroup.Group
 	group.SetLimit(submitters)
 	for i := range n {
 		group.Go(func() error { return do(i) })
 	}
-	return group.Wait()
+	check(group.Wait())
 }
 
 func countTasks(jobs []*api.Job) (n int) {
@@ -78,12 +76,10 @@ func countTasks(jobs []*api.Job) (n int) {
 }
 
 // submit sends both subjects the same JSON.
-func (t *trial) submit(jobs ...*api.Job) (_ timing, err error) {
+func (t *trial) submit(jobs ...*api.Job) timing {
 	bodies := make([][]byte, len(jobs))
 	for i, job := range jobs {
-		if bodies[i], err = json.Marshal(api.JobRegisterRequest{Job: job}); err != nil {
-			return timing{}, err
-		}
+		bodies[i] = must(json.Marshal(api.JobRegisterRequest{Job: job}))
 	}
 	return t.timed(jobs, started, func(i int) error { return t.agent.send(t.ctx, http.MethodPut, "/v1/jobs", bodies[i]) })
 }
@@ -96,73 +92,65 @@ func (t *trial) keyWriter(jobs []*api.Job) func(i int) error {
 }
 
 // setKeys changes keys without waiting for any task.
-func (t *trial) setKeys(jobs ...*api.Job) error { return each(len(jobs), t.keyWriter(jobs)) }
+func (t *trial) setKeys(jobs ...*api.Job) { each(len(jobs), t.keyWriter(jobs)) }
 
-func (t *trial) changeKeys(jobs ...*api.Job) (timing, error) {
+func (t *trial) changeKeys(jobs ...*api.Job) timing {
 	return t.timed(jobs, reloaded, t.keyWriter(jobs))
 }
 
 // finish stops jobs, and waits until the agent has cleaned up after them.
-func (t *trial) finish(jobs ...*api.Job) (took timing, err error) {
-	err = t.phase("stop", func() (err error) {
-		took, err = t.timed(jobs, stopped, func(i int) error { return t.agent.send(t.ctx, http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
-		return err
+func (t *trial) finish(jobs ...*api.Job) (took timing) {
+	t.phase("stop", func() {
+		took = t.timed(jobs, stopped, func(i int) error { return t.agent.send(t.ctx, http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
 	})
-	if err != nil {
-		return took, err
-	}
-	return took, t.awaitRunning(0)
+	t.until("0 allocations run", func() bool { return t.countRunning() == 0 })
+	return took
 }
 
-// awaitRunning waits until the API counts n allocations as running.
-func (t *trial) awaitRunning(n int) error {
-	return t.until(fmt.Sprint(n, " allocations run"), func() (bool, error) {
-		var jobs []api.JobListStub
-		err := t.agent.get(t.ctx, "/v1/jobs", &jobs)
-		running := 0
-		for _, job := range jobs {
-			for _, group := range job.JobSummary.Summary {
-				running += group.Running
-			}
+// countRunning returns how many allocations the API counts as running.
+func (t *trial) countRunning() (running int) {
+	var jobs []api.JobListStub
+	check(t.agent.get(t.ctx, "/v1/jobs", &jobs))
+	for _, job := range jobs {
+		for _, group := range job.JobSummary.Summary {
+			running += group.Running
 		}
-		return running == n, err
-	})
+	}
+	return running
 }
 
-func (t *trial) awaitServices(n int) error {
-	return t.until(fmt.Sprint(n, " services are in Consul"), func() (bool, error) {
+func (t *trial) awaitServices(n int) {
+	t.until(fmt.Sprint(n, " services are in Consul"), func() bool {
 		var services map[string]struct{}
-		err := t.consul.get(t.ctx, "/v1/agent/services?filter=Service=="+serviceName, &services)
-		return len(services) == n, err
+		check(t.consul.get(t.ctx, "/v1/agent/services?filter=Service=="+serviceName, &services))
+		return len(services) == n
 	})
 }
 
 // settle waits until the jobs' services are registered and their deployments have succeeded.
-func (t *trial) settle(jobs ...*api.Job) error {
-	if err := t.awaitServices(countTasks(jobs)); err != nil {
-		return err
-	}
-	return t.until("the deployments have succeeded", func() (bool, error) {
+func (t *trial) settle(jobs ...*api.Job) {
+	t.awaitServices(countTasks(jobs))
+	t.until("the deployments have succeeded", func() bool {
 		var deployments []struct{ Status string }
-		err := t.agent.get(t.ctx, "/v1/deployments", &deployments)
+		check(t.agent.get(t.ctx, "/v1/deployments", &deployments))
 		succeeded := 0
 		for _, d := range deployments {
 			if d.Status == api.DeploymentStatusSuccessful {
 				succeeded++
 			}
 		}
-		return succeeded == len(jobs), err
+		return succeeded == len(jobs)
 	})
 }
 
-func (t *trial) allocIDs(job *api.Job) (ids []string, err error) {
+func (t *trial) allocIDs(job *api.Job) (ids []string) {
 	var allocs []struct{ ID string }
-	err = t.agent.get(t.ctx, "/v1/job/"+*job.ID+"/allocations", &allocs)
+	check(t.agent.get(t.ctx, "/v1/job/"+*job.ID+"/allocations", &allocs))
 	for _, alloc := range allocs {
 		ids = append(ids, alloc.ID)
 	}
-	if want := *job.TaskGroups[0].Count; err == nil && len(ids) != want {
-		err = fmt.Errorf("job %s has %d allocations, not %d", *job.ID, len(ids), want)
+	if want := *job.TaskGroups[0].Count; len(ids) != want {
+		failf("job %s has %d allocations, not %d", *job.ID, len(ids), want)
 	}
-	return ids, err
+	return ids
 }

@@ -31,95 +31,65 @@ func (w workDir) task() string            { return w.path("task") }
 // launch builds the programs, and runs this one again in namespaces of its own. With
 // only loopback, Nomad can reach nothing. With its own process ids, every helper process
 // is seen and counted, and none can outlive the benchmark.
-func launch(ctx context.Context, o options) error {
+func launch(ctx context.Context, o options) {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
-		return errors.New("the benchmark needs Linux and root, to make namespaces")
+		failf("the benchmark needs Linux and root, to make namespaces")
 	}
-	dir, err := os.MkdirTemp(o.dir, "troupe-bench-")
-	if err != nil {
-		return err
-	}
-	if dir, err = filepath.Abs(dir); err != nil {
-		return err
-	}
+	dir := must(filepath.Abs(must(os.MkdirTemp(o.dir, "troupe-bench-"))))
 	if o.keep {
 		defer log.Printf("kept %s", dir)
 	} else {
 		defer os.RemoveAll(dir)
 	}
-	if err := workDir(dir).build(ctx, o); err != nil {
-		return err
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
+	workDir(dir).build(ctx, o)
+	self := must(os.Executable())
 	// The shell is the namespace's init: it reaps orphans, and lets Ctrl-C end the trial in order.
 	args := []string{"--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c", `trap : INT; "$@"; exit`, "init", self}
 	cmd := exec.Command("unshare", append(args, os.Args[1:]...)...)
 	cmd.Env = append(os.Environ(), insideVariable+"="+dir)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	return cmd.Run()
+	check(cmd.Run())
 }
 
 // checkIsolation refuses to go on outside the namespaces that launch makes, and raises loopback.
-func checkIsolation() error {
-	interfaces, err := net.Interfaces()
-	if err != nil {
-		return err
-	}
-	for _, i := range interfaces {
+func checkIsolation() {
+	for _, i := range must(net.Interfaces()) {
 		if i.Flags&net.FlagUp != 0 {
-			return fmt.Errorf("%s is set, but this is no new network namespace: %s is up", insideVariable, i.Name)
+			failf("%s is set, but this is no new network namespace: %s is up", insideVariable, i.Name)
 		}
 	}
 	if len(listProcesses()) != 2 {
-		return fmt.Errorf("%s is set, but this is no new PID namespace", insideVariable)
+		failf("%s is set, but this is no new PID namespace", insideVariable)
 	}
-	lo, err := netlink.LinkByName("lo")
-	if err != nil {
-		return err
-	}
-	return netlink.LinkSetUp(lo)
+	check(netlink.LinkSetUp(must(netlink.LinkByName("lo"))))
 }
 
-func (w workDir) build(ctx context.Context, o options) error {
-	root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}")
-	if err != nil {
-		return err
-	}
-	if _, err := output(ctx, "cc", "-static", "-Os", "-s", "-o", w.task(), filepath.Join(root, "bench/task.c")); err != nil {
-		return err
-	}
+func (w workDir) build(ctx context.Context, o options) {
+	root := must(output(ctx, "go", "list", "-m", "-f", "{{.Dir}}"))
+	must(output(ctx, "cc", "-static", "-Os", "-s", "-o", w.task(), filepath.Join(root, "bench/task.c")))
 	program := o.runtime
 	if program == "" {
 		program = w.runtime() + ".built"
 		args := []string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w -funcalign=8", "-o", program}
 		if o.profile != "" {
-			overlay, err := w.probeOverlay(root)
-			if err != nil {
-				return err
-			}
-			args = append(args, "-overlay", overlay)
+			args = append(args, "-overlay", w.probeOverlay(root))
 		}
-		if _, err := output(ctx, "env", append(args, filepath.Join(root, "cmd/runtime"))...); err != nil {
-			return err
-		}
+		must(output(ctx, "env", append(args, filepath.Join(root, "cmd/runtime"))...))
 	}
 	// Run a copy, as an installation would, and as Nomad does. It shares no pages with a process
 	// elsewhere, and the kernel maps fewer of its pages than of a file fresh from the linker.
-	_, err = output(ctx, "cp", "--", program, w.runtime())
-	return err
+	must(output(ctx, "cp", "--", program, w.runtime()))
 }
 
 // probeOverlay adds package probe to the program, with no change to the checkout.
-func (w workDir) probeOverlay(root string) (string, error) {
+func (w workDir) probeOverlay(root string) string {
 	const source = "package main\n\nimport _ \"github.com/troupe/troupe/bench/probe\"\n"
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{
 		map[string]string{filepath.Join(root, "cmd/runtime/probe.go"): w.path("probe.go")},
 	})
 	path := w.path("overlay.json")
-	return path, errors.Join(err, os.WriteFile(w.path("probe.go"), []byte(source), 0o600), os.WriteFile(path, overlay, 0o600))
+	check(errors.Join(err, os.WriteFile(w.path("probe.go"), []byte(source), 0o600), os.WriteFile(path, overlay, 0o600)))
+	return path
 }
 
 func output(ctx context.Context, program string, args ...string) (string, error) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"net/http"
 	"os"
 	"os/signal"
@@ -28,18 +27,13 @@ func runIfWriter() {
 		return
 	}
 	stop, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	fifo, err := os.OpenFile(os.Args[2], os.O_WRONLY, 0)
-	if err != nil {
-		log.Fatal(err)
-	}
+	fifo := must(os.OpenFile(os.Args[2], os.O_WRONLY, 0))
 	record := func(k kind) { fmt.Fprintf(fifo, "%c %d %d\n", k, os.Getpid(), time.Now().UnixNano()) }
 	record(started)
 	if os.Args[1] == "flood" {
 		block := bytes.Repeat(fmt.Appendf(nil, "%0127d\n", 0), 512)
 		for range floodSize / len(block) {
-			if _, err := os.Stdout.Write(block); err != nil {
-				log.Fatal(err)
-			}
+			must(os.Stdout.Write(block))
 		}
 		record(flooded)
 		<-stop.Done()
@@ -55,80 +49,54 @@ func runIfWriter() {
 type line struct{ written, read time.Time }
 
 // logs follows some quiet tasks through the API, first alone and then beside a flood.
-func (t *trial) logs() error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
+func (t *trial) logs() {
+	self := must(os.Executable())
 	quiet, flood := bareJob("quiet", quietTasks, self, "quiet", t.tasks.fifo.Name()), bareJob("flood", 1, self, "flood", t.tasks.fifo.Name())
-	if _, err := t.submit(quiet); err != nil {
-		return err
-	}
-	ids, err := t.allocIDs(quiet)
-	if err != nil {
-		return err
-	}
+	t.submit(quiet)
+	ids := t.allocIDs(quiet)
 	var followers sync.WaitGroup
 	lines, errs := make([][]line, len(ids)), make([]error, len(ids))
 	for i, id := range ids {
-		followers.Go(func() { lines[i], errs[i] = t.follow(id) })
+		followers.Go(func() { errs[i] = attempt(func() { lines[i] = t.follow(id) }) })
 	}
 
-	if err := t.pause(settleTime); err != nil {
-		return err
-	}
+	t.pause(settleTime)
 	baseline := span{time.Now(), time.Now().Add(settleTime)}
-	if err := t.pause(settleTime); err != nil {
-		return err
-	}
+	t.pause(settleTime)
 	var flooding span
-	err = t.phase("flood", func() error {
-		took, err := t.submit(flood)
-		if err != nil {
-			return err
-		}
-		done, err := t.tasks.await(t.ctx, flooded, 1, took.began)
+	t.phase("flood", func() {
+		took := t.submit(flood)
+		done := must(t.tasks.await(t.ctx, flooded, 1, took.began))
 		flooding = span{took.began.Add(time.Duration(took.last * float64(time.Second))), done.last}
-		return err
 	})
-	if err != nil {
-		return err
-	}
 	// A log ends with its task, so even the most delayed line is counted.
-	if _, err := t.finish(quiet, flood); err != nil {
-		return err
-	}
+	t.finish(quiet, flood)
 	followers.Wait()
 	before, during := delays(lines, baseline), delays(lines, flooding)
 	if len(before) == 0 || len(during) == 0 {
 		errs = append(errs, errors.New("no line of a quiet task arrived"))
 	}
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
+	check(errors.Join(errs...))
 	t.record(floodRate, floodSize/flooding.last.Sub(flooding.first).Seconds())
 	t.record(baselineDelay, median(before))
 	t.record(floodDelay, median(during))
 	t.record(baselineWorstDelay, quantile(before, 0.99))
 	t.record(floodWorstDelay, quantile(during, 0.99))
-	return nil
 }
 
-func (t *trial) follow(alloc string) (lines []line, err error) {
-	stream, err := t.agent.open(t.ctx, http.MethodGet, "/v1/client/fs/logs/"+alloc+"?task=task&type=stdout&follow=true&plain=true", nil)
-	if err != nil {
-		return nil, err
-	}
+func (t *trial) follow(alloc string) (lines []line) {
+	stream := must(t.agent.open(t.ctx, http.MethodGet, "/v1/client/fs/logs/"+alloc+"?task=task&type=stdout&follow=true&plain=true", nil))
 	defer stream.Close()
 	scanner := bufio.NewScanner(stream)
 	for scanner.Scan() {
 		written, err := strconv.ParseInt(scanner.Text(), 10, 64)
 		if err != nil {
-			return nil, fmt.Errorf("a quiet task's log is garbled: %w", err)
+			failf("a quiet task's log is garbled: %w", err)
 		}
 		lines = append(lines, line{time.Unix(0, written), time.Now()})
 	}
-	return lines, scanner.Err()
+	check(scanner.Err())
+	return lines
 }
 
 // delays returns how many seconds each line took that was written in a span.

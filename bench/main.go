@@ -59,7 +59,7 @@ func (o options) wants(parts ...part) bool {
 // large is the number of tasks for growth and adoption, and of separate jobs.
 func (o options) large() int { return 10 * o.count }
 
-func parseFlags() (options, error) {
+func parseFlags() options {
 	o := options{parts: allParts}
 	flag.Func("only", fmt.Sprintf("run only these `parts`, with commas between: %v", allParts), func(list string) error {
 		o.parts = nil
@@ -82,42 +82,38 @@ func parseFlags() (options, error) {
 	flag.Parse()
 	switch {
 	case flag.NArg() > 0:
-		return o, fmt.Errorf("unexpected argument %q; choose parts with -only", flag.Arg(0))
+		failf("unexpected argument %q; choose parts with -only", flag.Arg(0))
 	case o.runs < 1 || o.count < 1:
-		return o, errors.New("-runs and -count must be at least 1")
+		failf("-runs and -count must be at least 1")
 	case o.profile != "" && o.runtime != "":
-		return o, errors.New("-profile builds a program of its own, so it cannot go with -runtime")
+		failf("-profile builds a program of its own, so it cannot go with -runtime")
 	}
-	return o, nil
+	return o
 }
 
 func main() {
 	log.SetFlags(log.Ltime)
-	runIfWriter()
-	if err := run(); err != nil {
+	if err := attempt(run); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
-	o, err := parseFlags()
-	if err != nil {
-		return err
-	}
+func run() {
+	runIfWriter()
+	o := parseFlags()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	work := workDir(os.Getenv(insideVariable))
 	if work == "" {
-		return launch(ctx, o)
+		launch(ctx, o)
+		return
 	}
-	if err := checkIsolation(); err != nil {
-		return err
-	}
+	checkIsolation()
 	b := &bench{options: o, work: work, results: results{}}
 	machine := describeMachine(b)
-	err = b.measure(ctx)
+	err := b.measure(ctx)
 	fmt.Print(machine, b.results.markdown(o))
-	return err
+	check(err)
 }
 
 type bench struct {
@@ -134,12 +130,12 @@ func (b *bench) measure(ctx context.Context) error {
 	}
 	var errs []error
 	for run := 1; run <= b.runs; run++ {
-		try := func(wanted bool, name string, s subject, measure func(*trial) error) {
+		try := func(wanted bool, name string, s subject, measure func(*trial)) {
 			if !wanted || ctx.Err() != nil {
 				return
 			}
 			name = fmt.Sprintf("%s-%s-%d", s, name, run)
-			if err := b.try(ctx, name, s, measure); err != nil {
+			if err := attempt(func() { b.try(ctx, name, s, measure) }); err != nil {
 				log.Printf("%s FAILED: %v", name, err)
 				errs = append(errs, fmt.Errorf("%s failed", name))
 			}
@@ -150,7 +146,7 @@ func (b *bench) measure(ctx context.Context) error {
 			try(b.wants(partOne), "one", s, (*trial).single)
 		}
 		for _, n := range growthSizes(b.options) {
-			try(b.wants(partGrowth) || b.wants(partAdopt) && n == b.large(), fmt.Sprint("growth", n), troupe, func(t *trial) error { return t.growth(n) })
+			try(b.wants(partGrowth) || b.wants(partAdopt) && n == b.large(), fmt.Sprint("growth", n), troupe, func(t *trial) { t.growth(n) })
 		}
 		try(b.wants(partJobs), "jobs", troupe, (*trial).separateJobs)
 		try(b.wants(partProxy), "proxy", troupe, (*trial).proxy)

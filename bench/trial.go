@@ -38,42 +38,36 @@ type trial struct {
 	keyWrites     int
 }
 
-func (b *bench) try(ctx context.Context, name string, s subject, measure func(*trial) error) (err error) {
+func (b *bench) try(ctx context.Context, name string, s subject, measure func(*trial)) {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
 	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, agent: newClient(agentAddr), consul: newClient(consulAddr)}
-	if err := os.Mkdir(t.dir, 0o755); err != nil {
-		return err
-	}
+	check(os.Mkdir(t.dir, 0o755))
 	// Detaching this mount takes along whatever an agent leaves mounted below it.
-	if _, err := output(ctx, "mount", "--bind", t.dir, t.dir); err != nil {
-		return err
-	}
-	defer func() {
-		_, unmountErr := output(context.WithoutCancel(ctx), "umount", "--lazy", t.dir)
-		err = errors.Join(err, unmountErr)
-	}()
-	if t.tasks, err = newRecorder(t.path("records")); err != nil {
-		return err
-	}
+	must(output(ctx, "mount", "--bind", t.dir, t.dir))
+	err := attempt(func() { t.run(measure) })
+	_, unmountErr := output(context.WithoutCancel(ctx), "umount", "--lazy", t.dir)
+	check(errors.Join(err, unmountErr))
+}
+
+// run starts Consul and the agent, measures, and ends them.
+func (t *trial) run(measure func(*trial)) {
+	t.tasks = must(newRecorder(t.path("records")))
 	defer t.tasks.fifo.Close()
 	syscall.Sync() // so that no fsync pays for what an earlier trial wrote
 
-	consul, err := devconsul.Start(ctx, devconsul.Options{Ports: devconsul.Ports{HTTP: consulPort, GRPC: 8502, Server: 8300, SerfLAN: 8301}})
-	if err != nil {
-		return err
-	}
+	consul := must(devconsul.Start(t.ctx, devconsul.Options{Ports: devconsul.Ports{HTTP: consulPort, GRPC: 8502, Server: 8300, SerfLAN: 8301}}))
 	defer consul.Kill()
 	t.consulPID = consul.PID()
 	defer t.killAll()
-	if err = t.startAgent(); err == nil {
-		err = measure(t)
-	}
+	err := attempt(func() {
+		t.startAgent()
+		measure(t)
+	})
 	if err != nil {
 		text := readFile(t.path("agent.log"))
-		return fmt.Errorf("%w\nThe agent's log ends:\n%s", err, text[max(len(text)-2000, 0):])
+		failf("%w\nThe agent's log ends:\n%s", err, text[max(len(text)-2000, 0):])
 	}
-	return nil
 }
 
 func (t *trial) path(name string) string { return filepath.Join(t.dir, name) }
@@ -103,28 +97,20 @@ func (t *trial) killAll() {
 
 // until polls done. The pause grows with the cost of a poll and with the time waited, so
 // that polling takes little CPU from the work that it waits for.
-func (t *trial) until(what string, done func() (bool, error)) error {
-	for began := time.Now(); ; {
-		asked := time.Now()
-		ok, err := done()
-		if ok && err == nil {
-			return nil
+func (t *trial) until(what string, done func() bool) {
+	during("waiting until "+what, func() {
+		began := time.Now()
+		for asked := began; !done(); asked = time.Now() {
+			t.pause(max(5*time.Millisecond, time.Since(began)/20, min(4*time.Since(asked), time.Second/2)))
 		}
-		if err == nil {
-			err = t.pause(max(5*time.Millisecond, time.Since(began)/20, min(4*time.Since(asked), time.Second/2)))
-		}
-		if err != nil {
-			return fmt.Errorf("waiting until %s: %w", what, err)
-		}
-	}
+	})
 }
 
-func (t *trial) pause(d time.Duration) error {
+func (t *trial) pause(d time.Duration) {
 	select {
 	case <-t.ctx.Done():
-		return t.ctx.Err()
+		check(t.ctx.Err())
 	case <-time.After(d):
-		return nil
 	}
 }
 
@@ -142,10 +128,8 @@ func (t *trial) memory() float64 {
 }
 
 // phase runs some work, logs who used the CPU meanwhile, and saves the profiles of it.
-func (t *trial) phase(name string, work func() error) error {
-	if err := t.saveProfiles(t.path("unwanted")); err != nil {
-		return err
-	}
+func (t *trial) phase(name string, work func()) {
+	t.saveProfiles(t.path("unwanted"))
 	everyone := func() []process {
 		return append(t.runtimeProcesses(), process{Proc: procfs.Proc{PID: t.consulPID}, name: "consul"})
 	}
@@ -153,23 +137,19 @@ func (t *trial) phase(name string, work func() error) error {
 	for _, p := range everyone() {
 		before[p.PID] = p.ownCPU()
 	}
-	if err := work(); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
+	during(name, work)
 	used := sharesOf(everyone(), func(p process) float64 { return max(p.ownCPU()-before[p.PID], 0).Seconds() })
 	log.Printf("%s:   CPU for %s: %s", t.name, name, used.format(duration))
-	return t.saveProfiles(filepath.Join(t.profile, t.name+"."+name))
+	t.saveProfiles(filepath.Join(t.profile, t.name+"."+name))
 }
 
 // saveProfiles asks package probe, in each of Troupe's processes, to write its profiles.
-func (t *trial) saveProfiles(prefix string) error {
+func (t *trial) saveProfiles(prefix string) {
 	if t.profile == "" || t.subject != troupe {
-		return nil
+		return
 	}
-	prefix, err := filepath.Abs(prefix)
-	if err = errors.Join(err, os.MkdirAll(t.profile, 0o755)); err != nil {
-		return err
-	}
+	prefix = must(filepath.Abs(prefix))
+	check(os.MkdirAll(t.profile, 0o755))
 	for _, p := range t.runtimeProcesses() {
 		conn, err := net.Dial("unix", fmt.Sprint("@troupe-probe-", p.PID))
 		if err != nil {
@@ -179,8 +159,7 @@ func (t *trial) saveProfiles(prefix string) error {
 		fmt.Fprintf(conn, "%s.%s\n", prefix, strings.TrimPrefix(p.name, "troupe-"))
 		errorText, _ := io.ReadAll(conn)
 		if conn.Close(); len(errorText) > 0 {
-			return fmt.Errorf("profiling %s: %s", p.name, errorText)
+			failf("profiling %s: %s", p.name, errorText)
 		}
 	}
-	return nil
 }
