@@ -11,8 +11,8 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
-	"time"
 
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
@@ -48,24 +48,10 @@ func (t *trial) startAgent() {
 	logFile := must(os.OpenFile(t.path("agent.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
 	defer logFile.Close()
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = logFile, logFile, &syscall.SysProcAttr{Setsid: true}
-	check(cmd.Start())
-	exited := make(chan struct{})
-	go func() {
-		_ = cmd.Wait() // A failure is reported from its log.
-		close(exited)
-	}()
-	t.stopAgent = func(signal syscall.Signal) {
-		_ = cmd.Process.Signal(signal) // It may have ended.
-		select {
-		case <-exited:
-		case <-time.After(30 * time.Second): // killAll ends it.
-		}
-	}
+	t.agentProcess = must(subprocess.Start(cmd))
 	t.until("the agent is ready", func() bool {
-		select {
-		case <-exited:
+		if !t.agentProcess.Running() {
 			failf("it has ended: %s", cmd.ProcessState)
-		default:
 		}
 		t.agent.token = strings.TrimSpace(readFile(t.path("data/token")))
 		var nodes []struct{ Status string }

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -37,7 +36,7 @@ func (t *trial) growth(n int) {
 // adopt kills the agent and starts another. The key changes in between, so each task's
 // signal proves that the new agent has adopted its process and watches its template.
 func (t *trial) adopt(job *api.Job) {
-	t.stopAgent(syscall.SIGKILL)
+	t.agentProcess.Kill()
 	t.setKeys(job)
 	t.phase("adopt", func() {
 		n, began := *job.TaskGroups[0].Count, time.Now()

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/troupe/troupe/internal/agent/devconsul"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
@@ -33,7 +34,7 @@ type trial struct {
 
 	agent, consul client
 	consulPID     int
-	stopAgent     func(syscall.Signal)
+	agentProcess  *subprocess.Process
 	tasks         *recorder
 	keyWrites     int
 }
@@ -84,8 +85,8 @@ func (t *trial) runtimeProcesses() []process {
 
 // killAll ends the agent and all that it started, and removes their control groups.
 func (t *trial) killAll() {
-	if t.stopAgent != nil {
-		t.stopAgent(syscall.SIGINT)
+	if t.agentProcess != nil {
+		t.agentProcess.Stop(30 * time.Second)
 	}
 	testenv.KillAll("", func() (pids []int) {
 		for _, p := range t.processes() {

@@ -17,11 +17,10 @@ import (
 )
 
 const (
-	host         = "127.0.0.1"
-	usualHTTP    = 8500
-	usualGRPC    = 8502
-	startTimeout = time.Minute
-	stopGrace    = 5 * time.Second
+	host      = "127.0.0.1"
+	usualHTTP = 8500
+	usualGRPC = 8502
+	stopGrace = 5 * time.Second
 )
 
 // Ports are the ports that an agent listens on.
@@ -48,10 +47,9 @@ type Options struct {
 // Agent is a running `consul agent -dev`. Without a DataDir it keeps its data in
 // memory. Ctrl-C does not reach it, so jobs can still deregister while they stop.
 type Agent struct {
+	*subprocess.Process
 	// Addr and GRPCAddr are the host:port of the HTTP API and of gRPC.
 	Addr, GRPCAddr string
-
-	*subprocess.Process
 }
 
 // Start runs an agent and waits until it can serve Connect. Ending ctx
@@ -80,8 +78,6 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	if agent.Process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
 	if err := agent.Await(ctx, opts.Ready); err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
@@ -90,9 +86,6 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 
 // Stop ends the agent and waits for it. It may be called more than once.
 func (a *Agent) Stop() { a.Process.Stop(stopGrace) }
-
-// Kill ends the agent at once, as a crash would.
-func (a *Agent) Kill() { a.Process.Stop(0) }
 
 func arguments(opts Options) []string {
 	p := opts.Ports

@@ -2,32 +2,35 @@
 package subprocess
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 )
 
-// Process is a running server. It has a process group of its own, so a
-// terminal's Ctrl-C does not reach it. On Linux it gets SIGTERM when this
-// process dies, however that happens.
+// Process is a child that has been started.
 type Process struct {
 	cmd    *exec.Cmd
-	output tail
+	output Buffer
 	exited chan struct{}
 }
 
-// Start runs cmd, and takes over its output and process attributes.
+// Start runs cmd. Unless cmd has an output, the end of that is kept. Unless it has process
+// attributes, it gets a process group of its own, so a terminal's Ctrl-C does not reach
+// it, and on Linux it gets SIGTERM when this process dies, however that happens.
 func Start(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.output, &p.output
-	cmd.SysProcAttr = attributes()
-	cmd.WaitDelay = time.Second // Its own children may hold the output pipe.
+	p := &Process{cmd: cmd, output: Buffer{limit: 8 << 10}, exited: make(chan struct{})}
+	if cmd.Stdout == nil {
+		cmd.Stdout, cmd.Stderr = &p.output, &p.output
+	}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, attributes())
+	cmd.WaitDelay = cmp.Or(cmd.WaitDelay, time.Second) // Its own children may hold the output pipe.
 	started := make(chan error)
 	go func() {
 		// The death signal is tied to the thread that forked, so that thread
@@ -37,7 +40,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 		err := cmd.Start()
 		started <- err
 		if err == nil {
-			_ = cmd.Wait() // Await reports the status.
+			_ = cmd.Wait() // cmd.ProcessState has the status.
 			close(p.exited)
 		}
 	}()
@@ -50,15 +53,27 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 // PID returns the server's process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
+// Running reports whether the server has yet to end.
+func (p *Process) Running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
 // Exited is closed when the server has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Output returns the end of what the server has printed.
-func (p *Process) Output() string { return p.output.String() }
+func (p *Process) Output() string { return strings.TrimSpace(p.output.String()) }
 
-// Await polls ready until it succeeds. If the server exits or ctx ends first,
-// the server is gone on return and the error quotes its output.
+// Await polls ready until it succeeds. If the server exits, ctx ends or a minute passes
+// first, the server is gone on return and the error quotes its output.
 func (p *Process) Await(ctx context.Context, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	name := filepath.Base(p.cmd.Path)
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -71,7 +86,7 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 		case <-p.exited:
 			return fmt.Errorf("%s ended before it was ready (%s):\n%s", name, p.cmd.ProcessState, p.Output())
 		case <-ctx.Done():
-			p.Stop(0)
+			p.Kill()
 			return fmt.Errorf("%s was not ready (%w): %w\n%s", name, err, ctx.Err(), p.Output())
 		case <-time.After(20 * time.Millisecond):
 		}
@@ -86,29 +101,35 @@ func (p *Process) Stop(grace time.Duration) {
 	select {
 	case <-p.exited:
 	case <-time.After(grace):
-		_ = p.cmd.Process.Kill()
-		<-p.exited
+		p.Kill()
 	}
 }
 
-// tail keeps the last bytes written to it.
-type tail struct {
-	mu  sync.Mutex
-	buf []byte
+// Kill is kill -9. It returns once the server is gone.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // It may have ended.
+	<-p.exited
 }
 
-const tailSize = 8 << 10
+// Buffer collects output, and can be read meanwhile. The zero value keeps all of it.
+type Buffer struct {
+	mu    sync.Mutex
+	text  []byte
+	limit int
+}
 
-func (t *tail) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.buf = append(t.buf, p...)
-	t.buf = t.buf[max(0, len(t.buf)-tailSize):]
+func (b *Buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = append(b.text, p...)
+	if b.limit > 0 {
+		b.text = b.text[max(0, len(b.text)-b.limit):]
+	}
 	return len(p), nil
 }
 
-func (t *tail) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return string(bytes.TrimSpace(t.buf))
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return string(b.text)
 }

@@ -7,28 +7,28 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // Process is a command that has been started.
 type Process struct {
+	*subprocess.Process
 	harness        *Harness
 	cmd            *exec.Cmd
 	ready          string // for an agent, what it prints once it is ready
-	stdout, stderr buffer
-	both           buffer
-	done           chan struct{}
+	stdout, stderr subprocess.Buffer
+	both           subprocess.Buffer
 }
 
 // Launch starts a command, such as one from Command. It captures stdout and stderr unless the command has set them.
 func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 	r.t.Helper()
-	p := &Process{harness: r, cmd: cmd, done: make(chan struct{})}
+	p := &Process{harness: r, cmd: cmd}
 	if cmd.Stdout == nil {
 		cmd.Stdout = io.MultiWriter(&p.stdout, &p.both)
 	}
@@ -36,11 +36,9 @@ func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 		cmd.Stderr = io.MultiWriter(&p.stderr, &p.both)
 	}
 	cmd.WaitDelay = 5 * time.Second
-	r.must(cmd.Start())
-	go func() {
-		_ = cmd.Wait() // the result has the exit code
-		close(p.done)
-	}()
+	var err error
+	p.Process, err = subprocess.Start(cmd)
+	r.must(err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.started = append(r.started, p)
@@ -54,19 +52,6 @@ func (p *Process) Again() *Process {
 	next.ready = p.ready
 	next.Await(next.ready)
 	return next
-}
-
-// PID returns the process id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
-
-// Running reports whether the process has yet to end.
-func (p *Process) Running() bool {
-	select {
-	case <-p.done:
-		return false
-	default:
-		return true
-	}
 }
 
 // Output returns stdout and stderr so far, as they came.
@@ -101,17 +86,11 @@ func (p *Process) Stop() Result {
 	return p.Wait()
 }
 
-// Kill is kill -9. It returns once the process is gone.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may have ended
-	<-p.done
-}
-
 // Wait waits for the process to end.
 func (p *Process) Wait() Result {
 	p.harness.t.Helper()
 	select {
-	case <-p.done:
+	case <-p.Exited():
 	case <-time.After(testenv.Timeout):
 		p.harness.t.Fatalf("it has not ended: %s", p.result())
 	}
@@ -158,20 +137,3 @@ func (r Result) String() string {
 }
 
 func compile(pattern string) *regexp.Regexp { return regexp.MustCompile("(?m)" + pattern) }
-
-type buffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}

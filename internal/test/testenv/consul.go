@@ -89,31 +89,24 @@ func StartConsul(t testing.TB, opts ConsulOptions) *Consul {
 	var err error
 	c.Client, err = api.NewClient(config)
 	must(t, err)
-	t.Cleanup(func() {
-		c.Stop()
-		config.Transport.CloseIdleConnections()
-	})
+	t.Cleanup(config.Transport.CloseIdleConnections)
 	c.Start()
+	t.Cleanup(c.Stop)
 	return c
 }
 
 // Stop ends the agent abruptly. Its ports stay reserved for Start.
-func (c *Consul) Stop() {
-	if c.agent != nil {
-		c.agent.Kill()
-		c.agent = nil
-	}
-}
+func (c *Consul) Stop() { c.agent.Kill() }
 
 // Start runs a stopped agent again, with the same ports and Token. It is empty without KeepData.
 func (c *Consul) Start() {
 	c.t.Helper()
-	if c.agent != nil {
+	if c.agent != nil && c.agent.Running() {
 		c.t.Fatal("Consul is already running: call Stop first")
 	}
-	var err error
-	c.agent, err = devconsul.Start(context.Background(), c.options)
+	agent, err := devconsul.Start(context.Background(), c.options)
 	must(c.t, err)
+	c.agent = agent
 }
 
 // PID returns the process id of the running agent.

@@ -69,10 +69,7 @@ func StartDocker(t testing.TB, flags ...string) *Docker {
 }
 
 // Stop shuts the engine down, as its service manager would.
-func (d *Docker) Stop() {
-	d.engine.Stop(Timeout)
-	d.engine = nil
-}
+func (d *Docker) Stop() { d.engine.Stop(Timeout) }
 
 // Start runs a stopped engine again, with its state and these flags.
 func (d *Docker) Start(flags ...string) {
@@ -83,7 +80,7 @@ func (d *Docker) Start(flags ...string) {
 	})
 	d.engine = engine
 	d.t.Cleanup(func() {
-		if d.engine == engine {
+		if engine.Running() {
 			d.removeContainers()
 		}
 	})

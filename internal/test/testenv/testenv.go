@@ -114,9 +114,7 @@ func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.
 	process, err := subprocess.Start(cmd)
 	must(t, err)
 	t.Cleanup(func() { process.Stop(grace) })
-	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
-	defer cancel()
-	must(t, process.Await(ctx, ready))
+	must(t, process.Await(context.Background(), ready))
 	return process
 }
 
