@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -112,7 +113,7 @@ func Address(alloc api.Alloc) string {
 	return ""
 }
 
-var appClient = http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+var appClient = http.Client{Timeout: testenv.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // Ask returns the answer of an allocation's app, or why there is none.
 func Ask(alloc api.Alloc) string {

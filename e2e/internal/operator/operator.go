@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -26,9 +25,6 @@ import (
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 )
-
-// patience is generous, as no test asserts on speed.
-const patience = time.Minute
 
 // Main runs more tests at once than there are cores, since they mostly wait.
 func Main(m *testing.M) {
@@ -54,7 +50,7 @@ type Node struct {
 func New(t testing.TB) *Node {
 	t.Helper()
 	n := &Node{Harness: e2e.New(t), App: testenv.BuildStatic(t, "./e2e/internal/app"), t: t}
-	n.http = &http.Client{Timeout: patience, Transport: &http.Transport{
+	n.http = &http.Client{Timeout: testenv.Timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return sock.Dial(ctx, filepath.Join(n.DataDir, agent.SocketName))
@@ -176,24 +172,17 @@ func (n *Node) Read(alloc api.Alloc, name string) string {
 func (n *Node) Stdout(alloc api.Alloc) string { return n.Read(alloc, "alloc/logs/main.stdout.0") }
 
 // Check ends the test if there is an error.
-func Check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var Check = testenv.Check
 
 // Eventually waits until there is no error, and ends the test with the last one.
 func Eventually(t testing.TB, attempt func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		if err := attempt(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting: %v", err)
-		}
-		time.Sleep(pause)
+	var err error
+	if !testenv.Poll(func() bool {
+		err = attempt()
+		return err == nil
+	}) {
+		t.Fatalf("gave up waiting: %v", err)
 	}
 }
 

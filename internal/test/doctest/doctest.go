@@ -18,9 +18,7 @@ func Check(t *testing.T, page, generated string) string {
 	t.Helper()
 	path := filepath.Join(testenv.Root(t), "docs", page)
 	content, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	written, rest, found := strings.Cut(string(content), marker)
 	if !found {
 		t.Fatalf("docs/%s lacks the line: %s", page, marker)
@@ -28,9 +26,7 @@ func Check(t *testing.T, page, generated string) string {
 	source, _, _ := strings.Cut(rest, "\n")
 	want := written + marker + source + "\n" + generated
 	if os.Getenv("REWRITE") == "1" {
-		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, os.WriteFile(path, []byte(want), 0o644))
 	} else if string(content) != want {
 		t.Errorf("docs/%s has drifted from the code; run this test with REWRITE=1", page)
 	}

@@ -47,9 +47,9 @@ func New(t testing.TB) *Harness {
 	t.Helper()
 	r := &Harness{t: t, Binary: testenv.BuildStatic(t, "./cmd/runtime")}
 	dir, err := os.MkdirTemp("", "troupe-e2e-")
-	r.must(err)
+	testenv.Check(r.t, err)
 	r.Dir, err = filepath.EvalSymlinks(dir)
-	r.must(err)
+	testenv.Check(r.t, err)
 	r.DataDir = filepath.Join(r.Dir, "data")
 	r.Env = []string{
 		r.mark(), "PATH=" + filepath.Join(testenv.Root(t), ".tools", "bin") + ":" + os.Getenv("PATH"), "HOME=" + r.Dir, "TMPDIR=" + r.TempDir(),
@@ -57,8 +57,8 @@ func New(t testing.TB) *Harness {
 		"TROUPE_DOCKER_HOST=unix://" + filepath.Join(r.Dir, "no-docker.sock"),
 	}
 	t.Cleanup(r.cleanUp)
-	r.must(os.Chmod(r.Dir, 0o755))
-	r.must(os.Mkdir(r.TempDir(), 0o755))
+	testenv.Check(r.t, os.Chmod(r.Dir, 0o755))
+	testenv.Check(r.t, os.Mkdir(r.TempDir(), 0o755))
 	return r
 }
 
@@ -67,13 +67,6 @@ func (r *Harness) TempDir() string { return filepath.Join(r.Dir, "tmp") }
 
 // mark is a variable that every process of the test inherits, by which it can be found.
 func (r *Harness) mark() string { return "E2E_HARNESS=" + r.Dir }
-
-func (r *Harness) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
 
 // Setenv sets a variable for later commands. An empty value acts as unset.
 func (r *Harness) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }
@@ -84,8 +77,8 @@ func (r *Harness) Unprivileged() {
 	const nobody = 65534
 	if os.Geteuid() == 0 {
 		r.user = &syscall.Credential{Uid: nobody, Gid: nobody}
-		r.must(os.Chown(r.Dir, nobody, nobody))
-		r.must(os.Chown(r.TempDir(), nobody, nobody))
+		testenv.Check(r.t, os.Chown(r.Dir, nobody, nobody))
+		testenv.Check(r.t, os.Chown(r.TempDir(), nobody, nobody))
 	}
 }
 
@@ -93,8 +86,8 @@ func (r *Harness) Unprivileged() {
 func (r *Harness) File(name, content string) string {
 	r.t.Helper()
 	path := filepath.Join(r.Dir, name)
-	r.must(os.MkdirAll(filepath.Dir(path), 0o755))
-	r.must(os.WriteFile(path, []byte(content), 0o644))
+	testenv.Check(r.t, os.MkdirAll(filepath.Dir(path), 0o755))
+	testenv.Check(r.t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 

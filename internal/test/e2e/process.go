@@ -38,7 +38,7 @@ func (r *Harness) Launch(cmd *exec.Cmd) *Process {
 	cmd.WaitDelay = 5 * time.Second
 	var err error
 	p.Process, err = subprocess.Start(cmd)
-	r.must(err)
+	testenv.Check(r.t, err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.started = append(r.started, p)
@@ -76,7 +76,7 @@ func (p *Process) Await(pattern string) (match []string) {
 // Signal signals the process, which must be running.
 func (p *Process) Signal(signal os.Signal) {
 	p.harness.t.Helper()
-	p.harness.must(p.cmd.Process.Signal(signal))
+	testenv.Check(p.harness.t, p.cmd.Process.Signal(signal))
 }
 
 // Stop sends SIGTERM, and waits.

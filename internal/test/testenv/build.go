@@ -37,8 +37,8 @@ func BuildStatic(t testing.TB, pkg string) string {
 	}
 
 	dir, err := os.MkdirTemp("", fmt.Sprintf("%s%d-", buildPrefix, os.Getpid()))
-	must(t, err)
-	must(t, os.Chmod(dir, 0o755))
+	Check(t, err)
+	Check(t, os.Chmod(dir, 0o755))
 	path := filepath.Join(dir, filepath.Base(pkg))
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -57,7 +57,7 @@ func BuildStatic(t testing.TB, pkg string) string {
 // The cache tracks only what the test process reads, and a directory listing covers its files.
 func dependOnSources(t testing.TB) {
 	root := Root(t)
-	must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+	Check(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), ".") {
 			return fs.SkipDir
 		}

@@ -88,7 +88,7 @@ func StartConsul(t testing.TB, opts ConsulOptions) *Consul {
 	}
 	var err error
 	c.Client, err = api.NewClient(config)
-	must(t, err)
+	Check(t, err)
 	t.Cleanup(config.Transport.CloseIdleConnections)
 	c.Start()
 	t.Cleanup(c.Stop)
@@ -105,7 +105,7 @@ func (c *Consul) Start() {
 		c.t.Fatal("Consul is already running: call Stop first")
 	}
 	agent, err := devconsul.Start(context.Background(), c.options)
-	must(c.t, err)
+	Check(c.t, err)
 	c.agent = agent
 }
 

@@ -38,18 +38,20 @@ type Docker struct {
 func StartDocker(t testing.TB, flags ...string) *Docker {
 	t.Helper()
 	binary := Binary(t, "dockerd")
+	requireNetns(t, "this changes the machine's mounts and firewall")
 	// The engine and containerd use fixed paths below /run whatever they are
 	// told. Covering it also keeps them away from the machine's own engine.
-	mountTmpfs(t, "/run")
+	Check(t, exec.Command("mount", "-n", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run").Run())
+	t.Cleanup(func() { Check(t, exec.Command("umount", "-n", "--lazy", "/run").Run()) })
 	dir, err := os.MkdirTemp("/run", "docker") // Short enough for socket paths.
-	must(t, err)
+	Check(t, err)
 	config := filepath.Join(dir, "daemon.json")
 	settings := []byte("{}")
 	// This version would write a key to /etc/docker. Later ones refuse the setting.
 	if version, _ := exec.Command(binary, "--version").Output(); bytes.Contains(version, []byte("version 20.")) {
 		settings = fmt.Appendf(nil, `{"deprecated-key-path": %q}`, filepath.Join(dir, "key.json"))
 	}
-	must(t, os.WriteFile(config, settings, 0o600))
+	Check(t, os.WriteFile(config, settings, 0o600))
 
 	d := &Docker{t: t, Socket: filepath.Join(dir, "docker.sock")}
 	d.Host = "unix://" + d.Socket
@@ -94,15 +96,15 @@ func (d *Docker) ImportImage(ref string, files map[string]string, changes ...str
 	d.t.Helper()
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	must(d.t, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}))
+	Check(d.t, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}))
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		content, err := os.ReadFile(files[name])
-		must(d.t, err)
-		must(d.t, w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(name, "/"), Mode: 0o755, Size: int64(len(content))}))
+		Check(d.t, err)
+		Check(d.t, w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(name, "/"), Mode: 0o755, Size: int64(len(content))}))
 		_, err = w.Write(content)
-		must(d.t, err)
+		Check(d.t, err)
 	}
-	must(d.t, w.Close())
+	Check(d.t, w.Close())
 	query := url.Values{"fromSrc": {"-"}, "repo": {ref}, "changes": changes}
 	// A failure after the first byte of progress still has status 200.
 	if out := d.Call(http.MethodPost, "/images/create?"+query.Encode(), archive.String()); bytes.Contains(out, []byte(`"error"`)) {
@@ -116,7 +118,7 @@ func (d *Docker) Call(method, path, body string) []byte {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	out, err := d.request(ctx, method, path, strings.NewReader(body))
-	must(d.t, err)
+	Check(d.t, err)
 	return out
 }
 
@@ -141,7 +143,7 @@ func (d *Docker) request(ctx context.Context, method, path string, body io.Reade
 // removeContainers saves the engine's shutdown from waiting for each container's stop timeout.
 func (d *Docker) removeContainers() {
 	var containers []struct{ ID string }
-	must(d.t, json.Unmarshal(d.Call(http.MethodGet, "/containers/json", ""), &containers))
+	Check(d.t, json.Unmarshal(d.Call(http.MethodGet, "/containers/json", ""), &containers))
 	for _, c := range containers {
 		// It may be going away already.
 		_, _ = d.request(context.Background(), http.MethodDelete, "/containers/"+c.ID+"?force=true", nil)

@@ -17,11 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// netnsEnv marks a test process that InNetns has started.
-const netnsEnv = "TROUPE_TESTENV_NETNS"
-
-func insideNetns() bool { return os.Getenv(netnsEnv) != "" }
-
 // InNetns runs the calling test again in a process with network and mount
 // namespaces of its own, where only loopback exists. It returns true in that
 // process. In the calling process it reports that run's result and returns false:
@@ -31,16 +26,16 @@ func insideNetns() bool { return os.Getenv(netnsEnv) != "" }
 //	}
 func InNetns(t testing.TB) bool {
 	t.Helper()
-	if insideNetns() {
+	if os.Getenv(netnsEnv) != "" {
 		lo, err := netlink.LinkByName("lo")
-		must(t, err)
-		must(t, netlink.LinkSetUp(lo))
+		Check(t, err)
+		Check(t, netlink.LinkSetUp(lo))
 		return true
 	}
 	Require(t, os.Geteuid() == 0, "root, to make a network namespace")
 
 	self, err := os.Executable()
-	must(t, err)
+	Check(t, err)
 	cmd := exec.Command(self, rerunFlags(t)...)
 	cmd.Dir = startDir
 	cmd.Env = append(os.Environ(), netnsEnv+"=1")
@@ -87,14 +82,4 @@ func rerunFlags(t testing.TB) []string {
 		}
 	})
 	return append(args, "-test.run="+strings.Join(levels, "/"))
-}
-
-// mountTmpfs covers dir with an empty file system until the test ends.
-func mountTmpfs(t testing.TB, dir string) {
-	t.Helper()
-	if !insideNetns() {
-		t.Fatal("this changes the machine's mounts and firewall: call testenv.InNetns first")
-	}
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 }

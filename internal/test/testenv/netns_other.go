@@ -10,10 +10,3 @@ func InNetns(t testing.TB) bool {
 	Require(t, false, "Linux, for a network namespace")
 	return false
 }
-
-func insideNetns() bool { return false }
-
-func mountTmpfs(t testing.TB, _ string) {
-	t.Helper()
-	Require(t, false, "Linux, for a mount namespace")
-}

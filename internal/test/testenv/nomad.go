@@ -47,9 +47,7 @@ func NomadCommand(binary, dir, consulAddr, cgroupParent string) (*exec.Cmd, erro
 // agent. Call [InNetns] first. Stop returns once Nomad has synced with Consul a last time.
 func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 	t.Helper()
-	if !insideNetns() {
-		t.Fatal("Nomad must not see the machine's network: call testenv.InNetns first")
-	}
+	requireNetns(t, "Nomad must not see the machine's network")
 	dir := t.TempDir()
 	cgroup := fmt.Sprintf("nomadtest%d.slice", os.Getpid())
 	t.Cleanup(func() { // Nomad leaves its cgroups behind
@@ -61,7 +59,7 @@ func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 		}
 	})
 	cmd, err := NomadCommand(Binary(t, "nomad-1.6.3"), dir, consulAddr, cgroup)
-	must(t, err)
+	Check(t, err)
 	process := serve(t, cmd, Timeout, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(4646))
 		if err != nil {

@@ -19,10 +19,10 @@ func TestConsulComesBackEmptyOnTheSamePorts(t *testing.T) {
 			t.Parallel()
 			c := StartConsul(t, opts)
 			_, err := c.Client.KV().Put(&api.KVPair{Key: "k", Value: []byte("v")}, nil)
-			must(t, err)
+			Check(t, err)
 			if opts.ACL {
 				_, _, err := c.Client.ACL().TokenCreate(&api.ACLToken{}, nil)
-				must(t, err)
+				Check(t, err)
 				if _, err := c.Client.KV().Put(&api.KVPair{Key: "k"}, &api.WriteOptions{Token: "anonymous"}); err == nil {
 					t.Error("an anonymous write was allowed")
 				}
@@ -37,7 +37,7 @@ func TestConsulComesBackEmptyOnTheSamePorts(t *testing.T) {
 				t.Errorf("after a restart: %v, %v; want no key", pair, err)
 			}
 			conn, err := net.Dial("tcp", c.GRPCAddr)
-			must(t, err)
+			Check(t, err)
 			conn.Close()
 		})
 	}
@@ -49,7 +49,7 @@ func TestVaultStoresSecretsAndLeavesHomeAlone(t *testing.T) {
 	for _, opts := range []VaultOptions{{}, {TLS: true}} {
 		v := StartVault(t, opts)
 		_, err := v.Client.KVv2("secret").Put(t.Context(), "a", map[string]any{"k": "v"})
-		must(t, err)
+		Check(t, err)
 		if strings.HasPrefix(v.Addr, "https://") != opts.TLS {
 			t.Errorf("with %+v the address is %s", opts, v.Addr)
 		}
@@ -64,7 +64,7 @@ func TestInNetnsHasOnlyLoopback(t *testing.T) {
 		return
 	}
 	links, err := net.Interfaces()
-	must(t, err)
+	Check(t, err)
 	for _, link := range links {
 		if up := link.Flags&net.FlagUp != 0; up != (link.Name == "lo") {
 			t.Errorf("%s: up is %t", link.Name, up)

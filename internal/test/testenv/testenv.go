@@ -32,6 +32,16 @@ func Require(t testing.TB, ok bool, what string) {
 	}
 }
 
+// netnsEnv marks a test process that InNetns has started.
+const netnsEnv = "TROUPE_TESTENV_NETNS"
+
+func requireNetns(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv(netnsEnv) == "" {
+		t.Fatal(why + ": call testenv.InNetns first")
+	}
+}
+
 // startDir is read before any test can change directory.
 var startDir, _ = os.Getwd()
 
@@ -112,13 +122,14 @@ func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 func serve(t testing.TB, cmd *exec.Cmd, grace time.Duration, ready func(context.Context) error) *subprocess.Process {
 	t.Helper()
 	process, err := subprocess.Start(cmd)
-	must(t, err)
+	Check(t, err)
 	t.Cleanup(func() { process.Stop(grace) })
-	must(t, process.Await(context.Background(), ready))
+	Check(t, process.Await(context.Background(), ready))
 	return process
 }
 
-func must(t testing.TB, err error) {
+// Check ends the test if there is an error.
+func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

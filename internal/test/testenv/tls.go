@@ -27,7 +27,7 @@ func NewCerts(t testing.TB) Certs {
 	dir := t.TempDir()
 	write := func(name, kind string, der []byte) string {
 		path := filepath.Join(dir, name)
-		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		Check(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return path
 	}
 	from, until := time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
@@ -46,15 +46,15 @@ func NewCerts(t testing.TB) Certs {
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	Check(t, err)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	Check(t, err)
 	caDER, err := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
-	must(t, err)
+	Check(t, err)
 	leafDER, err := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
-	must(t, err)
+	Check(t, err)
 	keyDER, err := x509.MarshalECPrivateKey(key)
-	must(t, err)
+	Check(t, err)
 	return Certs{
 		CAFile:   write("ca.pem", "CERTIFICATE", caDER),
 		CertFile: write("cert.pem", "CERTIFICATE", leafDER),
