@@ -1,10 +1,9 @@
 package journal
 
 import (
-	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -20,11 +19,10 @@ import (
 type printer struct {
 	filter         filter
 	from           uint64
-	lines, diagram *bufio.Writer // nil if not wanted
+	lines, diagram io.Writer // nil if not wanted
+	err            error     // of the first write that failed
 	participants   map[peer.Addr]string
-	// filtered is set if a filter is in use. Matches are then counted even if nothing is printed.
-	filtered bool
-	matches  int
+	matches        int
 
 	// These describe the present step.
 	number uint64
@@ -40,59 +38,32 @@ type arrow struct {
 
 func newPrinter(options Options) *printer {
 	s := &printer{
-		filter: filter{options.Job, options.Task}, from: options.From, filtered: options.Job != "" || options.Task != "" || options.From != 0,
-		participants: map[peer.Addr]string{},
+		filter: filter{options.Job, options.Task}, from: options.From,
+		lines: options.Timeline, diagram: options.Mermaid, participants: map[peer.Addr]string{},
 	}
-	if options.Timeline != nil {
-		s.lines = bufio.NewWriter(options.Timeline)
-	}
-	if options.Mermaid != nil {
-		s.diagram = bufio.NewWriter(options.Mermaid)
-		fmt.Fprintln(s.diagram, "sequenceDiagram")
-		s.participant("")
-	}
+	s.printf(s.diagram, "sequenceDiagram\n")
+	s.participant("")
 	return s
 }
 
-// err returns the first failed write, which a bufio.Writer remembers.
-func (s *printer) err() error {
-	for _, w := range []*bufio.Writer{s.lines, s.diagram} {
-		if w != nil {
-			if _, err := w.Write(nil); err != nil {
-				return err
-			}
-		}
+func (s *printer) printf(w io.Writer, format string, args ...any) {
+	if w != nil && s.err == nil {
+		_, s.err = fmt.Fprintf(w, format, args...)
 	}
-	return nil
 }
 
-func (s *printer) flush() (err error) {
-	if s.err() != nil {
-		return nil // reported already
-	}
-	for _, w := range []*bufio.Writer{s.lines, s.diagram} {
-		if w != nil {
-			err = errors.Join(err, w.Flush())
-		}
-	}
-	return err
-}
+// filtered reports whether a filter is in use. Matches are then counted even if nothing is printed.
+func (s *printer) filtered() bool { return s.filter != filter{} || s.from != 0 }
 
-func (s *printer) note(text string) (clean string) {
-	clean = timeline.Clean(text)
-	if s.lines != nil {
-		fmt.Fprintf(s.lines, "-- %s\n", clean)
-	}
-	if s.diagram != nil {
-		fmt.Fprintf(s.diagram, "    Note over %s: %s\n", s.participant(""), mermaidText(clean))
-	}
-	return clean
+func (s *printer) note(text string) {
+	s.printf(s.lines, "-- %s\n", text)
+	s.printf(s.diagram, "    Note over %s: %s\n", s.participant(""), mermaidText(text))
 }
 
 func (s *printer) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
 
 func (s *printer) hidden() bool {
-	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.filtered
+	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.filtered()
 }
 
 // trace notes the messages between actors. The step's input is drawn from the record.
@@ -148,16 +119,16 @@ func (s *printer) write(in arrow, outputs []arrow, relevant bool) {
 	})
 	in.to = cmp.Or(in.to, peer.NodeAddr)
 	if s.lines != nil {
-		fmt.Fprintf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.ActorName(in.to), in.text)
+		s.printf(s.lines, "#%d %s %s <- %s\n", s.number, s.at.Std().UTC().Format("2006-01-02 15:04:05.000"), timeline.ActorName(in.to), in.text)
 		for _, out := range outputs {
-			fmt.Fprintf(s.lines, "    %s -> %s\n", timeline.ActorName(out.from), out.text)
+			s.printf(s.lines, "    %s -> %s\n", timeline.ActorName(out.from), out.text)
 		}
 	}
 	if s.diagram != nil {
 		in.text = fmt.Sprintf("(%d) %s", s.number, in.text)
 		for _, a := range slices.Concat([]arrow{in}, s.traced, outputs) {
 			from, to := s.participant(a.from), s.participant(a.to)
-			fmt.Fprintf(s.diagram, "    %s->>%s: %s\n", from, to, mermaidText(a.text))
+			s.printf(s.diagram, "    %s->>%s: %s\n", from, to, mermaidText(a.text))
 		}
 	}
 }
@@ -170,7 +141,7 @@ func (s *printer) participant(addr peer.Addr) string {
 			name = timeline.ActorName(addr)
 		}
 		s.participants[addr] = fmt.Sprintf("p%d", len(s.participants))
-		fmt.Fprintf(s.diagram, "    participant %s as %s\n", s.participants[addr], mermaidText(name))
+		s.printf(s.diagram, "    participant %s as %s\n", s.participants[addr], mermaidText(name))
 	}
 	return s.participants[addr]
 }
@@ -203,8 +174,7 @@ func (f filter) has(addr peer.Addr) bool {
 	if !ok || !f.hasJob(job) {
 		return false
 	}
-	task, _ := ancestor(addr, "task")
-	return f.task == "" || f.task == task
+	return f.task == "" || f.task == loop.NameIn(addr, loop.Kind{Name: "task"})
 }
 
 func (f filter) hasJob(key messages.JobKey) bool {
@@ -216,17 +186,6 @@ func (f filter) hasJob(key messages.JobKey) bool {
 }
 
 func jobAt(addr peer.Addr) (key messages.JobKey, ok bool) {
-	name, ok := ancestor(addr, "job")
-	key.Namespace, key.ID, _ = strings.Cut(name, ":")
+	key.Namespace, key.ID, ok = strings.Cut(loop.NameIn(addr, loop.Kind{Name: "job"}), ":")
 	return key, ok
-}
-
-// ancestor returns the name of the actor of a kind at or above addr.
-func ancestor(addr peer.Addr, kind string) (string, bool) {
-	for segment := range strings.SplitSeq(string(addr), "/") {
-		if strings.HasPrefix(segment, kind+":") {
-			return loop.NameOf(peer.Addr(segment)), true
-		}
-	}
-	return "", false
 }

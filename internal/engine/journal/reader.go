@@ -28,18 +28,18 @@ type reader struct {
 	torn bool
 }
 
-// openSegment opens a segment for reading up to its current size.
-func openSegment(path string) (*reader, io.Closer, error) {
+// readSegment gives read a segment up to its current size.
+func readSegment(path string, read func(*reader) error) error {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
+	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		file.Close()
-		return nil, nil, err
+		return err
 	}
-	return newReader(path, file, info.Size()), file, nil
+	return read(newReader(path, file, info.Size()))
 }
 
 func newReader(name string, source io.Reader, size int64) *reader {
@@ -144,22 +144,4 @@ func decodeNext[T any](r *reader, want kind, into *T) error {
 
 func (r *reader) damage(format string, args ...any) error {
 	return fmt.Errorf("%w: %s, near byte %d: %s; each later segment can still be replayed by its own path", ErrDamaged, r.name, r.offset, fmt.Sprintf(format, args...))
-}
-
-func countInputs(path string) (count uint64, err error) {
-	r, file, err := openSegment(path)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	for _, err = r.header(); err == nil; {
-		var k kind
-		if k, _, err = r.next(); k == inputRecord {
-			count++
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return count, nil
-	}
-	return 0, err
 }

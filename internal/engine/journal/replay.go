@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/messages/peer"
 )
@@ -69,8 +71,8 @@ func Replay(ctx context.Context, path string, options Options) (Report, error) {
 	if err == nil {
 		err = p.finish()
 	}
-	p.report.NoMatch = p.printer.filtered && p.printer.matches == 0
-	return p.report, errors.Join(err, p.printer.flush())
+	p.report.NoMatch = p.printer.filtered() && p.printer.matches == 0
+	return p.report, cmp.Or(err, p.printer.err)
 }
 
 func findSegments(path string) (paths []string, err error) {
@@ -120,19 +122,18 @@ func (p *player) setLoop(l *loop.Loop) {
 }
 
 func (p *player) note(format string, args ...any) {
-	p.report.Notes = append(p.report.Notes, p.printer.note(fmt.Sprintf(format, args...)))
+	text := timeline.Clean(fmt.Sprintf(format, args...))
+	p.report.Notes = append(p.report.Notes, text)
+	p.printer.note(text)
 }
 
 func (p *player) playFile(ctx context.Context, path string) error {
-	r, file, err := openSegment(path)
+	err := readSegment(path, func(r *reader) error { return p.play(ctx, r) })
 	if errors.Is(err, fs.ErrNotExist) {
 		p.note("%s was rotated away during the replay", filepath.Base(path))
 		return nil
-	} else if err != nil {
-		return err
 	}
-	defer file.Close()
-	return p.play(ctx, r)
+	return err
 }
 
 func (p *player) play(ctx context.Context, r *reader) (err error) {
@@ -170,7 +171,7 @@ func (p *player) playSegment(ctx context.Context, r *reader) error {
 	}
 	for number := h.First; !p.stopped(); number++ {
 		s := step{number: number}
-		if err := errors.Join(ctx.Err(), p.printer.err()); err != nil {
+		if err := errors.Join(ctx.Err(), p.printer.err); err != nil {
 			return err
 		}
 		if err := decodeNext(r, inputRecord, &s.input); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -78,8 +79,17 @@ func nextNumber(dir string) uint64 {
 		return 1
 	}
 	last := segments[len(segments)-1]
-	inputs, err := countInputs(last.path)
-	if err != nil {
+	var inputs uint64
+	err := readSegment(last.path, func(r *reader) (err error) {
+		for _, err = r.header(); err == nil; {
+			var k kind
+			if k, _, err = r.next(); k == inputRecord {
+				inputs++
+			}
+		}
+		return err
+	})
+	if !errors.Is(err, io.EOF) {
 		inputs = uint64(last.size / frameSize)
 	}
 	return last.first + max(inputs, 1)
