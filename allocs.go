@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
@@ -87,5 +86,5 @@ func (n *Node) forTask(ctx context.Context, ref TaskRef) (command.ForJob, error)
 	if err == nil && ref.Name != "" {
 		_, err = alloc.findTask(ref.Name)
 	}
-	return command.ForJob{Job: view.JobKey(alloc.AllocStatus)}, err
+	return command.ForJob{Job: alloc.Placement.Job}, err
 }

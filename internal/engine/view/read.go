@@ -70,14 +70,14 @@ func (v *View) Allocs(job messages.JobKey, prefix string) []Alloc {
 	if job.ID != "" {
 		entries = v.byJob[job]
 	}
-	var found []*allocEntry
+	var found []*Alloc
 	for id, a := range entries {
 		if a.visible() && strings.HasPrefix(string(id), prefix) {
 			found = append(found, a)
 		}
 	}
-	slices.SortFunc(found, func(x, y *allocEntry) int {
-		a, b := &x.status, &y.status
+	slices.SortFunc(found, func(x, y *Alloc) int {
+		a, b := &x.Status, &y.Status
 		return cmp.Or(cmp.Compare(a.CreatedAt, b.CreatedAt), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Index, b.Index), cmp.Compare(a.ID, b.ID))
 	})
 	allocs := make([]Alloc, len(found))
@@ -99,10 +99,10 @@ func (v *View) ShutdownDone() *command.ShutdownDone {
 func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpoint) {
 	v.mu.RLock()
 	for _, a := range v.allocs {
-		if a.status.State.Final() {
+		if a.Status.State.Final() {
 			continue
 		}
-		for _, endpoint := range a.services.Endpoints {
+		for _, endpoint := range a.Services.Endpoints {
 			if endpoint.Service.Provider == provider {
 				endpoints = append(endpoints, endpoint)
 			}
@@ -115,36 +115,36 @@ func (v *View) Endpoints(provider messages.Provider) (endpoints []messages.Endpo
 
 // read gives every task of the group a status, in the group's order. A finished
 // allocation has no actors left to report its tasks, so the view marks them dead.
-func (a *allocEntry) read() Alloc {
-	alloc := Alloc{Status: a.status, Services: a.services, Stamp: a.stamp}
+func (a *Alloc) read() Alloc {
+	alloc := *a
 	var group *messages.Group
-	if a.status.Job != nil {
-		group = a.status.Job.Group(a.status.Group)
+	if a.Status.Job != nil {
+		group = a.Status.Job.Group(a.Status.Group)
 	}
 	if group == nil {
-		alloc.Tasks = slices.Clone(a.tasks)
+		alloc.Tasks = slices.Clone(a.Tasks)
 	} else {
 		alloc.Tasks = make([]messages.TaskStatus, len(group.Tasks))
 		for i := range group.Tasks {
 			alloc.Tasks[i] = a.task(&group.Tasks[i])
 		}
 	}
-	if a.status.State.Final() {
-		alloc.Services = messages.ServicesStatus{Alloc: a.status.ID}
+	if a.Status.State.Final() {
+		alloc.Services = messages.ServicesStatus{Alloc: a.Status.ID}
 		for i := range alloc.Tasks {
 			task := &alloc.Tasks[i]
 			task.Phase, task.PID, task.Waiting, task.Stale = messages.TaskDead, 0, "", ""
-			task.FinishedAt = cmp.Or(task.FinishedAt, a.status.FinishedAt)
+			task.FinishedAt = cmp.Or(task.FinishedAt, a.Status.FinishedAt)
 		}
 	}
 	return alloc
 }
 
-func (a *allocEntry) task(spec *messages.Task) messages.TaskStatus {
-	for _, status := range a.tasks {
+func (a *Alloc) task(spec *messages.Task) messages.TaskStatus {
+	for _, status := range a.Tasks {
 		if status.Task.Name == spec.Name {
 			return status
 		}
 	}
-	return messages.TaskStatus{Task: messages.TaskRef{Alloc: a.status.ID, Name: spec.Name}, Driver: spec.Driver, Phase: messages.TaskWaiting}
+	return messages.TaskStatus{Task: messages.TaskRef{Alloc: a.Status.ID, Name: spec.Name}, Driver: spec.Driver, Phase: messages.TaskWaiting}
 }

@@ -4,6 +4,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -29,15 +30,8 @@ type Health struct {
 	Store  messages.StoreStatus
 }
 
-// allocEntry is hidden from readers until it has a status.
-type allocEntry struct {
-	status   messages.AllocStatus
-	tasks    []messages.TaskStatus
-	services messages.ServicesStatus
-	stamp    Stamp
-}
-
-func (a *allocEntry) visible() bool { return a != nil && a.status.ID != "" }
+// visible hides an allocation from readers until it has a status.
+func (a *Alloc) visible() bool { return a != nil && a.Status.ID != "" }
 
 // View is safe for concurrent use.
 type View struct {
@@ -52,8 +46,8 @@ type View struct {
 
 type statuses struct {
 	jobs     map[messages.JobKey]Job
-	allocs   map[messages.AllocID]*allocEntry
-	byJob    map[messages.JobKey]map[messages.AllocID]*allocEntry
+	allocs   map[messages.AllocID]*Alloc
+	byJob    map[messages.JobKey]map[messages.AllocID]*Alloc
 	health   Health
 	shutdown *command.ShutdownDone
 }
@@ -61,8 +55,8 @@ type statuses struct {
 func newStatuses() statuses {
 	return statuses{
 		jobs:   map[messages.JobKey]Job{},
-		allocs: map[messages.AllocID]*allocEntry{},
-		byJob:  map[messages.JobKey]map[messages.AllocID]*allocEntry{},
+		allocs: map[messages.AllocID]*Alloc{},
+		byJob:  map[messages.JobKey]map[messages.AllocID]*Alloc{},
 	}
 }
 
@@ -102,20 +96,18 @@ func (v *View) Apply(at messages.Time, notices []effect.Notice) {
 func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 	switch n := notice.(type) {
 	case messages.JobStatus:
-		job := Job{n, v.jobs[n.Key].Stamp}
-		v.touch(&job.Stamp, at)
-		v.jobs[n.Key] = job
+		v.jobs[n.Key] = Job{n, v.touched(v.jobs[n.Key].Stamp, at)}
 	case messages.AllocStatus:
-		a, key := v.touchAlloc(n.ID, at), JobKey(n)
-		a.status = n
+		a, key := v.touchAlloc(n.ID, at), n.Placement.Job
+		a.Status = n
 		if v.byJob[key] == nil {
-			v.byJob[key] = map[messages.AllocID]*allocEntry{}
+			v.byJob[key] = map[messages.AllocID]*Alloc{}
 		}
 		v.byJob[key][n.ID] = a
 	case messages.TaskStatus:
 		v.touchAlloc(n.Task.Alloc, at).setTask(n)
 	case messages.ServicesStatus:
-		v.touchAlloc(n.Alloc, at).services = n
+		v.touchAlloc(n.Alloc, at).Services = n
 	case messages.Removed:
 		v.remove(n)
 	case messages.ConsulStatus:
@@ -132,39 +124,28 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 	return true
 }
 
-// JobKey returns the key of an allocation's job.
-func JobKey(status messages.AllocStatus) messages.JobKey {
-	if status.Job != nil {
-		return status.Job.Key
-	}
-	return status.Placement.Job
+func (v *View) touched(old Stamp, at messages.Time) Stamp {
+	return Stamp{CreateIndex: cmp.Or(old.CreateIndex, v.index+1), ModifyIndex: v.index + 1, ModifiedAt: at}
 }
 
-func (v *View) touch(s *Stamp, at messages.Time) {
-	s.ModifyIndex, s.ModifiedAt = v.index+1, at
-	if s.CreateIndex == 0 {
-		s.CreateIndex = s.ModifyIndex
-	}
-}
-
-func (v *View) touchAlloc(id messages.AllocID, at messages.Time) *allocEntry {
+func (v *View) touchAlloc(id messages.AllocID, at messages.Time) *Alloc {
 	a := v.allocs[id]
 	if a == nil {
-		a = &allocEntry{}
+		a = &Alloc{}
 		v.allocs[id] = a
 	}
-	v.touch(&a.stamp, at)
+	a.Stamp = v.touched(a.Stamp, at)
 	return a
 }
 
-func (a *allocEntry) setTask(status messages.TaskStatus) {
-	for i := range a.tasks {
-		if a.tasks[i].Task == status.Task {
-			a.tasks[i] = status
+func (a *Alloc) setTask(status messages.TaskStatus) {
+	for i := range a.Tasks {
+		if a.Tasks[i].Task == status.Task {
+			a.Tasks[i] = status
 			return
 		}
 	}
-	a.tasks = append(a.tasks, status)
+	a.Tasks = append(a.Tasks, status)
 }
 
 func (v *View) remove(gone messages.Removed) {

@@ -17,7 +17,7 @@ var (
 )
 
 func alloc(id messages.AllocID, state messages.AllocState) messages.AllocStatus {
-	return messages.AllocStatus{Assignment: messages.Assignment{ID: id, Group: "g"}, Job: web, State: state}
+	return messages.AllocStatus{Assignment: messages.Assignment{ID: id, Group: "g"}, Job: web, Placement: messages.Placement{Job: webKey}, State: state}
 }
 
 func running(id messages.AllocID, name string) messages.TaskStatus {
