@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -55,56 +54,45 @@ func (t *trial) startAgent() {
 		}
 		t.agent.token = strings.TrimSpace(readFile(t.path("data/token")))
 		var nodes []struct{ Status string }
-		return t.agent.get(t.ctx, "/v1/nodes", &nodes) == nil && len(nodes) == 1 && nodes[0].Status == "ready"
+		err := attempt(func() { t.agent.get("/v1/nodes", &nodes) })
+		return err == nil && len(nodes) == 1 && nodes[0].Status == "ready"
 	})
 }
 
-// client is an HTTP client of an agent or of Consul.
+// client is a trial's HTTP client of an agent or of Consul.
 type client struct {
+	ctx         context.Context
 	http        *http.Client
 	addr, token string
 }
 
-func newClient(addr string) client {
-	return client{addr: addr, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: submitters, DisableCompression: true}}}
+func newClient(ctx context.Context, addr string) client {
+	return client{ctx: ctx, addr: addr, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: submitters, DisableCompression: true}}}
 }
 
-func (c client) open(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.addr+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
+func (c client) open(method, path string, body []byte) io.ReadCloser {
+	request := must(http.NewRequestWithContext(c.ctx, method, "http://"+c.addr+path, bytes.NewReader(body)))
 	if c.token != "" {
 		request.Header.Set("X-Nomad-Token", c.token)
 	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil, err
-	}
+	response := must(c.http.Do(request))
 	if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()
 		text, _ := io.ReadAll(response.Body)
-		return nil, fmt.Errorf("%s %s: %s: %s", method, path, response.Status, text)
+		failf("%s %s: %s: %s", method, path, response.Status, text)
 	}
-	return response.Body, nil
+	return response.Body
 }
 
 // send reads the answer to its end, and drops it.
-func (c client) send(ctx context.Context, method, path string, body []byte) error {
-	answer, err := c.open(ctx, method, path, body)
-	if err != nil {
-		return err
-	}
+func (c client) send(method, path string, body []byte) {
+	answer := c.open(method, path, body)
 	defer answer.Close()
-	_, err = io.Copy(io.Discard, answer)
-	return err
+	must(io.Copy(io.Discard, answer))
 }
 
-func (c client) get(ctx context.Context, path string, into any) error {
-	answer, err := c.open(ctx, http.MethodGet, path, nil)
-	if err != nil {
-		return err
-	}
+func (c client) get(path string, into any) {
+	answer := c.open(http.MethodGet, path, nil)
 	defer answer.Close()
-	return json.NewDecoder(answer).Decode(into)
+	check(json.NewDecoder(answer).Decode(into))
 }

@@ -20,7 +20,7 @@ func (t *trial) growth(n int) {
 	t.awaitServices(n)
 	t.record(m.allRun, took.last)
 	t.record(m.allRegistered, time.Since(took.began).Seconds())
-	t.awaitIdle(job)
+	t.settle(job)
 	t.record(m.taskTime, took.last/float64(n))
 	t.record(m.taskMemory, (t.memory()-idle)/float64(n))
 	t.record(m.running, float64(len(t.processes())-len(t.runtimeProcesses())))
@@ -51,7 +51,7 @@ func (t *trial) adopt(job *api.Job) {
 // listing them as running would prove less, because it does that from the store, before adopting them.
 func (t *trial) lastAdoption(n int) time.Time {
 	var allocs []struct{ Tasks []messages.TaskStatus }
-	check(t.agent.get(t.ctx, "/v1/troupe/allocations", &allocs))
+	t.agent.get("/v1/troupe/allocations", &allocs)
 	var times []messages.Time
 	for _, alloc := range allocs {
 		for _, event := range alloc.Tasks[0].Events {
@@ -74,7 +74,7 @@ func (t *trial) separateJobs() {
 	}
 	idle := t.prepare(jobs...)
 	took := t.start(jobs...)
-	t.awaitIdle(jobs...)
+	t.settle(jobs...)
 	t.record(jobsRun, took.last)
 	t.record(jobsMemory, (t.memory()-idle)/float64(len(jobs)))
 	t.record(jobsConnections, float64(connections(t.runtimeProcesses(), consulPort)))

@@ -52,18 +52,18 @@ type timing struct {
 }
 
 // timed sends requests, and waits for a record of each of the jobs' tasks.
-func (t *trial) timed(jobs []*api.Job, want kind, request func(i int) error) timing {
+func (t *trial) timed(jobs []*api.Job, want kind, request func(i int)) timing {
 	began := time.Now()
 	each(len(jobs), request)
 	s := must(t.tasks.await(t.ctx, want, countTasks(jobs), began))
 	return timing{began, s.first.Sub(began).Seconds(), s.last.Sub(began).Seconds()}
 }
 
-func each(n int, do func(i int) error) {
+func each(n int, do func(i int)) {
 	var group errgroup.Group
 	group.SetLimit(submitters)
 	for i := range n {
-		group.Go(func() error { return do(i) })
+		group.Go(func() error { return attempt(func() { do(i) }) })
 	}
 	check(group.Wait())
 }
@@ -81,14 +81,14 @@ func (t *trial) submit(jobs ...*api.Job) timing {
 	for i, job := range jobs {
 		bodies[i] = must(json.Marshal(api.JobRegisterRequest{Job: job}))
 	}
-	return t.timed(jobs, started, func(i int) error { return t.agent.send(t.ctx, http.MethodPut, "/v1/jobs", bodies[i]) })
+	return t.timed(jobs, started, func(i int) { t.agent.send(http.MethodPut, "/v1/jobs", bodies[i]) })
 }
 
 // keyWriter returns a function that writes a new value to the key of job i.
-func (t *trial) keyWriter(jobs []*api.Job) func(i int) error {
+func (t *trial) keyWriter(jobs []*api.Job) func(i int) {
 	t.keyWrites++
 	value := fmt.Append(nil, "value ", t.keyWrites)
-	return func(i int) error { return t.consul.send(t.ctx, http.MethodPut, "/v1/kv/"+*jobs[i].ID, value) }
+	return func(i int) { t.consul.send(http.MethodPut, "/v1/kv/"+*jobs[i].ID, value) }
 }
 
 // setKeys changes keys without waiting for any task.
@@ -101,7 +101,7 @@ func (t *trial) changeKeys(jobs ...*api.Job) timing {
 // finish stops jobs, and waits until the agent has cleaned up after them.
 func (t *trial) finish(jobs ...*api.Job) (took timing) {
 	t.phase("stop", func() {
-		took = t.timed(jobs, stopped, func(i int) error { return t.agent.send(t.ctx, http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
+		took = t.timed(jobs, stopped, func(i int) { t.agent.send(http.MethodDelete, "/v1/job/"+*jobs[i].ID, nil) })
 	})
 	t.until("0 allocations run", func() bool { return t.countRunning() == 0 })
 	return took
@@ -110,7 +110,7 @@ func (t *trial) finish(jobs ...*api.Job) (took timing) {
 // countRunning returns how many allocations the API counts as running.
 func (t *trial) countRunning() (running int) {
 	var jobs []api.JobListStub
-	check(t.agent.get(t.ctx, "/v1/jobs", &jobs))
+	t.agent.get("/v1/jobs", &jobs)
 	for _, job := range jobs {
 		for _, group := range job.JobSummary.Summary {
 			running += group.Running
@@ -122,30 +122,33 @@ func (t *trial) countRunning() (running int) {
 func (t *trial) awaitServices(n int) {
 	t.until(fmt.Sprint(n, " services are in Consul"), func() bool {
 		var services map[string]struct{}
-		check(t.consul.get(t.ctx, "/v1/agent/services?filter=Service=="+serviceName, &services))
+		t.consul.get("/v1/agent/services?filter=Service=="+serviceName, &services)
 		return len(services) == n
 	})
 }
 
-// settle waits until the jobs' services are registered and their deployments have succeeded.
+// settle waits until the jobs' services are registered, their deployments have succeeded and the agent is idle.
 func (t *trial) settle(jobs ...*api.Job) {
-	t.awaitServices(countTasks(jobs))
-	t.until("the deployments have succeeded", func() bool {
-		var deployments []struct{ Status string }
-		check(t.agent.get(t.ctx, "/v1/deployments", &deployments))
-		succeeded := 0
-		for _, d := range deployments {
-			if d.Status == api.DeploymentStatusSuccessful {
-				succeeded++
+	t.phase("settle", func() {
+		t.awaitServices(countTasks(jobs))
+		t.until("the deployments have succeeded", func() bool {
+			var deployments []struct{ Status string }
+			t.agent.get("/v1/deployments", &deployments)
+			succeeded := 0
+			for _, d := range deployments {
+				if d.Status == api.DeploymentStatusSuccessful {
+					succeeded++
+				}
 			}
-		}
-		return succeeded == len(jobs)
+			return succeeded == len(jobs)
+		})
+		t.pause(settleTime)
 	})
 }
 
 func (t *trial) allocIDs(job *api.Job) (ids []string) {
 	var allocs []struct{ ID string }
-	check(t.agent.get(t.ctx, "/v1/job/"+*job.ID+"/allocations", &allocs))
+	t.agent.get("/v1/job/"+*job.ID+"/allocations", &allocs)
 	for _, alloc := range allocs {
 		ids = append(ids, alloc.ID)
 	}

@@ -85,7 +85,7 @@ func (t *trial) logs() {
 }
 
 func (t *trial) follow(alloc string) (lines []line) {
-	stream := must(t.agent.open(t.ctx, http.MethodGet, "/v1/client/fs/logs/"+alloc+"?task=task&type=stdout&follow=true&plain=true", nil))
+	stream := t.agent.open(http.MethodGet, "/v1/client/fs/logs/"+alloc+"?task=task&type=stdout&follow=true&plain=true", nil)
 	defer stream.Close()
 	scanner := bufio.NewScanner(stream)
 	for scanner.Scan() {

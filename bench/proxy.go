@@ -26,7 +26,7 @@ func (t *trial) proxy() {
 	t.submit(job)
 	ids := t.allocIDs(job)
 	socket := t.path("data/alloc/" + ids[0] + "/alloc/tmp/consul_http.sock")
-	proxied := newClient(consulAddr)
+	proxied := newClient(t.ctx, consulAddr)
 	proxied.http.Transport = &http.Transport{
 		DisableCompression: true,
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
@@ -43,11 +43,11 @@ func (t *trial) proxy() {
 func (t *trial) compareReads(proxied client, size int, worth float64, directRate, proxiedRate measure) {
 	value := make([]byte, size)
 	rand.Read(value)
-	check(t.consul.send(t.ctx, http.MethodPut, "/v1/kv/value", value))
+	t.consul.send(http.MethodPut, "/v1/kv/value", value)
 	rate := func(c client, m measure) {
 		reads, began := 0.0, time.Now()
 		for ; time.Since(began) < proxyWindow; reads++ {
-			check(c.send(t.ctx, http.MethodGet, "/v1/kv/value?raw", nil))
+			c.send(http.MethodGet, "/v1/kv/value?raw", nil)
 		}
 		t.record(m, reads*worth/time.Since(began).Seconds())
 	}

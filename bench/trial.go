@@ -42,7 +42,7 @@ type trial struct {
 func (b *bench) try(ctx context.Context, name string, s subject, measure func(*trial)) {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
-	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, agent: newClient(agentAddr), consul: newClient(consulAddr)}
+	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, agent: newClient(ctx, agentAddr), consul: newClient(ctx, consulAddr)}
 	check(os.Mkdir(t.dir, 0o755))
 	// Detaching this mount takes along whatever an agent leaves mounted below it.
 	must(output(ctx, "mount", "--bind", t.dir, t.dir))

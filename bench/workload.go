@@ -25,7 +25,7 @@ func (t *trial) workload() {
 	t.record(allRegistered, time.Since(took.began).Seconds())
 
 	if t.wants(partKey, partStop, partMemory, partCPU) {
-		t.awaitIdle(job)
+		t.settle(job)
 	}
 	if t.wants(partMemory) {
 		t.record(taskMemory, (t.memory()-idle)/float64(t.count))
@@ -61,13 +61,6 @@ func (t *trial) prepare(jobs ...*api.Job) float64 {
 func (t *trial) start(jobs ...*api.Job) (took timing) {
 	t.phase("start", func() { took = t.submit(jobs...) })
 	return took
-}
-
-func (t *trial) awaitIdle(jobs ...*api.Job) {
-	t.phase("settle", func() {
-		t.settle(jobs...)
-		t.pause(settleTime)
-	})
 }
 
 func (t *trial) measureIdleCPU(m measure) {
