@@ -55,7 +55,7 @@ func StartDocker(t testing.TB, flags ...string) *Docker {
 
 	d := &Docker{t: t, Socket: filepath.Join(dir, "docker.sock")}
 	d.Host = "unix://" + d.Socket
-	d.client = &http.Client{Transport: &http.Transport{
+	d.client = &http.Client{Timeout: Timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", d.Socket)
@@ -115,9 +115,7 @@ func (d *Docker) ImportImage(ref string, files map[string]string, changes ...str
 // Call makes a request of the Engine API, which must succeed, and returns the answer.
 func (d *Docker) Call(method, path, body string) []byte {
 	d.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
-	defer cancel()
-	out, err := d.request(ctx, method, path, strings.NewReader(body))
+	out, err := d.request(context.Background(), method, path, strings.NewReader(body))
 	Check(d.t, err)
 	return out
 }

@@ -21,6 +21,7 @@ type VaultOptions struct {
 // Vault is a real, unsealed server in development mode, with version 2 of the
 // KV engine at secret/.
 type Vault struct {
+	*subprocess.Process
 	// Addr is a URL, as in VAULT_ADDR.
 	Addr string
 	// Token is the root token.
@@ -29,8 +30,6 @@ type Vault struct {
 	CAFile string
 	// Client uses Token and CAFile.
 	Client *api.Client
-
-	process *subprocess.Process
 }
 
 // StartVault runs a Vault server on a free loopback port.
@@ -45,16 +44,13 @@ func StartVault(t testing.TB, opts VaultOptions) *Vault {
 		v.Addr, v.CAFile = "https://"+listen, filepath.Join(dir, "vault-ca.pem")
 		cmd.Args = append(cmd.Args, "-dev-tls", "-dev-tls-cert-dir="+dir)
 	}
-	v.process = serve(t, cmd, 0, v.connect)
+	v.Process = serve(t, cmd, 0, v.connect)
 	t.Cleanup(v.Client.CloneConfig().HttpClient.CloseIdleConnections)
 	return v
 }
 
 // Stop ends the server abruptly.
-func (v *Vault) Stop() { v.process.Stop(0) }
-
-// PID returns the server's process id.
-func (v *Vault) PID() int { return v.process.PID() }
+func (v *Vault) Stop() { v.Kill() }
 
 // connect makes the client, which it can only do once Vault has written its
 // CA, and succeeds when the KV engine has finished setting itself up.

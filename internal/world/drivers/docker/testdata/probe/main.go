@@ -55,14 +55,9 @@ func main() {
 			for size := new(unix.Winsize); int(size.Row) != n; time.Sleep(5 * time.Millisecond) {
 				size, _ = unix.IoctlGetWinsize(1, unix.TIOCGWINSZ)
 			}
-		case "hup":
+		case "hup", "trap":
 			signals := make(chan os.Signal, 1)
-			signal.Notify(signals, syscall.SIGHUP)
-			fmt.Println("listening")
-			fmt.Println(<-signals)
-		case "trap":
-			signals := make(chan os.Signal, 1)
-			signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.Signal(37))
+			signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.Signal(37))
 			fmt.Println("listening")
 			fmt.Println(<-signals)
 		case "ping":
