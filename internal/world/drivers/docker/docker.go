@@ -224,40 +224,28 @@ func report(task *driver.Task, text string) {
 	}
 }
 
-// Wait copies a run's logs until it has ended. If the engine goes away, the error
-// is a [driver.NodeTrouble], and the next Wait goes on where this one stopped.
+// Wait copies a run's logs until it has ended. It fails if the engine goes away or the stream
+// of output breaks. The engine keeps the output, and the next Wait goes on where this one stopped.
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
-	for first := true; ; first = false {
-		c, err := d.inspect(ctx, id)
-		if err != nil {
-			return driver.Exit{}, err
-		}
-		if first && c.HostConfig.NetworkMode.IsContainer() {
-			d.removeHolder(ctx, d.holderName(id)) // in case an agent died before it removed the holder
-		}
-		if !c.State.Running {
-			exit := driver.Exit{Code: c.State.ExitCode}
-			if c.State.OOMKilled {
-				_, killed := d.killed.Load(id)
-				exit = oom.Classify(exit, killed)
-			}
-			return exit, d.finishLogs(ctx, id, c)
-		}
-		stop := d.followLogs(ctx, id, c)
-		err = d.awaitExit(ctx, c.ID)
-		stop()
-		if err != nil {
-			return driver.Exit{}, err
+	c, err := d.inspect(ctx, id)
+	if err == nil && c.HostConfig.NetworkMode.IsContainer() {
+		d.removeHolder(ctx, d.holderName(id)) // in case an agent died before it removed the holder
+	}
+	if err == nil && c.State.Running {
+		interrupted := d.follow(ctx, id, c)
+		if c, err = d.inspect(ctx, id); err == nil && c.State.Running {
+			err = interrupted
 		}
 	}
-}
-
-func (d *Driver) awaitExit(ctx context.Context, containerID string) error {
-	err := d.engine.callNoTimeout(ctx, http.MethodPost, "/containers/"+containerID+"/wait", nil, new(container.WaitResponse))
-	if hasStatus(err, http.StatusNotFound) {
-		return driver.ErrNotFound
+	if err != nil {
+		return driver.Exit{}, err
 	}
-	return err
+	exit := driver.Exit{Code: c.State.ExitCode}
+	if c.State.OOMKilled {
+		_, killed := d.killed.Load(id)
+		exit = oom.Classify(exit, killed)
+	}
+	return exit, d.finishLogs(ctx, id, c)
 }
 
 // Signal signals a run's main process.

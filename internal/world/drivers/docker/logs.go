@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/errtext"
@@ -25,35 +27,29 @@ const (
 	stderr = 2
 )
 
-const (
-	// maxMessage is where the engine cuts a long line into several messages.
-	maxMessage     = 16 << 10
-	reconnectDelay = time.Second
-)
+// maxMessage is where the engine cuts a long line into several messages.
+const maxMessage = 16 << 10
 
-// followLogs copies a container's output as it arrives, until stop is called.
-//
-// It reconnects by itself, since a broken log stream changes nothing about the task: the
-// engine keeps the output, and the cursor resumes it. To tell the task's actor, Wait would
-// have to fail, and so would no longer be watching for the exit.
-func (d *Driver) followLogs(ctx context.Context, id driver.ID, c containerInfo) (stop func()) {
-	following, cancel := context.WithCancel(ctx)
-	var done sync.WaitGroup
-	done.Go(func() {
-		for following.Err() == nil {
-			if err := d.copyLogs(ctx, following, id, c, true); hasStatus(err, http.StatusNotImplemented) {
-				return // the job has chosen a log driver that cannot be read back
-			}
-			select {
-			case <-following.Done():
-			case <-time.After(reconnectDelay):
-			}
+var errLogEnded = driver.Temporary(errors.New("the engine has ended the output of a container that still runs"))
+
+// follow copies a running container's output until it exits, or the stream of output ends or
+// breaks. It returns the error to report if the container turns out to be running still.
+func (d *Driver) follow(ctx context.Context, id driver.ID, c containerInfo) error {
+	following, stop := context.WithCancelCause(ctx)
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		if err := cmp.Or(d.copyLogs(ctx, following, id, c, true), errLogEnded); !unreadable(err) {
+			stop(err)
 		}
 	})
-	return func() {
-		cancel()
-		done.Wait()
-	}
+	stop(cmp.Or(d.engine.callNoTimeout(following, http.MethodPost, "/containers/"+c.ID+"/wait", nil, new(container.WaitResponse)), errLogEnded))
+	copying.Wait()
+	return context.Cause(following)
+}
+
+// unreadable reports whether output can never be copied, as with a log driver that cannot be read back.
+func unreadable(err error) bool {
+	return hasStatus(err, http.StatusNotImplemented, http.StatusNotFound, http.StatusConflict) || errors.Is(err, os.ErrNotExist)
 }
 
 // finishLogs copies the rest of an exited container's output. It returns only temporary
@@ -67,7 +63,7 @@ func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c containerInfo) 
 	if text := errtext.Error(err.Error()); text.Is(syscall.EMFILE) || text.Is(syscall.ENFILE) {
 		return err
 	}
-	if !hasStatus(err, http.StatusNotImplemented, http.StatusNotFound, http.StatusConflict) && !errors.Is(err, os.ErrNotExist) {
+	if !unreadable(err) {
 		d.config.Logger.Warn().Err(err).Stringer("run", id).Msg("the end of a container's output was not copied to its logs")
 	}
 	return nil
