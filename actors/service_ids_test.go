@@ -83,7 +83,7 @@ func TestAnAllocationWhoseRecordNamesNoPrefixKeepsNomadsServiceIDs(t *testing.T)
 	if len(ids) != 2 || ids[0] != "_nomad-task-"+string(old.ID)+"-group-g-web-8080" || !strings.HasPrefix(ids[1], "_troupe-task-") {
 		t.Errorf("want an old id and a new one, got %q", ids)
 	}
-	if !slices.Equal(writes, ids) || !proxy.Running() || len(n.Checker.Violations) > 0 {
-		t.Errorf("the writes were %q, and the first proxy runs: %t; %v", writes, proxy.Running(), n.Checker.Violations)
+	if !slices.Equal(writes, ids) || !proxy.Running() || n.Checker.Violation != nil {
+		t.Errorf("the writes were %q, and the first proxy runs: %t; %v", writes, proxy.Running(), n.Checker.Violation)
 	}
 }

@@ -161,8 +161,8 @@ func (s *simulation) Close(context.Context, command.ShutdownMode) error {
 }
 
 func (s *simulation) failure() error {
-	if violations := s.agent.Checker.Violations; len(violations) > 0 {
-		return newViolation(violations[0])
+	if violation := s.agent.Checker.Violation; violation != nil {
+		return (*Violation)(violation)
 	}
 	return s.timeline.err
 }

@@ -15,8 +15,6 @@ import (
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/timeline"
-	"github.com/troupe/troupe/internal/sim/check"
-	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
@@ -105,13 +103,6 @@ func (v *Violation) Error() string {
 	return fmt.Sprintf("invariant %q broke at %s: %s", v.Invariant, timeline.Elapsed(v.At), v.Text)
 }
 
-func newViolation(v *check.Violation) *Violation {
-	if v == nil {
-		return nil
-	}
-	return &Violation{v.At.Sub(model.Epoch), v.Invariant, v.Text}
-}
-
 // Run submits jobs to a simulated node and injects a seed's faults. Then it
 // ends the faults and waits for the node to converge, stops the jobs, and looks for
 // leaks. Whatever a template reads gets a made-up value.
@@ -128,7 +119,7 @@ func Run(options RunOptions) (Result, error) {
 		o.Record = lines.print
 	}
 	outcome := run.Run(o)
-	return Result{newViolation(outcome.Violation), hex.EncodeToString(trace.Sum(nil)[:16]), outcome.Faults, outcome.Steps, outcome.Simulated}, lines.err
+	return Result{(*Violation)(outcome.Violation), hex.EncodeToString(trace.Sum(nil)[:16]), outcome.Faults, outcome.Steps, outcome.Simulated}, lines.err
 }
 
 // admit compiles and checks jobs as a node with that config does, and returns the options for running them.

@@ -111,7 +111,7 @@ func (s *sweep) try(ctx context.Context, seed uint64) {
 			}
 			return s.run(seed, faults)
 		})
-		failures = append(failures, Failure{seed, faults, newViolation(violation)})
+		failures = append(failures, Failure{seed, faults, (*Violation)(violation)})
 	}
 
 	s.mu.Lock()

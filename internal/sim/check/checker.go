@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
@@ -26,7 +27,7 @@ const restartBudget = 5
 
 // Violation is a broken invariant.
 type Violation struct {
-	At        messages.Time
+	At        time.Duration // since the start
 	Invariant string
 	Text      string
 }
@@ -35,7 +36,8 @@ func (v *Violation) Error() string { return v.Invariant + ": " + v.Text }
 
 // Checker checks one node, across restarts of its agent.
 type Checker struct {
-	Violations []*Violation
+	// Violation is the first, or nil. Later ones are mostly its consequences.
+	Violation *Violation
 
 	world   *model.Machine
 	jobs    map[messages.JobKey]*job
@@ -87,9 +89,8 @@ func New(w *model.Machine) *Checker {
 
 // Fail records a violation.
 func (c *Checker) Fail(invariant, format string, args ...any) {
-	const enough = 10 // those after the first are mostly its consequences
-	if len(c.Violations) < enough {
-		c.Violations = append(c.Violations, c.violation(invariant, format, args...))
+	if c.Violation == nil {
+		c.Violation = c.violation(invariant, format, args...)
 	}
 }
 
@@ -98,7 +99,7 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 	for i := range lines {
 		lines[i] = timeline.Clean(lines[i])
 	}
-	return &Violation{c.world.Now(), invariant, strings.Join(lines, "\n")}
+	return &Violation{c.world.Now().Sub(model.Epoch), invariant, strings.Join(lines, "\n")}
 }
 
 // Step checks one step of the loop, after the world has been given its effects.

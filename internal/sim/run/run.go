@@ -84,12 +84,7 @@ func Run(options Options) Outcome {
 	r.starveChecks()
 	r.probeCorrection()
 	r.end()
-
-	outcome := Outcome{Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
-	if r.failed() {
-		outcome.Violation = r.node.Checker.Violations[0]
-	}
-	return outcome
+	return Outcome{Violation: r.node.Checker.Violation, Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
 }
 
 func newRun(options Options) *run {
@@ -149,7 +144,7 @@ func (r *run) begin() int {
 	return r.plan(d)
 }
 
-func (r *run) failed() bool { return len(r.node.Checker.Violations) > 0 }
+func (r *run) failed() bool { return r.node.Checker.Violation != nil }
 
 func (r *run) pass(d time.Duration) { r.node.RunUntil(d, r.failed) }
 

@@ -146,8 +146,8 @@ func (s *script) run(d *datadriven.TestData) (output string, err error) {
 		words = words[min(end+1, len(words)):]
 	}
 	s.node.Advance(0)
-	if violations := s.node.Checker.Violations; err == nil && len(violations) > 0 {
-		err = fmt.Errorf("broken invariant: %w", violations[0])
+	if violation := s.node.Checker.Violation; err == nil && violation != nil {
+		err = fmt.Errorf("broken invariant: %w", violation)
 	}
 	if quiet && err == nil {
 		s.entries = nil
