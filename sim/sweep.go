@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/jobspec"
@@ -55,71 +57,53 @@ func Sweep(ctx context.Context, options SweepOptions) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	s := &sweep{options: options, base: base, limit: max(options.MaxFailures, 1)}
 	// A run has so small a heap that the garbage collector would start after every few seeds. A large
 	// allocation that is never touched makes it run less often, and changes no setting of the process.
 	ballast := make([]byte, 32<<20)
 	defer runtime.KeepAlive(ballast)
+
+	var report Report
+	var mu sync.Mutex // guards report
 	var workers sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) {
+	limit, cores := max(options.MaxFailures, 1), semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))
+	sweeping, enough := context.WithCancel(ctx)
+	defer enough()
+	for i := 0; i < options.Seeds && cores.Acquire(sweeping, 1) == nil; i++ {
 		workers.Go(func() {
-			for seed, ok := s.take(ctx); ok; seed, ok = s.take(ctx) {
-				s.try(ctx, seed)
+			defer cores.Release(1)
+			one := base
+			one.Seed = options.First + uint64(i)
+			outcome := run.Run(one)
+			var failures []Failure
+			if outcome.Violation != nil {
+				failures = append(failures, shrink(ctx, one, outcome))
+			}
+
+			mu.Lock()
+			defer mu.Unlock()
+			report.Seeds, report.Steps, report.Simulated = report.Seeds+1, report.Steps+outcome.Steps, report.Simulated+outcome.Simulated
+			if report.Failures = append(report.Failures, failures...); len(report.Failures) >= limit {
+				enough()
+			}
+			if options.Progress != nil {
+				options.Progress(report.Seeds)
 			}
 		})
 	}
 	workers.Wait()
-	failures := s.report.Failures
-	slices.SortFunc(failures, func(a, b Failure) int { return cmp.Compare(a.Seed, b.Seed) })
-	s.report.Failures = failures[:min(len(failures), s.limit)]
-	return s.report, ctx.Err()
+	slices.SortFunc(report.Failures, func(a, b Failure) int { return cmp.Compare(a.Seed, b.Seed) })
+	report.Failures = report.Failures[:min(len(report.Failures), limit)]
+	return report, ctx.Err()
 }
 
-type sweep struct {
-	options SweepOptions
-	base    run.Options // without a seed
-	limit   int
-
-	mu     sync.Mutex
-	taken  int
-	report Report
-}
-
-func (s *sweep) take(ctx context.Context) (seed uint64, ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.taken >= s.options.Seeds || len(s.report.Failures) >= s.limit || ctx.Err() != nil {
-		return 0, false
-	}
-	s.taken++
-	return s.options.First + uint64(s.taken-1), true
-}
-
-func (s *sweep) run(seed uint64, faults Faults) run.Outcome {
-	options := s.base
-	options.Seed, options.Keep = seed, faults.keeps
-	return run.Run(options)
-}
-
-func (s *sweep) try(ctx context.Context, seed uint64) {
-	outcome := s.run(seed, nil)
-	var failures []Failure
-	if outcome.Violation != nil {
-		faults, violation := run.Shrink(outcome, func(faults []int) run.Outcome {
-			if ctx.Err() != nil {
-				return run.Outcome{}
-			}
-			return s.run(seed, faults)
-		})
-		failures = append(failures, Failure{seed, faults, (*Violation)(violation)})
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r := &s.report
-	r.Seeds, r.Steps, r.Simulated = r.Seeds+1, r.Steps+outcome.Steps, r.Simulated+outcome.Simulated
-	r.Failures = append(r.Failures, failures...)
-	if s.options.Progress != nil {
-		s.options.Progress(r.Seeds)
-	}
+// shrink finds the faults that matter to a run that has failed. It stops early if ctx ends.
+func shrink(ctx context.Context, options run.Options, failed run.Outcome) Failure {
+	faults, violation := run.Shrink(failed, func(faults []int) run.Outcome {
+		if ctx.Err() != nil {
+			return run.Outcome{}
+		}
+		options.Keep = Faults(faults).keeps
+		return run.Run(options)
+	})
+	return Failure{options.Seed, faults, (*Violation)(violation)}
 }
