@@ -38,16 +38,6 @@ func (c *Checker) StoreOutdated(k Known) bool {
 	})
 }
 
-// Opened requires that an agent refuses its store if that is outdated, and accepts it otherwise.
-func (c *Checker) Opened(accepted, outdated bool) {
-	switch {
-	case accepted && outdated:
-		c.Fail("lost store", "an agent starts from a store that is older than the allocations")
-	case !accepted && !outdated:
-		c.Fail("lost store", "an agent refuses the store that the last one left")
-	}
-}
-
 // checkDeletion fails the deletion of a directory that belongs to no known allocation.
 func (c *Checker) checkDeletion(id messages.AllocID) {
 	if a := c.allocs[id]; a == nil || !a.current {

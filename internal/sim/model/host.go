@@ -58,6 +58,20 @@ type File struct {
 // Allocs lists the allocations that have anything on the machine.
 func (m *Machine) Allocs() []messages.AllocID { return slices.Sorted(maps.Keys(m.allocs)) }
 
+// Inventory returns the allocations that have a directory, and the latest run noted in each task's.
+func (m *Machine) Inventory() (dirs []messages.AllocID, runs map[messages.TaskRef]int) {
+	runs = map[messages.TaskRef]int{}
+	for _, id := range m.Allocs() {
+		if a := m.allocs[id]; a.HasFiles {
+			dirs = append(dirs, id)
+			for name, dir := range a.Tasks {
+				runs[messages.TaskRef{Alloc: id, Name: name}] = dir.latestRun
+			}
+		}
+	}
+	return dirs, runs
+}
+
 // Alloc returns what an allocation has on the machine, which may be nothing.
 func (m *Machine) Alloc(id messages.AllocID) *Alloc {
 	if a := m.allocs[id]; a != nil {

@@ -2,14 +2,14 @@ package run
 
 import (
 	"github.com/troupe/troupe/internal/sim/check"
-	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // loseStore kills the agent, and gives the next one no store, or a copy from before some change.
 func (r *run) loseStore(d rng) {
-	backup, known, what := model.Backup{}, check.Known{}, "no store"
+	backup, known, what := []effect.Record(nil), check.Known{}, "no store"
 	if !d.oneIn(4) {
-		backup, known, what = r.node.World.BackUp(), r.node.Checker.Known(), "that copy"
+		backup, known, what = r.node.World.Records(), r.node.Checker.Known(), "that copy"
 		r.logf("the store is copied")
 		pick(d, (*run).update, (*run).restart, (*run).crashTask, (*run).stopAlloc)(r, d)
 	}
@@ -17,7 +17,9 @@ func (r *run) loseStore(d rng) {
 		pick(d, (*run).crashAgent, (*run).crashAgent, (*run).reboot)(r, d)
 		if r.node.Checker.StoreOutdated(known) {
 			r.logf("an agent is started with %s", what)
-			r.node.TryBackup(backup)
+			if r.node.Accepts(backup) {
+				r.node.Checker.Fail("lost store", "an agent starts from a store that is older than the allocations")
+			}
 		}
 	})
 }

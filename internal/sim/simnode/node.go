@@ -86,7 +86,9 @@ func (n *Node) Start() {
 	if n.Up() {
 		return
 	}
-	n.Checker.Opened(n.acceptsStore(), false)
+	if !n.Accepts(n.World.Records()) {
+		n.Checker.Fail("lost store", "an agent refuses the store that the last one left")
+	}
 	n.boots++
 	n.loop = loop.New(n.loopOptions())
 	n.View.Reset()

@@ -2,19 +2,11 @@ package simnode
 
 import (
 	nodeactor "github.com/troupe/troupe/actors/node"
-	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages/effect"
 )
 
-// acceptsStore checks that the store knows every allocation and run on the machine, as a live node does when it opens.
-func (n *Node) acceptsStore() bool {
+// Accepts reports whether a store knows every allocation and run on the machine, as a live node requires when it opens.
+func (n *Node) Accepts(store []effect.Record) bool {
 	dirs, runs := n.World.Inventory()
-	return !nodeactor.Compare(n.World.Records(), dirs, runs).Any()
-}
-
-// TryBackup tries to start an agent from an outdated backup of the store, and then
-// puts the real one back. No agent may be running.
-func (n *Node) TryBackup(backup model.Backup) {
-	defer n.World.RestoreBackup(n.World.BackUp())
-	n.World.RestoreBackup(backup)
-	n.Checker.Opened(n.acceptsStore(), true)
+	return !nodeactor.Compare(store, dirs, runs).Any()
 }
