@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -95,7 +96,7 @@ func (s *simulation) VariableChanged(namespace, path string) {
 	} else {
 		defer s.lock()()
 		s.agent.Note("nomadVar %s is deleted", path)
-		s.agent.World.DeleteVariable(path)
+		s.agent.World.Delete(model.Datum{Kind: "nomadVar", Name: path})
 	}
 	s.agent.View.Touch()
 }

@@ -101,9 +101,6 @@ func (c *Cluster) ResetIndex() {
 	c.wakeAll()
 }
 
-// SetKey writes a key.
-func (c *Cluster) SetKey(key, value string) { c.changeConsul(false, key, value, true) }
-
 func (c *Cluster) changeConsul(catalog bool, name, value string, exists bool) {
 	consul := &c.Consul
 	consul.index++

@@ -98,12 +98,14 @@ func (s *simulated) begin(e effect.Effect) func(time.Duration) effect.Result {
 	}
 }
 
-func (s *simulated) forget(id effect.DepID)       { s.Notice(effect.Forget{Deps: []effect.DepID{id}}) }
-func (s *simulated) restartAgent()                { s.CrashAgent() }
-func (s *simulated) setSecret(path, value string) { s.SetSecret(path, value) }
-func (s *simulated) stopConsul()                  { s.SetConsul(model.Down) }
-func (s *simulated) startConsulEmpty()            { s.RestartConsul() }
-func (s *simulated) stopVault()                   { s.SetVault(model.Down) }
+func (s *simulated) forget(id effect.DepID) { s.Notice(effect.Forget{Deps: []effect.DepID{id}}) }
+func (s *simulated) restartAgent()          { s.CrashAgent() }
+func (s *simulated) setSecret(path, value string) {
+	s.Set(model.Datum{Kind: "secret", Name: path}, value)
+}
+func (s *simulated) stopConsul()       { s.SetConsul(model.Down) }
+func (s *simulated) startConsulEmpty() { s.RestartConsul() }
+func (s *simulated) stopVault()        { s.SetVault(model.Down) }
 
 func (s *simulated) vaultTokens() int { return len(s.Vault.Tokens) + len(s.Vault.Lost) }
 
@@ -115,7 +117,7 @@ func (s *simulated) setKey(key, value string) {
 	if value == "" {
 		s.Delete(model.Datum{Kind: "key", Name: key})
 	} else {
-		s.SetKey(key, value)
+		s.Set(model.Datum{Kind: "key", Name: key}, value)
 	}
 }
 

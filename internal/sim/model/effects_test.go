@@ -99,8 +99,8 @@ func TestARebootTakesProcessesAndSecrets(t *testing.T) {
 
 func TestANestedReadTakesAPassForEachLevel(t *testing.T) {
 	w := model.New(model.Options{})
-	w.SetKey("which", "blue")
-	w.SetKey("by/blue", "hello")
+	w.Set(model.Datum{Kind: "key", Name: "which"}, "blue")
+	w.Set(model.Datum{Kind: "key", Name: "by/blue"}, "hello")
 	var labels []string
 	for range 3 {
 		for _, read := range rendered(w, "local/a", `{{ $c := key "which" }}{{ printf "by/%s" $c | key }}!`).Reads {

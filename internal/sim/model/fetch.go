@@ -118,17 +118,6 @@ type answer struct {
 
 func (e entry) rev() effect.Rev { return hash(e.value, strconv.FormatBool(e.exists)) }
 
-// SetVariable writes a variable of the node's own store.
-func (m *Machine) SetVariable(path, value string) { m.changeVariable(path, value, true) }
-
-// DeleteVariable deletes a variable.
-func (m *Machine) DeleteVariable(path string) { m.changeVariable(path, "", false) }
-
-func (m *Machine) changeVariable(path, value string, exists bool) {
-	m.variables.set(path, entry{value, exists, 1})
-	m.wake()
-}
-
 func (m *Machine) noteServices(s messages.ServicesStatus) {
 	builtin := func(e messages.Endpoint) bool { return e.Service.Provider == messages.BuiltinProvider }
 	matters := slices.ContainsFunc(m.endpoints[s.Alloc], builtin) || slices.ContainsFunc(s.Endpoints, builtin)

@@ -123,7 +123,7 @@ func (m *Machine) Data() (data []Datum) {
 	return slices.Compact(data)
 }
 
-// Set changes a datum.
+// Set changes a datum. A secret whose path holds /creds/ needs no value: each read gives a new one, with a lease.
 func (m *Machine) Set(d Datum, value string) { m.change(d, value, true) }
 
 // Delete deletes a datum. A service stays, without instances on other nodes.
@@ -138,7 +138,8 @@ func (m *Machine) change(d Datum, value string, exists bool) {
 	case secretQuery:
 		m.Vault.secrets.set(d.Name, entry{value, exists, 1})
 	case variableQuery:
-		m.changeVariable(d.Name, value, exists)
+		m.variables.set(d.Name, entry{value, exists, 1})
+		m.wake()
 	default:
 		panic("no kind of data is called " + d.Kind)
 	}

@@ -49,10 +49,6 @@ func newVault() Vault {
 // SetVault changes Vault's condition. Its tokens and leases run on.
 func (c *Cluster) SetVault(condition Condition) { c.Vault.condition = condition }
 
-// SetSecret writes a secret. A path that holds /creds/ needs none: it gives a new
-// value with a lease on each read.
-func (c *Cluster) SetSecret(path, value string) { c.Vault.secrets.set(path, entry{value, true, 1}) }
-
 // ExpireToken ends a task's token ahead of its time, as an operator can.
 func (c *Cluster) ExpireToken(task messages.TaskRef) {
 	if t := c.Vault.Tokens[task]; t != nil {
