@@ -26,8 +26,7 @@ func (n *Node) Elapsed() time.Duration {
 
 func (s *simulation) set(kind, name, value string) {
 	defer s.lock()()
-	s.agent.Note("%s %s becomes %q", kind, name, value)
-	s.agent.World.Set(model.Datum{Kind: kind, Name: name}, value)
+	s.agent.Set(model.Datum{Kind: kind, Name: name}, value)
 }
 
 // SetKey writes a key in Consul.
@@ -58,12 +57,10 @@ func (n *Node) ConsulServices() []string {
 func (n *Node) CrashTask(task troupe.TaskRef, exitCode int) error {
 	defer n.sim.lock()()
 	err := fmt.Errorf("a running task %q: %w", task, troupe.ErrNotFound)
-	for _, p := range n.sim.agent.World.Running() {
-		if simnode.Matches(task, p.Run.Task) {
-			n.sim.agent.Note("%s exits with %d", p.Run.Task, exitCode)
-			n.sim.agent.World.Exit(p, messages.Exit{Code: exitCode})
-			err = nil
-		}
+	for _, p := range n.sim.agent.Running(task) {
+		n.sim.agent.Note("%s exits with %d", p.Run.Task, exitCode)
+		n.sim.agent.World.Exit(p, messages.Exit{Code: exitCode})
+		err = nil
 	}
 	return err
 }

@@ -44,9 +44,9 @@ func (r *run) plan(d rng) int {
 		}
 		if fault := pick(d, kinds...); r.options.Keep == nil || r.options.Keep(number) {
 			r.later(at, func() {
-				r.currentFault = number
+				r.node.NotePrefix = "fault " + strconv.Itoa(number) + ": "
 				fault(r, newRNG(r.options.Seed, firstFaultStream+uint64(number)))
-				r.currentFault = 0
+				r.node.NotePrefix = ""
 			})
 		}
 	}
@@ -79,11 +79,6 @@ func (r *run) faultDuration(d rng) time.Duration {
 	return (10*time.Millisecond + d.upTo(pick(d, r.faultPeriod/20, r.faultPeriod/3, r.faultPeriod))).Round(time.Millisecond)
 }
 
-func (r *run) set(datum model.Datum, value string) {
-	r.logf("%s %s becomes %q", datum.Kind, datum.Name, value)
-	r.node.World.Set(datum, value)
-}
-
 func freshValue(d rng) string { return "v" + strconv.Itoa(d.IntN(100_000)) }
 
 func (r *run) changeData(d rng) {
@@ -91,8 +86,8 @@ func (r *run) changeData(d rng) {
 	if datum.Kind == "" {
 		return
 	}
-	r.set(datum, freshValue(d))
-	again := func() { r.set(datum, freshValue(d)) }
+	r.node.Set(datum, freshValue(d))
+	again := func() { r.node.Set(datum, freshValue(d)) }
 	switch d.IntN(8) {
 	case 0: // it flaps
 		for i := range 6 {
@@ -122,9 +117,9 @@ func (r *run) corruptData(d rng) {
 		return
 	}
 	if value := pick(d, "", model.Poison, model.Unhealthy, model.Crashing); value != "" {
-		r.set(datum, value)
+		r.node.Set(datum, value)
 	} else {
-		r.logf("%s %s is deleted", datum.Kind, datum.Name)
+		r.node.Note("%s %s is deleted", datum.Kind, datum.Name)
 		r.node.World.Delete(datum)
 	}
 	r.corrupted = append(r.corrupted, datum)
@@ -133,7 +128,7 @@ func (r *run) corruptData(d rng) {
 func (r *run) crashTask(d rng) {
 	if p := pick(d, r.node.World.Running()...); p != nil {
 		exit := pick(d, messages.Exit{Code: 1}, messages.Exit{}, messages.Exit{Signal: "SIGSEGV"}, messages.Exit{OOM: true}, messages.Exit{Unknown: true})
-		r.logf("%s ends: %s", p.Run.Task, exit)
+		r.node.Note("%s ends: %s", p.Run.Task, exit)
 		r.node.World.Exit(p, exit)
 	}
 }
@@ -157,7 +152,7 @@ func (r *run) misbehave(d rng) {
 	if task.Name == "" {
 		return
 	}
-	r.logf("task %s %s", task.Name, how.what)
+	r.node.Note("task %s %s", task.Name, how.what)
 	r.node.Behave(task, how.change)
 	if d.oneIn(2) {
 		r.crashTask(d)
@@ -168,7 +163,7 @@ func (r *run) failCheck(d rng) {
 	a, _, _ := r.anyAlloc(d)
 	name, status := pick(d, a.Services.Endpoints...).Service.Name, pick(d, messages.Critical, messages.Critical, messages.Warning)
 	if name != "" {
-		r.logf("the checks of %s are %s", name, status)
+		r.node.Note("the checks of %s are %s", name, status)
 		r.node.World.SetCheck(name, status)
 	}
 }
@@ -214,19 +209,19 @@ func (r *run) failEffects(d rng) {
 	if len(families) == 1 {
 		what = families[0][0].effect + " and related effects"
 	}
-	r.logf("%.0f%% of %s fail for %s", 100-100*skip, what, duration)
+	r.node.Note("%.0f%% of %s fail for %s", 100-100*skip, what, duration)
 }
 
 func (r *run) slowEffects(d rng) {
 	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, fallible...)...).effect, pick(d, pick(d, fallible...)...).effect)
 	duration, delay := r.faultDuration(d), d.millis(50, 400, 1500)
-	r.logf("%s takes %s longer, for %s", effect, delay, duration)
+	r.node.Note("%s takes %s longer, for %s", effect, delay, duration)
 	r.node.World.Inject(model.Injection{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(duration)})
 }
 
 func (r *run) failDisk(d rng) {
 	duration := r.faultDuration(d)
-	r.logf("the disk fails for %s", duration)
+	r.node.Note("the disk fails for %s", duration)
 	for _, eff := range []string{"Commit", "Render"}[:1+d.IntN(2)] {
 		r.node.World.Inject(model.Injection{Effect: eff, Kind: effect.Failed, Late: d.oneIn(4), Until: r.node.World.Now().Add(duration)})
 	}
@@ -234,10 +229,10 @@ func (r *run) failDisk(d rng) {
 
 func (r *run) outage(d rng, server string, set func(model.Condition)) {
 	condition, duration := pick(d, model.Down, model.Down, model.Denying, model.Busy), r.faultDuration(d)
-	r.logf("%s: %s, for %s", server, condition, duration)
+	r.node.Note("%s: %s, for %s", server, condition, duration)
 	set(condition)
 	r.later(duration, func() {
-		r.logf("%s: up", server)
+		r.node.Note("%s: up", server)
 		set(model.Up)
 	})
 }
@@ -247,7 +242,7 @@ func (r *run) disruptConsul(d rng) {
 	case 0, 1:
 		r.restartConsul()
 	case 2:
-		r.logf("Consul resets its index")
+		r.node.Note("Consul resets its index")
 		w.ResetIndex()
 	default:
 		r.outage(d, "Consul", w.SetConsul)
@@ -258,7 +253,7 @@ func (r *run) disruptConsul(d rng) {
 // restart is never so quick that a watch misses it between two requests.
 func (r *run) restartConsul() {
 	w := r.node.World
-	r.logf("Consul restarts empty")
+	r.node.Note("Consul restarts empty")
 	w.RestartConsul()
 	w.SetConsul(model.Down)
 	w.After(35*r.latency, func() { w.SetConsul(model.Up) })
@@ -267,7 +262,7 @@ func (r *run) restartConsul() {
 func (r *run) disruptVault(d rng) {
 	w := r.node.World
 	if task := r.anyTask(d); d.oneIn(2) && w.Vault.Tokens[task] != nil {
-		r.logf("the Vault token of %s is revoked", task)
+		r.node.Note("the Vault token of %s is revoked", task)
 		w.ExpireToken(task)
 		return
 	}
@@ -282,11 +277,11 @@ func (r *run) disruptHost(d rng) {
 		if !sockets[kind] {
 			kind = effect.HTTPSocket
 		}
-		r.logf("the listener on %s of %s fails", kind, a.Status.ID)
+		r.node.Note("the listener on %s of %s fails", kind, a.Status.ID)
 		w.BreakSocket(effect.SocketRef{Alloc: a.Status.ID, Kind: kind})
 		return
 	}
-	r.logf("other programs take ports")
+	r.node.Note("other programs take ports")
 	for _, port := range []int{8080, 9090, w.Node.MinPort, w.Node.MinPort + 1, w.Node.MinPort + 2} {
 		w.TakePort(port, true)
 	}
@@ -295,25 +290,25 @@ func (r *run) disruptHost(d rng) {
 func (r *run) panicActor(d rng) {
 	if !d.oneIn(4) {
 		inject := peer.InjectPanic{After: 1 + d.IntN(pick(d, 5, 40)), Late: d.oneIn(2)}
-		r.logf("handler call %d from now panics", inject.After)
+		r.node.Note("handler call %d from now panics", inject.After)
 		r.node.Inject(inject)
 		return
 	}
 	trap, times := simnode.Trap{Actor: pick(d, r.options.Kinds...).Name}, pick(d, 1, 1, 2, 6)
-	r.logf("the next %d messages to a %s actor make it panic", times, trap.Actor)
+	r.node.Note("the next %d messages to a %s actor make it panic", times, trap.Actor)
 	for range times {
 		r.node.SetTrap(trap)
 	}
 }
 
 func (r *run) crashAgent(d rng) {
-	r.logf("the agent is killed")
+	r.node.Note("the agent is killed")
 	r.node.Crash()
 	r.restartAgentLater(d)
 }
 
 func (r *run) reboot(d rng) {
-	r.logf("the machine loses power")
+	r.node.Note("the machine loses power")
 	r.node.Reboot()
 	r.restartAgentLater(d)
 }
@@ -327,7 +322,7 @@ func (r *run) restartAgentLater(d rng) {
 
 func (r *run) startAgent() {
 	if !r.node.Up() {
-		r.logf("an agent starts")
+		r.node.Note("an agent starts")
 		r.node.Start()
 	}
 }

@@ -8,13 +8,13 @@ import (
 )
 
 func (r *run) syncNomad(rng) {
-	r.logf("a Nomad client syncs with the same Consul agent")
+	r.node.Note("a Nomad client syncs with the same Consul agent")
 	r.node.Checker.Evicted(r.node.World.SyncNomad())
 }
 
 func (r *run) restartConsulWithData(d rng) {
 	restart := model.Restart{Down: d.millis(1, 50, 800), Replay: d.millis(20, 500, 1500), Absent: d.millis(0, 600), Unchecked: d.millis(0, 1500, 7000)}
-	r.logf("Consul restarts with its data: %+v", restart)
+	r.node.Note("Consul restarts with its data: %+v", restart)
 	if d.oneIn(3) { // the log ends with values that no watch has seen
 		r.later(0, func() { r.changeData(d) })
 	}
@@ -31,7 +31,7 @@ func (r *run) starveChecks() {
 	if r.failed() || checker.RestartsExhausted() || !w.HasScriptChecks() || !newRNG(r.options.Seed, probeStream).oneIn(4) {
 		return
 	}
-	r.logf("the node cannot run checks, for %s", duration)
+	r.node.Note("the node cannot run checks, for %s", duration)
 	w.Inject(model.Injection{Effect: "RunCheck", Kind: effect.NodeTrouble})
 	r.pass(duration)
 	if v := checker.ExpiredTTLCheck(); v != nil {

@@ -11,9 +11,9 @@ import (
 func (r *run) degrade(d rng) {
 	duration, outOfDescriptors := r.faultDuration(d), d.oneIn(2)
 	if outOfDescriptors {
-		r.logf("the agent is out of descriptors for %s", duration)
+		r.node.Note("the agent is out of descriptors for %s", duration)
 	} else {
-		r.logf("the allocations' disk is read-only for %s", duration)
+		r.node.Note("the allocations' disk is read-only for %s", duration)
 	}
 	r.node.World.Degrade(duration, outOfDescriptors)
 	fault := pick(d, (*run).changeData, (*run).changeData, (*run).update, (*run).restart, (*run).crashTask)
@@ -23,12 +23,12 @@ func (r *run) degrade(d rng) {
 func (r *run) disruptNetwork(d rng) {
 	w := r.node.World
 	if d.oneIn(2) {
-		r.logf("the firewall is flushed")
+		r.node.Note("the firewall is flushed")
 		w.FlushFirewall()
 		return
 	}
 	address, keepOld := "127.0.1."+strconv.Itoa(1+d.IntN(3)), d.oneIn(2)
-	r.logf("the node's address becomes %s (the machine keeps the old one: %t)", address, keepOld)
+	r.node.Note("the node's address becomes %s (the machine keeps the old one: %t)", address, keepOld)
 	w.SetAddress(address, keepOld)
 }
 

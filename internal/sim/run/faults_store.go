@@ -10,13 +10,13 @@ func (r *run) loseStore(d rng) {
 	backup, known, what := []effect.Record(nil), check.Known{}, "no store"
 	if !d.oneIn(4) {
 		backup, known, what = r.node.World.Records(), r.node.Checker.Known(), "that copy"
-		r.logf("the store is copied")
+		r.node.Note("the store is copied")
 		pick(d, (*run).update, (*run).restart, (*run).crashTask, (*run).stopAlloc)(r, d)
 	}
 	r.later(r.faultDuration(d), func() {
 		pick(d, (*run).crashAgent, (*run).crashAgent, (*run).reboot)(r, d)
 		if r.node.Checker.StoreOutdated(known) {
-			r.logf("an agent is started with %s", what)
+			r.node.Note("an agent is started with %s", what)
 			if r.node.Accepts(backup) {
 				r.node.Checker.Fail("lost store", "an agent starts from a store that is older than the allocations")
 			}

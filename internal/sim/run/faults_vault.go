@@ -11,7 +11,7 @@ import (
 // The agent may then be killed in the middle of its search for that token.
 func (r *run) loseToken(d rng) {
 	w := r.node.World
-	r.logf("all Vault tokens are revoked, and the reply to the next CreateToken is lost")
+	r.node.Note("all Vault tokens are revoked, and the reply to the next CreateToken is lost")
 	for task := range w.Vault.Tokens {
 		w.ExpireToken(task)
 	}

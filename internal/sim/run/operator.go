@@ -17,7 +17,9 @@ import (
 
 // send sends a command, and adds it to the timeline.
 func (r *run) send(command command.Command) {
-	r.log(func() string { return timeline.Describe(command) })
+	if r.options.Record != nil { // describing it takes time
+		r.node.Note("%s", timeline.Describe(command))
+	}
 	r.node.Send(command)
 }
 
@@ -111,7 +113,7 @@ func (r *run) update(d rng) {
 	if edit.what != "nothing" || len(job.Groups) != len(r.jobs[i].Groups) {
 		r.jobs[i] = withSpecID(job)
 	}
-	r.logf("job %s is submitted again, with a change to %s", job.Key, edit.what)
+	r.node.Note("job %s is submitted again, with a change to %s", job.Key, edit.what)
 	if d.oneIn(10) {
 		r.send(command.Submit{Job: r.jobs[i], IfVersion: new(d.IntN(3) - 1)})
 		return
@@ -122,7 +124,7 @@ func (r *run) update(d rng) {
 // updateBadly submits a version whose tasks are unhealthy, or end, for a while.
 func (r *run) updateBadly(d rng) {
 	how := pick(d, misbehaviours...)
-	r.logf("each task that starts from now on %s", how.what)
+	r.node.Note("each task that starts from now on %s", how.what)
 	r.node.BehaveNext(messages.TaskRef{}, how.change)
 	r.update(d)
 	r.later(r.faultDuration(d), func() { r.node.ResetBehaviour(messages.TaskRef{}) })

@@ -67,9 +67,8 @@ type run struct {
 	maxSteps        int           // and how many steps, so that a node that churns fails soon
 	placing         bool          // the jobs are placed as by a scheduler
 
-	currentFault int // the number of the fault that is being injected
-	corrupted    []model.Datum
-	healed       bool
+	corrupted []model.Datum
+	healed    bool
 }
 
 // Run runs one seed.
@@ -152,14 +151,14 @@ func (r *run) heal() {
 	if r.healed = true; r.failed() {
 		return
 	}
-	r.logf("the faults end")
+	r.node.Note("the faults end")
 	r.node.World.Heal()
 	r.node.World.Consul.Facts.Version = model.ConsulVersion // an old one refuses some jobs for good
 	r.node.ResetBehaviour(messages.TaskRef{})
 	r.node.ClearTraps()
 	d := newRNG(r.options.Seed, endStream)
 	for _, datum := range r.corrupted {
-		r.set(datum, freshValue(d))
+		r.node.Set(datum, freshValue(d))
 	}
 	if r.node.Checker.Suspended() {
 		r.node.Crash()
@@ -203,7 +202,7 @@ func (r *run) probe() {
 		r.node.RunUntil(time.Second, func() bool { return w.Consul.Condition() == model.Up })
 	}
 	if datum.Kind == "key" {
-		r.set(datum, freshValue(d))
+		r.node.Set(datum, freshValue(d))
 		pending = checker.Unrendered
 	}
 	// The world's own slowness is not the node's fault.
@@ -235,13 +234,13 @@ func (r *run) probeCorrection() {
 	if r.failed() || checker.RestartsExhausted() || datum.Kind != "key" || !d.oneIn(4) {
 		return
 	}
-	r.set(datum, model.Crashing)
+	r.node.Set(datum, model.Crashing)
 	for range 20 {
 		if r.pass(r.faultPeriod / 16); checker.Uncorrected() != nil {
 			break
 		}
 	}
-	r.set(datum, freshValue(d))
+	r.node.Set(datum, freshValue(d))
 	r.pass(promise + 50*r.latency)
 	if violation := checker.Uncorrected(); violation != nil && !r.failed() {
 		checker.Fail("prompt", "%s after the correction, %s", promise, violation.Text)
@@ -279,19 +278,4 @@ func (r *run) end() {
 			return r.node.Checker.Leaked()
 		})
 	}
-}
-
-// log adds a line to the timeline, if that is recorded.
-func (r *run) log(text func() string) {
-	switch {
-	case r.options.Record == nil:
-	case r.currentFault > 0:
-		r.node.Note("fault %d: %s", r.currentFault, text())
-	default:
-		r.node.Note("%s", text())
-	}
-}
-
-func (r *run) logf(format string, args ...any) {
-	r.log(func() string { return fmt.Sprintf(format, args...) })
 }

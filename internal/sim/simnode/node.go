@@ -48,6 +48,8 @@ type Node struct {
 	View *view.View
 	// Steps counts the inputs so far.
 	Steps int
+	// NotePrefix is put before each note.
+	NotePrefix string
 
 	options Options
 	loop    *loop.Loop // nil while no agent runs
@@ -55,7 +57,7 @@ type Node struct {
 	notices []effect.Notice
 
 	lastRequest uint64
-	replies     map[uint64]*command.Reply // of the commands that Call waits for
+	reply       *command.Reply // to lastRequest, once it has come
 
 	instant    messages.Time
 	stepsThen  int // Steps when the clock reached instant
@@ -65,7 +67,7 @@ type Node struct {
 
 // New returns a machine on which no agent runs yet.
 func New(options Options) *Node {
-	n := &Node{options: options, View: view.New(0), replies: map[uint64]*command.Reply{}}
+	n := &Node{options: options, View: view.New(0)}
 	n.World = model.New(model.Options{
 		Seed: options.Seed, Latency: options.Latency, InventData: options.InventData,
 		Behave: n.behaviour, Observer: observer{n},
@@ -138,24 +140,28 @@ func (n *Node) Restore() {
 // Send gives the agent a command, and does not wait for the reply.
 func (n *Node) Send(command command.Command) {
 	n.lastRequest++
+	n.reply = nil
 	n.input(n.lastRequest, command)
 }
 
 // Call gives the agent a command, and lets time pass until it replies.
 func (n *Node) Call(cmd command.Command) command.Reply {
-	request, boots := n.lastRequest+1, n.boots
-	n.replies[request] = nil
-	defer delete(n.replies, request)
 	n.Send(cmd)
-	n.RunUntil(time.Hour, func() bool { return n.replies[request] != nil || !n.Up() || n.boots != boots })
-	if reply := n.replies[request]; reply != nil {
-		return *reply
+	n.RunUntil(time.Hour, func() bool { return n.reply != nil || !n.Up() })
+	if n.reply != nil {
+		return *n.reply
 	}
 	return command.Reply{Fault: effect.Fault{Kind: effect.Unreachable, Text: "the agent does not answer"}}
 }
 
 // Inject schedules a panic in whichever actor is running at that point.
 func (n *Node) Inject(p peer.InjectPanic) { n.input(0, p) }
+
+// Set changes a datum, and notes that in the timeline.
+func (n *Node) Set(d model.Datum, value string) {
+	n.Note("%s %s becomes %q", d.Kind, d.Name, value)
+	n.World.Set(d, value)
+}
 
 // Advance lets time pass. All that is due at its end has happened too.
 func (n *Node) Advance(d time.Duration) { n.RunUntil(d, func() bool { return false }) }
@@ -242,10 +248,8 @@ func (n *Node) dispatch(out loop.Output) {
 	if notice, ok := value.(effect.Notice); ok {
 		n.notices = append(n.notices, notice)
 		n.World.Notice(notice)
-		if reply, ok := notice.(command.Reply); ok {
-			if _, wanted := n.replies[reply.Request]; wanted {
-				n.replies[reply.Request] = &reply
-			}
+		if reply, ok := notice.(command.Reply); ok && reply.Request == n.lastRequest {
+			n.reply = &reply
 		}
 		return
 	}
@@ -272,7 +276,7 @@ func (n *Node) trace(at messages.Time, request uint64, box codec.Box) {
 // Note puts a line into the timeline.
 func (n *Node) Note(format string, args ...any) {
 	if n.options.Record != nil {
-		n.record(Entry{Note: fmt.Sprintf(format, args...)})
+		n.record(Entry{Note: n.NotePrefix + fmt.Sprintf(format, args...)})
 	}
 }
 

@@ -24,6 +24,11 @@ func Matches(pattern, task messages.TaskRef) bool {
 	return (pattern.Alloc == "" || pattern.Alloc == task.Alloc) && (pattern.Name == "" || pattern.Name == task.Name)
 }
 
+// Running lists the processes of the matching tasks that have not ended, oldest first.
+func (n *Node) Running(tasks messages.TaskRef) []*model.Process {
+	return slices.DeleteFunc(n.World.Running(), func(p *model.Process) bool { return !Matches(tasks, p.Run.Task) })
+}
+
 type behaviourRule struct {
 	tasks  messages.TaskRef
 	change func(*model.Behaviour)
@@ -33,10 +38,8 @@ type behaviourRule struct {
 // ones change too, except in when they exit. Later changes apply on top.
 func (n *Node) Behave(tasks messages.TaskRef, change func(*model.Behaviour)) {
 	n.BehaveNext(tasks, change)
-	for _, p := range n.World.Running() {
-		if Matches(tasks, p.Run.Task) {
-			change(&p.Behaviour)
-		}
+	for _, p := range n.Running(tasks) {
+		change(&p.Behaviour)
 	}
 }
 
@@ -48,10 +51,8 @@ func (n *Node) BehaveNext(tasks messages.TaskRef, change func(*model.Behaviour))
 // ResetBehaviour undoes Behave for the matching tasks, or for all if the pattern is empty.
 func (n *Node) ResetBehaviour(tasks messages.TaskRef) {
 	n.behaviours = slices.DeleteFunc(n.behaviours, func(r behaviourRule) bool { return Matches(tasks, r.tasks) })
-	for _, p := range n.World.Running() {
-		if Matches(tasks, p.Run.Task) {
-			p.Behaviour = n.behaviour(p.Start)
-		}
+	for _, p := range n.Running(tasks) {
+		p.Behaviour = n.behaviour(p.Start)
 	}
 }
 

@@ -24,14 +24,9 @@ func datum(c *call, needs int) model.Datum {
 func (s *script) set(c *call)    { s.node.World.Set(datum(c, 2), c.next("value")) }
 func (s *script) delete(c *call) { s.node.World.Delete(datum(c, 1)) }
 
-func (s *script) running(c *call) (found []*model.Process) {
-	tasks := s.tasks(c)
-	for _, p := range s.node.World.Running() {
-		if simnode.Matches(tasks, p.Run.Task) {
-			found = append(found, p)
-		}
-	}
-	if found == nil {
+func (s *script) running(c *call) []*model.Process {
+	found := s.node.Running(s.tasks(c))
+	if len(found) == 0 {
 		c.fail("no such task is running")
 	}
 	return found
