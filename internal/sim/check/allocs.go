@@ -14,13 +14,11 @@ import (
 type alloc struct {
 	id            messages.AllocID
 	servicePrefix string
-	status        messages.AllocStatus
-	current       bool // the present agent has published it
+	first, status messages.AllocStatus // the first that it published, and the latest
+	current       bool                 // the present agent has published it
 	removed       bool
 	tasks         map[string]*task
 
-	firstVersion    int
-	firstDeployment string
 	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
 	finalStep  int
 	finalSaved bool
@@ -44,7 +42,6 @@ type alloc struct {
 	failingCheck, unknownCheck bool
 	ordered                    bool // it has begun an ordered restart, and no task has started since
 	updatedWhileDown           bool
-	firstCanary                bool
 	restartedByName            bool
 
 	fatalFault    bool // something that it needs has failed permanently
@@ -101,8 +98,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a := c.alloc(s.ID)
 	before := a.status
 	if before.ID == "" {
-		a.firstVersion, a.firstDeployment, a.firstSticky = s.Version, s.Deployment, s.Job != nil && s.Job.Group(s.Group).StickyDisk
-		a.firstCanary = s.Canary
+		a.first, a.firstSticky = s, s.Job != nil && s.Job.Group(s.Group).StickyDisk
 	}
 	if s.Version < before.Version && !a.firstSticky { // a crash has undone an update
 		a.sticky = false
@@ -120,8 +116,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 		a.recordConnectChange()
 		a.recordCheckRestarts()
 	}
-	a.stopOptions.Force = a.stopOptions.Force || s.StopOptions.Force
-	a.stopOptions.NoDelay = a.stopOptions.NoDelay || s.StopOptions.NoDelay || s.StopOptions.Force
+	a.stopOptions = a.stopOptions.Join(s.StopOptions)
 	if s.Stop != "" && a.stopAt == 0 {
 		a.stopAt, a.stopStep = c.world.Now(), c.step
 		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
@@ -226,7 +221,7 @@ func (c *Checker) ending(a *alloc) bool {
 // checkRelease fails a release that would kill tasks that were never asked to stop.
 func (c *Checker) checkRelease(id messages.AllocID) {
 	// A stop need not wait for a failing disk, and then a crash loses the exit statuses.
-	if a := c.allocs[id]; a != nil && c.store.Trouble != "" && a.status.Stop != "" {
+	if a := c.allocs[id]; a != nil && c.view.Health().Store.Trouble != "" && a.status.Stop != "" {
 		for _, spec := range a.group().Tasks {
 			if r := c.task(messages.TaskRef{Alloc: id, Name: spec.Name}).latest(); r != nil {
 				r.policyExempt = true

@@ -167,7 +167,7 @@ func (c *Checker) recovered(s replica, o outage, minHealthy time.Duration) bool 
 		undone := t.latest() == o.run && t.status.Phase == messages.TaskRunning && a.status.Stop == ""
 		done := t.status.Phase == messages.TaskDead && t.succeeded
 		if undone || done || slices.ContainsFunc(t.runs, func(r *run) bool {
-			return r != o.run && (r.at >= o.at || t.alloc.firstCanary) && c.lasted(r, minHealthy)
+			return r != o.run && (r.at >= o.at || t.alloc.first.Canary) && c.lasted(r, minHealthy)
 		}) {
 			return true
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
@@ -40,6 +41,7 @@ type Checker struct {
 	Violation *Violation
 
 	world   *model.Machine
+	view    *view.View
 	jobs    map[messages.JobKey]*job
 	allocs  map[messages.AllocID]*alloc
 	probes  map[string]messages.AllocID
@@ -47,10 +49,6 @@ type Checker struct {
 	outages map[replica]outage
 	// freeTurns are the replicas that were down when a change reached them, and have not been healthy since. They need not wait for a turn.
 	freeTurns map[replica]bool
-
-	consul messages.ConsulStatus
-	vault  messages.VaultStatus
-	store  messages.StoreStatus
 
 	machine machine
 
@@ -61,8 +59,8 @@ type Checker struct {
 	draining []*task // those that have begun to stop a run in this step
 	// disruptions counts crashes and panics. After each, the last action may be repeated.
 	disruptions, panics int
-	// consulDisrupted says that a request to Consul has failed, or there has been a crash or a panic.
-	consulDisrupted bool
+	// consulFailed says that a request to Consul has failed.
+	consulFailed bool
 	// consulRefused says that Consul has refused something for good, or may be too old for it.
 	consulRefused bool
 	// renewalRefused says that Vault has refused to renew a token or a lease, which then counts as revoked.
@@ -79,9 +77,9 @@ type request struct {
 }
 
 // New returns a checker for a world in which nothing has happened yet.
-func New(w *model.Machine) *Checker {
+func New(w *model.Machine, v *view.View) *Checker {
 	return &Checker{
-		world: w, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
+		world: w, view: v, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
 		sticky: map[replica]int{}, outages: map[replica]outage{}, freeTurns: map[replica]bool{},
 		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{},
 	}
@@ -102,7 +100,7 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 	return &Violation{c.world.Now().Sub(model.Epoch), invariant, strings.Join(lines, "\n")}
 }
 
-// Step checks one step of the loop, after the world has been given its effects.
+// Step checks one step of the loop, after the world has been given its effects, and the view its statuses.
 func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.step++
 	switch m := in.Message.(type) {
@@ -185,12 +183,6 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 		}
 	case messages.Removed:
 		c.onRemoved(n)
-	case messages.ConsulStatus:
-		c.consul = n
-	case messages.VaultStatus:
-		c.vault = n
-	case messages.StoreStatus:
-		c.store = n
 	case command.ShutdownDone:
 		c.onShutdownDone(n)
 	}
@@ -232,7 +224,7 @@ func (c *Checker) onEffect(eff effect.Effect) {
 func (c *Checker) onResult(r request, result effect.Result) {
 	fault := result.Failure()
 	if r.from == peer.ConsulAddr && !fault.OK() {
-		c.consulDisrupted = true
+		c.consulFailed = true
 		c.consulRefused = c.consulRefused || fault.Kind == effect.Fatal
 	}
 	switch m := result.(type) {
@@ -343,7 +335,7 @@ func (c *Checker) Applied(id uint64, eff effect.Effect) {
 // Panicked records that an actor has lost what it had not saved.
 func (c *Checker) Panicked(who peer.Addr) {
 	c.panics++
-	c.countDisruption()
+	c.disruptions++
 	if who == peer.NodeAddr {
 		c.machine.panicStep = c.step + 1 // Step is yet to see it
 	}
@@ -357,20 +349,14 @@ func (c *Checker) RestartsExhausted() bool { return c.panics > restartBudget }
 
 // Crashed records that the agent has died, and with a reboot every process too.
 func (c *Checker) Crashed(reboot bool) {
-	c.countDisruption()
+	c.disruptions++
 	c.machine = machine{}
 	clear(c.commands)
 	clear(c.effects)
-	c.consul, c.vault, c.store = messages.ConsulStatus{}, messages.VaultStatus{}, messages.StoreStatus{}
 	for _, j := range c.jobs {
 		j.current = false
 	}
 	for _, a := range c.allocs {
 		a.crashed(reboot)
 	}
-}
-
-func (c *Checker) countDisruption() {
-	c.disruptions++
-	c.consulDisrupted = true
 }

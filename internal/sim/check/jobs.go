@@ -164,7 +164,7 @@ func (c *Checker) checkParallel(a *alloc) {
 
 func (c *Checker) replacing(a *alloc) bool {
 	s, old := &a.status, c.allocs[a.status.Previous]
-	return s.Deployment != "" && s.Deployment == a.firstDeployment && !s.Canary && s.Health == "" && s.Stop == "" && !s.State.Final() &&
+	return s.Deployment != "" && s.Deployment == a.first.Deployment && !s.Canary && s.Health == "" && s.Stop == "" && !s.State.Final() &&
 		old != nil && old.status.Version != s.Version && old.workedWhenStopped && !old.downWhenStopped && !old.stoppedByUser &&
 		old.stoppedInVersion == s.Version && old.status.Health != messages.Unhealthy
 }

@@ -45,8 +45,7 @@ func (c *Checker) onSuspend(m command.Shutdown) {
 	c.machine.suspendStep, c.machine.suspendLost = c.step, c.machine.panicStep == c.step
 	for _, a := range c.allocs {
 		a.restartedByName = true // a shutdown that is called off restarts it
-		a.stopOptions.Force = a.stopOptions.Force || m.Force
-		a.stopOptions.NoDelay = a.stopOptions.NoDelay || m.NoDelay || m.Force
+		a.stopOptions = a.stopOptions.Join(m.StopOptions)
 		for _, t := range a.tasks {
 			t.askedToRestart(false)
 		}

@@ -36,8 +36,8 @@ func (c *Checker) Unsettled() *Violation {
 	if len(c.commands) > 0 {
 		return c.violation("one reply", "%d commands have no reply", len(c.commands))
 	}
-	if c.consul.Pending+c.vault.Pending > 0 || c.store.Trouble != "" {
-		return c.violation("converges", "the node still has work to do: Consul %+v, Vault %+v, store %q", c.consul.Pending, c.vault.Pending, c.store.Trouble)
+	if h := c.view.Health(); h.Consul.Pending+h.Vault.Pending > 0 || h.Store.Trouble != "" {
+		return c.violation("converges", "the node still has work to do: Consul %+v, Vault %+v, store %q", h.Consul.Pending, h.Vault.Pending, h.Store.Trouble)
 	}
 	return c.leftovers()
 }

@@ -58,7 +58,7 @@ func (c *Checker) missingPrerequisite(t *task) string {
 	// A later start may follow an update that has only just asked for a socket, and one
 	// that can never open must not hold up a poststop task.
 	for _, kind := range sockets(t.alloc.group()) {
-		if !t.alloc.sockets[kind] && !t.alloc.fatalFault && t.alloc.status.Version == t.alloc.firstVersion {
+		if !t.alloc.sockets[kind] && !t.alloc.fatalFault && t.alloc.status.Version == t.alloc.first.Version {
 			return string(kind)
 		}
 	}

@@ -34,7 +34,7 @@ func (c *Checker) checkStop(t *task, r *run) {
 		return
 	}
 	c.checkStopCause(t, r)
-	if !t.alloc.stopOptions.NoDelay {
+	if !t.alloc.stopOptions.NoDelay && !t.alloc.stopOptions.Force {
 		c.checkDrained(t, r)
 	}
 }
@@ -95,11 +95,11 @@ func (c *Checker) checkDrained(t *task, r *run) {
 	if waited := now.Sub(r.drainAt); waited < delay {
 		c.Fail("shutdown_delay", "%s is signalled after %s, and its shutdown_delay is %s", t.ref, waited, delay)
 	}
-	if c.consulDisrupted {
+	if c.consulFailed || c.disruptions > 0 {
 		return
 	}
 	c.checkDeregistered(t, a.servicePrefix+t.ref.Name+"-", r.drainAt, delay)
-	if a.stopAt != 0 && a.stopAt <= r.drainAt && t.spec().Hook == messages.Main && a.workedWhenStopped && a.status.Version == a.firstVersion {
+	if a.stopAt != 0 && a.stopAt <= r.drainAt && t.spec().Hook == messages.Main && a.workedWhenStopped && a.status.Version == a.first.Version {
 		c.checkDeregistered(t, a.servicePrefix+"group-"+a.status.Group+"-", a.stopAt, a.group().ShutdownDelay)
 	}
 }

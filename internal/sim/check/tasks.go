@@ -168,7 +168,7 @@ func (c *Checker) checkFailure(t *task) {
 			runs++
 		}
 	}
-	if usedUp := policy.Mode == messages.ModeFail && runs > policy.Attempts; !usedUp && t.alloc.status.Version == t.alloc.firstVersion {
+	if usedUp := policy.Mode == messages.ModeFail && runs > policy.Attempts; !usedUp && t.alloc.status.Version == t.alloc.first.Version {
 		c.Fail("cause", "%s fails after %d runs, and its restart policy allows more", t.ref, runs)
 	}
 }

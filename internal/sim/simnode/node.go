@@ -73,7 +73,7 @@ func New(options Options) *Node {
 		Behave: n.behaviour, Observer: observer{n},
 	})
 	n.World.Node.Drivers = drivers.Traits(nil)
-	n.Checker = check.New(n.World)
+	n.Checker = check.New(n.World, n.View)
 	return n
 }
 
