@@ -9,7 +9,9 @@ import (
 
 func (r *run) syncNomad(rng) {
 	r.node.Note("a Nomad client syncs with the same Consul agent")
-	r.node.Checker.Evicted(r.node.World.SyncNomad())
+	if removed := r.node.World.SyncNomad(); len(removed) > 0 {
+		r.node.Checker.Fail("shared Consul", "a Nomad client takes %s for its own, and removes it", removed[0])
+	}
 }
 
 func (r *run) restartConsulWithData(d rng) {
@@ -34,8 +36,8 @@ func (r *run) starveChecks() {
 	r.node.Note("the node cannot run checks, for %s", duration)
 	w.Inject(model.Injection{Effect: "RunCheck", Kind: effect.NodeTrouble})
 	r.pass(duration)
-	if v := checker.ExpiredTTLCheck(); v != nil {
-		checker.Fail(v.Invariant, "%s", v.Text)
+	if id := w.ServiceWithExpiredTTL(); id != "" {
+		checker.Fail("node's trouble", "Consul takes %s for unhealthy, because the node could not run its check", id)
 	}
 	w.ClearInjections("RunCheck")
 	r.await(checker.Unsettled)
