@@ -37,7 +37,7 @@ func (c *Checker) missingPrerequisite(t *task) string {
 	switch {
 	case !w.Alloc(t.ref.Alloc).Prepared || !dir.Prepared:
 		return "its directories"
-	case len(spec.Artifacts) > 0 && len(dir.Artifacts) == 0:
+	case len(spec.Artifacts) > 0 && !dir.HasArtifact:
 		return "its artifacts"
 	case spec.Vault != nil && w.Vault.Tokens[t.ref] == nil:
 		return "a Vault token"

@@ -41,7 +41,9 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.WatchAddress:
 		return o.until(func() effect.Result { return m.watchAddress(e.Known) })
 	case effect.CheckAddress:
-		return done(m.checkAddress(e.Address))
+		if !m.HasAddress(e.Address) {
+			return done(fault(effect.NotFound, "the machine has no address "+e.Address))
+		}
 	case effect.OpenSocket:
 		return done(m.openSocket(e.Socket))
 	case effect.WatchSocket:
@@ -53,7 +55,7 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.PrepareTask:
 		return done(m.prepareTask(e))
 	case effect.FetchArtifact:
-		return done(m.inTask(e.Task, func(t *TaskDir) { t.Artifacts[e.Artifact.Source+" "+e.Artifact.Destination] = true }))
+		return done(m.inTask(e.Task, func(t *TaskDir) { t.HasArtifact = true }))
 	case effect.CheckNode:
 	case effect.CheckStart:
 		return done(m.checkStart(e.Next))

@@ -32,12 +32,6 @@ func (c *connections) close(conn *connection, until messages.Time) {
 	}
 }
 
-func (c *connections) orphanAll() {
-	for _, conn := range c.lingering {
-		conn.orphaned = true
-	}
-}
-
 // Connections counts the connections to Consul that the current agent holds, cancelled queries included.
 func (m *Machine) Connections() int {
 	n := m.connections.busy
@@ -51,4 +45,8 @@ func (m *Machine) Connections() int {
 
 // OrphanConnections leaves the cancelled queries so far out of Connections. It is
 // for an actor that has lost count of them in a panic.
-func (m *Machine) OrphanConnections() { m.connections.orphanAll() }
+func (m *Machine) OrphanConnections() {
+	for _, conn := range m.connections.lingering {
+		conn.orphaned = true
+	}
+}

@@ -36,15 +36,6 @@ type op struct {
 	conn    *connection
 }
 
-// inFlight holds the effects of the current agent process.
-type inFlight struct {
-	ops     map[uint64]*op
-	lanes   map[string][]*op
-	waiting []*op
-}
-
-func newInFlight() inFlight { return inFlight{ops: map[uint64]*op{}, lanes: map[string][]*op{}} }
-
 // Do begins an effect. Its progress and its result go to answer, from a later Step.
 func (m *Machine) Do(request uint64, e effect.Effect, answer func(peer.Message)) {
 	o := &op{request: request, effect: e, lane: e.Route().Lane, answer: answer}

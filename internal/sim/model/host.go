@@ -36,9 +36,9 @@ type Alloc struct {
 
 // TaskDir is a task's directory.
 type TaskDir struct {
-	Prepared  bool // it has its secrets directory
-	Files     map[string]*File
-	Artifacts map[string]bool
+	Prepared    bool // it has its secrets directory
+	Files       map[string]*File
+	HasArtifact bool
 
 	rendering *effect.Render // the last
 	latestRun int
@@ -180,7 +180,7 @@ func (m *Machine) inheritData(e effect.InheritData) effect.Fault {
 
 func (a *Alloc) dir(task string) *TaskDir {
 	if a.Tasks[task] == nil {
-		a.Tasks[task] = &TaskDir{Files: map[string]*File{}, Artifacts: map[string]bool{}}
+		a.Tasks[task] = &TaskDir{Files: map[string]*File{}}
 	}
 	return a.Tasks[task]
 }

@@ -47,7 +47,11 @@ type Machine struct {
 	observer Observer
 	datasets int
 
-	inFlight
+	// The effects of the current agent process.
+	ops     map[uint64]*op
+	lanes   map[string][]*op
+	waiting []*op
+
 	connections connections // to Consul
 	injections  []*Injection
 	slowed      bool
@@ -79,7 +83,8 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 		Node:      defaultNode(),
 		behave:    behave,
 		observer:  observer,
-		inFlight:  newInFlight(),
+		ops:       map[uint64]*op{},
+		lanes:     map[string][]*op{},
 		store:     map[string][]byte{},
 		allocs:    map[messages.AllocID]*Alloc{},
 		taken:     map[int]bool{},
@@ -124,7 +129,7 @@ func (m *Machine) Notice(n effect.Notice) {
 // been applied, and none is answered. Tasks go on.
 func (m *Machine) CrashAgent() {
 	m.abandonAll()
-	m.connections.orphanAll()
+	m.OrphanConnections()
 	clear(m.members)
 	clear(m.endpoints)
 	maps.DeleteFunc(m.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })

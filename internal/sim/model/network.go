@@ -36,10 +36,3 @@ func (m *Machine) watchAddress(known string) effect.Result {
 	}
 	return effect.AddressFound{Address: m.Node.Address}
 }
-
-func (m *Machine) checkAddress(address string) effect.Fault {
-	if m.HasAddress(address) {
-		return effect.Fault{}
-	}
-	return fault(effect.NotFound, "the machine has no address "+address)
-}

@@ -70,7 +70,7 @@ type execution struct {
 }
 
 func (m *Machine) execute(e *effect.Render, t messages.Template, lookup func(query) (entry, bool)) *execution {
-	x := &execution{world: m, render: e, lookup: lookup, text: t.Data}
+	x := &execution{world: m, render: e, lookup: lookup, text: t.Data, variables: map[string]value{}}
 	p := m.parse(t)
 	if p.err != nil {
 		x.fault = fault(effect.Fatal, p.err.Error())
@@ -141,9 +141,6 @@ func (x *execution) pipe(n *parse.PipeNode, dot value) (v value) {
 		v = x.call(function.Ident, args)
 	}
 	for _, variable := range n.Decl {
-		if x.variables == nil {
-			x.variables = map[string]value{}
-		}
 		x.variables[variable.Ident[0]] = v
 	}
 	return v

@@ -99,10 +99,7 @@ func (c *call) faultKind(word string) effect.FaultKind {
 
 func (c *call) effect() string {
 	name := c.next("effect")
-	if !slices.ContainsFunc(codec.Outputs(), func(out effect.Output) bool {
-		_, isEffect := out.(effect.Effect)
-		return isEffect && codec.Name(out) == name
-	}) {
+	if !slices.ContainsFunc(effect.All(), func(e effect.Effect) bool { return codec.Name(e) == name }) {
 		c.fail("there is no effect %q", name)
 	}
 	return name
