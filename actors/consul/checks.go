@@ -28,7 +28,7 @@ type checks struct {
 
 func (r *registrations) eachWatchedProbe(visit func(*service, messages.Probe)) {
 	for _, addr := range r.Checks.Watchers.sorted() {
-		for _, id := range r.Owners[addr].IDs.sorted() {
+		for _, id := range r.Owners[addr].sorted() {
 			if s := r.Services[id]; s.Want != nil {
 				for _, p := range s.Want.Probes {
 					visit(s, p)

@@ -34,6 +34,7 @@ type consul struct {
 func (a *consul) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
+		a.Writes.Queued = map[loop.Slot]bool{}
 		a.Registrations.recover(c)
 		a.Identities.recover(c)
 		a.Facts.Waiting = map[peer.Addr]messages.Time{}

@@ -25,20 +25,14 @@ type registrations struct {
 	Used     bool
 	Saved    bool // Used is known to be on disk
 	Services map[string]*service
-	Owners   map[peer.Addr]*owner
-	Dirty    set[peer.Addr] // owners whose state may have changed
-	Unsynced set[string]    // services that Consul does not have as wanted
+	Owners   map[peer.Addr]set[string] // the services that each actor wants, or that have not been removed yet
+	Dirty    set[peer.Addr]            // owners whose state may have changed
+	Unsynced set[string]               // services that Consul does not have as wanted
 
 	// Down is why Consul is unreachable. Until it is back, only the audit sends requests.
 	Down   effect.Fault
 	Audit  audit
 	Checks checks
-}
-
-// owner is an actor that wants services registered.
-type owner struct {
-	IDs         set[string] // wanted, or not yet removed
-	WatchChecks bool
 }
 
 type service struct {
@@ -77,7 +71,7 @@ type serviceWrite struct {
 }
 
 func (r *registrations) recover(c *loop.Context) {
-	*r = registrations{Services: map[string]*service{}, Owners: map[peer.Addr]*owner{}, Dirty: set[peer.Addr]{}, Unsynced: set[string]{}}
+	*r = registrations{Services: map[string]*service{}, Owners: map[peer.Addr]set[string]{}, Dirty: set[peer.Addr]{}, Unsynced: set[string]{}}
 	r.Checks.Watchers = set[peer.Addr]{}
 	loop.Load(c, usedRecord, &r.Used)
 	r.Audit.Initial = r.Used
@@ -94,7 +88,7 @@ func want(e messages.Endpoint) *wanted {
 	body, err := registration(e)
 	w := &wanted{Name: e.Service.Name, Probes: e.Probes}
 	if err != nil {
-		w.Failure = fmt.Sprintf("service %q: %s", e.Service.Name, err)
+		w.Failure = err.Error()
 	}
 	if connect := e.Service.Connect; connect != nil && connect.Gateway != nil {
 		w.Entry = connect.Gateway.Entry
@@ -114,12 +108,10 @@ func (w *wanted) has(check string) bool {
 
 func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServices) {
 	r := &a.Registrations
-	o := r.Owners[from]
-	if o == nil {
-		o = &owner{IDs: set[string]{}}
-		r.Owners[from] = o
+	if r.Owners[from] == nil {
+		r.Owners[from] = set[string]{}
 	}
-	for _, id := range o.IDs.sorted() {
+	for _, id := range r.Owners[from].sorted() {
 		if s := r.Services[id]; s.Want != nil && !slices.ContainsFunc(m.Endpoints, func(e messages.Endpoint) bool { return e.ID == id }) {
 			s.Want, s.Scripts, s.Unreported = nil, nil, nil
 			a.changed(c, id)
@@ -127,7 +119,7 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 	}
 	for _, e := range m.Endpoints {
 		s, w := r.service(e.ID), want(e)
-		s.Owner, o.IDs[e.ID] = from, true
+		s.Owner, r.Owners[from][e.ID] = from, true
 		if s.Want == nil || s.Want.Register.Digest != w.Register.Digest {
 			s.Want = w
 			maps.DeleteFunc(s.Scripts, func(check string, _ messages.CheckStatus) bool { return !w.has(check) })
@@ -135,7 +127,7 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 			a.changed(c, e.ID)
 		}
 	}
-	if o.WatchChecks = m.WatchChecks; o.WatchChecks {
+	if m.WatchChecks {
 		r.Checks.Watchers[from] = true
 	} else {
 		delete(r.Checks.Watchers, from)
@@ -199,7 +191,7 @@ func (a *consul) writeService(c *loop.Context, id string) {
 
 func (r *registrations) forget(id string) {
 	if s := r.Services[id]; r.Owners[s.Owner] != nil {
-		delete(r.Owners[s.Owner].IDs, id)
+		delete(r.Owners[s.Owner], id)
 		r.Dirty[s.Owner] = true
 	}
 	delete(r.Services, id)
@@ -276,22 +268,22 @@ func (a *consul) onScriptChecked(m peer.ScriptChecked) {
 
 func (r *registrations) notifyOwners(c *loop.Context) {
 	for _, addr := range r.Dirty.take() {
-		o := r.Owners[addr]
-		if o == nil {
+		ids := r.Owners[addr]
+		if ids == nil {
 			continue
 		}
 		state := peer.ServicesState{Unsure: r.Audit.Initial && r.Down.OK()}
-		for _, id := range o.IDs.sorted() {
-			r.describe(id, o, &state)
+		for _, id := range ids.sorted() {
+			r.describe(id, r.Checks.Watchers[addr], &state)
 		}
 		c.Declare(addr, state)
-		if len(o.IDs) == 0 && !r.Audit.Initial {
+		if len(ids) == 0 && !r.Audit.Initial {
 			delete(r.Owners, addr)
 		}
 	}
 }
 
-func (r *registrations) describe(id string, o *owner, state *peer.ServicesState) {
+func (r *registrations) describe(id string, withChecks bool, state *peer.ServicesState) {
 	s := r.Services[id]
 	state.Trouble = cmp.Or(state.Trouble, r.Down.Text, s.Trouble)
 	if !r.Down.OK() {
@@ -307,7 +299,7 @@ func (r *registrations) describe(id string, o *owner, state *peer.ServicesState)
 	}
 	state.Registered = append(state.Registered, id)
 	for _, p := range s.Want.Probes {
-		if status := r.Checks.Status[p.ID]; o.WatchChecks && status != "" {
+		if status := r.Checks.Status[p.ID]; withChecks && status != "" {
 			if state.Checks == nil {
 				state.Checks = map[string]messages.CheckStatus{}
 			}

@@ -142,7 +142,6 @@ func (w *watches) read(c *loop.Context, id effect.DepID) {
 	c.Do(watchSlot.For(string(id)), effect.Fetch{Dep: id, Refuse: w.lossToRefuse(c, x)})
 }
 
-// startBlockingQuery starts the blocking query.
 func (w *watches) startBlockingQuery(c *loop.Context, id effect.DepID) {
 	x := w.All[id]
 	x.InBlockingQuery = true

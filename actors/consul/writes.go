@@ -33,9 +33,6 @@ type queuedWrite struct {
 }
 
 func (w *writes) add(slot loop.Slot, key string) {
-	if w.Queued == nil {
-		w.Queued = map[loop.Slot]bool{}
-	}
 	if !w.Queued[slot.For(key)] {
 		w.Queued[slot.For(key)] = true
 		w.Queue = append(w.Queue, queuedWrite{slot, key})
