@@ -44,11 +44,12 @@ func (v *View) Jobs() []Job {
 	v.mu.RLock()
 	jobs := slices.AppendSeq(make([]Job, 0, len(v.jobs)), maps.Values(v.jobs))
 	v.mu.RUnlock()
-	slices.SortFunc(jobs, func(a, b Job) int { return compareKeys(a.Status.Key, b.Status.Key) })
+	slices.SortFunc(jobs, func(a, b Job) int { return CompareKeys(a.Status.Key, b.Status.Key) })
 	return jobs
 }
 
-func compareKeys(a, b messages.JobKey) int {
+// CompareKeys orders jobs by namespace and id.
+func CompareKeys(a, b messages.JobKey) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
 }
 

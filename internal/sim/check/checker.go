@@ -160,8 +160,7 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 	case command.Reply:
 		c.onReply(n)
 	case messages.JobStatus:
-		j := c.job(n.Key)
-		j.status, j.current = n, true
+		c.job(n.Key).status = n
 		c.checkRevert(&n)
 	case messages.AllocStatus:
 		c.onAllocStatus(n)
@@ -353,9 +352,6 @@ func (c *Checker) Crashed(reboot bool) {
 	c.machine = machine{}
 	clear(c.commands)
 	clear(c.effects)
-	for _, j := range c.jobs {
-		j.current = false
-	}
 	for _, a := range c.allocs {
 		a.crashed(reboot)
 	}

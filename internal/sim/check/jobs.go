@@ -1,18 +1,17 @@
 package check
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
 
 // job is the checker's record of a job.
 type job struct {
-	status  messages.JobStatus
-	current bool // the present agent has published it
+	status messages.JobStatus // the latest, of any agent
 
 	commands int
 	// acknowledged is the lowest version that must survive a crash, or -1.
@@ -29,12 +28,6 @@ func (c *Checker) job(key messages.JobKey) *job {
 		c.jobs[key] = &job{acknowledged: -1}
 	}
 	return c.jobs[key]
-}
-
-func (c *Checker) jobKeys() []messages.JobKey {
-	return slices.SortedFunc(maps.Keys(c.jobs), func(a, b messages.JobKey) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
-	})
 }
 
 func (c *Checker) onCommand(id uint64, cmd command.Command) {
@@ -96,7 +89,7 @@ func (c *Checker) onReply(reply command.Reply) {
 func (c *Checker) onRemoved(gone messages.Removed) {
 	if gone.Alloc == "" {
 		j := c.job(gone.Job)
-		j.current, j.acknowledged, j.stopped = false, -1, false
+		j.acknowledged, j.stopped = -1, false
 	}
 	for _, id := range c.allocIDs() {
 		if a := c.allocs[id]; id == gone.Alloc || gone.Alloc == "" && a.key() == gone.Job {
@@ -110,10 +103,11 @@ func (c *Checker) onRemoved(gone messages.Removed) {
 
 // checkNothingLost compares a new agent's jobs with what earlier agents acknowledged.
 func (c *Checker) checkNothingLost() {
-	for _, key := range c.jobKeys() {
+	for _, key := range slices.SortedFunc(maps.Keys(c.jobs), view.CompareKeys) {
+		_, known := c.view.Job(key)
 		switch j := c.jobs[key]; {
 		case j.acknowledged < 0 || j.purged || c.RestartsExhausted():
-		case !j.current || len(j.status.Versions) == 0 || j.status.Versions[0].Number < j.acknowledged:
+		case !known || len(j.status.Versions) == 0 || j.status.Versions[0].Number < j.acknowledged:
 			c.Fail("nothing is lost", "version %d of job %s was acknowledged, but the next agent does not have it", j.acknowledged, key)
 		case j.stopped && !j.status.Stopped:
 			c.Fail("nothing is lost", "the stop of job %s was acknowledged, but the next agent does not know of it", key)

@@ -16,11 +16,9 @@ import (
 // Unsettled returns a way in which the node has not yet converged, or nil. Once
 // the faults have stopped, there must come a time when there is none.
 func (c *Checker) Unsettled() *Violation {
-	for _, key := range c.jobKeys() {
-		if j := c.jobs[key]; j.current {
-			if v := c.unsettledJob(j); v != nil {
-				return v
-			}
+	for _, job := range c.view.Jobs() {
+		if v := c.unsettledJob(&job.Status); v != nil {
+			return v
 		}
 	}
 	for _, id := range c.allocIDs() {
@@ -44,8 +42,7 @@ func (c *Checker) Unsettled() *Violation {
 
 func (a *alloc) live() bool { return a.current && !a.status.State.Final() }
 
-func (c *Checker) unsettledJob(j *job) *Violation {
-	s := &j.status
+func (c *Checker) unsettledJob(s *messages.JobStatus) *Violation {
 	if s.Job == nil || s.Placed || s.Job.Periodic != nil || s.Job.Parameterized != nil {
 		return nil
 	}
@@ -349,7 +346,7 @@ func (c *Checker) Leaked() *Violation {
 			return c.violation("nothing leaked", "a %s is still in flight", codec.Name(e))
 		}
 	}
-	if slices.ContainsFunc(c.jobKeys(), func(key messages.JobKey) bool { return c.jobs[key].current }) {
+	if len(c.view.Jobs()) > 0 {
 		return nil
 	}
 	for _, record := range c.world.Records() {
