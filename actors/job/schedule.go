@@ -41,7 +41,7 @@ func (j *job) schedule(c *loop.Context, decide func(*scheduler.Pass)) scheduler.
 func (j *job) reconcile(c *loop.Context) {
 	deployment := j.schedule(c, (*scheduler.Pass).EvaluateDeployment)
 	allocs := j.schedule(c, (*scheduler.Pass).Reconcile)
-	j.Notes, j.Recovering, j.Pending = append(deployment.Notes, allocs.Notes...), allocs.Recovering, allocs.Pending
+	j.Notes, j.Recovering, j.Pending = slices.Concat(deployment.Notes, allocs.Notes), allocs.Recovering, allocs.Pending
 	j.checkNode(c, allocs.NodeChecks)
 }
 

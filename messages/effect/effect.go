@@ -121,7 +121,7 @@ type Done struct {
 // Progress is news of an effect that is still running. Any number may come
 // before its result.
 type Progress struct {
-	message
+	mark.IsMessage
 	Text string
 }
 

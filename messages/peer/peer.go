@@ -9,7 +9,7 @@ import (
 
 // Message is anything that an actor receives: a Command, a Result, or a message
 // from another actor or from the loop.
-type Message = mark.Message
+type Message interface{ mark.Message }
 
 type message = mark.IsMessage
 

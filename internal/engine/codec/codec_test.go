@@ -107,11 +107,14 @@ func marked(spec *ast.TypeSpec) bool {
 		return false
 	}
 	first := s.Fields.List[0].Type
-	if generic, ok := first.(*ast.IndexExpr); ok {
-		first = generic.X
+	switch named := first.(type) {
+	case *ast.IndexExpr:
+		first = named.X
+	case *ast.SelectorExpr:
+		first = named.Sel
 	}
 	id, ok := first.(*ast.Ident)
-	return ok && slices.Contains([]string{"message", "returns", "notice", "ForJob"}, id.Name)
+	return ok && slices.Contains([]string{"message", "IsMessage", "returns", "notice", "ForJob"}, id.Name)
 }
 
 func TestEqualTellsValuesApart(t *testing.T) {
