@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
@@ -45,16 +46,10 @@ func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 		close(n.closed)
 		return n.closeErr
 	}
-	select {
-	case <-n.closed:
-	case <-ctx.Done():
+	if err := wait.For(ctx, n.closed); !wait.Closed(n.closed) {
+		return err
 	}
-	select {
-	case <-n.closed:
-		return n.closeErr
-	default:
-		return ctx.Err()
-	}
+	return n.closeErr
 }
 
 // shutDown has the node actor shut down, by force once ctx has ended.

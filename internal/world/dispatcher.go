@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -295,12 +296,10 @@ func (d *Dispatcher) Done() <-chan struct{} { return d.done }
 
 // Err returns the bug that stopped the loop, if one did.
 func (d *Dispatcher) Err() error {
-	select {
-	case <-d.done:
-		return d.err
-	default:
+	if !wait.Closed(d.done) {
 		return nil
 	}
+	return d.err
 }
 
 // Close stops the loop, aborts the effects in flight, and waits within ctx for

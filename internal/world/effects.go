@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
 )
@@ -94,12 +95,10 @@ func (e *effects) wait(ctx context.Context) error {
 		e.workers.Wait()
 		close(idle)
 	}()
-	select {
-	case <-idle:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("%d operations have not returned: %w", e.count(), ctx.Err())
+	if err := wait.For(ctx, idle); err != nil {
+		return fmt.Errorf("%d operations have not returned: %w", e.count(), err)
 	}
+	return nil
 }
 
 func (e *effects) run(a *attempt) {

@@ -15,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -170,7 +171,7 @@ func streamFile(c *call) error {
 			case own.Size() < out.offset:
 				out.offset, err = 0, out.event("file truncated")
 			default:
-				err = sleep(c.ctx, followInterval)
+				err = wait.Sleep(c.ctx, followInterval)
 			}
 			if err != nil {
 				return err

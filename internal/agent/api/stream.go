@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // heartbeat is how often an idle stream is written to, so that both ends notice a dead connection.
@@ -16,14 +17,11 @@ const heartbeat = 5 * time.Second
 
 // acquireStream counts the request among the open streams until it ends.
 func (c *call) acquireStream() error {
-	select {
-	case c.streams <- struct{}{}:
-		c.streaming = true
-		return nil
-	default:
+	if c.streaming = wait.Offer(c.streams, struct{}{}); !c.streaming {
 		c.w.Header().Set("Retry-After", "1")
 		return errorWithStatus(http.StatusTooManyRequests, "the agent has its limit of %d streams and blocking queries open; close some, and try again", cap(c.streams))
 	}
+	return nil
 }
 
 func (c *call) releaseStream() {
@@ -73,21 +71,12 @@ func every(ctx context.Context, interval time.Duration, work func()) (stop func(
 	ctx, cancel := context.WithCancel(ctx)
 	var worker sync.WaitGroup
 	worker.Go(func() {
-		for sleep(ctx, interval) == nil {
+		for wait.Sleep(ctx, interval) == nil {
 			work()
 		}
 	})
 	return func() {
 		cancel()
 		worker.Wait()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

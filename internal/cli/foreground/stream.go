@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/logs"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -92,10 +93,7 @@ func (s *stream) copy(reader *logs.Reader) error {
 		}
 		_, _ = s.lines.Write(buffer[:n]) // It never fails.
 		s.shown.Store(new(reader.Position()))
-		select {
-		case s.progress <- struct{}{}:
-		default:
-		}
+		wait.Offer(s.progress, struct{}{})
 	}
 }
 

@@ -3,6 +3,8 @@ package variables
 import (
 	"context"
 	"sync"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // Changes is the blocking-query index of a Store or a Catalog. A caller that reads the
@@ -29,10 +31,7 @@ func (c *Changes) Wait(ctx context.Context, index uint64) uint64 {
 	changed, same := c.changed, c.count+1 == index
 	c.lock.Unlock()
 	if same {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, changed)
 	}
 	return c.Index()
 }

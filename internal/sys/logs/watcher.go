@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // pollEvery is for a reader that the kernel cannot notify, as when the machine's
@@ -93,10 +95,7 @@ func (w *Watcher) wake(watch int, name string) {
 	}
 	for _, sub := range subs {
 		if name == "" || strings.HasPrefix(name, sub.prefix) {
-			select {
-			case sub.changed <- struct{}{}:
-			default:
-			}
+			wait.Offer(sub.changed, struct{}{})
 		}
 	}
 }

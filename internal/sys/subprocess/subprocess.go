@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // Process is a child that has been started.
@@ -54,14 +56,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Running reports whether the server has yet to end.
-func (p *Process) Running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
+func (p *Process) Running() bool { return !wait.Closed(p.exited) }
 
 // Exited is closed when the server has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	getter "github.com/hashicorp/go-getter/v2"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // checkSizeEvery is how often a clone's size is measured, as git has no limit of its own.
@@ -128,12 +130,7 @@ func (c Config) tooMany() error {
 }
 
 func (c Config) watchSize(ctx context.Context, dir string, abort context.CancelCauseFunc) {
-	for ticks := time.Tick(checkSizeEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+	for ticks := time.Tick(checkSizeEvery); wait.For(ctx, ticks) == nil; {
 		if err := c.checkSize(dir); err != nil {
 			abort(err)
 		}

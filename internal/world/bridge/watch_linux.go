@@ -10,6 +10,8 @@ import (
 
 	nfnetlink "github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -64,7 +66,7 @@ func (b *Bridge) subscribe(o owner, lost chan<- error) error {
 		go b.checkOnChange(ctx, w.changed)
 	}
 	w.waiting[lost] = o
-	signal(w.changed) // Its rules may have gone already.
+	wait.Offer(w.changed, struct{}{}) // Its rules may have gone already.
 	return nil
 }
 
@@ -76,26 +78,19 @@ func (w *watches) unsubscribe(lost chan<- error) {
 	}
 }
 
-func signal(changed chan<- struct{}) {
-	select {
-	case changed <- struct{}{}:
-	default:
-	}
-}
-
 // readChanges signals each nftables event. It ignores set elements, which a ban list changes constantly.
 func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struct{}) {
 	for ctx.Err() == nil {
 		events, err := conn.Receive()
 		if err != nil { // The socket has overflowed, so any event may have been lost.
-			signal(changed)
+			wait.Offer(changed, struct{}{})
 			time.Sleep(quietTime)
 		}
 		for _, event := range events {
 			switch event.Header.Type & 0xff {
 			case unix.NFT_MSG_NEWSETELEM, unix.NFT_MSG_DELSETELEM, unix.NFT_MSG_NEWGEN:
 			default:
-				signal(changed)
+				wait.Offer(changed, struct{}{})
 			}
 		}
 	}
@@ -128,10 +123,7 @@ func (b *Bridge) checkOnChange(ctx context.Context, changed <-chan struct{}) {
 		}
 		for lost, o := range waiting {
 			if !intact[o] {
-				select {
-				case lost <- err:
-				default:
-				}
+				wait.Offer(lost, err)
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 var errTimedOut = errors.New("timed out")
@@ -25,12 +26,7 @@ func withCheckTimeout(ctx context.Context, timeout time.Duration, ping func(cont
 		outcome <- watch.run(limited)
 		cancel()
 	}()
-	err := attempt(limited, func() {
-		select {
-		case watch.started <- struct{}{}:
-		default:
-		}
-	})
+	err := attempt(limited, func() { wait.Offer(watch.started, struct{}{}) })
 	if cancel(); err == nil || ctx.Err() != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -157,12 +158,8 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 			return c.link, nil
 		}
 		// A keeper hangs up when it is exiting, or when an exiting one still has the lock. Wait for that to end.
-		if errors.Is(err, errNoAnswer) {
-			select {
-			case <-time.After(pause):
-				continue
-			case <-ctx.Done():
-			}
+		if errors.Is(err, errNoAnswer) && wait.Sleep(ctx, pause) == nil {
+			continue
 		}
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err

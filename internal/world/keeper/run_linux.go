@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/proctab"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 	"github.com/troupe/troupe/internal/world/keeper/cgroup"
 )
@@ -211,22 +212,13 @@ func killAll(processes []proctab.Process) (killed int) {
 	return killed
 }
 
-func (r *run) ended() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
-}
+func (r *run) ended() bool { return wait.Closed(r.done) }
 
 func (r *run) wait(ctx context.Context) (driver.Exit, error) {
-	select {
-	case <-r.done:
-		return *r.Exit, nil
-	case <-ctx.Done():
-		return driver.Exit{}, ctx.Err()
+	if err := wait.For(ctx, r.done); err != nil {
+		return driver.Exit{}, err
 	}
+	return *r.Exit, nil
 }
 
 func (r *run) signal(sig syscall.Signal) error {

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -29,7 +30,7 @@ type consulReply struct {
 func (w *World) fetchConsul(ctx context.Context, d *dep, e effect.Fetch) effect.Fetched {
 	e.Wait = cmp.Or(e.Wait, defaultWait)
 	if d.Unindexed && e.Index > 0 {
-		pause(ctx, e.Wait)
+		_ = wait.Sleep(ctx, e.Wait) // If ctx has ended, the request fails.
 		e.Index = 0
 	}
 	began := time.Now()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -34,8 +35,8 @@ func permanent(err error) bool {
 }
 
 // fetchNode blocks until the answer has another index than the one given.
-func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, wait time.Duration) effect.Fetched {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(wait, defaultWait))
+func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, timeout time.Duration) effect.Fetched {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, defaultWait))
 	defer cancel()
 	for {
 		awaitChange := w.watchNode(d)
@@ -70,7 +71,7 @@ func (w *World) watchNode(d *dep) func(context.Context) {
 		before := stamp()
 		return func(ctx context.Context) {
 			for ctx.Err() == nil && stamp() == before {
-				pause(ctx, filePoll)
+				_ = wait.Sleep(ctx, filePoll)
 			}
 		}
 	}

@@ -103,13 +103,5 @@ func fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
 	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
 }
 
-// pause waits for d, or less if ctx ends.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 // Warm starts a renderer ahead of the first render.
 func (w *World) Warm() { w.pool.Warm() }

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // Exec runs a command in a run's container.
@@ -121,10 +122,8 @@ func (d *Driver) awaitExec(ctx context.Context, path string, done func(execState
 		if err := d.engine.call(ctx, http.MethodGet, path+"/json", nil, &state); err != nil || done(state) {
 			return state, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return state, ctx.Err()
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return state, err
 		}
 	}
 }

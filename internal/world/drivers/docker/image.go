@@ -23,6 +23,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -195,12 +196,10 @@ func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) 
 			delete(d.pulls.active, key)
 		}
 	}()
-	select {
-	case <-shared.done:
-		return shared.err
-	case <-ctx.Done():
+	if wait.For(ctx, shared.done) != nil {
 		return context.Cause(ctx)
 	}
+	return shared.err
 }
 
 func (d *Driver) startPull(key pullKey) *sharedPull {

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // drainTimeout is how long one direction may go on after the other has broken.
@@ -56,24 +58,15 @@ func Serve(listener net.Listener, dial func(context.Context) (net.Conn, error), 
 }
 
 // Listening reports whether the relay still accepts connections.
-func (r *Relay) Listening() bool {
-	select {
-	case <-r.stopped:
-		return false
-	default:
-		return true
-	}
-}
+func (r *Relay) Listening() bool { return !wait.Closed(r.stopped) }
 
 // Wait returns once the relay accepts no more, with the listener's error, or nil after
 // Close. Open connections outlive a failed listener, so Close is still needed.
 func (r *Relay) Wait(ctx context.Context) error {
-	select {
-	case <-r.stopped:
-		return r.err
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := wait.For(ctx, r.stopped); err != nil {
+		return err
 	}
+	return r.err
 }
 
 // Close stops accepting, gives open connections at most grace to finish, and
@@ -94,9 +87,7 @@ func (r *Relay) accept(ctx context.Context) {
 	for {
 		client, err := r.listener.Accept()
 		if err != nil {
-			select {
-			case <-r.closing:
-			default:
+			if !wait.Closed(r.closing) {
 				r.listener.Close() // Refuse clients rather than leave them waiting.
 				r.err = err
 			}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -77,10 +79,7 @@ func (p *Pool) Execute(ctx context.Context, job Job, caller Caller) (Outcome, er
 		if finished {
 			return t.outcome, nil
 		}
-		select {
-		case <-t.done:
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, t.done) // The next lock reports the end of ctx.
 	}
 }
 
@@ -104,15 +103,11 @@ func (v *request) isSuspect() bool { return v.sawSlow.Err() != nil }
 
 func (m *memo) find(job Job, answer func(Question) Answer) (found *trace, finished bool) {
 	for _, t := range slices.Backward(m.traces) {
-		select {
-		case <-t.done:
-			if t.shareable && time.Since(t.ended) < traceTTL && t.matches(job, answer) {
-				return t, true
-			}
-		default:
-			if t.matches(job, answer) {
-				found = t
-			}
+		switch done := wait.Closed(t.done); {
+		case done && t.shareable && time.Since(t.ended) < traceTTL && t.matches(job, answer):
+			return t, true
+		case !done && t.matches(job, answer):
+			found = t
 		}
 	}
 	return found, false

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -107,9 +109,7 @@ func (l lane) enter(ctx context.Context) error {
 
 func (l lane) tryEnter() bool {
 	for i, semaphore := range l {
-		select {
-		case semaphore <- struct{}{}:
-		default:
+		if !wait.Offer(semaphore, struct{}{}) {
 			l[:i].leave()
 			return false
 		}
