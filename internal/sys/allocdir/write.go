@@ -8,27 +8,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"sync"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
-// writing has a channel for each Task with a write in progress, which is closed when the write ends.
-var writing sync.Map
-
-// lock serialises a task's writes, since they share temporary names and the space in secrets/.
-func (t Task) lock() (unlock func()) {
-	done := make(chan struct{})
-	for {
-		other, busy := writing.LoadOrStore(t, done)
-		if !busy {
-			return func() {
-				writing.Delete(t)
-				close(done)
-			}
-		}
-		<-other.(chan struct{})
-	}
-}
+// writing serialises a task's writes, since they share temporary names and the space in secrets/.
+var writing wait.Locks[Task]
 
 // tempName is the same for each write of a file, so that the next write removes what a crash has left.
 func (t Task) tempName(file string) string {
@@ -41,7 +27,7 @@ func (t Task) tempName(file string) string {
 // Missing directories are made for the same owner. A link in the file's place is
 // replaced, not followed.
 func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
-	defer t.lock()()
+	defer writing.Lock(t)()
 	at, err := t.walk(path, walk{keepLink: true, create: &owner})
 	if err != nil {
 		return pathError("write", path, err)
@@ -107,7 +93,7 @@ func tooLarge(size, room int64) error {
 
 // CleanUpWrite removes what a crash during a WriteFile of path has left. The next WriteFile does so too.
 func (t Task) CleanUpWrite(path string) {
-	defer t.lock()()
+	defer writing.Lock(t)()
 	at, err := t.walk(path, walk{keepLink: true})
 	if err != nil {
 		return

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -64,7 +66,7 @@ type Config struct {
 type World struct {
 	config     Config
 	pool       *renderer.Pool
-	slots      chan struct{} // a semaphore
+	slots      *semaphore.Weighted
 	pluginPath string
 
 	mu      sync.Mutex
@@ -77,7 +79,7 @@ func New(config Config) *World {
 	if config.ConsulToken != "" {
 		config.Secrets.Seal(config.ConsulToken)
 	}
-	return &World{config: config, pool: renderer.NewPool(), slots: make(chan struct{}, maxRenders),
+	return &World{config: config, pool: renderer.NewPool(), slots: semaphore.NewWeighted(maxRenders),
 		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{}}
 }
 

@@ -2,7 +2,6 @@ package vault
 
 import (
 	"fmt"
-	"hash/maphash"
 	"net/http"
 	"strings"
 	"sync"
@@ -95,16 +94,9 @@ func (w *World) entry(id effect.DepID) *entry {
 	return w.cache[id]
 }
 
-// lockWrites orders a task's writes to the store, so that no answer is saved after its token has gone.
-func (w *World) lockWrites(task messages.TaskRef) (unlock func()) {
-	lock := &w.writeLocks[maphash.Comparable(w.seed, task)%uint64(len(w.writeLocks))]
-	lock.Lock()
-	return lock.Unlock
-}
-
 // saveAnswer makes the store agree with the cache. If it cannot, the answer is still used.
 func (w *World) saveAnswer(task messages.TaskRef, id effect.DepID) {
-	defer w.lockWrites(task)()
+	defer w.writing.Lock(task)()
 	write := store.Write{Bucket: store.Secrets, Key: answerPrefix + string(id)}
 	w.mu.Lock()
 	if e := w.cache[id]; e != nil && e.Answer.Rev != "" {
@@ -119,7 +111,7 @@ func (w *World) saveAnswer(task messages.TaskRef, id effect.DepID) {
 // saveToken stores a task's token, or deletes it if the new one has no Rev. The answers
 // that were read with another token go in the same commit.
 func (w *World) saveToken(token tokens.Vault) effect.Fault {
-	defer w.lockWrites(token.Task)()
+	defer w.writing.Lock(token.Task)()
 	var ids []effect.DepID
 	var deletions []store.Write
 	if old, _ := w.config.Tokens.Vault.Get(token.Task); old.Rev != token.Rev {

@@ -5,7 +5,6 @@ package vault
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
 	"sync"
 
 	"github.com/rs/zerolog"
@@ -13,7 +12,9 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -34,9 +35,9 @@ type World struct {
 	searchPage int // how many tokens one RevokeLostToken looks at
 	background sync.WaitGroup
 
-	// Tasks share these locks by hash. One lock for all would keep their commits from being grouped.
-	writeLocks [64]sync.Mutex
-	seed       maphash.Seed
+	// writing orders a task's writes to the store, so that no answer is saved after its token has gone.
+	// One lock for all tasks would keep their commits from being grouped.
+	writing wait.Locks[messages.TaskRef]
 
 	mu     sync.Mutex
 	closed bool
@@ -49,7 +50,7 @@ func New(config Config) (*World, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &World{config: config, client: client, searchPage: 500, seed: maphash.MakeSeed(), cache: map[effect.DepID]*entry{}}
+	w := &World{config: config, client: client, searchPage: 500, cache: map[effect.DepID]*entry{}}
 	if err := w.loadCache(); err != nil {
 		return nil, err
 	}

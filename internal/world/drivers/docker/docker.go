@@ -26,6 +26,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
@@ -64,7 +65,7 @@ type Driver struct {
 
 	holderMu      sync.Mutex // held while the holders' image or program is looked for or made
 	programCopied bool
-	copying       runLocks
+	copying       wait.Locks[driver.ID]
 	killed        sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
 }
 

@@ -72,7 +72,7 @@ func (d *Driver) finishLogs(ctx context.Context, id driver.ID, c containerInfo) 
 // copyLogs copies the messages that have not been copied yet. Cancelling reading stops
 // it between two messages; cancelling ctx also interrupts a blocked write.
 func (d *Driver) copyLogs(ctx, reading context.Context, id driver.ID, c containerInfo, follow bool) error {
-	unlock, err := d.copying.lock(reading, id)
+	unlock, err := d.copying.Acquire(reading, id)
 	if err != nil {
 		return err
 	}
@@ -154,23 +154,3 @@ func restoreNewline(part []byte) []byte {
 }
 
 func endsLine(text []byte) bool { return bytes.HasSuffix(text, []byte("\n")) }
-
-// runLocks lets one caller at a time work on a run.
-type runLocks struct{ held sync.Map }
-
-func (l *runLocks) lock(ctx context.Context, id driver.ID) (unlock func(), err error) {
-	for mine := make(chan struct{}); ; {
-		other, taken := l.held.LoadOrStore(id, mine)
-		if !taken {
-			return func() {
-				l.held.Delete(id)
-				close(mine)
-			}, nil
-		}
-		select {
-		case <-other.(chan struct{}):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
