@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -145,7 +144,7 @@ func (a *consul) onIdentityWritten(c *loop.Context, key string, fault effect.Fau
 			c.After(identitySlot.For(key), firstCheckPause<<(token.Misses-1))
 			return 0
 		}
-		fault = effect.Fault{Kind: effect.Unreachable, Text: fmt.Sprintf("the new token for service %q has not reached all of Consul's servers", r.Service)}
+		fault = effect.Faultf(effect.Unreachable, "the new token for service %q has not reached all of Consul's servers", r.Service)
 	}
 	if fault.Temporary() && r.Ready { // an outage is no reason to doubt it
 		fault = effect.Fault{}

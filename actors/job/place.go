@@ -1,7 +1,6 @@
 package job
 
 import (
-	"fmt"
 	"maps"
 
 	"github.com/troupe/troupe/actors/job/scheduler"
@@ -41,7 +40,7 @@ func (j *job) onPlace(c *loop.Context, m command.Place) {
 // checkPlace returns the reply that refuses a placement, or one without a fault.
 func (j *job) checkPlace(c *loop.Context, m command.Place) command.Reply {
 	refuse := func(kind effect.FaultKind, notInPlace bool, format string, args ...any) command.Reply {
-		return command.Reply{Fault: effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}, NotInPlace: notInPlace}
+		return command.Reply{Fault: effect.Faultf(kind, format, args...), NotInPlace: notInPlace}
 	}
 	r, next := &j.Record, &m.Alloc
 	switch a := j.find(next.ID); {

@@ -1,9 +1,16 @@
 package effect
 
+import "fmt"
+
 // Fault is why something failed. The zero value means that it did not.
 type Fault struct {
 	Kind FaultKind `json:",omitempty"`
 	Text string    `json:",omitempty"` // for people, with secrets removed
+}
+
+// Faultf returns a fault with a formatted text.
+func Faultf(kind FaultKind, format string, args ...any) Fault {
+	return Fault{kind, fmt.Sprintf(format, args...)}
 }
 
 // FaultKind sorts faults by what an actor can do about them.

@@ -52,11 +52,11 @@ func (p *Pass) Promote(m command.Promote) effect.Fault {
 	}
 	groups := p.unpromoted(m.Groups)
 	if len(groups) == 0 {
-		return refusal(effect.Busy, "job %s has no such canaries to promote", p.job.Key)
+		return effect.Faultf(effect.Busy, "job %s has no such canaries to promote", p.job.Key)
 	}
 	for _, g := range groups {
 		if healthy := p.healthyCanaries(g); healthy < g.Canaries {
-			return refusal(effect.Busy, "only %d of the %d canaries of group %q are healthy", healthy, g.Canaries, g.Group)
+			return effect.Faultf(effect.Busy, "only %d of the %d canaries of group %q are healthy", healthy, g.Canaries, g.Group)
 		}
 	}
 	p.promote(m.Groups)

@@ -257,11 +257,11 @@ func (p *Pass) checkRunning(id string) effect.Fault {
 	case d != nil && (id == "" || id == d.ID):
 		return effect.Fault{}
 	case id == "":
-		return refusal(effect.Busy, "job %s has no running deployment", p.job.Key)
+		return effect.Faultf(effect.Busy, "job %s has no running deployment", p.job.Key)
 	case i < 0:
-		return refusal(effect.NotFound, "job %s has no deployment %q", p.job.Key, id)
+		return effect.Faultf(effect.NotFound, "job %s has no deployment %q", p.job.Key, id)
 	default:
-		return refusal(effect.Busy, "deployment %q of job %q has ended as %s", id, p.job.Key, r.Deployments[i].State)
+		return effect.Faultf(effect.Busy, "deployment %q of job %q has ended as %s", id, p.job.Key, r.Deployments[i].State)
 	}
 }
 
@@ -272,7 +272,7 @@ func (p *Pass) SetHealth(m command.SetHealth) effect.Fault {
 	}
 	for _, id := range slices.Concat(m.Healthy, m.Unhealthy) {
 		if a := p.find(id); a == nil || a.Deployment != p.running().ID {
-			return refusal(effect.NotFound, "the running deployment of job %s has no allocation %s", p.job.Key, id)
+			return effect.Faultf(effect.NotFound, "the running deployment of job %s has no allocation %s", p.job.Key, id)
 		}
 	}
 	for _, id := range m.Healthy {

@@ -19,9 +19,9 @@ func CheckSubmit(job messages.JobStatus, spec *messages.Job) (unchanged bool, co
 		return false, effect.Fault{}
 	case job.State == messages.JobDead:
 	case job.Placed:
-		return false, refusal(effect.Busy, "a scheduler places the allocations of job %s; stop them before you submit it", spec.Key)
+		return false, effect.Faultf(effect.Busy, "a scheduler places the allocations of job %s; stop them before you submit it", spec.Key)
 	case job.Job.Type != spec.Type:
-		return false, refusal(effect.Busy, "job %s is a %s job; stop it before you make it a %s job", spec.Key, job.Job.Type, spec.Type)
+		return false, effect.Faultf(effect.Busy, "job %s is a %s job; stop it before you make it a %s job", spec.Key, job.Job.Type, spec.Type)
 	}
 	return job.Versions[0].Spec == spec.Spec && !job.Stopped && !job.Placed && !job.Failed, effect.Fault{}
 }

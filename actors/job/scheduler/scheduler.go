@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
 )
 
@@ -193,7 +192,3 @@ func (p *Pass) note(format string, args ...any) {
 }
 
 func (a *alloc) name() string { return fmt.Sprintf("%s[%d]", a.Group, a.Index) }
-
-func refusal(kind effect.FaultKind, format string, args ...any) effect.Fault {
-	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
-}

@@ -87,7 +87,7 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 	target := url.URL{Path: "/v1/" + d.request.Path, RawQuery: query.Encode()}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, consul.BaseURL()+target.String(), nil)
 	if err != nil {
-		return consulReply{}, fault(effect.Fatal, "this is not a request that Consul can be sent")
+		return consulReply{}, effect.Faultf(effect.Fatal, "this is not a request that Consul can be sent")
 	}
 	if token := w.config.ConsulToken; token != "" {
 		req.Header.Set("X-Consul-Token", token)
@@ -124,12 +124,12 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 			reply.members, err = readCatalog(d.request.Path, body)
 		}
 		if err != nil {
-			return reply, fault(effect.Unreachable, "what answers at Consul's address does not speak its API")
+			return reply, effect.Faultf(effect.Unreachable, "what answers at Consul's address does not speak its API")
 		}
 		reply.answer = w.newAnswer(http.StatusOK, body)
 	}
 	if errors.Is(err, renderer.ErrAnswerSize) {
-		return reply, fault(effect.Failed, "%s", err)
+		return reply, effect.Faultf(effect.Failed, "%s", err)
 	} else if err != nil {
 		return reply, consul.Fault(nil, err)
 	}

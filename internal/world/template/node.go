@@ -42,9 +42,9 @@ func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, timeout tim
 		awaitChange := w.watchNode(d)
 		answer, err := w.readNode(d)
 		if permanent(err) {
-			return effect.Fetched{Fault: fault(effect.Fatal, "%s", err)}
+			return effect.Fetched{Fault: effect.Faultf(effect.Fatal, "%s", err)}
 		} else if err != nil {
-			return effect.Fetched{Fault: fault(effect.Failed, "%s", err)}
+			return effect.Fetched{Fault: effect.Faultf(effect.Failed, "%s", err)}
 		}
 		w.mu.Lock()
 		d.setUnindexed(renderer.Answer{Rev: answer.Rev}) // A render reads the source itself.

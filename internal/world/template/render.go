@@ -23,7 +23,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-var cancelled = fault(effect.Unreachable, "the render was cancelled")
+var cancelled = effect.Faultf(effect.Unreachable, "the render was cancelled")
 
 type sourceKey struct {
 	task messages.TaskRef
@@ -40,7 +40,7 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 	}
 	env, err := w.envOf(e)
 	if err != nil {
-		result.Fault = fault(effect.NodeTrouble, "%s", err)
+		result.Fault = effect.Faultf(effect.NodeTrouble, "%s", err)
 		return result
 	}
 	taken := map[string]string{}
@@ -100,7 +100,7 @@ func (w *World) templateFault(t messages.Template, err error) effect.Fault {
 	if _, own := errors.AsType[*renderer.Failure](err); own || permanent(err) {
 		kind = effect.Fatal
 	}
-	return fault(kind, "template %s: %s", t.Destination, w.config.Secrets.Redact(err.Error()))
+	return effect.Faultf(kind, "template %s: %s", t.Destination, w.config.Secrets.Redact(err.Error()))
 }
 
 // checkDestination refuses a template that can never be written, before it waits for data.

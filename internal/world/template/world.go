@@ -5,7 +5,6 @@ package template
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"os"
 	"sync"
@@ -100,10 +99,6 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (
 }
 
 func (w *World) hash(parts ...string) string { return w.config.Secrets.Hash(parts...) }
-
-func fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
-	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
-}
 
 // Warm starts a renderer ahead of the first render.
 func (w *World) Warm() { w.pool.Warm() }

@@ -130,7 +130,7 @@ func (w *World) saveToken(token tokens.Vault) effect.Fault {
 		err = w.config.Tokens.Vault.Put(token, deletions...)
 	}
 	if err != nil {
-		return fault(effect.Unreachable, "the task's Vault token cannot be stored: %s", err)
+		return effect.Faultf(effect.Unreachable, "the task's Vault token cannot be stored: %s", err)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -133,14 +133,14 @@ func (c *client) put(ctx context.Context, as tokens.Login, path, body string) re
 
 func (c *client) call(ctx context.Context, as tokens.Login, method, path, query, body string) reply {
 	if c.Address == "" {
-		return reply{unsent: true, Fault: fault(effect.Unreachable, "the node has no Vault; set vault.address in its config")}
+		return reply{unsent: true, Fault: effect.Faultf(effect.Unreachable, "the node has no Vault; set vault.address in its config")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	target := url.URL{Path: "/v1/" + path, RawQuery: query}
 	req, err := http.NewRequestWithContext(ctx, method, c.Address+target.String(), strings.NewReader(body))
 	if err != nil {
-		return reply{unsent: true, Fault: fault(effect.Fatal, "this is not a request that Vault can be sent")}
+		return reply{unsent: true, Fault: effect.Faultf(effect.Fatal, "this is not a request that Vault can be sent")}
 	}
 	req.Header.Set("X-Vault-Request", "true")
 	req.Header.Set("X-Vault-Token", as.Token)
@@ -154,7 +154,7 @@ func (c *client) call(ctx context.Context, as tokens.Login, method, path, query,
 	defer resp.Body.Close()
 	reply := reply{status: resp.StatusCode}
 	if reply.body, err = renderer.ReadAnswer(resp.Body); errors.Is(err, renderer.ErrAnswerSize) {
-		reply.Fault = fault(effect.Failed, "%s", err)
+		reply.Fault = effect.Faultf(effect.Failed, "%s", err)
 	} else if err != nil {
 		return c.unreachable(err)
 	} else {
@@ -174,7 +174,7 @@ func (c *client) unreachable(err error) reply {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it did not answer in time")
 	}
-	return reply{unsent: unsent, Fault: fault(effect.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
+	return reply{unsent: unsent, Fault: effect.Faultf(effect.Unreachable, "Vault is unreachable at %s: %s", c.Address, err)}
 }
 
 func (c *client) classify(r reply) effect.Fault {
@@ -186,13 +186,13 @@ func (c *client) classify(r reply) effect.Fault {
 	reason = strings.TrimPrefix(c.secrets.Redact(cmp.Or(reason, http.StatusText(r.status))), "1 error occurred: * ")
 	switch {
 	case r.status == http.StatusTooManyRequests, r.status == http.StatusPreconditionFailed:
-		return fault(effect.Busy, "Vault is busy: %.300s", reason)
+		return effect.Faultf(effect.Busy, "Vault is busy: %.300s", reason)
 	case r.status >= 500 || !isJSON: // A proxy's page says nothing about a token or a secret.
-		return fault(effect.Unreachable, "Vault at %s failed with status %d: %.300s", c.Address, r.status, reason)
+		return effect.Faultf(effect.Unreachable, "Vault at %s failed with status %d: %.300s", c.Address, r.status, reason)
 	case r.status == http.StatusUnauthorized, r.status == http.StatusForbidden:
-		return fault(effect.Denied, "Vault denied the request: %.300s; check the token and its policies", reason)
+		return effect.Faultf(effect.Denied, "Vault denied the request: %.300s; check the token and its policies", reason)
 	case r.status == http.StatusNotFound:
-		return fault(effect.NotFound, "Vault answered: %.300s", reason)
+		return effect.Faultf(effect.NotFound, "Vault answered: %.300s", reason)
 	}
-	return fault(effect.Failed, "Vault refused the request: %.300s", reason)
+	return effect.Faultf(effect.Failed, "Vault refused the request: %.300s", reason)
 }

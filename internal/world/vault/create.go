@@ -24,7 +24,7 @@ const (
 )
 
 func notCreated(kind effect.FaultKind, format string, args ...any) effect.TokenIssued {
-	return effect.TokenIssued{Fault: fault(kind, format, args...), NotCreated: true}
+	return effect.TokenIssued{Fault: effect.Faultf(kind, format, args...), NotCreated: true}
 }
 
 func (w *World) createToken(ctx context.Context, e effect.CreateToken) (result effect.TokenIssued) {
@@ -62,10 +62,10 @@ func (w *World) supplyToken(ctx context.Context, e effect.CreateToken, token *to
 	defer cancel()
 	supplied, err := w.client.TokenFunc(ctx, e.Task, e.Job, e.Vault)
 	if err != nil {
-		return fault(effect.Failed, "the program supplied no Vault token: %s", w.config.Secrets.Redact(err.Error()))
+		return effect.Faultf(effect.Failed, "the program supplied no Vault token: %s", w.config.Secrets.Redact(err.Error()))
 	}
 	if token.Login.Token, token.Supplied = strings.TrimSpace(supplied), true; token.Login.Token == "" {
-		return fault(effect.Failed, "the program supplied an empty Vault token")
+		return effect.Faultf(effect.Failed, "the program supplied an empty Vault token")
 	}
 	began := time.Now()
 	reply := w.client.get(ctx, token.Login, "auth/token/lookup-self")
@@ -99,10 +99,10 @@ func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tok
 	token.Lease = newLease(began, seconds(auth.LeaseDuration), auth.Renewable)
 	switch {
 	case auth.ClientToken == "":
-		return effect.TokenIssued{Fault: fault(effect.Failed, "Vault's answer holds no token")}
+		return effect.TokenIssued{Fault: effect.Faultf(effect.Failed, "Vault's answer holds no token")}
 	case slices.Contains(auth.Policies, "root"):
 		revoked := w.client.put(ctx, token.Login, "auth/token/revoke-self", "").OK()
-		return effect.TokenIssued{Fault: fault(effect.Fatal, "the task's token would have Vault's root policy; set allowed_policies on its role"), NotCreated: revoked}
+		return effect.TokenIssued{Fault: effect.Faultf(effect.Fatal, "the task's token would have Vault's root policy; set allowed_policies on its role"), NotCreated: revoked}
 	}
 	return effect.TokenIssued{}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-var unknownDep = effect.Fetched{Fault: fault(effect.NotFound, "no template has asked for this data")}
+var unknownDep = effect.Fetched{Fault: effect.Faultf(effect.NotFound, "no template has asked for this data")}
 
 type leaseRequest struct {
 	ID        string `json:"lease_id,omitempty"`
@@ -35,7 +35,7 @@ func (w *World) Fetch(ctx context.Context, id effect.DepID) effect.Fetched {
 	case reusable:
 		return cached
 	case !hasToken:
-		return effect.Fetched{Fault: fault(effect.Failed, "the task has no Vault token yet")}
+		return effect.Fetched{Fault: effect.Faultf(effect.Failed, "the task has no Vault token yet")}
 	}
 	answer, lease, f := w.read(ctx, token.Login, e.Query)
 	if !f.OK() {
@@ -144,7 +144,7 @@ func (w *World) renewLease(ctx context.Context, id effect.DepID) effect.Fetched 
 	case lease.Token != "":
 		lease.Lease, reply = w.client.renewSelf(ctx, tokens.Login{Token: lease.Token, Namespace: token.Login.Namespace}, lease.Lease)
 	default:
-		return effect.Fetched{Fault: fault(effect.Failed, "this answer has no lease to renew")}
+		return effect.Fetched{Fault: effect.Faultf(effect.Failed, "this answer has no lease to renew")}
 	}
 	if reply.Temporary() {
 		return effect.Fetched{Fault: e.faultOf(reply)}

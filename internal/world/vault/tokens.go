@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-var noToken = fault(effect.NotFound, "the task has no Vault token")
+var noToken = effect.Faultf(effect.NotFound, "the task has no Vault token")
 
 func describeToken(token tokens.Vault) effect.TokenIssued {
 	return effect.TokenIssued{Rev: token.Rev, Lease: describeLease(token.Lease)}
@@ -82,9 +82,9 @@ func (w *World) writeToken(task messages.TaskRef) effect.Fault {
 	}
 	err := dir.WriteSecret("vault_token", []byte(value))
 	if allocdir.IsPermanent(err) {
-		return fault(effect.Fatal, "%s", err)
+		return effect.Faultf(effect.Fatal, "%s", err)
 	} else if err != nil {
-		return fault(effect.Failed, "%s", err)
+		return effect.Faultf(effect.Failed, "%s", err)
 	}
 	return effect.Fault{}
 }

@@ -4,7 +4,6 @@ package vault
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
 	"github.com/rs/zerolog"
@@ -85,8 +84,4 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (
 		return w.renewLease(ctx, e.Dep), true
 	}
 	return nil, false
-}
-
-func fault(kind effect.FaultKind, format string, args ...any) effect.Fault {
-	return effect.Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
 }
