@@ -16,6 +16,7 @@ import (
 
 	getter "github.com/hashicorp/go-getter/v2"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/messages/effect"
@@ -34,10 +35,8 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// permanentError is an error that retrying cannot fix.
-type permanentError struct{ error }
-
-func permanentf(format string, args ...any) error { return permanentError{fmt.Errorf(format, args...)} }
+// permanentf returns an error that retrying cannot fix.
+func permanentf(format string, args ...any) error { return driver.Fatal(fmt.Errorf(format, args...)) }
 
 // Fetch makes one attempt at an artifact. The fault is Fatal for a source, a
 // destination or contents that are not allowed, and Failed otherwise. Its text
@@ -53,7 +52,7 @@ func Fetch(ctx context.Context, c Config, e effect.FetchArtifact) effect.Fault {
 		return effect.Fault{}
 	}
 	kind := effect.Failed
-	if _, permanent := errors.AsType[permanentError](err); permanent || allocdir.IsRefused(err) {
+	if errors.Is(err, driver.ErrFatal) || allocdir.IsRefused(err) {
 		kind = effect.Fatal
 	}
 	return effect.Fault{Kind: kind, Text: credentials.redact(fmt.Sprintf("artifact %s: %v", credentials.reveal(e.Artifact.Source), err))}
@@ -105,7 +104,7 @@ func (c Config) fetch(ctx context.Context, e effect.FetchArtifact, credentials *
 	if from.subdir != "" {
 		// go-getter would do this outside the staging directory, and lose the links.
 		if staged, err = getter.SubdirGlob(staged, from.subdir); err != nil {
-			return permanentError{err}
+			return driver.Fatal(err)
 		}
 		if err := c.validate(staged); err != nil {
 			return err

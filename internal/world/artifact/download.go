@@ -18,6 +18,7 @@ import (
 
 	getter "github.com/hashicorp/go-getter/v2"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/wait"
 )
 
@@ -58,7 +59,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	case errors.As(err, new(*http.MaxBytesError)), strings.Contains(err.Error(), "larger than limit"):
 		return c.tooLarge()
 	case strings.Contains(err.Error(), "contains '..'"):
-		return permanentError{err}
+		return driver.Fatal(err)
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/wait"
@@ -24,15 +25,8 @@ import (
 // filePoll is how often a blocking Fetch of a file checks it for a change.
 const filePoll = time.Second
 
-// permanentError is an error that a retry cannot fix.
-type permanentError string
-
-func (e permanentError) Error() string { return string(e) }
-
-func permanent(err error) bool {
-	_, is := errors.AsType[permanentError](err)
-	return is || allocdir.IsPermanent(err)
-}
+// permanent reports whether a retry cannot fix an error.
+func permanent(err error) bool { return errors.Is(err, driver.ErrFatal) || allocdir.IsPermanent(err) }
 
 // fetchNode blocks until the answer has another index than the one given.
 func (w *World) fetchNode(ctx context.Context, d *dep, index uint64, timeout time.Duration) effect.Fetched {
@@ -93,8 +87,8 @@ func (w *World) readNode(d *dep) (renderer.Answer, error) {
 	switch endpoint, name, _ := strings.Cut(d.request.Path, "/"); endpoint {
 	case "var":
 		if !d.reader.CanRead(namespace, name) {
-			return renderer.Answer{}, permanentError("a task reads only the variables of its own job, group and task below nomad/jobs, " +
-				"in its own namespace; the config option variable_grant allows more paths")
+			return renderer.Answer{}, driver.Fatal(errors.New("a task reads only the variables of its own job, group and task below nomad/jobs, " +
+				"in its own namespace; the config option variable_grant allows more paths"))
 		}
 		v, ok := w.config.Variables.Get(namespace, name)
 		if !ok {

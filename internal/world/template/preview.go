@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -94,7 +95,7 @@ func (p *preview) template(ctx context.Context, t messages.Template) (result Pre
 			return result, nil
 		}
 	}
-	return Previewed{}, permanentError("each answer leads it to ask for more, without end")
+	return Previewed{}, driver.Fatal(errors.New("each answer leads it to ask for more, without end"))
 }
 
 // fetch asks for a dep at most once, and reports whether that gave an answer.

@@ -110,7 +110,7 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 		return err
 	}
 	if other, ok := taken[path]; ok {
-		return permanentError(fmt.Sprintf("template %s has the same destination; give each its own", other))
+		return driver.Fatal(fmt.Errorf("template %s has the same destination; give each its own", other))
 	}
 	taken[path] = t.Destination
 	return checkPerms(t.Perms)
@@ -206,7 +206,7 @@ func (w *World) templateText(task messages.TaskRef, t effect.RenderTemplate) (te
 		return text, nil
 	}
 	if text, err = w.readSource(task, key.path); errors.Is(err, fs.ErrNotExist) {
-		return "", permanentError(fmt.Sprintf("its source %s does not exist; fetch it with an artifact block, or use data", key.path))
+		return "", driver.Fatal(fmt.Errorf("its source %s does not exist; fetch it with an artifact block, or use data", key.path))
 	} else if err != nil {
 		return "", err
 	}
@@ -226,7 +226,7 @@ func (w *World) readSource(task messages.TaskRef, path string) (string, error) {
 		return string(text), err
 	}
 	if !w.config.AllowHostSource {
-		return "", permanentError(fmt.Sprintf("its source %s is not in the task's directory; "+
+		return "", driver.Fatal(fmt.Errorf("its source %s is not in the task's directory; "+
 			"a file of the host needs the config option template.allow_host_source", path))
 	}
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -235,7 +235,7 @@ func (w *World) readSource(task messages.TaskRef, path string) (string, error) {
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", permanentError(fmt.Sprintf("its source %s is not a regular file", path))
+		return "", driver.Fatal(fmt.Errorf("its source %s is not a regular file", path))
 	}
 	text, err = io.ReadAll(io.LimitReader(f, renderer.MaxText+1)) // The renderer refuses one that long.
 	return string(text), err

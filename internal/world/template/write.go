@@ -17,7 +17,7 @@ import (
 
 func checkPerms(perms uint32) error {
 	if perms&^0o1777 != 0 {
-		return permanentError(fmt.Sprintf("mode %04o is refused; use one without the setuid and setgid bits", perms))
+		return driver.Fatal(fmt.Errorf("mode %04o is refused; use one without the setuid and setgid bits", perms))
 	}
 	return nil
 }
@@ -79,7 +79,7 @@ func hasModeAndOwner(dir allocdir.Task, path string, perms uint32, owner allocdi
 func replace(dir allocdir.Task, path string, content []byte, perms uint32, owner allocdir.Owner) error {
 	err := dir.WriteFile(path, content, fs.FileMode(perms).Perm(), owner)
 	if errors.Is(err, syscall.EPERM) && os.Geteuid() != 0 {
-		return permanentError(fmt.Sprintf("only an agent that runs as root can give a file to uid %d and gid %d", owner.UID, owner.GID))
+		return driver.Fatal(fmt.Errorf("only an agent that runs as root can give a file to uid %d and gid %d", owner.UID, owner.GID))
 	}
 	return err
 }
@@ -101,7 +101,7 @@ func writeToFile(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) erro
 		if driver.IsNodeTrouble(err) {
 			return err
 		} else if err != nil {
-			return permanentError("its user or group does not exist on this machine")
+			return driver.Fatal(errors.New("its user or group does not exist on this machine"))
 		}
 		owner.UID, owner.GID = account.UID, account.GID
 	}
