@@ -101,7 +101,7 @@ func (t Task) Remove(path string) error {
 		defer at.dir.Close()
 		err = at.dir.Remove(at.name)
 	}
-	return pathError("remove", path, ignoreNotExist(err))
+	return pathError("remove", path, IgnoreNotExist(err))
 }
 
 // MakeDir opens a directory. It creates it and any missing parents for owner.

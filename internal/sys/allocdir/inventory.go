@@ -79,4 +79,4 @@ func (a Alloc) MoveTo(dir string) error {
 }
 
 // Sync makes the removal of allocation directories durable.
-func (d Dir) Sync() error { return ignoreNotExist(SyncDir(string(d))) }
+func (d Dir) Sync() error { return IgnoreNotExist(SyncDir(string(d))) }

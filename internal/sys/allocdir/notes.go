@@ -29,7 +29,7 @@ func (t Task) writeNote(n note, number int) error {
 		return err
 	}
 	defer top.Close()
-	if err := ignoreNotExist(top.Remove(t.noteName(n))); err != nil {
+	if err := IgnoreNotExist(top.Remove(t.noteName(n))); err != nil {
 		return err
 	}
 	return top.WriteFile(t.noteName(n), []byte(strconv.Itoa(number)+"\n"), 0o644)

@@ -12,7 +12,7 @@ import (
 func (a Alloc) Release() error {
 	top, err := a.open()
 	if err != nil {
-		return ignoreNotExist(err)
+		return IgnoreNotExist(err)
 	}
 	defer top.Close()
 	tasks, err := a.taskNames()
@@ -23,7 +23,7 @@ func (a Alloc) Release() error {
 		}
 		// Do not fail the release for something that someone else has mounted there. Remove reports it.
 		if left := removeTree.walkIn(a, task, secrets); !errors.Is(left, syscall.EBUSY) {
-			err = errors.Join(err, ignoreNotExist(left))
+			err = errors.Join(err, IgnoreNotExist(left))
 		}
 	}
 	return err
@@ -43,7 +43,7 @@ func (a Alloc) Remove() error {
 func RemoveAll(path string) error {
 	parent, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
-		return ignoreNotExist(err)
+		return IgnoreNotExist(err)
 	}
 	defer parent.Close()
 	return removeTree.walk(parent, filepath.Base(path))

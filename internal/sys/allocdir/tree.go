@@ -30,7 +30,7 @@ func (t treeWalk) walk(top *os.Root, name string) (first error) {
 	// The last name of each level is the one that is being worked on.
 	levels := [][]string{{name}}
 	done := func(err error) {
-		if first == nil && ignoreNotExist(err) != nil {
+		if first == nil && IgnoreNotExist(err) != nil {
 			first = pathError(t.op, abridged(top.Name(), levels), err)
 		}
 		names := &levels[len(levels)-1]
@@ -113,7 +113,8 @@ func ListNames(dir *os.Root) ([]string, error) {
 	return f.Readdirnames(0)
 }
 
-func ignoreNotExist(err error) error {
+// IgnoreNotExist returns err, unless it says that a file does not exist.
+func IgnoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

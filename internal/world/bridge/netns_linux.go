@@ -12,6 +12,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 const threadNetns = "/proc/thread-self/ns/net"
@@ -152,8 +154,5 @@ func MakeLoopbackNetns(path string) error {
 func RemoveNetns(path string) error {
 	// If it stays mounted, Remove reports the error.
 	_ = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
-	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
+	return allocdir.IgnoreNotExist(os.Remove(path))
 }

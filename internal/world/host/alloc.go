@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
@@ -218,5 +219,5 @@ func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 		}
 	}
 	slices.Sort(ids)
-	return slices.Compact(ids), errors.Join(dirErr, keeperErr, bridgeErr, unlessMissing(isolatedErr))
+	return slices.Compact(ids), errors.Join(dirErr, keeperErr, bridgeErr, allocdir.IgnoreNotExist(isolatedErr))
 }

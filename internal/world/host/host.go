@@ -245,10 +245,3 @@ func (w *World) driver(name string) (driver.Driver, error) {
 	}
 	return nil, driver.Fatal(fmt.Errorf("the %s driver is not enabled on this node", name))
 }
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}

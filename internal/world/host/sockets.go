@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/world/host/relay"
 	"github.com/troupe/troupe/messages"
@@ -107,11 +108,11 @@ func (state *allocState) closeSockets() {
 func (w *World) unlinkSocket(id messages.AllocID, kind effect.SocketKind) error {
 	shared, err := w.dirs.Alloc(id).OpenShared()
 	if err != nil {
-		return unlessMissing(err)
+		return allocdir.IgnoreNotExist(err)
 	}
 	defer shared.Close()
 	if info, err := shared.Lstat(socketName(kind)); err != nil || info.Mode().Type() != os.ModeSocket {
 		return nil
 	}
-	return unlessMissing(shared.Remove(socketName(kind)))
+	return allocdir.IgnoreNotExist(shared.Remove(socketName(kind)))
 }

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/messages"
 )
@@ -55,12 +56,7 @@ func readRecord[R any](path string) (record R, err error) {
 	return record, err
 }
 
-func removeFile(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func removeFile(path string) error { return allocdir.IgnoreNotExist(os.Remove(path)) }
 
 // RecordedAllocs returns the allocations for which the keeper that owns dir has recorded a task or a run
 // since the machine booted. It ignores older records, as a power cut can bring deleted ones

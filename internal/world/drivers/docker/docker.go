@@ -26,6 +26,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
@@ -310,10 +311,7 @@ func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
 	if err := errors.Join(d.delete(ctx, d.name(id), true), d.delete(ctx, d.holderName(id), true)); err != nil {
 		return err
 	}
-	if err := os.Remove(d.cursorPath(id)); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
+	return allocdir.IgnoreNotExist(os.Remove(d.cursorPath(id)))
 }
 
 // delete removes a container with its anonymous volumes, if there is one.
