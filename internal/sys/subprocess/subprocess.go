@@ -27,7 +27,7 @@ type Process struct {
 // attributes, it gets a process group of its own, so a terminal's Ctrl-C does not reach
 // it, and on Linux it gets SIGTERM when this process dies, however that happens.
 func Start(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{cmd: cmd, output: Buffer{limit: 8 << 10}, exited: make(chan struct{})}
+	p := &Process{cmd: cmd, output: Buffer{Last: 8 << 10}, exited: make(chan struct{})}
 	if cmd.Stdout == nil {
 		cmd.Stdout, cmd.Stderr = &p.output, &p.output
 	}
@@ -108,17 +108,21 @@ func (p *Process) Kill() {
 
 // Buffer collects output, and can be read meanwhile. The zero value keeps all of it.
 type Buffer struct {
-	mu    sync.Mutex
-	text  []byte
-	limit int
+	// First or Last, if set, is how many bytes it keeps of that end.
+	First, Last int
+
+	mu   sync.Mutex
+	text []byte
 }
 
 func (b *Buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.text = append(b.text, p...)
-	if b.limit > 0 {
-		b.text = b.text[max(0, len(b.text)-b.limit):]
+	if b.First > 0 {
+		b.text = b.text[:min(len(b.text), b.First)]
+	} else if b.Last > 0 {
+		b.text = b.text[max(0, len(b.text)-b.Last):]
 	}
 	return len(p), nil
 }

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -47,26 +47,6 @@ func (w *World) CheckOutput(id string) string {
 	return w.checks[id].text
 }
 
-// capture keeps the start of some output, with room to redact a secret that
-// straddles the cut.
-type capture struct {
-	mu   sync.Mutex
-	data []byte
-}
-
-func (c *capture) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.data = append(c.data, p[:min(len(p), 4*maxOutput-len(c.data))]...)
-	return len(p), nil
-}
-
-func (c *capture) String() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return string(c.data)
-}
-
 func (w *World) excerpt(text string) string {
 	text = w.config.Secrets.Redact(text)
 	return strings.ToValidUTF8(text[:min(len(text), maxOutput)], "")
@@ -88,7 +68,7 @@ func (w *World) resolveArgs(ctx context.Context, task messages.TaskRef, texts []
 
 // script runs a command inside a run, for at most timeout.
 func (w *World) script(ctx context.Context, run effect.RunRef, command string, args []string, timeout time.Duration) (code int, output string, err error) {
-	var out capture
+	out := subprocess.Buffer{First: 4 * maxOutput} // with room to redact a secret that straddles the cut
 	ping := func(ctx context.Context) error {
 		_, err := w.driverOf(run).Inspect(ctx, runID(run))
 		return err

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 // stuckTimeout is how long to wait for a helper that neither answers nor exceeds maxCPU. The template is not blamed.
@@ -21,7 +23,7 @@ type process struct {
 	cmd     *exec.Cmd
 	in, out *os.File
 	reader  *bufio.Reader
-	stderr  head
+	stderr  subprocess.Buffer // It may hold secrets, and is never shown.
 	ending  sync.Once
 }
 
@@ -43,7 +45,7 @@ func startProcess() (*process, error) {
 		return nil, errors.Join(err, out.Close())
 	}
 	defer theirOut.Close()
-	p := &process{in: in, out: out, reader: bufio.NewReader(in)}
+	p := &process{in: in, out: out, reader: bufio.NewReader(in), stderr: subprocess.Buffer{First: 4096}}
 	p.cmd = &exec.Cmd{
 		Path: path, Args: []string{helperName}, Env: []string{}, Dir: "/", Stderr: &p.stderr,
 		ExtraFiles:  []*os.File{theirIn, theirOut},
@@ -81,7 +83,7 @@ func (p *process) run(ctx context.Context, v *request, slow func()) (end, error)
 		return end{}, context.Cause(ctx)
 	}
 	// The template is at fault only if the Go runtime's crash message says so. Anything else killed the helper from outside.
-	logged := func(text string) bool { return strings.Contains(string(p.stderr), text) }
+	logged := func(text string) bool { return strings.Contains(p.stderr.String(), text) }
 	switch {
 	case logged("goroutine stack exceeds"):
 		return end{Outcome: limitExceeded("it recurses without end, or prints a value that contains itself"), Retire: true}, nil
@@ -116,12 +118,4 @@ func (p *process) exchange(v *request, slow func()) (end, error) {
 			return end{}, errors.New("it sent an empty message")
 		}
 	}
-}
-
-// head keeps the first bytes written to it. They may hold secrets, and are never shown.
-type head []byte
-
-func (h *head) Write(p []byte) (int, error) {
-	*h = append(*h, p[:min(len(p), 4096-len(*h))]...)
-	return len(p), nil
 }
