@@ -9,6 +9,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // changeInterval is the least time between two polls of the node, which bounds what a stream costs.
@@ -52,7 +53,7 @@ func streamChanges(c *call) error {
 					return err
 				}
 			}
-			if err := sleep(c.ctx, changeInterval); err != nil {
+			if err := wait.Sleep(c.ctx, changeInterval); err != nil {
 				return err
 			}
 			if _, err := c.node.WaitIndex(c.ctx, w.seen); err != nil {

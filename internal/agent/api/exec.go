@@ -14,6 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -70,7 +71,7 @@ func execInTask(c *call) error {
 	session.finish(code, err)
 
 	// Closing with input unread would reset the connection, and the client could lose the end.
-	_ = sleep(ctx, closeTimeout)
+	_ = wait.Sleep(ctx, closeTimeout)
 	cancel()
 	return nil
 }
