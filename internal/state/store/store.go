@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"go.etcd.io/bbolt"
@@ -86,6 +87,21 @@ func (s *Store) Load(b Bucket) (all map[string][]byte, err error) {
 		return err
 	})
 	return all, err
+}
+
+// LoadSecrets decodes the values in the Secrets bucket whose keys have a prefix, by the rest of their keys.
+func LoadSecrets[T any](s *Store, prefix string, unmarshal func([]byte, any) error) (map[string]*T, error) {
+	all, err := s.Load(Secrets)
+	decoded := map[string]*T{}
+	for key, value := range all {
+		if rest, ok := strings.CutPrefix(key, prefix); ok {
+			decoded[rest] = new(T)
+			if err := unmarshal(value, decoded[rest]); err != nil {
+				return nil, fmt.Errorf("the stored record %s is damaged: %w", key, err)
+			}
+		}
+	}
+	return decoded, err
 }
 
 func copyAll(bucket *bbolt.Bucket) (map[string][]byte, error) {

@@ -1,8 +1,6 @@
 package tokens
 
 import (
-	"strings"
-
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/messages/effect"
@@ -13,22 +11,20 @@ import (
 // creation of a Vault token in the token's record. It moves each such note to the Vault
 // actor's records, and returns the records that it has added.
 func MigrateVaultAttempts(db *store.Store) (added []effect.Record, err error) {
-	records, err := db.Load(store.Secrets)
+	type oldToken struct {
+		Vault
+		Attempt string
+	}
+	stored, err := store.LoadSecrets[oldToken](db, vaultPrefix, codec.Unmarshal)
 	if err != nil {
 		return nil, err
 	}
 	var writes []store.Write
-	for key, record := range records {
-		var old struct {
-			Vault
-			Attempt string
-		}
-		// Open reports a damaged record.
-		task, isToken := strings.CutPrefix(key, vaultPrefix)
-		if !isToken || codec.Unmarshal(record, &old) != nil || old.Attempt == "" {
+	for task, old := range stored {
+		if old.Attempt == "" {
 			continue
 		}
-		token := store.Write{Bucket: store.Secrets, Key: key}
+		token := store.Write{Bucket: store.Secrets, Key: vaultPrefix + task}
 		if old.Rev != "" {
 			token.Value = old.encode()
 		}

@@ -1,8 +1,6 @@
 package tokens
 
 import (
-	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/internal/state/secret"
@@ -29,18 +27,13 @@ type Table[T token] struct {
 	sealed map[messages.TaskRef]messages.Secret
 }
 
-func (t *Table[T]) load(records map[string][]byte, unmarshal func([]byte, any) error) error {
+func (t *Table[T]) load(unmarshal func([]byte, any) error) error {
 	t.tokens, t.sealed = map[messages.TaskRef]T{}, map[messages.TaskRef]messages.Secret{}
-	for key, record := range records {
-		if strings.HasPrefix(key, t.prefix) {
-			var token T
-			if err := unmarshal(record, &token); err != nil {
-				return fmt.Errorf("the stored record %s is damaged: %w", key, err)
-			}
-			t.hold(token)
-		}
+	stored, err := store.LoadSecrets[T](t.db, t.prefix, unmarshal)
+	for _, token := range stored {
+		t.hold(*token)
 	}
-	return nil
+	return err
 }
 
 func (t *Table[T]) hold(token T) {

@@ -5,7 +5,6 @@ package tokens
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -29,15 +28,11 @@ type Store struct {
 
 // Open loads the stored tokens.
 func Open(db *store.Store, secrets *secret.Store) (*Store, error) {
-	records, err := db.Load(store.Secrets)
-	if err != nil {
-		return nil, fmt.Errorf("load the tasks' tokens: %w", err)
-	}
 	s := &Store{
 		Consul: Table[Consul]{db: db, secrets: secrets, prefix: consulPrefix},
 		Vault:  Table[Vault]{db: db, secrets: secrets, prefix: vaultPrefix},
 	}
-	return s, errors.Join(s.Consul.load(records, json.Unmarshal), s.Vault.load(records, codec.Unmarshal[any]))
+	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal))
 }
 
 // Consul is a task's service-identity token. The node chooses both ids and stores them

@@ -1,9 +1,7 @@
 package vault
 
 import (
-	"fmt"
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -40,23 +38,6 @@ func (e *entry) describe() effect.Fetched {
 		Rev: effect.Rev(e.Answer.Rev), Lease: describeLease(e.Lease.Lease),
 		Absent: e.Answer.Status == http.StatusNotFound && e.Request.Method != renderer.MethodList,
 	}
-}
-
-func (w *World) loadCache() error {
-	records, err := w.config.Store.Load(store.Secrets)
-	if err != nil {
-		return err
-	}
-	for key, record := range records {
-		if strings.HasPrefix(key, answerPrefix) {
-			e := new(entry)
-			if err := codec.Unmarshal(record, e); err != nil {
-				return fmt.Errorf("the stored record %s is damaged: %w", key, err)
-			}
-			e.Lease.restored, w.cache[e.Dep.ID] = true, e
-		}
-	}
-	return nil
 }
 
 // Register lets a query be fetched by its id.

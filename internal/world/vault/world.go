@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -50,8 +51,12 @@ func New(config Config) (*World, error) {
 		return nil, err
 	}
 	w := &World{config: config, client: client, searchPage: 500, cache: map[effect.DepID]*entry{}}
-	if err := w.loadCache(); err != nil {
+	stored, err := store.LoadSecrets[entry](config.Store, answerPrefix, codec.Unmarshal)
+	if err != nil {
 		return nil, err
+	}
+	for _, e := range stored {
+		e.Lease.restored, w.cache[e.Dep.ID] = true, e
 	}
 	return w, nil
 }
