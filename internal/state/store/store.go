@@ -70,7 +70,7 @@ type Store struct {
 // batch is the writes of all the callers that share a commit.
 type batch struct {
 	writes []Write
-	done   chan struct{}
+	commit sync.Once // by its first caller, for which the others wait
 	err    error
 }
 
@@ -146,23 +146,18 @@ func (s *Store) Apply(writes []Write) error {
 	}
 
 	s.mu.Lock()
-	first := s.next == nil
-	if first {
-		s.next = &batch{done: make(chan struct{})}
+	if s.next == nil {
+		s.next = new(batch)
 	}
 	b := s.next
 	b.writes = append(b.writes, writes...)
 	s.mu.Unlock()
 
-	if first {
-		s.commit(b)
-	}
-	<-b.done
+	b.commit.Do(func() { s.commit(b) })
 	return b.err
 }
 
 func (s *Store) commit(b *batch) {
-	defer close(b.done)
 	s.committing.Lock()
 	defer s.committing.Unlock()
 	s.mu.Lock()
