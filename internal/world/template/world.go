@@ -5,7 +5,6 @@ package template
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"os"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/internal/world/tokens"
@@ -25,13 +25,6 @@ import (
 
 // requestTimeout bounds a request to Consul, not counting the wait of a blocking query.
 const requestTimeout = 15 * time.Second
-
-// Consul is the node's connection to Consul, such as a *consul.Client.
-type Consul interface {
-	HTTP() *http.Client
-	BaseURL() string
-	Fault(resp *http.Response, err error) effect.Fault
-}
 
 // Host is the machine on which the tasks run, such as a *host.World.
 type Host interface {
@@ -47,7 +40,7 @@ type Config struct {
 	Tokens  *tokens.Store
 	Host    Host
 
-	Consul Consul
+	Consul *consul.Client
 	// ConsulToken is the templates' own token. The default is the node's.
 	ConsulToken string
 	Vault       *vault.World
