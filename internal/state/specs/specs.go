@@ -27,17 +27,10 @@ type Store struct {
 	store   *store.Store
 	secrets *secret.Store
 
-	mu          sync.Mutex
-	stored      map[messages.SpecID][]messages.Secret // the specs on disk, and the credentials that each refers to
-	credentials map[messages.Secret]*credential
-	staged      map[messages.SpecID]*stagedSource
-}
-
-// credential stays sealed in the secret store for as long as it is in Store.credentials.
-type credential struct {
-	value  string
-	specs  int // specs on disk that refer to it
-	stages int // pending calls of Stage that hold it
+	mu     sync.Mutex
+	stored map[messages.SpecID][]messages.Secret // the specs on disk, and the credentials that each keeps sealed
+	refs   map[messages.Secret]int               // how many specs on disk refer to each credential
+	staged map[messages.SpecID]*stagedSource
 }
 
 type stagedSource struct {
@@ -49,9 +42,9 @@ type stagedSource struct {
 func Open(db *store.Store, secrets *secret.Store, records []effect.Record) (*Store, error) {
 	s := &Store{
 		store: db, secrets: secrets,
-		stored:      map[messages.SpecID][]messages.Secret{},
-		credentials: map[messages.Secret]*credential{},
-		staged:      map[messages.SpecID]*stagedSource{},
+		stored: map[messages.SpecID][]messages.Secret{},
+		refs:   map[messages.Secret]int{},
+		staged: map[messages.SpecID]*stagedSource{},
 	}
 	held, err := db.Load(store.Secrets)
 	if err != nil {
@@ -59,7 +52,7 @@ func Open(db *store.Store, secrets *secret.Store, records []effect.Record) (*Sto
 	}
 	for key, value := range held {
 		if strings.HasPrefix(key, credentialPrefix) {
-			s.credentials[secrets.Seal(string(value))] = &credential{value: string(value)}
+			defer secrets.Release(secrets.Seal(string(value))) // Its specs have sealed it by then.
 		}
 	}
 	s.applyChange(s.changes(records))
@@ -75,11 +68,8 @@ func (s *Store) Stage(id messages.SpecID, source []byte, credentials map[message
 		s.staged[id] = &stagedSource{source: source}
 	}
 	s.staged[id].count++
-	for handle, value := range credentials {
-		if s.credentials[handle] == nil {
-			s.credentials[s.secrets.Seal(value)] = &credential{value: value}
-		}
-		s.credentials[handle].stages++
+	for _, value := range credentials {
+		s.secrets.Seal(value)
 	}
 	return func(fault effect.Fault) {
 		if fault.Kind == effect.Failed {
@@ -91,8 +81,7 @@ func (s *Store) Stage(id messages.SpecID, source []byte, credentials map[message
 			delete(s.staged, id)
 		}
 		for handle := range credentials {
-			s.credentials[handle].stages--
-			s.releaseIfUnused(handle)
+			s.secrets.Release(handle)
 		}
 	}
 }
@@ -117,6 +106,9 @@ func (s *Store) Commit(records []effect.Record) error {
 	s.mu.Unlock()
 
 	if err := s.store.Apply(change.writes); err != nil {
+		for _, handles := range change.added {
+			s.release(handles)
+		}
 		return err
 	}
 	s.mu.Lock()
@@ -131,15 +123,15 @@ type change struct {
 	added   map[messages.SpecID][]messages.Secret
 	dropped []messages.SpecID
 	refs    map[messages.Secret]int // the change in each credential's reference count
-	values  map[messages.Secret]string
 }
 
 func (c *change) write(bucket store.Bucket, key string, value []byte) {
 	c.writes = append(c.writes, store.Write{Bucket: bucket, Key: key, Value: value})
 }
 
+// changes seals the credentials of the new specs, which may be unstaged during the write.
 func (s *Store) changes(records []effect.Record) change {
-	c := change{added: map[messages.SpecID][]messages.Secret{}, refs: map[messages.Secret]int{}, values: map[messages.Secret]string{}}
+	c := change{added: map[messages.SpecID][]messages.Secret{}, refs: map[messages.Secret]int{}}
 	prefix := loop.SpecKey("")
 	for _, r := range records {
 		c.write(store.Records, r.Key, r.Value)
@@ -155,61 +147,53 @@ func (s *Store) changes(records []effect.Record) change {
 				c.refs[handle]--
 			}
 		case r.Value != nil && !stored:
-			c.added[id] = s.referenced(r.Value)
+			c.added[id] = s.sealReferenced(r.Value)
 			if staged := s.staged[id]; staged != nil {
 				c.write(store.Sources, name, staged.source)
 			}
 			for _, handle := range c.added[id] {
 				c.refs[handle]++
-				c.values[handle] = s.credentials[handle].value
 			}
 		}
 	}
 	for handle, delta := range c.refs {
-		switch held := s.credentials[handle]; {
-		case held.specs+delta == 0:
+		switch {
+		case s.refs[handle]+delta == 0:
 			c.write(store.Secrets, credentialPrefix+string(handle), nil)
-		case held.specs == 0:
-			c.write(store.Secrets, credentialPrefix+string(handle), []byte(held.value))
+		case s.refs[handle] == 0:
+			c.write(store.Secrets, credentialPrefix+string(handle), []byte(s.secrets.Reveal(string(handle))))
 		}
 	}
 	return c
 }
 
-// referenced finds the known credential handles in an encoded spec. Searching the bytes
-// covers every field, and also child jobs, which inherit their parent's handles.
-func (s *Store) referenced(spec []byte) (handles []messages.Secret) {
-	const opening, longest = "${secret.", 64
-	for {
-		start := bytes.Index(spec, []byte(opening))
-		if start < 0 {
-			return handles
+// sealReferenced seals once more each credential whose handle is in an encoded spec. Searching
+// the bytes covers every field, and also child jobs, which inherit their parent's handles.
+func (s *Store) sealReferenced(spec []byte) (handles []messages.Secret) {
+	for part := range bytes.SplitSeq(spec, []byte("${")) {
+		name, _, closed := bytes.Cut(part, []byte("}"))
+		if value, known := s.secrets.Lookup(string(name)); closed && known {
+			handles = append(handles, s.secrets.Seal(value))
 		}
-		length := bytes.IndexByte(spec[start:min(start+longest, len(spec))], '}') + 1
-		if handle := messages.Secret(spec[start : start+length]); s.credentials[handle] != nil {
-			handles = append(handles, handle)
-		}
-		spec = spec[start+len(opening):]
+	}
+	return handles
+}
+
+func (s *Store) release(handles []messages.Secret) {
+	for _, handle := range handles {
+		s.secrets.Release(handle)
 	}
 }
 
 func (s *Store) applyChange(c change) {
 	maps.Copy(s.stored, c.added)
 	for _, id := range c.dropped {
+		s.release(s.stored[id])
 		delete(s.stored, id)
 	}
 	for handle, delta := range c.refs {
-		if s.credentials[handle] == nil { // it was unstaged and released during the write
-			s.credentials[s.secrets.Seal(c.values[handle])] = &credential{value: c.values[handle]}
+		if s.refs[handle] += delta; s.refs[handle] == 0 {
+			delete(s.refs, handle)
 		}
-		s.credentials[handle].specs += delta
-		s.releaseIfUnused(handle)
-	}
-}
-
-func (s *Store) releaseIfUnused(handle messages.Secret) {
-	if held := s.credentials[handle]; held.specs == 0 && held.stages == 0 {
-		delete(s.credentials, handle)
-		s.secrets.Release(handle)
 	}
 }
