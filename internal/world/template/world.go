@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -58,7 +56,7 @@ type Config struct {
 type World struct {
 	config     Config
 	pool       *renderer.Pool
-	slots      *semaphore.Weighted
+	slots      chan struct{} // a semaphore
 	pluginPath string
 
 	mu      sync.Mutex
@@ -71,7 +69,7 @@ func New(config Config) *World {
 	if config.ConsulToken != "" {
 		config.Secrets.Seal(config.ConsulToken)
 	}
-	return &World{config: config, pool: renderer.NewPool(), slots: semaphore.NewWeighted(maxRenders),
+	return &World{config: config, pool: renderer.NewPool(), slots: make(chan struct{}, maxRenders),
 		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{}}
 }
 
