@@ -2,6 +2,7 @@ package docker
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -186,18 +187,24 @@ func decode(config []byte) (taskConfig, driverconfig.Report) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Ulimit)) {
-		if limit := d.Ulimit[name]; !driverconfig.Unresolved(limit) && !isUlimit(limit) {
-			r.Errorf("ulimit", "ulimit %q must be a number, or SOFT:HARD", name)
+		if _, err := parseUlimit(name, d.Ulimit[name]); err != nil && !driverconfig.Unresolved(d.Ulimit[name]) {
+			r.Errorf("ulimit", "%v", err)
 		}
 	}
 	return d, r
 }
 
-func isUlimit(text string) bool {
-	return !slices.ContainsFunc(strings.SplitN(text, ":", 2), func(part string) bool {
-		_, err := strconv.ParseInt(part, 10, 64)
-		return err != nil
-	})
+func parseUlimit(name, text string) (*container.Ulimit, error) {
+	softText, hardText, both := strings.Cut(text, ":")
+	if !both {
+		hardText = softText
+	}
+	soft, softErr := strconv.ParseInt(softText, 10, 64)
+	hard, hardErr := strconv.ParseInt(hardText, 10, 64)
+	if softErr != nil || hardErr != nil {
+		return nil, fmt.Errorf("ulimit %q must be a number, or SOFT:HARD", name)
+	}
+	return &container.Ulimit{Name: name, Soft: soft, Hard: hard}, nil
 }
 
 // inDefaultNetwork reports whether network_mode leaves the container in its group's

@@ -23,6 +23,18 @@ func TestAColonInATasksPathDoesNotCutAVolumesSource(t *testing.T) {
 	}
 }
 
+func TestAUlimitIsAppliedAsDecimal(t *testing.T) {
+	for text, want := range map[string][2]int64{"010": {10, 10}, "08:0100": {8, 100}, "-1": {-1, -1}} {
+		config, report := decode([]byte(`{"image": "x", "ulimit": {"nofile": "` + text + `"}}`))
+		spec, err := new(Driver).buildSpec(new(driver.Task), config)
+		if err := errors.Join(report.Err(), err); err != nil {
+			t.Errorf("%s: %v", text, err)
+		} else if limit := spec.HostConfig.Ulimits[0]; [2]int64{limit.Soft, limit.Hard} != want {
+			t.Errorf("%s: got %v, want %v", text, limit, want)
+		}
+	}
+}
+
 func TestWithoutAnEngineThereAreNoRuns(t *testing.T) {
 	dir := t.TempDir()
 	d, err := New(Config{Host: "unix://" + dir + "/docker.sock", NodeID: "n", StateDir: dir + "/state"})

@@ -123,10 +123,9 @@ func (h *hostConfig) setLimits(r driver.Resources, c taskConfig) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Ulimit)) {
-		softText, hardText, _ := strings.Cut(c.Ulimit[name], ":")
-		limit := &container.Ulimit{Name: name}
-		if _, err := fmt.Sscan(softText+" "+cmp.Or(hardText, softText), &limit.Soft, &limit.Hard); err != nil {
-			return fmt.Errorf("ulimit %q must be a number, or SOFT:HARD", name)
+		limit, err := parseUlimit(name, c.Ulimit[name])
+		if err != nil {
+			return err
 		}
 		h.Ulimits = append(h.Ulimits, limit)
 	}
