@@ -110,10 +110,8 @@ func ensureLeaf(parent *os.Root, name string, mode fs.FileMode, owner Owner) err
 // allocation. Call it after [Alloc.Prepare], and before [Task.Prepare].
 func (a Alloc) Inherit(old Alloc) error {
 	from, err := old.open()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return IgnoreNotExist(err)
 	}
 	defer from.Close()
 	tasks, err := old.taskNames()

@@ -63,10 +63,8 @@ func removeFile(path string) error { return allocdir.IgnoreNotExist(os.Remove(pa
 // back. It only reads the directory.
 func RecordedAllocs(dir string) (allocs []messages.AllocID, err error) {
 	entries, err := os.ReadDir(filepath.Join(dir, recordsDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, allocdir.IgnoreNotExist(err)
 	}
 	boot, err := proctab.BootID()
 	if err != nil {
