@@ -98,7 +98,7 @@ func New(config Config) (*World, error) {
 	}
 	w := &World{
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
-		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{},
+		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{}, ports: claims{held: map[int]*claim{}},
 	}
 	w.node.Store(&w.config.Node)
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets

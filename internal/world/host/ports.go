@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -27,7 +27,7 @@ type claims struct {
 
 type claim struct {
 	users       []portUser
-	reservation io.Closer // nil if an adopted port was reserved by someone else
+	reservation *os.File // nil, which is safe to close, if an adopted port was reserved by someone else
 }
 
 type portUser struct {
@@ -44,10 +44,7 @@ func overlaps(a, b string) bool {
 func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.held == nil {
-		c.held = map[int]*claim{}
-	}
-	defer c.dropUnused(e.Ports)
+	defer c.dropUnused()
 	for _, port := range e.Ports {
 		err := c.checkFree(e.Alloc, port, e.Adopt)
 		switch {
@@ -65,11 +62,10 @@ func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 		taken = slices.Compact(taken)
 		return taken, fmt.Errorf("port %s: %w", joinInts(taken), errPortsTaken)
 	}
-	old := c.removeUser(e.Alloc)
+	c.removeUser(e.Alloc)
 	for _, port := range e.Ports {
 		c.held[port.Port].users = append(c.held[port.Port].users, portUser{e.Alloc, port.IP})
 	}
-	c.dropUnused(old)
 	return nil, nil
 }
 
@@ -118,44 +114,34 @@ func probe(port messages.HostPort) error {
 	return udp.Close()
 }
 
-// removeUser removes an allocation from its ports, and returns them.
-func (c *claims) removeUser(alloc messages.AllocID) (ports []messages.HostPort) {
+func (c *claims) removeUser(alloc messages.AllocID) {
+	for _, held := range c.held {
+		held.users = slices.DeleteFunc(held.users, func(u portUser) bool { return u.alloc == alloc })
+	}
+}
+
+// dropUnused gives up the ports that nobody uses.
+func (c *claims) dropUnused() {
 	for port, held := range c.held {
-		before := len(held.users)
-		if held.users = slices.DeleteFunc(held.users, func(u portUser) bool { return u.alloc == alloc }); len(held.users) < before {
-			ports = append(ports, messages.HostPort{Port: port})
+		if len(held.users) == 0 {
+			held.reservation.Close()
+			delete(c.held, port)
 		}
-	}
-	return ports
-}
-
-// dropUnused drops those of the ports that nobody uses.
-func (c *claims) dropUnused(ports []messages.HostPort) {
-	for _, port := range ports {
-		if held := c.held[port.Port]; held != nil && len(held.users) == 0 {
-			held.drop()
-			delete(c.held, port.Port)
-		}
-	}
-}
-
-func (c *claim) drop() {
-	if c.reservation != nil {
-		c.reservation.Close()
 	}
 }
 
 func (c *claims) release(alloc messages.AllocID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.dropUnused(c.removeUser(alloc))
+	c.removeUser(alloc)
+	c.dropUnused()
 }
 
 func (c *claims) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, held := range c.held {
-		held.drop()
+		held.reservation.Close()
 	}
 	clear(c.held)
 }

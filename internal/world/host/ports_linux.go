@@ -1,7 +1,6 @@
 package host
 
 import (
-	"io"
 	"os"
 	"strconv"
 
@@ -10,7 +9,7 @@ import (
 
 // reserve tells other nodes that a port is claimed. An abstract socket's name is
 // scoped to the network namespace, as ports are, and it ends with its process.
-func reserve(port int) (io.Closer, error) {
+func reserve(port int) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -2,9 +2,7 @@
 
 package host
 
-import (
-	"io"
-)
+import "os"
 
 // Without abstract sockets, a claim holds within this node alone.
-func reserve(int) (io.Closer, error) { return io.NopCloser(nil), nil }
+func reserve(int) (*os.File, error) { return nil, nil }
