@@ -163,9 +163,8 @@ func (w *World) removeRuns(ctx context.Context, id messages.AllocID) error {
 	if err != nil {
 		return err
 	}
-	w.mu.Lock()
-	createdHere := w.allocs[id] != nil && w.allocs[id].createdHere
-	w.mu.Unlock()
+	var createdHere bool
+	w.ifKnown(id, func(state *allocState) { createdHere = state.createdHere })
 	for name, d := range w.config.Drivers {
 		used := slices.ContainsFunc(tasks, func(t keeper.Task) bool { return t.Driver == name })
 		if createdHere && !used {

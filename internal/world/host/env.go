@@ -93,11 +93,7 @@ func (w *World) storeValues(task messages.TaskRef, rendered map[string]string) (
 // Redact removes the values of a task's env templates from a text about that task.
 func (w *World) Redact(task messages.TaskRef, text string) string {
 	var values *secret.Values
-	w.mu.Lock()
-	if state := w.allocs[task.Alloc]; state != nil {
-		values = state.values[task.Name]
-	}
-	w.mu.Unlock()
+	w.ifKnown(task.Alloc, func(state *allocState) { values = state.values[task.Name] })
 	if values == nil {
 		return text
 	}
@@ -143,11 +139,7 @@ func (w *World) Lookup(ctx context.Context, task messages.TaskRef) (interp.Looku
 }
 
 func (w *World) loadEnvSpec(ctx context.Context, task messages.TaskRef) (spec envSpec, err error) {
-	w.mu.Lock()
-	if state := w.allocs[task.Alloc]; state != nil {
-		spec = state.tasks[task.Name]
-	}
-	w.mu.Unlock()
+	w.ifKnown(task.Alloc, func(state *allocState) { spec = state.tasks[task.Name] })
 	if spec.Driver != "" {
 		return spec, nil
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/bridge"
+	"github.com/troupe/troupe/internal/world/host/relay"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
@@ -85,7 +86,8 @@ type allocState struct {
 	createdHere bool
 	tasks       map[string]envSpec
 	values      map[string]*secret.Values // of each task's env templates
-	sockets     map[effect.SocketKind]*socket
+	// sockets has the latest relay first. The others' listeners have failed, but their connections may be open.
+	sockets map[effect.SocketKind][]*relay.Relay
 }
 
 // New checks the configuration, and touches nothing.
@@ -234,9 +236,18 @@ func (w *World) update(id messages.AllocID, change func(*allocState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.allocs[id] == nil {
-		w.allocs[id] = &allocState{tasks: map[string]envSpec{}, values: map[string]*secret.Values{}, sockets: map[effect.SocketKind]*socket{}}
+		w.allocs[id] = &allocState{tasks: map[string]envSpec{}, values: map[string]*secret.Values{}, sockets: map[effect.SocketKind][]*relay.Relay{}}
 	}
 	change(w.allocs[id])
+}
+
+// ifKnown is update for an allocation that may have been released. It then does nothing.
+func (w *World) ifKnown(id messages.AllocID, use func(*allocState)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if state := w.allocs[id]; state != nil {
+		use(state)
+	}
 }
 
 func (w *World) driver(name string) (driver.Driver, error) {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -20,87 +20,74 @@ const maxSocketConns = 256
 
 var errNotListening = errors.New("the socket is not listening")
 
-type socket struct {
-	relay *relay.Relay
-	// previous is a listener that failed, whose connections may still be open.
-	previous *socket
-}
-
 func socketName(kind effect.SocketKind) string { return "tmp/" + string(kind) }
 
-func (w *World) socket(ref effect.SocketRef) *socket {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if state := w.allocs[ref.Alloc]; state != nil {
-		return state.sockets[ref.Kind]
-	}
-	return nil
+// latestRelay returns the relay of a socket's latest listener, or nil.
+func (w *World) latestRelay(ref effect.SocketRef) (latest *relay.Relay) {
+	w.ifKnown(ref.Alloc, func(state *allocState) {
+		if relays := state.sockets[ref.Kind]; len(relays) > 0 {
+			latest = relays[0]
+		}
+	})
+	return latest
 }
 
 func (w *World) openSocket(ctx context.Context, ref effect.SocketRef) effect.Fault {
-	previous := w.socket(ref)
-	if previous != nil && previous.relay.Listening() {
+	if r := w.latestRelay(ref); r != nil && r.Listening() {
 		return effect.Fault{}
 	}
 	dial, fault := w.config.ConsulDialer(ctx, ref.Kind)
 	if !fault.OK() {
 		return fault
 	}
-	return w.fault(w.listen(ref, dial, previous))
-}
-
-func (w *World) listen(ref effect.SocketRef, dial func(context.Context) (net.Conn, error), previous *socket) error {
 	shared, err := w.dirs.Alloc(ref.Alloc).OpenShared()
 	if err != nil {
-		return err
+		return w.fault(err)
 	}
 	defer shared.Close()
 	listener, err := sock.ListenIn(shared, socketName(ref.Kind), 0o777)
 	if err != nil {
-		return err
+		return w.fault(err)
 	}
 	log := w.config.Logger.With().Str("alloc", ref.Alloc.Short()).Str("socket", string(ref.Kind)).Logger()
-	s := &socket{relay: relay.Serve(listener, dial, maxSocketConns, log), previous: previous}
-	w.update(ref.Alloc, func(state *allocState) { state.sockets[ref.Kind] = s })
-	return nil
+	r := relay.Serve(listener, dial, maxSocketConns, log)
+	w.update(ref.Alloc, func(state *allocState) { state.sockets[ref.Kind] = slices.Insert(state.sockets[ref.Kind], 0, r) })
+	return effect.Fault{}
 }
 
 func (w *World) watchSocket(ctx context.Context, ref effect.SocketRef) error {
-	s := w.socket(ref)
-	if s == nil {
-		return errNotListening
-	}
-	if err := s.relay.Wait(ctx); err != nil {
-		return fmt.Errorf("%w: %w", errNotListening, err)
+	if r := w.latestRelay(ref); r != nil {
+		if err := r.Wait(ctx); err != nil {
+			return fmt.Errorf("%w: %w", errNotListening, err)
+		}
 	}
 	return errNotListening
 }
 
 func (w *World) closeSocket(ref effect.SocketRef, grace time.Duration) (cut int, err error) {
-	var s *socket
-	w.mu.Lock()
-	if state := w.allocs[ref.Alloc]; state != nil {
-		s = state.sockets[ref.Kind]
+	var relays []*relay.Relay
+	w.ifKnown(ref.Alloc, func(state *allocState) {
+		relays = state.sockets[ref.Kind]
 		delete(state.sockets, ref.Kind)
-	}
-	w.mu.Unlock()
-	if s == nil {
+	})
+	if len(relays) == 0 {
 		return 0, w.unlinkSocket(ref.Alloc, ref.Kind)
 	}
-	return s.close(grace), nil
+	return closeRelays(relays, grace), nil
 }
 
-func (s *socket) close(grace time.Duration) (cut int) {
-	for deadline := time.Now().Add(grace); s != nil; s = s.previous {
-		cut += s.relay.Close(max(time.Until(deadline), 0))
+func closeRelays(relays []*relay.Relay, grace time.Duration) (cut int) {
+	deadline := time.Now().Add(grace)
+	for _, r := range relays {
+		cut += r.Close(time.Until(deadline))
 	}
 	return cut
 }
 
 // closeSockets closes the sockets at once. The state must have been removed from World.allocs.
 func (state *allocState) closeSockets() {
-	for _, s := range state.sockets {
-		s.close(0)
+	for _, relays := range state.sockets {
+		closeRelays(relays, 0)
 	}
 }
 
