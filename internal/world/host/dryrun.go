@@ -12,10 +12,6 @@ import (
 
 // checkStart is a dry run of prepareTask and start, without the steps that change anything.
 func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress func(string)) error {
-	d, err := w.driver(e.Run.Driver)
-	if err != nil {
-		return err
-	}
 	owner, err := w.taskOwner(e.Run.Driver, e.User)
 	if err != nil {
 		return err
@@ -42,7 +38,7 @@ func (w *World) checkStart(ctx context.Context, e effect.StartTask, progress fun
 	if err := w.config.Keeper.Check(ctx); err != nil { // Any driver's run needs the keeper for its logs.
 		return err
 	}
-	checker, ok := d.(driver.Checker)
+	checker, ok := w.config.Drivers[e.Run.Driver].(driver.Checker)
 	switch {
 	case !ok:
 		return nil

@@ -90,11 +90,8 @@ type allocState struct {
 	sockets map[effect.SocketKind][]*relay.Relay
 }
 
-// New checks the configuration, and touches nothing.
+// New checks the bridge's settings, and touches nothing.
 func New(config Config) (*World, error) {
-	if config.Keeper == nil || config.Secrets == nil || !filepath.IsAbs(config.Dir) || !filepath.IsAbs(config.Node.AllocDir) {
-		return nil, errors.New("the host needs a keeper, secrets and absolute directories")
-	}
 	if config.Now == nil {
 		config.Now = time.Now
 	}
@@ -106,10 +103,7 @@ func New(config Config) (*World, error) {
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
+	return w, err
 }
 
 // Close releases the port claims and closes the sockets. It stops no task.
@@ -127,11 +121,6 @@ func (w *World) Close() error {
 
 // Handle makes one attempt at an effect. It returns false for one that is not the host's.
 func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool) {
-	report := func(text string) {
-		if progress != nil {
-			progress(w.config.Secrets.Redact(text))
-		}
-	}
 	// These have their own time limits, or none.
 	switch e := e.(type) {
 	case effect.WaitTask:
@@ -144,9 +133,9 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
 	case effect.StartTask:
-		return w.startTask(ctx, e, report), true
+		return w.startTask(ctx, e, progress), true
 	case effect.CheckStart:
-		return w.done(w.checkStart(ctx, e.Next, report)), true
+		return w.done(w.checkStart(ctx, e.Next, progress)), true
 	case effect.FetchArtifact:
 		return effect.Done{Fault: w.fetchArtifact(ctx, e)}, true
 	case effect.RunScript:

@@ -78,9 +78,6 @@ func New(config Config) (*Driver, error) {
 	if !ok || socket == "" {
 		return nil, fmt.Errorf("the Docker host %q is not unix:///path: the engine must be on this machine, to see the tasks' directories", config.Host)
 	}
-	if config.NodeID == "" || config.StateDir == "" {
-		return nil, errors.New("the docker driver needs the node's id and a state directory")
-	}
 	return &Driver{config: config, engine: newEngine(socket), pulls: pulls{active: map[pullKey]*sharedPull{}}}, nil
 }
 

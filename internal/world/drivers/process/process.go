@@ -28,7 +28,7 @@ func Describe(task *driver.Task, config Config, dir, user string) (keeper.Proces
 	if err != nil {
 		return p, err
 	}
-	if p.ResolvConf = resolv; unreachable && task.Progress != nil {
+	if p.ResolvConf = resolv; unreachable {
 		task.Progress("the host's name servers are all on its loopback, which a bridge network cannot reach; " +
 			"to look up names, set servers in a dns block of the group's network")
 	}
