@@ -29,7 +29,7 @@ const (
 type Config struct {
 	// NodeID distinguishes this node's allocations from those of other nodes on the bridge.
 	NodeID string
-	// Dir is where namespaces are bind-mounted. It is made when needed.
+	// Dir is the absolute path where namespaces are bind-mounted. It is made when needed.
 	Dir string
 	// Name is the name of the bridge interface. The default is [DefaultName].
 	Name string
@@ -78,6 +78,7 @@ const (
 func New(config Config) (*Bridge, error) {
 	b := &Bridge{
 		nodeID: config.NodeID,
+		dir:    config.Dir,
 		mapped: map[owner][]mapping{},
 		name:   cmp.Or(config.Name, DefaultName),
 		subnet: cmp.Or(config.Subnet, netip.MustParsePrefix(DefaultSubnet)).Masked(),
@@ -91,10 +92,6 @@ func New(config Config) (*Bridge, error) {
 		return nil, fmt.Errorf("a bridge cannot use the subnet %s: give an IPv4 range from /8 to /30, such as %s", config.Subnet, DefaultSubnet)
 	}
 	if err := checkID("node", b.nodeID); err != nil {
-		return nil, err
-	}
-	var err error
-	if b.dir, err = filepath.Abs(config.Dir); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -124,7 +121,7 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
 	if err != nil {
 		return Attachment{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
 	}
-	return Attachment{Address: address, NetnsPath: b.netnsPath(b.owner(allocID))}, nil
+	return Attachment{Address: address, NetnsPath: b.NetnsPath(allocID)}, nil
 }
 
 // Teardown removes whatever is left of an allocation's network, if anything is.
@@ -135,7 +132,7 @@ func (b *Bridge) Teardown(allocID string) error {
 	err := Available()
 	if err == nil {
 		err = locked(func() error { return b.detach(b.owner(allocID)) })
-	} else if _, statErr := os.Lstat(b.netnsPath(b.owner(allocID))); errors.Is(statErr, os.ErrNotExist) {
+	} else if _, statErr := os.Lstat(b.NetnsPath(allocID)); errors.Is(statErr, os.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
@@ -172,6 +169,9 @@ func (b *Bridge) List() ([]string, error) {
 type owner string
 
 func (b *Bridge) owner(allocID string) owner { return owner(allocID + "@" + b.nodeID) }
+
+// NetnsPath returns the file of an allocation's namespace, which need not exist.
+func (b *Bridge) NetnsPath(allocID string) string { return b.netnsPath(b.owner(allocID)) }
 
 func (b *Bridge) netnsPath(o owner) string { return filepath.Join(b.dir, string(o)) }
 

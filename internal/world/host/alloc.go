@@ -23,13 +23,7 @@ import (
 // unusedListTimeout bounds listing the runs of a driver that is not known to have any.
 const unusedListTimeout = 2 * time.Second
 
-func (w *World) bridgedDir() string  { return filepath.Join(w.config.Dir, "netns") }
 func (w *World) isolatedDir() string { return filepath.Join(w.config.Dir, "netns-none") }
-
-// bridgedPath is where package bridge mounts an allocation's namespace.
-func (w *World) bridgedPath(id messages.AllocID) string {
-	return filepath.Join(w.bridgedDir(), string(id)+"@"+w.config.Node.ID)
-}
 
 func (w *World) isolatedPath(id messages.AllocID) string {
 	return filepath.Join(w.isolatedDir(), string(id))
@@ -37,7 +31,7 @@ func (w *World) isolatedPath(id messages.AllocID) string {
 
 // netns returns the path of an allocation's network namespace, or "" if it has none.
 func (w *World) netns(id messages.AllocID) string {
-	for _, path := range []string{w.bridgedPath(id), w.isolatedPath(id)} {
+	for _, path := range []string{w.bridge.NetnsPath(string(id)), w.isolatedPath(id)} {
 		if exists(path) {
 			return path
 		}
@@ -129,7 +123,7 @@ func (w *World) Release(ctx context.Context, id messages.AllocID) error {
 	}
 	err := errors.Join(w.unlinkSocket(id, effect.HTTPSocket), w.unlinkSocket(id, effect.GRPCSocket))
 	// Listing the bridge is costly, so it is skipped if possible. After a restart, links can exist without the namespace's file.
-	if exists(w.bridgedPath(id)) || state == nil || !state.createdHere {
+	if exists(w.bridge.NetnsPath(string(id))) || state == nil || !state.createdHere {
 		err = errors.Join(err, w.leaveBridge(id))
 	}
 	if err = errors.Join(err, bridge.RemoveNetns(w.isolatedPath(id))); err == nil {

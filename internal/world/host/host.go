@@ -102,7 +102,7 @@ func New(config Config) (*World, error) {
 	w.node.Store(&w.config.Node)
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
 	var err error
-	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: w.bridgedDir(), Name: config.BridgeName, Subnet: config.BridgeSubnet})
+	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: filepath.Join(config.Dir, "netns"), Name: config.BridgeName, Subnet: config.BridgeSubnet})
 	return w, err
 }
 
