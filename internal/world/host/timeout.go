@@ -18,15 +18,15 @@ var errTimedOut = errors.New("timed out")
 // process is stalled, or while ping, which may be nil, reports node trouble. If too much time is lost
 // that way, a failure is node trouble. The attempt may call started to restart the clock.
 func withCheckTimeout(ctx context.Context, timeout time.Duration, ping func(context.Context) error, attempt func(ctx context.Context, started func()) error) error {
-	watch := &stopwatch{timeout: cmp.Or(timeout, attemptTimeout), ping: ping, started: make(chan struct{}, 1)}
+	started := make(chan struct{}, 1)
 	limited, cancel := context.WithCancel(ctx)
 	defer cancel()
 	outcome := make(chan error, 1)
 	go func() {
-		outcome <- watch.run(limited)
+		outcome <- runClock(limited, cmp.Or(timeout, attemptTimeout), ping, started)
 		cancel()
 	}()
-	err := attempt(limited, func() { wait.Offer(watch.started, struct{}{}) })
+	err := attempt(limited, func() { wait.Offer(started, struct{}{}) })
 	if cancel(); err == nil || ctx.Err() != nil {
 		return err
 	}
@@ -37,24 +37,18 @@ func withCheckTimeout(ctx context.Context, timeout time.Duration, ping func(cont
 	return err
 }
 
-type stopwatch struct {
-	timeout time.Duration
-	ping    func(context.Context) error
-	started chan struct{}
-}
-
-// run returns why the attempt must end, or nil if it has ended by itself with little time lost.
-func (s *stopwatch) run(ctx context.Context) error {
-	step := min(max(s.timeout/8, 10*time.Millisecond), 500*time.Millisecond)
-	slack, maxLost := max(step, 100*time.Millisecond), max(s.timeout, time.Second)
+// runClock returns why the attempt must end, or nil if it has ended by itself with little time lost.
+func runClock(ctx context.Context, timeout time.Duration, ping func(context.Context) error, started <-chan struct{}) error {
+	step := min(max(timeout/8, 10*time.Millisecond), 500*time.Millisecond)
+	slack, maxLost := max(step, 100*time.Millisecond), max(timeout, time.Second)
 	var used, lost time.Duration
-	for used < s.timeout {
-		began, pause := time.Now(), min(step, s.timeout-used)
+	for used < timeout {
+		began, pause := time.Now(), min(step, timeout-used)
 		var trouble error
 		select {
 		case <-time.After(pause):
-			trouble = s.pingWithin(ctx, maxLost-lost)
-		case <-s.started:
+			trouble = pingWithin(ctx, maxLost-lost, ping)
+		case <-started:
 			used, began = 0, time.Now()
 		case <-ctx.Done():
 		}
@@ -72,17 +66,17 @@ func (s *stopwatch) run(ctx context.Context) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("%w after %s", errTimedOut, s.timeout)
+	return fmt.Errorf("%w after %s", errTimedOut, timeout)
 }
 
 // pingWithin pings what runs the attempt, and ignores every error but node trouble.
-func (s *stopwatch) pingWithin(ctx context.Context, timeout time.Duration) error {
-	if s.ping == nil {
+func pingWithin(ctx context.Context, timeout time.Duration, ping func(context.Context) error) error {
+	if ping == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := s.ping(ctx); driver.IsNodeTrouble(err) {
+	if err := ping(ctx); driver.IsNodeTrouble(err) {
 		return err
 	}
 	return nil
