@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -160,7 +159,7 @@ func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 		if err := n.host.Release(ctx, id); err != nil {
 			return fmt.Errorf("starting afresh: release allocation %s: %w", id, err)
 		}
-		if _, err := os.Lstat(allocs.Alloc(id).Path()); errors.Is(err, fs.ErrNotExist) { // Only the keeper knew of it.
+		if !allocs.Alloc(id).Exists() { // Only the keeper knew of it.
 			continue
 		}
 		err := allocs.Alloc(id).MoveTo(fresh.dir)

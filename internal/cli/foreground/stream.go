@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"sync/atomic"
 	"time"
 
@@ -57,29 +56,17 @@ func (s *stream) run() {
 			s.begin() // A task that never started has no Started event to call it.
 		}
 	}()
-	reader, err := s.open(ctx, finished)
+	// The reader would only poll for the allocation's directory. After an error, the files may still be there.
+	_, _ = s.tail.node.WaitAlloc(ctx, s.where.Alloc, func(a troupe.Alloc) bool { return s.log.Alloc.Exists() || a.State.Final() })
+	reader, err := logs.Open(ctx, s.log, logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true})
 	if err == nil {
 		defer reader.Close()
 		<-s.hidden.Done()
 		err = s.copy(reader)
 	}
-	// Without a directory, nothing has run or the allocation has been removed.
-	if s.lines.Flush(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if s.lines.Flush(); err != nil {
 		s.warn("cannot be shown: " + err.Error())
 	}
-}
-
-// open waits for the allocation's directory.
-func (s *stream) open(ctx context.Context, finished <-chan struct{}) (reader *logs.Reader, err error) {
-	options := logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true}
-	try := func(a troupe.Alloc) bool {
-		reader, err = logs.Open(ctx, s.log, options)
-		return !errors.Is(err, fs.ErrNotExist) || a.State.Final()
-	}
-	if _, gone := s.tail.node.WaitAlloc(ctx, s.where.Alloc, try); gone != nil && reader == nil {
-		try(troupe.Alloc{}) // The files outlast the node.
-	}
-	return reader, err
 }
 
 func (s *stream) copy(reader *logs.Reader) error {

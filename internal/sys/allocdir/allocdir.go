@@ -76,6 +76,12 @@ func (a Alloc) Task(name string) Task { return Task{a, name} }
 // Path returns the allocation's directory on the host.
 func (a Alloc) Path() string { return filepath.Join(string(a.dir), a.id) }
 
+// Exists reports whether the allocation's directory is there, or may be.
+func (a Alloc) Exists() bool {
+	_, err := os.Lstat(a.Path())
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // SharedPath returns the shared alloc/ on the host.
 func (a Alloc) SharedPath() string { return filepath.Join(a.Path(), shared) }
 

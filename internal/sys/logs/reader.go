@@ -23,7 +23,7 @@ type Options struct {
 	// Follow, if set, makes the reader wait at the end for more.
 	Follow *Watcher
 	// Until ends the following: once it is closed, the reader returns what is
-	// there and then io.EOF. So does the removal of the allocation.
+	// there and then io.EOF. So does the removal of an allocation that existed at Open.
 	Until <-chan struct{}
 	// Hold, with Follow, opens files ahead of the reader, within limits, so that rotation cannot delete them unread.
 	Hold bool
@@ -40,11 +40,12 @@ var readerFDs = make(proctab.FileSemaphore, 4)
 // so it misses only files that were rotated away before it reached them. When a log
 // is deleted and recreated, it continues with the new one.
 type Reader struct {
-	ctx  context.Context
-	log  Log
-	opts Options
-	sub  *subscription // nil unless following
-	held *holder       // the zero value unless holding
+	ctx     context.Context
+	log     Log
+	opts    Options
+	sub     *subscription // nil unless following
+	held    *holder       // the zero value unless holding
+	existed bool          // the allocation's directory did, at Open
 
 	file   *os.File    // nil between files, and while descriptors are scarce and it is not in use
 	seen   fs.FileInfo // of file, when last looked at
@@ -56,10 +57,10 @@ type Reader struct {
 	passed int // how many files have been opened or reported as skipped
 }
 
-// Open starts to read a log. The allocation's directory must exist, or the error
-// is fs.ErrNotExist; the log need not. The end of ctx ends a waiting Read.
+// Open starts to read a log. Neither the log nor its allocation's directory need exist
+// yet. The end of ctx ends a waiting Read.
 func Open(ctx context.Context, log Log, opts Options) (*Reader, error) {
-	r := &Reader{ctx: ctx, log: log, opts: opts, held: new(holder), index: -1}
+	r := &Reader{ctx: ctx, log: log, opts: opts, held: new(holder), index: -1, existed: log.Alloc.Exists()}
 	if err := r.seek(); err != nil {
 		r.Close()
 		return nil, err
@@ -84,11 +85,8 @@ func (r *Reader) hold() {
 func (r *Reader) seek() error {
 	defer readerFDs.Acquire()()
 	dir, err := r.log.Alloc.OpenLogs()
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(r.log.Alloc.Path())
-		return err
-	} else if err != nil {
-		return err
+	if err != nil {
+		return allocdir.IgnoreNotExist(err)
 	}
 	defer dir.Close()
 	indexes, err := r.log.indexes(dir)
@@ -160,7 +158,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 		case following && driver.IsNodeTrouble(err):
 			err = r.await(time.After(pollEvery))
 		case more || err != nil:
-		case !following || r.removed():
+		case !following || r.existed && !r.log.Alloc.Exists():
 			err = io.EOF
 		case r.gone:
 			err = r.await(time.After(pollEvery))
@@ -246,11 +244,6 @@ func (r *Reader) readFile(p []byte) (int, error) {
 		return n, nil
 	}
 	return n, err
-}
-
-func (r *Reader) removed() bool {
-	_, err := os.Stat(r.log.Alloc.Path())
-	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (r *Reader) await(poll <-chan time.Time) error {

@@ -11,7 +11,7 @@ import (
 )
 
 // pollEvery is for a reader that the kernel cannot notify, as when the machine's
-// limit on watches is reached or the log has been deleted.
+// limit on watches is reached or the log's directory is missing.
 const pollEvery = 250 * time.Millisecond
 
 // Watcher wakes any number of following readers, with one inotify instance.

@@ -46,7 +46,7 @@ func exists(path string) bool {
 
 func (w *World) makeDirs(id messages.AllocID) error {
 	dir := w.dirs.Alloc(id)
-	createdHere := !exists(dir.Path())
+	createdHere := !dir.Exists()
 	if err := dir.Prepare(); err != nil {
 		return err
 	}
