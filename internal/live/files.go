@@ -18,16 +18,7 @@ type allocFS struct{ dir allocdir.Alloc }
 func (a allocFS) Stat(name string) (fs.FileInfo, error) { return browse("stat", name, a.dir.Stat) }
 
 func (a allocFS) ReadDir(name string) ([]fs.DirEntry, error) {
-	return browse("readdir", name, a.list)
-}
-
-func (a allocFS) list(name string) ([]fs.DirEntry, error) {
-	infos, err := a.dir.List(name)
-	entries := make([]fs.DirEntry, len(infos))
-	for i, info := range infos {
-		entries[i] = fs.FileInfoToDirEntry(info)
-	}
-	return entries, err
+	return browse("readdir", name, a.dir.List)
 }
 
 func (a allocFS) Open(name string) (fs.File, error) {
@@ -37,7 +28,7 @@ func (a allocFS) Open(name string) (fs.File, error) {
 			return nil, err
 		}
 		if info.IsDir() {
-			entries, err := a.list(name)
+			entries, err := a.dir.List(name)
 			return &openDir{info, entries}, err
 		}
 		return a.dir.Open(name)

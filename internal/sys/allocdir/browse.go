@@ -35,8 +35,8 @@ func (a Alloc) Stat(path string) (fs.FileInfo, error) {
 }
 
 // List describes the entries of a directory, sorted by name.
-func (a Alloc) List(path string) ([]fs.FileInfo, error) {
-	return withEntry("list", path, a.browse, func(at dirEntry) ([]fs.FileInfo, error) {
+func (a Alloc) List(path string) ([]fs.DirEntry, error) {
+	return withEntry("readdir", path, a.browse, func(at dirEntry) ([]fs.DirEntry, error) {
 		dir, err := openDir(at.dir, at.name)
 		if err != nil {
 			return nil, err
@@ -44,14 +44,14 @@ func (a Alloc) List(path string) ([]fs.FileInfo, error) {
 		defer dir.Close()
 		names, err := ListNames(dir)
 		slices.Sort(names)
-		infos := make([]fs.FileInfo, 0, len(names))
+		entries := make([]fs.DirEntry, 0, len(names))
 		for _, name := range names {
 			hidden := len(at.parts) == 0 && strings.HasPrefix(name, ReservedPrefix)
 			if info, err := dir.Lstat(name); err == nil && !hidden { // It may have gone since.
-				infos = append(infos, info)
+				entries = append(entries, fs.FileInfoToDirEntry(info))
 			}
 		}
-		return infos, err
+		return entries, err
 	})
 }
 
