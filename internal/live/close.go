@@ -7,7 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 )
 
@@ -74,7 +73,7 @@ func (n *Node) closeParts(ctx context.Context, mode command.ShutdownMode) (err e
 func (n *Node) releaseTasks(ctx context.Context) error {
 	allocs, err := n.keeper.Allocs(ctx)
 	for _, id := range allocs {
-		err = errors.Join(err, n.keeper.Release(ctx, messages.AllocID(id)))
+		err = errors.Join(err, n.keeper.Release(ctx, id))
 	}
 	return err
 }

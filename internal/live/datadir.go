@@ -30,9 +30,6 @@ const (
 	setAsideDir = "set-aside"
 )
 
-// unknownKillTimeout is the kill_timeout of a task whose job is not known.
-const unknownKillTimeout = 10 * time.Second
-
 // makeDataDir returns the directory's absolute path without symbolic links, which tasks and helpers are given.
 // Other users may pass through it, as tasks must, but not list it.
 func makeDataDir(dir string) (string, error) {
@@ -144,9 +141,7 @@ func (n *Node) startAfresh(ctx context.Context, fresh freshStart) error {
 	for _, run := range fresh.Runs {
 		affected = append(affected, run.Task.Alloc)
 	}
-	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
-	defer cancel()
-	if err := n.host.StopRuns(ctx, grace, affected, fresh.Has); err != nil {
+	if err := n.host.StopRuns(ctx, affected, fresh.Has); err != nil {
 		return fmt.Errorf("starting afresh: stop the tasks that have no record: %w", err)
 	}
 	for _, run := range fresh.Runs {

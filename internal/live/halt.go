@@ -8,7 +8,6 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/tokens"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -39,15 +38,9 @@ func (n *Node) stopAllTasks(ctx context.Context) error {
 	if err := n.makeHost(host.Config{Tokens: new(tokens.Store)}); err != nil {
 		return err
 	}
-	held, err := n.keeper.Allocs(ctx)
+	allocs, err := n.keeper.Allocs(ctx)
 	if err != nil {
 		return err
 	}
-	var allocs []messages.AllocID
-	for _, id := range held {
-		allocs = append(allocs, messages.AllocID(id))
-	}
-	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
-	defer cancel()
-	return n.host.StopRuns(ctx, grace, allocs, func(effect.RunRef) bool { return true })
+	return n.host.StopRuns(ctx, allocs, func(effect.RunRef) bool { return true })
 }

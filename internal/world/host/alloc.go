@@ -198,7 +198,7 @@ func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 	ids, dirErr := w.dirs.List()
 	kept, keeperErr := w.config.Keeper.Allocs(ctx)
 	bridged, bridgeErr := w.bridge.List()
-	for _, id := range slices.Concat(kept, bridged) {
+	for _, id := range bridged {
 		ids = append(ids, messages.AllocID(id))
 	}
 	isolated, isolatedErr := os.ReadDir(w.isolatedDir())
@@ -211,6 +211,7 @@ func (w *World) listAllocs(ctx context.Context) ([]messages.AllocID, error) {
 			ids = append(ids, messages.AllocID(run.Alloc))
 		}
 	}
+	ids = append(ids, kept...)
 	slices.Sort(ids)
 	return slices.Compact(ids), errors.Join(dirErr, keeperErr, bridgeErr, allocdir.IgnoreNotExist(isolatedErr))
 }

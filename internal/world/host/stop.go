@@ -5,14 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
+// unknownKillTimeout is the kill_timeout of a task whose job is not known.
+const unknownKillTimeout = 10 * time.Second
+
 // StopRuns stops runs that no actor knows. It sends each chosen one its driver's stop signal,
-// and removes it once it has exited or grace has ended. One driver's error does not stop the others.
-func (w *World) StopRuns(ctx, grace context.Context, allocs []messages.AllocID, chosen func(effect.RunRef) bool) (err error) {
+// and removes it once it has exited or its time is up. One driver's error does not stop the others.
+func (w *World) StopRuns(ctx context.Context, allocs []messages.AllocID, chosen func(effect.RunRef) bool) (err error) {
+	grace, cancel := context.WithTimeout(ctx, unknownKillTimeout)
+	defer cancel()
 	used := map[string]bool{}
 	for _, id := range allocs {
 		tasks, err := w.config.Keeper.Tasks(ctx, id)

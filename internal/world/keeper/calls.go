@@ -62,7 +62,7 @@ func (c *Client) Tasks(ctx context.Context, alloc messages.AllocID) ([]Task, err
 }
 
 // Allocs returns, in order, the allocations that have a run or a task in the keeper.
-func (c *Client) Allocs(ctx context.Context) ([]string, error) {
+func (c *Client) Allocs(ctx context.Context) ([]messages.AllocID, error) {
 	res, err := c.call(ctx, request{Op: opAllocs})
 	return res.Allocs, err
 }

@@ -137,13 +137,13 @@ type request struct {
 
 type response struct {
 	Seq    uint64
-	Error  *wireError  `json:",omitempty"`
-	PID    int         `json:",omitempty"`
-	Exit   driver.Exit `json:",omitzero"`
-	Pipes  Pipes       `json:",omitzero"`
-	Runs   []driver.ID `json:",omitempty"`
-	Tasks  []Task      `json:",omitempty"`
-	Allocs []string    `json:",omitempty"`
+	Error  *wireError         `json:",omitempty"`
+	PID    int                `json:",omitempty"`
+	Exit   driver.Exit        `json:",omitzero"`
+	Pipes  Pipes              `json:",omitzero"`
+	Runs   []driver.ID        `json:",omitempty"`
+	Tasks  []Task             `json:",omitempty"`
+	Allocs []messages.AllocID `json:",omitempty"`
 }
 
 // wireError is an error in a response. Kind says which of package driver's errors it matches.

@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/world/keeper/cgroup"
+	"github.com/troupe/troupe/messages"
 )
 
 // server is the keeper process.
@@ -316,15 +317,15 @@ func (s *server) tasksOf(alloc string) (tasks []*task) {
 	return tasks
 }
 
-func (s *server) allocs() []string {
+func (s *server) allocs() []messages.AllocID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	found := map[string]bool{}
+	found := map[messages.AllocID]bool{}
 	for id := range s.runs {
-		found[id.Alloc] = true
+		found[messages.AllocID(id.Alloc)] = true
 	}
 	for id := range s.tasks {
-		found[id.Alloc] = true
+		found[messages.AllocID(id.Alloc)] = true
 	}
 	return slices.Sorted(maps.Keys(found))
 }
