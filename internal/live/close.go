@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/messages/command"
@@ -41,24 +42,12 @@ func (n *Node) Close(ctx context.Context, mode command.ShutdownMode) error {
 }
 
 func (n *Node) closeParts(ctx context.Context, mode command.ShutdownMode) (err error) {
-	if n.keeper == nil {
-		return nil
-	}
 	n.logs.Close()
-	if n.host != nil {
-		err = errors.Join(err, n.host.Close())
-	}
-	if n.templates != nil {
-		n.templates.Close()
-	}
-	if n.vault != nil {
-		n.vault.Close()
-	}
-	if n.consulClient != nil {
-		n.consulClient.Close()
+	for _, closePart := range slices.Backward(n.closers) {
+		closePart()
 	}
 	if mode == command.SuspendTasks {
-		err = errors.Join(err, n.releaseTasks(ctx))
+		err = n.releaseTasks(ctx)
 	}
 	if mode != command.LeaveTasks {
 		if pid, _ := n.keeper.PID(ctx); pid != 0 {

@@ -24,7 +24,6 @@ import (
 const (
 	storeFile = "state.db"
 	allocsDir = "alloc"
-	keeperDir = keeper.DirName
 	hostDir   = "host"
 	// setAsideDir has a directory for each fresh start that had to move something away.
 	setAsideDir = "set-aside"
@@ -74,7 +73,7 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	}
 	defer found.Close()
 	ids, err := allocs.List()
-	held, heldErr := keeper.RecordedAllocs(filepath.Join(c.DataDir, keeperDir))
+	held, heldErr := keeper.RecordedAllocs(filepath.Join(c.DataDir, keeper.DirName))
 	if err := errors.Join(err, heldErr); err != nil {
 		return fresh, fmt.Errorf("list the allocations: %w", err)
 	}

@@ -32,11 +32,8 @@ func Halt(ctx context.Context, config Config) error {
 }
 
 func (n *Node) stopAllTasks(ctx context.Context) error {
-	if err := n.makeDrivers(); err != nil {
-		return backend.WithKind(backend.ErrInvalid, err)
-	}
 	if err := n.makeHost(host.Config{Tokens: new(tokens.Store)}); err != nil {
-		return err
+		return backend.WithKind(backend.ErrInvalid, err)
 	}
 	allocs, err := n.keeper.Allocs(ctx)
 	if err != nil {

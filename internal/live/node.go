@@ -74,15 +74,11 @@ type Node struct {
 	variables *variables.Store
 	catalog   *variables.Catalog
 
-	// The parts of the world. After a failed Open, some are nil.
-	keeper       *keeper.Client
-	drivers      map[string]driver.Driver
-	host         *host.World
-	consulClient *consul.Client
-	consul       *consul.World
-	vault        *vault.World
-	templates    *template.World
-	logs         *logs.Watcher
+	keeper    *keeper.Client
+	host      *host.World
+	templates *template.World
+	logs      *logs.Watcher
+	closers   []func() // of the parts of the world that have been made
 
 	loop     *world.Dispatcher
 	now      func() messages.Time // the actors' clock
@@ -93,11 +89,13 @@ type Node struct {
 
 // Open starts a node, and returns once the jobs on disk are in its view.
 func Open(ctx context.Context, config Config) (*Node, error) {
+	var queue *logqueue.Queue
+	config.Logger, queue = queueLog(config.Logger)
 	n, err := newNode(config)
 	if err != nil {
 		return nil, err
 	}
-	n.config.Logger, n.logQueue = queueLog(config.Logger)
+	n.logQueue = queue
 	fresh, err := n.openStore()
 	if err != nil {
 		n.logQueue.Flush()
@@ -120,8 +118,9 @@ func newNode(config Config) (_ *Node, err error) {
 	info.Name, info.BootID, info.Attributes = cmp.Or(info.Name, machine.Hostname, "localhost"), machine.BootID, machine.Attributes()
 	maps.Copy(info.Attributes, config.Node.Attributes)
 	info.AllocDir = filepath.Join(config.DataDir, allocsDir)
+	client := keeper.NewClient(filepath.Join(config.DataDir, keeper.DirName), config.Logger)
 	// The view changes less often than once a microsecond, so this is above every index of an earlier node.
-	return &Node{config: config, info: info, logs: logs.NewWatcher(), view: view.New(uint64(time.Now().UnixMicro()))}, nil
+	return &Node{config: config, info: info, keeper: client, logs: logs.NewWatcher(), view: view.New(uint64(time.Now().UnixMicro()))}, nil
 }
 
 func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
@@ -141,7 +140,8 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if n.variables, err = variables.Open(n.store); err != nil {
 		return err
 	}
-	if err := n.makeParts(); err != nil {
+	parts, err := n.makeParts()
+	if err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
 	}
 	if err := n.startAfresh(ctx, fresh); err != nil {
@@ -151,7 +151,7 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 
 	n.now = world.SteadyClock(n.config.WallClock())
 	config := world.Config{
-		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: n.parts(),
+		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: parts,
 		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.host.Redact, Log: n.config.Logger,
 	}
 	if !n.config.DisableJournal {

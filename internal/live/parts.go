@@ -25,51 +25,47 @@ func RunIfHelper() {
 
 // makeParts creates the parts of the world that carry out effects. Each depends only on
 // those before it. It adds what they know to n.info. An error is a wrong setting.
-func (n *Node) makeParts() (err error) {
+func (n *Node) makeParts() ([]world.World, error) {
 	c := n.config
-	if err := n.makeDrivers(); err != nil {
-		return err
-	}
-	if n.consulClient, err = consul.NewClient(c.Consul, n.secrets); err != nil {
-		return err
-	}
-	n.info.ConsulEnv, n.info.ConsulConnections = n.consulClient.Env(), n.consulClient.MaxConnections()
-	n.vault, err = vault.New(vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	client, err := consul.NewClient(c.Consul, n.secrets)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	n.closers = append(n.closers, client.Close)
+	n.info.ConsulEnv, n.info.ConsulConnections = client.Env(), client.MaxConnections()
+	vaultWorld, err := vault.New(vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	if err != nil {
+		return nil, err
+	}
+	n.closers = append(n.closers, vaultWorld.Close)
 
 	h := c.Host
-	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, n.consulClient.Dialer
+	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, client.Dialer
 	if err := n.makeHost(h); err != nil {
-		return err
+		return nil, err
 	}
-	n.consul = consul.New(n.consulClient, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host})
+	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host})
 
 	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	t := c.Templates
 	t.Dir, t.Secrets, t.Tokens, t.Host = n.allocs(), n.secrets, n.tokens, n.host
-	t.Consul, t.Vault, t.Variables, t.Catalog = n.consulClient, n.vault, n.variables, n.catalog
+	t.Consul, t.Vault, t.Variables, t.Catalog = client, vaultWorld, n.variables, n.catalog
 	n.templates = template.New(t)
-	return nil
+	n.closers = append(n.closers, n.host.Close, n.templates.Close)
+	return []world.World{consulWorld, vaultWorld, n.templates, n.host}, nil
 }
 
-func (n *Node) makeDrivers() (err error) {
+func (n *Node) makeHost(h host.Config) (err error) {
 	c := n.config
-	n.keeper = keeper.NewClient(filepath.Join(c.DataDir, keeperDir), c.Logger)
-	n.drivers, err = drivers.Open(drivers.Config{
+	h.Node, h.Dir, h.Keeper, h.Secrets = n.info, filepath.Join(c.DataDir, hostDir), n.keeper, n.secrets
+	h.Drivers, err = drivers.Open(drivers.Config{
 		NodeID: n.info.ID, DataDir: c.DataDir, Keeper: n.keeper, Consents: c.Consents, DockerHost: c.DockerHost, Logger: c.Logger,
 	}, c.Drivers)
+	if err == nil {
+		n.host, err = host.New(h)
+	}
 	return err
 }
-
-func (n *Node) makeHost(c host.Config) (err error) {
-	c.Node, c.Dir, c.Keeper, c.Drivers, c.Secrets = n.info, filepath.Join(n.config.DataDir, hostDir), n.keeper, n.drivers, n.secrets
-	n.host, err = host.New(c)
-	return err
-}
-
-func (n *Node) parts() []world.World { return []world.World{n.consul, n.vault, n.templates, n.host} }
 
 // notify passes the notices of one step to the view, and to the parts that need them.
 func (n *Node) notify(at messages.Time, notices []effect.Notice) {

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -18,12 +19,7 @@ func (n *Node) Exec(ctx context.Context, task messages.TaskStatus, cmd driver.Co
 	if !task.Phase.Alive() {
 		return 0, driver.ErrNotFound
 	}
-	if cmd.Stdout == nil {
-		cmd.Stdout = io.Discard
-	}
-	if cmd.Stderr == nil {
-		cmd.Stderr = io.Discard
-	}
+	cmd.Stdout, cmd.Stderr = cmp.Or(cmd.Stdout, io.Discard), cmp.Or(cmd.Stderr, io.Discard)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(n.loop.Context(), cancel)()

@@ -201,7 +201,8 @@ func (a *actual) boot() {
 		a.data.Close()
 		credentials.Close()
 		client.Close()
-		if err := errors.Join(machine.Close(), db.Close()); err != nil {
+		machine.Close()
+		if err := db.Close(); err != nil {
 			a.t.Error(err)
 		}
 		processes.Close()

@@ -26,7 +26,8 @@ var builtin = []struct {
 	{rawexec.Descriptor, func(c Config) (driver.Driver, error) { return rawexec.New(c.Keeper, c.Consents), nil }},
 	{exec.Descriptor, func(c Config) (driver.Driver, error) { return exec.New(c.Keeper, c.Consents), nil }},
 	{docker.Descriptor, func(c Config) (driver.Driver, error) {
-		return docker.New(docker.Config{Host: c.DockerHost, NodeID: c.NodeID, StateDir: c.stateDir, Consents: c.Consents, Logger: c.Logger})
+		dir := filepath.Join(c.DataDir, docker.Descriptor.Name)
+		return docker.New(docker.Config{Host: c.DockerHost, NodeID: c.NodeID, StateDir: dir, Consents: c.Consents, Logger: c.Logger})
 	}},
 }
 
@@ -38,8 +39,6 @@ type Config struct {
 	Consents   driverconfig.Consents
 	DockerHost string
 	Logger     zerolog.Logger
-
-	stateDir string // the driver's own directory in DataDir, which has its name
 }
 
 // Open returns a node's drivers by name: the built-in ones, and the embedder's, which replace
@@ -47,7 +46,6 @@ type Config struct {
 func Open(config Config, custom map[string]driver.Driver) (map[string]driver.Driver, error) {
 	all := map[string]driver.Driver{}
 	for _, b := range builtin {
-		config.stateDir = filepath.Join(config.DataDir, b.Name)
 		d, err := b.open(config)
 		if err != nil {
 			return nil, err

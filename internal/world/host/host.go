@@ -107,7 +107,7 @@ func New(config Config) (*World, error) {
 }
 
 // Close releases the port claims and closes the sockets. It stops no task.
-func (w *World) Close() error {
+func (w *World) Close() {
 	w.mu.Lock()
 	allocs := w.allocs
 	w.allocs = map[messages.AllocID]*allocState{}
@@ -116,7 +116,6 @@ func (w *World) Close() error {
 		state.closeSockets()
 	}
 	w.ports.close()
-	return nil
 }
 
 // Handle makes one attempt at an effect. It returns false for one that is not the host's.

@@ -89,7 +89,7 @@ func (r *rig) boot() {
 }
 
 func (r *rig) shutDown() {
-	must(r.t, r.Close())
+	r.Close()
 	r.config.Keeper.Close()
 }
 
