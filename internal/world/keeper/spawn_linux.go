@@ -68,19 +68,14 @@ func (r *run) isolate(groupName string) (err error) {
 	if err := r.Group.SetLimits(spec.CPU, spec.MemoryMB, spec.MemoryMaxMB); err != nil {
 		return cannotIsolate(err)
 	}
-	initProcess, err := sandbox.Start(spec, func(path string, argv []string, attr *syscall.ProcAttr) error {
+	return cannotIsolate(sandbox.Start(spec, r.Process.ResolvConf, func(path string, argv []string, attr *syscall.ProcAttr) error {
 		init, err := r.server.children.fork(0, nil, func() (int, error) { return syscall.ForkExec(path, argv, attr) })
+		if err != nil {
+			return fmt.Errorf("make namespaces: %w", err)
+		}
 		r.Init = init.ID
-		return err
-	})
-	if err != nil {
-		return cannotIsolate(err)
-	}
-	defer initProcess.Close()
-	if err := appendRecord(r.path, progress{Init: r.Init}); err != nil {
-		return err
-	}
-	return cannotIsolate(initProcess.Build(spec, r.Process.ResolvConf))
+		return appendRecord(r.path, progress{Init: r.Init})
+	}))
 }
 
 func cannotIsolate(err error) error {

@@ -44,19 +44,9 @@ func build(spec Spec, resolvConf string) error {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
 	var system, volumes, proc mountPlan
-	var shown []string
-	for _, folder := range systemFolders {
-		if _, err := os.Stat(folder); err == nil {
-			shown = append(shown, folder)
-			system.bind(folder, folder, readOnly)
-		}
-	}
+	shown := system.bindExisting(systemFolders, readOnly)
 	system.newFS("tmpfs", "/dev", defaultAttrs, "mode", "755", "size", "64k")
-	for _, device := range devices {
-		if _, err := os.Stat(device); err == nil {
-			system.bind(device, device, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY)
-		}
-	}
+	system.bindExisting(devices, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY)
 	system.newFS("devpts", "/dev/pts", unix.MOUNT_ATTR_NOSUID, "ptmxmode", "666", "mode", "620")
 	if spec.HostIPC {
 		system.bind("/dev/shm", "/dev/shm", defaultAttrs)
@@ -103,11 +93,7 @@ func build(spec Spec, resolvConf string) error {
 	}
 	volumes.attach()
 	proc.attach() // last, because its links lead anywhere
-	for _, path := range readOnlyProcPaths {
-		if _, err := os.Stat(path); err == nil {
-			proc.bind(path, path, readOnly)
-		}
-	}
+	proc.bindExisting(readOnlyProcPaths, readOnly)
 	proc.attach()
 	if spec.Hostname != "" {
 		system.fail("set the host name", unix.Sethostname([]byte(spec.Hostname)))
@@ -153,6 +139,17 @@ func (p *mountPlan) bind(source, destination string, attrs uint64) {
 	}
 	p.fail("mount "+source, err)
 	p.pending = append(p.pending, detached{fd, destination})
+}
+
+// bindExisting binds each of the paths that exists to itself, and returns those.
+func (p *mountPlan) bindExisting(paths []string, attrs uint64) (bound []string) {
+	for _, path := range paths {
+		if _, err := os.Stat(path); err == nil {
+			bound = append(bound, path)
+			p.bind(path, path, attrs)
+		}
+	}
+	return bound
 }
 
 // newFS makes a new file system. Options come as a name and then its value.

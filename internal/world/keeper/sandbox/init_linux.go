@@ -25,43 +25,35 @@ type buildRequest struct {
 	ResolvConf string
 }
 
-// Init is an init process that is starting. Until Build, it exits with the keeper,
-// so one that the keeper has not yet recorded is never left behind.
-type Init struct {
-	conn *os.File
-}
-
-// Start starts an init process through fork, which must arrange for its reaping.
-func Start(spec Spec, fork func(path string, argv []string, attr *syscall.ProcAttr) error) (*Init, error) {
+// Start starts an init process through fork, which must arrange for its reaping and record it. Until
+// fork has returned, the process exits with the keeper, so one without a record is never left behind.
+//
+// The process then builds the sandbox, with the given /etc/resolv.conf or else the host's. From
+// then on it stays until it is killed, or until it has had SIGTERM and the task has ended.
+func Start(spec Spec, resolvConf string, fork func(path string, argv []string, attr *syscall.ProcAttr) error) error {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer unix.Close(fds[1])
-	_ = unix.SetNonblock(fds[0], true) // Otherwise the deadline fails in Build.
-	i := &Init{conn: os.NewFile(uintptr(fds[0]), initName)}
+	_ = unix.SetNonblock(fds[0], true) // Otherwise the deadline fails.
+	conn := os.NewFile(uintptr(fds[0]), initName)
+	defer conn.Close()
 	err = fork("/proc/self/exe", []string{initName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: []uintptr{uintptr(fds[1]), uintptr(fds[1]), uintptr(fds[1])},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: uintptr(spec.namespaces())},
 	})
+	unix.Close(fds[1])
 	if err != nil {
-		i.Close()
-		return nil, fmt.Errorf("make namespaces: %w", err)
-	}
-	return i, nil
-}
-
-// Build tells the process to build the sandbox, with the given /etc/resolv.conf or else the host's.
-// From then on the process stays until it is killed, or until it has had SIGTERM and the task has ended.
-func (i *Init) Build(spec Spec, resolvConf string) error {
-	if err := i.conn.SetDeadline(time.Now().Add(buildTimeout)); err != nil {
 		return err
 	}
-	if err := json.NewEncoder(i.conn).Encode(buildRequest{spec, resolvConf}); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(buildTimeout)); err != nil {
 		return err
 	}
-	answer, err := io.ReadAll(io.LimitReader(i.conn, 4096))
+	if err := json.NewEncoder(conn).Encode(buildRequest{spec, resolvConf}); err != nil {
+		return err
+	}
+	answer, err := io.ReadAll(io.LimitReader(conn, 4096))
 	if string(answer) == built {
 		return nil
 	}
@@ -69,9 +61,6 @@ func (i *Init) Build(spec Spec, resolvConf string) error {
 }
 
 const built = "built"
-
-// Close closes the connection to the init process.
-func (i *Init) Close() { i.conn.Close() }
 
 // RunIfHelper returns at once unless this process is an init process.
 func RunIfHelper() {
