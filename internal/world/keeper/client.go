@@ -217,14 +217,13 @@ type link struct {
 	// frames feeds the one goroutine that writes. If the keeper does not read, callers block here, where they can be cancelled.
 	frames chan []byte
 
-	mu    sync.Mutex
-	seq   uint64
-	calls map[uint64]chan response
+	seq   atomic.Uint64
+	calls sync.Map // from a request's Seq to the chan response that awaits its answer
 }
 
 func (c *Client) newLink(conn net.Conn, pid int) *link {
 	alive, lose := context.WithCancel(context.Background())
-	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte), calls: map[uint64]chan response{}}
+	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte)}
 	c.goroutines.Go(l.write)
 	c.goroutines.Go(func() {
 		defer lose()
@@ -242,8 +241,8 @@ func (l *link) read() {
 		if err != nil {
 			return
 		}
-		if answer := l.takeCall(res.Seq); answer != nil {
-			answer <- res
+		if answer, ok := l.calls.LoadAndDelete(res.Seq); ok {
+			answer.(chan response) <- res
 		}
 	}
 }
@@ -261,21 +260,11 @@ func (l *link) write() {
 	}
 }
 
-func (l *link) takeCall(seq uint64) chan response {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	answer := l.calls[seq]
-	delete(l.calls, seq)
-	return answer
-}
-
 func (l *link) call(ctx context.Context, req request) (response, error) {
 	answer := make(chan response, 1)
-	l.mu.Lock()
-	l.seq++
-	req.Seq, l.calls[l.seq] = l.seq, answer
-	l.mu.Unlock()
-	defer l.takeCall(req.Seq)
+	req.Seq = l.seq.Add(1)
+	l.calls.Store(req.Seq, answer)
+	defer l.calls.Delete(req.Seq)
 
 	data, err := encode(req)
 	if err != nil {
