@@ -32,6 +32,7 @@ type server struct {
 	children *children
 	// These limit concurrent work while descriptors are scarce. They are separate so that a slow start blocks nothing else.
 	startWork, execWork, shortWork proctab.FileSemaphore
+	reading                        sync.Mutex // held while an agent's requests are read
 
 	mu        sync.Mutex
 	runs      map[driver.ID]*run
@@ -40,15 +41,9 @@ type server struct {
 	openPipes int                      // how many tasks have their pipes held open
 	// refused are the tasks for which Open had no descriptors. They are asked for again until their release.
 	refused map[driver.ID]bool
-	agent   *session
+	agent   net.Conn      // the latest agent's connection
 	busy    int           // connections and requests
 	idle    chan struct{} // closed when nothing is left to do
-}
-
-// session is the agent's connection.
-type session struct {
-	conn  net.Conn
-	ended chan struct{}
 }
 
 // newServer makes this process the keeper of dir, or returns EWOULDBLOCK.
@@ -110,10 +105,8 @@ func (s *server) serve(listener net.Listener, first net.Conn) {
 // can reach it again, and its last process has ended.
 func (s *server) exitWhenDirDeleted() {
 	for range time.Tick(10 * time.Second) {
-		if _, err := os.Stat(s.dir); !errors.Is(err, os.ErrNotExist) {
-			continue
-		}
-		if !slices.ContainsFunc(s.runsWhere(func(*run) bool { return true }), func(r *run) bool { return !r.ended() }) {
+		_, err := os.Stat(s.dir)
+		if errors.Is(err, os.ErrNotExist) && len(s.runsWhere(func(r *run) bool { return !r.ended() })) == 0 {
 			os.Exit(0)
 		}
 	}
@@ -150,16 +143,15 @@ func (s *server) serveConn(conn net.Conn) {
 	}
 	// The previous agent's requests are queued or dropped before the new agent's are read,
 	// so a run that the new agent cannot find will never start.
-	current := &session{conn, make(chan struct{})}
-	defer close(current.ended)
 	s.mu.Lock()
 	previous := s.agent
-	s.agent = current
+	s.agent = conn
 	s.mu.Unlock()
 	if previous != nil {
-		previous.conn.Close()
-		<-previous.ended
+		previous.Close()
 	}
+	s.reading.Lock()
+	defer s.reading.Unlock()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
