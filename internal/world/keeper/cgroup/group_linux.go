@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,7 +27,7 @@ func (g Group) dirs() []string {
 // Make makes the directories.
 func (g Group) Make() error {
 	for _, dir := range g.dirs() {
-		if err := mkdir(dir); err != nil {
+		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
@@ -37,9 +38,9 @@ func (g Group) Make() error {
 // no swap: memoryMB, or maxMB if that is more. Zero sets nothing.
 func (g Group) SetLimits(mhz, memoryMB, maxMB int) error {
 	var errs []error
-	set := func(dir, file string, value int64) { errs = append(errs, write(dir, file, number(value))) }
+	set := func(dir, file string, value int64) { errs = append(errs, write(dir, file, fmt.Sprint(value))) }
 	// The swap files are missing where the kernel does not account for swap.
-	try := func(dir, file string, value int64) { _ = write(dir, file, number(value)) }
+	try := func(dir, file string, value int64) { _ = write(dir, file, fmt.Sprint(value)) }
 
 	shares := min(max(int64(mhz), 2), 1<<18)
 	switch {
@@ -123,12 +124,8 @@ func (g Group) OOMKilled() bool {
 		path = g.Memory + "/memory.oom_control"
 	}
 	text, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(text)) {
-		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); ok {
-			return count != "0"
-		}
-	}
-	return false
+	_, count, found := strings.Cut("\n"+string(text), "\noom_kill ")
+	return found && !strings.HasPrefix(count, "0")
 }
 
 // Remove deletes the directories. It fails while a thread is still in them.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"unsafe"
 
@@ -123,13 +122,6 @@ func (h Host) Limit(name string) (Group, error) {
 	return Group{Unified: filepath.Join(parent, name)}, nil
 }
 
-func mkdir(dir string) error {
-	if err := os.Mkdir(dir, 0o755); !errors.Is(err, os.ErrExist) {
-		return err
-	}
-	return nil
-}
-
 func write(dir, file, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, file), os.O_WRONLY, 0)
 	if err != nil {
@@ -138,5 +130,3 @@ func write(dir, file, value string) error {
 	_, err = f.WriteString(value)
 	return errors.Join(err, f.Close())
 }
-
-func number(n int64) string { return strconv.FormatInt(n, 10) }
