@@ -100,15 +100,15 @@ func LookupAccount(spec string) (Account, error) {
 }
 
 // Groups returns the account's group and its supplementary ones.
-func (a Account) Groups() ([]int, error) {
-	groups := []int{a.GID}
+func (a Account) Groups() ([]uint32, error) {
+	groups := []uint32{uint32(a.GID)}
 	ids, err := (&user.User{Username: a.Name, Gid: strconv.Itoa(a.GID)}).GroupIds()
 	if driver.IsNodeTrouble(err) { // Any other error means that it has no supplementary groups.
 		return nil, err
 	}
 	for _, text := range ids {
 		if gid, ok := number(text); ok && gid != a.GID {
-			groups = append(groups, gid)
+			groups = append(groups, uint32(gid))
 		}
 	}
 	return groups, nil

@@ -55,25 +55,16 @@ func credentials(user string) (*keeper.User, error) {
 	if user == "" {
 		return nil, nil
 	}
-	account, err := allocdir.LookupAccount(user)
-	switch {
-	case err != nil:
+	if os.Geteuid() != 0 { // It can only run tasks as itself, which OwnerOf checks.
+		_, err := allocdir.OwnerOf(messages.DriverTraits{}, user)
 		return nil, err
-	case os.Geteuid() == 0:
-	case account.UID == os.Geteuid():
-		return nil, nil
-	default:
-		return nil, fmt.Errorf("only an agent that runs as root can run a task as user %q; remove the task's user", user)
 	}
-	groups, err := account.Groups()
+	account, err := allocdir.LookupAccount(user)
 	if err != nil {
 		return nil, err
 	}
-	credentials := &keeper.User{UID: uint32(account.UID), GID: uint32(account.GID)}
-	for _, gid := range groups {
-		credentials.Groups = append(credentials.Groups, uint32(gid))
-	}
-	return credentials, nil
+	groups, err := account.Groups()
+	return &keeper.User{UID: uint32(account.UID), GID: uint32(account.GID), Groups: groups}, err
 }
 
 // makeExecutable lets those who can read the task's own program run it, as Nomad
