@@ -65,10 +65,7 @@ func (n *Node) Logs(ctx context.Context, ref TaskRef, options LogOptions) (io.Re
 		stream = logs.Stderr
 	}
 	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped}
-	if options.Follow {
-		return n.live.FollowLog(ctx, task.Task, stream, from)
-	}
-	return n.live.ReadLog(ctx, task, stream, from)
+	return n.live.Logs(ctx, task, stream, from, options.Follow)
 }
 
 // Files returns an allocation's directory. It serves nothing in a task's secrets/ and
