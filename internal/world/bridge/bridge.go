@@ -48,13 +48,6 @@ type PortMap struct {
 	To int
 }
 
-// Attachment is an allocation's address and namespace on the bridge.
-type Attachment struct {
-	Address netip.Addr
-	// NetnsPath is a file to pass to setns(2) or [Dial].
-	NetnsPath string
-}
-
 // Bridge manages one node's allocations. It is safe for concurrent use.
 type Bridge struct {
 	nodeID, dir, name string
@@ -100,14 +93,13 @@ func New(config Config) (*Bridge, error) {
 // Gateway returns the host's address on the bridge.
 func (b *Bridge) Gateway() netip.Addr { return b.subnet.Addr().Next() }
 
-// Setup gives an allocation a namespace on the bridge with exactly these ports.
+// Setup gives an allocation a namespace on the bridge with exactly these ports, and returns its address.
 // It keeps whatever exists already, the address and open connections included,
 // and makes what is missing. A first Setup that fails leaves nothing behind.
-func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
+func (b *Bridge) Setup(allocID string, ports []PortMap) (address netip.Addr, err error) {
 	if err := checkID("allocation", allocID); err != nil {
-		return Attachment{}, err
+		return address, err
 	}
-	var address netip.Addr
 	mappings, err := checkPorts(ports)
 	if err == nil {
 		err = Available()
@@ -119,9 +111,9 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (Attachment, error) {
 		})
 	}
 	if err != nil {
-		return Attachment{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
+		return netip.Addr{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
 	}
-	return Attachment{Address: address, NetnsPath: b.NetnsPath(allocID)}, nil
+	return address, nil
 }
 
 // Teardown removes whatever is left of an allocation's network, if anything is.

@@ -145,7 +145,7 @@ func TestARestartedNodeAdoptsAndReleasesItsNetworks(t *testing.T) {
 		if ids, err := b.List(); err != nil || !slices.Equal(ids, []string{"web"}) {
 			t.Errorf("List gave %v, %v", ids, err)
 		}
-		again, err := b.Setup("web", []PortMap{port(hostIP, 8080)})
+		again, err := setUp(b, "web", []PortMap{port(hostIP, 8080)})
 		r.must(err)
 		if again != web || exchange(open, time.Minute) == "" {
 			t.Errorf("%v became %v, or its connection broke", web, again)
@@ -221,12 +221,12 @@ func TestNodesShareTheBridge(t *testing.T) {
 	r, subnet := newRig(t), netip.MustParsePrefix("172.26.64.0/28")
 	before := r.footprint()
 	nodes := []*Bridge{r.node(Config{NodeID: "a", Subnet: subnet}), r.node(Config{NodeID: "b", Subnet: subnet})}
-	attachments := make([]Attachment, 13) // As many as fit.
+	attachments := make([]attachment, 13) // As many as fit.
 	var wg sync.WaitGroup
 	for i := range attachments {
 		wg.Go(func() {
 			var err error
-			if attachments[i], err = nodes[i%2].Setup(fmt.Sprint(i/2), []PortMap{port(hostIP, 8000+i)}); err != nil {
+			if attachments[i], err = setUp(nodes[i%2], fmt.Sprint(i/2), []PortMap{port(hostIP, 8000+i)}); err != nil {
 				t.Error(err)
 			}
 		})

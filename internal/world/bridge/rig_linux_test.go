@@ -90,9 +90,9 @@ func (r *rig) sweep(b *Bridge) {
 }
 
 // start attaches an allocation that serves its id on port 80.
-func (r *rig) start(b *Bridge, id string, ports ...PortMap) Attachment {
+func (r *rig) start(b *Bridge, id string, ports ...PortMap) attachment {
 	r.Helper()
-	a, err := b.Setup(id, ports)
+	a, err := setUp(b, id, ports)
 	r.must(err)
 	r.serve(a.NetnsPath, ":80", id)
 	return a
@@ -210,4 +210,14 @@ func (r *rig) refused(err error, want string) {
 	if err == nil || !strings.Contains(err.Error(), want) {
 		r.Errorf("got error %v, want one with %q", err, want)
 	}
+}
+
+type attachment struct {
+	Address   netip.Addr
+	NetnsPath string
+}
+
+func setUp(b *Bridge, id string, ports []PortMap) (attachment, error) {
+	address, err := b.Setup(id, ports)
+	return attachment{address, b.NetnsPath(id)}, err
 }

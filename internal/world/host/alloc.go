@@ -94,11 +94,11 @@ func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 		ip, _ := netip.ParseAddr(port.IP) // Empty means all of the host's addresses.
 		ports = append(ports, bridge.PortMap{HostIP: ip, HostPort: port.Port, To: port.To})
 	}
-	attachment, err := w.bridge.Setup(string(e.Alloc), ports)
+	ip, err := w.bridge.Setup(string(e.Alloc), ports)
 	if err != nil {
 		return "", err
 	}
-	return attachment.Address.String(), nil
+	return ip.String(), nil
 }
 
 // Release carries out ReleaseAlloc. It removes the runs first, so the ports, the network

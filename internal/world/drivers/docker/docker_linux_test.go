@@ -181,11 +181,11 @@ func testPublishedPorts(r *fixture) {
 func testJoin(r *fixture) {
 	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
 	r.must(err)
-	attached, err := network.Setup("shared", []bridge.PortMap{{HostPort: 21002, To: 8080}})
+	address, err := network.Setup("shared", []bridge.PortMap{{HostPort: 21002, To: 8080}})
 	r.must(err)
 	defer func() { r.must(network.Teardown("shared")) }()
 	shared := driver.Network{
-		Namespace: attached.NetnsPath, Address: attached.Address.String(), Hostname: "group",
+		Namespace: network.NetnsPath("shared"), Address: address.String(), Hostname: "group",
 		DNS: &driver.DNS{Servers: []string{"127.0.0.53"}, Searches: []string{"example.test"}},
 	}
 	server := r.task("server", `"cap_drop": ["all"], "cap_add": ["net_bind_service"]`, "serve=:8080")
@@ -206,10 +206,10 @@ func testJoin(r *fixture) {
 func (r *fixture) bridged(task *driver.Task) *driver.Task {
 	network, err := bridge.New(bridge.Config{NodeID: "node-1", Dir: r.TempDir()})
 	r.must(err)
-	attached, err := network.Setup(task.ID.Alloc, nil)
+	address, err := network.Setup(task.ID.Alloc, nil)
 	r.must(err)
 	r.Cleanup(func() { r.must(network.Teardown(task.ID.Alloc)) })
-	task.Network = driver.Network{Namespace: attached.NetnsPath, Address: attached.Address.String()}
+	task.Network = driver.Network{Namespace: network.NetnsPath(task.ID.Alloc), Address: address.String()}
 	return task
 }
 
