@@ -47,11 +47,6 @@ func (w *World) CheckOutput(id string) string {
 	return w.checks[id].text
 }
 
-func (w *World) excerpt(text string) string {
-	text = w.config.Secrets.Redact(text)
-	return strings.ToValidUTF8(text[:min(len(text), maxOutput)], "")
-}
-
 // resolveArgs resolves the references that need the task's real environment.
 func (w *World) resolveArgs(ctx context.Context, task messages.TaskRef, texts []string) ([]string, error) {
 	if !strings.Contains(strings.Join(texts, ""), "${") {
@@ -152,10 +147,10 @@ func (w *World) runCheck(ctx context.Context, e effect.RunCheck) (status message
 	if err != nil {
 		status, output = messages.Critical, strings.TrimSpace(err.Error()+"\n"+output)
 	}
-	kept := checkOutput{e.Probe.Alloc, w.excerpt(output)}
+	output = w.config.Secrets.Redact(output)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.checks[e.Probe.ID] = kept
+	w.checks[e.Probe.ID] = checkOutput{e.Probe.Alloc, strings.ToValidUTF8(output[:min(len(output), maxOutput)], "")}
 	return status, nil
 }
 

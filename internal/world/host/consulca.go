@@ -24,12 +24,6 @@ func (w *World) usesNodeCA(spec envSpec) bool {
 	return node[caFileVar]+node[caPathVar] != "" && task[caFileVar] == node[caFileVar] && task[caPathVar] == node[caPathVar]
 }
 
-// useCACopy changes the variables of such a task to name its copy.
-func useCACopy(vars map[string]string) {
-	vars[caFileVar] = vars["NOMAD_SECRETS_DIR"] + "/" + caCopyName
-	delete(vars, caPathVar)
-}
-
 func (w *World) copyCA(task messages.TaskRef) error {
 	certificates, err := w.readCA()
 	if err != nil {

@@ -192,7 +192,8 @@ func (w *World) overlay(vars map[string]string, spec envSpec, lookup interp.Look
 	// Values do not see each other, so PATH = "${PATH}:/opt" extends the host's.
 	maps.Copy(vars, lookup.Values(spec.Env.Vars))
 	if w.usesNodeCA(spec) {
-		useCACopy(vars)
+		vars[caFileVar] = vars["NOMAD_SECRETS_DIR"] + "/" + caCopyName
+		delete(vars, caPathVar)
 	}
 	return vars
 }

@@ -46,6 +46,9 @@ type processDriver struct {
 // NewDriver returns a driver that has the keeper start the processes which describe returns.
 // If unavailable is set, it is why the driver starts no task on this node.
 func NewDriver(k *keeper.Client, d driverconfig.Descriptor, unavailable error, describe func(*driver.Task) (keeper.Process, error)) driver.Driver {
+	if unavailable != nil {
+		describe = func(*driver.Task) (keeper.Process, error) { return keeper.Process{}, unavailable }
+	}
 	return &processDriver{k.Runs(d.Name), d, unavailable, describe}
 }
 
@@ -56,7 +59,7 @@ func (d *processDriver) Validate(config json.RawMessage) error {
 }
 
 func (d *processDriver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
-	p, err := d.process(task)
+	p, err := d.describe(task)
 	if err != nil {
 		return driver.Handle{}, driver.Fatal(err)
 	}
@@ -72,16 +75,9 @@ func (d *processDriver) CheckNode(context.Context) error {
 }
 
 func (d *processDriver) CheckStart(ctx context.Context, task *driver.Task) error {
-	p, err := d.process(task)
+	p, err := d.describe(task)
 	if err != nil {
 		return driver.Fatal(err)
 	}
 	return d.CheckSpawn(ctx, task.ID, p)
-}
-
-func (d *processDriver) process(task *driver.Task) (keeper.Process, error) {
-	if d.unavailable != nil {
-		return keeper.Process{}, d.unavailable
-	}
-	return d.describe(task)
 }

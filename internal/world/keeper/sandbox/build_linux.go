@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -79,7 +80,7 @@ func build(spec Spec, resolvConf string) error {
 	if target, _ := os.Readlink("/alloc"); target != "" {
 		_ = os.Remove("/alloc") // Otherwise the mount fails.
 	}
-	if within(hide, systemFolders) {
+	if slices.ContainsFunc(systemFolders, func(folder string) bool { return strings.HasPrefix(hide+"/", folder+"/") }) {
 		system.newFS("tmpfs", hide, readOnly)
 	}
 	system.attach()
@@ -99,13 +100,6 @@ func build(spec Spec, resolvConf string) error {
 		system.fail("set the host name", unix.Sethostname([]byte(spec.Hostname)))
 	}
 	return errors.Join(system.err, volumes.err, proc.err)
-}
-
-func within(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool {
-		rel, err := filepath.Rel(dir, path)
-		return err == nil && filepath.IsLocal(rel)
-	})
 }
 
 func changeRoot(dir string) error {
