@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"strings"
 	"testing"
 
@@ -73,6 +74,20 @@ func TestALiveAndASimulatedNodeAdmitTheSameJobs(t *testing.T) {
 			}
 			live.ok(simulated.Close(live.ctx, troupe.StopTasks))
 		})
+	}
+}
+
+func TestEveryConsentIsASettingAndHasAJobThatNeedsIt(t *testing.T) {
+	settings := string(must(os.ReadFile("docs/config.md"))) // generated from the agent's table
+	for _, key := range troupe.ConsentKeys() {
+		block, name, _ := strings.Cut(key, ".")
+		_, section, _ := strings.Cut(settings, "## `"+block+"`\n")
+		if section, _, _ = strings.Cut(section, "\n#"); !strings.Contains(section, "| `"+name+"` |") {
+			t.Errorf("the agent's config has no key %s; add it to internal/agent/config/settings.go", key)
+		}
+		if needsSetting[key] == "" {
+			t.Errorf("needsSetting has no job for %s", key)
+		}
 	}
 }
 

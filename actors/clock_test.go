@@ -31,7 +31,10 @@ func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 			l := loop.New(loop.Options{Kinds: actors.Kinds()})
 			defer l.Close()
 			for _, message := range append([]peer.Message{m}, then...) {
-				for inputs := []loop.Input{{At: at, Request: 1, Message: message}}; len(inputs) > 0; inputs = inputs[1:] {
+				for inputs, steps := []loop.Input{{At: at, Request: 1, Message: message}}, 0; len(inputs) > 0; inputs = inputs[1:] {
+					if steps++; steps > 1000 {
+						t.Fatalf("the actors do not come to rest; their last input is a %T", inputs[0].Message)
+					}
 					for _, out := range l.Step(inputs[0]) {
 						if result := crashing(out.Value, store); result != nil {
 							inputs = append(inputs, out.Answer(at, result))
@@ -59,16 +62,10 @@ func crashing(out effect.Output, store map[string][]byte) effect.Result {
 			store[r.Key] = r.Value
 		}
 		return effect.Done{}
-	case effect.ListAllocs:
-		return effect.AllocsFound{}
-	case effect.PrepareAlloc:
-		return effect.AllocPrepared{}
-	case effect.StartTask:
-		return effect.TaskStarted{}
 	case effect.WaitTask:
 		return effect.TaskExited{Exit: messages.Exit{Code: 1}}
 	case effect.Effect:
-		return effect.Done{}
+		return e.Fail(effect.Fault{}) // a success of the right type
 	}
 	return nil
 }

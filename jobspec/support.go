@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/world/drivers"
 )
 
 // treatment is what Troupe does with a key or block of Nomad's job language.
@@ -91,7 +93,7 @@ var language = []section{
 	}),
 	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
 		"dispatch_payload leader shutdown_delay kill_signal kind", map[string]rule{
-		"driver":       remark("`raw_exec`, `exec`, `docker` and those that an embedder adds. Any other is refused."),
+		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
 		"affinity":     oneNode, "scaling": oneNode, "identity": noIdentity,
 		"consul":     ignore("only Connect tasks get a Consul token"),

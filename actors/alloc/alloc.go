@@ -54,7 +54,7 @@ var Chart = loop.Chart[phase]{
 	{From: releasing, To: []phase{finished}},
 }
 
-// gate is the last hook whose tasks may start. It only rises within a round.
+// gate is the latest lifecycle hook whose tasks may start. It resets when the allocation restarts.
 type gate int
 
 const (
@@ -76,15 +76,15 @@ type record struct {
 	Inherited bool `json:",omitempty"` // it has taken over the sticky data of its predecessors
 	Began     bool // a task has had a process
 
-	Rounds map[string]int // by task
+	Rounds map[string]int // by task; each restart of the whole allocation begins a new round
 	Resume bool           // the latest round is due to a reboot
 	Cause  string         // of the latest round
 
-	// Asked is a restart that waits until every running task could start again.
-	Asked *peer.RestartRequest `json:",omitempty"`
+	// PendingRestart is a restart that waits until every running task could start again.
+	PendingRestart *peer.RestartRequest `json:"Asked,omitempty"`
 
-	// Again lists the tasks that run anew after this stop. Without it the stop is final.
-	Again []string
+	// ToRestart lists the tasks that run again after this stop. Without it the stop is final.
+	ToRestart []string `json:"Again"`
 	// Interrupted lists the poststop tasks that a shutdown has stopped, and that run anew after it.
 	Interrupted []string `json:",omitempty"`
 
@@ -151,7 +151,7 @@ func (a *alloc) onDone(c *loop.Context, fault effect.Fault) {
 		a.onNetworkLost(c, fault)
 	case addressSlot:
 		a.onAddressChecked(c, fault)
-	default:
+	case worldSlot:
 		if a.over() {
 			a.onReleased(c, fault)
 		} else {
@@ -206,13 +206,13 @@ func (a *alloc) handleReboot(c *loop.Context, scope taskenv.Scope) {
 		return
 	}
 	r.Boot = c.Node().BootID
-	if r.Phase != running && r.Again == nil {
+	if r.Phase != running && r.ToRestart == nil {
 		return
 	}
 	var all []string
 	for _, t := range scope.Group.Tasks {
 		// Work that was done before an ordered restart began stays done.
-		done := r.Again != nil && scope.Job.Type.Finite() && t.Hook == messages.Main && !slices.Contains(r.Again, t.Name)
+		done := r.ToRestart != nil && scope.Job.Type.Finite() && t.Hook == messages.Main && !slices.Contains(r.ToRestart, t.Name)
 		if !done {
 			all = append(all, t.Name)
 		}
@@ -229,7 +229,7 @@ func (a *alloc) newRound(tasks []string, cause string) {
 	}
 	Chart.Move(&r.Phase, running)
 	r.Gate, r.Cause, r.Resume = prestartGate, cause, false
-	r.Asked, r.Again, r.Reason, r.DrainSince, r.DrainUntil = nil, nil, "", 0, 0
+	r.PendingRestart, r.ToRestart, r.Reason, r.DrainSince, r.DrainUntil = nil, nil, "", 0, 0
 }
 
 func (a *alloc) scope(c *loop.Context) taskenv.Scope {
@@ -257,14 +257,14 @@ func (a *alloc) event(c *loop.Context, eventType messages.EventType, text string
 func (a *alloc) onRestart(c *loop.Context, m command.Restart) {
 	r, group := &a.Record, a.scope(c).Group
 	switch {
-	case r.Phase != running && r.Again == nil:
+	case r.Phase != running && r.ToRestart == nil:
 		c.Refuse(effect.Busy, fmt.Sprintf("allocation %s has been stopped", a.Order.ID.Short()))
 	case m.Task != "" && group.Task(m.Task) == nil:
 		c.Refuse(effect.NotFound, fmt.Sprintf("group %q has no task %q", group.Name, m.Task))
 	case m.Task != "" && r.Phase == running:
 		c.Send(c.Child(task.Kind, m.Task), m)
 	case r.Phase == running:
-		r.Asked = r.Asked.Join(m)
+		r.PendingRestart = r.PendingRestart.Join(m)
 		c.Reply(command.Reply{})
 	default:
 		a.restart(c, group, m.All, askedToRestart)

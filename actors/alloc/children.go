@@ -23,9 +23,9 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 			c.Spawn(task.Kind, spec.Name)
 		}
 		order := peer.TaskOrder{
-			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.stopOptions(c), Restart: r.Asked,
+			Spec: a.Order.Spec, Placement: scope.Placement, Stop: a.stopOptions(c), Restart: r.PendingRestart,
 			AwaitTurn: a.Order.AwaitTurn, WatchData: a.Order.WatchData,
-			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Again: slices.Contains(r.Again, spec.Name), Over: a.over(),
+			Round: r.Rounds[spec.Name], Resume: r.Resume, Cause: r.Cause, Again: slices.Contains(r.ToRestart, spec.Name), Over: a.over(),
 		}
 		if order.Want, order.Held = a.want(c, group, spec); order.Want == peer.WantStop {
 			if order.Cause = r.Reason; r.Interrupted != nil {

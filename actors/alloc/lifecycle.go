@@ -17,16 +17,16 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 	r.Began = r.Began || a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.StartedAt != 0 })
 	if a.Broken != "" && !a.over() {
 		// A broken child cannot be asked to stop, so the release kills what runs.
-		r.Again, r.Reason, r.Failed = nil, a.Broken, true
+		r.ToRestart, r.Reason, r.Failed = nil, a.Broken, true
 		a.release(c)
 	}
-	if r.Phase == running || r.Again != nil {
+	if r.Phase == running || r.ToRestart != nil {
 		if reason, failed := a.reasonToEnd(group); reason != "" {
 			a.end(c, reason, failed)
 		}
 	}
-	if r.Again != nil && r.Reason == shuttingDown { // work that gets done meanwhile is not repeated
-		r.Again = slices.DeleteFunc(r.Again, func(name string) bool { return a.task(name).Done })
+	if r.ToRestart != nil && r.Reason == shuttingDown { // work that gets done meanwhile is not repeated
+		r.ToRestart = slices.DeleteFunc(r.ToRestart, func(name string) bool { return a.task(name).Done })
 	}
 	switch r.Phase {
 	case running:
@@ -36,8 +36,8 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		}
 		if suspended(c) {
 			a.restart(c, group, false, shuttingDown)
-		} else if r.Asked != nil && !a.any(group, unable) {
-			a.restart(c, group, r.Asked.All, askedToRestart)
+		} else if r.PendingRestart != nil && !a.any(group, unable) {
+			a.restart(c, group, r.PendingRestart.All, askedToRestart)
 		}
 	case draining:
 		a.drain(c, group)
@@ -46,9 +46,9 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		case a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 			return spec.Hook != messages.Poststop && t.Phase != messages.TaskDead
 		}):
-		case r.Again != nil && suspended(c):
-		case r.Again != nil:
-			a.newRound(r.Again, r.Reason)
+		case r.ToRestart != nil && suspended(c):
+		case r.ToRestart != nil:
+			a.newRound(r.ToRestart, r.Reason)
 		default:
 			Chart.Move(&r.Phase, poststop)
 		}
@@ -165,7 +165,7 @@ func (a *alloc) end(c *loop.Context, reason string, failed bool) {
 		Chart.Move(&r.Phase, draining)
 		r.DrainSince = c.Now()
 	}
-	r.Asked, r.Again, r.Reason, r.Failed = nil, nil, reason, failed
+	r.PendingRestart, r.ToRestart, r.Reason, r.Failed = nil, nil, reason, failed
 }
 
 // restart is an ordered stop and then an ordered start. It merges with one that
@@ -174,13 +174,13 @@ func (a *alloc) restart(c *loop.Context, group *messages.Group, all bool, cause 
 	r := &a.Record
 	for _, spec := range group.Tasks {
 		finished := r.Phase != running || a.task(spec.Name).Phase == messages.TaskDead
-		if (all || !finished) && !slices.Contains(r.Again, spec.Name) {
-			r.Again = append(r.Again, spec.Name)
+		if (all || !finished) && !slices.Contains(r.ToRestart, spec.Name) {
+			r.ToRestart = append(r.ToRestart, spec.Name)
 		}
 	}
 	if r.Phase == running {
 		Chart.Move(&r.Phase, draining)
-		r.Asked, r.DrainSince, r.Reason = nil, c.Now(), cause
+		r.PendingRestart, r.DrainSince, r.Reason = nil, c.Now(), cause
 		if !suspended(c) {
 			a.event(c, messages.EventAlloc, "restarting its tasks in order")
 		}

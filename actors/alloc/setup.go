@@ -35,15 +35,15 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 	switch {
 	case r.Phase == finished, r.Phase == releasing && !a.socketsClosed(c), !s.Retry.Due(c, worldSlot):
 	case r.Phase == releasing && !s.Claimed:
-		// A claim that was abandoned may still be on its way, and would overtake the
-		// release. A claim of nothing queues behind it.
+		// An abandoned claim may still be running, and could finish after the release.
+		// Send an empty claim and wait for it, so that the earlier one finishes first.
 		s.Claiming = r.Ports
 		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Adopt: true})
 	case r.Phase == releasing && a.releasesWithoutSave(c):
-		c.DoAfterSave(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
+		c.DoEvenIfUnsaved(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
 	case r.Phase == releasing:
 		c.DoOnceSaved(worldSlot, effect.ReleaseAlloc{Alloc: a.Order.ID})
-	case s.Prepared && s.Claimed, s.Failure != "", r.Phase != running && r.Again == nil && !r.Prepared:
+	case s.Prepared && s.Claimed, s.Failure != "", r.Phase != running && r.ToRestart == nil && !r.Prepared:
 	case a.Order.Inherits != "" && !r.Inherited && !r.Prepared:
 		// This comes first, so that whatever else fails, the data is known to be here.
 		if a.Order.InheritLater {
@@ -56,7 +56,7 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
 	case !s.Claimed:
 		if s.Failure = a.pickPorts(c, scope); s.Failure != "" {
-			c.Passed(c.Now() + 1) // to end the allocation
+			c.Passed(c.Now() + 1) // Settle again at once, to end the allocation.
 			return
 		}
 		c.DoOnceSaved(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})

@@ -39,7 +39,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 		Assignment: a.Order.Assignment, Job: scope.Job, Placement: scope.Placement,
 		State: report.State, Waiting: a.Waiting, MovedAt: r.MovedAt, FinishedAt: r.FinishedAt,
 	}
-	if r.Again == nil {
+	if r.ToRestart == nil {
 		status.Reason = r.Reason
 	}
 	if r.Phase == finished {

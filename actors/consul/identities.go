@@ -111,7 +111,7 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 			c.Declare(token.Holder, peer.IdentityState{}) // or the old state would be valid again if the name changed back
 		}
 		loop.Save(c, identityPrefix+key, r)
-		c.DoAfterSave(slot, effect.RevokeIdentity{Task: r.Task})
+		c.DoEvenIfUnsaved(slot, effect.RevokeIdentity{Task: r.Task})
 	case token.Step == checkingIdentity:
 		c.Do(slot, effect.CheckIdentity{Task: r.Task})
 	case !r.Ready || token.Run > token.Checked:

@@ -52,10 +52,10 @@ func (j *job) collect(c *loop.Context) {
 			c.DoOnceSaved(removeSlot.For(string(id)), effect.RemoveAlloc{Alloc: id})
 		case a.Record.Removing: // A purge is how an operator frees a full disk.
 			a.Cleaning, a.AwaitsSave = true, false
-			c.DoAfterSave(removeSlot.For(string(id)), effect.RemoveAlloc{Alloc: id})
+			c.DoEvenIfUnsaved(removeSlot.For(string(id)), effect.RemoveAlloc{Alloc: id})
 		case a.Record.Broken && a.Record.End == nil:
 			a.Cleaning = true
-			c.DoAfterSave(releaseSlot.For(string(id)), effect.ReleaseAlloc{Alloc: id})
+			c.DoEvenIfUnsaved(releaseSlot.For(string(id)), effect.ReleaseAlloc{Alloc: id})
 		}
 	}
 }

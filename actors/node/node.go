@@ -35,10 +35,10 @@ type node struct {
 	// Children holds the launched jobs, by their parent's name and then their own.
 	Children map[string]map[string]peer.JobReport
 	// ToPrune holds the parents that may have too many dead children.
-	ToPrune map[string]bool
-	Sweep   sweep
-	Address loop.Retry
-	Drain   drain
+	ToPrune   map[string]bool
+	Leftovers leftovers
+	Address   loop.Retry
+	Drain     drain
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
 }
@@ -47,7 +47,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
 		n.Children, n.ToPrune = map[string]map[string]peer.JobReport{}, map[string]bool{}
-		n.Sweep.Removing = map[messages.AllocID]*loop.Retry{}
+		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
 		n.spawnChildren(c)
 	case peer.Gone:
@@ -78,9 +78,9 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case command.Command:
 		n.onCommand(c, m)
 	case effect.AllocsFound:
-		n.Sweep.onFound(c, m)
+		n.Leftovers.onFound(c, m)
 	case effect.Done:
-		n.Sweep.onRemoved(c, m.Fault)
+		n.Leftovers.onRemoved(c, m.Fault)
 	}
 }
 
@@ -94,7 +94,7 @@ func (n *node) spawnChildren(c *loop.Context) {
 }
 
 func (n *node) Settle(c *loop.Context) {
-	n.Sweep.run(c)
+	n.Leftovers.run(c)
 	n.watchAddress(c)
 	n.Drain.run(c)
 	for _, parent := range slices.Sorted(maps.Keys(n.ToPrune)) {

@@ -148,7 +148,7 @@ func proxyImage(scope taskenv.Scope) string {
 }
 
 func (t *task) bootstrapEnvoy(c *loop.Context, scope taskenv.Scope) bool {
-	now, told := linkOf(scope), &t.Preparation.Link
+	now, told := connectSettingsOf(scope), &t.Preparation.Connect
 	told.ProxyID, told.Options = now.ProxyID, now.Options
 	admin, ready := scope.EnvoyAddrs()
 	c.Do(stepSlot, effect.Bootstrap{

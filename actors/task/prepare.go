@@ -36,8 +36,9 @@ const poststopTimeout = 5 * time.Minute
 
 // artifacts counts how far the downloads have got.
 type artifacts struct {
-	Boot       string
-	Done, Ever int // in that boot, and in any
+	Boot          string
+	Done          int // in that boot
+	DoneInAnyBoot int `json:"Ever"`
 }
 
 type preparation struct {
@@ -49,7 +50,7 @@ type preparation struct {
 	Token      effect.Rev // the one that was written
 	FactsSince messages.Time
 	Envoy      envoy
-	Link       link // as far as the steps have made it
+	Connect    connectSettings // as far as the steps have made it
 }
 
 func (p *preparation) next() {
@@ -60,11 +61,11 @@ func (p *preparation) next() {
 // prepare takes steps until one has to wait.
 func (t *task) prepare(c *loop.Context) {
 	p, scope := &t.Preparation, t.scope(c)
-	t.Record.Credentials = true
+	t.Record.WantsTokens = true
 	if p.Step > writeVaultToken && p.Token != t.Token.Rev && t.Token.Rev != "" && !c.Busy(stepSlot) {
 		*p = preparation{Step: writeVaultToken} // it was replaced meanwhile
 	}
-	if p.Step > awaitIdentity && p.Link.Identity != identityOf(scope) && !c.Busy(stepSlot) {
+	if p.Step > awaitIdentity && p.Connect.Identity != identityOf(scope) && !c.Busy(stepSlot) {
 		*p = preparation{Step: awaitIdentity, Token: p.Token} // and so is its Consul token
 	}
 	for t.Record.Phase == messages.TaskPreparing && p.Retry.Due(c, stepSlot) && t.takeStep(c, scope) {
@@ -102,10 +103,10 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	case bootstrapEnvoy:
 		return !spec.Role.Proxy() || t.bootstrapEnvoy(c, scope)
 	case renderTemplates:
-		t.Record.Templates = len(spec.Templates) > 0
-		if t.Record.Templates && t.Templates.ReadyFor != t.Record.Run+1 {
+		t.Record.TemplatesActive = len(spec.Templates) > 0
+		if t.Record.TemplatesActive && t.Templates.ReadyFor != t.Record.Run+1 {
 			t.waitFor(c, messages.EventTemplate, t.Templates.Waiting)
-		} else if t.Record.Unremoved == 0 {
+		} else if t.Record.RunToRemove == 0 {
 			t.start(c, scope)
 		}
 	}
@@ -142,7 +143,7 @@ func (t *task) fetchArtifact(c *loop.Context, scope taskenv.Scope) bool {
 		count.Boot, count.Done = boot, 0
 	}
 	// Only secrets/ loses its files with a reboot.
-	for count.Done < count.Ever && !strings.Contains(names.Text(all[count.Done].Destination), "secrets") {
+	for count.Done < count.DoneInAnyBoot && !strings.Contains(names.Text(all[count.Done].Destination), "secrets") {
 		count.Done++
 	}
 	if count.Done == len(all) {
@@ -168,7 +169,7 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 	switch {
 	case fault.OK() && p.Step == fetchArtifacts:
 		count := &t.Record.Artifacts
-		count.Done, count.Ever = count.Done+1, max(count.Ever, count.Done+1)
+		count.Done, count.DoneInAnyBoot = count.Done+1, max(count.DoneInAnyBoot, count.Done+1)
 		p.Retry = loop.Retry{}
 	case fault.OK():
 		p.next()

@@ -44,7 +44,7 @@ func (t *task) onRestart(c *loop.Context, m command.Restart) {
 		t.event(c, messages.EventRestartSignal, "a restart was asked for, which cuts the delay short")
 		fallthrough
 	default:
-		r.Asked, t.Restart.Retry = r.Asked.Join(m), loop.Retry{}
+		r.PendingRestart, t.Restart.Retry = r.PendingRestart.Join(m), loop.Retry{}
 	}
 	c.Reply(command.Reply{})
 }
@@ -61,12 +61,12 @@ func (t *task) restartsForToken(c *loop.Context) bool {
 }
 
 // askedToRestart reports whether somebody has asked for a restart of the task or of its allocation.
-func (t *task) askedToRestart() bool { return t.Record.Asked != nil || t.Order.Restart != nil }
+func (t *task) askedToRestart() bool { return t.Record.PendingRestart != nil || t.Order.Restart != nil }
 
 // getsNewFiles reports whether the task may have the newest renders: in its turn, or if somebody has named it.
 func (t *task) getsNewFiles() bool {
 	named := func(request *peer.RestartRequest) bool { return request != nil && !request.InTurn }
-	return !t.Order.AwaitTurn || named(t.Record.Asked) || named(t.Order.Restart)
+	return !t.Order.AwaitTurn || named(t.Record.PendingRestart) || named(t.Order.Restart)
 }
 
 // mayRestart reports whether the task need not wait for the other replicas. An expiring

@@ -25,8 +25,8 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	}
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
-	r.Spec, r.Link, r.Asked = "", t.Preparation.Link, nil
-	r.Link.Consul = scope.HasConsulEnv()
+	r.Spec, r.Connect, r.PendingRestart = "", t.Preparation.Connect, nil
+	r.Connect.Consul = scope.HasConsulEnv()
 	t.WrittenToken = ""
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
@@ -97,7 +97,7 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 	}
 	// A start that failed may have left a process all the same. It is removed
 	// before the next.
-	t.Record.Unremoved, t.Record.Stray = t.Record.Run, true
+	t.Record.RunToRemove, t.Record.Stray = t.Record.Run, true
 	if m.Kind == effect.Fatal {
 		t.fail(c, messages.EventDriverFailed, m.Text)
 		return
@@ -129,7 +129,7 @@ func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 	case r.Phase == messages.TaskStarting && m.OK():
 		t.begin(c, m)
 	case r.Phase == messages.TaskStarting:
-		r.Unremoved = r.Run
+		r.RunToRemove = r.Run
 		t.enter(c, messages.TaskPreparing)
 	case m.OK():
 		t.event(c, messages.EventAdopted, fmt.Sprintf("found again as process %d", r.PID))
@@ -163,21 +163,21 @@ func (t *task) watchRun(c *loop.Context) {
 // exit status is lost.
 func (t *task) removeRun(c *loop.Context) {
 	switch r := &t.Record; {
-	case r.Unremoved == 0:
+	case r.RunToRemove == 0:
 	case t.Order.Over: // the allocation's release removes it
-		r.Unremoved = 0
+		r.RunToRemove = 0
 		c.Cancel(removeSlot)
 	case !t.RemoveRetry.Due(c, removeSlot):
 	case r.Stray: // it has no exit status to lose
-		c.DoAfterSave(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.Unremoved)})
+		c.DoEvenIfUnsaved(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.RunToRemove)})
 	default:
-		c.DoOnceSaved(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.Unremoved)})
+		c.DoOnceSaved(removeSlot, effect.RemoveRun{Run: t.runRef(c, r.RunToRemove)})
 	}
 }
 
 func (t *task) onRemoved(c *loop.Context, fault effect.Fault) {
 	if fault.OK() {
-		t.Record.Unremoved, t.Record.Stray, t.RemoveRetry = 0, false, loop.Retry{}
+		t.Record.RunToRemove, t.Record.Stray, t.RemoveRetry = 0, false, loop.Retry{}
 		return
 	}
 	t.RemoveRetry.Fail(c, backoff)

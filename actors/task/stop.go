@@ -109,10 +109,10 @@ func (t *task) stop(c *loop.Context) {
 	switch {
 	case !t.StopRetry.Due(c, stopSlot):
 	case e.Killing:
-		c.DoAfterSave(stopSlot, effect.KillTask{Run: run})
+		c.DoEvenIfUnsaved(stopSlot, effect.KillTask{Run: run})
 	case e.KillAt == 0:
 		e.Sent = spec.KillSignal // an update can change that before the kill
-		c.DoAfterSave(stopSlot, effect.SignalTask{Run: run, Signal: e.Sent})
+		c.DoEvenIfUnsaved(stopSlot, effect.SignalTask{Run: run, Signal: e.Sent})
 	}
 }
 
@@ -141,7 +141,7 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	}
 	r := &t.Record
 	e := r.Ending
-	r.Exit, r.FinishedAt, r.Unremoved = &m.Exit, c.Now(), r.Run
+	r.Exit, r.FinishedAt, r.RunToRemove = &m.Exit, c.Now(), r.Run
 	r.Ending, r.PID, r.Address, r.Ready = nil, 0, "", false
 	t.WaitRetry = loop.Retry{}
 	if c.Now().Sub(r.StartedAt) > peer.CorrectionReset {
@@ -193,7 +193,7 @@ func (t *task) recordRestart(c *loop.Context, chain []string) {
 func (t *task) finish(c *loop.Context, eventType messages.EventType, why string) {
 	t.enter(c, messages.TaskDead)
 	r := &t.Record
-	r.FinishedAt, r.Templates, r.Asked = c.Now(), false, nil
+	r.FinishedAt, r.TemplatesActive, r.PendingRestart = c.Now(), false, nil
 	t.event(c, eventType, why)
 }
 

@@ -39,14 +39,14 @@ type record struct {
 	Round int
 	Boot  string // the boot in which Run was started
 
-	Run       int // the latest number given to a run
-	PID       int
-	Address   string
-	StartedAt messages.Time // in this round
-	Ready     bool
-	Spec      messages.SpecID // the latest that the run has been compared with
-	Link      link
-	Unremoved int // an ended run that the driver still remembers
+	Run         int // the latest number given to a run
+	PID         int
+	Address     string
+	StartedAt   messages.Time // in this round
+	Ready       bool
+	Spec        messages.SpecID // the latest that the run has been compared with
+	Connect     connectSettings `json:"Link"`
+	RunToRemove int             `json:"Unremoved"` // an ended run that the driver still remembers
 	// Stray says that the start of that run failed, and may have left a process all the same.
 	Stray bool `json:",omitempty"`
 
@@ -61,16 +61,16 @@ type record struct {
 	RestartedAt  messages.Time
 	RestartChain []string
 
-	Credentials bool // its tokens have been asked for
-	Artifacts   artifacts
-	Templates   bool         // its templates are being kept up to date
-	Seen        []effect.Rev // the renders that the run knows of
-	SeenToken   effect.Rev   // the Vault token that it knows of
+	WantsTokens     bool `json:"Credentials"`
+	Artifacts       artifacts
+	TemplatesActive bool         `json:"Templates"` // its templates are being kept up to date
+	Seen            []effect.Rev // the renders that the run knows of
+	SeenToken       effect.Rev   // the Vault token that it knows of
 	// TokenUseBy is when that token is about to expire.
 	TokenUseBy messages.Time `json:",omitempty"`
 
-	// Asked is a restart that somebody has asked for, until the next start.
-	Asked *peer.RestartRequest `json:",omitempty"`
+	// PendingRestart is a restart that somebody has asked for, until the next start.
+	PendingRestart *peer.RestartRequest `json:"Asked,omitempty"`
 	// Done says that it has finished its work by itself, in this round.
 	Done bool `json:",omitempty"`
 	// CheckedAt is saved before each CheckStart, to find out whether the store takes writes.
@@ -275,7 +275,7 @@ func (t *task) joinRound(c *loop.Context) {
 	if r.Phase.Active() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
 		t.warnOfUnknownOutcome(c)
-		t.NeedsInspect, r.Unremoved, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
+		t.NeedsInspect, r.RunToRemove, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
 	if r.Round == t.Order.Round || r.Phase.Active() {
@@ -311,10 +311,10 @@ func (t *task) declareWants(c *loop.Context) {
 	r, scope := &t.Record, t.scope(c)
 	// Tokens last as long as the allocation, since one task may leave leased
 	// secrets for another.
-	r.Credentials = r.Credentials && !t.Order.Over
+	r.WantsTokens = r.WantsTokens && !t.Order.Over
 	if scope.Task.Vault != nil {
 		var want peer.WantToken
-		if r.Credentials {
+		if r.WantsTokens {
 			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
 			if r.Phase == messages.TaskPreparing {
 				want.Run = r.Run + 1
@@ -322,7 +322,7 @@ func (t *task) declareWants(c *loop.Context) {
 		}
 		c.Declare(peer.VaultAddr, want)
 	}
-	if scope.Task.Role.Kind != "" || r.Link.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
+	if scope.Task.Role.Kind != "" || r.Connect.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
 		var want peer.WantIdentity
 		if service := t.wantedIdentity(scope); service != "" {
 			want = peer.WantIdentity{Task: t.ref(c), Service: service}
@@ -342,7 +342,7 @@ func (t *task) templateOrder(c *loop.Context) peer.TemplateOrder {
 	r := &t.Record
 	order := peer.TemplateOrder{
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
-		Active: r.Templates && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
+		Active: r.TemplatesActive && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
 		Withhold:  !t.getsNewFiles() && !runsOnce(t.scope(c)),
 		Repair:    t.Restart.Repairs,
 		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),

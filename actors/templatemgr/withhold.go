@@ -45,8 +45,8 @@ type lease struct {
 	UseBy messages.Time
 }
 
-// expiring has a restart-mode file written out of turn once a credential that the new
-// render replaces is revoked or about to expire. It reports whether the run lacks such a file.
+// expiring forces a withheld file to be written once a credential in the old file is revoked
+// or about to expire. It reports whether the running task still has such an old file.
 func (m *manager) expiring(c *loop.Context) (lacks bool) {
 	for i, spec := range m.scope(c).Task.Templates {
 		if spec.ChangeMode != messages.ChangeRestart || spec.Once {

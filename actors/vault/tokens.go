@@ -88,7 +88,7 @@ func (v *vault) reconcileToken(c *loop.Context, key string) {
 	case t.Holder == "":
 		r.Term = term{}
 		loop.Save(c, recordName(tokenSlot, key), r)
-		c.DoAfterSave(slot, effect.RevokeToken{Task: r.Task})
+		c.DoEvenIfUnsaved(slot, effect.RevokeToken{Task: r.Task})
 	case r.Term.Rev != "" && (r.Term.DueAt == 0 || t.Want.Vault.AllowExpiry):
 	case r.Term.DueAt > c.Now():
 		c.At(slot, r.Term.DueAt)

@@ -237,20 +237,20 @@ func (d *Dispatcher) logPanic(who, reason string, stack []byte) (redacted string
 }
 
 // Call sends a command and waits for its reply. If ctx ends meanwhile, the command
-// may still take effect. So settled, unless it is nil, learns the outcome apart from
-// the caller: it gets the reply, on the loop's goroutine, or a Fatal fault if the
+// may still take effect. onOutcome, unless it is nil, is called even if the caller has given
+// up: with the reply's fault, on the loop's goroutine, or with a Fatal fault if the
 // command was never sent. A loop that stops with the command inside never calls it.
-func (d *Dispatcher) Call(ctx context.Context, cmd command.Command, settled func(effect.Fault)) (command.Reply, error) {
-	if settled == nil {
-		settled = func(effect.Fault) {}
+func (d *Dispatcher) Call(ctx context.Context, cmd command.Command, onOutcome func(effect.Fault)) (command.Reply, error) {
+	if onOutcome == nil {
+		onOutcome = func(effect.Fault) {}
 	}
 	replies := make(chan command.Reply, 1)
 	err := d.send(ctx, queued{input: loop.Input{Message: cmd}, answered: func(reply command.Reply) {
-		settled(reply.Fault)
+		onOutcome(reply.Fault)
 		replies <- reply
 	}})
 	if err != nil {
-		settled(effect.Fault{Kind: effect.Fatal, Text: err.Error()})
+		onOutcome(effect.Fault{Kind: effect.Fatal, Text: err.Error()})
 		return command.Reply{}, err
 	}
 	select {

@@ -1,7 +1,7 @@
 // Package effect defines what actors ask of the world, and the results that come back.
 //
-// An effect is one attempt. The world never retries, waits or backs off: the actor that
-// gets the result decides that. docs/contributing.md lists the steps to add an effect.
+// An effect is one attempt. The world never retries: the actor that gets the
+// result decides whether and when. docs/contributing.md lists the steps to add an effect.
 package effect
 
 import (
@@ -46,15 +46,15 @@ type Route struct {
 	Lane string
 	// Pool limits how many effects of its sort run at once.
 	Pool Pool
-	// Quotes is the task whose environment the result's texts may quote, as drivers and
+	// SecretsOf is the task whose environment the result's texts may quote, as drivers and
 	// Consul do in their errors. The world removes that task's secrets from them.
-	Quotes messages.TaskRef
+	SecretsOf messages.TaskRef
 }
 
 // unordered is the Lane of an effect that waits for no other.
 const unordered = ""
 
-// noTask is the Quotes of an effect that sees no task's environment.
+// noTask is the SecretsOf of an effect that sees no task's environment.
 var noTask messages.TaskRef
 
 // Pool is a set of effects that share a limit. The pools are separate so that

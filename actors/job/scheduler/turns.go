@@ -17,8 +17,8 @@ import (
 type turn struct {
 	Group string
 	Index int
-	// Free says that the replica was down anyway, so its staying down says little of the change.
-	Free bool `json:",omitempty"`
+	// WasDown says that the replica was down before its turn, so the change is not to blame if it stays down.
+	WasDown bool `json:"Free,omitempty"`
 	// Unused is set from the grant until the restart begins, and Restarted once the replica has been down.
 	Unused    bool `json:",omitempty"`
 	Restarted bool `json:",omitempty"`
@@ -26,9 +26,9 @@ type turn struct {
 
 // queue is a replica's place in the line for turns.
 type queue struct {
-	Since      messages.Time // it has wanted a turn
-	WithheldAt messages.Time // its renders have been the same
-	FellAt     messages.Time // it was last up
+	WaitingSince messages.Time
+	WithheldAt   messages.Time // since when its withheld renders have been the same
+	LastUpAt     messages.Time
 
 	// Cleared names renders that another replica has become healthy with. This one may take them at ClearedAt.
 	Cleared   effect.Rev
@@ -37,7 +37,7 @@ type queue struct {
 
 func (q *queue) observe(now messages.Time, old, report peer.AllocReport) {
 	if report.WantsTurn && !old.WantsTurn {
-		q.Since = now
+		q.WaitingSince = now
 	}
 	if report.Withheld != old.Withheld {
 		q.WithheldAt, q.Cleared = now, ""
@@ -46,7 +46,7 @@ func (q *queue) observe(now messages.Time, old, report peer.AllocReport) {
 		q.WithheldAt = 0
 	}
 	if old.Condition == peer.Up {
-		q.FellAt = now
+		q.LastUpAt = now
 	}
 }
 
@@ -105,7 +105,7 @@ func (g *groupPass) countBudget() *budget {
 	return g.budget
 }
 
-func (b *budget) add(t *turn) { b.turns, b.harmed = b.turns+1, b.harmed || !t.Free }
+func (b *budget) add(t *turn) { b.turns, b.harmed = b.turns+1, b.harmed || !t.WasDown }
 
 // canSpare reports whether the group stays within its budget without a replica.
 func (g *groupPass) canSpare(r *replica) bool {
@@ -130,20 +130,20 @@ func (g *groupPass) downAnyway(r *replica, since messages.Time) bool {
 	switch b := g.countBudget(); {
 	case r.turn != nil || b.turns == 0:
 		return true
-	case a.Queue.FellAt == 0: // as after a reboot
+	case a.Queue.LastUpAt == 0: // as after a reboot
 		return !b.harmed
 	default:
-		return since > a.Queue.FellAt
+		return since > a.Queue.LastUpAt
 	}
 }
 
-func (g *groupPass) takeTurn(index int, free bool) *turn {
+func (g *groupPass) takeTurn(index int, wasDown bool) *turn {
 	r, b := &g.replicas[index], g.countBudget()
 	if !g.unavailable(index) {
 		b.unavailable++
 	}
 	if r.turn == nil {
-		r.turn = &turn{Group: g.group.Name, Index: index, Free: free}
+		r.turn = &turn{Group: g.group.Name, Index: index, WasDown: wasDown}
 		b.add(r.turn)
 	}
 	return r.turn
@@ -160,7 +160,7 @@ func (g *groupPass) releaseTurns() {
 			r.turn = nil
 		case a == nil || a.final():
 			t.Unused, t.Restarted = false, true
-			if i >= g.wanted || t.Free && !g.refills(i) {
+			if i >= g.wanted || t.WasDown && !g.refills(i) {
 				r.turn = nil
 			}
 		case t.Unused && a.Report.WantsTurn:
@@ -203,13 +203,13 @@ func (g *groupPass) grantTurns() {
 			}
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b *alloc) int { return cmp.Compare(a.Queue.Since, b.Queue.Since) })
+	slices.SortStableFunc(waiting, func(a, b *alloc) int { return cmp.Compare(a.Queue.WaitingSince, b.Queue.WaitingSince) })
 	blocked := 0
 	for _, a := range waiting {
 		index := a.Index
 		switch r := &g.replicas[index]; {
 		case a.Report.Condition == "": // it is about to be asked
-		case g.downAnyway(r, cmp.Or(a.Queue.WithheldAt, a.Queue.Since)):
+		case g.downAnyway(r, cmp.Or(a.Queue.WithheldAt, a.Queue.WaitingSince)):
 			g.takeTurn(index, true)
 		case a.Queue.Cleared != "":
 			// They may all be down at once, so some other replica must be up.
@@ -231,18 +231,18 @@ func (g *groupPass) grantTurns() {
 
 // explain names the replicas that others wait for.
 func (g *groupPass) explain(blocked int) {
-	rest := fmt.Sprintf("%d more replicas keep running as they are", blocked)
+	rest := fmt.Sprintf("%d other replicas will not restart", blocked)
 	if blocked == 1 {
-		rest = "1 more replica keeps running as it is"
+		rest = "1 other replica will not restart"
 	}
 	for i, r := range g.replicas {
 		switch a, name := r.current, g.group.Name; {
 		case r.turn != nil && a != nil && a.final() && !g.refills(i):
 			g.note("%s[%d] has failed since its restart; %s until a corrected value or `runtime restart` brings it back", name, i, rest)
 		case r.turn != nil:
-			g.note("%s[%d] is not healthy since its restart; %s until it is", name, i, rest)
+			g.note("%s[%d] is not healthy since its restart; %s until it is healthy", name, i, rest)
 		case g.unavailable(i) && (a == nil || !a.Report.WantsTurn):
-			g.note("%s[%d] is not healthy; %s until it is", name, i, rest)
+			g.note("%s[%d] is not healthy; %s until it is healthy", name, i, rest)
 		}
 	}
 }

@@ -36,7 +36,7 @@ func with[T any](find func(*call) (T, error), handle func(*call, T) error) handl
 	}
 }
 
-// body is the lookup for with that decodes the request's JSON.
+// body decodes the request's JSON. Use it as with(body, handler).
 func body[T any](c *call) (request T, err error) {
 	err = c.decode(&request)
 	return request, err

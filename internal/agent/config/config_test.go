@@ -172,7 +172,7 @@ func sample(s setting, file string) string {
 	switch {
 	case s.value.kind == "path":
 		return file
-	case strings.HasSuffix(s.key, ".enabled"):
+	case s.defaultDoc == "`true`":
 		return "false"
 	}
 	if text, ok := map[string]string{"address": "::1", "bridge.subnet": "10.0.0.0/8", "log.level": "warn", "log.format": "json"}[s.key]; ok {

@@ -7,8 +7,8 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Slot is the slot that the current result or timer has just left, and its key if
-// it was made with For.
+// Slot returns the slot of the request that the current result or timer answers, and its
+// key if it was made with For.
 func (c *Context) Slot() (name Slot, key string) { return c.slot.split() }
 
 // Busy reports whether the actor waits for a result or a timer in a slot.
@@ -32,9 +32,9 @@ func (c *Context) DoOnceSaved(slot Slot, e effect.Effect) {
 	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true), untilStored: true})
 }
 
-// DoAfterSave is like DoOnceSaved, but goes ahead if the disk refuses. It is for
+// DoEvenIfUnsaved waits for one attempt to save, and goes ahead even if that fails. It is for
 // effects that end something.
-func (c *Context) DoAfterSave(slot Slot, e effect.Effect) {
+func (c *Context) DoEvenIfUnsaved(slot Slot, e effect.Effect) {
 	c.cell.loop.ledger.hold(held{Output: c.request(slot, e, true)})
 }
 

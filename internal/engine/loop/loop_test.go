@@ -46,7 +46,7 @@ func (p *puppet) Receive(c *loop.Context, m peer.Message) {
 		case "start":
 			c.DoOnceSaved("start", effect.StartTask{})
 		case "kill":
-			c.DoAfterSave("kill", effect.KillTask{})
+			c.DoEvenIfUnsaved("kill", effect.KillTask{})
 		case "timer":
 			c.After("timer", c.UpTo(time.Hour))
 		case "declare":

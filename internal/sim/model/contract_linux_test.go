@@ -22,25 +22,48 @@ type contract struct {
 	play                              func(*player)
 }
 
+var contracts = map[string]contract{
+	"allocations":    {play: playAllocations},
+	"processes":      {play: playProcesses},
+	"files":          {play: playFiles},
+	"sockets":        {consul: true, play: playSockets},
+	"services":       {consul: true, play: playServices},
+	"keys":           {consul: true, play: playKeys},
+	"connect":        {consul: true, acls: true, play: playConnect},
+	"vault":          {vault: true, play: playVault},
+	"lost tokens":    {vault: true, play: playLostTokens},
+	"kinds of token": {vault: true, childrenOnly: true, play: playTokenKinds},
+}
+
 func TestTheModelAndTheLiveWorldGiveTheSameAnswers(t *testing.T) {
-	for name, c := range map[string]contract{
-		"allocations":    {play: playAllocations},
-		"processes":      {play: playProcesses},
-		"files":          {play: playFiles},
-		"sockets":        {consul: true, play: playSockets},
-		"services":       {consul: true, play: playServices},
-		"keys":           {consul: true, play: playKeys},
-		"connect":        {consul: true, acls: true, play: playConnect},
-		"vault":          {vault: true, play: playVault},
-		"lost tokens":    {vault: true, play: playLostTokens},
-		"kinds of token": {vault: true, childrenOnly: true, play: playTokenKinds},
-	} {
+	for name, c := range contracts {
 		t.Run(name+"/simulated", func(t *testing.T) { c.play(&player{t: t, target: newSimulated(c)}) })
 		t.Run(name+"/live", func(t *testing.T) {
 			t.Parallel()
 			c.play(&player{t: t, target: newActual(t, c)})
 		})
 	}
+}
+
+func TestEveryEffectIsInAContract(t *testing.T) {
+	played := map[string]bool{}
+	for _, c := range contracts {
+		c.play(&player{t: t, target: newSimulated(c), played: played})
+	}
+	for _, e := range effect.All() {
+		if name := codec.Name(e); played[name] == (noContract[name] != "") {
+			t.Errorf("%s must be either played in a contract or listed in noContract", name)
+		}
+	}
+}
+
+// noContract says why some effects cannot be played in both worlds.
+var noContract = map[string]string{
+	"Commit":           "the dispatcher carries it out, and no part of the world",
+	"FetchArtifact":    "the model has no servers to download from",
+	"WatchAddress":     "it needs a network namespace of its own",
+	"WatchNetwork":     "it needs a bridge",
+	"WriteConfigEntry": "the Consul of the tests is too old for gateways' entries",
 }
 
 var (
@@ -342,8 +365,9 @@ func playTokenKinds(p *player) {
 // player plays a contract in one world.
 type player struct {
 	target
-	t     *testing.T
-	names map[string][]string // the hashes and process ids so far
+	t      *testing.T
+	names  map[string][]string // the hashes and process ids so far
+	played map[string]bool     // the names of the effects so far; may be nil
 }
 
 func (p *player) do(e effect.Effect, want string) effect.Result {
@@ -378,6 +402,12 @@ func (p *player) expect(e effect.Effect, result effect.Result, want string) effe
 	p.t.Helper()
 	if result == nil {
 		p.t.Fatalf("%s has no result", timeline.Describe(e))
+	}
+	if p.played != nil {
+		p.played[codec.Name(e)] = true
+	}
+	if want := e.Fail(effect.Fault{}); codec.Name(result) != codec.Name(want) {
+		p.t.Errorf("%s is answered with a %T, not a %T", codec.Name(e), result, want)
 	}
 	if got := p.gist(result); got != want {
 		p.t.Errorf("%s: got %q, want %q\n%s", codec.Name(e), got, want, timeline.Describe(result))
@@ -445,9 +475,17 @@ func (p *player) gist(result effect.Result) string {
 		return "ok " + p.name("rev", string(r.Rev)) + when(r.Absent, " absent") + when(r.Lease.TTL > 0, " leased")
 	case effect.Rendered:
 		return p.gistOfRender(r.Templates[0])
+	case effect.AllocPrepared:
+		return "ok" + when(r.Address != "", " on the bridge")
+	case effect.SocketClosed:
+		return "ok" + when(r.Cut > 0, " with connections cut")
+	case effect.TokenSearched:
+		return "ok" + when(r.Cursor != "", " so far")
+	case effect.Done, effect.Polled:
 	default:
-		return verdict
+		p.t.Errorf("gist does not say what an actor may rely on in a %T", result)
 	}
+	return verdict
 }
 
 func (p *player) gistOfRender(t effect.RenderedTemplate) string {

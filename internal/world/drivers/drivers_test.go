@@ -6,7 +6,6 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -145,7 +144,34 @@ func TestADriverInheritsOnlyFromTheOneThatItReplaces(t *testing.T) {
 		"podman":   {Image: true, ImageUser: true, StopSignal: "SIGQUIT"},
 		"jail":     {DefaultUser: "www", EnvoyImage: true, QuickStart: true},
 	}
-	if !maps.Equal(got, want) {
-		t.Errorf("got  %+v\nwant %+v", got, want)
+	for name, traits := range want {
+		if got[name] != traits {
+			t.Errorf("%s: got %+v, want %+v", name, got[name], traits)
+		}
 	}
+}
+
+// Decode panics on a target of a type that it does not know, once a job sets that key.
+func TestEveryKeyOfEveryDriverCanBeDecoded(t *testing.T) {
+	var decodeEach func(driverconfig.Keys)
+	decodeEach = func(keys driverconfig.Keys) {
+		for name, target := range keys {
+			driverconfig.Decode([]byte(`{"`+name+`": 1}`), keys)
+			switch nested := target.(type) {
+			case driverconfig.Block:
+				decodeEach(nested())
+			case driverconfig.Blocks:
+				decodeEach(nested())
+			}
+		}
+	}
+	for _, b := range builtin {
+		decodeEach(b.Keys())
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("a key that is decoded into an int is silently ignored")
+		}
+	}()
+	decodeEach(driverconfig.Keys{"seconds": new(int)})
 }

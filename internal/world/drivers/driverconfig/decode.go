@@ -14,7 +14,8 @@ import (
 	"github.com/troupe/troupe/internal/text/suggest"
 )
 
-// Keys says where each key of a config block goes: to a pointer to a field, or to one of the types below.
+// Keys says where each key of a config block goes: to one of the types below, or to a pointer to a
+// string, bool, int64, uint32, time.Duration, []string, map[string]string or map[string]int.
 type Keys map[string]any
 
 type (
@@ -136,6 +137,8 @@ func (r *Report) store(path string, value, target any) (want string) {
 		if text, plain := asString(value); !plain || text != "" && text != "false" && text != "0" {
 			r.Errorf(r.top, "%s is not supported: %s", path, target)
 		}
+	default:
+		panic(fmt.Sprintf("the key %s is decoded into a %T, which Keys does not allow", path, target))
 	}
 	if ok {
 		return ""

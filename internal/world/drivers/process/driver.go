@@ -1,4 +1,4 @@
-// Package process holds what the drivers have in common whose tasks are children of the keeper.
+// Package process is shared by the drivers that start their tasks through the keeper.
 package process
 
 import (

@@ -6,16 +6,16 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// link is what a run was told of Connect when it started.
-type link struct {
+// connectSettings are the Connect settings with which a run started.
+type connectSettings struct {
 	Identity string // the service that its token is for
 	ProxyID  string
 	Options  string // of its bootstrap
 	Consul   bool   // its environment says how to reach Consul
 }
 
-func linkOf(scope taskenv.Scope) link {
-	l := link{Identity: identityOf(scope), Consul: scope.HasConsulEnv()}
+func connectSettingsOf(scope taskenv.Scope) connectSettings {
+	l := connectSettings{Identity: identityOf(scope), Consul: scope.HasConsulEnv()}
 	if role := scope.Task.Role; role.Proxy() {
 		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
 		l.Options = taskenv.BootstrapOptions(scope.Group, role)
@@ -34,17 +34,17 @@ func identityOf(scope taskenv.Scope) string {
 // that it started with, whatever has become of that service.
 func (t *task) wantedIdentity(scope taskenv.Scope) string {
 	switch r := &t.Record; {
-	case !r.Credentials:
+	case !r.WantsTokens:
 		return ""
 	case r.Phase.Active():
-		return r.Link.Identity
+		return r.Connect.Identity
 	}
 	return identityOf(scope)
 }
 
 func (t *task) awaitIdentity(c *loop.Context, scope taskenv.Scope) bool {
 	service := identityOf(scope)
-	t.Preparation.Link.Identity = service
+	t.Preparation.Connect.Identity = service
 	return service == "" || t.Identity.ReadyFor == t.Record.Run+1 && t.Identity.Service == service || t.await(c, "a Consul token", t.Identity.Fault)
 }
 
@@ -55,15 +55,15 @@ func (t *task) followUpdate(c *loop.Context) {
 	if t.ConnectChange = ""; r.Spec == t.Order.Spec {
 		return
 	}
-	switch now := linkOf(t.scope(c)); {
-	case now.ProxyID != r.Link.ProxyID:
+	switch now := connectSettingsOf(t.scope(c)); {
+	case now.ProxyID != r.Connect.ProxyID:
 		t.ConnectChange = "its service has a new id in Consul"
-	case now.Options != r.Link.Options:
+	case now.Options != r.Connect.Options:
 		t.ConnectChange = "its proxy config has changed an option that Envoy reads only at its start"
-	case now.Identity != r.Link.Identity && now.Identity != "" && r.Link.Identity != "":
+	case now.Identity != r.Connect.Identity && now.Identity != "" && r.Connect.Identity != "":
 		t.ConnectChange = "its Connect service has a new name, which needs a new Consul token"
-	case now.Identity != "" && r.Link.Identity == "", now.Consul && !r.Link.Consul:
-		r.Link.Consul = true
+	case now.Identity != "" && r.Connect.Identity == "", now.Consul && !r.Connect.Consul:
+		r.Connect.Consul = true
 		t.event(c, messages.EventWarning, "it gets Consul's address and token in its environment at its next start")
 	}
 	if t.ConnectChange == "" {

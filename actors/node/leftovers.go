@@ -16,17 +16,17 @@ const (
 	releaseSlot loop.Slot = "release" // for each leftover
 )
 
-var sweepBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
+var leftoversBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
 
-// sweep releases, once after each start, the runs and networks that belong to no allocation
+// leftovers releases, once after each start, the runs and networks that belong to no allocation
 // that the node knows of. It deletes no directory: only a job does, for its own allocations.
-type sweep struct {
+type leftovers struct {
 	Listed   bool
 	Retry    loop.Retry
 	Removing map[messages.AllocID]*loop.Retry
 }
 
-func (s *sweep) run(c *loop.Context) {
+func (s *leftovers) run(c *loop.Context) {
 	if !s.Listed && s.Retry.Due(c, listSlot) {
 		c.Do(listSlot, effect.ListAllocs{})
 	}
@@ -37,9 +37,9 @@ func (s *sweep) run(c *loop.Context) {
 	}
 }
 
-func (s *sweep) onFound(c *loop.Context, m effect.AllocsFound) {
+func (s *leftovers) onFound(c *loop.Context, m effect.AllocsFound) {
 	if s.Listed = m.OK(); !s.Listed {
-		s.Retry.Fail(c, sweepBackoff)
+		s.Retry.Fail(c, leftoversBackoff)
 	}
 	// Records decide, not actors: one that is being restarted still owns its files.
 	known := c.Recorded(alloc.Kind)
@@ -50,11 +50,11 @@ func (s *sweep) onFound(c *loop.Context, m effect.AllocsFound) {
 	}
 }
 
-func (s *sweep) onRemoved(c *loop.Context, fault effect.Fault) {
+func (s *leftovers) onRemoved(c *loop.Context, fault effect.Fault) {
 	_, key := c.Slot()
 	if id := messages.AllocID(key); fault.OK() {
 		delete(s.Removing, id)
 	} else {
-		s.Removing[id].Fail(c, sweepBackoff)
+		s.Removing[id].Fail(c, leftoversBackoff)
 	}
 }
