@@ -121,7 +121,7 @@ func TestWithoutAnUpdateBlockABadKeyCostsOneReplica(t *testing.T) {
 	neverBelow(t, n, 2)
 	n.SetKey(consul, "pool", "ten")
 	failedReplica(n, 0)
-	n.Until("2 more replicas keep running", "why", "shop")
+	n.Until("2 other replicas will not restart", "why", "shop")
 	n.SetKey(consul, "pool", "10")
 	n.Serves("shop", 3, "v1 10")
 }

@@ -134,7 +134,7 @@ func TestTemplateRestartsRollAndHaltAtABadConfig(t *testing.T) {
 	n.Await("web", "a replica with the bad config", func(j op.Job) bool {
 		return slices.ContainsFunc(j.Live(), func(a api.Alloc) bool { broken = a; return op.Ask(a) == "bad" })
 	})
-	n.Until(`is not healthy since its restart; 2 more replicas keep running`, "why", "web")
+	n.Until(`is not healthy since its restart; 2 other replicas will not restart`, "why", "web")
 	time.Sleep(5 * time.Second) // a healthy replica hands its turn on after 3.3 s
 	n.Undisturbed(slices.DeleteFunc(before, func(a api.Alloc) bool { return a.ID == broken.ID })...)
 

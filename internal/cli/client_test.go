@@ -148,7 +148,7 @@ func TestWhyGivesTheChainOfARestartAndAHaltedRollout(t *testing.T) {
 	putKey(t, consul, "app/mode", "better")
 	r.Until(`(?s)(is running, and started [^\n]*\n  what led to its last restart, at [^\n]*\n    1\. key app/mode changed\n    2\. template local/mode rendered\n.*){2}`, "why", "main")
 	putKey(t, consul, "app/mode", "bad")
-	r.Until(`(?s)is not healthy since its restart; 1 more replica keeps running.*is waiting to restart`, "why", "app")
+	r.Until(`(?s)is not healthy since its restart; 1 other replica will not restart.*is waiting to restart`, "why", "app")
 }
 
 func TestCanariesPromotionHistoryAndRevert(t *testing.T) {
