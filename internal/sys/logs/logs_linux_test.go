@@ -148,6 +148,25 @@ func TestFollowingEndsWithItsContextOrItsLog(t *testing.T) {
 	}
 }
 
+func TestALogIsFollowedFromBeforeItsAllocationHasADirectory(t *testing.T) {
+	log, watcher := Log{allocdir.Dir(t.TempDir()).Alloc("a1"), "web", Stdout}, NewWatcher()
+	defer watcher.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // so that a Read returns where it would wait
+	r, err := Open(ctx, log, Options{Follow: watcher, FromEnd: true})
+	must(t, err)
+	defer r.Close()
+	buf := make([]byte, 16)
+	if _, err := r.Read(buf); !errors.Is(err, context.Canceled) {
+		t.Fatalf("it does not wait for the directory: %v", err)
+	}
+	must(t, log.Alloc.Prepare())
+	must(t, os.WriteFile(log.path(0), []byte("first"), 0o644))
+	if n, err := r.Read(buf); string(buf[:n]) != "first" {
+		t.Errorf("got %q, %v", buf[:n], err)
+	}
+}
+
 func TestOffsetsCountFromEitherEnd(t *testing.T) {
 	log := newLog(t)
 	for index, text := range map[int]string{9: "abc", 10: "", 11: "defg"} {
