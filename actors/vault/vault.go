@@ -36,17 +36,12 @@ type vault struct {
 	Readers   map[peer.Addr][]effect.DepID
 
 	// Queue holds the tokens and secrets that may need a request. Which one is decided at their turn.
-	Queue    []queueItem
+	Queue    []loop.Slot
 	Queued   map[loop.Slot]bool
 	InFlight int
 	Dirty    map[peer.Addr]bool // readers whose state may have changed
 	Revoking map[string]bool
 	Trouble  string
-}
-
-type queueItem struct {
-	Slot loop.Slot
-	Key  string
 }
 
 // term is the schedule of a token or a secret.
@@ -156,7 +151,7 @@ func (v *vault) enqueue(c *loop.Context, slot loop.Slot, key string) {
 	if own := slot.For(key); !v.Queued[own] && !c.Doing(own) {
 		c.Cancel(own)
 		v.Queued[own] = true
-		v.Queue = append(v.Queue, queueItem{slot, key})
+		v.Queue = append(v.Queue, own)
 	}
 }
 
@@ -176,14 +171,13 @@ func (v *vault) onResult(c *loop.Context, fault effect.Fault) string {
 func (v *vault) Settle(c *loop.Context) {
 	v.NodeToken.renew(c)
 	for v.InFlight < maxInFlight && len(v.Queue) > 0 {
-		next := v.Queue[0]
-		slot := next.Slot.For(next.Key)
+		slot := v.Queue[0]
 		v.Queue = v.Queue[1:]
 		delete(v.Queued, slot)
-		if next.Slot == tokenSlot {
-			v.reconcileToken(c, next.Key)
+		if kind, key := slot.Split(); kind == tokenSlot {
+			v.reconcileToken(c, key)
 		} else {
-			v.reconcileSecret(c, effect.DepID(next.Key))
+			v.reconcileSecret(c, effect.DepID(key))
 		}
 		if c.Doing(slot) {
 			v.InFlight++

@@ -9,7 +9,7 @@ import (
 
 // Slot returns the slot of the request that the current result or timer answers, and its
 // key if it was made with For.
-func (c *Context) Slot() (name Slot, key string) { return c.slot.split() }
+func (c *Context) Slot() (name Slot, key string) { return c.slot.Split() }
 
 // Busy reports whether the actor waits for a result or a timer in a slot.
 func (c *Context) Busy(slot Slot) bool { return c.cell.slots[slot] != nil }

@@ -93,7 +93,8 @@ func (l *Loop) answer(in Input) {
 	l.post(r.owner, envelope{slot: r.Slot, message: in.Message})
 }
 
-func (s Slot) split() (Slot, string) {
+// Split undoes For.
+func (s Slot) Split() (Slot, string) {
 	name, key, _ := strings.Cut(string(s), " ")
 	return Slot(name), key
 }
