@@ -122,9 +122,6 @@ func (s *Store) Get(b Bucket, key string) (value []byte, err error) {
 }
 
 func (s *Store) read(b Bucket, read func(*bbolt.Bucket) error) error {
-	if !b.valid() {
-		return wrapError("read", s.path, fmt.Errorf("there is no %s", b))
-	}
 	err := catchFaults(func() error {
 		return s.db.View(func(tx *bbolt.Tx) error { return read(b.in(tx)) })
 	})

@@ -60,10 +60,7 @@ func Fetch(ctx context.Context, c Config, e effect.FetchArtifact) effect.Fault {
 
 func (c Config) fetch(ctx context.Context, e effect.FetchArtifact, credentials *credentials) error {
 	a, task := e.Artifact, c.Dir.Task(e.Task)
-	mode, known := map[string]getter.Mode{"": getter.ModeAny, "any": getter.ModeAny, "file": getter.ModeFile, "dir": getter.ModeDir}[a.Mode]
-	if !known {
-		return permanentf("mode %q is not any, file or dir", a.Mode)
-	}
+	mode := map[string]getter.Mode{"": getter.ModeAny, "any": getter.ModeAny, "file": getter.ModeFile, "dir": getter.ModeDir}[a.Mode]
 	from, err := parseSource(a, credentials)
 	if err != nil {
 		return err

@@ -63,7 +63,7 @@ func (w *World) Answer(id effect.DepID) renderer.Answer {
 func (w *World) Forget(id effect.DepID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if e := w.cache[id]; e != nil && !w.closed {
+	if e := w.cache[id]; e != nil {
 		delete(w.cache, id)
 		w.background.Go(func() { w.saveAnswer(e.Task, id) })
 	}

@@ -39,9 +39,8 @@ type World struct {
 	// One lock for all tasks would keep their commits from being grouped.
 	writing wait.Locks[messages.TaskRef]
 
-	mu     sync.Mutex
-	closed bool
-	cache  map[effect.DepID]*entry
+	mu    sync.Mutex
+	cache map[effect.DepID]*entry
 }
 
 // New checks the settings and loads the stored secrets. It contacts nothing.
@@ -61,11 +60,8 @@ func New(config Config) (*World, error) {
 	return w, nil
 }
 
-// Close must come before the store's. It revokes nothing.
+// Close must come after the last Forget, and before the store's. It revokes nothing.
 func (w *World) Close() {
-	w.mu.Lock()
-	w.closed = true
-	w.mu.Unlock()
 	w.background.Wait()
 	w.client.http.CloseIdleConnections()
 }
