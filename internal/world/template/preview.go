@@ -29,7 +29,7 @@ type Previewed struct {
 type preview struct {
 	*World
 	render   *effect.Render
-	env      templateEnv
+	env      renderer.Job
 	answers  map[effect.DepID]renderer.Answer
 	failures map[effect.DepID]string
 	down     map[effect.Source]string

@@ -59,23 +59,17 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 	return result
 }
 
-// templateEnv is what the env function sees.
-type templateEnv struct {
-	vars    map[string]string
-	private []string // the names whose values do not come from the job file
-}
-
-// envOf gives the env function the node's names and the task's environment.
+// envOf returns a job with only what the env function sees: the node's names and the task's environment.
 // The task's Vault token reaches the renderer only for a template that may name it.
-func (w *World) envOf(e effect.Render) (templateEnv, error) {
+func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 	mayName := func(word string) bool {
 		return slices.ContainsFunc(e.Templates, func(t effect.RenderTemplate) bool {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env := templateEnv{vars: taskenv.NodeVars(*w.config.Host.Node())}
+	env := renderer.Job{Env: taskenv.NodeVars(*w.config.Host.Node())}
 	for name, value := range e.Env {
-		env.vars[name] = w.config.Secrets.Reveal(value)
+		env.Env[name] = w.config.Secrets.Reveal(value)
 	}
 	if mayName("env") || mayName("mustEnv") { // It looks up the task's user.
 		vars, err := w.config.Host.TemplateEnv(e)
@@ -83,14 +77,14 @@ func (w *World) envOf(e effect.Render) (templateEnv, error) {
 			return env, err
 		}
 		for name, value := range vars {
-			if env.vars[name] != value {
-				env.private = append(env.private, name)
+			if env.Env[name] != value {
+				env.Private = append(env.Private, name)
 			}
-			env.vars[name] = value
+			env.Env[name] = value
 		}
 	}
 	if mayName("VAULT_") {
-		maps.Copy(env.vars, w.config.Tokens.VaultEnv(e.Task))
+		maps.Copy(env.Env, w.config.Tokens.VaultEnv(e.Task))
 	}
 	return env, nil
 }
@@ -116,7 +110,7 @@ func (w *World) checkDestination(task messages.TaskRef, t messages.Template, tak
 	return checkPerms(t.Perms)
 }
 
-func (w *World) renderOne(ctx context.Context, slot *renderSlot, e *effect.Render, env templateEnv, t effect.RenderTemplate) (result effect.RenderedTemplate, err error) {
+func (w *World) renderOne(ctx context.Context, slot *renderSlot, e *effect.Render, env renderer.Job, t effect.RenderTemplate) (result effect.RenderedTemplate, err error) {
 	text, err := w.templateText(e.Task, t)
 	if err != nil {
 		return result, err

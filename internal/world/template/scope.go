@@ -34,15 +34,13 @@ type reply struct {
 	answer renderer.Answer
 }
 
-func (w *World) newScope(e *effect.Render, env templateEnv, t messages.Template, text string) *scope {
-	return &scope{World: w, render: e, seen: map[renderer.Request]reply{}, job: renderer.Job{
-		Env: env.vars, Private: env.private,
-		Template: renderer.Template{
-			Text: text, LeftDelim: t.LeftDelim, RightDelim: t.RightDelim, ErrorOnMissingKey: t.ErrorOnMissingKey,
-			Namespace: e.Job.Namespace, AllowPlugin: w.config.AllowPlugin, AllowWriteToFile: w.config.AllowWriteToFile,
-			PluginPath: w.pluginPath,
-		},
-	}}
+func (w *World) newScope(e *effect.Render, job renderer.Job, t messages.Template, text string) *scope {
+	job.Template = renderer.Template{
+		Text: text, LeftDelim: t.LeftDelim, RightDelim: t.RightDelim, ErrorOnMissingKey: t.ErrorOnMissingKey,
+		Namespace: e.Job.Namespace, AllowPlugin: w.config.AllowPlugin, AllowWriteToFile: w.config.AllowWriteToFile,
+		PluginPath: w.pluginPath,
+	}
+	return &scope{World: w, render: e, job: job, seen: map[renderer.Request]reply{}}
 }
 
 func (s *scope) answer(q renderer.Question) renderer.Answer {
@@ -77,10 +75,7 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		shown = s.job.Mask(shown)
 	}
 	d := &dep{request: r, task: s.render.Task, private: shown != name || q.Derived && (r.Body != "" || r.Server == renderer.Vault && r.Query != "")}
-	if len(shown) > maxLabel {
-		shown = strings.ToValidUTF8(shown[:maxLabel], "") + "…"
-	}
-	d.Label = strings.TrimSpace(kind + " " + shown)
+	d.Label = strings.TrimSpace(kind + " " + renderer.Truncate(shown, maxLabel))
 	d.Setting = r.Server == renderer.Vault || r.Server == renderer.Consul && strings.HasPrefix(r.Path, "kv/") ||
 		r.Server == renderer.Nomad && strings.HasPrefix(r.Path, "var")
 	// A server would normalize such a path into that of another endpoint.

@@ -2,6 +2,7 @@ package template
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -90,10 +91,7 @@ func writeToFile(dir allocdir.Task, w renderer.Write, owner allocdir.Owner) erro
 		return err
 	}
 	if w.User != "" || w.Group != "" {
-		spec := w.User
-		if spec == "" {
-			spec = strconv.Itoa(owner.UID)
-		}
+		spec := cmp.Or(w.User, strconv.Itoa(owner.UID))
 		if w.Group != "" {
 			spec += ":" + w.Group
 		}

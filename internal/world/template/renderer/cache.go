@@ -2,6 +2,7 @@ package renderer
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -175,10 +176,6 @@ func (p *Pool) leave(v *request) {
 
 // dropMemos drops the memos that are not in use. The caller holds p.mu.
 func (p *Pool) dropMemos() {
-	for t, m := range p.memos {
-		if m.users == 0 {
-			delete(p.memos, t)
-		}
-	}
+	maps.DeleteFunc(p.memos, func(_ Template, m *memo) bool { return m.users == 0 })
 	p.memoBytes = 0
 }

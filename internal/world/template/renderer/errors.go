@@ -55,7 +55,7 @@ func (x *execution) explain(err error) *Failure {
 			break
 		}
 		failure.Line, _ = strconv.Atoi(m[1])
-		call, failure.Cause = "at <"+truncate(m[2], 80)+">: ", m[3]
+		call, failure.Cause = "at <"+Truncate(m[2], 80)+">: ", m[3]
 		inner, nested := strings.CutPrefix(m[3], "error calling executeTemplate: ")
 		if !nested {
 			break
@@ -66,11 +66,11 @@ func (x *execution) explain(err error) *Failure {
 	case x.refusal != "":
 		failure.Cause = x.refusal
 	case x.safeMessage != "" && strings.HasSuffix(failure.Cause, x.safeMessage):
-		failure.Cause = call + truncate(x.safeMessage, maxCause)
+		failure.Cause = call + Truncate(x.safeMessage, maxCause)
 	case x.derived:
-		failure.Cause = call + truncate(redact(truncate(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
+		failure.Cause = call + Truncate(redact(Truncate(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
 	default:
-		failure.Cause = call + truncate(failure.Cause, maxCause)
+		failure.Cause = call + Truncate(failure.Cause, maxCause)
 	}
 	return failure
 }
@@ -109,7 +109,8 @@ func (j Job) Mask(name string) string {
 	})
 }
 
-func truncate(text string, size int) string {
+// Truncate cuts a text after size bytes, and marks the cut.
+func Truncate(text string, size int) string {
 	if len(text) <= size {
 		return text
 	}

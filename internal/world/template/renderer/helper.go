@@ -2,6 +2,7 @@ package renderer
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"io"
 	"log"
@@ -13,6 +14,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 const (
@@ -104,17 +107,11 @@ func (h *helper) ask(q Question) Answer {
 // watchdog monitors one execution, and exits the process if the execution exceeds a
 // limit, because it cannot be cancelled.
 func (h *helper) watchdog() (stop func()) {
-	start, done, ended := cpuTime(), make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(ended)
-		tick := time.NewTicker(10 * time.Millisecond)
-		defer tick.Stop()
-		for slow := false; ; {
-			select {
-			case <-done:
-				return
-			case <-tick.C:
-			}
+	start := cpuTime()
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for slow := false; wait.Sleep(ctx, 10*time.Millisecond) == nil; {
 			switch used := cpuTime() - start; {
 			case os.Getppid() != h.parent:
 				os.Exit(0)
@@ -127,8 +124,8 @@ func (h *helper) watchdog() (stop func()) {
 				h.send(frame{Slow: true})
 			}
 		}
-	}()
-	return func() { close(done); <-ended }
+	})
+	return func() { cancel(); watching.Wait() }
 }
 
 func (h *helper) abort(outcome Outcome) {
