@@ -20,11 +20,15 @@ var longID = regexp.MustCompile(`([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12
 
 // Clean shortens the ids in a text, and escapes unprintable characters.
 func Clean(text string) string {
-	text = longID.ReplaceAllString(text, "$1")
+	return Escape(longID.ReplaceAllString(text, "$1"), func(r rune) bool { return !strconv.IsPrint(r) })
+}
+
+// Escape spells out bytes that are not UTF-8, and the unprintable characters for which unsafe holds.
+func Escape(text string, unsafe func(rune) bool) string {
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
-		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+		if !unsafe(r) && (r != utf8.RuneError || size > 1) {
 			out.WriteString(text[:size])
 		} else {
 			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
