@@ -124,3 +124,13 @@ func TestAJobThatReachesTheDiskLateStillBringsItsCredentials(t *testing.T) {
 	r.commit(put("a"))
 	r.want(true)
 }
+
+func TestACommitThatFailsKeepsNoCredential(t *testing.T) {
+	r := newRig(t)
+	settled := r.stage("a")
+	if err := r.Commit([]effect.Record{put("a"), {Key: "", Value: []byte("refused")}}); err == nil {
+		t.Fatal("the store took an empty key")
+	}
+	settled(effect.Fault{Kind: effect.Busy})
+	r.want(false)
+}
