@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/cli/client"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 func (a *app) exec() *cobra.Command {
@@ -95,10 +96,7 @@ func sizes(ctx context.Context, terminal *os.File) <-chan driver.Size {
 			case sizes <- driver.Size{Rows: uint16(rows), Columns: uint16(columns)}:
 			case <-ctx.Done():
 			}
-			select {
-			case <-changes:
-			case <-ctx.Done():
-			}
+			_ = wait.For(ctx, changes)
 		}
 	}()
 	return sizes

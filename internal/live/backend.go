@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -63,15 +64,13 @@ func (n *Node) Done() <-chan struct{} { return n.loop.Done() }
 
 // Err implements [backend.Backend]. It includes the bug that stopped the loop, if one did.
 func (n *Node) Err() error {
-	select {
-	case <-n.loop.Done():
-		if err := n.loop.Err(); err != nil {
-			return backend.WithKind(backend.ErrClosed, err)
-		}
-		return backend.ErrClosed
-	default:
+	if !wait.Closed(n.loop.Done()) {
 		return nil
 	}
+	if err := n.loop.Err(); err != nil {
+		return backend.WithKind(backend.ErrClosed, err)
+	}
+	return backend.ErrClosed
 }
 
 // WarmKeeper starts the keeper process in the background, unless it is running.

@@ -14,7 +14,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -294,13 +293,8 @@ func (d *Dispatcher) Context() context.Context { return d.effects.ctx }
 // Done is closed when the loop has stopped.
 func (d *Dispatcher) Done() <-chan struct{} { return d.done }
 
-// Err returns the bug that stopped the loop, if one did.
-func (d *Dispatcher) Err() error {
-	if !wait.Closed(d.done) {
-		return nil
-	}
-	return d.err
-}
+// Err returns the bug that stopped the loop, if one did. Call it only once Done is closed.
+func (d *Dispatcher) Err() error { return d.err }
 
 // Close stops the loop, aborts the effects in flight, and waits within ctx for
 // them to return. It stops no task.
