@@ -1,6 +1,7 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,9 +28,7 @@ const (
 	SuspendTasks
 )
 
-var shutdownModes = map[CloseMode]command.ShutdownMode{
-	LeaveTasks: command.LeaveTasks, StopTasks: command.StopTasks, SuspendTasks: command.SuspendTasks,
-}
+var shutdownModes = map[CloseMode]command.ShutdownMode{StopTasks: command.StopTasks, SuspendTasks: command.SuspendTasks}
 
 // forcedTimeout bounds a forced shutdown, which starts once the caller's context has ended.
 // The node actor's own limits are shorter.
@@ -41,8 +40,9 @@ const forcedTimeout = 30 * time.Second
 // logged, and removed by the next node on the data directory. Later calls return the first one's result.
 func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 	if n.closing.CompareAndSwap(false, true) {
-		err := n.shutDown(ctx, shutdownModes[mode])
-		n.closeErr = errors.Join(err, n.backend.Close(ctx, shutdownModes[mode]))
+		mode := cmp.Or(shutdownModes[mode], command.LeaveTasks)
+		err := n.shutDown(ctx, mode)
+		n.closeErr = errors.Join(cmp.Or(n.backend.Err(), err), n.backend.Close(ctx, mode))
 		close(n.closed)
 		return n.closeErr
 	}

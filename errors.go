@@ -26,7 +26,7 @@ var (
 	// the allocations, and has changed nothing. See [Config.StartAfresh].
 	ErrStateLost = backend.ErrStateLost
 	// ErrClosed says that the node is closed, or is closing and takes no more work.
-	ErrClosed = backend.ErrClosed
+	ErrClosed = command.ErrClosed
 )
 
 // errorf formats an error of a kind. The kind's own text is not part of the message.

@@ -148,7 +148,7 @@ func (s *simulation) Wait(ctx context.Context, done func() (bool, error)) (err e
 func (s *simulation) Err() error {
 	select {
 	case <-s.done:
-		return backend.ErrClosed
+		return command.ErrClosed
 	default:
 		return nil
 	}

@@ -108,7 +108,7 @@ func (n *node) onCommand(c *loop.Context, m command.Command) {
 	switch m.(type) {
 	case command.Submit, command.Place, command.Revert, command.Dispatch, command.RetryFailed:
 		if c.Shutdown().Mode != "" {
-			c.Reply(command.Reply{Fault: effect.Fault{Kind: effect.Busy, Text: "the node is closed"}, ShuttingDown: true})
+			c.Reply(command.Reply{Fault: effect.Fault{Kind: effect.Busy, Text: command.ErrClosed.Error()}, ShuttingDown: true})
 			return
 		}
 	}

@@ -2,7 +2,6 @@ package live
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -10,67 +9,36 @@ import (
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
-	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// View implements [backend.Backend].
-func (n *Node) View() *view.View { return n.view }
+// Package backend documents these methods.
+var _ backend.Backend = (*Node)(nil)
 
-// Info implements [backend.Backend].
-func (n *Node) Info(*messages.Job) messages.Node { return *n.host.Node() }
-
-// Secrets implements [backend.Backend].
-func (n *Node) Secrets() *secret.Store { return n.secrets }
-
-// Source implements [backend.Backend].
+func (n *Node) View() *view.View                          { return n.view }
+func (n *Node) Info(*messages.Job) messages.Node          { return *n.host.Node() }
+func (n *Node) Secrets() *secret.Store                    { return n.secrets }
 func (n *Node) Source(id messages.SpecID) ([]byte, error) { return n.specs.Source(id) }
+func (n *Node) Variables() *variables.Store               { return n.variables }
+func (n *Node) Done() <-chan struct{}                     { return n.loop.Done() }
+func (n *Node) Err() error                                { return n.loop.Err() }
 
-// Variables implements [backend.Backend].
-func (n *Node) Variables() *variables.Store { return n.variables }
-
-// VariableChanged implements [backend.Backend]. Templates watch the store themselves.
+// VariableChanged only advances the index. Templates watch the store themselves.
 func (n *Node) VariableChanged(_, _ string) { n.view.Touch() }
 
-// Call implements [backend.Backend].
 func (n *Node) Call(ctx context.Context, cmd command.Command, a *backend.Attachments) (command.Reply, error) {
 	var unstage func(effect.Fault)
 	if a != nil {
 		unstage = n.specs.Stage(a.Spec, a.Source, a.Credentials)
 	}
-	reply, err := n.loop.Call(ctx, cmd, unstage)
-	if errors.Is(err, world.ErrStopped) {
-		return reply, n.Err()
-	} else if err != nil {
-		return reply, fmt.Errorf("the command may still take effect: %w", err)
-	}
-	return reply, nil
+	return n.loop.Call(ctx, cmd, unstage)
 }
 
-// Wait implements [backend.Backend].
 func (n *Node) Wait(ctx context.Context, done func() (bool, error)) error {
-	err := n.view.Until(ctx, done)
-	if errors.Is(err, view.ErrClosed) {
-		return n.Err()
-	}
-	return err
-}
-
-// Done implements [backend.Backend].
-func (n *Node) Done() <-chan struct{} { return n.loop.Done() }
-
-// Err implements [backend.Backend]. It includes the bug that stopped the loop, if one did.
-func (n *Node) Err() error {
-	if !wait.Closed(n.loop.Done()) {
-		return nil
-	}
-	if err := n.loop.Err(); err != nil {
-		return backend.WithKind(backend.ErrClosed, err)
-	}
-	return backend.ErrClosed
+	return n.view.Until(ctx, done)
 }
 
 // WarmKeeper starts the keeper process in the background, unless it is running.

@@ -6,10 +6,10 @@ import (
 	"io"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -25,7 +25,7 @@ func (n *Node) Exec(ctx context.Context, task messages.TaskStatus, cmd driver.Co
 	defer context.AfterFunc(n.loop.Context(), cancel)()
 	code, err := n.host.Exec(ctx, effect.RunRef{Task: task.Task, Run: task.Run, Driver: task.Driver}, cmd)
 	if err != nil && n.loop.Context().Err() != nil {
-		return 0, backend.ErrClosed
+		return 0, command.ErrClosed
 	}
 	return code, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -22,9 +23,6 @@ import (
 
 // queueSize bounds the inputs that wait for the loop. Beyond it, senders wait.
 const queueSize = 512
-
-// ErrStopped says that the loop no longer runs.
-var ErrStopped = errors.New("the node is closed")
 
 // World makes one attempt at an effect, or returns false for one that is not its own.
 type World interface {
@@ -74,7 +72,7 @@ type Dispatcher struct {
 
 	stop context.CancelFunc
 	done chan struct{}
-	err  error // set before done is closed
+	err  error // why it stopped; not changed once done is closed
 
 	steps, commits, panics atomic.Uint64
 
@@ -103,6 +101,7 @@ func Start(config Config) (*Dispatcher, error) {
 		inputs:  make(chan queued, queueSize),
 		stop:    stop,
 		done:    make(chan struct{}),
+		err:     command.ErrClosed,
 		callers: map[uint64]func(command.Reply){},
 	}
 	d.effects = newEffects(ctx, d)
@@ -128,7 +127,7 @@ func (d *Dispatcher) run(ctx context.Context, booted chan<- struct{}) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			reason := d.logPanic("the loop", fmt.Sprint(cause), debug.Stack())
-			d.err = fmt.Errorf("a bug in Troupe stopped the node; its tasks go on, and opening it again adopts them: %s", reason)
+			d.err = fmt.Errorf("%w by a bug in Troupe; its tasks go on, and opening it again adopts them: %s", command.ErrClosed, reason)
 		}
 	}()
 	d.loop = loop.New(loop.Options{
@@ -256,12 +255,12 @@ func (d *Dispatcher) Call(ctx context.Context, cmd command.Command, onOutcome fu
 	case reply := <-replies:
 		return reply, nil
 	case <-ctx.Done():
-		return command.Reply{}, ctx.Err()
+		return command.Reply{}, fmt.Errorf("the command may still take effect: %w", ctx.Err())
 	case <-d.done:
 		if len(replies) > 0 {
 			return <-replies, nil
 		}
-		return command.Reply{}, ErrStopped
+		return command.Reply{}, d.err
 	}
 }
 
@@ -275,7 +274,7 @@ func (d *Dispatcher) send(ctx context.Context, q queued) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-d.done:
-		return ErrStopped
+		return d.err
 	}
 }
 
@@ -293,8 +292,13 @@ func (d *Dispatcher) Context() context.Context { return d.effects.ctx }
 // Done is closed when the loop has stopped.
 func (d *Dispatcher) Done() <-chan struct{} { return d.done }
 
-// Err returns the bug that stopped the loop, if one did. Call it only once Done is closed.
-func (d *Dispatcher) Err() error { return d.err }
+// Err is nil until the loop has stopped. Then it is a command.ErrClosed, with the bug that stopped it if one did.
+func (d *Dispatcher) Err() error {
+	if !wait.Closed(d.done) {
+		return nil
+	}
+	return d.err
+}
 
 // Close stops the loop, aborts the effects in flight, and waits within ctx for
 // them to return. It stops no task.

@@ -292,7 +292,7 @@ func TestCloseAbortsEffectsAndRefusesCommands(t *testing.T) {
 		if err := r.Close(t.Context()); err != nil || len(r.messages()) != 0 {
 			t.Errorf("Close: %v, and the actor got %v", err, r.messages())
 		}
-		if _, err := r.Call(t.Context(), command.Revert{}, nil); !errors.Is(err, ErrStopped) {
+		if _, err := r.Call(t.Context(), command.Revert{}, nil); !errors.Is(err, command.ErrClosed) {
 			t.Errorf("a later command: %v", err)
 		}
 	})
@@ -301,7 +301,7 @@ func TestCloseAbortsEffectsAndRefusesCommands(t *testing.T) {
 func TestABugOutsideTheActorsStopsTheNodeAndNotTheProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, Config{Notify: func(messages.Time, []effect.Notice) { panic("oops") }}, nil, saveAndReply)
-		if _, err := r.Call(t.Context(), command.Revert{Version: 1}, nil); !errors.Is(err, ErrStopped) {
+		if _, err := r.Call(t.Context(), command.Revert{Version: 1}, nil); !errors.Is(err, command.ErrClosed) {
 			t.Errorf("the caller got %v", err)
 		}
 		if err := r.Err(); err == nil || !strings.Contains(err.Error(), "oops") {

@@ -2,6 +2,8 @@
 package command
 
 import (
+	"errors"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/internal/mark"
@@ -26,6 +28,9 @@ type (
 	message = mark.IsMessage
 	notice  = mark.IsNotice
 )
+
+// ErrClosed says that a node takes no more commands, and that its state will not change again.
+var ErrClosed = errors.New("the node is closed")
 
 // Reply answers the command with the same request id. It leaves the loop only
 // once what the command changed is on disk.

@@ -34,7 +34,7 @@ type Backend interface {
 	// an error, the context ends or the backend stops. In a simulation, time passes meanwhile.
 	Wait(ctx context.Context, done func() (bool, error)) error
 
-	// Done is closed when the backend has stopped. From then on, Err returns an [ErrClosed].
+	// Done is closed when the backend has stopped. From then on, Err returns a [command.ErrClosed].
 	Done() <-chan struct{}
 	Err() error
 	// Close frees everything. It is called once, after the actors have shut down in that mode.

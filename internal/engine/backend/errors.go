@@ -9,7 +9,6 @@ var (
 	ErrConflict  = errors.New("conflict")
 	ErrInvalid   = errors.New("invalid")
 	ErrStateLost = errors.New("the node's state is lost")
-	ErrClosed    = errors.New("the node is closed")
 )
 
 // WithKind returns an error with the text of cause, in which errors.Is also finds kind.

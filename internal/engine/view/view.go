@@ -6,16 +6,12 @@ package view
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
-
-// ErrClosed ends a wait on a view that will not change any more.
-var ErrClosed = errors.New("the node is closed")
 
 // Stamp says when something appeared and when it last changed.
 type Stamp struct {
@@ -201,7 +197,7 @@ func (v *View) Until(ctx context.Context, done func() (bool, error)) error {
 			return err
 		}
 		if closed {
-			return ErrClosed
+			return command.ErrClosed
 		}
 		select {
 		case <-changed:

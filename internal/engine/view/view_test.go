@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -102,7 +103,7 @@ func TestAWaitEndsWithAChangeTheContextOrTheView(t *testing.T) {
 		t.Errorf("after the context: %v", err)
 	}
 	go v.Close()
-	if err := v.Until(t.Context(), above(1)); !errors.Is(err, ErrClosed) {
+	if err := v.Until(t.Context(), above(1)); !errors.Is(err, command.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }
