@@ -87,7 +87,7 @@ var (
 func listCommands(t *testing.T, path ...string) []string {
 	output := func(args ...string) string {
 		var out, complaints strings.Builder
-		if code := cli.Run(cli.Process{Args: args, Stdin: strings.NewReader(""), Stdout: &out, Stderr: &complaints}); code != 0 {
+		if code := cli.Run(args, nil, strings.NewReader(""), &out, &complaints); code != 0 {
 			t.Fatalf("runtime %q: exit code %d: %s", args, code, &complaints)
 		}
 		return out.String()

@@ -43,14 +43,14 @@ of a job that has none.`,
 		if err != nil {
 			return err
 		}
-		config, err := a.loadConfig(command)
+		config, err := config.Load(command.Flags(), a.env, a.stdin)
 		if err != nil {
 			return err
 		}
 		a.queueStderr(config)
 		stop, force, release := a.signalContexts(command.Context())
 		defer release()
-		return a.logFinalError(config, foreground.Run(stop, force, foreground.Options{Config: config, Jobs: files, Out: a.out, Log: a.err}))
+		return a.logFinalError(config, foreground.Run(stop, force, config, files, a.out, a.err))
 	}
 	return command
 }
@@ -92,7 +92,7 @@ shuts down. SIGTERM or Ctrl-C kills what still runs.`,
 func (a *app) asDaemon(command *cobra.Command, run func(context.Context, config.Config) error) *cobra.Command {
 	config.AddFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		cfg, err := a.loadConfig(command)
+		cfg, err := config.Load(command.Flags(), a.env, a.stdin)
 		if err == nil && cfg.Node.DataDir == "" {
 			cfg.Node.DataDir, err = config.DefaultDataDir(os.Geteuid(), a.env)
 		}
@@ -123,10 +123,6 @@ func (a *app) logFinalError(config config.Config, err error) error {
 	log := a.logger(config)
 	log.Error().Msg(err.Error())
 	return exitError{code: exitFailed}
-}
-
-func (a *app) loadConfig(command *cobra.Command) (config.Config, error) {
-	return config.Load(config.Sources{Flags: command.Flags(), Env: a.env, Stdin: a.stdin})
 }
 
 func (a *app) logger(config config.Config) zerolog.Logger {

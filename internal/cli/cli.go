@@ -22,13 +22,6 @@ import (
 	"github.com/troupe/troupe/jobspec"
 )
 
-// Process holds the arguments, environment and streams of the command.
-type Process struct {
-	Args, Environ  []string
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
-}
-
 // The exit codes. exec passes on its command's own.
 const (
 	exitFailed   = 1
@@ -59,16 +52,16 @@ type app struct {
 }
 
 // Run runs the command, and returns its exit code.
-func Run(p Process) int {
-	a := &app{env: p.Environ, stdin: p.Stdin}
-	a.out, a.err = console.New(p.Stdout, a.env.Get), console.New(p.Stderr, a.env.Get)
+func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{env: environ, stdin: stdin}
+	a.out, a.err = console.New(stdout, a.env.Get), console.New(stderr, a.env.Get)
 	defer func() {
 		if a.errQueue != nil {
 			a.errQueue.Flush()
 		}
 	}()
 	root := a.root()
-	root.SetArgs(append([]string{}, p.Args...)) // for nil, cobra would read os.Args
+	root.SetArgs(append([]string{}, args...)) // for nil, cobra would read os.Args
 	command, err := root.ExecuteContextC(context.Background())
 	if err == nil && a.out.Err() != nil {
 		err = fmt.Errorf("cannot write the output: %w", a.out.Err())

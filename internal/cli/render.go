@@ -63,7 +63,7 @@ agent renders in its place, with its own settings, variables and services.`,
 
 // preview renders on a temporary node.
 func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []troupe.Preview, err error) {
-	config, err := a.loadConfig(command)
+	config, err := config.Load(command.Flags(), a.env, a.stdin)
 	if err != nil {
 		return nil, err
 	}

@@ -43,30 +43,22 @@ type HTTP struct {
 	Insecure          bool
 }
 
-// Sources are the places that settings come from.
-type Sources struct {
-	// Flags has been given to AddFlags, and parsed.
-	Flags *pflag.FlagSet
-	Env   Env
-	// Stdin is the config file named "-".
-	Stdin io.Reader
-}
-
 // Load gathers the settings. Its error lists every problem, one on each line.
-func Load(from Sources) (Config, error) {
+// flags has been given to AddFlags, and parsed. stdin is the config file named "-".
+func Load(flags *pflag.FlagSet, env Env, stdin io.Reader) (Config, error) {
 	c := &Config{LogLevel: zerolog.InfoLevel}
-	path := from.Env.Get("TROUPE_CONFIG")
-	if from.Flags.Changed(configFlag) {
-		path = from.Flags.Lookup(configFlag).Value.String()
+	path := env.Get("TROUPE_CONFIG")
+	if flags.Changed(configFlag) {
+		path = flags.Lookup(configFlag).Value.String()
 	}
 	var fileErr error
 	if path != "" {
-		fileErr = c.readFile(path, from.Stdin)
+		fileErr = c.readFile(path, stdin)
 	}
-	if err := errors.Join(fileErr, c.readEnv(from.Env), c.readFlags(from.Flags)); err != nil {
+	if err := errors.Join(fileErr, c.readEnv(env), c.readFlags(flags)); err != nil {
 		return Config{}, err
 	}
-	c.Node.TaskEnv = host.FilterEnv(from.Env)
+	c.Node.TaskEnv = host.FilterEnv(env)
 	for _, name := range slices.Sorted(maps.Keys(c.taskEnv)) {
 		c.Node.TaskEnv = append(c.Node.TaskEnv, name+"="+c.taskEnv[name])
 	}

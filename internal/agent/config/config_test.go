@@ -28,7 +28,7 @@ func load(t *testing.T, file string, env Env, args ...string) (Config, error) {
 	if err := flags.Parse(append([]string{"--config", "-"}, args...)); err != nil {
 		t.Fatal(err)
 	}
-	return Load(Sources{Flags: flags, Env: env, Stdin: strings.NewReader(file)})
+	return Load(flags, env, strings.NewReader(file))
 }
 
 func mustLoad(t *testing.T, file string, env Env, args ...string) Config {

@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/jobspec"
@@ -25,21 +26,21 @@ type display interface {
 }
 
 // newDisplay also returns the node's logger.
-func newDisplay(options Options, jobs []*messages.Job) (display, zerolog.Logger) {
+func newDisplay(config config.Config, jobs []*messages.Job, out, log *console.Console) (display, zerolog.Logger) {
 	logTo := func(w io.Writer) zerolog.Logger {
-		return zerolog.New(withoutEvents{w}).Level(options.Config.LogLevel).With().Timestamp().Logger()
+		return zerolog.New(withoutEvents{w}).Level(config.LogLevel).With().Timestamp().Logger()
 	}
-	if options.Config.LogJSON {
-		return jsonDisplay{zerolog.New(options.Out)}, logTo(options.Log)
+	if config.LogJSON {
+		return jsonDisplay{zerolog.New(out)}, logTo(log)
 	}
 	for _, job := range jobs {
 		for _, group := range job.Groups {
 			for _, task := range group.Tasks {
-				options.Out.Reserve(console.Label(job.Key, group.Name, max(group.Count-1, 0), task.Name))
+				out.Reserve(console.Label(job.Key, group.Name, max(group.Count-1, 0), task.Name))
 			}
 		}
 	}
-	return textDisplay{options.Out, options.Log, options.Config.LogLevel <= zerolog.DebugLevel}, logTo(options.Log.LogWriter())
+	return textDisplay{out, log, config.LogLevel <= zerolog.DebugLevel}, logTo(log.LogWriter())
 }
 
 // withoutEvents keeps the node from logging the events that the display shows.

@@ -17,15 +17,6 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Options describe a run.
-type Options struct {
-	// Config gets a temporary data directory if it has none.
-	Config config.Config
-	Jobs   []*jobspec.File
-	// Out gets events and task output, and Log the node's log.
-	Out, Log *console.Console
-}
-
 type run struct {
 	node  *troupe.Node
 	files []*jobspec.File
@@ -38,12 +29,12 @@ type run struct {
 
 // Run runs jobs until they have all ended, or until stop ends; the end of force
 // then kills what has not yet stopped. It returns nil if nothing failed.
-func Run(stop, force context.Context, options Options) (err error) {
-	r := &run{files: options.Jobs, out: options.Out}
-	if r.specs, err = compile(options.Jobs); err != nil {
+// A config without a data directory gets a temporary one. out gets events and task output, and logTo the node's log.
+func Run(stop, force context.Context, config config.Config, files []*jobspec.File, out, logTo *console.Console) (err error) {
+	r := &run{files: files, out: out}
+	if r.specs, err = compile(files); err != nil {
 		return err
 	}
-	config := options.Config
 	if config.Node.DataDir == "" {
 		var remove func() error
 		if config.Node.DataDir, remove, err = agent.TempDir(); err != nil {
@@ -51,7 +42,7 @@ func Run(stop, force context.Context, options Options) (err error) {
 		}
 		defer func() { err = errors.Join(err, remove()) }()
 	}
-	show, log := newDisplay(options, r.specs)
+	show, log := newDisplay(config, r.specs, out, logTo)
 	a, err := agent.Start(stop, config, log)
 	if err != nil {
 		return r.ignoreStop(stop, err)
@@ -81,7 +72,7 @@ func Run(stop, force context.Context, options Options) (err error) {
 	if tail != nil {
 		tail.openAll()
 		defer func() {
-			if !drain(stop, force, tail, options.Out) {
+			if !drain(stop, force, tail, out) {
 				log.Warn().Msg("the rest of the output is not shown, since it was not read")
 			}
 		}()

@@ -26,7 +26,7 @@ func main() {
 	divertClock()
 
 	troupe.RunHelper()
-	os.Exit(cli.Run(cli.Process{Args: os.Args[1:], Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}))
+	os.Exit(cli.Run(os.Args[1:], os.Environ(), os.Stdin, os.Stdout, os.Stderr))
 }
 
 func must[T any](value T, err error) T {
