@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
@@ -84,7 +85,7 @@ func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int 
 
 func exitCode(err error) int {
 	switch {
-	case errors.Is(err, client.ErrNotFound):
+	case errors.Is(err, troupe.ErrNotFound):
 		return exitNotFound
 	case errors.Is(err, client.ErrNoAgent):
 		return exitNoAgent

@@ -107,7 +107,7 @@ func (m *monitor) stopJob(ctx context.Context, key troupe.JobKey, options troupe
 		outcome = "has stopped"
 		var job api.Job
 		job, err = m.await(ctx, key, func(job api.Job) bool { return !job.Stopped || job.State == messages.JobDead && !options.Purge })
-		if errors.Is(err, client.ErrNotFound) {
+		if errors.Is(err, troupe.ErrNotFound) {
 			outcome, err = "is purged", nil
 		} else if err == nil && !job.Stopped {
 			err = fmt.Errorf("job %q was submitted again while it stopped", key)
@@ -149,7 +149,7 @@ func (a *app) signal() *cobra.Command {
 		var errs []error // a replica that is down must not keep the others from being signalled
 		err = eachLive(target, func(a api.Alloc) error {
 			request := nomad.AllocSignalRequest{Task: target.Task, Signal: args[1]}
-			if err := r.Do(ctx, http.MethodPut, "/v1/client/allocation/"+string(a.ID)+"/signal", nil, request); errors.Is(err, client.ErrConflict) {
+			if err := r.Do(ctx, http.MethodPut, "/v1/client/allocation/"+string(a.ID)+"/signal", nil, request); errors.Is(err, troupe.ErrConflict) {
 				errs = append(errs, fmt.Errorf("%s: %w", explain.Label(a, target.Task), err))
 				return nil
 			} else if err != nil {

@@ -29,7 +29,7 @@ With --follow, NAME may be a job that is yet to be submitted.`,
 			switch found, err := r.find(ctx, args[0]); {
 			case err == nil:
 				target = found
-			case *follow && errors.Is(err, client.ErrNotFound):
+			case *follow && errors.Is(err, troupe.ErrNotFound):
 				r.err.Linef(console.Yellow, "warning: there is no job %q yet", args[0])
 				target.Job.Key.ID = args[0]
 			default:

@@ -15,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/messages"
@@ -50,7 +51,7 @@ func (r *remote) variable(ctx context.Context, method, path string, body any) (n
 		query.Set("cas", flags.Lookup("check-index").Value.String())
 	}
 	variable, err := client.Call[nomad.Variable](ctx, r.Client, method, "/v1/var/"+url.PathEscape(path), query, body)
-	if errors.Is(err, client.ErrConflict) { // Its text is the whole variable, with its secrets.
+	if errors.Is(err, troupe.ErrConflict) { // Its text is the whole variable, with its secrets.
 		err = fmt.Errorf("variable %q does not have that index; read it again", path)
 	}
 	return variable, err

@@ -23,18 +23,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/sys/sock"
 )
 
-// The kinds of error, for errors.Is.
-var (
-	// ErrNoAgent says that the agent cannot be reached, or does not let this client in.
-	ErrNoAgent  = errors.New("no agent")
-	ErrNotFound = errors.New("not found")
-	ErrConflict = errors.New("conflict")
-)
+// ErrNoAgent says that the agent cannot be reached, or does not let this client in.
+// The other kinds of error are [troupe.ErrNotFound] and [troupe.ErrConflict].
+var ErrNoAgent = errors.New("no agent")
 
 func errorWithKind(kind error, format string, args ...any) error {
 	return backend.WithKind(kind, fmt.Errorf(format, args...))
@@ -162,9 +159,9 @@ func (c *Client) responseError(response *http.Response) error {
 	text := cmp.Or(strings.TrimSpace(string(content)), response.Status)
 	switch response.StatusCode {
 	case http.StatusNotFound:
-		return errorWithKind(ErrNotFound, "%s", text)
+		return errorWithKind(troupe.ErrNotFound, "%s", text)
 	case http.StatusConflict:
-		return errorWithKind(ErrConflict, "%s", text)
+		return errorWithKind(troupe.ErrConflict, "%s", text)
 	case http.StatusForbidden:
 		return errorWithKind(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
 	case http.StatusServiceUnavailable:

@@ -102,7 +102,7 @@ func (t Target) narrow(task string) (Target, error) {
 		}
 	}
 	if !slices.Contains(names, task) {
-		return t, errorWithKind(ErrNotFound, "%s has no task %q; its tasks are %q", t, task, names)
+		return t, errorWithKind(troupe.ErrNotFound, "%s has no task %q; its tasks are %q", t, task, names)
 	}
 	t.Task = task
 	return t, nil
@@ -184,7 +184,7 @@ func (l Lookup) noSingleMatch(found []Target, jobs []api.Job) error {
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, l.Name) }); hint == "" && i >= 0 {
 		hint = fmt.Sprintf("; did you mean %q?", names[i])
 	}
-	return errorWithKind(ErrNotFound, "no job, allocation or task is named %q%s", l.Name, cmp.Or(hint, "; `runtime status` lists the jobs"))
+	return errorWithKind(troupe.ErrNotFound, "no job, allocation or task is named %q%s", l.Name, cmp.Or(hint, "; `runtime status` lists the jobs"))
 }
 
 // String returns a name that stands for the target.
