@@ -49,6 +49,7 @@ type app struct {
 	env      config.Env
 	stdin    io.Reader
 	out, err *console.Console
+	json     bool            // --json
 	errQueue *logqueue.Queue // buffers stderr, in the commands that run a node
 }
 
@@ -116,6 +117,15 @@ func (a *app) printProblems(problems jobspec.Problems) {
 
 // printJSON prints a value as one indented document.
 func (a *app) printJSON(value any) error { return a.encode(value, "  ") }
+
+// show prints a value as JSON with --json, and otherwise calls asText.
+func (a *app) show(value any, asText func()) error {
+	if a.json {
+		return a.printJSON(value)
+	}
+	asText()
+	return nil
+}
 
 // printLine prints one of a series of plain values as a line of JSON. Run reports a failed write.
 func (a *app) printLine(value any) { _ = a.encode(value, "") }
@@ -211,17 +221,13 @@ func flagError(command *cobra.Command, err error) error {
 
 func (a *app) version() *cobra.Command {
 	command := &cobra.Command{Use: "version", Short: "Print the version", Args: argCount(0, 0)}
-	asJSON := jsonFlag(command)
+	a.jsonFlag(command)
 	command.RunE = func(*cobra.Command, []string) error {
-		if *asJSON {
-			return a.printJSON(struct{ Version string }{version.String()})
-		}
-		a.out.Linef(console.Plain, "Troupe %s", version.String())
-		return nil
+		return a.show(struct{ Version string }{version.String()}, func() { a.out.Linef(console.Plain, "Troupe %s", version.String()) })
 	}
 	return command
 }
 
-func jsonFlag(command *cobra.Command) *bool {
-	return command.Flags().Bool("json", false, "print JSON")
+func (a *app) jsonFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&a.json, "json", false, "print JSON")
 }

@@ -141,14 +141,10 @@ func (a *app) signal() *cobra.Command {
 		Example: "  runtime signal web/server HUP",
 		Args:    argCount(2, 2),
 	}).withNames().withTask().withJSON()
-	return r.setAction(func(ctx context.Context, args []string) error {
-		target, err := r.findExact(ctx, args[0])
-		if err != nil {
-			return err
-		}
+	return r.setAction(onTarget(r.findExact, func(ctx context.Context, target client.Target) error {
 		var errs []error // a replica that is down must not keep the others from being signalled
-		err = eachLive(target, func(a api.Alloc) error {
-			request := nomad.AllocSignalRequest{Task: target.Task, Signal: args[1]}
+		err := eachLive(target, func(a api.Alloc) error {
+			request := nomad.AllocSignalRequest{Task: target.Task, Signal: r.command.Flags().Arg(1)}
 			if err := r.Do(ctx, http.MethodPut, "/v1/client/allocation/"+string(a.ID)+"/signal", nil, request); errors.Is(err, troupe.ErrConflict) {
 				errs = append(errs, fmt.Errorf("%s: %w", explain.Label(a, target.Task), err))
 				return nil
@@ -159,5 +155,5 @@ func (a *app) signal() *cobra.Command {
 			return nil
 		})
 		return errors.Join(append(errs, err)...)
-	})
+	}))
 }

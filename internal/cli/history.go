@@ -53,13 +53,11 @@ func (a *app) history() *cobra.Command {
 			}
 			revisions = append(revisions, next)
 		}
-		if r.json {
-			return r.printJSON(revisions)
-		}
-		for _, revision := range revisions {
-			r.printRevision(revision)
-		}
-		return nil
+		return r.show(revisions, func() {
+			for _, revision := range revisions {
+				r.printRevision(revision)
+			}
+		})
 	}))
 }
 

@@ -140,7 +140,8 @@ The result does not depend on what this machine has installed. What needs the
 operator's consent is a warning.`,
 		Args: argCount(1, anyNumber),
 	}
-	reader, asJSON := a.jobReader(command), jsonFlag(command)
+	reader := a.jobReader(command)
+	a.jsonFlag(command)
 	command.RunE = func(_ *cobra.Command, paths []string) error {
 		type result struct {
 			File     string
@@ -153,14 +154,14 @@ operator's consent is a warning.`,
 				problems = file.Validate()
 			}
 			valid := problems.Err() == nil
-			if results = append(results, result{name, valid, append(jobspec.Problems{}, problems...)}); *asJSON {
+			if results = append(results, result{name, valid, append(jobspec.Problems{}, problems...)}); a.json {
 				return
 			}
 			if a.printProblems(problems); valid {
 				a.out.Linef(console.Green, "%s: valid", name)
 			}
 		})
-		if err == nil && *asJSON {
+		if err == nil && a.json {
 			err = a.printJSON(results)
 		}
 		if err == nil && slices.ContainsFunc(results, func(v result) bool { return !v.Valid }) {

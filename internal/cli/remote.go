@@ -23,7 +23,6 @@ type remote struct {
 
 	dataDir, address, tokenFile, caFile string
 	namespace, task                     string
-	json                                bool
 }
 
 // remote gives a command the flags that choose the agent.
@@ -38,7 +37,7 @@ func (a *app) remote(command *cobra.Command) *remote {
 }
 
 func (r *remote) withJSON() *remote {
-	r.command.Flags().BoolVar(&r.json, "json", false, "print JSON")
+	r.jsonFlag(r.command)
 	return r
 }
 

@@ -46,9 +46,6 @@ gRPC checks of its services, so their status is mostly known only there.`,
 			return exitError{exitNotFound, fmt.Errorf("no running task has a service named %q", names[0])}
 		}
 		defer r.printHealthWarnings(ctx)
-		if r.json {
-			return r.printJSON(found)
-		}
 		rows := [][]string{{"SERVICE", "PROVIDER", "ADDRESS", "CHECKS", "JOB", "ALLOCATION", "TAGS"}}
 		for _, i := range found {
 			address := cmp.Or(i.Address, "-")
@@ -57,8 +54,7 @@ gRPC checks of its services, so their status is mostly known only there.`,
 			}
 			rows = append(rows, []string{i.Service, i.Provider, address, cmp.Or(string(i.Checks), "-"), i.Job.String(), i.Alloc.Short(), strings.Join(i.Tags, ",")})
 		}
-		r.out.Table(rows)
-		return nil
+		return r.show(found, func() { r.out.Table(rows) })
 	})
 }
 

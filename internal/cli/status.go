@@ -47,13 +47,11 @@ func (a *app) status() *cobra.Command {
 				return err
 			}
 		}
-		if r.json {
-			return r.printJSON(job)
-		}
-		if r.printJob(job, target); single {
-			r.printAlloc(job.Allocs[0], target)
-		}
-		return nil
+		return r.show(job, func() {
+			if r.printJob(job, target); single {
+				r.printAlloc(job.Allocs[0], target)
+			}
+		})
 	})
 }
 

@@ -90,11 +90,9 @@ func (a *app) putVariable() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if r.json {
-			return r.printJSON(saved.Metadata())
-		}
-		r.out.Linef(console.Green, "Variable %q is saved, with index %d.", saved.Path, saved.ModifyIndex)
-		return nil
+		return r.show(saved.Metadata(), func() {
+			r.out.Linef(console.Green, "Variable %q is saved, with index %d.", saved.Path, saved.ModifyIndex)
+		})
 	})
 }
 
@@ -117,13 +115,12 @@ func (a *app) getVariable() *cobra.Command {
 			return r.printJSON(variable.Items[args[1]])
 		case one:
 			return r.out.Copy(strings.NewReader(variable.Items[args[1]]))
-		case r.json:
-			return r.printJSON(variable)
 		}
-		for _, name := range names {
-			r.out.Linef(console.Plain, "%s=%s", name, variable.Items[name])
-		}
-		return nil
+		return r.show(variable, func() {
+			for _, name := range names {
+				r.out.Linef(console.Plain, "%s=%s", name, variable.Items[name])
+			}
+		})
 	})
 }
 
@@ -140,15 +137,11 @@ func (a *app) listVariables() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if r.json {
-			return r.printJSON(variables)
-		}
 		rows := [][]string{{"PATH", "NAMESPACE", "INDEX", "CHANGED"}}
 		for _, v := range variables {
 			rows = append(rows, []string{v.Path, v.Namespace, strconv.FormatUint(v.ModifyIndex, 10), ago(messages.Time(v.ModifyTime))})
 		}
-		r.out.Table(rows)
-		return nil
+		return r.show(variables, func() { r.out.Table(rows) })
 	})
 }
 
@@ -167,10 +160,6 @@ func (a *app) purgeVariable() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if r.json {
-			return r.printJSON(variable.Metadata())
-		}
-		r.out.Linef(console.Green, "Variable %q is purged.", variable.Path)
-		return nil
+		return r.show(variable.Metadata(), func() { r.out.Linef(console.Green, "Variable %q is purged.", variable.Path) })
 	})
 }

@@ -23,11 +23,7 @@ chain of causes.`,
 	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
 		defer r.printHealthWarnings(ctx)
 		findings := explain.Why(target, time.Now())
-		if r.json {
-			return r.printJSON(findings)
-		}
-		printFindings(r.out, findings)
-		return nil
+		return r.show(findings, func() { printFindings(r.out, findings) })
 	}))
 }
 
