@@ -30,13 +30,8 @@ func stopJob(c *call) error {
 	return c.respond(response)
 }
 
-func revertJob(c *call) error {
-	var request struct{ JobVersion, EnforcePriorVersion *int }
-	job, err := pathJob(c)
-	switch err := cmp.Or(c.decode(&request), err); {
-	case err != nil:
-		return err
-	case request.JobVersion == nil:
+func revertJob(c *call, job troupe.Job, request struct{ JobVersion, EnforcePriorVersion *int }) error {
+	if request.JobVersion == nil {
 		return badRequest("the request has no JobVersion to revert to")
 	}
 	if request.EnforcePriorVersion != nil {
@@ -47,13 +42,8 @@ func revertJob(c *call) error {
 
 // evaluateJob has nothing to place, as a job is placed as soon as it can be.
 // With ForceReschedule it replaces failed allocations.
-func evaluateJob(c *call) error {
-	var request nomad.JobEvaluateRequest
-	job, err := pathJob(c)
-	switch err := cmp.Or(c.decode(&request), err); {
-	case err != nil:
-		return err
-	case job.Job.Launches():
+func evaluateJob(c *call, job troupe.Job, request nomad.JobEvaluateRequest) error {
+	if job.Job.Launches() {
 		return badRequest("job %q only launches children, and has nothing to evaluate", job.Key)
 	}
 	if request.EvalOptions.ForceReschedule {
@@ -65,12 +55,8 @@ func evaluateJob(c *call) error {
 	return c.respond(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
 }
 
-func dispatchJob(c *call) error {
-	var request nomad.JobDispatchRequest
-	job, err := pathJob(c)
-	switch err := cmp.Or(c.decode(&request), err); {
-	case err != nil:
-		return err
+func dispatchJob(c *call, job troupe.Job, request nomad.JobDispatchRequest) error {
+	switch {
 	case job.Job.Parameterized == nil:
 		return badRequest("job %q is not parameterized", job.Key)
 	case request.IdPrefixTemplate != "":

@@ -93,35 +93,27 @@ func listDeploymentAllocs(c *call, deployment troupe.Deployment) error {
 	return c.respondAllocs(slices.DeleteFunc(c.allocsOf(deployment.Job), func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }))
 }
 
-func promoteDeployment(c *call, request nomad.DeploymentPromoteRequest) error {
-	return c.updateDeployment(func() error {
-		if request.All == (len(request.Groups) > 0) {
-			return badRequest("a promotion needs either All or some Groups")
-		}
-		return c.node.PromoteByID(c.ctx, c.name, request.Groups...)
-	})
-}
-
-func failDeployment(c *call, _ struct{}) error {
-	return c.updateDeployment(func() error { return c.node.FailDeploymentByID(c.ctx, c.name) })
-}
-
-func setAllocHealth(c *call, request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }) error {
-	return c.updateDeployment(func() error {
-		if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
-			return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
-		}
-		return c.node.SetHealthByID(c.ctx, c.name, request.HealthyAllocationIDs, request.UnhealthyAllocationIDs)
-	})
-}
-
-// updateDeployment runs a command on the deployment that the path names, and responds with an evaluation.
-func (c *call) updateDeployment(command func() error) error {
-	deployment, err := pathDeployment(c)
-	if err != nil {
-		return err
+func promoteDeployment(c *call, deployment troupe.Deployment, request nomad.DeploymentPromoteRequest) error {
+	if request.All == (len(request.Groups) > 0) {
+		return badRequest("a promotion needs either All or some Groups")
 	}
-	if err := command(); err != nil {
+	return c.respondUpdated(deployment, c.node.PromoteByID(c.ctx, c.name, request.Groups...))
+}
+
+func failDeployment(c *call, deployment troupe.Deployment, _ struct{}) error {
+	return c.respondUpdated(deployment, c.node.FailDeploymentByID(c.ctx, c.name))
+}
+
+func setAllocHealth(c *call, deployment troupe.Deployment, request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }) error {
+	if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
+		return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
+	}
+	return c.respondUpdated(deployment, c.node.SetHealthByID(c.ctx, c.name, request.HealthyAllocationIDs, request.UnhealthyAllocationIDs))
+}
+
+// respondUpdated answers a command on a deployment with an evaluation, unless it has failed.
+func (c *call) respondUpdated(deployment troupe.Deployment, err error) error {
+	if err != nil {
 		return err
 	}
 

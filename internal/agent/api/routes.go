@@ -36,6 +36,13 @@ func with[T any](find func(*call) (T, error), handle func(*call, T) error) handl
 	}
 }
 
+// withBodyAnd is with for a command that has a body too. A body that cannot be read is reported first.
+func withBodyAnd[T, Request any](find func(*call) (T, error), handle func(*call, T, Request) error) handler {
+	return with(body, func(c *call, request Request) error {
+		return with(find, func(c *call, object T) error { return handle(c, object, request) })(c)
+	})
+}
+
 // body decodes the request's JSON. Use it as with(body, handler).
 func body[T any](c *call) (request T, err error) {
 	err = c.decode(&request)
@@ -51,12 +58,12 @@ func routes() []route {
 		{path: "/v1/job/*/allocations", get: with(pathJob, listJobAllocs), index: nodeIndex},
 		{path: "/v1/job/*/deployment", get: with(pathJob, latestDeployment), index: jobIndex},
 		{path: "/v1/job/*/deployments", get: with(pathJob, listJobDeployments), index: jobIndex},
-		{path: "/v1/job/*/dispatch", put: dispatchJob},
-		{path: "/v1/job/*/evaluate", put: evaluateJob},
+		{path: "/v1/job/*/dispatch", put: withBodyAnd(pathJob, dispatchJob)},
+		{path: "/v1/job/*/evaluate", put: withBodyAnd(pathJob, evaluateJob)},
 		{path: "/v1/job/*/evaluations", get: listJobEvals, index: nodeIndex},
 		{path: "/v1/job/*/periodic/force", put: with(pathJob, forcePeriodic)},
 		{path: "/v1/job/*/plan", put: withJobFile(planJob)},
-		{path: "/v1/job/*/revert", put: revertJob},
+		{path: "/v1/job/*/revert", put: withBodyAnd(pathJob, revertJob)},
 		{path: "/v1/job/*/services", get: with(pathJob, listJobServices), index: nodeIndex},
 		{path: "/v1/job/*/submission", get: with(pathJob, readSubmission), index: jobIndex},
 		{path: "/v1/job/*/summary", get: with(pathJob, readSummary), index: nodeIndex},
@@ -75,9 +82,9 @@ func routes() []route {
 
 		{path: "/v1/deployments", get: listDeployments, index: nodeIndex},
 		{path: "/v1/deployment/allocations/*", get: with(pathDeployment, listDeploymentAllocs), index: nodeIndex},
-		{path: "/v1/deployment/allocation-health/*", put: with(body, setAllocHealth)},
-		{path: "/v1/deployment/fail/*", put: with(body, failDeployment)},
-		{path: "/v1/deployment/promote/*", put: with(body, promoteDeployment)},
+		{path: "/v1/deployment/allocation-health/*", put: withBodyAnd(pathDeployment, setAllocHealth)},
+		{path: "/v1/deployment/fail/*", put: withBodyAnd(pathDeployment, failDeployment)},
+		{path: "/v1/deployment/promote/*", put: withBodyAnd(pathDeployment, promoteDeployment)},
 		unsupported("/v1/deployment/pause/*", "a deployment can be promoted or failed, but not paused"),
 		unsupported("/v1/deployment/unblock/*", "there is only one region"),
 		{path: "/v1/deployment/*", get: with(pathDeployment, readDeployment), index: deploymentIndex},
