@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
@@ -39,7 +39,7 @@ func (e *evaluations) all() []*nomad.Evaluation {
 
 // recordEval records the evaluation for a command.
 func (c *call) recordEval(job troupe.Job, trigger, deployment string) *nomad.Evaluation {
-	eval := newEval(uuid(sha256.Sum256([]byte(rand.Text()))), job, time.Now().UnixNano())
+	eval := newEval(uuid.NewString(), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete
 	eval.CreateIndex, eval.ModifyIndex = c.before+1, max(c.before+1, c.node.Index())
 	if blocked := blockedEval(job); blocked != nil {
@@ -72,7 +72,8 @@ func blockedEval(job troupe.Job) *nomad.Evaluation {
 		return nil
 	}
 	version := job.Versions[0]
-	eval := newEval(uuid(sha256.Sum256(fmt.Append(nil, job.Key, version.SubmittedAt))), job, int64(version.SubmittedAt))
+	sum := sha256.Sum256(fmt.Append(nil, job.Key, version.SubmittedAt))
+	eval := newEval(uuid.UUID(sum[:16]).String(), job, int64(version.SubmittedAt))
 	eval.TriggeredBy, eval.Status, eval.StatusDescription = "queued-allocs", nomad.EvalStatusBlocked, "some groups do not fit this node"
 	eval.CreateIndex, eval.ModifyIndex = job.ModifyIndex, job.ModifyIndex
 	return eval
@@ -85,10 +86,6 @@ func placementFailure(why string, count int) *nomad.AllocationMetric {
 		NodesEvaluated: 1, NodesInPool: 1, NodesFiltered: 1,
 		ConstraintFiltered: map[string]int{why: 1}, CoalescedFailures: max(0, count-1),
 	}
-}
-
-func uuid(b [sha256.Size]byte) string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
 }
 
 // findEvals lists the evaluations that match, the blocked ones last.
