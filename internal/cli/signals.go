@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // repeatWindow is how long repeats of a signal count as the same one. timeout(1), for example,
@@ -39,14 +41,11 @@ func (a *app) signalContexts(ctx context.Context) (stop, force context.Context, 
 		case <-a.out.Broken():
 		case <-force.Done():
 		}
-		for stopNow(cause); force.Err() == nil; {
-			select {
-			case next := <-signals:
-				if next != syscall.SIGHUP { // a closing terminal is no request to kill the tasks
-					dropRepeats(signals)
-					forceNow()
-				}
-			case <-force.Done():
+		stopNow(cause)
+		for next := range wait.Until(force.Done(), signals) {
+			if next != syscall.SIGHUP { // a closing terminal is no request to kill the tasks
+				dropRepeats(signals)
+				forceNow()
 			}
 		}
 	}()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // Exec runs a command inside a task, and returns its exit code. The end of ctx kills it.
@@ -92,12 +93,7 @@ func (in *input) copy(stdin io.Reader) {
 }
 
 func (in *input) resize(ctx context.Context, sizes <-chan driver.Size) {
-	for {
-		select {
-		case size := <-sizes:
-			_ = in.send(nomad.ExecStreamingInput{TTYSize: &nomad.TerminalSize{Height: int(size.Rows), Width: int(size.Columns)}})
-		case <-ctx.Done():
-			return
-		}
+	for size := range wait.Until(ctx.Done(), sizes) {
+		_ = in.send(nomad.ExecStreamingInput{TTYSize: &nomad.TerminalSize{Height: int(size.Rows), Width: int(size.Columns)}})
 	}
 }

@@ -3,6 +3,7 @@ package wait
 
 import (
 	"context"
+	"iter"
 	"time"
 )
 
@@ -36,5 +37,21 @@ func Offer[T any](c chan<- T, value T) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// Until yields the values of c, until c or done is closed.
+func Until[T any](done <-chan struct{}, c <-chan T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for {
+			select {
+			case value, open := <-c:
+				if !open || !yield(value) {
+					return
+				}
+			case <-done:
+				return
+			}
+		}
 	}
 }

@@ -248,14 +248,9 @@ func (l *link) read() {
 }
 
 func (l *link) write() {
-	for {
-		select {
-		case frame := <-l.frames:
-			if _, err := l.conn.Write(frame); err != nil {
-				l.conn.Close()
-			}
-		case <-l.alive.Done():
-			return
+	for frame := range wait.Until(l.alive.Done(), l.frames) {
+		if _, err := l.conn.Write(frame); err != nil {
+			l.conn.Close()
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/wait"
 )
 
 // Exec implements [driver.Driver]. The keeper starts the command on a connection
@@ -126,16 +127,8 @@ func (s *stdio) terminal(cmd driver.Command) error {
 	default:
 	}
 	s.copying.Go(func() {
-		for sizes := cmd.Resize; ; {
-			select {
-			case size, ok := <-sizes:
-				if !ok {
-					return
-				}
-				resize(size)
-			case <-s.done:
-				return
-			}
+		for size := range wait.Until(s.done, cmd.Resize) {
+			resize(size)
 		}
 	})
 	if cmd.Stdin != nil {

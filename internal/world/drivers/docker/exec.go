@@ -97,17 +97,9 @@ func (d *Driver) resize(ctx context.Context, path string, sizes <-chan driver.Si
 	if _, err := d.awaitExec(ctx, path, execStarted); err != nil {
 		return
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case size, open := <-sizes:
-			if !open {
-				return
-			}
-			// The command may have just ended.
-			_ = d.engine.call(ctx, http.MethodPost, fmt.Sprintf("%s/resize?h=%d&w=%d", path, size.Rows, size.Columns), nil, nil)
-		}
+	for size := range wait.Until(ctx.Done(), sizes) {
+		// The command may have just ended.
+		_ = d.engine.call(ctx, http.MethodPost, fmt.Sprintf("%s/resize?h=%d&w=%d", path, size.Rows, size.Columns), nil, nil)
 	}
 }
 
