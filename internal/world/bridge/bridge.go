@@ -50,8 +50,7 @@ type PortMap struct {
 
 // Bridge manages one node's allocations. It is safe for concurrent use.
 type Bridge struct {
-	nodeID, dir, name string
-	subnet            netip.Prefix
+	Config // with its defaults filled in
 
 	mapped  map[owner][]mapping // each allocation's ports at its last Setup; guarded by locked
 	watches watches
@@ -69,29 +68,25 @@ const (
 
 // New checks the configuration. It touches nothing and needs no privilege.
 func New(config Config) (*Bridge, error) {
-	b := &Bridge{
-		nodeID: config.NodeID,
-		dir:    config.Dir,
-		mapped: map[owner][]mapping{},
-		name:   cmp.Or(config.Name, DefaultName),
-		subnet: cmp.Or(config.Subnet, netip.MustParsePrefix(DefaultSubnet)).Masked(),
-	}
+	b := &Bridge{Config: config, mapped: map[owner][]mapping{}}
+	b.Name = cmp.Or(b.Name, DefaultName)
+	b.Subnet = cmp.Or(b.Subnet, netip.MustParsePrefix(DefaultSubnet)).Masked()
 	switch {
 	case config.Dir == "":
 		return nil, errors.New("a bridge needs a directory for its network namespaces")
-	case len(b.name) > maxNameLength || !validName.MatchString(b.name):
-		return nil, fmt.Errorf("%q cannot name a bridge: use up to %d letters, digits and dashes", b.name, maxNameLength)
-	case !b.subnet.Addr().Is4() || !b.subnet.Addr().IsGlobalUnicast() || b.subnet.Bits() < 8 || b.subnet.Bits() > 30:
+	case len(b.Name) > maxNameLength || !validName.MatchString(b.Name):
+		return nil, fmt.Errorf("%q cannot name a bridge: use up to %d letters, digits and dashes", b.Name, maxNameLength)
+	case !b.Subnet.Addr().Is4() || !b.Subnet.Addr().IsGlobalUnicast() || b.Subnet.Bits() < 8 || b.Subnet.Bits() > 30:
 		return nil, fmt.Errorf("a bridge cannot use the subnet %s: give an IPv4 range from /8 to /30, such as %s", config.Subnet, DefaultSubnet)
 	}
-	if err := checkID("node", b.nodeID); err != nil {
+	if err := checkID("node", b.NodeID); err != nil {
 		return nil, err
 	}
 	return b, nil
 }
 
 // Gateway returns the host's address on the bridge.
-func (b *Bridge) Gateway() netip.Addr { return b.subnet.Addr().Next() }
+func (b *Bridge) Gateway() netip.Addr { return b.Subnet.Addr().Next() }
 
 // Setup gives an allocation a namespace on the bridge with exactly these ports, and returns its address.
 // It keeps whatever exists already, the address and open connections included,
@@ -111,7 +106,7 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (address netip.Addr, err
 		})
 	}
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.name, err)
+		return netip.Addr{}, fmt.Errorf("attach allocation %s to bridge %s: %w", allocID, b.Name, err)
 	}
 	return address, nil
 }
@@ -128,7 +123,7 @@ func (b *Bridge) Teardown(allocID string) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("detach allocation %s from bridge %s: %w", allocID, b.name, err)
+		return fmt.Errorf("detach allocation %s from bridge %s: %w", allocID, b.Name, err)
 	}
 	return nil
 }
@@ -136,20 +131,20 @@ func (b *Bridge) Teardown(allocID string) error {
 // List returns, in order, the ids of this node's allocations that have anything
 // to tear down. It needs no privilege.
 func (b *Bridge) List() ([]string, error) {
-	files, err := os.ReadDir(b.dir)
+	files, err := os.ReadDir(b.Dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("list network namespaces: %w", err)
 	}
 	owners, err := b.linkOwners()
 	if err != nil {
-		return nil, fmt.Errorf("list the links of bridge %s: %w", b.name, err)
+		return nil, fmt.Errorf("list the links of bridge %s: %w", b.Name, err)
 	}
 	for _, file := range files {
 		owners = append(owners, owner(file.Name()))
 	}
 	var ids []string
 	for _, o := range owners {
-		if id, ours := strings.CutSuffix(string(o), "@"+b.nodeID); ours {
+		if id, ours := strings.CutSuffix(string(o), "@"+b.NodeID); ours {
 			ids = append(ids, id)
 		}
 	}
@@ -160,12 +155,12 @@ func (b *Bridge) List() ([]string, error) {
 // owner is "allocation@node", the label on a namespace's file, link and rules.
 type owner string
 
-func (b *Bridge) owner(allocID string) owner { return owner(allocID + "@" + b.nodeID) }
+func (b *Bridge) owner(allocID string) owner { return owner(allocID + "@" + b.NodeID) }
 
 // NetnsPath returns the file of an allocation's namespace, which need not exist.
 func (b *Bridge) NetnsPath(allocID string) string { return b.netnsPath(b.owner(allocID)) }
 
-func (b *Bridge) netnsPath(o owner) string { return filepath.Join(b.dir, string(o)) }
+func (b *Bridge) netnsPath(o owner) string { return filepath.Join(b.Dir, string(o)) }
 
 func checkID(kind, id string) error {
 	if len(id) > maxIDLength || !validID.MatchString(id) {

@@ -62,7 +62,7 @@ func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, err
 	}
 	// Enable this only now that the rule that protects the host's loopback is in place.
 	if slices.ContainsFunc(ports, func(m mapping) bool { return m.host.Addr().IsLoopback() || m.host.Addr().IsUnspecified() }) {
-		if err := enable("ipv4/conf/" + b.name + "/route_localnet"); err != nil {
+		if err := enable("ipv4/conf/" + b.Name + "/route_localnet"); err != nil {
 			return netip.Addr{}, err
 		}
 	}

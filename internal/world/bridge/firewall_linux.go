@@ -32,7 +32,7 @@ func (b *Bridge) editFirewall(edit func(*firewall) error) error {
 		return fmt.Errorf("reach nftables (is the kernel's nf_tables module loaded?): %w", err)
 	}
 	defer func() { _ = conn.CloseLasting() }()
-	f := &firewall{Conn: conn, table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "troupe-" + b.name}}
+	f := &firewall{Conn: conn, table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "troupe-" + b.Name}}
 	f.ports = &nftables.Chain{Table: f.table, Name: "ports"}
 	if f.chains, err = conn.ListChainsOfTableFamily(nftables.TableFamilyIPv4); err != nil {
 		return err
@@ -89,7 +89,7 @@ func (b *Bridge) setupFirewall(o owner, address netip.Addr, ports []mapping, l *
 		return err
 	}
 	if !intact {
-		if err := deleteFlowsWithoutNAT(b.subnet); err != nil {
+		if err := deleteFlowsWithoutNAT(b.Subnet); err != nil {
 			return err
 		}
 	}
@@ -154,8 +154,8 @@ func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 	// Mapping a loopback port makes the bridge route loopback addresses, so drop packets from it
 	// that have one. Genuine replies get theirs only later, when NAT is undone.
 	begin("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw)
-	rule(comesFrom(is, b.name), address(destination, is, loopbackNet), drop)
-	rule(comesFrom(is, b.name), address(source, is, loopbackNet), drop)
+	rule(comesFrom(is, b.Name), address(destination, is, loopbackNet), drop)
+	rule(comesFrom(is, b.Name), address(source, is, loopbackNet), drop)
 
 	begin("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
 	rule(address(destination, isNot, loopbackNet), toThisHost, jump(f.ports))
@@ -166,15 +166,15 @@ func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 	// Masquerade so that replies come back through the host. A client on another
 	// machine does not need that, and so keeps its source address.
 	begin("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
-	rule(address(source, is, b.subnet), goesTo(isNot, b.name), masquerade)
-	rule(address(source, is, b.subnet), wasDNATed, masquerade)
-	rule(address(source, is, loopbackNet), goesTo(is, b.name), masquerade)
+	rule(address(source, is, b.Subnet), goesTo(isNot, b.Name), masquerade)
+	rule(address(source, is, b.Subnet), wasDNATed, masquerade)
+	rule(address(source, is, loopbackNet), goesTo(is, b.Name), masquerade)
 
 	// Other machines reach mapped ports and nothing else.
 	begin("passing", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
 	rule(isEstablished, accept)
 	rule(wasDNATed, accept)
-	rule(comesFrom(isNot, b.name), goesTo(is, b.name), drop)
+	rule(comesFrom(isNot, b.Name), goesTo(is, b.Name), drop)
 	return chains
 }
 

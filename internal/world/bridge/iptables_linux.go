@@ -18,7 +18,7 @@ import (
 var forwardChain = &nftables.Chain{Table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}, Name: "FORWARD"}
 
 func (b *Bridge) exceptionMatches() []clause {
-	return []clause{comesFrom(is, b.name), goesTo(is, b.name)}
+	return []clause{comesFrom(is, b.Name), goesTo(is, b.Name)}
 }
 
 // exceptions lists this bridge's rules in forwardChain, where iptables is built on nftables.
@@ -76,7 +76,7 @@ func (b *Bridge) legacyChanges(wanted bool) (changes []string, err error) {
 		return nil, err
 	}
 	for _, direction := range []string{"-i", "-o"} {
-		rule := fmt.Sprintf("FORWARD %s %s -j ACCEPT", direction, b.name)
+		rule := fmt.Sprintf("FORWARD %s %s -j ACCEPT", direction, b.Name)
 		switch present := strings.Contains(listing, "-A "+rule+"\n"); {
 		case wanted && !present:
 			changes = append(changes, "-A "+rule)

@@ -48,11 +48,11 @@ func (b *Bridge) listLinks() (*links, error) {
 	for _, link := range all {
 		attrs := link.Attrs()
 		l.byName[attrs.Name] = link
-		if attrs.Name == b.name && bytes.Equal(attrs.HardwareAddr, b.bridgeMAC()) {
+		if attrs.Name == b.Name && bytes.Equal(attrs.HardwareAddr, b.bridgeMAC()) {
 			l.bridge = link
 		}
 		name, o, labelled := strings.Cut(attrs.Alias, " ")
-		if address, ok := vethAddress(attrs.Name); ok && labelled && name == b.name {
+		if address, ok := vethAddress(attrs.Name); ok && labelled && name == b.Name {
 			l.attached[owner(o)] = veth{link, address}
 		}
 	}
@@ -69,7 +69,7 @@ func (b *Bridge) linkOwners() ([]owner, error) {
 
 // checkUsable refuses a name or a subnet that something else on the host has.
 func (b *Bridge) checkUsable(l *links) error {
-	if l.bridge == nil && l.byName[b.name] != nil {
+	if l.bridge == nil && l.byName[b.Name] != nil {
 		return errors.New("the host has an interface of that name that is not Troupe's; configure another name for the bridge")
 	}
 	addresses, err := hostAddresses()
@@ -80,10 +80,10 @@ func (b *Bridge) checkUsable(l *links) error {
 		ones, _ := a.Mask.Size()
 		used := netip.PrefixFrom(fromIP(a.IP), ones).Masked()
 		switch onBridge := l.bridge != nil && a.LinkIndex == l.bridge.Attrs().Index; {
-		case onBridge && used != b.subnet:
-			return fmt.Errorf("it is in use with the subnet %s, not %s; configure that subnet, or another name for the bridge", used, b.subnet)
-		case l.bridge == nil && used.Overlaps(b.subnet):
-			return fmt.Errorf("its subnet %s overlaps %s of interface %s; configure another subnet for the bridge", b.subnet, used, a.Label)
+		case onBridge && used != b.Subnet:
+			return fmt.Errorf("it is in use with the subnet %s, not %s; configure that subnet, or another name for the bridge", used, b.Subnet)
+		case l.bridge == nil && used.Overlaps(b.Subnet):
+			return fmt.Errorf("its subnet %s overlaps %s of interface %s; configure another subnet for the bridge", b.Subnet, used, a.Label)
 		}
 	}
 	return nil
@@ -92,14 +92,14 @@ func (b *Bridge) checkUsable(l *links) error {
 func (b *Bridge) ensureBridge(l *links) error {
 	if l.bridge == nil {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.HardwareAddr = b.name, b.bridgeMAC()
+		attrs.Name, attrs.HardwareAddr = b.Name, b.bridgeMAC()
 		l.bridge = &netlink.Bridge{LinkAttrs: attrs}
 		if err := netlink.LinkAdd(l.bridge); err != nil {
 			return err
 		}
 	}
 	// Otherwise a task could advertise itself as the host's IPv6 router.
-	if err := enable("ipv6/conf/" + b.name + "/disable_ipv6"); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := enable("ipv6/conf/" + b.Name + "/disable_ipv6"); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	if err := netlink.AddrReplace(l.bridge, b.linkAddress(b.Gateway())); err != nil {
@@ -163,14 +163,14 @@ func (b *Bridge) addVeth(o owner, ns *os.File, l *links) (veth, error) {
 	if err := netlink.LinkAdd(pair); err != nil {
 		return veth{}, err
 	}
-	return veth{pair, address}, netlink.LinkSetAlias(pair, b.name+" "+string(o))
+	return veth{pair, address}, netlink.LinkSetAlias(pair, b.Name+" "+string(o))
 }
 
 // freeAddress starts its search at a hash of the owner. So an allocation tends
 // to get its address back after a reboot, and a freed one is not soon reused.
 func (b *Bridge) freeAddress(o owner, l *links) (netip.Addr, error) {
 	const reserved = 3 // The network's, the gateway's and the broadcast address.
-	count := uint32(1)<<(32-b.subnet.Bits()) - reserved
+	count := uint32(1)<<(32-b.Subnet.Bits()) - reserved
 	first := binary.BigEndian.Uint32(b.Gateway().Next().AsSlice())
 	start := crc32.ChecksumIEEE([]byte(o)) % count
 	for i := range count {
@@ -179,7 +179,7 @@ func (b *Bridge) freeAddress(o owner, l *links) (netip.Addr, error) {
 			return address, nil
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("all %d addresses of %s are taken; stop an allocation, or configure a larger subnet", count, b.subnet)
+	return netip.Addr{}, fmt.Errorf("all %d addresses of %s are taken; stop an allocation, or configure a larger subnet", count, b.Subnet)
 }
 
 // uplinkMTU keeps an allocation's packets small enough for the default route.
@@ -210,11 +210,11 @@ func deleteLink(link netlink.Link) error {
 // bridgeMAC marks a bridge as Troupe's from the instant of its creation, and
 // keeps the gateway's MAC from changing as links come and go.
 func (b *Bridge) bridgeMAC() net.HardwareAddr {
-	return binary.BigEndian.AppendUint32([]byte{0x02, 0x54}, crc32.ChecksumIEEE([]byte(b.name)))
+	return binary.BigEndian.AppendUint32([]byte{0x02, 0x54}, crc32.ChecksumIEEE([]byte(b.Name)))
 }
 
 func (b *Bridge) linkAddress(ip netip.Addr) *netlink.Addr {
-	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(b.subnet.Bits(), 32)}}
+	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(b.Subnet.Bits(), 32)}}
 }
 
 func vethName(address netip.Addr) string { return vethPrefix + hex.EncodeToString(address.AsSlice()) }

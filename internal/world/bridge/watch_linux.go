@@ -119,7 +119,7 @@ func (b *Bridge) checkOnChange(ctx context.Context, changed <-chan struct{}) {
 		if err != nil {
 			err = fmt.Errorf("read the firewall: %w", err)
 		} else {
-			err = fmt.Errorf("the firewall has lost rules of bridge %s", b.name)
+			err = fmt.Errorf("the firewall has lost rules of bridge %s", b.Name)
 		}
 		for lost, o := range waiting {
 			if !intact[o] {
