@@ -199,7 +199,7 @@ func TestAPayloadAndCredentialsSurviveARestartAndGoWithTheirJob(t *testing.T) {
 		t.Errorf("the child's files: %v", err)
 	}
 	r.ok(r.Close(r.ctx, troupe.StopTasks))
-	db := must(store.Open(filepath.Join(r.config.DataDir, "state.db")))
+	db := must(must(store.Inspect(filepath.Join(r.config.DataDir, "state.db"))).Open())
 	defer db.Close()
 	for _, bucket := range []store.Bucket{store.Secrets, store.Sources} {
 		if left := must(db.Load(bucket)); len(left) > 0 {

@@ -82,7 +82,7 @@ func TestATokenThatVaultMakesWhileTheNodeClosesIsRevoked(t *testing.T) {
 		r.secrets = []string{auth.ClientToken, auth.Accessor}
 		r.ok(r.Close(r.ctx, troupe.LeaveTasks))
 		if earlierRelease { // It noted the attempt in the token's record, and not in the actor's.
-			db := must(store.Open(filepath.Join(r.config.DataDir, "state.db")))
+			db := must(must(store.Inspect(filepath.Join(r.config.DataDir, "state.db"))).Open())
 			record := codec.Marshal(struct {
 				Task    messages.TaskRef
 				Attempt string

@@ -179,7 +179,7 @@ func newActual(t *testing.T, c contract) *actual {
 
 func (a *actual) boot() {
 	node := messages.Node{ID: "node", Datacenter: "dc1", Address: "127.0.0.1", AllocDir: filepath.Join(a.dir, "alloc")}
-	db, secrets := must(store.Open(filepath.Join(a.dir, "state.db"))), secret.New([]byte("key"))
+	db, secrets := must(must(store.Inspect(filepath.Join(a.dir, "state.db"))).Open()), secret.New([]byte("key"))
 	settings := consul.Settings{Address: "unix://" + filepath.Join(a.dir, "no-consul")}
 	if a.consul != nil {
 		settings = consul.Settings{Address: a.consul.Addr, Token: a.consul.Token, Binary: a.consul.Binary}

@@ -24,7 +24,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T) rig {
-	db, err := store.Open(filepath.Join(t.TempDir(), "state.db"))
+	found, err := store.Inspect(filepath.Join(t.TempDir(), "state.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := found.Open()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
-// The reasons for which Open refuses a file. It leaves such a file untouched.
+// The reasons for which Inspect or Open refuses a file. It leaves such a file untouched.
 var (
 	ErrLocked      = errors.New("another node is using it")
 	ErrNewerFormat = errors.New("a newer Troupe wrote it")
@@ -28,16 +28,6 @@ const (
 	// shares it between fork and exec.
 	lockWait = 250 * time.Millisecond
 )
-
-// Open locks and opens the store at path, and creates it if there is none.
-func Open(path string, mirrored ...string) (*Store, error) {
-	found, err := Inspect(path)
-	if err != nil {
-		return nil, err
-	}
-	defer found.Close()
-	return found.Open(mirrored...)
-}
 
 // Open opens the store that was inspected, and creates it if there is none.
 //

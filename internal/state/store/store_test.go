@@ -24,9 +24,19 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// tryOpen opens a store in the two steps that a node takes.
+func tryOpen(path string, mirrored ...string) (*Store, error) {
+	found, err := Inspect(path)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	return found.Open(mirrored...)
+}
+
 func open(t *testing.T, path string) *Store {
 	t.Helper()
-	s, err := Open(path)
+	s, err := tryOpen(path)
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	return s
@@ -100,7 +110,7 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 	path := newPath(t)
 	use := func(recreated bool, want model, writes ...Write) string {
 		t.Helper()
-		s, err := Open(path, "kept", "deleted")
+		s, err := tryOpen(path, "kept", "deleted")
 		must(t, err)
 		if s.Recreated() != recreated {
 			t.Errorf("Recreated is %v", s.Recreated())
@@ -122,12 +132,12 @@ func TestTheNodeIDAndLastingRecordsOutliveTheStore(t *testing.T) {
 
 func TestAnInspectionHasTheRecordsThatOpenRestores(t *testing.T) {
 	path, v := newPath(t), []byte("v")
-	s, err := Open(path, "a")
+	s, err := tryOpen(path, "a")
 	must(t, err)
 	must(t, errors.Join(s.Apply([]Write{{Records, "b", v}}), s.Close()))
 	backup, err := os.ReadFile(path)
 	must(t, err)
-	s, err = Open(path, "a")
+	s, err = tryOpen(path, "a")
 	must(t, err)
 	must(t, errors.Join(s.Apply([]Write{{Records, "a", v}}), s.Close(), os.WriteFile(path, backup, 0o600)))
 
@@ -186,7 +196,7 @@ func TestOnlyOneOpenerWins(t *testing.T) {
 	stores, errs := make([]*Store, 4), make([]error, 4)
 	var wg sync.WaitGroup
 	for i := range stores {
-		wg.Go(func() { stores[i], errs[i] = Open(path) })
+		wg.Go(func() { stores[i], errs[i] = tryOpen(path) })
 	}
 	wg.Wait()
 	winners := 0
@@ -202,7 +212,7 @@ func TestOnlyOneOpenerWins(t *testing.T) {
 		t.Errorf("%d openers won", winners)
 	}
 	open(t, path)
-	if _, err := Open(path); !errors.Is(err, ErrLocked) || !strings.Contains(err.Error(), path) {
+	if _, err := tryOpen(path); !errors.Is(err, ErrLocked) || !strings.Contains(err.Error(), path) {
 		t.Errorf("a second Open: %v", err)
 	}
 }
@@ -212,7 +222,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	s := open(t, path)
 	must(t, s.db.Update(func(tx *bbolt.Tx) error { return putNumber(tx.Bucket(headerBucket), versionKey, formatVersion+1) }))
 	must(t, s.Close())
-	if _, err := Open(path); !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := tryOpen(path); !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -234,7 +244,7 @@ func TestDamageIsRefusedAndLeftAlone(t *testing.T) {
 	try := func(what string, content []byte) {
 		t.Helper()
 		must(t, os.WriteFile(path, content, 0o600))
-		s, err := Open(path)
+		s, err := tryOpen(path)
 		if err == nil {
 			defer s.Close()
 			m.check(t, s)

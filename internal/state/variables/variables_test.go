@@ -19,7 +19,7 @@ func must[T any](value T, err error) T {
 }
 
 func open(t *testing.T) (*Store, *store.Store) {
-	disk := must(store.Open(filepath.Join(t.TempDir(), "state.db")))
+	disk := must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open())
 	t.Cleanup(func() { disk.Close() })
 	return must(Open(disk)), disk
 }

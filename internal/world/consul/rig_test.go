@@ -65,7 +65,11 @@ func settingsOf(agent *testenv.Consul) Settings {
 
 func newRig(t *testing.T, settings Settings) *rig {
 	r := &rig{T: t}
-	db, err := store.Open(filepath.Join(t.TempDir(), "state.db"))
+	found, err := store.Inspect(filepath.Join(t.TempDir(), "state.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := found.Open()
 	r.must(err)
 	t.Cleanup(func() { db.Close() })
 	config := Config{NodeID: "node-1", AllocDir: t.TempDir()}

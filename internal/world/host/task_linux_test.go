@@ -233,7 +233,11 @@ func TestATaskRunsAsItsUser(t *testing.T) {
 }
 
 func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
-	db, err := store.Open(t.TempDir() + "/state.db")
+	found, err := store.Inspect(t.TempDir() + "/state.db")
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := found.Open()
 	must(t, err)
 	defer db.Close()
 	held, err := tokens.Open(db, secret.New(nil))

@@ -56,7 +56,7 @@ func (*fakeHost) Node() *messages.Node { return new(messages.Node) }
 func (h *fakeHost) TemplateEnv(effect.Render) (map[string]string, error) { return h.env, h.err }
 
 func newRig(t *testing.T, settings consul.Settings, config Config) *rig {
-	r := &rig{t: t, db: must(store.Open(filepath.Join(t.TempDir(), "state.db"))), task: effect.Render{
+	r := &rig{t: t, db: must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open()), task: effect.Render{
 		Task: messages.TaskRef{Alloc: "a1", Name: "t"}, Job: messages.JobKey{Namespace: "default", ID: "web"}, Group: "g", Driver: "raw_exec",
 	}}
 	config.Dir, config.Host = allocdir.Dir(t.TempDir()), &r.host

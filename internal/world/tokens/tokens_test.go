@@ -23,7 +23,7 @@ func must[T any](value T, err error) T {
 }
 
 func TestTheRecordsOfAnEarlierReleaseAreMigratedAndRead(t *testing.T) {
-	db := must(store.Open(filepath.Join(t.TempDir(), "state.db")))
+	db := must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open())
 	defer db.Close()
 	replacing, first := messages.TaskRef{Alloc: "a1", Name: "replacing"}, messages.TaskRef{Alloc: "a1", Name: "first"}
 	must(0, db.Apply([]store.Write{

@@ -29,7 +29,7 @@ func must[T any](value T, err error) T {
 }
 
 func newWorld(t *testing.T, settings Settings) *World {
-	db, secrets := must(store.Open(filepath.Join(t.TempDir(), "state.db"))), secret.New([]byte("key"))
+	db, secrets := must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open()), secret.New([]byte("key"))
 	w := must(New(Config{Settings: settings, Store: db, Secrets: secrets, Tokens: must(tokens.Open(db, secrets))}))
 	t.Cleanup(func() {
 		w.Close()
