@@ -106,11 +106,8 @@ func (t Task) Remove(path string) error {
 
 // MakeDir opens a directory. It creates it and any missing parents for owner.
 func (t Task) MakeDir(path string, owner Owner) (*os.Root, error) {
-	at, err := t.walk(path, walk{create: &owner})
-	if err != nil {
-		return nil, pathError("mkdir", path, err)
-	}
-	defer at.dir.Close()
-	dir, err := makeDir(at.dir, at.name, newDirMode(at.parts), owner, false)
-	return dir, pathError("mkdir", path, err)
+	find := func(path string) (dirEntry, error) { return t.walk(path, walk{create: &owner}) }
+	return withEntry("mkdir", path, find, func(at dirEntry) (*os.Root, error) {
+		return makeDir(at.dir, at.name, newDirMode(at.parts), owner, false)
+	})
 }

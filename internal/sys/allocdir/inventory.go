@@ -15,9 +15,6 @@ import (
 // that the agent did not create, such as lost+found.
 func (d Dir) List() ([]messages.AllocID, error) {
 	entries, err := os.ReadDir(string(d))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	var ids []messages.AllocID
 	for _, entry := range entries {
 		id := messages.AllocID(entry.Name())
@@ -28,7 +25,7 @@ func (d Dir) List() ([]messages.AllocID, error) {
 			ids = append(ids, id)
 		}
 	}
-	return ids, err
+	return ids, IgnoreNotExist(err)
 }
 
 // madeByAgent looks for anything that the agent creates: the shared directory, a note, or

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -79,7 +78,7 @@ func RecordedAllocs(dir string) (allocs []messages.AllocID, err error) {
 			ID   driver.ID        // of a run
 			Ref  messages.TaskRef // of a task
 		}](filepath.Join(dir, recordsDir, entry.Name()))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if allocdir.IgnoreNotExist(err) != nil {
 			return nil, err
 		}
 		if record.Boot == boot {
