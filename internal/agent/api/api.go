@@ -8,7 +8,8 @@
 //     and return c.respond(value) or an error.
 //  2. Add a line to the table in routes.go, above any route whose * would match it too.
 //     with(pathJob, handler) looks up the job of the path first, with(body, handler) decodes
-//     the body, and index makes GET a blocking query. A path that the CLI calls too is a constant in types.go.
+//     the body, withBoth does two such things, and index makes GET a blocking query.
+//     A path that the CLI calls too is a constant in types.go.
 //  3. List it in docs/http.md, which a test checks, and run go test ./e2e/release -update.
 package api
 

@@ -1,23 +1,17 @@
 package api
 
 import (
-	"cmp"
-
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
 )
 
-func (c *call) stopOptions() troupe.StopOptions {
-	return troupe.StopOptions{NoDelay: c.boolParam("no_shutdown_delay", false), Force: c.boolParam("force", false), Purge: c.boolParam("purge", false)}
+func stopOptions(c *call) (troupe.StopOptions, error) {
+	options := troupe.StopOptions{NoDelay: c.boolParam("no_shutdown_delay", false), Force: c.boolParam("force", false), Purge: c.boolParam("purge", false)}
+	return options, c.err
 }
 
-func stopJob(c *call) error {
-	options := c.stopOptions()
-	job, err := pathJob(c)
-	if err := cmp.Or(c.err, err); err != nil {
-		return err
-	}
+func stopJob(c *call, options troupe.StopOptions, job troupe.Job) error {
 	if err := c.node.StopJob(c.ctx, job.Key, options); err != nil {
 		return err
 	}
@@ -30,7 +24,7 @@ func stopJob(c *call) error {
 	return c.respond(response)
 }
 
-func revertJob(c *call, job troupe.Job, request struct{ JobVersion, EnforcePriorVersion *int }) error {
+func revertJob(c *call, request struct{ JobVersion, EnforcePriorVersion *int }, job troupe.Job) error {
 	if request.JobVersion == nil {
 		return badRequest("the request has no JobVersion to revert to")
 	}
@@ -42,7 +36,7 @@ func revertJob(c *call, job troupe.Job, request struct{ JobVersion, EnforcePrior
 
 // evaluateJob has nothing to place, as a job is placed as soon as it can be.
 // With ForceReschedule it replaces failed allocations.
-func evaluateJob(c *call, job troupe.Job, request nomad.JobEvaluateRequest) error {
+func evaluateJob(c *call, request nomad.JobEvaluateRequest, job troupe.Job) error {
 	if job.Job.Launches() {
 		return badRequest("job %q only launches children, and has nothing to evaluate", job.Key)
 	}
@@ -55,7 +49,7 @@ func evaluateJob(c *call, job troupe.Job, request nomad.JobEvaluateRequest) erro
 	return c.respond(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
 }
 
-func dispatchJob(c *call, job troupe.Job, request nomad.JobDispatchRequest) error {
+func dispatchJob(c *call, request nomad.JobDispatchRequest, job troupe.Job) error {
 	switch {
 	case job.Job.Parameterized == nil:
 		return badRequest("job %q is not parameterized", job.Key)
@@ -86,12 +80,7 @@ func (c *call) launch(parent troupe.Job, meta map[string]string, payload []byte,
 	})
 }
 
-func stopAlloc(c *call) error {
-	options := c.stopOptions()
-	alloc, err := pathAlloc(c)
-	if err := cmp.Or(c.err, err); err != nil {
-		return err
-	}
+func stopAlloc(c *call, options troupe.StopOptions, alloc troupe.Alloc) error {
 	if err := c.node.StopAlloc(c.ctx, alloc.ID, options); err != nil {
 		return err
 	}

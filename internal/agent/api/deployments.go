@@ -93,18 +93,18 @@ func listDeploymentAllocs(c *call, deployment troupe.Deployment) error {
 	return c.respondAllocs(slices.DeleteFunc(c.allocsOf(deployment.Job), func(a troupe.Alloc) bool { return a.Deployment != deployment.ID }))
 }
 
-func promoteDeployment(c *call, deployment troupe.Deployment, request nomad.DeploymentPromoteRequest) error {
+func promoteDeployment(c *call, request nomad.DeploymentPromoteRequest, deployment troupe.Deployment) error {
 	if request.All == (len(request.Groups) > 0) {
 		return badRequest("a promotion needs either All or some Groups")
 	}
 	return c.respondUpdated(deployment, c.node.PromoteByID(c.ctx, c.name, request.Groups...))
 }
 
-func failDeployment(c *call, deployment troupe.Deployment, _ struct{}) error {
+func failDeployment(c *call, _ struct{}, deployment troupe.Deployment) error {
 	return c.respondUpdated(deployment, c.node.FailDeploymentByID(c.ctx, c.name))
 }
 
-func setAllocHealth(c *call, deployment troupe.Deployment, request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }) error {
+func setAllocHealth(c *call, request struct{ HealthyAllocationIDs, UnhealthyAllocationIDs []troupe.AllocID }, deployment troupe.Deployment) error {
 	if len(request.HealthyAllocationIDs)+len(request.UnhealthyAllocationIDs) == 0 {
 		return badRequest("the request has neither HealthyAllocationIDs nor UnhealthyAllocationIDs")
 	}

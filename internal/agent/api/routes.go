@@ -36,10 +36,14 @@ func with[T any](find func(*call) (T, error), handle func(*call, T) error) handl
 	}
 }
 
-// withBodyAnd is with for a command that has a body too. A body that cannot be read is reported first.
-func withBodyAnd[T, Request any](find func(*call) (T, error), handle func(*call, T, Request) error) handler {
-	return with(body, func(c *call, request Request) error {
-		return with(find, func(c *call, object T) error { return handle(c, object, request) })(c)
+// withBoth is with for a handler of two things, such as a body and the job that it is for. They are read in that order.
+func withBoth[A, B any](first func(*call) (A, error), second func(*call) (B, error), handle func(*call, A, B) error) handler {
+	return with(first, func(c *call, a A) error {
+		b, err := second(c)
+		if err != nil {
+			return err
+		}
+		return handle(c, a, b)
 	})
 }
 
@@ -58,12 +62,12 @@ func routes() []route {
 		{path: "/v1/job/*/allocations", get: with(pathJob, listJobAllocs), index: nodeIndex},
 		{path: "/v1/job/*/deployment", get: with(pathJob, latestDeployment), index: jobIndex},
 		{path: "/v1/job/*/deployments", get: with(pathJob, listJobDeployments), index: jobIndex},
-		{path: "/v1/job/*/dispatch", put: withBodyAnd(pathJob, dispatchJob)},
-		{path: "/v1/job/*/evaluate", put: withBodyAnd(pathJob, evaluateJob)},
+		{path: "/v1/job/*/dispatch", put: withBoth(body, pathJob, dispatchJob)},
+		{path: "/v1/job/*/evaluate", put: withBoth(body, pathJob, evaluateJob)},
 		{path: "/v1/job/*/evaluations", get: listJobEvals, index: nodeIndex},
 		{path: "/v1/job/*/periodic/force", put: with(pathJob, forcePeriodic)},
 		{path: "/v1/job/*/plan", put: withJobFile(planJob)},
-		{path: "/v1/job/*/revert", put: withBodyAnd(pathJob, revertJob)},
+		{path: "/v1/job/*/revert", put: withBoth(body, pathJob, revertJob)},
 		{path: "/v1/job/*/services", get: with(pathJob, listJobServices), index: nodeIndex},
 		{path: "/v1/job/*/submission", get: with(pathJob, readSubmission), index: jobIndex},
 		{path: "/v1/job/*/summary", get: with(pathJob, readSummary), index: nodeIndex},
@@ -73,7 +77,7 @@ func routes() []route {
 		unsupported("/v1/job/*/tag", "versions have only numbers"),
 		unsupported("/v1/job/*/action", "use alloc exec"),
 		unsupported("/v1/job/*/actions", "use alloc exec"),
-		{path: "/v1/job/*", get: with(pathJob, readJob), put: withJobFile(registerJob), delete: stopJob, index: jobIndex},
+		{path: "/v1/job/*", get: with(pathJob, readJob), put: withJobFile(registerJob), delete: withBoth(stopOptions, pathJob, stopJob), index: jobIndex},
 
 		{path: "/v1/evaluations", get: listEvals, index: nodeIndex},
 		unsupported("/v1/evaluations/count", "list the evaluations"),
@@ -82,9 +86,9 @@ func routes() []route {
 
 		{path: "/v1/deployments", get: listDeployments, index: nodeIndex},
 		{path: "/v1/deployment/allocations/*", get: with(pathDeployment, listDeploymentAllocs), index: nodeIndex},
-		{path: "/v1/deployment/allocation-health/*", put: withBodyAnd(pathDeployment, setAllocHealth)},
-		{path: "/v1/deployment/fail/*", put: withBodyAnd(pathDeployment, failDeployment)},
-		{path: "/v1/deployment/promote/*", put: withBodyAnd(pathDeployment, promoteDeployment)},
+		{path: "/v1/deployment/allocation-health/*", put: withBoth(body, pathDeployment, setAllocHealth)},
+		{path: "/v1/deployment/fail/*", put: withBoth(body, pathDeployment, failDeployment)},
+		{path: "/v1/deployment/promote/*", put: withBoth(body, pathDeployment, promoteDeployment)},
 		unsupported("/v1/deployment/pause/*", "a deployment can be promoted or failed, but not paused"),
 		unsupported("/v1/deployment/unblock/*", "there is only one region"),
 		{path: "/v1/deployment/*", get: with(pathDeployment, readDeployment), index: deploymentIndex},
@@ -92,7 +96,7 @@ func routes() []route {
 		{path: "/v1/allocations", get: listAllocs, index: nodeIndex},
 		{path: "/v1/allocation/*/checks", get: with(pathAlloc, listChecks)},
 		{path: "/v1/allocation/*/services", get: with(pathAlloc, listAllocServices), index: allocIndex},
-		{path: "/v1/allocation/*/stop", put: stopAlloc},
+		{path: "/v1/allocation/*/stop", put: withBoth(stopOptions, pathAlloc, stopAlloc)},
 		{path: "/v1/allocation/*", get: with(pathAlloc, readAlloc), index: allocIndex},
 		{path: "/v1/client/allocation/*/checks", get: with(pathAlloc, listChecks)},
 		{path: "/v1/client/allocation/*/exec", get: execInTask},
@@ -110,7 +114,7 @@ func routes() []route {
 		{path: "/v1/services", get: listServices, index: nodeIndex},
 		{path: "/v1/service/*", get: readService, index: nodeIndex},
 		{path: "/v1/vars", get: listVariables, index: nodeIndex},
-		{path: "/v1/var/*", get: readVariable, put: with(body, putVariable), delete: deleteVariable, index: nodeIndex},
+		{path: "/v1/var/*", get: readVariable, put: withBoth(body, expectedIndex, putVariable), delete: with(expectedIndex, deleteVariable), index: nodeIndex},
 
 		{path: "/v1/nodes", get: listNodes, index: nodeIndex},
 		{path: "/v1/node/*/allocations", get: with(pathNode, listNodeAllocs), index: nodeIndex},

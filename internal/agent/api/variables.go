@@ -37,18 +37,14 @@ func readVariable(c *call) error {
 }
 
 // expectedIndex is nil unless the request is a check-and-set.
-func (c *call) expectedIndex() *uint64 {
-	if c.query.Get("cas") == "" {
-		return nil
+func expectedIndex(c *call) (index *uint64, err error) {
+	if c.query.Get("cas") != "" {
+		index = new(uint64(c.intParam("cas")))
 	}
-	return new(uint64(c.intParam("cas")))
+	return index, c.err
 }
 
-func putVariable(c *call, request nomad.Variable) error {
-	expected := c.expectedIndex()
-	if c.err != nil {
-		return c.err
-	}
+func putVariable(c *call, request nomad.Variable, expected *uint64) error {
 	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
 		return c.notImplemented("variables have no locks; use cas")
 	}
@@ -60,11 +56,7 @@ func putVariable(c *call, request nomad.Variable) error {
 	return c.respondOrFail(nomadVariable(saved), err)
 }
 
-func deleteVariable(c *call) error {
-	expected := c.expectedIndex()
-	if c.err != nil {
-		return c.err
-	}
+func deleteVariable(c *call, expected *uint64) error {
 	err := c.node.DeleteVariable(c.ctx, c.namespace(), c.name, expected)
 	if errors.Is(err, troupe.ErrConflict) {
 		present, _ := c.node.Variable(c.ctx, c.namespace(), c.name) // One that does not exist has the index 0.
