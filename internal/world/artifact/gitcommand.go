@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
 // git runs the program for one repository. Credentials go in its environment,
@@ -80,7 +82,7 @@ func (g *git) useKey(file string) {
 }
 
 func (g *git) run(ctx context.Context, dir string, args ...string) error {
-	var output stderrTail
+	output := subprocess.Buffer{Last: 4 << 10} // A server can make it arbitrarily long.
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(g.config, args)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, g.env, &output
 	// In its own session, ssh has no terminal to prompt on, and one signal kills git's helpers too.
@@ -88,19 +90,11 @@ func (g *git) run(ctx context.Context, dir string, args ...string) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second // A shared ssh connection may keep the pipe.
 	if err := cmd.Run(); err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Success()) {
-		return fmt.Errorf("git %s: %w: %s", args[0], err, output.text)
+		text := output.String()
+		if len(text) == output.Last { // Keep whole lines, because half of a credential would not be redacted.
+			_, text, _ = strings.Cut(text, "\n")
+		}
+		return fmt.Errorf("git %s: %w: %s", args[0], err, text)
 	}
 	return nil
-}
-
-// stderrTail keeps the last lines of git's stderr, which a server can make arbitrarily long.
-type stderrTail struct{ text string }
-
-func (w *stderrTail) Write(p []byte) (int, error) {
-	const limit = 4 << 10
-	if w.text += string(p); len(w.text) > limit {
-		// Keep whole lines, because half of a credential would not be redacted.
-		_, w.text, _ = strings.Cut(w.text[len(w.text)-limit:], "\n")
-	}
-	return len(p), nil
 }
