@@ -2,7 +2,6 @@ package foreground
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -24,6 +23,7 @@ type stream struct {
 	tail     *tail
 	where    messages.Event // names the task
 	log      logs.Log
+	reader   *logs.Reader
 	lines    *console.Lines
 	hidden   context.Context // until begin is called, or the last event has been shown
 	begin    context.CancelFunc
@@ -58,30 +58,24 @@ func (s *stream) run() {
 	}()
 	// The reader would only poll for the allocation's directory. After an error, the files may still be there.
 	_, _ = s.tail.node.WaitAlloc(ctx, s.where.Alloc, func(a troupe.Alloc) bool { return s.log.Alloc.Exists() || a.State.Final() })
-	reader, err := logs.Open(ctx, s.log, logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true})
+	var err error
+	s.reader, err = logs.Open(ctx, s.log, logs.Options{Follow: s.tail.watcher, Until: finished, Hold: true, Skipped: s.skipped, Whole: true})
 	if err == nil {
-		defer reader.Close()
+		defer s.reader.Close()
 		<-s.hidden.Done()
-		err = s.copy(reader)
+		_, err = io.CopyBuffer(s, s.reader, make([]byte, 4<<10))
 	}
 	if s.lines.Flush(); err != nil {
 		s.warn("cannot be shown: " + err.Error())
 	}
 }
 
-func (s *stream) copy(reader *logs.Reader) error {
-	buffer := make([]byte, 4<<10)
-	for {
-		n, err := reader.Read(buffer)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		_, _ = s.lines.Write(buffer[:n]) // It never fails.
-		s.shown.Store(new(reader.Position()))
-		wait.Offer(s.progress, struct{}{})
-	}
+// Write shows what the reader has just read.
+func (s *stream) Write(p []byte) (int, error) {
+	n, err := s.lines.Write(p)
+	s.shown.Store(new(s.reader.Position()))
+	wait.Offer(s.progress, struct{}{})
+	return n, err
 }
 
 func (s *stream) skipped(files int) {
