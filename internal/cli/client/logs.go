@@ -17,9 +17,8 @@ import (
 
 // Logs returns a task's output. The caller closes it.
 func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
-	plain := options.Skipped == nil // Only frames can tell of a gap.
 	query := url.Values{
-		"task": {task.Name}, "plain": {strconv.FormatBool(plain)}, "follow": {strconv.FormatBool(options.Follow)}, "offset": {strconv.FormatInt(options.Offset, 10)},
+		"task": {task.Name}, "follow": {strconv.FormatBool(options.Follow)}, "offset": {strconv.FormatInt(options.Offset, 10)},
 	}
 	if options.Stderr {
 		query.Set("type", "stderr")
@@ -30,8 +29,6 @@ func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.L
 	response, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
 	if err != nil {
 		return nil, err
-	} else if plain {
-		return response.Body, nil
 	}
 	return &framedLog{Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped}, nil
 }
@@ -51,7 +48,7 @@ func (l *framedLog) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		var files int
-		if _, err := fmt.Sscanf(frame.FileEvent, api.SkippedEvent, &files); err == nil {
+		if _, err := fmt.Sscanf(frame.FileEvent, api.SkippedEvent, &files); err == nil && l.skipped != nil {
 			l.skipped(files)
 		}
 		l.unread = frame.Data
