@@ -62,7 +62,9 @@ type Config struct {
 type Driver struct {
 	config Config
 	engine *engine
-	pulls  pulls
+
+	pullMu sync.Mutex
+	pulls  map[pullKey]*sharedPull // the downloads that a task waits for
 
 	holderMu      sync.Mutex // held while the holders' image or program is looked for or made
 	programCopied bool
@@ -78,7 +80,7 @@ func New(config Config) (*Driver, error) {
 	if !ok || socket == "" {
 		return nil, fmt.Errorf("the Docker host %q is not unix:///path: the engine must be on this machine, to see the tasks' directories", config.Host)
 	}
-	return &Driver{config: config, engine: newEngine(socket), pulls: pulls{active: map[pullKey]*sharedPull{}}}, nil
+	return &Driver{config: config, engine: newEngine(socket), pulls: map[pullKey]*sharedPull{}}, nil
 }
 
 // Traits describes the driver.

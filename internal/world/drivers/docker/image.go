@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/moby/moby/api/pkg/authconfig"
@@ -164,12 +163,6 @@ func (d *Driver) transfer(ctx context.Context, path string, header http.Header, 
 // pullKey holds the credentials too, so that no task pulls with another's.
 type pullKey struct{ image, auth string }
 
-// pulls are the downloads that a task waits for.
-type pulls struct {
-	mu     sync.Mutex
-	active map[pullKey]*sharedPull
-}
-
 type sharedPull struct {
 	waiting map[*driver.Task]bool
 	cancel  context.CancelFunc
@@ -180,20 +173,20 @@ type sharedPull struct {
 // awaitPull waits for a pull, and starts it if no other task has. The pull is
 // abandoned when the last task stops waiting.
 func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) error {
-	d.pulls.mu.Lock()
-	if d.pulls.active[key] == nil {
-		d.pulls.active[key] = d.startPull(key)
+	d.pullMu.Lock()
+	if d.pulls[key] == nil {
+		d.pulls[key] = d.startPull(key)
 	}
-	shared := d.pulls.active[key]
+	shared := d.pulls[key]
 	shared.waiting[task] = true
-	d.pulls.mu.Unlock()
+	d.pullMu.Unlock()
 
 	defer func() {
-		d.pulls.mu.Lock()
-		defer d.pulls.mu.Unlock()
+		d.pullMu.Lock()
+		defer d.pullMu.Unlock()
 		if delete(shared.waiting, task); len(shared.waiting) == 0 {
 			shared.cancel()
-			delete(d.pulls.active, key)
+			delete(d.pulls, key)
 		}
 	}()
 	if wait.For(ctx, shared.done) != nil {
@@ -208,8 +201,8 @@ func (d *Driver) startPull(key pullKey) *sharedPull {
 	go func() {
 		defer close(shared.done)
 		shared.err = d.pull(ctx, key, func(text string) {
-			d.pulls.mu.Lock() // so that no task is told anything after its Start has returned
-			defer d.pulls.mu.Unlock()
+			d.pullMu.Lock() // so that no task is told anything after its Start has returned
+			defer d.pullMu.Unlock()
 			for task := range shared.waiting {
 				report(task, text)
 			}

@@ -98,9 +98,9 @@ func testPulls(r *fixture) {
 		go func() { _, err := r.Start(r.Context(), task); started <- err }()
 	}
 	testenv.Eventually(r.T, "both tasks to wait for one pull", func() bool {
-		r.pulls.mu.Lock()
-		defer r.pulls.mu.Unlock()
-		for _, pull := range r.pulls.active {
+		r.pullMu.Lock()
+		defer r.pullMu.Unlock()
+		for _, pull := range r.pulls {
 			return len(pull.waiting) == 2
 		}
 		return false
