@@ -75,10 +75,10 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 	}
 
 	var err error
-	if agent.Process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err != nil {
-		return nil, fmt.Errorf("start a development Consul: %w", err)
+	if agent.Process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err == nil {
+		err = agent.Await(ctx, opts.Ready)
 	}
-	if err := agent.Await(ctx, opts.Ready); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("start a development Consul: %w", err)
 	}
 	return agent, nil

@@ -135,10 +135,8 @@ func (r *Reader) open(dir *os.Root, index int, offset int64) (err error) {
 func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) || allocdir.IsRefused(err) }
 
 func (r *Reader) closeFile() {
-	if r.file != nil {
-		r.file.Close()
-		r.file = nil
-	}
+	r.file.Close() // A nil file is harmless.
+	r.file = nil
 }
 
 // Read returns bytes of one file.

@@ -118,8 +118,6 @@ func (r *rotator) write(data []byte) (written int, err error) {
 }
 
 func (r *rotator) close() {
-	if r.file != nil {
-		r.file.Close()
-		r.file = nil
-	}
+	r.file.Close() // A nil file is harmless.
+	r.file = nil
 }
