@@ -18,7 +18,6 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// logPrinter prints the output of a target's tasks.
 type logPrinter struct {
 	*remote
 	options  troupe.LogOptions

@@ -53,7 +53,6 @@ func (r *remote) withTask() *remote {
 	return r
 }
 
-// action is the work of a command.
 type action func(ctx context.Context, args []string) error
 
 // setAction sets the command to connect to the agent and run work, and returns it.

@@ -55,7 +55,6 @@ func (a *app) status() *cobra.Command {
 	})
 }
 
-// printHealthWarnings warns of problems of the agent itself.
 func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
 	for _, trouble := range [][2]string{

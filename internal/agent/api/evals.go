@@ -37,7 +37,6 @@ func (e *evaluations) all() []*nomad.Evaluation {
 	return slices.Clone(e.latest)
 }
 
-// recordEval records the evaluation for a command.
 func (c *call) recordEval(job troupe.Job, trigger, deployment string) *nomad.Evaluation {
 	eval := newEval(uuid.NewString(), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete

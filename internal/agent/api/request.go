@@ -47,7 +47,6 @@ type call struct {
 	streaming bool // it holds one of the server's streams
 }
 
-// statusError is an error with an HTTP status.
 type statusError struct {
 	status int
 	text   string
@@ -128,7 +127,6 @@ func (c *call) choiceParam(name, usual, other string) bool {
 
 func (c *call) namespace() string { return cmp.Or(c.query.Get("namespace"), nomad.DefaultNamespace) }
 
-// inNamespace reports whether the request is about a namespace.
 func (c *call) inNamespace(namespace string) bool {
 	asked := c.namespace()
 	return asked == nomad.AllNamespacesNamespace || asked == namespace

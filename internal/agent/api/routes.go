@@ -8,7 +8,6 @@ import (
 	"strings"
 )
 
-// route is one entry of the table in routes.
 type route struct {
 	// path may have one *, which stands for call.name. A name may hold slashes, as those of
 	// child jobs and variables do, so the first route that matches is taken.

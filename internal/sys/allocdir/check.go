@@ -21,7 +21,6 @@ func CheckWritable(path string) error {
 	return tryWrite(dir)
 }
 
-// tryWrite creates, writes and removes a file.
 func tryWrite(dir *os.Root) error {
 	name := ReservedPrefix + rand.Text()
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)

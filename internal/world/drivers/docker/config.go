@@ -15,7 +15,6 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
-// taskConfig is a task's config block.
 type taskConfig struct {
 	Image            string
 	Load             string // an image archive below local/
