@@ -160,7 +160,7 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 		return driver.Handle{}, err
 	}
 	if cannotReachConsul(task, config) {
-		report(task, `CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; `+
+		task.Progress(`CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; ` +
 			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
 	}
 	if err := d.ensureImage(ctx, task, config, true); err != nil {
@@ -177,7 +177,7 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 		defer release()
 		spec.join(holder)
 	} else if task.Network.Namespace != "" {
-		report(task, fmt.Sprintf("network_mode = %q keeps the container out of its group's network", config.NetworkMode))
+		task.Progress(fmt.Sprintf("network_mode = %q keeps the container out of its group's network", config.NetworkMode))
 	}
 
 	// Without force, this removes only a container that an earlier attempt left unstarted.
@@ -217,12 +217,6 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfi
 		return config, nil, driver.Fatal(err)
 	}
 	return config, spec, d.checkVolumes(ctx, spec)
-}
-
-func report(task *driver.Task, text string) {
-	if task.Progress != nil {
-		task.Progress(text)
-	}
 }
 
 // Wait copies a run's logs until it has ended. It fails if the engine goes away or the stream

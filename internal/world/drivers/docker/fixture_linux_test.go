@@ -61,7 +61,8 @@ func (r *fixture) task(name, config string, steps ...string) *driver.Task {
 	r.must(json.Unmarshal([]byte("{"+config+"}"), &members))
 	text, _ := json.Marshal(members)
 	task := &driver.Task{
-		ID: driver.ID{Alloc: "alloc-" + name, Task: name, Run: 1}, Config: text,
+		Progress: func(string) {},
+		ID:       driver.ID{Alloc: "alloc-" + name, Task: name, Run: 1}, Config: text,
 		Dir: alloc.Task(name).Path(), SharedDir: alloc.SharedPath(),
 		Stdout: filepath.Join(alloc.Path(), "out"), Stderr: filepath.Join(alloc.Path(), "err"),
 		Resources: driver.Resources{CPU: 100, MemoryMB: 64},

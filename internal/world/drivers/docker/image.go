@@ -63,7 +63,7 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	timeout := cmp.Or(c.ImagePullTimeout, defaultPullTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, driver.Temporary(fmt.Errorf("it took longer than %v (image_pull_timeout)", timeout)))
 	defer cancel()
-	report(task, "Downloading image "+image)
+	task.Progress("Downloading image " + image)
 	err = d.awaitPull(ctx, pullKey{image, registryAuth(c.Auth)}, task)
 	if errors.Is(err, driver.ErrFatal) && c.Auth != nil && c.AuthSoftFail {
 		err = d.awaitPull(ctx, pullKey{image: image}, task)
@@ -72,7 +72,7 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	case err == nil:
 		return nil
 	case usable:
-		report(task, fmt.Sprintf("Using the copy of %s on this machine, as it cannot be refreshed: %v", image, err))
+		task.Progress(fmt.Sprintf("Using the copy of %s on this machine, as it cannot be refreshed: %v", image, err))
 		return nil
 	}
 	return fmt.Errorf("pull %s: %w", image, err)
@@ -204,7 +204,7 @@ func (d *Driver) startPull(key pullKey) *sharedPull {
 			d.pullMu.Lock() // so that no task is told anything after its Start has returned
 			defer d.pullMu.Unlock()
 			for task := range shared.waiting {
-				report(task, text)
+				task.Progress(text)
 			}
 		})
 	}()
