@@ -18,8 +18,7 @@ func stopJob(c *call, options troupe.StopOptions, job troupe.Job) error {
 	response := nomad.JobDeregisterResponse{JobModifyIndex: versionIndex(job.Versions[0])}
 	if !job.Job.Launches() {
 		job.Unplaced = nil
-		eval := c.recordEval(job, "job-deregister", "")
-		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
+		response.EvalID, response.EvalCreateIndex = c.recordEval(job, "job-deregister", "")
 	}
 	return c.respond(response)
 }
@@ -45,8 +44,8 @@ func evaluateJob(c *call, request nomad.JobEvaluateRequest, job troupe.Job) erro
 			return err
 		}
 	}
-	eval := c.recordEval(c.jobAfter(job.Key), "job-register", "")
-	return c.respond(nomad.JobRegisterResponse{EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex, JobModifyIndex: versionIndex(job.Versions[0])})
+	evalID, evalIndex := c.recordEval(c.jobAfter(job.Key), "job-register", "")
+	return c.respond(nomad.JobRegisterResponse{EvalID: evalID, EvalCreateIndex: evalIndex, JobModifyIndex: versionIndex(job.Versions[0])})
 }
 
 func dispatchJob(c *call, request nomad.JobDispatchRequest, job troupe.Job) error {
@@ -74,9 +73,9 @@ func (c *call) launch(parent troupe.Job, meta map[string]string, payload []byte,
 		return err
 	}
 	child := c.jobAfter(receipt.Job)
-	eval := c.recordEval(child, trigger, receipt.Deployment)
+	evalID, evalIndex := c.recordEval(child, trigger, receipt.Deployment)
 	return c.respond(nomad.JobDispatchResponse{
-		DispatchedJobID: child.Key.ID, JobCreateIndex: child.CreateIndex, EvalID: eval.ID, EvalCreateIndex: eval.CreateIndex,
+		DispatchedJobID: child.Key.ID, JobCreateIndex: child.CreateIndex, EvalID: evalID, EvalCreateIndex: evalIndex,
 	})
 }
 
@@ -84,8 +83,8 @@ func stopAlloc(c *call, options troupe.StopOptions, alloc troupe.Alloc) error {
 	if err := c.node.StopAlloc(c.ctx, alloc.ID, options); err != nil {
 		return err
 	}
-	eval := c.recordEval(c.jobAfter(alloc.Job.Key), "alloc-stop", "")
-	return c.respond(nomad.AllocStopResponse{EvalID: eval.ID})
+	evalID, _ := c.recordEval(c.jobAfter(alloc.Job.Key), "alloc-stop", "")
+	return c.respond(nomad.AllocStopResponse{EvalID: evalID})
 }
 
 func restartAlloc(c *call, request nomad.AllocationRestartRequest) error {

@@ -132,7 +132,6 @@ func (c *call) respondUpdated(deployment troupe.Deployment, err error) error {
 			}
 		}
 	}
-	eval := c.recordEval(job, "deployment-watcher", monitor)
-	response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
+	response.EvalID, response.EvalCreateIndex = c.recordEval(job, "deployment-watcher", monitor)
 	return c.respond(response)
 }

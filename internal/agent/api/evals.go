@@ -37,7 +37,7 @@ func (e *evaluations) all() []*nomad.Evaluation {
 	return slices.Clone(e.latest)
 }
 
-func (c *call) recordEval(job troupe.Job, trigger, deployment string) *nomad.Evaluation {
+func (c *call) recordEval(job troupe.Job, trigger, deployment string) (id string, createIndex uint64) {
 	eval := newEval(uuid.NewString(), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete
 	eval.CreateIndex, eval.ModifyIndex = c.before+1, max(c.before+1, c.node.Index())
@@ -48,7 +48,7 @@ func (c *call) recordEval(job troupe.Job, trigger, deployment string) *nomad.Eva
 		eval.DeploymentID = deployment
 	}
 	c.evals.add(eval)
-	return eval
+	return eval.ID, eval.CreateIndex
 }
 
 func newEval(id string, job troupe.Job, at int64) *nomad.Evaluation {

@@ -180,8 +180,7 @@ func (c *call) respondRegistered(receipt troupe.Receipt, err error) error {
 		response.JobModifyIndex = versionIndex(job.Versions[0])
 	}
 	if job.Job == nil || !job.Job.Launches() {
-		eval := c.recordEval(job, "job-register", receipt.Deployment)
-		response.EvalID, response.EvalCreateIndex = eval.ID, eval.CreateIndex
+		response.EvalID, response.EvalCreateIndex = c.recordEval(job, "job-register", receipt.Deployment)
 	}
 	return c.respond(response)
 }
