@@ -72,8 +72,14 @@ func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int 
 		return 0
 	}
 	failure, ok := errors.AsType[exitError](err)
-	if !ok {
-		failure = exitError{exitCode(err), err}
+	switch {
+	case ok:
+	case errors.Is(err, troupe.ErrNotFound):
+		failure = exitError{exitNotFound, err}
+	case errors.Is(err, client.ErrNoAgent):
+		failure = exitError{exitNoAgent, err}
+	default:
+		failure = exitError{exitFailed, err}
 	}
 	if failure.cause != nil {
 		a.report(err)
@@ -82,17 +88,6 @@ func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int 
 		a.err.Linef(console.Plain, "Run '%s --help' for usage.", command.CommandPath())
 	}
 	return failure.code
-}
-
-func exitCode(err error) int {
-	switch {
-	case errors.Is(err, troupe.ErrNotFound):
-		return exitNotFound
-	case errors.Is(err, client.ErrNoAgent):
-		return exitNoAgent
-	default:
-		return exitFailed
-	}
 }
 
 func (a *app) report(err error) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -93,7 +94,7 @@ func (p *logPrinter) follow(ctx context.Context, target client.Target, lines int
 			}
 			return over
 		})
-		if exitCode(err) == exitNotFound { // it has been purged
+		if errors.Is(err, troupe.ErrNotFound) { // it has been purged
 			return nil
 		}
 		return err

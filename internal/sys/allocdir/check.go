@@ -80,7 +80,7 @@ func (t Task) AccessibleBy(owner Owner) bool {
 	return true
 }
 
-// tryChmod sets a directory's mode to its current value, which fails wherever setDirOwnerAndMode would.
+// tryChmod sets a directory's mode to its current value, which fails wherever setOwnerAndMode would.
 func tryChmod(dir *os.Root) error {
 	info, err := dir.Stat(".")
 	if err == nil {

@@ -163,20 +163,16 @@ func makeDir(dir *os.Root, name string, mode fs.FileMode, owner Owner, reset boo
 	if err != nil || made != nil && !reset {
 		return inner, err
 	}
-	if err := setDirOwnerAndMode(inner, mode, owner); err != nil {
+	f, err := inner.Open(".")
+	if err == nil {
+		defer f.Close()
+		err = setOwnerAndMode(f, mode, owner)
+	}
+	if err != nil {
 		inner.Close()
 		return nil, err
 	}
 	return inner, nil
-}
-
-func setDirOwnerAndMode(dir *os.Root, mode fs.FileMode, owner Owner) error {
-	f, err := dir.Open(".")
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return setOwnerAndMode(f, mode, owner)
 }
 
 // setOwnerAndMode sets the owner first, because that clears the set-id bits.
