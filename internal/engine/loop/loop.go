@@ -70,7 +70,8 @@ type Loop struct {
 	lastID   uint64 // of requests and incarnations
 
 	queues       queues
-	requests     requests
+	requests     map[uint64]*request // by id
+	timers       []*request          // the earliest first
 	declarations declarations
 	ledger       ledger
 
@@ -94,7 +95,7 @@ func New(options Options) *Loop {
 		options:      options,
 		cells:        map[peer.Addr]*cell{},
 		source:       rand.NewPCG(0, 0),
-		requests:     requests{byID: map[uint64]*request{}},
+		requests:     map[uint64]*request{},
 		declarations: declarations{},
 		ledger:       newLedger(),
 	}

@@ -1,7 +1,8 @@
 package loop
 
 import (
-	"container/heap"
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/messages"
@@ -25,21 +26,15 @@ type request struct {
 	Held      bool          `json:",omitempty"` // an effect that waits for the disk
 
 	owner *cell // nil for the ledger's timer
-	index int   // in the heap
-}
-
-type requests struct {
-	byID   map[uint64]*request
-	timers timers
 }
 
 // NextTimer returns the input of the earliest timer. The caller passes it to Step
 // once its At has come, if no other input has come first.
 func (l *Loop) NextTimer() (Input, bool) {
-	if len(l.requests.timers) == 0 {
+	if len(l.timers) == 0 {
 		return Input{}, false
 	}
-	r := l.requests.timers[0]
+	r := l.timers[0]
 	in := Input{At: r.Due, Request: r.ID, To: peer.NodeAddr, Message: peer.Timer{Slot: string(r.Slot)}}
 	if r.owner != nil {
 		in.To, in.Incarnation = r.owner.addr, r.owner.incarnation
@@ -48,9 +43,9 @@ func (l *Loop) NextTimer() (Input, bool) {
 }
 
 func (l *Loop) remember(r *request) {
-	l.requests.byID[r.ID] = r
+	l.requests[r.ID] = r
 	if r.Due != 0 {
-		heap.Push(&l.requests.timers, r)
+		l.timers = slices.Insert(l.timers, l.timerPosition(r), r)
 	}
 	if c := r.owner; c != nil {
 		if c.slots == nil {
@@ -62,12 +57,13 @@ func (l *Loop) remember(r *request) {
 
 // forget drops a request, and reports whether the world is working on it.
 func (l *Loop) forget(r *request) bool {
-	delete(l.requests.byID, r.ID)
+	delete(l.requests, r.ID)
 	if r.owner != nil {
 		delete(r.owner.slots, r.Slot)
 	}
 	if r.Due != 0 {
-		heap.Remove(&l.requests.timers, r.index)
+		i := l.timerPosition(r)
+		l.timers = slices.Delete(l.timers, i, i+1)
 	}
 	return r.Due == 0 && !r.Held
 }
@@ -79,7 +75,7 @@ func (l *Loop) answer(in Input) {
 		l.committed(result.Failure())
 		return
 	}
-	r := l.requests.byID[in.Request]
+	r := l.requests[in.Request]
 	if r == nil {
 		return
 	}
@@ -99,30 +95,10 @@ func (s Slot) Split() (Slot, string) {
 	return Slot(name), key
 }
 
-// timers is a heap. Timers that are due together fire in the order they were set.
-type timers []*request
-
-func (t timers) Len() int { return len(t) }
-
-func (t timers) Less(i, j int) bool {
-	return t[i].Due < t[j].Due || t[i].Due == t[j].Due && t[i].ID < t[j].ID
-}
-
-func (t timers) Swap(i, j int) {
-	t[i], t[j] = t[j], t[i]
-	t[i].index, t[j].index = i, j
-}
-
-func (t *timers) Push(x any) {
-	r, _ := x.(*request)
-	r.index = len(*t)
-	*t = append(*t, r)
-}
-
-func (t *timers) Pop() any {
-	last := len(*t) - 1
-	r := (*t)[last]
-	(*t)[last] = nil
-	*t = (*t)[:last]
-	return r
+// timerPosition finds a timer's place among the others. Those that are due together fire in the order they were set.
+func (l *Loop) timerPosition(r *request) int {
+	i, _ := slices.BinarySearchFunc(l.timers, r, func(a, b *request) int {
+		return cmp.Or(cmp.Compare(a.Due, b.Due), cmp.Compare(a.ID, b.ID))
+	})
+	return i
 }
