@@ -113,6 +113,7 @@ func lastSegment(addr peer.Addr) string {
 
 func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 	c := &cell{loop: l, kind: kind, name: name, parent: parent, rank: 1, mailbox: &mailbox{loop: l}}
+	c.slots, c.watching, c.declaredTo = map[Slot]*request{}, map[peer.Addr]bool{}, map[peer.Addr]bool{}
 	c.context.cell = c
 	options := []actor.PropsOption{
 		actor.WithMailbox(func() actor.Mailbox { return c.mailbox }),
@@ -243,7 +244,8 @@ func (c *cell) endIncarnation() {
 			delete(c.declaredTo, addr)
 		}
 	}
-	c.actor, c.slots, c.watching, c.published = nil, nil, nil, nil
+	clear(c.watching)
+	c.actor, c.published = nil, nil
 }
 
 func (c *cell) remove() {

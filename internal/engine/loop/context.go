@@ -88,9 +88,6 @@ func (c *Context) Erase(child peer.Addr) {
 func (c *Context) Watch(addr peer.Addr) bool {
 	other := c.cell.loop.cells[addr]
 	if other != nil && !c.cell.watching[addr] {
-		if c.cell.watching == nil {
-			c.cell.watching = map[peer.Addr]bool{}
-		}
 		c.cell.watching[addr] = true
 		c.cell.library.Watch(other.pid)
 	}
@@ -112,9 +109,6 @@ func (c *Context) Declare(to peer.Addr, m peer.Message) {
 	other := l.cells[to]
 	if other == nil && !shared(to) {
 		return
-	}
-	if c.cell.declaredTo == nil {
-		c.cell.declaredTo = map[peer.Addr]bool{}
 	}
 	c.cell.declaredTo[to] = true
 	if l.declarations.declare(c.cell.addr, to, m) && other != nil && other.started {

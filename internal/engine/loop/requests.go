@@ -47,11 +47,8 @@ func (l *Loop) remember(r *request) {
 	if r.Due != 0 {
 		l.timers = slices.Insert(l.timers, l.timerPosition(r), r)
 	}
-	if c := r.owner; c != nil {
-		if c.slots == nil {
-			c.slots = map[Slot]*request{}
-		}
-		c.slots[r.Slot] = r
+	if r.owner != nil {
+		r.owner.slots[r.Slot] = r
 	}
 }
 
