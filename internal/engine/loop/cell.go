@@ -3,6 +3,7 @@ package loop
 import (
 	"errors"
 	"net/url"
+	"path"
 	"strings"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -88,7 +89,7 @@ func childAddr(parent peer.Addr, kind Kind, name string) peer.Addr {
 
 // NameOf returns the name under which the actor at addr was spawned.
 func NameOf(addr peer.Addr) string {
-	_, escaped, _ := strings.Cut(lastSegment(addr), ":")
+	_, escaped, _ := strings.Cut(path.Base(string(addr)), ":")
 	name, _ := url.PathUnescape(escaped)
 	return name
 }
@@ -105,10 +106,6 @@ func NameIn(addr peer.Addr, kind Kind) string {
 
 func shared(addr peer.Addr) bool {
 	return addr == peer.ConsulAddr || addr == peer.VaultAddr
-}
-
-func lastSegment(addr peer.Addr) string {
-	return string(addr[strings.LastIndexByte(string(addr), '/')+1:])
 }
 
 func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
@@ -131,7 +128,7 @@ func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 	if kind.Shared {
 		c.rank = 0
 	}
-	pid, err := spawner.SpawnNamed(actor.PropsFromProducer(c.incarnate, options...), lastSegment(c.addr))
+	pid, err := spawner.SpawnNamed(actor.PropsFromProducer(c.incarnate, options...), path.Base(string(c.addr)))
 	if err != nil {
 		panic(err)
 	}
@@ -252,9 +249,10 @@ func (c *cell) remove() {
 	l := c.loop
 	delete(l.cells, c.addr)
 	if !c.kind.Shared {
-		for _, from := range l.declarations.drop(c.addr) {
+		for from := range l.declarations[c.addr] {
 			delete(l.cells[from].declaredTo, c.addr)
 		}
+		delete(l.declarations, c.addr)
 	}
 	if c.erased {
 		l.ledger.erase(c.addr)

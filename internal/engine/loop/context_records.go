@@ -2,6 +2,7 @@ package loop
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -46,7 +47,7 @@ func (c *Context) Records(prefix string) []string {
 func (c *Context) Recorded(kind Kind) map[string]bool {
 	names := map[string]bool{}
 	for owner := range c.cell.loop.ledger.records {
-		if strings.HasPrefix(lastSegment(owner), kind.Name+":") {
+		if strings.HasPrefix(path.Base(string(owner)), kind.Name+":") {
 			names[NameOf(owner)] = true
 		}
 	}

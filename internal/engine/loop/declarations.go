@@ -2,7 +2,6 @@ package loop
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -39,13 +38,6 @@ func (s declarations) retract(from, to peer.Addr) {
 	if len(s[to]) == 0 {
 		delete(s, to)
 	}
-}
-
-// drop forgets what was declared to an actor, and returns the senders.
-func (s declarations) drop(to peer.Addr) []peer.Addr {
-	senders := slices.Collect(maps.Keys(s[to]))
-	delete(s, to)
-	return senders
 }
 
 // to lists what was declared to a receiver, in a fixed order that puts the messages of its

@@ -7,7 +7,6 @@
 package loop
 
 import (
-	"fmt"
 	"math/rand/v2"
 
 	"github.com/troupe/troupe/messages"
@@ -181,15 +180,6 @@ func (l *Loop) unsettleAll() {
 func (l *Loop) nextID() uint64 {
 	l.lastID++
 	return l.lastID
-}
-
-func (l *Loop) kind(name string) (Kind, error) {
-	for _, kind := range l.options.Kinds {
-		if kind.Name == name {
-			return kind, nil
-		}
-	}
-	return Kind{}, fmt.Errorf("unknown kind of actor %q", name)
 }
 
 func (l *Loop) notify(from peer.Addr, n effect.Notice) {

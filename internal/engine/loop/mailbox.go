@@ -48,7 +48,7 @@ func (q *fifo[T]) pop() (item T, ok bool) {
 // library's own messages go first, a stop or a restart is complete before any
 // actor runs again, and no mailbox ever has to be suspended.
 type queues struct {
-	system  fifo[systemMessage]
+	system  fifo[func()]
 	started fifo[*envelope]
 	user    fifo[*envelope]
 	// unsettled holds the actors that have had messages, by rank. The highest rank
@@ -59,11 +59,6 @@ type queues struct {
 	// its own history. They are sorted, so that a restored tree behaves the same.
 	gone      []*envelope
 	cancelled []uint64
-}
-
-type systemMessage struct {
-	to   *mailbox
-	call func(actor.MessageInvoker)
 }
 
 // mailbox implements actor.Mailbox on the loop's queues.
@@ -82,7 +77,7 @@ func (m *mailbox) PostSystemMessage(message any) {
 	switch message.(type) {
 	case *actor.SuspendMailbox, *actor.ResumeMailbox:
 	default:
-		m.loop.queues.system.push(systemMessage{m, func(i actor.MessageInvoker) { i.InvokeSystemMessage(message) }})
+		m.loop.queues.system.push(func() { m.invoker.InvokeSystemMessage(message) })
 	}
 }
 
@@ -129,11 +124,8 @@ func (q *queues) next() (*envelope, bool) {
 
 func (l *Loop) runSystemMessages() {
 	q := &l.queues
-	for m, ok := q.system.pop(); ok; m, ok = q.system.pop() {
-		m.call(m.to.invoker)
-	}
-	if len(q.gone) == 0 && len(q.cancelled) == 0 {
-		return
+	for deliver, ok := q.system.pop(); ok; deliver, ok = q.system.pop() {
+		deliver()
 	}
 	slices.SortFunc(q.gone, func(a, b *envelope) int {
 		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.to.addr, b.to.addr))

@@ -173,10 +173,11 @@ func (l *Loop) restore(s *snapshot) error {
 }
 
 func (l *Loop) restoreCell(s savedCell) error {
-	kind, err := l.kind(s.Kind)
-	if err != nil {
-		return err
+	i := slices.IndexFunc(l.options.Kinds, func(kind Kind) bool { return kind.Name == s.Kind })
+	if i < 0 {
+		return fmt.Errorf("unknown kind of actor %q", s.Kind)
 	}
+	kind := l.options.Kinds[i]
 	parent, addr := l.cells[s.Parent], childAddr(s.Parent, kind, s.Name)
 	if l.cells[addr] != nil || parent == nil && addr != peer.NodeAddr {
 		return errShape
