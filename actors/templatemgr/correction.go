@@ -78,12 +78,9 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 		unknown = unknown || answer.Fault.Kind == effect.NotFound
 	}
 	if unknown && w.Retry.Due(c, discoverSlot) {
-		scope := m.scope(c)
-		env := scope.Env()
-		eff, names := scope.Render(env), scope.Lookup(env)
-		for i, spec := range scope.Task.Templates {
-			spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
-			eff.Templates = append(eff.Templates, effect.RenderTemplate{Template: spec, Have: m.Record.Files[i].File, Write: effect.WriteNever})
+		eff := m.scope(c).Render()
+		for i := range eff.Templates {
+			eff.Templates[i].Have, eff.Templates[i].Write = m.Record.Files[i].File, effect.WriteNever
 		}
 		c.Do(discoverSlot, eff)
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -43,7 +42,7 @@ func (m *manager) render(c *loop.Context) {
 	}
 	m.Flushed = m.Starting != 0
 	if len(due) > 0 {
-		m.requestRender(c, scope, due)
+		m.requestRender(c, scope.Render(), due)
 	} else if m.Starting != 0 && m.ready() {
 		m.allowStart(c)
 	}
@@ -110,13 +109,10 @@ func (t *template) waitEnds(spec messages.Template) messages.Time {
 	return quiet
 }
 
-func (m *manager) requestRender(c *loop.Context, scope taskenv.Scope, due []int) {
-	env := scope.Env()
-	names := scope.Lookup(env)
-	eff := scope.Render(env)
+func (m *manager) requestRender(c *loop.Context, eff effect.Render, due []int) {
+	var requests []effect.RenderTemplate
 	for _, i := range due {
-		t, spec, have := &m.Templates[i], scope.Task.Templates[i], m.Record.Files[i].File
-		spec.Source, spec.Destination = names.Text(spec.Source), names.Text(spec.Destination)
+		t, spec, have := &m.Templates[i], eff.Templates[i].Template, m.Record.Files[i].File
 		if t.IgnoreLast {
 			have.Inputs = ""
 		}
@@ -125,9 +121,10 @@ func (m *manager) requestRender(c *loop.Context, scope taskenv.Scope, due []int)
 		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.IgnoreLast {
 			request.Write = effect.WriteIfLost
 		}
-		eff.Templates = append(eff.Templates, request)
+		requests = append(requests, request)
 		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.awaitsFirstAnswer(t), Token: m.Order.Token})
 	}
+	eff.Templates = requests
 	m.WatchMoved = false
 	c.Do(renderSlot, eff)
 }

@@ -38,11 +38,5 @@ func (n *Node) Preview(ctx context.Context, scope taskenv.Scope) []template.Prev
 	if len(scope.Task.Templates) == 0 {
 		return nil
 	}
-	env := scope.Env()
-	render, names := scope.Render(env), scope.Lookup(env)
-	for _, t := range scope.Task.Templates {
-		t.Source, t.Destination = names.Text(t.Source), names.Text(t.Destination)
-		render.Templates = append(render.Templates, effect.RenderTemplate{Template: t})
-	}
-	return n.templates.Preview(ctx, render)
+	return n.templates.Preview(ctx, scope.Render())
 }

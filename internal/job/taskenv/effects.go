@@ -28,16 +28,19 @@ func (s Scope) Network() messages.Network {
 	return network
 }
 
-// Render returns a render for the scope's task, with no templates yet. env is
-// what Env returned.
-func (s Scope) Render(env map[string]string) effect.Render {
+// Render returns a render of all the task's templates, in the job's order.
+func (s Scope) Render() effect.Render {
 	render := effect.Render{
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
 		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
 		Driver: s.Task.Driver, Traits: s.Traits(), User: s.Task.User, Vault: s.Task.Vault != nil,
-		Env: env,
+		Env: s.Env(),
 	}
-	names := s.Lookup(env)
+	names := s.Lookup(render.Env)
+	for _, t := range s.Task.Templates {
+		t.Source, t.Destination = names.Text(t.Source), names.Text(t.Destination)
+		render.Templates = append(render.Templates, effect.RenderTemplate{Template: t})
+	}
 	for _, service := range s.Group.Services {
 		render.Services = append(render.Services, names.Text(service.Name))
 	}
