@@ -40,10 +40,10 @@ func (m *manager) render(c *loop.Context) {
 			due = append(due, i)
 		}
 	}
-	m.Flushed = m.Starting != 0
+	m.Flushed = m.Order.Starting != 0
 	if len(due) > 0 {
 		m.requestRender(c, scope.Render(), due)
-	} else if m.Starting != 0 && m.ready() {
+	} else if m.Order.Starting != 0 && m.ready() {
 		m.allowStart(c)
 	}
 }
@@ -56,7 +56,7 @@ func (m *manager) allowStart(c *loop.Context) {
 			return
 		}
 	}
-	m.ReadyFor = m.Starting
+	m.ReadyFor = m.Order.Starting
 }
 
 // ready reports whether every file is there, and as fresh as it can be made.
@@ -94,7 +94,7 @@ func (m *manager) due(c *loop.Context, i int, spec messages.Template, gathered m
 	switch {
 	case !t.Force && (!m.outdated(t) || m.awaitsFirstAnswer(t)), !c.Passed(t.Retry.At):
 		return false
-	case t.Force, m.Starting != 0, t.ChangedAt == 0, !m.present(i):
+	case t.Force, m.Order.Starting != 0, t.ChangedAt == 0, !m.present(i):
 		return true
 	}
 	return c.Passed(max(t.waitEnds(spec), gathered))
@@ -202,38 +202,33 @@ func (m *manager) refreshReaders(c *loop.Context, changed int) {
 	for i, spec := range m.scope(c).Task.Templates {
 		t := &m.Templates[i]
 		local := slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Source == effect.FromNode })
-		t.Force = t.Force || local && i != changed && spec.WaitMin == 0 && m.Starting == 0
+		t.Force = t.Force || local && i != changed && spec.WaitMin == 0 && m.Order.Starting == 0
 	}
 }
 
-// explain says what a first render waits for, and why a later one is overdue.
-func (m *manager) explain(c *loop.Context) (waiting, stale string) {
+// explain says what a first render waits for, why a later one is overdue, and why a file
+// could not be written at the last attempt.
+func (m *manager) explain(c *loop.Context) (waiting, stale, unwritable string) {
 	for i := range m.Templates {
-		why := m.blocker(&m.Templates[i])
-		if fault := m.Templates[i].Fault; fault.Kind == effect.Fatal && m.withholds(i) {
+		t := &m.Templates[i]
+		why := m.blocker(t)
+		if fault := t.Fault; fault.Kind == effect.Fatal && m.withholds(i) {
 			stale = cmp.Or(stale, fault.Text)
 		}
 		if why == "" {
 			continue
 		}
 		why = fmt.Sprintf("template %s %s", m.destination(c, i), why)
+		if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
+			unwritable = cmp.Or(unwritable, why)
+		}
 		if m.present(i) {
 			stale = cmp.Or(stale, why)
 		} else {
 			waiting = cmp.Or(waiting, why)
 		}
 	}
-	return waiting, stale
-}
-
-// unwritable says why a file could not be written at the last attempt.
-func (m *manager) unwritable(c *loop.Context) string {
-	for i, t := range m.Templates {
-		if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
-			return fmt.Sprintf("template %s cannot be rendered: %s", m.destination(c, i), t.Fault.Text)
-		}
-	}
-	return ""
+	return waiting, stale, unwritable
 }
 
 // blocker prefers a fault to missing data: without an answer, nothing is known to be missing.

@@ -99,8 +99,7 @@ type manager struct {
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
 
-	Starting int  // the run that the files are being brought up to date for
-	Flushed  bool // a render has been asked for since then
+	Flushed  bool // a render has been asked for since the order named the run that is starting
 	ReadyFor int
 	Decision *decision
 	// WithheldAt is when a start first found a render withheld.
@@ -150,8 +149,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		m.Templates = make([]template, len(specs))
 		m.Record.Files = append(m.Record.Files, make([]file, len(specs)-len(m.Record.Files))...)
 	}
-	newStart := order.Starting != m.Starting && order.Starting != 0
-	if m.Starting = order.Starting; newStart || m.Starting == 0 {
+	newStart := order.Starting != old.Starting && order.Starting != 0
+	if newStart || order.Starting == 0 {
 		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
 	}
 	if old.Active && !order.Active {
@@ -198,8 +197,8 @@ func (m *manager) Settle(c *loop.Context) {
 		// The decision comes first, so that data that keeps changing cannot delay it.
 		report.Change, report.Behind = m.decide(c), m.behind(c)
 		m.render(c)
-		report.Waiting, report.Stale = m.explain(c)
-		report.Held, report.Unwritable = m.held(c), m.unwritable(c)
+		report.Waiting, report.Stale, report.Unwritable = m.explain(c)
+		report.Held = m.held(c)
 		report.Withheld, report.Splay = m.withheld(c)
 		report.Corrected = m.corrected(c)
 	} else if m.watchingData() {
