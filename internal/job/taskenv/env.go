@@ -38,7 +38,14 @@ func (s Scope) taskName() string {
 
 // NodeVars returns the ${node.*}, ${attr.*} and ${meta.*} names.
 func NodeVars(node messages.Node) map[string]string {
-	vars := nodeFields(&node)
+	vars := map[string]string{
+		"node.unique.id":   node.ID,
+		"node.unique.name": node.Name,
+		"node.datacenter":  node.Datacenter,
+		"node.region":      node.Region,
+		"node.class":       node.Class,
+		"node.pool":        cmp.Or(node.Pool, "default"),
+	}
 	for name, value := range node.Attributes { // in any order
 		vars["attr."+name] = value
 	}
@@ -51,29 +58,14 @@ func NodeVars(node messages.Node) map[string]string {
 	return vars
 }
 
-func nodeFields(node *messages.Node) map[string]string {
-	return map[string]string{
-		"node.unique.id":   node.ID,
-		"node.unique.name": node.Name,
-		"node.datacenter":  node.Datacenter,
-		"node.region":      node.Region,
-		"node.class":       node.Class,
-		"node.pool":        cmp.Or(node.Pool, "default"),
-	}
-}
-
-// NodeLookup resolves the names of NodeVars without building them all.
+// NodeLookup resolves the names of NodeVars, which it builds only if one is asked for.
 func NodeLookup(node *messages.Node) interp.Lookup {
+	var vars map[string]string
 	return func(name string) (string, bool) {
-		switch root, key, _ := strings.Cut(name, "."); root {
-		case "attr":
-			return interp.Map(node.Attributes)(key)
-		case "meta":
-			return interp.Map(node.Meta, connectMeta)(key)
-		case "node":
-			return interp.Map(nodeFields(node))(name)
+		if vars == nil {
+			vars = NodeVars(*node)
 		}
-		return "", false
+		return interp.Map(vars)(name)
 	}
 }
 
