@@ -53,9 +53,10 @@ type preparation struct {
 	Connect    connectSettings // as far as the steps have made it
 }
 
-func (p *preparation) next() {
+func (t *task) finishStep() {
+	p := &t.Preparation
 	p.Step++
-	p.Since, p.Retry = 0, loop.Retry{}
+	p.Since, p.Retry, t.Waiting = 0, loop.Retry{}, ""
 }
 
 // prepare takes steps until one has to wait.
@@ -69,8 +70,7 @@ func (t *task) prepare(c *loop.Context) {
 		*p = preparation{Step: awaitIdentity, Token: p.Token} // and so is its Consul token
 	}
 	for t.Record.Phase == messages.TaskPreparing && p.Retry.Due(c, stepSlot) && t.takeStep(c, scope) {
-		p.next()
-		t.Waiting = ""
+		t.finishStep()
 	}
 	if scope.Task.Hook == messages.Poststop && p.Since != 0 && c.Passed(p.Since.Add(poststopTimeout)) {
 		t.fail(c, messages.EventSetupFailed, fmt.Sprintf("it could not start within %s: %s", poststopTimeout, t.Waiting))
@@ -172,8 +172,7 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 		count.Done, count.DoneInAnyBoot = count.Done+1, max(count.DoneInAnyBoot, count.Done+1)
 		p.Retry = loop.Retry{}
 	case fault.OK():
-		p.next()
-		t.Waiting = ""
+		t.finishStep()
 	case fault.Kind == effect.Fatal:
 		t.fail(c, eventType, fault.Text)
 	case fault.Kind == effect.NodeTrouble: // it counts against neither the tries nor a timeout

@@ -169,19 +169,15 @@ const restartDelayed = "it keeps running, since it could not start again: "
 
 // restartWaiting says what a planned restart waits for.
 func (t *task) restartWaiting(c *loop.Context) string {
-	switch p, change := &t.Restart, t.change(); {
+	switch p := &t.Restart; {
 	case p.Blocker != "":
 		return restartDelayed + p.Blocker
 	case !p.WantsTurn || t.mayRestart(c):
 		return ""
 	case t.askedToRestart():
 		return "a restart was asked for, and waits until the replicas ahead of it are healthy"
-	case t.restartsForToken(c):
-		return tokenReplaced + ", and its restart waits until the replicas ahead of it are healthy"
-	case change != nil:
-		return change.Chain[0] + ", and its restart waits until the replicas ahead of it are healthy"
-	default:
-		return ""
+	default: // WantsTurn is cleared as soon as there is no cause
+		return t.restartCause(c)[0] + ", and its restart waits until the replicas ahead of it are healthy"
 	}
 }
 

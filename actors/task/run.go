@@ -49,12 +49,7 @@ func (t *task) run(c *loop.Context) {
 		if !r.Ready {
 			t.awaitEnvoy(c)
 		}
-		if t.Delivery == nil {
-			t.Delivery = t.nextDelivery(c)
-		}
-		if t.Delivery != nil {
-			t.deliver(c)
-		}
+		t.deliver(c)
 		t.restartWhenSafe(c)
 	}
 }
@@ -103,6 +98,12 @@ const tokenReplaced = "its Vault token was replaced"
 func (t *task) hasNewToken() bool { return t.Token.Rev != "" && t.Token.Rev != t.Record.SeenToken }
 
 func (t *task) deliver(c *loop.Context) {
+	if t.Delivery == nil {
+		t.Delivery = t.nextDelivery(c)
+	}
+	if t.Delivery == nil {
+		return
+	}
 	d, run := t.Delivery, t.runRef(c, t.Record.Run)
 	switch cause := strings.Join(d.Chain, ", "); {
 	case d.RunEnded || !d.Retry.Due(c, changeSlot):
@@ -118,10 +119,8 @@ func (t *task) deliver(c *loop.Context) {
 		c.Do(changeSlot, effect.RunScript{Run: run, Script: d.Scripts[0]})
 	default:
 		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token
-		t.Delivery = t.nextDelivery(c)
-		if t.Delivery != nil {
-			t.deliver(c)
-		}
+		t.Delivery = nil
+		t.deliver(c)
 	}
 }
 

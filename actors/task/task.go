@@ -312,23 +312,21 @@ func (t *task) declareWants(c *loop.Context) {
 	// Tokens last as long as the allocation, since one task may leave leased
 	// secrets for another.
 	r.WantsTokens = r.WantsTokens && !t.Order.Over
+	nextRun := 0
+	if r.Phase == messages.TaskPreparing {
+		nextRun = r.Run + 1
+	}
 	if scope.Task.Vault != nil {
 		var want peer.WantToken
 		if r.WantsTokens {
-			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault}
-			if r.Phase == messages.TaskPreparing {
-				want.Run = r.Run + 1
-			}
+			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault, Run: nextRun}
 		}
 		c.Declare(peer.VaultAddr, want)
 	}
 	if scope.Task.Role.Kind != "" || r.Connect.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
 		var want peer.WantIdentity
 		if service := t.wantedIdentity(scope); service != "" {
-			want = peer.WantIdentity{Task: t.ref(c), Service: service}
-			if r.Phase == messages.TaskPreparing {
-				want.Run = r.Run + 1
-			}
+			want = peer.WantIdentity{Task: t.ref(c), Service: service, Run: nextRun}
 		}
 		c.Declare(peer.ConsulAddr, want)
 		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
