@@ -148,9 +148,10 @@ func (a *alloc) Receive(c *loop.Context, m peer.Message) {
 func (a *alloc) onDone(c *loop.Context, fault effect.Fault) {
 	switch slot, _ := c.Slot(); slot {
 	case networkSlot:
-		a.onNetworkLost(c, fault)
+		a.Setup.Prepared, a.Setup.Retry.At = false, a.Setup.RepairPace.Next(c.Now())
+		a.waitFor(c, "setting its network up again: "+fault.Text)
 	case addressSlot:
-		a.onAddressChecked(c, fault)
+		a.Move.Gone, a.Move.CheckAt = fault.Kind == effect.NotFound, c.Now().Add(addressPoll)
 	case worldSlot:
 		if a.over() {
 			a.onReleased(c, fault)

@@ -23,12 +23,6 @@ func (a *alloc) watchNetwork(c *loop.Context, group *messages.Group) {
 	}
 }
 
-func (a *alloc) onNetworkLost(c *loop.Context, fault effect.Fault) {
-	s := &a.Setup
-	s.Prepared, s.Retry.At = false, s.RepairPace.Next(c.Now())
-	a.waitFor(c, "setting its network up again: "+fault.Text)
-}
-
 // addressOf returns where a port belongs, or "" if the node has no such network.
 func addressOf(scope taskenv.Scope, port messages.Port) string {
 	if name := scope.Resolve(port.HostNetwork); name != "" {
@@ -92,10 +86,6 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	case !c.Busy(addressSlot) && c.Passed(m.CheckAt):
 		c.Do(addressSlot, effect.CheckAddress{Address: old})
 	}
-}
-
-func (a *alloc) onAddressChecked(c *loop.Context, fault effect.Fault) {
-	a.Move.Gone, a.Move.CheckAt = fault.Kind == effect.NotFound, c.Now().Add(addressPoll)
 }
 
 func (a *alloc) claimAgain(c *loop.Context) {

@@ -126,13 +126,6 @@ func (j *job) setReport(c *loop.Context, a *alloc, report peer.AllocReport) {
 	j.Scheduler.Observe(c.Now(), a.Record.ID, report)
 }
 
-func (j *job) onAllocBroken(c *loop.Context, id messages.AllocID) {
-	if a := j.find(id); a != nil {
-		a.Record.Broken = true
-		j.orderAlloc(c, a)
-	}
-}
-
 // reportBroken publishes the status of an allocation that has no actor to do so.
 func (j *job) reportBroken(c *loop.Context, a *alloc) {
 	r := &a.Record

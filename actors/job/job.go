@@ -81,7 +81,10 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 			j.onReport(c, a, m)
 		}
 	case peer.Gone:
-		j.onAllocBroken(c, messages.AllocID(loop.NameOf(m.Who)))
+		if a := j.find(messages.AllocID(loop.NameOf(m.Who))); a != nil {
+			a.Record.Broken = true
+			j.orderAlloc(c, a)
+		}
 	case effect.Done:
 		if slot, group := c.Slot(); slot == checkSlot {
 			j.onNodeChecked(c, group, m.Fault)

@@ -153,12 +153,6 @@ func (t *task) begin(c *loop.Context, m effect.TaskStarted) {
 	t.event(c, messages.EventStarted, text)
 }
 
-func (t *task) watchRun(c *loop.Context) {
-	if t.WaitRetry.Due(c, waitSlot) {
-		c.Do(waitSlot, effect.WaitTask{Run: t.runRef(c, t.Record.Run)})
-	}
-}
-
 // removeRun lets the driver forget a run only once its end is on disk, so that no
 // exit status is lost.
 func (t *task) removeRun(c *loop.Context) {

@@ -175,13 +175,6 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 
 const unknownOutcome = "its outcome is unknown, since nothing saw it end: it may have done its work, and running it again may repeat that"
 
-// warnOfUnknownOutcome is for a run that was lost in a reboot.
-func (t *task) warnOfUnknownOutcome(c *loop.Context) {
-	if runsOnce(t.scope(c)) {
-		t.event(c, messages.EventWarning, unknownOutcome)
-	}
-}
-
 func (t *task) recordRestart(c *loop.Context, chain []string) {
 	r := &t.Record
 	r.Restarts++

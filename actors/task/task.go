@@ -214,8 +214,8 @@ func (t *task) advance(c *loop.Context) {
 		return
 	}
 	r, stop := &t.Record, t.Order.Want == peer.WantStop
-	if r.Phase.Alive() {
-		t.watchRun(c)
+	if r.Phase.Alive() && t.WaitRetry.Due(c, waitSlot) {
+		c.Do(waitSlot, effect.WaitTask{Run: t.runRef(c, r.Run)})
 	}
 	switch r.Phase {
 	case messages.TaskWaiting, messages.TaskBackoff, messages.TaskPreparing:
@@ -274,7 +274,9 @@ func (t *task) joinRound(c *loop.Context) {
 	r := &t.Record
 	if r.Phase.Active() && r.Boot != c.Node().BootID {
 		t.event(c, messages.EventTerminated, "the machine restarted")
-		t.warnOfUnknownOutcome(c)
+		if runsOnce(t.scope(c)) {
+			t.event(c, messages.EventWarning, unknownOutcome)
+		}
 		t.NeedsInspect, r.RunToRemove, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
