@@ -208,11 +208,8 @@ func (a *alloc) drain(c *loop.Context, group *messages.Group) {
 // and the poststart tasks when every main task has started.
 func (a *alloc) raiseGate(group *messages.Group) {
 	r := &a.Record
-	if r.Gate == prestartGate && a.blockingTask(group, prestartGate) == "" {
-		r.Gate = mainGate
-	}
-	if r.Gate == mainGate && a.blockingTask(group, mainGate) == "" {
-		r.Gate = poststartGate
+	for r.Gate < poststartGate && a.blockingTask(group, r.Gate) == "" {
+		r.Gate++
 	}
 }
 
