@@ -95,7 +95,7 @@ func (s *services) status(e messages.Endpoint, p messages.Probe) messages.CheckS
 	if ownCheck(e, p) {
 		return s.Probes[p.ID].Status
 	}
-	return s.consul().Checks[p.ID]
+	return s.Consul.Checks[p.ID]
 }
 
 // checkedTasks returns the positions of the running tasks that a check applies to, and

@@ -21,7 +21,9 @@ var Kind = loop.Kind{Name: "services", New: func() loop.Actor { return new(servi
 // services keeps no record: all that it knows follows from its order.
 type services struct {
 	Order  peer.ServicesOrder
-	Consul *peer.ServicesState
+	Consul peer.ServicesState
+	// ConsulAnswered is false until the Consul actor has sent its state.
+	ConsulAnswered bool
 
 	// Resolved holds the endpoints of the group, under "", and of each task.
 	Resolved map[string]*resolved
@@ -49,7 +51,7 @@ func (s *services) Receive(c *loop.Context, m peer.Message) {
 	case peer.ServicesOrder:
 		s.Order = m
 	case peer.ServicesState:
-		s.Consul = &m
+		s.Consul, s.ConsulAnswered = m, true
 	case effect.Checked:
 		s.onChecked(c, m)
 	}
@@ -69,7 +71,7 @@ func (s *services) Settle(c *loop.Context) {
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failing:   s.Order.WatchHealth && s.failing(),
-		Failure:   cmp.Or(failure, s.consul().Failure),
+		Failure:   cmp.Or(failure, s.Consul.Failure),
 	}
 	for i, spec := range group.Tasks {
 		task := &report.Tasks[i]
@@ -77,19 +79,12 @@ func (s *services) Settle(c *loop.Context) {
 			task.Withdrawn = t.Run
 		}
 		if spec.Role.Proxy() {
-			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), s.consul().Trouble
+			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), s.Consul.Trouble
 		}
 	}
 	s.applyCheckRestart(c, group, report.Tasks)
 	c.Declare(c.Parent(), report)
 	s.publish(c)
-}
-
-func (s *services) consul() peer.ServicesState {
-	if s.Consul == nil {
-		return peer.ServicesState{}
-	}
-	return *s.Consul
 }
 
 func (s *services) task(group *messages.Group, name string) peer.TaskReport {
@@ -168,7 +163,7 @@ func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 
 // hasUnwantedServices reports whether Consul may still have a service that is not wanted.
 func (s *services) hasUnwantedServices(c *loop.Context) bool {
-	if s.Consul == nil {
+	if !s.ConsulAnswered {
 		return c.HasDeclared(peer.ConsulAddr)
 	}
 	return s.Consul.Unsure || slices.ContainsFunc(s.Consul.Present, func(id string) bool {
@@ -177,7 +172,7 @@ func (s *services) hasUnwantedServices(c *loop.Context) bool {
 }
 
 func (s *services) registered(e messages.Endpoint) bool {
-	return !inConsul(e.Service) || slices.Contains(s.consul().Registered, e.ID)
+	return !inConsul(e.Service) || slices.Contains(s.Consul.Registered, e.ID)
 }
 
 // failing reports whether a check that counts for health is critical. With a warning, a service still gets traffic.
@@ -197,7 +192,7 @@ func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bo
 
 func (s *services) publish(c *loop.Context) {
 	p := s.Order.Placement
-	if trouble := s.consul().Trouble; trouble != s.Trouble {
+	if trouble := s.Consul.Trouble; trouble != s.Trouble {
 		switch s.Trouble = trouble; {
 		case trouble != "":
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services could not be updated in Consul, and are tried again: "+trouble))
@@ -207,7 +202,7 @@ func (s *services) publish(c *loop.Context) {
 			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}
-	checks := maps.Clone(s.consul().Checks)
+	checks := maps.Clone(s.Consul.Checks)
 	for id, probe := range s.Probes { // in any order
 		if probe.Status != "" {
 			if checks == nil {
