@@ -73,7 +73,7 @@ func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 	a := j.Allocs[i]
 	switch a.Cleaning = false; {
 	case !fault.OK():
-		if a.Retry.Fail(c, backoff); a.Retry.Failures == 1 {
+		if a.Retry.Fail(c, loop.DefaultBackoff); a.Retry.Failures == 1 {
 			j.allocEvent(c, a, messages.EventWarning, "cannot be cleaned up yet: "+fault.Text)
 		}
 	case slot == releaseSlot:

@@ -7,7 +7,6 @@ package job
 
 import (
 	"slices"
-	"time"
 
 	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -29,8 +28,6 @@ const (
 	checkSlot   loop.Slot = "check"   // CheckNode, for each group
 	launchSlot  loop.Slot = "schedule"
 )
-
-var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
 
 // record is what outlives an incarnation. Each allocation has a record of its own
 // beside it, so that a change to one costs the same in a job of thousands.

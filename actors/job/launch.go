@@ -40,7 +40,7 @@ func (j *job) planLaunch(c *loop.Context) {
 func (j *job) onLaunchTimes(c *loop.Context, m effect.LaunchTimes) {
 	r := &j.Record
 	if !m.OK() {
-		if j.Launches.Retry.Fail(c, backoff); j.Launches.Retry.Failures == 1 {
+		if j.Launches.Retry.Fail(c, loop.DefaultBackoff); j.Launches.Retry.Failures == 1 {
 			j.event(c, messages.EventWarning, "cannot work out the next launch: "+m.Text)
 		}
 		return

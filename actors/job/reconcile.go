@@ -72,7 +72,7 @@ func (j *job) checkNode(c *loop.Context, checks []scheduler.NodeCheck) {
 func (j *job) onNodeChecked(c *loop.Context, group string, fault effect.Fault) {
 	j.Scheduler.NodeChecked(group, fault)
 	if retry := j.NodeChecks[group]; !fault.OK() {
-		retry.Fail(c, backoff)
+		retry.Fail(c, loop.DefaultBackoff)
 		j.NodeChecks[group] = retry
 	}
 }

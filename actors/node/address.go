@@ -2,7 +2,6 @@ package node
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
@@ -10,8 +9,6 @@ import (
 )
 
 const addressSlot loop.Slot = "address"
-
-var addressBackoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
 
 func (n *node) watchAddress(c *loop.Context) {
 	if c.Node().FollowAddress && n.Address.Due(c, addressSlot) {
@@ -21,7 +18,7 @@ func (n *node) watchAddress(c *loop.Context) {
 
 func (n *node) onAddress(c *loop.Context, m effect.AddressFound) {
 	if !m.OK() {
-		n.Address.Fail(c, addressBackoff)
+		n.Address.Fail(c, loop.DefaultBackoff)
 		return
 	}
 	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf("the node's address has changed from %s to %s", c.Node().Address, m.Address)})

@@ -88,7 +88,7 @@ func (t *task) resolveEnvoy(c *loop.Context, scope taskenv.Scope) bool {
 			return false
 		}
 		if facts, p.FactsSince = t.Facts.Facts, 0; !facts.OK() {
-			p.Retry.Fail(c, backoff)
+			p.Retry.Fail(c, loop.DefaultBackoff)
 			c.Passed(p.Retry.At)
 			return t.await(c, "Consul's Envoy version", facts.Fault)
 		}

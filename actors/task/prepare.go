@@ -177,14 +177,14 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 		t.fail(c, eventType, fault.Text)
 	case fault.Kind == effect.NodeTrouble: // it counts against neither the tries nor a timeout
 		p.NodeFaults++
-		p.Retry.At, p.Since = c.Now().Add(c.Delay(backoff, p.NodeFaults)), c.Now()
+		p.Retry.At, p.Since = c.Now().Add(c.Delay(loop.DefaultBackoff, p.NodeFaults)), c.Now()
 		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
 	case p.Step == fetchArtifacts && (!fault.Temporary() || p.Retry.Failures+1 >= artifactTries),
 		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapRetryFor:
 		t.event(c, eventType, fault.Text)
 		t.retry(c, []string{fault.Text})
 	default:
-		p.Retry.Fail(c, backoff)
+		p.Retry.Fail(c, loop.DefaultBackoff)
 		t.waitFor(c, messages.EventWaiting, "trying again: "+fault.Text)
 	}
 }

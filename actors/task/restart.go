@@ -159,7 +159,7 @@ func (t *task) onStartChecked(c *loop.Context, fault effect.Fault) {
 	if own {
 		p.Repairs++
 	}
-	if p.Retry.Fail(c, backoff); fault.Text != p.Blocker {
+	if p.Retry.Fail(c, loop.DefaultBackoff); fault.Text != p.Blocker {
 		p.Blocker = fault.Text
 		t.event(c, messages.EventWaiting, restartDelayed+fault.Text)
 	}

@@ -127,7 +127,7 @@ func (t *task) deliver(c *loop.Context) {
 func (t *task) onActionDone(c *loop.Context, fault effect.Fault) {
 	switch d := t.Delivery; {
 	case fault.Temporary(), d.WriteToken && !fault.OK():
-		d.Retry.Fail(c, backoff)
+		d.Retry.Fail(c, loop.DefaultBackoff)
 		t.waitFor(c, messages.EventWaiting, "trying again to deliver a change: "+fault.Text)
 		return
 	case d.WriteToken:

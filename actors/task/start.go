@@ -108,7 +108,7 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 		faults = &t.NodeFaults
 	}
 	if *faults++; m.Temporary() && t.StartFaults < startTries {
-		t.Record.ResumeAt = c.Now().Add(c.Delay(backoff, *faults))
+		t.Record.ResumeAt = c.Now().Add(c.Delay(loop.DefaultBackoff, *faults))
 		t.enter(c, messages.TaskBackoff)
 		t.Waiting = "trying again: " + m.Text
 		return
@@ -120,7 +120,7 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 	r := &t.Record
 	if !m.OK() && m.Kind != effect.NotFound {
-		t.InspectRetry.Fail(c, backoff)
+		t.InspectRetry.Fail(c, loop.DefaultBackoff)
 		t.waitFor(c, messages.EventWaiting, "cannot tell whether it is running: "+m.Text)
 		return
 	}
@@ -174,6 +174,6 @@ func (t *task) onRemoved(c *loop.Context, fault effect.Fault) {
 		t.Record.RunToRemove, t.Record.Stray, t.RemoveRetry = 0, false, loop.Retry{}
 		return
 	}
-	t.RemoveRetry.Fail(c, backoff)
+	t.RemoveRetry.Fail(c, loop.DefaultBackoff)
 	t.waitFor(c, messages.EventWaiting, "cannot clean up after the last run: "+fault.Text)
 }

@@ -123,9 +123,9 @@ func (t *task) onStopDone(c *loop.Context, fault effect.Fault) {
 	}
 	switch {
 	case e.Killing && fault.OK(): // the exit is on its way, and if not, the kill is repeated
-		t.StopRetry.At = c.Now().Add(backoff.Max)
+		t.StopRetry.At = c.Now().Add(loop.DefaultBackoff.Max)
 	case e.Killing, fault.Kind == effect.NodeTrouble, fault.Temporary() && t.StopRetry.Failures+1 < signalTries:
-		t.StopRetry.Fail(c, backoff)
+		t.StopRetry.Fail(c, loop.DefaultBackoff)
 	default:
 		e.KillAt, e.Unsent = c.Now().Add(t.scope(c).Task.KillTimeout), !fault.OK()
 	}
@@ -136,7 +136,7 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 		if c.Now().Sub(t.WaitRetry.At) > time.Second { // That wait worked for a while, so the backoff starts again.
 			t.WaitRetry = loop.Retry{}
 		}
-		t.WaitRetry.Fail(c, backoff)
+		t.WaitRetry.Fail(c, loop.DefaultBackoff)
 		return
 	}
 	r := &t.Record

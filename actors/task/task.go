@@ -30,9 +30,6 @@ const (
 	envoySlot   loop.Slot = "envoy"   // ProbeEnvoy
 )
 
-// backoff paces the effects that are tried until they work.
-var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
-
 // record is what outlives an incarnation.
 type record struct {
 	Phase messages.TaskPhase
