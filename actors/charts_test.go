@@ -10,7 +10,19 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/socketproxy"
 	"github.com/troupe/troupe/actors/task"
+	"github.com/troupe/troupe/internal/engine/loop"
 )
+
+// section is what the manual shows of a chart, whose first phase is where it starts.
+func section[P ~string](title string, chart loop.Chart[P]) string {
+	text := fmt.Sprintf("### %s\n\n```mermaid\nstateDiagram-v2\n    [*] --> %s\n", title, chart[0].From)
+	for _, moves := range chart {
+		for _, to := range moves.To {
+			text += fmt.Sprintf("    %s --> %s\n", moves.From, to)
+		}
+	}
+	return text + "```\n\n"
+}
 
 func TestTheManualShowsTheCharts(t *testing.T) {
 	const page, begin, end = "../docs/architecture.md", "<!-- charts -->\n", "<!-- end -->\n"
@@ -20,10 +32,7 @@ func TestTheManualShowsTheCharts(t *testing.T) {
 	}
 	before, _, _ := strings.Cut(string(text), begin)
 	_, after, _ := strings.Cut(string(text), end)
-	want := before + begin
-	for _, chart := range [][2]string{{"Task", task.Chart.Mermaid()}, {"Allocation", alloc.Chart.Mermaid()}, {"Socket proxy", socketproxy.Chart.Mermaid()}} {
-		want += fmt.Sprintf("### %s\n\n```mermaid\n%s```\n\n", chart[0], chart[1])
-	}
+	want := before + begin + section("Task", task.Chart) + section("Allocation", alloc.Chart) + section("Socket proxy", socketproxy.Chart)
 	want += end + after
 	if flag.Lookup("rewrite").Value.String() == "true" {
 		if err := os.WriteFile(page, []byte(want), 0o644); err != nil {

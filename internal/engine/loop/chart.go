@@ -3,7 +3,6 @@ package loop
 import (
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Chart lists the moves between an actor's phases. The actor moves only through
@@ -22,16 +21,4 @@ func (c Chart[P]) Move(phase *P, to P) {
 		panic(fmt.Sprintf("no move leads from %s to %s", from, to))
 	}
 	*phase = to
-}
-
-// Mermaid draws the chart. Its first phase is where it starts.
-func (c Chart[P]) Mermaid() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "stateDiagram-v2\n    [*] --> %s\n", c[0].From)
-	for _, moves := range c {
-		for _, to := range moves.To {
-			fmt.Fprintf(&b, "    %s --> %s\n", moves.From, to)
-		}
-	}
-	return b.String()
 }
