@@ -14,7 +14,7 @@ import (
 )
 
 // Kind makes the Consul actor.
-var Kind = loop.Kind{Name: "consul", Shared: true, New: func() loop.Actor { return new(consul) }}
+var Kind = loop.Kind{Name: "consul", New: func() loop.Actor { return new(consul) }}
 
 // UsedKey is the store's key of the record that services may be registered. A new
 // store starts with it, or a node that has lost its store would not look for them.

@@ -14,7 +14,7 @@ import (
 )
 
 // Kind makes the Vault actor.
-var Kind = loop.Kind{Name: "vault", Shared: true, New: func() loop.Actor { return new(vault) }}
+var Kind = loop.Kind{Name: "vault", New: func() loop.Actor { return new(vault) }}
 
 // Each token and each secret has one slot, for its request or for its next timer.
 // They also prefix the names of the records.

@@ -27,9 +27,6 @@ type Actor interface {
 type Kind struct {
 	Name string
 	New  func() Actor
-	// Shared marks a service of the whole node. It settles after all others, and
-	// what they have declared to it outlives it.
-	Shared bool
 }
 
 const (
@@ -67,8 +64,7 @@ type cell struct {
 	watching    map[peer.Addr]bool
 	declaredTo  map[peer.Addr]bool
 	published   effect.Notice
-	started     bool // the library has started it, and it has had the messages declared to it
-	restored    bool // it has its state from a snapshot, and gets no Started
+	started     bool // it has had Started and the messages declared to it, or has its state from a snapshot
 
 	unsettled   bool
 	settles     int
@@ -104,6 +100,8 @@ func NameIn(addr peer.Addr, kind Kind) string {
 	return ""
 }
 
+// shared reports whether an actor serves the whole node. Such a one settles after all
+// others, and what they have declared to it outlives it.
 func shared(addr peer.Addr) bool {
 	return addr == peer.ConsulAddr || addr == peer.VaultAddr
 }
@@ -125,7 +123,7 @@ func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 		c.addr, spawner = childAddr(parent.addr, kind, name), parent.library
 		c.rank = min(parent.rank+1, maxRank)
 	}
-	if kind.Shared {
+	if shared(c.addr) {
 		c.rank = 0
 	}
 	pid, err := spawner.SpawnNamed(actor.PropsFromProducer(c.incarnate, options...), path.Base(string(c.addr)))
@@ -165,11 +163,10 @@ func (c *cell) Receive(library actor.Context) {
 }
 
 func (c *cell) start() {
-	c.started = true
-	if c.restored {
-		c.restored = false
+	if c.started {
 		return
 	}
+	c.started = true
 	q := &c.loop.queues
 	q.started.push(&envelope{to: c, message: peer.Started{}, only: c.incarnation})
 	for _, d := range c.loop.declarations.to(c.addr) {
@@ -242,13 +239,13 @@ func (c *cell) endIncarnation() {
 		}
 	}
 	clear(c.watching)
-	c.actor, c.published = nil, nil
+	c.actor, c.published, c.started = nil, nil, false
 }
 
 func (c *cell) remove() {
 	l := c.loop
 	delete(l.cells, c.addr)
-	if !c.kind.Shared {
+	if !shared(c.addr) {
 		for from := range l.declarations[c.addr] {
 			delete(l.cells[from].declaredTo, c.addr)
 		}

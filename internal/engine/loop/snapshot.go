@@ -183,7 +183,7 @@ func (l *Loop) restoreCell(s savedCell) error {
 		return errShape
 	}
 	c := l.spawn(parent, kind, s.Name)
-	c.restored, c.incarnation, c.panics = true, s.Incarnation, s.Panics
+	c.started, c.incarnation, c.panics = true, s.Incarnation, s.Panics
 	l.restoreRequests(c, s.Requests)
 	if s.Published != nil {
 		status, err := s.Published.Output()
