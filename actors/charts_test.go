@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,12 +14,15 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 )
 
-// section is what the manual shows of a chart, whose first phase is where it starts.
-func section[P ~string](title string, chart loop.Chart[P]) string {
-	text := fmt.Sprintf("### %s\n\n```mermaid\nstateDiagram-v2\n    [*] --> %s\n", title, chart[0].From)
-	for _, moves := range chart {
-		for _, to := range moves.To {
-			text += fmt.Sprintf("    %s --> %s\n", moves.From, to)
+// section is what the manual shows of a chart, with its phases in the order in which they are reached.
+func section[P ~string](title string, chart loop.Chart[P], start P) string {
+	text := fmt.Sprintf("### %s\n\n```mermaid\nstateDiagram-v2\n    [*] --> %s\n", title, start)
+	for reached, i := []P{start}, 0; i < len(reached); i++ {
+		for _, to := range chart[reached[i]] {
+			text += fmt.Sprintf("    %s --> %s\n", reached[i], to)
+			if !slices.Contains(reached, to) {
+				reached = append(reached, to)
+			}
 		}
 	}
 	return text + "```\n\n"
@@ -32,7 +36,7 @@ func TestTheManualShowsTheCharts(t *testing.T) {
 	}
 	before, _, _ := strings.Cut(string(text), begin)
 	_, after, _ := strings.Cut(string(text), end)
-	want := before + begin + section("Task", task.Chart) + section("Allocation", alloc.Chart) + section("Socket proxy", socketproxy.Chart)
+	want := before + begin + section("Task", task.Chart, "waiting") + section("Allocation", alloc.Chart, "running") + section("Socket proxy", socketproxy.Chart, "opening")
 	want += end + after
 	if flag.Lookup("rewrite").Value.String() == "true" {
 		if err := os.WriteFile(page, []byte(want), 0o644); err != nil {

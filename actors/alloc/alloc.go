@@ -47,11 +47,11 @@ const (
 // Chart holds every move of an allocation. A restart or a reboot leads back to
 // running, and a broken child straight to releasing.
 var Chart = loop.Chart[phase]{
-	{From: running, To: []phase{draining, releasing}},
-	{From: draining, To: []phase{stopping, running, releasing}},
-	{From: stopping, To: []phase{poststop, running, releasing}},
-	{From: poststop, To: []phase{releasing}},
-	{From: releasing, To: []phase{finished}},
+	running:   {draining, releasing},
+	draining:  {stopping, running, releasing},
+	stopping:  {poststop, running, releasing},
+	poststop:  {releasing},
+	releasing: {finished},
 }
 
 // gate is the latest lifecycle hook whose tasks may start. It resets when the allocation restarts.

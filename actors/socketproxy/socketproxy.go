@@ -36,9 +36,9 @@ const (
 
 // Chart holds every move of a socket proxy.
 var Chart = loop.Chart[phase]{
-	{From: opening, To: []phase{listening, closing}},
-	{From: listening, To: []phase{opening, closing}},
-	{From: closing, To: []phase{closed}},
+	opening:   {listening, closing},
+	listening: {opening, closing},
+	closing:   {closed},
 }
 
 // proxy keeps no record: a listener ends with the agent, and opening one that is
