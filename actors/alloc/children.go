@@ -50,10 +50,6 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	if hasServices(scope.Group) && r.Phase != finished && a.Broken == "" {
 		c.Spawn(services.Kind, "")
 	}
-	addr := c.Child(services.Kind, "")
-	if !c.Alive(addr) {
-		return
-	}
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
 		Advertise: r.Prepared && r.Phase == running, WatchHealth: a.watchesChecks(scope.Group),
@@ -61,15 +57,12 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	for _, spec := range scope.Group.Tasks {
 		order.Tasks = append(order.Tasks, a.task(spec.Name))
 	}
-	c.Declare(addr, order)
+	c.Declare(c.Child(services.Kind, ""), order)
 }
 
 // orderSockets opens a socket when it is first needed, and keeps it until the end.
 func (a *alloc) orderSockets(c *loop.Context, scope taskenv.Scope) {
 	over := a.over()
-	if !scope.Group.Network.Bridge {
-		return
-	}
 	if a.Setup.Prepared && !over {
 		for _, kind := range taskenv.Sockets(scope.Group) {
 			c.Spawn(socketproxy.Kind, string(kind))

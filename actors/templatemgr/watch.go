@@ -45,9 +45,7 @@ func (m *manager) subscribe(c *loop.Context) {
 	if m.scope(c).Task.Vault != nil {
 		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault)})
 	}
-	if local := distinct(effect.FromNode); len(local)+len(m.Local) > 0 {
-		m.watchLocal(c, local)
-	}
+	m.watchLocal(c, distinct(effect.FromNode))
 }
 
 func (m *manager) watchLocal(c *loop.Context, deps []effect.Dep) {
