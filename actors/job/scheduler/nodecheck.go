@@ -30,9 +30,6 @@ func (g *groupPass) nodeCanStart() bool {
 	if _, asked := g.Checks[name]; asked || g.check.Passed {
 		return g.check.Passed
 	}
-	if g.Checks == nil {
-		g.Checks = map[string]checkAnswer{}
-	}
 	g.Checks[name] = g.check
 	if g.check.Fault != "" {
 		g.note("group %q keeps running as it is, since the node could not start its new version: %s", name, g.check.Fault)

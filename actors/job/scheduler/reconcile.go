@@ -36,7 +36,7 @@ type groupPass struct {
 // Reconcile moves the allocations one step towards what the job asks for.
 func (p *Pass) Reconcile() {
 	turns, checks := p.Record.Turns, p.Checks
-	p.Record.Turns, p.Checks = nil, nil
+	p.Record.Turns, p.Checks = nil, map[string]checkAnswer{}
 	if p.job.Idle {
 		p.Unplaced, p.FitChecked = nil, ""
 	} else {
