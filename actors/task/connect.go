@@ -17,7 +17,7 @@ type connectSettings struct {
 func connectSettingsOf(scope taskenv.Scope) connectSettings {
 	l := connectSettings{Identity: identityOf(scope), Consul: scope.HasConsulEnv()}
 	if role := scope.Task.Role; role.Proxy() {
-		l.ProxyID, _, _ = scope.ProxyService() // an error fails the allocation elsewhere
+		l.ProxyID, _ = scope.ProxyService() // an error fails the allocation elsewhere
 		l.Options = taskenv.BootstrapOptions(scope.Group, role)
 	}
 	return l

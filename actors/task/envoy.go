@@ -68,7 +68,7 @@ func (e envoy) apply(doc messages.JSON, env map[string]string) messages.JSON {
 }
 
 func (t *task) awaitRegistration(c *loop.Context, scope taskenv.Scope) bool {
-	if _, _, err := scope.ProxyService(); err != nil {
+	if _, err := scope.ProxyService(); err != nil {
 		t.fail(c, messages.EventSetupFailed, err.Error())
 		return false
 	}

@@ -44,26 +44,25 @@ func (s Scope) Endpoints(a Advertising) ([]messages.Endpoint, error) {
 	return endpoints, nil
 }
 
-// ProxyService returns the id under which Consul knows the scope's proxy task,
-// and the endpoint that brings it there.
-func (s Scope) ProxyService() (proxyID string, e messages.Endpoint, err error) {
+// ProxyService returns the id under which Consul knows the scope's proxy task.
+func (s Scope) ProxyService() (string, error) {
 	role := s.Task.Role
 	if role.Service == "" {
-		return "", e, fmt.Errorf("task %q is a %s, but names no service", s.Task.Name, role.Kind)
+		return "", fmt.Errorf("task %q is a %s, but names no service", s.Task.Name, role.Kind)
 	}
 	i := ConnectService(s.Group, role)
 	if i < 0 {
-		return "", e, fmt.Errorf("task %q is a %s for %q, but the group has no such Connect service", s.Task.Name, role.Kind, role.Service)
+		return "", fmt.Errorf("task %q is a %s for %q, but the group has no such Connect service", s.Task.Name, role.Kind, role.Service)
 	}
 	s.Task = nil
 	endpoints, err := s.Endpoints(Advertising{})
 	if err != nil {
-		return "", e, err
+		return "", err
 	}
-	if e = endpoints[i]; role.Kind == messages.SidecarRole {
-		return e.ID + "-sidecar-proxy", e, nil
+	if role.Kind == messages.SidecarRole {
+		return endpoints[i].ID + "-sidecar-proxy", nil
 	}
-	return e.ID, e, nil
+	return endpoints[i].ID, nil
 }
 
 func (s Scope) endpoint(spec messages.Service, env map[string]string, a Advertising) (e messages.Endpoint, err error) {

@@ -116,7 +116,7 @@ func TestErrorsNameTheServiceAndTheLabel(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), `service "api": port "htpp"`) {
 		t.Errorf("an unknown label gives %v", err)
 	}
-	if _, _, err := scope("proxy", nil).ProxyService(); err == nil || !strings.Contains(err.Error(), `"count-api"`) {
+	if _, err := scope("proxy", nil).ProxyService(); err == nil || !strings.Contains(err.Error(), `"count-api"`) {
 		t.Errorf("a proxy without its service gives %v", err)
 	}
 }
