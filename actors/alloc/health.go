@@ -20,7 +20,6 @@ type health struct {
 	Runs, Crashes int
 }
 
-// taskSummary sums up the tasks of an allocation.
 type taskSummary struct {
 	complete, behind bool // all of them run, and any is behind
 

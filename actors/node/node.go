@@ -84,7 +84,6 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	}
 }
 
-// spawnChildren spawns every child that is missing.
 func (n *node) spawnChildren(c *loop.Context) {
 	c.Spawn(consul.Kind, "")
 	c.Spawn(vault.Kind, "")

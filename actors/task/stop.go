@@ -40,7 +40,6 @@ type ending struct {
 	Killing  bool
 }
 
-// end begins the end of the running run.
 func (t *task) end(c *loop.Context, then nextStep, chain ...string) {
 	t.Record.Ending = &ending{Then: then, Chain: chain, Since: c.Now()}
 	t.enter(c, messages.TaskDraining)

@@ -305,7 +305,6 @@ func (t *task) runRef(c *loop.Context, run int) effect.RunRef {
 	return effect.RunRef{Task: t.ref(c), Run: run, Driver: t.scope(c).Task.Driver}
 }
 
-// declareWants declares what the task wants of its template manager, Consul and Vault.
 func (t *task) declareWants(c *loop.Context) {
 	r, scope := &t.Record, t.scope(c)
 	// Tokens last as long as the allocation, since one task may leave leased
