@@ -234,7 +234,8 @@ func (c *cell) endIncarnation() {
 		}
 	}
 	for addr := range c.declaredTo {
-		if l.declarations.retract(c.addr, addr); !shared(addr) {
+		delete(l.declarations[addr], c.addr)
+		if !shared(addr) {
 			delete(c.declaredTo, addr)
 		}
 	}

@@ -33,13 +33,6 @@ func (s declarations) declare(from, to peer.Addr, m peer.Message) bool {
 	return true
 }
 
-func (s declarations) retract(from, to peer.Addr) {
-	delete(s[to], from)
-	if len(s[to]) == 0 {
-		delete(s, to)
-	}
-}
-
 // to lists what was declared to a receiver, in a fixed order that puts the messages of its
 // parent, and of other actors in its job, before those of the shared services.
 func (s declarations) to(to peer.Addr) []declaration {

@@ -48,14 +48,6 @@ type held struct {
 	untilStored bool
 }
 
-func newLedger() ledger {
-	return ledger{
-		records:     map[peer.Addr]map[string][]byte{},
-		specs:       map[messages.SpecID]*messages.Job{},
-		commitState: commitState{Dirty: map[string]bool{}},
-	}
-}
-
 func recordKey(owner peer.Addr, name string) string { return string(owner) + "#" + name }
 
 // SplitKey returns the owner and the name of a record.

@@ -96,7 +96,11 @@ func New(options Options) *Loop {
 		source:       rand.NewPCG(0, 0),
 		requests:     map[uint64]*request{},
 		declarations: declarations{},
-		ledger:       newLedger(),
+		ledger: ledger{
+			records:     map[peer.Addr]map[string][]byte{},
+			specs:       map[messages.SpecID]*messages.Job{},
+			commitState: commitState{Dirty: map[string]bool{}},
+		},
 	}
 	l.random = rand.New(l.source)
 	l.actorSystem = borrowActorSystem(l)
