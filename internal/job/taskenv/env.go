@@ -59,6 +59,7 @@ func NodeVars(node messages.Node) map[string]string {
 }
 
 // NodeLookup resolves the names of NodeVars, which it builds only if one is asked for.
+// The lookup, and so those of a Scope, must stay on one goroutine.
 func NodeLookup(node *messages.Node) interp.Lookup {
 	var vars map[string]string
 	return func(name string) (string, bool) {

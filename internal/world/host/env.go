@@ -112,7 +112,7 @@ func (e environment) list() []string {
 
 // lookup resolves the given variables, the node's names and secrets.
 func (w *World) lookup(vars ...map[string]string) interp.Lookup {
-	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), taskenv.NodeLookup(w.Node())}
+	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), interp.Map(taskenv.NodeVars(*w.Node()))}
 	return func(name string) (string, bool) {
 		for _, source := range sources {
 			if value, ok := source(name); ok {
