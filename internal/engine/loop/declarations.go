@@ -12,11 +12,6 @@ import (
 // declared: the latest of each type.
 type declarations map[peer.Addr]map[peer.Addr][]peer.Message
 
-type declaration struct {
-	from    peer.Addr
-	message peer.Message
-}
-
 // declare reports whether the message differs from the last.
 func (s declarations) declare(from, to peer.Addr, m peer.Message) bool {
 	if s[to] == nil {
@@ -35,14 +30,14 @@ func (s declarations) declare(from, to peer.Addr, m peer.Message) bool {
 
 // to lists what was declared to a receiver, in a fixed order that puts the messages of its
 // parent, and of other actors in its job, before those of the shared services.
-func (s declarations) to(to peer.Addr) []declaration {
-	var all []declaration
+func (s declarations) to(to peer.Addr) []envelope {
+	var all []envelope
 	for from, list := range s[to] {
 		for _, m := range list {
-			all = append(all, declaration{from, m})
+			all = append(all, envelope{from: from, message: m})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b declaration) int {
+	slices.SortStableFunc(all, func(a, b envelope) int {
 		return cmp.Or(cmp.Compare(len(b.from), len(a.from)), cmp.Compare(a.from, b.from))
 	})
 	return all
