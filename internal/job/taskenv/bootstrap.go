@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,7 +30,7 @@ func BootstrapOptions(group *messages.Group, role messages.Role) string {
 	var config map[string]json.RawMessage
 	_ = json.Unmarshal([]byte(doc), &config) // It is empty, or was checked on submission.
 	hash, found := fnv.New64a(), false
-	for _, key := range sortedKeys(config) {
+	for _, key := range slices.Sorted(maps.Keys(config)) {
 		served := slices.ContainsFunc(servedOptions, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 		if strings.HasPrefix(key, "envoy_") && !served {
 			hash.Write([]byte(key + string(config[key])))

@@ -122,5 +122,3 @@ func (s Scope) addConsul(env map[string]string) {
 	env["CONSUL_HTTP_ADDR"] = "unix://" + socket
 	env["CONSUL_TLS_SERVER_NAME"] = cmp.Or(env["CONSUL_TLS_SERVER_NAME"], "localhost")
 }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

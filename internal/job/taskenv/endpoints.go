@@ -26,11 +26,8 @@ func (s Scope) Endpoints(a Advertising) ([]messages.Endpoint, error) {
 	if s.Task != nil {
 		services = s.Task.Services
 	}
-	if len(services) == 0 {
-		return nil, nil
-	}
 	env := s.Env()
-	endpoints := make([]messages.Endpoint, 0, len(services))
+	var endpoints []messages.Endpoint
 	for _, service := range services {
 		e, err := s.endpoint(service, env, a)
 		if err == nil && slices.ContainsFunc(endpoints, func(other messages.Endpoint) bool { return other.ID == e.ID }) {
@@ -187,8 +184,8 @@ func resolveCheck(c messages.Check, names, early interp.Lookup) messages.Check {
 	c.Path, c.Body, c.Command, c.Args = early.Text(c.Path), early.Text(c.Body), early.Text(c.Command), early.Texts(c.Args)
 	if c.Header != nil {
 		header := make(map[string][]string, len(c.Header))
-		for _, name := range sortedKeys(c.Header) {
-			header[name] = early.Texts(c.Header[name])
+		for name, values := range c.Header { // in any order
+			header[name] = early.Texts(values)
 		}
 		c.Header = header
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -180,7 +181,7 @@ func (s Scope) addMeta(env map[string]string) {
 		maps.Copy(meta, s.Task.Meta)
 	}
 	meta = s.EarlyLookup(env).Values(meta)
-	keys := sortedKeys(meta)
+	keys := slices.Sorted(maps.Keys(meta))
 	for _, key := range keys {
 		env["NOMAD_META_"+strings.ToUpper(clean(key))] = meta[key]
 	}
