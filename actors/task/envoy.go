@@ -37,20 +37,17 @@ type envoy struct {
 	Image   string
 }
 
-// driverConfig is the decoding edge of a proxy's config block.
-type driverConfig map[string]json.RawMessage
-
-func decodeConfig(doc messages.JSON) driverConfig {
-	var config driverConfig
+// decodeConfig is the decoding edge of a proxy's config block.
+func decodeConfig(doc messages.JSON) (config map[string]json.RawMessage) {
 	if json.Unmarshal([]byte(doc), &config) != nil || config == nil {
-		return driverConfig{}
+		return map[string]json.RawMessage{}
 	}
 	return config
 }
 
-// text returns a setting, or "" if it is missing or no string.
-func (d driverConfig) text(key string) (value string) {
-	_ = json.Unmarshal(d[key], &value)
+// configText returns a setting, or "" if it is missing or no string.
+func configText(scope taskenv.Scope, key string) (value string) {
+	_ = json.Unmarshal(decodeConfig(scope.Task.Config)[key], &value)
 	return value
 }
 
@@ -136,7 +133,7 @@ func chooseEnvoy(scope taskenv.Scope, facts effect.Facts) (e envoy, warning stri
 }
 
 func proxyImage(scope taskenv.Scope) string {
-	image := decodeConfig(scope.Task.Config).text("image")
+	image := configText(scope, "image")
 	switch {
 	case image != "":
 	case scope.Task.Role.Kind == messages.SidecarRole:
@@ -163,7 +160,7 @@ func isEnvoySidecar(scope taskenv.Scope) bool {
 	if scope.Task.Role.Kind != messages.SidecarRole {
 		return false
 	}
-	command := decodeConfig(scope.Task.Config).text("command")
+	command := configText(scope, "command")
 	return scope.Traits().EnvoyImage && command == "" || strings.Contains(path.Base(command), "envoy")
 }
 
