@@ -66,7 +66,6 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	}
 	if !slices.Equal(to, m.To) {
 		*m = move{To: to}
-		c.Cancel(addressSlot)
 		a.claimAgain(c)
 	}
 	if to == nil {
@@ -79,7 +78,6 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	switch old, now := r.Ports[i].IP, to[i].IP; {
 	case m.Gone, !a.serving(scope.Group), scope.Group.Network.Bridge && old == fallbackAddress:
 		r.Ports, r.MovedAt, *m = to, c.Now(), move{}
-		c.Cancel(addressSlot)
 		a.claimAgain(c)
 		a.Setup.Prepared = false
 		a.event(c, messages.EventAlloc, fmt.Sprintf("its ports have moved from %s to %s", old, now))
@@ -89,6 +87,7 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 }
 
 func (a *alloc) claimAgain(c *loop.Context) {
+	c.Cancel(addressSlot)
 	if !a.over() {
 		c.Cancel(worldSlot)
 		a.Setup.Claimed, a.Setup.Retry = false, loop.Retry{}
