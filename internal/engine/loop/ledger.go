@@ -156,7 +156,7 @@ func (l *Loop) committed(fault effect.Fault) {
 // release lets held outputs out, and returns those that must go on waiting.
 func (l *Loop) release(outputs []held, stored bool) (rest []held) {
 	for _, h := range outputs {
-		r := l.requests[h.Request]
+		r := l.requests.byID[h.Request]
 		switch {
 		case h.Request != 0 && r == nil: // cancelled meanwhile
 			continue

@@ -69,8 +69,7 @@ type Loop struct {
 	lastID   uint64 // of requests and incarnations
 
 	queues       queues
-	requests     map[uint64]*request // by id
-	timers       []*request          // the earliest first
+	requests     requests
 	declarations declarations
 	ledger       ledger
 
@@ -94,7 +93,7 @@ func New(options Options) *Loop {
 		options:      options,
 		cells:        map[peer.Addr]*cell{},
 		source:       rand.NewPCG(0, 0),
-		requests:     map[uint64]*request{},
+		requests:     requests{byID: map[uint64]*request{}},
 		declarations: declarations{},
 		ledger: ledger{
 			records:     map[peer.Addr]map[string][]byte{},

@@ -1,8 +1,7 @@
 package loop
 
 import (
-	"cmp"
-	"slices"
+	"container/heap"
 	"strings"
 
 	"github.com/troupe/troupe/messages"
@@ -26,15 +25,21 @@ type request struct {
 	Held      bool          `json:",omitempty"` // an effect that waits for the disk
 
 	owner *cell // nil for the ledger's timer
+	index int   // in the heap
+}
+
+type requests struct {
+	byID   map[uint64]*request
+	timers timers
 }
 
 // NextTimer returns the input of the earliest timer. The caller passes it to Step
 // once its At has come, if no other input has come first.
 func (l *Loop) NextTimer() (Input, bool) {
-	if len(l.timers) == 0 {
+	if len(l.requests.timers) == 0 {
 		return Input{}, false
 	}
-	r := l.timers[0]
+	r := l.requests.timers[0]
 	in := Input{At: r.Due, Request: r.ID, To: peer.NodeAddr, Message: peer.Timer{Slot: string(r.Slot)}}
 	if r.owner != nil {
 		in.To, in.Incarnation = r.owner.addr, r.owner.incarnation
@@ -43,9 +48,9 @@ func (l *Loop) NextTimer() (Input, bool) {
 }
 
 func (l *Loop) remember(r *request) {
-	l.requests[r.ID] = r
+	l.requests.byID[r.ID] = r
 	if r.Due != 0 {
-		l.timers = slices.Insert(l.timers, l.timerPosition(r), r)
+		heap.Push(&l.requests.timers, r)
 	}
 	if r.owner != nil {
 		r.owner.slots[r.Slot] = r
@@ -54,13 +59,12 @@ func (l *Loop) remember(r *request) {
 
 // forget drops a request, and reports whether the world is working on it.
 func (l *Loop) forget(r *request) bool {
-	delete(l.requests, r.ID)
+	delete(l.requests.byID, r.ID)
 	if r.owner != nil {
 		delete(r.owner.slots, r.Slot)
 	}
 	if r.Due != 0 {
-		i := l.timerPosition(r)
-		l.timers = slices.Delete(l.timers, i, i+1)
+		heap.Remove(&l.requests.timers, r.index)
 	}
 	return r.Due == 0 && !r.Held
 }
@@ -72,7 +76,7 @@ func (l *Loop) answer(in Input) {
 		l.committed(result.Failure())
 		return
 	}
-	r := l.requests[in.Request]
+	r := l.requests.byID[in.Request]
 	if r == nil {
 		return
 	}
@@ -92,10 +96,30 @@ func (s Slot) Split() (Slot, string) {
 	return Slot(name), key
 }
 
-// timerPosition finds a timer's place among the others. Those that are due together fire in the order they were set.
-func (l *Loop) timerPosition(r *request) int {
-	i, _ := slices.BinarySearchFunc(l.timers, r, func(a, b *request) int {
-		return cmp.Or(cmp.Compare(a.Due, b.Due), cmp.Compare(a.ID, b.ID))
-	})
-	return i
+// timers is a heap. Timers that are due together fire in the order they were set.
+type timers []*request
+
+func (t timers) Len() int { return len(t) }
+
+func (t timers) Less(i, j int) bool {
+	return t[i].Due < t[j].Due || t[i].Due == t[j].Due && t[i].ID < t[j].ID
+}
+
+func (t timers) Swap(i, j int) {
+	t[i], t[j] = t[j], t[i]
+	t[i].index, t[j].index = i, j
+}
+
+func (t *timers) Push(x any) {
+	r, _ := x.(*request)
+	r.index = len(*t)
+	*t = append(*t, r)
+}
+
+func (t *timers) Pop() any {
+	last := len(*t) - 1
+	r := (*t)[last]
+	(*t)[last] = nil
+	*t = (*t)[:last]
+	return r
 }

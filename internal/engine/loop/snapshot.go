@@ -81,7 +81,7 @@ func (l *Loop) Snapshot() []byte {
 	}
 	slices.Sort(keys)
 	s.Records = l.ledger.read(keys)
-	for _, r := range l.timers {
+	for _, r := range l.requests.timers {
 		if r.owner == nil {
 			s.Retry = append(s.Retry, r)
 		}
