@@ -186,6 +186,12 @@ func TestASignalThatIsNotDeliveredIsAnError(t *testing.T) {
 type piped struct {
 	deaf
 	stdout chan string
+	waits  *atomic.Int32
+}
+
+func (d piped) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
+	d.waits.Add(1)
+	return d.deaf.Wait(ctx, id)
 }
 
 func (d piped) Start(_ context.Context, task *driver.Task) (driver.Handle, error) {
@@ -195,7 +201,7 @@ func (d piped) Start(_ context.Context, task *driver.Task) (driver.Handle, error
 
 func TestANewKeeperCopiesTheLogsOfAnEmbeddersDriver(t *testing.T) {
 	t.Parallel()
-	d := piped{deaf{killed: make(chan struct{})}, make(chan string, 1)}
+	d := piped{deaf{killed: make(chan struct{})}, make(chan string, 1), new(atomic.Int32)}
 	r := newRig(t, troupe.Config{Drivers: map[string]driver.Driver{"piped": d}})
 	must(r.Place(r.ctx, parse("job \"j\" {\n"+task("piped", `word = "w"`, `kill_timeout = "1ms"`)+"\n}"), troupe.Placement{ID: "x"}))
 	ref := troupe.TaskRef{Alloc: "x", Name: "t"}
@@ -216,6 +222,10 @@ func TestANewKeeperCopiesTheLogsOfAnEmbeddersDriver(t *testing.T) {
 		waitGone(t, keeper)
 		must(stdout.WriteString(line + "\n"))
 		r.prints(ref, line)
+	}
+	// A driver may hold the pipes open only while it waits, and a pipe that nobody holds loses its content.
+	if waits := d.waits.Load(); waits != 1 {
+		t.Errorf("the driver's Wait was called %d times; the keeper's death must not interrupt it", waits)
 	}
 }
 

@@ -38,6 +38,7 @@ type node struct {
 	ToPrune   map[string]bool
 	Leftovers leftovers
 	Address   loop.Retry
+	Keeper    loop.Retry
 	Drain     drain
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
@@ -80,7 +81,11 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case effect.AllocsFound:
 		n.Leftovers.onFound(c, m)
 	case effect.Done:
-		n.Leftovers.onRemoved(c, m.Fault)
+		if slot, _ := c.Slot(); slot == keeperSlot {
+			n.onKeeperGone(c, m.Fault)
+		} else {
+			n.Leftovers.onRemoved(c, m.Fault)
+		}
 	}
 }
 
@@ -95,6 +100,7 @@ func (n *node) spawnChildren(c *loop.Context) {
 func (n *node) Settle(c *loop.Context) {
 	n.Leftovers.run(c)
 	n.watchAddress(c)
+	n.watchKeeper(c)
 	n.Drain.run(c)
 	for _, parent := range slices.Sorted(maps.Keys(n.ToPrune)) {
 		n.purgeOldChildren(c, parent)

@@ -8,7 +8,7 @@ import (
 
 var hostEffects = []Effect{
 	ClaimPorts{}, PrepareAlloc{}, InheritData{}, WatchNetwork{}, WatchAddress{}, CheckAddress{}, ReleaseAlloc{},
-	RemoveAlloc{}, ListAllocs{}, OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
+	RemoveAlloc{}, ListAllocs{}, WatchKeeper{}, OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
 }
 
 // ClaimPorts reserves host ports for an allocation, in place of those it held
@@ -70,6 +70,12 @@ type WatchNetwork struct {
 }
 
 func (WatchNetwork) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// WatchKeeper starts a keeper if there is none and tasks need one, and returns when the keeper
+// has died. A fault means that none could be started.
+type WatchKeeper struct{ returns[Done] }
+
+func (WatchKeeper) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // WatchAddress returns when the machine has an address for the node that is not Known.
 // If the machine loses its address, the node keeps the last one.

@@ -145,8 +145,9 @@ func (g *groupPass) fill(index int) {
 	next := messages.Assignment{Group: g.group.Name, Index: index, Spec: g.spec.Spec, Version: g.version}
 	previous := cmp.Or(r.current, r.last)
 	// A version that has failed, or has not been promoted, gets no more replicas than it has.
+	// The index may have been empty for several versions, so its last allocation is the last choice.
 	if g.keepsOldVersion(g.group.Name) {
-		if old := cmp.Or(previous, g.olderAlloc()); old != nil {
+		if old := cmp.Or(r.current, g.olderAlloc(), r.last); old != nil {
 			next.Spec, next.Version = old.Spec, old.Version
 		}
 	}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"maps"
+	"strconv"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -79,11 +80,13 @@ func annotate(diff *nomad.JobDiff, plan troupe.Plan) *nomad.JobDiff {
 		}
 		maps.DeleteFunc(group.Updates, func(_ string, count uint64) bool { return count == 0 })
 		for _, field := range group.Fields {
+			before, _ := strconv.Atoi(field.Old) // 0 for a group that is added
+			after, _ := strconv.Atoi(field.New)
 			switch {
 			case field.Name != "Count":
-			case g.Stop > 0:
+			case after < before:
 				field.Annotations = []string{"forces destroy"}
-			case g.Create > 0:
+			case after > before:
 				field.Annotations = []string{"forces create"}
 			}
 		}

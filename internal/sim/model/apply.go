@@ -38,6 +38,8 @@ func (m *Machine) apply(o *op) effect.Result {
 		return m.listAllocs()
 	case effect.WatchNetwork:
 		return o.until(func() effect.Result { return m.watchNetwork(e.Alloc) })
+	case effect.WatchKeeper: // the model has no keeper to die
+		return o.until(func() effect.Result { return nil })
 	case effect.WatchAddress:
 		return o.until(func() effect.Result { return m.watchAddress(e.Known) })
 	case effect.CheckAddress:

@@ -117,6 +117,7 @@ func playProcesses(p *player) {
 	p.do(effect.CheckNode{Drivers: []string{"raw_exec"}}, "ok")
 	p.do(effect.CheckStart{Next: start(2, sleeper)}, "ok")
 	p.do(effect.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
+	p.blocks(effect.WatchKeeper{})
 	p.do(script, "ok")
 	p.do(check, "ok passing")
 	wait := p.blocks(effect.WaitTask{Run: run(1)})
@@ -379,6 +380,7 @@ func (p *player) do(e effect.Effect, want string) effect.Result {
 func (p *player) blocks(e effect.Effect) func(want string) {
 	p.t.Helper()
 	await := p.begin(e)
+	p.record(e)
 	if result := await(100 * time.Millisecond); result != nil {
 		p.t.Fatalf("%s does not block: %s", timeline.Describe(e), timeline.Describe(result))
 	}
@@ -403,9 +405,7 @@ func (p *player) expect(e effect.Effect, result effect.Result, want string) effe
 	if result == nil {
 		p.t.Fatalf("%s has no result", timeline.Describe(e))
 	}
-	if p.played != nil {
-		p.played[codec.Name(e)] = true
-	}
+	p.record(e)
 	if want := e.Fail(effect.Fault{}); codec.Name(result) != codec.Name(want) {
 		p.t.Errorf("%s is answered with a %T, not a %T", codec.Name(e), result, want)
 	}
@@ -413,6 +413,12 @@ func (p *player) expect(e effect.Effect, result effect.Result, want string) effe
 		p.t.Errorf("%s: got %q, want %q\n%s", codec.Name(e), got, want, timeline.Describe(result))
 	}
 	return result
+}
+
+func (p *player) record(e effect.Effect) {
+	if p.played != nil {
+		p.played[codec.Name(e)] = true
+	}
 }
 
 // name numbers values that differ between the worlds, so that only their equality counts.

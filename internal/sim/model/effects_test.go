@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -116,8 +115,9 @@ func TestANestedReadTakesAPassForEachLevel(t *testing.T) {
 }
 
 func TestEveryEffectHasAModel(t *testing.T) {
-	for _, out := range codec.Outputs() {
-		if e, ok := out.(effect.Effect); ok && answer(model.New(model.Options{}), e) == nil {
+	for _, e := range effect.All() {
+		_, endless := e.(effect.WatchKeeper)
+		if answered := answer(model.New(model.Options{}), e) != nil; answered == endless {
 			t.Errorf("%T has no answer", e)
 		}
 	}

@@ -129,6 +129,8 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return w.done(w.watchSocket(ctx, e.Socket)), true
 	case effect.WatchNetwork:
 		return w.done(w.bridge.Watch(ctx, string(e.Alloc))), true
+	case effect.WatchKeeper:
+		return w.done(w.config.Keeper.Watch(ctx)), true
 	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
 	case effect.StartTask:
@@ -176,7 +178,7 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 	case effect.CheckNode:
 		return w.done(w.checkNode(ctx, e)), true
 	case effect.InspectTask:
-		handle, err := w.inspectTask(ctx, e.Run)
+		handle, err := w.driverOf(e.Run).Inspect(ctx, runID(e.Run))
 		return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
 	case effect.SignalTask:
 		return w.done(w.signalTask(ctx, e)), true

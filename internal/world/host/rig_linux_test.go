@@ -162,16 +162,9 @@ func (r *rig) start(e effect.StartTask) proctab.ID {
 	return p.ID
 }
 
-// wait asks a second time if the first wait still found the connection to a dead keeper, as the task's actor would.
 func (r *rig) wait(e effect.StartTask) messages.Exit {
 	r.t.Helper()
-	result := r.do(effect.WaitTask{Run: e.Run})
-	if strings.Contains(result.Failure().Text, "the connection to the keeper was lost") {
-		result = r.ok(effect.WaitTask{Run: e.Run})
-	} else if !result.Failure().OK() {
-		r.t.Fatalf("WaitTask: %+v", result.Failure())
-	}
-	return result.(effect.TaskExited).Exit
+	return r.ok(effect.WaitTask{Run: e.Run}).(effect.TaskExited).Exit
 }
 
 func (r *rig) log(e effect.StartTask, stream string) string {

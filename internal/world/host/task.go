@@ -184,22 +184,9 @@ func (w *World) driverOf(run effect.RunRef) driver.Driver {
 	return d
 }
 
-func (w *World) inspectTask(ctx context.Context, run effect.RunRef) (driver.Handle, error) {
-	// Any driver's run needs a keeper for its logs, and that may have died with the agent.
-	if _, err := w.config.Keeper.PID(ctx); err != nil {
-		return driver.Handle{}, err
-	}
-	return w.driverOf(run).Inspect(ctx, runID(run))
-}
-
-// waitTask returns with the run's output in its logs. It fails when the keeper dies, whatever the
-// driver, since a task blocks once its pipes are full. The next WaitTask starts a new keeper.
+// waitTask returns with the run's output in its logs.
 func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit, error) {
-	var exit driver.Exit
-	err := w.config.Keeper.WhileAlive(ctx, func(ctx context.Context) (err error) {
-		exit, err = w.driverOf(run).Wait(ctx, runID(run))
-		return err
-	})
+	exit, err := w.driverOf(run).Wait(ctx, runID(run))
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return messages.Exit{}, err
 	}

@@ -41,6 +41,7 @@ type Client struct {
 	close      context.CancelFunc
 	goroutines sync.WaitGroup
 	warmed     atomic.Bool
+	died       chan struct{} // holds one notice for Watch
 
 	connecting chan struct{} // a mutex for link and failing, which a context can stop waiting for
 	link       *link
@@ -50,7 +51,7 @@ type Client struct {
 // NewClient returns a client for the keeper that owns dir, an absolute path.
 // It touches nothing yet.
 func NewClient(dir string, log zerolog.Logger) *Client {
-	c := &Client{dir: dir, log: log, connecting: make(chan struct{}, 1)}
+	c := &Client{dir: dir, log: log, connecting: make(chan struct{}, 1), died: make(chan struct{}, 1)}
 	c.lifetime, c.close = context.WithCancel(context.Background())
 	return c
 }
@@ -95,22 +96,12 @@ func (c *Client) callOnce(ctx context.Context, req request) (response, error) {
 	return l.call(ctx, req)
 }
 
-// WhileAlive calls wait with a context that also ends when the keeper dies, which is then the
-// error. It first starts a keeper if there are tasks to take over.
-func (c *Client) WhileAlive(ctx context.Context, wait func(context.Context) error) error {
-	l, err := c.connect(ctx, false)
-	if errors.Is(err, errIdle) {
-		return wait(ctx)
-	} else if err != nil {
+// Watch starts a keeper if there are tasks to take over. It returns nil when that one, or a later one, has died.
+func (c *Client) Watch(ctx context.Context) error {
+	if _, err := c.PID(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(l.alive, cancel)()
-	if err = wait(ctx); err != nil && l.alive.Err() != nil {
-		return errLost
-	}
-	return err
+	return wait.For(ctx, c.died)
 }
 
 // Idle reports whether the keeper that owns dir is known to have no task of any
@@ -164,7 +155,7 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 		if errors.Is(err, errIdle) || errors.Is(err, driver.ErrFatal) {
 			return nil, err
 		}
-		if !c.failing && c.lifetime.Err() == nil {
+		if !c.failing && !errors.Is(ctx.Err(), context.Canceled) {
 			c.failing = true
 			c.log.Warn().Err(err).Msg("cannot reach or start a keeper")
 		}
@@ -226,8 +217,9 @@ func (c *Client) newLink(conn net.Conn, pid int) *link {
 	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte)}
 	c.goroutines.Go(l.write)
 	c.goroutines.Go(func() {
-		defer lose()
-		if l.read(); c.lifetime.Err() == nil {
+		l.read()
+		if lose(); c.lifetime.Err() == nil {
+			wait.Offer(c.died, struct{}{})
 			c.log.Warn().Int("pid", pid).Msg("lost the keeper; tasks go on, and a new one takes over")
 		}
 	})
