@@ -2,7 +2,7 @@ package connect_test
 
 import (
 	"fmt"
-	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -69,8 +69,8 @@ func gatewaysGetTheirEntries(t *testing.T) {
 	n.Agent.Stop().Expect(0)
 
 	newer := testenv.StartNewerConsul(t, consul, testenv.NewerConsulOptions{})
-	program := n.File("consul", newerConsulProgram)
-	operator.Check(t, os.Chmod(program, 0o755))
+	program := filepath.Join(n.Dir, "consul")
+	operator.Check(t, testenv.WriteProgram(program, []byte(newerConsulProgram)))
 	n.Setenv("CONSUL_HTTP_ADDR", newer.Addr)
 	n.Boot(fmt.Sprintf("consul { binary = %q }", program))
 	client, err := consulapi.NewClient(&consulapi.Config{Address: newer.Addr})

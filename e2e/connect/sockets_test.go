@@ -30,7 +30,7 @@ func anyUserReachesBothSockets(t *testing.T) {
 	consul := n.UseConsul()
 	program, err := os.ReadFile(consul.Binary) // where it is, nobody may be able to run it
 	operator.Check(t, err)
-	operator.Check(t, os.WriteFile(filepath.Join(n.Dir, "consul"), program, 0o755))
+	operator.Check(t, testenv.WriteProgram(filepath.Join(n.Dir, "consul"), program))
 	n.SetKey(consul, "word", "before")
 	n.Boot("").Deploy(operator.Spec{
 		ID: "web", Script: `consul kv get -http-addr ` + consul.Addr + ` word || echo isolated; ` + follows,

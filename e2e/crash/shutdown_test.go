@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 // A script stands in for systemctl here. The tests of e2e/machine have the real one.
@@ -15,7 +16,8 @@ func TestAShutdownStopsTasksAndKeepsTheirJobs(t *testing.T) {
 	t.Parallel()
 	n := op.New(t)
 	systemd := func(state string) {
-		op.Check(t, os.Chmod(n.File("bin/systemctl", "#!/bin/sh\necho "+state+"\nexit 1\n"), 0o755))
+		op.Check(t, os.MkdirAll(filepath.Join(n.Dir, "bin"), 0o755))
+		op.Check(t, testenv.WriteProgram(filepath.Join(n.Dir, "bin/systemctl"), []byte("#!/bin/sh\necho "+state+"\nexit 1\n")))
 	}
 	systemd("degraded")
 	n.Setenv("PATH", filepath.Join(n.Dir, "bin")+":"+os.Getenv("PATH"))

@@ -23,8 +23,8 @@ import (
 // bootWithLimit starts an agent that, like its keeper, can have only so many descriptors.
 func bootWithLimit(t *testing.T, n *op.Node, limit int) {
 	binary := n.Binary
-	n.Binary = n.File("limited", fmt.Sprintf("#!/bin/sh\nulimit -n %d\nexec %s \"$@\"\n", limit, binary))
-	op.Check(t, os.Chmod(n.Binary, 0o755))
+	n.Binary = filepath.Join(n.Dir, "limited")
+	op.Check(t, testenv.WriteProgram(n.Binary, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d\nexec %s \"$@\"\n", limit, binary)))
 	n.Boot("")
 	n.Binary = binary
 }

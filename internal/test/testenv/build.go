@@ -78,3 +78,11 @@ func removeOldBuilds() {
 		}
 	}
 }
+
+// WriteProgram writes an executable file. No process is forked meanwhile: a child of another
+// test would hold the file open for writing, and executing it would fail with ETXTBSY.
+func WriteProgram(path string, content []byte) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	return os.WriteFile(path, content, 0o755)
+}

@@ -50,7 +50,7 @@ func (r *gitRig) sh(script string) {
 }
 
 func (r *gitRig) program(name, script string) {
-	r.must(os.WriteFile(filepath.Join(r.dir, name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
+	r.must(testenv.WriteProgram(filepath.Join(r.dir, name), []byte("#!/bin/sh\n"+script+"\n")))
 }
 
 func (r *gitRig) read(name string) string {

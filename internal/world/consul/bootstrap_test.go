@@ -19,7 +19,7 @@ func portOf(address string) string { return address[strings.LastIndexByte(addres
 // script stands in for the consul program.
 func (r *rig) script(body string) *rig {
 	path := filepath.Join(r.TempDir(), "consul")
-	r.must(os.WriteFile(path, []byte("#!/bin/sh\n"+body), 0o755))
+	r.must(testenv.WriteProgram(path, []byte("#!/bin/sh\n"+body)))
 	return r.with(func(c *rigConfig) { c.Binary = path })
 }
 

@@ -81,7 +81,7 @@ func TestCheckStartJudgesTheVolumeThatTheNextRunWouldGet(t *testing.T) {
 	release := func(program string) {
 		must(t, os.RemoveAll(r.dir+"/volume"))
 		must(t, os.Mkdir(r.dir+"/volume", 0o755))
-		must(t, os.WriteFile(r.dir+"/volume/"+program, []byte("#!/bin/sh\necho up; exec sleep 600"), 0o755))
+		must(t, testenv.WriteProgram(r.dir+"/volume/"+program, []byte("#!/bin/sh\necho up; exec sleep 600")))
 	}
 	release("serve")
 	e := r.shell("exec", "web", "", "")
@@ -261,11 +261,9 @@ func TestADryRunDoesNotRunTheProgramWhenTheKeeperIsKilled(t *testing.T) {
 			e := r.shell(driver, "web", "nobody", "exec sleep 600")
 			main := r.start(e)
 			dir := r.dirs.Task(e.Run.Task).Path()
-			syscall.ForkLock.RLock() // A child of another test would hold them open for writing.
 			err := errors.Join(
-				os.WriteFile(dir+"/local/shell", shell, 0o755),
-				os.WriteFile(dir+"/local/serve", []byte("#!local/shell\necho > local/ran"), 0o755))
-			syscall.ForkLock.RUnlock()
+				testenv.WriteProgram(dir+"/local/shell", shell),
+				testenv.WriteProgram(dir+"/local/serve", []byte("#!local/shell\necho > local/ran")))
 			must(t, err)
 			leased, err := os.Open(dir + "/local/shell")
 			must(t, err)
@@ -311,9 +309,7 @@ func TestADryRunDoesNotExecuteAProgramThatGainsPrivileges(t *testing.T) {
 	e := r.shell("raw_exec", "web", "", "")
 	e.Config = encoded(object{"command": "local/serve"})
 	program := r.dirs.Task(e.Run.Task).Path() + "/local/serve"
-	syscall.ForkLock.RLock()
-	err := os.WriteFile(program, []byte("only execve can tell that this is no program"), 0o755)
-	syscall.ForkLock.RUnlock()
+	err := testenv.WriteProgram(program, []byte("only execve can tell that this is no program"))
 	must(t, err)
 	r.fails(next(e), effect.Fatal, "not a program")
 	must(t, os.Chmod(program, 0o755|os.ModeSetuid))
