@@ -24,6 +24,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	report := peer.AllocReport{
 		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared || r.Inherited,
+		NeverRan: a.state().Final() && !r.Began,
 	}
 	a.reportHealth(c, scope.Group, &report)
 	for _, spec := range scope.Group.Tasks {

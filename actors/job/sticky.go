@@ -18,6 +18,9 @@ func (a *alloc) keepsData(c *loop.Context) bool {
 	return (r.WasSticky || a.group(c).StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
 }
 
+// empty reports whether the allocation has neither run nor been given data, so that older data goes before its own.
+func (a *alloc) empty() bool { return a.Report.NeverRan && a.Record.Inherits == "" }
+
 // dataAt returns the allocation that has left an index with its data, and has no successor yet.
 func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 	var found []*alloc
@@ -29,6 +32,9 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 				found = append(found, a)
 			}
 		}
+	}
+	if slices.ContainsFunc(found, func(a *alloc) bool { return !a.empty() && !claimed[a.Record.ID] }) {
+		found = slices.DeleteFunc(found, (*alloc).empty)
 	}
 	for _, a := range found {
 		if !claimed[a.Record.ID] && (latest == nil || a.Record.CreatedAt > latest.Record.CreatedAt) {
@@ -42,7 +48,7 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 // that had no sticky disk, the data of the last that had.
 func (j *job) chooseSource(c *loop.Context, a, previous *alloc) {
 	source := previous
-	if previous == nil || !previous.keepsData(c) {
+	if previous == nil || !previous.keepsData(c) || previous.empty() {
 		if kept := j.dataAt(c, a.Record.Group, a.Record.Index); kept != nil {
 			source = kept
 		}

@@ -77,6 +77,7 @@ type AllocReport struct {
 	Reason     string        `json:",omitempty"`
 	FinishedAt messages.Time `json:",omitempty"`
 	Prepared   bool          `json:",omitempty"` // it has had directories, and has any data that it was to inherit
+	NeverRan   bool          `json:",omitempty"` // it has ended, and none of its tasks had started
 	Active     bool          `json:",omitempty"` // a task may have a process; set only during a shutdown
 
 	Condition Condition `json:",omitempty"`
