@@ -145,6 +145,8 @@ func (g *groupPass) takeTurn(index int, wasDown bool) *turn {
 	if r.turn == nil {
 		r.turn = &turn{Group: g.group.Name, Index: index, WasDown: wasDown}
 		b.add(r.turn)
+	} else if !wasDown { // It has come up during its turn, so this change is what takes it down.
+		r.turn.WasDown, b.harmed = false, true
 	}
 	return r.turn
 }
