@@ -89,7 +89,11 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 		if spec.PayloadFile != "" && scope.Job.Payload != "" {
 			prepare.Payload, prepare.PayloadFile = scope.Job.Payload, spec.PayloadFile
 		}
-		c.Do(stepSlot, prepare)
+		if prepare.Existing = t.Record.HasDirs; t.Record.DirsLost > 0 {
+			c.DoOnceSaved(stepSlot, prepare) // or the next agent would take the new directories for the old
+		} else {
+			c.Do(stepSlot, prepare)
+		}
 	case writeVaultToken:
 		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
 	case awaitIdentity:
@@ -172,7 +176,12 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 		count.Done, count.DoneInAnyBoot = count.Done+1, max(count.DoneInAnyBoot, count.Done+1)
 		p.Retry = loop.Retry{}
 	case fault.OK():
+		t.Record.HasDirs = true
 		t.finishStep()
+	case fault.Kind == effect.NotFound && p.Step == makeDirectories && t.Record.HasDirs:
+		// As after a crash during a stop that the disk could not record.
+		t.Record.HasDirs, t.Record.DirsLost, t.Record.Artifacts = false, t.Record.DirsLost+1, artifacts{}
+		t.event(c, messages.EventWarning, "its directories are gone, so its artifacts and templates are written again")
 	case fault.Kind == effect.Fatal:
 		t.fail(c, eventType, fault.Text)
 	case fault.Kind == effect.NodeTrouble: // it counts against neither the tries nor a timeout

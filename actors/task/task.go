@@ -58,8 +58,11 @@ type record struct {
 	RestartedAt  messages.Time
 	RestartChain []string
 
-	WantsTokens     bool `json:"Credentials"`
-	Artifacts       artifacts
+	WantsTokens bool `json:"Credentials"`
+	Artifacts   artifacts
+	// HasDirs says that its directories have been made. DirsLost counts how often they were gone afterwards.
+	HasDirs         bool         `json:",omitempty"`
+	DirsLost        int          `json:",omitempty"`
 	TemplatesActive bool         `json:"Templates"` // its templates are being kept up to date
 	Seen            []effect.Rev // the renders that the run knows of
 	SeenToken       effect.Rev   // the Vault token that it knows of
@@ -341,6 +344,7 @@ func (t *task) templateOrder(c *loop.Context) peer.TemplateOrder {
 		Active: r.TemplatesActive && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
 		Withhold:  !t.getsNewFiles() && !runsOnce(t.scope(c)),
 		Repair:    t.Restart.Repairs,
+		DirsLost:  r.DirsLost,
 		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}
 	switch {

@@ -26,6 +26,9 @@ type correction struct {
 func (m *manager) corrected(c *loop.Context) (corrected bool) {
 	for i, spec := range m.scope(c).Task.Templates {
 		t, f := &m.Templates[i], &m.Record.Files[i]
+		if m.ReadyFor != 0 {
+			t.StartedBehind = f.Withheld != ""
+		}
 		if f.Withheld != "" || !t.Complete {
 			continue
 		}
@@ -42,7 +45,7 @@ func (m *manager) corrected(c *loop.Context) (corrected bool) {
 // triedSettings leaves out Vault's, which cannot be read once the task's token is revoked.
 func (m *manager) triedSettings() (settings []effect.Read) {
 	for i, t := range m.Templates {
-		if t.Tried == nil || m.Record.Files[i].Withheld != "" { // what was kept from it is no correction
+		if t.Tried == nil || t.StartedBehind && m.Record.Files[i].Withheld != "" { // what was kept from its start is no correction
 			t.Tried = t.Reads
 		}
 		settings = appendSettings(settings, t.Tried)

@@ -32,6 +32,8 @@ const (
 type record struct {
 	Boot  string // the boot in which the files were last known to be there
 	Files []file
+	// DirsLost is the order's, as of the last time that Files took it into account.
+	DirsLost int `json:",omitempty"`
 	// Settings are those that a task which has failed last ran with.
 	Settings []effect.Read `json:",omitempty"`
 }
@@ -43,7 +45,7 @@ type file struct {
 	Cause string // what made it differ from the one before
 	// Edited is set from a change of the text until the task has seen its render.
 	Edited bool
-	// MaybeMissing is set after a reboot, which may have taken the file with it.
+	// MaybeMissing is set after a reboot or the loss of the task's directories.
 	MaybeMissing bool `json:"Doubtful"`
 	// Withheld names a newer render, or a failure to render, that waits for the task's turn.
 	Withheld effect.Rev `json:",omitempty"`
@@ -76,6 +78,8 @@ type template struct {
 	// Tried is what went into TriedRev, the last file that a run has had.
 	Tried    []effect.Read
 	TriedRev effect.Rev
+	// StartedBehind says that the last run began while a newer render was withheld.
+	StartedBehind bool
 }
 
 // rendering is a template in the render that is in flight.
@@ -132,12 +136,6 @@ func (m *manager) recover(c *loop.Context) {
 	m.Answers = map[effect.Source]map[effect.DepID]peer.Answer{}
 	m.Local = map[effect.DepID]*localWatch{}
 	loop.Load(c, "files", &m.Record)
-	if boot := c.Node().BootID; m.Record.Boot != boot {
-		m.Record.Boot = boot
-		for i := range m.Record.Files {
-			m.Record.Files[i].MaybeMissing = true
-		}
-	}
 }
 
 func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
@@ -149,6 +147,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		m.Templates = make([]template, len(specs))
 		m.Record.Files = append(m.Record.Files, make([]file, len(specs)-len(m.Record.Files))...)
 	}
+	lost := m.Record.Boot != c.Node().BootID || m.Record.DirsLost != order.DirsLost
+	m.Record.Boot, m.Record.DirsLost = c.Node().BootID, order.DirsLost
 	newStart := order.Starting != old.Starting && order.Starting != 0
 	if newStart || order.Starting == 0 {
 		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
@@ -157,7 +157,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		m.Correction = correction{Settings: m.triedSettings()}
 	}
 	for i, spec := range specs {
-		t, f := &m.Templates[i], m.Record.Files[i]
+		t, f := &m.Templates[i], &m.Record.Files[i]
+		f.MaybeMissing = f.MaybeMissing || lost && f.Rev != ""
 		before := t.Text
 		if order.Spec != old.Spec {
 			sum := sha256.Sum256([]byte(spec.Data))
@@ -171,7 +172,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
 			t.Force, t.IgnoreLast = true, f.Withheld == "" || !order.Withhold
 		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
-		case !old.Active, order.Repair > old.Repair:
+		case !old.Active, lost, order.Repair > old.Repair:
 			t.Force = true
 		case order.Token != old.Token:
 			if t.Force = true; old.Token != "" {

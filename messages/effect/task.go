@@ -28,6 +28,8 @@ type PrepareTask struct {
 	SecretsMB   int             `json:",omitempty"`
 	Payload     messages.Secret `json:",omitempty"`
 	PayloadFile string          `json:",omitempty"`
+	// Existing asks for a NotFound fault, and no change, if they have been released or removed since they were made.
+	Existing bool `json:",omitempty"`
 }
 
 func (e PrepareTask) Route() Route { return Route{e.Task.String(), PreparePool, noTask} }

@@ -208,6 +208,8 @@ type TemplateOrder struct {
 	Withhold bool `json:",omitempty"`
 	// Repair, whenever it grows, has files that are missing or altered written again.
 	Repair int `json:",omitempty"`
+	// DirsLost, whenever it grows, says that no file can be counted on to be there.
+	DirsLost int `json:",omitempty"`
 	// WatchData asks, of a task that has ended, whether a setting changes. No file is written.
 	WatchData bool `json:",omitempty"`
 

@@ -142,7 +142,12 @@ func playProcesses(p *player) {
 	p.do(effect.KillTask{Run: run(4)}, "ok")
 	p.do(effect.WaitTask{Run: run(4)}, "ok killed by SIGKILL")
 	p.do(start(5, sleeper), "ok pid4")
+	again := effect.PrepareTask{Task: task, Driver: "raw_exec", Existing: true}
+	p.do(again, "ok")
 	p.do(effect.ReleaseAlloc{Alloc: task.Alloc}, "ok")
+	p.do(again, "not found")
+	p.do(effect.RemoveAlloc{Alloc: task.Alloc}, "ok")
+	p.do(again, "not found")
 	p.do(effect.InspectTask{Run: run(5)}, "not found")
 	p.do(effect.ProbeEnvoy{Alloc: task.Alloc, Admin: "127.0.0.1:" + strconv.Itoa(testenv.FreePort(p.t)), Timeout: time.Minute}, "failed")
 }

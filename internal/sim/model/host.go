@@ -42,6 +42,8 @@ type TaskDir struct {
 
 	rendering *effect.Render // the last
 	latestRun int
+
+	made bool // like Prepared, but a reboot leaves it
 }
 
 // File is one version of a file below a task's directory. It never changes.
@@ -188,6 +190,9 @@ func (a *Alloc) dir(task string) *TaskDir {
 func (m *Machine) releaseAlloc(id messages.AllocID) {
 	m.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
 	if a := m.allocs[id]; a != nil {
+		for _, t := range a.Tasks {
+			t.made = false
+		}
 		if a.release(); !a.HasFiles {
 			delete(m.allocs, id)
 		}
@@ -216,10 +221,14 @@ var noDirectory = fault(effect.Failed, "the directory does not exist")
 
 func (m *Machine) prepareTask(e effect.PrepareTask) effect.Fault {
 	a := m.Alloc(e.Task.Alloc)
+	if t := a.Tasks[e.Task.Name]; e.Existing && (t == nil || !t.made) {
+		return fault(effect.NotFound, "its directories are gone")
+	}
 	if !a.HasFiles {
 		return noDirectory
 	}
-	a.dir(e.Task.Name).Prepared = true
+	dir := a.dir(e.Task.Name)
+	dir.Prepared, dir.made = true, true
 	if e.PayloadFile != "" && e.Payload != "" {
 		m.write(e.Task, path.Join("local", e.PayloadFile), string(e.Payload), "")
 	}

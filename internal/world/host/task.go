@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"syscall"
 
@@ -32,6 +33,11 @@ func (w *World) prepareTask(e effect.PrepareTask) error {
 		return err
 	}
 	dir := w.dirs.Task(e.Task)
+	if e.Existing {
+		if _, err := dir.Stat("secrets"); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("its directories are gone: %w", driver.ErrNotFound)
+		}
+	}
 	if err := dir.Prepare(owner, e.SecretsMB); err != nil || e.PayloadFile == "" {
 		return err
 	}
