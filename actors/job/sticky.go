@@ -33,11 +33,12 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 			}
 		}
 	}
-	if slices.ContainsFunc(found, func(a *alloc) bool { return !a.empty() && !claimed[a.Record.ID] }) {
-		found = slices.DeleteFunc(found, (*alloc).empty)
-	}
+	found = slices.DeleteFunc(found, func(a *alloc) bool { return claimed[a.Record.ID] })
 	for _, a := range found {
-		if !claimed[a.Record.ID] && (latest == nil || a.Record.CreatedAt > latest.Record.CreatedAt) {
+		switch {
+		case latest == nil, latest.empty() && !a.empty():
+			latest = a
+		case a.empty() == latest.empty() && a.Record.CreatedAt > latest.Record.CreatedAt:
 			latest = a
 		}
 	}

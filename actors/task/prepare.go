@@ -89,7 +89,8 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 		if spec.PayloadFile != "" && scope.Job.Payload != "" {
 			prepare.Payload, prepare.PayloadFile = scope.Job.Payload, spec.PayloadFile
 		}
-		if prepare.Existing = t.Record.HasDirs; t.Record.DirsLost > 0 {
+		prepare.Existing = t.Record.HasDirs
+		if t.Record.DirsLost > 0 {
 			c.DoOnceSaved(stepSlot, prepare) // or the next agent would take the new directories for the old
 		} else {
 			c.Do(stepSlot, prepare)
