@@ -165,23 +165,7 @@ type script struct{ id, job, group, task, run string }
 // idle runs until it is stopped, and lets a trap run soon.
 const idle = "while :; do sleep 0.05; done"
 
-func (s script) text() string {
-	return fmt.Sprintf(`job %q {
-  %s
-  group "g" {
-    %s
-    task "t" {
-      driver      = "raw_exec"
-      kill_signal = "SIGTERM"
-      config {
-        command = "/bin/sh"
-        args    = ["-c", %q]
-      }
-      %s
-    }
-  }
-}`, s.id, s.job, s.group, s.run, s.task)
-}
+func (s script) text() string { return testenv.ShellJob(s.id, s.job, s.group, s.task, s.run) }
 
 func (s script) file() *jobspec.File { return parse(s.text()) }
 

@@ -131,23 +131,7 @@ const (
 	quick = `update { min_healthy_time = "10ms" }`
 )
 
-func (s script) text() string {
-	return fmt.Sprintf(`job %q {
-  %s
-  group "g" {
-    %s
-    task "t" {
-      driver      = "raw_exec"
-      kill_signal = "SIGTERM"
-      config {
-        command = "/bin/sh"
-        args    = ["-c", %q]
-      }
-      %s
-    }
-  }
-}`, s.id, s.job, s.group, s.run, s.task)
-}
+func (s script) text() string { return testenv.ShellJob(s.id, s.job, s.group, s.task, s.run) }
 
 func (s script) parse() *nomad.Job {
 	file, err := jobspec.Parse("test.hcl", []byte(s.text()), jobspec.Options{})
