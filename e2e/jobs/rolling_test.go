@@ -101,6 +101,8 @@ func TestACanaryWaitsForItsPromotion(t *testing.T) {
 
 	n.Deploy(web("nomad", "two", "canary = 1"))
 	n.Await("web", "a healthy canary", func(j op.Job) bool { return j.Runs(4) && j.Live()[3].Health == messages.Healthy })
+	// A status shows before it is on disk. A reply, here to the same job again, comes only after.
+	n.Deploy(web("nomad", "two", "canary = 1"))
 	n.Agent.Kill() // the decision waits across agents too
 	n.Again()
 	n.Undisturbed(old...)
