@@ -252,6 +252,12 @@ func (g *groupPass) explain(blocked int) {
 // setWatches tells the group's allocations what to watch and whether to wait, and records its turns.
 func (g *groupPass) setWatches() {
 	contested := g.limited() && (g.contested || slices.ContainsFunc(g.replicas, func(r replica) bool { return r.turn != nil }))
+	takenDown := 0
+	for _, r := range g.replicas {
+		if r.turn != nil && !r.turn.WasDown && (r.current == nil || r.current.Report.Condition != peer.Up) {
+			takenDown++
+		}
+	}
 	for _, r := range g.replicas {
 		t := r.turn
 		if t != nil {
@@ -262,7 +268,9 @@ func (g *groupPass) setWatches() {
 		}
 		if a := r.current; a != nil {
 			// A replica that passes again finishes its turn and then queues, or data that keeps changing would starve the others.
-			open := t != nil && (t.Unused || !a.Report.Passing)
+			// One that has come up with a change still pending is needed while others are down for theirs.
+			needed := a.Report.Condition == peer.Up && takenDown >= g.group.Update.MaxParallel
+			open := t != nil && (t.Unused || !a.Report.Passing && !needed)
 			g.watch(a, peer.Watch{
 				WatchHealth: t != nil || g.awaitsHealth(a), WatchCondition: contested,
 				WatchData: g.awaitsCorrection(a, t != nil), AwaitTurn: !open && g.takesTurns(a),
