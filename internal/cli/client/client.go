@@ -19,7 +19,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"syscall"
 	"time"
 
@@ -39,17 +39,19 @@ func errorWithKind(kind error, format string, args ...any) error {
 
 // Client is a client of one agent.
 type Client struct {
-	where         string // the address, for messages
-	base          string
-	header        http.Header
-	transport     *http.Transport
-	probeTimeouts probeTimeouts
-	unresponsive  atomic.Pointer[error] // set once a probe has timed out; later requests fail at once
+	where     string // the address, for messages
+	base      string
+	header    http.Header
+	transport *http.Transport
+
+	probeTimeout time.Duration
+	probing      sync.Once
+	probeErr     error
 }
 
 // Local returns a client for the agent on a unix socket.
 func Local(socket string) *Client {
-	return &Client{where: socket, base: "http://agent", header: http.Header{}, probeTimeouts: defaultProbeTimeouts, transport: &http.Transport{
+	return &Client{where: socket, base: "http://agent", header: http.Header{}, probeTimeout: probeTimeout, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return sock.Dial(ctx, socket) },
 	}}
 }
@@ -67,7 +69,7 @@ func Remote(address, token, caFile string) (*Client, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("the agent's address must be HOST:PORT, http://HOST:PORT or https://HOST:PORT; for a socket, give --data-dir")
 	}
-	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, probeTimeouts: defaultProbeTimeouts, transport: &http.Transport{
+	c := &Client{base: u.Scheme + "://" + u.Host, header: http.Header{"X-Nomad-Token": {token}}, probeTimeout: probeTimeout, transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
 	}}
 	if c.where = c.base; caFile != "" {
@@ -93,12 +95,10 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 			return nil, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path+"?"+query.Encode(), &content)
-	if err != nil {
+	if err := c.probe(ctx); err != nil {
 		return nil, err
 	}
-	request.Header = c.header
-	response, err := c.roundTrip(request)
+	response, err := c.send(ctx, method, path+"?"+query.Encode(), &content)
 	if err != nil {
 		return nil, err
 	}
@@ -106,6 +106,19 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 	isHealth := path == api.PathHealth && response.Header.Get("Content-Type") == "application/json"
 	if response.StatusCode/100 != 2 && !isHealth {
 		return nil, c.responseError(response)
+	}
+	return response, nil
+}
+
+func (c *Client) send(ctx context.Context, method, target string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+target, body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = c.header
+	response, err := c.transport.RoundTrip(request)
+	if err != nil {
+		return nil, c.unreachable(ctx, err)
 	}
 	return response, nil
 }

@@ -25,7 +25,7 @@ func (c *Client) Exec(ctx context.Context, task troupe.TaskRef, command driver.C
 	query := url.Values{"task": {task.Name}, "tty": {strconv.FormatBool(command.TTY)}, "command": {string(args)}}
 	dialer := websocket.Dialer{
 		NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig,
-		HandshakeTimeout: c.probeTimeouts.beforeProbe + c.probeTimeouts.forProbe, // the agent answers before it starts the command
+		HandshakeTimeout: c.probeTimeout, // the agent answers before it starts the command
 	}
 	address := "ws" + strings.TrimPrefix(c.base, "http") + "/v1/client/allocation/" + string(task.Alloc) + "/exec?" + query.Encode()
 	conn, response, err := dialer.DialContext(ctx, address, c.header)

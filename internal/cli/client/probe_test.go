@@ -20,7 +20,7 @@ func remote(t *testing.T, address string, limit time.Duration) *Client {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.probeTimeouts = probeTimeouts{beforeProbe: time.Millisecond, forProbe: limit}
+	c.probeTimeout = limit
 	return c
 }
 
@@ -33,7 +33,7 @@ func TestAnAgentThatAcceptsNothingIsNoAgent(t *testing.T) {
 	defer time.AfterFunc(10*time.Second, func() { listener.Close() }).Stop() // so that a hang fails
 	c := remote(t, listener.Addr().String(), 20*time.Millisecond)
 	_, first := c.Jobs(t.Context(), AllNamespaces)
-	c.probeTimeouts.forProbe = time.Hour // the next request does not wait again
+	c.probeTimeout = time.Hour // the next request does not wait again
 	_, second := c.Health(t.Context())
 	for _, err := range []error{first, second} {
 		if !errors.Is(err, ErrNoAgent) || !strings.Contains(err.Error(), "has not answered") {
