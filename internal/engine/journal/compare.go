@@ -87,10 +87,7 @@ func describeBox(box codec.Box) string {
 	if len(box.Body) <= largest {
 		text = diagnose(box)
 	}
-	if text = timeline.Clean(box.Type + " " + text); len(text) > maxLen {
-		return strings.ToValidUTF8(text[:maxLen], "") + "..."
-	}
-	return text
+	return timeline.Shorten(timeline.Clean(box.Type+" "+text), maxLen)
 }
 
 // State is the whole state of one actor.

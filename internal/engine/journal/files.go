@@ -101,8 +101,6 @@ func (f *files) makeRoom(size int64) error {
 }
 
 func (f *files) close() {
-	if f.file != nil {
-		f.file.Close()
-		f.file = nil
-	}
+	f.file.Close() // A nil file is harmless.
+	f.file = nil
 }

@@ -150,13 +150,10 @@ func (s *printer) participant(addr peer.Addr) string {
 func mermaidText(text string) string {
 	const maxLen = 90
 	var out strings.Builder
-	for i, r := range []rune(text) {
-		switch {
-		case i == maxLen:
-			return out.String() + "..."
-		case strings.ContainsRune("#;<>%&$`@", r):
+	for _, r := range timeline.Shorten(text, maxLen) {
+		if strings.ContainsRune("#;<>%&$`@", r) {
 			fmt.Fprintf(&out, "#%d;", r)
-		default:
+		} else {
 			out.WriteRune(r)
 		}
 	}

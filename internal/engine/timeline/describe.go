@@ -19,7 +19,7 @@ const (
 	maxText  = 160 // runes of a text field
 )
 
-// Describe returns the name of a value's type and its non-zero fields, such as
+// Describe returns the name of a struct's type and its non-zero fields, such as
 //
 //	SignalTask Run=1a2b3c4d/web#2 Signal=SIGHUP
 //
@@ -29,16 +29,12 @@ func Describe[T any](value T) string {
 	if !v.IsValid() {
 		return "nothing"
 	}
-	if v.Kind() != reflect.Struct {
-		return Clean(format(v))
-	}
 	return Clean(strings.Join(appendFields([]string{v.Type().Name()}, v), " "))
 }
 
 // appendFields flattens embedded structs, as Go's selectors do.
 func appendFields(parts []string, v reflect.Value) []string {
-	for i := range v.NumField() {
-		field, value := v.Type().Field(i), v.Field(i)
+	for field, value := range v.Fields() {
 		switch {
 		case !field.IsExported() || empty(value) || field.Tag.Get("json") == "-":
 		case field.Anonymous && value.Kind() == reflect.Struct && field.Type != reflect.TypeFor[effect.Fault]():
@@ -117,7 +113,7 @@ func formatMap(v reflect.Value) string {
 func summary(value any) (string, bool) {
 	switch v := value.(type) {
 	case effect.Fault:
-		return fmt.Sprintf("(%s: %s)", v.Kind, shorten(v.Text)), true
+		return fmt.Sprintf("(%s: %s)", v.Kind, Shorten(v.Text, maxText)), true
 	case messages.Time:
 		return v.Std().UTC().Format("15:04:05.000"), true
 	case messages.JobKey:
@@ -130,10 +126,8 @@ func summary(value any) (string, bool) {
 		return string(v.Alloc) + "/" + string(v.Kind), true
 	case messages.Exit:
 		return "(" + v.String() + ")", true
-	case messages.SpecID:
-		return fmt.Sprintf("%.8s", string(v)), true
-	case effect.Rev:
-		return fmt.Sprintf("%.8s", string(v)), true
+	case messages.SpecID, effect.Rev:
+		return fmt.Sprintf("%.8s", v), true
 	case messages.Job:
 		return fmt.Sprintf("(%s %s, spec %.8s)", v.Type, v.Key, string(v.Spec)), true
 	case messages.Node:
@@ -167,14 +161,15 @@ func summary(value any) (string, bool) {
 func count(n int, what string) string { return fmt.Sprintf("(%d %s)", n, what) }
 
 func quote(s string) string {
-	if s = shorten(s); s == "" || strings.ContainsAny(s, " \"=") {
+	if s = Shorten(s, maxText); s == "" || strings.ContainsAny(s, " \"=") {
 		return strconv.Quote(s)
 	}
 	return s
 }
 
-func shorten(s string) string {
-	if start := fmt.Sprintf("%.*s", maxText, s); len(start) < len(s) {
+// Shorten cuts a text after some runes, and marks the cut.
+func Shorten(s string, runes int) string {
+	if start := fmt.Sprintf("%.*s", runes, s); len(start) < len(s) {
 		return start + "..."
 	}
 	return s

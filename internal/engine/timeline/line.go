@@ -3,7 +3,6 @@ package timeline
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -47,13 +46,11 @@ func ActorName(addr peer.Addr) string {
 	}
 	segments := strings.Split(rest, "/")
 	for i, segment := range segments {
-		kind, name, named := strings.Cut(segment, ":")
+		kind, _, named := strings.Cut(segment, ":")
 		if !named {
 			continue
 		}
-		if plain, err := url.PathUnescape(name); err == nil {
-			name = plain
-		}
+		name := loop.NameOf(peer.Addr(segment))
 		if namespace, id, ok := strings.Cut(name, ":"); ok && kind == "job" {
 			name = messages.JobKey{Namespace: namespace, ID: id}.String()
 		}
