@@ -28,7 +28,8 @@ type simulation struct {
 	provide   bool // create the host volumes and networks that jobs ask for
 	secrets   *secret.Store
 	variables *variables.Store
-	done      chan struct{}
+	closed    context.Context
+	close     context.CancelCauseFunc
 
 	mu       sync.Mutex // guards the rest, apart from the agent's view
 	agent    *simnode.Node
@@ -40,9 +41,10 @@ type simulation struct {
 // newSimulation returns a machine whose agent has not been started.
 func newSimulation(config Config) *simulation {
 	s := &simulation{
-		provide: config.Node == nil, secrets: secret.New(nil), done: make(chan struct{}),
+		provide: config.Node == nil, secrets: secret.New(nil),
 		timeline: printer{to: config.Timeline}, sources: map[messages.SpecID][]byte{},
 	}
+	s.closed, s.close = context.WithCancelCause(context.Background())
 	s.variables = variables.InMemory(func() time.Time {
 		defer s.lock()()
 		return s.agent.World.Now().Std()
@@ -67,7 +69,8 @@ func (s *simulation) lock() (unlock func()) {
 func (s *simulation) View() *view.View            { return s.agent.View }
 func (s *simulation) Secrets() *secret.Store      { return s.secrets }
 func (s *simulation) Variables() *variables.Store { return s.variables }
-func (s *simulation) Done() <-chan struct{}       { return s.done }
+func (s *simulation) Done() <-chan struct{}       { return s.closed.Done() }
+func (s *simulation) Err() error                  { return context.Cause(s.closed) }
 
 func (s *simulation) Info(job *messages.Job) messages.Node {
 	defer s.lock()()
@@ -145,18 +148,9 @@ func (s *simulation) Wait(ctx context.Context, done func() (bool, error)) (err e
 	return fmt.Errorf("still not ready after %s of simulated time: %w", waitLimit, context.DeadlineExceeded)
 }
 
-func (s *simulation) Err() error {
-	select {
-	case <-s.done:
-		return command.ErrClosed
-	default:
-		return nil
-	}
-}
-
 func (s *simulation) Close(context.Context, command.ShutdownMode) error {
 	defer s.lock()()
-	close(s.done)
+	s.close(command.ErrClosed)
 	s.agent.Close()
 	return s.failure()
 }

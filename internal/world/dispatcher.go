@@ -14,7 +14,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/engine/loop"
-	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -47,13 +46,13 @@ type Config struct {
 	// Notify gets a step's notices before any caller gets that step's reply. It
 	// runs on the loop's goroutine, and must not block or keep the slice.
 	Notify func(at messages.Time, notices []effect.Notice)
-	// Redact removes secrets from a text that is about to enter the loop. RedactTask, which
-	// may be nil, first removes the values of a task's env templates.
+	// Redact removes secrets from a text that is about to enter the loop. RedactTask
+	// first removes the values of a task's env templates.
 	Redact     func(text string) string
 	RedactTask func(task messages.TaskRef, text string) string
 
 	Journal Journal // may be nil
-	// Now must never go back. Nil means the wall time at Start plus the monotonic time since.
+	// Now must never go back. SteadyClock makes such a clock.
 	Now func() messages.Time
 	Log zerolog.Logger
 }
@@ -70,9 +69,9 @@ type Dispatcher struct {
 	inputs  chan queued
 	effects *effects
 
-	stop context.CancelFunc
-	done chan struct{}
-	err  error // why it stopped; not changed once done is closed
+	stop        context.CancelFunc
+	stopped     context.Context // ends once the loop has, with the reason
+	markStopped context.CancelCauseFunc
 
 	steps, commits, panics atomic.Uint64
 
@@ -92,26 +91,22 @@ type queued struct {
 
 // Start boots a loop, and returns once Notify has seen the statuses of that first step.
 func Start(config Config) (*Dispatcher, error) {
-	if config.Now == nil {
-		config.Now = SteadyClock(time.Now())
-	}
 	ctx, stop := context.WithCancel(context.Background())
 	d := &Dispatcher{
 		config:  config,
 		inputs:  make(chan queued, queueSize),
 		stop:    stop,
-		done:    make(chan struct{}),
-		err:     command.ErrClosed,
 		callers: map[uint64]func(command.Reply){},
 	}
+	d.stopped, d.markStopped = context.WithCancelCause(context.Background())
 	d.effects = newEffects(ctx, d)
 	booted := make(chan struct{})
 	go d.run(ctx, booted)
 	select {
 	case <-booted:
 		return d, nil
-	case <-d.done:
-		return nil, errors.Join(d.err, d.Close(context.Background()))
+	case <-d.Done():
+		return nil, errors.Join(d.Err(), d.Close(context.Background()))
 	}
 }
 
@@ -122,13 +117,14 @@ func SteadyClock(from time.Time) func() messages.Time {
 }
 
 func (d *Dispatcher) run(ctx context.Context, booted chan<- struct{}) {
-	defer close(d.done)
-	defer d.stop()
 	defer func() {
+		err := command.ErrClosed
 		if cause := recover(); cause != nil {
 			reason := d.logPanic("the loop", fmt.Sprint(cause), debug.Stack())
-			d.err = fmt.Errorf("%w by a bug in Troupe; its tasks go on, and opening it again adopts them: %s", command.ErrClosed, reason)
+			err = fmt.Errorf("%w by a bug in Troupe; its tasks go on, and opening it again adopts them: %s", command.ErrClosed, reason)
 		}
+		d.stop()
+		d.markStopped(err)
 	}()
 	d.loop = loop.New(loop.Options{
 		Kinds: d.config.Kinds,
@@ -256,11 +252,11 @@ func (d *Dispatcher) Call(ctx context.Context, cmd command.Command, onOutcome fu
 		return reply, nil
 	case <-ctx.Done():
 		return command.Reply{}, fmt.Errorf("the command may still take effect: %w", ctx.Err())
-	case <-d.done:
+	case <-d.Done():
 		if len(replies) > 0 {
 			return <-replies, nil
 		}
-		return command.Reply{}, d.err
+		return command.Reply{}, d.Err()
 	}
 }
 
@@ -273,8 +269,8 @@ func (d *Dispatcher) send(ctx context.Context, q queued) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-d.done:
-		return d.err
+	case <-d.Done():
+		return d.Err()
 	}
 }
 
@@ -290,20 +286,15 @@ func (d *Dispatcher) Stats() Stats {
 func (d *Dispatcher) Context() context.Context { return d.effects.ctx }
 
 // Done is closed when the loop has stopped.
-func (d *Dispatcher) Done() <-chan struct{} { return d.done }
+func (d *Dispatcher) Done() <-chan struct{} { return d.stopped.Done() }
 
 // Err is nil until the loop has stopped. Then it is a command.ErrClosed, with the bug that stopped it if one did.
-func (d *Dispatcher) Err() error {
-	if !wait.Closed(d.done) {
-		return nil
-	}
-	return d.err
-}
+func (d *Dispatcher) Err() error { return context.Cause(d.stopped) }
 
 // Close stops the loop, aborts the effects in flight, and waits within ctx for
 // them to return. It stops no task.
 func (d *Dispatcher) Close(ctx context.Context) error {
 	d.stop()
-	<-d.done
+	<-d.Done()
 	return d.effects.wait(ctx)
 }

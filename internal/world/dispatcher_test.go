@@ -57,6 +57,12 @@ func start(t *testing.T, config Config, world worldFunc, act func(*loop.Context,
 	if config.Notify == nil {
 		config.Notify = func(messages.Time, []effect.Notice) {}
 	}
+	if config.Now == nil {
+		config.Now = SteadyClock(time.Now())
+	}
+	if config.RedactTask == nil {
+		config.RedactTask = func(_ messages.TaskRef, text string) string { return text }
+	}
 	var err error
 	if r.Dispatcher, err = Start(config); err != nil {
 		t.Fatal(err)

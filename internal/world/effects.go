@@ -123,7 +123,7 @@ func (e *effects) handle(a *attempt) (result effect.Result) {
 	}()
 	// The parts of the world redact too. This is the last check before the journal.
 	redact := func(text string) string {
-		if task := a.route.SecretsOf; task.Alloc != "" && e.d.config.RedactTask != nil {
+		if task := a.route.SecretsOf; task.Alloc != "" {
 			text = e.d.config.RedactTask(task, text)
 		}
 		return e.d.config.Redact(text)

@@ -51,7 +51,7 @@ func execInTask(c *call) error {
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
-	defer every(ctx, heartbeat, func() {
+	defer wait.Every(ctx, heartbeat, func() {
 		if conn.WriteControl(websocket.PingMessage, nil, time.Time{}) != nil {
 			cancel()
 		}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -58,25 +57,10 @@ func (c *call) stream(contentType, beat string, produce func(*stream) error) err
 		return err
 	}
 	if beat != "" {
-		defer every(c.ctx, heartbeat, func() { _, _ = s.Write([]byte(beat)) })() // A failed write ends the request's context.
+		defer wait.Every(c.ctx, heartbeat, func() { _, _ = s.Write([]byte(beat)) })() // A failed write ends the request's context.
 	}
 	if err := produce(s); !errors.Is(err, troupe.ErrClosed) {
 		return err
 	}
 	return nil
-}
-
-// every calls work at intervals. Once stop has returned, work does not run.
-func every(ctx context.Context, interval time.Duration, work func()) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var worker sync.WaitGroup
-	worker.Go(func() {
-		for wait.Sleep(ctx, interval) == nil {
-			work()
-		}
-	})
-	return func() {
-		cancel()
-		worker.Wait()
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/wait"
+
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/cli/console"
 )
@@ -18,21 +20,17 @@ const (
 // runUnless runs output, and reports whether it returned before giveUp was true. If not, it keeps
 // running in the background.
 func runUnless(output func(), giveUp func() bool) bool {
-	done := make(chan struct{})
+	running, done := context.WithCancel(context.Background())
 	go func() {
-		defer close(done)
+		defer done()
 		output()
 	}()
-	for tick := time.Tick(50 * time.Millisecond); ; {
-		select {
-		case <-done:
-			return true
-		case <-tick:
-			if giveUp() {
-				return false
-			}
+	for wait.Sleep(running, 50*time.Millisecond) == nil {
+		if giveUp() {
+			return false
 		}
 	}
+	return true
 }
 
 // showBriefly runs output, but does not wait long for a blocked or slow stdout.

@@ -4,6 +4,7 @@ package wait
 import (
 	"context"
 	"iter"
+	"sync"
 	"time"
 )
 
@@ -19,6 +20,21 @@ func For[T any](ctx context.Context, c <-chan T) error {
 
 // Sleep waits for d. It returns ctx's error if that ends first.
 func Sleep(ctx context.Context, d time.Duration) error { return For(ctx, time.After(d)) }
+
+// Every calls work at intervals, until ctx ends. Once stop has returned, work does not run.
+func Every(ctx context.Context, interval time.Duration, work func()) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		for Sleep(ctx, interval) == nil {
+			work()
+		}
+	})
+	return func() {
+		cancel()
+		worker.Wait()
+	}
+}
 
 // Closed reports whether a channel on which nothing is sent has been closed.
 func Closed(c <-chan struct{}) bool {

@@ -108,24 +108,20 @@ func (h *helper) ask(q Question) Answer {
 // limit, because it cannot be cancelled.
 func (h *helper) watchdog() (stop func()) {
 	start := cpuTime()
-	ctx, cancel := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for slow := false; wait.Sleep(ctx, 10*time.Millisecond) == nil; {
-			switch used := cpuTime() - start; {
-			case os.Getppid() != h.parent:
-				os.Exit(0)
-			case memoryInUse() > maxMemory:
-				h.abort(outOfMemory())
-			case used > maxCPU:
-				h.abort(limitExceeded("it ran for more than %s of processor time; look for a loop without end", maxCPU))
-			case used > slowCPU && !slow:
-				slow = true
-				h.send(frame{Slow: true})
-			}
+	slow := false
+	return wait.Every(context.Background(), 10*time.Millisecond, func() {
+		switch used := cpuTime() - start; {
+		case os.Getppid() != h.parent:
+			os.Exit(0)
+		case memoryInUse() > maxMemory:
+			h.abort(outOfMemory())
+		case used > maxCPU:
+			h.abort(limitExceeded("it ran for more than %s of processor time; look for a loop without end", maxCPU))
+		case used > slowCPU && !slow:
+			slow = true
+			h.send(frame{Slow: true})
 		}
 	})
-	return func() { cancel(); watching.Wait() }
 }
 
 func (h *helper) abort(outcome Outcome) {
