@@ -32,9 +32,6 @@ func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Va
 		return Variable{}, err
 	}
 	saved, err := n.backend.Variables().Put(v.Namespace, v.Path, v.Items, ifIndex)
-	if conflict, ok := errors.AsType[*variables.ConflictError](err); ok {
-		saved = conflict.Current
-	}
 	return newVariable(saved), n.variableWritten(v.Namespace, v.Path, err)
 }
 
@@ -48,8 +45,8 @@ func (n *Node) DeleteVariable(ctx context.Context, namespace, path string, ifInd
 
 // variableWritten tells the backend about a successful write, and classifies the error of a failed one.
 func (n *Node) variableWritten(namespace, path string, err error) error {
-	switch _, conflict := errors.AsType[*variables.ConflictError](err); {
-	case conflict:
+	switch {
+	case errors.Is(err, variables.ErrConflict):
 		return backend.WithKind(ErrConflict, err)
 	case errors.Is(err, variables.ErrInvalid):
 		return backend.WithKind(ErrInvalid, err)

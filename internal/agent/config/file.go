@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -45,9 +44,6 @@ func (c *Config) readFile(path string, stdin io.Reader) error {
 	if bad, ok := errors.AsType[*text.Error](err); ok {
 		f.problems = append(f.problems, jobspec.Problem{File: f.name, Line: bad.Line, Message: bad.Reason})
 	} else if err != nil {
-		if failed, ok := errors.AsType[*fs.PathError](err); ok {
-			err = failed.Err
-		}
 		return fmt.Errorf("cannot read the config file %s: %w", f.name, err)
 	} else if body := f.parse(); body != nil {
 		f.readBody(body, "", c.settings(), c.repeatedBlocks(), map[string]int{})

@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -137,12 +136,10 @@ func lockDir(path string) (*os.File, error) {
 		}
 		if time.Now().After(deadline) {
 			dir.Close()
-			return nil, errLocked
+			return nil, ErrLocked
 		}
 	}
 }
-
-var errLocked = fmt.Errorf("%w; stop that node, or use another data directory", ErrLocked)
 
 // unlock releases the lock explicitly, because a memory mapping or a forked child would keep it after Close.
 func unlock(f *os.File) {

@@ -17,7 +17,7 @@ import (
 
 // The reasons for which Inspect or Open refuses a file. It leaves such a file untouched.
 var (
-	ErrLocked      = errors.New("another node is using it")
+	ErrLocked      = errors.New("another node is using it; stop that node, or use another data directory")
 	ErrNewerFormat = errors.New("a newer Troupe wrote it")
 	ErrDamaged     = errors.New("it is damaged")
 )
@@ -109,7 +109,7 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, file *os.File, err erro
 	case err == nil || errors.As(err, &errno):
 		return db, file, err
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, nil, errLocked
+		return nil, nil, ErrLocked
 	case errors.Is(err, ErrDamaged):
 		unlock(file) // bbolt panicked with the file mapped.
 		return nil, nil, err

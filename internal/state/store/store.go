@@ -29,12 +29,7 @@ var bucketNames = [...]string{Records: "records", Secrets: "secrets", Sources: "
 
 func (b Bucket) valid() bool { return b >= Records && b <= Meta }
 
-func (b Bucket) String() string {
-	if !b.valid() {
-		return fmt.Sprintf("bucket(%d)", uint8(b))
-	}
-	return bucketNames[b]
-}
+func (b Bucket) String() string { return bucketNames[b] }
 
 func (b Bucket) in(tx *bbolt.Tx) *bbolt.Bucket { return tx.Bucket([]byte(b.String())) }
 
@@ -172,7 +167,7 @@ func (s *Store) commit(b *batch) {
 func (w Write) check() error {
 	switch {
 	case !w.Bucket.valid():
-		return fmt.Errorf("there is no %s", w.Bucket)
+		return fmt.Errorf("there is no bucket %d", w.Bucket)
 	case w.Key == "":
 		return errors.New("a key is empty")
 	case len(w.Key) > bbolt.MaxKeySize:

@@ -33,6 +33,9 @@ const (
 // ErrInvalid is wrapped by the error for a variable that fails validation.
 var ErrInvalid = errors.New("invalid variable")
 
+// ErrConflict is wrapped by the error for a check-and-set that fails.
+var ErrConflict = errors.New("not the one given; read it again")
+
 // Variable is a set of items at a path. It encodes to JSON as Nomad's does.
 type Variable struct {
 	Namespace   string
@@ -42,16 +45,6 @@ type Variable struct {
 	CreateTime  int64 // Unix nanoseconds
 	ModifyTime  int64
 	Items       map[string]string `json:",omitempty"`
-}
-
-// ConflictError is a check-and-set that failed.
-type ConflictError struct {
-	// Current has only Namespace and Path if the variable does not exist.
-	Current Variable
-}
-
-func (e *ConflictError) Error() string {
-	return fmt.Sprintf("variable %q has modify index %d, which is not the one given; read it again", e.Current.Path, e.Current.ModifyIndex)
 }
 
 // Store holds a node's variables. An empty namespace means "default". It is safe
@@ -124,8 +117,8 @@ func (s *Store) List(namespace, prefix string) []Variable {
 }
 
 // Put sets a variable's items, durably. With cas it does so only if that is the
-// variable's modify index, which is 0 for one that does not exist. Equal items
-// change nothing.
+// variable's modify index, which is 0 for one that does not exist; else it returns the current
+// variable and ErrConflict. Equal items change nothing.
 func (s *Store) Put(namespace, path string, items map[string]string, cas *uint64) (Variable, error) {
 	namespace = cmp.Or(namespace, "default")
 	if err := check(namespace, path, items); err != nil {
@@ -161,7 +154,7 @@ func (s *Store) current(namespace, path string, cas *uint64) (Variable, error) {
 	v, _ := s.Get(namespace, path)
 	v.Namespace, v.Path = cmp.Or(namespace, "default"), path
 	if cas != nil && *cas != v.ModifyIndex {
-		return Variable{}, &ConflictError{Current: v}
+		return v, fmt.Errorf("variable %q has modify index %d, which is %w", path, v.ModifyIndex, ErrConflict)
 	}
 	return v, nil
 }

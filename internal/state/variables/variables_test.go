@@ -33,8 +33,8 @@ func TestCheckAndSetAndIndexSurviveReopening(t *testing.T) {
 	if index := <-woken; index != first.ModifyIndex {
 		t.Errorf("woken at %d, not at %d", index, first.ModifyIndex)
 	}
-	_, err := s.Put("default", "a/b", items, new(uint64))
-	if conflict, ok := errors.AsType[*ConflictError](err); !ok || conflict.Current.ModifyIndex != first.ModifyIndex {
+	current, err := s.Put("default", "a/b", items, new(uint64))
+	if !errors.Is(err, ErrConflict) || current.ModifyIndex != first.ModifyIndex {
 		t.Errorf("creating it twice: %v", err)
 	}
 	if same := must(s.Put("", "a/b", items, nil)); same.ModifyIndex != first.ModifyIndex {
