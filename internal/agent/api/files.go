@@ -25,26 +25,27 @@ const (
 	followInterval = 250 * time.Millisecond
 )
 
-// files returns the allocation's directory, and the request's path in it. The
+// withFile makes the handler of a route about a path in an allocation's directory. The
 // directory itself refuses secrets, and links that lead out.
-func (c *call) files() (dir fs.FS, name string, err error) {
-	name = path.Clean(strings.TrimLeft(c.query.Get("path"), "/"))
-	if !fs.ValidPath(name) {
-		return nil, "", errorWithStatus(http.StatusForbidden, "the path %.200q is not inside the allocation's directory", c.query.Get("path"))
+func withFile(handle func(c *call, dir fs.FS, name string) error) handler {
+	return func(c *call) error {
+		name := path.Clean(strings.TrimLeft(c.query.Get("path"), "/"))
+		if !fs.ValidPath(name) {
+			return errorWithStatus(http.StatusForbidden, "the path %.200q is not inside the allocation's directory", c.query.Get("path"))
+		}
+		dir, err := c.node.Files(c.ctx, troupe.AllocID(c.name))
+		if err != nil {
+			return err
+		}
+		return handle(c, dir, name)
 	}
-	dir, err = c.node.Files(c.ctx, troupe.AllocID(c.name))
-	return dir, name, err
 }
 
 func fileInfo(info fs.FileInfo) nomad.AllocFileInfo {
 	return nomad.AllocFileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime()}
 }
 
-func statFile(c *call) error {
-	dir, name, err := c.files()
-	if err != nil {
-		return err
-	}
+func statFile(c *call, dir fs.FS, name string) error {
 	info, err := fs.Stat(dir, name)
 	if err != nil {
 		return err
@@ -58,11 +59,7 @@ func statFile(c *call) error {
 	return c.respond(shown)
 }
 
-func listFiles(c *call) error {
-	dir, name, err := c.files()
-	if err != nil {
-		return err
-	}
+func listFiles(c *call, dir fs.FS, name string) error {
 	if info, err := fs.Stat(dir, name); err == nil && !info.IsDir() {
 		return badRequest("%q is not a directory", name)
 	}
@@ -105,10 +102,9 @@ func (c *call) limitParam() int64 {
 	return cmp.Or(c.intParam("limit"), math.MaxInt64)
 }
 
-func readFile(c *call) error {
+func readFile(c *call, dir fs.FS, name string) error {
 	offset, limit := c.intParam("offset"), c.limitParam()
-	dir, name, err := c.files()
-	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
@@ -141,10 +137,9 @@ func (c *call) streamFrames(file string, offset int64, produce func(*frames) err
 	return c.stream("application/json", "{}\n", func(s *stream) error { return produce(&frames{s, file, offset}) })
 }
 
-func streamFile(c *call) error {
+func streamFile(c *call, dir fs.FS, name string) error {
 	offset, fromEnd, follow := c.intParam("offset"), c.choiceParam("origin", "start", "end"), c.boolParam("follow", true)
-	dir, name, err := c.files()
-	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
+	if err := cmp.Or(c.err, c.acquireStream()); err != nil {
 		return err
 	}
 	file, info, err := openRegular(dir, name)
