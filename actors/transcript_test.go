@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors"
-	"github.com/troupe/troupe/internal/sim/transcript"
+	"github.com/troupe/troupe/internal/test/transcript"
 )
 
 // TestTranscripts runs the scripts in testdata. Package transcript explains their
