@@ -3,8 +3,12 @@ package troupe
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
+	"github.com/ryanuber/go-glob"
 
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/jobspec"
@@ -50,6 +54,9 @@ func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Prob
 	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators})
 	if job.spec != nil {
 		problems = n.config.checkJob(n.backend.Info(job.spec), job.spec, problems)
+		for _, why := range n.config.checkLocation(file.Job) {
+			problems = append(problems, jobspec.Problem{Where: fmt.Sprintf("job %q", job.spec.Key.ID), Message: why})
+		}
 	}
 	return job, problems
 }
@@ -59,4 +66,23 @@ func (n *Node) send(ctx context.Context, cmd command.Command, job *admitted, sub
 	receipt, err := n.call(ctx, cmd, &backend.Attachments{Spec: job.spec.Spec, Source: job.source(submission), Credentials: job.credentials})
 	receipt.Warnings = job.warnings
 	return receipt, err
+}
+
+// checkLocation refuses a job that is meant for somewhere else than the config says that the node is.
+func (c *Config) checkLocation(job *api.Job) (refusals []string) {
+	check := func(key, own string, wanted []string) {
+		if own != "" && len(wanted) > 0 && !slices.ContainsFunc(wanted, func(pattern string) bool { return glob.Glob(pattern, own) }) {
+			refusals = append(refusals, fmt.Sprintf("the job is for %s %q, and the node's config says %s = %q; change one of them", key, strings.Join(wanted, ", "), key, own))
+		}
+	}
+	named := func(value *string, anywhere ...string) []string {
+		if value == nil || *value == "" || slices.Contains(anywhere, *value) {
+			return nil
+		}
+		return []string{*value}
+	}
+	check("datacenter", c.Datacenter, job.Datacenters)
+	check("region", c.Region, named(job.Region, api.GlobalRegion))
+	check("node_pool", c.Pool, named(job.NodePool, api.NodePoolDefault, api.NodePoolAll))
+	return refusals
 }

@@ -26,7 +26,8 @@ type Config struct {
 
 	// Name is ${node.unique.name}. The default is the machine's host name. [name]
 	Name string
-	// Datacenter is ${node.datacenter}. The default is "dc1". [datacenter]
+	// Datacenter is ${node.datacenter}. The default is "dc1". If it is set, jobs
+	// for other datacenters are refused, and so it is with Region and Pool. [datacenter]
 	Datacenter string
 	// Region is ${node.region}. The default is "global". [region]
 	Region string
@@ -36,6 +37,12 @@ type Config struct {
 	Pool string
 	// Meta holds the values of ${meta.NAME}. [meta]
 	Meta map[string]string
+
+	// MemoryMB is the memory that allocations share. The default is the machine's; a simulated
+	// node then has no limit. [memory_total_mb]
+	MemoryMB int
+	// AllowOvercommit places allocations whose memory does not fit. [allow_overcommit]
+	AllowOvercommit bool
 
 	// Address is the IP address on which ports are bound and services are
 	// advertised. The default is that of the default route, which the node follows as it

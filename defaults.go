@@ -23,9 +23,6 @@ const (
 // withDefaults returns a validated copy of the config that shares no map or slice with it. The
 // defaults that depend on the machine, Name and Address, are left to the backend.
 func (c Config) withDefaults() (Config, error) {
-	c.Datacenter = cmp.Or(c.Datacenter, "dc1")
-	c.Region = cmp.Or(c.Region, "global")
-	c.Pool = cmp.Or(c.Pool, "default")
 	c.MinPort, c.MaxPort = cmp.Or(c.MinPort, 20000), cmp.Or(c.MaxPort, 32000)
 	c.Vault.PollInterval = cmp.Or(c.Vault.PollInterval, 5*time.Minute)
 	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
@@ -91,6 +88,7 @@ func (c *Config) validate() error {
 		need(grant.Job != "" && len(grant.Paths) > 0, `variable_grant %d needs a job, or "*", and at least one path`, i+1)
 	}
 	need(c.Vault.Address != "" || c.Vault.TokenFunc == nil, "a Vault TokenFunc needs vault.address, where its tokens are used")
+	need(c.MemoryMB >= 0, "memory_total_mb must not be negative")
 	need(c.Vault.PollInterval > 0, "vault.poll_interval must not be negative")
 	need(c.Artifacts.MaxSize > 0 && c.Artifacts.MaxFiles > 0 && c.Artifacts.Timeout > 0, "artifact.max_size, artifact.max_files and artifact.timeout must not be negative")
 	need(c.KeepFor > 0 && c.KeepAllocs > 0, "gc.keep_for and gc.keep_allocs must not be negative")

@@ -43,8 +43,13 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 	if len(old.Status.Versions) > 0 {
 		plan.Version = old.Status.Versions[0].Number
 	}
-	allocs := convert(n.view.Allocs(plan.Job, ""), func(a view.Alloc) messages.AllocStatus { return a.Status })
+	allocs := convert(n.view.Allocs(JobKey{}, ""), func(a view.Alloc) messages.AllocStatus { return a.Status })
 	groups := scheduler.Plan(new(n.backend.Info(job.spec)), job.spec, allocs, unchanged)
-	plan.Groups = convert(groups, func(g scheduler.GroupPlan) GroupPlan { return GroupPlan(g) })
+	plan.Groups = convert(groups, func(g scheduler.GroupPlan) GroupPlan {
+		if unchanged {
+			g.Unplaced = old.Status.Unplaced[g.Group]
+		}
+		return GroupPlan(g)
+	})
 	return plan, nil
 }

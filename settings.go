@@ -1,6 +1,7 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -24,7 +25,8 @@ func (c *Config) info() Info {
 	}
 	return Info{
 		Drivers: traits, Attributes: attributes,
-		Name: c.Name, Datacenter: c.Datacenter, Region: c.Region, Class: c.Class, Pool: c.Pool, Meta: c.Meta,
+		Name: c.Name, Datacenter: cmp.Or(c.Datacenter, "dc1"), Region: cmp.Or(c.Region, "global"), Class: c.Class, Pool: cmp.Or(c.Pool, "default"),
+		Meta: c.Meta, MemoryMB: c.MemoryMB, Overcommit: c.AllowOvercommit,
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
 		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
 		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",

@@ -140,6 +140,9 @@ type Traits struct {
 	EnvoyImage bool
 	// QuickStart says that Start downloads nothing, so the node may limit how many starts run at once.
 	QuickStart bool
+	// LimitsMemory says that a task cannot use more than its Resources allow. The memory that
+	// its job states then counts against the node's.
+	LimitsMemory bool
 }
 
 // ID names one run of a task. Each restart is a new run.

@@ -32,6 +32,6 @@ job "web" {
 		fmt.Println(job.Key, job.Type, job.Groups[0].Count)
 	}
 	// Output:
-	// web.nomad.hcl:5: warning: job "web": datacenters is ignored: there is only one node
+	// web.nomad.hcl:5: warning: job "web": datacenters is ignored: a node runs the job, unless its config says that it is somewhere else
 	// web service 3
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -83,7 +84,10 @@ func (g *groupCompiler) tasks() {
 		} else if task.Leader {
 			leader = task.Name
 		}
-		g.spec.Tasks = append(g.spec.Tasks, g.task(at, task))
+		spec := g.task(at, task)
+		// A job that was read from an API has a version, and has been given every default.
+		spec.Resources.StatedDefault = !spec.StatesMemory() && g.writtenJob.Version == nil && value(g.writtenResources(i)).MemoryMB != nil
+		g.spec.Tasks = append(g.spec.Tasks, spec)
 		g.spec.Constraints = append(g.spec.Constraints, compileConstraints(at, task.Constraints)...)
 	}
 	if !slices.ContainsFunc(g.spec.Tasks, func(t messages.Task) bool { return t.Hook == messages.Main }) {
@@ -93,12 +97,24 @@ func (g *groupCompiler) tasks() {
 
 // taskSite returns a task's site. That of an injected task is its service's sidecar_task block, or else the connect block.
 func (g *groupCompiler) taskSite(i int) site {
-	at, task := g.at.item("task", i), g.group.Tasks[i]
+	at := g.at.item("task", i)
 	if i >= len(g.written.Tasks) {
-		service := slices.IndexFunc(g.group.Services, func(s *api.Service) bool { return kindOf(roleOf(s)) == task.Kind })
-		at = g.at.item("service", service).key("connect").key("sidecar_task")
+		at = g.at.item("service", g.serviceOfProxy(i)).key("connect").key("sidecar_task")
 	}
-	return at.named("task", task.Name)
+	return at.named("task", g.group.Tasks[i].Name)
+}
+
+// serviceOfProxy returns the index of the service for which a task was injected.
+func (g *groupCompiler) serviceOfProxy(task int) int {
+	return slices.IndexFunc(g.group.Services, func(s *api.Service) bool { return kindOf(roleOf(s)) == g.group.Tasks[task].Kind })
+}
+
+// writtenResources returns a task's resources block without defaults, or nil.
+func (g *groupCompiler) writtenResources(task int) *api.Resources {
+	if task < len(g.written.Tasks) {
+		return g.written.Tasks[task].Resources
+	}
+	return value(g.written.Services[g.serviceOfProxy(task)].Connect.SidecarTask).Resources
 }
 
 // taskName checks a reference to a task of the group. If the reference is not needed, a wrong one is dropped with a
@@ -132,7 +148,15 @@ func compileVolumes(parent site, volumes map[string]*api.VolumeRequest) []messag
 		} else {
 			oneOf(at, "type", volume.Type, "host", "")
 		}
-		list = append(list, messages.Volume{Name: name, Source: required(at, "source", volume.Source), ReadOnly: volume.ReadOnly})
+		oneOf(at, "attachment_mode", volume.AttachmentMode, "file-system", "")
+		mode := oneOf(at, "access_mode", volume.AccessMode, "", "single-node-reader-only", "single-node-writer", "single-node-single-writer",
+			"single-node-multi-writer", "multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer")
+		if strings.HasSuffix(mode, "reader-only") && !volume.ReadOnly {
+			at.key("access_mode").errorf("access_mode %q needs read_only = true", mode)
+		}
+		list = append(list, messages.Volume{
+			Name: name, Source: required(at, "source", volume.Source), ReadOnly: volume.ReadOnly, SingleWriter: strings.HasSuffix(mode, "single-writer"),
+		})
 	}
 	return list
 }
@@ -143,10 +167,12 @@ func (g *groupCompiler) update() messages.Update {
 	switch {
 	case g.kind().Finite() && explicit && u != nil && *u.MaxParallel != 0:
 		at.errorf("a %s job takes no update block; remove it", g.kind())
-	case g.kind() != messages.ServiceJob:
+	case g.kind().Finite():
 		g.ignoreRollout(fmt.Sprintf("a %s job has no rollout, so a new version replaces the old at once, whatever its health", g.kind()))
 	case u == nil || *u.MaxParallel == 0:
 		g.ignoreRollout("max_parallel = 0 turns rollouts off")
+	case g.perNode() && *u.Canary > 0:
+		at.key("canary").warnf("update.canary is ignored: a system job's canaries are a share of the nodes, and there is only one node")
 	}
 	if g.kind().Finite() || u == nil {
 		return messages.Update{}
@@ -196,7 +222,7 @@ func (g *groupCompiler) ignoreRollout(reason string) {
 	}
 	warn(g.at, value(g.written.Update))
 	// If a group turns rollouts off for itself, the job's block may still apply to the other groups.
-	if g.kind() != messages.ServiceJob || value(g.written.Update).MaxParallel == nil || len(g.job.TaskGroups) == 1 {
+	if g.kind().Finite() || value(g.written.Update).MaxParallel == nil || len(g.job.TaskGroups) == 1 {
 		warn(g.jobAt, value(g.writtenJob.Update))
 	}
 }

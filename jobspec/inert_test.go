@@ -10,7 +10,7 @@ func TestWhatAJobsTypeMakesIdleIsAWarning(t *testing.T) {
 	of := func(kind, text string) string { return inJob("type = \"" + kind + "\"\n" + text) }
 	off := block("update", "max_parallel = 0", "auto_revert = true")
 	verdicts(t, true, map[string]string{
-		`:4: warning: job "j": update.canary and update.min_healthy_time (line 5) are ignored: a system job has no rollout`: of("system",
+		`:4: warning: job "j": update.canary is ignored: a system job's canaries are a share of the nodes`: of("system",
 			block("update", "canary = 1", `min_healthy_time = "10s"`)),
 
 		"update.auto_revert is ignored: a batch job has no rollout":    of("batch", off),

@@ -120,7 +120,7 @@ func proxyTask(role messages.Role, group *api.TaskGroup) *api.Task {
 				"--disable-hot-restart",
 			},
 		},
-		Resources:     &api.Resources{CPU: new(250), MemoryMB: new(128)},
+		Resources:     &api.Resources{CPU: new(250), MemoryMB: new(messages.DefaultProxyMemoryMB)},
 		LogConfig:     &api.LogConfig{MaxFiles: new(2), MaxFileSizeMB: new(2)},
 		ShutdownDelay: 5 * time.Second,
 	}

@@ -1,8 +1,10 @@
 package jobspec
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // A job's time zone must not depend on what this machine has installed.
@@ -196,7 +198,10 @@ func compileConstraints(parent site, constraints []*api.Constraint) []messages.C
 			api.ConstraintSetContains, api.ConstraintSetContainsAll, api.ConstraintSetContainsAny,
 			api.ConstraintAttributeIsSet, api.ConstraintAttributeIsNotSet,
 			api.ConstraintDistinctHosts, api.ConstraintDistinctProperty)
-		if isSpreadConstraint(c) {
+		if operator == api.ConstraintDistinctHosts {
+			if c.RTarget != "false" {
+				list = append(list, messages.Constraint{Operator: operator})
+			}
 			continue
 		}
 		required(at, "attribute", c.LTarget)
@@ -205,6 +210,10 @@ func compileConstraints(parent site, constraints []*api.Constraint) []messages.C
 		case api.ConstraintAttributeIsSet, api.ConstraintAttributeIsNotSet:
 			if c.RTarget != "" {
 				at.errorf("the operator %s takes no value", operator)
+			}
+		case api.ConstraintDistinctProperty:
+			if limit, _ := strconv.Atoi(cmp.Or(c.RTarget, "1")); limit < 1 {
+				at.key("value").errorf("the value of a distinct_property constraint is a number of allocations, from 1 up")
 			}
 		case api.ConstraintRegex:
 			_, err = regexp.Compile(c.RTarget)
@@ -219,9 +228,4 @@ func compileConstraints(parent site, constraints []*api.Constraint) []messages.C
 		list = append(list, messages.Constraint{Left: c.LTarget, Operator: operator, Right: c.RTarget})
 	}
 	return list
-}
-
-// isSpreadConstraint reports whether a constraint is about spreading allocations over nodes, rather than about one node.
-func isSpreadConstraint(c *api.Constraint) bool {
-	return c.Operand == api.ConstraintDistinctHosts || c.Operand == api.ConstraintDistinctProperty
 }

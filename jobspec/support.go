@@ -39,6 +39,7 @@ func (r rule) unless(neutral any) rule {
 // Keys that are ignored for one reason share one warning.
 var (
 	oneNode            = ignore("there is only one node")
+	anywhere           = ignore("a node runs the job, unless its config says that it is somewhere else")
 	noIdentity         = ignore("no workload identity token is issued")
 	noConsulNamespaces = ignore("services and templates use Consul's default namespace").unless("default")
 	obsolete           = ignore("Nomad no longer acts on it either")
@@ -47,7 +48,7 @@ var (
 
 // The blocks whose effect depends on the job's type.
 var (
-	updateByType = remark("For `service` jobs. A `system` job has no rollout, nor has a group with `max_parallel = 0`: there the keys for " +
+	updateByType = remark("For `service` and `system` jobs. A `system` job has a rollout only with this block, and no canaries. With `max_parallel = 0` there is none, and the keys for " +
 		"health, deadlines, canaries and reverting are ignored with a warning. Refused in `batch` and `sysbatch` jobs, unless `max_parallel` is 0.")
 	rescheduleByType = remark("For `service` and `batch` jobs. Ignored with a warning in `system` and `sysbatch` jobs.")
 )
@@ -78,7 +79,7 @@ func (s section) rule(key string) (rule, bool) {
 var language = []section{
 	of[api.Job]("job", "namespace id name type constraint group periodic parameterized meta", map[string]rule{
 		"update": updateByType, "reschedule": rescheduleByType,
-		"region": oneNode.unless("global"), "datacenters": oneNode.unless([]string{"*"}), "node_pool": oneNode.unless("default"),
+		"region": anywhere.unless("global"), "datacenters": anywhere.unless([]string{"*"}), "node_pool": anywhere.unless("default"),
 		"all_at_once": oneNode, "affinity": oneNode, "spread": oneNode, "migrate": oneNode,
 		"priority":    ignore("no job ever evicts another").unless(50),
 		"ui":          ignore("Troupe has no web interface"),
@@ -103,7 +104,7 @@ var language = []section{
 		"schedule":   refuse("use a periodic job"),
 	}),
 	of[api.Constraint]("constraint", "attribute value", map[string]rule{
-		"operator": remark("`distinct_hosts` and `distinct_property` are ignored with a warning: there is only one node."),
+		"operator": remark("`distinct_hosts` and `distinct_property` hold as on a cluster of one node: [further allocations stay unplaced](jobs.md#placement)."),
 	}),
 	of[api.UpdateStrategy]("update", "max_parallel health_check min_healthy_time healthy_deadline progress_deadline canary auto_revert auto_promote",
 		map[string]rule{"stagger": oneNode.unless(30 * time.Second)}),
@@ -122,13 +123,14 @@ var language = []section{
 	}),
 	of[api.EphemeralDisk]("ephemeral_disk", "sticky", map[string]rule{
 		"migrate": remark("The same as `sticky`."),
-		"size":    oneNode.unless(300),
+		"size":    ignore("Nomad does not limit a disk to it either, and Troupe reserves no space").unless(300),
 	}),
-	of[api.VolumeRequest]("volume", "source read_only", map[string]rule{
-		"type":   remark("`host`. CSI volumes are refused."),
-		"sticky": oneNode, "access_mode": oneNode, "attachment_mode": oneNode,
-		"mount_options": ignore("a host volume is mounted as it is"),
-		"per_alloc":     refuse("give each allocation a group and a volume of its own"),
+	of[api.VolumeRequest]("volume", "source read_only sticky", map[string]rule{
+		"type":            remark("`host`. CSI volumes are refused."),
+		"access_mode":     remark("A `single-writer` mode allows [one writing allocation](jobs.md#placement) on the node, of any job. A `reader-only` one needs `read_only`."),
+		"attachment_mode": remark("`file-system`."),
+		"mount_options":   refuse("a host volume is mounted with the options that the host has for it"),
+		"per_alloc":       refuse("give each allocation a group and a volume of its own"),
 	}),
 	of[api.VolumeMount]("volume_mount", "volume destination read_only", map[string]rule{
 		"propagation_mode": ignore("mounts are always private").unless("private"),

@@ -60,10 +60,6 @@ func (s *supportChecker) block(at site, block reflect.Value) {
 		if id := b.Identity; id != nil && (id.Env || id.File) { // a server adds one with neither to every task
 			s.ignore(at.key("identity"), "identity", noIdentity.reason)
 		}
-	case api.Constraint:
-		if isSpreadConstraint(&b) && b.RTarget != "false" {
-			s.ignore(at, b.Operand, oneNode.reason)
-		}
 	}
 	rules := sectionOf(block.Type())
 	for _, field := range parse.Fields(block.Type()) {

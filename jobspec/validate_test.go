@@ -168,24 +168,29 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 	verdicts(t, false, map[string]string{
 		":2: job \"j\": multiregion is not supported": inJob("multiregion {}"),
 
-		"CSI volumes are not supported":      inGroup(block(`volume "v"`, `type = "csi"`, `source = "s"`)),
-		"csi_plugin is not supported":        inTask("csi_plugin {}"),
-		`CNI networks (mode "cni/x")`:        inGroup(`network { mode = "cni/x" }`),
-		`the driver "java" is not supported`: withDriver("java", "", ""),
-		"resources.device is not supported":  inTask(block("resources", `device "gpu" {}`)),
-		"proxy.transparent_proxy is not":     inSidecar(block("proxy", "transparent_proxy {}")),
-		"artifacts from s3 sources":          inTask(`artifact { source = "s3::https://a.test/b" }`),
-		"artifacts from file sources":        inTask(`artifact { source = "/srv/x" }`),
-		"config: runtime is not supported":   withDriver("docker", "image = \"i\"\nruntime = \"runsc\"", ""),
-		"raw_exec cannot mount":              strings.Replace(inGroup(`volume "v" { source = "s" }`), `driver = "exec"`, block("volume_mount", `volume = "v"`, `destination = "/v"`)+`driver = "raw_exec"`, 1),
+		"CSI volumes are not supported":         inGroup(block(`volume "v"`, `type = "csi"`, `source = "s"`)),
+		"csi_plugin is not supported":           inTask("csi_plugin {}"),
+		`CNI networks (mode "cni/x")`:           inGroup(`network { mode = "cni/x" }`),
+		`the driver "java" is not supported`:    withDriver("java", "", ""),
+		"resources.device is not supported":     inTask(block("resources", `device "gpu" {}`)),
+		"proxy.transparent_proxy is not":        inSidecar(block("proxy", "transparent_proxy {}")),
+		"artifacts from s3 sources":             inTask(`artifact { source = "s3::https://a.test/b" }`),
+		"artifacts from file sources":           inTask(`artifact { source = "/srv/x" }`),
+		"needs read_only = true":                inGroup(block(`volume "v"`, `source = "s"`, `access_mode = "single-node-reader-only"`)),
+		`access_mode is "one-writer"`:           inGroup(block(`volume "v"`, `source = "s"`, `access_mode = "one-writer"`)),
+		`attachment_mode is "block-device"`:     inGroup(block(`volume "v"`, `source = "s"`, `attachment_mode = "block-device"`)),
+		"volume.mount_options is not supported": inGroup(block(`volume "v"`, `source = "s"`, `mount_options { mount_flags = ["noexec"] }`)),
+		"is a number of allocations":            inGroup(block("constraint", `distinct_property = "${meta.rack}"`, `value = "many"`)),
+		"config: runtime is not supported":      withDriver("docker", "image = \"i\"\nruntime = \"runsc\"", ""),
+		"raw_exec cannot mount":                 strings.Replace(inGroup(`volume "v" { source = "s" }`), `driver = "exec"`, block("volume_mount", `volume = "v"`, `destination = "/v"`)+`driver = "raw_exec"`, 1),
 	})
 }
 
 func TestWhatIsIgnoredOrNeedsConsentIsAWarning(t *testing.T) {
 	docker := func(config string) string { return withDriver("docker", "image = \"i\"\n"+config, "") }
 	verdicts(t, true, map[string]string{
-		`:2: warning: job "j": datacenters, spread (line 3), affinity (line 4) and distinct_hosts (line 5) are ignored: there is only one node`: inJob(
-			"datacenters = [\"a\"]\nspread {}\naffinity {}\nconstraint { distinct_hosts = true }\naffinity {}"),
+		`:2: warning: job "j": all_at_once, spread (line 3) and affinity (line 4) are ignored: there is only one node`: inJob(
+			"all_at_once = true\nspread {}\naffinity {}\nconstraint { distinct_hosts = true }\naffinity {}"),
 
 		`no task "gone"`:                inGroup(service(`task = "gone"`)),
 		"identity is ignored":           inTask(`identity { env = true }`),

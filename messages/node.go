@@ -26,6 +26,10 @@ type Node struct {
 	MaxPort      int
 	Drivers      map[string]DriverTraits
 
+	// MemoryMB is the memory that allocations share, or 0 if that is not known. Overcommit lets them ask for more.
+	MemoryMB   int  `json:",omitempty"`
+	Overcommit bool `json:",omitempty"`
+
 	// FollowAddress says that Address was found on the machine and not configured, so it may change.
 	FollowAddress bool `json:",omitempty"`
 
@@ -73,6 +77,8 @@ type DriverTraits struct {
 	StopSignal  Signal `json:",omitempty"`
 	EnvoyImage  bool   `json:",omitempty"`
 	QuickStart  bool   `json:",omitempty"`
+
+	LimitsMemory bool `json:",omitempty"`
 }
 
 // AllocID is an allocation's id, usually a UUID. It is safe as a file name.

@@ -205,6 +205,7 @@ type Port struct {
 type Volume struct {
 	Name, Source string
 	ReadOnly     bool
+	SingleWriter bool `json:",omitempty"` // no other allocation may write to it meanwhile
 }
 
 // Update says how a new version replaces the old. MaxParallel 0 means all at

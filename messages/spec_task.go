@@ -67,6 +67,21 @@ type Resources struct {
 	MemoryMB    int
 	MemoryMaxMB int `json:",omitempty"`
 	SecretsMB   int `json:",omitempty"` // 0 means 1
+
+	// StatedDefault says that the job states MemoryMB, and that it is the same as the default.
+	StatedDefault bool `json:",omitempty"`
+}
+
+// The memory of a task whose job states none.
+const (
+	DefaultMemoryMB      = 300
+	DefaultProxyMemoryMB = 128
+)
+
+// StatesMemory reports whether the task's memory is what its job asks for, and not a default.
+func (t *Task) StatesMemory() bool {
+	r := t.Resources
+	return r.StatedDefault || r.MemoryMB != DefaultMemoryMB && (!t.Role.Proxy() || r.MemoryMB != DefaultProxyMemoryMB)
 }
 
 // RestartPolicy says what happens when a task ends and should not have.

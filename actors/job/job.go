@@ -60,6 +60,7 @@ type job struct {
 	// ShutdownStop is how the job has been stopped for a shutdown.
 	ShutdownStop messages.StopOptions
 
+	Room       room
 	Launches   launches
 	NodeChecks map[string]loop.Retry // by group, while a rollout waits for one
 
@@ -77,6 +78,8 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 		if a := j.find(messages.AllocID(loop.NameOf(c.From()))); a != nil {
 			j.onReport(c, a, m)
 		}
+	case peer.NodeUsage:
+		j.Room.Others = &m.Others
 	case peer.Gone:
 		if a := j.find(messages.AllocID(loop.NameOf(m.Who))); a != nil {
 			a.Record.Broken = true
@@ -112,6 +115,7 @@ func (j *job) recover(c *loop.Context) {
 	}
 	if len(j.Record.Versions) > 0 {
 		j.schedule(c, (*scheduler.Pass).RestartDeadlines)
+		j.declareUsage(c, false) // before any job settles, and takes it for free
 	}
 }
 
@@ -203,7 +207,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	r, spec := &j.Record, j.spec(c)
 	status := messages.JobStatus{
 		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
-		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced, Notes: j.Notes, NextLaunch: j.Launches.Next,
+		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced(), Notes: j.Notes, NextLaunch: j.Launches.Next,
 		Failed: j.failed(), Recovering: j.Recovering,
 	}
 	for _, d := range j.Scheduler.Record.Deployments {

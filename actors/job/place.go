@@ -13,7 +13,11 @@ import (
 // onPlace takes an assignment from an outside scheduler.
 func (j *job) onPlace(c *loop.Context, m command.Place) {
 	r, next := &j.Record, m.Alloc
-	if refusal := j.checkPlace(c, m); !refusal.Fault.OK() {
+	refusal := j.checkPlace(c, m)
+	if j.Room.WantedSince == 0 { // the node has told it for this command alone
+		j.Room.Others = nil
+	}
+	if !refusal.Fault.OK() {
 		c.Reply(refusal)
 		return
 	}
@@ -34,6 +38,7 @@ func (j *job) onPlace(c *loop.Context, m command.Place) {
 	}
 	unchanged := a != nil && codec.Equal(next, a.Record.Assignment)
 	j.track(j.assign(c, next))
+	j.declareUsage(c, false)
 	j.acknowledge(c, unchanged)
 }
 
@@ -57,6 +62,9 @@ func (j *job) checkPlace(c *loop.Context, m command.Place) command.Reply {
 	}
 	if why := scheduler.CheckFit(c.Node(), m.Job, m.Job.Group(next.Group)); why != "" {
 		return refuse(effect.Fatal, false, "group %q does not fit this node: %s", next.Group, why)
+	}
+	if why := j.Scheduler.CheckRoom(c, m.Job, *next, j.Room.Others); why != "" {
+		return refuse(effect.Busy, false, "group %q does not fit this node now: %s", next.Group, why)
 	}
 	return command.Reply{}
 }

@@ -1,13 +1,16 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
 )
 
 // idle reports whether the job leaves its scheduler, and its periodic schedule, nothing to do.
@@ -17,7 +20,7 @@ func (j *job) idle() bool { return j.Record.Stopped || j.Record.Placed }
 func (j *job) schedule(c *loop.Context, decide func(*scheduler.Pass)) scheduler.Decisions {
 	r := &j.Record
 	pass := j.Scheduler.Begin(c, scheduler.Job{
-		Key: r.Key, Versions: r.Versions, Idle: j.idle(),
+		Key: r.Key, Versions: r.Versions, Idle: j.idle(), Others: j.Room.Others,
 		HasData: func(group string, index int) bool { return j.dataAt(c, group, index) != nil },
 	})
 	decide(pass)
@@ -43,6 +46,23 @@ func (j *job) reconcile(c *loop.Context) {
 	allocs := j.schedule(c, (*scheduler.Pass).Reconcile)
 	j.Notes, j.Recovering, j.Pending = slices.Concat(deployment.Notes, allocs.Notes), allocs.Recovering, allocs.Pending
 	j.checkNode(c, allocs.NodeChecks)
+	j.declareUsage(c, allocs.WantsRoom)
+}
+
+// room is what a job knows of the others while it wants more of the node.
+type room struct {
+	WantedSince messages.Time
+	Others      *peer.Usage
+}
+
+// declareUsage tells the node what the job holds, and whether it wants to know what the others do.
+func (j *job) declareUsage(c *loop.Context, wantsRoom bool) {
+	if j.Room.WantedSince = cmp.Or(j.Room.WantedSince, c.Now()); !wantsRoom {
+		j.Room = room{}
+	}
+	j.schedule(c, func(p *scheduler.Pass) {
+		c.Declare(c.Parent(), peer.JobUsage{Usage: p.Usage(), WaitingSince: j.Room.WantedSince})
+	})
 }
 
 // track tells the scheduler of an assignment that it did not make.

@@ -40,6 +40,7 @@ type node struct {
 	Address   loop.Retry
 	Keeper    loop.Retry
 	Drain     drain
+	Usage     usage
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
 }
@@ -50,6 +51,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Children, n.ToPrune = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
+		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}, Waiting: map[peer.Addr]messages.Time{}}
 		n.spawnChildren(c)
 	case peer.Gone:
 		n.Drain.onGone(m.Who)
@@ -61,6 +63,8 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case peer.JobReport:
 		n.Drain.onJobReport(c.From(), m.Remaining)
 		n.onReport(c, m)
+	case peer.JobUsage:
+		n.Usage.onJobUsage(c, c.From(), m)
 	case peer.ServerReport:
 		n.Drain.onServerReport(c.From(), m)
 	case peer.AllocClaim:
@@ -136,7 +140,11 @@ func (n *node) route(c *loop.Context, m command.Command) {
 		c.Refuse(effect.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
 		return
 	}
-	c.Send(c.Spawn(job.Kind, name), m)
+	addr := c.Spawn(job.Kind, name)
+	if _, ok := m.(command.Place); ok { // it is answered at once
+		n.Usage.inform(c, addr)
+	}
+	c.Send(addr, m)
 	if stop, ok := m.(command.StopJob); ok && stop.Purge {
 		for _, child := range slices.Sorted(maps.Keys(n.Children[name])) {
 			n.purge(c, n.Children[name][child].Key, stop.StopOptions)

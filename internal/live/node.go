@@ -117,6 +117,7 @@ func newNode(config Config) (_ *Node, err error) {
 	info.FollowAddress, info.Address = info.Address == "", machine.Address
 	info.Name, info.BootID, info.Attributes = cmp.Or(info.Name, machine.Hostname, "localhost"), machine.BootID, machine.Attributes()
 	maps.Copy(info.Attributes, config.Node.Attributes)
+	info.MemoryMB = cmp.Or(info.MemoryMB, int(machine.MemoryBytes>>20))
 	info.AllocDir = filepath.Join(config.DataDir, allocsDir)
 	client := keeper.NewClient(filepath.Join(config.DataDir, keeper.DirName), config.Logger)
 	// The view changes less often than once a microsecond, so this is above every index of an earlier node.

@@ -63,7 +63,7 @@ func All() []Message {
 	return []Message{
 		Boot{}, Started{}, Timer{}, Gone{}, InjectPanic{},
 
-		JobReport{}, AllocClaim{}, ServerReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
+		JobReport{}, JobUsage{}, NodeUsage{}, AllocClaim{}, ServerReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
 		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},

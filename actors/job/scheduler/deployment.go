@@ -55,7 +55,8 @@ func (p *Pass) keepsOldVersion(group string) bool {
 
 // deploys reports whether a group's new versions are rolled out by a deployment.
 func (p *Pass) deploys(group *messages.Group) bool {
-	return p.spec.Type == messages.ServiceJob && !p.job.Idle && group.Update.MaxParallel > 0 && p.spec.Wanted(group.Name) > 0
+	rolls := p.spec.Type == messages.ServiceJob || p.spec.Type == messages.SystemJob && group.Update.Explicit
+	return rolls && !p.job.Idle && group.Update.MaxParallel > 0 && p.spec.Wanted(group.Name) > 0
 }
 
 // StartDeployment begins the rollout of the current version. One that has been stable before may skip its canaries.

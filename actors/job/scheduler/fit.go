@@ -14,11 +14,11 @@ func (p *Pass) checkFit() {
 	if p.FitChecked == p.spec.Spec {
 		return
 	}
-	p.FitChecked, p.Unplaced = p.spec.Spec, map[string]string{}
+	p.FitChecked, p.Unfit = p.spec.Spec, map[string]string{}
 	for i := range p.spec.Groups {
 		group := &p.spec.Groups[i]
 		if why := CheckFit(p.env.Node(), p.spec, group); why != "" && group.Count > 0 {
-			p.Unplaced[group.Name] = why
+			p.Unfit[group.Name] = why
 			p.event(messages.EventWarning, "group %q does not fit this node: %s", group.Name, why)
 		}
 	}

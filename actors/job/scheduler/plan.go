@@ -37,7 +37,8 @@ type GroupPlan struct {
 }
 
 // Plan says what a job's allocations would come to if spec were submitted, unchanged being
-// CheckSubmit's answer. It lists the groups of spec in order, and then those that the job would lose.
+// CheckSubmit's answer. It takes the allocations of all jobs. It lists the groups of spec in order,
+// and then those that the job would lose.
 func Plan(node *messages.Node, spec *messages.Job, allocs []messages.AllocStatus, unchanged bool) []GroupPlan {
 	plans := map[string]*GroupPlan{}
 	planOf := func(group string) *GroupPlan {
@@ -47,9 +48,14 @@ func Plan(node *messages.Node, spec *messages.Job, allocs []messages.AllocStatus
 		return plans[group]
 	}
 	var s Scheduler
+	var others peer.Usage
 	env := &dryRun{node: node, specs: map[messages.SpecID]*messages.Job{spec.Spec: spec}}
 	for _, a := range allocs {
 		switch {
+		case a.Job.Key != spec.Key:
+			if !a.State.Final() {
+				others = others.Plus(Claim(node, a.Job.Group(a.Group)))
+			}
 		case !a.Current():
 		case unchanged:
 			planOf(a.Group).Keep++
@@ -65,15 +71,21 @@ func Plan(node *messages.Node, spec *messages.Job, allocs []messages.AllocStatus
 	}
 
 	const newVersion = -1 // no allocation has it
-	p := s.Begin(env, Job{Key: spec.Key, Versions: []messages.Version{{Number: newVersion, Spec: spec.Spec}}})
+	p := s.Begin(env, Job{Key: spec.Key, Versions: []messages.Version{{Number: newVersion, Spec: spec.Spec}}, Others: &others, DryRun: true})
 	if p.checkFit(); !unchanged {
+		noCanary := map[string]string{}
 		for i := range spec.Groups {
-			if group := &spec.Groups[i]; p.Unplaced[group.Name] == "" && p.deploys(group) {
+			if group := &spec.Groups[i]; p.Unfit[group.Name] == "" && p.deploys(group) {
 				planOf(group.Name).Canaries = p.canariesFor(group)
+				if why, _ := p.lacksRoom(spec, group.Name, nil); why != "" && planOf(group.Name).Canaries > 0 {
+					noCanary[group.Name] = besideTheOld + why
+				}
 			}
 		}
 		existing := slices.Clone(s.Allocs)
+		p.held = nil // What Reconcile stops first is free for the rest.
 		p.Reconcile()
+		maps.Copy(s.Short, noCanary)
 		for _, a := range s.Allocs {
 			planOf(a.Group).Create++
 		}
@@ -93,8 +105,9 @@ func Plan(node *messages.Node, spec *messages.Job, allocs []messages.AllocStatus
 	}
 
 	var groups []GroupPlan
+	unplaced := s.Unplaced()
 	for _, group := range spec.Groups {
-		planOf(group.Name).Unplaced = p.Unplaced[group.Name]
+		planOf(group.Name).Unplaced = unplaced[group.Name]
 		groups = append(groups, *plans[group.Name])
 		delete(plans, group.Name)
 	}

@@ -18,6 +18,8 @@ type replica struct {
 	// last is the latest allocation that has stopped and has no successor.
 	last *alloc
 	turn *turn // nil unless it has one
+	// shutOut says that it is empty, and that the node has no room for it.
+	shutOut bool
 }
 
 // groupPass is the part of a pass that concerns one group.
@@ -31,14 +33,18 @@ type groupPass struct {
 	budget *budget // nil until it is needed
 	// contested says that a replica waits to be restarted or replaced, so the condition of all matters.
 	contested bool
+	// shortage is the first reason why the node has had no room.
+	shortage string
 }
 
 // Reconcile moves the allocations one step towards what the job asks for.
 func (p *Pass) Reconcile() {
 	turns, checks := p.Record.Turns, p.Checks
 	p.Record.Turns, p.Checks = nil, map[string]checkAnswer{}
+	p.wasShort, p.Short = p.Short, map[string]string{}
+	p.release(false)
 	if p.job.Idle {
-		p.Unplaced, p.FitChecked = nil, ""
+		p.Unfit, p.FitChecked = nil, ""
 	} else {
 		p.checkFit()
 		for _, group := range p.stopUnwanted() {
@@ -50,6 +56,9 @@ func (p *Pass) Reconcile() {
 			}
 			g.reconcile()
 		}
+	}
+	if p.release(true) && p.Pending {
+		p.env.Passed(p.env.Now() + 1) // Another pass may find room now.
 	}
 	for _, a := range p.Allocs {
 		if !a.Current() || p.job.Idle {
@@ -110,8 +119,9 @@ func (p *Pass) replicasOf(group string) []replica {
 
 func (g *groupPass) reconcile() {
 	name, count := g.group.Name, g.wanted
+	g.markShutOut()
 	g.releaseTurns()
-	if g.Unplaced[name] != "" { // what runs of an earlier version stays
+	if g.Unfit[name] != "" { // what runs of an earlier version stays
 		g.Pending = g.Pending || count > 0
 		count = 0
 	} else if !g.keepsOldVersion(name) {
@@ -123,13 +133,14 @@ func (g *groupPass) reconcile() {
 	}
 	for index := range count {
 		r := &g.replicas[index]
-		if index < canaries && (r.canary == nil || g.replaceNow(r.canary, false)) {
+		if index < canaries && (r.canary == nil || g.replaceNow(r.canary, false)) && g.hasRoomForCanary(r.canary) {
 			r.canary = g.place(messages.Assignment{Group: name, Index: index, Spec: g.spec.Spec, Version: g.version, Canary: true}, r.canary)
 		}
 		if r.current == nil || g.replaceNow(r.current, r.turn != nil) {
 			g.fill(index)
 		}
 	}
+	g.reportShortage()
 	g.grantTurns()
 	g.setWatches()
 }
@@ -142,16 +153,29 @@ func (g *groupPass) fill(index int) {
 		g.note("%s[%d] is placed once its last allocation has stopped", g.group.Name, index)
 		return
 	}
-	next := messages.Assignment{Group: g.group.Name, Index: index, Spec: g.spec.Spec, Version: g.version}
 	previous := cmp.Or(r.current, r.last)
+	next := g.versionFor(r)
+	if !g.hasRoom(g.env.Spec(next.Spec), previous) {
+		// The version that it had does better than none, and has its room.
+		if g.shortage == "" || previous == nil || !g.holds(previous) || !g.hasRoom(g.env.Spec(previous.Spec), previous) {
+			return
+		}
+		next.Spec, next.Version = previous.Spec, previous.Version
+	}
+	next.Group, next.Index = g.group.Name, index
+	r.current, r.shutOut = g.place(next, previous), false
+}
+
+// versionFor returns the spec and the version of an index's next allocation.
+func (g *groupPass) versionFor(r *replica) messages.Assignment {
 	// A version that has failed, or has not been promoted, gets no more replicas than it has.
 	// The index may have been empty for several versions, so its last allocation is the last choice.
 	if g.keepsOldVersion(g.group.Name) {
 		if old := cmp.Or(r.current, g.olderAlloc(), r.last); old != nil {
-			next.Spec, next.Version = old.Spec, old.Version
+			return messages.Assignment{Spec: old.Spec, Version: old.Version}
 		}
 	}
-	r.current = g.place(next, previous)
+	return messages.Assignment{Spec: g.spec.Spec, Version: g.version}
 }
 
 // olderAlloc returns a current allocation of an earlier version, if there is one.
@@ -170,7 +194,9 @@ func (p *Pass) place(next messages.Assignment, previous *alloc) *alloc {
 	p.Track(Assignment{Assignment: next})
 	a := p.find(next.ID)
 	a.Report = peer.AllocReport{Version: a.Version, State: messages.AllocPending}
+	p.count(a, 1)
 	if previous != nil {
+		p.count(previous, -1)
 		if previous.Current() { // it is being rescheduled
 			a.History.Failures = previous.failuresWithOwn(p.groupOf(previous).Reschedule)
 		}

@@ -13,6 +13,9 @@ type History struct {
 	Failures failures
 	// RetryNow has it replaced at once, although it has failed.
 	RetryNow bool `json:",omitempty"`
+	// Reserved is the claim of the version that is to replace it. Released says that it holds nothing any more.
+	Reserved *peer.Usage `json:",omitempty"`
+	Released bool        `json:",omitempty"`
 }
 
 // failures describes the failed allocations that one has replaced.

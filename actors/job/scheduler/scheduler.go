@@ -35,6 +35,10 @@ type Job struct {
 	Idle bool
 	// HasData reports whether an allocation has left sticky data at an index.
 	HasData func(group string, index int) bool
+	// Others is what the node's other jobs hold, or nil if that is not known. See Decisions.WantsRoom.
+	Others *peer.Usage
+	// DryRun says that the decisions are only counted.
+	DryRun bool
 }
 
 // Assignment is all that the scheduler decides about one allocation.
@@ -55,6 +59,8 @@ type Decisions struct {
 	Revert *messages.Version
 	// NodeChecks must succeed before groups are updated further. See Scheduler.NodeChecked.
 	NodeChecks []NodeCheck
+	// WantsRoom says that the decisions depend on Job.Others. It asks for another pass once that is known, and whenever it changes.
+	WantsRoom bool
 
 	Notes      []string           // what the job is waiting for
 	Recovering []messages.AllocID // as in messages.JobStatus
@@ -73,9 +79,10 @@ type Scheduler struct {
 	Record Record
 	Allocs []*alloc // sorted by id
 
-	// Unplaced says why groups of the spec FitChecked do not fit the node.
-	Unplaced   map[string]string
-	FitChecked messages.SpecID
+	// Unfit says why groups of the spec FitChecked cannot run on the node at all, and
+	// Short why it has no room for some allocations of the others.
+	Unfit, Short map[string]string
+	FitChecked   messages.SpecID
 	// Checks holds, for each group that waits for a NodeCheck, the latest answer.
 	Checks map[string]checkAnswer
 }
@@ -94,6 +101,9 @@ type alloc struct {
 	// InPlace says whether it can be updated in place to the spec ComparedWith.
 	ComparedWith messages.SpecID
 	InPlace      bool
+	// Claim is that of its group in the spec ClaimFor.
+	ClaimFor messages.SpecID
+	Claim    peer.Usage
 }
 
 func (a *alloc) final() bool { return a.Report.State.Final() }
@@ -150,6 +160,9 @@ type Pass struct {
 	job     Job
 	spec    *messages.Job // of the current version
 	version int
+	held    *holdings // nil until it is needed
+	// wasShort is Short as the last Reconcile left it.
+	wasShort map[string]string
 }
 
 // Begin starts a pass over a job that has at least one version.

@@ -63,6 +63,7 @@ func (g *groupPass) takesTurns(a *alloc) bool {
 // budget counts a group's unavailable replicas against max_parallel.
 type budget struct {
 	unavailable int
+	shutOut     int
 	turns       int
 	harmed      bool // a turn has taken a replica from up to down
 }
@@ -87,7 +88,7 @@ func (g *groupPass) refills(index int) bool {
 			return false
 		}
 	}
-	return index < g.wanted
+	return index < g.wanted && !g.replicas[index].shutOut
 }
 
 func (g *groupPass) countBudget() *budget {
@@ -96,6 +97,8 @@ func (g *groupPass) countBudget() *budget {
 		for i := range g.replicas {
 			if g.unavailable(i) {
 				g.budget.unavailable++
+			} else if g.replicas[i].shutOut {
+				g.budget.shutOut++
 			}
 			if t := g.replicas[i].turn; t != nil {
 				g.budget.add(t)
@@ -162,7 +165,7 @@ func (g *groupPass) releaseTurns() {
 			r.turn = nil
 		case a == nil || a.final():
 			t.Unused, t.Restarted = false, true
-			if i >= g.wanted || t.WasDown && !g.refills(i) {
+			if i >= g.wanted || r.shutOut || t.WasDown && !g.refills(i) {
 				r.turn = nil
 			}
 		case t.Unused && a.Report.WantsTurn:
@@ -215,7 +218,7 @@ func (g *groupPass) grantTurns() {
 			g.takeTurn(index, true)
 		case a.Queue.Cleared != "":
 			// They may all be down at once, so some other replica must be up.
-			if g.countBudget().unavailable == len(g.replicas) {
+			if b := g.countBudget(); b.unavailable+b.shutOut == len(g.replicas) {
 				blocked++
 			} else if g.env.Passed(a.Queue.ClearedAt) {
 				g.takeTurn(index, false).Unused = true

@@ -16,7 +16,10 @@ func (g *groupPass) update() {
 		switch a := r.current; {
 		case a == nil || a.Version == g.version:
 		case g.inPlace(a) && !a.final() && !g.needsTurn(g.groupOf(a)):
-			g.updateInPlace(a)
+			if g.hasRoom(g.spec, a) {
+				g.updateInPlace(a)
+			}
+		case !g.hasRoom(g.spec, a):
 		default:
 			outdated = append(outdated, i)
 		}
@@ -29,7 +32,7 @@ func (g *groupPass) update() {
 	if g.rollout(g.group.Name) != nil {
 		allowed = g.group.Update.MaxParallel
 		for _, r := range g.replicas {
-			if r.current == nil || r.current.Version == g.version && r.current.Health != messages.Healthy {
+			if r.current == nil && !r.shutOut || r.current != nil && r.current.Version == g.version && r.current.Health != messages.Healthy {
 				allowed--
 			}
 		}
@@ -38,7 +41,11 @@ func (g *groupPass) update() {
 	for _, i := range outdated {
 		r := &g.replicas[i]
 		a := r.current
+		if !g.hasRoom(g.spec, a) { // an earlier one has taken it
+			continue
+		}
 		if a.final() { // it serves nobody
+			g.reserve(a)
 			g.stop(a, reason)
 			r.current, r.last = nil, a
 			continue
@@ -59,6 +66,7 @@ func (g *groupPass) update() {
 			g.updateInPlace(a)
 			a.Report.Passing, a.Report.Healthy = false, false // they described the version before
 		} else {
+			g.reserve(a)
 			g.stop(a, reason)
 			r.current, r.stopping = nil, true
 		}
@@ -80,7 +88,9 @@ func (p *Pass) inPlace(a *alloc) bool {
 }
 
 func (p *Pass) updateInPlace(a *alloc) {
+	p.count(a, -1)
 	a.Spec, a.Version, a.ComparedWith = p.spec.Spec, p.version, ""
+	p.count(a, 1)
 	p.addToDeployment(a)
 	p.assign(a)
 }

@@ -21,7 +21,8 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 		return "", fmt.Errorf("version %d has replaced it", current)
 	case job.Stopped:
 		return "", errors.New("the job was stopped")
-	case len(job.Unplaced) > 0:
+	case len(job.Unplaced) > 0 && (!job.Type.Finite() || !slices.ContainsFunc(job.Allocs, func(a api.Alloc) bool { return !a.State.Final() })):
+		// A batch job with work under way may yet make room for the rest.
 		return "", errors.New(JobNotes(job)[0])
 	case (job.Periodic || job.Parameterized) && job.Parent == "":
 		return "is registered", nil

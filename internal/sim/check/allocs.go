@@ -153,6 +153,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 		a.updatedWhileDown = a.updatedWhileDown || a.needsNoTurn(c.step)
 		c.checkPromotion(a, "updated in place")
 	}
+	c.checkReplaced(a)
 	c.checkSticky(a)
 	c.checkParallel(a)
 	c.checkDoneOnce(a)

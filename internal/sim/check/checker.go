@@ -51,6 +51,8 @@ type Checker struct {
 	freeTurns map[replica]bool
 
 	machine machine
+	// overcommitted is the most memory that tasks have had while the node allowed any amount. They may keep it.
+	overcommitted int
 
 	commands map[uint64]command.Command // not yet answered
 	effects  map[uint64]request         // likewise

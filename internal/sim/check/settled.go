@@ -62,7 +62,9 @@ func (c *Checker) unsettledJob(s *messages.JobStatus) *Violation {
 		if s.Job.Type == messages.SystemJob {
 			want = min(want, 1)
 		}
-		switch {
+		switch needless := c.needlessShortage(s, &group); {
+		case needless != nil && !c.RestartsExhausted():
+			return needless
 		case s.Stopped && live > 0:
 			return c.violation("converges", "job %s is stopped, and has %d allocations", s.Key, live)
 		case s.Stopped || held || s.Unplaced[group.Name] != "" || c.RestartsExhausted():

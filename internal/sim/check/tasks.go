@@ -175,6 +175,7 @@ func (c *Checker) checkFailure(t *task) {
 
 // Started implements model.Observer.
 func (c *Checker) Started(p *model.Process) {
+	c.checkRoom(p)
 	t := c.task(p.Run.Task)
 	for _, other := range c.world.Processes() {
 		if other != p && other.Running() && other.Run.Task == t.ref {

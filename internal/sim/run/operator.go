@@ -90,7 +90,11 @@ var edits = []struct {
 		setVersion(d, g, mark)
 		g.Count = pick(d, 1, 2, 3)
 	}},
-	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
+	{"the memory", func(d rng, g *messages.Group, mark string) {
+		setVersion(d, g, mark)
+		g.Tasks[0].Resources.MemoryMB = pick(d, 32, 96, 160)
+	}},
+	{"the environment", setVersion}, {"the environment", setVersion}, {"the environment", setVersion},
 }
 
 func setVersion(_ rng, g *messages.Group, mark string) {

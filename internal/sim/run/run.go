@@ -29,6 +29,8 @@ const (
 	correctionStream
 	endStream
 	firstFaultStream
+
+	roomStream = 1 << 32 // beyond those of the faults
 )
 
 // Options say what to run.
@@ -109,6 +111,7 @@ func newRun(options Options) *run {
 		return r
 	}
 	r.jobs, r.faultPeriod, r.convergeTimeout = generateJobs(newRNG(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
+	crowd(newRNG(options.Seed, roomStream), &w.Node, r.jobs)
 	r.placing, r.maxSteps = d.oneIn(10), 10_000
 	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
 	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second

@@ -216,6 +216,8 @@ func (s *script) configure(c *call) {
 	node := &s.node.World.Node
 	c.intOption("connections", &node.ConsulConnections)
 	node.FollowAddress = c.flag("follow-address") || node.FollowAddress
+	c.option("overcommit", func(on string) { node.Overcommit = on == "true" })
+	c.intOption("memory", &node.MemoryMB)
 	c.intOption("keep-allocs", &node.KeepAllocs)
 	c.timeOption("keep-for", &node.KeepFor)
 	c.timeOption("vault-poll", &node.VaultPoll)

@@ -63,7 +63,7 @@
 //	panic [a1/]KIND[:NAME] [on=MESSAGE] [times=N]   at that actor's next message, such as task:web
 //	panic after=N [late]                       at the Nth handler call from now
 //	node [connections=N] [keep-for=1h] [keep-allocs=N] [vault-poll=1m] [ports=MIN-MAX]
-//	    [volume=NAME] [network=NAME] [meta=KEY=VALUE] [follow-address]   for the next agent, or the first
+//	    [volume=NAME] [network=NAME] [meta=KEY=VALUE] [follow-address] [memory=MB] [overcommit=true]   for the next agent, or the first
 //
 // KIND is unreachable, busy, denied, not-found, failed, fatal or node-trouble.
 //

@@ -89,6 +89,8 @@ func Traits(custom map[string]driver.Driver) map[string]messages.DriverTraits {
 			DefaultUser: cmp.Or(own.DefaultUser, inherited.DefaultUser),
 			EnvoyImage:  own.EnvoyImage || inherited.EnvoyImage,
 			QuickStart:  own.QuickStart || inherited.QuickStart,
+
+			LimitsMemory: own.LimitsMemory || inherited.LimitsMemory,
 		}
 	}
 	for _, b := range builtin {

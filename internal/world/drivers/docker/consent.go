@@ -21,7 +21,7 @@ import (
 // Descriptor describes the driver.
 var Descriptor = driverconfig.Descriptor{
 	Name:   "docker",
-	Traits: driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM, EnvoyImage: true},
+	Traits: driver.Traits{Isolated: true, Image: true, StopSignal: syscall.SIGTERM, EnvoyImage: true, LimitsMemory: true},
 	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
 		c, report := decode(task.Config)

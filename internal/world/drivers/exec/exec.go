@@ -22,7 +22,7 @@ import (
 // Descriptor describes the driver.
 var Descriptor = driverconfig.Descriptor{
 	Name:   name,
-	Traits: driver.Traits{Isolated: true, DefaultUser: defaultUser, QuickStart: true},
+	Traits: driver.Traits{Isolated: true, DefaultUser: defaultUser, QuickStart: true, LimitsMemory: true},
 	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
 		config, report := decode(task.Config)
