@@ -16,7 +16,8 @@ import (
 // setting, and which error messages use.
 type Config struct {
 	// DataDir holds the node's state, journal and allocations. It is made if it
-	// is missing, and serves one node at a time. [data_dir]
+	// is missing, and serves one node at a time. Other users' right to write to it is taken
+	// away. One that belongs to another user, or is shared like /tmp, is refused. [data_dir]
 	DataDir string
 	// StartAfresh opens a data directory that would give [ErrStateLost], and has no effect
 	// on any other. Tasks that the state file does not know are stopped, and their
@@ -199,6 +200,9 @@ type VariableGrant struct {
 type ExecConfig struct {
 	// AllowRoot lets a task run as root. [exec.allow_root]
 	AllowRoot bool
+	// AllowGroups lists the privileged groups of the host, such as docker or shadow, that a
+	// task may have, or holds "all". [exec.allow_groups]
+	AllowGroups []string
 	// AllowCaps lists the capabilities that cap_add may name, or holds "all". [exec.allow_caps]
 	AllowCaps []string
 	// AllowHostNamespaces lets pid_mode and ipc_mode be "host". [exec.allow_host_namespaces]

@@ -34,7 +34,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 
 	c.Meta, c.HostNetworks, c.HostVolumes, c.Drivers = cloneMap(c.Meta), cloneMap(c.HostNetworks), cloneMap(c.HostVolumes), cloneMap(c.Drivers)
-	for _, list := range []*[]string{&c.TaskEnv, &c.Templates.AllowFunctions, &c.Exec.AllowCaps, &c.Docker.AllowCaps} {
+	for _, list := range []*[]string{&c.TaskEnv, &c.Templates.AllowFunctions, &c.Exec.AllowCaps, &c.Exec.AllowGroups, &c.Docker.AllowCaps} {
 		*list = slices.Clone(*list)
 	}
 	if !slices.ContainsFunc(c.TaskEnv, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {

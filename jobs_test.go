@@ -110,6 +110,7 @@ const command, image = `command = "/bin/true"` + "\n", `image = "i"` + "\n"
 var needsSetting = map[string]string{
 	"raw_exec.enabled":             task("raw_exec", command, ""),
 	"exec.allow_root":              task("exec", command, `user = "root"`),
+	"exec.allow_groups":            task("exec", command, `user = "nobody:docker"`),
 	"exec.allow_caps":              task("exec", command+`cap_add = ["net_admin"]`, ""),
 	"exec.allow_host_namespaces":   task("exec", command+`pid_mode = "host"`, ""),
 	"docker.allow_privileged":      task("docker", image+"privileged = true", ""),
@@ -131,7 +132,7 @@ func laxConfig(t *testing.T) troupe.Config {
 	return troupe.Config{
 		HostVolumes: map[string]troupe.HostVolume{"data": {Path: t.TempDir()}}, HostNetworks: map[string]string{"lan": "127.0.0.1"},
 		Vault: troupe.VaultConfig{Address: fmt.Sprintf("http://127.0.0.1:%d", testenv.FreePort(t))}, Templates: troupe.TemplateConfig{AllowHostSource: true},
-		Exec: troupe.ExecConfig{AllowRoot: true, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
+		Exec: troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"docker"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 		Docker: troupe.DockerConfig{
 			AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
 		},

@@ -30,6 +30,7 @@ func TestInABridgeNetwork(t *testing.T) {
 		return
 	}
 	t.Run("any user reaches both sockets", anyUserReachesBothSockets)
+	t.Run("a second user finds nothing open", aSecondUserFindsNothingOpen)
 	t.Run("Connect tasks have their own tokens", connectTasksHaveTheirOwnTokens)
 	t.Run("gateways get their entries", gatewaysGetTheirEntries)
 	t.Run("what Consul adds causes no write", whatConsulAddsCausesNoWrite)

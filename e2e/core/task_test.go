@@ -47,11 +47,11 @@ func TestATaskHasNomadsEnvironmentAndNoneOfTheAgentsSecrets(t *testing.T) {
 	n := newNode(t)
 	const secret = "the-agents-own-secret"
 	for _, name := range strings.Fields(`CONSUL_TOKEN CONSUL_HTTP_TOKEN VAULT_TOKEN NOMAD_TOKEN NOMAD_LICENSE TROUPE_CONSUL_TEMPLATE_TOKEN
-		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN GOOGLE_APPLICATION_CREDENTIALS`) {
+		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN GOOGLE_APPLICATION_CREDENTIALS GITHUB_TOKEN DB_PASSWORD`) {
 		n.Setenv(name, secret)
 	}
 	n.Setenv("CONSUL_HTTP_AUTH", "user:"+secret)
-	n.Setenv("INHERITED", "yes")
+	n.Setenv("TZ", "UTC")
 	n.Setenv("PWD", n.Dir)
 	n.Boot(`meta = { rack = "r1" }`).Submit(described)
 	alloc := n.Running("shop", 1)[0]
@@ -67,7 +67,7 @@ func TestATaskHasNomadsEnvironmentAndNoneOfTheAgentsSecrets(t *testing.T) {
 		"NOMAD_PORT_admin_ui": port, "NOMAD_ALLOC_PORT_admin-ui": port, "NOMAD_HOST_PORT_admin_ui": port,
 		"NOMAD_IP_admin_ui": "127.0.0.1", "NOMAD_HOST_IP_admin-ui": "127.0.0.1",
 		"NOMAD_ADDR_admin_ui": "127.0.0.1:" + port, "NOMAD_HOST_ADDR_admin-ui": "127.0.0.1:" + port,
-		"a.b-c": "main dc1 linux r1", "INHERITED": "yes", "PWD": n.Path(alloc, "main"),
+		"a.b-c": "main dc1 linux r1", "TZ": "UTC", "PWD": n.Path(alloc, "main"),
 	} {
 		if env[name] != want {
 			t.Errorf("%s is %q, want %q", name, env[name], want)

@@ -45,7 +45,7 @@ func TestExecIsolatesItsTask(t *testing.T) {
 		echo mine >/local/file && cat /local/file
 		readlink /proc/self/ns/mnt /proc/self/ns/pid /proc/self/ns/ipc`, n.Agent.PID())})
 	got := n.Output("look")
-	const want = "65534\nCapEff:\t0000000000000000\nNoNewPrivs:\t1\nro\nno agent\nno host files\nmine\n"
+	const want = "65534\nCapEff:\t0000000000100000\nNoNewPrivs:\t1\nro\nno agent\nno host files\nmine\n"
 	op.Check(t, op.Want(strings.HasPrefix(got, want), "the task has printed %q, want first %q", got, want))
 	for _, kind := range []string{"mnt", "pid", "ipc"} {
 		ours, err := os.Readlink("/proc/self/ns/" + kind)

@@ -42,11 +42,11 @@ func TestAnOrdinaryUsersCommandsFindTheirAgent(t *testing.T) {
 	r.Unprivileged()
 	r.DataDir = filepath.Join(r.Dir, ".local/state/troupe")
 	r.Setenv("CONSUL_HTTP_TOKEN", "agents-secret")
-	r.Setenv("INHERITED", "yes")
+	r.Setenv("TZ", "UTC")
 	r.Launch(r.Command("agent", "--config", r.File("agent.hcl", `task_env { ADDED = "too" }`))).Await("the agent is ready")
-	job := shellJob{name: "env", kind: "batch", script: "echo $INHERITED $ADDED $CONSUL_HTTP_TOKEN$TROUPE_ADDRESS."}.file(r)
+	job := shellJob{name: "env", kind: "batch", script: "echo $TZ $ADDED $CONSUL_HTTP_TOKEN$TROUPE_ADDRESS."}.file(r)
 	r.Launch(r.Command("run", job)).Wait().Expect(0)
-	equal(t, r.Must("logs", "env"), "yes too .\n")
+	equal(t, r.Must("logs", "env"), "UTC too .\n")
 
 	info, err := os.Stat(filepath.Join(r.DataDir, "agent.sock"))
 	if err != nil || info.Mode().Perm() != 0o600 {

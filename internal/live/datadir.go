@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,22 +27,6 @@ const (
 	// setAsideDir has a directory for each fresh start that had to move something away.
 	setAsideDir = "set-aside"
 )
-
-// makeDataDir returns the directory's absolute path without symbolic links, which tasks and helpers are given.
-// Other users may pass through it, as tasks must, but not list it.
-func makeDataDir(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o711)
-	}
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return "", fmt.Errorf("making the data directory: %w", err)
-	}
-	return dir, nil
-}
 
 func (n *Node) allocs() allocdir.Dir { return allocdir.Dir(n.info.AllocDir) }
 

@@ -148,6 +148,9 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if err := n.startAfresh(ctx, fresh); err != nil {
 		return err
 	}
+	if err := n.host.CloseOpenAllocs(); err != nil {
+		n.config.Logger.Warn().Err(err).Msg("cannot close every allocation to other users; a task's next start tries again")
+	}
 	boot.Node = n.info
 
 	n.now = world.SteadyClock(n.config.WallClock())

@@ -91,11 +91,11 @@ variable_grant {
   job   = "*"
   paths = ["shared/*"]
 }`, "\n", "\r\n"))
-	c := mustLoad(t, "", Env{"KEPT=1", "VAULT_TOKEN=hidden"}, "--config", path)
+	c := mustLoad(t, "", Env{"TZ=UTC", "VAULT_TOKEN=hidden"}, "--config", path)
 	n := c.Node
 	same(t, n.DataDir, dir+"/däta")
 	same(t, n.Meta, map[string]string{"a.b": "${c}", "n": "1.50"})
-	same(t, n.TaskEnv, []string{"KEPT=1", "LANG=C"})
+	same(t, n.TaskEnv, []string{"TZ=UTC", "LANG=C"})
 	same(t, n.Consul, troupe.ConsulConfig{Token: "secret", Username: "me", Password: "a:b", Binary: "consul"})
 	same(t, fmt.Sprint(n.DisableRawExec, n.JournalSize, n.KeepFor, c.LogLevel), fmt.Sprint(true, 3<<19, 90*time.Minute, zerolog.WarnLevel))
 	same(t, n.Docker.AllowCaps, []string{"a", "b"})

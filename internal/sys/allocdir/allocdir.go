@@ -4,6 +4,8 @@
 //
 //	ALLOC/alloc/{data,logs,tmp}      shared by the allocation's tasks
 //	ALLOC/TASK/{local,secrets,tmp}   one task's own
+//
+// ALLOC is closed to all but the agent and the users of its tasks.
 package allocdir
 
 import (

@@ -12,7 +12,7 @@ import (
 // users out, and differs from 0700, which is the mode of a directory that is only half created.
 const foreignMode fs.FileMode = 0o710
 
-// Prepare makes the shared directories. What exists is kept.
+// Prepare makes the shared directories, which only the agent can reach until [Alloc.Admit]. What exists is kept.
 func (a Alloc) Prepare() error {
 	if err := checkName(a.id); err != nil {
 		return err
@@ -31,9 +31,9 @@ func (a Alloc) Prepare() error {
 		return err
 	}
 	defer all.Close()
-	top, err := ensure(all, a.id, 0o755, self)
+	top, err := makeDir(all, a.id, closedMode, self, false) // One that exists keeps those whom it has admitted.
 	if err != nil {
-		return err
+		return pathError("mkdir", a.Path(), err)
 	}
 	defer top.Close()
 	dir, err := ensure(top, shared, 0o777, self)

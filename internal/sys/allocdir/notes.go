@@ -32,7 +32,7 @@ func (t Task) writeNote(n note, number int) error {
 	if err := IgnoreNotExist(top.Remove(t.noteName(n))); err != nil {
 		return err
 	}
-	return top.WriteFile(t.noteName(n), []byte(strconv.Itoa(number)+"\n"), 0o644)
+	return top.WriteFile(t.noteName(n), []byte(strconv.Itoa(number)+"\n"), 0o600)
 }
 
 // readNote returns 0 for a note that is missing or truncated.

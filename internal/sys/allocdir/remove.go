@@ -8,13 +8,14 @@ import (
 	"syscall"
 )
 
-// Release discards the secrets of every task, and keeps the other files.
+// Release discards the secrets of every task, and keeps the other files for the agent alone.
 func (a Alloc) Release() error {
 	top, err := a.open()
 	if err != nil {
 		return IgnoreNotExist(err)
 	}
 	defer top.Close()
+	_ = a.Restrict() // A disk that takes no writes must not keep the secrets from being discarded.
 	tasks, err := a.taskNames()
 	for _, task := range tasks {
 		unmount(filepath.Join(a.Path(), task, secrets))

@@ -2,6 +2,7 @@ package proctab
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -72,6 +73,18 @@ func readFile(pid int, name string, buf []byte) ([]byte, error) {
 		return nil, ErrGone
 	}
 	return buf[:max(n, 0)], err
+}
+
+// UID returns the user as whom the process opens files.
+func (id ID) UID() (uid int, err error) {
+	var buf [2048]byte
+	text, err := readFile(id.PID, "status", buf[:])
+	if err != nil {
+		return 0, err
+	}
+	_, text, _ = bytes.Cut(text, []byte("\nUid:"))
+	_, err = fmt.Sscan(string(text), new(int), new(int), new(int), &uid)
+	return uid, cmp.Or(err, id.Check())
 }
 
 // Check returns ErrGone unless the process is running.

@@ -66,7 +66,8 @@ func New(t testing.TB) *Harness {
 func (r *Harness) TempDir() string { return filepath.Join(r.Dir, "tmp") }
 
 // mark is a variable that every process of the test inherits, by which it can be found.
-func (r *Harness) mark() string { return "E2E_HARNESS=" + r.Dir }
+// It is one of the few that tasks inherit, and a path in it matches no host.
+func (r *Harness) mark() string { return "no_proxy=" + r.Dir }
 
 // Setenv sets a variable for later commands. An empty value acts as unset.
 func (r *Harness) Setenv(name, value string) { r.Env = append(r.Env, name+"="+value) }

@@ -27,31 +27,22 @@ import (
 // maxEnvFile is about what the kernel allows for a whole environment.
 const maxEnvFile = 2 << 20
 
-var (
-	deniedVars = strings.Fields(`
-		AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_SECURITY_TOKEN GOOGLE_APPLICATION_CREDENTIALS
-		NOTIFY_SOCKET LISTEN_PID LISTEN_FDS LISTEN_FDNAMES WATCHDOG_PID WATCHDOG_USEC INVOCATION_ID JOURNAL_STREAM
-		MAINPID MANAGERPID SYSTEMD_EXEC_PID MEMORY_PRESSURE_WATCH MEMORY_PRESSURE_WRITE CREDENTIALS_DIRECTORY
-		RUNTIME_DIRECTORY STATE_DIRECTORY CACHE_DIRECTORY LOGS_DIRECTORY CONFIGURATION_DIRECTORY
-		DOCKER_AUTH_CONFIG SSH_AUTH_SOCK PWD OLDPWD SHLVL _`)
-	// Of Consul's and Vault's settings, only those that say where the server is pass.
-	deniedPrefixes = []string{"CONSUL_", "VAULT_", "NOMAD_", "TROUPE_"}
-	allowedVars    = strings.Fields(`
-		CONSUL_HTTP_ADDR CONSUL_HTTP_SSL CONSUL_HTTP_SSL_VERIFY CONSUL_GRPC_ADDR CONSUL_CACERT CONSUL_CAPATH
-		CONSUL_GRPC_CACERT CONSUL_GRPC_CAPATH CONSUL_TLS_SERVER_NAME CONSUL_NAMESPACE CONSUL_PARTITION
-		VAULT_ADDR VAULT_CACERT VAULT_CAPATH VAULT_TLS_SERVER_NAME VAULT_NAMESPACE NOMAD_ADDR`)
-)
+// inheritedVars are all that tasks get of an agent's environment. HOME is only for those that run as the agent's user.
+var inheritedVars = strings.Fields(`
+	PATH HOME TZ TZDIR
+	LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT LC_MESSAGES
+	LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME
+	HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR
+	CONSUL_HTTP_ADDR CONSUL_HTTP_SSL CONSUL_HTTP_SSL_VERIFY CONSUL_GRPC_ADDR CONSUL_CACERT CONSUL_CAPATH
+	CONSUL_GRPC_CACERT CONSUL_GRPC_CAPATH CONSUL_TLS_SERVER_NAME CONSUL_NAMESPACE CONSUL_PARTITION
+	VAULT_ADDR VAULT_CACERT VAULT_CAPATH VAULT_TLS_SERVER_NAME VAULT_NAMESPACE NOMAD_ADDR`)
 
-// FilterEnv returns the part of an agent's environment that its tasks may inherit:
-// none of its credentials, and nothing that is true of the agent's process alone.
+// FilterEnv returns the part of an agent's environment that its tasks inherit.
 func FilterEnv(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, value, ok := strings.Cut(entry, "=")
-		if slices.Contains(allowedVars, name) {
-			return strings.Contains(value, "@") // an address with a password in it
-		}
-		return !ok || slices.Contains(deniedVars, name) ||
-			slices.ContainsFunc(deniedPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		address := strings.HasSuffix(name, "_ADDR") || strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+		return !ok || !slices.Contains(inheritedVars, name) || address && strings.Contains(value, "@") // a login
 	})
 }
 

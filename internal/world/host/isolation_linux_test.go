@@ -31,7 +31,7 @@ func TestAnExecTaskSeesOnlyWhatIsItsOwn(t *testing.T) {
 	r.write(e, "top", "top\n")
 	r.write(e, "secrets/s", "secret\n")
 	want := "nobody\n/\ntop\nsecret\nnameserver 127.0.0.9\nwritable\n3\nno host\ntroupe-init\n" +
-		"CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nbox\n"
+		"CapEff:\t0000000000100000\nCapBnd:\t0000000000100000\nNoNewPrivs:\t1\nbox\n"
 	r.expect(e, want)
 	e.Run.Run++
 	r.ok(effect.PrepareTask{Task: e.Run.Task, Driver: "exec"})
@@ -147,7 +147,7 @@ func TestPrivilegesNeedTheOperatorsConsent(t *testing.T) {
 	}
 	r.boot()
 	r.expect(root, "0\n")
-	r.expect(caps, "CapEff:\t0000000000002000\n")
+	r.expect(caps, "CapEff:\t0000000000102000\n")
 	r.expect(pids, "")
 }
 

@@ -38,7 +38,10 @@ func (w *World) prepareTask(e effect.PrepareTask) error {
 			return fmt.Errorf("its directories are gone: %w", driver.ErrNotFound)
 		}
 	}
-	if err := dir.Prepare(owner, e.SecretsMB); err != nil || e.PayloadFile == "" {
+	if err := dir.Prepare(owner, e.SecretsMB); err != nil {
+		return err
+	}
+	if err := w.admit(e.Task, e.Driver); err != nil || e.PayloadFile == "" {
 		return err
 	}
 	path := "local/" + e.PayloadFile
@@ -102,6 +105,9 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 		return handle, nil, err
 	}
 	ref, spec := e.Run.Task, envSpecOf(e)
+	if err := w.admit(ref, e.Run.Driver); err != nil { // An earlier agent may have prepared the task.
+		return handle, nil, err
+	}
 	task, warnings, err := w.describe(e, progress)
 	if err == nil && w.usesNodeCA(spec) {
 		err = w.copyCA(ref)
@@ -147,6 +153,9 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 		Network:   network, Progress: progress,
 	}
 	for _, mount := range e.Mounts {
+		if mount.Source, err = w.volumeSource(mount.Source); err != nil {
+			return nil, nil, err
+		}
 		task.Mounts = append(task.Mounts, driver.Mount(mount))
 	}
 	return task, env.warnings, nil

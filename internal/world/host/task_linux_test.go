@@ -277,9 +277,10 @@ func TestEachStartBuildsItsEnvironmentFromTheLatestFilesInOrder(t *testing.T) {
 }
 
 func TestTheAgentsSecretsNeverReachATask(t *testing.T) {
-	kept := []string{"PATH=/bin", "LANG=C", "CONSUL_HTTP_ADDR=127.0.0.1:8500"}
+	kept := []string{"PATH=/bin", "LANG=C", "LC_TIME=de_DE@euro", "TZ=UTC", "https_proxy=http://proxy:3128", "CONSUL_HTTP_ADDR=127.0.0.1:8500"}
 	got := FilterEnv(append(strings.Fields(`CONSUL_HTTP_TOKEN=x CONSUL_HTTP_TOKEN_FILE=x CONSUL_HTTP_AUTH=x CONSUL_CLIENT_KEY=x VAULT_TOKEN=x
-		NOMAD_TOKEN=x NOMAD_VAR_password=x TROUPE_TOKEN=x AWS_SECRET_ACCESS_KEY=x NOTIFY_SOCKET=x PWD=/ VAULT_ADDR=http://u:p@h`), kept...))
+		NOMAD_TOKEN=x NOMAD_VAR_password=x TROUPE_TOKEN=x AWS_SECRET_ACCESS_KEY=x NOTIFY_SOCKET=x PWD=/ VAULT_ADDR=http://u:p@h
+		GITHUB_TOKEN=x DB_PASSWORD=x ANYTHING=x LC_SECRET=x http_proxy=http://u:p@h HTTPS_PROXY=u:p@h`), kept...))
 	if !slices.Equal(got, kept) {
 		t.Error(got)
 	}

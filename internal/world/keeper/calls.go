@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
@@ -18,7 +19,7 @@ func (c *Client) PID(ctx context.Context) (int, error) {
 	} else if err != nil {
 		return 0, err
 	}
-	return l.pid, nil
+	return l.keeper.PID, nil
 }
 
 // Check returns what would keep the keeper from starting any process. For the
@@ -69,8 +70,13 @@ func (c *Client) Allocs(ctx context.Context) ([]messages.AllocID, error) {
 
 // Release removes an allocation's runs, completes its logs and forgets it.
 func (c *Client) Release(ctx context.Context, alloc messages.AllocID) error {
-	_, err := c.call(ctx, request{Op: opRelease, ID: driver.ID{Alloc: string(alloc)}})
-	return err
+	// The first keeper is last, as its records are what shows that something of the allocation is left.
+	for _, each := range slices.Backward(c.all()) {
+		if _, err := each.call(ctx, request{Op: opRelease, ID: driver.ID{Alloc: string(alloc)}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func taskID(ref messages.TaskRef) driver.ID {
@@ -92,42 +98,50 @@ func (r Runs) Spawn(ctx context.Context, id driver.ID, p Process) (driver.Handle
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	p.Driver = r.driver
-	res, err := r.client.call(ctx, request{Op: opStart, ID: id, Process: &p})
+	res, err := r.client.start(ctx, request{Op: opStart, ID: id, Process: &p})
 	return driver.Handle{PID: res.PID}, err
 }
 
 // CheckSpawn returns the error that Spawn would, as far as the keeper can tell.
 func (r Runs) CheckSpawn(ctx context.Context, id driver.ID, p Process) error {
-	return r.client.check(ctx, request{Op: opCheck, ID: id, Process: &p})
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	current := id
+	current.Run-- // The dry run uses its sandbox.
+	holder, err := r.client.holder(ctx, current)
+	if err != nil {
+		return err
+	}
+	return holder.check(ctx, request{Op: opCheck, ID: id, Process: &p})
 }
 
 // Inspect implements [driver.Driver].
 func (r Runs) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) {
-	res, err := r.client.call(ctx, request{Op: opInspect, ID: id})
+	res, err := r.client.callHolder(ctx, request{Op: opInspect, ID: id})
 	return driver.Handle{PID: res.PID}, err
 }
 
 // Wait implements [driver.Driver].
 func (r Runs) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
-	res, err := r.client.call(ctx, request{Op: opWait, ID: id})
+	res, err := r.client.callHolder(ctx, request{Op: opWait, ID: id})
 	return res.Exit, err
 }
 
 // Signal implements [driver.Driver].
 func (r Runs) Signal(ctx context.Context, id driver.ID, sig syscall.Signal) error {
-	_, err := r.client.call(ctx, request{Op: opSignal, ID: id, Signal: sig})
+	_, err := r.client.callHolder(ctx, request{Op: opSignal, ID: id, Signal: sig})
 	return err
 }
 
 // Kill implements [driver.Driver].
 func (r Runs) Kill(ctx context.Context, id driver.ID) error {
-	_, err := r.client.call(ctx, request{Op: opKill, ID: id})
+	_, err := r.client.callHolder(ctx, request{Op: opKill, ID: id})
 	return err
 }
 
 // Remove implements [driver.Driver].
 func (r Runs) Remove(ctx context.Context, id driver.ID) error {
-	_, err := r.client.call(ctx, request{Op: opRemove, ID: id})
+	_, err := r.client.callHolder(ctx, request{Op: opRemove, ID: id})
 	return err
 }
 
@@ -135,7 +149,13 @@ func (r Runs) Remove(ctx context.Context, id driver.ID) error {
 func (r Runs) List(ctx context.Context) ([]driver.ID, error) { return r.ListAlloc(ctx, "") }
 
 // ListAlloc implements [driver.AllocLister].
-func (r Runs) ListAlloc(ctx context.Context, alloc string) ([]driver.ID, error) {
-	res, err := r.client.call(ctx, request{Op: opRuns, Driver: r.driver, ID: driver.ID{Alloc: alloc}})
-	return res.Runs, err
+func (r Runs) ListAlloc(ctx context.Context, alloc string) (runs []driver.ID, err error) {
+	for _, each := range r.client.all() {
+		res, err := each.call(ctx, request{Op: opRuns, Driver: r.driver, ID: driver.ID{Alloc: alloc}})
+		if err != nil {
+			return nil, err
+		}
+		runs = append(runs, res.Runs...)
+	}
+	return runs, nil
 }

@@ -29,6 +29,7 @@ var (
 	errClosed   = errors.New("the node is closed")
 	errLost     = driver.NodeTrouble(errors.New("the connection to the keeper was lost"))
 	errIdle     = errors.New("no keeper is needed")
+	errTooOld   = errors.New("the keeper is too old to start this process")
 	errNoAnswer = errors.New("the keeper did not answer")
 )
 
@@ -46,6 +47,9 @@ type Client struct {
 	connecting chan struct{} // a mutex for link and failing, which a context can stop waiting for
 	link       *link
 	failing    bool // the last attempt to connect failed, which has been logged
+
+	nextMu sync.Mutex
+	next   *Client // see successor
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.
@@ -65,6 +69,9 @@ func (c *Client) Close() {
 	}
 	<-c.connecting
 	c.goroutines.Wait()
+	if next := c.successor(false); next != nil {
+		next.Close()
+	}
 }
 
 // Warm starts the keeper in the background, so that it is up when a task is ready
@@ -93,13 +100,18 @@ func (c *Client) callOnce(ctx context.Context, req request) (response, error) {
 	} else if err != nil {
 		return response{}, err
 	}
+	if req.Op == opStart && l.keeper.Revision < req.Process.revision() {
+		return response{}, errTooOld
+	}
 	return l.call(ctx, req)
 }
 
 // Watch starts a keeper if there are tasks to take over. It returns nil when that one, or a later one, has died.
 func (c *Client) Watch(ctx context.Context) error {
-	if _, err := c.PID(ctx); err != nil {
-		return err
+	for _, each := range c.all() {
+		if _, err := each.PID(ctx); err != nil {
+			return err
+		}
 	}
 	return wait.For(ctx, c.died)
 }
@@ -143,9 +155,9 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	defer cancel()
 	defer context.AfterFunc(c.lifetime, cancel)()
 	for pause := time.Millisecond; ; pause *= 2 {
-		conn, pid, err := c.dialOrLaunch(ctx, needed)
+		conn, keeper, err := c.dialOrLaunch(ctx, needed)
 		if err == nil {
-			c.link, c.failing = c.newLink(conn, pid), false
+			c.link, c.failing = c.newLink(conn, keeper), false
 			return c.link, nil
 		}
 		// A keeper hangs up when it is exiting, or when an exiting one still has the lock. Wait for that to end.
@@ -163,48 +175,48 @@ func (c *Client) connect(ctx context.Context, needed bool) (*link, error) {
 	}
 }
 
-func (c *Client) dialOrLaunch(ctx context.Context, needed bool) (conn net.Conn, pid int, err error) {
+func (c *Client) dialOrLaunch(ctx context.Context, needed bool) (conn net.Conn, keeper hello, err error) {
 	if conn, err = c.dial(ctx); driver.IsNodeTrouble(err) { // A keeper may be running all the same.
-		return nil, 0, err
+		return nil, keeper, err
 	} else if err != nil {
 		if !needed && Idle(c.dir) {
-			return nil, 0, errIdle
+			return nil, keeper, errIdle
 		}
 		if conn, err = launch(c.dir); err != nil {
-			return nil, 0, err
+			return nil, keeper, err
 		}
 	}
-	if pid, err = handshake(ctx, conn, false); err != nil {
+	if keeper, err = handshake(ctx, conn, false); err != nil {
 		conn.Close()
 	}
-	return conn, pid, err
+	return conn, keeper, err
 }
 
 func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 	return sock.Dial(ctx, filepath.Join(c.dir, socketName))
 }
 
-func handshake(ctx context.Context, conn net.Conn, exec bool) (pid int, err error) {
+func handshake(ctx context.Context, conn net.Conn, exec bool) (hello, error) {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = send(conn, hello{Version: version, Exec: exec}) // A keeper that has exited may have sent its reason first.
 	answer, err := receive[hello](conn)
 	switch {
 	case err != nil:
-		return 0, errNoAnswer
+		return answer, errNoAnswer
 	case answer.Error != "":
-		return 0, errors.New(answer.Error)
+		return answer, errors.New(answer.Error)
 	case answer.Version != version:
-		return 0, fmt.Errorf("it speaks protocol %d and this program speaks %d; end process %d, which leaves the tasks running",
+		return answer, fmt.Errorf("it speaks protocol %d and this program speaks %d; end process %d, which leaves the tasks running",
 			answer.Version, version, answer.PID)
 	}
-	return answer.PID, nil
+	return answer, nil
 }
 
 // link is one connection, shared by all calls.
 type link struct {
-	conn  net.Conn
-	pid   int
-	alive context.Context // ends when the connection is lost
+	conn   net.Conn
+	keeper hello
+	alive  context.Context // ends when the connection is lost
 	// frames feeds the one goroutine that writes. If the keeper does not read, callers block here, where they can be cancelled.
 	frames chan []byte
 
@@ -212,15 +224,15 @@ type link struct {
 	calls sync.Map // from a request's Seq to the chan response that awaits its answer
 }
 
-func (c *Client) newLink(conn net.Conn, pid int) *link {
+func (c *Client) newLink(conn net.Conn, keeper hello) *link {
 	alive, lose := context.WithCancel(context.Background())
-	l := &link{conn: conn, pid: pid, alive: alive, frames: make(chan []byte)}
+	l := &link{conn: conn, keeper: keeper, alive: alive, frames: make(chan []byte)}
 	c.goroutines.Go(l.write)
 	c.goroutines.Go(func() {
 		l.read()
 		if lose(); c.lifetime.Err() == nil {
 			wait.Offer(c.died, struct{}{})
-			c.log.Warn().Int("pid", pid).Msg("lost the keeper; tasks go on, and a new one takes over")
+			c.log.Warn().Int("pid", keeper.PID).Msg("lost the keeper; tasks go on, and a new one takes over")
 		}
 	})
 	return l

@@ -15,15 +15,21 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/wait"
+	"github.com/troupe/troupe/internal/world/keeper/sandbox"
 )
 
 // Exec implements [driver.Driver]. The keeper starts the command on a connection
 // of its own and kills it when that closes; the bytes do not pass through it.
 func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, error) {
-	if _, err := r.Inspect(ctx, id); err != nil {
+	holder, err := r.client.holder(ctx, id)
+	if err != nil {
 		return 0, err
 	}
-	conn, err := r.client.dial(ctx)
+	run, err := holder.call(ctx, request{Op: opInspect, ID: id})
+	if err != nil {
+		return 0, err
+	}
+	conn, err := holder.dial(ctx)
 	if err == nil {
 		defer conn.Close()
 		_, err = handshake(ctx, conn, true)
@@ -38,7 +44,7 @@ func (r Runs) Exec(ctx context.Context, id driver.ID, cmd driver.Command) (int, 
 	s := &stdio{done: make(chan struct{})}
 	defer s.close()
 	if cmd.TTY {
-		err = s.terminal(cmd)
+		err = s.terminal(cmd, run.Init)
 	} else {
 		err = s.pipes(cmd)
 	}
@@ -101,8 +107,15 @@ func (s *stdio) pipes(cmd driver.Command) error {
 	return nil
 }
 
-func (s *stdio) terminal(cmd driver.Command) error {
-	blocking, tty, err := pty.Open()
+// terminal opens one in the sandbox of init, unless that is 0. A terminal of the host
+// would be open to the host's processes that have the task's uid.
+func (s *stdio) terminal(cmd driver.Command, init int) (err error) {
+	var blocking, tty *os.File
+	if init != 0 {
+		blocking, tty, err = sandbox.OpenTerminal(init)
+	} else {
+		blocking, tty, err = pty.Open()
+	}
 	if err != nil {
 		return fmt.Errorf("open a terminal: %w", err)
 	}

@@ -19,3 +19,6 @@ func launch(string) (net.Conn, error) {
 
 // RecordedAllocs returns nothing, because only Linux has a keeper.
 func RecordedAllocs(string) ([]messages.AllocID, error) { return nil, nil }
+
+// HeldTasks returns nothing, because only Linux has a keeper.
+func (*Client) HeldTasks() ([]HeldTask, error) { return nil, nil }

@@ -25,7 +25,9 @@ import (
 const (
 	// version rises only for a change that the other side cannot ignore, because an
 	// upgraded agent meets the old keeper. It covers the records on disk too.
-	version  = 1
+	version = 1
+	// revision rises when a keeper restricts or allows more in the processes that it starts. See Process.revision.
+	revision = 1
 	maxFrame = 16 << 20
 
 	helperName = "troupe-keeper"
@@ -48,6 +50,7 @@ type Process struct {
 	Dir     string
 	Search  []string // where to look for Command ahead of the PATH in Env
 	User    *User    `json:",omitempty"` // nil: the keeper's
+	Caps    []int    `json:",omitempty"` // the capabilities that User gets, outside a sandbox
 
 	Stdout, Stderr string
 
@@ -86,6 +89,13 @@ type Task struct {
 	Note     json.RawMessage `json:",omitempty"` // kept for the caller, and not read
 }
 
+// HeldTask is what the records say of a task whose allocation has not been released.
+type HeldTask struct {
+	Ref    messages.TaskRef
+	Driver string
+	UIDs   []int // of its running processes, if the keeper has started it
+}
+
 // Pipes are the paths that lead to a task's logs. A writer that opens them for
 // reading too gets no error while there is no keeper.
 type Pipes struct {
@@ -94,10 +104,11 @@ type Pipes struct {
 
 // hello is the handshake: the first frame in each direction.
 type hello struct {
-	Version int
-	Exec    bool   `json:",omitempty"` // the connection is for one command; otherwise it replaces the agent's last
-	PID     int    `json:",omitempty"` // the keeper's
-	Error   string `json:",omitempty"` // why the keeper cannot start
+	Version  int
+	Revision int    `json:",omitempty"` // the keeper's
+	Exec     bool   `json:",omitempty"` // the connection is for one command; otherwise it replaces the agent's last
+	PID      int    `json:",omitempty"` // the keeper's
+	Error    string `json:",omitempty"` // why the keeper cannot start
 }
 
 type op string
@@ -139,6 +150,7 @@ type response struct {
 	Seq    uint64
 	Error  *wireError         `json:",omitempty"`
 	PID    int                `json:",omitempty"`
+	Init   int                `json:",omitempty"` // the process that holds the run's sandbox
 	Exit   driver.Exit        `json:",omitzero"`
 	Pipes  Pipes              `json:",omitzero"`
 	Runs   []driver.ID        `json:",omitempty"`

@@ -61,29 +61,77 @@ func removeFile(path string) error { return allocdir.IgnoreNotExist(os.Remove(pa
 // since the machine booted. It ignores older records, as a power cut can bring deleted ones
 // back. It only reads the directory.
 func RecordedAllocs(dir string) (allocs []messages.AllocID, err error) {
-	entries, err := os.ReadDir(filepath.Join(dir, recordsDir))
-	if err != nil {
-		return nil, allocdir.IgnoreNotExist(err)
+	type record struct {
+		Boot string
+		ID   driver.ID        // of a run
+		Ref  messages.TaskRef // of a task
 	}
+	runs, runsErr := readRecords[record](dir, runSuffix)
+	tasks, tasksErr := readRecords[record](dir, taskSuffix)
 	boot, err := proctab.BootID()
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range entries {
-		if suffix := filepath.Ext(entry.Name()); suffix != runSuffix && suffix != taskSuffix {
-			continue
-		}
-		record, err := readRecord[struct {
-			Boot string
-			ID   driver.ID        // of a run
-			Ref  messages.TaskRef // of a task
-		}](filepath.Join(dir, recordsDir, entry.Name()))
-		if allocdir.IgnoreNotExist(err) != nil {
-			return nil, err
-		}
+	for _, record := range append(runs, tasks...) {
 		if record.Boot == boot {
 			allocs = append(allocs, cmp.Or(record.Ref.Alloc, messages.AllocID(record.ID.Alloc)))
 		}
 	}
-	return allocs, nil
+	return allocs, errors.Join(runsErr, tasksErr, err)
+}
+
+// HeldTasks returns the tasks that have been started and not released.
+// It only reads the keeper's directory and /proc.
+func (c *Client) HeldTasks() ([]HeldTask, error) {
+	boot, err := proctab.BootID()
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := readRecords[Task](c.dir, taskSuffix)
+	if err != nil {
+		return nil, err
+	}
+	runs := map[driver.ID][]*run{} // by task
+	s := new(server)
+	for _, each := range c.all() {
+		records, err := readRecords[runRecord](each.dir, runSuffix)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range records {
+			if task := (driver.ID{Alloc: record.ID.Alloc, Task: record.ID.Task}); record.Boot == boot && record.Exit == nil {
+				runs[task] = append(runs[task], &run{runRecord: record, server: s, seen: true})
+			}
+		}
+	}
+	held := []HeldTask{}
+	for _, t := range tasks {
+		task := HeldTask{Ref: t.Ref, Driver: t.Driver}
+		for _, r := range runs[taskID(t.Ref)] {
+			processes, err := r.processes()
+			if allocdir.IgnoreNotExist(err) != nil {
+				return nil, err
+			}
+			for _, p := range processes {
+				if uid, err := p.UID(); err == nil {
+					task.UIDs = append(task.UIDs, uid)
+				}
+			}
+		}
+		held = append(held, task)
+	}
+	return held, nil
+}
+
+// readRecords returns the records of one kind in a keeper's directory.
+func readRecords[R any](dir, suffix string) (records []R, err error) {
+	entries, err := os.ReadDir(filepath.Join(dir, recordsDir))
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != suffix {
+			continue
+		}
+		if record, err := readRecord[R](filepath.Join(dir, recordsDir, entry.Name())); err == nil {
+			records = append(records, record)
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return records, allocdir.IgnoreNotExist(err)
 }

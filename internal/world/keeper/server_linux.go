@@ -134,7 +134,7 @@ func (s *server) goBusy(f func()) {
 func (s *server) serveConn(conn net.Conn) {
 	defer conn.Close()
 	greeting, err := receive[hello](conn)
-	if err != nil || send(conn, hello{Version: version, PID: os.Getpid()}) != nil || greeting.Version != version {
+	if err != nil || send(conn, hello{Version: version, Revision: revision, PID: os.Getpid()}) != nil || greeting.Version != version {
 		return
 	}
 	if greeting.Exec {
@@ -254,7 +254,9 @@ func (s *server) handleRun(ctx context.Context, req request, yield func()) (res 
 	case opRemove:
 		err = s.remove(ctx, r)
 	default:
-		res.PID = r.Main.PID
+		if res.PID = r.Main.PID; !r.ended() {
+			res.Init = r.Init.PID
+		}
 	}
 	return res, err
 }

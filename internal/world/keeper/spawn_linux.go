@@ -108,9 +108,10 @@ func (r *run) fork(stdio []int, tty bool, start func(*syscall.ProcAttr) (int, er
 		attr.Sys.Credential = &syscall.Credential{Uid: p.User.UID, Gid: p.User.GID, Groups: p.User.Groups}
 	}
 	if p.Sandbox != nil {
-		for _, capability := range p.Sandbox.Caps {
-			attr.Sys.AmbientCaps = append(attr.Sys.AmbientCaps, uintptr(capability))
-		}
+		p.Caps = p.Sandbox.HeldCaps()
+	}
+	for _, capability := range p.Caps {
+		attr.Sys.AmbientCaps = append(attr.Sys.AmbientCaps, uintptr(capability))
 	}
 	if r.Group.Unified != "" {
 		fd, err := unix.Open(r.Group.Unified, unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -155,7 +156,7 @@ func (r *run) enterNamespaces() error {
 		if err != nil {
 			return fmt.Errorf("enter the sandbox: %w", err)
 		}
-		return p.Sandbox.Enter(fd)
+		return p.Sandbox.Enter(r.Init.PID, fd)
 	case p.ResolvConf != "":
 		if err := overrideResolvConf(filepath.Dir(r.path), p.ResolvConf); errors.Is(err, unix.EPERM) {
 			return driver.Fatal(errors.New("the network's dns block needs an agent that runs as root"))

@@ -10,7 +10,7 @@ import (
 // Need is something that a task asks for and that only the operator can allow.
 type Need struct {
 	Consent string   // the key of the node's config that allows it, such as "docker.allow_devices"
-	Caps    []string // the capabilities asked for, if that key is a list of them
+	Caps    []string // the capabilities or groups asked for, if that key is a list of them
 
 	Key    string // where the task asks for it, such as "user" or "config.devices"
 	What   string // names it in a message

@@ -16,11 +16,11 @@ var capabilityNames = strings.Fields(`
 	audit_control setfcap mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf
 	checkpoint_restore`)
 
-// rootCaps are the defaults for root, enough to manage its files and switch to another user. Other users get none.
+// rootCaps are the defaults for root, enough to manage its files and switch to another user.
 var rootCaps = strings.Fields("chown dac_override fowner fsetid kill setgid setuid net_bind_service")
 
 // capabilities returns the kernel's numbers of those that a task gets.
-func capabilities(root bool, add, drop []string) ([]int, error) {
+func capabilities(defaults, add, drop []string) ([]int, error) {
 	for _, name := range slices.Concat(add, drop) {
 		if plain := driverconfig.CapName(name); !driverconfig.Unresolved(name) && plain != "all" && !slices.Contains(capabilityNames, plain) {
 			return nil, fmt.Errorf("%q is not a capability; see capabilities(7)", name)
@@ -28,7 +28,7 @@ func capabilities(root bool, add, drop []string) ([]int, error) {
 	}
 	var numbers []int
 	for number, name := range capabilityNames {
-		if driverconfig.HasCap(add, name) || root && driverconfig.HasCap(rootCaps, name) && !driverconfig.HasCap(drop, name) {
+		if driverconfig.HasCap(add, name) || driverconfig.HasCap(defaults, name) && !driverconfig.HasCap(drop, name) {
 			numbers = append(numbers, number)
 		}
 	}

@@ -1,6 +1,6 @@
 // Package exec is the exec driver: a process with its own mounts, PIDs and
-// IPC, a read-only view of the system folders, no privileges, and limits on CPU
-// and memory. Its own directory is its root.
+// IPC, a read-only view of the system folders, no privileges, a seccomp filter, and
+// limits on CPU and memory. Its own directory is its root.
 package exec
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/driver"
@@ -26,8 +27,11 @@ var Descriptor = driverconfig.Descriptor{
 	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
 		config, report := decode(task.Config)
-		user, _, _ := strings.Cut(task.User, ":")
-		report.Needs = config.needs(user == "root" || user == "0")
+		user, group, _ := strings.Cut(task.User, ":")
+		root := user == "root" || user == "0" || group == "root" || group == "0"
+		if report.Needs = config.needs(root); !root && slices.Contains(privilegedGroups, group) {
+			report.Needs = append(report.Needs, groupNeed(group))
+		}
 		return report
 	},
 }
@@ -54,11 +58,13 @@ func decode(raw []byte) (c taskConfig, r driverconfig.Report) {
 	return c, r
 }
 
+var rootNeed = driverconfig.Need{Consent: "exec.allow_root", Key: "user", What: "running an exec task as root", Reason: "root owns the host's files"}
+
 // needs lists what a task needs consent for. That is every capability that it adds, since
 // its user gets what is named, and uses it on the host's own network and files.
 func (c *taskConfig) needs(root bool) (needs []driverconfig.Need) {
 	if root {
-		needs = append(needs, driverconfig.Need{Consent: "exec.allow_root", Key: "user", What: "running an exec task as root", Reason: "root owns the host's files"})
+		needs = append(needs, rootNeed)
 	}
 	return append(needs, driverconfig.IsolationNeeds(name, driverconfig.CapsBeyond(c.CapAdd, nil), c.PIDMode, c.IPCMode)...)
 }
@@ -85,8 +91,17 @@ func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Proce
 		return p, err
 	}
 	root := p.User.UID == 0 || p.User.GID == 0
-	caps, err := capabilities(root, config.CapAdd, config.CapDrop)
-	if err = cmp.Or(err, consents.Check(config.needs(root)...)); err != nil {
+	var defaults []string
+	if root {
+		defaults = rootCaps
+	} else if process.NeedsBindCap(task) {
+		defaults = []string{capabilityNames[process.BindCap]}
+	}
+	caps, err := capabilities(defaults, config.CapAdd, config.CapDrop)
+	if err = cmp.Or(err, consents.Check(config.needs(root)...)); err == nil && !root {
+		err = limitGroups(p.User, consents, task.Progress)
+	}
+	if err != nil {
 		return p, err
 	}
 	p.Sandbox = &sandbox.Spec{

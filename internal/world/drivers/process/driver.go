@@ -52,6 +52,12 @@ func NewDriver(k *keeper.Client, d driverconfig.Descriptor, unavailable error, d
 	return &processDriver{k.Runs(d.Name), d, unavailable, describe}
 }
 
+// UsesKeeper reports whether a driver's runs are processes of the keeper.
+func UsesKeeper(d driver.Driver) bool {
+	_, ok := d.(*processDriver)
+	return ok
+}
+
 func (d *processDriver) Traits() driver.Traits { return d.descriptor.Traits }
 
 func (d *processDriver) Validate(config json.RawMessage) error {

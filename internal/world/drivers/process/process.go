@@ -51,6 +51,21 @@ func Describe(task *driver.Task, config Config, dir, user string) (keeper.Proces
 	return p, makeExecutable(task, config.Command)
 }
 
+// AllocDir returns the directory of a task's allocation.
+func AllocDir(task *driver.Task) allocdir.Alloc {
+	path := filepath.Dir(task.Dir)
+	return allocdir.Dir(filepath.Dir(path)).Alloc(messages.AllocID(filepath.Base(path)))
+}
+
+// BindCap is CAP_NET_BIND_SERVICE.
+const BindCap = 10
+
+// NeedsBindCap reports whether a task has a port of the host that takes [BindCap]. In a
+// network namespace of its allocation, any user can bind any port.
+func NeedsBindCap(task *driver.Task) bool {
+	return task.Network.Namespace == "" && slices.ContainsFunc(task.Network.Ports, func(p driver.Port) bool { return p.HostPort < 1024 })
+}
+
 func credentials(user string) (*keeper.User, error) {
 	if user == "" {
 		return nil, nil
@@ -71,8 +86,7 @@ func credentials(user string) (*keeper.User, error) {
 // does: templates and downloads arrive without that bit. It returns only node
 // trouble; any other failure shows at the start.
 func makeExecutable(task *driver.Task, command string) error {
-	alloc := filepath.Dir(task.Dir)
-	own := allocdir.Dir(filepath.Dir(alloc)).Alloc(messages.AllocID(filepath.Base(alloc))).Task(filepath.Base(task.Dir))
+	own := AllocDir(task).Task(filepath.Base(task.Dir))
 	for _, path := range []string{"local/" + command, command} {
 		f, err := own.Open(path)
 		if driver.IsNodeTrouble(err) {

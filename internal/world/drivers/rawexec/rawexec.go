@@ -52,5 +52,15 @@ func describe(task *driver.Task) (keeper.Process, error) {
 	if len(task.Mounts) > 0 {
 		return keeper.Process{}, Descriptor.NoVolumes
 	}
-	return process.Describe(task, config, task.Dir, task.User)
+	p, err := process.Describe(task, config, task.Dir, task.User)
+	if err != nil || p.User == nil || p.User.UID == 0 {
+		return p, err
+	}
+	if gid, needed := process.AllocDir(task).Group(); needed {
+		p.User.Groups = append(p.User.Groups, uint32(gid))
+	}
+	if process.NeedsBindCap(task) {
+		p.Caps = []int{process.BindCap}
+	}
+	return p, nil
 }

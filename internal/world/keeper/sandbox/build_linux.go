@@ -57,11 +57,7 @@ func build(spec Spec, resolvConf string) error {
 	mounts := slices.Clone(spec.Mounts)
 	slices.SortStableFunc(mounts, func(a, b driver.Mount) int { return len(a.Destination) - len(b.Destination) })
 	for _, m := range mounts {
-		if m.ReadOnly {
-			volumes.bind(m.Source, m.Destination, readOnly)
-		} else {
-			volumes.bind(m.Source, m.Destination, defaultAttrs)
-		}
+		volumes.bindVolume(m)
 	}
 	proc.newFS("proc", "/proc", defaultAttrs|unix.MOUNT_ATTR_NOEXEC)
 	hide, _ := filepath.EvalSymlinks(spec.Hide)
@@ -69,7 +65,7 @@ func build(spec Spec, resolvConf string) error {
 	if err := errors.Join(system.err, volumes.err, proc.err); err != nil {
 		return err
 	}
-	if err := changeRoot(spec.Root); err != nil {
+	if err := changeRoot(spec.Root, !slices.Contains(spec.Caps, unix.CAP_SYS_ADMIN)); err != nil {
 		return fmt.Errorf("make %s the root: %w", spec.Root, err)
 	}
 	for _, folder := range shown {
@@ -77,8 +73,11 @@ func build(spec Spec, resolvConf string) error {
 			return fmt.Errorf("the host's %s would hide %s/%s in the task's directory; put that below local/", folder, folder[1:], hidden[0].Name())
 		}
 	}
-	if target, _ := os.Readlink("/alloc"); target != "" {
-		_ = os.Remove("/alloc") // Otherwise the mount fails.
+	// A link in place of one of these could lead through alloc/, where another task can redirect it between two mounts.
+	for _, path := range append(shown, "/alloc", "/dev", "/proc") {
+		if target, _ := os.Readlink(path); target != "" {
+			system.fail("remove the link "+path, os.Remove(path))
+		}
 	}
 	if slices.ContainsFunc(systemFolders, func(folder string) bool { return strings.HasPrefix(hide+"/", folder+"/") }) {
 		system.newFS("tmpfs", hide, readOnly)
@@ -102,9 +101,17 @@ func build(spec Spec, resolvConf string) error {
 	return errors.Join(system.err, volumes.err, proc.err)
 }
 
-func changeRoot(dir string) error {
+// changeRoot drops the host's tree. If nested, dir ends up as a chroot below the namespace's empty root.
+// The kernel refuses a user namespace, and the capabilities that come with it, to a process in a chroot.
+// A seccomp filter could not do that: it cannot read the flags of clone3, which the keeper needs.
+func changeRoot(dir string, nested bool) error {
 	var p mountPlan
-	p.bind(dir, dir, defaultAttrs)
+	inner := "."
+	if nested {
+		inner = "task"
+		p.newFS("tmpfs", dir, defaultAttrs, "mode", "755", "size", "4k")
+	}
+	p.bind(dir, filepath.Join(dir, inner), defaultAttrs)
 	if p.attach(); p.err != nil {
 		return p.err
 	}
@@ -114,7 +121,7 @@ func changeRoot(dir string) error {
 	if err := unix.PivotRoot(".", "."); err != nil {
 		return err
 	}
-	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chroot("/"+inner), unix.Chdir("/"))
 }
 
 func (p *mountPlan) fail(what string, err error) {
@@ -127,12 +134,32 @@ func (p *mountPlan) fail(what string, err error) {
 }
 
 func (p *mountPlan) bind(source, destination string, attrs uint64) {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.AT_RECURSIVE)
-	if err == nil {
-		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attrs})
+	p.fail("mount "+source, p.clone(unix.AT_FDCWD, source, destination, attrs))
+}
+
+// bindVolume follows no link, as one in the source has been put there since the agent resolved it.
+func (p *mountPlan) bindVolume(m driver.Mount) {
+	attrs := uint64(defaultAttrs)
+	if m.ReadOnly {
+		attrs = readOnly
 	}
-	p.fail("mount "+source, err)
+	fd, err := unix.Openat2(unix.AT_FDCWD, m.Source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		defer unix.Close(fd)
+		err = p.clone(fd, "", m.Destination, attrs)
+	} else if errors.Is(err, unix.ELOOP) {
+		err = errors.New("a part of the path has been replaced by a link")
+	}
+	p.fail("mount "+m.Source, err)
+}
+
+func (p *mountPlan) clone(dir int, source, destination string, attrs uint64) error {
+	fd, err := unix.OpenTree(dir, source, unix.OPEN_TREE_CLONE|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return err
+	}
 	p.pending = append(p.pending, detached{fd, destination})
+	return unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attrs})
 }
 
 // bindExisting binds each of the paths that exists to itself, and returns those.

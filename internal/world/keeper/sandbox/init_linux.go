@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"slices"
 	"syscall"
 	"time"
 
@@ -102,33 +101,4 @@ func (s Spec) namespaces() int {
 		flags |= unix.CLONE_NEWIPC
 	}
 	return flags
-}
-
-// Enter moves the calling thread into the sandbox of an init process, given by a
-// pidfd, and bars its children from gaining privileges. The thread must end afterwards.
-func (s Spec) Enter(pidfd int) error {
-	if err := unix.Unshare(unix.CLONE_FS); err != nil {
-		return err
-	}
-	if err := unix.Setns(pidfd, s.namespaces()); err != nil {
-		return fmt.Errorf("enter the sandbox: %w", err)
-	}
-	for capability := 0; ; capability++ {
-		if slices.Contains(s.Caps, capability) {
-			continue
-		}
-		err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0)
-		if errors.Is(err, unix.EINVAL) { // past the kernel's last
-			break
-		} else if err != nil {
-			return fmt.Errorf("drop capabilities: %w", err)
-		}
-	}
-	// Inheritable capabilities, and the ambient ones among them, pass the bounding set.
-	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return err
-	}
-	sets[0].Inheritable, sets[1].Inheritable = 0, 0
-	return errors.Join(unix.Capset(&header, &sets[0]), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }

@@ -8,12 +8,12 @@ import "github.com/troupe/troupe/driver"
 // Spec describes a sandbox.
 type Spec struct {
 	Root   string         // the task's directory, which becomes /
-	Mounts []driver.Mount // the shared directory and host volumes
+	Mounts []driver.Mount // the shared directory and host volumes; no source may have a link in its path
 	Hide   string         // a host directory that must stay hidden even if it is inside a system folder
 
 	Hostname         string `json:",omitempty"`
 	HostPID, HostIPC bool   `json:",omitempty"`
-	Caps             []int  `json:",omitempty"` // the only capabilities that the task can have
+	Caps             []int  `json:",omitempty"` // the only capabilities that the task can use
 
 	CPU, MemoryMB, MemoryMaxMB int
 }
