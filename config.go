@@ -200,13 +200,13 @@ type VariableGrant struct {
 type ExecConfig struct {
 	// AllowRoot lets a task run as root. [exec.allow_root]
 	AllowRoot bool
-	// AllowGroups lists the privileged groups of the host, such as docker or shadow, that a
-	// task may have, or holds "all". [exec.allow_groups]
-	AllowGroups []string
 	// AllowCaps lists the capabilities that cap_add may name, or holds "all". [exec.allow_caps]
 	AllowCaps []string
 	// AllowHostNamespaces lets pid_mode and ipc_mode be "host". [exec.allow_host_namespaces]
 	AllowHostNamespaces bool
+	// AllowGroups lists the privileged groups of the host, such as docker or shadow, that a
+	// task may have, or holds "all". [exec.allow_groups]
+	AllowGroups []string
 }
 
 // DockerConfig locates the Docker engine, and is the operator's consent for its driver.

@@ -19,6 +19,7 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/wait"
 )
 
@@ -69,8 +70,10 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 func (c Config) get(ctx context.Context, client *getter.Client, from source, mode getter.Mode, staged string) error {
 	const umask = 0o022
 	fetch := func(address string, mode getter.Mode, to string) error {
-		_, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask})
-		return err
+		if _, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask}); err != nil {
+			return err
+		}
+		return allocdir.IgnoreNotExist(undoUmask(to)) // The check of the download reports one that made nothing.
 	}
 	// unpack is fetch that also extracts the download if the address names an archive.
 	unpack := func(address string, mode getter.Mode, to string) error {
