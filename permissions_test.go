@@ -47,12 +47,13 @@ func TestADataDirectoryThatOthersControlIsRefused(t *testing.T) {
 		testenv.Check(t, spoil(dir))
 		before := must(os.Stat(dir)).Mode()
 		node, err := troupe.Open(t.Context(), troupe.Config{DataDir: dir, Address: "127.0.0.1"})
-		if err == nil {
+		switch {
+		case err == nil:
 			t.Errorf("it was opened, want %q", reason)
 			testenv.Check(t, node.Close(t.Context(), troupe.StopTasks))
-		} else if !strings.Contains(err.Error(), reason) {
+		case !strings.Contains(err.Error(), reason):
 			t.Errorf("got %v, want %q", err, reason)
-		} else if must(os.Stat(dir)).Mode() != before || len(must(os.ReadDir(dir))) != 1 {
+		case must(os.Stat(dir)).Mode() != before || len(must(os.ReadDir(dir))) != 1:
 			t.Errorf("%s: the directory has been changed", reason)
 		}
 	}

@@ -9,17 +9,23 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/internal/engine/journal"
+	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/keeper"
 )
 
 // passableMode lets other users pass through a directory, as tasks must, but not list it.
 const passableMode fs.FileMode = 0o711
 
-// widestModes has the most that each name in a data directory may allow.
-var widestModes = map[string]fs.FileMode{
-	storeFile: 0o600, "node.json": 0o600, keeper.DirName: 0o700, journal.DirName: 0o700, hostDir: 0o700, "docker": 0o700, setAsideDir: 0o700,
-	allocsDir: passableMode,
-	"token":   0o777, // The daemon refuses one that others may have read.
+// widestModes returns the most that each name in a data directory may allow.
+func widestModes() map[string]fs.FileMode {
+	modes := map[string]fs.FileMode{
+		storeFile: 0o600, "node.json": 0o600, allocsDir: passableMode,
+		"token": fs.ModePerm, // The daemon refuses one that others may have read.
+	}
+	for _, name := range append(drivers.Names(), keeper.DirName, journal.DirName, hostDir, setAsideDir) {
+		modes[name] = 0o700
+	}
+	return modes
 }
 
 // makeDataDir returns the directory's absolute path without symbolic links, which tasks and helpers are given.
@@ -104,7 +110,7 @@ func tighten(dir string) error {
 	if err := setMode(dir, info, mode); err != nil {
 		return err
 	}
-	for name, widest := range widestModes {
+	for name, widest := range widestModes() {
 		path := filepath.Join(dir, name)
 		for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} { // a link, and then what it leads to
 			if info, err = stat(path); err != nil {
