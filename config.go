@@ -85,6 +85,8 @@ type Config struct {
 	// KeepAllocs is the most replaced allocations that a job keeps, and the most dead
 	// children of a periodic or parameterized job. The default is 50. [gc.keep_allocs]
 	KeepAllocs int
+	// KeepImages is how long an image that the node has pulled is kept after its last use. The default is 3 minutes. [gc.keep_images]
+	KeepImages time.Duration
 
 	// JournalSize bounds the files in DataDir/journal, in bytes. The default is 64 MiB. [journal.max_size]
 	JournalSize int64
@@ -205,7 +207,7 @@ type ExecConfig struct {
 	// AllowHostNamespaces lets pid_mode and ipc_mode be "host". [exec.allow_host_namespaces]
 	AllowHostNamespaces bool
 	// AllowGroups lists the privileged groups of the host, such as docker or shadow, that a
-	// task may have, or holds "all". [exec.allow_groups]
+	// task may have. A * matches any text. [exec.allow_groups]
 	AllowGroups []string
 }
 
@@ -225,6 +227,19 @@ type DockerConfig struct {
 	// AllowHostNamespaces lets a task share the host's PID or IPC namespace, or another
 	// container's PID, IPC or network namespace. [docker.allow_host_namespaces]
 	AllowHostNamespaces bool
+	// AllowVolumes lists the named volumes that any job may mount, whoever has made them. Here and
+	// in the next two, * matches any text. [docker.allow_volumes]
+	AllowVolumes []string
+	// AllowVolumeDrivers lists the volume drivers that a task may name, besides "local". [docker.allow_volume_drivers]
+	AllowVolumeDrivers []string
+	// AllowLogDrivers lists the log drivers that may use the host's files, sockets and credentials. [docker.allow_log_drivers]
+	AllowLogDrivers []string
+	// AuthConfig is the path of a Docker config.json. Any job's images are pulled with its logins and
+	// credential helpers, which are found by PATH and get the process's environment. [docker.auth_config]
+	AuthConfig string
+	// DisableNomadLabels leaves the com.hashicorp.nomad labels off containers. A Nomad client on the
+	// same engine removes those that have them. [docker.nomad_labels = false]
+	DisableNomadLabels bool
 }
 
 // ArtifactConfig limits the download of one artifact.

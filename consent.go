@@ -24,7 +24,13 @@ func (c *Config) consents() driverconfig.Consents {
 			"docker.allow_host_mounts":     c.Docker.AllowHostMounts,
 			"docker.allow_host_namespaces": c.Docker.AllowHostNamespaces,
 		},
-		Caps: map[string][]string{"exec.allow_caps": c.Exec.AllowCaps, "exec.allow_groups": c.Exec.AllowGroups, "docker.allow_caps": c.Docker.AllowCaps},
+		Caps: map[string][]string{"exec.allow_caps": c.Exec.AllowCaps, "docker.allow_caps": c.Docker.AllowCaps},
+		Names: map[string][]string{
+			"exec.allow_groups":           c.Exec.AllowGroups,
+			"docker.allow_volumes":        c.Docker.AllowVolumes,
+			"docker.allow_volume_drivers": c.Docker.AllowVolumeDrivers,
+			"docker.allow_log_drivers":    c.Docker.AllowLogDrivers,
+		},
 	}
 }
 

@@ -26,6 +26,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.MinPort, c.MaxPort = cmp.Or(c.MinPort, 20000), cmp.Or(c.MaxPort, 32000)
 	c.Vault.PollInterval = cmp.Or(c.Vault.PollInterval, 5*time.Minute)
 	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
+	c.KeepImages = cmp.Or(c.KeepImages, 3*time.Minute)
 	c.JournalSize = cmp.Or(c.JournalSize, 64<<20)
 	c.Artifacts = ArtifactConfig{cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)}
 
@@ -34,7 +35,10 @@ func (c Config) withDefaults() (Config, error) {
 	}
 
 	c.Meta, c.HostNetworks, c.HostVolumes, c.Drivers = cloneMap(c.Meta), cloneMap(c.HostNetworks), cloneMap(c.HostVolumes), cloneMap(c.Drivers)
-	for _, list := range []*[]string{&c.TaskEnv, &c.Templates.AllowFunctions, &c.Exec.AllowCaps, &c.Exec.AllowGroups, &c.Docker.AllowCaps} {
+	for _, list := range []*[]string{
+		&c.TaskEnv, &c.Templates.AllowFunctions,
+		&c.Exec.AllowCaps, &c.Exec.AllowGroups, &c.Docker.AllowCaps, &c.Docker.AllowVolumes, &c.Docker.AllowVolumeDrivers, &c.Docker.AllowLogDrivers,
+	} {
 		*list = slices.Clone(*list)
 	}
 	if !slices.ContainsFunc(c.TaskEnv, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {
@@ -92,6 +96,7 @@ func (c *Config) validate() error {
 	need(c.Vault.PollInterval > 0, "vault.poll_interval must not be negative")
 	need(c.Artifacts.MaxSize > 0 && c.Artifacts.MaxFiles > 0 && c.Artifacts.Timeout > 0, "artifact.max_size, artifact.max_files and artifact.timeout must not be negative")
 	need(c.KeepFor > 0 && c.KeepAllocs > 0, "gc.keep_for and gc.keep_allocs must not be negative")
+	need(c.KeepImages > 0, "gc.keep_images must not be negative")
 	need(c.JournalSize >= minJournalSize, "journal.max_size is %d bytes, but must be at least %d; or turn the journal off", c.JournalSize, minJournalSize)
 	return errors.Join(errs...)
 }

@@ -118,6 +118,8 @@ var needsSetting = map[string]string{
 	"docker.allow_devices":         task("docker", image+`devices = [{ host_path = "/dev/null" }]`, ""),
 	"docker.allow_host_mounts":     task("docker", image+`volumes = ["/srv:/srv"]`, ""),
 	"docker.allow_host_namespaces": task("docker", image+`ipc_mode = "host"`, ""),
+	"docker.allow_volume_drivers":  task("docker", image+`volume_driver = "nfs"`, ""),
+	"docker.allow_log_drivers":     task("docker", image+`logging { type = "awslogs" }`, ""),
 	"template.allow_host_source":   task("exec", command, "template {\nsource = \"/srv/a\"\ndestination = \"local/a\"\n}"),
 	"vault.address":                task("exec", command, `vault { policies = ["p"] }`),
 	"host_volume":                  "volume \"v\" {\ntype = \"host\"\nsource = \"data\"\n}\n" + task("exec", command, ""),
@@ -135,6 +137,7 @@ func laxConfig(t *testing.T) troupe.Config {
 		Exec: troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"docker"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 		Docker: troupe.DockerConfig{
 			AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
+			AllowVolumeDrivers: []string{"nfs"}, AllowLogDrivers: []string{"aws*"},
 		},
 	}
 }

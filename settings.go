@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
+	"github.com/troupe/troupe/internal/world/drivers/docker"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/vault"
@@ -28,7 +29,7 @@ func (c *Config) info() Info {
 		Name: c.Name, Datacenter: cmp.Or(c.Datacenter, "dc1"), Region: cmp.Or(c.Region, "global"), Class: c.Class, Pool: cmp.Or(c.Pool, "default"),
 		Meta: c.Meta, MemoryMB: c.MemoryMB, Overcommit: c.AllowOvercommit,
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
-		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs,
+		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs, KeepImages: c.KeepImages,
 		VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
 	}
 }
@@ -39,7 +40,8 @@ func (c *Config) live() live.Config {
 	return live.Config{
 		DataDir: c.DataDir, StartAfresh: c.StartAfresh, Node: c.info(),
 		JournalSize: c.JournalSize, DisableJournal: c.DisableJournal, WallClock: c.WallClock, Logger: c.Logger,
-		Drivers: c.Drivers, Consents: c.consents(), DockerHost: c.Docker.Host,
+		Drivers: c.Drivers, Consents: c.consents(),
+		Docker: docker.Config{Host: c.Docker.Host, AuthConfig: c.Docker.AuthConfig, NoNomadLabels: c.Docker.DisableNomadLabels},
 		Consul: c.Consul.settings(), Vault: c.Vault.settings(),
 		Templates: template.Config{
 			ConsulToken:      c.Consul.TemplateToken,

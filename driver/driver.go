@@ -81,6 +81,21 @@ type AllocLister interface {
 	ListAlloc(ctx context.Context, alloc string) ([]ID, error)
 }
 
+// ImageCollector is a Driver with the Image trait that can remove the images it has fetched. The node decides when.
+type ImageCollector interface {
+	// WatchImages returns those that no run uses, in a stable order, as soon as they are not the known ones.
+	WatchImages(ctx context.Context, known []Image) ([]Image, error)
+
+	// RemoveImage removes one of them. It does nothing if the image is gone, or has been used since.
+	RemoveImage(ctx context.Context, image Image) error
+}
+
+// Image is an image that a driver has fetched. It holds nothing secret.
+type Image struct {
+	ID   string
+	Uses int // changes with each use, and survives a restart of the agent
+}
+
 // Errors that the node distinguishes, with errors.Is.
 var (
 	// ErrNotFound says that there is no such run, or that it has ended.
@@ -158,6 +173,8 @@ func (id ID) String() string { return fmt.Sprintf("%s/%s#%d", id.Alloc, id.Task,
 type Handle struct {
 	PID     int    // on the host; 0 if there is none
 	Address string // the run's own IP address, if the driver gave it one
+	// Advertise says that others reach the run at Address, so that its services have it by default.
+	Advertise bool
 }
 
 // Exit is how a run ended.

@@ -45,6 +45,8 @@ type Node struct {
 
 	// KeepFor is how long a finished allocation or a dead job is kept.
 	KeepFor time.Duration
+	// KeepImages is how long an image that a driver has fetched is kept after its last use.
+	KeepImages time.Duration
 	// KeepAllocs is the most replaced allocations that a job keeps, and the most
 	// dead children that a periodic or parameterized job keeps.
 	KeepAllocs int

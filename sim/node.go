@@ -71,9 +71,10 @@ func Open(config Config) (*Node, error) {
 var permissive = troupe.Config{
 	Vault:     troupe.VaultConfig{Address: "http://127.0.0.1:8200", PollInterval: time.Minute},
 	Templates: troupe.TemplateConfig{AllowHostSource: true},
-	Exec:      troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"all"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
+	Exec:      troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"*"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 	Docker: troupe.DockerConfig{
 		AllowPrivileged: true, AllowCaps: []string{"all"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
+		AllowVolumeDrivers: []string{"*"}, AllowLogDrivers: []string{"*"},
 	},
 	KeepFor: time.Hour, KeepAllocs: 5,
 }

@@ -41,6 +41,7 @@ type node struct {
 	Keeper    loop.Retry
 	Drain     drain
 	Usage     usage
+	Images    map[string]*images // by driver
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
 }
@@ -52,6 +53,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
 		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}, Waiting: map[peer.Addr]messages.Time{}}
+		n.loadImages(c)
 		n.spawnChildren(c)
 	case peer.Gone:
 		n.Drain.onGone(m.Who)
@@ -84,10 +86,16 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.onCommand(c, m)
 	case effect.AllocsFound:
 		n.Leftovers.onFound(c, m)
+	case effect.ImagesFound:
+		_, driver := c.Slot()
+		n.Images[driver].onFound(c, m)
 	case effect.Done:
-		if slot, _ := c.Slot(); slot == keeperSlot {
+		switch slot, key := c.Slot(); slot {
+		case keeperSlot:
 			n.onKeeperGone(c, m.Fault)
-		} else {
+		case removeImageSlot:
+			n.Images[key].onRemoved(c, m.Fault)
+		default:
 			n.Leftovers.onRemoved(c, m.Fault)
 		}
 	}
@@ -105,6 +113,7 @@ func (n *node) Settle(c *loop.Context) {
 	n.Leftovers.run(c)
 	n.watchAddress(c)
 	n.watchKeeper(c)
+	n.collectImages(c)
 	n.Drain.run(c)
 	for _, parent := range slices.Sorted(maps.Keys(n.ToPrune)) {
 		n.purgeOldChildren(c, parent)

@@ -95,7 +95,7 @@ func (s *services) task(group *messages.Group, name string) peer.TaskReport {
 func (s *services) chooseEndpoints(c *loop.Context, group *messages.Group) (failure string) {
 	s.Wanted = nil
 	if s.Order.Advertise {
-		r := s.resolve(c, "", "")
+		r := s.resolve(c, "", peer.TaskReport{})
 		for i, e := range r.Endpoints {
 			if !s.restarting(group, group.Services[i]) {
 				s.Wanted = append(s.Wanted, e)
@@ -106,7 +106,7 @@ func (s *services) chooseEndpoints(c *loop.Context, group *messages.Group) (fail
 	for i, spec := range group.Tasks {
 		t, allowed := s.Order.Tasks[i], s.Order.Advertise || spec.Hook == messages.Poststop
 		if allowed && len(spec.Services) > 0 && t.Phase == messages.TaskRunning {
-			r := s.resolve(c, spec.Name, t.Address)
+			r := s.resolve(c, spec.Name, t)
 			s.Wanted, failure = append(s.Wanted, r.Endpoints...), cmp.Or(failure, r.Failure)
 		}
 	}
@@ -125,9 +125,9 @@ func (s *services) restarting(group *messages.Group, service messages.Service) b
 	return false
 }
 
-func (s *services) resolve(c *loop.Context, task, driverAddress string) *resolved {
+func (s *services) resolve(c *loop.Context, task string, run peer.TaskReport) *resolved {
 	order := s.Order
-	how := taskenv.Advertising{Canary: order.Canary, DriverAddress: driverAddress}
+	how := taskenv.Advertising{Canary: order.Canary, DriverAddress: run.Address, DriverByDefault: run.Advertise}
 	if r := s.Resolved[task]; r != nil && r.Spec == order.Spec && r.How == how &&
 		r.Address == order.Placement.Address && r.Host == c.Node().Address && slices.Equal(r.Ports, order.Placement.Ports) {
 		return r

@@ -140,7 +140,7 @@ func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 
 func (t *task) begin(c *loop.Context, m effect.TaskStarted) {
 	r := &t.Record
-	r.PID, r.Address, r.StartedAt, r.FinishedAt = m.PID, m.Address, c.Now(), 0
+	r.PID, r.Address, r.Advertise, r.StartedAt, r.FinishedAt = m.PID, m.Address, m.Advertise, c.Now(), 0
 	t.StartFaults, t.NodeFaults = 0, 0
 	t.enter(c, messages.TaskRunning)
 	for _, warning := range m.Warnings {

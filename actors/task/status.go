@@ -47,7 +47,7 @@ func (t *task) report(c *loop.Context) {
 	changes := t.Templates.DataChanges
 	changes.Corrected = changes.Corrected && t.Order.WatchData
 	c.Declare(c.Parent(), peer.TaskReport{
-		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address,
+		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address, Advertise: r.Advertise,
 		Ready: r.Ready && !t.NeedsInspect, Failure: r.Failure, Done: r.Done, Stray: r.Stray, Crashes: t.Crashes, Behind: t.Templates.Behind || t.ConnectChange != "",
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, DataChanges: changes,
 	})

@@ -39,6 +39,7 @@ type record struct {
 	Run         int // the latest number given to a run
 	PID         int
 	Address     string
+	Advertise   bool          `json:",omitempty"` // its services have Address by default
 	StartedAt   messages.Time // in this round
 	Ready       bool
 	Spec        messages.SpecID // the latest that the run has been compared with

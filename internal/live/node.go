@@ -28,6 +28,8 @@ import (
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/drivers"
+	"github.com/troupe/troupe/internal/world/drivers/docker"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
@@ -47,13 +49,13 @@ type Config struct {
 	// Node has the settings for the actors. An empty Name or Address is taken from the machine.
 	Node messages.Node
 
-	Drivers    map[string]driver.Driver // the embedder's own
-	Consents   driverconfig.Consents
-	DockerHost string
-	Consul     consul.Settings
-	Vault      vault.Settings
-	Templates  template.Config
-	Host       host.Config
+	Drivers   map[string]driver.Driver // the embedder's own
+	Consents  driverconfig.Consents
+	Docker    docker.Config
+	Consul    consul.Settings
+	Vault     vault.Settings
+	Templates template.Config
+	Host      host.Config
 
 	JournalSize    int64
 	DisableJournal bool
@@ -75,6 +77,7 @@ type Node struct {
 	catalog   *variables.Catalog
 
 	keeper    *keeper.Client
+	drivers   map[string]driver.Driver
 	host      *host.World
 	templates *template.World
 	logs      *logs.Watcher
@@ -144,6 +147,9 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	parts, err := n.makeParts()
 	if err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
+	}
+	if err := drivers.Inherit(ctx, n.drivers, specs.Jobs(boot.Records)); err != nil { // A full disk must not keep the node from starting.
+		n.config.Logger.Warn().Err(err).Msg("cannot keep the record of the Docker volumes that stored jobs use")
 	}
 	if err := n.startAfresh(ctx, fresh); err != nil {
 		return err

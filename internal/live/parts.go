@@ -59,9 +59,9 @@ func (n *Node) makeHost(h host.Config) (err error) {
 	c := n.config
 	h.Node, h.Dir, h.Keeper, h.Secrets = n.info, filepath.Join(c.DataDir, hostDir), n.keeper, n.secrets
 	h.Drivers, err = drivers.Open(drivers.Config{
-		NodeID: n.info.ID, DataDir: c.DataDir, Keeper: n.keeper, Consents: c.Consents, DockerHost: c.DockerHost, Logger: c.Logger,
+		NodeID: n.info.ID, NodeName: n.info.Name, DataDir: c.DataDir, Keeper: n.keeper, Consents: c.Consents, Docker: c.Docker, Logger: c.Logger,
 	}, c.Drivers)
-	if err == nil {
+	if n.drivers = h.Drivers; err == nil {
 		n.host, err = host.New(h)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 var taskEffects = []Effect{
 	PrepareTask{}, FetchArtifact{}, StartTask{}, CheckStart{}, CheckNode{}, InspectTask{}, WaitTask{},
 	SignalTask{}, KillTask{}, RemoveRun{}, RunScript{}, RunCheck{}, ProbeEnvoy{},
+	WatchImages{}, RemoveImage{},
 }
 
 // RunRef names one run of a task. Run counts from 1, and no number is used twice.
@@ -117,9 +118,10 @@ type HostMount struct {
 type TaskStarted struct {
 	message
 	Fault
-	PID      int      `json:",omitempty"`
-	Address  string   `json:",omitempty"` // given by the driver
-	Warnings []string `json:",omitempty"` // for the task's events
+	PID       int      `json:",omitempty"`
+	Address   string   `json:",omitempty"` // given by the driver
+	Advertise bool     `json:",omitempty"` // the task's services have that address by default
+	Warnings  []string `json:",omitempty"` // for the task's events
 }
 
 func (r *TaskStarted) texts() []*string {

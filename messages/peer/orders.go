@@ -181,6 +181,7 @@ type TaskReport struct {
 	Run       int           `json:",omitempty"`
 	StartedAt messages.Time `json:",omitempty"` // of the latest run, if it was in this round
 	Address   string        `json:",omitempty"`
+	Advertise bool          `json:",omitempty"` // its services have Address by default
 	Ready     bool          `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string        `json:",omitempty"` // why it is dead, if it failed
 	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself

@@ -15,8 +15,9 @@ import (
 
 // Advertising is what the address and the tags of a service depend on, beyond its scope.
 type Advertising struct {
-	Canary        bool
-	DriverAddress string // of the task's current run
+	Canary          bool
+	DriverAddress   string // of the task's current run
+	DriverByDefault bool   `json:",omitempty"` // address_mode "auto" means that address
 }
 
 // Endpoints resolves the services of the scope, in the job's order. An error
@@ -122,7 +123,7 @@ func (s Scope) locate(address, label string, mode messages.AddressMode, a Advert
 			return "", 0, fmt.Errorf("address_mode %q needs a bridge network", mode)
 		}
 		return s.Placement.Address, port.To, nil
-	case mode == messages.AddressDriver:
+	case mode == messages.AddressDriver, mode == messages.AddressAuto && a.DriverByDefault:
 		// A task that has no address of its own has that of its allocation.
 		return cmp.Or(a.DriverAddress, s.Placement.Address, s.Node.Address), port.To, nil
 	default:

@@ -77,6 +77,10 @@ func (m *Machine) apply(o *op) effect.Result {
 		return done(m.runScript(e))
 	case effect.RunCheck:
 		return m.runCheck(e)
+	case effect.WatchImages:
+		return o.until(func() effect.Result { return m.watchImages(e) })
+	case effect.RemoveImage:
+		m.removeImage(e)
 	case effect.ProbeEnvoy:
 		return done(m.probeEnvoy(e))
 

@@ -100,6 +100,8 @@ func playAllocations(p *player) {
 	p.do(effect.RemoveAlloc{Alloc: "a1"}, "ok")
 	p.do(effect.ReleaseAlloc{Alloc: "never"}, "ok")
 	p.do(effect.ListAllocs{}, "ok []")
+	p.do(effect.WatchImages{Driver: "raw_exec", Known: []effect.Image{{ID: "gone"}}}, "ok []")
+	p.do(effect.RemoveImage{Driver: "raw_exec", Image: effect.Image{ID: "gone"}}, "ok")
 	p.do(effect.CheckAddress{Address: "127.0.0.1"}, "ok")
 	p.do(effect.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
 }
@@ -468,6 +470,8 @@ func (p *player) gist(result effect.Result) string {
 	switch r := result.(type) {
 	case effect.AllocsFound:
 		return fmt.Sprint("ok ", r.Allocs)
+	case effect.ImagesFound:
+		return fmt.Sprint("ok ", r.Unused)
 	case effect.TaskStarted:
 		return "ok " + p.name("pid", strconv.Itoa(r.PID))
 	case effect.TaskExited:

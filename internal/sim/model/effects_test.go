@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -116,7 +117,7 @@ func TestANestedReadTakesAPassForEachLevel(t *testing.T) {
 
 func TestEveryEffectHasAModel(t *testing.T) {
 	for _, e := range effect.All() {
-		_, endless := e.(effect.WatchKeeper)
+		endless := slices.Contains([]string{"WatchKeeper", "WatchImages"}, codec.Name(e))
 		if answered := answer(model.New(model.Options{}), e) != nil; answered == endless {
 			t.Errorf("%T has no answer", e)
 		}

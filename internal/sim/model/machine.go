@@ -59,7 +59,8 @@ type Machine struct {
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
-	processes []*Process // those that have not been removed, oldest first
+	processes []*Process                // those that have not been removed, oldest first
+	images    map[string]map[string]int // their uses, by driver and id
 	taken     map[int]bool
 	lost      map[string]bool                 // addresses
 	checks    map[string]messages.CheckStatus // forced, by check or service name
@@ -87,6 +88,7 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 		lanes:     map[string][]*op{},
 		store:     map[string][]byte{},
 		allocs:    map[messages.AllocID]*Alloc{},
+		images:    map[string]map[string]int{},
 		taken:     map[int]bool{},
 		lost:      map[string]bool{},
 		checks:    map[string]messages.CheckStatus{},
@@ -107,7 +109,7 @@ func defaultNode() messages.Node {
 		Meta:       map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
 		AllocDir: "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
 		ConsulEnv:         map[string]string{"CONSUL_HTTP_ADDR": "127.0.0.1:8500"},
-		ConsulConnections: 100, VaultPoll: time.Minute, KeepFor: time.Hour, KeepAllocs: 5,
+		ConsulConnections: 100, VaultPoll: time.Minute, KeepFor: time.Hour, KeepAllocs: 5, KeepImages: 3 * time.Minute,
 	}
 }
 

@@ -48,6 +48,7 @@ type Process struct {
 	Exit               messages.Exit
 
 	token *lease // that it started with
+	image string
 }
 
 // Running reports whether the process exists and has not ended.
@@ -118,7 +119,7 @@ func (m *Machine) startTask(e effect.StartTask) effect.TaskStarted {
 	if p := m.Process(e.Run); p != nil {
 		return p.described()
 	}
-	p := &Process{Run: e.Run, Start: e, StartedAt: m.now, Loaded: maps.Clone(m.Dir(e.Run.Task).Files)}
+	p := &Process{Run: e.Run, Start: e, StartedAt: m.now, Loaded: maps.Clone(m.Dir(e.Run.Task).Files), image: imageOf(e)}
 	if m.behave != nil {
 		p.Behaviour = m.behave(e)
 	}
@@ -141,6 +142,7 @@ func (m *Machine) startTask(e effect.StartTask) effect.TaskStarted {
 	p.PID = 1000 + m.next()
 	m.processes = append(m.processes, p)
 	m.observer.Started(p)
+	m.useImage(p)
 	if p.Behaviour.ExitAfter > 0 {
 		m.After(p.Behaviour.ExitAfter, func() { m.Exit(p, messages.Exit{Code: p.Behaviour.ExitCode}) })
 	}
@@ -203,12 +205,17 @@ func (m *Machine) signalTask(e effect.SignalTask) effect.Fault {
 }
 
 func (m *Machine) removeRuns(match func(*Process) bool) {
+	var removed []*Process
 	for _, p := range m.processes {
 		if match(p) {
 			m.kill(p)
+			removed = append(removed, p)
 		}
 	}
 	m.processes = slices.DeleteFunc(m.processes, match)
+	for _, p := range removed {
+		m.useImage(p)
+	}
 }
 
 func (m *Machine) runScript(e effect.RunScript) effect.Fault {

@@ -8,10 +8,12 @@ package specs
 
 import (
 	"bytes"
+	"iter"
 	"maps"
 	"strings"
 	"sync"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/store"
@@ -57,6 +59,18 @@ func Open(db *store.Store, secrets *secret.Store, records []effect.Record) (*Sto
 	}
 	s.applyChange(s.changes(records))
 	return s, nil
+}
+
+// Jobs decodes the specs among the loop's records.
+func Jobs(records []effect.Record) iter.Seq[*messages.Job] {
+	return func(yield func(*messages.Job) bool) {
+		for _, r := range records {
+			job := new(messages.Job)
+			if strings.HasPrefix(r.Key, loop.SpecKey("")) && codec.Unmarshal(r.Value, job) == nil && !yield(job) {
+				return
+			}
+		}
+	}
 }
 
 // Stage holds the source and credentials of a spec that a command may create, so that

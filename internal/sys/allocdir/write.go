@@ -25,7 +25,7 @@ func (t Task) tempName(file string) string {
 // WriteFile replaces a file atomically, with its mode and owner already set. A power cut
 // leaves the old file or the new one, and the new one once WriteFile has returned.
 // Missing directories are made for the same owner. A link in the file's place is
-// replaced, not followed.
+// replaced, not followed. For a file that a container mounts, see [Task.OpenSource].
 func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner) error {
 	defer writing.Lock(t)()
 	at, err := t.walk(path, walk{keepLink: true, create: &owner})
@@ -44,6 +44,9 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 		if err := mount.makeRoom(at, int64(len(data))); err != nil {
 			return pathError("write", path, err)
 		}
+	}
+	if done, err := t.alloc.overwriteMounted(at, data, mode, owner); done {
+		return pathError("write", path, classifyNoSpace(at.dir, len(data), err))
 	}
 	if err = Create(at.dir, temp, bytes.NewReader(data), mode, owner, true); err == nil {
 		err = at.dir.Rename(temp, at.name)

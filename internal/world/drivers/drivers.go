@@ -4,6 +4,8 @@ package drivers
 
 import (
 	"cmp"
+	"context"
+	"iter"
 	"maps"
 	"path/filepath"
 
@@ -27,18 +29,21 @@ var builtin = []struct {
 	{exec.Descriptor, func(c Config) (driver.Driver, error) { return exec.New(c.Keeper, c.Consents), nil }},
 	{docker.Descriptor, func(c Config) (driver.Driver, error) {
 		dir := filepath.Join(c.DataDir, docker.Descriptor.Name)
-		return docker.New(docker.Config{Host: c.DockerHost, NodeID: c.NodeID, StateDir: dir, Consents: c.Consents, Logger: c.Logger})
+		settings := c.Docker
+		settings.NodeID, settings.NodeName, settings.StateDir, settings.Consents, settings.Logger = c.NodeID, c.NodeName, dir, c.Consents, c.Logger
+		return docker.New(settings)
 	}},
 }
 
 // Config is what the built-in drivers need to run tasks.
 type Config struct {
-	NodeID     string
-	DataDir    string
-	Keeper     *keeper.Client
-	Consents   driverconfig.Consents
-	DockerHost string
-	Logger     zerolog.Logger
+	NodeID   string
+	NodeName string
+	DataDir  string
+	Keeper   *keeper.Client
+	Consents driverconfig.Consents
+	Docker   docker.Config // the operator's settings; the rest is filled in
+	Logger   zerolog.Logger
 }
 
 // Open returns a node's drivers by name: the built-in ones, and the embedder's, which replace
@@ -54,6 +59,15 @@ func Open(config Config, custom map[string]driver.Driver) (map[string]driver.Dri
 	}
 	maps.Copy(all, custom)
 	return all, nil
+}
+
+// Inherit shows a node's drivers the stored jobs, before the node takes new ones. So a driver can
+// keep working what an earlier release has set up for them.
+func Inherit(ctx context.Context, all map[string]driver.Driver, stored iter.Seq[*messages.Job]) error {
+	if d, ok := all[docker.Descriptor.Name].(*docker.Driver); ok {
+		return d.Inherit(ctx, stored)
+	}
+	return nil
 }
 
 // Names lists the built-in drivers.

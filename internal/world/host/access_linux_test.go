@@ -132,7 +132,7 @@ func TestAPrivilegedGroupNeedsConsent(t *testing.T) {
 	r.expect(run("member", "daemon"), "1 4244\n")
 
 	r.shutDown()
-	r.consent = driverconfig.Consents{Caps: map[string][]string{"exec.allow_groups": {"docker"}}}
+	r.consent = driverconfig.Consents{Names: map[string][]string{"exec.allow_groups": {"docker"}}}
 	r.boot()
 	r.expect(run("named", "nobody:4243"), "4243\n")
 	r.expect(run("allowed", "daemon"), "1 4243 4244\n")

@@ -133,6 +133,8 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return w.done(w.config.Keeper.Watch(ctx)), true
 	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
+	case effect.WatchImages:
+		return w.watchImages(ctx, e), true
 	case effect.StartTask:
 		return w.startTask(ctx, e, progress), true
 	case effect.CheckStart:
@@ -179,13 +181,15 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return w.done(w.checkNode(ctx, e)), true
 	case effect.InspectTask:
 		handle, err := w.driverOf(e.Run).Inspect(ctx, runID(e.Run))
-		return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address}, true
+		return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Advertise: handle.Advertise}, true
 	case effect.SignalTask:
 		return w.done(w.signalTask(ctx, e)), true
 	case effect.KillTask:
 		return w.done(w.endRun(ctx, e.Run, driver.Driver.Kill)), true
 	case effect.RemoveRun:
 		return w.done(w.endRun(ctx, e.Run, driver.Driver.Remove)), true
+	case effect.RemoveImage:
+		return w.done(w.removeImage(ctx, e)), true
 	case effect.ProbeEnvoy:
 		return w.done(w.probeEnvoy(ctx, e)), true
 	}

@@ -96,7 +96,7 @@ func (w *World) startTask(ctx context.Context, e effect.StartTask, progress func
 			err = inspectErr
 		}
 	}
-	return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Warnings: warnings}
+	return effect.TaskStarted{Fault: w.fault(err), PID: handle.PID, Address: handle.Address, Advertise: handle.Advertise, Warnings: warnings}
 }
 
 func (w *World) start(ctx context.Context, e effect.StartTask, progress func(string)) (handle driver.Handle, warnings []string, err error) {

@@ -1,20 +1,18 @@
 package docker
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/url"
-	"os"
 	"path"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 )
 
@@ -32,8 +30,12 @@ var Descriptor = driverconfig.Descriptor{
 }
 
 const (
-	allowPrivileged = "docker.allow_privileged"
-	allowHostMounts = "docker.allow_host_mounts"
+	allowPrivileged    = "docker.allow_privileged"
+	allowHostMounts    = "docker.allow_host_mounts"
+	allowNamespaces    = "docker.allow_host_namespaces"
+	allowVolumes       = "docker.allow_volumes"
+	allowVolumeDrivers = "docker.allow_volume_drivers"
+	allowLogDrivers    = "docker.allow_log_drivers"
 )
 
 // defaultCaps are those that every container may have, so naming one adds nothing.
@@ -64,9 +66,51 @@ func needs(c taskConfig) []driverconfig.Need {
 	unconfined := slices.ContainsFunc(c.SecurityOpt, func(option string) bool { return !strings.HasPrefix(option, "no-new-privileges") })
 	add(unconfined, "security_opt", allowPrivileged, "it can lift the container's confinement")
 	// That would reach what another allocation serves on its loopback, past Connect's intentions.
-	add(c.joinsContainer(), "network_mode", "docker.allow_host_namespaces", "it enters the network of another container")
+	add(c.joinsContainer(), "network_mode", allowNamespaces, "it enters the network of another container")
+	for _, mode := range [][2]string{{"network_mode", c.NetworkMode}, {"pid_mode", c.PIDMode}, {"ipc_mode", c.IPCMode}} {
+		add(strings.HasPrefix(mode[1], "ns:"), mode[0], allowNamespaces, "with Podman it enters any namespace of the host")
+	}
 	for _, m := range c.Mounts {
 		add(len(m.VolumeOptions) > 0, "mount", allowHostMounts, "the driver_config options of the volume at "+m.Target+" can name any path of the host")
+	}
+	return append(list, pluginNeeds(c)...)
+}
+
+// plainLogDrivers write to the engine's own files, the system's log or an address of the network.
+var plainLogDrivers = []string{"local", jsonLog, "none", "journald", "syslog", "fluentd", "gelf", "splunk"}
+
+// hostLogOption matches NAME=VALUE of their options that name a file or a socket, which the engine would open as root.
+var hostLogOption = regexp.MustCompile(`(?i)^(path|syslog-tls-(ca-cert|cert|key)|splunk-capath)=|^[^=]*-address=\s*unix`)
+
+// pluginNeeds lists the log and volume drivers that act with the engine's rights. A name that is a reference is checked at the start.
+func pluginNeeds(c taskConfig) []driverconfig.Need {
+	var list []driverconfig.Need
+	add := func(name, key, consent, reason string) {
+		if !driverconfig.Unresolved(name) && !slices.ContainsFunc(list, func(n driverconfig.Need) bool { return n.Consent == consent && n.Name == name }) {
+			need := driverconfig.ConfigNeed(key, consent, fmt.Sprintf(reason, name))
+			need.Name = name
+			list = append(list, need)
+		}
+	}
+	volumeDriver := func(name, key string) {
+		if name != "" && name != "local" {
+			add(name, key, allowVolumeDrivers, "the volume driver %q can reach storage that is not the job's")
+		}
+	}
+	volumeDriver(c.VolumeDriver, "volume_driver")
+	for _, m := range c.Mounts {
+		volumeDriver(m.VolumeDriver, "mount")
+	}
+	if c.Logging != nil {
+		name := cmp.Or(c.Logging.Type, jsonLog)
+		if !slices.Contains(plainLogDrivers, name) {
+			add(name, "logging", allowLogDrivers, "the log driver %q can use the host's files and credentials")
+		}
+		for key, value := range c.Logging.Config {
+			if systemLog := value == "unix:///dev/log" || value == "unixgram:///dev/log"; hostLogOption.MatchString(key+"="+value) && (key != "syslog-address" || !systemLog) {
+				add(name, "logging", allowLogDrivers, "an option of the log driver %q names a file or a socket of the host")
+			}
+		}
 	}
 	return list
 }
@@ -106,60 +150,35 @@ func foreignOwner(task, source string) string {
 	}
 }
 
-// checkBinds follows the links in each source, which tasks may have made. The rest of
-// the allocation counts as the host's: it holds other tasks' secrets and programs, and
-// the directories that the agent trusts.
+// checkBinds follows the links in each source, which tasks may have made. It only spares the
+// work of a start that would be refused: they can change until pinSources has opened them.
 func (c Config) checkBinds(task *driver.Task, spec *containerSpec) error {
-	alloc, err := filepath.EvalSymlinks(filepath.Dir(task.Dir))
-	if err != nil {
-		return err
-	}
-	own, shared := filepath.Join(alloc, filepath.Base(task.Dir)), filepath.Join(alloc, filepath.Base(task.SharedDir))
 	var errs []error
 	for _, m := range spec.mounts {
 		if m.Type != "bind" || m.granted {
 			continue
 		}
-		switch real, err := realPath(m.Source); {
-		case err == nil && (within(own, real) || within(shared, real)):
-		case m.standard:
-			errs = append(errs, fmt.Errorf("the task's %s has been replaced by a link that leads out of its directory; stop the allocation to get a new one", m.written))
-		default:
-			errs = append(errs, c.Consents.Check(driverconfig.Need{
-				Consent: allowHostMounts, What: "mounting " + m.written, Reason: "it is outside the task's directory and alloc/",
-			}))
+		err := allocdir.ErrEscapes
+		if inAllocation(task, m.Source) {
+			_, err = taskDir(task).Stat(m.Source)
+		}
+		if errors.Is(err, allocdir.ErrEscapes) {
+			errs = append(errs, c.sourceError(m, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// checkVolumes looks at the named volumes that exist already. The engine keeps the
-// options that one was made with, so its name alone can mount a path of the host.
-func (d *Driver) checkVolumes(ctx context.Context, spec *containerSpec) error {
-	for _, m := range spec.mounts {
-		need := driverconfig.Need{Consent: allowHostMounts, What: "the volume " + m.Source, Reason: "it stands for a path or a device of the host"}
-		if m.Type != "volume" || m.Source == "" || d.config.Consents.Allows(need) {
-			continue
-		}
-		var volume struct{ Options map[string]string }
-		err := d.engine.call(ctx, http.MethodGet, "/volumes/"+url.PathEscape(m.Source), nil, &volume)
-		if err != nil && !hasStatus(err, http.StatusNotFound) {
-			return err
-		}
-		if volume.Options["device"] != "" {
-			return driver.Fatal(need.Refusal())
-		}
+// sourceError explains why a source could not be opened as the task's own. It returns nil if it is the
+// host's, and the node allows that. The rest of the allocation counts as the host's: it holds other
+// tasks' secrets and programs, and the directories that the agent trusts.
+func (c Config) sourceError(m taskMount, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission) && !m.standard && c.Consents.Flags[allowHostMounts]: // The engine can go where the agent cannot.
+	case !errors.Is(err, allocdir.ErrEscapes):
+		return fmt.Errorf("mount %s at %s: %w", m.written, m.Target, err)
+	case m.standard:
+		return fmt.Errorf("the task's %s has been replaced by a link that leads out of its directory; stop the allocation to get a new one", m.written)
 	}
-	return nil
+	return c.Consents.Check(driverconfig.Need{Consent: allowHostMounts, What: "mounting " + m.written, Reason: "it is outside the task's directory and alloc/"})
 }
-
-// realPath resolves the links of a path whose last parts need not exist.
-func realPath(path string) (string, error) {
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-		return filepath.EvalSymlinks(path)
-	}
-	parent, err := realPath(filepath.Dir(path))
-	return filepath.Join(parent, filepath.Base(path)), err
-}
-
-func within(dir, path string) bool { return strings.HasPrefix(path+"/", dir+"/") }

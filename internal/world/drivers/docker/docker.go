@@ -1,7 +1,8 @@
 // Package docker runs tasks as containers, through the Engine API.
 //
 // The engine holds all of a run's state, under a name and labels made from the
-// node's id and the run's. Only the position of its log copy is kept in a file.
+// node's id and the run's. The driver's own directory has the position of its
+// log copy, the pins of its mounts, and the record of the images that were pulled.
 package docker
 
 import (
@@ -35,22 +36,18 @@ import (
 // DefaultHost is where an engine usually listens.
 const DefaultHost = "unix:///var/run/docker.sock"
 
-// The labels of a run's containers.
-const (
-	nodeLabel   = "troupe.node"
-	allocLabel  = "troupe.alloc"
-	taskLabel   = "troupe.task"
-	runLabel    = "troupe.run"
-	stdoutLabel = "troupe.stdout"
-	stderrLabel = "troupe.stderr"
-)
-
 // Config is what the driver needs.
 type Config struct {
 	// Host is the engine's socket, as unix:///path. The default is DefaultHost.
 	Host string
 	// NodeID tells this node's containers from all others.
 	NodeID string
+	// NodeName is for a label.
+	NodeName string
+	// AuthConfig is the path of a config.json with logins for registries, or empty.
+	AuthConfig string
+	// NoNomadLabels leaves out the labels that Nomad gives its containers.
+	NoNomadLabels bool
 	// StateDir is a directory for the driver alone. It is made when needed.
 	StateDir string
 	Consents driverconfig.Consents
@@ -66,7 +63,13 @@ type Driver struct {
 	pullMu sync.Mutex
 	pulls  map[pullKey]*sharedPull // the downloads that a task waits for
 
-	holderMu      sync.Mutex // held while the holders' image or program is looked for or made
+	fetched fetchedImages
+
+	inheritedMu sync.Mutex
+	inheritance inheritance
+
+	hostsMu       sync.Mutex // held while a group's /etc/hosts is changed
+	helperMu      sync.Mutex // held while the helpers' image or program is looked for or made
 	programCopied bool
 	copying       wait.Locks[driver.ID]
 	killed        sync.Map // the driver.IDs that have been sent SIGKILL; the engine does not tell them from the kernel's kills
@@ -100,15 +103,12 @@ func (d *Driver) name(id driver.ID) string {
 	return unsafeInName.ReplaceAllString(fmt.Sprintf("troupe-%.64s-%.8s-%d-%x", id.Task, id.Alloc, id.Run, hash[:8]), "_")
 }
 
-func (d *Driver) labels(id driver.ID) map[string]string {
-	return map[string]string{nodeLabel: d.config.NodeID, allocLabel: id.Alloc, taskLabel: id.Task, runLabel: strconv.Itoa(id.Run)}
-}
-
 // containerInfo is the part of container.InspectResponse that the driver reads. The whole
 // type fails to decode values that older engines accept, such as a DNS server that is no
 // IP address, and such a container could then be neither adopted nor removed.
 type containerInfo struct {
 	ID     string
+	Image  string // its id
 	State  container.State
 	Config struct {
 		Tty        bool
@@ -144,8 +144,11 @@ func (d *Driver) inspect(ctx context.Context, id driver.ID) (c containerInfo, er
 func (d *Driver) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) {
 	c, err := d.inspect(ctx, id)
 	handle := driver.Handle{PID: c.State.Pid}
-	for _, network := range c.NetworkSettings.Networks {
-		handle.Address = max(handle.Address, network.IPAddress)
+	for name, network := range c.NetworkSettings.Networks {
+		if network.IPAddress > handle.Address {
+			own := !taskConfig{NetworkMode: string(c.HostConfig.NetworkMode)}.inDefaultNetwork() && name != "bridge"
+			handle.Address, handle.Advertise = network.IPAddress, own
+		}
 	}
 	return handle, err
 }
@@ -163,23 +166,22 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 		task.Progress(`CONSUL_HTTP_ADDR names a loopback address, which in this container is not the host's; ` +
 			`to reach the node's Consul, give the group a bridge network, or set network_mode = "host"`)
 	}
-	if err := d.ensureImage(ctx, task, config, true); err != nil {
-		return driver.Handle{}, err
-	}
-	if err := d.createCursor(task.ID); err != nil {
+	if err := d.prepare(ctx, task, config, spec); err != nil {
 		return driver.Handle{}, err
 	}
 	if joinsNamespace(task, config) {
-		holder, release, err := d.createHolder(ctx, task, spec)
+		release, err := d.joinNetwork(ctx, task, spec)
 		if err != nil {
 			return driver.Handle{}, fmt.Errorf("join the allocation's network: %w", err)
 		}
 		defer release()
-		spec.join(holder)
 	} else if task.Network.Namespace != "" {
 		task.Progress(fmt.Sprintf("network_mode = %q keeps the container out of its group's network", config.NetworkMode))
 	}
 
+	if err := spec.setMounts(); err != nil {
+		return driver.Handle{}, driver.Fatal(err)
+	}
 	// Without force, this removes only a container that an earlier attempt left unstarted.
 	name := d.name(task.ID)
 	if err := d.delete(ctx, name, false); err != nil {
@@ -187,10 +189,7 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	}
 	err = d.engine.call(ctx, http.MethodPost, "/containers/create?name="+name, spec, nil)
 	if err == nil {
-		// Again and as late as can be, since the allocation's other tasks can change its links.
-		if err := d.config.checkBinds(task, spec); err != nil {
-			return driver.Handle{}, driver.Fatal(err)
-		}
+		_, _, _ = d.useImage(ctx, spec.Image) // so that WatchImages sees the container
 		err = d.engine.call(ctx, http.MethodPost, "/containers/"+name+"/start", nil, nil)
 	}
 	switch {
@@ -204,6 +203,28 @@ func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, e
 	return d.Inspect(ctx, task.ID)
 }
 
+// prepare makes what a container needs, apart from its network, and completes its spec.
+func (d *Driver) prepare(ctx context.Context, task *driver.Task, c taskConfig, spec *containerSpec) (err error) {
+	if c.Load != "" {
+		spec.Image, err = d.load(ctx, task, c)
+	} else {
+		err = d.ensureImage(ctx, task, c, true)
+	}
+	if err != nil {
+		return err
+	}
+	if spec.HostConfig.LogConfig, err = d.logConfig(ctx, c.Logging); err != nil {
+		return err
+	}
+	if err := d.createCursor(task.ID); err != nil {
+		return err
+	}
+	if err := d.checkVolumes(ctx, task, spec, true); err != nil {
+		return err
+	}
+	return d.pinSources(ctx, task, c, spec)
+}
+
 // admit describes a task's container, if the task has consent for all that it asks.
 func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfig, spec *containerSpec, err error) {
 	config, decoded := decode(task.Config)
@@ -211,12 +232,12 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfi
 		spec, err = d.buildSpec(task, config)
 	}
 	if err == nil {
-		err = errors.Join(d.config.Consents.Check(needs(config)...), d.config.checkBinds(task, spec))
+		err = errors.Join(d.config.Consents.Check(d.withoutInherited(task.Namespace, needs(config))...), d.config.checkBinds(task, spec))
 	}
 	if err != nil {
 		return config, nil, driver.Fatal(err)
 	}
-	return config, spec, d.checkVolumes(ctx, spec)
+	return config, spec, d.checkVolumes(ctx, task, spec, false)
 }
 
 // Wait copies a run's logs until it has ended. It fails if the engine goes away or the stream
@@ -224,7 +245,7 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfi
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 	c, err := d.inspect(ctx, id)
 	if err == nil && c.HostConfig.NetworkMode.IsContainer() {
-		d.removeHolder(ctx, d.holderName(id)) // in case an agent died before it removed the holder
+		d.removeHelper(ctx, d.helperName(id)) // in case an agent died before it removed the holder
 	}
 	if err == nil && c.State.Running {
 		interrupted := d.follow(ctx, id, c)
@@ -284,8 +305,8 @@ func (d *Driver) Kill(ctx context.Context, id driver.ID) error {
 	return nil
 }
 
-// Remove ends a run, copies the rest of its logs and deletes its container. The
-// image stays.
+// Remove ends a run, copies the rest of its logs and deletes its container and its
+// pins. The image stays.
 func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
 	defer d.killed.Delete(id)
 	if d.neverCreated(ctx, id) {
@@ -301,7 +322,11 @@ func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return err
 	}
-	if err := errors.Join(d.delete(ctx, d.name(id), true), d.delete(ctx, d.holderName(id), true)); err != nil {
+	if err := errors.Join(d.delete(ctx, d.name(id), true), d.delete(ctx, d.helperName(id), true)); err != nil {
+		return err
+	}
+	d.noteUse(ctx, c.Image)
+	if err := d.unpin(ctx, id); err != nil {
 		return err
 	}
 	return allocdir.IgnoreNotExist(os.Remove(d.cursorPath(id)))
@@ -324,10 +349,8 @@ func (d *Driver) List(ctx context.Context) ([]driver.ID, error) {
 	if d.engine.absent(ctx) {
 		return nil, nil
 	}
-	filter, _ := json.Marshal(map[string][]string{"label": {nodeLabel + "=" + d.config.NodeID}})
-	var containers []struct{ Labels map[string]string }
-	err := d.engine.call(ctx, http.MethodGet, "/containers/json?all=true&filters="+url.QueryEscape(string(filter)), nil, &containers)
-	var ids []driver.ID
+	containers, err := d.containers(ctx, "label", nodeLabel+"="+d.config.NodeID)
+	ids := d.pinnedRuns()
 	for _, c := range containers {
 		if run, err := strconv.Atoi(c.Labels[runLabel]); err == nil {
 			ids = append(ids, driver.ID{Alloc: c.Labels[allocLabel], Task: c.Labels[taskLabel], Run: run})
@@ -337,4 +360,16 @@ func (d *Driver) List(ctx context.Context) ([]driver.ID, error) {
 		return cmp.Or(cmp.Compare(a.Alloc, b.Alloc), cmp.Compare(a.Task, b.Task), cmp.Compare(a.Run, b.Run))
 	})
 	return slices.Compact(ids), err
+}
+
+type containerSummary struct {
+	ImageID string
+	Labels  map[string]string
+}
+
+// containers lists those that pass one of the engine's filters, whether they run or not.
+func (d *Driver) containers(ctx context.Context, filter, value string) (list []containerSummary, err error) {
+	filters, _ := json.Marshal(map[string][]string{filter: {value}})
+	err = d.engine.call(ctx, http.MethodGet, "/containers/json?all=true&filters="+url.QueryEscape(string(filters)), nil, &list)
+	return list, err
 }

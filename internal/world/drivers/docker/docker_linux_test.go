@@ -217,10 +217,10 @@ func testLeftHolder(r *fixture) {
 	task := r.bridged(r.task("left", "", "say=done"))
 	r.start(task)
 	// As an agent leaves it that dies between the task's start and the holder's removal.
-	r.docker.Call(http.MethodPost, "/containers/create?name="+r.holderName(task.ID), `{"Image": "probe:1"}`)
+	r.docker.Call(http.MethodPost, "/containers/create?name="+r.helperName(task.ID), `{"Image": "probe:1"}`)
 	_, err := r.Wait(r.Context(), task.ID)
 	r.must(err)
-	r.equal(strings.Contains(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", "")), r.holderName(task.ID)), false)
+	r.equal(strings.Contains(string(r.docker.Call(http.MethodGet, "/containers/json?all=true", "")), r.helperName(task.ID)), false)
 	r.must(r.Remove(r.Context(), task.ID))
 }
 

@@ -40,7 +40,8 @@ const (
 type engine struct {
 	socket  string
 	client  *http.Client
-	version atomic.Int32 // 0 until the engine has been asked
+	version atomic.Int32               // 0 until the engine has been asked
+	facts   atomic.Pointer[engineInfo] // nil until then
 }
 
 func newEngine(socket string) *engine {
@@ -88,6 +89,7 @@ func (e *engine) unreachable(ctx context.Context, err error) error {
 		err = context.Cause(ctx)
 	} else {
 		e.version.Store(0) // it may come back upgraded
+		e.facts.Store(nil)
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
@@ -157,6 +159,24 @@ func (e *engine) negotiate(ctx context.Context) (int32, error) {
 	version := max(oldest, min(apiVersion, newest))
 	e.version.Store(version)
 	return version, nil
+}
+
+// engineInfo is the part of the answer to /info that the driver reads.
+type engineInfo struct {
+	DriverStatus [][2]string
+	Plugins      struct{ Log []string }
+}
+
+func (e *engine) info(ctx context.Context) (*engineInfo, error) {
+	info := e.facts.Load()
+	if info == nil {
+		info = new(engineInfo)
+		if err := e.call(ctx, http.MethodGet, "/info", nil, info); err != nil {
+			return nil, err
+		}
+		e.facts.Store(info)
+	}
+	return info, nil
 }
 
 // call makes a request, and decodes the response into out unless that is nil.

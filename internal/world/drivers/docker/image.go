@@ -9,10 +9,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
-	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,9 +20,7 @@ import (
 	"github.com/moby/moby/api/types/registry"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/wait"
-	"github.com/troupe/troupe/messages"
 )
 
 const (
@@ -40,23 +37,27 @@ func imageName(image string) string {
 	return image
 }
 
-// ensureImage pulls an image that is missing. With refresh, it also tries to pull one
-// whose tag is latest, unless that was made on this machine.
-func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfig, refresh bool) error {
-	if c.Load != "" {
-		return d.load(ctx, task, c.Load)
+// hasName looks for an image's name in any of its spellings.
+func hasName(names []string, image string) bool {
+	short := func(name string) string {
+		return strings.TrimPrefix(strings.TrimPrefix(name, "docker.io/"), "library/")
 	}
+	return slices.ContainsFunc(names, func(name string) bool { return short(name) == short(image) })
+}
+
+// ensureImage pulls an image that is missing, or that another namespace's login has brought. With
+// refresh, it also tries to pull one whose tag is latest, if that came from an earlier pull.
+func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfig, refresh bool) error {
 	image := imageName(c.Image)
-	var local struct{ RepoDigests []string }
-	err := d.engine.call(ctx, http.MethodGet, "/images/"+url.PathEscape(image)+"/json", nil, &local)
+	local, record, err := d.useImage(ctx, image)
 	switch {
 	case hasStatus(err, http.StatusBadRequest):
 		return driver.Fatal(fmt.Errorf("image %q: %w", c.Image, err))
 	case err != nil && !hasStatus(err, http.StatusNotFound):
 		return err
 	}
-	usable := err == nil && !c.ForcePull
-	if usable && (!refresh || !strings.HasSuffix(image, ":latest") || len(local.RepoDigests) == 0) {
+	usable := err == nil && !c.ForcePull && (!record.Private || slices.Contains(record.Namespaces, task.Namespace))
+	if usable && (!refresh || !strings.HasSuffix(image, ":latest") || !hasName(record.Names, image) && !d.pulledEarlier(ctx, task, image, local)) {
 		return nil
 	}
 
@@ -64,11 +65,7 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, driver.Temporary(fmt.Errorf("it took longer than %v (image_pull_timeout)", timeout)))
 	defer cancel()
 	task.Progress("Downloading image " + image)
-	err = d.awaitPull(ctx, pullKey{image, registryAuth(c.Auth)}, task)
-	if errors.Is(err, driver.ErrFatal) && c.Auth != nil && c.AuthSoftFail {
-		err = d.awaitPull(ctx, pullKey{image: image}, task)
-	}
-	switch {
+	switch err = d.pullWithLogin(ctx, task, c, image); {
 	case err == nil:
 		return nil
 	case usable:
@@ -78,12 +75,35 @@ func (d *Driver) ensureImage(ctx context.Context, task *driver.Task, c taskConfi
 	return fmt.Errorf("pull %s: %w", image, err)
 }
 
-func registryAuth(a *registry.AuthConfig) string {
-	if a == nil {
-		return ""
+// pulledEarlier guesses whether a release that kept no record has pulled the image of a job that it stored.
+// A digest tells so only in the engine's older image store: containerd's gives every image one.
+func (d *Driver) pulledEarlier(ctx context.Context, task *driver.Task, name string, local imageInfo) bool {
+	if len(local.RepoDigests) == 0 || !d.inheritedImage(task.Namespace, name) {
+		return false
 	}
-	header, _ := authconfig.Encode(*a) // strings always encode
-	return header
+	info, err := d.engine.info(ctx)
+	return err == nil && !slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
+}
+
+// pullWithLogin uses the task's login, or else the node's.
+func (d *Driver) pullWithLogin(ctx context.Context, task *driver.Task, c taskConfig, image string) (err error) {
+	key := pullKey{image: image}
+	if key.own = c.Auth != nil && *c.Auth != (registry.AuthConfig{}); key.own {
+		key.login = *c.Auth
+	} else if key.login, err = nodeLogin(ctx, d.config.AuthConfig, image); err != nil {
+		if !c.AuthSoftFail {
+			return err
+		}
+		task.Progress("Pulling without a login, as auth_soft_fail allows: " + err.Error())
+	}
+	id, err := d.awaitPull(ctx, key, task)
+	if anonymous := (pullKey{image: image}); errors.Is(err, driver.ErrFatal) && c.AuthSoftFail && key != anonymous {
+		id, err = d.awaitPull(ctx, anonymous, task)
+	}
+	if err == nil {
+		d.noteUse(ctx, id, task.Namespace)
+	}
+	return err
 }
 
 // permanentPullError matches the errors of a registry that a retry would get too.
@@ -91,10 +111,12 @@ var permanentPullError = regexp.MustCompile(`(?i)not found|manifest unknown|no m
 
 func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) error {
 	header := http.Header{}
-	if key.auth != "" {
-		header.Set("X-Registry-Auth", key.auth)
+	if key.login != (registry.AuthConfig{}) {
+		encoded, _ := authconfig.Encode(key.login) // strings always encode
+		header.Set("X-Registry-Auth", encoded)
 	}
-	switch err := d.transfer(ctx, "/images/create?fromImage="+url.QueryEscape(key.image), header, nil, progress); {
+	_, err := d.transfer(ctx, "/images/create?fromImage="+url.QueryEscape(key.image), header, nil, progress)
+	switch err = withoutLogin(err, key.login); {
 	case err == nil, errors.Is(err, driver.ErrTemporary):
 		return err
 	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), permanentPullError.MatchString(err.Error()):
@@ -104,34 +126,13 @@ func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) e
 	}
 }
 
-// openArchive opens an image archive in the task's local/.
-func openArchive(task *driver.Task, archive string) (*os.File, error) {
-	dir := allocdir.Dir(filepath.Dir(filepath.Dir(task.Dir))).Task(messages.TaskRef{Alloc: messages.AllocID(task.ID.Alloc), Name: task.ID.Task})
-	file, err := dir.Open("local/" + archive)
-	if err != nil {
-		return nil, driver.Fatal(fmt.Errorf("load the image: %w", err))
-	}
-	return file, nil
-}
-
-func (d *Driver) load(ctx context.Context, task *driver.Task, archive string) error {
-	file, err := openArchive(task, archive)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := d.transfer(ctx, "/images/load?quiet=true", nil, file, func(string) {}); err != nil {
-		return fmt.Errorf("load the image in local/%s: %w", archive, err)
-	}
-	return nil
-}
-
 // transfer sends a request that pulls, loads or imports an image. The response is a stream
 // of progress messages, which also carries any error that comes after the status.
-func (d *Driver) transfer(ctx context.Context, path string, header http.Header, archive io.Reader, progress func(string)) error {
+// It returns the last line of plain output.
+func (d *Driver) transfer(ctx context.Context, path string, header http.Header, archive io.Reader, progress func(string)) (said string, err error) {
 	body, err := d.engine.open(ctx, http.MethodPost, path, header, archive)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer body.Close()
 	layers, reported := map[string]jsonstream.Progress{}, time.Now()
@@ -139,11 +140,13 @@ func (d *Driver) transfer(ctx context.Context, path string, header http.Header, 
 		var message jsonstream.Message
 		switch err := decoder.Decode(&message); {
 		case errors.Is(err, io.EOF):
-			return nil
+			return said, nil
 		case err != nil:
-			return d.engine.unreachable(ctx, err)
+			return "", d.engine.unreachable(ctx, err)
 		case message.Error != nil:
-			return apiError{status: http.StatusInternalServerError, Message: message.Error.Message}
+			return "", apiError{status: http.StatusInternalServerError, Message: message.Error.Message}
+		case message.Stream != "":
+			said = message.Stream
 		case message.Status == "Downloading" && message.Progress != nil:
 			layers[message.ID] = *message.Progress
 		case message.Status == "Download complete":
@@ -161,18 +164,23 @@ func (d *Driver) transfer(ctx context.Context, path string, header http.Header, 
 }
 
 // pullKey holds the credentials too, so that no task pulls with another's.
-type pullKey struct{ image, auth string }
+type pullKey struct {
+	image string
+	login registry.AuthConfig
+	own   bool // the login is the task's, and not the node's
+}
 
 type sharedPull struct {
 	waiting map[*driver.Task]bool
 	cancel  context.CancelFunc
 	done    chan struct{}
+	id      string // of the image
 	err     error
 }
 
 // awaitPull waits for a pull, and starts it if no other task has. The pull is
 // abandoned when the last task stops waiting.
-func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) error {
+func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) (id string, err error) {
 	d.pullMu.Lock()
 	if d.pulls[key] == nil {
 		d.pulls[key] = d.startPull(key)
@@ -190,23 +198,24 @@ func (d *Driver) awaitPull(ctx context.Context, key pullKey, task *driver.Task) 
 		}
 	}()
 	if wait.For(ctx, shared.done) != nil {
-		return context.Cause(ctx)
+		return "", context.Cause(ctx)
 	}
-	return shared.err
+	return shared.id, shared.err
 }
 
 func (d *Driver) startPull(key pullKey) *sharedPull {
 	ctx, cancel := context.WithCancel(context.Background())
 	shared := &sharedPull{waiting: map[*driver.Task]bool{}, cancel: cancel, done: make(chan struct{})}
+	progress := func(text string) {
+		d.pullMu.Lock() // so that no task is told anything after its Start has returned
+		defer d.pullMu.Unlock()
+		for task := range shared.waiting {
+			task.Progress(text)
+		}
+	}
 	go func() {
 		defer close(shared.done)
-		shared.err = d.pull(ctx, key, func(text string) {
-			d.pullMu.Lock() // so that no task is told anything after its Start has returned
-			defer d.pullMu.Unlock()
-			for task := range shared.waiting {
-				task.Progress(text)
-			}
-		})
+		shared.id, shared.err = d.fetch(ctx, key.own, func() (string, error) { return key.image, d.pull(ctx, key, progress) })
 	}()
 	return shared
 }

@@ -1,16 +1,10 @@
 package docker
 
 import (
-	"archive/tar"
-	"bytes"
-	"compress/gzip"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"path"
-	"runtime"
 	"strings"
 	"sync/atomic"
 
@@ -27,53 +21,23 @@ type fakeRegistry struct {
 }
 
 func startRegistry(r *fixture) *fakeRegistry {
-	var layer, zipped bytes.Buffer
-	program := read(r.probe)
-	archive := tar.NewWriter(&layer)
-	r.must(archive.WriteHeader(&tar.Header{Name: "pulled", Mode: 0o755, Size: int64(len(program))}))
-	fmt.Fprint(archive, program)
-	r.must(archive.Close())
-	w, _ := gzip.NewWriterLevel(&zipped, gzip.NoCompression)
-	fmt.Fprint(w, layer.String())
-	r.must(w.Close())
-	digest := func(content string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(content))) }
-	config := fmt.Sprintf(`{"architecture":%q,"os":"linux","config":{"Entrypoint":["/pulled"]},"rootfs":{"type":"layers","diff_ids":[%q]}}`,
-		runtime.GOARCH, digest(layer.String()))
-	const manifestType = "application/vnd.docker.distribution.manifest.v2+json"
-	manifest := fmt.Sprintf(`{"schemaVersion":2,"mediaType":%q,
-		"config":{"mediaType":"application/vnd.docker.container.image.v1+json","size":%d,"digest":%q},
-		"layers":[{"mediaType":"application/vnd.docker.image.rootfs.diff.tar.gzip","size":%d,"digest":%q}]}`,
-		manifestType, len(config), digest(config), zipped.Len(), digest(zipped.String()))
-	contents := map[string]string{
-		"v2": "{}", "1": manifest, "latest": manifest, digest(manifest): manifest, digest(config): config, digest(zipped.String()): zipped.String(),
-	}
-
 	reg := &fakeRegistry{proceed: make(chan struct{})}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		name := path.Base(req.URL.Path)
-		content, found := contents[name]
-		w.Header().Set("Docker-Distribution-Api-Version", "registry/2.0")
-		switch user, password, _ := req.BasicAuth(); {
-		case user != "me" || password != "pw":
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			http.Error(w, `{"errors":[{"code":"UNAUTHORIZED","message":"log in"}]}`, http.StatusUnauthorized)
+	images := testenv.StartRegistry(r.T, r.probe, func(w http.ResponseWriter, req *http.Request) bool {
+		switch {
+		case !testenv.RequireLogin(w, req, "me", "pw"):
+			return false
 		case reg.broken.Load():
 			http.Error(w, "", http.StatusServiceUnavailable)
-		case !found:
-			http.Error(w, `{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}`, http.StatusNotFound)
-		default:
-			if name == "1" {
-				reg.pulls.Add(1)
-				<-reg.proceed
-			}
-			w.Header().Set("Content-Type", manifestType)
-			w.Header().Set("Content-Length", fmt.Sprint(len(content)))
-			w.Header().Set("Docker-Content-Digest", digest(content))
-			fmt.Fprint(w, content)
+			return false
+		case path.Base(req.URL.Path) == "1":
+			reg.pulls.Add(1)
+			<-reg.proceed
 		}
-	}))
-	r.Cleanup(server.Close)
-	reg.host = server.Listener.Addr().String()
+		return true
+	})
+	images.Push("app:1", "1")
+	images.Push("app:latest", "1")
+	reg.host = images.Host
 	return reg
 }
 

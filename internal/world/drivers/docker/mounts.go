@@ -1,22 +1,26 @@
 package docker
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/messages"
 )
 
 // taskMount is a mount of the Engine API, and where it came from.
 type taskMount struct {
 	mount.Mount
 	written  string // the source, as the job has it
-	short    string // SOURCE:TARGET[:MODE], if it is sent in Binds, for which the engine creates a missing source
-	standard bool   // one of the task's own directories
-	granted  bool   // a host volume of the node
+	short    string // TARGET[:MODE], if it is sent in Binds, for which the engine creates a missing source
+	standard bool   // one that the job has not asked for, and may replace
+	granted  bool   // its source is the node's choice, as a host volume's is
 }
 
 // mounts lists all of a container's mounts. Relative sources start at the task's directory.
@@ -45,8 +49,9 @@ func mounts(task *driver.Task, d taskConfig) []taskMount {
 		m := bind(source, target, false)
 		if d.VolumeDriver != "" && !strings.Contains(source, "/") {
 			m.Type, m.Source = "volume", source
+			m.VolumeOptions = &mount.VolumeOptions{DriverConfig: &mount.Driver{Name: d.VolumeDriver}}
 		}
-		m.short = m.Source + ":" + rest
+		m.short = rest
 		list = append(list, m)
 	}
 	for _, asked := range d.Mounts {
@@ -66,4 +71,33 @@ func mounts(task *driver.Task, d taskConfig) []taskMount {
 		list = append(list, m)
 	}
 	return list
+}
+
+// setMounts puts the mounts into the request. It is called again once their sources have changed.
+func (s *containerSpec) setMounts() error {
+	host := &s.HostConfig
+	host.Binds, host.Mounts = nil, nil
+	for _, m := range s.mounts {
+		replaced := m.standard && slices.ContainsFunc(s.mounts, func(other taskMount) bool { return !other.standard && other.Target == m.Target })
+		switch {
+		case replaced:
+		case m.short != "" && strings.Contains(m.Source, ":"): // The engine would cut the path at the colon.
+			return fmt.Errorf("volumes cannot mount %s, as its path %s holds a colon; use a mount block", m.written, m.Source)
+		case m.short != "":
+			host.Binds = append(host.Binds, m.Source+":"+m.short)
+		default:
+			host.Mounts = append(host.Mounts, m.Mount)
+		}
+	}
+	return nil
+}
+
+func taskDir(task *driver.Task) allocdir.Task {
+	alloc := filepath.Dir(task.Dir)
+	return allocdir.Dir(filepath.Dir(alloc)).Alloc(messages.AllocID(filepath.Base(alloc))).Task(filepath.Base(task.Dir))
+}
+
+// inAllocation goes by the text of a path.
+func inAllocation(task *driver.Task, path string) bool {
+	return strings.HasPrefix(path, filepath.Dir(task.Dir)+"/")
 }

@@ -15,8 +15,8 @@ const selfExe = "/proc/self/exe"
 // still leads to it. An upgrade may delete or replace the file, and a deleted one cannot be
 // mounted, so then it returns a copy.
 func (d *Driver) programPath() (string, error) {
-	d.holderMu.Lock()
-	defer d.holderMu.Unlock()
+	d.helperMu.Lock()
+	defer d.helperMu.Unlock()
 	copyPath := filepath.Join(d.config.StateDir, "holder")
 	if d.programCopied {
 		return copyPath, nil

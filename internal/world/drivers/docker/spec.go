@@ -2,6 +2,7 @@ package docker
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net"
@@ -52,7 +53,7 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 	}}
 	host := &spec.HostConfig
 	host.HostConfig = container.HostConfig{
-		VolumeDriver: c.VolumeDriver, LogConfig: logConfig(c.Logging), Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs,
+		VolumeDriver: c.VolumeDriver, Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs,
 		CapAdd: capabilities(c.CapAdd), CapDrop: capabilities(c.CapDrop), SecurityOpt: c.SecurityOpt, GroupAdd: c.GroupAdd,
 		IpcMode: container.IpcMode(c.IPCMode), PidMode: container.PidMode(c.PIDMode), Sysctls: c.Sysctl, ShmSize: c.ShmSize,
 	}
@@ -69,22 +70,9 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 		host.CapDrop = append(host.CapDrop, "NET_RAW")
 	}
 	maps.Copy(spec.Labels, c.Labels)
-	maps.Copy(spec.Labels, d.labels(task.ID))
-	maps.Copy(spec.Labels, map[string]string{
-		stdoutLabel: task.Stdout, stderrLabel: task.Stderr,
-		"troupe.namespace": task.Namespace, "troupe.job": task.Job, "troupe.group": task.Group,
-	})
-	for _, m := range spec.mounts {
-		replaced := m.standard && slices.ContainsFunc(spec.mounts, func(other taskMount) bool { return !other.standard && other.Target == m.Target })
-		switch {
-		case replaced:
-		case m.short != "" && strings.Contains(m.Source, ":"): // The engine would cut the path at the colon.
-			return nil, fmt.Errorf("volumes cannot mount %s, as its path %s holds a colon; use a mount block", m.written, m.Source)
-		case m.short != "":
-			host.Binds = append(host.Binds, m.short)
-		default:
-			host.Mounts = append(host.Mounts, m.Mount)
-		}
+	maps.Copy(spec.Labels, d.taskLabels(task))
+	if err := spec.setMounts(); err != nil {
+		return nil, err
 	}
 	for _, dev := range c.Devices {
 		dev.PathInContainer, dev.CgroupPermissions = cmp.Or(dev.PathInContainer, dev.PathOnHost), cmp.Or(dev.CgroupPermissions, "rwm")
@@ -99,11 +87,18 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 // logConfig chooses where the engine keeps output until it is copied. By default
 // that is enough for a long absence of the agent, in the format that keeps any byte:
 // json-file replaces what is not UTF-8. For its bug with long lines, see restoreNewline.
-func logConfig(asked *container.LogConfig) container.LogConfig {
+func (d *Driver) logConfig(ctx context.Context, asked *container.LogConfig) (container.LogConfig, error) {
 	if asked != nil && (asked.Type != "" || len(asked.Config) > 0) {
-		return container.LogConfig{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}
+		return container.LogConfig{Type: cmp.Or(asked.Type, jsonLog), Config: asked.Config}, nil
 	}
-	return container.LogConfig{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}
+	info, err := d.engine.info(ctx)
+	if err != nil {
+		return container.LogConfig{}, err
+	}
+	if !slices.Contains(info.Plugins.Log, "local") { // Podman lacks it, and takes this one although it does not list it.
+		return container.LogConfig{Type: jsonLog, Config: map[string]string{"max-size": "64m"}}, nil
+	}
+	return container.LogConfig{Type: "local", Config: map[string]string{"max-size": "32m", "max-file": "2", "compress": "false"}}, nil
 }
 
 func (h *hostConfig) setLimits(r driver.Resources, c taskConfig) error {
@@ -142,16 +137,12 @@ func cannotReachConsul(task *driver.Task, c taskConfig) bool {
 	if joinsNamespace(task, c) || !c.getsPorts(false) {
 		return false
 	}
-	return slices.ContainsFunc(task.Env, func(entry string) bool {
-		address, ok := strings.CutPrefix(entry, "CONSUL_HTTP_ADDR=")
-		if !strings.Contains(address, "://") {
-			address = "http://" + address
-		}
-		if parsed, err := url.Parse(address); ok && err == nil {
-			return parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
-		}
-		return false
-	})
+	address := getenv(task, "CONSUL_HTTP_ADDR")
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	parsed, err := url.Parse(address)
+	return err == nil && (parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback())
 }
 
 func (s *containerSpec) setNetwork(task *driver.Task, c taskConfig) error {
@@ -180,7 +171,10 @@ func (s *containerSpec) setNetwork(task *driver.Task, c taskConfig) error {
 			}
 			endpoint.IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: address}
 		}
-		s.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{cmp.Or(c.NetworkMode, "bridge"): endpoint}}
+		if c.inDefaultNetwork() { // Engines 25.0 to 26.0 look for the endpoint under the mode's name.
+			host.NetworkMode = "bridge"
+		}
+		s.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{string(host.NetworkMode): endpoint}}
 	}
 	if task.Network.Namespace != "" || !c.getsPorts(false) {
 		return nil // the ports are mapped already, or cannot be

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/ryanuber/go-glob"
 )
 
 // Need is something that a task asks for and that only the operator can allow.
 type Need struct {
 	Consent string   // the key of the node's config that allows it, such as "docker.allow_devices"
-	Caps    []string // the capabilities or groups asked for, if that key is a list of them
+	Caps    []string // the capabilities asked for, if that key is a list of them
+	Name    string   // what is asked for, if that key is a list of names
 
 	Key    string // where the task asks for it, such as "user" or "config.devices"
 	What   string // names it in a message
@@ -39,6 +42,7 @@ func (n Need) Refusal() error {
 type Consents struct {
 	Flags map[string]bool
 	Caps  map[string][]string // names in any spelling, or "all"
+	Names map[string][]string // patterns for MatchesName
 }
 
 // Allows is the one check of a need. It runs when a job is submitted, and again at each
@@ -47,7 +51,15 @@ func (c Consents) Allows(need Need) bool {
 	if len(need.Caps) > 0 {
 		return !slices.ContainsFunc(need.Caps, func(name string) bool { return !HasCap(c.Caps[need.Consent], name) })
 	}
+	if need.Name != "" {
+		return MatchesName(c.Names[need.Consent], need.Name)
+	}
 	return c.Flags[need.Consent]
+}
+
+// MatchesName reports whether a name matches one of some patterns, in which * stands for any text.
+func MatchesName(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return glob.Glob(pattern, name) })
 }
 
 // Check returns the refusals of all the needs that are not allowed.

@@ -27,7 +27,7 @@ var privilegedFiles = []string{"/etc/shadow", "/etc/gshadow", "/etc/sudoers", "/
 
 func groupNeed(group string) driverconfig.Need {
 	return driverconfig.Need{
-		Consent: "exec.allow_groups", Caps: []string{group},
+		Consent: "exec.allow_groups", Name: group,
 		Key: "user", What: "running an exec task in the group " + group, Reason: "the group has privileges on the host",
 	}
 }

@@ -31,6 +31,11 @@ func main() {
 			os.Stdout.Write(content)
 		case "write":
 			check(os.WriteFile(arg, []byte("written"), 0o644))
+		case "append":
+			path, line, _ := strings.Cut(arg, "=")
+			file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+			check(err)
+			fmt.Fprintln(file, line)
 		case "echo":
 			io.Copy(os.Stdout, os.Stdin)
 		case "who":
