@@ -11,7 +11,6 @@ import (
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
-	"github.com/troupe/troupe/internal/world/drivers/docker"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/vault"
@@ -41,7 +40,7 @@ func (c *Config) live() live.Config {
 		DataDir: c.DataDir, StartAfresh: c.StartAfresh, Node: c.info(),
 		JournalSize: c.JournalSize, DisableJournal: c.DisableJournal, WallClock: c.WallClock, Logger: c.Logger,
 		Drivers: c.Drivers, Consents: c.consents(),
-		Docker: docker.Config{Host: c.Docker.Host, AuthConfig: c.Docker.AuthConfig, NoNomadLabels: c.Docker.DisableNomadLabels},
+		Docker: drivers.DockerConfig{Host: c.Docker.Host, AuthConfig: c.Docker.AuthConfig, NoNomadLabels: c.Docker.DisableNomadLabels},
 		Consul: c.Consul.settings(), Vault: c.Vault.settings(),
 		Templates: template.Config{
 			ConsulToken:      c.Consul.TemplateToken,

@@ -29,7 +29,6 @@ import (
 	"github.com/troupe/troupe/internal/world"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
-	"github.com/troupe/troupe/internal/world/drivers/docker"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/host"
 	"github.com/troupe/troupe/internal/world/keeper"
@@ -51,7 +50,7 @@ type Config struct {
 
 	Drivers   map[string]driver.Driver // the embedder's own
 	Consents  driverconfig.Consents
-	Docker    docker.Config
+	Docker    drivers.DockerConfig
 	Consul    consul.Settings
 	Vault     vault.Settings
 	Templates template.Config

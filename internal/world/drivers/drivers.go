@@ -35,6 +35,9 @@ var builtin = []struct {
 	}},
 }
 
+// DockerConfig holds the operator's settings for the Docker driver. Open fills in the rest.
+type DockerConfig = docker.Config
+
 // Config is what the built-in drivers need to run tasks.
 type Config struct {
 	NodeID   string
@@ -42,7 +45,7 @@ type Config struct {
 	DataDir  string
 	Keeper   *keeper.Client
 	Consents driverconfig.Consents
-	Docker   docker.Config // the operator's settings; the rest is filled in
+	Docker   DockerConfig
 	Logger   zerolog.Logger
 }
 
