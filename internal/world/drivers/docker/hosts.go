@@ -33,11 +33,12 @@ func (d *Driver) shareHosts(task *driver.Task, spec *containerSpec, own string) 
 	}
 	defer file.Close()
 	old, err := io.ReadAll(io.LimitReader(file, maxHostsSize+1))
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if len(old) > maxHostsSize {
+	case len(old) > maxHostsSize:
 		return fmt.Errorf("it has more than %d MiB", maxHostsSize/mib)
-	} else if len(old) == 0 {
+	case len(old) == 0:
 		err = file.Chmod(0o644) // whatever the umask is
 	}
 	merged := mergeHosts(string(old), own, task.ID.Task, spec.HostConfig.ExtraHosts)
