@@ -74,6 +74,10 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 		opts.Ready = agent.ready
 	}
 
+	if hasGRPCTLSPort(ctx, opts.Binary) {
+		opts.HCL = append([]string{"ports { grpc_tls = -1 }"}, opts.HCL...)
+	}
+
 	var err error
 	if agent.Process, err = subprocess.Start(exec.Command(opts.Binary, arguments(opts)...)); err == nil {
 		err = agent.Await(ctx, opts.Ready)
@@ -86,6 +90,15 @@ func Start(ctx context.Context, opts Options) (*Agent, error) {
 
 // Stop ends the agent and waits for it. It may be called more than once.
 func (a *Agent) Stop() { a.Process.Stop(stopGrace) }
+
+// hasGRPCTLSPort reports whether a consul program is 1.14 or later. Such a server opens port 8503
+// unless told not to, so a second could not start. An older one refuses the setting.
+func hasGRPCTLSPort(ctx context.Context, binary string) bool {
+	out, _ := exec.CommandContext(ctx, binary, "version").Output() // a broken program fails again as an agent, and says why
+	var major, minor int
+	_, _ = fmt.Sscanf(string(out), "Consul v%d.%d", &major, &minor)
+	return major > 1 || minor >= 14
+}
 
 func arguments(opts Options) []string {
 	p := opts.Ports
