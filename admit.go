@@ -29,7 +29,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	job, problems := n.compile(file)
+	job, problems := n.compile(ctx, file)
 	if err := problems.Err(); err != nil {
 		return nil, backend.WithKind(ErrInvalid, err)
 	}
@@ -37,7 +37,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	return job, nil
 }
 
-func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Problems) {
+func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, problems jobspec.Problems) {
 	if file == nil {
 		file = new(jobspec.File)
 	}
@@ -53,7 +53,8 @@ func (n *Node) compile(file *jobspec.File) (job *admitted, problems jobspec.Prob
 	}
 	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators})
 	if job.spec != nil {
-		problems = n.config.checkJob(n.backend.Info(job.spec), job.spec, problems)
+		node := n.backend.Info(job.spec)
+		problems = append(n.config.checkJob(node, job.spec, problems), n.checkConsul(ctx, node, job.spec)...)
 		for _, why := range n.config.checkLocation(file.Job) {
 			problems = append(problems, jobspec.Problem{Where: fmt.Sprintf("job %q", job.spec.Key.ID), Message: why})
 		}

@@ -40,7 +40,7 @@ func (c *Config) consents() driverconfig.Consents {
 func (c *Config) checkJob(node Info, job *messages.Job, problems jobspec.Problems) jobspec.Problems {
 	j := jobCheck{config: c, node: node, consents: c.consents()}
 	for _, problem := range problems {
-		if problem.Consent != "" {
+		if problem.Warning = problem.Warning && !problem.Refused; problem.Consent != "" {
 			j.warnings = append(j.warnings, problem)
 		} else {
 			j.problems = append(j.problems, problem)

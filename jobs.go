@@ -72,7 +72,7 @@ func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Proble
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	_, problems := n.compile(file)
+	_, problems := n.compile(ctx, file)
 	return problems, nil
 }
 

@@ -16,7 +16,7 @@ import (
 const module = "github.com/troupe/troupe/"
 
 // pure lists the packages that decide, and those that they call.
-var pure = []string{"actors/...", "messages/...", "internal/job/taskenv", "internal/job/interp"}
+var pure = []string{"actors/...", "messages/...", "internal/job/taskenv", "internal/job/interp", "internal/job/consulrules"}
 
 // harmless lists what they may import besides each other and the loop.
 var harmless = []string{
@@ -28,7 +28,7 @@ var harmless = []string{
 // partlyHarmless lists packages that also do I/O or expose map order, with the names in them that do not.
 // Of consul/api those are its plain data types and constants.
 var partlyHarmless = map[string]*regexp.Regexp{
-	"github.com/hashicorp/consul/api": regexp.MustCompile(`^(AgentService\w+|AgentWeights|ServiceAddress|ServiceKind\w*|Upstream\w*|ExposePath|MeshGateway\w+|IngressGatewayConfigEntry)$`),
+	"github.com/hashicorp/consul/api": regexp.MustCompile(`^(AgentService\w+|AgentWeights|ServiceAddress|ServiceKind\w*|Upstream\w*|ExposePath|MeshGateway\w+)$`),
 	"reflect":                         regexp.MustCompile(`^(Value|ValueOf|Indirect|Struct|Slice|Map|Kind|Fields|FieldByName|IsZero|Len|Index|Interface)$`),
 }
 

@@ -2,11 +2,10 @@ package jobspec
 
 import (
 	"cmp"
-	"net"
-	"strconv"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -60,7 +59,7 @@ func (g *groupCompiler) sidecar(at site, service *api.Service) *messages.Sidecar
 		DisableDefaultTCPCheck: sidecar.DisableDefaultTCPCheck,
 		LocalServiceAddress:    proxy.LocalServiceAddress,
 		LocalServicePort:       between(proxyAt, "local_service_port", proxy.LocalServicePort, 0, maxPort),
-		Config:                 freeForm(proxyAt, proxy.Config),
+		Config:                 proxyConfig(proxyAt, proxy.Config),
 	}
 	for i, upstream := range proxy.Upstreams {
 		spec.Upstreams = append(spec.Upstreams, compileUpstream(proxyAt.item("upstreams", i), upstream))
@@ -89,7 +88,7 @@ func compileUpstream(at site, u *api.ConsulUpstream) messages.Upstream {
 		Namespace:   u.DestinationNamespace,
 		Partition:   u.DestinationPartition,
 		Peer:        u.DestinationPeer,
-		Type:        oneOf(at.leniently(), "destination_type", u.DestinationType, "service", "prepared_query", ""),
+		Type:        u.DestinationType,
 		Datacenter:  u.Datacenter,
 		BindAddress: u.LocalBindAddress,
 		BindPort:    u.LocalBindPort,
@@ -99,8 +98,6 @@ func compileUpstream(at site, u *api.ConsulUpstream) messages.Upstream {
 	}
 	if spec.SocketPath == "" {
 		between(at, "local_bind_port", spec.BindPort, 1, maxPort)
-	} else if spec.BindPort != 0 || spec.BindAddress != "" {
-		at.warnf("Consul refuses an upstream that has both a socket path and an address or port; remove one")
 	}
 	if mode := oneOf(at.key("mesh_gateway"), "mode", value(u.MeshGateway).Mode, "local", "remote", "none", "default", ""); mode != "default" {
 		spec.MeshGateway = mode
@@ -109,12 +106,12 @@ func compileUpstream(at site, u *api.ConsulUpstream) messages.Upstream {
 }
 
 // checkUpstreamPorts finds upstreams that would listen on the same address, as all the group's sidecars share a network.
-func (g *groupCompiler) checkUpstreamPorts() {
+func (g *groupCompiler) checkUpstreamPorts(services []messages.Service) {
 	taken := map[string]string{}
-	for i, service := range g.spec.Services {
+	for i, service := range services {
 		at := g.at.item("service", i).named("service", service.Name).key("connect").key("sidecar_service").key("proxy")
 		for j, u := range value(value(service.Connect).Sidecar).Upstreams {
-			address := cmp.Or(u.SocketPath, net.JoinHostPort(cmp.Or(u.BindAddress, "127.0.0.1"), strconv.Itoa(u.BindPort)))
+			address := consulrules.ListenAddress(u)
 			if other, ok := taken[address]; ok {
 				at.item("upstreams", j).errorf("the upstreams %q and %q both listen on %s; give each its own port", other, u.Name, address)
 			}

@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -22,14 +23,16 @@ func compileGateway(at site, service *api.Service) *messages.Gateway {
 		BindTaggedAddresses: proxy.EnvoyGatewayBindTaggedAddresses,
 		NoDefaultBind:       proxy.EnvoyGatewayNoDefaultBind,
 		DNSDiscoveryType:    oneOf(proxyAt, "envoy_dns_discovery_type", proxy.EnvoyDNSDiscoveryType, "STRICT_DNS", "LOGICAL_DNS", ""),
-		Config:              freeForm(proxyAt, proxy.Config),
+		Config:              proxyConfig(proxyAt, proxy.Config),
 	}
 	addresses := map[string]messages.BindAddress{}
 	for _, name := range sortedKeys(proxy.EnvoyGatewayBindAddresses) {
 		at, bind := proxyAt.key("envoy_gateway_bind_addresses").key(name), proxy.EnvoyGatewayBindAddresses[name]
 		addresses[name] = messages.BindAddress{Address: required(at, "address", bind.Address), Port: bind.Port}
-		if bind.Port != -1 { // the gateway's own port
+		if bind.Port != messages.OwnPort {
 			between(at, "port", bind.Port, 1, maxPort)
+		} else if !slices.Contains(spec.Kind.OwnBinds(), name) {
+			at.key("port").errorf(`port -1 is only for "wan" and "lan" of a mesh gateway, and "default" of a terminating one; give %q a port number`, name)
 		}
 	}
 	spec.BindAddresses = orNil(addresses)
@@ -70,8 +73,20 @@ func checkIngress(parent site, ingress *api.ConsulIngressConfigEntry) {
 			case wildcard && len(service.Hosts) > 0:
 				at.errorf(`the service "*" takes no hosts`)
 			}
+			keepOnlySDS(at.key("tls"), service.TLS)
 		}
 	}
+}
+
+// keepOnlySDS drops the TLS settings that Consul does not have for one service of a listener, and would refuse.
+func keepOnlySDS(at site, tls *api.ConsulGatewayTLSConfig) {
+	if tls == nil {
+		return
+	}
+	if tls.Enabled || tls.TLSMinVersion != "" || tls.TLSMaxVersion != "" || len(tls.CipherSuites) > 0 {
+		at.warnf("all but sds is ignored in the tls block of a listener's service; move the rest to the tls block of ingress")
+	}
+	*tls = api.ConsulGatewayTLSConfig{SDS: tls.SDS}
 }
 
 func checkTerminating(parent site, terminating *api.ConsulTerminatingConfigEntry) {

@@ -50,7 +50,6 @@ func (g *groupCompiler) compile() messages.Group {
 	checkRestartTiming(at.key("restart"), g.restart)
 	g.network()
 	g.spec.Services = g.services(at, group.Services, nil)
-	g.checkUpstreamPorts()
 	g.tasks()
 	return g.spec
 }

@@ -39,6 +39,7 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 		at.key("namespace").errorf("namespace %.200q must be at most 128 letters, digits and dashes", ns)
 	}
 	checkServerFields(at, job)
+	spec.ConsulNamespaces = consulNamespaces(at, written)
 	if job.Periodic != nil {
 		spec.Periodic = compilePeriodic(at.key("periodic"), job.Periodic, spec.Type)
 	}
@@ -75,9 +76,6 @@ func checkServerFields(at site, job *api.Job) {
 	}
 	if len(job.Payload) > 0 || *job.ParentID != "" {
 		at.key("ParentID").warnf("ParentID and Payload are ignored: only a dispatch or a schedule makes a child job")
-	}
-	if ns := *job.ConsulNamespace; ns != "" && ns != "default" {
-		at.key("ConsulNamespace").warnf("ConsulNamespace is ignored: %s", noConsulNamespaces.reason)
 	}
 }
 

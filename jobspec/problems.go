@@ -17,6 +17,8 @@ type Problem struct {
 	// Consent is set on a warning about something that only a node's operator can allow.
 	// It is the config key that allows it, such as "docker.allow_privileged".
 	Consent string `json:",omitempty"`
+	// Refused is set on a warning about something that Nomad accepts and Consul does not. Every node refuses the job for it.
+	Refused bool `json:",omitempty"`
 }
 
 // String returns one line, safe for a terminal, as in: web.hcl:7: warning: job "web": message.
@@ -27,6 +29,9 @@ func (p Problem) String() string {
 	}
 	if p.Warning {
 		parts[1] = "warning"
+	}
+	if p.Warning && p.Refused {
+		parts[3] += " (a node refuses the job for this)"
 	}
 	line := strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": ")
 	return strings.Map(func(r rune) rune {

@@ -18,6 +18,7 @@ import (
 // services converts the services of a task, or of the group if task is nil.
 func (g *groupCompiler) services(parent site, services []*api.Service, task *api.Task) []messages.Service {
 	var list []messages.Service
+	errors := parent.c.errors
 	ids, proxied := map[[2]string]bool{}, map[string]bool{}
 	for i, service := range services {
 		at := parent.item("service", i).named("service", service.Name)
@@ -30,6 +31,14 @@ func (g *groupCompiler) services(parent site, services []*api.Service, task *api
 			proxied[service.Name] = true
 		}
 		list = append(list, g.service(at, service, task))
+	}
+	if task == nil {
+		g.checkUpstreamPorts(list)
+	}
+	for i, service := range list {
+		if service.Provider == messages.ConsulProvider && parent.c.errors == errors {
+			g.checkForConsul(parent.item("service", i).named("service", service.Name), service)
+		}
 	}
 	return list
 }

@@ -38,13 +38,14 @@ func (r rule) unless(neutral any) rule {
 
 // Keys that are ignored for one reason share one warning.
 var (
-	oneNode            = ignore("there is only one node")
-	anywhere           = ignore("a node runs the job, unless its config says that it is somewhere else")
-	noIdentity         = ignore("no workload identity token is issued")
-	noConsulNamespaces = ignore("services and templates use Consul's default namespace").unless("default")
-	obsolete           = ignore("Nomad no longer acts on it either")
-	oneCluster         = refuse("a node talks to one Consul and one Vault").unless("default")
+	oneNode    = ignore("there is only one node")
+	anywhere   = ignore("a node runs the job, unless its config says that it is somewhere else")
+	noIdentity = ignore("no workload identity token is issued")
+	obsolete   = ignore("Nomad no longer acts on it either")
+	oneCluster = refuse("a node talks to one Consul and one Vault").unless("default")
 )
+
+var enterpriseOnly = remark("A node refuses any but `default`, unless its Consul is Consul Enterprise.")
 
 // The blocks whose effect depends on the job's type.
 var (
@@ -97,7 +98,7 @@ var language = []section{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
 		"affinity":     oneNode, "scaling": oneNode, "identity": noIdentity,
-		"consul":     ignore("only Connect tasks get a Consul token"),
+		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
 		"action":     ignore("run the command in the task with exec instead"),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
 		"secret":     refuse("read the secret in a template with env = true"),
@@ -161,7 +162,8 @@ var language = []section{
 	of[api.Vault]("vault", "policies role namespace env disable_file change_mode change_signal allow_token_expiration",
 		map[string]rule{"cluster": oneCluster}),
 	of[api.Consul]("consul", "", map[string]rule{
-		"namespace": noConsulNamespaces, "cluster": oneCluster,
+		"namespace": remark("`default`, or the node's `consul.namespace`. The node refuses any other."),
+		"cluster":   oneCluster,
 		"partition": refuse("a node is in the partition of its Consul agent").unless("default"),
 	}),
 	of[api.Service]("service", "name tags canary_tags enable_tag_override port address check check_restart connect meta canary_meta "+
@@ -179,8 +181,9 @@ var language = []section{
 	of[api.ConsulProxy]("sidecar_service > proxy", "local_service_address local_service_port expose upstreams config", map[string]rule{
 		"transparent_proxy": refuse("it needs a CNI plugin; list the upstreams instead"),
 	}),
-	of[api.ConsulUpstream]("upstreams", "destination_name destination_namespace destination_peer destination_partition destination_type "+
-		"local_bind_port datacenter local_bind_address local_bind_socket_path local_bind_socket_mode mesh_gateway config", nil),
+	of[api.ConsulUpstream]("upstreams", "destination_name destination_peer destination_type "+
+		"local_bind_port datacenter local_bind_address local_bind_socket_path local_bind_socket_mode mesh_gateway config",
+		map[string]rule{"destination_namespace": enterpriseOnly, "destination_partition": enterpriseOnly}),
 	of[api.ConsulMeshGateway]("mesh_gateway", "mode", nil),
 	of[api.ConsulExposeConfig]("expose", "path", nil),
 	of[api.ConsulExposePath]("expose > path", "path protocol local_path_port listener_port", nil),
@@ -189,13 +192,17 @@ var language = []section{
 	of[api.ConsulGateway]("gateway", "proxy ingress terminating mesh", nil),
 	of[api.ConsulGatewayProxy]("gateway > proxy", "connect_timeout envoy_gateway_bind_tagged_addresses envoy_gateway_bind_addresses "+
 		"envoy_gateway_no_default_bind envoy_dns_discovery_type config", nil),
-	of[api.ConsulGatewayBindAddress]("envoy_gateway_bind_addresses", "address port", nil),
+	of[api.ConsulGatewayBindAddress]("envoy_gateway_bind_addresses", "address", map[string]rule{
+		"port": remark("-1 is the gateway's own port, in `wan` and `lan` of a mesh gateway and `default` of a terminating one. It is refused elsewhere."),
+	}),
 	of[api.ConsulIngressConfigEntry]("ingress", "tls listener", nil),
 	of[api.ConsulGatewayTLSConfig]("tls", "enabled tls_min_version tls_max_version cipher_suites sds", nil),
 	of[api.ConsulGatewayTLSSDSConfig]("sds", "cluster_name cert_resource", nil),
 	of[api.ConsulIngressListener]("listener", "port protocol service", nil),
-	of[api.ConsulIngressService]("listener > service", "name hosts tls request_headers response_headers max_connections "+
-		"max_pending_requests max_concurrent_requests", nil),
+	of[api.ConsulIngressService]("listener > service", "name hosts request_headers response_headers max_connections "+
+		"max_pending_requests max_concurrent_requests", map[string]rule{
+		"tls": remark("Only `sds`. Its other keys are ignored with a warning: Consul has them only for the whole gateway."),
+	}),
 	of[api.ConsulHTTPHeaderModifiers]("request_headers, response_headers", "add set remove", nil),
 	of[api.ConsulTerminatingConfigEntry]("terminating", "service", nil),
 	of[api.ConsulLinkedService]("terminating > service", "name ca_file cert_file key_file sni", nil),

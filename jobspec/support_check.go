@@ -60,6 +60,9 @@ func (s *supportChecker) block(at site, block reflect.Value) {
 		if id := b.Identity; id != nil && (id.Env || id.File) { // a server adds one with neither to every task
 			s.ignore(at.key("identity"), "identity", noIdentity.reason)
 		}
+		if b.Consul != nil { // The block is ignored, but not its wish for another Consul.
+			s.nested(at, "consul", reflect.ValueOf(b.Consul))
+		}
 	}
 	rules := sectionOf(block.Type())
 	for _, field := range parse.Fields(block.Type()) {

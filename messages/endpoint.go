@@ -17,12 +17,17 @@ type Endpoint struct {
 
 // Probe is a check of one allocation, with every reference resolved.
 type Probe struct {
-	ID      string // _nomad-check-HEX
+	ID      string // _nomad-check-HEX, if it is one of the job's
 	Alloc   AllocID
 	Check   Check
 	Address string `json:",omitempty"`
 	Port    int    `json:",omitempty"`
+	// Proxy is set on a check that Troupe adds, of whether the service's proxy listens. It is the proxy's role.
+	Proxy RoleKind `json:",omitempty"`
 }
+
+// OfGateway reports whether the check is of a gateway's listener. Consul has no such check, so Troupe runs it.
+func (p Probe) OfGateway() bool { return p.Proxy != "" && p.Proxy != SidecarRole }
 
 // The beginnings of service ids.
 const (

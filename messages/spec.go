@@ -63,6 +63,9 @@ type Job struct {
 	Periodic      *Periodic      `json:",omitempty"`
 	Parameterized *Parameterized `json:",omitempty"`
 
+	// ConsulNamespaces are those that the job names, apart from the default one. Each must be the node's.
+	ConsulNamespaces []string `json:",omitempty"`
+
 	// Parent and Payload are set on the children of a periodic or parameterized job.
 	Parent  string `json:",omitempty"`
 	Payload Secret `json:",omitempty"`

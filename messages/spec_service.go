@@ -179,5 +179,13 @@ type Gateway struct {
 // BindAddress is where a gateway listens.
 type BindAddress struct {
 	Address string
-	Port    int
+	Port    int // or OwnPort
+}
+
+// OwnPort stands for the port that the allocation has for a bind.
+const OwnPort = -1
+
+// OwnBinds names the binds of a gateway for which its allocation has a port.
+func (k RoleKind) OwnBinds() []string {
+	return map[RoleKind][]string{MeshRole: {"lan", "wan"}, TerminatingRole: {"default"}}[k]
 }

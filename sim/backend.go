@@ -75,7 +75,15 @@ func (s *simulation) Err() error                  { return context.Cause(s.close
 func (s *simulation) Info(job *messages.Job) messages.Node {
 	defer s.lock()()
 	info, _ := s.infoFor(job)
+	if job != nil && s.provide && len(job.ConsulNamespaces) > 0 { // The model has one namespace, of any name.
+		info.ConsulEnv = map[string]string{"CONSUL_NAMESPACE": job.ConsulNamespaces[0]}
+	}
 	return info
+}
+
+// ConsulVersion names the edition that refuses no job.
+func (s *simulation) ConsulVersion(context.Context) (string, error) {
+	return model.ConsulVersion + "+ent", nil
 }
 
 // infoFor describes the node with all that it would create for a job, and reports whether that is anything.

@@ -66,7 +66,7 @@ func TestPublicJobFilesBreakNoInvariant(t *testing.T) {
 	ran := 0
 	for i, path := range paths {
 		file, err := jobspec.ParseFile(path, jobspec.Options{})
-		if err != nil || file.Validate().Err() != nil {
+		if err != nil || slices.ContainsFunc(file.Validate(), func(p jobspec.Problem) bool { return !p.Warning || p.Refused }) {
 			continue
 		}
 		ran++

@@ -9,9 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-version"
-
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
@@ -86,9 +85,13 @@ func (r *registrations) pending() int {
 
 func want(e messages.Endpoint) *wanted {
 	body, err := registration(e)
-	w := &wanted{Name: e.Service.Name, Probes: e.Probes}
+	w := &wanted{Name: e.Service.Name, Probes: slices.DeleteFunc(slices.Clone(e.Probes), messages.Probe.OfGateway)}
+	// In a task's service, the world resolves references once more.
+	subject := consulrules.Subject{Service: asRegistered(e), Ports: e.Placement.Ports, Final: e.Task == ""}
 	if err != nil {
 		w.Failure = err.Error()
+	} else if err := subject.Err(); err != nil {
+		w.Failure = fmt.Sprintf("service %q: %v", w.Name, err)
 	}
 	if connect := e.Service.Connect; connect != nil && connect.Gateway != nil {
 		w.Entry = connect.Gateway.Entry
@@ -98,7 +101,7 @@ func want(e messages.Endpoint) *wanted {
 	if e.Task != "" && strings.Contains(string(body), "${") {
 		w.Register.Task = messages.TaskRef{Alloc: e.Placement.ID, Name: e.Task}
 	}
-	w.MinVersion, w.Feature = minimumVersion(e)
+	w.MinVersion, w.Feature = consulrules.MinimumVersion(subject.Service)
 	return w
 }
 
@@ -208,12 +211,11 @@ func (a *consul) supported(s *service) bool {
 		a.Facts.NeedVersion = true
 		return false
 	}
-	// If the version cannot be parsed, Consul itself can refuse the registration.
-	have, err := version.NewVersion(a.Facts.Version)
-	if err != nil || have.Core().GreaterThanOrEqual(version.Must(version.NewVersion(w.MinVersion))) {
+	err := consulrules.CheckVersion(a.Facts.Version, w.MinVersion, w.Feature)
+	if err == nil {
 		return true
 	}
-	w.Failure = fmt.Sprintf("service %q: %s needs Consul %s or later, and this is Consul %s", w.Name, w.Feature, w.MinVersion, a.Facts.Version)
+	w.Failure = fmt.Sprintf("service %q: %v", w.Name, err)
 	// The operator may now upgrade Consul, so the next service reads the version again.
 	a.Registrations.Dirty[s.Owner], a.Facts.Version = true, ""
 	return false
@@ -241,6 +243,10 @@ func (a *consul) onServiceWritten(c *loop.Context, id string, fault effect.Fault
 	if fault.OK() {
 		s.Entry = cmp.Or(s.Write.Entry, s.Entry)
 		s.Failures, s.Trouble = 0, ""
+		return 0
+	}
+	if w := s.Want; fault.Kind == effect.Fatal && w != nil && w.Register.Digest == cmp.Or(s.Write.Register, s.Write.Entry) {
+		w.Failure = fmt.Sprintf("service %q: %s", w.Name, fault.Text)
 		return 0
 	}
 	if fault.Temporary() || s.Write.Check != "" { // only the audit decides that Consul is down, or has lost the service

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,18 +38,21 @@ func translateService(e messages.Endpoint) (*api.AgentServiceRegistration, error
 		TaggedAddresses: map[string]api.ServiceAddress{},
 	}
 	maps.Copy(body.Meta, s.Meta)
-	body.Meta["external-source"] = "nomad" // Consul's UI shows an icon for it
+	body.Meta[consulrules.SourceKey] = "nomad" // Consul's UI shows an icon for it
 	if s.Weights != nil {
 		body.Weights = &api.AgentWeights{Passing: cmp.Or(s.Weights.Passing, 1), Warning: s.Weights.Warning}
 	}
 	for _, tag := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
-		address, err := taggedAddress(s.TaggedAddresses[tag], e.Port)
+		host, port, err := consulrules.SplitAddress(s.TaggedAddresses[tag], e.Port)
 		if err != nil {
 			return nil, fmt.Errorf("tagged address %q: %w", tag, err)
 		}
-		body.TaggedAddresses[tag] = address
+		body.TaggedAddresses[tag] = api.ServiceAddress{Address: host, Port: port}
 	}
 	for _, probe := range e.Probes {
+		if probe.Proxy != "" {
+			continue
+		}
 		check, err := translateCheck(probe)
 		if err != nil {
 			return nil, fmt.Errorf("check %q: %w", probe.Check.Name, err)
@@ -56,20 +60,6 @@ func translateService(e messages.Endpoint) (*api.AgentServiceRegistration, error
 		body.Checks = append(body.Checks, check)
 	}
 	return body, addConnect(body, e)
-}
-
-// taggedAddress reads HOST or HOST:PORT. A bare host gets the service's port.
-func taggedAddress(text string, servicePort int) (api.ServiceAddress, error) {
-	if strings.Count(text, ":") != 1 && !strings.Contains(text, "]:") {
-		return api.ServiceAddress{Address: strings.Trim(text, "[]"), Port: servicePort}, nil
-	}
-	colon := strings.LastIndexByte(text, ':')
-	host, digits := strings.Trim(text[:colon], "[]"), text[colon+1:]
-	port, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil {
-		return api.ServiceAddress{}, fmt.Errorf("%q is not a port number", digits)
-	}
-	return api.ServiceAddress{Address: host, Port: int(port)}, nil
 }
 
 func translateCheck(p messages.Probe) (*api.AgentServiceCheck, error) {
@@ -115,33 +105,14 @@ func hostPort(host string, port int) string {
 	return host + ":" + strconv.Itoa(port)
 }
 
-// minimumVersion returns the oldest Consul that can register e, and the feature
-// that demands it. Both are empty if any Consul from 1.7 on will do.
-func minimumVersion(e messages.Endpoint) (version, feature string) {
-	newest := 0
-	need := func(used bool, minor int, name string) {
-		if used && minor > newest {
-			newest, version, feature = minor, fmt.Sprintf("1.%d.0", minor), name
-		}
-	}
+// asRegistered returns an endpoint's service with its address and the job's checks, as Consul judges it.
+func asRegistered(e messages.Endpoint) messages.Service {
+	s := e.Service
+	s.Address = e.Address
 	for _, p := range e.Probes {
-		need(p.Check.TLSServerName != "", 10, "tls_server_name in a check")
-		need(p.Check.FailuresBeforeWarning != 0, 11, "failures_before_warning")
-	}
-	kind := api.ServiceKind(e.Service.Kind)
-	connect := cmp.Or(e.Service.Connect, &messages.Connect{})
-	if connect.Gateway != nil {
-		kind = gatewayKind(connect.Gateway.Kind)
-	}
-	need(kind == api.ServiceKindIngressGateway, 8, "an ingress gateway")
-	need(kind == api.ServiceKindTerminatingGateway, 8, "a terminating gateway")
-	need(kind == api.ServiceKindAPIGateway, 15, "an API gateway")
-	if connect.Sidecar != nil {
-		for _, u := range connect.Sidecar.Upstreams {
-			need(u.SocketPath != "" || u.SocketMode != "", 10, "an upstream on a unix socket")
-			need(u.Partition != "", 11, "destination_partition")
-			need(u.Peer != "", 13, "destination_peer")
+		if p.Proxy == "" {
+			s.Checks = append(s.Checks, p.Check)
 		}
 	}
-	return version, feature
+	return s
 }

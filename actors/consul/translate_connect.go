@@ -5,16 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/troupe/troupe/internal/job/consulrules"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
-
-const anyAddress = "0.0.0.0"
 
 // readProxyConfig reads a proxy's free-form config. Its values stay json.RawMessages, so no number loses digits.
 func readProxyConfig(text messages.JSON) (map[string]any, error) {
@@ -46,7 +45,7 @@ func addConnect(body *api.AgentServiceRegistration, e messages.Endpoint) (err er
 		body.Connect = &api.AgentServiceConnect{}
 		body.Connect.SidecarService, err = translateSidecar(e, c.Sidecar)
 	case c.Gateway != nil:
-		body.Kind = gatewayKind(c.Gateway.Kind)
+		body.Kind = api.ServiceKind(consulrules.GatewayKind(c.Gateway.Kind))
 		body.Proxy, err = translateGateway(e, c.Gateway)
 	default:
 		err = errors.New("its connect block is empty; give it native, sidecar_service or gateway")
@@ -67,11 +66,11 @@ func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*api.AgentServi
 	if err != nil {
 		return nil, err
 	}
-	proxy := &api.AgentServiceConnectProxyConfig{LocalServiceAddress: s.LocalServiceAddress, LocalServicePort: s.LocalServicePort}
+	proxy := &api.AgentServiceConnectProxyConfig{LocalServiceAddress: s.LocalServiceAddress, LocalServicePort: localServicePort(e, s)}
 	if proxy.Config, err = readProxyConfig(s.Config); err != nil {
 		return nil, err
 	}
-	setDefault(proxy.Config, "bind_address", anyAddress)
+	setDefault(proxy.Config, "bind_address", taskenv.AnyAddress)
 	setDefault(proxy.Config, "bind_port", port.To)
 	if err := addStatsTags(proxy.Config, e.Placement); err != nil {
 		return nil, err
@@ -88,15 +87,33 @@ func translateSidecar(e messages.Endpoint, s *messages.Sidecar) (*api.AgentServi
 		if err != nil {
 			return nil, fmt.Errorf("exposed path %q: %w", x.Path, err)
 		}
+		if listener.To == x.LocalPathPort {
+			// The port leads straight to the task, which listens on it. Envoy must not take it first.
+			listener.To = listener.Port
+		}
 		proxy.Expose.Paths = append(proxy.Expose.Paths,
 			api.ExposePath{Path: x.Path, Protocol: x.Protocol, LocalPathPort: x.LocalPathPort, ListenerPort: listener.To})
 	}
 
 	checks := api.AgentServiceChecks{{Name: "Connect Sidecar Aliasing " + e.ID, AliasService: e.ID}}
 	if !s.DisableDefaultTCPCheck {
-		checks = append(checks, &api.AgentServiceCheck{Name: "Connect Sidecar Listening", TCP: hostPort(port.IP, port.Port), Interval: "10s"})
+		checks = append(checks, &api.AgentServiceCheck{
+			Name: taskenv.SidecarCheckName, TCP: hostPort(port.IP, port.Port), Interval: taskenv.SidecarCheckInterval.String(),
+		})
 	}
 	return &api.AgentServiceRegistration{Tags: s.Tags, Meta: s.Meta, Address: port.IP, Port: port.Port, Checks: checks, Proxy: proxy}, nil
+}
+
+// localServicePort is where a sidecar sends calls, or 0 for Consul's default, the advertised port.
+// That is wrong for a mapped port, unless the job has the calls leave the allocation's namespace.
+func localServicePort(e messages.Endpoint, s *messages.Sidecar) int {
+	port, labelled := e.Placement.Port(e.Task, e.Service.Port)
+	inside := strings.HasPrefix(s.LocalServiceAddress, "127.") ||
+		slices.Contains([]string{"", "localhost", "::1", taskenv.AnyAddress, e.Placement.Address}, s.LocalServiceAddress)
+	if s.LocalServicePort == 0 && labelled && inside && port.To != e.Port {
+		return port.To
+	}
+	return s.LocalServicePort
 }
 
 // addStatsTags tags Envoy's metrics with the allocation. The job's own tags come
@@ -136,84 +153,21 @@ func translateUpstream(u messages.Upstream) (api.Upstream, error) {
 	}, err
 }
 
-// gatewayKind is Consul's service kind for a gateway's role.
-func gatewayKind(role messages.RoleKind) api.ServiceKind {
-	return api.ServiceKind(strings.TrimPrefix(string(role), "connect-") + "-gateway")
-}
-
 func translateGateway(e messages.Endpoint, g *messages.Gateway) (*api.AgentServiceConnectProxyConfig, error) {
 	config, err := readProxyConfig(g.Config)
 	if err != nil {
 		return nil, err
 	}
-	binds, tagged, noDefault := g.BindAddresses, g.BindTaggedAddresses, g.NoDefaultBind
-	if e.Bridge && len(binds) == 0 && !tagged && !noDefault {
-		// By default Envoy binds the advertised address, which is not in the
-		// allocation's namespace. A job that sets any of the three keeps its own settings.
-		if binds, err = bridgeBinds(e, g); err != nil {
-			return nil, err
-		}
-		noDefault = true
+	binds, noDefault, err := taskenv.GatewayBinds(e)
+	if err != nil {
+		return nil, err
 	}
 	if len(binds) > 0 {
 		setDefault(config, "envoy_gateway_bind_addresses", &binds)
 	}
-	setDefault(config, "envoy_gateway_bind_tagged_addresses", tagged)
+	setDefault(config, "envoy_gateway_bind_tagged_addresses", g.BindTaggedAddresses)
 	setDefault(config, "envoy_gateway_no_default_bind", noDefault)
 	setDefault(config, "envoy_dns_discovery_type", g.DNSDiscoveryType)
 	setDefault(config, "connect_timeout_ms", g.ConnectTimeout.Milliseconds())
 	return &api.AgentServiceConnectProxyConfig{Config: config}, nil
-}
-
-// bridgeBinds returns where a gateway listens inside its allocation's namespace.
-func bridgeBinds(e messages.Endpoint, g *messages.Gateway) (map[string]messages.BindAddress, error) {
-	var labels map[string]string
-	switch g.Kind {
-	case messages.IngressRole:
-		return ingressBinds(g.Entry)
-	case messages.MeshRole:
-		labels = map[string]string{"wan": e.Service.Port, "lan": meshLANLabel(e)}
-	default:
-		labels = map[string]string{"default": e.Service.Port}
-	}
-	binds := map[string]messages.BindAddress{}
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		port, err := labelledPort(e, labels[name])
-		if labels[name] == fmt.Sprint(e.Port) {
-			port.To = e.Port // the service gives a number for its port
-		} else if err != nil {
-			return nil, err
-		}
-		binds[name] = messages.BindAddress{Address: anyAddress, Port: port.To}
-	}
-	return binds, nil
-}
-
-// meshLANLabel finds the port that was added for a mesh gateway's LAN side. Its
-// label holds the service's name as the job file spells it, references included.
-func meshLANLabel(e messages.Endpoint) string {
-	label := "connect-mesh-" + e.Service.Name + "-lan"
-	if _, ok := e.Placement.Port("", label); ok {
-		return label
-	}
-	for _, port := range e.Placement.Ports {
-		if strings.HasPrefix(port.Label, "connect-mesh-") && strings.HasSuffix(port.Label, "-lan") && strings.Contains(port.Label, "${") {
-			return port.Label
-		}
-	}
-	return label
-}
-
-func ingressBinds(entry messages.JSON) (map[string]messages.BindAddress, error) {
-	var ingress api.IngressGatewayConfigEntry
-	if err := json.Unmarshal([]byte(cmp.Or(entry, "{}")), &ingress); err != nil {
-		return nil, fmt.Errorf("its ingress listeners cannot be read: %w", err)
-	}
-	binds := map[string]messages.BindAddress{}
-	for _, listener := range ingress.Listeners {
-		for _, service := range listener.Services {
-			binds[service.Name] = messages.BindAddress{Address: anyAddress, Port: listener.Port}
-		}
-	}
-	return binds, nil
 }

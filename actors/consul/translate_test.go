@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
@@ -229,7 +230,7 @@ func TestTheMinimumVersionIsThatOfTheNewestFeature(t *testing.T) {
 		"1.8.0 an ingress gateway": {Gateway: &messages.Gateway{Kind: messages.IngressRole}},
 		"1.13.0 destination_peer":  {Sidecar: &messages.Sidecar{Upstreams: []messages.Upstream{{Peer: "p"}, {SocketPath: "s"}}}},
 	} {
-		if version, feature := minimumVersion(messages.Endpoint{Service: messages.Service{Connect: connect}}); version+" "+feature != want {
+		if version, feature := consulrules.MinimumVersion(messages.Service{Connect: connect}); version+" "+feature != want {
 			t.Errorf("got %q and %q, want %q", version, feature, want)
 		}
 	}

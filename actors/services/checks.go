@@ -25,7 +25,7 @@ type probe struct {
 }
 
 func ownCheck(e messages.Endpoint, p messages.Probe) bool {
-	return p.Check.Type == messages.ScriptCheck || !inConsul(e.Service)
+	return p.Check.Type == messages.ScriptCheck || p.OfGateway() || !inConsul(e.Service)
 }
 
 func (s *services) runChecks(c *loop.Context, group *messages.Group) {
@@ -36,7 +36,11 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 			if s.Probes[p.ID] = old[p.ID]; s.Probes[p.ID] == nil {
 				s.Probes[p.ID] = new(probe)
 			}
-			if ownCheck(e, p) {
+			switch {
+			case p.OfGateway() && !s.Order.WatchHealth: // nothing else depends on it
+				c.Cancel(checkSlot.For(p.ID))
+				*s.Probes[p.ID] = probe{}
+			case ownCheck(e, p):
 				s.runCheck(c, group, p)
 			}
 		}
@@ -85,7 +89,7 @@ func (s *services) onChecked(c *loop.Context, m effect.Checked) {
 func (s *services) setStatus(c *loop.Context, id string, status messages.CheckStatus) {
 	s.Probes[id].Status = status
 	for _, e := range s.Wanted {
-		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id }) {
+		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id && !p.OfGateway() }) {
 			c.Send(peer.ConsulAddr, peer.ScriptChecked{Service: e.ID, Check: id, Status: status})
 		}
 	}

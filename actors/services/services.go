@@ -31,6 +31,8 @@ type services struct {
 	Wanted  []messages.Endpoint
 	Probes  map[string]*probe
 	Trouble string
+	// Since is when the actor started. It has adopted the runs that are older.
+	Since messages.Time
 }
 
 // resolved keeps endpoints for as long as what they were made from is the same.
@@ -48,6 +50,7 @@ func (s *services) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
 		s.Resolved, s.Probes = map[string]*resolved{}, map[string]*probe{}
+		s.Since = c.Now()
 	case peer.ServicesOrder:
 		s.Order = m
 	case peer.ServicesState:
@@ -66,12 +69,18 @@ func (s *services) Settle(c *loop.Context) {
 	s.declareServices(c, group)
 	s.runChecks(c, group)
 
+	// Consul's rules and the node's facts can change while no agent runs, and that must end no task.
+	refusal, withheld := s.Consul.Failure, ""
+	if s.hasAdoptedRun() {
+		refusal, withheld = "", refusal
+	}
+
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),
 		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failing:   s.Order.WatchHealth && s.failing(),
-		Failure:   cmp.Or(failure, s.Consul.Failure),
+		Failure:   cmp.Or(failure, refusal),
 	}
 	for i, spec := range group.Tasks {
 		task := &report.Tasks[i]
@@ -79,12 +88,16 @@ func (s *services) Settle(c *loop.Context) {
 			task.Withdrawn = t.Run
 		}
 		if spec.Role.Proxy() {
-			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), s.Consul.Trouble
+			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), cmp.Or(withheld, s.Consul.Trouble)
 		}
 	}
 	s.applyCheckRestart(c, group, report.Tasks)
 	c.Declare(c.Parent(), report)
-	s.publish(c)
+	s.publish(c, withheld)
+}
+
+func (s *services) hasAdoptedRun() bool {
+	return slices.ContainsFunc(s.Order.Tasks, func(t peer.TaskReport) bool { return t.Phase.Alive() && t.StartedAt < s.Since })
 }
 
 func (s *services) task(group *messages.Group, name string) peer.TaskReport {
@@ -154,7 +167,7 @@ func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 		if inConsul(e.Service) {
 			want.Endpoints = append(want.Endpoints, e)
 			want.WatchChecks = want.WatchChecks || slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
-				return s.Order.WatchHealth || p.Check.Restart != nil
+				return s.Order.WatchHealth && !p.OfGateway() || p.Check.Restart != nil
 			})
 		}
 	}
@@ -190,10 +203,12 @@ func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bo
 	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(r.Endpoints[i])
 }
 
-func (s *services) publish(c *loop.Context) {
+func (s *services) publish(c *loop.Context, withheld string) {
 	p := s.Order.Placement
-	if trouble := s.Consul.Trouble; trouble != s.Trouble {
+	if trouble := cmp.Or(withheld, s.Consul.Trouble); trouble != s.Trouble {
 		switch s.Trouble = trouble; {
+		case withheld != "":
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services cannot be updated in Consul until the job is corrected: "+withheld))
 		case trouble != "":
 			c.Notify(p.Event(c.Now(), messages.EventService, "its services could not be updated in Consul, and are tried again: "+trouble))
 		case len(s.Wanted) > 0:

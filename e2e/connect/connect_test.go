@@ -32,6 +32,7 @@ func TestInABridgeNetwork(t *testing.T) {
 	t.Run("any user reaches both sockets", anyUserReachesBothSockets)
 	t.Run("a second user finds nothing open", aSecondUserFindsNothingOpen)
 	t.Run("Connect tasks have their own tokens", connectTasksHaveTheirOwnTokens)
+	t.Run("the documented policy gives upstreams their endpoints", theDocumentedPolicyGivesUpstreamsTheirEndpoints)
 	t.Run("gateways get their entries", gatewaysGetTheirEntries)
 	t.Run("what Consul adds causes no write", whatConsulAddsCausesNoWrite)
 	t.Run("a restart restores flushed port mappings", aRestartRestoresFlushedPortMappings)

@@ -62,9 +62,9 @@ func gatewaysGetTheirEntries(t *testing.T) {
 	awaitLog(t, n, mesh, "connect-mesh-mesh", `^listeners: lan:0.0.0.0:\d+ wan:0.0.0.0:\d+$`)
 	n.Stop("mesh")
 	for kind, job := range jobs {
-		n.Submit(job)
-		n.Says(kind, `1\.8\.0[^"]*1\.7\.3`)
-		n.Stop(kind)
+		if err := n.Offer(job); !strings.Contains(fmt.Sprint(err), kind+" gateway needs Consul 1.8.0 or later, and this is Consul 1.7.3") {
+			t.Errorf("the %s gateway: %v", kind, err)
+		}
 	}
 	n.Agent.Stop().Expect(0)
 

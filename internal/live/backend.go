@@ -26,6 +26,8 @@ func (n *Node) Variables() *variables.Store               { return n.variables }
 func (n *Node) Done() <-chan struct{}                     { return n.loop.Done() }
 func (n *Node) Err() error                                { return n.loop.Err() }
 
+func (n *Node) ConsulVersion(ctx context.Context) (string, error) { return n.consul.Version(ctx) }
+
 // VariableChanged only advances the index. Templates watch the store themselves.
 func (n *Node) VariableChanged(_, _ string) { n.view.Touch() }
 

@@ -75,6 +75,7 @@ type Node struct {
 	variables *variables.Store
 	catalog   *variables.Catalog
 
+	consul    *consul.Client
 	keeper    *keeper.Client
 	drivers   map[string]driver.Driver
 	host      *host.World

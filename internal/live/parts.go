@@ -31,7 +31,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.closers = append(n.closers, client.Close)
+	n.consul, n.closers = client, append(n.closers, client.Close)
 	n.info.ConsulEnv, n.info.ConsulConnections = client.Env(), client.MaxConnections()
 	vaultWorld, err := vault.New(vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
 	if err != nil {

@@ -13,7 +13,7 @@ var consulEffects = []Effect{
 
 // RegisterService puts a service and all its checks into Consul in one request,
 // and removes the checks it had before. The world marks it as this node's with the meta
-// troupe-owner = NODE_ID:DIGEST.
+// troupe-owner = NODE_ID:DIGEST. A body that breaks Consul's rules is a Fatal fault, and is not sent.
 type RegisterService struct {
 	returns[Done]
 	ID     string

@@ -20,6 +20,8 @@ type Backend interface {
 	// Info describes the node. With a job, it describes the node as that job would find
 	// it, because a simulated node may create the host volumes and networks that a job asks for.
 	Info(job *messages.Job) messages.Node
+	// ConsulVersion asks the node's Consul for its version, which names its edition too, as in 1.21.5+ent.
+	ConsulVersion(context.Context) (string, error)
 	// Secrets turns credentials into the handles that the actors get.
 	Secrets() *secret.Store
 	// Source returns the [Attachments.Source] of a spec, or nil.

@@ -13,6 +13,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// SidecarSuffix is what Consul adds to a service's id for that of its sidecar.
+const SidecarSuffix = "-sidecar-proxy"
+
 // Advertising is what the address and the tags of a service depend on, beyond its scope.
 type Advertising struct {
 	Canary          bool
@@ -58,7 +61,7 @@ func (s Scope) ProxyService() (string, error) {
 		return "", err
 	}
 	if role.Kind == messages.SidecarRole {
-		return endpoints[i].ID + "-sidecar-proxy", nil
+		return endpoints[i].ID + SidecarSuffix, nil
 	}
 	return endpoints[i].ID, nil
 }
@@ -70,6 +73,9 @@ func (s Scope) endpoint(spec messages.Service, env map[string]string, a Advertis
 		names, prefix = early, cmp.Or(s.Placement.ServicePrefix, prefix)
 	}
 	service := resolveService(spec, names, a.Canary)
+	if spec.Connect != nil {
+		service.Connect = new(s.resolveConnect(*spec.Connect, names))
+	}
 	owner := cmp.Or(s.taskName(), "group-"+s.Group.Name)
 	e = messages.Endpoint{
 		ID:        fmt.Sprintf("%s%s-%s-%s-%s", prefix, s.Placement.ID, owner, service.Name, service.Port),
@@ -101,6 +107,7 @@ func (s Scope) endpoint(spec messages.Service, env map[string]string, a Advertis
 		probe.ID = "_nomad-check-" + hex.EncodeToString(sum[:20])
 		e.Probes = append(e.Probes, probe)
 	}
+	e.Probes = append(e.Probes, s.proxyProbes(spec.Name, e)...)
 	return e, nil
 }
 
@@ -141,13 +148,17 @@ func resolveService(s messages.Service, names interp.Lookup, canary bool) messag
 	s.Name, s.Port, s.Address = names.Text(s.Name), names.Text(s.Port), names.Text(s.Address)
 	s.Tags, s.Meta, s.TaggedAddresses = names.Texts(s.Tags), names.Values(s.Meta), names.Values(s.TaggedAddresses)
 	s.CanaryTags, s.CanaryMeta, s.Checks = nil, nil, nil
-	if s.Connect != nil {
-		s.Connect = new(resolveConnect(*s.Connect, names))
-	}
 	return s
 }
 
-func resolveConnect(c messages.Connect, names interp.Lookup) messages.Connect {
+func (s Scope) resolveConnect(c messages.Connect, names interp.Lookup) messages.Connect {
+	// The label of a port that was added for a service spells its name as the job does, references included.
+	label := func(text string) string {
+		if _, ok := s.Placement.Port("", text); ok {
+			return text
+		}
+		return names.Text(text)
+	}
 	resolveJSON := func(doc messages.JSON) messages.JSON {
 		if resolved, err := names.JSON(string(doc)); err == nil {
 			return messages.JSON(resolved)
@@ -156,6 +167,7 @@ func resolveConnect(c messages.Connect, names interp.Lookup) messages.Connect {
 	}
 	if c.Sidecar != nil {
 		p := *c.Sidecar
+		p.Port = label(p.Port)
 		p.Tags, p.Meta, p.Config = names.Texts(p.Tags), names.Values(p.Meta), resolveJSON(p.Config)
 		p.LocalServiceAddress = names.Text(p.LocalServiceAddress)
 		p.Upstreams = slices.Clone(p.Upstreams)
@@ -166,7 +178,8 @@ func resolveConnect(c messages.Connect, names interp.Lookup) messages.Connect {
 		}
 		p.Expose = slices.Clone(p.Expose)
 		for i := range p.Expose {
-			p.Expose[i].Path = names.Text(p.Expose[i].Path)
+			x := &p.Expose[i]
+			x.Path, x.Protocol, x.ListenerPort = names.Text(x.Path), names.Text(x.Protocol), label(x.ListenerPort)
 		}
 		c.Sidecar = &p
 	}

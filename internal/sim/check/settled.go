@@ -285,7 +285,8 @@ func (c *Checker) addServices(wanted map[string]bool, a *alloc, task string, mus
 		}
 		wanted[e.ID] = must
 		// An outdated registration counts as another service.
-		if held := c.world.Consul.Services[e.ID]; held != nil && (len(held.Checks) != len(e.Probes) || !slices.Equal(held.Tags, e.Service.Tags) || !c.world.HasAddress(held.Address)) {
+		checks := len(slices.DeleteFunc(e.Probes, messages.Probe.OfGateway))
+		if held := c.world.Consul.Services[e.ID]; held != nil && (len(held.Checks) != checks || !slices.Equal(held.Tags, e.Service.Tags) || !c.world.HasAddress(held.Address)) {
 			delete(wanted, e.ID)
 		}
 	}

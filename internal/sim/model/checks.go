@@ -24,6 +24,7 @@ type check struct {
 	// oldOutput says that it was registered again, which saved its output. After
 	// a restart, nothing then shows that it has yet to run.
 	oldOutput bool
+	ofProxy   bool // it probes the service's sidecar
 }
 
 func (c *check) lapsed(now messages.Time) bool {
@@ -93,7 +94,7 @@ func (m *Machine) listChecks(ids []string) effect.ChecksFound {
 		if c.lapsed(m.now) {
 			status = messages.Critical
 		} else if hasRun {
-			status = m.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) })
+			status = m.probe(c.Name, service.Name, func(p *Process) bool { return serves(p, serviceID) && (!c.ofProxy || p.Loaded[BootstrapFile] != nil) })
 		}
 		found.Checks[id] = status
 		if hasOutput := (hasRun || c.oldOutput) && !m.Consul.DiscardOutput; status != messages.Passing && c.TTL == "" && !hasOutput {

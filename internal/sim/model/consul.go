@@ -153,14 +153,22 @@ func (c *Cluster) register(e effect.RegisterService) effect.Fault {
 		Port          int
 		Tags          []string
 		Checks        []*check
-		Connect       struct{ SidecarService *struct{} }
+		Connect       struct{ SidecarService *struct{ Checks []*check } }
 	}
 	if err := json.Unmarshal([]byte(e.Body), &body); err != nil || body.Name == "" {
-		return fault(effect.Failed, "Consul: 400 the registration is malformed or has no name")
+		return fault(effect.Fatal, "the registration is malformed or has no name")
 	}
 	service := &Service{
 		Name: body.Name, Digest: e.Digest, Address: body.Address, Port: body.Port, Tags: body.Tags,
 		Sidecar: body.Connect.SidecarService != nil, Checks: body.Checks,
+	}
+	if sidecar := body.Connect.SidecarService; sidecar != nil {
+		for i, check := range sidecar.Checks {
+			if check.Interval != "" { // The model has no alias checks, which nothing reads.
+				check.CheckID, check.ofProxy = "service:"+e.ID+"-sidecar-proxy:"+strconv.Itoa(i+1), true
+				service.Checks = append(service.Checks, check)
+			}
+		}
 	}
 	for _, check := range service.Checks {
 		check.Status, check.updatedAt, check.firstRun = cmp.Or(check.Status, messages.Critical), c.now, c.now.Add(firstProbe)

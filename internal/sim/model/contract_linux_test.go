@@ -233,7 +233,7 @@ func playServices(p *player) {
 	p.do(checks, "ok map[]")
 	p.do(effect.UpdateCheck{ID: "c", Status: messages.Passing}, "not found")
 	p.do(effect.UpdateCheck{ID: "c"}, "not found")
-	p.do(effect.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "failed")
+	p.do(effect.RegisterService{ID: "t", Body: `{"ID":"t"}`}, "fatal")
 	p.do(effect.CreateIdentity{Task: task, Service: "web"}, "ok")
 	p.stopConsul()
 	p.do(effect.CheckIdentity{Task: task}, "ok")

@@ -29,7 +29,7 @@ var layers = map[string]string{
 	"internal/state":   "internal/sys internal/engine/codec internal/engine/loop internal/job/interp",
 
 	// The actors and the world never import each other. The model of the world imports neither.
-	"actors":             "internal/engine/loop internal/engine/codec internal/job/interp internal/job/taskenv",
+	"actors":             "internal/engine/loop internal/engine/codec internal/job/interp internal/job/taskenv internal/job/consulrules",
 	"internal/world":     "driver internal/text internal/sys internal/state internal/job internal/engine/codec internal/engine/loop",
 	"internal/sim/model": "internal/job internal/engine/codec",
 	"internal/sim/check": "internal/sim/model internal/job internal/engine",

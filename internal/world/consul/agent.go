@@ -15,15 +15,22 @@ import (
 type agentReport struct {
 	Config      struct{ Version string }
 	DebugConfig struct {
-		ACLsEnabled             bool
+		ACLsEnabled, ServerMode bool
 		HTTPSPort, GRPCPort     int
 		GRPCAddrs, GRPCTLSAddrs []string
+		TLS                     struct{ GRPC *grpcTLS } // from Consul 1.12
 	}
 	XDS struct {
 		SupportedProxies struct{ Envoy []string }
 		Port             int
 		Ports            *struct{ Plaintext, TLS int } // from Consul 1.14
 	}
+}
+
+// grpcTLS is how the agent has set up TLS for gRPC.
+type grpcTLS struct {
+	CertFile                    string
+	UseAutoCert, VerifyIncoming bool
 }
 
 // readAgent does not use Agent.Self, which takes no context and returns untyped maps.
@@ -41,11 +48,34 @@ func (c *Client) readFacts(ctx context.Context) effect.Facts {
 	}
 }
 
-// grpcPort returns the agent's gRPC port, which is not positive if that is off.
-// Where there are two, it picks the one at the wanted port, else the one that is
-// as secure as the HTTP API.
-func (r agentReport) grpcPort(wanted int, preferTLS bool) (port int, scheme string, listeners []string) {
+// Version asks the agent for its version.
+func (c *Client) Version(ctx context.Context) (string, error) {
+	report, fault := c.readAgent(ctx)
+	if !fault.OK() {
+		return "", errors.New(fault.Text)
+	}
+	return report.Config.Version, nil
+}
+
+// tlsObstacle says why Envoy cannot use the agent's gRPC over TLS, and what to do. It is empty if Envoy can.
+func (r agentReport) tlsObstacle(settings TLS) string {
+	switch grpc, separate := r.DebugConfig.TLS.GRPC, r.XDS.Ports != nil; {
+	case grpc != nil && grpc.VerifyIncoming:
+		return "it demands a client certificate, which Envoy does not have; set tls.grpc.verify_incoming = false in Consul's configuration"
+	case grpc != nil && separate && r.DebugConfig.ServerMode && grpc.CertFile == "" && !grpc.UseAutoCert:
+		// A server opens the port by default, for its peers.
+		return "it has no certificate; set ports.grpc, or tls.grpc.cert_file, in Consul's configuration"
+	case separate && settings.GRPCCAFile+settings.CAFile+settings.CAPath == "":
+		return "Envoy needs its CA; set consul.grpc_ca_file or consul.ca_file in the node's config, or ports.grpc in Consul's"
+	}
+	return ""
+}
+
+// grpcPort returns the agent's gRPC port, which is not positive if that is off. Where there are two, it
+// picks the one at the wanted port, else the one with TLS if the HTTP API has that too and Envoy can use it.
+func (r agentReport) grpcPort(wanted int, settings TLS) (port int, scheme string, listeners []string) {
 	debug, ports := r.DebugConfig, r.XDS.Ports
+	preferTLS := settings.Enabled && r.tlsObstacle(settings) == ""
 	switch {
 	case ports == nil && debug.HTTPSPort > 0: // before 1.14, the one port follows HTTPS
 		return max(r.XDS.Port, debug.GRPCPort), "https", debug.GRPCAddrs
@@ -58,35 +88,40 @@ func (r agentReport) grpcPort(wanted int, preferTLS bool) (port int, scheme stri
 	}
 }
 
-// grpcAddress finds where Consul serves xDS, and whether with TLS.
-func (c *Client) grpcAddress(ctx context.Context) (address, effect.Fault) {
-	if c.grpc.scheme != "" {
-		return c.grpc, effect.Fault{}
+// grpcAddress finds where Consul serves xDS, and whether with TLS. The obstacle is why a new Envoy could not use that.
+func (c *Client) grpcAddress(ctx context.Context) (found address, obstacle string, fault effect.Fault) {
+	if found = c.grpc; found.scheme == "http" {
+		return found, "", fault
 	}
 	report, fault := c.readAgent(ctx)
 	_, digits, _ := net.SplitHostPort(c.grpc.target)
 	wanted, _ := strconv.Atoi(digits)
-	port, scheme, listeners := report.grpcPort(wanted, c.settings.TLS.Enabled)
+	port, scheme, listeners := report.grpcPort(wanted, c.settings.TLS)
 
-	found := c.grpc
 	switch configured := found.network != ""; {
+	case found.scheme != "" && port != wanted: // the agent did not answer, or something stands in front of it
+		return found, "", effect.Fault{}
+	case found.scheme != "":
 	case configured && fault.Kind == effect.Denied:
 		found.scheme = c.address.scheme
 	case fault.Kind == effect.Denied:
-		return found, c.fault(effect.Denied, "Consul's gRPC address is not known: set it, or give the token agent:read (%s)", fault.Text)
+		return found, "", c.fault(effect.Denied, "Consul's gRPC address is not known: set it, or give the token agent:read (%s)", fault.Text)
 	case !fault.OK():
-		return found, fault
+		return found, "", fault
 	case configured:
 		found.scheme = scheme
 	case port <= 0:
-		return found, c.fault(effect.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
+		return found, "", c.fault(effect.Fatal, "Consul at %s has no gRPC port, which Connect proxies need: "+
 			"set ports.grpc in its configuration, or tell this node the gRPC address", c.address)
 	default:
 		found = chooseListener(c.address, port, listeners)
 		found.scheme = scheme
-		c.foundGRPC.Store(&found)
+		c.foundGRPC.Store(new(found))
 	}
-	return found, effect.Fault{}
+	if found.scheme == "https" {
+		obstacle = report.tlsObstacle(c.settings.TLS)
+	}
+	return found, obstacle, effect.Fault{}
 }
 
 // chooseListener chooses among the agent's gRPC listeners, given where its HTTP API answers.
@@ -127,7 +162,7 @@ func (c *Client) Dialer(ctx context.Context, kind effect.SocketKind) (func(conte
 	case c.grpc.network != "":
 		return c.grpc.dial, effect.Fault{}
 	case c.foundGRPC.Load() == nil:
-		if _, fault := c.grpcAddress(ctx); !fault.OK() && !fault.Temporary() {
+		if _, _, fault := c.grpcAddress(ctx); !fault.OK() && !fault.Temporary() {
 			return nil, fault
 		}
 	}
@@ -141,7 +176,7 @@ func (c *Client) dialGRPC(ctx context.Context) (net.Conn, error) {
 		}
 	}
 	// The agent may have come back with another port.
-	current, fault := c.grpcAddress(ctx)
+	current, _, fault := c.grpcAddress(ctx)
 	if !fault.OK() {
 		return nil, errors.New(fault.Text)
 	}

@@ -39,9 +39,12 @@ func (w *World) bootstrap(ctx context.Context, e effect.Bootstrap) effect.Fault 
 	if err != nil {
 		return w.client.fault(faultKind(err), "find the directory for Envoy's bootstrap: %v", err)
 	}
-	grpc, fault := w.client.grpcAddress(ctx)
+	grpc, obstacle, fault := w.client.grpcAddress(ctx)
 	if !fault.OK() {
 		return fault
+	}
+	if obstacle != "" {
+		return w.client.fault(effect.Fatal, "Envoy cannot use Consul's gRPC address %s: %s", grpc, obstacle)
 	}
 	switch isolated := e.Traits.Isolated || owner.Foreign; {
 	case e.Bridge:

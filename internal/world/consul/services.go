@@ -4,27 +4,26 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-version"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
-const (
-	ownerKey      = "troupe-owner"
-	sidecarSuffix = "-sidecar-proxy"
-)
-
 func (w *World) register(ctx context.Context, e effect.RegisterService) effect.Fault {
 	var service api.AgentServiceRegistration
-	body, err := w.resolve(ctx, e.Body, e.Task)
+	body, final, err := w.resolve(ctx, e.Body, e.Task)
 	if driver.IsNodeTrouble(err) {
 		return w.client.fault(effect.NodeTrouble, "read the task's environment: %v", err)
 	} else if err == nil {
@@ -32,6 +31,9 @@ func (w *World) register(ctx context.Context, e effect.RegisterService) effect.F
 	}
 	if err != nil {
 		return w.client.fault(effect.Fatal, "the registration of %s is malformed: %v", e.ID, err)
+	}
+	if err := checkResolved(&service, final); err != nil {
+		return w.client.fault(effect.Fatal, "%v", err)
 	}
 	setOwner(&service, w.config.NodeID+":"+e.Digest)
 	if service.Kind == api.ServiceKindMeshGateway && service.Proxy != nil {
@@ -44,6 +46,21 @@ func (w *World) register(ctx context.Context, e effect.RegisterService) effect.F
 	}
 	options := api.ServiceRegisterOpts{ReplaceExistingChecks: true}.WithContext(ctx)
 	return w.client.Classify(w.api.Agent().ServiceRegisterOpts(&service, options))
+}
+
+// checkResolved applies Consul's rules to the parts of a service that a task's environment or a secret can change.
+func checkResolved(service *api.AgentServiceRegistration, final bool) error {
+	s := messages.Service{
+		Name: service.Name, Kind: string(service.Kind), Address: service.Address, Port: strconv.Itoa(service.Port),
+		Meta: service.Meta, TaggedAddresses: map[string]string{},
+	}
+	for tag, address := range service.TaggedAddresses {
+		s.TaggedAddresses[tag] = net.JoinHostPort(address.Address, strconv.Itoa(address.Port))
+	}
+	if c := service.Connect; c != nil && c.SidecarService != nil {
+		s.Connect = &messages.Connect{Sidecar: &messages.Sidecar{Meta: c.SidecarService.Meta}}
+	}
+	return consulrules.Subject{Service: s, Final: final}.Err()
 }
 
 // addOldGatewayKeys adds the names that a mesh gateway's bind settings had before Consul
@@ -60,22 +77,25 @@ func addOldGatewayKeys(config map[string]any, consulVersion string) {
 }
 
 // resolve replaces the secret handles in a JSON text and, for a task, the references to its environment.
-func (w *World) resolve(ctx context.Context, body messages.JSON, task messages.TaskRef) (text string, err error) {
+// The text is not final if that environment could not be read.
+func (w *World) resolve(ctx context.Context, body messages.JSON, task messages.TaskRef) (text string, final bool, err error) {
 	var env interp.Lookup
 	if task != (messages.TaskRef{}) && strings.Contains(string(body), "${") {
 		ctx, cancel := context.WithTimeout(ctx, w.client.settings.Timeout)
 		defer cancel()
 		// With any other error, the references stay.
 		if env, err = w.config.Host.Lookup(ctx, task); driver.IsNodeTrouble(err) {
-			return "", err
+			return "", false, err
 		}
 	}
-	return interp.Lookup(func(name string) (string, bool) {
+	final = err == nil
+	text, err = interp.Lookup(func(name string) (string, bool) {
 		if value, ok := w.client.secrets.Lookup(name); ok || env == nil {
 			return value, ok
 		}
 		return env(name)
 	}).JSON(string(body))
+	return text, final, err
 }
 
 // decodeStrict refuses a field that consul/api would drop, and keeps all digits of the numbers in a proxy's config.
@@ -91,9 +111,9 @@ func setOwner(service *api.AgentServiceRegistration, owner string) {
 	if service.Meta == nil {
 		service.Meta = map[string]string{}
 	}
-	service.Meta[ownerKey] = owner
+	service.Meta[consulrules.OwnerKey] = owner
 	if c := service.Connect; c != nil && c.SidecarService != nil && len(c.SidecarService.Meta) > 0 {
-		c.SidecarService.Meta[ownerKey] = owner
+		c.SidecarService.Meta[consulrules.OwnerKey] = owner
 	}
 }
 
@@ -121,8 +141,8 @@ func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.
 		if s == nil {
 			continue
 		}
-		digest, ours := strings.CutPrefix(s.Meta[ownerKey], w.config.NodeID+":")
-		parent, suffixed := strings.CutSuffix(id, sidecarSuffix)
+		digest, ours := strings.CutPrefix(s.Meta[consulrules.OwnerKey], w.config.NodeID+":")
+		parent, suffixed := strings.CutSuffix(id, taskenv.SidecarSuffix)
 		if sidecar := suffixed && services[parent] != nil && s.Kind == api.ServiceKindConnectProxy; ours && !sidecar {
 			digests[id] = digest
 		}
@@ -150,7 +170,7 @@ func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry)
 }
 
 func (w *World) decodeConfigEntry(ctx context.Context, body messages.JSON) (api.ConfigEntry, error) {
-	text, err := w.resolve(ctx, body, messages.TaskRef{})
+	text, _, err := w.resolve(ctx, body, messages.TaskRef{})
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func TestANodeSeesOnlyItsOwnServices(t *testing.T) {
 	r.equal(len(r.digests("")), 0)
 	r.equal(other.digests(""), map[string]string{"theirs": "d3"})
 	r.fails(effect.RegisterService{ID: "x", Body: `{"Name": "x", "Bogus": 1}`}, effect.Fatal, "Bogus")
-	r.fails(effect.RegisterService{ID: "x", Body: `{"ID": "x"}`}, effect.Failed, "Missing service name")
+	r.fails(effect.RegisterService{ID: "x", Body: `{"Name": "x", "Checks": [{"Name": "idle"}]}`}, effect.Failed, "Invalid check")
 }
 
 func TestChecksComeAndGoWithTheirService(t *testing.T) {

@@ -76,14 +76,33 @@ func main() {
 	fmt.Println("version:", os.Getenv("VERSION"))
 	fmt.Println("proxy:", b.Node.ID)
 
-	names, err := listeners(b)
-	for ; err != nil; names, err = listeners(b) {
-		log.Print(err)
-		time.Sleep(200 * time.Millisecond)
+	fmt.Println("listeners:", await(b, "Listener", func([]byte) bool { return true }))
+	if os.Getenv("AWAIT_ENDPOINTS") != "" {
+		fmt.Println("endpoints:", await(b, "ClusterLoadAssignment", hasEndpoint))
 	}
-	fmt.Println("listeners:", strings.Join(names, " "))
 	_, admin := b.Admin.Address.split()
 	check(http.ListenAndServe(admin, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "LIVE") })))
+}
+
+// await asks for the resources of a type until some are wanted, and returns their names.
+func await(b bootstrap, kind string, wanted func(resource []byte) bool) string {
+	for ; ; time.Sleep(200 * time.Millisecond) {
+		resources, err := discover(b, kind)
+		var names []string
+		for _, resource := range resources {
+			if wanted(resource) {
+				names = append(names, string(fields(resource, 1)[0]))
+			}
+		}
+		if slices.Sort(names); len(names) > 0 {
+			return strings.Join(names, " ")
+		}
+		log.Printf("no %s yet: %v", kind, err)
+	}
+}
+
+func hasEndpoint(assignment []byte) bool {
+	return slices.ContainsFunc(fields(assignment, 2), func(locality []byte) bool { return len(fields(locality, 2)) > 0 })
 }
 
 // dial does without ALPN, as Envoy does here.
@@ -97,10 +116,10 @@ func (c cluster) dial(context.Context, string, string) (net.Conn, error) {
 	return tls.Client(conn, config), nil
 }
 
-// listeners sends one DiscoveryRequest, and returns the names in the first answer.
-func listeners(b bootstrap) (names []string, err error) {
+// discover sends one DiscoveryRequest, and returns the resources in the first answer.
+func discover(b bootstrap, kind string) (resources [][]byte, err error) {
 	const method = "/envoy.service.discovery.v2.AggregatedDiscoveryService/StreamAggregatedResources"
-	message := field(2, field(1, b.Node.ID)+field(2, b.Node.Cluster)) + field(4, "type.googleapis.com/envoy.api.v2.Listener")
+	message := field(2, field(1, b.Node.ID)+field(2, b.Node.Cluster)) + field(4, "type.googleapis.com/envoy.api.v2."+kind)
 	body, stream := io.Pipe() // stays open, as Consul answers no stream that has ended
 	defer stream.Close()
 	go stream.Write(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...))
@@ -128,11 +147,9 @@ func listeners(b bootstrap) (names []string, err error) {
 		return nil, err
 	}
 	for _, resource := range fields(answer, 2) {
-		listener := fields(resource, 2)[0] // the value of an Any
-		names = append(names, string(fields(listener, 1)[0]))
+		resources = append(resources, fields(resource, 2)[0]) // the value of an Any
 	}
-	slices.Sort(names)
-	return names, nil
+	return resources, nil
 }
 
 const lengthDelimited = 2
