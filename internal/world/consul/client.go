@@ -38,6 +38,7 @@ type Client struct {
 	foundGRPC atomic.Pointer[address] // the last address that the Consul agent reported
 
 	connections connections
+	rights      rights
 }
 
 // NewClient checks the settings and seals their credentials. It dials nothing.

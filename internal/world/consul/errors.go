@@ -58,8 +58,26 @@ func (c *Client) Fault(resp *http.Response, err error) effect.Fault {
 	if resp.StatusCode/100 == 2 {
 		return effect.Fault{}
 	}
+	return c.Classify(statusError(resp))
+}
+
+// outages are what Consul says with status 500 when it can serve no read at all.
+var outages = []string{"leader", "No known Consul servers", "ready to serve", "getting client", "connection", "timeout", "deadline", "EOF", "shutdown"}
+
+// ReadFault is Fault for the refusal of one read among many. Consul gives status 500 also for a name that it
+// does not like. Unless its reason is an outage, that is the fault of this read alone, and not Temporary.
+func (c *Client) ReadFault(resp *http.Response) effect.Fault {
+	err := statusError(resp)
+	fault := c.Classify(err)
+	if fault.Kind == effect.Unreachable && err.Code == http.StatusInternalServerError && !consulSaid(err, outages...) {
+		fault.Kind = effect.Failed
+	}
+	return fault
+}
+
+func statusError(resp *http.Response) api.StatusError {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReason)) // the status says enough if this fails
-	return c.Classify(api.StatusError{Code: resp.StatusCode, Body: string(body)})
+	return api.StatusError{Code: resp.StatusCode, Body: string(body)}
 }
 
 // statusCode returns the HTTP status with which Consul refused a call, or 0 if it did not.

@@ -91,6 +91,8 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 	}
 	if token := w.config.ConsulToken; token != "" {
 		req.Header.Set("X-Consul-Token", token)
+	} else if f := consul.CheckTokenForTemplates(ctx); !f.OK() {
+		return consulReply{}, f
 	}
 	resp, err := consul.HTTP().Do(req)
 	if err != nil {
@@ -137,14 +139,14 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 }
 
 func (w *World) consulFault(d *dep, resp *http.Response, query url.Values) effect.Fault {
-	f := w.config.Consul.Fault(resp, nil)
+	f := w.config.Consul.ReadFault(resp)
 	// NotFound would mean an unknown id. And if another datacenter, a peer or the
 	// Connect CA fails, the local Consul is not down.
 	remote := query.Has("dc") || query.Has("peer") || strings.HasPrefix(d.request.Path, "agent/connect/")
-	if f.OK() || f.Kind == effect.NotFound || f.Kind == effect.Unreachable && remote {
+	if f.Kind == effect.NotFound || f.Kind == effect.Unreachable && remote {
 		f.Kind = effect.Failed
 	}
-	if d.private || f.Text == "" {
+	if d.private {
 		return effect.FromConsul.StatusFault(f.Kind, resp.StatusCode)
 	}
 	return f

@@ -143,7 +143,7 @@ func TestTemplatesUseTheirOwnConsulTokenOverTLS(t *testing.T) {
 	token, _, err := c.Client.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
 	check(err)
 	settings := consul.Settings{Address: c.URL, Token: c.Token, TLS: consul.TLS{CAFile: c.CAFile}}
-	r, node := newRig(t, settings, Config{ConsulToken: token.SecretID}), newRig(t, settings, Config{})
+	r, node := newRig(t, settings, Config{ConsulToken: token.SecretID}), newRig(t, settings, Config{ConsulToken: c.Token})
 
 	read := r.renders(`{{ key "app/a" }}`, "1").Reads[0]
 	r.wantFault(r.settle(`{{ key "private" }}`).Fault, effect.Denied, "denied")

@@ -39,7 +39,7 @@ type Config struct {
 	Host    Host
 
 	Consul *consul.Client
-	// ConsulToken is the templates' own token. The default is the node's.
+	// ConsulToken is the templates' own token. The default is the node's, unless that can write ACLs.
 	ConsulToken string
 	Vault       *vault.World
 

@@ -137,6 +137,9 @@ func (c *client) call(ctx context.Context, as tokens.Login, method, path, query,
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	if method == renderer.MethodList { // Vault knows this method, but a proxy in front of it may not.
+		method, query = http.MethodGet, strings.TrimPrefix(query+"&list=true", "&")
+	}
 	target := url.URL{Path: "/v1/" + path, RawQuery: query}
 	req, err := http.NewRequestWithContext(ctx, method, c.Address+target.String(), strings.NewReader(body))
 	if err != nil {
