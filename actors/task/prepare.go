@@ -34,6 +34,10 @@ const artifactTries = 3
 // allocation's successor waits for it.
 const poststopTimeout = 5 * time.Minute
 
+// vaultCheckTimeout is how long a start waits to learn whether the token and the secrets
+// that the task has are still good. A Vault that hangs must not keep it down.
+const vaultCheckTimeout = 5 * time.Second
+
 // artifacts counts how far the downloads have got.
 type artifacts struct {
 	Boot          string
@@ -131,8 +135,11 @@ func (t *task) await(c *loop.Context, what string, fault effect.Fault) bool {
 }
 
 func (t *task) writeVaultToken(c *loop.Context, vault *messages.Vault) bool {
-	if t.Token.Rev == "" || t.Token.Expired {
+	if t.Token.Rev == "" || t.Token.Expired || t.Token.Fault.Kind == effect.Fatal {
 		return t.await(c, "a Vault token", t.Token.Fault)
+	}
+	if t.Token.CheckedFor != t.Record.Run+1 && !c.Passed(t.Preparation.Since.Add(vaultCheckTimeout)) {
+		return false
 	}
 	t.Preparation.Token = t.Token.Rev
 	if !vault.DisableFile {

@@ -124,7 +124,7 @@ func (m *manager) requestRender(c *loop.Context, eff effect.Render, due []int) {
 		requests = append(requests, request)
 		m.Rendering = append(m.Rendering, rendering{Index: i, Text: t.Text, Watched: !m.awaitsFirstAnswer(t), Token: m.Order.Token})
 	}
-	eff.Templates = requests
+	eff.Templates, eff.Edition = requests, m.Record.Edition
 	m.WatchMoved = false
 	c.Do(renderSlot, eff)
 }

@@ -34,6 +34,8 @@ type record struct {
 	Files []file
 	// DirsLost is the order's, as of the last time that Files took it into account.
 	DirsLost int `json:",omitempty"`
+	// Edition is the last run for which render_templates has had the secrets fetched anew.
+	Edition int `json:",omitempty"`
 	// Settings are those that a task which has failed last ran with.
 	Settings []effect.Read `json:",omitempty"`
 }
@@ -153,6 +155,10 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	if newStart || order.Starting == 0 {
 		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
 	}
+	anew := newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1
+	if anew {
+		m.Record.Edition = order.Starting
+	}
 	if old.Active && !order.Active {
 		m.Correction = correction{Settings: m.triedSettings()}
 	}
@@ -169,7 +175,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 			*t = template{Text: t.Text}
 		case old.Active && t.Text != before, !old.Active && f.Rev != "" && t.Text != f.Text:
 			t.Force, t.Changed = true, appendNew(t.Changed, "the template's text")
-		case newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1:
+		case anew:
 			t.Force, t.IgnoreLast = true, f.Withheld == "" || !order.Withhold
 		case spec.Once && m.present(i) && t.Text == f.Text && t.Reads == nil:
 		case !old.Active, lost, order.Repair > old.Repair:

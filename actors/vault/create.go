@@ -75,7 +75,6 @@ func (t *token) searchForLost(c *loop.Context, slot loop.Slot) {
 func (t *token) onSearched(c *loop.Context, m effect.TokenSearched) {
 	if m.Temporary() {
 		t.fail(c, m.Fault)
-		t.report(c)
 		return
 	}
 	a := &t.Creation.Attempt

@@ -31,6 +31,7 @@ type secret struct {
 	UnwantedAt messages.Time
 	Answer     peer.Answer
 	Renewing   bool
+	CheckFor   peer.Addr // the task whose restart has made it due
 	Retry      loop.Retry
 }
 
@@ -52,7 +53,32 @@ func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
 		}
 		v.Readers[from] = append(v.Readers[from], dep.ID)
 	}
+	if _, holds := v.Holders[holderOf(from)]; holds && len(deps) > 0 {
+		v.LastRead[holderOf(from)] = slices.Clone(v.Readers[from])
+	}
 	v.Dirty[from] = true
+}
+
+// holderOf returns the task of a template manager.
+func holderOf(reader peer.Addr) peer.Addr { return peer.Addr(path.Dir(string(reader))) }
+
+// recheckSecrets renews a task's leases now, and reads again what has none. Neither issues
+// a new secret unless the old one has been revoked.
+func (v *vault) recheckSecrets(c *loop.Context, holder peer.Addr) {
+	for _, id := range v.LastRead[holder] {
+		if s := v.Secrets[id]; s != nil && (s.Record.Renew || !s.Record.Leased) {
+			s.CheckFor = holder
+			v.enqueue(c, secretSlot, string(id))
+		}
+	}
+}
+
+// checksSecrets reports whether a start should wait for one of a task's secrets.
+func (v *vault) checksSecrets(holder peer.Addr) bool {
+	return slices.ContainsFunc(v.LastRead[holder], func(id effect.DepID) bool {
+		s := v.Secrets[id]
+		return s != nil && s.CheckFor != "" && s.Answer.Fault.OK()
+	})
 }
 
 func (v *vault) reconcileSecret(c *loop.Context, id effect.DepID) {
@@ -60,10 +86,14 @@ func (v *vault) reconcileSecret(c *loop.Context, id effect.DepID) {
 	if s == nil {
 		return
 	}
-	switch due := max(s.Retry.At, s.Record.DueAt); {
-	case s.Reader == "" && c.Now() < s.UnwantedAt.Add(linger):
+	due, unwanted := s.Retry.At, s.Reader == "" && s.CheckFor == ""
+	if s.CheckFor == "" {
+		due = max(due, s.Record.DueAt)
+	}
+	switch {
+	case unwanted && c.Now() < s.UnwantedAt.Add(linger):
 		c.At(slot, s.UnwantedAt.Add(linger))
-	case s.Reader == "":
+	case unwanted:
 		delete(v.Secrets, id)
 		c.Delete(recordName(secretSlot, string(id)))
 		c.Notify(effect.Forget{Deps: []effect.DepID{id}})
@@ -88,7 +118,7 @@ func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 		return
 	case !m.OK():
 		if m.Kind == effect.Denied && s.Answer.Fault.Kind != effect.Denied {
-			v.renewEarly(c, peer.Addr(path.Dir(string(s.Reader)))) // the reader's task
+			v.renewEarly(c, holderOf(s.Reader))
 		}
 		s.Retry.Fail(c, backoff)
 	case s.Renewing:
@@ -108,6 +138,8 @@ func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 		c.Delete(name)
 	}
 	s.Answer, v.Dirty[s.Reader] = s.Answer.After(m), true
+	v.DirtyHolders[s.CheckFor] = true
+	s.CheckFor = ""
 	if r.Leased {
 		s.Answer.UseBy = r.useBy()
 	}

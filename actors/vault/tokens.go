@@ -23,6 +23,7 @@ type token struct {
 	// Unverified is set for a token that is known from a record alone. The world may
 	// have revoked or replaced it while that record could not be written.
 	Unverified bool
+	VettedFor  int // the last run before which Vault was asked what the token may do
 	Fault      effect.Fault
 	Retry      loop.Retry
 }
@@ -34,6 +35,7 @@ func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 		v.enqueue(c, tokenSlot, key)
 	}
 	if m.Vault == nil {
+		delete(v.LastRead, from)
 		c.Declare(from, peer.TokenState{})
 		return
 	}
@@ -44,10 +46,11 @@ func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 	t := v.Tokens[key]
 	v.Holders[from], t.Holder, t.Want = key, from, m
 	delete(v.Revoking, key)
-	t.report(c)
 	if m.Run > 1 {
 		v.renewEarly(c, from)
+		v.recheckSecrets(c, from)
 	}
+	v.DirtyHolders[from] = true
 	v.enqueue(c, tokenSlot, key)
 }
 
@@ -61,12 +64,24 @@ func (v *vault) renewEarly(c *loop.Context, holder peer.Addr) {
 	}
 }
 
-func (t *token) report(c *loop.Context) {
-	if t.Holder != "" {
-		term := t.Record.Term
-		expired := term.DueAt != 0 && c.Now() >= term.EndsAt && !t.Want.Vault.AllowExpiry
-		c.Declare(t.Holder, peer.TokenState{Rev: term.Rev, UseBy: term.useBy(), Expired: expired, Fault: t.Fault})
+func (t *token) needsVetting() bool {
+	return t.Holder != "" && t.Record.Term.Rev != "" && t.Want.Run != 0 && t.Want.Run != t.VettedFor
+}
+
+func (v *vault) reportToHolder(c *loop.Context, holder peer.Addr) {
+	key, ok := v.Holders[holder]
+	if !ok {
+		return
 	}
+	t := v.Tokens[key]
+	term := t.Record.Term
+	ends := term.DueAt != 0 && !t.Want.Vault.AllowExpiry
+	state := peer.TokenState{Rev: term.Rev, UseBy: term.useBy(), Expired: ends && c.Now() >= term.EndsAt, Fault: t.Fault}
+	checking := t.needsVetting() || t.Unverified || ends && c.Now() >= term.DueAt || v.checksSecrets(holder)
+	if !checking || !t.Fault.OK() {
+		state.CheckedFor = t.Want.Run
+	}
+	c.Declare(holder, state)
 }
 
 func (v *vault) reconcileToken(c *loop.Context, key string) {
@@ -81,6 +96,9 @@ func (v *vault) reconcileToken(c *loop.Context, key string) {
 	switch {
 	case t.Retry.At > c.Now():
 		c.At(slot, t.Retry.At)
+	case t.needsVetting():
+		t.Unverified, t.VettedFor = true, t.Want.Run
+		c.Do(slot, effect.InspectToken{Task: r.Task, Vet: true})
 	case t.Unverified && t.Holder != "":
 		c.Do(slot, effect.InspectToken{Task: r.Task})
 	case t.Creation.Attempt.ID != "":
@@ -96,7 +114,7 @@ func (v *vault) reconcileToken(c *loop.Context, key string) {
 		t.Renewing = true
 		c.Do(slot, effect.RenewToken{Task: r.Task})
 	default:
-		t.Renewing = false
+		t.Renewing, t.VettedFor = false, t.Want.Run
 		loop.Save(c, recordName(tokenSlot, key), r)
 		t.create(c, slot)
 	}
@@ -122,7 +140,6 @@ func (t *token) onIssued(c *loop.Context, m effect.TokenIssued) {
 		t.onCreateFailed(c, m)
 	}
 	loop.Save(c, recordName(tokenSlot, r.Task.String()), r)
-	t.report(c)
 }
 
 // fail backs off. The holder is shown the first fault of each kind.

@@ -34,14 +34,17 @@ type vault struct {
 	Holders   map[peer.Addr]string
 	Secrets   map[effect.DepID]*secret
 	Readers   map[peer.Addr][]effect.DepID
+	// LastRead holds each holder's latest secrets, which its templates give up while its allocation restarts.
+	LastRead map[peer.Addr][]effect.DepID
 
 	// Queue holds the tokens and secrets that may need a request. Which one is decided at their turn.
-	Queue    []loop.Slot
-	Queued   map[loop.Slot]bool
-	InFlight int
-	Dirty    map[peer.Addr]bool // readers whose state may have changed
-	Revoking map[string]bool
-	Trouble  string
+	Queue        []loop.Slot
+	Queued       map[loop.Slot]bool
+	InFlight     int
+	Dirty        map[peer.Addr]bool // readers whose state may have changed
+	DirtyHolders map[peer.Addr]bool
+	Revoking     map[string]bool
+	Trouble      string
 }
 
 // term is the schedule of a token or a secret.
@@ -123,8 +126,8 @@ func (v *vault) Receive(c *loop.Context, m peer.Message) {
 func (v *vault) recover(c *loop.Context) {
 	*v = vault{
 		Tokens: map[string]*token{}, Holders: map[peer.Addr]string{},
-		Secrets: map[effect.DepID]*secret{}, Readers: map[peer.Addr][]effect.DepID{},
-		Queued: map[loop.Slot]bool{}, Dirty: map[peer.Addr]bool{}, Revoking: map[string]bool{},
+		Secrets: map[effect.DepID]*secret{}, Readers: map[peer.Addr][]effect.DepID{}, LastRead: map[peer.Addr][]effect.DepID{},
+		Queued: map[loop.Slot]bool{}, Dirty: map[peer.Addr]bool{}, DirtyHolders: map[peer.Addr]bool{}, Revoking: map[string]bool{},
 	}
 	for _, key := range c.Records(recordName(tokenSlot, "")) {
 		t := new(token)
@@ -159,6 +162,9 @@ func (v *vault) enqueue(c *loop.Context, slot loop.Slot, key string) {
 func (v *vault) onResult(c *loop.Context, fault effect.Fault) string {
 	slot, key := c.Slot()
 	v.InFlight--
+	if slot == tokenSlot {
+		v.DirtyHolders[v.Tokens[key].Holder] = true
+	}
 	if !fault.Temporary() {
 		v.Trouble = ""
 	} else if v.Trouble == "" {
@@ -186,7 +192,12 @@ func (v *vault) Settle(c *loop.Context) {
 	for _, addr := range slices.Sorted(maps.Keys(v.Dirty)) {
 		v.reportToReader(c, addr)
 	}
+	// The holders come second, so that no task starts before its templates know of a new answer.
+	for _, addr := range slices.Sorted(maps.Keys(v.DirtyHolders)) {
+		v.reportToHolder(c, addr)
+	}
 	clear(v.Dirty)
+	clear(v.DirtyHolders)
 	if len(v.Tokens) == 0 {
 		v.Trouble = ""
 	}

@@ -72,16 +72,18 @@ type Read struct {
 // Rendered, whose own fault means that the attempt should be repeated.
 type Render struct {
 	returns[Rendered]
-	Task      messages.TaskRef
-	Job       messages.JobKey
-	Parent    string `json:",omitempty"` // as in Job
-	Group     string
-	Driver    string
-	Traits    messages.DriverTraits `json:",omitzero"`
-	User      string                `json:",omitempty"`
-	Env       map[string]string     // for the env function; the world adds the node's ${...} names
-	Services  []string              `json:",omitempty"` // the names that caLeaf may ask for
-	Vault     bool                  `json:",omitempty"` // the task has a Vault token
+	Task     messages.TaskRef
+	Job      messages.JobKey
+	Parent   string `json:",omitempty"` // as in Job
+	Group    string
+	Driver   string
+	Traits   messages.DriverTraits `json:",omitzero"`
+	User     string                `json:",omitempty"`
+	Env      map[string]string     // for the env function; the world adds the node's ${...} names
+	Services []string              `json:",omitempty"` // the names that caLeaf may ask for
+	Vault    bool                  `json:",omitempty"` // the task has a Vault token
+	// Edition is part of the ids of Vault's deps, so a new one has every secret fetched anew.
+	Edition   int `json:",omitempty"`
 	Templates []RenderTemplate
 }
 

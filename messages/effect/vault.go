@@ -15,6 +15,7 @@ func tokenRoute(task messages.TaskRef) Route {
 // CreateToken asks Vault once for a task's new token. If the task holds one whose
 // revision is not Replace, that one is reported instead, with what is left of its
 // lease. Tokens and Vault's answers are stored, and outlive the agent process.
+// A token that can create tokens is revoked, and the fault is Fatal.
 type CreateToken struct {
 	returns[TokenIssued]
 	Task    messages.TaskRef
@@ -54,10 +55,12 @@ type TokenSearched struct {
 	Cursor string `json:",omitempty"`
 }
 
-// InspectToken reports the token that a task holds, or a NotFound fault. It does not ask Vault.
+// InspectToken reports the token that a task holds, or a NotFound fault. It does not need Vault.
 type InspectToken struct {
 	returns[TokenIssued]
 	Task messages.TaskRef
+	// Vet first asks Vault whether the token can create tokens, and revokes it if so.
+	Vet bool `json:",omitempty"`
 }
 
 func (e InspectToken) Route() Route { return tokenRoute(e.Task) }

@@ -118,8 +118,8 @@ type WantToken struct {
 	Task  messages.TaskRef `json:",omitzero"`
 	Job   messages.JobKey  `json:",omitzero"`
 	Vault *messages.Vault  `json:",omitempty"`
-	// Run is the run that is about to start, if one is. The token may have been
-	// revoked, so it is checked at each restart, which does not wait for that.
+	// Run is the run that is about to start, if one is. The token and the secrets that
+	// were read with it may have been revoked or changed, so they are checked for each.
 	Run int `json:",omitempty"`
 }
 
@@ -129,5 +129,7 @@ type TokenState struct {
 	Rev     effect.Rev    `json:",omitempty"`
 	UseBy   messages.Time `json:",omitempty"` // when it is about to expire; 0 is never
 	Expired bool          `json:",omitempty"`
-	Fault   effect.Fault  `json:",omitzero"`
+	// CheckedFor is the run for which the checks are over, or have failed for now.
+	CheckedFor int          `json:",omitempty"`
+	Fault      effect.Fault `json:",omitzero"`
 }

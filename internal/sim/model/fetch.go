@@ -49,10 +49,11 @@ func (k queryKind) setting() bool {
 
 // query is a request that a template made. Task is set if the answer is that task's alone.
 type query struct {
-	kind  queryKind
-	name  string
-	task  messages.TaskRef
-	token effect.Rev
+	kind    queryKind
+	name    string
+	task    messages.TaskRef
+	token   effect.Rev
+	edition int
 }
 
 func (q query) label() string { return strings.TrimSpace(string(q.kind) + " " + q.name) }
@@ -62,6 +63,9 @@ func (q query) id() effect.DepID {
 	id := string(q.kind) + ":" + q.name
 	if q.task.Name != "" {
 		id += "@" + string(hash(q.task.String(), string(q.token))[:6])
+	}
+	if q.edition > 0 {
+		id += "#" + strconv.Itoa(q.edition)
 	}
 	return effect.DepID(id)
 }

@@ -291,7 +291,7 @@ func (x *execution) address(function string, q *query) bool {
 			x.fault = fault(effect.Failed, noToken.Text)
 			return false
 		}
-		q.task, q.token = task, token.Rev
+		q.task, q.token, q.edition = task, token.Rev, x.render.Edition
 	}
 	return true
 }

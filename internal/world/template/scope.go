@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/internal/state/variables"
@@ -99,7 +100,11 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 			return d, errors.New("the task has no access to Vault; add a vault block to it")
 		}
 		d.Source = effect.FromVault
-		d.ID = s.depID(r, e.Task.String(), string(s.tokenRev))
+		holder := []string{e.Task.String(), string(s.tokenRev)}
+		if e.Edition > 0 { // The ids of the first edition are in stores.
+			holder = append(holder, strconv.Itoa(e.Edition))
+		}
+		d.ID = s.depID(r, holder...)
 	default:
 		d.Source = effect.FromNode
 		d.ID = s.depID(r, e.Task.String())

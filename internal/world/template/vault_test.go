@@ -56,7 +56,11 @@ func TestVault(t *testing.T) {
 		return nil
 	}
 	write("sys/policy/app", fields{"policy": `path "*" { capabilities = ["create", "read", "update", "list"] }
-		path "kv/private*" { capabilities = ["deny"] }`})
+		path "kv/private*" { capabilities = ["deny"] }
+		path "auth/token/create*" { capabilities = ["deny"] }
+		path "sys/pol*" { capabilities = ["deny"] }`})
+	write("sys/auth/userpass", fields{"type": "userpass"})
+	write("auth/userpass/users/app", fields{"password": "made-up", "token_ttl": "1h"})
 	for path, kind := range map[string]string{"kv": "kv", "pki": "pki", "transit": "transit"} {
 		write("sys/mounts/"+path, fields{"type": kind})
 	}
@@ -147,7 +151,7 @@ func TestVault(t *testing.T) {
 
 	t.Run("leases are renewed, and replaced when old or gone", func(t *testing.T) {
 		r := start(t)
-		read := r.settle(`{{ (secret "auth/token/create" "policies=app" "ttl=1h").Auth.ClientToken }}`).Reads[0]
+		read := r.settle(`{{ (secret "auth/userpass/login/app" "password=made-up").Auth.ClientToken }}`).Reads[0]
 		if got := do[effect.Fetched](r, effect.RenewLease{Dep: read.ID}); got.Rev != read.Rev || !got.Lease.Renewable {
 			t.Errorf("%+v", got)
 		}

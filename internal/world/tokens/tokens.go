@@ -57,9 +57,12 @@ type Vault struct {
 	Rev      effect.Rev
 	Login    Login
 	Accessor string
-	Lease    Lease
-	Env      bool // it belongs in the task's environment
-	Supplied bool // by the embedding program
+	Policies []string
+	// Restricted says that it is a batch token or has few uses. Vault lets neither create tokens.
+	Restricted bool
+	Lease      Lease
+	Env        bool // it belongs in the task's environment
+	Supplied   bool // by the embedding program
 	// Previous is the token that this one replaced, which the task may still have been using.
 	Previous string
 	// CreatedBy is the Attempt of the CreateToken that made it.

@@ -94,24 +94,39 @@ func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tok
 		refused := reply.status != 0 && reply.status < 500 || reply.status == http.StatusServiceUnavailable
 		return effect.TokenIssued{Fault: reply.Fault, NotCreated: reply.unsent || refused, KindRefused: role == "" && !reply.Temporary()}
 	}
-	auth := decode[api.SecretAuth](reply.response().Auth)
-	token.Login.Token, token.Accessor = auth.ClientToken, auth.Accessor
-	token.Lease = newLease(began, seconds(auth.LeaseDuration), auth.Renewable)
-	switch {
-	case auth.ClientToken == "":
+	auth := decode[struct {
+		api.SecretAuth
+		Type string `json:"token_type"`
+		Uses int    `json:"num_uses"`
+	}](reply.response().Auth)
+	if auth.ClientToken == "" {
 		return effect.TokenIssued{Fault: effect.Faultf(effect.Failed, "Vault's answer holds no token")}
-	case slices.Contains(auth.Policies, "root"):
-		revoked := w.client.put(ctx, token.Login, "auth/token/revoke-self", "").OK()
-		return effect.TokenIssued{Fault: effect.Faultf(effect.Fatal, "the task's token would have Vault's root policy; set allowed_policies on its role"), NotCreated: revoked}
+	}
+	token.Login.Token, token.Accessor, token.Policies = auth.ClientToken, auth.Accessor, auth.Policies
+	token.Lease, token.Restricted = newLease(began, seconds(auth.LeaseDuration), auth.Renewable), auth.Type == "batch" || auth.Uses > 0
+	if fault := w.checkNewToken(ctx, e, *token, role); !fault.OK() {
+		return effect.TokenIssued{Fault: fault, NotCreated: w.client.revoke(ctx, *token).OK()}
 	}
 	return effect.TokenIssued{}
+}
+
+func (w *World) checkNewToken(ctx context.Context, e effect.CreateToken, token tokens.Vault, role string) effect.Fault {
+	if slices.Contains(token.Policies, "root") {
+		return effect.Faultf(effect.Fatal, "the task's token would have Vault's root policy; set allowed_policies on its role")
+	}
+	if role != "" && len(e.Vault.Policies) == 0 {
+		if fault := w.client.checkNotInherited(ctx, token, role); !fault.OK() {
+			return fault
+		}
+	}
+	return w.client.checkRights(ctx, token, role)
 }
 
 func newTokenRequest(e effect.CreateToken, role string) (path string, request api.TokenCreateRequest) {
 	request = api.TokenCreateRequest{Policies: e.Vault.Policies, DisplayName: "troupe-" + e.Task.Alloc.Short() + "-" + e.Task.Name,
 		Metadata: map[string]string{"AllocationID": string(e.Task.Alloc), "JobID": e.Job.ID, "Namespace": e.Job.Namespace, "Task": e.Task.Name, attemptMeta: e.Attempt}}
 	if role != "" {
-		return "auth/token/create/" + role, request
+		return createPath + "/" + role, request
 	}
 	if len(request.Policies) == 0 {
 		request.Policies = []string{"default"} // None would mean all of the node's.
@@ -122,9 +137,9 @@ func newTokenRequest(e effect.CreateToken, role string) (path string, request ap
 		request.TTL = tokenTTL
 	}
 	if e.Kind.Orphan {
-		return "auth/token/create-orphan", request
+		return createPath + "-orphan", request
 	}
-	return "auth/token/create", request
+	return createPath, request
 }
 
 // revokeLostToken looks at one page of Vault's tokens. They are ordered by the keyed hashes of

@@ -25,6 +25,23 @@ func (w *World) inspectToken(task messages.TaskRef) effect.TokenIssued {
 	return effect.TokenIssued{Fault: noToken}
 }
 
+// vetToken revokes a task's token if it can create tokens. Its policies may have changed since it was made.
+func (w *World) vetToken(ctx context.Context, task messages.TaskRef) {
+	token, ok := w.config.Tokens.Vault.Get(task)
+	if ok && w.client.checkRights(ctx, token, "").Kind == effect.Fatal {
+		w.revokeToken(ctx, task) // If that fails, the task has no more than it had.
+	}
+}
+
+// revoke ends a token that the node has made.
+func (c *client) revoke(ctx context.Context, token tokens.Vault) reply {
+	reply := c.put(ctx, token.Login, "auth/token/revoke-self", "")
+	if reply.Kind == effect.Denied { // The token is gone, or lacks the default policy.
+		return c.withAccessor(ctx, c.nodeLogin(token.Login.Namespace), "revoke", token.Accessor)
+	}
+	return reply
+}
+
 func (c *client) renewSelf(ctx context.Context, as tokens.Login, lease tokens.Lease) (tokens.Lease, reply) {
 	began := time.Now()
 	reply := c.put(ctx, as, "auth/token/renew-self", encode(leaseRequest{Increment: int(lease.Granted.Seconds())}))
@@ -101,11 +118,7 @@ func (w *World) revokeToken(ctx context.Context, task messages.TaskRef) effect.F
 		}
 	}
 	if !token.Supplied {
-		reply := w.client.put(ctx, token.Login, "auth/token/revoke-self", "")
-		if reply.Kind == effect.Denied { // The token is gone, or lacks the default policy.
-			reply = w.client.withAccessor(ctx, w.client.nodeLogin(token.Login.Namespace), "revoke", token.Accessor)
-		}
-		if reply.Temporary() {
+		if reply := w.client.revoke(ctx, token); reply.Temporary() {
 			return reply.Fault
 		}
 	}

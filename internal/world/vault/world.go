@@ -74,6 +74,9 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (
 	case effect.RevokeLostToken:
 		return w.revokeLostToken(ctx, e), true
 	case effect.InspectToken:
+		if e.Vet {
+			w.vetToken(ctx, e.Task)
+		}
 		return w.inspectToken(e.Task), true
 	case effect.RenewToken:
 		return w.renewToken(ctx, e.Task), true
