@@ -10,7 +10,9 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/ryanuber/go-glob"
 
+	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -34,7 +36,23 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 		return nil, backend.WithKind(ErrInvalid, err)
 	}
 	job.warnings = problems
+	n.keepStoredForm(job)
 	return job, nil
+}
+
+// keepStoredForm leaves a credential unsealed where the job's current version has it so, if
+// sealing it would make a new version or replace allocations, though nothing has changed for them.
+func (n *Node) keepStoredForm(job *admitted) {
+	current, _ := n.view.Job(job.spec.Key)
+	stored := current.Status.Job
+	if stored == nil || current.Status.Stopped {
+		return
+	}
+	kept := credential.AsStored(job.spec, stored, job.credentials)
+	inPlace := func(g messages.Group) bool { return !kept.Launches() && scheduler.InPlace(stored, kept, g.Name) }
+	if kept != nil && (kept.Spec == stored.Spec || slices.ContainsFunc(kept.Groups, inPlace)) {
+		job.spec = kept
+	}
 }
 
 func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, problems jobspec.Problems) {

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -161,11 +162,24 @@ func (n *Node) Dispatch(ctx context.Context, key JobKey, meta map[string]string,
 		return Receipt{}, errorf(ErrInvalid, "job %q: the payload has %d bytes, and the limit is %d", withNamespace(key), len(payload), command.MaxPayloadSize)
 	}
 	cmd := command.Dispatch{ForJob: forJob(key), Meta: cloneMap(meta)}
-	if len(payload) == 0 {
+	credentials := map[messages.Secret]string{}
+	seal := func(value string) messages.Secret {
+		handle := n.backend.Secrets().Handle(value)
+		credentials[handle] = value
+		return handle
+	}
+	if len(payload) > 0 {
+		cmd.Payload = seal(string(payload))
+	}
+	parent, _ := n.view.Job(cmd.Job)
+	sealed := map[string]messages.Secret{}
+	for _, name := range credential.InDispatch(cmp.Or(parent.Status.Job, new(messages.Job)), meta) {
+		cmd.Meta[name], sealed[name] = "", seal(meta[name])
+	}
+	if cmd.SealedMeta = cloneMap(sealed); len(credentials) == 0 {
 		return n.call(ctx, cmd, nil)
 	}
-	cmd.Payload = n.backend.Secrets().Handle(string(payload))
-	return n.call(ctx, cmd, &backend.Attachments{Credentials: map[messages.Secret]string{cmd.Payload: string(payload)}})
+	return n.call(ctx, cmd, &backend.Attachments{Credentials: credentials})
 }
 
 func withNamespace(key JobKey) JobKey {

@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/job/credential"
-	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -26,7 +24,8 @@ type Source struct {
 }
 
 // Source returns a version of a job that the job or one of its allocations still
-// has. For a periodic or dispatched child it is the parent's latest, under the child's name.
+// has. For a periodic or dispatched child it is the version of the parent that launched it,
+// under the child's name, for as long as the parent has that.
 func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, error) {
 	job, err := n.Job(ctx, key)
 	if err != nil {
@@ -37,7 +36,7 @@ func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, err
 		return Source{}, errorf(ErrNotFound, "job %q has no version %d", job.Key, version)
 	}
 	if job.Job != nil && job.Job.Parent != "" {
-		return n.childSource(ctx, job.Job)
+		return n.childSource(job.Job)
 	}
 	return n.storedSource(job.Key, id)
 }
@@ -56,7 +55,17 @@ func (n *Node) specOf(job Job, version int) messages.SpecID {
 	return ""
 }
 
-func (n *Node) storedSource(key JobKey, id messages.SpecID) (source Source, err error) {
+// savedSource is a Source as it is stored.
+type savedSource struct {
+	Source
+	// Rule is the credentialRule by which it was blanked.
+	Rule int
+}
+
+// credentialRule grows whenever more credentials are recognised.
+const credentialRule = 1
+
+func (n *Node) storedSource(key JobKey, id messages.SpecID) (Source, error) {
 	data, err := n.backend.Source(id)
 	if err != nil {
 		return Source{}, err
@@ -64,55 +73,36 @@ func (n *Node) storedSource(key JobKey, id messages.SpecID) (source Source, err 
 	if data == nil {
 		return Source{}, errorf(ErrNotFound, "the source of job %q is gone", key)
 	}
-	if err := json.Unmarshal(data, &source); err != nil {
+	var saved savedSource
+	if err := json.Unmarshal(data, &saved); err != nil {
 		return Source{}, fmt.Errorf("reading the source of job %q: %w", key, err)
 	}
-	return source, nil
+	if saved.Rule < credentialRule {
+		saved.Submission = blank(credential.BlankOverridden(saved.Submission), credential.Blank(saved.Job))
+	}
+	return saved.Source, nil
 }
 
-func (n *Node) childSource(ctx context.Context, child *messages.Job) (Source, error) {
-	parent, err := n.Job(ctx, JobKey{Namespace: child.Key.Namespace, ID: child.Parent})
-	if err != nil {
-		return Source{}, err
-	}
-	source, err := n.storedSource(child.Key, parent.Job.Spec)
+func (n *Node) childSource(child *messages.Job) (Source, error) {
+	_, spec := child.Origin()
+	source, err := n.storedSource(child.Key, spec)
 	if err != nil {
 		return Source{}, err
 	}
 	job := source.Job
 	job.ID, job.Name, job.ParentID = new(child.Key.ID), new(child.Name), new(child.Parent)
-	job.Meta, job.Periodic, job.Dispatched = interp.Unquoted(child.Meta), nil, job.ParameterizedJob != nil
+	job.Meta, job.Dispatched = credential.BlankMeta(child.Meta), job.ParameterizedJob != nil
+	if child.Periodic == nil {
+		job.Periodic = nil
+	}
 	return Source{Job: job}, nil
 }
 
 // source encodes what Node.Source will return.
 func (j *admitted) source(submission *api.JobSubmission) []byte {
-	effective := j.file.Effective()
-	credentials := slices.AppendSeq(blankedEnv(j.file.Job, effective), maps.Values(j.credentials))
-	data, _ := json.Marshal(Source{effective, blank(credential.BlankOverridden(submission), credentials)}) // cannot fail: Compile has encoded the free-form parts
+	source := Source{j.file.Effective(), blank(credential.BlankOverridden(submission), slices.Collect(maps.Values(j.credentials)))}
+	data, _ := json.Marshal(savedSource{source, credentialRule}) // cannot fail: Compile has encoded the free-form parts
 	return data
-}
-
-// blankedEnv returns the values in env blocks that jobspec treated as credentials.
-func blankedEnv(written, effective *api.Job) (values []string) {
-	shown := map[string]bool{}
-	for _, group := range effective.TaskGroups {
-		for _, task := range group.Tasks {
-			for name, value := range task.Env {
-				shown[name+"="+value] = true
-			}
-		}
-	}
-	for _, group := range written.TaskGroups {
-		for _, task := range group.Tasks {
-			for name, value := range task.Env {
-				if !shown[name+"="+value] {
-					values = append(values, value)
-				}
-			}
-		}
-	}
-	return values
 }
 
 // blank returns a copy of a submission without the credentials. It returns nil if one of
@@ -125,11 +115,12 @@ func blank(submission *api.JobSubmission, credentials []string) *api.JobSubmissi
 	clean.VariableFlags = maps.Clone(clean.VariableFlags)
 	// The longest goes first, so that a credential inside another leaves no part of the longer one behind.
 	slices.SortFunc(credentials, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
-	for _, credential := range slices.Compact(credentials) {
+	for _, value := range slices.Compact(credentials) {
 		found := false
 		redact := func(text string) string {
-			found = found || strings.Contains(text, credential)
-			return strings.ReplaceAll(text, credential, "")
+			rest := credential.Remove(text, value)
+			found = found || rest != text
+			return rest
 		}
 		clean.Source, clean.Variables = redact(clean.Source), redact(clean.Variables)
 		for name, value := range clean.VariableFlags {

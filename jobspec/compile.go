@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/internal/job/parse"
 	"github.com/troupe/troupe/internal/text/suggest"
 	"github.com/troupe/troupe/messages"
@@ -58,7 +59,7 @@ func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 			return messages.Secret("${secret." + digest([]byte(secret)) + "}")
 		}
 	}
-	sealCredentials(spec, options.Seal)
+	credential.Seal(spec, options.Seal)
 	text, _ := json.Marshal(spec) // a spec holds only plain values
 	spec.Spec = messages.SpecID(digest(text))
 	return spec, c.problems
@@ -71,7 +72,7 @@ func (f *File) Effective() *api.Job {
 		return nil
 	}
 	job := withDefaults(f.Job)
-	blankCredentials(job)
+	credential.Blank(job)
 	return job
 }
 

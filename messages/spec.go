@@ -2,6 +2,7 @@ package messages
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -69,6 +70,13 @@ type Job struct {
 	// Parent and Payload are set on the children of a periodic or parameterized job.
 	Parent  string `json:",omitempty"`
 	Payload Secret `json:",omitempty"`
+}
+
+// Origin returns the id and the spec of the job that was submitted: this one, or the one that it descends from.
+// Each launch adds the same suffix, which starts with a slash, to both.
+func (j *Job) Origin() (id string, spec SpecID) {
+	own, _, _ := strings.Cut(string(j.Spec), "/")
+	return strings.TrimSuffix(j.Key.ID, string(j.Spec)[len(own):]), SpecID(own)
 }
 
 // Group returns the named group, or nil.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -95,7 +96,7 @@ func (j *job) onDispatch(c *loop.Context, m command.Dispatch) {
 		}
 		maps.Copy(job.Meta, spec.Meta)
 		for key, value := range m.Meta { // in any order
-			job.Meta[key] = interp.Quote(value)
+			job.Meta[key] = cmp.Or(string(m.SealedMeta[key]), interp.Quote(value))
 		}
 		c.Send(c.Parent(), peer.Launch{Job: job})
 	}

@@ -321,7 +321,7 @@ func (t *task) declareWants(c *loop.Context) {
 	if scope.Task.Vault != nil {
 		var want peer.WantToken
 		if r.WantsTokens {
-			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault, Run: nextRun}
+			want = peer.WantToken{Task: t.ref(c), Job: scope.Job.Key, Vault: scope.Task.Vault, Run: nextRun, NewSecrets: scope.Task.Restart.RenderTemplates}
 		}
 		c.Declare(peer.VaultAddr, want)
 	}

@@ -48,6 +48,8 @@ func (v *vault) onWantToken(c *loop.Context, from peer.Addr, m peer.WantToken) {
 	delete(v.Revoking, key)
 	if m.Run > 1 {
 		v.renewEarly(c, from)
+	}
+	if m.Run > 1 && !m.NewSecrets {
 		v.recheckSecrets(c, from)
 	}
 	v.DirtyHolders[from] = true

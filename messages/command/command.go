@@ -118,6 +118,8 @@ type Dispatch struct {
 	ForJob
 	Meta    map[string]string `json:",omitempty"`
 	Payload messages.Secret   `json:",omitempty"`
+	// SealedMeta has the values of Meta that hold a credential. Meta has only their keys.
+	SealedMeta map[string]messages.Secret `json:",omitempty"`
 }
 
 // Place runs one allocation that an outside scheduler chose, or updates it in place. A

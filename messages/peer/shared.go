@@ -121,6 +121,8 @@ type WantToken struct {
 	// Run is the run that is about to start, if one is. The token and the secrets that
 	// were read with it may have been revoked or changed, so they are checked for each.
 	Run int `json:",omitempty"`
+	// NewSecrets says that the run gets all its secrets anew, so the old ones need no check.
+	NewSecrets bool `json:",omitempty"`
 }
 
 // TokenState answers WantToken. A new Rev is a new token.

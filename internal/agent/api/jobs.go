@@ -9,7 +9,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -50,7 +50,7 @@ func listJobs(c *call) error {
 			JobModifyIndex: versionIndex(job.Versions[0]), SubmitTime: int64(job.Versions[0].SubmittedAt),
 		}
 		if meta {
-			stubs[i].Meta = interp.Unquoted(spec.Meta)
+			stubs[i].Meta = credential.BlankMeta(spec.Meta)
 		}
 	}
 	return c.respond(stubs)

@@ -11,6 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -104,14 +105,12 @@ func registerJob(c *call, request jobRequest, file *jobspec.File) error {
 	if exists {
 		preserve(request, file.Job, current.Job)
 	}
-	if exists && file.Job.SubmitTime != nil {
+	if exists && file.Job.SubmitTime != nil && credential.In(current.Job) {
 		served, err := c.node.Source(c.ctx, current.Key, current.Versions[0].Number)
 		if err != nil {
 			return err
 		}
-		if lacksCredentials(served.Job, current.Job) {
-			return c.respondRegistered(c.submitRedacted(file.Job, served.Job, current))
-		}
+		return c.respondRegistered(c.submitRedacted(file.Job, served.Job, current))
 	}
 	return c.respondRegistered(c.node.SubmitWith(c.ctx, file, options))
 }
@@ -135,22 +134,6 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 			}
 		}
 	}
-}
-
-// lacksCredentials reports whether anything was redacted in a spec's source. A spec has
-// handles in place of its credentials, except in env blocks, which are compared.
-func lacksCredentials(source *nomad.Job, spec *messages.Job) bool {
-	for _, group := range source.TaskGroups {
-		for _, task := range group.Tasks {
-			for name, shown := range task.Env {
-				if own := valueOf(spec.Group(*group.Name)); len(shown) < len(valueOf(own.Task(task.Name)).Env[name]) {
-					return true
-				}
-			}
-		}
-	}
-	data, _ := json.Marshal(spec) // A spec is plain values.
-	return bytes.Contains(data, []byte("${secret."))
 }
 
 // submitRedacted handles a job that was read from this API, and so has lost its credentials.

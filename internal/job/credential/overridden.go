@@ -123,6 +123,7 @@ func (o *outline) read(text string, variableFile bool) (literals []literal, ok b
 			s.words = append(s.words, string(token.Bytes))
 		case isText(token):
 			in[i] = s
+			s.named = s.named || bordersCredential(string(token.Bytes))
 			s.url = s.url || strings.Contains(string(token.Bytes), "://")
 			s.userOrQuery = s.userOrQuery || strings.ContainsAny(string(token.Bytes), "@?")
 		}
@@ -144,6 +145,11 @@ func (o *outline) read(text string, variableFile bool) (literals []literal, ok b
 		}
 	}
 	return literals, true
+}
+
+// bordersCredential reports whether a piece of a string holds a credential, or would with a value before or after it.
+func bordersCredential(text string) bool {
+	return isFlag(text) || len(find(text+"value", true))+len(find("user:value"+text, false)) > 0
 }
 
 func isText(token hclsyntax.Token) bool {

@@ -41,9 +41,6 @@ func Quote(text string) string {
 // Unquote undoes Quote, and resolves nothing else.
 func Unquote(text string) string { return strings.ReplaceAll(text, dollar, "$") }
 
-// Unquoted applies Unquote to the values of a copy of the map.
-func Unquoted(m map[string]string) map[string]string { return Map().Values(m) }
-
 // KeepQuoted returns a lookup that leaves quoted text quoted, for a pass that is not the last.
 func (l Lookup) KeepQuoted() Lookup {
 	return func(name string) (string, bool) {
@@ -57,6 +54,15 @@ func (l Lookup) KeepQuoted() Lookup {
 // Text replaces each known reference. An unknown one stays as it is, for a shell
 // or a later pass to resolve. Values are not searched for further references.
 func (l Lookup) Text(s string) string { return l.expand(s, false) }
+
+// Names lists the names that a text refers to.
+func Names(text string) (names []string) {
+	Lookup(func(name string) (string, bool) {
+		names = append(names, name)
+		return "", true
+	}).Text(text)
+	return names
+}
 
 // Texts applies Text to a copy of the list.
 func (l Lookup) Texts(list []string) []string {

@@ -56,7 +56,7 @@ func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
 }
 
 func (p *preview) template(ctx context.Context, t messages.Template) (result Previewed, err error) {
-	text := t.Data
+	text := p.config.Secrets.Reveal(t.Data)
 	if t.Source != "" {
 		if text, err = p.readSource(p.render.Task, t.Source); errors.Is(err, fs.ErrNotExist) {
 			return Previewed{Missing: []string{"source " + t.Source + ": does not exist before the task starts"}}, nil

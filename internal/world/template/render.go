@@ -190,7 +190,7 @@ func (s *scope) inputs(t messages.Template, outcome renderer.Outcome, reads []ef
 // cached, so it does not matter if the task changes it, or if it is also the destination.
 func (w *World) templateText(task messages.TaskRef, t effect.RenderTemplate) (text string, err error) {
 	if t.Template.Source == "" {
-		return t.Template.Data, nil
+		return w.config.Secrets.Reveal(t.Template.Data), nil
 	}
 	key := sourceKey{task, t.Template.Source}
 	w.mu.Lock()

@@ -1,0 +1,21 @@
+package troupe
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+)
+
+// SubmitUnsealed stores a job as a release would have that recognised none of its credentials.
+func (n *Node) SubmitUnsealed(ctx context.Context, file *jobspec.File, text string) (Receipt, error) {
+	spec, _ := file.Compile(jobspec.CompileOptions{Seal: func(value string) messages.Secret { return messages.Secret(value) }})
+	file.Job.Canonicalize()
+	source, _ := json.Marshal(Source{file.Job, &api.JobSubmission{Source: text}})
+	return n.call(ctx, command.Submit{Job: spec}, &backend.Attachments{Spec: spec.Spec, Source: source})
+}
