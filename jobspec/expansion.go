@@ -2,18 +2,15 @@ package jobspec
 
 import (
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	// maxExpansion is how much text one task's ${...} references may expand to.
-	maxExpansion = 8 << 20
-	// builtinSize is the assumed size of a value that the job does not define.
-	builtinSize = 256
-)
+// builtinSize is the assumed size of a value that the job does not define.
+const builtinSize = 256
 
 // checkExpansion refuses a job whose references would multiply its text when it runs.
 // It adds up sizes, and builds no text.
@@ -21,44 +18,58 @@ func checkExpansion(at site, job *messages.Job) {
 	for _, group := range job.Groups {
 		shared, _ := json.Marshal(group.Services) // a spec holds only plain values
 		for _, task := range group.Tasks {
-			task.Templates = nil // their text is not resolved
+			sizes, nested := referenceSizes(task.Env, job.Meta, group.Meta, task.Meta)
+			task.Templates, task.Env, task.Meta = nil, nil, nil // The first is not resolved, and the others are counted.
 			own, _ := json.Marshal(task)
-			sizes := referenceSizes(task.Env, job.Meta, group.Meta, task.Meta)
-			if sizes.in(string(shared))+sizes.in(string(own)) > maxExpansion {
-				at.errorf("the ${...} references of task %q in group %q stand for more than the limit of %d MiB", task.Name, group.Name, maxExpansion>>20)
+			if nested+sizes.in(string(shared))+sizes.in(string(own)) > interp.MaxExpansion {
+				at.errorf("the ${...} references of task %q in group %q stand for more than the limit of %d MiB", task.Name, group.Name, interp.MaxExpansion>>20)
 				return
 			}
 		}
 	}
 }
 
-// sizes holds an upper bound on the size of each name's value.
-type sizes struct {
-	meta int // the largest value
-	env  map[string]int
+// sizes holds an upper bound on the size of each value, by its sizeKey.
+type sizes map[string]int
+
+var notInName = regexp.MustCompile(`[^A-Z0-9.]`)
+
+// sizeKey is the same for all the spellings of a meta key.
+func sizeKey(name string) string {
+	if strings.HasPrefix(name, "NOMAD_META_") {
+		return notInName.ReplaceAllString(strings.ToUpper(name), "_")
+	}
+	return name
 }
 
-// referenceSizes follows the order of resolution: meta sees the built-in names, and env sees meta.
-func referenceSizes(env map[string]string, metas ...map[string]string) sizes {
-	var withMeta sizes
-	for _, meta := range metas {
-		for _, value := range meta {
-			withMeta.meta = max(withMeta.meta, len(value)+sizes{}.in(value))
+// referenceSizes follows the order of resolution. Its total is what the references in the values themselves stand for.
+func referenceSizes(env map[string]string, metas ...map[string]string) (all sizes, total int) {
+	meta := map[string]string{}
+	for _, block := range metas {
+		for _, key := range sortedKeys(block) {
+			meta[sizeKey("NOMAD_META_"+key)] = block[key]
 		}
 	}
-	all := sizes{meta: withMeta.meta, env: map[string]int{}}
-	for name, value := range env {
-		all.env[name] = len(value) + withMeta.in(value)
+	all = sizes{}
+	for _, values := range []map[string]string{meta, env} {
+		ordered, cyclic := interp.Order(values, func(name string) (string, bool) {
+			_, ok := values[sizeKey(name)]
+			return sizeKey(name), ok
+		})
+		for _, key := range append(ordered, cyclic...) {
+			size := all.in(values[key])
+			if total += size; total > interp.MaxExpansion {
+				return all, total
+			}
+			all[sizeKey(key)] = max(all[sizeKey(key)], len(values[key])+size)
+		}
 	}
-	return all
+	return all, total
 }
 
 func (s sizes) in(text string) (total int) {
-	interp.Lookup(func(name string) (string, bool) {
-		if total += max(builtinSize, s.env[name]); strings.HasPrefix(name, "NOMAD_META_") {
-			total += s.meta
-		}
-		return "", true
-	}).Text(strings.ReplaceAll(text, `\"`, `"`))
+	for _, name := range interp.Names(strings.ReplaceAll(text, `\"`, `"`)) {
+		total += max(builtinSize, s[sizeKey(name)])
+	}
 	return total
 }

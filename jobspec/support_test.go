@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/parse"
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
@@ -144,7 +145,7 @@ func reference() string {
 ## Blocks and keys
 
 A block that is ignored or refused is so with all that it holds. A key that is set to Nomad's default gives no warning.
-`, parse.MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, maxExpansion>>20,
+`, parse.MaxFileSize>>20, parse.MaxTokens, parse.MaxNesting, parse.MaxBlocks, parse.MaxWork>>20, maxJobSize>>20, interp.MaxExpansion>>20,
 		maxCount, maxInstances, maxNameSize, parse.MaxProblems)
 	for _, s := range language {
 		var keys table

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -36,6 +37,9 @@ type record struct {
 	DirsLost int `json:",omitempty"`
 	// Edition is the last run for which render_templates has had the secrets fetched anew.
 	Edition int `json:",omitempty"`
+	// Nested is set by a start. A run that began without it has an environment in which references are
+	// not resolved through each other. Its templates must see the same, or the difference would restart it.
+	Nested bool `json:",omitempty"`
 	// Settings are those that a task which has failed last ran with.
 	Settings []effect.Read `json:",omitempty"`
 }
@@ -155,6 +159,11 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	if newStart || order.Starting == 0 {
 		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
 	}
+	newEnv := false
+	if newStart && !m.Record.Nested {
+		m.Record.Nested = true
+		newEnv = !maps.Equal(scope.Env(), m.scope(c).Env())
+	}
 	anew := newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1
 	if anew {
 		m.Record.Edition = order.Starting
@@ -185,7 +194,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 				t.Changed = appendNew(t.Changed, "the Vault token")
 			}
 		}
-		t.Force = t.Force || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
+		t.Force = t.Force || newEnv || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
 	}
 	if !order.Active {
 		m.Failure = ""
@@ -236,7 +245,9 @@ func (m *manager) followAddresses(c *loop.Context) {
 }
 
 func (m *manager) scope(c *loop.Context) taskenv.Scope {
-	return taskenv.NewScope(c.Node(), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
+	scope := taskenv.NewScope(c.Node(), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
+	scope.Flat = !m.Record.Nested
+	return scope
 }
 
 // present reports whether a template's file is known to be on disk.

@@ -22,7 +22,7 @@ func AsStored(job, stored *messages.Job, values map[messages.Secret]string) *mes
 	if m.match(reflect.ValueOf(kept), reflect.ValueOf(stored)); !m.changed {
 		return nil
 	}
-	if kept.Spec = stored.Spec; !codec.Equal(kept, clone(stored)) {
+	if kept.Spec = stored.Spec; !codec.Equal(*kept, *stored) {
 		kept.Spec = job.Spec
 		sum := sha256.Sum256(codec.Marshal(kept))
 		kept.Spec = messages.SpecID(hex.EncodeToString(sum[:12]))

@@ -22,6 +22,8 @@ type Scope struct {
 	Group     *messages.Group
 	Task      *messages.Task // nil for the group
 	Placement messages.Placement
+	// Flat keeps the values of meta, and those of env, from seeing each other. It describes a run that was started so.
+	Flat bool
 }
 
 // NewScope returns the scope of a task, or of the group if task is empty.
@@ -116,10 +118,26 @@ func (s Scope) Env() map[string]string {
 	s.addConnect(env)
 	s.addMeta(env)
 	if s.Task != nil {
-		// Values see what is set above, and never each other, so their order is of no account.
-		maps.Copy(env, s.EarlyLookup(env).Values(s.Task.Env))
+		maps.Copy(env, s.resolveAll(env, s.Task.Env, func(name string) (string, bool) {
+			_, ok := s.Task.Env[name]
+			return name, ok
+		}))
 	}
 	return env
+}
+
+// resolveAll resolves the values of a meta or an env block. They see env, the node and each other.
+func (s Scope) resolveAll(env, values map[string]string, keyOf interp.KeyOf) map[string]string {
+	names := s.EarlyLookup(env)
+	if s.Flat {
+		return names.Values(values)
+	}
+	return interp.Lookup(func(name string) (string, bool) {
+		if value, ok := names(name); ok || !strings.HasPrefix(name, "NOMAD_") {
+			return value, ok
+		}
+		return names(clean(name)) // Here Nomad knows a key or a label by its dashes too.
+	}).Nested(values, keyOf)
 }
 
 // dirs returns the shared directory and the task's own, as the task sees them.
@@ -174,19 +192,30 @@ func (s Scope) addPorts(env map[string]string) {
 }
 
 func (s Scope) addMeta(env map[string]string) {
-	meta := map[string]string{}
-	maps.Copy(meta, s.Job.Meta)
-	maps.Copy(meta, s.Group.Meta)
+	meta, names := map[string]string{}, s.Lookup(env)
+	blocks := []map[string]string{s.Job.Meta, s.Group.Meta}
 	if s.Task != nil {
-		maps.Copy(meta, s.Task.Meta)
+		blocks = append(blocks, s.Task.Meta)
 	}
-	meta = s.EarlyLookup(env).Values(meta)
-	keys := slices.Sorted(maps.Keys(meta))
+	for _, block := range blocks {
+		for _, key := range slices.Sorted(maps.Keys(block)) {
+			if s.Flat {
+				meta[key] = block[key]
+			} else {
+				meta[names.Text(key)] = block[key]
+			}
+		}
+	}
+	keys, keyByName := slices.Sorted(maps.Keys(meta)), map[string]string{}
 	for _, key := range keys {
-		env["NOMAD_META_"+strings.ToUpper(clean(key))] = meta[key]
+		keyByName["NOMAD_META_"+strings.ToUpper(clean(key))] = key
 	}
 	for _, key := range keys { // a key as written beats another's upper case
-		env["NOMAD_META_"+clean(key)] = meta[key]
+		keyByName["NOMAD_META_"+clean(key)] = key
+	}
+	meta = s.resolveAll(env, meta, func(name string) (string, bool) { return interp.Map(keyByName)(clean(name)) })
+	for name, key := range keyByName { // in any order
+		env[name] = meta[key]
 	}
 }
 
