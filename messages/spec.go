@@ -73,11 +73,14 @@ type Job struct {
 }
 
 // Origin returns the id and the spec of the job that was submitted: this one, or the one that it descends from.
-// Each launch adds the same suffix, which starts with a slash, to both.
+// Each launch adds the same suffix to both. It starts with a slash, which a submitted job's id cannot hold.
 func (j *Job) Origin() (id string, spec SpecID) {
-	own, _, _ := strings.Cut(string(j.Spec), "/")
-	return strings.TrimSuffix(j.Key.ID, string(j.Spec)[len(own):]), SpecID(own)
+	id, suffix, _ := strings.Cut(j.Key.ID, "/")
+	return id, SpecID(strings.TrimSuffix(string(j.Spec), "/"+suffix))
 }
+
+// Dispatched reports whether the job is, or descends from, a dispatch of a parameterized job.
+func (j *Job) Dispatched() bool { return strings.Contains(j.Key.ID, "/dispatch-") }
 
 // Group returns the named group, or nil.
 func (j *Job) Group(name string) *Group {

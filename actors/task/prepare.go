@@ -90,7 +90,7 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 	switch p.Step {
 	case makeDirectories:
 		prepare := effect.PrepareTask{Task: t.ref(c), Driver: spec.Driver, User: spec.User, SecretsMB: spec.Resources.SecretsMB}
-		if spec.PayloadFile != "" && scope.Job.Payload != "" {
+		if spec.PayloadFile != "" && scope.Job.Dispatched() { // an empty payload is an empty file
 			prepare.Payload, prepare.PayloadFile = scope.Job.Payload, spec.PayloadFile
 		}
 		prepare.Existing = t.Record.HasDirs

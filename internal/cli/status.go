@@ -99,7 +99,7 @@ func jobType(job api.Job) string {
 	switch {
 	case job.Parent == "" && job.Parameterized:
 		return "parameterized"
-	case job.Parent == "" && job.Periodic:
+	case job.Periodic:
 		return "periodic"
 	default:
 		return string(job.Type)

@@ -74,7 +74,7 @@ type Render struct {
 	returns[Rendered]
 	Task     messages.TaskRef
 	Job      messages.JobKey
-	Parent   string `json:",omitempty"` // as in Job
+	Parent   string `json:",omitempty"` // the submitted job that launched this one, or its parent
 	Group    string
 	Driver   string
 	Traits   messages.DriverTraits `json:",omitzero"`

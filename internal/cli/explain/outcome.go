@@ -24,7 +24,7 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 	case len(job.Unplaced) > 0 && (!job.Type.Finite() || !slices.ContainsFunc(job.Allocs, func(a api.Alloc) bool { return !a.State.Final() })):
 		// A batch job with work under way may yet make room for the rest.
 		return "", errors.New(JobNotes(job)[0])
-	case (job.Periodic || job.Parameterized) && job.Parent == "":
+	case job.Periodic || job.Parameterized:
 		return "is registered", nil
 	case job.Type.Finite() && job.State != messages.JobDead:
 		return "", nil

@@ -32,9 +32,12 @@ func (s Scope) Network() messages.Network {
 func (s Scope) Render() effect.Render {
 	render := effect.Render{
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
-		Job:  s.Job.Key, Parent: s.Job.Parent, Group: s.Group.Name,
+		Job:  s.Job.Key, Group: s.Group.Name,
 		Driver: s.Task.Driver, Traits: s.Traits(), User: s.Task.User, Vault: s.Task.Vault != nil,
 		Env: s.Env(),
+	}
+	if s.Job.Parent != "" {
+		render.Parent, _ = s.Job.Origin()
 	}
 	names := s.Lookup(render.Env)
 	for _, t := range s.Task.Templates {
