@@ -119,7 +119,7 @@ type ConsulConfig struct {
 	GRPCAddress string
 	// Token is the node's own. No task gets it. [consul.token]
 	Token string
-	// TemplateToken is what templates read with. The default is Token. [consul.template_token]
+	// TemplateToken is what templates read with. The default is Token, unless that can write ACLs. [consul.template_token]
 	TemplateToken string
 	// Username and Password are for HTTP basic authentication. [consul.auth]
 	Username, Password string

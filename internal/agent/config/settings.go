@@ -60,7 +60,7 @@ func (c *Config) settings() []setting {
 		{key: "consul.grpc_address", value: textValue(&consul.GRPCAddress), flag: "consul-grpc-addr ADDR", standardVar: "CONSUL_GRPC_ADDR", doc: "Consul's gRPC address, for Envoy.", defaultDoc: "what Consul reports"},
 		{key: "consul.token", value: textValue(&consul.Token), flag: "consul-token TOKEN", standardVar: "CONSUL_HTTP_TOKEN", doc: "The node's Consul token. No task gets it. Other users can see a flag, so prefer the file."},
 		{key: "consul.token_file", value: tokenFile(&consul.Token), flag: "consul-token-file FILE", standardVar: "CONSUL_HTTP_TOKEN_FILE", doc: "A file that holds the node's Consul token."},
-		{key: "consul.template_token", value: textValue(&consul.TemplateToken), doc: "The token with which templates read.", defaultDoc: "the node's"},
+		{key: "consul.template_token", value: textValue(&consul.TemplateToken), doc: "The token with which templates read.", defaultDoc: "the node's, unless that can write ACLs"},
 		{key: "consul.auth", value: basicAuth(&consul.Username, &consul.Password), flag: "consul-auth USER:PASSWORD", standardVar: "CONSUL_HTTP_AUTH", doc: "Consul's HTTP basic authentication. The form is `USER:PASSWORD`."},
 		{key: "consul.namespace", value: textValue(&consul.Namespace), standardVar: "CONSUL_NAMESPACE", doc: "The namespace, for Consul Enterprise."},
 		{key: "consul.ssl", value: boolean(&consul.UseTLS), flag: "consul-ssl", standardVar: "CONSUL_HTTP_SSL", doc: "Use TLS for a Consul address without a scheme."},
