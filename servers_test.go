@@ -43,7 +43,7 @@ func TestNodesShareAConsulAndEachRemovesOnlyItsOwn(t *testing.T) {
 	s.group = `service { name = "web" }`
 	var rigs []*rig
 	for range 2 {
-		r := newRig(t, troupe.Config{Consul: troupe.ConsulConfig{Address: consul.Addr, Token: consul.Token}})
+		r := newRig(t, troupe.Config{Consul: troupe.ConsulConfig{Address: consul.Addr, Token: consul.Token, TemplateToken: consul.Token}})
 		r.secrets = []string{consul.Token, "first-value", "second-value"}
 		r.prints(r.start(s).Task, "first-value")
 		rigs = append(rigs, r)

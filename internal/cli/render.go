@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,6 +68,8 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 	if err != nil {
 		return nil, err
 	}
+	// Only the holder of the token sees the output, and no task runs.
+	config.Node.Consul.TemplateToken = cmp.Or(config.Node.Consul.TemplateToken, config.Node.Consul.Token)
 	stop, _, release := a.signalContexts(command.Context())
 	defer release()
 	dir, remove, err := agent.TempDir()

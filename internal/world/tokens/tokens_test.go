@@ -58,7 +58,7 @@ func TestTheRecordsOfAnEarlierReleaseAreMigratedAndRead(t *testing.T) {
 		Task: replacing, Rev: effect.Rev("rev"), Login: Login{"vault-token", "team"}, Accessor: "accessor",
 		Lease: Lease{7, time.Hour, true}, Env: true, Supplied: true, Previous: "older",
 	}
-	if got, _ := s.Vault.Get(replacing); got != want {
+	if got, _ := s.Vault.Get(replacing); !codec.Equal(got, want) {
 		t.Errorf("the Vault token is %+v", got)
 	}
 	if got, ok := s.Vault.Get(first); ok {
