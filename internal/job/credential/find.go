@@ -130,7 +130,7 @@ func findSettings(line string, isFile bool) (found []span) {
 		switch {
 		case sign == ":" && !quoted && (!startsLine || m[5]-m[4] == 1), // prose, or an address
 			sign == "" && (value[0] == '-' || name[0] != '-' && (!startsLine || !quoted && strings.ContainsAny(strings.TrimSpace(value), " \t"))),
-			strings.HasSuffix(before, "/"), strings.HasSuffix(before, "$"), strings.Contains("=|>{[<", value[:1]) && !quoted:
+			strings.HasSuffix(before, "/"), strings.HasSuffix(before, "$"), strings.ContainsAny(value[:1], "=|>{[<") && !quoted:
 			continue
 		case quoted:
 		case startsLine:
