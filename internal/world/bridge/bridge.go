@@ -3,8 +3,8 @@
 //
 // All state is in the kernel, labelled with its owner, so a restarted node finds what
 // it created and several nodes can share one bridge. The bridge and its firewall rules
-// are created with the first allocation, and removed with the last. IP forwarding is
-// turned on and stays on, as other programs may have come to rely on it.
+// are created with the first allocation, and removed with the last. A host that
+// did not forward IP packets forwards only those of a bridge, and only for that long.
 package bridge
 
 import (

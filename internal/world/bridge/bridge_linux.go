@@ -62,11 +62,11 @@ func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, err
 	}
 	// Enable this only now that the rule that protects the host's loopback is in place.
 	if slices.ContainsFunc(ports, func(m mapping) bool { return m.host.Addr().IsLoopback() || m.host.Addr().IsUnspecified() }) {
-		if err := enable("ipv4/conf/" + b.Name + "/route_localnet"); err != nil {
+		if err := set("ipv4/conf/"+b.Name+"/route_localnet", true); err != nil {
 			return netip.Addr{}, err
 		}
 	}
-	return address, enable("ipv4/ip_forward")
+	return address, b.syncForwarding()
 }
 
 func (b *Bridge) detach(o owner) error {
@@ -85,7 +85,7 @@ func (b *Bridge) detach(o owner) error {
 	if len(links.attached) > 0 {
 		err = b.unmapPorts(links)
 	} else if err = deleteLink(links.bridge); err == nil {
-		err = b.removeFirewall()
+		err = errors.Join(b.removeFirewall(), b.syncForwarding())
 	}
 	if err == nil && wasAttached {
 		err = deleteFlowsOf(leaving.address)
@@ -96,13 +96,26 @@ func (b *Bridge) detach(o owner) error {
 	return RemoveNetns(b.netnsPath(o))
 }
 
-// enable turns on a setting below /proc/sys/net, which may be read-only if it is on already.
-func enable(setting string) error {
-	path := "/proc/sys/net/" + setting
-	if value, err := os.ReadFile(path); err != nil || string(value) == "1\n" {
+// isOn reads a setting below /proc/sys/net.
+func isOn(setting string) bool {
+	value, err := os.ReadFile("/proc/sys/net/" + setting)
+	return err == nil && string(value) != "0\n"
+}
+
+// set changes a setting below /proc/sys/net, which may be read-only if it is on already.
+func set(setting string, on bool) error {
+	value := "0"
+	if on {
+		if value = "1"; isOn(setting) {
+			return nil
+		}
+	}
+	file, err := os.OpenFile("/proc/sys/net/"+setting, os.O_WRONLY, 0)
+	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, []byte("1"), 0)
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
 }
 
 // lockMu queues this process's callers, which would otherwise each block a thread on the file lock.

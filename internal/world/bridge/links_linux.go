@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -48,7 +47,7 @@ func (b *Bridge) listLinks() (*links, error) {
 	for _, link := range all {
 		attrs := link.Attrs()
 		l.byName[attrs.Name] = link
-		if attrs.Name == b.Name && bytes.Equal(attrs.HardwareAddr, b.bridgeMAC()) {
+		if attrs.Name == b.Name && isTroupes(link) {
 			l.bridge = link
 		}
 		name, o, labelled := strings.Cut(attrs.Alias, " ")
@@ -92,14 +91,14 @@ func (b *Bridge) checkUsable(l *links) error {
 func (b *Bridge) ensureBridge(l *links) error {
 	if l.bridge == nil {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.HardwareAddr = b.Name, b.bridgeMAC()
+		attrs.Name, attrs.HardwareAddr = b.Name, bridgeMAC(b.Name)
 		l.bridge = &netlink.Bridge{LinkAttrs: attrs}
 		if err := netlink.LinkAdd(l.bridge); err != nil {
 			return err
 		}
 	}
 	// Otherwise a task could advertise itself as the host's IPv6 router.
-	if err := enable("ipv6/conf/" + b.Name + "/disable_ipv6"); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := set("ipv6/conf/"+b.Name+"/disable_ipv6", true); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	if err := netlink.AddrReplace(l.bridge, b.linkAddress(b.Gateway())); err != nil {
@@ -209,8 +208,8 @@ func deleteLink(link netlink.Link) error {
 
 // bridgeMAC marks a bridge as Troupe's from the instant of its creation, and
 // keeps the gateway's MAC from changing as links come and go.
-func (b *Bridge) bridgeMAC() net.HardwareAddr {
-	return binary.BigEndian.AppendUint32([]byte{0x02, 0x54}, crc32.ChecksumIEEE([]byte(b.Name)))
+func bridgeMAC(name string) net.HardwareAddr {
+	return binary.BigEndian.AppendUint32([]byte{0x02, 0x54}, crc32.ChecksumIEEE([]byte(name)))
 }
 
 func (b *Bridge) linkAddress(ip netip.Addr) *netlink.Addr {

@@ -64,6 +64,10 @@ func commentOf(rule *nftables.Rule) string {
 
 func comesFrom(op expr.CmpOp, link string) clause { return linkName(expr.MetaKeyIIFNAME, op, link) }
 
+func comesFromIndex(link int) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: 1}, &expr.Cmp{Op: is, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, uint32(link))}}
+}
+
 func goesTo(op expr.CmpOp, link string) clause { return linkName(expr.MetaKeyOIFNAME, op, link) }
 
 func linkName(key expr.MetaKey, op expr.CmpOp, name string) clause {

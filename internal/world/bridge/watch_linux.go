@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,16 +25,19 @@ const (
 	legacyInterval = 5 * time.Second
 )
 
-// watches shares one netlink socket, and each check of the rules, among all callers of Watch.
+var errForwarding = errors.New("the host's interfaces or their IP forwarding have changed")
+
+// watches shares two netlink sockets, and each check of the rules, among all callers of Watch.
 type watches struct {
 	mu      sync.Mutex
 	waiting map[chan<- error]owner
 	changed chan struct{} // requests a check
-	stop    func()        // ends the socket and its goroutines, when nobody waits any more
+	stop    func()        // ends the sockets and their goroutines, when nobody waits any more
 }
 
-// Watch waits until the firewall lacks a rule that an allocation needs, or ctx ends, and returns
-// the reason. Call Setup to restore the rules. Watch also returns if this Bridge has not set the allocation up.
+// Watch waits until the firewall lacks a rule that an allocation needs, the host's forwarding no longer
+// suits the bridge, or ctx ends, and returns the reason. Call Setup to mend that.
+// Watch also returns if this Bridge has not set the allocation up.
 func (b *Bridge) Watch(ctx context.Context, allocID string) error {
 	lost := make(chan error, 1)
 	if err := b.subscribe(b.owner(allocID), lost); err != nil {
@@ -56,13 +61,22 @@ func (b *Bridge) subscribe(o owner, lost chan<- error) error {
 		if err != nil {
 			return err
 		}
+		const groups = unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV4_NETCONF-1)
+		routing, err := nfnetlink.Dial(unix.NETLINK_ROUTE, &nfnetlink.Config{Groups: groups})
+		if err != nil {
+			conn.Close()
+			return err
+		}
 		ctx, cancel := context.WithCancel(context.Background())
 		w.waiting, w.changed = map[chan<- error]owner{}, make(chan struct{}, 1)
 		w.stop = func() {
 			cancel()
 			conn.Close()
+			routing.Close()
 		}
-		go readChanges(ctx, conn, w.changed)
+		// A ban list changes the elements of its set constantly.
+		go readChanges(ctx, conn, w.changed, unix.NFT_MSG_NEWSETELEM, unix.NFT_MSG_DELSETELEM, unix.NFT_MSG_NEWGEN)
+		go readChanges(ctx, routing, w.changed)
 		go b.checkOnChange(ctx, w.changed)
 	}
 	w.waiting[lost] = o
@@ -78,8 +92,8 @@ func (w *watches) unsubscribe(lost chan<- error) {
 	}
 }
 
-// readChanges signals each nftables event. It ignores set elements, which a ban list changes constantly.
-func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struct{}) {
+// readChanges signals each event, apart from those of the ignored types.
+func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struct{}, ignored ...nfnetlink.HeaderType) {
 	for ctx.Err() == nil {
 		events, err := conn.Receive()
 		if err != nil { // The socket has overflowed, so any event may have been lost.
@@ -87,9 +101,7 @@ func readChanges(ctx context.Context, conn *nfnetlink.Conn, changed chan<- struc
 			time.Sleep(quietTime)
 		}
 		for _, event := range events {
-			switch event.Header.Type & 0xff {
-			case unix.NFT_MSG_NEWSETELEM, unix.NFT_MSG_DELSETELEM, unix.NFT_MSG_NEWGEN:
-			default:
+			if !slices.Contains(ignored, event.Header.Type&0xff) {
 				wait.Offer(changed, struct{}{})
 			}
 		}
@@ -116,10 +128,10 @@ func (b *Bridge) checkOnChange(ctx context.Context, changed <-chan struct{}) {
 			continue
 		}
 		intact, err := b.checkFirewall()
-		if err != nil {
-			err = fmt.Errorf("read the firewall: %w", err)
-		} else {
+		if err == nil {
 			err = fmt.Errorf("the firewall has lost rules of bridge %s", b.Name)
+		} else if !errors.Is(err, errForwarding) {
+			err = fmt.Errorf("read the firewall: %w", err)
 		}
 		for lost, o := range waiting {
 			if !intact[o] {
@@ -158,6 +170,9 @@ func (b *Bridge) checkFirewall() (intact map[owner]bool, err error) {
 			rules, err := f.rules(f.ports)
 			if err != nil {
 				return err
+			}
+			if forwarding, err := readForwarding(f); err != nil || !forwarding.isRight() {
+				return cmp.Or(err, errForwarding)
 			}
 			found := map[string]int{} // by comment
 			for _, rule := range rules {

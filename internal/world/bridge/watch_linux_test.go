@@ -101,7 +101,7 @@ func TestOtherChangesToTheFirewallEndNoWatch(t *testing.T) {
 	r.reportsLoss(r.watch(r.node(Config{NodeID: "node"}), "web")) // That one does not know the ports.
 }
 
-func TestWatchesShareOneDescriptor(t *testing.T) {
+func TestWatchesShareTheirDescriptors(t *testing.T) {
 	t.Parallel()
 	if !testenv.InNetns(t) {
 		return
@@ -122,13 +122,13 @@ func TestWatchesShareOneDescriptor(t *testing.T) {
 	for i := range count {
 		go b.Watch(ctx, fmt.Sprint(i)) //nolint:errcheck // It ends with ctx.
 	}
-	testenv.Eventually(t, "every watch, on one descriptor", func() bool {
+	testenv.Eventually(t, "every watch, on two descriptors", func() bool {
 		b.watches.mu.Lock()
 		defer b.watches.mu.Unlock()
-		return len(b.watches.waiting) == count && open() == before+1
+		return len(b.watches.waiting) == count && open() == before+2
 	})
 	cancel()
-	testenv.Eventually(t, "the descriptor's end", func() bool { return open() == before })
+	testenv.Eventually(t, "the descriptors' end", func() bool { return open() == before })
 }
 
 func TestASteadyUDPSenderGetsItsNATBack(t *testing.T) {
