@@ -108,6 +108,9 @@ type BridgeConfig struct {
 	Name string
 	// Subnet is an IPv4 prefix. The default is "172.26.64.0/20". [bridge.subnet]
 	Subnet string
+	// AllAddresses maps ports on every IPv4 address of the host, as Nomad does. By default
+	// they answer on the node's address and on 127.0.0.1. [bridge.all_addresses]
+	AllAddresses bool
 }
 
 // ConsulConfig says how to reach the local Consul agent.

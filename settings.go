@@ -50,7 +50,7 @@ func (c *Config) live() live.Config {
 			AllowWriteToFile: slices.Contains(c.Templates.AllowFunctions, writeFunction),
 		},
 		Host: host.Config{
-			HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet,
+			HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet, BridgeAllAddresses: c.Bridge.AllAddresses,
 			Artifacts: artifact.Config{MaxSize: c.Artifacts.MaxSize, MaxFiles: c.Artifacts.MaxFiles, Timeout: c.Artifacts.Timeout},
 		},
 	}

@@ -31,6 +31,16 @@ func addressOf(scope taskenv.Scope, port messages.Port) string {
 	return scope.Node.Address
 }
 
+// pinned returns the ports that name a host network.
+func pinned(scope taskenv.Scope, ports []messages.HostPort) (named []messages.HostPort) {
+	for i, port := range ports {
+		if scope.Resolve(scope.Group.Network.Ports[i].HostNetwork) != "" {
+			named = append(named, port)
+		}
+	}
+	return named
+}
+
 // fallbackAddress is what a node that follows its machine's address has until there is one.
 const fallbackAddress = "127.0.0.1"
 

@@ -59,9 +59,9 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 			c.Passed(c.Now() + 1) // Settle again at once, to end the allocation.
 			return
 		}
-		c.DoOnceSaved(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming})
+		c.DoOnceSaved(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming, Fixed: a.fixedPorts(scope.Group)})
 	default:
-		c.DoOnceSaved(worldSlot, effect.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports})
+		c.DoOnceSaved(worldSlot, effect.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports, Pinned: pinned(scope, r.Ports)})
 	}
 }
 
@@ -104,6 +104,16 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	return ""
 }
 
+// fixedPorts lists the port numbers that are not the allocation's to pick.
+func (a *alloc) fixedPorts(group *messages.Group) (fixed []int) {
+	for _, want := range group.Network.Ports {
+		if port := cmp.Or(a.Order.ChosenPorts[want.Label], want.Static); port != 0 {
+			fixed = append(fixed, port)
+		}
+	}
+	return fixed
+}
+
 func (a *alloc) onInherited(c *loop.Context, fault effect.Fault) {
 	if !fault.OK() {
 		a.setupFault(c, "its sticky data", fault)
@@ -122,10 +132,7 @@ func (a *alloc) onPortsClaimed(c *loop.Context, m effect.PortsClaimed) {
 		s.Claimed, s.Taken, s.Retry, a.Waiting = true, nil, loop.Retry{}, ""
 		return
 	}
-	fixed := false
-	for _, want := range a.scope(c).Group.Network.Ports {
-		fixed = fixed || slices.Contains(m.Taken, cmp.Or(a.Order.ChosenPorts[want.Label], want.Static))
-	}
+	fixed := slices.ContainsFunc(a.fixedPorts(a.scope(c).Group), func(port int) bool { return slices.Contains(m.Taken, port) })
 	fault := m.Fault
 	if m.Kind == effect.Busy && !fixed {
 		news := slices.ContainsFunc(m.Taken, func(port int) bool { return !slices.Contains(s.Taken, port) })

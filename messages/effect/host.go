@@ -18,6 +18,9 @@ type ClaimPorts struct {
 	returns[PortsClaimed]
 	Alloc messages.AllocID
 	Ports []messages.HostPort
+	// Fixed are the port numbers that the job or its scheduler has chosen. A program that holds
+	// only the UDP port does not make those taken.
+	Fixed []int `json:",omitempty"`
 	// Adopt says that the allocation held these ports before, so its own tasks
 	// may be listening on them. It does not fail.
 	Adopt bool `json:",omitempty"`
@@ -40,6 +43,8 @@ type PrepareAlloc struct {
 	Alloc   messages.AllocID
 	Network messages.Network // Ports is left out
 	Ports   []messages.HostPort
+	// Pinned are the ports that name a host network. A bridge maps those on their own address alone.
+	Pinned []messages.HostPort `json:",omitempty"`
 }
 
 func (e PrepareAlloc) Route() Route { return Route{string(e.Alloc), PreparePool, noTask} }

@@ -43,6 +43,7 @@ func (c *Config) settings() []setting {
 		{key: "dev_consul", value: boolean(&c.DevConsul), flag: "dev-consul", doc: "Run a throw-away `consul agent -dev` on loopback, and use it. It replaces Consul's address, token and TLS settings."},
 		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", defaultDoc: "`troupe0`"},
 		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "The bridge's IPv4 subnet.", defaultDoc: "`172.26.64.0/20`"},
+		{key: "bridge.all_addresses", value: boolean(&n.Bridge.AllAddresses), doc: "Map a bridge network's ports on every IPv4 address of the host, as Nomad does, and not only on the node's and `127.0.0.1`."},
 
 		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need the token in `DIR/token`.", defaultDoc: "off"},
 		{key: "http.cert_file", value: path(&c.HTTP.CertFile), flag: "http-cert FILE", doc: "The PEM certificate with which the TCP address serves TLS. It is read again for each connection."},

@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // The defaults for a [Config].
@@ -36,9 +37,14 @@ type Config struct {
 	// Subnet holds the bridge's address, which is its first, and those of the
 	// allocations. The default is [DefaultSubnet].
 	Subnet netip.Prefix
+	// AllAddresses widens ports to all of the host's addresses, and not only to loopback.
+	AllAddresses bool
+	// Reserved are addresses to which no port is widened.
+	Reserved []netip.Addr
 }
 
-// PortMap sends TCP and UDP from a port of the host to a port of an allocation.
+// PortMap sends TCP and UDP from a port of the host to a port of an allocation. If a program of the
+// host holds the UDP port at the first Setup, it keeps that.
 type PortMap struct {
 	// HostIP is the address that answers. The zero value and 0.0.0.0 mean all of
 	// the host's. Only the host itself can reach a loopback address.
@@ -46,6 +52,8 @@ type PortMap struct {
 	HostPort int
 	// To is the port in the allocation. Zero means HostPort.
 	To int
+	// Widen makes 127.0.0.1 answer too, or all addresses, unless the port is in use there.
+	Widen bool
 }
 
 // Bridge manages one node's allocations. It is safe for concurrent use.
@@ -95,7 +103,7 @@ func (b *Bridge) Setup(allocID string, ports []PortMap) (address netip.Addr, err
 	if err := checkID("allocation", allocID); err != nil {
 		return address, err
 	}
-	mappings, err := checkPorts(ports)
+	mappings, err := b.checkPorts(ports)
 	if err == nil {
 		err = Available()
 	}
@@ -169,14 +177,24 @@ func checkID(kind, id string) error {
 	return nil
 }
 
-// mapping is a checked PortMap with its defaults filled in.
+// mapping is one protocol of a checked PortMap, on one address.
 type mapping struct {
-	host netip.AddrPort
-	to   uint16
+	host     netip.AddrPort
+	protocol byte
+	to       uint16
+	optional bool // It is left out if something else has the port.
 }
 
-func checkPorts(ports []PortMap) ([]mapping, error) {
-	var mappings []mapping
+func (b *Bridge) checkPorts(ports []PortMap) ([]mapping, error) {
+	var mappings, widened []mapping
+	both := func(ip netip.Addr, p PortMap, optional bool) []mapping {
+		host, to := netip.AddrPortFrom(ip, uint16(p.HostPort)), uint16(cmp.Or(p.To, p.HostPort))
+		return []mapping{{host, syscall.IPPROTO_TCP, to, optional}, {host, syscall.IPPROTO_UDP, to, true}}
+	}
+	wider := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	if b.AllAddresses {
+		wider = append(wider, netip.IPv4Unspecified())
+	}
 	for _, p := range ports {
 		ip, to := cmp.Or(p.HostIP.Unmap(), netip.IPv4Unspecified()), cmp.Or(p.To, p.HostPort)
 		if !ip.Is4() {
@@ -185,15 +203,22 @@ func checkPorts(ports []PortMap) ([]mapping, error) {
 		if min(p.HostPort, to) < 1 || max(p.HostPort, to) > 65535 {
 			return nil, fmt.Errorf("cannot map port %d to %d: ports go from 1 to 65535", p.HostPort, to)
 		}
-		m := mapping{netip.AddrPortFrom(ip, uint16(p.HostPort)), uint16(to)}
-		if slices.ContainsFunc(mappings, func(other mapping) bool { return collide(m.host, other.host) }) {
+		own := both(ip, p, false)
+		if slices.ContainsFunc(mappings, func(other mapping) bool { return b.collide(own[0].host, other.host) }) {
 			return nil, fmt.Errorf("host port %d is mapped twice", p.HostPort)
 		}
-		mappings = append(mappings, m)
+		mappings = append(mappings, own...)
+		for _, other := range wider {
+			if p.Widen && other != ip && !slices.Contains(b.Reserved, other) {
+				widened = append(widened, both(other, p, true)...)
+			}
+		}
 	}
-	return mappings, nil
+	return append(mappings, widened...), nil
 }
 
-func collide(a, b netip.AddrPort) bool {
-	return a.Port() == b.Port() && (a.Addr() == b.Addr() || a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
+// collide reports whether a packet could be for both.
+func (b *Bridge) collide(x, y netip.AddrPort) bool {
+	covers := func(all, one netip.Addr) bool { return all.IsUnspecified() && !slices.Contains(b.Reserved, one) }
+	return x.Port() == y.Port() && (x.Addr() == y.Addr() || covers(x.Addr(), y.Addr()) || covers(y.Addr(), x.Addr()))
 }

@@ -34,9 +34,7 @@ func (b *Bridge) setup(o owner, ports []mapping) (netip.Addr, error) {
 	}
 	_, existed := links.attached[o]
 	address, err := b.attach(o, ports, links)
-	if err == nil {
-		b.mapped[o] = ports
-	} else if !existed {
+	if err != nil && !existed {
 		err = errors.Join(err, b.detach(o))
 	}
 	return address, err
@@ -57,9 +55,10 @@ func (b *Bridge) attach(o owner, ports []mapping, links *links) (netip.Addr, err
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("connect the namespace: %w", err)
 	}
-	if err := b.setupFirewall(o, address, ports, links); err != nil {
+	if ports, err = b.setupFirewall(o, address, ports, links); err != nil {
 		return netip.Addr{}, fmt.Errorf("set firewall rules: %w", err)
 	}
+	b.mapped[o] = ports
 	// Enable this only now that the rule that protects the host's loopback is in place.
 	if slices.ContainsFunc(ports, func(m mapping) bool { return m.host.Addr().IsLoopback() || m.host.Addr().IsUnspecified() }) {
 		if err := set("ipv4/conf/"+b.Name+"/route_localnet", true); err != nil {

@@ -199,17 +199,17 @@ func TestASteadyUDPClientFollowsItsPort(t *testing.T) {
 	r := newRig(t)
 	b := r.node(Config{NodeID: "node"})
 	r.start(b, "keeps-the-bridge")
-	r.serve(r.host, hostIP+":5300", "host")
 	client, err := Dial(t.Context(), r.neighbour, "udp", hostIP+":5300")
 	r.must(err)
 	defer client.Close()
 	hears := func(name string) {
 		testenv.Eventually(t, "an answer from "+name, func() bool { return strings.HasPrefix(exchange(client, attemptTime), name) })
 	}
-	hears("host")
+	exchange(client, attemptTime) // This starts a flow that leads to the host.
 	r.start(b, "dns", port(hostIP, 5300))
 	hears("dns")
 	r.must(b.Teardown("dns"))
+	r.serve(r.host, hostIP+":5300", "host")
 	hears("host")
 }
 

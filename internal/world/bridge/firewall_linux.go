@@ -9,6 +9,8 @@ import (
 	"github.com/google/nftables"
 	nfnetlink "github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/sys/sock"
 )
 
 // firewall is one transaction on a bridge's nftables table.
@@ -57,10 +59,10 @@ func (f *firewall) rules(chain *nftables.Chain) ([]*nftables.Rule, error) {
 	return f.GetRules(chain.Table, chain)
 }
 
-// setupFirewall makes the bridge's rules if they are missing, and maps o's ports.
-func (b *Bridge) setupFirewall(o owner, address netip.Addr, ports []mapping, l *links) error {
+// setupFirewall makes the bridge's rules if they are missing, and maps o's ports. It returns those that it has mapped.
+func (b *Bridge) setupFirewall(o owner, address netip.Addr, ports []mapping, l *links) (mapped []mapping, err error) {
 	alone, intact := len(l.attached) == 1, false
-	err := b.editFirewall(func(f *firewall) (err error) {
+	err = b.editFirewall(func(f *firewall) (err error) {
 		if intact, err = b.hasBaseRules(f); err != nil {
 			return err
 		}
@@ -68,32 +70,38 @@ func (b *Bridge) setupFirewall(o owner, address netip.Addr, ports []mapping, l *
 		if alone || !intact {
 			b.writeBaseRules(f)
 		}
-		others, err := f.keepPorts(func(holder owner) bool { return holder != o && l.attached[holder].Link != nil })
+		existing, err := f.keepPorts(func(holder owner) bool { return holder != o && l.attached[holder].Link != nil })
 		if err != nil {
 			return err
 		}
 		for _, m := range ports {
-			for host, holder := range others {
-				if collide(host, m.host) {
-					return fmt.Errorf("host port %s is mapped to %s (allocation@node); stop that allocation, or use another port", host, holder)
+			had := existing[m.heldBy(o)] || slices.Contains(b.mapped[o], m)
+			var rival portRule
+			for rule := range existing {
+				if rule.holder != o && l.attached[rule.holder].Link != nil && b.collide(rule.host, m.host) {
+					rival = rule
 				}
 			}
-			f.mapPort(o, m.host, netip.AddrPortFrom(address, m.to))
+			switch {
+			case rival.holder != "" && !m.optional:
+				return fmt.Errorf("host port %s is mapped to %s (allocation@node); stop that allocation, or use another port", rival.host, rival.holder)
+			case rival.holder == "" && (!m.optional || had || !m.inUse()):
+				b.mapPort(f, o, m, address)
+				mapped = append(mapped, m)
+			}
 		}
 		return b.syncIptables(f, true)
 	})
+	if err == nil {
+		err = b.syncLegacyIptables(true)
+	}
+	if err == nil && !intact {
+		err = deleteFlowsWithoutNAT(b.Subnet)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := b.syncLegacyIptables(true); err != nil {
-		return err
-	}
-	if !intact {
-		if err := deleteFlowsWithoutNAT(b.Subnet); err != nil {
-			return err
-		}
-	}
-	return deleteFlowsTo(ports, address)
+	return mapped, b.deleteFlowsTo(mapped, address)
 }
 
 // unmapPorts removes the rules of every allocation that is no longer attached.
@@ -178,35 +186,52 @@ func (b *Bridge) baseChains(f *firewall) (chains []baseChain) {
 	return chains
 }
 
-// mappedProtocols each have a rule for every mapping.
-var mappedProtocols = []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP}
-
-func portComment(o owner, host netip.AddrPort) string { return fmt.Sprint(o, " ", host) }
-
-func (f *firewall) mapPort(o owner, host, to netip.AddrPort) {
-	var toHost clause
-	if !host.Addr().IsUnspecified() {
-		toHost = address(destination, is, netip.PrefixFrom(host.Addr(), 32))
-	}
-	for _, protocol := range mappedProtocols {
-		f.AddRule(newRule(f.ports, portComment(o, host), toHost, toPort(protocol, host.Port()), redirect(to)))
-	}
+// portRule identifies a rule of the ports chain.
+type portRule struct {
+	holder   owner
+	host     netip.AddrPort
+	protocol byte
 }
 
-// keepPorts deletes the mappings of all but the chosen owners, and returns the rest.
-func (f *firewall) keepPorts(keep func(owner) bool) (map[netip.AddrPort]owner, error) {
+func (m mapping) heldBy(o owner) portRule { return portRule{o, m.host, m.protocol} }
+
+// inUse reports whether a program of the host has the port, whose traffic the mapping would take.
+func (m mapping) inUse() bool {
+	return sock.InUse(map[byte]string{unix.IPPROTO_TCP: "tcp4", unix.IPPROTO_UDP: "udp4"}[m.protocol], m.host.String())
+}
+
+func (b *Bridge) mapPort(f *firewall, o owner, m mapping, to netip.Addr) {
+	toHost := address(destination, is, netip.PrefixFrom(m.host.Addr(), 32))
+	if m.host.Addr().IsUnspecified() {
+		toHost = nil
+		for _, reserved := range b.Reserved {
+			toHost = append(toHost, address(destination, isNot, netip.PrefixFrom(reserved, 32))...)
+		}
+	}
+	f.AddRule(newRule(f.ports, fmt.Sprint(o, " ", m.host), toHost, toPort(m.protocol, m.host.Port()), redirect(netip.AddrPortFrom(to, m.to))))
+}
+
+// keepPorts deletes the mappings of all but the chosen owners. It returns all that there were.
+func (f *firewall) keepPorts(keep func(owner) bool) (map[portRule]bool, error) {
 	rules, err := f.rules(f.ports)
 	if err != nil {
 		return nil, err
 	}
-	kept := map[netip.AddrPort]owner{}
+	found := map[portRule]bool{}
 	for _, rule := range rules {
-		holder, port, _ := strings.Cut(commentOf(rule), " ")
-		if host, err := netip.ParseAddrPort(port); err == nil && keep(owner(holder)) {
-			kept[host] = owner(holder)
-		} else if err := f.DelRule(rule); err != nil {
+		id := readPortRule(rule)
+		if found[id] = true; id.host.IsValid() && keep(id.holder) {
+			continue
+		}
+		if err := f.DelRule(rule); err != nil {
 			return nil, err
 		}
 	}
-	return kept, nil
+	return found, nil
+}
+
+func readPortRule(rule *nftables.Rule) portRule {
+	holder, port, _ := strings.Cut(commentOf(rule), " ")
+	host, _ := netip.ParseAddrPort(port) // It stays invalid for a rule that is not Troupe's.
+	return portRule{owner(holder), host, protocolOf(rule)}
 }

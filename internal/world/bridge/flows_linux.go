@@ -14,7 +14,7 @@ import (
 // target, the entries that lead to the old one must be deleted.
 
 // deleteFlowsTo deletes UDP flows to these ports that do not lead to address.
-func deleteFlowsTo(ports []mapping, address netip.Addr) error {
+func (b *Bridge) deleteFlowsTo(ports []mapping, address netip.Addr) error {
 	if len(ports) == 0 {
 		return nil
 	}
@@ -27,7 +27,7 @@ func deleteFlowsTo(ports []mapping, address netip.Addr) error {
 		answering := netip.AddrPortFrom(fromIP(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
 		return flow.Forward.Protocol == unix.IPPROTO_UDP &&
 			slices.ContainsFunc(ports, func(m mapping) bool {
-				return collide(m.host, asked) && answering != netip.AddrPortFrom(address, m.to)
+				return m.protocol == unix.IPPROTO_UDP && b.collide(m.host, asked) && answering != netip.AddrPortFrom(address, m.to)
 			}) &&
 			(asked.Addr().IsLoopback() || slices.ContainsFunc(local, func(a netlink.Addr) bool { return fromIP(a.IP) == asked.Addr() }))
 	})

@@ -91,6 +91,16 @@ func toPort(protocol byte, port uint16) clause {
 	}
 }
 
+// protocolOf returns the protocol in a rule's toPort clause, which is its only comparison of one byte.
+func protocolOf(rule *nftables.Rule) byte {
+	for _, e := range rule.Exprs {
+		if comparison, ok := e.(*expr.Cmp); ok && len(comparison.Data) == 1 {
+			return comparison.Data[0]
+		}
+	}
+	return 0
+}
+
 func flowHas(key expr.CtKey, anyOf uint32) clause {
 	return clause{
 		&expr.Ct{Key: key, Register: 1},

@@ -174,12 +174,12 @@ func (b *Bridge) checkFirewall() (intact map[owner]bool, err error) {
 			if forwarding, err := readForwarding(f); err != nil || !forwarding.isRight() {
 				return cmp.Or(err, errForwarding)
 			}
-			found := map[string]int{} // by comment
+			found := map[portRule]bool{}
 			for _, rule := range rules {
-				found[commentOf(rule)]++
+				found[readPortRule(rule)] = true
 			}
 			for o, ports := range b.mapped {
-				intact[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return found[portComment(o, m.host)] < len(mappedProtocols) })
+				intact[o] = !slices.ContainsFunc(ports, func(m mapping) bool { return !found[m.heldBy(o)] })
 			}
 			return nil
 		})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -89,12 +88,7 @@ func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 	if err := bridge.Available(); err != nil {
 		return "", driver.Fatal(err)
 	}
-	var ports []bridge.PortMap
-	for _, port := range e.Ports {
-		ip, _ := netip.ParseAddr(port.IP) // Empty means all of the host's addresses.
-		ports = append(ports, bridge.PortMap{HostIP: ip, HostPort: port.Port, To: port.To})
-	}
-	ip, err := w.bridge.Setup(string(e.Alloc), ports)
+	ip, err := w.bridge.Setup(string(e.Alloc), portMaps(e))
 	if err != nil {
 		return "", err
 	}

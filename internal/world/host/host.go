@@ -60,6 +60,8 @@ type Config struct {
 	// BridgeName and BridgeSubnet default to those of package bridge.
 	BridgeName   string
 	BridgeSubnet netip.Prefix
+	// BridgeAllAddresses maps ports on all of the host's addresses.
+	BridgeAllAddresses bool
 
 	// Now is the wall clock of schedules. The default is time.Now.
 	Now func() time.Time
@@ -102,7 +104,10 @@ func New(config Config) (*World, error) {
 	w.node.Store(&w.config.Node)
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
 	var err error
-	w.bridge, err = bridge.New(bridge.Config{NodeID: config.Node.ID, Dir: filepath.Join(config.Dir, "netns"), Name: config.BridgeName, Subnet: config.BridgeSubnet})
+	w.bridge, err = bridge.New(bridge.Config{
+		NodeID: config.Node.ID, Dir: filepath.Join(config.Dir, "netns"), Name: config.BridgeName, Subnet: config.BridgeSubnet,
+		AllAddresses: config.BridgeAllAddresses, Reserved: reservedAddresses(config.Node),
+	})
 	return w, err
 }
 

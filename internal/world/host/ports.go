@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -27,7 +30,8 @@ type claims struct {
 
 type claim struct {
 	users       []portUser
-	reservation *os.File // nil, which is safe to close, if an adopted port was reserved by someone else
+	udpHeld     map[string]bool // the addresses on which another program had the UDP port
+	reservation *os.File        // nil, which is safe to close, if an adopted port was reserved by someone else
 }
 
 type portUser struct {
@@ -46,7 +50,7 @@ func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 	defer c.mu.Unlock()
 	defer c.dropUnused()
 	for _, port := range e.Ports {
-		err := c.checkFree(e.Alloc, port, e.Adopt)
+		err := c.checkFree(e, port)
 		switch {
 		case err == nil || e.Adopt:
 		case errors.Is(err, syscall.EADDRINUSE):
@@ -69,49 +73,75 @@ func (c *claims) claim(e effect.ClaimPorts) (taken []int, err error) {
 	return nil, nil
 }
 
-// checkFree reserves a port, and checks that alloc can use it.
-func (c *claims) checkFree(alloc messages.AllocID, port messages.HostPort, adopt bool) (err error) {
-	held := c.held[port.Port]
+// checkFree reserves a port, and checks that the allocation can use it.
+func (c *claims) checkFree(e effect.ClaimPorts, port messages.HostPort) (err error) {
+	alloc, held := e.Alloc, c.held[port.Port]
 	if held == nil {
-		held = &claim{}
+		held = &claim{udpHeld: map[string]bool{}}
 		c.held[port.Port] = held
 		if held.reservation, err = reserve(port.Port); err != nil {
 			return err
 		}
 	}
-	if adopt || slices.Contains(held.users, portUser{alloc, port.IP}) {
+	if e.Adopt || slices.Contains(held.users, portUser{alloc, port.IP}) {
 		return nil
 	}
 	if slices.ContainsFunc(held.users, func(u portUser) bool { return u.alloc != alloc && overlaps(u.ip, port.IP) }) {
 		return syscall.EADDRINUSE
 	}
 	// The task may be allowed to bind a port that the agent may not.
-	if err := probe(port); !errors.Is(err, syscall.EACCES) {
+	if err := held.probe(port, slices.Contains(e.Fixed, port.Port)); !errors.Is(err, syscall.EACCES) {
 		return err
 	}
 	return nil
 }
 
-// probe binds the port for a moment. It blocks forks meanwhile, because a child
-// would keep the socket open until it has executed its program.
-func probe(port messages.HostPort) error {
+// probe binds the port for a moment. A job does not say which protocol it uses, so a port that Troupe
+// picks must be free for both. One that the job names need only be free for TCP.
+func (c *claim) probe(port messages.HostPort, fixed bool) error {
 	if port.IP != "" && net.ParseIP(port.IP) == nil {
 		return driver.Fatal(fmt.Errorf("%q is not an IP address", port.IP))
 	}
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var config net.ListenConfig
 	address := net.JoinHostPort(port.IP, strconv.Itoa(port.Port))
-	tcp, err := config.Listen(context.Background(), "tcp", address)
-	if err != nil {
+	if err := sock.Probe("tcp", address); err != nil {
 		return err
 	}
-	tcp.Close()
-	udp, err := config.ListenPacket(context.Background(), "udp", address)
-	if err != nil {
-		return err
+	if c.udpHeld[port.IP] = sock.InUse("udp", address); c.udpHeld[port.IP] && !fixed {
+		return syscall.EADDRINUSE
 	}
-	return udp.Close()
+	return nil
+}
+
+// warnings tells of the ports that an allocation has for TCP alone.
+func (c *claims) warnings(alloc messages.AllocID) (texts []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for port, held := range c.held {
+		if slices.ContainsFunc(held.users, func(u portUser) bool { return u.alloc == alloc && held.udpHeld[u.ip] }) {
+			texts = append(texts, fmt.Sprintf("another program held UDP port %d when the allocation began, so only TCP on that port is the task's", port))
+		}
+	}
+	slices.Sort(texts)
+	return texts
+}
+
+// portMaps says which ports a bridge maps.
+func portMaps(e effect.PrepareAlloc) (ports []bridge.PortMap) {
+	for _, port := range e.Ports {
+		ip, _ := netip.ParseAddr(port.IP) // Empty means all of the host's addresses.
+		ports = append(ports, bridge.PortMap{HostIP: ip, HostPort: port.Port, To: port.To, Widen: !slices.Contains(e.Pinned, port)})
+	}
+	return ports
+}
+
+// reservedAddresses are those of the host networks, which a bridge leaves to the ports that name them.
+func reservedAddresses(node messages.Node) (addresses []netip.Addr) {
+	for _, text := range node.HostNetworks {
+		if ip, _ := netip.ParseAddr(text); ip.Is4() && !ip.IsUnspecified() {
+			addresses = append(addresses, ip)
+		}
+	}
+	return addresses
 }
 
 func (c *claims) removeUser(alloc messages.AllocID) {

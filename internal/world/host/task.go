@@ -158,7 +158,7 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 		}
 		task.Mounts = append(task.Mounts, driver.Mount(mount))
 	}
-	return task, env.warnings, nil
+	return task, append(env.warnings, w.ports.warnings(ref.Alloc)...), nil
 }
 
 func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, spec envSpec, logs messages.Logs) (keeper.Pipes, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/fingerprint"
+	"github.com/troupe/troupe/internal/sys/sock"
 )
 
 const (
@@ -201,6 +202,9 @@ func (s *containerSpec) publish(ports []driver.Port, c taskConfig) error {
 			return fmt.Errorf("the container cannot publish %q: %w", label, err)
 		}
 		for _, protocol := range []string{"tcp", "udp"} {
+			if protocol == "udp" && sock.InUse(protocol, net.JoinHostPort(ports[i].HostIP, binding.HostPort)) {
+				continue // The engine would refuse to start the container.
+			}
 			inside, err := network.ParsePort(fmt.Sprintf("%d/%s", cmp.Or(c.PortMap[label], ports[i].To), protocol))
 			if err != nil {
 				return fmt.Errorf("the container cannot publish %q: %w", label, err)
