@@ -59,6 +59,9 @@ type Config struct {
 	HostVolumes map[string]HostVolume
 	// Bridge is the network that allocations in bridge mode join.
 	Bridge BridgeConfig
+	// AllowLinkLocal lets artifacts and checks reach link-local addresses and the clouds'
+	// metadata services, which hand out the machine's credentials. [network.allow_link_local]
+	AllowLinkLocal bool
 
 	// Consul is contacted only once a job needs it.
 	Consul ConsulConfig
@@ -253,4 +256,7 @@ type ArtifactConfig struct {
 	MaxFiles int
 	// Timeout bounds one attempt. The default is 30 minutes. [artifact.timeout]
 	Timeout time.Duration
+	// AllowGitIdentity lets every job's git artifacts use the logins, SSH keys and git
+	// settings of the node's user. [artifact.allow_git_identity]
+	AllowGitIdentity bool
 }

@@ -5,6 +5,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/jobspec"
@@ -16,6 +17,7 @@ func (c *Config) consents() driverconfig.Consents {
 	return driverconfig.Consents{
 		Flags: map[string]bool{
 			"template.allow_host_source":   c.Templates.AllowHostSource,
+			linklocal.Consent:              c.AllowLinkLocal,
 			"raw_exec.enabled":             !c.DisableRawExec,
 			"exec.allow_root":              c.Exec.AllowRoot,
 			"exec.allow_host_namespaces":   c.Exec.AllowHostNamespaces,
@@ -96,11 +98,21 @@ func (j *jobCheck) group(group *messages.Group) {
 			j.refuse("volume %q would write to %q, which host_volume in the node's config makes read-only; set read_only = true in the job", volume.Name, volume.Source)
 		}
 	}
+	for _, service := range group.Services {
+		j.reach(service.CheckedAddress())
+	}
 	for _, port := range group.Network.Ports {
 		name := port.HostNetwork
 		if _, ok := j.node.HostNetworks[name]; !ok && name != "" && name != "default" && !strings.Contains(name, "${") {
 			j.refuse("port %q needs the host network %q, and this node has %s; add a host_network to the node's config", port.Label, name, listed(j.node.HostNetworks))
 		}
+	}
+}
+
+// reach refuses a link-local host. One that is known only later is refused when it is used.
+func (j *jobCheck) reach(host string) {
+	if linklocal.Is(host) {
+		j.require(driverconfig.Need{Consent: linklocal.Consent, What: "reaching " + host, Reason: "it may hand out the machine's credentials"})
 	}
 }
 
@@ -120,6 +132,12 @@ func (j *jobCheck) task(task *messages.Task) {
 		if path.IsAbs(template.Source) {
 			j.require(driverconfig.Need{Consent: "template.allow_host_source", What: "reading " + template.Source, Reason: "the file is the host's"})
 		}
+	}
+	for _, service := range task.Services {
+		j.reach(service.CheckedAddress())
+	}
+	for _, artifact := range task.Artifacts {
+		j.reach(linklocal.InURL(artifact.Source))
 	}
 	// An embedder's driver has validated its own config.
 	if builtin, ok := drivers.Lookup(task.Driver); ok && c.Drivers[task.Driver] == nil {

@@ -121,6 +121,7 @@ var needsSetting = map[string]string{
 	"docker.allow_volume_drivers":  task("docker", image+`volume_driver = "nfs"`, ""),
 	"docker.allow_log_drivers":     task("docker", image+`logging { type = "awslogs" }`, ""),
 	"template.allow_host_source":   task("exec", command, "template {\nsource = \"/srv/a\"\ndestination = \"local/a\"\n}"),
+	"network.allow_link_local":     task("exec", command, `artifact { source = "http://169.254.0.1:99999/a" }`), // There is no such port, so nothing can be sent.
 	"vault.address":                task("exec", command, `vault { policies = ["p"] }`),
 	"host_volume":                  "volume \"v\" {\ntype = \"host\"\nsource = \"data\"\n}\n" + task("exec", command, ""),
 	"host_network":                 "network {\nport \"p\" { host_network = \"lan\" }\n}\n" + task("exec", command, ""),
@@ -132,7 +133,8 @@ var strictConfig = troupe.Config{DisableRawExec: true, Docker: troupe.DockerConf
 // laxConfig has all of them.
 func laxConfig(t *testing.T) troupe.Config {
 	return troupe.Config{
-		HostVolumes: map[string]troupe.HostVolume{"data": {Path: t.TempDir()}}, HostNetworks: map[string]string{"lan": "127.0.0.1"},
+		AllowLinkLocal: true,
+		HostVolumes:    map[string]troupe.HostVolume{"data": {Path: t.TempDir()}}, HostNetworks: map[string]string{"lan": "127.0.0.1"},
 		Vault: troupe.VaultConfig{Address: fmt.Sprintf("http://127.0.0.1:%d", testenv.FreePort(t))}, Templates: troupe.TemplateConfig{AllowHostSource: true},
 		Exec: troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"docker"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 		Docker: troupe.DockerConfig{

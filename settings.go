@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
@@ -51,7 +52,8 @@ func (c *Config) live() live.Config {
 		},
 		Host: host.Config{
 			HostEnv: c.TaskEnv, BridgeName: c.Bridge.Name, BridgeSubnet: subnet, BridgeAllAddresses: c.Bridge.AllAddresses,
-			Artifacts: artifact.Config{MaxSize: c.Artifacts.MaxSize, MaxFiles: c.Artifacts.MaxFiles, Timeout: c.Artifacts.Timeout},
+			Artifacts: artifact.Config{MaxSize: c.Artifacts.MaxSize, MaxFiles: c.Artifacts.MaxFiles, Timeout: c.Artifacts.Timeout, AllowGitIdentity: c.Artifacts.AllowGitIdentity},
+			LinkLocal: linklocal.Guard{Allow: c.AllowLinkLocal},
 		},
 	}
 }

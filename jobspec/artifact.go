@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -29,6 +30,7 @@ func compileArtifacts(parent site, task *api.Task) []messages.Artifact {
 		if getter := getterOf(spec.Source); !slices.Contains([]string{"", "http", "https", "git"}, getter) {
 			at.key("source").errorf("artifacts from %.20s sources are not supported; use http, https or git", getter)
 		}
+		warnOfLinkLocal(at.key("source"), linklocal.InURL(spec.Source))
 		if checksum := spec.Options["checksum"]; checksum != "" && !unresolved(checksum) && !isChecksum(checksum) {
 			at.key("options").key("checksum").errorf("checksum must be md5:, sha1:, sha256: or sha512: and a whole digest in hex, or file: and a URL")
 		}
@@ -38,6 +40,13 @@ func compileArtifacts(parent site, task *api.Task) []messages.Artifact {
 		list = append(list, spec)
 	}
 	return list
+}
+
+// warnOfLinkLocal warns if the node would need a consent to reach a host.
+func warnOfLinkLocal(at site, host string) {
+	if linklocal.Is(host) {
+		at.needsConsent(linklocal.Consent, "reaching "+host+" needs the operator's consent: "+linklocal.Consent+" in the agent's config")
+	}
 }
 
 // artifactDefaults names a single file after its source, but without the query, which may hold a credential.

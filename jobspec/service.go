@@ -73,6 +73,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 	for i := range s.Checks {
 		spec.Checks = append(spec.Checks, g.check(at.item("check", i), &s.Checks[i], s, task))
 	}
+	warnOfLinkLocal(at.key("address"), spec.CheckedAddress())
 	switch connect := at.key("connect"); {
 	case s.Connect == nil:
 	case task != nil:

@@ -1,6 +1,9 @@
 package messages
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Service advertises a port of a group or of a task.
 type Service struct {
@@ -30,6 +33,14 @@ const (
 	ConsulProvider  Provider = "consul"
 	BuiltinProvider Provider = "nomad"
 )
+
+// CheckedAddress returns the service's own address if a check connects to it, and else "".
+func (s *Service) CheckedAddress() string {
+	if slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Type != ScriptCheck && c.AddressMode == "" }) {
+		return s.Address
+	}
+	return ""
+}
 
 // AddressMode chooses which address and port are advertised or checked.
 type AddressMode string

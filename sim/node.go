@@ -76,7 +76,7 @@ var permissive = troupe.Config{
 		AllowPrivileged: true, AllowCaps: []string{"all"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
 		AllowVolumeDrivers: []string{"*"}, AllowLogDrivers: []string{"*"},
 	},
-	KeepFor: time.Hour, KeepAllocs: 5,
+	AllowLinkLocal: true, KeepFor: time.Hour, KeepAllocs: 5,
 }
 
 // attach applies the config to the simulated machine, and returns a node that runs on b.

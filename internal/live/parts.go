@@ -44,7 +44,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 	if err := n.makeHost(h); err != nil {
 		return nil, err
 	}
-	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host})
+	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, LinkLocal: h.LinkLocal})
 
 	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	t := c.Templates

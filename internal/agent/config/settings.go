@@ -44,6 +44,7 @@ func (c *Config) settings() []setting {
 		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", defaultDoc: "`troupe0`"},
 		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "The bridge's IPv4 subnet.", defaultDoc: "`172.26.64.0/20`"},
 		{key: "bridge.all_addresses", value: boolean(&n.Bridge.AllAddresses), doc: "Map a bridge network's ports on every IPv4 address of the host, as Nomad does, and not only on the node's and `127.0.0.1`."},
+		{key: "network.allow_link_local", value: boolean(&n.AllowLinkLocal), doc: "Let artifacts and checks reach link-local addresses and the clouds' metadata services."},
 
 		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need the token in `DIR/token`.", defaultDoc: "off"},
 		{key: "http.cert_file", value: path(&c.HTTP.CertFile), flag: "http-cert FILE", doc: "The PEM certificate with which the TCP address serves TLS. It is read again for each connection."},
@@ -109,6 +110,7 @@ func (c *Config) settings() []setting {
 		{key: "artifact.max_size", value: size(&n.Artifacts.MaxSize), doc: "The maximum size of one artifact, as downloaded and as unpacked.", defaultDoc: "`10GiB`"},
 		{key: "artifact.max_files", value: number(&n.Artifacts.MaxFiles, math.MaxInt32), doc: "The maximum number of files in an archive.", defaultDoc: "100000"},
 		{key: "artifact.timeout", value: duration(&n.Artifacts.Timeout), doc: "How long one attempt may take.", defaultDoc: "`30m`"},
+		{key: "artifact.allow_git_identity", value: boolean(&n.Artifacts.AllowGitIdentity), doc: "Let every job's git artifacts use the `.netrc`, credential helpers, SSH keys and git settings of the agent's user."},
 	}
 }
 

@@ -39,7 +39,7 @@ var layers = map[string]string{
 	"internal/live":           "actors driver internal/world internal/engine internal/state internal/sys internal/job",
 	"internal/sim":            "actors internal/engine internal/world/drivers",
 
-	"jobspec": "internal/job internal/text internal/world/drivers internal/world/template/renderer",
+	"jobspec": "internal/job internal/text internal/sys/linklocal internal/world/drivers internal/world/template/renderer",
 	".":       "actors/job/scheduler driver jobspec internal/live internal/world internal/engine internal/state internal/sys internal/job",
 	"sim":     ". actors jobspec internal/sim internal/engine internal/state",
 

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -33,6 +34,11 @@ type Config struct {
 	MaxFiles int
 	// Timeout bounds one attempt. The default is 30 minutes.
 	Timeout time.Duration
+
+	// AllowGitIdentity lets git use the logins, keys and settings of the agent's user.
+	AllowGitIdentity bool
+	// LinkLocal guards every connection.
+	LinkLocal linklocal.Guard
 }
 
 // permanentf returns an error that retrying cannot fix.

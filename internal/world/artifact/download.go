@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/wait"
 )
 
@@ -30,7 +30,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	transport := &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		DialContext:         c.LinkLocal.DialContext,
 		TLSClientConfig:     &tls.Config{InsecureSkipVerify: from.insecure},
 		TLSHandshakeTimeout: 30 * time.Second,
 		DisableKeepAlives:   true,
@@ -46,7 +46,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		DisableSymlinks: true,
 	}
 	if from.git {
-		client.Getters = append([]getter.Getter{gitGetter{new(getter.GitGetter), filepath.Dir(staged)}}, client.Getters...)
+		client.Getters = append([]getter.Getter{gitGetter{new(getter.GitGetter), c, filepath.Dir(staged)}}, client.Getters...)
 		go c.watchSize(ctx, filepath.Dir(staged), abort)
 	}
 	err := c.get(ctx, &client, from, mode, staged)
@@ -59,7 +59,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		return c.tooMany()
 	case errors.As(err, new(*http.MaxBytesError)), strings.Contains(err.Error(), "larger than limit"):
 		return c.tooLarge()
-	case strings.Contains(err.Error(), "contains '..'"):
+	case strings.Contains(err.Error(), "contains '..'"), strings.Contains(err.Error(), linklocal.Consent):
 		return driver.Fatal(err)
 	}
 	return err

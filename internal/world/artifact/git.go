@@ -11,18 +11,22 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	getter "github.com/hashicorp/go-getter/v2"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // gitGetter runs git itself, because go-getter would give git the whole environment and
 // put the login on its command line. It validates each request, because a checksum file
 // may name a repository too.
 type gitGetter struct {
-	*getter.GitGetter        // only for its detection of repository addresses
+	*getter.GitGetter // only for its detection of repository addresses
+	config            Config
 	scratch           string // a private directory whose size is watched
 }
 
@@ -67,14 +71,26 @@ func (g gitGetter) Get(ctx context.Context, r *getter.Request) error {
 		return err
 	}
 	from.RawQuery = ""
-	git := newGit()
+	home, err := os.MkdirTemp(g.scratch, "home")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(home)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	git, err := g.config.newGit(ctx, home)
+	if err != nil {
+		return err
+	}
+	if err := git.admit(ctx, &from); err != nil {
+		return err
+	}
 	address, err := git.extractLogin(from)
 	if err != nil {
 		return err
 	}
 	if len(options.sshKey) > 0 {
-		file := filepath.Join(g.scratch, "sshkey")
-		defer os.Remove(file)
+		file := filepath.Join(home, "sshkey")
 		if err := os.WriteFile(file, options.sshKey, 0o600); err != nil {
 			return err
 		}
@@ -107,7 +123,67 @@ func (g *git) clone(ctx context.Context, address, dir string, o gitOptions) erro
 			return err
 		}
 	}
-	return g.run(ctx, dir, slices.Concat([]string{"submodule", "--quiet", "update", "--init", "--recursive"}, o.depth)...)
+	g.env = append(g.env, serverProtocols)
+	return g.cloneSubmodules(ctx, dir, o.depth)
+}
+
+// cloneSubmodules goes down one level at a time, so that each address is admitted before git uses it.
+func (g *git) cloneSubmodules(ctx context.Context, dir string, depth []string) error {
+	if _, err := os.Lstat(filepath.Join(dir, ".gitmodules")); err != nil {
+		return allocdir.IgnoreNotExist(err)
+	}
+	if err := g.run(ctx, dir, "submodule", "--quiet", "init"); err != nil {
+		return err
+	}
+	addresses, err := g.settings(ctx, dir, `^submodule\..*\.url$`)
+	if err != nil {
+		return err
+	}
+	for _, address := range addresses {
+		if m := submoduleSCPForm.FindStringSubmatch(address.value); m != nil {
+			address.value = "ssh://" + m[1]
+		}
+		u, err := url.Parse(address.value)
+		if err != nil || !isRemote(u) {
+			return permanentf("%s is not the http, https, ssh or git address of a server", address.key)
+		}
+		if err := g.admit(ctx, u); err != nil {
+			return err
+		}
+	}
+	if err := g.run(ctx, dir, slices.Concat([]string{"submodule", "--quiet", "update"}, depth)...); err != nil {
+		return err
+	}
+	listing, err := g.output(ctx, dir, "submodule", "--quiet", "foreach", `printf '%s\0' "$sm_path"`)
+	for _, inner := range splitAtNUL(listing) {
+		if err == nil {
+			err = g.cloneSubmodules(ctx, filepath.Join(dir, inner), depth)
+		}
+	}
+	return err
+}
+
+var (
+	submoduleSCPForm = regexp.MustCompile(`^(?:[\w.+-]+@)?([\w.-]+):(?:[^:/]|/[^/])`)
+	plainHost        = regexp.MustCompile(`^\w[\w.-]*$|^[[:xdigit:]:.]+(%\w+)?$`)
+)
+
+// admit checks a server that git reaches without the gate, and prepares ssh for it.
+func (g *git) admit(ctx context.Context, server *url.URL) error {
+	if server.Scheme == "http" || server.Scheme == "https" {
+		return nil
+	}
+	// git decodes an address before it splits it, and takes the host from any brackets that follow an @.
+	text, _ := url.PathUnescape(server.String())
+	host := server.Hostname()
+	if !plainHost.MatchString(host) || strings.ContainsAny(server.User.Username(), "/[]") || strings.Contains(strings.Replace(text, "["+host+"]", "", 1), "@[") ||
+		server.RawQuery != "" || server.Fragment != "" {
+		return permanentf("%q does not name a server plainly", server.Redacted())
+	}
+	if err := g.guard.Check(ctx, host); err != nil || server.Scheme != "ssh" || g.sshConfig == "" {
+		return err
+	}
+	return g.copyHostKeySettings(ctx, host)
 }
 
 // GetFile replaces go-getter's, which follows a link in the repository to any file of the host.

@@ -34,7 +34,7 @@ func newGitRig(t *testing.T) *gitRig {
 		git init -q -b main app; cd app; echo one >v; commit; git tag v1; git branch old
 		git -c protocol.file.allow=always submodule -q add ../lib lib; echo two >v; commit`)
 	r.backend = &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + r.dir, "GIT_HTTP_EXPORT_ALL=1"}}
-	r.program("git", fmt.Sprintf(`echo "$@" >>"$HOME/commands"; env >>"$HOME/env"; exec %q "$@"`, git))
+	r.program("git", fmt.Sprintf(`echo "$@" >>%[1]q/commands; env >>%[1]q/env; exec %q "$@"`, r.dir, git))
 	t.Setenv("PATH", r.dir+":"+os.Getenv("PATH"))
 	t.Setenv("GIT_TRACE", filepath.Join(r.dir, "commands")) // those that git starts itself
 	return r
@@ -89,10 +89,11 @@ func (r *gitRig) nowhereIn(dir, text string) {
 
 func TestGitGetsOnlyTheEnvironmentThatItNeeds(t *testing.T) {
 	r := newGitRig(t)
+	r.AllowGitIdentity = true
 	r.mux.Handle("/", r.backend)
 	want := map[string]bool{
 		"CONSUL_HTTP_TOKEN": false, "VAULT_TOKEN": false, "ANY_OTHER": false, "GIT_INDEX_FILE": false,
-		"SSH_AUTH_SOCK": true, "SSL_CERT_FILE": true, "NO_PROXY": true, "GIT_SSL_CAINFO": true,
+		"SSH_AUTH_SOCK": true, "SSL_CERT_FILE": true, "GIT_SSL_CAINFO": true,
 	}
 	for name := range want {
 		t.Setenv(name, filepath.Join(r.dir, "unused"))
@@ -113,6 +114,7 @@ func TestAGitLoginIsOnNoCommandLineAndInNoFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newGitRig(t)
+			r.AllowGitIdentity = true
 			r.sh("git config --global credential.helper store")
 			r.expect(messages.Artifact{Source: r.demand(login) + "/app"}, "", "")
 			r.holds("local/v", "two\n")
@@ -176,6 +178,7 @@ func TestGitOptions(t *testing.T) {
 
 func TestAnSSHKeyReachesSSHAsAPrivateFile(t *testing.T) {
 	r := newGitRig(t)
+	r.AllowGitIdentity = true
 	// The stand-in for ssh runs the server's side here.
 	r.program("ssh", `for arg; do [ "$last" = -i ] && ls -l "$arg" >"$HOME/key" && cat "$arg" >>"$HOME/key"; last=$arg; done; exec sh -c "git ${last#git-}"`)
 	t.Setenv("GIT_SSH_COMMAND", "ssh -o Operator=yes")

@@ -1,18 +1,20 @@
 package artifact
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/subprocess"
 )
 
@@ -21,28 +23,11 @@ import (
 type git struct {
 	env    []string
 	config []string // as arguments; git hands them on to submodules, and saves none
-}
 
-var (
-	// gitEnv are the agent's environment variables that git gets, besides GIT_*.
-	gitEnv = []string{
-		"PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "SSH_AUTH_SOCK",
-		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE",
-		"http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
-	}
-	// gitRepoEnv point git at another repository, so they are dropped. An agent started from a git hook inherits them.
-	gitRepoEnv = []string{
-		"GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX", "GIT_INDEX_FILE", "GIT_NAMESPACE",
-		"GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
-	}
-)
-
-func newGit() *git {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return !slices.Contains(gitEnv, name) && !strings.HasPrefix(name, "GIT_") || slices.Contains(gitRepoEnv, name)
-	})
-	return &git{env: append(env, "GIT_TERMINAL_PROMPT=0")}
+	ssh       string // the command
+	sshConfig string // the file of an ssh that lacks the agent's identity, or ""
+	guard     linklocal.Guard
+	gate      *gate // nil if the guard is off
 }
 
 // loginHelper is a credential helper. printf is built into the shell, so it has no command line.
@@ -76,15 +61,51 @@ func (g *git) extractLogin(u url.URL) (string, error) {
 	return u.String(), nil
 }
 
-// useKey adds a key to the operator's ssh command. The shell expands the path, so it needs no quoting.
+// useKey adds a key to the ssh command. The shell expands the path, so it needs no quoting.
 func (g *git) useKey(file string) {
-	g.env = append(g.env, "TROUPE_GIT_KEY="+file, "GIT_SSH_COMMAND="+cmp.Or(os.Getenv("GIT_SSH_COMMAND"), "ssh")+` -i "$TROUPE_GIT_KEY"`)
+	g.env = append(g.env, "TROUPE_GIT_KEY="+file, "GIT_SSH_COMMAND="+g.ssh+` -i "$TROUPE_GIT_KEY"`)
 }
 
 func (g *git) run(ctx context.Context, dir string, args ...string) error {
-	output := subprocess.Buffer{Last: 4 << 10} // A server can make it arbitrarily long.
+	_, err := g.output(ctx, dir, args...)
+	return err
+}
+
+// setting is an entry of git's config.
+type setting struct{ key, value string }
+
+func (s setting) isProxy() bool { return strings.HasSuffix(s.key, ".proxy") }
+
+// settings lists those whose keys match a pattern, as git sees them in dir.
+func (g *git) settings(ctx context.Context, dir, pattern string) (settings []setting, err error) {
+	listing, err := g.output(ctx, dir, "config", "--null", "--get-regexp", pattern)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 { // There are none.
+		return nil, nil
+	}
+	for _, entry := range splitAtNUL(listing) {
+		key, value, ok := strings.Cut(entry, "\n")
+		if !ok {
+			value = "true"
+		}
+		settings = append(settings, setting{key, value})
+	}
+	return settings, err
+}
+
+func splitAtNUL(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == 0 })
+}
+
+// maxGitOutput bounds a listing, whose length a repository decides.
+const maxGitOutput = 1 << 20
+
+func (g *git) output(ctx context.Context, dir string, args ...string) (string, error) {
+	listing, output := subprocess.Buffer{First: maxGitOutput}, subprocess.Buffer{Last: 4 << 10} // A server can make it arbitrarily long.
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(g.config, args)...)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, g.env, &output
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, g.env, &listing, &output
+	if dir != "" { // The data directory may lie inside a repository.
+		cmd.Env = append(slices.Clip(g.env), "GIT_CEILING_DIRECTORIES="+filepath.Dir(dir))
+	}
 	// In its own session, ssh has no terminal to prompt on, and one signal kills git's helpers too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -94,7 +115,25 @@ func (g *git) run(ctx context.Context, dir string, args ...string) error {
 		if len(text) == output.Last { // Keep whole lines, because half of a credential would not be redacted.
 			_, text, _ = strings.Cut(text, "\n")
 		}
-		return fmt.Errorf("git %s: %w: %s", args[0], err, text)
+		return "", g.explain(fmt.Errorf("git %s: %w: %s", args[0], err, text))
 	}
-	return nil
+	if len(listing.String()) >= maxGitOutput {
+		return "", permanentf("git %s prints more than %d bytes", args[0], maxGitOutput)
+	}
+	return listing.String(), nil
+}
+
+var wantsLogin = regexp.MustCompile(`could not read (Username|Password)|Permission denied \(`)
+
+// explain adds to git's error what git cannot know.
+func (g *git) explain(err error) error {
+	if g.gate != nil {
+		if cause := g.gate.failure.Swap(nil); cause != nil {
+			return fmt.Errorf("%w (%w)", err, *cause)
+		}
+	}
+	if g.sshConfig != "" && wantsLogin.MatchString(err.Error()) {
+		return fmt.Errorf("%w; give the artifact a login or an sshkey, or lend it the agent's with %s in the agent's config", err, identityConsent)
+	}
+	return err
 }

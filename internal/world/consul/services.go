@@ -35,6 +35,9 @@ func (w *World) register(ctx context.Context, e effect.RegisterService) effect.F
 	if err := checkResolved(&service, final); err != nil {
 		return w.client.fault(effect.Fatal, "%v", err)
 	}
+	if err := w.guardChecks(ctx, &service); err != nil {
+		return w.client.fault(effect.Fatal, "service %q, %v", service.Name, err)
+	}
 	setOwner(&service, w.config.NodeID+":"+e.Digest)
 	if service.Kind == api.ServiceKindMeshGateway && service.Proxy != nil {
 		// If the token may not read the version, only the current names are sent.

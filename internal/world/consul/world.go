@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -34,6 +35,8 @@ type Config struct {
 	AllocDir string
 	Tokens   *tokens.Store
 	Host     Host
+	// LinkLocal guards the addresses that Consul is to check.
+	LinkLocal linklocal.Guard
 }
 
 // World is the part of the live world that talks to Consul.

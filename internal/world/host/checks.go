@@ -158,7 +158,7 @@ func (w *World) probe(ctx context.Context, p messages.Probe) (status messages.Ch
 	address := net.JoinHostPort(p.Address, strconv.Itoa(p.Port))
 	switch p.Check.Type {
 	case messages.TCPCheck:
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		conn, err := w.config.LinkLocal.DialContext(ctx, "tcp", address)
 		if err != nil {
 			return "", "", err
 		}
@@ -182,7 +182,10 @@ func (w *World) probeHTTP(ctx context.Context, check messages.Check, address str
 		req.Header[http.CanonicalHeaderKey(name)] = reveal.Texts(values)
 	}
 	req.Host = req.Header.Get("Host")
-	code, body, err := roundTrip(req, &http.Transport{TLSClientConfig: &tls.Config{ServerName: check.TLSServerName, InsecureSkipVerify: check.TLSSkipVerify}})
+	code, body, err := roundTrip(req, &http.Transport{
+		DialContext:     w.config.LinkLocal.DialContext,
+		TLSClientConfig: &tls.Config{ServerName: check.TLSServerName, InsecureSkipVerify: check.TLSSkipVerify},
+	})
 	if err != nil {
 		return "", "", err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/internal/job/schedule"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/host/relay"
@@ -54,8 +55,10 @@ type Config struct {
 	// that says why there is none.
 	ConsulDialer func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault)
 
-	// Artifacts sets the limits of downloads. Its Dir and Secrets are filled in.
+	// Artifacts sets the limits of downloads. Its Dir, Secrets and LinkLocal are filled in.
 	Artifacts artifact.Config
+	// LinkLocal guards the connections of artifacts and checks.
+	LinkLocal linklocal.Guard
 
 	// BridgeName and BridgeSubnet default to those of package bridge.
 	BridgeName   string
@@ -102,7 +105,7 @@ func New(config Config) (*World, error) {
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{}, ports: claims{held: map[int]*claim{}},
 	}
 	w.node.Store(&w.config.Node)
-	w.config.Artifacts.Dir, w.config.Artifacts.Secrets = w.dirs, config.Secrets
+	w.config.Artifacts.Dir, w.config.Artifacts.Secrets, w.config.Artifacts.LinkLocal = w.dirs, config.Secrets, config.LinkLocal
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{
 		NodeID: config.Node.ID, Dir: filepath.Join(config.Dir, "netns"), Name: config.BridgeName, Subnet: config.BridgeSubnet,
