@@ -18,7 +18,6 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/wait"
 )
@@ -55,11 +54,9 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 		return context.Cause(ctx)
 	case err == nil:
 		return nil
-	case strings.Contains(err.Error(), "contains too many files"):
-		return c.tooMany()
-	case errors.As(err, new(*http.MaxBytesError)), strings.Contains(err.Error(), "larger than limit"):
+	case errors.As(err, new(*http.MaxBytesError)):
 		return c.tooLarge()
-	case strings.Contains(err.Error(), "contains '..'"), strings.Contains(err.Error(), linklocal.Consent):
+	case strings.Contains(err.Error(), linklocal.Consent):
 		return driver.Fatal(err)
 	}
 	return err
@@ -70,10 +67,11 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 func (c Config) get(ctx context.Context, client *getter.Client, from source, mode getter.Mode, staged string) error {
 	const umask = 0o022
 	fetch := func(address string, mode getter.Mode, to string) error {
-		if _, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask}); err != nil {
+		_, err := client.Get(ctx, &getter.Request{Src: address, Dst: to, GetMode: mode, Umask: umask})
+		if err != nil {
 			return err
 		}
-		return allocdir.IgnoreNotExist(undoUmask(to)) // The check of the download reports one that made nothing.
+		return setPlainModes(to)
 	}
 	// unpack is fetch that also extracts the download if the address names an archive.
 	unpack := func(address string, mode getter.Mode, to string) error {
@@ -86,7 +84,11 @@ func (c Config) get(ctx context.Context, client *getter.Client, from source, mod
 		if err := fetch(address, getter.ModeFile, archive); err != nil {
 			return err
 		}
-		return decompressor.Decompress(to, archive, mode != getter.ModeFile, umask)
+		err := decompressor.Decompress(to, archive, mode != getter.ModeFile, umask)
+		if _, hasModes := decompressor.(unpacker); err != nil || hasModes {
+			return err
+		}
+		return setPlainModes(to)
 	}
 
 	address, query := *from.url, from.url.Query()

@@ -41,11 +41,16 @@ func (c Config) validate(staged string) error {
 			return permanentf("%s is not a file, a directory or a link", path)
 		}
 		_, err = root.Stat(path)
-		if filepath.IsAbs(target) || !filepath.IsLocal(filepath.Join(filepath.Dir(path), target)) || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if !staysInside(path, target) || err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return permanentf("the link %s leads outside the artifact, to %s", path, target)
 		}
 		return nil
 	})
+}
+
+// staysInside reports whether a link's target, as it is written, lies inside the artifact.
+func staysInside(link, target string) bool {
+	return !filepath.IsAbs(target) && filepath.IsLocal(filepath.Join(filepath.Dir(link), target))
 }
 
 // maxSyncEach is the most files and directories that are synced one by one. For more, the
@@ -78,7 +83,7 @@ func (in installer) install(ctx context.Context, staged, destination string) err
 	defer top.Close()
 	in.syncEach = Config{MaxFiles: maxSyncEach, MaxSize: math.MaxInt64}.checkSize(staged) == nil
 	if info, _ := os.Lstat(staged); info != nil && info.IsDir() {
-		err = in.copyTree(ctx, staged, destination)
+		err = in.copyTree(ctx, staged, destination, nil)
 	} else {
 		err = in.inDir(filepath.Dir(destination), func(dir *os.Root) error { return in.installFile(staged, dir, filepath.Base(destination)) })
 	}
@@ -111,7 +116,8 @@ func (in installer) inDir(path string, fill func(*os.Root) error) error {
 	return allocdir.SyncRoot(dir)
 }
 
-func (in installer) copyTree(ctx context.Context, staged, destination string) error {
+// copyTree gives the directory the mode and the time in like, unless that is nil.
+func (in installer) copyTree(ctx context.Context, staged, destination string, like fs.FileInfo) error {
 	entries, err := os.ReadDir(staged)
 	if err != nil {
 		return err
@@ -123,7 +129,13 @@ func (in installer) copyTree(ctx context.Context, staged, destination string) er
 			case ctx.Err() != nil:
 				err = context.Cause(ctx)
 			case entry.IsDir():
-				err = in.copyTree(ctx, from, filepath.Join(destination, entry.Name()))
+				var info fs.FileInfo // One that is there already, such as secrets/, stays as it is.
+				if _, err = dir.Lstat(entry.Name()); err != nil {
+					info, err = entry.Info()
+				}
+				if err == nil {
+					err = in.copyTree(ctx, from, filepath.Join(destination, entry.Name()), info)
+				}
 			default:
 				err = in.installFile(from, dir, entry.Name())
 			}
@@ -131,7 +143,10 @@ func (in installer) copyTree(ctx context.Context, staged, destination string) er
 				return err
 			}
 		}
-		return nil
+		if like == nil {
+			return nil
+		}
+		return errors.Join(dir.Chmod(".", like.Mode()&dirModeBits), setTime(dir, ".", like.ModTime()))
 	})
 }
 
@@ -143,7 +158,9 @@ func (in installer) installFile(from string, dir *os.Root, name string) error {
 	_ = dir.Remove(in.temp) // If it stays, the next step fails.
 	target, err := os.Readlink(from)
 	if err == nil {
-		err = dir.Symlink(target, in.temp)
+		if err = dir.Symlink(target, in.temp); err == nil && os.Geteuid() == 0 {
+			err = dir.Lchown(in.temp, in.owner.UID, in.owner.GID)
+		}
 	} else {
 		err = in.copyFile(from, dir)
 	}
@@ -157,7 +174,7 @@ func (in installer) installFile(from string, dir *os.Root, name string) error {
 	return nil
 }
 
-// copyFile writes the temporary file. It keeps the permissions, but never a set-id bit.
+// copyFile writes the temporary file. It keeps the time and the permissions, but never a set-id bit.
 func (in installer) copyFile(from string, dir *os.Root) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -168,5 +185,8 @@ func (in installer) copyFile(from string, dir *os.Root) error {
 	if err != nil {
 		return err
 	}
-	return allocdir.Create(dir, in.temp, source, info.Mode().Perm(), in.owner, in.syncEach)
+	if err := allocdir.Create(dir, in.temp, source, info.Mode().Perm(), in.owner, in.syncEach); err != nil {
+		return err
+	}
+	return setTime(dir, in.temp, info.ModTime())
 }
