@@ -40,7 +40,7 @@ func (a *Agent) listen(config config.Config) error {
 			return err
 		}
 		a.URL = url
-		a.serve(listener, api.RequireToken(token, handler))
+		a.serveTCP(listener, token, handler)
 	}
 	listener, err := sock.Listen(filepath.Join(config.Node.DataDir, SocketName))
 	if err != nil {
@@ -67,10 +67,15 @@ func listenTCP(config config.HTTP) (listener net.Listener, url string, err error
 	if listener, err = net.Listen("tcp", config.Address); err != nil {
 		return nil, "", fmt.Errorf("cannot serve the API: %w; choose another address with --http", err)
 	}
+	listener = limit(listener.(*net.TCPListener))
 	if config.CertFile == "" {
 		return listener, "http://" + listener.Addr().String(), nil
 	}
 	return tls.NewListener(listener, &tls.Config{GetCertificate: certificate}), "https://" + listener.Addr().String(), nil
+}
+
+func (a *Agent) serveTCP(listener net.Listener, token string, handler http.Handler) {
+	a.serve(listener, api.RequireToken(token, trusting(handler)))
 }
 
 // serve answers until a.requests ends, and then lets the responses in flight be sent.
@@ -78,6 +83,7 @@ func (a *Agent) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return a.requests },
+		ConnContext:       withConn,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    256 << 10,
