@@ -28,7 +28,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
 	c.KeepImages = cmp.Or(c.KeepImages, 3*time.Minute)
 	c.JournalSize = cmp.Or(c.JournalSize, 64<<20)
-	c.Artifacts = ArtifactConfig{cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)}
+	c.Artifacts.MaxSize, c.Artifacts.MaxFiles, c.Artifacts.Timeout = cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)
 
 	if c.WallClock == nil {
 		c.WallClock = time.Now

@@ -6,7 +6,7 @@ import (
 )
 
 // Node is what actors know about their machine and its configuration. Only its
-// address can change in the life of an agent process.
+// address and what is Reported can change in the life of an agent process.
 type Node struct {
 	ID         string
 	Name       string
@@ -17,6 +17,9 @@ type Node struct {
 	BootID     string            // differs after a reboot
 	Attributes map[string]string // ${attr.NAME}
 	Meta       map[string]string // ${meta.NAME}
+
+	// Reported is the part of Attributes that Consul, Vault and the drivers have given, when a job last needed it.
+	Reported Reported `json:",omitempty"`
 
 	AllocDir     string                // absolute; holds one directory for each allocation
 	Address      string                // where ports are bound and advertised
@@ -61,6 +64,28 @@ func (n Node) WithAddress(address string) Node {
 	maps.Copy(attributes, n.Attributes)
 	attributes[AddressAttribute] = address
 	n.Address, n.Attributes = address, attributes
+	return n
+}
+
+// Reported holds attributes by their source: "consul", "vault" or "driver.NAME".
+type Reported map[string]map[string]string
+
+// WithReported returns the node with these sources' attributes in place of their earlier ones. The receiver stays as it is.
+func (n Node) WithReported(reported Reported) Node {
+	if len(reported) == 0 {
+		return n
+	}
+	attributes, all := map[string]string{}, Reported{}
+	maps.Copy(attributes, n.Attributes)
+	maps.Copy(all, n.Reported)
+	for source, now := range reported { // in any order
+		for name := range all[source] { // in any order
+			delete(attributes, name)
+		}
+		maps.Copy(attributes, now)
+		all[source] = now
+	}
+	n.Attributes, n.Reported = attributes, all
 	return n
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -54,6 +55,10 @@ type savedRecord struct {
 }
 
 type job struct {
+	// Sources are those of the attributes that the spec SourcesOf refers to.
+	Sources   []string
+	SourcesOf messages.SpecID
+
 	Record    record
 	Scheduler scheduler.Scheduler
 	Allocs    []*alloc // sorted by id
@@ -215,7 +220,10 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 		status.Deployments = append(status.Deployments, d)
 	}
 	c.Publish(status)
-	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c)})
+	if j.SourcesOf != spec.Spec {
+		j.SourcesOf, j.Sources = spec.Spec, taskenv.Sources(spec)
+	}
+	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c), Sources: j.Sources})
 }
 
 // remaining counts the allocations that a shutdown waits for.

@@ -35,13 +35,14 @@ type node struct {
 	// Children holds the launched jobs, by their parent's name and then their own.
 	Children map[string]map[string]peer.JobReport
 	// ToPrune holds the parents that may have too many dead children.
-	ToPrune   map[string]bool
-	Leftovers leftovers
-	Address   loop.Retry
-	Keeper    loop.Retry
-	Drain     drain
-	Usage     usage
-	Images    map[string]*images // by driver
+	ToPrune    map[string]bool
+	Leftovers  leftovers
+	Address    loop.Retry
+	Attributes attributes
+	Keeper     loop.Retry
+	Drain      drain
+	Usage      usage
+	Images     map[string]*images // by driver
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
 }
@@ -53,6 +54,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
 		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}, Waiting: map[peer.Addr]messages.Time{}}
+		n.Attributes.Wanted = map[peer.Addr][]string{}
 		n.loadImages(c)
 		n.spawnChildren(c)
 	case peer.Gone:
@@ -64,6 +66,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		}
 	case peer.JobReport:
 		n.Drain.onJobReport(c.From(), m.Remaining)
+		n.Attributes.onJobReport(c.From(), m)
 		n.onReport(c, m)
 	case peer.JobUsage:
 		n.Usage.onJobUsage(c, c.From(), m)
@@ -77,6 +80,11 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.onLaunch(c, m)
 	case effect.AddressFound:
 		n.onAddress(c, m)
+	case effect.AttributesFound:
+		n.Attributes.onFound(c, m)
+	case command.SetReported:
+		setReported(c, m.Reported)
+		c.ReplyNow()
 	case command.Shutdown:
 		c.SetShutdown(m)
 		c.ReplyNow()
@@ -112,6 +120,7 @@ func (n *node) spawnChildren(c *loop.Context) {
 func (n *node) Settle(c *loop.Context) {
 	n.Leftovers.run(c)
 	n.watchAddress(c)
+	n.Attributes.run(c)
 	n.watchKeeper(c)
 	n.collectImages(c)
 	n.Drain.run(c)

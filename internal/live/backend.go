@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world"
@@ -19,7 +20,6 @@ import (
 var _ backend.Backend = (*Node)(nil)
 
 func (n *Node) View() *view.View                          { return n.view }
-func (n *Node) Info(*messages.Job) messages.Node          { return *n.host.Node() }
 func (n *Node) Secrets() *secret.Store                    { return n.secrets }
 func (n *Node) Source(id messages.SpecID) ([]byte, error) { return n.specs.Source(id) }
 func (n *Node) Variables() *variables.Store               { return n.variables }
@@ -27,6 +27,22 @@ func (n *Node) Done() <-chan struct{}                     { return n.loop.Done()
 func (n *Node) Err() error                                { return n.loop.Err() }
 
 func (n *Node) ConsulVersion(ctx context.Context) (string, error) { return n.consul.Version(ctx) }
+
+// Info first reads the attributes that the job refers to, and hands them to the actors, so that the job is judged by fresh ones.
+func (n *Node) Info(job *messages.Job) messages.Node {
+	if job != nil {
+		if sources := taskenv.Sources(job); len(sources) > 0 {
+			ctx, cancel := context.WithTimeout(context.Background(), infoTimeout)
+			defer cancel()
+			// After a failure of either, the node actor asks again once it has the job.
+			_ = n.host.ReadAttributes(ctx, sources)
+			_, _ = n.loop.Call(ctx, command.SetReported{Reported: n.host.Node().Reported}, nil)
+		}
+	}
+	return *n.host.Node()
+}
+
+const infoTimeout = 5 * time.Second
 
 // VariableChanged only advances the index. Templates watch the store themselves.
 func (n *Node) VariableChanged(_, _ string) { n.view.Touch() }

@@ -119,6 +119,7 @@ func newNode(config Config) (_ *Node, err error) {
 	machine.Address = cmp.Or(info.Address, machine.Address)
 	info.FollowAddress, info.Address = info.Address == "", machine.Address
 	info.Name, info.BootID, info.Attributes = cmp.Or(info.Name, machine.Hostname, "localhost"), machine.BootID, machine.Attributes()
+	maps.Copy(info.Attributes, fingerprint.Storage(config.DataDir))
 	maps.Copy(info.Attributes, config.Node.Attributes)
 	info.MemoryMB = cmp.Or(info.MemoryMB, int(machine.MemoryBytes>>20))
 	info.AllocDir = filepath.Join(config.DataDir, allocsDir)
@@ -157,7 +158,7 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if err := n.host.CloseOpenAllocs(); err != nil {
 		n.config.Logger.Warn().Err(err).Msg("cannot close every allocation to other users; a task's next start tries again")
 	}
-	boot.Node = n.info
+	boot.Node = *n.host.Node()
 
 	n.now = world.SteadyClock(n.config.WallClock())
 	config := world.Config{

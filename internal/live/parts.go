@@ -41,6 +41,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 
 	h := c.Host
 	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, client.Dialer
+	h.Sources = map[string]host.Source{"consul": client, "vault": vaultWorld}
 	if err := n.makeHost(h); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ type Command interface {
 func All() []Command {
 	return []Command{
 		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{}, SetReported{},
 	}
 }
 
@@ -165,6 +165,12 @@ type SendSignal struct {
 
 // Flush changes nothing. Like any reply, its own waits for one attempt to write all that the actors have saved.
 type Flush struct{ ForJob }
+
+// SetReported gives the actors attributes that have just been read, ahead of a job that refers to them.
+type SetReported struct {
+	ForJob
+	Reported messages.Reported
+}
 
 // Shutdown ends a node's work. From then on the node refuses every command that could start
 // something, and it sends a ShutdownDone once it may be closed. It lasts for the life of the

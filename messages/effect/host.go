@@ -8,7 +8,7 @@ import (
 
 var hostEffects = []Effect{
 	ClaimPorts{}, PrepareAlloc{}, InheritData{}, WatchNetwork{}, WatchAddress{}, CheckAddress{}, ReleaseAlloc{},
-	RemoveAlloc{}, ListAllocs{}, WatchKeeper{}, OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{},
+	RemoveAlloc{}, ListAllocs{}, WatchKeeper{}, OpenSocket{}, WatchSocket{}, CloseSocket{}, NextLaunch{}, ReadAttributes{},
 }
 
 // ClaimPorts reserves host ports for an allocation, in place of those it held
@@ -96,6 +96,21 @@ type AddressFound struct {
 	message
 	Fault
 	Address string `json:",omitempty"`
+}
+
+// ReadAttributes asks some sources of the node's attributes. It fails if one does not answer.
+type ReadAttributes struct {
+	returns[AttributesFound]
+	Sources []string
+}
+
+func (ReadAttributes) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// AttributesFound has the last answer of every source that has ever given one, even beside a fault.
+type AttributesFound struct {
+	message
+	Fault
+	Reported messages.Reported `json:",omitempty"`
 }
 
 // CheckAddress asks whether the machine still has an address. The fault is NotFound if not.

@@ -21,6 +21,8 @@ type JobReport struct {
 	Empty  bool          `json:",omitempty"` // nothing is left of it, and it can be erased
 	// Remaining counts, during a shutdown, the allocations that it still waits for.
 	Remaining int `json:",omitempty"`
+	// Sources are those of the node's attributes that the job refers to.
+	Sources []string `json:",omitempty"`
 }
 
 // AllocClaim tells the node that the sending job has an allocation id, or has it no more.

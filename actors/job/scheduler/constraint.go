@@ -15,15 +15,10 @@ import (
 // checkConstraint reports whether the node behind lookup meets c. If not, why names the
 // constraint and the node's value.
 //
-// distinct_hosts and distinct_property always hold, as there is one node. So
-// does a constraint on an attribute of Consul or Vault that the node does not
-// know: their absence is reported by whatever needs them.
+// distinct_hosts and distinct_property always hold, as there is one node.
 func checkConstraint(c messages.Constraint, lookup interp.Lookup) (ok bool, why string) {
 	operator := cmp.Or(c.Operator, "=")
 	left, right := resolve(c.Left, lookup), resolve(c.Right, lookup)
-	if left.unknownServer() || right.unknownServer() {
-		return true, ""
-	}
 	ok, err := holds(operator, left, right)
 	if ok {
 		return true, ""
@@ -65,10 +60,6 @@ func resolve(text string, lookup interp.Lookup) operand {
 		o.value = ""
 	}
 	return o
-}
-
-func (o operand) unknownServer() bool {
-	return !o.set && (strings.HasPrefix(o.text, "${attr.consul.") || strings.HasPrefix(o.text, "${attr.vault."))
 }
 
 func (o operand) String() string {

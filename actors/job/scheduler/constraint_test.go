@@ -44,7 +44,9 @@ func TestOperators(t *testing.T) {
 		{"${attr.kernel.name}", "semver", ">= 1.0.0", false},
 		{"", "distinct_hosts", "true", true},
 		{"${meta.none}", "distinct_property", "2", true},
-		{"${attr.consul.version}", "semver", ">= 1.8.0", true},
+		{"${attr.consul.version}", "semver", ">= 1.8.0", false},
+		{"${attr.consul.datacenter}", "!=", "dc1", true},
+		{"${attr.consul.datacenter}", "is_not_set", "", true},
 		{"${attr.vault.version}", "semver", ">= 1.8.0", false},
 	} {
 		ok, why := checkConstraint(messages.Constraint{Left: c.left, Operator: c.operator, Right: c.right}, node)

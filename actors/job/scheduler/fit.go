@@ -5,21 +5,26 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 
-// checkFit finds the groups that do not fit the node, once for each spec.
+// checkFit finds the groups that do not fit the node, once for each spec and each change of its attributes.
 func (p *Pass) checkFit() {
+	var told map[string]string
 	if p.FitChecked == p.spec.Spec {
-		return
+		if told = p.Unfit; codec.Equal(p.FitReported, p.env.Node().Reported) {
+			return
+		}
 	}
-	p.FitChecked, p.Unfit = p.spec.Spec, map[string]string{}
+	p.FitChecked, p.FitReported, p.Unfit = p.spec.Spec, p.env.Node().Reported, map[string]string{}
 	for i := range p.spec.Groups {
 		group := &p.spec.Groups[i]
 		if why := CheckFit(p.env.Node(), p.spec, group); why != "" && group.Count > 0 {
-			p.Unfit[group.Name] = why
-			p.event(messages.EventWarning, "group %q does not fit this node: %s", group.Name, why)
+			if p.Unfit[group.Name] = why; why != told[group.Name] {
+				p.event(messages.EventWarning, "group %q does not fit this node: %s", group.Name, why)
+			}
 		}
 	}
 }

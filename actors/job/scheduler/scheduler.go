@@ -83,6 +83,7 @@ type Scheduler struct {
 	// Short why it has no room for some allocations of the others.
 	Unfit, Short map[string]string
 	FitChecked   messages.SpecID
+	FitReported  messages.Reported // what the node had then
 	// Checks holds, for each group that waits for a NodeCheck, the latest answer.
 	Checks map[string]checkAnswer
 }

@@ -42,6 +42,8 @@ func (m *Machine) apply(o *op) effect.Result {
 		return o.until(func() effect.Result { return nil })
 	case effect.WatchAddress:
 		return o.until(func() effect.Result { return m.watchAddress(e.Known) })
+	case effect.ReadAttributes: // The model has its attributes from the start.
+		return effect.AttributesFound{}
 	case effect.CheckAddress:
 		if !m.HasAddress(e.Address) {
 			return done(fault(effect.NotFound, "the machine has no address "+e.Address))

@@ -61,6 +61,7 @@ func TestEveryEffectIsInAContract(t *testing.T) {
 var noContract = map[string]string{
 	"Commit":           "the dispatcher carries it out, and no part of the world",
 	"FetchArtifact":    "the model has no servers to download from",
+	"ReadAttributes":   "the model has its attributes from the start",
 	"WatchAddress":     "it needs a network namespace of its own",
 	"WatchNetwork":     "it needs a bridge",
 	"WriteConfigEntry": "the Consul of the tests is too old for gateways' entries",

@@ -105,8 +105,12 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 func defaultNode() messages.Node {
 	return messages.Node{
 		ID: "51d00000-0000-4000-8000-000000000001", Name: "sim", Datacenter: "dc1", Region: "global", BootID: "boot-0",
-		Attributes: map[string]string{"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": "sim"},
-		Meta:       map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
+		Attributes: map[string]string{
+			"kernel.name": "linux", "cpu.arch": "amd64", "unique.hostname": "sim",
+			"consul.version": ConsulVersion, "consul.datacenter": "dc1", "consul.connect": "true", "consul.grpc": "8502",
+			"vault.version": "2.0.1", "vault.accessible": "true", "driver.docker.bridge_ip": "172.17.0.1",
+		},
+		Meta: map[string]string{}, HostNetworks: map[string]string{}, HostVolumes: map[string]messages.HostVolume{},
 		AllocDir: "/sim/alloc", Address: "127.0.0.1", MinPort: 20000, MaxPort: 32000,
 		ConsulEnv:         map[string]string{"CONSUL_HTTP_ADDR": "127.0.0.1:8500"},
 		ConsulConnections: 100, VaultPoll: time.Minute, KeepFor: time.Hour, KeepAllocs: 5, KeepImages: 3 * time.Minute,

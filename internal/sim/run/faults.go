@@ -178,7 +178,7 @@ var fallible = [][]struct {
 	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}},
 	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", recoverable}, {"WriteToken", recoverable}},
 	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
-	{{"WatchKeeper", recoverable}, {"WatchAddress", recoverable}, {"CheckAddress", recoverable}, {"WatchImages", recoverable}, {"RemoveImage", recoverable}},
+	{{"WatchKeeper", recoverable}, {"WatchAddress", recoverable}, {"CheckAddress", recoverable}, {"ReadAttributes", recoverable}, {"WatchImages", recoverable}, {"RemoveImage", recoverable}},
 	{{"OpenSocket", anyKind}, {"CloseSocket", recoverable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", recoverable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
 	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"CheckIdentity", remote}, {"RevokeIdentity", remote}},

@@ -37,6 +37,7 @@ type Machine struct {
 	kernelRelease, kernelArch string
 	osName, osVersion         string
 	cpuModel                  string
+	platform                  map[string]string // the attributes that only some systems have
 }
 
 // Read fingerprints the machine. A field that cannot be determined stays empty.
@@ -67,13 +68,27 @@ func (m Machine) Attributes() map[string]string {
 		"cpu.numcores": strconv.Itoa(m.Cores), "cpu.reservablecores": strconv.Itoa(m.Cores),
 		"cpu.totalcompute": strconv.Itoa(m.Cores * m.MHz), "cpu.usablecompute": strconv.Itoa(m.Cores * m.MHz),
 		"unique.hostname": m.Hostname, messages.AddressAttribute: m.Address,
-		"nomad.version": NomadVersion, "nomad.service_discovery": "true",
+		"nomad.version": NomadVersion, "nomad.service_discovery": "true", "nomad.bridge.hairpin_mode": "true",
 	}
+	maps.Copy(attributes, m.platform)
 	if m.MemoryBytes > 0 {
 		attributes["memory.totalbytes"] = strconv.FormatUint(m.MemoryBytes, 10)
 	}
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
 	return attributes
+}
+
+// Storage returns the attributes of the file system that holds dir, as they are now.
+func Storage(dir string) map[string]string {
+	var fs unix.Statfs_t
+	if unix.Statfs(dir, &fs) != nil {
+		return nil
+	}
+	return map[string]string{
+		"unique.storage.volume":     cmp.Or(volumeOf(dir, &fs), "none"),
+		"unique.storage.bytestotal": strconv.FormatUint(fs.Blocks*uint64(fs.Bsize), 10),
+		"unique.storage.bytesfree":  strconv.FormatUint(fs.Bavail*uint64(fs.Bsize), 10),
+	}
 }
 
 func signals() string {

@@ -18,6 +18,8 @@ func (m *Machine) readPlatform() {
 	m.MHz = int(hz / 1e6)
 }
 
+func volumeOf(_ string, fs *unix.Statfs_t) string { return unix.ByteSliceToString(fs.Mntfromname[:]) }
+
 // defaultAddress returns the source address of the first IPv4 default route.
 func defaultAddress() netip.Addr {
 	table, _ := route.FetchRIB(unix.AF_INET, route.RIBTypeRoute, 0)

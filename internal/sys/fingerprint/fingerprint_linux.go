@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,37 @@ func (m *Machine) readPlatform() {
 
 	kiB, _ := strconv.ParseUint(strings.TrimSuffix(firstBlock("/proc/meminfo", ":")["MemTotal"], " kB"), 10, 64)
 	m.MemoryBytes = kiB << 10
+
+	// Debian's release file has no minor version.
+	if point := firstLine("/etc/debian_version"); m.osName == "debian" && strings.HasPrefix(point, m.osVersion+".") {
+		m.osVersion = point
+	}
+	m.platform = map[string]string{}
+	var cgroups unix.Statfs_t
+	if unix.Statfs("/sys/fs/cgroup", &cgroups) == nil {
+		m.platform["os.cgroups.version"] = map[int64]string{unix.TMPFS_MAGIC: "1", unix.CGROUP2_SUPER_MAGIC: "2"}[int64(cgroups.Type)] //nolint:unconvert // Its type differs between systems.
+	}
+	if abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
+		m.platform["kernel.landlock"] = "v" + strconv.Itoa(int(abi))
+	}
+	nodes, _ := filepath.Glob("/sys/devices/system/node/node[0-9]*")
+	for _, node := range nodes {
+		m.platform["numa.node.count"] = strconv.Itoa(len(nodes))
+		m.platform["numa."+filepath.Base(node)+".cores"] = firstLine(node + "/cpulist")
+	}
+}
+
+// volumeOf returns the source of the mount that holds dir.
+func volumeOf(dir string, _ *unix.Statfs_t) (volume string) {
+	mounts, _ := os.ReadFile("/proc/self/mounts")
+	dir, _ = filepath.EvalSymlinks(dir)
+	longest := 0
+	for line := range strings.Lines(string(mounts)) {
+		if fields := strings.Fields(line); len(fields) > 1 && len(fields[1]) >= longest && strings.HasPrefix(dir+"/", strings.TrimSuffix(fields[1], "/")+"/") {
+			volume, longest = fields[0], len(fields[1])
+		}
+	}
+	return volume
 }
 
 func firstLine(path string) string {

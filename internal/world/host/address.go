@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Node describes the node with the latest address that was found. It must not be changed.
+// Node describes the node with the latest address and attributes that were found. It must not be changed.
 func (w *World) Node() *messages.Node { return w.node.Load() }
 
 // watchAddress stores a new address before the actors learn of it, so that none of
@@ -16,8 +16,10 @@ func (w *World) Node() *messages.Node { return w.node.Load() }
 func (w *World) watchAddress(ctx context.Context, known string) effect.AddressFound {
 	var address string
 	err := fingerprint.WatchAddress(ctx, func(found string) bool {
+		w.nodeMu.Lock()
+		defer w.nodeMu.Unlock()
 		if address = found; address != w.Node().Address {
-			w.node.Store(new(w.config.Node.WithAddress(address)))
+			w.node.Store(new(w.Node().WithAddress(address)))
 		}
 		return address != known
 	})

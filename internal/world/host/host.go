@@ -48,6 +48,9 @@ type Config struct {
 	Tokens  *tokens.Store
 	Logger  zerolog.Logger
 
+	// Sources report attributes of the node, by their names in [messages.Reported]. Drivers that are sources are added.
+	Sources map[string]Source
+
 	// HostEnv is what tasks inherit, as NAME=value. See FilterEnv.
 	HostEnv []string
 
@@ -73,7 +76,8 @@ type Config struct {
 // World handles the effects on the host and on tasks. It is safe for concurrent use.
 type World struct {
 	config Config
-	node   atomic.Pointer[messages.Node] // config.Node, with the present address
+	node   atomic.Pointer[messages.Node] // config.Node, with the present address and attributes
+	nodeMu sync.Mutex                    // held while node is replaced
 	dirs   allocdir.Dir
 	bridge *bridge.Bridge
 	ports  claims
@@ -95,7 +99,7 @@ type allocState struct {
 	sockets map[effect.SocketKind][]*relay.Relay
 }
 
-// New checks the bridge's settings, and touches nothing.
+// New checks the bridge's settings, and changes nothing.
 func New(config Config) (*World, error) {
 	if config.Now == nil {
 		config.Now = time.Now
@@ -104,7 +108,7 @@ func New(config Config) (*World, error) {
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{}, ports: claims{held: map[int]*claim{}},
 	}
-	w.node.Store(&w.config.Node)
+	w.initSources()
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets, w.config.Artifacts.LinkLocal = w.dirs, config.Secrets, config.LinkLocal
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{
@@ -164,6 +168,9 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return effect.PortsClaimed{Fault: w.fault(err), Taken: taken}, true
 	case effect.CheckAddress:
 		return w.done(checkAddress(ctx, e.Address)), true
+	case effect.ReadAttributes:
+		fault := w.fault(w.ReadAttributes(ctx, e.Sources))
+		return effect.AttributesFound{Fault: fault, Reported: w.Node().Reported}, true
 	case effect.InheritData:
 		return w.done(w.inheritData(e)), true
 	case effect.PrepareAlloc:

@@ -137,13 +137,21 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 	if err != nil {
 		return nil, nil, err
 	}
-	config, err := env.redacting(w.lookup(env.vars)).JSON(string(e.Config))
+	var missing error
+	lookup := w.requiringAttributes(env.redacting(w.lookup(env.vars)), &missing)
+	config, err := lookup.JSON(string(e.Config))
 	if err != nil {
 		return nil, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))
 	}
 	network, err := w.network(e)
 	if err != nil {
 		return nil, nil, err
+	}
+	if dns := network.DNS; dns != nil {
+		network.DNS = &driver.DNS{Servers: lookup.Texts(dns.Servers), Searches: dns.Searches, Options: dns.Options}
+	}
+	if missing != nil {
+		return nil, nil, missing
 	}
 	task = &driver.Task{
 		ID: runID(e.Run), Namespace: e.Placement.Job.Namespace, Job: e.Placement.Job.ID, Group: e.Placement.Group,

@@ -60,6 +60,9 @@ func UsesKeeper(d driver.Driver) bool {
 
 func (d *processDriver) Traits() driver.Traits { return d.descriptor.Traits }
 
+// Disabled reports whether the driver can start no task on this node.
+func (d *processDriver) Disabled() bool { return d.unavailable != nil }
+
 func (d *processDriver) Validate(config json.RawMessage) error {
 	return d.descriptor.Check(driverconfig.Task{Config: config}).Err()
 }
