@@ -3,6 +3,8 @@
 package faults
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -32,6 +34,8 @@ func TestConsulsAttributesComeLateAndOutlastIt(t *testing.T) {
 	here := n.Serves("here", 1, "dc1")[0]
 	n.Deploy(op.Spec{ID: "elsewhere", Type: "batch", Job: constraint("consul.datacenter", "=", "another"), Script: "echo ran"})
 	n.Says("elsewhere", `attr.consul.datacenter} is \\"dc1\\"`)
+	n.Deploy(op.Spec{ID: "plain", Job: constraint("consul.datacenter", "=", "dc1"), Group: op.Once})
+	plain := n.Running("plain", 1)[0]
 
 	consul.Stop()
 	n.Agent.Kill()
@@ -39,6 +43,15 @@ func TestConsulsAttributesComeLateAndOutlastIt(t *testing.T) {
 	n.Undisturbed(here)
 	n.Must("restart", "here")
 	n.Serves("here", 1, "dc1")
+
+	// An earlier release has kept no attributes.
+	n.Agent.Kill()
+	op.Check(t, os.Remove(filepath.Join(n.DataDir, "host", "attributes.json")))
+	n.Again()
+	n.Says("plain", `attr.consul.datacenter} is not set`)
+	consul.Start()
+	n.Await("plain", "a fit", func(j op.Job) bool { return len(j.Unplaced) == 0 })
+	n.Undisturbed(plain)
 }
 
 func TestATasksConfigGetsTrueAttributesOrFails(t *testing.T) {

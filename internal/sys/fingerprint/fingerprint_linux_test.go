@@ -3,6 +3,7 @@ package fingerprint
 import (
 	"net"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -28,6 +29,18 @@ func TestAttributesDescribeTheMachine(t *testing.T) {
 	}
 	if len(m.BootID) != 36 || m.MemoryBytes < 64<<20 || m.MHz < 100 || !strings.Contains(got["os.signals"], "SIGHUP") {
 		t.Errorf("implausible: %+v, %v", m, got)
+	}
+}
+
+func TestStorageIsWhatDfSays(t *testing.T) {
+	dir := t.TempDir()
+	out, err := exec.Command(testenv.Binary(t, "df"), "-B1", "--output=size", dir).Output()
+	testenv.Check(t, err)
+	if got := Storage(dir)["unique.storage.bytestotal"]; got != strings.Fields(string(out))[1] {
+		t.Errorf("got %s, and df says %s", got, out)
+	}
+	if got := Storage("/proc/self")["unique.storage.volume"]; got != "proc" {
+		t.Errorf("/proc is on the volume %q", got)
 	}
 }
 

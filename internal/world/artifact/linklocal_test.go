@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/messages"
@@ -40,6 +41,7 @@ func pemOf(server *httptest.Server) []byte {
 func TestArtifactsReachNoLinkLocalAddress(t *testing.T) {
 	r := newGitRig(t)
 	r.fakeNetwork()
+	r.Timeout = 20 * time.Second // A git:// request that got through would wait for ever.
 	r.program("ssh", "exit 1")
 	t.Setenv("no_proxy", "localhost")
 	guarded, file := strings.Replace(r.url, "127.0.0.1", "localhost", 1), r.serve("/f", "x")

@@ -98,7 +98,7 @@ func readForwarding(fw *firewall) (*forwarding, error) {
 	var wanted []netlink.Rule
 	if len(drops) > 0 {
 		// A host with VRFs moves its rule for local addresses to the end, and must stay reachable.
-		f.wantsFilter, wanted = append(accepts, drops...), slices.Concat(allow, []netlink.Rule{lookupRule(unix.RT_TABLE_LOCAL, nil)}, confine)
+		f.wantsFilter, wanted = slices.Concat(accepts, drops), slices.Concat(allow, []netlink.Rule{lookupRule(unix.RT_TABLE_LOCAL, nil)}, confine)
 	}
 	f.addRules, f.deleteRules = without(wanted, rules), without(rules, wanted)
 	return f, nil
