@@ -34,7 +34,9 @@ func (g *groupCompiler) network() {
 	for i, task := range g.group.Tasks {
 		for j, network := range task.Resources.Networks {
 			at := g.taskSite(i).key("resources").item("network", j)
-			if cmp.Or(network.Mode, "host") != "host" || network.DNS != nil || network.Hostname != "" {
+			if network.Mode == "none" && !g.spec.Network.Isolated {
+				at.key("mode").errorf(`a task's network block cannot cut it off from the network; move the block to the group`)
+			} else if cmp.Or(network.Mode, "host") != "host" || network.DNS != nil || network.Hostname != "" {
 				at.warnf("mode, dns and hostname are ignored in a task's network block; move the block to the group")
 			}
 			g.addPorts(at, network, task.Name, static)

@@ -48,7 +48,7 @@ func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (e
 			ConsulToken: spec.Role.Kind != "",
 		},
 		User:      spec.User,
-		Resources: spec.Resources,
+		Resources: scope.Resources(),
 		Logs:      spec.Logs,
 	}
 	for _, template := range spec.Templates {

@@ -26,13 +26,15 @@ func TestAnUpgradeClosesAllocationsAndConfinesTheNextStartUnderTheOldKeeper(t *t
 	n.NoReplay = true // only the release can replay its part of the journal
 	current := n.Binary
 	n.Binary = buildRelease(t, n.Dir)
+	n.Setenv("AGENT_ONLY", "inherited")
 	const counts = `i=0; while ls $NOMAD_ALLOC_DIR/data; do echo $((i+=1)); sleep 0.1; done`
 	n.Boot("").Deploy(operator.Spec{ID: "finished", Type: "batch", Script: "echo done"})
 	n.Deploy(operator.Spec{ID: "user", Script: counts, Task: `user = "www-data"`})
+	n.Deploy(operator.Spec{ID: "reads", Script: counts, Task: "template {\ndata = \"<{{ env `AGENT_ONLY` }}>\"\ndestination = \"local/f\"\nsplay = \"0s\"\n}"})
 	n.Deploy(operator.Spec{ID: "drops", Script: "exec setpriv --reuid 4243 --regid 4243 --clear-groups sh -c '" + counts + "'"})
 	n.Deploy(operator.Spec{ID: "isolated", Driver: "exec", Script: counts})
 	n.Deploy(operator.Spec{ID: "ends", Type: "batch", Driver: "exec", Group: operator.Once, Script: "until [ -e /local/end ]; do sleep 0.1; done; exit 7"})
-	running := []api.Alloc{n.Running("user", 1)[0], n.Running("drops", 1)[0], n.Running("isolated", 1)[0]}
+	running := []api.Alloc{n.Running("user", 1)[0], n.Running("drops", 1)[0], n.Running("isolated", 1)[0], n.Running("reads", 1)[0]}
 	finished, ends, keeper := n.Dead("finished").Allocs[0], n.Running("ends", 1)[0], n.Keeper()
 	for _, alloc := range running {
 		n.Counts(alloc)
@@ -51,6 +53,9 @@ func TestAnUpgradeClosesAllocationsAndConfinesTheNextStartUnderTheOldKeeper(t *t
 		n.Counts(alloc)
 	}
 	n.Undisturbed(running...)
+	if text, err := os.ReadFile(n.Path(running[3], "main/local/f")); string(text) != "<inherited>" {
+		t.Errorf("the template of a running task has become %q: %v", text, err)
+	}
 
 	n.Must("restart", string(running[2].ID))
 	confined := n.Await("isolated", "a new process", func(j operator.Job) bool {

@@ -15,7 +15,7 @@ import (
 // checkConstraint reports whether the node behind lookup meets c. If not, why names the
 // constraint and the node's value.
 //
-// distinct_hosts and distinct_property always hold, as there is one node.
+// distinct_hosts and distinct_property limit a count, which is judged with the node's room.
 func checkConstraint(c messages.Constraint, lookup interp.Lookup) (ok bool, why string) {
 	operator := cmp.Or(c.Operator, "=")
 	left, right := resolve(c.Left, lookup), resolve(c.Right, lookup)
@@ -72,9 +72,9 @@ func (o operand) String() string {
 func holds(operator string, left, right operand) (bool, error) {
 	both := left.set && right.set
 	switch operator {
-	case "distinct_hosts", "distinct_property":
+	case "distinct_hosts":
 		return true, nil
-	case "is_set":
+	case "is_set", "distinct_property":
 		return left.set, nil
 	case "is_not_set":
 		return !left.set, nil

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -36,7 +37,11 @@ func CheckFit(node *messages.Node, spec *messages.Job, group *messages.Group) st
 			return why
 		}
 	}
+	cores, _ := strconv.Atoi(node.Attributes["cpu.numcores"])
 	for _, task := range group.Tasks {
+		if task.Resources.Cores > cores && cores > 0 {
+			return fmt.Sprintf("task %q needs %d cores, and this node has %d", task.Name, task.Resources.Cores, cores)
+		}
 		if _, ok := node.Drivers[task.Driver]; !ok {
 			return fmt.Sprintf("task %q needs the %s driver, which this node does not have", task.Name, task.Driver)
 		}

@@ -149,13 +149,21 @@ func (s Scope) dirs() (shared, own string) {
 	return path.Join(root, "alloc"), path.Join(root, s.Task.Name)
 }
 
+// Resources returns the task's resources, with its cores counted in MHz.
+func (s Scope) Resources() messages.Resources {
+	r := s.Task.Resources
+	mhz, _ := strconv.Atoi(s.Node.Attributes["cpu.frequency"])
+	r.CPU += r.Cores * mhz
+	return r
+}
+
 func (s Scope) addTask(env map[string]string) {
 	shared, own := s.dirs()
 	env["NOMAD_TASK_NAME"] = s.Task.Name
 	env["NOMAD_ALLOC_DIR"] = shared
 	env["NOMAD_TASK_DIR"] = path.Join(own, "local")
 	env["NOMAD_SECRETS_DIR"] = path.Join(own, "secrets")
-	env["NOMAD_CPU_LIMIT"] = strconv.Itoa(s.Task.Resources.CPU)
+	env["NOMAD_CPU_LIMIT"] = strconv.Itoa(s.Resources().CPU)
 	env["NOMAD_MEMORY_LIMIT"] = strconv.Itoa(s.Task.Resources.MemoryMB)
 	if limit := s.Task.Resources.MemoryMaxMB; limit > 0 {
 		env["NOMAD_MEMORY_MAX_LIMIT"] = strconv.Itoa(limit)

@@ -31,14 +31,16 @@ func TestCheckListsEveryFinding(t *testing.T) {
 		{"raw_exec", ``, []string{"command false command is required"}},
 		{"raw_exec", `[]`, []string{" false the block is not a JSON object", "command false"}},
 		{"raw_exec", `{"command": "c", "work_dir": "${NOMAD_TASK_DIR}", "pid_mode": "host"}`, []string{`pid_mode false unknown key "pid_mode"`}},
+		{"raw_exec", `{"command": "c", "oom_score_adj": -5}`, []string{`oom_score_adj false oom_score_adj is "-5", but must be from 0 to 1000`}},
+		{"docker", `{"image": "i", "oom_score_adj": 1001, "cpu_cfs_period": 10}`, []string{"oom_score_adj false", "cpu_cfs_period false"}},
 		{"exec", `{"command": "c", "work_dir": "${NOMAD_TASK_DIR}", "pid_mode": "host"}`, []string{"config.pid_mode needs exec.allow_host_namespaces"}},
 		{"exec", `{"command": ["a"], "args": "b", "work_dir": "c", "ipc_mode": "d"}`, []string{
 			"args false args must be a list of strings", "command false command must be a string",
 			"work_dir false work_dir must be an absolute path", `ipc_mode false ipc_mode is "d"`,
 		}},
 		{"docker", `{"image": "i", "auth": [{"pasword": "s"}], "logging": [{}, {}], "pids_limit": -1, "ulimit": {"nofile": "a:b"},
-			"volumes": ["a"], "mount": [{"type": "bind"}], "cpuset_cpus": "0", "runtime": "r", "advertise_ipv6_address": false}`, []string{
-			`auth false unknown key "auth.pasword"; did you mean "password"?`, "cpuset_cpus true cpuset_cpus is ignored",
+			"volumes": ["a"], "mount": [{"type": "bind"}], "healthchecks": [{"disable": true}], "runtime": "r", "advertise_ipv6_address": false}`, []string{
+			`auth false unknown key "auth.pasword"; did you mean "password"?`, "healthchecks true healthchecks is ignored",
 			"logging false logging must be a single block", "pids_limit false", "runtime false runtime is not supported",
 			"mount false a mount needs a target", "mount false a bind mount needs a source", "volumes false", "ulimit false",
 		}},

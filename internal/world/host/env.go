@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -197,11 +198,36 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p, ok := w.withdrawn()[driver.ID{Alloc: string(e.Task.Alloc), Task: e.Task.Name}]; ok && p.Alive() {
+		for _, entry := range p.Env {
+			name, value, _ := strings.Cut(entry, "=")
+			inherited[name] = cmp.Or(inherited[name], value)
+		}
+	}
 	var vault map[string]string
 	if e.Vault {
 		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
 	return w.overlay(inherited, spec, w.lookup(vault, inherited)), nil
+}
+
+// findWithdrawn returns the running tasks that have variables of the agent which tasks no longer inherit, with only those.
+// Their templates go on seeing them. Otherwise a new agent would render other files, and restart the tasks.
+func (w *World) findWithdrawn() map[driver.ID]keeper.Started {
+	started, err := w.config.Keeper.Started()
+	if err != nil {
+		w.config.Logger.Warn().Err(err).Msg("cannot read what the running tasks have inherited")
+	}
+	agent, found := os.Environ(), map[driver.ID]keeper.Started{}
+	for _, p := range started {
+		p.Env = slices.DeleteFunc(p.Env, func(entry string) bool {
+			return !slices.Contains(agent, entry) || slices.Contains(w.config.HostEnv, entry)
+		})
+		if len(p.Env) > 0 {
+			found[p.Task] = p
+		}
+	}
+	return found
 }
 
 // inherited returns the host's variables, adjusted for the task's user and directory.

@@ -82,6 +82,8 @@ type World struct {
 	bridge *bridge.Bridge
 	ports  claims
 
+	withdrawn func() map[driver.ID]keeper.Started // findWithdrawn, called once
+
 	mu     sync.Mutex
 	allocs map[messages.AllocID]*allocState
 	checks map[string]checkOutput // by check id
@@ -108,6 +110,7 @@ func New(config Config) (*World, error) {
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{}, ports: claims{held: map[int]*claim{}},
 	}
+	w.withdrawn = sync.OnceValue(w.findWithdrawn)
 	w.initSources()
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets, w.config.Artifacts.LinkLocal = w.dirs, config.Secrets, config.LinkLocal
 	var err error

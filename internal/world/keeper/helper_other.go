@@ -22,3 +22,6 @@ func RecordedAllocs(string) ([]messages.AllocID, error) { return nil, nil }
 
 // HeldTasks returns nothing, because only Linux has a keeper.
 func (*Client) HeldTasks() ([]HeldTask, error) { return nil, nil }
+
+// Started returns nothing, because only Linux has a keeper.
+func (*Client) Started() ([]Started, error) { return nil, nil }

@@ -43,14 +43,15 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 
 // Process says how to start a run's main process.
 type Process struct {
-	Driver  string
-	Command string
-	Args    []string `json:",omitempty"`
-	Env     Env
-	Dir     string
-	Search  []string // where to look for Command ahead of the PATH in Env
-	User    *User    `json:",omitempty"` // nil: the keeper's
-	Caps    []int    `json:",omitempty"` // the capabilities that User gets, outside a sandbox
+	Driver   string
+	Command  string
+	Args     []string `json:",omitempty"`
+	Env      Env
+	Dir      string
+	Search   []string // where to look for Command ahead of the PATH in Env
+	User     *User    `json:",omitempty"` // nil: the keeper's
+	Caps     []int    `json:",omitempty"` // the capabilities that User gets, outside a sandbox
+	OOMScore int      `json:",omitempty"` // 0 keeps the keeper's
 
 	Stdout, Stderr string
 
@@ -94,6 +95,13 @@ type HeldTask struct {
 	Ref    messages.TaskRef
 	Driver string
 	UIDs   []int // of its running processes, if the keeper has started it
+}
+
+// Started is the main process of a task, as it was started.
+type Started struct {
+	Task  driver.ID // without a run
+	Env   Env
+	Alive func() bool
 }
 
 // Pipes are the paths that lead to a task's logs. A writer that opens them for

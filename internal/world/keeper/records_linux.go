@@ -80,26 +80,13 @@ func RecordedAllocs(dir string) (allocs []messages.AllocID, err error) {
 // HeldTasks returns the tasks that have been started and not released.
 // It only reads the keeper's directory and /proc.
 func (c *Client) HeldTasks() ([]HeldTask, error) {
-	boot, err := proctab.BootID()
-	if err != nil {
-		return nil, err
-	}
 	tasks, err := readRecords[Task](c.dir, taskSuffix)
 	if err != nil {
 		return nil, err
 	}
-	runs := map[driver.ID][]*run{} // by task
-	s := new(server)
-	for _, each := range c.all() {
-		records, err := readRecords[runRecord](each.dir, runSuffix)
-		if err != nil {
-			return nil, err
-		}
-		for _, record := range records {
-			if task := (driver.ID{Alloc: record.ID.Alloc, Task: record.ID.Task}); record.Boot == boot && record.Exit == nil {
-				runs[task] = append(runs[task], &run{runRecord: record, server: s, seen: true})
-			}
-		}
+	runs, err := c.recordedRuns()
+	if err != nil {
+		return nil, err
 	}
 	held := []HeldTask{}
 	for _, t := range tasks {
@@ -118,6 +105,39 @@ func (c *Client) HeldTasks() ([]HeldTask, error) {
 		held = append(held, task)
 	}
 	return held, nil
+}
+
+// Started returns the main processes of the runs that are not known to have ended. It only reads the keeper's directory.
+func (c *Client) Started() (started []Started, err error) {
+	tasks, err := c.recordedRuns()
+	for task, runs := range tasks {
+		for _, r := range runs {
+			main := r.Main
+			started = append(started, Started{Task: task, Env: r.Process.Env, Alive: func() bool { return main.Check() == nil }})
+		}
+	}
+	return started, err
+}
+
+// recordedRuns returns, by task, the runs of this boot that have no exit on record.
+func (c *Client) recordedRuns() (map[driver.ID][]*run, error) {
+	boot, err := proctab.BootID()
+	if err != nil {
+		return nil, err
+	}
+	runs, s := map[driver.ID][]*run{}, new(server)
+	for _, each := range c.all() {
+		records, err := readRecords[runRecord](each.dir, runSuffix)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range records {
+			if task := (driver.ID{Alloc: record.ID.Alloc, Task: record.ID.Task}); record.Boot == boot && record.Exit == nil {
+				runs[task] = append(runs[task], &run{runRecord: record, server: s, seen: true})
+			}
+		}
+	}
+	return runs, nil
 }
 
 // readRecords returns the records of one kind in a keeper's directory.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -37,7 +38,23 @@ func (r *run) startMain(groupName string) (exited <-chan syscall.WaitStatus, err
 	}
 	r.Main = main.ID
 	r.appendProgress(progress{Main: r.Main})
+	if r.Process.OOMScore != 0 {
+		r.setOOMScore()
+	}
 	return main.exited, nil
+}
+
+// setOOMScore marks the main process, and then the children that it has started in the meantime.
+// Raising a score fails only for a process that has ended, or has become another user's.
+func (r *run) setOOMScore() {
+	set := func(pid int) {
+		_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte(strconv.Itoa(r.Process.OOMScore)), 0)
+	}
+	set(r.Main.PID)
+	processes, _ := r.processes()
+	for _, p := range processes {
+		set(p.PID)
+	}
 }
 
 func (r *run) track(groupName string) error {

@@ -17,7 +17,7 @@ const successorDir = "next"
 
 // revision returns the earliest revision of a keeper that starts the process as described.
 func (p Process) revision() int {
-	if p.Sandbox != nil || len(p.Caps) > 0 {
+	if p.Sandbox != nil || len(p.Caps) > 0 || p.OOMScore != 0 {
 		return 1
 	}
 	return 0

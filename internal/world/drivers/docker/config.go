@@ -13,6 +13,7 @@ import (
 	"github.com/moby/moby/api/types/registry"
 
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
 
 type taskConfig struct {
@@ -62,7 +63,10 @@ type taskConfig struct {
 	ShmSize         int64
 	PidsLimit       int64
 	CPUHardLimit    bool
+	CPUPeriod       int64 // microseconds
+	CPUSet          string
 	MemoryHardLimit int64 // MiB
+	OOMScore        string
 }
 
 // mountConfig is a bind, volume or tmpfs mount.
@@ -101,13 +105,10 @@ func (d *taskConfig) keys() driverconfig.Keys {
 		"privileged": &d.Privileged, "cap_add": &d.CapAdd, "cap_drop": &d.CapDrop, "security_opt": &d.SecurityOpt,
 		"group_add": &d.GroupAdd, "ipc_mode": &d.IPCMode, "pid_mode": &d.PIDMode, "ulimit": &d.Ulimit, "sysctl": &d.Sysctl,
 		"shm_size": &d.ShmSize, "pids_limit": &d.PidsLimit, "cpu_hard_limit": &d.CPUHardLimit,
-		"memory_hard_limit": &d.MemoryHardLimit,
+		"cpu_cfs_period": &d.CPUPeriod, "cpuset_cpus": &d.CPUSet, "memory_hard_limit": &d.MemoryHardLimit, oom.ScoreKey: &d.OOMScore,
 
 		"healthchecks":              driverconfig.Ignored("an image's own health check never affects its task"),
 		"container_exists_attempts": driverconfig.Ignored("each run has a container name of its own"),
-		"cpu_cfs_period":            driverconfig.Ignored("cpu_hard_limit uses the engine's period"),
-		"cpuset_cpus":               driverconfig.Ignored("containers are not pinned to cores"),
-		"oom_score_adj":             driverconfig.Ignored("the container keeps the engine's score"),
 		"advertise_ipv6_address":    ipv6, "ipv6_address": ipv6,
 		"isolation":   windows,
 		"runtime":     driverconfig.Refused("containers use the engine's default runtime"),
@@ -204,6 +205,13 @@ func parseUlimit(name, text string) (*container.Ulimit, error) {
 		return nil, fmt.Errorf("ulimit %q must be a number, or SOFT:HARD", name)
 	}
 	return &container.Ulimit{Name: name, Soft: soft, Hard: hard}, nil
+}
+
+// The kernel's range for the period of a CPU quota, and its default, in microseconds.
+const minCPUPeriod, maxCPUPeriod, defaultCPUPeriod = 1000, 1_000_000, 100_000
+
+func (d taskConfig) cpuPeriod() int64 {
+	return min(max(cmp.Or(d.CPUPeriod, defaultCPUPeriod), minCPUPeriod), maxCPUPeriod)
 }
 
 // inDefaultNetwork reports whether network_mode leaves the container in its group's

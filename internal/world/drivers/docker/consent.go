@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
 
 // Descriptor describes the driver.
@@ -23,6 +24,10 @@ var Descriptor = driverconfig.Descriptor{
 	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
 		c, report := decode(task.Config)
+		oom.CheckScore(&report, c.OOMScore)
+		if c.CPUPeriod != 0 && c.CPUPeriod != c.cpuPeriod() {
+			report.Errorf("cpu_cfs_period", "cpu_cfs_period is %d, but must be from %d to %d microseconds", c.CPUPeriod, minCPUPeriod, maxCPUPeriod)
+		}
 		report.Needs = append(needs(c), bindNeeds(task.Name, c)...)
 		report.Ports = driverconfig.Ports{Publish: c.Ports, Map: c.PortMap, NetworkMode: c.NetworkMode, Reachable: c.getsPorts}
 		return report

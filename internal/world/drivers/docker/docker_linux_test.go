@@ -48,7 +48,8 @@ func TestOnARealEngine(t *testing.T) {
 func testLifecycle(r *fixture) {
 	task := r.task("life", `"work_dir": "/local", "hostname": "box", "ulimit": [{"nofile": "100:200"}], "labels": [{"team": "a", "troupe.node": "x"}],
 		"volumes": ["local/conf:/etc/conf:ro"], "mount": [{"type": "tmpfs", "target": "/scratch"}], "readonly_rootfs": true,
-		"sysctl": [{"net.core.somaxconn": "321"}], "cpu_hard_limit": true, "memory_hard_limit": 128, "shm_size": 1048576, "pids_limit": 50`,
+		"sysctl": [{"net.core.somaxconn": "321"}], "cpu_hard_limit": true, "memory_hard_limit": 128, "shm_size": 1048576, "pids_limit": 50,
+		"cpu_cfs_period": 50000, "cpuset_cpus": "0", "oom_score_adj": 900`,
 		"who", "say=$GREETING", "cat=/secrets/key", "cat=/etc/conf", "cat=/proc/sys/net/core/somaxconn", "write=/alloc/data/f", "write=/scratch/f", "warn=oops", "exit=3")
 	task.Env, task.User = []string{"GREETING=hello"}, "101"
 	r.must(r.dir.Alloc("alloc-life").Task("life").WriteSecret("key", []byte("secret\n")))
@@ -58,7 +59,7 @@ func testLifecycle(r *fixture) {
 	ids, err := r.List(r.Context())
 	r.equal(fmt.Sprint(ids, err), "[alloc-life/life#1] <nil>")
 	r.contains(string(r.docker.Call(http.MethodGet, "/containers/"+r.name(task.ID)+"/json", "")),
-		`"team":"a"`, `"Memory":134217728`, `"MemoryReservation":67108864`, `"CpuShares":100`, `"CpuPeriod":100000`, `"ShmSize":1048576`, `"PidsLimit":50`)
+		`"team":"a"`, `"Memory":134217728`, `"MemoryReservation":67108864`, `"CpuShares":100`, `"CpuPeriod":50000`, `"CpusetCpus":"0"`, `"OomScoreAdj":900`, `"ShmSize":1048576`, `"PidsLimit":50`)
 
 	other, _ := New(Config{Host: r.docker.Host, NodeID: "node-2", StateDir: r.TempDir()})
 	ids, err = other.List(r.Context())

@@ -18,12 +18,12 @@ import (
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/fingerprint"
 	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
 
 const (
-	mib       = 1 << 20
-	cpuPeriod = 100_000 // microseconds
-	jsonLog   = "json-file"
+	mib     = 1 << 20
+	jsonLog = "json-file"
 )
 
 // containerSpec is container.CreateRequest with two changes for older engines.
@@ -109,13 +109,14 @@ func (h *hostConfig) setLimits(r driver.Resources, c taskConfig) error {
 		h.MemoryReservation = soft
 	}
 	h.MemorySwap = h.Memory // no swap on top
+	h.CpusetCpus, h.OomScoreAdj = c.CPUSet, oom.Score(c.OOMScore)
 	if c.PidsLimit != 0 {
 		h.PidsLimit = &c.PidsLimit
 	}
 	if r.CPU > 0 {
 		h.CPUShares = min(max(int64(r.CPU), 2), 1<<18) // the kernel's range
 		if c.CPUHardLimit {
-			h.CPUPeriod, h.CPUQuota = cpuPeriod, max(int64(r.CPU)*cpuPeriod/int64(fingerprint.Read().MHz), 1000)
+			h.CPUPeriod, h.CPUQuota = c.cpuPeriod(), max(int64(r.CPU)*c.cpuPeriod()/int64(fingerprint.Read().MHz), 1000)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Ulimit)) {

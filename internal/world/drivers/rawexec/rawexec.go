@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
+	"github.com/troupe/troupe/internal/world/drivers/oom"
 	"github.com/troupe/troupe/internal/world/drivers/process"
 	"github.com/troupe/troupe/internal/world/keeper"
 )
@@ -14,10 +15,11 @@ import (
 var Descriptor = driverconfig.Descriptor{
 	Name:   "raw_exec",
 	Traits: driver.Traits{QuickStart: true},
-	Keys:   func() driverconfig.Keys { return keys(new(process.Config)) },
+	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
-		var config process.Config
-		report := config.Decode(task.Config, keys(&config))
+		var config taskConfig
+		report := config.Decode(task.Config, config.keys())
+		oom.CheckScore(&report, config.OOMScore)
 		report.Needs = []driverconfig.Need{enabled}
 		return report
 	},
@@ -29,10 +31,15 @@ var enabled = driverconfig.Need{
 	Consent: "raw_exec.enabled", Default: true, Key: "driver", What: "the raw_exec driver", Reason: "it does not isolate its tasks",
 }
 
-func keys(config *process.Config) driverconfig.Keys {
+type taskConfig struct {
+	process.Config
+	OOMScore string
+}
+
+func (c *taskConfig) keys() driverconfig.Keys {
 	const ownCgroups = driverconfig.Refused("Troupe chooses the cgroup of each task")
-	return config.Keys(driverconfig.Keys{
-		"oom_score_adj":      driverconfig.Ignored("the task keeps the agent's score"),
+	return c.Keys(driverconfig.Keys{
+		oom.ScoreKey:         &c.OOMScore,
 		"cgroup_v1_override": ownCgroups,
 		"cgroup_v2_override": ownCgroups,
 		"denied_envvars":     driverconfig.Refused("set the variable to an empty string in env instead"),
@@ -45,14 +52,15 @@ func New(k *keeper.Client, consents driverconfig.Consents) driver.Driver {
 }
 
 func describe(task *driver.Task) (keeper.Process, error) {
-	var config process.Config
-	if err := config.Decode(task.Config, keys(&config)).Err(); err != nil {
+	var config taskConfig
+	if err := config.Decode(task.Config, config.keys()).Err(); err != nil {
 		return keeper.Process{}, err
 	}
 	if len(task.Mounts) > 0 {
 		return keeper.Process{}, Descriptor.NoVolumes
 	}
-	p, err := process.Describe(task, config, task.Dir, task.User)
+	p, err := process.Describe(task, config.Config, task.Dir, task.User)
+	p.OOMScore = oom.Score(config.OOMScore)
 	if err != nil || p.User == nil || p.User.UID == 0 {
 		return p, err
 	}
