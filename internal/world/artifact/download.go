@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	getter "github.com/hashicorp/go-getter/v2"
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/linklocal"
@@ -29,7 +31,6 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	transport := &http.Transport{
-		DialContext:         c.LinkLocal.DialContext,
 		TLSClientConfig:     &tls.Config{InsecureSkipVerify: from.insecure},
 		TLSHandshakeTimeout: 30 * time.Second,
 		DisableKeepAlives:   true,
@@ -37,7 +38,7 @@ func (c Config) download(ctx context.Context, from source, mode getter.Mode, sta
 	}
 	client := getter.Client{
 		Getters: []getter.Getter{&getter.HttpGetter{
-			Client:                &http.Client{Transport: roundTripper{transport, from, c.MaxSize}},
+			Client:                &http.Client{Transport: roundTripper{transport, c.LinkLocal, from, c.MaxSize}},
 			XTerraformGetDisabled: true,
 			DoNotCheckHeadFirst:   true,
 		}},
@@ -166,7 +167,8 @@ func (c Config) checkSize(dir string) error {
 // roundTripper limits the size of each response, and sends the job's headers only to the
 // source's own server, wherever a redirect or a checksum file leads.
 type roundTripper struct {
-	transport http.RoundTripper
+	transport *http.Transport
+	guard     linklocal.Guard
 	from      source
 	maxSize   int64
 }
@@ -177,9 +179,28 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Host == f.from.url.Host && (r.URL.Scheme == "https" || f.from.url.Scheme == "http") {
 		maps.Copy(r.Header, f.from.header)
 	}
-	resp, err := f.transport.RoundTrip(r)
+	transport := f.transport.Clone()
+	proxy, err := httpproxy.FromEnvironment().ProxyFunc()(r.URL)
+	if err == nil {
+		err = route(r.Context(), transport, f.guard, proxy, r.URL)
+	}
+	if err != nil {
+		return nil, err
+	}
+	resp, err := transport.RoundTrip(r)
 	if err == nil {
 		resp.Body = http.MaxBytesReader(nil, resp.Body, f.maxSize)
 	}
 	return resp, err
+}
+
+// route leads a transport to target, through the operator's proxy unless that is nil. A proxy does
+// the dialling, so the guard then checks the target's name.
+func route(ctx context.Context, transport *http.Transport, guard linklocal.Guard, proxy, target *url.URL) error {
+	if proxy == nil {
+		transport.DialContext = guard.DialContext
+		return nil
+	}
+	transport.Proxy, transport.DialContext = http.ProxyURL(proxy), (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	return guard.Check(ctx, target.Hostname())
 }

@@ -69,10 +69,9 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	target := *r.URL
 	target.Scheme = cmp.Or(target.Scheme, "https") // A CONNECT has none.
 	next, err := g.next(r.Context(), &target)
-	transport := &http.Transport{DialContext: g.guard.DialContext, DisableKeepAlives: true, DisableCompression: true}
-	if err == nil && next != nil {
-		transport.Proxy, transport.DialContext = http.ProxyURL(next), nil
-		err = g.guard.Check(r.Context(), target.Hostname())
+	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true}
+	if err == nil {
+		err = route(r.Context(), transport, g.guard, next, &target)
 	}
 	if err != nil {
 		fail(w, r, err)

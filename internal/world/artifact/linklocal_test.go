@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,5 +67,39 @@ func TestArtifactsReachNoLinkLocalAddress(t *testing.T) {
 	r.LinkLocal.Allow = true
 	for _, source := range sources {
 		r.expect(messages.Artifact{Source: source}, "", "")
+	}
+}
+
+func TestDownloadsUseTheAgentsProxy(t *testing.T) {
+	r := newGitRig(t)
+	r.fakeNetwork()
+	lookup := r.LinkLocal.Lookup
+	r.LinkLocal.Lookup = func(ctx context.Context, network, host string) ([]netip.Addr, error) {
+		return lookup(ctx, network, strings.Replace(host, "guarded.test", "localhost", 1))
+	}
+	r.serve("/f", "x")
+	var asked atomic.Value // the host of the latest request
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if asked.Store(req.URL.Hostname()); req.URL.Path == "/moved" {
+			http.Redirect(w, req, "http://guarded.test/f", http.StatusFound)
+		}
+	}))
+	defer proxy.Close()
+	t.Setenv("HTTP_PROXY", proxy.URL)
+	t.Setenv("NO_PROXY", "direct.test")
+	for _, c := range []struct {
+		host, path, asked, text string
+		fault                   effect.FaultKind
+	}{
+		{host: "far.test", path: "/f", asked: "far.test"},
+		{host: "direct.test", path: "/f"},
+		{host: "guarded.test", path: "/f", fault: effect.Fatal, text: linklocal.Consent},
+		{host: "far.test", path: "/moved", asked: "far.test", fault: effect.Fatal, text: linklocal.Consent},
+	} {
+		asked.Store("")
+		r.expect(messages.Artifact{Source: strings.Replace(r.url, "127.0.0.1", c.host, 1) + c.path}, c.fault, c.text)
+		if asked.Load() != c.asked {
+			t.Errorf("for %s%s, the proxy was last asked for %q, want %q", c.host, c.path, asked.Load(), c.asked)
+		}
 	}
 }
