@@ -9,8 +9,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Info describes the node. Only its address changes while the node is open, and only if
-// [Config.Address] is empty.
+// Info describes the node. While it is open, only the attributes of Consul, Vault and Docker change,
+// and its address if [Config.Address] is empty.
 func (n *Node) Info() Info { return n.backend.Info(nil) }
 
 // Index returns the number of the latest change to a job, an allocation, a
