@@ -69,4 +69,7 @@ type Port struct {
 type Mount struct {
 	Source, Destination string
 	ReadOnly            bool
+	// Replaceable says that tasks can write to a directory above Source. A link on
+	// that path is then a task's, and a driver must not follow it.
+	Replaceable bool `json:",omitempty"`
 }

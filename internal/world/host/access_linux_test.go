@@ -186,6 +186,10 @@ func TestALinkThatATaskMadeLeadsNoMountOutOfItsVolume(t *testing.T) {
 	// This one is resolved before the next swap, and started after it.
 	late, _, err := r.describe(with("late", inner, "true"), func(string) {})
 	must(t, err)
+	outer, _, err := r.describe(with("outer", dir+"/outer", "true"), func(string) {})
+	if must(t, err); !late.Mounts[0].Replaceable || outer.Mounts[0].Replaceable {
+		t.Errorf("tasks can replace only the first of %v and %v", late.Mounts, outer.Mounts)
+	}
 	r.expect(with("swap2", dir+"/outer", "mv /v/other /v/gone && ln -s ../host /v/other"), "")
 	r.fails(with("outside", inner, "cat /v/name"), effect.Fatal, "which a task may have made")
 	late.Stdout, late.Stderr = os.DevNull, os.DevNull
@@ -210,4 +214,13 @@ func TestLinksInATasksDirectoryMountNothingOfTheHost(t *testing.T) {
 	if entries, _ := os.ReadDir(host); len(entries) != 1 {
 		t.Errorf("the host's directory has %v", entries)
 	}
+}
+
+func TestAnExecTaskStartsIfALinkLeadsToTheAllocations(t *testing.T) {
+	needRoot(t)
+	r := newRig(t, func(r *rig) {
+		must(t, os.Mkdir(r.dir+"/disk", 0o711))
+		must(t, os.Symlink("disk", r.dir+"/alloc"))
+	})
+	r.expect(r.shell("exec", "web", "", "ls /alloc"), "data\nlogs\ntmp\n")
 }

@@ -160,11 +160,12 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 		Resources: driver.Resources{CPU: e.Resources.CPU, MemoryMB: e.Resources.MemoryMB, MemoryMaxMB: e.Resources.MemoryMaxMB},
 		Network:   network, Progress: progress,
 	}
-	for _, mount := range e.Mounts {
-		if mount.Source, err = w.volumeSource(mount.Source); err != nil {
+	for _, asked := range e.Mounts {
+		mount, err := w.volumeMount(asked)
+		if err != nil {
 			return nil, nil, err
 		}
-		task.Mounts = append(task.Mounts, driver.Mount(mount))
+		task.Mounts = append(task.Mounts, mount)
 	}
 	return task, append(env.warnings, w.ports.warnings(ref.Alloc)...), nil
 }

@@ -2,9 +2,14 @@
 
 package docker
 
-import "errors"
+import (
+	"errors"
+	"os"
+)
 
 // RunIfHelper returns at once: helper containers run on Linux alone.
 func RunIfHelper() {}
 
 func (pinSet) apply() error { return errors.ErrUnsupported }
+
+func openWithoutLinks(string) (*os.File, error) { return nil, errors.ErrUnsupported }

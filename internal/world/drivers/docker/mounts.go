@@ -21,6 +21,7 @@ type taskMount struct {
 	short    string // TARGET[:MODE], if it is sent in Binds, for which the engine creates a missing source
 	standard bool   // one that the job has not asked for, and may replace
 	granted  bool   // its source is the node's choice, as a host volume's is
+	nested   bool   // a host volume inside another, through which a task could replace it
 }
 
 // mounts lists all of a container's mounts. Relative sources start at the task's directory.
@@ -40,7 +41,7 @@ func mounts(task *driver.Task, d taskConfig) []taskMount {
 	}
 	for _, volume := range task.Mounts {
 		m := bind(volume.Source, volume.Destination, volume.ReadOnly)
-		m.granted = true
+		m.granted, m.nested = true, volume.Replaceable
 		list = append(list, m)
 	}
 	for _, volume := range d.Volumes {

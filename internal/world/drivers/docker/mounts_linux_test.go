@@ -85,6 +85,26 @@ func testSwappedSources(r *fixture) {
 	r.equal(len(left), 0)
 }
 
+func testSwappedVolume(r *fixture) {
+	host, volume := r.TempDir(), filepath.Join(r.TempDir(), "inner")
+	r.must(errors.Join(os.Mkdir(volume, 0o755), os.WriteFile(volume+"/f", []byte("own"), 0o644), os.WriteFile(host+"/f", []byte("the host's"), 0o644)))
+	early, late := r.task("early", "", "cat=/v/f"), r.task("late", "", "cat=/v/f")
+	early.Mounts = []driver.Mount{{Source: volume, Destination: "/v", Replaceable: true}}
+	late.Mounts = early.Mounts
+	socket := filepath.Join(r.TempDir(), "s")
+	front(r.T, socket, strings.TrimPrefix(r.config.Host, "unix://"), func(req *http.Request) {
+		if strings.HasSuffix(req.URL.Path, r.name(early.ID)+"/start") {
+			r.equal(errors.Join(os.Rename(volume, volume+".old"), os.Symlink(host, volume)), nil)
+		}
+	})
+	r.with(func(c *Config) { c.Host = "unix://" + socket }).start(early)
+	_, out := r.finish(early)
+	r.equal(out, "own")
+	_, err := r.Start(r.Context(), late)
+	r.must(r.Remove(r.Context(), late.ID))
+	r.contains(fmt.Sprint(err), "replaced by a link")
+}
+
 func testRewrittenFiles(r *fixture) {
 	task := r.task("word", `"volumes": ["local/word:/word", "secrets/key:/key:ro"]`, "await=/never")
 	write := func(text string) {
@@ -142,6 +162,7 @@ func testPlainUsersMounts(t *testing.T) {
 	testenv.Check(t, err)
 	r := &fixture{T: t, Driver: d, dir: allocdir.Dir(t.TempDir())}
 	r.run("swap", testSwappedSources)
+	r.run("volume", testSwappedVolume)
 	r.run("rewrite", testRewrittenFiles)
 }
 
@@ -220,8 +241,9 @@ func TestIsolationOnARealEngine(t *testing.T) {
 		t.Cleanup(func() { r.must(syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	}
 	r.run("a link that comes after the checks is not followed", testSwappedSources)
+	r.run("nor is one in place of a host volume", testSwappedVolume)
 	r.run("a file that is mounted by itself is kept up to date", testRewrittenFiles)
-	r.run("both hold for an agent that is not root", testAsPlainUser)
+	r.run("these hold for an agent that is not root", testAsPlainUser)
 	r.run("pins without a container are found and removed", testLeftPins)
 	r.run("a group has one hosts file", testSharedHosts)
 	r.run("a volume belongs to its namespace", testForeignVolumes)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -47,17 +48,22 @@ func (d *Driver) pinSet(id driver.ID) pinSet {
 func (d *Driver) pinSources(ctx context.Context, task *driver.Task, c taskConfig, spec *containerSpec) error {
 	dir := taskDir(task)
 	// To replace local/ or secrets/, a task must own the directory above, or have mounted it.
-	if owner, err := dir.Owner(); err == nil && owner.Foreign && len(c.Volumes)+len(c.Mounts) == 0 {
+	nested := slices.ContainsFunc(spec.mounts, func(m taskMount) bool { return m.nested })
+	if owner, err := dir.Owner(); err == nil && owner.Foreign && len(c.Volumes)+len(c.Mounts) == 0 && !nested {
 		return nil
 	}
 	set := d.pinSet(task.ID)
 	for i := range spec.mounts {
 		m := &spec.mounts[i]
-		if m.Type != "bind" || m.granted || m.Source == task.Dir || m.Source == task.SharedDir {
+		if m.Type != "bind" || m.granted && !m.nested || m.Source == task.Dir || m.Source == task.SharedDir {
 			continue
 		}
-		source, resolved, err := (*os.File)(nil), "", allocdir.ErrEscapes
-		if inAllocation(task, m.Source) {
+		source, resolved, err := (*os.File)(nil), m.Source, allocdir.ErrEscapes
+		if m.nested {
+			if source, err = openWithoutLinks(m.Source); err != nil {
+				return driver.Fatal(fmt.Errorf("mount %s at %s: %w", m.written, m.Target, err))
+			}
+		} else if inAllocation(task, m.Source) {
 			source, resolved, err = dir.OpenSource(m.Source, m.short != "")
 		}
 		if err != nil {

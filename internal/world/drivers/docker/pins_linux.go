@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -60,4 +61,17 @@ func (p pin) mount(target string) error {
 		return err
 	}
 	return unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+// openWithoutLinks returns a handle on a file, if the kernel confirms that it is at this very path.
+func openWithoutLinks(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	if found, err := os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd())); found != path {
+		file.Close()
+		return nil, cmp.Or(err, errors.New("a part of the path has been replaced by a link"))
+	}
+	return file, nil
 }

@@ -104,9 +104,13 @@ func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Proce
 	if err != nil {
 		return p, err
 	}
+	alloc, err := filepath.EvalSymlinks(filepath.Dir(task.SharedDir)) // A link above it is the operator's, such as one to another disk.
+	if err != nil {
+		return p, err
+	}
 	p.Sandbox = &sandbox.Spec{
 		Root: task.Dir, Hide: filepath.Dir(filepath.Dir(task.Dir)),
-		Mounts:   []driver.Mount{{Source: task.SharedDir, Destination: "/alloc"}},
+		Mounts:   []driver.Mount{{Source: filepath.Join(alloc, filepath.Base(task.SharedDir)), Destination: "/alloc"}},
 		Hostname: task.Network.Hostname, HostPID: config.PIDMode == "host", HostIPC: config.IPCMode == "host", Caps: caps,
 		CPU: task.Resources.CPU, MemoryMB: task.Resources.MemoryMB, MemoryMaxMB: task.Resources.MemoryMaxMB,
 	}
