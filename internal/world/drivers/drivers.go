@@ -95,7 +95,7 @@ func Lookup(name string) (driverconfig.Descriptor, bool) {
 // Traits returns the traits of the drivers that Open would, for a live or a simulated node.
 //
 // A driver that replaces a built-in one runs the jobs that were written for that one. So it
-// inherits what those jobs rely on: whose the task's files are, how Envoy is run, and the limit on starts.
+// inherits what those jobs rely on: whose the task's files are, how Envoy is run, and the limits on starts and memory.
 func Traits(custom map[string]driver.Driver) map[string]messages.DriverTraits {
 	all := map[string]messages.DriverTraits{}
 	add := func(name string, own driver.Traits) {

@@ -140,8 +140,8 @@ func TestADriverInheritsOnlyFromTheOneThatItReplaces(t *testing.T) {
 		"jail":   custom{traits: driver.Traits{DefaultUser: "www", EnvoyImage: true, QuickStart: true}},
 	})
 	want := map[string]messages.DriverTraits{
-		"docker":   {ImageUser: true, EnvoyImage: true},
-		"exec":     {DefaultUser: "nobody", QuickStart: true},
+		"docker":   {ImageUser: true, EnvoyImage: true, LimitsMemory: true},
+		"exec":     {DefaultUser: "nobody", QuickStart: true, LimitsMemory: true},
 		"raw_exec": {Isolated: true, QuickStart: true},
 		"podman":   {Image: true, ImageUser: true, StopSignal: "SIGQUIT"},
 		"jail":     {DefaultUser: "www", EnvoyImage: true, QuickStart: true},
