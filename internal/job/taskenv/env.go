@@ -22,7 +22,8 @@ type Scope struct {
 	Group     *messages.Group
 	Task      *messages.Task // nil for the group
 	Placement messages.Placement
-	// Flat keeps the values of meta, and those of env, from seeing each other. It describes a run that was started so.
+	// Flat describes a run that an earlier release started. The values of its meta, and those of
+	// its env, do not see each other, and its cores do not count as MHz.
 	Flat bool
 }
 
@@ -153,7 +154,9 @@ func (s Scope) dirs() (shared, own string) {
 func (s Scope) Resources() messages.Resources {
 	r := s.Task.Resources
 	mhz, _ := strconv.Atoi(s.Node.Attributes["cpu.frequency"])
-	r.CPU += r.Cores * mhz
+	if !s.Flat {
+		r.CPU += r.Cores * mhz
+	}
 	return r
 }
 

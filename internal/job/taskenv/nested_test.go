@@ -48,3 +48,15 @@ func TestNestedReferencesCannotFillTheMemory(t *testing.T) {
 		t.Errorf("the tenth value has %d bytes, and all have %d", len(env["NOMAD_META_10"]), size)
 	}
 }
+
+// A template that read another value after an upgrade would restart its task.
+func TestARunOfAnEarlierReleaseKeepsItsCPULimit(t *testing.T) {
+	s := scope("web", func(n *messages.Node, g *messages.Group) {
+		n.Attributes["cpu.frequency"], g.Tasks[0].Resources = "2000", messages.Resources{Cores: 2}
+	})
+	for flat, want := range map[bool]string{true: "0", false: "4000"} {
+		if s.Flat = flat; s.Env()["NOMAD_CPU_LIMIT"] != want {
+			t.Errorf("with Flat = %t the limit is %s, want %s", flat, s.Env()["NOMAD_CPU_LIMIT"], want)
+		}
+	}
+}
