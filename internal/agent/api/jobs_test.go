@@ -143,6 +143,7 @@ func TestCheckIndexRefusesAJobThatChangedSinceItsPlan(t *testing.T) {
 	register(2, plan.JobModifyIndex, 409)
 
 	r.want("PUT", "/v1/jobs", encode(nomad.JobRegisterRequest{Job: script{id: "web", group: "count = 9", run: idle}.parse(), PreserveCounts: true}), 200, `"Unchanged":true`)
+	r.want("PUT", "/v1/jobs", encode(nomad.JobRegisterRequest{Job: script{id: "web", run: idle}.parse(), PreserveCounts: true, PreserveResources: true}), 200, `"Unchanged":true`)
 }
 
 func TestParseReadsNoFile(t *testing.T) {

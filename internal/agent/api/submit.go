@@ -130,7 +130,10 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 				r := old.Resources
 				task.Resources = cmp.Or(task.Resources, &nomad.Resources{})
 				task.Resources.CPU, task.Resources.Cores = &r.CPU, &r.Cores
-				task.Resources.MemoryMB, task.Resources.MemoryMaxMB = &r.MemoryMB, &r.MemoryMaxMB
+				task.Resources.MemoryMB, task.Resources.MemoryMaxMB = nil, &r.MemoryMaxMB
+				if old.StatesMemory() { // A default that is spelled out would claim room.
+					task.Resources.MemoryMB = &r.MemoryMB
+				}
 			}
 		}
 	}
