@@ -61,15 +61,19 @@ func (c *Client) Fault(resp *http.Response, err error) effect.Fault {
 	return c.Classify(statusError(resp))
 }
 
-// outages are what Consul says with status 500 when it can serve no read at all.
-var outages = []string{"leader", "No known Consul servers", "ready to serve", "getting client", "connection", "timeout", "deadline", "EOF", "shutdown"}
+// outages are what Consul, or a proxy in front of it, says with status 500 when it can serve no read at all.
+// The agent refuses a name by itself, so the failure of any call to a server is among them.
+var outages = []string{
+	"rpc error", "leader", "No known Consul servers", "ready to serve", "connection", "timeout", "deadline", "EOF", "shutdown", "Internal Server Error",
+}
 
 // ReadFault is Fault for the refusal of one read among many. Consul gives status 500 also for a name that it
 // does not like. Unless its reason is an outage, that is the fault of this read alone, and not Temporary.
 func (c *Client) ReadFault(resp *http.Response) effect.Fault {
 	err := statusError(resp)
 	fault := c.Classify(err)
-	if fault.Kind == effect.Unreachable && err.Code == http.StatusInternalServerError && !consulSaid(err, outages...) {
+	outage := strings.TrimSpace(err.Body) == "" || consulSaid(err, outages...)
+	if fault.Kind == effect.Unreachable && err.Code == http.StatusInternalServerError && !outage {
 		fault.Kind = effect.Failed
 	}
 	return fault

@@ -74,3 +74,22 @@ func TestVaultsListingsPassAProxyThatKnowsOnlyStandardMethods(t *testing.T) {
 	r.wantFault(do[effect.TokenSearched](r, effect.RevokeLostToken{Task: r.task.Task, Attempt: "lost"}).Fault, "", "")
 	r.renders(`{{ secrets "secret/" }}`, "[db]")
 }
+
+// Only after an outage is what leaves the catalog held back.
+func TestAFailureOfConsulsServersIsAnOutageHoweverItIsWorded(t *testing.T) {
+	t.Parallel()
+	var reason atomic.Value
+	r := newRig(t, consul.Settings{Address: inFrontOf(t, "", func(*http.Request) (int, string) {
+		return http.StatusInternalServerError, reason.Load().(string)
+	})}, Config{})
+	dep := r.once(inline(`{{ service "web" }}`)).Reads[0].ID
+	for _, text := range []string{
+		"rpc error making call: stream closed", "rpc error making call: write: broken pipe",
+		"rpc error: code = Unavailable desc = transport is closing", "<h1>500 Internal Server Error</h1>", "",
+	} {
+		reason.Store(text)
+		if fault := do[effect.Fetched](r, effect.Fetch{Dep: dep}).Fault; fault.Kind != effect.Unreachable {
+			t.Errorf("%q gives %+v", text, fault)
+		}
+	}
+}
