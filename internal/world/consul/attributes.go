@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
+
+	"github.com/troupe/troupe/internal/job/consulrules"
 )
 
 // Attributes returns the node's consul.* attributes, as Nomad names them.
@@ -25,7 +26,7 @@ func (c *Client) Attributes(ctx context.Context) (map[string]string, error) {
 	}
 	config, debug := self.Config, self.DebugConfig
 	sku, grpc := "oss", debug.GRPCPort
-	if _, metadata, _ := strings.Cut(config.Version, "+"); strings.HasPrefix(metadata, "ent") {
+	if consulrules.IsEnterprise(config.Version) {
 		sku = "ent"
 	}
 	if c.address.scheme == "https" && debug.GRPCTLSPort != 0 { // from Consul 1.14
