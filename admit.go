@@ -1,6 +1,7 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -40,8 +42,8 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	return job, nil
 }
 
-// keepStoredForm leaves a credential unsealed where the job's current version has it so, if
-// sealing it would make a new version or replace allocations, though nothing has changed for them.
+// keepStoredForm keeps a file that an earlier release has stored from counting as a change. It leaves a credential
+// unsealed where the job's current version has it so, if sealing it would make a new version or replace allocations.
 func (n *Node) keepStoredForm(job *admitted) {
 	current, _ := n.view.Job(job.spec.Key)
 	stored := current.Status.Job
@@ -53,6 +55,33 @@ func (n *Node) keepStoredForm(job *admitted) {
 	if kept != nil && (kept.Spec == stored.Spec || slices.ContainsFunc(kept.Groups, inPlace)) {
 		job.spec = kept
 	}
+	// A new version would repeat finished work, which has nothing left to place.
+	if done := current.Status.State == messages.JobDead && !current.Status.Failed && stored.Type.Finite(); done && n.storedByEarlierRelease(stored.Spec) {
+		if bare := withoutPlacement(cmp.Or(kept, job.spec), stored.Spec); codec.Equal(*bare, *stored) {
+			job.spec = bare
+		}
+	}
+}
+
+// withoutPlacement returns a job under another id, and without the settings that earlier releases did not store.
+func withoutPlacement(job *messages.Job, id messages.SpecID) *messages.Job {
+	bare := new(messages.Job)
+	_ = codec.Unmarshal(codec.Marshal(job), bare) // It has just been encoded.
+	others := func(all []messages.Constraint) (list []messages.Constraint) {
+		return append(list, slices.DeleteFunc(all, func(c messages.Constraint) bool { return strings.HasPrefix(c.Operator, "distinct_") })...)
+	}
+	bare.Spec, bare.Constraints, bare.ConsulNamespaces = id, others(bare.Constraints), nil
+	for i := range bare.Groups {
+		g := &bare.Groups[i]
+		g.Constraints = others(g.Constraints)
+		for i := range g.Volumes {
+			g.Volumes[i].SingleWriter = false
+		}
+		for i := range g.Tasks {
+			g.Tasks[i].Resources.StatedDefault = false
+		}
+	}
+	return bare
 }
 
 func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, problems jobspec.Problems) {

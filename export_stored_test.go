@@ -12,9 +12,11 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// SubmitUnsealed stores a job as a release would have that recognised none of its credentials.
+// SubmitUnsealed stores a job as a release would have that recognised none of its credentials,
+// and did not tell a stated memory limit from the default.
 func (n *Node) SubmitUnsealed(ctx context.Context, file *jobspec.File, text string) (Receipt, error) {
 	spec, _ := file.Compile(jobspec.CompileOptions{Seal: func(value string) messages.Secret { return messages.Secret(value) }})
+	spec.Groups[0].Tasks[0].Resources.StatedDefault, spec.Spec = false, "of-an-earlier-release"
 	file.Job.Canonicalize()
 	source, _ := json.Marshal(Source{file.Job, &api.JobSubmission{Source: text}})
 	return n.call(ctx, command.Submit{Job: spec}, &backend.Attachments{Spec: spec.Spec, Source: source})

@@ -85,3 +85,19 @@ func TestANodeThatNamesItsLocationRefusesJobsForAnother(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUpgradeMakesNoFinishedJobRunAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{})
+	job := script{id: "migrate", job: `type = "batch"`, group: "constraint { distinct_hosts = true }", run: "echo --password=made-up"}
+	stored := job
+	stored.group, stored.task, job.task = "", memory(300), memory(300)
+	key := must(r.SubmitUnsealed(r.ctx, stored.file(), stored.text())).Job
+	r.finished(r.latest(key).Alloc)
+	if !r.submit(job).Unchanged || !must(r.Plan(r.ctx, job.file())).Unchanged {
+		t.Error("the same file runs the job again")
+	}
+	if job.run = "true"; r.submit(job).Unchanged {
+		t.Error("another command is no change")
+	}
+}

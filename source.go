@@ -65,6 +65,13 @@ type savedSource struct {
 // credentialRule grows whenever more credentials are recognised.
 const credentialRule = 1
 
+// storedByEarlierRelease reports whether a version's source is from before there was a credentialRule.
+func (n *Node) storedByEarlierRelease(id messages.SpecID) bool {
+	var saved struct{ Rule int }
+	data, err := n.backend.Source(id)
+	return err == nil && json.Unmarshal(data, &saved) == nil && saved.Rule == 0
+}
+
 func (n *Node) storedSource(key JobKey, id messages.SpecID) (Source, error) {
 	data, err := n.backend.Source(id)
 	if err != nil {
