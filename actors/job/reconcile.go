@@ -46,7 +46,7 @@ func (j *job) reconcile(c *loop.Context) {
 	allocs := j.schedule(c, (*scheduler.Pass).Reconcile)
 	j.Notes, j.Recovering, j.Pending = slices.Concat(deployment.Notes, allocs.Notes), allocs.Recovering, allocs.Pending
 	j.checkNode(c, allocs.NodeChecks)
-	j.declareUsage(c, allocs.WantsRoom)
+	j.declareUsage(c, allocs.WantsRoom, allocs.Needs...)
 }
 
 // room is what a job knows of the others while it wants more of the node.
@@ -56,12 +56,12 @@ type room struct {
 }
 
 // declareUsage tells the node what the job holds, and whether it wants to know what the others do.
-func (j *job) declareUsage(c *loop.Context, wantsRoom bool) {
+func (j *job) declareUsage(c *loop.Context, wantsRoom bool, needs ...peer.Usage) {
 	if j.Room.WantedSince = cmp.Or(j.Room.WantedSince, c.Now()); !wantsRoom {
 		j.Room = room{}
 	}
 	j.schedule(c, func(p *scheduler.Pass) {
-		c.Declare(c.Parent(), peer.JobUsage{Usage: p.Usage(), WaitingSince: j.Room.WantedSince})
+		c.Declare(c.Parent(), peer.JobUsage{Usage: p.Usage(), WaitingSince: j.Room.WantedSince, Needs: needs})
 	})
 }
 

@@ -53,12 +53,13 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Children, n.ToPrune = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
-		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}, Waiting: map[peer.Addr]messages.Time{}}
+		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}}
 		n.Attributes.Wanted = map[peer.Addr][]string{}
 		n.loadImages(c)
 		n.spawnChildren(c)
 	case peer.Gone:
 		n.Drain.onGone(m.Who)
+		n.Usage.onGone(c, m.Who)
 		c.After(respawnSlot, respawnAfter)
 	case peer.Timer:
 		if slot, _ := c.Slot(); slot == respawnSlot {

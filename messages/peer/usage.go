@@ -18,6 +18,19 @@ type Usage struct {
 // IsZero reports whether nothing is held.
 func (u Usage) IsZero() bool { return u.MemoryMB == 0 && len(u.Writers)+len(u.SoleWriters) == 0 }
 
+// Covers reports whether the other holds nothing beyond this.
+func (u Usage) Covers(other Usage) bool {
+	covers := func(a, b map[string]int) bool {
+		for path, count := range b { // in any order
+			if count > a[path] {
+				return false
+			}
+		}
+		return true
+	}
+	return u.MemoryMB >= other.MemoryMB && covers(u.Writers, other.Writers) && covers(u.SoleWriters, other.SoleWriters)
+}
+
 // Plus returns what both hold together.
 func (u Usage) Plus(other Usage) Usage { return u.combine(other, func(a, b int) int { return a + b }) }
 
@@ -52,6 +65,9 @@ type JobUsage struct {
 	Usage
 	// WaitingSince is set while the job wants more, and asks for a NodeUsage now and after each change.
 	WaitingSince messages.Time `json:",omitempty"`
+	// Needs is set if the job holds nothing, and can go on exactly when one of these claims fits.
+	// Until then it need not hear that something has come free.
+	Needs []Usage `json:",omitempty"`
 }
 
 // NodeUsage tells a job what all the others hold. The node sends it at once, before any

@@ -74,8 +74,15 @@ func checkVolumes(node *messages.Node, group *messages.Group, rest peer.Usage) s
 	return ""
 }
 
-// grows reports whether a claim has anything that another has not.
-func grows(held, need peer.Usage) bool { return !held.Max(need).Minus(held).IsZero() }
+// Fits reports whether a node has room for a claim beside the rest.
+func Fits(node *messages.Node, claim, rest peer.Usage) bool {
+	for path := range claim.Writers { // in any order
+		if rest.SoleWriters[path] > 0 || claim.SoleWriters[path] > 0 && rest.Writers[path] > 0 {
+			return false
+		}
+	}
+	return node.MemoryMB == 0 || node.Overcommit || claim.MemoryMB <= max(node.MemoryMB-rest.MemoryMB, 0)
+}
 
 // checkDistinct applies distinct_hosts and distinct_property to a node that has so many other
 // allocations of the job or the group. As on Nomad, the first does not apply to system jobs.

@@ -60,6 +60,9 @@ func (p *Pass) Reconcile() {
 	if p.release(true) && p.Pending {
 		p.env.Passed(p.env.Now() + 1) // Another pass may find room now.
 	}
+	if p.Needs != nil && p.holdings().allocs > 0 { // What it has decides too.
+		p.Needs = nil
+	}
 	for _, a := range p.Allocs {
 		if !a.Current() || p.job.Idle {
 			p.watch(a, peer.Watch{})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/peer"
 )
@@ -75,7 +76,7 @@ func (p *Pass) lacksRoom(spec *messages.Job, name string, replaces *alloc) (why 
 		defer p.count(replaces, 1)
 	}
 	var rest peer.Usage
-	if grows(held, Claim(node, group)) {
+	if !held.Covers(Claim(node, group)) {
 		if p.WantsRoom = true; p.job.Others == nil {
 			return "", false
 		}
@@ -107,6 +108,11 @@ func (g *groupPass) hasRoom(spec *messages.Job, replaces *alloc) bool {
 		return true
 	}
 	g.Pending, g.shortage = true, cmp.Or(g.shortage, why)
+	if node, group := g.env.Node(), spec.Group(g.group.Name); known && checkMemory(node, group, new(messages.Group), 0, 0) == "" { // it can fit
+		if claim := Claim(node, group); !slices.ContainsFunc(g.Needs, func(need peer.Usage) bool { return codec.Equal(need, claim) }) {
+			g.Needs = append(g.Needs, claim)
+		}
+	}
 	return false
 }
 

@@ -61,6 +61,8 @@ type Decisions struct {
 	NodeChecks []NodeCheck
 	// WantsRoom says that the decisions depend on Job.Others. It asks for another pass once that is known, and whenever it changes.
 	WantsRoom bool
+	// Needs is as in peer.JobUsage.
+	Needs []peer.Usage
 
 	Notes      []string           // what the job is waiting for
 	Recovering []messages.AllocID // as in messages.JobStatus
