@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -37,8 +36,8 @@ type record struct {
 	DirsLost int `json:",omitempty"`
 	// Edition is the last run for which render_templates has had the secrets fetched anew.
 	Edition int `json:",omitempty"`
-	// Nested is set by a start. A run that began without it has an environment in which references are
-	// not resolved through each other. Its templates must see the same, or the difference would restart it.
+	// Nested is set by a start. A run that began without it is taskenv.Scope.Flat. Its
+	// templates must see what they saw then, or the difference would restart it.
 	Nested bool `json:",omitempty"`
 	// Settings are those that a task which has failed last ran with.
 	Settings []effect.Read `json:",omitempty"`
@@ -159,11 +158,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	if newStart || order.Starting == 0 {
 		m.Flushed, m.ReadyFor, m.WithheldAt = false, 0, 0
 	}
-	newEnv := false
-	if newStart && !m.Record.Nested {
-		m.Record.Nested = true
-		newEnv = !maps.Equal(scope.Env(), m.scope(c).Env())
-	}
+	newEnv := newStart && !m.Record.Nested
+	m.Record.Nested = m.Record.Nested || newStart
 	anew := newStart && scope.Task.Restart.RenderTemplates && order.Starting > 1
 	if anew {
 		m.Record.Edition = order.Starting
@@ -194,7 +190,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 				t.Changed = appendNew(t.Changed, "the Vault token")
 			}
 		}
-		t.Force = t.Force || newEnv || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
+		t.Force = t.Force || newEnv && f.Rev != "" || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
 	}
 	if !order.Active {
 		m.Failure = ""
@@ -245,8 +241,9 @@ func (m *manager) followAddresses(c *loop.Context) {
 }
 
 func (m *manager) scope(c *loop.Context) taskenv.Scope {
-	scope := taskenv.NewScope(c.Node(), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
-	scope.Flat = !m.Record.Nested
+	flat := !m.Record.Nested
+	scope := taskenv.NewScope(taskenv.NodeOfRun(c.Node(), flat), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
+	scope.Flat = flat
 	return scope
 }
 

@@ -30,7 +30,13 @@ func TestAnUpgradeClosesAllocationsAndConfinesTheNextStartUnderTheOldKeeper(t *t
 	const counts = `i=0; while ls $NOMAD_ALLOC_DIR/data; do echo $((i+=1)); sleep 0.1; done`
 	n.Boot("").Deploy(operator.Spec{ID: "finished", Type: "batch", Script: "echo done"})
 	n.Deploy(operator.Spec{ID: "user", Script: counts, Task: `user = "www-data"`})
-	n.Deploy(operator.Spec{ID: "reads", Script: counts, Task: "template {\ndata = \"<{{ env `AGENT_ONLY` }}>\"\ndestination = \"local/f\"\nsplay = \"0s\"\n}"})
+	n.Deploy(operator.Spec{ID: "reads", Script: counts, Task: `
+		env { HAIRPIN = "${attr.nomad.bridge.hairpin_mode}" }
+		template {
+			data        = "<{{ env \"AGENT_ONLY\" }}|{{ env \"attr.nomad.bridge.hairpin_mode\" }}|{{ env \"HAIRPIN\" | len }}>"
+			destination = "local/f"
+			splay       = "0s"
+		}`})
 	n.Deploy(operator.Spec{ID: "drops", Script: "exec setpriv --reuid 4243 --regid 4243 --clear-groups sh -c '" + counts + "'"})
 	n.Deploy(operator.Spec{ID: "isolated", Driver: "exec", Script: counts})
 	n.Deploy(operator.Spec{ID: "ends", Type: "batch", Driver: "exec", Group: operator.Once, Script: "until [ -e /local/end ]; do sleep 0.1; done; exit 7"})
@@ -53,9 +59,14 @@ func TestAnUpgradeClosesAllocationsAndConfinesTheNextStartUnderTheOldKeeper(t *t
 		n.Counts(alloc)
 	}
 	n.Undisturbed(running...)
-	if text, err := os.ReadFile(n.Path(running[3], "main/local/f")); string(text) != "<inherited>" {
-		t.Errorf("the template of a running task has become %q: %v", text, err)
+	if text := n.Read(running[3], "main/local/f"); text != "<inherited||33>" {
+		t.Errorf("the template of a running task has become %q", text)
 	}
+	n.Must("restart", string(running[3].ID))
+	operator.Eventually(t, func() error {
+		text := n.Read(running[3], "main/local/f")
+		return operator.Want(text == "<|true|4>", "the template of the next run is %q", text)
+	})
 
 	n.Must("restart", string(running[2].ID))
 	confined := n.Await("isolated", "a new process", func(j operator.Job) bool {

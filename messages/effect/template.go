@@ -82,6 +82,8 @@ type Render struct {
 	Env      map[string]string     // for the env function; the world adds the node's ${...} names
 	Services []string              `json:",omitempty"` // the names that caLeaf may ask for
 	Vault    bool                  `json:",omitempty"` // the task has a Vault token
+	// Flat is set while the task's run is one that an earlier release started.
+	Flat bool `json:",omitempty"`
 	// Edition is part of the ids of Vault's deps, so a new one has every secret fetched anew.
 	Edition   int `json:",omitempty"`
 	Templates []RenderTemplate

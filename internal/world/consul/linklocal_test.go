@@ -35,7 +35,7 @@ func TestConsulGetsNoCheckOfALinkLocalAddress(t *testing.T) {
 	} {
 		for allow, want := range map[bool]effect.FaultKind{false: effect.Fatal, true: ""} {
 			w := New(client, Config{LinkLocal: linklocal.Guard{Allow: allow, Lookup: lookup}})
-			if fault := w.register(t.Context(), effect.RegisterService{ID: "s", Body: body}); fault.Kind != want || strings.Contains(fault.Text, linklocal.Consent) == allow {
+			if fault := w.register(t.Context(), effect.RegisterService{ID: "s", Body: `{"Name": "s", ` + body[1:]}); fault.Kind != want || strings.Contains(fault.Text, linklocal.Consent) == allow {
 				t.Errorf("%s with the consent %t: %+v", body, allow, fault)
 			}
 		}

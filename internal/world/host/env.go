@@ -103,8 +103,10 @@ func (e environment) list() []string {
 }
 
 // lookup resolves the given variables, the node's names and secrets.
-func (w *World) lookup(vars ...map[string]string) interp.Lookup {
-	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), interp.Map(taskenv.NodeVars(*w.Node()))}
+func (w *World) lookup(vars ...map[string]string) interp.Lookup { return w.lookupOn(w.Node(), vars...) }
+
+func (w *World) lookupOn(node *messages.Node, vars ...map[string]string) interp.Lookup {
+	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), interp.Map(taskenv.NodeVars(*node))}
 	return func(name string) (string, bool) {
 		for _, source := range sources {
 			if value, ok := source(name); ok {
@@ -198,8 +200,8 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p, ok := w.withdrawn()[driver.ID{Alloc: string(e.Task.Alloc), Task: e.Task.Name}]; ok && p.Alive() {
-		for _, entry := range p.Env {
+	if e.Flat {
+		for _, entry := range w.withdrawn()[driver.ID{Alloc: string(e.Task.Alloc), Task: e.Task.Name}] {
 			name, value, _ := strings.Cut(entry, "=")
 			inherited[name] = cmp.Or(inherited[name], value)
 		}
@@ -208,26 +210,23 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if e.Vault {
 		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
-	return w.overlay(inherited, spec, w.lookup(vault, inherited)), nil
+	return w.overlay(inherited, spec, w.lookupOn(taskenv.NodeOfRun(w.Node(), e.Flat), vault, inherited)), nil
 }
 
-// findWithdrawn returns the running tasks that have variables of the agent which tasks no longer inherit, with only those.
-// Their templates go on seeing them. Otherwise a new agent would render other files, and restart the tasks.
-func (w *World) findWithdrawn() map[driver.ID]keeper.Started {
-	started, err := w.config.Keeper.Started()
+// findWithdrawn returns, for each running task, the variables that it has of the agent and that tasks no longer inherit.
+// The templates of a run that an earlier release started go on seeing them, or a changed file would restart it.
+func (w *World) findWithdrawn() map[driver.ID]keeper.Env {
+	envs, err := w.config.Keeper.RunningEnvs()
 	if err != nil {
 		w.config.Logger.Warn().Err(err).Msg("cannot read what the running tasks have inherited")
 	}
-	agent, found := os.Environ(), map[driver.ID]keeper.Started{}
-	for _, p := range started {
-		p.Env = slices.DeleteFunc(p.Env, func(entry string) bool {
+	agent := os.Environ()
+	for task, env := range envs {
+		envs[task] = slices.DeleteFunc(env, func(entry string) bool {
 			return !slices.Contains(agent, entry) || slices.Contains(w.config.HostEnv, entry)
 		})
-		if len(p.Env) > 0 {
-			found[p.Task] = p
-		}
 	}
-	return found
+	return envs
 }
 
 // inherited returns the host's variables, adjusted for the task's user and directory.

@@ -82,7 +82,7 @@ type World struct {
 	bridge *bridge.Bridge
 	ports  claims
 
-	withdrawn func() map[driver.ID]keeper.Started // findWithdrawn, called once
+	withdrawn func() map[driver.ID]keeper.Env // findWithdrawn, called once
 
 	mu     sync.Mutex
 	allocs map[messages.AllocID]*allocState

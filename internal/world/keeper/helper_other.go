@@ -23,5 +23,5 @@ func RecordedAllocs(string) ([]messages.AllocID, error) { return nil, nil }
 // HeldTasks returns nothing, because only Linux has a keeper.
 func (*Client) HeldTasks() ([]HeldTask, error) { return nil, nil }
 
-// Started returns nothing, because only Linux has a keeper.
-func (*Client) Started() ([]Started, error) { return nil, nil }
+// RunningEnvs returns nothing, because only Linux has a keeper.
+func (*Client) RunningEnvs() (map[driver.ID]Env, error) { return nil, nil }

@@ -97,13 +97,6 @@ type HeldTask struct {
 	UIDs   []int // of its running processes, if the keeper has started it
 }
 
-// Started is the main process of a task, as it was started.
-type Started struct {
-	Task  driver.ID // without a run
-	Env   Env
-	Alive func() bool
-}
-
 // Pipes are the paths that lead to a task's logs. A writer that opens them for
 // reading too gets no error while there is no keeper.
 type Pipes struct {

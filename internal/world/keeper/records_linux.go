@@ -107,16 +107,14 @@ func (c *Client) HeldTasks() ([]HeldTask, error) {
 	return held, nil
 }
 
-// Started returns the main processes of the runs that are not known to have ended. It only reads the keeper's directory.
-func (c *Client) Started() (started []Started, err error) {
+// RunningEnvs returns the environment that each running task was started with. It only reads the keeper's directory.
+func (c *Client) RunningEnvs() (map[driver.ID]Env, error) {
 	tasks, err := c.recordedRuns()
+	envs := map[driver.ID]Env{}
 	for task, runs := range tasks {
-		for _, r := range runs {
-			main := r.Main
-			started = append(started, Started{Task: task, Env: r.Process.Env, Alive: func() bool { return main.Check() == nil }})
-		}
+		envs[task] = runs[0].Process.Env
 	}
-	return started, err
+	return envs, err
 }
 
 // recordedRuns returns, by task, the runs of this boot that have no exit on record.

@@ -67,7 +67,7 @@ func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env := renderer.Job{Env: taskenv.NodeVars(*w.config.Host.Node())}
+	env := renderer.Job{Env: taskenv.NodeVars(*taskenv.NodeOfRun(w.config.Host.Node(), e.Flat))}
 	for name, value := range e.Env {
 		env.Env[name] = w.config.Secrets.Reveal(value)
 	}
