@@ -30,6 +30,7 @@ func TestAPlanKnowsWhatWillNotFit(t *testing.T) {
 		"unless the job states it":  {sized("new", 1, "", memory(300)), troupe.GroupPlan{Unplaced: "leave 200 of"}},
 		"a larger version":          {sized("web", 2, "", memory(450)), troupe.GroupPlan{Replace: 1, Keep: 1, Unplaced: "needs 450 MiB"}},
 		"fewer and larger replicas": {sized("web", 1, "", memory(800)), troupe.GroupPlan{Replace: 1, Stop: 1}},
+		"more and smaller replicas": {sized("web", 4, "", memory(200)), troupe.GroupPlan{Replace: 2, Create: 2}},
 		"a canary":                  {sized("web", 2, "update { canary = 1 }", memory(301)), troupe.GroupPlan{Replace: 2, Canaries: 1, Unplaced: "a canary"}},
 		"a second writer":           {sized("new", 1, writer, ""), troupe.GroupPlan{Unplaced: "single writer"}},
 		"distinct hosts":            {sized("new", 2, "constraint { distinct_hosts = true }", ""), troupe.GroupPlan{Create: 1, Unplaced: "distinct_hosts"}},

@@ -68,6 +68,9 @@ func TestAnUpgradeClosesAllocationsAndConfinesTheNextStartUnderTheOldKeeper(t *t
 		return operator.Want(text == "<|true|4>", "the template of the next run is %q", text)
 	})
 
+	n.Must("stop", string(running[1].ID))
+	n.Counts(n.Await("drops", "a replacement", func(j operator.Job) bool { return j.Runs(1) && j.Live()[0].ID != running[1].ID }).Live()[0])
+
 	n.Must("restart", string(running[2].ID))
 	confined := n.Await("isolated", "a new process", func(j operator.Job) bool {
 		return j.Runs(1) && operator.MainTask(j.Live()[0]).PID != operator.MainTask(running[2]).PID

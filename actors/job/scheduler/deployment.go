@@ -141,7 +141,9 @@ func (p *Pass) EvaluateDeployment() {
 		p.EndDeployment(messages.DeploymentSuccessful, "every allocation is healthy")
 	case p.awaitsPromotion():
 		d.Description = "its canaries need promotion"
-		p.note("the deployment waits for its canaries to be promoted")
+		if slices.ContainsFunc(p.Allocs, func(a *alloc) bool { return a.Canary && a.Current() }) || len(p.Unplaced()) == 0 {
+			p.note("the deployment waits for its canaries to be promoted")
+		}
 	default:
 		d.Description = underWay
 	}

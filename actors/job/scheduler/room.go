@@ -35,6 +35,9 @@ func (p *Pass) claimOf(a *alloc) peer.Usage {
 		a.ClaimFor, a.Claim = a.Spec, Claim(p.env.Node(), p.groupOf(a))
 	}
 	if reserved := a.History.Reserved; reserved != nil {
+		if p.job.DryRun { // it would have been replaced in the end
+			return *reserved
+		}
 		return a.Claim.Max(*reserved)
 	}
 	return a.Claim
@@ -149,6 +152,8 @@ func (g *groupPass) markShutOut() {
 func (g *groupPass) reportShortage() {
 	switch name := g.group.Name; {
 	case g.shortage == "":
+	case g.fitsOnceUpdated():
+		g.note("group %q waits for larger allocations of an earlier version to be replaced", name)
 	case g.wasShort[name] == "" && !g.job.DryRun && slices.ContainsFunc(g.Allocs, func(a *alloc) bool { return !a.Current() && !a.final() }):
 		g.note("group %q waits for allocations that are stopping: %s", name, g.shortage)
 	default:
@@ -156,6 +161,35 @@ func (g *groupPass) reportShortage() {
 			g.event(messages.EventWarning, "group %q does not fit this node: %s", name, g.shortage)
 		}
 	}
+}
+
+// fitsOnceUpdated reports whether the group lacks only memory that the rollout is about to free.
+func (g *groupPass) fitsOnceUpdated() bool {
+	node := g.env.Node()
+	shrinks := func(a *alloc) bool {
+		next := g.spec.Group(a.Group)
+		return next != nil && g.holds(a) && g.Unfit[a.Group] == "" && !g.keepsOldVersion(a.Group) && g.claimOf(a).MemoryMB > Claim(node, next).MemoryMB
+	}
+	if g.job.Others == nil || !slices.ContainsFunc(g.Allocs, shrinks) {
+		return false
+	}
+	rest, allocs := *g.job.Others, 0
+	for i := range g.spec.Groups {
+		group := &g.spec.Groups[i]
+		claim, count := Claim(node, group), g.spec.Wanted(group.Name)
+		if group.Name == g.group.Name {
+			count--
+		}
+		for range count {
+			rest, allocs = rest.Plus(claim), allocs+1
+		}
+	}
+	return cmp.Or(
+		checkDistinct(g.spec, g.spec.Constraints, allocs, "job"),
+		checkDistinct(g.spec, g.group.Constraints, g.wanted-1, "group"),
+		checkMemory(node, g.group, new(messages.Group), 0, rest.MemoryMB),
+		checkVolumes(node, g.group, rest),
+	) == ""
 }
 
 // release frees the room of the allocations that have finished, unless they await their

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 	"time"
@@ -28,7 +29,8 @@ func planJob(c *call, request jobRequest, file *jobspec.File) error {
 			InPlaceUpdate: uint64(g.InPlace), DestructiveUpdate: uint64(g.Replace), Canary: uint64(g.Canaries),
 		}
 		if g.Unplaced != "" {
-			response.FailedTGAllocs[g.Group] = placementFailure(g.Unplaced, valueOf(valueOf(proposed.LookupTaskGroup(g.Group)).Count))
+			placed := cmp.Or(g.Create+g.Replace+g.InPlace, g.Keep)
+			response.FailedTGAllocs[g.Group] = placementFailure(g.Unplaced, valueOf(valueOf(proposed.LookupTaskGroup(g.Group)).Count)-placed)
 		}
 	}
 

@@ -42,7 +42,7 @@ func (c Config) validate(staged string) error {
 		}
 		_, err = root.Stat(path)
 		if !staysInside(path, target) || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return permanentf("the link %s leads outside the artifact, to %s", path, target)
+			return permanentf("the link %s leads outside the artifact, to %s; make it relative, or unpack in the task with archive = false", path, target)
 		}
 		return nil
 	})

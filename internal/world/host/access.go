@@ -1,19 +1,48 @@
 package host
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/troupe/troupe/internal/world/drivers/process"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
 )
 
-// admit lets a task into its allocation's directory, if it uses the host's paths.
-func (w *World) admit(task messages.TaskRef, driverName string) error {
+// admit lets a task into its allocation's directory, if it uses the host's paths. Env may be nil.
+func (w *World) admit(task messages.TaskRef, driverName string, env map[string]string) error {
 	if err := w.closeIfOpen(task.Alloc); err != nil || w.config.Node.Drivers[driverName].Isolated {
 		return err
 	}
-	return w.dirs.Alloc(task.Alloc).Admit(w.dirs.Task(task).Users()...)
+	w.mu.Lock()
+	switchedTo := w.switchedTo[taskKey(env)]
+	w.mu.Unlock()
+	return w.dirs.Alloc(task.Alloc).Admit(append(w.dirs.Task(task).Users(), switchedTo...)...)
+}
+
+// usersFile keeps the users that a task which starts as root had changed to when its allocation
+// was closed. Its job was written for open directories, so its later allocations let them in too.
+const usersFile = "users.json"
+
+// taskKey names a task in all of its job's allocations.
+func taskKey(env map[string]string) string {
+	return fmt.Sprintf("%q", []string{env["NOMAD_NAMESPACE"], cmp.Or(env["NOMAD_JOB_PARENT_ID"], env["NOMAD_JOB_ID"]), env["NOMAD_GROUP_NAME"], env["NOMAD_TASK_NAME"]})
+}
+
+func (w *World) rememberUsers(task keeper.HeldTask) error {
+	var spec envSpec
+	uids := slices.DeleteFunc(slices.Clone(task.UIDs), func(uid int) bool { return uid == 0 })
+	if err := json.Unmarshal(task.Note, &spec); err != nil || len(uids) == 0 || !slices.Contains(w.dirs.Task(task.Ref).Users(), 0) {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	key := taskKey(spec.Env.Vars)
+	w.switchedTo[key] = slices.Compact(slices.Sorted(slices.Values(append(uids, w.switchedTo[key]...))))
+	return saveState(w.config.Dir, usersFile, w.switchedTo)
 }
 
 // CloseOpenAllocs closes the allocations that every user can enter, as earlier releases made them.
@@ -44,6 +73,7 @@ func (w *World) closeIfOpen(ids ...messages.AllocID) (err error) {
 			}
 			if len(task.UIDs) > 0 || !process.UsesKeeper(w.config.Drivers[task.Driver]) { // Another driver's task may be running.
 				uids = append(append(uids, task.UIDs...), w.dirs.Task(task.Ref).Users()...)
+				err = errors.Join(err, w.rememberUsers(task))
 			}
 		}
 		if failed := dir.Restrict(uids...); !errors.Is(failed, errors.ErrUnsupported) {

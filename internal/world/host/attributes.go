@@ -2,12 +2,9 @@ package host
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -43,8 +40,7 @@ func (w *World) initSources() {
 		}
 	}
 	var reported messages.Reported
-	saved, _ := os.ReadFile(filepath.Join(w.config.Dir, reportedFile))
-	_ = json.Unmarshal(saved, &reported) // What is lost is asked for again.
+	loadState(w.config.Dir, reportedFile, &reported) // What is lost is asked for again.
 	maps.DeleteFunc(reported, func(name string, _ map[string]string) bool { return sources[name] == nil })
 	w.config.Sources = sources
 	w.node.Store(new(node.WithReported(reported)))
@@ -78,12 +74,7 @@ func (w *World) report(source string, attributes map[string]string) error {
 		return nil
 	}
 	w.node.Store(new(w.Node().WithReported(messages.Reported{source: attributes})))
-	saved, err := json.Marshal(w.Node().Reported)
-	path := filepath.Join(w.config.Dir, reportedFile)
-	if err := errors.Join(err, os.MkdirAll(w.config.Dir, 0o700), os.WriteFile(path+".new", saved, 0o600)); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return saveState(w.config.Dir, reportedFile, w.Node().Reported)
 }
 
 // requiringAttributes wraps lookup, and sets failure if it is asked for an attribute that the node lacks.

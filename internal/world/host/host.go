@@ -84,9 +84,10 @@ type World struct {
 
 	withdrawn func() map[driver.ID]keeper.Env // findWithdrawn, called once
 
-	mu     sync.Mutex
-	allocs map[messages.AllocID]*allocState
-	checks map[string]checkOutput // by check id
+	mu         sync.Mutex
+	allocs     map[messages.AllocID]*allocState
+	checks     map[string]checkOutput // by check id
+	switchedTo map[string][]int       // by taskKey; see usersFile
 
 	scriptLogs sync.Mutex // held while a change script's log is appended to
 }
@@ -110,6 +111,8 @@ func New(config Config) (*World, error) {
 		config: config, dirs: allocdir.Dir(filepath.Clean(config.Node.AllocDir)),
 		allocs: map[messages.AllocID]*allocState{}, checks: map[string]checkOutput{}, ports: claims{held: map[int]*claim{}},
 	}
+	w.switchedTo = map[string][]int{}
+	loadState(config.Dir, usersFile, &w.switchedTo)
 	w.withdrawn = sync.OnceValue(w.findWithdrawn)
 	w.initSources()
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets, w.config.Artifacts.LinkLocal = w.dirs, config.Secrets, config.LinkLocal

@@ -41,7 +41,7 @@ func (w *World) prepareTask(e effect.PrepareTask) error {
 	if err := dir.Prepare(owner, e.SecretsMB); err != nil {
 		return err
 	}
-	if err := w.admit(e.Task, e.Driver); err != nil || e.PayloadFile == "" {
+	if err := w.admit(e.Task, e.Driver, nil); err != nil || e.PayloadFile == "" {
 		return err
 	}
 	path := "local/" + e.PayloadFile
@@ -105,7 +105,7 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 		return handle, nil, err
 	}
 	ref, spec := e.Run.Task, envSpecOf(e)
-	if err := w.admit(ref, e.Run.Driver); err != nil { // An earlier agent may have prepared the task.
+	if err := w.admit(ref, e.Run.Driver, e.Env.Vars); err != nil { // An earlier agent may have prepared the task.
 		return handle, nil, err
 	}
 	task, warnings, err := w.describe(e, progress)

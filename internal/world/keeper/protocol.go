@@ -92,9 +92,8 @@ type Task struct {
 
 // HeldTask is what the records say of a task whose allocation has not been released.
 type HeldTask struct {
-	Ref    messages.TaskRef
-	Driver string
-	UIDs   []int // of its running processes, if the keeper has started it
+	Task
+	UIDs []int // of its running processes, if the keeper has started it
 }
 
 // Pipes are the paths that lead to a task's logs. A writer that opens them for

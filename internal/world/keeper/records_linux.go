@@ -90,7 +90,7 @@ func (c *Client) HeldTasks() ([]HeldTask, error) {
 	}
 	held := []HeldTask{}
 	for _, t := range tasks {
-		task := HeldTask{Ref: t.Ref, Driver: t.Driver}
+		task := HeldTask{Task: t}
 		for _, r := range runs[taskID(t.Ref)] {
 			processes, err := r.processes()
 			if allocdir.IgnoreNotExist(err) != nil {

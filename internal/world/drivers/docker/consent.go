@@ -185,5 +185,5 @@ func (c Config) sourceError(m taskMount, err error) error {
 	case m.standard:
 		return fmt.Errorf("the task's %s has been replaced by a link that leads out of its directory; stop the allocation to get a new one", m.written)
 	}
-	return c.Consents.Check(driverconfig.Need{Consent: allowHostMounts, What: "mounting " + m.written, Reason: "it is outside the task's directory and alloc/"})
+	return c.Consents.Check(driverconfig.Need{Consent: allowHostMounts, What: "mounting " + m.written, Reason: "it is outside the task's directory and alloc/, or a link leads there"})
 }

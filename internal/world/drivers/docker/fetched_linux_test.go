@@ -141,7 +141,7 @@ func testNodeLogins(r *fixture) {
 		task.Progress = func(text string) { said += text + "; " }
 		return fmt.Sprint("error: ", r.CheckStart(r.Context(), task), "; ", said)
 	}
-	r.contains(pull(r, ""), "no basic auth")
+	r.contains(pull(r, ""), "no basic auth", "docker.auth_config")
 	r = r.with(func(c *Config) { c.StateDir, c.AuthConfig = dir, dir+"/config.json" })
 	r.contains(pull(r, ""), "docker.auth_config", "no such file")
 	const pulled, soft = "error: <nil>", `, "auth_soft_fail": true`

@@ -102,9 +102,13 @@ func (d *Driver) pullWithLogin(ctx context.Context, task *driver.Task, c taskCon
 	}
 	if err == nil {
 		d.noteUse(ctx, id, task.Namespace)
+	} else if key.login == (registry.AuthConfig{}) && needsLogin.MatchString(err.Error()) {
+		return fmt.Errorf("%w; give the task an auth block, or set docker.auth_config in the node's config", err)
 	}
 	return err
 }
+
+var needsLogin = regexp.MustCompile(`(?i)unauthorized|denied|no basic auth`)
 
 // permanentPullError matches the errors of a registry that a retry would get too.
 var permanentPullError = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
