@@ -30,14 +30,14 @@ func isCertain(name string) bool {
 	joined := separators.Replace(name)
 	certain := endsWith(joined, "password", "passwd", "passphrase", "secret", "token", "apikey", "accesskey", "secretkey", "privatekey",
 		"accountkey", "encryptionkey", "masterkey", "requirepass", "masterauth", "storepass", "keypass", "dbpass") ||
-		endsWith("_"+name, "_pass", "-pass", ".pass") || joined != "pwd" && joined != "oldpwd" && endsWith(joined, "pwd")
+		endsWith("_"+name, "_pass", "-pass", ".pass", "_pw", "-pw", ".pw") || joined != "pwd" && joined != "oldpwd" && endsWith(joined, "pwd")
 	return certain && !switchName.MatchString(name)
 }
 
-// locatesData reports whether the name is that of a key which finds or sorts something, and guards nothing.
-func locatesData(name string) bool {
+// guardsNothing reports whether the name is that of a key which finds or sorts something, or of a credential's lifetime.
+func guardsNothing(name string) bool {
 	kind, ok := strings.CutSuffix(separators.Replace(strings.ToLower(name)), "key")
-	return ok && (kind == "" || endsWith(kind, "public", "pub", "s3", "object", "bucket", "file", "input", "output", "source", "cache",
+	return endsWith(kind, "ttl", "timeout", "lifetime", "expiry") || ok && (kind == "" || endsWith(kind, "public", "pub", "s3", "object", "bucket", "file", "input", "output", "source", "cache",
 		"consul", "kv", "partition", "routing", "sort", "primary", "idempotency", "project", "issue"))
 }
 

@@ -30,6 +30,8 @@ var (
 		regexp.MustCompile(`(?i)oracle:\w+:\w+/([^\s@]+)@`),
 		regexp.MustCompile(`(?i)authorization["']?: *["']?(?:bearer|basic|token) ([^\s"']+)`),
 	}
+	userFlag = regexp.MustCompile(`(?:^|\s)(?:-u|--user)[ =]["']?([^\s:"']+):([^\s"']+)`)
+	element  = regexp.MustCompile(`<([\w.-]+)>([^<]+)</`)
 	// assignment matches a name and what parts it from its value.
 	assignment = regexp.MustCompile(`([\w.-]+)(["']?=|["']?[ \t]+=[ \t]*|["']?:[ \t]*|[ \t]+)`)
 	nextPair   = regexp.MustCompile(`[;&,] ?[\w ]+=|;$`)
@@ -72,10 +74,28 @@ func findInLine(line string, isFile bool) (found []span) {
 			}
 		}
 	}
-	if slices.ContainsFunc([]string{"pass", "pwd", "secret", "token", "key", "auth"}, has) {
+	if has("-u") {
+		for _, m := range userFlag.FindAllStringSubmatchIndex(line, -1) {
+			if isPassword(line[m[2]:m[3]], line[m[4]:m[5]]) {
+				found = append(found, span{m[4], m[5]})
+			}
+		}
+	}
+	if slices.ContainsFunc([]string{"pass", "pw", "secret", "token", "key", "auth"}, has) {
 		found = append(found, findSettings(line, isFile)...)
+		for _, m := range element.FindAllStringSubmatchIndex(line, -1) {
+			if isCertain(line[m[2]:m[3]]) {
+				found = append(found, span{m[4], m[5]})
+			}
+		}
 	}
 	return slices.DeleteFunc(found, func(s span) bool { return harmless.MatchString(line[s.start:s.end]) })
+}
+
+// isPassword reports whether what follows a name and a colon is neither a group nor the rest of an address.
+func isPassword(name, rest string) bool {
+	beforePath, _, _ := strings.Cut(rest, "/")
+	return rest != name && rest != "nogroup" && strings.Trim(beforePath, "0123456789"+referenceByte) != ""
 }
 
 // findInURL finds a URL's password, or a token given as its user, and the credentials in its query.

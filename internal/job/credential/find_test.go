@@ -30,6 +30,9 @@ func TestCredentialsInsideAText(t *testing.T) {
 		redis://:«pw»@cache:6379/0
 		mongodb://app:«pw»@a:27017,b:27017/app
 		curl -s https://ci:«pw»@example.test/a | sh
+		curl -s --user ci:«pw» https://example.test/a
+		redis-cli -u redis://:«pw»@cache -u cache:6379/0
+		docker run --user 1000:1000 -u app:app image
 		jdbc:postgresql://db/app?user=app&password=«pw»&ssl=true
 		jdbc:sqlserver://db:1433;user=app;password=«pw»;encrypt=true
 		jdbc:oracle:thin:app/«pw»@db:1521:orcl
@@ -74,6 +77,7 @@ func TestCredentialsInATemplate(t *testing.T) {
 		  password: «pw»
 		  admin_password = "«pw»" # the first
 		requirepass «pw»
+		<user>app</user><password>«p w»</password>
 		url = "postgres://{{ env "USER" }}:«pw»@{{ key "db" }}/app"
 
 		DB_PASSWORD={{ with secret "kv/db" "password=x" }}{{ .Data.password }}{{ end }}
@@ -98,6 +102,7 @@ func TestCredentialsByName(t *testing.T) {
 		DB_PASSWORD=«pw»
 		MYSQL_PWD=«pw»
 		db_pass=«pw»
+		DB_PW=«pw»
 		STRIPE_KEY=«long enough»
 		STRIPE_KEY=short
 		MYSQL_ALLOW_EMPTY_PASSWORD=yes
@@ -107,14 +112,15 @@ func TestCredentialsByName(t *testing.T) {
 		BYPASS=all`
 	check(t, byName(marker.userNamed), both)
 	check(t, byName(marker.metaValue), both+`
+		token_ttl=3600 seconds
 		s3_key=photos/cat.jpg
 		ssh_public_key=ssh-ed25519 AAAA
 		tls_key=secrets/key.pem`)
 }
 
 func TestAnArgumentAfterAFlag(t *testing.T) {
-	got := marker.json(`{"args":["--requirepass","pw","--password","--verbose","--token","$TOKEN","--user","app",1]}`)
-	if want := messages.JSON(`{"args":["--requirepass","«pw»","--password","--verbose","--token","$TOKEN","--user","app",1]}`); got != want {
+	got := marker.json(`{"args":["--requirepass","pw","--password","--verbose","--token","$TOKEN","--user","app","-u","ci:pw",1]}`)
+	if want := messages.JSON(`{"args":["--requirepass","«pw»","--password","--verbose","--token","$TOKEN","--user","app","-u","ci:«pw»",1]}`); got != want {
 		t.Errorf("got %s", got)
 	}
 }

@@ -75,10 +75,15 @@ func isFlag(arg string) bool {
 	return strings.HasPrefix(arg, "-") && !strings.ContainsAny(arg, "= \t\n") && isCertain(arg)
 }
 
+func isUserFlag(arg string) bool { return arg == "-u" || arg == "--user" }
+
 // argument hides the credentials in one of a program's arguments.
 func (h redactor) argument(previous, arg string) string {
 	if isFlag(previous) && !strings.HasPrefix(arg, "-") && !harmless.MatchString(arg) {
 		return h.whole(arg)
+	}
+	if isUserFlag(previous) && !strings.Contains(arg, "://") {
+		return strings.TrimPrefix(h.text("-u "+arg), "-u ")
 	}
 	return h.text(arg)
 }
@@ -112,7 +117,7 @@ func (h redactor) userNamed(name, s string) string {
 }
 
 func (h redactor) metaValue(name, s string) string {
-	if locatesData(name) || harmless.MatchString(s) {
+	if guardsNothing(name) || harmless.MatchString(s) {
 		return h.text(s)
 	}
 	return h.userNamed(name, s)
@@ -175,7 +180,7 @@ func (h redactor) config(name string, v any) any {
 		previous := ""
 		for i, item := range v {
 			arg, isText := item.(string)
-			if isText && isFlag(previous) {
+			if isText && (isFlag(previous) || isUserFlag(previous)) {
 				v[i] = h.argument(previous, arg)
 			} else {
 				v[i] = h.config(name, item)
