@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	gnuChecksum = regexp.MustCompile(`^(?P<sum>[[:xdigit:]]{32,128})(?:\s+[*?]?(?P<name>.+))?$`)
+	gnuChecksum = regexp.MustCompile(`^(?P<sum>[[:xdigit:]]+)(?:\s+[*?]?(?P<name>.+))?$`)
 	bsdChecksum = regexp.MustCompile(`^(?i:md5|sha1|sha256|sha512)\s+\((?P<name>.+)\)\s+=\s+(?P<sum>[[:xdigit:]]+)$`)
 )
 
@@ -31,6 +31,7 @@ func findChecksum(list, urlPath string) (string, error) {
 				continue
 			}
 			switch sum, name := m[form.SubexpIndex("sum")], m[form.SubexpIndex("name")]; {
+			case len(sum) < 32 || len(sum) > 128: // shorter than MD5's, or longer than SHA-512's
 			case strings.HasSuffix(urlPath, path.Clean("/"+name)):
 				return sum, nil
 			case name == "", name == "-", strings.ContainsAny(name, " \t"):

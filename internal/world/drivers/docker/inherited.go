@@ -7,7 +7,6 @@ import (
 	"iter"
 	"net/http"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -113,7 +112,9 @@ func appendNew(list []string, text string) []string {
 	return append(list, text)
 }
 
-var anonymousVolume = regexp.MustCompile(`^[0-9a-f]{64}$`)
+func isAnonymous(volume string) bool {
+	return len(volume) == 64 && strings.Trim(volume, "0123456789abcdef") == ""
+}
 
 // findInheritedVolumes needs inheritedMu.
 func (d *Driver) findInheritedVolumes(ctx context.Context) error {
@@ -126,7 +127,7 @@ func (d *Driver) findInheritedVolumes(ctx context.Context) error {
 		}
 		for _, pattern := range in.VolumePatterns {
 			for _, v := range all.Volumes {
-				if matched, _ := path.Match(pattern, v.Name); matched && !anonymousVolume.MatchString(v.Name) {
+				if matched, _ := path.Match(pattern, v.Name); matched && !isAnonymous(v.Name) {
 					in.Volumes = appendNew(in.Volumes, v.Name)
 				}
 			}

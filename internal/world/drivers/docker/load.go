@@ -40,7 +40,7 @@ func openArchive(task *driver.Task, archive string) (*os.File, error) {
 	return file, nil
 }
 
-var loadedID = regexp.MustCompile(`sha256:[0-9a-f]{64}`)
+var loadedID = regexp.MustCompile(`sha256:[0-9a-f]+`)
 
 // load loads a task's image without any name, and returns its id. With names, an archive could take
 // the place of the image that another job runs, or of the helpers'.
