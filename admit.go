@@ -65,8 +65,7 @@ func (n *Node) keepStoredForm(job *admitted) {
 
 // withoutPlacement returns a job under another id, and without the settings that earlier releases did not store.
 func withoutPlacement(job *messages.Job, id messages.SpecID) *messages.Job {
-	bare := new(messages.Job)
-	_ = codec.Unmarshal(codec.Marshal(job), bare) // It has just been encoded.
+	bare := codec.Clone(job)
 	others := func(all []messages.Constraint) (list []messages.Constraint) {
 		return append(list, slices.DeleteFunc(all, func(c messages.Constraint) bool { return strings.HasPrefix(c.Operator, "distinct_") })...)
 	}

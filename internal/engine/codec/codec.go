@@ -82,6 +82,12 @@ func Marshal[T any](v T) []byte { return must(encoder.Marshal(v)) }
 // Unmarshal decodes what Marshal encoded, into a pointer. Unknown fields are skipped.
 func Unmarshal[P any](data []byte, into P) error { return decoder.Unmarshal(data, into) }
 
+// Clone returns a deep copy.
+func Clone[T any](v *T) *T {
+	other := new(T)
+	return must(other, Unmarshal(Marshal(v), other))
+}
+
 // Box is an encoded message or output, with the name of its type.
 type Box struct {
 	Type string

@@ -82,14 +82,8 @@ func InDispatch(parent *messages.Job, meta map[string]string) (names []string) {
 // In reports whether a compiled job has a credential, sealed or not.
 func In(job *messages.Job) bool {
 	found := bytes.Contains(codec.Marshal(job), []byte("${secret."))
-	redactor(func(string) string { found = true; return "" }).spec(clone(job), nil)
+	redactor(func(string) string { found = true; return "" }).spec(codec.Clone(job), nil)
 	return found
-}
-
-func clone(job *messages.Job) *messages.Job {
-	other := new(messages.Job)
-	_ = codec.Unmarshal(codec.Marshal(job), other) // It has just been encoded.
-	return other
 }
 
 const metaPrefix = "NOMAD_META_"

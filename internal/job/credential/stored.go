@@ -18,7 +18,7 @@ func AsStored(job, stored *messages.Job, values map[messages.Secret]string) *mes
 		return nil
 	}
 	m := matcher{values: values}
-	kept := clone(job)
+	kept := codec.Clone(job)
 	if m.match(reflect.ValueOf(kept), reflect.ValueOf(stored)); !m.changed {
 		return nil
 	}

@@ -102,10 +102,8 @@ func setVersion(_ rng, g *messages.Group, mark string) {
 }
 
 func (r *run) update(d rng) {
-	i, job := d.IntN(len(r.jobs)), new(messages.Job)
-	if err := codec.Unmarshal(codec.Marshal(r.jobs[i]), job); err != nil {
-		panic(err)
-	}
+	i := d.IntN(len(r.jobs))
+	job := codec.Clone(r.jobs[i])
 	edit, group := pick(d, edits...), &job.Groups[d.IntN(len(job.Groups))]
 	edit.apply(d, group, "v"+strconv.Itoa(d.IntN(1000)))
 	if job.Type == messages.SystemJob || job.Type == messages.SysbatchJob {

@@ -69,6 +69,15 @@ type Task struct {
 // Alloc returns an allocation's directory, which need not exist.
 func (d Dir) Alloc(id messages.AllocID) Alloc { return Alloc{d, string(id)} }
 
+// TaskAt undoes [Task.Path].
+func TaskAt(path string) Task {
+	alloc := filepath.Dir(path)
+	return Dir(filepath.Dir(alloc)).Alloc(messages.AllocID(filepath.Base(alloc))).Task(filepath.Base(path))
+}
+
+// Alloc returns the directory of the task's allocation.
+func (t Task) Alloc() Alloc { return t.alloc }
+
 // Task returns a task's directory, which need not exist.
 func (d Dir) Task(ref messages.TaskRef) Task { return d.Alloc(ref.Alloc).Task(ref.Name) }
 

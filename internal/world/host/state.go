@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // loadState leaves value as it is if the file is missing or damaged.
@@ -16,9 +18,8 @@ func loadState[T any](dir, name string, value *T) {
 // saveState replaces a file in one step. The caller keeps other writers out.
 func saveState[T any](dir, name string, value T) error {
 	saved, err := json.Marshal(value)
-	path := filepath.Join(dir, name)
-	if err := errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(path+".new", saved, 0o600)); err != nil {
+	if err := errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return allocdir.WritePrivate(filepath.Join(dir, name), saved)
 }

@@ -165,7 +165,7 @@ func (c Config) checkBinds(task *driver.Task, spec *containerSpec) error {
 		}
 		err := allocdir.ErrEscapes
 		if inAllocation(task, m.Source) {
-			_, err = taskDir(task).Stat(m.Source)
+			_, err = allocdir.TaskAt(task.Dir).Stat(m.Source)
 		}
 		if errors.Is(err, allocdir.ErrEscapes) {
 			errs = append(errs, c.sourceError(m, err))

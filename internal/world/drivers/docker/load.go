@@ -20,6 +20,7 @@ import (
 	"github.com/ulikunitz/xz"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 )
 
 // The files of an image archive that give names to images.
@@ -33,7 +34,7 @@ const (
 
 // openArchive opens an image archive in the task's local/.
 func openArchive(task *driver.Task, archive string) (*os.File, error) {
-	file, err := taskDir(task).Open("local/" + archive)
+	file, err := allocdir.TaskAt(task.Dir).Open("local/" + archive)
 	if err != nil {
 		return nil, driver.Fatal(fmt.Errorf("load the image: %w", err))
 	}

@@ -10,8 +10,6 @@ import (
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/sys/allocdir"
-	"github.com/troupe/troupe/messages"
 )
 
 // taskMount is a mount of the Engine API, and where it came from.
@@ -91,11 +89,6 @@ func (s *containerSpec) setMounts() error {
 		}
 	}
 	return nil
-}
-
-func taskDir(task *driver.Task) allocdir.Task {
-	alloc := filepath.Dir(task.Dir)
-	return allocdir.Dir(filepath.Dir(alloc)).Alloc(messages.AllocID(filepath.Base(alloc))).Task(filepath.Base(task.Dir))
 }
 
 // inAllocation goes by the text of a path.

@@ -46,7 +46,7 @@ func (d *Driver) pinSet(id driver.ID) pinSet {
 
 // pinSources has the last word on a container's bind mounts, and points them to their pins.
 func (d *Driver) pinSources(ctx context.Context, task *driver.Task, c taskConfig, spec *containerSpec) error {
-	dir := taskDir(task)
+	dir := allocdir.TaskAt(task.Dir)
 	// To replace local/ or secrets/, a task must own the directory above, or have mounted it.
 	nested := slices.ContainsFunc(spec.mounts, func(m taskMount) bool { return m.nested })
 	if owner, err := dir.Owner(); err == nil && owner.Foreign && len(c.Volumes)+len(c.Mounts) == 0 && !nested {

@@ -51,12 +51,6 @@ func Describe(task *driver.Task, config Config, dir, user string) (keeper.Proces
 	return p, makeExecutable(task, config.Command)
 }
 
-// AllocDir returns the directory of a task's allocation.
-func AllocDir(task *driver.Task) allocdir.Alloc {
-	path := filepath.Dir(task.Dir)
-	return allocdir.Dir(filepath.Dir(path)).Alloc(messages.AllocID(filepath.Base(path)))
-}
-
 // BindCap is CAP_NET_BIND_SERVICE.
 const BindCap = 10
 
@@ -86,7 +80,7 @@ func credentials(user string) (*keeper.User, error) {
 // does: templates and downloads arrive without that bit. It returns only node
 // trouble; any other failure shows at the start.
 func makeExecutable(task *driver.Task, command string) error {
-	own := AllocDir(task).Task(filepath.Base(task.Dir))
+	own := allocdir.TaskAt(task.Dir)
 	for _, path := range []string{"local/" + command, command} {
 		f, err := own.Open(path)
 		if driver.IsNodeTrouble(err) {

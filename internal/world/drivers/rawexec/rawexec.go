@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 	"github.com/troupe/troupe/internal/world/drivers/process"
@@ -64,7 +65,7 @@ func describe(task *driver.Task) (keeper.Process, error) {
 	if err != nil || p.User == nil || p.User.UID == 0 {
 		return p, err
 	}
-	if gid, needed := process.AllocDir(task).Group(); needed {
+	if gid, needed := allocdir.TaskAt(task.Dir).Alloc().Group(); needed {
 		p.User.Groups = append(p.User.Groups, uint32(gid))
 	}
 	if process.NeedsBindCap(task) {
