@@ -55,8 +55,8 @@ func (n *Node) keepStoredForm(job *admitted) {
 	if kept != nil && (kept.Spec == stored.Spec || slices.ContainsFunc(kept.Groups, inPlace)) {
 		job.spec = kept
 	}
-	// A new version would repeat finished work, which has nothing left to place.
-	if done := current.Status.State == messages.JobDead && !current.Status.Failed && stored.Type.Finite(); done && n.storedByEarlierRelease(stored.Spec) {
+	// A new version would repeat the work that has finished.
+	if stored.Type.Finite() && !stored.Launches() && n.storedByEarlierRelease(stored.Spec) {
 		if bare := withoutPlacement(cmp.Or(kept, job.spec), stored.Spec); codec.Equal(*bare, *stored) {
 			job.spec = bare
 		}

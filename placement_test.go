@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/sim"
 )
 
@@ -100,5 +101,16 @@ func TestAnUpgradeMakesNoFinishedJobRunAgain(t *testing.T) {
 	}
 	if job.run = "true"; r.submit(job).Unchanged {
 		t.Error("another command is no change")
+	}
+}
+
+func TestAnUpgradeMakesNoJobThatIsUnderWayRepeatItsWork(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{})
+	job := script{id: "migrate", job: `type = "batch"`, group: "count = 2", task: memory(300), run: `[ $NOMAD_ALLOC_INDEX = 0 ] || exec sleep 600`}
+	key := must(r.SubmitUnsealed(r.ctx, job.file(), job.text())).Job
+	must(r.WaitJob(r.ctx, key, func(j troupe.Job) bool { return j.State == messages.JobRunning }))
+	if !r.submit(job).Unchanged {
+		t.Error("the same file runs the job again")
 	}
 }
