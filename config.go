@@ -243,8 +243,8 @@ type DockerConfig struct {
 	// AuthConfig is the path of a Docker config.json. Any job's images are pulled with its logins and
 	// credential helpers, which are found by PATH and get the process's environment. [docker.auth_config]
 	AuthConfig string
-	// DisableNomadLabels leaves the com.hashicorp.nomad labels off containers. A Nomad client on the
-	// same engine removes those that have them. [docker.nomad_labels = false]
+	// DisableNomadLabels leaves the com.hashicorp.nomad labels off containers. That by which a
+	// Nomad client removes containers is left off anyway while one runs. [docker.nomad_labels = false]
 	DisableNomadLabels bool
 }
 

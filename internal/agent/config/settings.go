@@ -106,7 +106,7 @@ func (c *Config) settings() []setting {
 		{key: "docker.allow_volume_drivers", value: list(&n.Docker.AllowVolumeDrivers), doc: "The volume drivers that a task may name, besides `local`."},
 		{key: "docker.allow_log_drivers", value: list(&n.Docker.AllowLogDrivers), doc: "The log drivers that may use the host's files, sockets and credentials."},
 		{key: "docker.auth_config", value: path(&n.Docker.AuthConfig), doc: "A Docker `config.json`. Any job's images are pulled with its logins and credential helpers."},
-		{key: "docker.nomad_labels", value: enabled(&n.Docker.DisableNomadLabels), doc: "Give containers Nomad's labels. Turn it off if a Nomad client uses the same engine.", defaultDoc: "`true`"},
+		{key: "docker.nomad_labels", value: enabled(&n.Docker.DisableNomadLabels), doc: "Give containers Nomad's labels. See [docker.md](docker.md#labels).", defaultDoc: "`true`"},
 		{key: "artifact.max_size", value: size(&n.Artifacts.MaxSize), doc: "The maximum size of one artifact, as downloaded and as unpacked.", defaultDoc: "`10GiB`"},
 		{key: "artifact.max_files", value: number(&n.Artifacts.MaxFiles, math.MaxInt32), doc: "The maximum number of files in an archive.", defaultDoc: "100000"},
 		{key: "artifact.timeout", value: duration(&n.Artifacts.Timeout), doc: "How long one attempt may take.", defaultDoc: "`30m`"},

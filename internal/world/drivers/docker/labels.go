@@ -2,6 +2,9 @@ package docker
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,7 +42,28 @@ func (d *Driver) taskLabels(task *driver.Task) map[string]string {
 			labels["com.hashicorp.nomad."+name] = value
 		}
 	}
+	if labels[nomadAllocLabel] != "" && nomadRuns() {
+		delete(labels, nomadAllocLabel)
+	}
 	return labels
+}
+
+// nomadAllocLabel makes a Nomad client take a container for a leftover of its own, and remove it.
+const nomadAllocLabel = "com.hashicorp.nomad.alloc_id"
+
+// nomadRuns reports whether a Nomad agent runs in this network namespace, and so may use the engine too.
+func nomadRuns() bool {
+	own, _ := os.Stat("/proc/self/net/dev") // Each namespace has a file of its own.
+	processes, _ := os.ReadDir("/proc")
+	return slices.ContainsFunc(processes, func(p os.DirEntry) bool {
+		line, _ := os.ReadFile(filepath.Join("/proc", p.Name(), "cmdline"))
+		program, args, _ := strings.Cut(string(line), "\x00")
+		if !strings.HasPrefix(filepath.Base(program), "nomad") || !strings.HasPrefix(args, "agent\x00") {
+			return false
+		}
+		theirs, _ := os.Stat(filepath.Join("/proc", p.Name(), "net/dev"))
+		return os.SameFile(own, theirs)
+	})
 }
 
 func getenv(task *driver.Task, name string) string {
