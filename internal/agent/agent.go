@@ -112,6 +112,9 @@ func Run(ctx context.Context, config config.Config, notifySocket string, log zer
 	a.Node.Warm()
 	// An idle agent allocates too little to collect, and would keep the garbage of its start for minutes.
 	debug.FreeOSMemory()
+	// A goroutine that waits for the disk keeps its processor for a while. With spare ones, a
+	// small machine's cores stay busy during a burst of renders or starts.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 8))
 
 	select {
 	case <-ctx.Done():

@@ -18,6 +18,10 @@ const specOwner peer.Addr = "spec"
 
 var commitBackoff = Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
 
+// gatherDelay is how long changes that came during a commit are gathered, unless an output waits
+// for them. A burst then costs a few commits, which do not compete with its effects for the disk.
+const gatherDelay = 50 * time.Millisecond
+
 // ledger is the loop's copy of the durable store. Actors read and write it at
 // once; it reaches the disk one Commit at a time. A commit always takes all that
 // has changed up to the end of a step, so the disk holds a state in which the
@@ -37,7 +41,8 @@ type commitState struct {
 	Sending    []string        // its keys
 	Failures   int
 	Trouble    string
-	BackingOff bool // between a failed commit and its retry
+	BackingOff bool   // between a failed commit and its retry
+	Gathering  uint64 // the timer of gatherDelay, or 0
 }
 
 // held is an output that waits for the disk.
@@ -113,7 +118,12 @@ func (g *ledger) hold(h held) { g.waiting = append(g.waiting, h) }
 // commit ends a step: it sends what has changed, and lets out what need not wait.
 func (l *Loop) commit() {
 	g := &l.ledger
+	if g.Gathering != 0 && len(g.waiting) > 0 {
+		l.forget(l.requests.byID[g.Gathering])
+		g.Gathering = 0
+	}
 	switch {
+	case g.Gathering != 0:
 	case g.BackingOff:
 		g.waiting = l.release(g.waiting, false)
 	case len(g.Dirty) == 0 && g.Request == 0:
@@ -151,6 +161,10 @@ func (l *Loop) committed(fault effect.Fault) {
 	}
 	g.waiting = append(l.release(g.sent, fault.OK()), g.waiting...)
 	g.Request, g.Sending, g.sent = 0, nil, nil
+	if fault.OK() && len(g.Dirty) > 0 && len(g.waiting) == 0 {
+		g.Gathering = l.nextID()
+		l.remember(&request{ID: g.Gathering, Slot: "commit", Due: l.now.Add(gatherDelay)})
+	}
 }
 
 // release lets held outputs out, and returns those that must go on waiting.

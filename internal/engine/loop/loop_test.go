@@ -41,6 +41,8 @@ func (p *puppet) Receive(c *loop.Context, m peer.Message) {
 		case "save":
 			p.Count++
 			loop.Save(c, "count", &p.Count)
+		case "unawaited":
+			c.ReplyNow()
 		case "do":
 			c.Do("x", effect.ListAllocs{})
 		case "start":
@@ -128,6 +130,25 @@ func TestIntentIsOnDiskBeforeItIsActedOnOrAcknowledged(t *testing.T) {
 	r.tell("save kill", "")
 	r.answer("Commit", "", "StartTask, Reply, Commit")
 	r.answer("Commit", "", "Reply, KillTask, Reply")
+}
+
+func TestABurstOfChangesIsGatheredUnlessSomethingWaits(t *testing.T) {
+	r := newRig(t)
+	burst := func() {
+		r.tell("save unawaited", "Reply, Commit")
+		r.tell("save unawaited", "Reply")
+		r.answer("Commit", "", "")
+		r.tell("save unawaited", "Reply")
+	}
+	burst()
+	r.fire("Commit")
+	r.answer("Commit", "", "")
+	burst()
+	r.tell("start", "Commit")
+	r.answer("Commit", "", "StartTask, Reply")
+	if _, set := r.loop.NextTimer(); set {
+		t.Error("a timer is left")
+	}
 }
 
 func TestAFullDiskHoldsStartsBackButNotKills(t *testing.T) {

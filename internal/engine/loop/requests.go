@@ -84,7 +84,7 @@ func (l *Loop) answer(in Input) {
 		l.forget(r)
 	}
 	if r.owner == nil {
-		l.ledger.BackingOff = false
+		l.ledger.BackingOff, l.ledger.Gathering = false, 0
 		return
 	}
 	l.post(r.owner, envelope{slot: r.Slot, message: in.Message})

@@ -37,8 +37,8 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 		return pathError("write", path, fmt.Errorf("%w: it is a directory", ErrFileType))
 	}
 	temp := t.tempName(at.name)
-	_ = at.dir.Remove(temp)
 	if mount := t.secretsMount(at); mount != nil {
+		_ = at.dir.Remove(temp)
 		defer mount.close()
 		defer mount.shrink()
 		if err := mount.makeRoom(at, int64(len(data))); err != nil {
@@ -48,7 +48,12 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 	if done, err := t.alloc.overwriteMounted(at, data, mode, owner); done {
 		return pathError("write", path, classifyNoSpace(at.dir, len(data), err))
 	}
-	if err = Create(at.dir, temp, bytes.NewReader(data), mode, owner, true); err == nil {
+	create := func() error { return Create(at.dir, temp, bytes.NewReader(data), mode, owner, true) }
+	if err = create(); errors.Is(err, fs.ErrExist) {
+		_ = at.dir.Remove(temp)
+		err = create()
+	}
+	if err == nil {
 		err = at.dir.Rename(temp, at.name)
 	}
 	if err != nil {

@@ -18,17 +18,17 @@ import (
 // descriptor for each.
 type children struct {
 	mu      sync.Mutex // held from before a fork until its child is listed
-	waiting map[int]chan<- syscall.WaitStatus
+	waiting map[int]child
 }
 
 type child struct {
 	proctab.ID
-	exited <-chan syscall.WaitStatus
+	exited chan syscall.WaitStatus
 }
 
 // startReaper starts reaping, and makes this process the parent of its tasks' orphans too.
 func startReaper() (*children, error) {
-	c := &children{waiting: map[int]chan<- syscall.WaitStatus{}}
+	c := &children{waiting: map[int]child{}}
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
 	go func() {
@@ -45,11 +45,22 @@ func (c *children) reap() (more bool) {
 	defer c.mu.Unlock()
 	var status syscall.WaitStatus
 	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
-	if exited := c.waiting[pid]; exited != nil {
+	if ended, ok := c.waiting[pid]; ok {
 		delete(c.waiting, pid)
-		exited <- status
+		ended.exited <- status
 	}
 	return pid > 0 || errors.Is(err, syscall.EINTR)
+}
+
+// signal signals any process. A child keeps its PID until it is reaped, which spares a look at /proc.
+func (c *children) signal(id proctab.ID, sig syscall.Signal) error {
+	if c.mu.TryLock() {
+		defer c.mu.Unlock()
+		if own, ok := c.waiting[id.PID]; ok && own.ID == id {
+			return unix.Kill(id.PID, sig)
+		}
+	}
+	return id.Signal(sig)
 }
 
 // fork starts a child that carries mark. If prepare is set, it runs first, on a disposable
@@ -92,9 +103,8 @@ func (c *children) fork(mark proctab.Mark, prepare func() error, start func() (i
 		_ = unix.Kill(pid, unix.SIGKILL)
 		return child{}, err
 	}
-	exited := make(chan syscall.WaitStatus, 1)
-	c.waiting[pid] = exited
-	return child{p.ID, exited}, nil
+	c.waiting[pid] = child{p.ID, make(chan syscall.WaitStatus, 1)}
+	return c.waiting[pid], nil
 }
 
 // onThread runs work on one thread. A disposable thread ends with it.

@@ -50,6 +50,7 @@ type Client struct {
 
 	nextMu sync.Mutex
 	next   *Client // see successor
+	last   bool    // it is known to have no successor on disk
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.

@@ -226,7 +226,7 @@ func (r *run) signal(sig syscall.Signal) error {
 		r.killed.Store(true)
 	}
 	defer r.server.shortWork.Acquire()()
-	err := r.Main.Signal(sig)
+	err := r.server.children.signal(r.Main, sig)
 	if errors.Is(err, proctab.ErrGone) {
 		return driver.ErrNotFound
 	} else if err != nil {

@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -27,9 +28,10 @@ func (p Process) revision() int {
 func (c *Client) successor(needed bool) *Client {
 	c.nextMu.Lock()
 	defer c.nextMu.Unlock()
-	if c.next == nil && c.lifetime.Err() == nil {
+	if c.next == nil && c.lifetime.Err() == nil && (needed || !c.last) {
 		dir := filepath.Join(c.dir, successorDir)
-		if _, err := os.Lstat(dir); err == nil || needed {
+		_, err := os.Lstat(dir)
+		if c.last = errors.Is(err, fs.ErrNotExist); err == nil || needed {
 			c.next = NewClient(dir, c.log)
 			c.next.died = c.died
 		}

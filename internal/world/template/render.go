@@ -67,11 +67,14 @@ func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env := renderer.Job{Env: taskenv.NodeVars(*taskenv.NodeOfRun(w.config.Host.Node(), e.Flat))}
+	env, readsEnv := renderer.Job{Env: map[string]string{}}, mayName("env") || mayName("mustEnv")
+	if readsEnv {
+		env.Env = taskenv.NodeVars(*taskenv.NodeOfRun(w.config.Host.Node(), e.Flat))
+	}
 	for name, value := range e.Env {
 		env.Env[name] = w.config.Secrets.Reveal(value)
 	}
-	if mayName("env") || mayName("mustEnv") { // It looks up the task's user.
+	if readsEnv { // It looks up the task's user.
 		vars, err := w.config.Host.TemplateEnv(e)
 		if driver.IsNodeTrouble(err) { // A render without these variables would look like a change.
 			return env, err
