@@ -3,9 +3,9 @@ WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 .PHONY: build tools test test-machine lint demo soak bench dist check-release release-fixtures
 
-# Build the static program bin/runtime. Functions that lie closer together take less memory.
+# Build the static program bin/runtime.
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w -funcalign=8' -o bin/runtime ./cmd/runtime
+	scripts/build.sh -o bin/runtime
 
 # Fetch the servers that tests use: Consul, Vault and two versions of Nomad.
 tools:

@@ -70,11 +70,11 @@ func (w workDir) build(ctx context.Context, o options) {
 	program := o.runtime
 	if program == "" {
 		program = w.runtime() + ".built"
-		args := []string{"CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w -funcalign=8", "-o", program}
+		args := []string{"-o", program}
 		if o.profile != "" {
 			args = append(args, "-overlay", w.probeOverlay(root))
 		}
-		must(output(ctx, "env", append(args, filepath.Join(root, "cmd/runtime"))...))
+		must(output(ctx, filepath.Join(root, "scripts/build.sh"), args...))
 	}
 	// Run a copy, as an installation would, and as Nomad does. It shares no pages with a process
 	// elsewhere, and the kernel maps fewer of its pages than of a file fresh from the linker.

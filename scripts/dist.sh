@@ -25,7 +25,7 @@ mkdir "$work/out" "$work/completions"
 # build ARCH
 build() {
 	[[ -f $work/$1/runtime ]] ||
-		CGO_ENABLED=0 GOOS=linux GOARCH=$1 go build -trimpath -buildvcs=true -ldflags='-s -w -funcalign=8' -o "$work/$1/runtime" ./cmd/runtime
+		GOOS=linux GOARCH=$1 scripts/build.sh -buildvcs=true -o "$work/$1/runtime"
 }
 
 # archive ARCH
