@@ -3,6 +3,7 @@ package troupe
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -26,11 +27,13 @@ type admitted struct {
 	spec        *messages.Job
 	warnings    jobspec.Problems
 	credentials map[messages.Secret]string
+	// refusal is why a job that a scheduler has decided on cannot run. The spec then has only its names.
+	refusal string
 }
 
 // admit compiles a job, and refuses one that is not valid or that the Config forbids.
 func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error) {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return nil, err
 	}
 	job, problems := n.compile(ctx, file)
@@ -40,6 +43,45 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	job.warnings = problems
 	n.keepStoredForm(job)
 	return job, nil
+}
+
+// admitDecided compiles one group of a job for [Placement.Decided].
+func (n *Node) admitDecided(ctx context.Context, file *jobspec.File, group string) (*admitted, error) {
+	if file == nil || file.Job == nil {
+		return nil, errorf(ErrInvalid, "there is no job")
+	}
+	job, problems := n.compile(ctx, file.Decided(group))
+	if err := n.usable(ctx); err != nil { // or a check that was cut short would count as a refusal
+		return nil, err
+	}
+	names := job.file.Effective()
+	if len(names.TaskGroups) != 1 {
+		return nil, errorf(ErrInvalid, "job %q has no group %q", *names.ID, group)
+	}
+	if err := problems.Err(); err != nil {
+		job.refusal = "this node cannot run it: " + strings.ReplaceAll(err.Error(), "\n", "; ")
+		for _, value := range credential.Blank(file.Decided(group).Job) {
+			job.refusal = credential.Remove(job.refusal, value)
+		}
+		job.spec, job.credentials = outline(names), nil
+	}
+	return job, nil
+}
+
+// outline returns a spec with only the names in a job, for an allocation that fails before it starts anything.
+func outline(job *api.Job) *messages.Job {
+	group := messages.Group{Name: *job.TaskGroups[0].Name, Count: 1}
+	for _, task := range job.TaskGroups[0].Tasks {
+		if task.Name != "" && group.Task(task.Name) == nil {
+			group.Tasks = append(group.Tasks, messages.Task{Name: task.Name, Driver: task.Driver})
+		}
+	}
+	spec := &messages.Job{
+		Key: JobKey{Namespace: *job.Namespace, ID: *job.ID}, Name: *job.Name, Type: messages.JobType(*job.Type), Parent: *job.ParentID,
+		Groups: []messages.Group{group},
+	}
+	spec.Spec = messages.SpecID(fmt.Sprintf("%.12x", sha256.Sum256(codec.Marshal(spec))))
+	return spec
 }
 
 // keepStoredForm keeps a file that an earlier release has stored from counting as a change. It leaves a credential
@@ -110,9 +152,13 @@ func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, 
 
 // send sends the command that runs an admitted job. The submission may be nil.
 func (n *Node) send(ctx context.Context, cmd command.Command, job *admitted, submission *api.JobSubmission) (Receipt, error) {
-	receipt, err := n.call(ctx, cmd, &backend.Attachments{Spec: job.spec.Spec, Source: job.source(submission), Credentials: job.credentials})
+	receipt, err := n.call(ctx, cmd, job.attachments(submission))
 	receipt.Warnings = job.warnings
 	return receipt, err
+}
+
+func (j *admitted) attachments(submission *api.JobSubmission) *backend.Attachments {
+	return &backend.Attachments{Spec: j.spec.Spec, Source: j.source(submission), Credentials: j.credentials}
 }
 
 // checkLocation refuses a job that is meant for somewhere else than the config says that the node is.

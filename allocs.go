@@ -15,14 +15,11 @@ import (
 // StopAlloc stops one allocation, which a submitted job then replaces. It returns
 // once the request is on disk; [Node.WaitAlloc] waits for the end.
 func (n *Node) StopAlloc(ctx context.Context, id AllocID, options StopOptions) error {
-	if options.Purge {
-		return errorf(ErrInvalid, "an allocation cannot be purged alone; purge its job")
-	}
 	job, err := n.forTask(ctx, TaskRef{Alloc: id})
 	if err != nil {
 		return err
 	}
-	return n.do(ctx, command.StopAlloc{ForJob: job, StopOptions: options.message(), Alloc: id})
+	return n.do(ctx, command.StopAlloc{ForJob: job, StopOptions: options.message(), Alloc: id, Purge: options.Purge})
 }
 
 // RestartOptions choose what to restart. The zero value is the running tasks, in order.

@@ -63,7 +63,9 @@ type Config struct {
 	// metadata services, which hand out the machine's credentials. [network.allow_link_local]
 	AllowLinkLocal bool
 
-	// Consul is contacted only once a job needs it.
+	// Cluster joins the node to Nomad's servers.
+	Cluster ClusterConfig
+	// Consul is contacted only once a job needs it, unless the node is joined.
 	Consul ConsulConfig
 	// Vault is off until it has an address.
 	Vault     VaultConfig

@@ -18,7 +18,7 @@ func (c *Config) consents() driverconfig.Consents {
 		Flags: map[string]bool{
 			"template.allow_host_source":   c.Templates.AllowHostSource,
 			linklocal.Consent:              c.AllowLinkLocal,
-			"raw_exec.enabled":             !c.DisableRawExec,
+			"raw_exec.enabled":             !c.DisableRawExec && (!c.Cluster.joined() || c.Cluster.EnableRawExec),
 			"exec.allow_root":              c.Exec.AllowRoot,
 			"exec.allow_host_namespaces":   c.Exec.AllowHostNamespaces,
 			"docker.allow_privileged":      c.Docker.AllowPrivileged,

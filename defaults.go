@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/world/nomad"
+
 	"github.com/troupe/troupe/internal/engine/backend"
 )
 
@@ -44,6 +46,7 @@ func (c Config) withDefaults() (Config, error) {
 	if !slices.ContainsFunc(c.TaskEnv, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") }) {
 		c.TaskEnv = append(c.TaskEnv, defaultPath)
 	}
+	c.Cluster.Servers = cloneSlice(convert(c.Cluster.Servers, nomad.WithPort))
 	c.VariableGrants = convert(c.VariableGrants, func(g VariableGrant) VariableGrant {
 		return VariableGrant{cmp.Or(g.Namespace, defaultNamespace), g.Job, slices.Clone(g.Paths)}
 	})
@@ -98,7 +101,10 @@ func (c *Config) validate() error {
 	need(c.KeepFor > 0 && c.KeepAllocs > 0, "gc.keep_for and gc.keep_allocs must not be negative")
 	need(c.KeepImages > 0, "gc.keep_images must not be negative")
 	need(c.JournalSize >= minJournalSize, "journal.max_size is %d bytes, but must be at least %d; or turn the journal off", c.JournalSize, minJournalSize)
-	return errors.Join(errs...)
+	for _, server := range c.Cluster.Servers {
+		errs = append(errs, nomad.CheckServer(server))
+	}
+	return errors.Join(append(errs, c.Cluster.settings().Check())...)
 }
 
 // The template functions that are denied by default.

@@ -19,6 +19,8 @@ var (
 	// ErrNotInPlace is the ErrConflict of a [Node.Place] that needs a new allocation,
 	// because of the kind of change or because the old one has been stopped.
 	ErrNotInPlace = fmt.Errorf("%w: it needs a new allocation", ErrConflict)
+	// ErrOutdated is the ErrConflict of a placement or a stop whose generation has been overtaken. It has changed nothing.
+	ErrOutdated = fmt.Errorf("%w: it is outdated", ErrConflict)
 	// ErrInvalid says that an argument is wrong, or that the node's Config forbids
 	// it. For a job, errors.As finds the [jobspec.Problems].
 	ErrInvalid = backend.ErrInvalid
@@ -41,6 +43,8 @@ func replyError(reply command.Reply) error {
 		return nil
 	case reply.ShuttingDown:
 		return ErrClosed
+	case reply.Outdated:
+		return backend.WithKind(ErrOutdated, cause)
 	case reply.NotInPlace:
 		return backend.WithKind(ErrNotInPlace, cause)
 	case reply.Fault.Kind == effect.NotFound:

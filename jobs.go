@@ -83,8 +83,11 @@ type StopOptions struct {
 	NoDelay bool
 	// Force kills at once, and runs no poststop task.
 	Force bool
-	// Purge, for [Node.StopJob] alone, then removes the job, its children and their files.
+	// Purge then removes the job, its children and their files. For [Node.StopAlloc] it removes one
+	// allocation, which must have been placed, and with the last one its job.
 	Purge bool
+	// Generation, for [Node.StopJob], orders the stop among the job's placements. See [Placement.Generation].
+	Generation uint64
 }
 
 func (o StopOptions) message() messages.StopOptions {
@@ -94,7 +97,7 @@ func (o StopOptions) message() messages.StopOptions {
 // StopJob stops all of a job's allocations. It returns once the request is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
-	return n.do(ctx, command.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge})
+	return n.do(ctx, command.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge, Generation: options.Generation})
 }
 
 // Reschedule replaces a job's failed allocations now, whatever its reschedule policy says.

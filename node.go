@@ -53,7 +53,11 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newNode(config, l), nil
+	n := newNode(config, l)
+	if config.Cluster.joined() {
+		l.Join(clusterNode{n})
+	}
+	return n, nil
 }
 
 // OpenBackend is how package sim makes a Node. It is not part of the stable API, and other
@@ -111,7 +115,7 @@ func (n *Node) usable(ctx context.Context) error { return cmp.Or(n.backend.Err()
 
 // call sends a command to the actors, and waits for their reply. The attachments may be nil.
 func (n *Node) call(ctx context.Context, cmd command.Command, attachments *backend.Attachments) (Receipt, error) {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.checkJoined(cmd)); err != nil {
 		return Receipt{}, err
 	}
 	reply, err := n.backend.Call(ctx, cmd, attachments)

@@ -162,6 +162,10 @@ type Health struct {
 	Clock string
 	// Consul and Vault are why the node cannot keep that server up to date.
 	Consul, Vault string
+	// Cluster is why a joined node is out of step with Nomad's servers. Server is the one that
+	// it is in contact with, and ClusterPending counts the reports that they have yet to get.
+	Cluster, Server string
+	ClusterPending  int
 	// ConsulPending and VaultPending count what is still to be written or removed there.
 	ConsulPending, VaultPending int
 
@@ -184,6 +188,7 @@ func (n *Node) Health(ctx context.Context) (Health, error) {
 	return Health{
 		Store: health.Store.Trouble, Journal: stats.JournalProblem, Clock: stats.ClockProblem,
 		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble,
+		Cluster: health.Cluster.Trouble, Server: health.Cluster.Server, ClusterPending: health.Cluster.Pending,
 		ConsulPending: health.Consul.Pending, VaultPending: health.Vault.Pending,
 		Steps: stats.Steps, Commits: stats.Commits, Panics: stats.Panics, Queued: stats.Queued, Effects: stats.Effects,
 	}, nil

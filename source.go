@@ -35,7 +35,7 @@ func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, err
 	if id == "" {
 		return Source{}, errorf(ErrNotFound, "job %q has no version %d", job.Key, version)
 	}
-	if job.Job != nil && job.Job.Parent != "" {
+	if job.Job != nil && job.Job.Parent != "" && !job.Placed {
 		return n.childSource(job.Job)
 	}
 	return n.storedSource(job.Key, id)

@@ -28,7 +28,7 @@ func newVariable(v variables.Variable) Variable {
 // PutVariable saves the Items of a variable. If ifIndex is not nil, it must be the current ModifyIndex, or
 // 0 for a variable that does not exist; else the result is the current variable and [ErrConflict].
 func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Variable, error) {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return Variable{}, err
 	}
 	saved, err := n.backend.Variables().Put(v.Namespace, v.Path, v.Items, ifIndex)

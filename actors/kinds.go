@@ -7,6 +7,7 @@ package actors
 
 import (
 	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/actors/cluster"
 	"github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/node"
@@ -21,7 +22,7 @@ import (
 // Kinds returns every kind of actor, the root's first.
 func Kinds() []loop.Kind {
 	return []loop.Kind{
-		node.Kind, consul.Kind, vault.Kind, job.Kind, alloc.Kind,
+		node.Kind, consul.Kind, vault.Kind, cluster.Kind, job.Kind, alloc.Kind,
 		task.Kind, templatemgr.Kind, services.Kind, socketproxy.Kind,
 	}
 }

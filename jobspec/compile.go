@@ -45,7 +45,7 @@ func (f *File) Validate() Problems {
 // Compile applies Nomad's defaults, adds the tasks and ports that Connect needs, and validates the result.
 // The spec is nil if any problem is not a warning. It shares no memory with f.Job, which is never changed.
 func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
-	c := &compiler{file: f.name, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
+	c := &compiler{file: f.name, decided: f.decided, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
 	spec := c.compile(f.Job, site{c: c, loc: cmp.Or(f.loc, &parse.Location{})})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if c.errors > parse.MaxProblems {
@@ -59,7 +59,9 @@ func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 			return messages.Secret("${secret." + digest([]byte(secret)) + "}")
 		}
 	}
-	credential.Seal(spec, options.Seal)
+	if credential.Seal(spec, options.Seal); f.decided {
+		f.addDispatch(spec, options.Seal)
+	}
 	text, _ := json.Marshal(spec) // a spec holds only plain values
 	spec.Spec = messages.SpecID(digest(text))
 	return spec, c.problems
@@ -83,6 +85,7 @@ func digest(data []byte) string {
 
 type compiler struct {
 	file             string
+	decided          bool
 	drivers          map[string]func(json.RawMessage) error
 	problems         Problems
 	errors, warnings int

@@ -22,12 +22,17 @@ import (
 // compileJob converts a job that has its defaults. The job as written shows which settings the author made.
 func compileJob(at site, job, written *api.Job) *messages.Job {
 	spec := &messages.Job{
-		Key:         messages.JobKey{Namespace: *job.Namespace, ID: safeName(at.key("id"), "job", *job.ID)},
+		Key:         messages.JobKey{Namespace: *job.Namespace, ID: *job.ID},
 		Name:        *job.Name,
 		Type:        oneOf(at, "type", *job.Type, messages.ServiceJob, messages.BatchJob, messages.SystemJob, messages.SysbatchJob),
 		Priority:    between(at, "priority", *job.Priority, 1, 100),
 		Meta:        variableNames(at, "meta", job.Meta),
 		Constraints: compileConstraints(at, job.Constraints),
+	}
+	if id := *job.ID; at.c.decided { // A slash marks a child, and the node launches none of a placed job.
+		safeName(at.key("id"), "job", strings.ReplaceAll(id, "/", "-"))
+	} else {
+		safeName(at.key("id"), "job", id)
 	}
 	if strings.ContainsFunc(spec.Name, unicode.IsControl) && spec.Name != spec.Key.ID {
 		at.key("name").errorf("name must not hold control characters")

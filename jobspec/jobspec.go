@@ -39,6 +39,11 @@ type File struct {
 	name     string
 	loc      *parse.Location
 	warnings Problems // from parsing
+
+	// These are set by Decided.
+	decided        bool
+	payload        []byte
+	dispatchedMeta []string // the keys that a dispatcher may have set
 }
 
 // ParseFile is [Parse] on the file at path.

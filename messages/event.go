@@ -54,6 +54,7 @@ const (
 	EventDeployment EventType = "Deployment"
 	EventAlloc      EventType = "Allocation"
 	EventService    EventType = "Service"
+	EventCluster    EventType = "Cluster"
 	EventWarning    EventType = "Warning"
 	// EventPanic is a bug in Troupe. Its actor recovers from its last record.
 	EventPanic EventType = "Panic"

@@ -46,6 +46,9 @@ type Node struct {
 	// VaultPoll is how often a secret without a lease is read again.
 	VaultPoll time.Duration
 
+	// Servers are the configured RPC addresses of the Nomad servers that the node joins.
+	Servers []string `json:",omitempty"`
+
 	// KeepFor is how long a finished allocation or a dead job is kept.
 	KeepFor time.Duration
 	// KeepImages is how long an image that a driver has fetched is kept after its last use.
@@ -54,6 +57,9 @@ type Node struct {
 	// dead children that a periodic or parameterized job keeps.
 	KeepAllocs int
 }
+
+// Joined reports whether the node is a client of a Nomad cluster.
+func (n Node) Joined() bool { return len(n.Servers) > 0 }
 
 // AddressAttribute is the attribute that holds the node's address.
 const AddressAttribute = "unique.network.ip-address"

@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -144,8 +145,11 @@ type Assignment struct {
 	Next      AllocID `json:",omitempty"` // the one that replaces it
 	Inherits  AllocID `json:",omitempty"` // the one whose sticky disk it takes over
 
-	// ChosenPorts are those that a scheduler asked for. The Placement has all that it holds.
-	ChosenPorts map[string]int `json:",omitempty"`
+	// ChosenPorts and ChosenIPs are what a scheduler asked for, by label or by TASK/LABEL. The Placement has all that it holds.
+	ChosenPorts map[string]int    `json:",omitempty"`
+	ChosenIPs   map[string]string `json:",omitempty"`
+	// Cores are those that a scheduler has reserved, by task.
+	Cores map[string][]int `json:",omitempty"`
 
 	// ServicePrefix begins the ids of its services in Consul, and never changes. Empty
 	// means NomadServicePrefix, as in the allocations that earlier releases placed.
@@ -155,6 +159,16 @@ type Assignment struct {
 	Canary     bool   `json:",omitempty"`
 	Health     Health `json:",omitempty"`
 
+	// These are as a scheduler has given them. See troupe.Placement.
+	Generation      uint64 `json:",omitempty"`
+	Data            string `json:",omitempty"`
+	Decided         bool   `json:",omitempty"`
+	HoldAfterReboot bool   `json:",omitempty"`
+	// ConfirmedIn is the boot in which its scheduler last placed it, with HoldAfterReboot.
+	ConfirmedIn string `json:",omitempty"`
+	// Refusal is why the node cannot run an allocation that is Decided. It fails at once.
+	Refusal string `json:",omitempty"`
+
 	// Stop is why the allocation must stop; empty while it is wanted.
 	Stop        string      `json:",omitempty"`
 	StopOptions StopOptions `json:",omitzero"`
@@ -163,6 +177,17 @@ type Assignment struct {
 // Current reports whether the allocation is the one for its index, or a canary that is meant
 // to become that: it has been neither stopped nor replaced. It may have finished.
 func (a *Assignment) Current() bool { return a.Stop == "" && a.Next == "" }
+
+// Unconfirmed reports whether the allocation starts no task until its scheduler has placed it again.
+func (a *Assignment) Unconfirmed(node *Node) bool {
+	return a.HoldAfterReboot && a.ConfirmedIn != node.BootID
+}
+
+// Chosen returns the number and the address that a scheduler has chosen for a port. Each is zero if it has not.
+func (a *Assignment) Chosen(port Port) (number int, ip string) {
+	own := port.Task + "/" + port.Label
+	return cmp.Or(a.ChosenPorts[own], a.ChosenPorts[port.Label]), cmp.Or(a.ChosenIPs[own], a.ChosenIPs[port.Label])
+}
 
 // In returns which allocation of a job this is, without its ports and address.
 func (a *Assignment) In(job JobKey) Placement {
@@ -277,6 +302,14 @@ type ConsulStatus struct {
 type VaultStatus struct {
 	notice
 	Pending int    `json:",omitempty"` // tokens still to revoke
+	Trouble string `json:",omitempty"`
+}
+
+// ClusterStatus is the state of a joined node's link to Nomad's servers.
+type ClusterStatus struct {
+	notice
+	Server  string `json:",omitempty"` // the one that answers its heartbeats
+	Pending int    `json:",omitempty"` // allocations whose state or services the servers have yet to get
 	Trouble string `json:",omitempty"`
 }
 

@@ -274,6 +274,8 @@ func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task)
 			return peer.WantHold, ""
 		}
 		return peer.WantStop, ""
+	case r.Phase == running && a.Order.Unconfirmed(c.Node()):
+		return peer.WantHold, "the machine has restarted, and the scheduler has yet to say whether it is still wanted"
 	case !a.ready(group):
 		return peer.WantHold, "its allocation is being set up"
 	case r.Phase == running && gateOf(spec) > r.Gate:

@@ -24,17 +24,21 @@ func (a *alloc) watchNetwork(c *loop.Context, group *messages.Group) {
 }
 
 // addressOf returns where a port belongs, or "" if the node has no such network.
-func addressOf(scope taskenv.Scope, port messages.Port) string {
+func (a *alloc) addressOf(scope taskenv.Scope, port messages.Port) string {
+	if _, ip := a.Order.Chosen(port); ip != "" {
+		return ip
+	}
 	if name := scope.Resolve(port.HostNetwork); name != "" {
 		return scope.Node.HostNetworks[name]
 	}
 	return scope.Node.Address
 }
 
-// pinned returns the ports that name a host network.
-func pinned(scope taskenv.Scope, ports []messages.HostPort) (named []messages.HostPort) {
+// pinned returns the ports that name a host network, or whose address a scheduler has chosen.
+func (a *alloc) pinned(scope taskenv.Scope, ports []messages.HostPort) (named []messages.HostPort) {
 	for i, port := range ports {
-		if scope.Resolve(scope.Group.Network.Ports[i].HostNetwork) != "" {
+		want := scope.Group.Network.Ports[i]
+		if _, ip := a.Order.Chosen(want); ip != "" || scope.Resolve(want.HostNetwork) != "" {
 			named = append(named, port)
 		}
 	}
@@ -45,10 +49,10 @@ func pinned(scope taskenv.Scope, ports []messages.HostPort) (named []messages.Ho
 const fallbackAddress = "127.0.0.1"
 
 // relocated returns the ports at the addresses where they now belong, or nil if they are there.
-func relocated(scope taskenv.Scope, ports []messages.HostPort) (to []messages.HostPort) {
+func (a *alloc) relocated(scope taskenv.Scope, ports []messages.HostPort) (to []messages.HostPort) {
 	offline := scope.Node.FollowAddress && scope.Node.Address == fallbackAddress
 	for i, port := range ports {
-		if ip := addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP && (!offline || ip != fallbackAddress) {
+		if ip := a.addressOf(scope, scope.Group.Network.Ports[i]); ip != "" && ip != port.IP && (!offline || ip != fallbackAddress) {
 			if to == nil {
 				to = slices.Clone(ports)
 			}
@@ -72,7 +76,7 @@ func (a *alloc) followAddress(c *loop.Context, scope taskenv.Scope) {
 	r, m := &a.Record, &a.Move
 	var to []messages.HostPort
 	if !a.over() {
-		to = relocated(scope, r.Ports)
+		to = a.relocated(scope, r.Ports)
 	}
 	if !slices.Equal(to, m.To) {
 		*m = move{To: to}

@@ -61,7 +61,7 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		}
 		c.DoOnceSaved(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: s.Claiming, Fixed: a.fixedPorts(scope.Group)})
 	default:
-		c.DoOnceSaved(worldSlot, effect.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports, Pinned: pinned(scope, r.Ports)})
+		c.DoOnceSaved(worldSlot, effect.PrepareAlloc{Alloc: a.Order.ID, Network: scope.Network(), Ports: r.Ports, Pinned: a.pinned(scope, r.Ports)})
 	}
 }
 
@@ -77,11 +77,11 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	node, wanted := scope.Node, scope.Group.Network.Ports
 	ports := make([]messages.HostPort, len(wanted))
 	for i, want := range wanted {
-		ip := addressOf(scope, want)
+		ip := a.addressOf(scope, want)
 		if ip == "" {
 			return fmt.Sprintf("port %q: this node has no host_network %q", want.Label, scope.Resolve(want.HostNetwork))
 		}
-		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: cmp.Or(a.Order.ChosenPorts[want.Label], want.Static)}
+		ports[i] = messages.HostPort{Label: want.Label, Task: want.Task, IP: ip, Port: a.fixedPort(want)}
 	}
 	size := node.MaxPort - node.MinPort + 1
 	for i := range ports {
@@ -104,10 +104,16 @@ func (a *alloc) pickPorts(c *loop.Context, scope taskenv.Scope) string {
 	return ""
 }
 
+// fixedPort returns the number that the job or its scheduler has chosen for a port, or 0.
+func (a *alloc) fixedPort(port messages.Port) int {
+	chosen, _ := a.Order.Chosen(port)
+	return cmp.Or(chosen, port.Static)
+}
+
 // fixedPorts lists the port numbers that are not the allocation's to pick.
 func (a *alloc) fixedPorts(group *messages.Group) (fixed []int) {
 	for _, want := range group.Network.Ports {
-		if port := cmp.Or(a.Order.ChosenPorts[want.Label], want.Static); port != 0 {
+		if port := a.fixedPort(want); port != 0 {
 			fixed = append(fixed, port)
 		}
 	}
@@ -124,7 +130,7 @@ func (a *alloc) onInherited(c *loop.Context, fault effect.Fault) {
 
 func (a *alloc) onPortsClaimed(c *loop.Context, m effect.PortsClaimed) {
 	s := &a.Setup
-	if first := a.Record.Ports == nil && !a.over(); first && relocated(a.scope(c), s.Claiming) != nil {
+	if first := a.Record.Ports == nil && !a.over(); first && a.relocated(a.scope(c), s.Claiming) != nil {
 		return // The node's address has changed meanwhile, and another may have these ports there.
 	}
 	if m.OK() {
@@ -194,7 +200,7 @@ func (a *alloc) setupFailure() string {
 	if a.Services != nil && a.Services.Failure != "" {
 		return a.Services.Failure
 	}
-	return a.Setup.Failure
+	return cmp.Or(a.Order.Refusal, a.Setup.Failure)
 }
 
 // ready reports whether a task could start now.

@@ -51,6 +51,8 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 			status.Waiting = "waiting for " + string(kind) + ": " + fault.Text
 		}
 	}
-	c.Publish(status)
+	if c.Publish(status); c.Node().Joined() {
+		c.Declare(peer.ClusterAddr, peer.AllocStates{Allocs: []messages.AllocStatus{status}})
+	}
 	c.Declare(c.Parent(), report)
 }

@@ -36,6 +36,7 @@ type allocRecord struct {
 	End      *peer.AllocReport
 	Broken   bool
 	Removing bool
+	Purge    bool `json:",omitempty"` // it is removed as soon as it has ended
 
 	WasSticky bool `json:",omitempty"` // its data counts as sticky, whatever its version says
 	Inherited bool `json:",omitempty"` // it has taken all the data of Inherits
@@ -104,7 +105,7 @@ func (j *job) orderAlloc(c *loop.Context, a *alloc) {
 		j.reportBroken(c, a)
 		return
 	}
-	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge}
+	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge || r.Purge}
 	for _, source := range j.sources(a) {
 		order.InheritFrom = append(order.InheritFrom, source.Record.ID)
 		order.InheritLater = order.InheritLater || source.Record.End == nil
@@ -131,10 +132,29 @@ func (j *job) reportBroken(c *loop.Context, a *alloc) {
 	r := &a.Record
 	report := cmp.Or(r.End, &peer.AllocReport{Version: r.Version, State: messages.AllocRunning, Reason: "internal error: its actor failed too often"})
 	j.setReport(c, a, *report)
-	c.Notify(messages.AllocStatus{
+	c.Notify(j.brokenStatus(c, a))
+}
+
+func (j *job) brokenStatus(c *loop.Context, a *alloc) messages.AllocStatus {
+	r := &a.Record
+	return messages.AllocStatus{
 		Assignment: r.Assignment, Job: c.Spec(r.Spec), Placement: r.In(j.Record.Key),
-		State: report.State, Reason: report.Reason, FinishedAt: report.FinishedAt,
-	})
+		State: a.Report.State, Reason: a.Report.Reason, FinishedAt: a.Report.FinishedAt,
+	}
+}
+
+// declareBroken tells the cluster actor of the allocations that have no actor to do so.
+func (j *job) declareBroken(c *loop.Context) {
+	if !c.Node().Joined() {
+		return
+	}
+	var broken peer.AllocStates
+	for _, a := range j.Allocs {
+		if a.Record.Broken {
+			broken.Allocs = append(broken.Allocs, j.brokenStatus(c, a))
+		}
+	}
+	c.Declare(peer.ClusterAddr, broken)
 }
 
 func (j *job) allocEvent(c *loop.Context, a *alloc, eventType messages.EventType, text string) {

@@ -29,7 +29,7 @@ func (j *job) collect(c *loop.Context) {
 	for _, a := range j.Allocs {
 		switch {
 		case a.Record.Removing || !a.final():
-		case r.Purge:
+		case r.Purge, a.Record.Purge:
 			j.remove(a)
 		case a.Record.Current() && !j.idle(), a.keepsData(c):
 		case c.Passed(a.Report.FinishedAt.Add(node.KeepFor)):
@@ -82,6 +82,10 @@ func (j *job) onCleanedUp(c *loop.Context, fault effect.Fault) {
 		j.Allocs = slices.Delete(j.Allocs, i, i+1)
 		c.Delete(allocPrefix + key)
 		c.Send(c.Parent(), peer.AllocClaim{Alloc: a.Record.ID, Released: true})
+		c.Send(peer.ClusterAddr, peer.AllocClaim{Alloc: a.Record.ID, Released: true})
+		if a.Record.Purge && len(j.Allocs) == 0 { // The job goes with its last allocation.
+			j.Record.Stopped, j.Record.Purge = true, true
+		}
 		c.Erase(c.Child(allocactor.Kind, key))
 		c.Notify(messages.Removed{Job: j.Record.Key, Alloc: a.Record.ID})
 		j.dropSpecs(c)

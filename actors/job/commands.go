@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -31,7 +32,7 @@ func (j *job) onSubmit(c *loop.Context, m command.Submit) {
 		j.acknowledge(c, true)
 	default:
 		r.Placed = false
-		j.newVersion(c, m.Job, "submitted", false)
+		j.newVersion(c, m.Job, j.nextVersion(), "submitted", false)
 		j.acknowledge(c, false)
 	}
 }
@@ -58,23 +59,33 @@ func (j *job) cancelDeployment(c *loop.Context, why string) {
 	j.schedule(c, func(p *scheduler.Pass) { p.EndDeployment(messages.DeploymentCancelled, why) })
 }
 
+func (j *job) nextVersion() (number int) {
+	for _, v := range j.Record.Versions {
+		number = max(number, v.Number+1)
+	}
+	return number
+}
+
+// keepSpec stores a spec until no version and no allocation refers to it.
+func (j *job) keepSpec(c *loop.Context, spec *messages.Job) {
+	if c.SaveSpec(spec); !slices.Contains(j.Record.Specs, spec.Spec) {
+		j.Record.Specs = append(j.Record.Specs, spec.Spec)
+	}
+}
+
 // newVersion makes a spec the current one.
-func (j *job) newVersion(c *loop.Context, spec *messages.Job, why string, skipCanaries bool) {
+func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why string, skipCanaries bool) {
 	r := &j.Record
-	version := messages.Version{Spec: spec.Spec, SubmittedAt: c.Now()}
+	version := messages.Version{Number: number, Spec: spec.Spec, SubmittedAt: c.Now()}
 	if len(r.Versions) == 0 {
 		r.Key, r.CreatedAt = spec.Key, c.Now()
 	} else {
-		version.Number = j.version() + 1
 		if r.Stopped || !codec.Equal(spec.Periodic, j.spec(c).Periodic) { // a new schedule has missed nothing
 			r.LastLaunch = 0
 		}
 		j.cancelDeployment(c, "a newer version replaced it")
 	}
-	c.SaveSpec(spec)
-	if !slices.Contains(r.Specs, spec.Spec) {
-		r.Specs = append(r.Specs, spec.Spec)
-	}
+	j.keepSpec(c, spec)
 	r.Versions = slices.Insert(r.Versions, 0, version)
 	if len(r.Versions) > scheduler.KeptVersions {
 		// The latest stable version stays, to revert to.
@@ -101,9 +112,7 @@ func (j *job) onCommand(c *loop.Context, m command.Command) {
 	case command.Place:
 		j.onPlace(c, m)
 	case command.StopJob:
-		j.Record.Purge = j.Record.Purge || m.Purge
-		j.stop(c, m.StopOptions)
-		j.acknowledge(c, false)
+		j.onStopJob(c, m)
 	case command.Revert:
 		j.onRevert(c, m)
 	case command.Promote:
@@ -115,13 +124,7 @@ func (j *job) onCommand(c *loop.Context, m command.Command) {
 	case command.Dispatch:
 		j.onDispatch(c, m)
 	case command.StopAlloc:
-		if a := j.need(c, m.Alloc); a != nil {
-			done := a.Report.State == messages.AllocComplete && j.spec(c).Type.Finite()
-			if !done { // its replacement would do the work twice
-				j.stopAlloc(a, "a stop of the allocation was asked for", m.StopOptions)
-			}
-			j.acknowledge(c, done)
-		}
+		j.onStopAlloc(c, m)
 	case command.Restart:
 		replaced := false
 		if j.schedule(c, func(p *scheduler.Pass) { replaced = p.Retry(m.Alloc) }); replaced {
@@ -138,6 +141,35 @@ func (j *job) onCommand(c *loop.Context, m command.Command) {
 		j.acknowledge(c, false)
 	case command.SendSignal:
 		j.forward(c, m.Alloc, m)
+	}
+}
+
+func (j *job) onStopJob(c *loop.Context, m command.StopJob) {
+	r := &j.Record
+	if m.Generation != 0 && m.Generation < r.Generation {
+		c.Reply(outdated("job "+r.Key.String(), m.Generation, r.Generation))
+		return
+	}
+	r.Generation, r.Purge = max(r.Generation, m.Generation), r.Purge || m.Purge
+	r.StopGeneration = r.Generation
+	j.stop(c, m.StopOptions)
+	j.acknowledge(c, false)
+}
+
+func (j *job) onStopAlloc(c *loop.Context, m command.StopAlloc) {
+	switch a := j.need(c, m.Alloc); {
+	case a == nil:
+	case m.Purge && !j.Record.Placed:
+		c.Refuse(effect.Fatal, "an allocation of a submitted job cannot be purged alone; purge its job")
+	default:
+		done := a.Report.State == messages.AllocComplete && j.spec(c).Type.Finite()
+		if !done { // its replacement would do the work twice
+			j.stopAlloc(a, cmp.Or(m.Cause, "a stop of the allocation was asked for"), m.StopOptions)
+		}
+		if m.Purge {
+			a.Record.Purge, a.Changed = true, true
+		}
+		j.acknowledge(c, done && !m.Purge)
 	}
 }
 
@@ -187,7 +219,7 @@ func (j *job) onRevert(c *loop.Context, m command.Revert) {
 	case i == 0 && !r.Stopped:
 		c.Refuse(effect.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
 	default:
-		j.newVersion(c, c.Spec(r.Versions[i].Spec), fmt.Sprintf("reverts to version %d", m.Version), false)
+		j.newVersion(c, c.Spec(r.Versions[i].Spec), j.nextVersion(), fmt.Sprintf("reverts to version %d", m.Version), false)
 		j.acknowledge(c, false)
 	}
 }

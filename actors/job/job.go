@@ -37,6 +37,8 @@ type record struct {
 	CreatedAt messages.Time
 	DeadAt    messages.Time
 	Placed    bool // an outside scheduler makes its assignments
+	// Generation is the highest that such a scheduler has given, and StopGeneration what that was at the job's last stop.
+	Generation, StopGeneration uint64 `json:",omitempty"`
 
 	Versions   []messages.Version // the current one first; none until a job is accepted
 	Specs      []messages.SpecID  // all that it has stored
@@ -136,6 +138,7 @@ func (j *job) Settle(c *loop.Context) {
 	}
 	switch shutdown := c.Shutdown(); {
 	case shutdown.Mode == command.SuspendTasks: // the tasks that it stops have not failed, so nothing is replaced
+		j.unconfirm()
 		j.save(c)
 		j.report(c, j.state(c))
 		return
@@ -220,6 +223,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 		status.Deployments = append(status.Deployments, d)
 	}
 	c.Publish(status)
+	j.declareBroken(c)
 	if j.SourcesOf != spec.Spec {
 		j.SourcesOf, j.Sources = spec.Spec, taskenv.Sources(spec)
 	}

@@ -35,7 +35,7 @@ func (j *job) schedule(c *loop.Context, decide func(*scheduler.Pass)) scheduler.
 		r.Versions[0].Stable = true
 	}
 	if old := pass.Revert; old != nil {
-		j.newVersion(c, c.Spec(old.Spec), fmt.Sprintf("reverts to version %d", old.Number), true)
+		j.newVersion(c, c.Spec(old.Spec), j.nextVersion(), fmt.Sprintf("reverts to version %d", old.Number), true)
 	}
 	return pass.Decisions
 }

@@ -49,7 +49,8 @@ func (j *job) dataAt(c *loop.Context, group string, index int) (latest *alloc) {
 // that had no sticky disk, the data of the last that had.
 func (j *job) chooseSource(c *loop.Context, a, previous *alloc) {
 	source := previous
-	if previous == nil || !previous.keepsData(c) || previous.empty() {
+	// A scheduler that knows other nodes may have moved the data away and back.
+	if !a.Record.Decided && (previous == nil || !previous.keepsData(c) || previous.empty()) {
 		if kept := j.dataAt(c, a.Record.Group, a.Record.Index); kept != nil {
 			source = kept
 		}

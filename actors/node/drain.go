@@ -21,8 +21,8 @@ const (
 // drain follows a shutdown to its end: first the tasks stop, and then their services and
 // tokens are removed. Jobs and allocations stop by themselves when they see c.Shutdown.
 type drain struct {
-	Remaining     map[peer.Addr]int // by job, the allocations that have yet to stop; never 0
-	Consul, Vault peer.ServerReport
+	Remaining              map[peer.Addr]int // by job, the allocations that have yet to stop; never 0
+	Consul, Vault, Cluster peer.ServerReport
 
 	Killed    int
 	KillBy    messages.Time
@@ -45,16 +45,19 @@ func (d *drain) onJobReport(job peer.Addr, remaining int) {
 
 // onGone waits for a job whose actor is down until it is back, as its tasks may still run.
 func (d *drain) onGone(child peer.Addr) {
-	if child != peer.ConsulAddr && child != peer.VaultAddr {
+	if !child.Shared() {
 		d.Remaining[child] = max(d.Remaining[child], 1)
 	}
 }
 
 func (d *drain) onServerReport(from peer.Addr, report peer.ServerReport) {
-	if from == peer.ConsulAddr {
+	switch from {
+	case peer.ConsulAddr:
 		d.Consul = report
-	} else {
+	case peer.VaultAddr:
 		d.Vault = report
+	default:
+		d.Cluster = report
 	}
 }
 
@@ -77,21 +80,24 @@ func (d *drain) run(c *loop.Context) {
 
 // awaitServers waits for deregistrations and revocations, but not long for a server that is down.
 func (d *drain) awaitServers(c *loop.Context, forced bool) {
-	if d.Consul.Pending+d.Vault.Pending == 0 {
+	if d.Consul.Pending+d.Vault.Pending+d.Cluster.Pending == 0 {
 		d.finish(c, 0)
 		return
 	}
 	d.ServersBy = cmp.Or(d.ServersBy, c.Now().Add(serverTimeout))
 	working := func(r peer.ServerReport) bool { return r.Pending > 0 && r.Trouble == "" }
-	if forced || !working(d.Consul) && !working(d.Vault) {
+	if forced || !working(d.Consul) && !working(d.Vault) && !working(d.Cluster) {
 		d.ServersBy = min(d.ServersBy, c.Now().Add(outageTimeout))
 	}
-	if c.Passed(d.ServersBy) {
+	if !c.Passed(d.ServersBy) {
+		return
+	}
+	if d.Consul.Pending+d.Vault.Pending > 0 { // Nomad's servers notice by themselves that a node is gone.
 		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: fmt.Sprintf(
 			"some services or tokens could not be removed (%d in Consul, %d in Vault: %s); if the data directory is kept, the next node on it removes them",
 			d.Consul.Pending, d.Vault.Pending, cmp.Or(d.Consul.Trouble, d.Vault.Trouble, "no answer in time"))})
-		d.finish(c, 0)
 	}
+	d.finish(c, 0)
 }
 
 func (d *drain) finish(c *loop.Context, remaining int) {

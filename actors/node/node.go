@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/actors/cluster"
+
 	"github.com/troupe/troupe/actors/consul"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/vault"
@@ -113,6 +115,9 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 func (n *node) spawnChildren(c *loop.Context) {
 	c.Spawn(consul.Kind, "")
 	c.Spawn(vault.Kind, "")
+	if c.Node().Joined() {
+		c.Spawn(cluster.Kind, "")
+	}
 	for _, name := range c.Records(jobPrefix) {
 		c.Spawn(job.Kind, name)
 	}

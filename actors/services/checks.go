@@ -116,7 +116,7 @@ func (s *services) checkedTasks(group *messages.Group, check messages.Check) (ta
 // healthy reports whether every service is registered and every check that counts passes.
 func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
 	for _, e := range s.Wanted {
-		if !s.registered(e) {
+		if !s.registered(c, e) {
 			return false
 		}
 		for _, p := range e.Probes {

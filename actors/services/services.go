@@ -24,6 +24,8 @@ type services struct {
 	Consul peer.ServicesState
 	// ConsulAnswered is false until the Consul actor has sent its state.
 	ConsulAnswered bool
+	// Cluster is the state of the built-in services, which a joined node registers with the servers.
+	Cluster peer.ServicesState
 
 	// Resolved holds the endpoints of the group, under "", and of each task.
 	Resolved map[string]*resolved
@@ -54,7 +56,11 @@ func (s *services) Receive(c *loop.Context, m peer.Message) {
 	case peer.ServicesOrder:
 		s.Order = m
 	case peer.ServicesState:
-		s.Consul, s.ConsulAnswered = m, true
+		if c.From() == peer.ClusterAddr {
+			s.Cluster = m
+		} else {
+			s.Consul, s.ConsulAnswered = m, true
+		}
 	case effect.Checked:
 		s.onChecked(c, m)
 	}
@@ -88,7 +94,7 @@ func (s *services) Settle(c *loop.Context) {
 			task.Withdrawn = t.Run
 		}
 		if spec.Role.Proxy() {
-			task.Registered, task.Trouble = s.proxyRegistered(group, spec.Role), cmp.Or(withheld, s.Consul.Trouble)
+			task.Registered, task.Trouble = s.proxyRegistered(c, group, spec.Role), cmp.Or(withheld, s.Consul.Trouble)
 		}
 	}
 	s.applyCheckRestart(c, group, report.Tasks)
@@ -157,6 +163,10 @@ func (s *services) resolve(c *loop.Context, task string, run peer.TaskReport) *r
 func inConsul(service messages.Service) bool { return service.Provider != messages.BuiltinProvider }
 
 func (s *services) declareServices(c *loop.Context, group *messages.Group) {
+	if c.Node().Joined() {
+		builtin := slices.DeleteFunc(slices.Clone(s.Wanted), func(e messages.Endpoint) bool { return inConsul(e.Service) })
+		c.Declare(peer.ClusterAddr, peer.WantServices{Endpoints: builtin})
+	}
 	uses := c.HasDeclared(peer.ConsulAddr) || slices.ContainsFunc(group.Services, inConsul) ||
 		slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return slices.ContainsFunc(t.Services, inConsul) })
 	if !uses {
@@ -174,18 +184,21 @@ func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 	c.Declare(peer.ConsulAddr, want)
 }
 
-// hasUnwantedServices reports whether Consul may still have a service that is not wanted.
+// hasUnwantedServices reports whether Consul or the servers may still have a service that is not wanted.
 func (s *services) hasUnwantedServices(c *loop.Context) bool {
-	if !s.ConsulAnswered {
-		return c.HasDeclared(peer.ConsulAddr)
+	if !s.ConsulAnswered && c.HasDeclared(peer.ConsulAddr) {
+		return true
 	}
-	return s.Consul.Unsure || slices.ContainsFunc(s.Consul.Present, func(id string) bool {
+	return s.Consul.Unsure || slices.ContainsFunc(slices.Concat(s.Consul.Present, s.Cluster.Present), func(id string) bool {
 		return !slices.ContainsFunc(s.Wanted, func(e messages.Endpoint) bool { return e.ID == id })
 	})
 }
 
-func (s *services) registered(e messages.Endpoint) bool {
-	return !inConsul(e.Service) || slices.Contains(s.Consul.Registered, e.ID)
+func (s *services) registered(c *loop.Context, e messages.Endpoint) bool {
+	if inConsul(e.Service) {
+		return slices.Contains(s.Consul.Registered, e.ID)
+	}
+	return !c.Node().Joined() || slices.Contains(s.Cluster.Registered, e.ID)
 }
 
 // failing reports whether a check that counts for health is critical. With a warning, a service still gets traffic.
@@ -197,10 +210,10 @@ func (s *services) failing() bool {
 	})
 }
 
-func (s *services) proxyRegistered(group *messages.Group, role messages.Role) bool {
+func (s *services) proxyRegistered(c *loop.Context, group *messages.Group, role messages.Role) bool {
 	i := taskenv.ConnectService(group, role)
 	r := s.Resolved[""]
-	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(r.Endpoints[i])
+	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(c, r.Endpoints[i])
 }
 
 func (s *services) publish(c *loop.Context, withheld string) {

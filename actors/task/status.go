@@ -66,5 +66,7 @@ func (t *task) report(c *loop.Context) {
 	if status.Waiting == "" && r.Phase == messages.TaskWaiting {
 		status.Waiting = t.Order.Held
 	}
-	c.Publish(status)
+	if c.Publish(status); c.Node().Joined() {
+		c.Declare(peer.ClusterAddr, peer.TaskState{Task: status})
+	}
 }

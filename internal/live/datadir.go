@@ -22,8 +22,10 @@ import (
 // The names in a data directory.
 const (
 	storeFile = "state.db"
-	allocsDir = "alloc"
-	hostDir   = "host"
+	// clusterFile has the credentials of a joined node, and marks its directory as that.
+	clusterFile = "cluster.json"
+	allocsDir   = "alloc"
+	hostDir     = "host"
 	// setAsideDir has a directory for each fresh start that had to move something away.
 	setAsideDir = "set-aside"
 )

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/world/nomad"
+
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/actors"
@@ -53,6 +55,7 @@ type Config struct {
 	Docker    drivers.DockerConfig
 	Consul    consul.Settings
 	Vault     vault.Settings
+	Cluster   nomad.Settings
 	Templates template.Config
 	Host      host.Config
 
@@ -80,6 +83,7 @@ type Node struct {
 	drivers   map[string]driver.Driver
 	host      *host.World
 	templates *template.World
+	cluster   *nomad.World // nil unless the node is joined
 	logs      *logs.Watcher
 	closers   []func() // of the parts of the world that have been made
 
@@ -143,6 +147,9 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 		return err
 	}
 	if n.variables, err = variables.Open(n.store); err != nil {
+		return err
+	}
+	if err := n.openCluster(boot.Records); err != nil {
 		return err
 	}
 	parts, err := n.makeParts()

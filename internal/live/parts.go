@@ -53,7 +53,11 @@ func (n *Node) makeParts() ([]world.World, error) {
 	t.Consul, t.Vault, t.Variables, t.Catalog = client, vaultWorld, n.variables, n.catalog
 	n.templates = template.New(t)
 	n.closers = append(n.closers, n.host.Close, n.templates.Close)
-	return []world.World{consulWorld, vaultWorld, n.templates, n.host}, nil
+	parts := []world.World{consulWorld, vaultWorld, n.templates, n.host}
+	if n.cluster != nil {
+		parts = append(parts, n.cluster)
+	}
+	return parts, nil
 }
 
 func (n *Node) makeHost(h host.Config) (err error) {
@@ -80,6 +84,9 @@ func (n *Node) notify(at messages.Time, notices []effect.Notice) {
 		case messages.Removed:
 			n.catalog.Remove(notice)
 			n.templates.Removed(notice)
+			if n.cluster != nil {
+				n.cluster.Removed(notice)
+			}
 		}
 	}
 }

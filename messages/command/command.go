@@ -46,6 +46,7 @@ type Reply struct {
 	Unchanged    bool            `json:",omitempty"` // the job was the same already
 	Deployment   string          `json:",omitempty"` // the deployment of that version, if it has one
 	NotInPlace   bool            `json:",omitempty"` // a refused placement needs a new allocation
+	Outdated     bool            `json:",omitempty"` // the node has had a later generation
 	ShuttingDown bool            `json:",omitempty"` // the command was refused because of a Shutdown
 }
 
@@ -75,6 +76,8 @@ type StopJob struct {
 	ForJob
 	messages.StopOptions
 	Purge bool `json:",omitempty"` // then remove the job, its children and their files
+	// Generation orders it among the job's placements. 0 puts it after all that the node has had.
+	Generation uint64 `json:",omitempty"`
 }
 
 // RetryFailed replaces a job's failed allocations now, whatever its reschedule policy says.
@@ -128,8 +131,9 @@ type Dispatch struct {
 type Place struct {
 	message
 	Job *messages.Job
-	// Alloc needs an ID and a Group. The node fills in Spec, Version, CreatedAt and ServicePrefix.
-	// Of an allocation that exists, only Canary and Deployment can be changed.
+	// Alloc needs an ID and a Group. The node fills in Spec, CreatedAt, ServicePrefix and ConfirmedIn, and
+	// Version unless the allocation is Decided and has one from 0 up. Of an allocation that exists,
+	// only Canary, Deployment, Generation, Data and HoldAfterReboot can be changed.
 	Alloc messages.Assignment
 }
 
@@ -141,6 +145,8 @@ type StopAlloc struct {
 	ForJob
 	messages.StopOptions
 	Alloc messages.AllocID
+	Cause string `json:",omitempty"`
+	Purge bool   `json:",omitempty"` // then remove it, if a scheduler has placed it
 }
 
 // Restart restarts one task or, without Task, the running tasks of an allocation

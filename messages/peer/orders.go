@@ -25,7 +25,7 @@ type JobReport struct {
 	Sources []string `json:",omitempty"`
 }
 
-// AllocClaim tells the node that the sending job has an allocation id, or has it no more.
+// AllocClaim tells the node that the sending job has an allocation id, or has it no more. The cluster actor is told the latter too.
 type AllocClaim struct {
 	message
 	Job      messages.JobKey
@@ -33,7 +33,7 @@ type AllocClaim struct {
 	Released bool `json:",omitempty"`
 }
 
-// ServerReport tells the node what the Consul or the Vault actor has yet to write or remove.
+// ServerReport tells the node what a shared actor has yet to write or remove.
 type ServerReport struct {
 	message
 	Pending int    `json:",omitempty"`

@@ -23,6 +23,13 @@ const (
 	VaultAddr  Addr = "node/vault"
 )
 
+// ClusterAddr is that of the link to Nomad's servers, which only a joined node has.
+const ClusterAddr Addr = "node/cluster"
+
+// Shared reports whether the actor serves the whole node. Such a one settles after all
+// others, and what they have declared to it outlives it.
+func (a Addr) Shared() bool { return a == ConsulAddr || a == VaultAddr || a == ClusterAddr }
+
 // Boot is the first input of every agent process.
 type Boot struct {
 	message
@@ -68,5 +75,6 @@ func All() []Message {
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
 		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
+		AllocStates{}, TaskState{},
 	}
 }

@@ -11,7 +11,7 @@ import (
 // As with orders and reports, each message replaces the one before. What an actor wanted
 // is given up when it stops.
 
-// WantServices lists all the Consul services that the sender wants.
+// WantServices lists all the services that the sender wants, of Consul or of Nomad's servers.
 type WantServices struct {
 	message
 	Endpoints   []messages.Endpoint `json:",omitempty"`
@@ -134,4 +134,16 @@ type TokenState struct {
 	// CheckedFor is the run for which the checks are over, or have failed for now.
 	CheckedFor int          `json:",omitempty"`
 	Fault      effect.Fault `json:",omitzero"`
+}
+
+// AllocStates tells the cluster actor the status of an allocation. A job sends it for those that have no actor.
+type AllocStates struct {
+	message
+	Allocs []messages.AllocStatus
+}
+
+// TaskState tells the cluster actor the status of a task.
+type TaskState struct {
+	message
+	Task messages.TaskStatus
 }

@@ -17,6 +17,17 @@ func InPlace(from, to *messages.Job, group string) bool {
 		codec.Equal(from.Meta, to.Meta) && codec.Equal(restartFields(*a), restartFields(*b))
 }
 
+// SameShape reports whether an allocation can follow a change at all, if only from each task's
+// next start on. That holds for every change that is InPlace.
+func SameShape(from, to *messages.Job, group string) bool {
+	a, b := from.Group(group), to.Group(group)
+	return a != nil && b != nil && from.Type == to.Type && a.Network.Bridge == b.Network.Bridge && a.Network.Isolated == b.Network.Isolated &&
+		slices.EqualFunc(a.Network.Ports, b.Network.Ports, func(p, q messages.Port) bool { return p.Label == q.Label && p.Task == q.Task }) &&
+		slices.EqualFunc(a.Tasks, b.Tasks, func(s, t messages.Task) bool {
+			return s.Name == t.Name && s.Driver == t.Driver && len(s.Templates) == len(t.Templates) && (s.Vault == nil) == (t.Vault == nil)
+		})
+}
+
 // needsCanary reports whether a change of a group could break a task, and so is tried on its canaries first.
 func needsCanary(from, to *messages.Job, group string) bool {
 	return !InPlace(from, to, group) || disturbs(from.Group(group), to.Group(group))

@@ -64,8 +64,10 @@ func (p *Pass) Reconcile() {
 		p.Needs = nil
 	}
 	for _, a := range p.Allocs {
-		if !a.Current() || p.job.Idle {
+		if !a.Current() {
 			p.watch(a, peer.Watch{})
+		} else if p.job.Idle {
+			p.watch(a, peer.Watch{WatchHealth: p.judgePlaced(a)})
 		}
 	}
 }

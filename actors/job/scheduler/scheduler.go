@@ -98,6 +98,9 @@ type alloc struct {
 
 	HealthyBy messages.Time // when its deployment gives up on it
 	PausedAt  messages.Time // since when that deadline has been paused
+	// JudgedFor is what HealthyBy was set for, if an outside scheduler has placed it.
+	JudgedFor string
+
 	// SecretChanged says that a secret has changed since it failed, which only the other replicas can see.
 	SecretChanged bool
 

@@ -24,7 +24,7 @@ func (s setting) variable() string {
 }
 
 func (c *Config) settings() []setting {
-	n, consul, vault := &c.Node, &c.Node.Consul, &c.Node.Vault
+	n, cluster, consul, vault := &c.Node, &c.Node.Cluster, &c.Node.Consul, &c.Node.Vault
 	return []setting{
 		{key: "data_dir", value: path(&n.DataDir), flag: "data-dir DIR", doc: "The directory for state, journal and allocations. See [operating.md](operating.md#the-data-directory) for the default."},
 		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start even though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
@@ -41,6 +41,18 @@ func (c *Config) settings() []setting {
 		{key: "max_dynamic_port", value: number(&n.MaxPort, math.MaxUint16), doc: "The highest dynamic port.", defaultDoc: "32000"},
 		{key: "task_env", value: table(&c.taskEnv), doc: "Variables for `raw_exec` and `exec` tasks, on top of the [few that they inherit](operating.md#what-tasks-inherit) from the agent."},
 		{key: "dev_consul", value: boolean(&c.DevConsul), flag: "dev-consul", doc: "Run a throw-away `consul agent -dev` on loopback, and use it. It replaces Consul's address, token and TLS settings."},
+		{key: "cluster.servers", value: list(&cluster.Servers), flag: "servers HOST:PORT[,...]", doc: "Join the Nomad cluster that has these servers. The default port is 4647. See [cluster.md](cluster.md).", defaultDoc: "none: the node runs alone"},
+		{key: "cluster.ca_file", value: path(&cluster.CAFile), doc: "A PEM file with the CA of the servers' certificates. It turns mutual TLS on."},
+		{key: "cluster.cert_file", value: path(&cluster.CertFile), doc: "The node's certificate, for `client.REGION.nomad`. It is read again for each connection."},
+		{key: "cluster.key_file", value: path(&cluster.KeyFile), doc: "The private key of that certificate."},
+		{key: "cluster.tls_server_name", value: textValue(&cluster.ServerName), doc: "The name to verify in a server's certificate.", defaultDoc: "`server.REGION.nomad`"},
+		{key: "cluster.intro_token", value: textValue(&cluster.IntroToken), standardVar: "NOMAD_CLIENT_INTRO_TOKEN", doc: "An introduction token, for the node's first registration."},
+		{key: "cluster.intro_token_file", value: tokenFile(&cluster.IntroToken), flag: "intro-token-file FILE", doc: "A file that holds the introduction token."},
+		{key: "cluster.cpu_total_compute", value: number(&cluster.CPU, math.MaxInt32), doc: "The MHz that the servers may hand out.", defaultDoc: "the sum of the machine's cores"},
+		{key: "cluster.reserved_cpu", value: number(&cluster.ReservedCPU, math.MaxInt32), doc: "The MHz that they leave to the machine."},
+		{key: "cluster.reserved_memory", value: number(&cluster.ReservedMemoryMB, math.MaxInt32), doc: "The memory that they leave, in MiB."},
+		{key: "cluster.reserved_disk", value: number(&cluster.ReservedDiskMB, math.MaxInt32), doc: "The disk space that they leave, in MiB."},
+		{key: "cluster.reserved_ports", value: textValue(&cluster.ReservedPorts), doc: "The ports that they leave, such as `22,8000-8100`."},
 		{key: "bridge.name", value: textValue(&n.Bridge.Name), doc: "The Linux bridge for allocations in bridge mode.", defaultDoc: "`troupe0`"},
 		{key: "bridge.subnet", value: subnet(&n.Bridge.Subnet), doc: "The bridge's IPv4 subnet.", defaultDoc: "`172.26.64.0/20`"},
 		{key: "bridge.all_addresses", value: boolean(&n.Bridge.AllAddresses), doc: "Map a bridge network's ports on every IPv4 address of the host, as Nomad does, and not only on the node's and `127.0.0.1`."},
@@ -91,7 +103,7 @@ func (c *Config) settings() []setting {
 
 		{key: "template.allow_host_source", value: boolean(&n.Templates.AllowHostSource), doc: "Let a template's `source` be an absolute path of the host."},
 		{key: "template.allow_functions", value: list(&n.Templates.AllowFunctions), doc: "Allow the functions `plugin` or `writeToFile`, which run with the agent's own privileges."},
-		{key: "raw_exec.enabled", value: enabled(&n.DisableRawExec), doc: "Run tasks of the `raw_exec` driver, which has no isolation.", defaultDoc: "`true`"},
+		{key: "raw_exec.enabled", value: toggle(func(on bool) { n.DisableRawExec, cluster.EnableRawExec = !on, on }), doc: "Run tasks of the `raw_exec` driver, which has no isolation.", defaultDoc: "`true`, but `false` on a joined node"},
 		{key: "exec.allow_root", value: boolean(&n.Exec.AllowRoot), doc: "Let a task run as root."},
 		{key: "exec.allow_groups", value: list(&n.Exec.AllowGroups), doc: "The privileged groups of the host, such as `docker` or `shadow`, that a task may have. A `*` matches any text."},
 		{key: "exec.allow_caps", value: list(&n.Exec.AllowCaps), doc: "The capabilities that `cap_add` may name, or `all`."},

@@ -100,12 +100,6 @@ func NameIn(addr peer.Addr, kind Kind) string {
 	return ""
 }
 
-// shared reports whether an actor serves the whole node. Such a one settles after all
-// others, and what they have declared to it outlives it.
-func shared(addr peer.Addr) bool {
-	return addr == peer.ConsulAddr || addr == peer.VaultAddr
-}
-
 func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 	c := &cell{loop: l, kind: kind, name: name, parent: parent, rank: 1, mailbox: &mailbox{loop: l}}
 	c.slots, c.watching, c.declaredTo = map[Slot]*request{}, map[peer.Addr]bool{}, map[peer.Addr]bool{}
@@ -123,7 +117,7 @@ func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 		c.addr, spawner = childAddr(parent.addr, kind, name), parent.library
 		c.rank = min(parent.rank+1, maxRank)
 	}
-	if shared(c.addr) {
+	if c.addr.Shared() {
 		c.rank = 0
 	}
 	pid, err := spawner.SpawnNamed(actor.PropsFromProducer(c.incarnate, options...), path.Base(string(c.addr)))
@@ -235,7 +229,7 @@ func (c *cell) endIncarnation() {
 	}
 	for addr := range c.declaredTo {
 		delete(l.declarations[addr], c.addr)
-		if !shared(addr) {
+		if !addr.Shared() {
 			delete(c.declaredTo, addr)
 		}
 	}
@@ -246,7 +240,7 @@ func (c *cell) endIncarnation() {
 func (c *cell) remove() {
 	l := c.loop
 	delete(l.cells, c.addr)
-	if !shared(c.addr) {
+	if !c.addr.Shared() {
 		for from := range l.declarations[c.addr] {
 			delete(l.cells[from].declaredTo, c.addr)
 		}

@@ -107,7 +107,7 @@ func (c *Context) Send(to peer.Addr, m peer.Message) {
 func (c *Context) Declare(to peer.Addr, m peer.Message) {
 	l := c.cell.loop
 	other := l.cells[to]
-	if other == nil && !shared(to) {
+	if other == nil && !to.Shared() {
 		return
 	}
 	c.cell.declaredTo[to] = true

@@ -21,9 +21,10 @@ type Stamp struct {
 
 // Health is what the node's own actors report.
 type Health struct {
-	Consul messages.ConsulStatus
-	Vault  messages.VaultStatus
-	Store  messages.StoreStatus
+	Consul  messages.ConsulStatus
+	Vault   messages.VaultStatus
+	Cluster messages.ClusterStatus
+	Store   messages.StoreStatus
 }
 
 // visible hides an allocation from readers until it has a status.
@@ -110,6 +111,8 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 		v.health.Consul = n
 	case messages.VaultStatus:
 		v.health.Vault = n
+	case messages.ClusterStatus:
+		v.health.Cluster = n
 	case messages.StoreStatus:
 		v.health.Store = n
 	case command.ShutdownDone:

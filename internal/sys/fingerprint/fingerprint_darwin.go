@@ -3,6 +3,7 @@ package fingerprint
 import (
 	"net/netip"
 	"os"
+	"runtime"
 
 	"golang.org/x/net/route"
 	"golang.org/x/sys/unix"
@@ -49,4 +50,12 @@ func routeEvents() (*os.File, error) {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), "route events"), nil
+}
+
+// Cores lists the ids of the cores that this process may use.
+func Cores() (ids []uint16) {
+	for id := range uint16(runtime.NumCPU()) {
+		ids = append(ids, id)
+	}
+	return ids
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -142,4 +143,16 @@ func routeEvents() (*os.File, error) {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), "route events"), nil
+}
+
+// Cores lists the ids of the cores that this process may use.
+func Cores() (ids []uint16) {
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // It fails only on a machine with more cores than a set holds.
+	for id := 0; len(ids) < cmp.Or(allowed.Count(), runtime.NumCPU()); id++ {
+		if allowed.IsSet(id) || allowed.Count() == 0 {
+			ids = append(ids, uint16(id))
+		}
+	}
+	return ids
 }

@@ -16,7 +16,7 @@ import (
 
 // Certs names the PEM files of a private CA and of one certificate that it
 // signed. Servers and clients can both use the certificate. It is valid for
-// 127.0.0.1, localhost and server.dc1.consul.
+// 127.0.0.1, localhost, server.dc1.consul, server.global.nomad and client.global.nomad.
 type Certs struct {
 	CAFile, CertFile, KeyFile string
 }
@@ -40,7 +40,7 @@ func NewCerts(t testing.TB) Certs {
 	leaf := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "localhost"},
 		NotBefore: from, NotAfter: until,
-		DNSNames:    []string{"localhost", "server.dc1.consul"},
+		DNSNames:    []string{"localhost", "server.dc1.consul", "server.global.nomad", "client.global.nomad"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},

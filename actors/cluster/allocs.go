@@ -1,0 +1,222 @@
+package cluster
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/troupe/troupe/actors/alloc"
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+const allocPrefix = "alloc/"
+
+// A command normally takes effect within the step that sends it.
+var commandBackoff = loop.Backoff{First: time.Second, Max: 30 * time.Second}
+
+// allocRecord lasts until the servers have collected the allocation, even if the node has done so
+// earlier. So work that is done is never started again, and its outcome is not lost.
+type allocRecord struct {
+	Job messages.JobKey
+	// Applied is the latest generation that has been carried out.
+	Applied   uint64
+	StopAfter time.Duration `json:",omitempty"`
+	Stopped   bool          `json:",omitempty"` // by the servers
+	// End is its last state, and Reported says that the servers have that.
+	End      *effect.AllocUpdate `json:",omitempty"`
+	Reported bool                `json:",omitempty"`
+	// Verdict is the latest that the servers have. Sent again, it could be taken for that of a later deployment.
+	Verdict verdict `json:",omitzero"`
+	// Services are the ids that the servers may have.
+	Services []string `json:",omitempty"`
+}
+
+// entry is one allocation, as the servers and the node have it.
+type entry struct {
+	Record allocRecord
+
+	Listed    uint64 // the highest generation that the servers have named
+	Collected bool
+	Fetches   int     // in a row that have not brought it
+	Next      *wanted // fetched, and not carried out yet
+	Retry     loop.Retry
+
+	Status *messages.AllocStatus // nil while the node does not have it
+	Tasks  map[string]messages.TaskStatus
+
+	// Sent is the state that the servers have, and Sending the one that is on its way.
+	Sent, Sending *report
+	Services      allocServices
+}
+
+// wanted is a generation of an allocation.
+type wanted struct {
+	effect.ServerAlloc
+	Job *messages.Job
+	// RemoteIndex is that of the last answer about After[0], and Announced says that the wait for it has had an event.
+	RemoteIndex uint64
+	Announced   bool
+}
+
+// touch returns an allocation's entry, which it makes if need be, and has it looked at in the next Settle.
+func (a *cluster) touch(id messages.AllocID) *entry {
+	if a.Allocs[id] == nil {
+		a.Allocs[id] = &entry{Tasks: map[string]messages.TaskStatus{}}
+	}
+	a.Dirty[id] = true
+	return a.Allocs[id]
+}
+
+func (a *cluster) touchAll() {
+	for id := range a.Allocs { // in any order
+		a.Dirty[id] = true
+	}
+}
+
+func (a *cluster) onRemoved(id messages.AllocID) {
+	if a.Allocs[id] != nil {
+		a.touch(id).Status = nil
+	}
+}
+
+// active reports whether the node has the allocation, and is neither stopping it nor done with it.
+func (e *entry) active() bool {
+	return e.Status != nil && e.Status.Stop == "" && !e.Status.State.Final()
+}
+
+// onNode is true also for an allocation that gives no status because its job's actor is down.
+func (e *entry) onNode(c *loop.Context, id messages.AllocID) bool {
+	return e.Status != nil || e.Record.Job.ID != "" && e.Record.End == nil && c.Recorded(alloc.Kind)[string(id)]
+}
+
+// outdated reports whether the servers have something to say about the allocation that the node has not read.
+func (e *entry) outdated(c *loop.Context) bool {
+	return e.Next == nil && !e.Collected && e.Listed != 0 && (e.Listed > e.Record.Applied || e.active() && e.Status.Unconfirmed(c.Node()))
+}
+
+// send gives the node a command for the allocation, unless it has just had one.
+func (e *entry) send(c *loop.Context, id messages.AllocID, cmd command.Command) {
+	if slot := commandSlot.For(string(id)); !c.Busy(slot) {
+		e.Retry.Fail(c, commandBackoff)
+		c.At(slot, e.Retry.At)
+		c.Send(c.Parent(), cmd)
+	}
+}
+
+func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
+	r, name := &e.Record, allocPrefix+string(id)
+	if e.Status != nil {
+		r.Job = e.Status.Placement.Job
+	}
+	delete(a.Waiting, id)
+	ended := r.End != nil
+	a.recordEnd(e)
+	switch {
+	case e.Collected:
+		e.Next = nil
+		c.Cancel(remoteSlot.For(string(id)))
+		if e.onNode(c, id) {
+			e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, Alloc: id, Cause: "the servers no longer have it", Purge: true})
+		}
+	case e.Next != nil && a.carryOut(c, id, e):
+		a.finishGeneration(c, id, e)
+	}
+	if !ended && r.End != nil || e.Collected {
+		maps.Copy(a.Dirty, a.Waiting)
+		clear(a.Waiting)
+	}
+	a.Timed.mark(id, r.StopAfter > 0 && e.active())
+	a.Fetch.Due.mark(id, e.outdated(c))
+	a.Updates.Due.mark(id, e.nextReport(c) != nil)
+	a.reconcileServices(c, id, e)
+
+	if e.Collected && len(r.Services) == 0 && !a.Services.InFlight[id] && !e.onNode(c, id) {
+		delete(a.Allocs, id)
+		c.Cancel(commandSlot.For(string(id)))
+		c.Cancel(missingSlot.For(string(id)))
+		c.Delete(name)
+	} else if r.Job.ID != "" || r.Applied != 0 {
+		loop.Save(c, name, r)
+	}
+}
+
+// carryOut works towards the fetched generation, and reports whether that is in force.
+func (a *cluster) carryOut(c *loop.Context, id messages.AllocID, e *entry) (done bool) {
+	r, next := &e.Record, e.Next
+	switch {
+	case r.End != nil, e.Status != nil && !e.active() && (next.Stop == "" || !next.StopOptions.NoDelay || e.Status.StopOptions.NoDelay):
+		return true
+	case next.Stop != "" && !e.onNode(c, id): // It was stopped before the node had heard of it.
+		r.End = &effect.AllocUpdate{ID: id, State: messages.AllocComplete, Reason: next.Stop}
+		r.Reported = over(next.State)
+		return true
+	case next.Stop != "":
+		r.Stopped = r.Stopped || e.Status == nil || e.active()
+		e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, StopOptions: next.StopOptions, Alloc: id, Cause: next.Stop})
+	case e.Status != nil && e.Status.Generation >= next.Generation && !e.Status.Unconfirmed(c.Node()):
+		return true
+	case c.Shutdown().Mode == "" && (e.Status != nil || !a.awaitsOthers(c, id, e)):
+		r.Job = next.Job.Key
+		e.send(c, id, command.Place{Job: next.Job, Alloc: next.Assignment})
+	}
+	return false
+}
+
+// over reports whether the servers hold an allocation in that state to have ended.
+func over(state messages.AllocState) bool { return state.Final() || state == "lost" }
+
+func (a *cluster) finishGeneration(c *loop.Context, id messages.AllocID, e *entry) {
+	r, next := &e.Record, e.Next
+	r.Applied, r.StopAfter, e.Next, e.Retry = next.Generation, next.StopAfter, nil, loop.Retry{}
+	c.Cancel(commandSlot.For(string(id)))
+	// The servers overwrite the state of an allocation whose node they have not heard from.
+	if r.Reported = r.Reported && over(next.State); e.Sent != nil && e.Sent.Update.State != next.State {
+		e.Sent = nil
+	}
+	if next.State == "unknown" {
+		e.Sending, a.Updates.Awaited = nil, true
+	}
+}
+
+// awaitsOthers reports whether an allocation that this one replaces or evicts has yet to end.
+func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) bool {
+	next := e.Next
+	for len(next.After) > 0 {
+		other := a.Allocs[next.After[0]]
+		if other == nil || other.Record.End == nil && !other.Collected {
+			break
+		}
+		next.After, next.Announced = next.After[1:], false
+	}
+	if len(next.After) == 0 {
+		return false
+	}
+	other, where := next.After[0], ""
+	if a.Allocs[other] != nil {
+		a.Waiting[id] = true
+	} else if where = " on another node"; a.Contact.Ready && !c.Busy(remoteSlot.For(string(id))) && !c.Busy(commandSlot.For(string(id))) {
+		c.Do(remoteSlot.For(string(id)), effect.WatchRemoteAlloc{Alloc: other, Index: next.RemoteIndex})
+	}
+	if !next.Announced {
+		next.Announced = true
+		c.Notify(next.In(next.Job.Key).Event(c.Now(), messages.EventWaiting, fmt.Sprintf("it starts once allocation %s%s has ended", other.Short(), where)))
+	}
+	return true
+}
+
+func (a *cluster) onRemoteAlloc(c *loop.Context, id messages.AllocID, m effect.RemoteAllocFound) {
+	e := a.touch(id)
+	switch next := e.Next; {
+	case next == nil || len(next.After) == 0:
+	case m.Ended, m.Kind == effect.Denied: // A server may show a node only its own allocations.
+		next.After, next.RemoteIndex, next.Announced, e.Retry = next.After[1:], 0, false, loop.Retry{}
+	case m.OK() && m.Index > next.RemoteIndex:
+		next.RemoteIndex = m.Index
+	default:
+		e.Retry.Fail(c, backoff)
+		c.At(commandSlot.For(string(id)), e.Retry.At)
+	}
+}

@@ -1,0 +1,32 @@
+package scheduler
+
+import (
+	"fmt"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// judgePlaced gives its verdict to an allocation that an outside scheduler has placed, by its
+// group's update block. It reports whether the verdict is still to come.
+func (p *Pass) judgePlaced(a *alloc) (open bool) {
+	update := p.groupOf(a).Update
+	if a.Health != "" || p.env.Spec(a.Spec).Type.Finite() || update.Health == messages.HealthByHand {
+		return false
+	}
+	if subject := fmt.Sprint(a.Deployment, " ", a.Version); a.JudgedFor != subject || a.Unconfirmed(p.env.Node()) {
+		a.JudgedFor, a.HealthyBy = subject, p.env.Now().Add(update.HealthyDeadline)
+	}
+	switch {
+	case a.final():
+		a.Health = messages.Unhealthy
+	case a.Report.Healthy && a.Report.Version == a.Version:
+		a.Health = messages.Healthy
+	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):
+		a.Health = messages.Unhealthy
+	default:
+		return true
+	}
+	p.assign(a)
+	p.allocEvent(a, messages.EventDeployment, string(a.Health))
+	return false
+}

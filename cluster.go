@@ -1,0 +1,74 @@
+package troupe
+
+import (
+	"context"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/world/nomad"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages/command"
+)
+
+// ClusterConfig makes the node a client of a Nomad cluster. Its servers then decide what runs, and the
+// node takes no job from anyone else. A data directory serves either a joined node or a lone one.
+type ClusterConfig struct {
+	// Servers are the RPC addresses of some of the servers, as HOST or HOST:PORT. The default port
+	// is 4647. The node learns the others. Without any, it does not join. [cluster.servers]
+	Servers []string
+	// CAFile, CertFile and KeyFile turn mutual TLS on. They are PEM files, which are read
+	// again for each connection. [cluster.ca_file, cluster.cert_file, cluster.key_file]
+	CAFile, CertFile, KeyFile string
+	// ServerName is the name to verify in a server's certificate. The default is server.REGION.nomad. [cluster.tls_server_name]
+	ServerName string
+	// IntroToken introduces a node that the servers do not know. [cluster.intro_token]
+	IntroToken string
+	// EnableRawExec offers the raw_exec driver, which is off on a joined node. [raw_exec.enabled = true]
+	EnableRawExec bool
+
+	// CPU is the MHz that allocations share. The default is the sum of the machine's cores. [cluster.cpu_total_compute]
+	CPU int
+	// These are kept from the servers' schedulers. ReservedPorts is a list such as "22,8000-8100".
+	// [cluster.reserved_cpu, cluster.reserved_memory, cluster.reserved_disk, cluster.reserved_ports]
+	ReservedCPU, ReservedMemoryMB, ReservedDiskMB int
+	ReservedPorts                                 string
+}
+
+func (c ClusterConfig) joined() bool { return len(c.Servers) > 0 }
+
+func (c ClusterConfig) settings() nomad.Settings {
+	return nomad.Settings{
+		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, ServerName: c.ServerName, IntroToken: c.IntroToken, CPU: c.CPU,
+		Reserved: nomad.Reserved{CPU: c.ReservedCPU, MemoryMB: c.ReservedMemoryMB, DiskMB: c.ReservedDiskMB, Ports: c.ReservedPorts},
+	}
+}
+
+// errJoined is the refusal of all that is the servers' to decide.
+var errJoined = errorf(ErrConflict, "this node is a client of a Nomad cluster, whose servers have its jobs and variables; use the nomad command with them")
+
+// checkJoined lets through, on a joined node, only the commands that leave the servers' decisions as they are.
+func (n *Node) checkJoined(cmd command.Command) error {
+	switch cmd.(type) {
+	case command.Restart, command.SendSignal, command.Shutdown:
+		return nil
+	}
+	return n.requireLone()
+}
+
+func (n *Node) requireLone() error {
+	if n.config.Cluster.joined() {
+		return errJoined
+	}
+	return nil
+}
+
+// clusterNode is the node as its link to the servers uses it.
+type clusterNode struct{ *Node }
+
+func (n clusterNode) Admit(ctx context.Context, given *api.Job, group string) (nomad.Admitted, error) {
+	job, err := n.admitDecided(ctx, &jobspec.File{Job: given}, group)
+	if err != nil {
+		return nomad.Admitted{}, err
+	}
+	return nomad.Admitted{Spec: job.spec, Refusal: job.refusal, Source: job.source(nil), Credentials: job.credentials}, nil
+}

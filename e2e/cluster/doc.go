@@ -1,0 +1,2 @@
+// Package cluster tests joined nodes against real Nomad servers of each version.
+package cluster

@@ -1,0 +1,48 @@
+package live
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/state/specs"
+	"github.com/troupe/troupe/internal/version"
+	"github.com/troupe/troupe/internal/world/nomad"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// ErrJoined says that a data directory is a joined node's, and that the config names no servers.
+var ErrJoined = fmt.Errorf("%w: it belongs to a client of a Nomad cluster", backend.ErrConflict)
+
+// openCluster makes the link of a joined node. It refuses a data directory of the other mode: the
+// servers would remove a lone node's jobs, and a lone node would run on with work that they have replaced.
+func (n *Node) openCluster(records []effect.Record) (err error) {
+	dir := n.config.DataDir
+	path := filepath.Join(dir, clusterFile)
+	_, err = os.Stat(path)
+	switch wasLone := errors.Is(err, fs.ErrNotExist); {
+	case !n.info.Joined() && wasLone:
+		return nil
+	case !n.info.Joined():
+		return backend.WithKind(ErrJoined, fmt.Errorf("the data directory %s belongs to a client of a Nomad cluster; "+
+			"name its servers with --servers (cluster.servers), or use another data directory", dir))
+	case wasLone:
+		for job := range specs.Jobs(records) {
+			return backend.WithKind(backend.ErrConflict, fmt.Errorf("the data directory %s has the jobs of a lone node, such as %s, which joining a cluster would remove; "+
+				"purge them first, or use another data directory", dir, job.Key))
+		}
+	}
+	n.cluster, err = nomad.New(nomad.Config{
+		Settings: n.config.Cluster, Node: n.info, Version: version.String(), CredentialsFile: path, Secrets: n.secrets, Specs: n.specs, Log: n.config.Logger,
+	})
+	if err == nil {
+		n.closers = append(n.closers, n.cluster.Close)
+	}
+	return err
+}
+
+// Join lets the link to the servers begin, once there is a node for it to use.
+func (n *Node) Join(node nomad.Node) { n.cluster.Attach(node) }

@@ -1,0 +1,89 @@
+package nomad
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+)
+
+const defaultPort = "4647"
+
+// Settings are the operator's. troupe.ClusterConfig documents them.
+type Settings struct {
+	CAFile, CertFile, KeyFile, ServerName string
+	IntroToken                            string
+	CPU                                   int
+	Reserved                              Reserved
+}
+
+// Reserved is the part of the machine that is not for allocations.
+type Reserved struct {
+	CPU, MemoryMB, DiskMB int
+	Ports                 string
+}
+
+// WithPort adds the default port to a server's address that has none.
+func WithPort(server string) string {
+	server = strings.TrimSpace(server)
+	if _, _, err := net.SplitHostPort(server); err == nil || strings.Contains(server, "/") {
+		return server
+	}
+	return net.JoinHostPort(strings.Trim(server, "[]"), defaultPort)
+}
+
+// CheckServer checks what WithPort has returned.
+func CheckServer(server string) error {
+	host, port, err := net.SplitHostPort(server)
+	if err != nil || host == "" || strings.ContainsAny(host, " /=") || !isPort(port) {
+		return fmt.Errorf("cluster.servers has %q, but each must be the HOST or HOST:PORT of a server's RPC, such as 10.0.0.1:%s", server, defaultPort)
+	}
+	return nil
+}
+
+func isPort(text string) bool {
+	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
+	return err == nil && number > 0
+}
+
+// Check lists what is wrong with the settings. It reads no file.
+func (s Settings) Check() error {
+	var errs []error
+	if (s.CAFile == "") != (s.CertFile == "") || (s.CAFile == "") != (s.KeyFile == "") {
+		errs = append(errs, errors.New("TLS to the servers needs all of cluster.ca_file, cluster.cert_file and cluster.key_file"))
+	}
+	if r := s.Reserved; min(s.CPU, r.CPU, r.MemoryMB, r.DiskMB) < 0 {
+		errs = append(errs, errors.New("cluster.cpu_total_compute and the reserved amounts must not be negative"))
+	}
+	for ports := range strings.SplitSeq(cmp.Or(s.Reserved.Ports, "1"), ",") {
+		if from, to, isRange := strings.Cut(ports, "-"); !isPort(from) || isRange && !isPort(to) {
+			errs = append(errs, fmt.Errorf(`cluster.reserved_ports has %q, but must be a list of ports and ranges, such as "22,8000-8100"`, ports))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// TLS reads the files, and returns the config of a connection to an agent of that name. It is nil if TLS is off.
+func (s Settings) TLS(name string) (*tls.Config, error) {
+	if s.CAFile == "" {
+		return nil, nil
+	}
+	pair, err := tls.LoadX509KeyPair(s.CertFile, s.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("cluster.cert_file %s with cluster.key_file %s: %w", s.CertFile, s.KeyFile, err)
+	}
+	authorities, err := os.ReadFile(s.CAFile)
+	if err != nil {
+		return nil, fmt.Errorf("cluster.ca_file: %w", err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), ServerName: name}
+	if !config.RootCAs.AppendCertsFromPEM(authorities) {
+		return nil, fmt.Errorf("cluster.ca_file %s holds no PEM certificate", s.CAFile)
+	}
+	return config, nil
+}
