@@ -49,23 +49,33 @@ func StartNomad(t testing.TB, consulAddr string) (stop func()) {
 	t.Helper()
 	requireNetns(t, "Nomad must not see the machine's network")
 	dir := t.TempDir()
-	cgroup := fmt.Sprintf("nomadtest%d.slice", os.Getpid())
-	t.Cleanup(func() { // Nomad leaves its cgroups behind
-		for _, pattern := range []string{cgroup + "/*", cgroup, "*/" + cgroup + "/*", "*/" + cgroup} {
+	cgroup := nomadCgroup(t, "dev")
+	cmd, err := NomadCommand(Binary(t, "nomad-1.6.3"), dir, consulAddr, cgroup)
+	Check(t, err)
+	process := serve(t, cmd, Timeout, listens(loopback(4646)))
+	return func() { process.Stop(Timeout) }
+}
+
+func listens(address string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+}
+
+// nomadCgroup names a parent for a Nomad client's cgroups, which it leaves behind.
+func nomadCgroup(t testing.TB, name string) string {
+	cgroup := fmt.Sprintf("nomadtest%d%s.slice", os.Getpid(), name)
+	t.Cleanup(func() {
+		for _, pattern := range []string{cgroup + "/*/*", cgroup + "/*", cgroup, "*/" + cgroup + "/*/*", "*/" + cgroup + "/*", "*/" + cgroup} {
 			paths, _ := filepath.Glob("/sys/fs/cgroup/" + pattern)
 			for _, path := range paths {
 				_ = os.Remove(path) // the files among them go with their cgroup
 			}
 		}
 	})
-	cmd, err := NomadCommand(Binary(t, "nomad-1.6.3"), dir, consulAddr, cgroup)
-	Check(t, err)
-	process := serve(t, cmd, Timeout, func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(4646))
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	})
-	return func() { process.Stop(Timeout) }
+	return cgroup
 }

@@ -1,16 +1,17 @@
 package testenv
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+	"github.com/prometheus/procfs"
 
 	"github.com/troupe/troupe/internal/sys/subprocess"
 )
@@ -163,13 +164,67 @@ func (a *NomadAgent) Start() {
 	t.Helper()
 	cmd := exec.Command(Binary(t, "nomad-"+a.cluster.Version), "agent", "-config", a.dir)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + a.dir, "TMPDIR=" + a.dir}
-	a.Process = serve(t, cmd, 0, func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", a.URL[strings.LastIndexByte(a.URL, '/')+1:])
-		if err != nil {
-			return err
+	a.Process = serve(t, cmd, 0, listens(a.URL[strings.LastIndexByte(a.URL, '/')+1:]))
+}
+
+// nomadClientConfig keeps Nomad from probing cloud metadata and the machine's Docker.
+const nomadClientConfig = `
+client {
+  enabled           = true
+  servers           = [%q]
+  network_interface = "lo"
+  cpu_total_compute = 100000
+  cgroup_parent     = %q
+  gc_disk_usage_threshold  = 100
+  gc_inode_usage_threshold = 100
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+plugin "raw_exec" {
+  config {
+    enabled = true
+  }
+}
+plugin "docker" {
+  config {
+    endpoint = %q
+  }
+}
+`
+
+// StartClient runs a client of Nomad's own with raw_exec, and does not wait for it to register.
+// What it runs is killed when the test ends.
+func (c *NomadCluster) StartClient(name string, configs ...string) *NomadAgent {
+	c.t.Helper()
+	config := fmt.Sprintf(nomadClientConfig, c.Agents[0].RPC, nomadCgroup(c.t, name), "unix://"+filepath.Join(c.t.TempDir(), "no-docker.sock"))
+	a := c.StartAgent(name, FreePort(c.t), append(configs, config)...)
+	c.t.Cleanup(func() {
+		a.Kill()
+		KillAll("", a.descendants)
+		mounts, _ := procfs.GetMounts()
+		for _, mount := range slices.Backward(mounts) {
+			if strings.HasPrefix(mount.MountPoint, a.dir+"/") {
+				_ = syscall.Unmount(mount.MountPoint, 0)
+			}
 		}
-		return conn.Close()
 	})
+	return a
+}
+
+// descendants finds the agent's helpers and tasks by the home directory or the task directory in their environment.
+func (a *NomadAgent) descendants() (pids []int) {
+	all, _ := procfs.AllProcs()
+	for _, p := range all {
+		environ, _ := p.Environ()
+		if slices.ContainsFunc(environ, func(entry string) bool {
+			return entry == "HOME="+a.dir || strings.HasPrefix(entry, "NOMAD_TASK_DIR="+a.dir+"/")
+		}) {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
 }
 
 // Leader returns the server that says that it leads, or nil.
