@@ -85,6 +85,7 @@ type Node struct {
 	templates *template.World
 	cluster   *nomad.World // nil unless the node is joined
 	logs      *logs.Watcher
+	meters    *meters
 	closers   []func() // of the parts of the world that have been made
 
 	loop     *world.Dispatcher
@@ -156,6 +157,7 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if err != nil {
 		return backend.WithKind(backend.ErrInvalid, err)
 	}
+	n.makeMeters()
 	if err := drivers.Inherit(ctx, n.drivers, specs.Jobs(boot.Records)); err != nil { // A full disk must not keep the node from starting.
 		n.config.Logger.Warn().Err(err).Msg("cannot keep the record of the Docker volumes that stored jobs use")
 	}

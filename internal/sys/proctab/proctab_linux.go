@@ -31,6 +31,8 @@ type Process struct {
 	Parent, Session int
 	Ended           bool // a zombie
 	Mark            Mark // set by Scan alone
+	// UserTime and SystemTime include those of the children that it has waited for.
+	UserTime, SystemTime time.Duration
 }
 
 // BootID differs after every boot.
@@ -59,6 +61,8 @@ func Read(pid int) (Process, error) {
 		Parent:  int(field(4)),
 		Session: int(field(6)),
 		Ended:   (fields[0][0] == 'Z' || fields[0][0] == 'X') && field(20) <= 1,
+
+		UserTime: time.Duration(field(14)+field(16)) * Tick, SystemTime: time.Duration(field(15)+field(17)) * Tick,
 	}, nil
 }
 
@@ -69,11 +73,13 @@ func readFile(pid int, name string, buf []byte) ([]byte, error) {
 		n, err = unix.Read(fd, buf)
 		unix.Close(fd)
 	}
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || err == nil && n == 0 {
+	if isGone(err) || err == nil && n == 0 {
 		return nil, ErrGone
 	}
 	return buf[:max(n, 0)], err
 }
+
+func isGone(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) }
 
 // UID returns the user as whom the process opens files.
 func (id ID) UID() (uid int, err error) {

@@ -51,6 +51,8 @@ type Client struct {
 	nextMu sync.Mutex
 	next   *Client // see successor
 	last   bool    // it is known to have no successor on disk
+
+	trails trails
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.

@@ -25,3 +25,6 @@ func (*Client) HeldTasks() ([]HeldTask, error) { return nil, nil }
 
 // RunningEnvs returns nothing, because only Linux has a keeper.
 func (*Client) RunningEnvs() (map[driver.ID]Env, error) { return nil, nil }
+
+// trails is empty, because only Linux has runs to measure.
+type trails struct{}

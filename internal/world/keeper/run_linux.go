@@ -179,7 +179,11 @@ func (r *run) processes() ([]proctab.Process, error) {
 			return r.Mark != 0 && p.Mark == r.Mark || r.seen && !reused && p.Session == r.Main.PID
 		}), err
 	}
-	pids, err := r.Group.PIDs()
+	return membersOf(r.Group)
+}
+
+func membersOf(group cgroup.Group) ([]proctab.Process, error) {
+	pids, err := group.PIDs()
 	var members []proctab.Process
 	for _, pid := range pids {
 		if p, err := proctab.Read(pid); err == nil {
