@@ -44,7 +44,7 @@ func (c ClusterConfig) settings() nomad.Settings {
 }
 
 // errJoined is the refusal of all that is the servers' to decide.
-var errJoined = errorf(ErrConflict, "this node is a client of a Nomad cluster, whose servers have its jobs and variables; use the nomad command with them")
+var errJoined = errorf(ErrInvalid, "this node is a client of a Nomad cluster, whose servers have its jobs and variables; use the nomad command with them")
 
 // checkJoined lets through, on a joined node, only the commands that leave the servers' decisions as they are.
 func (n *Node) checkJoined(cmd command.Command) error {

@@ -27,6 +27,9 @@ var (
 	// ErrStateLost says that [Open] found the state file damaged, or missing or older than
 	// the allocations, and has changed nothing. See [Config.StartAfresh].
 	ErrStateLost = backend.ErrStateLost
+	// ErrWrongMode is the ErrConflict of [Open] for a joined node's data directory without
+	// [Config.Cluster], or for one with a lone node's jobs with it. It has changed nothing.
+	ErrWrongMode = backend.ErrWrongMode
 	// ErrClosed says that the node is closed, or is closing and takes no more work.
 	ErrClosed = command.ErrClosed
 )

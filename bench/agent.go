@@ -26,18 +26,31 @@ const (
 // The ports are fixed, as the network namespace is the benchmark's own.
 const (
 	agentAddr  = "127.0.0.1:4646"
+	serverAddr = "127.0.0.1:4647"
 	consulPort = 8500
 	consulAddr = "127.0.0.1:8500"
 )
 
 // agentCommand is all that differs between the subjects.
 func (t *trial) agentCommand() *exec.Cmd {
-	if t.subject == nomad {
+	switch {
+	case t.subject == nomad && t.joined:
+		return t.nomadAgent("client", testenv.NomadClientConfig(serverAddr, "", t.dir), clientConfig)
+	case t.subject == nomad:
 		return must(testenv.NomadCommand(t.nomad, t.dir, consulAddr, ""))
 	}
-	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--http", agentAddr, "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir, "TROUPE_DOCKER_HOST=unix://" + t.path("no-docker.sock")}
+	cmd := exec.Command(t.work.runtime(), "agent", "--data-dir", t.path("data"), "--consul-addr", consulAddr, "--node-address", "127.0.0.1")
+	cmd.Env = append(t.environment(), "TROUPE_DOCKER_HOST=unix://"+t.path("no-docker.sock"))
+	if t.joined {
+		cmd.Args, cmd.Env = append(cmd.Args, "--servers", serverAddr), append(cmd.Env, "TROUPE_RAW_EXEC_ENABLED=true", "TROUPE_CLUSTER_CPU_TOTAL_COMPUTE=100000")
+	} else {
+		cmd.Args = append(cmd.Args, "--http", agentAddr)
+	}
 	return cmd
+}
+
+func (t *trial) environment() []string {
+	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.dir, "TMPDIR=" + t.dir}
 }
 
 // startAgent returns once the agent's node would take the job.

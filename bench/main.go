@@ -32,6 +32,7 @@ const (
 	partStop   part = "stop"
 	partMemory part = "memory"
 	partCPU    part = "cpu"
+	partJoined part = "joined"
 	partGrowth part = "growth"
 	partAdopt  part = "adopt"
 	partJobs   part = "jobs"
@@ -39,7 +40,7 @@ const (
 	partLogs   part = "logs"
 )
 
-var allParts = []part{partStart, partOne, partKey, partStop, partMemory, partCPU, partGrowth, partAdopt, partJobs, partProxy, partLogs}
+var allParts = []part{partStart, partOne, partKey, partStop, partMemory, partCPU, partJoined, partGrowth, partAdopt, partJobs, partProxy, partLogs}
 
 type options struct {
 	parts       []part
@@ -134,8 +135,9 @@ func (b *bench) measure(ctx context.Context) error {
 			if !wanted || ctx.Err() != nil {
 				return
 			}
+			joined := name == string(partJoined)
 			name = fmt.Sprintf("%s-%s-%d", s, name, run)
-			if err := attempt(func() { b.try(ctx, name, s, measure) }); err != nil {
+			if err := attempt(func() { b.try(ctx, name, s, joined, measure) }); err != nil {
 				log.Printf("%s FAILED: %v", name, err)
 				errs = append(errs, fmt.Errorf("%s failed", name))
 			}
@@ -144,6 +146,7 @@ func (b *bench) measure(ctx context.Context) error {
 		for _, s := range peers {
 			try(b.wants(partStart, partKey, partStop, partMemory, partCPU), "job", s, (*trial).workload)
 			try(b.wants(partOne), "one", s, (*trial).single)
+			try(b.wants(partJoined), string(partJoined), s, (*trial).workload)
 		}
 		for _, n := range growthSizes(b.options) {
 			try(b.wants(partGrowth) || b.wants(partAdopt) && n == b.large(), fmt.Sprint("growth", n), troupe, func(t *trial) { t.growth(n) })

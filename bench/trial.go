@@ -33,16 +33,18 @@ type trial struct {
 	subject   subject
 
 	agent, consul client
-	consulPID     int
-	agentProcess  *subprocess.Process
-	tasks         *recorder
-	keyWrites     int
+	// joined says that the subject is a client of a Nomad server, which then takes the requests.
+	joined               bool
+	consulPID, serverPID int
+	agentProcess         *subprocess.Process
+	tasks                *recorder
+	keyWrites            int
 }
 
-func (b *bench) try(ctx context.Context, name string, s subject, measure func(*trial)) {
+func (b *bench) try(ctx context.Context, name string, s subject, joined bool, measure func(*trial)) {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
-	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, agent: newClient(ctx, agentAddr), consul: newClient(ctx, consulAddr)}
+	t := &trial{bench: b, ctx: ctx, name: name, dir: b.work.path(name), subject: s, joined: joined, agent: newClient(ctx, agentAddr), consul: newClient(ctx, consulAddr)}
 	check(os.Mkdir(t.dir, 0o755))
 	// Detaching this mount takes along whatever an agent leaves mounted below it.
 	must(output(ctx, "mount", "--bind", t.dir, t.dir))
@@ -60,6 +62,9 @@ func (t *trial) run(measure func(*trial)) {
 	consul := must(devconsul.Start(t.ctx, devconsul.Options{Ports: devconsul.Ports{HTTP: consulPort, GRPC: 8502, Server: 8300, SerfLAN: 8301}}))
 	defer consul.Kill()
 	t.consulPID = consul.PID()
+	if t.joined {
+		defer t.startServer().Kill()
+	}
 	defer t.killAll()
 	err := attempt(func() {
 		t.startAgent()
@@ -75,7 +80,9 @@ func (t *trial) path(name string) string { return filepath.Join(t.dir, name) }
 
 // processes are the trial's agent and everything that it has started, tasks included.
 func (t *trial) processes() []process {
-	return slices.DeleteFunc(listProcesses(), func(p process) bool { return p.PID == 1 || p.PID == os.Getpid() || p.PID == t.consulPID })
+	return slices.DeleteFunc(listProcesses(), func(p process) bool {
+		return p.PID == 1 || p.PID == os.Getpid() || p.PID == t.consulPID || p.PID == t.serverPID
+	})
 }
 
 // runtimeProcesses are the agent and every helper, whatever it is called.
@@ -117,6 +124,9 @@ func (t *trial) pause(d time.Duration) {
 
 // record adds this run's value of a measure.
 func (t *trial) record(m measure, value float64) {
+	if t.joined {
+		m = m.joined()
+	}
 	t.results.add(m, t.subject, value)
 	log.Printf("%s: %s: %s", t.name, m.title, m.unit(value))
 }

@@ -21,8 +21,13 @@ func (t *trial) workload() {
 	took := t.start(job)
 	t.record(allRun, took.last)
 	t.record(firstRuns, took.first)
-	t.awaitServices(t.count)
-	t.record(allRegistered, time.Since(took.began).Seconds())
+	if t.joined {
+		t.until("the server knows that all run", func() bool { return t.countRunning() == t.count })
+		t.record(allReported, time.Since(took.began).Seconds())
+	} else {
+		t.awaitServices(t.count)
+		t.record(allRegistered, time.Since(took.began).Seconds())
+	}
 
 	if t.wants(partKey, partStop, partMemory, partCPU) {
 		t.settle(job)
@@ -42,6 +47,9 @@ func (t *trial) workload() {
 		t.record(stopSignal, took.last)
 	}
 }
+
+// wants is true of every part of the workload for a joined subject.
+func (t *trial) wants(parts ...part) bool { return t.joined || t.bench.wants(parts...) }
 
 // single gives a new agent a job of one task, so the launch of its helpers is in the time.
 func (t *trial) single() {

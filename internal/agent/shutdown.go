@@ -35,7 +35,7 @@ func Suspend(ctx context.Context, cfg config.Config, log zerolog.Logger) error {
 	cfg.HTTP, cfg.Node.StartAfresh = config.HTTP{}, false
 	a, err := Start(ctx, cfg, log)
 	switch {
-	case errors.Is(err, troupe.ErrStateLost):
+	case errors.Is(err, troupe.ErrStateLost), errors.Is(err, troupe.ErrWrongMode):
 		found, _, _ := strings.Cut(err.Error(), "\n") // The other lines are advice for starting an agent.
 		log.Warn().Msg(found + ", so the tasks are stopped without their jobs' settings")
 		ctx, cancel := context.WithTimeout(ctx, stopMargin)

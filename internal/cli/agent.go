@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -37,7 +38,7 @@ of a job that has none.`,
 		Args:    argCount(1, anyNumber),
 	}
 	reader := a.jobReader(command)
-	config.AddFlags(command.Flags())
+	config.AddFlags(command.Flags(), "servers", "intro-token-file")
 	command.RunE = func(command *cobra.Command, paths []string) error {
 		files, err := reader.readAll(paths)
 		if err != nil {
@@ -46,6 +47,9 @@ of a job that has none.`,
 		config, err := config.Load(command.Flags(), a.env, a.stdin)
 		if err != nil {
 			return err
+		}
+		if len(config.Node.Cluster.Servers) > 0 {
+			return errors.New("up runs job files on a lone node, and cluster.servers is set; use runtime agent to join a cluster")
 		}
 		a.queueStderr(config)
 		stop, force, release := a.signalContexts(command.Context())
@@ -60,12 +64,13 @@ func (a *app) agent() *cobra.Command {
 		Use:   "agent",
 		Short: "Run the daemon",
 		Long: `Runs the jobs that are submitted to its API, which is on a unix socket in the data
-directory. Flags override the environment, which overrides the config file.
+directory. With --servers it is a client of a Nomad cluster instead, and runs what the
+servers assign. Flags override the environment, which overrides the config file.
 
 SIGTERM or Ctrl-C ends the agent and leaves its tasks running. The next agent on
 the data directory adopts them. Under systemd, a shutdown of the machine stops the
 tasks in order, and the next agent starts them again.`,
-		Example: "  runtime agent --config /etc/troupe/agent.hcl",
+		Example: "  runtime agent --config /etc/troupe/agent.hcl\n  runtime agent --servers 10.0.0.1,10.0.0.2,10.0.0.3",
 		Args:    argCount(0, 0),
 	}
 	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {

@@ -34,7 +34,7 @@ agent renders in its place, with its own settings, variables and services.`,
 		Args: argCount(1, 1),
 	}
 	reader, r := a.jobReader(command), a.remote(command).withJSON()
-	config.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure")
+	config.AddFlags(command.Flags(), "data-dir", "dev-consul", "http", "http-cert", "http-key", "http-insecure", "servers", "intro-token-file")
 	command.RunE = func(command *cobra.Command, paths []string) error {
 		files, err := reader.readValid(paths)
 		if err != nil {
@@ -77,7 +77,7 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, remove()) }()
-	config.Node.DataDir, config.Node.DisableJournal = dir, true
+	config.Node.DataDir, config.Node.DisableJournal, config.Node.Cluster = dir, true, troupe.ClusterConfig{}
 	config.Node.Logger = a.logger(config).Level(max(config.LogLevel, zerolog.WarnLevel))
 	node, err := troupe.Open(stop, config.Node)
 	if err != nil {

@@ -59,6 +59,7 @@ func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
 	for _, trouble := range [][2]string{
 		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
+		{"Nomad's servers", health.Cluster},
 	} {
 		if trouble[1] != "" {
 			r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble[0], trouble[1])
@@ -73,8 +74,15 @@ func (r *remote) listJobs(ctx context.Context) error {
 		return err
 	case r.json:
 		return r.printJSON(jobs)
-	case len(jobs) == 0:
-		r.out.Linef(console.Plain, "No jobs. Submit one with `runtime run FILE`.")
+	}
+	advice := " Submit one with `runtime run FILE`."
+	if health, _ := r.Health(ctx); health.Server+health.Cluster != "" {
+		if advice = ""; health.Server != "" {
+			r.out.Linef(console.Plain, "This node is a client of a Nomad cluster, in contact with server %s", health.Server)
+		}
+	}
+	if len(jobs) == 0 {
+		r.out.Linef(console.Plain, "No jobs.%s", advice)
 		return nil
 	}
 	rows := [][]string{{"JOB", "TYPE", "STATE", "RUNNING", "VERSION", "SUBMITTED"}}

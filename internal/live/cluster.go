@@ -14,9 +14,6 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// ErrJoined says that a data directory is a joined node's, and that the config names no servers.
-var ErrJoined = fmt.Errorf("%w: it belongs to a client of a Nomad cluster", backend.ErrConflict)
-
 // openCluster makes the link of a joined node. It refuses a data directory of the other mode: the
 // servers would remove a lone node's jobs, and a lone node would run on with work that they have replaced.
 func (n *Node) openCluster(records []effect.Record) (err error) {
@@ -27,12 +24,12 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 	case !n.info.Joined() && wasLone:
 		return nil
 	case !n.info.Joined():
-		return backend.WithKind(ErrJoined, fmt.Errorf("the data directory %s belongs to a client of a Nomad cluster; "+
-			"name its servers with --servers (cluster.servers), or use another data directory", dir))
+		return backend.WithKind(backend.ErrWrongMode, fmt.Errorf("the data directory %s belongs to a client of a Nomad cluster\n"+
+			"Name its servers with --servers (cluster.servers), or use another data directory", dir))
 	case wasLone:
 		for job := range specs.Jobs(records) {
-			return backend.WithKind(backend.ErrConflict, fmt.Errorf("the data directory %s has the jobs of a lone node, such as %s, which joining a cluster would remove; "+
-				"purge them first, or use another data directory", dir, job.Key))
+			return backend.WithKind(backend.ErrWrongMode, fmt.Errorf("the data directory %s has the jobs of a lone node, such as %s, which joining a cluster would remove\n"+
+				"Purge them first, or use another data directory", dir, job.Key))
 		}
 	}
 	n.cluster, err = nomad.New(nomad.Config{

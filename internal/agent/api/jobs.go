@@ -204,14 +204,30 @@ func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
 }
 
 func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
-	groups, byName := make([]Group, len(job.Job.Groups)), map[string]*Group{}
-	for i, group := range job.Job.Groups {
-		groups[i] = Group{Name: group.Name, Desired: job.Job.Wanted(group.Name), ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)}
-		byName[group.Name] = &groups[i]
+	var groups []Group
+	positions := map[string]int{}
+	add := func(group *messages.Group, desired int) {
+		positions[group.Name] = len(groups)
+		groups = append(groups, Group{Name: group.Name, Desired: desired, ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)})
+	}
+	for i := range job.Job.Groups {
+		if group := &job.Job.Groups[i]; job.Placed { // Of such a job, the node wants what it has been given.
+			add(group, 0)
+		} else {
+			add(group, job.Job.Wanted(group.Name))
+		}
 	}
 	for _, alloc := range allocs {
-		switch g := byName[alloc.Group]; {
-		case g == nil:
+		if _, known := positions[alloc.Group]; !known && job.Placed {
+			add(alloc.Job.Group(alloc.Group), 0)
+		} else if !known {
+			continue
+		}
+		g := &groups[positions[alloc.Group]]
+		if job.Placed && alloc.Current() && !alloc.State.Final() {
+			g.Desired++
+		}
+		switch {
 		case alloc.State == messages.AllocRunning:
 			g.Running++
 		case alloc.State == messages.AllocComplete:

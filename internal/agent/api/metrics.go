@@ -94,7 +94,7 @@ func (s snapshot) addAllocs(allocs []troupe.Alloc) {
 
 func (s snapshot) addHealth(health troupe.Health) {
 	trouble := s.gauge("troupe_trouble", "1 while a part has trouble.", "part")
-	for part, why := range map[string]string{"store": health.Store, "journal": health.Journal, "consul": health.Consul, "vault": health.Vault} {
+	for part, why := range map[string]string{"store": health.Store, "journal": health.Journal, "consul": health.Consul, "vault": health.Vault, "cluster": health.Cluster} {
 		if series := trouble.WithLabelValues(part); why != "" {
 			series.Set(1)
 		}
@@ -102,6 +102,7 @@ func (s snapshot) addHealth(health troupe.Health) {
 	pending := s.gauge("troupe_pending_writes", "What is still to be written to or removed from a server.", "part")
 	pending.WithLabelValues("consul").Set(float64(health.ConsulPending))
 	pending.WithLabelValues("vault").Set(float64(health.VaultPending))
+	pending.WithLabelValues("cluster").Set(float64(health.ClusterPending))
 	s.counter("troupe_steps_total", "Inputs that the actors have handled.").With(nil).Add(float64(health.Steps))
 	s.counter("troupe_commits_total", "Writes to the store.").With(nil).Add(float64(health.Commits))
 	s.gauge("troupe_queued_inputs", "Inputs that wait for the actors.").With(nil).Set(float64(health.Queued))

@@ -2,12 +2,14 @@ package backend
 
 import (
 	"errors"
+	"fmt"
 )
 
 // The kinds of error that a backend returns. The root package exports and documents them.
 var (
 	ErrConflict  = errors.New("conflict")
 	ErrInvalid   = errors.New("invalid")
+	ErrWrongMode = fmt.Errorf("%w: the data directory is of the other mode", ErrConflict)
 	ErrStateLost = errors.New("the node's state is lost")
 )
 

@@ -194,11 +194,16 @@ plugin "docker" {
 }
 `
 
+// NomadClientConfig is that of a client with raw_exec. An empty cgroupParent means Nomad's default.
+func NomadClientConfig(server, cgroupParent, dir string) string {
+	return fmt.Sprintf(nomadClientConfig, server, cgroupParent, "unix://"+filepath.Join(dir, "no-docker.sock"))
+}
+
 // StartClient runs a client of Nomad's own with raw_exec, and does not wait for it to register.
 // What it runs is killed when the test ends.
 func (c *NomadCluster) StartClient(name string, configs ...string) *NomadAgent {
 	c.t.Helper()
-	config := fmt.Sprintf(nomadClientConfig, c.Agents[0].RPC, nomadCgroup(c.t, name), "unix://"+filepath.Join(c.t.TempDir(), "no-docker.sock"))
+	config := NomadClientConfig(c.Agents[0].RPC, nomadCgroup(c.t, name), c.t.TempDir())
 	a := c.StartAgent(name, FreePort(c.t), append(configs, config)...)
 	c.t.Cleanup(func() {
 		a.Kill()
