@@ -112,15 +112,15 @@ func TestTroupeNodesFareAsNomadsOwnClientDoes(t *testing.T) {
 
 		r.run(sharedJob(0, sleeps, ""))
 		r.awaitDeployment("shared", 0, api.DeploymentStatusSuccessful)
-		r.run(sharedJob(1, sleeps, ""))
-		r.awaitDeployment("shared", 1, api.DeploymentStatusSuccessful)
-		r.expectHistories("a rollout", shared, stopped(0), running(1))
-
-		r.run(sharedJob(2, sleeps, "canary = 1"))
-		r.expectHistories("a canary", shared, stopped(0), running(1), running(2))
+		r.run(sharedJob(1, sleeps, "canary = 1"))
+		r.expectHistories("a canary", shared, running(0), running(1))
 		r.nomad("job", "promote", "-detach", "shared")
+		r.awaitDeployment("shared", 1, api.DeploymentStatusSuccessful)
+		r.expectHistories("a promotion", shared, stopped(0), running(1))
+
+		r.run(sharedJob(2, sleeps, ""))
 		r.awaitDeployment("shared", 2, api.DeploymentStatusSuccessful)
-		r.expectHistories("a promotion", shared, stopped(0), stopped(1), running(2))
+		r.expectHistories("a rollout", shared, stopped(0), stopped(1), running(2))
 
 		// Every group must have failed before the servers revert, or one would be stopped first.
 		r.run(sharedJob(3, "exit 1", "auto_revert = true\nhealthy_deadline = \"4s\"\nprogress_deadline = \"5s\""))

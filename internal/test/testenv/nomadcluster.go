@@ -207,7 +207,7 @@ func (c *NomadCluster) StartClient(name string, configs ...string) *NomadAgent {
 	a := c.StartAgent(name, FreePort(c.t), append(configs, config)...)
 	c.t.Cleanup(func() {
 		a.Kill()
-		KillAll("", a.descendants)
+		KillAll("nomadtest", a.descendants) // Its other cgroups may be shared with the clients of other tests.
 		mounts, _ := procfs.GetMounts()
 		for _, mount := range slices.Backward(mounts) {
 			if strings.HasPrefix(mount.MountPoint, a.dir+"/") {
