@@ -131,6 +131,23 @@ func (m *Machine) apply(o *op) effect.Result {
 		return done(m.revokeToken(e.Task))
 	case effect.RenewLease:
 		return m.renewLease(e.Dep)
+
+	case effect.Connect:
+		return m.connect(o, e)
+	case effect.RegisterNode:
+		return m.registerNode(o, e)
+	case effect.Heartbeat:
+		return m.heartbeat(o)
+	case effect.WatchAllocs:
+		return m.watchAllocs(o, e)
+	case effect.FetchAllocs:
+		return m.fetchAllocs(o, e)
+	case effect.WatchRemoteAlloc:
+		return m.watchRemoteAlloc(o, e)
+	case effect.UpdateAllocs:
+		return m.updateAllocs(o, e)
+	case effect.SyncServices:
+		return m.syncServices(o, e)
 	default:
 		panic(fmt.Sprintf("the simulated world has no model of %T", e))
 	}

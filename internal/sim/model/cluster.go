@@ -1,6 +1,6 @@
 // Package model simulates everything outside the actors. A Cluster holds what machines share:
-// the clock, Consul and Vault. A machine has the disk, the processes and the ports, and answers
-// each effect as its comment in package effect says.
+// the clock, Consul, Vault and Nomad's servers. A machine has the disk, the processes and the ports,
+// and answers each effect as its comment in package effect says.
 //
 // The model runs in virtual time on the caller's goroutine, and all that varies comes from
 // one seed. It knows nothing of the actors, and checks no invariant.
@@ -16,10 +16,11 @@ import (
 // Epoch is when every simulation begins: 2030-01-01 00:00 UTC.
 const Epoch = messages.Time(1893456000 * time.Second)
 
-// Cluster is what all machines of a simulation share: the clock, the random numbers, Consul and Vault.
+// Cluster is what all machines of a simulation share: the clock, the random numbers and the servers.
 type Cluster struct {
 	Consul Consul
 	Vault  Vault
+	Nomad  Nomad
 
 	machines []*Machine
 
@@ -35,7 +36,7 @@ type Cluster struct {
 // newCluster returns a cluster at the Epoch, with its servers up and no machine.
 func newCluster(options Options) *Cluster {
 	return &Cluster{
-		Consul: newConsul(), Vault: newVault(),
+		Consul: newConsul(), Vault: newVault(), Nomad: newNomad(),
 		seed: options.Seed, usualLatency: options.Latency, inventData: options.InventData,
 		random: rand.New(rand.NewPCG(options.Seed, 0x776f726c64)), now: Epoch,
 	}

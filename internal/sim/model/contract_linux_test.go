@@ -50,6 +50,7 @@ func TestEveryEffectIsInAContract(t *testing.T) {
 	for _, c := range contracts {
 		c.play(&player{t: t, target: newSimulated(c), played: played})
 	}
+	playServers(&player{t: t, played: played}, newSimulatedServers(false), false)
 	for _, e := range effect.All() {
 		if name := codec.Name(e); played[name] == (noContract[name] != "") {
 			t.Errorf("%s must be either played in a contract or listed in noContract", name)
@@ -497,6 +498,8 @@ func (p *player) gist(result effect.Result) string {
 		return "ok" + when(r.Cut > 0, " with connections cut")
 	case effect.TokenSearched:
 		return "ok" + when(r.Cursor != "", " so far")
+	case effect.Contact, effect.AllocsListed, effect.AllocsFetched, effect.RemoteAllocFound:
+		return "ok" + p.gistOfServers(result)
 	case effect.Done, effect.Polled:
 	default:
 		p.t.Errorf("gist does not say what an actor may rely on in a %T", result)

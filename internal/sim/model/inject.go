@@ -43,6 +43,7 @@ func (m *Machine) Heal() {
 	m.ClearInjections("")
 	m.SetConsul(Up)
 	m.SetVault(Up)
+	m.healServers()
 	clear(m.taken)
 	clear(m.checks)
 }

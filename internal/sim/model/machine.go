@@ -42,6 +42,8 @@ type Machine struct {
 	*Cluster
 	// Node describes the machine, which has no drivers at first. A change reaches the actors with the next Boot.
 	Node messages.Node
+	// IntroToken says that the node has an introduction token for Nomad's servers.
+	IntroToken bool
 
 	behave   func(effect.StartTask) Behaviour
 	observer Observer
@@ -53,6 +55,8 @@ type Machine struct {
 	waiting []*op
 
 	connections connections // to Consul
+	link        *link       // to Nomad's servers; nil if there is none
+	signed      bool        // they have signed an identity for the node
 	injections  []*Injection
 	slowed      bool
 	degradedAt  messages.Time
@@ -136,6 +140,7 @@ func (m *Machine) Notice(n effect.Notice) {
 func (m *Machine) CrashAgent() {
 	m.abandonAll()
 	m.OrphanConnections()
+	m.link = nil
 	clear(m.members)
 	clear(m.endpoints)
 	maps.DeleteFunc(m.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })

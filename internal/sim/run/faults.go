@@ -1,6 +1,7 @@
 package run
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -168,12 +169,20 @@ func (r *run) failCheck(d rng) {
 	}
 }
 
-// fallible lists effects with the kinds of fault that each can have. Those that
-// belong to one feature are in one family.
-var fallible = [][]struct {
+// family lists the effects of one feature, with the kinds of fault that each can have.
+type family []struct {
 	effect string
 	kinds  []effect.FaultKind
-}{
+}
+
+// fallibleWhenJoined has the effects that only a joined node asks for.
+var fallibleWhenJoined = []family{
+	{{"Connect", lostCall}, {"RegisterNode", remote}, {"Heartbeat", remote}},
+	{{"WatchAllocs", remote}, {"FetchAllocs", remote}, {"WatchRemoteAlloc", lostCall}, {"UpdateAllocs", remote}, {"SyncServices", remote}},
+}
+
+// fallible has all others.
+var fallible = []family{
 	{{"StartTask", anyKind}, {"InspectTask", recoverable}, {"WaitTask", recoverable}, {"RemoveRun", recoverable}},
 	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}},
 	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", recoverable}, {"WriteToken", recoverable}},
@@ -188,12 +197,20 @@ var fallible = [][]struct {
 var (
 	recoverable = []effect.FaultKind{effect.Failed, effect.Unreachable, effect.NodeTrouble}
 	anyKind     = []effect.FaultKind{effect.Failed, effect.Failed, effect.Unreachable, effect.NodeTrouble, effect.NodeTrouble, effect.Fatal}
+	lostCall    = []effect.FaultKind{effect.Unreachable, effect.Unreachable, effect.Failed}
 	remote      = []effect.FaultKind{effect.Unreachable, effect.Unreachable, effect.Busy, effect.Denied, effect.Failed}
 )
 
+func (r *run) fallible() []family {
+	if r.node.World.Node.Joined() {
+		return slices.Concat(fallible, fallibleWhenJoined, fallibleWhenJoined)
+	}
+	return fallible
+}
+
 // failEffects makes a family of effects unreliable, or all of them.
 func (r *run) failEffects(d rng) {
-	duration, skip, families := r.faultDuration(d), pick(d, 0, 0.5), fallible
+	duration, skip, families := r.faultDuration(d), pick(d, 0, 0.5), r.fallible()
 	if d.oneIn(3) {
 		skip = 0.75
 	} else {
@@ -214,7 +231,7 @@ func (r *run) failEffects(d rng) {
 }
 
 func (r *run) slowEffects(d rng) {
-	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, fallible...)...).effect, pick(d, pick(d, fallible...)...).effect)
+	effect := pick(d, "Commit", "StartTask", "Render", pick(d, pick(d, r.fallible()...)...).effect, pick(d, pick(d, r.fallible()...)...).effect)
 	duration, delay := r.faultDuration(d), d.millis(50, 400, 1500)
 	r.node.Note("%s takes %s longer, for %s", effect, delay, duration)
 	r.node.World.Inject(model.Injection{Effect: effect, Delay: delay, Late: d.oneIn(2), Until: r.node.World.Now().Add(duration)})

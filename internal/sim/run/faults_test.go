@@ -1,6 +1,7 @@
 package run
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -10,7 +11,7 @@ import (
 func TestSeedsCanFailEveryEffect(t *testing.T) {
 	// Faults of their own reach these: disk errors, a flushed firewall, a broken listener and a lack of descriptors.
 	listed := map[string]bool{"Commit": true, "WatchNetwork": true, "WatchSocket": true, "CheckStart": true, "CheckNode": true}
-	for _, family := range fallible {
+	for _, family := range slices.Concat(fallible, fallibleWhenJoined) {
 		for _, entry := range family {
 			listed[entry.effect] = true
 		}
