@@ -84,12 +84,17 @@ func (r *rig) history(job, group string) string {
 	return strings.Join(lines, "\n")
 }
 
+// earlier, at the start of a history, stands for any allocations.
+const earlier = "..."
+
 // expectHistories waits until each of the jobs' groups has had that history.
 func (r *rig) expectHistories(what string, groups map[string][]string, want ...string) {
 	r.Helper()
+	latest, partial := strings.CutPrefix(strings.Join(want, "\n"), earlier)
+	matches := func(history string) bool { return history == latest || partial && strings.HasSuffix(history, latest) }
 	for job, names := range groups {
 		for _, group := range names {
-			if !testenv.Poll(func() bool { return r.history(job, group) == strings.Join(want, "\n") }) {
+			if !testenv.Poll(func() bool { return matches(r.history(job, group)) }) {
 				r.Fatalf("after %s, group %s of %s has\n%s\nwant\n%s", what, group, job, r.history(job, group), strings.Join(want, "\n"))
 			}
 		}
@@ -122,12 +127,16 @@ func TestTroupeNodesFareAsNomadsOwnClientDoes(t *testing.T) {
 		r.awaitDeployment("shared", 2, api.DeploymentStatusSuccessful)
 		r.expectHistories("a rollout", shared, stopped(0), stopped(1), running(2))
 
-		// Every group must have failed before the servers revert, or one would be stopped first.
-		r.run(sharedJob(3, "exit 1", "auto_revert = true\nhealthy_deadline = \"4s\"\nprogress_deadline = \"5s\""))
-		r.awaitDeployment("shared", 3, api.DeploymentStatusFailed)
-		r.awaitDeployment("shared", 4, api.DeploymentStatusSuccessful)
-		settled := []string{stopped(0), stopped(1), stopped(2), "v3 stop failed unhealthy, task dead failed=true restarts=0", running(4)}
-		r.expectHistories("an automatic revert", shared, settled...)
+		// The other groups may be reverted before or after they are judged.
+		for i, culprit := range []string{"troupe1", "nomad"} {
+			bad := 3 + 2*i
+			r.run(sharedJob(bad, "[ $NOMAD_GROUP_NAME != "+culprit+" ] && "+sleeps, "auto_revert = true\nprogress_deadline = \"0\""))
+			r.awaitDeployment("shared", uint64(bad), api.DeploymentStatusFailed)
+			r.awaitDeployment("shared", uint64(bad+1), api.DeploymentStatusSuccessful)
+			failed := fmt.Sprintf("v%d stop failed unhealthy, task dead failed=true restarts=0", bad)
+			r.expectHistories("an automatic revert", map[string][]string{"shared": {culprit}}, earlier, failed, running(bad+1))
+			r.expectHistories("an automatic revert", shared, earlier, running(bad+1))
+		}
 
 		pids := first.pids("shared") + second.pids("shared")
 		for _, victim := range []*testenv.NomadAgent{r.Agents[0], nil} { // the only one that the nodes were told of, and then the leader
@@ -141,7 +150,7 @@ func TestTroupeNodesFareAsNomadsOwnClientDoes(t *testing.T) {
 			}
 			victim.Start()
 		}
-		r.expectHistories("a failover", shared, settled...)
+		r.expectHistories("a failover", shared, earlier, running(6))
 		if now := first.pids("shared") + second.pids("shared"); now != pids {
 			r.Errorf("the tasks were %s before the failover, and are %s", pids, now)
 		}
@@ -161,6 +170,7 @@ func TestTroupeNodesFareAsNomadsOwnClientDoes(t *testing.T) {
 			return jobs
 		}
 		r.nomad("job", "stop", "-detach", "shared")
+		r.awaitAllocs("shared", 0, "running")
 		drained := roam("drained-")
 		for _, id := range ids {
 			_, err := r.Client.Nodes().UpdateDrain(id, &api.DrainSpec{Deadline: time.Hour}, false, nil)
