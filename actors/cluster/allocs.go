@@ -154,6 +154,9 @@ func (a *cluster) carryOut(c *loop.Context, id messages.AllocID, e *entry) (done
 		r.Reported = over(next.State)
 		return true
 	case next.Stop != "":
+		if next.Drained && !r.Stopped {
+			c.After(drainSlot.For(string(id)), drainDelay)
+		}
 		r.Stopped = r.Stopped || e.Status == nil || e.active()
 		e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, StopOptions: next.StopOptions, Alloc: id, Cause: next.Stop})
 	case e.Status != nil && e.Status.Generation >= next.Generation && !e.Status.Unconfirmed(c.Node()):

@@ -28,6 +28,7 @@ const (
 	remoteSlot   loop.Slot = "remote"   // WatchRemoteAlloc, for each allocation that waits for one
 	missingSlot  loop.Slot = "missing"  // WatchRemoteAlloc, for each that a list lacks
 	commandSlot  loop.Slot = "command"  // when to repeat a command, for each allocation
+	drainSlot    loop.Slot = "drain"    // the end of drainDelay, for each allocation
 	updateSlot   loop.Slot = "update"   // UpdateAllocs
 	servicesSlot loop.Slot = "services" // SyncServices, for each allocation
 )
@@ -101,7 +102,7 @@ func (a *cluster) Receive(c *loop.Context, m peer.Message) {
 	case peer.WantServices:
 		a.onWantServices(c, m)
 	case peer.Timer:
-		if slot, id := c.Slot(); slot == commandSlot {
+		if slot, id := c.Slot(); slot == commandSlot || slot == drainSlot {
 			a.Dirty[messages.AllocID(id)] = true
 		}
 	case effect.AttributesFound:

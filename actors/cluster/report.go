@@ -16,6 +16,11 @@ import (
 // gatherDelay is how long changes are gathered into one update, as each is a write to the servers' log.
 const gatherDelay = 25 * time.Millisecond
 
+// drainDelay is how long after its stop the end of a drained allocation is reported at the earliest. The servers
+// mark allocations for a drain in batches of a second, and overlook any that ends while they gather the next
+// batch. That drain would then last until its deadline.
+const drainDelay = 1500 * time.Millisecond
+
 // updates is the state of the reports to the servers.
 type updates struct {
 	queue
@@ -79,7 +84,7 @@ func (a *cluster) recordEnd(e *entry) {
 func (e *entry) nextReport(c *loop.Context) *report {
 	r := &e.Record
 	switch {
-	case e.Collected, r.End != nil && r.Reported:
+	case e.Collected, r.End != nil && (r.Reported || c.Busy(drainSlot.For(string(r.End.ID)))):
 		return nil
 	case r.End != nil && (e.Sending == nil || !e.Sending.Update.State.Final()):
 		return &report{Update: *r.End}

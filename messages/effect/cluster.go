@@ -107,6 +107,8 @@ type ServerAlloc struct {
 	State messages.AllocState
 	// After lists the allocations that must end before it starts. They may be on other nodes.
 	After []messages.AllocID `json:",omitempty"`
+	// Drained says that it is stopped to move it off a node that is being drained.
+	Drained bool `json:",omitempty"`
 	// StopAfter is how long it may run while no server answers. 0 is for ever.
 	StopAfter time.Duration `json:",omitempty"`
 }

@@ -25,7 +25,7 @@ type wireAlloc struct {
 	AllocModifyIndex                  uint64
 
 	DesiredStatus, DesiredDescription string
-	DesiredTransition                 struct{ NoShutdownDelay bool }
+	DesiredTransition                 struct{ Migrate, NoShutdownDelay bool }
 	ClientStatus                      messages.AllocState
 	DeploymentID                      string
 	DeploymentStatus                  struct{ Canary bool }
@@ -56,7 +56,7 @@ func (a wireAlloc) assignment() effect.ServerAlloc {
 		alloc.Stop = fmt.Sprintf("the servers hold it to be %s", a.ClientStatus)
 	}
 	if alloc.Stop != "" {
-		alloc.StopOptions.NoDelay = a.DesiredTransition.NoShutdownDelay
+		alloc.StopOptions.NoDelay, alloc.Drained = a.DesiredTransition.NoShutdownDelay, a.DesiredTransition.Migrate
 		return alloc
 	}
 	alloc.Group, alloc.Previous, alloc.Decided, alloc.HoldAfterReboot = a.TaskGroup, a.PreviousAllocation, true, true
