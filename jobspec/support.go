@@ -117,7 +117,7 @@ var language = []section{
 	of[api.TaskLifecycle]("lifecycle", "hook sidecar", nil),
 	of[api.LogConfig]("logs", "max_files max_file_size enabled disabled", nil),
 	of[api.Resources]("resources", "cpu memory memory_max secrets", map[string]rule{
-		"cores":   remark("Counts as that many cores' MHz of `cpu`. The task is not pinned to them."),
+		"cores":   remark("Counts as that many cores' MHz of `cpu`. The task is pinned only to cores that a scheduler has chosen."),
 		"network": remark("Its ports belong to the task alone. Its `mode`, `dns` and `hostname` are ignored with a warning, but `mode = \"none\"` is refused."),
 		"disk":    obsolete, "iops": obsolete,
 		"numa":   ignore("tasks are not pinned to cores"),

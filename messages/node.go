@@ -2,6 +2,8 @@ package messages
 
 import (
 	"maps"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -137,7 +139,18 @@ type Placement struct {
 	Ports   []HostPort `json:",omitempty"`
 	Address string     `json:",omitempty"` // on the bridge
 
-	ServicePrefix string `json:",omitempty"` // as in Assignment
+	// These are as in Assignment.
+	ServicePrefix string           `json:",omitempty"`
+	Cores         map[string][]int `json:",omitempty"`
+}
+
+// CPUSet lists the cores that a task is pinned to, as in "2,3", or is empty.
+func (p Placement) CPUSet(task string) string {
+	var cores []string
+	for _, core := range p.Cores[task] {
+		cores = append(cores, strconv.Itoa(core))
+	}
+	return strings.Join(cores, ",")
 }
 
 // HostPort is a port that an allocation holds.

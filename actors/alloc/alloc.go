@@ -237,7 +237,7 @@ func (a *alloc) scope(c *loop.Context) taskenv.Scope {
 	job := c.Spec(a.Order.Spec)
 	return taskenv.NewScope(c.Node(), job, messages.Placement{
 		ID: a.Order.ID, Job: job.Key, Group: a.Order.Group, Index: a.Order.Index,
-		Ports: a.Record.Ports, Address: a.Record.Address, ServicePrefix: a.Order.ServicePrefix,
+		Ports: a.Record.Ports, Address: a.Record.Address, ServicePrefix: a.Order.ServicePrefix, Cores: a.Order.Cores,
 	}, "")
 }
 

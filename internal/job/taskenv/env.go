@@ -167,6 +167,9 @@ func (s Scope) addTask(env map[string]string) {
 	env["NOMAD_TASK_DIR"] = path.Join(own, "local")
 	env["NOMAD_SECRETS_DIR"] = path.Join(own, "secrets")
 	env["NOMAD_CPU_LIMIT"] = strconv.Itoa(s.Resources().CPU)
+	if cores := s.Placement.CPUSet(s.Task.Name); cores != "" {
+		env["NOMAD_CPU_CORES"] = cores
+	}
 	env["NOMAD_MEMORY_LIMIT"] = strconv.Itoa(s.Task.Resources.MemoryMB)
 	if limit := s.Task.Resources.MemoryMaxMB; limit > 0 {
 		env["NOMAD_MEMORY_MAX_LIMIT"] = strconv.Itoa(limit)

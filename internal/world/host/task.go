@@ -157,7 +157,7 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 		ID: runID(e.Run), Namespace: e.Placement.Job.Namespace, Job: e.Placement.Job.ID, Group: e.Placement.Group,
 		Config: json.RawMessage(cmp.Or(config, "{}")), Env: env.list(), User: e.User,
 		Dir: w.dirs.Task(ref).Path(), SharedDir: w.dirs.Alloc(ref.Alloc).SharedPath(),
-		Resources: driver.Resources{CPU: e.Resources.CPU, MemoryMB: e.Resources.MemoryMB, MemoryMaxMB: e.Resources.MemoryMaxMB},
+		Resources: driver.Resources{CPU: e.Resources.CPU, MemoryMB: e.Resources.MemoryMB, MemoryMaxMB: e.Resources.MemoryMaxMB, CPUSet: e.Placement.CPUSet(ref.Name)},
 		Network:   network, Progress: progress,
 	}
 	for _, asked := range e.Mounts {

@@ -27,7 +27,7 @@ const (
 	// upgraded agent meets the old keeper. It covers the records on disk too.
 	version = 1
 	// revision rises when a keeper restricts or allows more in the processes that it starts. See Process.revision.
-	revision = 1
+	revision = 2
 	maxFrame = 16 << 20
 
 	helperName = "troupe-keeper"
@@ -52,6 +52,7 @@ type Process struct {
 	User     *User    `json:",omitempty"` // nil: the keeper's
 	Caps     []int    `json:",omitempty"` // the capabilities that User gets, outside a sandbox
 	OOMScore int      `json:",omitempty"` // 0 keeps the keeper's
+	CPUSet   string   `json:",omitempty"` // as in driver.Resources
 
 	Stdout, Stderr string
 

@@ -139,18 +139,23 @@ func (r *run) fork(stdio []int, tty bool, start func(*syscall.ProcAttr) (int, er
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, fd
 	}
 	var prepare func() error
-	if p.Netns != "" || p.ResolvConf != "" || p.Sandbox != nil || r.Group.ByThread() {
+	if p.Netns != "" || p.ResolvConf != "" || p.Sandbox != nil || p.CPUSet != "" || r.Group.ByThread() {
 		prepare = r.enterNamespaces
 	}
 	return r.server.children.fork(r.Mark, prepare, func() (int, error) { return start(attr) })
 }
 
-// enterNamespaces moves the calling thread into the run's cgroup and namespaces.
+// enterNamespaces moves the calling thread into the run's cgroup and namespaces, and onto its cores.
 func (r *run) enterNamespaces() error {
 	p := r.Process
 	if r.Group.ByThread() {
 		if err := r.Group.JoinThread(); err != nil {
 			return fmt.Errorf("join the task's cgroup: %w", err)
+		}
+	}
+	if p.CPUSet != "" {
+		if err := pinThread(p.CPUSet); err != nil {
+			return driver.Fatal(fmt.Errorf("cannot pin the task to the cores %s, which this node may not have: %w", p.CPUSet, err))
 		}
 	}
 	if p.Netns != "" {
@@ -182,6 +187,18 @@ func (r *run) enterNamespaces() error {
 		}
 	}
 	return nil
+}
+
+func pinThread(cores string) error {
+	var set unix.CPUSet
+	for text := range strings.SplitSeq(cores, ",") {
+		core, err := strconv.Atoi(text)
+		if err != nil {
+			return err
+		}
+		set.Set(core)
+	}
+	return unix.SchedSetaffinity(0, &set)
 }
 
 // overrideResolvConf gives the calling thread a mount namespace that differs from the host's

@@ -18,10 +18,14 @@ const successorDir = "next"
 
 // revision returns the earliest revision of a keeper that starts the process as described.
 func (p Process) revision() int {
-	if p.Sandbox != nil || len(p.Caps) > 0 || p.OOMScore != 0 {
+	switch {
+	case p.CPUSet != "":
+		return 2
+	case p.Sandbox != nil || len(p.Caps) > 0 || p.OOMScore != 0:
 		return 1
+	default:
+		return 0
 	}
-	return 0
 }
 
 // successor returns the client of the next keeper. Unless one is needed or there has been one, it returns nil.

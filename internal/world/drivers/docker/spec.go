@@ -109,7 +109,7 @@ func (h *hostConfig) setLimits(r driver.Resources, c taskConfig) error {
 		h.MemoryReservation = soft
 	}
 	h.MemorySwap = h.Memory // no swap on top
-	h.CpusetCpus, h.OomScoreAdj = c.CPUSet, oom.Score(c.OOMScore)
+	h.CpusetCpus, h.OomScoreAdj = cmp.Or(c.CPUSet, r.CPUSet), oom.Score(c.OOMScore)
 	if c.PidsLimit != 0 {
 		h.PidsLimit = &c.PidsLimit
 	}

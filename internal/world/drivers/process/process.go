@@ -22,7 +22,7 @@ func Describe(task *driver.Task, config Config, dir, user string) (keeper.Proces
 		Command: config.Command, Args: config.Args, Env: task.Env,
 		Dir: dir, Search: []string{filepath.Join(dir, "local"), dir},
 		Stdout: task.Stdout, Stderr: task.Stderr,
-		Netns: task.Network.Namespace,
+		Netns: task.Network.Namespace, CPUSet: task.Resources.CPUSet,
 	}
 	resolv, unreachable, err := resolvConf(task.Network)
 	if err != nil {
