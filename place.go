@@ -56,8 +56,10 @@ type Placement struct {
 // restarts its tasks, but never replaces it. A job's allocations are either all placed
 // this way or all made by [Node.Submit].
 func (n *Node) Place(ctx context.Context, file *jobspec.File, placement Placement) (Receipt, error) {
-	if file != nil && file.Job != nil && placement.Group == "" && len(file.Job.TaskGroups) == 1 {
-		placement.Group = *file.Effective().TaskGroups[0].Name
+	if file != nil && file.Job != nil && placement.Group == "" {
+		if groups := file.Effective().TaskGroups; len(groups) == 1 {
+			placement.Group = *groups[0].Name
+		}
 	}
 	alloc := placement.assignment()
 	admit := n.admit

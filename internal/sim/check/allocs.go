@@ -28,6 +28,8 @@ type alloc struct {
 	stopStep          int
 	stopOptions       messages.StopOptions // the most forceful so far
 	stoppedByUser     bool
+	purged            bool // by its scheduler, apart from its job
+	data              int  // the sticky data that it has run with
 	workedWhenStopped bool
 	downWhenStopped   bool
 	stoppedInVersion  int

@@ -54,7 +54,8 @@ func (c *Checker) onCommand(id uint64, cmd command.Command) {
 		}
 		return
 	case command.StopAlloc:
-		c.alloc(m.Alloc).stoppedByUser = true
+		a := c.alloc(m.Alloc)
+		a.stoppedByUser, a.purged = true, a.purged || m.Purge && c.job(m.Job).status.Placed
 	case command.StopJob:
 		j.purged = j.purged || m.Purge
 		maps.DeleteFunc(c.outages, func(s replica, _ outage) bool { return s.job == m.Job })

@@ -59,7 +59,11 @@ func (c *Checker) checkMachine(t *task, r *run, e effect.StartTask) {
 		c.Fail("shutdown", "%s starts while the machine shuts down", t.ref)
 	}
 	for i, port := range e.Placement.Ports {
-		if len(group.Tasks) == 1 && group.Network.Ports[i].HostNetwork == "" && r.step > m.addressStep && m.panicStep < m.addressStep && port.IP != m.address {
+		if _, chosen := t.alloc.status.Chosen(group.Network.Ports[i]); chosen != "" {
+			if port.IP != chosen {
+				c.Fail("address", "%s starts on %s, and its scheduler has chosen %s", t.ref, port.IP, chosen)
+			}
+		} else if len(group.Tasks) == 1 && group.Network.Ports[i].HostNetwork == "" && r.step > m.addressStep && m.panicStep < m.addressStep && port.IP != m.address {
 			c.Fail("address", "%s starts on %s, and the node's address is %s", t.ref, port.IP, m.address)
 		}
 	}

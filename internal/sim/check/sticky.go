@@ -23,10 +23,15 @@ func (c *Checker) checkSticky(a *alloc) {
 		return
 	}
 	latest, known := c.sticky[a.replica()]
+	if previous := c.allocs[a.status.Previous]; a.status.Decided { // Its scheduler says whose data it gets.
+		if known = previous != nil && previous.data != 0 && !previous.purged && !previous.removed; known {
+			latest = previous.data
+		}
+	}
 	if known && a.firstSticky && data != [2]int{latest, latest} && !c.job(a.key()).purged {
 		c.Fail("sticky data", "allocation %s runs without the data of %s[%d]", a.id, a.status.Group, a.status.Index)
 	}
-	c.sticky[a.replica()] = data[0]
+	c.sticky[a.replica()], a.data = data[0], data[0]
 }
 
 // checkDataKept requires that only a purge, or the collection of a child job, deletes the latest data of an index.
@@ -37,7 +42,7 @@ func (c *Checker) checkDataKept(id messages.AllocID) {
 	}
 	data := c.world.Alloc(id).Data
 	if latest, known := c.sticky[a.replica()]; known && slices.Contains(data[:], latest) {
-		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && a.status.Job.Parent == "" {
+		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && a.status.Job.Parent == "" {
 			c.Fail("sticky data", "allocation %s is removed with the data of %s[%d], and nobody has purged its job", id, a.status.Group, a.status.Index)
 		}
 	}
