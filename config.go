@@ -25,6 +25,9 @@ type Config struct {
 	// An older state file keeps its jobs; a damaged one, or another node's, is moved too. [start_afresh]
 	StartAfresh bool
 
+	// NodeID is the id that a new data directory gets, as a UUID in lower case. The default is a
+	// random one. A directory that has another id is refused. [node_id]
+	NodeID string
 	// Name is ${node.unique.name}. The default is the machine's host name. [name]
 	Name string
 	// Datacenter is ${node.datacenter}. The default is "dc1". If it is set, jobs

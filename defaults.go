@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/troupe/troupe/internal/world/nomad"
 
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -69,6 +71,9 @@ func (c *Config) validate() error {
 		return err == nil
 	}
 	need(c.DataDir != "", "data_dir is required: the node keeps its state there")
+	id, _ := uuid.Parse(c.NodeID)
+	need(c.NodeID == "" || id != uuid.Nil && id.String() == c.NodeID,
+		"node_id is %.80q, but must be a UUID in lower case and not all zeros, such as 3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c", c.NodeID)
 	need(c.Address == "" || isIP(c.Address), "address is %q, but must be an IP address, such as 127.0.0.1", c.Address)
 	need(1 <= c.MinPort && c.MinPort <= c.MaxPort && c.MaxPort <= 65535,
 		"min_dynamic_port and max_dynamic_port are %d and %d, but must be in order, from 1 to 65535", c.MinPort, c.MaxPort)

@@ -19,7 +19,8 @@ var (
 	// ErrNotInPlace is the ErrConflict of a [Node.Place] that needs a new allocation,
 	// because of the kind of change or because the old one has been stopped.
 	ErrNotInPlace = fmt.Errorf("%w: it needs a new allocation", ErrConflict)
-	// ErrOutdated is the ErrConflict of a placement or a stop whose generation has been overtaken. It has changed nothing.
+	// ErrOutdated is the ErrConflict of a placement or a stop whose generation has been overtaken, which
+	// has changed nothing, and of a subscription that resumes in another epoch.
 	ErrOutdated = fmt.Errorf("%w: it is outdated", ErrConflict)
 	// ErrInvalid says that an argument is wrong, or that the node's Config forbids
 	// it. For a job, errors.As finds the [jobspec.Problems].

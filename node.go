@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -21,6 +22,7 @@ type Node struct {
 	backend backend.Backend
 	view    *view.View
 	live    *live.Node // the backend, unless the node is simulated
+	epoch   string     // of its events
 
 	closing  atomic.Bool
 	closed   chan struct{}
@@ -43,7 +45,8 @@ func RunHelper() {
 // Open starts a node. It adopts the tasks that an earlier one left on the data
 // directory, and returns once their jobs can be read. It needs neither Consul nor Vault.
 // ctx bounds only the opening. A directory that another node has open gives [ErrConflict], and
-// one whose state file does not match its allocations gives [ErrStateLost].
+// one whose state file does not match its allocations gives [ErrStateLost]. A config that has another
+// [Config.NodeID], or lacks the driver of a task that has not finished, gives [ErrInvalid] and changes nothing.
 func Open(ctx context.Context, config Config) (*Node, error) {
 	config, err := prepare(ctx, config)
 	if err != nil {
@@ -72,7 +75,8 @@ func OpenBackend(config Config, open func(Info) backend.Backend) (*Node, error) 
 
 func newNode(config Config, b backend.Backend) *Node {
 	l, _ := b.(*live.Node)
-	return &Node{config: config, backend: b, view: b.View(), live: l, closed: make(chan struct{})}
+	epoch := fmt.Sprintf("%.8s-%x", b.Info(nil).ID, b.View().Index()) // The index grows across restarts.
+	return &Node{config: config, backend: b, view: b.View(), live: l, epoch: epoch, closed: make(chan struct{})}
 }
 
 // Halt stops every task of a data directory without opening a node, for a machine that shuts

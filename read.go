@@ -10,8 +10,36 @@ import (
 )
 
 // Info describes the node. While it is open, only the attributes of Consul, Vault and Docker change,
-// and its address if [Config.Address] is empty.
+// and its address if [Config.Address] is empty. It asks nobody, so it has those attributes as a job or
+// [Node.Fingerprint] last read them, and its Drivers include those that do not work.
 func (n *Node) Info() Info { return n.backend.Info(nil) }
+
+// Fingerprint is what a node can offer a scheduler at one time.
+type Fingerprint struct {
+	// Info has current attributes, such as consul.version, vault.version, driver.docker.version and
+	// unique.storage.bytesfree, and none of what is unhealthy.
+	Info
+	// Interface is the network interface that has the node's Address, or empty if none does.
+	Interface string
+	// Unhealthy says why "consul", "vault" or "driver.NAME" does not answer, or can start no task.
+	// A Vault that has no address is not in it.
+	Unhealthy map[string]string
+}
+
+// Fingerprint asks Consul, Vault and the drivers now. It gives each of them 2 seconds.
+func (n *Node) Fingerprint(ctx context.Context) (Fingerprint, error) {
+	if err := n.usable(ctx); err != nil {
+		return Fingerprint{}, err
+	}
+	found := n.backend.Fingerprint(ctx)
+	if err := n.usable(ctx); err != nil { // or all would count as unhealthy
+		return Fingerprint{}, err
+	}
+	for source := range found.Unhealthy {
+		found.Info = found.Info.WithReported(messages.Reported{source: nil})
+	}
+	return Fingerprint{found.Info, found.Interface, found.Unhealthy}, nil
+}
 
 // Index returns the number of the latest change to a job, an allocation, a
 // variable or the node's health. It grows across restarts too, unless the

@@ -2,6 +2,7 @@ package troupe_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,7 @@ func newRig(t *testing.T, config troupe.Config) *rig {
 	if config.Consul.Address == "" {
 		config.Consul.Address = fmt.Sprintf("127.0.0.1:%d", testenv.FreePort(t))
 	}
+	config.Docker.Host = cmp.Or(config.Docker.Host, "unix://"+filepath.Join(t.TempDir(), "no-engine"))
 	r.config = config
 	r.open()
 	t.Cleanup(r.finish)

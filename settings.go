@@ -25,7 +25,7 @@ func (c *Config) info() Info {
 		attributes["driver."+name] = "1"
 	}
 	return Info{
-		Drivers: traits, Attributes: attributes,
+		ID: c.NodeID, Drivers: traits, Attributes: attributes,
 		Name: c.Name, Datacenter: cmp.Or(c.Datacenter, "dc1"), Region: cmp.Or(c.Region, "global"), Class: c.Class, Pool: cmp.Or(c.Pool, "default"),
 		Meta: c.Meta, MemoryMB: c.MemoryMB, Overcommit: c.AllowOvercommit,
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,

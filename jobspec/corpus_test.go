@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
 )
 
 // corpus holds public job files, which cannot be part of this project.
@@ -133,4 +134,47 @@ func TestPublicJobsThatNomadRejectsAreRejectedOnTheSameLines(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEachGroupOfAPublicJobCompilesToTheSameTasksOnceItIsDecided(t *testing.T) {
+	groups := 0
+	for _, path := range corpusFiles(t, "") {
+		file, err := jobspec.ParseFile(path, jobspec.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		whole, _ := file.Compile(jobspec.CompileOptions{})
+		if whole == nil {
+			continue
+		}
+		for _, want := range whole.Groups {
+			groups++
+			where := filepath.Base(path) + ", group " + want.Name
+			decided, problems := file.Decided(want.Name).Compile(jobspec.CompileOptions{})
+			if decided == nil || len(decided.Groups) != 1 {
+				t.Errorf("%s: %v", where, problems)
+				continue
+			}
+			for _, d := range differences("", tree(t, whatRuns(decided, decided.Groups[0])), tree(t, whatRuns(whole, want))) {
+				t.Errorf("%s: %s", where, d)
+			}
+		}
+	}
+	t.Logf("%d groups", groups)
+	if groups == 0 {
+		t.Error("no job compiles")
+	}
+}
+
+// whatRuns leaves of a job one group, in a fixed order and without what only a scheduler acts on.
+func whatRuns(job *messages.Job, g messages.Group) messages.Job {
+	g.Count, g.Constraints, g.Reschedule = 0, nil, messages.Reschedule{}
+	if g.Update = (messages.Update{Health: g.Update.Health, MinHealthyTime: g.Update.MinHealthyTime, HealthyDeadline: g.Update.HealthyDeadline}); job.Type.Finite() {
+		g.Update = messages.Update{}
+	}
+	g.Tasks = slices.SortedFunc(slices.Values(g.Tasks), func(a, b messages.Task) int { return strings.Compare(a.Name, b.Name) })
+	g.Network.Ports = slices.SortedFunc(slices.Values(g.Network.Ports), func(a, b messages.Port) int {
+		return strings.Compare(a.Task+"/"+a.Label, b.Task+"/"+b.Label)
+	})
+	return messages.Job{Key: job.Key, Name: job.Name, Type: job.Type, Meta: job.Meta, Groups: []messages.Group{g}}
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -79,6 +81,25 @@ func (s *simulation) Info(job *messages.Job) messages.Node {
 		info.ConsulEnv = map[string]string{"CONSUL_NAMESPACE": job.ConsulNamespaces[0]}
 	}
 	return info
+}
+
+func (s *simulation) Fingerprint(context.Context) backend.Fingerprint {
+	defer s.lock()()
+	machine := s.agent.World
+	found := backend.Fingerprint{Info: machine.Node, Interface: "sim0", Unhealthy: map[string]string{}}
+	for name := range machine.Node.Drivers {
+		if machine.Node.Attributes["driver."+name] == "" {
+			found.Unhealthy["driver."+name] = "the node's config disables it"
+		}
+	}
+	for source, condition := range map[string]model.Condition{"consul": machine.Consul.Condition(), "vault": machine.Vault.Condition()} {
+		attributes := merged(machine.Node.Attributes)
+		maps.DeleteFunc(attributes, func(name, _ string) bool { return !strings.HasPrefix(name, source+".") })
+		if found.Info = found.Info.WithReported(messages.Reported{source: attributes}); condition != model.Up && len(attributes) > 0 {
+			found.Unhealthy[source] = "it is " + string(condition)
+		}
+	}
+	return found
 }
 
 // ConsulVersion names the edition that refuses no job.

@@ -5,7 +5,10 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -23,7 +26,8 @@ type Config struct {
 	// If it is nil, the node has Vault, gives every consent, and creates each host volume and
 	// network that a job asks for.
 	Node *troupe.Config
-	// Name is ${node.unique.name}. The default is the Name in Node, or else "sim".
+	// Name is ${node.unique.name}. The default is the Name in Node, or else "sim". The node's id follows
+	// from it, unless Node has a NodeID.
 	Name string
 	// Meta is ${meta.*}. It adds to the Meta in Node.
 	Meta map[string]string
@@ -79,6 +83,12 @@ var permissive = troupe.Config{
 	AllowLinkLocal: true, KeepFor: time.Hour, KeepAllocs: 5,
 }
 
+// hardware has the attributes by which a scheduler fills a node. They are large, so that they refuse no job.
+var hardware = map[string]string{
+	"cpu.numcores": "256", "cpu.frequency": "1000", "cpu.totalcompute": "256000",
+	"unique.storage.bytestotal": "1099511627776", "unique.storage.bytesfree": "1099511627776",
+}
+
 // attach applies the config to the simulated machine, and returns a node that runs on b.
 func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, error) {
 	settings := *cmp.Or(config.Node, &permissive)
@@ -86,10 +96,16 @@ func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, err
 	return troupe.OpenBackend(settings, func(info troupe.Info) backend.Backend {
 		machine := s.agent.World.Node
 		info.Name, info.Address = cmp.Or(config.Name, info.Name, machine.Name), cmp.Or(info.Address, machine.Address)
-		info.Meta, info.Attributes = merged(info.Meta, config.Meta), merged(machine.Attributes, info.Attributes)
-		info.ID, info.BootID, info.AllocDir = machine.ID, machine.BootID, machine.AllocDir
+		info.Meta, info.Attributes = merged(info.Meta, config.Meta), merged(machine.Attributes, hardware, info.Attributes)
+		maps.DeleteFunc(info.Attributes, func(name, _ string) bool {
+			return name == "driver.raw_exec" && settings.DisableRawExec || strings.HasPrefix(name, "vault.") && settings.Vault.Address == ""
+		})
+		if info.Name != machine.Name { // A scheduler tells its nodes apart by their ids.
+			machine.ID = uuid.NewSHA1(uuid.MustParse(machine.ID), []byte(info.Name)).String()
+		}
+		info.ID, info.BootID, info.AllocDir = cmp.Or(info.ID, machine.ID), machine.BootID, machine.AllocDir
 		info.ConsulEnv, info.ConsulConnections = machine.ConsulEnv, machine.ConsulConnections
-		s.agent.World.Node = info
+		s.agent.World.Node = info.WithAddress(info.Address)
 		return b
 	})
 }

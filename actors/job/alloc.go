@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/engine/codec"
 
 	allocactor "github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/job/scheduler"
@@ -41,6 +44,13 @@ type allocRecord struct {
 	WasSticky bool `json:",omitempty"` // its data counts as sticky, whatever its version says
 	Inherited bool `json:",omitempty"` // it has taken all the data of Inherits
 	DataMoved bool `json:",omitempty"` // another has taken all of its own
+}
+
+// Unfinished returns the assignment in one of a job's saved records, if it is that of an allocation that may have a task running.
+func Unfinished(name string, saved []byte) (messages.Assignment, bool) {
+	var r allocRecord
+	ok := strings.HasPrefix(name, allocPrefix) && codec.Unmarshal(saved, &r) == nil && r.End == nil && r.Refusal == ""
+	return r.Assignment, ok
 }
 
 func (a *alloc) final() bool { return a.Report.State.Final() }

@@ -5,6 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/actors/job"
+	"github.com/troupe/troupe/internal/engine/codec"
+
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/task"
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -57,4 +60,48 @@ func Compare(records []effect.Record, dirs []messages.AllocID, runs map[messages
 		}
 	}
 	return u
+}
+
+// Stranded is a task that has not finished, and whose driver the node lacks.
+type Stranded struct {
+	messages.TaskRef
+	Job    messages.JobKey
+	Driver string
+}
+
+// WithoutDriver lists the tasks in a store's records that may be running under a driver that is not among these.
+func WithoutDriver(records []effect.Record, drivers map[string]messages.DriverTraits) (stranded []Stranded) {
+	saved, specs := map[string][]byte{}, map[messages.SpecID]*messages.Job{}
+	for _, r := range records {
+		saved[r.Key] = r.Value
+	}
+	for _, r := range records {
+		owner, name := loop.SplitKey(r.Key)
+		if loop.NameIn(owner, job.Kind) == "" {
+			continue
+		}
+		a, ok := job.Unfinished(name, r.Value)
+		if !ok {
+			continue
+		}
+		if specs[a.Spec] == nil {
+			specs[a.Spec] = new(messages.Job)
+			_ = codec.Unmarshal(saved[loop.SpecKey(a.Spec)], specs[a.Spec]) // A damaged spec has no tasks.
+		}
+		for _, t := range cmp.Or(specs[a.Spec].Group(a.Group), new(messages.Group)).Tasks {
+			if _, known := drivers[t.Driver]; !known {
+				stranded = append(stranded, Stranded{messages.TaskRef{Alloc: a.ID, Name: t.Name}, specs[a.Spec].Key, t.Driver})
+			}
+		}
+	}
+	if len(stranded) == 0 {
+		return nil
+	}
+	finished := map[messages.TaskRef]bool{}
+	for _, r := range records {
+		if owner, name := loop.SplitKey(r.Key); task.Finished(name, r.Value) {
+			finished[messages.TaskRef{Alloc: messages.AllocID(loop.NameIn(owner, alloc.Kind)), Name: loop.NameIn(owner, task.Kind)}] = true
+		}
+	}
+	return slices.DeleteFunc(stranded, func(s Stranded) bool { return finished[s.TaskRef] })
 }

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/google/uuid"
 
 	consulactor "github.com/troupe/troupe/actors/consul"
 	nodeactor "github.com/troupe/troupe/actors/node"
@@ -67,10 +70,14 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	fresh.dir = filepath.Join(c.DataDir, setAsideDir, time.Now().UTC().Format("20060102T150405.000Z"))
 	unusable := found.Damage != nil || found.Foreign && fresh.Any()
 
-	switch {
-	case (unusable || fresh.Any()) && !c.StartAfresh:
+	if (unusable || fresh.Any()) && !c.StartAfresh {
 		return fresh, backend.WithKind(backend.ErrStateLost, stateLostError(c.DataDir, found, fresh.Unknown))
-	case unusable:
+	}
+	if err := n.checkConfig(found, unusable); err != nil {
+		return fresh, backend.WithKind(backend.ErrInvalid, err)
+	}
+	found.NewID, _ = uuid.Parse(c.Node.ID) // validated, or empty
+	if unusable {
 		if err := found.MoveTo(fresh.dir); err != nil {
 			return fresh, err
 		}
@@ -82,6 +89,38 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 	}
 	fresh.records = found.Records()
 	return fresh, err
+}
+
+// checkConfig refuses a config that names another node than the directory's, or that lacks the driver of a
+// task which may be running: the node could neither watch nor stop that task, and would replace it.
+func (n *Node) checkConfig(found *store.Inspection, discarded bool) error {
+	stored, last := found.IDs()
+	records := found.Records()
+	if discarded {
+		stored, records = "", nil
+	}
+	if want, have := n.config.Node.ID, cmp.Or(stored, last); want != "" && have != "" && want != have {
+		return fmt.Errorf("the data directory %s belongs to node %s, and node_id (Config.NodeID) is %s; change or remove node_id, or use another data directory",
+			n.config.DataDir, have, want)
+	}
+	var details []string
+	for _, task := range nodeactor.WithoutDriver(records, n.info.Drivers) {
+		details = append(details, fmt.Sprintf("  task %q of job %q, in allocation %s, needs the driver %q", task.Name, task.Job, task.Alloc, task.Driver))
+	}
+	if len(details) == 0 {
+		return nil
+	}
+	return listError("Config.Drivers lacks the driver of a task that has not finished", details,
+		"Nothing has been changed, and tasks that run go on.",
+		"Open the node with the driver. To do without it, stop its jobs first.")
+}
+
+// listError has a line for the problem, for each of the first details, and for each piece of advice.
+func listError(problem string, details []string, advice ...string) error {
+	if shown := 10; len(details) > shown {
+		details = append(details[:shown], fmt.Sprintf("  and %d more", len(details)-shown))
+	}
+	return errors.New(strings.Join(slices.Concat([]string{problem}, details, advice), "\n"))
 }
 
 // stateLostError says what was found, and what the operator can do.
@@ -104,15 +143,11 @@ func stateLostError(dataDir string, found *store.Inspection, unknown nodeactor.U
 	for _, run := range unknown.Runs {
 		details = append(details, fmt.Sprintf("  task %q of allocation %s has had run %d, and the file knows of %d", run.Task.Name, run.Task.Alloc, run.Latest, run.Known))
 	}
-	if shown := 10; len(details) > shown {
-		details = append(details[:shown], fmt.Sprintf("  and %d more", len(details)-shown))
-	}
-	return errors.New(strings.Join(slices.Concat([]string{fmt.Sprintf("the state file %s %s", path, what)}, details, []string{
+	return listError(fmt.Sprintf("the state file %s %s", path, what), details,
 		"Nothing has been changed, and tasks that run go on.",
 		"Put the latest state file back, or restore it from a backup that knows these allocations.",
 		fmt.Sprintf("Or start once with --start-afresh (Config.StartAfresh). That stops the tasks that have no record, "+
-			"moves the directories that have none to %s, where nothing deletes them, and %s.", aside, keeps),
-	}), "\n"))
+			"moves the directories that have none to %s, where nothing deletes them, and %s.", aside, keeps))
 }
 
 // startAfresh stops and moves away what the store does not know, before the actors start. It

@@ -1,8 +1,11 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"errors"
+
+	"github.com/google/uuid"
 
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -24,7 +27,8 @@ func Halt(ctx context.Context, config Config) error {
 	}
 	defer found.Close()
 
-	n.info.ID, n.secrets = found.NodeID(), secret.New(nil)
+	stored, last := found.IDs()
+	n.info.ID, n.secrets = cmp.Or(last, stored, n.info.ID, uuid.NewString()), secret.New(nil)
 	if err := n.stopAllTasks(ctx); err != nil {
 		return errors.Join(err, n.closeParts(ctx, command.LeaveTasks))
 	}

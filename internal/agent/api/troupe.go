@@ -62,7 +62,9 @@ func readHealth(c *call) error {
 // streamEvents accepts a job that does not exist, so that a client can listen before it submits.
 func streamEvents(c *call) error {
 	follow, job := c.boolParam("follow", true), c.query.Get("job")
-	filter := troupe.EventFilter{Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.intParam("backlog"))}
+	filter := troupe.EventFilter{
+		Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.intParam("backlog")), After: uint64(c.intParam("after")), Epoch: c.query.Get("epoch"),
+	}
 	if c.namespace() != "*" {
 		filter.Job = troupe.JobKey{Namespace: c.namespace(), ID: job}
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -62,6 +63,10 @@ func TestEventsAreFilteredAndHaveABacklog(t *testing.T) {
 	if len(past) != 2 || past[0].Job.ID != "a" || past[0].Seq >= past[1].Seq {
 		t.Errorf("the backlog is %+v", past)
 	}
+	resume := fmt.Sprintf("%s?job=a&follow=false&after=%d", PathEvents, past[0].Seq)
+	equal(t, "the event after the first", eventsIn(t, r.want("GET", resume+"&epoch="+past[0].Epoch, "", 200))[0].Seq, past[1].Seq)
+	r.want("GET", resume+"&epoch=earlier", "", 409)
+	r.want("GET", resume, "", 400)
 	equal(t, "another namespace", r.want("GET", PathEvents+"?namespace=blue&backlog=99&follow=false", "", 200), "")
 }
 

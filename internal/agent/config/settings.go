@@ -28,6 +28,7 @@ func (c *Config) settings() []setting {
 	return []setting{
 		{key: "data_dir", value: path(&n.DataDir), flag: "data-dir DIR", doc: "The directory for state, journal and allocations. See [operating.md](operating.md#the-data-directory) for the default."},
 		{key: "start_afresh", value: boolean(&n.StartAfresh), flag: "start-afresh", doc: "Start even though `state.db` is lost, damaged or old, and move the allocations that it does not know aside. Give it for one start: see [operating.md](operating.md#a-damaged-or-lost-store)."},
+		{key: "node_id", value: textValue(&n.NodeID), doc: "`${node.unique.id}`, as a UUID in lower case. A new data directory gets it, and one that has another id is refused.", defaultDoc: "a random one"},
 		{key: "name", value: textValue(&n.Name), doc: "`${node.unique.name}`.", defaultDoc: "the host name"},
 		{key: "datacenter", value: textValue(&n.Datacenter), doc: "`${node.datacenter}`. If it is set, a job whose `datacenters` do not match it is refused.", defaultDoc: "`dc1`"},
 		{key: "region", value: textValue(&n.Region), doc: "`${node.region}`. If it is set, a job that names another `region` is refused.", defaultDoc: "`global`"},

@@ -20,6 +20,8 @@ type Backend interface {
 	// Info describes the node. With a job, it describes the node as that job would find
 	// it, because a simulated node may create the host volumes and networks that a job asks for.
 	Info(job *messages.Job) messages.Node
+	// Fingerprint asks Consul, Vault and the drivers now, and reads the machine's disk and network.
+	Fingerprint(context.Context) Fingerprint
 	// ConsulVersion asks the node's Consul for its version, which names its edition too, as in 1.21.5+ent.
 	ConsulVersion(context.Context) (string, error)
 	// Secrets turns credentials into the handles that the actors get.
@@ -41,6 +43,13 @@ type Backend interface {
 	Err() error
 	// Close frees everything. It is called once, after the actors have shut down in that mode.
 	Close(context.Context, command.ShutdownMode) error
+}
+
+// Fingerprint is a troupe.Fingerprint, whose attributes still have the last answers of the sources that are unhealthy.
+type Fingerprint struct {
+	Info      messages.Node
+	Interface string
+	Unhealthy map[string]string
 }
 
 // Attachments are stored with the job spec that a command creates, but never reach the

@@ -56,6 +56,13 @@ func (v *View) Follow(backlog int, match func(*messages.Event) bool) *Cursor {
 	return c
 }
 
+// Resume returns a cursor that yields the events after the one numbered seq that match, or false if there has been no such event.
+func (v *View) Resume(seq uint64, match func(*messages.Event) bool) (*Cursor, bool) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return &Cursor{view: v, match: match, next: seq}, seq <= v.events.total
+}
+
 // Next returns the next event that matches. It waits for one with until, which works like [View.Until].
 func (c *Cursor) Next(ctx context.Context, until func(context.Context, func() (bool, error)) error) (event Event, err error) {
 	err = until(ctx, func() (bool, error) {

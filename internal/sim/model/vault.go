@@ -46,6 +46,9 @@ func newVault() Vault {
 	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, Tokens: map[messages.TaskRef]*Token{}, Lost: map[string]messages.TaskRef{}, condition: Up}
 }
 
+// Condition returns whether Vault is up.
+func (v *Vault) Condition() Condition { return v.condition }
+
 // SetVault changes Vault's condition. Its tokens and leases run on.
 func (c *Cluster) SetVault(condition Condition) { c.Vault.condition = condition }
 

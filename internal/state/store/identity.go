@@ -24,11 +24,11 @@ type identityFile struct {
 
 func identityPath(store string) string { return filepath.Join(filepath.Dir(store), identityFileName) }
 
-// readIdentityFile returns a new id if the file is missing or malformed.
+// readIdentityFile returns no id if the file is missing or malformed.
 func readIdentityFile(store string) (r identityFile, found bool) {
 	text, err := os.ReadFile(identityPath(store))
 	if err != nil || json.Unmarshal(text, &r) != nil || r.NodeID == uuid.Nil {
-		return identityFile{NodeID: uuid.New()}, false
+		return identityFile{}, false
 	}
 	return r, true
 }

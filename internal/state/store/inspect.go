@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/uuid"
+
 	"go.etcd.io/bbolt"
 
 	"github.com/troupe/troupe/messages/effect"
@@ -24,6 +26,8 @@ type Inspection struct {
 	Damage error
 	// Foreign says that the directory was last used by a node with another id.
 	Foreign bool
+	// NewID is the node's id if the directory has none. The default is a random one.
+	NewID uuid.UUID
 
 	path     string
 	records  map[string][]byte // the Records bucket; empty if the file is missing or damaged
@@ -92,13 +96,13 @@ func (i *Inspection) Records() (records []effect.Record) {
 	return records
 }
 
-// NodeID returns the id of the node that last used the directory, or a new one if that is unknown.
-func (i *Inspection) NodeID() string {
-	last, used := readIdentityFile(i.path)
-	if !used && i.identity.NodeID != "" {
-		return i.identity.NodeID
+// IDs returns the id in the file, and that of the node that last used the directory. Each is empty if
+// it is unknown. Open takes the first that there is.
+func (i *Inspection) IDs() (stored, last string) {
+	if file, used := readIdentityFile(i.path); used {
+		last = file.NodeID.String()
 	}
-	return last.NodeID.String()
+	return i.identity.NodeID, last
 }
 
 // MoveTo moves the file into another directory, so that Open makes a new one.
@@ -108,7 +112,7 @@ func (i *Inspection) MoveTo(dir string) error {
 		err = os.Rename(i.path, filepath.Join(dir, filepath.Base(i.path)))
 	}
 	if err == nil {
-		*i = Inspection{Missing: true, path: i.path, lock: i.lock}
+		*i = Inspection{Missing: true, NewID: i.NewID, path: i.path, lock: i.lock}
 	}
 	return wrapError("move", i.path, err)
 }

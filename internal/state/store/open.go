@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,6 +9,8 @@ import (
 	"runtime/debug"
 	"syscall"
 	"time"
+
+	"github.com/google/uuid"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -48,7 +51,7 @@ func (s *Store) open(found *Inspection) (err error) {
 	}
 	last, used := readIdentityFile(s.path)
 	if found.Missing {
-		s.recreated = used
+		s.recreated, last.NodeID = used, cmp.Or(last.NodeID, found.NewID, uuid.New())
 		if err := create(s.path, last); err != nil {
 			return err
 		}

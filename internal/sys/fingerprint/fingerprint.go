@@ -5,6 +5,7 @@ package fingerprint
 import (
 	"cmp"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -89,6 +90,22 @@ func Storage(dir string) map[string]string {
 		"unique.storage.bytestotal": strconv.FormatUint(fs.Blocks*uint64(fs.Bsize), 10),
 		"unique.storage.bytesfree":  strconv.FormatUint(fs.Bavail*uint64(fs.Bsize), 10),
 	}
+}
+
+// Interface names the network interface that has an address, or whose subnet does, or returns "".
+func Interface(ip netip.Addr) (found string) {
+	interfaces, _ := net.Interfaces()
+	for _, link := range interfaces {
+		subnets, _ := link.Addrs()
+		for _, subnet := range subnets {
+			if prefix, _ := netip.ParsePrefix(subnet.String()); prefix.Addr() == ip {
+				return link.Name
+			} else if prefix.Contains(ip) {
+				found = link.Name
+			}
+		}
+	}
+	return found
 }
 
 func signals() string {

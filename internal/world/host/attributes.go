@@ -26,6 +26,14 @@ const (
 	reportedFile = "attributes.json"
 )
 
+// Unavailable says why a driver can start no task on this node, or returns nil. It still adopts those that run.
+func Unavailable(d driver.Driver) error {
+	if d, ok := d.(interface{ Unavailable() error }); ok {
+		return d.Unavailable()
+	}
+	return nil
+}
+
 // initSources adds the drivers that are sources, and recalls what all have reported.
 func (w *World) initSources() {
 	node, sources := w.config.Node, map[string]Source{}
@@ -35,7 +43,7 @@ func (w *World) initSources() {
 		if source, ok := d.(Source); ok {
 			sources["driver."+name] = source
 			delete(node.Attributes, "driver."+name) // It says itself whether it works.
-		} else if d, ok := d.(interface{ Disabled() bool }); ok && d.Disabled() {
+		} else if Unavailable(d) != nil {
 			delete(node.Attributes, "driver."+name)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -211,7 +210,8 @@ func describeNetworks(node *wireNode, n messages.Node) {
 	maps.Copy(addresses, n.HostNetworks)
 	for _, name := range slices.Sorted(maps.Keys(addresses)) {
 		ip, _ := netip.ParseAddr(addresses[name])
-		device, cidr, family := interfaceOf(ip), netip.PrefixFrom(ip, ip.BitLen()).String(), "ipv4"
+		device := cmp.Or(fingerprint.Interface(ip), "unknown") // Servers place no port on a network without one.
+		cidr, family := netip.PrefixFrom(ip, ip.BitLen()).String(), "ipv4"
 		if ip.Is6() {
 			family = "ipv6"
 		}
@@ -231,21 +231,4 @@ func describeNetworks(node *wireNode, n messages.Node) {
 	for _, plugin := range bridgePlugins {
 		node.Attributes["plugins.cni.version."+plugin] = "v1.0.0"
 	}
-}
-
-// interfaceOf names the interface that has an address, or whose subnet does. Servers place no port on a network without one.
-func interfaceOf(ip netip.Addr) string {
-	found := "unknown"
-	interfaces, _ := net.Interfaces()
-	for _, link := range interfaces {
-		subnets, _ := link.Addrs()
-		for _, subnet := range subnets {
-			if prefix, _ := netip.ParsePrefix(subnet.String()); prefix.Addr() == ip {
-				return link.Name
-			} else if prefix.Contains(ip) {
-				found = link.Name
-			}
-		}
-	}
-	return found
 }

@@ -60,8 +60,8 @@ func UsesKeeper(d driver.Driver) bool {
 
 func (d *processDriver) Traits() driver.Traits { return d.descriptor.Traits }
 
-// Disabled reports whether the driver can start no task on this node.
-func (d *processDriver) Disabled() bool { return d.unavailable != nil }
+// Unavailable says why the driver can start no task on this node, or returns nil.
+func (d *processDriver) Unavailable() error { return d.unavailable }
 
 func (d *processDriver) Validate(config json.RawMessage) error {
 	return d.descriptor.Check(driverconfig.Task{Config: config}).Err()
