@@ -11,17 +11,8 @@ import (
 func TestTheExampleProgramsRunAndLeaveNothing(t *testing.T) {
 	t.Parallel()
 	for name, want := range map[string]string{
-		"embed": "hello from hello\n",
-		"scheduler": `replica 0 runs on node a
-replica 1 runs on node b
-replica 2 runs on node c
-replica 3 runs on node a
-replica 4 runs on node b
-replica 5 runs on node c
-closing node b
-replica 1 runs on node a
-replica 4 runs on node c
-`,
+		"embed":     "hello from hello\n",
+		"scheduler": string(must(os.ReadFile("examples/scheduler/testdata/output.txt"))),
 	} {
 		t.Run(name, func(t *testing.T) {
 			program, dir := testenv.BuildStatic(t, "./examples/"+name), t.TempDir()
