@@ -139,7 +139,7 @@ func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, 
 		job.credentials[handle] = value
 		return handle
 	}
-	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators})
+	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators, Identities: n.config.issuesIdentities()})
 	if job.spec != nil {
 		node := n.backend.Info(job.spec)
 		problems = append(n.config.checkJob(node, job.spec, problems), n.checkConsul(ctx, node, job.spec)...)

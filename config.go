@@ -2,6 +2,7 @@ package troupe
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -75,6 +76,18 @@ type Config struct {
 	Templates TemplateConfig
 	// VariableGrants let tasks read variables beyond their own job's. [variable_grant]
 	VariableGrants []VariableGrant
+
+	// IdentityFunc, if set, issues the workload identities that tasks ask for with identity blocks. A zero time means
+	// that the token does not expire. The node stores each token, and asks for the next after half its life. It is called
+	// from many goroutines, and again after an error. A simulated node does not call it, and makes tokens up.
+	IdentityFunc func(ctx context.Context, request IdentityRequest) (token string, expires time.Time, err error)
+	// TaskAPI, if set, answers Nomad's HTTP API for tasks, and needs IdentityFunc. Every request has a token in the header
+	// X-Nomad-Token, which the handler must check. Tasks with an identity reach it on secrets/api.sock.
+	//
+	// Templates then read /v1/var/PATH, /v1/vars, /v1/service/NAME and /v1/services from it, and not from the node, with their
+	// task's default identity. Each answer needs an X-Nomad-Index, even the 404 of a variable, and a request with index and
+	// wait blocks until there is a higher one. The replicas of a task share answers. A simulated node does not call it.
+	TaskAPI http.Handler
 
 	// DisableRawExec refuses tasks of the raw_exec driver, which has no isolation. [raw_exec.enabled = false]
 	DisableRawExec bool

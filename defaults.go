@@ -83,6 +83,8 @@ func (c *Config) validate() error {
 	for _, name := range sortedKeys(c.HostVolumes) {
 		need(filepath.IsAbs(c.HostVolumes[name].Path), "host_volume %q has the path %q, but it must be absolute", name, c.HostVolumes[name].Path)
 	}
+	need(!c.Cluster.joined() || c.IdentityFunc == nil && c.TaskAPI == nil, "a joined node has its identities and its task API from the servers; leave IdentityFunc and TaskAPI unset")
+	need(c.TaskAPI == nil || c.issuesIdentities(), "TaskAPI needs IdentityFunc, since every request to it carries a task's identity")
 	if c.Bridge.Subnet != "" {
 		_, err := netip.ParsePrefix(c.Bridge.Subnet)
 		need(err == nil, "bridge.subnet is %q, but must be a prefix, such as 172.26.64.0/20", c.Bridge.Subnet)

@@ -30,6 +30,7 @@ func (c *Config) info() Info {
 		Meta: c.Meta, MemoryMB: c.MemoryMB, Overcommit: c.AllowOvercommit,
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
 		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs, KeepImages: c.KeepImages,
+		TaskAPI: c.TaskAPI != nil || c.Cluster.joined(),
 		Servers: c.Cluster.Servers, VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
 	}
 }
@@ -43,6 +44,7 @@ func (c *Config) live() live.Config {
 		Drivers: c.Drivers, Consents: c.consents(),
 		Docker: drivers.DockerConfig{Host: c.Docker.Host, AuthConfig: c.Docker.AuthConfig, NoNomadLabels: c.Docker.DisableNomadLabels},
 		Consul: c.Consul.settings(), Vault: c.Vault.settings(), Cluster: c.Cluster.settings(),
+		Identities: c.identitySettings(),
 		Templates: template.Config{
 			ConsulToken:      c.Consul.TemplateToken,
 			Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),

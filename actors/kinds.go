@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/cluster"
 	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/identity"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/node"
 	"github.com/troupe/troupe/actors/services"
@@ -23,6 +24,6 @@ import (
 func Kinds() []loop.Kind {
 	return []loop.Kind{
 		node.Kind, consul.Kind, vault.Kind, cluster.Kind, job.Kind, alloc.Kind,
-		task.Kind, templatemgr.Kind, services.Kind, socketproxy.Kind,
+		task.Kind, templatemgr.Kind, identity.Kind, services.Kind, socketproxy.Kind,
 	}
 }

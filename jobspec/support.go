@@ -22,9 +22,10 @@ const (
 
 // rule says how a key, or a block and all that it holds, is treated.
 type rule struct {
-	treatment treatment
-	reason    string // why it is ignored or refused; for a supported key, a remark in the documentation
-	neutral   any    // a value that has no effect, and so gets no message, like the zero value
+	treatment  treatment
+	reason     string // why it is ignored or refused; for a supported key, a remark in the documentation
+	neutral    any    // a value that has no effect, and so gets no message, like the zero value
+	withIssuer bool   // it is supported all the same on a node that has an issuer of identities
 }
 
 func ignore(reason string) rule { return rule{treatment: ignored, reason: reason} }
@@ -41,6 +42,7 @@ var (
 	oneNode    = ignore("there is only one node")
 	anywhere   = ignore("a node runs the job, unless its config says that it is somewhere else")
 	noIdentity = ignore("no workload identity token is issued")
+	noIssuer   = rule{treatment: ignored, reason: noIdentity.reason, withIssuer: true}
 	obsolete   = ignore("Nomad no longer acts on it either")
 	oneCluster = refuse("a node talks to one Consul and one Vault").unless("default")
 )
@@ -97,7 +99,7 @@ var language = []section{
 		"dispatch_payload leader shutdown_delay kill_signal kind", map[string]rule{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
-		"affinity":     oneNode, "scaling": oneNode, "identity": noIdentity,
+		"affinity":     oneNode, "scaling": oneNode, "identity": noIssuer,
 		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
 		"action":     ignore("run the command in the task with exec instead"),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),

@@ -35,6 +35,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		Artifacts:     compileArtifacts(at, task),
 		Mounts:        g.mounts(at, task),
 		Vault:         compileVault(at.key("vault"), task.Vault),
+		Identities:    compileIdentities(at, task),
 	}
 	if task.Name == "alloc" {
 		at.errorf(`"alloc" is the name of the directory that a group's tasks share; rename the task`)

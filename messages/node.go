@@ -51,6 +51,9 @@ type Node struct {
 	// Servers are the configured RPC addresses of the Nomad servers that the node joins.
 	Servers []string `json:",omitempty"`
 
+	// TaskAPI says that tasks with an identity get a socket to their scheduler.
+	TaskAPI bool `json:",omitempty"`
+
 	// KeepFor is how long a finished allocation or a dead job is kept.
 	KeepFor time.Duration
 	// KeepImages is how long an image that a driver has fetched is kept after its last use.

@@ -25,6 +25,7 @@ type Task struct {
 	Artifacts     []Artifact    `json:",omitempty"`
 	Mounts        []VolumeMount `json:",omitempty"`
 	Vault         *Vault        `json:",omitempty"`
+	Identities    []Identity    `json:",omitempty"` // only on a node that has an issuer
 	PayloadFile   string        `json:",omitempty"` // below local/
 }
 

@@ -19,6 +19,7 @@ const (
 	makeDirectories step = iota
 	writeVaultToken
 	awaitIdentity
+	provideIdentities
 	fetchArtifacts
 	awaitRegistration
 	resolveEnvoy
@@ -103,6 +104,8 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 		return spec.Vault == nil || t.writeVaultToken(c, spec.Vault)
 	case awaitIdentity:
 		return t.awaitIdentity(c, scope)
+	case provideIdentities:
+		return t.hasIdentities(c, scope)
 	case fetchArtifacts:
 		return len(spec.Artifacts) == 0 || t.fetchArtifact(c, scope)
 	case awaitRegistration:
@@ -115,7 +118,7 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 		t.Record.TemplatesActive = len(spec.Templates) > 0
 		if t.Record.TemplatesActive && t.Templates.ReadyFor != t.Record.Run+1 {
 			t.waitFor(c, messages.EventTemplate, t.Templates.Waiting)
-		} else if t.Record.RunToRemove == 0 {
+		} else if t.Record.RunToRemove == 0 && t.hasIdentities(c, scope) { // one may have expired meanwhile
 			t.start(c, scope)
 		}
 	}

@@ -72,18 +72,20 @@ func (t *task) getsNewFiles() bool {
 // mayRestart reports whether the task need not wait for the other replicas. An expiring
 // credential lets it restart out of turn, but brings it no other change.
 func (t *task) mayRestart(c *loop.Context) bool {
-	return t.getsNewFiles() || t.Templates.Expiring || t.ConnectChange != "" || t.restartsForToken(c) && c.Passed(t.Record.TokenUseBy)
+	return t.getsNewFiles() || t.Templates.Expiring || t.ConnectChange != "" || t.restartsForToken(c) && c.Passed(t.Record.TokenUseBy) || t.identityExpiring(c)
 }
 
 // restartCause says why the run must end, or returns nil.
 func (t *task) restartCause(c *loop.Context) []string {
-	switch change := t.change(); {
+	switch change, renewed := t.change(), t.renewedIdentities(c, messages.ChangeRestart); {
 	case t.askedToRestart():
 		return []string{"a restart was asked for"}
 	case t.ConnectChange != "":
 		return []string{t.ConnectChange}
 	case t.restartsForToken(c):
 		return []string{tokenReplaced}
+	case len(renewed) > 0:
+		return identityRenewed(renewed[0])
 	case change != nil && change.Restart:
 		return change.Chain
 	}
@@ -120,11 +122,14 @@ func (t *task) restartWhenSafe(c *loop.Context) {
 // checkStart finds out whether the next start would have all that it needs.
 func (t *task) checkStart(c *loop.Context) {
 	r, p, scope := &t.Record, &t.Restart, t.scope(c)
-	if !p.Retry.Due(c, checkSlot) {
+	if !p.Retry.Due(c, checkSlot) || len(scope.Task.Identities) > 0 && !t.Identities.Ready && !t.Identities.Expired {
 		return
 	}
 	var next envoy
 	missing := t.Templates.Unwritable
+	if t.Identities.Expired {
+		missing = t.identityTrouble()
+	}
 	if t.Token.Expired {
 		missing = "its Vault token has expired: " + cmp.Or(t.Token.Fault.Text, "a new one is on its way")
 	}

@@ -33,6 +33,8 @@ type delivery struct {
 
 	Files []effect.Rev
 	Token effect.Rev
+	// Identities is nil unless one of them is the change.
+	Identities map[string]peer.HeldIdentity
 }
 
 // run decides what a running task needs, the most urgent need first.
@@ -77,6 +79,9 @@ func (t *task) nextDelivery(c *loop.Context) *delivery {
 		}
 		return d
 	}
+	if d := t.identityDelivery(c); d != nil {
+		return d
+	}
 	change := t.change()
 	if change == nil {
 		return nil
@@ -119,6 +124,9 @@ func (t *task) deliver(c *loop.Context) {
 		c.Do(changeSlot, effect.RunScript{Run: run, Script: d.Scripts[0]})
 	default:
 		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token
+		if d.Identities != nil {
+			t.Record.SeenIdentities = d.Identities
+		}
 		t.Delivery = nil
 		t.deliver(c)
 	}

@@ -27,7 +27,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
 	r.Spec, r.Connect, r.PendingRestart = "", t.Preparation.Connect, nil
 	r.Connect.Consul = scope.HasConsulEnv()
-	t.WrittenToken = ""
+	t.WrittenToken, r.SeenIdentities = "", t.Identities.Held
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)
 }
@@ -46,6 +46,7 @@ func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (e
 			Vars:        env,
 			VaultToken:  spec.Vault != nil && spec.Vault.Env,
 			ConsulToken: spec.Role.Kind != "",
+			Identities:  spec.EnvIdentities(),
 		},
 		User:      spec.User,
 		Resources: scope.Resources(),

@@ -60,6 +60,9 @@ func (t *task) report(c *loop.Context) {
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text
 	}
+	if status.Stale == "" && r.Phase.Alive() {
+		status.Stale = t.identityTrouble()
+	}
 	if r.Phase == messages.TaskRunning {
 		status.Held = t.Templates.Held
 	}

@@ -5,6 +5,7 @@ package task
 import (
 	"time"
 
+	"github.com/troupe/troupe/actors/identity"
 	"github.com/troupe/troupe/actors/templatemgr"
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
@@ -69,6 +70,8 @@ type record struct {
 	SeenToken       effect.Rev   // the Vault token that it knows of
 	// TokenUseBy is when that token is about to expire.
 	TokenUseBy messages.Time `json:",omitempty"`
+	// SeenIdentities are the workload identities that it knows of.
+	SeenIdentities map[string]peer.HeldIdentity `json:",omitempty"`
 
 	// PendingRestart is a restart that somebody has asked for, until the next start.
 	PendingRestart *peer.RestartRequest `json:"Asked,omitempty"`
@@ -83,27 +86,29 @@ type task struct {
 	Events []messages.Event
 
 	// The latest message of each peer. Order.Want is empty until the first order.
-	Order     peer.TaskOrder
-	Templates peer.TemplateReport
-	Token     peer.TokenState
-	Identity  peer.IdentityState
-	Facts     peer.FactsState
+	Order      peer.TaskOrder
+	Templates  peer.TemplateReport
+	Token      peer.TokenState
+	Identity   peer.IdentityState
+	Facts      peer.FactsState
+	Identities peer.IdentitiesReport
 
 	// NeedsInspect is set while it is not known whether Record.Run has a process.
-	NeedsInspect  bool
-	Preparation   preparation
-	Restart       plannedRestart
-	StartFaults   int // temporary ones, in a row
-	NodeFaults    int // starts in a row that have failed with NodeTrouble
-	Crashes       int
-	Corrections   int        // delays in a row that a changed setting has cut short
-	ConnectChange string     // why an update in place calls for a restart
-	WrittenToken  effect.Rev // the latest that was written for this run
-	Delivery      *delivery
-	Signals       messages.Signalling
-	Waiting       string
-	Stale         string
-	ManagerFailed bool
+	NeedsInspect     bool
+	Preparation      preparation
+	Restart          plannedRestart
+	StartFaults      int // temporary ones, in a row
+	NodeFaults       int // starts in a row that have failed with NodeTrouble
+	Crashes          int
+	Corrections      int        // delays in a row that a changed setting has cut short
+	ConnectChange    string     // why an update in place calls for a restart
+	WrittenToken     effect.Rev // the latest that was written for this run
+	Delivery         *delivery
+	Signals          messages.Signalling
+	Waiting          string
+	Stale            string
+	ManagerFailed    bool
+	IdentitiesFailed bool
 
 	InspectRetry, WaitRetry, StopRetry, RemoveRetry, EnvoyRetry loop.Retry
 }
@@ -122,8 +127,14 @@ func (t *task) Receive(c *loop.Context, m peer.Message) {
 		t.Identity = m
 	case peer.FactsState:
 		t.Facts = m
+	case peer.IdentitiesReport:
+		t.Identities = m
 	case peer.Gone:
-		t.ManagerFailed = true
+		if m.Who == c.Child(identity.Kind, "") {
+			t.IdentitiesFailed = true
+		} else {
+			t.ManagerFailed = true
+		}
 	case command.Restart:
 		t.onRestart(c, m)
 	case command.SendSignal:
@@ -267,6 +278,9 @@ func (t *task) templateFailure() string {
 	if t.ManagerFailed {
 		return "its template manager failed too often"
 	}
+	if t.IdentitiesFailed {
+		return "the actor that keeps its identities failed too often"
+	}
 	return t.Templates.Failure
 }
 
@@ -333,6 +347,7 @@ func (t *task) declareWants(c *loop.Context) {
 		c.Declare(peer.ConsulAddr, want)
 		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
 	}
+	t.orderIdentities(c, scope)
 	if len(scope.Task.Templates) > 0 && !t.ManagerFailed {
 		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
 	}
@@ -343,10 +358,11 @@ func (t *task) templateOrder(c *loop.Context) peer.TemplateOrder {
 	order := peer.TemplateOrder{
 		Spec: t.Order.Spec, Placement: t.Order.Placement, Task: c.Name(),
 		Active: r.TemplatesActive && r.Phase != messages.TaskWaiting, Token: t.Token.Rev, TokenUseBy: t.Token.UseBy,
-		Withhold:  !t.getsNewFiles() && !runsOnce(t.scope(c)),
-		Repair:    t.Restart.Repairs,
-		DirsLost:  r.DirsLost,
-		WatchData: t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
+		Withhold:   !t.getsNewFiles() && !runsOnce(t.scope(c)),
+		Identities: t.envIdentities(c),
+		Repair:     t.Restart.Repairs,
+		DirsLost:   r.DirsLost,
+		WatchData:  t.Order.WatchData && (r.Run > 0 || r.Failure != ""),
 	}
 	switch {
 	case r.Phase == messages.TaskPreparing && t.Preparation.Step == renderTemplates && t.Order.Want == peer.WantRun:

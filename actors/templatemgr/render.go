@@ -201,7 +201,7 @@ func whatChanged(seen []string, reads []effect.Read) string {
 func (m *manager) refreshReaders(c *loop.Context, changed int) {
 	for i, spec := range m.scope(c).Task.Templates {
 		t := &m.Templates[i]
-		local := slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Source == effect.FromNode })
+		local := slices.ContainsFunc(t.Reads, func(read effect.Read) bool { return read.Source == effect.FromNode && !read.Remote })
 		t.Force = t.Force || local && i != changed && spec.WaitMin == 0 && m.Order.Starting == 0
 	}
 }

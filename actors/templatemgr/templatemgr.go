@@ -107,6 +107,8 @@ type manager struct {
 	Failure    string
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
+	// Identities is the latest that an order has named.
+	Identities effect.Rev
 
 	Flushed  bool // a render has been asked for since the order named the run that is starting
 	ReadyFor int
@@ -164,6 +166,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 	if anew {
 		m.Record.Edition = order.Starting
 	}
+	renewed := order.Identities != "" && order.Identities != m.Identities
+	m.Identities = cmp.Or(order.Identities, m.Identities)
 	if old.Active && !order.Active {
 		m.Correction = correction{Settings: m.triedSettings()}
 	}
@@ -188,6 +192,10 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		case order.Token != old.Token:
 			if t.Force = true; old.Token != "" {
 				t.Changed = appendNew(t.Changed, "the Vault token")
+			}
+		case renewed:
+			if t.Force = true; old.Identities != "" {
+				t.Changed = appendNew(t.Changed, "the task's identity")
 			}
 		}
 		t.Force = t.Force || newEnv && f.Rev != "" || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""

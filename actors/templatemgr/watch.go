@@ -13,13 +13,17 @@ import (
 
 const localWait = 5 * time.Minute
 
-var localBackoff = loop.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
+var (
+	localBackoff  = loop.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
+	remoteBackoff = loop.Backoff{First: 500 * time.Millisecond, Max: 15 * time.Second}
+)
 
 // localWatch follows a file, a variable or a built-in service.
 type localWatch struct {
-	Index uint64
-	Retry loop.Retry
-	Pace  loop.Pace
+	Remote bool
+	Index  uint64
+	Retry  loop.Retry
+	Pace   loop.Pace
 }
 
 // subscribe watches exactly what the last renders read.
@@ -58,7 +62,7 @@ func (m *manager) watchLocal(c *loop.Context, deps []effect.Dep) {
 	}
 	for _, dep := range deps {
 		if m.Local[dep.ID] == nil {
-			m.Local[dep.ID] = new(localWatch)
+			m.Local[dep.ID] = &localWatch{Remote: dep.Remote}
 		}
 		if w, slot := m.Local[dep.ID], fetchSlot.For(string(dep.ID)); w.Retry.Due(c, slot) {
 			c.Do(slot, effect.Fetch{Dep: dep.ID, Index: w.Index, Wait: localWait})
@@ -74,6 +78,8 @@ func (m *manager) onFetched(c *loop.Context, result effect.Fetched) {
 	answers[id] = answers[id].After(result)
 	if w.Index = result.Index; result.OK() {
 		w.Retry = loop.Retry{At: w.Pace.Next(c.Now())}
+	} else if w.Remote {
+		w.Retry.Fail(c, remoteBackoff)
 	} else {
 		w.Retry.Fail(c, localBackoff)
 	}

@@ -33,6 +33,7 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/tokens"
@@ -50,14 +51,15 @@ type Config struct {
 	// Node has the settings for the actors. An empty Name or Address is taken from the machine.
 	Node messages.Node
 
-	Drivers   map[string]driver.Driver // the embedder's own
-	Consents  driverconfig.Consents
-	Docker    drivers.DockerConfig
-	Consul    consul.Settings
-	Vault     vault.Settings
-	Cluster   nomad.Settings
-	Templates template.Config
-	Host      host.Config
+	Drivers    map[string]driver.Driver // the embedder's own
+	Consents   driverconfig.Consents
+	Docker     drivers.DockerConfig
+	Consul     consul.Settings
+	Vault      vault.Settings
+	Cluster    nomad.Settings
+	Identities identity.Settings
+	Templates  template.Config
+	Host       host.Config
 
 	JournalSize    int64
 	DisableJournal bool

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/world/consul"
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/template/renderer"
@@ -39,7 +40,14 @@ func (n *Node) makeParts() ([]world.World, error) {
 	}
 	n.closers = append(n.closers, vaultWorld.Close)
 
+	if n.cluster != nil {
+		c.Identities = identity.Settings{Issuer: n.cluster.Issue, API: n.cluster.TaskAPI()}
+	}
+	identities := identity.New(identity.Config{Settings: c.Identities, Dir: n.allocs(), Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	n.closers = append(n.closers, identities.Close)
+
 	h := c.Host
+	h.OnRelease = identities.Release
 	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, client.Dialer
 	h.Sources = map[string]host.Source{"consul": client, "vault": vaultWorld}
 	if err := n.makeHost(h); err != nil {
@@ -51,9 +59,10 @@ func (n *Node) makeParts() ([]world.World, error) {
 	t := c.Templates
 	t.Dir, t.Secrets, t.Tokens, t.Host = n.allocs(), n.secrets, n.tokens, n.host
 	t.Consul, t.Vault, t.Variables, t.Catalog = client, vaultWorld, n.variables, n.catalog
+	t.Identities = identities
 	n.templates = template.New(t)
 	n.closers = append(n.closers, n.host.Close, n.templates.Close)
-	parts := []world.World{consulWorld, vaultWorld, n.templates, n.host}
+	parts := []world.World{consulWorld, vaultWorld, n.templates, identities, n.host}
 	if n.cluster != nil {
 		parts = append(parts, n.cluster)
 	}

@@ -76,7 +76,7 @@ const (
 
 // All returns one value of every effect, for codecs and for the tests that cover them all.
 func All() []Effect {
-	return slices.Concat([]Effect{Commit{}}, hostEffects, taskEffects, consulEffects, templateEffects, vaultEffects, clusterEffects)
+	return slices.Concat([]Effect{Commit{}}, hostEffects, taskEffects, consulEffects, templateEffects, vaultEffects, identityEffects, clusterEffects)
 }
 
 type (

@@ -55,6 +55,8 @@ type Environment struct {
 	VaultToken bool `json:",omitempty"`
 	// ConsulToken adds the task's service identity as CONSUL_HTTP_TOKEN, if it has one.
 	ConsulToken bool `json:",omitempty"`
+	// Identities adds the workload identities of these names.
+	Identities []string `json:",omitempty"`
 }
 
 // StartTask starts a run, unless it has started already. The world resolves the

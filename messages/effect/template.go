@@ -47,6 +47,8 @@ type Dep struct {
 	// Setting marks keys, variables and secrets, which change because somebody has set them.
 	// Other data, such as a list of services, changes as tasks come and go.
 	Setting bool `json:",omitempty"`
+	// Remote marks variables and services that the node gets from its scheduler, with the task's identity.
+	Remote bool `json:",omitempty"`
 
 	// Prefixes are the listings of a key's prefixes, the longest first. The index of each moves
 	// whenever this dep's answer changes, so one watch on a prefix can replace many on its keys.
@@ -82,6 +84,8 @@ type Render struct {
 	Env      map[string]string     // for the env function; the world adds the node's ${...} names
 	Services []string              `json:",omitempty"` // the names that caLeaf may ask for
 	Vault    bool                  `json:",omitempty"` // the task has a Vault token
+	// Identities names the workload identities that the task has in its environment.
+	Identities []string `json:",omitempty"`
 	// Flat is set while the task's run is one that an earlier release started.
 	Flat bool `json:",omitempty"`
 	// Edition is part of the ids of Vault's deps, so a new one has every secret fetched anew.

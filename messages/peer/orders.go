@@ -206,6 +206,8 @@ type TemplateOrder struct {
 	Active     bool          `json:",omitempty"` // keep the files up to date
 	Token      effect.Rev    `json:",omitempty"` // of the task's Vault token
 	TokenUseBy messages.Time `json:",omitempty"` // as in TokenState
+	// Identities changes with the workload identities in the task's environment. It is empty while they are not known.
+	Identities effect.Rev `json:",omitempty"`
 
 	// Withhold keeps the last good files in place where a new render would restart or fail the task.
 	Withhold bool `json:",omitempty"`

@@ -72,6 +72,7 @@ func All() []Message {
 
 		JobReport{}, JobUsage{}, NodeUsage{}, AllocClaim{}, ServerReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
 		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
+		IdentitiesOrder{}, IdentitiesReport{},
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
 		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},

@@ -34,7 +34,7 @@ func (s Scope) Render() effect.Render {
 		Task: messages.TaskRef{Alloc: s.Placement.ID, Name: s.Task.Name},
 		Job:  s.Job.Key, Group: s.Group.Name,
 		Driver: s.Task.Driver, Traits: s.Traits(), User: s.Task.User, Vault: s.Task.Vault != nil,
-		Env: s.Env(), Flat: s.Flat,
+		Env: s.Env(), Flat: s.Flat, Identities: s.Task.EnvIdentities(),
 	}
 	if s.Job.Parent != "" {
 		render.Parent, _ = s.Job.Origin()

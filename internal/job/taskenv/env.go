@@ -166,6 +166,9 @@ func (s Scope) addTask(env map[string]string) {
 	env["NOMAD_ALLOC_DIR"] = shared
 	env["NOMAD_TASK_DIR"] = path.Join(own, "local")
 	env["NOMAD_SECRETS_DIR"] = path.Join(own, "secrets")
+	if s.Node.TaskAPI && len(s.Task.Identities) > 0 {
+		env["NOMAD_UNIX_ADDR"] = "unix://" + path.Join(own, "secrets", messages.TaskAPISocket)
+	}
 	env["NOMAD_CPU_LIMIT"] = strconv.Itoa(s.Resources().CPU)
 	if cores := s.Placement.CPUSet(s.Task.Name); cores != "" {
 		env["NOMAD_CPU_CORES"] = cores

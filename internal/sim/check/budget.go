@@ -103,6 +103,9 @@ func checkDelay(group *messages.Group) (delay time.Duration) {
 // or that Vault has refused to renew.
 func (c *Checker) expiring(a *alloc) bool {
 	for _, t := range a.tasks {
+		if r := t.latest(); r != nil && r.process != nil && c.world.IdentityExpiring(r.process) {
+			return true
+		}
 		if r := t.latest(); r != nil && r.process != nil && t.spec().Vault != nil &&
 			(c.renewalRefused || c.world.TokenExpiring(r.process) || slices.ContainsFunc(slices.Collect(maps.Values(r.process.Loaded)), c.world.Expiring)) {
 			return true

@@ -316,6 +316,8 @@ func (c *Checker) Applied(id uint64, eff effect.Effect) {
 		c.recordChecksNotRun(id, e)
 	case effect.CreateToken:
 		c.onToken(e.Task)
+	case effect.ProvideIdentity:
+		c.onIdentity(e)
 	case effect.SignalTask:
 		c.delivered(e.Run, string(e.Signal))
 	case effect.RunScript:

@@ -166,6 +166,9 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	if t.connectOutdated(r) {
 		return c.violation("newest wiring", "%s runs with the Consul token or the bootstrap of an earlier version", t.ref)
 	}
+	if why := c.unsettledIdentity(t, r); why != "" {
+		return c.violation("credentials", "%s %s", t.ref, why)
+	}
 	if vault := spec.Vault; vault != nil {
 		token, file := w.Vault.Tokens[t.ref], files[model.TokenFile]
 		switch {

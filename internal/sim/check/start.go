@@ -49,6 +49,8 @@ func (c *Checker) missingPrerequisite(t *task) string {
 		return "a Consul token that every server has"
 	case spec.Role.Proxy() && (t.bootstraps == 0 || dir.Files[model.BootstrapFile] == nil):
 		return "a new Envoy bootstrap"
+	case c.missingIdentity(t) != "":
+		return c.missingIdentity(t)
 	}
 	for _, template := range spec.Templates {
 		if dir.Files[w.Path(t.ref, template.Destination)] == nil {

@@ -34,8 +34,9 @@ type task struct {
 	renderStep int // of the latest render that it asked for
 
 	token      effect.Rev
-	tokenFresh bool // replaced since its last run was decided on
-	bootstraps int  // written since its last start
+	tokenFresh bool                  // replaced since its last run was decided on
+	identities map[string]effect.Rev // by name
+	bootstraps int                   // written since its last start
 	failures   []messages.Time
 	policy     messages.RestartPolicy // under which failures were counted
 }

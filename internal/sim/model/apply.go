@@ -111,6 +111,8 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.Bootstrap:
 		return done(m.bootstrap(e))
 
+	case effect.ProvideIdentity:
+		return m.provideIdentity(e)
 	case effect.Render:
 		return m.render(e)
 	case effect.Fetch:

@@ -25,6 +25,7 @@ type contract struct {
 var contracts = map[string]contract{
 	"allocations":    {play: playAllocations},
 	"processes":      {play: playProcesses},
+	"identities":     {play: playIdentities},
 	"files":          {play: playFiles},
 	"sockets":        {consul: true, play: playSockets},
 	"services":       {consul: true, play: playServices},
@@ -106,6 +107,21 @@ func playAllocations(p *player) {
 	p.do(effect.RemoveImage{Driver: "raw_exec", Image: effect.Image{ID: "gone"}}, "ok")
 	p.do(effect.CheckAddress{Address: "127.0.0.1"}, "ok")
 	p.do(effect.NextLaunch{Schedule: messages.Periodic{Crons: []string{"nonsense"}}}, "fatal")
+}
+
+func playIdentities(p *player) {
+	provide := effect.ProvideIdentity{Task: task, Identity: messages.Identity{Name: "aws", TTL: time.Hour, File: "secrets/nomad_aws.jwt"}}
+	p.do(provide, "failed")
+	p.prepare()
+	p.do(provide, "ok token1 issued for 1h0m0s of 1h0m0s")
+	p.restartAgent()
+	provide.Replace = p.do(provide, "ok token1 for 1h0m0s of 1h0m0s").(effect.IdentityProvided).Rev
+	p.do(provide, "ok token2 issued for 1h0m0s of 1h0m0s")
+	p.do(provide, "ok token2 for 1h0m0s of 1h0m0s") // as after a lost answer
+	p.do(effect.ReleaseAlloc{Alloc: task.Alloc}, "ok")
+	p.do(provide, "failed")
+	p.prepare()
+	p.do(provide, "ok token3 issued for 1h0m0s of 1h0m0s")
 }
 
 func playProcesses(p *player) {
@@ -470,6 +486,8 @@ func (p *player) gist(result effect.Result) string {
 		return verdict
 	}
 	switch r := result.(type) {
+	case effect.IdentityProvided:
+		return fmt.Sprint("ok ", p.name("token", string(r.Rev)), when(r.Issued, " issued"), " for ", r.Left.Round(10*time.Minute), " of ", r.Lifetime.Round(10*time.Minute))
 	case effect.AllocsFound:
 		return fmt.Sprint("ok ", r.Allocs)
 	case effect.ImagesFound:

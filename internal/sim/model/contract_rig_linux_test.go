@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"log"
@@ -33,6 +34,7 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/rawexec"
 	"github.com/troupe/troupe/internal/world/host"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template"
 	"github.com/troupe/troupe/internal/world/template/renderer"
@@ -187,8 +189,13 @@ func (a *actual) boot() {
 	held, client := must(tokens.Open(db, secrets)), must(consul.NewClient(settings, secrets))
 	credentials := must(vault.New(vault.Config{Settings: a.vaultSettings, Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Tokens: held}))
 	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
+	issue := func(_ context.Context, _ identity.Workload, spec messages.Identity) (string, time.Time, effect.Fault) {
+		return rand.Text(), time.Now().Add(spec.TTL), effect.Fault{}
+	}
+	identities := identity.New(identity.Config{Settings: identity.Settings{Issuer: issue}, Dir: allocdir.Dir(node.AllocDir), Secrets: secrets, Tokens: held})
 	machine := must(host.New(host.Config{
-		Node: node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,
+		OnRelease: identities.Release,
+		Node:      node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,
 		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}})},
 	}))
 	a.data = template.New(template.Config{
@@ -196,7 +203,7 @@ func (a *actual) boot() {
 		Variables: must(variables.Open(db)), Catalog: variables.NewCatalog(node.ID, node.Datacenter),
 	})
 	services := consul.New(client, consul.Config{NodeID: node.ID, AllocDir: node.AllocDir, Tokens: held, Host: machine})
-	a.parts = []world.World{services, credentials, a.data, machine}
+	a.parts = []world.World{services, credentials, a.data, identities, machine}
 	a.shutDown = func() {
 		a.data.Close()
 		credentials.Close()

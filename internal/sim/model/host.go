@@ -39,6 +39,7 @@ type TaskDir struct {
 	Prepared    bool // it has its secrets directory
 	Files       map[string]*File
 	HasArtifact bool
+	Identities  map[string]Identity // stored, so a reboot leaves them
 
 	rendering *effect.Render // the last
 	latestRun int
@@ -191,7 +192,7 @@ func (m *Machine) releaseAlloc(id messages.AllocID) {
 	m.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
 	if a := m.allocs[id]; a != nil {
 		for _, t := range a.Tasks {
-			t.made = false
+			t.made, t.Identities = false, nil
 		}
 		if a.release(); !a.HasFiles {
 			delete(m.allocs, id)

@@ -44,6 +44,7 @@ func (m *Machine) Heal() {
 	m.SetConsul(Up)
 	m.SetVault(Up)
 	m.healServers()
+	m.SetIssuer(Up)
 	clear(m.taken)
 	clear(m.checks)
 }

@@ -59,6 +59,7 @@ type Machine struct {
 	signed      bool        // they have signed an identity for the node
 	injections  []*Injection
 	slowed      bool
+	issuer      Condition // of workload identities
 	degradedAt  messages.Time
 
 	store     map[string][]byte

@@ -38,6 +38,9 @@ const CrashTime = 50 * time.Millisecond
 
 // Process is one run of a task.
 type Process struct {
+	// Identities are those that it started with.
+	Identities map[string]Identity
+
 	Run       effect.RunRef
 	Start     effect.StartTask
 	PID       int
@@ -132,6 +135,7 @@ func (m *Machine) startTask(e effect.StartTask) effect.TaskStarted {
 	if p.Read(Crashing) {
 		p.Behaviour.ExitAfter, p.Behaviour.ExitCode = CrashTime, 2
 	}
+	p.Identities = maps.Clone(m.Dir(e.Run.Task).Identities)
 	if token := m.Vault.Tokens[e.Run.Task]; token != nil {
 		p.token = &token.lease
 	}

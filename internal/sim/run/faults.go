@@ -191,7 +191,7 @@ var fallible = []family{
 	{{"OpenSocket", anyKind}, {"CloseSocket", recoverable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", recoverable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
 	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"CheckIdentity", remote}, {"RevokeIdentity", remote}},
-	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", recoverable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}},
+	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", recoverable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}, {"ProvideIdentity", remote}},
 }
 
 var (

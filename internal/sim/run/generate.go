@@ -150,6 +150,12 @@ func generateTask(d rng, job *messages.Job, name string) messages.Task {
 			ChangeMode: pick(d, messages.ChangeRestart, messages.ChangeSignal, messages.ChangeNoop),
 		}
 	}
+	if d.oneIn(6) {
+		t.Identities = []messages.Identity{{
+			Name: "aws", Env: true, File: pick(d, "", "secrets/nomad_aws.jwt"), TTL: d.millis(0, 3000, 8000), Signal: "SIGWINCH",
+			ChangeMode: pick(d, messages.ChangeRestart, messages.ChangeSignal, messages.ChangeNoop),
+		}}
+	}
 	if d.oneIn(4) {
 		t.Services = []messages.Service{generateService(d, name, name, true)}
 	}

@@ -116,6 +116,18 @@ func (t Task) CleanUpWrite(path string) {
 
 // WriteSecret writes secrets/NAME so that only the task can read it.
 func (t Task) WriteSecret(name string, data []byte) error {
+	return t.writePrivate(secrets+"/"+name, data)
+}
+
+// KeepPrivate makes a file that only the task can read. One that has the content already is left alone, since the task may watch it.
+func (t Task) KeepPrivate(path string, data []byte) error {
+	if have, err := t.ReadFile(path, int64(len(data))); err == nil && bytes.Equal(have, data) {
+		return nil
+	}
+	return t.writePrivate(path, data)
+}
+
+func (t Task) writePrivate(path string, data []byte) error {
 	owner, err := t.Owner()
 	if err != nil {
 		return err
@@ -124,5 +136,5 @@ func (t Task) WriteSecret(name string, data []byte) error {
 	if owner.Foreign {
 		mode = 0o644
 	}
-	return t.WriteFile(secrets+"/"+name, data, mode, owner)
+	return t.WriteFile(path, data, mode, owner)
 }

@@ -27,6 +27,8 @@ var commands = map[string]func(*script, *call){
 	"crash-agent": (*script).crashAgent, "reboot": (*script).reboot, "start-agent": (*script).startAgent,
 	"panic": (*script).panic, "node": (*script).configure,
 
+	"issuer": (*script).setIssuer,
+
 	"show": (*script).show, "hide": (*script).hide,
 }
 
@@ -37,7 +39,7 @@ var inspections = map[string]func(*script, *call){
 }
 
 // setupCommands can come before the first agent starts.
-var setupCommands = []string{"node", "consul", "vault", "set", "leftover", "show", "hide", "fail", "slow", "port", "behave"}
+var setupCommands = []string{"issuer", "node", "consul", "vault", "set", "leftover", "show", "hide", "fail", "slow", "port", "behave"}
 
 // alloc finds an allocation by its name in the script, or by its id.
 func (s *script) alloc(word string) (messages.AllocID, bool) {
@@ -113,7 +115,7 @@ func (s *script) compile(c *call) *messages.Job {
 		c.fail("%w", err)
 		return nil
 	}
-	job, problems := file.Compile(jobspec.CompileOptions{})
+	job, problems := file.Compile(jobspec.CompileOptions{Identities: s.issuer})
 	if job == nil {
 		c.fail("%w", problems.Err())
 		return nil

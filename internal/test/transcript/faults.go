@@ -138,6 +138,11 @@ func (s *script) vault(c *call) {
 	condition(c, w.SetVault)
 }
 
+func (s *script) setIssuer(c *call) {
+	s.issuer = true
+	condition(c, s.node.World.SetIssuer)
+}
+
 func (s *script) expireToken(c *call) {
 	tasks := s.tasks(c)
 	for task := range s.node.World.Vault.Tokens {

@@ -52,6 +52,7 @@
 //	vault up|down|deny|busy | [token-ttl=1h] [lease-ttl=1h] [max-ttl=2h]
 //	vault children-only | other-pages=2   see model.Vault
 //	expire-token TASK
+//	issuer up|down|deny|busy           of workload identities; jobs that come before the first of these get none
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc
 //	degrade read-only|no-descriptors   until fix
@@ -120,6 +121,7 @@ func Run(t *testing.T, dir string, kinds []loop.Kind) {
 type script struct {
 	node    *simnode.Node
 	started bool
+	issuer  bool // jobs get their identities
 
 	entries []simnode.Entry
 	printed []string

@@ -112,6 +112,9 @@ func (w *World) Release(ctx context.Context, id messages.AllocID) error {
 	if state != nil {
 		state.closeSockets()
 	}
+	if w.config.OnRelease != nil {
+		w.config.OnRelease(id)
+	}
 	if err := w.dirs.Alloc(id).Release(); err != nil {
 		return err
 	}

@@ -160,6 +160,7 @@ func (w *World) environment(task messages.TaskRef, spec envSpec) (env environmen
 	if token, ok := w.config.Tokens.Consul.Get(task); ok && spec.Env.ConsulToken {
 		late["CONSUL_HTTP_TOKEN"] = token.Secret
 	}
+	maps.Copy(late, w.config.Tokens.IdentityEnv(task, spec.Env.Identities))
 	if version := spec.Env.Vars[taskenv.EnvoyVersionVar]; version != "" {
 		late[taskenv.EnvoyVersionVar] = version
 	}
@@ -210,7 +211,7 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if e.Vault {
 		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
-	return w.overlay(inherited, spec, w.lookupOn(taskenv.NodeOfRun(w.Node(), e.Flat), vault, inherited)), nil
+	return w.overlay(inherited, spec, w.lookupOn(taskenv.NodeOfRun(w.Node(), e.Flat), vault, w.config.Tokens.IdentityEnv(e.Task, e.Identities), inherited)), nil
 }
 
 // findWithdrawn returns, for each running task, the variables that it has of the agent and that tasks no longer inherit.

@@ -58,6 +58,9 @@ type Config struct {
 	// that says why there is none.
 	ConsulDialer func(context.Context, effect.SocketKind) (func(context.Context) (net.Conn, error), effect.Fault)
 
+	// OnRelease, if set, frees what other parts of the world hold for an allocation whose runs are gone.
+	OnRelease func(messages.AllocID)
+
 	// Artifacts sets the limits of downloads. Its Dir, Secrets and LinkLocal are filled in.
 	Artifacts artifact.Config
 	// LinkLocal guards the connections of artifacts and checks.

@@ -70,6 +70,7 @@ func (w *World) fetchAllocs(ctx context.Context, e effect.FetchAllocs) (fetched 
 			}
 			alloc.Spec, alloc.Refusal, alloc.Version, alloc.StopAfter = job.Spec.Spec, job.Refusal, header.Version, header.stopAfter(a.TaskGroup)
 			w.stage(a.ID, job)
+			w.keepIdentities(a)
 		}
 		fetched.Allocs = append(fetched.Allocs, alloc)
 	}
@@ -106,6 +107,7 @@ func (w *World) Removed(notice messages.Removed) {
 		release(effect.Fault{})
 	}
 	delete(w.staged, notice.Alloc)
+	delete(w.signed, notice.Alloc)
 }
 
 func (w *World) watchRemoteAlloc(ctx context.Context, e effect.WatchRemoteAlloc) effect.RemoteAllocFound {

@@ -30,6 +30,7 @@ type wireAlloc struct {
 	DeploymentID                      string
 	DeploymentStatus                  struct{ Canary bool }
 	PreviousAllocation                messages.AllocID
+	SignedIdentities                  map[string]WorkloadToken // each task's default one
 	PreemptedAllocations              []messages.AllocID
 
 	AllocatedResources struct {

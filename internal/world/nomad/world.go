@@ -71,8 +71,13 @@ type World struct {
 	attached chan struct{} // closed once node is set
 	closing  sync.WaitGroup
 
+	started   time.Time
+	connected chan struct{} // closed with the first connection
+
 	mu   sync.Mutex
 	conn *rpc.Conn
+	// signed has the default identities of the allocations that have been fetched, by task.
+	signed map[messages.AllocID]map[string]WorkloadToken
 	// staged holds, for each allocation, what lets go of the sources and credentials of its specs.
 	staged map[messages.AllocID]map[messages.SpecID]func(effect.Fault)
 }
@@ -80,6 +85,7 @@ type World struct {
 // New checks the files that the settings name, and contacts nothing.
 func New(config Config) (_ *World, err error) {
 	w := &World{config: config, attached: make(chan struct{}), staged: map[messages.AllocID]map[messages.SpecID]func(effect.Fault){}}
+	w.started, w.connected, w.signed = time.Now(), make(chan struct{}), map[messages.AllocID]map[string]WorkloadToken{}
 	if _, err := w.serverTLS(); err != nil {
 		return nil, err
 	}
@@ -150,7 +156,9 @@ func (w *World) serve(context.Context, *rpc.Stream) {}
 func (w *World) replace(conn *rpc.Conn) {
 	w.mu.Lock()
 	old := w.conn
-	w.conn = conn
+	if w.conn = conn; conn != nil && !wait.Closed(w.connected) {
+		close(w.connected)
+	}
 	w.mu.Unlock()
 	if old != nil {
 		old.Close()

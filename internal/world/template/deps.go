@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
@@ -18,9 +19,10 @@ type dep struct {
 	request renderer.Request
 	// private says that the request holds fetched data, which a server's error may quote.
 	private  bool
-	task     messages.TaskRef // whose template made the request
-	reader   variables.Reader // for the node's variables
-	listing  bool             // it is one of another dep's Prefixes, so only its index matters
+	task     messages.TaskRef  // whose template made the request
+	reader   variables.Reader  // for the node's variables
+	workload identity.Workload // for a scheduler's
+	listing  bool              // it is one of another dep's Prefixes, so only its index matters
 	prefixes []*dep
 
 	// The World's lock guards the rest.
@@ -104,6 +106,8 @@ func (w *World) fetch(ctx context.Context, e effect.Fetch) effect.Fetched {
 		return w.config.Vault.Fetch(ctx, e.Dep) // It reports an id that is not its own either.
 	case d.Source == effect.FromConsul:
 		return w.fetchConsul(ctx, d, e)
+	case d.Remote:
+		return w.fetchRemote(ctx, d, e)
 	default:
 		return w.fetchNode(ctx, d, e.Index, e.Wait)
 	}

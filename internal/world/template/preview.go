@@ -111,6 +111,8 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 		var reply consulReply
 		reply, f = p.askConsul(ctx, d, effect.Fetch{})
 		answer = reply.answer
+	case d.Remote:
+		f.Text = "needs the task's identity, which a preview does not have"
 	case d.Source == effect.FromNode:
 		f.Text = "cannot be read"
 	case d.request.Method == http.MethodPut:

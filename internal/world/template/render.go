@@ -60,7 +60,7 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 }
 
 // envOf returns a job with only what the env function sees: the node's names and the task's environment.
-// The task's Vault token reaches the renderer only for a template that may name it.
+// The task's tokens reach the renderer only for a template that may name them.
 func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 	mayName := func(word string) bool {
 		return slices.ContainsFunc(e.Templates, func(t effect.RenderTemplate) bool {
@@ -88,6 +88,9 @@ func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 	}
 	if mayName("VAULT_") {
 		maps.Copy(env.Env, w.config.Tokens.VaultEnv(e.Task))
+	}
+	if mayName("NOMAD_TOKEN") {
+		maps.Copy(env.Env, w.config.Tokens.IdentityEnv(e.Task, e.Identities))
 	}
 	return env, nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/state/variables"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -25,7 +26,7 @@ type scope struct {
 	render   *effect.Render
 	job      renderer.Job
 	tokenRev effect.Rev
-	// lookup finds the answer for a dep of Consul or Vault.
+	// lookup finds the answer for a dep of Consul, Vault or a scheduler.
 	lookup func(*dep) renderer.Answer
 	seen   map[renderer.Request]reply
 }
@@ -52,7 +53,7 @@ func (s *scope) answer(q renderer.Question) renderer.Answer {
 	d, err := s.resolve(q)
 	switch {
 	case err != nil:
-	case d.Source == effect.FromNode:
+	case d.Source == effect.FromNode && !d.Remote:
 		if answer, err = s.readNode(d); err != nil && !permanent(err) {
 			err = nil // It stays unanswered, and Fetch says why.
 		}
@@ -108,6 +109,7 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 	default:
 		d.Source = effect.FromNode
 		d.ID = s.depID(r, e.Task.String())
+		d.Remote, d.workload = r.Server == renderer.Nomad && s.config.Identities.HasAPI(), identity.Workload{Job: e.Job, Group: e.Group, Task: e.Task}
 		d.reader = variables.Reader{
 			Job:   messages.JobKey{Namespace: e.Job.Namespace, ID: cmp.Or(e.Parent, e.Job.ID)},
 			Group: e.Group, Task: e.Task.Name, Grants: s.config.Grants,

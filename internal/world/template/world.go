@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/consul"
+	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/internal/world/tokens"
@@ -46,6 +47,8 @@ type Config struct {
 	Variables *variables.Store
 	Grants    []variables.Grant // variable_grant
 	Catalog   *variables.Catalog
+	// Identities, if it has an API, takes the place of those three. It may be nil.
+	Identities *identity.World
 
 	AllowHostSource  bool // template.allow_host_source
 	AllowPlugin      bool // template.allow_functions
@@ -62,6 +65,7 @@ type World struct {
 	mu      sync.Mutex
 	deps    map[effect.DepID]*dep // except Vault's
 	sources map[sourceKey]string
+	queries map[queryKey]*remoteQuery
 }
 
 // New starts and contacts nothing.
@@ -70,7 +74,8 @@ func New(config Config) *World {
 		config.Secrets.Seal(config.ConsulToken)
 	}
 	return &World{config: config, pool: renderer.NewPool(), slots: make(chan struct{}, maxRenders),
-		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{}}
+		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{},
+		queries: map[queryKey]*remoteQuery{}}
 }
 
 // Close ends the renderer.

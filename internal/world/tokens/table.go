@@ -1,6 +1,8 @@
 package tokens
 
 import (
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/troupe/troupe/internal/state/secret"
@@ -72,6 +74,19 @@ func (t *Table[T]) Delete(task messages.TaskRef, other ...store.Write) error {
 	delete(t.tokens, task)
 	delete(t.sealed, task)
 	return nil
+}
+
+// DeleteAllocs removes the tokens of every allocation that matches.
+func (t *Table[T]) DeleteAllocs(match func(messages.AllocID) bool) (err error) {
+	t.mu.Lock()
+	tasks := slices.Collect(maps.Keys(t.tokens))
+	t.mu.Unlock()
+	for _, task := range tasks {
+		if err == nil && match(task.Alloc) {
+			err = t.Delete(task)
+		}
+	}
+	return err
 }
 
 func (t *Table[T]) write(task messages.TaskRef, record []byte, other []store.Write) error {

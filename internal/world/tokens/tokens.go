@@ -16,23 +16,27 @@ import (
 
 // The keys, the encodings and the names of the fields are part of the store's format.
 const (
-	consulPrefix = "consul-identity/"
-	vaultPrefix  = "vault/token/"
+	consulPrefix   = "consul-identity/"
+	vaultPrefix    = "vault/token/"
+	identityPrefix = "identity/"
 )
 
 // Store has one table for each issuer. The zero Store is empty, and can only be read.
 type Store struct {
 	Consul Table[Consul]
 	Vault  Table[Vault]
+	// Identities has its tokens under IdentityKey.
+	Identities Table[Identity]
 }
 
 // Open loads the stored tokens.
 func Open(db *store.Store, secrets *secret.Store) (*Store, error) {
 	s := &Store{
-		Consul: Table[Consul]{db: db, secrets: secrets, prefix: consulPrefix},
-		Vault:  Table[Vault]{db: db, secrets: secrets, prefix: vaultPrefix},
+		Consul:     Table[Consul]{db: db, secrets: secrets, prefix: consulPrefix},
+		Vault:      Table[Vault]{db: db, secrets: secrets, prefix: vaultPrefix},
+		Identities: Table[Identity]{db: db, secrets: secrets, prefix: identityPrefix},
 	}
-	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal))
+	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal), s.Identities.load(codec.Unmarshal))
 }
 
 // Consul is a task's service-identity token. The node chooses both ids and stores them

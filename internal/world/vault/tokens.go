@@ -92,12 +92,7 @@ func (w *World) writeToken(task messages.TaskRef) effect.Fault {
 	if !ok {
 		return noToken
 	}
-	dir, value := w.config.Dir.Task(task), token.Login.Token
-	// A task may watch the file, so an agent that has merely restarted leaves it alone.
-	if have, err := dir.ReadFile("secrets/vault_token", int64(len(value))); err == nil && string(have) == value {
-		return effect.Fault{}
-	}
-	err := dir.WriteSecret("vault_token", []byte(value))
+	err := w.config.Dir.Task(task).KeepPrivate("secrets/vault_token", []byte(token.Login.Token))
 	if allocdir.IsPermanent(err) {
 		return effect.Faultf(effect.Fatal, "%s", err)
 	} else if err != nil {
