@@ -28,6 +28,7 @@ const waitLimit = 24 * time.Hour
 // simulation is the [backend.Backend] of a simulated node.
 type simulation struct {
 	provide   bool // create the host volumes and networks that jobs ask for
+	manual    bool // waits let no time pass
 	secrets   *secret.Store
 	variables *variables.Store
 	closed    context.Context
@@ -43,7 +44,7 @@ type simulation struct {
 // newSimulation returns a machine whose agent has not been started.
 func newSimulation(config Config) *simulation {
 	s := &simulation{
-		provide: config.Node == nil, secrets: secret.New(nil),
+		provide: config.Node == nil, manual: config.ManualClock, secrets: secret.New(nil),
 		timeline: printer{to: config.Timeline}, sources: map[messages.SpecID][]byte{},
 	}
 	s.closed, s.close = context.WithCancelCause(context.Background())
@@ -148,7 +149,11 @@ func (s *simulation) Call(_ context.Context, cmd command.Command, attachments *b
 		s.sources[attachments.Spec] = attachments.Source
 	}
 	s.agent.Note("%s", timeline.Describe(cmd))
-	return s.agent.Call(cmd), nil
+	reply := s.agent.Call(cmd)
+	if _, closing := cmd.(command.Shutdown); closing && s.manual {
+		s.agent.RunUntil(waitLimit, func() bool { return s.agent.View.ShutdownDone() != nil })
+	}
+	return reply, nil
 }
 
 // jobOf returns the job that a command carries, or nil.
@@ -163,6 +168,9 @@ func jobOf(cmd command.Command) *messages.Job {
 }
 
 func (s *simulation) Wait(ctx context.Context, done func() (bool, error)) (err error) {
+	if s.manual {
+		return s.agent.View.Until(ctx, done)
+	}
 	defer s.lock()()
 	if s.agent.RunUntil(waitLimit, func() (ok bool) {
 		s.mu.Unlock() // done may call the node
@@ -181,6 +189,7 @@ func (s *simulation) Close(context.Context, command.ShutdownMode) error {
 	defer s.lock()()
 	s.close(command.ErrClosed)
 	s.agent.Close()
+	s.agent.View.Close()
 	return s.failure()
 }
 

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -116,5 +117,39 @@ func TestASchedulerCanFollowEventsAndTheIndex(t *testing.T) {
 	}
 	if last.Type != messages.EventAlloc || len(node.ConsulServices()) > 0 {
 		t.Errorf("it ended with %+v and the services %q", last, node.ConsulServices())
+	}
+}
+
+func TestWithAManualClockASchedulersGoroutinesWaitAsOnALiveNode(t *testing.T) {
+	node, ctx := sim.New(sim.Config{InventData: true, ManualClock: true}), t.Context()
+	events, err := node.Subscribe(ctx, troupe.EventFilter{})
+	must(t, err)
+	started, ended := make(chan troupe.AllocID, 1), make(chan error)
+	go func() {
+		for {
+			if e, err := events.Next(ctx); err != nil {
+				ended <- err
+				return
+			} else if e.Type == messages.EventStarted {
+				started <- e.Alloc
+			}
+		}
+	}()
+	_, err = node.Place(ctx, parse(t, webJob), troupe.Placement{ID: "one"})
+	must(t, err)
+	node.Advance(time.Minute)
+	select {
+	case <-started:
+	case err := <-ended:
+		t.Fatal(err)
+	}
+	brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	if _, err := node.WaitAlloc(brief, "one", nil); !errors.Is(err, context.DeadlineExceeded) || node.Elapsed() > 2*time.Minute {
+		t.Errorf("a wait gave %v at %s", err, node.Elapsed())
+	}
+	must(t, node.Close(ctx, troupe.StopTasks))
+	if err := <-ended; !errors.Is(err, troupe.ErrClosed) {
+		t.Errorf("the subscription ended with %v", err)
 	}
 }

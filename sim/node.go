@@ -34,6 +34,9 @@ type Config struct {
 	// InventData makes up a value for whatever a template reads and no step has
 	// set. Without it the task waits, as it would on a live node.
 	InventData bool
+	// ManualClock is for a scheduler that waits or follows events in goroutines of its own. A wait then blocks
+	// as on a live node, and lets no time pass: that is left to Advance, to commands and to Close.
+	ManualClock bool
 	// Timeline, if set, gets a line for each step, event and change in the world.
 	Timeline io.Writer
 }
@@ -42,8 +45,9 @@ type Config struct {
 // Files, Logs and Preview return [errors.ErrUnsupported], and Close also returns [Node.Err].
 //
 // Time passes only inside calls: in Advance, for the few milliseconds that a command takes,
-// and in a wait, which gives up with [context.DeadlineExceeded] after a simulated day. A task
-// runs until it is stopped, or for one second with exit code 0 if it is meant to finish.
+// and in a wait, which gives up with [context.DeadlineExceeded] after a simulated day; but see
+// [Config.ManualClock]. A task runs until it is stopped, or for one second with exit code 0 if it
+// is meant to finish.
 //
 // It is safe for concurrent use, but a run is repeatable only if its calls come in the same order.
 type Node struct {
