@@ -26,7 +26,7 @@ type Placement struct {
 	Ports map[string]int
 	// HostIPs gives the addresses of ports, by the same names. The others are on the node's address or their host_network's.
 	HostIPs map[string]string
-	// Cores gives the cores that tasks are pinned to, by task.
+	// Cores gives the cores that tasks are pinned to, by task. They are its NOMAD_CPU_CORES.
 	Cores map[string][]int
 
 	// Previous is the allocation that this one replaces. If this node has it, a sticky

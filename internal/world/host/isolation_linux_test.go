@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/troupe/troupe/internal/sys/fingerprint"
+
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
@@ -40,6 +42,14 @@ func TestAnExecTaskSeesOnlyWhatIsItsOwn(t *testing.T) {
 	if !exists(volume + "/x") {
 		t.Error("the volume lost its file")
 	}
+}
+
+func TestAnExecTaskRunsOnItsCores(t *testing.T) {
+	needRoot(t)
+	r, core := newRig(t), int(fingerprint.Cores()[0])
+	e := r.shell("exec", "web", "", "grep Cpus_allowed_list /proc/self/status")
+	e.Placement.Cores = map[string][]int{"web": {core}}
+	r.expect(e, fmt.Sprintf("Cpus_allowed_list:\t%d\n", core))
 }
 
 func TestAVolumeIsMountedAtANewPathBelowAReadOnlyFolder(t *testing.T) {

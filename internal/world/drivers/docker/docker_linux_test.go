@@ -77,8 +77,9 @@ func testLifecycle(r *fixture) {
 
 func testSignalsAndExec(r *fixture) {
 	task := r.task("exec", "", "hup")
-	task.Env = []string{"GREETING=hello"}
+	task.Env, task.Resources.CPUSet = []string{"GREETING=hello"}, "0"
 	r.start(task)
+	r.contains(string(r.docker.Call(http.MethodGet, "/containers/"+r.name(task.ID)+"/json", "")), `"CpusetCpus":"0"`)
 	waited := make(chan error)
 	go func() { _, err := r.Wait(r.Context(), task.ID); waited <- err }()
 	testenv.Eventually(r.T, "output while it runs", func() bool { return read(task.Stdout) == "listening\n" })
