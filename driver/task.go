@@ -35,7 +35,7 @@ type Resources struct {
 	CPU         int // MHz, as a relative weight
 	MemoryMB    int
 	MemoryMaxMB int // the hard limit, if above MemoryMB
-	// CPUSet lists the cores that a scheduler has pinned the task to, as in "2,3". Empty means all.
+	// CPUSet lists the cores that a scheduler has pinned the task to, as in "0-2,5". Empty means all.
 	CPUSet string
 }
 

@@ -122,7 +122,7 @@ var language = []section{
 		"cores":   remark("Counts as that many cores' MHz of `cpu`. The task is pinned only to cores that a scheduler has chosen."),
 		"network": remark("Its ports belong to the task alone. Its `mode`, `dns` and `hostname` are ignored with a warning, but `mode = \"none\"` is refused."),
 		"disk":    obsolete, "iops": obsolete,
-		"numa":   ignore("tasks are not pinned to cores"),
+		"numa":   ignore("Troupe does not choose cores or memory by NUMA node"),
 		"device": refuse("Troupe has no device plugins; give a docker task devices in its config"),
 	}),
 	of[api.EphemeralDisk]("ephemeral_disk", "sticky", map[string]rule{

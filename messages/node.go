@@ -2,6 +2,7 @@ package messages
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -147,13 +148,20 @@ type Placement struct {
 	Cores         map[string][]int `json:",omitempty"`
 }
 
-// CPUSet lists the cores that a task is pinned to, as in "2,3", or is empty.
+// CPUSet lists the cores that a task is pinned to, as the kernel and Nomad do: "0-2,5". It is empty if there are none.
 func (p Placement) CPUSet(task string) string {
-	var cores []string
-	for _, core := range p.Cores[task] {
-		cores = append(cores, strconv.Itoa(core))
+	var ranges []string
+	for rest := slices.Compact(slices.Sorted(slices.Values(p.Cores[task]))); len(rest) > 0; {
+		text, length := strconv.Itoa(rest[0]), 1
+		for length < len(rest) && rest[length] == rest[0]+length {
+			length++
+		}
+		if length > 1 {
+			text += "-" + strconv.Itoa(rest[length-1])
+		}
+		ranges, rest = append(ranges, text), rest[length:]
 	}
-	return strings.Join(cores, ",")
+	return strings.Join(ranges, ",")
 }
 
 // HostPort is a port that an allocation holds.

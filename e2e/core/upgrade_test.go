@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	consulapi "github.com/hashicorp/consul/api"
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -70,6 +71,7 @@ func TestAnUpgradeLeavesServicesAndTheirChecksAlone(t *testing.T) {
 		return len(front.Requests(audit)) >= audits+3 && len(front.Requests(report)) > reports
 	})
 	n.Undisturbed(allocs...)
+	awaitUsage(t, n, allocs[1].ID, func(memory nomad.MemoryStats, _ nomad.CpuStats) bool { return memory.RSS > 0 }) // under the release's keeper
 	if more := front.Requests(write)[writes:]; len(more) > 0 {
 		t.Errorf("the new agent wrote %+v", more)
 	}

@@ -38,6 +38,12 @@ func startAtZero[State ~string](gauge *prometheus.GaugeVec, states ...State) {
 // label makes a name valid as a label's value.
 func label(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }
 
+// taskLabels returns the values of namespace, job_id, group and task.
+func taskLabels(a troupe.Alloc, task troupe.Task) []string {
+	job := cmp.Or(a.Job.Parent, a.Job.Key.ID) // Otherwise each child job would make a new series.
+	return []string{label(a.Job.Key.Namespace), label(job), label(a.Group), label(task.Task.Name)}
+}
+
 func writeMetrics(c *call) error {
 	if format := c.query.Get("format"); format != "" && format != "prometheus" {
 		return badRequest("Troupe has metrics only in the format prometheus")
@@ -57,6 +63,7 @@ func writeMetrics(c *call) error {
 	s.addAllocs(allocs)
 	s.addHealth(health)
 	s.addRuntime()
+	s.addUsage(c.ctx, c.node, allocs)
 	promhttp.HandlerFor(s, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(c.w, c.r)
 	return nil
 }
@@ -81,10 +88,9 @@ func (s snapshot) addAllocs(allocs []troupe.Alloc) {
 		messages.TaskDraining, messages.TaskStopping, messages.TaskBackoff, messages.TaskDead)
 	for _, a := range allocs {
 		states.WithLabelValues(string(a.State)).Inc()
-		job := cmp.Or(a.Job.Parent, a.Job.Key.ID) // Otherwise each child job would make a new series.
 		for _, task := range a.Tasks {
 			phases.WithLabelValues(string(task.Phase)).Inc()
-			restarts.WithLabelValues(label(a.Job.Key.Namespace), label(job), label(a.Group), label(task.Task.Name)).Add(float64(task.Restarts))
+			restarts.WithLabelValues(taskLabels(a, task)...).Add(float64(task.Restarts))
 			if task.Stale != "" {
 				stale.Inc()
 			}

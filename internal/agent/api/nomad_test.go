@@ -212,6 +212,8 @@ service {
 	c.run("service info JOB", "127.0.0.1:", alloc)
 	node := c.find(`(?m)^(\w{8}) .* ready$`, c.run("node status", "eligible"))
 	c.run("node status "+node, "Status = ready", "raw_exec", alloc)
+	c.find(`(?m)^(\d+)/100 MHz [\d.]+ [KM]iB/300 MiB`, c.run("alloc status -stats "+alloc, "Memory Stats\nRSS Swap Usage", "CPU Stats\nPercent System Mode User Mode"))
+	c.find(`Host Resource Utilization\n.*\n(\d+)/\d+ MHz [\d.]+ [MG]iB/`, c.run("node status -stats "+node, "Uptime = ", "Allocation Resource Utilization", "CPU = cpu0", "Memory Stats"))
 	c.run("node status -self -verbose", "kernel.name = linux")
 	c.run("status "+alloc, "Name = JOB.g[")
 

@@ -151,6 +151,25 @@ func TestMetricsCountTasksAndKeepLabelsAsText(t *testing.T) {
 	}
 }
 
+func TestUsageIsInTheMetricsAndInNomadsRoutes(t *testing.T) {
+	r := newFixture(t, Options{})
+	alloc := r.start(script{id: "web", run: idle})
+	const task = `job_id="web",%snamespace="default",task="t"} `
+	own := `{alloc_id="` + alloc + `",group="g",`
+	page := r.want("GET", "/metrics", "", 200, "troupe_task_cpu_seconds_total"+own+fmt.Sprintf(task, `mode="user",`), "troupe_task_cpu_mhz"+own,
+		"troupe_tasks_unmeasured 0", `troupe_host_cpu_seconds_total{cpu="0",mode="idle"}`, "troupe_host_alloc_disk_bytes{")
+	for _, series := range []string{"troupe_task_memory_bytes" + own + fmt.Sprintf(task, `kind="rss",`), `troupe_host_memory_bytes{kind="used"} `, "\ntroupe_host_uptime_seconds "} {
+		if !strings.Contains(page, series) || strings.Contains(page, series+"0\n") {
+			t.Errorf("nothing was measured for %s:\n%s", series, page)
+		}
+	}
+	stats := "/v1/client/allocation/" + alloc + "/stats"
+	r.want("GET", stats+"?task=t", "", 200, `"Tasks":{"t":`)
+	r.want("GET", stats+"?task=nope", "", 404, `no task "nope"`)
+	r.want("GET", "/v1/client/stats", "", 200, `"AllocDirStats":{"Device"`, `"Timestamp"`)
+	r.want("GET", "/v1/client/stats?node_id=other", "", 404, `node "other" not found`)
+}
+
 func TestHealthShowsThatConsulIsAway(t *testing.T) {
 	r := newFixture(t, Options{})
 	r.want("GET", PathHealth, "", http.StatusOK, `"OK":true`)

@@ -120,3 +120,11 @@ func TestErrorsNameTheServiceAndTheLabel(t *testing.T) {
 		t.Errorf("a proxy without its service gives %v", err)
 	}
 }
+
+func TestATaskIsToldItsCoresAsRanges(t *testing.T) {
+	web, proxy := scope("web", nil), scope("proxy", nil)
+	web.Placement.Cores = map[string][]int{"web": {9, 2, 0, 1, 5, 8, 5}}
+	proxy.Placement = web.Placement
+	expect(t, web.Env(), "NOMAD_CPU_CORES=0-2,5,8-9")
+	expect(t, proxy.Env(), "NOMAD_CPU_CORES")
+}

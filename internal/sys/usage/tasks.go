@@ -9,7 +9,7 @@ import (
 )
 
 // meterTimeout keeps a driver that hangs from holding up its callers for long.
-const meterTimeout = 5 * time.Second
+const meterTimeout = 3 * time.Second
 
 // TaskMeter measures the tasks of one driver. Each sample covers all that are running,
 // so asking for them one after another costs no more than asking for one.

@@ -11,8 +11,10 @@ import (
 	"testing"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/sys/fingerprint"
 	"github.com/troupe/troupe/internal/sys/proctab"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/messages"
@@ -139,11 +141,12 @@ func roundTrip[F frame](t *testing.T, data []byte) (F, bool) {
 	return value, true
 }
 
-func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
+// oldKeeper returns the client of a stand-in for a keeper of an earlier revision, which fails each request.
+func oldKeeper(t *testing.T, revision int, fail func(request) error) *Client {
 	dir := t.TempDir()
 	listener, err := sock.Listen(filepath.Join(dir, socketName))
 	must(t, err)
-	defer listener.Close()
+	t.Cleanup(func() { listener.Close() })
 	go func() {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -151,15 +154,37 @@ func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
 		}
 		defer conn.Close()
 		_, _ = receive[hello](conn)
-		_ = send(conn, hello{Version: version})
+		_ = send(conn, hello{Version: version, Revision: revision})
 		for req, err := receive[request](conn); err == nil; req, err = receive[request](conn) {
-			_, unknown := new(server).handle(t.Context(), request{Op: "later " + req.Op}, nil)
-			_ = send(conn, response{Seq: req.Seq, Error: toWireError(unknown)})
+			_ = send(conn, response{Seq: req.Seq, Error: toWireError(fail(req))})
 		}
 	}()
 	c := NewClient(dir, zerolog.Nop())
-	defer c.Close()
+	t.Cleanup(c.Close)
+	return c
+}
+
+func TestAKeeperThatKnowsNoChecksFailsNone(t *testing.T) {
+	c := oldKeeper(t, 0, func(req request) error {
+		_, unknown := new(server).handle(t.Context(), request{Op: "later " + req.Op}, nil)
+		return unknown
+	})
 	must(t, errors.Join(c.Check(t.Context()), c.CheckRoom(t.Context(), 1<<30)))
+}
+
+func TestASuccessorStartsWhatAKeeperCannotPin(t *testing.T) {
+	runs, id := oldKeeper(t, 1, func(request) error { return driver.ErrNotFound }).Runs(""), driver.ID{Alloc: "a", Run: 1}
+	core := int(fingerprint.Cores()[0])
+	handle, err := runs.Spawn(t.Context(), id, Process{Command: "sleep", Args: []string{"600"}, Dir: "/", Stdout: os.DevNull, Stderr: os.DevNull, CPUSet: fmt.Sprint(core)})
+	must(t, err)
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(handle.PID, &allowed); allowed.Count() != 1 || !allowed.IsSet(core) {
+		t.Errorf("it may use %x, %v", allowed, err)
+	}
+	if found, err := runs.Usage(t.Context(), []driver.ID{id}); found[id].RSS == 0 {
+		t.Errorf("it uses %+v, %v", found, err)
+	}
+	must(t, runs.Remove(t.Context(), id))
 }
 
 func TestWhatAPowerCutBringsBackIsNotHeld(t *testing.T) {

@@ -155,7 +155,7 @@ func (r *run) enterNamespaces() error {
 	}
 	if p.CPUSet != "" {
 		if err := pinThread(p.CPUSet); err != nil {
-			return driver.Fatal(fmt.Errorf("cannot pin the task to the cores %s, which this node may not have: %w", p.CPUSet, err))
+			return driver.Fatal(fmt.Errorf("cannot pin the task to the cores %s: %w", p.CPUSet, err))
 		}
 	}
 	if p.Netns != "" {
@@ -187,18 +187,6 @@ func (r *run) enterNamespaces() error {
 		}
 	}
 	return nil
-}
-
-func pinThread(cores string) error {
-	var set unix.CPUSet
-	for text := range strings.SplitSeq(cores, ",") {
-		core, err := strconv.Atoi(text)
-		if err != nil {
-			return err
-		}
-		set.Set(core)
-	}
-	return unix.SchedSetaffinity(0, &set)
 }
 
 // overrideResolvConf gives the calling thread a mount namespace that differs from the host's

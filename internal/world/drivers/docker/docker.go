@@ -64,6 +64,7 @@ type Driver struct {
 	pulls  map[pullKey]*sharedPull // the downloads that a task waits for
 
 	fetched fetchedImages
+	cgroups cgroups
 
 	inheritedMu sync.Mutex
 	inheritance inheritance

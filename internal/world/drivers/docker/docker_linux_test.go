@@ -31,6 +31,8 @@ func TestOnARealEngine(t *testing.T) {
 	r.run("signals and exec", testSignalsAndExec)
 	r.run("the memory limit is reported", testOOM)
 	r.run("a child that passes the memory limit is reported", testChildOOM)
+	r.run("usage is measured", testUsage)
+	r.run("a container is pinned to its cores", testCores)
 	r.run("long lines are whole", testLongLines)
 	r.run("ports are published", testPublishedPorts)
 	r.run("the config reaches the engine", testConfigReachesEngine)

@@ -13,3 +13,6 @@ func RunIfHelper() {}
 func (pinSet) apply() error { return errors.ErrUnsupported }
 
 func openWithoutLinks(string) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// cgroups is empty, because only Linux has them.
+type cgroups struct{}

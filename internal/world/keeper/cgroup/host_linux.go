@@ -23,9 +23,8 @@ type Host struct {
 
 // Detect finds the hierarchies. With none, Track and Limit give nothing.
 func Detect() Host {
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
 	groups, _ := os.ReadFile("/proc/self/cgroup")
-	h := parse(string(mounts), string(groups))
+	h := parse(string(ReadMounts()), string(groups))
 	if h.own != "" && !canCloneInto() {
 		h.top, h.own = "", ""
 	}

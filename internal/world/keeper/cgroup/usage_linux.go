@@ -1,7 +1,6 @@
 package cgroup
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -24,12 +23,25 @@ type Accounts struct {
 // Accounts returns those of the group. In v1, cpuacct is usually mounted together with cpu.
 func (g Group) Accounts() Accounts { return Accounts{g.Unified, g.Memory, g.CPU, g.CPU} }
 
+// Mounts are the lines of /proc/self/mountinfo that are about cgroups.
+type Mounts string
+
+// ReadMounts finds none if it cannot read that file.
+func ReadMounts() (mounts Mounts) {
+	all, _ := os.ReadFile("/proc/self/mountinfo")
+	for line := range strings.Lines(string(all)) {
+		if strings.Contains(line, " - cgroup") {
+			mounts += Mounts(line)
+		}
+	}
+	return mounts
+}
+
 // AccountsOf returns those of the groups that hold a process and have id in their name, as a container's do.
-// It ignores any other group, since the process would share that with strangers.
-func AccountsOf(pid int, id string) (Accounts, error) {
-	groups, groupsErr := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
-	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
-	return parse(string(mounts), string(groups)).accounts(id), cmp.Or(groupsErr, mountsErr)
+// It ignores any other group, since the process would share that with strangers. A hidden process has none.
+func (m Mounts) AccountsOf(pid int, id string) Accounts {
+	groups, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
+	return parse(string(m), string(groups)).accounts(id)
 }
 
 func (h Host) accounts(id string) Accounts {
