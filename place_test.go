@@ -246,8 +246,12 @@ func TestStickyDataMovesFromThePreviousAllocationOnceThatHasEnded(t *testing.T) 
 		r.runs("new", 1)
 		r.printed("new", "[old new]")
 
+		r.ok(r.StopAlloc(r.ctx, "new", troupe.StopOptions{}))
+		r.finished("new") // Its data is out of date once the replica has been elsewhere.
 		r.place(file, troupe.Placement{ID: "other", Previous: "on-another-node", Decided: true})
-		r.runs("other", 1)
+		if r.runs("other", 1); must(r.Alloc(r.ctx, "other")).Inherits != "" {
+			t.Error("it has taken the data of an allocation that its scheduler did not name")
+		}
 		r.printed("other", "[other]")
 	})
 }
