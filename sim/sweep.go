@@ -21,6 +21,8 @@ type SweepOptions struct {
 	// First is the first seed, and Seeds is how many to run.
 	First uint64
 	Seeds int
+	// Stride is the distance from one seed to the next. 0 means 1.
+	Stride uint64
 	// Jobs and Node are as in [RunOptions].
 	Jobs []*jobspec.File
 	Node *troupe.Config
@@ -72,7 +74,7 @@ func Sweep(ctx context.Context, options SweepOptions) (Report, error) {
 		workers.Go(func() {
 			defer cores.Release(1)
 			one := base
-			one.Seed = options.First + uint64(i)
+			one.Seed = options.First + uint64(i)*max(options.Stride, 1)
 			outcome := run.Run(one)
 			var failures []Failure
 			if outcome.Violation != nil {

@@ -16,6 +16,7 @@ var (
 	jobFile  = flag.String("job", "", "a job file for TestSeed, in place of generated jobs")
 	faults   sim.Faults
 	from     = flag.Uint64("from", 1, "the first seed of TestSweep")
+	stride   = flag.Uint64("stride", 1, "the distance between the seeds of TestSweep")
 	seeds    = flag.Int("seeds", defaultSeeds, "how many seeds TestSweep runs")
 	failures = flag.Int("failures", 10, "how many failures end TestSweep")
 )
@@ -24,7 +25,7 @@ func init() { flag.Var(&faults, "faults", "the faults of TestSeed: all, none, or
 
 func TestSweep(t *testing.T) {
 	start := time.Now()
-	report, err := sim.Sweep(t.Context(), sim.SweepOptions{First: *from, Seeds: *seeds, MaxFailures: *failures})
+	report, err := sim.Sweep(t.Context(), sim.SweepOptions{First: *from, Seeds: *seeds, Stride: *stride, MaxFailures: *failures})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,6 +22,7 @@ type alloc struct {
 	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
 	finalStep  int
 	finalSaved bool
+	undone     bool // a crash has undone it
 	completed  bool // it completed without being told to stop
 
 	stopAt            messages.Time // when its job first told it to stop
@@ -30,6 +31,7 @@ type alloc struct {
 	stoppedByUser     bool
 	purged            bool // by its scheduler, apart from its job
 	data              int  // the sticky data that it has run with
+	judgedByUser      bool
 	workedWhenStopped bool
 	downWhenStopped   bool
 	stoppedInVersion  int
@@ -53,6 +55,9 @@ type alloc struct {
 
 	// In some version, a service of the group or of a task has had check_restart.
 	groupCheckRestarts, taskCheckRestarts bool
+
+	placed
+	assigned
 }
 
 func (c *Checker) alloc(id messages.AllocID) *alloc {
@@ -86,8 +91,9 @@ func (a *alloc) group() *messages.Group {
 
 func (a *alloc) crashed(reboot bool) {
 	if a.current = false; !a.finalSaved {
-		a.finalStep = 0
+		a.finalStep, a.undone = 0, a.undone || a.finalStep != 0
 	}
+	a.listed, a.known, a.knownBy = 0, 0, 0
 	if reboot {
 		clear(a.sockets)
 	}
@@ -122,6 +128,9 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	if s.Stop != "" && a.stopAt == 0 {
 		a.stopAt, a.stopStep = c.world.Now(), c.step
 		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
+		if c.joined() {
+			c.checkAssignedStop(a, before)
+		}
 	}
 }
 
@@ -159,6 +168,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 	c.checkSticky(a)
 	c.checkParallel(a)
 	c.checkDoneOnce(a)
+	c.checkVerdict(a)
 }
 
 func (c *Checker) anyProcess(a *alloc) *model.Process {
@@ -173,6 +183,12 @@ func (c *Checker) anyProcess(a *alloc) *model.Process {
 // onCommitted records what a commit has made durable: all that had happened by the
 // step in which it was sent, for the actors that have a record in it.
 func (c *Checker) onCommitted(step int, e effect.Commit) {
+	if m := &c.machine; c.Suspended() && m.suspendStep <= step && c.panics == 0 {
+		m.suspendSaved = true
+	}
+	if l := &c.link; l.answeredStep <= step {
+		l.savedAt = l.answeredAt
+	}
 	for _, a := range c.allocs {
 		a.finalSaved = a.finalSaved || a.finalStep != 0 && a.finalStep <= step
 		for _, t := range a.tasks {
@@ -206,7 +222,7 @@ func (c *Checker) recordCheck(id string, status messages.CheckStatus) {
 
 // ending reports whether the allocation as a whole has a reason to end.
 func (c *Checker) ending(a *alloc) bool {
-	if a.stopAt != 0 || a.fatalFault || c.consulRefused || c.RestartsExhausted() {
+	if a.stopAt != 0 || a.fatalFault || a.status.Refusal != "" || c.consulRefused || c.RestartsExhausted() {
 		return true
 	}
 	mainLeft := false

@@ -51,11 +51,14 @@ type Checker struct {
 	freeTurns map[replica]bool
 
 	machine machine
+	link    link
 	// overcommitted is the most memory that tasks have had while the node allowed any amount. They may keep it.
 	overcommitted int
 
-	commands map[uint64]command.Command // not yet answered
-	effects  map[uint64]request         // likewise
+	commands    map[uint64]command.Command // not yet answered
+	effects     map[uint64]request         // likewise
+	late        map[uint64]bool            // the commands that came after a later generation
+	lastCommand uint64
 
 	step     int
 	draining []*task // those that have begun to stop a run in this step
@@ -83,7 +86,7 @@ func New(w *model.Machine, v *view.View) *Checker {
 	return &Checker{
 		world: w, view: v, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
 		sticky: map[replica]int{}, outages: map[replica]outage{}, freeTurns: map[replica]bool{},
-		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{},
+		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{}, late: map[uint64]bool{},
 	}
 }
 
@@ -108,6 +111,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	switch m := in.Message.(type) {
 	case peer.Boot:
 		c.machine = machine{address: m.Node.Address, addressStep: c.step}
+		c.link.bootAt = c.world.Now()
 	case command.Command:
 		c.onCommand(in.Request, m)
 	case effect.Result:
@@ -130,7 +134,9 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 		switch v := out.Value.(type) {
 		case effect.Effect:
 			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step}
-			c.onEffect(v)
+			if c.onEffect(v); out.From == peer.ClusterAddr {
+				c.onLinkEffect(out.Request, v)
+			}
 		case effect.Cancel:
 			c.onCancel(v.Request)
 		case messages.AllocStatus:
@@ -146,6 +152,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.recordDown(c.alloc(v.Alloc))
 		}
 	}
+	c.checkHeartbeat()
 	if in.To == peer.VaultAddr {
 		c.checkDeadLeases()
 	}
@@ -158,6 +165,9 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 }
 
 func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
+	if from != peer.ClusterAddr {
+		c.link.statuses++
+	}
 	switch n := notice.(type) {
 	case command.Reply:
 		c.onReply(n)
@@ -175,6 +185,9 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 			}
 		}
 	case messages.Event:
+		if n.Type == messages.EventWarning && strings.Contains(n.Text, "cannot be updated") {
+			c.alloc(n.Alloc).updateRefused = true
+		}
 		if n.Type == messages.EventAlloc && n.Text == "restarting its tasks in order" {
 			a := c.alloc(n.Alloc)
 			if t := c.task(messages.TaskRef{Alloc: a.id, Name: a.group().Tasks[0].Name}); t.status.Phase == messages.TaskRunning {
@@ -223,6 +236,9 @@ func (c *Checker) onEffect(eff effect.Effect) {
 
 // onResult records the failures that justify what an actor does next.
 func (c *Checker) onResult(r request, result effect.Result) {
+	if r.from == peer.ClusterAddr {
+		c.onLinkResult(r, result)
+	}
 	fault := result.Failure()
 	if r.from == peer.ConsulAddr && !fault.OK() {
 		c.consulFailed = true
@@ -342,6 +358,9 @@ func (c *Checker) Panicked(who peer.Addr) {
 	if who == peer.NodeAddr {
 		c.machine.panicStep = c.step + 1 // Step is yet to see it
 	}
+	if who == peer.ClusterAddr || who == peer.NodeAddr {
+		c.link.beatAt, c.link.bootAt = 0, c.world.Now()
+	}
 	if who == peer.ConsulAddr || who == peer.NodeAddr {
 		c.world.OrphanConnections()
 	}
@@ -353,10 +372,12 @@ func (c *Checker) RestartsExhausted() bool { return c.panics > restartBudget }
 // Crashed records that the agent has died, and with a reboot every process too.
 func (c *Checker) Crashed(reboot bool) {
 	c.disruptions++
-	c.machine = machine{}
 	clear(c.commands)
 	clear(c.effects)
 	for _, a := range c.allocs {
-		a.crashed(reboot)
+		if a.crashed(reboot); reboot || c.machine.suspendSaved && !c.RestartsExhausted() {
+			c.hold(a)
+		}
 	}
+	c.machine, c.link.beatAt, c.link.answeredAt = machine{}, 0, c.link.savedAt
 }

@@ -21,6 +21,8 @@ type job struct {
 	stopped bool
 	lastRun uint64
 	purged  bool
+	// stopGeneration is that of the last acknowledged stop, and removedBy the last request before the job was removed.
+	stopGeneration, removedBy uint64
 }
 
 func (c *Checker) job(key messages.JobKey) *job {
@@ -31,7 +33,7 @@ func (c *Checker) job(key messages.JobKey) *job {
 }
 
 func (c *Checker) onCommand(id uint64, cmd command.Command) {
-	c.commands[id] = cmd
+	c.commands[id], c.lastCommand = cmd, id
 	if m, ok := cmd.(command.Shutdown); ok {
 		c.onShutdown(m)
 		return
@@ -56,12 +58,20 @@ func (c *Checker) onCommand(id uint64, cmd command.Command) {
 	case command.StopAlloc:
 		a := c.alloc(m.Alloc)
 		a.stoppedByUser, a.purged = true, a.purged || m.Purge && c.job(m.Job).status.Placed
+	case command.SetHealth:
+		for _, id := range slices.Concat(m.Healthy, m.Unhealthy) {
+			c.alloc(id).judgedByUser = true
+		}
 	case command.StopJob:
 		j.purged = j.purged || m.Purge
 		maps.DeleteFunc(c.outages, func(s replica, _ outage) bool { return s.job == m.Job })
 	case command.Place:
 		if c.alloc(m.Alloc.ID).removed { // its id is free for another
 			delete(c.allocs, m.Alloc.ID)
+			c.alloc(m.Alloc.ID).placedBy = id
+		}
+		if c.late[id] = c.outdated(m); !c.late[id] {
+			c.alloc(m.Alloc.ID).heldAt = 0
 		}
 		j.stopped, j.lastRun = false, id
 	case command.Submit, command.Revert:
@@ -79,6 +89,7 @@ func (c *Checker) onReply(reply command.Reply) {
 	if delete(c.commands, reply.Request); !reply.Fault.OK() {
 		return
 	}
+	c.onPlacingReply(reply.Request, cmd)
 	switch j := c.job(cmd.Target()); cmd.(type) {
 	case command.Submit, command.Revert:
 		j.acknowledged = reply.Version
@@ -90,11 +101,11 @@ func (c *Checker) onReply(reply command.Reply) {
 func (c *Checker) onRemoved(gone messages.Removed) {
 	if gone.Alloc == "" {
 		j := c.job(gone.Job)
-		j.acknowledged, j.stopped = -1, false
+		j.acknowledged, j.stopped, j.stopGeneration, j.removedBy = -1, false, 0, c.lastCommand
 	}
 	for _, id := range c.allocIDs() {
 		if a := c.allocs[id]; id == gone.Alloc || gone.Alloc == "" && a.key() == gone.Job {
-			a.current, a.removed = false, true
+			a.current, a.removed, a.generation = false, true, 0
 			if p := c.anyProcess(a); p != nil {
 				c.Fail("terminal is final", "allocation %s is removed while %s runs", id, p.Run.Task.Name)
 			}
@@ -121,6 +132,9 @@ func (c *Checker) mayStop(a *alloc) bool {
 	j := c.job(a.key())
 	parent := c.jobs[messages.JobKey{Namespace: a.key().Namespace, ID: a.status.Job.Parent}]
 	failed := func(d messages.Deployment) bool { return d.State == messages.DeploymentFailed }
+	if c.joined() { // checkAssignedStop knows more.
+		return true
+	}
 	if parent != nil {
 		return j.commands > 0 || parent.commands > 1
 	}
@@ -129,7 +143,7 @@ func (c *Checker) mayStop(a *alloc) bool {
 
 // checkDoneOnce fails a batch job that repeats finished work without a command.
 func (c *Checker) checkDoneOnce(a *alloc) {
-	if !a.status.Job.Type.Finite() || a.status.State != messages.AllocPending || c.job(a.key()).commands > 1 || a.status.Job.Parent != "" && c.mayStop(a) {
+	if c.joined() || !a.status.Job.Type.Finite() || a.status.State != messages.AllocPending || c.job(a.key()).commands > 1 || a.status.Job.Parent != "" && c.mayStop(a) {
 		return
 	}
 	for _, id := range c.allocIDs() {
@@ -143,7 +157,7 @@ func (c *Checker) checkDoneOnce(a *alloc) {
 // allocations wait for their health status at a time.
 func (c *Checker) checkParallel(a *alloc) {
 	limit := a.group().Update.MaxParallel
-	if limit == 0 || !c.replacing(a) {
+	if limit == 0 || !c.replacing(a) || c.job(a.key()).status.Placed {
 		return
 	}
 	count := 0

@@ -16,7 +16,9 @@ type machine struct {
 	panicStep int
 	// suspendLost says that the node actor panicked at the very command. No later panic excuses anything.
 	suspendLost bool
-	shutdown    command.ShutdownMode
+	// suspendSaved says that a crash cannot undo the shutdown.
+	suspendSaved bool
+	shutdown     command.ShutdownMode
 }
 
 // Suspended reports whether the present agent has been told that the machine shuts down.

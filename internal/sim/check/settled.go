@@ -21,7 +21,15 @@ func (c *Checker) Unsettled() *Violation {
 			return v
 		}
 	}
+	if c.joined() {
+		if v := c.unsettledLink(); v != nil {
+			return v
+		}
+	}
 	for _, id := range c.allocIDs() {
+		if v := c.unsettledPlacement(c.allocs[id]); v != nil {
+			return v
+		}
 		if a := c.allocs[id]; a.live() {
 			if v := c.unsettledAlloc(a); v != nil {
 				return v
@@ -248,8 +256,8 @@ func (c *Checker) halted(a *alloc) bool {
 	})
 }
 
-// Unregistered returns a violation unless Consul has exactly the services of what runs. Those
-// of a group may be there or not while none of its main tasks is.
+// Unregistered returns a violation unless Consul and Nomad's servers have exactly the services of what
+// runs. Those of a group may be there or not while none of its main tasks is.
 func (c *Checker) Unregistered() *Violation {
 	wanted := map[string]bool{} // false for those that are merely allowed
 	for _, a := range c.allocs {
@@ -265,15 +273,15 @@ func (c *Checker) Unregistered() *Violation {
 		}
 		c.addServices(wanted, a, "", serving)
 	}
-	held := c.world.Consul.Services
+	held := slices.AppendSeq(slices.Collect(maps.Keys(c.world.Consul.Services)), maps.Keys(c.world.Nomad.State.Services))
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
-		if wanted[id] && held[id] == nil {
-			return c.violation("wanted services", "Consul lacks %s", id)
+		if wanted[id] && !slices.Contains(held, id) {
+			return c.violation("wanted services", "%s is not registered", id)
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(held)) {
+	for _, id := range slices.Sorted(slices.Values(held)) {
 		if _, ok := wanted[id]; !ok {
-			return c.violation("wanted services", "Consul has %s, which nothing wants", id)
+			return c.violation("wanted services", "%s is registered, and nothing wants it", id)
 		}
 	}
 	return nil
@@ -284,6 +292,10 @@ func (c *Checker) addServices(wanted map[string]bool, a *alloc, task string, mus
 	endpoints, _ := scope.Endpoints(taskenv.Advertising{Canary: a.status.Canary})
 	for _, e := range endpoints {
 		if e.Service.Provider != messages.ConsulProvider {
+			held, registered := c.world.Nomad.State.Services[e.ID]
+			if c.joined() && (!registered || slices.Equal(held.Service.Tags, e.Service.Tags) && c.world.HasAddress(held.Address)) {
+				wanted[e.ID] = must
+			}
 			continue
 		}
 		wanted[e.ID] = must

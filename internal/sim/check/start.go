@@ -16,7 +16,10 @@ func (c *Checker) checkStart(e effect.StartTask) {
 		c.Fail("saved before started", "%s starts run %d, which is not on disk", t.ref, e.Run.Run)
 		return
 	}
-	if r.asked {
+	if r.asked && r.process.Running() {
+		return
+	}
+	if c.checkConfirmed(t); r.asked {
 		return
 	}
 	r.asked, r.spec = true, t.spec()
@@ -25,6 +28,7 @@ func (c *Checker) checkStart(e effect.StartTask) {
 	}
 	t.bootstraps = 0
 	c.checkOrder(t)
+	c.checkPredecessors(t.alloc)
 	c.checkPolicy(t, r)
 	c.checkPorts(e)
 	c.checkMachine(t, r, e)

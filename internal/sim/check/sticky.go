@@ -22,6 +22,10 @@ func (c *Checker) checkSticky(a *alloc) {
 	if !a.sticky || a.status.Canary || c.anyProcess(a) == nil {
 		return
 	}
+	if a.status.Decided {
+		c.checkInherited(a)
+		return
+	}
 	latest, known := c.sticky[a.replica()]
 	if previous := c.allocs[a.status.Previous]; a.status.Decided { // Its scheduler says whose data it gets.
 		if known = previous != nil && previous.data != 0 && !previous.purged && !previous.removed; known {

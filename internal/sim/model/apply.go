@@ -42,8 +42,10 @@ func (m *Machine) apply(o *op) effect.Result {
 		return o.until(func() effect.Result { return nil })
 	case effect.WatchAddress:
 		return o.until(func() effect.Result { return m.watchAddress(e.Known) })
-	case effect.ReadAttributes: // The model has its attributes from the start.
-		return effect.AttributesFound{}
+	case effect.ReadAttributes:
+		reported := maps.Clone(m.Reported)
+		maps.DeleteFunc(reported, func(source string, _ map[string]string) bool { return !slices.Contains(e.Sources, source) })
+		return effect.AttributesFound{Reported: reported}
 	case effect.CheckAddress:
 		if !m.HasAddress(e.Address) {
 			return done(fault(effect.NotFound, "the machine has no address "+e.Address))

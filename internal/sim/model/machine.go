@@ -42,6 +42,8 @@ type Machine struct {
 	*Cluster
 	// Node describes the machine, which has no drivers at first. A change reaches the actors with the next Boot.
 	Node messages.Node
+	// Reported is what Consul, Vault and the drivers say of themselves, besides the node's own attributes.
+	Reported messages.Reported
 	// IntroToken says that the node has an introduction token for Nomad's servers.
 	IntroToken bool
 

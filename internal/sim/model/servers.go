@@ -182,7 +182,7 @@ func (c *Cluster) appendLog(change func(*ServerState)) {
 }
 
 func (c *Cluster) changed() {
-	if c.wakeAll(); c.Nomad.Changed != nil {
+	if c.After(0, c.wakeAll); c.Nomad.Changed != nil {
 		c.Nomad.Changed()
 	}
 }
@@ -204,6 +204,9 @@ type link struct{ server *Server }
 
 // BreakLink ends the node's connection, and with it the calls in flight.
 func (m *Machine) BreakLink() {
+	if m.link != nil {
+		m.link.server.upSince = m.now
+	}
 	m.link = nil
 	m.wake()
 }
@@ -245,7 +248,8 @@ func (m *Machine) within(o *op, timeout time.Duration, retry func() effect.Resul
 }
 
 func (m *Machine) connect(o *op, e effect.Connect) effect.Result {
-	m.BreakLink()
+	m.link = nil
+	m.wake()
 	i := slices.Index(m.Nomad.addresses(), e.Server)
 	if i < 0 || m.Nomad.Servers[i].Condition == Down {
 		return effect.Done{Fault: fault(effect.Unreachable, "connection refused")}
@@ -258,18 +262,17 @@ func (m *Machine) connect(o *op, e effect.Connect) effect.Result {
 }
 
 // callServer is a call on the node's connection. serve gives the server's answer, or nil while that holds the query.
-// It may write only if it answers at once.
+// A server that is Silent gets the call, and gives its answer, once that has ended.
 func (m *Machine) callServer(o *op, timeout time.Duration, serve func(*Server) effect.Result) effect.Result {
 	on := m.link
 	if on == nil {
 		return o.effect.Fail(fault(effect.Unreachable, "it closed the connection"))
 	}
-	lost := on.server.Condition == Silent
 	return m.within(o, timeout, func() effect.Result {
 		switch {
 		case m.link != on:
 			return o.effect.Fail(fault(effect.Unreachable, "it closed the connection"))
-		case lost || on.server.Condition == Silent:
+		case on.server.Condition == Silent:
 			return nil
 		}
 		return serve(on.server)

@@ -36,6 +36,11 @@ func (r *run) plan(d rng) int {
 		kinds[i] = pick(d, faults...)
 	}
 	kinds = append(kinds, faultsFor(pick(d, r.jobs...))...)
+	if r.servers != nil {
+		for range 1 + d.IntN(6) {
+			kinds = append(kinds, pick(d, serverFaults...))
+		}
+	}
 	count, at := d.IntN(pick(d, 5, 10, 16)), time.Duration(0)
 	for number := 1; number <= count; number++ {
 		if d.oneIn(2) {

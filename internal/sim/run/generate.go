@@ -118,11 +118,15 @@ func generateUpdate(d rng) messages.Update {
 func addLifecycle(d rng, job *messages.Job, g *messages.Group) {
 	for i := range 1 + d.IntN(2) {
 		task := generateTask(d, job, fmt.Sprint("extra", i))
-		task.Hook = pick(d, messages.Main, messages.Prestart, messages.Prestart, messages.Poststart, messages.Poststop)
-		task.Sidecar = (task.Hook == messages.Prestart || task.Hook == messages.Poststart) && d.oneIn(2)
+		chooseHook(d, &task)
 		g.Tasks = append(g.Tasks, task)
 	}
 	g.Tasks[0].Leader = d.oneIn(3)
+}
+
+func chooseHook(d rng, task *messages.Task) {
+	task.Hook = pick(d, messages.Main, messages.Prestart, messages.Prestart, messages.Poststart, messages.Poststop)
+	task.Sidecar = (task.Hook == messages.Prestart || task.Hook == messages.Poststart) && d.oneIn(2)
 }
 
 func generateTask(d rng, job *messages.Job, name string) messages.Task {

@@ -3,9 +3,10 @@ package run
 import "github.com/troupe/troupe/messages"
 
 // crowd leaves some nodes with too little room for their jobs: of memory, on a volume, or by distinct_hosts.
-func crowd(d rng, node *messages.Node, jobs []*messages.Job) {
+// It reports whether this is one of them.
+func crowd(d rng, node *messages.Node, jobs []*messages.Job) bool {
 	if !d.oneIn(6) {
-		return
+		return false
 	}
 	node.MemoryMB = pick(d, 0, 128, 192, 256, 400)
 	distinct := messages.Constraint{Operator: "distinct_hosts"}
@@ -23,4 +24,5 @@ func crowd(d rng, node *messages.Node, jobs []*messages.Job) {
 		}
 		withSpecID(job)
 	}
+	return true
 }

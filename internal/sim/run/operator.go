@@ -1,7 +1,6 @@
 package run
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -15,29 +14,28 @@ import (
 
 // Commands from operators and schedulers at bad moments count as faults.
 
-// send sends a command, and adds it to the timeline.
-func (r *run) send(command command.Command) {
+// send sends a command, and adds it to the timeline. The servers of a joined node get those that are theirs to decide.
+func (r *run) send(cmd command.Command) {
 	if r.options.Record != nil { // describing it takes time
-		r.node.Note("%s", timeline.Describe(command))
+		r.node.Note("%s", timeline.Describe(cmd))
 	}
-	r.node.Send(command)
+	switch cmd.(type) {
+	case command.Restart, command.SendSignal, command.Shutdown:
+	default:
+		if r.servers != nil {
+			r.servers.command(cmd)
+			return
+		}
+	}
+	r.node.Send(cmd)
 }
 
 // submit runs a job in the way that the seed has chosen for it.
 func (r *run) submit(job *messages.Job) {
-	if !r.placing || job.Periodic != nil || job.Parameterized != nil {
+	if r.placer == nil || job.Periodic != nil || job.Parameterized != nil {
 		r.send(command.Submit{Job: job})
-		return
-	}
-	for _, group := range job.Groups {
-		for index := range group.Count {
-			id := fmt.Sprintf("%s-%s-%s%d", job.Key.Namespace, job.Key.ID, group.Name, index)
-			place := command.Place{Job: job, Alloc: messages.Assignment{ID: messages.AllocID(id), Group: group.Name, Index: index}}
-			if ports := group.Network.Ports; index == 0 && len(ports) > 0 && ports[0].Static == 0 {
-				place.Alloc.ChosenPorts = map[string]int{ports[0].Label: 9090}
-			}
-			r.send(place)
-		}
+	} else {
+		r.placer.place(job)
 	}
 }
 
@@ -59,11 +57,26 @@ func (r *run) anyTask(d rng) messages.TaskRef {
 	return pick(d, a.Tasks...).Task
 }
 
-// edits are the changes to a job. The first few can be made in place.
-var edits = []struct {
+type edit struct {
 	what  string
 	apply func(d rng, g *messages.Group, mark string)
-}{
+}
+
+// decidedEdits can be made in place only to an allocation that is Decided.
+var decidedEdits = []edit{
+	{"the logs", func(_ rng, g *messages.Group, _ string) { g.Tasks[0].Logs.MaxFiles++ }},
+	{"the leader", func(_ rng, g *messages.Group, _ string) {
+		g.Tasks[0].Leader = !slices.ContainsFunc(g.Tasks, func(t messages.Task) bool { return t.Leader })
+	}},
+	{"a lifecycle", func(d rng, g *messages.Group, _ string) {
+		if task := g.Task("extra0"); task != nil {
+			chooseHook(d, task)
+		}
+	}},
+}
+
+// edits are the changes to a job. The first few can be made in place.
+var edits = []edit{
 	{"nothing", func(rng, *messages.Group, string) {}},
 	{"the count", func(d rng, g *messages.Group, _ string) { g.Count = pick(d, 0, 1, 2, 3) }},
 	{"the restart policy", func(_ rng, g *messages.Group, _ string) { g.Tasks[0].Restart.Attempts++ }},
@@ -105,6 +118,9 @@ func (r *run) update(d rng) {
 	i := d.IntN(len(r.jobs))
 	job := codec.Clone(r.jobs[i])
 	edit, group := pick(d, edits...), &job.Groups[d.IntN(len(job.Groups))]
+	if r.decided && d.oneIn(3) {
+		edit = pick(d, decidedEdits...)
+	}
 	edit.apply(d, group, "v"+strconv.Itoa(d.IntN(1000)))
 	if job.Type == messages.SystemJob || job.Type == messages.SysbatchJob {
 		group.Count = 1
@@ -146,7 +162,11 @@ func stopOptions(d rng) messages.StopOptions {
 
 func (r *run) stopJob(d rng) {
 	i := d.IntN(len(r.jobs))
-	r.send(command.StopJob{ForJob: command.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)})
+	stop := command.StopJob{ForJob: command.ForJob{Job: r.jobs[i].Key}, StopOptions: stopOptions(d), Purge: d.oneIn(3)}
+	if r.placer != nil {
+		stop.Generation = r.placer.nextGeneration()
+	}
+	r.send(stop)
 	if !d.oneIn(4) {
 		r.later(d.millis(1, 50, 1500), func() { r.submit(r.jobs[i]) })
 	}
@@ -154,7 +174,7 @@ func (r *run) stopJob(d rng) {
 
 func (r *run) stopAlloc(d rng) {
 	if a, job, ok := r.anyAlloc(d); ok {
-		r.send(command.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID})
+		r.send(command.StopAlloc{ForJob: job, StopOptions: stopOptions(d), Alloc: a.Status.ID, Purge: r.placer != nil && d.oneIn(2)})
 	}
 }
 

@@ -29,8 +29,13 @@ const (
 	correctionStream
 	endStream
 	firstFaultStream
+)
 
-	roomStream = 1 << 32 // beyond those of the faults
+// These lie beyond those of the faults.
+const (
+	roomStream = 1<<32 + iota
+	schedulerStream
+	linkStream
 )
 
 // Options say what to run.
@@ -67,7 +72,12 @@ type run struct {
 	faultPeriod     time.Duration // how long faults are injected
 	convergeTimeout time.Duration // how long convergence may take
 	maxSteps        int           // and how many steps, so that a node that churns fails soon
-	placing         bool          // the jobs are placed as by a scheduler
+	crowded         bool          // the node may lack room for the jobs
+
+	// With one of these, the node's own scheduler is idle. decided says that allocations are Decided.
+	placer  *placer
+	servers *servers
+	decided bool
 
 	corrupted []model.Datum
 	healed    bool
@@ -84,6 +94,7 @@ func Run(options Options) Outcome {
 	r.probe()
 	r.starveChecks()
 	r.probeCorrection()
+	r.probeLink()
 	r.end()
 	return Outcome{Violation: r.node.Checker.Violation, Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
 }
@@ -111,8 +122,12 @@ func newRun(options Options) *run {
 		return r
 	}
 	r.jobs, r.faultPeriod, r.convergeTimeout = generateJobs(newRNG(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
-	crowd(newRNG(options.Seed, roomStream), &w.Node, r.jobs)
-	r.placing, r.maxSteps = d.oneIn(10), 10_000
+	r.crowded, r.maxSteps = !joins(options.Seed) && crowd(newRNG(options.Seed, roomStream), &w.Node, r.jobs), 10_000
+	if placing := d.oneIn(10); joins(options.Seed) {
+		r.join(newRNG(options.Seed, schedulerStream))
+	} else if placing {
+		r.placer = newPlacer(r, newRNG(options.Seed, schedulerStream))
+	}
 	w.Node.HostVolumes["data"], w.Node.HostNetworks["private"] = messages.HostVolume{Path: "/srv/data"}, "127.0.0.2"
 	w.Node.KeepFor, w.Node.KeepAllocs, w.Node.VaultPoll = pick(d, time.Hour, 2*time.Second), pick(d, 5, 1), 2*time.Second
 	w.Node.MaxPort = w.Node.MinPort + pick(d, 40, 12000)
@@ -166,7 +181,9 @@ func (r *run) heal() {
 	if r.node.Checker.Suspended() {
 		r.node.Crash()
 	}
-	r.startAgent()
+	if r.startAgent(); r.servers != nil {
+		r.servers.wake()
+	}
 	for _, job := range r.node.View.Jobs() {
 		if job.Status.Job != nil && job.Status.Job.Periodic != nil { // or the node would never come to rest
 			r.send(command.StopJob{ForJob: command.ForJob{Job: job.Status.Key}})
@@ -186,7 +203,9 @@ func (r *run) await(pending func() *check.Violation) {
 			r.node.Checker.Fail(violation.Invariant, "after %s without a fault, %s", waited.Round(time.Second), violation.Text)
 			return
 		}
-		r.unblockDeployments()
+		if r.unblockDeployments(); r.placer != nil {
+			r.placer.confirm()
+		}
 		r.pass(200*time.Millisecond + waited/8)
 	}
 }
@@ -264,6 +283,10 @@ func (r *run) end() {
 	}
 	for _, purge := range []bool{false, true} {
 		if r.failed() || !purge && d.oneIn(2) {
+			continue
+		}
+		if r.servers != nil {
+			r.endJoined(purge)
 			continue
 		}
 		asked := map[messages.JobKey]bool{}

@@ -1,0 +1,125 @@
+package check
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/sim/model"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
+)
+
+// assigned is what the checker knows of an allocation of Nomad's servers.
+type assigned struct {
+	// listed is the highest generation that the present agent has been told of. It knew of
+	// generation known when it decided on request knownBy, and so on all later ones.
+	listed, known, knownBy uint64
+	stopAfter              time.Duration
+	withdrawn              bool // the node has read that it is to stop
+	// withdrawnAtHold says that the servers had stopped it before the reboot or the suspension.
+	withdrawnAtHold bool
+	abandoned       bool // the node has stopped it by itself, before its work was done
+}
+
+func (a *assigned) onFetch(request uint64) {
+	if a.listed > a.known {
+		a.known, a.knownBy = a.listed, request
+	}
+}
+
+func (c *Checker) onFetched(fetched effect.ServerAlloc) {
+	a := c.alloc(fetched.ID)
+	if fetched.Stop != "" {
+		a.withdrawn = true
+		return
+	}
+	// No node can tell that a server which believes that it leads does not.
+	if a.stopAfter = fetched.StopAfter; !a.withdrawnAtHold || c.world.Nomad.MisledAt >= a.heldAt {
+		a.heldAt = 0
+	}
+}
+
+// checkAssignedStop is called when a joined node first tells an allocation to stop.
+func (c *Checker) checkAssignedStop(a *alloc, before messages.AllocStatus) {
+	if before.State.Final() || a.status.State.Final() || a.withdrawn || !c.world.Nomad.State.Allocs[a.id].Wanted() {
+		return
+	}
+	a.abandoned = before.Reason == "" && a.status.Reason == a.status.Stop
+	switch silence := c.world.Now().Sub(c.link.answeredAt); {
+	case c.machine.shutdown == command.StopTasks:
+	case a.stopAfter == 0:
+		c.Fail("live work", "allocation %s is told to stop (%s), and the servers want it to run", a.id, a.status.Stop)
+	case silence < a.stopAfter && c.panics == 0: // A panic can lose an answer.
+		c.Fail("live work", "allocation %s is told to stop after %s without a server, and may run for %s", a.id, silence, a.stopAfter)
+	}
+}
+
+// Overdue returns a violation if an allocation runs on that should have been stopped for lack of a server.
+func (c *Checker) Overdue() *Violation {
+	l := &c.link
+	for _, id := range c.allocIDs() {
+		a := c.allocs[id]
+		noticed := max(l.answeredAt.Add(c.world.Nomad.TTL+model.ContactTimeout), l.bootAt.Add(searchTime))
+		due := max(noticed, max(l.answeredAt, l.bootAt).Add(a.stopAfter)).Add(time.Second)
+		if a.live() && a.stopAfter > 0 && a.status.Stop == "" && c.world.Now() > due {
+			return c.violation("stop_on_client_after", "allocation %s runs after %s without a server, and may run for %s", id, c.world.Now().Sub(l.answeredAt), a.stopAfter)
+		}
+	}
+	return nil
+}
+
+// checkPredecessors is called when a task is about to start.
+func (c *Checker) checkPredecessors(a *alloc) {
+	n := &c.world.Nomad
+	for _, id := range n.State.Allocs[a.id].After {
+		local, remote := c.allocs[id], n.State.Allocs[id]
+		if local != nil && (local.live() || c.anyProcess(local) != nil) || remote.Remote && !remote.Over() && n.MisledAt == 0 {
+			c.Fail("predecessors", "allocation %s starts, and %s has not ended", a.id, id)
+		}
+	}
+}
+
+// checkUpdate is called when a report leaves the node.
+func (c *Checker) checkUpdate(request uint64, update effect.AllocUpdate) {
+	a, held := c.alloc(update.ID), c.world.Nomad.State.Allocs[update.ID]
+	if update.State == messages.AllocComplete && a.abandoned && !a.withdrawn && held.Wanted() {
+		c.Fail("true reports", "allocation %s is reported as complete, and the node has stopped it by itself", a.id)
+	}
+	if update.Health == "" || !held.Wanted() {
+		return
+	}
+	// A report does not name its deployment, so one that crosses the news of the next counts for that.
+	given := a.verdicts[held.Deployment]
+	if request > a.knownBy && a.known >= held.DeployedIn && !slices.Contains(given, update.Health) {
+		c.Fail("verdict", "allocation %s is reported as %s, which it has not been found in deployment %q", a.id, update.Health, held.Deployment)
+	}
+}
+
+func (c *Checker) unsettledAssignment(held model.ServerAlloc) *Violation {
+	a := c.alloc(held.ID)
+	switch s := &a.status; {
+	case held.Remote:
+		return nil
+	case !held.Wanted() && a.live():
+		return c.violation("converges", "allocation %s is %s, and the servers do not want it", a.id, s.State)
+	case !held.Wanted() && (!held.Over() || held.State == messages.AllocComplete && s.State == messages.AllocFailed && !a.undone):
+		return c.violation("true reports", "allocation %s is %s to the servers, and %q on the node", a.id, held.State, s.State)
+	case !held.Wanted():
+		return nil
+	case !a.current || s.Generation != held.Generation || s.Deployment != held.Deployment || s.Canary != held.Canary:
+		return c.violation("converges", "the node does not have generation %d of allocation %s", held.Generation, a.id)
+	case s.State != held.State || s.Health != "" && s.Health != held.Health:
+		return c.violation("true reports", "allocation %s is %s and %q to the servers, and %s and %q on the node", a.id, held.State, held.Health, s.State, s.Health)
+	}
+	for _, spec := range a.group().Tasks {
+		t := &c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name}).status
+		reported := func(u effect.TaskUpdate) bool {
+			return u.Name == spec.Name && u.Phase == t.Phase && u.Restarts == t.Restarts
+		}
+		if t.Phase != "" && !slices.ContainsFunc(held.Report.Tasks, reported) {
+			return c.violation("true reports", "the servers do not know that %s is %s, after %d restarts", t.Task, t.Phase, t.Restarts)
+		}
+	}
+	return nil
+}
