@@ -189,7 +189,7 @@ func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) b
 	next := e.Next
 	for len(next.After) > 0 {
 		other := a.Allocs[next.After[0]]
-		if other == nil || other.Record.End == nil && !other.Collected {
+		if other == nil || other.Record.End == nil && (!other.Collected || other.onNode(c, next.After[0])) {
 			break
 		}
 		next.After, next.Announced = next.After[1:], false
