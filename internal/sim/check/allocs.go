@@ -89,16 +89,16 @@ func (a *alloc) group() *messages.Group {
 	return &messages.Group{}
 }
 
-func (a *alloc) crashed(reboot bool) {
+func (a *alloc) crashed(reboot bool, savedStep int) {
 	if a.current = false; !a.finalSaved {
 		a.finalStep, a.undone = 0, a.undone || a.finalStep != 0
 	}
-	a.listed, a.known, a.knownBy = 0, 0, 0
+	a.forget()
 	if reboot {
 		clear(a.sockets)
 	}
 	for _, t := range a.tasks {
-		t.crashed(reboot)
+		t.crashed(reboot, savedStep)
 	}
 }
 
@@ -120,6 +120,12 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 		a.finalStep, a.completed = c.step, s.State == messages.AllocComplete && a.stopAt == 0
 	}
 	a.status, a.current, a.removed = s, true, false
+	if c.joined() && s.Generation > before.Generation {
+		c.checkGeneration(a)
+	}
+	if s.HoldAfterReboot && before.Unconfirmed(&c.world.Node) && !s.Unconfirmed(&c.world.Node) {
+		clear(a.deployedAt) // It could not have become healthy until now.
+	}
 	if s.Job != before.Job {
 		a.recordConnectChange()
 		a.recordCheckRestarts()
@@ -183,6 +189,7 @@ func (c *Checker) anyProcess(a *alloc) *model.Process {
 // onCommitted records what a commit has made durable: all that had happened by the
 // step in which it was sent, for the actors that have a record in it.
 func (c *Checker) onCommitted(step int, e effect.Commit) {
+	c.savedStep = max(c.savedStep, step)
 	if m := &c.machine; c.Suspended() && m.suspendStep <= step && c.panics == 0 {
 		m.suspendSaved = true
 	}

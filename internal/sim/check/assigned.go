@@ -40,6 +40,21 @@ func (c *Checker) onFetched(fetched effect.ServerAlloc) {
 	}
 }
 
+// checkGeneration is called when a joined node carries out a generation of an allocation.
+func (c *Checker) checkGeneration(a *alloc) {
+	if generation := a.status.Generation; generation < a.listed {
+		c.Fail("generations", "generation %d of allocation %s is placed, and the node has been told of generation %d", generation, a.id, a.listed)
+	}
+}
+
+func (a *assigned) forget() { a.listed, a.known, a.knownBy = 0, 0, 0 }
+
+// collected reports whether a joined node's servers may have listed its allocations without this one.
+func (c *Checker) collected(a *alloc) bool {
+	_, kept := c.world.Nomad.State.Allocs[a.id]
+	return c.joined() && (!kept || c.link.purged)
+}
+
 // checkAssignedStop is called when a joined node first tells an allocation to stop.
 func (c *Checker) checkAssignedStop(a *alloc, before messages.AllocStatus) {
 	if before.State.Final() || a.status.State.Final() || a.withdrawn || !c.world.Nomad.State.Allocs[a.id].Wanted() {
@@ -86,7 +101,8 @@ func (c *Checker) checkUpdate(request uint64, update effect.AllocUpdate) {
 	if update.State == messages.AllocComplete && a.abandoned && !a.withdrawn && held.Wanted() {
 		c.Fail("true reports", "allocation %s is reported as complete, and the node has stopped it by itself", a.id)
 	}
-	if update.Health == "" || !held.Wanted() {
+	// What has failed is unhealthy in any deployment.
+	if update.Health == "" || update.Health == messages.Unhealthy && update.State == messages.AllocFailed || !held.Wanted() {
 		return
 	}
 	// A report does not name its deployment, so one that crosses the news of the next counts for that.

@@ -60,8 +60,9 @@ type Checker struct {
 	late        map[uint64]bool            // the commands that came after a later generation
 	lastCommand uint64
 
-	step     int
-	draining []*task // those that have begun to stop a run in this step
+	step      int
+	savedStep int     // the last whose records are on disk
+	draining  []*task // those that have begun to stop a run in this step
 	// disruptions counts crashes and panics. After each, the last action may be repeated.
 	disruptions, panics int
 	// consulFailed says that a request to Consul has failed.
@@ -264,6 +265,7 @@ func (c *Checker) onResult(r request, result effect.Result) {
 	case effect.Rendered:
 		if e, ok := r.effect.(effect.Render); ok {
 			t := c.task(e.Task)
+			t.renderedStep = c.step
 			for _, template := range m.Templates {
 				t.fatalFault = t.fatalFault || template.Fault.Kind == effect.Fatal
 				c.checkReads(e.Task, template)
@@ -360,6 +362,9 @@ func (c *Checker) Panicked(who peer.Addr) {
 	}
 	if who == peer.ClusterAddr || who == peer.NodeAddr {
 		c.link.beatAt, c.link.bootAt = 0, c.world.Now()
+		for _, a := range c.allocs {
+			a.forget()
+		}
 	}
 	if who == peer.ConsulAddr || who == peer.NodeAddr {
 		c.world.OrphanConnections()
@@ -375,7 +380,7 @@ func (c *Checker) Crashed(reboot bool) {
 	clear(c.commands)
 	clear(c.effects)
 	for _, a := range c.allocs {
-		if a.crashed(reboot); reboot || c.machine.suspendSaved && !c.RestartsExhausted() {
+		if a.crashed(reboot, c.savedStep); reboot || c.machine.suspendSaved && !c.RestartsExhausted() {
 			c.hold(a)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 type placed struct {
 	// generation is the highest that the node has acknowledged.
 	generation uint64
-	purged     bool   // likewise
+	mustGo     bool   // it has acknowledged its purge
 	placedBy   uint64 // the request that has used its id again
 	// heldAt is the time of the reboot or the suspension after which it has yet to be confirmed, or 0.
 	heldAt messages.Time
@@ -20,7 +20,6 @@ type placed struct {
 	verdicts      map[string][]messages.Health
 	deployedAt    map[string]messages.Time
 	updateRefused bool
-	data          int // as in model.Alloc, when it last ran
 }
 
 // outdated reports whether the node has acknowledged a command that comes after this one.
@@ -45,7 +44,7 @@ func (c *Checker) onPlacingReply(request uint64, cmd command.Command) {
 		}
 	case command.StopAlloc:
 		a := c.alloc(m.Alloc)
-		a.purged = a.purged || m.Purge && a.placedBy < request
+		a.mustGo = a.mustGo || m.Purge && a.placedBy < request
 	}
 }
 
@@ -97,23 +96,11 @@ func (c *Checker) checkVerdict(a *alloc) {
 	}
 }
 
-// checkInherited requires that an allocation which is Decided runs with the data of its predecessor.
-func (c *Checker) checkInherited(a *alloc) {
-	data, previous := c.world.Alloc(a.id).Data, c.allocs[a.status.Previous]
-	if a.data = data[0]; previous == nil || previous.data == 0 || !previous.firstSticky || previous.status.Canary || !a.firstSticky || a.first.Canary {
-		return
-	}
-	_, kept := c.world.Nomad.State.Allocs[previous.id]
-	if data != [2]int{previous.data, previous.data} && !c.job(a.key()).purged && (kept && !c.link.purged || !c.joined()) {
-		c.Fail("sticky data", "allocation %s runs without the data of %s", a.id, previous.id)
-	}
-}
-
 func (c *Checker) unsettledPlacement(a *alloc) *Violation {
 	s, update := &a.status, a.group().Update
 	switch {
 	case !a.current || !c.job(a.key()).status.Placed:
-	case a.purged:
+	case a.mustGo:
 		return c.violation("nothing leaked", "allocation %s has been purged, and is still there", a.id)
 	case a.live() && s.Unconfirmed(&c.world.Node):
 		return c.violation("converges", "allocation %s has not been confirmed", a.id)

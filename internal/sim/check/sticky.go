@@ -22,10 +22,6 @@ func (c *Checker) checkSticky(a *alloc) {
 	if !a.sticky || a.status.Canary || c.anyProcess(a) == nil {
 		return
 	}
-	if a.status.Decided {
-		c.checkInherited(a)
-		return
-	}
 	latest, known := c.sticky[a.replica()]
 	if previous := c.allocs[a.status.Previous]; a.status.Decided { // Its scheduler says whose data it gets.
 		if known = previous != nil && previous.data != 0 && !previous.purged && !previous.removed; known {
@@ -46,7 +42,7 @@ func (c *Checker) checkDataKept(id messages.AllocID) {
 	}
 	data := c.world.Alloc(id).Data
 	if latest, known := c.sticky[a.replica()]; known && slices.Contains(data[:], latest) {
-		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && a.status.Job.Parent == "" {
+		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && !c.collected(a) && a.status.Job.Parent == "" {
 			c.Fail("sticky data", "allocation %s is removed with the data of %s[%d], and nobody has purged its job", id, a.status.Group, a.status.Index)
 		}
 	}

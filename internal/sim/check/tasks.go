@@ -28,10 +28,11 @@ type task struct {
 	// Restarts by hand that have not been used: of this task, and of its allocation.
 	ownRestarts, groupRestarts int
 
-	// renderLost says that a render has failed since its last run was decided on. It may
-	// have written files all the same, so the next run may be notified of files that it started with.
-	renderLost bool
-	renderStep int // of the latest render that it asked for
+	// renderLost says that a render has failed, or a crash has lost its answer, since its last run was decided on.
+	// It may have written files all the same, so the next run may be notified of files that it started with.
+	renderLost   bool
+	renderStep   int // of the latest render that it asked for
+	renderedStep int // and of the latest answer to one
 
 	token      effect.Rev
 	tokenFresh bool                  // replaced since its last run was decided on
@@ -113,7 +114,8 @@ func (t *task) askedToRestart(alone bool) {
 	}
 }
 
-func (t *task) crashed(reboot bool) {
+func (t *task) crashed(reboot bool, savedStep int) {
+	t.renderLost = t.renderLost || !t.alive() && t.renderedStep > savedStep
 	for r := t.latest(); r != nil && !r.saved && !r.asked; r = t.latest() {
 		t.runs = t.runs[:len(t.runs)-1] // its number is free again
 	}

@@ -154,7 +154,7 @@ func (a ServerAlloc) sent() effect.ServerAlloc {
 	if a.Stop == "" {
 		stop.Stop = "the servers hold it to be " + string(a.State)
 	}
-	return effect.ServerAlloc{Assignment: stop, State: a.State}
+	return effect.ServerAlloc{Assignment: stop, State: a.State, Drained: a.Drained}
 }
 
 func (m *Machine) watchRemoteAlloc(o *op, e effect.WatchRemoteAlloc) effect.Result {

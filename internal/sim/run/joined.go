@@ -81,9 +81,10 @@ func (r *run) changeLeader(d rng) {
 	w.Depose()
 }
 
-func (r *run) breakLink(rng) {
+func (r *run) breakLink(d rng) {
 	r.node.Note("the connection to the servers breaks")
 	r.node.World.BreakLink()
+	r.later(d.upTo(2*r.latency), func() { pick(d, (*run).collectAllocs, (*run).collectAllocs, (*run).stopJob, (*run).update)(r, d) })
 }
 
 // answerStale makes the followers lag, and then sends the node to another server.

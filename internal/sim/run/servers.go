@@ -196,7 +196,7 @@ func (s *servers) fill(j *serverJob, seat *seat) (plan []model.ServerAlloc) {
 	current, canary := state.Allocs[seat.current], state.Allocs[seat.canary]
 	stop := func(a model.ServerAlloc, why string) {
 		if a.ID != "" && a.Stop == "" {
-			a.Stop, a.StopOptions.NoDelay = why, s.d.oneIn(6)
+			a.Stop, a.StopOptions.NoDelay, a.Drained = why, s.d.oneIn(6), s.d.oneIn(8)
 			plan = append(plan, a)
 		}
 	}

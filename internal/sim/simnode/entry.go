@@ -144,6 +144,18 @@ func visibleChange(out effect.Output) string {
 		detail = string(e.Alloc)
 	case effect.RemoveAlloc:
 		detail = string(e.Alloc)
+	case effect.Connect:
+		detail = e.Server
+	case effect.RegisterNode:
+		detail = "with its " + string(e.As)
+	case effect.UpdateAllocs:
+		var states []string
+		for _, a := range e.Allocs {
+			states = append(states, strings.TrimSpace(fmt.Sprint(a.ID, " ", a.State, " ", a.Health)))
+		}
+		detail = strings.Join(states, ", ")
+	case effect.SyncServices:
+		detail = fmt.Sprintf("%s +%d -%d", e.Alloc, len(e.Register), len(e.Remove))
 	case effect.Bootstrap, effect.WriteConfigEntry, effect.OpenSocket, effect.CloseSocket:
 		return codec.Name(e)
 	default:

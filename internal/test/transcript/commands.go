@@ -28,6 +28,8 @@ var commands = map[string]func(*script, *call){
 	"panic": (*script).panic, "node": (*script).configure,
 
 	"issuer": (*script).setIssuer,
+	"join": (*script).join, "intro-token": (*script).introToken, "server": (*script).server, "break-link": (*script).breakLink,
+	"assign": (*script).assign, "collect": (*script).collect, "purge-node": (*script).purgeNode,
 
 	"show": (*script).show, "hide": (*script).hide,
 }
@@ -36,10 +38,11 @@ var commands = map[string]func(*script, *call){
 var inspections = map[string]func(*script, *call){
 	"status": (*script).status, "why": (*script).why, "services": (*script).services, "files": (*script).files,
 	"env": (*script).env, "effects": (*script).effects, "settled": (*script).settled, "clean": (*script).clean,
+	"servers": (*script).servers,
 }
 
 // setupCommands can come before the first agent starts.
-var setupCommands = []string{"issuer", "node", "consul", "vault", "set", "leftover", "show", "hide", "fail", "slow", "port", "behave"}
+var setupCommands = []string{"issuer", "node", "consul", "vault", "set", "leftover", "show", "hide", "fail", "slow", "port", "behave", "join", "server"}
 
 // alloc finds an allocation by its name in the script, or by its id.
 func (s *script) alloc(word string) (messages.AllocID, bool) {
@@ -138,25 +141,33 @@ func (s *script) place(c *call) {
 	}
 	c.option("group", func(name string) { alloc.Group = name })
 	c.option("previous", func(id string) { alloc.Previous = messages.AllocID(id) })
+	c.option("deployment", func(name string) { alloc.Deployment = name })
 	c.intOption("index", &alloc.Index)
+	alloc.Generation, alloc.Decided, alloc.HoldAfterReboot, alloc.Version = generation(c), c.flag("decided"), c.flag("hold"), -1
 	for label, number := range c.pairs("port") {
 		alloc.ChosenPorts[label] = c.number(number)
 	}
 	s.send(c, command.Place{Job: job, Alloc: alloc})
 }
 
+func generation(c *call) uint64 {
+	var number int
+	c.intOption("generation", &number)
+	return uint64(max(number, 0))
+}
+
 func (s *script) stop(c *call) {
 	options := messages.StopOptions{Force: c.flag("force"), NoDelay: c.flag("no-delay")}
-	purge := c.flag("purge")
+	purge, generation := c.flag("purge"), generation(c)
 	if len(c.words) > 0 {
 		if _, ok := s.alloc(c.words[0]); ok {
 			s.eachAlloc(c, s.tasks(c), func(job command.ForJob, id messages.AllocID) {
-				s.send(c, command.StopAlloc{ForJob: job, StopOptions: options, Alloc: id})
+				s.send(c, command.StopAlloc{ForJob: job, StopOptions: options, Alloc: id, Purge: purge})
 			})
 			return
 		}
 	}
-	s.send(c, command.StopJob{ForJob: s.forJob(c), StopOptions: options, Purge: purge})
+	s.send(c, command.StopJob{ForJob: s.forJob(c), StopOptions: options, Purge: purge, Generation: generation})
 }
 
 func (s *script) restart(c *call) {

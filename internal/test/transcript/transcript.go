@@ -13,8 +13,9 @@
 // Commands to the agent:
 //
 //	submit [if-version=N] [var=NAME=VALUE]   the job file follows; without one, the last again
-//	place ID [group=G] [index=N] [port=LABEL=N] [canary] [previous=ID]   likewise
-//	stop [JOB|a1] [purge] [force] [no-delay]
+//	place ID [group=G] [index=N] [port=LABEL=N] [canary] [previous=ID]
+//	    [deployment=D] [generation=N] [decided] [hold]   likewise
+//	stop [JOB|a1] [purge] [force] [no-delay] [generation=N]
 //	restart TASK [all] [in-turn]
 //	reschedule [JOB]
 //	suspend
@@ -24,6 +25,17 @@
 //	fail-deployment [JOB]
 //	revert [JOB] version=N
 //	dispatch [JOB] [meta=KEY=VALUE] [payload=TEXT]
+//
+// Nomad's servers, which are called s1, s2 and so on. The node's config names only s1, which leads at first:
+//
+//	join [servers=3] [old] [strict] [ttl=10s] [lease=2s]   before the first agent; see model.Nomad
+//	intro-token                      the node has one from now on
+//	assign ID [index=N] [version=N] [deployment=D] [canary] [previous=ID] [refusal=WHY]
+//	    [stop-after=30s] [disconnect] [remote] [stop] [ended]   a new generation; a job file may follow
+//	collect ID
+//	purge-node
+//	server s1|all [lag=5s] [up|down|silent|isolated]
+//	break-link
 //
 // Time and data:
 //
@@ -73,6 +85,7 @@
 //	status                jobs, allocations and tasks
 //	why TASK              what it waits for, and the chain of its last restart
 //	services              what Consul holds
+//	servers               what Nomad's servers hold
 //	files TASK
 //	env TASK [PREFIX...]  and its config
 //	effects               those in flight, and the connections to Consul
