@@ -112,6 +112,10 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 		r.Job = e.Status.Placement.Job
 	}
 	delete(a.Waiting, id)
+	if e.Next != nil && e.Next.Generation < e.Listed { // The servers have changed their mind while it waited.
+		e.Next = nil
+		c.Cancel(remoteSlot.For(string(id)))
+	}
 	ended := r.End != nil
 	a.recordEnd(e)
 	switch {
