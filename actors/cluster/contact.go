@@ -99,7 +99,7 @@ func (a *cluster) failOver(c *loop.Context, fault effect.Fault) {
 
 func (a *cluster) loseContact(c *loop.Context) {
 	if a.Contact.Ready {
-		a.Contact.Ready = false
+		a.Contact.Ready, a.List.AskLeader = false, true
 		c.Cancel(listSlot)
 		a.touchAll()
 	}

@@ -14,7 +14,8 @@ import (
 type list struct {
 	// Current says that the leader has answered since the last silence.
 	Current bool
-	// AskLeader is for the next request, and FromLeader of the one in flight.
+	// AskLeader is for the next request, and FromLeader of the one in flight. The leader is asked after
+	// every break, since a collection raises the index only for a request that is held at the time.
 	AskLeader, FromLeader bool
 	// Forgotten says that the servers have lost the node, and with it the meaning of their old indexes.
 	Forgotten bool
@@ -37,12 +38,13 @@ func (a *cluster) watchAllocs(c *loop.Context) {
 func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 	l := &a.List
 	if l.Trouble = a.describe("list the node's allocations", m.Fault); !m.OK() {
+		l.AskLeader = true
 		l.Retry.Fail(c, backoff)
 		return
 	}
 	// Any server whose index has advanced knows all that the node has seen. One whose index is lower may lag.
 	if l.Retry, l.AskLeader = (loop.Retry{}), false; !l.FromLeader && m.Index <= a.Record.Index {
-		l.AskLeader, l.Retry.At = m.Index < a.Record.Index, l.Pace.Next(c.Now())
+		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
 		return
 	}
 	if a.Record.Index = max(a.Record.Index, m.Index); l.Forgotten {
@@ -63,6 +65,16 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		}
 	}
 	l.Current, l.Forgotten = true, false
+}
+
+// lacksAny reports whether a list leaves out an allocation that is not known to be collected.
+func (a *cluster) lacksAny(m effect.AllocsListed) bool {
+	for id, e := range a.Allocs { // in any order
+		if _, listed := m.Allocs[id]; !listed && !e.Collected {
+			return true
+		}
+	}
+	return false
 }
 
 // knownAt reports whether a server at that index has heard of the allocation. An answer from
