@@ -13,12 +13,14 @@ func (p *Pass) judgePlaced(a *alloc) (open bool) {
 	if a.Health != "" || p.env.Spec(a.Spec).Type.Finite() || update.Health == messages.HealthByHand {
 		return false
 	}
-	if subject := fmt.Sprint(a.Deployment, " ", a.Version); a.JudgedFor != subject || a.Unconfirmed(p.env.Node()) {
+	if subject := fmt.Sprint(a.Deployment, " ", a.Version, " ", a.ConfirmedIn); a.JudgedFor != subject {
 		a.JudgedFor, a.HealthyBy = subject, p.env.Now().Add(update.HealthyDeadline)
 	}
 	switch {
 	case a.final():
 		a.Health = messages.Unhealthy
+	case a.Unconfirmed(p.env.Node()): // Its deadline begins anew once it may start.
+		return true
 	case a.Report.Healthy && a.Report.Version == a.Version:
 		a.Health = messages.Healthy
 	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):
