@@ -47,7 +47,7 @@ func (e *entry) nextSync(c *loop.Context, id messages.AllocID) (request effect.S
 	s := &e.Services
 	if e.Record.End != nil || e.Collected {
 		s.Wanted = nil
-	} else if e.Status == nil || e.outdated(c) { // It is not known yet what is wanted.
+	} else if e.Status == nil || e.outdated(c) || e.Next != nil { // It is not known yet what is wanted.
 		return request, false
 	}
 	request = effect.SyncServices{Alloc: id, Job: e.Record.Job}
