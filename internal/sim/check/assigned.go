@@ -112,6 +112,16 @@ func (c *Checker) checkUpdate(request uint64, update effect.AllocUpdate) {
 	}
 }
 
+// checkAdvertised fails a node that registers the service of a group which it knows to be stopped.
+func (c *Checker) checkAdvertised(request uint64, e effect.SyncServices) {
+	a, held := c.alloc(e.Alloc), c.world.Nomad.State.Allocs[e.Alloc]
+	for _, endpoint := range e.Register {
+		if endpoint.Task == "" && held.Stop != "" && request > a.knownBy && a.known >= held.Generation {
+			c.Fail("wanted services", "%s is registered, and the servers have stopped its allocation", endpoint.ID)
+		}
+	}
+}
+
 func (c *Checker) unsettledAssignment(held model.ServerAlloc) *Violation {
 	a := c.alloc(held.ID)
 	switch s := &a.status; {

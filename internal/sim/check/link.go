@@ -56,6 +56,8 @@ func (c *Checker) onLinkEffect(id uint64, eff effect.Effect) {
 		for _, alloc := range e.IDs {
 			c.alloc(alloc).assigned.onFetch(id)
 		}
+	case effect.SyncServices:
+		c.checkAdvertised(id, e)
 	case effect.UpdateAllocs:
 		for _, update := range e.Allocs {
 			c.checkUpdate(id, update)

@@ -50,7 +50,7 @@ func (c *Checker) onPlacingReply(request uint64, cmd command.Command) {
 
 // hold is called after a reboot, or after a suspension that the next agent must know of.
 func (c *Checker) hold(a *alloc) {
-	if a.status.HoldAfterReboot {
+	if a.status.HoldAfterReboot || c.joined() {
 		held, known := c.world.Nomad.State.Allocs[a.id]
 		a.heldAt, a.withdrawnAtHold = c.world.Now(), c.joined() && (!known || held.Stop != "")
 	}
