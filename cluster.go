@@ -2,9 +2,13 @@ package troupe
 
 import (
 	"context"
+	"errors"
+	"io"
+	"io/fs"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/world/nomad"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages/command"
@@ -25,6 +29,11 @@ type ClusterConfig struct {
 	IntroToken string
 	// EnableRawExec offers the raw_exec driver, which is off on a joined node. [raw_exec.enabled = true]
 	EnableRawExec bool
+	// HTTPAddress is the IP:PORT on which the program serves [Node.Snapshot], and HTTPTLS says that it does so over TLS.
+	// Without it, sticky data cannot leave the node. An unspecified IP stands for the node's address, and
+	// loopback counts only if that is loopback too. The agent sets both from its listener. [http.address]
+	HTTPAddress string
+	HTTPTLS     bool
 
 	// CPU is the MHz that allocations share. The default is the sum of the machine's cores. [cluster.cpu_total_compute]
 	CPU int
@@ -38,7 +47,7 @@ func (c ClusterConfig) joined() bool { return len(c.Servers) > 0 }
 
 func (c ClusterConfig) settings() nomad.Settings {
 	return nomad.Settings{
-		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, ServerName: c.ServerName, IntroToken: c.IntroToken, CPU: c.CPU,
+		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, ServerName: c.ServerName, IntroToken: c.IntroToken, HTTPTLS: c.HTTPTLS, CPU: c.CPU,
 		Reserved: nomad.Reserved{CPU: c.ReservedCPU, MemoryMB: c.ReservedMemoryMB, DiskMB: c.ReservedDiskMB, Ports: c.ReservedPorts},
 	}
 }
@@ -60,6 +69,27 @@ func (n *Node) requireLone() error {
 		return errJoined
 	}
 	return nil
+}
+
+// Snapshot returns the sticky data of a joined node's allocation, as the tar that other nodes fetch from
+// GET /v1/client/allocation/ID/snapshot. The token is their X-Nomad-Token. Any but the allocation's
+// migrate token gives [fs.ErrPermission]. No task's secrets/ is in it. The caller closes it.
+func (n *Node) Snapshot(ctx context.Context, id AllocID, migrateToken string) (io.ReadCloser, error) {
+	if err := n.usable(ctx); err != nil {
+		return nil, err
+	}
+	if n.live == nil || !n.config.Cluster.joined() {
+		return nil, errorf(errors.ErrUnsupported, "only a live node that has joined a cluster has snapshots")
+	}
+	dir, err := n.live.Snapshot(id, migrateToken)
+	if err != nil {
+		return nil, backend.WithKind(fs.ErrPermission, err)
+	} else if !dir.Exists() {
+		return nil, errorf(ErrNotFound, "this node does not have allocation %s", id.Short())
+	}
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(dir.WriteSnapshot(w)) }()
+	return r, nil
 }
 
 // clusterNode is the node as its link to the servers uses it.

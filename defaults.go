@@ -108,6 +108,10 @@ func (c *Config) validate() error {
 	need(c.KeepFor > 0 && c.KeepAllocs > 0, "gc.keep_for and gc.keep_allocs must not be negative")
 	need(c.KeepImages > 0, "gc.keep_images must not be negative")
 	need(c.JournalSize >= minJournalSize, "journal.max_size is %d bytes, but must be at least %d; or turn the journal off", c.JournalSize, minJournalSize)
+	if c.Cluster.HTTPAddress != "" {
+		_, err := netip.ParseAddrPort(c.Cluster.HTTPAddress)
+		need(err == nil, "the cluster's HTTPAddress is %q, but must be IP:PORT, such as 0.0.0.0:4646", c.Cluster.HTTPAddress)
+	}
 	for _, server := range c.Cluster.Servers {
 		errs = append(errs, nomad.CheckServer(server))
 	}

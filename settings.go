@@ -31,7 +31,7 @@ func (c *Config) info() Info {
 		HostNetworks: c.HostNetworks, HostVolumes: c.HostVolumes, Address: c.Address,
 		MinPort: c.MinPort, MaxPort: c.MaxPort, KeepFor: c.KeepFor, KeepAllocs: c.KeepAllocs, KeepImages: c.KeepImages,
 		TaskAPI: c.TaskAPI != nil || c.Cluster.joined(),
-		Servers: c.Cluster.Servers, VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
+		Servers: c.Cluster.Servers, HTTPAddress: c.Cluster.HTTPAddress, VaultPoll: c.Vault.PollInterval, VaultToken: c.Vault.Address != "" && c.Vault.Token != "",
 	}
 }
 

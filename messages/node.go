@@ -2,6 +2,7 @@ package messages
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,6 +52,8 @@ type Node struct {
 
 	// Servers are the configured RPC addresses of the Nomad servers that the node joins.
 	Servers []string `json:",omitempty"`
+	// HTTPAddress is the IP:PORT on which a joined node serves sticky data, if it does.
+	HTTPAddress string `json:",omitempty"`
 
 	// TaskAPI says that tasks with an identity get a socket to their scheduler.
 	TaskAPI bool `json:",omitempty"`
@@ -66,6 +69,19 @@ type Node struct {
 
 // Joined reports whether the node is a client of a Nomad cluster.
 func (n Node) Joined() bool { return len(n.Servers) > 0 }
+
+// PeerAddress returns HTTPAddress as other nodes reach it, or "" if they cannot.
+func (n Node) PeerAddress() string {
+	listener, err := netip.ParseAddrPort(n.HTTPAddress)
+	own, _ := netip.ParseAddr(n.Address)
+	switch {
+	case err != nil, listener.Addr().IsLoopback() && !own.IsLoopback():
+		return ""
+	case listener.Addr().IsUnspecified():
+		return netip.AddrPortFrom(own, listener.Port()).String()
+	}
+	return n.HTTPAddress
+}
 
 // AddressAttribute is the attribute that holds the node's address.
 const AddressAttribute = "unique.network.ip-address"

@@ -145,6 +145,9 @@ type Assignment struct {
 	Next      AllocID `json:",omitempty"` // the one that replaces it
 	Inherits  AllocID `json:",omitempty"` // the one whose sticky disk it takes over
 
+	// Migrate says that its sticky disk follows it from one node of a cluster to another.
+	Migrate bool `json:",omitempty"`
+
 	// ChosenPorts and ChosenIPs are what a scheduler asked for, by label or by TASK/LABEL. The Placement has all that it holds.
 	ChosenPorts map[string]int    `json:",omitempty"`
 	ChosenIPs   map[string]string `json:",omitempty"`

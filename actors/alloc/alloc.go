@@ -153,9 +153,12 @@ func (a *alloc) onDone(c *loop.Context, fault effect.Fault) {
 	case addressSlot:
 		a.Move.Gone, a.Move.CheckAt = fault.Kind == effect.NotFound, c.Now().Add(addressPoll)
 	case worldSlot:
-		if a.over() {
+		switch {
+		case a.over():
 			a.onReleased(c, fault)
-		} else {
+		case a.migratesIn():
+			a.onMigrated(c, fault)
+		default:
 			a.onInherited(c, fault)
 		}
 	}

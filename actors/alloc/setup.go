@@ -26,6 +26,8 @@ type setup struct {
 	Failure  string
 	// RepairPace slows down the setups of a network whose rules something keeps removing.
 	RepairPace loop.Pace
+	// MigrateUntil is when it gives up on the data of another node. It is set by the first failure.
+	MigrateUntil messages.Time
 }
 
 // setUp gets what the tasks need, or releases it.
@@ -51,6 +53,8 @@ func (a *alloc) setUp(c *loop.Context, scope taskenv.Scope) {
 		} else {
 			c.DoOnceSaved(worldSlot, effect.InheritData{Alloc: a.Order.ID, From: a.Order.InheritFrom})
 		}
+	case a.migratesIn() && !r.Inherited && !r.Prepared:
+		a.migrate(c, scope.Group)
 	case !s.Claimed && r.Ports != nil:
 		s.Claiming = r.Ports
 		c.Do(worldSlot, effect.ClaimPorts{Alloc: a.Order.ID, Ports: a.claims(), Adopt: true})
@@ -156,7 +160,11 @@ func (a *alloc) onPrepared(c *loop.Context, m effect.AllocPrepared) {
 		a.setupFault(c, "its directories and network", m.Fault)
 		return
 	}
-	a.Record.Prepared, a.Record.Address = true, m.Address
+	if !a.Record.Prepared {
+		a.Record.Prepared = true
+		a.warnIfStranded(c)
+	}
+	a.Record.Address = m.Address
 	a.Setup.Prepared, a.Setup.Retry, a.Waiting = true, loop.Retry{}, ""
 }
 
@@ -187,6 +195,7 @@ func (a *alloc) onReleased(c *loop.Context, fault effect.Fault) {
 	r := &a.Record
 	Chart.Move(&r.Phase, finished)
 	r.FinishedAt, a.Waiting = c.Now(), ""
+	a.warnIfStranded(c)
 	a.event(c, messages.EventAlloc, fmt.Sprintf("%s: %s", a.state(), r.Reason))
 }
 

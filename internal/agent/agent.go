@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -35,6 +36,8 @@ type Agent struct {
 	URL string
 
 	log         zerolog.Logger
+	joined      bool
+	tcp         net.Listener    // nil unless the config asks for one
 	requests    context.Context // of the API; its end also ends streams and blocking queries
 	endRequests context.CancelFunc
 	serving     sync.WaitGroup
@@ -42,7 +45,7 @@ type Agent struct {
 
 // Start opens the node on the config's data directory, and returns once the API answers.
 func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Agent, err error) {
-	a := &Agent{log: log}
+	a := &Agent{log: log, joined: len(config.Node.Cluster.Servers) > 0}
 	a.requests, a.endRequests = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
@@ -61,6 +64,12 @@ func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Ag
 		config.Node.TaskEnv = slices.DeleteFunc(slices.Clone(config.Node.TaskEnv), func(entry string) bool { return strings.HasPrefix(entry, "CONSUL_") })
 		config.Node.TaskEnv = append(config.Node.TaskEnv, "CONSUL_HTTP_ADDR="+a.DevConsul.Addr)
 	}
+	if a.joined && config.HTTP.Address != "" { // The node tells the servers its port.
+		if a.tcp, a.URL, err = listenTCP(config); err != nil {
+			return nil, err
+		}
+		config.Node.Cluster.HTTPAddress, config.Node.Cluster.HTTPTLS = a.tcp.Addr().String(), config.HTTP.CertFile != ""
+	}
 	config.Node.Logger = log
 	if a.Node, err = troupe.Open(ctx, config.Node); err != nil {
 		return nil, err
@@ -75,7 +84,9 @@ func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Ag
 // Close ends the API, the node and the Consul that it started, in that order.
 func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 	a.endRequests()
-	a.serving.Wait()
+	if a.serving.Wait(); a.tcp != nil {
+		a.tcp.Close() // It may never have been served.
+	}
 	if a.Node != nil {
 		err = a.Node.Close(ctx, mode)
 	}

@@ -115,9 +115,13 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 // trusting trusts the connection of each request that reaches it.
 func trusting(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if conn, ok := r.Context().Value(connKey{}).(*limitedConn); ok {
-			conn.trust()
-		}
+		trust(r)
 		next.ServeHTTP(w, r)
 	})
+}
+
+func trust(r *http.Request) {
+	if conn, ok := r.Context().Value(connKey{}).(*limitedConn); ok {
+		conn.trust()
+	}
 }

@@ -20,7 +20,7 @@ func TestClientsWithoutTheTokenCannotFillTheListener(t *testing.T) {
 	a.requests, a.endRequests = context.WithCancel(t.Context())
 	defer a.serving.Wait()
 	defer a.endRequests()
-	listener, _, err := listenTCP(config.HTTP{Address: "127.0.0.1:0"})
+	listener, _, err := listenTCP(config.Config{HTTP: config.HTTP{Address: "127.0.0.1:0"}})
 	testenv.Check(t, err)
 	limited := listener.(*limitListener)
 	limited.max, limited.maxStrangers = 6, 4

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path"
 	"path/filepath"
 	"time"
 
@@ -35,12 +36,12 @@ func (a *Agent) listen(config config.Config) error {
 		if err != nil {
 			return err
 		}
-		listener, url, err := listenTCP(config.HTTP)
-		if err != nil {
-			return err
+		if a.tcp == nil {
+			if a.tcp, a.URL, err = listenTCP(config); err != nil {
+				return err
+			}
 		}
-		a.URL = url
-		a.serveTCP(listener, token, handler)
+		a.serveTCP(a.tcp, token, handler)
 	}
 	listener, err := sock.Listen(filepath.Join(config.Node.DataDir, SocketName))
 	if err != nil {
@@ -50,17 +51,22 @@ func (a *Agent) listen(config config.Config) error {
 	return nil
 }
 
-func listenTCP(config config.HTTP) (listener net.Listener, url string, err error) {
+func listenTCP(all config.Config) (listener net.Listener, url string, err error) {
+	config, cluster := all.HTTP, all.Node.Cluster
 	// Each handshake reads the files, so a renewed certificate needs no restart.
-	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(config.CertFile, config.KeyFile)
+	certificate := func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		certFile, keyFile := config.CertFile, config.KeyFile
+		if isPeer, _ := path.Match("client.*.nomad", hello.ServerName); isPeer && cluster.CertFile != "" {
+			certFile, keyFile = cluster.CertFile, cluster.KeyFile // Other nodes trust only the cluster's CA.
+		}
+		pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 		if err != nil {
-			return nil, fmt.Errorf("the API's certificate %s with key %s: %w", config.CertFile, config.KeyFile, err)
+			return nil, fmt.Errorf("the API's certificate %s with key %s: %w", certFile, keyFile, err)
 		}
 		return &pair, nil
 	}
 	if config.CertFile != "" {
-		if _, err := certificate(nil); err != nil {
+		if _, err := certificate(new(tls.ClientHelloInfo)); err != nil {
 			return nil, "", err
 		}
 	}
@@ -75,7 +81,10 @@ func listenTCP(config config.HTTP) (listener net.Listener, url string, err error
 }
 
 func (a *Agent) serveTCP(listener net.Listener, token string, handler http.Handler) {
-	a.serve(listener, api.RequireToken(token, trusting(handler)))
+	if handler = api.RequireToken(token, trusting(handler)); a.joined {
+		handler = a.withPeers(token, handler)
+	}
+	a.serve(listener, handler)
 }
 
 // serve answers until a.requests ends, and then lets the responses in flight be sent.

@@ -9,8 +9,10 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/state/specs"
+	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/internal/world/nomad"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
 
@@ -34,6 +36,7 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 	}
 	n.cluster, err = nomad.New(nomad.Config{
 		Settings: n.config.Cluster, Node: n.info, Version: version.String(), CredentialsFile: path, Secrets: n.secrets, Specs: n.specs, Log: n.config.Logger,
+		LinkLocal: n.config.Host.LinkLocal,
 	})
 	if err == nil {
 		n.closers = append(n.closers, n.cluster.Close)
@@ -43,3 +46,8 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 
 // Join lets the link to the servers begin, once there is a node for it to use.
 func (n *Node) Join(node nomad.Node) { n.cluster.Attach(node) }
+
+// Snapshot is [nomad.World.Snapshot]. The node must be joined.
+func (n *Node) Snapshot(id messages.AllocID, token string) (allocdir.Alloc, error) {
+	return n.cluster.Snapshot(id, token)
+}

@@ -8,6 +8,7 @@ import (
 
 var clusterEffects = []Effect{
 	Connect{}, RegisterNode{}, Heartbeat{}, WatchAllocs{}, FetchAllocs{}, WatchRemoteAlloc{}, UpdateAllocs{}, SyncServices{},
+	MigrateData{},
 }
 
 // Connect opens the node's one connection to Nomad's servers, in place of the one that it had. All
@@ -171,3 +172,13 @@ type SyncServices struct {
 func (e SyncServices) Route() Route {
 	return Route{"services of " + string(e.Alloc), Unlimited, noTask}
 }
+
+// MigrateData is InheritData from an allocation on another node. It keeps alloc/data, and local/ of the Tasks.
+// A fault leaves nothing of the data, unless it is NodeTrouble. After a success it does not fetch again.
+type MigrateData struct {
+	returns[Done]
+	Alloc, From messages.AllocID
+	Tasks       []string
+}
+
+func (e MigrateData) Route() Route { return Route{string(e.Alloc), DownloadPool, noTask} }

@@ -10,20 +10,23 @@ import (
 // RequireToken lets through only the requests that carry the token, as
 // X-Nomad-Token or as a bearer token. An empty token lets none through.
 func RequireToken(token string, next http.Handler) http.Handler {
-	// Compare digests, so that the time taken does not reveal the token's length.
-	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		given := tokenOf(r)
-		got := sha256.Sum256([]byte(given))
 		switch {
-		case given == "":
+		case tokenOf(r) == "":
 			refuse(w, `Permission denied: the request has no token; set NOMAD_TOKEN to the content of the file "token" in the agent's data directory`)
-		case subtle.ConstantTimeCompare(got[:], want[:]) != 1:
+		case !HasToken(r, token):
 			refuse(w, `Permission denied: the token is not the one in the file "token" in the agent's data directory`)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// HasToken reports whether RequireToken would let a request through.
+func HasToken(r *http.Request, token string) bool {
+	// Compare digests, so that the time taken does not reveal the token's length.
+	got, want := sha256.Sum256([]byte(tokenOf(r))), sha256.Sum256([]byte(token))
+	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }
 
 // refuse closes the connection too, so that a client without the token cannot keep one open.

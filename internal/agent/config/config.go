@@ -62,6 +62,10 @@ func Load(flags *pflag.FlagSet, env Env, stdin io.Reader) (Config, error) {
 	for _, name := range slices.Sorted(maps.Keys(c.taskEnv)) {
 		c.Node.TaskEnv = append(c.Node.TaskEnv, name+"="+c.taskEnv[name])
 	}
+	// Where the API needs a certificate and has none, a joined node's own will do.
+	if h, cluster := &c.HTTP, c.Node.Cluster; len(cluster.Servers) > 0 && h.CertFile == "" && h.KeyFile == "" && h.check() != nil {
+		h.CertFile, h.KeyFile = cluster.CertFile, cluster.KeyFile
+	}
 	return *c, c.HTTP.check()
 }
 

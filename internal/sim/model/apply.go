@@ -27,6 +27,8 @@ func (m *Machine) apply(o *op) effect.Result {
 		return m.claimPorts(e)
 	case effect.InheritData:
 		return done(m.inheritData(e))
+	case effect.MigrateData: // the model has no other nodes, so the data is empty
+		return done(m.inheritData(effect.InheritData{Alloc: e.Alloc}))
 	case effect.PrepareAlloc:
 		return m.prepareAlloc(e)
 	case effect.ReleaseAlloc:

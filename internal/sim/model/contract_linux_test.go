@@ -63,6 +63,7 @@ func TestEveryEffectIsInAContract(t *testing.T) {
 var noContract = map[string]string{
 	"Commit":           "the dispatcher carries it out, and no part of the world",
 	"FetchArtifact":    "the model has no servers to download from",
+	"MigrateData":      "the model has no other nodes to fetch from",
 	"ReadAttributes":   "the model has its attributes from the start",
 	"WatchAddress":     "it needs a network namespace of its own",
 	"WatchNetwork":     "it needs a bridge",

@@ -59,7 +59,7 @@ func (m *Machine) failing(e effect.Effect) bool {
 
 // The effects that need a disk which takes writes, and those that need only descriptors.
 var (
-	writingEffects = []string{"InheritData", "PrepareAlloc", "PrepareTask", "FetchArtifact", "Bootstrap", "StartTask", "CheckStart", "CheckNode"}
+	writingEffects = []string{"InheritData", "MigrateData", "PrepareAlloc", "PrepareTask", "FetchArtifact", "Bootstrap", "StartTask", "CheckStart", "CheckNode"}
 	otherEffects   = []string{"SignalTask", "RunScript", "RunCheck", "KillTask", "InspectTask", "ProbeEnvoy"}
 )
 

@@ -191,7 +191,7 @@ var fallible = []family{
 	{{"StartTask", anyKind}, {"InspectTask", recoverable}, {"WaitTask", recoverable}, {"RemoveRun", recoverable}},
 	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}},
 	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", recoverable}, {"WriteToken", recoverable}},
-	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
+	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"MigrateData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
 	{{"WatchKeeper", recoverable}, {"WatchAddress", recoverable}, {"CheckAddress", recoverable}, {"ReadAttributes", recoverable}, {"WatchImages", recoverable}, {"RemoveImage", recoverable}},
 	{{"OpenSocket", anyKind}, {"CloseSocket", recoverable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", recoverable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
 	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},

@@ -126,7 +126,7 @@ func (a Alloc) open(names ...string) (*os.Root, error) {
 func (a Alloc) taskNames() (names []string, err error) {
 	entries, err := os.ReadDir(a.Path())
 	for _, entry := range entries {
-		if entry.IsDir() && entry.Name() != shared {
+		if entry.IsDir() && entry.Name() != shared && !strings.HasPrefix(entry.Name(), ReservedPrefix) {
 			names = append(names, entry.Name())
 		}
 	}

@@ -26,7 +26,8 @@ func (t Task) chownStickyData(top *os.Root, owner Owner) error {
 	}
 	chownMu.Lock()
 	defer chownMu.Unlock()
-	if !owner.Foreign { // Otherwise the task's real user is unknown.
+	// A foreign owner's real user is unknown. And root, which can use any file, may run as the unknown user that made these.
+	if !owner.Foreign && (owner.UID != 0 || !former.Foreign) {
 		inData, err := t.dataOwners(former)
 		if err != nil {
 			return err

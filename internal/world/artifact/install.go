@@ -92,7 +92,7 @@ func (in installer) install(ctx context.Context, staged, destination string) err
 	}
 	if !in.syncEach {
 		// Delete the staged copy first, so that it is not synced too.
-		return errors.Join(os.RemoveAll(in.task.StagingPath()), syncFilesystem(top))
+		return errors.Join(os.RemoveAll(in.task.StagingPath()), allocdir.SyncFilesystem(top))
 	}
 	// The directories on the way to the destination may be new too.
 	for dir := filepath.Dir(destination); len(dir) > len(top.Name()); dir = filepath.Dir(dir) {

@@ -69,6 +69,7 @@ func (w *World) fetchAllocs(ctx context.Context, e effect.FetchAllocs) (fetched 
 				admitted[key], fetched.Specs = job, append(fetched.Specs, job.Spec)
 			}
 			alloc.Spec, alloc.Refusal, alloc.Version, alloc.StopAfter = job.Spec.Spec, job.Refusal, header.Version, header.stopAfter(a.TaskGroup)
+			alloc.Migrate = header.migrates(a.TaskGroup)
 			w.stage(a.ID, job)
 			w.keepIdentities(a)
 		}

@@ -106,6 +106,7 @@ type jobHeader struct {
 		Name                      string
 		StopAfterClientDisconnect time.Duration // before Nomad 1.8
 		Disconnect                struct{ StopOnClientAfter time.Duration }
+		EphemeralDisk             struct{ Migrate bool }
 	}
 }
 
@@ -121,6 +122,15 @@ func (h jobHeader) stopAfter(group string) time.Duration {
 		}
 	}
 	return 0
+}
+
+func (h jobHeader) migrates(group string) bool {
+	for _, g := range h.TaskGroups {
+		if g.Name == group {
+			return g.EphemeralDisk.Migrate
+		}
+	}
+	return false
 }
 
 // job returns the allocation's job as its author would have written it. With an error, it has only names.

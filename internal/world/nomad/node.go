@@ -27,7 +27,8 @@ type wireNode struct {
 	ID                                    string
 	SecretID                              nodeToken
 	Name, Datacenter, NodeClass, NodePool string
-	Status                                string
+	Status, HTTPAddr                      string
+	TLSEnabled                            bool
 	Attributes, Meta                      map[string]string
 	Drivers                               map[string]wireDriver
 	HostVolumes                           map[string]wireVolume
@@ -155,6 +156,9 @@ func (w *World) describe(e effect.RegisterNode) wireNode {
 		ID: n.ID, SecretID: w.credentials.get().Secret, Name: n.Name, Datacenter: n.Datacenter, NodeClass: n.Class, NodePool: n.Pool,
 		Status: "initializing", Attributes: maps.Clone(n.Attributes), Meta: n.Meta,
 		Drivers: map[string]wireDriver{}, HostVolumes: map[string]wireVolume{}, HostNetworks: map[string]wireHostNetwork{},
+	}
+	if node.HTTPAddr = n.PeerAddress(); node.HTTPAddr != "" {
+		node.TLSEnabled = w.config.HTTPTLS
 	}
 	node.Attributes["troupe.version"] = w.config.Version
 	for name := range n.Drivers {

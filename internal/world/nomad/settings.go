@@ -18,6 +18,7 @@ const defaultPort = "4647"
 type Settings struct {
 	CAFile, CertFile, KeyFile, ServerName string
 	IntroToken                            string
+	HTTPTLS                               bool
 	CPU                                   int
 	Reserved                              Reserved
 }
@@ -27,6 +28,9 @@ type Reserved struct {
 	CPU, MemoryMB, DiskMB int
 	Ports                 string
 }
+
+// ClientName is the name in the certificate of each client of a region.
+func ClientName(region string) string { return "client." + region + ".nomad" }
 
 // WithPort adds the default port to a server's address that has none.
 func WithPort(server string) string {

@@ -8,7 +8,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"strings"
 	"sync"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/state/specs"
+	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/nomad/rpc"
 	"github.com/troupe/troupe/messages"
@@ -59,6 +59,7 @@ type Config struct {
 	CredentialsFile string
 	Secrets         *secret.Store
 	Specs           *specs.Store
+	LinkLocal       linklocal.Guard // for the addresses of other nodes
 	Log             zerolog.Logger
 }
 
@@ -125,6 +126,8 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (
 		return w.watchRemoteAlloc(ctx, e), true
 	case effect.UpdateAllocs:
 		return effect.Done{Fault: w.Fault(w.updateAllocs(ctx, e))}, true
+	case effect.MigrateData:
+		return effect.Done{Fault: w.migrateData(ctx, e)}, true
 	case effect.SyncServices:
 		return effect.Done{Fault: w.Fault(w.syncServices(ctx, e))}, true
 	}
@@ -213,10 +216,7 @@ func (w *World) Fault(err error) effect.Fault {
 		}
 		return effect.Fault{Kind: effect.Failed, Text: text}
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		err = op.Err
-	}
-	switch {
+	switch err = withoutAddresses(err); {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		err = errors.New("it did not answer in time")
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, yamux.ErrSessionShutdown), errors.Is(err, yamux.ErrStreamClosed):

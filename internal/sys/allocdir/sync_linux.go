@@ -1,4 +1,4 @@
-package artifact
+package allocdir
 
 import (
 	"os"
@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// syncFilesystem flushes the file system that holds dir. It reports the writes that
+// SyncFilesystem flushes the file system that holds dir. It reports the writes that
 // have failed there since dir was opened.
-func syncFilesystem(dir *os.File) error {
+func SyncFilesystem(dir *os.File) error {
 	return os.NewSyscallError("syncfs", unix.Syncfs(int(dir.Fd())))
 }
