@@ -160,6 +160,25 @@ type ConsulConfig struct {
 	// MaxConnections bounds the connections for watches and registrations. The
 	// default is 100, half of what Consul gives one address. [consul.max_connections]
 	MaxConnections int
+	// ServiceAuthMethod and TaskAuthMethod are what the workload identities of a joined node's services and
+	// tasks log in with. Each defaults to "nomad-workloads". [consul.service_auth_method, consul.task_auth_method]
+	ServiceAuthMethod, TaskAuthMethod string
+	// TokenFunc, if set, supplies each Connect task's token in place of one made with Token. In a [Placement.Decided]
+	// job it also supplies that of each service and task that has a Consul identity. It is not called if Consul
+	// has no ACLs. The node never revokes such a token. It is called from many goroutines, again after
+	// an error, and again if Consul no longer knows the token.
+	TokenFunc func(ctx context.Context, request ConsulTokenRequest) (token string, err error)
+}
+
+// ConsulTokenRequest says who needs a Consul token.
+type ConsulTokenRequest struct {
+	Job JobKey
+	// Task has no name if the token is to register a service.
+	Task TaskRef
+	// Service is the name in Consul. It is empty for a task's own token, with which its templates read.
+	Service string
+	// Identity is the name of the workload identity, if the job has one for this.
+	Identity string
 }
 
 // TLSConfig holds the paths of PEM files for a TLS client.
@@ -180,11 +199,14 @@ type VaultConfig struct {
 	Address string
 	// Namespace is for Vault Enterprise. [vault.namespace]
 	Namespace string
-	// Token creates the tasks' tokens. No task gets it. [vault.token]
+	// Token creates the tasks' tokens, except on a joined node. No task gets it. [vault.token]
 	Token string
-	// Role is the token role for a vault block that names none. [vault.role]
+	// Role is the token role for a vault block that names none. On a joined node it is the role to log in as. [vault.role]
 	Role string
-	TLS  TLSConfig
+	// JWTAuthPath is where the auth method for a joined node's workload identities is
+	// mounted. The default is "jwt-nomad". [vault.jwt_auth_backend_path]
+	JWTAuthPath string
+	TLS         TLSConfig
 	// TokenFunc, if set, supplies each task's token in place of one made with Token.
 	// The node renews it, and never revokes it. It is called from many goroutines, and again after an error.
 	TokenFunc func(ctx context.Context, request VaultTokenRequest) (token string, err error)

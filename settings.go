@@ -61,7 +61,8 @@ func (c *Config) live() live.Config {
 }
 
 func (c ConsulConfig) settings() consul.Settings {
-	return consul.Settings{
+	settings := consul.Settings{
+		ServiceAuthMethod: c.ServiceAuthMethod, TaskAuthMethod: c.TaskAuthMethod,
 		Address: c.Address, GRPCAddress: c.GRPCAddress, Token: c.Token, Username: c.Username, Password: c.Password,
 		Namespace: c.Namespace, Binary: c.Binary, MaxConnections: c.MaxConnections,
 		TLS: consul.TLS{
@@ -69,10 +70,16 @@ func (c ConsulConfig) settings() consul.Settings {
 			ServerName: c.TLS.ServerName, SkipVerify: c.TLS.SkipVerify, GRPCCAFile: c.GRPCCAFile,
 		},
 	}
+	if c.TokenFunc != nil {
+		settings.TokenFunc = func(ctx context.Context, r consul.TokenRequest) (string, error) {
+			return c.TokenFunc(ctx, ConsulTokenRequest{Job: r.Job, Task: r.Task, Service: r.Service, Identity: r.Login.Identity})
+		}
+	}
+	return settings
 }
 
 func (c VaultConfig) settings() vault.Settings {
-	settings := vault.Settings{Address: c.Address, Namespace: c.Namespace, Token: c.Token, Role: c.Role, TLS: vault.TLS(c.TLS)}
+	settings := vault.Settings{Address: c.Address, Namespace: c.Namespace, Token: c.Token, Role: c.Role, LoginPath: c.JWTAuthPath, TLS: vault.TLS(c.TLS)}
 	if c.TokenFunc != nil {
 		settings.TokenFunc = func(ctx context.Context, task TaskRef, job JobKey, block messages.Vault) (string, error) {
 			return c.TokenFunc(ctx, VaultTokenRequest{Job: job, Task: task, Policies: slices.Clone(block.Policies), Role: block.Role, Namespace: block.Namespace})

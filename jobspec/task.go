@@ -37,6 +37,9 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		Vault:         compileVault(at.key("vault"), task.Vault),
 		Identities:    compileIdentities(at, task),
 	}
+	spec.ConsulLogin = at.c.decided && slices.ContainsFunc(task.Identities, func(id *api.WorkloadIdentity) bool {
+		return value(id).Name == messages.ConsulTaskIdentity
+	})
 	if task.Name == "alloc" {
 		at.errorf(`"alloc" is the name of the directory that a group's tasks share; rename the task`)
 	}

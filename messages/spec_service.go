@@ -23,6 +23,7 @@ type Service struct {
 	Weights           *Weights          `json:",omitempty"`
 	Checks            []Check           `json:",omitempty"`
 	Connect           *Connect          `json:",omitempty"`
+	Login             ConsulLogin       `json:",omitzero"` // only in a job that a scheduler has decided on
 }
 
 // Provider is where a service is registered.
@@ -199,4 +200,19 @@ const OwnPort = -1
 // OwnBinds names the binds of a gateway for which its allocation has a port.
 func (k RoleKind) OwnBinds() []string {
 	return map[RoleKind][]string{MeshRole: {"lan", "wan"}, TerminatingRole: {"default"}}[k]
+}
+
+// ConsulLogin names a workload identity that a scheduler signs, for a login to Consul.
+type ConsulLogin struct {
+	Identity string
+	Service  string `json:",omitempty"` // as the job spells it; empty for a task's identity
+}
+
+// ConsulTaskIdentity is the name of a task's identity for Consul.
+const ConsulTaskIdentity = "consul_default"
+
+// HasConsulLogins reports whether any service of the group or of its tasks has an identity.
+func (g *Group) HasConsulLogins() bool {
+	has := func(s Service) bool { return s.Login.Identity != "" }
+	return slices.ContainsFunc(g.Services, has) || slices.ContainsFunc(g.Tasks, func(t Task) bool { return slices.ContainsFunc(t.Services, has) })
 }

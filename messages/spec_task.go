@@ -14,6 +14,7 @@ type Task struct {
 	Sidecar       bool              `json:",omitempty"`
 	Leader        bool              `json:",omitempty"`
 	Role          Role              `json:",omitzero"`
+	ConsulLogin   bool              `json:",omitempty"` // it has a ConsulTaskIdentity, in a job that a scheduler has decided on
 	Resources     Resources
 	Restart       RestartPolicy
 	KillSignal    Signal `json:",omitempty"` // empty: the driver's default

@@ -53,7 +53,7 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
 		Advertise:   r.Prepared && r.Phase == running && !a.Order.Unconfirmed(c.Node()),
-		WatchHealth: a.watchesChecks(scope.Group),
+		WatchHealth: a.watchesChecks(scope.Group), Over: a.over(),
 	}
 	for _, spec := range scope.Group.Tasks {
 		order.Tasks = append(order.Tasks, a.task(spec.Name))

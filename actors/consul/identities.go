@@ -29,7 +29,7 @@ const (
 	revokingIdentity identityStep = "revoking"
 )
 
-// identities are the Consul tokens of Connect tasks. Each is saved before it is
+// identities are the Consul tokens of tasks, and of each allocation's services. Each is saved before it is
 // made, so that it is revoked even if its task is gone when the agent comes back.
 type identities struct {
 	Tokens   map[string]*identity // by task
@@ -48,7 +48,8 @@ type identity struct {
 	Record       identityRecord
 	Holder       peer.Addr // empty once it must be revoked
 	Service      string    // the one that its holder wants
-	Run, Checked int       // the run that is about to start, and the last that the token was checked for
+	Logins       effect.ConsulLogins
+	Run, Checked int // the run that is about to start, and the last that the token was checked for
 	Step         identityStep
 	Misses       int // the checks that have not found the new token
 	Failures     int
@@ -82,7 +83,7 @@ func (a *consul) onWantIdentity(c *loop.Context, from peer.Addr, m peer.WantIden
 		d.Tokens[key].Holder, d.Revoking[key] = "", true
 		a.retryNow(c, identitySlot, key)
 	}
-	if m.Service == "" {
+	if m.Task.Alloc == "" {
 		c.Declare(from, peer.IdentityState{})
 		return
 	}
@@ -91,7 +92,7 @@ func (a *consul) onWantIdentity(c *loop.Context, from peer.Addr, m peer.WantIden
 		d.Tokens[key] = &identity{Record: identityRecord{Task: m.Task, Service: m.Service}}
 	}
 	token := d.Tokens[key]
-	d.Holders[from], token.Holder, token.Service, token.Run = key, from, m.Service, m.Run
+	d.Holders[from], token.Holder, token.Service, token.Logins, token.Run = key, from, m.Service, m.Logins, m.Run
 	delete(d.Revoking, key)
 	a.retryNow(c, identitySlot, key)
 }
@@ -117,7 +118,7 @@ func (a *consul) writeIdentity(c *loop.Context, key string) {
 	case !r.Ready || token.Run > token.Checked:
 		token.Step = creatingIdentity
 		loop.Save(c, identityPrefix+key, r)
-		c.DoOnceSaved(slot, effect.CreateIdentity{Task: r.Task, Service: r.Service})
+		c.DoOnceSaved(slot, effect.CreateIdentity{Task: r.Task, Service: r.Service, ConsulLogins: token.Logins})
 	default:
 		c.Declare(token.Holder, peer.IdentityState{ReadyFor: token.Run, Service: r.Service})
 	}

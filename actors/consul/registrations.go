@@ -96,10 +96,13 @@ func want(e messages.Endpoint) *wanted {
 	if connect := e.Service.Connect; connect != nil && connect.Gateway != nil {
 		w.Entry = connect.Gateway.Entry
 	}
-	sum := sha256.Sum256([]byte(body + w.Entry))
+	sum := sha256.Sum256([]byte(string(body+w.Entry) + e.Service.Login.Identity))
 	w.Register = effect.RegisterService{ID: e.ID, Body: body, Digest: hex.EncodeToString(sum[:8])}
 	if e.Task != "" && strings.Contains(string(body), "${") {
 		w.Register.Task = messages.TaskRef{Alloc: e.Placement.ID, Name: e.Task}
+	}
+	if login := e.Service.Login; login.Identity != "" {
+		w.Register.Login, w.Register.Alloc, w.Register.Job = login, e.Placement.ID, e.Placement.Job
 	}
 	w.MinVersion, w.Feature = consulrules.MinimumVersion(subject.Service)
 	return w
@@ -175,10 +178,10 @@ func (a *consul) writeService(c *loop.Context, id string) {
 		if len(s.Unreported) > 0 {
 			s.Write = serviceWrite{Check: s.Unreported.sorted()[0]}
 			delete(s.Unreported, s.Write.Check)
-			c.Do(slot, effect.UpdateCheck{ID: s.Write.Check, Status: s.Scripts[s.Write.Check]})
+			c.Do(slot, effect.UpdateCheck{ID: s.Write.Check, Status: s.Scripts[s.Write.Check], Service: id})
 		}
 	case w.Failure != "", !a.supported(s):
-	case w.Entry != "" && s.Entry != w.Register.Digest:
+	case w.Entry != "" && s.Entry != w.Register.Digest && !c.Node().Joined(): // a cluster's servers write it themselves
 		s.Write = serviceWrite{Entry: w.Register.Digest}
 		c.Do(slot, effect.WriteConfigEntry{Entry: w.Entry})
 	case !r.Saved:

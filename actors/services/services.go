@@ -24,6 +24,8 @@ type services struct {
 	Consul peer.ServicesState
 	// ConsulAnswered is false until the Consul actor has sent its state.
 	ConsulAnswered bool
+	// HasLogins says that some of its services have, or have had, Consul tokens of their own.
+	HasLogins bool
 	// Cluster is the state of the built-in services, which a joined node registers with the servers.
 	Cluster peer.ServicesState
 
@@ -182,6 +184,14 @@ func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 		}
 	}
 	c.Declare(peer.ConsulAddr, want)
+
+	if s.HasLogins = s.HasLogins || group.HasConsulLogins(); s.HasLogins {
+		var tokens peer.WantIdentity
+		if !s.Order.Over {
+			tokens.Task.Alloc = s.Order.Placement.ID
+		}
+		c.Declare(peer.ConsulAddr, tokens)
+	}
 }
 
 // hasUnwantedServices reports whether Consul or the servers may still have a service that is not wanted.

@@ -4,6 +4,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // connectSettings are the Connect settings with which a run started.
@@ -30,6 +31,16 @@ func identityOf(scope taskenv.Scope) string {
 	return scope.Lookup(scope.Env()).Text(scope.Task.Role.Service)
 }
 
+func loginsOf(scope taskenv.Scope) effect.ConsulLogins {
+	logins := effect.ConsulLogins{Job: scope.Job.Key, TaskLogin: scope.Task.ConsulLogin}
+	for _, service := range scope.Group.Services {
+		if service.Name == scope.Task.Role.Service && service.Connect != nil {
+			logins.ServiceLogin = service.Login
+		}
+	}
+	return logins
+}
+
 // wantedIdentity is the service that the task's token is for. A run keeps the one
 // that it started with, whatever has become of that service.
 func (t *task) wantedIdentity(scope taskenv.Scope) string {
@@ -45,7 +56,7 @@ func (t *task) wantedIdentity(scope taskenv.Scope) string {
 func (t *task) awaitIdentity(c *loop.Context, scope taskenv.Scope) bool {
 	service := identityOf(scope)
 	t.Preparation.Connect.Identity = service
-	return service == "" || t.Identity.ReadyFor == t.Record.Run+1 && t.Identity.Service == service || t.await(c, "a Consul token", t.Identity.Fault)
+	return service == "" && !scope.Task.ConsulLogin || t.Identity.ReadyFor == t.Record.Run+1 && t.Identity.Service == service || t.await(c, "a Consul token", t.Identity.Fault)
 }
 
 // followUpdate sees whether a change of services in place has left the run behind. It calls

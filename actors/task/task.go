@@ -339,10 +339,10 @@ func (t *task) declareWants(c *loop.Context) {
 		}
 		c.Declare(peer.VaultAddr, want)
 	}
-	if scope.Task.Role.Kind != "" || r.Connect.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
+	if scope.Task.Role.Kind != "" || scope.Task.ConsulLogin || r.Connect.Identity != "" || c.HasDeclared(peer.ConsulAddr) {
 		var want peer.WantIdentity
-		if service := t.wantedIdentity(scope); service != "" {
-			want = peer.WantIdentity{Task: t.ref(c), Service: service, Run: nextRun}
+		if service := t.wantedIdentity(scope); service != "" || scope.Task.ConsulLogin && r.WantsTokens {
+			want = peer.WantIdentity{Task: t.ref(c), Service: service, Logins: loginsOf(scope), Run: nextRun}
 		}
 		c.Declare(peer.ConsulAddr, want)
 		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})

@@ -34,7 +34,14 @@ func (n *Node) makeParts() ([]world.World, error) {
 	}
 	n.consul, n.closers = client, append(n.closers, client.Close)
 	n.info.ConsulEnv, n.info.ConsulConnections = client.Env(), client.MaxConnections()
-	vaultWorld, err := vault.New(vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	var cluster interface {
+		vault.Cluster
+		consul.Cluster
+	}
+	if n.cluster != nil {
+		cluster = n.cluster
+	}
+	vaultWorld, err := vault.New(vault.Config{Settings: c.Vault, Cluster: cluster, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +60,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 	if err := n.makeHost(h); err != nil {
 		return nil, err
 	}
-	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, LinkLocal: h.LinkLocal})
+	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, Cluster: cluster, LinkLocal: h.LinkLocal})
 
 	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	t := c.Templates

@@ -22,6 +22,11 @@ type RegisterService struct {
 	// Task, if set, is the task against whose real environment the world resolves
 	// the references left in Body. Secrets are revealed in any case.
 	Task messages.TaskRef `json:",omitzero"`
+	// With a Login, the service is written with a token of its own. That lasts until
+	// a RevokeIdentity of its allocation, as a task without a name.
+	Login messages.ConsulLogin `json:",omitzero"`
+	Alloc messages.AllocID     `json:",omitempty"`
+	Job   messages.JobKey      `json:",omitzero"`
 }
 
 func (e RegisterService) Route() Route { return Route{e.ID, Unlimited, e.Task} }
@@ -75,8 +80,9 @@ type ChecksFound struct {
 // With no Status it reports what Consul has already, which only renews the check's TTL.
 type UpdateCheck struct {
 	returns[Done]
-	ID     string
-	Status messages.CheckStatus
+	ID      string
+	Status  messages.CheckStatus
+	Service string `json:",omitempty"` // its id
 }
 
 func (UpdateCheck) Route() Route { return Route{unordered, Unlimited, noTask} }
@@ -103,12 +109,20 @@ type Facts struct {
 	ACLs    bool     `json:",omitempty"`
 }
 
-// CreateIdentity gives a task a Consul token with one service identity, unless it
-// has one that Consul knows. With ACLs off it does nothing.
+// CreateIdentity gives a task the Consul tokens that it needs, unless it
+// has ones that Consul knows. With ACLs off it does nothing.
 type CreateIdentity struct {
 	returns[IdentityCreated]
 	Task    messages.TaskRef
-	Service string
+	Service string // of a Connect task, which gets a token with that service identity
+	ConsulLogins
+}
+
+// ConsulLogins says which of a task's Consul tokens come from workload identities.
+type ConsulLogins struct {
+	Job          messages.JobKey      `json:",omitzero"`
+	ServiceLogin messages.ConsulLogin `json:",omitzero"`  // for that of its Connect service
+	TaskLogin    bool                 `json:",omitempty"` // it gets one of its own too, which its templates use
 }
 
 func (e CreateIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
@@ -130,7 +144,8 @@ type CheckIdentity struct {
 
 func (e CheckIdentity) Route() Route { return Route{"identity " + e.Task.String(), Unlimited, noTask} }
 
-// RevokeIdentity deletes a task's Consul token, if it has one.
+// RevokeIdentity ends a task's Consul tokens, if it has any. For a task without a name, those
+// are the tokens of the allocation's services, which it first deregisters.
 type RevokeIdentity struct {
 	returns[Done]
 	Task messages.TaskRef

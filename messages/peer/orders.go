@@ -269,6 +269,7 @@ type ServicesOrder struct {
 	Advertise   bool         `json:",omitempty"` // false withdraws all but a poststop task's services
 	Canary      bool         `json:",omitempty"`
 	WatchHealth bool         `json:",omitempty"`
+	Over        bool         `json:",omitempty"` // no task of the allocation will run again
 	Tasks       []TaskReport // in the order of the group's tasks
 }
 

@@ -81,11 +81,13 @@ func (a Answer) After(f effect.Fetched) Answer {
 	return a
 }
 
-// WantIdentity asks for a Consul token for a task. The zero value gives it up.
+// WantIdentity asks for a task's Consul tokens or, for a task without a name, keeps
+// those of its allocation's services. The zero value gives them up.
 type WantIdentity struct {
 	message
-	Task    messages.TaskRef `json:",omitzero"`
-	Service string           `json:",omitempty"`
+	Task    messages.TaskRef    `json:",omitzero"`
+	Service string              `json:",omitempty"`
+	Logins  effect.ConsulLogins `json:",omitzero"`
 	// Run is the run that is about to start, if one is. Consul may have lost the
 	// token, so it is checked for each.
 	Run int `json:",omitempty"`

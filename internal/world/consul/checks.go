@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -78,7 +80,7 @@ func (w *World) updateCheck(ctx context.Context, e effect.UpdateCheck) effect.Fa
 	} else {
 		update.Output = w.client.secrets.Redact(w.config.Host.CheckOutput(e.ID))
 	}
-	err := w.api.Agent().UpdateTTLOpts(e.ID, update.Output, string(update.Status), queryOptions(ctx))
+	err := w.api.Agent().UpdateTTLOpts(e.ID, update.Output, string(update.Status), (&api.QueryOptions{Token: w.tokenOfService(e.Service)}).WithContext(ctx))
 	fault := w.client.Classify(err)
 	if consulSaid(err, "Unknown check", "does not have associated TTL") {
 		fault.Kind = effect.NotFound

@@ -47,7 +47,11 @@ func (w *World) register(ctx context.Context, e effect.RegisterService) effect.F
 		}
 		addOldGatewayKeys(service.Proxy.Config, agent.Config.Version)
 	}
-	options := api.ServiceRegisterOpts{ReplaceExistingChecks: true}.WithContext(ctx)
+	token, fault := w.serviceToken(ctx, e, service.Name)
+	if !fault.OK() {
+		return fault
+	}
+	options := api.ServiceRegisterOpts{ReplaceExistingChecks: true, Token: token}.WithContext(ctx)
 	return w.client.Classify(w.api.Agent().ServiceRegisterOpts(&service, options))
 }
 
@@ -120,8 +124,12 @@ func setOwner(service *api.AgentServiceRegistration, owner string) {
 	}
 }
 
-func (w *World) deregister(ctx context.Context, e effect.DeregisterService) effect.Fault {
-	err := w.api.Agent().ServiceDeregisterOpts(e.ID, queryOptions(ctx))
+func (w *World) deregister(ctx context.Context, id string) effect.Fault {
+	token := w.tokenOfService(id)
+	err := w.api.Agent().ServiceDeregisterOpts(id, (&api.QueryOptions{Token: token}).WithContext(ctx))
+	if token != "" && w.client.Classify(err).Kind == effect.Denied { // It may have expired.
+		err = w.api.Agent().ServiceDeregisterOpts(id, queryOptions(ctx))
+	}
 	if statusCode(err) == http.StatusNotFound || consulSaid(err, "Unknown service") {
 		return effect.Fault{}
 	}

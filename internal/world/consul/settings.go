@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -43,6 +44,10 @@ type Settings struct {
 	MaxConnections int
 	// Timeout bounds each request, except a template's. The default is 10 s.
 	Timeout time.Duration
+	// ServiceAuthMethod and TaskAuthMethod are what a cluster's workload identities log in with.
+	ServiceAuthMethod, TaskAuthMethod string
+	// TokenFunc, if set, supplies the tokens that the node would create or log in for.
+	TokenFunc func(context.Context, TokenRequest) (string, error)
 }
 
 // TLS holds the settings for an https address. Files are PEM.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/sys/linklocal"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -35,6 +36,7 @@ type Config struct {
 	AllocDir string
 	Tokens   *tokens.Store
 	Host     Host
+	Cluster  Cluster // nil on a lone node
 	// LinkLocal guards the addresses that Consul is to check.
 	LinkLocal linklocal.Guard
 }
@@ -45,6 +47,8 @@ type World struct {
 	client   *Client
 	api      *api.Client
 	commands *semaphore.Weighted
+	// holders keeps a service's login, which has a lane of its own, from passing the logout.
+	holders wait.Locks[messages.TaskRef]
 }
 
 // New dials nothing. The caller closes the client.
@@ -65,7 +69,7 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(text strin
 	case effect.RegisterService:
 		fault = w.register(ctx, e)
 	case effect.DeregisterService:
-		fault = w.deregister(ctx, e)
+		fault = w.deregister(ctx, e.ID)
 	case effect.UpdateCheck:
 		fault = w.updateCheck(ctx, e)
 	case effect.WriteConfigEntry:

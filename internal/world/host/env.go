@@ -21,6 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/keeper"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -156,6 +157,9 @@ func (w *World) environment(task messages.TaskRef, spec envSpec) (env environmen
 		if late["VAULT_TOKEN"] == "" {
 			return env, errors.New("the task has no Vault token")
 		}
+	}
+	if token, ok := w.config.Tokens.Consul.Get(tokens.TaskKey(task)); ok {
+		late["CONSUL_TOKEN"], late["CONSUL_HTTP_TOKEN"] = token.Secret, token.Secret
 	}
 	if token, ok := w.config.Tokens.Consul.Get(task); ok && spec.Env.ConsulToken {
 		late["CONSUL_HTTP_TOKEN"] = token.Secret

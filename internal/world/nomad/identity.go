@@ -20,6 +20,8 @@ type Workload struct {
 	IdentityName       string
 	WorkloadIdentifier string // the task's name, or the service's
 	WorkloadType       WorkloadType
+	// InterpolatedWorkloadIdentifier is a service's name with its references resolved.
+	InterpolatedWorkloadIdentifier string `codec:",omitempty"`
 }
 
 // WorkloadType says what a Workload is.

@@ -89,7 +89,10 @@ func (w *World) askConsul(ctx context.Context, d *dep, e effect.Fetch) (consulRe
 	if err != nil {
 		return consulReply{}, effect.Faultf(effect.Fatal, "this is not a request that Consul can be sent")
 	}
-	if token := w.config.ConsulToken; token != "" {
+	own, held := w.config.Tokens.Consul.Get(d.consulToken)
+	if d.consulToken.Alloc != "" && !held {
+		return consulReply{}, effect.Faultf(effect.Denied, "the task no longer has a Consul token")
+	} else if token := cmp.Or(own.Secret, w.config.ConsulToken); token != "" {
 		req.Header.Set("X-Consul-Token", token)
 	} else if f := consul.CheckTokenForTemplates(ctx); !f.OK() {
 		return consulReply{}, f

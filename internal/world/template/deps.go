@@ -24,6 +24,8 @@ type dep struct {
 	workload identity.Workload // for a scheduler's
 	listing  bool              // it is one of another dep's Prefixes, so only its index matters
 	prefixes []*dep
+	// consulToken is the key of the token that it is read with, if its task has one of its own.
+	consulToken messages.TaskRef
 
 	// The World's lock guards the rest.
 	answer   renderer.Answer

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/internal/world/template/renderer"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -90,8 +91,9 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		if strings.HasPrefix(r.Path, leafPath) && !slices.Contains(e.Services, name) {
 			return d, errors.New("caLeaf serves only the services of the task's own group")
 		}
-		s.identifyConsul(d)
-		d.Catalog, d.prefixes = inCatalog(r.Path), s.listings(r.Path, query)
+		own, _ := s.config.Tokens.Consul.Get(tokens.TaskKey(e.Task))
+		s.identifyConsul(d, own.Task)
+		d.Catalog, d.prefixes = inCatalog(r.Path), s.listings(r.Path, query, own.Task)
 		d.Unindexed = slices.Contains([]string{"catalog/datacenters", "agent/self", "partitions"}, r.Path)
 		for _, listing := range d.prefixes {
 			d.Prefixes = append(d.Prefixes, listing.ID)
@@ -122,8 +124,13 @@ func (w *World) depID(r renderer.Request, holder ...string) effect.DepID {
 	return effect.DepID(w.hash(append([]string{"dep", string(rune(r.Server)), r.Method, r.Path, r.Query, r.Body}, holder...)...))
 }
 
-func (w *World) identifyConsul(d *dep) {
-	d.Source, d.ID = effect.FromConsul, w.depID(d.request, w.config.ConsulToken)
+// identifyConsul lets only those share a dep who read it with the same token.
+func (w *World) identifyConsul(d *dep, token messages.TaskRef) {
+	holder := []string{w.config.ConsulToken}
+	if token.Alloc != "" {
+		holder = append(holder, token.String())
+	}
+	d.Source, d.ID, d.consulToken = effect.FromConsul, w.depID(d.request, holder...), token
 }
 
 const (
@@ -187,7 +194,7 @@ func classify(r renderer.Request, query url.Values) (kind, name string, known bo
 
 // listings returns the Prefixes of a key or a tree: the listing of its first
 // path segment, if it has one, and that of the root.
-func (w *World) listings(path string, query url.Values) (listings []*dep) {
+func (w *World) listings(path string, query url.Values, token messages.TaskRef) (listings []*dep) {
 	key, ok := strings.CutPrefix(path, "kv/")
 	if !ok {
 		return nil
@@ -202,7 +209,7 @@ func (w *World) listings(path string, query url.Values) (listings []*dep) {
 	for _, prefix := range prefixes {
 		d := &dep{listing: true, private: true,
 			request: renderer.Request{Server: renderer.Consul, Method: http.MethodGet, Path: "kv/" + prefix, Query: query.Encode()}}
-		w.identifyConsul(d)
+		w.identifyConsul(d, token)
 		listings = append(listings, d)
 	}
 	return listings

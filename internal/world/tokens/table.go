@@ -54,6 +54,18 @@ func (t *Table[T]) Get(task messages.TaskRef) (T, bool) {
 	return token, ok
 }
 
+// Find returns the tokens that match, in any order.
+func (t *Table[T]) Find(match func(T) bool) (found []T) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, token := range t.tokens {
+		if match(token) {
+			found = append(found, token)
+		}
+	}
+	return found
+}
+
 // Put stores a task's token, in one commit with any other writes.
 func (t *Table[T]) Put(token T, other ...store.Write) error {
 	err := t.write(token.task(), token.encode(), other)

@@ -39,12 +39,13 @@ func Open(db *store.Store, secrets *secret.Store) (*Store, error) {
 	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal), s.Identities.load(codec.Unmarshal))
 }
 
-// Consul is a task's service-identity token. The node chooses both ids and stores them
+// Consul is the token of a task or of a service. For one that it creates, the node chooses both ids and stores them
 // before it asks Consul, so no crash leaves a token that the node cannot revoke.
 type Consul struct {
 	Task             messages.TaskRef
 	Service          string
 	Accessor, Secret string
+	Origin           Origin `json:",omitempty"`
 }
 
 func (t Consul) task() messages.TaskRef { return t.Task }
@@ -67,6 +68,7 @@ type Vault struct {
 	Lease      Lease
 	Env        bool // it belongs in the task's environment
 	Supplied   bool // by the embedding program
+	Granted    bool `json:",omitempty"` // by the cluster that the node has joined
 	// Previous is the token that this one replaced, which the task may still have been using.
 	Previous string
 	// CreatedBy is the Attempt of the CreateToken that made it.

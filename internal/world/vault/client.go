@@ -32,6 +32,8 @@ type Settings struct {
 	Token string
 	// Role is the token role of a vault block that names none.
 	Role string
+	// LoginPath is where the auth method for a cluster's workload identities is mounted.
+	LoginPath string
 	// TokenFunc, if set, supplies each task's token. That token is renewed if it
 	// can be, and never revoked.
 	TokenFunc func(ctx context.Context, task messages.TaskRef, job messages.JobKey, block messages.Vault) (string, error)

@@ -21,7 +21,7 @@ const (
 // checkRights returns a Fatal fault for a task's token that can create tokens, and a Temporary one if Vault
 // cannot tell now. Vault itself is asked, since a policy's name says nothing and an identity brings more policies.
 func (c *client) checkRights(ctx context.Context, token tokens.Vault, role string) effect.Fault {
-	if token.Supplied || token.Restricted { // The first is the program's choice, and a question would use the second up.
+	if token.Supplied || token.Granted || token.Restricted { // The first two are another's choice, and a question would use the third up.
 		return effect.Fault{}
 	}
 	roles, fault := c.rolesToCheck(ctx, token.Login)

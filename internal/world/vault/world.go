@@ -18,13 +18,14 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Config is what a World needs. Only Settings and Log may be left out.
+// Config is what a World needs. Only Settings, Cluster and Log may be left out.
 type Config struct {
 	Settings
 	Dir     allocdir.Dir
 	Store   *store.Store
 	Secrets *secret.Store
 	Tokens  *tokens.Store
+	Cluster Cluster
 	Log     zerolog.Logger
 }
 
