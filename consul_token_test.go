@@ -1,6 +1,8 @@
 package troupe_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -64,4 +66,41 @@ func TestWithoutACLsTemplatesReadWhateverTheNodesToken(t *testing.T) {
 	consul := testenv.StartConsul(t, testenv.ConsulOptions{})
 	r := newRig(t, troupe.Config{Consul: troupe.ConsulConfig{Address: consul.Addr, Token: "left-over"}})
 	r.prints(r.start(reloading("web", `{{ keyOrDefault "a" "absent" }}`)).Task, "absent")
+}
+
+func TestAProgramSuppliesConsulTokens(t *testing.T) {
+	t.Parallel()
+	consul := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})
+	acl := consul.Client.ACL()
+	supplied, _, err := acl.TokenCreate(&api.ACLToken{ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: "web"}}}, nil)
+	testenv.Check(t, err)
+	requests := make(chan troupe.ConsulTokenRequest, 10)
+	r := newRig(t, troupe.Config{Consul: troupe.ConsulConfig{
+		Address: consul.Addr, Token: consul.Token,
+		TokenFunc: func(_ context.Context, request troupe.ConsulTokenRequest) (string, error) {
+			if requests <- request; len(requests) == 1 {
+				return "", errors.New("not yet")
+			}
+			return supplied.SecretID, nil
+		},
+	}})
+	web := script{id: "web", run: "echo $CONSUL_HTTP_TOKEN; " + idle, group: `service {
+		name = "web"
+		port = "8080"
+		task = "t"
+		connect { native = true }
+	}`}
+	task := r.start(web).Task
+	r.prints(task, supplied.SecretID+"\n")
+	if got, want := <-requests, (troupe.ConsulTokenRequest{Job: troupe.JobKey{Namespace: "default", ID: "web"}, Task: task, Service: "web"}); got != want || len(requests) != 1 {
+		t.Errorf("it was asked %d times, for %+v", len(requests)+1, got)
+	}
+	if !strings.Contains(r.log.String(), "the program supplied no Consul token: not yet") {
+		t.Error("the program's error is not shown")
+	}
+	r.ok(r.Close(r.ctx, troupe.StopTasks))
+	if _, _, err := acl.TokenRead(supplied.AccessorID, nil); err != nil {
+		t.Errorf("the program's token was revoked: %v", err)
+	}
+	r.open()
 }

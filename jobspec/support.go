@@ -126,7 +126,7 @@ var language = []section{
 		"device": refuse("Troupe has no device plugins; give a docker task devices in its config"),
 	}),
 	of[api.EphemeralDisk]("ephemeral_disk", "sticky", map[string]rule{
-		"migrate": remark("The same as `sticky`."),
+		"migrate": remark("Implies `sticky`. On a joined node, the data also follows an allocation to another node."),
 		"size":    ignore("Nomad does not limit a disk to it either, and Troupe reserves no space").unless(300),
 	}),
 	of[api.VolumeRequest]("volume", "source read_only sticky", map[string]rule{

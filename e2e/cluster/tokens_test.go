@@ -52,7 +52,7 @@ func (r *rig) awaitFile(n *node, alloc, path string) string {
 // expectUnrecorded checks that neither the log nor the journal has a token.
 func (r *rig) expectUnrecorded(n *node, tokens ...string) {
 	r.Helper()
-	recorded := n.Agent.Output() + n.Must("replay")
+	recorded := n.Agent.Output() + n.Must("replay", n.DataDir)
 	for _, token := range tokens {
 		if strings.Contains(recorded, token) {
 			r.Errorf("the log or the journal has the token %s", token)
@@ -239,7 +239,7 @@ const (
 					check {
 						type     = "script"
 						command  = "/bin/sh"
-						args     = ["-c", "test -e $NOMAD_TASK_DIR/ready || exit 2"]
+						args     = ["-c", "cd $NOMAD_TASK_DIR; test -e ready || { printf x >> failures; exit 2; }"]
 						interval = "1s"
 						timeout  = "10s"
 					}
@@ -264,7 +264,7 @@ func (r *rig) awaitGatedDeployment(n *node, consul *loginConsul) (alloc, token s
 		return len(checks) == 1 && checks[0].Status == consulapi.HealthCritical
 	})
 	// Without its check, the allocation would be healthy after a tenth of a second.
-	n.Until("critical", "status", "shop")
+	testenv.Eventually(r, "the check has failed twice", func() bool { return len(r.awaitFile(n, alloc, "t/local/failures")) > 1 })
 	r.awaitDeployment("shop", 0, api.DeploymentStatusRunning)
 	testenv.Check(r, os.WriteFile(filepath.Join(n.DataDir, "alloc", alloc, "t/local/ready"), nil, 0o644))
 	r.awaitDeployment("shop", 0, api.DeploymentStatusSuccessful)

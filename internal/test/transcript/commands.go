@@ -135,7 +135,7 @@ func (s *script) submit(c *call) {
 
 func (s *script) place(c *call) {
 	job := s.compile(c)
-	alloc := messages.Assignment{ID: messages.AllocID(c.next("allocation id")), Canary: c.flag("canary"), ChosenPorts: map[string]int{}}
+	alloc := messages.Assignment{ID: messages.AllocID(c.next("allocation id")), Canary: c.flag("canary"), Migrate: c.flag("migrate"), ChosenPorts: map[string]int{}}
 	if job != nil {
 		alloc.Group = job.Groups[0].Name
 	}
