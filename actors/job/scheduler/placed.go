@@ -13,6 +13,9 @@ func (p *Pass) judgePlaced(a *alloc) (open bool) {
 	if a.Health != "" || p.env.Spec(a.Spec).Type.Finite() || update.Health == messages.HealthByHand {
 		return false
 	}
+	if a.Migrate && a.Previous != "" && !a.Report.Prepared && !a.final() {
+		return true // The time that its data takes to come does not count.
+	}
 	if subject := fmt.Sprint(a.Deployment, " ", a.Version, " ", a.ConfirmedIn); a.JudgedFor != subject {
 		a.JudgedFor, a.HealthyBy = subject, p.env.Now().Add(update.HealthyDeadline)
 	}

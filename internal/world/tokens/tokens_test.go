@@ -64,7 +64,7 @@ func TestTheRecordsOfAnEarlierReleaseAreMigratedAndRead(t *testing.T) {
 	if got, ok := s.Vault.Get(first); ok {
 		t.Errorf("an attempt has become the token %+v", got)
 	}
-	if got, _ := s.Consul.Get(first); got != (Consul{first, "web", "accessor", "consul-token"}) {
+	if got, _ := s.Consul.Get(first); got != (Consul{first, "web", "accessor", "consul-token", Created}) {
 		t.Errorf("the Consul token is %+v", got)
 	}
 
