@@ -58,7 +58,7 @@ var errJoined = errorf(ErrInvalid, "this node is a client of a Nomad cluster, wh
 // checkJoined lets through, on a joined node, only the commands that leave the servers' decisions as they are.
 func (n *Node) checkJoined(cmd command.Command) error {
 	switch cmd.(type) {
-	case command.Restart, command.SendSignal, command.Shutdown:
+	case command.Restart, command.SendSignal, command.SetMeta, command.Shutdown:
 		return nil
 	}
 	return n.requireLone()

@@ -122,6 +122,10 @@ func (n *Node) call(ctx context.Context, cmd command.Command, attachments *backe
 	if err := cmp.Or(n.usable(ctx), n.checkJoined(cmd)); err != nil {
 		return Receipt{}, err
 	}
+	return n.callUnchecked(ctx, cmd, attachments)
+}
+
+func (n *Node) callUnchecked(ctx context.Context, cmd command.Command, attachments *backend.Attachments) (Receipt, error) {
 	reply, err := n.backend.Call(ctx, cmd, attachments)
 	return Receipt{Job: reply.Job, Version: reply.Version, Unchanged: reply.Unchanged, Deployment: reply.Deployment}, cmp.Or(err, replyError(reply))
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // Info describes the node. While it is open, only the attributes of Consul, Vault and Docker change,
-// and its address if [Config.Address] is empty. It asks nobody, so it has those attributes as a job or
-// [Node.Fingerprint] last read them, and its Drivers include those that do not work.
+// its meta by [Node.SetMeta], and its address if [Config.Address] is empty. It asks nobody, so it has
+// those attributes as a job or [Node.Fingerprint] last read them, and its Drivers include those that do not work.
 func (n *Node) Info() Info { return n.backend.Info(nil) }
 
 // Fingerprint is what a node can offer a scheduler at one time.

@@ -1,6 +1,7 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -48,6 +49,9 @@ type LogOptions struct {
 	// Skipped, if set, is called by Read with the number of files that rotation
 	// deleted before a slow reader reached them.
 	Skipped func(files int)
+	// Position, if set, is called by each Read that returns bytes, with their file as
+	// [Node.Files] names it, and the offset in it at which they end.
+	Position func(file string, offset int64)
 }
 
 // Logs returns a task's output, across its rotated files. The caller closes it, but
@@ -57,14 +61,14 @@ func (n *Node) Logs(ctx context.Context, ref TaskRef, options LogOptions) (io.Re
 	if err != nil {
 		return nil, err
 	}
-	if options.Offset < 0 {
-		return nil, errorf(ErrInvalid, "the offset is %d, but must not be negative", options.Offset)
+	if err := checkOffset(options.Offset); err != nil {
+		return nil, err
 	}
 	stream := logs.Stdout
 	if options.Stderr {
 		stream = logs.Stderr
 	}
-	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped}
+	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped, Position: options.Position}
 	return n.live.Logs(ctx, task, stream, from, options.Follow)
 }
 
@@ -79,6 +83,50 @@ func (n *Node) Files(ctx context.Context, id AllocID) (fs.FS, error) {
 		return nil, err
 	}
 	return n.live.Files(id), nil
+}
+
+// FileOptions choose a part of a file. The zero value is all that it holds when it is opened.
+type FileOptions struct {
+	// Offset counts bytes from the start or, with FromEnd, back from the end.
+	Offset  int64
+	FromEnd bool
+	// Follow waits for more. It ends with [io.EOF] once the file has been deleted or
+	// replaced, and with an error once the node has closed or the context ends.
+	Follow bool
+	// Position is as in [LogOptions].
+	Position func(file string, offset int64)
+	// Truncated, if set, is called by Read when a followed file has shrunk. It is then read from its start.
+	Truncated func()
+}
+
+// OpenFile reads or follows a regular file of [Node.Files]. The caller closes it, but
+// not during a Read: the end of ctx is what interrupts one.
+func (n *Node) OpenFile(ctx context.Context, id AllocID, name string, options FileOptions) (io.ReadCloser, error) {
+	dir, err := n.Files(ctx, id)
+	if err = cmp.Or(err, checkOffset(options.Offset)); err != nil {
+		return nil, err
+	}
+	return logs.OpenFile(ctx, openFS{dir, n}, name, logs.FileOptions(options))
+}
+
+// openFS is an allocation's directory for as long as the node is open.
+type openFS struct {
+	fs.FS
+	node *Node
+}
+
+func (o openFS) Stat(name string) (fs.FileInfo, error) {
+	if err := o.node.backend.Err(); err != nil {
+		return nil, err
+	}
+	return fs.Stat(o.FS, name)
+}
+
+func checkOffset(offset int64) error {
+	if offset < 0 {
+		return errorf(ErrInvalid, "the offset is %d, but must not be negative", offset)
+	}
+	return nil
 }
 
 // Check is the latest outcome of a check.

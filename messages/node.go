@@ -10,7 +10,7 @@ import (
 )
 
 // Node is what actors know about their machine and its configuration. Only its
-// address and what is Reported can change in the life of an agent process.
+// address, its meta and what is Reported can change in the life of an agent process.
 type Node struct {
 	ID         string
 	Name       string
@@ -21,6 +21,10 @@ type Node struct {
 	BootID     string            // differs after a reboot
 	Attributes map[string]string // ${attr.NAME}
 	Meta       map[string]string // ${meta.NAME}
+
+	// MetaChanges are already part of Meta. While there are any, BaseMeta is what was configured.
+	MetaChanges MetaChanges
+	BaseMeta    map[string]string `json:",omitempty"`
 
 	// Reported is the part of Attributes that Consul, Vault and the drivers have given, when a job last needed it.
 	Reported Reported `json:",omitempty"`

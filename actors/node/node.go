@@ -58,6 +58,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}}
 		n.Attributes.Wanted = map[peer.Addr][]string{}
 		n.loadImages(c)
+		loadMeta(c)
 		n.spawnChildren(c)
 	case peer.Gone:
 		n.Drain.onGone(m.Who)
@@ -88,6 +89,8 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 	case command.SetReported:
 		setReported(c, m.Reported)
 		c.ReplyNow()
+	case command.SetMeta:
+		onSetMeta(c, m)
 	case command.Shutdown:
 		c.SetShutdown(m)
 		c.ReplyNow()

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -107,6 +108,7 @@ type manager struct {
 	Failure    string
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
+	Meta      map[string]string // the node's, likewise
 	// Identities is the latest that an order has named.
 	Identities effect.Rev
 
@@ -210,7 +212,7 @@ func (m *manager) Settle(c *loop.Context) {
 		return
 	}
 	var report peer.TemplateReport
-	m.followAddresses(c)
+	m.followNode(c)
 	m.applyOutcomes(c)
 	if m.Order.Active && m.Failure == "" {
 		report.Expiring = m.expiring(c)
@@ -233,19 +235,25 @@ func (m *manager) Settle(c *loop.Context) {
 	c.Declare(c.Parent(), report)
 }
 
-func (m *manager) followAddresses(c *loop.Context) {
+func (m *manager) followNode(c *loop.Context) {
 	addresses := []string{c.Node().Address}
 	for _, port := range m.Order.Placement.Ports {
 		addresses = append(addresses, port.IP)
 	}
-	if m.Order.Active && m.Addresses != nil && !slices.Equal(addresses, m.Addresses) {
+	changed := func(what string) {
 		for i, spec := range m.scope(c).Task.Templates {
-			if t := &m.Templates[i]; !spec.Once {
-				t.Force, t.Changed = true, appendNew(t.Changed, "the node's address")
+			if t := &m.Templates[i]; m.Order.Active && m.Addresses != nil && !spec.Once {
+				t.Force, t.Changed = true, appendNew(t.Changed, what)
 			}
 		}
 	}
-	m.Addresses = addresses
+	if !slices.Equal(addresses, m.Addresses) {
+		changed("the node's address")
+	}
+	if !maps.Equal(c.Node().Meta, m.Meta) {
+		changed("the node's meta")
+	}
+	m.Addresses, m.Meta = addresses, c.Node().Meta
 }
 
 func (m *manager) scope(c *loop.Context) taskenv.Scope {

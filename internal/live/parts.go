@@ -90,6 +90,11 @@ func (n *Node) makeHost(h host.Config) (err error) {
 
 // notify passes the notices of one step to the view, and to the parts that need them.
 func (n *Node) notify(at messages.Time, notices []effect.Notice) {
+	for _, notice := range notices { // first, as the view wakes those who then read it
+		if changes, ok := notice.(messages.MetaChanges); ok {
+			n.host.SetMeta(changes)
+		}
+	}
 	n.view.Apply(at, notices)
 	for _, notice := range notices {
 		switch notice := notice.(type) {

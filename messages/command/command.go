@@ -20,7 +20,7 @@ type Command interface {
 func All() []Command {
 	return []Command{
 		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{}, SetReported{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{}, SetReported{}, SetMeta{},
 	}
 }
 
@@ -176,6 +176,13 @@ type Flush struct{ ForJob }
 type SetReported struct {
 	ForJob
 	Reported messages.Reported
+}
+
+// SetMeta sets and unsets keys of the node's meta, for good.
+type SetMeta struct {
+	ForJob
+	Set   map[string]string `json:",omitempty"`
+	Unset []string          `json:",omitempty"`
 }
 
 // Shutdown ends a node's work. From then on the node refuses every command that could start

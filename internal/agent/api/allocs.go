@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sys/taskio"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -194,28 +195,9 @@ func nomadEvent(e messages.Event) taskEvent {
 func listChecks(c *call, alloc troupe.Alloc) error {
 	checks, err := c.node.Checks(c.ctx, alloc.ID)
 	c.fail(err)
-	// Nomad's CLI shows these as checks of built-in services, so Consul's are left out.
-	modes := map[string]string{}
-	for _, endpoint := range alloc.Services.Endpoints {
-		for _, probe := range endpoint.Probes {
-			switch {
-			case endpoint.Service.Provider != messages.BuiltinProvider:
-			case probe.Check.OnUpdate == messages.IgnoreCheck:
-				modes[probe.ID] = "readiness"
-			default:
-				modes[probe.ID] = "healthiness"
-			}
-		}
-	}
-	outcomes := map[messages.CheckStatus]string{"": "pending", messages.Passing: "success"}
-	shown := nomad.AllocCheckStatuses{}
+	outputs := map[string]string{}
 	for _, check := range checks {
-		if mode := modes[check.ID]; mode != "" {
-			shown[check.ID] = nomad.AllocCheckStatus{
-				ID: check.ID, Check: check.Name, Group: alloc.Group, Service: check.Service, Task: check.Task,
-				Mode: mode, Status: cmp.Or(outcomes[check.Status], "failure"), Output: check.Output,
-			}
-		}
+		outputs[check.ID] = check.Output
 	}
-	return c.respond(shown)
+	return c.respond(taskio.Checks(alloc.Group, alloc.Services, func(probe string) string { return outputs[probe] }))
 }

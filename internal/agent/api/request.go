@@ -6,20 +6,17 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"strconv"
-	"syscall"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/job/parse"
+	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
 const (
@@ -47,15 +44,8 @@ type call struct {
 	streaming bool // it holds one of the server's streams
 }
 
-type statusError struct {
-	status int
-	text   string
-}
-
-func (e statusError) Error() string { return e.text }
-
 func errorWithStatus(status int, format string, args ...any) error {
-	return statusError{status, fmt.Sprintf(format, args...)}
+	return taskio.Errorf(status, format, args...)
 }
 
 func badRequest(format string, args ...any) error {
@@ -67,24 +57,15 @@ func notFound(format string, args ...any) error {
 }
 
 func statusOf(err error) int {
-	if chosen, ok := errors.AsType[statusError](err); ok {
-		return chosen.status
-	}
 	switch {
-	case errors.Is(err, troupe.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, troupe.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, troupe.ErrConflict), errors.Is(err, driver.ErrNotFound):
+	case errors.Is(err, troupe.ErrConflict):
 		return http.StatusConflict
-	case errors.Is(err, troupe.ErrInvalid), errors.Is(err, fs.ErrInvalid), errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.ENAMETOOLONG):
+	case errors.Is(err, troupe.ErrInvalid):
 		return http.StatusBadRequest
-	case errors.Is(err, fs.ErrPermission):
-		return http.StatusForbidden
-	case errors.Is(err, troupe.ErrClosed), errors.Is(err, context.Canceled):
-		return http.StatusServiceUnavailable
-	case errors.Is(err, errors.ErrUnsupported):
-		return http.StatusNotImplemented
 	default:
-		return http.StatusInternalServerError
+		return taskio.Status(err)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
 // Logs returns a task's output. The caller closes it.
@@ -48,7 +48,7 @@ func (l *framedLog) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		var files int
-		if _, err := fmt.Sscanf(frame.FileEvent, api.SkippedEvent, &files); err == nil && l.skipped != nil {
+		if _, err := fmt.Sscanf(frame.FileEvent, taskio.SkippedEvent, &files); err == nil && l.skipped != nil {
 			l.skipped(files)
 		}
 		l.unread = frame.Data

@@ -115,6 +115,7 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 		v.health.Cluster = n
 	case messages.StoreStatus:
 		v.health.Store = n
+	case messages.MetaChanges: // The backend holds the node.
 	case command.ShutdownDone:
 		v.shutdown = &n
 	default:

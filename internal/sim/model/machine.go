@@ -135,6 +135,8 @@ func (m *Machine) Notice(n effect.Notice) {
 		}
 	case messages.ServicesStatus:
 		m.noteServices(n)
+	case messages.MetaChanges:
+		m.Node = m.Node.WithMeta(n)
 	}
 }
 

@@ -29,6 +29,8 @@ type Options struct {
 	Hold bool
 	// Skipped, if set, is called by Read when it skips files that were deleted unread.
 	Skipped func(files int)
+	// Position, if set, is called by Read with the path in the allocation of the file that its bytes are from, and where they end.
+	Position func(file string, offset int64)
 	// Whole also counts the files that were deleted before Open as skipped.
 	Whole bool
 }
@@ -144,6 +146,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	for len(p) > 0 {
 		r.reportSkipped()
 		if n, err := r.readFile(p); n > 0 || err != nil {
+			if n > 0 && r.opts.Position != nil {
+				r.opts.Position("alloc/logs/"+r.log.name(r.index), r.offset)
+			}
 			return n, err
 		}
 		before, following := r.index, r.sub != nil && !r.ending

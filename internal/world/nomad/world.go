@@ -22,6 +22,7 @@ import (
 	"github.com/troupe/troupe/internal/state/specs"
 	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/wait"
+	"github.com/troupe/troupe/internal/world/nomad/calls"
 	"github.com/troupe/troupe/internal/world/nomad/rpc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -37,6 +38,7 @@ const (
 
 // Node is what the link needs of the node that it serves.
 type Node interface {
+	calls.Node
 	// Admit compiles one group of a job. A job that the node cannot run is no error.
 	Admit(ctx context.Context, job *api.Job, group string) (Admitted, error)
 }
@@ -69,6 +71,7 @@ type World struct {
 	credentials *credentials
 
 	node     Node
+	calls    *calls.Server
 	attached chan struct{} // closed once node is set
 	closing  sync.WaitGroup
 
@@ -100,6 +103,7 @@ func New(config Config) (_ *World, err error) {
 // Attach is called once. No connection is made before.
 func (w *World) Attach(node Node) {
 	w.node = node
+	w.calls = w.newCalls()
 	close(w.attached)
 }
 
@@ -146,15 +150,12 @@ func (w *World) connect(ctx context.Context, server string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
-	conn, err := rpc.Dial(ctx, server, secure, w.serve)
+	conn, err := rpc.Dial(ctx, server, secure, w.calls.Serve)
 	if err == nil {
 		w.replace(conn)
 	}
 	return err
 }
-
-// serve answers a call from a server.
-func (w *World) serve(context.Context, *rpc.Stream) {}
 
 func (w *World) replace(conn *rpc.Conn) {
 	w.mu.Lock()
