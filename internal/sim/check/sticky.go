@@ -40,9 +40,10 @@ func (c *Checker) checkDataKept(id messages.AllocID) {
 	if a == nil || a.status.Job == nil {
 		return
 	}
+	a.purged = a.purged || c.collected(a)
 	data := c.world.Alloc(id).Data
 	if latest, known := c.sticky[a.replica()]; known && slices.Contains(data[:], latest) {
-		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && !c.collected(a) && a.status.Job.Parent == "" {
+		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && a.status.Job.Parent == "" {
 			c.Fail("sticky data", "allocation %s is removed with the data of %s[%d], and nobody has purged its job", id, a.status.Group, a.status.Index)
 		}
 	}

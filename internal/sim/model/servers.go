@@ -28,6 +28,8 @@ type Nomad struct {
 	TTL, Grace, FailoverTTL time.Duration
 	// Election is how long they are without a leader, and Lease how long one that is isolated believes that it leads.
 	Election, Lease time.Duration
+	// Evaluation is how long a scheduler takes to deal with a node that they have given up.
+	Evaluation time.Duration
 	// WatchTime is how long they hold a query that has no news.
 	WatchTime time.Duration
 

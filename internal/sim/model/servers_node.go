@@ -101,7 +101,7 @@ func (c *Cluster) expireAfter(d time.Duration) {
 				clear(state.Services)
 			}
 		})
-		c.After(c.latency(), c.giveUpAllocs)
+		c.After(c.latency()+n.Evaluation, c.giveUpAllocs)
 	})
 }
 

@@ -20,8 +20,9 @@ func (r *run) join(d rng) {
 	w.Node.Servers = addresses[d.IntN(len(addresses)):]
 	n.Old, n.Strict = d.oneIn(2), d.oneIn(4)
 	w.IntroToken = n.Strict
-	n.TTL, n.Grace, n.FailoverTTL = d.millis(1000, 1000, 1000, 10000), d.millis(300, 300, 5000), d.millis(2000, 20000)
-	n.Election, n.Lease, n.WatchTime = d.millis(50, 400), d.millis(300, 1500), d.millis(3000, 3000, 30000)
+	n.TTL, n.Grace = d.millis(1000, 1000, 1000, 10000), d.millis(300, 300, 5000)
+	n.Election, n.Lease, n.WatchTime = d.millis(50, 400), d.millis(300, 1500, 3000), d.millis(700, 3000, 30000)
+	n.Evaluation, n.FailoverTTL = d.millis(0, 0, 3000), n.TTL+n.Lease+d.millis(500, 20000)
 	if d.oneIn(8) { // A new agent stops nothing for some time.
 		r.faultPeriod *= 4
 	}
@@ -68,17 +69,30 @@ func (r *run) loseServers(d rng) {
 	r.meanwhile(d, duration)
 }
 
-// changeLeader may leave the node with a leader that does not know that it has been deposed.
+// changeLeader may send the node to the new leader, and then back to one that does not know that it has been deposed.
 func (r *run) changeLeader(d rng) {
 	w := r.node.World
-	if leader := w.Nomad.Leader(); leader != nil && d.oneIn(2) {
+	if leader := w.Nomad.Leader(); leader != nil && !d.oneIn(3) {
 		r.setServer(leader, model.Isolated, w.Nomad.Lease+r.faultDuration(d))
-		r.later(w.Nomad.Election+d.upTo(w.Nomad.Lease), func() { pick(d, (*run).breakLink, (*run).crashAgent, (*run).reboot)(r, d) })
+		r.later(w.Nomad.Election, func() {
+			r.moveLink(func(s *model.Server) bool { return s != leader }, 2)
+			pick(d, (*run).update, (*run).stopAlloc)(r, d)
+			r.later(d.upTo(w.Nomad.Lease), func() { r.moveLink(func(s *model.Server) bool { return s == leader }, 3) })
+		})
 		r.meanwhile(d, w.Nomad.Lease)
 		return
 	}
 	r.node.Note("the servers elect a leader")
 	w.Depose()
+}
+
+// moveLink breaks the node's connection until that is to one of some servers, or the attempts are used up.
+func (r *run) moveLink(to func(*model.Server) bool, attempts int) {
+	if w := r.node.World; attempts > 0 && !to(w.Linked()) {
+		r.node.Note("the connection to the servers breaks")
+		w.BreakLink()
+		r.later(20*r.latency, func() { r.moveLink(to, attempts-1) })
+	}
 }
 
 func (r *run) breakLink(d rng) {
@@ -119,7 +133,8 @@ func (r *run) changeFacts(d rng) {
 	r.node.World.Reported = messages.Reported{"driver.docker": {"driver.docker.version": version}}
 }
 
-// probeLink checks that a node which has converged is quiet, or that it comes through a long time without servers.
+// probeLink checks that a node which has converged is quiet, or that it comes through a long time without its
+// server, or without any.
 func (r *run) probeLink() {
 	d, w, checker := newRNG(r.options.Seed, linkStream), r.node.World, r.node.Checker
 	if r.servers == nil || r.failed() {
@@ -134,8 +149,11 @@ func (r *run) probeLink() {
 		return
 	}
 	condition, duration := pick(d, model.Down, model.Silent), d.millis(3000, 9000, 24000)
+	only := pick(d, nil, nil, w.Linked())
 	for _, s := range w.Nomad.Servers {
-		r.setServer(s, condition, duration)
+		if only == nil || s == only {
+			r.setServer(s, condition, duration)
+		}
 	}
 	before := d.upTo(duration)
 	if r.pass(before); d.oneIn(3) {
