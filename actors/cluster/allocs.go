@@ -21,10 +21,10 @@ var commandBackoff = loop.Backoff{First: time.Second, Max: 30 * time.Second}
 // earlier. So work that is done is never started again, and its outcome is not lost.
 type allocRecord struct {
 	Job messages.JobKey
-	// Applied is the latest generation that has been carried out.
-	Applied   uint64
-	StopAfter time.Duration `json:",omitempty"`
-	Stopped   bool          `json:",omitempty"` // by the servers
+	// Listed is the highest generation that the servers have named, and Applied the latest that has been carried out.
+	Listed, Applied uint64
+	StopAfter       time.Duration `json:",omitempty"`
+	Stopped         bool          `json:",omitempty"` // by the servers
 	// End is its last state, and Reported says that the servers have that.
 	End      *effect.AllocUpdate `json:",omitempty"`
 	Reported bool                `json:",omitempty"`
@@ -38,7 +38,6 @@ type allocRecord struct {
 type entry struct {
 	Record allocRecord
 
-	Listed    uint64 // the highest generation that the servers have named
 	Collected bool
 	Fetches   int     // in a row that have not brought it
 	Next      *wanted // fetched, and not carried out yet
@@ -94,7 +93,7 @@ func (e *entry) onNode(c *loop.Context, id messages.AllocID) bool {
 
 // outdated reports whether the servers have something to say about the allocation that the node has not read.
 func (e *entry) outdated(c *loop.Context) bool {
-	return e.Next == nil && !e.Collected && e.Listed != 0 && (e.Listed > e.Record.Applied || e.active() && e.Status.Unconfirmed(c.Node()))
+	return e.Next == nil && !e.Collected && e.Record.Listed != 0 && (e.Record.Listed > e.Record.Applied || e.active() && e.Status.Unconfirmed(c.Node()))
 }
 
 // send gives the node a command for the allocation, unless it has just had one.
@@ -112,7 +111,7 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 		r.Job = e.Status.Placement.Job
 	}
 	delete(a.Waiting, id)
-	if e.Next != nil && e.Next.Generation < e.Listed { // The servers have changed their mind while it waited.
+	if e.Next != nil && e.Next.Generation < r.Listed { // The servers have changed their mind while it waited.
 		e.Next = nil
 		c.Cancel(remoteSlot.For(string(id)))
 	}
@@ -142,7 +141,7 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 		c.Cancel(commandSlot.For(string(id)))
 		c.Cancel(missingSlot.For(string(id)))
 		c.Delete(name)
-	} else if r.Job.ID != "" || r.Applied != 0 {
+	} else if r.Job.ID != "" || r.Listed != 0 {
 		loop.Save(c, name, r)
 	}
 }

@@ -47,12 +47,14 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
 		return
 	}
+	// What is new comes with a new index. A deposed leader still lists what has since run and been collected.
+	behind := m.Index < a.Record.Index && !l.Forgotten
 	if a.Record.Index = max(a.Record.Index, m.Index); l.Forgotten {
 		a.Record.Index = m.Index
 	}
 	for id, generation := range m.Allocs { // in any order
-		if e := a.Allocs[id]; e == nil || generation > e.Listed {
-			a.touch(id).Listed = generation
+		if e := a.Allocs[id]; e == nil && !behind || e != nil && generation > e.Record.Listed {
+			a.touch(id).Record.Listed = generation
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(a.Allocs)) {
@@ -79,7 +81,7 @@ func (a *cluster) lacksAny(m effect.AllocsListed) bool {
 
 // knownAt reports whether a server at that index has heard of the allocation. An answer from
 // before then says nothing about it, even if it comes from a server that believes that it leads.
-func (e *entry) knownAt(index uint64) bool { return index >= max(e.Listed, e.Record.Applied) }
+func (e *entry) knownAt(index uint64) bool { return index >= e.Record.Listed }
 
 // onMissing ignores a fault. The list is read from the leader again for as long as its index is behind.
 func (a *cluster) onMissing(id messages.AllocID, m effect.RemoteAllocFound) {
@@ -99,7 +101,7 @@ func (a *cluster) fetchAllocs(c *loop.Context) {
 	fetch := effect.FetchAllocs{IDs: ids[:min(len(ids), maxBatch)]}
 	for _, id := range fetch.IDs {
 		a.Allocs[id].Fetches++
-		fetch.Generation = max(fetch.Generation, a.Allocs[id].Listed)
+		fetch.Generation = max(fetch.Generation, a.Allocs[id].Record.Listed)
 	}
 	c.Do(fetchSlot, fetch)
 }
@@ -109,14 +111,14 @@ func (a *cluster) onFetched(c *loop.Context, m effect.AllocsFetched) {
 	useful := false
 	for _, fetched := range m.Allocs {
 		e := a.Allocs[fetched.ID]
-		if e == nil || fetched.Generation < max(e.Listed, e.Record.Applied) {
+		if e == nil || fetched.Generation < e.Record.Listed {
 			continue
 		}
 		next := &wanted{ServerAlloc: fetched}
 		if i := slices.IndexFunc(m.Specs, func(job *messages.Job) bool { return job.Spec == fetched.Spec }); i >= 0 {
 			next.Job = m.Specs[i]
 		}
-		e.Next, e.Listed, e.Fetches, e.Retry, useful = next, fetched.Generation, 0, loop.Retry{}, true
+		e.Next, e.Record.Listed, e.Fetches, e.Retry, useful = next, fetched.Generation, 0, loop.Retry{}, true
 		c.Cancel(remoteSlot.For(string(fetched.ID)))
 		c.Cancel(commandSlot.For(string(fetched.ID)))
 		a.touch(fetched.ID)
