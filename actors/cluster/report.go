@@ -74,8 +74,9 @@ func (a *cluster) recordEnd(e *entry) {
 		t.Phase, t.FinishedAt = messages.TaskDead, cmp.Or(t.FinishedAt, s.FinishedAt)
 		t.Failed = t.Failed || end.State == messages.AllocFailed && !blamed
 	}
-	if (verdict{s.Deployment, s.Health}) != r.Verdict {
-		end.Health = s.Health
+	// It may be in a later deployment by now, for which it must not count as healthy.
+	if s.Health != "" && (verdict{s.Deployment, s.Health}) != r.Verdict && (s.Health == messages.Unhealthy || end.State == messages.AllocFailed) {
+		end.Health = messages.Unhealthy
 	}
 	r.End = &end
 }
