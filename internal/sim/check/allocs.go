@@ -119,6 +119,9 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	if s.State.Final() && a.finalStep == 0 {
 		a.finalStep, a.completed = c.step, s.State == messages.AllocComplete && a.stopAt == 0
 	}
+	for _, t := range a.tasks { // An update can choose another leader.
+		t.diedLeading = t.diedLeading || t.died && t.spec().Leader
+	}
 	a.status, a.current, a.removed = s, true, false
 	if c.joined() && s.Generation > before.Generation {
 		c.checkGeneration(a)
@@ -236,7 +239,7 @@ func (c *Checker) ending(a *alloc) bool {
 	for i := range a.group().Tasks {
 		spec := &a.group().Tasks[i]
 		t := c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name})
-		if t.failed || t.died && spec.Leader {
+		if t.failed || t.died && spec.Leader || t.diedLeading {
 			return true
 		}
 		mainLeft = mainLeft || spec.Hook == messages.Main && !t.died

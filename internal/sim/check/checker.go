@@ -79,6 +79,7 @@ type request struct {
 	from      peer.Addr
 	effect    effect.Effect
 	step      int
+	at        messages.Time
 	notRunYet []string // of a ListChecks: the checks that Consul had not run yet
 }
 
@@ -134,7 +135,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	for _, out := range outputs {
 		switch v := out.Value.(type) {
 		case effect.Effect:
-			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step}
+			c.effects[out.Request] = request{from: out.From, effect: v, step: c.step, at: c.world.Now()}
 			if c.onEffect(v); out.From == peer.ClusterAddr {
 				c.onLinkEffect(out.Request, v)
 			}
@@ -318,6 +319,9 @@ func (c *Checker) onResult(r request, result effect.Result) {
 }
 
 func (c *Checker) onCancel(id uint64) {
+	if c.effects[id].from == peer.ClusterAddr { // An answer that still comes tells the link nothing.
+		delete(c.effects, id)
+	}
 	if e, ok := c.effects[id].effect.(effect.SignalTask); ok {
 		c.undelivered(e.Run, string(e.Signal), effect.Fault{Kind: effect.Unreachable})
 	}

@@ -97,11 +97,8 @@ func (c *Checker) onLinkResult(r request, result effect.Result) {
 	switch l.failures++; {
 	case !fault.Temporary() || strings.HasPrefix(fault.Text, "simulated"):
 		l.beatAt = 0
-	case l.failures > len(c.world.Nomad.Servers):
-	case strings.Contains(fault.Text, "in time"):
-		l.heldUp += model.ContactTimeout + retryTime
-	default:
-		l.heldUp += retryTime
+	case l.failures <= len(c.world.Nomad.Servers):
+		l.heldUp += c.world.Now().Sub(r.at) + retryTime
 	}
 }
 

@@ -22,6 +22,7 @@ type task struct {
 	started, succeeded bool
 
 	died, failed bool // it has reported so at some time
+	diedLeading  bool // while an earlier version made it the leader
 	setupFailed  bool // a step of its preparation, or a start, has failed
 	fatalFault   bool // a template, a script or a signal has failed permanently
 
