@@ -116,7 +116,7 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 		c.Cancel(remoteSlot.For(string(id)))
 	}
 	ended := r.End != nil
-	a.recordEnd(e)
+	e.recordEnd(c, id)
 	switch {
 	case e.Collected:
 		e.Next = nil

@@ -58,8 +58,11 @@ func (e *entry) update() effect.AllocUpdate {
 }
 
 // recordEnd keeps the last state of an allocation that has ended.
-func (a *cluster) recordEnd(e *entry) {
+func (e *entry) recordEnd(c *loop.Context, id messages.AllocID) {
 	r, s := &e.Record, e.Status
+	if r.End == nil && r.Applied != 0 && !e.onNode(c, id) { // It was removed while this actor was down.
+		r.End = &effect.AllocUpdate{ID: id, State: messages.AllocFailed, Reason: "it has ended, and the node no longer knows how"}
+	}
 	if r.End != nil || s == nil || !s.State.Final() {
 		return
 	}
