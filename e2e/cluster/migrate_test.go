@@ -87,9 +87,23 @@ func TestStickyDataFollowsAnAllocationBetweenNodes(t *testing.T) {
 		job := r.runSticky(one, "")
 		first := job.awaitTrail("one")
 
+		// The nomad command tries the node's own address first.
+		for want, args := range map[string][]string{
+			"one\n":     {"alloc", "fs", first, "keep/local/log"},
+			"one / one": {"alloc", "logs", "-stdout", first},
+			"hello":     {"alloc", "exec", "-i=false", first, "/bin/echo", "hello"},
+			"Memory":    {"alloc", "status", "-stats", first},
+			"Uptime":    {"node", "status", "-stats", one.ID},
+		} {
+			if out := r.nomad(args...); !strings.Contains(out, want) {
+				r.Errorf("nomad %v lacks %q:\n%s", args, want, out)
+			}
+		}
 		r.expectSnapshotRefused(one, first)
 
-		two := r.join("two", "", "--http", "0.0.0.0:0")
+		// Other nodes get the cluster's certificate, even if the API has one of its own.
+		other := testenv.NewCerts(r)
+		two := r.join("two", "", "--http", "127.0.0.1:0", "--http-cert", other.CertFile, "--http-key", other.KeyFile)
 		r.drainAway(one.ID)
 		second := job.awaitTrail("one", "two")
 

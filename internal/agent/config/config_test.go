@@ -206,7 +206,7 @@ func TestEveryFieldOfTheNodesConfigHasAKey(t *testing.T) {
 		}
 	}
 	walk("", reflect.ValueOf(c.Node))
-	same(t, unset, []string{".Drivers", ".TaskEnv", ".Logger"}) // for programs, or set by Load
+	same(t, unset, []string{".Cluster.HTTPAddress", ".Cluster.HTTPTLS", ".Drivers", ".TaskEnv", ".Logger"}) // for programs, or set by Load or the agent
 }
 
 func TestEachUsualVariableDoesWhatItsKeyDoes(t *testing.T) {
