@@ -54,7 +54,7 @@ func (c *Checker) onLinkEffect(id uint64, eff effect.Effect) {
 		l.heldUp += retryTime
 	case effect.FetchAllocs:
 		for _, alloc := range e.IDs {
-			c.alloc(alloc).assigned.onFetch(id)
+			c.alloc(alloc).onFetch(id)
 		}
 	case effect.SyncServices:
 		c.checkAdvertised(id, e)

@@ -45,9 +45,16 @@ func (p *placer) place(job *messages.Job) {
 			}
 			place := command.Place{Job: job, Alloc: alloc}
 			if p.send(place); p.generations && p.d.oneIn(2) {
-				p.later(p.d.upTo(p.faultPeriod), func() { p.send(place) })
+				p.later(p.d.upTo(p.faultPeriod), func() { p.repeat(place) })
 			}
 		}
+	}
+}
+
+// repeat sends a late copy of a placement, for as long as generations protect against one: until the allocation is removed.
+func (p *placer) repeat(place command.Place) {
+	if _, kept := p.node.View.Alloc(place.Alloc.ID); kept {
+		p.send(place)
 	}
 }
 

@@ -86,12 +86,13 @@ func (s *servers) command(cmd command.Command) {
 }
 
 func (s *servers) submit(j *serverJob, job *messages.Job) {
-	if j == nil {
+	switch {
+	case j == nil:
 		j = &serverJob{version: -1, stopAfter: s.d.millis(0, 0, 0, 1500, 12000), disconnect: s.d.oneIn(3)}
 		s.jobs = append(s.jobs, j)
-	} else if j.job == job && !j.stopped {
+	case j.job == job && !j.stopped:
 		return
-	} else if j.purged {
+	case j.purged:
 		j.version = -1
 	}
 	j.job, j.specs, j.version = job, map[string]*messages.Job{}, j.version+1

@@ -28,7 +28,7 @@ var commands = map[string]func(*script, *call){
 	"panic": (*script).panic, "node": (*script).configure,
 
 	"issuer": (*script).setIssuer,
-	"join": (*script).join, "intro-token": (*script).introToken, "server": (*script).server, "break-link": (*script).breakLink,
+	"join":   (*script).join, "intro-token": (*script).introToken, "server": (*script).server, "break-link": (*script).breakLink,
 	"assign": (*script).assign, "collect": (*script).collect, "purge-node": (*script).purgeNode,
 
 	"show": (*script).show, "hide": (*script).hide,
