@@ -161,6 +161,7 @@ func (a *cluster) Settle(c *loop.Context) {
 		a.sendUpdates(c)
 		a.syncServices(c)
 	}
+	a.dropOldTrouble()
 	loop.Save(c, "cluster", &a.Record)
 
 	status := messages.ClusterStatus{Pending: len(a.Updates.Due) + len(a.Updates.Sending) + len(a.Services.Due) + len(a.Services.InFlight), Trouble: a.trouble()}
@@ -169,6 +170,19 @@ func (a *cluster) Settle(c *loop.Context) {
 	}
 	c.Declare(c.Parent(), peer.ServerReport{Pending: status.Pending, Trouble: status.Trouble})
 	c.Publish(status)
+}
+
+// dropOldTrouble forgets the fault of a request that is no longer needed, so that no success will follow it.
+func (a *cluster) dropOldTrouble() {
+	if len(a.Fetch.Due) == 0 {
+		a.List.FetchTrouble = ""
+	}
+	if len(a.Updates.Due)+len(a.Updates.Sending) == 0 {
+		a.Updates.Trouble = ""
+	}
+	if len(a.Services.Due)+len(a.Services.InFlight) == 0 {
+		a.Services.Trouble = ""
+	}
 }
 
 func (a *cluster) trouble() string {
