@@ -23,6 +23,14 @@ const (
 	nomad  subject = "nomad"
 )
 
+// asClient names the subject's figures as a client of a server, if joined is set.
+func (s subject) asClient(joined bool) subject {
+	if joined {
+		return s + " client"
+	}
+	return s
+}
+
 // The ports are fixed, as the network namespace is the benchmark's own.
 const (
 	agentAddr  = "127.0.0.1:4646"

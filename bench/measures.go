@@ -4,18 +4,12 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
 )
 
 // measure is one figure. Its title is unique.
 type measure struct {
 	title string
 	unit  unit
-}
-
-// joined returns the same measure of a subject that is a client of a server.
-func (m measure) joined() measure {
-	return measure{"Joined: " + strings.ToLower(m.title[:1]) + m.title[1:], m.unit}
 }
 
 // Both subjects have these.
@@ -88,9 +82,9 @@ func tables(o options) []table {
 		{measure: allRegistered},
 	}}
 
-	joined := table{title: fmt.Sprintf("The same %d tasks on a client of a Nomad server", o.count), compared: true}
+	joined := table{title: fmt.Sprintf("The same %d tasks on a client of a Nomad server", o.count), compared: true, joined: true}
 	for _, m := range []measure{allRun, allReported, keySignal, stopSignal, taskMemory, idleMemory, idleCPU, processCount} {
-		joined.rows = append(joined.rows, row{measure: m.joined(), target: ratioAtLeast(1, "better")})
+		joined.rows = append(joined.rows, row{measure: m})
 	}
 	growth, base := table{title: fmt.Sprintf("Growth, with ratios to %d tasks", o.count)}, measuresAt(o.count)
 	for _, n := range growthSizes(o) {

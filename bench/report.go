@@ -63,7 +63,9 @@ type table struct {
 	title string
 	// compared makes each ratio Nomad's value over Troupe's.
 	compared bool
-	rows     []row
+	// joined shows the subjects as clients of a server.
+	joined bool
+	rows   []row
 }
 
 type row struct {
@@ -79,7 +81,7 @@ func (r results) markdown(o options) string {
 	for _, t := range tables(o) {
 		var lines []string
 		for _, row := range t.rows {
-			if len(r.of(row.measure, troupe))+len(r.of(row.measure, nomad)) > 0 {
+			if len(r.of(row.measure, troupe.asClient(t.joined)))+len(r.of(row.measure, nomad.asClient(t.joined))) > 0 {
 				lines = append(lines, markdownRow(r.cells(t, row, o.runs)))
 			}
 		}
@@ -98,11 +100,11 @@ func (r results) markdown(o options) string {
 func markdownRow(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
 
 func (r results) cells(t table, row row, runs int) []string {
-	ours := r.of(row.measure, troupe)
+	ours := r.of(row.measure, troupe.asClient(t.joined))
 	cells := []string{row.title}
 	ratio := median(ours) / median(r.of(row.base, troupe))
 	if t.compared {
-		theirs := r.of(row.measure, nomad)
+		theirs := r.of(row.measure, nomad.asClient(t.joined))
 		cells, ratio = append(cells, summary(theirs, row.unit, runs)), median(theirs)/median(ours)
 	}
 	ratioText := ""

@@ -124,10 +124,7 @@ func (t *trial) pause(d time.Duration) {
 
 // record adds this run's value of a measure.
 func (t *trial) record(m measure, value float64) {
-	if t.joined {
-		m = m.joined()
-	}
-	t.results.add(m, t.subject, value)
+	t.results.add(m, t.subject.asClient(t.joined), value)
 	log.Printf("%s: %s: %s", t.name, m.title, m.unit(value))
 }
 

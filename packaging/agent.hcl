@@ -3,6 +3,11 @@
 
 # data_dir = "/var/lib/troupe"
 
+# To be a client of a Nomad cluster; see docs/cluster.md.
+cluster {
+  # servers = ["10.0.0.1", "10.0.0.2", "10.0.0.3"]
+}
+
 consul {
   # address    = "127.0.0.1:8500"
   # token_file = "/etc/troupe/consul-token"

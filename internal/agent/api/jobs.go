@@ -227,12 +227,12 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 		if job.Placed && alloc.Current() && !alloc.State.Final() {
 			g.Desired++
 		}
-		switch {
-		case alloc.State == messages.AllocRunning:
+		switch alloc.State {
+		case messages.AllocRunning:
 			g.Running++
-		case alloc.State == messages.AllocComplete:
+		case messages.AllocComplete:
 			g.Complete++
-		case alloc.State == messages.AllocFailed:
+		case messages.AllocFailed:
 			g.Failed++
 		default:
 			g.Pending++
