@@ -101,7 +101,7 @@ var language = []section{
 		"volume_mount": remark("Refused for `raw_exec`."),
 		"affinity":     oneNode, "scaling": oneNode, "identity": noIssuer,
 		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
-		"action":     ignore("run the command in the task with exec instead"),
+		"action":     ignore("only a joined node runs actions; run the command in the task with exec instead"),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
 		"secret":     refuse("read the secret in a template with env = true"),
 		"schedule":   refuse("use a periodic job"),

@@ -206,7 +206,7 @@ func TestEveryFieldOfTheNodesConfigHasAKey(t *testing.T) {
 		}
 	}
 	walk("", reflect.ValueOf(c.Node))
-	same(t, unset, []string{".Cluster.HTTPAddress", ".Cluster.HTTPTLS", ".Drivers", ".TaskEnv", ".Logger"}) // for programs, or set by Load or the agent
+	same(t, unset, []string{".Cluster.HTTPAddress", ".Cluster.HTTPTLS", ".TaskAPI", ".DisableRawExec", ".Drivers", ".TaskEnv", ".Logger"}) // for programs, set by Load or the agent, or by the other value of a key
 }
 
 func TestEachUsualVariableDoesWhatItsKeyDoes(t *testing.T) {
@@ -251,4 +251,14 @@ func TestTheManualListsEveryKeyAndItsExamplesLoad(t *testing.T) {
 	example, _, _ = strings.Cut(example, "```")
 	same(t, mustLoad(t, example, nil).Node.DataDir, "/srv/troupe")
 	mustLoad(t, "", nil, "--config", filepath.Join(testenv.Root(t), "packaging", "agent.hcl"))
+}
+
+func TestTheConfigThatReplacesANomadClientLoads(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "cluster.md"))
+	testenv.Check(t, err)
+	example, _, _ := strings.Cut(strings.Split(string(page), "```hcl\n")[2], "```")
+	cluster := mustLoad(t, example, nil).Node.Cluster
+	if len(cluster.Servers) != 3 || !cluster.EnableRawExec || cluster.ReservedMemoryMB != 512 {
+		t.Errorf("the example gives %+v", cluster)
+	}
 }

@@ -26,7 +26,7 @@ var wrappers = map[string]string{
 func TestEveryJobInTheManualIsValidWithoutWarnings(t *testing.T) {
 	checked := 0
 	for _, page := range pages() {
-		if filepath.Base(page) == "config.md" {
+		if name := filepath.Base(page); name == "config.md" || name == "cluster.md" {
 			continue // Its HCL is the agent's config, which internal/agent/config tests.
 		}
 		for _, block := range fenced.FindAllStringSubmatch(read(t, page), -1) {
