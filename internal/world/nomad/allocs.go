@@ -36,7 +36,9 @@ func (w *World) watchAllocs(ctx context.Context, e effect.WatchAllocs) effect.Al
 	}
 	// An id becomes the name of a directory.
 	maps.DeleteFunc(answer.Allocs, func(id messages.AllocID, _ uint64) bool { return uuid.Validate(string(id)) != nil })
-	return effect.AllocsListed{Index: answer.Index, Allocs: answer.Allocs}
+	listed := effect.AllocsListed{Index: answer.Index, Allocs: answer.Allocs}
+	w.dropCollected(listed)
+	return listed
 }
 
 func (w *World) getAllocs(ctx context.Context, ids []messages.AllocID, generation uint64) ([]wireAlloc, error) {
@@ -60,7 +62,7 @@ func (w *World) fetchAllocs(ctx context.Context, e effect.FetchAllocs) (fetched 
 		alloc := a.assignment()
 		if alloc.Stop == "" {
 			header := a.jobHeader()
-			key := fmt.Sprint(a.Namespace, a.JobID, header.JobModifyIndex, header.Version, a.TaskGroup, a.DeploymentID == "", a.memoryLimits())
+			key := fmt.Sprintf("%q %q %q %d %d %t %#v", a.Namespace, a.JobID, a.TaskGroup, header.JobModifyIndex, header.Version, a.DeploymentID == "", a.memoryLimits())
 			job, known := admitted[key]
 			if !known {
 				if job, err = w.admit(ctx, a); err != nil {
@@ -70,7 +72,7 @@ func (w *World) fetchAllocs(ctx context.Context, e effect.FetchAllocs) (fetched 
 			}
 			alloc.Spec, alloc.Refusal, alloc.Version, alloc.StopAfter = job.Spec.Spec, job.Refusal, header.Version, header.stopAfter(a.TaskGroup)
 			alloc.Migrate = header.migrates(a.TaskGroup)
-			w.stage(a.ID, job)
+			w.stage(a, job)
 			w.keepIdentities(a)
 		}
 		fetched.Allocs = append(fetched.Allocs, alloc)
@@ -88,15 +90,21 @@ func (w *World) admit(ctx context.Context, a wireAlloc) (Admitted, error) {
 	return admitted, err
 }
 
-// stage holds what is stored with a spec for as long as the allocation is on the node, since the actors may save it at any time.
-func (w *World) stage(id messages.AllocID, job Admitted) {
+// stagedAlloc has what lets go of the sources and credentials of an allocation's specs.
+type stagedAlloc struct {
+	generation uint64 // as it was first fetched
+	specs      map[messages.SpecID]func(effect.Fault)
+}
+
+// stage holds what is stored with a spec until the allocation is removed or collected, since the actors may save it at any time.
+func (w *World) stage(a wireAlloc, job Admitted) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.staged[id] == nil {
-		w.staged[id] = map[messages.SpecID]func(effect.Fault){}
+	if _, known := w.staged[a.ID]; !known {
+		w.staged[a.ID] = stagedAlloc{a.AllocModifyIndex, map[messages.SpecID]func(effect.Fault){}}
 	}
-	if spec := job.Spec.Spec; w.staged[id][spec] == nil {
-		w.staged[id][spec] = w.config.Specs.Stage(spec, job.Source, job.Credentials)
+	if specs, spec := w.staged[a.ID].specs, job.Spec.Spec; specs[spec] == nil {
+		specs[spec] = w.config.Specs.Stage(spec, job.Source, job.Credentials)
 	}
 }
 
@@ -104,11 +112,26 @@ func (w *World) stage(id messages.AllocID, job Admitted) {
 func (w *World) Removed(notice messages.Removed) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, release := range w.staged[notice.Alloc] {
+	w.drop(notice.Alloc)
+}
+
+// dropCollected is for the allocations that are stopped before they reach the node, and so are never removed from it.
+func (w *World) dropCollected(list effect.AllocsListed) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for id, staged := range w.staged {
+		if _, listed := list.Allocs[id]; !listed && list.Index >= staged.generation {
+			w.drop(id)
+		}
+	}
+}
+
+func (w *World) drop(id messages.AllocID) {
+	for _, release := range w.staged[id].specs {
 		release(effect.Fault{})
 	}
-	delete(w.staged, notice.Alloc)
-	delete(w.signed, notice.Alloc)
+	delete(w.staged, id)
+	delete(w.signed, id)
 }
 
 func (w *World) watchRemoteAlloc(ctx context.Context, e effect.WatchRemoteAlloc) effect.RemoteAllocFound {

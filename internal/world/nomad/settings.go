@@ -44,15 +44,19 @@ func WithPort(server string) string {
 // CheckServer checks what WithPort has returned.
 func CheckServer(server string) error {
 	host, port, err := net.SplitHostPort(server)
-	if err != nil || host == "" || strings.ContainsAny(host, " /=") || !isPort(port) {
+	if err != nil || host == "" || strings.ContainsAny(host, " /=") || portNumber(port) == 0 {
 		return fmt.Errorf("cluster.servers has %q, but each must be the HOST or HOST:PORT of a server's RPC, such as 10.0.0.1:%s", server, defaultPort)
 	}
 	return nil
 }
 
-func isPort(text string) bool {
-	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
-	return err == nil && number > 0
+// portNumber returns 0 for a text that is no port.
+func portNumber(text string) uint64 {
+	number, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return number
 }
 
 // Check lists what is wrong with the settings. It reads no file.
@@ -64,9 +68,10 @@ func (s Settings) Check() error {
 	if r := s.Reserved; min(s.CPU, r.CPU, r.MemoryMB, r.DiskMB) < 0 {
 		errs = append(errs, errors.New("cluster.cpu_total_compute and the reserved amounts must not be negative"))
 	}
+	// Servers register a node whose list they cannot read, and then place no port on it.
 	for ports := range strings.SplitSeq(cmp.Or(s.Reserved.Ports, "1"), ",") {
-		if from, to, isRange := strings.Cut(ports, "-"); !isPort(from) || isRange && !isPort(to) {
-			errs = append(errs, fmt.Errorf(`cluster.reserved_ports has %q, but must be a list of ports and ranges, such as "22,8000-8100"`, ports))
+		if from, to, isRange := strings.Cut(strings.TrimSpace(ports), "-"); portNumber(from) == 0 || isRange && portNumber(to) < portNumber(from) {
+			errs = append(errs, fmt.Errorf(`cluster.reserved_ports has %q, but must be a list of ports and rising ranges, such as "22,8000-8100"`, ports))
 		}
 	}
 	return errors.Join(errs...)

@@ -82,13 +82,12 @@ type World struct {
 	conn *rpc.Conn
 	// signed has the default identities of the allocations that have been fetched, by task.
 	signed map[messages.AllocID]map[string]WorkloadToken
-	// staged holds, for each allocation, what lets go of the sources and credentials of its specs.
-	staged map[messages.AllocID]map[messages.SpecID]func(effect.Fault)
+	staged map[messages.AllocID]stagedAlloc
 }
 
 // New checks the files that the settings name, and contacts nothing.
 func New(config Config) (_ *World, err error) {
-	w := &World{config: config, attached: make(chan struct{}), staged: map[messages.AllocID]map[messages.SpecID]func(effect.Fault){}}
+	w := &World{config: config, attached: make(chan struct{}), staged: map[messages.AllocID]stagedAlloc{}}
 	w.started, w.connected, w.signed = time.Now(), make(chan struct{}), map[messages.AllocID]map[string]WorkloadToken{}
 	if _, err := w.serverTLS(); err != nil {
 		return nil, err
