@@ -114,8 +114,7 @@ func (a *cluster) onContact(c *loop.Context, m effect.Contact) {
 	case facts != nil:
 		a.onRegistered(c, facts, m)
 	case !m.OK():
-		// The servers have collected the node, or are not the ones that knew it. Their indexes may then be lower.
-		k.Registered, k.ExpiresAt, a.List.Forgotten = nil, 0, true
+		k.Registered, k.ExpiresAt = nil, 0
 		k.Trouble = "the servers do not know this node: " + m.Text
 		k.Retry.Fail(c, backoff)
 		a.loseContact(c)
@@ -132,6 +131,10 @@ func (a *cluster) onRegistered(c *loop.Context, facts *effect.RegisterNode, m ef
 	if m.OK() {
 		if k.Registered == nil {
 			k.HeartbeatAt = 0
+		}
+		if m.Index < a.Record.Index && !a.List.Rebuilt {
+			a.List.Rebuilt, k.HeartbeatAt, k.ExpiresAt = true, 0, 0
+			c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "these servers have begun anew, or are another cluster's; what they do not know of is stopped"})
 		}
 		k.Registered, a.Record.Registered = facts, true
 		k.Credential, k.Denials, k.RegisterRetry, k.Refusal = 0, 0, loop.Retry{}, ""

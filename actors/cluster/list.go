@@ -17,10 +17,10 @@ type list struct {
 	// AskLeader is for the next request, and FromLeader of the one in flight. The leader is asked after
 	// every break, since a collection raises the index only for a request that is held at the time.
 	AskLeader, FromLeader bool
-	// Forgotten says that the servers have lost the node, and with it the meaning of their old indexes.
-	Forgotten bool
-	Retry     loop.Retry
-	Pace      loop.Pace
+	// Rebuilt says that the servers have another log than before, so the indexes that the node has seen mean nothing.
+	Rebuilt bool
+	Retry   loop.Retry
+	Pace    loop.Pace
 
 	Trouble, FetchTrouble string
 }
@@ -48,8 +48,8 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		return
 	}
 	// What is new comes with a new index. A deposed leader still lists what has since run and been collected.
-	behind := m.Index < a.Record.Index && !l.Forgotten
-	if a.Record.Index = max(a.Record.Index, m.Index); l.Forgotten {
+	behind := m.Index < a.Record.Index && !l.Rebuilt
+	if a.Record.Index = max(a.Record.Index, m.Index); l.Rebuilt {
 		a.Record.Index = m.Index
 	}
 	for id, generation := range m.Allocs { // in any order
@@ -60,13 +60,13 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 	for _, id := range slices.Sorted(maps.Keys(a.Allocs)) {
 		switch _, listed := m.Allocs[id]; {
 		case listed || a.Allocs[id].Collected:
-		case l.Forgotten || a.Allocs[id].knownAt(m.Index):
+		case l.Rebuilt || a.Allocs[id].knownAt(m.Index):
 			a.touch(id).Collected = true
 		default: // A list's index is only that of its newest allocation, so the leader is asked about this one.
 			c.Do(missingSlot.For(string(id)), effect.WatchRemoteAlloc{Alloc: id})
 		}
 	}
-	l.Current, l.Forgotten = true, false
+	l.Current, l.Rebuilt = true, false
 }
 
 // lacksAny reports whether a list leaves out an allocation that is not known to be collected.

@@ -94,6 +94,16 @@ func TestANodeThatReturnsAsksFirst(t *testing.T) {
 		if again := r.awaitNode("one", api.NodeStatusReady); again != n.ID {
 			r.Errorf("the node was %s, and is %s", n.ID, again)
 		}
+
+		// Servers that begin anew count from a lower index, and have none of the old jobs.
+		r.awaitAllocs("replaced", 1, "running")
+		n.Agent.Kill()
+		r.Agents[0].Wipe()
+		n.Agent = n.Agent.Again()
+		r.awaitNode("one", api.NodeStatusReady)
+		r.run(shellJob("fresh", "", "", "", sleeps))
+		r.awaitAllocs("fresh", 1, "running")
+		testenv.Eventually(r, "the old jobs have stopped", func() bool { return n.pids("replaced")+n.pids("patient") == "" })
 	})
 }
 

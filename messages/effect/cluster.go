@@ -54,6 +54,8 @@ type Contact struct {
 	// TTL is how long the servers wait for the next heartbeat, before their grace begins.
 	TTL     time.Duration `json:",omitempty"`
 	Servers []string      `json:",omitempty"` // sorted
+	// Index is that of a registration in the servers' log, and so is above all that they have shown before.
+	Index uint64 `json:",omitempty"`
 }
 
 // WatchAllocs lists the allocations that the servers have for the node. With an Index, any server

@@ -49,10 +49,10 @@ func (m *Machine) registerNode(o *op, e effect.RegisterNode) effect.Result {
 		})
 		m.signed = !n.Old
 		if n.State.Node.Status == NodeDown {
-			return effect.Contact{Servers: n.addresses()}
+			return effect.Contact{Servers: n.addresses(), Index: n.State.Index}
 		}
 		m.expireAfter(n.TTL + n.Grace)
-		return effect.Contact{TTL: n.TTL, Servers: n.addresses()}
+		return effect.Contact{TTL: n.TTL, Servers: n.addresses(), Index: n.State.Index}
 	})
 }
 

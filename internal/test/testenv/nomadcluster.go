@@ -167,6 +167,13 @@ func (a *NomadAgent) Start() {
 	a.Process = serve(t, cmd, 0, listens(a.URL[strings.LastIndexByte(a.URL, '/')+1:]))
 }
 
+// Wipe kills the agent, and runs it again without its data.
+func (a *NomadAgent) Wipe() {
+	a.Kill()
+	Check(a.cluster.t, os.RemoveAll(filepath.Join(a.dir, "data")))
+	a.Start()
+}
+
 // nomadClientConfig keeps Nomad from probing cloud metadata and the machine's Docker.
 const nomadClientConfig = `
 client {

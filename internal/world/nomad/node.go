@@ -104,9 +104,10 @@ type wireReserved struct {
 }
 
 type wireContact struct {
-	HeartbeatTTL   time.Duration
-	Servers        []struct{ RPCAdvertiseAddr string }
-	SignedIdentity nodeToken
+	HeartbeatTTL    time.Duration
+	Servers         []struct{ RPCAdvertiseAddr string }
+	SignedIdentity  nodeToken
+	NodeModifyIndex uint64
 }
 
 func (w *World) register(ctx context.Context, e effect.RegisterNode) effect.Contact {
@@ -142,7 +143,7 @@ func (w *World) contact(ctx context.Context, method string, request any, keepIde
 			w.config.Log.Warn().Err(err).Msg("cannot save the identity that the servers have signed for this node")
 		}
 	}
-	contact := effect.Contact{TTL: answer.HeartbeatTTL}
+	contact := effect.Contact{TTL: answer.HeartbeatTTL, Index: answer.NodeModifyIndex}
 	for _, server := range answer.Servers {
 		contact.Servers = append(contact.Servers, server.RPCAdvertiseAddr)
 	}
