@@ -175,7 +175,8 @@ func (g *groupPass) releaseTurns() {
 				g.letRestFollow(a)
 			}
 		default:
-			t.Unused = false
+			// One that has come up with a change still pending is taken down by that.
+			t.Unused, t.WasDown = false, t.WasDown && (a.Report.Condition != peer.Up || a.Report.Passing)
 			t.Restarted = t.Restarted || a.Report.Condition == peer.Failing || a.Report.Condition == peer.Down
 		}
 	}
