@@ -27,6 +27,8 @@ type scriptedServer struct {
 	mu     sync.Mutex
 	index  uint64
 	allocs []scriptedAlloc
+	// refusal, if set, is the answer to every call.
+	refusal string
 }
 
 type scriptedAlloc struct {
@@ -47,6 +49,12 @@ func (s *scriptedServer) set(index uint64, allocs ...scriptedAlloc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.index, s.allocs = index, allocs
+}
+
+func (s *scriptedServer) refuse(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = text
 }
 
 func (s *scriptedServer) serve(listener net.Listener) {
@@ -70,7 +78,7 @@ func (s *scriptedServer) answer(stream *rpc.Stream) {
 	_, _ = stream.Receive(&header), stream.Receive(new(rpc.Raw))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if header.ServiceMethod == "Alloc.GetAllocs" {
+	if header.Error = s.refusal; header.ServiceMethod == "Alloc.GetAllocs" {
 		_ = stream.Send(header, struct{ Allocs []scriptedAlloc }{s.allocs})
 		return
 	}
@@ -104,7 +112,7 @@ func newLink(t *testing.T) *link {
 	t.Cleanup(func() { testenv.Check(t, db.Close()) })
 	l.specs, err = specs.Open(db, secrets, nil)
 	testenv.Check(t, err)
-	l.world, err = nomad.New(nomad.Config{CredentialsFile: filepath.Join(dir, "credentials"), Secrets: secrets, Specs: l.specs})
+	l.world, err = nomad.New(nomad.Config{Node: messages.Node{AllocDir: dir}, CredentialsFile: filepath.Join(dir, "credentials"), Secrets: secrets, Specs: l.specs})
 	testenv.Check(t, err)
 	l.world.Attach(namingNode{})
 	t.Cleanup(l.world.Close)

@@ -60,6 +60,9 @@ func (w *World) migrateData(ctx context.Context, e effect.MigrateData) effect.Fa
 	defer cancel()
 	err := dir.Receive(e.From, e.Tasks, func() (io.ReadCloser, error) {
 		source, fault := w.findSnapshot(ctx, e)
+		if fault.Kind == effect.Failed { // A server's error of unknown kind does not say that the data is gone.
+			fault.Kind = effect.Unreachable
+		}
 		if !fault.OK() {
 			return nil, faultError{fault}
 		}

@@ -3,8 +3,6 @@ package nomad
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/sys/taskio"
 	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -58,16 +57,8 @@ type taskCall struct {
 	call    func(method string, argument, result any) error
 }
 
-// statusError is a refusal that has its own HTTP status.
-type statusError struct {
-	status int
-	text   string
-}
-
-func (e statusError) Error() string { return e.text }
-
 func badRequest(format string, args ...any) error {
-	return statusError{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+	return taskio.Errorf(http.StatusBadRequest, format, args...)
 }
 
 // TaskAPI answers the variable and service routes of Nomad's HTTP API, with the token of each request.
@@ -82,13 +73,12 @@ func (w *World) TaskAPI() http.Handler {
 		"GET /v1/services":         (*taskCall).listServices,
 		"GET /v1/service/{name}":   (*taskCall).readService,
 		"/": func(*taskCall) error {
-			return statusError{http.StatusNotImplemented, "this node's task API has only /v1/vars, /v1/var/PATH, and reads of /v1/services and /v1/service/NAME; ask a server for the rest"}
+			return taskio.Errorf(http.StatusNotImplemented, "this node's task API has only /v1/vars, /v1/var/PATH, and reads of /v1/services and /v1/service/NAME; ask a server for the rest")
 		},
 	} {
 		mux.HandleFunc(pattern, func(out http.ResponseWriter, r *http.Request) {
 			if err := w.serveTask(out, r, route); err != nil {
-				refusal := w.statusOf(err)
-				http.Error(out, refusal.text, refusal.status)
+				http.Error(out, err.Error(), taskio.Status(err))
 			}
 		})
 	}
@@ -101,7 +91,7 @@ func (w *World) serveTask(out http.ResponseWriter, r *http.Request, route func(*
 		return err
 	}
 	if held, token := w.credentials.get(), nodeToken(query.AuthToken); token == "" || token == held.Secret || token == held.Identity {
-		return statusError{http.StatusForbidden, "Permission denied"}
+		return taskio.Errorf(http.StatusForbidden, "Permission denied")
 	}
 	query.Region = cmp.Or(query.Region, w.config.Node.Region)
 	timeout := callTimeout
@@ -110,7 +100,7 @@ func (w *World) serveTask(out http.ResponseWriter, r *http.Request, route func(*
 	}
 	return route(&taskCall{out, r, query, func(method string, argument, result any) error {
 		w.awaitFirstConnection(r.Context())
-		return w.call(r.Context(), timeout, method, argument, result)
+		return withStatus(w.Fault(w.call(r.Context(), timeout, method, argument, result)))
 	}})
 }
 
@@ -137,25 +127,24 @@ func parseTaskQuery(r *http.Request) (q taskQuery, err error) {
 	return q, nil
 }
 
-func (w *World) statusOf(err error) statusError {
-	if refusal, ok := errors.AsType[statusError](err); ok {
-		return refusal
-	}
-	fault := w.Fault(err)
+// withStatus turns the fault of a call into an error that has an HTTP status, or into nil.
+func withStatus(fault effect.Fault) error {
 	// A server puts the status that it wants into the text, as "RPC Error:: 400,why".
 	_, coded, _ := strings.Cut(fault.Text, "RPC Error:: ")
 	code, text, _ := strings.Cut(coded, ",")
 	switch status, _ := strconv.Atoi(code); {
+	case fault.OK():
+		return nil
 	case status >= 400 && status < 600:
-		return statusError{status, text}
+		return taskio.Errorf(status, "%s", text)
 	case fault.Kind == effect.Denied:
-		return statusError{http.StatusForbidden, fault.Text}
+		return taskio.Errorf(http.StatusForbidden, "%s", fault.Text)
 	case fault.Temporary():
-		return statusError{http.StatusServiceUnavailable, "the Nomad servers cannot be reached: " + fault.Text}
+		return taskio.Errorf(http.StatusServiceUnavailable, "the Nomad servers cannot be reached: %s", fault.Text)
 	case strings.Contains(fault.Text, "cas error:"):
-		return statusError{http.StatusConflict, fault.Text}
+		return taskio.Errorf(http.StatusConflict, "%s", fault.Text)
 	}
-	return statusError{http.StatusInternalServerError, fault.Text}
+	return taskio.Errorf(http.StatusInternalServerError, "%s", fault.Text)
 }
 
 func (c *taskCall) setMeta(meta QueryMeta) {
@@ -208,14 +197,14 @@ func (c *taskCall) readVariable() error {
 	}
 	if answer.Data == nil {
 		c.setMeta(answer.QueryMeta)
-		return statusError{http.StatusNotFound, "variable not found"}
+		return taskio.Errorf(http.StatusNotFound, "variable not found")
 	}
 	return respond(c, http.StatusOK, answer.QueryMeta, answer.Data)
 }
 
 func (c *taskCall) putVariable() error {
 	if values := c.request.URL.Query(); values.Has("lock-acquire") || values.Has("lock-renew") || values.Has("lock-release") {
-		return statusError{http.StatusNotImplemented, "this node's task API has no locks; use cas, or ask a server"}
+		return taskio.Errorf(http.StatusNotImplemented, "this node's task API has no locks; use cas, or ask a server")
 	}
 	var given wireVariable
 	if err := json.NewDecoder(c.request.Body).Decode(&given); err != nil {

@@ -200,6 +200,12 @@ var refusals = []struct {
 	{"token is expired", effect.Denied},
 	{"node not found", effect.NotFound},
 	{"registration not found", effect.NotFound},
+	// A server's own connection to the leader has broken.
+	{"EOF", effect.Unreachable},
+	{"stream closed", effect.Unreachable},
+	{"session shutdown", effect.Unreachable},
+	{"connection reset", effect.Unreachable},
+	{"broken pipe", effect.Unreachable},
 }
 
 // Fault describes the error of a call, without addresses that would give the same failure a new text each time.
