@@ -4,7 +4,8 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
-	"strings"
+
+	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
 // RequireToken lets through only the requests that carry the token, as
@@ -12,7 +13,7 @@ import (
 func RequireToken(token string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case tokenOf(r) == "":
+		case taskio.Token(r) == "":
 			refuse(w, `Permission denied: the request has no token; set NOMAD_TOKEN to the content of the file "token" in the agent's data directory`)
 		case !HasToken(r, token):
 			refuse(w, `Permission denied: the token is not the one in the file "token" in the agent's data directory`)
@@ -25,7 +26,7 @@ func RequireToken(token string, next http.Handler) http.Handler {
 // HasToken reports whether RequireToken would let a request through.
 func HasToken(r *http.Request, token string) bool {
 	// Compare digests, so that the time taken does not reveal the token's length.
-	got, want := sha256.Sum256([]byte(tokenOf(r))), sha256.Sum256([]byte(token))
+	got, want := sha256.Sum256([]byte(taskio.Token(r))), sha256.Sum256([]byte(token))
 	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }
 
@@ -33,14 +34,4 @@ func HasToken(r *http.Request, token string) bool {
 func refuse(w http.ResponseWriter, text string) {
 	w.Header().Set("Connection", "close")
 	http.Error(w, text, http.StatusForbidden)
-}
-
-func tokenOf(r *http.Request) string {
-	if token := strings.TrimSpace(r.Header.Get("X-Nomad-Token")); token != "" {
-		return token
-	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
 }

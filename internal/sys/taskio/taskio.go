@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"strings"
 	"syscall"
 
 	"github.com/hashicorp/nomad/api"
@@ -51,6 +52,17 @@ func Status(err error) int {
 	default:
 		return http.StatusInternalServerError
 	}
+}
+
+// Token returns what a request has as X-Nomad-Token or else as a bearer token.
+func Token(r *http.Request) string {
+	if token := strings.TrimSpace(r.Header.Get("X-Nomad-Token")); token != "" {
+		return token
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
 }
 
 // Checks describes the checks of built-in services. Nomad's CLI would show Consul's as such, so they are left out.

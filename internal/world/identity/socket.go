@@ -1,18 +1,17 @@
 package identity
 
 import (
-	"cmp"
 	"io"
 	"io/fs"
 	"log"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"golang.org/x/net/netutil"
 
 	"github.com/troupe/troupe/internal/sys/sock"
+	"github.com/troupe/troupe/internal/sys/taskio"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -78,10 +77,7 @@ func (w *World) listen(task messages.TaskRef) error {
 
 // serveTask passes a request on with the caller's own token. The node never lends one.
 func (w *World) serveTask(out http.ResponseWriter, r *http.Request) {
-	token := strings.TrimSpace(r.Header.Get(TokenHeader))
-	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		token = cmp.Or(token, strings.TrimSpace(bearer))
-	}
+	token := taskio.Token(r)
 	if token == "" {
 		http.Error(out, "the task API needs a token; send the task's identity in the header "+TokenHeader, http.StatusUnauthorized)
 		return
