@@ -57,12 +57,15 @@ func (a *cluster) readFacts(c *loop.Context) (facts effect.RegisterNode, complet
 func (a *cluster) onAttributes(c *loop.Context, m effect.AttributesFound) {
 	_, name := c.Slot()
 	s := a.Sources[name]
-	if s.Asked = true; !m.OK() {
-		s.Trouble = cmp.Or(s.Trouble, m.Text) // another wording is not worth a registration
+	if !m.OK() {
+		if !s.Asked || s.Retry.Failures > 0 { // One slow answer does not make a driver unhealthy.
+			s.Trouble = cmp.Or(s.Trouble, m.Text) // another wording is not worth a registration
+		}
+		s.Asked = true
 		s.Retry.Fail(c, sourceBackoff)
 		return
 	}
-	s.Trouble, s.Retry = "", loop.Retry{At: c.Now().Add(sourcePoll)}
+	s.Asked, s.Trouble, s.Retry = true, "", loop.Retry{At: c.Now().Add(sourcePoll)}
 	if found, ok := m.Reported[name]; ok && !codec.Equal(found, c.Node().Reported[name]) {
 		c.SetNode(c.Node().WithReported(messages.Reported{name: found}))
 	}
