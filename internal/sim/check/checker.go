@@ -50,6 +50,9 @@ type Checker struct {
 	// freeTurns are the replicas that were down when a change reached them, and have not been healthy since. They need not wait for a turn.
 	freeTurns map[replica]bool
 
+	// heldIdentities are the tokens that each task's actor has been told of.
+	heldIdentities map[peer.Addr]map[string]peer.HeldIdentity
+
 	machine machine
 	link    link
 	// overcommitted is the most memory that tasks have had while the node allowed any amount. They may keep it.
@@ -89,6 +92,7 @@ func New(w *model.Machine, v *view.View) *Checker {
 		world: w, view: v, jobs: map[messages.JobKey]*job{}, allocs: map[messages.AllocID]*alloc{}, probes: map[string]messages.AllocID{},
 		sticky: map[replica]int{}, outages: map[replica]outage{}, freeTurns: map[replica]bool{},
 		commands: map[uint64]command.Command{}, effects: map[uint64]request{}, searchRefused: map[string]bool{}, late: map[uint64]bool{},
+		heldIdentities: map[peer.Addr]map[string]peer.HeldIdentity{},
 	}
 }
 
@@ -114,6 +118,8 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	case peer.Boot:
 		c.machine = machine{address: m.Node.Address, addressStep: c.step}
 		c.link.bootAt = c.world.Now()
+	case peer.IdentitiesReport:
+		c.heldIdentities[in.To] = m.Held
 	case command.Command:
 		c.onCommand(in.Request, m)
 	case effect.Result:

@@ -19,6 +19,15 @@ func (c *Checker) onIdentity(e effect.ProvideIdentity) {
 	t.identities[spec.Name] = rev
 }
 
+// allowUnheardIdentities covers a token that has been replaced just as a run is decided on, before its task has heard of that.
+func (c *Checker) allowUnheardIdentities(t *task, r *run) {
+	for _, spec := range t.spec().Identities {
+		if c.heldIdentities[t.addr][spec.Name].Rev != t.identities[spec.Name] {
+			r.allowed[notifyMethod(spec.ChangeMode, spec.Signal)]++
+		}
+	}
+}
+
 // missingIdentity names an identity that a task must not start without.
 func (c *Checker) missingIdentity(t *task) string {
 	dir := c.world.Dir(t.ref)

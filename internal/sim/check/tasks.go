@@ -140,6 +140,7 @@ func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 		if t.runs = append(t.runs, r); t.tokenFresh {
 			c.allowTokenNotification(t) // the run may have been prepared with the old one
 		}
+		c.allowUnheardIdentities(t, r)
 		for _, template := range t.spec().Templates {
 			if t.renderLost {
 				r.allowed[notifyMethod(template.ChangeMode, template.Signal)]++

@@ -159,6 +159,9 @@ func generateTask(d rng, job *messages.Job, name string) messages.Task {
 			Name: "aws", Env: true, File: pick(d, "", "secrets/nomad_aws.jwt"), TTL: d.millis(0, 3000, 8000), Signal: "SIGWINCH",
 			ChangeMode: pick(d, messages.ChangeRestart, messages.ChangeSignal, messages.ChangeNoop),
 		}}
+		if id := &t.Identities[0]; id.ChangeMode == messages.ChangeRestart && id.TTL > 0 {
+			id.TTL += 5 * time.Second // Or the replicas' turns could follow each other for ever, and the node never be at rest.
+		}
 	}
 	if d.oneIn(4) {
 		t.Services = []messages.Service{generateService(d, name, name, true)}
