@@ -108,7 +108,7 @@ type actualServers struct {
 }
 
 func newActualServers(t *testing.T, version string) *actualServers {
-	a := &actualServers{actual: &actual{t: t, dir: t.TempDir()}, cluster: testenv.StartNomadCluster(t, testenv.NomadOptions{Version: version, ACL: true})}
+	a := &actualServers{actual: &actual{t: t, dir: t.TempDir()}, cluster: testenv.StartNomadCluster(t, testenv.NomadOptions{Version: version, ACL: true, Config: `server { heartbeat_grace = "3s" }`})}
 	testenv.Eventually(t, "the servers have a key to sign with", func() bool {
 		_, _, err := a.cluster.Client.Variables().Create(&api.Variable{Path: "probe", Items: api.VariableItems{"a": "a"}}, nil)
 		return err == nil

@@ -29,7 +29,8 @@ type NomadOptions struct {
 	Config string
 }
 
-// NomadCluster is a set of real Nomad servers on loopback. They give a node up after about 4 s of silence.
+// NomadCluster is a set of real Nomad servers on loopback. They are slow to give a node up, since a busy
+// machine delays heartbeats. A test that loses one sets heartbeat_grace.
 type NomadCluster struct {
 	NomadOptions
 	Agents []*NomadAgent // the servers
@@ -95,7 +96,7 @@ server {
   enabled                = true
   bootstrap_expect       = %d
   min_heartbeat_ttl      = "1s"
-  heartbeat_grace        = "3s"
+  heartbeat_grace        = "30s"
   failover_heartbeat_ttl = "20s"
   num_schedulers         = 1
   server_join {
