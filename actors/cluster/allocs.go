@@ -42,6 +42,7 @@ type entry struct {
 	Fetches   int     // in a row that have not brought it
 	Next      *wanted // fetched, and not carried out yet
 	Retry     loop.Retry
+	Waiters   set // start once it has ended
 
 	Status *messages.AllocStatus // nil while the node does not have it
 	Tasks  map[string]messages.TaskStatus
@@ -63,7 +64,7 @@ type wanted struct {
 // touch returns an allocation's entry, which it makes if need be, and has it looked at in the next Settle.
 func (a *cluster) touch(id messages.AllocID) *entry {
 	if a.Allocs[id] == nil {
-		a.Allocs[id] = &entry{Tasks: map[string]messages.TaskStatus{}}
+		a.Allocs[id] = &entry{Tasks: map[string]messages.TaskStatus{}, Waiters: set{}}
 	}
 	a.Dirty[id] = true
 	return a.Allocs[id]
@@ -110,7 +111,6 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 	if e.Status != nil {
 		r.Job = e.Status.Placement.Job
 	}
-	delete(a.Waiting, id)
 	if e.Next != nil && e.Next.Generation < r.Listed { // The servers have changed their mind while it waited.
 		e.Next = nil
 		c.Cancel(remoteSlot.For(string(id)))
@@ -128,8 +128,8 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 		a.finishGeneration(c, id, e)
 	}
 	if !ended && r.End != nil || e.Collected {
-		maps.Copy(a.Dirty, a.Waiting)
-		clear(a.Waiting)
+		maps.Copy(a.Dirty, e.Waiters)
+		clear(e.Waiters)
 	}
 	a.Timed.mark(id, r.StopAfter > 0 && e.active())
 	a.Fetch.Due.mark(id, e.outdated(c))
@@ -139,7 +139,6 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 	if e.Collected && len(r.Services) == 0 && !a.Services.InFlight[id] && !e.onNode(c, id) {
 		delete(a.Allocs, id)
 		c.Cancel(commandSlot.For(string(id)))
-		c.Cancel(missingSlot.For(string(id)))
 		c.Delete(name)
 	} else if r.Job.ID != "" || r.Listed != 0 {
 		loop.Save(c, name, r)
@@ -149,12 +148,18 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 // carryOut works towards the fetched generation, and reports whether that is in force.
 func (a *cluster) carryOut(c *loop.Context, id messages.AllocID, e *entry) (done bool) {
 	r, next := &e.Record, e.Next
+	if r.Stopped && next.Stop == "" { // A restored snapshot has undone the stop. The servers replace only what has failed.
+		if r.Stopped = false; r.End != nil {
+			end := *r.End
+			end.State, end.Health, r.End = messages.AllocFailed, messages.Unhealthy, &end
+		}
+	}
 	switch {
 	case r.End != nil, e.Status != nil && !e.active() && (next.Stop == "" || !next.StopOptions.NoDelay || e.Status.StopOptions.NoDelay):
 		return true
 	case next.Stop != "" && !e.onNode(c, id): // It was stopped before the node had heard of it.
 		r.End = &effect.AllocUpdate{ID: id, State: messages.AllocComplete, Reason: next.Stop}
-		r.Reported = over(next.State)
+		r.Stopped, r.Reported = true, over(next.State)
 		return true
 	case next.Stop != "":
 		if next.Drained && !r.Stopped {
@@ -166,6 +171,9 @@ func (a *cluster) carryOut(c *loop.Context, id messages.AllocID, e *entry) (done
 		return true
 	case c.Shutdown().Mode == "" && (e.Status != nil || !a.awaitsOthers(c, id, e)):
 		r.Job = next.Job.Key
+		if e.Status != nil { // It is higher than the servers' after a restored snapshot.
+			next.Assignment.Generation = max(next.Generation, e.Status.Generation)
+		}
 		e.send(c, id, command.Place{Job: next.Job, Alloc: next.Assignment})
 	}
 	return false
@@ -202,7 +210,7 @@ func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) b
 	}
 	other, where := next.After[0], ""
 	if a.Allocs[other] != nil {
-		a.Waiting[id] = true
+		a.Allocs[other].Waiters[id] = true
 	} else if where = " on another node"; a.Contact.Ready && !c.Busy(remoteSlot.For(string(id))) && !c.Busy(commandSlot.For(string(id))) {
 		c.Do(remoteSlot.For(string(id)), effect.WatchRemoteAlloc{Alloc: other, Index: next.RemoteIndex})
 	}

@@ -26,7 +26,6 @@ const (
 	listSlot     loop.Slot = "list"     // WatchAllocs
 	fetchSlot    loop.Slot = "fetch"    // FetchAllocs
 	remoteSlot   loop.Slot = "remote"   // WatchRemoteAlloc, for each allocation that waits for one
-	missingSlot  loop.Slot = "missing"  // WatchRemoteAlloc, for each that a list lacks
 	commandSlot  loop.Slot = "command"  // when to repeat a command, for each allocation
 	drainSlot    loop.Slot = "drain"    // the end of drainDelay, for each allocation
 	updateSlot   loop.Slot = "update"   // UpdateAllocs
@@ -71,9 +70,8 @@ type cluster struct {
 	Sources map[string]*source
 	Contact contact
 	Allocs  map[messages.AllocID]*entry
-	// Dirty holds the allocations that need another look, Waiting those that wait for another
-	// one on this node, and Timed those that have a StopAfter.
-	Dirty, Waiting, Timed set
+	// Dirty holds the allocations that need another look, and Timed those that have a StopAfter.
+	Dirty, Timed set
 
 	List     list
 	Fetch    queue
@@ -114,11 +112,8 @@ func (a *cluster) Receive(c *loop.Context, m peer.Message) {
 	case effect.AllocsFetched:
 		a.onFetched(c, m)
 	case effect.RemoteAllocFound:
-		if slot, id := c.Slot(); slot == missingSlot {
-			a.onMissing(messages.AllocID(id), m)
-		} else {
-			a.onRemoteAlloc(c, messages.AllocID(id), m)
-		}
+		_, id := c.Slot()
+		a.onRemoteAlloc(c, messages.AllocID(id), m)
 	case effect.Done:
 		switch slot, id := c.Slot(); slot {
 		case contactSlot:
@@ -133,7 +128,7 @@ func (a *cluster) Receive(c *loop.Context, m peer.Message) {
 
 func (a *cluster) recover(c *loop.Context) {
 	*a = cluster{
-		Sources: map[string]*source{}, Allocs: map[messages.AllocID]*entry{}, Dirty: set{}, Waiting: set{}, Timed: set{},
+		Sources: map[string]*source{}, Allocs: map[messages.AllocID]*entry{}, Dirty: set{}, Timed: set{},
 		Fetch: queue{Due: set{}}, Updates: updates{queue: queue{Due: set{}}}, Services: services{queue: queue{Due: set{}}, InFlight: set{}},
 	}
 	loop.Load(c, "cluster", &a.Record)

@@ -68,7 +68,7 @@ func (a *cluster) keepContact(c *loop.Context) {
 	case k.Registered != nil && c.Passed(k.HeartbeatAt):
 		k.AskedAt = c.Now()
 		c.Do(contactSlot, effect.Heartbeat{})
-	case complete && (k.Registered == nil || !codec.Equal(facts, *k.Registered)) && c.Passed(k.RegisterRetry.At):
+	case complete && (k.Registered == nil || a.List.Doubtful || !codec.Equal(facts, *k.Registered)) && c.Passed(k.RegisterRetry.At):
 		request := facts
 		request.As, k.Registering = credentials[k.Credential], &facts
 		c.Do(contactSlot, request)
@@ -98,7 +98,7 @@ func (a *cluster) failOver(c *loop.Context, fault effect.Fault) {
 }
 
 func (a *cluster) loseContact(c *loop.Context) {
-	if a.Contact.Ready {
+	if a.List.Confirmed = 0; a.Contact.Ready {
 		a.Contact.Ready, a.List.AskLeader = false, true
 		c.Cancel(listSlot)
 		a.touchAll()
@@ -132,10 +132,7 @@ func (a *cluster) onRegistered(c *loop.Context, facts *effect.RegisterNode, m ef
 		if k.Registered == nil {
 			k.HeartbeatAt = 0
 		}
-		if m.Index < a.Record.Index && !a.List.Rebuilt {
-			a.List.Rebuilt, k.HeartbeatAt, k.ExpiresAt = true, 0, 0
-			c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "these servers have begun anew, or are another cluster's; what they do not know of is stopped"})
-		}
+		a.onWritten(c, m.Index)
 		k.Registered, a.Record.Registered = facts, true
 		k.Credential, k.Denials, k.RegisterRetry, k.Refusal = 0, 0, loop.Retry{}, ""
 		return

@@ -17,6 +17,11 @@ type list struct {
 	// AskLeader is for the next request, and FromLeader of the one in flight. The leader is asked after
 	// every break, since a collection raises the index only for a request that is held at the time.
 	AskLeader, FromLeader bool
+	// Doubtful says that the leader's list lacks something that the node has seen. Its index, which is only that
+	// of its newest allocation, cannot tell a deposed leader from a collection or a restored snapshot. So the
+	// node registers again: only a true leader can write that, and its next list is complete up to Confirmed.
+	Doubtful  bool
+	Confirmed uint64
 	// Rebuilt says that the servers have another log than before, so the indexes that the node has seen mean nothing.
 	Rebuilt bool
 	Retry   loop.Retry
@@ -37,6 +42,8 @@ func (a *cluster) watchAllocs(c *loop.Context) {
 
 func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 	l := &a.List
+	confirmed := l.Confirmed
+	l.Confirmed = 0
 	if l.Trouble = a.describe("list the node's allocations", m.Fault); !m.OK() {
 		l.AskLeader = true
 		l.Retry.Fail(c, backoff)
@@ -47,26 +54,60 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
 		return
 	}
-	// What is new comes with a new index. A deposed leader still lists what has since run and been collected.
-	behind := m.Index < a.Record.Index && !l.Rebuilt
-	if a.Record.Index = max(a.Record.Index, m.Index); l.Rebuilt {
-		a.Record.Index = m.Index
+	// The server knows all that has happened up to this index.
+	index := max(m.Index, confirmed)
+	if l.Rebuilt {
+		index, a.Record.Index = ^uint64(0), 0
 	}
+	doubtful, rewound := false, false
 	for id, generation := range m.Allocs { // in any order
-		if e := a.Allocs[id]; e == nil && !behind || e != nil && generation > e.Record.Listed {
+		switch e := a.Allocs[id]; {
+		case e == nil && index < a.Record.Index: // A deposed leader still lists what has since run and been collected.
+			doubtful = true
+		case e == nil || generation > e.Record.Listed:
 			a.touch(id).Record.Listed = generation
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(a.Allocs)) {
-		switch _, listed := m.Allocs[id]; {
-		case listed || a.Allocs[id].Collected:
-		case l.Rebuilt || a.Allocs[id].knownAt(m.Index):
+	for id, e := range a.Allocs { // in any order
+		switch generation, listed := m.Allocs[id]; {
+		case e.Collected || listed && generation == e.Record.Listed:
+		case index < e.Record.Listed:
+			doubtful = true
+		case listed:
+			e.Record.Listed, rewound = generation, true
+		default:
 			a.touch(id).Collected = true
-		default: // A list's index is only that of its newest allocation, so the leader is asked about this one.
-			c.Do(missingSlot.For(string(id)), effect.WatchRemoteAlloc{Alloc: id})
 		}
 	}
-	l.Current, l.Rebuilt = true, false
+	a.Record.Index = max(a.Record.Index, m.Index)
+	l.Current, l.Rebuilt, l.Doubtful, l.AskLeader = true, false, doubtful && l.FromLeader, doubtful && !l.FromLeader
+	if rewound {
+		a.rewind(c)
+	}
+}
+
+// onWritten follows a registration, which the servers' log has at that index.
+func (a *cluster) onWritten(c *loop.Context, index uint64) {
+	l := &a.List
+	if index < a.Record.Index && !l.Rebuilt {
+		l.Rebuilt, a.Contact.HeartbeatAt, a.Contact.ExpiresAt = true, 0, 0
+		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "these servers have begun anew, or are another cluster's; what they do not know of is stopped"})
+	}
+	if l.Doubtful {
+		l.Doubtful, l.Confirmed, l.AskLeader = false, index, true
+		c.Cancel(listSlot)
+	}
+}
+
+// rewind reads every allocation again, and tells the servers all that they may have lost.
+func (a *cluster) rewind(c *loop.Context) {
+	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "the servers have gone back to an earlier state, as after a snapshot is restored"})
+	for _, e := range a.Allocs { // in any order
+		if r := &e.Record; r.Listed != 0 {
+			r.Applied, e.Next = min(r.Applied, r.Listed-1), nil
+		}
+	}
+	a.resync(c)
 }
 
 // lacksAny reports whether a list leaves out an allocation that is not known to be collected.
@@ -77,17 +118,6 @@ func (a *cluster) lacksAny(m effect.AllocsListed) bool {
 		}
 	}
 	return false
-}
-
-// knownAt reports whether a server at that index has heard of the allocation. An answer from
-// before then says nothing about it, even if it comes from a server that believes that it leads.
-func (e *entry) knownAt(index uint64) bool { return index >= e.Record.Listed }
-
-// onMissing ignores a fault. The list is read from the leader again for as long as its index is behind.
-func (a *cluster) onMissing(id messages.AllocID, m effect.RemoteAllocFound) {
-	if m.OK() && m.Gone && a.Allocs[id].knownAt(m.Index) {
-		a.touch(id).Collected = true
-	}
 }
 
 func (a *cluster) fetchAllocs(c *loop.Context) {

@@ -107,6 +107,35 @@ func TestANodeThatReturnsAsksFirst(t *testing.T) {
 	})
 }
 
+func TestANodeFollowsARestoredSnapshot(t *testing.T) {
+	onEachVersion(t, testenv.NomadOptions{}, func(r *rig) {
+		n := r.join("one", "")
+		r.run(shellJob("kept", "", "", "", sleeps))
+		r.run(shellJob("stopped", "", "reschedule {\ndelay = \"5s\"\nunlimited = true\n}", "", sleeps))
+		r.awaitAllocs("kept", 1, "running")
+		r.awaitAllocs("stopped", 1, "running")
+		pids, snapshot := n.pids("kept"), filepath.Join(r.TempDir(), "snapshot")
+		r.nomad("operator", "snapshot", "save", snapshot)
+
+		r.nomad("job", "stop", "-detach", "stopped")
+		r.awaitAllocs("stopped", 1, "complete")
+		r.run(shellJob("later", "", "", "", sleeps))
+		r.awaitAllocs("later", 1, "running")
+		n.Agent.Kill() // One that runs finds out only when its request times out.
+		r.nomad("operator", "snapshot", "restore", snapshot)
+		n.Agent = n.Agent.Again()
+
+		r.awaitAllocs("stopped", 1, "failed")
+		testenv.Eventually(r, "only the snapshot's jobs run", func() bool { return n.pids("later") == "" && n.pids("stopped") != "" })
+		if n.pids("kept") != pids {
+			r.Errorf("the task was process %s, and is %s", pids, n.pids("kept"))
+		}
+		if log := n.Agent.Output(); !strings.Contains(log, "gone back to an earlier state") || strings.Contains(log, "begun anew") {
+			r.Errorf("the agent says:\n%s", log)
+		}
+	})
+}
+
 func (n *node) read(r *rig, name string) string {
 	text, err := os.ReadFile(filepath.Join(n.Dir, name))
 	testenv.Check(r, err)

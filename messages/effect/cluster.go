@@ -116,7 +116,7 @@ type ServerAlloc struct {
 	StopAfter time.Duration `json:",omitempty"`
 }
 
-// WatchRemoteAlloc asks whether an allocation that is not in the node's list has ended. Index is as in WatchAllocs.
+// WatchRemoteAlloc asks whether an allocation of another node has ended. Index is as in WatchAllocs.
 type WatchRemoteAlloc struct {
 	returns[RemoteAllocFound]
 	Alloc messages.AllocID
@@ -125,12 +125,12 @@ type WatchRemoteAlloc struct {
 
 func (WatchRemoteAlloc) Route() Route { return Route{unordered, Unlimited, noTask} }
 
-// RemoteAllocFound counts an allocation as ended also if its node is out of reach, or if it is Gone from the servers.
+// RemoteAllocFound counts an allocation as ended also if its node is out of reach, or if the servers no longer have it.
 type RemoteAllocFound struct {
 	message
 	Fault
-	Ended, Gone bool   `json:",omitempty"`
-	Index       uint64 `json:",omitempty"`
+	Ended bool   `json:",omitempty"`
+	Index uint64 `json:",omitempty"`
 }
 
 // UpdateAllocs tells the servers the whole state of some allocations. They refuse while they hold the node to be down.

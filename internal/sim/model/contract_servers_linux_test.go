@@ -113,7 +113,7 @@ func playServers(p *player, s servers, old bool) {
 	s.await(p.t, "ready, web running, 1 services")
 	listed = list("ok alloc1 generation2")
 	fetch(web, "ok alloc1 running, in deployment2 of version 1")
-	p.do(effect.WatchRemoteAlloc{Alloc: unknownAlloc}, "ok ended, gone")
+	p.do(effect.WatchRemoteAlloc{Alloc: unknownAlloc}, "ok ended")
 	p.do(effect.WatchRemoteAlloc{Alloc: web}, "ok")
 
 	// A new connection ends the calls on the last.
@@ -211,7 +211,7 @@ func (p *player) gistOfServers(result effect.Result) string {
 			}
 		}
 	case effect.RemoteAllocFound:
-		parts = []string{when(r.Ended, "ended"), when(r.Gone, "gone")}
+		parts = []string{when(r.Ended, "ended")}
 	}
 	gist := strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", ")
 	return when(gist != "", " "+gist)

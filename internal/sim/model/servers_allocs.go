@@ -162,7 +162,7 @@ func (m *Machine) watchRemoteAlloc(o *op, e effect.WatchRemoteAlloc) effect.Resu
 		a, known := state.Allocs[e.Alloc]
 		index := cmp.Or(a.modified, state.AllocIndex)
 		ended := !known || a.Over() || a.State == Unknown
-		return effect.RemoteAllocFound{Ended: ended && index >= e.Index, Gone: !known, Index: index}, index
+		return effect.RemoteAllocFound{Ended: ended && index >= e.Index, Index: index}, index
 	})
 }
 

@@ -148,5 +148,5 @@ func (w *World) watchRemoteAlloc(ctx context.Context, e effect.WatchRemoteAlloc)
 		return effect.RemoteAllocFound{Fault: w.Fault(err)}
 	}
 	ended := answer.Alloc == nil || answer.Alloc.ClientStatus != "pending" && answer.Alloc.ClientStatus != "running"
-	return effect.RemoteAllocFound{Ended: ended && answer.Index >= e.Index, Gone: answer.Alloc == nil, Index: answer.Index}
+	return effect.RemoteAllocFound{Ended: ended && answer.Index >= e.Index, Index: answer.Index}
 }

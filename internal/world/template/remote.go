@@ -37,7 +37,7 @@ type remoteReply struct {
 	index  uint64
 }
 
-// fetchRemote blocks until the scheduler is past the index. An answer from before the one that is held is dropped.
+// fetchRemote blocks until the scheduler is past the index.
 func (w *World) fetchRemote(ctx context.Context, d *dep, e effect.Fetch) effect.Fetched {
 	reply := w.shareQuery(ctx, d, e)
 	if !reply.OK() {
@@ -45,7 +45,8 @@ func (w *World) fetchRemote(ctx context.Context, d *dep, e effect.Fetch) effect.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if reply.index >= d.index {
+	// An earlier request may be answered late. A later one gets a lower index only from a restored snapshot.
+	if reply.index >= d.index || e.Index == d.index {
 		d.answer, d.index = reply.answer, reply.index
 	}
 	return d.describe()
