@@ -25,6 +25,8 @@ type allocRecord struct {
 	Listed, Applied uint64
 	StopAfter       time.Duration `json:",omitempty"`
 	Stopped         bool          `json:",omitempty"` // by the servers
+	// Forgotten says that the servers have lost it with their state. Nobody has asked for its files to go.
+	Forgotten bool `json:",omitempty"`
 	// End is its last state, and Reported says that the servers have that.
 	End      *effect.AllocUpdate `json:",omitempty"`
 	Reported bool                `json:",omitempty"`
@@ -121,8 +123,8 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 	case e.Collected:
 		e.Next = nil
 		c.Cancel(remoteSlot.For(string(id)))
-		if e.onNode(c, id) {
-			e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, Alloc: id, Cause: "the servers no longer have it", Purge: true})
+		if e.onNode(c, id) && (!r.Forgotten || r.End == nil) {
+			e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, Alloc: id, Cause: "the servers no longer have it", Purge: !r.Forgotten})
 		}
 	case e.Next != nil && a.carryOut(c, id, e):
 		a.finishGeneration(c, id, e)

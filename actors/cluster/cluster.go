@@ -43,6 +43,8 @@ type record struct {
 	Servers    []string // as they were last listed by one of them
 	// Index is the highest of any list of allocations. An answer from below it may be out of date.
 	Index uint64
+	// Rebuilt says that the servers have another log than the one that the allocations' generations are from.
+	Rebuilt bool `json:",omitempty"`
 	// LastContact is kept up to date only while some allocation has a StopAfter.
 	LastContact messages.Time `json:",omitempty"`
 }
@@ -181,6 +183,9 @@ func (a *cluster) dropOldTrouble() {
 }
 
 func (a *cluster) trouble() string {
+	if a.Record.Rebuilt && a.Contact.Ready {
+		return rebuiltText
+	}
 	return cmp.Or(a.Contact.Trouble, a.Contact.Refusal, a.List.Trouble, a.List.FetchTrouble, a.Updates.Trouble, a.Services.Trouble)
 }
 

@@ -98,7 +98,7 @@ func (a *cluster) failOver(c *loop.Context, fault effect.Fault) {
 }
 
 func (a *cluster) loseContact(c *loop.Context) {
-	if a.List.Confirmed = 0; a.Contact.Ready {
+	if a.List.Doubtful, a.List.Confirmed = false, 0; a.Contact.Ready {
 		a.Contact.Ready, a.List.AskLeader = false, true
 		c.Cancel(listSlot)
 		a.touchAll()
@@ -110,6 +110,9 @@ func (a *cluster) onContact(c *loop.Context, m effect.Contact) {
 	facts := k.Registering
 	switch k.Registering = nil; {
 	case m.Temporary(), facts == nil && (m.Kind == effect.Failed || m.Kind == effect.Fatal):
+		if facts != nil && k.Registered != nil { // Deposed leaders answer heartbeats, which end the other backoff.
+			k.RegisterRetry.Fail(c, backoff)
+		}
 		a.failOver(c, m.Fault)
 	case facts != nil:
 		a.onRegistered(c, facts, m)
@@ -146,7 +149,7 @@ func (a *cluster) onRegistered(c *loop.Context, facts *effect.RegisterNode, m ef
 	if k.Trouble = ""; k.Refusal == "" {
 		k.Refusal = "the servers refuse to register this node: " + m.Text
 		if m.Kind == effect.Denied {
-			k.Refusal += "; they may want an introduction token, as cluster.intro_token_file"
+			k.Refusal += "; from Nomad 1.11 on, they may want an introduction token, as cluster.intro_token_file"
 		}
 		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: k.Refusal})
 	}

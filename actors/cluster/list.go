@@ -22,10 +22,8 @@ type list struct {
 	// node registers again: only a true leader can write that, and its next list is complete up to Confirmed.
 	Doubtful  bool
 	Confirmed uint64
-	// Rebuilt says that the servers have another log than before, so the indexes that the node has seen mean nothing.
-	Rebuilt bool
-	Retry   loop.Retry
-	Pace    loop.Pace
+	Retry     loop.Retry
+	Pace      loop.Pace
 
 	Trouble, FetchTrouble string
 }
@@ -54,18 +52,35 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
 		return
 	}
-	// The server knows all that has happened up to this index.
-	index := max(m.Index, confirmed)
-	if l.Rebuilt {
-		index, a.Record.Index = ^uint64(0), 0
+	seen, index := a.Record.Index, max(m.Index, confirmed)
+	a.Record.Index = max(seen, index)
+	switch {
+	case !a.Record.Rebuilt:
+		a.compare(c, m, seen, index)
+	case len(m.Allocs) == 0 && len(a.Allocs) > 0: // A snapshot is restored into servers that run, and are empty until then.
+	case !l.FromLeader:
+		l.AskLeader = true
+	default:
+		a.compare(c, m, 0, ^uint64(0))
+		a.Record.Rebuilt = false
 	}
-	doubtful, rewound := false, false
+}
+
+// compare takes in a list from a server that knows all up to index. Earlier lists have reached the index seen.
+func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, seen, index uint64) {
+	l, doubtful, rewound := &a.List, false, false
 	for id, generation := range m.Allocs { // in any order
 		switch e := a.Allocs[id]; {
-		case e == nil && index < a.Record.Index: // A deposed leader still lists what has since run and been collected.
+		case e != nil && !e.Collected:
+			if generation > e.Record.Listed {
+				a.touch(id).Record.Listed = generation
+			}
+		case index < seen, index == seen && e != nil: // A deposed leader still lists what has since run and been collected.
 			doubtful = true
-		case e == nil || generation > e.Record.Listed:
-			a.touch(id).Record.Listed = generation
+		default:
+			rewound = rewound || e != nil
+			e = a.touch(id)
+			e.Record.Listed, e.Record.Forgotten, e.Collected = generation, false, false
 		}
 	}
 	for id, e := range a.Allocs { // in any order
@@ -75,23 +90,32 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 			doubtful = true
 		case listed:
 			e.Record.Listed, rewound = generation, true
+		case a.Record.Rebuilt: // Its generation is of another log.
+			e.Record.Listed, e.Record.Forgotten = 1, true
+			fallthrough
 		default:
 			a.touch(id).Collected = true
 		}
 	}
-	a.Record.Index = max(a.Record.Index, m.Index)
-	l.Current, l.Rebuilt, l.Doubtful, l.AskLeader = true, false, doubtful && l.FromLeader, doubtful && !l.FromLeader
+	l.Current, l.Doubtful, l.AskLeader = true, doubtful && l.FromLeader, doubtful && !l.FromLeader
 	if rewound {
+		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "the servers have gone back to an earlier state, as after a snapshot is restored"})
+	}
+	if rewound || a.Record.Rebuilt {
 		a.rewind(c)
 	}
 }
 
+// rebuiltText is shown while Rebuilt holds.
+const rebuiltText = "the servers have begun anew, or are another cluster's; tasks go on until a snapshot is restored or new work comes"
+
 // onWritten follows a registration, which the servers' log has at that index.
 func (a *cluster) onWritten(c *loop.Context, index uint64) {
 	l := &a.List
-	if index < a.Record.Index && !l.Rebuilt {
-		l.Rebuilt, a.Contact.HeartbeatAt, a.Contact.ExpiresAt = true, 0, 0
-		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "these servers have begun anew, or are another cluster's; what they do not know of is stopped"})
+	if index < a.Record.Index {
+		a.Record.Rebuilt, a.Record.Index, l.Doubtful = true, 0, false
+		a.resync(c)
+		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: rebuiltText})
 	}
 	if l.Doubtful {
 		l.Doubtful, l.Confirmed, l.AskLeader = false, index, true
@@ -101,7 +125,6 @@ func (a *cluster) onWritten(c *loop.Context, index uint64) {
 
 // rewind reads every allocation again, and tells the servers all that they may have lost.
 func (a *cluster) rewind(c *loop.Context) {
-	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "the servers have gone back to an earlier state, as after a snapshot is restored"})
 	for _, e := range a.Allocs { // in any order
 		if r := &e.Record; r.Listed != 0 {
 			r.Applied, e.Next = min(r.Applied, r.Listed-1), nil

@@ -94,16 +94,6 @@ func TestANodeThatReturnsAsksFirst(t *testing.T) {
 		if again := r.awaitNode("one", api.NodeStatusReady); again != n.ID {
 			r.Errorf("the node was %s, and is %s", n.ID, again)
 		}
-
-		// Servers that begin anew count from a lower index, and have none of the old jobs.
-		r.awaitAllocs("replaced", 1, "running")
-		n.Agent.Kill()
-		r.Agents[0].Wipe()
-		n.Agent = n.Agent.Again()
-		r.awaitNode("one", api.NodeStatusReady)
-		r.run(shellJob("fresh", "", "", "", sleeps))
-		r.awaitAllocs("fresh", 1, "running")
-		testenv.Eventually(r, "the old jobs have stopped", func() bool { return n.pids("replaced")+n.pids("patient") == "" })
 	})
 }
 
@@ -133,6 +123,46 @@ func TestANodeFollowsARestoredSnapshot(t *testing.T) {
 		if log := n.Agent.Output(); !strings.Contains(log, "gone back to an earlier state") || strings.Contains(log, "begun anew") {
 			r.Errorf("the agent says:\n%s", log)
 		}
+	})
+}
+
+func TestServersThatBeginAnewDestroyNothing(t *testing.T) {
+	onEachVersion(t, testenv.NomadOptions{}, func(r *rig) {
+		n := r.join("one", "")
+		// The jobs also take the servers' log past the length of a new one.
+		for _, id := range []string{"a", "b", "c", "old"} {
+			r.run(shellJob(id, "", "", "", "echo precious; "+sleeps))
+			r.awaitAllocs(id, 1, "running")
+		}
+		old, pids, snapshot := r.awaitAllocs("old", 1, "running")[0].ID, n.pids("old"), filepath.Join(r.TempDir(), "snapshot")
+		r.nomad("operator", "snapshot", "save", snapshot)
+		wipe := func() {
+			r.Agents[0].Wipe()
+			n.Agent.Await("have begun anew")
+			r.awaitNode("one", api.NodeStatusReady)
+		}
+
+		wipe()
+		n.Agent.Kill()
+		n.Agent = n.Agent.Again()
+		n.Until("in contact with server", "status")
+		n.Run("status").Expect(0, "have begun anew")
+		r.nomad("operator", "snapshot", "restore", snapshot)
+		testenv.Eventually(r, "the node has seen the snapshot", func() bool { return !strings.Contains(n.Run("status").Stderr, "begun anew") })
+		if n.pids("old") != pids {
+			r.Fatalf("the task was process %s, and is %q", pids, n.pids("old"))
+		}
+
+		// Without a snapshot, the first new work takes the place of the old.
+		wipe()
+		r.run(shellJob("fresh", "", "", "", sleeps))
+		r.awaitAllocs("fresh", 1, "running")
+		n.Until("old is dead", "status", "old")
+		n.Agent.Kill()
+		n.Agent = n.Agent.Again()
+		r.run(shellJob("later", "", "", "", sleeps))
+		r.awaitAllocs("later", 1, "running")
+		n.Run("logs", old[:8]).Expect(0, "precious")
 	})
 }
 
