@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/internal/world/nomad"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages/command"
@@ -51,6 +52,10 @@ func (c ClusterConfig) settings() nomad.Settings {
 		Reserved: nomad.Reserved{CPU: c.ReservedCPU, MemoryMB: c.ReservedMemoryMB, DiskMB: c.ReservedDiskMB, Ports: c.ReservedPorts},
 	}
 }
+
+// HasJoined reports whether a data directory is that of a joined node, which may be running.
+// It is false for one that the caller cannot look into.
+func HasJoined(dataDir string) bool { return live.HasJoined(dataDir) }
 
 // errJoined is the refusal of all that is the servers' to decide.
 var errJoined = errorf(ErrInvalid, "this node is a client of a Nomad cluster, whose servers have its jobs and variables; use the nomad command with them")

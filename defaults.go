@@ -84,6 +84,7 @@ func (c *Config) validate() error {
 		need(filepath.IsAbs(c.HostVolumes[name].Path), "host_volume %q has the path %q, but it must be absolute", name, c.HostVolumes[name].Path)
 	}
 	need(!c.Cluster.joined() || c.IdentityFunc == nil && c.TaskAPI == nil, "a joined node has its identities and its task API from the servers; leave IdentityFunc and TaskAPI unset")
+	need(!c.Cluster.joined() || c.Pool != "all", `node_pool is "all", which Nomad reserves for jobs that may run in any pool; name another, or none`)
 	need(c.TaskAPI == nil || c.issuesIdentities(), "TaskAPI needs IdentityFunc, since every request to it carries a task's identity")
 	if c.Bridge.Subnet != "" {
 		_, err := netip.ParsePrefix(c.Bridge.Subnet)

@@ -24,10 +24,14 @@ type Preview struct {
 
 // Preview renders a job's templates against the live Consul, Vault and variables, as for
 // its first allocation, with made-up dynamic ports. It runs and writes nothing. Vault is
-// read with the node's own token, and the result holds secrets in the clear.
+// read with the node's own token, and the result holds secrets in the clear. A joined node refuses it.
 func (n *Node) Preview(ctx context.Context, file *jobspec.File) (previews []Preview, err error) {
 	if n.live == nil {
 		return nil, errSimulated
+	}
+	if n.config.Cluster.joined() {
+		return nil, errorf(ErrInvalid, "this node is a client of a Nomad cluster, and the cluster's variables and services cannot be previewed; "+
+			"for templates that read only Consul and Vault, use runtime render without --data-dir and --address")
 	}
 	job, err := n.admit(ctx, file)
 	if err != nil {

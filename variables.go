@@ -37,7 +37,7 @@ func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Va
 
 // DeleteVariable deletes a variable, with ifIndex as in [Node.PutVariable]. One that does not exist is no error.
 func (n *Node) DeleteVariable(ctx context.Context, namespace, path string, ifIndex *uint64) error {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return err
 	}
 	return n.variableWritten(namespace, path, n.backend.Variables().Delete(namespace, path, ifIndex))
@@ -58,7 +58,7 @@ func (n *Node) variableWritten(namespace, path string, err error) error {
 
 // Variable returns a variable.
 func (n *Node) Variable(ctx context.Context, namespace, path string) (Variable, error) {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return Variable{}, err
 	}
 	v, ok := n.backend.Variables().Get(namespace, path)
@@ -70,7 +70,7 @@ func (n *Node) Variable(ctx context.Context, namespace, path string) (Variable, 
 
 // Variables lists the variables whose paths have a prefix, without their Items. The namespace "*" is all.
 func (n *Node) Variables(ctx context.Context, namespace, prefix string) ([]Variable, error) {
-	if err := n.usable(ctx); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return nil, err
 	}
 	return convert(n.backend.Variables().List(namespace, prefix), newVariable), nil

@@ -216,6 +216,10 @@ func TestAJoinIsRefusedWithItsCause(t *testing.T) {
 	agent = h.Agent(servers)
 	r.awaitNode("one", api.NodeStatusReady)
 	agent.Stop()
+	h.Run("agent").Expect(1, "names no server")
+	for _, file := range []string{"CA", "CERT", "KEY"} {
+		h.Setenv("TROUPE_CLUSTER_"+file+"_FILE", "")
+	}
 	h.Run("agent").Expect(1, "belongs to a client of a Nomad cluster", "--servers")
 
 	lone := e2e.New(t)

@@ -74,6 +74,9 @@ tasks in order, and the next agent starts them again.`,
 		Args:    argCount(0, 0),
 	}
 	return a.asDaemon(command, func(ctx context.Context, config config.Config) error {
+		if err := config.CheckServers(); err != nil {
+			return err
+		}
 		return agent.Run(ctx, config, a.env.Get("NOTIFY_SOCKET"), a.logger(config))
 	})
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -29,8 +31,12 @@ func (a *app) render() *cobra.Command {
 template is complete, and otherwise says what is missing. The output holds whatever
 secrets the templates read.
 
-It needs no agent, and is configured as one is. With --data-dir or --address, that
-agent renders in its place, with its own settings, variables and services.`,
+It needs no agent, and is configured as one is. With the flag --data-dir or --address,
+that agent renders in its place, with its own settings, variables and services.
+
+A cluster's variables and services cannot be previewed, so a joined agent refuses.
+Without those flags, if the settings or their data directory are a joined node's,
+a template that reads the cluster is reported as incomplete.`,
 		Args: argCount(1, 1),
 	}
 	reader, r := a.jobReader(command), a.remote(command).withJSON()
@@ -68,6 +74,12 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 	if err != nil {
 		return nil, err
 	}
+	if a.joins(config) { // With a task API, a preview reports what it would read there as missing.
+		config.Node.TaskAPI = http.NotFoundHandler()
+		config.Node.IdentityFunc = func(context.Context, troupe.IdentityRequest) (string, time.Time, error) {
+			return "", time.Time{}, errors.ErrUnsupported
+		}
+	}
 	// Only the holder of the token sees the output, and no task runs.
 	config.Node.Consul.TemplateToken = cmp.Or(config.Node.Consul.TemplateToken, config.Node.Consul.Token)
 	stop, _, release := a.signalContexts(command.Context())
@@ -85,6 +97,13 @@ func (a *app) preview(command *cobra.Command, file *jobspec.File) (previews []tr
 	}
 	previews, err = node.Preview(stop, file)
 	return previews, errors.Join(err, node.Close(context.WithoutCancel(stop), troupe.StopTasks))
+}
+
+// joins reports whether the agent that has these settings is a client of a cluster.
+func (a *app) joins(cfg config.Config) bool {
+	usual, _ := config.DefaultDataDir(os.Geteuid(), a.env)
+	dir := cmp.Or(cfg.Node.DataDir, usual)
+	return cfg.Clustered || dir != "" && troupe.HasJoined(dir)
 }
 
 func renderProblem(p troupe.Preview) string {

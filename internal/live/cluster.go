@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/state/specs"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/version"
+	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/nomad"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -34,6 +35,9 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 				"Purge them first, or use another data directory", dir, job.Key))
 		}
 	}
+	if err := n.config.Cluster.CheckReserved(n.info); err != nil {
+		return backend.WithKind(backend.ErrInvalid, err)
+	}
 	n.cluster, err = nomad.New(nomad.Config{
 		Settings: n.config.Cluster, Node: n.info, Version: version.String(), CredentialsFile: path, Secrets: n.secrets, Specs: n.specs, Log: n.config.Logger,
 		LinkLocal: n.config.Host.LinkLocal,
@@ -42,6 +46,22 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 		n.closers = append(n.closers, n.cluster.Close)
 	}
 	return err
+}
+
+// warnOfBridge speaks up if a joined node offers the servers a bridge that it cannot make. Nobody submits jobs there who would see why they wait.
+func (n *Node) warnOfBridge() {
+	if !n.info.Joined() || bridge.Available() != nil {
+		return
+	}
+	if err := n.host.CheckBridge(); err != nil {
+		n.config.Logger.Warn().Err(err).Msg("allocations in bridge mode will stay pending on this node until this is put right")
+	}
+}
+
+// HasJoined reports whether a data directory is marked as a joined node's.
+func HasJoined(dataDir string) bool {
+	_, err := os.Stat(filepath.Join(dataDir, clusterFile))
+	return err == nil
 }
 
 // Join lets the link to the servers begin, once there is a node for it to use.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ import (
 // The names in a data directory.
 const (
 	storeFile = "state.db"
+	nodeFile  = "node.json" // the store's record of the node's id
 	// clusterFile has the credentials of a joined node, and marks its directory as that.
 	clusterFile = "cluster.json"
 	allocsDir   = "alloc"
@@ -34,6 +36,22 @@ const (
 )
 
 func (n *Node) allocs() allocdir.Dir { return allocdir.Dir(n.info.AllocDir) }
+
+// refuseNomads refuses a directory of Nomad's own agent, whose allocations would count as ones without a record.
+func refuseNomads(dir string) error {
+	has := func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool {
+			_, err := os.Lstat(filepath.Join(dir, name))
+			return err == nil
+		})
+	}
+	nomads := has("client", "server") && has(allocsDir, "client/client-id", "client/state.db", "server/raft")
+	if !nomads || has(storeFile, nodeFile) {
+		return nil
+	}
+	return backend.WithKind(backend.ErrInvalid, fmt.Errorf("the data directory %s is Nomad's, by its client/ or server/, and Troupe cannot share it or take it over\n"+
+		"Nothing has been changed. Name another one with --data-dir (data_dir)", dir))
+}
 
 // freshStart is what Config.StartAfresh has left to do once the store is open.
 type freshStart struct {

@@ -119,6 +119,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 
 // newNode creates the data directory and reads the facts of the machine.
 func newNode(config Config) (_ *Node, err error) {
+	if err := refuseNomads(config.DataDir); err != nil { // before its modes are changed
+		return nil, err
+	}
 	if config.DataDir, err = makeDataDir(config.DataDir); err != nil {
 		return nil, err
 	}
@@ -169,6 +172,7 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if err := n.host.CloseOpenAllocs(); err != nil {
 		n.config.Logger.Warn().Err(err).Msg("cannot close every allocation to other users; a task's next start tries again")
 	}
+	n.warnOfBridge()
 	boot.Node = *n.host.Node()
 
 	n.now = world.SteadyClock(n.config.WallClock())

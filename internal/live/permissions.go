@@ -19,7 +19,7 @@ const passableMode fs.FileMode = 0o711
 // widestModes returns the most that each name in a data directory may allow.
 func widestModes() map[string]fs.FileMode {
 	modes := map[string]fs.FileMode{
-		storeFile: 0o600, "node.json": 0o600, clusterFile: 0o600, allocsDir: passableMode,
+		storeFile: 0o600, nodeFile: 0o600, clusterFile: 0o600, allocsDir: passableMode,
 		"token": fs.ModePerm, // The daemon refuses one that others may have read.
 	}
 	for _, name := range append(drivers.Names(), keeper.DirName, journal.DirName, hostDir, setAsideDir) {

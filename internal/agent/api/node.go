@@ -79,8 +79,7 @@ func listNodeAllocs(c *call, info troupe.Info) error {
 
 // listNamespaces lists the namespaces in use. They do not have to be created.
 func listNamespaces(c *call) error {
-	variables, err := c.node.Variables(c.ctx, nomad.AllNamespacesNamespace, "")
-	c.fail(err)
+	variables := c.localVariables(nomad.AllNamespacesNamespace, "")
 	names := slices.Concat([]string{nomad.DefaultNamespace},
 		mapSlice(c.allJobs(), func(j troupe.Job) string { return j.Key.Namespace }),
 		mapSlice(variables, func(v troupe.Variable) string { return v.Namespace }))

@@ -16,8 +16,7 @@ const maxMatches = 20
 func search(c *call, request nomad.SearchRequest) error {
 	jobs, allocs := c.jobs(""), c.allocs(request.Prefix)
 	evals := c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) })
-	variables, err := c.node.Variables(c.ctx, c.namespace(), request.Prefix)
-	c.fail(err)
+	variables := c.localVariables(c.namespace(), request.Prefix)
 	ids := map[contexts.Context][]string{
 		contexts.Jobs:        mapSlice(jobs, func(j troupe.Job) string { return j.Key.ID }),
 		contexts.Allocs:      mapSlice(allocs, func(a troupe.Alloc) string { return string(a.ID) }),

@@ -25,6 +25,16 @@ func nanoseconds(t time.Time) int64 {
 	return t.UnixNano()
 }
 
+// localVariables is for the routes that list more than variables, and so work on a joined node too.
+func (c *call) localVariables(namespace, prefix string) []troupe.Variable {
+	if c.node.Info().Joined() {
+		return nil
+	}
+	variables, err := c.node.Variables(c.ctx, namespace, prefix)
+	c.fail(err)
+	return variables
+}
+
 func listVariables(c *call) error {
 	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
 	variables = paginate(c, variables, func(v troupe.Variable) string { return v.Namespace + "." + v.Path })

@@ -11,8 +11,10 @@ import (
 	"net"
 	"net/netip"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
@@ -32,6 +34,8 @@ type Config struct {
 	DevConsul bool
 	LogLevel  zerolog.Level
 	LogJSON   bool
+	// Clustered says that a key of the cluster block is set, if only to an empty list.
+	Clustered bool
 
 	taskEnv map[string]string
 }
@@ -55,9 +59,16 @@ func Load(flags *pflag.FlagSet, env Env, stdin io.Reader) (Config, error) {
 	if path != "" {
 		fileErr = c.readFile(path, stdin)
 	}
+	fileToken := c.Node.Cluster.IntroToken
 	if err := errors.Join(fileErr, c.readEnv(env), c.readFlags(flags)); err != nil {
 		return Config{}, err
 	}
+	// Neither raw_exec.enabled nor a variable that is there for Nomad's own tools asks for a cluster.
+	implied := troupe.ClusterConfig{EnableRawExec: c.Node.Cluster.EnableRawExec}
+	if fileToken == "" && c.Node.Cluster.IntroToken == strings.TrimSpace(env.Get(introTokenVar)) {
+		implied.IntroToken = c.Node.Cluster.IntroToken
+	}
+	c.Clustered = !reflect.DeepEqual(c.Node.Cluster, implied)
 	c.Node.TaskEnv = host.FilterEnv(env)
 	for _, name := range slices.Sorted(maps.Keys(c.taskEnv)) {
 		c.Node.TaskEnv = append(c.Node.TaskEnv, name+"="+c.taskEnv[name])
@@ -67,6 +78,15 @@ func Load(flags *pflag.FlagSet, env Env, stdin io.Reader) (Config, error) {
 		h.CertFile, h.KeyFile = cluster.CertFile, cluster.KeyFile
 	}
 	return *c, c.HTTP.check()
+}
+
+// CheckServers keeps an agent that is meant for a cluster from starting as a lone node.
+func (c *Config) CheckServers() error {
+	if c.Clustered && len(c.Node.Cluster.Servers) == 0 {
+		return errors.New("there are cluster settings, but --servers (cluster.servers) names no server; " +
+			"name at least one to join, or remove --servers, the cluster block's keys and any TROUPE_CLUSTER_ variables to run alone")
+	}
+	return nil
 }
 
 // DefaultDataDir returns the data directory of the user with this id.

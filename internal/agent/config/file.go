@@ -217,6 +217,7 @@ func (f *file) readValue(s setting, expr hclsyntax.Expression) {
 	case s.value.table != nil:
 		f.errorf(expr.Range(), `%s is a map, as in: %[1]s { NAME = "VALUE" }`, s.key)
 	case s.value.list != nil && isTuple:
+		*s.value.list = []string{} // not nil, which is a list that was not given
 		for _, item := range tuple.Exprs {
 			value, _ := f.literal("an item of "+s.key, item)
 			*s.value.list = append(*s.value.list, value)

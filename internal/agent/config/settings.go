@@ -7,6 +7,8 @@ import (
 	"github.com/troupe/troupe"
 )
 
+const introTokenVar = "NOMAD_CLIENT_INTRO_TOKEN"
+
 // setting is one key of the config file, bound to its place in a Config.
 type setting struct {
 	key         string // BLOCK.NAME inside a block
@@ -42,12 +44,12 @@ func (c *Config) settings() []setting {
 		{key: "max_dynamic_port", value: number(&n.MaxPort, math.MaxUint16), doc: "The highest dynamic port.", defaultDoc: "32000"},
 		{key: "task_env", value: table(&c.taskEnv), doc: "Variables for `raw_exec` and `exec` tasks, on top of the [few that they inherit](operating.md#what-tasks-inherit) from the agent."},
 		{key: "dev_consul", value: boolean(&c.DevConsul), flag: "dev-consul", doc: "Run a throw-away `consul agent -dev` on loopback, and use it. It replaces Consul's address, token and TLS settings."},
-		{key: "cluster.servers", value: list(&cluster.Servers), flag: "servers HOST:PORT[,...]", doc: "Join the Nomad cluster that has these servers. The default port is 4647. See [cluster.md](cluster.md).", defaultDoc: "none: the node runs alone"},
+		{key: "cluster.servers", value: list(&cluster.Servers), flag: "servers HOST:PORT[,...]", doc: "Join the Nomad cluster that has these servers. The default port is 4647. The agent refuses an empty list, and any other key of this block without it. See [cluster.md](cluster.md).", defaultDoc: "none: the node runs alone"},
 		{key: "cluster.ca_file", value: path(&cluster.CAFile), doc: "A PEM file with the CA of the servers' certificates. It turns mutual TLS on."},
 		{key: "cluster.cert_file", value: path(&cluster.CertFile), doc: "The node's certificate, for `client.REGION.nomad`. It is read again for each connection."},
 		{key: "cluster.key_file", value: path(&cluster.KeyFile), doc: "The private key of that certificate."},
 		{key: "cluster.tls_server_name", value: textValue(&cluster.ServerName), doc: "The name to verify in a server's certificate.", defaultDoc: "`server.REGION.nomad`"},
-		{key: "cluster.intro_token", value: textValue(&cluster.IntroToken), standardVar: "NOMAD_CLIENT_INTRO_TOKEN", doc: "An introduction token, for the node's first registration."},
+		{key: "cluster.intro_token", value: textValue(&cluster.IntroToken), standardVar: introTokenVar, doc: "An introduction token, for the node's first registration."},
 		{key: "cluster.intro_token_file", value: tokenFile(&cluster.IntroToken), flag: "intro-token-file FILE", doc: "A file that holds the introduction token."},
 		{key: "cluster.cpu_total_compute", value: number(&cluster.CPU, math.MaxInt32), doc: "The MHz that the servers may hand out.", defaultDoc: "the sum of the machine's cores"},
 		{key: "cluster.reserved_cpu", value: number(&cluster.ReservedCPU, math.MaxInt32), doc: "The MHz that they leave to the machine."},

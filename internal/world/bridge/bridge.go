@@ -96,6 +96,14 @@ func New(config Config) (*Bridge, error) {
 // Gateway returns the host's address on the bridge.
 func (b *Bridge) Gateway() netip.Addr { return b.Subnet.Addr().Next() }
 
+// Check reports whether something else on the host has the bridge's name or subnet. It changes nothing.
+func (b *Bridge) Check() error {
+	if err := b.conflict(); err != nil {
+		return fmt.Errorf("bridge %s: %w", b.Name, err)
+	}
+	return nil
+}
+
 // Setup gives an allocation a namespace on the bridge with exactly these ports, and returns its address.
 // It keeps whatever exists already, the address and open connections included,
 // and makes what is missing. A first Setup that fails leaves nothing behind.

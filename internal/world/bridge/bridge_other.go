@@ -35,3 +35,5 @@ func (*Bridge) detach(owner) error { return errNotLinux }
 func locked(func() error) error { return errNotLinux }
 
 func (*Bridge) linkOwners() ([]owner, error) { return nil, nil }
+
+func (*Bridge) conflict() error { return errNotLinux }

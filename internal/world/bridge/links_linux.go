@@ -24,6 +24,8 @@ const (
 	vethPrefix = "troupe"
 	innerName  = "eth0"
 	defaultMTU = 1500
+	// nomadsBridge stays when Nomad's client stops, and has the same default subnet as Troupe's.
+	nomadsBridge = "nomad"
 )
 
 // links is a snapshot of the host's interfaces, including those of other nodes.
@@ -66,6 +68,14 @@ func (b *Bridge) linkOwners() ([]owner, error) {
 	return slices.Collect(maps.Keys(l.attached)), nil
 }
 
+func (b *Bridge) conflict() error {
+	l, err := b.listLinks()
+	if err != nil {
+		return err
+	}
+	return b.checkUsable(l)
+}
+
 // checkUsable refuses a name or a subnet that something else on the host has.
 func (b *Bridge) checkUsable(l *links) error {
 	if l.bridge == nil && l.byName[b.Name] != nil {
@@ -81,6 +91,9 @@ func (b *Bridge) checkUsable(l *links) error {
 		switch onBridge := l.bridge != nil && a.LinkIndex == l.bridge.Attrs().Index; {
 		case onBridge && used != b.Subnet:
 			return fmt.Errorf("it is in use with the subnet %s, not %s; configure that subnet, or another name for the bridge", used, b.Subnet)
+		case l.bridge == nil && used.Overlaps(b.Subnet) && a.Label == nomadsBridge:
+			return fmt.Errorf("its subnet %s overlaps %s of Nomad's bridge; once Nomad's client has stopped, remove that with `ip link del %s`, "+
+				"or else configure another subnet for the bridge", b.Subnet, used, nomadsBridge)
 		case l.bridge == nil && used.Overlaps(b.Subnet):
 			return fmt.Errorf("its subnet %s overlaps %s of interface %s; configure another subnet for the bridge", b.Subnet, used, a.Label)
 		}

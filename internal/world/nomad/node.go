@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -190,19 +189,15 @@ func describeDriver(name string, attributes map[string]string, trouble string) w
 }
 
 func (w *World) describeResources(node *wireNode, n messages.Node) {
-	number := func(attribute string) int {
-		value, _ := strconv.Atoi(n.Attributes[attribute])
-		return value
-	}
 	r, reserved := &node.NodeResources, w.config.Reserved
 	r.CPU.IDs = fingerprint.Cores()
-	r.CPU.Shares, r.CPU.Cores = cmp.Or(w.config.CPU, number("cpu.totalcompute")), len(r.CPU.IDs)
+	r.CPU.Shares, r.CPU.Cores = w.config.totalCPU(n), len(r.CPU.IDs)
 	topology := &r.Processors.Topology
 	topology.Nodes, topology.Distances, topology.OverrideTotalCompute = []byte{0}, [][]byte{{10}}, w.config.CPU
 	for _, id := range r.CPU.IDs {
 		topology.Cores = append(topology.Cores, wireCore{ID: id, Grade: true, BaseSpeed: r.CPU.Shares / r.CPU.Cores})
 	}
-	r.Memory.MemoryMB, r.Disk.DiskMB, r.MinDynamicPort, r.MaxDynamicPort = n.MemoryMB, number("unique.storage.bytesfree")>>20, n.MinPort, n.MaxPort
+	r.Memory.MemoryMB, r.Disk.DiskMB, r.MinDynamicPort, r.MaxDynamicPort = n.MemoryMB, number(n, "unique.storage.bytesfree")>>20, n.MinPort, n.MaxPort
 	node.Resources.CPU, node.Resources.MemoryMB, node.Resources.DiskMB = r.CPU.Shares, r.Memory.MemoryMB, r.Disk.DiskMB
 
 	kept := &node.ReservedResources

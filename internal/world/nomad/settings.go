@@ -10,6 +10,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/troupe/troupe/messages"
 )
 
 const defaultPort = "4647"
@@ -75,6 +77,29 @@ func (s Settings) Check() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// CheckReserved refuses a reservation that leaves nothing of the machine. For the disk its
+// size counts, and not what is free, so that a full disk does not keep a node from returning to its tasks.
+func (s Settings) CheckReserved(n messages.Node) error {
+	check := func(key string, reserved, total int, unit string) error {
+		if total == 0 || reserved < total {
+			return nil
+		}
+		return fmt.Errorf("cluster.reserved_%s is %d, which leaves allocations nothing of the node's %d %s", key, reserved, total, unit)
+	}
+	return errors.Join(
+		check("cpu", s.Reserved.CPU, s.totalCPU(n), "MHz"),
+		check("memory", s.Reserved.MemoryMB, n.MemoryMB, "MiB"),
+		check("disk", s.Reserved.DiskMB, number(n, "unique.storage.bytestotal")>>20, "MiB"))
+}
+
+func (s Settings) totalCPU(n messages.Node) int { return cmp.Or(s.CPU, number(n, "cpu.totalcompute")) }
+
+// number returns 0 for an attribute that the node lacks.
+func number(n messages.Node, attribute string) int {
+	value, _ := strconv.Atoi(n.Attributes[attribute])
+	return value
 }
 
 // TLS reads the files, and returns the config of a connection to an agent of that name. It is nil if TLS is off.

@@ -112,7 +112,7 @@ func (p *preview) fetch(ctx context.Context, d *dep) bool {
 		reply, f = p.askConsul(ctx, d, effect.Fetch{})
 		answer = reply.answer
 	case d.Remote:
-		f.Text = "needs the task's identity, which a preview does not have"
+		f.Text = "the cluster's variables and services cannot be previewed, since only a running task has the identity to read them"
 	case d.Source == effect.FromNode:
 		f.Text = "cannot be read"
 	case d.request.Method == http.MethodPut:
