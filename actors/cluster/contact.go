@@ -34,6 +34,7 @@ type contact struct {
 
 	// Registered is what the servers have, and Registering what is on its way.
 	Registered, Registering *effect.RegisterNode
+	IndexBefore             uint64 // the highest that the node had seen when it sent Registering
 	Credential, Denials     int
 	RegisterRetry           loop.Retry
 	Refusal                 string
@@ -70,7 +71,7 @@ func (a *cluster) keepContact(c *loop.Context) {
 		c.Do(contactSlot, effect.Heartbeat{})
 	case complete && (k.Registered == nil || a.List.Doubtful || !codec.Equal(facts, *k.Registered)) && c.Passed(k.RegisterRetry.At):
 		request := facts
-		request.As, k.Registering = credentials[k.Credential], &facts
+		request.As, k.Registering, k.IndexBefore = credentials[k.Credential], &facts, a.Record.Index
 		c.Do(contactSlot, request)
 	}
 }

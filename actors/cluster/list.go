@@ -112,7 +112,7 @@ const rebuiltText = "the servers have begun anew, or are another cluster's; task
 // onWritten follows a registration, which the servers' log has at that index.
 func (a *cluster) onWritten(c *loop.Context, index uint64) {
 	l := &a.List
-	if index < a.Record.Index {
+	if index < a.Contact.IndexBefore {
 		a.Record.Rebuilt, a.Record.Index, l.Doubtful = true, 0, false
 		a.resync(c)
 		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: rebuiltText})
