@@ -36,6 +36,7 @@ type Driver interface {
 	Inspect(ctx context.Context, id ID) (Handle, error)
 
 	// Wait returns once the run has ended and nothing of it runs any more, or when ctx ends.
+	// An error together with an Unknown exit says that the run has ended, and that a later call may tell how.
 	Wait(ctx context.Context, id ID) (Exit, error)
 
 	// Signal signals the run's main process. It returns ErrNotFound if that has ended.

@@ -131,7 +131,12 @@ func (t *task) onStopDone(c *loop.Context, fault effect.Fault) {
 }
 
 func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
-	if !m.OK() {
+	// Work that may be done must not be repeated for want of an exit status that is only late.
+	needsStatus := t.Record.Ending == nil && runsOnce(t.scope(c))
+	if !m.OK() && (!m.Exit.Unknown || needsStatus) {
+		if m.Exit.Unknown {
+			t.waitFor(c, messages.EventWaiting, "it has ended, but its exit status cannot be read yet: "+m.Text)
+		}
 		if c.Now().Sub(t.WaitRetry.At) > time.Second { // That wait worked for a while, so the backoff starts again.
 			t.WaitRetry = loop.Retry{}
 		}

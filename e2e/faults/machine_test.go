@@ -166,14 +166,35 @@ func dockerRestarts(t *testing.T) {
 	n.Counts(web)
 	n.Stop("new")
 
-	// Without live restore, an engine ends its containers, and the restart policy applies.
+	// Work that ends meanwhile is not repeated: the engine will tell how it went.
+	n.Submit(strings.Replace(container("batch", op.Once), "{", "{\ntype = \"batch\"", 1))
+	batch := n.Serves("batch", 1, "up")[0]
+	docker.Stop()
+	n.Kill(op.MainTask(batch).PID, syscall.SIGUSR1)
+	n.Until("it has ended, but its exit status cannot be read yet: the Docker engine", "why", "batch")
+	n.Undisturbed(web)
+	docker.Start("--live-restore")
+	if task := op.MainTask(n.Dead("batch").Allocs[0]); task.Exit == nil || task.Exit.Code != 7 {
+		t.Errorf("the batch task ended with %v, want exit code 7", task.Exit)
+	}
+
+	// Without live restore, an engine ends its containers, and the restart policy applies before it is back.
 	docker.Stop()
 	docker.Start()
 	n.Await("web", "a restart", func(j op.Job) bool { return j.Runs(1) && op.MainTask(j.Live()[0]).Restarts > 0 })
+	n.Submit(container("once", op.Once))
+	n.Serves("once", 1, "up")
+	restarts := op.MainTask(n.Serves("web", 1, "up")[0]).Restarts
+	docker.Stop()
+	n.Await("web", "the task's end", func(j op.Job) bool { return !j.Runs(1) && op.MainTask(j.Live()[0]).Restarts > restarts })
+	n.Until("the Docker engine at .* is unreachable", "why", "web")
+	n.Dead("once")
+	docker.Start()
 	n.Serves("web", 1, "up")
 	n.Stop("web")
-	if left := strings.TrimSpace(string(docker.Call("GET", "/containers/json?all=true", ""))); left != "[]" {
-		t.Errorf("containers are left: %s", left)
-	}
+	op.Eventually(t, func() error {
+		left := strings.TrimSpace(string(docker.Call("GET", "/containers/json?all=true", "")))
+		return op.Want(left == "[]", "containers are left: %s", left)
+	})
 	t.Run("and hangs", func(t *testing.T) { dockerHangs(t, docker) })
 }

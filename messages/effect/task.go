@@ -153,7 +153,8 @@ type WaitTask struct {
 
 func (e WaitTask) Route() Route { return Route{unordered, Unlimited, e.Run.Task} }
 
-// TaskExited says how a run ended. With a fault, it may still be running.
+// TaskExited says how a run ended. With a fault, it may still be running, unless
+// Exit is Unknown: then it has ended, and a later wait may tell how.
 type TaskExited struct {
 	message
 	Fault

@@ -212,7 +212,7 @@ func (w *World) driverOf(run effect.RunRef) driver.Driver {
 func (w *World) waitTask(ctx context.Context, run effect.RunRef) (messages.Exit, error) {
 	exit, err := w.driverOf(run).Wait(ctx, runID(run))
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
-		return messages.Exit{}, err
+		return messages.Exit{Unknown: exit.Unknown}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()

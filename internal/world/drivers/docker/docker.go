@@ -2,7 +2,7 @@
 //
 // The engine holds all of a run's state, under a name and labels made from the
 // node's id and the run's. The driver's own directory has the position of its
-// log copy, the pins of its mounts, and the record of the images that were pulled.
+// log copy, the identity of its main process, the pins of its mounts, and the record of the images that were pulled.
 package docker
 
 import (
@@ -27,7 +27,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/driver"
-	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
@@ -141,9 +140,14 @@ func (d *Driver) inspect(ctx context.Context, id driver.ID) (c containerInfo, er
 	return c, err
 }
 
-// Inspect finds a run.
+// Inspect finds a run. It needs no engine for one whose process is known to have ended.
 func (d *Driver) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) {
 	c, err := d.inspect(ctx, id)
+	if err == nil && c.State.Running {
+		d.noteProcess(id, c)
+	} else if driver.IsNodeTrouble(err) && d.processEnded(id) {
+		return driver.Handle{}, nil
+	}
 	handle := driver.Handle{PID: c.State.Pid}
 	for name, network := range c.NetworkSettings.Networks {
 		if network.IPAddress > handle.Address {
@@ -243,19 +247,21 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfi
 
 // Wait copies a run's logs until it has ended. It fails if the engine goes away or the stream
 // of output breaks. The engine keeps the output, and the next Wait goes on where this one stopped.
+// With the failure, the exit is Unknown if the run's process has ended.
 func (d *Driver) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {
 	c, err := d.inspect(ctx, id)
 	if err == nil && c.HostConfig.NetworkMode.IsContainer() {
 		d.removeHelper(ctx, d.helperName(id)) // in case an agent died before it removed the holder
 	}
 	if err == nil && c.State.Running {
+		d.noteProcess(id, c)
 		interrupted := d.follow(ctx, id, c)
 		if c, err = d.inspect(ctx, id); err == nil && c.State.Running {
 			err = interrupted
 		}
 	}
 	if err != nil {
-		return driver.Exit{}, err
+		return driver.Exit{Unknown: d.processEnded(id)}, err
 	}
 	exit := driver.Exit{Code: c.State.ExitCode}
 	if c.State.OOMKilled {
@@ -330,7 +336,7 @@ func (d *Driver) Remove(ctx context.Context, id driver.ID) error {
 	if err := d.unpin(ctx, id); err != nil {
 		return err
 	}
-	return allocdir.IgnoreNotExist(os.Remove(d.cursorPath(id)))
+	return d.removeFiles(id)
 }
 
 // delete removes a container with its anonymous volumes, if there is one.
@@ -350,6 +356,10 @@ func (d *Driver) List(ctx context.Context) ([]driver.ID, error) {
 	if d.engine.absent(ctx) {
 		return nil, nil
 	}
+	return d.listOnEngine(ctx)
+}
+
+func (d *Driver) listOnEngine(ctx context.Context) ([]driver.ID, error) {
 	containers, err := d.containers(ctx, "label", nodeLabel+"="+d.config.NodeID)
 	ids := d.pinnedRuns()
 	for _, c := range containers {

@@ -133,7 +133,8 @@ func (d *Driver) noteUse(ctx context.Context, id string, namespaces ...string) {
 	})
 }
 
-// WatchImages returns the fetched images that none of the node's containers has.
+// WatchImages returns the fetched images that none of the node's containers has. It first removes the
+// containers of released allocations, and so fails, and is called again, until their engine is back.
 func (d *Driver) WatchImages(ctx context.Context, known []driver.Image) ([]driver.Image, error) {
 	for {
 		var unused []driver.Image
@@ -147,6 +148,9 @@ func (d *Driver) WatchImages(ctx context.Context, known []driver.Image) ([]drive
 			changed = d.fetched.changed
 			return nil
 		})
+		if err == nil {
+			err = d.removeReleased(ctx)
+		}
 		var containers []containerSummary
 		if err == nil && len(unused) > 0 {
 			containers, err = d.containers(ctx, "label", nodeLabel+"="+d.config.NodeID)
