@@ -240,6 +240,20 @@ func (p TaskPhase) Alive() bool { return p == TaskRunning || p == TaskDraining |
 // Active reports whether the task has a process, or may have one because it is starting.
 func (p TaskPhase) Active() bool { return p == TaskStarting || p.Alive() }
 
+// Stalled says what keeps an allocation's task from its restart, if none of its tasks has a process.
+// Such an allocation counts as pending, although its state is AllocRunning.
+func Stalled(tasks []TaskStatus) (why string) {
+	for _, t := range tasks {
+		if t.Phase.Alive() {
+			return ""
+		}
+		if why == "" && t.Restarts > 0 && t.Phase != TaskDead {
+			why = t.Waiting
+		}
+	}
+	return why
+}
+
 // TaskStatus is the state of a task. It is published whenever it changes.
 type TaskStatus struct {
 	notice

@@ -47,12 +47,17 @@ type report struct {
 func (e *entry) update() effect.AllocUpdate {
 	s := e.Status
 	update := effect.AllocUpdate{ID: s.ID, State: s.State, Reason: cmp.Or(s.Reason, s.Waiting), Address: s.Placement.Address}
+	var tasks []messages.TaskStatus
 	for _, name := range slices.Sorted(maps.Keys(e.Tasks)) {
 		t := e.Tasks[name]
+		tasks = append(tasks, t)
 		update.Tasks = append(update.Tasks, effect.TaskUpdate{
 			Name: name, Phase: t.Phase, Failed: t.Failed, Restarts: t.Restarts,
 			StartedAt: t.StartedAt, FinishedAt: t.FinishedAt, RestartedAt: t.RestartedAt, Events: t.Events,
 		})
+	}
+	if why := messages.Stalled(tasks); why != "" && s.State == messages.AllocRunning {
+		update.State, update.Reason = messages.AllocPending, cmp.Or(update.Reason, why)
 	}
 	return update
 }

@@ -172,9 +172,10 @@ func (t *task) removeRun(c *loop.Context) {
 
 func (t *task) onRemoved(c *loop.Context, fault effect.Fault) {
 	if fault.OK() {
-		t.Record.RunToRemove, t.Record.Stray, t.RemoveRetry = 0, false, loop.Retry{}
+		t.Record.RunToRemove, t.Record.Stray, t.RemoveRetry, t.RemoveFault = 0, false, loop.Retry{}, ""
 		return
 	}
 	t.RemoveRetry.Fail(c, loop.DefaultBackoff)
-	t.waitFor(c, messages.EventWaiting, "cannot clean up after the last run: "+fault.Text)
+	t.RemoveFault = "cannot clean up after the last run: " + fault.Text
+	t.waitFor(c, messages.EventWaiting, t.RemoveFault)
 }

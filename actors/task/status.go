@@ -66,6 +66,9 @@ func (t *task) report(c *loop.Context) {
 	if r.Phase == messages.TaskRunning {
 		status.Held = t.Templates.Held
 	}
+	if status.Waiting == "" && r.Phase == messages.TaskPreparing && r.RunToRemove != 0 {
+		status.Waiting = t.RemoveFault
+	}
 	if status.Waiting == "" && r.Phase == messages.TaskWaiting {
 		status.Waiting = t.Order.Held
 	}

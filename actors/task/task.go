@@ -97,8 +97,9 @@ type task struct {
 	NeedsInspect     bool
 	Preparation      preparation
 	Restart          plannedRestart
-	StartFaults      int // temporary ones, in a row
-	NodeFaults       int // starts in a row that have failed with NodeTrouble
+	StartFaults      int    // temporary ones, in a row
+	RemoveFault      string // why the last run is still there; unlike Waiting, it outlasts a phase
+	NodeFaults       int    // starts in a row that have failed with NodeTrouble
 	Crashes          int
 	Corrections      int        // delays in a row that a changed setting has cut short
 	ConnectChange    string     // why an update in place calls for a restart

@@ -188,6 +188,7 @@ func dockerRestarts(t *testing.T) {
 	docker.Stop()
 	n.Await("web", "the task's end", func(j op.Job) bool { return !j.Runs(1) && op.MainTask(j.Live()[0]).Restarts > restarts })
 	n.Until("the Docker engine at .* is unreachable", "why", "web")
+	n.Until(`web +service +running +0/1`, "status")
 	n.Dead("once")
 	docker.Start()
 	n.Serves("web", 1, "up")

@@ -229,7 +229,11 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 		}
 		switch alloc.State {
 		case messages.AllocRunning:
-			g.Running++
+			if messages.Stalled(alloc.Tasks) == "" {
+				g.Running++
+			} else {
+				g.Pending++
+			}
 		case messages.AllocComplete:
 			g.Complete++
 		case messages.AllocFailed:
