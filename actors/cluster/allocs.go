@@ -172,11 +172,11 @@ func (a *cluster) carryOut(c *loop.Context, id messages.AllocID, e *entry) (done
 	case e.Status != nil && e.Status.Generation >= next.Generation && !e.Status.Unconfirmed(c.Node()):
 		return true
 	case c.Shutdown().Mode == "" && (e.Status != nil || !a.awaitsOthers(c, id, e)):
-		r.Job = next.Job.Key
-		if e.Status != nil { // It is higher than the servers' after a restored snapshot.
-			next.Assignment.Generation = max(next.Generation, e.Status.Generation)
+		place := command.Place{Job: next.Job, Alloc: next.Assignment}
+		if r.Job = next.Job.Key; e.Status != nil { // The node's is higher after a restored snapshot.
+			place.Alloc.Generation = max(next.Generation, e.Status.Generation)
 		}
-		e.send(c, id, command.Place{Job: next.Job, Alloc: next.Assignment})
+		e.send(c, id, place)
 	}
 	return false
 }
