@@ -42,6 +42,9 @@ func (c *Checker) onCommand(id uint64, cmd command.Command) {
 	switch m := cmd.(type) {
 	case command.Restart:
 		c.alloc(m.Alloc).restartedByName = c.alloc(m.Alloc).restartedByName || !m.InTurn
+		if a := c.alloc(m.Alloc); m.InTurn && a.down { // The order is the change that reaches it.
+			c.hasFreeTurn(a, c.step)
+		}
 		for _, t := range c.alloc(m.Alloc).tasks {
 			if m.Task == "" || m.Task == t.ref.Name {
 				t.askedToRestart(m.Task != "")
