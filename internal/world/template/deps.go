@@ -31,6 +31,7 @@ type dep struct {
 	answer   renderer.Answer
 	members  catalogMembers
 	index    uint64
+	behind   bool // a scheduler's last answer had a lower index
 	received time.Time
 	users    int              // how many deps have this listing among their Prefixes
 	owner    messages.AllocID // whose removal drops the dep; empty once a Forget will

@@ -45,10 +45,12 @@ func (w *World) fetchRemote(ctx context.Context, d *dep, e effect.Fetch) effect.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// An earlier request may be answered late. A later one gets a lower index only from a restored snapshot.
-	if reply.index >= d.index || e.Index == d.index {
-		d.answer, d.index = reply.answer, reply.index
+	// One answer with a lower index may be late, or from a deposed leader. Two in a row are from a restored snapshot.
+	lower, fresh := reply.index < d.index, e.Index == d.index
+	if !lower || fresh && d.behind {
+		d.answer, d.index, lower = reply.answer, reply.index, false
 	}
+	d.behind = lower && fresh
 	return d.describe()
 }
 

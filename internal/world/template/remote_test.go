@@ -29,8 +29,10 @@ func TestASchedulersVariableFollowsARestoredSnapshot(t *testing.T) {
 	id := r.renders(text, "at 20").Reads[0].ID
 
 	index = 10
-	do[effect.Fetched](r, effect.Fetch{Dep: id, Index: 5})
-	r.renders(text, "at 20") // That request may have been made before the answer that is held.
+	for _, since := range []uint64{5, 5, 20} {
+		do[effect.Fetched](r, effect.Fetch{Dep: id, Index: since})
+		r.renders(text, "at 20")
+	}
 	do[effect.Fetched](r, effect.Fetch{Dep: id, Index: 20})
 	r.renders(text, "at 10")
 }
