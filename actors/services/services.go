@@ -79,7 +79,7 @@ func (s *services) Settle(c *loop.Context) {
 
 	// Consul's rules and the node's facts can change while no agent runs, and that must end no task.
 	refusal, withheld := s.Consul.Failure, ""
-	if s.hasAdoptedRun() {
+	if s.hasAdoptedRun() && !s.awaitsFirstProxy(group) {
 		refusal, withheld = "", refusal
 	}
 
@@ -106,6 +106,14 @@ func (s *services) Settle(c *loop.Context) {
 
 func (s *services) hasAdoptedRun() bool {
 	return slices.ContainsFunc(s.Order.Tasks, func(t peer.TaskReport) bool { return t.Phase.Alive() && t.StartedAt < s.Since })
+}
+
+// awaitsFirstProxy reports whether the allocation has never been whole. A proxy does not start before its registration.
+func (s *services) awaitsFirstProxy(group *messages.Group) bool {
+	return slices.ContainsFunc(group.Tasks, func(t messages.Task) bool {
+		report := s.task(group, t.Name)
+		return t.Role.Proxy() && report.Phase == messages.TaskPreparing && report.Run == 0
+	})
 }
 
 func (s *services) task(group *messages.Group, name string) peer.TaskReport {
