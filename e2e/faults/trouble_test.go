@@ -118,11 +118,16 @@ func TestASignalThatTheKeeperCannotSendKillsNothing(t *testing.T) {
 	allocs := n.Running("web", 2)
 	awaitWord(t, n, allocs, "one")
 
-	feed := starve(t, n.Keeper())
+	// A keeper needs a descriptor only to signal a task that it has taken over.
+	n.Kill(n.Keeper(), syscall.SIGKILL)
 	n.SetKey(consul, "k", "two")
+	awaitWord(t, n, allocs, "two")
+
+	feed := starve(t, n.Keeper())
+	n.SetKey(consul, "k", "three")
 	n.Says("web", "too many open files")
 	feed()
-	awaitWord(t, n, allocs, "two")
+	awaitWord(t, n, allocs, "three")
 	n.Undisturbed(allocs...)
 }
 
