@@ -3,6 +3,7 @@ package troupe
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/live"
@@ -190,6 +191,8 @@ type Health struct {
 	Clock string
 	// Consul and Vault are why the node cannot keep that server up to date.
 	Consul, Vault string
+	// Drivers says, by name, why a driver that some unfinished task needs does not work. It has no others.
+	Drivers map[string]string `json:",omitempty"`
 	// Cluster is why a joined node is out of step with Nomad's servers. Server is the one that
 	// it is in contact with, and ClusterPending counts the reports that they have yet to get.
 	Cluster, Server string
@@ -215,7 +218,7 @@ func (n *Node) Health(ctx context.Context) (Health, error) {
 	}
 	return Health{
 		Store: health.Store.Trouble, Journal: stats.JournalProblem, Clock: stats.ClockProblem,
-		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble,
+		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble, Drivers: maps.Clone(health.Drivers.Trouble),
 		Cluster: health.Cluster.Trouble, Server: health.Cluster.Server, ClusterPending: health.Cluster.Pending,
 		ConsulPending: health.Consul.Pending, VaultPending: health.Vault.Pending,
 		Steps: stats.Steps, Commits: stats.Commits, Panics: stats.Panics, Queued: stats.Queued, Effects: stats.Effects,

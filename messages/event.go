@@ -36,6 +36,7 @@ const (
 	EventDriverFailed   EventType = "Driver Failure"
 	EventStarted        EventType = "Started"
 	EventAdopted        EventType = "Adopted"
+	EventOOM            EventType = "Out of Memory"
 	EventSignaling      EventType = "Signaling"
 	EventScript         EventType = "Script"
 	EventRestartSignal  EventType = "Restart Signaled"

@@ -273,6 +273,11 @@ type TaskStatus struct {
 	Held    Held       `json:",omitzero"`
 	Signals Signalling `json:",omitzero"`
 
+	// Unknown is why the node cannot tell whether the process still runs, as while its driver does not answer.
+	Unknown string `json:",omitempty"`
+	// OOMAt is when the kernel last killed one of this run's processes for lack of memory, and the run went on.
+	OOMAt Time `json:",omitempty"`
+
 	RestartedAt Time `json:",omitempty"`
 	// RestartChain is what led to the last restart, from the first cause on.
 	RestartChain []string `json:",omitempty"`
@@ -320,6 +325,12 @@ type VaultStatus struct {
 	notice
 	Pending int    `json:",omitempty"` // tokens still to revoke
 	Trouble string `json:",omitempty"`
+}
+
+// DriversStatus says which of the drivers that unfinished tasks need do not work.
+type DriversStatus struct {
+	notice
+	Trouble map[string]string `json:",omitempty"` // by driver
 }
 
 // ClusterStatus is the state of a joined node's link to Nomad's servers.

@@ -25,6 +25,7 @@ type Health struct {
 	Vault   messages.VaultStatus
 	Cluster messages.ClusterStatus
 	Store   messages.StoreStatus
+	Drivers messages.DriversStatus
 }
 
 // visible hides an allocation from readers until it has a status.
@@ -115,6 +116,8 @@ func (v *View) apply(at messages.Time, notice effect.Notice) bool {
 		v.health.Cluster = n
 	case messages.StoreStatus:
 		v.health.Store = n
+	case messages.DriversStatus:
+		v.health.Drivers = n
 	case messages.MetaChanges: // The backend holds the node.
 	case command.ShutdownDone:
 		v.shutdown = &n
