@@ -53,6 +53,7 @@ type JobStatus struct {
 	// Notes say in plain words what the job is waiting for.
 	Notes      []string `json:",omitempty"`
 	NextLaunch Time     `json:",omitempty"`
+	RunHistory
 }
 
 // Version is one version of a job.
