@@ -3,6 +3,7 @@ package troupe_test
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"testing"
 
 	"github.com/troupe/troupe"
@@ -26,10 +27,10 @@ func TestASubscriptionResumesAfterAnEventOrSaysWhatItHasMissed(t *testing.T) {
 		r.start(script{id: "web", run: sleep})
 		all := r.past(troupe.EventFilter{Backlog: 100})
 		after := troupe.EventFilter{After: all[1].Seq, Epoch: all[1].Epoch}
-		if next := r.past(after)[0]; next != all[2] {
+		if next := r.past(after)[0]; !reflect.DeepEqual(next, all[2]) {
 			t.Errorf("it resumes with %+v, and not with %+v", next, all[2])
 		}
-		if first := r.past(troupe.EventFilter{Epoch: after.Epoch})[0]; first != all[0] {
+		if first := r.past(troupe.EventFilter{Epoch: after.Epoch})[0]; !reflect.DeepEqual(first, all[0]) {
 			t.Errorf("the epoch begins with %+v", first)
 		}
 		for text, bad := range map[string]troupe.EventFilter{

@@ -9,7 +9,6 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/logs"
-	"github.com/troupe/troupe/messages"
 )
 
 // Exec runs a command as a running task's user, inside its isolation, and returns its
@@ -127,30 +126,4 @@ func checkOffset(offset int64) error {
 		return errorf(ErrInvalid, "the offset is %d, but must not be negative", offset)
 	}
 	return nil
-}
-
-// Check is the latest outcome of a check.
-type Check struct {
-	ID, Name, Service string
-	Task              string // empty for a check of a group's service
-	// Status is empty unless the node knows it. It asks Consul only while a rollout or
-	// check_restart depends on the answer.
-	Status messages.CheckStatus
-	// Output is set for the checks that the node runs itself: scripts, and those of built-in services.
-	Output string
-}
-
-// Checks lists the checks of an allocation's running services.
-func (n *Node) Checks(ctx context.Context, id AllocID) (checks []Check, err error) {
-	alloc, err := n.Alloc(ctx, id)
-	for _, endpoint := range alloc.Services.Endpoints {
-		for _, probe := range endpoint.Probes {
-			check := Check{ID: probe.ID, Name: probe.Check.Name, Service: endpoint.Service.Name, Task: endpoint.Task, Status: alloc.Services.Checks[probe.ID]}
-			if n.live != nil {
-				check.Output = n.live.CheckOutput(probe.ID)
-			}
-			checks = append(checks, check)
-		}
-	}
-	return checks, err
 }

@@ -12,8 +12,30 @@ type Event struct {
 	Group string  `json:",omitempty"`
 	Index int     `json:",omitempty"`
 	Task  string  `json:",omitempty"`
+	Run   int     `json:",omitempty"` // the task's latest
 	Exit  *Exit   `json:",omitempty"` // for EventTerminated
+	// Check is the new status, for EventCheck.
+	Check CheckStatus `json:",omitempty"`
+	// Causes lead up to a start that is not the first, to a signal or script, or to a crash that followed a change.
+	Causes []Cause `json:",omitempty"`
 }
+
+// Cause is one step of a chain that leads to an event. The first step comes first.
+type Cause struct {
+	At   Time
+	Kind CauseKind `json:",omitempty"`
+	Text string
+}
+
+// CauseKind is the kind of a step.
+type CauseKind string
+
+// The kinds of step.
+const (
+	CauseData   CauseKind = "data"   // what a template reads has changed
+	CauseRender CauseKind = "render" // a file was rendered
+	CauseOther  CauseKind = ""
+)
 
 // Event returns an event of the allocation.
 func (p Placement) Event(at Time, eventType EventType, text string) Event {
@@ -55,6 +77,7 @@ const (
 	EventDeployment EventType = "Deployment"
 	EventAlloc      EventType = "Allocation"
 	EventService    EventType = "Service"
+	EventCheck      EventType = "Check"
 	EventCluster    EventType = "Cluster"
 	EventWarning    EventType = "Warning"
 	// EventPanic is a bug in Troupe. Its actor recovers from its last record.

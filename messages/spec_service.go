@@ -216,3 +216,8 @@ func (g *Group) HasConsulLogins() bool {
 	has := func(s Service) bool { return s.Login.Identity != "" }
 	return slices.ContainsFunc(g.Services, has) || slices.ContainsFunc(g.Tasks, func(t Task) bool { return slices.ContainsFunc(t.Services, has) })
 }
+
+// AcceptsWarning reports whether the status warning counts as healthy.
+func (c Check) AcceptsWarning() bool {
+	return c.OnUpdate == IgnoreWarnings || c.OnUpdate == IgnoreCheck
+}

@@ -185,3 +185,6 @@ type Vault struct {
 	// AllowExpiry leaves the token unrenewed, and does not replace it.
 	AllowExpiry bool `json:",omitempty"`
 }
+
+// Essential reports whether the task's allocation cannot serve without it: it is a main task, or a proxy.
+func (t *Task) Essential() bool { return t.Hook == Main || t.Role.Proxy() }

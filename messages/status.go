@@ -260,6 +260,7 @@ type TaskStatus struct {
 	notice
 	Task       TaskRef
 	Driver     string
+	Essential  bool `json:",omitempty"` // as [Task.Essential]
 	Phase      TaskPhase
 	Failed     bool  `json:",omitempty"`
 	Run        int   `json:",omitempty"`
@@ -279,10 +280,34 @@ type TaskStatus struct {
 	// OOMAt is when the kernel last killed one of this run's processes for lack of memory, and the run went on.
 	OOMAt Time `json:",omitempty"`
 
+	Templates []TemplateStatus `json:",omitempty"`
+	NextStart Time             `json:",omitempty"` // in TaskBackoff
+	// Crash is its latest, or else the one that ended the allocation which this one replaces.
+	Crash *Crash `json:",omitempty"`
+
 	RestartedAt Time `json:",omitempty"`
 	// RestartChain is what led to the last restart, from the first cause on.
 	RestartChain []string `json:",omitempty"`
 	Events       []Event  `json:",omitempty"` // the latest few, oldest first
+}
+
+// TemplateStatus is the state of one of a task's templates.
+type TemplateStatus struct {
+	Destination string
+	Watches     []string `json:",omitempty"` // the data that it reads, by name
+	RenderedAt  Time     `json:",omitempty"` // when its file last changed
+	Cause       string   `json:",omitempty"` // of that change, unless it made the first file
+}
+
+// Crash is a run that failed without being told to end.
+type Crash struct {
+	Task   TaskRef
+	Run    int
+	At     Time
+	Uptime time.Duration
+	Exit   Exit
+	// Causes lead up to it from a change of the task's templates, if no run has lasted since that change.
+	Causes []Cause `json:",omitempty"`
 }
 
 // Signalling is the fate of the signals that were asked for by hand.
@@ -303,7 +328,8 @@ type ServicesStatus struct {
 	notice
 	Alloc     AllocID
 	Endpoints []Endpoint             `json:",omitempty"` // those that are wanted now
-	Checks    map[string]CheckStatus `json:",omitempty"` // by probe id, as far as they are watched
+	Checks    map[string]CheckStatus `json:",omitempty"` // by probe id, as far as they are known
+	Outputs   map[string]string      `json:",omitempty"` // of those that do not pass, redacted and cut short
 	Trouble   string                 `json:",omitempty"` // why some are not registered
 }
 

@@ -38,7 +38,7 @@ func (a *alloc) taskSummary(group *messages.Group) taskSummary {
 			continue
 		}
 		all.complete, all.behind = all.complete && t.Phase == messages.TaskRunning, all.behind || t.Behind
-		if spec.Hook != messages.Main && !spec.Role.Proxy() {
+		if !spec.Essential() {
 			continue
 		}
 		all.running = all.running && t.Phase == messages.TaskRunning

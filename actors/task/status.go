@@ -52,8 +52,9 @@ func (t *task) report(c *loop.Context) {
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, DataChanges: changes,
 	})
 
+	spec := t.scope(c).Task
 	status := messages.TaskStatus{
-		Task: t.ref(c), Driver: t.scope(c).Task.Driver, Phase: r.Phase, Failed: r.Failure != "",
+		Task: t.ref(c), Driver: spec.Driver, Essential: spec.Essential(), Phase: r.Phase, Failed: r.Failure != "",
 		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
 		Waiting: cmp.Or(t.Waiting, t.restartWaiting(c)), Stale: t.Stale, Signals: t.Signals, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/engine/view"
 )
 
@@ -47,7 +48,7 @@ With --follow, NAME may be a job that is yet to be submitted.`,
 		})
 		past = past[len(past)-int(min(*tail, uint(len(past)))):]
 		for _, e := range past {
-			r.out.Reserve(console.Label(e.Job, e.Group, e.Index, e.Task))
+			r.out.Reserve(timeline.Label(e.Job, e.Group, e.Index, e.Task))
 		}
 		for _, e := range past {
 			r.printEvent(e)

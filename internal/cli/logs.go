@@ -12,9 +12,9 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
-	"github.com/troupe/troupe/internal/cli/explain"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/messages"
 )

@@ -14,9 +14,9 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
-	"github.com/troupe/troupe/internal/cli/explain"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -97,7 +97,7 @@ func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool
 
 func (m *monitor) explain(job api.Job) {
 	if len(job.Versions) > 0 {
-		printFindings(m.err, explain.Why(client.Target{Job: job}, time.Now()))
+		printFindings(m.err, explain.Why(job, time.Now()))
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
-	"github.com/troupe/troupe/internal/cli/explain"
 	"github.com/troupe/troupe/messages"
 )
 

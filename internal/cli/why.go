@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
-	"github.com/troupe/troupe/internal/cli/explain"
 )
 
 func (a *app) why() *cobra.Command {
@@ -22,7 +22,7 @@ chain of causes.`,
 	}).withNames().withTask().withJSON()
 	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
 		defer r.printHealthWarnings(ctx)
-		findings := explain.Why(target, time.Now())
+		findings := explain.WhyPart(target.Job, target.Current(), target.Task, time.Now())
 		return r.show(findings, func() { printFindings(r.out, findings) })
 	}))
 }

@@ -193,8 +193,15 @@ func summarize(job troupe.Job, allocs []troupe.Alloc) *nomad.JobSummary {
 		JobID: job.Key.ID, Namespace: job.Key.Namespace, CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex,
 		Summary: map[string]nomad.TaskGroupSummary{}, Children: &nomad.JobChildrenSummary{},
 	}
+	// Nomad counts by an allocation's state, also while its tasks wait to start.
+	idle := map[string]int{}
+	for _, a := range allocs {
+		if a.State == messages.AllocRunning && !a.Running() && messages.Stalled(a.Tasks) == "" {
+			idle[a.Group]++
+		}
+	}
 	for _, g := range countGroups(job, allocs) {
-		counts := nomad.TaskGroupSummary{Starting: g.Pending, Running: g.Running, Complete: g.Complete, Failed: g.Failed}
+		counts := nomad.TaskGroupSummary{Starting: g.Pending - idle[g.Name], Running: g.Running + idle[g.Name], Complete: g.Complete, Failed: g.Failed}
 		if job.Unplaced[g.Name] != "" {
 			counts.Queued = max(0, g.Desired-g.Pending-g.Running)
 		}
@@ -227,19 +234,19 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 		if job.Placed && alloc.Current() && !alloc.State.Final() {
 			g.Desired++
 		}
-		switch alloc.State {
-		case messages.AllocRunning:
-			if messages.Stalled(alloc.Tasks) == "" {
-				g.Running++
-			} else {
-				g.Pending++
-			}
-		case messages.AllocComplete:
+		switch health := alloc.HealthNow(); {
+		case alloc.State == messages.AllocComplete:
 			g.Complete++
-		case messages.AllocFailed:
+		case alloc.State == messages.AllocFailed:
 			g.Failed++
-		default:
+		case !alloc.Running():
 			g.Pending++
+		case health == messages.Healthy:
+			g.Running, g.Healthy = g.Running+1, g.Healthy+1
+		case health == "":
+			g.Running, g.Unknown = g.Running+1, g.Unknown+1
+		default:
+			g.Running++
 		}
 	}
 	return groups

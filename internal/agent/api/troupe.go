@@ -10,9 +10,8 @@ import (
 	"github.com/troupe/troupe"
 )
 
-// troupeJob returns a job with the counts of its groups, and its allocations.
-func (c *call) troupeJob(job troupe.Job) Job {
-	allocs := c.allocsOf(job.Key)
+// Describe returns a job with the counts of its groups, and its allocations.
+func Describe(job troupe.Job, allocs []troupe.Alloc) Job {
 	spec := job.Job
 	return Job{
 		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent, Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil,
@@ -20,9 +19,11 @@ func (c *call) troupeJob(job troupe.Job) Job {
 	}
 }
 
+func (c *call) troupeJob(job troupe.Job) Job { return Describe(job, c.allocsOf(job.Key)) }
+
 func troupeAlloc(a troupe.Alloc) Alloc {
 	a.Placement.Job = a.Job.Key
-	return Alloc{Alloc: a}
+	return Alloc{Alloc: a, HealthNow: a.HealthNow(), Checks: a.Checks()}
 }
 
 func listTroupeJobs(c *call) error {

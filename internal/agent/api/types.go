@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe"
@@ -42,11 +44,13 @@ type Job struct {
 	Allocs []Alloc `json:",omitempty"`
 }
 
-// Group counts the allocations of a group by their state.
+// Group counts the allocations of a group by their state. One whose main tasks do not all run is pending.
 type Group struct {
 	Name                               string
 	Desired                            int
 	Pending, Running, Complete, Failed int
+	// Healthy counts the running ones that serve now, and Unknown those of which the node cannot tell.
+	Healthy, Unknown int
 	// ProgressDeadline is how long a rollout may go without a healthy replica, or 0.
 	ProgressDeadline time.Duration `json:",omitempty"`
 }
@@ -54,7 +58,9 @@ type Group struct {
 // Alloc is all that the node knows about an allocation. Placement.Job names its job.
 type Alloc struct {
 	troupe.Alloc
-	Checks []troupe.Check `json:",omitempty"`
+	// These are the answers of the methods with the same names.
+	HealthNow messages.Health `json:",omitempty"`
+	Checks    []troupe.Check  `json:",omitempty"`
 }
 
 // Health lists the problems of the agent itself.
@@ -78,4 +84,14 @@ type Registered struct {
 	Unchanged bool
 	// DeploymentID is empty if the version has no rollout.
 	DeploymentID string
+}
+
+// Current returns, by group and index, the allocations that have not been replaced or retired.
+func Current(allocs []Alloc) []Alloc {
+	allocs = slices.DeleteFunc(slices.Clone(allocs), func(a Alloc) bool { return a.Next != "" && a.State.Final() })
+	if slices.ContainsFunc(allocs, func(a Alloc) bool { return a.Stop == "" }) {
+		allocs = slices.DeleteFunc(allocs, func(a Alloc) bool { return a.Stop != "" && a.State.Final() })
+	}
+	slices.SortStableFunc(allocs, func(a, b Alloc) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Index-b.Index) })
+	return allocs
 }

@@ -41,14 +41,11 @@ func (t Target) Covers(a api.Alloc) bool {
 
 // Current returns the target's allocations that have not been replaced or retired, by group and index.
 func (t Target) Current() []api.Alloc {
-	allocs := slices.DeleteFunc(slices.Clone(t.Job.Allocs), func(a api.Alloc) bool {
-		return !t.Covers(a) || t.Alloc == "" && a.Next != "" && a.State.Final()
-	})
-	if slices.ContainsFunc(allocs, func(a api.Alloc) bool { return a.Stop == "" }) {
-		allocs = slices.DeleteFunc(allocs, func(a api.Alloc) bool { return a.Stop != "" && a.State.Final() })
+	allocs := slices.DeleteFunc(slices.Clone(t.Job.Allocs), func(a api.Alloc) bool { return !t.Covers(a) })
+	if t.Alloc != "" {
+		return allocs
 	}
-	slices.SortStableFunc(allocs, func(a, b api.Alloc) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Index-b.Index) })
-	return allocs
+	return api.Current(allocs)
 }
 
 // Tasks returns the target's tasks in one allocation.

@@ -6,35 +6,16 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
 )
 
 // maxLabel is the widest that the column of labels grows.
 const maxLabel = 40
 
-// Label names a job, one of its allocations or a task as JOB, JOB[INDEX] or
-// JOB[INDEX]/TASK. A group with a name of its own shows as JOB.GROUP[INDEX].
-func Label(job messages.JobKey, group string, index int, task string) string {
-	if job.ID == "" {
-		return "node"
-	}
-	label := job.String()
-	if group == "" {
-		return label
-	}
-	if parent, _, _ := strings.Cut(job.ID, "/"); group != parent {
-		label += "." + group
-	}
-	label += fmt.Sprintf("[%d]", index)
-	if task != "" {
-		label += "/" + task
-	}
-	return label
-}
-
 // Event writes an event as: time, label, type and text.
 func (c *Console) Event(e messages.Event) {
-	c.Status(e.At.Std(), Label(e.Job, e.Group, e.Index, e.Task), eventStyle(e), string(e.Type), e.Text)
+	c.Status(e.At.Std(), timeline.Label(e.Job, e.Group, e.Index, e.Task), eventStyle(e), string(e.Type), e.Text)
 }
 
 // Status writes a line in the shape of an event.

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -36,7 +37,7 @@ func newDisplay(config config.Config, jobs []*messages.Job, out, log *console.Co
 	for _, job := range jobs {
 		for _, group := range job.Groups {
 			for _, task := range group.Tasks {
-				out.Reserve(console.Label(job.Key, group.Name, max(group.Count-1, 0), task.Name))
+				out.Reserve(timeline.Label(job.Key, group.Name, max(group.Count-1, 0), task.Name))
 			}
 		}
 	}
@@ -66,11 +67,11 @@ func (l textDisplay) event(e messages.Event) {
 }
 
 func (l textDisplay) output(from messages.Event, stream logs.Stream, line string) {
-	l.out.Output(console.Label(from.Job, from.Group, from.Index, from.Task), stream == logs.Stderr, line)
+	l.out.Output(timeline.Label(from.Job, from.Group, from.Index, from.Task), stream == logs.Stderr, line)
 }
 
 func (l textDisplay) note(job troupe.JobKey, title, text string) {
-	l.out.Status(time.Now(), console.Label(job, "", 0, ""), console.Bold, title, text)
+	l.out.Status(time.Now(), timeline.Label(job, "", 0, ""), console.Bold, title, text)
 }
 
 func (l textDisplay) warn(p jobspec.Problem) { l.log.Linef(console.Yellow, "%s", p) }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/cli/explain"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/logs"
 	"github.com/troupe/troupe/internal/sys/wait"
@@ -84,7 +85,7 @@ func (s *stream) skipped(files int) {
 }
 
 func (s *stream) warn(text string) {
-	task := console.Label(s.where.Job, s.where.Group, s.where.Index, s.where.Task)
+	task := timeline.Label(s.where.Job, s.where.Group, s.where.Index, s.where.Task)
 	s.tail.show.note(s.where.Job, "Warning", fmt.Sprintf("the %s of %s %s", s.log.Stream, task, text))
 }
 

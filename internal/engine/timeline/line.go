@@ -84,3 +84,23 @@ func Output(out loop.Output) string {
 	}
 	return ActorName(out.From) + " -> " + Describe(out.Value)
 }
+
+// Label names a job, one of its allocations or a task as JOB, JOB[INDEX] or
+// JOB[INDEX]/TASK. A group with a name of its own shows as JOB.GROUP[INDEX].
+func Label(job messages.JobKey, group string, index int, task string) string {
+	if job.ID == "" {
+		return "node"
+	}
+	label := job.String()
+	if group == "" {
+		return label
+	}
+	if parent, _, _ := strings.Cut(job.ID, "/"); group != parent {
+		label += "." + group
+	}
+	label += fmt.Sprintf("[%d]", index)
+	if task != "" {
+		label += "/" + task
+	}
+	return label
+}

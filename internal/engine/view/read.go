@@ -147,5 +147,5 @@ func (a *Alloc) task(spec *messages.Task) messages.TaskStatus {
 			return status
 		}
 	}
-	return messages.TaskStatus{Task: messages.TaskRef{Alloc: a.Status.ID, Name: spec.Name}, Driver: spec.Driver, Phase: messages.TaskWaiting}
+	return messages.TaskStatus{Task: messages.TaskRef{Alloc: a.Status.ID, Name: spec.Name}, Driver: spec.Driver, Essential: spec.Essential(), Phase: messages.TaskWaiting}
 }

@@ -44,7 +44,7 @@ var layers = map[string]string{
 	"sim":     ". actors jobspec internal/sim internal/engine internal/state",
 
 	// The daemon and its commands reach a node only through the root package.
-	"internal/agent": ". driver jobspec internal/job internal/sys internal/text internal/version internal/world/keeper internal/world/host",
+	"internal/agent": ". driver jobspec internal/engine/timeline internal/job internal/sys internal/text internal/version internal/world/keeper internal/world/host",
 	"internal/cli":   ". actors driver jobspec sim internal/agent internal/engine internal/job internal/sys internal/text internal/version",
 	"cmd":            ". internal/cli internal/world/keeper",
 	"examples":       ". driver jobspec sim",

@@ -10,8 +10,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
-	"github.com/troupe/troupe/internal/cli/client"
-	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -19,23 +18,44 @@ import (
 type Finding struct {
 	// Subject and State make a sentence, such as "web[0]/server" "is running".
 	Subject, State string
-	Alloc          troupe.AllocID `json:",omitempty"`
-	Details        []string       `json:",omitempty"`
+	// Wrong says that it is something to mend.
+	Wrong bool `json:",omitempty"`
+	// Job, Alloc and Task say what it is about, as far as they apply.
+	Job     troupe.JobKey  `json:",omitzero"`
+	Alloc   troupe.AllocID `json:",omitempty"`
+	Task    string         `json:",omitempty"`
+	Details []string       `json:",omitempty"`
+	// Crash is the run whose end explains it. [AddStderr] gives Stderr the last lines of that run.
+	Crash  *messages.Crash `json:",omitempty"`
+	Stderr []string        `json:",omitempty"`
 	// Restart is the chain that led to the last restart, from the first cause on.
 	Restart     []string  `json:",omitempty"`
 	RestartedAt time.Time `json:",omitzero"`
 }
 
-// Why explains a target: its job, and then each of its allocations and tasks.
-func Why(t client.Target, now time.Time) []Finding {
-	findings := []Finding{{Subject: t.Job.Key.String(), State: "is " + JobState(t.Job), Details: JobNotes(t.Job)}}
-	for _, a := range t.Current() {
-		if finding := explainAlloc(t.Job, a, now); len(finding.Details) > 0 {
+// Why explains a job, and then each of its current allocations and their tasks.
+func Why(job api.Job, now time.Time) []Finding { return WhyPart(job, api.Current(job.Allocs), "", now) }
+
+// WhyPart is Why for some of a job's allocations and, unless it is empty, for the task of one name.
+func WhyPart(job api.Job, allocs []api.Alloc, task string, now time.Time) []Finding {
+	findings := []Finding{{Subject: job.Key.String(), State: "is " + JobState(job), Job: job.Key, Details: JobNotes(job)}}
+	for _, a := range allocs {
+		if finding := explainAlloc(job, a, now); len(finding.Details) > 0 {
 			findings = append(findings, finding)
 		}
-		for _, task := range t.Tasks(a) {
-			findings = append(findings, explainTask(a, task, now))
+		for _, t := range a.Tasks {
+			if task == "" || task == t.Task.Name {
+				findings = append(findings, explainTask(a, t, now))
+			}
 		}
+	}
+	return findings
+}
+
+// Troubles lists what is wrong on a node: with its own parts, and then with each job. The jobs have their Allocs.
+func Troubles(health troupe.Health, jobs []api.Job, now time.Time) (findings []Finding) {
+	for _, job := range jobs {
+		findings = append(findings, slices.DeleteFunc(Why(job, now), func(f Finding) bool { return !f.Wrong })...)
 	}
 	return findings
 }
@@ -94,11 +114,11 @@ func progress(d messages.Deployment) string {
 
 // Label names an allocation or, if task is not empty, one of its tasks.
 func Label(a api.Alloc, task string) string {
-	return console.Label(a.Placement.Job, a.Group, a.Index, task)
+	return timeline.Label(a.Placement.Job, a.Group, a.Index, task)
 }
 
 func explainAlloc(job api.Job, a api.Alloc, now time.Time) Finding {
-	f := Finding{Subject: Label(a, ""), State: "is " + string(a.State), Alloc: a.ID}
+	f := Finding{Subject: Label(a, ""), State: "is " + string(a.State), Job: job.Key, Alloc: a.ID, Wrong: a.HealthNow != messages.Healthy}
 	f.add("", a.Waiting)
 	if a.State.Final() {
 		f.State = map[messages.AllocState]string{messages.AllocComplete: "ended ", messages.AllocFailed: "failed "}[a.State] + Ago(a.FinishedAt, now)
@@ -132,7 +152,7 @@ func (f *Finding) add(lead, detail string) {
 }
 
 func explainTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
-	f := Finding{Subject: Label(a, task.Task.Name), Alloc: a.ID, Restart: task.RestartChain, RestartedAt: task.RestartedAt.Std()}
+	f := Finding{Subject: Label(a, task.Task.Name), Job: a.Placement.Job, Alloc: a.ID, Task: task.Task.Name, Crash: task.Crash, Restart: task.RestartChain, RestartedAt: task.RestartedAt.Std()}
 	switch task.Phase {
 	case messages.TaskRunning:
 		f.State = "is running, and started " + Ago(task.StartedAt, now)

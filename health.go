@@ -1,0 +1,91 @@
+package troupe
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Check is the latest outcome of a check.
+type Check struct {
+	ID, Name, Service string
+	Task              string // empty for a check of a group's service
+	// Status is empty until the check has run, and while Consul does not answer.
+	Status messages.CheckStatus
+	// Output is redacted. Of a check that Consul runs, it is known only while that does not pass.
+	Output string
+}
+
+// Failing reports whether the check is known not to pass.
+func (c Check) Failing() bool { return c.Status != "" && c.Status != messages.Passing }
+
+// Checks lists the checks of the allocation's running services. Only the failing ones have an Output, which is cut short.
+func (a Alloc) Checks() (checks []Check) {
+	for _, endpoint := range a.Services.Endpoints {
+		for _, probe := range endpoint.Probes {
+			checks = append(checks, Check{
+				ID: probe.ID, Name: probe.Check.Name, Service: endpoint.Service.Name, Task: endpoint.Task,
+				Status: a.Services.Checks[probe.ID], Output: a.Services.Outputs[probe.ID],
+			})
+		}
+	}
+	return checks
+}
+
+// Checks is [Alloc.Checks], with the whole output of the checks that the node runs itself: scripts, and those of built-in services.
+func (n *Node) Checks(ctx context.Context, id AllocID) ([]Check, error) {
+	alloc, err := n.Alloc(ctx, id)
+	checks := alloc.Checks()
+	if n.live != nil {
+		for i, check := range checks {
+			checks[i].Output = cmp.Or(n.live.CheckOutput(check.ID), check.Output)
+		}
+	}
+	return checks, err
+}
+
+// Running reports whether the allocation's main tasks and proxies have their processes, apart from those that have done their work.
+// Its State is no such promise: that stays running while a task waits to start or to restart.
+func (a Alloc) Running() (running bool) {
+	for _, task := range a.Tasks {
+		if task.Essential && (task.Phase != messages.TaskDead || task.Failed) {
+			if running = task.Phase.Alive(); !running {
+				break
+			}
+		}
+	}
+	return running
+}
+
+// HealthNow says whether the allocation serves: it is [Alloc.Running], nothing is stopping it, and its checks pass.
+// A warning passes where on_update ignores warnings. The answer is empty while the node cannot tell, as before
+// a check's first run, or while Consul or a driver is down. The field Health is a rollout's verdict, which stays.
+func (a Alloc) HealthNow() messages.Health {
+	if !a.Running() || a.Reason != "" {
+		return messages.Unhealthy
+	}
+	known := a.Services.Trouble == ""
+	for _, task := range a.Tasks {
+		if task.Essential && task.Phase.Alive() && task.Phase != messages.TaskRunning {
+			return messages.Unhealthy
+		}
+		known = known && (!task.Essential || task.Unknown == "")
+	}
+	for _, endpoint := range a.Services.Endpoints {
+		for _, probe := range endpoint.Probes {
+			status := a.Services.Checks[probe.ID]
+			if status == messages.Critical || status == messages.Warning && !probe.Check.AcceptsWarning() {
+				return messages.Unhealthy
+			}
+			known = known && status != ""
+		}
+	}
+	if !known {
+		return ""
+	}
+	return messages.Healthy
+}
+
+// Healthy reports whether [Alloc.HealthNow] is healthy.
+func (a Alloc) Healthy() bool { return a.HealthNow() == messages.Healthy }

@@ -1,0 +1,36 @@
+package explain
+
+import (
+	"io"
+	"strings"
+
+	"github.com/troupe/troupe"
+)
+
+const (
+	stderrLines = 10
+	stderrBytes = 4 << 10
+	// maxStderrs bounds the reads for one explanation, since replicas mostly crash alike.
+	maxStderrs = 10
+)
+
+// AddStderr gives the first findings that have a Crash the last lines of its stderr. It skips a log that open cannot give.
+func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) (io.ReadCloser, error)) {
+	reads := 0
+	for i, f := range findings {
+		if f.Crash == nil || reads == maxStderrs {
+			continue
+		}
+		reads++
+		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, FromEnd: true, Offset: stderrBytes})
+		if err != nil {
+			continue
+		}
+		tail, _ := io.ReadAll(io.LimitReader(log, stderrBytes))
+		log.Close()
+		if text := strings.TrimSpace(string(tail)); text != "" {
+			lines := strings.Split(text, "\n")
+			findings[i].Stderr = lines[max(0, len(lines)-stderrLines):]
+		}
+	}
+}
