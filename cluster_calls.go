@@ -57,5 +57,7 @@ func (n clusterNode) ReadFile(ctx context.Context, id AllocID, name string, opti
 }
 
 func (n clusterNode) ReadLogs(ctx context.Context, task TaskRef, options calls.LogOptions) (io.ReadCloser, error) {
-	return n.Logs(ctx, task, LogOptions(options))
+	return n.Logs(ctx, task, LogOptions{
+		Stderr: options.Stderr, Offset: options.Offset, FromEnd: options.FromEnd, Follow: options.Follow, Skipped: options.Skipped, Position: options.Position,
+	})
 }

@@ -2,6 +2,7 @@ package troupe
 
 import (
 	"context"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
@@ -25,6 +26,8 @@ type EventFilter struct {
 	Alloc AllocID // of this allocation, if set
 	// Backlog asks for up to this many past events first. The node keeps its latest 8,192.
 	Backlog int
+	// Since, if set, leaves out earlier events. Without a Backlog, it asks for all past events from then on.
+	Since time.Time
 	// After and Epoch resume after the event with this Seq and Epoch, in place of a Backlog.
 	After uint64
 	Epoch string
@@ -47,10 +50,13 @@ func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription,
 	}
 	job := withNamespace(filter.Job)
 	match := func(e *messages.Event) bool {
-		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc)
+		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc) && !e.At.Std().Before(filter.Since)
 	}
 	switch {
 	case filter.Epoch == "" && filter.After == 0:
+		if filter.Backlog == 0 && !filter.Since.IsZero() {
+			filter.Backlog = view.KeptEvents
+		}
 		return subscription{n, n.view.Follow(filter.Backlog, match)}, nil
 	case filter.Epoch == "":
 		return nil, errorf(ErrInvalid, "to resume after event %d, give its epoch too: the numbers begin anew each time the node is opened", filter.After)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"time"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/logs"
@@ -39,7 +40,11 @@ func (n *Node) liveTask(ctx context.Context, ref TaskRef) (Task, error) {
 // LogOptions choose a part of a task's output. The zero value is all of stdout so far.
 type LogOptions struct {
 	Stderr bool
-	// Offset counts bytes from the start of what rotation has kept or, with FromEnd, back from the end.
+	// Since, if set, leaves out the lines that were written before then.
+	Since time.Time
+	// Run, if set, chooses the output of the task's run with this number alone.
+	Run int
+	// Offset counts bytes from the start of what rotation has kept of that or, with FromEnd, back from its end.
 	Offset  int64
 	FromEnd bool
 	// Follow waits for more output, across restarts, until the allocation has finished,

@@ -76,6 +76,7 @@ func streamLogs(c *call) error {
 	options := troupe.LogOptions{
 		Stderr: c.choiceParam("type", "stdout", "stderr"), Follow: c.boolParam("follow", false),
 		Offset: c.intParam("offset"), FromEnd: c.choiceParam("origin", "start", "end"),
+		Since: c.timeParam("since"), Run: int(c.intParam("run")),
 	}
 	plain, frames := c.boolParam("plain", false), new(taskio.Frames)
 	task, err := pathTask(c)

@@ -48,6 +48,19 @@ func (c *call) waitForIndex(index func(*call) uint64) error {
 	return nil
 }
 
+// timeParam reads a time, or a duration before now. It is zero if the parameter is absent.
+func (c *call) timeParam(name string) time.Time {
+	text := c.query.Get(name)
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return time.Now().Add(-ago)
+	}
+	at, err := time.Parse(time.RFC3339, text)
+	if err != nil && text != "" {
+		c.badParam(name, "a time such as 2006-01-02T15:04:05Z, or a duration such as 10m")
+	}
+	return at
+}
+
 // nodeIndex moves with every change. Lists use it, since a deleted item has no index of its own.
 func nodeIndex(c *call) uint64 { return c.node.Index() }
 

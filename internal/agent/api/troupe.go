@@ -65,6 +65,7 @@ func streamEvents(c *call) error {
 	follow, job := c.boolParam("follow", true), c.query.Get("job")
 	filter := troupe.EventFilter{
 		Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.intParam("backlog")), After: uint64(c.intParam("after")), Epoch: c.query.Get("epoch"),
+		Since: c.timeParam("since"),
 	}
 	if c.namespace() != "*" {
 		filter.Job = troupe.JobKey{Namespace: c.namespace(), ID: job}

@@ -26,6 +26,10 @@ func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.L
 	if options.FromEnd {
 		query.Set("origin", "end")
 	}
+	if options.Run != 0 {
+		query.Set("run", strconv.Itoa(options.Run))
+	}
+	setSince(query, options.Since)
 	response, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,12 @@ func JobPath(job troupe.JobKey, rest string) string {
 	return "/v1/job/" + url.PathEscape(job.ID) + rest
 }
 
+func setSince(query url.Values, since time.Time) {
+	if !since.IsZero() {
+		query.Set("since", since.UTC().Format(time.RFC3339Nano))
+	}
+}
+
 // Health returns the problems of the agent itself.
 func (c *Client) Health(ctx context.Context) (api.Health, error) {
 	return Call[api.Health](ctx, c, http.MethodGet, api.PathHealth, nil, nil)
@@ -69,10 +75,12 @@ func (c *Client) Allocs(ctx context.Context, namespace string) ([]api.Alloc, err
 
 // Events calls each with the events that the filter chooses. Its job may have only a namespace.
 func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow bool, each func(troupe.Event)) error {
-	response, err := c.open(ctx, http.MethodGet, api.PathEvents, url.Values{
+	query := url.Values{
 		"namespace": {filter.Job.Namespace}, "job": {filter.Job.ID}, "alloc": {string(filter.Alloc)},
 		"backlog": {strconv.Itoa(filter.Backlog)}, "follow": {strconv.FormatBool(follow)},
-	}, nil)
+	}
+	setSince(query, filter.Since)
+	response, err := c.open(ctx, http.MethodGet, api.PathEvents, query, nil)
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ type Alloc struct {
 	Services messages.ServicesStatus
 }
 
-// LogOptions are those of package troupe.
+// LogOptions are some of those of package troupe.
 type LogOptions struct {
 	Stderr   bool
 	Offset   int64
