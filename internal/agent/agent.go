@@ -18,13 +18,15 @@ import (
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/agent/devconsul"
+	"github.com/troupe/troupe/internal/agent/ui/login"
 	"github.com/troupe/troupe/internal/version"
 )
 
 // The agent's own files in the data directory.
 const (
-	SocketName = "agent.sock"
-	TokenName  = "token"
+	SocketName   = "agent.sock"
+	TokenName    = "token"
+	sessionsName = "sessions.json"
 )
 
 // Agent is an open node that serves its API.
@@ -37,6 +39,7 @@ type Agent struct {
 
 	log         zerolog.Logger
 	joined      bool
+	gate        *login.Gate
 	tcp         net.Listener    // nil unless the config asks for one
 	requests    context.Context // of the API; its end also ends streams and blocking queries
 	endRequests context.CancelFunc

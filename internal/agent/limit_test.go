@@ -34,7 +34,7 @@ func TestClientsWithoutTheTokenCannotFillTheListener(t *testing.T) {
 		return conn
 	}
 	served := func(conn net.Conn) bool {
-		fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: x\r\nX-Nomad-Token: token\r\n\r\n")
+		fmt.Fprint(conn, "GET /v1/jobs HTTP/1.1\r\nHost: x\r\nX-Nomad-Token: token\r\n\r\n")
 		answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		return err == nil && answer.Body.Close() == nil && answer.StatusCode == http.StatusOK
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/config"
@@ -27,15 +28,20 @@ const (
 	drainTimeout = 2 * time.Second
 )
 
-// listen serves the API on its socket and, if the config asks for it, on TCP.
-func (a *Agent) listen(config config.Config) error {
-	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log})
-	// TCP comes first, so that whoever finds the socket finds the token and the port too.
+// listen serves the API and the web page on the socket and, if the config asks for it, on TCP.
+func (a *Agent) listen(config config.Config) (err error) {
+	var token string
 	if config.HTTP.Address != "" {
-		token, err := loadToken(filepath.Join(config.Node.DataDir, TokenName))
-		if err != nil {
+		if token, err = loadToken(filepath.Join(config.Node.DataDir, TokenName)); err != nil {
 			return err
 		}
+	}
+	a.gate = a.newGate(config.Node.DataDir, token)
+	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log, NewLink: func(r *http.Request, scope string) api.Link {
+		return a.newLink(r, scope, config.HTTP)
+	}})
+	// TCP comes first, so that whoever finds the socket finds the token and the port too.
+	if config.HTTP.Address != "" {
 		if a.tcp == nil {
 			if a.tcp, a.URL, err = listenTCP(config); err != nil {
 				return err
@@ -87,28 +93,35 @@ func (a *Agent) serveTCP(listener net.Listener, token string, handler http.Handl
 	a.serve(listener, handler)
 }
 
-// serve answers until a.requests ends, and then lets the responses in flight be sent.
-func (a *Agent) serve(listener net.Listener, handler http.Handler) {
+func (a *Agent) serve(listener net.Listener, api http.Handler) {
+	a.serving.Go(func() {
+		if err := serve(a.requests, listener, a.log, a.withPage(api)); err != nil {
+			a.log.Error().Err(err).Stringer("address", listener.Addr()).Msg("the API no longer answers")
+		}
+	})
+}
+
+// serve answers until ctx ends or the listener fails, and then lets the responses in flight be sent.
+func serve(ctx context.Context, listener net.Listener, log zerolog.Logger, handler http.Handler) error {
 	server := &http.Server{
 		Handler:           handler,
-		BaseContext:       func(net.Listener) context.Context { return a.requests },
+		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       withConn,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    256 << 10,
-		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(a.log), slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(log), slog.LevelWarn),
 	}
-	a.serving.Go(func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			a.log.Error().Err(err).Stringer("address", listener.Addr()).Msg("the API no longer answers")
-		}
-	})
-	a.serving.Go(func() {
-		<-a.requests.Done()
-		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-		defer cancel()
-		if server.Shutdown(ctx) != nil {
-			server.Close()
-		}
-	})
+	group, ended := errgroup.WithContext(ctx)
+	group.Go(func() error { return server.Serve(listener) })
+	<-ended.Done()
+	draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	if server.Shutdown(draining) != nil {
+		server.Close()
+	}
+	if err := group.Wait(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }

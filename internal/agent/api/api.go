@@ -34,6 +34,8 @@ type Options struct {
 	// MaxStreams is the most blocking queries, reads of logs and files, event streams
 	// and exec sessions that are open at once. The default is 1,024.
 	MaxStreams int
+	// NewLink makes a one-time link to the web page. Without it, there is no such page.
+	NewLink func(r *http.Request, scope string) Link
 }
 
 // New returns the API of a node, open to whoever can reach it. Use one for all

@@ -85,6 +85,20 @@ func Remote(address, token, caFile string) (*Client, error) {
 	return c, nil
 }
 
+// Origin returns the URL of an agent that is reached by TCP, and nothing for one on a socket.
+func (c *Client) Origin() string {
+	if c.where != c.base {
+		return ""
+	}
+	return c.base
+}
+
+// WithoutToken returns a way to the agent for the requests of others.
+func (c *Client) WithoutToken() (*url.URL, http.RoundTripper) {
+	scheme, host, _ := strings.Cut(c.base, "://")
+	return &url.URL{Scheme: scheme, Host: host}, c.transport
+}
+
 // open makes a request, with a body in JSON unless that is nil. A status other than 2xx is an error.
 func (c *Client) open(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
 	var content bytes.Buffer
