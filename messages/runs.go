@@ -28,7 +28,7 @@ type JobRun struct {
 
 // RunHistory is what is known of the runs of a periodic or parameterized job.
 type RunHistory struct {
-	// Runs has the last few launches, the latest first, and then the last success and the last failure if they are older.
+	// Runs has the last few launches, and the last success and the last failure however old. The latest comes first.
 	Runs []JobRun `json:",omitempty"`
 	// LastResult is the run that was the last to succeed or fail.
 	LastResult *JobRun `json:",omitempty"`

@@ -95,7 +95,7 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why st
 		}
 		r.Versions = slices.Delete(r.Versions, drop, drop+1)
 	}
-	r.Stopped, r.Purge, r.DeadAt = false, false, 0
+	r.Stopped, r.Purge, r.DeadAt, r.End = false, false, 0, outcome{}
 	j.Launches = launches{}
 	c.Cancel(launchSlot)
 	j.event(c, messages.EventJob, fmt.Sprintf("version %d %s", version.Number, why))

@@ -6,6 +6,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/troupe/troupe/actors/job/scheduler"
@@ -36,7 +37,8 @@ type record struct {
 	Key       messages.JobKey
 	CreatedAt messages.Time
 	DeadAt    messages.Time
-	Placed    bool // an outside scheduler makes its assignments
+	End       outcome `json:",omitzero"` // of a dead child
+	Placed    bool    // an outside scheduler makes its assignments
 	// Generation is the highest that such a scheduler has given, and StopGeneration what that was at the job's last stop.
 	Generation, StopGeneration uint64 `json:",omitempty"`
 
@@ -69,6 +71,7 @@ type job struct {
 
 	Room       room
 	Launches   launches
+	Runs       messages.RunHistory
 	NodeChecks map[string]loop.Retry // by group, while a rollout waits for one
 
 	// What the last Settle has found.
@@ -87,6 +90,8 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 		}
 	case peer.NodeUsage:
 		j.Room.Others = &m.Others
+	case peer.JobRuns:
+		j.Runs = m.RunHistory
 	case peer.Gone:
 		if a := j.find(messages.AllocID(loop.NameOf(m.Who))); a != nil {
 			a.Record.Broken = true
@@ -151,9 +156,9 @@ func (j *job) Settle(c *loop.Context) {
 
 	state := j.state(c)
 	if state != messages.JobDead {
-		r.DeadAt = 0
-	} else if r.DeadAt == 0 {
-		r.DeadAt = c.Now()
+		r.DeadAt, r.End = 0, outcome{}
+	} else if r.DeadAt = cmp.Or(r.DeadAt, c.Now()); r.End.Outcome == "" && j.launched(c) {
+		r.End = j.judge(c)
 	}
 	j.collect(c)
 	if r.Purge && len(j.Allocs) == 0 {
@@ -218,6 +223,9 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced(), Notes: j.Notes, NextLaunch: j.Launches.Next,
 		Failed: j.failed(), Recovering: j.Recovering,
 	}
+	if spec.Launches() {
+		status.RunHistory = j.Runs
+	}
 	for _, d := range j.Scheduler.Record.Deployments {
 		d.Groups = slices.Clone(d.Groups)
 		status.Deployments = append(status.Deployments, d)
@@ -227,7 +235,9 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	if j.SourcesOf != spec.Spec {
 		j.SourcesOf, j.Sources = spec.Spec, taskenv.Sources(spec)
 	}
-	c.Declare(c.Parent(), peer.JobReport{Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c), Sources: j.Sources})
+	c.Declare(c.Parent(), peer.JobReport{
+		Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c), Sources: j.Sources, Run: j.run(c, state),
+	})
 }
 
 // remaining counts the allocations that a shutdown waits for.

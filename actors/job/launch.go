@@ -52,7 +52,15 @@ func (j *job) onLaunchTimes(c *loop.Context, m effect.LaunchTimes) {
 	if m.Due != 0 {
 		r.LastLaunch = m.Due
 		spec := j.spec(c)
-		c.Send(c.Parent(), peer.Launch{Job: periodicChild(spec, m.Due), Alone: spec.Periodic.ProhibitOverlap})
+		launch := peer.Launch{Job: periodicChild(spec, m.Due), Alone: spec.Periodic.ProhibitOverlap}
+		if m.FirstMissed != 0 {
+			at := func(wall int64) messages.Time { return c.Now().Add(time.Duration(wall-m.Now) * time.Second) }
+			launch.Missed = messages.JobRun{
+				Launched: at(m.FirstMissed), Finished: at(m.LastMissed), Outcome: messages.RunMissed, Reason: "no agent was running, or the clock jumped",
+			}
+			j.event(c, messages.EventJob, "launches were missed, since "+launch.Missed.Reason+"; only the latest is made up for")
+		}
+		c.Send(c.Parent(), launch)
 	}
 	wait := clockCheck
 	if m.Next != 0 {

@@ -3,7 +3,6 @@
 package node
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,13 +24,18 @@ import (
 var Kind = loop.Kind{Name: string(peer.NodeAddr), New: func() loop.Actor { return new(node) }}
 
 const (
-	// jobPrefix names one empty record for each job.
+	// jobPrefix names one jobRecord for each job.
 	jobPrefix = "job/"
 
 	respawnSlot loop.Slot = "respawn"
 	// respawnAfter is how long a child stays stopped once its restart budget is used up.
 	respawnAfter = 5 * time.Second
 )
+
+type jobRecord struct {
+	// Orphan says that its parent is gone, so it is no run of a later job of that name.
+	Orphan bool `json:",omitempty"`
+}
 
 type node struct {
 	// Children holds the launched jobs, by their parent's name and then their own.
@@ -123,6 +127,9 @@ func (n *node) spawnChildren(c *loop.Context) {
 	}
 	for _, name := range c.Records(jobPrefix) {
 		c.Spawn(job.Kind, name)
+		if r := new(runs); loop.Load(c, runsPrefix+name, r) {
+			declareRuns(c, name, r)
+		}
 	}
 }
 
@@ -161,9 +168,9 @@ func (n *node) route(c *loop.Context, m command.Command) {
 	name := job.Name(m.Target())
 	switch m.(type) {
 	case command.Submit, command.Place:
-		loop.Save(c, jobPrefix+name, &struct{}{})
+		loop.Save(c, jobPrefix+name, &jobRecord{})
 	}
-	if !loop.Load(c, jobPrefix+name, &struct{}{}) {
+	if !loop.Load(c, jobPrefix+name, &jobRecord{}) {
 		c.Refuse(effect.NotFound, fmt.Sprintf("there is no job %s", m.Target()))
 		return
 	}
@@ -181,53 +188,4 @@ func (n *node) route(c *loop.Context, m command.Command) {
 
 func (n *node) purge(c *loop.Context, key messages.JobKey, options messages.StopOptions) {
 	n.route(c, command.StopJob{ForJob: command.ForJob{Job: key}, StopOptions: options, Purge: true})
-}
-
-func parentName(key messages.JobKey, parent string) string {
-	return job.Name(messages.JobKey{Namespace: key.Namespace, ID: parent})
-}
-
-func (n *node) onReport(c *loop.Context, m peer.JobReport) {
-	name := loop.NameOf(c.From())
-	switch parent := parentName(m.Key, m.Parent); {
-	case m.Empty:
-		c.Delete(jobPrefix + name)
-		c.Erase(c.From())
-		maps.DeleteFunc(n.Children, func(_ string, children map[string]peer.JobReport) bool {
-			delete(children, name)
-			return len(children) == 0
-		})
-	case m.Parent != "":
-		if n.Children[parent] == nil {
-			n.Children[parent] = map[string]peer.JobReport{}
-		}
-		n.Children[parent][name] = m
-		n.ToPrune[parent] = true
-	}
-}
-
-func (n *node) onLaunch(c *loop.Context, m peer.Launch) {
-	key := m.Job.Key
-	siblings := n.Children[parentName(key, m.Job.Parent)]
-	for _, name := range slices.Sorted(maps.Keys(siblings)) {
-		if sibling := siblings[name]; m.Alone && sibling.DeadAt == 0 {
-			c.Notify(messages.Event{
-				At: c.Now(), Type: messages.EventJob, Job: messages.JobKey{Namespace: key.Namespace, ID: m.Job.Parent},
-				Text: fmt.Sprintf("a launch is skipped, since %s is still running and prohibit_overlap is set", sibling.Key),
-			})
-			return
-		}
-	}
-	n.route(c, command.Submit{Job: m.Job})
-}
-
-// purgeOldChildren purges a parent's oldest dead children, down to Node.KeepAllocs.
-func (n *node) purgeOldChildren(c *loop.Context, parent string) {
-	dead := slices.SortedFunc(maps.Values(n.Children[parent]), func(a, b peer.JobReport) int {
-		return cmp.Or(cmp.Compare(a.DeadAt, b.DeadAt), cmp.Compare(a.Key.ID, b.Key.ID))
-	})
-	dead = slices.DeleteFunc(dead, func(child peer.JobReport) bool { return child.DeadAt == 0 })
-	for _, child := range dead[:max(0, len(dead)-c.Node().KeepAllocs)] {
-		n.purge(c, child.Key, messages.StopOptions{})
-	}
 }

@@ -221,4 +221,6 @@ type LaunchTimes struct {
 	Due  int64         `json:",omitempty"` // the latest launch in (After, Now], or 0
 	Next int64         `json:",omitempty"` // the first launch after both, or 0 if there is none
 	In   time.Duration `json:",omitempty"` // from now until Next
+	// FirstMissed and LastMissed span the launches in (After, Due). They are 0 if there is none.
+	FirstMissed, LastMissed int64 `json:",omitempty"`
 }

@@ -23,6 +23,14 @@ type JobReport struct {
 	Remaining int `json:",omitempty"`
 	// Sources are those of the node's attributes that the job refers to.
 	Sources []string `json:",omitempty"`
+	// Run is set for a child that this node has launched.
+	Run messages.JobRun `json:",omitzero"`
+}
+
+// JobRuns tells a job what has become of its launches.
+type JobRuns struct {
+	message
+	messages.RunHistory
 }
 
 // AllocClaim tells the node that the sending job has an allocation id, or has it no more. The cluster actor is told the latter too.
@@ -46,6 +54,8 @@ type Launch struct {
 	Job *messages.Job
 	// Alone skips the launch while another child of the same parent is alive.
 	Alone bool `json:",omitempty"`
+	// Missed stands for the launches since the last one that are not made up for.
+	Missed messages.JobRun `json:",omitzero"`
 }
 
 // AllocOrder is the desired state of an allocation.

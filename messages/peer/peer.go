@@ -70,7 +70,7 @@ func All() []Message {
 	return []Message{
 		Boot{}, Started{}, Timer{}, Gone{}, InjectPanic{},
 
-		JobReport{}, JobUsage{}, NodeUsage{}, AllocClaim{}, ServerReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
+		JobReport{}, JobRuns{}, JobUsage{}, NodeUsage{}, AllocClaim{}, ServerReport{}, Launch{}, AllocOrder{}, AllocReport{}, TaskOrder{}, TaskReport{},
 		TemplateOrder{}, TemplateReport{}, ServicesOrder{}, ServicesReport{}, SocketOrder{}, SocketReport{},
 		IdentitiesOrder{}, IdentitiesReport{},
 

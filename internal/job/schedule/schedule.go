@@ -42,6 +42,11 @@ func Times(e effect.NextLaunch, now time.Time) effect.LaunchTimes {
 	if e.After != 0 {
 		times.Due = s.latest(e.After, times.Now)
 	}
+	if times.Due != 0 {
+		if first := s.next(e.After); first < times.Due {
+			times.FirstMissed, times.LastMissed = first, s.latest(e.After, times.Due-1)
+		}
+	}
 	if times.Next = s.next(max(e.After, times.Now)); times.Next != 0 {
 		times.In = time.Unix(times.Next, 0).Sub(now)
 	}

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -94,14 +95,15 @@ func TestDueAndNextMatchAMinuteByMinuteScan(t *testing.T) {
 	for i := range 200 {
 		after := at(t, []string{"2024-03-09T12:00:00Z", "2024-11-02T12:00:00Z"}[i%2]).Unix() + 60*random.Int64N(1440)
 		now := after + 60*random.Int64N(1440)
-		var due, next int64
+		var due, next, firstMissed, lastMissed int64
 		for next = after + 60; next <= now || !matches(next); next += 60 {
 			if matches(next) {
-				due = next
+				firstMissed, lastMissed, due = cmp.Or(firstMissed, due), due, next
 			}
 		}
-		if got := Times(launches(zone.String(), after, "*/20 1,2,23 * * *"), time.Unix(now, 0)); got.Due != due || got.Next != next {
-			t.Fatalf("after %d: got %+v, want due %d and next %d", after, got, due, next)
+		if got := Times(launches(zone.String(), after, "*/20 1,2,23 * * *"), time.Unix(now, 0)); got.Due != due || got.Next != next ||
+			got.FirstMissed != firstMissed || got.LastMissed != lastMissed {
+			t.Fatalf("after %d: got %+v, want due %d, next %d and missed %d to %d", after, got, due, next, firstMissed, lastMissed)
 		}
 	}
 }

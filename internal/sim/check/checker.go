@@ -64,6 +64,7 @@ type Checker struct {
 	lastCommand uint64
 
 	step      int
+	runsStep  int     // the last in which a parent or a child changed
 	savedStep int     // the last whose records are on disk
 	draining  []*task // those that have begun to stop a run in this step
 	// disruptions counts crashes and panics. After each, the last action may be repeated.
@@ -161,6 +162,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 		}
 	}
 	c.checkHeartbeat()
+	c.checkRuns()
 	if in.To == peer.VaultAddr {
 		c.checkDeadLeases()
 	}
@@ -182,6 +184,7 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 	case messages.JobStatus:
 		c.job(n.Key).status = n
 		c.checkRevert(&n)
+		c.recordRun(&n)
 	case messages.AllocStatus:
 		c.onAllocStatus(n)
 	case messages.TaskStatus:
@@ -389,6 +392,7 @@ func (c *Checker) Crashed(reboot bool) {
 	c.disruptions++
 	clear(c.commands)
 	clear(c.effects)
+	c.forgetUnsavedRuns()
 	for _, a := range c.allocs {
 		if a.crashed(reboot, c.savedStep); reboot || c.machine.suspendSaved && !c.RestartsExhausted() {
 			c.hold(a)

@@ -23,6 +23,10 @@ type job struct {
 	purged  bool
 	// stopGeneration is that of the last acknowledged stop, and removedBy the last request before the job was removed.
 	stopGeneration, removedBy uint64
+
+	removedAt messages.Time
+	deadStep  int      // in which a child was first seen dead
+	runEnds   []runEnd // of a parent's children
 }
 
 func (c *Checker) job(key messages.JobKey) *job {
@@ -105,6 +109,7 @@ func (c *Checker) onRemoved(gone messages.Removed) {
 	if gone.Alloc == "" {
 		j := c.job(gone.Job)
 		j.acknowledged, j.stopped, j.stopGeneration, j.removedBy = -1, false, 0, c.lastCommand
+		j.removedAt, j.deadStep, j.runEnds, c.runsStep = c.world.Now(), 0, nil, c.step
 	}
 	for _, id := range c.allocIDs() {
 		if a := c.allocs[id]; id == gone.Alloc || gone.Alloc == "" && a.key() == gone.Job {

@@ -368,7 +368,7 @@ func (c *Checker) Leaked() *Violation {
 		return nil
 	}
 	for _, record := range c.world.Records() {
-		if strings.HasPrefix(record.Key, "spec#") || strings.Contains(record.Key, "/job:") {
+		if strings.HasPrefix(record.Key, "spec#") || strings.Contains(record.Key, "/job:") || strings.Contains(record.Key, "#runs/") {
 			return c.violation("nothing leaked", "no job is left, and the store still holds %s", record.Key)
 		}
 	}

@@ -38,7 +38,7 @@ var commands = map[string]func(*script, *call){
 var inspections = map[string]func(*script, *call){
 	"status": (*script).status, "why": (*script).why, "services": (*script).services, "files": (*script).files,
 	"env": (*script).env, "effects": (*script).effects, "settled": (*script).settled, "clean": (*script).clean,
-	"servers": (*script).servers,
+	"servers": (*script).servers, "runs": (*script).runs,
 }
 
 // setupCommands can come before the first agent starts.

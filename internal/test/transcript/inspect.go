@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -59,6 +60,17 @@ func (s *script) printJob(j messages.JobStatus) {
 	}
 	for _, note := range j.Notes {
 		s.print("  note: %s", note)
+	}
+}
+
+func (s *script) runs(c *call) {
+	job, _ := s.node.View.Job(s.forJob(c).Job)
+	at := func(t messages.Time) string { return when(t != 0, fmt.Sprintf("%.0fs", t.Sub(model.Epoch).Seconds())) }
+	for _, run := range job.Status.Runs {
+		s.print("%s-%s %s", at(run.Launched), at(run.Finished), list(run.ID, string(run.Outcome), run.Reason))
+	}
+	if last := job.Status.LastResult; last != nil {
+		s.print("%s", list(fmt.Sprintf("last result: %s %s", last.ID, last.Outcome), labelled("last success", at(job.Status.LastSuccess))))
 	}
 }
 

@@ -83,6 +83,7 @@
 // Inspection:
 //
 //	status                jobs, allocations and tasks
+//	runs [JOB]            what has become of its launches
 //	why TASK              what it waits for, and the chain of its last restart
 //	services              what Consul holds
 //	servers               what Nomad's servers hold
