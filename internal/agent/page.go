@@ -21,7 +21,7 @@ func (a *Agent) newGate(dataDir, token string) *login.Gate {
 	return login.New(login.Options{
 		Token:   token,
 		File:    filepath.Join(dataDir, sessionsName),
-		Private: trusting(ui.New(a.Node, ui.Options{Version: version.String(), Joined: a.joined})),
+		Private: trusting(ui.New(a.Node, ui.Options{Version: version.String()})),
 		Public:  ui.Public(),
 		Logger:  a.log,
 	})

@@ -31,7 +31,7 @@ that has failed is replaced now. It does not count against the restart policy.`,
 	}).withNames().withTask().monitor()
 	all := m.command.Flags().Bool("all-tasks", false, "also run the tasks that have finished, such as prestart ones")
 	return m.setAction(onTarget(m.findExact, func(ctx context.Context, target client.Target) error {
-		allocs := slices.DeleteFunc(target.Current(), func(a api.Alloc) bool { return a.State.Final() && !retriable(target.Job, a) })
+		allocs := slices.DeleteFunc(target.Current(), func(a api.Alloc) bool { return !target.Job.CanRestart(a) })
 		if len(allocs) == 0 {
 			return errNotRunning(target)
 		}
@@ -46,12 +46,6 @@ that has failed is replaced now. It does not count against the restart policy.`,
 		}
 		return nil
 	}))
-}
-
-// retriable reports whether a restart would replace a finished allocation: it has failed, and
-// has been neither stopped nor replaced.
-func retriable(job api.Job, a api.Alloc) bool {
-	return !job.Placed && a.Stop == "" && a.Next == "" && (a.State == messages.AllocFailed || !job.Type.Finite())
 }
 
 func (m *monitor) restartAllocs(ctx context.Context, target client.Target, allocs []api.Alloc, allTasks bool) error {

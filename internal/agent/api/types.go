@@ -46,6 +46,12 @@ type Job struct {
 	Allocs []Alloc `json:",omitempty"`
 }
 
+// CanRestart reports whether a restart of an allocation does anything. It replaces a
+// finished one that has failed, and has been neither stopped nor replaced.
+func (j Job) CanRestart(a Alloc) bool {
+	return !a.State.Final() || !j.Placed && a.Current() && (a.State == messages.AllocFailed || !j.Type.Finite())
+}
+
 // Group counts the allocations of a group by their state. One whose main tasks do not all run is pending.
 type Group struct {
 	Name                               string

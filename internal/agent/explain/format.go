@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,6 +22,18 @@ func Ports(p messages.Placement) string {
 		}
 	}
 	return strings.Join(ports, ", ")
+}
+
+// JobType is a job's type, or the way in which it launches children.
+func JobType(job api.Job) string {
+	switch {
+	case job.Parent == "" && job.Parameterized:
+		return "parameterized"
+	case job.Periodic:
+		return "periodic"
+	default:
+		return string(job.Type)
+	}
 }
 
 // Ago says roughly how long before now something was, as in "3m ago".

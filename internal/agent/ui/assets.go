@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/troupe/troupe/internal/agent/ui/theme"
+	"github.com/troupe/troupe/internal/agent/ui/timeline"
 )
 
 var (
@@ -21,9 +22,11 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) {
 	var contentType, text string
 	switch name {
 	case "ui.css":
-		contentType, text = "text/css", theme.CSS+style
+		contentType, text = "text/css", theme.CSS+timeline.CSS+style
 	case "ui.js":
 		contentType, text = "text/javascript", script
+	case "timeline.js":
+		contentType, text = "text/javascript", timeline.JS
 	case "icon.svg":
 		contentType, text = "image/svg+xml", icon
 	default:

@@ -6,7 +6,6 @@ package ui
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"strings"
 
@@ -17,9 +16,7 @@ import (
 type Options struct {
 	// Version is Troupe's version.
 	Version string
-	// Joined says that Nomad's servers decide what runs on the node.
-	Joined bool
-	// MaxPolls is the most requests that wait for a change at once. The default is 64.
+	// MaxPolls is the most requests that wait for a change at once. Others are answered without a wait. The default is 64.
 	MaxPolls int
 }
 
@@ -37,7 +34,7 @@ func Public() http.Handler {
 			http.Error(w, "Log in first.", http.StatusUnauthorized)
 			return
 		}
-		render(w, http.StatusOK, frame{})
+		render(w, http.StatusOK, frame{}, view{})
 	})
 }
 
@@ -66,24 +63,4 @@ func withAssets(next http.HandlerFunc) http.Handler {
 			next(w, r)
 		}
 	})
-}
-
-// errBusy refuses a poll beyond Options.MaxPolls.
-var errBusy = errors.New("too many pages are waiting for changes; close some")
-
-func statusOf(err error) int {
-	switch {
-	case errors.Is(err, troupe.ErrNotFound):
-		return http.StatusNotFound
-	case errors.Is(err, troupe.ErrInvalid):
-		return http.StatusBadRequest
-	case errors.Is(err, troupe.ErrConflict):
-		return http.StatusConflict
-	case errors.Is(err, errBusy):
-		return http.StatusTooManyRequests
-	case errors.Is(err, troupe.ErrClosed):
-		return http.StatusServiceUnavailable
-	default:
-		return http.StatusInternalServerError
-	}
 }

@@ -203,7 +203,7 @@ async function followLog(signal) {
   const state = { cursor: "", decoder: new TextDecoder(), ...followed.get(log), signal };
   followed.set(log, state);
   const output = log.querySelector("pre");
-  const following = log.querySelector("input");
+  const following = $("follow");
   const problem = log.querySelector(".error");
   while (!signal.aborted && log.isConnected) {
     try {

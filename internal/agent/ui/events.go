@@ -1,0 +1,121 @@
+package ui
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"html/template"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/ui/timeline"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	maxEvents    = 8192 // that a page reads
+	maxEventRows = 40   // that it lists
+)
+
+// events returns the latest events of a filter, oldest first.
+func (c *call) events(filter troupe.EventFilter) (events []messages.Event, err error) {
+	filter.Backlog = maxEvents
+	subscription, err := c.node.Subscribe(c.ctx, filter)
+	ended, cancel := context.WithCancel(c.ctx)
+	cancel() // The backlog is yielded all the same.
+	for err == nil && len(events) < maxEvents {
+		var event troupe.Event
+		if event, err = subscription.Next(ended); err == nil {
+			events = append(events, event.Event)
+		}
+	}
+	if errors.Is(err, context.Canceled) {
+		err = c.ctx.Err()
+	}
+	return events, err
+}
+
+type eventRow struct {
+	messages.Event
+	// Subject is the replica or the task within its job.
+	Subject string
+	Wrong   bool
+}
+
+// eventRows returns the latest few events, the latest first.
+func eventRows(events []messages.Event) (rows []eventRow) {
+	for _, e := range slices.Backward(events[max(0, len(events)-maxEventRows):]) {
+		row := eventRow{Event: e}
+		if e.Group != "" {
+			row.Subject = strings.TrimSuffix(fmt.Sprintf("%s[%d]/%s", e.Group, e.Index, e.Task), "/")
+		}
+		switch e.Type {
+		case messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting, messages.EventWarning, messages.EventPanic:
+			row.Wrong = true
+		default:
+			row.Wrong = e.Check == messages.Critical || e.Type == messages.EventTerminated && e.Exit != nil && !e.Exit.Success()
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+type chart struct {
+	HTML   template.HTML
+	Ranges []choice
+}
+
+// chart draws the range of time that the request asks for, or as much of it as there are events for.
+func (c *call) chart(events []messages.Event, allocs []troupe.Alloc) (drawn chart, err error) {
+	options := timeline.Options{To: c.now, Link: laneURL}
+	chosen := cmp.Or(c.query.Get("range"), "1h")
+	for _, label := range []string{"5m", "1h", "24h", "all"} {
+		drawn.Ranges = append(drawn.Ranges, choice{label, c.here("range", label), label == chosen})
+	}
+	if length, err := time.ParseDuration(chosen); err == nil && length > 0 && (len(events) == 0 || c.now.Sub(events[0].At.Std()) > length) {
+		options.From = c.now.Add(-length)
+	}
+	for _, a := range allocs {
+		for _, task := range a.Tasks {
+			if task.Phase.Alive() {
+				options.Running = append(options.Running, timeline.Lane{Job: a.Job.Key, Group: a.Group, Index: a.Index, Task: task.Task.Name, Alloc: a.ID})
+			}
+		}
+	}
+	drawn.HTML, err = timeline.Chart(events, options)
+	return drawn, err
+}
+
+func laneURL(lane timeline.Lane) string {
+	switch {
+	case lane.Task != "" && lane.Alloc != "":
+		return TaskURL(troupe.TaskRef{Alloc: lane.Alloc, Name: lane.Task})
+	case lane.Job.ID != "":
+		return JobURL(lane.Job)
+	default:
+		return ""
+	}
+}
+
+type timelineData struct {
+	Chart  chart
+	Filter string
+}
+
+func timelinePage(c *call) (view, error) {
+	events, err := c.events(troupe.EventFilter{})
+	if err != nil {
+		return view{}, err
+	}
+	allocs, err := c.node.Allocs(c.ctx, troupe.AllocFilter{})
+	if err != nil {
+		return view{}, err
+	}
+	drawn, err := c.chart(
+		slices.DeleteFunc(events, func(e messages.Event) bool { return e.Job.ID != "" && !c.matches(e.Job.String()) }),
+		slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return !c.matches(a.Job.Key.String()) }))
+	return view{"Timeline", "timeline", timelineData{drawn, c.filter()}}, err
+}
