@@ -50,7 +50,9 @@ func (n clusterNode) RestartTasks(ctx context.Context, task TaskRef, all bool) e
 	return n.Restart(ctx, task.Alloc, RestartOptions{Task: task.Name, All: all})
 }
 
-func (n clusterNode) CheckOutput(probe string) string { return n.live.CheckOutput(probe) }
+func (n clusterNode) CheckOutput(alloc AllocID, probe string) string {
+	return n.live.CheckOutput(alloc, probe)
+}
 
 func (n clusterNode) ReadFile(ctx context.Context, id AllocID, name string, options logs.FileOptions) (io.ReadCloser, error) {
 	return n.OpenFile(ctx, id, name, FileOptions(options))

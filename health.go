@@ -33,13 +33,14 @@ func (a Alloc) Checks() (checks []Check) {
 	return checks
 }
 
-// Checks is [Alloc.Checks], with the whole output of the checks that the node runs itself: scripts, and those of built-in services.
+// Checks is [Alloc.Checks], with whole outputs, and also with those of the passing checks that the node runs
+// itself: scripts, and those of built-in services.
 func (n *Node) Checks(ctx context.Context, id AllocID) ([]Check, error) {
 	alloc, err := n.Alloc(ctx, id)
 	checks := alloc.Checks()
 	if n.live != nil {
 		for i, check := range checks {
-			checks[i].Output = cmp.Or(n.live.CheckOutput(check.ID), check.Output)
+			checks[i].Output = cmp.Or(n.live.CheckOutput(id, check.ID), check.Output)
 		}
 	}
 	return checks, err

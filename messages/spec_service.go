@@ -1,7 +1,9 @@
 package messages
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -220,4 +222,21 @@ func (g *Group) HasConsulLogins() bool {
 // AcceptsWarning reports whether the status warning counts as healthy.
 func (c Check) AcceptsWarning() bool {
 	return c.OnUpdate == IgnoreWarnings || c.OnUpdate == IgnoreCheck
+}
+
+// DescribeCheck says in a sentence what status a service's check has, and with what output.
+func DescribeCheck(name, service string, status CheckStatus, output string) string {
+	text := NameCheck(name, service) + " is " + string(status)
+	if output != "" {
+		text += " (" + output + ")"
+	}
+	return text
+}
+
+// NameCheck names a service's check in a sentence.
+func NameCheck(name, service string) string {
+	if name == fmt.Sprintf("service: %q check", service) { // The job has given it none.
+		return "the check of service " + service
+	}
+	return fmt.Sprintf("check %q of service %s", name, service)
 }

@@ -162,6 +162,8 @@ type Assignment struct {
 	Deployment string `json:",omitempty"`
 	Canary     bool   `json:",omitempty"`
 	Health     Health `json:",omitempty"`
+	// WhyUnhealthy is what it lacked when it got that verdict.
+	WhyUnhealthy string `json:",omitempty"`
 
 	// These are as a scheduler has given them. See troupe.Placement.
 	Generation      uint64 `json:",omitempty"`
@@ -294,21 +296,31 @@ type TaskStatus struct {
 // TemplateStatus is the state of one of a task's templates.
 type TemplateStatus struct {
 	Destination string
-	Watches     []string `json:",omitempty"` // the data that it reads, by name
+	// Watches names the data that it reads, up to MaxWatchesShown. MoreWatches counts the rest.
+	Watches     []string `json:",omitempty"`
+	MoreWatches int      `json:",omitempty"`
 	RenderedAt  Time     `json:",omitempty"` // when its file last changed
-	Cause       string   `json:",omitempty"` // of that change, unless it made the first file
+	// Cause is what changed at ChangedAt, and led to that. Both are empty for the first file.
+	Cause     string `json:",omitempty"`
+	ChangedAt Time   `json:",omitempty"`
 }
 
-// Crash is a run that failed without being told to end.
+// MaxWatchesShown keeps the status of a template that reads very much small.
+const MaxWatchesShown = 20
+
+// Crash is a run that has failed: it ended by itself, did not start, or was ended by check_restart.
 type Crash struct {
 	Task   TaskRef
 	Run    int
 	At     Time
-	Uptime time.Duration
-	Exit   Exit
-	// Causes lead up to it from a change of the task's templates, if no run has lasted since that change.
-	Causes []Cause `json:",omitempty"`
+	Uptime time.Duration `json:",omitempty"`
+	Exit   Exit          `json:",omitzero"`
+	// Causes end with the failure itself. They begin with a change of the task's files, if no run has lasted since that.
+	Causes []Cause
 }
+
+// AfterChange reports whether the crash followed a change of the task's files.
+func (c *Crash) AfterChange() bool { return len(c.Causes) > 1 }
 
 // Signalling is the fate of the signals that were asked for by hand.
 type Signalling struct {

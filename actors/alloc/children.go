@@ -32,6 +32,9 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 				order.Cause = shuttingDown
 			}
 		}
+		if crash := a.Order.Crash; crash != nil && crash.Task.Name == spec.Name {
+			order.Crash = crash
+		}
 		if a.Services != nil {
 			order.Services = a.Services.Tasks[i]
 		} else if !hasServices(group) {

@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -21,7 +22,7 @@ type health struct {
 }
 
 type taskSummary struct {
-	complete, behind bool // all of them run, and any is behind
+	waitsFor string // the first that does not run, or is behind
 
 	// The rest is of the tasks without which it cannot serve: the main ones, and its proxies.
 	running       bool
@@ -31,13 +32,22 @@ type taskSummary struct {
 }
 
 func (a *alloc) taskSummary(group *messages.Group) taskSummary {
-	all := taskSummary{complete: a.Record.Phase == running, running: a.Record.Phase == running}
+	all := taskSummary{running: a.Record.Phase == running}
+	if !all.running {
+		all.waitsFor = "its tasks are being stopped"
+	}
 	for _, spec := range group.Tasks {
 		t := a.task(spec.Name)
 		if spec.Hook == messages.Poststop || t.Phase == messages.TaskDead && t.Failure == "" {
 			continue
 		}
-		all.complete, all.behind = all.complete && t.Phase == messages.TaskRunning, all.behind || t.Behind
+		switch {
+		case all.waitsFor != "":
+		case t.Phase != messages.TaskRunning:
+			all.waitsFor = "task " + strconv.Quote(spec.Name) + " is not running"
+		case t.Behind:
+			all.waitsFor = "task " + strconv.Quote(spec.Name) + " has yet to get a change"
+		}
 		if !spec.Essential() {
 			continue
 		}
@@ -71,7 +81,9 @@ func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *pee
 			*since = 0
 		}
 	}
-	report.Passing = working && tasks.complete && !tasks.behind
+	if report.Passing = working && tasks.waitsFor == ""; a.Order.WatchHealth {
+		report.NotPassing = cmp.Or(tasks.waitsFor, checks.Why)
+	}
 	mark(&h.PassingSince, report.Passing && a.Order.WatchHealth)
 	mark(&h.DownSince, down)
 	mark(&h.UnknownSince, !working && !down)

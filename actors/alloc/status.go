@@ -1,6 +1,8 @@
 package alloc
 
 import (
+	"cmp"
+
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
@@ -31,6 +33,9 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 		t, changes := a.task(spec.Name), &report.DataChanges
 		if last := a.Tasks[spec.Name]; suspended(c) && r.Phase != finished { // whatever its round
 			report.Active = report.Active || last.Phase.Active() || last.Stray
+		}
+		if report.State == messages.AllocFailed {
+			report.Crash = cmp.Or(report.Crash, t.Crash)
 		}
 		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
 		changes.Withheld, changes.Splay = changes.Withheld+t.Withheld, max(changes.Splay, t.Splay)

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -12,13 +13,26 @@ import (
 
 const checksSlot loop.Slot = "checks"
 
-// checks holds the states of the checks that somebody watches.
-type checks struct {
-	Watchers set[peer.Addr]
-	At       messages.Time
-	Failed   bool
-	Status   map[string]messages.CheckStatus
+const (
+	// idlePoll is how often checks are read while no decision depends on them. An answer
+	// has them all, so idlePollEach stretches that on a node with very many.
+	idlePoll     = 2 * time.Second
+	idlePollEach = 5 * time.Millisecond
+)
 
+// checks holds the states of the checks of all wanted services.
+type checks struct {
+	// Watchers are those who decide on checks, each with the first poll that it may count on.
+	Watchers map[peer.Addr]int
+	// Polls counts the requests, and Answered is the latest that has had an answer.
+	Polls, Answered int
+	PolledAt        messages.Time
+	// Count is how many checks the latest poll asked for. Changed says that others are wanted since.
+	Count   int
+	Changed bool
+	Found   effect.ChecksFound // the latest whole answer
+	Failed  bool
+	Status  map[string]messages.CheckStatus
 	// RestartedAt is the last time at which Consul may have restarted.
 	RestartedAt messages.Time
 	Reconnects  int64
@@ -26,44 +40,77 @@ type checks struct {
 	RunBy map[string]messages.Time
 }
 
-func (r *registrations) eachWatchedProbe(visit func(*service, messages.Probe)) {
-	for _, addr := range r.Checks.Watchers.sorted() {
-		for _, id := range r.Owners[addr].sorted() {
-			if s := r.Services[id]; s.Want != nil {
-				for _, p := range s.Want.Probes {
-					visit(s, p)
-				}
+func (r *registrations) eachProbe(visit func(*service, messages.Probe)) {
+	for _, id := range slices.Sorted(maps.Keys(r.Services)) {
+		if s := r.Services[id]; s.Want != nil {
+			for _, p := range s.Want.Probes {
+				visit(s, p)
 			}
 		}
 	}
 }
 
+func (h *checks) setWatcher(addr peer.Addr, watches bool) {
+	switch {
+	case !watches:
+		delete(h.Watchers, addr)
+	case h.Watchers[addr] == 0:
+		if len(h.Watchers) == 0 {
+			h.PolledAt = 0
+		}
+		h.Watchers[addr] = h.Polls + 1
+	}
+}
+
+func (h *checks) watchedBy(addr peer.Addr) bool {
+	first := h.Watchers[addr]
+	return first != 0 && first <= h.Answered
+}
+
 func (r *registrations) pollChecks(c *loop.Context) {
-	if len(r.Checks.Watchers) == 0 {
-		r.Checks.Status, r.Checks.RunBy = nil, nil
+	h := &r.Checks
+	interval := peer.CheckPoll
+	if len(h.Watchers) == 0 {
+		interval = max(idlePoll, time.Duration(h.Count)*idlePollEach)
+	}
+	if h.Count == 0 && !h.Changed || !r.Down.OK() || c.Busy(checksSlot) || !c.Passed(h.PolledAt.Add(interval)) {
 		return
 	}
-	if !r.Down.OK() || c.Busy(checksSlot) || !c.Passed(r.Checks.At) {
-		return
+	list := effect.ListChecks{Again: h.Found.Number}
+	if h.Changed || list.Again == 0 {
+		list = effect.ListChecks{}
+		r.eachProbe(func(_ *service, p messages.Probe) { list.IDs = append(list.IDs, p.ID) })
+		if h.Count, h.Changed = len(list.IDs), false; h.Count == 0 {
+			h.Found, h.Status, h.RunBy = effect.ChecksFound{}, nil, nil
+			return
+		}
 	}
-	var ids []string
-	r.eachWatchedProbe(func(_ *service, p messages.Probe) { ids = append(ids, p.ID) })
-	r.Checks.At = c.Now().Add(peer.CheckPoll)
-	c.Do(checksSlot, effect.ListChecks{IDs: ids})
+	h.Polls, h.PolledAt = h.Polls+1, c.Now()
+	c.Do(checksSlot, list)
 }
 
 func (r *registrations) onChecksFound(c *loop.Context, found effect.ChecksFound) {
 	h := &r.Checks
+	if found.OK() && found.Number == h.Found.Number {
+		found = h.Found
+	}
+	h.Found = found
 	// A single failed request is ignored, so that it resets no health timer or failure count.
 	if h.Failed = !found.OK() && !h.Failed; h.Failed {
 		return
 	}
+	for addr, first := range h.Watchers { // in any order
+		if first > h.Answered {
+			r.Dirty[addr] = true
+		}
+	}
+	h.Answered = h.Polls
 	if found.Reconnects != h.Reconnects {
 		h.Reconnects, h.RestartedAt = found.Reconnects, c.Now()
 	}
 	old, runBy := h.Status, h.RunBy
 	h.Status, h.RunBy = map[string]messages.CheckStatus{}, map[string]messages.Time{}
-	r.eachWatchedProbe(func(s *service, p messages.Probe) {
+	r.eachProbe(func(s *service, p messages.Probe) {
 		status := found.Checks[p.ID]
 		// A check is critical until its first run, which says nothing about the task. So its status
 		// counts as unknown until Consul has had time to run it. Both signs of a restart are needed: a

@@ -71,7 +71,7 @@ type serviceWrite struct {
 
 func (r *registrations) recover(c *loop.Context) {
 	*r = registrations{Services: map[string]*service{}, Owners: map[peer.Addr]set[string]{}, Dirty: set[peer.Addr]{}, Unsynced: set[string]{}}
-	r.Checks.Watchers = set[peer.Addr]{}
+	r.Checks.Watchers = map[peer.Addr]int{}
 	loop.Load(c, usedRecord, &r.Used)
 	r.Audit.Initial = r.Used
 }
@@ -119,6 +119,7 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 	}
 	for _, id := range r.Owners[from].sorted() {
 		if s := r.Services[id]; s.Want != nil && !slices.ContainsFunc(m.Endpoints, func(e messages.Endpoint) bool { return e.ID == id }) {
+			r.Checks.Changed = r.Checks.Changed || len(s.Want.Probes) > 0
 			s.Want, s.Scripts, s.Unreported = nil, nil, nil
 			a.changed(c, id)
 		}
@@ -127,17 +128,14 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 		s, w := r.service(e.ID), want(e)
 		s.Owner, r.Owners[from][e.ID] = from, true
 		if s.Want == nil || s.Want.Register.Digest != w.Register.Digest {
+			r.Checks.Changed = r.Checks.Changed || len(w.Probes) > 0 || s.Want != nil && len(s.Want.Probes) > 0
 			s.Want = w
 			maps.DeleteFunc(s.Scripts, func(check string, _ messages.CheckStatus) bool { return !w.has(check) })
 			maps.DeleteFunc(s.Unreported, func(check string, _ bool) bool { return !w.has(check) })
 			a.changed(c, e.ID)
 		}
 	}
-	if m.WatchChecks {
-		r.Checks.Watchers[from] = true
-	} else {
-		delete(r.Checks.Watchers, from)
-	}
+	r.Checks.setWatcher(from, m.WatchChecks)
 	r.Dirty[from] = true
 }
 
@@ -281,9 +279,9 @@ func (r *registrations) notifyOwners(c *loop.Context) {
 		if ids == nil {
 			continue
 		}
-		state := peer.ServicesState{Unsure: r.Audit.Initial && r.Down.OK()}
+		state := peer.ServicesState{Unsure: r.Audit.Initial && r.Down.OK(), Watched: r.Checks.watchedBy(addr)}
 		for _, id := range ids.sorted() {
-			r.describe(id, r.Checks.Watchers[addr], &state)
+			r.describe(id, &state)
 		}
 		c.Declare(addr, state)
 		if len(ids) == 0 && !r.Audit.Initial {
@@ -292,7 +290,7 @@ func (r *registrations) notifyOwners(c *loop.Context) {
 	}
 }
 
-func (r *registrations) describe(id string, withChecks bool, state *peer.ServicesState) {
+func (r *registrations) describe(id string, state *peer.ServicesState) {
 	s := r.Services[id]
 	state.Trouble = cmp.Or(state.Trouble, r.Down.Text, s.Trouble)
 	if !r.Down.OK() {
@@ -308,7 +306,7 @@ func (r *registrations) describe(id string, withChecks bool, state *peer.Service
 	}
 	state.Registered = append(state.Registered, id)
 	for _, p := range s.Want.Probes {
-		if status := r.Checks.Status[p.ID]; withChecks && status != "" {
+		if status := r.Checks.Status[p.ID]; status != "" {
 			if state.Checks == nil {
 				state.Checks = map[string]messages.CheckStatus{}
 			}

@@ -52,7 +52,7 @@ func (j *job) onPlace(c *loop.Context, m command.Place) {
 func (j *job) updated(c *loop.Context, a *alloc, m command.Place) messages.Assignment {
 	next, given, running := a.Record.Assignment, m.Alloc, c.Spec(a.Record.Spec)
 	if given.Deployment != next.Deployment {
-		next.Health = ""
+		next.Health, next.WhyUnhealthy = "", ""
 	}
 	next.Canary, next.Deployment, next.HoldAfterReboot = given.Canary, given.Deployment, given.HoldAfterReboot
 	next.Generation, next.Data = max(next.Generation, given.Generation), given.Data
@@ -70,7 +70,7 @@ func (j *job) updated(c *loop.Context, a *alloc, m command.Place) messages.Assig
 	if spec.Spec != next.Spec || given.Decided && given.Version >= 0 && given.Version != next.Version {
 		next.Version = j.placedVersion(c, m)
 		if j.keepSpec(c, spec); spec.Spec != next.Spec && next.Deployment == "" {
-			next.Health = ""
+			next.Health, next.WhyUnhealthy = "", ""
 		}
 		next.Spec = spec.Spec
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -22,6 +23,7 @@ type probe struct {
 	Status messages.CheckStatus
 
 	FailingSince messages.Time
+	Report       probeReport
 }
 
 func ownCheck(e messages.Endpoint, p messages.Probe) bool {
@@ -36,11 +38,7 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 			if s.Probes[p.ID] = old[p.ID]; s.Probes[p.ID] == nil {
 				s.Probes[p.ID] = new(probe)
 			}
-			switch {
-			case p.OfGateway() && !s.Order.WatchHealth: // nothing else depends on it
-				c.Cancel(checkSlot.For(p.ID))
-				*s.Probes[p.ID] = probe{}
-			case ownCheck(e, p):
+			if ownCheck(e, p) {
 				s.runCheck(c, group, p)
 			}
 		}
@@ -48,6 +46,7 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 	for _, id := range slices.Sorted(maps.Keys(old)) {
 		if s.Probes[id] == nil {
 			c.Cancel(checkSlot.For(id))
+			c.Cancel(outputSlot.For(id))
 		}
 	}
 }
@@ -95,11 +94,20 @@ func (s *services) setStatus(c *loop.Context, id string, status messages.CheckSt
 	}
 }
 
-func (s *services) status(e messages.Endpoint, p messages.Probe) messages.CheckStatus {
+// lastStatus is a check's status as last read. That is good enough to show.
+func (s *services) lastStatus(e messages.Endpoint, p messages.Probe) messages.CheckStatus {
 	if ownCheck(e, p) {
 		return s.Probes[p.ID].Status
 	}
 	return s.Consul.Checks[p.ID]
+}
+
+// status is a check's status, if that is fresh enough to decide on.
+func (s *services) status(e messages.Endpoint, p messages.Probe) messages.CheckStatus {
+	if !ownCheck(e, p) && !s.Consul.Watched {
+		return ""
+	}
+	return s.lastStatus(e, p)
 }
 
 // checkedTasks returns the positions of the running tasks that a check applies to, and
@@ -113,30 +121,33 @@ func (s *services) checkedTasks(group *messages.Group, check messages.Check) (ta
 	return tasks, startedAt
 }
 
-// healthy reports whether every service is registered and every check that counts passes.
-func (s *services) healthy(c *loop.Context, group *messages.Group) bool {
+// unhealthy says which service is not registered, or which check that counts does not pass. It is empty if there is none.
+func (s *services) unhealthy(c *loop.Context, group *messages.Group) (why string) {
+	if !s.Order.Advertise {
+		why = "its services are not advertised"
+	}
 	for _, e := range s.Wanted {
 		if !s.registered(c, e) {
-			return false
+			return strings.TrimSuffix(fmt.Sprintf("service %s is not registered: %s", e.Service.Name, s.Trouble), ": ")
 		}
 		for _, p := range e.Probes {
-			status := s.status(e, p)
-			if p.Check.OnUpdate == messages.IgnoreCheck {
-				continue
-			}
-			if status != messages.Passing && (status != messages.Warning || p.Check.OnUpdate != messages.IgnoreWarnings) {
-				return false
-			}
-			// A group's check stays registered through a restart, so for a while it may
-			// still describe the run before.
-			tasks, startedAt := s.checkedTasks(group, p.Check)
-			restarted := slices.ContainsFunc(tasks, func(i int) bool { return s.Order.Tasks[i].Run > 1 })
-			if e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+peer.CheckPoll)) {
-				return false
+			switch status := s.status(e, p); {
+			case p.Check.OnUpdate == messages.IgnoreCheck:
+			case status == messages.Critical, status == messages.Warning && !p.Check.AcceptsWarning():
+				return describe(e, p, status, s.Probes[p.ID].Report.Output)
+			case why == "" && (status == "" || s.mayPredateRun(c, group, e, p)):
+				why = fmt.Sprintf("%s, whose interval is %s, has no result yet", messages.NameCheck(p.Check.Name, e.Service.Name), p.Check.Interval)
 			}
 		}
 	}
-	return s.Order.Advertise
+	return why
+}
+
+// mayPredateRun is for a group's check. That stays registered through a restart, so for a while it may still describe the run before.
+func (s *services) mayPredateRun(c *loop.Context, group *messages.Group, e messages.Endpoint, p messages.Probe) bool {
+	tasks, startedAt := s.checkedTasks(group, p.Check)
+	restarted := slices.ContainsFunc(tasks, func(i int) bool { return s.Order.Tasks[i].Run > 1 })
+	return e.Task == "" && restarted && !c.Passed(startedAt.Add(p.Check.Interval+p.Check.Timeout+peer.CheckPoll))
 }
 
 // applyCheckRestart applies check_restart. Grace counts from each start of the task,
@@ -163,7 +174,7 @@ func (s *services) applyCheckRestart(c *loop.Context, group *messages.Group, rep
 			}
 			for _, i := range tasks {
 				reports[i].FailedRun = s.Order.Tasks[i].Run
-				reports[i].FailedWhy = fmt.Sprintf("check %q of service %q is unhealthy", p.Check.Name, e.Service.Name)
+				reports[i].FailedWhy = describe(e, p, status, state.Report.Output)
 			}
 		}
 	}

@@ -5,7 +5,6 @@ package services
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -65,6 +64,8 @@ func (s *services) Receive(c *loop.Context, m peer.Message) {
 		}
 	case effect.Checked:
 		s.onChecked(c, m)
+	case effect.CheckOutput:
+		s.onOutput(c, m)
 	}
 }
 
@@ -76,6 +77,7 @@ func (s *services) Settle(c *loop.Context) {
 	failure := s.chooseEndpoints(c, group)
 	s.declareServices(c, group)
 	s.runChecks(c, group)
+	s.reportChecks(c, group)
 
 	// Consul's rules and the node's facts can change while no agent runs, and that must end no task.
 	refusal, withheld := s.Consul.Failure, ""
@@ -86,9 +88,13 @@ func (s *services) Settle(c *loop.Context) {
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),
-		Healthy:   s.Order.WatchHealth && s.healthy(c, group),
 		Failing:   s.Order.WatchHealth && s.failing(),
 		Failure:   cmp.Or(failure, refusal),
+	}
+	s.publish(c, withheld)
+	if s.Order.WatchHealth {
+		report.Why = s.unhealthy(c, group)
+		report.Healthy = report.Why == ""
 	}
 	for i, spec := range group.Tasks {
 		task := &report.Tasks[i]
@@ -101,7 +107,6 @@ func (s *services) Settle(c *loop.Context) {
 	}
 	s.applyCheckRestart(c, group, report.Tasks)
 	c.Declare(c.Parent(), report)
-	s.publish(c, withheld)
 }
 
 func (s *services) hasAdoptedRun() bool {
@@ -232,30 +237,4 @@ func (s *services) proxyRegistered(c *loop.Context, group *messages.Group, role 
 	i := taskenv.ConnectService(group, role)
 	r := s.Resolved[""]
 	return s.Order.Advertise && i >= 0 && i < len(r.Endpoints) && s.registered(c, r.Endpoints[i])
-}
-
-func (s *services) publish(c *loop.Context, withheld string) {
-	p := s.Order.Placement
-	if trouble := cmp.Or(withheld, s.Consul.Trouble); trouble != s.Trouble {
-		switch s.Trouble = trouble; {
-		case withheld != "":
-			c.Notify(p.Event(c.Now(), messages.EventService, "its services cannot be updated in Consul until the job is corrected: "+withheld))
-		case trouble != "":
-			c.Notify(p.Event(c.Now(), messages.EventService, "its services could not be updated in Consul, and are tried again: "+trouble))
-		case len(s.Wanted) > 0:
-			c.Notify(p.Event(c.Now(), messages.EventService, "its services are up to date in Consul again"))
-		case !s.hasUnwantedServices(c):
-			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
-		}
-	}
-	checks := maps.Clone(s.Consul.Checks)
-	for id, probe := range s.Probes { // in any order
-		if probe.Status != "" {
-			if checks == nil {
-				checks = map[string]messages.CheckStatus{}
-			}
-			checks[id] = probe.Status
-		}
-	}
-	c.Publish(messages.ServicesStatus{Alloc: p.ID, Endpoints: s.Wanted, Checks: checks, Trouble: s.Trouble})
 }

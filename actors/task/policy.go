@@ -60,6 +60,8 @@ func (t *task) retry(c *loop.Context, chain []string) {
 	}
 	wait += c.UpTo(policy.Delay / 4)
 	r.ResumeAt = c.Now().Add(wait)
-	t.recordRestart(c, append(slices.Clip(chain), fmt.Sprintf("the restart policy waits %s", wait.Round(time.Millisecond))))
+	waits := fmt.Sprintf("the restart policy waits %s", wait.Round(time.Millisecond))
+	t.leadsToStart(c, waits)
+	t.recordRestart(c, append(slices.Clip(chain), waits))
 	t.enter(c, messages.TaskBackoff)
 }

@@ -3,6 +3,7 @@ package task
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
@@ -115,6 +116,11 @@ func (t *task) restartWhenSafe(c *loop.Context) {
 	case !p.CanStart:
 		t.checkStart(c)
 	case t.Order.Restart == nil:
+		causes := []messages.Cause{causeNow(c, chain[0])}
+		if change := t.change(); change != nil && slices.Equal(chain, change.Chain) {
+			causes = t.changedFiles(change.Files)
+		}
+		t.Record.Causes.NextStart = causes
 		t.end(c, thenRestart, chain...)
 	}
 }

@@ -116,11 +116,13 @@ func (t *task) deliver(c *loop.Context) {
 		c.Do(changeSlot, effect.WriteToken{Task: run.Task})
 	case len(d.Signals) > 0:
 		if d.Retry.Failures == 0 {
-			t.event(c, messages.EventSignaling, fmt.Sprintf("sending %s: %s", d.Signals[0], cause))
+			causes := t.delivers(c, d, fmt.Sprintf("the task was sent %s", d.Signals[0]))
+			t.emit(c, messages.Event{Type: messages.EventSignaling, Text: fmt.Sprintf("sending %s: %s", d.Signals[0], cause), Causes: causes})
 		}
 		c.Do(changeSlot, effect.SignalTask{Run: run, Signal: d.Signals[0]})
 	case len(d.Scripts) > 0:
-		t.event(c, messages.EventScript, fmt.Sprintf("running %s: %s", d.Scripts[0].Command, cause))
+		causes := t.delivers(c, d, "its change script "+d.Scripts[0].Command+" was run")
+		t.emit(c, messages.Event{Type: messages.EventScript, Text: fmt.Sprintf("running %s: %s", d.Scripts[0].Command, cause), Causes: causes})
 		c.Do(changeSlot, effect.RunScript{Run: run, Script: d.Scripts[0]})
 	default:
 		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token

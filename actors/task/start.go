@@ -23,6 +23,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 		t.fail(c, messages.EventSetupFailed, err.Error())
 		return
 	}
+	t.startsWith(c, t.Templates.Files)
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
 	r.Spec, r.Connect, r.PendingRestart = "", t.Preparation.Connect, nil
@@ -99,7 +100,9 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 	// A start that failed may have left a process all the same. It is removed
 	// before the next.
 	t.Record.RunToRemove, t.Record.Stray = t.Record.Run, true
+	how := "it did not start: " + m.Text
 	if m.Kind == effect.Fatal {
+		t.crashed(c, messages.Exit{}, 0, how)
 		t.fail(c, messages.EventDriverFailed, m.Text)
 		return
 	}
@@ -115,7 +118,8 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 		return
 	}
 	t.StartFaults = 0
-	t.retry(c, []string{"it did not start: " + m.Text})
+	t.crashed(c, messages.Exit{}, 0, how)
+	t.retry(c, []string{how})
 }
 
 func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
@@ -151,7 +155,8 @@ func (t *task) begin(c *loop.Context, m effect.TaskStarted) {
 	if m.PID != 0 {
 		text = fmt.Sprintf("started as process %d", m.PID)
 	}
-	t.event(c, messages.EventStarted, text)
+	t.emit(c, messages.Event{Type: messages.EventStarted, Text: text, Causes: r.Causes.NextStart})
+	r.Causes.NextStart = nil
 }
 
 // removeRun lets the driver forget a run only once its end is on disk, so that no

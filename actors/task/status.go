@@ -17,13 +17,14 @@ func (t *task) event(c *loop.Context, eventType messages.EventType, text string)
 }
 
 func (t *task) emit(c *loop.Context, e messages.Event) {
-	e.At = c.Now()
+	causes := e.Causes // which would make every status long
+	e.At, e.Run, e.Causes = c.Now(), t.Record.Run, nil
 	// A new slice, since published statuses share the old one.
 	t.Events = append(slices.Clip(t.Events[max(0, len(t.Events)+1-keptEvents):]), e)
 	loop.Save(c, "events", &t.Events)
 
 	full := t.Order.Placement.Event(e.At, e.Type, e.Text)
-	full.Task, full.Exit = c.Name(), e.Exit
+	full.Task, full.Run, full.Exit, full.Causes = c.Name(), e.Run, e.Exit, causes
 	c.Notify(full)
 }
 
@@ -46,17 +47,26 @@ func (t *task) report(c *loop.Context) {
 	t.Stale = t.Templates.Stale
 	changes := t.Templates.DataChanges
 	changes.Corrected = changes.Corrected && t.Order.WatchData
-	c.Declare(c.Parent(), peer.TaskReport{
+	spec := t.scope(c).Task
+	report := peer.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address, Advertise: r.Advertise,
 		Ready: r.Ready && !t.NeedsInspect, Failure: r.Failure, Done: r.Done, Stray: r.Stray, Crashes: t.Crashes, Behind: t.Templates.Behind || t.ConnectChange != "",
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, DataChanges: changes,
-	})
+		SecretsUnknown: len(spec.Templates) > 0 && r.Phase.Alive() && !t.Templates.Executed,
+	}
+	if crash := r.Causes.Crash; r.Failure != "" && crash != nil && crash.Run == r.Run && crash.Task == t.ref(c) {
+		report.Crash = crash
+	}
+	c.Declare(c.Parent(), report)
 
-	spec := t.scope(c).Task
 	status := messages.TaskStatus{
 		Task: t.ref(c), Driver: spec.Driver, Essential: spec.Essential(), Phase: r.Phase, Failed: r.Failure != "",
 		Run: r.Run, PID: r.PID, Restarts: r.Restarts, StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Exit: r.Exit,
 		Waiting: cmp.Or(t.Waiting, t.restartWaiting(c)), Stale: t.Stale, Signals: t.Signals, RestartedAt: r.RestartedAt, RestartChain: r.RestartChain, Events: t.Events,
+		Templates: t.Templates.Statuses, Crash: r.Causes.Crash,
+	}
+	if r.Phase == messages.TaskBackoff {
+		status.NextStart = r.ResumeAt
 	}
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text

@@ -85,6 +85,9 @@ func (t *task) drain(c *loop.Context) {
 	}
 	if options.Force || options.NoDelay || c.Passed(e.SignalAt) {
 		t.enter(c, messages.TaskStopping)
+		if e.Then == thenRestart {
+			t.leadsToStart(c, "the task was stopped with "+cmp.Or(string(t.scope(c).Task.KillSignal), "its stop signal"))
+		}
 	}
 }
 
@@ -151,7 +154,12 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 	if c.Now().Sub(r.StartedAt) > peer.CorrectionReset {
 		t.Corrections = 0
 	}
-	t.emit(c, messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit})
+	t.forgetProvenChange(c)
+	terminated, failure := messages.Event{Type: messages.EventTerminated, Text: m.Exit.String(), Exit: r.Exit}, t.runFailure(c, e, m.Exit)
+	if failure != nil {
+		terminated.Causes = t.crashed(c, m.Exit, c.Now().Sub(r.StartedAt), strings.Join(failure, ", "))
+	}
+	t.emit(c, terminated)
 
 	switch {
 	case e != nil && e.Then == thenFail:
@@ -163,17 +171,28 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 		t.finish(c, messages.EventFinished, "it has done its work")
 	case t.Order.Again: // what it needs may have been stopped already
 		t.finish(c, messages.EventKilled, "its allocation is being restarted")
-	case e == nil && m.Exit.Unknown && runsOnce(t.scope(c)):
-		t.retry(c, []string{unknownOutcome})
-	case e == nil:
-		t.retry(c, []string{"it ended by itself: " + m.Exit.String()})
-	case e.Then == thenRetry:
-		t.retry(c, e.Chain)
+	case failure != nil:
+		t.retry(c, failure)
 	case e.Then == thenRestart:
+		r.Causes.Crash = nil
 		t.recordRestart(c, e.Chain)
 		t.enter(c, messages.TaskPreparing)
 	default:
 		t.finish(c, messages.EventKilled, strings.Join(e.Chain, ", "))
+	}
+}
+
+// runFailure says how a run that has ended has failed. It is nil if that has done its work, or was ended for no fault of its own.
+func (t *task) runFailure(c *loop.Context, e *ending, exit messages.Exit) []string {
+	switch once := runsOnce(t.scope(c)); {
+	case t.Order.Want == peer.WantStop, e != nil && e.Then != thenRetry, e == nil && exit.Success() && once:
+		return nil
+	case e != nil:
+		return e.Chain
+	case exit.Unknown && once:
+		return []string{unknownOutcome}
+	default:
+		return []string{"it ended by itself: " + exit.String()}
 	}
 }
 

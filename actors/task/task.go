@@ -59,6 +59,7 @@ type record struct {
 	Restarts     int
 	RestartedAt  messages.Time
 	RestartChain []string
+	Causes       causes `json:",omitzero"`
 
 	WantsTokens bool `json:"Credentials"`
 	Artifacts   artifacts
@@ -207,6 +208,7 @@ func (t *task) Settle(c *loop.Context) {
 	}
 	if len(t.Events) == 0 {
 		t.event(c, messages.EventReceived, "the task is placed on this node")
+		t.inheritCrash(c)
 	}
 	t.joinRound(c)
 	t.followToken()
@@ -293,6 +295,7 @@ func (t *task) joinRound(c *loop.Context) {
 		if runsOnce(t.scope(c)) {
 			t.event(c, messages.EventWarning, unknownOutcome)
 		}
+		t.forgetProvenChange(c)
 		t.NeedsInspect, r.RunToRemove, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}
@@ -306,6 +309,7 @@ func (t *task) joinRound(c *loop.Context) {
 		return
 	}
 	if r.Run > 0 {
+		r.Causes.NextStart, r.Causes.Crash = []messages.Cause{causeNow(c, t.Order.Cause)}, nil
 		t.recordRestart(c, []string{t.Order.Cause})
 	}
 	r.StartedAt, r.FinishedAt, r.ResumeAt, r.Failure, r.Done = 0, 0, 0, "", false

@@ -131,7 +131,7 @@ func (m *manager) requestRender(c *loop.Context, eff effect.Render, due []int) {
 
 func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 	asked := m.Rendering
-	m.Rendering = nil
+	m.Rendering, m.Executed = nil, m.Executed || result.OK()
 	for n, r := range asked {
 		t, outcome := &m.Templates[r.Index], effect.RenderedTemplate{}
 		if result.OK() {
@@ -140,7 +140,7 @@ func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 			outcome.Fault = effect.Fault{Kind: effect.Failed, Text: result.Text}
 		}
 		before := m.Record.Files[r.Index].Rev
-		m.recordFile(r, outcome)
+		m.recordFile(c, r, outcome)
 		if !m.Order.Active {
 			continue
 		}
@@ -166,19 +166,21 @@ func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 	}
 }
 
-func (m *manager) recordFile(r rendering, outcome effect.RenderedTemplate) {
+func (m *manager) recordFile(c *loop.Context, r rendering, outcome effect.RenderedTemplate) {
 	t, f := &m.Templates[r.Index], &m.Record.Files[r.Index]
 	if outcome.File.Rev == "" {
 		f.MaybeMissing, f.Withheld = f.MaybeMissing && !outcome.Intact, cmp.Or(outcome.Withheld, f.Withheld)
 		return
 	}
-	cause := f.Cause
 	if outcome.File.Rev != f.Rev {
-		cause = whatChanged(t.Changed, outcome.Reads)
+		if f.Cause, f.RenderedAt = whatChanged(t.Changed, outcome.Reads), c.Now(); f.Rev != "" {
+			f.ChangedAt = cmp.Or(t.DataAt, c.Now())
+		}
 	}
-	*f = file{File: outcome.File, Text: r.Text, Cause: cause, Edited: f.Edited || f.Rev != "" && f.Text != r.Text, Leases: f.Leases, UseBy: f.UseBy}
+	f.Edited = f.Edited || f.Rev != "" && f.Text != r.Text
+	f.File, f.Text, f.MaybeMissing, f.Withheld = outcome.File, r.Text, false, ""
 	if t.IgnoreLast = false; t.ChangedAt == 0 {
-		t.Changed = nil
+		t.Changed, t.DataAt = nil, 0
 	}
 }
 

@@ -49,6 +49,9 @@ type file struct {
 	effect.File
 	Text  string // a hash of the template that it came from
 	Cause string // what made it differ from the one before
+	// ChangedAt is when that happened, and is 0 for the first file. RenderedAt is when the file followed.
+	ChangedAt  messages.Time `json:",omitempty"`
+	RenderedAt messages.Time `json:",omitempty"`
 	// Edited is set from a change of the text until the task has seen its render.
 	Edited bool
 	// MaybeMissing is set after a reboot or the loss of the task's directories.
@@ -76,7 +79,8 @@ type template struct {
 
 	// ChangedAt and LatestAt are the first and the last change since the last render.
 	ChangedAt, LatestAt messages.Time
-	Changed             []string // labels of what they were changes of
+	Changed             []string      // labels of what they were changes of
+	DataAt              messages.Time // the latest of those that were changes of data
 
 	Token effect.Rev // that the last render was made with
 	// Expiring says that its file's UseBy has passed.
@@ -106,6 +110,7 @@ type manager struct {
 	Rendering  []rendering
 	WatchMoved bool // a watch has moved since that render was asked for
 	Failure    string
+	Executed   bool // as in the report
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
 	Meta      map[string]string // the node's, likewise
@@ -226,13 +231,31 @@ func (m *manager) Settle(c *loop.Context) {
 	} else if m.watchingData() {
 		report.Corrected = m.awaitCorrection(c)
 	}
-	report.SecretChanges = m.SecretChanges
+	m.Executed = m.Executed || !c.Busy(renderSlot) && !slices.ContainsFunc(m.Templates, func(t template) bool { return t.Force })
+	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()
 	}
 	m.subscribe(c)
 	loop.Save(c, "files", &m.Record)
 	c.Declare(c.Parent(), report)
+}
+
+func (m *manager) statuses(c *loop.Context) []messages.TemplateStatus {
+	scope, statuses := m.scope(c), make([]messages.TemplateStatus, len(m.Templates))
+	for i, f := range m.Record.Files {
+		s, reads := &statuses[i], m.Templates[i].Reads
+		s.Destination, s.RenderedAt = scope.Resolve(scope.Task.Templates[i].Destination), f.RenderedAt
+		if f.ChangedAt != 0 {
+			s.Cause, s.ChangedAt = f.Cause, f.ChangedAt
+		}
+		for _, read := range reads[:min(len(reads), messages.MaxWatchesShown)] {
+			s.Watches = append(s.Watches, read.Label)
+		}
+		slices.Sort(s.Watches)
+		s.MoreWatches = len(reads) - len(s.Watches)
+	}
+	return statuses
 }
 
 func (m *manager) followNode(c *loop.Context) {
@@ -320,6 +343,9 @@ func (m *manager) applyOutcomes(c *loop.Context) {
 			m.Record.Files[i].Withheld = fingerprint(t.Reads)
 		case t.Fault.Kind == effect.Fatal && m.matchesWatches(t):
 			t.Tried = t.Reads
+			if m.Failure == "" && len(t.Changed) > 0 {
+				m.Failure = whatChanged(t.Changed, nil) + ", and then " + t.Fault.Text
+			}
 			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
 		case spec.Once && t.Complete && (t.Watched || m.matchesWatches(t)):
 			t.Reads = nil

@@ -101,7 +101,7 @@ func (m *manager) onAnswers(c *loop.Context, source effect.Source, answers map[e
 				continue
 			}
 			t.ChangedAt, t.LatestAt = cmp.Or(t.ChangedAt, c.Now()), c.Now()
-			t.Changed = appendNew(t.Changed, read.Label)
+			t.Changed, t.DataAt = appendNew(t.Changed, read.Label), c.Now()
 			if source == effect.FromVault && read.Setting && answer.UseBy == 0 {
 				m.SecretChanges++
 			}

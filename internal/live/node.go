@@ -81,6 +81,7 @@ type Node struct {
 	catalog   *variables.Catalog
 
 	consul    *consul.Client
+	services  *consul.World
 	keeper    *keeper.Client
 	drivers   map[string]driver.Driver
 	host      *host.World

@@ -60,7 +60,6 @@ func (n *Node) makeParts() ([]world.World, error) {
 	if err := n.makeHost(h); err != nil {
 		return nil, err
 	}
-	consulWorld := consul.New(client, consul.Config{NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, Cluster: cluster, LinkLocal: h.LinkLocal})
 
 	n.catalog = variables.NewCatalog(n.info.ID, n.info.Datacenter)
 	t := c.Templates
@@ -69,7 +68,11 @@ func (n *Node) makeParts() ([]world.World, error) {
 	t.Identities = identities
 	n.templates = template.New(t)
 	n.closers = append(n.closers, n.host.Close, n.templates.Close)
-	parts := []world.World{consulWorld, vaultWorld, n.templates, identities, n.host}
+	n.services = consul.New(client, consul.Config{
+		NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, Cluster: cluster, LinkLocal: h.LinkLocal,
+		Secrets: []consul.Redactor{n.templates, n.host},
+	})
+	parts := []world.World{n.services, vaultWorld, n.templates, identities, n.host}
 	if n.cluster != nil {
 		parts = append(parts, n.cluster)
 	}

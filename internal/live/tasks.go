@@ -30,8 +30,10 @@ func (n *Node) Exec(ctx context.Context, task messages.TaskStatus, cmd driver.Co
 	return code, err
 }
 
-// CheckOutput returns the latest output of a check that the node runs itself.
-func (n *Node) CheckOutput(id string) string { return n.host.CheckOutput(id) }
+// CheckOutput returns a check's latest output, redacted.
+func (n *Node) CheckOutput(alloc messages.AllocID, id string) string {
+	return n.services.CheckOutput(alloc, id)
+}
 
 // Preview renders a task's templates without writing them.
 func (n *Node) Preview(ctx context.Context, scope taskenv.Scope) []template.Previewed {

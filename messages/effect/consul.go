@@ -1,13 +1,15 @@
 package effect
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/messages"
 )
 
 var consulEffects = []Effect{
-	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{},
+	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, ReadCheckOutput{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{},
 	CreateIdentity{}, CheckIdentity{}, RevokeIdentity{}, Bootstrap{},
 }
 
@@ -58,15 +60,20 @@ type ServicesFound struct {
 // ListChecks asks for the state of some checks.
 type ListChecks struct {
 	returns[ChecksFound]
-	IDs []string
+	IDs []string `json:",omitempty"`
+	// Again, in place of IDs, asks for the checks of the answer with that Number. It keeps an idle
+	// node's journal small. Only the latest answer will do; any other is a NotFound fault.
+	Again int `json:",omitempty"`
 }
 
-func (ListChecks) Route() Route { return Route{unordered, Unlimited, noTask} }
+func (ListChecks) Route() Route { return Route{"checks", Unlimited, noTask} }
 
 // ChecksFound leaves out the checks that Consul does not have.
 type ChecksFound struct {
 	message
 	Fault
+	// Number is the same as Again if nothing has changed since that answer. The fields below are then left out.
+	Number int                             `json:",omitempty"`
 	Checks map[string]messages.CheckStatus `json:",omitempty"`
 	// MaybeUnchecked lists the checks that do not pass, but show no sign of a failed run. Either
 	// Consul has not run them, or it discards the output of checks.
@@ -75,6 +82,51 @@ type ChecksFound struct {
 	// it stays the same, Consul has not restarted. It is at least 1.
 	Reconnects int64 `json:",omitempty"`
 }
+
+// CheckListing is what a world remembers of its latest ListChecks.
+type CheckListing struct {
+	ids  []string
+	last ChecksFound
+}
+
+// Answer answers a ListChecks. list reads the checks, and leaves Number to Answer.
+func (l *CheckListing) Answer(e ListChecks, list func(ids []string) ChecksFound) ChecksFound {
+	ids := e.IDs
+	if e.Again != 0 {
+		if ids = l.ids; e.Again != l.last.Number {
+			return ChecksFound{Fault: Faultf(NotFound, "there has been another listing of checks since")}
+		}
+	}
+	found, last := list(ids), l.last
+	switch {
+	case !found.OK():
+	case e.Again != 0 && found.Reconnects == last.Reconnects && maps.Equal(found.Checks, last.Checks) && slices.Equal(found.MaybeUnchecked, last.MaybeUnchecked):
+		return ChecksFound{Number: e.Again}
+	default:
+		found.Number = last.Number + 1
+		l.ids, l.last = ids, found
+	}
+	return found
+}
+
+// ReadCheckOutput asks for a failing check's output, as of its last RunCheck or ListChecks. It asks no server.
+type ReadCheckOutput struct {
+	returns[CheckOutput]
+	ID    string
+	Alloc messages.AllocID
+}
+
+func (ReadCheckOutput) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// CheckOutput is one line of at most MaxCheckOutput bytes, without the allocation's secrets.
+type CheckOutput struct {
+	message
+	Fault
+	Output string `json:",omitempty"`
+}
+
+// MaxCheckOutput bounds what events, statuses and the journal hold of a check's output.
+const MaxCheckOutput = 300
 
 // UpdateCheck reports a script check to Consul, with the output of its last RunCheck.
 // With no Status it reports what Consul has already, which only renews the check's TTL.

@@ -69,6 +69,8 @@ type AllocOrder struct {
 	// first. InheritLater says that one of them has yet to finish.
 	InheritFrom  []messages.AllocID `json:",omitempty"`
 	InheritLater bool               `json:",omitempty"`
+	// Crash is the one that ended the allocation which it replaces, if that ran the same spec.
+	Crash *messages.Crash `json:",omitempty"`
 }
 
 // Watch is what a job wants to know of an allocation, and what it holds back meanwhile.
@@ -95,7 +97,11 @@ type AllocReport struct {
 	Condition Condition `json:",omitempty"`
 	Passing   bool      `json:"Fit,omitempty"`    // its tasks run and are up to date, and its checks pass
 	Healthy   bool      `json:"Steady,omitempty"` // it has been passing for min_healthy_time
-	WantsTurn bool      `json:",omitempty"`
+	// NotPassing says why not, while its health is watched.
+	NotPassing string `json:",omitempty"`
+	// Crash is the one that it has failed with.
+	Crash     *messages.Crash `json:",omitempty"`
+	WantsTurn bool            `json:",omitempty"`
 	DataChanges
 }
 
@@ -171,9 +177,10 @@ type TaskOrder struct {
 	// Restart says that the whole allocation restarts once every running task reports CanRestart.
 	Restart *RestartRequest `json:",omitempty"`
 
-	AwaitTurn bool         `json:",omitempty"` // as in Watch
-	WatchData bool         `json:",omitempty"` // likewise
-	Services  TaskServices `json:",omitzero"`
+	AwaitTurn bool            `json:",omitempty"` // as in Watch
+	WatchData bool            `json:",omitempty"` // likewise
+	Services  TaskServices    `json:",omitzero"`
+	Crash     *messages.Crash `json:",omitempty"` // as in AllocOrder, if it was of the task with this name
 }
 
 // TaskServices is the state of a task's services.
@@ -200,6 +207,11 @@ type TaskReport struct {
 	Stray     bool          `json:",omitempty"` // a start that failed may have left a process, which is yet to be removed
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
+
+	// SecretsUnknown says that it has been adopted, and that this agent has yet to execute its templates.
+	SecretsUnknown bool `json:",omitempty"`
+	// Crash is the one that it has failed with for good.
+	Crash *messages.Crash `json:",omitempty"`
 
 	WantsTurn  bool `json:",omitempty"`
 	CanRestart bool `json:",omitempty"`
@@ -253,6 +265,9 @@ type TemplateReport struct {
 	Expiring bool `json:",omitempty"`
 	// Unwritable is why a file that the next start needs cannot be written.
 	Unwritable string `json:",omitempty"`
+	// Executed says that this incarnation has executed the templates, or has none to execute.
+	Executed bool                      `json:",omitempty"`
+	Statuses []messages.TemplateStatus `json:",omitempty"`
 	DataChanges
 }
 
@@ -289,6 +304,7 @@ type ServicesReport struct {
 	Tasks     []TaskServices
 	Withdrawn bool   `json:",omitempty"` // nothing is advertised, or Consul cannot be told
 	Healthy   bool   `json:",omitempty"`
+	Why       string `json:",omitempty"` // it is not Healthy
 	Failing   bool   `json:",omitempty"` // a check that counts is critical
 	Failure   string `json:",omitempty"` // why a service can never be registered
 }

@@ -14,8 +14,9 @@ import (
 // WantServices lists all the services that the sender wants, of Consul or of Nomad's servers.
 type WantServices struct {
 	message
-	Endpoints   []messages.Endpoint `json:",omitempty"`
-	WatchChecks bool                `json:",omitempty"`
+	Endpoints []messages.Endpoint `json:",omitempty"`
+	// WatchChecks says that a decision depends on their checks, which are then read every CheckPoll.
+	WatchChecks bool `json:",omitempty"`
 }
 
 // ServicesState answers WantServices.
@@ -26,9 +27,11 @@ type ServicesState struct {
 	// Consul is out of reach, so that nobody waits for a removal in vain.
 	Present []string                        `json:",omitempty"`
 	Unsure  bool                            `json:",omitempty"` // Consul has not been asked yet, and may have more
-	Checks  map[string]messages.CheckStatus `json:",omitempty"` // those that are watched and known
-	Trouble string                          `json:",omitempty"`
-	Failure string                          `json:",omitempty"` // an error that no retry can fix
+	Checks  map[string]messages.CheckStatus `json:",omitempty"` // those that are known
+	// Watched says that Checks were read after WatchChecks was set, and so are fresh enough to decide on.
+	Watched bool   `json:",omitempty"`
+	Trouble string `json:",omitempty"`
+	Failure string `json:",omitempty"` // an error that no retry can fix
 }
 
 const (

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -103,7 +104,7 @@ func (p *Pass) extendProgressDeadline(g *messages.GroupRollout) {
 // addToDeployment has the running deployment, if there is one, wait for an allocation of its version to be healthy.
 func (p *Pass) addToDeployment(a *alloc) {
 	if a.Version == p.version && p.rollout(a.Group) != nil {
-		a.Deployment, a.Health = p.running().ID, ""
+		a.Deployment, a.Health, a.WhyUnhealthy = p.running().ID, "", ""
 		a.HealthyBy, a.PausedAt = p.env.Now().Add(p.spec.Group(a.Group).Update.HealthyDeadline), 0
 	}
 }
@@ -152,7 +153,7 @@ func (p *Pass) EvaluateDeployment() {
 // evaluateGroup counts a group's allocations, and returns why the deployment fails.
 func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (failure string) {
 	g.Placed, g.Healthy, g.Unhealthy = 0, 0, 0
-	id := p.running().ID
+	id, holdUp := p.running().ID, ""
 	for _, a := range p.Allocs {
 		if a.Deployment != id || a.Group != g.Group {
 			continue
@@ -161,6 +162,9 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 			p.evaluateHealth(a, g, update)
 		}
 		g.Placed++
+		if why := cmp.Or(a.WhyUnhealthy, a.Report.NotPassing); why != "" && a.Health != messages.Healthy && (holdUp == "" || a.Health == messages.Unhealthy) {
+			holdUp = "; " + a.name() + ": " + why
+		}
 		switch health := a.Health; {
 		case health == messages.Healthy && a.Current():
 			g.Healthy++
@@ -168,7 +172,7 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 			g.Unhealthy++
 			// With no replacement to come, waiting for the progress deadline is pointless.
 			if _, replaced := p.replaceAt(a); update.ProgressDeadline == 0 || a.Current() && !replaced {
-				failure = cmp.Or(failure, fmt.Sprintf("%s is unhealthy: %s", a.name(), cmp.Or(a.Report.Reason, "it did not become healthy in time")))
+				failure = cmp.Or(failure, fmt.Sprintf("%s is unhealthy: %s", a.name(), cmp.Or(a.Report.Reason, a.WhyUnhealthy, "it did not become healthy in time")))
 			}
 		}
 	}
@@ -181,7 +185,7 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 		p.extendProgressDeadline(g)
 	}
 	if g.ProgressBy != 0 && p.env.Passed(g.ProgressBy) {
-		return cmp.Or(failure, fmt.Sprintf("no allocation of group %q became healthy within its progress_deadline of %s", g.Group, update.ProgressDeadline))
+		return cmp.Or(failure, fmt.Sprintf("no allocation of group %q became healthy within its progress_deadline of %s%s", g.Group, update.ProgressDeadline, holdUp))
 	}
 	return failure
 }
@@ -196,23 +200,33 @@ func (p *Pass) evaluateHealth(a *alloc, g *messages.GroupRollout, update message
 	}
 	switch {
 	case a.final():
-		p.setHealth(a, g, messages.Unhealthy)
+		p.setHealth(a, g, messages.Unhealthy, a.Report.Reason)
 	case update.Health == messages.HealthByHand:
 	case a.Report.Healthy && a.Report.Version == a.Version:
-		p.setHealth(a, g, messages.Healthy)
+		p.setHealth(a, g, messages.Healthy, "")
 	case a.PausedAt != 0:
 	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):
-		p.setHealth(a, g, messages.Unhealthy)
+		p.setHealth(a, g, messages.Unhealthy, a.tooLate(update))
 	}
 }
 
-func (p *Pass) setHealth(a *alloc, g *messages.GroupRollout, health messages.Health) {
-	a.Health = health
-	p.assign(a)
+func (p *Pass) setHealth(a *alloc, g *messages.GroupRollout, health messages.Health, why string) {
+	p.judge(a, health, why)
 	if health == messages.Healthy {
 		p.extendProgressDeadline(g)
 	}
-	p.allocEvent(a, messages.EventDeployment, string(health))
+}
+
+func (p *Pass) judge(a *alloc, health messages.Health, why string) {
+	a.Health, a.WhyUnhealthy = health, why
+	p.assign(a)
+	p.allocEvent(a, messages.EventDeployment, strings.TrimSuffix(string(health)+": "+why, ": "))
+}
+
+// tooLate says what an allocation still lacks at its healthy_deadline.
+func (a *alloc) tooLate(update messages.Update) string {
+	lacks := cmp.Or(a.Report.NotPassing, fmt.Sprintf("it had not passed for its min_healthy_time of %s", update.MinHealthyTime))
+	return fmt.Sprintf("at its healthy_deadline of %s, %s", update.HealthyDeadline, lacks)
 }
 
 // EndDeployment ends the running deployment, if there is one, and stops its canaries.
@@ -279,10 +293,10 @@ func (p *Pass) SetHealth(m command.SetHealth) effect.Fault {
 		}
 	}
 	for _, id := range m.Healthy {
-		p.setHealth(p.find(id), p.rollout(p.find(id).Group), messages.Healthy)
+		p.setHealth(p.find(id), p.rollout(p.find(id).Group), messages.Healthy, "")
 	}
 	for _, id := range m.Unhealthy {
-		p.setHealth(p.find(id), p.rollout(p.find(id).Group), messages.Unhealthy)
+		p.setHealth(p.find(id), p.rollout(p.find(id).Group), messages.Unhealthy, "it was marked so")
 	}
 	return effect.Fault{}
 }

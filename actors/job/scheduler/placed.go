@@ -21,17 +21,15 @@ func (p *Pass) judgePlaced(a *alloc) (open bool) {
 	}
 	switch {
 	case a.final():
-		a.Health = messages.Unhealthy
+		p.judge(a, messages.Unhealthy, a.Report.Reason)
 	case a.Unconfirmed(p.env.Node()): // Its deadline begins anew once it may start.
 		return true
 	case a.Report.Healthy && a.Report.Version == a.Version:
-		a.Health = messages.Healthy
+		p.judge(a, messages.Healthy, "")
 	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):
-		a.Health = messages.Unhealthy
+		p.judge(a, messages.Unhealthy, a.tooLate(update))
 	default:
 		return true
 	}
-	p.assign(a)
-	p.allocEvent(a, messages.EventDeployment, string(a.Health))
 	return false
 }

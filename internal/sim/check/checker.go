@@ -40,13 +40,16 @@ type Checker struct {
 	// Violation is the first, or nil. Later ones are mostly its consequences.
 	Violation *Violation
 
-	world   *model.Machine
-	view    *view.View
-	jobs    map[messages.JobKey]*job
-	allocs  map[messages.AllocID]*alloc
-	probes  map[string]messages.AllocID
-	sticky  map[replica]int // the latest data of each
-	outages map[replica]outage
+	world  *model.Machine
+	view   *view.View
+	jobs   map[messages.JobKey]*job
+	allocs map[messages.AllocID]*alloc
+	probes map[string]messages.AllocID
+	// The checks of the latest ListChecks that named some, and of the latest whole answer.
+	askedChecks  []string
+	listedChecks map[string]messages.CheckStatus
+	sticky       map[replica]int // the latest data of each
+	outages      map[replica]outage
 	// freeTurns are the replicas that were down when a change reached them, and have not been healthy since. They need not wait for a turn.
 	freeTurns map[replica]bool
 
@@ -257,8 +260,11 @@ func (c *Checker) onResult(r request, result effect.Result) {
 	}
 	switch m := result.(type) {
 	case effect.ChecksFound:
-		for id, status := range m.Checks {
-			if !slices.Contains(r.notRunYet, id) {
+		if e, _ := r.effect.(effect.ListChecks); m.OK() && e.Again != m.Number {
+			c.listedChecks = m.Checks
+		}
+		for id, status := range c.listedChecks {
+			if m.OK() && !slices.Contains(r.notRunYet, id) {
 				c.recordCheck(id, status)
 			}
 		}

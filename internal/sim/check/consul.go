@@ -19,8 +19,11 @@ func (c *Checker) checkReads(task messages.TaskRef, template effect.RenderedTemp
 
 // recordChecksNotRun records which checks Consul has not run yet, since their status says nothing about their tasks.
 func (c *Checker) recordChecksNotRun(id uint64, e effect.ListChecks) {
+	if e.Again == 0 {
+		c.askedChecks = e.IDs
+	}
 	if r, ok := c.effects[id]; ok {
-		r.notRunYet = slices.DeleteFunc(slices.Clone(e.IDs), c.world.HasRun)
+		r.notRunYet = slices.DeleteFunc(slices.Clone(c.askedChecks), c.world.HasRun)
 		c.effects[id] = r
 	}
 }

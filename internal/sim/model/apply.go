@@ -98,7 +98,9 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.ListServices:
 		return m.Consul.list(e.Only)
 	case effect.ListChecks:
-		return m.listChecks(e.IDs)
+		return m.checkListing.Answer(e, m.listChecks)
+	case effect.ReadCheckOutput:
+		return effect.CheckOutput{Output: "the task does not answer"}
 	case effect.UpdateCheck:
 		return done(m.updateCheck(e))
 	case effect.WriteConfigEntry: // nothing in the model reads config entries

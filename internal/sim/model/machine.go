@@ -56,13 +56,14 @@ type Machine struct {
 	lanes   map[string][]*op
 	waiting []*op
 
-	connections connections // to Consul
-	link        *link       // to Nomad's servers; nil if there is none
-	signed      bool        // they have signed an identity for the node
-	injections  []*Injection
-	slowed      bool
-	issuer      Condition // of workload identities
-	degradedAt  messages.Time
+	connections  connections // to Consul
+	checkListing effect.CheckListing
+	link         *link // to Nomad's servers; nil if there is none
+	signed       bool  // they have signed an identity for the node
+	injections   []*Injection
+	slowed       bool
+	issuer       Condition // of workload identities
+	degradedAt   messages.Time
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
@@ -145,7 +146,7 @@ func (m *Machine) Notice(n effect.Notice) {
 func (m *Machine) CrashAgent() {
 	m.abandonAll()
 	m.OrphanConnections()
-	m.link = nil
+	m.link, m.checkListing = nil, effect.CheckListing{}
 	clear(m.members)
 	clear(m.endpoints)
 	maps.DeleteFunc(m.answers, func(_ effect.DepID, a *answer) bool { return !a.stored })

@@ -189,7 +189,7 @@ var fallibleWhenJoined = []family{
 // fallible has all others.
 var fallible = []family{
 	{{"StartTask", anyKind}, {"InspectTask", recoverable}, {"WaitTask", recoverable}, {"RemoveRun", recoverable}},
-	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}},
+	{{"SignalTask", recoverable}, {"KillTask", recoverable}, {"RunScript", recoverable}, {"RunCheck", recoverable}, {"ReadCheckOutput", recoverable}},
 	{{"PrepareTask", anyKind}, {"FetchArtifact", anyKind}, {"Render", recoverable}, {"WriteToken", recoverable}},
 	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"MigrateData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
 	{{"WatchKeeper", recoverable}, {"WatchAddress", recoverable}, {"CheckAddress", recoverable}, {"ReadAttributes", recoverable}, {"WatchImages", recoverable}, {"RemoveImage", recoverable}},

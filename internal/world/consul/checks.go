@@ -51,20 +51,50 @@ func (w *World) readChecks(ctx context.Context, ids ...string) (map[string]Check
 	return checks, w.client.Classify(err)
 }
 
-func (w *World) listChecks(ctx context.Context, e effect.ListChecks) effect.ChecksFound {
-	checks, fault := w.readChecks(ctx, e.IDs...)
+func (w *World) listChecks(ctx context.Context, ids []string) effect.ChecksFound {
+	checks, fault := w.readChecks(ctx, ids...)
 	if !fault.OK() {
 		return effect.ChecksFound{Fault: fault}
 	}
 	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: w.client.connections.reconnects.Load()}
-	for _, id := range e.IDs {
-		if check, ok := checks[id]; ok {
-			if found.Checks[id] = check.Status; check.MaybeUnchecked() {
-				found.MaybeUnchecked = append(found.MaybeUnchecked, id)
-			}
+	outputs := map[string]string{}
+	for _, id := range ids {
+		check, ok := checks[id]
+		if !ok {
+			continue
+		}
+		if found.Checks[id] = check.Status; check.MaybeUnchecked() {
+			found.MaybeUnchecked = append(found.MaybeUnchecked, id)
+		} else if check.Status != messages.Passing {
+			outputs[id] = check.Output
 		}
 	}
+	w.outputs.Store(&outputs)
 	return found
+}
+
+// CheckOutput returns the latest output of a check that the node runs, or of one that fails in Consul, without the allocation's secrets.
+func (w *World) CheckOutput(alloc messages.AllocID, id string) string {
+	output := w.config.Host.CheckOutput(id)
+	if outputs := w.outputs.Load(); output == "" && outputs != nil {
+		output = (*outputs)[id]
+	}
+	if output == "" {
+		return ""
+	}
+	output = w.client.secrets.Redact(output)
+	for _, secrets := range w.config.Secrets {
+		output = secrets.RedactAlloc(alloc, output)
+	}
+	return output
+}
+
+func (w *World) readCheckOutput(e effect.ReadCheckOutput) effect.CheckOutput {
+	line := strings.Join(strings.Fields(w.CheckOutput(e.Alloc, e.ID)), " ")
+	if len(line) > effect.MaxCheckOutput {
+		line = line[:effect.MaxCheckOutput-len("...")] + "..."
+	}
+	return effect.CheckOutput{Output: strings.ToValidUTF8(line, "")}
 }
 
 func (w *World) updateCheck(ctx context.Context, e effect.UpdateCheck) effect.Fault {

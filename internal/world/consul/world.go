@@ -4,6 +4,7 @@ package consul
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/semaphore"
@@ -24,8 +25,13 @@ type Host interface {
 	// Lookup returns the real environment of a task, against which the references
 	// left in a registration are resolved.
 	Lookup(context.Context, messages.TaskRef) (interp.Lookup, error)
-	// CheckOutput returns what the last run of a script check printed.
+	// CheckOutput returns the output of the last run of a check that the node runs itself.
 	CheckOutput(probeID string) string
+}
+
+// Redactor knows some of what a check's output must not quote.
+type Redactor interface {
+	RedactAlloc(alloc messages.AllocID, text string) string
 }
 
 // Config is what a World needs.
@@ -36,6 +42,7 @@ type Config struct {
 	AllocDir string
 	Tokens   *tokens.Store
 	Host     Host
+	Secrets  []Redactor
 	Cluster  Cluster // nil on a lone node
 	// LinkLocal guards the addresses that Consul is to check.
 	LinkLocal linklocal.Guard
@@ -49,6 +56,8 @@ type World struct {
 	commands *semaphore.Weighted
 	// holders keeps a service's login, which has a lane of its own, from passing the logout.
 	holders wait.Locks[messages.TaskRef]
+	listing effect.CheckListing               // Its effects have one lane.
+	outputs atomic.Pointer[map[string]string] // of the checks that failed in the latest listing
 }
 
 // New dials nothing. The caller closes the client.
@@ -63,7 +72,9 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(text strin
 	case effect.ListServices:
 		return w.listServices(ctx, e), true
 	case effect.ListChecks:
-		return w.listChecks(ctx, e), true
+		return w.listing.Answer(e, func(ids []string) effect.ChecksFound { return w.listChecks(ctx, ids) }), true
+	case effect.ReadCheckOutput:
+		return w.readCheckOutput(e), true
 	case effect.ReadFacts:
 		return w.client.readFacts(ctx), true
 	case effect.RegisterService:

@@ -94,6 +94,16 @@ func (w *World) Redact(task messages.TaskRef, text string) string {
 	return values.Redact(w.config.Secrets.Redact(text))
 }
 
+// RedactAlloc is Redact for a text that may be about any task of an allocation.
+func (w *World) RedactAlloc(alloc messages.AllocID, text string) string {
+	var all []*secret.Values
+	w.ifKnown(alloc, func(state *allocState) { all = slices.Collect(maps.Values(state.values)) })
+	for _, values := range all {
+		text = values.Redact(text)
+	}
+	return text
+}
+
 func (e environment) list() []string {
 	list := make([]string, 0, len(e.vars))
 	for name, value := range e.vars {

@@ -89,6 +89,7 @@ func (w *World) Forget(notice effect.Forget) {
 func (w *World) Removed(notice messages.Removed) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	delete(w.read, notice.Alloc)
 	maps.DeleteFunc(w.sources, func(key sourceKey, _ string) bool { return key.task.Alloc == notice.Alloc })
 	for _, d := range w.deps {
 		if d.owner != "" && d.owner == notice.Alloc {

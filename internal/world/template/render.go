@@ -173,6 +173,7 @@ func (s *scope) registerReads(outcome renderer.Outcome, rule effect.WriteRule) (
 		// A task that has ended has no token, and nobody would ever forget its secrets.
 		if r := s.seen[read.Request]; r.dep != nil && (rule != effect.WriteNever || r.dep.Source != effect.FromVault) {
 			s.register(r.dep)
+			s.remember(r.dep, r.answer)
 			reads = append(reads, effect.Read{Dep: r.dep.Dep, Rev: effect.Rev(r.answer.Rev), Absent: read.Absent})
 		}
 	}

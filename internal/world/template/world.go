@@ -66,6 +66,7 @@ type World struct {
 	deps    map[effect.DepID]*dep // except Vault's
 	sources map[sourceKey]string
 	queries map[queryKey]*remoteQuery
+	read    map[messages.AllocID]*readAnswers
 }
 
 // New starts and contacts nothing.
@@ -75,7 +76,7 @@ func New(config Config) *World {
 	}
 	return &World{config: config, pool: renderer.NewPool(), slots: make(chan struct{}, maxRenders),
 		pluginPath: cmp.Or(os.Getenv("PATH"), keeper.DefaultPath), deps: map[effect.DepID]*dep{}, sources: map[sourceKey]string{},
-		queries: map[queryKey]*remoteQuery{}}
+		queries: map[queryKey]*remoteQuery{}, read: map[messages.AllocID]*readAnswers{}}
 }
 
 // Close ends the renderer.

@@ -39,7 +39,7 @@ func listChecks(c *call, r AllocRequest) (result struct{ Results api.AllocCheckS
 	if err != nil {
 		return result, err
 	}
-	result.Results = taskio.Checks(a.Group, a.Services, c.Node.CheckOutput)
+	result.Results = taskio.Checks(a.Group, a.Services, func(probe string) string { return c.Node.CheckOutput(a.ID, probe) })
 	return result, nil
 }
 

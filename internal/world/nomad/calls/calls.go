@@ -49,7 +49,7 @@ type Node interface {
 	// RestartTasks restarts one task or, without its name, those that run or all.
 	RestartTasks(ctx context.Context, task messages.TaskRef, all bool) error
 	Signal(ctx context.Context, task messages.TaskRef, signal string) error
-	CheckOutput(probe string) string
+	CheckOutput(alloc messages.AllocID, probe string) string
 	Usage(context.Context, messages.AllocID) (usage.Alloc, error)
 
 	Files(context.Context, messages.AllocID) (fs.FS, error)

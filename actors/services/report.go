@@ -1,0 +1,97 @@
+package services
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
+	"github.com/troupe/troupe/messages/peer"
+)
+
+const outputSlot loop.Slot = "output" // for each failing check
+
+// outputRefresh is the least time between two reads of a check's output, while its status stays the same.
+const outputRefresh = 5 * time.Second
+
+// probeReport is what people have been told of a check.
+type probeReport struct {
+	Told   messages.CheckStatus // by the latest event
+	Output string               // while it does not pass
+	// Read is the status for which the output was last asked for. It is asked for again at ReadAgainAt.
+	Read        messages.CheckStatus
+	ReadAgainAt messages.Time
+}
+
+// reportChecks keeps the outputs of failing checks up to date, and has an event for each change of status.
+func (s *services) reportChecks(c *loop.Context, group *messages.Group) {
+	// The world cannot redact what it does not know to be a secret.
+	mayRead := !slices.ContainsFunc(s.Order.Tasks, func(t peer.TaskReport) bool { return t.SecretsUnknown })
+	for _, e := range s.Wanted {
+		for _, p := range e.Probes {
+			r, status, slot := &s.Probes[p.ID].Report, s.lastStatus(e, p), outputSlot.For(p.ID)
+			switch {
+			case status == "" || status == messages.Passing || !mayRead:
+				c.Cancel(slot)
+				r.Output, r.Read = "", ""
+			case p.Check.Type == messages.ScriptCheck && s.task(group, p.Check.Task).Phase != messages.TaskRunning:
+				c.Cancel(slot)
+				r.Output, r.Read = "its task is not running", ""
+			case r.Read != status || !c.Busy(slot) && c.Passed(r.ReadAgainAt):
+				r.Read, r.ReadAgainAt = status, c.Now().Add(outputRefresh)
+				c.Do(slot, effect.ReadCheckOutput{ID: p.ID, Alloc: p.Alloc})
+			}
+			if status != "" && status != r.Told && !c.Busy(slot) {
+				r.Told = status
+				event := s.Order.Placement.Event(c.Now(), messages.EventCheck, describe(e, p, status, r.Output))
+				event.Task, event.Check = e.Task, status
+				c.Notify(event)
+			}
+		}
+	}
+}
+
+func (s *services) onOutput(c *loop.Context, m effect.CheckOutput) {
+	_, id := c.Slot()
+	s.Probes[id].Report.Output = m.Output
+}
+
+func describe(e messages.Endpoint, p messages.Probe, status messages.CheckStatus, output string) string {
+	return messages.DescribeCheck(p.Check.Name, e.Service.Name, status, output)
+}
+
+func (s *services) publish(c *loop.Context, withheld string) {
+	p := s.Order.Placement
+	if trouble := cmp.Or(withheld, s.Consul.Trouble); trouble != s.Trouble {
+		switch s.Trouble = trouble; {
+		case withheld != "":
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services cannot be updated in Consul until the job is corrected: "+withheld))
+		case trouble != "":
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services could not be updated in Consul, and are tried again: "+trouble))
+		case len(s.Wanted) > 0:
+			c.Notify(p.Event(c.Now(), messages.EventService, "its services are up to date in Consul again"))
+		case !s.hasUnwantedServices(c):
+			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
+		}
+	}
+	published := messages.ServicesStatus{Alloc: p.ID, Endpoints: s.Wanted, Trouble: s.Trouble}
+	for _, e := range s.Wanted {
+		for _, probe := range e.Probes {
+			putUnlessEmpty(&published.Checks, probe.ID, s.lastStatus(e, probe))
+			putUnlessEmpty(&published.Outputs, probe.ID, s.Probes[probe.ID].Report.Output)
+		}
+	}
+	c.Publish(published)
+}
+
+func putUnlessEmpty[V ~string](m *map[string]V, key string, value V) {
+	if value == "" {
+		return
+	}
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
+}
