@@ -3,7 +3,6 @@ package messages
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 )
 
