@@ -40,13 +40,18 @@ func (n *Node) liveTask(ctx context.Context, ref TaskRef) (Task, error) {
 // LogOptions choose a part of a task's output. The zero value is all of stdout so far.
 type LogOptions struct {
 	Stderr bool
-	// Since, if set, leaves out the lines that were written before then.
+	// Since, if set, leaves out the lines that were written before then, to about a second.
 	Since time.Time
-	// Run, if set, chooses the output of the task's run with this number alone.
+	// Run, if set, chooses the output of the task's run with this number alone. It cannot be followed.
 	Run int
 	// Offset counts bytes from the start of what rotation has kept of that or, with FromEnd, back from its end.
 	Offset  int64
 	FromEnd bool
+	// Lines, if set, leaves out all but that many last lines of the rest.
+	Lines int
+	// Inexact, if set, is called by the first Read if the output may begin with more than Since or Run ask for.
+	// An earlier release kept no times and runs, and the times of a long log's older lines are coarser.
+	Inexact func()
 	// Follow waits for more output, across restarts, until the allocation has finished,
 	// the node has closed or the context ends.
 	Follow bool
@@ -68,11 +73,22 @@ func (n *Node) Logs(ctx context.Context, ref TaskRef, options LogOptions) (io.Re
 	if err := checkOffset(options.Offset); err != nil {
 		return nil, err
 	}
+	switch {
+	case options.Run < 0 || options.Lines < 0:
+		return nil, errorf(ErrInvalid, "the run is %d and the number of lines %d, but neither may be negative", options.Run, options.Lines)
+	case options.Run != 0 && options.Follow:
+		return nil, errorf(ErrInvalid, "the output of one run cannot be followed; follow that of the task")
+	case options.Run > task.Run:
+		return nil, errorf(ErrNotFound, "task %q of allocation %s has had no run %d; its latest is %d", task.Task.Name, ref.Alloc.Short(), options.Run, task.Run)
+	}
 	stream := logs.Stdout
 	if options.Stderr {
 		stream = logs.Stderr
 	}
-	from := logs.Options{Offset: options.Offset, FromEnd: options.FromEnd, Skipped: options.Skipped, Position: options.Position}
+	from := logs.Options{
+		Since: options.Since, Run: options.Run, Offset: options.Offset, FromEnd: options.FromEnd, Lines: options.Lines,
+		Inexact: options.Inexact, Skipped: options.Skipped, Position: options.Position,
+	}
 	return n.live.Logs(ctx, task, stream, from, options.Follow)
 }
 

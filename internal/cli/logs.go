@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +21,7 @@ import (
 type logPrinter struct {
 	*remote
 	options  troupe.LogOptions
+	since    sinceFlag
 	labelled bool // there are several tasks
 }
 
@@ -38,6 +38,7 @@ on through restarts and replacements, until the job or the named allocation has 
 	flags := p.command.Flags()
 	flags.BoolVarP(&p.options.Follow, "follow", "f", false, "keep printing new output")
 	flags.BoolVar(&p.options.Stderr, "stderr", false, "print stderr instead of stdout")
+	flags.Var(&p.since, "since", "print only what was written since this `TIME`, such as 10m, 2d or 15:04")
 	tail := flags.Uint16P("tail", "n", 0, "begin with this `NUMBER` of last lines, and not at the start")
 	return p.setAction(onTarget(p.find, func(ctx context.Context, target client.Target) error {
 		lines := -1
@@ -103,12 +104,11 @@ func (p *logPrinter) follow(ctx context.Context, target client.Target, lines int
 }
 
 // print prints a task's last lines, or for -1 all of them.
-func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef, lines int) (err error) {
+func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef, lines int) error {
 	options := p.options
-	if options.FromEnd = lines >= 0; lines > 0 {
-		if options.Offset, err = p.tailSize(ctx, task, lines); err != nil {
-			return err
-		}
+	options.Since, options.Lines, options.FromEnd = p.since.Time, max(lines, 0), lines == 0
+	options.Inexact = func() {
+		p.err.Linef(console.Yellow, "warning: the output of %s may begin before %s, since its log has no exact times that far back", explain.Label(a, task.Name), console.Clock(p.since.Local()))
 	}
 	options.Skipped = func(files int) {
 		p.err.Linef(console.Yellow, "warning: the output of %s has a gap here: %s", explain.Label(a, task.Name), logs.SkipWarning(files))
@@ -134,24 +134,4 @@ func (p *logPrinter) print(ctx context.Context, a api.Alloc, task troupe.TaskRef
 	defer cut.Flush()
 	_, err = io.Copy(cut, log)
 	return err
-}
-
-// tailSize returns how many bytes a log's last lines take. It looks further back until it has enough.
-func (p *logPrinter) tailSize(ctx context.Context, task troupe.TaskRef, lines int) (int64, error) {
-	const furthest = 64 << 20
-	for window := int64(64 << 10); ; window *= 4 {
-		log, err := p.Logs(ctx, task, troupe.LogOptions{Stderr: p.options.Stderr, FromEnd: true, Offset: window})
-		if err != nil {
-			return 0, err
-		}
-		end, err := io.ReadAll(io.LimitReader(log, window))
-		log.Close()
-		start := len(bytes.TrimSuffix(end, []byte("\n")))
-		for range lines {
-			start = bytes.LastIndexByte(end[:max(start, 0)], '\n')
-		}
-		if err != nil || start >= 0 || int64(len(end)) < window || window >= furthest {
-			return int64(len(end) - start - 1), err
-		}
-	}
 }

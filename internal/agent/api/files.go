@@ -76,7 +76,7 @@ func streamLogs(c *call) error {
 	options := troupe.LogOptions{
 		Stderr: c.choiceParam("type", "stdout", "stderr"), Follow: c.boolParam("follow", false),
 		Offset: c.intParam("offset"), FromEnd: c.choiceParam("origin", "start", "end"),
-		Since: c.timeParam("since"), Run: int(c.intParam("run")),
+		Since: c.timeParam("since"), Run: int(c.intParam("run")), Lines: int(c.intParam("lines")),
 	}
 	plain, frames := c.boolParam("plain", false), new(taskio.Frames)
 	task, err := pathTask(c)
@@ -84,7 +84,7 @@ func streamLogs(c *call) error {
 		return err
 	}
 	if !plain {
-		options.Position, options.Skipped = frames.Position, frames.Skipped
+		options.Position, options.Skipped, options.Inexact = frames.Position, frames.Skipped, frames.Inexact
 	}
 	logs, err := c.node.Logs(c.ctx, task.Task, options)
 	if err != nil {

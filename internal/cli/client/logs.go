@@ -19,6 +19,7 @@ import (
 func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
 	query := url.Values{
 		"task": {task.Name}, "follow": {strconv.FormatBool(options.Follow)}, "offset": {strconv.FormatInt(options.Offset, 10)},
+		"run": {strconv.Itoa(options.Run)}, "lines": {strconv.Itoa(options.Lines)},
 	}
 	if options.Stderr {
 		query.Set("type", "stderr")
@@ -26,15 +27,12 @@ func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.L
 	if options.FromEnd {
 		query.Set("origin", "end")
 	}
-	if options.Run != 0 {
-		query.Set("run", strconv.Itoa(options.Run))
-	}
 	setSince(query, options.Since)
 	response, err := c.open(ctx, http.MethodGet, "/v1/client/fs/logs/"+string(task.Alloc), query, nil)
 	if err != nil {
 		return nil, err
 	}
-	return &framedLog{Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped}, nil
+	return &framedLog{Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped, inexact: options.Inexact}, nil
 }
 
 // framedLog reads the data of a stream's frames.
@@ -42,6 +40,7 @@ type framedLog struct {
 	io.Closer
 	frames  *json.Decoder
 	skipped func(files int)
+	inexact func()
 	unread  []byte
 }
 
@@ -54,6 +53,9 @@ func (l *framedLog) Read(p []byte) (int, error) {
 		var files int
 		if _, err := fmt.Sscanf(frame.FileEvent, taskio.SkippedEvent, &files); err == nil && l.skipped != nil {
 			l.skipped(files)
+		}
+		if frame.FileEvent == taskio.InexactEvent && l.inexact != nil {
+			l.inexact()
 		}
 		l.unread = frame.Data
 	}

@@ -102,6 +102,9 @@ func (t Task) Path() string { return filepath.Join(t.alloc.Path(), t.name) }
 // StagingPath returns where the task's artifacts are downloaded. No task can reach it.
 func (t Task) StagingPath() string { return filepath.Join(t.alloc.Path(), StagingPrefix+t.name) }
 
+// OpenTop opens the allocation's own directory, for files whose names begin with [ReservedPrefix].
+func (a Alloc) OpenTop() (*os.Root, error) { return a.open() }
+
 // OpenShared opens the shared alloc/, which no task can replace.
 func (a Alloc) OpenShared() (*os.Root, error) { return a.open(shared) }
 

@@ -38,14 +38,15 @@ type Drain struct {
 	mu            sync.Mutex
 	outOfFDsSince time.Time // when opening the file began to fail for lack of descriptors; zero if it works
 	rotator       rotator
+	indexer       indexer
 	closed        bool
 	lost          int
 	cause         error
 }
 
-// NewDrain takes ownership of pipe, which must be open for writing too.
-func NewDrain(pipe *os.File, log Log, limits messages.Logs) *Drain {
-	d := &Drain{pipe: pipe, rotator: rotator{log: log}}
+// NewDrain takes ownership of pipe, which must be open for writing too. Its output is that of the run with this number, if that is not 0.
+func NewDrain(pipe *os.File, log Log, limits messages.Logs, run int) *Drain {
+	d := &Drain{pipe: pipe, rotator: rotator{log: log}, indexer: indexer{run: run}}
 	d.raw, _ = pipe.SyscallConn() // It fails only for a nil file.
 	d.SetLimits(limits)
 	_, _ = d.rotator.room() // Creates the file of an empty log. An error recurs with the first output.
@@ -59,6 +60,16 @@ func (d *Drain) SetLimits(limits messages.Logs) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.rotator.maxFiles, d.rotator.maxSize = max(limits.MaxFiles, 1), int64(max(limits.MaxFileSizeMB, 1))<<20
+}
+
+// SetRun says which run the output is from that is not in the pipe yet.
+func (d *Drain) SetRun(run int) {
+	d.Flush()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if run != d.indexer.run {
+		d.indexer = indexer{run: run}
+	}
 }
 
 func (d *Drain) run() {
@@ -100,7 +111,11 @@ func (d *Drain) move(pipe int) (size int, stuck bool) {
 	if d.rotator.file == nil {
 		_ = d.pipe.SetReadDeadline(time.Now().Add(reopenAfter))
 	}
-	if _, err := d.rotator.room(); !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) {
+	room, err := d.rotator.room()
+	if err == nil {
+		d.indexer.note(&d.rotator, d.rotator.maxSize-room)
+	}
+	if !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) {
 		d.outOfFDsSince = time.Time{}
 	} else if d.mayWait(pipe) {
 		return 0, true

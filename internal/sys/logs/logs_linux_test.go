@@ -39,7 +39,7 @@ func newDrain(t *testing.T, log Log, maxFiles int) (*Drain, *os.File) {
 	must(t, err)
 	task, err := os.OpenFile(path, os.O_WRONLY, 0)
 	must(t, err)
-	d := NewDrain(pipe, log, messages.Logs{MaxFiles: maxFiles, MaxFileSizeMB: 1})
+	d := NewDrain(pipe, log, messages.Logs{MaxFiles: maxFiles, MaxFileSizeMB: 1}, 1)
 	t.Cleanup(func() { task.Close(); d.Close() })
 	return d, task
 }

@@ -16,10 +16,13 @@ import (
 
 // Options say where reading starts and ends.
 type Options struct {
-	// Offset counts bytes from the start of the oldest file that is kept or, with
-	// FromEnd, back from the end of the newest.
+	// Since, Run, Offset, FromEnd, Lines and Inexact are as in package troupe.
+	Since   time.Time
+	Run     int
 	Offset  int64
 	FromEnd bool
+	Lines   int
+	Inexact func()
 	// Follow, if set, makes the reader wait at the end for more.
 	Follow *Watcher
 	// Until ends the following: once it is closed, the reader returns what is
@@ -47,6 +50,7 @@ type Reader struct {
 	opts    Options
 	sub     *subscription // nil unless following
 	held    *holder       // the zero value unless holding
+	part    part          // as chosen at Open; only a run's ends at its end
 	existed bool          // the allocation's directory did, at Open
 
 	file   *os.File    // nil between files, and while descriptors are scarce and it is not in use
@@ -95,25 +99,8 @@ func (r *Reader) seek() error {
 	if err != nil || len(indexes) == 0 {
 		return err
 	}
-	if r.oldest = indexes[0]; r.opts.FromEnd {
-		slices.Reverse(indexes)
-	}
-	left := max(r.opts.Offset, 0)
-	for i, index := range indexes {
-		var size int64
-		if info, err := dir.Lstat(r.log.name(index)); err == nil {
-			size = info.Size()
-		}
-		if left > size && i < len(indexes)-1 {
-			left -= size
-			continue
-		}
-		if left = min(left, size); r.opts.FromEnd {
-			left = size - left
-		}
-		return r.open(dir, index, left)
-	}
-	return nil
+	r.oldest, r.part = indexes[0], r.log.list(dir, indexes).choose(r.opts)
+	return r.open(dir, r.part.start.File, r.part.start.Offset)
 }
 
 // open moves to a file. One that has been deleted, or is not a regular file, is no error.
@@ -143,7 +130,16 @@ func (r *Reader) closeFile() {
 
 // Read returns bytes of one file.
 func (r *Reader) Read(p []byte) (int, error) {
+	if r.part.inexact && r.opts.Inexact != nil {
+		r.part.inexact = false
+		r.opts.Inexact()
+	}
 	for len(p) > 0 {
+		if end := r.part.end; r.opts.Run != 0 && !r.Position().Before(end) {
+			return 0, io.EOF
+		} else if r.opts.Run != 0 && r.index == end.File {
+			p = p[:min(int64(len(p)), end.Offset-r.offset)]
+		}
 		r.reportSkipped()
 		if n, err := r.readFile(p); n > 0 || err != nil {
 			if n > 0 && r.opts.Position != nil {

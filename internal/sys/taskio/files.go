@@ -61,6 +61,9 @@ func List(dir fs.FS, name string) ([]api.AllocFileInfo, error) {
 // SkippedEvent is the format of the FileEvent for log files that were rotated away unread.
 const SkippedEvent = "%d files skipped"
 
+// InexactEvent is the FileEvent for a log that may begin before the time or the run that was asked for.
+const InexactEvent = "inexact start"
+
 // Frames turns a file or a log into Nomad's stream frames. Give its Position, Skipped and
 // Truncated to the reader's options, and then the reader to Copy.
 type Frames struct {
@@ -76,6 +79,9 @@ func (f *Frames) Position(file string, offset int64) { f.File, f.offset = file, 
 
 // Skipped tells of a gap in a log.
 func (f *Frames) Skipped(files int) { f.event(fmt.Sprintf(SkippedEvent, files)) }
+
+// Inexact tells that a log may begin too early.
+func (f *Frames) Inexact() { f.event(InexactEvent) }
 
 // Truncated tells that a file begins again.
 func (f *Frames) Truncated() { f.event("file truncated") }

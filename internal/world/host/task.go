@@ -117,7 +117,7 @@ func (w *World) start(ctx context.Context, e effect.StartTask, progress func(str
 	}
 	limited, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	pipes, err := w.openLogs(limited, ref, spec, e.Logs)
+	pipes, err := w.openLogs(limited, e.Run, spec, e.Logs)
 	if err != nil {
 		return handle, nil, err
 	}
@@ -170,13 +170,14 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 	return task, append(env.warnings, w.ports.warnings(ref.Alloc)...), nil
 }
 
-func (w *World) openLogs(ctx context.Context, ref messages.TaskRef, spec envSpec, logs messages.Logs) (keeper.Pipes, error) {
+func (w *World) openLogs(ctx context.Context, run effect.RunRef, spec envSpec, logs messages.Logs) (keeper.Pipes, error) {
+	ref := run.Task
 	w.update(ref.Alloc, func(state *allocState) { state.tasks[ref.Name] = spec })
 	encoded, err := json.Marshal(spec)
 	if err != nil {
 		return keeper.Pipes{}, err
 	}
-	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: spec.Driver, Note: encoded})
+	pipes, err := w.config.Keeper.Open(ctx, keeper.Task{Ref: ref, AllocDir: string(w.dirs), Logs: logs, Driver: spec.Driver, Run: run.Run, Note: encoded})
 	if err != nil && !errors.Is(err, driver.ErrFatal) {
 		err = driver.NodeTrouble(fmt.Errorf("open the task's logs: %w", err))
 	}

@@ -150,6 +150,7 @@ func (t *task) openDrains() error {
 	for _, stream := range streams {
 		if d := t.drains[stream]; d != nil {
 			d.SetLimits(t.Logs)
+			d.SetRun(t.Run)
 			continue
 		}
 		if err := unix.Mkfifo(t.pipe(stream), 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -162,7 +163,7 @@ func (t *task) openDrains() error {
 		// Any user can then open /dev/stdout. The directory keeps all others out.
 		_ = pipe.Chmod(0o622)
 		log := logs.Log{Alloc: allocdir.Dir(t.AllocDir).Alloc(t.Ref.Alloc), Task: t.Ref.Name, Stream: stream}
-		t.drains[stream] = logs.NewDrain(pipe, log, t.Logs)
+		t.drains[stream] = logs.NewDrain(pipe, log, t.Logs, t.Run)
 	}
 	return nil
 }

@@ -88,6 +88,7 @@ type Task struct {
 	AllocDir string
 	Logs     messages.Logs
 	Driver   string
+	Run      int             `json:",omitempty"` // the latest, for the index of its logs
 	Note     json.RawMessage `json:",omitempty"` // kept for the caller, and not read
 }
 
