@@ -11,8 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/ui"
 	"github.com/troupe/troupe/internal/agent/ui/login"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
@@ -103,4 +105,14 @@ func (p *pageOpener) offer(page string, link api.Link) {
 	}
 }
 
-func pagePath(client.Target) string { return login.Prefix }
+// pagePath leads to a task's page if the target is a part of a job with just one, and else to the job's.
+func pagePath(target client.Target) string {
+	var tasks []troupe.Task
+	for _, alloc := range target.Current() {
+		tasks = append(tasks, target.Tasks(alloc)...)
+	}
+	if len(tasks) == 1 && !target.Whole() {
+		return ui.TaskURL(tasks[0].Task)
+	}
+	return ui.JobURL(target.Job.Key)
+}
