@@ -76,7 +76,7 @@ func (a Alloc) HealthNow() messages.Health {
 	for _, endpoint := range a.Services.Endpoints {
 		for _, probe := range endpoint.Probes {
 			status := a.Services.Checks[probe.ID]
-			if status == messages.Critical || status == messages.Warning && !probe.Check.AcceptsWarning() {
+			if probe.Check.Fails(status) {
 				return messages.Unhealthy
 			}
 			known = known && status != ""

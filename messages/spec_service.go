@@ -218,9 +218,9 @@ func (g *Group) HasConsulLogins() bool {
 	return slices.ContainsFunc(g.Services, has) || slices.ContainsFunc(g.Tasks, func(t Task) bool { return slices.ContainsFunc(t.Services, has) })
 }
 
-// AcceptsWarning reports whether the status warning counts as healthy.
-func (c Check) AcceptsWarning() bool {
-	return c.OnUpdate == IgnoreWarnings || c.OnUpdate == IgnoreCheck
+// Fails reports whether a status of the check counts as unhealthy. A warning does unless on_update ignores it.
+func (c Check) Fails(status CheckStatus) bool {
+	return status == Critical || status == Warning && c.OnUpdate != IgnoreWarnings && c.OnUpdate != IgnoreCheck
 }
 
 // DescribeCheck says in a sentence what status a service's check has, and with what output.

@@ -133,7 +133,7 @@ func (s *services) unhealthy(c *loop.Context, group *messages.Group) (why string
 		for _, p := range e.Probes {
 			switch status := s.status(e, p); {
 			case p.Check.OnUpdate == messages.IgnoreCheck:
-			case status == messages.Critical, status == messages.Warning && !p.Check.AcceptsWarning():
+			case p.Check.Fails(status):
 				return describe(e, p, status, s.Probes[p.ID].Report.Output)
 			case why == "" && (status == "" || s.mayPredateRun(c, group, e, p)):
 				why = fmt.Sprintf("%s, whose interval is %s, has no result yet", messages.NameCheck(p.Check.Name, e.Service.Name), p.Check.Interval)

@@ -67,7 +67,7 @@ func (m *monitor) await(ctx context.Context, key troupe.JobKey, done func(api.Jo
 	showing.Wait()
 	m.showEvents(ctx, key, false) // those that the stream had not delivered yet
 	if err != nil && ctx.Err() != nil {
-		m.explain(job)
+		m.explain(ctx, job)
 		err = fmt.Errorf("%w; the agent goes on with job %q", context.Cause(ctx), key)
 	}
 	return job, err
@@ -95,9 +95,11 @@ func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool
 	})
 }
 
-func (m *monitor) explain(job api.Job) {
+func (m *monitor) explain(ctx context.Context, job api.Job) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second) // The wait may have ended with ctx.
+	defer cancel()
 	if len(job.Versions) > 0 {
-		printFindings(m.err, explain.Why(job, time.Now()))
+		printFindings(m.err, m.withStderr(ctx, explain.Why(job, time.Now())))
 	}
 }
 
@@ -119,7 +121,7 @@ func (m *monitor) awaitOutcome(ctx context.Context, r report) (failure error) {
 			return r.Outcome != "" || failure != nil
 		})
 		if failure != nil {
-			m.explain(job)
+			m.explain(ctx, job)
 			err = fmt.Errorf("job %q, version %d: %w", r.Job, r.Version, failure)
 			if r.Unchanged {
 				err = errors.Join(err, howToRetry(job, r.Version))

@@ -87,7 +87,7 @@ func (m *monitor) restartAllocs(ctx context.Context, target client.Target, alloc
 		}
 	}
 	if failure != nil {
-		m.explain(job)
+		m.explain(ctx, job)
 	}
 	return cmp.Or(failure, err)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -50,20 +51,22 @@ func (a *app) status() *cobra.Command {
 		return r.show(job, func() {
 			if r.printJob(job, target); single {
 				r.printAlloc(job.Allocs[0], target)
+				return
 			}
+			shown := map[troupe.AllocID]bool{}
+			for _, a := range job.Allocs {
+				shown[a.ID] = true
+			}
+			failing := slices.DeleteFunc(job.Failing, func(c api.FailingCheck) bool { return !shown[c.Alloc] })
+			r.printFailing(failingChecks(job.Key, failing, len(failing)))
 		})
 	})
 }
 
 func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
-	for _, trouble := range [][2]string{
-		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
-		{"Nomad's servers", health.Cluster},
-	} {
-		if trouble[1] != "" {
-			r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble[0], trouble[1])
-		}
+	for _, trouble := range explain.NodeTroubles(health.Health) {
+		r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble.Part, trouble.Why)
 	}
 }
 
@@ -85,38 +88,68 @@ func (r *remote) listJobs(ctx context.Context) error {
 		r.out.Linef(console.Plain, "No jobs.%s", advice)
 		return nil
 	}
-	rows := [][]string{{"JOB", "TYPE", "STATE", "RUNNING", "VERSION", "SUBMITTED"}}
+	rows := [][]string{{"JOB", "TYPE", "STATE", "RUNNING", "HEALTHY", "VERSION", "SUBMITTED"}}
 	for _, job := range jobs {
 		running, desired := 0, 0
 		for _, group := range job.Groups {
 			running, desired = running+group.Running, desired+group.Desired
 		}
 		count, version := fmt.Sprintf("%d/%d", running, desired), job.Versions[0]
-		if jobType(job) != string(job.Type) {
+		if explain.JobType(job) != string(job.Type) {
 			count = "-"
 		}
-		rows = append(rows, []string{job.Key.String(), jobType(job), explain.JobState(job), count, strconv.Itoa(version.Number), ago(version.SubmittedAt)})
+		rows = append(rows, []string{job.Key.String(), explain.JobType(job), explain.JobState(job), count, healthyCount(job), strconv.Itoa(version.Number), ago(version.SubmittedAt)})
 	}
 	r.out.Table(rows)
+	var failing []string
+	for _, job := range jobs {
+		failing = append(failing, failingChecks(job.Key, job.Failing, shownPerJob)...)
+	}
+	r.printFailing(failing)
 	return nil
+}
+
+func healthyCount(job api.Job) string {
+	replicas := explain.Replicas(job)
+	count := fmt.Sprintf("%d/%d", replicas.Healthy, replicas.Desired)
+	switch {
+	case !explain.Serves(job):
+		return "-"
+	case replicas.Unknown > 0:
+		return fmt.Sprintf("%s, %d unknown", count, replicas.Unknown)
+	default:
+		return count
+	}
+}
+
+// failingChecks describes up to most checks of a job, and counts the rest.
+func failingChecks(job troupe.JobKey, checks []api.FailingCheck, most int) (lines []string) {
+	for _, c := range checks[:min(len(checks), most)] {
+		lines = append(lines, timeline.Label(job, c.Group, c.Index, c.Task)+": "+explain.Check(c.Check))
+	}
+	if rest := len(checks) - most; rest > 0 {
+		lines = append(lines, fmt.Sprintf("%s has %d more failing checks", job, rest))
+	}
+	return lines
+}
+
+func (r *remote) printFailing(lines []string) {
+	if len(lines) > 0 {
+		fmt.Fprintln(r.out)
+	}
+	for _, line := range lines {
+		r.out.Linef(console.Red, "%s", line)
+	}
 }
 
 func ago(t messages.Time) string { return cmp.Or(explain.Ago(t, time.Now()), "-") }
 
-func jobType(job api.Job) string {
-	switch {
-	case job.Parent == "" && job.Parameterized:
-		return "parameterized"
-	case job.Periodic:
-		return "periodic"
-	default:
-		return string(job.Type)
-	}
-}
-
 func (r *remote) printJob(job api.Job, target client.Target) {
 	r.out.Linef(console.Bold, "%s is %s: a %s job at version %d, submitted %s",
-		job.Key, explain.JobState(job), jobType(job), job.Versions[0].Number, ago(job.Versions[0].SubmittedAt))
+		job.Key, explain.JobState(job), explain.JobType(job), job.Versions[0].Number, ago(job.Versions[0].SubmittedAt))
+	if explain.Serves(job) {
+		r.out.Linef(console.Plain, "  %s", explain.Replicas(job))
+	}
 	for _, note := range explain.JobNotes(job) {
 		r.out.Linef(console.Yellow, "  %s", note)
 	}
@@ -149,14 +182,18 @@ func taskState(a api.Alloc, task troupe.Task) string {
 	switch {
 	case task.Failed:
 		words[0] = "failed"
+	case task.Unknown != "":
+		words[0] = "unknown"
+	case task.Phase == messages.TaskBackoff:
+		words = append(words, "starts "+explain.NextStart(task, time.Now()))
 	case task.Stale != "":
 		words = append(words, "stale")
 	}
 	if a.Canary {
 		words = append(words, "canary")
 	}
-	if task.Phase == messages.TaskRunning && a.Health == messages.Unhealthy {
-		words = append(words, "unhealthy")
+	if task.Phase == messages.TaskRunning && task.Unknown == "" && task.Essential && (len(a.Checks) > 0 || a.HealthNow != messages.Healthy) {
+		words = append(words, cmp.Or(string(a.HealthNow), "health unknown"))
 	}
 	if task.Exit != nil && (task.Phase == messages.TaskDead || task.Phase == messages.TaskBackoff) {
 		words = append(words, task.Exit.String())
@@ -167,7 +204,7 @@ func taskState(a api.Alloc, task troupe.Task) string {
 func (r *remote) printAlloc(a api.Alloc, target client.Target) {
 	rows := [][]string{{"CHECK", "SERVICE", "STATUS", "OUTPUT"}}
 	for _, check := range a.Checks {
-		rows = append(rows, []string{check.Name, check.Service, cmp.Or(string(check.Status), "ask Consul"), fmt.Sprintf("%.100s", strings.TrimSpace(check.Output))})
+		rows = append(rows, []string{check.Name, check.Service, cmp.Or(string(check.Status), "unknown"), fmt.Sprintf("%.200s", strings.Join(strings.Fields(check.Output), " "))})
 	}
 	r.section(rows)
 	var events []messages.Event

@@ -215,7 +215,10 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 	positions := map[string]int{}
 	add := func(group *messages.Group, desired int) {
 		positions[group.Name] = len(groups)
-		groups = append(groups, Group{Name: group.Name, Desired: desired, ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline)})
+		groups = append(groups, Group{
+			Name: group.Name, Desired: desired, ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline),
+			IgnoresChecks: group.Update.Health == messages.HealthByTasks || group.Update.Health == messages.HealthByHand,
+		})
 	}
 	for i := range job.Job.Groups {
 		if group := &job.Job.Groups[i]; job.Placed { // Of such a job, the node wants what it has been given.

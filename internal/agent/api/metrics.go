@@ -61,6 +61,8 @@ func writeMetrics(c *call) error {
 	panics.WithLabelValues("http").Add(float64(c.panics.Load()))
 	s.addJobs(jobs)
 	s.addAllocs(allocs)
+	s.addReplicas(jobs, allocs)
+	s.addChecks(allocs)
 	s.addHealth(health)
 	s.addRuntime()
 	s.addUsage(c.ctx, c.node, allocs)

@@ -13,10 +13,18 @@ import (
 // Describe returns a job with the counts of its groups, and its allocations.
 func Describe(job troupe.Job, allocs []troupe.Alloc) Job {
 	spec := job.Job
-	return Job{
+	described := Job{
 		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent, Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil,
 		Groups: countGroups(job, allocs), Allocs: mapSlice(allocs, troupeAlloc),
 	}
+	for _, a := range described.Allocs {
+		for _, check := range a.Checks {
+			if check.Failing() {
+				described.Failing = append(described.Failing, FailingCheck{a.ID, a.Group, a.Index, check})
+			}
+		}
+	}
+	return described
 }
 
 func (c *call) troupeJob(job troupe.Job) Job { return Describe(job, c.allocsOf(job.Key)) }

@@ -42,6 +42,8 @@ type Job struct {
 	Parameterized bool   `json:",omitempty"`
 	// Groups has the groups of the current version, in order.
 	Groups []Group
+	// Failing lists the checks that do not pass.
+	Failing []FailingCheck `json:",omitempty"`
 	// Allocs is oldest first.
 	Allocs []Alloc `json:",omitempty"`
 }
@@ -52,6 +54,14 @@ func (j Job) CanRestart(a Alloc) bool {
 	return !a.State.Final() || !j.Placed && a.Current() && (a.State == messages.AllocFailed || !j.Type.Finite())
 }
 
+// FailingCheck is a check of one of a job's allocations.
+type FailingCheck struct {
+	Alloc troupe.AllocID
+	Group string
+	Index int
+	troupe.Check
+}
+
 // Group counts the allocations of a group by their state. One whose main tasks do not all run is pending.
 type Group struct {
 	Name                               string
@@ -59,6 +69,8 @@ type Group struct {
 	Pending, Running, Complete, Failed int
 	// Healthy counts the running ones that serve now, and Unknown those of which the node cannot tell.
 	Healthy, Unknown int
+	// IgnoresChecks says that its rollouts go by the states of tasks, or by hand.
+	IgnoresChecks bool `json:",omitempty"`
 	// ProgressDeadline is how long a rollout may go without a healthy replica, or 0.
 	ProgressDeadline time.Duration `json:",omitempty"`
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/messages"
 )
@@ -35,7 +36,7 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 		case a.State == messages.AllocFailed, a.State.Final() && !job.Type.Finite():
 			return "", fmt.Errorf("%s has failed: %s", Label(a, ""), a.Reason)
 		case a.Health == messages.Unhealthy:
-			return "", fmt.Errorf("%s is unhealthy: %s", Label(a, ""), cmp.Or(a.Reason, "it did not become healthy within its healthy_deadline"))
+			return "", fmt.Errorf("%s is unhealthy: %s", Label(a, ""), cmp.Or(a.Reason, a.WhyUnhealthy, "its rollout has found it so"))
 		}
 	}
 	switch {
@@ -43,15 +44,63 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 		return "has finished", nil
 	case rollout >= 0 && awaitsPromotion(job.Deployments[rollout]):
 		return fmt.Sprintf("has healthy canaries; go on with `runtime promote %s`", job.Key), nil
-	case rollout >= 0 && job.Deployments[rollout].State == messages.DeploymentRunning, !allRunning(job, version):
+	case rollout >= 0 && job.Deployments[rollout].State == messages.DeploymentRunning:
 		return "", nil
-	case rollout >= 0:
-		return "is healthy", nil
-	case !slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Desired > 0 }):
+	default:
+		return outcomeNow(job, version)
+	}
+}
+
+// outcomeNow judges a service that no rollout is judging any more, or ever has, by its health now.
+func outcomeNow(job api.Job, version int) (success string, failure error) {
+	replicas, running := Replicas(job), 0
+	for _, a := range job.Allocs {
+		if a.Version != version || !a.Current() {
+			continue
+		}
+		if why := notServing(job, a); why != "" {
+			return "", fmt.Errorf("%s; %s", replicas, why)
+		}
+		if a.Running() && !slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Essential && t.Phase.Alive() && t.Phase != messages.TaskRunning }) {
+			running++
+		}
+	}
+	switch checked := slices.ContainsFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version }); {
+	case running < replicas.Desired:
+		return "", nil
+	case replicas.Desired == 0:
 		return "has a count of 0, so nothing runs", nil
+	case replicas.Healthy < replicas.Desired:
+		return "is running, and " + replicas.String(), nil
+	case checked:
+		return "is healthy", nil
 	default:
 		return "is running", nil
 	}
+}
+
+// notServing says what is known to be wrong with an allocation, of all that its job's update block counts.
+func notServing(job api.Job, a api.Alloc) string {
+	for _, task := range a.Tasks {
+		switch {
+		case !task.Essential:
+		case task.Unknown != "":
+			return Label(a, task.Task.Name) + " may not be running: " + task.Unknown
+		case task.Phase == messages.TaskBackoff && task.Crash != nil:
+			return Label(a, task.Task.Name) + " has failed, and is waiting to restart"
+		}
+	}
+	if slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Name == a.Group && g.IgnoresChecks }) {
+		return ""
+	}
+	for _, endpoint := range a.Services.Endpoints {
+		for _, probe := range endpoint.Probes {
+			if status := a.Services.Checks[probe.ID]; a.Running() && probe.Check.OnUpdate != messages.IgnoreCheck && probe.Check.Fails(status) {
+				return Label(a, "") + ": " + messages.DescribeCheck(probe.Check.Name, endpoint.Service.Name, status, a.Services.Outputs[probe.ID])
+			}
+		}
+	}
+	return ""
 }
 
 func awaitsPromotion(d messages.Deployment) (waits bool) {
@@ -63,17 +112,4 @@ func awaitsPromotion(d messages.Deployment) (waits bool) {
 		}
 	}
 	return waits && d.State == messages.DeploymentRunning
-}
-
-func allRunning(job api.Job, version int) bool {
-	missing := 0
-	for _, group := range job.Groups {
-		missing += group.Desired
-	}
-	for _, a := range job.Allocs {
-		if a.Version == version && a.Stop == "" && a.State == messages.AllocRunning {
-			missing--
-		}
-	}
-	return missing <= 0
 }

@@ -22,7 +22,7 @@ func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) 
 			continue
 		}
 		reads++
-		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, FromEnd: true, Offset: stderrBytes})
+		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, Run: f.Crash.Run, FromEnd: true, Offset: stderrBytes})
 		if err != nil {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/effect"
 )
 
 // Finding explains the state of a job, an allocation or a task.
@@ -38,78 +39,54 @@ func Why(job api.Job, now time.Time) []Finding { return WhyPart(job, api.Current
 
 // WhyPart is Why for some of a job's allocations and, unless it is empty, for the task of one name.
 func WhyPart(job api.Job, allocs []api.Alloc, task string, now time.Time) []Finding {
-	findings := []Finding{{Subject: job.Key.String(), State: "is " + JobState(job), Job: job.Key, Details: JobNotes(job)}}
+	findings := []Finding{explainJob(job)}
+	byID := make(map[troupe.AllocID]*api.Alloc, len(job.Allocs))
+	for i := range job.Allocs {
+		byID[job.Allocs[i].ID] = &job.Allocs[i]
+	}
 	for _, a := range allocs {
-		if finding := explainAlloc(job, a, now); len(finding.Details) > 0 {
+		if finding := explainAlloc(job, a, byID[a.Previous], now); len(finding.Details) > 0 {
 			findings = append(findings, finding)
 		}
 		for _, t := range a.Tasks {
 			if task == "" || task == t.Task.Name {
-				findings = append(findings, explainTask(a, t, now))
+				findings = append(findings, explainTask(job, a, t, now))
 			}
 		}
+	}
+	// What a stopped job has left behind is nothing to mend.
+	for i := range findings {
+		findings[i].Wrong = findings[i].Wrong && (!job.Stopped || job.State != messages.JobDead)
+		findings[0].Wrong = findings[0].Wrong || findings[i].Wrong
 	}
 	return findings
 }
 
 // Troubles lists what is wrong on a node: with its own parts, and then with each job. The jobs have their Allocs.
-func Troubles(health troupe.Health, jobs []api.Job, now time.Time) (findings []Finding) {
+func Troubles(health troupe.Health, jobs []api.Job, now time.Time) []Finding {
+	var findings []Finding
+	for _, trouble := range NodeTroubles(health) {
+		findings = append(findings, Finding{Subject: "the node", State: "has trouble with " + trouble.Part, Wrong: true, Details: []string{trouble.Why}})
+	}
 	for _, job := range jobs {
 		findings = append(findings, slices.DeleteFunc(Why(job, now), func(f Finding) bool { return !f.Wrong })...)
 	}
 	return findings
 }
 
-// JobState is a job's state in one word.
-func JobState(job api.Job) string {
-	switch {
-	case job.Stopped && job.State == messages.JobDead:
-		return "stopped"
-	case job.Stopped:
-		return "stopping"
-	case job.Failed:
-		return "failed"
-	case job.State == messages.JobDead && job.Type.Finite():
-		return "complete"
-	default:
-		return string(job.State)
-	}
-}
+// NodeTrouble is why a part of the node does not work.
+type NodeTrouble struct{ Part, Why string }
 
-// JobNotes says what a job lacks or waits for.
-func JobNotes(job api.Job) (notes []string) {
-	for _, group := range slices.Sorted(maps.Keys(job.Unplaced)) {
-		notes = append(notes, fmt.Sprintf("group %q does not fit this node: %s", group, job.Unplaced[group]))
+// NodeTroubles lists the parts of a node that have trouble.
+func NodeTroubles(health troupe.Health) []NodeTrouble {
+	all := []NodeTrouble{
+		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
+		{"Nomad's servers", health.Cluster},
 	}
-	notes = append(notes, job.Notes...)
-	for i, d := range job.Deployments {
-		// After a rollback, the failure that explains the present version is the one before it.
-		current := d.Version == job.Versions[0].Number
-		if current && d.State == messages.DeploymentRunning && len(job.Notes) == 0 {
-			notes = append(notes, fmt.Sprintf("version %d is rolling out: %s", d.Version, progress(d)))
-		} else if i < 2 && d.State == messages.DeploymentFailed && (current || strings.Contains(d.Description, "rolling back")) {
-			if !current && job.Deployments[0].State == messages.DeploymentSuccessful {
-				d.Description = strings.Replace(d.Description, "rolling back", "rolled back", 1)
-			}
-			notes = append(notes, fmt.Sprintf("the rollout of version %d failed: %s", d.Version, d.Description))
-		}
+	for _, name := range slices.Sorted(maps.Keys(health.Drivers)) {
+		all = append(all, NodeTrouble{"the " + name + " driver", health.Drivers[name]})
 	}
-	if job.NextLaunch != 0 {
-		notes = append(notes, "its next launch is at "+job.NextLaunch.Std().Format(time.DateTime+" MST"))
-	}
-	if job.Parameterized && job.Parent == "" && !job.Stopped {
-		notes = append(notes, "it runs once for each `runtime dispatch`")
-	}
-	return notes
-}
-
-// progress counts a deployment's healthy allocations.
-func progress(d messages.Deployment) string {
-	healthy, desired := 0, 0
-	for _, g := range d.Groups {
-		healthy, desired = healthy+g.Healthy, desired+g.Desired
-	}
-	return fmt.Sprintf("%d of %d healthy", healthy, desired)
+	return slices.DeleteFunc(all, func(t NodeTrouble) bool { return t.Why == "" })
 }
 
 // Label names an allocation or, if task is not empty, one of its tasks.
@@ -117,32 +94,66 @@ func Label(a api.Alloc, task string) string {
 	return timeline.Label(a.Placement.Job, a.Group, a.Index, task)
 }
 
-func explainAlloc(job api.Job, a api.Alloc, now time.Time) Finding {
-	f := Finding{Subject: Label(a, ""), State: "is " + string(a.State), Job: job.Key, Alloc: a.ID, Wrong: a.HealthNow != messages.Healthy}
-	f.add("", a.Waiting)
-	if a.State.Final() {
+func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) Finding {
+	f := Finding{Subject: Label(a, ""), State: "is " + string(a.State), Job: job.Key, Alloc: a.ID}
+	switch {
+	case a.State.Final():
 		f.State = map[messages.AllocState]string{messages.AllocComplete: "ended ", messages.AllocFailed: "failed "}[a.State] + Ago(a.FinishedAt, now)
+		f.Wrong = a.Current() && (a.State == messages.AllocFailed || Serves(job))
 		f.add("", a.Reason)
-	} else {
+	case !a.Running():
+		f.State = "is not running"
+	case a.HealthNow == messages.Unhealthy:
+		f.State = "is running, but not healthy"
+	case a.HealthNow == "":
+		f.State = "is running, and its health is not known"
+	}
+	f.problem("", a.Waiting)
+	if !a.State.Final() {
 		f.add("it is ending: ", cmp.Or(a.Reason, a.Stop))
 	}
-	f.add("its services are not registered: ", a.Services.Trouble)
-	if a.Health == messages.Unhealthy {
-		f.add("", "its rollout has found it unhealthy")
-	}
-	for _, endpoint := range a.Services.Endpoints {
-		for _, probe := range endpoint.Probes {
-			if status := a.Services.Checks[probe.ID]; status != "" && status != messages.Passing {
-				f.add("", fmt.Sprintf("check %q of service %s is %s", probe.Check.Name, endpoint.Service.Name, status))
-			}
+	f.problem("its services are not registered: ", a.Services.Trouble)
+	for _, check := range a.Checks {
+		if check.Failing() {
+			f.problem("", Check(check))
 		}
 	}
-	if i := slices.IndexFunc(job.Allocs, func(other api.Alloc) bool { return other.ID == a.Previous }); i >= 0 {
-		previous := job.Allocs[i]
+	if a.HealthNow == "" && a.Services.Trouble == "" {
+		f.addUnreadChecks(a, now)
+	}
+	if a.Health == messages.Unhealthy && !a.State.Final() {
+		f.add("", strings.TrimSuffix("its rollout has found it unhealthy: "+a.WhyUnhealthy, ": "))
+	}
+	if previous != nil {
 		f.add(fmt.Sprintf("it replaced %s %s: ", previous.ID.Short(), Ago(a.CreatedAt, now)), previous.Reason)
 	}
 	f.add("it was replaced by ", a.Next.Short())
 	return f
+}
+
+// Check describes a check with the start of its output, in one line.
+func Check(c troupe.Check) string {
+	return messages.DescribeCheck(c.Name, c.Service, c.Status, timeline.Shorten(strings.Join(strings.Fields(c.Output), " "), effect.MaxCheckOutput))
+}
+
+// addUnreadChecks names the checks without a result. That is wrong only once they have long been due.
+func (f *Finding) addUnreadChecks(a api.Alloc, now time.Time) {
+	const slack = 30 * time.Second
+	for _, endpoint := range a.Services.Endpoints {
+		for _, probe := range endpoint.Probes {
+			if check := probe.Check; a.Services.Checks[probe.ID] == "" {
+				f.add("", messages.NameCheck(check.Name, endpoint.Service.Name)+" has no result yet")
+				due := time.Duration(max(check.SuccessBeforePassing, 1))*(check.Interval+check.Timeout) + slack
+				f.Wrong = f.Wrong || now.Sub(a.ModifiedAt.Std()) > due
+			}
+		}
+	}
+}
+
+// problem is add for a detail that makes the finding wrong.
+func (f *Finding) problem(lead, detail string) {
+	f.add(lead, detail)
+	f.Wrong = f.Wrong || detail != ""
 }
 
 func (f *Finding) add(lead, detail string) {
@@ -151,7 +162,7 @@ func (f *Finding) add(lead, detail string) {
 	}
 }
 
-func explainTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
+func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Finding {
 	f := Finding{Subject: Label(a, task.Task.Name), Job: a.Placement.Job, Alloc: a.ID, Task: task.Task.Name, Crash: task.Crash, Restart: task.RestartChain, RestartedAt: task.RestartedAt.Std()}
 	switch task.Phase {
 	case messages.TaskRunning:
@@ -162,10 +173,10 @@ func explainTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 		f.State = "is stopping"
 		f.add("", lastEventText(task))
 	case messages.TaskBackoff:
-		f.State = "is waiting to restart"
+		f.State, f.Wrong = "is waiting to restart, and starts "+NextStart(task, now), true
 	case messages.TaskDead:
 		if f.State = "has finished"; task.Failed {
-			f.State = "has failed"
+			f.State, f.Wrong = "has failed", a.Current()
 		}
 		f.add("", lastEventText(task))
 	default:
@@ -173,18 +184,46 @@ func explainTask(a api.Alloc, task troupe.Task, now time.Time) Finding {
 			f.add("", lastEventText(task))
 		}
 	}
-	f.add("", task.Waiting)
+	if task.Unknown != "" {
+		f.State = "may or may not be running"
+		f.problem("", task.Unknown)
+	}
+	// A task waits in good order for its allocation, and a running one for the replicas ahead of it.
+	if task.Phase == messages.TaskWaiting || task.Phase == messages.TaskRunning && len(job.Recovering) > 0 {
+		f.add("", task.Waiting)
+	} else {
+		f.problem("", task.Waiting)
+	}
 	if held := task.Held; held.Text != "" {
 		f.add("", fmt.Sprintf("%s, for %s more", held.Text, max(held.Until.Std().Sub(now), 0).Round(time.Second)))
 	}
-	f.add("its files may be out of date: ", task.Stale)
+	f.problem("its files may be out of date: ", task.Stale)
 	if task.Phase == messages.TaskRunning {
 		f.add("", lastChange(task, now))
+		f.addRecovery(job, a, task, now)
 		if task.StartedAt < a.MovedAt && a.Placement.Address == "" {
 			f.add("", "it started before its ports moved to another address; if it listens on the old one alone, restart it")
 		}
 	}
 	return f
+}
+
+// addRecovery is for a running task. It is still to blame for an allocation that has not been healthy since its crash, or since a change.
+func (f *Finding) addRecovery(job api.Job, a api.Alloc, task troupe.Task, now time.Time) {
+	if crash := task.Crash; crash != nil {
+		f.add("", "it last failed "+Ago(crash.At, now))
+	}
+	failing := slices.ContainsFunc(a.Checks, troupe.Check.Failing)
+	f.Wrong = f.Wrong || task.Crash != nil && a.HealthNow != messages.Healthy && now.Sub(task.Crash.At.Std()) < recently ||
+		failing && slices.Contains(job.Recovering, a.ID) && len(task.RestartChain) > 0
+}
+
+// recently is how long a crash still counts as what is wrong with a task that runs again, and is not healthy yet.
+const recently = 5 * time.Minute
+
+// NextStart says when a task in backoff starts next.
+func NextStart(task troupe.Task, now time.Time) string {
+	return fmt.Sprintf("in %s", max(task.NextStart.Std().Sub(now), 0).Round(time.Second))
 }
 
 func lastEventText(task troupe.Task) string {

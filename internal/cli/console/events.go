@@ -41,6 +41,11 @@ func (c *Console) Tagged(label, line string) {
 	fmt.Fprintf(c, "%s %s %s\n", c.label(label), c.Paint(Dim, "|"), Escape(stripColours(line)))
 }
 
+// Quote writes a line of a task's output within an explanation.
+func (c *Console) Quote(indent, line string) {
+	fmt.Fprintf(c, "%s%s %s\n", indent, c.Paint(Dim, "|"), Escape(stripColours(line)))
+}
+
 // Reserve widens the column of labels for one that will be printed, and returns the padding that it needs.
 func (c *Console) Reserve(label string) (padding int) {
 	c.mu.Lock()
@@ -72,6 +77,9 @@ func Routine(e messages.Event) bool {
 }
 
 func eventStyle(e messages.Event) Style {
+	if e.Type == messages.EventCheck {
+		return map[messages.CheckStatus]Style{messages.Passing: Green, messages.Warning: Yellow, messages.Critical: Red}[e.Check]
+	}
 	switch e.Type {
 	case messages.EventPanic, messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting:
 		return Red
