@@ -1,13 +1,22 @@
-// Package timeline draws a node's events as a chart with a lane for each task.
+// Package timeline draws a node's events as a chart with a lane for each task, in which
+// a restart can be followed back to its first cause.
+//
+// The chart is complete markup that a strict content security policy allows. Its script
+// adds the axis, zooms, and lights the chain of the selected mark.
 package timeline
 
 import (
+	"crypto/sha256"
 	_ "embed"
+	"encoding/base64"
+	"fmt"
 	"html/template"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/ui/theme"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,10 +25,16 @@ import (
 //go:embed timeline.css
 var CSS string
 
-// JS is the chart's script. A page loads it once, and may then add, replace or morph the chart at any time.
+// JS is the chart's script. A page loads it once, and may then add, replace or morph the
+// chart at any time. A morph should leave elements with data-keep alone.
 //
 //go:embed timeline.js
 var JS string
+
+//go:embed timeline.html
+var markup string
+
+var templates = sync.OnceValue(func() *template.Template { return template.Must(template.New("").Parse(markup)) })
 
 // Lane says whose events a lane shows. That of a job has only Job, and that of the node nothing.
 type Lane struct {
@@ -39,25 +54,41 @@ type Options struct {
 	Link func(Lane) string
 	// Running are the tasks that run at To. It gives a lane to those that have no event.
 	Running []Lane
+	// Notes are shown below the chart, with its own on what it leaves out.
+	Notes []string
 	// Title is the heading of a Page.
 	Title string
 }
 
+// limits bound what is drawn.
+type limits struct{ lanes, marks int }
+
 // Chart returns the chart of events, which are in the order in which they happened. A page can hold one chart.
 func Chart(events []messages.Event, options Options) (template.HTML, error) {
 	var out strings.Builder
-	t, err := template.New("").Parse(`<section id="timeline" class="tl"><ol>{{range .}}<li>{{.Type}}: {{.Text}}</li>{{end}}</ol></section>`)
-	if err == nil {
-		err = t.Execute(&out, events)
-	}
-	return template.HTML(out.String()), err
+	// A live page fetches and compares all of this at each update.
+	err := templates().ExecuteTemplate(&out, "chart", draw(events, options, limits{lanes: 100, marks: 1500}))
+	return template.HTML(out.String()), err //nolint:gosec // html/template wrote it
 }
 
-// Page writes the chart as one HTML document that loads nothing.
+// Page writes the chart as one HTML document that loads nothing. It is meant to be passed
+// on, so it leaves out the output of checks, which is whatever a task has answered.
 func Page(w io.Writer, events []messages.Event, options Options) error {
-	chart, err := Chart(events, options)
-	if err == nil {
-		_, err = io.WriteString(w, "<!doctype html>"+string(chart))
+	hash := func(source string) string {
+		sum := sha256.Sum256([]byte(source))
+		return base64.StdEncoding.EncodeToString(sum[:])
 	}
-	return err
+	style := theme.CSS + CSS
+	return templates().ExecuteTemplate(w, "page", struct {
+		Title, Policy string
+		Style         template.CSS
+		Script        template.JS
+		Chart         drawing
+	}{
+		Title:  printable(options.Title),
+		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-%s'; script-src 'sha256-%s'", hash(style), hash(JS)),
+		Style:  template.CSS(style), //nolint:gosec // embedded
+		Script: template.JS(JS),     //nolint:gosec // embedded
+		Chart:  draw(withoutOutput(events), options, limits{lanes: 400, marks: 6000}),
+	})
 }
