@@ -207,7 +207,7 @@ func TestAJoinIsRefusedWithItsCause(t *testing.T) {
 	if testenv.Check(t, err); info.Drivers["raw_exec"].Detected || info.Attributes["driver.raw_exec"] != "" {
 		t.Error("raw_exec is on by default")
 	}
-	if output := agent.Stop().Stderr + h.Must("replay", h.DataDir); strings.Contains(output, "eyJ") {
+	if output := agent.Stop().Stderr + h.Must("replay", "-v", h.DataDir); strings.Contains(output, "eyJ") {
 		t.Errorf("a token is shown:\n%s", output)
 	}
 

@@ -52,7 +52,7 @@ func (r *rig) awaitFile(n *node, alloc, path string) string {
 // expectUnrecorded checks that neither the log nor the journal has a token.
 func (r *rig) expectUnrecorded(n *node, tokens ...string) {
 	r.Helper()
-	recorded := n.Agent.Output() + n.Must("replay", n.DataDir)
+	recorded := n.Agent.Output() + n.Must("replay", "-v", n.DataDir)
 	for _, token := range tokens {
 		if strings.Contains(recorded, token) {
 			r.Errorf("the log or the journal has the token %s", token)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/cli"
 	"github.com/troupe/troupe/internal/engine/journal"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
@@ -35,6 +36,7 @@ func TestEveryStoredDataDirectoryOpensWhole(t *testing.T) {
 			dir := t.TempDir()
 			run(t, "tar", "-xzf", archive, "-C", dir)
 			checkTimeline(t, dir)
+			checkEvents(t, dir)
 			checkNode(t, dir)
 		})
 	}
@@ -63,7 +65,7 @@ func recordDataDirectory(t *testing.T, archive string) {
 
 func checkTimeline(t *testing.T, dir string) {
 	var timeline strings.Builder
-	report, err := journal.Replay(t.Context(), dir, journal.Options{Kinds: actors.Kinds(), Timeline: &timeline})
+	report, err := journal.Replay(t.Context(), dir, journal.Options{Kinds: actors.Kinds(), Timeline: &timeline, Verbose: true})
 	must(t, err)
 	if report.Messages == 0 || report.Messages != int(report.Last) || report.Difference != nil {
 		t.Errorf("the journal was not read from its first message to its last: %+v", report)
@@ -72,6 +74,25 @@ func checkTimeline(t *testing.T, dir string) {
 		if !strings.Contains(timeline.String(), want) {
 			t.Errorf("the timeline lacks %q:\n%s", want, &timeline)
 		}
+	}
+}
+
+// checkEvents reads the journal as a person would, in the terminal and as a page.
+func checkEvents(t *testing.T, dir string) {
+	var out strings.Builder
+	page := filepath.Join(t.TempDir(), "page.html")
+	for _, args := range [][]string{{"replay", dir}, {"replay", dir, "--since", "1h", "--html", page}} {
+		if code := cli.Run(args, nil, nil, &out, &out); code != 0 {
+			t.Fatalf("%v exits %d:\n%s", args, code, &out)
+		}
+	}
+	if !regexp.MustCompile(`(?m)^[\d:.]{12}  finished\S+/greet +Terminated: exit code 0$`).MatchString(out.String()) {
+		t.Errorf("the end of the task is not shown:\n%s", &out)
+	}
+	html, err := os.ReadFile(page)
+	must(t, err)
+	if !regexp.MustCompile(`aria-label="finished\S+/greet".*tl-running.*Terminated: exit code 0`).Match(html) {
+		t.Errorf("the page has no lane with the task's run:\n%s", html)
 	}
 }
 

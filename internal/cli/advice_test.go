@@ -11,7 +11,7 @@ func TestSimRefusesAFaultThatTheSeedLacks(t *testing.T) {
 func TestReplaySaysWhenNothingMatches(t *testing.T) {
 	r := newHarness(t)
 	r.Up(example(t, "hello")).Wait().Expect(0)
-	for _, output := range []string{"--force", "--quiet", "--mermaid"} {
+	for _, output := range []string{"--force", "--quiet", "--mermaid", "--json", "--verbose"} {
 		r.Run("replay", r.DataDir, output, "--job", "nope").Expect(3, `no message matches --job "nope"`)
 		r.Run("replay", r.DataDir, output, "--job", "hello").Expect(0)
 	}

@@ -79,9 +79,9 @@ func TestMistakesInACommandLineGetAdvice(t *testing.T) {
 func TestReplayChecksAndShowsAJournal(t *testing.T) {
 	r := newHarness(t)
 	r.Up(example(t, "hello"), shellJob{name: "other", kind: "batch", script: "true"}.file(r)).Wait().Expect(0)
-	r.Run("replay", r.DataDir).Expect(0, "StartTask", "other/", "the actors did the same again")
+	r.Run("replay", "-v", r.DataDir).Expect(0, "StartTask", "other/", "the actors did the same again")
 	equal(t, strings.Count(r.Must("replay", "--quiet", r.DataDir), "\n"), 1)
-	if filtered := r.Run("replay", r.DataDir, "--job", "hello", "--task", "hello").Expect(0, "StartTask"); strings.Contains(filtered.Stdout, "other/") {
+	if filtered := r.Run("replay", "-v", r.DataDir, "--job", "hello", "--task", "hello").Expect(0, "StartTask"); strings.Contains(filtered.Stdout, "other/") {
 		t.Errorf("another job shows: %s", filtered)
 	}
 	r.Run("replay", r.DataDir, "--mermaid").Expect(0, `\AsequenceDiagram\n`)

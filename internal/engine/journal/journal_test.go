@@ -317,7 +317,7 @@ func TestASlowDiskGivesAGapAndNeverBlocks(t *testing.T) {
 
 func TestTheTimelineIsNarrowedAndStopsAtAMessage(t *testing.T) {
 	var lines, diagram strings.Builder
-	report := replay(t, record(t, "a", "b", "b/dispatch-1-x", "b", "b"), Options{Timeline: &lines, Mermaid: &diagram, Job: "b", Until: 8, Actor: "b"})
+	report := replay(t, record(t, "a", "b", "b/dispatch-1-x", "b", "b"), Options{Timeline: &lines, Verbose: true, Mermaid: &diagram, Job: "b", Until: 8, Actor: "b"})
 	if text := lines.String(); strings.Count(text, "<- Revert") != 3 || !strings.HasPrefix(text, "#4 ") || strings.Contains(text, " a ->") {
 		t.Errorf("the timeline:\n%s", text)
 	}
@@ -353,7 +353,7 @@ func TestAnotherReleasesJournalIsShownAndNotChecked(t *testing.T) {
 	a.boot().step(loop.Input{Request: 1, Message: FutureCommand{Flavour: "mint\x1b"}})
 	a.close()
 	var lines strings.Builder
-	report := replay(t, dir, Options{Timeline: &lines})
+	report := replay(t, dir, Options{Timeline: &lines, Verbose: true})
 	if report.Checked != 0 || report.Messages != 3 || len(report.Notes) != 1 || !strings.Contains(report.Notes[0], "not checked: Troupe v99.0.0") {
 		t.Errorf("%+v", report)
 	}
@@ -398,8 +398,10 @@ func FuzzReplay(f *testing.F) {
 		}
 		for _, segment := range segments {
 			var out bytes.Buffer
-			if report, _ := playBytes(t, segment, Options{Timeline: &out, Mermaid: &out}); report.Checked > report.Messages {
-				t.Errorf("%+v", report)
+			for _, verbose := range []bool{false, true} {
+				if report, _ := playBytes(t, segment, Options{Timeline: &out, Verbose: verbose, Mermaid: &out}); report.Checked > report.Messages {
+					t.Errorf("%+v", report)
+				}
 			}
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -19,10 +20,15 @@ import (
 type printer struct {
 	filter         filter
 	from           uint64
-	lines, diagram io.Writer // nil if not wanted
-	err            error     // of the first write that failed
+	since          time.Time
+	lines, diagram io.Writer // of every message; nil if not wanted
+	story          io.Writer // of the events; likewise
+	onEvent        func(Event)
+	err            error // of the first write that failed
 	participants   map[peer.Addr]string
 	matches        int
+	day            string // of the last event that was printed
+	told           map[string]told
 
 	// These describe the present step.
 	number uint64
@@ -38,8 +44,13 @@ type arrow struct {
 
 func newPrinter(options Options) *printer {
 	s := &printer{
-		filter: filter{options.Job, options.Task}, from: options.From,
-		lines: options.Timeline, diagram: options.Mermaid, participants: map[peer.Addr]string{},
+		filter: filter{options.Job, options.Task}, from: options.From, since: options.Since,
+		diagram: options.Mermaid, onEvent: options.OnEvent, participants: map[peer.Addr]string{}, told: map[string]told{},
+	}
+	if options.Verbose {
+		s.lines = options.Timeline
+	} else {
+		s.story = options.Timeline
 	}
 	s.printf(s.diagram, "sequenceDiagram\n")
 	s.participant("")
@@ -53,17 +64,20 @@ func (s *printer) printf(w io.Writer, format string, args ...any) {
 }
 
 // filtered reports whether a filter is in use. Matches are then counted even if nothing is printed.
-func (s *printer) filtered() bool { return s.filter != filter{} || s.from != 0 }
+func (s *printer) filtered() bool { return s.filter != filter{} || s.from != 0 || !s.since.IsZero() }
 
 func (s *printer) note(text string) {
-	s.printf(s.lines, "-- %s\n", text)
+	s.printf(cmp.Or(s.lines, s.story), "-- %s\n", text)
 	s.printf(s.diagram, "    Note over %s: %s\n", s.participant(""), mermaidText(text))
 }
 
 func (s *printer) begin(st step) { s.number, s.at, s.traced = st.number, st.input.At, s.traced[:0] }
 
+func (s *printer) early() bool { return s.number < s.from || s.at.Std().Before(s.since) }
+
+// hidden reports whether the present step's messages need not be described: they are not printed, and no match is still to be found.
 func (s *printer) hidden() bool {
-	return s.number < s.from || s.lines == nil && s.diagram == nil && !s.filtered()
+	return s.early() || s.lines == nil && s.diagram == nil && (!s.filtered() || s.matches > 0)
 }
 
 // trace notes the messages between actors. The step's input is drawn from the record.
@@ -178,8 +192,8 @@ func (f filter) hasJob(key messages.JobKey) bool {
 	if f.job == "" || f.job == key.ID || f.job == key.ID+"@"+key.Namespace {
 		return true
 	}
-	cut := max(strings.LastIndex(key.ID, "/periodic-"), strings.LastIndex(key.ID, "/dispatch-"))
-	return cut > 0 && f.hasJob(messages.JobKey{Namespace: key.Namespace, ID: key.ID[:cut]})
+	parent := timeline.Parent(key)
+	return parent != key && f.hasJob(parent)
 }
 
 func jobAt(addr peer.Addr) (key messages.JobKey, ok bool) {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
@@ -23,12 +24,18 @@ type Options struct {
 	// Force checks a journal of another release too.
 	Force bool
 
-	// Timeline receives each message and its outputs, and Mermaid a sequence diagram. Each may be nil.
+	// Timeline receives the events with their causes, in local time, and Mermaid a sequence diagram. Each may be nil.
 	Timeline, Mermaid io.Writer
-	// Job, as ID or ID@NAMESPACE, and Task filter both. A job's children count as the job.
+	// Verbose gives Timeline each message and its outputs instead.
+	Verbose bool
+	// OnEvent is called with each event, also with those before From and Since. It may be nil.
+	OnEvent func(Event)
+	// Job, as ID or ID@NAMESPACE, and Task filter all three. A job's children count as the job.
 	Job, Task string
 	// From is the number of the first message to show, and Until that of the last to run. 0 means no limit.
 	From, Until uint64
+	// Since is the time of the first message to show.
+	Since time.Time
 
 	// Actor selects actors whose state is reported when the replay stops. It is an
 	// address, a name as the timeline prints it, or the last part of such a name.
@@ -40,9 +47,11 @@ type Report struct {
 	Segments int
 	// First and Last are the numbers of the messages that were read.
 	First, Last uint64
-	// Messages counts those, and Checked the ones whose outputs were compared.
+	// Began is the time of the first that From and Since allow, or Since if there are earlier ones. Ended is that of the last.
+	Began, Ended time.Time
+	// Messages counts those that were read, and Checked the ones whose outputs were compared.
 	Messages, Checked int
-	// NoMatch says that Job, Task and From have left no message to show.
+	// NoMatch says that Job, Task, From and Since have left no message to show.
 	NoMatch bool
 	// Gaps counts the places at which messages are missing.
 	Gaps int
@@ -104,6 +113,7 @@ type player struct {
 	report       Report
 	loop         *loop.Loop // nil while messages are not checked
 	otherRelease string     // the last different release that a note mentioned
+	readOnly     bool       // no message is checked
 }
 
 func newPlayer(options Options) *player {
@@ -213,6 +223,9 @@ func (p *player) noteGap(h header) {
 
 // canCheck reports whether a segment's outputs can be compared, which needs the release that wrote it.
 func (p *player) canCheck(h header) bool {
+	if p.readOnly {
+		return false
+	}
 	own := version.String()
 	if p.options.Force || h.Release == own || h.Release == version.Unreleased {
 		return true
@@ -260,8 +273,16 @@ func (p *player) step(s step) error {
 	if p.report.Messages++; p.report.Messages == 1 {
 		p.report.First = s.number
 	}
-	p.report.Last = s.number
 	p.printer.begin(s)
+	p.report.Last, p.report.Ended = s.number, s.input.At.Std()
+	if p.report.Began.IsZero() && !p.printer.early() {
+		if p.report.Began = p.report.Ended; p.report.Messages > 1 && s.number > p.options.From && !p.options.Since.IsZero() {
+			p.report.Began = p.options.Since
+		}
+	}
+	if err := p.printer.events(s); err != nil {
+		return err
+	}
 	if p.loop == nil {
 		p.printer.unchecked(s)
 		return nil

@@ -64,6 +64,9 @@ func Elapsed(d time.Duration) string {
 	return fmt.Sprintf("%d.%03ds", d/time.Second, d%time.Second/time.Millisecond)
 }
 
+// Line lays out one line of a timeline.
+func Line(when, who, what string) string { return fmt.Sprintf("%9s  %-28s %s", when, who, what) }
+
 // Event returns an event's type and text.
 func Event(e messages.Event) string {
 	if e.Text == "" {

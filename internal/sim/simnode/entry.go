@@ -109,7 +109,7 @@ func (e Entry) Words() (who, what string) {
 
 func (e Entry) String() string {
 	who, what := e.Words()
-	return fmt.Sprintf("%9s  %-28s %s", timeline.Elapsed(e.At), who, what)
+	return timeline.Line(timeline.Elapsed(e.At), who, what)
 }
 
 // visibleChange describes an effect that changes something a user can see. It returns "" for any other output.

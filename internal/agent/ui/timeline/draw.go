@@ -72,15 +72,9 @@ func newAxis(events []messages.Event, options Options) axis {
 		a.from = messages.Time(options.From.UnixNano())
 	}
 	a.from = min(cmp.Or(a.from, a.to), a.to.Add(-time.Second))
-	a.zone = time.FixedZone(a.to.Std().In(cmp.Or(zoneOf(options.To), time.Local)).Zone())
+	// One offset holds for the whole axis, so that it has no jump.
+	a.zone = time.FixedZone(a.to.Std().Local().Zone())
 	return a
-}
-
-func zoneOf(t time.Time) *time.Location {
-	if t.IsZero() {
-		return nil
-	}
-	return t.Location()
 }
 
 func (a axis) x(at messages.Time) string {

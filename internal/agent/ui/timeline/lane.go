@@ -107,7 +107,7 @@ func (l *lane) add(of *life, e *messages.Event, m *mark) {
 	if l.current == nil || e.Type == messages.EventStarted || of.number > l.current.number && !l.state().alive() {
 		l.current = of
 	}
-	if l.current == of && (e.Task != "" || e.Type == messages.EventCheck) {
+	if l.current == of {
 		l.step(of, e, m)
 	}
 	l.marks = append(l.marks, m)
@@ -124,10 +124,9 @@ func (l *lane) step(of *life, e *messages.Event, m *mark) {
 	case messages.EventStarted:
 		of.finished = false
 		fallthrough
-	case messages.EventCheck:
-		of.noteCheck(e)
-		if e.Type == messages.EventStarted || was == running || was == failing {
-			l.enter(e.At, map[bool]state{true: running, false: failing}[len(of.failing) == 0])
+	case messages.EventCheck, messages.EventDeployment:
+		if of.noteHealth(e); e.Type == messages.EventStarted || was == running || was == failing {
+			l.enter(e.At, of.health())
 		}
 	case messages.EventRestartSignal, messages.EventKilling:
 		if was.alive() {
@@ -152,7 +151,17 @@ func (l *lane) step(of *life, e *messages.Event, m *mark) {
 	}
 }
 
-func (l *life) noteCheck(e *messages.Event) {
+func (l *life) health() state {
+	if len(l.failing) > 0 {
+		return failing
+	}
+	return running
+}
+
+func (l *life) noteHealth(e *messages.Event) {
+	if e.Type == messages.EventDeployment && e.Text == string(messages.Healthy) {
+		clear(l.failing) // a check that an update has removed has no event
+	}
 	if e.Type != messages.EventCheck {
 		return
 	}

@@ -3,6 +3,7 @@ package timeline
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	words "github.com/troupe/troupe/internal/engine/timeline"
@@ -101,9 +102,11 @@ func failed(e *messages.Event) bool {
 
 // splitCheck returns what the event of a check calls it, and its text without the check's output.
 func splitCheck(e *messages.Event) (name, summary string) {
-	status := " is " + string(e.Check)
-	name, _, _ = strings.Cut(e.Text, status)
-	return name, name + status
+	const prefix = "check "
+	quoted, _ := strconv.QuotedPrefix(strings.TrimPrefix(e.Text, prefix)) // the name may hold anything
+	summary, _, _ = strings.Cut(strings.TrimPrefix(e.Text, prefix+quoted), ": ")
+	summary = prefix + quoted + summary
+	return strings.TrimSuffix(summary, string(e.Check)), summary
 }
 
 func withoutOutput(events []messages.Event) []messages.Event {
