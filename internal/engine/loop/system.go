@@ -40,10 +40,7 @@ func newActorSystem() *actorSystem {
 func compact(registry *actor.SliceMap) {
 	first := registry.LocalPIDs[0]
 	for _, bucket := range registry.LocalPIDs[1:] {
-		for _, name := range bucket.Keys() {
-			process, _ := bucket.Get(name)
-			first.Set(name, process)
-		}
+		bucket.IterCb(first.Set) // Keys and Items would start 33 goroutines for each.
 	}
 	registry.LocalPIDs = append(registry.LocalPIDs[:0:0], first)
 }
