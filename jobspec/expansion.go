@@ -2,10 +2,10 @@ package jobspec
 
 import (
 	"encoding/json"
-	"regexp"
 	"strings"
 
 	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -32,12 +32,12 @@ func checkExpansion(at site, job *messages.Job) {
 // sizes holds an upper bound on the size of each value, by its sizeKey.
 type sizes map[string]int
 
-var notInName = regexp.MustCompile(`[^A-Z0-9.]`)
+var notInName = lazy.Regexp(`[^A-Z0-9.]`)
 
 // sizeKey is the same for all the spellings of a meta key.
 func sizeKey(name string) string {
 	if strings.HasPrefix(name, "NOMAD_META_") {
-		return notInName.ReplaceAllString(strings.ToUpper(name), "_")
+		return notInName().ReplaceAllString(strings.ToUpper(name), "_")
 	}
 	return name
 }

@@ -8,7 +8,6 @@ import (
 	"hash/fnv"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // Style is a colour or a weight, as the parameter of a terminal's SGR sequence.
@@ -146,7 +146,7 @@ func needsEscape(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
+var colours = lazy.Regexp("\x1b\\[[0-9;]*m")
 
 // stripColours drops what is only noise in a line of a program's output: its colours, and the CR of a CRLF.
 func stripColours(line string) string {

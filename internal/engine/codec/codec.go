@@ -38,7 +38,7 @@ func Inputs() []peer.Message {
 	}
 	for _, e := range effect.All() {
 		result := e.Fail(effect.Fault{})
-		if !slices.ContainsFunc(all, func(m peer.Message) bool { return Name(m) == Name(result) }) {
+		if !slices.ContainsFunc(all, func(m peer.Message) bool { return reflect.TypeOf(m) == reflect.TypeOf(result) }) {
 			all = append(all, result)
 		}
 	}

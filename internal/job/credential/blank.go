@@ -2,7 +2,6 @@ package credential
 
 import (
 	"maps"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -10,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/job/interp"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // Blank empties the credentials in a job that has its defaults, and returns them.
@@ -75,13 +75,13 @@ func Remove(text, credential string) string {
 	return out.String()
 }
 
-var handle = regexp.MustCompile(`\$\{secret\.[0-9a-f]+\}`)
+var handle = lazy.Regexp(`\$\{secret\.[0-9a-f]+\}`)
 
 // BlankMeta returns the meta of a compiled job as it is shown.
 func BlankMeta(meta map[string]string) map[string]string {
 	h, shown := redactor(func(string) string { return "" }), maps.Clone(meta)
 	each(shown, func(name, value string) string {
-		return handle.ReplaceAllString(h.metaValue(name, interp.Unquote(value)), "")
+		return handle().ReplaceAllString(h.metaValue(name, interp.Unquote(value)), "")
 	})
 	return shown
 }

@@ -2,9 +2,10 @@
 package credential
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // IsSensitive reports whether the name of a variable, header, option or config key suggests a credential.
@@ -21,7 +22,7 @@ func IsSensitive(name string) bool {
 var (
 	separators = strings.NewReplacer("_", "", "-", "", ".", "")
 	// switchName matches the name of a setting that is about a credential, such as --no-password.
-	switchName = regexp.MustCompile(`(^|[_.-])(no|ask|skip|use|with|without|enable|disable|allow|show|prompt|generate|random|empty|check|max|min|proxy_pass$|[a-z]+[gs]i_pass$|grpc_pass$)([_.-]|$)`)
+	switchName = lazy.Regexp(`(^|[_.-])(no|ask|skip|use|with|without|enable|disable|allow|show|prompt|generate|random|empty|check|max|min|proxy_pass$|[a-z]+[gs]i_pass$|grpc_pass$)([_.-]|$)`)
 )
 
 // isCertain reports whether a name leaves no doubt. It then marks even a short value, and one in the middle of a text.
@@ -31,7 +32,7 @@ func isCertain(name string) bool {
 	certain := endsWith(joined, "password", "passwd", "passphrase", "secret", "token", "apikey", "accesskey", "secretkey", "privatekey",
 		"accountkey", "encryptionkey", "masterkey", "requirepass", "masterauth", "storepass", "keypass", "dbpass") ||
 		endsWith("_"+name, "_pass", "-pass", ".pass", "_pw", "-pw", ".pw") || joined != "pwd" && joined != "oldpwd" && endsWith(joined, "pwd")
-	return certain && !switchName.MatchString(name)
+	return certain && !switchName().MatchString(name)
 }
 
 // guardsNothing reports whether the name is that of a key which finds or sorts something, or of a credential's lifetime.
@@ -43,7 +44,7 @@ func guardsNothing(name string) bool {
 
 // harmless matches the values that a credential's name often has and that are none: a switch, a shell's
 // variable or command, and the path of a file that holds the credential.
-var harmless = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|none|null|nil|0|1)$|\$(?:[A-Z][A-Z0-9_]*|[a-z_]+|\d)$|\$\(|` +
+var harmless = lazy.Regexp(`^(?:(?i:true|false|yes|no|on|off|none|null|nil|0|1)$|\$(?:[A-Z][A-Z0-9_]*|[a-z_]+|\d)$|\$\(|` +
 	"`" + `|(?:@|file:)?/?(?:local|secrets|alloc|etc|run|var|opt)/)`)
 
 func endsWith(name string, ends ...string) bool {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // span is the place of a credential in a text.
@@ -20,21 +22,21 @@ const (
 )
 
 var (
-	embeddedURL = regexp.MustCompile(`[A-Za-z][\w+.-]*://[^\s"'<>]+`)
+	embeddedURL = lazy.Regexp(`[A-Za-z][\w+.-]*://[^\s"'<>]+`)
 	// logins have the password as their first group.
-	logins = []*regexp.Regexp{
+	logins = []func() *regexp.Regexp{
 		// Go's drivers: user:password@tcp(host)/db, user:password@/db and user:password@host:port/db.
-		regexp.MustCompile(`(?:^|[\s="'])[\w.\x01\x02-]+:([^\s/]\S*)@(?:\w+\(|/|[\w.\x01\x02-]+(?:/|:[\d\x01\x02]+(?:$|[\s/?"'])))`),
+		lazy.Regexp(`(?:^|[\s="'])[\w.\x01\x02-]+:([^\s/]\S*)@(?:\w+\(|/|[\w.\x01\x02-]+(?:/|:[\d\x01\x02]+(?:$|[\s/?"'])))`),
 		// Oracle: user/password@host.
-		regexp.MustCompile(`(?:oracle:\w+:\w+|^\w+)/([^\s/@]+)@(?://|\(|[\w.-]+:\d+[:/])`),
-		regexp.MustCompile(`(?i)oracle:\w+:\w+/([^\s@]+)@`),
-		regexp.MustCompile(`(?i)authorization["']?: *["']?(?:bearer|basic|token) ([^\s"']+)`),
+		lazy.Regexp(`(?:oracle:\w+:\w+|^\w+)/([^\s/@]+)@(?://|\(|[\w.-]+:\d+[:/])`),
+		lazy.Regexp(`(?i)oracle:\w+:\w+/([^\s@]+)@`),
+		lazy.Regexp(`(?i)authorization["']?: *["']?(?:bearer|basic|token) ([^\s"']+)`),
 	}
-	userFlag = regexp.MustCompile(`(?:^|\s)(?:-u|--user)[ =]["']?([^\s:"']+):([^\s"']+)`)
-	element  = regexp.MustCompile(`<([\w.-]+)>([^<]+)</`)
+	userFlag = lazy.Regexp(`(?:^|\s)(?:-u|--user)[ =]["']?([^\s:"']+):([^\s"']+)`)
+	element  = lazy.Regexp(`<([\w.-]+)>([^<]+)</`)
 	// assignment matches a name and what parts it from its value.
-	assignment = regexp.MustCompile(`([\w.-]+)(["']?=|["']?[ \t]+=[ \t]*|["']?:[ \t]*|[ \t]+)`)
-	nextPair   = regexp.MustCompile(`[;&,] ?[\w ]+=|;$`)
+	assignment = lazy.Regexp(`([\w.-]+)(["']?=|["']?[ \t]+=[ \t]*|["']?:[ \t]*|[ \t]+)`)
+	nextPair   = lazy.Regexp(`[;&,] ?[\w ]+=|;$`)
 )
 
 // find returns the credentials in a text, in order. In a file, a setting that starts a line has all the rest of it.
@@ -61,7 +63,7 @@ func findInLine(line string, isFile bool) (found []span) {
 	lower := strings.ToLower(line)
 	has := func(word string) bool { return strings.Contains(lower, word) }
 	if has("://") {
-		for _, m := range embeddedURL.FindAllStringIndex(line, -1) {
+		for _, m := range embeddedURL().FindAllStringIndex(line, -1) {
 			for _, s := range findInURL(line[m[0]:m[1]]) {
 				found = append(found, span{m[0] + s.start, m[0] + s.end})
 			}
@@ -69,13 +71,13 @@ func findInLine(line string, isFile bool) (found []span) {
 	}
 	if has("@") || has("authorization") {
 		for _, login := range logins {
-			for _, m := range login.FindAllStringSubmatchIndex(line, -1) {
+			for _, m := range login().FindAllStringSubmatchIndex(line, -1) {
 				found = append(found, span{m[2], m[3]})
 			}
 		}
 	}
 	if has("-u") {
-		for _, m := range userFlag.FindAllStringSubmatchIndex(line, -1) {
+		for _, m := range userFlag().FindAllStringSubmatchIndex(line, -1) {
 			if isPassword(line[m[2]:m[3]], line[m[4]:m[5]]) {
 				found = append(found, span{m[4], m[5]})
 			}
@@ -83,13 +85,13 @@ func findInLine(line string, isFile bool) (found []span) {
 	}
 	if slices.ContainsFunc([]string{"pass", "pw", "secret", "token", "key", "auth"}, has) {
 		found = append(found, findSettings(line, isFile)...)
-		for _, m := range element.FindAllStringSubmatchIndex(line, -1) {
+		for _, m := range element().FindAllStringSubmatchIndex(line, -1) {
 			if isCertain(line[m[2]:m[3]]) {
 				found = append(found, span{m[4], m[5]})
 			}
 		}
 	}
-	return slices.DeleteFunc(found, func(s span) bool { return harmless.MatchString(line[s.start:s.end]) })
+	return slices.DeleteFunc(found, func(s span) bool { return harmless().MatchString(line[s.start:s.end]) })
 }
 
 // isPassword reports whether what follows a name and a colon is neither a group nor the rest of an address.
@@ -139,7 +141,7 @@ func findInQuery(address string) (found []span) {
 // findSettings finds values by their names: name=value, "name": "value", --name value, and a line of a config file.
 func findSettings(line string, isFile bool) (found []span) {
 	indent, done := len(line)-len(strings.TrimLeft(line, " \t")), 0
-	for _, m := range assignment.FindAllStringSubmatchIndex(line, -1) {
+	for _, m := range assignment().FindAllStringSubmatchIndex(line, -1) {
 		name, sign, value := line[m[2]:m[3]], strings.Trim(line[m[4]:m[5]], " \t\"'"), line[m[1]:min(m[1]+maxValue, len(line))]
 		before := line[max(0, m[0]-2):m[0]]
 		isPair, startsLine := strings.Contains(before, ";"), isFile && m[0] == indent
@@ -160,7 +162,7 @@ func findSettings(line string, isFile bool) (found []span) {
 		default:
 			s.end = lengthBefore(value, " \t\"'")
 		}
-		if next := nextPair.FindStringIndex(value[:s.end]); next != nil && !quoted && !startsLine {
+		if next := nextPair().FindStringIndex(value[:s.end]); next != nil && !quoted && !startsLine {
 			s.end = next[0]
 		}
 		done = m[1] + s.end

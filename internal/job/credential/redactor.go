@@ -59,7 +59,7 @@ func (h redactor) spans(s string, found []span) string {
 
 // text hides the credentials inside a text, such as a URL, a connection string or a script.
 func (h redactor) text(s string) string {
-	if name, value, ok := strings.Cut(s, "="); ok && isFlag(name) && !harmless.MatchString(value) {
+	if name, value, ok := strings.Cut(s, "="); ok && isFlag(name) && !harmless().MatchString(value) {
 		return name + "=" + h.whole(value)
 	}
 	if strings.Contains(s, "://") && !strings.ContainsAny(s, " \n") { // Here even a quote may be part of a password.
@@ -79,7 +79,7 @@ func isUserFlag(arg string) bool { return arg == "-u" || arg == "--user" }
 
 // argument hides the credentials in one of a program's arguments.
 func (h redactor) argument(previous, arg string) string {
-	if isFlag(previous) && !strings.HasPrefix(arg, "-") && !harmless.MatchString(arg) {
+	if isFlag(previous) && !strings.HasPrefix(arg, "-") && !harmless().MatchString(arg) {
 		return h.whole(arg)
 	}
 	if isUserFlag(previous) && !strings.Contains(arg, "://") {
@@ -110,14 +110,14 @@ func (h redactor) named(name, s string) string {
 
 // userNamed is like named, for names that users choose freely. Those are weaker evidence, so most short values are kept.
 func (h redactor) userNamed(name, s string) string {
-	if len(s) < minLength && (!isCertain(name) || harmless.MatchString(s)) {
+	if len(s) < minLength && (!isCertain(name) || harmless().MatchString(s)) {
 		return s
 	}
 	return h.named(name, s)
 }
 
 func (h redactor) metaValue(name, s string) string {
-	if guardsNothing(name) || harmless.MatchString(s) {
+	if guardsNothing(name) || harmless().MatchString(s) {
 		return h.text(s)
 	}
 	return h.userNamed(name, s)

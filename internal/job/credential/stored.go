@@ -59,7 +59,7 @@ func (m *matcher) match(v, stored reflect.Value) {
 			}
 		}
 	case reflect.String:
-		if v.String() != stored.String() && handle.MatchString(v.String()) && m.reveal(v) == m.reveal(stored) {
+		if v.String() != stored.String() && handle().MatchString(v.String()) && m.reveal(v) == m.reveal(stored) {
 			v.SetString(stored.String())
 			m.changed = true
 		}
@@ -68,7 +68,7 @@ func (m *matcher) match(v, stored reflect.Value) {
 }
 
 func (m *matcher) reveal(text reflect.Value) string {
-	return handle.ReplaceAllStringFunc(text.String(), func(found string) string {
+	return handle().ReplaceAllStringFunc(text.String(), func(found string) string {
 		value, known := m.values[messages.Secret(found)]
 		if !known {
 			return found

@@ -8,11 +8,13 @@ import (
 	"path"
 	"regexp"
 	"strings"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 var (
-	gnuChecksum = regexp.MustCompile(`^(?P<sum>[[:xdigit:]]+)(?:\s+[*?]?(?P<name>.+))?$`)
-	bsdChecksum = regexp.MustCompile(`^(?i:md5|sha1|sha256|sha512)\s+\((?P<name>.+)\)\s+=\s+(?P<sum>[[:xdigit:]]+)$`)
+	gnuChecksum = lazy.Regexp(`^(?P<sum>[[:xdigit:]]+)(?:\s+[*?]?(?P<name>.+))?$`)
+	bsdChecksum = lazy.Regexp(`^(?i:md5|sha1|sha256|sha512)\s+\((?P<name>.+)\)\s+=\s+(?P<sum>[[:xdigit:]]+)$`)
 )
 
 // findChecksum reads a list in the format of GNU's or BSD's sha256sum, and returns the checksum
@@ -25,7 +27,7 @@ func findChecksum(list, urlPath string) (string, error) {
 	defer file.Close()
 	unnamed, lines := "", bufio.NewScanner(file)
 	for lines.Scan() {
-		for _, form := range []*regexp.Regexp{gnuChecksum, bsdChecksum} {
+		for _, form := range []*regexp.Regexp{gnuChecksum(), bsdChecksum()} {
 			m := form.FindStringSubmatch(strings.TrimSpace(lines.Text()))
 			if m == nil {
 				continue

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // gitGetter runs git itself, because go-getter would give git the whole environment and
@@ -140,7 +140,7 @@ func (g *git) cloneSubmodules(ctx context.Context, dir string, depth []string) e
 		return err
 	}
 	for _, address := range addresses {
-		if m := submoduleSCPForm.FindStringSubmatch(address.value); m != nil {
+		if m := submoduleSCPForm().FindStringSubmatch(address.value); m != nil {
 			address.value = "ssh://" + m[1]
 		}
 		u, err := url.Parse(address.value)
@@ -164,8 +164,8 @@ func (g *git) cloneSubmodules(ctx context.Context, dir string, depth []string) e
 }
 
 var (
-	submoduleSCPForm = regexp.MustCompile(`^(?:[\w.+-]+@)?([\w.-]+):(?:[^:/]|/[^/])`)
-	plainHost        = regexp.MustCompile(`^\w[\w.-]*$|^[[:xdigit:]:.]+(%\w+)?$`)
+	submoduleSCPForm = lazy.Regexp(`^(?:[\w.+-]+@)?([\w.-]+):(?:[^:/]|/[^/])`)
+	plainHost        = lazy.Regexp(`^\w[\w.-]*$|^[[:xdigit:]:.]+(%\w+)?$`)
 )
 
 // admit checks a server that git reaches without the gate, and prepares ssh for it.
@@ -176,7 +176,7 @@ func (g *git) admit(ctx context.Context, server *url.URL) error {
 	// git decodes an address before it splits it, and takes the host from any brackets that follow an @.
 	text, _ := url.PathUnescape(server.String())
 	host := server.Hostname()
-	if !plainHost.MatchString(host) || strings.ContainsAny(server.User.Username(), "/[]") || strings.Contains(strings.Replace(text, "["+host+"]", "", 1), "@[") ||
+	if !plainHost().MatchString(host) || strings.ContainsAny(server.User.Username(), "/[]") || strings.Contains(strings.Replace(text, "["+host+"]", "", 1), "@[") ||
 		server.RawQuery != "" || server.Fragment != "" {
 		return permanentf("%q does not name a server plainly", server.Redacted())
 	}

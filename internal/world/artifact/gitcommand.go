@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/sys/subprocess"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // git runs the program for one repository. Credentials go in its environment,
@@ -123,7 +123,7 @@ func (g *git) output(ctx context.Context, dir string, args ...string) (string, e
 	return listing.String(), nil
 }
 
-var wantsLogin = regexp.MustCompile(`could not read (Username|Password)|Permission denied \(`)
+var wantsLogin = lazy.Regexp(`could not read (Username|Password)|Permission denied \(`)
 
 // explain adds to git's error what git cannot know.
 func (g *git) explain(err error) error {
@@ -132,7 +132,7 @@ func (g *git) explain(err error) error {
 			return fmt.Errorf("%w (%w)", err, *cause)
 		}
 	}
-	if g.sshConfig != "" && wantsLogin.MatchString(err.Error()) {
+	if g.sshConfig != "" && wantsLogin().MatchString(err.Error()) {
 		return fmt.Errorf("%w; give the artifact a login or an sshkey, or lend it the agent's with %s in the agent's config", err, identityConsent)
 	}
 	return err

@@ -9,11 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // identityConsent is the key of the node's config that lends jobs the agent's git identity.
@@ -32,7 +33,7 @@ var (
 		GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH GIT_SHALLOW_FILE GIT_GRAFT_FILE`)
 
 	// hostKeySetting matches the lines of ssh's settings that say how it knows a server.
-	hostKeySetting = regexp.MustCompile(`(?m)^(stricthostkeychecking|(user|global)knownhostsfile|revokedhostkeys|hashknownhosts) .*\n`)
+	hostKeySetting = lazy.Regexp(`(?m)^(stricthostkeychecking|(user|global)knownhostsfile|revokedhostkeys|hashknownhosts) .*\n`)
 )
 
 const (
@@ -123,7 +124,7 @@ func (g *git) copyHostKeySettings(ctx context.Context, host string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(g.sshConfig, fmt.Append(config, "Host ", host, "\n", strings.Join(hostKeySetting.FindAllString(string(settings), -1), "")), 0o600)
+	return os.WriteFile(g.sshConfig, fmt.Append(config, "Host ", host, "\n", strings.Join(hostKeySetting().FindAllString(string(settings), -1), "")), 0o600)
 }
 
 // operatorsProxy chooses a proxy as the agent's own git would: by its config, if that names any, or else by its environment.

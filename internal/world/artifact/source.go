@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/state/secret"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,8 +25,8 @@ type source struct {
 }
 
 var (
-	scpForm    = regexp.MustCompile(`^(\w[\w.-]*@\w[\w.-]*):/?(.+)$`)
-	hostedForm = regexp.MustCompile(`^(github\.com|gitlab\.com|bitbucket\.org)(/[^/?]+/[^/?]+?)(?:\.git)?(?:/+([^?]*))?(\?.*)?$`)
+	scpForm    = lazy.Regexp(`^(\w[\w.-]*@\w[\w.-]*):/?(.+)$`)
+	hostedForm = lazy.Regexp(`^(github\.com|gitlab\.com|bitbucket\.org)(/[^/?]+/[^/?]+?)(?:\.git)?(?:/+([^?]*))?(\?.*)?$`)
 )
 
 // parseSource expands the short forms of a git address, and refuses any source that
@@ -37,9 +37,9 @@ func parseSource(a messages.Artifact, credentials *credentials) (source, error) 
 	if prefix, rest, ok := strings.Cut(text, "::"); ok && !strings.ContainsAny(prefix, ":/") {
 		forced, text = prefix, rest
 	}
-	if m := scpForm.FindStringSubmatch(text); m != nil {
+	if m := scpForm().FindStringSubmatch(text); m != nil {
 		forced, text = "git", "ssh://"+m[1]+"/"+m[2]
-	} else if m := hostedForm.FindStringSubmatch(text); m != nil {
+	} else if m := hostedForm().FindStringSubmatch(text); m != nil {
 		forced, text = "git", strings.TrimSuffix("https://"+m[1]+m[2]+".git//"+m[3], "//")+m[4]
 	}
 	text, subdir := getter.SourceDirSubdir(text)
@@ -89,8 +89,8 @@ func (c *credentials) reveal(text string) string {
 }
 
 var (
-	userInfo = regexp.MustCompile(`://[^/\s]*@`)
-	urlQuery = regexp.MustCompile(`(://[^\s?"']*)\?[^\s"']*[^\s"':]`)
+	userInfo = lazy.Regexp(`://[^/\s]*@`)
+	urlQuery = lazy.Regexp(`(://[^\s?"']*)\?[^\s"']*[^\s"':]`)
 )
 
 func (c *credentials) redact(text string) string {
@@ -98,6 +98,6 @@ func (c *credentials) redact(text string) string {
 	for _, value := range c.revealed {
 		text = strings.ReplaceAll(text, value, "[redacted]")
 	}
-	text = urlQuery.ReplaceAllString(userInfo.ReplaceAllString(text, "://"), "$1")
+	text = urlQuery().ReplaceAllString(userInfo().ReplaceAllString(text, "://"), "$1")
 	return strings.Join(strings.Fields(c.secrets.Redact(text)), " ")
 }

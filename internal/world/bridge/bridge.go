@@ -14,10 +14,11 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // The defaults for a [Config].
@@ -65,8 +66,8 @@ type Bridge struct {
 }
 
 var (
-	validID   = regexp.MustCompile(`^[\w.-]+$`)
-	validName = regexp.MustCompile(`^\w[\w.-]*$`)
+	validID   = lazy.Regexp(`^[\w.-]+$`)
+	validName = lazy.Regexp(`^\w[\w.-]*$`)
 )
 
 const (
@@ -82,7 +83,7 @@ func New(config Config) (*Bridge, error) {
 	switch {
 	case config.Dir == "":
 		return nil, errors.New("a bridge needs a directory for its network namespaces")
-	case len(b.Name) > maxNameLength || !validName.MatchString(b.Name):
+	case len(b.Name) > maxNameLength || !validName().MatchString(b.Name):
 		return nil, fmt.Errorf("%q cannot name a bridge: use up to %d letters, digits and dashes", b.Name, maxNameLength)
 	case !b.Subnet.Addr().Is4() || !b.Subnet.Addr().IsGlobalUnicast() || b.Subnet.Bits() < 8 || b.Subnet.Bits() > 30:
 		return nil, fmt.Errorf("a bridge cannot use the subnet %s: give an IPv4 range from /8 to /30, such as %s", config.Subnet, DefaultSubnet)
@@ -179,7 +180,7 @@ func (b *Bridge) NetnsPath(allocID string) string { return b.netnsPath(b.owner(a
 func (b *Bridge) netnsPath(o owner) string { return filepath.Join(b.Dir, string(o)) }
 
 func checkID(kind, id string) error {
-	if len(id) > maxIDLength || !validID.MatchString(id) {
+	if len(id) > maxIDLength || !validID().MatchString(id) {
 		return fmt.Errorf("the %s id %q cannot be used on a bridge: use up to %d letters, digits and dashes", kind, id, maxIDLength)
 	}
 	return nil

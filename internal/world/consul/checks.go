@@ -2,13 +2,13 @@ package consul
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -25,13 +25,13 @@ type Check struct {
 
 // noFailure matches an output that no failed run leaves: none, or that of a success, which a
 // restarted agent can load beside the status critical. An alias check quotes another's.
-var noFailure = regexp.MustCompile(`^(Aliased check ".*" failing: )?($|HTTP \S+ \S+: 2\d\d |(TCP connect|gRPC check) \S+: [Ss]uccess$)`)
+var noFailure = lazy.Regexp(`^(Aliased check ".*" failing: )?($|HTTP \S+ \S+: 2\d\d |(TCP connect|gRPC check) \S+: [Ss]uccess$)`)
 
 // MaybeUnchecked reports whether the check does not pass, yet shows no sign of a failed run.
 // That is only a hint: Consul can discard output, and is slow to copy it to the catalog while
 // the status stays the same. Scripts and TTL checks give no hint, since they may fail without any output.
 func (c Check) MaybeUnchecked() bool {
-	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure.MatchString(c.Output)
+	return c.Status != messages.Passing && slices.Contains([]string{"http", "tcp", "grpc", "alias"}, c.Type) && noFailure().MatchString(c.Output)
 }
 
 func (w *World) readChecks(ctx context.Context, ids ...string) (map[string]Check, effect.Fault) {

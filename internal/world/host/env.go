@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
@@ -298,7 +298,7 @@ func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnin
 				return nil, nil, driver.Fatal(fmt.Errorf("line %d: the value holds a NUL character, which no environment can", number))
 			}
 			vars[name] = value
-			if _, raw, _ := bytes.Cut(line, []byte("=")); innerQuote.Match(raw) {
+			if _, raw, _ := bytes.Cut(line, []byte("=")); innerQuote().Match(raw) {
 				warnings = append(warnings, fmt.Sprintf("env template %s: line %d: the quotes inside the value were removed; pass the value through toJSON to keep them", path, number))
 			}
 		}
@@ -307,7 +307,7 @@ func readEnvFile(dir allocdir.Task, path string) (vars map[string]string, warnin
 }
 
 // innerQuote matches a value that starts bare and has a quote before any comment.
-var innerQuote = regexp.MustCompile(`^\s*[^\s"'#][^#]*["']`)
+var innerQuote = lazy.Regexp(`^\s*[^\s"'#][^#]*["']`)
 
 // describeEnvError describes a parse error without the parser's own message, which can quote a value.
 func describeEnvError(err error) string {

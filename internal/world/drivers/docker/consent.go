@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
@@ -85,7 +85,7 @@ func needs(c taskConfig) []driverconfig.Need {
 var plainLogDrivers = []string{"local", jsonLog, "none", "journald", "syslog", "fluentd", "gelf", "splunk"}
 
 // hostLogOption matches NAME=VALUE of their options that name a file or a socket, which the engine would open as root.
-var hostLogOption = regexp.MustCompile(`(?i)^(path|syslog-tls-(ca-cert|cert|key)|splunk-capath)=|^[^=]*-address=\s*unix`)
+var hostLogOption = lazy.Regexp(`(?i)^(path|syslog-tls-(ca-cert|cert|key)|splunk-capath)=|^[^=]*-address=\s*unix`)
 
 // pluginNeeds lists the log and volume drivers that act with the engine's rights. A name that is a reference is checked at the start.
 func pluginNeeds(c taskConfig) []driverconfig.Need {
@@ -112,7 +112,7 @@ func pluginNeeds(c taskConfig) []driverconfig.Need {
 			add(name, "logging", allowLogDrivers, "the log driver %q can use the host's files and credentials")
 		}
 		for key, value := range c.Logging.Config {
-			if systemLog := value == "unix:///dev/log" || value == "unixgram:///dev/log"; hostLogOption.MatchString(key+"="+value) && (key != "syslog-address" || !systemLog) {
+			if systemLog := value == "unix:///dev/log" || value == "unixgram:///dev/log"; hostLogOption().MatchString(key+"="+value) && (key != "syslog-address" || !systemLog) {
 				add(name, "logging", allowLogDrivers, "an option of the log driver %q names a file or a socket of the host")
 			}
 		}

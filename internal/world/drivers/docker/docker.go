@@ -15,7 +15,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +27,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/wait"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/oom"
 )
@@ -95,12 +95,12 @@ func (*Driver) Validate(config json.RawMessage) error {
 	return r.Err()
 }
 
-var unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_.-]`)
+var unsafeInName = lazy.Regexp(`[^a-zA-Z0-9_.-]`)
 
 // name returns the name of a run's container, which starts with its task and allocation.
 func (d *Driver) name(id driver.ID) string {
 	hash := sha256.Sum256([]byte(d.config.NodeID + "/" + id.String()))
-	return unsafeInName.ReplaceAllString(fmt.Sprintf("troupe-%.64s-%.8s-%d-%x", id.Task, id.Alloc, id.Run, hash[:8]), "_")
+	return unsafeInName().ReplaceAllString(fmt.Sprintf("troupe-%.64s-%.8s-%d-%x", id.Task, id.Alloc, id.Run, hash[:8]), "_")
 }
 
 // containerInfo is the part of container.InspectResponse that the driver reads. The whole

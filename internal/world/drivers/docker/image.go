@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/wait"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 const (
@@ -102,16 +102,16 @@ func (d *Driver) pullWithLogin(ctx context.Context, task *driver.Task, c taskCon
 	}
 	if err == nil {
 		d.noteUse(ctx, id, task.Namespace)
-	} else if key.login == (registry.AuthConfig{}) && needsLogin.MatchString(err.Error()) {
+	} else if key.login == (registry.AuthConfig{}) && needsLogin().MatchString(err.Error()) {
 		return fmt.Errorf("%w; give the task an auth block, or set docker.auth_config in the node's config", err)
 	}
 	return err
 }
 
-var needsLogin = regexp.MustCompile(`(?i)unauthorized|denied|no basic auth`)
+var needsLogin = lazy.Regexp(`(?i)unauthorized|denied|no basic auth`)
 
 // permanentPullError matches the errors of a registry that a retry would get too.
-var permanentPullError = regexp.MustCompile(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
+var permanentPullError = lazy.Regexp(`(?i)not found|manifest unknown|no matching manifest|unauthorized|denied|no basic auth|invalid reference`)
 
 func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) error {
 	header := http.Header{}
@@ -123,7 +123,7 @@ func (d *Driver) pull(ctx context.Context, key pullKey, progress func(string)) e
 	switch err = withoutLogin(err, key.login); {
 	case err == nil, errors.Is(err, driver.ErrTemporary):
 		return err
-	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), permanentPullError.MatchString(err.Error()):
+	case hasStatus(err, http.StatusBadRequest, http.StatusNotFound), permanentPullError().MatchString(err.Error()):
 		return driver.Fatal(err)
 	default:
 		return driver.Temporary(err)

@@ -13,7 +13,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/allocdir"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // The files of an image archive that give names to images.
@@ -41,7 +41,7 @@ func openArchive(task *driver.Task, archive string) (*os.File, error) {
 	return file, nil
 }
 
-var loadedID = regexp.MustCompile(`sha256:[0-9a-f]+`)
+var loadedID = lazy.Regexp(`sha256:[0-9a-f]+`)
 
 // load loads a task's image without any name, and returns its id. With names, an archive could take
 // the place of the image that another job runs, or of the helpers'.
@@ -64,7 +64,7 @@ func (d *Driver) load(ctx context.Context, task *driver.Task, c taskConfig) (str
 		if bad := <-copied; bad != nil && !errors.Is(bad, io.ErrClosedPipe) {
 			return "", driver.Fatal(bad)
 		}
-		id := loadedID.FindString(said)
+		id := loadedID().FindString(said)
 		if err == nil && id == "" {
 			err = fmt.Errorf("the engine did not say which image it has loaded: %q", said)
 		}

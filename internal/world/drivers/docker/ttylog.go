@@ -5,8 +5,9 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"regexp"
 	"time"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // copyTerminalLog does for a container with a terminal what stdcopy.StdCopy does for the
@@ -35,7 +36,7 @@ type terminalLog struct {
 
 const longestStamp = len("2006-01-02T15:04:05.000000000+07:00 ")
 
-var endsInStamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}(Z|[+-]\d\d:\d\d) $`)
+var endsInStamp = lazy.Regexp(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}(Z|[+-]\d\d:\d\d) $`)
 
 func (l *terminalLog) next() (message []byte, err error) {
 	stamp := l.ahead
@@ -60,7 +61,7 @@ func (l *terminalLog) next() (message []byte, err error) {
 		}
 		// A timestamp after a full-size part is the engine's. The last part of a long line
 		// can have any length, and lack its newline.
-		found := endsInStamp.Find(text[max(0, len(text)-longestStamp):])
+		found := endsInStamp().Find(text[max(0, len(text)-longestStamp):])
 		if found != nil && (len(text)-len(found) >= maxMessage || laterPart && plausibleNextStamp(l.message[:start], found)) {
 			l.ahead, l.message = bytes.Clone(found), l.message[:len(l.message)-len(found)]
 			break

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,12 +11,14 @@ import (
 	"text/template/parse"
 
 	ct "github.com/hashicorp/consul-template/template"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 // maxActions bounds the parser's recursion, because a stack overflow cannot be recovered.
 const maxActions = 50_000
 
-var parseError = regexp.MustCompile(`(?s)^template: :(\d+): (.*)$`)
+var parseError = lazy.Regexp(`(?s)^template: :(\d+): (.*)$`)
 
 // Check finds bad syntax and unknown functions in a template without executing it.
 // Empty delimiters mean the default ones. The line counts from 1, and is 0 for an
@@ -39,7 +40,7 @@ func inspect(text, leftDelim, rightDelim string) (calls []*parse.IdentifierNode,
 	root, trees := parse.New(""), map[string]*parse.Tree{}
 	root.Mode = parse.SkipFuncCheck
 	if _, err := root.Parse(text, leftDelim, rightDelim, trees); err != nil {
-		m := parseError.FindStringSubmatch(err.Error())
+		m := parseError().FindStringSubmatch(err.Error())
 		if m == nil {
 			return nil, 0, err
 		}

@@ -3,11 +3,11 @@ package renderer
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 const (
@@ -17,15 +17,11 @@ const (
 
 // The patterns are compiled on first use, because every helper process runs this package's initialisers.
 var (
-	location = lazy(`(?s)^(?:execute: )?template: :(\d+):\d+: executing "[^"]*" at <(.*?)>: (.*)$`)
-	tokens   = lazy(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|'[^' ]*'|\S+`)
-	words    = lazy(`[^/.@_-]+`)
-	goType   = lazy(`^(\*|\[\]|map\[string\])*((dependency|api|template|json)\.[A-Z][A-Za-z]+|string|bool|u?int(64)?|float64|interface|\{\})$`)
+	location = lazy.Regexp(`(?s)^(?:execute: )?template: :(\d+):\d+: executing "[^"]*" at <(.*?)>: (.*)$`)
+	tokens   = lazy.Regexp(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|'[^' ]*'|\S+`)
+	words    = lazy.Regexp(`[^/.@_-]+`)
+	goType   = lazy.Regexp(`^(\*|\[\]|map\[string\])*((dependency|api|template|json)\.[A-Z][A-Za-z]+|string|bool|u?int(64)?|float64|interface|\{\})$`)
 )
-
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 // vocabulary is the words in the errors of text/template and consul-template, which are safe to show.
 const vocabulary = ` a after already and answer are arg args argument arguments array at bad base64 be beginning bool by byte
