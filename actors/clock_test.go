@@ -62,7 +62,7 @@ func crashing(out effect.Output, store map[string][]byte) effect.Result {
 			store[r.Key] = r.Value
 		}
 		return effect.Done{}
-	case effect.WatchKeeper: // it never ends
+	case effect.WatchKeeper, effect.PingDriver: // they never end
 	case effect.WaitTask:
 		return effect.TaskExited{Exit: messages.Exit{Code: 1}}
 	case effect.Effect:

@@ -70,6 +70,30 @@ type Checker interface {
 	CheckStart(ctx context.Context, task *Task) error
 }
 
+// Pinger is a Driver that can tell cheaply whether it works. While an unfinished task needs a driver,
+// the node asks it every two seconds. Two failures in a row are trouble of the node, during which the
+// state of the driver's runs counts as unknown. Nothing is restarted or killed for it.
+//
+// Any other driver is asked to Inspect a run that does not exist, where only ErrNodeTrouble,
+// ErrTemporary and a late answer are failures, and then for its CheckNode if it is a Checker.
+type Pinger interface {
+	// Ping returns an error if the driver cannot tell now which of its runs have ended.
+	Ping(ctx context.Context) error
+}
+
+// OOMWatcher is a Driver that can tell when a run loses a process for lack of memory, and goes on.
+type OOMWatcher interface {
+	// WatchOOM returns at once. Until stop is called, it reports the run's count when that rises, or is
+	// above 0 already. It does not report a kill that ends the run. A count may be repeated.
+	WatchOOM(id ID, report func(OOM)) (stop func())
+}
+
+// OOM counts the processes of a run that have been killed for lack of memory since its start.
+type OOM struct {
+	Kills   int
+	LimitMB int // 0 if the run has no limit of its own
+}
+
 // StopSignaler is a Driver whose stop signal differs from run to run, as an image's may.
 type StopSignaler interface {
 	// SignalStop asks a run whose task has no kill_signal to stop. Its errors are those of Signal.

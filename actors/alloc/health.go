@@ -23,6 +23,7 @@ type health struct {
 
 type taskSummary struct {
 	waitsFor string // the first that does not run, or is behind
+	unknown  bool   // the node cannot tell whether one of them still runs
 
 	// The rest is of the tasks without which it cannot serve: the main ones, and its proxies.
 	running       bool
@@ -45,9 +46,12 @@ func (a *alloc) taskSummary(group *messages.Group) taskSummary {
 		case all.waitsFor != "":
 		case t.Phase != messages.TaskRunning:
 			all.waitsFor = "task " + strconv.Quote(spec.Name) + " is not running"
+		case t.Unknown:
+			all.waitsFor = "the node cannot tell whether task " + strconv.Quote(spec.Name) + " runs"
 		case t.Behind:
 			all.waitsFor = "task " + strconv.Quote(spec.Name) + " has yet to get a change"
 		}
+		all.unknown = all.unknown || t.Unknown
 		if !spec.Essential() {
 			continue
 		}
@@ -75,7 +79,8 @@ func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *pee
 	if a.watchesChecks(group) && hasServices(group) {
 		checks = *cmp.Or(a.Services, &peer.ServicesReport{})
 	}
-	working, down := tasks.running && checks.Healthy, !tasks.running || checks.Failing
+	report.Unknown = tasks.unknown
+	working, down := tasks.running && !tasks.unknown && checks.Healthy, !tasks.running || checks.Failing
 	mark := func(since *messages.Time, holds bool) {
 		if *since = cmp.Or(*since, c.Now()); !holds {
 			*since = 0
@@ -99,7 +104,7 @@ func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *pee
 func (h *health) condition(c *loop.Context, update messages.Update, tasks taskSummary) peer.Condition {
 	switch {
 	case h.DownSince == 0 && h.UnknownSince == 0 && c.Passed(tasks.restartedAt.Add(update.MinHealthyTime)),
-		h.UnknownSince != 0 && c.Passed(max(h.UnknownSince.Add(unknownChecksTimeout), tasks.startedAt.Add(update.HealthyDeadline))):
+		h.UnknownSince != 0 && !tasks.unknown && c.Passed(max(h.UnknownSince.Add(unknownChecksTimeout), tasks.startedAt.Add(update.HealthyDeadline))):
 		return peer.Up
 	case h.DownSince == 0:
 		return peer.Unconfirmed

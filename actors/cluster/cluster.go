@@ -70,6 +70,7 @@ func (s set) mark(id messages.AllocID, in bool) {
 type cluster struct {
 	Record  record
 	Sources map[string]*source
+	Drivers peer.DriversReport
 	Contact contact
 	Allocs  map[messages.AllocID]*entry
 	// Dirty holds the allocations that need another look, and Timed those that have a StopAfter.
@@ -97,6 +98,8 @@ func (a *cluster) Receive(c *loop.Context, m peer.Message) {
 		}
 	case peer.TaskState:
 		a.touch(m.Task.Task.Alloc).Tasks[m.Task.Task.Name] = m.Task
+	case peer.DriversReport:
+		a.Drivers = m
 	case peer.AllocClaim:
 		a.onRemoved(m.Alloc)
 	case peer.WantServices:

@@ -37,7 +37,7 @@ func (a *cluster) addSources(c *loop.Context) {
 
 // readFacts returns the node's registration, or false until every source has been asked.
 func (a *cluster) readFacts(c *loop.Context) (facts effect.RegisterNode, complete bool) {
-	facts, complete = effect.RegisterNode{Node: *c.Node()}, true
+	facts, complete = effect.RegisterNode{Node: *c.Node(), Unhealthy: maps.Clone(a.Drivers.Trouble)}, true
 	for _, name := range slices.Sorted(maps.Keys(a.Sources)) {
 		s := a.Sources[name]
 		if slot := sourceSlot.For(name); s.Retry.Due(c, slot) {
@@ -47,7 +47,7 @@ func (a *cluster) readFacts(c *loop.Context) (facts effect.RegisterNode, complet
 			if facts.Unhealthy == nil {
 				facts.Unhealthy = map[string]string{}
 			}
-			facts.Unhealthy[driver] = s.Trouble
+			facts.Unhealthy[driver] = cmp.Or(facts.Unhealthy[driver], s.Trouble)
 		}
 		complete = complete && s.Asked
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/actors/cluster"
 
 	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/drivers"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/vault"
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -122,6 +123,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 func (n *node) spawnChildren(c *loop.Context) {
 	c.Spawn(consul.Kind, "")
 	c.Spawn(vault.Kind, "")
+	c.Spawn(drivers.Kind, "")
 	if c.Node().Joined() {
 		c.Spawn(cluster.Kind, "")
 	}

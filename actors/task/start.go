@@ -125,6 +125,7 @@ func (t *task) onStarted(c *loop.Context, m effect.TaskStarted) {
 func (t *task) onInspected(c *loop.Context, m effect.TaskStarted) {
 	r := &t.Record
 	if !m.OK() && m.Kind != effect.NotFound {
+		t.Driver.Lost = m.Text
 		t.InspectRetry.Fail(c, loop.DefaultBackoff)
 		t.waitFor(c, messages.EventWaiting, "cannot tell whether it is running: "+m.Text)
 		return

@@ -51,7 +51,7 @@ func (t *task) report(c *loop.Context) {
 	report := peer.TaskReport{
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address, Advertise: r.Advertise,
 		Ready: r.Ready && !t.NeedsInspect, Failure: r.Failure, Done: r.Done, Stray: r.Stray, Crashes: t.Crashes, Behind: t.Templates.Behind || t.ConnectChange != "",
-		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, DataChanges: changes,
+		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, Unknown: t.unknown() != "", DataChanges: changes,
 		SecretsUnknown: len(spec.Templates) > 0 && r.Phase.Alive() && !t.Templates.Executed,
 	}
 	if crash := r.Causes.Crash; r.Failure != "" && crash != nil && crash.Run == r.Run && crash.Task == t.ref(c) {
@@ -68,6 +68,7 @@ func (t *task) report(c *loop.Context) {
 	if r.Phase == messages.TaskBackoff {
 		status.NextStart = r.ResumeAt
 	}
+	status.Unknown, status.OOMAt = t.unknown(), r.OOM.At
 	if status.Stale == "" && r.Phase.Alive() && !t.Token.Fault.OK() {
 		status.Stale = "its Vault token cannot be kept alive: " + t.Token.Fault.Text
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/messages"
@@ -140,7 +139,8 @@ func (t *task) onExited(c *loop.Context, m effect.TaskExited) {
 		if m.Exit.Unknown {
 			t.waitFor(c, messages.EventWaiting, "it has ended, but its exit status cannot be read yet: "+m.Text)
 		}
-		if c.Now().Sub(t.WaitRetry.At) > time.Second { // That wait worked for a while, so the backoff starts again.
+		t.onWaitFailed(m)
+		if c.Now().Sub(t.WaitRetry.At) > waitWorksAfter { // That wait worked for a while, so the backoff starts again.
 			t.WaitRetry = loop.Retry{}
 		}
 		t.WaitRetry.Fail(c, loop.DefaultBackoff)

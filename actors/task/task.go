@@ -47,7 +47,8 @@ type record struct {
 	Connect     connectSettings `json:"Link"`
 	RunToRemove int             `json:"Unremoved"` // an ended run that the driver still remembers
 	// Stray says that the start of that run failed, and may have left a process all the same.
-	Stray bool `json:",omitempty"`
+	Stray bool        `json:",omitempty"`
+	OOM   reportedOOM `json:",omitzero"`
 
 	Ending     *ending // why the live run is being ended
 	Exit       *messages.Exit
@@ -93,6 +94,7 @@ type task struct {
 	Identity   peer.IdentityState
 	Facts      peer.FactsState
 	Identities peer.IdentitiesReport
+	Driver     driverNews
 
 	// NeedsInspect is set while it is not known whether Record.Run has a process.
 	NeedsInspect     bool
@@ -141,8 +143,10 @@ func (t *task) Receive(c *loop.Context, m peer.Message) {
 		t.onRestart(c, m)
 	case command.SendSignal:
 		t.onSendSignal(c, m)
+	case peer.DriverState:
+		t.onDriverState(c, m)
 	case effect.Progress:
-		t.event(c, messages.EventDriver, m.Text)
+		t.onProgress(c, m)
 	case effect.TaskStarted:
 		t.onStarted(c, m)
 	case effect.TaskExited:
@@ -217,6 +221,7 @@ func (t *task) Settle(c *loop.Context) {
 		t.advance(c)
 	}
 	t.removeRun(c)
+	t.followDriver(c)
 	t.declareWants(c)
 	loop.Save(c, "task", &t.Record)
 	t.report(c)

@@ -13,6 +13,7 @@ import (
 
 	op "github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/messages"
 )
 
 // These share their namespaces, as each process builds the program anew.
@@ -159,9 +160,14 @@ func dockerRestarts(t *testing.T) {
 	op.Check(t, syscall.Kill(pid, syscall.SIGCONT))
 	n.Submit(container("new", op.Once))
 	n.Until("the Docker engine at .* is unreachable", "why", "new")
+	awaitDriverTrouble(t, n, "docker", "the Docker engine at .* is unreachable", "web")
 	op.Check(t, op.Want(op.Ask(web) == "up", "the running task answers %q", op.Ask(web)))
 	docker.Start("--live-restore")
 	n.Serves("new", 1, "up")
+	awaitHealth(t, n)
+	n.Await("web", "a known state", func(j op.Job) bool { return op.MainTask(j.Live()[0]).Unknown == "" })
+	events := n.Run("events").Stdout
+	op.Check(t, op.Want(strings.Count(events, "driver does not work") == 1 && strings.Count(events, "driver works again") == 1, "one outage has the events\n%s", events))
 	n.Undisturbed(web)
 	n.Counts(web)
 	n.Stop("new")
@@ -178,8 +184,16 @@ func dockerRestarts(t *testing.T) {
 		t.Errorf("the batch task ended with %v, want exit code 7", task.Exit)
 	}
 
-	// Without live restore, an engine ends its containers, and the restart policy applies before it is back.
+	// A service's container that dies meanwhile does not stay running.
+	n.Submit(container("victim", op.Once))
+	victim := n.Serves("victim", 1, "up")[0]
 	docker.Stop()
+	n.Kill(op.MainTask(victim).PID, syscall.SIGKILL)
+	if dead := n.Dead("victim").Allocs[0]; dead.State != messages.AllocFailed || !op.MainTask(dead).Exit.Unknown {
+		t.Errorf("its allocation is %s, and its exit %v", dead.State, op.MainTask(dead).Exit)
+	}
+
+	// Without live restore, an engine ends its containers, and the restart policy applies before it is back.
 	docker.Start()
 	n.Await("web", "a restart", func(j op.Job) bool { return j.Runs(1) && op.MainTask(j.Live()[0]).Restarts > 0 })
 	n.Submit(container("once", op.Once))

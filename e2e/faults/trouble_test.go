@@ -42,6 +42,25 @@ func pause(t *testing.T, pid int) (resume func()) {
 	return func() { op.Check(t, syscall.Kill(pid, syscall.SIGCONT)) }
 }
 
+// awaitDriverTrouble waits until every view of the node says that a driver does not work, and that a job's task is unknown.
+func awaitDriverTrouble(t *testing.T, n *op.Node, driver, cause, job string) {
+	t.Helper()
+	n.Until("the "+driver+" driver does not work: "+cause, "events")
+	op.Eventually(t, func() error {
+		health := n.Health()
+		return op.Want(!health.OK && len(health.Drivers) == 1 && health.Drivers[driver] != "", "the agent's health is %+v", health)
+	})
+	n.Await(job, "an unknown state", func(j op.Job) bool { return op.MainTask(j.Live()[0]).Unknown != "" })
+	status := n.Run("status")
+	op.Check(t, op.Want(strings.Contains(status.Stderr, "warning: trouble with the "+driver+" driver: "), "there is no warning in %s", status))
+	metrics, err := n.Get("/v1/metrics")
+	op.Check(t, err)
+	op.Check(t, op.Want(strings.Contains(string(metrics), `troupe_trouble{part="driver.`+driver+`"} 1`), "the metrics show no trouble"))
+	nodes, _, err := n.API.Nodes().List(nil)
+	op.Check(t, err)
+	op.Check(t, op.Want(!nodes[0].Drivers[driver].Healthy, "Nomad's API says that it is healthy"))
+}
+
 // reloader says what its file holds at each SIGHUP, which it gets when the key k changes.
 func reloader(count int) op.Spec {
 	spec := follower("web")
@@ -193,7 +212,6 @@ func TestACheckThatCannotBeRunRestartsNothing(t *testing.T) {
 	awaitRuns(3) // past the grace
 
 	for _, trouble := range []func() (end func()){
-		func() func() { return pause(t, n.Keeper()) },
 		func() func() { return starve(t, n.Keeper()) },
 		func() func() { return starve(t, n.Agent.PID()) },
 	} {
@@ -203,6 +221,13 @@ func TestACheckThatCannotBeRunRestartsNothing(t *testing.T) {
 		awaitRuns(2)
 		n.Undisturbed(script, tcp)
 	}
+	awaitHealth(t, n)
+	resume := pause(t, n.Keeper())
+	awaitDriverTrouble(t, n, "raw_exec", "the keeper did not answer", "tcp") // which takes longer than outage
+	resume()
+	awaitHealth(t, n)
+	awaitRuns(2)
+	n.Undisturbed(script, tcp)
 
 	op.Check(t, os.WriteFile(n.Path(script, "main/broken"), nil, 0o644))
 	op.Eventually(t, func() error {
@@ -240,8 +265,9 @@ func dockerHangs(t *testing.T, docker *testenv.Docker) {
 	op.Check(t, err)
 	engine, _ := strconv.Atoi(string(text))
 	resume := pause(t, engine)
-	time.Sleep(outage)
+	awaitDriverTrouble(t, n, "docker", "the Docker engine at .* is unreachable: no answer in 2s", "web") // which takes longer than outage
 	resume()
+	awaitHealth(t, n)
 	awaitRuns(2)
 	n.Undisturbed(web)
 

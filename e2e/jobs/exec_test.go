@@ -65,6 +65,7 @@ func TestExecReportsAnOOMKill(t *testing.T) {
 	exit := op.MainTask(job.Allocs[0]).Exit
 	op.Check(t, op.Want(job.Failed && exit != nil && exit.OOM, "want an OOM kill; the job is %s", job))
 	n.Until("(?i)memory|OOM", "why", "hungry")
+	op.Check(t, op.Want(op.MainTask(job.Allocs[0]).OOMAt == 0, "the kill of the main process was taken for a child's"))
 }
 
 func TestExecRunsAsRootOnlyWithConsent(t *testing.T) {

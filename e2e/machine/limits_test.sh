@@ -33,6 +33,7 @@ check "the raw_exec task has kept its process" prints "$plain" pid_of 7002
 
 eat=(dd if=/dev/zero of=/dev/null bs=200M count=1)
 check "the kernel still enforces the limit" prints 137 bash -c "runtime exec held -- ${eat[*]} &>/dev/null; echo \$?"
+check "that is an event while the task runs" soon mentions 'killed for lack of memory.*limit is 64 MiB' runtime events held
 TYPE=batch job greedy <<-END
 	restart {
 		attempts = 0

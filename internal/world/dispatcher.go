@@ -25,7 +25,7 @@ const queueSize = 512
 
 // World makes one attempt at an effect, or returns false for one that is not its own.
 type World interface {
-	Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool)
+	Handle(ctx context.Context, e effect.Effect, progress func(effect.Progress)) (effect.Result, bool)
 }
 
 // Journal records steps. Its methods run on the loop's goroutine and must not block.

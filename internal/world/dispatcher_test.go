@@ -28,9 +28,9 @@ type puppet struct {
 func (p *puppet) Receive(c *loop.Context, m peer.Message) { p.act(c, m) }
 func (p *puppet) Settle(*loop.Context)                    {}
 
-type worldFunc func(ctx context.Context, e effect.Effect, progress func(string)) effect.Result
+type worldFunc func(ctx context.Context, e effect.Effect, progress func(effect.Progress)) effect.Result
 
-func (w worldFunc) Handle(ctx context.Context, e effect.Effect, progress func(string)) (effect.Result, bool) {
+func (w worldFunc) Handle(ctx context.Context, e effect.Effect, progress func(effect.Progress)) (effect.Result, bool) {
 	result := w(ctx, e, progress)
 	return result, result != nil
 }
@@ -96,7 +96,7 @@ func slot(n int) loop.Slot { return loop.Slot("s").For(strconv.Itoa(n)) }
 func TestALaneKeepsItsOrderAndHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release, order := make(chan struct{}), make(chan int, 4)
-		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(effect.Progress)) effect.Result {
 			kill, _ := e.(effect.KillTask)
 			if kill.Run.Run == 1 {
 				<-release
@@ -123,7 +123,7 @@ func TestManyStartsRunAFewAtATimeAndAKillPassesThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		var begun atomic.Int32
-		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(effect.Progress)) effect.Result {
 			if _, ok := e.(effect.StartTask); ok {
 				begun.Add(1)
 				<-release
@@ -151,7 +151,7 @@ func TestSlowDownloadsOfOneSourceLeaveRoomForOthers(t *testing.T) {
 		download := func(source string, n int) effect.FetchArtifact {
 			return effect.FetchArtifact{Artifact: messages.Artifact{Source: source}, Task: run(source+strconv.Itoa(n), 1).Task}
 		}
-		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(string)) effect.Result {
+		r := start(t, Config{}, func(_ context.Context, e effect.Effect, _ func(effect.Progress)) effect.Result {
 			if download, _ := e.(effect.FetchArtifact); download.Artifact.Source == "slow" {
 				<-release
 			}
@@ -181,7 +181,7 @@ func TestSlowDownloadsOfOneSourceLeaveRoomForOthers(t *testing.T) {
 func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ended atomic.Bool
-		r := start(t, Config{}, func(ctx context.Context, e effect.Effect, _ func(string)) effect.Result {
+		r := start(t, Config{}, func(ctx context.Context, e effect.Effect, _ func(effect.Progress)) effect.Result {
 			if _, ok := e.(effect.FetchArtifact); ok {
 				<-ctx.Done()
 				time.Sleep(time.Second)
@@ -213,8 +213,8 @@ func TestACancelledEffectIsAbortedAndItsLaneWaitsForItsEnd(t *testing.T) {
 
 func TestAPanicInAnEffectIsARedactedFailureOfTheRightType(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{}, func(_ context.Context, _ effect.Effect, progress func(string)) effect.Result {
-			progress("logging in with hunter2")
+		r := start(t, Config{}, func(_ context.Context, _ effect.Effect, progress func(effect.Progress)) effect.Result {
+			progress(effect.Progress{Text: "logging in with hunter2"})
 			panic("bad hunter2")
 		}, atStart(func(c *loop.Context) { c.Do("start", effect.StartTask{}) }))
 		want := []peer.Message{
@@ -290,7 +290,7 @@ func TestTheOutcomeIsKnownAfterTheCallerHasGivenUp(t *testing.T) {
 
 func TestCloseAbortsEffectsAndRefusesCommands(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, Config{}, func(ctx context.Context, _ effect.Effect, _ func(string)) effect.Result {
+		r := start(t, Config{}, func(ctx context.Context, _ effect.Effect, _ func(effect.Progress)) effect.Result {
 			<-ctx.Done()
 			return effect.TaskExited{}
 		}, atStart(func(c *loop.Context) { c.Do("wait", effect.WaitTask{}) }))

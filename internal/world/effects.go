@@ -128,11 +128,14 @@ func (e *effects) handle(a *attempt) (result effect.Result) {
 		}
 		return e.d.config.Redact(text)
 	}
-	result = e.carryOut(a, func(text string) { e.answer(a, effect.Progress{Text: redact(text)}) })
+	result = e.carryOut(a, func(news effect.Progress) {
+		news.Text = redact(news.Text)
+		e.answer(a, news)
+	})
 	return a.effect.Redact(result, redact)
 }
 
-func (e *effects) carryOut(a *attempt, progress func(string)) effect.Result {
+func (e *effects) carryOut(a *attempt, progress func(effect.Progress)) effect.Result {
 	if commit, ok := a.effect.(effect.Commit); ok {
 		e.d.commits.Add(1)
 		if err := e.d.config.Commit(commit.Records); err != nil {

@@ -36,8 +36,8 @@ func TestATasksValuesAreRedactedFromItsOwnTextsAlone(t *testing.T) {
 		}
 		return text
 	}}
-	fail := func(_ context.Context, e effect.Effect, progress func(string)) effect.Result {
-		progress("value")
+	fail := func(_ context.Context, e effect.Effect, progress func(effect.Progress)) effect.Result {
+		progress(effect.Progress{Text: "value"})
 		return e.Fail(effect.Fault{Kind: effect.Failed, Text: "value"})
 	}
 	for want, effects := range map[string][]effect.Effect{

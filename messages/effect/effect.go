@@ -122,7 +122,14 @@ type Done struct {
 // before its result.
 type Progress struct {
 	mark.IsMessage
-	Text string
+	Text string `json:",omitempty"`
+	OOM  OOM    `json:",omitzero"` // of a WaitTask
+}
+
+// OOM counts the processes of a run that the kernel has killed for lack of memory.
+type OOM struct {
+	Kills   int
+	LimitMB int `json:",omitempty"` // 0 if the run has no limit of its own
 }
 
 // Cancel says that nobody waits for an effect's result any more. The world

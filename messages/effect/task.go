@@ -9,7 +9,7 @@ import (
 var taskEffects = []Effect{
 	PrepareTask{}, FetchArtifact{}, StartTask{}, CheckStart{}, CheckNode{}, InspectTask{}, WaitTask{},
 	SignalTask{}, KillTask{}, RemoveRun{}, RunScript{}, RunCheck{}, ProbeEnvoy{},
-	WatchImages{}, RemoveImage{},
+	WatchImages{}, RemoveImage{}, PingDriver{},
 }
 
 // RunRef names one run of a task. Run counts from 1, and no number is used twice.
@@ -110,6 +110,26 @@ type CheckNode struct {
 
 func (CheckNode) Route() Route { return Route{unordered, DryRunPool, noTask} }
 
+// PingDriver asks whether a driver works, and the keeper, which has its tasks' logs. Any fault is NodeTrouble.
+type PingDriver struct {
+	returns[DriverPinged]
+	Driver  string
+	Timeout time.Duration // for each answer
+	// Every, if set, makes it ask at that interval and return only with a fault, so that
+	// a driver which works costs no step and no line of the journal.
+	Every time.Duration `json:",omitempty"`
+}
+
+func (PingDriver) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// DriverPinged is the outcome of PingDriver.
+type DriverPinged struct {
+	message
+	Fault
+	// Answers says that, whatever the fault, the driver can tell which of its runs have ended.
+	Answers bool `json:",omitempty"`
+}
+
 // HostMount makes a host volume visible to a task.
 type HostMount struct {
 	Source, Destination string
@@ -146,6 +166,7 @@ func (e InspectTask) Route() Route { return Route{e.Run.Task.String(), Unlimited
 // WaitTask returns when nothing of a run is running. The result is TaskExited;
 // for a run that cannot be found, its exit is Unknown and there is no fault. The death of
 // the keeper, which copies every task's logs, is NodeTrouble. The next WaitTask starts another.
+// Its Progress counts the OOM kills that the run has outlived, those before the wait included.
 type WaitTask struct {
 	returns[TaskExited]
 	Run RunRef

@@ -99,6 +99,8 @@ type AllocReport struct {
 	Healthy   bool      `json:"Steady,omitempty"` // it has been passing for min_healthy_time
 	// NotPassing says why not, while its health is watched.
 	NotPassing string `json:",omitempty"`
+	// Unknown says that the node cannot tell whether one of its tasks still runs.
+	Unknown bool `json:",omitempty"`
 	// Crash is the one that it has failed with.
 	Crash     *messages.Crash `json:",omitempty"`
 	WantsTurn bool            `json:",omitempty"`
@@ -204,6 +206,7 @@ type TaskReport struct {
 	Ready     bool          `json:",omitempty"` // running and, if it is Envoy, configured
 	Failure   string        `json:",omitempty"` // why it is dead, if it failed
 	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself
+	Unknown   bool          `json:",omitempty"` // the node cannot tell whether its process still runs
 	Stray     bool          `json:",omitempty"` // a start that failed may have left a process, which is yet to be removed
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file

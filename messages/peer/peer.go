@@ -18,9 +18,10 @@ type Addr string
 
 // The addresses that every node has.
 const (
-	NodeAddr   Addr = "node"
-	ConsulAddr Addr = "node/consul"
-	VaultAddr  Addr = "node/vault"
+	NodeAddr    Addr = "node"
+	ConsulAddr  Addr = "node/consul"
+	VaultAddr   Addr = "node/vault"
+	DriversAddr Addr = "node/drivers"
 )
 
 // ClusterAddr is that of the link to Nomad's servers, which only a joined node has.
@@ -28,7 +29,9 @@ const ClusterAddr Addr = "node/cluster"
 
 // Shared reports whether the actor serves the whole node. Such a one settles after all
 // others, and what they have declared to it outlives it.
-func (a Addr) Shared() bool { return a == ConsulAddr || a == VaultAddr || a == ClusterAddr }
+func (a Addr) Shared() bool {
+	return a == ConsulAddr || a == VaultAddr || a == DriversAddr || a == ClusterAddr
+}
 
 // Boot is the first input of every agent process.
 type Boot struct {
@@ -76,6 +79,7 @@ func All() []Message {
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
 		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
+		WantDriver{}, DriverState{}, DriversReport{},
 		AllocStates{}, TaskState{},
 	}
 }

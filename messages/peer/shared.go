@@ -141,6 +141,26 @@ type TokenState struct {
 	Fault      effect.Fault `json:",omitzero"`
 }
 
+// WantDriver names the driver that a task needs. The zero value says that it has finished.
+type WantDriver struct {
+	message
+	Name string `json:",omitempty"`
+}
+
+// DriverState answers WantDriver.
+type DriverState struct {
+	message
+	Trouble string `json:",omitempty"` // why it does not work
+	// Silent says that it cannot even tell which of its runs have ended.
+	Silent bool `json:",omitempty"`
+}
+
+// DriversReport tells the cluster actor why drivers that tasks need do not work.
+type DriversReport struct {
+	message
+	Trouble map[string]string `json:",omitempty"`
+}
+
 // AllocStates tells the cluster actor the status of an allocation. A job sends it for those that have no actor.
 type AllocStates struct {
 	message

@@ -154,12 +154,14 @@ func (p *Pass) EvaluateDeployment() {
 func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (failure string) {
 	g.Placed, g.Healthy, g.Unhealthy = 0, 0, 0
 	id, holdUp := p.running().ID, ""
+	_, awaitsNode := p.Checks[g.Group]
 	for _, a := range p.Allocs {
 		if a.Deployment != id || a.Group != g.Group {
 			continue
 		}
 		if a.Health == "" && a.Current() {
 			p.evaluateHealth(a, g, update)
+			awaitsNode = awaitsNode || a.Report.Unknown
 		}
 		g.Placed++
 		if why := cmp.Or(a.WhyUnhealthy, a.Report.NotPassing); why != "" && a.Health != messages.Healthy && (holdUp == "" || a.Health == messages.Unhealthy) {
@@ -177,7 +179,6 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 		}
 	}
 	// No deadline runs while the group waits for a promotion, or for the node.
-	_, awaitsNode := p.Checks[g.Group]
 	paused := g.Healthy >= g.Desired || p.keepsOldVersion(g.Group) && p.healthyCanaries(g) >= g.Canaries || awaitsNode
 	if paused {
 		g.ProgressBy = 0
@@ -191,11 +192,11 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 }
 
 func (p *Pass) evaluateHealth(a *alloc, g *messages.GroupRollout, update messages.Update) {
-	// Waiting for the others is no fault of its own, so its deadline is paused meanwhile.
+	// Waiting for the others, or for its driver, is no fault of its own, so its deadline is paused meanwhile.
 	if a.PausedAt != 0 {
 		a.HealthyBy = a.HealthyBy.Add(p.env.Now().Sub(a.PausedAt))
 	}
-	if a.PausedAt = 0; a.Report.WantsTurn {
+	if a.PausedAt = 0; a.Report.WantsTurn || a.Report.Unknown {
 		a.PausedAt = p.env.Now()
 	}
 	switch {

@@ -24,6 +24,9 @@ func (p *Pass) judgePlaced(a *alloc) (open bool) {
 		p.judge(a, messages.Unhealthy, a.Report.Reason)
 	case a.Unconfirmed(p.env.Node()): // Its deadline begins anew once it may start.
 		return true
+	case a.Report.Unknown: // And once the node can see its tasks again.
+		a.JudgedFor = ""
+		return true
 	case a.Report.Healthy && a.Report.Version == a.Version:
 		p.judge(a, messages.Healthy, "")
 	case update.HealthyDeadline > 0 && p.env.Passed(a.HealthyBy):

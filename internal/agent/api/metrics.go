@@ -63,7 +63,7 @@ func writeMetrics(c *call) error {
 	s.addAllocs(allocs)
 	s.addReplicas(jobs, allocs)
 	s.addChecks(allocs)
-	s.addHealth(health)
+	s.addHealth(health, c.node.Info())
 	s.addRuntime()
 	s.addUsage(c.ctx, c.node, allocs)
 	promhttp.HandlerFor(s, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(c.w, c.r)
@@ -100,9 +100,16 @@ func (s snapshot) addAllocs(allocs []troupe.Alloc) {
 	}
 }
 
-func (s snapshot) addHealth(health troupe.Health) {
+func (s snapshot) addHealth(health troupe.Health, info troupe.Info) {
 	trouble := s.gauge("troupe_trouble", "1 while a part has trouble.", "part")
-	for part, why := range map[string]string{"store": health.Store, "journal": health.Journal, "consul": health.Consul, "vault": health.Vault, "cluster": health.Cluster} {
+	parts := map[string]string{"store": health.Store, "journal": health.Journal, "consul": health.Consul, "vault": health.Vault, "cluster": health.Cluster}
+	for name := range info.Drivers {
+		parts["driver."+label(name)] = ""
+	}
+	for name, why := range health.Drivers {
+		parts["driver."+label(name)] = why
+	}
+	for part, why := range parts {
 		if series := trouble.WithLabelValues(part); why != "" {
 			series.Set(1)
 		}

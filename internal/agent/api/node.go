@@ -14,7 +14,9 @@ import (
 )
 
 // nomadNode has no HTTPAddr, which keeps clients on the address that has worked for them.
-func nomadNode(info troupe.Info) nomad.Node {
+func (c *call) nomadNode(info troupe.Info) nomad.Node {
+	health, err := c.node.Health(c.ctx)
+	c.fail(err)
 	attribute := func(name string) int64 {
 		value, _ := strconv.ParseInt(info.Attributes[name], 10, 64) // One that is unknown counts as 0.
 		return value
@@ -35,7 +37,7 @@ func nomadNode(info troupe.Info) nomad.Node {
 		HostNetworks:      map[string]*nomad.HostNetworkInfo{},
 	}
 	for name := range info.Drivers {
-		node.Drivers[name] = &nomad.DriverInfo{Detected: true, Healthy: true}
+		node.Drivers[name] = &nomad.DriverInfo{Detected: true, Healthy: health.Drivers[name] == "", HealthDescription: health.Drivers[name]}
 	}
 	for name, volume := range info.HostVolumes {
 		node.HostVolumes[name] = &nomad.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
@@ -48,7 +50,7 @@ func nomadNode(info troupe.Info) nomad.Node {
 
 func listNodes(c *call) error {
 	info, stubs := c.node.Info(), []nomad.NodeListStub{}
-	if node := nomadNode(info); strings.HasPrefix(node.ID, c.query.Get("prefix")) {
+	if node := c.nomadNode(info); strings.HasPrefix(node.ID, c.query.Get("prefix")) {
 		stubs = append(stubs, nomad.NodeListStub{
 			ID: node.ID, Name: node.Name, Address: info.Address, Datacenter: node.Datacenter, NodeClass: node.NodeClass, NodePool: node.NodePool,
 			Version: c.options.Version, Status: node.Status, SchedulingEligibility: node.SchedulingEligibility,
@@ -66,7 +68,7 @@ func pathNode(c *call) (troupe.Info, error) {
 	return info, nil
 }
 
-func readNode(c *call, info troupe.Info) error { return c.respond(nomadNode(info)) }
+func readNode(c *call, info troupe.Info) error { return c.respond(c.nomadNode(info)) }
 
 func listNodeAllocs(c *call, info troupe.Info) error {
 	return c.respond(mapSlice(c.allocsOf(troupe.JobKey{}), func(a troupe.Alloc) allocation {

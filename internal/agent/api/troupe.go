@@ -61,7 +61,7 @@ func readTroupeAlloc(c *call, alloc troupe.Alloc) (err error) {
 func readHealth(c *call) error {
 	health, err := c.node.Health(c.ctx)
 	c.fail(err)
-	status, shown := http.StatusOK, Health{OK: health.Store+health.Consul+health.Vault+health.Cluster == "", Version: c.options.Version, Health: health}
+	status, shown := http.StatusOK, Health{OK: health.Store+health.Consul+health.Vault+health.Cluster == "" && len(health.Drivers) == 0, Version: c.options.Version, Health: health}
 	if !shown.OK {
 		status = http.StatusServiceUnavailable
 	}

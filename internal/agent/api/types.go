@@ -85,7 +85,7 @@ type Alloc struct {
 
 // Health lists the problems of the agent itself.
 type Health struct {
-	// OK is false while the store, Consul or Vault has trouble.
+	// OK is false while the store, Consul, Vault, the cluster or a driver has trouble.
 	OK      bool
 	Version string
 	troupe.Health

@@ -50,7 +50,7 @@ func Outputs() []effect.Output {
 	all := []effect.Output{
 		command.Reply{}, command.ShutdownDone{}, effect.Cancel{}, effect.Forget{}, messages.Event{}, messages.Removed{},
 		messages.JobStatus{}, messages.AllocStatus{}, messages.TaskStatus{}, messages.ServicesStatus{},
-		messages.ConsulStatus{}, messages.VaultStatus{}, messages.ClusterStatus{}, messages.StoreStatus{}, messages.MetaChanges{},
+		messages.ConsulStatus{}, messages.VaultStatus{}, messages.ClusterStatus{}, messages.StoreStatus{}, messages.DriversStatus{}, messages.MetaChanges{},
 	}
 	for _, e := range effect.All() {
 		all = append(all, e)

@@ -15,6 +15,7 @@ type alloc struct {
 	id            messages.AllocID
 	servicePrefix string
 	first, status messages.AllocStatus // the first that it published, and the latest
+	lastVerdict   messages.Health      // that checkKnown has seen
 	current       bool                 // the present agent has published it
 	removed       bool
 	tasks         map[string]*task
@@ -178,6 +179,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 	c.checkParallel(a)
 	c.checkDoneOnce(a)
 	c.checkVerdict(a)
+	c.checkKnown(a)
 }
 
 func (c *Checker) anyProcess(a *alloc) *model.Process {

@@ -72,6 +72,7 @@ type Checker struct {
 	draining  []*task // those that have begun to stop a run in this step
 	// disruptions counts crashes and panics. After each, the last action may be repeated.
 	disruptions, panics int
+	disruptedAt         messages.Time // of the last panic, or of the agent's start
 	// consulFailed says that a request to Consul has failed.
 	consulFailed bool
 	// consulRefused says that Consul has refused something for good, or may be too old for it.
@@ -121,7 +122,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	switch m := in.Message.(type) {
 	case peer.Boot:
 		c.machine = machine{address: m.Node.Address, addressStep: c.step}
-		c.link.bootAt = c.world.Now()
+		c.link.bootAt, c.disruptedAt = c.world.Now(), c.world.Now()
 	case peer.IdentitiesReport:
 		c.heldIdentities[in.To] = m.Held
 	case command.Command:
@@ -166,6 +167,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	}
 	c.checkHeartbeat()
 	c.checkRuns()
+	c.checkDrivers()
 	if in.To == peer.VaultAddr {
 		c.checkDeadLeases()
 	}
@@ -199,6 +201,9 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 			}
 		}
 	case messages.Event:
+		if n.Type == messages.EventOOM {
+			c.checkOOMEvent(n)
+		}
 		if n.Type == messages.EventWarning && strings.Contains(n.Text, "cannot be updated") {
 			c.alloc(n.Alloc).updateRefused = true
 		}
@@ -375,6 +380,7 @@ func (c *Checker) Applied(id uint64, eff effect.Effect) {
 // Panicked records that an actor has lost what it had not saved.
 func (c *Checker) Panicked(who peer.Addr) {
 	c.panics++
+	c.disruptedAt = c.world.Now()
 	c.disruptions++
 	if who == peer.NodeAddr {
 		c.machine.panicStep = c.step + 1 // Step is yet to see it

@@ -39,6 +39,9 @@ func (c *Checker) Unsettled() *Violation {
 	if v := c.Unregistered(); v != nil {
 		return v
 	}
+	if v := c.unsettledDrivers(); v != nil {
+		return v
+	}
 	if len(c.commands) > 0 {
 		return c.violation("one reply", "%d commands have no reply", len(c.commands))
 	}

@@ -58,7 +58,8 @@ type run struct {
 	knownEnd       messages.Time // when the task first said that it was no longer running
 	rewritten      bool          // a template's file has changed since
 	nodeTrouble    bool          // kept it from starting
-	policyExempt   bool          // the restart policy does not apply to the next start
+	oomEvents      int
+	policyExempt   bool // the restart policy does not apply to the next start
 
 	notifications
 	stopping

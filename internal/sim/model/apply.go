@@ -16,6 +16,9 @@ func (m *Machine) apply(o *op) effect.Result {
 			return o.effect.Fail(f)
 		}
 	}
+	if f := m.driverFault(o.effect); !f.OK() {
+		return o.effect.Fail(f)
+	}
 	done := func(f effect.Fault) effect.Result { return effect.Done{Fault: f} }
 	switch e := o.effect.(type) {
 	case effect.Commit:
@@ -65,6 +68,8 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.FetchArtifact:
 		return done(m.inTask(e.Task, func(t *TaskDir) { t.HasArtifact = true }))
 	case effect.CheckNode:
+	case effect.PingDriver:
+		return o.until(func() effect.Result { return m.pingDriver(e) })
 	case effect.CheckStart:
 		return done(m.checkStart(e.Next))
 	case effect.StartTask:

@@ -139,6 +139,8 @@ func playProcesses(p *player) {
 	p.do(effect.CheckStart{Next: start(2, sleeper)}, "ok")
 	p.do(effect.CheckStart{Next: start(2, `{"command":"/no/such/program"}`)}, "fatal")
 	p.blocks(effect.WatchKeeper{})
+	p.do(effect.PingDriver{Driver: "raw_exec", Timeout: time.Minute}, "ok")
+	p.blocks(effect.PingDriver{Driver: "raw_exec", Timeout: time.Minute, Every: time.Millisecond})
 	p.do(script, "ok")
 	p.do(check, "ok passing")
 	wait := p.blocks(effect.WaitTask{Run: run(1)})

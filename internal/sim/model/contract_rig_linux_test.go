@@ -218,7 +218,7 @@ func (a *actual) boot() {
 
 func (a *actual) handle(ctx context.Context, e effect.Effect) effect.Result {
 	for _, part := range a.parts {
-		if result, ok := part.Handle(ctx, e, func(string) {}); ok {
+		if result, ok := part.Handle(ctx, e, func(effect.Progress) {}); ok {
 			return result
 		}
 	}

@@ -45,6 +45,8 @@ func (m *Machine) Heal() {
 	m.SetVault(Up)
 	m.healServers()
 	m.SetIssuer(Up)
+	clear(m.outages)
+	m.wake()
 	clear(m.taken)
 	clear(m.checks)
 }
@@ -124,6 +126,7 @@ const (
 	Down    Condition = "down"
 	Denying Condition = "deny" // it answers 403
 	Busy    Condition = "busy" // others have used up its connections
+	Hung    Condition = "hung" // of a driver: it takes requests, and answers none
 )
 
 func (c Condition) refusal(server string) effect.Fault {

@@ -64,6 +64,7 @@ type Machine struct {
 	slowed       bool
 	issuer       Condition // of workload identities
 	degradedAt   messages.Time
+	outages      map[string]DriverOutage // by driver
 
 	store     map[string][]byte
 	allocs    map[messages.AllocID]*Alloc
@@ -98,6 +99,7 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 		allocs:    map[messages.AllocID]*Alloc{},
 		images:    map[string]map[string]int{},
 		taken:     map[int]bool{},
+		outages:   map[string]DriverOutage{},
 		lost:      map[string]bool{},
 		checks:    map[string]messages.CheckStatus{},
 		endpoints: map[messages.AllocID][]messages.Endpoint{},

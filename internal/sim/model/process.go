@@ -49,6 +49,7 @@ type Process struct {
 
 	StartedAt, EndedAt messages.Time
 	Exit               messages.Exit
+	OOMKills           int // of its children
 
 	token *lease // that it started with
 	image string
@@ -110,6 +111,7 @@ func (m *Machine) Exit(p *Process, exit messages.Exit) {
 
 func (m *Machine) end(p *Process, exit messages.Exit) {
 	if p.Running() {
+		exit.ChildOOM = p.OOMKills > 0 && !exit.OOM && !exit.Unknown
 		p.EndedAt, p.Exit = m.now, exit
 		m.observer.Ended(p)
 	}
@@ -175,11 +177,37 @@ func (m *Machine) waitTask(o *op, run effect.RunRef) effect.Result {
 	if p == nil {
 		return effect.TaskExited{Exit: messages.Exit{Unknown: true}}
 	}
+	reported := 0
 	return o.until(func() effect.Result {
-		if p.Running() {
+		if p.Running() && p.OOMKills > reported {
+			reported = p.OOMKills
+			m.reportOOM(o, p)
+		}
+		switch outage := m.outages[run.Driver]; {
+		case outage.Condition == Down:
+			return effect.TaskExited{Fault: outage.fault(), Exit: messages.Exit{Unknown: !p.Running()}}
+		case p.Running() || outage.Condition == Hung:
 			return nil
 		}
 		return effect.TaskExited{Exit: p.Exit}
+	})
+}
+
+// KillChild has the kernel kill a child of a process for lack of memory.
+func (m *Machine) KillChild(p *Process) {
+	p.OOMKills++
+	m.wake()
+}
+
+func (m *Machine) reportOOM(o *op, p *Process) {
+	oom, limits := effect.OOM{Kills: p.OOMKills}, p.Start.Resources
+	if p.Start.Traits.LimitsMemory {
+		oom.LimitMB = max(limits.MemoryMB, limits.MemoryMaxMB)
+	}
+	m.After(m.latency(), func() {
+		if o.stage == blocked {
+			o.answer(effect.Progress{OOM: oom})
+		}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages/command"
 )
 
@@ -18,6 +19,31 @@ func (r *run) degrade(d rng) {
 	r.node.World.Degrade(duration, outOfDescriptors)
 	fault := pick(d, (*run).changeData, (*run).changeData, (*run).update, (*run).restart, (*run).crashTask)
 	r.later(d.upTo(duration), func() { fault(r, d) })
+}
+
+// disruptDriver takes the driver of a running task away, and often has something happen meanwhile.
+func (r *run) disruptDriver(d rng) {
+	w := r.node.World
+	p := pick(d, w.Running()...)
+	if p == nil {
+		return
+	}
+	name, condition, duration := p.Run.Driver, pick(d, model.Down, model.Hung), r.faultDuration(d)+d.millis(0, 1500)
+	r.node.Note("the %s driver is %s for %s", name, condition, duration)
+	w.SetDriver(name, condition)
+	r.later(duration, func() {
+		r.node.Note("the %s driver is up", name)
+		w.SetDriver(name, model.Up)
+	})
+	fault := pick(d, (*run).changeData, (*run).update, (*run).crashTask, (*run).crashAgent, (*run).panicActor)
+	r.later(d.upTo(duration), func() { fault(r, d) })
+}
+
+func (r *run) killChild(d rng) {
+	if p := pick(d, r.node.World.Running()...); p != nil {
+		r.node.Note("a child of %s runs out of memory", p.Run.Task)
+		r.node.World.KillChild(p)
+	}
 }
 
 func (r *run) disruptNetwork(d rng) {

@@ -102,6 +102,16 @@ func (id ID) Check() error {
 	return err
 }
 
+// Ending reports whether the process has ended, or has been killed. A large one takes a while to go.
+func (id ID) Ending() bool {
+	var buf [4096]byte
+	var pending uint64
+	text, _ := readFile(id.PID, "status", buf[:])
+	_, text, _ = bytes.Cut(text, []byte("\nShdPnd:"))
+	_, _ = fmt.Sscanf(string(text), "%x", &pending) // Check has the last word.
+	return pending&(1<<(syscall.SIGKILL-1)) != 0 || errors.Is(id.Check(), ErrGone)
+}
+
 // Signal signals the process, or returns ErrGone.
 func (id ID) Signal(sig syscall.Signal) error {
 	p, err := os.FindProcess(id.PID) // This pins whichever process has the PID.

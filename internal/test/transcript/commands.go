@@ -16,6 +16,7 @@ var commands = map[string]func(*script, *call){
 	"submit": (*script).submit, "place": (*script).place, "stop": (*script).stop, "restart": (*script).restart,
 	"signal": (*script).signal, "promote": (*script).promote,
 	"reschedule": (*script).reschedule, "suspend": (*script).suspend, "shutdown": (*script).shutdown,
+	"driver": (*script).driver, "kill-child": (*script).killChild,
 	"degrade": (*script).degrade, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
 	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
 

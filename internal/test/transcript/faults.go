@@ -162,6 +162,16 @@ func (s *script) breakSocket(c *call) {
 	s.node.World.BreakSocket(effect.SocketRef{Alloc: alloc, Kind: effect.SocketKind("consul_" + kind + ".sock")})
 }
 
+func (s *script) driver(c *call) {
+	s.node.World.SetDriver(c.next("driver"), model.Condition(c.choice(c.next("condition"), "up", "down", "hung")))
+}
+
+func (s *script) killChild(c *call) {
+	for _, p := range s.running(c) {
+		s.node.World.KillChild(p)
+	}
+}
+
 func (s *script) degrade(c *call) {
 	s.node.World.Degrade(0, c.choice(c.next("trouble"), "read-only", "no-descriptors") == "no-descriptors")
 }

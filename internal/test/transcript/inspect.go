@@ -43,6 +43,9 @@ func (s *script) status(*call) {
 	); text != "" {
 		s.print("node: %s", text)
 	}
+	for _, name := range slices.Sorted(maps.Keys(health.Drivers.Trouble)) {
+		s.print("driver %s: %s", name, health.Drivers.Trouble[name])
+	}
 }
 
 func (s *script) printJob(j messages.JobStatus) {
@@ -81,7 +84,7 @@ func (s *script) printAlloc(alloc view.Alloc) {
 	for _, t := range alloc.Tasks {
 		if !a.State.Final() || t.Failed {
 			s.print("    %s: %s", t.Task.Name, list(string(t.Phase), when(t.Failed, "failed"), when(t.Run > 0, fmt.Sprint("run ", t.Run)),
-				when(t.Restarts > 0, fmt.Sprint("restarts ", t.Restarts)), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale)))
+				when(t.Restarts > 0, fmt.Sprint("restarts ", t.Restarts)), labelled("waiting", t.Waiting), labelled("held", t.Held.Text), labelled("stale", t.Stale), labelled("unknown", t.Unknown)))
 		}
 	}
 }

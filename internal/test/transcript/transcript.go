@@ -67,6 +67,8 @@
 //	issuer up|down|deny|busy           of workload identities; jobs that come before the first of these get none
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc
+//	driver NAME up|down|hung
+//	kill-child TASK                  for lack of memory
 //	degrade read-only|no-descriptors   until fix
 //	address IP [keep-old]              needs node follow-address
 //	flush-firewall

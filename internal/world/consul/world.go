@@ -66,7 +66,7 @@ func New(client *Client, config Config) *World {
 }
 
 // Handle makes one attempt at an effect, and returns false if it is not one of Consul's.
-func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(text string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Progress)) (effect.Result, bool) {
 	var fault effect.Fault
 	switch e := eff.(type) {
 	case effect.ListServices:

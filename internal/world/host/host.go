@@ -24,6 +24,7 @@ import (
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/linklocal"
+	"github.com/troupe/troupe/internal/sys/wait"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/host/relay"
@@ -92,7 +93,8 @@ type World struct {
 	checks     map[string]checkOutput // by check id
 	switchedTo map[string][]int       // by taskKey; see usersFile
 
-	scriptLogs sync.Mutex // held while a change script's log is appended to
+	pinging    wait.Locks[string] // by driver
+	scriptLogs sync.Mutex         // held while a change script's log is appended to
 }
 
 // allocState is what this process knows of an allocation until it is released.
@@ -140,10 +142,18 @@ func (w *World) Close() {
 }
 
 // Handle makes one attempt at an effect. It returns false for one that is not the host's.
-func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(effect.Progress)) (effect.Result, bool) {
+	say := func(text string) { progress(effect.Progress{Text: text}) }
 	// These have their own time limits, or none.
 	switch e := e.(type) {
 	case effect.WaitTask:
+		if watcher, ok := w.driverOf(e.Run).(driver.OOMWatcher); ok {
+			defer watcher.WatchOOM(runID(e.Run), func(oom driver.OOM) {
+				if oom.Kills > 0 {
+					progress(effect.Progress{OOM: effect.OOM(oom)})
+				}
+			})()
+		}
 		exit, err := w.waitTask(ctx, e.Run)
 		return effect.TaskExited{Fault: w.fault(err), Exit: exit}, true
 	case effect.WatchSocket:
@@ -152,14 +162,16 @@ func (w *World) Handle(ctx context.Context, e effect.Effect, progress func(text 
 		return w.done(w.bridge.Watch(ctx, string(e.Alloc))), true
 	case effect.WatchKeeper:
 		return w.done(w.config.Keeper.Watch(ctx)), true
+	case effect.PingDriver:
+		return w.pingDriver(ctx, e), true
 	case effect.WatchAddress:
 		return w.watchAddress(ctx, e.Known), true
 	case effect.WatchImages:
 		return w.watchImages(ctx, e), true
 	case effect.StartTask:
-		return w.startTask(ctx, e, progress), true
+		return w.startTask(ctx, e, say), true
 	case effect.CheckStart:
-		return w.done(w.checkStart(ctx, e.Next, progress)), true
+		return w.done(w.checkStart(ctx, e.Next, say)), true
 	case effect.FetchArtifact:
 		return effect.Done{Fault: w.fetchArtifact(ctx, e)}, true
 	case effect.RunScript:

@@ -115,7 +115,7 @@ func must(t *testing.T, err error) {
 func (r *rig) do(e effect.Effect) effect.Result {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	result, _ := r.Handle(ctx, e, func(string) {})
+	result, _ := r.Handle(ctx, e, func(effect.Progress) {})
 	return result
 }
 

@@ -74,7 +74,7 @@ func New(config Config) *World {
 }
 
 // Handle makes one attempt at an effect, or reports that it is not one of this world's.
-func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Progress)) (effect.Result, bool) {
 	if e, ok := eff.(effect.ProvideIdentity); ok {
 		return w.provide(ctx, e), true
 	}

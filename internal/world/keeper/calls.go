@@ -26,6 +26,15 @@ func (c *Client) PID(ctx context.Context) (int, error) {
 // descriptors that a new task's logs need, see [Client.CheckRoom].
 func (c *Client) Check(ctx context.Context) error { return c.check(ctx, request{Op: opCheck}) }
 
+// Ping returns an error unless the keeper answers, or none is needed. It asks for a run that
+// cannot exist, which a keeper of any release answers at once, whatever else it has to do.
+func (c *Client) Ping(ctx context.Context) error {
+	if _, err := c.callHolder(ctx, request{Op: opInspect, ID: driver.ID{Alloc: "/ping"}}); !errors.Is(err, driver.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
 // CheckRoom fails unless the keeper has descriptors for the logs of that many more tasks,
 // besides its present tasks and those that are waiting.
 func (c *Client) CheckRoom(ctx context.Context, more int) error {
@@ -120,6 +129,9 @@ func (r Runs) Inspect(ctx context.Context, id driver.ID) (driver.Handle, error) 
 	res, err := r.client.callHolder(ctx, request{Op: opInspect, ID: id})
 	return driver.Handle{PID: res.PID}, err
 }
+
+// Ping implements [driver.Pinger].
+func (r Runs) Ping(ctx context.Context) error { return r.client.Ping(ctx) }
 
 // Wait implements [driver.Driver].
 func (r Runs) Wait(ctx context.Context, id driver.ID) (driver.Exit, error) {

@@ -53,6 +53,7 @@ type Client struct {
 	last   bool    // it is known to have no successor on disk
 
 	trails trails
+	oom    oomWatcher
 }
 
 // NewClient returns a client for the keeper that owns dir, an absolute path.

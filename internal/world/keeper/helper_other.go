@@ -28,3 +28,6 @@ func (*Client) RunningEnvs() (map[driver.ID]Env, error) { return nil, nil }
 
 // trails is empty, because only Linux has runs to measure.
 type trails struct{}
+
+// oomWatcher is empty, because only Linux has cgroups.
+type oomWatcher struct{}

@@ -27,8 +27,10 @@ const (
 
 // key is a file name for a run or a task. It differs between nodes, so it can
 // name a cgroup too.
-func (s *server) key(id driver.ID) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", s.dir, id.Alloc, id.Task, id.Run))
+func (s *server) key(id driver.ID) string { return keyOf(s.dir, id) }
+
+func keyOf(dir string, id driver.ID) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", dir, id.Alloc, id.Task, id.Run))
 	return hex.EncodeToString(sum[:10])
 }
 

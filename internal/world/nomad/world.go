@@ -113,7 +113,7 @@ func (w *World) Close() {
 }
 
 // Handle makes one attempt at an effect, and returns false if it is not one of the cluster's.
-func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Progress)) (effect.Result, bool) {
 	switch e := eff.(type) {
 	case effect.Connect:
 		return effect.Done{Fault: w.Fault(w.connect(ctx, e.Server))}, true

@@ -83,7 +83,7 @@ func New(config Config) *World {
 func (w *World) Close() { w.pool.Close() }
 
 // Handle makes one attempt at an effect, or reports that it is not one of this world's.
-func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Progress)) (effect.Result, bool) {
 	switch e := eff.(type) {
 	case effect.Render:
 		return w.render(ctx, e), true

@@ -68,7 +68,7 @@ func (w *World) Close() {
 }
 
 // Handle makes one attempt at an effect, and returns false if it is not one of Vault's.
-func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(string)) (effect.Result, bool) {
+func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Progress)) (effect.Result, bool) {
 	switch e := eff.(type) {
 	case effect.CreateToken:
 		return w.createToken(ctx, e), true

@@ -25,6 +25,11 @@ func (d *Driver) CheckNode(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
+	return d.Ping(ctx)
+}
+
+// Ping implements [driver.Pinger].
+func (d *Driver) Ping(ctx context.Context) error {
 	return d.engine.call(ctx, http.MethodGet, "/_ping", nil, nil)
 }
 

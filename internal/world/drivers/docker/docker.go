@@ -53,7 +53,7 @@ type Config struct {
 	Logger   zerolog.Logger
 }
 
-// Driver is the docker driver. It has no goroutine of its own: a run's logs are
+// Driver is the docker driver. It has no goroutine while it watches no run: a run's logs are
 // copied while Wait is called for it, and what is left of them by Remove.
 type Driver struct {
 	config Config

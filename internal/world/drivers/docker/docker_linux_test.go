@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -125,7 +126,11 @@ func testChildOOM(r *fixture) {
 	for _, code := range []int{0, 3, 137} {
 		task := r.task(fmt.Sprint("child", code), "", "await=/local/go", "child=eat=300", "await=/local/end", fmt.Sprint("exit=", code))
 		r.start(task)
+		var reported atomic.Value
+		stop := r.WatchOOM(task.ID, func(oom driver.OOM) { reported.Store(oom) })
 		r.must(os.WriteFile(filepath.Join(task.Dir, "local/go"), nil, 0o644))
+		testenv.Eventually(r.T, "a report while it runs", func() bool { return reported.Load() == driver.OOM{Kills: 1, LimitMB: 64} })
+		stop()
 		// The engine hears of the kill in its own time.
 		testenv.Eventually(r.T, "the engine's oom event", func() bool {
 			events := r.docker.Call(http.MethodGet, fmt.Sprintf(`/events?since=1&until=%d.%09d&filters={"event":["oom"]}`, time.Now().Unix(), time.Now().Nanosecond()), "")

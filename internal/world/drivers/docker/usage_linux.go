@@ -16,10 +16,12 @@ import (
 // statsCalls bounds the requests of one measurement that are open at once.
 const statsCalls = 32
 
-// cgroups remembers where the containers that were last measured are counted.
+// cgroups remembers where the containers that were last measured are counted, and watches those that are waited for.
 type cgroups struct {
 	mu    sync.Mutex
 	known map[driver.ID]cgroup.Accounts // empty for one whose cgroup this process cannot see
+
+	oom cgroup.OOMWatcher
 }
 
 // Usage implements [driver.Meter]. It reads a container's cgroup, as an engine can take a second

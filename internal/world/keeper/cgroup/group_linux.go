@@ -119,13 +119,8 @@ func (g Group) Kill() bool { return g.Unified != "" && write(g.Unified, "cgroup.
 
 // OOMKilled reports whether a process was killed for passing the memory limit.
 func (g Group) OOMKilled() bool {
-	path := g.Unified + "/memory.events"
-	if g.Unified == "" {
-		path = g.Memory + "/memory.oom_control"
-	}
-	text, _ := os.ReadFile(path)
-	_, count, found := strings.Cut("\n"+string(text), "\noom_kill ")
-	return found && !strings.HasPrefix(count, "0")
+	kills, _ := g.Accounts().oomKills()
+	return kills > 0
 }
 
 // Remove deletes the directories. It fails while a thread is still in them.
