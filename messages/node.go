@@ -99,7 +99,7 @@ func (n Node) WithAddress(address string) Node {
 	return n
 }
 
-// Reported holds attributes by their source: "consul", "vault" or "driver.NAME".
+// Reported holds attributes by their source: "bridge", "consul", "vault" or "driver.NAME".
 type Reported map[string]map[string]string
 
 // WithReported returns the node with these sources' attributes in place of their earlier ones. The receiver stays as it is.

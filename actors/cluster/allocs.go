@@ -25,7 +25,8 @@ type allocRecord struct {
 	Listed, Applied uint64
 	StopAfter       time.Duration `json:",omitempty"`
 	Stopped         bool          `json:",omitempty"` // by the servers
-	// Forgotten says that the servers have lost it with their state. Nobody has asked for its files to go.
+	// Forgotten says that the servers may never have known it, and lasts until they list it. If they
+	// lack it, it stops, but nobody has asked for its files to go.
 	Forgotten bool `json:",omitempty"`
 	// End is its last state, and Reported says that the servers have that.
 	End      *effect.AllocUpdate `json:",omitempty"`

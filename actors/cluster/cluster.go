@@ -43,6 +43,8 @@ type record struct {
 	Servers    []string // as they were last listed by one of them
 	// Index is the highest of any list of allocations. An answer from below it may be out of date.
 	Index uint64
+	// Created is as in the answer to the last registration.
+	Created uint64 `json:",omitempty"`
 	// Rebuilt says that the servers have another log than the one that the allocations' generations are from.
 	Rebuilt bool `json:",omitempty"`
 	// LastContact is kept up to date only while some allocation has a StopAfter.

@@ -136,7 +136,7 @@ func (a *cluster) onRegistered(c *loop.Context, facts *effect.RegisterNode, m ef
 		if k.Registered == nil {
 			k.HeartbeatAt = 0
 		}
-		a.onWritten(c, m.Index)
+		a.onWritten(c, m)
 		k.Registered, a.Record.Registered = facts, true
 		k.Credential, k.Denials, k.RegisterRetry, k.Refusal = 0, 0, loop.Retry{}, ""
 		return

@@ -21,7 +21,7 @@ const (
 // A source that is down may be one that this machine does not have at all.
 var sourceBackoff = loop.Backoff{First: time.Second, Max: sourcePoll}
 
-// source is Consul, Vault or a driver. The servers schedule by what they report, so all are asked, whatever the jobs name.
+// source is the bridge, Consul, Vault or a driver. The servers schedule by what they report, so all are asked, whatever the jobs name.
 type source struct {
 	Asked   bool
 	Trouble string
@@ -29,7 +29,7 @@ type source struct {
 }
 
 func (a *cluster) addSources(c *loop.Context) {
-	a.Sources["consul"], a.Sources["vault"] = new(source), new(source)
+	a.Sources["bridge"], a.Sources["consul"], a.Sources["vault"] = new(source), new(source), new(source)
 	for name := range c.Node().Drivers { // in any order
 		a.Sources[driverPrefix+name] = new(source)
 	}

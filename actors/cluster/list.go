@@ -52,28 +52,50 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
 		return
 	}
-	seen, index := a.Record.Index, max(m.Index, confirmed)
-	a.Record.Index = max(seen, index)
-	switch {
-	case !a.Record.Rebuilt:
-		a.compare(c, m, seen, index)
-	case len(m.Allocs) == 0 && len(a.Allocs) > 0: // A snapshot is restored into servers that run, and are empty until then.
-	case !l.FromLeader:
+	switch r := &a.Record; {
+	case r.Rebuilt && len(m.Allocs) == 0 && len(a.Allocs) > 0: // A snapshot is restored into servers that run, and are empty until then.
+		r.Index = max(r.Index, m.Index)
+	case r.Rebuilt && !l.FromLeader:
 		l.AskLeader = true
+	case r.Rebuilt:
+		a.leaveOldLog()
+		a.compare(c, m, confirmed)
+		a.rewind(c)
+	case !a.neverKnew(m):
+		a.compare(c, m, confirmed)
+	case confirmed == 0:
+		l.Doubtful, l.AskLeader = l.FromLeader, !l.FromLeader
 	default:
-		a.compare(c, m, 0, ^uint64(0))
-		a.Record.Rebuilt = false
+		a.onRebuilt(c)
 	}
 }
 
-// compare takes in a list from a server that knows all up to index. Earlier lists have reached the index seen.
-func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, seen, index uint64) {
-	l, doubtful, rewound := &a.List, false, false
+// neverKnew reports whether a list is from servers that had no record of the node, and cannot have collected its allocations either.
+func (a *cluster) neverKnew(m effect.AllocsListed) bool {
+	for _, e := range a.Allocs { // in any order
+		if e.Record.Forgotten && !e.Collected && predates(m, e) {
+			return true
+		}
+	}
+	return false
+}
+
+// predates reports whether the servers have changed no allocation at all, and so collected none, since before this one's generation.
+func predates(m effect.AllocsListed, e *entry) bool {
+	return len(m.Allocs) == 0 && m.Index < e.Record.Listed
+}
+
+// compare takes in a list, which is complete up to its index or to confirmed.
+func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, confirmed uint64) {
+	l, seen, index := &a.List, a.Record.Index, max(m.Index, confirmed)
+	a.Record.Index = max(seen, index)
+	doubtful, rewound := false, false
 	for id, generation := range m.Allocs { // in any order
 		switch e := a.Allocs[id]; {
 		case e != nil && !e.Collected:
-			if generation > e.Record.Listed {
-				a.touch(id).Record.Listed = generation
+			if r := &e.Record; generation > r.Listed || r.Forgotten {
+				a.touch(id)
+				r.Listed, r.Forgotten = max(r.Listed, generation), false
 			}
 		case index < seen, index == seen && e != nil: // A deposed leader still lists what has since run and been collected.
 			doubtful = true
@@ -83,6 +105,7 @@ func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, seen, index ui
 			e.Record.Listed, e.Record.Forgotten, e.Collected = generation, false, false
 		}
 	}
+	var gone []messages.AllocID
 	for id, e := range a.Allocs { // in any order
 		switch generation, listed := m.Allocs[id]; {
 		case e.Collected || listed && generation == e.Record.Listed:
@@ -90,36 +113,61 @@ func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, seen, index ui
 			doubtful = true
 		case listed:
 			e.Record.Listed, rewound = generation, true
-		case a.Record.Rebuilt: // Its generation is of another log.
-			e.Record.Listed, e.Record.Forgotten = 1, true
-			fallthrough
 		default:
-			a.touch(id).Collected = true
+			gone = append(gone, id)
+		}
+	}
+	for _, id := range gone {
+		e := a.touch(id)
+		if e.Collected = true; e.Record.Forgotten || rewound || predates(m, e) {
+			e.Record.Listed, e.Record.Forgotten = noGeneration, true
 		}
 	}
 	l.Current, l.Doubtful, l.AskLeader = true, doubtful && l.FromLeader, doubtful && !l.FromLeader
 	if rewound {
 		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "the servers have gone back to an earlier state, as after a snapshot is restored"})
-	}
-	if rewound || a.Record.Rebuilt {
 		a.rewind(c)
 	}
 }
 
+// noGeneration stands for one that means nothing to the present servers. Every list has reached it.
+const noGeneration = 1
+
 // rebuiltText is shown while Rebuilt holds.
 const rebuiltText = "the servers have begun anew, or are another cluster's; tasks go on until a snapshot is restored or new work comes"
 
-// onWritten follows a registration, which the servers' log has at that index.
-func (a *cluster) onWritten(c *loop.Context, index uint64) {
-	l := &a.List
-	if index < a.Contact.IndexBefore {
-		a.Record.Rebuilt, a.Record.Index, l.Doubtful = true, 0, false
-		a.resync(c)
-		c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: rebuiltText})
+// onWritten follows a registration.
+func (a *cluster) onWritten(c *loop.Context, m effect.Contact) {
+	// Servers that had no record of the node may have collected it, or may never have known it. Nothing tells which.
+	if m.Created != a.Record.Created || m.Created == 0 {
+		a.Record.Created = m.Created
+		for id, e := range a.Allocs { // in any order
+			if !e.Collected {
+				a.touch(id).Record.Forgotten = true
+			}
+		}
 	}
-	if l.Doubtful {
-		l.Doubtful, l.Confirmed, l.AskLeader = false, index, true
+	if l := &a.List; m.Index < a.Contact.IndexBefore {
+		a.onRebuilt(c)
+	} else if l.Doubtful {
+		l.Doubtful, l.Confirmed, l.AskLeader = false, m.Index, true
 		c.Cancel(listSlot)
+	}
+}
+
+func (a *cluster) onRebuilt(c *loop.Context) {
+	a.Record.Rebuilt, a.Record.Index, a.List.Doubtful = true, 0, false
+	a.resync(c)
+	c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: rebuiltText})
+}
+
+// leaveOldLog ends Rebuilt. It drops every index that the node has seen, since none compares with those of the next list.
+func (a *cluster) leaveOldLog() {
+	a.Record.Rebuilt, a.Record.Index = false, 0
+	for _, e := range a.Allocs { // in any order
+		if r := &e.Record; !e.Collected {
+			r.Listed, r.Forgotten = min(r.Listed, noGeneration), true
+		}
 	}
 }
 

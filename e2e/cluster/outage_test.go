@@ -136,13 +136,25 @@ func TestServersThatBeginAnewDestroyNothing(t *testing.T) {
 		}
 		old, pids, snapshot := r.awaitAllocs("old", 1, "running")[0].ID, n.pids("old"), filepath.Join(r.TempDir(), "snapshot")
 		r.nomad("operator", "snapshot", "save", snapshot)
-		wipe := func() {
-			r.Agents[0].Wipe()
+		noticed := func() {
 			n.Agent.Await("have begun anew")
 			r.awaitNode("one", api.NodeStatusReady)
 		}
+		write := func() uint64 {
+			meta, err := r.Client.Namespaces().Register(&api.Namespace{Name: "filler"}, nil)
+			testenv.Check(r, err)
+			return meta.LastIndex
+		}
 
-		wipe()
+		// The new log is longer than the old one by the time the node is back.
+		n.Agent.Kill()
+		last := write()
+		r.Agents[0].Wipe()
+		for index := uint64(0); index <= last; {
+			index = write()
+		}
+		n.Agent = n.Agent.Again()
+		noticed()
 		n.Agent.Kill()
 		n.Agent = n.Agent.Again()
 		n.Until("in contact with server", "status")
@@ -154,7 +166,8 @@ func TestServersThatBeginAnewDestroyNothing(t *testing.T) {
 		}
 
 		// Without a snapshot, the first new work takes the place of the old.
-		wipe()
+		r.Agents[0].Wipe()
+		noticed()
 		r.run(shellJob("fresh", "", "", "", sleeps))
 		r.awaitAllocs("fresh", 1, "running")
 		n.Until("old is dead", "status", "old")

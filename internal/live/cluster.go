@@ -11,7 +11,6 @@ import (
 	"github.com/troupe/troupe/internal/state/specs"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/version"
-	"github.com/troupe/troupe/internal/world/bridge"
 	"github.com/troupe/troupe/internal/world/nomad"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -46,16 +45,6 @@ func (n *Node) openCluster(records []effect.Record) (err error) {
 		n.closers = append(n.closers, n.cluster.Close)
 	}
 	return err
-}
-
-// warnOfBridge speaks up if a joined node offers the servers a bridge that it cannot make. Nobody submits jobs there who would see why they wait.
-func (n *Node) warnOfBridge() {
-	if !n.info.Joined() || bridge.Available() != nil {
-		return
-	}
-	if err := n.host.CheckBridge(); err != nil {
-		n.config.Logger.Warn().Err(err).Msg("allocations in bridge mode will stay pending on this node until this is put right")
-	}
 }
 
 // HasJoined reports whether a data directory is marked as a joined node's.

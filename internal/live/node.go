@@ -173,7 +173,6 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	if err := n.host.CloseOpenAllocs(); err != nil {
 		n.config.Logger.Warn().Err(err).Msg("cannot close every allocation to other users; a task's next start tries again")
 	}
-	n.warnOfBridge()
 	boot.Node = *n.host.Node()
 
 	n.now = world.SteadyClock(n.config.WallClock())

@@ -56,6 +56,9 @@ type Contact struct {
 	Servers []string      `json:",omitempty"` // sorted
 	// Index is that of a registration in the servers' log, and so is above all that they have shown before.
 	Index uint64 `json:",omitempty"`
+	// Created is the index at which the servers made their record of the node, or 0 if they will not say.
+	// It stays the same for as long as they know the node. Like Index, it comes only with a registration.
+	Created uint64 `json:",omitempty"`
 }
 
 // WatchAllocs lists the allocations that the servers have for the node. With an Index, any server
@@ -69,6 +72,7 @@ func (WatchAllocs) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // AllocsListed has the generation of each allocation, which grows when a scheduler changes that.
 // Index is that of the latest change to one of them, so it can be lower after a collection.
+// If there is none, it is that of the latest change to any allocation in the cluster, a collection included.
 type AllocsListed struct {
 	message
 	Fault

@@ -19,7 +19,9 @@ type assigned struct {
 	withdrawn              bool // the node has read that it is to stop
 	// withdrawnAtHold says that the servers had stopped it before the reboot or the suspension.
 	withdrawnAtHold bool
-	abandoned       bool // the node has stopped it by itself, before its work was done
+	// forgotten says that the servers have lost their record of the node since it heard of the allocation, so they cannot vouch for its collection.
+	forgotten bool
+	abandoned bool // the node has stopped it by itself, before its work was done
 }
 
 func (a *assigned) onFetch(request uint64) {
@@ -53,6 +55,12 @@ func (a *assigned) forget() { a.listed, a.known, a.knownBy = 0, 0, 0 }
 func (c *Checker) collected(a *alloc) bool {
 	_, kept := c.world.Nomad.State.Allocs[a.id]
 	return c.joined() && (!kept || c.link.purged)
+}
+
+// MayKeep reports whether an allocation that has ended may outlast its collection by the servers.
+func (c *Checker) MayKeep(id messages.AllocID) bool {
+	a := c.allocs[id]
+	return a != nil && a.forgotten && a.current && !a.live()
 }
 
 // checkAssignedStop is called when a joined node first tells an allocation to stop.

@@ -28,7 +28,8 @@ type link struct {
 	answeredAt, savedAt messages.Time
 	answeredStep        int
 	// purged says that the servers have forgotten the node at some time. They then list no allocation for it.
-	purged bool
+	purged  bool
+	created uint64 // as in the last answer to a registration
 
 	// beatAt is answeredAt, or 0 if the node has an excuse for being late with the next heartbeat.
 	beatAt   messages.Time
@@ -74,6 +75,13 @@ func (c *Checker) onLinkEffect(id uint64, eff effect.Effect) {
 
 func (c *Checker) onLinkResult(r request, result effect.Result) {
 	switch m := result.(type) {
+	case effect.Contact:
+		if m.Created != 0 && m.Created != c.link.created {
+			c.link.created = m.Created
+			for _, a := range c.allocs {
+				a.forgotten = true
+			}
+		}
 	case effect.AllocsListed:
 		for id, generation := range m.Allocs { // in any order
 			a := &c.alloc(id).assigned
@@ -149,13 +157,13 @@ func (c *Checker) unsettledLink() *Violation {
 		}
 	}
 	for _, id := range c.allocIDs() {
-		if _, kept := w.Nomad.State.Allocs[id]; !kept && c.allocs[id].current {
+		if _, kept := w.Nomad.State.Allocs[id]; !kept && c.allocs[id].current && !c.MayKeep(id) {
 			return c.violation("nothing leaked", "the servers have collected allocation %s, and the node still has it", id)
 		}
 	}
 	for _, record := range w.Records() {
 		id, is := strings.CutPrefix(record.Key, string(peer.ClusterAddr)+"#alloc/")
-		if _, kept := w.Nomad.State.Allocs[messages.AllocID(id)]; is && !kept {
+		if _, kept := w.Nomad.State.Allocs[messages.AllocID(id)]; is && !kept && !c.MayKeep(messages.AllocID(id)) {
 			return c.violation("nothing leaked", "the servers have collected allocation %s, and the store still holds %s", id, record.Key)
 		}
 	}

@@ -89,11 +89,11 @@ func playServers(p *player, s servers, old bool) {
 	p.do(effect.Heartbeat{}, "denied")
 	register(effect.NodeIdentity, "denied")
 	register(effect.NodeSecret, "denied")
-	register(effect.Introduction, "ok with a TTL, 1 servers")
+	register(effect.Introduction, "ok with a TTL, 1 servers, record1")
 	s.beat(true)
 	s.await(p.t, "ready, 0 services")
-	register(effect.NodeSecret, "ok with a TTL, 1 servers")
-	register(effect.NodeIdentity, "ok with a TTL, 1 servers")
+	register(effect.NodeSecret, "ok with a TTL, 1 servers, record1")
+	register(effect.NodeIdentity, "ok with a TTL, 1 servers, record1")
 
 	// A report raises the index of the list, and only a scheduler raises a generation.
 	s.run("web", false)
@@ -129,7 +129,7 @@ func playServers(p *player, s servers, old bool) {
 	update(web, messages.AllocRunning, "", "failed")
 	fetch(web, "ok alloc1 lost, to stop")
 	s.stop("web")
-	register(effect.NodeIdentity, "ok 1 servers")
+	register(effect.NodeIdentity, "ok 1 servers, record1")
 	p.do(effect.Heartbeat{}, "ok with a TTL, 1 servers")
 	s.beat(true)
 	update(web, messages.AllocComplete, "", "ok")
@@ -177,8 +177,8 @@ func playServers(p *player, s servers, old bool) {
 	s.beat(false)
 	s.purgeNode()
 	p.do(effect.Heartbeat{}, byVersion("denied", "not found"))
-	register(effect.NodeIdentity, byVersion("denied", "ok with a TTL, 1 servers"))
-	register(effect.Introduction, "ok with a TTL, 1 servers")
+	register(effect.NodeIdentity, byVersion("denied", "ok with a TTL, 1 servers, record2"))
+	register(effect.Introduction, "ok with a TTL, 1 servers, record2")
 }
 
 // alloc returns the id of the allocation that gists call by that number.
@@ -194,6 +194,9 @@ func (p *player) gistOfServers(result effect.Result) string {
 	switch r := result.(type) {
 	case effect.Contact:
 		parts = []string{when(r.TTL > 0, "with a TTL"), fmt.Sprint(len(r.Servers), " servers")}
+		if r.Created != 0 {
+			parts = append(parts, p.name("record", strconv.FormatUint(r.Created, 10)))
+		}
 	case effect.AllocsListed:
 		for id := range r.Allocs { // A contract lists no two new ones at once.
 			p.name("alloc", string(id))

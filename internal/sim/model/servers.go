@@ -170,6 +170,31 @@ func (c *Cluster) SetLag(s *Server, lag time.Duration) {
 	c.replicate(s)
 }
 
+// WipeServers gives the servers a new log, which has got to index without a word of the node or of any allocation.
+func (c *Cluster) WipeServers(index uint64) {
+	state := newNomad().State
+	state.Index = index
+	for _, m := range c.machines {
+		m.signed = false
+		m.BreakLink()
+	}
+	c.replaceState(state)
+}
+
+// RestoreServers restores a snapshot. As in Raft, the log goes on above both its own end and the snapshot's.
+func (c *Cluster) RestoreServers(snapshot ServerState) {
+	snapshot.Index = max(snapshot.Index, c.Nomad.State.Index) + 1
+	c.replaceState(&snapshot)
+}
+
+func (c *Cluster) replaceState(state *ServerState) {
+	c.Nomad.State, c.Nomad.expiresAt = state, 0
+	for _, s := range c.Nomad.Servers {
+		s.state = state
+	}
+	c.changed()
+}
+
 // appendLog appends a change to the log. There must be a leader.
 func (c *Cluster) appendLog(change func(*ServerState)) {
 	n := &c.Nomad

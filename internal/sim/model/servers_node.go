@@ -20,8 +20,9 @@ const (
 
 // ServerNode is the node as the servers have it.
 type ServerNode struct {
-	Status NodeStatus
-	Facts  effect.RegisterNode
+	Status  NodeStatus
+	Facts   effect.RegisterNode
+	Created uint64
 	// updated says that it has reported on an allocation since it was last silent.
 	updated bool
 }
@@ -44,15 +45,16 @@ func (m *Machine) registerNode(o *op, e effect.RegisterNode) effect.Result {
 		}
 		m.appendLog(func(state *ServerState) {
 			if state.Node.Facts = e; !known {
-				state.Node.Status = NodeInitializing
+				state.Node.Status, state.Node.Created = NodeInitializing, state.Index
 			}
 		})
 		m.signed = !n.Old
-		if n.State.Node.Status == NodeDown {
-			return effect.Contact{Servers: n.addresses(), Index: n.State.Index}
+		contact := effect.Contact{Servers: n.addresses(), Index: n.State.Index, Created: n.State.Node.Created}
+		if n.State.Node.Status != NodeDown {
+			m.expireAfter(n.TTL + n.Grace)
+			contact.TTL = n.TTL
 		}
-		m.expireAfter(n.TTL + n.Grace)
-		return effect.Contact{TTL: n.TTL, Servers: n.addresses(), Index: n.State.Index}
+		return contact
 	})
 }
 

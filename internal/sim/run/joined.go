@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
@@ -179,7 +180,10 @@ func (r *run) endJoined(purge bool) {
 		r.send(command.StopJob{ForJob: command.ForJob{Job: j.job.Key}, Purge: purge})
 	}
 	r.await(func() *check.Violation {
-		if purge && len(r.node.World.Nomad.State.Allocs)+len(r.node.View.Jobs()) > 0 && r.node.Checker.Leaked() == nil {
+		left := slices.ContainsFunc(r.node.View.Jobs(), func(job view.Job) bool {
+			return !slices.ContainsFunc(r.node.View.Allocs(job.Status.Key, ""), func(a view.Alloc) bool { return r.node.Checker.MayKeep(a.Status.ID) })
+		})
+		if purge && (left || len(r.node.World.Nomad.State.Allocs) > 0) && r.node.Checker.Leaked() == nil {
 			return &check.Violation{Invariant: "nothing leaked", Text: "the servers have purged every job, and something of one is left"}
 		}
 		return r.node.Checker.Leaked()

@@ -31,6 +31,7 @@ var commands = map[string]func(*script, *call){
 	"issuer": (*script).setIssuer,
 	"join":   (*script).join, "intro-token": (*script).introToken, "server": (*script).server, "break-link": (*script).breakLink,
 	"assign": (*script).assign, "collect": (*script).collect, "purge-node": (*script).purgeNode,
+	"wipe-servers": (*script).wipeServers, "snapshot": (*script).snapshot,
 
 	"show": (*script).show, "hide": (*script).hide,
 }

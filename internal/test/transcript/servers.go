@@ -93,6 +93,22 @@ func (s *script) purgeNode(c *call) {
 	}
 }
 
+func (s *script) wipeServers(c *call) {
+	index := 1
+	c.intOption("index", &index)
+	s.node.World.WipeServers(uint64(max(index, 1)))
+}
+
+func (s *script) snapshot(c *call) {
+	if w := s.node.World; c.choice(c.next("action"), "save", "restore") == "save" {
+		s.saved = w.Nomad.State
+	} else if s.saved == nil {
+		c.fail("no snapshot has been saved")
+	} else {
+		w.RestoreServers(*s.saved)
+	}
+}
+
 func (s *script) servers(*call) {
 	state := s.node.World.Nomad.State
 	s.print("node: %s", list(when(state.Node.Status == "", "not known"), string(state.Node.Status), labelled("trouble", s.node.View.Health().Cluster.Trouble)))

@@ -34,6 +34,8 @@
 //	    [stop-after=30s] [disconnect] [remote] [stop] [ended]   a new generation; a job file may follow
 //	collect ID
 //	purge-node
+//	wipe-servers [index=N]           they begin anew, and their log gets that far before the node is back
+//	snapshot save|restore
 //	server s1|all [lag=5s] [up|down|silent|isolated]
 //	break-link
 //
@@ -113,6 +115,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/messages"
 )
@@ -135,6 +138,7 @@ func Run(t *testing.T, dir string, kinds []loop.Kind) {
 
 // script is the state of one file.
 type script struct {
+	saved   *model.ServerState // the last snapshot of the servers
 	node    *simnode.Node
 	started bool
 	issuer  bool // jobs get their identities

@@ -97,6 +97,9 @@ func New(config Config) (*Bridge, error) {
 // Gateway returns the host's address on the bridge.
 func (b *Bridge) Gateway() netip.Addr { return b.Subnet.Addr().Next() }
 
+// PluginAttribute begins the names of the attributes by which a node tells Nomad's servers that it has a CNI plugin.
+const PluginAttribute = "plugins.cni.version."
+
 // Check reports whether something else on the host has the bridge's name or subnet. It changes nothing.
 func (b *Bridge) Check() error {
 	if err := b.conflict(); err != nil {

@@ -84,9 +84,6 @@ func (w *World) prepareAlloc(e effect.PrepareAlloc) (address string, err error) 
 	return "", nil
 }
 
-// CheckBridge is [bridge.Bridge.Check].
-func (w *World) CheckBridge() error { return w.bridge.Check() }
-
 func (w *World) joinBridge(e effect.PrepareAlloc) (address string, err error) {
 	if err := bridge.Available(); err != nil {
 		return "", driver.Fatal(err)

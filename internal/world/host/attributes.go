@@ -38,6 +38,9 @@ func Unavailable(d driver.Driver) error {
 func (w *World) initSources() {
 	node, sources := w.config.Node, map[string]Source{}
 	maps.Copy(sources, w.config.Sources)
+	if node.Joined() {
+		sources["bridge"] = &bridgeSource{world: w}
+	}
 	node.Attributes = maps.Clone(node.Attributes)
 	for name, d := range w.config.Drivers {
 		if source, ok := d.(Source); ok {

@@ -19,9 +19,6 @@ import (
 // linkSpeed is Nomad's default, in Mbit/s. Its schedulers no longer use it.
 const linkSpeed = 1000
 
-// bridgePlugins are the CNI plugins that servers demand for a bridge network. Troupe does their work itself.
-var bridgePlugins = []string{"bridge", "firewall", "host-local", "loopback", "portmap"}
-
 type wireNode struct {
 	ID                                    string
 	SecretID                              nodeToken
@@ -121,7 +118,26 @@ func (w *World) register(ctx context.Context, e effect.RegisterNode) effect.Cont
 		request.AuthToken = nodeToken(w.config.IntroToken)
 	case effect.NodeIdentity:
 	}
-	return w.contact(ctx, "Node.Register", request, e.As == effect.NodeIdentity)
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	contact := w.contact(ctx, "Node.Register", request, e.As == effect.NodeIdentity)
+	if contact.OK() {
+		contact.Created, contact.Fault = w.created(ctx)
+	}
+	return contact
+}
+
+// created reads when the servers made their record of the node. Servers that refuse to say still have their client.
+func (w *World) created(ctx context.Context) (uint64, effect.Fault) {
+	request := struct {
+		NodeRequest
+		NodeID string
+	}{w.asNode(), w.config.Node.ID}
+	var answer struct{ Node struct{ CreateIndex uint64 } }
+	if fault := w.Fault(w.call(ctx, contactTimeout, "Node.GetNode", request, &answer)); fault.Temporary() {
+		return 0, fault
+	}
+	return answer.Node.CreateIndex, effect.Fault{}
 }
 
 func (w *World) heartbeat(ctx context.Context) effect.Contact {
@@ -222,13 +238,13 @@ func describeNetworks(node *wireNode, n messages.Node) {
 			node.HostNetworks[name] = wireHostNetwork{name, cidr, device}
 		}
 	}
-	if bridge.Available() != nil {
-		return
-	}
-	for _, mode := range []string{"bridge", "none"} {
+	claim := func(mode string) {
 		r.Networks, r.NodeNetworks = append(r.Networks, wireNetwork{Mode: mode}), append(r.NodeNetworks, wireNodeNetwork{Mode: mode})
 	}
-	for _, plugin := range bridgePlugins {
-		node.Attributes["plugins.cni.version."+plugin] = "v1.0.0"
+	if n.Attributes[bridge.PluginAttribute+"bridge"] != "" {
+		claim("bridge")
+	}
+	if bridge.Available() == nil {
+		claim("none")
 	}
 }
