@@ -30,6 +30,7 @@ require (
 	github.com/moby/moby/api v1.57.0
 	github.com/prometheus/client_golang v1.23.2
 	github.com/prometheus/procfs v0.16.1
+	github.com/rogpeppe/go-internal v1.11.0
 	github.com/rs/zerolog v1.35.1
 	github.com/ryanuber/go-glob v1.0.0
 	github.com/spf13/cobra v1.10.2

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
+	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
+	"github.com/troupe/troupe/internal/text/diff"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,13 +28,20 @@ type revision struct {
 	Changes     []change             `json:",omitempty"` // since the version before
 }
 
-type change struct{ Field, Old, New string }
+type change struct {
+	Field, Old, New string
+	// Type is Added, Deleted or Edited.
+	Type string
+}
 
 func (a *app) history() *cobra.Command {
 	r := a.remote(&cobra.Command{
 		Use:   "history JOB",
 		Short: "List a job's versions, and what each changed",
-		Args:  argCount(1, 1),
+		Long: `A long value, or one of several lines such as a template, is shown as a diff. A line
+is in quotes if it has characters that cannot be seen. Long lines and diffs are cut
+short; --json has the whole values.`,
+		Args: argCount(1, 1),
 	}).withNames().withJSON()
 	return r.setAction(onTarget(r.find, func(ctx context.Context, target client.Target) error {
 		query := url.Values{"namespace": {target.Job.Key.Namespace}, "diffs": {"true"}}
@@ -40,8 +50,8 @@ func (a *app) history() *cobra.Command {
 			return err
 		}
 		diffs := map[int]*nomad.JobDiff{}
-		for i, diff := range response.Diffs {
-			diffs[int(*response.Versions[i].Version)] = diff
+		for i := range response.Diffs {
+			diffs[int(*response.Versions[i].Version)] = response.Diffs[i]
 		}
 		var revisions []revision
 		for _, v := range target.Job.Versions {
@@ -71,26 +81,51 @@ func (r *remote) printRevision(v revision) {
 		r.out.Linef(console.Plain, "  rollout %s: %s", v.Deployment.State, v.Deployment.Description)
 	}
 	for _, c := range v.Changes {
-		r.out.Linef(console.Plain, "  %s: %.200q -> %.200q", c.Field, c.Old, c.New)
+		r.printChange(c)
 	}
 }
 
+// printChange shows short values whole, and others as a diff.
+func (r *remote) printChange(c change) {
+	const short = 60
+	if max(len(c.Old), len(c.New)) > short || strings.Contains(c.Old+c.New, "\n") {
+		r.out.Linef(console.Plain, "  %s:", c.Field)
+		for _, line := range diff.Lines(c.Old, c.New) {
+			r.out.Linef(map[byte]console.Style{'-': console.Red, '+': console.Green, '@': console.Dim}[line[0]], "    %s", line)
+		}
+		return
+	}
+	old, value := strconv.Quote(c.Old), strconv.Quote(c.New)
+	switch c.Type {
+	case "Added":
+		old = "(unset)"
+	case "Deleted":
+		value = "(unset)"
+	}
+	r.out.Linef(console.Plain, "  %s: %s -> %s", c.Field, old, value)
+}
+
 // flatten lists the changed fields of a diff, which may be nil.
-func flatten(diff *nomad.JobDiff) (changes []change) {
+func flatten(job *nomad.JobDiff) (changes []change) {
+	const unchanged = "None"
 	var walk func(prefix string, fields []*nomad.FieldDiff, objects []*nomad.ObjectDiff)
 	walk = func(prefix string, fields []*nomad.FieldDiff, objects []*nomad.ObjectDiff) {
 		for _, field := range fields {
-			if field.Old != field.New {
-				changes = append(changes, change{prefix + field.Name, field.Old, field.New})
+			if field.Type != unchanged {
+				changes = append(changes, change{prefix + field.Name, field.Old, field.New, field.Type})
 			}
 		}
 		for _, object := range objects {
-			walk(prefix+object.Name+".", object.Fields, object.Objects)
+			name := object.Name
+			if len(object.Fields) > 0 && object.Fields[0].Type == unchanged { // It says which of its kind this is.
+				name += "[" + object.Fields[0].New + "]"
+			}
+			walk(prefix+name+".", object.Fields, object.Objects)
 		}
 	}
-	diff = cmp.Or(diff, new(nomad.JobDiff))
-	walk("", diff.Fields, diff.Objects)
-	for _, group := range diff.TaskGroups {
+	job = cmp.Or(job, new(nomad.JobDiff))
+	walk("", job.Fields, job.Objects)
+	for _, group := range job.TaskGroups {
 		walk(group.Name+" ", group.Fields, group.Objects)
 		for _, task := range group.Tasks {
 			walk(group.Name+"/"+task.Name+" ", task.Fields, task.Objects)
