@@ -39,6 +39,18 @@ func (n *Node) Usage(ctx context.Context, id AllocID) (Usage, error) {
 	return n.live.Usage(ctx, id)
 }
 
+// AllUsage is [Node.Usage] for every allocation that has a measured task. However many tasks
+// start meanwhile, it waits for no more than two samples of each driver.
+func (n *Node) AllUsage(ctx context.Context) (map[AllocID]Usage, error) {
+	if n.live == nil {
+		return nil, errSimulated
+	}
+	if err := n.usable(ctx); err != nil {
+		return nil, err
+	}
+	return n.live.AllUsage(ctx)
+}
+
 // HostUsage measures the machine. It samples as [Node.Usage] does.
 func (n *Node) HostUsage(ctx context.Context) (HostUsage, error) {
 	if n.live == nil {

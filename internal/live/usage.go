@@ -45,18 +45,36 @@ func runsOf(driverName string, tasks []messages.TaskStatus) (ids []driver.ID) {
 // Usage measures an allocation's running tasks. If a driver fails, it returns the other tasks along with the error.
 func (n *Node) Usage(ctx context.Context, id messages.AllocID) (usage.Alloc, error) {
 	alloc, _ := n.view.Alloc(id)
-	all, errs := usage.Alloc{Tasks: map[string]usage.Task{}}, []error(nil)
+	all, err := n.measure(ctx, " of allocation "+id.Short(), func(driverName string) []driver.ID { return runsOf(driverName, alloc.Tasks) })
+	if measured, ok := all[id]; ok {
+		return measured, err
+	}
+	return usage.Alloc{Tasks: map[string]usage.Task{}}, err
+}
+
+// AllUsage is Usage for every allocation.
+func (n *Node) AllUsage(ctx context.Context) (map[messages.AllocID]usage.Alloc, error) {
+	return n.measure(ctx, "", func(driverName string) []driver.ID { return n.meters.tasks[driverName].Running() })
+}
+
+// measure asks each driver for its runs. whose names them in an error.
+func (n *Node) measure(ctx context.Context, whose string, runs func(driverName string) []driver.ID) (map[messages.AllocID]usage.Alloc, error) {
+	all, errs := map[messages.AllocID]usage.Alloc{}, []error(nil)
 	for name, meter := range n.meters.tasks {
-		ids := runsOf(name, alloc.Tasks)
+		ids := runs(name)
 		if len(ids) == 0 {
 			continue
 		}
 		tasks, err := meter.Measure(ctx, ids)
 		for run, task := range tasks {
-			all.Tasks[run.Task] = task
+			id := messages.AllocID(run.Alloc)
+			if all[id].Tasks == nil {
+				all[id] = usage.Alloc{Tasks: map[string]usage.Task{}}
+			}
+			all[id].Tasks[run.Task] = task
 		}
 		if err != nil {
-			errs = append(errs, fmt.Errorf("measure the %s tasks of allocation %s: %w", name, id.Short(), err))
+			errs = append(errs, fmt.Errorf("measure the %s tasks%s: %w", name, whose, err))
 		}
 	}
 	return all, errors.Join(errs...)

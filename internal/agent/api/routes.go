@@ -137,6 +137,7 @@ func routes() []route {
 		{path: PathAlloc + "*", get: with(pathAlloc, readTroupeAlloc), index: allocIndex},
 		{path: PathEvents, get: streamEvents},
 		{path: PathHealth, get: readHealth},
+		{path: PathUsage, get: readUsage},
 		{path: PathLink, put: with(body, createLink)},
 		{path: PathPreview, put: withJobFile(previewJob)},
 	}

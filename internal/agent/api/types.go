@@ -26,6 +26,8 @@ const (
 	PathEvents = "/v1/troupe/events"
 	// PathHealth answers GET with a Health, and with status 503 unless that is OK.
 	PathHealth = "/v1/troupe/health"
+	// PathUsage answers GET with a Usage. It takes job=, which covers that job's children too.
+	PathUsage = "/v1/troupe/usage"
 	// PathLink answers a PUT of a LinkRequest with a Link.
 	PathLink = "/v1/troupe/link"
 	// PathPreview answers a PUT of {"Job": JOB} with []troupe.Preview.

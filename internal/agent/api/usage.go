@@ -55,10 +55,10 @@ func (s snapshot) addUsage(ctx context.Context, node *troupe.Node, allocs []trou
 	periods := s.counter("troupe_task_cpu_throttled_periods_total", "Periods in which a limit on CPU held back a task's present run.", labels...)
 	throttled := s.counter("troupe_task_cpu_throttled_seconds_total", "Time for which a limit on CPU held back a task's present run.", labels...)
 	unmeasured := s.gauge("troupe_tasks_unmeasured", "Running tasks whose usage is not known.").With(nil)
+	usage, _ := node.AllUsage(ctx)
 	for _, a := range allocs {
-		usage, _ := node.Usage(ctx, a.ID)
 		for _, task := range a.Tasks {
-			u, measured := usage.Tasks[task.Task.Name]
+			u, measured := usage[a.ID].Tasks[task.Task.Name]
 			if !measured {
 				if task.Phase.Alive() {
 					unmeasured.Inc()
