@@ -2,6 +2,8 @@ package troupe
 
 import (
 	"context"
+	"math"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/view"
@@ -11,26 +13,44 @@ import (
 // Event is something that happened on the node, with its cause.
 type Event struct {
 	messages.Event
-	// Seq counts the node's events since Open, from 1.
+	// Seq counts the node's events from 1, and goes on when the node is opened again.
 	Seq uint64
-	// Epoch is another with each Open, and so says which count Seq belongs to.
+	// Epoch names the Open that has yielded the event. With Seq, it is a position to resume from.
 	Epoch string
-	// Missed is how many of the node's events were dropped before this one because the
-	// subscriber was too slow, or resumed too late. It counts those that the filter would have left out too.
+	// Missed is how many of the node's events were dropped before this one because the subscriber was too
+	// slow, or resumed too late, or they could not be stored. It counts those that the filter would have left out too.
 	Missed uint64 `json:",omitempty"`
 }
 
 // EventFilter chooses events. The zero value chooses all that are yet to come.
 type EventFilter struct {
-	Job   JobKey  // of this job, if it has an ID
-	Alloc AllocID // of this allocation, if set
-	// Backlog asks for up to this many past events first. The node keeps its latest 8,192.
+	// Job chooses the events of a job, if it has an ID. The namespace "*" stands for any.
+	Job JobKey
+	// Children adds those of the jobs that a periodic or parameterized Job has launched.
+	Children bool
+	// Namespace, if set, leaves out the events of jobs in other namespaces.
+	Namespace string
+	Alloc     AllocID // of this allocation, if set
+	// Backlog asks for up to this many past events first, also from before the node was opened.
 	Backlog int
 	// Since, if set, leaves out earlier events. Without a Backlog, it asks for all past events from then on.
 	Since time.Time
 	// After and Epoch resume after the event with this Seq and Epoch, in place of a Backlog.
 	After uint64
 	Epoch string
+}
+
+// AllEvents is a Backlog that asks for every event that the node has kept.
+const AllEvents = math.MaxInt32
+
+func (f EventFilter) matcher() func(view.Head) bool {
+	job, prefix := withNamespace(f.Job), f.Job.ID+"/"
+	return func(e view.Head) bool {
+		child := f.Children && strings.HasPrefix(e.Job.ID, prefix) && e.Job.Family().ID == job.Family().ID
+		ofJob := (e.Job.ID == job.ID || child) && (job.Namespace == "*" || e.Job.Namespace == job.Namespace)
+		return (job.ID == "" || ofJob) && (f.Namespace == "" || e.Job.ID == "" || e.Job.Namespace == f.Namespace) &&
+			(f.Alloc == "" || e.Alloc == f.Alloc) && !e.At.Std().Before(f.Since)
+	}
 }
 
 // Subscription is a position in the node's events, for one goroutine. It holds no
@@ -42,28 +62,25 @@ type Subscription interface {
 }
 
 // Subscribe returns a subscription that has every event from now on, or from where the filter says.
-// A node keeps no events when it closes, so resuming in another epoch gives [ErrOutdated]: subscribe
-// without After and Epoch, and then read the state anew.
+// It resumes across a restart of the node, and across kill -9. If events may have been lost uncounted, as after a reboot,
+// it gives [ErrOutdated]: subscribe without After and Epoch, and then read the state anew.
 func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	job := withNamespace(filter.Job)
-	match := func(e *messages.Event) bool {
-		return (job.ID == "" || e.Job == job) && (filter.Alloc == "" || e.Alloc == filter.Alloc) && !e.At.Std().Before(filter.Since)
-	}
+	match := filter.matcher()
 	switch {
 	case filter.Epoch == "" && filter.After == 0:
 		if filter.Backlog == 0 && !filter.Since.IsZero() {
-			filter.Backlog = view.KeptEvents
+			filter.Backlog = AllEvents
 		}
 		return subscription{n, n.view.Follow(filter.Backlog, match)}, nil
 	case filter.Epoch == "":
-		return nil, errorf(ErrInvalid, "to resume after event %d, give its epoch too: the numbers begin anew each time the node is opened", filter.After)
+		return nil, errorf(ErrInvalid, "to resume after event %d, give its epoch too: the number alone does not show whether events were lost", filter.After)
 	case filter.Backlog != 0:
 		return nil, errorf(ErrInvalid, "a subscription resumes after an event or has a backlog, not both")
-	case filter.Epoch != n.epoch:
-		return nil, errorf(ErrOutdated, "event %d of epoch %.80q is from before the node was last opened, or from another node; subscribe anew, and then read the state", filter.After, filter.Epoch)
+	case filter.Epoch != n.epoch && (n.live == nil || !n.live.Events().Continues(filter.Epoch, filter.After)):
+		return nil, errorf(ErrOutdated, "event %d of epoch %.80q is from another node, or events may have been lost since, as in a reboot; subscribe anew, and then read the state", filter.After, filter.Epoch)
 	}
 	cursor, ok := n.view.Resume(filter.After, match)
 	if !ok {

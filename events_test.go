@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/troupe/troupe"
@@ -22,7 +23,7 @@ func (r *rig) past(filter troupe.EventFilter) (events []troupe.Event) {
 	return events
 }
 
-func TestASubscriptionResumesAfterAnEventOrSaysWhatItHasMissed(t *testing.T) {
+func TestASubscriptionResumesAfterAnEventAlsoAcrossARestart(t *testing.T) {
 	onBoth(t, troupe.Config{}, func(t *testing.T, r either) {
 		r.start(script{id: "web", run: sleep})
 		all := r.past(troupe.EventFilter{Backlog: 100})
@@ -53,17 +54,29 @@ func TestASubscriptionResumesAfterAnEventOrSaysWhatItHasMissed(t *testing.T) {
 				must(r.Revert(r.ctx, troupe.JobKey{ID: "noisy"}, version-2))
 			}
 		}
-		if late := r.past(after); late[0].Missed == 0 || late[0].Missed != late[0].Seq-after.After-1 || late[1].Missed != 0 {
-			t.Errorf("after event %d come %+v", after.After, late[:2])
+		if late := r.past(after); len(late) <= 8192 || !reflect.DeepEqual(late[0], all[2]) || late[len(late)-1].Seq != after.After+uint64(len(late)) {
+			t.Errorf("after event %d come %d, from %+v", after.After, len(late), late[0])
 		}
 
-		if r.sim == nil { // A simulated node is opened once.
+		if r.sim == nil {
 			r.reopen()
-			r.start(script{id: "more", run: sleep}) // so that the number is in use again
-			fails(t, errOf(r.Subscribe(r.ctx, after)), troupe.ErrOutdated, "before the node was last opened")
-			if first := r.past(troupe.EventFilter{Backlog: 8192})[0]; first.Seq != 1 {
-				t.Errorf("the count begins at %d", first.Seq)
+		} else {
+			r.sim.CrashAgent()
+		}
+		r.start(script{id: "more", run: sleep})
+		resumed := r.past(after)
+		for i, e := range resumed {
+			if e.Seq != after.After+1+uint64(i) || e.Missed != 0 || i == 0 && !reflect.DeepEqual(e.Event, all[2].Event) {
+				t.Fatalf("after a restart, event %d is %+v", i, e)
 			}
 		}
+		if last := resumed[len(resumed)-1]; last.Job.ID != "more" {
+			t.Errorf("the last event is %+v", last)
+		}
+		since := r.past(troupe.EventFilter{Job: troupe.JobKey{ID: "web"}, Since: all[len(all)-1].At.Std()})
+		if !slices.ContainsFunc(since, func(e troupe.Event) bool { return e.Seq == all[len(all)-1].Seq }) || since[0].Seq == 1 {
+			t.Errorf("since its last event, web has %+v", since)
+		}
+		fails(t, errOf(r.Subscribe(r.ctx, troupe.EventFilter{After: 1, Epoch: "other"})), troupe.ErrOutdated, "may have been lost")
 	})
 }

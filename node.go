@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -75,7 +74,10 @@ func OpenBackend(config Config, open func(Info) backend.Backend) (*Node, error) 
 
 func newNode(config Config, b backend.Backend) *Node {
 	l, _ := b.(*live.Node)
-	epoch := fmt.Sprintf("%.8s-%x", b.Info(nil).ID, b.View().Index()) // The index grows across restarts.
+	epoch := b.View().Epoch(b.Info(nil).ID)
+	if l != nil {
+		epoch = l.Events().Epoch()
+	}
 	return &Node{config: config, backend: b, view: b.View(), live: l, epoch: epoch, closed: make(chan struct{})}
 }
 

@@ -193,6 +193,8 @@ type Health struct {
 	Consul, Vault string
 	// Drivers says, by name, why a driver that some unfinished task needs does not work. It has no others.
 	Drivers map[string]string `json:",omitempty"`
+	// Events is why new events are not being stored. They can still be read until the node closes.
+	Events string `json:",omitempty"`
 	// Cluster is why a joined node is out of step with Nomad's servers. Server is the one that
 	// it is in contact with, and ClusterPending counts the reports that they have yet to get.
 	Cluster, Server string
@@ -217,7 +219,7 @@ func (n *Node) Health(ctx context.Context) (Health, error) {
 		stats = n.live.Stats()
 	}
 	return Health{
-		Store: health.Store.Trouble, Journal: stats.JournalProblem, Clock: stats.ClockProblem,
+		Store: health.Store.Trouble, Journal: stats.JournalProblem, Events: stats.EventsProblem, Clock: stats.ClockProblem,
 		Consul: health.Consul.Trouble, Vault: health.Vault.Trouble, Drivers: maps.Clone(health.Drivers.Trouble),
 		Cluster: health.Cluster.Trouble, Server: health.Cluster.Server, ClusterPending: health.Cluster.Pending,
 		ConsulPending: health.Consul.Pending, VaultPending: health.Vault.Pending,

@@ -34,6 +34,16 @@ func (k JobKey) String() string {
 	return k.ID + "@" + k.Namespace
 }
 
+// Family returns the key of the periodic or parameterized job that has launched this one, or else k.
+func (k JobKey) Family() JobKey {
+	for _, infix := range []string{"/periodic-", "/dispatch-"} {
+		if cut := strings.Index(k.ID, infix); cut > 0 {
+			k.ID = k.ID[:cut]
+		}
+	}
+	return k
+}
+
 // JobType says how long a job's allocations are meant to live.
 type JobType string
 

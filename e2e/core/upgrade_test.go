@@ -61,6 +61,8 @@ func TestAnUpgradeLeavesServicesAndTheirChecksAlone(t *testing.T) {
 	}
 	before, services := checks(), awaitServices(t, consul, "scripted", "web")
 	allocs := append(n.Running("scripted", 1), n.Running("web", 1)...)
+	n.Deploy(operator.Spec{ID: "talker", Script: "echo early; exec sleep 1000"})
+	n.Until("early", "logs", "talker")
 	n.Agent.Stop().Expect(0)
 
 	const write, audit, report = "PUT /v1/agent/service/", "GET /v1/agent/service", "PUT /v1/agent/check/update/"
@@ -72,6 +74,7 @@ func TestAnUpgradeLeavesServicesAndTheirChecksAlone(t *testing.T) {
 	})
 	n.Undisturbed(allocs...)
 	awaitUsage(t, n, allocs[1].ID, func(memory nomad.MemoryStats, _ nomad.CpuStats) bool { return memory.RSS > 0 }) // under the release's keeper
+	n.Run("logs", "--since", "1h", "talker").Expect(0, "^early$", "^warning: .* may begin before")
 	if more := front.Requests(write)[writes:]; len(more) > 0 {
 		t.Errorf("the new agent wrote %+v", more)
 	}

@@ -15,9 +15,7 @@ import (
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/explain"
-	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
-	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -26,8 +24,8 @@ type monitor struct {
 	*remote
 	detach  bool
 	timeout time.Duration
-	// before is the number of the last event before the change.
-	before uint64
+	// before chooses the events since the change.
+	before troupe.EventFilter
 	shown  map[troupe.JobKey]uint64
 }
 
@@ -46,8 +44,8 @@ func (m *monitor) setAction(work action) *cobra.Command {
 			ctx, cancel = context.WithTimeoutCause(ctx, m.timeout, fmt.Errorf("gave up waiting after %s", m.timeout))
 			defer cancel()
 		}
-		latest := troupe.EventFilter{Job: troupe.JobKey{Namespace: client.AllNamespaces}, Backlog: 1}
-		if err := m.Events(ctx, latest, false, func(e troupe.Event) { m.before = e.Seq }); err != nil {
+		var err error
+		if m.before, err = m.FromNow(ctx); err != nil {
 			return err
 		}
 		return work(ctx, args)
@@ -86,9 +84,11 @@ func (m *monitor) showEvents(ctx context.Context, key troupe.JobKey, follow bool
 	if m.json {
 		return
 	}
+	filter := m.before
+	filter.Job = key
 	// If the agent has gone, the watch reports that.
-	_ = m.Events(ctx, troupe.EventFilter{Job: key, Backlog: view.KeptEvents}, follow, func(e troupe.Event) {
-		if e.Seq > max(m.before, m.shown[key]) && !console.Routine(e.Event) {
+	_ = m.Events(ctx, filter, follow, func(e troupe.Event) {
+		if e.Seq > m.shown[key] && !console.Routine(e.Event) {
 			m.shown[key] = e.Seq
 			m.out.Event(e.Event)
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/engine/eventlog"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -59,6 +60,9 @@ func (n *Node) Wait(ctx context.Context, done func() (bool, error)) error {
 	return n.view.Until(ctx, done)
 }
 
+// Events returns the stored events.
+func (n *Node) Events() *eventlog.Log { return n.events }
+
 // WarmKeeper starts the keeper process in the background, unless it is running.
 func (n *Node) WarmKeeper() { n.keeper.Warm() }
 
@@ -68,12 +72,12 @@ func (n *Node) WarmRenderer() { n.templates.Warm() }
 // Stats is the part of a node's health that the actors do not know.
 type Stats struct {
 	world.Stats
-	JournalProblem, ClockProblem string // empty if there is none
+	JournalProblem, EventsProblem, ClockProblem string // empty if there is none
 }
 
 // Stats returns the current values.
 func (n *Node) Stats() Stats {
-	stats := Stats{Stats: n.loop.Stats()}
+	stats := Stats{Stats: n.loop.Stats(), EventsProblem: n.events.Trouble()}
 	if n.journal != nil {
 		stats.JournalProblem = n.journal.Trouble()
 	}

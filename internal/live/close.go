@@ -36,6 +36,9 @@ func (n *Node) Close(ctx context.Context, mode command.ShutdownMode) error {
 	if n.journal != nil {
 		step(n.journal.Close)
 	}
+	if n.events != nil {
+		step(n.events.Close)
+	}
 	n.logging.Wait()
 	defer n.logQueue.Flush()
 	return errors.Join(append(errs, n.store.Close())...)

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/engine/backend"
+	"github.com/troupe/troupe/internal/engine/eventlog"
 	"github.com/troupe/troupe/internal/engine/journal"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/secret"
@@ -40,6 +41,7 @@ import (
 	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
+	"github.com/troupe/troupe/messages/effect"
 	"github.com/troupe/troupe/messages/peer"
 )
 
@@ -93,9 +95,10 @@ type Node struct {
 
 	loop     *world.Dispatcher
 	now      func() messages.Time // the actors' clock
-	journal  *journal.Writer      // nil if it is disabled
-	logQueue *logqueue.Queue      // in front of the caller's logger
-	logging  sync.WaitGroup       // until the last event has been logged
+	events   *eventlog.Log
+	journal  *journal.Writer // nil if it is disabled
+	logQueue *logqueue.Queue // in front of the caller's logger
+	logging  sync.WaitGroup  // until the last event has been logged
 }
 
 // Open starts a node, and returns once the jobs on disk are in its view.
@@ -175,16 +178,20 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 	}
 	boot.Node = *n.host.Node()
 
+	n.events = eventlog.Open(eventlog.Config{
+		Dir: filepath.Join(n.config.DataDir, eventlog.DirName), Epoch: n.view.Epoch(n.info.ID), Boot: n.info.BootID,
+		Afresh: fresh.Any() || n.store.Recreated(), Log: n.config.Logger,
+	}, n.view)
 	n.now = world.SteadyClock(n.config.WallClock())
 	config := world.Config{
 		Kinds: actors.Kinds(), Boot: boot, Now: n.now, Worlds: parts,
-		Commit: n.specs.Commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.host.Redact, Log: n.config.Logger,
+		Commit: n.commit, Notify: n.notify, Redact: n.secrets.Redact, RedactTask: n.host.Redact, Log: n.config.Logger,
 	}
 	if !n.config.DisableJournal {
 		n.journal = journal.Open(filepath.Join(n.config.DataDir, journal.DirName), n.config.JournalSize, n.config.Logger)
 		config.Journal = n.journal
 	}
-	events := n.view.Follow(0, func(*messages.Event) bool { return true })
+	events := n.view.Follow(0, func(view.Head) bool { return true })
 	n.logging.Go(func() { n.logEvents(events) })
 	if n.loop, err = world.Start(config); err != nil {
 		return err
@@ -194,4 +201,10 @@ func (n *Node) start(ctx context.Context, fresh freshStart) (err error) {
 		n.view.Close()
 	}()
 	return nil
+}
+
+// commit lets the events be written first, so that after kill -9 no stored change lacks its events.
+func (n *Node) commit(records []effect.Record) error {
+	n.events.Await(n.view.LastEvent())
+	return n.specs.Commit(records)
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/troupe/troupe/internal/engine/eventlog"
 	"github.com/troupe/troupe/internal/engine/journal"
 	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/internal/world/keeper"
@@ -22,7 +23,7 @@ func widestModes() map[string]fs.FileMode {
 		storeFile: 0o600, nodeFile: 0o600, clusterFile: 0o600, allocsDir: passableMode,
 		"token": fs.ModePerm, // The daemon refuses one that others may have read.
 	}
-	for _, name := range append(drivers.Names(), keeper.DirName, journal.DirName, hostDir, setAsideDir) {
+	for _, name := range append(drivers.Names(), keeper.DirName, journal.DirName, eventlog.DirName, hostDir, setAsideDir) {
 		modes[name] = 0o700
 	}
 	return modes

@@ -35,12 +35,15 @@ type fixture struct {
 	url    string
 }
 
-func newFixture(t *testing.T, options Options) *fixture {
+func newFixture(t *testing.T, options Options, prepare ...func(troupe.Config)) *fixture {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	r := &fixture{t: t, ctx: ctx}
 	config := troupe.Config{DataDir: t.TempDir(), Address: "127.0.0.1"}
 	config.Consul.Address = fmt.Sprintf("127.0.0.1:%d", testenv.FreePort(t)) // Nothing listens there.
+	for _, do := range prepare {
+		do(config)
+	}
 	var err error
 	r.node, err = troupe.Open(ctx, config)
 	r.ok(err)

@@ -102,7 +102,7 @@ func (s snapshot) addAllocs(allocs []troupe.Alloc) {
 
 func (s snapshot) addHealth(health troupe.Health, info troupe.Info) {
 	trouble := s.gauge("troupe_trouble", "1 while a part has trouble.", "part")
-	parts := map[string]string{"store": health.Store, "journal": health.Journal, "consul": health.Consul, "vault": health.Vault, "cluster": health.Cluster}
+	parts := map[string]string{"store": health.Store, "journal": health.Journal, "events": health.Events, "consul": health.Consul, "vault": health.Vault, "cluster": health.Cluster}
 	for name := range info.Drivers {
 		parts["driver."+label(name)] = ""
 	}

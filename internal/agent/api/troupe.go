@@ -70,13 +70,13 @@ func readHealth(c *call) error {
 
 // streamEvents accepts a job that does not exist, so that a client can listen before it submits.
 func streamEvents(c *call) error {
-	follow, job := c.boolParam("follow", true), c.query.Get("job")
+	follow := c.boolParam("follow", true)
 	filter := troupe.EventFilter{
-		Alloc: troupe.AllocID(c.query.Get("alloc")), Backlog: int(c.intParam("backlog")), After: uint64(c.intParam("after")), Epoch: c.query.Get("epoch"),
-		Since: c.timeParam("since"),
+		Job: troupe.JobKey{Namespace: c.namespace(), ID: c.query.Get("job")}, Children: c.boolParam("children", false), Alloc: troupe.AllocID(c.query.Get("alloc")),
+		Backlog: int(c.intParam("backlog")), Since: c.timeParam("since"), After: uint64(c.intParam("after")), Epoch: c.query.Get("epoch"),
 	}
-	if c.namespace() != "*" {
-		filter.Job = troupe.JobKey{Namespace: c.namespace(), ID: job}
+	if c.namespace() != "*" && filter.Alloc == "" {
+		filter.Namespace = c.namespace()
 	}
 	subscription, err := c.node.Subscribe(c.ctx, filter)
 	if err := cmp.Or(c.err, err, c.acquireStream()); err != nil {
@@ -88,7 +88,6 @@ func streamEvents(c *call) error {
 		cancel() // A cancelled subscription still yields its backlog.
 	}
 	return c.stream("application/x-ndjson", "\n", func(s *stream) error {
-		var missed uint64
 		for {
 			event, err := subscription.Next(ctx)
 			if errors.Is(err, context.Canceled) {
@@ -96,13 +95,6 @@ func streamEvents(c *call) error {
 			} else if err != nil {
 				return err
 			}
-			missed += event.Missed
-			otherJob := job != "" && event.Job.ID != job
-			otherNamespace := filter.Alloc == "" && event.Job.ID != "" && !c.inNamespace(event.Job.Namespace)
-			if otherJob || otherNamespace {
-				continue
-			}
-			event.Missed, missed = missed, 0
 			if err := s.send(event); err != nil {
 				return err
 			}

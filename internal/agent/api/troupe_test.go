@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -67,6 +69,10 @@ func TestEventsAreFilteredAndHaveABacklog(t *testing.T) {
 	equal(t, "the event after the first", eventsIn(t, r.want("GET", resume+"&epoch="+past[0].Epoch, "", 200))[0].Seq, past[1].Seq)
 	r.want("GET", resume+"&epoch=earlier", "", 409)
 	r.want("GET", resume, "", 400)
+	since := PathEvents + "?job=a&namespace=*&follow=false&since="
+	equal(t, "the first event since a time", eventsIn(t, r.want("GET", since+past[1].At.Std().UTC().Format(time.RFC3339Nano), "", 200))[0].At, past[1].At)
+	equal(t, "the first event of the last hour", eventsIn(t, r.want("GET", since+"1h", "", 200))[0].Seq, 1)
+	r.want("GET", since+"yesterday", "", 400)
 	equal(t, "another namespace", r.want("GET", PathEvents+"?namespace=blue&backlog=99&follow=false", "", 200), "")
 }
 
@@ -82,7 +88,14 @@ func (s stalled) Write(data []byte) (int, error) {
 }
 
 func TestASlowReaderLearnsWhatItMissed(t *testing.T) {
-	r := newFixture(t, Options{})
+	r := newFixture(t, Options{}, func(config troupe.Config) { // so that no event can be stored
+		if err := os.WriteFile(filepath.Join(config.DataDir, "events"), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if health := r.want("GET", PathHealth, "", 200); !strings.Contains(health, `"Events":"mkdir `) {
+		t.Errorf("the health is %s", health)
+	}
 	// Each of its groups gives an event at every submission, and starts nothing.
 	job := script{id: "noisy", job: misfitting, run: idle}.parse()
 	for i := range 299 {

@@ -21,8 +21,8 @@ const (
 	PathAllocs = "/v1/troupe/allocations"
 	// PathAlloc, followed by an allocation's whole id, answers GET with an Alloc that has its Checks.
 	PathAlloc = "/v1/troupe/allocation/"
-	// PathEvents answers GET with one troupe.Event on each line. It takes job=, alloc=,
-	// backlog=N and follow=false. While nothing happens it sends empty lines.
+	// PathEvents answers GET with one troupe.Event on each line. It takes job=, children=true, alloc=,
+	// backlog=N, since=, after= with epoch=, and follow=false. While nothing happens it sends empty lines.
 	PathEvents = "/v1/troupe/events"
 	// PathHealth answers GET with a Health, and with status 503 unless that is OK.
 	PathHealth = "/v1/troupe/health"

@@ -73,11 +73,21 @@ func (c *Client) Allocs(ctx context.Context, namespace string) ([]api.Alloc, err
 	return Call[[]api.Alloc](ctx, c, http.MethodGet, api.PathAllocs, In(namespace), nil)
 }
 
+// FromNow returns a filter for the events that are yet to come, which misses none however late it is used.
+func (c *Client) FromNow(ctx context.Context) (troupe.EventFilter, error) {
+	from := troupe.EventFilter{Backlog: troupe.AllEvents} // if there has been none
+	err := c.Events(ctx, troupe.EventFilter{Job: troupe.JobKey{Namespace: AllNamespaces}, Backlog: 1}, false, func(e troupe.Event) {
+		from = troupe.EventFilter{After: e.Seq, Epoch: e.Epoch}
+	})
+	return from, err
+}
+
 // Events calls each with the events that the filter chooses. Its job may have only a namespace.
 func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow bool, each func(troupe.Event)) error {
 	query := url.Values{
 		"namespace": {filter.Job.Namespace}, "job": {filter.Job.ID}, "alloc": {string(filter.Alloc)},
 		"backlog": {strconv.Itoa(filter.Backlog)}, "follow": {strconv.FormatBool(follow)},
+		"children": {strconv.FormatBool(filter.Children)}, "after": {strconv.FormatUint(filter.After, 10)}, "epoch": {filter.Epoch},
 	}
 	setSince(query, filter.Since)
 	response, err := c.open(ctx, http.MethodGet, api.PathEvents, query, nil)

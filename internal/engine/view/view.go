@@ -35,8 +35,9 @@ func (a *Alloc) visible() bool { return a != nil && a.Status.ID != "" }
 type View struct {
 	mu sync.RWMutex
 	statuses
-	index  uint64
-	events ring
+	index   uint64
+	events  ring
+	archive Archive
 
 	changed       chan struct{} // closed by the next change; nil while nobody waits
 	reset, closed bool
@@ -59,7 +60,9 @@ func newStatuses() statuses {
 }
 
 // New returns an empty view whose first change has the number index+1.
-func New(index uint64) *View { return &View{statuses: newStatuses(), index: index} }
+func New(index uint64) *View {
+	return &View{statuses: newStatuses(), index: index, archive: new(memory)}
+}
 
 // Reset makes the next Apply replace all statuses, for a simulated agent that restarts. The
 // index and the events carry on.
@@ -79,7 +82,7 @@ func (v *View) Apply(at messages.Time, notices []effect.Notice) {
 	changed := false
 	for _, notice := range notices {
 		if event, ok := notice.(messages.Event); ok {
-			v.events.add(event)
+			v.addEvent(event)
 			v.wake()
 		} else if v.apply(at, notice) {
 			changed = true

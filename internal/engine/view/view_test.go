@@ -108,7 +108,7 @@ func TestAWaitEndsWithAChangeTheContextOrTheView(t *testing.T) {
 	}
 }
 
-func everything(*messages.Event) bool { return true }
+func everything(Head) bool { return true }
 
 func drain(t *testing.T, c *Cursor) (events []Event) {
 	for {
@@ -120,26 +120,13 @@ func drain(t *testing.T, c *Cursor) (events []Event) {
 	}
 }
 
-func TestASlowReaderLearnsHowManyEventsItMissed(t *testing.T) {
-	v := New(0)
-	slow := v.Follow(0, everything)
-	for i := range KeptEvents + 5 {
-		step(v, messages.Event{Index: i})
-	}
-	v.Close()
-	events := drain(t, slow)
-	if len(events) != KeptEvents || events[0].Missed != 5 || events[0].Index != 5 || events[0].Seq != 6 || events[1].Missed != 0 {
-		t.Errorf("%d events, starting %+v", len(events), events[:2])
-	}
-}
-
 func TestABacklogCountsOnlyWhatMatches(t *testing.T) {
 	v := New(0)
 	for i := range 10 {
-		step(v, messages.Event{Index: i})
+		step(v, messages.Event{Index: i, At: messages.Time(i)})
 	}
-	even := v.Follow(2, func(e *messages.Event) bool { return e.Index%2 == 0 })
-	step(v, messages.Event{Index: 10}, messages.Event{Index: 11})
+	even := v.Follow(2, func(h Head) bool { return h.At%2 == 0 })
+	step(v, messages.Event{Index: 10, At: 10}, messages.Event{Index: 11, At: 11})
 	v.Close()
 	var got []string
 	for _, event := range drain(t, even) {
