@@ -80,7 +80,7 @@ type NodeTrouble struct{ Part, Why string }
 // NodeTroubles lists the parts of a node that have trouble.
 func NodeTroubles(health troupe.Health) []NodeTrouble {
 	all := []NodeTrouble{
-		{"the store", health.Store}, {"the journal", health.Journal}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
+		{"the store", health.Store}, {"the journal", health.Journal}, {"the stored events", health.Events}, {"the clock", health.Clock}, {"Consul", health.Consul}, {"Vault", health.Vault},
 		{"Nomad's servers", health.Cluster},
 	}
 	for _, name := range slices.Sorted(maps.Keys(health.Drivers)) {
