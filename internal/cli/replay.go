@@ -76,29 +76,32 @@ shows the first difference. A journal of another release is printed, and not che
 			options.Timeline = out
 		}
 		var events []messages.Event
-		options.Kinds, options.OnEvent = actors.Kinds(), func(e journal.Event) {
-			if *html != "" {
-				events = append(events, e.Event)
-			}
-			if printJSON && !e.Early {
-				a.printLine(e)
+		if options.Kinds = actors.Kinds(); printJSON || *html != "" {
+			options.OnEvent = func(e journal.Event) {
+				if *html != "" {
+					events = append(events, e.Event)
+				}
+				if printJSON && !e.Early {
+					a.printLine(e)
+				}
 			}
 		}
 		report, err := journal.Replay(ctx, path, options)
-		if err = a.conclude(summary, report, cmp.Or(err, out.Flush())); err == nil && report.NoMatch {
+		err = cmp.Or(err, out.Flush())
+		failure := a.conclude(summary, report, err)
+		switch {
+		case failure == nil && report.NoMatch:
 			return exitError{exitNotFound, fmt.Errorf("no message matches%s", describeFilter(options))}
+		case *html == "":
+			return failure
+		case err != nil || report.CutShort:
+			return errors.Join(failure, fmt.Errorf("%s was not written, as it would lack what follows", *html))
 		}
-		if *html == "" {
-			return err
-		}
-		if err == nil {
-			err = writePage(*html, events, options, report)
-		}
-		if err != nil {
-			return fmt.Errorf("%s was not written: %w", *html, err)
+		if err := writePage(*html, events, options, report); err != nil {
+			return errors.Join(failure, fmt.Errorf("%s was not written: %w", *html, err))
 		}
 		summary.Linef(console.Plain, "Wrote %s.", *html)
-		return nil
+		return failure
 	}
 	return command
 }

@@ -48,6 +48,10 @@ func (s *printer) events(st step) error {
 	return nil
 }
 
+func (s *printer) onlyEvents() bool {
+	return (s.onEvent != nil || s.story != nil) && s.lines == nil && s.diagram == nil
+}
+
 // told is what has last been printed about a task.
 type told struct {
 	text   string

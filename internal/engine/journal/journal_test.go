@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -328,6 +329,39 @@ func TestTheTimelineIsNarrowedAndStopsAtAMessage(t *testing.T) {
 		if !strings.Contains(diagram.String(), want) {
 			t.Errorf("the diagram lacks %q:\n%s", want, &diagram)
 		}
+	}
+}
+
+func TestADifferenceDoesNotCutTheEventsShort(t *testing.T) {
+	dir := record(t, "a", "a", "a")
+	var lines strings.Builder
+	report := replay(t, dir, Options{Kinds: kinds(1), Timeline: &lines})
+	if report.Difference == nil || report.Difference.Message != 2 || report.CutShort || strings.Count(lines.String(), "Job: drew") != 3 {
+		t.Errorf("%+v\n%s", report, &lines)
+	}
+	if report = replay(t, dir, Options{Kinds: kinds(1), Timeline: &lines, Verbose: true}); !report.CutShort || report.Last != 2 {
+		t.Errorf("%+v", report)
+	}
+}
+
+func TestEventsBeforeSinceAreOnlyPassedOn(t *testing.T) {
+	dir := t.TempDir()
+	a := newAgent(t, dir, 1<<20).boot()
+	for range 3 {
+		a.now, a.room = a.now.Add(time.Hour), 0 // each in a segment of its own
+		a.send("a")
+	}
+	a.close()
+	end, err := End(t.Context(), dir, 0)
+	if earlier, _ := End(t.Context(), dir, 5); err != nil || !end.Equal(a.now.Std()) || end.Sub(earlier) != time.Hour {
+		t.Fatalf("the journal ends at %v, and its message 5 is at %v: %v", end, earlier, err)
+	}
+	var lines strings.Builder
+	var early []bool
+	since := end.Add(-90 * time.Minute)
+	report := replay(t, dir, Options{Timeline: &lines, Since: since, OnEvent: func(e Event) { early = append(early, e.Early) }})
+	if !slices.Equal(early, []bool{true, false, false}) || strings.Count(lines.String(), "Job: drew") != 2 || !report.Began.Equal(since) || report.Checked != 7 {
+		t.Errorf("early: %v, %+v\n%s", early, report, &lines)
 	}
 }
 

@@ -57,8 +57,9 @@ type Report struct {
 	Gaps int
 	// Notes describe gaps, torn records and messages that were not checked.
 	Notes []string
-	// Difference is the first one, at which the replay stopped, or nil.
+	// Difference is the first one, or nil. The replay is CutShort there, unless it shows events and no messages.
 	Difference *Difference
+	CutShort   bool
 	States     []State
 }
 
@@ -121,7 +122,7 @@ func newPlayer(options Options) *player {
 }
 
 func (p *player) stopped() bool {
-	return p.report.Difference != nil || p.options.Until != 0 && p.report.Last >= p.options.Until
+	return p.report.CutShort || p.options.Until != 0 && p.report.Last >= p.options.Until
 }
 
 func (p *player) setLoop(l *loop.Loop) {
@@ -297,11 +298,20 @@ func (p *player) step(s step) error {
 		p.report.Checked++
 		p.report.Difference = compare(s, in, packOutputs(outputs))
 	}
+	if p.report.Difference == nil {
+		return nil
+	}
+	// Events are what has happened, whatever the actors would do now.
+	if p.report.CutShort = !p.printer.onlyEvents() || p.options.Actor != ""; !p.report.CutShort {
+		p.readOnly = true
+		p.setLoop(nil)
+		p.note("message %d differs, and later ones were not checked", s.number)
+	}
 	return nil
 }
 
 func (p *player) finish() (err error) {
-	if until := p.options.Until; until > p.report.Last && p.report.Difference == nil {
+	if until := p.options.Until; until > p.report.Last && !p.report.CutShort {
 		return fmt.Errorf("message %d is not in the journal, which ends with %d", until, p.report.Last)
 	}
 	if p.options.Actor == "" {

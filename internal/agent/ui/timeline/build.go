@@ -59,7 +59,7 @@ func build(events []messages.Event, alive []Lane) (data *lane, lanes []*lane) {
 		b.add(&events[i])
 	}
 	for _, l := range append(b.lanes, b.data) {
-		slices.SortFunc(l.marks, byTime)
+		slices.SortStableFunc(l.marks, byTime)
 	}
 	return b.data, b.lanes
 }
@@ -147,7 +147,7 @@ func (b *builder) addWithoutTask(e *messages.Event) {
 
 func (b *builder) mark(e *messages.Event) *mark {
 	b.count++
-	m := &mark{at: e.At, kind: kindOf(e), title: string(e.Type), text: e.Text, alloc: e.Alloc, order: b.count}
+	m := &mark{at: e.At, kind: kindOf(e), title: string(e.Type), text: e.Text, alloc: e.Alloc, order: 2 * b.count}
 	if parent := words.Parent(e.Job); parent != e.Job {
 		m.text += " (" + e.Job.ID[len(parent.ID)+1:] + ")"
 	}

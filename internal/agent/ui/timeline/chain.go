@@ -64,7 +64,7 @@ func (b *builder) link(l *lane, e *messages.Event, m *mark) {
 
 // mayLeadOn reports whether a mark can be a step towards a later one. A signal or a script ends a chain of its own.
 func (m *mark) mayLeadOn() bool {
-	return m.kind != kindSignal && m.kind != kindScript && m.kind != kindPassing && m.order > 0
+	return m.kind != kindSignal && m.kind != kindScript && m.kind != kindPassing && !m.cause
 }
 
 // explain extends the chain of an event's first cause by its other causes, by what the task has done since, and by the event.
@@ -86,7 +86,7 @@ func (b *builder) explain(l *lane, e *messages.Event, m *mark) *chain {
 	}
 	for _, cause := range e.Causes {
 		if l.causes[cause] == nil {
-			l.causes[cause] = b.markCause(l, cause, recent)
+			l.causes[cause] = b.markCause(l, cause, recent, m)
 		}
 		c.add(l.causes[cause])
 	}
@@ -94,16 +94,16 @@ func (b *builder) explain(l *lane, e *messages.Event, m *mark) *chain {
 	return c
 }
 
-// markCause returns the mark of a cause that is new to a lane.
-func (b *builder) markCause(l *lane, cause messages.Cause, recent []*mark) *mark {
-	b.count++
-	m := &mark{at: cause.At, kind: kindNote, text: cause.Text, order: -b.count}
+// markCause returns the mark of a cause that is new to a lane. Within an instant, data comes
+// first, then a render, and any other cause just before its effect.
+func (b *builder) markCause(l *lane, cause messages.Cause, recent []*mark, effect *mark) *mark {
+	m := &mark{at: cause.At, kind: kindNote, text: cause.Text, cause: true, order: effect.order - 1}
 	switch cause.Kind {
 	case messages.CauseData:
-		m.kind = kindData
+		m.kind, m.order = kindData, -2
 		return b.change(l, m)
 	case messages.CauseRender:
-		m.kind = kindRender
+		m.kind, m.order = kindRender, -1
 	case messages.CauseOther:
 		if i := slices.IndexFunc(recent, func(r *mark) bool { return r.at == cause.At && strings.Contains(r.text, cause.Text) }); i >= 0 {
 			return recent[i] // an event says it already

@@ -108,6 +108,17 @@ type shown struct {
 	since   messages.Time // what is earlier is left out
 }
 
+// warmUp is how long checks may fail, as they do after any start, before that moves their lane up.
+const warmUp = 10 * time.Second
+
+// until returns the end of one of a lane's spans.
+func (a axis) until(l *lane, span int) messages.Time {
+	if span+1 < len(l.spans) {
+		return min(l.spans[span+1].since, a.to)
+	}
+	return a.to
+}
+
 func (a axis) clip(l *lane) (s *shown, visible bool) {
 	s = &shown{lane: l, name: words.Label(l.row.Job, l.Group, l.Index, l.Task), since: a.from}
 	for _, m := range l.marks {
@@ -118,13 +129,16 @@ func (a axis) clip(l *lane) (s *shown, visible bool) {
 			}
 		}
 	}
-	for _, span := range l.spans {
-		if span.since <= a.to {
-			s.end = span.state
+	for i, span := range l.spans {
+		if span.since > a.to {
+			break
 		}
-	}
-	if s.end.trouble() {
-		s.concern = 3
+		s.end = span.state
+		if until := a.until(l, i); span.state == down && until >= a.from || span.state == failing && until.Sub(max(span.since, a.from)) > warmUp {
+			if s.concern = 2; until == a.to {
+				s.concern = 3
+			}
+		}
 	}
 	return s, len(s.marks) > 0 || s.end != ""
 }
@@ -152,6 +166,11 @@ func draw(events []messages.Event, options Options, limit limits) drawing {
 	data, all := build(events, options.Running)
 	var lanes []*shown
 	for _, l := range all {
+		for _, m := range l.marks {
+			if limit.noQuotes {
+				m.text = withoutQuotes(m.text)
+			}
+		}
 		if s, visible := a.clip(l); visible {
 			lanes = append(lanes, s)
 		}
@@ -232,10 +251,10 @@ func (d *drawing) drawChains(lanes []*shown, ids idSet, spare int) {
 			if !slices.ContainsFunc(c.marks, func(m *mark) bool { return m.id != "" && m.kind != kindData }) {
 				continue
 			}
-			slices.SortFunc(c.marks, byTime)
+			slices.SortStableFunc(c.marks, byTime)
 			var steps []string
 			for i, m := range c.marks {
-				if home := s; m.id == "" && (i < firstSteps || m.order < 0) && spare > 0 {
+				if home := s; m.id == "" && (i < firstSteps || m.cause) && spare > 0 {
 					if m.kind == kindData {
 						home = lanes[0]
 					}
@@ -277,15 +296,10 @@ func (a axis) drawLane(s *shown, isData bool, link func(Lane) string) drawnLane 
 	}
 	bar(leftOut, a.from, s.since)
 	for i, span := range s.spans {
-		until := a.to
-		if i+1 < len(s.spans) {
-			until = min(s.spans[i+1].since, a.to)
-		}
-		bar(span.state, max(span.since, s.since), until)
+		bar(span.state, max(span.since, s.since), a.until(s.lane, i))
 	}
-	slices.SortFunc(s.marks, byTime)
+	slices.SortStableFunc(s.marks, byTime)
 	for _, m := range s.marks {
-		// The script takes the label apart at its first space and its first colon after that.
 		label := printable(strings.Trim(m.title+": "+m.text, ": "))
 		d.Marks = append(d.Marks, drawnMark{ID: m.id, At: millis(m.at), X: a.x(m.at), Kind: m.kind, Label: a.format(m.at, "15:04:05.000 ") + label})
 	}

@@ -168,7 +168,7 @@ func (l *life) noteHealth(e *messages.Event) {
 	if l.failing == nil {
 		l.failing = map[string]bool{}
 	}
-	name, _ := splitCheck(e)
+	name := checkName(e)
 	if l.failing[name] = true; e.Check == messages.Passing {
 		delete(l.failing, name)
 	}

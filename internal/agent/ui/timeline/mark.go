@@ -2,9 +2,10 @@ package timeline
 
 import (
 	"cmp"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	words "github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
@@ -30,9 +31,7 @@ const (
 	kindNote    kind = "note"
 )
 
-func (k kind) trouble() bool {
-	return k == kindCrash || k == kindFailure || k == kindFailing || k == kindWarning
-}
+func (k kind) trouble() bool { return k == kindCrash || k == kindFailure || k == kindWarning }
 
 // mark is an event, or a cause of one.
 type mark struct {
@@ -40,15 +39,12 @@ type mark struct {
 	kind        kind
 	title, text string
 	alloc       messages.AllocID
-	// order sorts the marks of one instant. A cause has that of its event, negated, and so comes before every event.
-	order int
-	id    string // set once it is to be drawn
+	cause       bool
+	order       int    // sorts the marks of one instant
+	id          string // set once it is to be drawn
 }
 
 func byTime(a, b *mark) int {
-	if a.at == b.at && a.order < 0 && b.order < 0 {
-		return cmp.Compare(b.order, a.order)
-	}
 	return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.order, b.order))
 }
 
@@ -97,26 +93,34 @@ func failed(e *messages.Event) bool {
 	if e.Type == messages.EventDeployment && e.Alloc == "" {
 		_, text, _ = strings.Cut(text, ": ") // after the version
 	}
-	return strings.HasPrefix(text, "failed: ") || text == string(messages.Unhealthy)
+	return strings.HasPrefix(text, "failed: ") || strings.HasPrefix(text, string(messages.Unhealthy))
 }
 
-// splitCheck returns what the event of a check calls it, and its text without the check's output.
-func splitCheck(e *messages.Event) (name, summary string) {
-	const prefix = "check "
-	quoted, _ := strconv.QuotedPrefix(strings.TrimPrefix(e.Text, prefix)) // the name may hold anything
-	summary, _, _ = strings.Cut(strings.TrimPrefix(e.Text, prefix+quoted), ": ")
-	summary = prefix + quoted + summary
-	return strings.TrimSuffix(summary, string(e.Check)), summary
+// checkName returns what the event of a check calls it.
+func checkName(e *messages.Event) string {
+	rest := strings.TrimPrefix(e.Text, "check ")
+	quoted, _ := strconv.QuotedPrefix(rest) // the name may hold anything
+	service, _, _ := strings.Cut(rest[len(quoted):], " is "+string(e.Check))
+	return quoted + service
 }
 
-func withoutOutput(events []messages.Event) []messages.Event {
-	events = slices.Clone(events)
-	for i := range events {
-		if e := &events[i]; e.Type == messages.EventCheck {
-			_, e.Text = splitCheck(e)
+var templateError = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s)(template .*?: line \d+): .*`) })
+
+// withoutQuotes drops what a text quotes of a job or its data: a template's error after its line, and the output
+// in a [messages.DescribeCheck]. As that may hold parentheses, it is taken to end at the last.
+func withoutQuotes(text string) string {
+	if strings.Contains(text, ": line ") {
+		text = templateError().ReplaceAllString(text, "$1 has an error")
+	}
+	for _, status := range []messages.CheckStatus{messages.Critical, messages.Warning} {
+		said := " is " + string(status)
+		if before, output, found := strings.Cut(text, said+" ("); found {
+			if text = before + said; strings.Contains(output, ")") {
+				text += output[strings.LastIndex(output, ")")+1:]
+			}
 		}
 	}
-	return events
+	return text
 }
 
 // printable shortens a user's text, and spells out what could hide or reorder the text around it.

@@ -61,7 +61,10 @@ type Options struct {
 }
 
 // limits bound what is drawn.
-type limits struct{ lanes, marks int }
+type limits struct {
+	lanes, marks int
+	noQuotes     bool // of a job or its data
+}
 
 // Chart returns the chart of events, which are in the order in which they happened. A page can hold one chart.
 func Chart(events []messages.Event, options Options) (template.HTML, error) {
@@ -72,7 +75,7 @@ func Chart(events []messages.Event, options Options) (template.HTML, error) {
 }
 
 // Page writes the chart as one HTML document that loads nothing. It is meant to be passed
-// on, so it leaves out the output of checks, which is whatever a task has answered.
+// on, so it leaves out the output of checks and the details of templates' errors, which can quote a job or its data.
 func Page(w io.Writer, events []messages.Event, options Options) error {
 	hash := func(source string) string {
 		sum := sha256.Sum256([]byte(source))
@@ -89,6 +92,6 @@ func Page(w io.Writer, events []messages.Event, options Options) error {
 		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-%s'; script-src 'sha256-%s'", hash(style), hash(JS)),
 		Style:  template.CSS(style), //nolint:gosec // embedded
 		Script: template.JS(JS),     //nolint:gosec // embedded
-		Chart:  draw(withoutOutput(events), options, limits{lanes: 400, marks: 6000}),
+		Chart:  draw(events, options, limits{lanes: 400, marks: 6000, noQuotes: true}),
 	})
 }

@@ -9,7 +9,7 @@
 
   const minSpan = 10; // ms
   const markWidth = 15; // px within which one mark covers another
-  const litWidth = 21; // px between two steps of a chain
+  const letterWidth = 6.2; // px, in a caption
   const maxSteps = 300; // in the list
   // Where marks overlap, the kind that comes first here is shown.
   const ranks = ["crash", "failure", "restart", "signal", "script", "failing", "warning", "data", "start", "job", "render", "stop", "passing", "note"];
@@ -129,20 +129,21 @@
     }
     for (const mark of lane.marks) {
       mark.x = xOf(mark.at);
-      mark.inView = mark.x > -0.5 && mark.x < chart.width + 0.5 && (mark.at >= chart.from || chart.lit.has(mark) || mark.id === cursor);
+      // The first steps of a chain may be older than the axis, and then stand at its start.
+      mark.inView = mark.x > -0.5 && mark.x < chart.width + 0.5 && (mark.at >= chart.from || mark.kind === "data" || chart.lit.has(mark) || mark.id === cursor);
       mark.covers = 0;
     }
     const inView = lane.marks.filter((mark) => mark.inView);
     const lit = inView.filter((mark) => chart.lit.has(mark));
-    const fits = lit.length * litWidth <= chart.width;
-    if (fits) spread(lit);
+    lane.lenses = spread(lit);
 
     const rank = (mark) => (mark === selected() ? -99 : mark.node === document.activeElement ? -98 : ranks.indexOf(mark.kind) - (chart.lit.has(mark) ? 50 : 0));
     const slots = new Map();
     for (const mark of inView.sort((a, b) => rank(a) - rank(b))) {
       const slot = Math.floor(mark.x / markWidth);
       const cover = [slot - 1, slot, slot + 1].map((s) => slots.get(s)).find((other) => other && Math.abs(other.x - mark.x) < markWidth);
-      mark.shown = !cover || mark.node === document.activeElement;
+      const behindLens = !chart.lit.has(mark) && lane.lenses.some((lens) => mark.x > lens.left - 20 && mark.x < lens.right + 20);
+      mark.shown = (!cover && !behindLens) || mark.node === document.activeElement;
       if (cover) cover.covers++;
       else slots.set(slot, mark);
     }
@@ -155,10 +156,19 @@
   }
 
   // spread moves the steps of a chain apart, in their order, so that each can be seen however close their times are.
+  // It returns a lens for each run of moved marks, with where they are drawn and where their times are.
   function spread(marks) {
-    for (let i = 1; i < marks.length; i++) marks[i].x = Math.max(marks[i].x, marks[i - 1].x + litWidth);
-    let limit = chart.width;
-    for (const mark of marks.toReversed()) limit = (mark.x = Math.min(mark.x, limit)) - litWidth;
+    const radius = (mark) => (mark.kind === "note" ? 5 : 12);
+    const gap = (i) => radius(marks[i - 1]) + radius(marks[i]);
+    if (marks.reduce((sum, mark) => sum + 2 * radius(mark), 0) > chart.width + 24) return [];
+    for (let i = 1; i < marks.length; i++) marks[i].x = Math.max(marks[i].x, marks[i - 1].x + gap(i));
+    for (let i = marks.length - 1; i >= 0; i--) marks[i].x = Math.min(marks[i].x, marks[i + 1] ? marks[i + 1].x - gap(i + 1) : chart.width);
+    const lenses = [];
+    marks.forEach((mark, i) => {
+      if (i === 0 || mark.x - marks[i - 1].x > gap(i) + 0.01) lenses.push({ left: mark.x, from: xOf(mark.at) });
+      Object.assign(lenses.at(-1), { right: mark.x, to: xOf(mark.at) });
+    });
+    return lenses.filter((lens) => lens.right - lens.left > lens.to - lens.from + 4);
   }
 
   function drawAxis() {
@@ -179,14 +189,30 @@
     };
     const parts = ticks().map(({ x }) => element("line", { class: "tl-grid", x1: x, x2: x, y2: "100%" }));
 
+    for (const lane of chart.lanes) {
+      for (const { left, right, from, to } of lane.lenses) {
+        const y = yOf(lane);
+        parts.push(
+          element("path", { class: "tl-beam", d: `M${from - 1} ${y - 19}H${to + 1}L${right} ${y - 13}H${left}z` }),
+          element("rect", { class: "tl-lens", x: left - 14, y: y - 13, width: right - left + 28, height: 26, rx: 13 }),
+          element("line", { class: "tl-truly", x1: from - 1, x2: to + 1, y1: y - 19, y2: y - 19 }));
+      }
+    }
+
     // Lanes without bars have room to say what their marks are.
     for (const lane of chart.lanes.filter((lane) => !lane.node.matches(".tl-of-task"))) {
       const shown = lane.marks.filter((mark) => mark.shown);
+      let taken = -20; // up to here
       shown.forEach((mark, i) => {
-        const text = mark.kind === "data" ? mark.text : mark.text.replace(/^[^:]*: /, "");
-        const room = Math.floor(((shown[i + 1]?.x ?? chart.width + 20) - mark.x - 28) / 6.2);
+        const text = mark.kind === "data" ? (mark.at < chart.from ? "earlier: " : "") + mark.text : mark.text.replace(/^[^:]*: /, "");
+        const [before, after] = [mark.x - taken, (shown[i + 1]?.x ?? chart.width + 24) - mark.x].map((px) => Math.floor((px - 30) / letterWidth));
+        const onLeft = after < text.length && before > after;
+        const room = onLeft ? before : after;
+        taken = mark.x;
         if (room < Math.min(text.length, 10) || (chains.length && !chart.lit.has(mark))) return;
-        parts.push(element("text", { class: "tl-caption", x: mark.x + 16, y: yOf(lane) + 4 }, text.length > room ? text.slice(0, room - 1) + "…" : text));
+        if (!onLeft) taken += 16 + Math.min(text.length, room) * letterWidth;
+        const where = { x: mark.x + (onLeft ? -16 : 16), y: yOf(lane) + 4, "text-anchor": onLeft ? "end" : "start" };
+        parts.push(element("text", { class: "tl-caption", ...where }, text.length > room ? text.slice(0, room - 1) + "…" : text));
       });
     }
 
@@ -195,8 +221,10 @@
       const [x1, x2] = [a.x, b.x].map((x) => clamp(x, -12, chart.width + 12));
       const [y1, y2] = [yOf(a.lane), yOf(b.lane)];
       if (!a.inView && !b.inView && x1 === x2) return;
-      const bend = clamp(x2 - x1, 0, 12);
-      links.add(y1 === y2 ? `M${x1} ${y1}H${x2}` : `M${x1} ${y1}V${y2 - bend}q0 ${bend} ${bend} ${bend}H${x2}`);
+      const bend = clamp(x2 - x1, -10, 10);
+      if (y1 === y2) links.add(`M${x1} ${y1}H${x2}`);
+      else if (x2 >= x1) links.add(`M${x1} ${y1}V${y2 - bend}q0 ${bend} ${bend} ${bend}H${x2}`);
+      else links.add(`M${x1} ${y1}H${x2 - bend}q${bend} 0 ${bend} ${-bend}V${y2}`); // the step was moved to the left
     };
     for (const chain of chains) {
       const steps = chain.filter((mark) => mark.kind !== "data");
@@ -213,7 +241,7 @@
 
   function describe(mark) {
     const [, title, rest] = /^([^:]*)(.*)$/s.exec(mark.text);
-    return [element("b", {}, title), rest];
+    return rest || mark.kind !== "note" ? [element("b", {}, title), rest] : [title];
   }
 
   // drawSteps lists the lit marks. It leaves an unchanged list alone, so that its text can be selected during updates.
@@ -382,7 +410,7 @@
     showTip(target);
   });
   on("focusout", () => showTip(undefined));
-  on("pointerover", (event, target) => event.pointerType === "mouse" && !drag?.to && showTip(target));
+  on("pointermove", (event, target) => event.pointerType === "mouse" && showTip(drag?.to ? undefined : target));
   on("pointerout", () => showTip(undefined));
 
   let dragged; // the last press was a drag, so its click is none
