@@ -84,6 +84,7 @@ func TestThePageInChromium(t *testing.T) {
 
 		page.Click(`.tl-mark[href="#tl-is-crash"]`)
 		expect(t, steps(page), "data render restart stop note start crash note")
+		expect(t, page.Count(".tl-mark.tl-lit.tl-hidden"), 0)
 		page.Click(`.tl-mark[href="#tl-is-signal"]`)
 		expect(t, steps(page), "data render signal")
 	})
@@ -162,7 +163,7 @@ func TestThePageInChromium(t *testing.T) {
 		openPage(t, page, crowd(1400))
 		page.WaitText(".tl-note", "lanes are left out")
 		page.Click(keyMark)
-		page.WaitText("#tl-steps h3", "What this did to 400 tasks")
+		page.WaitText("#tl-steps h3", "What this did to 400 of the 1001 tasks")
 		page.WaitText("#tl-steps", "more steps are not listed")
 	})
 }

@@ -143,7 +143,7 @@ func (b *builder) change(l *lane, m *mark) *mark {
 		b.data.marks = append(b.data.marks, m)
 		b.changes[moment{m.text, period}] = append(b.changes[moment{m.text, period}], m)
 	}
-	best.at = min(best.at, m.at)
+	best.at, best.reach = min(best.at, m.at), best.reach+1
 	b.reached[reach{best, l}] = true
 	return best
 }

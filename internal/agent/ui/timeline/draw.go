@@ -46,6 +46,7 @@ type drawnBar struct {
 type drawnMark struct {
 	ID, At, X, Label string
 	Kind             kind
+	Reach            int
 }
 
 // leftOut is the state of a lane before the first mark that there is room for.
@@ -301,7 +302,7 @@ func (a axis) drawLane(s *shown, isData bool, link func(Lane) string) drawnLane 
 	slices.SortStableFunc(s.marks, byTime)
 	for _, m := range s.marks {
 		label := printable(strings.Trim(m.title+": "+m.text, ": "))
-		d.Marks = append(d.Marks, drawnMark{ID: m.id, At: millis(m.at), X: a.x(m.at), Kind: m.kind, Label: a.format(m.at, "15:04:05.000 ") + label})
+		d.Marks = append(d.Marks, drawnMark{ID: m.id, At: millis(m.at), X: a.x(m.at), Kind: m.kind, Reach: m.reach, Label: a.format(m.at, "15:04:05.000 ") + label})
 	}
 	return d
 }

@@ -40,6 +40,7 @@ type mark struct {
 	title, text string
 	alloc       messages.AllocID
 	cause       bool
+	reach       int    // the number of lanes that a change of data has led to something in
 	order       int    // sorts the marks of one instant
 	id          string // set once it is to be drawn
 }

@@ -142,10 +142,10 @@
     for (const mark of inView.sort((a, b) => rank(a) - rank(b))) {
       const slot = Math.floor(mark.x / markWidth);
       const cover = [slot - 1, slot, slot + 1].map((s) => slots.get(s)).find((other) => other && Math.abs(other.x - mark.x) < markWidth);
-      const behindLens = !chart.lit.has(mark) && lane.lenses.some((lens) => mark.x > lens.left - 20 && mark.x < lens.right + 20);
-      mark.shown = (!cover && !behindLens) || mark.node === document.activeElement;
-      if (cover) cover.covers++;
-      else slots.set(slot, mark);
+      const inLens = lane.lenses.some((lens) => mark.x > lens.left - 20 && mark.x < lens.right + 20);
+      mark.shown = (inLens ? chart.lit.has(mark) : !cover) || mark.node === document.activeElement;
+      if (cover && !mark.shown) cover.covers++;
+      if (!cover) slots.set(slot, mark);
     }
     for (const mark of lane.marks) {
       set(mark.node, "x", clamp(mark.x, 0, chart.width).toFixed(1));
@@ -261,9 +261,10 @@
     const first = Math.min(...steps.map((step) => step.at));
     const rows = [];
     let skipped = 0;
+    const position = steps.indexOf(mark);
     steps.forEach((step, i) => {
       // A long list keeps its root, and the steps around the selected one.
-      if (i >= 10 && Math.abs(i - steps.indexOf(mark)) > maxSteps) return skipped++;
+      if (i >= 10 && Math.abs(i - position) > maxSteps) return skipped++;
       if (byLane && step.kind !== "data" && step.lane !== steps[i - 1]?.lane) rows.push(element("li", { class: "tl-whose" }, step.lane.name.textContent));
       rows.push(element("li", { class: "tl-step", "data-mark": step.id, "aria-current": step === mark || undefined },
         element("time", {}, clock(step.at)),
@@ -272,8 +273,9 @@
         element("span", {}, ...describe(step))));
     });
     if (skipped) rows.push(element("li", { class: "tl-whose" }, `${skipped} more steps are not listed.`));
-    const whose = byLane ? `${lanes.length} tasks` : (lanes[0] ?? mark.lane).name.textContent;
-    const title = steps.length === 1 ? whose : mark.kind === "data" ? `What this did to ${whose}` : `Chain of causes in ${whose}`;
+    const reach = +mark.node.dataset.reach;
+    const whose = reach > lanes.length ? `${lanes.length} of the ${reach} tasks that it reached` : byLane ? `${lanes.length} tasks` : (lanes[0] ?? mark.lane).name.textContent;
+    const title = steps.length === 1 ? mark.lane.name.textContent : mark.kind === "data" ? `What this did to ${whose}` : `Chain of causes in ${whose}`;
     const extent = steps.length === 1 ? "" : `${steps.length} steps in ${duration(Math.max(...steps.map((step) => step.at)) - first)}`;
     if (!sameMark) {
       panel.replaceChildren(
@@ -439,6 +441,9 @@
   });
   const resized = new ResizeObserver(() => chart && chart.width !== $("tl-under").getBoundingClientRect().width && requestAnimationFrame(draw));
   changed.observe(document.documentElement, { subtree: true, childList: true, attributes: true });
-  addEventListener("hashchange", draw);
+  addEventListener("hashchange", () => {
+    draw();
+    if (chart && selected()) select(selected());
+  });
   draw();
 })();
