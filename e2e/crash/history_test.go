@@ -78,7 +78,7 @@ func TestEventsOutliveTheAgent(t *testing.T) {
 		n.Run("events", name).Expect(0, `gone\.g\[0\]/main +Terminated`)
 	}
 	n.Run("events", "gone-not").Expect(0, `gone-not/dispatch-.*Terminated`)
-	n.Run("events", "never").Expect(1, `no job, allocation or task is named "never"`)
+	n.Run("events", "never").Expect(3, `no job, allocation or task is named "never"`)
 	n.Run("events", "--since", "soon").Expect(2, `"soon" for "--since".*such as 10m`)
 	if since := decodeEvents(t, n.Must("events", "--json", "--since", last.At.Std().Format(time.RFC3339Nano))); since[0].At != last.At {
 		t.Errorf("since %v, the first is %+v", last.At, since[0])
