@@ -36,6 +36,16 @@ type RunHistory struct {
 	LastSuccess Time `json:",omitempty"`
 }
 
+// LatestRun returns the last launch that made a child, if there is one.
+func (h RunHistory) LatestRun() (JobRun, bool) {
+	for _, run := range h.Runs {
+		if run.ID != "" {
+			return run, true
+		}
+	}
+	return JobRun{}, false
+}
+
 // LastRunFailed reports whether a run has failed, and none has succeeded since.
 func (h RunHistory) LastRunFailed() bool {
 	return h.LastResult != nil && h.LastResult.Outcome == RunFailed

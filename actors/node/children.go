@@ -68,7 +68,7 @@ func (n *node) onLaunch(c *loop.Context, m peer.Launch) {
 			why := fmt.Sprintf("%s is still running and prohibit_overlap is set", alive[0].Key)
 			c.Notify(messages.Event{At: c.Now(), Type: messages.EventJob, Job: key, Text: "a launch is skipped, since " + why})
 			changeRuns(c, parent, func(r *runs) {
-				r.add(c.Now(), messages.JobRun{Launched: c.Now(), Finished: c.Now(), Outcome: messages.RunSkipped, Reason: why})
+				r.add(c.Now(), messages.JobRun{Launched: c.Now(), Finished: c.Now(), Outcome: messages.RunSkipped, Reason: alive[0].Key.String() + " had not ended, and prohibit_overlap is set"})
 			})
 			return
 		}

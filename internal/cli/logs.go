@@ -31,7 +31,8 @@ func (a *app) logs() *cobra.Command {
 		Short: "Print the output of tasks",
 		Long: `The output of one task comes byte for byte, apart from control characters on a
 terminal. With several tasks, each line has the task's name in front. --follow goes
-on through restarts and replacements, until the job or the named allocation has ended.`,
+on through restarts and replacements, until the job or the named allocation has ended.
+A periodic or parameterized job stands for its latest run.`,
 		Example: "  runtime logs -f --stderr web/server",
 		Args:    argCount(1, 1),
 	}).withNames().withTask().withJSON()}
@@ -40,7 +41,12 @@ on through restarts and replacements, until the job or the named allocation has 
 	flags.BoolVar(&p.options.Stderr, "stderr", false, "print stderr instead of stdout")
 	flags.Var(&p.since, "since", "print only what was written since this `TIME`, such as 10m, 2d or 15:04")
 	tail := flags.Uint16P("tail", "n", 0, "begin with this `NUMBER` of last lines, and not at the start")
-	return p.setAction(onTarget(p.find, func(ctx context.Context, target client.Target) error {
+	return p.setAction(onTarget(p.find, func(ctx context.Context, target client.Target) (err error) {
+		if target.Launcher() {
+			if target, err = p.latestRun(ctx, target, p.options.Follow); err != nil {
+				return err
+			}
+		}
 		lines := -1
 		if flags.Changed("tail") {
 			lines = int(*tail)

@@ -102,12 +102,19 @@ func (r *remote) listJobs(ctx context.Context) error {
 		if explain.JobType(job) != string(job.Type) {
 			count = "-"
 		}
-		rows = append(rows, []string{job.Key.String(), explain.JobType(job), explain.JobState(job), count, healthyCount(job), strconv.Itoa(version.Number), ago(version.SubmittedAt)})
+		state := explain.JobState(job)
+		if explain.Failing(job) {
+			state += ", last run failed"
+		}
+		rows = append(rows, []string{job.Key.String(), explain.JobType(job), state, count, healthyCount(job), strconv.Itoa(version.Number), ago(version.SubmittedAt)})
 	}
 	r.out.Table(rows)
 	var failing []string
 	for _, job := range jobs {
 		failing = append(failing, failingChecks(job.Key, job.Failing, shownPerJob)...)
+		if explain.Failing(job) {
+			failing = append(failing, explain.Run(job, *job.LastResult, time.Now()))
+		}
 	}
 	r.printFailing(failing)
 	return nil
@@ -154,6 +161,9 @@ func (r *remote) printJob(job api.Job, target client.Target) {
 	if explain.Serves(job) {
 		r.out.Linef(console.Plain, "  %s", explain.Replicas(job))
 	}
+	if job.Periodic != job.Parameterized {
+		r.out.Linef(console.Plain, "  %s", explain.LastSuccess(job, time.Now()))
+	}
 	for _, note := range explain.JobNotes(job) {
 		r.out.Linef(console.Yellow, "  %s", note)
 	}
@@ -171,6 +181,7 @@ func (r *remote) printJob(job api.Job, target client.Target) {
 		}
 	}
 	r.section(rows)
+	r.section(runRows(job))
 }
 
 // section prints a table below what came before, unless it has only its heading.

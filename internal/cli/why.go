@@ -31,8 +31,15 @@ With no NAME, it lists whatever is wrong on the node.`,
 	}).withNames().withTask().withJSON()
 	ofTarget := onTarget(r.find, func(ctx context.Context, target client.Target) error {
 		defer r.printHealthWarnings(ctx)
-		findings := r.withStderr(ctx, explain.WhyPart(target.Job, target.Current(), target.Task, time.Now()))
-		return r.show(findings, func() { printFindings(r.out, findings) })
+		ofRuns, err := r.explainRuns(ctx, target)
+		if err != nil {
+			return err
+		}
+		findings := r.withStderr(ctx, append(explain.WhyPart(target.Job, target.Current(), target.Task, time.Now()), ofRuns...))
+		return r.show(findings, func() {
+			printFindings(r.out, findings)
+			r.section(runRows(target.Job))
+		})
 	})
 	return r.setAction(func(ctx context.Context, args []string) error {
 		switch {

@@ -60,6 +60,7 @@ func writeMetrics(c *call) error {
 	panics.WithLabelValues("actors").Add(float64(health.Panics))
 	panics.WithLabelValues("http").Add(float64(c.panics.Load()))
 	s.addJobs(jobs)
+	s.addRuns(jobs)
 	s.addAllocs(allocs)
 	s.addReplicas(jobs, allocs)
 	s.addChecks(allocs)
@@ -77,6 +78,26 @@ func (s snapshot) addJobs(jobs []troupe.Job) {
 	for _, job := range jobs {
 		states.WithLabelValues(string(job.State)).Inc()
 		unplaced.Add(float64(len(job.Unplaced)))
+	}
+}
+
+// addRuns gives a job its series from the start, so that an alert also fires for one that never succeeds.
+func (s snapshot) addRuns(jobs []troupe.Job) {
+	gauge := func(name, help string) *prometheus.GaugeVec { return s.gauge(name, help, "namespace", "job_id") }
+	success := gauge("troupe_job_last_success_timestamp_seconds", "When a run of a periodic or parameterized job last succeeded, or 0.")
+	failed := gauge("troupe_job_last_run_failed", "1 if a run has failed, and none has succeeded since.")
+	created := gauge("troupe_job_created_timestamp_seconds", "When a periodic or parameterized job was first submitted.")
+	for _, job := range jobs {
+		// A job with both blocks has no runs that end. Each of its dispatches is a periodic job.
+		if job.Stopped || (job.Job.Periodic != nil) == (job.Job.Parameterized != nil) {
+			continue
+		}
+		labels := []string{label(job.Key.Namespace), label(job.Key.ID)}
+		success.WithLabelValues(labels...).Set(job.LastSuccess.Sub(0).Seconds())
+		created.WithLabelValues(labels...).Set(job.CreatedAt.Sub(0).Seconds())
+		if series := failed.WithLabelValues(labels...); job.LastRunFailed() {
+			series.Set(1)
+		}
 	}
 }
 

@@ -11,13 +11,14 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func explainJob(job api.Job) Finding {
+func explainJob(job api.Job, now time.Time) Finding {
 	f := Finding{Subject: job.Key.String(), State: "is " + JobState(job), Job: job.Key, Details: JobNotes(job)}
 	if Serves(job) {
 		f.State += ", and " + Replicas(job).String()
 	}
 	f.Wrong = job.Failed || len(job.Unplaced) > 0 || len(job.Deployments) > 0 &&
 		job.Deployments[0].State == messages.DeploymentFailed && job.Deployments[0].Version == job.Versions[0].Number
+	f.addRuns(job, now)
 	return f
 }
 

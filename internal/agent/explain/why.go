@@ -39,7 +39,7 @@ func Why(job api.Job, now time.Time) []Finding { return WhyPart(job, api.Current
 
 // WhyPart is Why for some of a job's allocations and, unless it is empty, for the task of one name.
 func WhyPart(job api.Job, allocs []api.Alloc, task string, now time.Time) []Finding {
-	findings := []Finding{explainJob(job)}
+	findings := []Finding{explainJob(job, now)}
 	byID := make(map[troupe.AllocID]*api.Alloc, len(job.Allocs))
 	for i := range job.Allocs {
 		byID[job.Allocs[i].ID] = &job.Allocs[i]
@@ -68,10 +68,7 @@ func Troubles(health troupe.Health, jobs []api.Job, now time.Time) []Finding {
 	for _, trouble := range NodeTroubles(health) {
 		findings = append(findings, Finding{Subject: "the node", State: "has trouble with " + trouble.Part, Wrong: true, Details: []string{trouble.Why}})
 	}
-	for _, job := range jobs {
-		findings = append(findings, slices.DeleteFunc(Why(job, now), func(f Finding) bool { return !f.Wrong })...)
-	}
-	return findings
+	return append(findings, jobTroubles(jobs, now)...)
 }
 
 // NodeTrouble is why a part of the node does not work.

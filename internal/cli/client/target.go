@@ -32,6 +32,11 @@ func (t Target) Whole() bool {
 	return t.Group == "" && t.Index == nil && t.Alloc == "" && t.Task == ""
 }
 
+// Launcher reports whether the target is a periodic or parameterized job, whose children do its work.
+func (t Target) Launcher() bool {
+	return (t.Job.Periodic || t.Job.Parameterized) && t.Group == "" && t.Index == nil && t.Alloc == ""
+}
+
 // Covers reports whether an allocation of the job is part of the target.
 func (t Target) Covers(a api.Alloc) bool {
 	_, hasTask := a.Task(t.Task)
@@ -83,13 +88,21 @@ func (c *Client) Find(ctx context.Context, l Lookup) (Target, error) {
 		return Target{}, l.noSingleMatch(found, jobs)
 	}
 	target := found[0]
-	if target.Job, err = c.Job(ctx, target.Job.Key); err != nil || l.Task == "" {
+	if target.Job, err = c.Job(ctx, target.Job.Key); err != nil {
 		return target, err
 	}
-	return target.narrow(l.Task)
+	if l.JobPrefix && target.Launcher() { // Only its children have tasks.
+		target.Task = l.Task
+		return target, nil
+	}
+	return target.Narrow(l.Task)
 }
 
-func (t Target) narrow(task string) (Target, error) {
+// Narrow returns the part of the target that is the task of this name, or all of it for "".
+func (t Target) Narrow(task string) (Target, error) {
+	if task == "" {
+		return t, nil
+	}
 	var names []string
 	for _, a := range t.Job.Allocs {
 		for _, other := range t.Tasks(a) {
