@@ -43,7 +43,11 @@ func (r *remote) explainRuns(ctx context.Context, parent client.Target) (finding
 		} else if err != nil {
 			return nil, err
 		}
-		findings = append(findings, explain.WhyPart(child, api.Current(child.Allocs), parent.Task, time.Now())...)
+		ofChild := explain.WhyPart(child, api.Current(child.Allocs), parent.Task, time.Now())
+		if len(ofChild[0].Details) == 0 { // The table has the child's state.
+			ofChild = ofChild[1:]
+		}
+		findings = append(findings, ofChild...)
 	}
 	return findings, nil
 }
