@@ -47,6 +47,27 @@ func TestContainers(t *testing.T) {
 	t.Run("one with Nomad's labels sees the new text of a mounted file", r.mountedFile)
 	t.Run("a volume from before the upgrade stays its job's", r.storedVolume)
 	t.Run("an image is pulled with the node's login, and goes after its last use", r.pulledImage)
+	t.Run("its output is chosen by time and by run", r.indexedOutput)
+}
+
+func (r containerRig) indexedOutput(t *testing.T) {
+	n := r.node(t).Boot("")
+	n.Submit(containerJob("talker", "image = \"lab:1\"\nargs = [\"say=early\", \"await=/local/go\", \"say=late\", \"await=/never\"]", `kill_timeout = "1s"`, ""))
+	alloc := n.Running("talker", 1)[0]
+	n.Until("early", "logs", "talker")
+	time.Sleep(600 * time.Millisecond) // Times are kept to a second.
+	since := time.Now().Format(time.RFC3339Nano)
+	time.Sleep(600 * time.Millisecond)
+	operator.Check(t, os.WriteFile(n.Path(alloc, "main/local/go"), nil, 0o644))
+	n.Until(`\Alate\n\z`, "logs", "--since", since, "talker")
+	n.Must("restart", "talker")
+	n.Until(`\A(early\nlate\n){2}\z`, "logs", "talker")
+	for _, run := range []string{"1", "2"} {
+		if got, err := n.Get("/v1/client/fs/logs/" + string(alloc.ID) + "?plain=true&run=" + run); string(got) != "early\nlate\n" {
+			t.Errorf("run %s has written %q, %v", run, got, err)
+		}
+	}
+	n.Stop("talker")
 }
 
 func (r containerRig) advertised(t *testing.T) {
