@@ -140,7 +140,15 @@ func (c *churn) gauges() []gauge {
 		{"mounts", 0, func() int { return len(c.Mounts()) }},
 		{"files", 10, func() int { files, _ := usage(c.DataDir); return files }},
 		{"journal KiB", 512, func() int { _, size := usage(journal); return size }},
-		{"disk KiB", 1536, func() int { _, size := usage(c.DataDir); return size }},
+		{"disk KiB", 1536, func() int {
+			// The events' file grows and is trimmed in turn, so it is held to its bound.
+			_, events := usage(filepath.Join(c.DataDir, "events"))
+			if events > (view.Most().Bytes+view.Full().Bytes)>>10 {
+				c.t.Errorf("the events take %d KiB", events)
+			}
+			_, size := usage(c.DataDir)
+			return size - events
+		}},
 	}
 }
 
