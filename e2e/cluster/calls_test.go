@@ -145,7 +145,7 @@ func TestTheServersReachAllocationsForTheirUsers(t *testing.T) {
 		// The node is connected to the other server.
 		c := caller{rig: r, node: r.join("one", `meta = { rack = "a", zone = "z" }`), server: r.Agents[1]}
 		c = c.start("called", fmt.Sprintf(calledJob, action), "running")
-		for _, check := range []func(){c.readsLogs, c.readsFiles, c.execs, c.describes, c.changesMeta, c.honoursTokens, c.collects} {
+		for _, check := range []func(){c.readsLogs, c.readsFiles, c.execs, c.describes, c.changesMeta, c.honoursTokens, c.showsPage, c.collects} {
 			check()
 		}
 		if action != "" {

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"html/template"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe"
@@ -47,19 +45,27 @@ type eventRow struct {
 
 // eventRows returns the latest few events, the latest first.
 func eventRows(events []messages.Event) (rows []eventRow) {
-	for _, e := range slices.Backward(events[max(0, len(events)-maxEventRows):]) {
-		row := eventRow{Event: e}
-		if e.Group != "" {
-			row.Subject = strings.TrimSuffix(fmt.Sprintf("%s[%d]/%s", e.Group, e.Index, e.Task), "/")
-		}
+	ending := map[troupe.TaskRef]bool{} // The end of a run that was told to end is no failure.
+	for i, e := range events {
+		row, task := eventRow{Event: e, Wrong: e.Check == messages.Critical}, troupe.TaskRef{Alloc: e.Alloc, Name: e.Task}
 		switch e.Type {
-		case messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting, messages.EventWarning, messages.EventPanic:
+		case messages.EventStarted, messages.EventRestartSignal, messages.EventKilling:
+			ending[task] = e.Type != messages.EventStarted
+		case messages.EventTerminated:
+			row.Wrong = !ending[task] && e.Exit != nil && !e.Exit.Success()
+		case messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventNotRestarting,
+			messages.EventOOM, messages.EventWarning, messages.EventPanic:
 			row.Wrong = true
-		default:
-			row.Wrong = e.Check == messages.Critical || e.Type == messages.EventTerminated && e.Exit != nil && !e.Exit.Success()
+		}
+		if i < len(events)-maxEventRows {
+			continue
+		}
+		if e.Group != "" {
+			row.Subject = withinJob(e.Group, e.Index, e.Task)
 		}
 		rows = append(rows, row)
 	}
+	slices.Reverse(rows)
 	return rows
 }
 
@@ -71,12 +77,15 @@ type chart struct {
 // chart draws the range of time that the request asks for, or as much of it as there are events for.
 func (c *call) chart(events []messages.Event, allocs []troupe.Alloc) (drawn chart, err error) {
 	options := timeline.Options{To: c.now, Link: laneURL}
+	if n := len(events); n > 0 && events[n-1].At.Std().After(c.now) { // Events do not follow a clock that is set back.
+		options.To = events[n-1].At.Std()
+	}
 	chosen := cmp.Or(c.query.Get("range"), "1h")
 	for _, label := range []string{"5m", "1h", "24h", "all"} {
 		drawn.Ranges = append(drawn.Ranges, choice{label, c.here("range", label), label == chosen})
 	}
-	if length, err := time.ParseDuration(chosen); err == nil && length > 0 && (len(events) == 0 || c.now.Sub(events[0].At.Std()) > length) {
-		options.From = c.now.Add(-length)
+	if length, err := time.ParseDuration(chosen); err == nil && length > 0 && (len(events) == 0 || options.To.Sub(events[0].At.Std()) > length) {
+		options.From = options.To.Add(-length)
 	}
 	for _, a := range allocs {
 		for _, task := range a.Tasks {

@@ -6,15 +6,17 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/explain"
+	"github.com/troupe/troupe/messages"
 )
 
 // finding is one of package explain, as a page shows it.
 type finding struct {
 	explain.Finding
-	Tone tone
 	// URL is the page of its subject, and LogURL that of the stderr of the run that crashed.
 	URL, LogURL string
-	// More counts the findings of its job that are left out after it.
+	// Chain leads to its crash or, without one, to its last restart.
+	Chain []messages.Cause
+	// More counts the findings of its job that are wrong too, and are left out.
 	More int
 }
 
@@ -26,30 +28,35 @@ func (c *call) present(findings []explain.Finding) (shown []finding) {
 		return c.node.Logs(c.ctx, ref, options)
 	})
 	for _, f := range findings {
-		one := finding{Finding: f, Tone: idle}
-		if f.Wrong {
-			one.Tone = bad
-		}
+		one := finding{Finding: f}
 		if f.Task != "" {
 			one.URL = TaskURL(troupe.TaskRef{Alloc: f.Alloc, Name: f.Task})
 		} else if f.Job.ID != "" {
 			one.URL = JobURL(f.Job)
 		}
 		if f.Crash != nil {
-			one.LogURL = TaskURL(f.Crash.Task) + "&log=stderr"
+			one.Chain, one.LogURL = f.Crash.Causes, TaskURL(f.Crash.Task)+"&log=stderr"
+		} else if f.Wrong {
+			one.Chain = untimed(f.Restart)
 		}
 		shown = append(shown, one)
 	}
 	return shown
 }
 
-// notable returns what is wrong, and then what else has something to say. It returns at most so many.
+// notable returns at most so many of one job's findings, the weightiest first. It leaves
+// out those that only give a state, which the page has anyway, unless nothing else is wrong.
 func (c *call) notable(findings []explain.Finding, most int) []finding {
-	findings = slices.DeleteFunc(slices.Clone(findings), func(f explain.Finding) bool { return !f.Wrong && len(f.Details) == 0 })
+	explained := slices.ContainsFunc(findings, func(f explain.Finding) bool { return weight(f) > 1 })
+	findings = slices.DeleteFunc(slices.Clone(findings), func(f explain.Finding) bool {
+		return len(f.Details) == 0 && (weight(f) == 0 || weight(f) == 1 && explained)
+	})
 	slices.SortStableFunc(findings, func(a, b explain.Finding) int { return weight(b) - weight(a) })
 	shown := c.present(head(findings, most))
-	if len(findings) > most {
-		shown[most-1].More = len(findings) - most
+	for _, f := range findings[len(shown):] {
+		if f.Wrong {
+			shown[most-1].More++
+		}
 	}
 	return shown
 }
@@ -66,4 +73,11 @@ func weight(f explain.Finding) int {
 	default:
 		return 1
 	}
+}
+
+func untimed(texts []string) (steps []messages.Cause) {
+	for _, text := range texts {
+		steps = append(steps, messages.Cause{Text: text})
+	}
+	return steps
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe"
@@ -78,11 +79,16 @@ func jobPage(c *call) (view, error) {
 	if err != nil {
 		return view{}, err
 	}
-	events, err := c.events(troupe.EventFilter{Job: job.Key})
+	events, err := c.events(troupe.EventFilter{Job: job.Key, Children: true})
 	if err != nil {
 		return view{}, err
 	}
 	findings, current := explain.Why(job, c.now), api.Current(job.Allocs)
+	if explain.Failing(job) {
+		if run, err := c.job(explain.RunKey(job, *job.LastResult)); err == nil { // or it has been collected
+			findings = append(findings, slices.DeleteFunc(explain.Why(run, c.now), func(f explain.Finding) bool { return f.Crash == nil })...)
+		}
+	}
 	d := jobData{
 		jobRow: newJobRow(job, slices.ContainsFunc(findings, isWrong)), ParentURL: c.linkIfPresent(job.Key.Namespace, job.Parent),
 		Buttons: []*button{restartJobButton(job), stopButton(job)}, Findings: c.notable(findings, 3), Events: eventRows(events),
@@ -128,11 +134,16 @@ func replaced(all, current []api.Alloc) []api.Alloc {
 	return others
 }
 
+// withinJob names a replica or, unless task is empty, one of its tasks, on a page that is about its job.
+func withinJob(group string, index int, task string) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s[%d]/%s", group, index, task), "/")
+}
+
 func taskRows(allocs []api.Alloc) (rows []taskRow) {
 	for i := range allocs {
 		a := &allocs[i]
 		for _, task := range a.Tasks {
-			row := taskRow{Task: task, Alloc: a, Label: fmt.Sprintf("%s[%d]/%s", a.Group, a.Index, task.Task.Name), Status: taskStatus(a.Alloc, task)}
+			row := taskRow{Task: task, Alloc: a, Label: withinJob(a.Group, a.Index, task.Task.Name), Status: taskStatus(a.Alloc, task)}
 			for _, check := range checksOf(a.Checks, task.Task.Name) {
 				if row.Checks++; check.Status == messages.Passing {
 					row.Passing++

@@ -30,12 +30,17 @@ type jobRow struct {
 	api.Job
 	Status   status
 	Kind     string
-	Replicas replicas
+	Replicas messages.Replicas
 	Serves   bool
+	Complete int
 }
 
 func newJobRow(job api.Job, wrong bool) jobRow {
-	return jobRow{job, jobStatus(job, wrong), explain.JobType(job), countReplicas(job), serves(job)}
+	row := jobRow{Job: job, Status: jobStatus(job, wrong), Kind: explain.JobType(job), Replicas: explain.Replicas(job), Serves: explain.Serves(job)}
+	for _, group := range job.Groups {
+		row.Complete += group.Complete
+	}
+	return row
 }
 
 func (c *call) describe(job troupe.Job) (api.Job, error) {

@@ -20,7 +20,7 @@ var templateFiles embed.FS
 
 var templates = sync.OnceValue(func() *template.Template {
 	functions := template.FuncMap{
-		"jobURL": JobURL, "taskURL": TaskURL, "ports": explain.Ports, "count": count, "clock": clock, "clip": clip, "join": strings.Join,
+		"jobURL": JobURL, "taskURL": TaskURL, "ports": explain.Ports, "count": count, "clock": clock, "clip": clip, "join": strings.Join, "pips": pips,
 		"ago": func(t messages.Time) string { return cmp.Or(explain.Ago(t, time.Now()), "–") },
 	}
 	return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))

@@ -30,27 +30,14 @@ type status struct {
 	Word string
 }
 
-// replicas adds up the groups of a job.
-type replicas struct{ Desired, Healthy, Unknown, Complete int }
-
-func countReplicas(job api.Job) (r replicas) {
-	for _, g := range job.Groups {
-		r = replicas{r.Desired + g.Desired, r.Healthy + g.Healthy, r.Unknown + g.Unknown, r.Complete + g.Complete}
+// pips says of up to ten marks whether each is lit. All are lit only if all replicas are healthy.
+func pips(r messages.Replicas) []bool {
+	lit := make([]bool, min(r.Desired, 10))
+	for i := range lit {
+		lit[i] = (i+1)*r.Desired <= r.Healthy*len(lit)
 	}
-	return r
+	return lit
 }
-
-// Pips says of up to ten marks whether each is lit. All are lit only if all replicas are healthy.
-func (r replicas) Pips() []bool {
-	pips := make([]bool, min(r.Desired, 10))
-	for i := range pips {
-		pips[i] = (i+1)*r.Desired <= r.Healthy*len(pips)
-	}
-	return pips
-}
-
-// serves reports whether the job is meant to have healthy replicas now.
-func serves(job api.Job) bool { return !job.Stopped && !job.Type.Finite() }
 
 // rollingOut returns the job's running deployment, or nil.
 func rollingOut(job api.Job) *messages.Deployment {
@@ -66,18 +53,18 @@ func awaitsPromotion(d *messages.Deployment) bool {
 
 // jobStatus is told whether package explain has found something wrong with the job.
 func jobStatus(job api.Job, wrong bool) status {
-	switch r, rollout := countReplicas(job), rollingOut(job); {
+	switch r, serves, rollout := explain.Replicas(job), explain.Serves(job), rollingOut(job); {
 	case job.Stopped:
 		return status{idle, explain.JobState(job)}
 	case job.Failed:
 		return status{bad, "failed"}
-	case job.LastRunFailed():
+	case explain.Failing(job):
 		return status{bad, "last run failed"}
-	case serves(job) && r.Healthy < r.Desired && r.Healthy+r.Unknown >= r.Desired:
+	case serves && r.Healthy < r.Desired && r.Healthy+r.Unknown >= r.Desired:
 		return status{warn, "health unknown"}
-	case wrong && serves(job) && r.Desired > 0 && r.Healthy+r.Unknown == 0:
+	case wrong && serves && r.Desired > 0 && r.Healthy+r.Unknown == 0:
 		return status{bad, "down"}
-	case wrong && serves(job) && r.Healthy < r.Desired:
+	case wrong && serves && r.Healthy < r.Desired:
 		return status{bad, "degraded"}
 	case wrong:
 		return status{warn, "needs attention"}
@@ -93,7 +80,7 @@ func jobStatus(job api.Job, wrong bool) status {
 		return status{idle, explain.JobState(job)}
 	case r.Desired == 0:
 		return status{idle, "idle"}
-	case !serves(job):
+	case !serves:
 		return status{busy, explain.JobState(job)}
 	case r.Healthy < r.Desired:
 		return status{warn, "not all healthy"}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
@@ -42,7 +43,11 @@ type checkRow struct {
 type templateRow struct {
 	messages.TemplateStatus
 	OnChange string
+	// Unlisted counts the Watches beyond maxWatches.
+	Unlisted int
 }
+
+const maxWatches = 30
 
 // task returns the task of the request, with its allocation and job.
 func (c *call) task() (job api.Job, a api.Alloc, task troupe.Task, err error) {
@@ -89,6 +94,9 @@ func taskPage(c *call) (view, error) {
 		LogURL:    address(pathLog, "alloc", string(a.ID), "name", name, "log", stream),
 		Templates: templateRows(task, spec), Chain: chain(task, events), EventRows: eventRows(events),
 	}
+	if slices.ContainsFunc(d.Findings, func(f finding) bool { return len(f.Chain) > 0 && slices.Contains(d.Chain, f.Chain[0]) }) {
+		d.Chain = nil // The page begins with it.
+	}
 	if a.Next != "" {
 		d.NextURL = TaskURL(troupe.TaskRef{Alloc: a.Next, Name: name})
 	}
@@ -99,11 +107,11 @@ func taskPage(c *call) (view, error) {
 }
 
 func (c *call) taskTiles(task troupe.Task, spec *messages.Task) []tile {
-	resources := spec.Resources
-	limit := uint64(max(resources.MemoryMB, resources.MemoryMaxMB)) << 20
+	info, resources := c.node.Info(), spec.Resources
+	limit := uint64(max(resources.MemoryMB, min(resources.MemoryMaxMB, cmp.Or(info.MemoryMB, math.MaxInt32)))) << 20
 	cpu := tile{Label: "CPU", Value: "–", Note: fmt.Sprintf("of %d MHz reserved", resources.CPU)}
-	memory := tile{Label: "Memory", Value: "–", Note: "of " + size(limit) + " reserved"}
-	if c.node.Info().Drivers[spec.Driver].LimitsMemory {
+	memory := tile{Label: "Memory", Value: "–", Note: "of " + size(limit) + ", not enforced"}
+	if info.Drivers[spec.Driver].LimitsMemory {
 		memory.Note = "of a limit of " + size(limit)
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, usageTimeout)
@@ -111,7 +119,7 @@ func (c *call) taskTiles(task troupe.Task, spec *messages.Task) []tile {
 	usage, _ := c.node.Usage(ctx, task.Task.Alloc) // What cannot be measured stays a dash.
 	if used, measured := usage.Tasks[spec.Name]; measured {
 		bytes := used.RSS
-		if used.Measured&driver.MeasuredRSS == 0 {
+		if !used.Measured.Has(driver.MeasuredRSS) {
 			bytes = used.Memory
 		}
 		memory.Value, memory.Used, memory.Limit = size(bytes), float64(bytes), float64(limit)
@@ -127,7 +135,7 @@ func (c *call) taskTiles(task troupe.Task, spec *messages.Task) []tile {
 	if task.Phase.Alive() && task.PID != 0 {
 		started.Note = fmt.Sprint("process ", task.PID)
 	} else if task.Phase == messages.TaskBackoff && task.NextStart != 0 {
-		started.Note = "starts again at " + clock(task.NextStart)
+		started.Note = "starts again " + explain.NextStart(task, c.now)
 	}
 	restarts := tile{Label: "Restarts", Value: strconv.Itoa(task.Restarts)}
 	if task.Exit != nil {
@@ -138,10 +146,11 @@ func (c *call) taskTiles(task troupe.Task, spec *messages.Task) []tile {
 
 func templateRows(task troupe.Task, spec *messages.Task) (rows []templateRow) {
 	for i, template := range spec.Templates {
-		row := templateRow{messages.TemplateStatus{Destination: template.Destination}, string(template.ChangeMode)}
+		row := templateRow{TemplateStatus: messages.TemplateStatus{Destination: template.Destination}, OnChange: string(template.ChangeMode)}
 		if len(task.Templates) == len(spec.Templates) {
 			row.TemplateStatus = task.Templates[i]
 		}
+		row.Watches, row.Unlisted = head(row.Watches, maxWatches), max(0, len(row.Watches)-maxWatches)
 		if template.ChangeMode == messages.ChangeSignal {
 			row.OnChange = string(template.Signal)
 		}
@@ -150,14 +159,11 @@ func templateRows(task troupe.Task, spec *messages.Task) (rows []templateRow) {
 	return rows
 }
 
-func chain(task troupe.Task, events []messages.Event) (steps []messages.Cause) {
+func chain(task troupe.Task, events []messages.Event) []messages.Cause {
 	for _, e := range slices.Backward(events) {
 		if len(e.Causes) > 0 {
 			return append(slices.Clone(e.Causes), messages.Cause{At: e.At, Text: e.Text})
 		}
 	}
-	for _, text := range task.RestartChain {
-		steps = append(steps, messages.Cause{Text: text})
-	}
-	return steps
+	return untimed(task.RestartChain)
 }

@@ -5,8 +5,11 @@ const $ = (id) => document.getElementById(id);
 const app = $("app");
 
 const pause = 1000; // between two updates, in ms
-const patience = 15000; // for an answer, which the agent gives within 5 s even if nothing changes
+const longestPoll = 5000; // after which the agent answers even if nothing has changed
+const grace = 3000; // for an answer, before the page says that there is none
+const patience = 20000; // before a request is given up
 const logLimit = 512 * 1024; // characters of a log that the page holds
+const noAnswer = "The agent does not answer.";
 
 // The session is no cookie, because a cookie would also go to tasks on other ports of this host.
 const sessionKey = "troupe-session";
@@ -30,7 +33,7 @@ async function logIn(headers) {
     localStorage.setItem(sessionKey, text);
     return "";
   } catch {
-    return "The agent does not answer.";
+    return noAnswer;
   }
 }
 
@@ -74,16 +77,19 @@ async function watch({ onShown, problem } = {}) {
   const { signal } = (watching = new AbortController());
   let index = "";
   do {
-    const began = performance.now();
+    const [began, used] = [performance.now(), session()];
+    const late = setTimeout(setOffline, grace + (index ? longestPoll : 0), noAnswer);
     try {
       const response = await request(here(), { signal, headers: { "X-Troupe-Index": index } });
       const text = await response.text();
-      const page = response.headers.get("Content-Type")?.startsWith("text/html") && new DOMParser().parseFromString(text, "text/html");
-      if (response.status === 401 || (page && page.getElementById("app")?.childElementCount === 0)) {
+      if (session() !== used) continue; // Another tab has logged in or out.
+      if (response.status === 401 || !used) {
         localStorage.removeItem(sessionKey);
-        return showLogin(problem || "The session has ended.");
+        return showLogin(problem || (used ? text : ""));
       }
-      if (!page || !page.getElementById("app")) throw new Error(page ? `status ${response.status}` : text.trim());
+      const isPage = response.headers.get("Content-Type")?.startsWith("text/html");
+      const page = isPage && new DOMParser().parseFromString(text, "text/html");
+      if (!isPage || !page.getElementById("main")) throw new Error(isPage ? `status ${response.status}` : text.trim().slice(0, 300));
       index = response.headers.get("X-Troupe-Index") ?? "";
       show(page);
       onShown?.();
@@ -92,9 +98,11 @@ async function watch({ onShown, problem } = {}) {
     } catch (error) {
       if (signal.aborted) return;
       index = "";
-      setOffline(error.name === "Error" ? `The agent cannot show this page: ${error.message}.` : "The agent does not answer.");
+      setOffline(error.name === "Error" ? `The agent cannot show this page: ${error.message}.` : noAnswer);
+    } finally {
+      clearTimeout(late);
     }
-    await sleep(Math.max(pause - (performance.now() - began), pause / 4));
+    await sleep(Math.max(pause - (performance.now() - began), pause / 2));
   } while (!signal.aborted && !document.hidden);
 }
 
@@ -106,7 +114,6 @@ function show(page) {
   if (focused !== document.activeElement && app.contains(focused)) focused.focus({ preventScroll: true });
   shownAt = new Date();
   setOffline("");
-  document.dispatchEvent(new Event("troupe:update"));
 }
 
 function setOffline(problem) {
@@ -175,7 +182,8 @@ function open(scroll) {
 function go(link) {
   const stay = link.hasAttribute("data-stay");
   history.replaceState({ scroll: scrollY }, "");
-  history[stay ? "replaceState" : "pushState"](null, "", link.href);
+  if (stay) history.replaceState(null, "", link.href + location.hash); // which is the timeline's selection
+  else history.pushState(null, "", link.href);
   open(stay ? undefined : 0);
 }
 
@@ -203,15 +211,16 @@ async function followLog(signal) {
   const state = { cursor: "", decoder: new TextDecoder(), ...followed.get(log), signal };
   followed.set(log, state);
   const output = log.querySelector("pre");
-  const following = $("follow");
+  const wanted = () => $("follow")?.checked || !output.classList.contains("loaded");
   const problem = log.querySelector(".error");
   while (!signal.aborted && log.isConnected) {
     try {
-      if (following.checked) {
+      if (wanted()) {
         const response = await request(`${log.dataset.log}&after=${encodeURIComponent(state.cursor)}`, { signal });
         const bytes = await response.arrayBuffer();
         problem.textContent = response.ok ? "" : new TextDecoder().decode(bytes);
-        if (response.ok && following.checked) {
+        if (response.ok && wanted()) {
+          output.classList.add("loaded");
           state.cursor = response.headers.get("X-Troupe-Cursor") ?? "";
           append(output, state.decoder.decode(bytes, { stream: true }));
         }

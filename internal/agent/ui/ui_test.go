@@ -1,0 +1,263 @@
+package ui
+
+import (
+	"fmt"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/sim"
+)
+
+// fixture serves a simulated node. The tests in e2e/web have a real one, and a browser.
+type fixture struct {
+	*testing.T
+	node    *sim.Node
+	handler http.Handler
+}
+
+func newFixture(t *testing.T, options Options) fixture {
+	t.Parallel()
+	node := sim.New(sim.Config{Seed: 1, ManualClock: true})
+	return fixture{t, node, New(node.Node, options)}
+}
+
+func (f fixture) file(id, group, task string) *jobspec.File {
+	f.Helper()
+	file, err := jobspec.Parse("job.hcl", fmt.Appendf(nil, `job %q {
+		group "g" {
+			%s
+			task "main" {
+				driver = "raw_exec"
+				config { command = "serve" }
+				%s
+			}
+		}
+	}`, id, group, task), jobspec.Options{})
+	testenv.Check(f, err)
+	return file
+}
+
+// run submits a job, and lets it settle.
+func (f fixture) run(id, group, task string) {
+	f.Helper()
+	_, err := f.node.Submit(f.Context(), f.file(id, group, task))
+	testenv.Check(f, err)
+	f.node.Advance(time.Minute)
+}
+
+func (f fixture) do(method, url string) *httptest.ResponseRecorder {
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(f.Context(), method, url, nil)
+	f.handler.ServeHTTP(w, r)
+	return w
+}
+
+// expect makes a request, whose answer must have a status and some texts.
+func (f fixture) expect(method, url string, status int, texts ...string) string {
+	f.Helper()
+	w := f.do(method, url)
+	body := html.UnescapeString(w.Body.String())
+	for _, text := range append(texts, "") {
+		if w.Code != status || !strings.Contains(body, text) {
+			f.Fatalf("%s %s: want %d with %q, got %d:\n%s", method, url, status, text, w.Code, body)
+		}
+	}
+	return body
+}
+
+// buttons returns where a page's buttons post to, by their verbs.
+func (f fixture) buttons(url string) map[string]string {
+	f.Helper()
+	found := map[string]string{}
+	for _, match := range regexp.MustCompile(`data-action="(.*?)" data-verb="(.*?)"`).FindAllStringSubmatch(f.expect("GET", url, 200), -1) {
+		found[match[2]] = match[1]
+	}
+	return found
+}
+
+func (f fixture) firstTask() troupe.TaskRef {
+	f.Helper()
+	allocs, err := f.node.Allocs(f.Context(), troupe.AllocFilter{})
+	testenv.Check(f, err)
+	return allocs[0].Tasks[0].Task
+}
+
+var webURL = JobURL(troupe.JobKey{ID: "web"})
+
+func TestAnActionOfAPageThatIsOutOfDateIsRefused(t *testing.T) {
+	f := newFixture(t, Options{})
+	release := func(n int) { f.run("web", "count = 2\nupdate { canary = 1 }", fmt.Sprintf("env { RELEASE = %d }", n)) }
+	release(0)
+	first := f.buttons(webURL)
+	release(1)
+	seen := f.buttons(webURL)
+	if len(seen) != 4 {
+		t.Fatalf("the buttons are %v", seen)
+	}
+	release(2)
+	before := f.node.Index()
+	for _, url := range seen {
+		f.expect("POST", url, http.StatusConflict)
+	}
+	if f.node.Index() != before {
+		t.Error("a refused action has changed the node")
+	}
+	f.expect("POST", f.buttons(webURL)["Promote"], 200, "promoted")
+
+	// A job that is purged and submitted again has the same version as the one that was seen.
+	testenv.Check(t, f.node.StopJob(t.Context(), troupe.JobKey{ID: "web"}, troupe.StopOptions{Purge: true}))
+	f.node.Advance(time.Minute)
+	f.expect("POST", first["Stop"], http.StatusNotFound)
+	release(0)
+	f.expect("POST", first["Stop"], http.StatusConflict, "Nothing was done")
+}
+
+func TestAJobRestartsInTurn(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.run("web", "count = 3\nupdate { min_healthy_time = \"10s\" }", "")
+	f.expect("POST", f.buttons(webURL)["Restart"], 200)
+	f.node.Advance(5 * time.Minute)
+	var starts []messages.Time
+	for _, e := range f.node.Events() {
+		if e.Type == messages.EventStarted {
+			starts = append(starts, e.At)
+		}
+	}
+	if len(starts) != 6 || starts[4].Sub(starts[3]) < 10*time.Second || starts[5].Sub(starts[4]) < 10*time.Second {
+		t.Errorf("the starts are at %v", starts)
+	}
+}
+
+func TestAPlacedJobOffersOnlyTheRestartOfATask(t *testing.T) {
+	f := newFixture(t, Options{})
+	_, err := f.node.Place(t.Context(), f.file("web", "", ""), troupe.Placement{ID: "one"})
+	testenv.Check(t, err)
+	f.node.Advance(time.Minute)
+	if buttons := f.buttons(webURL); len(buttons) > 0 {
+		t.Errorf("the job has the buttons %v", buttons)
+	}
+	f.expect("POST", f.buttons(TaskURL(f.firstTask()))["Restart"], 200)
+	f.node.Advance(time.Minute)
+	if task, _ := f.node.Task(t.Context(), f.firstTask()); task.Restarts != 1 {
+		t.Errorf("the task has had %d restarts", task.Restarts)
+	}
+}
+
+func TestNoPageHasAJobsTextOrData(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.node.SetKey("pool", "hidden-key-1")
+	f.node.SetSecret("secret/db", "hidden-secret")
+	f.node.SetVariable("nomad/jobs/web", "hidden-variable")
+	f.run("web", `meta { m = "hidden-meta" }`, `
+		env { PASSWORD = "hidden-env" }
+		vault {}
+		template {
+			data        = "hidden-text {{ key \"pool\" }} {{ secret \"secret/db\" }} {{ nomadVar \"nomad/jobs/web\" }}"
+			destination = "local/config"
+		}`)
+	f.node.SetKey("pool", "hidden-key-2")
+	f.node.Advance(time.Minute)
+	task := TaskURL(f.firstTask())
+	f.expect("GET", task, 200, "local/config", "<code>key pool</code>", "chain of causes")
+	for _, url := range []string{pathOverview, webURL + "&range=all", task, pathTimeline + "?range=all"} {
+		if leak := regexp.MustCompile(`hidden-\w+`).FindString(f.expect("GET", url, 200, "web")); leak != "" {
+			t.Errorf("%s has %s", url, leak)
+		}
+	}
+}
+
+func TestTheOverviewIsGreenOnlyWhileAllIsWell(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.expect("GET", pathOverview, 200, "Nothing is running", "No jobs yet")
+	f.run("web", `count = 2
+		network {
+			port "http" {}
+		}
+		service {
+			name = "web"
+			port = "http"
+			check {
+				name     = "ready"
+				type     = "tcp"
+				interval = "1s"
+				timeout  = "1s"
+			}
+		}`, "")
+	f.expect("GET", pathOverview, 200, "Everything is healthy", "2/2", "no trouble")
+	f.node.SetBehaviour(f.firstTask(), sim.Behaviour{Unhealthy: true})
+	f.node.Advance(time.Minute)
+	f.expect("GET", pathOverview, 200, "1 job needs attention", "degraded", "1/2", `"ready"`)
+	f.node.SetCheck("ready", messages.Critical)
+	f.node.Advance(time.Minute)
+	f.expect("GET", pathOverview, 200, "down", "0/2")
+	f.node.ConsulDown()
+	f.node.Advance(5 * time.Minute)
+	f.expect("GET", pathOverview, 200, "The node", "1 problem", "Consul", "health unknown")
+}
+
+func TestBadRequestsAreAnsweredPlainly(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.run("web", "", "")
+	f.expect("GET", "/ui/nothing", 404, "no page at this address")
+	f.expect("GET", "/ui/static/nothing", 404)
+	f.expect("GET", pathJob+"?id=gone", 404, `job "gone" not found`)
+	f.expect("GET", pathTask, 404, "not found")
+	f.expect("GET", webURL+"&page=99999999999999999999&range=-1h&q=", 200, "g[0]/main")
+	f.expect("GET", pathOverview+"?page=-3&q=%ff+zzz", 200, "No job matches")
+	f.expect("GET", f.buttons(webURL)["Stop"], 405, "only POST")
+	f.expect("POST", pathStop+"?id=web", 409, "Nothing was done")
+	f.expect("POST", pathRevert+"?id=web&to=x", 400, "number of a version")
+	f.expect("POST", pathPromote, 404)
+	f.expect("GET", pathOverview, 200, "Everything is healthy")
+}
+
+func TestThePublicHandlerHasTheSameHeadersAndNoData(t *testing.T) {
+	f := newFixture(t, Options{Version: "1.2.3"})
+	f.run("web", "", "")
+	private := f.do("GET", webURL).Header()
+	f.handler = Public()
+	if body := f.expect("GET", webURL, 200, "Log in"); strings.Contains(body, "<main") || strings.Contains(body, "1.2.3") {
+		t.Errorf("the shell has data:\n%s", body)
+	}
+	f.expect("POST", pathStop+"?id=web", 401)
+	for name, want := range map[string]string{
+		"Content-Security-Policy": "frame-ancestors 'none'", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer",
+	} {
+		for _, header := range []http.Header{private, f.do("GET", webURL).Header(), f.do("GET", "/ui/static/ui.js").Header()} {
+			if got := header.Get(name); !strings.Contains(got, want) || strings.Contains(got, "unsafe") {
+				t.Errorf("%s is %q", name, got)
+			}
+		}
+	}
+}
+
+func TestAPollWaitsForAChangeUnlessTooManyDo(t *testing.T) {
+	f := newFixture(t, Options{})
+	s := &server{node: f.node.Node, polls: make(chan struct{}, 1)}
+	// poll can end in no other way within the test's time.
+	poll := func(index uint64) {
+		r := httptest.NewRequestWithContext(t.Context(), "GET", pathOverview, nil)
+		r.Header.Set(indexHeader, fmt.Sprint(index))
+		(&call{server: s, r: r, ctx: r.Context()}).awaitChange(time.Hour)
+	}
+	poll(f.node.Index() + 1) // of another agent
+	index, ended := f.node.Index(), make(chan struct{})
+	go func() {
+		poll(index)
+		close(ended)
+	}()
+	testenv.Eventually(t, "the first poll waits", func() bool { return len(s.polls) == 1 })
+	poll(index)
+	f.run("web", "", "")
+	if <-ended; len(s.polls) != 0 {
+		t.Error("the poll has kept its place")
+	}
+}
