@@ -181,6 +181,7 @@ func TestLoggingIn(t *testing.T) {
 		}
 		page.Open("file://" + file)
 		page.WaitText("#app", hidden.ID)
+		s.Agent.Await("has logged in.* who=token")
 	})
 }
 
@@ -202,6 +203,7 @@ func TestAnAgentWithOnlyItsSocket(t *testing.T) {
 	s.page.WaitText("body", "only as localhost")
 	s.page.Open(link.String())
 	s.page.WaitText("#app", hidden.ID)
+	s.Agent.Await("has logged in.* who=socket")
 	session := storedSession(s.page)
 	if status := statusWith(t, session, origin+"/v1/jobs"); status != 404 {
 		t.Errorf("the API answers with status %d", status)

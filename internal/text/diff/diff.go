@@ -38,7 +38,7 @@ func Lines(old, updated string) []string {
 	lines = abridge(lines)
 	shown := make([]string, len(lines))
 	for i, line := range lines {
-		if shown[i] = line; strings.Contains(" -+", line[:1]) {
+		if shown[i] = line; strings.ContainsAny(line[:1], " -+") {
 			shown[i] = line[:1] + show(line[1:], counterpart(lines, i))
 		}
 	}
