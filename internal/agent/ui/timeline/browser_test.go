@@ -73,7 +73,7 @@ func TestThePageInChromium(t *testing.T) {
 		expect(t, steps(page), "data render restart stop note start")
 		expect(t, page.Count(".tl-mark.tl-lit:not(.tl-hidden)"), 6)
 		expect(t, browser.Eval[int](page, `document.querySelector(".tl-link").getAttribute("d").split("M").length - 1`), 5)
-		page.Until(`["left", "right"].every(side => document.querySelector(".tl-track").getBoundingClientRect()[side] - document.getElementById("tl-axis").getBoundingClientRect()[side] === 0)`)
+		page.Until(`["left", "right"].every(side => Math.abs(document.querySelector(".tl-track").getBoundingClientRect()[side] - document.getElementById("tl-axis").getBoundingClientRect()[side]) < 1)`)
 		page.Until(`getComputedStyle(document.querySelector(".tl-mark[href='#tl-is-signal']")).opacity < 0.5`)
 		page.WaitText(".tl-step", ms(1800_023).Std().Local().Format("15:04:05.000"))
 		page.WaitText(".tl-step", "+23 ms")

@@ -90,7 +90,8 @@
     const key = mark.id.replace("tl-", "");
     const chains = chart.root.dataset.chains.split(",").filter((chain) => chain.includes(key)).map((chain) => chain.split(" ").map((id) => chart.marks.get("tl-" + id)));
     const found = chains.filter((chain) => chain.includes(mark)).map((chain) => {
-      const end = chain.findIndex((step, i) => i >= chain.indexOf(mark) && completes.has(step.kind));
+      const position = chain.indexOf(mark);
+      const end = chain.findIndex((step, i) => i >= position && completes.has(step.kind));
       return mark.kind === "data" || end < 0 ? chain : chain.slice(0, end + 1);
     });
     return found.length ? found : [[mark]];
@@ -261,10 +262,15 @@
     const first = Math.min(...steps.map((step) => step.at));
     const rows = [];
     let skipped = 0;
+    const noteSkipped = () => {
+      if (skipped) rows.push(element("li", { class: "tl-whose" }, `${skipped} more steps are not listed.`));
+      skipped = 0;
+    };
     const position = steps.indexOf(mark);
     steps.forEach((step, i) => {
       // A long list keeps its root, and the steps around the selected one.
       if (i >= 10 && Math.abs(i - position) > maxSteps) return skipped++;
+      noteSkipped();
       if (byLane && step.kind !== "data" && step.lane !== steps[i - 1]?.lane) rows.push(element("li", { class: "tl-whose" }, step.lane.name.textContent));
       rows.push(element("li", { class: "tl-step", "data-mark": step.id, "aria-current": step === mark || undefined },
         element("time", {}, clock(step.at)),
@@ -272,7 +278,7 @@
         element("svg", { class: "tl-icon", "aria-hidden": true }, element("use", { href: "#tl-is-" + step.kind, x: "50%", y: "50%" })),
         element("span", {}, ...describe(step))));
     });
-    if (skipped) rows.push(element("li", { class: "tl-whose" }, `${skipped} more steps are not listed.`));
+    noteSkipped();
     const reach = +mark.node.dataset.reach;
     const whose = reach > lanes.length ? `${lanes.length} of the ${reach} tasks that it reached` : byLane ? `${lanes.length} tasks` : (lanes[0] ?? mark.lane).name.textContent;
     const title = steps.length === 1 ? mark.lane.name.textContent : mark.kind === "data" ? `What this did to ${whose}` : `Chain of causes in ${whose}`;
