@@ -4,10 +4,12 @@
 package codec
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -18,7 +20,7 @@ import (
 )
 
 var (
-	encoder = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic, OmitEmpty: cbor.OmitEmptyGoValue}.EncMode())
+	encoder = must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic, OmitEmpty: cbor.OmitEmptyGoValue}.UserBufferEncMode())
 	decoder = must(cbor.DecOptions{
 		UTF8:              cbor.UTF8DecodeInvalid,
 		MaxArrayElements:  math.MaxInt32,
@@ -26,8 +28,9 @@ var (
 		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
 	}.DecMode())
 
-	inputs  = byName(Inputs())
-	outputs = byName(Outputs())
+	// Only the readers of a journal need these.
+	inputs  = sync.OnceValue(func() map[string]reflect.Type { return byName(Inputs()) })
+	outputs = sync.OnceValue(func() map[string]reflect.Type { return byName(Outputs()) })
 )
 
 // Inputs returns one value of every type that can enter the loop or pass between two actors.
@@ -79,6 +82,12 @@ func Name[T any](v T) string { return reflect.TypeOf(v).Name() }
 // Marshal encodes plain data. It panics on a type that is not, which is a bug.
 func Marshal[T any](v T) []byte { return must(encoder.Marshal(v)) }
 
+// MarshalTo is Marshal into a buffer, whose contents it replaces.
+func MarshalTo[T any](buffer *bytes.Buffer, v T) []byte {
+	buffer.Reset()
+	return must(buffer, encoder.MarshalToBuffer(v, buffer)).Bytes()
+}
+
 // Unmarshal decodes what Marshal encoded, into a pointer. Unknown fields are skipped.
 func Unmarshal[P any](data []byte, into P) error { return decoder.Unmarshal(data, into) }
 
@@ -98,10 +107,10 @@ type Box struct {
 func Pack[T any](v T) Box { return Box{Type: Name(v), Body: Marshal(v)} }
 
 // Message decodes a box that holds a message.
-func (b Box) Message() (peer.Message, error) { return open[peer.Message](b, inputs) }
+func (b Box) Message() (peer.Message, error) { return open[peer.Message](b, inputs()) }
 
 // Output decodes a box that holds an effect or a notice.
-func (b Box) Output() (effect.Output, error) { return open[effect.Output](b, outputs) }
+func (b Box) Output() (effect.Output, error) { return open[effect.Output](b, outputs()) }
 
 func open[T any](b Box, types map[string]reflect.Type) (value T, err error) {
 	typ, ok := types[b.Type]

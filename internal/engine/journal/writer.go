@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -22,6 +23,8 @@ const (
 	maxBacklog = 16 << 20
 	// batchDelay lets the records of a burst share one write. It is about what kill -9 can lose.
 	batchDelay = 2 * time.Millisecond
+	// maxReused is the largest buffer that is kept for the next records.
+	maxReused = 256 << 10
 	// probeEvery is how often a failed disk is tested, so that Trouble clears on an idle node too.
 	probeEvery = 3 * time.Second
 )
@@ -42,11 +45,13 @@ type Writer struct {
 	probeEvery time.Duration
 
 	// These belong to the loop's goroutine.
-	next uint64 // the number of the next message
-	room int64  // bytes until the next segment starts
+	next uint64       // the number of the next message
+	room int64        // bytes until the next segment starts
+	body bytes.Buffer // of the latest outputs
 
 	mu        sync.Mutex
 	queue     []chunk
+	spare     []byte // the memory of a chunk that has been written
 	backlog   int
 	broken    bool  // the rest of the current segment is being dropped
 	trouble   error // the cause; nil once a later segment has been written
@@ -126,7 +131,10 @@ func (w *Writer) Input(in loop.Input, snapshot func() []byte) {
 
 // Outputs records the outputs of the last input's step.
 func (w *Writer) Outputs(outputs []loop.Output) {
-	w.append(outputsRecord, codec.Marshal(packOutputs(outputs)))
+	w.append(outputsRecord, codec.MarshalTo(&w.body, packOutputs(outputs)))
+	if w.body.Cap() > maxReused {
+		w.body = bytes.Buffer{}
+	}
 }
 
 func (w *Writer) opening(gap error) []byte {
@@ -153,7 +161,7 @@ func (w *Writer) append(k kind, body []byte) {
 		return
 	}
 	if len(w.queue) == 0 {
-		w.queue = append(w.queue, chunk{})
+		w.queue, w.spare = append(w.queue, chunk{data: w.spare}), nil
 	}
 	last := &w.queue[len(w.queue)-1]
 	last.data = appendRecord(last.data, k, body)
@@ -220,6 +228,9 @@ func (w *Writer) writeQueue() {
 		err := w.files.write(c)
 		w.mu.Lock()
 		w.backlog -= len(c.data)
+		if cap(c.data) <= maxReused {
+			w.spare = c.data[:0]
+		}
 		if err != nil {
 			w.fail(err)
 		} else if c.first != 0 && !w.broken {
