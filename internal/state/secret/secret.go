@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"hash"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +26,7 @@ const redacted = "[redacted]"
 // Store seals, reveals and redacts the secrets of one node. It is safe for
 // concurrent use.
 type Store struct {
-	key []byte
+	macs sync.Pool // of keyed hashes, which cost more to make than to use
 
 	mu     sync.RWMutex
 	sealed map[messages.Secret]*sealedValue
@@ -38,12 +39,14 @@ type sealedValue struct {
 
 // New returns a Store whose hashes are stable for as long as key is.
 func New(key []byte) *Store {
-	return &Store{key: key, sealed: map[messages.Secret]*sealedValue{}}
+	return &Store{macs: sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}, sealed: map[messages.Secret]*sealedValue{}}
 }
 
 // Hash returns a keyed hash of the parts, 64 bits in hex.
 func (s *Store) Hash(parts ...string) string {
-	mac := hmac.New(sha256.New, s.key)
+	mac := s.macs.Get().(hash.Hash)
+	defer s.macs.Put(mac)
+	mac.Reset()
 	for _, p := range parts {
 		mac.Write(binary.BigEndian.AppendUint64(nil, uint64(len(p))))
 		mac.Write([]byte(p))

@@ -67,7 +67,7 @@ func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
 		})
 	}
-	env, readsEnv := renderer.Job{Env: map[string]string{}}, mayName("env") || mayName("mustEnv")
+	env, readsEnv := renderer.Job{Env: make(map[string]string, len(e.Env))}, mayName("env") || mayName("mustEnv")
 	if readsEnv {
 		env.Env = taskenv.NodeVars(*taskenv.NodeOfRun(w.config.Host.Node(), e.Flat))
 	}
