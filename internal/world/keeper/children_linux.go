@@ -17,7 +17,7 @@ import (
 // children starts and reaps all of the keeper's children, with no thread or
 // descriptor for each.
 type children struct {
-	mu      sync.Mutex // held from before a fork until its child is listed
+	mu      sync.RWMutex // held from before a fork until its child is listed
 	waiting map[int]child
 }
 
@@ -54,8 +54,8 @@ func (c *children) reap() (more bool) {
 
 // signal signals any process. A child keeps its PID until it is reaped, which spares a look at /proc.
 func (c *children) signal(id proctab.ID, sig syscall.Signal) error {
-	if c.mu.TryLock() {
-		defer c.mu.Unlock()
+	if c.mu.TryRLock() {
+		defer c.mu.RUnlock()
 		if own, ok := c.waiting[id.PID]; ok && own.ID == id {
 			return unix.Kill(id.PID, sig)
 		}
