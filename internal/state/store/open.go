@@ -27,6 +27,8 @@ var (
 
 const (
 	fileMode = 0o600
+	// initialSize is that of a new, sparse file. Each time that it doubles, a commit maps it anew and syncs once more.
+	initialSize = 1 << 20
 	// lockWait is how long to wait for the lock. A child of the previous owner still
 	// shares it between fork and exec.
 	lockWait = 250 * time.Millisecond
@@ -98,6 +100,7 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, file *os.File, err erro
 		ReadOnly:        readOnly,
 		Timeout:         lockWait,
 		PreLoadFreelist: true,
+		InitialMmapSize: initialSize,
 		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
 			file, err = os.OpenFile(name, flag, mode)
 			return file, err
