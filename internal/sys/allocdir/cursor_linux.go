@@ -7,7 +7,7 @@ import (
 
 // reopen opens "." or ".." of a directory, however long its path is.
 func reopen(dir *os.Root, dots string) (*os.Root, error) {
-	f, err := dir.Open(".")
+	f, err := openSelf(dir)
 	if err != nil {
 		return nil, err
 	}

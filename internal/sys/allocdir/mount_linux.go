@@ -17,7 +17,7 @@ func (t Task) mountSecrets(dir *os.Root, sizeMB int, mode fs.FileMode, owner Own
 	if self.UID != 0 {
 		return
 	}
-	f, err := dir.Open(".")
+	f, err := openSelf(dir)
 	if err != nil {
 		return
 	}

@@ -37,7 +37,7 @@ func (t Task) secretsMount(at dirEntry) *secretsMount {
 	if err != nil {
 		return nil
 	}
-	file, err := root.Open(".")
+	file, err := openSelf(root)
 	if err != nil {
 		root.Close()
 		return nil

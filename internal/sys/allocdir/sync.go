@@ -11,7 +11,7 @@ import (
 func SyncDir(path string) error { return syncAndClose(os.Open(path)) }
 
 // SyncRoot is [SyncDir] for a directory that is held open.
-func SyncRoot(dir *os.Root) error { return syncAndClose(dir.Open(".")) }
+func SyncRoot(dir *os.Root) error { return syncAndClose(openSelf(dir)) }
 
 // SyncedRename durably renames a file within one directory.
 func SyncedRename(from, to string) error {

@@ -105,7 +105,7 @@ func abridged(top string, levels [][]string) string {
 
 // ListNames returns the names in a directory, unsorted.
 func ListNames(dir *os.Root) ([]string, error) {
-	f, err := dir.Open(".")
+	f, err := openSelf(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -152,6 +152,12 @@ func openDir(dir *os.Root, name string) (*os.Root, error) {
 	return inner, nil
 }
 
+// openSelf opens a directory as a file. Without O_NONBLOCK, package os would
+// set that flag and clear it again, in four more system calls.
+func openSelf(dir *os.Root) (*os.File, error) {
+	return dir.OpenFile(".", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
 // makeDir opens a directory, and creates it if it is missing. A new one gets the mode
 // and the owner, and with reset so does an existing one.
 func makeDir(dir *os.Root, name string, mode fs.FileMode, owner Owner, reset bool) (*os.Root, error) {
@@ -163,7 +169,7 @@ func makeDir(dir *os.Root, name string, mode fs.FileMode, owner Owner, reset boo
 	if err != nil || made != nil && !reset {
 		return inner, err
 	}
-	f, err := inner.Open(".")
+	f, err := openSelf(inner)
 	if err == nil {
 		defer f.Close()
 		err = setOwnerAndMode(f, mode, owner)

@@ -65,7 +65,7 @@ func (t Task) WriteFile(path string, data []byte, mode fs.FileMode, owner Owner)
 
 // Create writes a file that must not exist yet, not even as a link. It stays private until it is complete.
 func Create(dir *os.Root, name string, content io.Reader, mode fs.FileMode, owner Owner, sync bool) error {
-	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600) // as in openSelf
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func Create(dir *os.Root, name string, content io.Reader, mode fs.FileMode, owne
 
 // classifyNoSpace turns ENOSPC into ErrTooLarge if the file could never fit in its file system.
 func classifyNoSpace(dir *os.Root, size int, err error) error {
-	f, openErr := dir.Open(".")
+	f, openErr := openSelf(dir)
 	if openErr != nil {
 		return err
 	}
