@@ -24,11 +24,18 @@ var parseError = lazy.Regexp(`(?s)^template: :(\d+): (.*)$`)
 // Empty delimiters mean the default ones. The line counts from 1, and is 0 for an
 // error about the whole text.
 func Check(text, leftDelim, rightDelim string) (line int, err error) {
-	_, line, err = inspect(text, leftDelim, rightDelim)
+	calls, line, err := inspect(text, leftDelim, rightDelim)
+	if i := slices.IndexFunc(calls, func(call *parse.IdentifierNode) bool { return !defined(call.Ident) }); i >= 0 {
+		name, hint := calls[i].Ident, ""
+		if defined("sprig_" + name) {
+			hint = fmt.Sprintf("; did you mean %q?", "sprig_"+name)
+		}
+		return 1 + strings.Count(text[:calls[i].Pos], "\n"), fmt.Errorf("function %q not defined%s", name, hint)
+	}
 	return line, err
 }
 
-// inspect is Check that also returns the calls of functions, in the order of the text.
+// inspect checks the syntax, and returns the calls of functions in the order of the text.
 func inspect(text, leftDelim, rightDelim string) (calls []*parse.IdentifierNode, line int, err error) {
 	if len(text) > MaxText {
 		return nil, 0, fmt.Errorf("it has %d bytes, and the limit is %d MiB", len(text), MaxText>>20)
@@ -52,13 +59,6 @@ func inspect(text, leftDelim, rightDelim string) (calls []*parse.IdentifierNode,
 		calls = appendCalls(calls, tree.Root)
 	}
 	slices.SortFunc(calls, func(a, b *parse.IdentifierNode) int { return int(a.Pos - b.Pos) })
-	if i := slices.IndexFunc(calls, func(call *parse.IdentifierNode) bool { return !defined(call.Ident) }); i >= 0 {
-		name, hint := calls[i].Ident, ""
-		if defined("sprig_" + name) {
-			hint = fmt.Sprintf("; did you mean %q?", "sprig_"+name)
-		}
-		return nil, 1 + strings.Count(text[:calls[i].Pos], "\n"), fmt.Errorf("function %q not defined%s", name, hint)
-	}
 	return calls, 0, nil
 }
 

@@ -62,6 +62,11 @@ func (h *helper) execute(job Job) Outcome {
 	}
 	x := &execution{job: job, helper: h, answers: map[Request]Answer{}, envRead: map[string]bool{}, library: map[string]*fetched{}}
 	outcome := x.run()
+	if outcome.Failure != nil { // Looking each function up costs as much as an execution, which fails on an unknown one.
+		if line, err := Check(t.Text, t.LeftDelim, t.RightDelim); err != nil {
+			return Outcome{Failure: &Failure{Line: line, Cause: err.Error()}}
+		}
+	}
 	outcome.Env = slices.Sorted(maps.Keys(x.envRead))
 	outcome.Varies = slices.ContainsFunc(calls, func(call *parse.IdentifierNode) bool { return slices.Contains(varying, call.Ident) })
 	return outcome

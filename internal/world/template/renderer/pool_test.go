@@ -326,3 +326,11 @@ func FuzzFrame(f *testing.F) {
 		}
 	})
 }
+
+func TestAnUnknownFunctionFailsThoughItIsNeverCalled(t *testing.T) {
+	got := run(t, newPool(t), "{{ key \"a\" }}\n{{ if false }}{{ quote 1 }}{{ end }}", "value", nil)
+	const want = `line 2: function "quote" not defined; did you mean "sprig_quote"?`
+	if got.Failure == nil || got.Failure.Error() != want || len(got.Reads) > 0 {
+		t.Errorf("the outcome is %+v, with the failure %v; want %s", got, got.Failure, want)
+	}
+}
