@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/test/testenv"
+	"github.com/troupe/troupe/internal/text/lazy"
 )
 
 func TestMain(m *testing.M) {
@@ -66,7 +67,7 @@ func TestRunawayTemplateFailsAlone(t *testing.T) {
 		`{{ sprig_repeat 17000000 "x" }}`:                                             "limit is 16 MiB",
 	} {
 		failure := run(t, p, text, "", nil).Failure
-		if failure == nil || !lazy(cause)().MatchString(failure.Cause) {
+		if failure == nil || !lazy.Regexp(cause)().MatchString(failure.Cause) {
 			t.Errorf("%s: got %v, want %s", text, failure, cause)
 		}
 		if got := run(t, p, `{{ key "a" }}`, text, nil); string(got.Output) != text {
@@ -263,7 +264,7 @@ func TestErrorsNameLineAndCauseButNoFetchedValue(t *testing.T) {
 		`{{ define "x" }}{{ key "a" | parseInt }}{{ end }}` + "\n" + `{{ executeTemplate "x" }}`: "invalid syntax",
 	} {
 		f := run(t, p, "\n"+text, `hunter2 "qq`, nil).Failure
-		if f == nil || f.Line != 2 || !strings.Contains(f.Cause, want) || lazy(`(?i)hunter|aHVudG|qq`)().MatchString(f.Cause) {
+		if f == nil || f.Line != 2 || !strings.Contains(f.Cause, want) || lazy.Regexp(`(?i)hunter|aHVudG|qq`)().MatchString(f.Cause) {
 			t.Errorf("%s: got %v, want line 2 and %q", text, f, want)
 		}
 	}
@@ -290,7 +291,7 @@ func TestAPluginIsFoundByNameAndItsErrorsAreClear(t *testing.T) {
 		if outcome.Failure != nil {
 			got = outcome.Failure.Cause
 		}
-		if err != nil || !lazy(want)().MatchString(got) {
+		if err != nil || !lazy.Regexp(want)().MatchString(got) {
 			t.Errorf("%s: got %q, %v, want %s", text, got, err, want)
 		}
 	}
