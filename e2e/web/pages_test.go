@@ -125,6 +125,14 @@ func TestThePagesFollowAnIncident(t *testing.T) {
 	page.WaitText("#chart", "api")
 	page.Type("#filter", "shop")
 	page.Until("(text => text.includes('shop') && !text.includes('api'))(document.getElementById('chart').innerText)")
+
+	// A chain stays lit while the chart is updated.
+	page.Click(".tl-mark[href$=data]")
+	page.WaitText("#tl-steps", "SIGHUP")
+	setPool("20")
+	page.Until("document.querySelectorAll('.tl-mark[href$=data]').length === 2")
+	page.Wait(".tl-mark.tl-lit[href$=signal]")
+	page.WaitText("#tl-steps", "SIGHUP")
 	expectContained(t, page)
 
 	brightness := "+getComputedStyle(document.body).backgroundColor.match(/\\d+/)"
@@ -136,7 +144,6 @@ func TestThePagesFollowAnIncident(t *testing.T) {
 
 	// An agent that has gone is not shown as healthy, and the page comes back with the next.
 	page.Click(".brand")
-	setPool("20")
 	page.WaitText("h1", "Everything is healthy")
 	s.Agent.Kill()
 	page.WaitText("#offline", "does not answer")
