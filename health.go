@@ -59,34 +59,5 @@ func (a Alloc) Running() (running bool) {
 	return running
 }
 
-// HealthNow says whether the allocation serves: it is [Alloc.Running], nothing is stopping it, and its checks pass.
-// A warning passes where on_update ignores warnings. The answer is empty while the node cannot tell, as before
-// a check's first run, or while Consul or a driver is down. The field Health is a rollout's verdict, which stays.
-func (a Alloc) HealthNow() messages.Health {
-	if !a.Running() || a.Reason != "" {
-		return messages.Unhealthy
-	}
-	known := a.Services.Trouble == ""
-	for _, task := range a.Tasks {
-		if task.Essential && task.Phase.Alive() && task.Phase != messages.TaskRunning {
-			return messages.Unhealthy
-		}
-		known = known && (!task.Essential || task.Unknown == "")
-	}
-	for _, endpoint := range a.Services.Endpoints {
-		for _, probe := range endpoint.Probes {
-			status := a.Services.Checks[probe.ID]
-			if probe.Check.Fails(status) {
-				return messages.Unhealthy
-			}
-			known = known && status != ""
-		}
-	}
-	if !known {
-		return ""
-	}
-	return messages.Healthy
-}
-
-// Healthy reports whether [Alloc.HealthNow] is healthy.
-func (a Alloc) Healthy() bool { return a.HealthNow() == messages.Healthy }
+// Healthy reports whether the allocation is known to serve now.
+func (a Alloc) Healthy() bool { return a.HealthNow == messages.Healthy }

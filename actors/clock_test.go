@@ -43,6 +43,10 @@ func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 				}
 			}
 			next, _ := l.NextTimer()
+			if next.At.Sub(at) < delay/2 { // That is the event about the job's health.
+				l.Step(next)
+				next, _ = l.NextTimer()
+			}
 			return next.At.Sub(at)
 		}
 		noon := messages.Time(12 * time.Hour)

@@ -78,6 +78,7 @@ const (
 	EventAlloc      EventType = "Allocation"
 	EventService    EventType = "Service"
 	EventCheck      EventType = "Check"
+	EventHealth     EventType = "Health"
 	EventCluster    EventType = "Cluster"
 	EventWarning    EventType = "Warning"
 	// EventPanic is a bug in Troupe. Its actor recovers from its last record.

@@ -114,7 +114,7 @@ const (
 // Final reports whether the allocation has finished.
 func (s AllocState) Final() bool { return s == AllocComplete || s == AllocFailed }
 
-// Health is a deployment's verdict on an allocation.
+// Health is a verdict on an allocation.
 type Health string
 
 // The verdicts. Empty means that there is none yet.
@@ -204,9 +204,12 @@ func (a *Assignment) In(job JobKey) Placement {
 type AllocStatus struct {
 	notice
 	Assignment
-	Job        *Job `json:"-"`
-	Placement  Placement
-	State      AllocState
+	Job       *Job `json:"-"`
+	Placement Placement
+	State     AllocState
+	// HealthNow is healthy while its main tasks and proxies run, nothing is stopping it, and its checks pass. It is empty while the node
+	// cannot tell, as before a check's first run, or while Consul or a driver is down. Health is a rollout's verdict, which stays.
+	HealthNow  Health `json:",omitempty"`
 	Waiting    string `json:",omitempty"` // what holds it up
 	Reason     string `json:",omitempty"` // why it ended, or is ending
 	MovedAt    Time   `json:",omitempty"` // when its ports last followed the node to another address

@@ -70,12 +70,20 @@ func (a *alloc) watchesChecks(group *messages.Group) bool {
 
 // reportHealth fills in what the job has asked to know of the allocation's health.
 func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *peer.AllocReport) {
-	h := &a.Health
+	h, tasks := &a.Health, a.taskSummary(group)
+	switch {
+	case !tasks.running:
+		report.HealthNow = messages.Unhealthy
+	case a.Services != nil && (!tasks.unknown || a.Services.HealthNow == messages.Unhealthy):
+		report.HealthNow = a.Services.HealthNow
+	case !hasServices(group) && !tasks.unknown:
+		report.HealthNow = messages.Healthy
+	}
 	if !a.Order.WatchHealth && !a.Order.WatchCondition {
 		*h = health{}
 		return
 	}
-	tasks, checks := a.taskSummary(group), peer.ServicesReport{Healthy: true}
+	checks := peer.ServicesReport{Healthy: true}
 	if a.watchesChecks(group) && hasServices(group) {
 		checks = *cmp.Or(a.Services, &peer.ServicesReport{})
 	}

@@ -43,7 +43,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	}
 	status := messages.AllocStatus{
 		Assignment: a.Order.Assignment, Job: scope.Job, Placement: scope.Placement,
-		State: report.State, Waiting: a.Waiting, MovedAt: r.MovedAt, FinishedAt: r.FinishedAt,
+		State: report.State, HealthNow: report.HealthNow, Waiting: a.Waiting, MovedAt: r.MovedAt, FinishedAt: r.FinishedAt,
 	}
 	if r.ToRestart == nil {
 		status.Reason = r.Reason

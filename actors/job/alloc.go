@@ -155,7 +155,7 @@ func (j *job) brokenStatus(c *loop.Context, a *alloc) messages.AllocStatus {
 	r := &a.Record
 	return messages.AllocStatus{
 		Assignment: r.Assignment, Job: c.Spec(r.Spec), Placement: r.In(j.Record.Key),
-		State: a.Report.State, Reason: a.Report.Reason, FinishedAt: a.Report.FinishedAt,
+		State: a.Report.State, HealthNow: messages.Unhealthy, Reason: a.Report.Reason, FinishedAt: a.Report.FinishedAt,
 	}
 }
 

@@ -71,6 +71,7 @@ type job struct {
 
 	Room       room
 	Launches   launches
+	Health     healthNews
 	Runs       messages.RunHistory
 	NodeChecks map[string]loop.Retry // by group, while a rollout waits for one
 
@@ -153,6 +154,7 @@ func (j *job) Settle(c *loop.Context) {
 	}
 	j.reconcile(c)
 	j.planLaunch(c)
+	j.tellHealth(c)
 
 	state := j.state(c)
 	if state != messages.JobDead {

@@ -33,9 +33,12 @@ func (s *services) reportChecks(c *loop.Context, group *messages.Group) {
 		for _, p := range e.Probes {
 			r, status, slot := &s.Probes[p.ID].Report, s.lastStatus(e, p), outputSlot.For(p.ID)
 			switch {
-			case status == "" || status == messages.Passing || !mayRead:
+			case status == "" || status == messages.Passing:
 				c.Cancel(slot)
 				r.Output, r.Read = "", ""
+			case !mayRead:
+				c.Cancel(slot)
+				r.Output, r.Read = "its output is left out, since this agent has not read the task's secrets", ""
 			case p.Check.Type == messages.ScriptCheck && s.task(group, p.Check.Task).Phase != messages.TaskRunning:
 				c.Cancel(slot)
 				r.Output, r.Read = "its task is not running", ""
@@ -43,7 +46,7 @@ func (s *services) reportChecks(c *loop.Context, group *messages.Group) {
 				r.Read, r.ReadAgainAt = status, c.Now().Add(outputRefresh)
 				c.Do(slot, effect.ReadCheckOutput{ID: p.ID, Alloc: p.Alloc})
 			}
-			if status != "" && status != r.Told && !c.Busy(slot) {
+			if status != "" && status != r.Told && !c.Busy(slot) && (status == messages.Passing || r.Told != "" || s.failureIsNews(c, group, p)) {
 				r.Told = status
 				event := s.Order.Placement.Event(c.Now(), messages.EventCheck, describe(e, p, status, r.Output))
 				event.Task, event.Check = e.Task, status
@@ -51,6 +54,31 @@ func (s *services) reportChecks(c *loop.Context, group *messages.Group) {
 			}
 		}
 	}
+}
+
+// failureIsNews is for a check's first status. Nobody expects it to pass before it has seen its tasks
+// run for an interval, and a new agent needs a moment to learn what to redact.
+func (s *services) failureIsNews(c *loop.Context, group *messages.Group, p messages.Probe) bool {
+	tasks, startedAt := s.checkedTasks(group, p.Check)
+	return len(tasks) > 0 && c.Passed(max(startedAt.Add(p.Check.Interval), s.Since.Add(time.Second)))
+}
+
+// healthNow counts every check, since Consul sends no traffic past a critical one whatever on_update says.
+func (s *services) healthNow() messages.Health {
+	known := s.Trouble == ""
+	for _, e := range s.Wanted {
+		for _, p := range e.Probes {
+			status := s.lastStatus(e, p)
+			if p.Check.Fails(status) {
+				return messages.Unhealthy
+			}
+			known = known && status != ""
+		}
+	}
+	if !known {
+		return ""
+	}
+	return messages.Healthy
 }
 
 func (s *services) onOutput(c *loop.Context, m effect.CheckOutput) {

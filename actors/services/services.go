@@ -85,13 +85,14 @@ func (s *services) Settle(c *loop.Context) {
 		refusal, withheld = "", refusal
 	}
 
+	s.publish(c, withheld)
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),
+		HealthNow: s.healthNow(),
 		Failing:   s.Order.WatchHealth && s.failing(),
 		Failure:   cmp.Or(failure, refusal),
 	}
-	s.publish(c, withheld)
 	if s.Order.WatchHealth {
 		report.Why = s.unhealthy(c, group)
 		report.Healthy = report.Why == ""

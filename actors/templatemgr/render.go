@@ -131,7 +131,7 @@ func (m *manager) requestRender(c *loop.Context, eff effect.Render, due []int) {
 
 func (m *manager) onRendered(c *loop.Context, result effect.Rendered) {
 	asked := m.Rendering
-	m.Rendering, m.Executed = nil, m.Executed || result.OK()
+	m.Rendering = nil
 	for n, r := range asked {
 		t, outcome := &m.Templates[r.Index], effect.RenderedTemplate{}
 		if result.OK() {

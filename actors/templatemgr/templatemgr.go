@@ -231,7 +231,7 @@ func (m *manager) Settle(c *loop.Context) {
 	} else if m.watchingData() {
 		report.Corrected = m.awaitCorrection(c)
 	}
-	m.Executed = m.Executed || !c.Busy(renderSlot) && !slices.ContainsFunc(m.Templates, func(t template) bool { return t.Force })
+	m.Executed = m.Executed || !slices.ContainsFunc(m.Templates, func(t template) bool { return !t.Complete && t.Fault.Kind != effect.Fatal })
 	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/troupe/troupe/e2e/internal/operator"
 )
 
@@ -42,4 +44,42 @@ func TestFaultsQuoteNothingThatATemplateRendered(t *testing.T) {
 		t.Errorf("the script's log holds %q", got)
 	}
 	expectNoLeak(t, n, "", "sesame", "street", "bigbird", "rendered-text")
+}
+
+func TestAChecksOutputQuotesNothingThatATemplateRead(t *testing.T) {
+	n := newNode(t)
+	consul, v := n.UseConsul(), startVault(t)
+	n.SetKey(consul, "settings", `{"password": "from-a-key"}`)
+	n.Boot(v.trusted())
+	_, _, err := n.API.Variables().Create(&nomad.Variable{Path: "nomad/jobs", Items: nomad.VariableItems{"word": "from-a-variable"}}, nil)
+	operator.Check(t, err)
+	text := `bad login {{ (key "settings" | parseJSON).password }} {{ with nomadVar "nomad/jobs" }}{{ .word }}{{ end }} ` + readsV2 + ` refused`
+	for _, provider := range []string{"consul", "nomad"} {
+		n.Deploy(operator.Spec{ID: provider, Task: withVault + operator.Config(text), Group: `
+			service {
+			  port     = "http"
+			  provider = "` + provider + `"
+			  check {
+			    type     = "http"
+			    path     = "/"
+			    interval = "1s"
+			    timeout  = "1s"
+			  }
+			}`})
+	}
+	const redacted = `"Output":"[^"]*bad login \[redacted\] \[redacted\] \[redacted\] refused`
+	var secrets []string
+	for _, provider := range []string{"consul", "nomad"} {
+		secrets = strings.Fields(operator.Ask(n.Says(provider, redacted).Allocs[0]))[2:5]
+		if out := n.Must("status", provider+".g[0]"); strings.Contains(out, secrets[2]) {
+			t.Errorf("status shows a secret:\n%s", out)
+		}
+	}
+
+	// A new agent learns the secrets before it keeps any output.
+	log := n.Agent.Stop().Stderr
+	n.Again()
+	n.Says("consul", redacted)
+	n.Says("nomad", redacted)
+	expectNoLeak(t, n, log, secrets...)
 }

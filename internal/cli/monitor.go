@@ -117,7 +117,7 @@ func (m *monitor) awaitOutcome(ctx context.Context, r report) (failure error) {
 	r.Outcome = "is submitted"
 	if !m.detach {
 		job, err := m.await(ctx, r.Job, func(job api.Job) bool {
-			r.Outcome, failure = explain.Outcome(job, r.Version)
+			r.Outcome, failure = explain.Outcome(job, r.Version, time.Now())
 			return r.Outcome != "" || failure != nil
 		})
 		if failure != nil {

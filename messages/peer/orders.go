@@ -94,9 +94,10 @@ type AllocReport struct {
 	NeverRan   bool          `json:",omitempty"` // it has ended, and none of its tasks had started
 	Active     bool          `json:",omitempty"` // a task may have a process; set only during a shutdown
 
-	Condition Condition `json:",omitempty"`
-	Passing   bool      `json:"Fit,omitempty"`    // its tasks run and are up to date, and its checks pass
-	Healthy   bool      `json:"Steady,omitempty"` // it has been passing for min_healthy_time
+	Condition Condition       `json:",omitempty"`
+	Passing   bool            `json:"Fit,omitempty"`    // its tasks run and are up to date, and its checks pass
+	Healthy   bool            `json:"Steady,omitempty"` // it has been passing for min_healthy_time
+	HealthNow messages.Health `json:",omitempty"`       // as in its status
 	// NotPassing says why not, while its health is watched.
 	NotPassing string `json:",omitempty"`
 	// Unknown says that the node cannot tell whether one of its tasks still runs.
@@ -268,7 +269,7 @@ type TemplateReport struct {
 	Expiring bool `json:",omitempty"`
 	// Unwritable is why a file that the next start needs cannot be written.
 	Unwritable string `json:",omitempty"`
-	// Executed says that this incarnation has executed the templates, or has none to execute.
+	// Executed says that this incarnation has executed every template with all its data.
 	Executed bool                      `json:",omitempty"`
 	Statuses []messages.TemplateStatus `json:",omitempty"`
 	DataChanges
@@ -305,11 +306,12 @@ type ServicesOrder struct {
 type ServicesReport struct {
 	message
 	Tasks     []TaskServices
-	Withdrawn bool   `json:",omitempty"` // nothing is advertised, or Consul cannot be told
-	Healthy   bool   `json:",omitempty"`
-	Why       string `json:",omitempty"` // it is not Healthy
-	Failing   bool   `json:",omitempty"` // a check that counts is critical
-	Failure   string `json:",omitempty"` // why a service can never be registered
+	Withdrawn bool            `json:",omitempty"` // nothing is advertised, or Consul cannot be told
+	Healthy   bool            `json:",omitempty"`
+	HealthNow messages.Health `json:",omitempty"` // by all its checks, as last read
+	Why       string          `json:",omitempty"` // it is not Healthy
+	Failing   bool            `json:",omitempty"` // a check that counts is critical
+	Failure   string          `json:",omitempty"` // why a service can never be registered
 }
 
 // SocketOrder is the desired state of a socket proxy. Close is final.

@@ -237,7 +237,7 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 		if job.Placed && alloc.Current() && !alloc.State.Final() {
 			g.Desired++
 		}
-		switch health := alloc.HealthNow(); {
+		switch health := alloc.HealthNow; {
 		case alloc.State == messages.AllocComplete:
 			g.Complete++
 		case alloc.State == messages.AllocFailed:

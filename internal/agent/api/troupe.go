@@ -31,7 +31,7 @@ func (c *call) troupeJob(job troupe.Job) Job { return Describe(job, c.allocsOf(j
 
 func troupeAlloc(a troupe.Alloc) Alloc {
 	a.Placement.Job = a.Job.Key
-	return Alloc{Alloc: a, HealthNow: a.HealthNow(), Checks: a.Checks()}
+	return Alloc{Alloc: a, Checks: a.Checks()}
 }
 
 func listTroupeJobs(c *call) error {

@@ -80,9 +80,7 @@ type Group struct {
 // Alloc is all that the node knows about an allocation. Placement.Job names its job.
 type Alloc struct {
 	troupe.Alloc
-	// These are the answers of the methods with the same names.
-	HealthNow messages.Health `json:",omitempty"`
-	Checks    []troupe.Check  `json:",omitempty"`
+	Checks []troupe.Check `json:",omitempty"`
 }
 
 // Health lists the problems of the agent itself.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
@@ -13,7 +14,7 @@ import (
 
 // Outcome returns a description of success or an error, once a version of a job has either.
 // Until then it returns neither.
-func Outcome(job api.Job, version int) (success string, failure error) {
+func Outcome(job api.Job, version int, now time.Time) (success string, failure error) {
 	rollout := slices.IndexFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version })
 	switch current := job.Versions[0].Number; {
 	case rollout >= 0 && job.Deployments[rollout].State == messages.DeploymentFailed:
@@ -47,36 +48,41 @@ func Outcome(job api.Job, version int) (success string, failure error) {
 	case rollout >= 0 && job.Deployments[rollout].State == messages.DeploymentRunning:
 		return "", nil
 	default:
-		return outcomeNow(job, version)
+		return outcomeNow(job, version, rollout >= 0, now)
 	}
 }
 
 // outcomeNow judges a service that no rollout is judging any more, or ever has, by its health now.
-func outcomeNow(job api.Job, version int) (success string, failure error) {
+func outcomeNow(job api.Job, version int, rolledOut bool, now time.Time) (success string, failure error) {
 	replicas, running := Replicas(job), 0
 	for _, a := range job.Allocs {
 		if a.Version != version || !a.Current() {
 			continue
 		}
-		if why := notServing(job, a); why != "" {
+		// With no rollout to wait for its checks, one that has only just started has yet to pass them.
+		if why := notServing(job, a); why != "" && (rolledOut || !a.Running() || !justStarted(a, now)) {
 			return "", fmt.Errorf("%s; %s", replicas, why)
 		}
 		if a.Running() && !slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Essential && t.Phase.Alive() && t.Phase != messages.TaskRunning }) {
 			running++
 		}
 	}
-	switch checked := slices.ContainsFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version }); {
+	switch {
 	case running < replicas.Desired:
 		return "", nil
 	case replicas.Desired == 0:
 		return "has a count of 0, so nothing runs", nil
 	case replicas.Healthy < replicas.Desired:
 		return "is running, and " + replicas.String(), nil
-	case checked:
+	case rolledOut:
 		return "is healthy", nil
 	default:
 		return "is running", nil
 	}
+}
+
+func justStarted(a api.Alloc, now time.Time) bool {
+	return slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Essential && now.Sub(t.StartedAt.Std()) < 10*time.Second })
 }
 
 // notServing says what is known to be wrong with an allocation, of all that its job's update block counts.

@@ -95,7 +95,7 @@ func checksOf(checks []troupe.Check, task string) []troupe.Check {
 }
 
 func taskStatus(a troupe.Alloc, task troupe.Task) status {
-	switch health := a.HealthNow(); {
+	switch health := a.HealthNow; {
 	case task.Failed:
 		return status{bad, "failed"}
 	case task.Phase == messages.TaskBackoff:

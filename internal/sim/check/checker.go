@@ -165,6 +165,7 @@ func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 			c.recordDown(c.alloc(v.Alloc))
 		}
 	}
+	c.checkHealthShown(outputs)
 	c.checkHeartbeat()
 	c.checkRuns()
 	c.checkDrivers()

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func (c *Checker) Unsettled() *Violation {
 			return v
 		}
 		if a := c.allocs[id]; a.live() {
-			if v := c.unsettledAlloc(a); v != nil {
+			if v := cmp.Or(c.unsettledAlloc(a), c.staleCheck(id)); v != nil {
 				return v
 			}
 		}

@@ -83,6 +83,11 @@ func (c *Cluster) findCheck(id string) (string, *Service, *check) {
 	return "", nil, nil
 }
 
+// CheckStatus returns a check's status in Consul.
+func (m *Machine) CheckStatus(id string) messages.CheckStatus {
+	return m.listChecks([]string{id}).Checks[id]
+}
+
 func (m *Machine) listChecks(ids []string) effect.ChecksFound {
 	found := effect.ChecksFound{Checks: map[string]messages.CheckStatus{}, Reconnects: int64(m.Consul.recovery.count + 1)}
 	for _, id := range ids {

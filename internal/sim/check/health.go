@@ -1,0 +1,65 @@
+package check
+
+import (
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/messages"
+)
+
+// checkHealthShown runs after a step, for each allocation that has published something.
+func (c *Checker) checkHealthShown(outputs []loop.Output) {
+	for _, out := range outputs {
+		switch v := out.Value.(type) {
+		case messages.AllocStatus:
+			c.checkHealthNow(v.ID)
+		case messages.TaskStatus:
+			c.checkHealthNow(v.Task.Alloc)
+		case messages.ServicesStatus:
+			c.checkHealthNow(v.Alloc)
+		case messages.Event:
+			c.checkCauses(v)
+		}
+	}
+}
+
+// checkHealthNow holds an allocation that is shown as healthy to all else that is shown of it.
+func (c *Checker) checkHealthNow(id messages.AllocID) {
+	if c.alloc(id).status.HealthNow != messages.Healthy {
+		return
+	}
+	a, _ := c.view.Alloc(id)
+	for _, t := range a.Tasks {
+		if done := t.Phase == messages.TaskDead && !t.Failed; t.Essential && !done && (t.Phase != messages.TaskRunning || t.Unknown != "") {
+			c.Fail("true health", "%s is shown as healthy while its task is %s %s", t.Task, t.Phase, t.Unknown)
+		}
+	}
+	for _, e := range a.Services.Endpoints {
+		for _, p := range e.Probes {
+			if status := a.Services.Checks[p.ID]; status == "" || status == messages.Critical {
+				c.Fail("true health", "%s is shown as healthy while its check %q has the status %q", id, p.Check.Name, status)
+			}
+		}
+	}
+}
+
+// checkCauses requires an explanation of every start but an allocation's first.
+func (c *Checker) checkCauses(e messages.Event) {
+	if e.Type != messages.EventStarted {
+		return
+	}
+	if t := c.task(messages.TaskRef{Alloc: e.Alloc, Name: e.Task}); t.status.Restarts > 0 && len(e.Causes) == 0 {
+		c.Fail("explained", "%s/%s has restarted, and its event names no cause", e.Alloc, e.Task)
+	}
+}
+
+// staleCheck names a check that Consul runs, and whose status the node does not show.
+func (c *Checker) staleCheck(id messages.AllocID) *Violation {
+	a, _ := c.view.Alloc(id)
+	for _, e := range a.Services.Endpoints {
+		for _, p := range e.Probes {
+			if shown := a.Services.Checks[p.ID]; c.world.HasRun(p.ID) && shown != c.world.CheckStatus(p.ID) {
+				return c.violation("true health", "check %q of %s is shown as %q, and is %s", p.Check.Name, id, shown, c.world.CheckStatus(p.ID))
+			}
+		}
+	}
+	return nil
+}
