@@ -322,9 +322,6 @@ type Crash struct {
 	Causes []Cause
 }
 
-// AfterChange reports whether the crash followed a change of the task's files.
-func (c *Crash) AfterChange() bool { return len(c.Causes) > 1 }
-
 // Signalling is the fate of the signals that were asked for by hand.
 type Signalling struct {
 	Pending int    `json:",omitempty"`

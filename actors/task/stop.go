@@ -85,7 +85,7 @@ func (t *task) drain(c *loop.Context) {
 	if options.Force || options.NoDelay || c.Passed(e.SignalAt) {
 		t.enter(c, messages.TaskStopping)
 		if e.Then == thenRestart {
-			t.leadsToStart(c, "the task was stopped with "+cmp.Or(string(t.scope(c).Task.KillSignal), "its stop signal"))
+			t.leadsToStart(c, strings.TrimSuffix("the task was sent its stop signal, "+string(t.scope(c).Task.KillSignal), ", "))
 		}
 	}
 }

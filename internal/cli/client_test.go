@@ -49,7 +49,7 @@ func TestAServiceFromRunToPurge(t *testing.T) {
 	}.file(r)
 	r.Run("run", web).Expect(0, `web\[1\]/main +Started`, `^Job "web", version 0, is healthy\.$`)
 	r.Run("run", web).Expect(0, `^Job "web" is unchanged`)
-	r.Run("status").Expect(0, `^web +service +running +2/2 +0 `)
+	r.Run("status").Expect(0, `^web +service +running +2/2 +2/2 +0 `)
 	id := r.Until(`^web\[1\]/main +(\w{8}) +0 +running +\d+ +0 .* http 127\.0\.0\.1:\d+$`, "status", "we")[1]
 	r.Run("status", id).Expect(0, `web\[1\]/main +Started: `)
 	r.Run("services").Expect(0, `^site +nomad +127\.0\.0\.1:\d+ +- +web +`+id+` +a$`)
@@ -119,7 +119,7 @@ func TestRunSaysWhyAJobIsNotUp(t *testing.T) {
 		Expect(1, `^error: job "crash", version 0: crash\[0\] has failed: .*exit code 7`)
 	r.Run("run", shellJob{name: "misfit", script: forever, group: "constraint {\nattribute = \"${meta.rack}\"\nvalue = \"7\"\n}"}.file(r)).
 		Expect(1, `^error: .*group "misfit" does not fit this node: .*meta\.rack`)
-	r.Run("why", "misfit").Expect(0, `^misfit is pending\n  group "misfit" does not fit this node`)
+	r.Run("why", "misfit").Expect(0, `^misfit is pending, and 0 of 1 replicas are healthy\n  group "misfit" does not fit this node`)
 
 	needy := shellJob{name: "needy", script: forever, task: "template {\ndestination = \"local/x\"\ndata = \"{{ nomadVar \\\"nomad/jobs/needy\\\" }}\"\n}"}.file(r)
 	r.Run("run", "--detach", needy).Expect(0, "is submitted")

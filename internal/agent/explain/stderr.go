@@ -22,15 +22,14 @@ func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) 
 			continue
 		}
 		reads++
-		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, Run: f.Crash.Run, FromEnd: true, Offset: stderrBytes})
+		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, Run: f.Crash.Run, FromEnd: true, Offset: stderrBytes, Lines: stderrLines})
 		if err != nil {
 			continue
 		}
 		tail, _ := io.ReadAll(io.LimitReader(log, stderrBytes))
 		log.Close()
-		if text := strings.TrimSpace(string(tail)); text != "" {
-			lines := strings.Split(text, "\n")
-			findings[i].Stderr = lines[max(0, len(lines)-stderrLines):]
+		if text := strings.TrimRight(string(tail), "\r\n"); text != "" {
+			findings[i].Stderr = strings.Split(text, "\n")
 		}
 	}
 }

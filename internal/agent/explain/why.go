@@ -121,7 +121,7 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	if a.Health == messages.Unhealthy && !a.State.Final() {
 		f.add("", strings.TrimSuffix("its rollout has found it unhealthy: "+a.WhyUnhealthy, ": "))
 	}
-	if previous != nil {
+	if previous != nil && (previous.State == messages.AllocFailed || previous.Version == a.Version) {
 		f.add(fmt.Sprintf("it replaced %s %s: ", previous.ID.Short(), Ago(a.CreatedAt, now)), previous.Reason)
 	}
 	f.add("it was replaced by ", a.Next.Short())

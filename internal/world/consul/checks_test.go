@@ -38,7 +38,9 @@ func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 		{"CheckID": "rare", "TCP": "` + closed + `", "Interval": "100000h"},
 		{"CheckID": "often", "TCP": "` + closed + `", "Interval": "1s"}]}`)})
 	read := func() effect.ChecksFound {
-		return r.do(effect.ListChecks{IDs: []string{"rare", "often"}}).(effect.ChecksFound)
+		found := r.do(effect.ListChecks{IDs: []string{"rare", "often"}}).(effect.ChecksFound)
+		found.Number = 0
+		return found
 	}
 	first := read()
 	testenv.Eventually(t, "a run", func() bool { return len(read().MaybeUnchecked) == 1 })
