@@ -52,7 +52,7 @@ func awaitDriverTrouble(t *testing.T, n *op.Node, driver, cause, job string) {
 	})
 	n.Await(job, "an unknown state", func(j op.Job) bool { return op.MainTask(j.Live()[0]).Unknown != "" })
 	status := n.Run("status")
-	op.Check(t, op.Want(strings.Contains(status.Stderr, "warning: trouble with the "+driver+" driver: "), "there is no warning in %s", status))
+	op.Check(t, op.Want(strings.Count(status.Stderr, "warning: trouble with the "+driver+" driver: ") == 1, "want one warning in %s", status))
 	metrics, err := n.Get("/v1/metrics")
 	op.Check(t, err)
 	op.Check(t, op.Want(strings.Contains(string(metrics), `troupe_trouble{part="driver.`+driver+`"} 1`), "the metrics show no trouble"))

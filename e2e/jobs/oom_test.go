@@ -59,6 +59,7 @@ func TestTheOOMKillOfAChildIsAnEventWhileTheTaskRuns(t *testing.T) {
 	})
 	const event = `Out of Memory.* a process of the task was killed for lack of memory.*its limit is 32 MiB`
 	n.Until(event, "events", "parent")
+	n.Until("one of its processes was killed for lack of memory", "why")
 	alloc := n.Running("parent", 1)[0]
 	first := op.MainTask(alloc).OOMAt
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -68,9 +67,6 @@ func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
 	for _, trouble := range explain.NodeTroubles(health.Health) {
 		r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble.Part, trouble.Why)
-	}
-	for _, name := range slices.Sorted(maps.Keys(health.Drivers)) {
-		r.err.Linef(console.Yellow, "warning: trouble with the %s driver: %s", name, health.Drivers[name])
 	}
 }
 

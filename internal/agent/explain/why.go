@@ -198,6 +198,10 @@ func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Find
 	if task.Phase == messages.TaskRunning {
 		f.add("", lastChange(task, now))
 		f.addRecovery(job, a, task, now)
+		if task.OOMAt != 0 {
+			f.add("", "one of its processes was killed for lack of memory "+Ago(task.OOMAt, now))
+			f.Wrong = f.Wrong || now.Sub(task.OOMAt.Std()) < recently
+		}
 		if task.StartedAt < a.MovedAt && a.Placement.Address == "" {
 			f.add("", "it started before its ports moved to another address; if it listens on the old one alone, restart it")
 		}
@@ -215,7 +219,7 @@ func (f *Finding) addRecovery(job api.Job, a api.Alloc, task troupe.Task, now ti
 		failing && slices.Contains(job.Recovering, a.ID) && len(task.RestartChain) > 0
 }
 
-// recently is how long a crash still counts as what is wrong with a task that runs again, and is not healthy yet.
+// recently is how long an OOM kill still counts as what is wrong with a running task, and so does a crash while it is not healthy yet.
 const recently = 5 * time.Minute
 
 // NextStart says when a task in backoff starts next.
