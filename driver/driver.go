@@ -70,9 +70,10 @@ type Checker interface {
 	CheckStart(ctx context.Context, task *Task) error
 }
 
-// Pinger is a Driver that can tell cheaply whether it works. While an unfinished task needs a driver,
-// the node asks it every two seconds. Two failures in a row are trouble of the node, during which the
-// state of the driver's runs counts as unknown. Nothing is restarted or killed for it.
+// Pinger is a Driver that can tell cheaply whether it works. While an unfinished task needs a driver, the
+// node asks it every five seconds, and when a call has failed with ErrNodeTrouble. Two failures in a row are
+// trouble of the node, during which the state of the driver's runs counts as unknown. Nothing is restarted or
+// killed for it.
 //
 // Any other driver is asked to Inspect a run that does not exist, where only ErrNodeTrouble,
 // ErrTemporary and a late answer are failures, and then for its CheckNode if it is a Checker.

@@ -24,13 +24,14 @@ const (
 	// a panic nor a restart of the agent reports the same trouble again.
 	troublePrefix = "trouble/"
 
-	pingEvery   = 2 * time.Second
+	// pingEvery only has to find a driver that hangs. One that is gone fails its tasks' calls, and they say so.
+	pingEvery   = 5 * time.Second
 	pingTimeout = 2 * time.Second
 	// tries is how many pings in a row must fail. One slow answer is no trouble.
 	tries = 2
 )
 
-var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: pingEvery}
+var backoff = loop.Backoff{First: 250 * time.Millisecond, Max: 2 * time.Second}
 
 type drivers struct {
 	ByName map[string]*driver
@@ -41,6 +42,8 @@ type driver struct {
 	State peer.DriverState
 	Users int
 	Retry loop.Retry
+	// Doubted says that a task's call has failed, so the next ping does not wait.
+	Doubted bool
 }
 
 func (a *drivers) Receive(c *loop.Context, m peer.Message) {
@@ -52,10 +55,10 @@ func (a *drivers) Receive(c *loop.Context, m peer.Message) {
 			loop.Load(c, troublePrefix+name, &a.ByName[name].State)
 		}
 	case peer.Gone:
-		a.onWant(c, m.Who, "")
+		a.onWant(c, m.Who, peer.WantDriver{})
 	case peer.WantDriver:
 		if c.Watch(c.From()) {
-			a.onWant(c, c.From(), m.Name)
+			a.onWant(c, c.From(), m)
 		}
 	case effect.DriverPinged:
 		_, name := c.Slot()
@@ -63,25 +66,30 @@ func (a *drivers) Receive(c *loop.Context, m peer.Message) {
 	}
 }
 
-func (a *drivers) onWant(c *loop.Context, task peer.Addr, name string) {
+func (a *drivers) onWant(c *loop.Context, task peer.Addr, m peer.WantDriver) {
 	if old, ok := a.Users[task]; ok {
 		a.ByName[old].Users--
 		delete(a.Users, task)
 	}
-	if name == "" {
+	if m.Name == "" {
 		return
 	}
-	if a.ByName[name] == nil {
-		a.ByName[name] = new(driver)
+	if a.ByName[m.Name] == nil {
+		a.ByName[m.Name] = new(driver)
 	}
-	a.Users[task] = name
-	a.ByName[name].Users++
-	c.Declare(task, a.ByName[name].State)
+	d := a.ByName[m.Name]
+	a.Users[task] = m.Name
+	d.Users++
+	if m.Doubt && !d.Doubted && d.Retry.Failures == 0 {
+		d.Doubted = true
+		c.Cancel(pingSlot.For(m.Name))
+	}
+	c.Declare(task, d.State)
 }
 
 func (a *drivers) onPinged(c *loop.Context, name string, m effect.DriverPinged) {
 	d := a.ByName[name]
-	if m.OK() {
+	if d.Doubted = false; m.OK() {
 		d.Retry = loop.Retry{}
 		a.recovered(c, name, "the "+name+" driver works again")
 		return
@@ -128,7 +136,7 @@ func (a *drivers) Settle(c *loop.Context) {
 		}
 		if d.Retry.Due(c, slot) {
 			ping := effect.PingDriver{Driver: name, Timeout: pingTimeout}
-			if d.Retry.Failures == 0 {
+			if d.Retry.Failures == 0 && !d.Doubted {
 				ping.Every = pingEvery
 			}
 			c.Do(slot, ping)

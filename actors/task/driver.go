@@ -60,15 +60,15 @@ func (t *task) onWaitFailed(m effect.TaskExited) {
 
 func (t *task) followDriver(c *loop.Context) {
 	r, d := &t.Record, &t.Driver
-	var want peer.WantDriver
-	if r.Phase != messages.TaskDead {
-		want.Name = t.scope(c).Task.Driver
-	}
-	c.Declare(peer.DriversAddr, want)
-
 	if d.Lost != "" && (!r.Phase.Alive() || c.Busy(waitSlot) && c.Passed(t.WaitRetry.At.Add(waitWorksAfter))) {
 		d.Lost = ""
 	}
+	var want peer.WantDriver
+	if r.Phase != messages.TaskDead {
+		want = peer.WantDriver{Name: t.scope(c).Task.Driver, Doubt: d.Lost != "" || t.NodeFaults > 0}
+	}
+	c.Declare(peer.DriversAddr, want)
+
 	if r.OOM.Run != r.Run {
 		r.OOM = reportedOOM{}
 	}

@@ -145,6 +145,8 @@ type TokenState struct {
 type WantDriver struct {
 	message
 	Name string `json:",omitempty"`
+	// Doubt says that the task's last call has failed, perhaps because of the driver.
+	Doubt bool `json:",omitempty"`
 }
 
 // DriverState answers WantDriver.
