@@ -520,6 +520,8 @@ func (p *player) gist(result effect.Result) string {
 		return "ok" + when(r.Address != "", " on the bridge")
 	case effect.SocketClosed:
 		return "ok" + when(r.Cut > 0, " with connections cut")
+	case effect.DriverPinged:
+		return "ok" + when(!r.Answers, " but silent")
 	case effect.TokenSearched:
 		return "ok" + when(r.Cursor != "", " so far")
 	case effect.Contact, effect.AllocsListed, effect.AllocsFetched, effect.RemoteAllocFound:
