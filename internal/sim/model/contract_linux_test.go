@@ -526,7 +526,7 @@ func (p *player) gist(result effect.Result) string {
 		return "ok" + when(r.Cursor != "", " so far")
 	case effect.Contact, effect.AllocsListed, effect.AllocsFetched, effect.RemoteAllocFound:
 		return "ok" + p.gistOfServers(result)
-	case effect.Done, effect.Polled, effect.CheckOutput, effect.DriverPinged:
+	case effect.Done, effect.Polled, effect.CheckOutput:
 	default:
 		p.t.Errorf("gist does not say what an actor may rely on in a %T", result)
 	}
