@@ -388,10 +388,7 @@ func TestAThousandTasksStayUsable(t *testing.T) {
 	// Sizes stand for speed, which a loaded machine cannot measure.
 	expectSmall := func(most int) {
 		t.Helper()
-		elements := page.Count("main *")
-		t.Logf("%s has %d elements, and took %v ms", page.URL(), elements, browser.Eval[int](page,
-			"Math.round(Math.min(...performance.getEntriesByName(location.href).filter(e => e.initiatorType === 'fetch').map(e => e.duration)))"))
-		if elements > most {
+		if elements := page.Count("main *"); elements > most {
 			t.Errorf("%s has %d elements", page.URL(), elements)
 		}
 		expectContained(t, page)

@@ -136,6 +136,22 @@ func TestAJobRestartsInTurn(t *testing.T) {
 	}
 }
 
+func TestTheRestartOfAFailedTaskReplacesItsAllocation(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.run("web", "restart { attempts = 0 }\nreschedule { delay = \"1h\" }", "")
+	task := TaskURL(f.firstTask())
+	testenv.Check(t, f.node.CrashTask(f.firstTask(), 3))
+	f.node.Advance(time.Minute)
+	f.expect("GET", task, 200, "exit code 3", "This replaces it now")
+	f.expect("POST", f.buttons(task)["Restart"], 200)
+	f.node.Advance(time.Minute)
+	f.expect("GET", webURL, 200, "Replaced lately", task)
+	if f.expect("GET", task, 200, "Go to its replacement"); len(f.buttons(task)) > 0 {
+		t.Error("a task that was replaced can be restarted")
+	}
+	f.expect("GET", pathOverview, 200, "Everything is healthy")
+}
+
 func TestAPlacedJobOffersOnlyTheRestartOfATask(t *testing.T) {
 	f := newFixture(t, Options{})
 	_, err := f.node.Place(t.Context(), f.file("web", "", ""), troupe.Placement{ID: "one"})
