@@ -4,9 +4,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # Most of an idle agent's memory is pages of its executable. So functions lie close together,
-# and libraries that are off the busy paths are compiled without inlining.
+# and packages that are off the busy paths are compiled without inlining. The last match decides.
 small=()
-for library in github.com/{hashicorp,prometheus,vishvananda,zclconf} google.golang.org gopkg.in; do
-	small+=("-gcflags=$library/...=-l")
+for cold in {github.com,go.opentelemetry.io,go.yaml.in,golang.org/x/{net,text},google.golang.org,gopkg.in,archive,net/http}/... \
+	crypto/{tls,x509} encoding/{asn1,gob,xml} html/template log/slog net/rpc; do
+	small+=("-gcflags=$cold=-l")
+done
+for busy in {github.com/{fxamacker,klauspost,ulikunitz},./actors,./messages,./internal/{engine,sim,state,sys,world/{keeper,template}}}/... \
+	./internal/{world,job/{interp,taskenv}}; do
+	small+=("-gcflags=$busy=")
 done
 CGO_ENABLED=0 exec go build -trimpath "${small[@]}" -ldflags='-s -w -funcalign=8' "$@" ./cmd/runtime
