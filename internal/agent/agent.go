@@ -102,6 +102,8 @@ func (a *Agent) Close(ctx context.Context, mode troupe.CloseMode) (err error) {
 // Run is the daemon. It serves until ctx ends, and then leaves the tasks running, unless
 // systemd is shutting the machine down. notifySocket is systemd's NOTIFY_SOCKET, or empty.
 func Run(ctx context.Context, config config.Config, notifySocket string, log zerolog.Logger) error {
+	// The collector's bookkeeping grows with each of its first cycles, so a small start gets only the one below.
+	pace := debug.SetGCPercent(400)
 	// With a heap this small, the collector would run every 2 MiB and stall each start.
 	// It counts the ballast as live, but nothing touches those bytes, so they take no memory.
 	ballast := make([]byte, 4<<20)
@@ -126,6 +128,7 @@ func Run(ctx context.Context, config config.Config, notifySocket string, log zer
 	a.Node.Warm()
 	// An idle agent allocates too little to collect, and would keep the garbage of its start for minutes.
 	debug.FreeOSMemory()
+	debug.SetGCPercent(pace)
 	// A goroutine that waits for the disk keeps its processor for a while. With spare ones, a
 	// small machine's cores stay busy during a burst of renders or starts.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 8))
