@@ -108,7 +108,6 @@ func (n *Node) Warm() {
 		n.live.WarmKeeper()
 	}
 	// The encoder caches what it learns about each type, and a job has many.
-	_, _ = json.Marshal(Source{})
 	_, _ = json.Marshal(messages.Job{})
 }
 
