@@ -13,16 +13,17 @@ import (
 	"github.com/troupe/troupe/sim"
 )
 
-// story is a node with one task that reads the key "pool", a minute after its start.
+// story is a node with a job whose task reads the key "pool", a minute after its start.
 type story struct {
 	*sim.Node
 	t *testing.T
 }
 
-func tell(t *testing.T, restarts int, template string) story {
+func tell(t *testing.T, count, restarts int, template string) story {
 	t.Helper()
 	file, err := jobspec.Parse("shop.hcl", fmt.Appendf(nil, `job "shop" {
 	  group "g" {
+	    count = %d
 	    restart {
 	      attempts = %d
 	      delay    = "1s"
@@ -42,7 +43,7 @@ func tell(t *testing.T, restarts int, template string) story {
 	      }
 	    }
 	  }
-	}`, restarts, template), jobspec.Options{})
+	}`, count, restarts, template), jobspec.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +105,7 @@ const (
 )
 
 func TestARestartHasItsChainFromTheKeyToTheSignal(t *testing.T) {
-	s := tell(t, 0, `wait { min = "3s" }`)
+	s := tell(t, 1, 0, `wait { min = "3s" }`)
 	s.want(s.latest(messages.EventStarted))
 	s.change("11", 10*time.Second)
 	chain := s.latest(messages.EventStarted)
@@ -119,7 +120,7 @@ func TestARestartHasItsChainFromTheKeyToTheSignal(t *testing.T) {
 }
 
 func TestACrashAfterASignalNamesTheKey(t *testing.T) {
-	s := tell(t, 3, "change_mode = \"signal\"\nchange_signal = \"SIGHUP\"")
+	s := tell(t, 1, 3, "change_mode = \"signal\"\nchange_signal = \"SIGHUP\"")
 	s.Advance(time.Hour)
 	s.change("ten", time.Second)
 	s.want(s.latest(messages.EventSignaling), keyChanged, rendered)
@@ -129,7 +130,7 @@ func TestACrashAfterASignalNamesTheKey(t *testing.T) {
 }
 
 func TestAChangeThatARunHasOutlastedIsNotBlamed(t *testing.T) {
-	s := tell(t, 3, "")
+	s := tell(t, 1, 3, "")
 	s.change("11", 6*time.Minute)
 	s.crash(2, 5*time.Second)
 	s.want(s.task().Crash.Causes, exited)
@@ -141,7 +142,7 @@ func TestAChangeThatARunHasOutlastedIsNotBlamed(t *testing.T) {
 }
 
 func TestTheCauseOfACrashOutlastsAgentsAndAllocations(t *testing.T) {
-	s := tell(t, 0, "")
+	s := tell(t, 1, 0, "")
 	s.change("ten", time.Second)
 	first := s.task().Task
 	s.CrashAgent()
@@ -153,7 +154,7 @@ func TestTheCauseOfACrashOutlastsAgentsAndAllocations(t *testing.T) {
 	if task := s.task(); task.Task == first || task.Crash == nil || task.Crash.Task != first || task.Crash.Run != 2 {
 		t.Fatalf("want a replacement that names run 2 of %s, got %+v", first, task)
 	}
-	s.want(s.latest(messages.EventStarted), keyChanged, rendered, startedWith, exited, "allocation "+first.Alloc.Short()+" failed")
+	s.want(s.latest(messages.EventStarted), keyChanged, rendered, startedWith, exited, "allocation "+first.Alloc.Short()+" has failed")
 
 	for range 3 {
 		s.crash(2, 10*time.Second)
@@ -161,4 +162,21 @@ func TestTheCauseOfACrashOutlastsAgentsAndAllocations(t *testing.T) {
 	}
 	s.crash(9, 10*time.Second)
 	s.want(s.task().Crash.Causes, "it ended by itself: exit code 9")
+}
+
+func TestAReplacementThatACorrectionBringsNamesTheCorrection(t *testing.T) {
+	s := tell(t, 2, 0, "")
+	s.change("ten", time.Second)
+	allocs, _ := s.Allocs(t.Context(), troupe.AllocFilter{})
+	first := slices.IndexFunc(allocs, func(a troupe.Alloc) bool { return a.Tasks[0].Restarts == 1 })
+	if err := s.CrashTask(allocs[first].Tasks[0].Task, 2); err != nil {
+		t.Fatal(err)
+	}
+	s.Advance(time.Second)
+	crashedAt := s.Events()[len(s.Events())-1].At
+	s.change("11", time.Second)
+	chain := s.latest(messages.EventStarted)
+	if s.want(chain, keyChanged, "allocation "); chain[0].At <= crashedAt {
+		t.Errorf("the chain begins with the bad value: %v", chain)
+	}
 }

@@ -32,8 +32,8 @@ func (a *alloc) orderTasks(c *loop.Context, scope taskenv.Scope) {
 				order.Cause = shuttingDown
 			}
 		}
-		if crash := a.Order.Crash; crash != nil && crash.Task.Name == spec.Name {
-			order.Crash = crash
+		if after := a.Order.After; after != nil && after.Crash.Task.Name == spec.Name {
+			order.After = after
 		}
 		if a.Services != nil {
 			order.Services = a.Services.Tasks[i]

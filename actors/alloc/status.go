@@ -39,6 +39,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 		}
 		report.WantsTurn = report.WantsTurn || t.WantsTurn && r.Phase == running
 		changes.Withheld, changes.Splay = changes.Withheld+t.Withheld, max(changes.Splay, t.Splay)
+		changes.Correction = cmp.Or(changes.Correction, t.Correction)
 		changes.Corrected, changes.SecretChanges = changes.Corrected || t.Corrected, changes.SecretChanges+t.SecretChanges
 	}
 	status := messages.AllocStatus{

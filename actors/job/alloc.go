@@ -41,8 +41,8 @@ type allocRecord struct {
 	Removing bool
 	Purge    bool `json:",omitempty"` // it is removed as soon as it has ended
 
-	// Crash is as in peer.AllocOrder. It is copied here, since the allocation that had it is collected first.
-	Crash *messages.Crash `json:",omitempty"`
+	// After is copied from the allocation that it replaces, since that is collected first.
+	After *peer.Failure `json:",omitempty"`
 
 	WasSticky bool `json:",omitempty"` // its data counts as sticky, whatever its version says
 	Inherited bool `json:",omitempty"` // it has taken all the data of Inherits
@@ -87,8 +87,8 @@ func (j *job) add(c *loop.Context, next messages.Assignment) *alloc {
 	if next.Previous != "" {
 		text += ", to replace " + next.Previous.Short()
 	}
-	if previous := j.find(next.Previous); previous != nil && previous.Record.Spec == next.Spec {
-		a.Record.Crash = previous.Report.Crash
+	if previous := j.find(next.Previous); previous != nil && previous.Record.Spec == next.Spec && previous.Report.Crash != nil {
+		a.Record.After = &peer.Failure{Crash: previous.Report.Crash, Correction: previous.Report.Correction}
 	}
 	if sticky := a.group(c).StickyDisk; sticky && next.Canary {
 		text += "; as a canary it starts with an empty disk, and the sticky data stays with the allocation that it stands beside"
@@ -121,7 +121,7 @@ func (j *job) orderAlloc(c *loop.Context, a *alloc) {
 		j.reportBroken(c, a)
 		return
 	}
-	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge || r.Purge, Crash: r.Crash}
+	order := peer.AllocOrder{Assignment: r.Assignment, Watch: a.Watch, Purge: j.Record.Purge || r.Purge, After: r.After}
 	for _, source := range j.sources(a) {
 		order.InheritFrom = append(order.InheritFrom, source.Record.ID)
 		order.InheritLater = order.InheritLater || source.Record.End == nil

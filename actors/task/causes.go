@@ -54,17 +54,25 @@ func (t *task) changedFiles(files []effect.Rev) []messages.Cause {
 
 // inheritCrash carries the explanation of a failed allocation on in the one that replaces it.
 func (t *task) inheritCrash(c *loop.Context) {
-	if crash := t.Order.Crash; crash != nil {
-		replaced := causeNow(c, fmt.Sprintf("allocation %s failed, and %s replaces it", crash.Task.Alloc.Short(), t.Order.Placement.ID.Short()))
-		t.Record.Causes = causes{Crash: crash, Change: crash.Causes[:len(crash.Causes)-1], NextStart: append(slices.Clip(crash.Causes), replaced)}
+	after := t.Order.After
+	if after == nil {
+		return
 	}
+	w, crash := &t.Record.Causes, after.Crash
+	*w = causes{Crash: crash, Change: crash.Causes[:len(crash.Causes)-1], NextStart: crash.Causes}
+	if after.Correction.Text != "" {
+		w.Change, w.NextStart = []messages.Cause{after.Correction, causeNow(c, startedWithChange)}, []messages.Cause{after.Correction}
+	}
+	t.leadsToStart(c, fmt.Sprintf("allocation %s has failed, and %s replaces it", crash.Task.Alloc.Short(), t.Order.Placement.ID.Short()))
 }
+
+const startedWithChange = "the task started with the changed file"
 
 // startsWith notes the files of the run that is about to start.
 func (t *task) startsWith(c *loop.Context, files []effect.Rev) {
 	if w, changed := &t.Record.Causes, t.changedFiles(files); changed != nil {
 		w.NextStart = merge(w.NextStart, changed)
-		w.Change = append(changed, causeNow(c, "the task started with the changed file"))
+		w.Change = slices.Concat(changed, []messages.Cause{causeNow(c, startedWithChange)})
 	}
 }
 

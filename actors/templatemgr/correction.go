@@ -1,6 +1,7 @@
 package templatemgr
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ type correction struct {
 	Settings   []effect.Read // that it last ran with, until they are saved
 	Discovered bool          // the world knows their requests
 	Retry      loop.Retry
+	By         messages.Cause // the first change that was seen
 }
 
 // corrected reports whether a file has been rendered from other settings than the last run had.
@@ -77,7 +79,9 @@ func (m *manager) awaitCorrection(c *loop.Context) (corrected bool) {
 		if read.Rev == "" {
 			read.Rev = answer.Rev
 		}
-		corrected = corrected || answer.Rev != "" && answer.Rev != read.Rev
+		if answer.Rev != "" && answer.Rev != read.Rev {
+			corrected, w.By = true, cmp.Or(w.By, messages.Cause{At: c.Now(), Kind: messages.CauseData, Text: read.Label + " changed"})
+		}
 		unknown = unknown || answer.Fault.Kind == effect.NotFound
 	}
 	if unknown && w.Retry.Due(c, discoverSlot) {

@@ -229,7 +229,9 @@ func (m *manager) Settle(c *loop.Context) {
 		report.Withheld, report.Splay = m.withheld(c)
 		report.Corrected = m.corrected(c)
 	} else if m.watchingData() {
-		report.Corrected = m.awaitCorrection(c)
+		if report.Corrected = m.awaitCorrection(c); report.Corrected {
+			report.Correction = m.Correction.By
+		}
 	}
 	m.Executed = m.Executed || !slices.ContainsFunc(m.Templates, func(t template) bool { return !t.Complete && t.Fault.Kind != effect.Fatal })
 	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)

@@ -69,8 +69,13 @@ type AllocOrder struct {
 	// first. InheritLater says that one of them has yet to finish.
 	InheritFrom  []messages.AllocID `json:",omitempty"`
 	InheritLater bool               `json:",omitempty"`
-	// Crash is the one that ended the allocation which it replaces, if that ran the same spec.
-	Crash *messages.Crash `json:",omitempty"`
+	After        *Failure           `json:",omitempty"`
+}
+
+// Failure is how the allocation ended that another, of the same spec, replaces.
+type Failure struct {
+	Crash      *messages.Crash
+	Correction messages.Cause `json:",omitzero"` // as in DataChanges
 }
 
 // Watch is what a job wants to know of an allocation, and what it holds back meanwhile.
@@ -130,6 +135,8 @@ type DataChanges struct {
 	Splay    time.Duration `json:",omitempty"` // the largest among those templates
 	// Corrected says that a setting differs from what the last run had.
 	Corrected bool `json:",omitempty"`
+	// Correction is that change, once the task has failed for good.
+	Correction messages.Cause `json:",omitzero"`
 	// SecretChanges grows when somebody changes a secret in Vault.
 	SecretChanges int `json:",omitempty"`
 }
@@ -180,10 +187,10 @@ type TaskOrder struct {
 	// Restart says that the whole allocation restarts once every running task reports CanRestart.
 	Restart *RestartRequest `json:",omitempty"`
 
-	AwaitTurn bool            `json:",omitempty"` // as in Watch
-	WatchData bool            `json:",omitempty"` // likewise
-	Services  TaskServices    `json:",omitzero"`
-	Crash     *messages.Crash `json:",omitempty"` // as in AllocOrder, if it was of the task with this name
+	AwaitTurn bool         `json:",omitempty"` // as in Watch
+	WatchData bool         `json:",omitempty"` // likewise
+	Services  TaskServices `json:",omitzero"`
+	After     *Failure     `json:",omitempty"` // if it was of the task with this name
 }
 
 // TaskServices is the state of a task's services.
