@@ -54,7 +54,7 @@ func (j *job) countReplicas(spec *messages.Job) (count messages.Replicas) {
 			count.Desired++
 		}
 		switch {
-		case a.Report.State != messages.AllocRunning:
+		case a.Report.State != messages.AllocRunning, a.Record.Canary && !j.Record.Placed:
 		case a.Report.HealthNow == messages.Healthy:
 			count.Healthy++
 		case a.Report.HealthNow == "":

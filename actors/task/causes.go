@@ -104,9 +104,19 @@ func (t *task) crashed(c *loop.Context, exit messages.Exit, uptime time.Duration
 	if last := w.Crash; last != nil && last.Task != t.ref(c) && last.Exit != exit && slices.Equal(w.Change, last.Causes[:len(last.Causes)-1]) {
 		w.Change = nil
 	}
+	if uptime > 0 { // That need not be the first since the change.
+		how += fmt.Sprintf(", %s after its latest start", roundUptime(uptime))
+	}
 	w.NextStart = append(slices.Clip(w.Change), causeNow(c, how))
 	w.Crash = &messages.Crash{Task: t.ref(c), Run: t.Record.Run, At: c.Now(), Uptime: uptime, Exit: exit, Causes: w.NextStart}
 	return w.Change
+}
+
+func roundUptime(d time.Duration) time.Duration {
+	if d < time.Second {
+		return d.Round(time.Millisecond)
+	}
+	return d.Round(time.Second)
 }
 
 // leadsToStart adds a step to the chain of the next start.

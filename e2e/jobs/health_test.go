@@ -168,7 +168,7 @@ func TestWhyNamesTheKeyBehindACrash(t *testing.T) {
 
 	n.SetKey(consul, "shop/pool", "ten")
 	const chain = `what led to its last failure.*:\n +1\. .* key shop/pool changed\n +2\. .* template local/config rendered\n` +
-		` +3\. .* the task started with the changed file\n +4\. .* it ended by itself: exit code 2\n` +
+		` +3\. .* the task started with the changed file\n +4\. .* it ended by itself: exit code 2, \S+ after its latest start\n` +
 		` +the end of that run's stderr:\n +\| run \d+\n +\| pool is not a number\n`
 	n.Until(`(?s)2 of 3 replicas are healthy.*has failed.*`+strings.ReplaceAll(chain, ".*", `[^\n]*`), "why", "shop")
 

@@ -244,6 +244,8 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 			g.Failed++
 		case !alloc.Running():
 			g.Pending++
+		case alloc.Canary && !job.Placed: // It must not stand in for a replica that is down.
+			g.Running++
 		case health == messages.Healthy:
 			g.Running, g.Healthy = g.Running+1, g.Healthy+1
 		case health == "":

@@ -69,7 +69,8 @@ type Group struct {
 	Name                               string
 	Desired                            int
 	Pending, Running, Complete, Failed int
-	// Healthy counts the running ones that serve now, and Unknown those of which the node cannot tell.
+	// Healthy counts the running ones that serve now, and Unknown those of which the node cannot tell. Both leave out
+	// the canaries that Desired does.
 	Healthy, Unknown int
 	// IgnoresChecks says that its rollouts go by the states of tasks, or by hand.
 	IgnoresChecks bool `json:",omitempty"`

@@ -1,0 +1,122 @@
+package explain_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/explain"
+	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/sim"
+)
+
+type node struct {
+	*sim.Node
+	t *testing.T
+}
+
+var shop = troupe.JobKey{Namespace: "default", ID: "shop"}
+
+func newNode(t *testing.T) node {
+	n := node{sim.New(sim.Config{Seed: 1}), t}
+	n.SetKey("pool", "10")
+	return n
+}
+
+func (n node) check(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+}
+
+func (n node) submit(release int) {
+	n.t.Helper()
+	file, err := jobspec.Parse("shop.hcl", fmt.Appendf(nil, `job "shop" {
+	  group "g" {
+	    count = 3
+	    update { canary = 1 }
+	    network {
+	      port "http" {}
+	    }
+	    service {
+	      port = "http"
+	      check {
+	        type     = "tcp"
+	        interval = "10s"
+	        timeout  = "1s"
+	      }
+	    }
+	    task "t" {
+	      driver = "raw_exec"
+	      config { command = "server-%d" }
+	      template {
+	        data        = "{{ key \"pool\" }}"
+	        destination = "local/pool"
+	      }
+	    }
+	  }
+	}`, release), jobspec.Options{})
+	n.check(err)
+	_, err = n.Submit(n.t.Context(), file)
+	n.check(err)
+}
+
+func (n node) job() api.Job {
+	n.t.Helper()
+	job, err := n.Job(n.t.Context(), shop)
+	n.check(err)
+	allocs, err := n.Allocs(n.t.Context(), troupe.AllocFilter{})
+	n.check(err)
+	return api.Describe(job, allocs)
+}
+
+// troubles is for the time of the latest event.
+func (n node) troubles() []explain.Finding {
+	events := n.Events()
+	return explain.Troubles(troupe.Health{}, []api.Job{n.job()}, events[len(events)-1].At.Std())
+}
+
+func (n node) wantNoTroubleFor(d time.Duration, during string) {
+	n.t.Helper()
+	const step = 100 * time.Millisecond
+	for range d / step {
+		if n.Advance(step); len(n.troubles()) > 0 {
+			n.t.Fatalf("during %s: %+v", during, n.troubles())
+		}
+	}
+	if got := explain.Replicas(n.job()).String(); got != "3 of 3 replicas are healthy" {
+		n.t.Fatalf("after %s, %s", during, got)
+	}
+}
+
+func TestChangesThatGoWellAreNoTrouble(t *testing.T) {
+	n := newNode(t)
+	n.submit(1)
+	n.wantNoTroubleFor(time.Minute, "the first start")
+	n.SetKey("pool", "11")
+	n.wantNoTroubleFor(2*time.Minute, "a rolling restart")
+	n.submit(2)
+	n.wantNoTroubleFor(time.Minute, "the canary's start")
+	n.check(n.Promote(t.Context(), shop))
+	n.wantNoTroubleFor(2*time.Minute, "the rollout")
+	n.CrashAgent()
+	n.wantNoTroubleFor(10*time.Second, "a restart of the agent")
+}
+
+func TestACanaryDoesNotHideAReplicaThatIsDown(t *testing.T) {
+	n := newNode(t)
+	n.submit(1)
+	n.Advance(time.Minute)
+	n.submit(2)
+	n.Advance(time.Minute)
+	n.check(n.CrashTask(n.job().Allocs[0].Tasks[0].Task, 1))
+	n.Advance(5 * time.Second)
+	events := n.Events()
+	const want = "2 of 3 replicas are healthy"
+	if got, told := explain.Replicas(n.job()).String(), events[len(events)-1].Text; got != want || told != want || len(n.troubles()) == 0 {
+		t.Errorf("%s, the last event says %q, and the troubles are %+v", got, told, n.troubles())
+	}
+}
