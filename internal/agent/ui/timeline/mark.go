@@ -2,12 +2,11 @@ package timeline
 
 import (
 	"cmp"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 
 	words "github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/text/lazy"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -105,21 +104,19 @@ func checkName(e *messages.Event) string {
 	return quoted + service
 }
 
-var templateError = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s)(template .*?: line \d+): .*`) })
+var templateError = lazy.Regexp(`(?s)(template .*?: line \d+): .*`)
 
-// withoutQuotes drops what a text quotes of a job or its data: a template's error after its line, and the output
-// in a [messages.DescribeCheck]. As that may hold parentheses, it is taken to end at the last.
+// withoutQuotes ends a text where it begins to quote a job or its data: after the line of a template's error, or before
+// the output in a [messages.DescribeCheck]. A quote may hold anything, so its own end cannot be found.
 func withoutQuotes(text string) string {
-	if strings.Contains(text, ": line ") {
-		text = templateError().ReplaceAllString(text, "$1 has an error")
-	}
 	for _, status := range []messages.CheckStatus{messages.Critical, messages.Warning} {
 		said := " is " + string(status)
-		if before, output, found := strings.Cut(text, said+" ("); found {
-			if text = before + said; strings.Contains(output, ")") {
-				text += output[strings.LastIndex(output, ")")+1:]
-			}
+		if before, _, found := strings.Cut(text, said+" ("); found {
+			text = before + said
 		}
+	}
+	if strings.Contains(text, ": line ") {
+		text = templateError().ReplaceAllString(text, "$1 has an error")
 	}
 	return text
 }

@@ -144,12 +144,14 @@ func TestAPageLeavesOutWhatAChecksTaskHasAnswered(t *testing.T) {
 	s.check(0, who, "ready", messages.Warning, "secret")
 	s.add(1, who, messages.EventRestarting, said+", the restart policy waits 2s")
 	s.add(2, who, messages.EventStarted, "", messages.Cause{At: ms(0), Text: said})
+	s.check(3, who, "ready", messages.Warning, "disk (sda) secret is critical (90%)")
+	s.check(4, who, "ready", messages.Critical, "500 (oops) secret in template a: line 3: b")
 	var page strings.Builder
 	testenv.Check(t, Page(&page, s.events, Options{}))
 	expect(t, strings.Count(page.String(), "secret"), 0)
-	expect(t, strings.Count(page.String(), "of service web is critical, the restart policy waits 2s"), 1)
+	expect(t, strings.Count(page.String(), `of service web is critical"`), 3)
 	chart, _ := Chart(s.events, Options{})
-	expect(t, strings.Count(string(chart), "secret"), 5)
+	expect(t, strings.Count(string(chart), "secret"), 7)
 }
 
 func TestAStoppedJobIsNotDown(t *testing.T) {
