@@ -49,9 +49,8 @@ func readUsage(c *call) error {
 	measuring.Wait()
 
 	info, job := c.node.Info(), c.query.Get("job")
-	coreMHz, _ := strconv.ParseFloat(info.Attributes["cpu.frequency"], 64)
 	usage := Usage{
-		CPUMHz: host.CPU.MHz, TotalMHz: coreMHz * float64(len(host.Cores)), Memory: host.Memory.Used, TotalMemory: host.Memory.Total, Tasks: []TaskUsage{},
+		CPUMHz: host.CPU.MHz, TotalMHz: coreMHz(info) * float64(len(host.Cores)), Memory: host.Memory.Used, TotalMemory: host.Memory.Total, Tasks: []TaskUsage{},
 	}
 	if err := errors.Join(err, hostErr); err != nil {
 		usage.Trouble = err.Error()
@@ -60,24 +59,25 @@ func readUsage(c *call) error {
 		if job != "" && a.Job.Key.ID != job && a.Job.Parent != job {
 			continue
 		}
-		for _, spec := range a.Job.Group(a.Group).Tasks {
-			if task, _ := a.Task(spec.Name); !task.Phase.Alive() {
-				continue
+		for _, task := range a.Tasks {
+			if task.Phase.Alive() {
+				usage.Tasks = append(usage.Tasks, DescribeUsage(info, a, task.Task.Name, measured[a.ID]))
 			}
-			r := spec.Resources
-			task := TaskUsage{
-				Job: a.Job.Key, Group: a.Group, Index: a.Index, Alloc: a.ID, Task: spec.Name, Enforced: info.Drivers[spec.Driver].LimitsMemory,
-				ReservedMHz: float64(r.CPU) + float64(r.Cores)*coreMHz, ReservedMemory: uint64(r.MemoryMB) << 20,
-			}
-			task.MemoryLimit = max(task.ReservedMemory, min(uint64(r.MemoryMaxMB)<<20, cmp.Or(host.Memory.Total, math.MaxUint64)))
-			task.set(measured[a.ID].Tasks[spec.Name])
-			usage.Tasks = append(usage.Tasks, task)
 		}
 	}
 	return c.respond(usage)
 }
 
-func (t *TaskUsage) set(u troupe.TaskUsage) {
+// DescribeUsage picks a task's figures out of those of its allocation.
+func DescribeUsage(info troupe.Info, a troupe.Alloc, task string, measured troupe.Usage) TaskUsage {
+	spec, u := a.Job.Group(a.Group).Task(task), measured.Tasks[task]
+	r := spec.Resources
+	t := TaskUsage{
+		Job: a.Job.Key, Group: a.Group, Index: a.Index, Alloc: a.ID, Task: task, Enforced: info.Drivers[spec.Driver].LimitsMemory,
+		ReservedMHz: float64(r.CPU) + float64(r.Cores)*coreMHz(info), ReservedMemory: uint64(r.MemoryMB) << 20,
+	}
+	machine, _ := strconv.ParseUint(info.Attributes["memory.totalbytes"], 10, 64)
+	t.MemoryLimit = max(t.ReservedMemory, min(uint64(r.MemoryMaxMB)<<20, cmp.Or(machine, math.MaxUint64)))
 	if u.Measured.Has(driver.MeasuredCPU) {
 		t.CPUMHz = &u.CPU.MHz
 	}
@@ -86,4 +86,10 @@ func (t *TaskUsage) set(u troupe.TaskUsage) {
 	} else if u.Measured.Has(driver.MeasuredMemory) {
 		t.Memory = &u.Memory
 	}
+	return t
+}
+
+func coreMHz(info troupe.Info) float64 {
+	mhz, _ := strconv.ParseFloat(info.Attributes["cpu.frequency"], 64)
+	return mhz
 }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/messages"
@@ -106,30 +104,21 @@ func taskPage(c *call) (view, error) {
 	return view{d.Label, "task", d}, nil
 }
 
-func (c *call) taskTiles(task troupe.Task, spec *messages.Task) []tile {
-	info, resources := c.node.Info(), spec.Resources
-	limit := uint64(max(resources.MemoryMB, min(resources.MemoryMaxMB, cmp.Or(info.MemoryMB, math.MaxInt32)))) << 20
-	cpu := tile{Label: "CPU", Value: "–", Note: fmt.Sprintf("of %d MHz reserved", resources.CPU)}
-	memory := tile{Label: "Memory", Value: "–", Note: "of " + size(limit) + ", not enforced"}
-	if info.Drivers[spec.Driver].LimitsMemory {
-		memory.Note = "of a limit of " + size(limit)
-	}
+func (c *call) taskTiles(a troupe.Alloc, task troupe.Task) []tile {
 	ctx, cancel := context.WithTimeout(c.ctx, usageTimeout)
 	defer cancel()
-	usage, _ := c.node.Usage(ctx, task.Task.Alloc) // What cannot be measured stays a dash.
-	if used, measured := usage.Tasks[spec.Name]; measured {
-		bytes := used.RSS
-		if !used.Measured.Has(driver.MeasuredRSS) {
-			bytes = used.Memory
-		}
-		memory.Value, memory.Used, memory.Limit = size(bytes), float64(bytes), float64(limit)
-		cpu.Value, cpu.Used, cpu.Limit = fmt.Sprintf("%.0f MHz", used.CPU.MHz), used.CPU.MHz, float64(resources.CPU)
-		if resources.Cores > 0 {
-			cpu.Value, cpu.Used, cpu.Limit = fmt.Sprintf("%.0f%%", used.CPU.Percent), used.CPU.Percent, float64(100*resources.Cores)
-		}
+	measured, _ := c.node.Usage(ctx, a.ID) // What cannot be measured stays a dash.
+	u := api.DescribeUsage(c.node.Info(), a, task.Task.Name, measured)
+	cpu := tile{Label: "CPU", Value: "–", Note: fmt.Sprintf("of %.0f MHz reserved", u.ReservedMHz)}
+	if u.CPUMHz != nil {
+		cpu.Value, cpu.Used, cpu.Limit = fmt.Sprintf("%.0f MHz", *u.CPUMHz), *u.CPUMHz, u.ReservedMHz
 	}
-	if resources.Cores > 0 {
-		cpu.Note = "with " + count(resources.Cores, "core") + " reserved"
+	memory := tile{Label: "Memory", Value: "–", Note: "of " + size(u.MemoryLimit) + ", not enforced"}
+	if u.Enforced {
+		memory.Note = "of a limit of " + size(u.MemoryLimit)
+	}
+	if u.Memory != nil {
+		memory.Value, memory.Used, memory.Limit = size(*u.Memory), float64(*u.Memory), float64(u.MemoryLimit)
 	}
 	started := tile{Label: "Started", Value: cmp.Or(explain.Ago(task.StartedAt, c.now), "not yet")}
 	if task.Phase.Alive() && task.PID != 0 {
