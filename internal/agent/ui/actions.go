@@ -85,7 +85,7 @@ func restartTaskButton(job api.Job, a api.Alloc, task troupe.Task) *button {
 	b := &button{
 		Verb: "Restart", Title: fmt.Sprintf("Restart %s?", explain.Label(a, task.Task.Name)),
 		Text: "This restarts the one task now, without waiting for a turn. It does not count against the restart policy.",
-		URL:  address(pathRestartTask, "alloc", string(a.ID), "name", task.Task.Name),
+		URL:  address(pathRestartTask, "alloc", string(a.ID), "name", task.Task.Name, "ended", strconv.FormatBool(a.State.Final())),
 	}
 	switch {
 	case job.Stopped || a.Stop != "" || !job.CanRestart(a):
@@ -102,6 +102,9 @@ func restartTask(c *call) (string, error) {
 	_, a, task, err := c.task()
 	if err != nil {
 		return "", err
+	}
+	if a.State.Final() && c.query.Get("ended") != "true" { // A restart would now replace all of its tasks.
+		return "", refuse(troupe.ErrConflict, "Nothing was done: %s has ended since you were asked.", explain.Label(a, ""))
 	}
 	return explain.Label(a, task.Task.Name) + " is restarting.", c.node.Restart(c.ctx, a.ID, troupe.RestartOptions{Task: task.Task.Name})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"html/template"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe"
@@ -38,13 +39,13 @@ func (c *call) events(filter troupe.EventFilter) (events []messages.Event, err e
 
 type eventRow struct {
 	messages.Event
-	// Subject is the replica or the task within its job.
+	// Subject is the run, the replica or the task within the page's job.
 	Subject string
 	Wrong   bool
 }
 
-// eventRows returns the latest few events, the latest first.
-func eventRows(events []messages.Event) (rows []eventRow) {
+// eventRows returns the latest few events of a job and its children, the latest first.
+func eventRows(job troupe.JobKey, events []messages.Event) (rows []eventRow) {
 	ending := map[troupe.TaskRef]bool{} // The end of a run that was told to end is no failure.
 	for i, e := range events {
 		row, task := eventRow{Event: e, Wrong: e.Check == messages.Critical}, troupe.TaskRef{Alloc: e.Alloc, Name: e.Task}
@@ -62,6 +63,9 @@ func eventRows(events []messages.Event) (rows []eventRow) {
 		}
 		if e.Group != "" {
 			row.Subject = withinJob(e.Group, e.Index, e.Task)
+		}
+		if run, ok := strings.CutPrefix(e.Job.ID, job.ID+"/"); ok {
+			row.Subject = strings.TrimSpace(run + " " + row.Subject)
 		}
 		rows = append(rows, row)
 	}
@@ -89,8 +93,11 @@ func (c *call) chart(events []messages.Event, allocs []troupe.Alloc) (drawn char
 	}
 	for _, a := range allocs {
 		for _, task := range a.Tasks {
-			if task.Phase.Alive() {
-				options.Running = append(options.Running, timeline.Lane{Job: a.Job.Key, Group: a.Group, Index: a.Index, Task: task.Task.Name, Alloc: a.ID})
+			if task.Phase.Alive() || task.Phase == messages.TaskBackoff || task.Failed && a.Current() {
+				options.Present = append(options.Present, timeline.Task{
+					Lane: timeline.Lane{Job: a.Job.Key, Group: a.Group, Index: a.Index, Task: task.Task.Name, Alloc: a.ID},
+					Runs: task.Phase.Alive(), Health: taskHealth(a, task), Since: min(a.ModifiedAt, messages.Time(options.To.UnixNano())),
+				})
 			}
 		}
 	}

@@ -91,7 +91,7 @@ func jobPage(c *call) (view, error) {
 	}
 	d := jobData{
 		jobRow: newJobRow(job, slices.ContainsFunc(findings, isWrong)), ParentURL: c.linkIfPresent(job.Key.Namespace, job.Parent),
-		Buttons: []*button{restartJobButton(job), stopButton(job)}, Findings: c.notable(findings, 3), Events: eventRows(events),
+		Buttons: []*button{restartJobButton(job), stopButton(job)}, Findings: c.notable(findings, 3), Events: eventRows(job.Key, events),
 	}
 	tasks := slices.DeleteFunc(taskRows(current), func(r taskRow) bool { return !c.matches(r.Label, string(r.Alloc.ID), r.Status.Word) })
 	slices.SortStableFunc(tasks, func(a, b taskRow) int { return cmp.Compare(min(a.Status.Tone, busy), min(b.Status.Tone, busy)) })
@@ -115,11 +115,11 @@ func jobPage(c *call) (view, error) {
 		}
 		d.RunRows = append(d.RunRows, row)
 	}
-	var running []troupe.Alloc
+	var allocs []troupe.Alloc
 	for _, a := range current {
-		running = append(running, a.Alloc)
+		allocs = append(allocs, a.Alloc)
 	}
-	d.Chart, err = c.chart(events, running)
+	d.Chart, err = c.chart(events, allocs)
 	return view{job.Key.String(), "job", d}, err
 }
 

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"fmt"
 	"maps"
 	"net/url"
 	"strconv"
@@ -47,8 +48,11 @@ func (c *call) taskRef() troupe.TaskRef {
 	return troupe.TaskRef{Alloc: troupe.AllocID(c.query.Get("alloc")), Name: c.query.Get("name")}
 }
 
+// maxFilter bounds the work that a link from another site can ask for, since each word is sought in each row.
+const maxFilter = 200
+
 // filter is what the user has typed to narrow a list.
-func (c *call) filter() string { return c.query.Get("q") }
+func (c *call) filter() string { return fmt.Sprintf("%.*s", maxFilter, c.query.Get("q")) }
 
 // matches reports whether each word of the filter is in one of the texts, in any case.
 func (c *call) matches(texts ...string) bool {

@@ -89,7 +89,8 @@ func overview(c *call) (view, error) {
 	}
 	d.MoreJobs, d.Verdict = max(0, troubled-maxTroubledJobs), verdict(len(own) > 0, troubled, rows)
 	d.Jobs = paginate(c, slices.DeleteFunc(rows, func(r jobRow) bool { return !c.matches(r.Key.String(), r.Kind, r.Status.Word) }))
-	return view{d.Verdict.Word, "overview", d}, nil
+	// The title gives no verdict, since a hidden tab is not updated.
+	return view{"Overview", "overview", d}, nil
 }
 
 // verdict sums the node up. The rows are sorted, the worst first.

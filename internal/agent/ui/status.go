@@ -94,8 +94,20 @@ func checksOf(checks []troupe.Check, task string) []troupe.Check {
 	return slices.DeleteFunc(slices.Clone(checks), func(c troupe.Check) bool { return c.Task != "" && c.Task != task })
 }
 
+// taskHealth is that of a task that runs. Unlike its allocation's, it does not count what is wrong with other tasks.
+func taskHealth(a troupe.Alloc, task troupe.Task) messages.Health {
+	switch {
+	case task.Unknown != "" || a.HealthNow == "":
+		return ""
+	case a.HealthNow == messages.Unhealthy && slices.ContainsFunc(checksOf(a.Checks(), task.Task.Name), troupe.Check.Failing):
+		return messages.Unhealthy
+	default:
+		return messages.Healthy
+	}
+}
+
 func taskStatus(a troupe.Alloc, task troupe.Task) status {
-	switch health := a.HealthNow; {
+	switch health := taskHealth(a, task); {
 	case task.Failed:
 		return status{bad, "failed"}
 	case task.Phase == messages.TaskBackoff:
@@ -108,13 +120,13 @@ func taskStatus(a troupe.Alloc, task troupe.Task) status {
 		return status{warn, "waiting"}
 	case task.Phase != messages.TaskRunning:
 		return status{busy, string(task.Phase)}
-	case health == messages.Unhealthy && slices.ContainsFunc(checksOf(a.Checks(), task.Task.Name), troupe.Check.Failing):
+	case health == messages.Unhealthy:
 		return status{bad, "unhealthy"}
 	case task.Stale != "":
 		return status{warn, "stale"}
 	case health == "":
 		return status{warn, "health unknown"}
-	case health == messages.Healthy:
+	case a.Healthy():
 		return status{good, "healthy"}
 	default: // Another task keeps the replica from serving.
 		return status{busy, "running"}

@@ -193,21 +193,8 @@ func TestNoPageHasAJobsTextOrData(t *testing.T) {
 func TestTheOverviewIsGreenOnlyWhileAllIsWell(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.expect("GET", pathOverview, 200, "Nothing is running", "No jobs yet")
-	f.run("web", `count = 2
-		network {
-			port "http" {}
-		}
-		service {
-			name = "web"
-			port = "http"
-			check {
-				name     = "ready"
-				type     = "tcp"
-				interval = "1s"
-				timeout  = "1s"
-			}
-		}`, "")
-	f.expect("GET", pathOverview, 200, "Everything is healthy", "2/2", "no trouble")
+	f.run("web", "count = 2\n"+checkedService, "")
+	f.expect("GET", pathOverview, 200, "Everything is healthy", "2/2", "no trouble", "<title>Overview")
 	f.node.SetBehaviour(f.firstTask(), sim.Behaviour{Unhealthy: true})
 	f.node.Advance(time.Minute)
 	f.expect("GET", pathOverview, 200, "1 job needs attention", "degraded", "1/2", `"ready"`)
@@ -228,6 +215,7 @@ func TestBadRequestsAreAnsweredPlainly(t *testing.T) {
 	f.expect("GET", pathTask, 404, "not found")
 	f.expect("GET", webURL+"&page=99999999999999999999&range=-1h&q=", 200, "g[0]/main")
 	f.expect("GET", pathOverview+"?page=-3&q=%ff+zzz", 200, "No job matches")
+	f.expect("GET", pathOverview+"?q="+strings.Repeat("w+", maxFilter)+"zzz", 200, "<td class=\"name\">")
 	f.expect("GET", f.buttons(webURL)["Stop"], 405, "only POST")
 	f.expect("POST", pathStop+"?id=web", 409, "Nothing was done")
 	f.expect("POST", pathRevert+"?id=web&to=x", 400, "number of a version")
@@ -275,5 +263,67 @@ func TestAPollWaitsForAChangeUnlessTooManyDo(t *testing.T) {
 	f.run("web", "", "")
 	if <-ended; len(s.polls) != 0 {
 		t.Error("the poll has kept its place")
+	}
+}
+
+const checkedService = `network {
+		port "http" {}
+	}
+	service {
+		name = "web"
+		port = "http"
+		check {
+			name     = "ready"
+			type     = "tcp"
+			interval = "1s"
+			timeout  = "1s"
+		}
+	}`
+
+// The events that say so may be older than those that a page reads, and no event says that health is unknown.
+func TestALaneEndsInItsTasksPresentState(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.run("web", checkedService+"\nrestart { delay = \"10m\" }", "")
+	expectLane := func(state string) {
+		t.Helper()
+		f.node.Advance(5 * time.Minute)
+		allocs, err := f.node.Allocs(t.Context(), troupe.AllocFilter{})
+		testenv.Check(t, err)
+		c := &call{r: httptest.NewRequest("GET", pathTimeline, nil), now: allocs[0].ModifiedAt.Std().Add(time.Minute)}
+		for _, events := range [][]messages.Event{nil, f.node.Events()} {
+			if drawn, err := c.chart(events, allocs); err != nil || !strings.Contains(string(drawn.HTML), `aria-label="web.g[0]/main`+state+`"`) {
+				t.Errorf("with %d events, no lane ends in %q: %v", len(events), state, err)
+			}
+		}
+	}
+	expectLane("")
+	f.node.SetCheck("ready", messages.Critical)
+	expectLane(", failing checks")
+	f.node.SetCheck("ready", messages.Passing)
+	expectLane("")
+	f.node.ConsulDown()
+	expectLane(", unknown")
+	testenv.Check(t, f.node.CrashTask(f.firstTask(), 1))
+	expectLane(", down")
+}
+
+func TestARestartThatWasConfirmedReplacesNoAllocation(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.run("web", "restart { attempts = 0 }\nreschedule { delay = \"1h\" }", "")
+	restart := f.buttons(TaskURL(f.firstTask()))["Restart"]
+	testenv.Check(t, f.node.CrashTask(f.firstTask(), 3))
+	f.node.Advance(time.Minute)
+	f.expect("POST", restart, http.StatusConflict, "Nothing was done")
+}
+
+func TestAParentsPageNamesTheRunOfEachEvent(t *testing.T) {
+	parent := messages.JobKey{Namespace: "default", ID: "backup"}
+	child := messages.JobKey{Namespace: "default", ID: "backup/periodic-7"}
+	var subjects []string
+	for _, row := range eventRows(parent, []messages.Event{{Job: parent}, {Job: child}, {Job: child, Group: "g", Task: "main"}}) {
+		subjects = append(subjects, row.Subject)
+	}
+	if got := strings.Join(subjects, ","); got != "periodic-7 g[0]/main,periodic-7," {
+		t.Errorf("the subjects are %q", got)
 	}
 }

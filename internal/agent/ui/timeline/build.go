@@ -1,9 +1,9 @@
 package timeline
 
 import (
+	"cmp"
 	"slices"
 
-	words "github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -29,12 +29,12 @@ func whose(e *messages.Event) Lane {
 
 // rowOf returns what a task shares with its replacements. The children of a job share its rows.
 func rowOf(who Lane) Lane {
-	who.Job, who.Alloc = words.Parent(who.Job), ""
+	who.Job, who.Alloc = who.Job.Family(), ""
 	return who
 }
 
 // build returns the lane of the data, and all others.
-func build(events []messages.Event, alive []Lane) (data *lane, lanes []*lane) {
+func build(events []messages.Event, present []Task) (data *lane, lanes []*lane) {
 	b := &builder{
 		data: &lane{}, rows: map[Lane][]*lane{}, lives: map[Lane]*life{}, tasks: map[messages.AllocID][]*life{},
 		ofJob: map[messages.JobKey][]*life{}, changes: map[moment][]*mark{}, reached: map[reach]bool{},
@@ -44,8 +44,8 @@ func build(events []messages.Event, alive []Lane) (data *lane, lanes []*lane) {
 			b.life(whose(e)).survey(e)
 		}
 	}
-	for _, who := range alive {
-		b.life(who).decide(true)
+	for _, task := range present {
+		b.life(task.Lane).decide(task.Runs)
 	}
 	// A life that ran before the first event gets its lane before those that may follow it.
 	for _, ranBefore := range []bool{true, false} {
@@ -57,6 +57,11 @@ func build(events []messages.Event, alive []Lane) (data *lane, lanes []*lane) {
 	}
 	for i := range events {
 		b.add(&events[i])
+	}
+	for _, task := range present {
+		if l := b.lives[task.Lane]; task.state().trouble() && cmp.Or(l.lane.current, l) == l {
+			l.lane.enter(task.Since, task.state())
+		}
 	}
 	for _, l := range append(b.lanes, b.data) {
 		slices.SortStableFunc(l.marks, byTime)
@@ -148,7 +153,7 @@ func (b *builder) addWithoutTask(e *messages.Event) {
 func (b *builder) mark(e *messages.Event) *mark {
 	b.count++
 	m := &mark{at: e.At, kind: kindOf(e), title: string(e.Type), text: e.Text, alloc: e.Alloc, order: 2 * b.count}
-	if parent := words.Parent(e.Job); parent != e.Job {
+	if parent := e.Job.Family(); parent != e.Job {
 		m.text += " (" + e.Job.ID[len(parent.ID)+1:] + ")"
 	}
 	return m

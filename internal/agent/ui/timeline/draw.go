@@ -109,7 +109,7 @@ type shown struct {
 	since   messages.Time // what is earlier is left out
 }
 
-// warmUp is how long checks may fail, as they do after any start, before that moves their lane up.
+// warmUp is how long checks may fail or have no result, as after any start, before that moves their lane up.
 const warmUp = 10 * time.Second
 
 // until returns the end of one of a lane's spans.
@@ -135,11 +135,14 @@ func (a axis) clip(l *lane) (s *shown, visible bool) {
 			break
 		}
 		s.end = span.state
-		if until := a.until(l, i); span.state == down && until >= a.from || span.state == failing && until.Sub(max(span.since, a.from)) > warmUp {
+		if until := a.until(l, i); span.state == down && until >= a.from || span.state.trouble() && until.Sub(max(span.since, a.from)) > warmUp {
 			if s.concern = 2; until == a.to {
 				s.concern = 3
 			}
 		}
+	}
+	if s.end.trouble() && len(s.marks) == 0 { // No start excuses it.
+		s.concern = 3
 	}
 	return s, len(s.marks) > 0 || s.end != ""
 }
@@ -154,7 +157,7 @@ func (s *shown) lastAt() messages.Time {
 func draw(events []messages.Event, options Options, limit limits) drawing {
 	a := newAxis(events, options)
 	_, offset := a.to.Std().In(a.zone).Zone()
-	d := drawing{From: millis(a.from), To: millis(a.to), Offset: offset, Range: a.String(), States: []state{running, failing, stopping, starting, down}}
+	d := drawing{From: millis(a.from), To: millis(a.to), Offset: offset, Range: a.String(), States: []state{running, failing, unknown, stopping, starting, down}}
 	d.Kinds = []legendEntry{
 		{kindData, "data changed"}, {kindRender, "rendered"}, {kindRestart, "restart"}, {kindSignal, "signal"}, {kindScript, "script"},
 		{kindStop, "stop"}, {kindStart, "start"}, {kindCrash, "crash"}, {kindFailure, "failure"}, {kindWarning, "warning"},
@@ -164,7 +167,7 @@ func draw(events []messages.Event, options Options, limit limits) drawing {
 		d.Notes = append(d.Notes, printable(note))
 	}
 
-	data, all := build(events, options.Running)
+	data, all := build(events, options.Present)
 	var lanes []*shown
 	for _, l := range all {
 		for _, m := range l.marks {

@@ -14,12 +14,13 @@ const (
 	starting state = "starting"
 	running  state = "running"
 	failing  state = "failing checks"
+	unknown  state = "unknown" // whether it runs, or passes its checks
 	stopping state = "stopping"
 	down     state = "down"
 )
 
 func (s state) alive() bool   { return s == running || s == failing || s == stopping }
-func (s state) trouble() bool { return s == failing || s == down }
+func (s state) trouble() bool { return s == failing || s == unknown || s == down }
 
 // span is a state that lasts until the next span. A time of 0 is before every event.
 type span struct {
@@ -50,6 +51,9 @@ func (l *lane) state() state {
 
 func (l *lane) enter(at messages.Time, s state) {
 	if s != l.state() {
+		if len(l.spans) > 0 {
+			at = max(at, l.spans[len(l.spans)-1].since)
+		}
 		l.spans = append(l.spans, span{at, s})
 	}
 }

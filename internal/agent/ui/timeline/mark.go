@@ -60,11 +60,9 @@ func kindOf(e *messages.Event) kind {
 		return kindScript
 	case messages.EventTerminated, messages.EventKilling, messages.EventFinished:
 		return kindStop
-	case messages.EventOOM:
-		return kindCrash
 	case messages.EventNotRestarting, messages.EventSetupFailed, messages.EventArtifactFailed, messages.EventDriverFailed, messages.EventPanic:
 		return kindFailure
-	case messages.EventWarning:
+	case messages.EventWarning, messages.EventOOM: // after which the task runs on
 		return kindWarning
 	case messages.EventTemplate:
 		if strings.HasPrefix(e.Text, "keeping the last good files") {

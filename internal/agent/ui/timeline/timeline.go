@@ -45,6 +45,29 @@ type Lane struct {
 	Alloc messages.AllocID // the latest of the replica
 }
 
+// Task is the present state of a lane's task.
+type Task struct {
+	Lane
+	Runs bool
+	// Health is empty if it is not known.
+	Health messages.Health
+	// Since is a time from which it has been so.
+	Since messages.Time
+}
+
+func (t Task) state() state {
+	switch {
+	case !t.Runs:
+		return down
+	case t.Health == "":
+		return unknown
+	case t.Health == messages.Unhealthy:
+		return failing
+	default:
+		return running
+	}
+}
+
 // Options control a chart.
 type Options struct {
 	// From and To are the ends of the axis, by default the times of the first and the last event. A live page sets To to the present.
@@ -52,8 +75,8 @@ type Options struct {
 	From, To time.Time
 	// Link returns the address that a lane's name leads to, or "". It may be nil.
 	Link func(Lane) string
-	// Running are the tasks that run at To. It gives a lane to those that have no event.
-	Running []Lane
+	// Present are the tasks that run at To, or should. Each gets a lane, which shows its trouble even if no event does.
+	Present []Task
 	// Notes are shown below the chart, with its own on what it leaves out.
 	Notes []string
 	// Title is the heading of a Page.

@@ -106,7 +106,8 @@ func TestAReplacementContinuesALaneAndACanaryGetsItsOwn(t *testing.T) {
 	s.add(5000, next, messages.EventKilling, "a promoted canary replaces it")
 	s.add(5100, next, messages.EventTerminated, "").Exit = &messages.Exit{Signal: "SIGINT"}
 	s.add(5100, next, messages.EventKilled, "")
-	d := s.draw(Options{From: ms(0).Std(), To: ms(9000).Std(), Running: []Lane{canary, task("quiet", 0, "q")}, Link: func(l Lane) string { return string(l.Alloc) }})
+	present := []Task{{Lane: canary, Runs: true, Health: messages.Healthy}, {Lane: task("quiet", 0, "q"), Runs: true, Health: messages.Healthy}}
+	d := s.draw(Options{From: ms(0).Std(), To: ms(9000).Std(), Present: present, Link: func(l Lane) string { return string(l.Alloc) }})
 	expect(t, d.outline(), "shop.api[0]/server: running down running stopping\nshop.api[0]/server canary: starting running\nquiet.api[0]/server: running")
 	expect(t, d.Lanes[0].Link, "next")
 	expect(t, d.Lanes[0].Bars[0].X1, "0.00%")
@@ -115,7 +116,7 @@ func TestAReplacementContinuesALaneAndACanaryGetsItsOwn(t *testing.T) {
 func TestTheChildrenOfAJobShareItsLane(t *testing.T) {
 	var s story
 	for i := range 3 {
-		who := task(fmt.Sprint("backup/periodic-", i), 0, fmt.Sprint(i))
+		who := task(fmt.Sprint("backup/dispatch-", i, "/periodic-", i), 0, fmt.Sprint(i))
 		s.add(i*1000, who, messages.EventStarted, "")
 		s.add(i*1000+500, who, messages.EventTerminated, "exit code 0").Exit = &messages.Exit{}
 		s.add(i*1000+500, who, messages.EventFinished, "")
@@ -251,4 +252,10 @@ func TestNoEventsMakeAnEmptyChart(t *testing.T) {
 	if html, err := Chart(nil, Options{}); err != nil || !strings.Contains(string(html), "no events") {
 		t.Errorf("%s, %v", html, err)
 	}
+}
+
+func TestATroubledTaskWithoutEventsIsNotLeftOut(t *testing.T) {
+	present := []Task{{Lane: task("zzz", 0, "quiet"), Runs: true, Health: messages.Unhealthy, Since: ms(59000)}}
+	d := draw(crowd(0), Options{To: ms(60000).Std(), Present: present}, limits{lanes: 100, marks: 1500})
+	expect(t, d.Lanes[1].Name+" "+string(d.Lanes[1].State), "zzz.api[0]/server failing checks")
 }
