@@ -5,7 +5,6 @@
 package ui
 
 import (
-	"cmp"
 	"net/http"
 	"strings"
 
@@ -16,13 +15,14 @@ import (
 type Options struct {
 	// Version is Troupe's version.
 	Version string
-	// MaxPolls is the most requests that wait for a change at once. Others are answered without a wait. The default is 64.
-	MaxPolls int
 }
+
+// maxPolls is the most requests that wait for a change at once. Others are answered without a wait.
+const maxPolls = 64
 
 // New returns the pages and actions below /ui/, open to whoever can reach it.
 func New(node *troupe.Node, options Options) http.Handler {
-	s := &server{node: node, options: options, polls: make(chan struct{}, cmp.Or(options.MaxPolls, 64))}
+	s := &server{node: node, options: options, polls: make(chan struct{}, maxPolls)}
 	return withAssets(s.serve)
 }
 
