@@ -36,10 +36,8 @@ func (w *World) remember(d *dep, answer renderer.Answer) {
 		w.read[d.task.Alloc] = r
 	}
 	kept, known := r.answers[d.request]
-	if slices.ContainsFunc(kept, func(a renderer.Answer) bool { return a.Rev == answer.Rev }) {
-		return
-	}
-	r.answers[d.request] = slices.Concat(kept[max(0, len(kept)+1-keptAnswers):], []renderer.Answer{answer})
+	kept = slices.DeleteFunc(kept, func(a renderer.Answer) bool { return a.Rev == answer.Rev })
+	r.answers[d.request] = append(slices.Delete(kept, 0, max(0, len(kept)+1-keptAnswers)), answer)
 	if !known {
 		if r.order = append(r.order, d.request); len(r.order) > keptRequests {
 			delete(r.answers, r.order[0])
@@ -102,11 +100,11 @@ func appendValues(values []string, decoded any) []string {
 				values = append(values, line)
 			}
 		}
-		var inner map[string]any
+		var inner any
 		if json.Unmarshal([]byte(v), &inner) == nil {
 			values = appendValues(values, inner)
-		} else if plain, err := base64.StdEncoding.DecodeString(v); err == nil {
-			values = append(values, string(plain))
+		} else if plain, err := base64.StdEncoding.DecodeString(v); err == nil && len(plain) > 0 {
+			values = appendValues(values, string(plain))
 		}
 	}
 	return values
