@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/hashicorp/consul/api"
 
@@ -73,12 +75,28 @@ func (w *World) listChecks(ctx context.Context, ids []string) effect.ChecksFound
 	return found
 }
 
+// cutAt is the length at which the node cuts off the end of an output, and Consul by default the start of a response.
+// It allows for a character that the cut has split.
+const cutAt = 4<<10 - utf8.UTFMax
+
 // CheckOutput returns the latest output of a check that the node runs, or of one that fails in Consul, without the allocation's secrets.
 func (w *World) CheckOutput(alloc messages.AllocID, id string) string {
+	// What a cut has left of a secret cannot be recognised, so the word at a cut goes too.
+	inWord := func(r rune) bool { return !unicode.IsSpace(r) && r != '"' }
 	output := w.config.Host.CheckOutput(id)
+	if len(output) >= cutAt {
+		return strings.TrimRightFunc(w.redact(alloc, output), inWord) + "..."
+	}
 	if outputs := w.outputs.Load(); output == "" && outputs != nil {
 		output = (*outputs)[id]
 	}
+	if request, response, _ := strings.Cut(output, " Output: "); len(response) >= cutAt {
+		return w.redact(alloc, request) + " Output: ..." + strings.TrimLeftFunc(w.redact(alloc, response), inWord)
+	}
+	return w.redact(alloc, output)
+}
+
+func (w *World) redact(alloc messages.AllocID, output string) string {
 	if output == "" {
 		return ""
 	}

@@ -2,6 +2,10 @@ package consul
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -58,4 +62,33 @@ func TestReadingsMarkWhatHasNotRunAndShowARestart(t *testing.T) {
 	agent.Stop()
 	agent.Start()
 	r.equal(read().Reconnects, first.Reconnects+1)
+}
+
+type oneSecret string
+
+func (s oneSecret) RedactAlloc(_ messages.AllocID, text string) string {
+	return strings.ReplaceAll(text, string(s), "[redacted]")
+}
+
+func TestASecretThatWasCutInTwoIsLeftOutOfAnOutput(t *testing.T) {
+	t.Parallel()
+	secret := strings.Repeat("hunter2", 1000)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusInternalServerError)
+		_, _ = io.WriteString(w, `{"token":"`+secret+`","error":"refused"}`)
+	}))
+	defer server.Close()
+	r := newRig(t, settingsOf(testenv.StartConsul(t, testenv.ConsulOptions{}))).with(func(c *rigConfig) {
+		c.Secrets = []Redactor{oneSecret(secret)}
+		c.host.checkOutput = func(id string) string { return map[string]string{"script": ("refused " + secret)[:4<<10]}[id] }
+	})
+	r.do(effect.RegisterService{ID: "web", Body: messages.JSON(`{"Name": "web", "Checks": [{"CheckID": "http", "HTTP": "` + server.URL + `", "Interval": "1s"}]}`)})
+	testenv.Eventually(t, "a run", func() bool {
+		return len(r.do(effect.ListChecks{IDs: []string{"http"}}).(effect.ChecksFound).MaybeUnchecked) == 0
+	})
+	for _, id := range []string{"http", "script"} {
+		if got := r.do(effect.ReadCheckOutput{ID: id}).(effect.CheckOutput).Output; strings.Contains(got, "hunter2") || !strings.Contains(got, "refused") {
+			t.Errorf("the %s check has the output %q", id, got)
+		}
+	}
 }
