@@ -14,7 +14,8 @@ const (
 	maxStderrs = 10
 )
 
-// AddStderr gives the first findings that have a Crash the last lines of its stderr. It skips a log that open cannot give.
+// AddStderr gives the first findings that have a Crash the last lines of its stderr. It skips a log that open
+// cannot give, and one that does not tell that run from a later one.
 func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) (io.ReadCloser, error)) {
 	reads := 0
 	for i, f := range findings {
@@ -22,13 +23,16 @@ func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) 
 			continue
 		}
 		reads++
-		log, err := open(f.Crash.Task, troupe.LogOptions{Stderr: true, Run: f.Crash.Run, FromEnd: true, Offset: stderrBytes, Lines: stderrLines})
+		mixed := false
+		log, err := open(f.Crash.Task, troupe.LogOptions{
+			Stderr: true, Run: f.Crash.Run, FromEnd: true, Offset: stderrBytes, Lines: stderrLines, Inexact: func() { mixed = f.ranAgain },
+		})
 		if err != nil {
 			continue
 		}
 		tail, _ := io.ReadAll(io.LimitReader(log, stderrBytes))
 		log.Close()
-		if text := strings.TrimRight(string(tail), "\r\n"); text != "" {
+		if text := strings.TrimRight(string(tail), "\r\n"); text != "" && !mixed {
 			findings[i].Stderr = strings.Split(text, "\n")
 		}
 	}

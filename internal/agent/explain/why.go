@@ -32,6 +32,8 @@ type Finding struct {
 	// Restart is the chain that led to the last restart, from the first cause on.
 	Restart     []string  `json:",omitempty"`
 	RestartedAt time.Time `json:",omitzero"`
+
+	ranAgain bool // the task has had a run since Crash, which writes to the same log
 }
 
 // Why explains a job, and then each of its current allocations and their tasks.
@@ -161,6 +163,7 @@ func (f *Finding) add(lead, detail string) {
 
 func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Finding {
 	f := Finding{Subject: Label(a, task.Task.Name), Job: a.Placement.Job, Alloc: a.ID, Task: task.Task.Name, Crash: task.Crash, Restart: task.RestartChain, RestartedAt: task.RestartedAt.Std()}
+	f.ranAgain = task.Crash != nil && task.Crash.Task == task.Task && task.Run > task.Crash.Run
 	switch task.Phase {
 	case messages.TaskRunning:
 		f.State = "is running, and started " + Ago(task.StartedAt, now)
