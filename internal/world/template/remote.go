@@ -86,9 +86,10 @@ func (w *World) leadQuery(ctx context.Context, key queryKey, query *remoteQuery,
 		close(query.done)
 	}()
 	reply := w.askRemote(ctx, d, e)
-	if ctx.Err() == nil {
-		query.reply = &reply
+	if err := ctx.Err(); err != nil { // A handler may answer a cancelled query with what it had, which is no second answer.
+		return remoteReply{Fault: effect.Faultf(effect.Unreachable, "%s", err)}
 	}
+	query.reply = &reply
 	return reply
 }
 
