@@ -21,6 +21,8 @@ type Usage struct {
 	RSS, Cache, Swap uint64
 	// Memory is all that is charged to the run, its cache included, and PeakMemory the most that it has been.
 	Memory, PeakMemory uint64
+	// MemoryLimit is what Memory is held to, or 0 if that is nothing or not known.
+	MemoryLimit uint64
 
 	UserTime, SystemTime time.Duration
 	// ThrottledPeriods and ThrottledTime say how often and how long a limit on CPU has held the run back.

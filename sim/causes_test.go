@@ -180,3 +180,39 @@ func TestAReplacementThatACorrectionBringsNamesTheCorrection(t *testing.T) {
 		t.Errorf("the chain begins with the bad value: %v", chain)
 	}
 }
+
+func TestARestartAfterACrashIsNotPutDownToAnOldChange(t *testing.T) {
+	s := tell(t, 1, 3, `change_mode = "noop"`)
+	s.change("11", time.Hour)
+	s.crash(2, 5*time.Second)
+	s.want(s.latest(messages.EventStarted), exited, "the restart policy waits")
+}
+
+func TestANewAgentKeepsNoOutputOfATaskThatHasAnEarlierValue(t *testing.T) {
+	s := tell(t, 1, 3, `change_mode = "noop"
+	      }
+	      service {
+	        name = "shop"
+	        check {
+	          type     = "script"
+	          command  = "probe"
+	          interval = "5s"
+	          timeout  = "1s"
+	        }`)
+	output := func() string {
+		s.Advance(20 * time.Second)
+		allocs, _ := s.Allocs(t.Context(), troupe.AllocFilter{})
+		return allocs[0].Checks()[0].Output
+	}
+	s.SetCheck("shop", messages.Critical)
+	s.CrashAgent()
+	shown := output()
+	s.change("11", time.Second)
+	if got := output(); got != shown || strings.Contains(got, "left out") {
+		t.Errorf("the agent that has read both values shows %q, and before that %q", got, shown)
+	}
+	s.CrashAgent()
+	if got := output(); !strings.Contains(got, "left out") {
+		t.Errorf("the next agent shows %q", got)
+	}
+}

@@ -71,7 +71,10 @@ const startedWithChange = "the task started with the changed file"
 // startsWith notes the files of the run that is about to start.
 func (t *task) startsWith(c *loop.Context, files []effect.Rev) {
 	if w, changed := &t.Record.Causes, t.changedFiles(files); changed != nil {
-		w.NextStart = merge(w.NextStart, changed)
+		// A file that was there before a crash only comes along with the restart.
+		if w.Crash == nil || w.Crash.At <= changed[len(changed)-1].At {
+			w.NextStart = merge(w.NextStart, changed)
+		}
 		w.Change = slices.Concat(changed, []messages.Cause{causeNow(c, startedWithChange)})
 	}
 }

@@ -202,6 +202,7 @@ func (t *task) onStepDone(c *loop.Context, fault effect.Fault) {
 	case p.Step == fetchArtifacts && (!fault.Temporary() || p.Retry.Failures+1 >= artifactTries),
 		p.Step == bootstrapEnvoy && c.Now().Sub(p.Since) >= bootstrapRetryFor:
 		t.event(c, eventType, fault.Text)
+		t.Record.Causes.NextStart = []messages.Cause{causeNow(c, fault.Text)}
 		t.retry(c, []string{fault.Text})
 	default:
 		p.Retry.Fail(c, loop.DefaultBackoff)

@@ -233,7 +233,7 @@ func (m *manager) Settle(c *loop.Context) {
 			report.Correction = m.Correction.By
 		}
 	}
-	m.Executed = m.Executed || !slices.ContainsFunc(m.Templates, func(t template) bool { return !t.Complete && t.Fault.Kind != effect.Fatal })
+	m.Executed = m.Executed || m.readAllOfRun()
 	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()
@@ -241,6 +241,16 @@ func (m *manager) Settle(c *loop.Context) {
 	m.subscribe(c)
 	loop.Save(c, "files", &m.Record)
 	c.Declare(c.Parent(), report)
+}
+
+// readAllOfRun reports whether the latest renders have read all the data that the task has in its files.
+func (m *manager) readAllOfRun() bool {
+	for i, f := range m.Record.Files {
+		if !m.Templates[i].Complete || f.Withheld != "" || m.Order.Running != 0 && m.Order.Seen[i] != f.Rev {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *manager) statuses(c *loop.Context) []messages.TemplateStatus {

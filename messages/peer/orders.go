@@ -219,7 +219,7 @@ type TaskReport struct {
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 
-	// SecretsUnknown says that it has been adopted, and that this agent has yet to execute its templates.
+	// SecretsUnknown says that it has been adopted, and that this agent has not read all that is in its files.
 	SecretsUnknown bool `json:",omitempty"`
 	// Crash is the one that it has failed with for good.
 	Crash *messages.Crash `json:",omitempty"`
@@ -276,7 +276,7 @@ type TemplateReport struct {
 	Expiring bool `json:",omitempty"`
 	// Unwritable is why a file that the next start needs cannot be written.
 	Unwritable string `json:",omitempty"`
-	// Executed says that this incarnation has executed every template with all its data.
+	// Executed says that this incarnation has executed every template with the data that the task has.
 	Executed bool                      `json:",omitempty"`
 	Statuses []messages.TemplateStatus `json:",omitempty"`
 	DataChanges

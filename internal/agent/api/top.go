@@ -34,7 +34,7 @@ type TaskUsage struct {
 	// ReservedMHz is its cpu or cores, and ReservedMemory its memory.
 	ReservedMHz    float64
 	ReservedMemory uint64
-	// MemoryLimit is its memory_max, up to the machine's memory, or else its memory. Enforced says that its driver holds it to that.
+	// MemoryLimit is its cgroup's limit or its memory_max, up to the machine's memory, or else its memory. Enforced says that its driver holds it to that.
 	MemoryLimit uint64
 	Enforced    bool
 }
@@ -77,7 +77,8 @@ func DescribeUsage(info troupe.Info, a troupe.Alloc, task string, measured troup
 		ReservedMHz: float64(r.CPU) + float64(r.Cores)*coreMHz(info), ReservedMemory: uint64(r.MemoryMB) << 20,
 	}
 	machine, _ := strconv.ParseUint(info.Attributes["memory.totalbytes"], 10, 64)
-	t.MemoryLimit = max(t.ReservedMemory, min(uint64(r.MemoryMaxMB)<<20, cmp.Or(machine, math.MaxUint64)))
+	limit := cmp.Or(u.MemoryLimit, uint64(r.MemoryMaxMB)<<20)
+	t.MemoryLimit = max(t.ReservedMemory, min(limit, cmp.Or(machine, math.MaxUint64)))
 	if u.Measured.Has(driver.MeasuredCPU) {
 		t.CPUMHz = &u.CPU.MHz
 	}

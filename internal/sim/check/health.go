@@ -43,6 +43,10 @@ func (c *Checker) checkHealthNow(id messages.AllocID) {
 
 // checkCauses requires an explanation of every start but an allocation's first.
 func (c *Checker) checkCauses(e messages.Event) {
+	const longest = 32
+	if len(e.Causes) > longest {
+		c.Fail("explained", "the chain of causes of %s/%s has grown to %d steps", e.Alloc, e.Task, len(e.Causes))
+	}
 	if e.Type != messages.EventStarted {
 		return
 	}

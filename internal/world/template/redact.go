@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/internal/state/secret"
@@ -93,6 +94,8 @@ func appendValues(values []string, decoded any) []string {
 		for _, item := range v {
 			values = appendValues(values, item)
 		}
+	case float64:
+		values = append(values, strconv.FormatFloat(v, 'f', -1, 64))
 	case string:
 		values = append(values, v)
 		for line := range strings.Lines(v) {

@@ -26,6 +26,7 @@ func TestThePartsOfAValueAreRedacted(t *testing.T) {
 		"first line\nhunter2-line\n":   "hunter2-line",
 		`{"password": "hunter2-map"}`:  "hunter2-map",
 		`["hunter2-list", "other"]`:    "hunter2-list",
+		`{"pin": 48151623}`:            "48151623",
 		`"hunter2-string"`:             "hunter2-string",
 		"aHVudGVyMi1iYXNlNjQ=":         "hunter2-base64",
 		"aHVudGVyMi1lY2hvZWQK":         "hunter2-echoed", // with a newline

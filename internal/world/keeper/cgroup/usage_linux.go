@@ -64,6 +64,9 @@ func (a Accounts) Usage() (driver.Usage, error) {
 	} else {
 		m.unifiedMemory(a.unified)
 	}
+	if m.Measured.Has(driver.MeasuredMemory) {
+		m.MemoryLimit = uint64(a.memoryLimitMB()) << 20
+	}
 	if stat := m.counters(a.unified, "cpu.stat"); len(stat) > 0 { // v2 has this file without the controller too.
 		m.Measured |= driver.MeasuredCPU
 		m.UserTime, m.SystemTime = time.Duration(stat["user_usec"])*time.Microsecond, time.Duration(stat["system_usec"])*time.Microsecond

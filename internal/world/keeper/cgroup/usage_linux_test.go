@@ -21,18 +21,19 @@ func TestUsageIsReadFromEitherVersion(t *testing.T) {
 		return dir
 	}
 	all := driver.Usage{
-		Measured: driver.MeasuredThrottling<<1 - 1, RSS: 1, Cache: 2, Swap: 3, Memory: 4, PeakMemory: 5,
+		Measured: driver.MeasuredThrottling<<1 - 1, RSS: 1, Cache: 2, Swap: 3, Memory: 4, PeakMemory: 5, MemoryLimit: 1 << 20,
 		UserTime: 60 * time.Millisecond, SystemTime: 70 * time.Millisecond, ThrottledPeriods: 8, ThrottledTime: 9 * time.Microsecond,
 	}
 	const times = "usage_usec 130000\nuser_usec 60000\nsystem_usec 70000\n"
 	for group, want := range map[Group]driver.Usage{
 		{Unified: dirWith(map[string]string{
-			"memory.stat": "anon 1\nfile 2\n", "memory.swap.current": "3\n", "memory.current": "4\n", "memory.peak": "5\n",
+			"memory.stat": "anon 1\nfile 2\n", "memory.swap.current": "3\n", "memory.current": "4\n", "memory.peak": "5\n", "memory.max": "1048576\n",
 			"cpu.stat": times + "nr_periods 99\nnr_throttled 8\nthrottled_usec 9\n",
 		})}: all,
 		{
 			Memory: dirWith(map[string]string{
 				"memory.stat": "rss 0\ntotal_cache 2\ntotal_rss 1\ntotal_swap 3\n", "memory.usage_in_bytes": "4\n", "memory.max_usage_in_bytes": "5\n",
+				"memory.limit_in_bytes": "1048576\n",
 			}),
 			CPU: dirWith(map[string]string{"cpuacct.stat": "user 6\nsystem 7\n", "cpu.stat": "nr_throttled 8\nthrottled_time 9000\n"}),
 		}: all,
