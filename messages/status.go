@@ -207,8 +207,9 @@ type AllocStatus struct {
 	Job       *Job `json:"-"`
 	Placement Placement
 	State     AllocState
-	// HealthNow is healthy while its main tasks and proxies run, nothing is stopping it, and its checks pass. It is empty while the node
-	// cannot tell, as before a check's first run, or while Consul or a driver is down. Health is a rollout's verdict, which stays.
+	// HealthNow is healthy while its main tasks and proxies run, nothing is stopping it, its checks pass, and it has run for
+	// min_healthy_time since any crash. It is empty while the node cannot tell, as before a check's first run, or while
+	// Consul or a driver is down. Health is a rollout's verdict, which stays.
 	HealthNow  Health `json:",omitempty"`
 	Waiting    string `json:",omitempty"` // what holds it up
 	Reason     string `json:",omitempty"` // why it ended, or is ending
@@ -311,7 +312,7 @@ type TemplateStatus struct {
 // MaxWatchesShown keeps the status of a template that reads very much small.
 const MaxWatchesShown = 20
 
-// Crash is a run that has failed: it ended by itself, did not start, or was ended by check_restart.
+// Crash is a run that has failed: it ended by itself, did not start, or was ended by check_restart or by a template that fails.
 type Crash struct {
 	Task   TaskRef
 	Run    int
@@ -320,6 +321,8 @@ type Crash struct {
 	Exit   Exit          `json:",omitzero"`
 	// Causes end with the failure itself. They begin with a change of the task's files, if no run has lasted since that.
 	Causes []Cause
+	// ChangeSince is the change of data, if any, that a later run has started with.
+	ChangeSince Cause `json:",omitzero"`
 }
 
 // Signalling is the fate of the signals that were asked for by hand.
@@ -342,7 +345,9 @@ type ServicesStatus struct {
 	Endpoints []Endpoint             `json:",omitempty"` // those that are wanted now
 	Checks    map[string]CheckStatus `json:",omitempty"` // by probe id, as far as they are known
 	Outputs   map[string]string      `json:",omitempty"` // of those that do not pass, redacted and cut short
-	Trouble   string                 `json:",omitempty"` // why some are not registered
+	Trouble   string                 `json:",omitempty"` // why some are not registered, or cannot be updated
+	// Maintenance lists the endpoints that get no traffic, since Consul has them or their node in maintenance mode.
+	Maintenance []string `json:",omitempty"`
 }
 
 // Removed says that a job, or one of its allocations, is gone for good.

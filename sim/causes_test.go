@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/sim"
@@ -215,4 +216,14 @@ func TestANewAgentKeepsNoOutputOfATaskThatHasAnEarlierValue(t *testing.T) {
 	if got := output(); !strings.Contains(got, "left out") {
 		t.Errorf("the next agent shows %q", got)
 	}
+}
+
+func TestAKeyThatBreaksATemplateIsStillNamedByTheReplacement(t *testing.T) {
+	s := tell(t, 1, 0, "")
+	first := s.task().Task
+	s.change(model.Poison, 30*time.Second)
+	if task := s.task(); task.Task == first || task.Crash == nil {
+		t.Fatalf("want a replacement with a failure, got %+v", task)
+	}
+	s.want(s.task().Crash.Causes, keyChanged, "the template cannot use")
 }

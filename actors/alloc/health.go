@@ -30,6 +30,7 @@ type taskSummary struct {
 	runs, crashes int
 	// The latest start, and the latest that followed an earlier run at this index.
 	startedAt, restartedAt messages.Time
+	recoveredAt            messages.Time // the latest start that followed a crash
 }
 
 func (a *alloc) taskSummary(group *messages.Group) taskSummary {
@@ -57,6 +58,9 @@ func (a *alloc) taskSummary(group *messages.Group) taskSummary {
 		}
 		all.running = all.running && t.Phase == messages.TaskRunning
 		all.runs, all.crashes, all.startedAt = all.runs+t.Run, all.crashes+t.Crashes, max(all.startedAt, t.StartedAt)
+		if t.AfterCrash {
+			all.recoveredAt = max(all.recoveredAt, t.StartedAt)
+		}
 		if t.Run > 1 || a.Order.Previous != "" {
 			all.restartedAt = max(all.restartedAt, t.StartedAt)
 		}
@@ -72,7 +76,7 @@ func (a *alloc) watchesChecks(group *messages.Group) bool {
 func (a *alloc) reportHealth(c *loop.Context, group *messages.Group, report *peer.AllocReport) {
 	h, tasks := &a.Health, a.taskSummary(group)
 	switch {
-	case !tasks.running:
+	case !tasks.running, !c.Passed(tasks.recoveredAt.Add(group.Update.MinHealthyTime)): // or a crash loop would be healthy most of the time
 		report.HealthNow = messages.Unhealthy
 	case a.Services != nil && (!tasks.unknown || a.Services.HealthNow == messages.Unhealthy):
 		report.HealthNow = a.Services.HealthNow

@@ -78,6 +78,11 @@ func (a *consul) onAudited(c *loop.Context, found effect.ServicesFound) {
 func (a *consul) setDown(c *loop.Context, fault effect.Fault) {
 	r := &a.Registrations
 	if fault.Kind != r.Down.Kind {
+		if r.Down.OK() {
+			c.Notify(messages.Event{At: c.Now(), Type: messages.EventWarning, Text: "the node's services cannot be kept up to date: " + fault.Text})
+		} else if fault.OK() && len(r.Services) > 0 {
+			c.Notify(messages.Event{At: c.Now(), Type: messages.EventService, Text: "Consul answers again"})
+		}
 		r.Down, a.Facts.Version = fault, ""
 		r.Checks.Status, r.Checks.RunBy, r.Checks.RestartedAt = nil, nil, c.Now()
 		r.markAllDirty()

@@ -27,12 +27,14 @@ type checks struct {
 	// Polls counts the requests, and Answered is the latest that has had an answer.
 	Polls, Answered int
 	PolledAt        messages.Time
-	// Count is how many checks the latest poll asked for. Changed says that others are wanted since.
-	Count   int
-	Changed bool
-	Found   effect.ChecksFound // the latest whole answer
-	Failed  bool
-	Status  map[string]messages.CheckStatus
+	// Polling is set while some service is wanted. Count is how many checks they had at the latest poll, and Changed says that others are wanted since.
+	Polling, Changed bool
+	Count            int
+	// Maintenance holds the services that are in Consul's maintenance mode, by themselves or with their node.
+	Maintenance set[string]
+	Found       effect.ChecksFound // the latest whole answer
+	Failed      bool
+	Status      map[string]messages.CheckStatus
 	// RestartedAt is the last time at which Consul may have restarted.
 	RestartedAt messages.Time
 	Reconnects  int64
@@ -46,6 +48,38 @@ func (r *registrations) eachProbe(visit func(*service, messages.Probe)) {
 			for _, p := range s.Want.Probes {
 				visit(s, p)
 			}
+		}
+	}
+}
+
+// Consul has a critical check with such an id while its node, or one service, is in maintenance mode.
+const (
+	nodeMaintenance    = "_node_maintenance"
+	serviceMaintenance = "_service_maintenance:"
+)
+
+func (r *registrations) maintenanceChecks() (ids []string) {
+	for _, id := range slices.Sorted(maps.Keys(r.Services)) {
+		if r.Services[id].Want != nil {
+			ids = append(ids, serviceMaintenance+id)
+		}
+	}
+	if len(ids) > 0 {
+		ids = append(ids, nodeMaintenance)
+	}
+	return ids
+}
+
+func (r *registrations) recordMaintenance(found map[string]messages.CheckStatus) {
+	old := r.Checks.Maintenance
+	r.Checks.Maintenance = set[string]{}
+	for id, s := range r.Services { // in any order
+		in := found[nodeMaintenance] != "" || found[serviceMaintenance+id] != ""
+		if in {
+			r.Checks.Maintenance[id] = true
+		}
+		if in != old[id] {
+			r.Dirty[s.Owner] = true
 		}
 	}
 }
@@ -73,15 +107,20 @@ func (r *registrations) pollChecks(c *loop.Context) {
 	if len(h.Watchers) == 0 {
 		interval = max(idlePoll, time.Duration(h.Count)*idlePollEach)
 	}
-	if h.Count == 0 && !h.Changed || !r.Down.OK() || c.Busy(checksSlot) || !c.Passed(h.PolledAt.Add(interval)) {
+	if !h.Polling && h.Changed && len(h.Watchers) == 0 { // A new service has no result yet, and its start has the node busy.
+		h.Polling, h.PolledAt = true, c.Now()
+	}
+	if !h.Polling && !h.Changed || !r.Down.OK() || c.Busy(checksSlot) || !c.Passed(h.PolledAt.Add(interval)) {
 		return
 	}
 	list := effect.ListChecks{Again: h.Found.Number}
 	if h.Changed || list.Again == 0 {
 		list = effect.ListChecks{}
 		r.eachProbe(func(_ *service, p messages.Probe) { list.IDs = append(list.IDs, p.ID) })
-		if h.Count, h.Changed = len(list.IDs), false; h.Count == 0 {
-			h.Found, h.Status, h.RunBy = effect.ChecksFound{}, nil, nil
+		h.Count, h.Changed = len(list.IDs), false
+		list.IDs = append(list.IDs, r.maintenanceChecks()...)
+		if h.Polling = len(list.IDs) > 0; !h.Polling {
+			h.Found, h.Status, h.RunBy, h.Maintenance = effect.ChecksFound{}, nil, nil, nil
 			return
 		}
 	}
@@ -105,6 +144,7 @@ func (r *registrations) onChecksFound(c *loop.Context, found effect.ChecksFound)
 		}
 	}
 	h.Answered = h.Polls
+	r.recordMaintenance(found.Checks)
 	if found.Reconnects != h.Reconnects {
 		h.Reconnects, h.RestartedAt = found.Reconnects, c.Now()
 	}

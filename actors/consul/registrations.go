@@ -119,7 +119,7 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 	}
 	for _, id := range r.Owners[from].sorted() {
 		if s := r.Services[id]; s.Want != nil && !slices.ContainsFunc(m.Endpoints, func(e messages.Endpoint) bool { return e.ID == id }) {
-			r.Checks.Changed = r.Checks.Changed || len(s.Want.Probes) > 0
+			r.Checks.Changed = true
 			s.Want, s.Scripts, s.Unreported = nil, nil, nil
 			a.changed(c, id)
 		}
@@ -128,7 +128,7 @@ func (a *consul) onWantServices(c *loop.Context, from peer.Addr, m peer.WantServ
 		s, w := r.service(e.ID), want(e)
 		s.Owner, r.Owners[from][e.ID] = from, true
 		if s.Want == nil || s.Want.Register.Digest != w.Register.Digest {
-			r.Checks.Changed = r.Checks.Changed || len(w.Probes) > 0 || s.Want != nil && len(s.Want.Probes) > 0
+			r.Checks.Changed = true
 			s.Want = w
 			maps.DeleteFunc(s.Scripts, func(check string, _ messages.CheckStatus) bool { return !w.has(check) })
 			maps.DeleteFunc(s.Unreported, func(check string, _ bool) bool { return !w.has(check) })
@@ -305,6 +305,9 @@ func (r *registrations) describe(id string, state *peer.ServicesState) {
 		return
 	}
 	state.Registered = append(state.Registered, id)
+	if r.Checks.Maintenance[id] {
+		state.Maintenance = append(state.Maintenance, id)
+	}
 	for _, p := range s.Want.Probes {
 		if status := r.Checks.Status[p.ID]; status != "" {
 			if state.Checks == nil {

@@ -87,7 +87,7 @@ func (j *job) add(c *loop.Context, next messages.Assignment) *alloc {
 	if next.Previous != "" {
 		text += ", to replace " + next.Previous.Short()
 	}
-	if previous := j.find(next.Previous); previous != nil && previous.Record.Spec == next.Spec && previous.Report.Crash != nil {
+	if previous := j.find(next.Previous); previous != nil && previous.Record.Version == next.Version && previous.Report.Crash != nil {
 		a.Record.After = &peer.Failure{Crash: previous.Report.Crash, Correction: previous.Report.Correction}
 	}
 	if sticky := a.group(c).StickyDisk; sticky && next.Canary {

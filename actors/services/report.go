@@ -65,6 +65,9 @@ func (s *services) failureIsNews(c *loop.Context, group *messages.Group, p messa
 
 // healthNow counts every check, since Consul sends no traffic past a critical one whatever on_update says.
 func (s *services) healthNow() messages.Health {
+	if len(s.Consul.Maintenance) > 0 {
+		return messages.Unhealthy
+	}
 	known := s.Trouble == ""
 	for _, e := range s.Wanted {
 		for _, p := range e.Probes {
@@ -104,7 +107,7 @@ func (s *services) publish(c *loop.Context, withheld string) {
 			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}
-	published := messages.ServicesStatus{Alloc: p.ID, Endpoints: s.Wanted, Trouble: s.Trouble}
+	published := messages.ServicesStatus{Alloc: p.ID, Endpoints: s.Wanted, Trouble: s.Trouble, Maintenance: s.Consul.Maintenance}
 	for _, e := range s.Wanted {
 		for _, probe := range e.Probes {
 			putUnlessEmpty(&published.Checks, probe.ID, s.lastStatus(e, probe))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -62,8 +63,25 @@ func (t *task) inheritCrash(c *loop.Context) {
 	*w = causes{Crash: crash, Change: crash.Causes[:len(crash.Causes)-1], NextStart: crash.Causes}
 	if after.Correction.Text != "" {
 		w.Change, w.NextStart = []messages.Cause{after.Correction, causeNow(c, startedWithChange)}, []messages.Cause{after.Correction}
+		w.changedSinceCrash(after.Correction)
 	}
 	t.leadsToStart(c, fmt.Sprintf("allocation %s has failed, and %s replaces it", crash.Task.Alloc.Short(), t.Order.Placement.ID.Short()))
+}
+
+func (w *causes) changedSinceCrash(change messages.Cause) {
+	if w.Crash != nil {
+		w.Crash = new(*w.Crash) // Published statuses share the old one.
+		w.Crash.ChangeSince = change
+	}
+}
+
+// templateFailed notes the failure of a template as that of the task, with the change that led to it.
+func (t *task) templateFailed(c *loop.Context, failure string) {
+	if change := t.Templates.FailedAfter; change.Text != "" {
+		t.Record.Causes.Change = []messages.Cause{change}
+		failure = strings.TrimPrefix(failure, change.Text+", and then ")
+	}
+	t.crashed(c, messages.Exit{}, 0, failure)
 }
 
 const startedWithChange = "the task started with the changed file"
@@ -74,6 +92,7 @@ func (t *task) startsWith(c *loop.Context, files []effect.Rev) {
 		// A file that was there before a crash only comes along with the restart.
 		if w.Crash == nil || w.Crash.At <= changed[len(changed)-1].At {
 			w.NextStart = merge(w.NextStart, changed)
+			w.changedSinceCrash(changed[0])
 		}
 		w.Change = slices.Concat(changed, []messages.Cause{causeNow(c, startedWithChange)})
 	}

@@ -44,6 +44,7 @@ func (t *task) run(c *loop.Context) {
 	case order.Want == peer.WantStop:
 		t.end(c, thenStop, order.Cause)
 	case failure != "":
+		t.templateFailed(c, failure)
 		t.end(c, thenFail, failure)
 	case order.Want == peer.WantRun && order.Services.FailedRun == r.Run:
 		t.end(c, thenRetry, order.Services.FailedWhy)

@@ -58,6 +58,7 @@ func (t *task) escalate(c *loop.Context) {
 	case t.Order.Want == peer.WantStop:
 		e.Then, e.Chain = thenStop, []string{t.Order.Cause}
 	case failure != "":
+		t.templateFailed(c, failure)
 		e.Then, e.Chain = thenFail, []string{failure}
 	default:
 		return

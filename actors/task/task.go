@@ -243,6 +243,7 @@ func (t *task) advance(c *loop.Context) {
 		case stop:
 			t.finish(c, messages.EventKilled, t.Order.Cause)
 		case failure != "":
+			t.templateFailed(c, failure)
 			t.fail(c, messages.EventSetupFailed, failure)
 		case t.Order.Want != peer.WantRun:
 		case r.Phase == messages.TaskPreparing:

@@ -107,10 +107,11 @@ type manager struct {
 	Answers   map[effect.Source]map[effect.DepID]peer.Answer
 	Local     map[effect.DepID]*localWatch
 
-	Rendering  []rendering
-	WatchMoved bool // a watch has moved since that render was asked for
-	Failure    string
-	Executed   bool // as in the report
+	Rendering   []rendering
+	WatchMoved  bool // a watch has moved since that render was asked for
+	Failure     string
+	FailedAfter messages.Cause
+	Executed    bool // as in the report
 	// Addresses are those of the node and of the ports, which templates can read from the environment.
 	Addresses []string
 	Meta      map[string]string // the node's, likewise
@@ -208,7 +209,7 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 		t.Force = t.Force || newEnv && f.Rev != "" || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
 	}
 	if !order.Active {
-		m.Failure = ""
+		m.Failure, m.FailedAfter = "", messages.Cause{}
 	}
 }
 
@@ -234,6 +235,7 @@ func (m *manager) Settle(c *loop.Context) {
 		}
 	}
 	m.Executed = m.Executed || m.readAllOfRun()
+	report.FailedAfter = m.FailedAfter
 	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()
@@ -356,7 +358,8 @@ func (m *manager) applyOutcomes(c *loop.Context) {
 		case t.Fault.Kind == effect.Fatal && m.matchesWatches(t):
 			t.Tried = t.Reads
 			if m.Failure == "" && len(t.Changed) > 0 {
-				m.Failure = whatChanged(t.Changed, nil) + ", and then " + t.Fault.Text
+				m.FailedAfter = messages.Cause{At: cmp.Or(t.DataAt, c.Now()), Kind: messages.CauseData, Text: whatChanged(t.Changed, nil)}
+				m.Failure = m.FailedAfter.Text + ", and then " + t.Fault.Text
 			}
 			m.Failure = cmp.Or(m.Failure, t.Fault.Text)
 		case spec.Once && t.Complete && (t.Watched || m.matchesWatches(t)):

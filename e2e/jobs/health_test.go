@@ -95,9 +95,16 @@ func TestHealthIsPartOfEveryAnswer(t *testing.T) {
 			n.Run("run", file).Expect(0, `is unchanged, and version 0 is healthy`)
 			wantMetrics(t, n, `troupe_replicas_healthy{`+labels+`} 3`, `troupe_checks{check="alive",`+labels+`,service="site",status="critical"} 0`)
 			if provider == "consul" {
+				op.Check(t, consul.Client.Agent().EnableNodeMaintenance("repairs"))
+				n.Until(`0 of 3 replicas are healthy\n.*\n  service site gets no traffic, since Consul has it or its node in maintenance mode`, "why")
+				op.Check(t, consul.Client.Agent().DisableNodeMaintenance())
+				op.Check(t, consul.Client.Agent().EnableServiceMaintenance(job.Allocs[0].Services.Endpoints[0].ID, "repairs"))
+				n.Until(`(?s) maintenance .*site: 2 of 3 instances are healthy`, "services")
+
 				consul.Stop()
 				n.Until(`3/3 +0/3, 3 unknown `, "status")
-				n.Run("why").Expect(0, `^the node has trouble with Consul`, `its health is not known`)
+				n.Run("why").Expect(0, `^the node has trouble with Consul`, `0 of 3 replicas are healthy \(3 not known\)`)
+				n.Run("events").Expect(0, `node +Warning: .*Consul is unreachable`)
 			}
 		})
 	}

@@ -53,7 +53,7 @@ shows the first difference. A journal of another release is printed, and not che
 		switch {
 		case a.json && (*mermaid || options.Verbose):
 			return usageError("--json prints only events, and cannot go with --mermaid or --verbose")
-		case flags.Changed("html") && *html == "":
+		case flags.Changed("html") && *html == "", *html == "-":
 			return usageError("--html needs the name of a file")
 		case flags.Changed("since"):
 			// A journal may have been copied days ago, so its own end stands for the present.

@@ -24,7 +24,7 @@ type instance struct {
 	Tags                       []string
 	Job                        troupe.JobKey
 	Alloc                      troupe.AllocID
-	// Checks is the worst of their statuses, and empty if one is not known.
+	// Checks is the worst of their statuses, empty if one is not known, and "maintenance" in Consul's maintenance mode.
 	Checks messages.CheckStatus
 	// Healthy says that its allocation runs, and that none of the service's own checks fails or is unknown.
 	Healthy bool
@@ -111,6 +111,9 @@ func instances(allocs []api.Alloc) []instance {
 				if check := (troupe.Check{ID: probe.ID, Name: probe.Check.Name, Service: i.Service, Task: e.Task, Status: status, Output: a.Services.Outputs[probe.ID]}); check.Failing() {
 					i.Failing = append(i.Failing, api.FailingCheck{Alloc: a.ID, Group: a.Group, Index: a.Index, Check: check})
 				}
+			}
+			if slices.Contains(a.Services.Maintenance, e.ID) {
+				i.Checks, i.Healthy, i.checked = "maintenance", false, true
 			}
 			found = append(found, i)
 		}

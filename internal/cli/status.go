@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/engine/timeline"
+	"github.com/troupe/troupe/internal/version"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -67,6 +68,13 @@ func (r *remote) printHealthWarnings(ctx context.Context) {
 	health, _ := r.Health(ctx) // without an agent, the command has failed already
 	for _, trouble := range explain.NodeTroubles(health.Health) {
 		r.err.Linef(console.Yellow, "warning: trouble with %s: %s", trouble.Part, trouble.Why)
+	}
+	r.warnOfVersion(health)
+}
+
+func (r *remote) warnOfVersion(agent api.Health) {
+	if own := version.String(); agent.Version != "" && agent.Version != own {
+		r.err.Linef(console.Yellow, "warning: the agent is version %s and this command %s, so some of this may be wrong; use the agent's own program, or restart the agent", agent.Version, own)
 	}
 }
 

@@ -57,6 +57,7 @@ func (r *remote) whyNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer r.warnOfVersion(health)
 	jobs, err := r.jobsWithAllocs(ctx)
 	if err != nil {
 		return err
@@ -66,7 +67,7 @@ func (r *remote) whyNode(ctx context.Context) error {
 		return r.printJSON(r.withStderr(ctx, findings))
 	}
 	if len(findings) == 0 {
-		r.out.Linef(console.Green, "Nothing is wrong%s.", allReplicas(jobs))
+		r.printAllWell(jobs)
 	}
 	for len(findings) > 0 {
 		job, count := findings[0].Job, 1
@@ -84,17 +85,21 @@ func (r *remote) whyNode(ctx context.Context) error {
 	return nil
 }
 
-func allReplicas(jobs []api.Job) string {
+func (r *remote) printAllWell(jobs []api.Job) {
 	var all api.Job
 	for _, job := range jobs {
 		if explain.Serves(job) {
 			all.Groups = append(all.Groups, job.Groups...)
 		}
 	}
-	if len(all.Groups) == 0 {
-		return ""
+	switch replicas := explain.Replicas(all); {
+	case replicas.Desired == 0:
+		r.out.Linef(console.Green, "Nothing is wrong.")
+	case replicas.Healthy < replicas.Desired:
+		r.out.Linef(console.Yellow, "Nothing has failed, but only %s so far.", replicas)
+	default:
+		r.out.Linef(console.Green, "Nothing is wrong: %s.", replicas)
 	}
-	return ": " + explain.Replicas(all).String()
 }
 
 func (r *remote) jobsWithAllocs(ctx context.Context) ([]api.Job, error) {
@@ -141,8 +146,11 @@ func printFindings(to *console.Console, findings []explain.Finding) {
 
 func printCrash(to *console.Console, f explain.Finding, crash *messages.Crash) {
 	where := ""
-	if crash.Task.Alloc != f.Alloc {
-		where = " in " + crash.Task.Alloc.Short() + ", which this allocation replaces"
+	switch id := crash.Task.Alloc; {
+	case f.Alloc == "":
+		where = ", of task " + crash.Task.Name + " in " + id.Short()
+	case f.Alloc != id:
+		where = " in " + id.Short() + ", which this allocation replaces"
 	}
 	to.Linef(console.Plain, "  what led to its last failure%s:", where)
 	for i, cause := range crash.Causes {

@@ -72,7 +72,7 @@ type AllocOrder struct {
 	After        *Failure           `json:",omitempty"`
 }
 
-// Failure is how the allocation ended that another, of the same spec, replaces.
+// Failure is how the allocation ended that another, of the same version, replaces.
 type Failure struct {
 	Crash      *messages.Crash
 	Correction messages.Cause `json:",omitzero"` // as in DataChanges
@@ -221,6 +221,8 @@ type TaskReport struct {
 
 	// SecretsUnknown says that it has been adopted, and that this agent has not read all that is in its files.
 	SecretsUnknown bool `json:",omitempty"`
+	// AfterCrash says that its latest run has followed a failure, and no change.
+	AfterCrash bool `json:",omitempty"`
 	// Crash is the one that it has failed with for good.
 	Crash *messages.Crash `json:",omitempty"`
 
@@ -271,6 +273,8 @@ type TemplateReport struct {
 	Held     messages.Held `json:",omitzero"`
 	Stale    string        `json:",omitempty"`
 	Failure  string        `json:",omitempty"`
+	// FailedAfter is the change of data that led to the Failure, if one did.
+	FailedAfter messages.Cause `json:",omitzero"`
 	// Expiring says that a credential which the run has from a file is revoked or
 	// about to expire, and that the file on disk has a new one.
 	Expiring bool `json:",omitempty"`

@@ -28,6 +28,8 @@ type ServicesState struct {
 	Present []string                        `json:",omitempty"`
 	Unsure  bool                            `json:",omitempty"` // Consul has not been asked yet, and may have more
 	Checks  map[string]messages.CheckStatus `json:",omitempty"` // those that are known
+	// Maintenance lists the ids that are in Consul's maintenance mode.
+	Maintenance []string `json:",omitempty"`
 	// Watched says that Checks were read after WatchChecks was set, and so are fresh enough to decide on.
 	Watched bool   `json:",omitempty"`
 	Trouble string `json:",omitempty"`

@@ -13,13 +13,32 @@ import (
 
 func explainJob(job api.Job, now time.Time) Finding {
 	f := Finding{Subject: job.Key.String(), State: "is " + JobState(job), Job: job.Key, Details: JobNotes(job)}
-	if Serves(job) {
+	if JobState(job) == "failed" {
+		f.State = "has failed"
+	}
+	if Serves(job) && (Replicas(job).Desired > 0 || !job.Placed) {
 		f.State += ", and " + Replicas(job).String()
 	}
 	f.Wrong = job.Failed || len(job.Unplaced) > 0 || len(job.Deployments) > 0 &&
 		job.Deployments[0].State == messages.DeploymentFailed && job.Deployments[0].Version == job.Versions[0].Number
 	f.addRuns(job, now)
+	f.Crash = crashBeforeRollback(job)
 	return f
+}
+
+// crashBeforeRollback returns a crash of the version that the present one has replaced because its rollout failed.
+func crashBeforeRollback(job api.Job) (crash *messages.Crash) {
+	if len(job.Deployments) < 2 || job.Deployments[1].State != messages.DeploymentFailed || !strings.Contains(job.Deployments[1].Description, "rolling back") {
+		return nil
+	}
+	for _, a := range job.Allocs {
+		for _, task := range a.Tasks {
+			if a.Deployment == job.Deployments[1].ID && a.State.Final() && task.Crash != nil {
+				crash = task.Crash
+			}
+		}
+	}
+	return crash
 }
 
 // Serves reports whether a job is meant to have healthy replicas now.
@@ -82,5 +101,5 @@ func progress(d messages.Deployment) string {
 	for _, g := range d.Groups {
 		healthy, desired = healthy+g.Healthy, desired+g.Desired
 	}
-	return fmt.Sprintf("%d of %d healthy", healthy, desired)
+	return fmt.Sprintf("%d of %d replicas are done", healthy, desired)
 }

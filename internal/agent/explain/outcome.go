@@ -94,10 +94,15 @@ func notServing(job api.Job, a api.Alloc) string {
 			return Label(a, task.Task.Name) + " may not be running: " + task.Unknown
 		case task.Phase == messages.TaskBackoff && task.Crash != nil:
 			return Label(a, task.Task.Name) + " has failed, and is waiting to restart"
+		case task.Phase == messages.TaskRunning && task.Crash != nil && task.Crash.ChangeSince.Text == "" && a.HealthNow == messages.Unhealthy:
+			return Label(a, task.Task.Name) + " has failed, and has not been healthy since"
 		}
 	}
 	if slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Name == a.Group && g.IgnoresChecks }) {
 		return ""
+	}
+	if trouble := a.Services.Trouble; trouble != "" {
+		return "the checks of " + Label(a, "") + " cannot be read: " + trouble
 	}
 	for _, endpoint := range a.Services.Endpoints {
 		for _, probe := range endpoint.Probes {

@@ -70,7 +70,13 @@ func (f *Finding) addRuns(job api.Job, now time.Time) {
 		f.State, f.Wrong = f.State+", and its last run failed", true
 		details = append(details, Run(job, *job.LastResult, now))
 	}
+	if failed := NotableRuns(job); !Failing(job) && !job.Periodic && len(failed) > 0 && failed[0].Outcome == messages.RunFailed {
+		// Each dispatch has work of its own, which a later success has not done.
+		f.Wrong = f.Wrong || now.Sub(failed[0].Finished.Std()) < time.Hour
+		details = append(details, Run(job, failed[0], now))
+	}
 	if last := job.Runs[0]; last.Outcome == messages.RunSkipped {
+		f.Wrong = f.Wrong || last.Finished > last.Launched // more than one in a row
 		details = append(details, "its last launch was skipped "+Ago(last.Finished, now)+": "+last.Reason)
 	}
 	// The runs of a job with both blocks are its schedules, which never succeed.

@@ -14,12 +14,12 @@ const (
 	maxStderrs = 10
 )
 
-// AddStderr gives the first findings that have a Crash the last lines of its stderr. It skips a log that open
+// AddStderr gives the first findings that have the Crash of a process the last lines of its stderr. It skips a log that open
 // cannot give, and one that does not tell that run from a later one.
 func AddStderr(findings []Finding, open func(troupe.TaskRef, troupe.LogOptions) (io.ReadCloser, error)) {
 	reads := 0
 	for i, f := range findings {
-		if f.Crash == nil || reads == maxStderrs {
+		if f.Crash == nil || f.Crash.Uptime == 0 || reads == maxStderrs {
 			continue
 		}
 		reads++

@@ -18,7 +18,7 @@ func TestTheOutputOfALaterRunIsNotShownAsThatOfACrash(t *testing.T) {
 		latestRun      int
 		inexact, shown bool
 	}{{1, false, true}, {2, false, true}, {1, true, true}, {2, true, false}} {
-		task := troupe.Task{Task: ref, Run: c.latestRun, Crash: &messages.Crash{Task: ref, Run: 1}}
+		task := troupe.Task{Task: ref, Run: c.latestRun, Crash: &messages.Crash{Uptime: time.Second, Task: ref, Run: 1}}
 		findings := []Finding{explainTask(api.Job{}, api.Alloc{}, task, time.Now())}
 		AddStderr(findings, func(_ troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
 			if c.inexact && options.Inexact != nil {

@@ -34,6 +34,9 @@ type Finding struct {
 	RestartedAt time.Time `json:",omitzero"`
 
 	ranAgain bool // the task has had a run since Crash, which writes to the same log
+	// problems are the details that make it Wrong. wrongAnyway says that something else does too.
+	problems    []string
+	wrongAnyway bool
 }
 
 // Why explains a job, and then each of its current allocations and their tasks.
@@ -47,6 +50,7 @@ func WhyPart(job api.Job, allocs []api.Alloc, task string, now time.Time) []Find
 		byID[job.Allocs[i].ID] = &job.Allocs[i]
 	}
 	for _, a := range allocs {
+		first := len(findings)
 		if finding := explainAlloc(job, a, byID[a.Previous], now); len(finding.Details) > 0 {
 			findings = append(findings, finding)
 		}
@@ -55,11 +59,16 @@ func WhyPart(job api.Job, allocs []api.Alloc, task string, now time.Time) []Find
 				findings = append(findings, explainTask(job, a, t, now))
 			}
 		}
+		for i := first; a.Canary && i < len(findings); i++ {
+			findings[i].Subject += " (canary)"
+		}
 	}
 	// What a stopped job has left behind is nothing to mend.
 	for i := range findings {
-		findings[i].Wrong = findings[i].Wrong && (!job.Stopped || job.State != messages.JobDead)
-		findings[0].Wrong = findings[0].Wrong || findings[i].Wrong
+		f := &findings[i]
+		f.wrongAnyway = f.Wrong || i == 0
+		f.Wrong = (f.Wrong || len(f.problems) > 0) && (!job.Stopped || job.State != messages.JobDead)
+		findings[0].Wrong = findings[0].Wrong || f.Wrong
 	}
 	return findings
 }
@@ -70,7 +79,17 @@ func Troubles(health troupe.Health, jobs []api.Job, now time.Time) []Finding {
 	for _, trouble := range NodeTroubles(health) {
 		findings = append(findings, Finding{Subject: "the node", State: "has trouble with " + trouble.Part, Wrong: true, Details: []string{trouble.Why}})
 	}
-	return append(findings, jobTroubles(jobs, now)...)
+	own := len(findings)
+	for _, f := range jobTroubles(jobs, now) {
+		// The node's trouble is said once, and not again for each task that it reaches.
+		said := func(problem string) bool {
+			return slices.ContainsFunc(findings[:own], func(node Finding) bool { return strings.HasSuffix(problem, node.Details[0]) })
+		}
+		if f.wrongAnyway || len(slices.DeleteFunc(f.problems, said)) > 0 {
+			findings = append(findings, f)
+		}
+	}
+	return findings
 }
 
 // NodeTrouble is why a part of the node does not work.
@@ -99,7 +118,9 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	case a.State.Final():
 		f.State = map[messages.AllocState]string{messages.AllocComplete: "ended ", messages.AllocFailed: "failed "}[a.State] + Ago(a.FinishedAt, now)
 		f.Wrong = a.Current() && (a.State == messages.AllocFailed || Serves(job))
-		f.add("", a.Reason)
+		if !slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Failed }) { // or that task says it
+			f.add("", a.Reason)
+		}
 	case !a.Running():
 		f.State = "is not running"
 	case a.HealthNow == messages.Unhealthy:
@@ -111,7 +132,12 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	if !a.State.Final() {
 		f.add("it is ending: ", cmp.Or(a.Reason, a.Stop))
 	}
-	f.problem("its services are not registered: ", a.Services.Trouble)
+	f.problem("its services cannot be updated: ", a.Services.Trouble)
+	for _, endpoint := range a.Services.Endpoints {
+		if slices.Contains(a.Services.Maintenance, endpoint.ID) {
+			f.problem("", "service "+endpoint.Service.Name+" gets no traffic, since Consul has it or its node in maintenance mode")
+		}
+	}
 	for _, check := range a.Checks {
 		if check.Failing() {
 			f.problem("", Check(check))
@@ -123,7 +149,8 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	if a.Health == messages.Unhealthy && !a.State.Final() {
 		f.add("", strings.TrimSuffix("its rollout has found it unhealthy: "+a.WhyUnhealthy, ": "))
 	}
-	if previous != nil && (previous.State == messages.AllocFailed || previous.Version == a.Version) {
+	explained := slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Crash != nil })
+	if previous != nil && !explained && (previous.State == messages.AllocFailed || previous.Version == a.Version) {
 		f.add(fmt.Sprintf("it replaced %s %s: ", previous.ID.Short(), Ago(a.CreatedAt, now)), previous.Reason)
 	}
 	f.add("it was replaced by ", a.Next.Short())
@@ -152,7 +179,9 @@ func (f *Finding) addUnreadChecks(a api.Alloc, now time.Time) {
 // problem is add for a detail that makes the finding wrong.
 func (f *Finding) problem(lead, detail string) {
 	f.add(lead, detail)
-	f.Wrong = f.Wrong || detail != ""
+	if detail != "" {
+		f.problems = append(f.problems, detail)
+	}
 }
 
 func (f *Finding) add(lead, detail string) {
@@ -177,6 +206,8 @@ func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Find
 	case messages.TaskDead:
 		if f.State = "has finished"; task.Failed {
 			f.State, f.Wrong = "has failed", a.Current()
+		} else if task.Exit == nil || !task.Exit.Success() {
+			f.State = "has been stopped"
 		}
 		f.add("", lastEventText(task))
 	default:
@@ -200,7 +231,7 @@ func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Find
 	f.problem("its files may be out of date: ", task.Stale)
 	if task.Phase == messages.TaskRunning {
 		f.add("", lastChange(task, now))
-		f.addRecovery(job, a, task, now)
+		f.addRecovery(a, task, now)
 		if task.OOMAt != 0 {
 			f.add("", "one of its processes was killed for lack of memory "+Ago(task.OOMAt, now))
 			f.Wrong = f.Wrong || now.Sub(task.OOMAt.Std()) < recently
@@ -212,17 +243,22 @@ func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Find
 	return f
 }
 
-// addRecovery is for a running task. It is still to blame for an allocation that has not been healthy since its crash, or since a change.
-func (f *Finding) addRecovery(job api.Job, a api.Alloc, task troupe.Task, now time.Time) {
+// addRecovery is for a running task. It is to blame if it has crashed lately, or if its checks fail since a change.
+func (f *Finding) addRecovery(a api.Alloc, task troupe.Task, now time.Time) {
+	lately := func(at messages.Time) bool { return now.Sub(at.Std()) < recently }
 	if crash := task.Crash; crash != nil {
 		f.add("", "it last failed "+Ago(crash.At, now))
+		if crash.ChangeSince.Text != "" {
+			f.add("", "after that, "+crash.ChangeSince.Text+", and it runs with the changed file")
+		}
+		mayRecur := crash.Task == task.Task && crash.ChangeSince.Text == ""
+		f.Wrong = f.Wrong || lately(crash.At) && (mayRecur || a.HealthNow == messages.Unhealthy)
 	}
-	failing := slices.ContainsFunc(a.Checks, troupe.Check.Failing)
-	f.Wrong = f.Wrong || task.Crash != nil && a.HealthNow != messages.Healthy && now.Sub(task.Crash.At.Std()) < recently ||
-		failing && slices.Contains(job.Recovering, a.ID) && len(task.RestartChain) > 0
+	changed := slices.ContainsFunc(task.Templates, func(t messages.TemplateStatus) bool { return t.Cause != "" })
+	f.Wrong = f.Wrong || changed && (lastChange(task, now) != "" || len(f.Restart) > 0) && slices.ContainsFunc(a.Checks, troupe.Check.Failing)
 }
 
-// recently is how long an OOM kill still counts as what is wrong with a running task, and so does a crash while it is not healthy yet.
+// recently is how long a crash or an OOM kill still counts as what is wrong with a task that runs.
 const recently = 5 * time.Minute
 
 // NextStart says when a task in backoff starts next.

@@ -2,6 +2,7 @@ package explain_test
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/jobspec"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/sim"
 )
 
@@ -73,10 +75,14 @@ func (n node) job() api.Job {
 	return api.Describe(job, allocs)
 }
 
-// troubles is for the time of the latest event.
-func (n node) troubles() []explain.Finding {
+// now is the time of the latest event.
+func (n node) now() time.Time {
 	events := n.Events()
-	return explain.Troubles(troupe.Health{}, []api.Job{n.job()}, events[len(events)-1].At.Std())
+	return events[len(events)-1].At.Std()
+}
+
+func (n node) troubles() []explain.Finding {
+	return explain.Troubles(troupe.Health{}, []api.Job{n.job()}, n.now())
 }
 
 func (n node) wantNoTroubleFor(d time.Duration, during string) {
@@ -118,5 +124,58 @@ func TestACanaryDoesNotHideAReplicaThatIsDown(t *testing.T) {
 	const want = "2 of 3 replicas are healthy"
 	if got, told := explain.Replicas(n.job()).String(), events[len(events)-1].Text; got != want || told != want || len(n.troubles()) == 0 {
 		t.Errorf("%s, the last event says %q, and the troubles are %+v", got, told, n.troubles())
+	}
+}
+
+func (n node) says(pattern string) {
+	n.t.Helper()
+	if got := fmt.Sprintf("%+v", n.troubles()); !regexp.MustCompile(pattern).MatchString(got) {
+		n.t.Errorf("the troubles do not match %q: %s", pattern, got)
+	}
+}
+
+func TestACrashLoopIsNeverHealthy(t *testing.T) {
+	n := newNode(t)
+	n.submit(1)
+	n.Advance(time.Minute)
+	task := n.job().Allocs[0].Tasks[0].Task
+	n.SetCheck("shop-g", messages.Passing)
+	n.SetBehaviour(task, sim.Behaviour{ExitAfter: 8 * time.Second, ExitCode: 139})
+	n.check(n.CrashTask(task, 139))
+	runs := 0
+	for range 40 {
+		n.Advance(time.Second)
+		job := n.job()
+		runs = job.Allocs[0].Tasks[0].Run
+		n.says(`2 of 3 replicas are healthy`)
+		if _, err := explain.Outcome(job, 0, n.now()); err == nil {
+			t.Fatalf("run %d counts as a success", runs)
+		}
+	}
+	if runs < 2 {
+		t.Errorf("it has had only %d runs", runs)
+	}
+}
+
+func TestACorrectedCrashIsOverAndAnOutageIsSaidOnce(t *testing.T) {
+	n := newNode(t)
+	n.submit(1)
+	n.Advance(time.Minute)
+	n.check(n.CrashTask(n.job().Allocs[0].Tasks[0].Task, 1))
+	n.Advance(time.Second)
+	n.says(`is waiting to restart`)
+	n.SetKey("pool", "11")
+	n.Advance(2 * time.Minute)
+	n.says(`^\[\]$`)
+
+	n.ConsulDown()
+	n.Advance(10 * time.Second)
+	health, err := n.Health(t.Context())
+	n.check(err)
+	if got := explain.Troubles(health, []api.Job{n.job()}, n.now()); len(got) != 2 || got[0].Subject != "the node" || got[1].Subject != "shop" {
+		t.Errorf("want the node and the job alone, got %+v", got)
+	}
+	if _, err := explain.Outcome(n.job(), 0, n.now()); err == nil {
+		t.Error("checks that cannot be read count as a success")
 	}
 }

@@ -67,6 +67,8 @@ func weight(f explain.Finding) int {
 	case !f.Wrong:
 		return 0
 	case f.Crash != nil:
+		return 4
+	case len(f.Details) > 0 && f.Alloc != "":
 		return 3
 	case len(f.Details) > 0:
 		return 2

@@ -76,7 +76,9 @@ func overview(c *call) (view, error) {
 			rows = append(rows, newJobRow(job, wrong))
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b jobRow) int { return cmp.Compare(a.Status.Tone, b.Status.Tone) })
+	slices.SortStableFunc(rows, func(a, b jobRow) int {
+		return cmp.Or(cmp.Compare(a.Status.Tone, b.Status.Tone), cmp.Compare(a.Status.rank(), b.Status.rank()))
+	})
 
 	d := overviewData{Joined: c.node.Info().Joined(), Troubles: c.present(own), Tiles: c.nodeTiles(health, own, rows)}
 	troubled := 0

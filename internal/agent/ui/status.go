@@ -24,6 +24,14 @@ const (
 // String gives the name of the tone's class and of its icon.
 func (t tone) String() string { return [...]string{"bad", "warn", "busy", "ok", "idle"}[t] }
 
+// rank puts the jobs that serve nobody before the others of their tone.
+func (s status) rank() int {
+	if s.Word == "down" || s.Word == "failed" {
+		return 0
+	}
+	return 1
+}
+
 // status is shown as a word and an icon, so that its colour is never needed.
 type status struct {
 	Tone tone

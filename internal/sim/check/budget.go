@@ -46,7 +46,10 @@ func (c *Checker) recordDown(a *alloc) {
 	}
 	a.down = down
 	c.endFreeTurn(a)
-	if a.passingSince = cmp.Or(a.passingSince, c.world.Now()); down || a.unknownCheck || a.status.Stop != "" {
+	unknown := a.unknownCheck || slices.ContainsFunc(a.group().Tasks, func(spec messages.Task) bool {
+		return c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name}).status.Unknown != ""
+	})
+	if a.passingSince = cmp.Or(a.passingSince, c.world.Now()); down || unknown || a.status.Stop != "" {
 		a.passingSince = 0
 	}
 }
