@@ -146,7 +146,11 @@ func (j *job) Settle(c *loop.Context) {
 	case shutdown.Mode == command.SuspendTasks: // the tasks that it stops have not failed, so nothing is replaced
 		j.unconfirm()
 		j.save(c)
-		j.report(c, j.state(c))
+		state := j.state(c)
+		if state == messages.JobDead && r.DeadAt == 0 { // Whether anything is left to do is for the next agent to say.
+			state = messages.JobPending
+		}
+		j.report(c, state)
 		return
 	case shutdown.Mode == command.StopTasks && r.DeadAt == 0 && (!r.Stopped || j.ShutdownStop != shutdown.StopOptions):
 		j.ShutdownStop = shutdown.StopOptions

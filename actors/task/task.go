@@ -302,6 +302,7 @@ func (t *task) joinRound(c *loop.Context) {
 			t.event(c, messages.EventWarning, unknownOutcome)
 		}
 		t.forgetProvenChange(c)
+		r.Causes.NextStart = []messages.Cause{causeNow(c, "the machine restarted")}
 		t.NeedsInspect, r.RunToRemove, r.Ending, r.PID, r.Ready = false, r.Run, nil, 0, false
 		t.enter(c, messages.TaskWaiting)
 	}

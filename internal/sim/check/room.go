@@ -56,9 +56,10 @@ func distinct(a, other messages.AllocStatus) bool {
 }
 
 // checkReplaced fails a working allocation that has been stopped for the present version, if that gets no room after all.
+// During a shutdown nothing is placed, so the lack of a successor says nothing.
 func (c *Checker) checkReplaced(a *alloc) {
 	job := &c.job(a.key()).status
-	if a.finalStep == c.step && a.workedWhenStopped && a.replacedByVersion() && a.status.Next == "" && c.disruptions == 0 &&
+	if a.finalStep == c.step && a.workedWhenStopped && a.replacedByVersion() && a.status.Next == "" && c.disruptions == 0 && !c.Suspended() &&
 		len(job.Versions) > 0 && a.stoppedInVersion == job.Versions[0].Number && job.Unplaced[a.status.Group] != "" {
 		c.Fail("no harm", "allocation %s was stopped for a version that does not fit: %s", a.id, job.Unplaced[a.status.Group])
 	}
