@@ -228,11 +228,14 @@ func (a *cluster) onRemoteAlloc(c *loop.Context, id messages.AllocID, m effect.R
 	e := a.touch(id)
 	switch next := e.Next; {
 	case next == nil || len(next.After) == 0:
-	case m.Ended, m.Kind == effect.Denied: // A server may show a node only its own allocations.
+	case m.Ended, m.Kind == effect.Denied && next.RemoteIndex == 0: // A server may show a node only its own allocations.
 		next.After, next.RemoteIndex, next.Announced, e.Retry = next.After[1:], 0, false, loop.Retry{}
 	case m.OK() && m.Index > next.RemoteIndex:
 		next.RemoteIndex = m.Index
 	default:
+		if m.Kind == effect.Denied { // A follower that lags may not know the node yet, so the leader is asked.
+			next.RemoteIndex = 0
+		}
 		e.Retry.Fail(c, backoff)
 		c.At(commandSlot.For(string(id)), e.Retry.At)
 	}
