@@ -51,7 +51,7 @@ func (r *runs) history(now messages.Time) messages.RunHistory {
 		history.LastResult = &last
 	}
 	for _, run := range []messages.JobRun{last, other} {
-		if run.ID != "" && indexOfRun(history.Runs, run.ID) < 0 {
+		if run.ID != "" && !slices.ContainsFunc(history.Runs, func(r messages.JobRun) bool { return r.ID == run.ID && r.Launched == run.Launched }) {
 			history.Runs = append(history.Runs, run)
 		}
 	}
@@ -62,9 +62,9 @@ func (r *runs) history(now messages.Time) messages.RunHistory {
 // add takes in the present state of a child, or launches that made none.
 func (r *runs) add(now messages.Time, run messages.JobRun) {
 	switch i := indexOfRun(r.Recent, run.ID); {
-	case run.ID != "" && i >= 0:
+	case run.ID != "" && i >= 0 && (r.Recent[i].Finished == 0 || r.Recent[i].Launched == run.Launched): // Two launches in one second share a child.
 		r.Recent[i] = run
-	case i == 0 && r.Recent[0].Outcome == run.Outcome: // or they would crowd out the run that causes them
+	case run.ID == "" && i == 0 && r.Recent[0].Outcome == run.Outcome: // or they would crowd out the run that causes them
 		r.Recent[0].Finished, r.Recent[0].Reason = run.Finished, run.Reason
 	default:
 		r.Recent = append(r.Recent, run)
