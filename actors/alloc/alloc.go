@@ -100,9 +100,10 @@ type alloc struct {
 	Order  peer.AllocOrder
 
 	// The latest report of each child.
-	Tasks    map[string]peer.TaskReport
-	Services *peer.ServicesReport
-	Sockets  map[effect.SocketKind]peer.SocketReport
+	Tasks           map[string]peer.TaskReport
+	Services        *peer.ServicesReport
+	Sockets         map[effect.SocketKind]peer.SocketReport
+	ServicesCleared bool // what an earlier incarnation has published of its services is gone, or about to be replaced
 	// Broken says which child has used up its restart budget.
 	Broken string
 

@@ -52,7 +52,11 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	if hasServices(scope.Group) && r.Phase != finished && a.Broken == "" {
 		c.Spawn(services.Kind, "")
+	} else if !a.ServicesCleared && r.Began && !hasServices(scope.Group) {
+		// An update may have removed them just as the last incarnation ended, and with it their actor.
+		c.Notify(messages.ServicesStatus{Alloc: a.Order.ID})
 	}
+	a.ServicesCleared = true
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
 		Advertise:   r.Prepared && r.Phase == running && !a.Order.Unconfirmed(c.Node()),

@@ -113,8 +113,9 @@ func (a *cluster) compare(c *loop.Context, m effect.AllocsListed, confirmed uint
 			doubtful = true
 		case listed:
 			e.Record.Listed, rewound = generation, true
-		case l.FromLeader && confirmed == 0 && e.Record.Listed != noGeneration:
-			// The index is below that of the collection, so a follower that has yet to hear of it could bring the allocation back.
+		case confirmed == 0 && e.Record.Listed != noGeneration && (l.FromLeader || len(m.Allocs) == 0):
+			// The leader's index is below that of the collection, so a follower that has yet to hear of it could bring the allocation
+			// back. And servers that have forgotten the node list nothing, which only a registration tells from a collection.
 			doubtful = true
 		default:
 			gone = append(gone, id)

@@ -24,9 +24,10 @@ type job struct {
 	// stopGeneration is that of the last acknowledged stop, and removedBy the last request before the job was removed.
 	stopGeneration, removedBy uint64
 
-	removedAt messages.Time
-	deadStep  int      // in which a child was first seen dead
-	runEnds   []runEnd // of a parent's children
+	removedAt   messages.Time
+	deadStep    int      // in which a child was first seen dead
+	deadVersion int      // that it had then
+	runEnds     []runEnd // of a parent's children
 }
 
 func (c *Checker) job(key messages.JobKey) *job {

@@ -17,7 +17,7 @@ const (
 	retryTime = 500 * time.Millisecond
 	// searchTime is how long a new agent may look for a server before it stops anything.
 	searchTime = 10 * time.Second
-	// More than maxCalls to the servers within callWindow is a loop without a pause.
+	// More than maxCalls to the servers within callWindow, with no new order from them, is a loop without a pause.
 	maxCalls, callWindow = 150, 3 * time.Second
 )
 
@@ -85,7 +85,9 @@ func (c *Checker) onLinkResult(r request, result effect.Result) {
 	case effect.AllocsListed:
 		for id, generation := range m.Allocs { // in any order
 			a := &c.alloc(id).assigned
-			a.listed = max(a.listed, generation)
+			if generation > a.listed {
+				a.listed, c.link.recent = generation, nil
+			}
 		}
 	case effect.AllocsFetched:
 		for _, fetched := range m.Allocs {

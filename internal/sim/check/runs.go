@@ -25,8 +25,8 @@ func (c *Checker) recordRun(s *messages.JobStatus) {
 	j, parent := c.job(s.Key), c.job(messages.JobKey{Namespace: s.Key.Namespace, ID: s.Job.Parent})
 	if s.State != messages.JobDead {
 		j.deadStep = 0
-	} else if j.deadStep == 0 && s.Job.Parent != "" {
-		j.deadStep = c.step
+	} else if (j.deadStep == 0 || j.deadVersion != s.Versions[0].Number) && s.Job.Parent != "" { // With a count of 0, a new version ends at once.
+		j.deadStep, j.deadVersion = c.step, s.Versions[0].Number
 		if parent.removedAt < s.CreatedAt {
 			parent.runEnds = append(parent.runEnds, runEnd{s.Key, c.world.Now(), c.step, s.Failed, s.Stopped})
 		}

@@ -160,7 +160,7 @@ func generateTask(d rng, job *messages.Job, name string) messages.Task {
 			ChangeMode: pick(d, messages.ChangeRestart, messages.ChangeSignal, messages.ChangeNoop),
 		}}
 		if id := &t.Identities[0]; id.ChangeMode == messages.ChangeRestart && id.TTL > 0 {
-			id.TTL += 5 * time.Second // Or the replicas' turns could follow each other for ever, and the node never be at rest.
+			id.TTL += 8 * time.Second // Or the replicas' turns could follow each other for ever, and the node never be at rest.
 		}
 	}
 	if d.oneIn(4) {

@@ -64,7 +64,13 @@ func (p *placer) chooseID(job *messages.Job, group string, index int) (id, previ
 	name := func() messages.AllocID { return messages.AllocID(fmt.Sprint(first, "r", p.replacements[first])) }
 	old, known := p.node.View.Alloc(name())
 	if !known || old.Status.Job == nil {
-		return name(), ""
+		// A crash may have undone the last replacement, which is then made again.
+		before, ok := p.node.View.Alloc(messages.AllocID(fmt.Sprint(first, "r", p.replacements[first]-1)))
+		if !ok || before.Status.Stop != "" || before.Status.State.Final() {
+			return name(), ""
+		}
+		p.send(command.StopAlloc{ForJob: command.ForJob{Job: job.Key}, Alloc: before.Status.ID})
+		return name(), before.Status.ID
 	}
 	s := old.Status
 	fits := scheduler.InPlace(s.Job, job, group) || p.decided && updatable(s.Job, job, group)
