@@ -101,5 +101,5 @@ func TestAFailingCheckRestartsItsTaskThoughConsulDiscardsOutput(t *testing.T) {
 		  }
 		}`,
 	})
-	n.Says("deaf", "is unhealthy")
+	n.Says("deaf", `failed: .* is critical`)
 }

@@ -122,7 +122,7 @@ func TestFailingChecksRestartTheTask(t *testing.T) {
 				Group:  "network {\nport \"http\" {}\n}\nrestart {\nattempts = 100\ndelay = \"100ms\"\n}",
 				Task:   fmt.Sprintf("service {\nname = \"web\"\nport = \"http\"\ncheck {\nname = \"alive\"\n%s\n%s}\n}", check, restart),
 			})
-			n.Says("web", `check \\"alive\\" of service \\"web\\" is unhealthy`)
+			n.Says("web", `"RestartChain":\["check \\"alive\\" of service web is critical`)
 			if check := awaitCheck(t, consul, "web", consulapi.HealthPassing); !strings.Contains(check.Output, "good") {
 				t.Errorf("the check's output is %q", check.Output)
 			}
