@@ -13,16 +13,18 @@ import (
 
 const outputSlot loop.Slot = "output" // for each failing check
 
-// outputRefresh is the least time between two reads of a check's output, while its status stays the same.
-const outputRefresh = 5 * time.Second
+// A failing check's output is read again after outputRefresh. While it stays the same, that wait
+// doubles up to maxOutputRefresh, so that a long outage does not push its own beginning out of the journal.
+const outputRefresh, maxOutputRefresh = 5 * time.Second, time.Minute
 
 // probeReport is what people have been told of a check.
 type probeReport struct {
 	Told   messages.CheckStatus // by the latest event
 	Output string               // while it does not pass
-	// Read is the status for which the output was last asked for. It is asked for again at ReadAgainAt.
-	Read        messages.CheckStatus
-	ReadAgainAt messages.Time
+	// Read is the status for which the output was last asked for. That was at ReadAt.
+	Read    messages.CheckStatus
+	ReadAt  messages.Time
+	Refresh time.Duration
 }
 
 // reportChecks keeps the outputs of failing checks up to date, and has an event for each change of status.
@@ -42,8 +44,8 @@ func (s *services) reportChecks(c *loop.Context, group *messages.Group) {
 			case p.Check.Type == messages.ScriptCheck && s.task(group, p.Check.Task).Phase != messages.TaskRunning:
 				c.Cancel(slot)
 				r.Output, r.Read = "its task is not running", ""
-			case r.Read != status || !c.Busy(slot) && c.Passed(r.ReadAgainAt):
-				r.Read, r.ReadAgainAt = status, c.Now().Add(outputRefresh)
+			case r.Read != status || !c.Busy(slot) && c.Passed(r.ReadAt.Add(r.Refresh)):
+				r.Read, r.ReadAt = status, c.Now()
 				c.Do(slot, effect.ReadCheckOutput{ID: p.ID, Alloc: p.Alloc})
 			}
 			if status != "" && status != r.Told && !c.Busy(slot) && (status == messages.Passing || r.Told != "" || s.failureIsNews(c, group, p)) {
@@ -86,7 +88,11 @@ func (s *services) healthNow() messages.Health {
 
 func (s *services) onOutput(c *loop.Context, m effect.CheckOutput) {
 	_, id := c.Slot()
-	s.Probes[id].Report.Output = m.Output
+	r := &s.Probes[id].Report
+	if r.Output != m.Output {
+		r.Output, r.Refresh = m.Output, 0
+	}
+	r.Refresh = min(max(2*r.Refresh, outputRefresh), maxOutputRefresh)
 }
 
 func describe(e messages.Endpoint, p messages.Probe, status messages.CheckStatus, output string) string {
