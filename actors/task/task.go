@@ -383,6 +383,7 @@ func (t *task) templateOrder(c *loop.Context) peer.TemplateOrder {
 		order.Starting = r.Run
 	case r.Phase == messages.TaskRunning:
 		order.Running, order.Seen = r.Run, r.Seen
+		order.Unproven = t.Crashes > 0 && !c.Passed(r.StartedAt.Add(time.Second))
 	}
 	return order
 }

@@ -34,7 +34,7 @@ func (m *manager) corrected(c *loop.Context) (corrected bool) {
 		if f.Withheld != "" || !t.Complete {
 			continue
 		}
-		if m.ReadyFor != 0 || m.Order.Running != 0 && (m.Order.Seen[i] == f.Rev || spec.ChangeMode == messages.ChangeNoop) {
+		if m.ReadyFor != 0 || m.Order.Running != 0 && !m.Order.Unproven && (m.Order.Seen[i] == f.Rev || spec.ChangeMode == messages.ChangeNoop) {
 			t.Tried, t.TriedRev = t.Reads, f.Rev
 		}
 		corrected = corrected || f.Rev != t.TriedRev && slices.ContainsFunc(t.Tried, func(old effect.Read) bool {

@@ -260,6 +260,9 @@ type TemplateOrder struct {
 	// Running is the run that changes are for, and Seen is what it knows of.
 	Running int          `json:",omitempty"`
 	Seen    []effect.Rev `json:",omitempty"`
+	// Unproven says that the run is young, and follows a crash. It may yet crash on the files that it
+	// has started with, so a value that it is only told of does not count as tried.
+	Unproven bool `json:",omitempty"`
 }
 
 // TemplateReport is the state of a task's templates.
