@@ -172,18 +172,17 @@ func TestTroupeNodesFareAsNomadsOwnClientDoes(t *testing.T) {
 		r.nomad("job", "stop", "-detach", "shared")
 		r.awaitAllocs("shared", 0, "running")
 		drained := roam("drained-")
-		for _, id := range ids {
+		// One at a time: the servers overlook an allocation of Nomad's own client that ends while they gather another node's.
+		for name, id := range ids {
 			_, err := r.Client.Nodes().UpdateDrain(id, &api.DrainSpec{Deadline: time.Hour}, false, nil)
 			testenv.Check(r, err)
-		}
-		r.expectHistories("a drain", drained, stopped(0), running(0))
-		for _, id := range ids {
-			testenv.Eventually(r, "the drain is complete", func() bool {
+			testenv.Eventually(r, "the drain of "+name+" is complete", func() bool {
 				node, _, _ := r.Client.Nodes().Info(id, nil)
 				return node != nil && node.LastDrain != nil && node.LastDrain.Status == api.DrainStatusComplete
 			})
 			r.nomad("node", "eligibility", "-enable", id)
 		}
+		r.expectHistories("a drain", drained, stopped(0), running(0))
 
 		lost := roam("lost-")
 		signal := func(sig syscall.Signal) {

@@ -120,7 +120,8 @@ func TestANodeFollowsARestoredSnapshot(t *testing.T) {
 		if n.pids("kept") != pids {
 			r.Errorf("the task was process %s, and is %s", pids, n.pids("kept"))
 		}
-		if log := n.Agent.Output(); !strings.Contains(log, "gone back to an earlier state") || strings.Contains(log, "begun anew") {
+		n.Agent.Await("gone back to an earlier state")
+		if log := n.Agent.Output(); strings.Contains(log, "begun anew") {
 			r.Errorf("the agent says:\n%s", log)
 		}
 	})

@@ -19,6 +19,7 @@ func TestATemplateThatReadsAnothersFileJoinsItsChange(t *testing.T) {
 	awaitStdout(t, n, alloc, "one one")
 	n.SetKey(consul, "word", "two")
 	awaitStdout(t, n, alloc, "one one", "two two")
+	n.Agent.Await(`(?s)event=Started.*event=Started`) // The log follows a moment later.
 	if log := n.Agent.Output(); strings.Count(log, "Restart Signaled") != 1 {
 		t.Errorf("want one restart:\n%s", log)
 	}
