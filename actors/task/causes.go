@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// causes is what a task remembers in order to explain itself. It decides nothing.
+// causes is what a task remembers in order to explain itself. No start, signal or stop depends on it.
 type causes struct {
 	// NextStart is the chain so far that leads to the next start.
 	NextStart []messages.Cause `json:",omitempty"`

@@ -221,7 +221,7 @@ type TaskReport struct {
 
 	// SecretsUnknown says that it has been adopted, and that this agent has not read all that is in its files.
 	SecretsUnknown bool `json:",omitempty"`
-	// AfterCrash says that its latest run has followed a failure, and no change.
+	// AfterCrash says that its latest run has followed a failure.
 	AfterCrash bool `json:",omitempty"`
 	// Crash is the one that it has failed with for good.
 	Crash *messages.Crash `json:",omitempty"`

@@ -94,7 +94,7 @@ func notServing(job api.Job, a api.Alloc) string {
 			return Label(a, task.Task.Name) + " may not be running: " + task.Unknown
 		case task.Phase == messages.TaskBackoff && task.Crash != nil:
 			return Label(a, task.Task.Name) + " has failed, and is waiting to restart"
-		case task.Phase == messages.TaskRunning && task.Crash != nil && task.Crash.ChangeSince.Text == "" && a.HealthNow == messages.Unhealthy:
+		case task.Phase == messages.TaskRunning && task.Crash != nil && a.HealthNow == messages.Unhealthy:
 			return Label(a, task.Task.Name) + " has failed, and has not been healthy since"
 		}
 	}

@@ -179,3 +179,21 @@ func TestACorrectedCrashIsOverAndAnOutageIsSaidOnce(t *testing.T) {
 		t.Error("checks that cannot be read count as a success")
 	}
 }
+
+func TestACrashLoopIsNotHealthyForHavingNewFiles(t *testing.T) {
+	n := newNode(t)
+	n.submit(1)
+	n.Advance(time.Minute)
+	n.SetCheck("shop-g", messages.Passing)
+	n.check(n.CrashTask(n.job().Allocs[0].Tasks[0].Task, 1))
+	n.Advance(time.Second)
+	n.SetKey("pool", "11")
+	n.Advance(5 * time.Second)
+	job := n.job()
+	if a := job.Allocs[0]; !a.Running() || a.Tasks[0].Crash.ChangeSince.Text == "" || a.Healthy() {
+		t.Errorf("want it running with the new file, and not healthy yet: %+v", a)
+	}
+	if _, err := explain.Outcome(job, 0, n.now()); err == nil {
+		t.Error("that counts as a success")
+	}
+}
