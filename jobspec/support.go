@@ -96,16 +96,16 @@ var language = []section{
 		"max_run_duration": refuse("put a time limit on the command itself, for example with timeout"),
 	}),
 	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
-		"dispatch_payload leader shutdown_delay kill_signal kind", map[string]rule{
+		"dispatch_payload leader shutdown_delay kill_signal kind action", map[string]rule{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
 		"affinity":     oneNode, "scaling": oneNode, "identity": noIssuer,
 		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
-		"action":     ignore("only a joined node runs actions; run the command in the task with exec instead"),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
 		"secret":     refuse("read the secret in a template with env = true"),
 		"schedule":   refuse("use a periodic job"),
 	}),
+	of[api.Action]("action", "command args", nil),
 	of[api.Constraint]("constraint", "attribute value", map[string]rule{
 		"operator": remark("`distinct_hosts` and `distinct_property` hold as on a cluster of one node: [further allocations stay unplaced](jobs.md#placement)."),
 	}),

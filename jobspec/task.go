@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -36,6 +37,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		Mounts:        g.mounts(at, task),
 		Vault:         compileVault(at.key("vault"), task.Vault),
 		Identities:    compileIdentities(at, task),
+		Actions:       compileActions(at, task.Actions),
 	}
 	spec.ConsulLogin = at.c.decided && slices.ContainsFunc(task.Identities, func(id *api.WorkloadIdentity) bool {
 		return value(id).Name == messages.ConsulTaskIdentity
@@ -67,6 +69,23 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 	g.checkDriver(at, spec)
 	return spec
 }
+
+func compileActions(parent site, actions []*api.Action) (list []messages.Action) {
+	names := map[string]bool{}
+	for i, action := range actions {
+		at := parent.item("action", i).named("action", action.Name)
+		if action.Name == "" || len(action.Name) > maxActionName || strings.ContainsFunc(action.Name, func(r rune) bool { return !unicode.IsGraphic(r) || unicode.IsSpace(r) }) {
+			at.errorf("an action's name must have 1 to %d bytes, and no space or control character", maxActionName)
+		} else if names[action.Name] {
+			at.errorf("another action of the task has this name; rename one")
+		}
+		names[action.Name] = true
+		list = append(list, messages.Action{Name: action.Name, Command: required(at, "command", action.Command), Args: listOrNil(action.Args)})
+	}
+	return list
+}
+
+const maxActionName = 128
 
 // role reads a task's kind, which Troupe sets for Connect tasks and a job may set for a proxy of its own.
 func (g *groupCompiler) role(at site, task *api.Task) messages.Role {

@@ -28,6 +28,25 @@ type Task struct {
 	Vault         *Vault        `json:",omitempty"`
 	Identities    []Identity    `json:",omitempty"` // only on a node that has an issuer
 	PayloadFile   string        `json:",omitempty"` // below local/
+	Actions       []Action      `json:",omitempty"`
+}
+
+// Action is a command that the job offers by name, to run inside the task.
+// Credentials in Args are Secrets, which the world must reveal.
+type Action struct {
+	Name    string
+	Command string
+	Args    []string `json:",omitempty"`
+}
+
+// Action returns the named action, or nil.
+func (t *Task) Action(name string) *Action {
+	for i := range t.Actions {
+		if t.Actions[i].Name == name {
+			return &t.Actions[i]
+		}
+	}
+	return nil
 }
 
 // Hook says when a task runs, relative to the main tasks.

@@ -61,7 +61,7 @@ func restartFields(g messages.Group) messages.Group {
 	for i := range g.Tasks {
 		t := &g.Tasks[i]
 		t.Services, t.Restart, t.ShutdownDelay, t.KillTimeout, t.KillSignal = nil, messages.RestartPolicy{}, 0, 0, ""
-		t.Resources.StatedDefault = false
+		t.Resources.StatedDefault, t.Actions = false, nil
 		if t.Role.Kind == messages.NativeRole { // it follows from the services
 			t.Role = messages.Role{}
 		}

@@ -46,6 +46,9 @@ func Blank(job *api.Job) (found []string) {
 			for _, artifact := range task.Artifacts {
 				h.artifact(artifact.GetterSource, artifact.GetterOptions, artifact.GetterHeaders)
 			}
+			for _, action := range task.Actions {
+				h.arguments(action.Args)
+			}
 			for _, t := range task.Templates {
 				t.EmbeddedTmpl = new(h.template(*t.EmbeddedTmpl, *t.LeftDelim, *t.RightDelim))
 				if t.ChangeScript != nil {

@@ -55,6 +55,9 @@ func (h redactor) spec(job *messages.Job, public map[string]bool) {
 				artifact := &task.Artifacts[j]
 				h.artifact(&artifact.Source, artifact.Options, artifact.Headers)
 			}
+			for _, action := range task.Actions {
+				h.arguments(action.Args)
+			}
 			for j := range task.Templates {
 				t := &task.Templates[j]
 				if t.Data = h.template(t.Data, t.LeftDelim, t.RightDelim); t.Script != nil {
