@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/agent/access"
 )
 
 const (
@@ -112,10 +114,12 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, conn)
 }
 
-// trusting trusts the connection of each request that reaches it.
+// trusting trusts the connection of each request whose caller is known.
 func trusting(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		trust(r)
+		if access.From(r.Context()).May(access.Health) {
+			trust(r)
+		}
 		next.ServeHTTP(w, r)
 	})
 }

@@ -13,14 +13,22 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/agent/ui/login"
 	"github.com/troupe/troupe/internal/sys/sock"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
+// says answers with a text. Only "public" does so for a stranger.
 func says(text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) })
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := access.From(r.Context()).Check(access.Health); err != nil && text != "public" {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		_, _ = io.WriteString(w, text)
+	})
 }
 
 // listeners serves handlers that say their names, on TCP and through a forwarder to the socket.
@@ -37,7 +45,7 @@ func listeners(t *testing.T, joined bool) (a *Agent, tcp, forwarder string) {
 
 	socket, err := sock.Listen(filepath.Join(dir, SocketName))
 	testenv.Check(t, err)
-	a.serve(socket, says("api"))
+	a.serve(socket, access.As(access.Owner(), says("api")))
 	loopback, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	testenv.Check(t, err)
 	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/sys/sock"
@@ -53,7 +54,7 @@ func (a *Agent) listen(config config.Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot make the API's socket: %w", err)
 	}
-	a.serve(listener, handler)
+	a.serve(listener, access.As(access.Owner(), handler))
 	return nil
 }
 

@@ -7,6 +7,7 @@
 //     own routes. Read parameters with the methods in request.go, call c.node,
 //     and return c.respond(value) or an error.
 //  2. Add a line to the table in routes.go, above any route whose * would match it too.
+//     needs(access.Read, handler) says who may call a method.
 //     with(pathJob, handler) looks up the job of the path first, with(body, handler) decodes
 //     the body, withBoth does two such things, and index makes GET a blocking query.
 //     A path that the CLI calls too is a constant in types.go.
@@ -23,6 +24,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 )
 
 // Options configure the API. The zero value works.
@@ -38,8 +40,8 @@ type Options struct {
 	NewLink func(r *http.Request, scope string) Link
 }
 
-// New returns the API of a node, open to whoever can reach it. Use one for all
-// listeners. Streams end when their request's context does, or the node closes.
+// New returns the API of a node. A request is that of the caller in its context; see [access.With].
+// Use one for all listeners. Streams end when their request's context does, or the node closes.
 func New(node *troupe.Node, options Options) http.Handler {
 	options.MaxStreams = cmp.Or(options.MaxStreams, 1024)
 	return &server{node: node, options: options, routes: routes(), streams: make(chan struct{}, options.MaxStreams)}
@@ -56,7 +58,7 @@ type server struct {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{server: s, w: w, r: r, ctx: r.Context(), query: r.URL.Query(), before: s.node.Index()}
+	c := &call{server: s, w: w, r: r, ctx: r.Context(), caller: access.From(r.Context()), query: r.URL.Query(), before: s.node.Index()}
 	defer c.releaseStream()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch err := s.recoverPanic(r, c.serve); {

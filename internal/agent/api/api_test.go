@@ -13,6 +13,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/troupe/troupe/internal/agent/access"
 )
 
 func TestEveryRequestNeedsTheToken(t *testing.T) {
@@ -32,7 +34,11 @@ func TestEveryRequestNeedsTheToken(t *testing.T) {
 		{"", "Authorization", "Bearer ", 403},
 	} {
 		reached := false
-		handler := RequireToken(test.token, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached = true }))
+		handler := RequireToken(test.token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if reached = access.From(r.Context()).May(access.Admin); !reached {
+				w.WriteHeader(http.StatusForbidden)
+			}
+		}))
 		request, answer := httptest.NewRequest("GET", "/v1/agent/health", nil), httptest.NewRecorder()
 		request.Header.Set(test.header, test.value)
 		handler.ServeHTTP(answer, request)
@@ -104,6 +110,16 @@ func TestNoRouteFailsOnOddInput(t *testing.T) {
 	}
 }
 
+func TestEveryRouteDeclaresWhatItNeeds(t *testing.T) {
+	for _, route := range routes() {
+		for method, endpoint := range route.endpoints() {
+			if !access.Owner().May(endpoint.need) {
+				t.Errorf("%s %s does not say what it needs", method, route.path)
+			}
+		}
+	}
+}
+
 func TestEveryRouteIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/http.md")
 	if err != nil {
@@ -126,7 +142,7 @@ func TestALargeRequestIsRefused(t *testing.T) {
 	for _, length := range []int64{-1, maxBody + 1} {
 		request, answer := httptest.NewRequest("PUT", "/v1/jobs", endless{}), httptest.NewRecorder()
 		request.ContentLength = length
-		r.server.ServeHTTP(answer, request)
+		access.As(access.Owner(), r.server).ServeHTTP(answer, request)
 		equal(t, "status", answer.Code, 413)
 		wantText(t, "the refusal", answer.Body.String(), "limit of 8 MiB")
 	}
@@ -150,10 +166,10 @@ func TestStreamsPastTheLimitAreRefusedAndPlainReadsGoOn(t *testing.T) {
 func TestAPanicEndsOnlyItsRequest(t *testing.T) {
 	r := newFixture(t, Options{})
 	r.server.routes = slices.Insert(r.server.routes, 0,
-		route{path: "/early", get: func(*call) error { panic("oops") }},
-		route{path: "/late", get: func(c *call) error {
+		route{path: "/early", get: needs(access.Read, func(*call) error { panic("oops") })},
+		route{path: "/late", get: needs(access.Read, func(c *call) error {
 			return errors.Join(c.acquireStream(), c.stream(rawContent, "\n", func(*stream) error { panic("oops") }))
-		}})
+		})})
 	r.want("GET", "/early", "", 500, "a bug in Troupe", "oops")
 	if _, err := io.ReadAll(r.open("GET", "/late", "").Body); err == nil {
 		t.Error("an answer that was cut short looks whole")

@@ -15,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -48,7 +49,7 @@ func newFixture(t *testing.T, options Options, prepare ...func(troupe.Config)) *
 	r.node, err = troupe.Open(ctx, config)
 	r.ok(err)
 	r.server = New(r.node, options).(*server)
-	listener := httptest.NewServer(r.server)
+	listener := httptest.NewServer(access.As(access.Owner(), r.server))
 	t.Cleanup(func() {
 		defer cancel()
 		listener.CloseClientConnections()

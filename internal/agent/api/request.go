@@ -15,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/job/parse"
 	"github.com/troupe/troupe/internal/sys/taskio"
 )
@@ -29,11 +30,12 @@ const (
 // call is one request and its response.
 type call struct {
 	*server
-	w     http.ResponseWriter
-	r     *http.Request
-	ctx   context.Context
-	query url.Values
-	name  string // what the route's * stands for
+	w      http.ResponseWriter
+	r      *http.Request
+	ctx    context.Context
+	caller access.Caller
+	query  url.Values
+	name   string // what the route's * stands for
 	// before is the node's index once the request had been read, and so before its command.
 	before uint64
 

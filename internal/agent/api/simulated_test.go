@@ -10,13 +10,14 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/sim"
 )
 
 func TestTheAPIServesASimulatedNode(t *testing.T) {
 	t.Parallel()
 	node := sim.New(sim.Config{Seed: 1})
-	listener := httptest.NewServer(New(node.Node, Options{}))
+	listener := httptest.NewServer(access.As(access.Owner(), New(node.Node, Options{})))
 	defer listener.Close()
 	r := &fixture{t: t, ctx: t.Context(), url: listener.URL}
 	client, err := nomad.NewClient(&nomad.Config{Address: listener.URL})

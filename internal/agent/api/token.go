@@ -5,20 +5,22 @@ import (
 	"crypto/subtle"
 	"net/http"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
-// RequireToken lets through only the requests that carry the token, as
-// X-Nomad-Token or as a bearer token. An empty token lets none through.
+// RequireToken serves a request that carries the token, as X-Nomad-Token or as a bearer token, as
+// an admin's, and one without any as a stranger's. It refuses all others.
 func RequireToken(token string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case taskio.Token(r) == "":
-			refuse(w, `Permission denied: the request has no token; set NOMAD_TOKEN to the content of the file "token" in the agent's data directory`)
+			w.Header().Set("Connection", "close")
+			next.ServeHTTP(w, r)
 		case !HasToken(r, token):
 			refuse(w, `Permission denied: the token is not the one in the file "token" in the agent's data directory`)
 		default:
-			next.ServeHTTP(w, r)
+			access.As(access.Owner(), next).ServeHTTP(w, r)
 		}
 	})
 }

@@ -16,6 +16,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/messages"
 )
@@ -113,7 +114,7 @@ func TestASlowReaderLearnsWhatItMissed(t *testing.T) {
 			}
 		}
 	})}
-	r.server.ServeHTTP(client, httptest.NewRequest("GET", PathEvents+"?follow=false", nil))
+	access.As(access.Owner(), r.server).ServeHTTP(client, httptest.NewRequest("GET", PathEvents+"?follow=false", nil))
 	first := eventsIn(t, client.Body.String())[0]
 	if first.Missed == 0 || first.Missed != first.Seq-1 {
 		t.Errorf("the first event is number %d, and says that %d were missed", first.Seq, first.Missed)

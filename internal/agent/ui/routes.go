@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 )
 
 // Names travel in the query and never in the path, where a browser would resolve one such as "..".
@@ -31,22 +33,23 @@ const (
 // route is all that can be asked for with a login. A GET changes nothing.
 type route struct {
 	method, path string
+	need         access.Need
 	// handle returns an error only before it has begun its response.
 	handle func(*call) error
 }
 
 func routes() []route {
 	return []route{
-		{http.MethodGet, pathOverview, page(overview, 5*time.Second)},
-		{http.MethodGet, pathJob, page(jobPage, 5*time.Second)},
-		{http.MethodGet, pathTask, page(taskPage, 2*time.Second)},
-		{http.MethodGet, pathTimeline, page(timelinePage, 5*time.Second)},
-		{http.MethodGet, pathLog, readLog},
-		{http.MethodPost, pathRestartTask, action(restartTask)},
-		{http.MethodPost, pathRestartJob, action(restartJob)},
-		{http.MethodPost, pathStop, action(stopJob)},
-		{http.MethodPost, pathRevert, action(revertJob)},
-		{http.MethodPost, pathPromote, action(promote)},
+		{http.MethodGet, pathOverview, access.Read, page(overview, 5*time.Second)},
+		{http.MethodGet, pathJob, access.Read, page(jobPage, 5*time.Second)},
+		{http.MethodGet, pathTask, access.Read, page(taskPage, 2*time.Second)},
+		{http.MethodGet, pathTimeline, access.Read, page(timelinePage, 5*time.Second)},
+		{http.MethodGet, pathLog, access.Read, readLog},
+		{http.MethodPost, pathRestartTask, access.Deploy, action(restartTask)},
+		{http.MethodPost, pathRestartJob, access.Deploy, action(restartJob)},
+		{http.MethodPost, pathStop, access.Deploy, action(stopJob)},
+		{http.MethodPost, pathRevert, access.Deploy, action(revertJob)},
+		{http.MethodPost, pathPromote, access.Deploy, action(promote)},
 	}
 }
 
@@ -70,7 +73,11 @@ func (s *server) serve(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", table[i].method)
 		http.Error(w, "this address takes only "+table[i].method, http.StatusMethodNotAllowed)
 	default:
-		if err := table[i].handle(c); err != nil {
+		err := access.From(c.ctx).Check(table[i].need)
+		if err == nil {
+			err = table[i].handle(c)
+		}
+		if err != nil {
 			http.Error(w, err.Error(), statusOf(err))
 		}
 	}
@@ -149,6 +156,8 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, troupe.ErrConflict):
 		return http.StatusConflict
+	case errors.Is(err, fs.ErrPermission):
+		return http.StatusForbidden
 	case errors.Is(err, errors.ErrUnsupported):
 		return http.StatusNotImplemented
 	case errors.Is(err, troupe.ErrClosed):

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/test/testenv"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -27,7 +28,7 @@ type fixture struct {
 func newFixture(t *testing.T, options Options) fixture {
 	t.Parallel()
 	node := sim.New(sim.Config{Seed: 1, ManualClock: true})
-	return fixture{t, node, New(node.Node, options)}
+	return fixture{t, node, access.As(access.Owner(), New(node.Node, options))}
 }
 
 func (f fixture) file(id, group, task string) *jobspec.File {
@@ -325,5 +326,13 @@ func TestAParentsPageNamesTheRunOfEachEvent(t *testing.T) {
 	}
 	if got := strings.Join(subjects, ","); got != "periodic-7 g[0]/main,periodic-7," {
 		t.Errorf("the subjects are %q", got)
+	}
+}
+
+func TestEveryPageAndActionDeclaresWhatItNeeds(t *testing.T) {
+	for _, route := range routes() {
+		if route.need.Least() == "" || route.method != http.MethodGet && (access.Caller{Role: access.RoleRead}).May(route.need) {
+			t.Errorf("%s %s needs the role %q", route.method, route.path, route.need.Least())
+		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/sys/taskio"
 )
@@ -111,7 +112,7 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			g.logOut(w, r)
 			return
 		}
-		g.options.Private.ServeHTTP(w, r)
+		access.As(access.Owner(), g.options.Private).ServeHTTP(w, r)
 	}
 }
 
