@@ -274,12 +274,14 @@ type DockerConfig struct {
 	// container's PID, IPC or network namespace. [docker.allow_host_namespaces]
 	AllowHostNamespaces bool
 	// AllowVolumes lists the named volumes that any job may mount, whoever has made them. Here and
-	// in the next two, * matches any text. [docker.allow_volumes]
+	// in the next three, * matches any text. [docker.allow_volumes]
 	AllowVolumes []string
 	// AllowVolumeDrivers lists the volume drivers that a task may name, besides "local". [docker.allow_volume_drivers]
 	AllowVolumeDrivers []string
 	// AllowLogDrivers lists the log drivers that may use the host's files, sockets and credentials. [docker.allow_log_drivers]
 	AllowLogDrivers []string
+	// AllowRuntimes lists the engine's runtimes that a task may name. [docker.allow_runtimes]
+	AllowRuntimes []string
 	// AuthConfig is the path of a Docker config.json. Any job's images are pulled with its logins and
 	// credential helpers, which are found by PATH and get the process's environment. [docker.auth_config]
 	AuthConfig string

@@ -32,6 +32,7 @@ func (c *Config) consents() driverconfig.Consents {
 			"docker.allow_volumes":        c.Docker.AllowVolumes,
 			"docker.allow_volume_drivers": c.Docker.AllowVolumeDrivers,
 			"docker.allow_log_drivers":    c.Docker.AllowLogDrivers,
+			"docker.allow_runtimes":       c.Docker.AllowRuntimes,
 		},
 	}
 }

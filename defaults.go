@@ -42,6 +42,7 @@ func (c Config) withDefaults() (Config, error) {
 	for _, list := range []*[]string{
 		&c.TaskEnv, &c.Templates.AllowFunctions,
 		&c.Exec.AllowCaps, &c.Exec.AllowGroups, &c.Docker.AllowCaps, &c.Docker.AllowVolumes, &c.Docker.AllowVolumeDrivers, &c.Docker.AllowLogDrivers,
+		&c.Docker.AllowRuntimes,
 	} {
 		*list = slices.Clone(*list)
 	}

@@ -120,6 +120,7 @@ var needsSetting = map[string]string{
 	"docker.allow_host_namespaces": task("docker", image+`ipc_mode = "host"`, ""),
 	"docker.allow_volume_drivers":  task("docker", image+`volume_driver = "nfs"`, ""),
 	"docker.allow_log_drivers":     task("docker", image+`logging { type = "awslogs" }`, ""),
+	"docker.allow_runtimes":        task("docker", image+`runtime = "runsc"`, ""),
 	"template.allow_host_source":   task("exec", command, "template {\nsource = \"/srv/a\"\ndestination = \"local/a\"\n}"),
 	"network.allow_link_local":     task("exec", command, `artifact { source = "http://169.254.0.1:99999/a" }`), // There is no such port, so nothing can be sent.
 	"vault.address":                task("exec", command, `vault { policies = ["p"] }`),
@@ -139,7 +140,7 @@ func laxConfig(t *testing.T) troupe.Config {
 		Exec: troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"docker"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 		Docker: troupe.DockerConfig{
 			AllowPrivileged: true, AllowCaps: []string{"CAP_NET_ADMIN"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
-			AllowVolumeDrivers: []string{"nfs"}, AllowLogDrivers: []string{"aws*"},
+			AllowVolumeDrivers: []string{"nfs"}, AllowLogDrivers: []string{"aws*"}, AllowRuntimes: []string{"runsc"},
 		},
 	}
 }

@@ -1,5 +1,5 @@
 // Package driver is the contract between Troupe and whatever runs a task.
-// Troupe brings raw_exec, exec and docker; an embedder adds its own through the
+// Troupe brings raw_exec, exec, java and docker; an embedder adds its own through the
 // node's Config.
 //
 // A driver makes one attempt at each call and decides nothing: retries,

@@ -171,7 +171,7 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 		"CSI volumes are not supported":         inGroup(block(`volume "v"`, `type = "csi"`, `source = "s"`)),
 		"csi_plugin is not supported":           inTask("csi_plugin {}"),
 		`CNI networks (mode "cni/x")`:           inGroup(`network { mode = "cni/x" }`),
-		`the driver "java" is not supported`:    withDriver("java", "", ""),
+		`the driver "qemu" is not supported`:    withDriver("qemu", "", ""),
 		"resources.device is not supported":     inTask(block("resources", `device "gpu" {}`)),
 		"proxy.transparent_proxy is not":        inSidecar(block("proxy", "transparent_proxy {}")),
 		"artifacts from s3 sources":             inTask(`artifact { source = "s3::https://a.test/b" }`),
@@ -181,7 +181,7 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 		`attachment_mode is "block-device"`:     inGroup(block(`volume "v"`, `source = "s"`, `attachment_mode = "block-device"`)),
 		"volume.mount_options is not supported": inGroup(block(`volume "v"`, `source = "s"`, `mount_options { mount_flags = ["noexec"] }`)),
 		"is a number of allocations":            inGroup(block("constraint", `distinct_property = "${meta.rack}"`, `value = "many"`)),
-		"config: runtime is not supported":      withDriver("docker", "image = \"i\"\nruntime = \"runsc\"", ""),
+		"config: uts_mode is not supported":     withDriver("docker", "image = \"i\"\nuts_mode = \"host\"", ""),
 		"raw_exec cannot mount":                 strings.Replace(inGroup(`volume "v" { source = "s" }`), `driver = "exec"`, block("volume_mount", `volume = "v"`, `destination = "/v"`)+`driver = "raw_exec"`, 1),
 	})
 }
@@ -268,7 +268,7 @@ func TestSignalsWorkInAnyCaseWithOrWithoutSIG(t *testing.T) {
 func TestPublicJobsAreValidUnlessNomadOrARefusedFeatureSaysOtherwise(t *testing.T) {
 	paths := corpusFiles(t, "")
 	invalid := strings.Fields(string(read(t, filepath.Join(corpus, "INVALID.txt"))))
-	refused := regexp.MustCompile(`^(csi_plugin is|CSI volumes are|volume.per_alloc is|the driver "(java|podman|qemu)" is) not supported`)
+	refused := regexp.MustCompile(`^(csi_plugin is|CSI volumes are|volume.per_alloc is|the driver "(podman|qemu)" is) not supported`)
 	for _, path := range paths {
 		file, err := jobspec.ParseFile(path, jobspec.Options{})
 		if err != nil {

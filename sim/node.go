@@ -82,7 +82,7 @@ var permissive = troupe.Config{
 	Exec:      troupe.ExecConfig{AllowRoot: true, AllowGroups: []string{"*"}, AllowCaps: []string{"all"}, AllowHostNamespaces: true},
 	Docker: troupe.DockerConfig{
 		AllowPrivileged: true, AllowCaps: []string{"all"}, AllowDevices: true, AllowHostMounts: true, AllowHostNamespaces: true,
-		AllowVolumeDrivers: []string{"*"}, AllowLogDrivers: []string{"*"},
+		AllowVolumeDrivers: []string{"*"}, AllowLogDrivers: []string{"*"}, AllowRuntimes: []string{"*"},
 	},
 	AllowLinkLocal: true, KeepFor: time.Hour, KeepAllocs: 5,
 }

@@ -123,6 +123,7 @@ func (c *Config) settings() []setting {
 		{key: "docker.allow_volumes", value: list(&n.Docker.AllowVolumes), doc: "The named volumes that any job may mount, whoever has made them. Here and in the next two, `*` matches any text."},
 		{key: "docker.allow_volume_drivers", value: list(&n.Docker.AllowVolumeDrivers), doc: "The volume drivers that a task may name, besides `local`."},
 		{key: "docker.allow_log_drivers", value: list(&n.Docker.AllowLogDrivers), doc: "The log drivers that may use the host's files, sockets and credentials."},
+		{key: "docker.allow_runtimes", value: list(&n.Docker.AllowRuntimes), doc: "The engine's runtimes that a task may name, such as `runsc` or `nvidia`."},
 		{key: "docker.auth_config", value: path(&n.Docker.AuthConfig), doc: "A Docker `config.json`. Any job's images are pulled with its logins and credential helpers."},
 		{key: "docker.nomad_labels", value: enabled(&n.Docker.DisableNomadLabels), doc: "Give containers Nomad's labels. See [docker.md](docker.md#labels).", defaultDoc: "`true`"},
 		{key: "artifact.max_size", value: size(&n.Artifacts.MaxSize), doc: "The maximum size of one artifact, as downloaded and as unpacked.", defaultDoc: "`10GiB`"},

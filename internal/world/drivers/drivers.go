@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/internal/world/drivers/docker"
 	"github.com/troupe/troupe/internal/world/drivers/driverconfig"
 	"github.com/troupe/troupe/internal/world/drivers/exec"
+	"github.com/troupe/troupe/internal/world/drivers/java"
 	"github.com/troupe/troupe/internal/world/drivers/rawexec"
 	"github.com/troupe/troupe/internal/world/keeper"
 	"github.com/troupe/troupe/messages"
@@ -27,6 +28,7 @@ var builtin = []struct {
 }{
 	{rawexec.Descriptor, func(c Config) (driver.Driver, error) { return rawexec.New(c.Keeper, c.Consents), nil }},
 	{exec.Descriptor, func(c Config) (driver.Driver, error) { return exec.New(c.Keeper, c.Consents), nil }},
+	{java.Descriptor, func(c Config) (driver.Driver, error) { return java.New(c.Keeper, c.Consents), nil }},
 	{docker.Descriptor, func(c Config) (driver.Driver, error) {
 		dir := filepath.Join(c.DataDir, docker.Descriptor.Name)
 		settings := c.Docker

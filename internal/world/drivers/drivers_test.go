@@ -39,9 +39,9 @@ func TestCheckListsEveryFinding(t *testing.T) {
 			"work_dir false work_dir must be an absolute path", `ipc_mode false ipc_mode is "d"`,
 		}},
 		{"docker", `{"image": "i", "auth": [{"pasword": "s"}], "logging": [{}, {}], "pids_limit": -1, "ulimit": {"nofile": "a:b"},
-			"volumes": ["a"], "mount": [{"type": "bind"}], "healthchecks": [{"disable": true}], "runtime": "r", "advertise_ipv6_address": false}`, []string{
+			"volumes": ["a"], "mount": [{"type": "bind"}], "healthchecks": [{"disable": true}], "uts_mode": "r", "advertise_ipv6_address": false}`, []string{
 			`auth false unknown key "auth.pasword"; did you mean "password"?`, "healthchecks true healthchecks is ignored",
-			"logging false logging must be a single block", "pids_limit false", "runtime false runtime is not supported",
+			"logging false logging must be a single block", "pids_limit false", "uts_mode false uts_mode is not supported",
 			"mount false a mount needs a target", "mount false a bind mount needs a source", "volumes false", "ulimit false",
 		}},
 		{"docker", `{"image": "i", "privileged": true, "cap_add": ["A"], "pid_mode": "host", "ipc_mode": "container:c",

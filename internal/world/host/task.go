@@ -204,7 +204,7 @@ func (w *World) network(e effect.StartTask) (driver.Network, error) {
 func (w *World) driverOf(run effect.RunRef) driver.Driver {
 	d, err := w.driver(run.Driver)
 	if err != nil {
-		return process.NewDriver(w.config.Keeper, driverconfig.Descriptor{Name: run.Driver}, err, nil)
+		return process.NewDriver(w.config.Keeper, driverconfig.Descriptor{Name: run.Driver}, func() error { return err }, nil)
 	}
 	return d
 }

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/driver"
@@ -56,4 +59,21 @@ func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
 		return err
 	}
 	return archive.Close()
+}
+
+// checkRuntime refuses a runtime that the engine lacks, before an image is pulled or a task is stopped for it.
+// It asks each time, since a reload of the engine can add one.
+func (d *Driver) checkRuntime(ctx context.Context, name string) error {
+	// From version 23, an engine also takes the name of any containerd shim that is installed, and lists none of those.
+	if name == "" || strings.HasPrefix(name, "io.containerd.") {
+		return nil
+	}
+	var info struct{ Runtimes map[string]struct{} }
+	if err := d.engine.call(ctx, http.MethodGet, "/info", nil, &info); err != nil {
+		return err
+	}
+	if _, ok := info.Runtimes[name]; !ok {
+		return driver.Fatal(fmt.Errorf("the Docker engine has no runtime %q, only %q; add it to runtimes in the engine's daemon.json", name, slices.Sorted(maps.Keys(info.Runtimes))))
+	}
+	return nil
 }

@@ -52,6 +52,7 @@ type taskConfig struct {
 	Devices        []container.DeviceMapping
 	ReadonlyRootfs bool
 
+	Runtime         string
 	Privileged      bool
 	CapAdd, CapDrop []string
 	SecurityOpt     []string
@@ -102,7 +103,7 @@ func (d *taskConfig) keys() driverconfig.Keys {
 		"volumes": &d.Volumes, "volume_driver": &d.VolumeDriver, "mount": driverconfig.Blocks(d.mountKeys), "mounts": driverconfig.Blocks(d.mountKeys),
 		"devices": driverconfig.Blocks(d.deviceKeys), "readonly_rootfs": &d.ReadonlyRootfs,
 
-		"privileged": &d.Privileged, "cap_add": &d.CapAdd, "cap_drop": &d.CapDrop, "security_opt": &d.SecurityOpt,
+		"runtime": &d.Runtime, "privileged": &d.Privileged, "cap_add": &d.CapAdd, "cap_drop": &d.CapDrop, "security_opt": &d.SecurityOpt,
 		"group_add": &d.GroupAdd, "ipc_mode": &d.IPCMode, "pid_mode": &d.PIDMode, "ulimit": &d.Ulimit, "sysctl": &d.Sysctl,
 		"shm_size": &d.ShmSize, "pids_limit": &d.PidsLimit, "cpu_hard_limit": &d.CPUHardLimit,
 		"cpu_cfs_period": &d.CPUPeriod, "cpuset_cpus": &d.CPUSet, "memory_hard_limit": &d.MemoryHardLimit, oom.ScoreKey: &d.OOMScore,
@@ -111,7 +112,6 @@ func (d *taskConfig) keys() driverconfig.Keys {
 		"container_exists_attempts": driverconfig.Ignored("each run has a container name of its own"),
 		"advertise_ipv6_address":    ipv6, "ipv6_address": ipv6,
 		"isolation":   windows,
-		"runtime":     driverconfig.Refused("containers use the engine's default runtime"),
 		"storage_opt": driverconfig.Refused("containers use the engine's storage settings"),
 		"cgroupns":    driverconfig.Refused("containers use the engine's setting for cgroup namespaces"),
 		"userns_mode": driverconfig.Refused("containers use the engine's setting for user namespaces"),

@@ -78,6 +78,12 @@ func needs(c taskConfig) []driverconfig.Need {
 	for _, m := range c.Mounts {
 		add(len(m.VolumeOptions) > 0, "mount", allowHostMounts, "the driver_config options of the volume at "+m.Target+" can name any path of the host")
 	}
+	// Even runc needs it: the operator may have made a stricter runtime the engine's default.
+	if c.Runtime != "" && !driverconfig.Unresolved(c.Runtime) {
+		need := driverconfig.ConfigNeed("runtime", "docker.allow_runtimes", fmt.Sprintf("the runtime %q decides how the container is confined, and which devices it gets", c.Runtime))
+		need.Name = c.Runtime
+		list = append(list, need)
+	}
 	return append(list, pluginNeeds(c)...)
 }
 

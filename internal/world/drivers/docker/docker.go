@@ -242,6 +242,9 @@ func (d *Driver) admit(ctx context.Context, task *driver.Task) (config taskConfi
 	if err != nil {
 		return config, nil, driver.Fatal(err)
 	}
+	if err := d.checkRuntime(ctx, config.Runtime); err != nil {
+		return config, nil, err
+	}
 	return config, spec, d.checkVolumes(ctx, task, spec, false)
 }
 

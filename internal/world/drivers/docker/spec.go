@@ -54,7 +54,7 @@ func (d *Driver) buildSpec(task *driver.Task, c taskConfig) (*containerSpec, err
 	}}
 	host := &spec.HostConfig
 	host.HostConfig = container.HostConfig{
-		VolumeDriver: c.VolumeDriver, Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs,
+		VolumeDriver: c.VolumeDriver, Privileged: c.Privileged, ReadonlyRootfs: c.ReadonlyRootfs, Runtime: c.Runtime,
 		CapAdd: capabilities(c.CapAdd), CapDrop: capabilities(c.CapDrop), SecurityOpt: c.SecurityOpt, GroupAdd: c.GroupAdd,
 		IpcMode: container.IpcMode(c.IPCMode), PidMode: container.PidMode(c.PIDMode), Sysctls: c.Sysctl, ShmSize: c.ShmSize,
 	}

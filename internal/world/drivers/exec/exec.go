@@ -24,14 +24,11 @@ import (
 var Descriptor = driverconfig.Descriptor{
 	Name:   name,
 	Traits: driver.Traits{Isolated: true, DefaultUser: defaultUser, QuickStart: true, LimitsMemory: true},
-	Keys:   func() driverconfig.Keys { return new(taskConfig).keys() },
+	Keys:   func() driverconfig.Keys { return new(Config).Keys() },
 	Check: func(task driverconfig.Task) driverconfig.Report {
-		config, report := decode(task.Config)
-		user, group, _ := strings.Cut(task.User, ":")
-		root := user == "root" || user == "0" || group == "root" || group == "0"
-		if report.Needs = config.needs(root); !root && slices.Contains(privilegedGroups, group) {
-			report.Needs = append(report.Needs, groupNeed(group))
-		}
+		var config Config
+		report := config.Decode(task.Config, config.Keys())
+		report.Needs = config.Needs(task.User)
 		return report
 	},
 }
@@ -41,28 +38,41 @@ const (
 	defaultUser = "nobody"
 )
 
-type taskConfig struct {
+// Config is a task's config block. Another driver can build on it.
+type Config struct {
 	process.Config
 	PIDMode, IPCMode string // "private" (or empty) or "host"
 	CapAdd, CapDrop  []string
 }
 
-func (c *taskConfig) keys() driverconfig.Keys {
-	return c.Keys(driverconfig.Keys{"pid_mode": &c.PIDMode, "ipc_mode": &c.IPCMode, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop})
+// Keys says where each key goes.
+func (c *Config) Keys() driverconfig.Keys {
+	return c.Config.Keys(driverconfig.Keys{"pid_mode": &c.PIDMode, "ipc_mode": &c.IPCMode, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop})
 }
 
-func decode(raw []byte) (c taskConfig, r driverconfig.Report) {
-	r = c.Decode(raw, c.keys())
+// Decode reads a config block into keys, which come from c.Keys, and checks the values of c.
+func (c *Config) Decode(raw []byte, keys driverconfig.Keys) driverconfig.Report {
+	r := c.Config.Decode(raw, keys)
 	r.OneOf("pid_mode", "pid_mode", c.PIDMode, "private", "host")
 	r.OneOf("ipc_mode", "ipc_mode", c.IPCMode, "private", "host")
-	return c, r
+	return r
 }
 
 var rootNeed = driverconfig.Need{Consent: "exec.allow_root", Key: "user", What: "running an exec task as root", Reason: "root owns the host's files"}
 
+// Needs lists what a task needs consent for, going by its user as that is written.
+func (c *Config) Needs(taskUser string) []driverconfig.Need {
+	user, group, _ := strings.Cut(taskUser, ":")
+	root := user == "root" || user == "0" || group == "root" || group == "0"
+	if !root && slices.Contains(privilegedGroups, group) {
+		return append(c.needs(root), groupNeed(group))
+	}
+	return c.needs(root)
+}
+
 // needs lists what a task needs consent for. That is every capability that it adds, since
 // its user gets what is named, and uses it on the host's own network and files.
-func (c *taskConfig) needs(root bool) (needs []driverconfig.Need) {
+func (c *Config) needs(root bool) (needs []driverconfig.Need) {
 	if root {
 		needs = append(needs, rootNeed)
 	}
@@ -71,7 +81,13 @@ func (c *taskConfig) needs(root bool) (needs []driverconfig.Need) {
 
 // New returns a driver whose tasks are children of the given keeper.
 func New(k *keeper.Client, consents driverconfig.Consents) driver.Driver {
-	return process.NewDriver(k, Descriptor, Available(), func(task *driver.Task) (keeper.Process, error) { return describe(task, consents) })
+	return process.NewDriver(k, Descriptor, Available, func(task *driver.Task) (keeper.Process, error) {
+		var config Config
+		if err := config.Decode(task.Config, config.Keys()).Err(); err != nil {
+			return keeper.Process{}, err
+		}
+		return Describe(task, config, consents)
+	})
 }
 
 // Available returns the reason why this process cannot isolate tasks, or nil.
@@ -82,11 +98,8 @@ func Available() error {
 	return nil
 }
 
-func describe(task *driver.Task, consents driverconfig.Consents) (p keeper.Process, err error) {
-	config, report := decode(task.Config)
-	if err := report.Err(); err != nil {
-		return p, err
-	}
+// Describe says how to start a task in a sandbox, if the consents allow it.
+func Describe(task *driver.Task, config Config, consents driverconfig.Consents) (p keeper.Process, err error) {
 	if p, err = process.Describe(task, config.Config, "/", cmp.Or(task.User, defaultUser)); err != nil {
 		return p, err
 	}

@@ -27,47 +27,58 @@ func (c *Config) Keys(own driverconfig.Keys) driverconfig.Keys {
 }
 
 // Decode reads a config block into keys, which come from c.Keys, and checks the values of c.
+// A driver that supplies the command itself has deleted that key.
 func (c *Config) Decode(raw []byte, keys driverconfig.Keys) driverconfig.Report {
 	r := driverconfig.Decode(raw, keys)
-	r.Require("command", c.Command)
+	if keys["command"] != nil {
+		r.Require("command", c.Command)
+	}
 	if c.WorkDir != "" && !path.IsAbs(c.WorkDir) && !strings.HasPrefix(c.WorkDir, "${") {
 		r.Errorf("work_dir", `work_dir must be an absolute path, such as "${NOMAD_TASK_DIR}"`)
 	}
 	return r
 }
 
-type processDriver struct {
+// Driver has the keeper start its tasks.
+type Driver struct {
 	keeper.Runs
-	descriptor  driverconfig.Descriptor
-	unavailable error
-	describe    func(*driver.Task) (keeper.Process, error)
+	descriptor driverconfig.Descriptor
+	available  func() error
+	describe   func(*driver.Task) (keeper.Process, error)
 }
 
 // NewDriver returns a driver that has the keeper start the processes which describe returns.
-// If unavailable is set, it is why the driver starts no task on this node.
-func NewDriver(k *keeper.Client, d driverconfig.Descriptor, unavailable error, describe func(*driver.Task) (keeper.Process, error)) driver.Driver {
-	if unavailable != nil {
-		describe = func(*driver.Task) (keeper.Process, error) { return keeper.Process{}, unavailable }
-	}
-	return &processDriver{k.Runs(d.Name), d, unavailable, describe}
+// An error of available is why the driver starts no task on this node.
+func NewDriver(k *keeper.Client, d driverconfig.Descriptor, available func() error, describe func(*driver.Task) (keeper.Process, error)) *Driver {
+	return &Driver{k.Runs(d.Name), d, available, func(task *driver.Task) (keeper.Process, error) {
+		if err := available(); err != nil {
+			return keeper.Process{}, err
+		}
+		return describe(task)
+	}}
 }
 
 // UsesKeeper reports whether a driver's runs are processes of the keeper.
 func UsesKeeper(d driver.Driver) bool {
-	_, ok := d.(*processDriver)
+	_, ok := d.(interface{ usesKeeper() })
 	return ok
 }
 
-func (d *processDriver) Traits() driver.Traits { return d.descriptor.Traits }
+func (d *Driver) usesKeeper() {}
+
+// Traits implements [driver.Driver].
+func (d *Driver) Traits() driver.Traits { return d.descriptor.Traits }
 
 // Unavailable says why the driver can start no task on this node, or returns nil.
-func (d *processDriver) Unavailable() error { return d.unavailable }
+func (d *Driver) Unavailable() error { return d.available() }
 
-func (d *processDriver) Validate(config json.RawMessage) error {
+// Validate implements [driver.Driver].
+func (d *Driver) Validate(config json.RawMessage) error {
 	return d.descriptor.Check(driverconfig.Task{Config: config}).Err()
 }
 
-func (d *processDriver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
+// Start implements [driver.Driver].
+func (d *Driver) Start(ctx context.Context, task *driver.Task) (driver.Handle, error) {
 	p, err := d.describe(task)
 	if err != nil {
 		return driver.Handle{}, driver.Fatal(err)
@@ -76,14 +87,15 @@ func (d *processDriver) Start(ctx context.Context, task *driver.Task) (driver.Ha
 }
 
 // CheckNode leaves it to the node to check the keeper, which every driver needs.
-func (d *processDriver) CheckNode(context.Context) error {
-	if d.unavailable != nil {
-		return driver.Fatal(d.unavailable)
+func (d *Driver) CheckNode(context.Context) error {
+	if err := d.available(); err != nil {
+		return driver.Fatal(err)
 	}
 	return nil
 }
 
-func (d *processDriver) CheckStart(ctx context.Context, task *driver.Task) error {
+// CheckStart implements [driver.Checker].
+func (d *Driver) CheckStart(ctx context.Context, task *driver.Task) error {
 	p, err := d.describe(task)
 	if err != nil {
 		return driver.Fatal(err)

@@ -49,7 +49,7 @@ func (c *taskConfig) keys() driverconfig.Keys {
 
 // New returns a driver whose tasks are children of the given keeper.
 func New(k *keeper.Client, consents driverconfig.Consents) driver.Driver {
-	return process.NewDriver(k, Descriptor, consents.Check(enabled), describe)
+	return process.NewDriver(k, Descriptor, func() error { return consents.Check(enabled) }, describe)
 }
 
 func describe(task *driver.Task) (keeper.Process, error) {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -15,7 +14,6 @@ import (
 )
 
 var (
-	systemFolders     = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/sys", "/run/resolvconf", "/run/systemd/resolve"}
 	devices           = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 	deviceLinks       = map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
 	readOnlyProcPaths = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi", "/proc/scsi"}
@@ -79,7 +77,7 @@ func build(spec Spec, resolvConf string) error {
 			system.fail("remove the link "+path, os.Remove(path))
 		}
 	}
-	if slices.ContainsFunc(systemFolders, func(folder string) bool { return strings.HasPrefix(hide+"/", folder+"/") }) {
+	if Shows(hide) {
 		system.newFS("tmpfs", hide, readOnly)
 	}
 	system.attach()

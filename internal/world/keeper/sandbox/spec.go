@@ -3,7 +3,12 @@
 // the keeper, so it is not PID 1, and signals reach it as they would outside.
 package sandbox
 
-import "github.com/troupe/troupe/driver"
+import (
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/driver"
+)
 
 // Spec describes a sandbox.
 type Spec struct {
@@ -16,4 +21,11 @@ type Spec struct {
 	Caps             []int  `json:",omitempty"` // the only capabilities that the task can use
 
 	CPU, MemoryMB, MemoryMaxMB int
+}
+
+var systemFolders = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/sys", "/run/resolvconf", "/run/systemd/resolve"}
+
+// Shows reports whether a path of the host, which has no link in it, is in a folder that every sandbox shows.
+func Shows(path string) bool {
+	return slices.ContainsFunc(systemFolders, func(folder string) bool { return strings.HasPrefix(path+"/", folder+"/") })
 }
