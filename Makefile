@@ -7,7 +7,7 @@ WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 build:
 	scripts/build.sh -o bin/runtime
 
-# Fetch the servers that tests use: Consul, Vault and two versions of Nomad.
+# Fetch the servers that tests use: Consul, Vault, two versions of Nomad and Traefik. Prometheus comes from Debian.
 tools:
 	scripts/tools.sh
 

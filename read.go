@@ -47,6 +47,10 @@ func (n *Node) Fingerprint(ctx context.Context) (Fingerprint, error) {
 // machine's clock was set back. What is read after it is at least as new.
 func (n *Node) Index() uint64 { return n.view.Index() }
 
+// AdvanceIndex raises [Node.Index], and returns it. It is for a program that
+// serves things of its own under that index, when one of them has changed.
+func (n *Node) AdvanceIndex() uint64 { return n.view.Touch() }
+
 // WaitIndex returns [Node.Index] once it is above after.
 func (n *Node) WaitIndex(ctx context.Context, after uint64) (uint64, error) {
 	return waitFor(ctx, n, func() (uint64, error) { return n.Index(), nil }, func(index uint64) bool { return index > after })

@@ -13,6 +13,9 @@ type Endpoint struct {
 
 	Placement Placement
 	Bridge    bool `json:",omitempty"`
+
+	// Unready is set, in a ServicesStatus, on a built-in service that should get no traffic now.
+	Unready bool `json:",omitempty"`
 }
 
 // Probe is a check of one allocation, with every reference resolved.

@@ -25,20 +25,29 @@ from_conda() {
 
 # from_release PROGRAM VERSION DIR
 from_release() {
-	local program=$1 version=$2 dir=$3 os arch base archive sums want got
+	local program=$1 version=$2 dir=$3 member=$1 os arch base archive sums want got
 	os=$(uname -s | tr '[:upper:]' '[:lower:]')
 	arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-	if [[ $program == golangci-lint ]]; then
+	case $program in
+	golangci-lint)
 		base=https://github.com/golangci/golangci-lint/releases/download/v$version
 		archive=$program-$version-$os-$arch.tar.gz
 		sums=$program-$version-checksums.txt
-	else
+		member=${archive%.tar.gz}/$program
+		;;
+	traefik)
+		base=https://github.com/traefik/traefik/releases/download/v$version
+		archive=${program}_v${version}_${os}_$arch.tar.gz
+		sums=${program}_v${version}_checksums.txt
+		;;
+	*)
 		# Consul 1.7 has no build for Apple silicon, which runs the Intel one.
 		[[ $program/$os == consul/darwin ]] && arch=amd64
 		base=https://releases.hashicorp.com/$program/$version
 		archive=${program}_${version}_${os}_$arch.zip
 		sums=${program}_${version}_SHA256SUMS
-	fi
+		;;
+	esac
 
 	mkdir -p "$dir/bin"
 	curl -fsSL -o "$dir/$archive" "$base/$archive" || return 1
@@ -46,8 +55,8 @@ from_release() {
 	if have sha256sum; then got=$(sha256sum "$dir/$archive"); else got=$(shasum -a 256 "$dir/$archive"); fi
 	[[ -n $want && ${got%% *} == "$want" ]] || die "$archive does not match its checksum in $base/$sums"
 	case $archive in
-	*.zip) unzip -q "$dir/$archive" "$program" -d "$dir/bin" ;;
-	*) tar -xzf "$dir/$archive" -C "$dir/bin" --strip-components 1 "${archive%.tar.gz}/$program" ;;
+	*.zip) unzip -q "$dir/$archive" "$member" -d "$dir/bin" ;;
+	*) tar -xzOf "$dir/$archive" "$member" >"$dir/bin/$program" && chmod +x "$dir/bin/$program" ;;
 	esac || return 1
 	rm "$dir/$archive"
 }
@@ -75,13 +84,14 @@ provide() {
 	die "could not fetch $program $version; install it yourself, and put it on PATH as $name"
 }
 
-(($#)) || set -- consul vault nomad-1.6.3 nomad-1.11.3
+(($#)) || set -- consul vault nomad-1.6.3 nomad-1.11.3 traefik
 for name; do
 	case $name in
 	consul) provide "$name" consul 1.7.3 ;;
 	vault) provide "$name" vault 2.0.1 ;;
 	nomad-1.6.3 | nomad-1.11.3) provide "$name" nomad "${name#nomad-}" ;;
+	traefik) provide "$name" traefik 3.7.1 ;;
 	golangci-lint) provide "$name" golangci-lint 2.12.2 ;;
-	*) die "unknown program $name; choose from consul, vault, nomad-1.6.3, nomad-1.11.3 and golangci-lint" ;;
+	*) die "unknown program $name; choose from consul, vault, nomad-1.6.3, nomad-1.11.3, traefik and golangci-lint" ;;
 	esac
 done

@@ -21,6 +21,8 @@ type probe struct {
 	Run    int
 	NextAt messages.Time
 	Status messages.CheckStatus
+	// AskedAt is when the latest check began, and StatusOf when the one that gave Status did.
+	AskedAt, StatusOf messages.Time
 
 	FailingSince messages.Time
 	Report       probeReport
@@ -39,7 +41,7 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 				s.Probes[p.ID] = new(probe)
 			}
 			if ownCheck(e, p) {
-				s.runCheck(c, group, p)
+				s.runCheck(c, group, e, p)
 			}
 		}
 	}
@@ -51,7 +53,7 @@ func (s *services) runChecks(c *loop.Context, group *messages.Group) {
 	}
 }
 
-func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.Probe) {
+func (s *services) runCheck(c *loop.Context, group *messages.Group, e messages.Endpoint, p messages.Probe) {
 	state, slot, eff := s.Probes[p.ID], checkSlot.For(p.ID), effect.RunCheck{Probe: p}
 	if p.Check.Type == messages.ScriptCheck {
 		t := s.task(group, p.Check.Task)
@@ -68,8 +70,8 @@ func (s *services) runCheck(c *loop.Context, group *messages.Group, p messages.P
 		}
 		eff.Run = effect.RunRef{Task: messages.TaskRef{Alloc: p.Alloc, Name: p.Check.Task}, Run: t.Run, Driver: group.Task(p.Check.Task).Driver}
 	}
-	if !c.Busy(slot) && c.Passed(state.NextAt) {
-		state.NextAt = c.Now().Add(p.Check.Interval)
+	if !c.Busy(slot) && c.Passed(s.nextCheck(group, e, p)) {
+		state.AskedAt, state.NextAt = c.Now(), c.Now().Add(p.Check.Interval)
 		c.Do(slot, eff)
 	}
 }
@@ -86,7 +88,8 @@ func (s *services) onChecked(c *loop.Context, m effect.Checked) {
 }
 
 func (s *services) setStatus(c *loop.Context, id string, status messages.CheckStatus) {
-	s.Probes[id].Status = status
+	state := s.Probes[id]
+	state.Status, state.StatusOf = status, state.AskedAt
 	for _, e := range s.Wanted {
 		if inConsul(e.Service) && slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == id && !p.OfGateway() }) {
 			c.Send(peer.ConsulAddr, peer.ScriptChecked{Service: e.ID, Check: id, Status: status})

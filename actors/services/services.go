@@ -31,8 +31,10 @@ type services struct {
 	// Resolved holds the endpoints of the group, under "", and of each task.
 	Resolved map[string]*resolved
 	// Wanted holds the endpoints that are advertised now.
-	Wanted  []messages.Endpoint
-	Probes  map[string]*probe
+	Wanted []messages.Endpoint
+	Probes map[string]*probe
+	// Ready says, by id, whether each built-in one of them should get traffic.
+	Ready   map[string]bool
 	Trouble string
 	// Since is when the actor started. It has adopted the runs that are older.
 	Since messages.Time
@@ -85,7 +87,7 @@ func (s *services) Settle(c *loop.Context) {
 		refusal, withheld = "", refusal
 	}
 
-	s.publish(c, withheld)
+	s.publish(c, group, withheld)
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),

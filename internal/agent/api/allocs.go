@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"syscall"
@@ -49,7 +50,7 @@ func listJobAllocs(c *call, job troupe.Job) error {
 }
 
 func (c *call) respondAllocs(allocs []troupe.Alloc) error {
-	allocs = paginate(c, allocs, func(a troupe.Alloc) string { return string(a.ID) })
+	allocs = paginate(c, c.filteredAllocs(allocs), func(a troupe.Alloc) string { return string(a.ID) })
 	states, resources, node := c.boolParam("task_states", true), c.boolParam("resources", false), c.node.Info()
 	return c.respond(mapSlice(allocs, func(a troupe.Alloc) allocStub {
 		stub := allocStub{AllocationListStub: nomadStub(a, node)}
@@ -61,6 +62,27 @@ func (c *call) respondAllocs(allocs []troupe.Alloc) error {
 		}
 		return stub
 	}))
+}
+
+// filteredAllocs applies the filter to whole allocations, each with its version of the job.
+func (c *call) filteredAllocs(allocs []troupe.Alloc) []troupe.Alloc {
+	type version struct {
+		job    troupe.JobKey
+		number int
+	}
+	node, jobs := c.node.Info(), map[version]*nomad.Job{}
+	return filteredAs(c, allocs, func(a troupe.Alloc) allocation {
+		key := version{a.Job.Key, a.Version}
+		if jobs[key] == nil {
+			var err error
+			if jobs[key], err = c.allocJob(a); errors.Is(err, troupe.ErrNotFound) { // It was purged just now.
+				jobs[key] = outline(a.Job)
+			} else {
+				c.fail(err)
+			}
+		}
+		return nomadAlloc(a, jobs[key], node)
+	})
 }
 
 func nomadStub(a troupe.Alloc, node troupe.Info) nomad.AllocationListStub {
@@ -85,15 +107,17 @@ func nomadStub(a troupe.Alloc, node troupe.Info) nomad.AllocationListStub {
 }
 
 func readAlloc(c *call, alloc troupe.Alloc) error {
+	job, err := c.allocJob(alloc)
+	return c.respondOrFail(nomadAlloc(alloc, job, c.node.Info()), err)
+}
+
+// allocJob returns the version of its job that an allocation has.
+func (c *call) allocJob(alloc troupe.Alloc) (*nomad.Job, error) {
 	job, err := c.node.Job(c.ctx, alloc.Job.Key)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	shown, err := c.jobVersion(job, alloc.Version, alloc.Job)
-	if err != nil {
-		return err
-	}
-	return c.respond(nomadAlloc(alloc, shown, c.node.Info()))
+	return c.jobVersion(job, alloc.Version, alloc.Job)
 }
 
 func nomadAlloc(a troupe.Alloc, job *nomad.Job, node troupe.Info) allocation {

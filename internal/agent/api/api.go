@@ -21,6 +21,7 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
@@ -52,9 +53,11 @@ type server struct {
 	options Options
 	routes  []route
 
-	evals   evaluations
-	streams chan struct{} // holds one token for each open stream
-	panics  atomic.Uint64
+	evals    evaluations
+	services tracker[nomad.ServiceRegistration]
+	nodes    tracker[nomad.Node]
+	streams  chan struct{} // holds one token for each open stream
+	panics   atomic.Uint64
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {

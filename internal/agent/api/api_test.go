@@ -64,7 +64,7 @@ func TestBadRequestsGetAFittingStatusAndACause(t *testing.T) {
 		{"GET /v1/job/web?namespace=other", "", 404, `job "web@other" not found`},
 		{"GET /v1/jobs?index=soon", "", 400, `the parameter index is "soon"`},
 		{"GET /v1/jobs?index=1&wait=5", "", 400, "a duration such as 30s"},
-		{"GET /v1/jobs?filter=Type+is+empty", "", 400, "cannot evaluate the filter"},
+		{"GET /v1/jobs?filter=Type+is", "", 400, "cannot read the filter"},
 		{"DELETE /v1/job/web?purge=perhaps", "", 400, "true or false"},
 		{"PUT /v1/jobs", "{", 400, "not the JSON that /v1/jobs takes"},
 		{"PUT /v1/jobs", `{"Job": "job \"a\" {}"}`, 400, "the request has no job"},
@@ -80,7 +80,7 @@ func TestBadRequestsGetAFittingStatusAndACause(t *testing.T) {
 		{"PUT /v1/client/allocation/" + alloc + "/restart", `{"TaskName": "u"}`, 404, `no task "u"`},
 		{"GET /v1/client/allocation/" + alloc + "/exec?command=ls", "", 400, "a JSON list"},
 		{"GET /v1/client/fs/logs/" + alloc + "?type=../../t/secrets/x", "", 400, "stdout or stderr"},
-		{"GET /v1/event/stream?topic=ACLToken", "", 400, "only Job, Allocation and Deployment"},
+		{"GET /v1/event/stream?topic=ACLToken", "", 400, "only [Job Allocation Deployment Evaluation Service Node *]"},
 	} {
 		method, path, _ := strings.Cut(test.request, " ")
 		r.want(method, path, test.body, test.status, test.text)

@@ -71,10 +71,12 @@ func listDeployments(c *call) error {
 	for _, job := range c.jobs("") {
 		all = append(all, slices.DeleteFunc(c.deploymentsOf(job), func(d *nomad.Deployment) bool { return !strings.HasPrefix(d.ID, prefix) })...)
 	}
-	return c.respond(paginate(c, all, func(d *nomad.Deployment) string { return d.ID }))
+	return c.respond(paginate(c, filtered(c, all), func(d *nomad.Deployment) string { return d.ID }))
 }
 
-func listJobDeployments(c *call, job troupe.Job) error { return c.respond(c.deploymentsOf(job)) }
+func listJobDeployments(c *call, job troupe.Job) error {
+	return c.respond(filtered(c, c.deploymentsOf(job)))
+}
 
 func latestDeployment(c *call, job troupe.Job) error {
 	return c.respond(cmp.Or(c.deploymentsOf(job)...))

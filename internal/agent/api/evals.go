@@ -23,11 +23,15 @@ const keptEvals = 2048
 type evaluations struct {
 	mu     sync.Mutex
 	latest []*nomad.Evaluation // oldest first
+
+	blocked tracker[nomad.Evaluation]
 }
 
-func (e *evaluations) add(eval *nomad.Evaluation) {
+// add gives the evaluation a new index, which wakes those who wait for one.
+func (e *evaluations) add(eval *nomad.Evaluation, newIndex func() uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	eval.ModifyIndex = newIndex()
 	e.latest = append(e.latest[max(0, len(e.latest)+1-keptEvals):], eval)
 }
 
@@ -40,14 +44,14 @@ func (e *evaluations) all() []*nomad.Evaluation {
 func (c *call) recordEval(job troupe.Job, trigger, deployment string) (id string, createIndex uint64) {
 	eval := newEval(uuid.NewString(), job, time.Now().UnixNano())
 	eval.TriggeredBy, eval.Status = trigger, nomad.EvalStatusComplete
-	eval.CreateIndex, eval.ModifyIndex = c.before+1, max(c.before+1, c.node.Index())
+	eval.CreateIndex = c.before + 1
 	if blocked := blockedEval(job); blocked != nil {
 		// Given the deployment, Nomad's CLI would wait until its deadline for a node that fits.
 		eval.BlockedEval = blocked.ID
 	} else {
 		eval.DeploymentID = deployment
 	}
-	c.evals.add(eval)
+	c.evals.add(eval, c.node.AdvanceIndex)
 	return eval.ID, eval.CreateIndex
 }
 
@@ -78,6 +82,22 @@ func blockedEval(job troupe.Job) *nomad.Evaluation {
 	return eval
 }
 
+// blockedEvals has those of all namespaces.
+func (c *call) blockedEvals() history[nomad.Evaluation] {
+	blocked, err := c.evals.blocked.current(c.node, func() (map[string]nomad.Evaluation, error) {
+		jobs, err := c.node.Jobs(c.ctx)
+		evals := map[string]nomad.Evaluation{}
+		for _, job := range jobs {
+			if eval := blockedEval(job); eval != nil {
+				evals[eval.ID] = *eval
+			}
+		}
+		return evals, err
+	})
+	c.fail(err)
+	return blocked
+}
+
 // placementFailure reports why a group does not fit. Nomad's CLI prints that after the word "Constraint".
 func placementFailure(why string, count int) *nomad.AllocationMetric {
 	why = strings.TrimPrefix(why, "constraint ")
@@ -89,8 +109,8 @@ func placementFailure(why string, count int) *nomad.AllocationMetric {
 
 // findEvals lists the evaluations that match, the blocked ones last.
 func (c *call) findEvals(match func(*nomad.Evaluation) bool) []*nomad.Evaluation {
-	evals := slices.Concat(c.evals.all(), mapSlice(c.allJobs(), blockedEval))
-	return append([]*nomad.Evaluation{}, slices.DeleteFunc(evals, func(e *nomad.Evaluation) bool { return e == nil || !match(e) })...)
+	evals := slices.Concat(c.evals.all(), mapSlice(c.blockedEvals().present, func(e tracked[nomad.Evaluation]) *nomad.Evaluation { return &e.value }))
+	return append([]*nomad.Evaluation{}, slices.DeleteFunc(evals, func(e *nomad.Evaluation) bool { return !match(e) })...)
 }
 
 func pathEval(c *call) (*nomad.Evaluation, error) {
@@ -108,11 +128,11 @@ func listEvals(c *call) error {
 	evals := c.findEvals(func(e *nomad.Evaluation) bool {
 		return c.inNamespace(e.Namespace) && strings.HasPrefix(e.ID, prefix) && (job == "" || e.JobID == job) && (status == "" || e.Status == status)
 	})
-	return c.respond(paginate(c, evals, func(e *nomad.Evaluation) string { return e.ID }))
+	return c.respond(paginate(c, filtered(c, evals), func(e *nomad.Evaluation) string { return e.ID }))
 }
 
 func listJobEvals(c *call) error {
-	return c.respond(c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) && e.JobID == c.name }))
+	return c.respond(filtered(c, c.findEvals(func(e *nomad.Evaluation) bool { return c.inNamespace(e.Namespace) && e.JobID == c.name })))
 }
 
 // listEvalAllocs lists the allocations that appeared while the command was carried out.

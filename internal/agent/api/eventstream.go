@@ -2,6 +2,8 @@ package api
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -24,9 +26,12 @@ type change struct {
 	FilterKeys []string
 	Index      uint64
 	Payload    struct {
-		Job        *nomad.Job        `json:",omitempty"`
-		Allocation *allocation       `json:",omitempty"`
-		Deployment *nomad.Deployment `json:",omitempty"`
+		Job        *nomad.Job                 `json:",omitempty"`
+		Allocation *allocation                `json:",omitempty"`
+		Deployment *nomad.Deployment          `json:",omitempty"`
+		Evaluation *nomad.Evaluation          `json:",omitempty"`
+		Service    *nomad.ServiceRegistration `json:",omitempty"`
+		Node       *nomad.Node                `json:",omitempty"`
 	}
 }
 
@@ -37,9 +42,10 @@ func streamChanges(c *call) error {
 	if index := uint64(c.intParam("index")); index > 0 {
 		w.seen = min(w.seen, index-1)
 	}
+	known := []nomad.Topic{nomad.TopicJob, nomad.TopicAllocation, nomad.TopicDeployment, nomad.TopicEvaluation, nomad.TopicService, nomad.TopicNode, nomad.TopicAll}
 	for _, topic := range w.topics {
-		if name, _, _ := strings.Cut(topic, ":"); !slices.Contains([]string{"*", "Job", "Allocation", "Deployment"}, name) {
-			return badRequest("Troupe does not have the topic %.40q, only Job, Allocation and Deployment", name)
+		if name, _, _ := strings.Cut(topic, ":"); !slices.Contains(known, nomad.Topic(name)) {
+			return badRequest("Troupe does not have the topic %.40q, only %v", name, known)
 		}
 	}
 	changes := w.poll()
@@ -56,7 +62,7 @@ func streamChanges(c *call) error {
 			if err := wait.Sleep(c.ctx, changeInterval); err != nil {
 				return err
 			}
-			if _, err := c.node.WaitIndex(c.ctx, w.seen); err != nil {
+			if err := w.awaitChange(); err != nil {
 				return err
 			}
 			if changes = w.poll(); c.err != nil {
@@ -74,14 +80,53 @@ type changeBatch struct {
 type changeWatcher struct {
 	*call
 	topics []string
-	seen   uint64
-	known  map[troupe.JobKey]troupe.Job
+	// A poll covers the indexes above seen, up to now.
+	seen, now uint64
+	known     map[troupe.JobKey]troupe.Job
 }
 
-// poll returns what has changed since the last poll.
+// awaitChange returns once the node's index has passed what was seen.
+func (w *changeWatcher) awaitChange() error {
+	for w.err == nil {
+		ctx, cancel := context.WithTimeout(w.ctx, heartbeat)
+		_, err := w.node.WaitIndex(ctx, w.seen)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || w.ctx.Err() != nil {
+			return err
+		}
+		if w.follows(nomad.TopicNode) {
+			w.nodeHistory() // A new address or attribute moves the index only once it is looked at.
+		}
+	}
+	return w.err
+}
+
+// poll returns what has changed since the last poll, in the order of its indexes.
 func (w *changeWatcher) poll() (changes []change) {
-	now := w.node.Index()
-	jobs, allocs := w.jobs(""), w.allocs("")
+	w.now = w.node.Index()
+	if w.follows(nomad.TopicJob) || w.follows(nomad.TopicDeployment) {
+		changes = w.allJobChanges()
+	}
+	for _, source := range []struct {
+		topic   nomad.Topic
+		changes func() []change
+	}{
+		{nomad.TopicAllocation, w.allocChanges}, {nomad.TopicEvaluation, w.evalChanges},
+		{nomad.TopicService, w.serviceChanges}, {nomad.TopicNode, w.nodeChanges},
+	} {
+		if w.follows(source.topic) {
+			changes = append(changes, source.changes()...)
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.Index, b.Index) })
+	w.seen = w.now
+	return changes
+}
+
+// isNew leaves what has changed during this poll to the next, so that it is sent once.
+func (w *changeWatcher) isNew(index uint64) bool { return w.seen < index && index <= w.now }
+
+func (w *changeWatcher) allJobChanges() (changes []change) {
+	jobs := w.jobs("")
 	gone := w.known
 	w.known = make(map[troupe.JobKey]troupe.Job, len(jobs))
 	for _, job := range jobs {
@@ -91,10 +136,14 @@ func (w *changeWatcher) poll() (changes []change) {
 		}
 	}
 	for _, job := range gone {
-		job.Stopped, job.Deployments, job.ModifyIndex = true, nil, now
+		job.Stopped, job.Deployments, job.ModifyIndex = true, nil, w.now
 		changes = append(changes, w.jobChanges(job)...)
 	}
-	for _, a := range allocs {
+	return changes
+}
+
+func (w *changeWatcher) allocChanges() (changes []change) {
+	for _, a := range w.allocs("") {
 		if a.ModifyIndex <= w.seen {
 			continue
 		}
@@ -104,7 +153,63 @@ func (w *changeWatcher) poll() (changes []change) {
 			changes = append(changes, event)
 		}
 	}
-	w.seen = now
+	return changes
+}
+
+func (w *changeWatcher) evalChanges() (changes []change) {
+	add := func(eval nomad.Evaluation, index uint64) {
+		if !w.isNew(index) || !w.inNamespace(eval.Namespace) {
+			return
+		}
+		event := change{Topic: nomad.TopicEvaluation, Type: "EvaluationUpdated", Key: eval.ID, Namespace: eval.Namespace, Index: index}
+		if event.FilterKeys = []string{eval.JobID, eval.DeploymentID}; w.wants(event) {
+			event.Payload.Evaluation = new(eval)
+			changes = append(changes, event)
+		}
+	}
+	for _, eval := range w.evals.all() {
+		add(*eval, eval.ModifyIndex)
+	}
+	blocked := w.blockedEvals()
+	for _, eval := range blocked.present {
+		add(eval.value, eval.modifyIndex)
+	}
+	for _, eval := range blocked.removed {
+		eval.value.Status, eval.value.StatusDescription, eval.value.ModifyIndex = nomad.EvalStatusComplete, "", eval.modifyIndex
+		add(eval.value, eval.modifyIndex)
+	}
+	return changes
+}
+
+func (w *changeWatcher) serviceChanges() (changes []change) {
+	add := func(kind string, services []tracked[nomad.ServiceRegistration]) {
+		for _, s := range services {
+			if !w.isNew(s.modifyIndex) || !w.inNamespace(s.value.Namespace) {
+				continue
+			}
+			event := change{Topic: nomad.TopicService, Type: kind, Key: s.key, Namespace: s.value.Namespace, Index: s.modifyIndex}
+			if event.FilterKeys = []string{s.value.JobID, s.value.ServiceName}; w.wants(event) {
+				event.Payload.Service = new(indexedRegistration(s))
+				changes = append(changes, event)
+			}
+		}
+	}
+	catalog := w.catalog()
+	add("ServiceRegistration", catalog.present)
+	add("ServiceDeregistration", catalog.removed)
+	return changes
+}
+
+// nodeChanges are in every namespace.
+func (w *changeWatcher) nodeChanges() (changes []change) {
+	for _, node := range w.nodeHistory().present {
+		event := change{Topic: nomad.TopicNode, Type: "NodeRegistration", Key: node.key, Index: node.modifyIndex}
+		if w.isNew(event.Index) && w.wants(event) {
+			node.value.CreateIndex, node.value.ModifyIndex = node.createIndex, node.modifyIndex
+			event.Payload.Node = &node.value
+			changes = append(changes, event)
+		}
+	}
 	return changes
 }
 
@@ -128,6 +233,14 @@ func (w *changeWatcher) jobChanges(job troupe.Job) (changes []change) {
 		}
 	}
 	return changes
+}
+
+// follows reports whether any event of a topic is wanted.
+func (w *changeWatcher) follows(topic nomad.Topic) bool {
+	return len(w.topics) == 0 || slices.ContainsFunc(w.topics, func(asked string) bool {
+		name, _, _ := strings.Cut(asked, ":")
+		return name == "*" || name == string(topic)
+	})
 }
 
 func (w *changeWatcher) wants(event change) bool {

@@ -13,30 +13,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// jobConditions are the filter expressions that Nomad's CLI joins with "and" to find a job.
-var jobConditions = map[string]func(*messages.Job) bool{
-	`ParentID == ""`:              func(j *messages.Job) bool { return j.Parent == "" },
-	`ParameterizedJob is not nil`: func(j *messages.Job) bool { return j.Parameterized != nil },
-	`Periodic is not nil`:         func(j *messages.Job) bool { return j.Periodic != nil },
-}
-
-// filterJobs applies the request's filter and removes it from the query, if it knows every
-// condition. Otherwise paginate refuses the filter.
-func (c *call) filterJobs(jobs []troupe.Job) []troupe.Job {
-	for text := range strings.SplitSeq(c.query.Get("filter"), " and ") {
-		holds, ok := jobConditions[text]
-		if !ok {
-			return jobs
-		}
-		jobs = slices.DeleteFunc(jobs, func(j troupe.Job) bool { return !holds(j.Job) })
-	}
-	c.query.Del("filter")
-	return jobs
-}
-
 func listJobs(c *call) error {
-	jobs := c.jobs(c.query.Get("prefix"))
-	jobs = paginate(c, c.filterJobs(jobs), func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
+	jobs := filteredAs(c, c.jobs(c.query.Get("prefix")), func(job troupe.Job) *nomad.Job {
+		shown, err := c.jobVersion(job, job.Versions[0].Number, job.Job)
+		c.fail(err)
+		return shown
+	})
+	jobs = paginate(c, jobs, func(j troupe.Job) string { return j.Key.Namespace + "." + j.Key.ID })
 	summaries := c.summaries(jobs)
 	stubs, meta := make([]nomad.JobListStub, len(jobs)), c.boolParam("meta", false)
 	for i, job := range jobs {

@@ -52,7 +52,7 @@ func TestAnEvaluationOutlivesAPurge(t *testing.T) {
 func TestOnlyTheLatestEvaluationsAreKept(t *testing.T) {
 	var evals evaluations
 	for i := range 3 * keptEvals {
-		evals.add(&nomad.Evaluation{Priority: i})
+		evals.add(&nomad.Evaluation{Priority: i}, func() uint64 { return 1 })
 	}
 	equal(t, "count", len(evals.all()), keptEvals)
 	equal(t, "the oldest", evals.all()[0].Priority, 2*keptEvals)

@@ -48,9 +48,21 @@ func (c *call) nomadNode(info troupe.Info) nomad.Node {
 	return node
 }
 
+func (c *call) nodeHistory() history[nomad.Node] {
+	nodes, err := c.nodes.refresh(c.node, func() (map[string]nomad.Node, error) {
+		node := c.nomadNode(c.node.Info())
+		return map[string]nomad.Node{node.ID: node}, c.err
+	})
+	c.fail(err)
+	return nodes
+}
+
 func listNodes(c *call) error {
 	info, stubs := c.node.Info(), []nomad.NodeListStub{}
-	if node := c.nomadNode(info); strings.HasPrefix(node.ID, c.query.Get("prefix")) {
+	for _, node := range filtered(c, []nomad.Node{c.nomadNode(info)}) {
+		if !strings.HasPrefix(node.ID, c.query.Get("prefix")) {
+			continue
+		}
 		stubs = append(stubs, nomad.NodeListStub{
 			ID: node.ID, Name: node.Name, Address: info.Address, Datacenter: node.Datacenter, NodeClass: node.NodeClass, NodePool: node.NodePool,
 			Version: c.options.Version, Status: node.Status, SchedulingEligibility: node.SchedulingEligibility,
@@ -71,7 +83,7 @@ func pathNode(c *call) (troupe.Info, error) {
 func readNode(c *call, info troupe.Info) error { return c.respond(c.nomadNode(info)) }
 
 func listNodeAllocs(c *call, info troupe.Info) error {
-	return c.respond(mapSlice(c.allocsOf(troupe.JobKey{}), func(a troupe.Alloc) allocation {
+	return c.respond(mapSlice(c.filteredAllocs(c.allocsOf(troupe.JobKey{})), func(a troupe.Alloc) allocation {
 		// A whole job in each of thousands of allocations would be too much.
 		job := &nomad.Job{ID: &a.Job.Key.ID, Namespace: &a.Job.Key.Namespace, Name: &a.Job.Name, Type: new(string(a.Job.Type)), Version: new(uint64(a.Version))}
 		job.TaskGroups = []*nomad.TaskGroup{{Name: &a.Group}}
@@ -87,7 +99,7 @@ func listNamespaces(c *call) error {
 		mapSlice(variables, func(v troupe.Variable) string { return v.Namespace }))
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !strings.HasPrefix(name, c.query.Get("prefix")) })
-	return c.respond(mapSlice(names, func(name string) nomad.Namespace { return nomad.Namespace{Name: name} }))
+	return c.respond(filtered(c, mapSlice(names, func(name string) nomad.Namespace { return nomad.Namespace{Name: name} })))
 }
 
 func listRegions(c *call) error { return c.respond([]string{c.node.Info().Region}) }

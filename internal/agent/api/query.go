@@ -133,11 +133,8 @@ func (c *call) allocsOf(job troupe.JobKey) []troupe.Alloc {
 }
 
 // paginate applies per_page, next_token and reverse. A page is a range of keys, so it is
-// found even if its first item has gone. It refuses a filter that the handler has not applied.
+// found even if its first item has gone.
 func paginate[T any](c *call, items []T, key func(T) string) []T {
-	if filter := c.query.Get("filter"); filter != "" {
-		c.fail(badRequest("Troupe cannot evaluate the filter %.200q; use prefix, or filter the answer", filter))
-	}
 	size, from, reverse := int(c.intParam("per_page")), c.query.Get("next_token"), c.boolParam("reverse", false)
 	order := strings.Compare
 	if reverse {

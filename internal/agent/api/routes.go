@@ -122,8 +122,8 @@ func routes() []route {
 		{path: "/v1/client/fs/stat/*", get: needs(access.Deploy, withBoth(pathFile, pathDir, statFile))},
 		{path: "/v1/client/fs/stream/*", get: needs(access.Deploy, with(pathFile, streamFile))},
 
-		{path: "/v1/services", get: needs(access.Services, listServices), index: nodeIndex},
-		{path: "/v1/service/*", get: needs(access.Services, readService), index: nodeIndex},
+		{path: "/v1/services", get: needs(access.Services, listServices), index: serviceIndex},
+		{path: "/v1/service/*", get: needs(access.Services, readService), index: serviceIndex},
 		{path: "/v1/vars", get: needs(access.Variables, listVariables), index: nodeIndex},
 		{path: "/v1/var/*", get: needs(access.Variables, readVariable), put: needs(access.Deploy, withBoth(body, expectedIndex, putVariable)), delete: needs(access.Deploy, with(expectedIndex, deleteVariable)), index: nodeIndex},
 

@@ -10,19 +10,56 @@ import (
 	"github.com/troupe/troupe"
 )
 
-func listServices(c *call) error {
-	services, err := c.node.Services(c.ctx)
+func registration(s troupe.Service, node troupe.Info) nomad.ServiceRegistration {
+	return nomad.ServiceRegistration{
+		ID: s.ID, ServiceName: s.Service.Name, Tags: s.Service.Tags, Address: s.Address, Port: s.Port,
+		Namespace: s.Placement.Job.Namespace, JobID: s.Placement.Job.ID, AllocID: string(s.Placement.ID),
+		NodeID: node.ID, Datacenter: node.Datacenter,
+	}
+}
+
+// catalog has the built-in services that are ready, of all namespaces. Those who look a service up
+// by name send traffic to whatever is listed, since a registration says nothing of health.
+func (c *call) catalog() history[nomad.ServiceRegistration] {
+	catalog, err := c.services.current(c.node, func() (map[string]nomad.ServiceRegistration, error) {
+		services, err := c.node.Services(c.ctx)
+		node, ready := c.node.Info(), map[string]nomad.ServiceRegistration{}
+		for _, s := range services {
+			if !s.Unready {
+				ready[s.ID] = registration(s, node)
+			}
+		}
+		return ready, err
+	})
 	c.fail(err)
+	return catalog
+}
+
+func serviceIndex(c *call) uint64 { return c.catalog().index }
+
+func indexedRegistration(s tracked[nomad.ServiceRegistration]) nomad.ServiceRegistration {
+	s.value.CreateIndex, s.value.ModifyIndex = s.createIndex, s.modifyIndex
+	return s.value
+}
+
+// readyServices lists the catalog's services in the request's namespace whose names match.
+func (c *call) readyServices(match func(name string) bool) []nomad.ServiceRegistration {
+	found := []nomad.ServiceRegistration{}
+	for _, s := range c.catalog().present {
+		if c.inNamespace(s.value.Namespace) && match(s.value.ServiceName) {
+			found = append(found, indexedRegistration(s))
+		}
+	}
+	return found
+}
+
+func listServices(c *call) error {
 	tags := map[string]map[string][]string{} // by namespace and name
-	for _, s := range services {
-		namespace, name := s.Placement.Job.Namespace, s.Service.Name
-		if !c.inNamespace(namespace) || !strings.HasPrefix(name, c.query.Get("prefix")) {
-			continue
+	for _, s := range filtered(c, c.readyServices(func(name string) bool { return strings.HasPrefix(name, c.query.Get("prefix")) })) {
+		if tags[s.Namespace] == nil {
+			tags[s.Namespace] = map[string][]string{}
 		}
-		if tags[namespace] == nil {
-			tags[namespace] = map[string][]string{}
-		}
-		tags[namespace][name] = append(tags[namespace][name], s.Service.Tags...)
+		tags[s.Namespace][s.ServiceName] = append(tags[s.Namespace][s.ServiceName], s.Tags...)
 	}
 	return c.respond(mapSlice(slices.Sorted(maps.Keys(tags)), func(namespace string) nomad.ServiceRegistrationListStub {
 		return nomad.ServiceRegistrationListStub{Namespace: namespace, Services: mapSlice(slices.Sorted(maps.Keys(tags[namespace])), func(name string) *nomad.ServiceRegistrationStub {
@@ -37,29 +74,25 @@ func readService(c *call) error {
 	if c.query.Get("choose") != "" {
 		return badRequest("Troupe does not support the parameter choose; leave it out")
 	}
-	return c.respondServices(func(s troupe.Service) bool {
-		return c.inNamespace(s.Placement.Job.Namespace) && s.Service.Name == c.name
-	})
+	return c.respondServices(c.readyServices(func(name string) bool { return name == c.name }))
 }
 
 func listJobServices(c *call, job troupe.Job) error {
-	return c.respondServices(func(s troupe.Service) bool { return s.Placement.Job == job.Key })
+	return c.respondServices(c.allServices(func(s troupe.Service) bool { return s.Placement.Job == job.Key }))
 }
 
 func listAllocServices(c *call, alloc troupe.Alloc) error {
-	return c.respondServices(func(s troupe.Service) bool { return s.Placement.ID == alloc.ID })
+	return c.respondServices(c.allServices(func(s troupe.Service) bool { return s.Placement.ID == alloc.ID }))
 }
 
-func (c *call) respondServices(match func(troupe.Service) bool) error {
+// allServices lists the built-in services that match, ready or not.
+func (c *call) allServices(match func(troupe.Service) bool) []nomad.ServiceRegistration {
 	services, err := c.node.Services(c.ctx)
 	c.fail(err)
-	services = slices.DeleteFunc(services, func(s troupe.Service) bool { return !match(s) })
-	node := c.node.Info()
-	return c.respond(mapSlice(paginate(c, services, func(s troupe.Service) string { return s.ID }), func(s troupe.Service) nomad.ServiceRegistration {
-		return nomad.ServiceRegistration{
-			ID: s.ID, ServiceName: s.Service.Name, Tags: s.Service.Tags, Address: s.Address, Port: s.Port,
-			Namespace: s.Placement.Job.Namespace, JobID: s.Placement.Job.ID, AllocID: string(s.Placement.ID),
-			NodeID: node.ID, Datacenter: node.Datacenter,
-		}
-	}))
+	services, node := slices.DeleteFunc(services, func(s troupe.Service) bool { return !match(s) }), c.node.Info()
+	return mapSlice(services, func(s troupe.Service) nomad.ServiceRegistration { return registration(s, node) })
+}
+
+func (c *call) respondServices(services []nomad.ServiceRegistration) error {
+	return c.respond(paginate(c, filtered(c, services), func(s nomad.ServiceRegistration) string { return s.ID }))
 }

@@ -35,11 +35,11 @@ func troupeAlloc(a troupe.Alloc) Alloc {
 }
 
 func listTroupeJobs(c *call) error {
-	return c.respond(mapSlice(c.jobs(c.query.Get("prefix")), func(job troupe.Job) Job {
+	return c.respond(filtered(c, mapSlice(c.jobs(c.query.Get("prefix")), func(job troupe.Job) Job {
 		shown := c.troupeJob(job)
 		shown.Allocs = nil
 		return shown
-	}))
+	})))
 }
 
 func readTroupeJob(c *call, job troupe.Job) error { return c.respond(c.troupeJob(job)) }
@@ -49,7 +49,7 @@ func listTroupeAllocs(c *call) error {
 	if job := c.query.Get("job"); job != "" {
 		allocs = slices.DeleteFunc(allocs, func(a troupe.Alloc) bool { return a.Job.Key.ID != job })
 	}
-	return c.respond(mapSlice(allocs, troupeAlloc))
+	return c.respond(filtered(c, mapSlice(allocs, troupeAlloc)))
 }
 
 func readTroupeAlloc(c *call, alloc troupe.Alloc) (err error) {

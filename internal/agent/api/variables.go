@@ -37,6 +37,9 @@ func (c *call) localVariables(namespace, prefix string) []troupe.Variable {
 
 func listVariables(c *call) error {
 	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
+	// Nomad's selectors begin with VariableMetadata. Here they may.
+	type object struct{ *nomad.VariableMetadata }
+	variables = filteredAs(c, variables, func(v troupe.Variable) object { return object{nomadVariable(v).Metadata()} })
 	variables = paginate(c, variables, func(v troupe.Variable) string { return v.Namespace + "." + v.Path })
 	return c.respondOrFail(mapSlice(variables, func(v troupe.Variable) *nomad.VariableMetadata { return nomadVariable(v).Metadata() }), err)
 }

@@ -171,11 +171,12 @@ func (v *View) remove(gone messages.Removed) {
 }
 
 // Touch advances the index for a change that the view does not hold, such as a variable's.
-func (v *View) Touch() {
+func (v *View) Touch() (index uint64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.index++
 	v.wake()
+	return v.index
 }
 
 // Close ends every wait. What the view holds can still be read.

@@ -2,6 +2,7 @@ package check
 
 import (
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -13,8 +14,10 @@ func (c *Checker) checkHealthShown(outputs []loop.Output) {
 			c.checkHealthNow(v.ID)
 		case messages.TaskStatus:
 			c.checkHealthNow(v.Task.Alloc)
+			c.checkReady(v.Task.Alloc)
 		case messages.ServicesStatus:
 			c.checkHealthNow(v.Alloc)
+			c.checkReady(v.Alloc)
 		case messages.Event:
 			c.checkCauses(v)
 		}
@@ -39,6 +42,41 @@ func (c *Checker) checkHealthNow(id messages.AllocID) {
 			}
 		}
 	}
+}
+
+// checkReady holds the readiness of built-in services to the tasks and checks that are shown.
+func (c *Checker) checkReady(id messages.AllocID) {
+	a, _ := c.view.Alloc(id)
+	for _, e := range a.Services.Endpoints {
+		if runs, failing, _ := readiness(a, e); e.Service.Provider == messages.BuiltinProvider && !e.Unready && (!runs || failing) {
+			c.Fail("ready services", "%s is listed, though its task runs: %t, and a check fails: %t", e.ID, runs, failing)
+		}
+	}
+}
+
+// unlisted names a built-in service that can serve, and gets no traffic.
+func (c *Checker) unlisted(id messages.AllocID) *Violation {
+	a, _ := c.view.Alloc(id)
+	for _, e := range a.Services.Endpoints {
+		if runs, failing, unknown := readiness(a, e); e.Unready && runs && !failing && !unknown {
+			return c.violation("ready services", "%s is not listed, though its task runs and its checks pass", e.ID)
+		}
+	}
+	return nil
+}
+
+func readiness(a view.Alloc, e messages.Endpoint) (runs, failing, unknown bool) {
+	group := a.Status.Job.Group(a.Status.Group)
+	for _, t := range a.Tasks {
+		serves := t.Task.Name == e.Task || e.Task == "" && group.Serves(e.Service, t.Task.Name)
+		runs = runs || serves && t.Phase == messages.TaskRunning
+	}
+	for _, p := range e.Probes {
+		if status := a.Services.Checks[p.ID]; p.Check.OnUpdate != messages.IgnoreCheck {
+			failing, unknown = failing || p.Check.Fails(status), unknown || status == ""
+		}
+	}
+	return runs, failing, unknown
 }
 
 // checkCauses requires an explanation of every start but an allocation's first.

@@ -32,7 +32,7 @@ func (c *Checker) Unsettled() *Violation {
 			return v
 		}
 		if a := c.allocs[id]; a.live() {
-			if v := cmp.Or(c.unsettledAlloc(a), c.staleCheck(id)); v != nil {
+			if v := cmp.Or(c.unsettledAlloc(a), c.staleCheck(id), c.unlisted(id)); v != nil {
 				return v
 			}
 		}

@@ -67,7 +67,7 @@ func Binary(t testing.TB, name string) string {
 	if err != nil {
 		path, err = exec.LookPath(name)
 	}
-	Require(t, err == nil, name+" on PATH (`make tools` fetches Consul, Vault and Nomad)")
+	Require(t, err == nil, name+" on PATH (`make tools` fetches Consul, Vault, Nomad and Traefik)")
 	return path
 }
 

@@ -127,6 +127,9 @@ func (s *script) services(*call) {
 			when(len(service.Checks) > 0, fmt.Sprint("checks ", len(service.Checks)))))
 		lines = append(lines, s.rename(line))
 	}
+	for _, e := range s.node.View.Endpoints(messages.BuiltinProvider) {
+		lines = append(lines, s.rename(fmt.Sprintf("%s: %s", messages.TrimServicePrefix(e.ID), list(e.Service.Name, "built in", when(e.Unready, "unready")))))
+	}
 	if slices.Sort(lines); lines == nil {
 		s.print("none")
 	}

@@ -89,7 +89,7 @@
 //	status                jobs, allocations and tasks
 //	runs [JOB]            what has become of its launches
 //	why TASK              what it waits for, and the chain of its last restart
-//	services              what Consul holds
+//	services              what Consul holds, and the built-in ones
 //	servers               what Nomad's servers hold
 //	files TASK
 //	env TASK [PREFIX...]  and its config
