@@ -98,20 +98,46 @@ func (n *Node) keepStoredForm(job *admitted) {
 		job.spec = kept
 	}
 	// A new version would repeat the work that has finished.
-	if stored.Type.Finite() && !stored.Launches() && n.storedByEarlierRelease(stored.Spec) {
-		if bare := withoutPlacement(cmp.Or(kept, job.spec), stored.Spec); codec.Equal(*bare, *stored) {
-			job.spec = bare
+	if !stored.Type.Finite() || stored.Launches() || job.spec.Spec == stored.Spec {
+		return
+	}
+	saved, err := n.savedSource(stored.Key, stored.Spec)
+	if err != nil {
+		return
+	}
+	bare := codec.Clone(cmp.Or(kept, job.spec))
+	if bare.Spec = stored.Spec; saved.Rule == 0 {
+		dropPlacement(bare)
+	}
+	if dropIgnored(bare, stored, saved); codec.Equal(*bare, *stored) {
+		job.spec = bare
+	}
+}
+
+// dropIgnored removes the blocks that are in the source of a stored job and not in its spec, since its release ignored them.
+func dropIgnored(job, stored *messages.Job, source savedSource) {
+	for _, was := range stored.Groups {
+		g := job.Group(was.Name)
+		if g == nil {
+			continue
+		}
+		if was.Scaling == nil && source.group(g.Name).Scaling != nil {
+			g.Scaling = nil
+		}
+		for _, task := range was.Tasks {
+			if t := g.Task(task.Name); t != nil && len(task.Actions) == 0 && len(source.actions(g.Name, t.Name)) > 0 {
+				t.Actions = nil
+			}
 		}
 	}
 }
 
-// withoutPlacement returns a job under another id, and without the settings that earlier releases did not store.
-func withoutPlacement(job *messages.Job, id messages.SpecID) *messages.Job {
-	bare := codec.Clone(job)
+// dropPlacement removes the settings that releases from before there was a credentialRule did not store.
+func dropPlacement(bare *messages.Job) {
 	others := func(all []messages.Constraint) (list []messages.Constraint) {
 		return append(list, slices.DeleteFunc(all, func(c messages.Constraint) bool { return strings.HasPrefix(c.Operator, "distinct_") })...)
 	}
-	bare.Spec, bare.Constraints, bare.ConsulNamespaces = id, others(bare.Constraints), nil
+	bare.Constraints, bare.ConsulNamespaces = others(bare.Constraints), nil
 	for i := range bare.Groups {
 		g := &bare.Groups[i]
 		g.Constraints = others(g.Constraints)
@@ -122,7 +148,6 @@ func withoutPlacement(job *messages.Job, id messages.SpecID) *messages.Job {
 			g.Tasks[i].Resources.StatedDefault = false
 		}
 	}
-	return bare
 }
 
 func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, problems jobspec.Problems) {

@@ -13,10 +13,11 @@ import (
 )
 
 // SubmitUnsealed stores a job as a release would have that recognised none of its credentials,
-// and did not tell a stated memory limit from the default.
+// did not tell a stated memory limit from the default, and ignored scaling and action blocks.
 func (n *Node) SubmitUnsealed(ctx context.Context, file *jobspec.File, text string) (Receipt, error) {
 	spec, _ := file.Compile(jobspec.CompileOptions{Seal: func(value string) messages.Secret { return messages.Secret(value) }})
 	spec.Groups[0].Tasks[0].Resources.StatedDefault, spec.Spec = false, "of-an-earlier-release"
+	spec.Groups[0].Scaling, spec.Groups[0].Tasks[0].Actions = nil, nil
 	file.Job.Canonicalize()
 	source, _ := json.Marshal(Source{file.Job, &api.JobSubmission{Source: text}})
 	return n.call(ctx, command.Submit{Job: spec}, &backend.Attachments{Spec: spec.Spec, Source: source})

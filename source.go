@@ -62,27 +62,45 @@ type savedSource struct {
 	Rule int
 }
 
+// group returns an empty group if the job has none of that name.
+func (s savedSource) group(name string) *api.TaskGroup {
+	if s.Job == nil {
+		return new(api.TaskGroup)
+	}
+	return cmp.Or(s.Job.LookupTaskGroup(name), new(api.TaskGroup))
+}
+
+func (s savedSource) actions(group, task string) []*api.Action {
+	for _, t := range s.group(group).Tasks {
+		if t.Name == task {
+			return t.Actions
+		}
+	}
+	return nil
+}
+
 // credentialRule grows whenever more credentials are recognised.
 const credentialRule = 1
 
-// storedByEarlierRelease reports whether a version's source is from before there was a credentialRule.
-func (n *Node) storedByEarlierRelease(id messages.SpecID) bool {
-	var saved struct{ Rule int }
+// savedSource may hold credentials that its release did not recognise.
+func (n *Node) savedSource(key JobKey, id messages.SpecID) (saved savedSource, err error) {
 	data, err := n.backend.Source(id)
-	return err == nil && json.Unmarshal(data, &saved) == nil && saved.Rule == 0
+	if err != nil {
+		return saved, err
+	}
+	if data == nil {
+		return saved, errorf(ErrNotFound, "the source of job %q is gone", key)
+	}
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return saved, fmt.Errorf("reading the source of job %q: %w", key, err)
+	}
+	return saved, nil
 }
 
 func (n *Node) storedSource(key JobKey, id messages.SpecID) (Source, error) {
-	data, err := n.backend.Source(id)
+	saved, err := n.savedSource(key, id)
 	if err != nil {
 		return Source{}, err
-	}
-	if data == nil {
-		return Source{}, errorf(ErrNotFound, "the source of job %q is gone", key)
-	}
-	var saved savedSource
-	if err := json.Unmarshal(data, &saved); err != nil {
-		return Source{}, fmt.Errorf("reading the source of job %q: %w", key, err)
 	}
 	if saved.Rule < credentialRule {
 		saved.Submission = blank(credential.BlankOverridden(saved.Submission), credential.Blank(saved.Job))

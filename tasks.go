@@ -29,6 +29,34 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 	return code, err
 }
 
+// ActionCommand returns the command and the arguments of one of a task's action blocks, for [Node.Exec].
+// They are those of the version that the allocation has, with any credentials in the clear.
+func (n *Node) ActionCommand(ctx context.Context, ref TaskRef, name string) ([]string, error) {
+	alloc, err := n.Alloc(ctx, ref.Alloc)
+	if err != nil {
+		return nil, err
+	}
+	task, err := alloc.findTask(ref.Name)
+	if err != nil {
+		return nil, err
+	}
+	if action := alloc.Job.Group(alloc.Group).Task(task.Task.Name).Action(name); action != nil {
+		return convert(append([]string{action.Command}, action.Args...), n.backend.Secrets().Reveal), nil
+	}
+	// What an earlier release has stored has its actions only in its source.
+	_, id := alloc.Job.Origin()
+	saved, err := n.savedSource(alloc.Job.Key, id)
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return nil, err
+	}
+	for _, action := range saved.actions(alloc.Group, task.Task.Name) {
+		if action.Name == name {
+			return append([]string{action.Command}, action.Args...), nil
+		}
+	}
+	return nil, errorf(ErrNotFound, "task %q has no action %.80q", task.Task.Name, name)
+}
+
 // liveTask is [Node.Task] for the calls that a simulated node does not support.
 func (n *Node) liveTask(ctx context.Context, ref TaskRef) (Task, error) {
 	if n.live == nil {

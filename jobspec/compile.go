@@ -64,8 +64,7 @@ func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
 	if credential.Seal(spec, options.Seal); f.decided {
 		f.addDispatch(spec, options.Seal)
 	}
-	text, _ := json.Marshal(spec) // a spec holds only plain values
-	spec.Spec = messages.SpecID(digest(text))
+	spec.Spec = specID(spec)
 	return spec, c.problems
 }
 

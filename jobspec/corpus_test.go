@@ -168,7 +168,7 @@ func TestEachGroupOfAPublicJobCompilesToTheSameTasksOnceItIsDecided(t *testing.T
 
 // whatRuns leaves of a job one group, in a fixed order and without what only a scheduler acts on.
 func whatRuns(job *messages.Job, g messages.Group) messages.Job {
-	g.Count, g.Constraints, g.Reschedule = 0, nil, messages.Reschedule{}
+	g.Count, g.Scaling, g.Constraints, g.Reschedule = 0, nil, nil, messages.Reschedule{}
 	if g.Update = (messages.Update{Health: g.Update.Health, MinHealthyTime: g.Update.MinHealthyTime, HealthyDeadline: g.Update.HealthyDeadline}); job.Type.Finite() {
 		g.Update = messages.Update{}
 	}

@@ -23,7 +23,7 @@ func (f *File) Decided(group string) *File {
 	job.Region, job.Datacenters, job.NodePool, job.Priority = nil, nil, nil, nil
 	job.TaskGroups = slices.DeleteFunc(job.TaskGroups, func(g *api.TaskGroup) bool { return *g.Name != group })
 	for _, g := range job.TaskGroups {
-		g.Count, g.Constraints, g.Migrate = new(1), nil, nil
+		g.Count, g.Scaling, g.Constraints, g.Migrate = new(1), nil, nil, nil
 		g.ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
 		if u := g.Update; u != nil && !messages.JobType(*job.Type).Finite() {
 			g.Update = &api.UpdateStrategy{

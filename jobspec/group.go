@@ -30,7 +30,8 @@ func (g *groupCompiler) compile() messages.Group {
 	at, group := g.at, g.group
 	g.spec = messages.Group{
 		Name:          safeName(at, "group", *group.Name),
-		Count:         between(at, "count", *group.Count, 0, maxCount),
+		Count:         g.count(),
+		Scaling:       g.scaling(),
 		Meta:          variableNames(at, "meta", group.Meta),
 		Constraints:   compileConstraints(at, group.Constraints),
 		Volumes:       compileVolumes(at.key("volume"), group.Volumes),
@@ -39,9 +40,6 @@ func (g *groupCompiler) compile() messages.Group {
 		ShutdownDelay: atLeast(at, "shutdown_delay", value(group.ShutdownDelay), 0),
 		StickyDisk:    *group.EphemeralDisk.Sticky || *group.EphemeralDisk.Migrate,
 		ConsulSocket:  group.Consul != nil || cmp.Or(group.Meta[consulSocketMeta], g.job.Meta[consulSocketMeta]) == "true",
-	}
-	if g.perNode() && g.spec.Count > 1 {
-		at.key("count").errorf("a %s job runs once on each node, so count must be 0 or 1", g.kind())
 	}
 	if g.kind().Finite() && (g.written.Migrate != nil || g.writtenJob.Migrate != nil) {
 		g.inherited("migrate", g.written.Migrate != nil).errorf("a %s job takes no migrate block; remove it", g.kind())

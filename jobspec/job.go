@@ -55,7 +55,7 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 	if len(job.TaskGroups) == 0 {
 		at.errorf("the job has no group; add one with a task")
 	}
-	instances, names := 0, map[string]bool{}
+	names := map[string]bool{}
 	for i, group := range job.TaskGroups {
 		g := groupCompiler{
 			at: at.item("group", i).named("group", *group.Name), jobAt: at,
@@ -66,11 +66,8 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 		}
 		names[*group.Name] = true
 		spec.Groups = append(spec.Groups, g.compile())
-		instances += min(*group.Count, maxCount) * len(group.Tasks)
 	}
-	if instances > maxInstances {
-		at.errorf("the job asks for %d tasks in all, more than the limit of %d; lower its counts", instances, maxInstances)
-	}
+	checkInstances(at, spec)
 	return spec
 }
 

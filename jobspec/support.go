@@ -47,6 +47,8 @@ var (
 	oneCluster = refuse("a node talks to one Consul and one Vault").unless("default")
 )
 
+var forAutoscaler = remark("Served to [an autoscaler](jobs.md#scaling). The node itself changes no count.")
+
 var enterpriseOnly = remark("A node refuses any but `default`, unless its Consul is Consul Enterprise.")
 
 // The blocks whose effect depends on the job's type.
@@ -88,9 +90,9 @@ var language = []section{
 		"ui":          ignore("Troupe has no web interface"),
 		"multiregion": refuse("Troupe runs one node, in one region"),
 	}),
-	of[api.TaskGroup]("group", "count constraint task volume restart ephemeral_disk network meta service shutdown_delay", map[string]rule{
+	of[api.TaskGroup]("group", "count scaling constraint task volume restart ephemeral_disk network meta service shutdown_delay", map[string]rule{
 		"update": updateByType, "reschedule": rescheduleByType,
-		"affinity": oneNode, "spread": oneNode, "migrate": oneNode.unless(*api.DefaultMigrateStrategy()), "scaling": oneNode,
+		"affinity": oneNode, "spread": oneNode, "migrate": oneNode.unless(*api.DefaultMigrateStrategy()),
 		"disconnect": oneNode, "stop_after_client_disconnect": oneNode, "max_client_disconnect": oneNode, "prevent_reschedule_on_lost": oneNode,
 		"consul":           remark("Gives a bridge network `alloc/tmp/consul_http.sock`."),
 		"max_run_duration": refuse("put a time limit on the command itself, for example with timeout"),
@@ -99,13 +101,16 @@ var language = []section{
 		"dispatch_payload leader shutdown_delay kill_signal kind action", map[string]rule{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
-		"affinity":     oneNode, "scaling": oneNode, "identity": noIssuer,
+		"affinity":     oneNode, "scaling": ignore("only Nomad Enterprise sizes a task's resources"), "identity": noIssuer,
 		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
 		"secret":     refuse("read the secret in a template with env = true"),
 		"schedule":   refuse("use a periodic job"),
 	}),
 	of[api.Action]("action", "command args", nil),
+	of[api.ScalingPolicy]("scaling", "min max", map[string]rule{
+		"type": remark("`horizontal`."), "enabled": forAutoscaler, "policy": forAutoscaler,
+	}),
 	of[api.Constraint]("constraint", "attribute value", map[string]rule{
 		"operator": remark("`distinct_hosts` and `distinct_property` hold as on a cluster of one node: [further allocations stay unplaced](jobs.md#placement)."),
 	}),

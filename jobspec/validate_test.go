@@ -62,6 +62,11 @@ func TestInvalidJobsAndGroupsAreRefused(t *testing.T) {
 	verdicts(t, false, map[string]string{
 		`:2: job "j": type is "servce", but must be one of: service, batch, system, sysbatch; did you mean "service"?`: inJob(`type = "servce"`),
 
+		"count is 5, but the max of the scaling block is 3":  inGroup("count = 5\nscaling { max = 3 }"),
+		"count is 0, but the min of the scaling block is 1":  inGroup("count = 0\n" + block("scaling", "min = 1", "max = 3")),
+		`type is "vertical", but must be one of: horizontal`: inGroup(block("scaling", `type = "vertical"`, "max = 3")),
+		"min is -1, but must be at least 0":                  inGroup("count = 0\n" + block("scaling", "min = -1", "max = 3")),
+
 		"the job has no group":                  `job "j" {}`,
 		"ID must not hold a space":              inJob(`id = "a b"`),
 		`namespace "a/b" must be`:               inJob(`namespace = "a/b"`),

@@ -102,6 +102,14 @@ func (j *Job) Group(name string) *Group {
 	return nil
 }
 
+// WithCount returns the job under another id, with another count for one of its groups.
+func (j *Job) WithCount(id SpecID, group string, count int) *Job {
+	scaled := *j
+	scaled.Spec, scaled.Groups = id, slices.Clone(j.Groups)
+	scaled.Group(group).Count = count
+	return &scaled
+}
+
 // Launches reports whether the job is periodic or parameterized. Such a job
 // launches children, and runs nothing itself.
 func (j *Job) Launches() bool { return j.Periodic != nil || j.Parameterized != nil }
@@ -152,6 +160,7 @@ const (
 type Group struct {
 	Name          string
 	Count         int
+	Scaling       *Scaling          `json:",omitempty"`
 	Meta          map[string]string `json:",omitempty"` // the group's own; the job's are not copied in
 	Constraints   []Constraint      `json:",omitempty"` // the group's own and those of its tasks
 	Network       Network
@@ -196,6 +205,13 @@ func (g *Group) RestartDelay(task string) time.Duration {
 		return max(delay, g.ShutdownDelay)
 	}
 	return delay
+}
+
+// Scaling bounds a group's count. Enabled and Policy are for an autoscaler, and mean nothing to the node.
+type Scaling struct {
+	Min, Max int
+	Enabled  bool
+	Policy   JSON `json:",omitempty"`
 }
 
 // Network is a group's network. The zero value is the host's, with no ports.

@@ -44,8 +44,9 @@ type JobStatus struct {
 	Failed    bool `json:",omitempty"` // it is dead because an allocation failed for good
 	CreatedAt Time
 
-	Versions    []Version    // the current one first
-	Deployments []Deployment `json:",omitempty"` // the latest first
+	Versions      []Version      // the current one first
+	Deployments   []Deployment   `json:",omitempty"` // the latest first
+	ScalingEvents []ScalingEvent `json:",omitempty"` // the latest first
 	// Unplaced says, for each group that does not fit this node, what it lacks.
 	Unplaced map[string]string `json:",omitempty"`
 	// Recovering lists the allocations that have been restarted or placed in their turn, and are not healthy yet.
@@ -63,6 +64,21 @@ type Version struct {
 	SubmittedAt Time
 	Stable      bool `json:",omitempty"` // its deployment succeeded
 }
+
+// ScalingEvent is a request to scale a group or, without a Count, a note of an autoscaler's.
+type ScalingEvent struct {
+	At       Time
+	Group    string
+	Count    *int   `json:",omitempty"`
+	Previous int    // the count before it
+	Version  int    // of the job after it
+	Error    bool   `json:",omitempty"`
+	Message  string `json:",omitempty"`
+	Meta     JSON   `json:",omitempty"`
+}
+
+// Changes reports whether the event has made a new version.
+func (e ScalingEvent) Changes() bool { return e.Count != nil && *e.Count != e.Previous }
 
 // DeploymentState is the state of a deployment.
 type DeploymentState string

@@ -115,6 +115,8 @@ func (j *job) onCommand(c *loop.Context, m command.Command) {
 		j.onStopJob(c, m)
 	case command.Revert:
 		j.onRevert(c, m)
+	case command.Scale:
+		j.onScale(c, m)
 	case command.Promote:
 		j.forScheduler(c, func(p *scheduler.Pass) effect.Fault { return p.Promote(m) })
 	case command.FailDeployment:
@@ -218,6 +220,9 @@ func (j *job) onRevert(c *loop.Context, m command.Revert) {
 		c.Refuse(effect.Busy, fmt.Sprintf("a scheduler places the allocations of job %s", r.Key))
 	case i == 0 && !r.Stopped:
 		c.Refuse(effect.Fatal, fmt.Sprintf("version %d is the current one of job %s", m.Version, r.Key))
+	case i == 0:
+		j.newVersion(c, j.spec(c), j.nextVersion(), "starts the job again", false)
+		j.acknowledge(c, false)
 	default:
 		j.newVersion(c, c.Spec(r.Versions[i].Spec), j.nextVersion(), fmt.Sprintf("reverts to version %d", m.Version), false)
 		j.acknowledge(c, false)

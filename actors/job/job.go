@@ -42,9 +42,10 @@ type record struct {
 	// Generation is the highest that such a scheduler has given, and StopGeneration what that was at the job's last stop.
 	Generation, StopGeneration uint64 `json:",omitempty"`
 
-	Versions   []messages.Version // the current one first; none until a job is accepted
-	Specs      []messages.SpecID  // all that it has stored
-	LastLaunch int64
+	Versions      []messages.Version // the current one first; none until a job is accepted
+	Specs         []messages.SpecID  // all that it has stored
+	LastLaunch    int64
+	ScalingEvents []messages.ScalingEvent `json:",omitempty"` // the latest first
 	// CheckedAt is saved before each CheckNode, to find out whether the store takes writes.
 	CheckedAt messages.Time `json:",omitempty"`
 
@@ -227,7 +228,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	status := messages.JobStatus{
 		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
 		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced(), Notes: j.Notes, NextLaunch: j.Launches.Next,
-		Failed: j.failed(), Recovering: j.Recovering,
+		Failed: j.failed(), Recovering: j.Recovering, ScalingEvents: r.ScalingEvents,
 	}
 	if spec.Launches() {
 		status.RunHistory = j.Runs

@@ -151,7 +151,7 @@ func (n *node) Settle(c *loop.Context) {
 // onCommand refuses what only the node can check, and routes the rest to its job.
 func (n *node) onCommand(c *loop.Context, m command.Command) {
 	switch m.(type) {
-	case command.Submit, command.Place, command.Revert, command.Dispatch, command.RetryFailed:
+	case command.Submit, command.Place, command.Revert, command.Scale, command.Dispatch, command.RetryFailed:
 		if c.Shutdown().Mode != "" {
 			c.Reply(command.Reply{Fault: effect.Fault{Kind: effect.Busy, Text: command.ErrClosed.Error()}, ShuttingDown: true})
 			return

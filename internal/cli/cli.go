@@ -23,7 +23,7 @@ import (
 	"github.com/troupe/troupe/jobspec"
 )
 
-// The exit codes. exec passes on its command's own.
+// The exit codes. exec and action pass on their command's own.
 const (
 	exitFailed   = 1
 	exitUsage    = 2
@@ -158,7 +158,7 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Run jobs", a.up(), a.agent(), a.suspend())
 	group("Check job files", a.validate(), a.parse(), a.render(), a.sim())
-	group("Change what an agent runs", a.run(), a.stop(), a.restart(), a.signal(), a.exec(), a.promote(), a.revert(), a.dispatch(), a.variables())
+	group("Change what an agent runs", a.run(), a.stop(), a.start(), a.scale(), a.restart(), a.signal(), a.exec(), a.action(), a.promote(), a.revert(), a.dispatch(), a.variables())
 	group("See what it does", a.status(), a.why(), a.top(), a.ui(), a.logs(), a.events(), a.services(), a.history(), a.replay())
 	root.AddCommand(a.version())
 	return root

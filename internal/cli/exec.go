@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -27,8 +26,7 @@ this one's input and output are terminals.`,
 		Example: "  runtime exec web/server sh",
 		Args:    argCount(2, anyNumber),
 	}).withNames().withTask()
-	flags := r.command.Flags()
-	tty := flags.BoolP("tty", "t", false, "give the command a terminal, or with --tty=false none")
+	flags, session := r.command.Flags(), r.session()
 	flags.SetInterspersed(false)
 	// Flags may follow the name too. Those after the command are its own.
 	r.command.PreRunE = func(command *cobra.Command, args []string) error {
@@ -38,15 +36,30 @@ this one's input and output are terminals.`,
 		return command.Args(command, append(args[:1:1], flags.Args()...))
 	}
 	return r.setAction(onTarget(r.findExact, func(ctx context.Context, target client.Target) error {
-		task, err := oneTask(target)
+		task, err := oneTask(target, func(string, string) bool { return true })
 		if err != nil {
 			return err
 		}
+		return session(ctx, func(ctx context.Context, command driver.Command) (int, error) {
+			command.Args = flags.Args()
+			return r.Exec(ctx, task, command)
+		})
+	}))
+}
+
+// runner runs a command in a task, and returns its exit code.
+type runner func(context.Context, driver.Command) (int, error)
+
+// session adds the flag --tty. It returns what gives a runner this process's input, output and terminal, and passes on its exit code.
+func (r *remote) session() func(context.Context, runner) error {
+	flags := r.command.Flags()
+	tty := flags.BoolP("tty", "t", false, "give the command a terminal, or with --tty=false none")
+	return func(ctx context.Context, run runner) error {
 		ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		defer release()
-		file, _ := a.stdin.(*os.File)
+		file, _ := r.stdin.(*os.File)
 		interactive := file != nil && term.IsTerminal(int(file.Fd()))
-		command := driver.Command{Args: flags.Args(), Stdin: a.stdin, Stdout: a.out, Stderr: a.err, TTY: *tty || !flags.Changed("tty") && interactive && a.out.Terminal}
+		command := driver.Command{Stdin: r.stdin, Stdout: r.out, Stderr: r.err, TTY: *tty || !flags.Changed("tty") && interactive && r.out.Terminal}
 		if command.TTY && interactive {
 			state, err := term.MakeRaw(int(file.Fd()))
 			if err != nil {
@@ -55,21 +68,21 @@ this one's input and output are terminals.`,
 			defer func() { _ = term.Restore(int(file.Fd()), state) }()
 			command.Resize = sizes(ctx, file)
 		}
-		code, err := r.Exec(ctx, task, command)
+		code, err := run(ctx, command)
 		if err == nil && code != 0 {
 			return exitError{code: code}
 		}
 		return err
-	}))
+	}
 }
 
-// oneTask finds the running task that a target means.
-func oneTask(target client.Target) (troupe.TaskRef, error) {
+// oneTask finds the running task that a target means, among those that qualify.
+func oneTask(target client.Target, qualifies func(group, task string) bool) (troupe.TaskRef, error) {
 	var first troupe.TaskRef
-	var kinds []string // JOB.GROUP/TASK, which replicas share
+	var kinds []string
 	for _, a := range target.Current() {
 		for _, task := range target.Tasks(a) {
-			if kind := fmt.Sprintf("%s.%s/%s", target.Job.Key, a.Group, task.Task.Name); task.Phase.Alive() && !slices.Contains(kinds, kind) {
+			if kind := taskKind(target.Job.Key, a.Group, task.Task.Name); task.Phase.Alive() && qualifies(a.Group, task.Task.Name) && !slices.Contains(kinds, kind) {
 				first, kinds = task.Task, append(kinds, kind)
 			}
 		}

@@ -34,6 +34,7 @@ does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the 
 		Args:    argCount(1, anyNumber),
 	}
 	reader, m := a.jobReader(command), a.remote(command).monitor()
+	preserve := command.Flags().Bool("preserve-counts", false, "keep the counts that the groups have now, as after \"runtime scale\"")
 	return m.setAction(func(ctx context.Context, paths []string) error {
 		files, err := reader.readValid(paths)
 		if err != nil {
@@ -42,7 +43,8 @@ does not fit; the agent goes on by the job's own policies. Ctrl-C ends only the 
 		var receipts []api.Registered
 		var errs []error
 		for _, file := range files {
-			receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, "/v1/jobs", nil, withJob{file.Job})
+			request := nomad.JobRegisterRequest{Job: file.Job, PreserveCounts: *preserve}
+			receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, "/v1/jobs", nil, request)
 			if errs = append(errs, err); err == nil {
 				a.printWarnings(file, receipt)
 				receipts = append(receipts, receipt)
@@ -87,13 +89,37 @@ func (a *app) revert() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		key, request := target.Job.Key, struct{ JobVersion int }{version}
-		receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, client.JobPath(key, "/revert"), client.In(key.Namespace), request)
-		if err != nil {
-			return err
-		}
-		return m.awaitOutcome(ctx, reportOf(receipt))
+		return m.newVersion(ctx, target.Job.Key, "/revert", struct{ JobVersion int }{version})
 	})
+}
+
+func (a *app) start() *cobra.Command {
+	m := a.remote(&cobra.Command{
+		Use:   "start JOB",
+		Short: "Run a stopped job again",
+		Long:  `It runs the job as it was when it stopped, as a new version, and waits as "runtime run" does.`,
+		Args:  argCount(1, 1),
+	}).withNames().monitor()
+	return m.setAction(onTarget(m.findJob, func(ctx context.Context, target client.Target) error {
+		job := target.Job
+		switch current := job.Versions[0].Number; {
+		case job.Stopped:
+			return m.newVersion(ctx, job.Key, "/revert", struct{ JobVersion, EnforcePriorVersion int }{current, current})
+		case job.State == messages.JobDead:
+			return fmt.Errorf("job %q has ended without being stopped; to run it again, use `runtime stop %[1]s` first", job.Key)
+		default:
+			return m.awaitOutcome(ctx, report{Job: job.Key, Version: current, Unchanged: true})
+		}
+	}))
+}
+
+// newVersion sends a request to a route of a job that makes a version, and waits for the outcome.
+func (m *monitor) newVersion(ctx context.Context, key troupe.JobKey, route string, request any) error {
+	receipt, err := client.Call[api.Registered](ctx, m.Client, http.MethodPut, client.JobPath(key, route), client.In(key.Namespace), request)
+	if err != nil {
+		return err
+	}
+	return m.awaitOutcome(ctx, reportOf(receipt))
 }
 
 func (a *app) promote() *cobra.Command {

@@ -20,7 +20,7 @@ type Command interface {
 func All() []Command {
 	return []Command{
 		Submit{}, StopJob{}, RetryFailed{}, Revert{}, Promote{}, FailDeployment{}, SetHealth{}, Dispatch{},
-		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{}, SetReported{}, SetMeta{},
+		Place{}, StopAlloc{}, Restart{}, SendSignal{}, Shutdown{}, Flush{}, SetReported{}, SetMeta{}, Scale{},
 	}
 }
 
@@ -87,6 +87,17 @@ type RetryFailed struct{ ForJob }
 type Revert struct {
 	ForJob
 	Version int
+	// IfVersion, if set, refuses the command unless this is the job's current version.
+	IfVersion *int `json:",omitempty"`
+}
+
+// Scale records an event and, if that has a Count which differs, makes a version with that count.
+type Scale struct {
+	ForJob
+	// Event gets its At, Previous and Version from the node.
+	Event messages.ScalingEvent
+	// With a Count, the command is refused unless From is the current spec. To is the id of the new one.
+	From, To messages.SpecID `json:",omitempty"`
 	// IfVersion, if set, refuses the command unless this is the job's current version.
 	IfVersion *int `json:",omitempty"`
 }

@@ -11,7 +11,7 @@ import (
 // canariesFor returns how many canaries the current version needs in a group.
 func (p *Pass) canariesFor(group *messages.Group) int {
 	if p.spec.Type == messages.ServiceJob && group.Update.Canary > 0 && slices.ContainsFunc(p.Allocs, func(a *alloc) bool {
-		return a.Group == group.Name && a.Current() && !a.final() && needsCanary(p.env.Spec(a.Spec), p.spec, group.Name)
+		return a.Group == group.Name && a.Current() && !a.final() && Disturbs(p.env.Spec(a.Spec), p.spec, group.Name)
 	}) {
 		return min(group.Update.Canary, group.Count)
 	}

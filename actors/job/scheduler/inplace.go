@@ -28,13 +28,13 @@ func SameShape(from, to *messages.Job, group string) bool {
 		})
 }
 
-// needsCanary reports whether a change of a group could break a task, and so is tried on its canaries first.
-func needsCanary(from, to *messages.Job, group string) bool {
-	return !InPlace(from, to, group) || disturbs(from.Group(group), to.Group(group))
+// Disturbs reports whether a change of a group could break a task. Such a change is tried on canaries first.
+func Disturbs(from, to *messages.Job, group string) bool {
+	return !InPlace(from, to, group) || disturbsInPlace(from.Group(group), to.Group(group))
 }
 
-// disturbs reports whether a change in place may restart or signal a task.
-func disturbs(from, to *messages.Group) bool {
+// disturbsInPlace reports whether a change in place may restart or signal a task.
+func disturbsInPlace(from, to *messages.Group) bool {
 	return taskenv.RestartsConnectTask(from, to) || !slices.EqualFunc(from.Tasks, to.Tasks, func(a, b messages.Task) bool {
 		return slices.EqualFunc(a.Templates, b.Templates, func(a, b messages.Template) bool { return a.Data == b.Data })
 	})
@@ -53,7 +53,7 @@ func restartFields(g messages.Group) messages.Group {
 	}
 	g.Services = []messages.Service{{Connect: &messages.Connect{Sidecar: &messages.Sidecar{Upstreams: upstreams}}}}
 	g.Count, g.Constraints, g.ShutdownDelay, g.StickyDisk, g.ConsulSocket = 0, nil, 0, false, false
-	g.Update, g.Reschedule = messages.Update{}, messages.Reschedule{}
+	g.Update, g.Reschedule, g.Scaling = messages.Update{}, messages.Reschedule{}, nil
 	g.Tasks, g.Volumes = slices.Clone(g.Tasks), slices.Clone(g.Volumes)
 	for i := range g.Volumes {
 		g.Volumes[i].SingleWriter = false

@@ -76,7 +76,7 @@ func (g *groupPass) update() {
 // needsTurn reports whether a change in place is made one replica after another. Without an
 // update block all get new template text at once, and it is their restarts that take turns.
 func (g *groupPass) needsTurn(from *messages.Group) bool {
-	return disturbs(from, g.group) && (g.group.Update.Explicit || taskenv.RestartsConnectTask(from, g.group))
+	return disturbsInPlace(from, g.group) && (g.group.Update.Explicit || taskenv.RestartsConnectTask(from, g.group))
 }
 
 // inPlace caches its answer, which is asked for at every step of a rollout.

@@ -58,7 +58,7 @@ func TestBadRequestsGetAFittingStatusAndACause(t *testing.T) {
 		text          string
 	}{
 		{"GET /v1/acl/tokens", "", 501, `Troupe does not have the route GET "/v1/acl/tokens"`},
-		{"PUT /v1/job/web/scale", "{}", 501, "change count in the job file"},
+		{"PUT /v1/job/web/tag", "{}", 501, "versions have only numbers"},
 		{"DELETE /v1/jobs", "", 405, "only GET, POST, PUT"},
 		{"GET /v1/job/nope", "", 404, `job "nope" not found`},
 		{"GET /v1/job/web?namespace=other", "", 404, `job "web@other" not found`},

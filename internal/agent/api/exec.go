@@ -11,6 +11,7 @@ import (
 	"github.com/gorilla/websocket"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/driver"
 	"github.com/troupe/troupe/internal/sys/taskio"
 	"github.com/troupe/troupe/internal/sys/wait"
@@ -24,12 +25,20 @@ const (
 
 func execInTask(c *call) error {
 	var args []string
-	tty := c.boolParam("tty", false)
 	if json.Unmarshal([]byte(c.query.Get("command")), &args) != nil || len(args) == 0 {
 		c.badParam("command", `a JSON list of words, such as ["ls", "-l"]`)
 	}
 	task, err := pathTask(c)
-	switch err := cmp.Or(c.err, err, c.acquireStream()); {
+	if err := cmp.Or(c.err, err); err != nil {
+		return err
+	}
+	return c.serveExec(task, args)
+}
+
+// serveExec runs a command in a task, with its input and output on a WebSocket.
+func (c *call) serveExec(task troupe.Task, args []string) error {
+	tty := c.boolParam("tty", false)
+	switch err := cmp.Or(c.err, c.acquireStream()); {
 	case err != nil:
 		return err
 	case !task.Phase.Alive():

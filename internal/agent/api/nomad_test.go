@@ -32,7 +32,7 @@ func TestBothNomadCLIsDriveTheAgent(t *testing.T) {
 		binary := testenv.Binary(t, "nomad-"+version)
 		for name, story := range map[string]func(*cli){
 			"service": serviceStory, "files": filesStory, "restarts": restartStory, "rollouts": rolloutStory,
-			"children": childrenStory, "refusals": refusalStory, "variables": variableStory,
+			"children": childrenStory, "refusals": refusalStory, "variables": variableStory, "scaling": scalingStory,
 		} {
 			all.Go(func() {
 				t.Run(version+"/"+name, func(t *testing.T) {
@@ -349,4 +349,32 @@ func variableStory(c *cli) {
 	c.run("var list -filter Path==`JOB/db`", "JOB/db")
 	c.run("var purge JOB/db", "Successfully purged")
 	c.exits(1, "var get JOB/db", "not found")
+}
+
+func scalingStory(c *cli) {
+	web := script{job: quick, run: idle, group: "scaling {\nmin = 1\nmax = 3\npolicy {\ncooldown = \"1m\"\n}\n}"}
+	if c.recent {
+		web.task = "action \"greet\" {\ncommand = \"/bin/sh\"\nargs = [\"-c\", \"echo hello $NOMAD_ALLOC_INDEX; exit 3\"]\n}"
+	}
+	alloc := c.start(web)
+	if c.recent {
+		c.exits(3, "action -job=JOB -alloc="+alloc+" -task=t -i=false greet", "hello 0")
+		c.exits(1, "action -job=JOB -alloc="+alloc+" -task=t -i=false wave", `no action "wave"`)
+	}
+	c.exits(1, "job scale JOB 4", "400", "the max of the scaling block is 3")
+	c.run("job scale JOB 2", `finished with status "complete"`)
+	c.eventually("job deployments -latest JOB", "successful")
+	c.run("job inspect JOB", `"Count": 2`, `"Max": 3`)
+	c.run("job history -p JOB", `Count: "1" => "2"`)
+	c.run("job scaling-events -verbose JOB", "g 2 1 false submitted using the Nomad CLI")
+	id := c.find(`(\w{8}) true horizontal`, c.run("scaling policy list -job=JOB", "Job:JOB"))
+	c.run("scaling policy info "+id, "Min = 1", "Max = 3", `"cooldown": "1m"`)
+	if c.recent {
+		c.run("job run -detach -preserve-counts job.hcl")
+		c.run("job stop JOB")
+		c.run("scaling policy list -job=JOB", id+" false")
+		c.run("job start JOB")
+		c.run("scaling policy list -job=JOB", id+" true")
+		c.run("job inspect JOB", `"Count": 2`, `"Min": 1`, `"Stop": false`)
+	}
 }

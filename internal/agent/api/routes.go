@@ -83,12 +83,15 @@ func routes() []route {
 		{path: "/v1/job/*/submission", get: needs(access.Deploy, with(pathJob, readSubmission)), index: jobIndex},
 		{path: "/v1/job/*/summary", get: needs(access.Read, with(pathJob, readSummary)), index: nodeIndex},
 		{path: "/v1/job/*/versions", get: needs(access.Read, with(pathJob, listVersions)), index: jobIndex},
-		unsupported("/v1/job/*/scale", "change count in the job file and run it again"),
+		{path: "/v1/job/*/scale", get: needs(access.Read, with(pathJob, readScale)), put: needs(access.Deploy, withBoth(body, pathJob, scaleJob)), index: nodeIndex},
+		{path: "/v1/job/*/action", get: needs(access.Deploy, with(pathJob, runAction))},
+		{path: "/v1/job/*/actions", get: needs(access.Read, with(pathJob, listActions)), index: jobIndex},
 		unsupported("/v1/job/*/stable", "a version is stable once its deployment has succeeded"),
 		unsupported("/v1/job/*/tag", "versions have only numbers"),
-		unsupported("/v1/job/*/action", "use alloc exec"),
-		unsupported("/v1/job/*/actions", "use alloc exec"),
 		{path: "/v1/job/*", get: needs(access.Read, with(pathJob, readJob)), put: needs(access.Deploy, withJobFile(registerJob)), delete: needs(access.Deploy, withBoth(stopOptions, pathJob, stopJob)), index: jobIndex},
+
+		{path: "/v1/scaling/policies", get: needs(access.Read, listScalingPolicies), index: nodeIndex},
+		{path: "/v1/scaling/policy/*", get: needs(access.Read, readScalingPolicy), index: nodeIndex},
 
 		{path: "/v1/evaluations", get: needs(access.Read, listEvals), index: nodeIndex},
 		unsupported("/v1/evaluations/count", "list the evaluations"),

@@ -105,6 +105,9 @@ func registerJob(c *call, request jobRequest, file *jobspec.File) error {
 	if exists {
 		preserve(request, file.Job, current.Job)
 	}
+	if exists && (request.PreserveCounts || request.PreserveResources) { // It must not undo a scale that comes in between.
+		options.IfVersion = &current.Versions[0].Number
+	}
 	if exists && file.Job.SubmitTime != nil && credential.In(current.Job) {
 		served, err := c.node.Source(c.ctx, current.Key, current.Versions[0].Number)
 		if err != nil {
@@ -123,7 +126,7 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 			continue
 		}
 		if request.PreserveCounts {
-			group.Count = new(was.Count)
+			preserveCount(group, was.Count)
 		}
 		for _, task := range group.Tasks {
 			if old := was.Task(valueOf(task).Name); old != nil && request.PreserveResources {
@@ -137,6 +140,15 @@ func preserve(request jobRequest, job *nomad.Job, current *messages.Job) {
 			}
 		}
 	}
+}
+
+// preserveCount comes as near to a count as the group's scaling block allows, whose min is by default the file's own count.
+func preserveCount(group *nomad.TaskGroup, count int) {
+	if s := group.Scaling; s != nil && s.Max != nil {
+		s.Canonicalize(*cmp.Or(group.Count, new(1)))
+		count = int(min(max(int64(count), *s.Min), *s.Max))
+	}
+	group.Count = &count
 }
 
 // submitRedacted handles a job that was read from this API, and so has lost its credentials.
@@ -154,6 +166,11 @@ func (c *call) submitRedacted(job, served *nomad.Job, current troupe.Job) (troup
 }
 
 func (c *call) respondRegistered(receipt troupe.Receipt, err error) error {
+	return c.respondVersion("job-register", receipt, err)
+}
+
+// respondVersion answers a command that may have made a new version. The trigger is its evaluation's.
+func (c *call) respondVersion(trigger string, receipt troupe.Receipt, err error) error {
 	if err != nil {
 		return err
 	}
@@ -166,7 +183,7 @@ func (c *call) respondRegistered(receipt troupe.Receipt, err error) error {
 		response.JobModifyIndex = versionIndex(job.Versions[0])
 	}
 	if job.Job == nil || !job.Job.Launches() {
-		response.EvalID, response.EvalCreateIndex = c.recordEval(job, "job-register", receipt.Deployment)
+		response.EvalID, response.EvalCreateIndex = c.recordEval(job, trigger, receipt.Deployment)
 	}
 	return c.respond(response)
 }

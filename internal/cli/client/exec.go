@@ -22,12 +22,22 @@ import (
 // Exec runs a command inside a task, and returns its exit code. The end of ctx kills it.
 func (c *Client) Exec(ctx context.Context, task troupe.TaskRef, command driver.Command) (int, error) {
 	args, _ := json.Marshal(command.Args)
-	query := url.Values{"task": {task.Name}, "tty": {strconv.FormatBool(command.TTY)}, "command": {string(args)}}
+	return c.session(ctx, "/v1/client/allocation/"+string(task.Alloc)+"/exec", url.Values{"task": {task.Name}, "command": {string(args)}}, command)
+}
+
+// RunAction is Exec for a command that the job has named. It does not use command.Args.
+func (c *Client) RunAction(ctx context.Context, job troupe.JobKey, task troupe.TaskRef, name string, command driver.Command) (int, error) {
+	query := url.Values{"namespace": {job.Namespace}, "allocID": {string(task.Alloc)}, "task": {task.Name}, "action": {name}}
+	return c.session(ctx, JobPath(job, "/action"), query, command)
+}
+
+func (c *Client) session(ctx context.Context, path string, query url.Values, command driver.Command) (int, error) {
+	query.Set("tty", strconv.FormatBool(command.TTY))
 	dialer := websocket.Dialer{
 		NetDialContext: c.transport.DialContext, TLSClientConfig: c.transport.TLSClientConfig,
 		HandshakeTimeout: c.probeTimeout, // the agent answers before it starts the command
 	}
-	address := "ws" + strings.TrimPrefix(c.base, "http") + "/v1/client/allocation/" + string(task.Alloc) + "/exec?" + query.Encode()
+	address := "ws" + strings.TrimPrefix(c.base, "http") + path + "?" + query.Encode()
 	conn, response, err := dialer.DialContext(ctx, address, c.header)
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		return 0, c.responseError(response)

@@ -167,6 +167,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 		a.downWhenStopped = a.needsNoTurn(c.step)
 		a.stopStep = 0 // once, however many statuses the step has
 		c.checkPromotion(a, "stopped")
+		c.checkScaled(a)
 		c.onRolloutStop(a)
 	case a.stopStep == c.step && a.replacedByVersion():
 		c.freeTurns[a.replica()] = true

@@ -99,7 +99,7 @@ func (c *Checker) onReply(reply command.Reply) {
 	}
 	c.onPlacingReply(reply.Request, cmd)
 	switch j := c.job(cmd.Target()); cmd.(type) {
-	case command.Submit, command.Revert:
+	case command.Submit, command.Revert, command.Scale:
 		j.acknowledged = reply.Version
 	case command.StopJob:
 		j.stopped = j.lastRun < reply.Request
@@ -148,6 +148,14 @@ func (c *Checker) mayStop(a *alloc) bool {
 		return j.commands > 0 || parent.commands > 1
 	}
 	return j.commands > 1 || slices.ContainsFunc(j.status.Deployments, failed)
+}
+
+// checkScaled fails a job that replaces a working replica for a version which only changes a count.
+func (c *Checker) checkScaled(a *alloc) {
+	job := c.job(a.key()).status
+	if a.replacedByVersion() && slices.ContainsFunc(job.ScalingEvents, func(e messages.ScalingEvent) bool { return e.Changes() && e.Version == job.Versions[0].Number }) {
+		c.Fail("scaling", "allocation %s is told to stop (%s), though that version only scales the job", a.id, a.status.Stop)
+	}
 }
 
 // checkDoneOnce fails a batch job that repeats finished work without a command.

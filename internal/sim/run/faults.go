@@ -25,7 +25,7 @@ var faults = []fault{
 	(*run).degrade, (*run).disruptDriver, (*run).killChild, (*run).disruptNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).operateDeployment,
-	(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
+	(*run).scale, (*run).scaleAfterFailure, (*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
 }
 
 // plan schedules the faults, and returns how many there are. A seed uses only a few

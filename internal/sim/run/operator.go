@@ -139,6 +139,37 @@ func (r *run) update(d rng) {
 	r.submit(r.jobs[i])
 }
 
+// scale scales a job as it is now. The command may arrive after another has changed that.
+func (r *run) scale(d rng) {
+	job, _ := r.node.View.Job(pick(d, r.jobs...).Key)
+	spec := job.Status.Job
+	if spec == nil {
+		return
+	}
+	group, count := pick(d, spec.Groups...).Name, pick(d, 0, 1, 2, 3)
+	if spec.Type == messages.SystemJob || spec.Type == messages.SysbatchJob {
+		count = min(count, 1)
+	}
+	cmd := command.Scale{ForJob: command.ForJob{Job: spec.Key}, Event: messages.ScalingEvent{Group: group}}
+	if !d.oneIn(8) {
+		cmd.Event.Count, cmd.From, cmd.To = &count, spec.Spec, withSpecID(spec.WithCount("", group, count)).Spec
+	}
+	if d.oneIn(3) {
+		pick(d, r.update, r.updateBadly, r.stopJob)(d)
+	}
+	r.send(cmd)
+}
+
+// scaleAfterFailure scales a job of which only some replicas may have the current version.
+func (r *run) scaleAfterFailure(d rng) {
+	r.update(d)
+	failAt := d.upTo(r.faultPeriod / 40)
+	for _, job := range r.jobs {
+		r.later(failAt, func() { r.send(command.FailDeployment{ForJob: command.ForJob{Job: job.Key}}) })
+	}
+	r.later(failAt+d.upTo(r.faultPeriod/8), func() { r.scale(d) })
+}
+
 // updateBadly submits a version whose tasks are unhealthy, or end, for a while.
 func (r *run) updateBadly(d rng) {
 	how := pick(d, misbehaviours...)

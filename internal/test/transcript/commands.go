@@ -2,6 +2,7 @@ package transcript
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,7 @@ var commands = map[string]func(*script, *call){
 	"reschedule": (*script).reschedule, "suspend": (*script).suspend, "shutdown": (*script).shutdown,
 	"driver": (*script).driver, "kill-child": (*script).killChild,
 	"degrade": (*script).degrade, "address": (*script).address, "flush-firewall": (*script).flushFirewall,
-	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "dispatch": (*script).dispatch,
+	"fail-deployment": (*script).failDeployment, "revert": (*script).revert, "scale": (*script).scale, "dispatch": (*script).dispatch,
 
 	"advance": (*script).advance, "set": (*script).set, "delete": (*script).delete,
 
@@ -206,6 +207,20 @@ func (s *script) revert(c *call) {
 	var version int
 	c.intOption("version", &version)
 	s.send(c, command.Revert{ForJob: s.forJob(c), Version: version})
+}
+
+func (s *script) scale(c *call) {
+	var cmd command.Scale
+	c.option("group", func(name string) { cmd.Event.Group = name })
+	c.option("count", func(value string) { cmd.Event.Count = new(c.number(value)) })
+	c.option("from", func(id string) { cmd.From = messages.SpecID(id) })
+	cmd.ForJob = s.forJob(c)
+	if job, _ := s.node.View.Job(cmd.Job); job.Status.Job != nil {
+		spec := job.Status.Job
+		cmd.Event.Group, cmd.From = cmp.Or(cmd.Event.Group, spec.Groups[0].Name), cmp.Or(cmd.From, spec.Spec)
+		cmd.To = messages.SpecID(fmt.Sprintf("scaled-%s-%d", spec.Key.ID, job.Status.Versions[0].Number))
+	}
+	s.send(c, cmd)
 }
 
 func (s *script) dispatch(c *call) {

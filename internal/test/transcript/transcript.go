@@ -24,6 +24,7 @@
 //	promote [JOB] [group=G]
 //	fail-deployment [JOB]
 //	revert [JOB] version=N
+//	scale [JOB] [group=G] [count=N] [from=SPEC]
 //	dispatch [JOB] [meta=KEY=VALUE] [payload=TEXT]
 //
 // Nomad's servers, which are called s1, s2 and so on. The node's config names only s1, which leads at first:

@@ -56,6 +56,7 @@ type Node interface {
 	ReadFile(ctx context.Context, id messages.AllocID, name string, options logs.FileOptions) (io.ReadCloser, error)
 	ReadLogs(context.Context, messages.TaskRef, LogOptions) (io.ReadCloser, error)
 	Exec(context.Context, messages.TaskRef, driver.Command) (int, error)
+	ActionCommand(ctx context.Context, task messages.TaskRef, name string) ([]string, error)
 }
 
 // Alloc is the state of an allocation.
@@ -80,8 +81,6 @@ type Config struct {
 	Node Node
 	// Rights finds what a caller may do.
 	Rights func(context.Context, acl.Token) (acl.Rights, error)
-	// Action returns the command of an action in a task's job, or nil.
-	Action func(ctx context.Context, task messages.TaskRef, name string) ([]string, error)
 	Log    zerolog.Logger
 }
 

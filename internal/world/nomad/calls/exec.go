@@ -68,8 +68,5 @@ func (c *call) allowExec(r execRequest) (args []string, err error) {
 	case r.Action == "":
 		return r.Cmd, nil
 	}
-	if args, err = c.Action(c.ctx, task.Task, r.Action); err == nil && args == nil {
-		err = taskio.Errorf(http.StatusNotFound, "task %q has no action %.80q", r.Task, r.Action)
-	}
-	return args, err
+	return c.Node.ActionCommand(c.ctx, task.Task, r.Action)
 }
