@@ -153,7 +153,9 @@ func (c *Checker) mayStop(a *alloc) bool {
 // checkScaled fails a job that replaces a working replica for a version which only changes a count.
 func (c *Checker) checkScaled(a *alloc) {
 	job := c.job(a.key()).status
-	if a.replacedByVersion() && slices.ContainsFunc(job.ScalingEvents, func(e messages.ScalingEvent) bool { return e.Changes() && e.Version == job.Versions[0].Number }) {
+	if a.replacedByVersion() && slices.ContainsFunc(job.ScalingEvents, func(e messages.ScalingEvent) bool {
+		return e.Changes() && e.Version == job.Versions[0].Number && e.At > a.status.CreatedAt
+	}) {
 		c.Fail("scaling", "allocation %s is told to stop (%s), though that version only scales the job", a.id, a.status.Stop)
 	}
 }

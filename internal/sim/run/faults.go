@@ -25,7 +25,7 @@ var faults = []fault{
 	(*run).degrade, (*run).disruptDriver, (*run).killChild, (*run).disruptNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
 	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).operateDeployment,
-	(*run).scale, (*run).scaleAfterFailure, (*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
+	(*run).scale, (*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
 }
 
 // plan schedules the faults, and returns how many there are. A seed uses only a few
@@ -69,6 +69,7 @@ func faultsFor(job *messages.Job) (kinds []fault) {
 		kinds = append(kinds, (*run).update, (*run).updateBadly)
 	}
 	if group.Update.MaxParallel > 0 && group.Count > 1 {
+		kinds = append(kinds, (*run).scaleAfterFailure)
 		kinds = append(kinds, (*run).corruptData, (*run).restartJob)
 	}
 	if group.Update.Canary > 0 {

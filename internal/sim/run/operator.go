@@ -139,9 +139,11 @@ func (r *run) update(d rng) {
 	r.submit(r.jobs[i])
 }
 
-// scale scales a job as it is now. The command may arrive after another has changed that.
-func (r *run) scale(d rng) {
-	job, _ := r.node.View.Job(pick(d, r.jobs...).Key)
+func (r *run) scale(d rng) { r.scaleJob(d, pick(d, r.jobs...).Key) }
+
+// scaleJob scales a job as it is now. The command may arrive after another has changed that.
+func (r *run) scaleJob(d rng, key messages.JobKey) {
+	job, _ := r.node.View.Job(key)
 	spec := job.Status.Job
 	if spec == nil {
 		return
@@ -162,12 +164,14 @@ func (r *run) scale(d rng) {
 
 // scaleAfterFailure scales a job of which only some replicas may have the current version.
 func (r *run) scaleAfterFailure(d rng) {
-	r.update(d)
-	failAt := d.upTo(r.faultPeriod / 40)
-	for _, job := range r.jobs {
-		r.later(failAt, func() { r.send(command.FailDeployment{ForJob: command.ForJob{Job: job.Key}}) })
-	}
-	r.later(failAt+d.upTo(r.faultPeriod/8), func() { r.scale(d) })
+	i := d.IntN(len(r.jobs))
+	job := codec.Clone(r.jobs[i])
+	setVersion(d, &job.Groups[0], "v"+strconv.Itoa(d.IntN(1000)))
+	r.jobs[i] = withSpecID(job)
+	r.submit(job)
+	failAt := d.upTo(r.faultPeriod / 100)
+	r.later(failAt, func() { r.send(command.FailDeployment{ForJob: command.ForJob{Job: job.Key}}) })
+	r.later(failAt+d.upTo(r.faultPeriod/40), func() { r.scaleJob(d, job.Key) })
 }
 
 // updateBadly submits a version whose tasks are unhealthy, or end, for a while.
