@@ -41,6 +41,7 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 		return nil, backend.WithKind(ErrInvalid, err)
 	}
 	job.warnings = problems
+	n.keepWithoutIdentities(job)
 	n.keepStoredForm(job)
 	return job, nil
 }
@@ -164,7 +165,9 @@ func (n *Node) compile(ctx context.Context, file *jobspec.File) (job *admitted, 
 		job.credentials[handle] = value
 		return handle
 	}
-	job.spec, problems = file.Compile(jobspec.CompileOptions{Seal: seal, Drivers: validators, Identities: n.config.issuesIdentities()})
+	job.spec, problems = file.Compile(jobspec.CompileOptions{
+		Seal: seal, Drivers: validators, ServiceLogins: n.config.Consul.ServiceAuthMethod != "", TaskLogins: n.config.Consul.TaskAuthMethod != "",
+	})
 	if job.spec != nil {
 		node := n.backend.Info(job.spec)
 		problems = append(n.config.checkJob(node, job.spec, problems), n.checkConsul(ctx, node, job.spec)...)

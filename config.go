@@ -77,14 +77,16 @@ type Config struct {
 	// VariableGrants let tasks read variables beyond their own job's. [variable_grant]
 	VariableGrants []VariableGrant
 
-	// IdentityFunc, if set, issues the workload identities that tasks ask for with identity blocks. A zero time means
+	// Identity is about the workload identities that a lone node signs.
+	Identity IdentityConfig
+	// IdentityFunc, if set, issues the workload identities in place of the node, for identity blocks and for logins. A zero time means
 	// that the token does not expire. The node stores each token, and asks for the next after half its life. It is called
 	// from many goroutines, and again after an error. A simulated node does not call it, and makes tokens up.
 	IdentityFunc func(ctx context.Context, request IdentityRequest) (token string, expires time.Time, err error)
-	// TaskAPI, if set, answers Nomad's HTTP API for tasks, and needs IdentityFunc. Every request has a token in the header
-	// X-Nomad-Token, which the handler must check. Tasks with an identity reach it on secrets/api.sock.
+	// TaskAPI, if set, answers Nomad's HTTP API for tasks. Every request has a token in the header X-Nomad-Token, which the
+	// handler must check: without IdentityFunc, by [Node.VerifyIdentity]. Tasks with an identity reach it on secrets/api.sock.
 	//
-	// Templates then read /v1/var/PATH, /v1/vars, /v1/service/NAME and /v1/services from it, and not from the node, with their
+	// With IdentityFunc, templates read /v1/var/PATH, /v1/vars, /v1/service/NAME and /v1/services from it, and not from the node, with their
 	// task's default identity. Each answer needs an X-Nomad-Index, even the 404 of a variable, and a request with index and
 	// wait blocks until there is a higher one. The replicas of a task share answers. A simulated node does not call it.
 	TaskAPI http.Handler
@@ -121,6 +123,15 @@ type Config struct {
 	// Logger gets the node's events and problems. If it blocks, the node carries on, and
 	// later logs how many lines it dropped. The default is silent.
 	Logger zerolog.Logger
+}
+
+// IdentityConfig has no effect on a joined node, or with [Config.IdentityFunc].
+type IdentityConfig struct {
+	// Issuer is the iss claim: the URL below which verifiers find /.well-known/jwks.json.
+	// By default tokens have no such claim. [identity.issuer]
+	Issuer string
+	// RotateAfter is how long one key signs. The default is 720 hours. [identity.rotate_after]
+	RotateAfter time.Duration
 }
 
 // BridgeConfig names the Linux bridge, which is made when a job first needs it.
@@ -160,8 +171,8 @@ type ConsulConfig struct {
 	// MaxConnections bounds the connections for watches and registrations. The
 	// default is 100, half of what Consul gives one address. [consul.max_connections]
 	MaxConnections int
-	// ServiceAuthMethod and TaskAuthMethod are what the workload identities of a joined node's services and
-	// tasks log in with. Each defaults to "nomad-workloads". [consul.service_auth_method, consul.task_auth_method]
+	// ServiceAuthMethod and TaskAuthMethod are what the workload identities of services and tasks log in with. On a joined
+	// node each defaults to "nomad-workloads". On a lone one, those log in only if theirs is set. [consul.service_auth_method, consul.task_auth_method]
 	ServiceAuthMethod, TaskAuthMethod string
 	// TokenFunc, if set, supplies each Connect task's token in place of one made with Token. In a [Placement.Decided]
 	// job it also supplies that of each service and task that has a Consul identity. It is not called if Consul
@@ -199,11 +210,12 @@ type VaultConfig struct {
 	Address string
 	// Namespace is for Vault Enterprise. [vault.namespace]
 	Namespace string
-	// Token creates the tasks' tokens, except on a joined node. No task gets it. [vault.token]
+	// Token creates the tasks' tokens, except on a joined node. No task gets it.
+	// Without one, tasks log in with their workload identities. [vault.token]
 	Token string
-	// Role is the token role for a vault block that names none. On a joined node it is the role to log in as. [vault.role]
+	// Role is the token role for a vault block that names none. Where tasks log in, it is the role to log in as. [vault.role]
 	Role string
-	// JWTAuthPath is where the auth method for a joined node's workload identities is
+	// JWTAuthPath is where the auth method for workload identities is
 	// mounted. The default is "jwt-nomad". [vault.jwt_auth_backend_path]
 	JWTAuthPath string
 	TLS         TLSConfig

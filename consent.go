@@ -129,6 +129,10 @@ func (j *jobCheck) task(task *messages.Task) {
 	if task.Vault != nil && c.Vault.Address == "" {
 		j.refuse("the task has a vault block, and this node has no Vault; set vault.address in the node's config")
 	}
+	if v := c.Vault; task.Vault != nil && len(task.Vault.Policies) > 0 && v.Address != "" && v.Token == "" && v.TokenFunc == nil {
+		j.problems = append(j.problems, jobspec.Problem{Where: j.where, Warning: true,
+			Message: "the vault block's policies are ignored: the node has no Vault token, so the task logs in, and gets those of its role"})
+	}
 	for _, template := range task.Templates {
 		if path.IsAbs(template.Source) {
 			j.require(driverconfig.Need{Consent: "template.allow_host_source", What: "reading " + template.Source, Reason: "the file is the host's"})

@@ -31,6 +31,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Vault.PollInterval = cmp.Or(c.Vault.PollInterval, 5*time.Minute)
 	c.KeepFor, c.KeepAllocs = cmp.Or(c.KeepFor, 24*time.Hour), cmp.Or(c.KeepAllocs, 50)
 	c.KeepImages = cmp.Or(c.KeepImages, 3*time.Minute)
+	c.Identity.RotateAfter = cmp.Or(c.Identity.RotateAfter, 720*time.Hour)
 	c.JournalSize = cmp.Or(c.JournalSize, 64<<20)
 	c.Artifacts.MaxSize, c.Artifacts.MaxFiles, c.Artifacts.Timeout = cmp.Or(c.Artifacts.MaxSize, 10<<30), cmp.Or(c.Artifacts.MaxFiles, 100_000), cmp.Or(c.Artifacts.Timeout, 30*time.Minute)
 
@@ -86,7 +87,9 @@ func (c *Config) validate() error {
 	}
 	need(!c.Cluster.joined() || c.IdentityFunc == nil && c.TaskAPI == nil, "a joined node has its identities and its task API from the servers; leave IdentityFunc and TaskAPI unset")
 	need(!c.Cluster.joined() || c.Pool != "all", `node_pool is "all", which Nomad reserves for jobs that may run in any pool; name another, or none`)
-	need(c.TaskAPI == nil || c.issuesIdentities(), "TaskAPI needs IdentityFunc, since every request to it carries a task's identity")
+	need(c.Identity.Issuer == "" || isIssuerURL(c.Identity.Issuer),
+		"identity.issuer is %.200q, but must be an http or https URL without a login, query or fragment, such as https://node.example:4646", c.Identity.Issuer)
+	need(c.Identity.RotateAfter >= time.Minute, "identity.rotate_after is %v, but must be at least 1m", c.Identity.RotateAfter)
 	if c.Bridge.Subnet != "" {
 		_, err := netip.ParsePrefix(c.Bridge.Subnet)
 		need(err == nil, "bridge.subnet is %q, but must be a prefix, such as 172.26.64.0/20", c.Bridge.Subnet)

@@ -146,6 +146,5 @@ func TestReplicasShareAQueryToTheSchedulerAndNeverGoBack(t *testing.T) {
 	scheduler.set(12)
 	testenv.Eventually(t, "the others and the replacement have the value", have(12))
 
-	_, err := troupe.Open(r.ctx, troupe.Config{DataDir: t.TempDir(), TaskAPI: scheduler})
-	fails(t, err, troupe.ErrInvalid, "TaskAPI needs IdentityFunc")
+	fails(t, errOf(r.JWKS(r.ctx)), errors.ErrUnsupported, "signs no identities")
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/live"
-	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/sys/linklocal"
 	"github.com/troupe/troupe/internal/world/artifact"
 	"github.com/troupe/troupe/internal/world/consul"
@@ -44,10 +43,10 @@ func (c *Config) live() live.Config {
 		Drivers: c.Drivers, Consents: c.consents(),
 		Docker: drivers.DockerConfig{Host: c.Docker.Host, AuthConfig: c.Docker.AuthConfig, NoNomadLabels: c.Docker.DisableNomadLabels},
 		Consul: c.Consul.settings(), Vault: c.Vault.settings(), Cluster: c.Cluster.settings(),
-		Identities: c.identitySettings(),
+		Identities: c.identitySettings(), Signing: live.Signing(c.Identity),
 		Templates: template.Config{
 			ConsulToken:      c.Consul.TemplateToken,
-			Grants:           convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) }),
+			Grants:           c.variableGrants(),
 			AllowHostSource:  c.Templates.AllowHostSource,
 			AllowPlugin:      slices.Contains(c.Templates.AllowFunctions, pluginFunction),
 			AllowWriteToFile: slices.Contains(c.Templates.AllowFunctions, writeFunction),

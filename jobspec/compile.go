@@ -34,8 +34,8 @@ type CompileOptions struct {
 	Seal func(secret string) messages.Secret
 	// Drivers holds the config validators of more drivers, by name. They replace built-in ones of the same name.
 	Drivers map[string]func(config json.RawMessage) error
-	// Identities says that the node has an issuer of workload identities. Without one, identity blocks are ignored with a warning.
-	Identities bool
+	// ServiceLogins and TaskLogins say that the node's services, and its tasks, log in to Consul with workload identities.
+	ServiceLogins, TaskLogins bool
 }
 
 // Validate lists every reason why Troupe could not run the job, and every warning.
@@ -47,7 +47,7 @@ func (f *File) Validate() Problems {
 // Compile applies Nomad's defaults, adds the tasks and ports that Connect needs, and validates the result.
 // The spec is nil if any problem is not a warning. It shares no memory with f.Job, which is never changed.
 func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
-	c := &compiler{file: f.name, decided: f.decided, identities: options.Identities, drivers: options.Drivers, problems: slices.Clone(f.warnings)}
+	c := &compiler{file: f.name, decided: f.decided, options: options, problems: slices.Clone(f.warnings)}
 	spec := c.compile(f.Job, site{c: c, loc: cmp.Or(f.loc, &parse.Location{})})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if c.errors > parse.MaxProblems {
@@ -87,8 +87,7 @@ func digest(data []byte) string {
 type compiler struct {
 	file             string
 	decided          bool
-	identities       bool
-	drivers          map[string]func(json.RawMessage) error
+	options          CompileOptions
 	problems         Problems
 	errors, warnings int
 }

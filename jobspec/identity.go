@@ -13,11 +13,8 @@ import (
 
 const maxIdentityName = 128
 
-// compileIdentities returns the identities that a task gets to see, on a node that has an issuer.
+// compileIdentities returns the identities that a task gets to see.
 func compileIdentities(parent site, task *api.Task) (list []messages.Identity) {
-	if !parent.c.identities {
-		return nil
-	}
 	for i, block := range append(slices.Clip(task.Identities), task.Identity) {
 		if block == nil {
 			continue
@@ -72,4 +69,65 @@ func compileIdentity(at site, task, name string, block *api.WorkloadIdentity) me
 		spec.File = "secrets/nomad_" + name + ".jwt"
 	}
 	return spec
+}
+
+// taskLogins notes the audiences of a task's logins, and reports whether it logs in to Consul.
+// In a job that a scheduler has decided on, the blocks that it has added say so.
+func (g *groupCompiler) taskLogins(at site, task *api.Task) bool {
+	named := func(name string) *api.WorkloadIdentity {
+		if i := slices.IndexFunc(task.Identities, func(id *api.WorkloadIdentity) bool { return value(id).Name == name }); i >= 0 {
+			return task.Identities[i]
+		}
+		return nil
+	}
+	const off = "%s unless the node's config sets consul.task_auth_method"
+	if task.Vault != nil {
+		g.noteAudiences(task.Name, messages.VaultIdentity, named(messages.VaultIdentity), messages.VaultAudience)
+	}
+	block := named(messages.ConsulTaskIdentity)
+	switch {
+	case at.c.decided:
+		return block != nil
+	case at.c.options.TaskLogins:
+		g.noteAudiences(task.Name, messages.ConsulTaskIdentity, block, messages.ConsulAudience)
+		return block != nil || task.Consul != nil || g.group.Consul != nil && !g.role(at, task).Proxy()
+	case task.Consul != nil:
+		at.key("consul").warnf(off, "consul is ignored")
+	case block != nil:
+		at.key("identity").warnf(off, "the task does not log in with its identity "+messages.ConsulTaskIdentity)
+	}
+	return false
+}
+
+// serviceLogin returns the identity with which a service is registered, if it has one.
+func (g *groupCompiler) serviceLogin(at site, s *api.Service, task *api.Task) messages.ConsulLogin {
+	switch inConsul := s.Provider == string(messages.ConsulProvider); {
+	case at.c.decided && inConsul && value(s.Identity).Name != "":
+		return messages.ConsulLogin{Identity: s.Identity.Name, Service: s.Name}
+	case at.c.decided:
+	case inConsul && at.c.options.ServiceLogins:
+		name := s.Name + "-" + s.PortLabel
+		if task != nil {
+			name = task.Name + "-" + name
+		}
+		name = "consul-service_" + name // as Nomad's servers name it, whatever the block says
+		g.noteAudiences("", name, s.Identity, messages.ConsulAudience)
+		return messages.ConsulLogin{Identity: name, Service: s.Name}
+	case s.Identity != nil && inConsul:
+		at.key("identity").warnf("identity is ignored unless the node's config sets consul.service_auth_method")
+	case s.Identity != nil:
+		at.key("identity").warnf(`identity is ignored with provider "nomad"`)
+	}
+	return messages.ConsulLogin{}
+}
+
+func (g *groupCompiler) noteAudiences(task, name string, block *api.WorkloadIdentity, usual string) {
+	audiences := value(block).Audience
+	if g.at.c.decided || len(audiences) == 0 || slices.Equal(audiences, []string{usual}) {
+		return
+	}
+	if g.spec.LoginAudiences == nil {
+		g.spec.LoginAudiences = map[string][]string{}
+	}
+	g.spec.LoginAudiences[messages.LoginKey(task, name)] = slices.Clone(audiences)
 }

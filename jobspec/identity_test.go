@@ -10,16 +10,16 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func compileWithIssuer(t *testing.T, blocks string) (*messages.Job, jobspec.Problems) {
+func compileBlocks(t *testing.T, blocks string) (*messages.Job, jobspec.Problems) {
 	t.Helper()
 	file, err := jobspec.Parse("job.hcl", []byte(inTask(blocks)), jobspec.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return file.Compile(jobspec.CompileOptions{Identities: true})
+	return file.Compile(jobspec.CompileOptions{})
 }
 
-func TestIdentitiesReachTheSpecOnlyWithAnIssuer(t *testing.T) {
+func TestTheIdentitiesThatATaskSeesReachTheSpec(t *testing.T) {
 	const blocks = `
 		identity { file = true }
 		identity { name = "vault_default" }
@@ -32,13 +32,40 @@ func TestIdentitiesReachTheSpecOnlyWithAnIssuer(t *testing.T) {
 			change_mode   = "signal"
 			change_signal = "hup"
 		}`
-	job, problems := compileWithIssuer(t, blocks)
+	job, problems := compileBlocks(t, blocks)
 	same(t, len(problems), 0)
 	same(t, job.Groups[0].Tasks[0].Identities, []messages.Identity{
 		{Name: "aws", Audiences: []string{"sts"}, TTL: time.Hour, Env: true, File: "secrets/nomad_aws.jwt", ChangeMode: messages.ChangeSignal, Signal: "SIGHUP"},
 		{Name: "default", Audiences: []string{"nomadproject.io"}, File: "secrets/nomad_token", ChangeMode: messages.ChangeNoop},
 	})
-	same(t, compile(t, inTask(blocks)).Spec, compile(t, inTask("")).Spec)
+	same(t, compile(t, inTask(`identity { name = "vault_default" }`)).Spec, compile(t, inTask("")).Spec)
+
+	proxy := compile(t, inGroup(bridge+service(block("connect", "sidecar_service {}", block("sidecar_task", "identity { env = true }"))))).Groups[0].Tasks[1]
+	same(t, proxy.EnvIdentities(), []string{"default"})
+}
+
+func TestLoginsToConsulNeedTheNodesAuthMethods(t *testing.T) {
+	file := parse(t, inTask(`
+		vault {}
+		identity {
+			name = "vault_default"
+			aud  = ["prod"]
+		}
+		consul {}`+"\n"+service(`identity { aud = ["mesh"] }`)), jobspec.Options{})
+
+	job, problems := file.Compile(jobspec.CompileOptions{})
+	task := job.Groups[0].Tasks[0]
+	if text := fmt.Sprint(problems); task.ConsulLogin || job.Groups[0].HasConsulLogins() ||
+		!strings.Contains(text, "consul.task_auth_method") || !strings.Contains(text, "consul.service_auth_method") {
+		t.Errorf("without auth methods: %+v, %s", task, text)
+	}
+
+	job, problems = file.Compile(jobspec.CompileOptions{ServiceLogins: true, TaskLogins: true})
+	task = job.Groups[0].Tasks[0]
+	same(t, len(problems), 0)
+	same(t, task.ConsulLogin, true)
+	same(t, task.Services[0].Login, messages.ConsulLogin{Identity: "consul-service_t-s-", Service: "s"})
+	same(t, job.Groups[0].LoginAudiences, map[string][]string{"t/vault_default": {"prod"}, "/consul-service_t-s-": {"mesh"}})
 }
 
 func TestAWrongIdentityIsRefused(t *testing.T) {
@@ -51,7 +78,7 @@ func TestAWrongIdentityIsRefused(t *testing.T) {
 		`filepath = "local/x"`:                   "filepath needs file = true",
 		"file = true\nfilepath = \"../../file\"": "leads out of the task's directory",
 	} {
-		if job, problems := compileWithIssuer(t, "identity {\nenv = true\n"+keys+"\n}"); job != nil || !strings.Contains(fmt.Sprint(problems.Err()), want) {
+		if job, problems := compileBlocks(t, "identity {\nenv = true\n"+keys+"\n}"); job != nil || !strings.Contains(fmt.Sprint(problems.Err()), want) {
 			t.Errorf("%s: got %v, want %q", keys, problems, want)
 		}
 	}

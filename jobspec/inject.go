@@ -145,6 +145,7 @@ func override(task *api.Task, with *api.SidecarTask) {
 	task.Name = cmp.Or(with.Name, task.Name)
 	task.User, task.Env, task.Meta = with.User, with.Env, with.Meta
 	task.KillSignal, task.KillTimeout, task.VolumeMounts = with.KillSignal, with.KillTimeout, with.VolumeMounts
+	task.Identities = with.Identities
 	if with.ShutdownDelay != nil {
 		task.ShutdownDelay = *with.ShutdownDelay
 	}

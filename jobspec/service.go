@@ -59,9 +59,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 		EnableTagOverride: s.EnableTagOverride,
 		Weights:           (*messages.Weights)(s.Weights),
 	}
-	if name := value(s.Identity).Name; at.c.decided && name != "" && spec.Provider == messages.ConsulProvider {
-		spec.Login = messages.ConsulLogin{Identity: name, Service: s.Name}
-	}
+	spec.Login = g.serviceLogin(at, s, task)
 	if !isServiceName(s.Name) {
 		at.key("name").errorf("a service's name must be at most 63 letters, digits and inner dashes; set name to such a one")
 	}

@@ -22,10 +22,9 @@ const (
 
 // rule says how a key, or a block and all that it holds, is treated.
 type rule struct {
-	treatment  treatment
-	reason     string // why it is ignored or refused; for a supported key, a remark in the documentation
-	neutral    any    // a value that has no effect, and so gets no message, like the zero value
-	withIssuer bool   // it is supported all the same on a node that has an issuer of identities
+	treatment treatment
+	reason    string // why it is ignored or refused; for a supported key, a remark in the documentation
+	neutral   any    // a value that has no effect, and so gets no message, like the zero value
 }
 
 func ignore(reason string) rule { return rule{treatment: ignored, reason: reason} }
@@ -41,8 +40,6 @@ func (r rule) unless(neutral any) rule {
 var (
 	oneNode    = ignore("there is only one node")
 	anywhere   = ignore("a node runs the job, unless its config says that it is somewhere else")
-	noIdentity = ignore("no workload identity token is issued")
-	noIssuer   = rule{treatment: ignored, reason: noIdentity.reason, withIssuer: true}
 	obsolete   = ignore("Nomad no longer acts on it either")
 	oneCluster = refuse("a node talks to one Consul and one Vault").unless("default")
 )
@@ -98,11 +95,11 @@ var language = []section{
 		"max_run_duration": refuse("put a time limit on the command itself, for example with timeout"),
 	}),
 	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
-		"dispatch_payload leader shutdown_delay kill_signal kind action", map[string]rule{
+		"dispatch_payload leader shutdown_delay kill_signal kind identity action", map[string]rule{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
-		"affinity":     oneNode, "scaling": ignore("only Nomad Enterprise sizes a task's resources"), "identity": noIssuer,
-		"consul":     ignore("only Connect tasks get a Consul token, and all use the node's Consul and namespace"),
+		"affinity":     oneNode, "scaling": ignore("only Nomad Enterprise sizes a task's resources"),
+		"consul":     remark("The task [logs in to Consul](identity.md#consul). Ignored with a warning unless the node has `consul.task_auth_method`."),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
 		"secret":     refuse("read the secret in a template with env = true"),
 		"schedule":   refuse("use a periodic job"),
@@ -167,8 +164,15 @@ var language = []section{
 		"run_on_first_render": refuse("run the script from a poststart task"),
 	}),
 	of[api.WaitConfig]("wait", "min max", nil),
-	of[api.Vault]("vault", "policies role namespace env disable_file change_mode change_signal allow_token_expiration",
-		map[string]rule{"cluster": oneCluster}),
+	of[api.Vault]("vault", "namespace env disable_file change_mode change_signal allow_token_expiration", map[string]rule{
+		"role":     remark("The role to [log in](identity.md#vault) as or, on a node that has a Vault token, a token role."),
+		"policies": remark("Ignored with a warning on a node that has no Vault token."),
+		"cluster":  oneCluster,
+	}),
+	of[api.WorkloadIdentity]("identity", "name aud ttl env file filepath change_mode change_signal", map[string]rule{
+		"service_name": remark("A service's identity always has the name of its service."),
+		"extra_claims": ignore("a lone node's tokens have only the standard claims"),
+	}),
 	of[api.Consul]("consul", "", map[string]rule{
 		"namespace": remark("`default`, or the node's `consul.namespace`. The node refuses any other."),
 		"cluster":   oneCluster,
@@ -177,7 +181,8 @@ var language = []section{
 	of[api.Service]("service", "name tags canary_tags enable_tag_override port address check check_restart connect meta canary_meta "+
 		"tagged_addresses task on_update weights provider kind", map[string]rule{
 		"address_mode": remark("`alloc_ipv6` is refused."),
-		"identity":     noIdentity, "cluster": oneCluster,
+		"identity":     remark("Only `aud` counts. Ignored with a warning unless the node has [`consul.service_auth_method`](identity.md#consul)."),
+		"cluster":      oneCluster,
 	}),
 	of[api.ServiceCheck]("check", "name type command args path protocol port expose address_mode interval timeout initial_status notes "+
 		"tls_server_name tls_skip_verify header method check_restart grpc_service grpc_use_tls task success_before_passing "+
@@ -195,8 +200,7 @@ var language = []section{
 	of[api.ConsulMeshGateway]("mesh_gateway", "mode", nil),
 	of[api.ConsulExposeConfig]("expose", "path", nil),
 	of[api.ConsulExposePath]("expose > path", "path protocol local_path_port listener_port", nil),
-	of[api.SidecarTask]("sidecar_task", "name driver user config env resources meta kill_timeout logs shutdown_delay kill_signal volume_mount",
-		map[string]rule{"identity": noIdentity}),
+	of[api.SidecarTask]("sidecar_task", "name driver user config env resources meta kill_timeout logs shutdown_delay kill_signal volume_mount identity", nil),
 	of[api.ConsulGateway]("gateway", "proxy ingress terminating mesh", nil),
 	of[api.ConsulGatewayProxy]("gateway > proxy", "connect_timeout envoy_gateway_bind_tagged_addresses envoy_gateway_bind_addresses "+
 		"envoy_gateway_no_default_bind envoy_dns_discovery_type config", nil),

@@ -57,11 +57,8 @@ func (s *supportChecker) block(at site, block reflect.Value) {
 		at = at.named("group", value(b.Name))
 	case api.Task:
 		at = at.named("task", b.Name)
-		if id := b.Identity; id != nil && (id.Env || id.File) && !at.c.identities { // a server adds one with neither to every task
-			s.ignore(at.key("identity"), "identity", noIssuer.reason)
-		}
-		if b.Consul != nil { // The block is ignored, but not its wish for another Consul.
-			s.nested(at, "consul", reflect.ValueOf(b.Consul))
+		if b.Identity != nil { // The parser has moved it to a field that has no key.
+			s.nested(at, "identity", reflect.ValueOf(b.Identity))
 		}
 	}
 	rules := sectionOf(block.Type())
@@ -76,8 +73,6 @@ func (s *supportChecker) block(at site, block reflect.Value) {
 		case r.treatment == supported:
 			s.text(at.key(field.Name), field.Name, v, 0)
 		case hasNoEffect(v, r):
-		case r.withIssuer && at.c.identities:
-			s.blocks += v.Len()
 		case r.treatment == ignored:
 			s.ignore(at.key(field.Name), qualified(rules, field.Name), r.reason)
 		default:

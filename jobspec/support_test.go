@@ -214,9 +214,6 @@ func (t table) write(out *strings.Builder, title string) {
 		if row.treatment != supported {
 			note = strings.ToUpper(note[:1]) + note[1:] + "."
 		}
-		if row.withIssuer {
-			note += " Supported on [a node that has an issuer](jobs.md#workload-identities), such as a joined one."
-		}
 		fmt.Fprintf(out, "| `%s` | %s | %s |\n", strings.Join(row.keys, "`, `"), status[row.treatment], note)
 	}
 }

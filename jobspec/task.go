@@ -39,9 +39,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		Identities:    compileIdentities(at, task),
 		Actions:       compileActions(at, task.Actions),
 	}
-	spec.ConsulLogin = at.c.decided && slices.ContainsFunc(task.Identities, func(id *api.WorkloadIdentity) bool {
-		return value(id).Name == messages.ConsulTaskIdentity
-	})
+	spec.ConsulLogin = g.taskLogins(at, task)
 	if task.Name == "alloc" {
 		at.errorf(`"alloc" is the name of the directory that a group's tasks share; rename the task`)
 	}
@@ -183,7 +181,7 @@ func compileVault(at site, vault *api.Vault) *messages.Vault {
 // checkDriver checks a task against its driver, without asking whether this machine can run that.
 func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 	config := json.RawMessage(cmp.Or(task.Config, "{}"))
-	if validate, ok := at.c.drivers[task.Driver]; ok {
+	if validate, ok := at.c.options.Drivers[task.Driver]; ok {
 		if validate == nil {
 			return
 		}
@@ -194,7 +192,7 @@ func (g *groupCompiler) checkDriver(at site, task messages.Task) {
 	}
 	builtin, ok := drivers.Lookup(task.Driver)
 	if !ok {
-		if known := append(drivers.Names(), sortedKeys(at.c.drivers)...); task.Driver != "" {
+		if known := append(drivers.Names(), sortedKeys(at.c.options.Drivers)...); task.Driver != "" {
 			at.key("driver").errorf("the driver %q is not supported; there are %s%s", task.Driver, strings.Join(known, ", "), suggest.Hint(task.Driver, known))
 		}
 		return

@@ -198,7 +198,7 @@ func TestWhatIsIgnoredOrNeedsConsentIsAWarning(t *testing.T) {
 			"all_at_once = true\nspread {}\naffinity {}\nconstraint { distinct_hosts = true }\naffinity {}"),
 
 		`no task "gone"`:                inGroup(service(`task = "gone"`)),
-		"identity is ignored":           inTask(`identity { env = true }`),
+		"identity is ignored":           inTask(service("identity {}")),
 		"change_signal is ignored":      inTask(template(`change_signal = "HUP"`)),
 		"template.allow_host_source":    inTask(block("template", `source = "/srv/t"`, `destination = "x"`)),
 		"as root needs the operator's":  inTask(`user = "root"`),

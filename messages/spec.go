@@ -175,6 +175,8 @@ type Group struct {
 	// ConsulSocket asks for alloc/tmp/consul_http.sock without a native service:
 	// by a group-level consul block, or by meta consul_http_socket = "true".
 	ConsulSocket bool `json:",omitempty"`
+	// LoginAudiences has, by [LoginKey], the audiences that the job names for logins to Vault and Consul, unless they are the usual ones.
+	LoginAudiences map[string][]string `json:",omitempty"`
 }
 
 // Task returns the named task, or nil.

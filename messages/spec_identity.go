@@ -11,6 +11,18 @@ const DefaultIdentity = "default"
 // DefaultAudience is that of the default identity, unless the job names others.
 const DefaultAudience = "nomadproject.io"
 
+// VaultIdentity is the name of a task's identity for the one Vault that a node has.
+const VaultIdentity = "vault_default"
+
+// The audiences with which a lone node's workloads log in, unless the job names others.
+const (
+	VaultAudience  = "vault.io"
+	ConsulAudience = "consul.io"
+)
+
+// LoginKey is the key of an identity in [Group.LoginAudiences]. That of a service has no task.
+func LoginKey(task, identity string) string { return task + "/" + identity }
+
 // TaskAPISocket is the name, in secrets/, of the socket on which a task with an identity reaches its scheduler.
 const TaskAPISocket = "api.sock"
 

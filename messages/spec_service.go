@@ -24,7 +24,7 @@ type Service struct {
 	Weights           *Weights          `json:",omitempty"`
 	Checks            []Check           `json:",omitempty"`
 	Connect           *Connect          `json:",omitempty"`
-	Login             ConsulLogin       `json:",omitzero"` // only in a job that a scheduler has decided on
+	Login             ConsulLogin       `json:",omitzero"` // if it is registered with a token of its own
 }
 
 // Provider is where a service is registered.
@@ -203,7 +203,7 @@ func (k RoleKind) OwnBinds() []string {
 	return map[RoleKind][]string{MeshRole: {"lan", "wan"}, TerminatingRole: {"default"}}[k]
 }
 
-// ConsulLogin names a workload identity that a scheduler signs, for a login to Consul.
+// ConsulLogin names the workload identity for a login to Consul.
 type ConsulLogin struct {
 	Identity string
 	Service  string `json:",omitempty"` // as the job spells it; empty for a task's identity

@@ -14,7 +14,7 @@ type Task struct {
 	Sidecar       bool              `json:",omitempty"`
 	Leader        bool              `json:",omitempty"`
 	Role          Role              `json:",omitzero"`
-	ConsulLogin   bool              `json:",omitempty"` // it has a ConsulTaskIdentity, in a job that a scheduler has decided on
+	ConsulLogin   bool              `json:",omitempty"` // it logs in to Consul with its ConsulTaskIdentity
 	Resources     Resources
 	Restart       RestartPolicy
 	KillSignal    Signal `json:",omitempty"` // empty: the driver's default
@@ -26,7 +26,7 @@ type Task struct {
 	Artifacts     []Artifact    `json:",omitempty"`
 	Mounts        []VolumeMount `json:",omitempty"`
 	Vault         *Vault        `json:",omitempty"`
-	Identities    []Identity    `json:",omitempty"` // only on a node that has an issuer
+	Identities    []Identity    `json:",omitempty"`
 	PayloadFile   string        `json:",omitempty"` // below local/
 	Actions       []Action      `json:",omitempty"`
 }

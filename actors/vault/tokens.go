@@ -144,9 +144,9 @@ func (t *token) onIssued(c *loop.Context, m effect.TokenIssued) {
 	loop.Save(c, recordName(tokenSlot, r.Task.String()), r)
 }
 
-// fail backs off. The holder is shown the first fault of each kind.
+// fail backs off. The holder is shown the latest refusal, but only the first fault of an outage.
 func (t *token) fail(c *loop.Context, fault effect.Fault) {
-	if fault.Kind != t.Fault.Kind {
+	if fault.Kind != t.Fault.Kind || !fault.Temporary() {
 		t.Fault = fault
 	}
 	t.Retry.Fail(c, backoff)

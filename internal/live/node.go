@@ -59,7 +59,8 @@ type Config struct {
 	Consul     consul.Settings
 	Vault      vault.Settings
 	Cluster    nomad.Settings
-	Identities identity.Settings
+	Identities identity.Settings // without an Issuer, the node signs
+	Signing    Signing
 	Templates  template.Config
 	Host       host.Config
 
@@ -88,7 +89,8 @@ type Node struct {
 	drivers   map[string]driver.Driver
 	host      *host.World
 	templates *template.World
-	cluster   *nomad.World // nil unless the node is joined
+	cluster   *nomad.World     // nil unless the node is joined
+	signer    *identity.Signer // nil if the node has another issuer
 	logs      *logs.Watcher
 	meters    *meters
 	closers   []func() // of the parts of the world that have been made

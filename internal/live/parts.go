@@ -34,23 +34,18 @@ func (n *Node) makeParts() ([]world.World, error) {
 	}
 	n.consul, n.closers = client, append(n.closers, client.Close)
 	n.info.ConsulEnv, n.info.ConsulConnections = client.Env(), client.MaxConnections()
-	var cluster interface {
-		vault.Cluster
-		consul.Cluster
+	issuer, grantor := n.chooseIssuer()
+	v := vault.Config{Settings: c.Vault, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger}
+	if n.cluster != nil || c.Vault.Token == "" { // A token made with a joined node's own would bypass the cluster's rules.
+		v.Grantor = grantor
 	}
-	if n.cluster != nil {
-		cluster = n.cluster
-	}
-	vaultWorld, err := vault.New(vault.Config{Settings: c.Vault, Cluster: cluster, Dir: n.allocs(), Store: n.store, Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	vaultWorld, err := vault.New(v)
 	if err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, vaultWorld.Close)
 
-	if n.cluster != nil {
-		c.Identities = identity.Settings{Issuer: n.cluster.Issue, API: n.cluster.TaskAPI()}
-	}
-	identities := identity.New(identity.Config{Settings: c.Identities, Dir: n.allocs(), Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
+	identities := identity.New(identity.Config{Settings: issuer, Signer: n.signer, Dir: n.allocs(), Secrets: n.secrets, Tokens: n.tokens, Log: c.Logger})
 	n.closers = append(n.closers, identities.Close)
 
 	h := c.Host
@@ -69,7 +64,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 	n.templates = template.New(t)
 	n.closers = append(n.closers, n.host.Close, n.templates.Close)
 	n.services = consul.New(client, consul.Config{
-		NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, Cluster: cluster, LinkLocal: h.LinkLocal,
+		NodeID: n.info.ID, AllocDir: n.info.AllocDir, Tokens: n.tokens, Host: n.host, Grantor: grantor, LinkLocal: h.LinkLocal,
 		Secrets: []consul.Redactor{n.templates, n.host},
 	})
 	parts := []world.World{n.services, vaultWorld, n.templates, identities, n.host}

@@ -15,7 +15,8 @@ func tokenRoute(task messages.TaskRef) Route {
 // CreateToken asks Vault once for a task's new token. If the task holds one whose
 // revision is not Replace, that one is reported instead, with what is left of its
 // lease. Tokens and Vault's answers are stored, and outlive the agent process.
-// A token that can create tokens is revoked, and the fault is Fatal.
+// A token that can create tokens is revoked, and the fault is Fatal. On a node that has no token
+// of its own the task logs in with its identity instead, and a failure counts as NotCreated.
 type CreateToken struct {
 	returns[TokenIssued]
 	Task    messages.TaskRef

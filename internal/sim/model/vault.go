@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -19,6 +20,8 @@ type Vault struct {
 
 	// ChildrenOnly says that the node's token may create neither orphans nor periodic tokens.
 	ChildrenOnly bool
+	// Logins says that the node has no token, so tasks log in with their identities.
+	Logins bool
 	// OtherPages is how many pages of other tokens a search goes through before it finds a lost one.
 	OtherPages int
 
@@ -118,6 +121,9 @@ func (m *Machine) createToken(e effect.CreateToken, interrupted bool) effect.Tok
 	if t := m.Vault.Tokens[e.Task]; t != nil && t.Rev != e.Replace {
 		return m.inspectToken(e.Task)
 	}
+	if m.Vault.Logins {
+		return m.logIn(e, interrupted)
+	}
 	f := m.vaultRefusal()
 	if f.OK() && m.Vault.ChildrenOnly && e.Vault.Role == "" && e.Kind != (effect.TokenKind{}) {
 		f = Denying.refusal("Vault")
@@ -132,13 +138,29 @@ func (m *Machine) createToken(e effect.CreateToken, interrupted bool) effect.Tok
 		m.Vault.Lost[e.Attempt] = e.Task
 		return effect.TokenIssued{Fault: fault(effect.Unreachable, "Vault: the reply was lost")}
 	}
+	return m.storeToken(e)
+}
+
+// logIn needs the issuer as well as Vault. A token whose reply is lost cannot be searched for, and is left to expire.
+func (m *Machine) logIn(e effect.CreateToken, interrupted bool) effect.TokenIssued {
+	f := cmp.Or(m.issuer.refusal("the issuer"), m.vaultRefusal())
+	if f.OK() && interrupted && !m.coinFlip() {
+		f = fault(effect.Unreachable, "Vault: the reply was lost")
+	}
+	if !f.OK() {
+		return effect.TokenIssued{Fault: f, NotCreated: true}
+	}
+	return m.storeToken(e)
+}
+
+func (m *Machine) storeToken(e effect.CreateToken) effect.TokenIssued {
 	m.dropToken(e.Task)
 	m.Vault.Tokens[e.Task] = &Token{Rev: hash("token", strconv.Itoa(m.next())), lease: m.grant(m.Vault.TokenTTL, true), attempt: e.Attempt}
 	return m.inspectToken(e.Task)
 }
 
 func (m *Machine) revokeLostToken(e effect.RevokeLostToken) effect.TokenSearched {
-	if t := m.Vault.Tokens[e.Task]; t != nil && t.attempt == e.Attempt {
+	if t := m.Vault.Tokens[e.Task]; m.Vault.Logins || t != nil && t.attempt == e.Attempt {
 		return effect.TokenSearched{}
 	}
 	if f := m.vaultRefusal(); !f.OK() {

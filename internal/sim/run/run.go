@@ -138,6 +138,7 @@ func newRun(options Options) *run {
 	}
 	w.Consul.DiscardOutput, w.Consul.DownInstances = d.oneIn(4), d.oneIn(4)
 	w.Consul.TokenLag, w.Vault.ChildrenOnly, w.Vault.OtherPages = d.millis(0, 50, 700), d.oneIn(4), d.IntN(4)
+	w.Vault.Logins = d.oneIn(3) && !w.Node.VaultToken
 	return r
 }
 

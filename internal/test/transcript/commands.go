@@ -121,7 +121,7 @@ func (s *script) compile(c *call) *messages.Job {
 		c.fail("%w", err)
 		return nil
 	}
-	job, problems := file.Compile(jobspec.CompileOptions{Identities: s.issuer})
+	job, problems := file.Compile(jobspec.CompileOptions{})
 	if job == nil {
 		c.fail("%w", problems.Err())
 		return nil

@@ -135,11 +135,11 @@ func (s *script) vault(c *call) {
 	c.timeOption("max-ttl", &w.Vault.MaxTTL)
 	c.intOption("other-pages", &w.Vault.OtherPages)
 	w.Vault.ChildrenOnly = c.flag("children-only") || w.Vault.ChildrenOnly
+	w.Vault.Logins = c.flag("logins") || w.Vault.Logins
 	condition(c, w.SetVault)
 }
 
 func (s *script) setIssuer(c *call) {
-	s.issuer = true
 	condition(c, s.node.World.SetIssuer)
 }
 

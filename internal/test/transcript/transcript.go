@@ -65,9 +65,9 @@
 //	consul [version=1.7.3] [envoy=1.30.1,1.29.4] [acls=true] [limit=N]
 //	consul lose-tokens | token-lag=1s   how long a new token takes to reach every server
 //	vault up|down|deny|busy | [token-ttl=1h] [lease-ttl=1h] [max-ttl=2h]
-//	vault children-only | other-pages=2   see model.Vault
+//	vault children-only | other-pages=2 | logins   see model.Vault
 //	expire-token TASK
-//	issuer up|down|deny|busy           of workload identities; jobs that come before the first of these get none
+//	issuer up|down|deny|busy           of workload identities
 //	check NAME passing|warning|critical|auto   NAME of a check or of its service
 //	break-socket a1 http|grpc
 //	driver NAME up|down|hung
@@ -142,7 +142,6 @@ type script struct {
 	saved   *model.ServerState // the last snapshot of the servers
 	node    *simnode.Node
 	started bool
-	issuer  bool // jobs get their identities
 
 	entries []simnode.Entry
 	printed []string

@@ -23,14 +23,15 @@ type TokenRequest struct {
 	Login   messages.ConsulLogin
 }
 
-// Cluster is the servers of a joined node.
-type Cluster interface {
+// Grantor stands behind the tokens of workloads: it is the servers of a joined node, or else the node's issuer of identities.
+type Grantor interface {
+	// SignForConsul returns "" if the workload is not to log in after all.
 	SignForConsul(ctx context.Context, task messages.TaskRef, login messages.ConsulLogin, service string) (jwt string, _ effect.Fault)
-	// DeriveConsulToken returns "" if the servers make no tokens.
+	// DeriveConsulToken returns "" if the grantor makes no tokens.
 	DeriveConsulToken(context.Context, messages.TaskRef) (string, effect.Fault)
 }
 
-// supply gets a token from the embedding program or the cluster. It has no Secret if neither has one to give.
+// supply gets a token from the embedding program or the grantor. It has no Secret if neither has one to give.
 func (w *World) supply(ctx context.Context, r TokenRequest) (token tokens.Consul, fault effect.Fault) {
 	token.Origin = tokens.Supplied
 	switch s := w.client.settings; {
@@ -43,18 +44,18 @@ func (w *World) supply(ctx context.Context, r TokenRequest) (token tokens.Consul
 		} else if token.Secret == "" {
 			fault = effect.Faultf(effect.Failed, "the program supplied an empty Consul token")
 		}
-	case w.config.Cluster == nil:
+	case w.config.Grantor == nil:
 	case r.Login.Identity != "":
 		return w.logIn(ctx, r)
 	default:
-		token.Secret, fault = w.config.Cluster.DeriveConsulToken(ctx, r.Task)
+		token.Secret, fault = w.config.Grantor.DeriveConsulToken(ctx, r.Task)
 	}
 	return token, fault
 }
 
 func (w *World) logIn(ctx context.Context, r TokenRequest) (tokens.Consul, effect.Fault) {
-	jwt, fault := w.config.Cluster.SignForConsul(ctx, r.Task, r.Login, r.Service)
-	if !fault.OK() {
+	jwt, fault := w.config.Grantor.SignForConsul(ctx, r.Task, r.Login, r.Service)
+	if !fault.OK() || jwt == "" {
 		return tokens.Consul{}, fault
 	}
 	defer w.client.secrets.Release(w.client.secrets.Seal(jwt))

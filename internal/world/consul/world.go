@@ -43,7 +43,7 @@ type Config struct {
 	Tokens   *tokens.Store
 	Host     Host
 	Secrets  []Redactor
-	Cluster  Cluster // nil on a lone node
+	Grantor  Grantor // may be nil
 	// LinkLocal guards the addresses that Consul is to check.
 	LinkLocal linklocal.Guard
 }

@@ -1,5 +1,6 @@
 // Package identity is the part of the live world that gives tasks their workload identities, and
-// lets them and their templates use those with the scheduler that has issued them.
+// lets them and their templates use those with the scheduler that has issued them. On a
+// node that has no other issuer, it signs them too.
 package identity
 
 import (
@@ -29,26 +30,30 @@ const (
 	maxLifetime = 50 * 365 * 24 * time.Hour
 )
 
-// Workload is a task, and what it is part of.
+// Workload is a task or a service, and what it is part of.
 type Workload struct {
 	Job   messages.JobKey
 	Group string
-	Task  messages.TaskRef
+	Task  messages.TaskRef // without a name for a service
+	// Service is a service's name in Consul, and ServiceInJob that name before its references were resolved.
+	Service, ServiceInJob string
 }
 
 // Issuer makes one attempt to get a token. A zero time means that it does not expire.
 type Issuer func(context.Context, Workload, messages.Identity) (token string, expires time.Time, fault effect.Fault)
 
-// Settings say who stands behind the identities. Either may be nil.
+// Settings say who stands behind the identities.
 type Settings struct {
 	Issuer Issuer
-	// API answers Nomad's HTTP API for the token in TokenHeader.
+	// API, which may be nil, answers Nomad's HTTP API for the token in TokenHeader.
 	API http.Handler
 }
 
 // Config is what a World needs.
 type Config struct {
 	Settings
+	// Signer is set if the Issuer is the node itself. Variables and services are then the node's own, too.
+	Signer  *Signer
 	Dir     allocdir.Dir
 	Secrets *secret.Store
 	Tokens  *tokens.Store
@@ -87,9 +92,10 @@ func (w *World) provide(ctx context.Context, e effect.ProvideIdentity) (result e
 		return result
 	}
 	held, ok := w.config.Tokens.Identities.Get(tokens.IdentityKey(e.Task, e.Identity.Name))
-	token := held
+	token, signer := held, w.config.Signer
+	ok = ok && (signer == nil || !signer.Disowns(held.Token))
 	if result.Issued = !ok || w.rev(held) == e.Replace || held.Lease.Ends != 0 && left(held.Lease) <= 0; result.Issued {
-		if token, result.Fault = w.issue(ctx, Workload{e.Job, e.Group, e.Task}, e.Identity); !result.OK() {
+		if token, result.Fault = w.config.Issuer.issue(ctx, Workload{Job: e.Job, Group: e.Group, Task: e.Task}, e.Identity); !result.OK() {
 			return result
 		}
 	}
@@ -116,14 +122,12 @@ func (w *World) rev(token tokens.Identity) effect.Rev {
 	return effect.Rev(w.config.Secrets.Hash("identity", token.Token))
 }
 
-func (w *World) issue(ctx context.Context, workload Workload, spec messages.Identity) (tokens.Identity, effect.Fault) {
+// issue bounds an attempt, and checks what it gives.
+func (issuer Issuer) issue(ctx context.Context, workload Workload, spec messages.Identity) (tokens.Identity, effect.Fault) {
 	token := tokens.Identity{Task: workload.Task, Name: spec.Name}
-	if w.config.Issuer == nil {
-		return token, effect.Faultf(effect.Failed, "this node no longer has an issuer of identities")
-	}
 	ctx, cancel := context.WithTimeout(ctx, issueTimeout)
 	defer cancel()
-	text, expires, fault := w.config.Issuer(ctx, workload, spec)
+	text, expires, fault := issuer(ctx, workload, spec)
 	if token.Token = text; !expires.IsZero() {
 		lifetime := min(time.Until(expires), maxLifetime)
 		token.Lease = tokens.Lease{Ends: time.Now().Add(lifetime).UnixNano(), Granted: lifetime}

@@ -49,7 +49,7 @@ func (r *Response) Write(data []byte) (int, error) {
 }
 
 // HasAPI reports whether variables and services are the scheduler's, and not the node's own.
-func (w *World) HasAPI() bool { return w != nil && w.config.API != nil }
+func (w *World) HasAPI() bool { return w != nil && w.config.API != nil && w.config.Signer == nil }
 
 // Read makes one request to the API with a task's default identity, and takes up to limit bytes.
 func (w *World) Read(ctx context.Context, as Workload, target url.URL, limit int) (*Response, effect.Fault) {
@@ -80,7 +80,7 @@ func (w *World) readerToken(ctx context.Context, as Workload) (string, effect.Fa
 	if ok && (held.Lease.Ends == 0 || left(held.Lease) > held.Lease.Granted/2) {
 		return held.Token, effect.Fault{}
 	}
-	token, fault := w.issue(ctx, as, messages.Identity{Name: messages.DefaultIdentity, Audiences: []string{messages.DefaultAudience}})
+	token, fault := w.config.Issuer.issue(ctx, as, messages.Identity{Name: messages.DefaultIdentity, Audiences: []string{messages.DefaultAudience}})
 	if fault.OK() {
 		fault = w.give(ctx, as.Task, func() error {
 			w.setReaderToken(as.Task, &token)

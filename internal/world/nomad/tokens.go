@@ -11,19 +11,16 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// vaultIdentity is the name of a task's identity for the one Vault that a node has.
-const vaultIdentity = "vault_default"
-
 // VaultGrant returns what a task gets its Vault token with: a signed identity if its job has one, and
 // else a token that the servers have made and wrapped. Nomad 1.7 to 1.9 have both ways.
 func (w *World) VaultGrant(ctx context.Context, task messages.TaskRef) (jwt, wrapping string, _ effect.Fault) {
-	signed, _, err := w.Sign(ctx, Workload{AllocID: task.Alloc, IdentityName: vaultIdentity, WorkloadIdentifier: task.Name})
+	signed, _, err := w.Sign(ctx, Workload{AllocID: task.Alloc, IdentityName: messages.VaultIdentity, WorkloadIdentifier: task.Name})
 	if !errors.Is(err, ErrNoIdentity) {
 		return string(signed), "", w.tokenFault("sign its Vault identity", err)
 	}
 	wrapping, deriveErr := w.derive(ctx, "Node.DeriveVaultToken", task)
 	if lacksMethod(deriveErr) {
-		return "", "", effect.Faultf(effect.Fatal, "%s; give the task an identity named %q, or set vault.default_identity on the servers", err, vaultIdentity)
+		return "", "", effect.Faultf(effect.Fatal, "%s; give the task an identity named %q, or set vault.default_identity on the servers", err, messages.VaultIdentity)
 	}
 	return "", wrapping, w.tokenFault("derive its Vault token", deriveErr)
 }

@@ -68,7 +68,7 @@ type Vault struct {
 	Lease      Lease
 	Env        bool // it belongs in the task's environment
 	Supplied   bool // by the embedding program
-	Granted    bool `json:",omitempty"` // by the cluster that the node has joined
+	Granted    bool `json:",omitempty"` // for a workload identity, or by the cluster that the node has joined
 	// Previous is the token that this one replaced, which the task may still have been using.
 	Previous string
 	// CreatedBy is the Attempt of the CreateToken that made it.

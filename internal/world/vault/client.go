@@ -30,9 +30,9 @@ type Settings struct {
 	Namespace string // unless a task's vault block names one
 	// Token is the node's own, with which it creates the tasks' tokens.
 	Token string
-	// Role is the token role of a vault block that names none.
+	// Role is the token role, or the role to log in as, of a vault block that names none.
 	Role string
-	// LoginPath is where the auth method for a cluster's workload identities is mounted.
+	// LoginPath is where the auth method for workload identities is mounted.
 	LoginPath string
 	// TokenFunc, if set, supplies each task's token. That token is renewed if it
 	// can be, and never revoked.

@@ -39,10 +39,8 @@ func (w *World) createToken(ctx context.Context, e effect.CreateToken) (result e
 		return notCreated(effect.Fatal, "the task has a vault block, but the node has no Vault; set vault.address in its config")
 	case w.client.TokenFunc != nil:
 		result = effect.TokenIssued{Fault: w.supplyToken(ctx, e, &token), NotCreated: true}
-	case w.config.Cluster != nil: // A token made with the node's own would bypass the cluster's rules.
+	case w.config.Grantor != nil:
 		result = effect.TokenIssued{Fault: w.redeemGrant(ctx, e, &token), NotCreated: true}
-	case w.client.Token == "":
-		return notCreated(effect.Fatal, "the node has no Vault token with which to make the task's; set vault.token in its config")
 	default:
 		result = w.issueToken(ctx, e, &token)
 	}
@@ -53,6 +51,9 @@ func (w *World) createToken(ctx context.Context, e effect.CreateToken) (result e
 		token.Previous = old.Login.Token
 	}
 	if result.Fault = w.saveToken(token); !result.OK() {
+		if token.Granted { // No search would find it, and each retry would leave another.
+			w.client.revoke(ctx, token)
+		}
 		return result
 	}
 	return describeToken(token)
@@ -148,7 +149,7 @@ func newTokenRequest(e effect.CreateToken, role string) (path string, request ap
 // their accessors, so that the cursor survives a restart and puts no accessor into the journal.
 func (w *World) revokeLostToken(ctx context.Context, e effect.RevokeLostToken) effect.TokenSearched {
 	stored, _ := w.config.Tokens.Vault.Get(e.Task)
-	if stored.CreatedBy == e.Attempt || w.client.Token == "" || w.config.Cluster != nil {
+	if stored.CreatedBy == e.Attempt || w.config.Grantor != nil {
 		return effect.TokenSearched{}
 	}
 	node := w.client.nodeLogin(e.Namespace)

@@ -58,6 +58,9 @@ func (w *World) Fetch(ctx context.Context, id effect.DepID) effect.Fetched {
 // lease it is revoked at once, since no task will use it. One that stays expires by itself.
 func (w *World) Preview(ctx context.Context, q Query) (renderer.Answer, effect.Fault) {
 	node := w.client.nodeLogin("")
+	if node.Token == "" && w.client.Address != "" {
+		return renderer.Answer{}, effect.Faultf(effect.Denied, "a preview has no identity to log in with; set VAULT_TOKEN to a token of yours, and preview without an agent")
+	}
 	answer, lease, f := w.read(ctx, node, q)
 	if lease.ID != "" {
 		w.client.put(context.WithoutCancel(ctx), node, "sys/leases/revoke", encode(leaseRequest{ID: lease.ID}))

@@ -18,14 +18,15 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Config is what a World needs. Only Settings, Cluster and Log may be left out.
+// Config is what a World needs. Only Settings, Grantor and Log may be left out.
 type Config struct {
 	Settings
 	Dir     allocdir.Dir
 	Store   *store.Store
 	Secrets *secret.Store
 	Tokens  *tokens.Store
-	Cluster Cluster
+	// Grantor, if set, takes the place of the node's token.
+	Grantor Grantor
 	Log     zerolog.Logger
 }
 
