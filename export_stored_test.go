@@ -22,3 +22,10 @@ func (n *Node) SubmitUnsealed(ctx context.Context, file *jobspec.File, text stri
 	source, _ := json.Marshal(Source{file.Job, &api.JobSubmission{Source: text}})
 	return n.call(ctx, command.Submit{Job: spec}, &backend.Attachments{Spec: spec.Spec, Source: source})
 }
+
+// SubmitWithoutIdentities stores a job of one task as a release would have that ignored its identity blocks.
+func (n *Node) SubmitWithoutIdentities(ctx context.Context, file *jobspec.File) (Receipt, error) {
+	job, _ := n.compile(ctx, file)
+	job.spec.Groups[0].Tasks[0].Identities, job.spec.Groups[0].LoginAudiences, job.spec.Spec = nil, nil, "of-an-earlier-release"
+	return n.send(ctx, command.Submit{Job: job.spec}, job, nil)
+}

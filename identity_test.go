@@ -148,3 +148,24 @@ func TestReplicasShareAQueryToTheSchedulerAndNeverGoBack(t *testing.T) {
 
 	fails(t, errOf(r.JWKS(r.ctx)), errors.ErrUnsupported, "signs no identities")
 }
+
+func TestAFileThatAnEarlierReleaseStoredWithoutItsIdentitiesIsUnchanged(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, troupe.Config{})
+	old := script{id: "old", run: "exec sleep 600", task: "identity { file = true }"}
+	ref := r.latest(must(r.SubmitWithoutIdentities(r.ctx, old.file())).Job)
+	pid := r.running(ref, 1).PID
+	r.reopen()
+	if receipt := r.submit(old); !receipt.Unchanged || !strings.Contains(fmt.Sprint(receipt.Warnings), "without its identity blocks") || r.running(ref, 1).PID != pid {
+		t.Errorf("the same file gave %+v", receipt)
+	}
+
+	// A block that is changed or added counts.
+	plain := script{id: "plain", run: old.run}
+	r.submit(plain)
+	for _, s := range []script{old, plain} {
+		if s.task = "identity { env = true }"; must(r.Plan(r.ctx, s.file())).Unchanged {
+			t.Errorf("job %s does not get its identity", s.id)
+		}
+	}
+}

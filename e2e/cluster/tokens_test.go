@@ -1,21 +1,11 @@
 package cluster
 
 import (
-	"cmp"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	consulapi "github.com/hashicorp/consul/api"
@@ -137,68 +127,17 @@ func TestVaultTokensComeFromTheCluster(t *testing.T) {
 	})
 }
 
-// loginConsul stands in for the JWT auth method that the real Consul is too old for. It reads a
-// token's claims, verifies nothing, and has the real Consul make and enforce the tokens.
+// loginConsul is a real Consul behind a stand-in for the JWT auth method that it is too old for.
 type loginConsul struct {
 	*testenv.Consul
-	Addr string
-
-	mu     sync.Mutex
-	logins []string // METHOD SUBJECT
+	Addr   string
+	Logins func() []string
 }
 
 func startLoginConsul(t *testing.T) *loginConsul {
-	c := &loginConsul{Consul: testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})}
-	newer := testenv.StartNewerConsul(t, c.Consul, testenv.NewerConsulOptions{})
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: newer.Addr})
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	mux := http.NewServeMux()
-	mux.Handle("/", proxy)
-	mux.HandleFunc("POST /v1/acl/login", func(w http.ResponseWriter, r *http.Request) {
-		var login consulapi.ACLLoginParams
-		var claims struct {
-			Service string `json:"nomad_service"`
-			Task    string `json:"nomad_task"`
-		}
-		_ = json.NewDecoder(r.Body).Decode(&login)
-		payload, _ := base64.RawURLEncoding.DecodeString(strings.Split(login.BearerToken+".", ".")[1])
-		_ = json.Unmarshal(payload, &claims)
-		token := &consulapi.ACLToken{Description: "login", Policies: []*consulapi.ACLTokenPolicyLink{{Name: "tasks"}}}
-		if claims.Service != "" {
-			token = &consulapi.ACLToken{Description: "login", ServiceIdentities: []*consulapi.ACLServiceIdentity{{ServiceName: claims.Service}}}
-		}
-		token, _, err := c.Client.ACL().TokenCreate(token, nil)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusForbidden)
-			return
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.logins = append(c.logins, login.AuthMethod+" "+cmp.Or(claims.Service, claims.Task))
-		_ = json.NewEncoder(w).Encode(token)
-	})
-	mux.HandleFunc("POST /v1/acl/logout", func(w http.ResponseWriter, r *http.Request) {
-		token, _, err := c.Client.ACL().TokenReadSelf(&consulapi.QueryOptions{Token: r.Header.Get("X-Consul-Token")})
-		if err == nil {
-			_, err = c.Client.ACL().TokenDelete(token.AccessorID, nil)
-		}
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusForbidden)
-		}
-	})
-	server := httptest.NewServer(mux)
-	t.Cleanup(func() {
-		server.CloseClientConnections()
-		server.Close()
-	})
-	c.Addr = server.Listener.Addr().String()
-	return c
-}
-
-func (c *loginConsul) Logins() []string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Sorted(slices.Values(c.logins))
+	consul := testenv.StartConsul(t, testenv.ConsulOptions{ACL: true})
+	newer := testenv.StartNewerConsul(t, consul, testenv.NewerConsulOptions{})
+	return &loginConsul{consul, newer.Addr, newer.Logins}
 }
 
 // grant makes a policy, and returns a token that has it.

@@ -74,9 +74,14 @@ func Start(ctx context.Context, config config.Config, log zerolog.Logger) (_ *Ag
 		config.Node.Cluster.HTTPAddress, config.Node.Cluster.HTTPTLS = a.tcp.Addr().String(), config.HTTP.CertFile != ""
 	}
 	config.Node.Logger = log
+	opened := make(chan struct{})
+	if !a.joined {
+		config.Node.TaskAPI = a.taskAPI(opened, config.Node.Identity.Issuer)
+	}
 	if a.Node, err = troupe.Open(ctx, config.Node); err != nil {
 		return nil, err
 	}
+	close(opened)
 	// The node's lock on the directory now covers the socket and the token too.
 	if err = a.listen(config); err != nil {
 		return nil, err

@@ -38,7 +38,7 @@ func (a *Agent) listen(config config.Config) (err error) {
 		}
 	}
 	a.gate = a.newGate(config.Node.DataDir, token)
-	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log, NewLink: func(r *http.Request, scope string) api.Link {
+	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log, Issuer: config.Node.Identity.Issuer, NewLink: func(r *http.Request, scope string) api.Link {
 		return a.newLink(r, scope, config.HTTP)
 	}})
 	// TCP comes first, so that whoever finds the socket finds the token and the port too.

@@ -75,8 +75,13 @@ type Caller struct {
 	Namespace string `json:",omitempty"`
 	// RawExec lets the role deploy use the raw_exec driver.
 	RawExec bool `json:",omitempty"`
-	// Variables lists the paths that the role workload may read.
-	Variables []string `json:",omitempty"`
+	// CanRead says which variables the role workload may read.
+	CanRead func(namespace, path string) bool `json:"-"`
+}
+
+// MayReadVariable reports whether a caller that meets the need [Variables] may read this one.
+func (c Caller) MayReadVariable(namespace, path string) bool {
+	return c.Role != RoleWorkload || c.CanRead != nil && c.CanRead(namespace, path)
 }
 
 // Owner is whoever can use the agent's socket.

@@ -37,6 +37,8 @@ type Options struct {
 	// MaxStreams is the most blocking queries, reads of logs and files, event streams
 	// and exec sessions that are open at once. The default is 1,024.
 	MaxStreams int
+	// Issuer is the iss claim of the node's identities. Without it, there is no OpenID discovery.
+	Issuer string
 	// NewLink makes a one-time link to the web page. Without it, there is no such page.
 	NewLink func(r *http.Request, scope string) Link
 }

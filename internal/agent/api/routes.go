@@ -130,6 +130,12 @@ func routes() []route {
 		{path: "/v1/vars", get: needs(access.Variables, listVariables), index: nodeIndex},
 		{path: "/v1/var/*", get: needs(access.Variables, readVariable), put: needs(access.Deploy, withBoth(body, expectedIndex, putVariable)), delete: needs(access.Deploy, with(expectedIndex, deleteVariable)), index: nodeIndex},
 
+		{path: PathJWKS, get: needs(access.Nothing, readJWKS)},
+		{path: "/.well-known/openid-configuration", get: needs(access.Nothing, readOpenIDConfiguration)},
+		{path: PathKeys, get: needs(access.Admin, listKeys)},
+		{path: PathRotateKey, put: needs(access.Admin, rotateKey)},
+		{path: PathKey + "*", delete: needs(access.Admin, removeKey)},
+
 		{path: "/v1/nodes", get: needs(access.Read, listNodes), index: nodeIndex},
 		{path: "/v1/node/*/allocations", get: needs(access.Read, with(pathNode, listNodeAllocs)), index: nodeIndex},
 		unsupported("/v1/node/*/drain", "there is no other node to move to; stop the jobs"),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -37,6 +38,7 @@ func (c *call) localVariables(namespace, prefix string) []troupe.Variable {
 
 func listVariables(c *call) error {
 	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
+	variables = slices.DeleteFunc(variables, func(v troupe.Variable) bool { return !c.caller.MayReadVariable(v.Namespace, v.Path) })
 	// Nomad's selectors begin with VariableMetadata. Here they may.
 	type object struct{ *nomad.VariableMetadata }
 	variables = filteredAs(c, variables, func(v troupe.Variable) object { return object{nomadVariable(v).Metadata()} })
@@ -45,6 +47,10 @@ func listVariables(c *call) error {
 }
 
 func readVariable(c *call) error {
+	if !c.caller.MayReadVariable(c.namespace(), c.name) {
+		return errorWithStatus(http.StatusForbidden, "Permission denied: a task reads only the variables of its own job, group and task below nomad/jobs, "+
+			"in its own namespace; the config option variable_grant allows more paths")
+	}
 	variable, err := c.node.Variable(c.ctx, c.namespace(), c.name)
 	return c.respondOrFail(nomadVariable(variable), err)
 }

@@ -47,7 +47,7 @@ func (c *Checker) missingPrerequisite(t *task) string {
 		return "a Vault token"
 	case spec.Vault != nil && !spec.Vault.DisableFile && dir.Files[model.TokenFile] == nil:
 		return model.TokenFile
-	case spec.Role.Kind != "" && w.Consul.Facts.ACLs && w.Consul.Identities[t.ref] == 0:
+	case (spec.Role.Kind != "" || spec.ConsulLogin) && w.Consul.Facts.ACLs && w.Consul.Identities[t.ref] == 0:
 		return "a Consul token"
 	case w.Lagging(t.ref) && w.Consul.TokenLag < 10*time.Second: // the node waits no longer
 		return "a Consul token that every server has"

@@ -18,8 +18,8 @@ import (
 // contract is a sequence of effects. Each states its answer, which the simulated
 // and the live world must both give.
 type contract struct {
-	consul, acls, vault, childrenOnly bool
-	play                              func(*player)
+	consul, acls, vault, childrenOnly, logins bool
+	play                                      func(*player)
 }
 
 var contracts = map[string]contract{
@@ -32,6 +32,7 @@ var contracts = map[string]contract{
 	"keys":           {consul: true, play: playKeys},
 	"connect":        {consul: true, acls: true, play: playConnect},
 	"vault":          {vault: true, play: playVault},
+	"logins":         {vault: true, logins: true, play: playLogins},
 	"lost tokens":    {vault: true, play: playLostTokens},
 	"kinds of token": {vault: true, childrenOnly: true, play: playTokenKinds},
 }
@@ -361,6 +362,20 @@ func playVault(p *player) {
 	p.do(effect.InspectToken{Task: task}, "ok rev6 renewable")
 	p.do(effect.RenewToken{Task: task}, "unreachable")
 	p.do(effect.RevokeToken{Task: task}, "unreachable")
+}
+
+func playLogins(p *player) {
+	create := effect.CreateToken{Task: task, Vault: messages.Vault{Role: "app"}}
+	create.Replace = p.do(create, "ok rev1 renewable").(effect.TokenIssued).Rev
+	p.restartAgent()
+	p.do(effect.InspectToken{Task: task, Vet: true}, "ok rev1 renewable")
+	p.do(effect.RenewToken{Task: task}, "ok rev1 renewable")
+	p.do(create, "ok rev2 renewable")
+	p.do(effect.RevokeToken{Task: task}, "ok")
+	p.do(effect.RenewToken{Task: task}, "not found")
+	p.stopVault()
+	p.do(create, "unreachable, not created")
+	p.do(effect.RevokeLostToken{Task: task, Attempt: "any"}, "ok")
 }
 
 func playLostTokens(p *player) {

@@ -2,7 +2,6 @@ package model_test
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"log"
@@ -84,6 +83,7 @@ type simulated struct {
 func newSimulated(c contract) *simulated {
 	w := model.New(model.Options{Behave: func(e effect.StartTask) model.Behaviour { return programs[string(e.Config)] }})
 	w.Consul.Facts.ACLs, w.Vault.ChildrenOnly, w.Node.Drivers = c.acls, c.childrenOnly, drivers.Traits(nil)
+	w.Vault.Logins = c.logins
 	return &simulated{Machine: w}
 }
 
@@ -130,6 +130,7 @@ type actual struct {
 	consul *testenv.Consul
 	vault  *testenv.Vault
 
+	signer        *identity.Signer
 	vaultSettings vault.Settings
 	losing        atomic.Bool
 
@@ -169,7 +170,13 @@ func newActual(t *testing.T, c contract) *actual {
 		must(0, a.vault.Client.Sys().PutPolicy("node", `path "auth/token/create" { capabilities = ["update"] }`))
 		a.vaultSettings.Token = must(a.vault.Client.Auth().Token().Create(&vaultapi.TokenCreateRequest{Policies: []string{"node"}})).Auth.ClientToken
 	}
+	if c.logins {
+		a.vaultSettings.Token = ""
+	}
 	a.boot()
+	if c.logins {
+		a.trustSigner()
+	}
 	t.Cleanup(func() {
 		for _, id := range a.handle(context.Background(), effect.ListAllocs{}).(effect.AllocsFound).Allocs {
 			a.handle(context.Background(), effect.RemoveAlloc{Alloc: id})
@@ -177,6 +184,17 @@ func newActual(t *testing.T, c contract) *actual {
 		a.shutDown()
 	})
 	return a
+}
+
+// trustSigner gives Vault an auth method for the node's keys, with the role "app".
+func (a *actual) trustSigner() {
+	set := must(a.signer.JWKS())
+	keys := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { must(w.Write(set)) }))
+	a.t.Cleanup(keys.Close)
+	write := a.vault.Client.Logical().Write
+	must(write("sys/auth/jwt-nomad", map[string]any{"type": "jwt"}))
+	must(write("auth/jwt-nomad/config", map[string]any{"jwks_url": keys.URL}))
+	must(write("auth/jwt-nomad/role/app", map[string]any{"role_type": "jwt", "bound_audiences": "vault.io", "user_claim": "nomad_task", "token_period": "1h"}))
 }
 
 func (a *actual) boot() {
@@ -187,12 +205,19 @@ func (a *actual) boot() {
 		settings = consul.Settings{Address: a.consul.Addr, Token: a.consul.Token, Binary: a.consul.Binary}
 	}
 	held, client := must(tokens.Open(db, secrets)), must(consul.NewClient(settings, secrets))
-	credentials := must(vault.New(vault.Config{Settings: a.vaultSettings, Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Tokens: held}))
-	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
-	issue := func(_ context.Context, _ identity.Workload, spec messages.Identity) (string, time.Time, effect.Fault) {
-		return rand.Text(), time.Now().Add(spec.TTL), effect.Fault{}
+	a.signer = &identity.Signer{
+		Keyring: &identity.Keyring{Store: db, Tokens: held, RotateAfter: time.Hour, Now: time.Now},
+		Allocs: func(messages.AllocID) (messages.AllocStatus, bool) {
+			return messages.AllocStatus{Job: new(messages.Job)}, true
+		},
 	}
-	identities := identity.New(identity.Config{Settings: identity.Settings{Issuer: issue}, Dir: allocdir.Dir(node.AllocDir), Secrets: secrets, Tokens: held})
+	v := vault.Config{Settings: a.vaultSettings, Dir: allocdir.Dir(node.AllocDir), Store: db, Secrets: secrets, Tokens: held}
+	if v.Token == "" {
+		v.Grantor = identity.Logins{Issuer: a.signer.Issue, Allocs: a.signer.Allocs}
+	}
+	credentials := must(vault.New(v))
+	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
+	identities := identity.New(identity.Config{Settings: identity.Settings{Issuer: a.signer.Issue}, Signer: a.signer, Dir: allocdir.Dir(node.AllocDir), Secrets: secrets, Tokens: held})
 	machine := must(host.New(host.Config{
 		OnRelease: identities.Release,
 		Node:      node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,

@@ -166,6 +166,14 @@ func generateTask(d rng, job *messages.Job, name string) messages.Task {
 	if d.oneIn(4) {
 		t.Services = []messages.Service{generateService(d, name, name, true)}
 	}
+	// Half of the tasks with an identity log in to Consul, and so do their services.
+	if t.ConsulLogin = len(t.Identities) > 0 && t.Identities[0].File == ""; t.ConsulLogin {
+		for i, s := range t.Services {
+			if s.Provider == messages.ConsulProvider {
+				t.Services[i].Login = messages.ConsulLogin{Identity: "consul-service_" + s.Name, Service: s.Name}
+			}
+		}
+	}
 	count := pick(d, 0, 0, 1, 1, 2)
 	if name != "main" {
 		count /= 2

@@ -15,8 +15,9 @@ func TestSeedsReachEveryStepOfMakingAToken(t *testing.T) {
 		resumed = "a new agent searches for the token of the last one"
 		midway  = "a new agent goes on with a search"
 		lagging = "a Consul server lacks a new token"
+		login   = "a task logs in to Consul"
 	)
-	reached := map[string]int{refused: 0, paged: 0, resumed: 0, midway: 0, lagging: 0}
+	reached := map[string]int{refused: 0, paged: 0, resumed: 0, midway: 0, lagging: 0, login: 0}
 	for seed := range uint64(600) {
 		created, searched, agent := map[string]int{}, map[string]int{}, 0
 		note := func(what string, happens bool) {
@@ -31,6 +32,8 @@ func TestSeedsReachEveryStepOfMakingAToken(t *testing.T) {
 			switch out := e.Output.(type) {
 			case effect.CreateToken:
 				created[out.Attempt] = agent
+			case effect.CreateIdentity:
+				note(login, out.TaskLogin)
 			case effect.RevokeLostToken:
 				note(paged, out.Cursor != "")
 				note(resumed, created[out.Attempt] != agent)

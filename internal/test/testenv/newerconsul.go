@@ -25,20 +25,24 @@ type NewerConsulOptions struct {
 	Envoy []string
 	// GRPCTLSPort, if set, reports the ports as Consul 1.14 does, with this one for TLS.
 	GRPCTLSPort int
+	// JWKS, if set, returns the keys that a login's token is verified with. Otherwise any token's claims are believed.
+	JWKS func() ([]byte, error)
 }
 
 // NewerConsul is a proxy in front of a real Consul that imitates what that is too old
-// for: its version, the list of Envoy versions, and the config entries of ingress
+// for: its version, the list of Envoy versions, logins with a JWT, and the config entries of ingress
 // and terminating gateways, which the proxy stores itself. All else passes through.
 type NewerConsul struct {
 	// Addr is host:port, for plain HTTP.
 	Addr string
 
-	options NewerConsulOptions
-	proxy   *httputil.ReverseProxy
+	options  NewerConsulOptions
+	upstream *Consul
+	proxy    *httputil.ReverseProxy
 
 	mu       sync.Mutex
 	requests []ConsulRequest
+	logins   []string
 	entries  map[string][]byte // by KIND/NAME
 }
 
@@ -55,7 +59,7 @@ func StartNewerConsul(t testing.TB, upstream *Consul, options NewerConsulOptions
 	if options.Envoy == nil {
 		options.Envoy = []string{"1.23.8", "1.22.11", "1.21.6", "1.20.7"}
 	}
-	n := &NewerConsul{options: options, entries: map[string][]byte{}}
+	n := &NewerConsul{options: options, upstream: upstream, entries: map[string][]byte{}}
 	transport := &http.Transport{}
 	n.proxy = &httputil.ReverseProxy{
 		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: upstream.Addr}) },
@@ -93,9 +97,16 @@ func (n *NewerConsul) serve(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(answer) // the client may have gone
 		return
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	r.Header.Del("Accept-Encoding")
-	n.proxy.ServeHTTP(w, r)
+	switch r.URL.Path {
+	case "/v1/acl/login":
+		n.logIn(w, body)
+	case "/v1/acl/logout":
+		n.logOut(w, r)
+	default:
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Header.Del("Accept-Encoding")
+		n.proxy.ServeHTTP(w, r)
+	}
 }
 
 // record notes a request, and answers it if it is about a gateway's entry.
