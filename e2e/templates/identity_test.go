@@ -1,4 +1,4 @@
-package templates
+package templates_test
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"slices"
 	"strings"
@@ -61,7 +62,7 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 
 	// Vault has cached the first key, and must follow to one that the next agent signs with.
 	n.Run("keyring", "rotate").Expect(0, "is active")
-	n.Kill(n.Agent.Pid, syscall.SIGKILL)
+	n.Agent.Signal(syscall.SIGKILL)
 	n.Agent.Wait()
 	log := n.Agent.Output()
 	n.Again()
@@ -74,17 +75,19 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 	}
 	testenv.Eventually(t, "the first token is renewed", func() bool { return lookUp(token)["last_renewal_time"] != nil })
 	n.Undisturbed(first)
-
-	// Discovery leads to the same keys.
-	v.write("auth/jwt-nomad/config", fields{"jwks_url": "", "oidc_discovery_url": "http://" + address})
-	deploy("stranger", "env { AGAIN = 1 }")
 	n.Stop("later")
 	testenv.Eventually(t, "the token is revoked", func() bool {
 		_, err := v.Client.Auth().Token().Lookup(later)
 		return err != nil && strings.Contains(err.Error(), "bad token")
 	})
-	n.Stop("stranger")
+
+	// Keys that Vault cannot fetch hold a task up, and discovery leads to the right ones.
+	gone := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"keys": []}`) }))
+	v.write("auth/jwt-nomad/config", fields{"jwks_url": gone.URL})
+	gone.Close()
 	deploy("later", "")
+	n.Says("later", "Vault cannot fetch the signing keys")
+	v.write("auth/jwt-nomad/config", fields{"oidc_discovery_url": "http://" + address})
 	reads("later")
 	expectNoLeak(t, n, log, token, later, "first-of-v2", "eyJhbGci")
 }
@@ -197,7 +200,8 @@ func TestServicesAndTasksLogInToConsulIfTheNodeHasAuthMethods(t *testing.T) {
 	reader, _, err := acl.TokenCreate(&consulapi.ACLToken{Policies: []*consulapi.ACLTokenPolicyLink{{Name: "node"}}}, nil)
 	operator.Check(t, err)
 	n.SetKey(consul, "greeting", "hello")
-	n.Boot(fmt.Sprintf("consul {\naddress = %q\ntoken = %q\nservice_auth_method = \"services\"\ntask_auth_method = \"tasks\"\n}", front.Addr, reader.SecretID))
+	n.Setenv("CONSUL_HTTP_ADDR", front.Addr)
+	n.Boot(fmt.Sprintf("consul {\ntoken = %q\nservice_auth_method = \"services\"\ntask_auth_method = \"tasks\"\n}", reader.SecretID))
 
 	// The node's token can neither register the service nor read the key.
 	n.Deploy(operator.Spec{ID: "app", Task: "consul {}\nservice {\nname = \"web-${NOMAD_ALLOC_INDEX}\"\nport = \"http\"\n}\n" + template("local/out", `{{ key "greeting" }}`)})
