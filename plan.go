@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/view"
+	"github.com/troupe/troupe/internal/job/waits"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 )
@@ -38,6 +39,15 @@ func (n *Node) Plan(ctx context.Context, file *jobspec.File) (Plan, error) {
 	unchanged, conflict := scheduler.CheckSubmit(old.Status, job.spec)
 	if !conflict.OK() {
 		return Plan{}, errorf(ErrConflict, "%s", conflict.Text)
+	}
+	var others []*messages.Job
+	for _, other := range n.view.Jobs() {
+		if s := other.Status; s.Job != nil && s.Key != job.spec.Key && !s.Stopped && s.Job.Parent == "" {
+			others = append(others, s.Job)
+		}
+	}
+	if cycle := waits.Cycle(job.spec, others); cycle != "" {
+		return Plan{}, errorf(ErrInvalid, "%s", cycle)
 	}
 	plan := Plan{Job: job.spec.Key, Version: -1, Unchanged: unchanged, Warnings: job.warnings}
 	if len(old.Status.Versions) > 0 {

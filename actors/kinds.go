@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/actors/alloc"
 	"github.com/troupe/troupe/actors/cluster"
 	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/dependencies"
 	"github.com/troupe/troupe/actors/drivers"
 	"github.com/troupe/troupe/actors/identity"
 	"github.com/troupe/troupe/actors/job"
@@ -24,7 +25,7 @@ import (
 // Kinds returns every kind of actor, the root's first.
 func Kinds() []loop.Kind {
 	return []loop.Kind{
-		node.Kind, consul.Kind, vault.Kind, drivers.Kind, cluster.Kind, job.Kind, alloc.Kind,
+		node.Kind, consul.Kind, vault.Kind, drivers.Kind, dependencies.Kind, cluster.Kind, job.Kind, alloc.Kind,
 		task.Kind, templatemgr.Kind, identity.Kind, services.Kind, socketproxy.Kind,
 	}
 }

@@ -16,7 +16,7 @@ import (
 const module = "github.com/troupe/troupe/"
 
 // pure lists the packages that decide, and those that they call.
-var pure = []string{"actors/...", "messages/...", "internal/job/taskenv", "internal/job/interp", "internal/job/consulrules"}
+var pure = []string{"actors/...", "messages/...", "internal/job/taskenv", "internal/job/interp", "internal/job/consulrules", "internal/job/waits"}
 
 // harmless lists what they may import besides each other and the loop.
 var harmless = []string{

@@ -193,9 +193,9 @@ func atLeast[T int | time.Duration](at site, key string, given, least T) T {
 	return given
 }
 
-func between(at site, key string, given, least, most int) int {
+func between[T int | time.Duration](at site, key string, given, least, most T) T {
 	if given < least || given > most {
-		at.key(key).errorf("%s is %d, but must be from %d to %d", key, given, least, most)
+		at.key(key).errorf("%s is %v, but must be from %v to %v", key, given, least, most)
 	}
 	return given
 }

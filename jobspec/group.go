@@ -32,7 +32,7 @@ func (g *groupCompiler) compile() messages.Group {
 		Name:          safeName(at, "group", *group.Name),
 		Count:         g.count(),
 		Scaling:       g.scaling(),
-		Meta:          variableNames(at, "meta", group.Meta),
+		Meta:          compileMeta(at, group.Meta),
 		Constraints:   compileConstraints(at, group.Constraints),
 		Volumes:       compileVolumes(at.key("volume"), group.Volumes),
 		Update:        g.update(),
@@ -44,13 +44,22 @@ func (g *groupCompiler) compile() messages.Group {
 	if g.kind().Finite() && (g.written.Migrate != nil || g.writtenJob.Migrate != nil) {
 		g.inherited("migrate", g.written.Migrate != nil).errorf("a %s job takes no migrate block; remove it", g.kind())
 	}
+	if limit := group.MaxRunDuration; limit != nil && !g.kind().Finite() {
+		at.key("max_run_duration").errorf("max_run_duration is for batch and sysbatch jobs, and this is a %s job", g.kind())
+	} else if limit != nil {
+		g.spec.MaxRunDuration = between(at, "max_run_duration", *limit, 1, maxRunDuration)
+	}
 	g.restart = compileRestart(at.key("restart"), group.RestartPolicy)
 	checkRestartTiming(at.key("restart"), g.restart)
 	g.network()
 	g.spec.Services = g.services(at, group.Services, nil)
 	g.tasks()
+	checkPreStop(at, "no task of the group has an", group.Meta, actionsOf(g.spec))
 	return g.spec
 }
+
+// maxRunDuration keeps a deadline within what a time in nanoseconds holds.
+const maxRunDuration = 100 * 365 * 24 * time.Hour
 
 const consulSocketMeta = "consul_http_socket"
 

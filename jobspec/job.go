@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/job/schedule"
+	"github.com/troupe/troupe/internal/job/waits"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -26,7 +27,7 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 		Name:        *job.Name,
 		Type:        oneOf(at, "type", *job.Type, messages.ServiceJob, messages.BatchJob, messages.SystemJob, messages.SysbatchJob),
 		Priority:    between(at, "priority", *job.Priority, 1, 100),
-		Meta:        variableNames(at, "meta", job.Meta),
+		Meta:        compileMeta(at, job.Meta),
 		Constraints: compileConstraints(at, job.Constraints),
 	}
 	if id := *job.ID; at.c.decided { // A slash marks a child, and the node launches none of a placed job.
@@ -66,6 +67,12 @@ func compileJob(at site, job, written *api.Job) *messages.Job {
 		}
 		names[*group.Name] = true
 		spec.Groups = append(spec.Groups, g.compile())
+	}
+	if !at.c.decided { // which has only one of the groups
+		checkPreStop(at, "no task of the job has an", job.Meta, actionsOf(spec.Groups...))
+	}
+	if cycle := waits.Cycle(spec, nil); cycle != "" {
+		at.errorf("%s", cycle)
 	}
 	checkInstances(at, spec)
 	return spec
@@ -180,6 +187,7 @@ func compileParameterized(at site, p *api.ParameterizedJobConfig, kind messages.
 	if p.Payload != "" {
 		spec.Payload = oneOf(at, "payload", p.Payload, messages.PayloadOptional, messages.PayloadRequired, messages.PayloadForbidden)
 	}
+	refuseSettings(at, slices.Concat(p.MetaRequired, p.MetaOptional))
 	mandatory := slices.Sorted(slices.Values(p.MetaRequired))
 	for _, key := range p.MetaOptional {
 		if _, both := slices.BinarySearch(mandatory, key); both {

@@ -84,6 +84,7 @@ func (g *groupCompiler) service(at site, s *api.Service, task *api.Task) message
 	default:
 		spec.Connect = g.connect(connect, s)
 	}
+	refuseSettings(at.key("meta"), sortedKeys(s.Meta))
 	if spec.Provider == messages.BuiltinProvider && len(s.Meta)+len(s.CanaryMeta)+len(s.TaggedAddresses) > 0 {
 		at.warnf(`meta, canary_meta and tagged_addresses are ignored with provider "nomad"`)
 	}

@@ -92,7 +92,7 @@ var language = []section{
 		"affinity": oneNode, "spread": oneNode, "migrate": oneNode.unless(*api.DefaultMigrateStrategy()),
 		"disconnect": oneNode, "stop_after_client_disconnect": oneNode, "max_client_disconnect": oneNode, "prevent_reschedule_on_lost": oneNode,
 		"consul":           remark("Gives a bridge network `alloc/tmp/consul_http.sock`."),
-		"max_run_duration": refuse("put a time limit on the command itself, for example with timeout"),
+		"max_run_duration": remark("For `batch` and `sysbatch` jobs. See [time limits](jobs.md#time-limits)."),
 	}),
 	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
 		"dispatch_payload leader shutdown_delay kill_signal kind identity action", map[string]rule{
@@ -161,7 +161,7 @@ var language = []section{
 		"vault_grace": obsolete,
 	}),
 	of[api.ChangeScript]("change_script", "command args timeout fail_on_error", map[string]rule{
-		"run_on_first_render": refuse("run the script from a poststart task"),
+		"run_on_first_render": remark("The script runs after each start of the task."),
 	}),
 	of[api.WaitConfig]("wait", "min max", nil),
 	of[api.Vault]("vault", "namespace env disable_file change_mode change_signal allow_token_expiration", map[string]rule{

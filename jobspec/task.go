@@ -23,7 +23,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		Config:        freeForm(at, task.Config),
 		User:          task.User,
 		Env:           variableNames(at, "env", task.Env),
-		Meta:          variableNames(at, "meta", task.Meta),
+		Meta:          compileMeta(at, task.Meta),
 		Leader:        task.Leader,
 		Role:          g.role(at, task),
 		Resources:     compileResources(at.key("resources"), task.Resources),
@@ -64,6 +64,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 			at.key("dispatch_payload").key("file").errorf("file must name a file below the task's local directory")
 		}
 	}
+	spec.WaitFor, spec.PreStop = g.waitFor(&spec), g.preStop(at, &spec)
 	g.checkDriver(at, spec)
 	return spec
 }

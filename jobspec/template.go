@@ -93,6 +93,7 @@ func compileChange(at site, t *api.Template, spec *messages.Template) {
 			Args:        listOrNil(script.Args),
 			Timeout:     atLeast(scriptAt, "timeout", *script.Timeout, 1),
 			FailOnError: *script.FailOnError,
+			AtStart:     value(script.RunOnFirstRender),
 		}
 	case script != nil:
 		scriptAt.warnf(`change_script is ignored, as change_mode is not "script"`)

@@ -171,6 +171,8 @@ type Group struct {
 	Reschedule    Reschedule
 	ShutdownDelay time.Duration `json:",omitempty"`
 	StickyDisk    bool          `json:",omitempty"`
+	// MaxRunDuration ends an allocation that long after it was placed. 0 is no limit.
+	MaxRunDuration time.Duration `json:",omitempty"`
 
 	// ConsulSocket asks for alloc/tmp/consul_http.sock without a native service:
 	// by a group-level consul block, or by meta consul_http_socket = "true".

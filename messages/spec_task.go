@@ -29,6 +29,10 @@ type Task struct {
 	Identities    []Identity    `json:",omitempty"`
 	PayloadFile   string        `json:",omitempty"` // below local/
 	Actions       []Action      `json:",omitempty"`
+	// PreStop names the action that runs before its stop signal.
+	PreStop string `json:",omitempty"`
+	// WaitFor lists, sorted, the services that must have a healthy instance before its first start in each boot.
+	WaitFor []string `json:",omitempty"`
 }
 
 // Action is a command that the job offers by name, to run inside the task.
@@ -170,6 +174,8 @@ type Script struct {
 	Args        []string `json:",omitempty"`
 	Timeout     time.Duration
 	FailOnError bool `json:",omitempty"`
+	// AtStart also runs it when a run has begun.
+	AtStart bool `json:",omitempty"`
 }
 
 // Artifact is downloaded into a task's directory before its first start.

@@ -229,6 +229,7 @@ type AllocStatus struct {
 	HealthNow  Health `json:",omitempty"`
 	Waiting    string `json:",omitempty"` // what holds it up
 	Reason     string `json:",omitempty"` // why it ended, or is ending
+	TimedOut   bool   `json:",omitempty"` // that is max_run_duration; as on Nomad, it still ends as complete
 	MovedAt    Time   `json:",omitempty"` // when its ports last followed the node to another address
 	FinishedAt Time   `json:",omitempty"`
 }

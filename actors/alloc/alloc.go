@@ -90,6 +90,7 @@ type record struct {
 
 	Reason     string
 	Failed     bool
+	TimedOut   bool `json:",omitempty"`
 	DrainSince messages.Time
 	DrainUntil messages.Time
 	FinishedAt messages.Time
@@ -111,6 +112,8 @@ type alloc struct {
 	Move    move
 	Waiting string
 	Health  health
+	// RecoveredAt is when this incarnation took over from an earlier one.
+	RecoveredAt messages.Time
 }
 
 func (a *alloc) Receive(c *loop.Context, m peer.Message) {
@@ -170,7 +173,9 @@ func (a *alloc) recover(c *loop.Context) {
 	a.Sockets = map[effect.SocketKind]peer.SocketReport{}
 	a.Record = record{Phase: running, Boot: c.Node().BootID, Rounds: map[string]int{}}
 	r := &a.Record
-	loop.Load(c, "alloc", r)
+	if loop.Load(c, "alloc", r) {
+		a.RecoveredAt = c.Now()
+	}
 	if r.FinishedAt = min(r.FinishedAt, c.Now()); r.DrainSince > c.Now() { // the clock was set back
 		r.DrainSince, r.DrainUntil = c.Now(), 0
 	}

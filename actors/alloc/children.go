@@ -57,9 +57,11 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 		c.Notify(messages.ServicesStatus{Alloc: a.Order.ID})
 	}
 	a.ServicesCleared = true
+	// That wait can be long, and a service without a check would draw traffic all through it.
+	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(_ messages.Task, t peer.TaskReport) bool { return t.Phase.Active() })
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
-		Advertise:   r.Prepared && r.Phase == running && !a.Order.Unconfirmed(c.Node()),
+		Advertise:   r.Prepared && r.Phase == running && !idle && !a.Order.Unconfirmed(c.Node()),
 		WatchHealth: a.watchesChecks(scope.Group), Over: a.over(),
 	}
 	for _, spec := range scope.Group.Tasks {

@@ -3,6 +3,7 @@ package alloc
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
@@ -24,6 +25,10 @@ func (a *alloc) advance(c *loop.Context, scope taskenv.Scope) {
 		if reason, failed := a.reasonToEnd(group); reason != "" {
 			a.end(c, reason, failed)
 		}
+	}
+	if a.outOfTime(c, group) {
+		a.end(c, fmt.Sprintf("it has exceeded its max_run_duration of %s", group.MaxRunDuration), false)
+		r.TimedOut = true
 	}
 	if r.ToRestart != nil && r.Reason == shuttingDown { // work that gets done meanwhile is not repeated
 		r.ToRestart = slices.DeleteFunc(r.ToRestart, func(name string) bool { return a.task(name).Done })
@@ -145,6 +150,26 @@ func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) 
 	return "its tasks have finished", false
 }
 
+// recoveryGrace lets a new agent learn which tasks have finished, in time, while none was watching.
+const recoveryGrace = 2 * time.Second
+
+// outOfTime reports whether max_run_duration is over while the allocation still has work to do, poststop tasks included.
+func (a *alloc) outOfTime(c *loop.Context, group *messages.Group) bool {
+	r := &a.Record
+	if group.MaxRunDuration == 0 || r.TimedOut || r.Failed || a.Order.Stop != "" || a.over() {
+		return false
+	}
+	working := r.Phase == running || r.ToRestart != nil || a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
+		return spec.Hook == messages.Poststop && t.Phase != messages.TaskDead
+	})
+	return working && c.Passed(max(a.Order.CreatedAt.Add(group.MaxRunDuration), a.RecoveredAt.Add(recoveryGrace)))
+}
+
+// awaitsServices reports whether a task waits for the services of troupe_wait_for.
+func (a *alloc) awaitsServices(group *messages.Group) bool {
+	return a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Awaits })
+}
+
 // worker reports whether a task is one that the allocation runs for.
 func worker(spec messages.Task) bool { return !spec.Sidecar && spec.Hook != messages.Poststop }
 
@@ -262,7 +287,7 @@ func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task)
 		return peer.WantStop, ""
 	case spec.Hook == messages.Poststop && r.Phase != poststop:
 		return peer.WantHold, "it runs when the other tasks have stopped"
-	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || !r.Prepared || suspended(c)):
+	case r.Phase == poststop && (spec.Hook != messages.Poststop || force || r.TimedOut || !r.Prepared || suspended(c)):
 		return peer.WantStop, ""
 	case r.Phase == draining:
 		return peer.WantHold, ""

@@ -26,7 +26,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	report := peer.AllocReport{
 		Version: a.Order.Version, State: a.state(), FinishedAt: r.FinishedAt, Prepared: r.Prepared || r.Inherited,
-		NeverRan: a.state().Final() && !r.Began,
+		NeverRan: a.state().Final() && !r.Began, TimedOut: r.TimedOut, Awaits: a.awaitsServices(scope.Group),
 	}
 	a.reportHealth(c, scope.Group, &report)
 	for _, spec := range scope.Group.Tasks {
@@ -44,7 +44,7 @@ func (a *alloc) report(c *loop.Context, scope taskenv.Scope) {
 	}
 	status := messages.AllocStatus{
 		Assignment: a.Order.Assignment, Job: scope.Job, Placement: scope.Placement,
-		State: report.State, HealthNow: report.HealthNow, Waiting: a.Waiting, MovedAt: r.MovedAt, FinishedAt: r.FinishedAt,
+		State: report.State, HealthNow: report.HealthNow, Waiting: a.Waiting, TimedOut: r.TimedOut, MovedAt: r.MovedAt, FinishedAt: r.FinishedAt,
 	}
 	if r.ToRestart == nil {
 		status.Reason = r.Reason

@@ -29,6 +29,7 @@ type consul struct {
 	Identities    identities
 	Facts         facts
 	Watches       watches
+	Lookups       lookups
 }
 
 func (a *consul) Receive(c *loop.Context, m peer.Message) {
@@ -60,6 +61,10 @@ func (a *consul) Receive(c *loop.Context, m peer.Message) {
 		if c.Watch(c.From()) {
 			a.Watches.onWant(c, c.From(), m)
 		}
+	case peer.WantHealthy:
+		a.Lookups.onWant(c, m)
+	case effect.InstancesFound:
+		a.onInstancesFound(c, m)
 	case peer.ScriptChecked:
 		a.onScriptChecked(m)
 	case effect.ServicesFound:
@@ -92,6 +97,7 @@ func (a *consul) onTimer(c *loop.Context) {
 
 func (a *consul) Settle(c *loop.Context) {
 	a.sweepIdentities(c)
+	a.queueLookup(c)
 	a.write(c)
 	a.audit(c)
 	a.Registrations.pollChecks(c)

@@ -48,10 +48,13 @@ func (a *consul) write(c *loop.Context) {
 		if c.Busy(slot) { // it is queued again when its result or its timer comes
 			continue
 		}
-		if next.Slot == serviceSlot {
+		switch next.Slot {
+		case serviceSlot:
 			a.writeService(c, next.Key)
-		} else {
+		case identitySlot:
 			a.writeIdentity(c, next.Key)
+		case lookupSlot:
+			a.Lookups.ask(c)
 		}
 		if c.Doing(slot) {
 			w.InFlight++

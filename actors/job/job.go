@@ -70,11 +70,12 @@ type job struct {
 	// ShutdownStop is how the job has been stopped for a shutdown.
 	ShutdownStop messages.StopOptions
 
-	Room       room
-	Launches   launches
-	Health     healthNews
-	Runs       messages.RunHistory
-	NodeChecks map[string]loop.Retry // by group, while a rollout waits for one
+	Room         room
+	Dependencies peer.HealthyState
+	Launches     launches
+	Health       healthNews
+	Runs         messages.RunHistory
+	NodeChecks   map[string]loop.Retry // by group, while a rollout waits for one
 
 	// What the last Settle has found.
 	Notes      []string
@@ -92,6 +93,8 @@ func (j *job) Receive(c *loop.Context, m peer.Message) {
 		}
 	case peer.NodeUsage:
 		j.Room.Others = &m.Others
+	case peer.HealthyState:
+		j.Dependencies = m
 	case peer.JobRuns:
 		j.Runs = m.RunHistory
 	case peer.Gone:
@@ -216,10 +219,10 @@ func (j *job) state(c *loop.Context) messages.JobState {
 	}
 }
 
-// failed reports whether the job is dead because an allocation failed for good.
+// failed reports whether the job is dead because an allocation failed for good, or ran out of time.
 func (j *job) failed() bool {
 	return j.Record.DeadAt != 0 && slices.ContainsFunc(j.Allocs, func(a *alloc) bool {
-		return a.Record.Current() && a.Report.State == messages.AllocFailed
+		return a.Record.Current() && (a.Report.State == messages.AllocFailed || a.Report.TimedOut)
 	})
 }
 
@@ -244,6 +247,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	}
 	c.Declare(c.Parent(), peer.JobReport{
 		Key: r.Key, Parent: spec.Parent, DeadAt: r.DeadAt, Remaining: j.remaining(c), Sources: j.Sources, Run: j.run(c, state),
+		Versions: status.Versions, Stopped: r.Stopped,
 	})
 }
 

@@ -20,7 +20,7 @@ func (j *job) idle() bool { return j.Record.Stopped || j.Record.Placed }
 func (j *job) schedule(c *loop.Context, decide func(*scheduler.Pass)) scheduler.Decisions {
 	r := &j.Record
 	pass := j.Scheduler.Begin(c, scheduler.Job{
-		Key: r.Key, Versions: r.Versions, Idle: j.idle(), Others: j.Room.Others,
+		Key: r.Key, Versions: r.Versions, Idle: j.idle(), Others: j.Room.Others, Dependencies: j.Dependencies,
 		HasData: func(group string, index int) bool { return j.dataAt(c, group, index) != nil },
 	})
 	decide(pass)
@@ -46,6 +46,9 @@ func (j *job) reconcile(c *loop.Context) {
 	allocs := j.schedule(c, (*scheduler.Pass).Reconcile)
 	j.Notes, j.Recovering, j.Pending = slices.Concat(deployment.Notes, allocs.Notes), allocs.Recovering, allocs.Pending
 	j.checkNode(c, allocs.NodeChecks)
+	if slices.Sort(allocs.WaitFor); allocs.WaitFor != nil || c.HasDeclared(peer.DependenciesAddr) {
+		c.Declare(peer.DependenciesAddr, peer.WantHealthy{Namespace: j.Record.Key.Namespace, Services: slices.Compact(allocs.WaitFor)})
+	}
 	j.declareUsage(c, allocs.WantsRoom, allocs.Needs...)
 }
 

@@ -24,6 +24,9 @@ func (n *node) onReport(c *loop.Context, m peer.JobReport) {
 		n.erase(c, name)
 	}
 	if m.Parent == "" {
+		if !m.Empty {
+			n.Known[name] = knownJob{m.Versions, m.Stopped}
+		}
 		return
 	}
 	if n.Children[parent] == nil {
@@ -40,6 +43,7 @@ func (n *node) onReport(c *loop.Context, m peer.JobReport) {
 
 // erase forgets a job of which nothing is left.
 func (n *node) erase(c *loop.Context, name string) {
+	delete(n.Known, name)
 	c.Delete(jobPrefix + name)
 	c.Delete(runsPrefix + name)
 	c.Erase(c.Child(job.Kind, name))

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/actors/cluster"
 
 	"github.com/troupe/troupe/actors/consul"
+	"github.com/troupe/troupe/actors/dependencies"
 	"github.com/troupe/troupe/actors/drivers"
 	"github.com/troupe/troupe/actors/job"
 	"github.com/troupe/troupe/actors/vault"
@@ -49,7 +50,8 @@ type node struct {
 	Keeper     loop.Retry
 	Drain      drain
 	Usage      usage
-	Images     map[string]*images // by driver
+	Images     map[string]*images  // by driver
+	Known      map[string]knownJob // by name
 	// Owners holds the job of each allocation, so that no two jobs have the same id.
 	Owners map[messages.AllocID]messages.JobKey
 }
@@ -60,6 +62,7 @@ func (n *node) Receive(c *loop.Context, m peer.Message) {
 		n.Children, n.ToPrune = map[string]map[string]peer.JobReport{}, map[string]bool{}
 		n.Leftovers.Removing = map[messages.AllocID]*loop.Retry{}
 		n.Owners, n.Drain.Remaining = map[messages.AllocID]messages.JobKey{}, map[peer.Addr]int{}
+		n.Known = map[string]knownJob{}
 		n.Usage = usage{ByJob: map[peer.Addr]peer.Usage{}}
 		n.Attributes.Wanted = map[peer.Addr][]string{}
 		n.loadImages(c)
@@ -124,6 +127,7 @@ func (n *node) spawnChildren(c *loop.Context) {
 	c.Spawn(consul.Kind, "")
 	c.Spawn(vault.Kind, "")
 	c.Spawn(drivers.Kind, "")
+	c.Spawn(dependencies.Kind, "")
 	if c.Node().Joined() {
 		c.Spawn(cluster.Kind, "")
 	}
@@ -162,6 +166,10 @@ func (n *node) onCommand(c *loop.Context, m command.Command) {
 			c.Refuse(effect.Busy, fmt.Sprintf("allocation %s belongs to job %q; choose another id", place.Alloc.ID, owner))
 			return
 		}
+	}
+	if cycle := n.cycle(c, m); cycle != "" {
+		c.Refuse(effect.Fatal, cycle)
+		return
 	}
 	n.route(c, m)
 }

@@ -80,6 +80,7 @@ func (s *services) Settle(c *loop.Context) {
 	s.declareServices(c, group)
 	s.runChecks(c, group)
 	s.reportChecks(c, group)
+	s.declareInstances(c, group)
 
 	// Consul's rules and the node's facts can change while no agent runs, and that must end no task.
 	refusal, withheld := s.Consul.Failure, ""

@@ -68,6 +68,9 @@ func (t *task) change() *peer.Change {
 
 func (t *task) nextDelivery(c *loop.Context) *delivery {
 	r := &t.Record
+	if r.StartScripts {
+		return &delivery{Chain: []string{"the task has started, and run_on_first_render is set"}, Files: r.Seen, Token: r.SeenToken, Scripts: startScripts(t.scope(c).Task)}
+	}
 	if vault := t.scope(c).Task.Vault; t.hasNewToken() && t.Token.Rev != t.WrittenToken {
 		t.WrittenToken = t.Token.Rev
 		d := &delivery{Chain: []string{tokenReplaced}, Files: r.Seen, Token: t.Token.Rev, WriteToken: !vault.DisableFile}
@@ -99,6 +102,15 @@ func (t *task) nextDelivery(c *loop.Context) *delivery {
 	return d
 }
 
+func startScripts(spec *messages.Task) (scripts []messages.Script) {
+	for _, template := range spec.Templates {
+		if template.Script != nil && template.Script.AtStart {
+			scripts = append(scripts, *template.Script)
+		}
+	}
+	return scripts
+}
+
 const tokenReplaced = "its Vault token was replaced"
 
 func (t *task) hasNewToken() bool { return t.Token.Rev != "" && t.Token.Rev != t.Record.SeenToken }
@@ -126,7 +138,7 @@ func (t *task) deliver(c *loop.Context) {
 		t.emit(c, messages.Event{Type: messages.EventScript, Text: fmt.Sprintf("running %s: %s", d.Scripts[0].Command, cause), Causes: causes})
 		c.Do(changeSlot, effect.RunScript{Run: run, Script: d.Scripts[0]})
 	default:
-		t.Record.Seen, t.Record.SeenToken = d.Files, d.Token
+		t.Record.Seen, t.Record.SeenToken, t.Record.StartScripts = d.Files, d.Token, false
 		if d.Identities != nil {
 			t.Record.SeenIdentities = d.Identities
 		}

@@ -27,7 +27,7 @@ func (t *task) start(c *loop.Context, scope taskenv.Scope) {
 	r.Run++
 	r.Boot, r.Seen, r.SeenToken, r.TokenUseBy = c.Node().BootID, t.Templates.Files, t.Preparation.Token, t.Token.UseBy
 	r.Spec, r.Connect, r.PendingRestart = "", t.Preparation.Connect, nil
-	r.Connect.Consul = scope.HasConsulEnv()
+	r.Connect.Consul, r.StartScripts = scope.HasConsulEnv(), startScripts(scope.Task) != nil
 	t.WrittenToken, r.SeenIdentities = "", t.Identities.Held
 	t.enter(c, messages.TaskStarting)
 	c.DoOnceSaved(startSlot, effect)

@@ -52,6 +52,7 @@ func (t *task) report(c *loop.Context) {
 		Round: r.Round, Phase: r.Phase, Run: r.Run, StartedAt: r.StartedAt, Address: r.Address, Advertise: r.Advertise,
 		Ready: r.Ready && !t.NeedsInspect, Failure: r.Failure, Done: r.Done, Stray: r.Stray, Crashes: t.Crashes, Behind: t.Templates.Behind || t.ConnectChange != "",
 		WantsTurn: t.wantsTurn(), CanRestart: t.Restart.CanStart, Unknown: t.unknown() != "", DataChanges: changes,
+		Awaits:         t.Awaits,
 		AfterCrash:     r.Causes.Crash != nil,
 		SecretsUnknown: len(spec.Templates) > 0 && r.Run > 0 && r.Phase != messages.TaskDead && !t.Templates.Executed,
 	}

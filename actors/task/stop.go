@@ -32,11 +32,14 @@ type ending struct {
 	Then     nextStep
 	Chain    []string
 	Since    messages.Time
-	SignalAt messages.Time   // set once the services are withdrawn
-	KillAt   messages.Time   // set once the stop signal is sent
-	Sent     messages.Signal `json:",omitempty"` // empty for the driver's own choice
-	Unsent   bool            `json:",omitempty"` // the stop signal could not be sent
-	Killing  bool
+	SignalAt messages.Time // set once the services are withdrawn
+	// PreStopAt is when the pre-stop action began, and with it kill_timeout. PreStopped says that it is over.
+	PreStopAt  messages.Time   `json:",omitempty"`
+	PreStopped bool            `json:",omitempty"`
+	KillAt     messages.Time   // set once the stop signal is sent
+	Sent       messages.Signal `json:",omitempty"` // empty for the driver's own choice
+	Unsent     bool            `json:",omitempty"` // the stop signal could not be sent
+	Killing    bool
 }
 
 func (t *task) end(c *loop.Context, then nextStep, chain ...string) {
@@ -101,7 +104,9 @@ func (t *task) stop(c *loop.Context) {
 		text := "killing it at once"
 		if !t.Order.Stop.Force {
 			after := cmp.Or(string(e.Sent), "the stop signal")
-			if e.Unsent {
+			if e.PreStopAt != 0 {
+				after = "its pre-stop action began"
+			} else if e.Unsent {
 				after = "a failed attempt to signal it"
 			}
 			text = fmt.Sprintf("it still runs %s after %s, so it is killed", spec.KillTimeout, after)
@@ -109,7 +114,7 @@ func (t *task) stop(c *loop.Context) {
 		t.event(c, messages.EventKilling, text)
 	}
 	switch {
-	case !t.StopRetry.Due(c, stopSlot):
+	case t.preStop(c, spec), !t.StopRetry.Due(c, stopSlot):
 	case e.Killing:
 		c.DoEvenIfUnsaved(stopSlot, effect.KillTask{Run: run})
 	case e.KillAt == 0:
@@ -129,7 +134,9 @@ func (t *task) onStopDone(c *loop.Context, fault effect.Fault) {
 	case e.Killing, fault.Kind == effect.NodeTrouble, fault.Temporary() && t.StopRetry.Failures+1 < signalTries:
 		t.StopRetry.Fail(c, loop.DefaultBackoff)
 	default:
-		e.KillAt, e.Unsent = c.Now().Add(t.scope(c).Task.KillTimeout), !fault.OK()
+		timeout := t.scope(c).Task.KillTimeout
+		e.KillAt = max(cmp.Or(e.PreStopAt, c.Now()).Add(timeout), c.Now().Add(min(timeout, minSignalGrace)))
+		e.Unsent = !fault.OK()
 	}
 }
 

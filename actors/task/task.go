@@ -24,6 +24,7 @@ const (
 	inspectSlot loop.Slot = "inspect" // InspectTask
 	waitSlot    loop.Slot = "wait"    // WaitTask
 	stopSlot    loop.Slot = "stop"    // the stop signal, then the kill
+	preStopSlot loop.Slot = "prestop" // the action before that
 	removeSlot  loop.Slot = "remove"  // RemoveRun
 	changeSlot  loop.Slot = "change"  // the current action of a delivery
 	signalSlot  loop.Slot = "signal"  // a signal by hand, for each name
@@ -75,6 +76,9 @@ type record struct {
 	// SeenIdentities are the workload identities that it knows of.
 	SeenIdentities map[string]peer.HeldIdentity `json:",omitempty"`
 
+	// StartScripts says that the run has yet to get the change scripts that run at its start.
+	StartScripts bool `json:",omitempty"`
+
 	// PendingRestart is a restart that somebody has asked for, until the next start.
 	PendingRestart *peer.RestartRequest `json:"Asked,omitempty"`
 	// Done says that it has finished its work by itself, in this round.
@@ -88,13 +92,14 @@ type task struct {
 	Events []messages.Event
 
 	// The latest message of each peer. Order.Want is empty until the first order.
-	Order      peer.TaskOrder
-	Templates  peer.TemplateReport
-	Token      peer.TokenState
-	Identity   peer.IdentityState
-	Facts      peer.FactsState
-	Identities peer.IdentitiesReport
-	Driver     driverNews
+	Order        peer.TaskOrder
+	Templates    peer.TemplateReport
+	Token        peer.TokenState
+	Identity     peer.IdentityState
+	Facts        peer.FactsState
+	Identities   peer.IdentitiesReport
+	Dependencies peer.HealthyState
+	Driver       driverNews
 
 	// NeedsInspect is set while it is not known whether Record.Run has a process.
 	NeedsInspect     bool
@@ -111,6 +116,7 @@ type task struct {
 	Signals          messages.Signalling
 	Waiting          string
 	Stale            string
+	Awaits           bool // it has asked for the health of the services that it waits for
 	ManagerFailed    bool
 	IdentitiesFailed bool
 
@@ -133,6 +139,8 @@ func (t *task) Receive(c *loop.Context, m peer.Message) {
 		t.Facts = m
 	case peer.IdentitiesReport:
 		t.Identities = m
+	case peer.HealthyState:
+		t.Dependencies = m
 	case peer.Gone:
 		if m.Who == c.Child(identity.Kind, "") {
 			t.IdentitiesFailed = true
@@ -162,6 +170,8 @@ func (t *task) onDone(c *loop.Context, fault effect.Fault) {
 		t.onStepDone(c, fault)
 	case stopSlot:
 		t.onStopDone(c, fault)
+	case preStopSlot:
+		t.onPreStopDone(c, fault)
 	case removeSlot:
 		t.onRemoved(c, fault)
 	case changeSlot:
@@ -197,7 +207,7 @@ func (t *task) shiftTimesBack(by time.Duration) {
 	r := &t.Record
 	times := []*messages.Time{&r.StartedAt, &r.ResumeAt, &r.Attempts.Since}
 	if e := r.Ending; e != nil {
-		times = append(times, &e.Since, &e.SignalAt, &e.KillAt)
+		times = append(times, &e.Since, &e.SignalAt, &e.PreStopAt, &e.KillAt)
 	}
 	for _, at := range times {
 		if *at != 0 {
@@ -222,6 +232,7 @@ func (t *task) Settle(c *loop.Context) {
 	}
 	t.removeRun(c)
 	t.followDriver(c)
+	t.followDependencies(c)
 	t.declareWants(c)
 	loop.Save(c, "task", &t.Record)
 	t.report(c)
@@ -245,7 +256,7 @@ func (t *task) advance(c *loop.Context) {
 		case failure != "":
 			t.templateFailed(c, failure)
 			t.fail(c, messages.EventSetupFailed, failure)
-		case t.Order.Want != peer.WantRun:
+		case t.Order.Want != peer.WantRun, t.Dependencies.Missing(t.awaited(c)) != "":
 		case r.Phase == messages.TaskPreparing:
 			t.prepare(c)
 		case c.Passed(r.ResumeAt):
@@ -277,7 +288,7 @@ func (t *task) enter(c *loop.Context, phase messages.TaskPhase) {
 	Chart.Move(&t.Record.Phase, phase)
 	t.ConnectChange = ""
 	t.Preparation, t.Delivery, t.Waiting, t.StopRetry, t.Restart = preparation{}, nil, "", loop.Retry{}, plannedRestart{}
-	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, changeSlot, checkSlot, envoySlot} {
+	for _, slot := range [...]loop.Slot{stepSlot, stopSlot, preStopSlot, changeSlot, checkSlot, envoySlot} {
 		c.Cancel(slot)
 	}
 }

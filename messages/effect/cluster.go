@@ -8,7 +8,7 @@ import (
 
 var clusterEffects = []Effect{
 	Connect{}, RegisterNode{}, Heartbeat{}, WatchAllocs{}, FetchAllocs{}, WatchRemoteAlloc{}, UpdateAllocs{}, SyncServices{},
-	MigrateData{},
+	FindRemoteInstances{}, MigrateData{},
 }
 
 // Connect opens the node's one connection to Nomad's servers, in place of the one that it had. All
@@ -178,6 +178,15 @@ type SyncServices struct {
 func (e SyncServices) Route() Route {
 	return Route{"services of " + string(e.Alloc), Unlimited, noTask}
 }
+
+// FindRemoteInstances asks which of some built-in services another node has registered. The servers know nothing of their checks.
+type FindRemoteInstances struct {
+	returns[InstancesFound]
+	Namespace string
+	Services  []string
+}
+
+func (FindRemoteInstances) Route() Route { return Route{unordered, Unlimited, noTask} }
 
 // MigrateData is InheritData from an allocation on another node. It keeps alloc/data, and local/ of the Tasks.
 // A fault leaves nothing of the data, unless it is NodeTrouble. After a success it does not fetch again.

@@ -9,7 +9,7 @@ import (
 )
 
 var consulEffects = []Effect{
-	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, ReadCheckOutput{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{},
+	RegisterService{}, DeregisterService{}, ListServices{}, ListChecks{}, ReadCheckOutput{}, UpdateCheck{}, WriteConfigEntry{}, ReadFacts{}, FindInstances{},
 	CreateIdentity{}, CheckIdentity{}, RevokeIdentity{}, Bootstrap{},
 }
 
@@ -146,6 +146,22 @@ type WriteConfigEntry struct {
 }
 
 func (WriteConfigEntry) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// FindInstances asks Consul's catalog, on one connection, which of some services have an instance whose checks all pass.
+// This node's own do not count: after a reboot, the catalog still has them as they were.
+type FindInstances struct {
+	returns[InstancesFound]
+	Services []string
+}
+
+func (FindInstances) Route() Route { return Route{unordered, Unlimited, noTask} }
+
+// InstancesFound lists the services that have such an instance, in the order of the question. With a fault it may lack some.
+type InstancesFound struct {
+	message
+	Fault
+	Services []string `json:",omitempty"`
+}
 
 // ReadFacts asks the Consul agent about itself.
 type ReadFacts struct{ returns[Facts] }

@@ -208,7 +208,7 @@ type RemoveRun struct {
 
 func (e RemoveRun) Route() Route { return Route{e.Run.Task.String(), CleanUpPool, e.Run.Task} }
 
-// RunScript runs a change script inside a run. A time-out or an exit code other
+// RunScript runs a change script or a pre-stop action inside a run. A time-out or an exit code other
 // than 0 is a Failed fault, and a run that has ended is NotFound.
 type RunScript struct {
 	returns[Done]

@@ -23,6 +23,9 @@ type JobReport struct {
 	Remaining int `json:",omitempty"`
 	// Sources are those of the node's attributes that the job refers to.
 	Sources []string `json:",omitempty"`
+	// Versions and Stopped are as in its status.
+	Versions []messages.Version `json:",omitempty"`
+	Stopped  bool               `json:",omitempty"`
 	// Run is set for a child that this node has launched.
 	Run messages.JobRun `json:",omitzero"`
 }
@@ -97,6 +100,8 @@ type AllocReport struct {
 	FinishedAt messages.Time `json:",omitempty"`
 	Prepared   bool          `json:",omitempty"` // it has had directories, and has any data that it was to inherit
 	NeverRan   bool          `json:",omitempty"` // it has ended, and none of its tasks had started
+	TimedOut   bool          `json:",omitempty"` // as in its status
+	Awaits     bool          `json:",omitempty"` // a task waits for the services of troupe_wait_for
 	Active     bool          `json:",omitempty"` // a task may have a process; set only during a shutdown
 
 	Condition Condition       `json:",omitempty"`
@@ -216,6 +221,7 @@ type TaskReport struct {
 	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself
 	Unknown   bool          `json:",omitempty"` // the node cannot tell whether its process still runs
 	Stray     bool          `json:",omitempty"` // a start that failed may have left a process, which is yet to be removed
+	Awaits    bool          `json:",omitempty"` // it waits for the services of troupe_wait_for
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 

@@ -18,10 +18,11 @@ type Addr string
 
 // The addresses that every node has.
 const (
-	NodeAddr    Addr = "node"
-	ConsulAddr  Addr = "node/consul"
-	VaultAddr   Addr = "node/vault"
-	DriversAddr Addr = "node/drivers"
+	NodeAddr         Addr = "node"
+	ConsulAddr       Addr = "node/consul"
+	VaultAddr        Addr = "node/vault"
+	DriversAddr      Addr = "node/drivers"
+	DependenciesAddr Addr = "node/dependencies"
 )
 
 // ClusterAddr is that of the link to Nomad's servers, which only a joined node has.
@@ -30,7 +31,7 @@ const ClusterAddr Addr = "node/cluster"
 // Shared reports whether the actor serves the whole node. Such a one settles after all
 // others, and what they have declared to it outlives it.
 func (a Addr) Shared() bool {
-	return a == ConsulAddr || a == VaultAddr || a == DriversAddr || a == ClusterAddr
+	return a == ConsulAddr || a == VaultAddr || a == DriversAddr || a == DependenciesAddr || a == ClusterAddr
 }
 
 // Boot is the first input of every agent process.
@@ -79,7 +80,7 @@ func All() []Message {
 
 		WantServices{}, ServicesState{}, ScriptChecked{}, WantData{}, DataState{},
 		WantIdentity{}, IdentityState{}, WantFacts{}, FactsState{}, WantToken{}, TokenState{},
-		WantDriver{}, DriverState{}, DriversReport{},
+		WantDriver{}, DriverState{}, DriversReport{}, WantHealthy{}, HealthyState{}, Instances{},
 		AllocStates{}, TaskState{},
 	}
 }

@@ -178,6 +178,9 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 			}
 		}
 	}
+	if holdUp == "" && p.Awaited[g.Group] != "" {
+		holdUp = "; its new version would wait for " + p.Awaited[g.Group]
+	}
 	// No deadline runs while the group waits for a promotion, or for the node.
 	paused := g.Healthy >= g.Desired || p.keepsOldVersion(g.Group) && p.healthyCanaries(g) >= g.Canaries || awaitsNode
 	if paused {
@@ -192,11 +195,11 @@ func (p *Pass) evaluateGroup(g *messages.GroupRollout, update messages.Update) (
 }
 
 func (p *Pass) evaluateHealth(a *alloc, g *messages.GroupRollout, update messages.Update) {
-	// Waiting for the others, or for its driver, is no fault of its own, so its deadline is paused meanwhile.
+	// Waiting for the others, for a service or for its driver is no fault of its own, so its deadline is paused meanwhile.
 	if a.PausedAt != 0 {
 		a.HealthyBy = a.HealthyBy.Add(p.env.Now().Sub(a.PausedAt))
 	}
-	if a.PausedAt = 0; a.Report.WantsTurn || a.Report.Unknown {
+	if a.PausedAt = 0; a.Report.WantsTurn || a.Report.Awaits || a.Report.Unknown {
 		a.PausedAt = p.env.Now()
 	}
 	switch {

@@ -53,7 +53,7 @@ func restartFields(g messages.Group) messages.Group {
 	}
 	g.Services = []messages.Service{{Connect: &messages.Connect{Sidecar: &messages.Sidecar{Upstreams: upstreams}}}}
 	g.Count, g.Constraints, g.ShutdownDelay, g.StickyDisk, g.ConsulSocket = 0, nil, 0, false, false
-	g.Update, g.Reschedule, g.Scaling = messages.Update{}, messages.Reschedule{}, nil
+	g.Update, g.Reschedule, g.Scaling, g.MaxRunDuration = messages.Update{}, messages.Reschedule{}, nil, 0
 	g.Tasks, g.Volumes = slices.Clone(g.Tasks), slices.Clone(g.Volumes)
 	for i := range g.Volumes {
 		g.Volumes[i].SingleWriter = false
@@ -61,7 +61,7 @@ func restartFields(g messages.Group) messages.Group {
 	for i := range g.Tasks {
 		t := &g.Tasks[i]
 		t.Services, t.Restart, t.ShutdownDelay, t.KillTimeout, t.KillSignal = nil, messages.RestartPolicy{}, 0, 0, ""
-		t.Resources.StatedDefault, t.Actions = false, nil
+		t.Resources.StatedDefault, t.Actions, t.PreStop, t.WaitFor = false, nil, "", nil
 		if t.Role.Kind == messages.NativeRole { // it follows from the services
 			t.Role = messages.Role{}
 		}

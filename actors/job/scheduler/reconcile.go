@@ -42,6 +42,7 @@ func (p *Pass) Reconcile() {
 	turns, checks := p.Record.Turns, p.Checks
 	p.Record.Turns, p.Checks = nil, map[string]checkAnswer{}
 	p.wasShort, p.Short = p.Short, map[string]string{}
+	p.Awaited = map[string]string{}
 	p.release(false)
 	if p.job.Idle {
 		p.Unfit, p.FitChecked = nil, ""

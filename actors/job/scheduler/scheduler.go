@@ -37,6 +37,8 @@ type Job struct {
 	HasData func(group string, index int) bool
 	// Others is what the node's other jobs hold, or nil if that is not known. See Decisions.WantsRoom.
 	Others *peer.Usage
+	// Dependencies answers the latest Decisions.WaitFor.
+	Dependencies peer.HealthyState
 	// DryRun says that the decisions are only counted.
 	DryRun bool
 }
@@ -59,6 +61,8 @@ type Decisions struct {
 	Revert *messages.Version
 	// NodeChecks must succeed before groups are updated further. See Scheduler.NodeChecked.
 	NodeChecks []NodeCheck
+	// WaitFor lists the services on whose health the decisions depend. It asks for another pass whenever that changes.
+	WaitFor []string
 	// WantsRoom says that the decisions depend on Job.Others. It asks for another pass once that is known, and whenever it changes.
 	WantsRoom bool
 	// Needs is as in peer.JobUsage.
@@ -88,6 +92,8 @@ type Scheduler struct {
 	FitReported  messages.Reported // what the node had then
 	// Checks holds, for each group that waits for a NodeCheck, the latest answer.
 	Checks map[string]checkAnswer
+	// Awaited says what a successor would have to wait for, in the groups that the last Reconcile would have updated.
+	Awaited map[string]string
 }
 
 // alloc is one allocation, as the scheduler knows it.

@@ -34,7 +34,7 @@ func Outcome(job api.Job, version int, now time.Time) (success string, failure e
 	for _, a := range job.Allocs {
 		switch {
 		case a.Version != version || a.Next != "" || a.Stop != "":
-		case a.State == messages.AllocFailed, a.State.Final() && !job.Type.Finite():
+		case a.State == messages.AllocFailed, a.TimedOut, a.State.Final() && !job.Type.Finite():
 			return "", fmt.Errorf("%s has failed: %s", Label(a, ""), a.Reason)
 		case a.Health == messages.Unhealthy:
 			return "", fmt.Errorf("%s is unhealthy: %s", Label(a, ""), cmp.Or(a.Reason, a.WhyUnhealthy, "its rollout has found it so"))

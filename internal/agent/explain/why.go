@@ -117,7 +117,7 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	switch {
 	case a.State.Final():
 		f.State = map[messages.AllocState]string{messages.AllocComplete: "ended ", messages.AllocFailed: "failed "}[a.State] + Ago(a.FinishedAt, now)
-		f.Wrong = a.Current() && (a.State == messages.AllocFailed || Serves(job))
+		f.Wrong = a.Current() && (a.State == messages.AllocFailed || a.TimedOut || Serves(job))
 		if !slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Failed }) { // or that task says it
 			f.add("", a.Reason)
 		}

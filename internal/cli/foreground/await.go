@@ -65,7 +65,7 @@ func failures(job troupe.Job, allocs []troupe.Alloc) (errs []error) {
 		errs = append(errs, fmt.Errorf("job %q cannot be placed: group %q does not fit this node: %s", job.Key, group, job.Unplaced[group]))
 	}
 	for _, a := range allocs {
-		if a.Next == "" && a.State == messages.AllocFailed {
+		if a.Next == "" && (a.State == messages.AllocFailed || a.TimedOut) {
 			errs = append(errs, fmt.Errorf("job %q failed: %s[%d]: %s", job.Key, a.Group, a.Index, cmp.Or(a.Reason, "no reason is known")))
 		}
 	}

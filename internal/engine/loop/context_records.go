@@ -76,6 +76,11 @@ func (c *Context) Spec(id messages.SpecID) *messages.Job {
 	return g.specs[id]
 }
 
+// HasSpec reports whether a job is stored, for an actor that does not keep it there itself.
+func (c *Context) HasSpec(id messages.SpecID) bool {
+	return c.cell.loop.ledger.records[specOwner][string(id)] != nil
+}
+
 // DropSpec deletes a job that nothing refers to any more.
 func (c *Context) DropSpec(id messages.SpecID) {
 	g := &c.cell.loop.ledger

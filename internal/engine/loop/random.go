@@ -16,6 +16,9 @@ type Backoff struct {
 // DefaultBackoff paces effects on the node that are tried until they work.
 var DefaultBackoff = Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
 
+// LookupBackoff paces the questions about a service that somebody waits for.
+var LookupBackoff = Backoff{First: 250 * time.Millisecond, Max: 2 * time.Second}
+
 // delay is random in the upper half of the step, so that those who failed
 // together do not retry together.
 func (b Backoff) delay(random *rand.Rand, failures int) time.Duration {

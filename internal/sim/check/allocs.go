@@ -169,6 +169,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 		c.checkPromotion(a, "stopped")
 		c.checkScaled(a)
 		c.onRolloutStop(a)
+		c.checkSuccessorStarts(a)
 	case a.stopStep == c.step && a.replacedByVersion():
 		c.freeTurns[a.replica()] = true
 	case a.updated:
@@ -181,6 +182,7 @@ func (c *Checker) checkAlloc(a *alloc) {
 	c.checkDoneOnce(a)
 	c.checkVerdict(a)
 	c.checkKnown(a)
+	c.checkTimeLimit(a, false)
 }
 
 func (c *Checker) anyProcess(a *alloc) *model.Process {
@@ -235,7 +237,7 @@ func (c *Checker) recordCheck(id string, status messages.CheckStatus) {
 
 // ending reports whether the allocation as a whole has a reason to end.
 func (c *Checker) ending(a *alloc) bool {
-	if a.stopAt != 0 || a.fatalFault || a.status.Refusal != "" || c.consulRefused || c.RestartsExhausted() {
+	if a.stopAt != 0 || a.fatalFault || a.status.Refusal != "" || c.overdue(a, 0) || c.consulRefused || c.RestartsExhausted() {
 		return true
 	}
 	mainLeft := false

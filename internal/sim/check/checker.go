@@ -56,6 +56,7 @@ type Checker struct {
 	// heldIdentities are the tokens that each task's actor has been told of.
 	heldIdentities map[peer.Addr]map[string]peer.HeldIdentity
 
+	lookup  lookup
 	machine machine
 	link    link
 	// overcommitted is the most memory that tasks have had while the node allowed any amount. They may keep it.
@@ -274,6 +275,10 @@ func (c *Checker) onResult(r request, result effect.Result) {
 				c.recordCheck(id, status)
 			}
 		}
+	case effect.InstancesFound:
+		if r.from == peer.ConsulAddr {
+			c.lookup = lookup{m.Services, c.world.Now()}
+		}
 	case effect.AddressFound:
 		if m.OK() {
 			c.machine.address, c.machine.addressStep = m.Address, c.step
@@ -293,6 +298,9 @@ func (c *Checker) onResult(r request, result effect.Result) {
 				c.checkReads(e.Task, template)
 			}
 		}
+	}
+	if e, ok := r.effect.(effect.RunScript); ok {
+		c.onScriptEnded(e, fault)
 	}
 	if fault.OK() {
 		return
@@ -405,6 +413,7 @@ func (c *Checker) Crashed(reboot bool) {
 	c.disruptions++
 	clear(c.commands)
 	clear(c.effects)
+	c.lookup = lookup{}
 	c.forgetUnsavedRuns()
 	for _, a := range c.allocs {
 		if a.crashed(reboot, c.savedStep); reboot || c.machine.suspendSaved && !c.RestartsExhausted() {

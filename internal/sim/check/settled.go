@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/job/waits"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -58,12 +59,13 @@ func (c *Checker) unsettledJob(s *messages.JobStatus) *Violation {
 	if s.Job == nil || s.Placed || s.Job.Periodic != nil || s.Job.Parameterized != nil {
 		return nil
 	}
-	held := false // a rollout waits for a person, or has failed
+	// A rollout waits for a service or a person, or has failed.
+	held := c.lacksService(s.Key.Namespace, waits.Services(s.Job))
 	if len(s.Deployments) > 0 {
 		d := s.Deployments[0]
-		held = d.State == messages.DeploymentFailed && d.Version == s.Versions[0].Number
+		held = held || d.State == messages.DeploymentFailed && d.Version == s.Versions[0].Number
 		if d.State == messages.DeploymentRunning {
-			if held = needsOperator(s.Job, d) || len(s.Unplaced) > 0; !held {
+			if held = held || needsOperator(s.Job, d) || len(s.Unplaced) > 0; !held {
 				return c.violation("converges", "the deployment of %s is still running: %s", s.Key, d.Description)
 			}
 		}
@@ -115,6 +117,9 @@ func (c *Checker) unsettledAlloc(a *alloc) *Violation {
 	if a.status.Stop != "" {
 		return c.violation("converges", "allocation %s is still stopping: %s", a.id, a.status.Waiting)
 	}
+	if group.MaxRunDuration > 0 {
+		return c.violation("max_run_duration", "allocation %s has not ended", a.id)
+	}
 	if !held.Prepared && c.lacksPort(a) {
 		return nil
 	}
@@ -127,7 +132,8 @@ func (c *Checker) unsettledAlloc(a *alloc) *Violation {
 		}
 	}
 	blocked := slices.ContainsFunc(group.Tasks, func(spec messages.Task) bool {
-		return c.lacksData(c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name}))
+		t := c.task(messages.TaskRef{Alloc: a.id, Name: spec.Name})
+		return c.lacksData(t) || c.rightlyWaits(t)
 	})
 	busy := blocked
 	for _, spec := range group.Tasks {
@@ -200,6 +206,8 @@ func (c *Checker) unsettledRun(t *task, r *run) *Violation {
 	for _, template := range spec.Templates {
 		file, preview := files[w.Path(t.ref, template.Destination)], w.Preview(t.ref, template)
 		switch {
+		case template.Script != nil && template.Script.AtStart && !r.startScriptRan:
+			return c.violation("newest render", "%s has not run the script of %s since it started", t.ref, template.Destination)
 		case file == nil:
 			return c.violation("newest render", "%s has no %s", t.ref, template.Destination)
 		case template.Once || preview.Absent:

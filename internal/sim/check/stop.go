@@ -19,6 +19,10 @@ type stopping struct {
 	signalAt        messages.Time
 	stopDisruptions int  // at the last stop signal
 	stopFailed      bool // a signal has failed since
+
+	preStopAt          messages.Time // when its pre-stop action was first asked for
+	preStopDisruptions int
+	preStopEnded       bool
 }
 
 func (c *Checker) checkStop(t *task, r *run) {
@@ -34,6 +38,7 @@ func (c *Checker) checkStop(t *task, r *run) {
 		return
 	}
 	c.checkStopCause(t, r)
+	c.checkPreStopOver(t, r)
 	if !t.alloc.stopOptions.NoDelay && !t.alloc.stopOptions.Force {
 		c.checkDrained(t, r)
 	}
@@ -135,7 +140,7 @@ func (c *Checker) checkKill(ref effect.RunRef) {
 	case r == nil || r.spec == nil || !r.process.Running() || t.alloc.stopOptions.Force || c.RestartsExhausted():
 	case r.signalAt == 0:
 		c.Fail("kill_timeout", "%s is killed without a stop signal", t.ref)
-	case c.world.Now().Sub(r.signalAt) < min(r.spec.KillTimeout, t.spec().KillTimeout):
+	case c.killedEarly(t, r):
 		c.Fail("kill_timeout", "%s is killed %s after its stop signal, and its kill_timeout is %s", t.ref, c.world.Now().Sub(r.signalAt), r.spec.KillTimeout)
 	}
 }

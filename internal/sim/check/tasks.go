@@ -20,6 +20,9 @@ type task struct {
 
 	// Since the last reboot:
 	started, succeeded bool
+	triedInBoot        bool // it has decided on a run
+
+	statusDisruptions int // at its latest status
 
 	died, failed bool // it has reported so at some time
 	diedLeading  bool // while an earlier version made it the leader
@@ -59,6 +62,7 @@ type run struct {
 	rewritten      bool          // a template's file has changed since
 	nodeTrouble    bool          // kept it from starting
 	oomEvents      int
+	startScriptRan bool
 	policyExempt   bool // the restart policy does not apply to the next start
 
 	notifications
@@ -125,10 +129,12 @@ func (t *task) crashed(reboot bool, savedStep int) {
 		r.policyExempt, t.started, t.succeeded = true, false, false
 		t.failures = nil
 	}
+	t.triedInBoot = t.triedInBoot && !reboot
 }
 
 func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 	t := c.task(s.Task)
+	c.checkWait(t, s)
 	t.addr, t.status = from, s
 	if s.Failed && !t.failed {
 		c.checkFailure(t)
@@ -143,11 +149,15 @@ func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 		}
 		c.allowUnheardIdentities(t, r)
 		for _, template := range t.spec().Templates {
+			if template.Script != nil && template.Script.AtStart {
+				r.allowed[byScript]++
+			}
 			if t.renderLost {
 				r.allowed[notifyMethod(template.ChangeMode, template.Signal)]++
 			}
 		}
-		t.tokenFresh, t.renderLost, t.alloc.ordered = false, false, false
+		t.tokenFresh, t.renderLost, t.alloc.ordered, t.triedInBoot = false, false, false, true
+		c.checkTimeLimit(t.alloc, true)
 	}
 	if r != nil && s.Phase == messages.TaskRunning { // a crash may have lost what it knew
 		r.knownEnd = 0

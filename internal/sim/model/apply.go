@@ -109,6 +109,8 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.UpdateCheck:
 		return done(m.updateCheck(e))
 	case effect.WriteConfigEntry: // nothing in the model reads config entries
+	case effect.FindInstances:
+		return m.findInstances(e)
 	case effect.ReadFacts:
 		return m.Consul.Facts
 	case effect.CreateIdentity:
@@ -159,6 +161,8 @@ func (m *Machine) apply(o *op) effect.Result {
 		return m.watchRemoteAlloc(o, e)
 	case effect.UpdateAllocs:
 		return m.updateAllocs(o, e)
+	case effect.FindRemoteInstances: // the model has no other nodes
+		return m.callLeader(o, func() effect.Fault { return effect.Fault{} })
 	case effect.SyncServices:
 		return m.syncServices(o, e)
 	default:

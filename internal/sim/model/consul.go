@@ -126,7 +126,7 @@ func (c *Cluster) AddLeftoverService(id string) {
 func usesConsul(m *Machine, e effect.Effect) bool {
 	switch e := e.(type) {
 	case effect.RegisterService, effect.DeregisterService, effect.ListServices, effect.ListChecks,
-		effect.UpdateCheck, effect.WriteConfigEntry, effect.ReadFacts, effect.CreateIdentity, effect.Poll:
+		effect.UpdateCheck, effect.WriteConfigEntry, effect.ReadFacts, effect.FindInstances, effect.CreateIdentity, effect.Poll:
 		return true
 	case effect.CheckIdentity:
 		return m.Consul.Identities[e.Task] != 0
@@ -199,6 +199,21 @@ func (c *Consul) instances(name string) (addresses []string) {
 	}
 	slices.Sort(addresses)
 	return addresses
+}
+
+// HealthyElsewhere reports whether another node has a healthy instance of a service in Consul.
+func (c *Cluster) HealthyElsewhere(name string) bool {
+	e, known := c.Consul.catalog.get(name)
+	return e.value != "" || c.inventData && !known
+}
+
+func (c *Cluster) findInstances(e effect.FindInstances) (found effect.InstancesFound) {
+	for _, name := range e.Services {
+		if c.HealthyElsewhere(name) {
+			found.Services = append(found.Services, name)
+		}
+	}
+	return found
 }
 
 func (c *Cluster) createIdentity(task messages.TaskRef) effect.IdentityCreated {

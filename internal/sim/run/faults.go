@@ -184,7 +184,7 @@ type family []struct {
 // fallibleWhenJoined has the effects that only a joined node asks for.
 var fallibleWhenJoined = []family{
 	{{"Connect", lostCall}, {"RegisterNode", remote}, {"Heartbeat", remote}},
-	{{"WatchAllocs", remote}, {"FetchAllocs", remote}, {"WatchRemoteAlloc", lostCall}, {"UpdateAllocs", remote}, {"SyncServices", remote}},
+	{{"WatchAllocs", remote}, {"FetchAllocs", remote}, {"WatchRemoteAlloc", lostCall}, {"UpdateAllocs", remote}, {"SyncServices", remote}, {"FindRemoteInstances", remote}},
 }
 
 // fallible has all others.
@@ -195,7 +195,7 @@ var fallible = []family{
 	{{"ClaimPorts", recoverable}, {"InheritData", anyKind}, {"MigrateData", anyKind}, {"PrepareAlloc", anyKind}, {"ReleaseAlloc", recoverable}, {"RemoveAlloc", recoverable}, {"ListAllocs", recoverable}, {"NextLaunch", recoverable}},
 	{{"WatchKeeper", recoverable}, {"PingDriver", recoverable}, {"WatchAddress", recoverable}, {"CheckAddress", recoverable}, {"ReadAttributes", recoverable}, {"WatchImages", recoverable}, {"RemoveImage", recoverable}},
 	{{"OpenSocket", anyKind}, {"CloseSocket", recoverable}, {"Bootstrap", anyKind}, {"ProbeEnvoy", recoverable}, {"ReadFacts", remote}, {"WriteConfigEntry", remote}},
-	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}},
+	{{"RegisterService", remote}, {"DeregisterService", remote}, {"ListServices", remote}, {"ListChecks", remote}, {"UpdateCheck", remote}, {"FindInstances", remote}},
 	{{"Fetch", remote}, {"Poll", remote}, {"CreateIdentity", remote}, {"CheckIdentity", remote}, {"RevokeIdentity", remote}},
 	{{"CreateToken", remote}, {"RevokeLostToken", remote}, {"InspectToken", recoverable}, {"RenewToken", remote}, {"RevokeToken", remote}, {"RenewLease", remote}, {"ProvideIdentity", remote}},
 }

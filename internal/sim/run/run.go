@@ -36,6 +36,8 @@ const (
 	roomStream = 1<<32 + iota
 	schedulerStream
 	linkStream
+	orderStream
+	gateStream
 )
 
 // Options say what to run.
@@ -122,6 +124,7 @@ func newRun(options Options) *run {
 		return r
 	}
 	r.jobs, r.faultPeriod, r.convergeTimeout = generateJobs(newRNG(options.Seed, jobStream)), 4*time.Second, 20*time.Minute
+	addOrder(newRNG(options.Seed, orderStream), r.jobs)
 	r.crowded, r.maxSteps = !joins(options.Seed) && crowd(newRNG(options.Seed, roomStream), &w.Node, r.jobs), 10_000
 	if placing := d.oneIn(10); joins(options.Seed) {
 		r.join(newRNG(options.Seed, schedulerStream))
@@ -145,6 +148,7 @@ func newRun(options Options) *run {
 // begin starts the agent and the jobs, and returns the number of faults to come.
 func (r *run) begin() int {
 	r.node.Start()
+	r.planServices(newRNG(r.options.Seed, gateStream))
 	d := newRNG(r.options.Seed, planStream)
 	for _, job := range r.jobs {
 		r.submit(job)

@@ -29,7 +29,7 @@ var layers = map[string]string{
 	"internal/state":   "internal/sys internal/engine/codec internal/engine/loop internal/job/interp",
 
 	// The actors and the world never import each other. The model of the world imports neither.
-	"actors":             "internal/engine/loop internal/engine/codec internal/job/interp internal/job/taskenv internal/job/consulrules",
+	"actors":             "internal/engine/loop internal/engine/codec internal/job/interp internal/job/taskenv internal/job/consulrules internal/job/waits",
 	"internal/world":     "driver internal/text internal/sys internal/state internal/job internal/engine/codec internal/engine/loop",
 	"internal/sim/model": "internal/job internal/engine/codec",
 	"internal/sim/check": "internal/sim/model internal/job internal/engine",
@@ -37,7 +37,7 @@ var layers = map[string]string{
 	// A backend joins the actors to a world.
 	"internal/engine/backend": "internal/engine internal/state",
 	"internal/live":           "actors driver internal/world internal/engine internal/state internal/sys internal/job internal/version",
-	"internal/sim":            "actors internal/engine internal/world/drivers",
+	"internal/sim":            "actors internal/engine internal/job/waits internal/world/drivers",
 
 	"jobspec": "internal/job internal/text internal/sys/linklocal internal/world/drivers internal/world/template/renderer",
 	".":       "actors/job/scheduler driver jobspec internal/live internal/world internal/engine internal/state internal/sys internal/job",

@@ -161,6 +161,26 @@ func (w *World) listServices(ctx context.Context, e effect.ListServices) effect.
 	return effect.ServicesFound{Digests: digests}
 }
 
+func (w *World) findInstances(ctx context.Context, e effect.FindInstances) (found effect.InstancesFound) {
+	foreign := func(entry *api.ServiceEntry) bool {
+		return entry != nil && entry.Service != nil && !strings.HasPrefix(entry.Service.Meta[consulrules.OwnerKey], w.config.NodeID+":")
+	}
+	for _, name := range e.Services {
+		entries, meta, err := w.api.Health().Service(name, "", true, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		switch {
+		case err != nil:
+			if found.Fault = w.client.Classify(err); found.Temporary() {
+				return found
+			}
+		case slices.ContainsFunc(entries, foreign):
+			found.Services = append(found.Services, name)
+		case meta.ResultsFilteredByACLs:
+			found.Fault = w.client.fault(effect.Denied, "Consul hides instances of %q from the node's token, which must read services and nodes", name)
+		}
+	}
+	return found
+}
+
 func (w *World) writeConfigEntry(ctx context.Context, e effect.WriteConfigEntry) effect.Fault {
 	entry, err := w.decodeConfigEntry(ctx, e.Entry)
 	if err != nil {

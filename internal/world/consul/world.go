@@ -75,6 +75,8 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Pro
 		return w.listing.Answer(e, func(ids []string) effect.ChecksFound { return w.listChecks(ctx, ids) }), true
 	case effect.ReadCheckOutput:
 		return w.readCheckOutput(e), true
+	case effect.FindInstances:
+		return w.findInstances(ctx, e), true
 	case effect.ReadFacts:
 		return w.client.readFacts(ctx), true
 	case effect.RegisterService:

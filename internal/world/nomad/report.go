@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -124,4 +125,23 @@ func (w *World) syncServices(ctx context.Context, e effect.SyncServices) error {
 		return nil
 	}
 	return w.call(ctx, callTimeout, "ServiceRegistration.Upsert", request, new(struct{}))
+}
+
+func (w *World) findInstances(ctx context.Context, e effect.FindRemoteInstances) (found effect.InstancesFound) {
+	as := w.asNode()
+	as.Namespace = e.Namespace
+	for _, name := range e.Services {
+		request := struct {
+			NodeRequest
+			ServiceName string
+		}{as, name}
+		var answer struct{ Services []wireService }
+		if found.Fault = w.Fault(w.call(ctx, callTimeout, "ServiceRegistration.GetService", request, &answer)); !found.OK() {
+			break
+		}
+		if slices.ContainsFunc(answer.Services, func(s wireService) bool { return s.NodeID != w.config.Node.ID }) {
+			found.Services = append(found.Services, name)
+		}
+	}
+	return found
 }

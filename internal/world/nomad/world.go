@@ -131,6 +131,8 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Pro
 		return effect.Done{Fault: w.Fault(w.updateAllocs(ctx, e))}, true
 	case effect.MigrateData:
 		return effect.Done{Fault: w.migrateData(ctx, e)}, true
+	case effect.FindRemoteInstances:
+		return w.findInstances(ctx, e), true
 	case effect.SyncServices:
 		return effect.Done{Fault: w.Fault(w.syncServices(ctx, e))}, true
 	}

@@ -1,0 +1,46 @@
+package services
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/peer"
+)
+
+// declareInstances tells the dependencies actor what others can count on.
+func (s *services) declareInstances(c *loop.Context, group *messages.Group) {
+	var instances peer.Instances
+	for _, e := range s.Wanted {
+		passes := !slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
+			status := s.lastStatus(e, p)
+			return status == "" || p.Check.Fails(status)
+		})
+		instance := peer.Instance{
+			Service: e.Service.Name,
+			Healthy: passes && s.registered(c, e) && !slices.Contains(s.Consul.Maintenance, e.ID) && (e.Task != "" || s.served(group, e.Service)),
+		}
+		if !inConsul(e.Service) {
+			instance.Namespace = e.Placement.Job.Namespace
+		}
+		instances.List = append(instances.List, instance)
+		if connect := e.Service.Connect; connect != nil && connect.Sidecar != nil {
+			instance.Service += taskenv.SidecarSuffix
+			instances.List = append(instances.List, instance)
+		}
+	}
+	c.Declare(peer.DependenciesAddr, instances)
+}
+
+// served reports whether the tasks behind a group service run. It is registered before they start, and may have no check.
+func (s *services) served(group *messages.Group, service messages.Service) (running bool) {
+	for i, spec := range group.Tasks {
+		if t := s.Order.Tasks[i]; !t.Done && group.Serves(service, spec.Name) {
+			if running = t.Phase == messages.TaskRunning; !running {
+				return false
+			}
+		}
+	}
+	return running
+}
