@@ -58,7 +58,9 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	}
 	a.ServicesCleared = true
 	// That wait can be long, and a service without a check would draw traffic all through it.
-	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(_ messages.Task, t peer.TaskReport) bool { return t.Phase.Active() })
+	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(spec messages.Task, t peer.TaskReport) bool {
+		return t.Phase.Active() || spec.Role.Proxy() && t.Phase != messages.TaskWaiting // A proxy starts only once it is registered.
+	})
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,
 		Advertise:   r.Prepared && r.Phase == running && !idle && !a.Order.Unconfirmed(c.Node()),

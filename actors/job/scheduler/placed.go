@@ -24,7 +24,7 @@ func (p *Pass) judgePlaced(a *alloc) (open bool) {
 		p.judge(a, messages.Unhealthy, a.Report.Reason)
 	case a.Unconfirmed(p.env.Node()): // Its deadline begins anew once it may start.
 		return true
-	case a.Report.Unknown, a.Report.Awaits: // And once the node can see its tasks again, or the services that they wait for.
+	case a.Report.Unknown: // And once the node can see its tasks again.
 		a.JudgedFor = ""
 		return true
 	case a.Report.Healthy && a.Report.Version == a.Version:

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -115,30 +114,28 @@ func (c *Checker) checkPreStop(t *task, r *run, script messages.Script) {
 	switch action := t.spec().Action(t.spec().PreStop); {
 	case action == nil || action.Command != script.Command:
 		c.Fail("pre_stop", "%s runs %s while it is being stopped", t.ref, script.Command)
-	case r.preStopAt != 0 && r.preStopDisruptions == c.disruptions && (r.preStopEnded || r.signalAt > 1):
+	case r.preStopAsked && r.preStopDisruptions == c.disruptions && (r.preStopEnded || r.signalAt > 1):
 		c.Fail("pre_stop", "%s runs its pre-stop action again", t.ref)
-	case r.preStopAt == 0 && r.spec != nil && r.process.Running() && !t.alloc.stopOptions.NoDelay && !t.alloc.stopOptions.Force:
+	case !r.preStopAsked && r.spec != nil && r.process.Running() && !t.alloc.stopOptions.NoDelay && !t.alloc.stopOptions.Force:
 		c.checkDrained(t, r)
 	}
-	r.preStopAt, r.preStopDisruptions, r.preStopEnded = cmp.Or(r.preStopAt, c.world.Now()), c.disruptions, false
+	r.preStopAsked, r.preStopDisruptions, r.preStopEnded = true, c.disruptions, false
 }
 
 func (c *Checker) onScriptEnded(e effect.RunScript, fault effect.Fault) {
 	if r := c.task(e.Run.Task).run(e.Run.Run); r != nil && !fault.Temporary() {
 		r.startScriptRan = r.startScriptRan || e.Script.AtStart
-		r.preStopEnded = r.preStopEnded || r.preStopAt != 0 && !e.Script.AtStart
+		r.preStopEnded = r.preStopEnded || r.preStopAsked && !e.Script.AtStart
 	}
 }
 
 // checkPreStopOver is called with a run's first stop signal.
 func (c *Checker) checkPreStopOver(t *task, r *run) {
-	took, timeout := c.world.Now().Sub(r.preStopAt), t.spec().KillTimeout
+	took, timeout := c.world.Now().Sub(r.stoppingAt), t.spec().KillTimeout
 	switch {
-	case t.spec().PreStop == "" || c.disruptions > 0 && r.preStopAt == 0:
-	case r.preStopAt == 0:
-		c.Fail("pre_stop", "%s gets its stop signal, and its pre-stop action has not run", t.ref)
-	case !r.preStopEnded && took < timeout && c.disruptions == 0:
-		c.Fail("pre_stop", "%s gets its stop signal while its pre-stop action runs", t.ref)
+	case t.spec().PreStop == "":
+	case !r.preStopEnded && took < timeout:
+		c.Fail("pre_stop", "%s gets its stop signal, and its pre-stop action has not ended", t.ref)
 	case took > timeout+noticeTime && c.disruptions == 0 && !c.world.Slowed() && c.view.Health().Store.Trouble == "":
 		c.Fail("pre_stop", "the pre-stop action of %s holds its stop signal up for %s, and its kill_timeout is %s", t.ref, took, timeout)
 	}
@@ -148,7 +145,7 @@ func (c *Checker) checkPreStopOver(t *task, r *run) {
 func (c *Checker) killedEarly(t *task, r *run) bool {
 	now, timeout, since := c.world.Now(), min(r.spec.KillTimeout, t.spec().KillTimeout), r.signalAt
 	if t.spec().PreStop != "" {
-		since = cmp.Or(r.preStopAt, r.drainAt)
+		since = r.stoppingAt
 	}
 	return now.Sub(since) < timeout || now.Sub(r.signalAt) < min(timeout, signalGrace)
 }

@@ -20,7 +20,8 @@ type stopping struct {
 	stopDisruptions int  // at the last stop signal
 	stopFailed      bool // a signal has failed since
 
-	preStopAt          messages.Time // when its pre-stop action was first asked for
+	stoppingAt         messages.Time // when the drain was first over
+	preStopAsked       bool
 	preStopDisruptions int
 	preStopEnded       bool
 }

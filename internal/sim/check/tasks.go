@@ -167,6 +167,9 @@ func (c *Checker) onTaskStatus(from peer.Addr, s messages.TaskStatus) {
 	if r == nil || !s.Phase.Alive() {
 		return
 	}
+	if s.Phase == messages.TaskStopping {
+		r.stoppingAt = cmp.Or(r.stoppingAt, c.world.Now())
+	}
 	if r.ran = true; s.Phase != messages.TaskRunning && r.drainAt == 0 {
 		r.drainAt, r.policyExempt = c.world.Now(), true
 		c.draining = append(c.draining, t)

@@ -319,6 +319,7 @@ func playConnect(p *player) {
 	p.do(bootstrap, "failed")
 	p.do(register(`,"Connect":{"SidecarService":{"Port":81}}`, "one"), "ok")
 	p.do(effect.ListServices{}, "ok map[s:one]")
+	p.do(effect.FindInstances{Services: []string{"none", "web"}}, "ok []") // The node's own do not count.
 	p.do(bootstrap, "ok")
 	p.do(effect.RevokeIdentity{Task: task}, "ok")
 	p.do(effect.RevokeIdentity{Task: task}, "ok")
@@ -523,6 +524,8 @@ func (p *player) gist(result effect.Result) string {
 		return fmt.Sprint("ok ", r.Digests)
 	case effect.ChecksFound:
 		return fmt.Sprint("ok ", r.Checks)
+	case effect.InstancesFound:
+		return fmt.Sprint("ok ", r.Services)
 	case effect.Facts:
 		return fmt.Sprint("ok ACLs ", r.ACLs)
 	case effect.TokenIssued:

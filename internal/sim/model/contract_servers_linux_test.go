@@ -168,6 +168,7 @@ func playServers(p *player, s servers, old bool) {
 	}
 	s.collect()
 	s.await(p.t, "ready, 1 services")
+	p.do(effect.FindRemoteInstances{Namespace: "default", Services: []string{"db", "none"}}, "ok []") // The node's own do not count.
 	p.do(effect.SyncServices{Alloc: db, Job: messages.JobKey{Namespace: "default", ID: "db"}, Remove: []string{"service-db"}}, "ok")
 	s.await(p.t, "ready, 0 services")
 	if after := list("ok"); after.Index <= before.Index {
