@@ -176,6 +176,8 @@ func TestTasksAndTemplatesUseTheirOwnIdentity(t *testing.T) {
 			r.Errorf("a task that asks for no identity has %q and:\n%s", files, env)
 		}
 
+		checkWaitAcrossNodes(r)
+
 		// Neither the servers nor the agent that fetched the identity are needed for a restart.
 		r.Agents[0].Kill()
 		n.Until("cannot read .*: the Nomad servers cannot be reached", "why", "web")
@@ -218,6 +220,25 @@ func TestTasksAndTemplatesUseTheirOwnIdentity(t *testing.T) {
 			return len(files) == 0
 		})
 	})
+}
+
+// checkWaitAcrossNodes needs the built-in service "web" on another node.
+func checkWaitAcrossNodes(r *rig) {
+	n := r.join("two", "")
+	for id, services := range map[string]string{"follower": "web", "waiter": "web, absent"} {
+		r.run(fmt.Sprintf(`job %q {
+			meta { troupe_wait_for = %q }
+			constraint {
+				attribute = "${node.unique.name}"
+				value     = "two"
+			}
+			group "g" {
+				%s
+			}
+		}`, id, services, shellTask("", sleeps)))
+	}
+	r.awaitAllocs("follower", 1, "running")
+	n.Until(`waiting for a healthy instance of service "absent"`, "why", "waiter")
 }
 
 func checkTaskAPI(d taskDir, token string) {

@@ -22,7 +22,11 @@ func TestAfterARebootPrestartTasksRunFirst(t *testing.T) {
 	n := op.New(t).Boot("")
 	n.Deploy(op.Spec{
 		ID: "web", Script: "echo main $(cat secrets/word) >>${DIR}/order; exec sleep 600",
-		Task: `template {
+		Task: `service {
+			name     = "web"
+			provider = "nomad"
+		}
+		template {
 			data        = "sesame"
 			destination = "secrets/word"
 		}`,
@@ -32,6 +36,7 @@ func TestAfterARebootPrestartTasksRunFirst(t *testing.T) {
 			` + op.Shell("sleep 0.3; echo prestart >>${DIR}/order") + `
 		}`,
 	})
+	n.Deploy(op.Spec{ID: "client", Job: `meta { troupe_wait_for = "web" }`, Script: "exec sleep 600"})
 	n.Deploy(op.Spec{ID: "done", Type: "batch", Script: "echo once"})
 	n.Deploy(op.Spec{ID: "stopped"})
 	n.Stop("stopped")
@@ -46,12 +51,16 @@ func TestAfterARebootPrestartTasksRunFirst(t *testing.T) {
 	awaitOrder(boot)
 	was := n.Running("web", 1)[0]
 
-	reboot(t, n, op.MainTask(was).PID)
+	reboot(t, n, op.MainTask(was).PID, op.MainTask(n.Running("client", 1)[0]).PID)
 	n.Again()
 	awaitOrder(boot + boot)
 	if is := n.Running("web", 1)[0]; is.ID != was.ID {
 		t.Errorf("the reboot has used up the one try of allocation %s", was.ID)
 	}
+	if web, client := op.MainTask(n.Running("web", 1)[0]), op.MainTask(n.Running("client", 1)[0]); client.StartedAt < web.StartedAt {
+		t.Errorf("the client has started %s before the service that it waits for", web.StartedAt.Sub(client.StartedAt))
+	}
+	n.Stop("client")
 	if got := n.Output("done"); got != "once\n" {
 		t.Errorf("the finished batch job has printed %q", got)
 	}

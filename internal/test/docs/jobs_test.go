@@ -18,7 +18,7 @@ const (
 
 // wrappers make a whole job of an example, by the type of its first block.
 var wrappers = map[string]string{
-	"job": "%s", "group": inJob,
+	"job": "%s", "group": inJob, "task": inJob,
 	"restart": inGroup, "update": inGroup, "ephemeral_disk": inGroup,
 	"template": inTask, "vault": inTask,
 }
