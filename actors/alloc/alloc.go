@@ -173,7 +173,7 @@ func (a *alloc) recover(c *loop.Context) {
 	a.Sockets = map[effect.SocketKind]peer.SocketReport{}
 	a.Record = record{Phase: running, Boot: c.Node().BootID, Rounds: map[string]int{}}
 	r := &a.Record
-	if loop.Load(c, "alloc", r) {
+	if loop.Load(c, RecordName, r) {
 		a.RecoveredAt = c.Now()
 	}
 	if r.FinishedAt = min(r.FinishedAt, c.Now()); r.DrainSince > c.Now() { // the clock was set back
@@ -202,7 +202,7 @@ func (a *alloc) Settle(c *loop.Context) {
 		a.orderSockets(c, scope)
 	}
 	a.orderTasks(c, scope)
-	loop.Save(c, "alloc", &a.Record)
+	loop.Save(c, RecordName, &a.Record)
 	if allReported {
 		a.report(c, scope)
 	}

@@ -147,8 +147,10 @@ func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) 
 	}) {
 		return "", false
 	}
-	return "its tasks have finished", false
+	return workDone, false
 }
+
+const workDone = "its tasks have finished"
 
 // recoveryGrace lets a new agent learn which tasks have finished, in time, while none was watching.
 const recoveryGrace = 2 * time.Second

@@ -13,9 +13,10 @@ import (
 
 // keepsData reports whether the allocation may have the latest data of its index.
 // A canary's is its own, and is not kept.
-func (a *alloc) keepsData(c *loop.Context) bool {
-	r := &a.Record
-	return (r.WasSticky || a.group(c).StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
+func (a *alloc) keepsData(c *loop.Context) bool { return a.Record.keepsData(a.group(c)) }
+
+func (r *allocRecord) keepsData(group *messages.Group) bool {
+	return (r.WasSticky || group.StickyDisk) && !r.Canary && !r.DataMoved && !r.Removing
 }
 
 // empty reports whether the allocation has neither run nor been given data, so that older data goes before its own.

@@ -17,6 +17,12 @@
 //
 //	go test ./e2e/release -run DataDirectory -record
 //
+// # Backups
+//
+// Each testdata/formatN-storeM.backup must make a node. Add one for a new format in the same way:
+//
+//	go test ./e2e/release -run StoredBackup -record
+//
 // # Starting over
 //
 // `make release-fixtures` replaces the three lists and the data directory of the current

@@ -156,7 +156,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run jobs", a.up(), a.agent(), a.suspend())
+	group("Run jobs", a.up(), a.agent(), a.suspend(), a.backup(), a.restore())
 	group("Check job files", a.validate(), a.parse(), a.render(), a.sim())
 	group("Change what an agent runs", a.run(), a.stop(), a.start(), a.scale(), a.restart(), a.signal(), a.exec(), a.action(), a.promote(), a.revert(), a.dispatch(), a.variables(), a.keyring())
 	group("See what it does", a.status(), a.why(), a.top(), a.ui(), a.logs(), a.events(), a.services(), a.history(), a.replay())

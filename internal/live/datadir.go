@@ -78,6 +78,9 @@ func (n *Node) openStore() (fresh freshStart, err error) {
 		return fresh, err
 	}
 	defer found.Close()
+	if err := refuseHalfRestored(c.DataDir); err != nil {
+		return fresh, err
+	}
 	ids, err := allocs.List()
 	held, heldErr := keeper.RecordedAllocs(filepath.Join(c.DataDir, keeper.DirName))
 	if err := errors.Join(err, heldErr); err != nil {

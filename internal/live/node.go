@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/internal/world/nomad"
@@ -93,7 +94,8 @@ type Node struct {
 	signer    *identity.Signer // nil if the node has another issuer
 	logs      *logs.Watcher
 	meters    *meters
-	closers   []func() // of the parts of the world that have been made
+	backups   atomic.Int32 // being written
+	closers   []func()     // of the parts of the world that have been made
 
 	loop     *world.Dispatcher
 	now      func() messages.Time // the actors' clock

@@ -160,6 +160,7 @@ func routes() []route {
 		{path: PathHealth, get: needs(access.Health, readHealth)},
 		{path: PathUsage, get: needs(access.Read, readUsage)},
 		{path: PathLink, put: needs(access.Read, with(body, createLink))},
+		{path: PathBackup, get: needs(access.Admin, writeBackup)},
 		{path: PathPreview, put: needs(access.Admin, withJobFile(previewJob))},
 	}
 }

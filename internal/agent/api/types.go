@@ -30,6 +30,8 @@ const (
 	PathUsage = "/v1/troupe/usage"
 	// PathLink answers a PUT of a LinkRequest with a Link.
 	PathLink = "/v1/troupe/link"
+	// PathBackup answers GET with a backup of the whole node. It takes data=true.
+	PathBackup = "/v1/troupe/backup"
 	// PathPreview answers a PUT of {"Job": JOB} with []troupe.Preview.
 	PathPreview = "/v1/troupe/preview"
 )

@@ -26,6 +26,9 @@ const (
 	eventsFile = "events-1.log"
 	epochsFile = "epochs-1.json"
 
+	// Path is that of the events in a data directory.
+	Path = DirName + "/" + eventsFile
+
 	maxLine   = 1 << 20
 	blockSize = 16 << 10
 )

@@ -72,7 +72,8 @@ type cell struct {
 }
 
 // childAddr escapes the name, so that no name can pass for a path or a record key.
-func childAddr(parent peer.Addr, kind Kind, name string) peer.Addr {
+// ChildAddr returns the address of an actor's child.
+func ChildAddr(parent peer.Addr, kind Kind, name string) peer.Addr {
 	addr := kind.Name
 	if name != "" {
 		addr += ":" + url.PathEscape(name)
@@ -88,6 +89,11 @@ func NameOf(addr peer.Addr) string {
 	_, escaped, _ := strings.Cut(path.Base(string(addr)), ":")
 	name, _ := url.PathUnescape(escaped)
 	return name
+}
+
+// IsKind reports whether addr is that of a named actor of a kind.
+func IsKind(addr peer.Addr, kind Kind) bool {
+	return strings.HasPrefix(path.Base(string(addr)), kind.Name+":")
 }
 
 // NameIn returns the name of the actor of a kind that is at an address or above it, or "".
@@ -111,10 +117,10 @@ func (l *Loop) spawn(parent *cell, kind Kind, name string) *cell {
 	}
 	var spawner actor.SpawnerContext
 	if parent == nil {
-		c.addr, spawner = childAddr("", kind, name), l.actorSystem.system.Root
+		c.addr, spawner = ChildAddr("", kind, name), l.actorSystem.system.Root
 		options = append(options, actor.WithGuardian(l.actorSystem))
 	} else {
-		c.addr, spawner = childAddr(parent.addr, kind, name), parent.library
+		c.addr, spawner = ChildAddr(parent.addr, kind, name), parent.library
 		c.rank = min(parent.rank+1, maxRank)
 	}
 	if c.addr.Shared() {

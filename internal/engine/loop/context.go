@@ -50,7 +50,7 @@ func (c *Context) From() peer.Addr { return c.from }
 
 // Child returns the address that a child has, or would have.
 func (c *Context) Child(kind Kind, name string) peer.Addr {
-	return childAddr(c.cell.addr, kind, name)
+	return ChildAddr(c.cell.addr, kind, name)
 }
 
 // Alive reports whether there is an actor at an address.

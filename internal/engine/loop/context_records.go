@@ -2,7 +2,6 @@ package loop
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -22,7 +21,7 @@ func Load[R any](c *Context, name string, record *R) bool {
 		return false
 	}
 	if err := codec.Unmarshal(data, record); err != nil {
-		panic(fmt.Errorf("record %s is damaged: %w", recordKey(c.cell.addr, name), err))
+		panic(fmt.Errorf("record %s is damaged: %w", RecordKey(c.cell.addr, name), err))
 	}
 	return true
 }
@@ -47,7 +46,7 @@ func (c *Context) Records(prefix string) []string {
 func (c *Context) Recorded(kind Kind) map[string]bool {
 	names := map[string]bool{}
 	for owner := range c.cell.loop.ledger.records {
-		if strings.HasPrefix(path.Base(string(owner)), kind.Name+":") {
+		if IsKind(owner, kind) {
 			names[NameOf(owner)] = true
 		}
 	}

@@ -53,7 +53,8 @@ type held struct {
 	untilStored bool
 }
 
-func recordKey(owner peer.Addr, name string) string { return string(owner) + "#" + name }
+// RecordKey is the key of an actor's record in the store.
+func RecordKey(owner peer.Addr, name string) string { return string(owner) + "#" + name }
 
 // SplitKey returns the owner and the name of a record.
 func SplitKey(key string) (peer.Addr, string) {
@@ -62,7 +63,7 @@ func SplitKey(key string) (peer.Addr, string) {
 }
 
 // SpecKey is the key of a spec's record.
-func SpecKey(id messages.SpecID) string { return recordKey(specOwner, string(id)) }
+func SpecKey(id messages.SpecID) string { return RecordKey(specOwner, string(id)) }
 
 func (g *ledger) load(records []effect.Record) {
 	for _, r := range records {
@@ -89,7 +90,7 @@ func (g *ledger) set(owner peer.Addr, name string, value []byte) {
 func (g *ledger) write(owner peer.Addr, name string, value []byte) {
 	if !bytes.Equal(g.records[owner][name], value) {
 		g.set(owner, name, value)
-		g.Dirty[recordKey(owner, name)] = true
+		g.Dirty[RecordKey(owner, name)] = true
 	}
 }
 

@@ -76,7 +76,7 @@ func (l *Loop) Snapshot() []byte {
 	var keys []string
 	for owner, records := range l.ledger.records {
 		for name := range records {
-			keys = append(keys, recordKey(owner, name))
+			keys = append(keys, RecordKey(owner, name))
 		}
 	}
 	slices.Sort(keys)
@@ -178,7 +178,7 @@ func (l *Loop) restoreCell(s savedCell) error {
 		return fmt.Errorf("unknown kind of actor %q", s.Kind)
 	}
 	kind := l.options.Kinds[i]
-	parent, addr := l.cells[s.Parent], childAddr(s.Parent, kind, s.Name)
+	parent, addr := l.cells[s.Parent], ChildAddr(s.Parent, kind, s.Name)
 	if l.cells[addr] != nil || parent == nil && addr != peer.NodeAddr {
 		return errShape
 	}

@@ -18,6 +18,7 @@ type alloc struct {
 	lastVerdict   messages.Health      // that checkKnown has seen
 	current       bool                 // the present agent has published it
 	removed       bool
+	leftBehind    bool // on the machine that the node was restored from
 	tasks         map[string]*task
 
 	// finalStep is the step in which it became final, and finalSaved says that a crash cannot undo that.
@@ -118,7 +119,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 		c.Fail("terminal is final", "allocation %s was %s, and is now %s", s.ID, before.State, s.State)
 	}
 	if s.State.Final() && a.finalStep == 0 {
-		a.finalStep, a.completed = c.step, s.State == messages.AllocComplete && a.stopAt == 0
+		a.finalStep, a.completed = c.step, s.State == messages.AllocComplete && a.stopAt == 0 && (!a.leftBehind || s.Stop == "")
 	}
 	for _, t := range a.tasks { // An update can choose another leader.
 		t.diedLeading = t.diedLeading || t.died && t.spec().Leader
@@ -137,7 +138,7 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a.stopOptions = a.stopOptions.Join(s.StopOptions)
 	if s.Stop != "" && a.stopAt == 0 {
 		a.stopAt, a.stopStep = c.world.Now(), c.step
-		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == ""
+		a.workedWhenStopped = before.State == messages.AllocRunning && before.Reason == "" && !a.leftBehind
 		if c.joined() {
 			c.checkAssignedStop(a, before)
 		}

@@ -56,6 +56,9 @@ type Checker struct {
 	// heldIdentities are the tokens that each task's actor has been told of.
 	heldIdentities map[peer.Addr]map[string]peer.HeldIdentity
 
+	// leftBehind are the allocations that the node had when it was last moved.
+	leftBehind []*alloc
+
 	lookup  lookup
 	machine machine
 	link    link
@@ -224,6 +227,7 @@ func (c *Checker) onNotice(from peer.Addr, notice effect.Notice) {
 }
 
 func (c *Checker) onEffect(eff effect.Effect) {
+	c.checkLeftBehind(eff)
 	switch e := eff.(type) {
 	case effect.StartTask:
 		c.checkStart(e)

@@ -48,15 +48,23 @@ func (r *run) plan(d rng) int {
 		} else {
 			at = d.upTo(r.faultPeriod)
 		}
-		if fault := pick(d, kinds...); r.options.Keep == nil || r.options.Keep(number) {
-			r.later(at, func() {
-				r.node.NotePrefix = "fault " + strconv.Itoa(number) + ": "
-				fault(r, newRNG(r.options.Seed, firstFaultStream+uint64(number)))
-				r.node.NotePrefix = ""
-			})
-		}
+		r.schedule(number, at, pick(d, kinds...))
+	}
+	if d := newRNG(r.options.Seed, moveStream); r.servers == nil && d.oneIn(10) {
+		count++
+		r.schedule(count, pick(d, d.upTo(r.faultPeriod), at+d.upTo(20*r.latency)), (*run).move)
 	}
 	return count
+}
+
+func (r *run) schedule(number int, at time.Duration, fault fault) {
+	if r.options.Keep == nil || r.options.Keep(number) {
+		r.later(at, func() {
+			r.node.NotePrefix = "fault " + strconv.Itoa(number) + ": "
+			fault(r, newRNG(r.options.Seed, firstFaultStream+uint64(number)))
+			r.node.NotePrefix = ""
+		})
+	}
 }
 
 // faultsFor returns the faults that exercise the features which a job uses.

@@ -23,3 +23,11 @@ func (r *run) loseStore(d rng) {
 		}
 	})
 }
+
+// move loses the machine, and goes on from a backup on another.
+func (r *run) move(d rng) {
+	withData := !d.oneIn(4)
+	r.node.Note("the node is restored on another machine (with its sticky data: %t)", withData)
+	r.node.Move(withData)
+	r.restartAgentLater(d)
+}

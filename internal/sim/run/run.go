@@ -38,6 +38,7 @@ const (
 	linkStream
 	orderStream
 	gateStream
+	moveStream
 )
 
 // Options say what to run.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -44,7 +43,7 @@ func putNumber(header *bbolt.Bucket, key []byte, n uint64) error {
 }
 
 // initialise lays out a new store.
-func initialise(tx *bbolt.Tx, from identityFile) error {
+func initialise(tx *bbolt.Tx, id uuid.UUID, key [32]byte, writes []Write) error {
 	for b := Records; b.valid(); b++ {
 		if _, err := tx.CreateBucket([]byte(b.String())); err != nil {
 			return err
@@ -54,8 +53,6 @@ func initialise(tx *bbolt.Tx, from identityFile) error {
 	if err != nil {
 		return err
 	}
-	id, key := from.NodeID, Identity{}.HashKey
-	rand.Read(key[:])
 	identity := slices.Concat(id[:], key[:])
 	if err := header.Put(identityKey, identity); err != nil {
 		return err
@@ -66,7 +63,7 @@ func initialise(tx *bbolt.Tx, from identityFile) error {
 	if err := putNumber(header, checksumKey, digest(0, identityKey, identity)); err != nil {
 		return err
 	}
-	return apply(tx, from.writes())
+	return apply(tx, writes)
 }
 
 // apply makes the writes and updates the checksum.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -54,7 +55,9 @@ func (s *Store) open(found *Inspection) (err error) {
 	last, used := readIdentityFile(s.path)
 	if found.Missing {
 		s.recreated, last.NodeID = used, cmp.Or(last.NodeID, found.NewID, uuid.New())
-		if err := create(s.path, last); err != nil {
+		var key [32]byte
+		rand.Read(key[:])
+		if err := create(s.path, last.NodeID, key, last.writes()); err != nil {
 			return err
 		}
 		if err := found.read(); err != nil {
@@ -80,7 +83,7 @@ func (s *Store) open(found *Inspection) (err error) {
 
 // create makes the file atomically, so that a crash during the first start never
 // looks like damage.
-func create(path string, from identityFile) error {
+func create(path string, id uuid.UUID, key [32]byte, writes []Write) error {
 	temp := path + ".new"
 	_ = os.Remove(temp) // left by an earlier crash
 	defer os.Remove(temp)
@@ -88,7 +91,7 @@ func create(path string, from identityFile) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, from) }), db.Close()); err != nil {
+	if err := errors.Join(db.Update(func(tx *bbolt.Tx) error { return initialise(tx, id, key, writes) }), db.Close()); err != nil {
 		return err
 	}
 	return allocdir.SyncedRename(temp, path)

@@ -81,7 +81,7 @@ func (a Alloc) OpenPublic(dir *os.Root, name string) (*os.File, error) {
 func (a Alloc) checkNotSecret(file fs.FileInfo) error {
 	tasks, err := a.taskNames()
 	if err != nil {
-		return err
+		return IgnoreNotExist(err) // Its secrets have gone with it.
 	}
 	search := treeWalk{op: "search", visit: func(_ *os.Root, entry fs.FileInfo) (bool, error) {
 		if os.SameFile(entry, file) {

@@ -40,13 +40,14 @@ func errorMarker(id string) string { return "NOMAD-" + id + "-ERROR.log" }
 // hard links to secrets and all but files, directories and symbolic links.
 func (a Alloc) WriteSnapshot(w io.Writer) error {
 	archive := tar.NewWriter(w)
+	p := packer{alloc: a, archive: archive}
 	tasks, err := a.taskNames()
 	if err == nil {
-		err = a.addTree(archive, shared, "data")
+		_, err = p.addTree(shared, "data")
 	}
 	for _, task := range tasks {
 		if err == nil {
-			err = a.addTree(archive, task, "local")
+			_, err = p.addTree(task, "local")
 		}
 	}
 	if err == nil {
@@ -60,37 +61,59 @@ func (a Alloc) WriteSnapshot(w io.Writer) error {
 	return err
 }
 
-func (a Alloc) addTree(archive *tar.Writer, parent, name string) error {
+// packer adds an allocation's files to an archive. With a prefix it makes a backup, while tasks may change them.
+type packer struct {
+	alloc   Alloc
+	archive *tar.Writer
+	prefix  string
+}
+
+// addTree holds the tree open, so that it can be moved meanwhile. It reports false if there is
+// none, or if a task has put something else in its place.
+func (p packer) addTree(parent, name string) (found bool, err error) {
+	tree, err := p.alloc.open(parent, name)
+	if err != nil {
+		return false, ignoreSkipped(err)
+	}
+	defer tree.Close()
+	top, err := tree.Stat(".")
+	if err != nil {
+		return true, err
+	}
 	type level struct {
 		dir  fs.FileInfo
 		path string
 	}
-	var above []level
+	above := []level{{top, parent + "/" + name}}
 	var failed error
-	return treeWalk{op: "read", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
+	walk := treeWalk{op: "read", visit: func(dir *os.Root, entry fs.FileInfo) (bool, error) {
 		here, err := dir.Stat(".")
 		if failed != nil || err != nil {
 			return false, err
 		}
-		for len(above) > 0 && !os.SameFile(above[len(above)-1].dir, here) {
+		for len(above) > 1 && !os.SameFile(above[len(above)-1].dir, here) {
 			above = above[:len(above)-1]
 		}
-		path := parent + "/" + name
-		if len(above) > 0 {
-			path = above[len(above)-1].path + "/" + entry.Name()
-		} else if !entry.IsDir() || entry.Name() != name { // A task has put something else in its place.
-			return false, nil
-		}
+		path := above[len(above)-1].path + "/" + entry.Name()
 		if entry.IsDir() {
 			above = append(above, level{entry, path})
 		}
-		failed = ignoreSkipped(a.addEntry(archive, dir, entry, path))
+		failed = ignoreSkipped(p.addEntry(dir, entry, path))
 		return true, failed
-	}}.walkIn(a, parent, name)
+	}}
+	names, err := ListNames(tree)
+	err = cmp.Or(IgnoreNotExist(err), p.addEntry(tree, top, above[0].path))
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = walk.walk(tree, names[i])
+	}
+	return true, err
 }
 
-func (a Alloc) addEntry(archive *tar.Writer, dir *os.Root, entry fs.FileInfo, path string) (err error) {
-	header := &tar.Header{Name: path}
+func (p packer) addEntry(dir *os.Root, entry fs.FileInfo, path string) (err error) {
+	if p.prefix != "" && len(path) > maxSnapshotPath { // It would spoil the whole backup.
+		return syscall.ENAMETOOLONG
+	}
+	header := &tar.Header{Name: p.prefix + path}
 	var content *os.File
 	switch entry.Mode().Type() {
 	case fs.ModeDir:
@@ -99,7 +122,7 @@ func (a Alloc) addEntry(archive *tar.Writer, dir *os.Root, entry fs.FileInfo, pa
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname, err = dir.Readlink(entry.Name())
 	case 0:
-		if content, err = a.OpenPublic(dir, entry.Name()); errors.Is(err, ErrSecret) {
+		if content, err = p.alloc.OpenPublic(dir, entry.Name()); errors.Is(err, ErrSecret) {
 			return nil
 		} else if err != nil {
 			return err
@@ -116,10 +139,19 @@ func (a Alloc) addEntry(archive *tar.Writer, dir *os.Root, entry fs.FileInfo, pa
 	}
 	stat := entry.Sys().(*syscall.Stat_t)
 	header.Mode, header.Uid, header.Gid, header.ModTime = int64(stat.Mode&0o7777), int(stat.Uid), int(stat.Gid), entry.ModTime()
-	if err = archive.WriteHeader(header); err == nil && content != nil {
-		_, err = io.CopyN(archive, content, header.Size)
+	if err = p.archive.WriteHeader(header); err != nil || content == nil {
+		return err
 	}
+	// A file that shrinks meanwhile is filled up, as tar does it.
+	_, err = io.CopyN(p.archive, io.MultiReader(content, zeros{}), header.Size)
 	return err
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
 }
 
 // Receive unpacks the snapshot of another node's allocation out of the tasks' sight, unless a whole one
@@ -149,7 +181,7 @@ func (a Alloc) Receive(from messages.AllocID, tasks []string, open func() (io.Re
 	}
 	defer snapshot.Close()
 
-	u := unpacker{staging: staging, marker: errorMarker(string(from)), tasks: tasks, trees: map[string]*os.Root{}}
+	u := unpacker{staging: staging, marker: errorMarker(string(from)), wants: func(task string) bool { return slices.Contains(tasks, task) }}
 	u.room = int64(disk.Bavail) * int64(disk.Bsize) / 10 * 9 //nolint:unconvert // Its type differs between systems.
 	if err := u.unpack(tar.NewReader(snapshot)); err != nil {
 		return err
@@ -166,12 +198,19 @@ func (a Alloc) InheritReceived() error { return a.Inherit(Alloc{Dir(a.Path()), r
 // unpacker trusts nothing in a snapshot. Each tree is a root of its own, so that no name or link leads out of it.
 type unpacker struct {
 	staging, marker string
-	tasks           []string
+	wants           func(task string) bool
 	room            int64 // leaves a tenth of the free space to the node's other allocations
 	trees           map[string]*os.Root
 }
 
-func (u *unpacker) unpack(archive *tar.Reader) error {
+// Entries is a tar.Reader, or a part of one.
+type Entries interface {
+	Next() (*tar.Header, error)
+	io.Reader
+}
+
+func (u *unpacker) unpack(archive Entries) error {
+	u.trees = map[string]*os.Root{}
 	defer func() {
 		for _, tree := range u.trees {
 			tree.Close()
@@ -186,7 +225,7 @@ func (u *unpacker) unpack(archive *tar.Reader) error {
 			return fmt.Errorf("%w: it is not a tar archive", ErrSnapshot)
 		case err != nil:
 			return err
-		case header.Name == u.marker:
+		case header.Name == u.marker && u.marker != "":
 			reason, _ := io.ReadAll(io.LimitReader(archive, 512))
 			return fmt.Errorf("the sender has failed: %q", reason)
 		case header.Size > u.room-entryCost:
@@ -222,7 +261,7 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 		return ErrEscapes
 	}
 	parts := split(filepath.Clean(header.Name))
-	if len(parts) < 2 || (parts[0] != shared || parts[1] != "data") && (!slices.Contains(u.tasks, parts[0]) || parts[1] != "local") {
+	if len(parts) < 2 || (parts[0] != shared || parts[1] != "data") && (!u.wants(parts[0]) || parts[1] != "local") {
 		return nil
 	}
 	// Owners are kept until a task's directory is prepared, which gives the files to its user.

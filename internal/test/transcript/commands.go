@@ -26,7 +26,7 @@ var commands = map[string]func(*script, *call){
 	"exit": (*script).exit, "behave": (*script).behave, "fail": (*script).failEffect, "slow": (*script).slow,
 	"fix": (*script).fix, "consul": (*script).consul, "vault": (*script).vault, "expire-token": (*script).expireToken,
 	"check": (*script).check, "break-socket": (*script).breakSocket, "port": (*script).port, "leftover": (*script).leftover,
-	"crash-agent": (*script).crashAgent, "reboot": (*script).reboot, "start-agent": (*script).startAgent,
+	"crash-agent": (*script).crashAgent, "reboot": (*script).reboot, "move": (*script).move, "start-agent": (*script).startAgent,
 	"panic": (*script).panic, "node": (*script).configure,
 
 	"issuer": (*script).setIssuer,

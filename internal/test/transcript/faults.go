@@ -207,6 +207,12 @@ func (s *script) reboot(c *call) {
 	}
 }
 
+func (s *script) move(c *call) {
+	if s.node.Move(c.flag("data")); !c.flag("down") {
+		s.node.Start()
+	}
+}
+
 func (s *script) startAgent(*call) { s.node.Start() }
 
 func (s *script) panic(c *call) {

@@ -78,6 +78,7 @@
 //	port N taken|free
 //	leftover alloc|service ID
 //	crash-agent [down], reboot [down], start-agent   down: it stays away until start-agent
+//	move [data] [down]                               restores a backup on another machine
 //	panic [a1/]KIND[:NAME] [on=MESSAGE] [times=N]   at that actor's next message, such as task:web
 //	panic after=N [late]                       at the Nth handler call from now
 //	node [connections=N] [keep-for=1h] [keep-allocs=N] [vault-poll=1m] [ports=MIN-MAX]

@@ -75,6 +75,11 @@ func Inherit(ctx context.Context, all map[string]driver.Driver, stored iter.Seq[
 	return nil
 }
 
+// InheritNothing is for a new data directory whose jobs have run elsewhere. They get no right to what is on this machine.
+func InheritNothing(dataDir string) error {
+	return docker.InheritNothing(filepath.Join(dataDir, docker.Descriptor.Name))
+}
+
 // Names lists the built-in drivers.
 func Names() []string {
 	var names []string

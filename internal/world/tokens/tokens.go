@@ -5,6 +5,7 @@ package tokens
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -20,6 +21,11 @@ const (
 	vaultPrefix    = "vault/token/"
 	identityPrefix = "identity/"
 )
+
+// IsKey reports whether a key of the store's secrets is that of a task's token.
+func IsKey(key string) bool {
+	return strings.HasPrefix(key, consulPrefix) || strings.HasPrefix(key, vaultPrefix) || strings.HasPrefix(key, identityPrefix)
+}
 
 // Store has one table for each issuer. The zero Store is empty, and can only be read.
 type Store struct {

@@ -22,6 +22,16 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func TestNoTableGetsIntoABackup(t *testing.T) {
+	db := must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open())
+	defer db.Close()
+	for field, table := range reflect.ValueOf(must(Open(db, secret.New(nil)))).Elem().Fields() {
+		if key := table.FieldByName("prefix").String() + "alloc/task"; !IsKey(key) {
+			t.Errorf("IsKey does not know %s, of the table %s", key, field.Name)
+		}
+	}
+}
+
 func TestTheRecordsOfAnEarlierReleaseAreMigratedAndRead(t *testing.T) {
 	db := must(must(store.Inspect(filepath.Join(t.TempDir(), "state.db"))).Open())
 	defer db.Close()

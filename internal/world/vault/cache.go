@@ -2,6 +2,7 @@ package vault
 
 import (
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/internal/engine/codec"
@@ -14,6 +15,9 @@ import (
 
 // answerPrefix and the fields of an entry are part of the store's format.
 const answerPrefix = "vault/answer/"
+
+// IsKey reports whether a key of the store's secrets is that of a secret that a task has read.
+func IsKey(key string) bool { return strings.HasPrefix(key, answerPrefix) }
 
 // Query is a request that a task's template makes of Vault.
 type Query struct {

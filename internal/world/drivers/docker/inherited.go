@@ -57,6 +57,12 @@ func (d *Driver) Inherit(ctx context.Context, stored iter.Seq[*messages.Job]) er
 	return err
 }
 
+// InheritNothing makes [Driver.Inherit] note nothing for the node that has this state directory.
+func InheritNothing(stateDir string) error {
+	d := Driver{config: Config{StateDir: stateDir}}
+	return d.writeState(inheritanceFile, inheritance{})
+}
+
 func (all inheritance) add(job *messages.Job) {
 	for _, group := range job.Groups {
 		for _, task := range group.Tasks {
