@@ -12,7 +12,7 @@ import (
 // previewID is the allocation id that a preview renders with.
 const previewID = "00000000-0000-0000-0000-000000000000"
 
-// Preview is what one template renders to.
+// Preview is what one template renders to. For a secret block, Destination is secret "NAME", and Text has no value of it.
 type Preview struct {
 	Group, Task, Destination string
 	// Text is the output, if nothing is Missing and there is no Error.

@@ -47,7 +47,7 @@ func (f *File) Validate() Problems {
 // Compile applies Nomad's defaults, adds the tasks and ports that Connect needs, and validates the result.
 // The spec is nil if any problem is not a warning. It shares no memory with f.Job, which is never changed.
 func (f *File) Compile(options CompileOptions) (*messages.Job, Problems) {
-	c := &compiler{file: f.name, decided: f.decided, options: options, problems: slices.Clone(f.warnings)}
+	c := &compiler{file: f.name, decided: f.decided, dispatchedMeta: f.dispatchedMeta, options: options, problems: slices.Clone(f.warnings)}
 	spec := c.compile(f.Job, site{c: c, loc: cmp.Or(f.loc, &parse.Location{})})
 	slices.SortStableFunc(c.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if c.errors > parse.MaxProblems {
@@ -87,6 +87,7 @@ func digest(data []byte) string {
 type compiler struct {
 	file             string
 	decided          bool
+	dispatchedMeta   []string
 	options          CompileOptions
 	problems         Problems
 	errors, warnings int
@@ -104,6 +105,9 @@ func (c *compiler) compile(written *api.Job, at site) *messages.Job {
 	job := compileJob(at, withDefaults(written), written)
 	if c.errors == 0 {
 		checkExpansion(at, job)
+	}
+	if c.errors == 0 {
+		linkSecrets(at, job)
 	}
 	return job
 }

@@ -70,6 +70,8 @@ func (f *File) addDispatch(spec *messages.Job, seal func(string) messages.Secret
 		}
 		if given := f.Job.Meta[key]; spec.Meta[key] == given {
 			spec.Meta[key] = interp.Quote(given)
+		} else if unresolved(given) { // Sealing has kept what looks like a reference.
+			spec.Meta[key] = string(seal(given))
 		}
 	}
 }

@@ -94,14 +94,13 @@ var language = []section{
 		"consul":           remark("Gives a bridge network `alloc/tmp/consul_http.sock`."),
 		"max_run_duration": remark("For `batch` and `sysbatch` jobs. See [time limits](jobs.md#time-limits)."),
 	}),
-	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault template "+
+	of[api.Task]("task", "user lifecycle config constraint env service resources restart meta kill_timeout logs artifact vault secret template "+
 		"dispatch_payload leader shutdown_delay kill_signal kind identity action", map[string]rule{
 		"driver":       remark("`" + strings.Join(drivers.Names(), "`, `") + "` and those that an embedder adds. Any other is refused."),
 		"volume_mount": remark("Refused for `raw_exec`."),
 		"affinity":     oneNode, "scaling": ignore("only Nomad Enterprise sizes a task's resources"),
 		"consul":     remark("The task [logs in to Consul](identity.md#consul). Ignored with a warning unless the node has `consul.task_auth_method`."),
 		"csi_plugin": refuse("Troupe has no CSI; use host volumes"),
-		"secret":     refuse("read the secret in a template with env = true"),
 		"schedule":   refuse("use a periodic job"),
 	}),
 	of[api.Action]("action", "command args", nil),
@@ -164,6 +163,11 @@ var language = []section{
 		"run_on_first_render": remark("The script runs after each start of the task."),
 	}),
 	of[api.WaitConfig]("wait", "min max", nil),
+	of[api.Secret]("secret", "config", map[string]rule{
+		"provider": remark("`vault` and `nomad`. A plugin is refused."),
+		"path":     remark("[Read anew for each start](jobs.md#secrets)."),
+		"env":      refuse("only a plugin takes it, and Troupe runs none"),
+	}),
 	of[api.Vault]("vault", "namespace env disable_file change_mode change_signal allow_token_expiration", map[string]rule{
 		"role":     remark("The role to [log in](identity.md#vault) as or, on a node that has a Vault token, a token role."),
 		"policies": remark("Ignored with a warning on a node that has no Vault token."),

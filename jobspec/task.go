@@ -32,6 +32,7 @@ func (g *groupCompiler) task(at site, task *api.Task) messages.Task {
 		ShutdownDelay: atLeast(at, "shutdown_delay", task.ShutdownDelay, 0),
 		Logs:          compileLogs(at.key("logs"), task.LogConfig),
 		Services:      g.services(at, task.Services, task),
+		Secrets:       compileSecrets(at, task),
 		Templates:     compileTemplates(at, task),
 		Artifacts:     compileArtifacts(at, task),
 		Mounts:        g.mounts(at, task),

@@ -22,6 +22,7 @@ type Task struct {
 	ShutdownDelay time.Duration `json:",omitempty"`
 	Logs          Logs
 	Services      []Service     `json:",omitempty"`
+	Secrets       []SecretBlock `json:",omitempty"`
 	Templates     []Template    `json:",omitempty"`
 	Artifacts     []Artifact    `json:",omitempty"`
 	Mounts        []VolumeMount `json:",omitempty"`
@@ -145,6 +146,26 @@ const (
 	ChangeRestart ChangeMode = "restart"
 	ChangeSignal  ChangeMode = "signal"
 	ChangeScript  ChangeMode = "script"
+)
+
+// SecretBlock is a secret that is fetched before each start of a task, which refers to its
+// values as ${secret.NAME.KEY}. Only the world resolves those references.
+type SecretBlock struct {
+	Name      string
+	Provider  SecretProvider
+	Path      string
+	KVv2      bool     `json:",omitempty"` // Vault's answer has the keys below "data"
+	Namespace string   `json:",omitempty"` // of a variable; empty for the job's own
+	Keys      []string `json:",omitempty"` // that the task refers to, sorted
+}
+
+// SecretProvider is where a SecretBlock is read from.
+type SecretProvider string
+
+// The providers of secrets.
+const (
+	VaultProvider     SecretProvider = "vault"
+	VariablesProvider SecretProvider = "nomad"
 )
 
 // Template renders one file for a task. Exactly one of Data and Source is set.

@@ -20,6 +20,7 @@ const (
 	writeVaultToken
 	awaitIdentity
 	provideIdentities
+	fetchSecrets
 	fetchArtifacts
 	awaitRegistration
 	resolveEnvoy
@@ -106,6 +107,8 @@ func (t *task) takeStep(c *loop.Context, scope taskenv.Scope) bool {
 		return t.awaitIdentity(c, scope)
 	case provideIdentities:
 		return t.hasIdentities(c, scope)
+	case fetchSecrets:
+		return len(spec.Secrets) == 0 || t.hasSecrets(c)
 	case fetchArtifacts:
 		return len(spec.Artifacts) == 0 || t.fetchArtifact(c, scope)
 	case awaitRegistration:

@@ -48,6 +48,7 @@ func (t *task) startEffect(c *loop.Context, scope taskenv.Scope, proxy envoy) (e
 			VaultToken:  spec.Vault != nil && spec.Vault.Env,
 			ConsulToken: spec.Role.Kind != "",
 			Identities:  spec.EnvIdentities(),
+			Secrets:     spec.Secrets,
 		},
 		User:      spec.User,
 		Resources: scope.Resources(),

@@ -94,6 +94,7 @@ type task struct {
 	// The latest message of each peer. Order.Want is empty until the first order.
 	Order        peer.TaskOrder
 	Templates    peer.TemplateReport
+	Secrets      peer.TemplateReport
 	Token        peer.TokenState
 	Identity     peer.IdentityState
 	Facts        peer.FactsState
@@ -130,7 +131,11 @@ func (t *task) Receive(c *loop.Context, m peer.Message) {
 	case peer.TaskOrder:
 		t.Order = m
 	case peer.TemplateReport:
-		t.Templates = m
+		if c.From() == c.Child(templatemgr.Kind, templatemgr.Secrets) {
+			t.Secrets = m
+		} else {
+			t.Templates = m
+		}
 	case peer.TokenState:
 		t.Token = m
 	case peer.IdentityState:
@@ -371,6 +376,7 @@ func (t *task) declareWants(c *loop.Context) {
 		c.Declare(peer.ConsulAddr, peer.WantFacts{Since: max(t.Preparation.FactsSince, t.Restart.FactsSince)})
 	}
 	t.orderIdentities(c, scope)
+	t.orderSecrets(c, scope)
 	if len(scope.Task.Templates) > 0 && !t.ManagerFailed {
 		c.Declare(c.Spawn(templatemgr.Kind, ""), t.templateOrder(c))
 	}

@@ -117,7 +117,7 @@ func (m *manager) requestRender(c *loop.Context, eff effect.Render, due []int) {
 			have.Inputs = ""
 		}
 		t.Force, t.ChangedAt, t.LatestAt = false, 0, 0
-		request := effect.RenderTemplate{Template: spec, Have: have}
+		request := effect.RenderTemplate{Template: spec, Secret: eff.Templates[i].Secret, Have: have}
 		if m.keepsFile(i) && spec.ChangeMode == messages.ChangeRestart && !t.IgnoreLast {
 			request.Write = effect.WriteIfLost
 		}
@@ -220,7 +220,7 @@ func (m *manager) explain(c *loop.Context) (waiting, stale, unwritable string) {
 		if why == "" {
 			continue
 		}
-		why = fmt.Sprintf("template %s %s", m.destination(c, i), why)
+		why = m.title(c, i) + " " + why
 		if !t.Fault.OK() && t.Fault.Kind != effect.Fatal {
 			unwritable = cmp.Or(unwritable, why)
 		}

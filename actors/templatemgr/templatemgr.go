@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// Kind makes template managers. A task has at most one, with no name.
+// Kind makes template managers. A task has at most two: one with no name, and one called [Secrets].
 var Kind = loop.Kind{Name: "templates", New: func() loop.Actor { return new(manager) }}
 
 const (
@@ -206,6 +206,8 @@ func (m *manager) onOrder(c *loop.Context, order peer.TemplateOrder) {
 				t.Changed = appendNew(t.Changed, "the task's identity")
 			}
 		}
+		// The environment may have new values of the task's secrets.
+		t.Force = t.Force || newStart && len(scope.Task.Secrets) > 0 && !spec.Once
 		t.Force = t.Force || newEnv && f.Rev != "" || order.Active && old.Withhold && !order.Withhold && f.Withheld != ""
 	}
 	if !order.Active {
@@ -239,6 +241,9 @@ func (m *manager) Settle(c *loop.Context) {
 	report.SecretChanges, report.Executed, report.Statuses = m.SecretChanges, m.Executed, m.statuses(c)
 	if report.ReadyFor, report.Failure = m.ReadyFor, m.Failure; m.ReadyFor != 0 {
 		report.Files = m.revs()
+	}
+	if c.Name() == Secrets {
+		report = m.keepSecrets(c, report)
 	}
 	m.subscribe(c)
 	loop.Save(c, "files", &m.Record)
@@ -296,7 +301,9 @@ func (m *manager) followNode(c *loop.Context) {
 func (m *manager) scope(c *loop.Context) taskenv.Scope {
 	flat := !m.Record.Nested
 	scope := taskenv.NewScope(taskenv.NodeOfRun(c.Node(), flat), c.Spec(m.Order.Spec), m.Order.Placement, m.Order.Task)
-	scope.Flat = flat
+	if scope.Flat = flat; c.Name() == Secrets {
+		return scope.OfSecrets()
+	}
 	return scope
 }
 

@@ -47,7 +47,7 @@ func (m *manager) subscribe(c *loop.Context) {
 	}
 	c.Declare(peer.ConsulAddr, peer.WantData{Deps: distinct(effect.FromConsul), Running: m.Order.Running != 0})
 	if m.scope(c).Task.Vault != nil {
-		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault)})
+		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault), OneStart: c.Name() == Secrets})
 	}
 	m.watchLocal(c, distinct(effect.FromNode))
 }
@@ -95,7 +95,7 @@ func (m *manager) onAnswers(c *loop.Context, source effect.Source, answers map[e
 		for _, read := range t.Reads {
 			answer := answers[read.ID]
 			if answer.Fault.Kind == effect.Fatal {
-				m.Failure = cmp.Or(m.Failure, "template "+m.destination(c, i)+" cannot read "+read.Label+": "+answer.Fault.Text)
+				m.Failure = cmp.Or(m.Failure, m.title(c, i)+" cannot read "+read.Label+": "+answer.Fault.Text)
 			}
 			if answer.Rev == "" || answer.Rev == old[read.ID].Rev || read.Rev == "" || answer.Rev == read.Rev {
 				continue

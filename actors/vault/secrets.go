@@ -35,7 +35,8 @@ type secret struct {
 	Retry      loop.Retry
 }
 
-func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
+func (v *vault) onWantData(c *loop.Context, from peer.Addr, want peer.WantData) {
+	deps := want.Deps
 	for _, id := range v.Readers[from] {
 		if !slices.ContainsFunc(deps, func(d effect.Dep) bool { return d.ID == id }) {
 			v.Secrets[id].Reader, v.Secrets[id].UnwantedAt = "", c.Now()
@@ -53,7 +54,7 @@ func (v *vault) onWantData(c *loop.Context, from peer.Addr, deps []effect.Dep) {
 		}
 		v.Readers[from] = append(v.Readers[from], dep.ID)
 	}
-	if _, holds := v.Holders[holderOf(from)]; holds && len(deps) > 0 {
+	if _, holds := v.Holders[holderOf(from)]; holds && len(deps) > 0 && !want.OneStart {
 		v.LastRead[holderOf(from)] = slices.Clone(v.Readers[from])
 	}
 	v.Dirty[from] = true

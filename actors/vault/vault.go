@@ -96,14 +96,14 @@ func (v *vault) Receive(c *loop.Context, m peer.Message) {
 		v.recover(c)
 	case peer.Gone:
 		v.onWantToken(c, m.Who, peer.WantToken{})
-		v.onWantData(c, m.Who, nil)
+		v.onWantData(c, m.Who, peer.WantData{})
 	case peer.WantToken:
 		if c.Watch(c.From()) {
 			v.onWantToken(c, c.From(), m)
 		}
 	case peer.WantData:
 		if c.Watch(c.From()) {
-			v.onWantData(c, c.From(), m.Deps)
+			v.onWantData(c, c.From(), m)
 		}
 	case effect.TokenIssued:
 		if slot, _ := c.Slot(); slot == nodeTokenSlot {

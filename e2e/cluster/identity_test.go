@@ -291,7 +291,13 @@ func checkTaskAPI(d taskDir, token string) {
 }
 
 func checkNamedIdentities(r *rig, n *node) {
+	r.setUser("nomad/jobs/named", "named-user")
 	r.run(fmt.Sprintf(identityJob, "named", 1, `
+		secret "own" {
+			provider = "nomad"
+			path     = "nomad/jobs/named"
+		}
+		env { FROM_SECRET = "${secret.own.user}" }
 		identity {
 			name          = "aws"
 			aud           = ["aws"]
@@ -310,6 +316,7 @@ func checkNamedIdentities(r *rig, n *node) {
 			change_mode = "restart"
 		}`))
 	d := r.dirOfTask(n, r.awaitAllocs("named", 1, "running")[0])
+	d.await("local/env", "^FROM_SECRET=named-user$", "")
 	d.await("secrets/nomad_my-app.jwt", jwt, "")
 	d.await("local/env", "^NOMAD_TOKEN_my_app="+jwt, d.await("local/env", "^NOMAD_TOKEN_my_app="+jwt, ""))
 	d.await("local/reloaded", jwt, d.await("local/reloaded", jwt, ""))

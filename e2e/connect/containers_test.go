@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
@@ -47,6 +49,7 @@ func TestContainers(t *testing.T) {
 	t.Run("one with Nomad's labels sees the new text of a mounted file", r.mountedFile)
 	t.Run("a volume from before the upgrade stays its job's", r.storedVolume)
 	t.Run("an image is pulled with the node's login, and goes after its last use", r.pulledImage)
+	t.Run("an image is pulled with the login in a secret block", r.secretLogin)
 	t.Run("its output is chosen by time and by run", r.indexedOutput)
 }
 
@@ -188,6 +191,24 @@ func (r containerRig) storedVolume(t *testing.T) {
 		t.Errorf("nomad_labels is off, and the engine has %s", running)
 	}
 	n.Stop("db")
+}
+
+func (r containerRig) secretLogin(t *testing.T) {
+	const password = `a "pass" ${word}`
+	registry := testenv.StartRegistry(t, r.probe, func(w http.ResponseWriter, req *http.Request) bool {
+		return testenv.RequireLogin(w, req, "me", password)
+	})
+	n := r.node(t).Boot("")
+	_, _, err := n.API.Variables().Create(&nomad.Variable{Path: "nomad/jobs", Items: nomad.VariableItems{"user": "me", "password": password}}, nil)
+	operator.Check(t, err)
+	n.Submit(containerJob("login", fmt.Sprintf(`image = %q
+		args = ["hup"]
+		auth {
+			username = "${secret.registry.user}"
+			password = "${secret.registry.password}"
+		}`, registry.Push("private:1", "secret")), "secret \"registry\" {\nprovider = \"nomad\"\npath = \"nomad/jobs\"\n}", ""))
+	n.Running("login", 1)
+	n.Stop("login")
 }
 
 func (r containerRig) pulledImage(t *testing.T) {

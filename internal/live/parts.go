@@ -1,6 +1,7 @@
 package live
 
 import (
+	"context"
 	"path/filepath"
 
 	"github.com/troupe/troupe/internal/state/variables"
@@ -51,6 +52,7 @@ func (n *Node) makeParts() ([]world.World, error) {
 	h := c.Host
 	h.OnRelease = identities.Release
 	h.Now, h.Logger, h.Tokens, h.ConsulDialer = c.WallClock, c.Logger, n.tokens, client.Dialer
+	h.CheckSecret = func(ctx context.Context, check effect.SecretCheck) error { return n.templates.CheckSecret(ctx, check) }
 	h.Sources = map[string]host.Source{"consul": client, "vault": vaultWorld}
 	if err := n.makeHost(h); err != nil {
 		return nil, err

@@ -37,8 +37,8 @@ func (n *Node) CheckOutput(alloc messages.AllocID, id string) string {
 
 // Preview renders a task's templates without writing them.
 func (n *Node) Preview(ctx context.Context, scope taskenv.Scope) []template.Previewed {
-	if len(scope.Task.Templates) == 0 {
+	if len(scope.Task.Templates)+len(scope.Task.Secrets) == 0 {
 		return nil
 	}
-	return n.templates.Preview(ctx, scope.Render())
+	return n.templates.Preview(ctx, scope.Render(), scope.Task.Secrets...)
 }

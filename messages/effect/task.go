@@ -57,6 +57,8 @@ type Environment struct {
 	ConsulToken bool `json:",omitempty"`
 	// Identities adds the workload identities of these names.
 	Identities []string `json:",omitempty"`
+	// Secrets are the task's secret blocks. They add no variable, and without one of their keys there is no environment.
+	Secrets []messages.SecretBlock `json:",omitempty"`
 }
 
 // StartTask starts a run, unless it has started already. The world resolves the
@@ -106,6 +108,20 @@ type CheckNode struct {
 	Drivers []string
 	// Tasks is how many tasks with logs there must be descriptors for, beyond those that the node has.
 	Tasks int `json:",omitempty"`
+	// Secrets must be readable, and have their keys.
+	Secrets []SecretCheck `json:",omitempty"`
+}
+
+// SecretCheck is a secret block of a task that is to replace Task. Nothing that it reads is kept.
+type SecretCheck struct {
+	Task   messages.TaskRef
+	Job    messages.JobKey
+	Group  string
+	Secret messages.SecretBlock
+	// UseToken has Vault asked with Task's token. Without one, the check only finds out whether Vault answers.
+	UseToken bool `json:",omitempty"`
+	// SameRights says that the new token will be like that one, so a refusal counts too.
+	SameRights bool `json:",omitempty"`
 }
 
 func (CheckNode) Route() Route { return Route{unordered, DryRunPool, noTask} }

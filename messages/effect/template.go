@@ -100,6 +100,9 @@ func (e Render) Route() Route { return Route{"render " + e.Task.String(), Unlimi
 // RenderTemplate is one template to render, with its paths resolved.
 type RenderTemplate struct {
 	Template messages.Template
+	// Secret, if set, is read in place of a template. Its values are stored where only the world
+	// can reach them, until the allocation is released. A key that it lacks makes its Read Absent.
+	Secret *messages.SecretBlock `json:",omitempty"`
 	// Have is the last render, if there was one. If the inputs are still the same
 	// and the file still has that content, the world leaves it and reports it
 	// again, so that a template with random output changes only with its data.

@@ -250,6 +250,9 @@ type TemplateOrder struct {
 	// Identities changes with the workload identities in the task's environment. It is empty while they are not known.
 	Identities effect.Rev `json:",omitempty"`
 
+	// SecretsBy is, for the manager of the task's secret blocks, when a start stops waiting for newer values than it has.
+	SecretsBy messages.Time `json:",omitempty"`
+
 	// Withhold keeps the last good files in place where a new render would restart or fail the task.
 	Withhold bool `json:",omitempty"`
 	// Repair, whenever it grows, has files that are missing or altered written again.

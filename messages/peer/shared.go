@@ -57,6 +57,8 @@ type WantData struct {
 	Deps []effect.Dep `json:",omitempty"`
 	// Running says that the task runs on the files that it has, so no start waits for an answer.
 	Running bool `json:",omitempty"`
+	// OneStart says that the data is for one start alone, so the next need not check it.
+	OneStart bool `json:",omitempty"`
 }
 
 // DataState answers WantData, with an entry for each dep that has been tried.

@@ -24,7 +24,8 @@ func SameShape(from, to *messages.Job, group string) bool {
 	return a != nil && b != nil && from.Type == to.Type && a.Network.Bridge == b.Network.Bridge && a.Network.Isolated == b.Network.Isolated &&
 		slices.EqualFunc(a.Network.Ports, b.Network.Ports, func(p, q messages.Port) bool { return p.Label == q.Label && p.Task == q.Task }) &&
 		slices.EqualFunc(a.Tasks, b.Tasks, func(s, t messages.Task) bool {
-			return s.Name == t.Name && s.Driver == t.Driver && len(s.Templates) == len(t.Templates) && (s.Vault == nil) == (t.Vault == nil)
+			return s.Name == t.Name && s.Driver == t.Driver && len(s.Templates) == len(t.Templates) && (s.Vault == nil) == (t.Vault == nil) &&
+				slices.EqualFunc(s.Secrets, t.Secrets, func(x, y messages.SecretBlock) bool { return x.Name == y.Name })
 		})
 }
 

@@ -25,7 +25,7 @@ func (s *Scheduler) NodeChecked(group string, fault effect.Fault) {
 	s.Checks[group] = checkAnswer{Passed: fault.OK(), Fault: fault.Text}
 }
 
-func (g *groupPass) nodeCanStart() bool {
+func (g *groupPass) nodeCanStart(replaced *alloc) bool {
 	name := g.group.Name
 	if _, asked := g.Checks[name]; asked || g.check.Passed {
 		return g.check.Passed
@@ -39,8 +39,26 @@ func (g *groupPass) nodeCanStart() bool {
 		drivers = append(drivers, task.Driver)
 	}
 	slices.Sort(drivers)
-	g.NodeChecks = append(g.NodeChecks, NodeCheck{name, effect.CheckNode{Drivers: slices.Compact(drivers), Tasks: g.extraTasks()}})
+	g.NodeChecks = append(g.NodeChecks, NodeCheck{name, effect.CheckNode{Drivers: slices.Compact(drivers), Tasks: g.extraTasks(), Secrets: g.secretChecks(replaced)}})
 	return false
+}
+
+// secretChecks lists the secrets that the successor of an allocation needs in order to start.
+func (g *groupPass) secretChecks(a *alloc) (checks []effect.SecretCheck) {
+	for _, task := range g.group.Tasks {
+		if task.Hook == messages.Poststop {
+			continue
+		}
+		check := effect.SecretCheck{Task: messages.TaskRef{Alloc: a.ID, Name: task.Name}, Job: g.spec.Key, Group: g.group.Name}
+		if old, next := g.groupOf(a).Task(task.Name), task.Vault; old != nil && old.Vault != nil && next != nil {
+			check.UseToken = old.Vault.Namespace == next.Namespace
+			check.SameRights = check.UseToken && !old.Vault.AllowExpiry && old.Vault.Role == next.Role && slices.Equal(old.Vault.Policies, next.Policies)
+		}
+		for _, check.Secret = range task.Secrets {
+			checks = append(checks, check)
+		}
+	}
+	return checks
 }
 
 // extraTasks is how many more tasks with logs the node may come to hold while every replica

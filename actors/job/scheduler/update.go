@@ -55,7 +55,7 @@ func (g *groupPass) update() {
 			continue
 		}
 		inPlace := g.inPlace(a)
-		if !inPlace && a.Report.State == messages.AllocRunning && (g.successorWouldWait() || !g.nodeCanStart()) {
+		if !inPlace && a.Report.State == messages.AllocRunning && (g.successorWouldWait() || !g.nodeCanStart(a)) {
 			continue
 		}
 		allowed--

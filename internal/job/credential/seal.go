@@ -1,7 +1,6 @@
 package credential
 
 import (
-	"bytes"
 	"encoding/json"
 	"strings"
 
@@ -84,7 +83,7 @@ func InDispatch(parent *messages.Job, meta map[string]string) (names []string) {
 
 // In reports whether a compiled job has a credential, sealed or not.
 func In(job *messages.Job) bool {
-	found := bytes.Contains(codec.Marshal(job), []byte("${secret."))
+	found := handle().Match(codec.Marshal(job))
 	redactor(func(string) string { found = true; return "" }).spec(codec.Clone(job), nil)
 	return found
 }

@@ -24,6 +24,18 @@ func Map(maps ...map[string]string) Lookup {
 	}
 }
 
+// First asks each of the lookups in turn.
+func First(lookups ...Lookup) Lookup {
+	return func(name string) (string, bool) {
+		for _, lookup := range lookups {
+			if value, ok := lookup(name); ok {
+				return value, true
+			}
+		}
+		return "", false
+	}
+}
+
 // dollar is the reference that stands for a $ in quoted text. Its name cannot be written in HCL.
 const (
 	dollarName = ".dollar"

@@ -165,7 +165,10 @@ func (p *parser) inherit(b block, group *api.TaskGroup, loc *Location, vault *ap
 			task.Vault = new(*vault)
 			loc.Item("task", i).put("vault", 0, from.Key("vault"))
 		}
-		task.Secrets = append(task.Secrets, secrets...)
+		for j, secret := range secrets {
+			loc.Item("task", i).put("secret", len(task.Secrets), from.Item("secret", j))
+			task.Secrets = append(task.Secrets, secret)
+		}
 	}
 }
 

@@ -28,6 +28,17 @@ func (s Scope) Network() messages.Network {
 	return network
 }
 
+// OfSecrets returns the scope with the task's secret blocks in place of its templates. Each is fetched anew for every run.
+func (s Scope) OfSecrets() Scope {
+	task := *s.Task
+	task.Templates, task.Restart.RenderTemplates = nil, true
+	for _, block := range task.Secrets {
+		task.Templates = append(task.Templates, messages.Template{Destination: block.Name, ChangeMode: messages.ChangeNoop})
+	}
+	s.Task, s.secrets = &task, task.Secrets
+	return s
+}
+
 // Render returns a render of all the task's templates, in the job's order.
 func (s Scope) Render() effect.Render {
 	render := effect.Render{
@@ -43,6 +54,9 @@ func (s Scope) Render() effect.Render {
 	for _, t := range s.Task.Templates {
 		t.Source, t.Destination = names.Text(t.Source), names.Text(t.Destination)
 		render.Templates = append(render.Templates, effect.RenderTemplate{Template: t})
+	}
+	for i := range s.secrets {
+		render.Templates[i].Secret = &s.secrets[i]
 	}
 	for _, service := range s.Group.Services {
 		render.Services = append(render.Services, names.Text(service.Name))

@@ -25,6 +25,8 @@ type Scope struct {
 	// Flat describes a run that an earlier release started. The values of its meta, and those of
 	// its env, do not see each other, and its cores do not count as MHz.
 	Flat bool
+
+	secrets []messages.SecretBlock // that the task's templates stand for
 }
 
 // NewScope returns the scope of a task, or of the group if task is empty.

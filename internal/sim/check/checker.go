@@ -231,6 +231,8 @@ func (c *Checker) onEffect(eff effect.Effect) {
 	switch e := eff.(type) {
 	case effect.StartTask:
 		c.checkStart(e)
+	case effect.FetchArtifact:
+		c.checkArtifact(e)
 	case effect.SignalTask:
 		c.checkSignal(e)
 	case effect.RunScript:
@@ -297,6 +299,7 @@ func (c *Checker) onResult(r request, result effect.Result) {
 		if e, ok := r.effect.(effect.Render); ok {
 			t := c.task(e.Task)
 			t.renderedStep = c.step
+			c.checkSecretsKept(t)
 			for _, template := range m.Templates {
 				t.fatalFault = t.fatalFault || template.Fault.Kind == effect.Fatal
 				c.checkReads(e.Task, template)

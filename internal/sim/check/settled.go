@@ -173,9 +173,8 @@ func (c *Checker) lacksPort(a *alloc) bool {
 
 // lacksData reports whether a task is right to wait for something that does not exist.
 func (c *Checker) lacksData(t *task) bool {
-	return t.status.Phase == messages.TaskPreparing && slices.ContainsFunc(t.spec().Templates, func(template messages.Template) bool {
-		return c.world.Preview(t.ref, template).Absent
-	})
+	absent := func(template messages.Template) bool { return c.world.Preview(t.ref, template).Absent }
+	return t.status.Phase == messages.TaskPreparing && (c.awaitsSecret(t) || slices.ContainsFunc(t.spec().Templates, absent))
 }
 
 func (c *Checker) unsettledRun(t *task, r *run) *Violation {

@@ -55,6 +55,8 @@ func (c *Checker) missingPrerequisite(t *task) string {
 		return "a new Envoy bootstrap"
 	case c.missingIdentity(t) != "":
 		return c.missingIdentity(t)
+	case c.missingSecret(t) != "":
+		return c.missingSecret(t)
 	}
 	for _, template := range spec.Templates {
 		if dir.Files[w.Path(t.ref, template.Destination)] == nil {

@@ -68,6 +68,7 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.FetchArtifact:
 		return done(m.inTask(e.Task, func(t *TaskDir) { t.HasArtifact = true }))
 	case effect.CheckNode:
+		return done(m.checkSecrets(e.Secrets))
 	case effect.PingDriver:
 		return o.until(func() effect.Result { return m.pingDriver(e) })
 	case effect.CheckStart:

@@ -54,6 +54,7 @@ type query struct {
 	task    messages.TaskRef
 	token   effect.Rev
 	edition int
+	block   bool // a secret block makes it, and shares it with no template
 }
 
 func (q query) label() string { return strings.TrimSpace(string(q.kind) + " " + q.name) }
@@ -66,6 +67,9 @@ func (q query) id() effect.DepID {
 	}
 	if q.edition > 0 {
 		id += "#" + strconv.Itoa(q.edition)
+	}
+	if q.block {
+		id += "!"
 	}
 	return effect.DepID(id)
 }

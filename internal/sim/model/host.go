@@ -40,6 +40,7 @@ type TaskDir struct {
 	Files       map[string]*File
 	HasArtifact bool
 	Identities  map[string]Identity // stored, so a reboot leaves them
+	Secrets     map[string]string   // the value of each secret block, likewise
 
 	rendering *effect.Render // the last
 	latestRun int
@@ -192,7 +193,7 @@ func (m *Machine) releaseAlloc(id messages.AllocID) {
 	m.removeRuns(func(p *Process) bool { return p.Run.Task.Alloc == id })
 	if a := m.allocs[id]; a != nil {
 		for _, t := range a.Tasks {
-			t.made, t.Identities = false, nil
+			t.made, t.Identities, t.Secrets = false, nil, nil
 		}
 		if a.release(); !a.HasFiles {
 			delete(m.allocs, id)

@@ -40,6 +40,7 @@ const CrashTime = 50 * time.Millisecond
 type Process struct {
 	// Identities are those that it started with.
 	Identities map[string]Identity
+	Secrets    map[string]string // likewise
 
 	Run       effect.RunRef
 	Start     effect.StartTask
@@ -137,7 +138,7 @@ func (m *Machine) startTask(e effect.StartTask) effect.TaskStarted {
 	if p.Read(Crashing) {
 		p.Behaviour.ExitAfter, p.Behaviour.ExitCode = CrashTime, 2
 	}
-	p.Identities = maps.Clone(m.Dir(e.Run.Task).Identities)
+	p.Identities, p.Secrets = maps.Clone(m.Dir(e.Run.Task).Identities), maps.Clone(m.Dir(e.Run.Task).Secrets)
 	if token := m.Vault.Tokens[e.Run.Task]; token != nil {
 		p.token = &token.lease
 	}

@@ -11,8 +11,12 @@ import (
 
 func (m *Machine) render(e effect.Render) (rendered effect.Rendered) {
 	rendered.Fault = m.inTask(e.Task, func(t *TaskDir) {
-		t.rendering = &e
 		for _, template := range e.Templates {
+			if template.Secret != nil {
+				rendered.Templates = append(rendered.Templates, m.renderSecret(&e, *template.Secret))
+				continue
+			}
+			t.rendering = &e
 			rendered.Templates = append(rendered.Templates, m.renderOne(&e, template))
 		}
 	})
@@ -25,23 +29,8 @@ func (m *Machine) renderOne(e *effect.Render, t effect.RenderTemplate) (out effe
 		out.Fault = fault(effect.Fatal, "the destination is outside the task's directory")
 		return out
 	}
-	x := m.execute(e, t.Template, func(q query) (entry, bool) {
-		if m.addQuery(q); q.kind.source() == effect.FromNode {
-			return m.currentValue(q), true
-		}
-		if a := m.answers[q.id()]; a != nil {
-			return a.entry, true
-		}
-		return entry{}, false
-	})
-	for _, r := range x.reads {
-		read := effect.Read{Dep: effect.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
-		for _, prefixes := range r.prefixes() {
-			read.Prefixes = append(read.Prefixes, prefixes.id())
-		}
-		out.Reads = append(out.Reads, read)
-	}
-	slices.SortFunc(out.Reads, func(a, b effect.Read) int { return cmp.Compare(a.ID, b.ID) })
+	x := m.execute(e, t.Template, m.cached)
+	out.Reads = x.describeReads()
 	old := m.Dir(e.Task).Files[name]
 	intact := old != nil && old.Rev == t.Have.Rev
 	if out.Fault = x.fault; !x.complete() {
@@ -70,6 +59,29 @@ func (m *Machine) renderOne(e *effect.Render, t effect.RenderTemplate) (out effe
 	}
 	out.File = file.File
 	return out
+}
+
+// cached returns the answer that the agent holds for a query, and lets it be fetched.
+func (m *Machine) cached(q query) (entry, bool) {
+	if m.addQuery(q); q.kind.source() == effect.FromNode {
+		return m.currentValue(q), true
+	}
+	if a := m.answers[q.id()]; a != nil {
+		return a.entry, true
+	}
+	return entry{}, false
+}
+
+func (x *execution) describeReads() (reads []effect.Read) {
+	for _, r := range x.reads {
+		read := effect.Read{Dep: effect.Dep{ID: r.id(), Source: r.kind.source(), Label: r.label(), Catalog: r.kind == serviceQuery, Setting: r.kind.setting()}, Rev: r.rev, Absent: r.absent}
+		for _, prefixes := range r.prefixes() {
+			read.Prefixes = append(read.Prefixes, prefixes.id())
+		}
+		reads = append(reads, read)
+	}
+	slices.SortFunc(reads, func(a, b effect.Read) int { return cmp.Compare(a.ID, b.ID) })
+	return reads
 }
 
 // Preview is the result that a template would have with up-to-date data.

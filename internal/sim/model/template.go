@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Poison is a value on which every template that reads it fails to execute.
+// Poison is a value on which every template that reads it fails to execute. To a secret block it is one that lacks a key.
 const Poison = "poison"
 
 // A template is modelled as the data that it names. Its syntax tree is walked
@@ -61,6 +61,7 @@ type execution struct {
 	render *effect.Render
 	lookup func(query) (entry, bool)
 	text   string
+	block  bool // it reads a secret block
 
 	variables map[string]value
 	output    strings.Builder
@@ -227,7 +228,7 @@ func (x *execution) call(function string, args []value) value {
 
 func (x *execution) read(function string, args []value) value {
 	reader := readers[function]
-	q := query{kind: reader.kind}
+	q := query{kind: reader.kind, block: x.block}
 	if len(args) > 0 {
 		name := args[0]
 		if function == "nomadService" {
@@ -242,7 +243,7 @@ func (x *execution) read(function string, args []value) value {
 		return value{opaque: true}
 	}
 	e, answered := x.lookup(q)
-	r := reading{query: q, absent: answered && !e.exists && reader.blocks}
+	r := reading{query: q, absent: answered && (!e.exists && reader.blocks || x.block && e.value == Poison)}
 	if answered {
 		r.rev = e.rev()
 	}

@@ -73,6 +73,9 @@ func faultsFor(job *messages.Job) (kinds []fault) {
 	if len(group.Tasks[0].Templates) > 0 {
 		kinds = append(kinds, (*run).changeData)
 	}
+	if len(group.Tasks[0].Secrets) > 0 {
+		kinds = append(kinds, (*run).changeData, (*run).corruptData)
+	}
 	if group.Update.MaxParallel > 0 {
 		kinds = append(kinds, (*run).update, (*run).updateBadly)
 	}

@@ -163,6 +163,12 @@ func generateTask(d rng, job *messages.Job, name string) messages.Task {
 			id.TTL += 8 * time.Second // Or the replicas' turns could follow each other for ever, and the node never be at rest.
 		}
 	}
+	if t.Vault != nil && !t.Vault.AllowExpiry && d.oneIn(2) {
+		t.Secrets = []messages.SecretBlock{{Name: "db", Provider: messages.VaultProvider, Path: pick(d, "kv/app", "kv/app", "kv/other", "db/creds/app"), Keys: []string{"password"}}}
+	}
+	if d.oneIn(8) || len(t.Artifacts) > 0 && d.oneIn(2) {
+		t.Secrets = append(t.Secrets, messages.SecretBlock{Name: "login", Provider: messages.VariablesProvider, Path: "nomad/jobs", Keys: []string{"password"}})
+	}
 	if d.oneIn(4) {
 		t.Services = []messages.Service{generateService(d, name, name, true)}
 	}

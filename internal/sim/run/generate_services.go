@@ -43,7 +43,7 @@ func addConnect(d rng, job *messages.Job, g *messages.Group) {
 		messages.IngressRole, messages.TerminatingRole, messages.MeshRole)}
 	g.Network.Bridge = !d.oneIn(4)
 	proxy := generateTask(d, job, string(role.Kind)+"-mesh")
-	proxy.Role, proxy.Services, proxy.Templates, proxy.Vault = role, nil, nil, nil
+	proxy.Role, proxy.Services, proxy.Templates, proxy.Vault, proxy.Secrets = role, nil, nil, nil, nil
 	proxy.Driver, proxy.Config = "docker", pick[messages.JSON](d, `{"image":"${meta.connect.sidecar_image}"}`, `{"image":"envoy:1"}`, `{}`)
 	if d.oneIn(4) {
 		proxy.Driver, proxy.Config = "raw_exec", pick[messages.JSON](d, `{"command":"envoy-${NOMAD_envoy_version}"}`, `{"command":"consul"}`)

@@ -17,6 +17,7 @@ import (
 	getter "github.com/hashicorp/go-getter/v2"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/state/secret"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/sys/linklocal"
@@ -27,6 +28,8 @@ import (
 type Config struct {
 	Dir     allocdir.Dir
 	Secrets *secret.Store
+	// TaskSecrets, if set, resolves the references to the task's secret blocks.
+	TaskSecrets interp.Lookup
 
 	// MaxSize limits the bytes, both as downloaded and as unpacked. The default is 10 GiB.
 	MaxSize int64
@@ -52,7 +55,7 @@ func Fetch(ctx context.Context, c Config, e effect.FetchArtifact) effect.Fault {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("it took longer than %v (artifact.timeout)", c.Timeout))
 	defer cancel()
 
-	credentials := &credentials{secrets: c.Secrets}
+	credentials := &credentials{secrets: c.Secrets, ofTask: c.TaskSecrets}
 	err := c.fetch(ctx, e, credentials)
 	if err == nil {
 		return effect.Fault{}

@@ -75,12 +75,16 @@ func isRemote(u *url.URL) bool {
 // short and the URL-encoded ones from an error.
 type credentials struct {
 	secrets  *secret.Store
+	ofTask   interp.Lookup // may be nil
 	revealed []string
 }
 
 func (c *credentials) reveal(text string) string {
 	return interp.Lookup(func(name string) (string, bool) {
 		value, ok := c.secrets.Lookup(name)
+		if !ok && c.ofTask != nil {
+			value, ok = c.ofTask(name)
+		}
 		if value != "" {
 			c.revealed = append(c.revealed, value, url.QueryEscape(value), url.PathEscape(value))
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -96,13 +97,20 @@ func (w *World) resolve(ctx context.Context, body messages.JSON, task messages.T
 		}
 	}
 	final = err == nil
+	var lacking error
 	text, err = interp.Lookup(func(name string) (string, bool) {
-		if value, ok := w.client.secrets.Lookup(name); ok || env == nil {
-			return value, ok
+		value, ok := w.client.secrets.Lookup(name)
+		if !ok && env != nil {
+			value, ok = env(name)
 		}
-		return env(name)
+		if _, _, isSecret := interp.CutSecret(name); isSecret && !ok { // These never stay, and need no environment.
+			if value, ok = w.config.Tokens.SecretsOf(task)(name); !ok {
+				lacking = fmt.Errorf("the task has no value for ${%s}", name)
+			}
+		}
+		return value, ok
 	}).JSON(string(body))
-	return text, final, err
+	return text, final, cmp.Or(err, lacking)
 }
 
 // decodeStrict refuses a field that consul/api would drop, and keeps all digits of the numbers in a proxy's config.

@@ -32,7 +32,7 @@ func TestANewAddressIsFoundAndALostOneIsKept(t *testing.T) {
 	finds := func(found <-chan effect.Result, want string) {
 		t.Helper()
 		testenv.Eventually(t, "the address "+want, func() bool { return len(found) > 0 })
-		attribute, _ := r.lookup()("attr.unique.network.ip-address")
+		attribute, _ := r.lookup(messages.TaskRef{})("attr.unique.network.ip-address")
 		if got := (<-found).(effect.AddressFound); got.Address != want || r.Node().Address != want || attribute != want {
 			t.Fatalf("got %+v, and the world has %s and %s; want %s", got, r.Node().Address, attribute, want)
 		}

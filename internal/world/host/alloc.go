@@ -112,6 +112,7 @@ func (w *World) Release(ctx context.Context, id messages.AllocID) error {
 	if state != nil {
 		state.closeSockets()
 	}
+	w.deleteSecrets(func(alloc messages.AllocID) bool { return alloc == id })
 	if w.config.OnRelease != nil {
 		w.config.OnRelease(id)
 	}
@@ -127,6 +128,13 @@ func (w *World) Release(ctx context.Context, id messages.AllocID) error {
 		w.ports.release(id)
 	}
 	return err
+}
+
+// deleteSecrets does not fail, since a full disk must not keep an allocation from being released.
+func (w *World) deleteSecrets(match func(messages.AllocID) bool) {
+	if err := w.config.Tokens.Blocks.DeleteAllocs(match); err != nil {
+		w.config.Logger.Warn().Err(err).Msg("cannot delete the secrets of an allocation that has ended; that is tried again later")
+	}
 }
 
 func (w *World) leaveBridge(id messages.AllocID) error {

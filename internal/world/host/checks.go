@@ -56,7 +56,7 @@ func (w *World) resolveArgs(ctx context.Context, task messages.TaskRef, texts []
 	if driver.IsNodeTrouble(err) {
 		return nil, err
 	} else if err != nil {
-		lookup = w.lookup()
+		lookup = w.lookup(task)
 	}
 	return lookup.Texts(texts), nil
 }
@@ -147,7 +147,7 @@ func (w *World) runCheck(ctx context.Context, e effect.RunCheck) (status message
 	if err != nil {
 		status, output = messages.Critical, strings.TrimSpace(err.Error()+"\n"+output)
 	}
-	output = w.config.Secrets.Redact(output)
+	output = w.config.Tokens.RedactSecrets(e.Probe.Alloc, w.config.Secrets.Redact(output))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.checks[e.Probe.ID] = checkOutput{e.Probe.Alloc, strings.ToValidUTF8(output[:min(len(output), maxOutput)], "")}
@@ -165,14 +165,13 @@ func (w *World) probe(ctx context.Context, p messages.Probe) (status messages.Ch
 		conn.Close()
 		return messages.Passing, "TCP connect " + address + ": Success", nil
 	case messages.HTTPCheck:
-		return w.probeHTTP(ctx, p.Check, address)
+		return w.probeHTTP(ctx, p.Check, address, w.credentials(messages.TaskRef{Alloc: p.Alloc, Name: p.Check.Task}))
 	default:
 		return "", "", fmt.Errorf("only Consul can run a %s check", p.Check.Type)
 	}
 }
 
-func (w *World) probeHTTP(ctx context.Context, check messages.Check, address string) (status messages.CheckStatus, output string, err error) {
-	reveal := interp.Lookup(w.config.Secrets.Lookup)
+func (w *World) probeHTTP(ctx context.Context, check messages.Check, address string, reveal interp.Lookup) (status messages.CheckStatus, output string, err error) {
 	url := cmp.Or(check.Protocol, "http") + "://" + address + "/" + strings.TrimPrefix(check.Path, "/")
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(check.Method, http.MethodGet), reveal.Text(url), strings.NewReader(reveal.Text(check.Body)))
 	if err != nil {

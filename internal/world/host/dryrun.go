@@ -63,6 +63,9 @@ func (w *World) checkNode(ctx context.Context, e effect.CheckNode) error {
 			err = checker.CheckNode(ctx)
 		}
 	}
+	for i := 0; err == nil && i < len(e.Secrets); i++ {
+		err = w.config.CheckSecret(ctx, e.Secrets[i])
+	}
 	if err != nil {
 		return driver.NodeTrouble(err)
 	}

@@ -59,16 +59,18 @@ type environment struct {
 	vars     map[string]string
 	warnings []string
 	rendered map[string]string // the vars that env templates gave
-	values   *secret.Values    // nil without env templates
+	values   *secret.Values    // nil without env templates and secret blocks
 }
 
-// redacting wraps lookup, so that each rendered value that it returns is redacted from then on.
+// redacting wraps lookup, so that each rendered value or secret that it returns is redacted from then on.
 func (e environment) redacting(lookup interp.Lookup) interp.Lookup {
 	return func(name string) (string, bool) {
-		if value, ok := e.rendered[name]; ok {
+		value, ok := lookup(name)
+		_, rendered := e.rendered[name]
+		if _, _, isSecret := interp.CutSecret(name); ok && e.values != nil && (rendered || isSecret) {
 			e.values.Use(value)
 		}
-		return lookup(name)
+		return value, ok
 	}
 }
 
@@ -83,21 +85,23 @@ func (w *World) storeValues(task messages.TaskRef, rendered map[string]string) (
 	return values
 }
 
-// Redact removes the values of a task's env templates from a text about that task.
+// Redact removes the values of a task's env templates and secret blocks from a text about that task.
 func (w *World) Redact(task messages.TaskRef, text string) string {
 	var values *secret.Values
 	w.ifKnown(task.Alloc, func(state *allocState) { values = state.values[task.Name] })
+	// Redact sealed values first, since one that is partly redacted would not be found.
+	text = w.config.Tokens.RedactSecrets(task.Alloc, w.config.Secrets.Redact(text))
 	if values == nil {
 		return text
 	}
-	// Redact sealed values first, since one that is partly redacted would not be found.
-	return values.Redact(w.config.Secrets.Redact(text))
+	return values.Redact(text)
 }
 
 // RedactAlloc is Redact for a text that may be about any task of an allocation.
 func (w *World) RedactAlloc(alloc messages.AllocID, text string) string {
 	var all []*secret.Values
 	w.ifKnown(alloc, func(state *allocState) { all = slices.Collect(maps.Values(state.values)) })
+	text = w.config.Tokens.RedactSecrets(alloc, text)
 	for _, values := range all {
 		text = values.Redact(text)
 	}
@@ -113,19 +117,18 @@ func (e environment) list() []string {
 	return list
 }
 
-// lookup resolves the given variables, the node's names and secrets.
-func (w *World) lookup(vars ...map[string]string) interp.Lookup { return w.lookupOn(w.Node(), vars...) }
+// credentials resolves the handles of a job's credentials, and a task's references to its secret blocks.
+func (w *World) credentials(task messages.TaskRef) interp.Lookup {
+	return interp.First(w.config.Secrets.Lookup, w.config.Tokens.SecretsOf(task))
+}
 
-func (w *World) lookupOn(node *messages.Node, vars ...map[string]string) interp.Lookup {
-	sources := []interp.Lookup{w.config.Secrets.Lookup, interp.Map(vars...), interp.Map(taskenv.NodeVars(*node))}
-	return func(name string) (string, bool) {
-		for _, source := range sources {
-			if value, ok := source(name); ok {
-				return value, true
-			}
-		}
-		return "", false
-	}
+// lookup resolves a task's credentials, the given variables and the node's names.
+func (w *World) lookup(task messages.TaskRef, vars ...map[string]string) interp.Lookup {
+	return lookupOn(w.Node(), w.credentials(task), vars...)
+}
+
+func lookupOn(node *messages.Node, credentials interp.Lookup, vars ...map[string]string) interp.Lookup {
+	return interp.First(credentials, interp.Map(vars...), interp.Map(taskenv.NodeVars(*node)))
 }
 
 // Lookup resolves references as a task's config sees them: against its real
@@ -140,7 +143,7 @@ func (w *World) Lookup(ctx context.Context, task messages.TaskRef) (interp.Looku
 	if err != nil {
 		return nil, err
 	}
-	return env.redacting(w.lookup(env.vars)), nil
+	return env.redacting(w.lookup(task, env.vars)), nil
 }
 
 func (w *World) loadEnvSpec(ctx context.Context, task messages.TaskRef) (spec envSpec, err error) {
@@ -187,11 +190,19 @@ func (w *World) environment(task messages.TaskRef, spec envSpec) (env environmen
 		maps.Copy(env.rendered, vars)
 		env.warnings = append(env.warnings, warnings...)
 	}
-	if len(env.rendered) > 0 {
+	for _, block := range spec.Env.Secrets {
+		held, _ := w.config.Tokens.Blocks.Get(tokens.BlockKey(task, block.Name))
+		for _, key := range block.Keys {
+			if _, ok := held.Values[key]; !ok {
+				return env, fmt.Errorf("secret %q has no value for the key %q of %s", block.Name, key, block.Path)
+			}
+		}
+	}
+	if len(env.rendered) > 0 || len(spec.Env.Secrets) > 0 {
 		maps.Copy(late, env.rendered)
 		env.values = w.storeValues(task, env.rendered)
 	}
-	env.vars = w.overlay(inherited, spec, env.redacting(w.lookup(late, inherited)))
+	env.vars = w.overlay(inherited, spec, env.redacting(w.lookup(task, late, inherited)))
 	maps.Copy(env.vars, late)
 	return env, nil
 }
@@ -208,7 +219,7 @@ func (w *World) overlay(vars map[string]string, spec envSpec, lookup interp.Look
 }
 
 // TemplateEnv returns the environment that a task will start with, apart from its
-// tokens and its env templates. It fails if the task's user cannot be looked up.
+// tokens, its env templates and its secret blocks. It fails if the task's user cannot be looked up.
 func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	spec := envSpec{Driver: e.Driver, User: e.User, Env: effect.Environment{Vars: e.Env}}
 	inherited, err := w.inherited(e.Task, spec)
@@ -225,7 +236,7 @@ func (w *World) TemplateEnv(e effect.Render) (map[string]string, error) {
 	if e.Vault {
 		vault = w.config.Tokens.VaultEnv(e.Task)
 	}
-	return w.overlay(inherited, spec, w.lookupOn(taskenv.NodeOfRun(w.Node(), e.Flat), vault, w.config.Tokens.IdentityEnv(e.Task, e.Identities), inherited)), nil
+	return w.overlay(inherited, spec, lookupOn(taskenv.NodeOfRun(w.Node(), e.Flat), w.config.Secrets.Lookup, vault, w.config.Tokens.IdentityEnv(e.Task, e.Identities), inherited)), nil
 }
 
 // findWithdrawn returns, for each running task, the variables that it has of the agent and that tasks no longer inherit.

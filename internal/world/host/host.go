@@ -62,6 +62,9 @@ type Config struct {
 	// OnRelease, if set, frees what other parts of the world hold for an allocation whose runs are gone.
 	OnRelease func(messages.AllocID)
 
+	// CheckSecret returns why a task could not get a secret. CheckNode needs it for a task that has one.
+	CheckSecret func(context.Context, effect.SecretCheck) error
+
 	// Artifacts sets the limits of downloads. Its Dir, Secrets and LinkLocal are filled in.
 	Artifacts artifact.Config
 	// LinkLocal guards the connections of artifacts and checks.
@@ -107,7 +110,7 @@ type allocState struct {
 	sockets map[effect.SocketKind][]*relay.Relay
 }
 
-// New checks the bridge's settings, and changes nothing.
+// New checks the bridge's settings, and changes nothing on the machine.
 func New(config Config) (*World, error) {
 	if config.Now == nil {
 		config.Now = time.Now
@@ -120,6 +123,7 @@ func New(config Config) (*World, error) {
 	loadState(config.Dir, usersFile, &w.switchedTo)
 	w.withdrawn = sync.OnceValue(w.findWithdrawn)
 	w.initSources()
+	w.deleteSecrets(func(id messages.AllocID) bool { return !w.dirs.Alloc(id).Exists() }) // what a full disk has left
 	w.config.Artifacts.Dir, w.config.Artifacts.Secrets, w.config.Artifacts.LinkLocal = w.dirs, config.Secrets, config.LinkLocal
 	var err error
 	w.bridge, err = bridge.New(bridge.Config{

@@ -69,7 +69,9 @@ func (w *World) taskOwner(driverName, user string) (allocdir.Owner, error) {
 
 // fetchArtifact recognises node trouble by an error's text, as git and the unpackers keep nothing else of an errno.
 func (w *World) fetchArtifact(ctx context.Context, e effect.FetchArtifact) effect.Fault {
-	fault := artifact.Fetch(ctx, w.config.Artifacts, e)
+	config := w.config.Artifacts
+	config.TaskSecrets = w.config.Tokens.SecretsOf(e.Task)
+	fault := artifact.Fetch(ctx, config, e)
 	if fault.Kind != effect.Failed {
 		return fault
 	}
@@ -138,7 +140,7 @@ func (w *World) describe(e effect.StartTask, progress func(string)) (task *drive
 		return nil, nil, err
 	}
 	var missing error
-	lookup := w.requiringAttributes(env.redacting(w.lookup(env.vars)), &missing)
+	lookup := w.requiringAttributes(env.redacting(w.lookup(ref, env.vars)), &missing)
 	config, err := lookup.JSON(string(e.Config))
 	if err != nil {
 		return nil, nil, driver.Fatal(fmt.Errorf("the task's config: %w", err))

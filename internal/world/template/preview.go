@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -38,10 +39,23 @@ type preview struct {
 // Preview renders templates once, against the live Consul and, with the node's own
 // token, Vault. It writes no file, makes no write to Vault, and revokes the leases
 // of what it read. The task need not exist, but e.Task must be a valid name.
-func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
-	env, _ := w.envOf(e) // A preview changes nothing.
-	p := &preview{World: w, render: &e, env: env,
+// The task's secret blocks come first in the result. If one is incomplete, no template follows.
+func (w *World) Preview(ctx context.Context, e effect.Render, blocks ...messages.SecretBlock) []Previewed {
+	p := &preview{World: w, render: &e,
 		answers: map[effect.DepID]renderer.Answer{}, failures: map[effect.DepID]string{}, down: map[effect.Source]string{}}
+	secrets, values, complete := make([]Previewed, len(blocks)), map[string]string{}, true
+	for i, block := range blocks {
+		var found map[string]string
+		secrets[i], found = p.secret(ctx, block)
+		complete = complete && found != nil
+		for key, value := range found {
+			values[interp.SecretPrefix+block.Name+"."+key] = value
+		}
+	}
+	if !complete {
+		return secrets
+	}
+	p.env, _ = w.envOf(e, interp.Map(values)) // A preview changes nothing.
 	results, taken := make([]Previewed, len(e.Templates)), map[string]string{}
 	for i, t := range e.Templates {
 		err := w.checkDestination(e.Task, t.Template, taken)
@@ -52,7 +66,7 @@ func (w *World) Preview(ctx context.Context, e effect.Render) []Previewed {
 			results[i].Fault = w.templateFault(t.Template, err)
 		}
 	}
-	return results
+	return append(secrets, results...)
 }
 
 func (p *preview) template(ctx context.Context, t messages.Template) (result Previewed, err error) {

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/driver"
+	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/internal/sys/allocdir"
 	"github.com/troupe/troupe/internal/world/template/renderer"
@@ -38,13 +39,17 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 		result.Fault = cancelled
 		return result
 	}
-	env, err := w.envOf(e)
+	env, err := w.envOf(e, w.config.Tokens.SecretsOf(e.Task))
 	if err != nil {
 		result.Fault = effect.Faultf(effect.NodeTrouble, "%s", err)
 		return result
 	}
 	taken := map[string]string{}
 	for i, t := range e.Templates {
+		if t.Secret != nil {
+			result.Templates[i] = w.fetchSecret(&e, *t.Secret)
+			continue
+		}
 		err := w.checkDestination(e.Task, t.Template, taken)
 		if err == nil {
 			result.Templates[i], err = w.renderOne(ctx, slot, &e, env, t)
@@ -61,7 +66,7 @@ func (w *World) render(ctx context.Context, e effect.Render) (result effect.Rend
 
 // envOf returns a job with only what the env function sees: the node's names and the task's environment.
 // The task's tokens reach the renderer only for a template that may name them.
-func (w *World) envOf(e effect.Render) (renderer.Job, error) {
+func (w *World) envOf(e effect.Render, secrets interp.Lookup) (renderer.Job, error) {
 	mayName := func(word string) bool {
 		return slices.ContainsFunc(e.Templates, func(t effect.RenderTemplate) bool {
 			return t.Template.Source != "" || strings.Contains(t.Template.Data, word)
@@ -75,6 +80,10 @@ func (w *World) envOf(e effect.Render) (renderer.Job, error) {
 		env.Env[name] = w.config.Secrets.Reveal(value)
 	}
 	if readsEnv { // It looks up the task's user.
+		e.Env = interp.Lookup(func(name string) (string, bool) {
+			value, ok := secrets(name)
+			return interp.Quote(value), ok
+		}).KeepQuoted().Values(e.Env)
 		vars, err := w.config.Host.TemplateEnv(e)
 		if driver.IsNodeTrouble(err) { // A render without these variables would look like a change.
 			return env, err
@@ -122,11 +131,7 @@ func (w *World) renderOne(ctx context.Context, slot *renderSlot, e *effect.Rende
 		return result, err
 	}
 	s := w.newScope(e, env, t.Template, text)
-	if e.Vault {
-		token, _ := w.config.Tokens.Vault.Get(e.Task)
-		s.tokenRev = token.Rev
-	}
-	s.lookup = w.cached
+	s.useCache()
 	task := fmt.Sprintf("%q", []string{e.Job.Namespace, e.Job.ID, e.Group, e.Task.Name})
 	outcome, err := w.pool.Execute(ctx, s.job, renderer.Caller{Answer: s.answer, Task: task, Delayed: slot.release})
 	if err = cmp.Or(err, slot.acquire(ctx)); err != nil {
@@ -152,6 +157,15 @@ func (w *World) renderOne(ctx context.Context, slot *renderSlot, e *effect.Rende
 	result.Intact = false
 	result.File, err = s.write(t, outcome, inputs)
 	return result, err
+}
+
+// useCache makes the scope read what the node has fetched for its task.
+func (s *scope) useCache() {
+	if s.render.Vault {
+		token, _ := s.config.Tokens.Vault.Get(s.render.Task)
+		s.tokenRev = token.Rev
+	}
+	s.lookup = s.cached
 }
 
 func (w *World) cached(d *dep) renderer.Answer {

@@ -27,6 +27,8 @@ type scope struct {
 	render   *effect.Render
 	job      renderer.Job
 	tokenRev effect.Rev
+	// forSecret keeps the deps of a secret block apart from those of templates, since each has one reader.
+	forSecret bool
 	// lookup finds the answer for a dep of Consul, Vault or a scheduler.
 	lookup func(*dep) renderer.Answer
 	seen   map[renderer.Request]reply
@@ -106,6 +108,9 @@ func (s *scope) resolve(q renderer.Question) (*dep, error) {
 		holder := []string{e.Task.String(), string(s.tokenRev)}
 		if e.Edition > 0 { // The ids of the first edition are in stores.
 			holder = append(holder, strconv.Itoa(e.Edition))
+		}
+		if s.forSecret {
+			holder = append(holder, "secret block")
 		}
 		d.ID = s.depID(r, holder...)
 	default:

@@ -20,6 +20,7 @@ const (
 	consulPrefix   = "consul-identity/"
 	vaultPrefix    = "vault/token/"
 	identityPrefix = "identity/"
+	blockPrefix    = "secret-block/"
 )
 
 // IsKey reports whether a key of the store's secrets is that of a task's token.
@@ -33,6 +34,8 @@ type Store struct {
 	Vault  Table[Vault]
 	// Identities has its tokens under IdentityKey.
 	Identities Table[Identity]
+	// Blocks has an entry for each secret block of each task.
+	Blocks Table[Block]
 }
 
 // Open loads the stored tokens.
@@ -41,8 +44,9 @@ func Open(db *store.Store, secrets *secret.Store) (*Store, error) {
 		Consul:     Table[Consul]{db: db, secrets: secrets, prefix: consulPrefix},
 		Vault:      Table[Vault]{db: db, secrets: secrets, prefix: vaultPrefix},
 		Identities: Table[Identity]{db: db, secrets: secrets, prefix: identityPrefix},
+		Blocks:     Table[Block]{db: db, secrets: secrets, prefix: blockPrefix},
 	}
-	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal), s.Identities.load(codec.Unmarshal))
+	return s, errors.Join(s.Consul.load(json.Unmarshal), s.Vault.load(codec.Unmarshal), s.Identities.load(codec.Unmarshal), s.Blocks.load(codec.Unmarshal))
 }
 
 // Consul is the token of a task or of a service. For one that it creates, the node chooses both ids and stores them

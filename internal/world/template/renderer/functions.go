@@ -142,6 +142,9 @@ func (x *execution) file(path string) (string, error) {
 	return string(answer.Body), err
 }
 
+// VaultRead returns the request that the function secret makes for a path.
+func VaultRead(path string) (Request, error) { return vaultRequest(path, nil, false) }
+
 // vaultRequest builds a read, or a write if there are NAME=value pairs or write is set.
 func vaultRequest(path string, pairs []string, write bool) (Request, error) {
 	u, err := url.Parse(strings.Trim(strings.TrimSpace(path), "/"))
