@@ -24,7 +24,7 @@ func Hint(given string, known []string) string {
 		if name == "" || len(name) > longestName {
 			continue
 		}
-		if d := levenshtein.Distance(strings.ToLower(given), strings.ToLower(name), nil); d < tooFar {
+		if d := levenshtein.Distance(strings.ToLower(given), strings.ToLower(name), nil); d < tooFar || d == tooFar && best != "" && sameLetters(given, name) {
 			best, tooFar = name, d
 		}
 	}
@@ -32,4 +32,10 @@ func Hint(given string, known []string) string {
 		return ""
 	}
 	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+// sameLetters breaks a tie, as swapped letters are one slip and count as two edits.
+func sameLetters(a, b string) bool {
+	sorted := func(s string) []byte { return slices.Sorted(slices.Values([]byte(strings.ToLower(s)))) }
+	return slices.Equal(sorted(a), sorted(b))
 }
