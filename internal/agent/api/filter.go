@@ -18,11 +18,12 @@ import (
 const (
 	maxFilterSize  = 4096
 	maxParseSteps  = 500_000
+	maxLoopDepth   = 5    // of any and all
 	maxPatternSize = 2000 // of all its regular expressions, with their repetitions written out
 
 	// Work is counted in about what it takes to match one byte against one state of a pattern.
-	maxWork, maxWorkPerItem = 100_000_000, 50_000
-	lookupWork, compareWork = 200, 50
+	maxWork, maxWorkPerItem              = 40_000_000, 50_000
+	lookupWork, elementWork, compareWork = 200, 20, 800
 )
 
 // filtered returns the items of a list for which the request's filter holds.
@@ -55,10 +56,12 @@ func filteredAs[T, Object any](c *call, items []T, object func(T) Object) []T {
 
 // filter is one request's expression.
 type filter struct {
-	evaluator                *bexpr.Evaluator
-	comparisons, patternSize int64
-	workLeft                 int64
-	shapes                   map[reflect.Type]shape
+	evaluator   *bexpr.Evaluator
+	patternSize int64
+	// loopedTerms counts what is evaluated for each element, inside any or all.
+	loopedTerms int64
+	workLeft    int64
+	shapes      map[reflect.Type]shape
 }
 
 func newFilter(expression string, work int64) (*filter, error) {
@@ -73,23 +76,28 @@ func newFilter(expression string, work int64) (*filter, error) {
 		return nil, err
 	}
 	f := &filter{workLeft: work, shapes: map[reflect.Type]shape{}}
-	if err := f.measure(tree.(grammar.Expression)); err != nil {
+	if err := f.measure(tree.(grammar.Expression), 0); err != nil {
 		return nil, err
 	}
 	f.evaluator, err = bexpr.CreateEvaluator(expression, bexpr.WithHookFn(f.visit))
 	return f, err
 }
 
-func (f *filter) measure(tree grammar.Expression) error {
+func (f *filter) measure(tree grammar.Expression, loops int) error {
+	if loops > maxLoopDepth {
+		return fmt.Errorf("any and all are nested more than %d deep", maxLoopDepth)
+	}
 	switch node := tree.(type) {
 	case *grammar.UnaryExpression:
-		return f.measure(node.Operand)
+		return f.measure(node.Operand, loops)
 	case *grammar.BinaryExpression:
-		return cmp.Or(f.measure(node.Left), f.measure(node.Right))
+		return cmp.Or(f.measure(node.Left, loops), f.measure(node.Right, loops))
 	case *grammar.CollectionExpression:
-		return f.measure(node.Inner)
+		return f.measure(node.Inner, loops+1)
 	case *grammar.MatchExpression:
-		f.comparisons++
+		if loops > 0 {
+			f.loopedTerms++
+		}
 		if node.Operator != grammar.MatchMatches && node.Operator != grammar.MatchNotMatches {
 			return nil
 		}
@@ -136,7 +144,7 @@ func (f *filter) visit(value reflect.Value) reflect.Value {
 	case reflect.String:
 		f.workLeft -= int64(inner.Len()) * (1 + f.patternSize)
 	case reflect.Slice, reflect.Map:
-		f.workLeft -= int64(inner.Len()) * (compareWork*f.comparisons + f.patternSize)
+		f.workLeft -= int64(inner.Len()) * (elementWork + compareWork*f.loopedTerms + f.patternSize)
 	}
 	if f.workLeft < 0 {
 		return reflect.Value{} // This ends the evaluation.

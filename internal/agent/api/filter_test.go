@@ -69,8 +69,8 @@ func TestFilters(t *testing.T) {
 
 	lists := 0
 	for _, route := range routes() {
-		// Files are no objects, and regions have no fields.
-		if route.path == "/v1/event/stream" || route.path == PathEvents || route.path == "/v1/regions" || strings.HasPrefix(route.path, "/v1/client/") {
+		// Streams have no end, measuring takes time, and regions have no fields.
+		if route.path == "/v1/event/stream" || route.path == PathEvents || route.path == "/v1/regions" || route.path == PathUsage || strings.HasSuffix(route.path, "/metrics") || strings.HasPrefix(route.path, "/v1/client/") {
 			continue
 		}
 		for _, name := range []string{"web", "www", alloc, receipt.DeploymentID, receipt.EvalID, r.node.Info().ID} {
@@ -88,13 +88,17 @@ func TestFilters(t *testing.T) {
 	}
 
 	nested := func(depth int) string { return strings.Repeat("(", depth) + "ID == web" + strings.Repeat(")", depth) }
+	loops := func(depth int) string {
+		return strings.Repeat("any Attributes as a { ", depth) + "a == b" + strings.Repeat(" }", depth)
+	}
 	equal(t, "four parentheses deep", len(get[[]any](r, withFilter("/v1/jobs", nested(4)))), 1)
 	equal(t, "200 terms", len(get[[]any](r, withFilter("/v1/jobs", strings.Repeat(`ID == "other" or `, 200)+"ID == db"))), 1)
 	for expression, why := range map[string]string{
 		strings.Repeat(" ", maxFilterSize) + "ID == web": "longer than the limit",
 		nested(40): "too complex",
-		`ID matches "` + strings.Repeat("a{1000}", 3) + `"`:                                "too large",
-		strings.Repeat("any Attributes as a { ", 12) + "a == b" + strings.Repeat(" }", 12): "too much work",
+		`ID matches "` + strings.Repeat("a{1000}", 3) + `"`: "too large",
+		loops(maxLoopDepth):     "too much work",
+		loops(maxLoopDepth + 1): "nested more than",
 	} {
 		r.want("GET", withFilter("/v1/nodes", expression), "", 400, why)
 	}
