@@ -25,7 +25,7 @@ func listActions(c *call, job troupe.Job) error {
 			}
 		}
 	}
-	return c.respond(actions)
+	return c.respond(filtered(c, actions))
 }
 
 // runAction is exec with a command that the job has named. Nomad's CLI also sends an empty command, which is ignored.

@@ -25,7 +25,7 @@ func withFilter(path, expression string) string {
 
 func TestFilters(t *testing.T) {
 	r := newFixture(t, Options{})
-	web := script{id: "web", job: `meta { team = "a" }`, group: builtinService, task: `env { A = "1" }`, run: idle}
+	web := script{id: "web", job: `meta { team = "a" }`, group: builtinService + "\nscaling { max = 2 }", task: "env { A = \"1\" }\naction \"list\" { command = \"/bin/ls\" }", run: idle}
 	receipt, alloc := r.submit(web), r.start(web)
 	r.start(script{id: "db", run: idle})
 	r.want("PUT", "/v1/var/a/b", `{"Items": {"x": "1"}}`, 200)
@@ -83,7 +83,7 @@ func TestFilters(t *testing.T) {
 			}
 		}
 	}
-	if lists < 19 {
+	if lists < 22 {
 		t.Errorf("only %d lists were tried", lists)
 	}
 

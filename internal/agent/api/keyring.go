@@ -47,7 +47,7 @@ func nomadKey(key troupe.SigningKey) nomad.RootKeyMeta {
 
 func listKeys(c *call) error {
 	keys, err := c.node.SigningKeys(c.ctx)
-	return c.respondOrFail(mapSlice(keys, nomadKey), err)
+	return c.respondOrFail(filtered(c, mapSlice(keys, nomadKey)), err)
 }
 
 // rotateKey ignores full and algo, which are about the encryption of variables.

@@ -112,7 +112,7 @@ func listScalingPolicies(c *call) error {
 	stubs := mapSlice(policies, func(p nomad.ScalingPolicy) nomad.ScalingPolicyListStub {
 		return nomad.ScalingPolicyListStub{ID: p.ID, Enabled: *p.Enabled, Type: p.Type, Target: p.Target, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex}
 	})
-	return c.respond(paginate(c, stubs, func(p nomad.ScalingPolicyListStub) string { return p.ID }))
+	return c.respond(paginate(c, filtered(c, stubs), func(p nomad.ScalingPolicyListStub) string { return p.ID }))
 }
 
 // readScalingPolicy looks in every namespace, as ids are unique across them.
