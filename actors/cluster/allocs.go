@@ -25,12 +25,15 @@ type allocRecord struct {
 	Listed, Applied uint64
 	StopAfter       time.Duration `json:",omitempty"`
 	Stopped         bool          `json:",omitempty"` // by the servers
-	// Forgotten says that the servers may never have known it, and lasts until they list it. If they
+	// Forgotten says that the servers may have lost it or never known it, and lasts until they list it. If they
 	// lack it, it stops, but nobody has asked for its files to go.
 	Forgotten bool `json:",omitempty"`
 	// End is its last state, and Reported says that the servers have that.
 	End      *effect.AllocUpdate `json:",omitempty"`
 	Reported bool                `json:",omitempty"`
+	// Unproven is the index of that report, until a list from there on names the allocation. The servers
+	// also accept the report of one that they have lost.
+	Unproven uint64 `json:",omitempty"`
 	// Verdict is the latest that the servers have. Sent again, it could be taken for that of a later deployment.
 	Verdict verdict `json:",omitzero"`
 	// Services are the ids that the servers may have.
@@ -42,6 +45,7 @@ type entry struct {
 	Record allocRecord
 
 	Collected bool
+	NamedAt   uint64  // the index of the latest list that had it
 	Fetches   int     // in a row that have not brought it
 	Next      *wanted // fetched, and not carried out yet
 	Retry     loop.Retry
@@ -62,6 +66,10 @@ type wanted struct {
 	// RemoteIndex is that of the last answer about After[0], and Announced says that the wait for it has had an event.
 	RemoteIndex uint64
 	Announced   bool
+	// Asked is the number of the last heartbeat before the latest question about After[0].
+	// Refused are the heartbeats around one that the leader has refused.
+	Asked   int
+	Refused beats
 }
 
 // touch returns an allocation's entry, which it makes if need be, and has it looked at in the next Settle.
@@ -84,6 +92,10 @@ func (a *cluster) onRemoved(id messages.AllocID) {
 		a.touch(id).Status = nil
 	}
 }
+
+// collectable reports whether the servers are known to have recorded the allocation's end. Only then
+// can its absence mean that they have collected it, and delete its files.
+func (r *allocRecord) collectable() bool { return r.Reported && r.Unproven == 0 && !r.Forgotten }
 
 // active reports whether the node has the allocation, and is neither stopping it nor done with it.
 func (e *entry) active() bool {
@@ -124,8 +136,8 @@ func (a *cluster) reconcile(c *loop.Context, id messages.AllocID, e *entry) {
 	case e.Collected:
 		e.Next = nil
 		c.Cancel(remoteSlot.For(string(id)))
-		if e.onNode(c, id) && (!r.Forgotten || r.End == nil) {
-			e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, Alloc: id, Cause: "the servers no longer have it", Purge: !r.Forgotten})
+		if e.onNode(c, id) && (r.collectable() || r.End == nil) {
+			e.send(c, id, command.StopAlloc{ForJob: command.ForJob{Job: r.Job}, Alloc: id, Cause: "the servers no longer have it", Purge: r.collectable()})
 		}
 	case e.Next != nil && a.carryOut(c, id, e):
 		a.finishGeneration(c, id, e)
@@ -198,6 +210,11 @@ func (a *cluster) finishGeneration(c *loop.Context, id messages.AllocID, e *entr
 	}
 }
 
+// skip ends the wait for After[0].
+func (w *wanted) skip() {
+	w.After, w.RemoteIndex, w.Announced, w.Refused = w.After[1:], 0, false, beats{}
+}
+
 // awaitsOthers reports whether an allocation that this one replaces or evicts has yet to end.
 func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) bool {
 	next := e.Next
@@ -206,7 +223,7 @@ func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) b
 		if other == nil || other.Record.End == nil && (!other.Collected || other.onNode(c, next.After[0])) {
 			break
 		}
-		next.After, next.Announced = next.After[1:], false
+		next.skip()
 	}
 	if len(next.After) == 0 {
 		return false
@@ -215,6 +232,7 @@ func (a *cluster) awaitsOthers(c *loop.Context, id messages.AllocID, e *entry) b
 	if a.Allocs[other] != nil {
 		a.Allocs[other].Waiters[id] = true
 	} else if where = " on another node"; a.Contact.Ready && !c.Busy(remoteSlot.For(string(id))) && !c.Busy(commandSlot.For(string(id))) {
+		next.Asked = a.Contact.Beats
 		c.Do(remoteSlot.For(string(id)), effect.WatchRemoteAlloc{Alloc: other, Index: next.RemoteIndex})
 	}
 	if !next.Announced {
@@ -228,15 +246,31 @@ func (a *cluster) onRemoteAlloc(c *loop.Context, id messages.AllocID, m effect.R
 	e := a.touch(id)
 	switch next := e.Next; {
 	case next == nil || len(next.After) == 0:
-	case m.Ended, m.Kind == effect.Denied && next.RemoteIndex == 0: // A server may show a node only its own allocations.
-		next.After, next.RemoteIndex, next.Announced, e.Retry = next.After[1:], 0, false, loop.Retry{}
+	case m.Ended, m.Kind == effect.Denied && a.mayNotSee(next):
+		next.skip()
+		e.Retry = loop.Retry{}
 	case m.OK() && m.Index > next.RemoteIndex:
 		next.RemoteIndex = m.Index
 	default:
-		if m.Kind == effect.Denied { // A follower that lags may not know the node yet, so the leader is asked.
-			next.RemoteIndex = 0
-		}
 		e.Retry.Fail(c, backoff)
 		c.At(commandSlot.For(string(id)), e.Retry.At)
 	}
+}
+
+// mayNotSee takes note of a refusal, and reports whether the servers will not show After[0] to this node, as some
+// show it only its own allocations. They refuse in the same words if they do not know the node. So only a
+// refusal by the leader counts, between two heartbeats that show that it knew the node all the while.
+func (a *cluster) mayNotSee(next *wanted) bool {
+	k := &a.Contact
+	switch {
+	case next.RemoteIndex != 0:
+		next.RemoteIndex = 0
+		return false
+	case next.Refused.First < k.Known.First:
+		next.Refused = beats{next.Asked, k.Beats + 1}
+	case next.Refused.Last <= k.Known.Last:
+		return true
+	}
+	k.HeartbeatAt = 0
+	return false
 }

@@ -121,12 +121,12 @@ func (a *cluster) Receive(c *loop.Context, m peer.Message) {
 	case effect.RemoteAllocFound:
 		_, id := c.Slot()
 		a.onRemoteAlloc(c, messages.AllocID(id), m)
+	case effect.AllocsUpdated:
+		a.onUpdated(c, m)
 	case effect.Done:
 		switch slot, id := c.Slot(); slot {
 		case contactSlot:
 			a.onConnected(c, m.Fault)
-		case updateSlot:
-			a.onUpdated(c, m.Fault)
 		case servicesSlot:
 			a.onServicesSynced(c, messages.AllocID(id), m.Fault)
 		}

@@ -43,7 +43,14 @@ type contact struct {
 	// AnsweredAt is when the latest heartbeat was answered. From ExpiresAt on, the servers may hold the node to be down.
 	AnsweredAt, ExpiresAt messages.Time
 	GraceEnds             messages.Time
+
+	// Beats counts the heartbeats. Known are the latest through which the servers have kept one record of the node.
+	Beats int
+	Known beats
 }
+
+// beats is a range of heartbeats, by their numbers.
+type beats struct{ First, Last int }
 
 func (a *cluster) startContact(c *loop.Context) {
 	a.addSources(c)
@@ -67,7 +74,7 @@ func (a *cluster) keepContact(c *loop.Context) {
 	case !k.Connected:
 		c.Do(contactSlot, effect.Connect{Server: k.Server})
 	case k.Registered != nil && c.Passed(k.HeartbeatAt):
-		k.AskedAt = c.Now()
+		k.AskedAt, k.Beats = c.Now(), k.Beats+1
 		c.Do(contactSlot, effect.Heartbeat{})
 	case complete && (k.Registered == nil || a.List.Doubtful || !codec.Equal(facts, *k.Registered)) && c.Passed(k.RegisterRetry.At):
 		request := facts
@@ -158,7 +165,8 @@ func (a *cluster) onRegistered(c *loop.Context, facts *effect.RegisterNode, m ef
 
 func (a *cluster) onHeartbeat(c *loop.Context, m effect.Contact) {
 	k, ttl := &a.Contact, max(m.TTL, minTTL)
-	if !k.Ready {
+	if k.Known.Last = k.Beats; !k.Ready {
+		k.Known.First = k.Beats
 		c.Notify(messages.Event{At: c.Now(), Type: messages.EventCluster, Text: "in contact with server " + k.Server})
 		a.List.Retry, a.Fetch.Retry, a.Updates.Retry, a.Services.Retry = loop.Retry{}, loop.Retry{}, loop.Retry{}, loop.Retry{}
 		a.touchAll()

@@ -47,6 +47,7 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.Retry.Fail(c, backoff)
 		return
 	}
+	a.noteNamed(m)
 	// Any server whose index has advanced knows all that the node has seen. One whose index is lower may lag.
 	if l.Retry, l.AskLeader = (loop.Retry{}), false; !l.FromLeader && m.Index <= a.Record.Index {
 		l.AskLeader, l.Retry.At = m.Index < a.Record.Index || a.lacksAny(m), l.Pace.Next(c.Now())
@@ -67,6 +68,17 @@ func (a *cluster) onListed(c *loop.Context, m effect.AllocsListed) {
 		l.Doubtful, l.AskLeader = l.FromLeader, !l.FromLeader
 	default:
 		a.onRebuilt(c)
+	}
+}
+
+// noteNamed takes from a list, however old, that the servers had its allocations at its index.
+func (a *cluster) noteNamed(m effect.AllocsListed) {
+	for id := range m.Allocs { // in any order
+		if e := a.Allocs[id]; e != nil {
+			if e.NamedAt = m.Index; e.Record.Unproven != 0 && e.Record.Unproven <= m.Index {
+				a.touch(id).Record.Unproven = 0
+			}
+		}
 	}
 }
 
@@ -144,7 +156,7 @@ const rebuiltText = "the servers have begun anew, or are another cluster's; task
 func (a *cluster) onWritten(c *loop.Context, m effect.Contact) {
 	// Servers that had no record of the node may have collected it, or may never have known it. Nothing tells which.
 	if m.Created != a.Record.Created || m.Created == 0 {
-		a.Record.Created = m.Created
+		a.Record.Created, a.Contact.Known.First = m.Created, a.Contact.Beats+1
 		for id, e := range a.Allocs { // in any order
 			if !e.Collected {
 				a.touch(id).Record.Forgotten = true

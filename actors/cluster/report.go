@@ -141,8 +141,8 @@ func (a *cluster) sendUpdates(c *loop.Context) {
 	}
 }
 
-func (a *cluster) onUpdated(c *loop.Context, fault effect.Fault) {
-	u := &a.Updates
+func (a *cluster) onUpdated(c *loop.Context, m effect.AllocsUpdated) {
+	u, fault := &a.Updates, m.Fault
 	for _, id := range u.Sending {
 		if a.Allocs[id] == nil {
 			continue
@@ -151,8 +151,14 @@ func (a *cluster) onUpdated(c *loop.Context, fault effect.Fault) {
 		e := a.touch(id)
 		if e.Sent, e.Sending = e.Sending, nil; !fault.OK() || e.Sent == nil {
 			e.Sent = nil
-		} else if e.Record.Reported = e.Sent.Update.State.Final(); e.Sent.Verdict.Health != "" {
-			e.Record.Verdict = e.Sent.Verdict
+			continue
+		}
+		r := &e.Record
+		if r.Reported, r.Unproven = e.Sent.Update.State.Final(), 0; r.Reported && e.NamedAt < m.Index {
+			r.Unproven = m.Index
+		}
+		if e.Sent.Verdict.Health != "" {
+			r.Verdict = e.Sent.Verdict
 		}
 	}
 	if u.Sending, u.Trouble = nil, a.describe("report the allocations' state", fault); !fault.OK() {

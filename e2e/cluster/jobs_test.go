@@ -164,12 +164,18 @@ func TestANodeRunsEveryKindOfJob(t *testing.T) {
 		}
 		for _, job := range []string{"ports", "system", "unhealthy", "bridge"} {
 			r.nomad("job", "stop", "-detach", job)
+			r.awaitAllocs(job, 0, "running")
 		}
-		testenv.Eventually(r, "the servers and the node have collected everything", func() bool {
+		// The list that brings this job also shows the node that the servers have recorded those ends.
+		r.run(shellJob("last", "", "", "", sleeps))
+		last := r.awaitAllocs("last", 1, "running")[0].ID
+		testenv.Eventually(r, "the servers and the node have collected everything else", func() bool {
 			left, _ := os.ReadDir(filepath.Join(n.DataDir, "alloc"))
-			return r.Client.System().GarbageCollect() == nil && len(left) == 0
+			return r.Client.System().GarbageCollect() == nil && len(left) == 1 && left[0].Name() == last
 		})
-		n.Until("(?i)no jobs", "status")
+		testenv.Eventually(r, "one job is left", func() bool {
+			return len(regexp.MustCompile(`(?m)^\S+ +(service|system|batch) `).FindAllString(n.Must("status"), -1)) == 1
+		})
 		if names, _, err := r.Client.Services().List(nil); err != nil || len(names) > 0 && len(names[0].Services) > 0 {
 			r.Errorf("services are left: %v (%v)", names, err)
 		}

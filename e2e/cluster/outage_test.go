@@ -124,6 +124,25 @@ func TestANodeFollowsARestoredSnapshot(t *testing.T) {
 		if log := n.Agent.Output(); strings.Contains(log, "begun anew") {
 			r.Errorf("the agent says:\n%s", log)
 		}
+
+		// Nothing tells this restore from a collection: all else is as in the snapshot.
+		snapshot += "2"
+		r.nomad("operator", "snapshot", "save", snapshot)
+		r.run(shellJob("db", "", "ephemeral_disk { sticky = true }", "", "echo precious > local/data; echo written; "+sleeps))
+		db := r.awaitAllocs("db", 1, "running")[0].ID
+		n.output(db)
+		n.Agent.Kill()
+		r.nomad("operator", "snapshot", "restore", snapshot)
+		n.Agent = n.Agent.Again()
+		n.Until("sticky data, and is kept", "status", "db")
+		data := filepath.Join(n.DataDir, "alloc", db, "t", "local", "data")
+		if text, err := os.ReadFile(data); string(text) != "precious\n" {
+			r.Errorf("the sticky data is %q (%v)", text, err)
+		}
+		r.nomad("operator", "api", "-X", "PUT", "/v1/client/gc?node_id="+n.ID)
+		if _, err := os.Stat(data); err == nil {
+			r.Error("the sticky data outlasts a collection that was asked of the node")
+		}
 	})
 }
 

@@ -139,11 +139,18 @@ type RemoteAllocFound struct {
 
 // UpdateAllocs tells the servers the whole state of some allocations. They refuse while they hold the node to be down.
 type UpdateAllocs struct {
-	returns[Done]
+	returns[AllocsUpdated]
 	Allocs []AllocUpdate
 }
 
 func (UpdateAllocs) Route() Route { return Route{"cluster updates", Unlimited, noTask} }
+
+// AllocsUpdated has the Index of the write. The servers accept an update of an allocation that they do not have, and ignore it.
+type AllocsUpdated struct {
+	message
+	Fault
+	Index uint64 `json:",omitempty"`
+}
 
 // AllocUpdate is the state of an allocation, for the servers.
 type AllocUpdate struct {

@@ -95,7 +95,7 @@ func (a *alloc) crashed(reboot bool, savedStep int) {
 	if a.current = false; !a.finalSaved {
 		a.finalStep, a.undone = 0, a.undone || a.finalStep != 0
 	}
-	a.forget()
+	a.forget(savedStep)
 	if reboot {
 		clear(a.sockets)
 	}

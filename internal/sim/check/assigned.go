@@ -16,11 +16,16 @@ type assigned struct {
 	// generation known when it decided on request knownBy, and so on all later ones.
 	listed, known, knownBy uint64
 	stopAfter              time.Duration
+	expired                bool // its removal has been found to be due, and may be repeated
 	withdrawn              bool // the node has read that it is to stop
 	// withdrawnAtHold says that the servers had stopped it before the reboot or the suspension.
 	withdrawnAtHold bool
 	// forgotten says that the servers have lost their record of the node since it heard of the allocation, so they cannot vouch for its collection.
 	forgotten bool
+	// The servers have accepted its end at index endedAt, and the latest list that names it has index namedAt.
+	endedAt, namedAt uint64
+	// shownStep is the step from which the node knows that they have recorded its end, or 0.
+	shownStep int
 	abandoned bool // the node has stopped it by itself, before its work was done
 }
 
@@ -49,18 +54,49 @@ func (c *Checker) checkGeneration(a *alloc) {
 	}
 }
 
-func (a *assigned) forget() { a.listed, a.known, a.knownBy = 0, 0, 0 }
-
-// collected reports whether a joined node's servers may have listed its allocations without this one.
-func (c *Checker) collected(a *alloc) bool {
-	_, kept := c.world.Nomad.State.Allocs[a.id]
-	return c.joined() && (!kept || c.link.purged)
+// forget follows a crash or a panic, which leaves the node what it knew in savedStep.
+func (a *assigned) forget(savedStep int) {
+	if a.listed, a.known, a.knownBy, a.endedAt, a.namedAt = 0, 0, 0, 0, 0; a.shownStep > savedStep {
+		a.shownStep = 0
+	}
 }
 
-// MayKeep reports whether an allocation that has ended may outlast its collection by the servers.
+// noteShown is called after an answer about the allocation. While a report is pending, the node may be about to send the end again.
+func (c *Checker) noteShown(a *assigned) {
+	if a.shownStep == 0 && a.endedAt != 0 && a.namedAt >= a.endedAt && c.view.Health().Cluster.Pending == 0 {
+		a.shownStep = c.step
+	}
+}
+
+// collected reports whether a joined node's servers have recorded the allocation's end, and may since have left it out of a list.
+func (c *Checker) collected(a *alloc) bool {
+	_, kept := c.world.Nomad.State.Allocs[a.id]
+	return c.world.Nomad.Recorded[a.id] && (!kept || c.link.purged)
+}
+
+// checkFilesKept requires that a joined node deletes files early only if the servers have collected their allocation.
+func (c *Checker) checkFilesKept(a *alloc) {
+	node, ended := &c.world.Node, 0
+	for _, other := range c.allocs {
+		if other.key() == a.key() && other.current && !other.live() {
+			ended++
+		}
+	}
+	if !a.purged && !a.expired && c.world.Now() < a.status.FinishedAt.Add(node.KeepFor) && ended <= node.KeepAllocs {
+		c.Fail("kept files", "allocation %s is removed early, and the servers have not both recorded its end and collected it", a.id)
+	}
+	a.expired = true
+}
+
+// MayKeep reports whether an allocation that has ended may outlast its collection by the servers. It may
+// if the node cannot tell that from a loss of their state: for KeepFor, or with sticky data for good.
 func (c *Checker) MayKeep(id messages.AllocID) bool {
 	a := c.allocs[id]
-	return a != nil && a.forgotten && a.current && !a.live()
+	if a == nil || !a.current || a.live() || !a.forgotten && a.shownStep != 0 {
+		return false
+	}
+	inherits := func(next messages.AllocID) bool { return c.allocs[next].sticky && c.allocs[next].status.Previous == id }
+	return a.sticky || slices.ContainsFunc(c.allocIDs(), inherits) || c.world.Now() <= a.status.FinishedAt.Add(c.world.Node.KeepFor)
 }
 
 // checkAssignedStop is called when a joined node first tells an allocation to stop.
@@ -106,7 +142,7 @@ func (c *Checker) checkPredecessors(a *alloc) {
 // checkUpdate is called when a report leaves the node.
 func (c *Checker) checkUpdate(request uint64, update effect.AllocUpdate) {
 	a, held := c.alloc(update.ID), c.world.Nomad.State.Allocs[update.ID]
-	if update.State == messages.AllocComplete && a.abandoned && !a.withdrawn && held.Wanted() {
+	if a.endedAt, a.shownStep = 0, 0; update.State == messages.AllocComplete && a.abandoned && !a.withdrawn && held.Wanted() {
 		c.Fail("true reports", "allocation %s is reported as complete, and the node has stopped it by itself", a.id)
 	}
 	// What has failed is unhealthy in any deployment.

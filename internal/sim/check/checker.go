@@ -404,7 +404,7 @@ func (c *Checker) Panicked(who peer.Addr) {
 	if who == peer.ClusterAddr || who == peer.NodeAddr {
 		c.link.beatAt, c.link.bootAt = 0, c.world.Now()
 		for _, a := range c.allocs {
-			a.forget()
+			a.forget(c.step - 1)
 		}
 	}
 	if who == peer.ConsulAddr || who == peer.NodeAddr {

@@ -88,6 +88,15 @@ func (c *Checker) onLinkResult(r request, result effect.Result) {
 			if generation > a.listed {
 				a.listed, c.link.recent = generation, nil
 			}
+			a.namedAt = m.Index
+			c.noteShown(a)
+		}
+	case effect.AllocsUpdated:
+		for _, update := range r.effect.(effect.UpdateAllocs).Allocs {
+			if a := &c.alloc(update.ID).assigned; update.State.Final() {
+				a.endedAt = m.Index
+				c.noteShown(a)
+			}
 		}
 	case effect.AllocsFetched:
 		for _, fetched := range m.Allocs {

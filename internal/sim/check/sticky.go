@@ -40,7 +40,9 @@ func (c *Checker) checkDataKept(id messages.AllocID) {
 	if a == nil || a.status.Job == nil {
 		return
 	}
-	a.purged = a.purged || c.collected(a)
+	if a.purged = a.purged || c.collected(a); c.joined() {
+		c.checkFilesKept(a)
+	}
 	data := c.world.Alloc(id).Data
 	if latest, known := c.sticky[a.replica()]; known && slices.Contains(data[:], latest) {
 		if delete(c.sticky, a.replica()); !c.job(a.key()).purged && !a.purged && a.status.Job.Parent == "" {

@@ -163,7 +163,7 @@ func (m *Machine) apply(o *op) effect.Result {
 	case effect.UpdateAllocs:
 		return m.updateAllocs(o, e)
 	case effect.FindRemoteInstances: // the model has no other nodes
-		return m.callLeader(o, func() effect.Fault { return effect.Fault{} })
+		return m.callLeader(o, func() effect.Result { return e.Fail(effect.Fault{}) })
 	case effect.SyncServices:
 		return m.syncServices(o, e)
 	default:

@@ -72,9 +72,9 @@ func playServers(p *player, s servers, old bool) {
 		listed := p.begin(effect.WatchAllocs{})(patience).(effect.AllocsListed)
 		p.do(effect.FetchAllocs{IDs: []messages.AllocID{id}, Generation: listed.Allocs[id]}, want)
 	}
-	update := func(id messages.AllocID, state messages.AllocState, health messages.Health, want string) {
+	update := func(id messages.AllocID, state messages.AllocState, health messages.Health, want string) (index uint64) {
 		p.t.Helper()
-		p.do(effect.UpdateAllocs{Allocs: []effect.AllocUpdate{{ID: id, State: state, Health: health}}}, want)
+		return p.do(effect.UpdateAllocs{Allocs: []effect.AllocUpdate{{ID: id, State: state, Health: health}}}, want).(effect.AllocsUpdated).Index
 	}
 	advertise := func(id messages.AllocID, job string) {
 		p.t.Helper()
@@ -105,7 +105,9 @@ func playServers(p *player, s servers, old bool) {
 	wait := p.blocks(effect.WatchAllocs{Index: listed.Index})
 	update(web, messages.AllocRunning, messages.Healthy, "ok")
 	wait("ok alloc1 generation1")
-	update(web, messages.AllocRunning, "", "ok")
+	if written, listed := update(web, messages.AllocRunning, "", "ok"), list("ok alloc1 generation1"); listed.Index != written {
+		p.t.Errorf("after a report at index %d, the list has index %d", written, listed.Index)
+	}
 	update(unknownAlloc, messages.AllocRunning, "", "ok")
 	advertise(web, "web")
 	s.await(p.t, "ready, web running healthy, 1 services")

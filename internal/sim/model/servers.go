@@ -37,6 +37,8 @@ type Nomad struct {
 	Changed func()
 	// MisledAt is when a deposed leader last gave an answer that was out of date.
 	MisledAt messages.Time
+	// Recorded holds the allocations whose end a report of the node has ever brought into the log.
+	Recorded map[messages.AllocID]bool
 
 	leader    *Server
 	electing  bool
@@ -69,7 +71,7 @@ func newNomad() Nomad {
 	return Nomad{
 		State: &ServerState{Index: 1, AllocIndex: 1, Allocs: map[messages.AllocID]ServerAlloc{}, Services: map[string]messages.Endpoint{}},
 		TTL:   10 * time.Second, Grace: 10 * time.Second, FailoverTTL: 5 * time.Minute,
-		Election: time.Second, Lease: 2 * time.Second, WatchTime: 2 * time.Minute,
+		Election: time.Second, Lease: 2 * time.Second, WatchTime: 2 * time.Minute, Recorded: map[messages.AllocID]bool{},
 	}
 }
 
@@ -348,7 +350,7 @@ func (m *Machine) queryServer(o *op, index uint64, wait time.Duration, answer fu
 }
 
 // callLeader is a call in the node's name that only the leader can serve.
-func (m *Machine) callLeader(o *op, serve func() effect.Fault) effect.Result {
+func (m *Machine) callLeader(o *op, serve func() effect.Result) effect.Result {
 	return m.callServer(o, callTimeout, func(s *Server) effect.Result {
 		switch {
 		case !m.reachesLeader(s):
@@ -356,6 +358,6 @@ func (m *Machine) callLeader(o *op, serve func() effect.Fault) effect.Result {
 		case !m.authorised(m.Nomad.State):
 			return o.effect.Fail(errDenied)
 		}
-		return o.effect.Fail(serve())
+		return serve()
 	})
 }

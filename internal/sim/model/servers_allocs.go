@@ -168,11 +168,11 @@ func (m *Machine) watchRemoteAlloc(o *op, e effect.WatchRemoteAlloc) effect.Resu
 
 // updateAllocs guards no transition: whatever the node says replaces what the servers had.
 func (m *Machine) updateAllocs(o *op, e effect.UpdateAllocs) effect.Result {
-	return m.callLeader(o, func() effect.Fault {
+	return m.callLeader(o, func() effect.Result {
 		if node := m.Nomad.State.Node; node.Status == "" {
-			return fault(effect.Failed, "the node is not known")
+			return e.Fail(fault(effect.Failed, "the node is not known"))
 		} else if node.silent() {
-			return fault(effect.Failed, "the node may not update allocations while it is "+string(node.Status))
+			return e.Fail(fault(effect.Failed, "the node may not update allocations while it is "+string(node.Status)))
 		}
 		m.appendLog(func(state *ServerState) {
 			state.Node.updated, state.AllocIndex = true, state.Index
@@ -182,17 +182,18 @@ func (m *Machine) updateAllocs(o *op, e effect.UpdateAllocs) effect.Result {
 					continue
 				}
 				a.State, a.Health, a.Report, a.modified = update.State, cmp.Or(update.Health, a.Health), update, state.Index
+				m.Nomad.Recorded[a.ID] = m.Nomad.Recorded[a.ID] || a.Over()
 				if state.Allocs[a.ID] = a; a.Over() && !m.Nomad.Old {
 					maps.DeleteFunc(state.Services, func(_ string, e messages.Endpoint) bool { return e.Placement.ID == a.ID })
 				}
 			}
 		})
-		return effect.Fault{}
+		return effect.AllocsUpdated{Index: m.Nomad.State.Index}
 	})
 }
 
 func (m *Machine) syncServices(o *op, e effect.SyncServices) effect.Result {
-	return m.callLeader(o, func() effect.Fault {
+	return m.callLeader(o, func() effect.Result {
 		m.appendLog(func(state *ServerState) {
 			for _, id := range e.Remove {
 				delete(state.Services, id)
@@ -202,6 +203,6 @@ func (m *Machine) syncServices(o *op, e effect.SyncServices) effect.Result {
 				state.Services[endpoint.ID] = endpoint
 			}
 		})
-		return effect.Fault{}
+		return effect.Done{}
 	})
 }

@@ -179,7 +179,7 @@ func (r *run) endJoined(purge bool) {
 	for _, j := range r.servers.jobs {
 		r.send(command.StopJob{ForJob: command.ForJob{Job: j.job.Key}, Purge: purge})
 	}
-	r.await(func() *check.Violation {
+	gone := func() *check.Violation {
 		left := slices.ContainsFunc(r.node.View.Jobs(), func(job view.Job) bool {
 			return !slices.ContainsFunc(r.node.View.Allocs(job.Status.Key, ""), func(a view.Alloc) bool { return r.node.Checker.MayKeep(a.Status.ID) })
 		})
@@ -187,5 +187,10 @@ func (r *run) endJoined(purge bool) {
 			return &check.Violation{Invariant: "nothing leaked", Text: "the servers have purged every job, and something of one is left"}
 		}
 		return r.node.Checker.Leaked()
-	})
+	}
+	// What the node may keep must go in the end.
+	if r.await(gone); purge && r.node.World.Node.KeepFor < time.Minute {
+		r.pass(r.node.World.Node.KeepFor)
+		r.await(gone)
+	}
 }

@@ -47,7 +47,7 @@ type wireEvent struct {
 // descriptions are Nomad's own, for an allocation that has nothing more to say.
 var descriptions = map[messages.AllocState]string{messages.AllocPending: "No tasks have started", messages.AllocRunning: "Tasks are running"}
 
-func (w *World) updateAllocs(ctx context.Context, e effect.UpdateAllocs) error {
+func (w *World) updateAllocs(ctx context.Context, e effect.UpdateAllocs) effect.AllocsUpdated {
 	request := struct {
 		NodeRequest
 		Alloc []wireUpdate
@@ -68,7 +68,11 @@ func (w *World) updateAllocs(ctx context.Context, e effect.UpdateAllocs) error {
 		}
 		request.Alloc = append(request.Alloc, update)
 	}
-	return w.call(ctx, callTimeout, "Node.UpdateAlloc", request, new(struct{}))
+	var answer struct{ Index uint64 }
+	if err := w.call(ctx, callTimeout, "Node.UpdateAlloc", request, &answer); err != nil {
+		return effect.AllocsUpdated{Fault: w.Fault(err)}
+	}
+	return effect.AllocsUpdated{Index: answer.Index}
 }
 
 func taskState(t effect.TaskUpdate) wireTaskState {

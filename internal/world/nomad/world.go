@@ -128,7 +128,7 @@ func (w *World) Handle(ctx context.Context, eff effect.Effect, _ func(effect.Pro
 	case effect.WatchRemoteAlloc:
 		return w.watchRemoteAlloc(ctx, e), true
 	case effect.UpdateAllocs:
-		return effect.Done{Fault: w.Fault(w.updateAllocs(ctx, e))}, true
+		return w.updateAllocs(ctx, e), true
 	case effect.MigrateData:
 		return effect.Done{Fault: w.migrateData(ctx, e)}, true
 	case effect.FindRemoteInstances:
