@@ -142,6 +142,19 @@ func TestOnlyADecidedPlacementChangesLogsLeaderAndLifecycleInPlace(t *testing.T)
 	})
 }
 
+func TestAVersionIsListedOnceHoweverManyOfItsGroupsArePlaced(t *testing.T) {
+	onBoth(t, troupe.Config{}, func(t *testing.T, r either) {
+		for i, group := range []string{"a", "b", "a", "b"} {
+			file := script{id: "web", run: sleep}.file()
+			file.Job.Version, file.Job.TaskGroups[0].Name = new(uint64(i/2)), &group
+			r.place(file, troupe.Placement{ID: troupe.AllocID(fmt.Sprint("x", i)), Decided: true})
+		}
+		if versions := must(r.Job(r.ctx, troupe.JobKey{ID: "web"})).Versions; len(versions) != 2 || versions[0].Number != 1 || versions[1].Number != 0 {
+			t.Errorf("the versions are %+v", versions)
+		}
+	})
+}
+
 func TestADecidedPlacementIsNotCheckedForConstraintsOrRoom(t *testing.T) {
 	onBoth(t, troupe.Config{MemoryMB: 100, Datacenter: "here"}, func(t *testing.T, r either) {
 		for i, s := range []script{

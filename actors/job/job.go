@@ -230,7 +230,7 @@ func (j *job) report(c *loop.Context, state messages.JobState) {
 	r, spec := &j.Record, j.spec(c)
 	status := messages.JobStatus{
 		Key: r.Key, Job: spec, State: state, Stopped: r.Stopped, Placed: r.Placed, CreatedAt: r.CreatedAt,
-		Versions: slices.Clone(r.Versions), Unplaced: j.Scheduler.Unplaced(), Notes: j.Notes, NextLaunch: j.Launches.Next,
+		Versions: distinctVersions(r.Versions), Unplaced: j.Scheduler.Unplaced(), Notes: j.Notes, NextLaunch: j.Launches.Next,
 		Failed: j.failed(), Recovering: j.Recovering, ScalingEvents: r.ScalingEvents,
 	}
 	if spec.Launches() {

@@ -115,6 +115,17 @@ func (j *job) placedVersion(c *loop.Context, m command.Place) int {
 	return given.Version
 }
 
+// distinctVersions keeps the latest of each number. An outside scheduler gives each group a spec of its own,
+// and counts anew after a purge.
+func distinctVersions(all []messages.Version) (distinct []messages.Version) {
+	for _, v := range all {
+		if !slices.ContainsFunc(distinct, func(later messages.Version) bool { return later.Number == v.Number }) {
+			distinct = append(distinct, v)
+		}
+	}
+	return distinct
+}
+
 func outdated(what string, given, have uint64) command.Reply {
 	return command.Reply{Outdated: true, Fault: effect.Faultf(effect.Busy, "generation %d is outdated: %s has had generation %d", given, what, have)}
 }

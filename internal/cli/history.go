@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,8 +51,11 @@ short; --json has the whole values.`,
 			return err
 		}
 		diffs := map[int]*nomad.JobDiff{}
-		for i := range response.Diffs {
-			diffs[int(*response.Versions[i].Version)] = response.Diffs[i]
+		for i, d := range response.Diffs {
+			if target.Job.Placed { // Each version has only one of its groups here, so another is no change.
+				d.TaskGroups = slices.DeleteFunc(d.TaskGroups, func(g *nomad.TaskGroupDiff) bool { return g.Type == "Added" || g.Type == "Deleted" })
+			}
+			diffs[int(*response.Versions[i].Version)] = d
 		}
 		var revisions []revision
 		for _, v := range target.Job.Versions {
