@@ -7,9 +7,12 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/e2e/internal/operator"
 	"github.com/troupe/troupe/internal/test/e2e"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
+
+func TestMain(m *testing.M) { operator.Main(m) }
 
 // rig is a cluster in a network namespace of its own.
 type rig struct {

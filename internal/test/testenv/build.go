@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,33 +15,47 @@ import (
 	"testing"
 )
 
+// buildsEnv names the folder of the test process that has started this one.
+const buildsEnv = "TROUPE_TESTENV_BUILDS"
+
 var builds struct {
 	sync.Mutex
-	paths map[string]string
+	dir string
 }
 
-// BuildStatic compiles a main package without cgo, once for each test process,
+// buildDir returns the folder of the programs that this process shares with those that [InNetns] starts.
+func buildDir(t testing.TB) string {
+	builds.Lock()
+	defer builds.Unlock()
+	if builds.dir = cmp.Or(builds.dir, os.Getenv(buildsEnv)); builds.dir == "" {
+		removeOldBuilds()
+		dependOnSources(t)
+		dir, err := os.MkdirTemp("", fmt.Sprintf("%s%d-", buildPrefix, os.Getpid()))
+		Check(t, err)
+		Check(t, os.Chmod(dir, 0o755))
+		builds.dir = dir
+	}
+	return builds.dir
+}
+
+// BuildStatic compiles a main package without cgo, once for each package of tests,
 // and returns the path of a program that any user may run. The package is an
 // import path, or a path such as ./cmd/runtime from the project's root or, if
 // there is none there, from the test's own directory.
 func BuildStatic(t testing.TB, pkg string) string {
 	t.Helper()
-	builds.Lock()
-	defer builds.Unlock()
-	if path, ok := builds.paths[pkg]; ok {
+	dir := filepath.Join(buildDir(t), strings.ReplaceAll(pkg, "/", "_"))
+	Check(t, os.MkdirAll(dir, 0o755))
+	Check(t, os.Chmod(dir, 0o755))
+	lock, err := os.Open(dir)
+	Check(t, err)
+	defer lock.Close()
+	Check(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	path := filepath.Join(dir, filepath.Base(pkg))
+	if _, err := os.Stat(path); err == nil {
 		return path
 	}
-	if builds.paths == nil {
-		builds.paths = map[string]string{}
-		removeOldBuilds()
-		dependOnSources(t)
-	}
-
-	dir, err := os.MkdirTemp("", fmt.Sprintf("%s%d-", buildPrefix, os.Getpid()))
-	Check(t, err)
-	Check(t, os.Chmod(dir, 0o755))
-	path := filepath.Join(dir, filepath.Base(pkg))
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path+".new", pkg)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	cmd.Dir = Root(t)
 	if _, err := os.Stat(filepath.Join(cmd.Dir, pkg)); err != nil {
@@ -49,7 +64,7 @@ func BuildStatic(t testing.TB, pkg string) string {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", pkg, err, out)
 	}
-	builds.paths[pkg] = path
+	Check(t, os.Rename(path+".new", path))
 	return path
 }
 

@@ -38,7 +38,7 @@ func InNetns(t testing.TB) bool {
 	Check(t, err)
 	cmd := exec.Command(self, rerunFlags(t)...)
 	cmd.Dir = startDir
-	cmd.Env = append(os.Environ(), netnsEnv+"=1")
+	cmd.Env = append(os.Environ(), netnsEnv+"=1", buildsEnv+"="+buildDir(t))
 	cmd.WaitDelay = time.Second
 	// Go makes every mount private when it unshares the mount namespace.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
