@@ -3,7 +3,6 @@ package troupe
 import (
 	"context"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/view"
@@ -44,9 +43,9 @@ type EventFilter struct {
 const AllEvents = math.MaxInt32
 
 func (f EventFilter) matcher() func(view.Head) bool {
-	job, prefix := withNamespace(f.Job), f.Job.ID+"/"
+	job := withNamespace(f.Job)
 	return func(e view.Head) bool {
-		child := f.Children && strings.HasPrefix(e.Job.ID, prefix) && e.Job.Family().ID == job.Family().ID
+		child := f.Children && e.Job.DescendsFrom(job)
 		ofJob := (e.Job.ID == job.ID || child) && (job.Namespace == "*" || e.Job.Namespace == job.Namespace)
 		return (job.ID == "" || ofJob) && (f.Namespace == "" || e.Job.ID == "" || e.Job.Namespace == f.Namespace) &&
 			(f.Alloc == "" || e.Alloc == f.Alloc) && !e.At.Std().Before(f.Since)

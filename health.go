@@ -15,6 +15,8 @@ type Check struct {
 	Status messages.CheckStatus
 	// Output is redacted. Of a check that Consul runs, it is known only while that does not pass.
 	Output string
+	// Ignored says that it is failing, and that its on_update lets a rollout go on all the same.
+	Ignored bool `json:",omitempty"`
 }
 
 // Failing reports whether the check is known not to pass.
@@ -24,10 +26,12 @@ func (c Check) Failing() bool { return c.Status != "" && c.Status != messages.Pa
 func (a Alloc) Checks() (checks []Check) {
 	for _, endpoint := range a.Services.Endpoints {
 		for _, probe := range endpoint.Probes {
-			checks = append(checks, Check{
+			check := Check{
 				ID: probe.ID, Name: probe.Check.Name, Service: endpoint.Service.Name, Task: endpoint.Task,
 				Status: a.Services.Checks[probe.ID], Output: a.Services.Outputs[probe.ID],
-			})
+			}
+			check.Ignored = check.Failing() && (probe.Check.OnUpdate == messages.IgnoreCheck || !probe.Check.Fails(check.Status))
+			checks = append(checks, check)
 		}
 	}
 	return checks

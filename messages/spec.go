@@ -44,6 +44,11 @@ func (k JobKey) Family() JobKey {
 	return k
 }
 
+// DescendsFrom reports whether a job has launched k, or k's parent. It goes by ids alone.
+func (k JobKey) DescendsFrom(job JobKey) bool {
+	return strings.HasPrefix(k.ID, job.ID+"/") && k.Family().ID == job.Family().ID
+}
+
 // JobType says how long a job's allocations are meant to live.
 type JobType string
 

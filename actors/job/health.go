@@ -50,16 +50,7 @@ func (j *job) countReplicas(spec *messages.Job) (count messages.Replicas) {
 		count.Desired = h.Wanted
 	}
 	for _, a := range j.Allocs {
-		if j.Record.Placed && a.Record.Current() && !a.final() {
-			count.Desired++
-		}
-		switch {
-		case a.Report.State != messages.AllocRunning, a.Record.Canary && !j.Record.Placed:
-		case a.Report.HealthNow == messages.Healthy:
-			count.Healthy++
-		case a.Report.HealthNow == "":
-			count.Unknown++
-		}
+		count.Add(&a.Record.Assignment, a.Report.State, a.Report.HealthNow, j.Record.Placed)
 	}
 	return count
 }

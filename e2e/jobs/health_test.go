@@ -97,6 +97,7 @@ func TestHealthIsPartOfEveryAnswer(t *testing.T) {
 			if provider == "consul" {
 				op.Check(t, consul.Client.Agent().EnableNodeMaintenance("repairs"))
 				n.Until(`0 of 3 replicas are healthy\n.*\n  service site gets no traffic, since Consul has it or its node in maintenance mode`, "why")
+				n.Run("run", file).Expect(1, `0 of 3 replicas are healthy; .*maintenance mode`)
 				op.Check(t, consul.Client.Agent().DisableNodeMaintenance())
 				op.Check(t, consul.Client.Agent().EnableServiceMaintenance(job.Allocs[0].Services.Endpoints[0].ID, "repairs"))
 				n.Until(`(?s) maintenance .*site: 2 of 3 instances are healthy`, "services")
@@ -121,18 +122,36 @@ func TestARolloutThatTimesOutNamesTheCheck(t *testing.T) {
 	n.Run("why").Expect(0, `the rollout of version 0 failed: .*`+cause)
 }
 
-func TestRunWithoutARolloutClaimsNoHealth(t *testing.T) {
+func TestRunWithoutARolloutWaitsForHealth(t *testing.T) {
 	t.Parallel()
 	n := op.New(t)
-	n.SetKey(n.UseConsul(), "mood", "bad")
+	consul := n.UseConsul()
+	n.SetKey(consul, "mood", "bad")
 	spec := site("nomad", "")
 	spec.Group = strings.Replace(spec.Group, "max_parallel     = 3", "max_parallel = 0", 1)
 	file := jobFile(n.Boot(""), spec)
-	n.Run("run", file).Expect(0, `version 0, is running, and 0 of 3 replicas are healthy`)
-	op.Eventually(t, func() error {
-		again := n.Run("run", file)
-		return op.Want(again.Code == 1 && strings.Contains(again.Stderr, `check "alive" of service site is critical`), "%s", again)
+	n.Run("run", "--detach", file).Expect(0)
+	n.Until(`check "alive" of service site is critical`, "why")
+	n.Run("run", "--timeout", "1s", file).Expect(1, `gave up waiting`)
+	n.SetKey(consul, "mood", "good")
+	n.Run("run", file).Expect(0, `version 0 is running\.`)
+}
+
+func TestAnInstanceThatHasJustCrashedIsNotHealthy(t *testing.T) {
+	t.Parallel()
+	n := op.New(t)
+	n.SetKey(n.UseConsul(), "mood", "good")
+	spec := site("nomad", "")
+	spec.Group = strings.Replace(spec.Group, `"100ms"`, `"4m"`, 1) + "\nrestart { delay = \"1ms\" }"
+	n.Boot("").Deploy(spec)
+	n.Until(`site: 3 of 3 instances are healthy`, "services")
+	n.Kill(op.MainTask(n.Running("site", 3)[0]).PID, syscall.SIGUSR1)
+	n.Await("site", "a second run whose check passes", func(j op.Job) bool {
+		return slices.ContainsFunc(j.Allocs, func(a api.Alloc) bool {
+			return op.MainTask(a).Run == 2 && a.Running() && len(a.Checks) == 1 && a.Checks[0].Status == messages.Passing
+		})
 	})
+	n.Run("services").Expect(0, `site: 2 of 3 instances are healthy\n  .* is not healthy`)
 }
 
 func TestATaskThatHasNeverStartedDoesNotCountAsRunning(t *testing.T) {

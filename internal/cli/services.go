@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/api"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/messages"
 )
@@ -26,11 +27,12 @@ type instance struct {
 	Alloc                      troupe.AllocID
 	// Checks is the worst of their statuses, empty if one is not known, and "maintenance" in Consul's maintenance mode.
 	Checks messages.CheckStatus
-	// Healthy says that its allocation runs, and that none of the service's own checks fails or is unknown.
+	// Healthy says that its allocation is, as every other command counts that.
 	Healthy bool
 	Failing []api.FailingCheck `json:",omitempty"`
 
-	checked bool // it has checks
+	checked bool   // it has checks
+	label   string // of its allocation
 }
 
 func (a *app) services() *cobra.Command {
@@ -80,6 +82,8 @@ func (r *remote) printServiceHealth(found []instance) {
 	for n, i := range found {
 		if count++; i.Healthy {
 			healthy++
+		} else if len(i.Failing) == 0 && (!i.checked || i.Checks == messages.Passing) {
+			failing = append(failing, fmt.Sprintf("%s is not healthy; see `runtime why %s`", i.label, i.Job))
 		}
 		failing = append(failing, failingChecks(i.Job, i.Failing, len(i.Failing))...)
 		if n+1 < len(found) && found[n+1].Service == i.Service {
@@ -100,32 +104,25 @@ func instances(allocs []api.Alloc) []instance {
 		for _, e := range a.Services.Endpoints {
 			i := instance{
 				Service: e.Service.Name, Provider: string(e.Service.Provider), Address: e.Address, Port: e.Port, Tags: e.Service.Tags,
-				Job: a.Placement.Job, Alloc: a.ID, Healthy: runs(a, e) && a.Services.Trouble == "", checked: len(e.Probes) > 0,
+				Job: a.Placement.Job, Alloc: a.ID, Healthy: a.Healthy(), label: explain.Label(a, ""),
 			}
-			for n, probe := range e.Probes {
-				status := a.Services.Checks[probe.ID]
-				if n == 0 || slices.Index(severity, status) > slices.Index(severity, i.Checks) {
-					i.Checks = status
+			for _, check := range a.Checks {
+				if !slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return p.ID == check.ID }) {
+					continue
 				}
-				i.Healthy = i.Healthy && status != "" && !probe.Check.Fails(status)
-				if check := (troupe.Check{ID: probe.ID, Name: probe.Check.Name, Service: i.Service, Task: e.Task, Status: status, Output: a.Services.Outputs[probe.ID]}); check.Failing() {
+				if !i.checked || slices.Index(severity, check.Status) > slices.Index(severity, i.Checks) {
+					i.Checks, i.checked = check.Status, true
+				}
+				if check.Failing() {
 					i.Failing = append(i.Failing, api.FailingCheck{Alloc: a.ID, Group: a.Group, Index: a.Index, Check: check})
 				}
 			}
 			if slices.Contains(a.Services.Maintenance, e.ID) {
-				i.Checks, i.Healthy, i.checked = "maintenance", false, true
+				i.Checks, i.checked = "maintenance", true
 			}
 			found = append(found, i)
 		}
 	}
 	slices.SortStableFunc(found, func(a, b instance) int { return cmp.Compare(a.Service, b.Service) })
 	return found
-}
-
-// runs reports whether what serves an endpoint is known to run: its own task, or else the main tasks of its group.
-func runs(a api.Alloc, e troupe.Service) bool {
-	unknown := slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool {
-		return t.Unknown != "" && (t.Task.Name == e.Task || e.Task == "" && t.Essential)
-	})
-	return !unknown && (e.Task != "" || a.Running())
 }

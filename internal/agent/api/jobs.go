@@ -199,7 +199,7 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 	add := func(group *messages.Group, desired int) {
 		positions[group.Name] = len(groups)
 		groups = append(groups, Group{
-			Name: group.Name, Desired: desired, ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline),
+			Name: group.Name, Replicas: messages.Replicas{Desired: desired}, ProgressDeadline: max(group.Update.ProgressDeadline, group.Update.HealthyDeadline),
 			IgnoresChecks: group.Update.Health == messages.HealthByTasks || group.Update.Health == messages.HealthByHand,
 		})
 	}
@@ -217,25 +217,18 @@ func countGroups(job troupe.Job, allocs []troupe.Alloc) []Group {
 			continue
 		}
 		g := &groups[positions[alloc.Group]]
-		if job.Placed && alloc.Current() && !alloc.State.Final() {
-			g.Desired++
-		}
-		switch health := alloc.HealthNow; {
-		case alloc.State == messages.AllocComplete:
+		state := alloc.State
+		switch {
+		case state == messages.AllocComplete:
 			g.Complete++
-		case alloc.State == messages.AllocFailed:
+		case state == messages.AllocFailed:
 			g.Failed++
-		case !alloc.Running():
-			g.Pending++
-		case alloc.Canary && !job.Placed: // It must not stand in for a replica that is down.
-			g.Running++
-		case health == messages.Healthy:
-			g.Running, g.Healthy = g.Running+1, g.Healthy+1
-		case health == "":
-			g.Running, g.Unknown = g.Running+1, g.Unknown+1
+		case alloc.Running():
+			g.Running, state = g.Running+1, messages.AllocRunning
 		default:
-			g.Running++
+			g.Pending, state = g.Pending+1, messages.AllocPending
 		}
+		g.Add(&alloc.Assignment, state, alloc.HealthNow, job.Placed)
 	}
 	return groups
 }

@@ -36,7 +36,7 @@ func TestAJobSaysWhatItsTaskWaitsForAndWhyItRestarted(t *testing.T) {
 	testenv.Eventually(t, "the restart", func() bool { return task().Run == 2 && task().Phase == messages.TaskRunning })
 	wantText(t, "the chain", strings.Join(task().RestartChain, "\n"), "nomad/jobs/web", "local/out")
 
-	equal(t, "the group", get[[]Job](r, PathJobs)[0].Groups[0], Group{Name: "g", Desired: 1, Running: 1, Healthy: 1, ProgressDeadline: 10 * time.Minute})
+	equal(t, "the group", get[[]Job](r, PathJobs)[0].Groups[0], Group{Name: "g", Replicas: messages.Replicas{Desired: 1, Healthy: 1}, Running: 1, ProgressDeadline: 10 * time.Minute})
 	alloc := get[Alloc](r, PathAlloc+string(task().Task.Alloc))
 	equal(t, "the allocation's job", alloc.Placement.Job.ID, "web")
 	equal(t, "allocations of another job", len(get[[]Alloc](r, PathAllocs+"?job=we")), 0)

@@ -68,12 +68,9 @@ type FailingCheck struct {
 
 // Group counts the allocations of a group by their state. One whose main tasks do not all run is pending.
 type Group struct {
-	Name                               string
-	Desired                            int
+	Name string
+	messages.Replicas
 	Pending, Running, Complete, Failed int
-	// Healthy counts the running ones that serve now, and Unknown those of which the node cannot tell. Both leave out
-	// the canaries that Desired does.
-	Healthy, Unknown int
 	// IgnoresChecks says that its rollouts go by the states of tasks, or by hand.
 	IgnoresChecks bool `json:",omitempty"`
 	// ProgressDeadline is how long a rollout may go without a healthy replica, or 0.

@@ -52,23 +52,34 @@ func Outcome(job api.Job, version int, now time.Time) (success string, failure e
 	}
 }
 
+// With no rollout to judge them, tasks must stay up for settleTime, and their checks may take until checksDeadline to pass.
+const settleTime, checksDeadline = 3 * time.Second, 5 * time.Minute
+
 // outcomeNow judges a service that no rollout is judging any more, or ever has, by its health now.
 func outcomeNow(job api.Job, version int, rolledOut bool, now time.Time) (success string, failure error) {
-	replicas, running := Replicas(job), 0
+	replicas, up := Replicas(job), 0
 	for _, a := range job.Allocs {
 		if a.Version != version || !a.Current() {
 			continue
 		}
-		// With no rollout to wait for its checks, one that has only just started has yet to pass them.
-		if why := notServing(job, a); why != "" && (rolledOut || !a.Running() || !justStarted(a, now)) {
+		startedAt, running := lastStart(a)
+		counted := !slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Name == a.Group && g.IgnoresChecks })
+		early := !rolledOut && now.Sub(max(startedAt, job.Versions[0].SubmittedAt).Std()) < checksDeadline
+		why, unread := taskTrouble(a), counted && slices.ContainsFunc(a.Checks, func(c troupe.Check) bool { return c.Status == "" })
+		if why == "" && counted && !a.Healthy() {
+			if why = serviceTrouble(a); early && (why != "" || unread) {
+				continue
+			}
+		}
+		if why != "" {
 			return "", fmt.Errorf("%s; %s", replicas, why)
 		}
-		if a.Running() && !slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Essential && t.Phase.Alive() && t.Phase != messages.TaskRunning }) {
-			running++
+		if running && (rolledOut || now.Sub(startedAt.Std()) >= settleTime) {
+			up++
 		}
 	}
 	switch {
-	case running < replicas.Desired:
+	case up < replicas.Desired:
 		return "", nil
 	case replicas.Desired == 0:
 		return "has a count of 0, so nothing runs", nil
@@ -81,12 +92,19 @@ func outcomeNow(job api.Job, version int, rolledOut bool, now time.Time) (succes
 	}
 }
 
-func justStarted(a api.Alloc, now time.Time) bool {
-	return slices.ContainsFunc(a.Tasks, func(t troupe.Task) bool { return t.Essential && now.Sub(t.StartedAt.Std()) < 10*time.Second })
+// lastStart returns the latest start of a main task or a proxy, and whether those all run and are not being stopped.
+func lastStart(a api.Alloc) (at messages.Time, running bool) {
+	running = a.Running()
+	for _, t := range a.Tasks {
+		if t.Essential {
+			at, running = max(at, t.StartedAt), running && (!t.Phase.Alive() || t.Phase == messages.TaskRunning)
+		}
+	}
+	return at, running
 }
 
-// notServing says what is known to be wrong with an allocation, of all that its job's update block counts.
-func notServing(job api.Job, a api.Alloc) string {
+// taskTrouble says what is known to be wrong with an allocation's main tasks and proxies.
+func taskTrouble(a api.Alloc) string {
 	for _, task := range a.Tasks {
 		switch {
 		case !task.Essential:
@@ -98,20 +116,24 @@ func notServing(job api.Job, a api.Alloc) string {
 			return Label(a, task.Task.Name) + " has failed, and has not been healthy since"
 		}
 	}
-	if slices.ContainsFunc(job.Groups, func(g api.Group) bool { return g.Name == a.Group && g.IgnoresChecks }) {
-		return ""
-	}
+	return ""
+}
+
+// serviceTrouble says what keeps an allocation's services from being healthy, apart from checks that rollouts ignore.
+func serviceTrouble(a api.Alloc) string {
 	if trouble := a.Services.Trouble; trouble != "" {
 		return "the checks of " + Label(a, "") + " cannot be read: " + trouble
 	}
-	for _, endpoint := range a.Services.Endpoints {
-		for _, probe := range endpoint.Probes {
-			if status := a.Services.Checks[probe.ID]; a.Running() && probe.Check.OnUpdate != messages.IgnoreCheck && probe.Check.Fails(status) {
-				return Label(a, "") + ": " + messages.DescribeCheck(probe.Check.Name, endpoint.Service.Name, status, a.Services.Outputs[probe.ID])
-			}
+	why := inMaintenance(a)
+	for _, check := range a.Checks {
+		if check.Failing() && !check.Ignored {
+			why = append(why, Check(check))
 		}
 	}
-	return ""
+	if len(why) == 0 || !a.Running() {
+		return ""
+	}
+	return Label(a, "") + ": " + why[0]
 }
 
 func awaitsPromotion(d messages.Deployment) (waits bool) {

@@ -133,10 +133,8 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 		f.add("it is ending: ", cmp.Or(a.Reason, a.Stop))
 	}
 	f.problem("its services cannot be updated: ", a.Services.Trouble)
-	for _, endpoint := range a.Services.Endpoints {
-		if slices.Contains(a.Services.Maintenance, endpoint.ID) {
-			f.problem("", "service "+endpoint.Service.Name+" gets no traffic, since Consul has it or its node in maintenance mode")
-		}
+	for _, text := range inMaintenance(a) {
+		f.problem("", text)
 	}
 	for _, check := range a.Checks {
 		if check.Failing() {
@@ -155,6 +153,16 @@ func explainAlloc(job api.Job, a api.Alloc, previous *api.Alloc, now time.Time) 
 	}
 	f.add("it was replaced by ", a.Next.Short())
 	return f
+}
+
+// inMaintenance has a sentence for each of an allocation's services that is in Consul's maintenance mode.
+func inMaintenance(a api.Alloc) (texts []string) {
+	for _, endpoint := range a.Services.Endpoints {
+		if slices.Contains(a.Services.Maintenance, endpoint.ID) {
+			texts = append(texts, "service "+endpoint.Service.Name+" gets no traffic, since Consul has it or its node in maintenance mode")
+		}
+	}
+	return texts
 }
 
 // Check describes a check with the start of its output, in one line.

@@ -157,6 +157,58 @@ func TestACrashLoopIsNeverHealthy(t *testing.T) {
 	}
 }
 
+func TestWithoutARolloutOnlyWhatStaysHealthyIsASuccess(t *testing.T) {
+	for name, c := range map[string]struct {
+		behaviour sim.Behaviour
+		check     messages.CheckStatus
+		after     time.Duration
+		want      string
+	}{
+		"it works":        {check: messages.Passing, after: 3 * time.Second, want: `^is running<nil>`},
+		"it crashes":      {sim.Behaviour{ExitAfter: 2 * time.Second, ExitCode: 1}, messages.Passing, 2 * time.Second, `has failed, and is waiting to restart`},
+		"its check fails": {check: messages.Critical, after: 5 * time.Minute, want: `^0 of 1 replicas are healthy; .* is critical`},
+	} {
+		for _, kind := range []string{`type = "system"`, `update { max_parallel = 0 }`} {
+			t.Run(name+", "+kind, func(t *testing.T) {
+				n := newNode(t)
+				file, err := jobspec.Parse("shop.hcl", fmt.Appendf(nil, `job "shop" {
+				  %s
+				  group "g" {
+				    network {
+				      port "http" {}
+				    }
+				    service {
+				      port = "http"
+				      check {
+				        type     = "tcp"
+				        interval = "1s"
+				        timeout  = "1s"
+				      }
+				    }
+				    task "t" {
+				      driver = "raw_exec"
+				      config { command = "server" }
+				    }
+				  }
+				}`, kind), jobspec.Options{})
+				n.check(err)
+				n.SetCheck("shop-g", c.check)
+				n.SetBehaviour(troupe.TaskRef{Name: "t"}, c.behaviour)
+				_, err = n.Submit(t.Context(), file)
+				n.check(err)
+				start, waited, success := n.now(), time.Duration(0), ""
+				for ; success == "" && err == nil && waited < time.Hour; waited += time.Second {
+					n.Advance(time.Second)
+					success, err = explain.Outcome(n.job(), 0, start.Add(waited+time.Second))
+				}
+				if got := fmt.Sprint(success, err); !regexp.MustCompile(c.want).MatchString(got) || waited < c.after || waited > c.after+2*time.Second {
+					t.Errorf("after %s the outcome is %q; want %q after %s", waited, got, c.want, c.after)
+				}
+			})
+		}
+	}
+}
+
 func TestACorrectedCrashIsOverAndAnOutageIsSaidOnce(t *testing.T) {
 	n := newNode(t)
 	n.submit(1)

@@ -49,7 +49,7 @@ func (c *Client) Job(ctx context.Context, key troupe.JobKey) (api.Job, error) {
 	return c.Watch(ctx, key, func(api.Job) bool { return true })
 }
 
-// Watch calls done with the job, now and after each change, until it returns true.
+// Watch calls done with the job, now, after each change and at least every second, until it returns true.
 // With an error, it returns the job as it was last seen.
 func (c *Client) Watch(ctx context.Context, key troupe.JobKey, done func(api.Job) bool) (last api.Job, err error) {
 	for query := In(key.Namespace); ; time.Sleep(watchInterval) {
@@ -65,6 +65,7 @@ func (c *Client) Watch(ctx context.Context, key troupe.JobKey, done func(api.Job
 			return job, nil
 		}
 		query.Set("index", response.Header.Get("X-Nomad-Index"))
+		query.Set("wait", "1s") // done may go by the clock too
 	}
 }
 

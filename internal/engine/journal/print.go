@@ -189,11 +189,8 @@ func (f filter) has(addr peer.Addr) bool {
 }
 
 func (f filter) hasJob(key messages.JobKey) bool {
-	if f.job == "" || f.job == key.ID || f.job == key.ID+"@"+key.Namespace {
-		return true
-	}
-	parent := timeline.Parent(key)
-	return parent != key && f.hasJob(parent)
+	named := messages.JobKey{Namespace: key.Namespace, ID: strings.TrimSuffix(f.job, "@"+key.Namespace)}
+	return f.job == "" || f.job == key.ID || named == key || key.DescendsFrom(named)
 }
 
 func jobAt(addr peer.Addr) (key messages.JobKey, ok bool) {

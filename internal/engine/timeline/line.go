@@ -107,11 +107,3 @@ func Label(job messages.JobKey, group string, index int, task string) string {
 	}
 	return label
 }
-
-// Parent returns the periodic or parameterized job that has launched a job, or else the job itself.
-func Parent(job messages.JobKey) messages.JobKey {
-	if cut := max(strings.LastIndex(job.ID, "/periodic-"), strings.LastIndex(job.ID, "/dispatch-")); cut > 0 {
-		job.ID = job.ID[:cut]
-	}
-	return job
-}
