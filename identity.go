@@ -1,7 +1,9 @@
 package troupe
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -12,8 +14,10 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/actors/job/scheduler"
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/job/credential"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/internal/world/identity"
 	"github.com/troupe/troupe/jobspec"
@@ -88,57 +92,69 @@ func (c *Config) variableGrants() []variables.Grant {
 	return convert(c.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) })
 }
 
-// keepWithoutIdentities keeps a file from counting as a change if an earlier release, which
-// ignored its identity blocks, has stored that same file as the job's current version.
+// keepWithoutIdentities leaves out the identities of each group that an earlier release has stored with the
+// same identity blocks, which it ignored, unless something else replaces that group's allocations anyway.
 func (n *Node) keepWithoutIdentities(job *admitted) {
 	current, _ := n.view.Job(job.spec.Key)
 	stored := current.Status.Job
-	if stored == nil || current.Status.Stopped || hasIdentities(stored) || !hasIdentities(job.spec) {
+	if stored == nil || current.Status.Stopped {
 		return
 	}
-	source, err := n.storedSource(stored.Key, stored.Spec)
-	if err != nil || source.Job == nil || identityBlocks(source.Job) != identityBlocks(job.file.Effective()) {
+	gains := func(g messages.Group) bool {
+		was := stored.Group(g.Name)
+		return was != nil && hasIdentities(g) && !hasIdentities(*was)
+	}
+	if !slices.ContainsFunc(job.spec.Groups, gains) {
 		return
 	}
-	bare := *job
-	bare.spec = codec.Clone(job.spec)
-	for i := range bare.spec.Groups {
-		g := &bare.spec.Groups[i]
-		g.LoginAudiences = nil
-		for i := range g.Tasks {
-			g.Tasks[i].Identities = nil
+	saved, err := n.savedSource(stored.Key, stored.Spec)
+	if err != nil || saved.Job == nil {
+		return
+	}
+	written, kept := job.file.Effective(), false
+	for i, g := range job.spec.Groups {
+		if !gains(g) || identityBlocks(saved.Job.LookupTaskGroup(g.Name)) != identityBlocks(written.LookupTaskGroup(g.Name)) {
+			continue
+		}
+		bare := codec.Clone(job.spec)
+		bare.Groups[i].LoginAudiences = nil
+		for k := range g.Tasks {
+			bare.Groups[i].Tasks[k].Identities = nil
+		}
+		if scheduler.InPlace(stored, cmp.Or(credential.AsStored(bare, stored, job.credentials), bare), g.Name) {
+			job.spec, kept = bare, true
+			job.warnings = append(job.warnings, jobspec.Problem{Where: fmt.Sprintf("job %q, group %q", stored.Key.ID, g.Name), Warning: true,
+				Message: "an earlier release has stored it without its identity blocks; they take effect with a change that replaces its allocations, or once the job is stopped and run again"})
 		}
 	}
-	if bare.spec.Spec = stored.Spec; !codec.Equal(*bare.spec, *stored) {
-		bare.spec.Spec = job.spec.Spec
-		n.keepStoredForm(&bare)
+	if !kept {
+		return
 	}
-	if bare.spec.Spec == stored.Spec {
-		job.spec, job.warnings = bare.spec, append(job.warnings, jobspec.Problem{Where: fmt.Sprintf("job %q", stored.Key.ID), Warning: true,
-			Message: "an earlier release has stored this version without its identity blocks; they take effect once the job changes, or is stopped and run again"})
+	id := messages.SpecID(fmt.Sprintf("%.12x", sha256.Sum256(codec.Marshal(job.spec))))
+	if job.spec.Spec = stored.Spec; !codec.Equal(*job.spec, *stored) {
+		job.spec.Spec = id
 	}
 }
 
-func hasIdentities(job *messages.Job) bool {
-	return slices.ContainsFunc(job.Groups, func(g messages.Group) bool {
-		return g.LoginAudiences != nil || slices.ContainsFunc(g.Tasks, func(t messages.Task) bool { return t.Identities != nil })
-	})
+func hasIdentities(g messages.Group) bool {
+	return len(g.LoginAudiences) > 0 || slices.ContainsFunc(g.Tasks, func(t messages.Task) bool { return len(t.Identities) > 0 })
 }
 
-// identityBlocks encodes those that were written in a job's tasks and sidecar_task blocks.
-func identityBlocks(job *api.Job) string {
+// identityBlocks encodes those that were written in a group's tasks and sidecar_task blocks.
+func identityBlocks(group *api.TaskGroup) string {
+	if group == nil {
+		return ""
+	}
 	var blocks [][]*api.WorkloadIdentity
-	for _, group := range job.TaskGroups {
-		inSidecar := false
-		for _, service := range group.Services {
-			if connect := service.Connect; connect != nil && connect.SidecarTask != nil && len(connect.SidecarTask.Identities) > 0 {
-				blocks, inSidecar = append(blocks, connect.SidecarTask.Identities), true
-			}
+	for _, service := range group.Services {
+		if connect := service.Connect; connect != nil && connect.SidecarTask != nil && len(connect.SidecarTask.Identities) > 0 {
+			blocks = append(blocks, connect.SidecarTask.Identities)
 		}
-		for _, task := range group.Tasks {
-			if task.Kind == "" || !inSidecar { // Earlier releases did not copy those to the proxy's task.
-				blocks = append(blocks, append(slices.Clip(task.Identities), task.Identity))
-			}
+	}
+	inSidecar := len(blocks) > 0
+	for _, task := range group.Tasks {
+		if task.Kind == "" || !inSidecar { // Earlier releases did not copy those to the proxy's task.
+			blocks = append(blocks, append(slices.Clip(task.Identities), task.Identity))
 		}
 	}
 	text, _ := json.Marshal(blocks) // They hold only plain values.

@@ -160,6 +160,13 @@ func TestAFileThatAnEarlierReleaseStoredWithoutItsIdentitiesIsUnchanged(t *testi
 		t.Errorf("the same file gave %+v", receipt)
 	}
 
+	// A change in place does not become a replacement.
+	old.group = "count = 2"
+	if plan := must(r.Plan(r.ctx, old.file())); plan.Unchanged || plan.Groups[0].Replace != 0 || plan.Groups[0].Create != 1 {
+		t.Errorf("another count gives %+v", plan)
+	}
+	old.group = ""
+
 	// A block that is changed or added counts.
 	plain := script{id: "plain", run: old.run}
 	r.submit(plain)
