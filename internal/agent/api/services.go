@@ -54,8 +54,14 @@ func (c *call) readyServices(match func(name string) bool) []nomad.ServiceRegist
 }
 
 func listServices(c *call) error {
+	prefix := c.query.Get("prefix")
+	services := c.readyServices(func(name string) bool { return strings.HasPrefix(name, prefix) })
+	// Nomad's CLI completes a name here, and sends along the filter that is meant for the instances.
+	if prefix == "" {
+		services = filtered(c, services)
+	}
 	tags := map[string]map[string][]string{} // by namespace and name
-	for _, s := range filtered(c, c.readyServices(func(name string) bool { return strings.HasPrefix(name, c.query.Get("prefix")) })) {
+	for _, s := range services {
 		if tags[s.Namespace] == nil {
 			tags[s.Namespace] = map[string][]string{}
 		}
