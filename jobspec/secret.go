@@ -141,7 +141,9 @@ func (l secretLinker) link(at site) {
 			l.use(at.key("change_script"), append([]string{t.Script.Command}, t.Script.Args...)...)
 		}
 		l.refuse(at, "a template's source or destination, which is shown to everyone", []string{t.Source, t.Destination})
-		if name := l.firstSecret(interp.Names(t.Data)); name != "" {
+		if names := interp.Names(t.Data); slices.ContainsFunc(names, likeHandle().MatchString) {
+			at.key("data").errorf("${secret.HEX} is the form of a sealed credential, which a job cannot name")
+		} else if name := l.firstSecret(names); name != "" {
 			at.key("data").warnf("${%s} stays as it is in a template's text; put it in the env block, and read that with the env function", name)
 		}
 	}

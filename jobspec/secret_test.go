@@ -55,6 +55,7 @@ func TestWrongSecretsAndReferencesAreRefused(t *testing.T) {
 		"${secret.db.k} cannot be used in a template's source or destination":   with(`env { A = "${secret.db.k}" }`, templateTo("local/${A}")),
 		"${secret.db.k} cannot be used in a destination":                        with(block("artifact", `source = "https://example.test/a"`, `destination = "local/${secret.db.k}"`)),
 		"cannot be used in this part of a service":                              with(service(`provider = "nomad"`, `tags = ["${secret.db.k}"]`)),
+		"the form of a sealed credential":                                       inTask(block("template", `destination = "local/a"`, `data = "$${secret.0123456789abcdef}"`)),
 		"cannot be used in an action":                                           with(block(`action "a"`, `command = "${secret.db.k}"`)),
 		"cannot be used in a group's service":                                   inGroup(secret("db") + service(`tags = ["${secret.db.k}"]`)),
 	})

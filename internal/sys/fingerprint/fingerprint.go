@@ -70,6 +70,8 @@ func (m Machine) Attributes() map[string]string {
 		"cpu.totalcompute": strconv.Itoa(m.Cores * m.MHz), "cpu.usablecompute": strconv.Itoa(m.Cores * m.MHz),
 		"unique.hostname": m.Hostname, messages.AddressAttribute: m.Address,
 		"nomad.version": NomadVersion, "nomad.service_discovery": "true", "nomad.bridge.hairpin_mode": "true",
+		// The servers place a job that has secret blocks only where their providers are listed.
+		"plugins.secrets.nomad.version": "1.0.0", "plugins.secrets.vault.version": "1.0.0",
 	}
 	maps.Copy(attributes, m.platform)
 	if m.MemoryBytes > 0 {
