@@ -542,7 +542,7 @@ func (p *player) gist(result effect.Result) string {
 		return "ok" + when(!r.Answers, " but silent")
 	case effect.TokenSearched:
 		return "ok" + when(r.Cursor != "", " so far")
-	case effect.Contact, effect.AllocsListed, effect.AllocsFetched, effect.RemoteAllocFound:
+	case effect.Contact, effect.AllocsListed, effect.AllocsFetched, effect.AllocsUpdated, effect.RemoteAllocFound:
 		return "ok" + p.gistOfServers(result)
 	case effect.Done, effect.Polled, effect.CheckOutput:
 	default:
