@@ -40,6 +40,9 @@ func (n *Node) admit(ctx context.Context, file *jobspec.File) (*admitted, error)
 	if err := problems.Err(); err != nil {
 		return nil, backend.WithKind(ErrInvalid, err)
 	}
+	if err := n.checkUse(ctx, job.spec); err != nil {
+		return nil, err
+	}
 	job.warnings = problems
 	n.keepWithoutIdentities(job)
 	n.keepStoredForm(job)

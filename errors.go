@@ -51,6 +51,8 @@ func replyError(reply command.Reply) error {
 		return backend.WithKind(ErrOutdated, cause)
 	case reply.NotInPlace:
 		return backend.WithKind(ErrNotInPlace, cause)
+	case reply.Fault.Kind == effect.Denied:
+		return denied("%v", cause)
 	case reply.Fault.Kind == effect.NotFound:
 		return backend.WithKind(ErrNotFound, cause)
 	case reply.Fault.Kind == effect.Busy:

@@ -42,12 +42,12 @@ type EventFilter struct {
 // AllEvents is a Backlog that asks for every event that the node has kept.
 const AllEvents = math.MaxInt32
 
-func (f EventFilter) matcher() func(view.Head) bool {
+func (f EventFilter) matcher(caller Caller) func(view.Head) bool {
 	job := withNamespace(f.Job)
 	return func(e view.Head) bool {
 		child := f.Children && e.Job.DescendsFrom(job)
 		ofJob := (e.Job.ID == job.ID || child) && (job.Namespace == "*" || e.Job.Namespace == job.Namespace)
-		return (job.ID == "" || ofJob) && (f.Namespace == "" || e.Job.ID == "" || e.Job.Namespace == f.Namespace) &&
+		return caller.sees(e.Job.Namespace) && (job.ID == "" || ofJob) && (f.Namespace == "" || e.Job.ID == "" || e.Job.Namespace == f.Namespace) &&
 			(f.Alloc == "" || e.Alloc == f.Alloc) && !e.At.Std().Before(f.Since)
 	}
 }
@@ -67,7 +67,7 @@ func (n *Node) Subscribe(ctx context.Context, filter EventFilter) (Subscription,
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	match := filter.matcher()
+	match := filter.matcher(callerOf(ctx))
 	switch {
 	case filter.Epoch == "" && filter.After == 0:
 		if filter.Backlog == 0 && !filter.Since.IsZero() {

@@ -73,8 +73,11 @@ func (n *Node) Validate(ctx context.Context, file *jobspec.File) (jobspec.Proble
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	_, problems := n.compile(ctx, file)
-	return problems, nil
+	job, problems := n.compile(ctx, file)
+	if problems.Err() != nil {
+		return problems, nil
+	}
+	return problems, n.checkUse(ctx, job.spec)
 }
 
 // StopOptions say how to stop. The zero value stops gracefully.

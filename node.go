@@ -120,7 +120,8 @@ func (n *Node) usable(ctx context.Context) error { return cmp.Or(n.backend.Err()
 
 // call sends a command to the actors, and waits for their reply. The attachments may be nil.
 func (n *Node) call(ctx context.Context, cmd command.Command, attachments *backend.Attachments) (Receipt, error) {
-	if err := cmp.Or(n.usable(ctx), n.checkJoined(cmd)); err != nil {
+	cmd, err := callerOf(ctx).sign(cmd)
+	if err := cmp.Or(n.usable(ctx), err, n.checkJoined(cmd)); err != nil {
 		return Receipt{}, err
 	}
 	return n.callUnchecked(ctx, cmd, attachments)

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/internal/engine/view"
+
 	"github.com/troupe/troupe/internal/live"
 	"github.com/troupe/troupe/messages"
 )
@@ -71,14 +73,20 @@ func waitFor[T any](ctx context.Context, n *Node, read func() (T, error), ready 
 
 // Job returns a job.
 func (n *Node) Job(ctx context.Context, key JobKey) (Job, error) {
-	if err := n.usable(ctx); err != nil {
-		return Job{}, err
+	job, err := n.findJob(ctx, key)
+	return n.lens(ctx).job(job), err
+}
+
+func (n *Node) findJob(ctx context.Context, key JobKey) (view.Job, error) {
+	key = withNamespace(key)
+	if err := cmp.Or(n.usable(ctx), callerOf(ctx).checkNamespace(key.Namespace)); err != nil {
+		return view.Job{}, err
 	}
-	job, ok := n.view.Job(withNamespace(key))
+	job, ok := n.view.Job(key)
 	if !ok {
-		return Job{}, errorf(ErrNotFound, "job %q not found", withNamespace(key))
+		return view.Job{}, errorf(ErrNotFound, "job %q not found", key)
 	}
-	return newJob(job), nil
+	return job, nil
 }
 
 // Jobs lists the jobs of all namespaces, by namespace and id.
@@ -86,7 +94,8 @@ func (n *Node) Jobs(ctx context.Context) ([]Job, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return convert(n.view.Jobs(), newJob), nil
+	l := n.lens(ctx)
+	return convert(slices.DeleteFunc(n.view.Jobs(), func(j view.Job) bool { return !l.sees(j.Status.Key.Namespace) }), l.job), nil
 }
 
 // WaitJob returns a job once ready holds for it or, if ready is nil, once it is dead.
@@ -103,11 +112,12 @@ func (n *Node) Alloc(ctx context.Context, id AllocID) (Alloc, error) {
 	if err := n.usable(ctx); err != nil {
 		return Alloc{}, err
 	}
+	l := n.lens(ctx)
 	alloc, ok := n.view.Alloc(id)
-	if !ok {
+	if !ok || !l.sees(alloc.Status.Placement.Job.Namespace) {
 		return Alloc{}, errorf(ErrNotFound, "allocation %q not found", id)
 	}
-	return newAlloc(alloc), nil
+	return l.alloc(alloc), nil
 }
 
 // AllocFilter chooses allocations. The zero value chooses all.
@@ -121,7 +131,8 @@ func (n *Node) Allocs(ctx context.Context, filter AllocFilter) ([]Alloc, error) 
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return convert(n.view.Allocs(withNamespace(filter.Job), filter.Prefix), newAlloc), nil
+	l, allocs := n.lens(ctx), n.view.Allocs(withNamespace(filter.Job), filter.Prefix)
+	return convert(slices.DeleteFunc(allocs, func(a view.Alloc) bool { return !l.sees(a.Status.Placement.Job.Namespace) }), l.alloc), nil
 }
 
 // WaitAlloc returns an allocation once ready holds for it or, if ready is nil, once it has
@@ -181,7 +192,8 @@ func (n *Node) Services(ctx context.Context) ([]Service, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return n.view.Endpoints(messages.BuiltinProvider), nil
+	l, services := n.lens(ctx), n.view.Endpoints(messages.BuiltinProvider)
+	return convert(slices.DeleteFunc(services, func(s Service) bool { return !l.sees(s.Placement.Job.Namespace) }), l.service), nil
 }
 
 // Health reports a node's problems. Each text is empty while that part is healthy.

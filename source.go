@@ -27,10 +27,18 @@ type Source struct {
 // has. For a periodic or dispatched child it is the version of the parent that launched it,
 // under the child's name, for as long as the parent has that.
 func (n *Node) Source(ctx context.Context, key JobKey, version int) (Source, error) {
-	job, err := n.Job(ctx, key)
+	job, err := n.findJob(ctx, key)
 	if err != nil {
 		return Source{}, err
 	}
+	source, err := n.sourceOf(newJob(job), version)
+	if err == nil && callerOf(ctx).HideValues {
+		source.hideValues()
+	}
+	return source, err
+}
+
+func (n *Node) sourceOf(job Job, version int) (Source, error) {
 	id := n.specOf(job, version)
 	if id == "" {
 		return Source{}, errorf(ErrNotFound, "job %q has no version %d", job.Key, version)

@@ -19,6 +19,9 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 	if err != nil {
 		return 0, err
 	}
+	if err := n.CheckExec(ctx, ref.Alloc); err != nil {
+		return 0, err
+	}
 	if len(command.Args) == 0 {
 		return 0, errorf(ErrInvalid, "there is no command to run")
 	}
@@ -27,6 +30,16 @@ func (n *Node) Exec(ctx context.Context, ref TaskRef, command driver.Command) (i
 		return 0, errorf(ErrConflict, "task %q of allocation %s is not running", task.Task.Name, ref.Alloc.Short())
 	}
 	return code, err
+}
+
+// CheckExec returns the error with which [Node.Exec] would refuse the [Caller] of ctx, or nil. It judges
+// the whole job, since one task could leave a program for another in a directory that they share.
+func (n *Node) CheckExec(ctx context.Context, id AllocID) error {
+	alloc, err := n.Alloc(ctx, id)
+	if err != nil {
+		return err
+	}
+	return n.checkUse(ctx, alloc.Job)
 }
 
 // ActionCommand returns the command and the arguments of one of a task's action blocks, for [Node.Exec].

@@ -2,6 +2,7 @@ package troupe
 
 import (
 	"context"
+	"maps"
 
 	"github.com/troupe/troupe/internal/sys/usage"
 )
@@ -48,7 +49,15 @@ func (n *Node) AllUsage(ctx context.Context) (map[AllocID]Usage, error) {
 	if err := n.usable(ctx); err != nil {
 		return nil, err
 	}
-	return n.live.AllUsage(ctx)
+	all, err := n.live.AllUsage(ctx)
+	if caller := callerOf(ctx); caller.Namespace != "" {
+		all = maps.Clone(all)
+		maps.DeleteFunc(all, func(id AllocID, _ Usage) bool {
+			alloc, _ := n.view.Alloc(id)
+			return !caller.sees(alloc.Status.Placement.Job.Namespace)
+		})
+	}
+	return all, err
 }
 
 // HostUsage measures the machine. It samples as [Node.Usage] does.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -28,7 +29,7 @@ func newVariable(v variables.Variable) Variable {
 // PutVariable saves the Items of a variable. If ifIndex is not nil, it must be the current ModifyIndex, or
 // 0 for a variable that does not exist; else the result is the current variable and [ErrConflict].
 func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Variable, error) {
-	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone(), n.checkVariableWrite(ctx, v.Namespace, v.Path)); err != nil {
 		return Variable{}, err
 	}
 	saved, err := n.backend.Variables().Put(v.Namespace, v.Path, v.Items, ifIndex)
@@ -37,7 +38,7 @@ func (n *Node) PutVariable(ctx context.Context, v Variable, ifIndex *uint64) (Va
 
 // DeleteVariable deletes a variable, with ifIndex as in [Node.PutVariable]. One that does not exist is no error.
 func (n *Node) DeleteVariable(ctx context.Context, namespace, path string, ifIndex *uint64) error {
-	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone(), n.checkVariableWrite(ctx, namespace, path)); err != nil {
 		return err
 	}
 	return n.variableWritten(namespace, path, n.backend.Variables().Delete(namespace, path, ifIndex))
@@ -58,7 +59,7 @@ func (n *Node) variableWritten(namespace, path string, err error) error {
 
 // Variable returns a variable.
 func (n *Node) Variable(ctx context.Context, namespace, path string) (Variable, error) {
-	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
+	if err := cmp.Or(n.usable(ctx), n.requireLone(), callerOf(ctx).checkVariable(namespace, path)); err != nil {
 		return Variable{}, err
 	}
 	v, ok := n.backend.Variables().Get(namespace, path)
@@ -73,5 +74,6 @@ func (n *Node) Variables(ctx context.Context, namespace, prefix string) ([]Varia
 	if err := cmp.Or(n.usable(ctx), n.requireLone()); err != nil {
 		return nil, err
 	}
-	return convert(n.backend.Variables().List(namespace, prefix), newVariable), nil
+	caller, all := callerOf(ctx), convert(n.backend.Variables().List(namespace, prefix), newVariable)
+	return slices.DeleteFunc(all, func(v Variable) bool { return caller.checkVariable(v.Namespace, v.Path) != nil }), nil
 }

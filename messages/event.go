@@ -1,5 +1,7 @@
 package messages
 
+import "strings"
+
 // Event is something that happened, with its cause. The fields that say where
 // are set as far as they apply: an event of the node itself has none.
 type Event struct {
@@ -14,10 +16,20 @@ type Event struct {
 	Task  string  `json:",omitempty"`
 	Run   int     `json:",omitempty"` // the task's latest
 	Exit  *Exit   `json:",omitempty"` // for EventTerminated
+	// By names the caller whose command has caused it at once, such as a token of the API.
+	By string `json:",omitempty"`
 	// Check is the new status, for EventCheck.
 	Check CheckStatus `json:",omitempty"`
 	// Causes lead up to a start that is not the first, to a signal or script, or to a crash that followed a change.
 	Causes []Cause `json:",omitempty"`
+}
+
+// Signed returns the text, with who has caused the event if that is known.
+func (e Event) Signed() string {
+	if e.By == "" {
+		return e.Text
+	}
+	return strings.TrimSpace(e.Text + " (by " + e.By + ")")
 }
 
 // Cause is one step of a chain that leads to an event. The first step comes first.

@@ -62,7 +62,8 @@ type Version struct {
 	Number      int
 	Spec        SpecID
 	SubmittedAt Time
-	Stable      bool `json:",omitempty"` // its deployment succeeded
+	Stable      bool   `json:",omitempty"` // its deployment succeeded
+	By          string `json:",omitempty"` // as in Event
 }
 
 // ScalingEvent is a request to scale a group or, without a Count, a note of an autoscaler's.

@@ -3,6 +3,7 @@
 package alloc
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -266,6 +267,9 @@ func (a *alloc) event(c *loop.Context, eventType messages.EventType, text string
 
 func (a *alloc) onRestart(c *loop.Context, m command.Restart) {
 	r, group := &a.Record, a.scope(c).Group
+	if m.By != "" { // The restart itself comes in a later step, whose events name nobody.
+		a.event(c, messages.EventAlloc, "a restart of "+cmp.Or(m.Task, "its tasks")+" was asked for")
+	}
 	switch {
 	case r.Phase != running && r.ToRestart == nil:
 		c.Refuse(effect.Busy, fmt.Sprintf("allocation %s has been stopped", a.Order.ID.Short()))

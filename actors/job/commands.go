@@ -76,7 +76,7 @@ func (j *job) keepSpec(c *loop.Context, spec *messages.Job) {
 // newVersion makes a spec the current one.
 func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why string, skipCanaries bool) {
 	r := &j.Record
-	version := messages.Version{Number: number, Spec: spec.Spec, SubmittedAt: c.Now()}
+	version := messages.Version{Number: number, Spec: spec.Spec, SubmittedAt: c.Now(), By: c.By()}
 	if len(r.Versions) == 0 {
 		r.Key, r.CreatedAt = spec.Key, c.Now()
 	} else {
@@ -106,6 +106,10 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why st
 // onCommand may assume that the job exists, unless the command would make it: the
 // node routes no other to a job that it does not know.
 func (j *job) onCommand(c *loop.Context, m command.Command) {
+	if why := j.refusal(c, m); why != "" {
+		c.Refuse(effect.Denied, why)
+		return
+	}
 	switch m := m.(type) {
 	case command.Submit:
 		j.onSubmit(c, m)

@@ -18,7 +18,7 @@ func (t *task) event(c *loop.Context, eventType messages.EventType, text string)
 
 func (t *task) emit(c *loop.Context, e messages.Event) {
 	causes := e.Causes // which would make every status long
-	e.At, e.Run, e.Causes = c.Now(), t.Record.Run, nil
+	e.At, e.Run, e.By, e.Causes = c.Now(), t.Record.Run, c.By(), nil
 	// A new slice, since published statuses share the old one.
 	t.Events = append(slices.Clip(t.Events[max(0, len(t.Events)+1-keptEvents):]), e)
 	loop.Save(c, "events", &t.Events)

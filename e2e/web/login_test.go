@@ -181,7 +181,7 @@ func TestLoggingIn(t *testing.T) {
 		}
 		page.Open("file://" + file)
 		page.WaitText("#app", hidden.ID)
-		s.Agent.Await("has logged in.* who=token")
+		s.Agent.Await("has logged in.* who=admin")
 	})
 }
 

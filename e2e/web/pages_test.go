@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/e2e/internal/operator"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/ui"
 	"github.com/troupe/troupe/internal/agent/ui/login"
 	"github.com/troupe/troupe/internal/test/browser"
@@ -378,11 +379,11 @@ func TestAThousandTasksStayUsable(t *testing.T) {
 	testenv.Check(t, err)
 	node.Advance(30 * time.Second)
 
-	gate := login.New(login.Options{File: filepath.Join(t.TempDir(), "sessions"), Private: ui.New(node.Node, ui.Options{}), Public: ui.Public()})
+	gate := login.New(login.Options{Tokens: new(access.Tokens), File: filepath.Join(t.TempDir(), "sessions"), Private: ui.New(node.Node, ui.Options{}), Public: ui.Public()})
 	server := httptest.NewServer(gate)
 	t.Cleanup(server.Close)
 	page := browser.Start(t)
-	code, _ := gate.NewLink(login.Owner, "")
+	code, _ := gate.NewLink(access.Owner(), "")
 	page.Open(server.URL + "/ui/#link=" + code)
 	page.WaitText("#tiles", "1001 of 1001")
 	// Sizes stand for speed, which a loaded machine cannot measure.

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/agent/devconsul"
 	"github.com/troupe/troupe/internal/agent/ui/login"
@@ -26,6 +27,7 @@ import (
 const (
 	SocketName   = "agent.sock"
 	TokenName    = "token"
+	TokensName   = "tokens.json"
 	sessionsName = "sessions.json"
 )
 
@@ -39,6 +41,7 @@ type Agent struct {
 
 	log         zerolog.Logger
 	joined      bool
+	tokens      *access.Tokens
 	gate        *login.Gate
 	tcp         net.Listener    // nil unless the config asks for one
 	requests    context.Context // of the API; its end also ends streams and blocking queries

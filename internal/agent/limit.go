@@ -16,12 +16,14 @@ import (
 const (
 	// maxConnections is the most on the TCP address. They get a quarter of the descriptors at most.
 	maxConnections = 1024
-	// maxStrangers is the most of them that have not shown the token yet.
+	// maxStrangers is the most of them that have not shown a token yet.
 	maxStrangers = 128
+	// tokenShare divides the connections into what one token can keep, unless it is an admin's. Its others stay strangers.
+	tokenShare = 4
 )
 
 // limitListener bounds the connections of a TCP listener. It makes room by closing one that has
-// not shown the token, so that no number of those keeps out a client that has it.
+// not shown a token, so that no number of those keeps out a client that has one.
 type limitListener struct {
 	*net.TCPListener
 	max, maxStrangers int
@@ -29,17 +31,19 @@ type limitListener struct {
 	mu        sync.Mutex
 	open      int
 	strangers []*limitedConn // oldest first
+	held      map[string]int // by the id of a token that has only its share
 }
 
 type limitedConn struct {
 	*net.TCPConn
 	listener *limitListener
 	client   netip.Prefix
+	holder   string // as in held, or empty
 	release  sync.Once
 }
 
 func limit(listener *net.TCPListener) *limitListener {
-	l := &limitListener{TCPListener: listener, max: maxConnections, maxStrangers: maxStrangers}
+	l := &limitListener{TCPListener: listener, max: maxConnections, maxStrangers: maxStrangers, held: map[string]int{}}
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
 		l.max = int(min(maxConnections, files.Cur/4))
@@ -86,20 +90,30 @@ func (l *limitListener) add(conn *limitedConn) (evicted *limitedConn) {
 	return slices.MaxFunc(l.strangers, func(a, b *limitedConn) int { return counts[a.client] - counts[b.client] })
 }
 
-// trust keeps the connection from being evicted.
-func (c *limitedConn) trust() {
+// trust keeps the connection from being evicted. With a holder, it does so only within that one's share.
+func (c *limitedConn) trust(holder string) {
 	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.strangers = slices.DeleteFunc(l.strangers, func(other *limitedConn) bool { return other == c })
+	i := slices.Index(l.strangers, c)
+	if i < 0 || holder != "" && l.held[holder] >= l.max/tokenShare {
+		return
+	}
+	if l.strangers, c.holder = slices.Delete(l.strangers, i, i+1), holder; holder != "" {
+		l.held[holder]++
+	}
 }
 
 func (c *limitedConn) Close() error {
 	c.release.Do(func() {
-		c.trust()
-		c.listener.mu.Lock()
-		defer c.listener.mu.Unlock()
-		c.listener.open--
+		c.trust("")
+		l := c.listener
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.open--
+		if l.held[c.holder]--; l.held[c.holder] <= 0 {
+			delete(l.held, c.holder)
+		}
 	})
 	return c.TCPConn.Close()
 }
@@ -125,7 +139,11 @@ func trusting(next http.Handler) http.Handler {
 }
 
 func trust(r *http.Request) {
+	var holder string
+	if caller := access.From(r.Context()); !caller.May(access.Admin) {
+		holder = caller.ID
+	}
 	if conn, ok := r.Context().Value(connKey{}).(*limitedConn); ok {
-		conn.trust()
+		conn.trust(holder)
 	}
 }

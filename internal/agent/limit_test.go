@@ -8,15 +8,19 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestClientsWithoutTheTokenCannotFillTheListener(t *testing.T) {
-	a := new(Agent)
+	tokens, err := access.OpenTokens(filepath.Join(t.TempDir(), TokensName), "token")
+	testenv.Check(t, err)
+	a := &Agent{tokens: tokens}
 	a.requests, a.endRequests = context.WithCancel(t.Context())
 	defer a.serving.Wait()
 	defer a.endRequests()
@@ -24,7 +28,7 @@ func TestClientsWithoutTheTokenCannotFillTheListener(t *testing.T) {
 	testenv.Check(t, err)
 	limited := listener.(*limitListener)
 	limited.max, limited.maxStrangers = 6, 4
-	a.serveTCP(listener, "token", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	a.serveTCP(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 
 	dial := func(from string) net.Conn {
 		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}).Dial("tcp", listener.Addr().String())
@@ -67,4 +71,31 @@ func TestClientsWithoutTheTokenCannotFillTheListener(t *testing.T) {
 	}
 	early.Close()
 	testenv.Eventually(t, "room for another", func() bool { return served(dial("127.0.0.1")) })
+}
+
+func TestALesserTokenCannotFillTheListener(t *testing.T) {
+	tokens, err := access.OpenTokens(filepath.Join(t.TempDir(), TokensName), "token")
+	testenv.Check(t, err)
+	_, secret, err := tokens.Create(t.Context(), access.Caller{Name: "scraper", Role: access.RoleMetrics}, 0)
+	testenv.Check(t, err)
+	a := &Agent{tokens: tokens}
+	a.requests, a.endRequests = context.WithCancel(t.Context())
+	t.Cleanup(a.serving.Wait)
+	listener, _, err := listenTCP(config.Config{HTTP: config.HTTP{Address: "127.0.0.1:0"}})
+	testenv.Check(t, err)
+	listener.(*limitListener).max = 2 * tokenShare
+	a.serveTCP(listener, says("api"))
+
+	use := func(conn net.Conn, token string) net.Conn {
+		if _, body := ask(t, conn, "GET /metrics", "localhost", "\r\nX-Nomad-Token: "+token); body != "api" {
+			t.Fatalf("the answer is %q", body)
+		}
+		return conn
+	}
+	first := use(connect(t, listener.Addr().String()), secret)
+	for range 4 * tokenShare {
+		use(connect(t, listener.Addr().String()), secret)
+	}
+	use(connect(t, listener.Addr().String()), "token")
+	use(first, secret) // It is within the token's share.
 }

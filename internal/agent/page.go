@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/config"
 	"github.com/troupe/troupe/internal/agent/ui"
@@ -17,9 +18,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func (a *Agent) newGate(dataDir, token string) *login.Gate {
+func (a *Agent) newGate(dataDir string) *login.Gate {
 	return login.New(login.Options{
-		Token:   token,
+		Tokens:  a.tokens,
 		File:    filepath.Join(dataDir, sessionsName),
 		Private: trusting(ui.New(a.Node, ui.Options{Version: version.String()})),
 		Public:  ui.Public(),
@@ -38,13 +39,9 @@ func (a *Agent) withPage(next http.Handler) http.Handler {
 	})
 }
 
-// newLink answers a request that the API has let in.
+// newLink answers a request that the API has let in. The link has its caller's rights.
 func (a *Agent) newLink(r *http.Request, scope string, config config.HTTP) api.Link {
-	who := login.Owner
-	if _, overTCP := r.Context().Value(connKey{}).(*limitedConn); overTCP {
-		who = login.TokenHolder
-	}
-	code, expires := a.gate.NewLink(who, scope)
+	code, expires := a.gate.NewLink(access.From(r.Context()), scope)
 	return api.Link{Code: code, Expires: messages.Time(expires.UnixNano()), Origin: origin(a.URL, config, a.Node.Info().Address)}
 }
 

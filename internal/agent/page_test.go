@@ -34,14 +34,16 @@ func says(text string) http.Handler {
 // listeners serves handlers that say their names, on TCP and through a forwarder to the socket.
 func listeners(t *testing.T, joined bool) (a *Agent, tcp, forwarder string) {
 	dir := t.TempDir()
-	a = &Agent{joined: joined, gate: login.New(login.Options{
-		Token: "token", File: filepath.Join(dir, sessionsName), Private: trusting(says("private")), Public: says("public"),
+	tokens, err := access.OpenTokens(filepath.Join(dir, TokensName), "token")
+	testenv.Check(t, err)
+	a = &Agent{joined: joined, tokens: tokens, gate: login.New(login.Options{
+		Tokens: tokens, File: filepath.Join(dir, sessionsName), Private: trusting(says("private")), Public: says("public"),
 	})}
 	a.requests, a.endRequests = context.WithCancel(t.Context())
 	t.Cleanup(a.serving.Wait)
 	listener, _, err := listenTCP(config.Config{HTTP: config.HTTP{Address: "127.0.0.1:0"}})
 	testenv.Check(t, err)
-	a.serveTCP(listener, "token", says("api"))
+	a.serveTCP(listener, says("api"))
 
 	socket, err := sock.Listen(filepath.Join(dir, SocketName))
 	testenv.Check(t, err)

@@ -9,21 +9,20 @@ import (
 	"time"
 
 	"github.com/troupe/troupe"
-	"github.com/troupe/troupe/internal/agent/api"
 )
 
 // stallTimeout is how long another node may leave a part of a snapshot unread.
 const stallTimeout = time.Minute
 
 // withPeers adds, to the TCP address of a joined node, what the rest of its cluster expects there.
-func (a *Agent) withPeers(token string, next http.Handler) http.Handler {
+func (a *Agent) withPeers(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, ofAlloc := strings.CutPrefix(r.URL.Path, "/v1/client/allocation/")
 		id, isSnapshot := strings.CutSuffix(id, "/snapshot")
-		switch {
+		switch _, unknown := a.tokens.Identify(r); {
 		case ofAlloc && isSnapshot && r.Method == http.MethodGet:
 			a.serveSnapshot(w, r, troupe.AllocID(id))
-		case strings.HasPrefix(r.URL.Path, "/v1/client/") && !api.HasToken(r, token):
+		case strings.HasPrefix(r.URL.Path, "/v1/client/") && unknown != nil:
 			// Nomad's command and UI try a node's address first, with a token of the cluster's. They
 			// turn to a server, which checks that token, only if the connection breaks.
 			panic(http.ErrAbortHandler)

@@ -37,8 +37,11 @@ func (a *Agent) listen(config config.Config) (err error) {
 			return err
 		}
 	}
-	a.gate = a.newGate(config.Node.DataDir, token)
-	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log, Issuer: config.Node.Identity.Issuer, NewLink: func(r *http.Request, scope string) api.Link {
+	if a.tokens, err = access.OpenTokens(filepath.Join(config.Node.DataDir, TokensName), token); err != nil {
+		return err
+	}
+	a.gate = a.newGate(config.Node.DataDir)
+	handler := api.New(a.Node, api.Options{Version: version.String(), Logger: a.log, Tokens: a.tokens, Issuer: config.Node.Identity.Issuer, NewLink: func(r *http.Request, scope string) api.Link {
 		return a.newLink(r, scope, config.HTTP)
 	}})
 	// TCP comes first, so that whoever finds the socket finds the token and the port too.
@@ -48,7 +51,7 @@ func (a *Agent) listen(config config.Config) (err error) {
 				return err
 			}
 		}
-		a.serveTCP(a.tcp, token, handler)
+		a.serveTCP(a.tcp, handler)
 	}
 	listener, err := sock.Listen(filepath.Join(config.Node.DataDir, SocketName))
 	if err != nil {
@@ -87,9 +90,9 @@ func listenTCP(all config.Config) (listener net.Listener, url string, err error)
 	return tls.NewListener(listener, &tls.Config{GetCertificate: certificate}), "https://" + listener.Addr().String(), nil
 }
 
-func (a *Agent) serveTCP(listener net.Listener, token string, handler http.Handler) {
-	if handler = api.RequireToken(token, trusting(handler)); a.joined {
-		handler = a.withPeers(token, handler)
+func (a *Agent) serveTCP(listener net.Listener, handler http.Handler) {
+	if handler = a.tokens.Require(trusting(handler)); a.joined {
+		handler = a.withPeers(handler)
 	}
 	a.serve(listener, handler)
 }

@@ -64,8 +64,8 @@ func TestTCPNeedsTheToken(t *testing.T) {
 	if info, err := os.Stat(token); err != nil || info.Mode() != 0o600 {
 		t.Fatalf("the token's file: %v, %v", info, err)
 	}
-	r.Run("status", "--address", address).Expect(4, "needs the token")
-	r.Run("status", "--address", address, "--token-file", r.File("wrong", "wrong")).Expect(4, "needs the token")
+	r.Run("status", "--address", address).Expect(4, "needs a token")
+	r.Run("status", "--address", address, "--token-file", r.File("wrong", "wrong")).Expect(4, "refuses the token")
 	r.Run("status", "--address", address, "--data-dir", r.DataDir).Expect(0, "No jobs")
 
 	content, _ := os.ReadFile(token)

@@ -160,6 +160,7 @@ func (a *app) root() *cobra.Command {
 	group("Check job files", a.validate(), a.parse(), a.render(), a.sim())
 	group("Change what an agent runs", a.run(), a.stop(), a.start(), a.scale(), a.restart(), a.signal(), a.exec(), a.action(), a.promote(), a.revert(), a.dispatch(), a.variables(), a.keyring())
 	group("See what it does", a.status(), a.why(), a.top(), a.ui(), a.logs(), a.events(), a.services(), a.history(), a.replay())
+	group("Say who may use an agent", a.tokens())
 	root.AddCommand(a.version())
 	return root
 }

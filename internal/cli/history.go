@@ -24,6 +24,7 @@ import (
 type revision struct {
 	Version     int
 	SubmittedAt time.Time
+	By          string `json:",omitempty"`
 	Stable      bool
 	Deployment  *messages.Deployment `json:",omitempty"`
 	Changes     []change             `json:",omitempty"` // since the version before
@@ -59,7 +60,7 @@ short; --json has the whole values.`,
 		}
 		var revisions []revision
 		for _, v := range target.Job.Versions {
-			next := revision{Version: v.Number, SubmittedAt: v.SubmittedAt.Std(), Stable: v.Stable, Changes: flatten(diffs[v.Number])}
+			next := revision{Version: v.Number, SubmittedAt: v.SubmittedAt.Std(), By: v.By, Stable: v.Stable, Changes: flatten(diffs[v.Number])}
 			for _, d := range target.Job.Deployments {
 				if d.Version == v.Number {
 					next.Deployment = &d
@@ -77,6 +78,9 @@ short; --json has the whole values.`,
 
 func (r *remote) printRevision(v revision) {
 	title := fmt.Sprintf("version %d, submitted %s", v.Version, v.SubmittedAt.Format(time.DateTime))
+	if v.By != "" {
+		title += " by " + v.By
+	}
 	if v.Stable {
 		title += ", stable"
 	}

@@ -160,8 +160,12 @@ func (r *remote) printFailing(lines []string) {
 func ago(t messages.Time) string { return cmp.Or(explain.Ago(t, time.Now()), "-") }
 
 func (r *remote) printJob(job api.Job, target client.Target) {
+	submitted := ago(job.Versions[0].SubmittedAt)
+	if by := job.Versions[0].By; by != "" {
+		submitted += " by " + by
+	}
 	r.out.Linef(console.Bold, "%s is %s: a %s job at version %d, submitted %s",
-		job.Key, explain.JobState(job), explain.JobType(job), job.Versions[0].Number, ago(job.Versions[0].SubmittedAt))
+		job.Key, explain.JobState(job), explain.JobType(job), job.Versions[0].Number, submitted)
 	if explain.Serves(job) {
 		r.out.Linef(console.Plain, "  %s", explain.Replicas(job))
 	}

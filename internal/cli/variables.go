@@ -35,7 +35,7 @@ func (a *app) variables() *cobra.Command {
 
 func (a *app) variableCommand(command *cobra.Command) *remote {
 	r := a.remote(command).withJSON()
-	command.Flags().StringVar(&r.namespace, "namespace", nomad.DefaultNamespace, "use the namespace with this `NAME`")
+	command.Flags().StringVar(&r.namespace, "namespace", "", "use the namespace with this `NAME`, and not the token's own or else default")
 	return r
 }
 

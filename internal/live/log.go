@@ -61,6 +61,9 @@ func (n *Node) logEvents(cursor *view.Cursor) {
 		if e.Task != "" {
 			line.Str("task", e.Task)
 		}
+		if e.By != "" {
+			line.Str("by", e.By)
+		}
 		line.Msg(e.Text)
 	}
 }

@@ -14,6 +14,7 @@ type Command interface {
 	mark.Message
 	// Target is the job that the command is for.
 	Target() messages.JobKey
+	Sender() Origin
 }
 
 // All returns one value of every command, for codecs.
@@ -24,10 +25,7 @@ func All() []Command {
 	}
 }
 
-type (
-	message = mark.IsMessage
-	notice  = mark.IsNotice
-)
+type notice = mark.IsNotice
 
 // ErrClosed says that a node takes no more commands, and that its state will not change again.
 var ErrClosed = errors.New("the node is closed")
@@ -52,7 +50,7 @@ type Reply struct {
 
 // ForJob addresses a command to a job. It is empty in a command for the node itself.
 type ForJob struct {
-	message
+	Origin
 	Job messages.JobKey
 }
 
@@ -61,7 +59,7 @@ func (f ForJob) Target() messages.JobKey { return f.Job }
 
 // Submit runs a job, or a new version of it.
 type Submit struct {
-	message
+	Origin
 	Job *messages.Job
 	// IfVersion, if set, refuses the job unless this is its current version. -1
 	// stands for a job that does not exist.
@@ -140,7 +138,7 @@ type Dispatch struct {
 // job's allocations are either all placed this way or all made by Submit. A
 // placed allocation is never replaced by the node.
 type Place struct {
-	message
+	Origin
 	Job *messages.Job
 	// Alloc needs an ID and a Group. The node fills in Spec, CreatedAt, ServicePrefix and ConfirmedIn, and
 	// Version unless the allocation is Decided and has one from 0 up. Of an allocation that exists,

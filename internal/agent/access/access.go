@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe"
 )
 
 // Role is a set of rights. The zero value has none.
@@ -68,6 +70,8 @@ func (n Need) Least() Role {
 
 // Caller is who has sent a request. The zero value is a stranger.
 type Caller struct {
+	// ID tells a token from an earlier one of its name. It is no secret.
+	ID string
 	// Name is what events and the log call it.
 	Name string
 	Role Role
@@ -85,7 +89,7 @@ func (c Caller) MayReadVariable(namespace, path string) bool {
 }
 
 // Owner is whoever can use the agent's socket.
-func Owner() Caller { return Caller{Role: RoleAdmin} }
+func Owner() Caller { return Caller{ID: ownerID, Role: RoleAdmin} }
 
 // May reports whether the caller meets a need.
 func (c Caller) May(need Need) bool {
@@ -115,6 +119,17 @@ func (c Caller) Check(need Need) error {
 	}
 }
 
+// Sees reports whether a namespace is open to the caller.
+func (c Caller) Sees(namespace string) bool { return c.Namespace == "" || c.Namespace == namespace }
+
+// CheckNamespace is [Caller.Check] for a namespace that a request names. Neither "" nor "*" names one.
+func (c Caller) CheckNamespace(namespace string) error {
+	if namespace == "" || namespace == "*" || c.Sees(namespace) {
+		return nil
+	}
+	return denied(fmt.Sprintf("%q is limited to the namespace %q, and the request is for %.128q", c.Name, c.Namespace, namespace))
+}
+
 // atLeast names a role and those above it.
 func atLeast(least Role) string {
 	var names []string
@@ -132,9 +147,15 @@ func (d denied) Unwrap() error { return fs.ErrPermission }
 
 type callerKey struct{}
 
-// With returns a context whose requests are the caller's.
+// With returns a context whose requests are the caller's. With it, a node shows and does only what the caller may.
 func With(ctx context.Context, caller Caller) context.Context {
-	return context.WithValue(ctx, callerKey{}, caller)
+	limits := troupe.Caller{
+		Name: caller.Name, Namespace: caller.Namespace, HideValues: !caller.May(Deploy), Confined: !caller.May(Admin) && !caller.RawExec,
+	}
+	if !caller.May(Deploy) {
+		limits.Variables = func(path string) bool { return slices.Contains(caller.Variables, path) }
+	}
+	return context.WithValue(troupe.WithCaller(ctx, limits), callerKey{}, caller)
 }
 
 // From returns the caller that [With] has set, or a stranger.

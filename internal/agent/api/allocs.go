@@ -206,7 +206,7 @@ func taskStates(a troupe.Alloc) map[string]taskState {
 func utc(t messages.Time) time.Time { return t.Std().UTC() }
 
 func nomadEvent(e messages.Event) taskEvent {
-	event := taskEvent{Type: e.Type, Time: e.At, DisplayMessage: e.Text}
+	event := taskEvent{Type: e.Type, Time: e.At, DisplayMessage: e.Signed()}
 	if e.Exit != nil && !e.Exit.Unknown {
 		event.ExitCode, event.Signal = e.Exit.Code, unix.SignalNum(string(e.Exit.Signal))
 		event.Details = map[string]string{

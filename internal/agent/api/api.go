@@ -5,7 +5,8 @@
 //
 //  1. Write a handler, func(*call) error, in the file for its subject; troupe.go has Troupe's
 //     own routes. Read parameters with the methods in request.go, call c.node,
-//     and return c.respond(value) or an error.
+//     and return c.respond(value) or an error. With c.ctx, the node shows only what the caller
+//     may see. What the server itself keeps, the handler filters with c.inNamespace.
 //  2. Add a line to the table in routes.go, above any route whose * would match it too.
 //     needs(access.Read, handler) says who may call a method.
 //     with(pathJob, handler) looks up the job of the path first, with(body, handler) decodes
@@ -32,13 +33,15 @@ import (
 type Options struct {
 	// Version is Troupe's version.
 	Version string
-	// Logger gets the panics of handlers.
+	// Logger gets the panics of handlers, and what tokens do.
 	Logger zerolog.Logger
 	// MaxStreams is the most blocking queries, reads of logs and files, event streams
 	// and exec sessions that are open at once. The default is 1,024.
 	MaxStreams int
 	// Issuer is the iss claim of the node's identities. Without it, there is no OpenID discovery.
 	Issuer string
+	// Tokens are those that the routes for tokens manage. The caller checks them; see [access.Tokens.Require].
+	Tokens *access.Tokens
 	// NewLink makes a one-time link to the web page. Without it, there is no such page.
 	NewLink func(r *http.Request, scope string) Link
 }
@@ -69,6 +72,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch err := s.recoverPanic(r, c.serve); {
 	case err == nil:
 	case !c.started:
+		err = cmp.Or(access.Ended(c.ctx), err)
 		http.Error(w, err.Error(), statusOf(err))
 	case c.ctx.Err() == nil:
 		// The status has been sent. Break the connection, so that the client does not

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/troupe/troupe/internal/agent/access"
+	"github.com/troupe/troupe/internal/test/testenv"
 )
 
 func TestEveryRequestNeedsTheToken(t *testing.T) {
@@ -34,7 +36,9 @@ func TestEveryRequestNeedsTheToken(t *testing.T) {
 		{"", "Authorization", "Bearer ", 403},
 	} {
 		reached := false
-		handler := RequireToken(test.token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		tokens, err := access.OpenTokens(filepath.Join(t.TempDir(), "tokens"), test.token)
+		testenv.Check(t, err)
+		handler := tokens.Require(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if reached = access.From(r.Context()).May(access.Admin); !reached {
 				w.WriteHeader(http.StatusForbidden)
 			}

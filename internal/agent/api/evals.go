@@ -114,7 +114,7 @@ func (c *call) findEvals(match func(*nomad.Evaluation) bool) []*nomad.Evaluation
 }
 
 func pathEval(c *call) (*nomad.Evaluation, error) {
-	evals := c.findEvals(func(e *nomad.Evaluation) bool { return e.ID == c.name })
+	evals := c.findEvals(func(e *nomad.Evaluation) bool { return e.ID == c.name && c.caller.Sees(e.Namespace) })
 	if len(evals) == 0 {
 		return nil, cmp.Or(c.err, notFound("evaluation %q not found; the agent keeps its latest %d until it restarts", c.name, keptEvals))
 	}

@@ -38,7 +38,7 @@ func execInTask(c *call) error {
 // serveExec runs a command in a task, with its input and output on a WebSocket.
 func (c *call) serveExec(task troupe.Task, args []string) error {
 	tty := c.boolParam("tty", false)
-	switch err := cmp.Or(c.err, c.acquireStream()); {
+	switch err := cmp.Or(c.err, c.node.CheckExec(c.ctx, task.Task.Alloc), c.acquireStream()); {
 	case err != nil:
 		return err
 	case !task.Phase.Alive():

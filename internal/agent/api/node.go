@@ -94,7 +94,7 @@ func listNodeAllocs(c *call, info troupe.Info) error {
 // listNamespaces lists the namespaces in use. They do not have to be created.
 func listNamespaces(c *call) error {
 	variables := c.localVariables(nomad.AllNamespacesNamespace, "")
-	names := slices.Concat([]string{nomad.DefaultNamespace},
+	names := slices.Concat([]string{cmp.Or(c.caller.Namespace, nomad.DefaultNamespace)},
 		mapSlice(c.allJobs(), func(j troupe.Job) string { return j.Key.Namespace }),
 		mapSlice(variables, func(v troupe.Variable) string { return v.Namespace }))
 	slices.Sort(names)

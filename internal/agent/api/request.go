@@ -108,7 +108,10 @@ func (c *call) choiceParam(name, usual, other string) bool {
 	return value == other
 }
 
-func (c *call) namespace() string { return cmp.Or(c.query.Get("namespace"), nomad.DefaultNamespace) }
+// namespace is a limited caller's own, whether the request says nothing or "*". One that names another is refused before.
+func (c *call) namespace() string {
+	return cmp.Or(c.caller.Namespace, c.query.Get("namespace"), nomad.DefaultNamespace)
+}
 
 func (c *call) inNamespace(namespace string) bool {
 	asked := c.namespace()

@@ -161,6 +161,9 @@ func routes() []route {
 		{path: PathUsage, get: needs(access.Read, readUsage)},
 		{path: PathLink, put: needs(access.Read, with(body, createLink))},
 		{path: PathBackup, get: needs(access.Admin, writeBackup)},
+		{path: PathTokens, get: needs(access.Admin, with(agentTokens, listTokens)), put: needs(access.Admin, withBoth(tokenRequest, agentTokens, createToken))},
+		{path: PathToken + "*", delete: needs(access.Admin, with(agentTokens, revokeToken))},
+		unsupported("/v1/acl/*", "tokens have roles in place of policies; use runtime token"),
 		{path: PathPreview, put: needs(access.Admin, withJobFile(previewJob))},
 	}
 }
@@ -209,9 +212,10 @@ func (r route) serve(c *call) error {
 	if !ok {
 		endpoint.need = access.Health // A stranger learns nothing of the routes.
 	}
-	switch err := c.caller.Check(endpoint.need); {
-	case err != nil:
+	if err := cmp.Or(c.caller.Check(endpoint.need), c.caller.CheckNamespace(c.query.Get("namespace"))); err != nil {
 		return err
+	}
+	switch c.audit(endpoint.need); {
 	case r.advice != "":
 		return c.notImplemented(r.advice)
 	case !ok:

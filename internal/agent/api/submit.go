@@ -43,6 +43,8 @@ func (c *call) decodeJob() (request jobRequest, file *jobspec.File, err error) {
 	job := file.Job
 	if namespace := cmp.Or(c.query.Get("namespace"), request.Namespace); namespace != "" && namespace != "*" {
 		job.Namespace = &namespace
+	} else if c.caller.Namespace != "" && valueOf(job.Namespace) == "" {
+		job.Namespace = &c.caller.Namespace
 	}
 	if id := keyOf(job).ID; c.name != "" && c.name != id {
 		return request, nil, badRequest("the path names job %q, but the body has job %q", c.name, id)

@@ -1,39 +1,84 @@
 package api
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"net/http"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/agent/access"
-	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
-// RequireToken serves a request that carries the token, as X-Nomad-Token or as a bearer token, as
-// an admin's, and one without any as a stranger's. It refuses all others.
-func RequireToken(token string, next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case taskio.Token(r) == "":
-			w.Header().Set("Connection", "close")
-			next.ServeHTTP(w, r)
-		case !HasToken(r, token):
-			refuse(w, `Permission denied: the token is not the one in the file "token" in the agent's data directory`)
-		default:
-			access.As(access.Owner(), next).ServeHTTP(w, r)
-		}
-	})
+// TokenRequest asks for a new token.
+type TokenRequest struct {
+	Name string
+	Role access.Role
+	// Namespace, if set, is the only one that the token can see or change.
+	Namespace string `json:",omitempty"`
+	// RawExec lets the role deploy use the raw_exec driver.
+	RawExec bool `json:",omitempty"`
+	// TTL, if set, is the time after which it expires.
+	TTL time.Duration `json:",omitempty"`
 }
 
-// HasToken reports whether RequireToken would let a request through.
-func HasToken(r *http.Request, token string) bool {
-	// Compare digests, so that the time taken does not reveal the token's length.
-	got, want := sha256.Sum256([]byte(taskio.Token(r))), sha256.Sum256([]byte(token))
-	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+// NewToken is the only answer that has a token's secret.
+type NewToken struct {
+	access.Token
+	Secret string
 }
 
-// refuse closes the connection too, so that a client without the token cannot keep one open.
-func refuse(w http.ResponseWriter, text string) {
-	w.Header().Set("Connection", "close")
-	http.Error(w, text, http.StatusForbidden)
+func agentTokens(c *call) (*access.Tokens, error) {
+	if c.options.Tokens == nil {
+		return nil, c.notImplemented("this server has no tokens")
+	}
+	return c.options.Tokens, nil
+}
+
+func listTokens(c *call, tokens *access.Tokens) error { return c.respond(tokens.List()) }
+
+// tokenRequest refuses a field that it does not know, since a misspelt limit would make a token that has none.
+func tokenRequest(c *call) (request TokenRequest, err error) {
+	text := json.RawMessage("{}")
+	if err := c.decode(&text); err != nil {
+		return request, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return request, badRequest("the request is not the JSON that %s takes: %v", PathTokens, err)
+	}
+	return request, nil
+}
+
+func createToken(c *call, request TokenRequest, tokens *access.Tokens) error {
+	token, secret, err := tokens.Create(c.ctx, access.Caller{Name: request.Name, Role: request.Role, Namespace: request.Namespace, RawExec: request.RawExec}, request.TTL)
+	if err != nil {
+		return err
+	}
+	c.logEntry().Str("name", token.Name).Str("role", string(token.Role)).Str("namespace", cmp.Or(token.Namespace, "*")).Bool("raw_exec", token.RawExec).Msg("a token is created")
+	c.w.Header().Set("Cache-Control", "no-store")
+	return c.respond(NewToken{token, secret})
+}
+
+func revokeToken(c *call, tokens *access.Tokens) error {
+	token, err := tokens.Revoke(c.name)
+	if err != nil {
+		return err
+	}
+	c.logEntry().Str("name", token.Name).Msg("a token is revoked")
+	return c.respond(token)
+}
+
+func (c *call) logEntry() *zerolog.Event {
+	return c.options.Logger.Info().Str("by", cmp.Or(c.caller.Name, c.caller.ID)).Str("client", c.r.RemoteAddr)
+}
+
+// audit logs a token's request that can change something or shows secrets. It leaves out the query, which may hold a command.
+func (c *call) audit(need access.Need) {
+	if c.caller.Name != "" && c.caller.May(access.Deploy) && !(access.Caller{Role: access.RoleRead}).May(need) {
+		c.logEntry().Str("method", c.r.Method).Str("path", fmt.Sprintf("%.300s", c.r.URL.Path)).Str("namespace", fmt.Sprintf("%.128s", c.namespace())).Msg("a token has made a request")
+	}
 }

@@ -32,6 +32,10 @@ const (
 	PathLink = "/v1/troupe/link"
 	// PathBackup answers GET with a backup of the whole node. It takes data=true.
 	PathBackup = "/v1/troupe/backup"
+	// PathTokens answers GET with []access.Token, and a PUT of a TokenRequest with a NewToken.
+	PathTokens = "/v1/troupe/tokens"
+	// PathToken, followed by a token's name, answers DELETE with the access.Token that it has revoked.
+	PathToken = "/v1/troupe/token/"
 	// PathPreview answers a PUT of {"Job": JOB} with []troupe.Preview.
 	PathPreview = "/v1/troupe/preview"
 )

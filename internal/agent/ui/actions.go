@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/messages"
@@ -22,6 +23,14 @@ import (
 type button struct {
 	Verb, Title, Text, URL string
 	Danger                 bool
+}
+
+// offer leaves out a button that the caller's role cannot press.
+func (c *call) offer(b *button) *button {
+	if !c.caller.May(access.Deploy) {
+		return nil
+	}
+	return b
 }
 
 // revision differs for each version of a job, also of one that was purged and submitted anew.

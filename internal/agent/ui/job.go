@@ -91,7 +91,7 @@ func jobPage(c *call) (view, error) {
 	}
 	d := jobData{
 		jobRow: newJobRow(job, slices.ContainsFunc(findings, isWrong)), ParentURL: c.linkIfPresent(job.Key.Namespace, job.Parent),
-		Buttons: []*button{restartJobButton(job), stopButton(job)}, Findings: c.notable(findings, 3), Events: eventRows(job.Key, events),
+		Buttons: []*button{c.offer(restartJobButton(job)), c.offer(stopButton(job))}, Findings: c.notable(findings, 3), Events: eventRows(job.Key, events),
 	}
 	tasks := slices.DeleteFunc(taskRows(current), func(r taskRow) bool { return !c.matches(r.Label, string(r.Alloc.ID), r.Status.Word) })
 	slices.SortStableFunc(tasks, func(a, b taskRow) int { return cmp.Compare(min(a.Status.Tone, busy), min(b.Status.Tone, busy)) })
@@ -99,10 +99,10 @@ func jobPage(c *call) (view, error) {
 
 	if len(job.Deployments) > 0 {
 		latest := job.Deployments[0]
-		d.Rollout = &rollout{latest, deploymentStatus(latest.State), rollingOut(job) != nil, promoteButton(job)}
+		d.Rollout = &rollout{latest, deploymentStatus(latest.State), rollingOut(job) != nil, c.offer(promoteButton(job))}
 	}
 	for _, version := range job.Versions {
-		row := versionRow{Version: version, Revert: revertButton(job, version, c.now)}
+		row := versionRow{Version: version, Revert: c.offer(revertButton(job, version, c.now))}
 		if i := slices.IndexFunc(job.Deployments, func(d messages.Deployment) bool { return d.Version == version.Number }); i >= 0 {
 			row.Rollout = new(deploymentStatus(job.Deployments[i].State))
 		}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/messages"
 )
@@ -37,11 +38,12 @@ func missing(why string) view { return view{"Not found", "missing", why} }
 // frame is what surrounds a view. Its zero value is the page without data.
 type frame struct {
 	Title, Node, Version, Zone, Path string
+	Caller                           access.Caller
 	Main                             template.HTML
 }
 
 func (c *call) show(status int, v view) {
-	render(c.w, status, frame{Title: v.title, Node: c.node.Info().Name, Version: c.options.Version, Zone: c.now.Format("MST"), Path: c.r.URL.Path}, v)
+	render(c.w, status, frame{Title: v.title, Node: c.node.Info().Name, Version: c.options.Version, Zone: c.now.Format("MST"), Path: c.r.URL.Path, Caller: c.caller}, v)
 }
 
 func render(w http.ResponseWriter, status int, f frame, v view) {

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,15 +57,16 @@ func routes() []route {
 // call is one request.
 type call struct {
 	*server
-	w     http.ResponseWriter
-	r     *http.Request
-	ctx   context.Context
-	query url.Values
-	now   time.Time
+	w      http.ResponseWriter
+	r      *http.Request
+	ctx    context.Context
+	caller access.Caller
+	query  url.Values
+	now    time.Time
 }
 
 func (s *server) serve(w http.ResponseWriter, r *http.Request) {
-	c := &call{server: s, w: w, r: r, ctx: r.Context(), query: r.URL.Query(), now: time.Now()}
+	c := &call{server: s, w: w, r: r, ctx: r.Context(), caller: access.From(r.Context()), query: r.URL.Query(), now: time.Now()}
 	table := routes()
 	switch i := slices.IndexFunc(table, func(route route) bool { return route.path == r.URL.Path }); {
 	case i < 0:
@@ -73,11 +75,12 @@ func (s *server) serve(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", table[i].method)
 		http.Error(w, "this address takes only "+table[i].method, http.StatusMethodNotAllowed)
 	default:
-		err := access.From(c.ctx).Check(table[i].need)
+		err := c.caller.Check(table[i].need)
 		if err == nil {
 			err = table[i].handle(c)
 		}
 		if err != nil {
+			err = cmp.Or(access.Ended(r.Context()), err)
 			http.Error(w, err.Error(), statusOf(err))
 		}
 	}
@@ -93,7 +96,7 @@ func page(build func(*call) (view, error), maxAge time.Duration) func(*call) err
 		c.now = time.Now()
 		c.w.Header().Set(indexHeader, strconv.FormatUint(c.node.Index(), 10))
 		switch v, err := build(c); {
-		case errors.Is(err, troupe.ErrNotFound), errors.Is(err, troupe.ErrInvalid):
+		case errors.Is(err, troupe.ErrNotFound), errors.Is(err, troupe.ErrInvalid), errors.Is(err, fs.ErrPermission):
 			c.show(statusOf(err), missing(err.Error()))
 		case err != nil:
 			return err

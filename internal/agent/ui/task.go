@@ -86,7 +86,7 @@ func taskPage(c *call) (view, error) {
 	}
 	spec := a.Job.Group(a.Group).Task(name)
 	d := taskData{
-		Task: task, Alloc: a, Label: explain.Label(a, name), Status: taskStatus(a.Alloc, task), Restart: restartTaskButton(job, a, task),
+		Task: task, Alloc: a, Label: explain.Label(a, name), Status: taskStatus(a.Alloc, task), Restart: c.offer(restartTaskButton(job, a, task)),
 		Findings: c.notable(explain.WhyPart(job, []api.Alloc{a}, name, c.now)[1:], 3), Tiles: c.taskTiles(a.Alloc, task),
 		Streams:   []choice{{"stdout", c.here("log", ""), stream != "stderr"}, {"stderr", c.here("log", "stderr"), stream == "stderr"}},
 		LogURL:    address(pathLog, "alloc", string(a.ID), "name", name, "log", stream),

@@ -1,7 +1,7 @@
 // Package ui is the agent's web page. It renders whole pages with html/template, from
 // [troupe.Node] alone. One script fetches them with the browser's session, and keeps them current.
 //
-// It checks no credentials: the caller sends those who may see the node to [New], and all others to [Public].
+// It checks no credentials: those who have logged in go to [New], and all others to [Public].
 package ui
 
 import (
@@ -20,7 +20,7 @@ type Options struct {
 // maxPolls is the most requests that wait for a change at once. Others are answered without a wait.
 const maxPolls = 64
 
-// New returns the pages and actions below /ui/, open to whoever can reach it.
+// New returns the pages and actions below /ui/. A request is that of the caller in its context; see [access.With].
 func New(node *troupe.Node, options Options) http.Handler {
 	s := &server{node: node, options: options, polls: make(chan struct{}, maxPolls)}
 	return withAssets(s.serve)

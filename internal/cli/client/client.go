@@ -180,6 +180,23 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	}
 }
 
+// cutShort returns why a stream has ended early: the end of its token if that is so, and else otherwise.
+func (c *Client) cutShort(ctx context.Context, otherwise error) error {
+	if c.Origin() == "" {
+		return otherwise
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	response, err := c.send(ctx, http.MethodGet, api.PathHealth, http.NoBody)
+	if err != nil {
+		return otherwise
+	}
+	if refusal := c.responseError(response); response.StatusCode == http.StatusForbidden {
+		return refusal
+	}
+	return otherwise
+}
+
 func (c *Client) responseError(response *http.Response) error {
 	defer response.Body.Close()
 	content, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20))
@@ -190,7 +207,14 @@ func (c *Client) responseError(response *http.Response) error {
 	case http.StatusConflict:
 		return errorWithKind(troupe.ErrConflict, "%s", text)
 	case http.StatusForbidden:
-		return errorWithKind(ErrNoAgent, `the agent at %s needs the token from the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
+		switch {
+		case response.Header.Get("WWW-Authenticate") == "": // The token is good, but not for this.
+			return errors.New(text)
+		case c.header.Get("X-Nomad-Token") == "":
+			return errorWithKind(ErrNoAgent, `the agent at %s needs a token, from "runtime token create" or the file "token" in its data directory; give it with --token-file or TROUPE_TOKEN`, c.where)
+		default:
+			return errorWithKind(ErrNoAgent, "the agent at %s refuses the token from --token-file or TROUPE_TOKEN: %s", c.where, strings.TrimPrefix(text, "Permission denied: "))
+		}
 	case http.StatusServiceUnavailable:
 		return errorWithKind(ErrNoAgent, "the agent at %s is stopping: %s", c.where, text)
 	default:

@@ -59,7 +59,7 @@ func (c *Client) session(ctx context.Context, path string, query url.Values, com
 		}
 		switch {
 		case err != nil:
-			err = c.unreachable(ctx, err)
+			err = c.cutShort(ctx, c.unreachable(ctx, err))
 		case message.Stdout != nil:
 			_, err = command.Stdout.Write(message.Stdout.Data)
 		case message.Stderr != nil:

@@ -32,7 +32,15 @@ func (c *Client) Logs(ctx context.Context, task troupe.TaskRef, options troupe.L
 	if err != nil {
 		return nil, err
 	}
-	return &framedLog{Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped, inexact: options.Inexact}, nil
+	return &framedLog{
+		Closer: response.Body, frames: json.NewDecoder(response.Body), skipped: options.Skipped, inexact: options.Inexact,
+		ended: func(err error) error {
+			if options.Follow {
+				return c.cutShort(ctx, err)
+			}
+			return err
+		},
+	}, nil
 }
 
 // framedLog reads the data of a stream's frames.
@@ -41,6 +49,7 @@ type framedLog struct {
 	frames  *json.Decoder
 	skipped func(files int)
 	inexact func()
+	ended   func(error) error
 	unread  []byte
 }
 
@@ -48,7 +57,7 @@ func (l *framedLog) Read(p []byte) (int, error) {
 	for len(l.unread) == 0 {
 		var frame nomad.StreamFrame
 		if err := l.frames.Decode(&frame); err != nil {
-			return 0, err
+			return 0, l.ended(err)
 		}
 		var files int
 		if _, err := fmt.Sscanf(frame.FileEvent, taskio.SkippedEvent, &files); err == nil && l.skipped != nil {

@@ -102,9 +102,9 @@ func (c *Client) Events(ctx context.Context, filter troupe.EventFilter, follow b
 		case err == nil:
 			each(event)
 		case !errors.Is(err, io.EOF):
-			return c.unreachable(ctx, err)
+			return c.cutShort(ctx, c.unreachable(ctx, err))
 		case follow:
-			return errorWithKind(ErrNoAgent, "the agent at %s has stopped", c.where)
+			return c.cutShort(ctx, errorWithKind(ErrNoAgent, "the agent at %s has stopped", c.where))
 		default:
 			return nil
 		}

@@ -15,7 +15,7 @@ const maxLabel = 40
 
 // Event writes an event as: time, label, type and text.
 func (c *Console) Event(e messages.Event) {
-	c.Status(e.At.Std(), timeline.Label(e.Job, e.Group, e.Index, e.Task), eventStyle(e), string(e.Type), e.Text)
+	c.Status(e.At.Std(), timeline.Label(e.Job, e.Group, e.Index, e.Task), eventStyle(e), string(e.Type), e.Signed())
 }
 
 // Status writes a line in the shape of an event.

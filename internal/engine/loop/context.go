@@ -48,6 +48,9 @@ func (c *Context) Parent() peer.Addr { return c.cell.parent.addr }
 // From is the sender of the current message, if that is an actor.
 func (c *Context) From() peer.Addr { return c.from }
 
+// By names the sender of the command that began this step, if one did. The step's events get it by themselves.
+func (c *Context) By() string { return c.cell.loop.command.by }
+
 // Child returns the address that a child has, or would have.
 func (c *Context) Child(kind Kind, name string) peer.Addr {
 	return ChildAddr(c.cell.addr, kind, name)

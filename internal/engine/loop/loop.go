@@ -82,6 +82,7 @@ type Loop struct {
 // pendingCommand is the command of the current step, if it has one.
 type pendingCommand struct {
 	request  uint64
+	by       string
 	reply    *command.Reply
 	volatile bool // the reply need not wait for the disk
 	panicked bool
@@ -140,7 +141,7 @@ func (l *Loop) Step(in Input) []Output {
 	case peer.InjectPanic:
 		l.injected = m
 	case command.Command:
-		l.command.request = in.Request
+		l.command.request, l.command.by = in.Request, m.Sender().By
 		l.post(l.cells[peer.NodeAddr], envelope{message: m})
 	default:
 		l.answer(in)
@@ -186,5 +187,9 @@ func (l *Loop) nextID() uint64 {
 }
 
 func (l *Loop) notify(from peer.Addr, n effect.Notice) {
+	if event, ok := n.(messages.Event); ok && l.command.by != "" {
+		event.By = l.command.by
+		n = event
+	}
 	l.outputs = append(l.outputs, Output{From: from, Value: n})
 }

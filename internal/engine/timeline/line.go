@@ -69,10 +69,10 @@ func Line(when, who, what string) string { return fmt.Sprintf("%9s  %-28s %s", w
 
 // Event returns an event's type and text.
 func Event(e messages.Event) string {
-	if e.Text == "" {
-		return Clean(string(e.Type))
+	if text := e.Signed(); text != "" {
+		return Clean(string(e.Type) + ": " + text)
 	}
-	return Clean(string(e.Type) + ": " + e.Text)
+	return Clean(string(e.Type))
 }
 
 // Input describes an input and the actor that receives it.

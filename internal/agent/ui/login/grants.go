@@ -18,7 +18,7 @@ import (
 // grant is a link or a session. Its fields are a stored format.
 type grant struct {
 	Hash   []byte
-	Who    Who
+	Who    string // the id of an access.Caller
 	Issued time.Time
 }
 
@@ -53,24 +53,32 @@ func (g *grants) lock() {
 	g.list = slices.DeleteFunc(g.list, func(old grant) bool { return time.Since(old.Issued).Abs() >= g.life })
 }
 
-// issue returns a new secret. If there is no room, the oldest ends.
-func (g *grants) issue(who Who, scope string) string {
+// issue returns a new secret. If there is no room, the oldest of whoever has most ends, so no token can log the others out.
+func (g *grants) issue(who, scope string) string {
 	g.lock()
 	defer g.mu.Unlock()
 	secret := rand.Text()
 	// Round drops the monotonic clock, which stands still while the machine sleeps.
 	g.list = append(g.list, grant{Hash: g.hash(secret, scope), Who: who, Issued: time.Now().Round(0)})
-	g.list = g.list[max(0, len(g.list)-g.max):]
+	if len(g.list) > g.max {
+		counts, most := map[string]int{}, 0
+		for _, other := range g.list {
+			counts[other.Who]++
+			most = max(most, counts[other.Who])
+		}
+		i := slices.IndexFunc(g.list, func(other grant) bool { return counts[other.Who] == most })
+		g.list = slices.Delete(g.list, i, i+1)
+	}
 	return secret
 }
 
 // find returns whom a secret was issued to, or nothing if it is not current.
-func (g *grants) find(secret, scope string) Who { return g.look(secret, scope, false) }
+func (g *grants) find(secret, scope string) string { return g.look(secret, scope, false) }
 
 // take is find that also ends the grant.
-func (g *grants) take(secret, scope string) Who { return g.look(secret, scope, true) }
+func (g *grants) take(secret, scope string) string { return g.look(secret, scope, true) }
 
-func (g *grants) look(secret, scope string, end bool) Who {
+func (g *grants) look(secret, scope string, end bool) string {
 	hash := g.hash(secret, scope)
 	g.lock()
 	defer g.mu.Unlock()

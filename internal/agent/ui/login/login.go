@@ -1,11 +1,12 @@
 // Package login decides who may see the web page.
 //
-// A browser trades the API's token, or a one-time link, for a session. Its script sends that in a
+// A browser trades a token of the API, or a one-time link, for a session. Its script sends that in a
 // header. There is no cookie, because a cookie would also go to the tasks on the host's other ports.
 // So a browser adds no credential by itself, and a page of another origin has none to use.
 package login
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"strings"
@@ -14,7 +15,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/troupe/troupe/internal/agent/access"
-	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/sys/taskio"
 )
 
@@ -38,20 +38,10 @@ const (
 	bodyTimeout = 5 * time.Second
 )
 
-// Who is the authority that a link or a session came from.
-type Who string
-
-const (
-	// Owner can use the agent's socket.
-	Owner Who = "socket"
-	// TokenHolder has the API's token.
-	TokenHolder Who = "token"
-)
-
 // Options configure a [Gate].
 type Options struct {
-	// Token is the API's token, or empty if there is none. Sessions end when it changes.
-	Token string
+	// Tokens are the API's. All sessions end when the agent's own token changes.
+	Tokens *access.Tokens
 	// File keeps the sessions for the next agent. It is read when the first is needed.
 	File string
 	// Private serves those who have logged in, and Public the others.
@@ -71,8 +61,8 @@ type Gate struct {
 func New(options Options) *Gate {
 	return &Gate{
 		options:  options,
-		links:    grants{key: options.Token, life: linkLife, max: maxLinks},
-		sessions: grants{key: options.Token, life: sessionLife, max: maxSessions, file: options.File},
+		links:    grants{key: options.Tokens.Key(), life: linkLife, max: maxLinks},
+		sessions: grants{key: options.Tokens.Key(), life: sessionLife, max: maxSessions, file: options.File},
 	}
 }
 
@@ -82,8 +72,8 @@ func Owns(r *http.Request) bool {
 }
 
 // NewLink returns a code that logs in once, and the time at which it expires.
-func (g *Gate) NewLink(who Who, scope string) (code string, expires time.Time) {
-	return g.links.issue(who, scope), time.Now().Add(linkLife)
+func (g *Gate) NewLink(who access.Caller, scope string) (code string, expires time.Time) {
+	return g.links.issue(who.ID, scope), time.Now().Add(linkLife)
 }
 
 func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -112,7 +102,7 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			g.logOut(w, r)
 			return
 		}
-		access.As(access.Owner(), g.options.Private).ServeHTTP(w, r)
+		g.options.Tokens.Serve(who, g.options.Private, w, r)
 	}
 }
 
@@ -122,27 +112,33 @@ func (g *Gate) crossOrigin(r *http.Request) bool {
 }
 
 // identify returns who has sent a request, or else a sentence for the user.
-func (g *Gate) identify(r *http.Request) (who Who, problem string) {
+func (g *Gate) identify(r *http.Request) (who access.Caller, problem string) {
 	secret := r.Header.Get(HeaderSession)
 	if secret == "" {
 		return g.byToken(r)
 	}
-	if who = g.sessions.find(secret, r.Header.Get(HeaderScope)); who == "" {
-		return "", "The session has ended. Log in again."
+	return g.byID(g.sessions.find(secret, r.Header.Get(HeaderScope)), "The session has ended. Log in again.")
+}
+
+// byID is asked at each request, so a session has the rights of its token, and ends with that.
+func (g *Gate) byID(id, otherwise string) (who access.Caller, problem string) {
+	who, err := g.options.Tokens.ByID(id)
+	if err != nil {
+		return who, otherwise
 	}
 	return who, ""
 }
 
-func (g *Gate) byToken(r *http.Request) (who Who, problem string) {
-	switch {
-	case api.HasToken(r, g.options.Token):
-		return TokenHolder, ""
+func (g *Gate) byToken(r *http.Request) (who access.Caller, problem string) {
+	switch who, err := g.options.Tokens.Identify(r); {
 	case taskio.Token(r) == "":
-		return "", "Log in first."
-	case g.options.Token == "":
-		return "", `This agent has no token. Run "runtime ui" for a link that logs you in.`
+		return who, "Log in first."
+	case err != nil:
+		return who, `That is not a token of this agent, or it has ended. Run "runtime ui" for a link that logs you in.`
+	case !who.May(access.Read):
+		return who, who.Check(access.Read).Error() + "."
 	default:
-		return "", `That is not the token in the file "token" in the agent's data directory.`
+		return who, ""
 	}
 }
 
@@ -151,13 +147,13 @@ func (g *Gate) logIn(w http.ResponseWriter, r *http.Request) {
 	scope := r.Header.Get(HeaderScope)
 	who, problem := g.byToken(r)
 	if _, byLink := r.Header[HeaderLink]; byLink {
-		who, problem = g.links.take(r.Header.Get(HeaderLink), scope), `This link has been used, or has expired. Run "runtime ui" for another.`
+		who, problem = g.byID(g.links.take(r.Header.Get(HeaderLink), scope), `This link has been used, or has expired. Run "runtime ui" for another.`)
 	}
-	if who == "" {
+	if problem != "" {
 		refuse(w, problem)
 		return
 	}
-	secret := g.sessions.issue(who, scope)
+	secret := g.sessions.issue(who.ID, scope)
 	// A full disk is when the page is needed, so it must not keep anybody out.
 	if err := g.sessions.save(); err != nil {
 		g.options.Logger.Warn().Err(err).Msg("cannot save the web page's sessions, so they end with this agent")
@@ -177,8 +173,8 @@ func (g *Gate) logOut(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (g *Gate) logEntry(r *http.Request, who Who) *zerolog.Event {
-	return g.options.Logger.Info().Str("who", string(who)).Str("client", r.RemoteAddr)
+func (g *Gate) logEntry(r *http.Request, who access.Caller) *zerolog.Event {
+	return g.options.Logger.Info().Str("who", cmp.Or(who.Name, who.ID)).Str("client", r.RemoteAddr)
 }
 
 // closing ends the connection after this response, so that a client which has not logged in cannot keep one.

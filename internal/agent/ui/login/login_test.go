@@ -15,6 +15,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/sys/subprocess"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
@@ -35,13 +36,16 @@ func newFixture(t *testing.T) *fixture {
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) })
 	}
 	f := &fixture{t: t}
-	f.Gate = New(Options{Token: token, File: filepath.Join(t.TempDir(), "sessions"), Private: says("private"), Public: says("public"), Logger: zerolog.New(&f.log)})
+	f.Gate = &Gate{options: Options{File: filepath.Join(t.TempDir(), "sessions"), Private: says("private"), Public: says("public"), Logger: zerolog.New(&f.log)}}
+	f.restart(token)
 	return f
 }
 
 func (f *fixture) restart(token string) {
 	options := f.options
-	options.Token = token
+	tokens, err := access.OpenTokens(options.File+".tokens", token)
+	testenv.Check(f.t, err)
+	options.Tokens = tokens
 	f.Gate = New(options)
 }
 
@@ -84,7 +88,7 @@ func (f *fixture) logIn() string {
 }
 
 func (f *fixture) link(scope string) string {
-	code, _ := f.NewLink(Owner, scope)
+	code, _ := f.NewLink(access.Owner(), scope)
 	return code
 }
 
@@ -108,7 +112,7 @@ func TestOnlyASessionOrTheTokenOpensAPage(t *testing.T) {
 		for _, wrong := range []string{"wrong", session[1:], link, token} {
 			f.want(401, "session has ended", request, HeaderSession, wrong)
 		}
-		f.want(401, "not the token", request, headerToken, session)
+		f.want(401, "not a token", request, headerToken, session)
 	}
 	f.want(200, "public", "GET /ui/job?id=web")
 	f.want(200, "public", "GET /ui/", HeaderSession, "")
@@ -117,7 +121,7 @@ func TestOnlyASessionOrTheTokenOpensAPage(t *testing.T) {
 		f.want(401, "Log in first", method+" /ui/job/stop")
 	}
 	f.want(401, "Log in first", "POST /ui/login", HeaderSession, session)
-	f.want(401, "not the token", "POST /ui/login", headerToken, "wrong")
+	f.want(401, "not a token", "POST /ui/login", headerToken, "wrong")
 	f.want(401, "link has been used", "POST /ui/login", HeaderLink, session)
 	f.want(401, "link has been used", "POST /ui/login", HeaderLink, "")
 	f.accepts(f.want(200, "", "POST /ui/login", HeaderLink, link)) // None of the above has used it up.
@@ -127,8 +131,8 @@ func TestAnAgentWithoutATokenTakesNone(t *testing.T) {
 	f := newFixture(t)
 	f.restart("")
 	f.want(401, "Log in first", "POST /ui/login", headerToken, "")
-	f.want(401, "has no token", "POST /ui/login", headerToken, "any")
-	f.want(401, "has no token", "GET /ui/", headerToken, "any")
+	f.want(401, "not a token", "POST /ui/login", headerToken, "any")
+	f.want(401, "not a token", "GET /ui/", headerToken, "any")
 	f.accepts(f.want(200, "", "POST /ui/login", HeaderLink, f.link("")))
 }
 
@@ -164,7 +168,7 @@ func TestLinksAndSessionsExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
 		session, early := f.logIn(), f.link("")
-		late, expires := f.NewLink(Owner, "")
+		late, expires := f.NewLink(access.Owner(), "")
 		time.Sleep(time.Until(expires) - time.Second)
 		f.want(200, "", "POST /ui/login", HeaderLink, early)
 		time.Sleep(time.Second)
@@ -184,12 +188,14 @@ func TestTheOldestLinksAndSessionsMakeRoom(t *testing.T) {
 		f.link("")
 	}
 	f.want(401, "", "POST /ui/login", HeaderLink, first)
-	first, second = f.want(200, "", "POST /ui/login", HeaderLink, second), f.logIn()
-	for range maxSessions - 1 {
-		f.sessions.issue(Owner, "")
+	others := f.want(200, "", "POST /ui/login", HeaderLink, second)
+	first, second = f.logIn(), f.logIn()
+	for range maxSessions - 2 {
+		f.sessions.issue("token", "")
 	}
 	f.refuses(first)
 	f.accepts(second)
+	f.accepts(others) // It is older, but of another caller.
 }
 
 func TestSessionsOutliveTheAgentButNotALogoutOrTheToken(t *testing.T) {
@@ -235,7 +241,7 @@ func TestTheLogSaysWhoActedAndNoSecretIsKept(t *testing.T) {
 	f.restart(token)
 	f.want(200, "private", "POST /ui/job/stop?id=a", HeaderSession, owner, HeaderScope, "scope-secret")
 	f.want(200, "private", "POST /ui/job/stop?id=b", HeaderSession, holder)
-	for _, want := range []string{`"who":"socket","client":"192.0.2.1:1234","path":"/ui/job/stop?id=a"`, `"who":"token","client":"192.0.2.1:1234","path":"/ui/job/stop?id=b"`} {
+	for _, want := range []string{`"who":"socket","client":"192.0.2.1:1234","path":"/ui/job/stop?id=a"`, `"who":"admin","client":"192.0.2.1:1234","path":"/ui/job/stop?id=b"`} {
 		if !strings.Contains(f.log.String(), want) {
 			t.Errorf("the log lacks %s:\n%s", want, f.log.String())
 		}
