@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -57,7 +58,7 @@ func (c Caller) checkNamespace(namespace string) error {
 
 // sign marks a command as the caller's. The job's actor checks Confined, since only it has the versions that count.
 func (c Caller) sign(cmd command.Command) (command.Command, error) {
-	return command.From(command.Origin{By: c.Name, Confined: c.Confined}, cmd), c.checkNamespace(cmd.Target().Namespace)
+	return codec.WithOrigin(cmd, command.Origin{By: c.Name, Confined: c.Confined}), c.checkNamespace(cmd.Target().Namespace)
 }
 
 // checkUse refuses a job that the caller may not run, or reach into.

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/troupe/troupe/internal/engine/view"
+
 	"github.com/troupe/troupe/internal/engine/backend"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -37,10 +39,11 @@ func (n *Node) Scale(ctx context.Context, key JobKey, group string, count int, o
 	}
 	cmd.Event.Count = &count
 	for range scaleAttempts {
-		var job Job
-		if job, err = n.Job(ctx, key); err != nil {
+		var found view.Job
+		if found, err = n.findJob(ctx, key); err != nil {
 			return receipt, err
 		}
+		job := found.Status
 		receipt, err = n.scaleFrom(ctx, job.Job, cmd)
 		now, _ := n.view.Job(job.Key)
 		if overtaken := now.Status.Job != nil && now.Status.Job.Spec != job.Job.Spec; !overtaken || !errors.Is(err, ErrConflict) && !errors.Is(err, ErrNotFound) {

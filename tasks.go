@@ -46,7 +46,7 @@ func (n *Node) CheckExec(ctx context.Context, id AllocID) error {
 // They are those of the version that the allocation has, with any credentials in the clear.
 func (n *Node) ActionCommand(ctx context.Context, ref TaskRef, name string) ([]string, error) {
 	alloc, err := n.Alloc(ctx, ref.Alloc)
-	if err != nil {
+	if err = cmp.Or(err, n.CheckExec(ctx, ref.Alloc)); err != nil {
 		return nil, err
 	}
 	task, err := alloc.findTask(ref.Name)

@@ -2,7 +2,6 @@ package command
 
 import (
 	"fmt"
-	"reflect"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/internal/mark"
@@ -30,15 +29,4 @@ func (o Origin) Refusal(node *messages.Node, job *messages.Job) string {
 		}
 	}
 	return ""
-}
-
-// From returns a copy of a command with another origin.
-func From(origin Origin, cmd Command) Command {
-	if cmd.Sender() == origin {
-		return cmd
-	}
-	value := reflect.New(reflect.TypeOf(cmd)).Elem()
-	value.Set(reflect.ValueOf(cmd))
-	value.FieldByName("Origin").Set(reflect.ValueOf(origin))
-	return value.Interface().(Command)
 }

@@ -85,7 +85,7 @@ func blockedEval(job troupe.Job) *nomad.Evaluation {
 // blockedEvals has those of all namespaces.
 func (c *call) blockedEvals() history[nomad.Evaluation] {
 	blocked, err := c.evals.blocked.current(c.node, func() (map[string]nomad.Evaluation, error) {
-		jobs, err := c.node.Jobs(c.ctx)
+		jobs, err := c.node.Jobs(c.forAll())
 		evals := map[string]nomad.Evaluation{}
 		for _, job := range jobs {
 			if eval := blockedEval(job); eval != nil {

@@ -118,6 +118,9 @@ func (c *call) inNamespace(namespace string) bool {
 	return asked == nomad.AllNamespacesNamespace || asked == namespace
 }
 
+// forAll is the context for a read that the server keeps for other callers too, and so must not have this one's limits.
+func (c *call) forAll() context.Context { return access.With(c.ctx, access.Owner()) }
+
 // decode reads a JSON body. An empty one leaves into as it is.
 func (c *call) decode(into any) error {
 	tooLarge := errorWithStatus(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", maxBody>>20)

@@ -22,7 +22,7 @@ func registration(s troupe.Service, node troupe.Info) nomad.ServiceRegistration 
 // by name send traffic to whatever is listed, since a registration says nothing of health.
 func (c *call) catalog() history[nomad.ServiceRegistration] {
 	catalog, err := c.services.current(c.node, func() (map[string]nomad.ServiceRegistration, error) {
-		services, err := c.node.Services(c.ctx)
+		services, err := c.node.Services(c.forAll())
 		node, ready := c.node.Info(), map[string]nomad.ServiceRegistration{}
 		for _, s := range services {
 			if !s.Unready {

@@ -67,7 +67,10 @@ func putVariable(c *call, request nomad.Variable, expected *uint64) error {
 	if request.Lock != nil || c.query.Has("lock-acquire") || c.query.Has("lock-renew") || c.query.Has("lock-release") {
 		return c.notImplemented("variables have no locks; use cas")
 	}
-	namespace := cmp.Or(c.query.Get("namespace"), request.Namespace, c.namespace())
+	namespace := c.namespace()
+	if c.query.Get("namespace") == "" {
+		namespace = cmp.Or(request.Namespace, namespace)
+	}
 	saved, err := c.node.PutVariable(c.ctx, troupe.Variable{Namespace: namespace, Path: c.name, Items: request.Items}, expected)
 	if errors.Is(err, troupe.ErrConflict) {
 		return c.respondConflict(namespace, saved)

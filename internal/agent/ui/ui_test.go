@@ -3,9 +3,11 @@ package ui
 import (
 	"fmt"
 	"html"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -334,5 +336,48 @@ func TestEveryPageAndActionDeclaresWhatItNeeds(t *testing.T) {
 		if route.need.Least() == "" || route.method != http.MethodGet && (access.Caller{Role: access.RoleRead}).May(route.need) {
 			t.Errorf("%s %s needs the role %q", route.method, route.path, route.need.Least())
 		}
+	}
+}
+
+func TestPagesAndActionsKeepToTheCallersRights(t *testing.T) {
+	f := newFixture(t, Options{})
+	as := func(caller access.Caller) fixture {
+		return fixture{t, f.node, access.As(caller, New(f.node.Node, Options{}))}
+	}
+	for version := range 2 {
+		file := f.file("web", "update { canary = 1 }", fmt.Sprintf("env { A = \"marker%d\" }\ntemplate {\ndata = \"marker\"\ndestination = \"local/a\"\n}", version))
+		_, err := f.node.Submit(troupe.WithCaller(f.Context(), troupe.Caller{Name: "ci"}), file)
+		testenv.Check(t, err)
+		f.node.Advance(time.Minute)
+	}
+	taskURL := TaskURL(f.firstTask())
+	actions := append(slices.Collect(maps.Values(f.buttons(webURL))), f.buttons(taskURL)["Restart"])
+	if len(actions) != 5 {
+		t.Fatalf("the actions are %q", actions)
+	}
+	reader := as(access.Caller{Name: "ann", Role: access.RoleRead})
+	outsider := as(access.Caller{Name: "bob", Role: access.RoleDeploy, Namespace: "team", RawExec: true})
+	reader.expect("GET", webURL, 200, "(by ci)", "Token ann, with the role read")
+	for _, page := range []string{pathOverview, pathTimeline, webURL, taskURL} {
+		as(access.Caller{Role: access.RoleMetrics}).expect("GET", page, 403, "needs the role read")
+		if body := reader.expect("GET", page, 200, "web"); strings.Contains(body, "marker") || strings.Contains(body, "data-action") {
+			t.Errorf("%s shows a reader a value or a button:\n%s", page, body)
+		}
+		if body := outsider.do("GET", page).Body.String(); strings.Contains(body, "web") {
+			t.Errorf("%s shows a job of another namespace:\n%s", page, body)
+		}
+	}
+	before := f.node.Index()
+	for _, action := range actions {
+		reader.expect("POST", action, 403, "needs the role deploy")
+		if status := outsider.do("POST", action).Code; status != 403 && status != 404 {
+			t.Errorf("%s from another namespace has the status %d", action, status)
+		}
+		if !strings.HasPrefix(action, pathStop) {
+			as(access.Caller{Name: "ci", Role: access.RoleDeploy}).expect("POST", action, 403, "raw_exec")
+		}
+	}
+	if f.node.Index() != before {
+		t.Error("an action that was refused has changed something")
 	}
 }

@@ -72,7 +72,7 @@ func TestEveryMessageSurvivesItsRoundTrip(t *testing.T) {
 }
 
 func TestEveryMessageTypeIsListed(t *testing.T) {
-	listed := map[string]bool{"ForJob": true}
+	listed := map[string]bool{"ForJob": true, "Origin": true}
 	for _, m := range codec.Inputs() {
 		listed[codec.Name(m)] = true
 	}
@@ -114,7 +114,7 @@ func marked(spec *ast.TypeSpec) bool {
 		first = named.Sel
 	}
 	id, ok := first.(*ast.Ident)
-	return ok && slices.Contains([]string{"message", "IsMessage", "returns", "notice", "ForJob"}, id.Name)
+	return ok && slices.Contains([]string{"message", "IsMessage", "returns", "notice", "ForJob", "Origin"}, id.Name)
 }
 
 func TestEqualTellsValuesApart(t *testing.T) {

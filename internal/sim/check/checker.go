@@ -123,6 +123,7 @@ func (c *Checker) violation(invariant, format string, args ...any) *Violation {
 // Step checks one step of the loop, after the world has been given its effects, and the view its statuses.
 func (c *Checker) Step(in loop.Input, outputs []loop.Output) {
 	c.step++
+	c.checkSender(in, outputs)
 	switch m := in.Message.(type) {
 	case peer.Boot:
 		c.machine = machine{address: m.Node.Address, addressStep: c.step}

@@ -16,6 +16,13 @@ import (
 
 // send sends a command, and adds it to the timeline. The servers of a joined node get those that are theirs to decide.
 func (r *run) send(cmd command.Command) {
+	switch cmd.(type) {
+	case command.Restart, command.SendSignal, command.Revert, command.Dispatch, command.RetryFailed, command.Scale, command.FailDeployment:
+		// The run relies on none of these, so some come from a sender who may be refused.
+		if r.sent++; r.sent%3 == 0 {
+			cmd = codec.WithOrigin(cmd, command.Origin{By: "ci", Confined: r.sent%2 == 0})
+		}
+	}
 	if r.options.Record != nil { // describing it takes time
 		r.node.Note("%s", timeline.Describe(cmd))
 	}

@@ -84,6 +84,7 @@ type run struct {
 
 	corrupted []model.Datum
 	healed    bool
+	sent      int // commands that may have a sender
 }
 
 // Run runs one seed.

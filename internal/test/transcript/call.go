@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
 )
 
 // call is one command of a script. Reading a word consumes it, and only the first error is kept.
 type call struct {
-	words []string
-	body  string
-	err   error
+	words  []string
+	body   string
+	origin command.Origin
+	err    error
 }
 
 func (c *call) fail(format string, args ...any) {

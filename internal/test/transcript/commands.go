@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/troupe/troupe/internal/engine/codec"
 	"github.com/troupe/troupe/internal/sim/simnode"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
@@ -108,7 +109,7 @@ func (s *script) send(c *call, command command.Command) {
 		c.fail("no agent runs")
 	}
 	if c.err == nil {
-		s.node.Send(command)
+		s.node.Send(codec.WithOrigin(command, c.origin))
 	}
 }
 

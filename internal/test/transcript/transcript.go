@@ -10,7 +10,7 @@
 // Below, TASK is NAME, a1/NAME or a1, and may match several. JOB is ID or
 // ID@NAMESPACE, and may be left out for the job submitted last.
 //
-// Commands to the agent:
+// Commands to the agent, each of which takes its sender as [by=NAME] [confined]:
 //
 //	submit [if-version=N] [var=NAME=VALUE]   the job file follows; without one, the last again
 //	place ID [group=G] [index=N] [port=LABEL=N] [canary] [previous=ID]
@@ -195,6 +195,8 @@ func (s *script) do(c *call) error {
 	if inspects {
 		s.node.Advance(0)
 	}
+	c.origin.Confined = c.flag("confined")
+	c.option("by", func(name string) { c.origin.By = name })
 	command(s, c)
 	if c.err == nil && len(c.words) > 0 {
 		c.fail("%q is not understood", c.words[0])

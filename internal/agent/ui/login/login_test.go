@@ -127,6 +127,36 @@ func TestOnlyASessionOrTheTokenOpensAPage(t *testing.T) {
 	f.accepts(f.want(200, "", "POST /ui/login", HeaderLink, link)) // None of the above has used it up.
 }
 
+func TestASessionHasTheRightsOfItsTokenAndEndsWithIt(t *testing.T) {
+	f := newFixture(t)
+	f.options.Private = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if who := access.From(r.Context()); who.Name == "ann" && who.Role == access.RoleRead && who.Namespace == "team" {
+			_, _ = io.WriteString(w, "private")
+		}
+	})
+	create := func(caller access.Caller) (access.Token, string) {
+		made, secret, err := f.options.Tokens.Create(t.Context(), caller, 0)
+		testenv.Check(t, err)
+		return made, secret
+	}
+	_, scraper := create(access.Caller{Name: "scraper", Role: access.RoleMetrics})
+	f.want(401, "needs the role read", "POST /ui/login", headerToken, scraper)
+	ann, secret := create(access.Caller{Name: "ann", Role: access.RoleRead, Namespace: "team"})
+	used, _ := f.NewLink(ann.Caller, "")
+	sessions := []string{f.want(200, "", "POST /ui/login", headerToken, secret), f.want(200, "", "POST /ui/login", HeaderLink, used)}
+	f.restart(token)
+	unused, _ := f.NewLink(ann.Caller, "")
+	f.accepts(sessions[0])
+	f.accepts(sessions[1])
+
+	_, err := f.options.Tokens.Revoke("ann")
+	testenv.Check(t, err)
+	create(access.Caller{Name: "ann", Role: access.RoleRead, Namespace: "team"})
+	f.refuses(sessions[0])
+	f.refuses(sessions[1])
+	f.want(401, "has expired", "POST /ui/login", HeaderLink, unused)
+}
+
 func TestAnAgentWithoutATokenTakesNone(t *testing.T) {
 	f := newFixture(t)
 	f.restart("")
