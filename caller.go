@@ -26,8 +26,8 @@ type Caller struct {
 	Confined bool
 	// HideValues leaves out the values of jobs' env, the text of their templates and of their files, and their payloads.
 	HideValues bool
-	// Variables, if set, says which paths it can read and write.
-	Variables func(path string) bool
+	// Variables, if set, says which ones it can read and write.
+	Variables func(namespace, path string) bool
 }
 
 type callerKey struct{}
@@ -74,10 +74,11 @@ func (n *Node) checkUse(ctx context.Context, job *messages.Job) error {
 }
 
 func (c Caller) checkVariable(namespace, path string) error {
-	if c.Variables != nil && !c.Variables(path) {
+	namespace = withNamespace(JobKey{Namespace: namespace}).Namespace
+	if c.Variables != nil && !c.Variables(namespace, path) {
 		return denied("%q has no access to the variable %.128q", c.Name, path)
 	}
-	return c.checkNamespace(withNamespace(JobKey{Namespace: namespace}).Namespace)
+	return c.checkNamespace(namespace)
 }
 
 // checkVariableWrite counts a write as a use of each job that can read the variable, since a template may put it into a script.

@@ -46,7 +46,6 @@ func TestTokensWithRoles(t *testing.T) {
 	ci("var", "list", "--namespace", "default").Wait().Expect(1, `limited to the namespace "team"`)
 	ci("exec", "web", "sh", "-c", "echo $PLAIN").Wait().Expect(0, "marker")
 	reader("exec", "web", "true").Wait().Expect(1, "needs the role deploy")
-	ci("restart", "web").Wait().Expect(0)
 
 	agent.Await(`a token has made a request.* by=ci .*path=/v1/var/a`)
 	agent.Kill()
@@ -57,7 +56,7 @@ func TestTokensWithRoles(t *testing.T) {
 	} {
 		reader(strings.Fields(command)...).Wait().Expect(0, pattern)
 	}
-	r.Run("replay").Expect(0)
+	ci("restart", "web").Wait().Expect(0)
 	r.Run("token", "list").Expect(0, `^ann +read +\* .* 2\d\d\d-`, `^ci +deploy, raw_exec +team .* never`)
 
 	events, logs := reader("events", "--follow"), reader("logs", "--follow", "web")
@@ -68,6 +67,8 @@ func TestTokensWithRoles(t *testing.T) {
 	logs.Wait().Expect(4, "refuses the token")
 	r.Run("token", "revoke", "ann").Expect(3, "no token")
 	agent.Await("a token is revoked.* name=ann")
+	agent.Stop().Expect(0)
+	r.Run("replay", filepath.Join(r.DataDir, "journal")).Expect(0, `was asked for \(by ci\)`)
 
 	file := filepath.Join(r.DataDir, "tokens.json")
 	stored, _ := os.ReadFile(file)

@@ -153,7 +153,9 @@ func With(ctx context.Context, caller Caller) context.Context {
 		Name: caller.Name, Namespace: caller.Namespace, HideValues: !caller.May(Deploy), Confined: !caller.May(Admin) && !caller.RawExec,
 	}
 	if !caller.May(Deploy) {
-		limits.Variables = func(path string) bool { return slices.Contains(caller.Variables, path) }
+		limits.Variables = func(namespace, path string) bool {
+			return caller.May(Variables) && caller.MayReadVariable(namespace, path)
+		}
 	}
 	return context.WithValue(troupe.WithCaller(ctx, limits), callerKey{}, caller)
 }

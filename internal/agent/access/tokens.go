@@ -106,8 +106,6 @@ func (c Caller) validate() error {
 		return errors.New("the role admin cannot be limited to a namespace; use deploy")
 	case c.RawExec && c.Role != RoleDeploy:
 		return errors.New("only the role deploy takes the grant of raw_exec: admin has it, and the others run nothing")
-	case c.Variables != nil:
-		return errors.New("a token has no list of variables")
 	}
 	return nil
 }

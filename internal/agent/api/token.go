@@ -79,6 +79,10 @@ func (c *call) logEntry() *zerolog.Event {
 // audit logs a token's request that can change something or shows secrets. It leaves out the query, which may hold a command.
 func (c *call) audit(need access.Need) {
 	if c.caller.Name != "" && c.caller.May(access.Deploy) && !(access.Caller{Role: access.RoleRead}).May(need) {
-		c.logEntry().Str("method", c.r.Method).Str("path", fmt.Sprintf("%.300s", c.r.URL.Path)).Str("namespace", fmt.Sprintf("%.128s", c.namespace())).Msg("a token has made a request")
+		entry := c.logEntry().Str("method", c.r.Method).Str("path", fmt.Sprintf("%.300s", c.r.URL.Path))
+		if namespace := cmp.Or(c.caller.Namespace, c.query.Get("namespace")); namespace != "" {
+			entry.Str("namespace", fmt.Sprintf("%.128s", namespace))
+		}
+		entry.Msg("a token has made a request")
 	}
 }

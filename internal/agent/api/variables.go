@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -38,7 +37,6 @@ func (c *call) localVariables(namespace, prefix string) []troupe.Variable {
 
 func listVariables(c *call) error {
 	variables, err := c.node.Variables(c.ctx, c.namespace(), c.query.Get("prefix"))
-	variables = slices.DeleteFunc(variables, func(v troupe.Variable) bool { return !c.caller.MayReadVariable(v.Namespace, v.Path) })
 	// Nomad's selectors begin with VariableMetadata. Here they may.
 	type object struct{ *nomad.VariableMetadata }
 	variables = filteredAs(c, variables, func(v troupe.Variable) object { return object{nomadVariable(v).Metadata()} })
