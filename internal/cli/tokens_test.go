@@ -67,6 +67,9 @@ func TestTokensWithRoles(t *testing.T) {
 	logs.Wait().Expect(4, "refuses the token")
 	r.Run("token", "revoke", "ann").Expect(3, "no token")
 	agent.Await("a token is revoked.* name=ann")
+	backup, restored := filepath.Join(r.Dir, "backup"), filepath.Join(r.Dir, "restored")
+	r.Must("backup", backup)
+	r.Must("restore", "--data-dir", restored, backup)
 	agent.Stop().Expect(0)
 	r.Run("replay", filepath.Join(r.DataDir, "journal")).Expect(0, `was asked for \(by ci\)`)
 
@@ -74,6 +77,9 @@ func TestTokensWithRoles(t *testing.T) {
 	stored, _ := os.ReadFile(file)
 	if info, err := os.Stat(file); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the file of the tokens: %v, %v", info, err)
+	}
+	if copied, _ := os.ReadFile(filepath.Join(restored, "tokens.json")); string(copied) != string(stored) {
+		t.Errorf("the restored tokens are %q", copied)
 	}
 	for _, secret := range secrets {
 		if strings.Contains(string(stored)+agent.Output(), secret) {

@@ -33,11 +33,11 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// tokenFile is the daemon's.
-const tokenFile = "token"
+// These are the daemon's.
+const tokenFile, tokensFile = "token", "tokens.json"
 
 // backedUpFiles are the files that a backup holds as they are, by their paths in the data directory.
-func backedUpFiles() []string { return []string{tokenFile, eventlog.Path} }
+func backedUpFiles() []string { return []string{tokenFile, tokensFile, eventlog.Path} }
 
 // KnownToBackup reports whether it has been decided if a backup holds a name in the data directory.
 func KnownToBackup(name string) bool {
@@ -45,6 +45,7 @@ func KnownToBackup(name string) bool {
 		storeFile,        // without the tasks' tokens and leases
 		allocsDir,        // its sticky data, on request
 		tokenFile,        //
+		tokensFile,       //
 		eventlog.DirName, // without the record that lets a reader resume
 	}
 	leftOut := append(drivers.Names(), // what the drivers have on this machine

@@ -21,7 +21,8 @@ const passableMode fs.FileMode = 0o711
 func widestModes() map[string]fs.FileMode {
 	modes := map[string]fs.FileMode{
 		storeFile: 0o600, nodeFile: 0o600, clusterFile: 0o600, allocsDir: passableMode,
-		tokenFile: fs.ModePerm, // The daemon refuses one that others may have read.
+		tokenFile:  fs.ModePerm, // The daemon refuses one that others may have read.
+		tokensFile: fs.ModePerm, // and one that they may have written
 	}
 	for _, name := range append(drivers.Names(), keeper.DirName, journal.DirName, eventlog.DirName, hostDir, setAsideDir) {
 		modes[name] = 0o700

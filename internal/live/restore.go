@@ -29,7 +29,7 @@ const restoringFile = "restore-unfinished"
 
 // restoredNames are all that a restore makes in a data directory, in the order in which a failed one removes them.
 func restoredNames() []string {
-	return slices.Concat([]string{storeFile, storeFile + ".new", tokenFile, eventlog.DirName, allocsDir}, drivers.Names(), []string{restoringFile})
+	return slices.Concat([]string{storeFile, storeFile + ".new", tokenFile, tokensFile, eventlog.DirName, allocsDir}, drivers.Names(), []string{restoringFile})
 }
 
 // refuseHalfRestored needs the directory's lock.

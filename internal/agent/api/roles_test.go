@@ -81,7 +81,7 @@ func leastRole(method, path string) access.Role {
 			"/v1/job/*/submission", "/v1/job/*/action", "/v1/client/allocation/*/exec", "/v1/vars", "/v1/var/*",
 			"/v1/client/fs/cat/*", "/v1/client/fs/ls/*", "/v1/client/fs/readat/*", "/v1/client/fs/stat/*", "/v1/client/fs/stream/*",
 		},
-		access.RoleAdmin: {PathPreview, PathTokens, PathToken + "*", PathKeys, PathRotateKey, PathKey + "*"},
+		access.RoleAdmin: {PathPreview, PathBackup, PathTokens, PathToken + "*", PathKeys, PathRotateKey, PathKey + "*"},
 	}
 	for role, paths := range exceptions {
 		if slices.Contains(paths, path) {
