@@ -71,8 +71,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch err := s.recoverPanic(r, c.serve); {
 	case err == nil:
+	case !c.started && access.Ended(c.ctx) != nil:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		http.Error(w, access.Ended(c.ctx).Error(), http.StatusForbidden)
 	case !c.started:
-		err = cmp.Or(access.Ended(c.ctx), err)
 		http.Error(w, err.Error(), statusOf(err))
 	case c.ctx.Err() == nil:
 		// The status has been sent. Break the connection, so that the client does not
