@@ -5,6 +5,7 @@ package tokens
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,9 +24,9 @@ const (
 	blockPrefix    = "secret-block/"
 )
 
-// IsKey reports whether a key of the store's secrets is that of a task's token.
+// IsKey reports whether a key of the store's secrets is that of a table. Those belong to tasks, and no backup holds them.
 func IsKey(key string) bool {
-	return strings.HasPrefix(key, consulPrefix) || strings.HasPrefix(key, vaultPrefix) || strings.HasPrefix(key, identityPrefix)
+	return slices.ContainsFunc([]string{consulPrefix, vaultPrefix, identityPrefix, blockPrefix}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 // Store has one table for each issuer. The zero Store is empty, and can only be read.
