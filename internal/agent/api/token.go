@@ -37,7 +37,7 @@ func agentTokens(c *call) (*access.Tokens, error) {
 	return c.options.Tokens, nil
 }
 
-func listTokens(c *call, tokens *access.Tokens) error { return c.respond(tokens.List()) }
+func listTokens(c *call, tokens *access.Tokens) error { return c.respond(filtered(c, tokens.List())) }
 
 // tokenRequest refuses a field that it does not know, since a misspelt limit would make a token that has none.
 func tokenRequest(c *call) (request TokenRequest, err error) {
