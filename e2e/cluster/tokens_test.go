@@ -67,6 +67,17 @@ const vaultJob = `job %q {
 	}
 }`
 
+const vaultSecretBlock = `secret "db" {
+	provider = "vault"
+	path     = "secret/db"
+	config { engine = "kv_v2" }
+}
+env { PASSWORD = "${secret.db.password}" }
+template {
+	data        = "{{ env \"PASSWORD\" }}"
+	destination = "local/from-block"
+}`
+
 func TestVaultTokensComeFromTheCluster(t *testing.T) {
 	onEachVersionWith(t, func(t *testing.T, hasIdentities bool, start func(string) *rig) {
 		vault := testenv.StartVault(t, testenv.VaultOptions{})
@@ -96,7 +107,11 @@ func TestVaultTokensComeFromTheCluster(t *testing.T) {
 		}
 		// The node has a token that could make any other, and must not use it.
 		n := r.join("one", fmt.Sprintf("vault {\n address = %q\n token = %q\n jwt_auth_backend_path = \"workloads\"\n}", vault.Addr, vault.Token))
-		r.run(fmt.Sprintf(vaultJob, "reader", block))
+		reader := fmt.Sprintf(vaultJob, "reader", block)
+		if hasIdentities { // Those servers know the secret block too.
+			reader = strings.Replace(reader, "template {", vaultSecretBlock+"\ntemplate {", 1)
+		}
+		r.run(reader)
 		alloc := r.awaitAllocs("reader", 1, "running")[0].ID
 		if password := r.awaitFile(n, alloc, "t/local/password"); password != "hunter2" {
 			t.Errorf("the template has %q", password)
@@ -111,6 +126,9 @@ func TestVaultTokensComeFromTheCluster(t *testing.T) {
 		})
 
 		if hasIdentities {
+			if password := r.awaitFile(n, alloc, "t/local/from-block"); password != "hunter2" {
+				t.Errorf("the secret block has %q", password)
+			}
 			r.run(fmt.Sprintf(vaultJob, "stranger", block))
 			n.Agent.Await(`waiting for a Vault token: auth/workloads/login: Vault refused the request: .*nomad_job_id`)
 
