@@ -30,11 +30,13 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 	address := fmt.Sprint("127.0.0.1:", testenv.FreePort(t))
 	n.Boot(fmt.Sprintf("log { level = \"trace\" }\nhttp { address = %q }\nidentity { issuer = \"http://%[1]s\" }\nvault { address = %q }", address, v.Addr))
 	deploy := func(id, more string) {
-		n.Deploy(operator.Spec{ID: id, Task: "vault { role = \"app\" }\n" + template("secrets/password", readsV2) + more})
+		n.Deploy(operator.Spec{ID: id, Task: "vault { role = \"app\" }\n" + template("secrets/password", readsV2) +
+			secretBlock("s", "vault", "secret/app", `engine = "kv_v2"`) + "env { PASSWORD = \"${secret.s.password}\" }\n" + more})
 	}
 	reads := func(id string) (api.Alloc, string) {
 		alloc := n.Running(id, 1)[0]
 		awaitFile(t, n, alloc, "main/secrets/password", "first-of-v2")
+		expectEnv(t, alloc, "PASSWORD=first-of-v2")
 		return alloc, n.Read(alloc, "main/secrets/vault_token")
 	}
 	role := func(period string) {

@@ -210,6 +210,14 @@ func playFiles(p *player) {
 	second := p.render(withhold("a", first, effect.WriteAlways), "ok wrote rev1").File
 	p.render(withhold("b", first, effect.WriteIfLost), "ok wrote rev5")
 
+	// A secret block that does not exist is waited for, and holds a rollout back.
+	block, job := messages.SecretBlock{Name: "s", Provider: messages.VariablesProvider, Path: "nomad/jobs"}, messages.JobKey{Namespace: "default", ID: "j"}
+	secret := effect.Render{Task: task, Job: job, Driver: "raw_exec", Templates: []effect.RenderTemplate{{Secret: &block}}}
+	p.render(secret, "ok, node rev7 absent")
+	p.do(effect.CheckNode{Secrets: []effect.SecretCheck{{Task: task, Job: job, Secret: block}}}, string(effect.NodeTrouble))
+	block.Provider = messages.VaultProvider
+	p.render(secret, "fatal")
+
 	// Sticky data comes from the first allocation that has any, and a second move changes nothing.
 	heir := messages.TaskRef{Alloc: "a3", Name: task.Name}
 	p.do(effect.InheritData{Alloc: "a2"}, "ok")
