@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -42,11 +43,9 @@ func expectEnv(t *testing.T, alloc api.Alloc, want ...string) (environ string) {
 	return environ
 }
 
-// restarted restarts the one task of a job, and waits for its new run.
-func restarted(n *operator.Node, was api.Alloc) api.Alloc {
-	id := was.Placement.Job.ID
-	n.Must("restart", id)
-	return n.Await(id, "a new run", func(j operator.Job) bool {
+// nextRun waits until the one task of a job has started again.
+func nextRun(n *operator.Node, was api.Alloc) api.Alloc {
+	return n.Await(was.Placement.Job.ID, "a new run", func(j operator.Job) bool {
 		return j.Runs(1) && operator.MainTask(j.Live()[0]).Run > operator.MainTask(was).Run
 	}).Live()[0]
 }
@@ -66,7 +65,7 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	spec := operator.Spec{
 		ID: "app", Script: `printf %s '${secret.v2.password}' > local/arg; exec sleep 600`,
 		Job:   secretBlock("own", "nomad", "nomad/jobs/app", ""),
-		Group: `update { min_healthy_time = "10ms" }` + "\n" + secretBlock("v2", "vault", "secret/app", `engine = "kv_v2"`),
+		Group: `update { min_healthy_time = "10ms" }` + operator.Persistent + secretBlock("v2", "vault", "secret/app", `engine = "kv_v2"`),
 		Task: withVault + secretBlock("v1", "vault", "kv/app", "") + template("local/out", `{{ env "AWKWARD" }}|{{ env "V2" }}`) + fmt.Sprintf(`
 			env {
 			  AWKWARD = "${secret.v1.tls.key-1}"
@@ -133,22 +132,24 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	n.Deploy(wrong)
 	n.Until(`secret "v2" is missing the key "password" of secret secret/app \(its config needs engine = "kv_v2"\)`, "why", "app")
 	wrong.Group = strings.Replace(spec.Group, "secret/app", "secret/foreign", 1)
+	if plan := n.Run("plan", n.File("wrong.nomad", wrong.String())); !strings.Contains(plan.Stdout, "secret/foreign") {
+		t.Errorf("the plan does not show the new path: %s", plan)
+	}
 	n.Deploy(wrong)
 	n.Until(`secret "v2" cannot read secret secret/foreign: .*denied`, "why", "app")
 	n.Deploy(spec)
 
 	// A run keeps its values, and the next has the newest.
 	v.write("secret/data/app", fields{"data": fields{"password": "second-of-v2"}})
-	log := n.Agent.Stop().Stderr
-	n.Again()
 	n.Undisturbed(alloc)
-	alloc = restarted(n, alloc)
+	n.Kill(operator.MainTask(alloc).PID, syscall.SIGKILL)
+	alloc = nextRun(n, alloc)
 	expectEnv(t, alloc, "V2=second-of-v2")
 	awaitFile(t, n, alloc, "main/local/out", awkward+"|second-of-v2")
 
 	// Without Vault, a new agent and a restart both have the last values.
 	v.Stop()
-	log += n.Agent.Stop().Stderr
+	log := n.Agent.Stop().Stderr
 	services, err := consul.Client.Agent().Services()
 	operator.Check(t, err)
 	for id := range services {
@@ -157,7 +158,8 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	n.Again()
 	awaitTag()
 	n.Undisturbed(alloc)
-	expectEnv(t, restarted(n, alloc), "AWKWARD="+awkward, "V2=second-of-v2")
+	n.Must("restart", "app")
+	expectEnv(t, nextRun(n, alloc), "AWKWARD="+awkward, "V2=second-of-v2")
 	n.Says("app", "it starts with the last known values of its secrets")
 
 	// A variable needs the rights that a template would, and faults quote no value.

@@ -213,7 +213,7 @@ func playFiles(p *player) {
 	// A secret block that does not exist is waited for, and holds a rollout back.
 	block, job := messages.SecretBlock{Name: "s", Provider: messages.VariablesProvider, Path: "nomad/jobs"}, messages.JobKey{Namespace: "default", ID: "j"}
 	secret := effect.Render{Task: task, Job: job, Driver: "raw_exec", Templates: []effect.RenderTemplate{{Secret: &block}}}
-	p.render(secret, "ok, node rev7 absent")
+	p.render(secret, "ok incomplete, node rev7 absent")
 	p.do(effect.CheckNode{Secrets: []effect.SecretCheck{{Task: task, Job: job, Secret: block}}}, string(effect.NodeTrouble))
 	block.Provider = messages.VaultProvider
 	p.render(secret, "fatal")

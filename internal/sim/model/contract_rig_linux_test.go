@@ -219,8 +219,9 @@ func (a *actual) boot() {
 	processes := keeper.NewClient(filepath.Join(a.dir, "keeper"), zerolog.Nop())
 	identities := identity.New(identity.Config{Settings: identity.Settings{Issuer: a.signer.Issue}, Signer: a.signer, Dir: allocdir.Dir(node.AllocDir), Secrets: secrets, Tokens: held})
 	machine := must(host.New(host.Config{
-		OnRelease: identities.Release,
-		Node:      node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,
+		OnRelease:   identities.Release,
+		CheckSecret: func(ctx context.Context, check effect.SecretCheck) error { return a.data.CheckSecret(ctx, check) },
+		Node:        node, Dir: filepath.Join(a.dir, "host"), Keeper: processes, Secrets: secrets, Tokens: held, ConsulDialer: client.Dialer,
 		Drivers: map[string]driver.Driver{"raw_exec": rawexec.New(processes, driverconfig.Consents{Flags: map[string]bool{"raw_exec.enabled": true}})},
 	}))
 	a.data = template.New(template.Config{
