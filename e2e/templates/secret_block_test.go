@@ -1,6 +1,7 @@
 package templates_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
@@ -55,7 +56,7 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	consul, v := n.UseConsul(), startVault(t)
 	v.write("kv/app", fields{"tls.key-1": awkward, "port": 54321, "spare": "never-referenced"})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/check" { // Only a failing check has its output kept.
+		if r.URL.Path != "/file" { // Only failures are quoted.
 			w.WriteHeader(http.StatusForbidden)
 		}
 		fmt.Fprint(w, "hello ", r.Header.Get("X-Token"))
@@ -132,8 +133,12 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	n.Deploy(wrong)
 	n.Until(`secret "v2" is missing the key "password" of secret secret/app \(its config needs engine = "kv_v2"\)`, "why", "app")
 	wrong.Group = strings.Replace(spec.Group, "secret/app", "secret/foreign", 1)
-	if plan := n.Run("plan", n.File("wrong.nomad", wrong.String())); !strings.Contains(plan.Stdout, "secret/foreign") {
-		t.Errorf("the plan does not show the new path: %s", plan)
+	job, err := n.API.Jobs().ParseHCL(wrong.String(), false)
+	operator.Check(t, err)
+	plan, _, err := n.API.Jobs().Plan(job, true, nil)
+	operator.Check(t, err)
+	if text, _ := json.Marshal(plan); !strings.Contains(string(text), "secret/foreign") || plan.Annotations.DesiredTGUpdates["g"].DestructiveUpdate != 1 {
+		t.Errorf("the plan is %s", text)
 	}
 	n.Deploy(wrong)
 	n.Until(`secret "v2" cannot read secret secret/foreign: .*denied`, "why", "app")
@@ -166,10 +171,10 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	setVariable(t, n, "nomad/jobs/start", nomad.VariableItems{"word": `sesame"street//bigbird`})
 	own := secretBlock("s", "nomad", "nomad/jobs/start", "")
 	n.Deploy(operator.Spec{ID: "foreign", Group: operator.Once, Task: own})
-	n.Deploy(operator.Spec{ID: "fetch", Group: operator.Once, Task: secretBlock("s", "nomad", "nomad/jobs", "") + `artifact { source = "http://127.0.0.1:1/${secret.s.token}" }`})
+	n.Deploy(operator.Spec{ID: "fetch", Group: operator.Once, Task: secretBlock("s", "nomad", "nomad/jobs", "") + `artifact { source = "` + server.URL + `/gone/${secret.s.token}" }`})
 	n.Submit(strings.Replace(operator.Spec{ID: "start", Group: operator.Once, Task: own}.String(), "${APP}", "/no/${secret.s.word}", 1))
 	expectFailure(t, n, "foreign", `cannot read variable nomad/jobs/start: a task reads only the variables of its own job`)
 	expectFailure(t, n, "start", `/no/.* was not found`)
-	n.Says("fetch", `127.0.0.1:1/\[redacted\]`)
+	n.Says("fetch", `/gone/\[redacted\]`)
 	expectNoLeak(t, n, log, "quince", "-of-v2", "for-the-server", "a-secret-tag", "never-referenced", "sesame", "street", "bigbird")
 }
