@@ -47,13 +47,13 @@ func TestRealConsumers(t *testing.T) {
 	proxies.answer(t, "404")
 }
 
-// example returns the manual's block of code that begins with a comment of its file's name.
-func example(t *testing.T, name string) string {
+// example returns the manual's block of code that begins with some text.
+func example(t *testing.T, start string) string {
 	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "integrations.md"))
 	op.Check(t, err)
-	match := regexp.MustCompile("(?s)\n# " + regexp.QuoteMeta(name) + "\n(.*?)```").FindSubmatch(page)
+	match := regexp.MustCompile("(?s)\n(" + regexp.QuoteMeta(start) + ".*?)```").FindSubmatch(page)
 	if match == nil {
-		t.Fatalf("integrations.md has no %s", name)
+		t.Fatalf("integrations.md has no block that begins with %s", start)
 	}
 	return string(match[1])
 }
@@ -104,7 +104,7 @@ func startTraefiks(t *testing.T, n *op.Node) traefiks {
 		if mode == "polls" {
 			changes["watch: true"] = "refreshInterval: 200ms\n    stale: true"
 		}
-		launch(t, n, "traefik", "--configFile", n.File(mode+".yml", edit(t, example(t, "traefik.yml"), changes)))
+		launch(t, n, "traefik", "--configFile", n.File(mode+".yml", edit(t, example(t, "# traefik.yml"), changes)))
 	}
 	return ports
 }
@@ -146,7 +146,7 @@ func (ports traefiks) underLoad(t *testing.T, work func(), answers ...string) {
 func traefikFollowsARollout(t *testing.T, n *op.Node, proxies traefiks) {
 	// Like a real server, it takes a while to listen.
 	deploy := func(version string) {
-		n.Submit(edit(t, example(t, "web.hcl"), map[string]string{
+		n.Submit(edit(t, example(t, `job "web"`), map[string]string{
 			`command = "/usr/local/bin/web"`: fmt.Sprintf("command = \"/bin/sh\"\nargs = [\"-c\", \"sleep 0.5; VERSION=%s exec ${APP}\"]", version),
 			`"10s"`:                          `"500ms"`, `"5s"`: `"3s"`,
 		}))
@@ -176,7 +176,7 @@ func traefikFollowsARollout(t *testing.T, n *op.Node, proxies traefiks) {
 }
 
 func startPrometheus(t *testing.T, n *op.Node) {
-	config := edit(t, example(t, "prometheus.yml"), map[string]string{"/etc/prometheus/troupe-token": n.File("metrics-token", newToken(n, "metrics")+"\n")})
+	config := edit(t, example(t, "# prometheus.yml"), map[string]string{"/etc/prometheus/troupe-token": n.File("metrics-token", newToken(n, "metrics")+"\n")})
 	config += `  - job_name: stranger
     static_configs: [{targets: ["127.0.0.1:4646"]}]
 global: {scrape_interval: 1s}

@@ -2,7 +2,7 @@ package api
 
 import (
 	"fmt"
-	"slices"
+	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -69,20 +69,27 @@ func TestTheStreamHasServicesEvaluationsAndTheNode(t *testing.T) {
 		equal(t, "the event", head(next()), "Service ServiceDeregistration "+service.ID+" [web www]")
 	}
 
-	blocked := r.follow("", 0, nomad.TopicEvaluation, "misfit")
-	r.submit(script{id: "misfit", job: misfitting, run: idle})
-	first, second := blocked(), blocked()
-	r.submit(script{id: "misfit", run: idle})
-	third, fourth := blocked(), blocked()
-	if keys := []string{first.Key, second.Key}; slices.Contains(keys, third.Key) == slices.Contains(keys, fourth.Key) {
-		t.Errorf("the blocked evaluation is among %v, and has not ended with one of %s and %s", keys, third.Key, fourth.Key)
+	// A wait for an event that never comes ends the test, when the stream does.
+	evals = r.follow("", 0, nomad.TopicEvaluation, "misfit")
+	awaitEval := func(status, prefix string) (id string) {
+		for {
+			event := evals()
+			eval, err := event.Evaluation()
+			if r.ok(err); eval.Status == status && strings.HasPrefix(eval.ID, prefix) {
+				return eval.ID
+			}
+		}
 	}
+	r.submit(script{id: "misfit", job: misfitting, run: idle})
+	blocked := awaitEval("blocked", "")
+	r.submit(script{id: "misfit", run: idle})
+	awaitEval("complete", blocked)
 
 	nodes := r.follow("other", 1, nomad.TopicNode, "*")
 	equal(t, "the event", head(nodes()), "Node NodeRegistration "+r.node.Info().ID+" []")
 	r.ok(r.node.SetMeta(r.ctx, map[string]string{"rack": "r1"}))
-	event = nodes()
-	node, err := event.Node()
-	r.ok(err)
-	equal(t, "the node's meta", node.Meta["rack"], "r1")
+	for node := new(nomad.Node); node.Meta["rack"] != "r1"; r.ok(err) {
+		event = nodes()
+		node, err = event.Node()
+	}
 }
