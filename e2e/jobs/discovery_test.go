@@ -86,8 +86,10 @@ func TestBuiltInServicesNeedNoConsul(t *testing.T) {
 	n.Await("proxy", fmt.Sprint("the answer ", want), func(j op.Job) bool {
 		return j.Runs(1) && slices.Equal(slices.Sorted(strings.FieldsSeq(op.Ask(j.Live()[0]))), want)
 	})
-	listed, _, err := n.API.Services().Get("web", nil)
-	op.Check(t, op.Want(len(listed) == 3, "the API lists %v (%v)", listed, err))
+	op.Eventually(t, func() error {
+		listed, _, err := n.API.Services().Get("web", nil)
+		return op.Want(len(listed) == 3, "the API lists %v (%v)", listed, err)
+	})
 
 	awaitCheck := func(id, status string) {
 		op.Eventually(t, func() error {

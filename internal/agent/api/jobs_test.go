@@ -97,7 +97,7 @@ service {
 }`, secret)}
 	}
 	alloc := r.start(web("hunter2-old"))
-	r.shows("/v1/services", "web-g")
+	r.shows("/v1/job/web/services", "web-g")
 	served := r.want("PUT", "/v1/job/web/plan", encode(nomad.JobPlanRequest{Job: web("hunter2-new").parse(), Diff: true}), 200, `"Name":"Credentials"`)
 	for _, route := range routes() {
 		for _, name := range []string{"web", alloc, r.node.Info().ID} {
