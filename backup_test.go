@@ -224,9 +224,15 @@ func TestARestoreMakesAWholeNodeOrNone(t *testing.T) {
 		config := r.config
 		config.DataDir = filepath.Join(t.TempDir(), "killed")
 		out, in := io.Pipe()
-		ended := make(chan error)
-		go func() { ended <- errOf(troupe.Restore(r.ctx, dir, out)) }()
-		must(in.Write(backup[:len(backup)-1]))
+		ended := make(chan error, 1)
+		go func() {
+			_, err := troupe.Restore(r.ctx, dir, out)
+			out.CloseWithError(err)
+			ended <- err
+		}()
+		if _, err := in.Write(backup[:len(backup)-1]); err != nil {
+			t.Fatal(err)
+		}
 		testenv.Eventually(t, "the sticky data", func() bool { return len(must(filepath.Glob(dir+"/alloc/*/t/local/note"))) > 0 })
 		r.ok(os.CopyFS(config.DataDir, os.DirFS(dir))) // as a kill would leave it
 		fails(t, errOf(troupe.Restore(r.ctx, dir, bytes.NewReader(backup))), troupe.ErrConflict, "another node is using it")

@@ -32,10 +32,12 @@ func TestABackupUnderChurnMakesANodeThatLeavesTheOriginalAlone(t *testing.T) {
 	old.Boot(config + fmt.Sprintf("host_volume \"photos\" { path = %q }\ntemplate { allow_host_source = true }", old.TempDir()))
 
 	old.Must("var", "put", "nomad/jobs", "greeting=hello")
+	named := old.File("ci.token", old.Must("token", "create", "ci", "--role", "deploy"))
 	web := func(version string) op.Spec {
 		return op.Spec{
 			ID: "web", Group: "count = 2\nupdate { max_parallel = 0 }\nservice {\nname = \"web\"\nport = \"http\"\n}",
-			Task: `vault { policies = ["app"] }` + "\n" + op.Config(`{{ with nomadVar "nomad/jobs" }}{{ .greeting }}{{ end }} `+version),
+			Task: "vault { policies = [\"app\"] }\nidentity { file = true }\nenv { DB_PASSWORD = \"a-credential\" }\n" +
+				op.Config(`{{ with nomadVar "nomad/jobs" }}{{ .greeting }}{{ end }} `+version),
 		}
 	}
 	old.Deploy(web("first"))
@@ -95,19 +97,23 @@ func TestABackupUnderChurnMakesANodeThatLeavesTheOriginalAlone(t *testing.T) {
 	unzipped, err := exec.Command("gzip", "-dc", "-S", ".backup", file).Output()
 	op.Check(t, err)
 	oldToken := old.Read(originals[0], "main/secrets/vault_token")
-	op.Check(t, op.Want(!bytes.Contains(unzipped, []byte(oldToken)), "the backup holds the Vault token of a task"))
+	for _, name := range []string{"vault_token", "nomad_token"} {
+		op.Check(t, op.Want(!bytes.Contains(unzipped, []byte(old.Read(originals[0], "main/secrets/"+name))), "the backup holds the %s of a task", name))
+	}
 
 	old.Run("restore", file).Expect(1, "holds a node")
 	moved.Run("restore", "--data-dir", moved.DataDir, file).Expect(0, `Restored \d+ jobs`, "copy these yourself: photos")
 	moved.Setenv("TROUPE_ADDRESS", "127.0.0.2")
 	moved.Setenv("CONSUL_HTTP_ADDR", consul.Addr)
-	ticked := old.Children("tick")
+	lastTick := fmt.Sprint("tick/periodic-", time.Now().Unix())
 	moved.Boot(config)
 
 	copies := moved.Serves("web", 2, "hello second")
 	for _, a := range copies {
 		op.Check(t, op.Want(strings.HasPrefix(op.Address(a), "127.0.0.2:"), "a replica is at %s", op.Address(a)))
 		op.Check(t, op.Want(moved.Read(a, "main/secrets/vault_token") != oldToken, "a replica has the token of an original"))
+		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", op.MainTask(a).PID))
+		op.Check(t, op.Want(bytes.Contains(environ, []byte("DB_PASSWORD=a-credential")), "a replica lacks its job's credential"))
 	}
 	registered(slices.Concat(originals[:2], copies)...)
 	moved.Await("notes", "its data", func(j op.Job) bool {
@@ -117,7 +123,7 @@ func TestABackupUnderChurnMakesANodeThatLeavesTheOriginalAlone(t *testing.T) {
 	moved.Says("reader", "template.allow_host_source")
 	op.Check(t, op.Want(moved.Dead("stopped").Stopped && !moved.Dead("once").Failed && !moved.Dead(moved.Children("task")[0]).Failed, "a job that had ended has changed"))
 	op.Eventually(t, func() error {
-		launched := slices.ContainsFunc(moved.Children("tick"), func(id string) bool { return !slices.Contains(ticked, id) })
+		launched := slices.ContainsFunc(moved.Children("tick"), func(id string) bool { return id > lastTick })
 		return op.Want(launched, "the periodic job has launched nothing")
 	})
 	moved.Run("events", "once").Expect(0, "it has done its work")
@@ -125,6 +131,11 @@ func TestABackupUnderChurnMakesANodeThatLeavesTheOriginalAlone(t *testing.T) {
 	moved.Serves("web", 2, "hello first")
 	url := moved.Agent.Await(`http=(\S+)`)[1]
 	moved.Must("status", "--address", url, "--token-file", filepath.Join(old.DataDir, "token"))
+	moved.Must("status", "--address", url, "--token-file", named)
+	moved.Run("backup", "--address", url, "--token-file", named, "-").Expect(1, "admin")
+	oldKeys, err := old.Get("/.well-known/jwks.json")
+	keys, keysErr := moved.Get("/.well-known/jwks.json")
+	op.Check(t, cmp.Or(err, keysErr, op.Want(bytes.Equal(keys, oldKeys) && bytes.Contains(keys, []byte("kid")), "the signing keys are %s, and were %s", keys, oldKeys)))
 
 	// A purge removes all that the new node takes for its own.
 	for _, id := range []string{"web", "album", "reader", "notes"} {

@@ -69,6 +69,9 @@ func (r *remote) copyBackup(ctx context.Context, to io.Writer, options troupe.Ba
 	if errors.Is(err, client.ErrNoAgent) && r.Origin() == "" {
 		if dir, dirErr := r.ownDataDir(r.dataDir); dirErr == nil {
 			info, dirErr := troupe.BackupDir(ctx, dir, to, options)
+			if dirErr == nil {
+				r.err.Linef(console.Plain, "No agent runs on %s, so the directory itself was read.", dir)
+			}
 			if !errors.Is(dirErr, troupe.ErrInvalid) { // There is a node.
 				return info, dirErr
 			}
