@@ -81,7 +81,7 @@ func TestLoggingIn(t *testing.T) {
 			page.Open(origin)
 			expectLoginForm(t, page, "Log in")
 			page.Type("#token", "wrong"+browser.Enter)
-			expectLoginForm(t, page, "not the token")
+			expectLoginForm(t, page, "not a token")
 			page.Type("#token", string(token)+browser.Enter)
 			page.WaitText("#app", hidden.ID)
 			session := storedSession(page)

@@ -133,6 +133,8 @@ func (g *Gate) byToken(r *http.Request) (who access.Caller, problem string) {
 	switch who, err := g.options.Tokens.Identify(r); {
 	case taskio.Token(r) == "":
 		return who, "Log in first."
+	case err != nil && g.options.Tokens.Key() == "" && len(g.options.Tokens.List()) == 0:
+		return who, `This agent has no token. Run "runtime ui" for a link that logs you in.`
 	case err != nil:
 		return who, `That is not a token of this agent, or it has ended. Run "runtime ui" for a link that logs you in.`
 	case !who.May(access.Read):

@@ -161,8 +161,8 @@ func TestAnAgentWithoutATokenTakesNone(t *testing.T) {
 	f := newFixture(t)
 	f.restart("")
 	f.want(401, "Log in first", "POST /ui/login", headerToken, "")
-	f.want(401, "not a token", "POST /ui/login", headerToken, "any")
-	f.want(401, "not a token", "GET /ui/", headerToken, "any")
+	f.want(401, "has no token", "POST /ui/login", headerToken, "any")
+	f.want(401, "has no token", "GET /ui/", headerToken, "any")
 	f.accepts(f.want(200, "", "POST /ui/login", HeaderLink, f.link("")))
 }
 
