@@ -114,6 +114,8 @@ func (c *Checker) checkPreStop(t *task, r *run, script messages.Script) {
 	switch action := t.spec().Action(t.spec().PreStop); {
 	case action == nil || action.Command != script.Command:
 		c.Fail("pre_stop", "%s runs %s while it is being stopped", t.ref, script.Command)
+	case script.Timeout > t.spec().KillTimeout && (r.spec == nil || script.Timeout > r.spec.KillTimeout):
+		c.Fail("pre_stop", "%s gives its pre-stop action %s, and its kill_timeout is %s", t.ref, script.Timeout, t.spec().KillTimeout)
 	case r.preStopAsked && r.preStopDisruptions == c.disruptions && (r.preStopEnded || r.signalAt > 1):
 		c.Fail("pre_stop", "%s runs its pre-stop action again", t.ref)
 	case !r.preStopAsked && r.spec != nil && r.process.Running() && !t.alloc.stopOptions.NoDelay && !t.alloc.stopOptions.Force:
