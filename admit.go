@@ -129,7 +129,12 @@ func dropIgnored(job, stored *messages.Job, source savedSource) {
 			g.Scaling = nil
 		}
 		for _, task := range was.Tasks {
-			if t := g.Task(task.Name); t != nil && len(task.Actions) == 0 && len(source.actions(g.Name, t.Name)) > 0 {
+			t := g.Task(task.Name)
+			if t == nil {
+				continue
+			}
+			t.WaitFor, t.PreStop = task.WaitFor, task.PreStop // They follow from the meta, which is compared.
+			if len(task.Actions) == 0 && len(source.actions(g.Name, t.Name)) > 0 {
 				t.Actions = nil
 			}
 		}

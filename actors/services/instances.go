@@ -9,17 +9,18 @@ import (
 	"github.com/troupe/troupe/messages/peer"
 )
 
-// declareInstances tells the dependencies actor what others can count on.
-func (s *services) declareInstances(c *loop.Context, group *messages.Group) {
+// declareInstances tells the dependencies actor what others can count on. That is more than being ready for
+// traffic, which outlasts a doubt: each check must be known to pass, and each task behind the service to run.
+func (s *services) declareInstances(c *loop.Context, group *messages.Group, endpoints []messages.Endpoint) {
 	var instances peer.Instances
-	for _, e := range s.Wanted {
+	for _, e := range endpoints {
 		passes := !slices.ContainsFunc(e.Probes, func(p messages.Probe) bool {
 			status := s.lastStatus(e, p)
 			return status == "" || p.Check.Fails(status)
 		})
 		instance := peer.Instance{
 			Service: e.Service.Name,
-			Healthy: passes && s.registered(c, e) && !slices.Contains(s.Consul.Maintenance, e.ID) && (e.Task != "" || s.served(group, e.Service)),
+			Healthy: !e.Unready && passes && s.registered(c, e) && !slices.Contains(s.Consul.Maintenance, e.ID) && (e.Task != "" || s.served(group, e.Service)),
 		}
 		if !inConsul(e.Service) {
 			instance.Namespace = e.Placement.Job.Namespace

@@ -99,7 +99,7 @@ func describe(e messages.Endpoint, p messages.Probe, status messages.CheckStatus
 	return messages.DescribeCheck(p.Check.Name, e.Service.Name, status, output)
 }
 
-func (s *services) publish(c *loop.Context, group *messages.Group, withheld string) {
+func (s *services) publish(c *loop.Context, endpoints []messages.Endpoint, withheld string) {
 	p := s.Order.Placement
 	if trouble := cmp.Or(withheld, s.Consul.Trouble); trouble != s.Trouble {
 		switch s.Trouble = trouble; {
@@ -113,7 +113,7 @@ func (s *services) publish(c *loop.Context, group *messages.Group, withheld stri
 			c.Notify(p.Event(c.Now(), messages.EventService, "Consul holds none of its services"))
 		}
 	}
-	published := messages.ServicesStatus{Alloc: p.ID, Endpoints: s.markReady(group), Trouble: s.Trouble, Maintenance: s.Consul.Maintenance}
+	published := messages.ServicesStatus{Alloc: p.ID, Endpoints: endpoints, Trouble: s.Trouble, Maintenance: s.Consul.Maintenance}
 	for _, e := range s.Wanted {
 		for _, probe := range e.Probes {
 			putUnlessEmpty(&published.Checks, probe.ID, s.lastStatus(e, probe))

@@ -80,7 +80,6 @@ func (s *services) Settle(c *loop.Context) {
 	s.declareServices(c, group)
 	s.runChecks(c, group)
 	s.reportChecks(c, group)
-	s.declareInstances(c, group)
 
 	// Consul's rules and the node's facts can change while no agent runs, and that must end no task.
 	refusal, withheld := s.Consul.Failure, ""
@@ -88,7 +87,9 @@ func (s *services) Settle(c *loop.Context) {
 		refusal, withheld = "", refusal
 	}
 
-	s.publish(c, group, withheld)
+	endpoints := s.markReady(group)
+	s.declareInstances(c, group, endpoints)
+	s.publish(c, endpoints, withheld)
 	report := peer.ServicesReport{
 		Tasks:     make([]peer.TaskServices, len(group.Tasks)),
 		Withdrawn: !s.Order.Advertise && !s.hasUnwantedServices(c),

@@ -61,7 +61,7 @@ func (c *Config) settings() []setting {
 		{key: "bridge.all_addresses", value: boolean(&n.Bridge.AllAddresses), doc: "Map a bridge network's ports on every IPv4 address of the host, as Nomad does, and not only on the node's and `127.0.0.1`."},
 		{key: "network.allow_link_local", value: boolean(&n.AllowLinkLocal), doc: "Let artifacts and checks reach link-local addresses and the clouds' metadata services."},
 
-		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need the token in `DIR/token`. Other nodes of a cluster fetch sticky data there.", defaultDoc: "off"},
+		{key: "http.address", value: textValue(&c.HTTP.Address), flag: "http ADDR", doc: "Also serve the API on this TCP HOST:PORT, where requests need a token. Other nodes of a cluster fetch sticky data there.", defaultDoc: "off"},
 		{key: "http.cert_file", value: path(&c.HTTP.CertFile), flag: "http-cert FILE", doc: "The PEM certificate with which the TCP address serves TLS. It is read again for each connection.", defaultDoc: "none, or beyond loopback `cluster.cert_file`"},
 		{key: "http.key_file", value: path(&c.HTTP.KeyFile), flag: "http-key FILE", doc: "The private key of that certificate."},
 		{key: "http.insecure", value: boolean(&c.HTTP.Insecure), flag: "http-insecure", doc: "Allow a TCP address beyond loopback without TLS."},
