@@ -105,7 +105,7 @@ type alloc struct {
 	Tasks           map[string]peer.TaskReport
 	Services        *peer.ServicesReport
 	Sockets         map[effect.SocketKind]peer.SocketReport
-	ServicesCleared bool // what an earlier incarnation has published of its services is gone, or about to be replaced
+	ServicesCleared bool // it has no services actor, and nothing that one has published
 	// Broken says which child has used up its restart budget.
 	Broken string
 

@@ -52,11 +52,13 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	r := &a.Record
 	if hasServices(scope.Group) && r.Phase != finished && a.Broken == "" {
 		c.Spawn(services.Kind, "")
-	} else if !a.ServicesCleared && r.Began && !hasServices(scope.Group) {
-		// An update may have removed them just as the last incarnation ended, and with it their actor.
+	}
+	// What a services actor has published outlasts it, also if an earlier incarnation had that actor.
+	gone := !c.Alive(c.Child(services.Kind, ""))
+	if gone && !a.ServicesCleared && r.Prepared {
 		c.Notify(messages.ServicesStatus{Alloc: a.Order.ID})
 	}
-	a.ServicesCleared = true
+	a.ServicesCleared = gone
 	// That wait can be long, and a service without a check would draw traffic all through it.
 	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(spec messages.Task, t peer.TaskReport) bool {
 		return t.Phase.Active() || spec.Role.Proxy() && t.Phase != messages.TaskWaiting // A proxy starts only once it is registered.

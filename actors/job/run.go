@@ -27,7 +27,7 @@ func (j *job) judge(c *loop.Context) outcome {
 	}
 	for _, a := range j.Allocs {
 		switch reason := a.Report.Reason; {
-		case a.Record.Next != "":
+		case a.Record.Next != "", a.Record.Stop != "" && a.Record.Version != j.version():
 		case a.Report.State == messages.AllocFailed, a.Report.TimedOut:
 			if len(reason) > maxReason {
 				reason = strings.ToValidUTF8(reason[:maxReason], "") + "…"

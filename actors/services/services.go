@@ -203,7 +203,8 @@ func (s *services) declareServices(c *loop.Context, group *messages.Group) {
 	}
 	c.Declare(peer.ConsulAddr, want)
 
-	if s.HasLogins = s.HasLogins || group.HasConsulLogins(); s.HasLogins {
+	// An earlier incarnation may have asked for tokens that this one knows nothing of.
+	if s.HasLogins = s.HasLogins || group.HasConsulLogins(); s.HasLogins || s.Order.Over {
 		var tokens peer.WantIdentity
 		if !s.Order.Over {
 			tokens.Task.Alloc = s.Order.Placement.ID

@@ -1,6 +1,8 @@
 package check
 
 import (
+	"slices"
+
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/messages"
@@ -96,9 +98,11 @@ func (c *Checker) checkCauses(e messages.Event) {
 // staleCheck names a check that Consul runs, and whose status the node does not show.
 func (c *Checker) staleCheck(id messages.AllocID) *Violation {
 	a, _ := c.view.Alloc(id)
+	// A sidecar that has started with a bad value can keep check_restart going for ever, and each restart registers the check anew.
+	looping := slices.ContainsFunc(a.Tasks, func(t messages.TaskStatus) bool { return t.Restarts > 100 })
 	for _, e := range a.Services.Endpoints {
 		for _, p := range e.Probes {
-			if shown := a.Services.Checks[p.ID]; c.world.HasRun(p.ID) && shown != c.world.CheckStatus(p.ID) {
+			if shown := a.Services.Checks[p.ID]; c.world.HasRun(p.ID) && (shown != "" || !looping) && shown != c.world.CheckStatus(p.ID) {
 				return c.violation("true health", "check %q of %s is shown as %q, and is %s", p.Check.Name, id, shown, c.world.CheckStatus(p.ID))
 			}
 		}
