@@ -29,7 +29,7 @@ func Portable(key string) bool {
 
 // Restored turns one node's records into those that another node starts from. An allocation never leaves its
 // node, so each unfinished one ends, with nothing left to stop or release. The jobs then replace
-// them as they do any that were stopped: under new ids, on new ports, with their sticky data, and only if they fit.
+// them as they do any that were stopped: under new ids, on new ports, with their sticky data and their claim to memory.
 func Restored(records []effect.Record, now messages.Time) ([]effect.Record, error) {
 	saved, done := map[string][]byte{}, map[messages.TaskRef]bool{}
 	for _, r := range records {

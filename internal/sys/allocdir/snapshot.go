@@ -2,6 +2,7 @@ package allocdir
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -91,10 +92,12 @@ func (p packer) addTree(parent, name string) (found bool, err error) {
 		if failed != nil || err != nil {
 			return false, err
 		}
-		for len(above) > 1 && !os.SameFile(above[len(above)-1].dir, here) {
-			above = above[:len(above)-1]
+		at := slices.IndexFunc(above, func(l level) bool { return os.SameFile(l.dir, here) })
+		if at < 0 { // A task has replaced the latest directory before the walk entered it.
+			at = len(above) - 1
 		}
-		path := above[len(above)-1].path + "/" + entry.Name()
+		above, above[at].dir = above[:at+1], here
+		path := above[at].path + "/" + entry.Name()
 		if entry.IsDir() {
 			above = append(above, level{entry, path})
 		}
@@ -286,9 +289,34 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	case tar.TypeSymlink:
 		return cmp.Or(tree.Symlink(header.Linkname, name), tree.Lchown(name, owner.UID, owner.GID))
 	case tar.TypeReg: // Without set-id bits, or the sender could plant a program that runs as any user.
-		return cmp.Or(Create(tree, name, content, mode.Perm(), owner, false), tree.Chtimes(name, time.Time{}, header.ModTime))
+		return cmp.Or(Create(tree, name, sparse{content}, mode.Perm(), owner, false), tree.Chtimes(name, time.Time{}, header.ModTime))
 	}
 	return nil
+}
+
+// sparse is copied to a new file with holes for its runs of zeros, as an archive spells out those of the original.
+type sparse struct{ io.Reader }
+
+func (s sparse) WriteTo(w io.Writer) (size int64, err error) {
+	file, ok := w.(*os.File)
+	if !ok {
+		return io.Copy(w, s.Reader)
+	}
+	size, err = io.Copy(&holeWriter{file: file}, s.Reader)
+	return size, cmp.Or(err, file.Truncate(size))
+}
+
+type holeWriter struct {
+	file *os.File
+	at   int64
+}
+
+func (h *holeWriter) Write(p []byte) (_ int, err error) {
+	if bytes.Count(p, []byte{0}) < len(p) {
+		_, err = h.file.WriteAt(p, h.at)
+	}
+	h.at += int64(len(p))
+	return len(p), err
 }
 
 func (u *unpacker) tree(parent, name string) (_ *os.Root, err error) {

@@ -147,3 +147,51 @@ func TestReceivedFilesGoToTheTasksUser(t *testing.T) {
 		testenv.Check(t, a.Remove())
 	}
 }
+
+func TestReceivedFilesKeepTheirHoles(t *testing.T) {
+	content := make([]byte, 16<<20)
+	copy(content[5<<20-2:], "data")
+	var snapshot bytes.Buffer
+	w := tar.NewWriter(&snapshot)
+	testenv.Check(t, w.WriteHeader(&tar.Header{Name: "alloc/data/f", Mode: 0o600, Size: int64(len(content))}))
+	_, err := w.Write(content)
+	testenv.Check(t, errors.Join(err, w.Close()))
+
+	a := prepared(t, "new")
+	testenv.Check(t, receive(a, snapshot.Bytes()))
+	path := filepath.Join(a.Path(), "alloc/data/f")
+	got, err := os.ReadFile(path)
+	var stat syscall.Stat_t
+	testenv.Check(t, errors.Join(err, syscall.Stat(path, &stat)))
+	if !bytes.Equal(got, content) || stat.Blocks*512 > 8<<20 {
+		t.Errorf("the file has %d bytes, of which %d are on disk; is it as it was? %t", len(got), stat.Blocks*512, bytes.Equal(got, content))
+	}
+}
+
+// spy calls a function before each write.
+type spy struct {
+	bytes.Buffer
+	before func([]byte)
+}
+
+func (s *spy) Write(p []byte) (int, error) {
+	s.before(p)
+	return s.Buffer.Write(p)
+}
+
+func TestFilesKeepTheirPathsIfATaskReplacesTheirDirectoryMeanwhile(t *testing.T) {
+	old, away := prepared(t, "old"), filepath.Join(t.TempDir(), "away")
+	dir := filepath.Join(old.Path(), "alloc/data/db/current")
+	testenv.Check(t, os.MkdirAll(dir, 0o755))
+	snapshot := &spy{before: func(header []byte) {
+		if bytes.HasPrefix(header, []byte("alloc/data/db/current\x00")) {
+			testenv.Check(t, errors.Join(os.Rename(dir, away), os.Mkdir(dir, 0o755), os.WriteFile(dir+"/f", nil, 0o600)))
+		}
+	}}
+	testenv.Check(t, old.WriteSnapshot(snapshot))
+	a := prepared(t, "new")
+	testenv.Check(t, receive(a, snapshot.Bytes()))
+	if got := leaves(t, filepath.Join(a.Path(), "alloc/data")); !slices.Equal(got, []string{"db/current/f"}) {
+		t.Errorf("the data is %q", got)
+	}
+}

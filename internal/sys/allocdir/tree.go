@@ -103,14 +103,16 @@ func abridged(top string, levels [][]string) string {
 	return filepath.Join(top, filepath.Join(parts...))
 }
 
-// ListNames returns the names in a directory, unsorted.
+// ListNames returns the names in a directory, each once, though the kernel may list one twice that is replaced meanwhile.
 func ListNames(dir *os.Root) ([]string, error) {
 	f, err := openSelf(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return f.Readdirnames(0)
+	names, err := f.Readdirnames(0)
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // IgnoreNotExist returns err, unless it says that a file does not exist.
