@@ -97,22 +97,23 @@ func linkSecrets(at site, job *messages.Job) {
 		group := &job.Groups[i]
 		groupAt := at.item("group", i).named("group", group.Name)
 		scope := taskenv.Scope{Node: new(messages.Node), Job: &written, Group: group}
-		shared := secretLinker{env: scope.Env()}
+		shared := secretLinker{env: scope.Env(), hasBlocks: slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Secrets) > 0 })}
 		for j, service := range group.Services {
 			shared.refuse(groupAt.item("service", j), "a group's service; move the service into the task", service)
 		}
 		shared.refuse(groupAt.key("network"), "a network", group.Network)
 		for j := range group.Tasks {
 			scope.Task = &group.Tasks[j]
-			secretLinker{task: scope.Task, env: scope.Env()}.link(groupAt.item("task", j).named("task", scope.Task.Name))
+			secretLinker{task: scope.Task, env: scope.Env(), hasBlocks: len(scope.Task.Secrets) > 0}.link(groupAt.item("task", j).named("task", scope.Task.Name))
 		}
 	}
 }
 
 // secretLinker follows the references of one task to its secrets.
 type secretLinker struct {
-	task *messages.Task // nil for the group
-	env  map[string]string
+	task      *messages.Task // nil for the group
+	env       map[string]string
+	hasBlocks bool
 }
 
 // link allows a reference only where the world resolves it. What actors resolve is in statuses and in the journal.
@@ -153,7 +154,7 @@ func (l secretLinker) link(at site) {
 	l.refuse(at.key("volume_mount"), "a mount", task.Mounts)
 	l.refuse(at.key("user"), "user", task.User)
 	for i, action := range task.Actions { // Its shell may resolve the names of the environment.
-		secretLinker{task: task}.refuse(at.item("action", i), "an action; put it in the env block, which an action has too", action)
+		secretLinker{task: task, hasBlocks: l.hasBlocks}.refuse(at.item("action", i), "an action; put it in the env block, which an action has too", action)
 	}
 	for i := range task.Secrets {
 		slices.Sort(task.Secrets[i].Keys)
@@ -196,10 +197,13 @@ func (l secretLinker) use(at site, texts ...string) {
 }
 
 func (l secretLinker) useName(at site, name string) {
+	block, key, hasKey := interp.CutSecret(name)
 	if !l.isSecret(name) {
+		if hasKey {
+			at.warnf("${%.200s} stays as it is, since the task has no secret block", name)
+		}
 		return
 	}
-	block, key, _ := interp.CutSecret(name)
 	secrets := l.task.Secrets
 	switch i := slices.IndexFunc(secrets, func(s messages.SecretBlock) bool { return s.Name == block }); {
 	case i < 0:
@@ -211,10 +215,9 @@ func (l secretLinker) useName(at site, name string) {
 	}
 }
 
-// isSecret leaves a name without a key to the task's own program, unless the task has secret blocks.
+// isSecret leaves the names to the task's own program, such as Spring, unless the task has secret blocks.
 func (l secretLinker) isSecret(name string) bool {
-	_, _, hasKey := interp.CutSecret(name)
-	return hasKey || strings.HasPrefix(name, interp.SecretPrefix) && (l.task != nil && len(l.task.Secrets) > 0 || likeHandle().MatchString(name))
+	return l.hasBlocks && strings.HasPrefix(name, interp.SecretPrefix) || likeHandle().MatchString(name)
 }
 
 // refuse reports a reference in a part of the spec, also one that comes through the environment.

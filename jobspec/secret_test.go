@@ -49,19 +49,19 @@ func TestWrongSecretsAndReferencesAreRefused(t *testing.T) {
 		`:2: job "j", group "g", task "t", secret "db": the task has another`: block(`job "j"`, secret("db"), block(`group "g"`, secret("db"), plainTask)),
 
 		`${secret.dv.k}: the task has no secret block "dv"; did you mean "db"?`: with(`env { A = "${secret.dv.k}" }`),
-		`the task has no secret block "db"`:                                     withDriver("exec", `command = "${secret.db.k}"`, ""),
-		"write ${secret.db.KEY}":                                                with(`env { A = "${secret.db}" }`),
-		`no secret block "0123456789abcdef"`:                                    inTask(`env { A = "${secret["0123456789abcdef"]}" }`),
-		"${secret.db.k} cannot be used in a template's source or destination":   with(`env { A = "${secret.db.k}" }`, templateTo("local/${A}")),
-		"${secret.db.k} cannot be used in a destination":                        with(block("artifact", `source = "https://example.test/a"`, `destination = "local/${secret.db.k}"`)),
-		"cannot be used in this part of a service":                              with(service(`provider = "nomad"`, `tags = ["${secret.db.k}"]`)),
-		"the form of a sealed credential":                                       inTask(block("template", `destination = "local/a"`, `data = "$${secret.0123456789abcdef}"`)),
-		"cannot be used in an action":                                           with(block(`action "a"`, `command = "${secret.db.k}"`)),
-		"cannot be used in a group's service":                                   inGroup(secret("db") + service(`tags = ["${secret.db.k}"]`)),
+		"write ${secret.db.KEY}":                                              with(`env { A = "${secret.db}" }`),
+		`no secret block "0123456789abcdef"`:                                  inTask(`env { A = "${secret["0123456789abcdef"]}" }`),
+		"${secret.db.k} cannot be used in a template's source or destination": with(`env { A = "${secret.db.k}" }`, templateTo("local/${A}")),
+		"${secret.db.k} cannot be used in a destination":                      with(block("artifact", `source = "https://example.test/a"`, `destination = "local/${secret.db.k}"`)),
+		"cannot be used in this part of a service":                            with(service(`provider = "nomad"`, `tags = ["${secret.db.k}"]`)),
+		"the form of a sealed credential":                                     inTask(block("template", `destination = "local/a"`, `data = "$${secret.0123456789abcdef}"`)),
+		"cannot be used in an action":                                         with(block(`action "a"`, `command = "${secret.db.k}"`)),
+		"cannot be used in a group's service":                                 inGroup(secret("db") + service(`tags = ["${secret.db.k}"]`)),
 	})
 	verdicts(t, true, map[string]string{
 		`engine is "kv2"`:                     inTask("vault {}\n" + block(`secret "s"`, `provider = "vault"`, `path = "p"`, `config { engine = "kv2" }`)),
 		`"engine" is ignored`:                 inTask(secret("s", `config { engine = "kv" }`)),
+		"since the task has no secret block":  withDriver("exec", `command = "${secret.db.k}"`, service(`provider = "nomad"`, `tags = ["${secret.db.k}"]`)),
 		"stays as it is in a template's text": with(block("template", `destination = "local/a"`, `data = "${secret.db.k}"`)),
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/job/consulrules"
 	"github.com/troupe/troupe/internal/job/interp"
 	"github.com/troupe/troupe/internal/job/taskenv"
+	"github.com/troupe/troupe/internal/world/tokens"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -103,8 +104,10 @@ func (w *World) resolve(ctx context.Context, body messages.JSON, task messages.T
 		if !ok && env != nil {
 			value, ok = env(name)
 		}
-		if _, _, isSecret := interp.CutSecret(name); isSecret && !ok { // These never stay, and need no environment.
-			if value, ok = w.config.Tokens.SecretsOf(task)(name); !ok {
+		// A reference to one of the task's blocks never stays, and needs no environment.
+		if block, key, isSecret := interp.CutSecret(name); isSecret && !ok {
+			held, hasBlock := w.config.Tokens.Blocks.Get(tokens.BlockKey(task, block))
+			if value, ok = held.Values[key]; !ok && hasBlock {
 				lacking = fmt.Errorf("the task has no value for ${%s}", name)
 			}
 		}
