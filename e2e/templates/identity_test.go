@@ -61,6 +61,7 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 	}
 	deploy("stranger", "")
 	n.Says("stranger", "auth/jwt-nomad/login: Vault refused the request: .*nomad_job_id")
+	n.Stop("stranger")
 
 	// Vault has cached the first key, and must follow to one that the next agent signs with.
 	n.Run("keyring", "rotate").Expect(0, "is active")
@@ -83,6 +84,25 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 		return err != nil && strings.Contains(err.Error(), "bad token")
 	})
 
+	// A rollout asks with the rights that the successor will have, which the replica's token lacks.
+	v.write("sys/policies/acl/more", fields{"policy": `path "secret/data/more" { capabilities = ["read"] }`})
+	v.write("secret/data/more", fields{"data": fields{"password": "of-more"}})
+	roll := func(role string) {
+		n.Deploy(operator.Spec{ID: "app", Task: fmt.Sprintf("vault { role = %q }\nidentity {\nname = \"vault_default\"\naud = [\"next\"]\n}\n", role) +
+			secretBlock("s", "vault", "secret/more", `engine = "kv_v2"`) + `env { PASSWORD = "${secret.s.password}" }`})
+	}
+	roll("typo")
+	n.Until(`could not start its new version: .*"typo" could not be found`, "why", "app")
+	n.Undisturbed(first)
+	v.write("auth/jwt-nomad/role/app", fields{"role_type": "jwt", "token_policies": "app,more", "bound_audiences": "next", "bound_claims": fields{"vault_role": "app"}})
+	roll("app")
+	expectEnv(t, n.Await("app", "the successor", func(j operator.Job) bool { return j.Runs(1) && j.Live()[0].ID != first.ID }).Live()[0], "PASSWORD=of-more")
+	testenv.Eventually(t, "only the root's token and the successor's", func() bool {
+		list, err := v.Client.Logical().List("auth/token/accessors")
+		return err == nil && len(list.Data["keys"].([]any)) == 2
+	})
+	role("1h")
+
 	// Keys that Vault cannot fetch hold a task up, and discovery leads to the right ones.
 	gone := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"keys": []}`) }))
 	v.write("auth/jwt-nomad/config", fields{"jwks_url": gone.URL})
@@ -91,7 +111,7 @@ func TestATaskLogsInToVaultOnANodeThatHasNoToken(t *testing.T) {
 	n.Says("later", "Vault cannot fetch the signing keys")
 	v.write("auth/jwt-nomad/config", fields{"oidc_discovery_url": "http://" + address})
 	reads("later")
-	expectNoLeak(t, n, log, token, later, "first-of-v2", "eyJhbGci")
+	expectNoLeak(t, n, log, token, later, "first-of-v2", "of-more", "eyJhbGci")
 }
 
 func TestTheTaskAPIGivesATaskOnlyItsOwnRights(t *testing.T) {

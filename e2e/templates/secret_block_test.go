@@ -97,6 +97,9 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 		}`, server.Listener.Addr().(*net.TCPAddr).Port)}
 	setVariable(t, n, "nomad/jobs", nomad.VariableItems{"token": "for-the-server"})
 	n.Deploy(probed)
+	// Without a block, such a text is the task's own, as it was for earlier releases.
+	n.Deploy(operator.Spec{ID: "plain", Task: "env { OWN = \"$${secret.a.b}\" }\nservice {\nname = \"plain\"\ntags = [\"$${secret.a.b}\"]\n}"})
+	expectEnv(t, n.Running("plain", 1)[0], "OWN=${secret.a.b}")
 	n.Deploy(spec)
 	n.Until(`secret "own" is missing variable nomad/jobs/app`, "why", "app")
 	setVariable(t, n, "nomad/jobs/app", nomad.VariableItems{"tag": "a-secret-tag"})
@@ -119,9 +122,9 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	}
 	awaitTag := func() {
 		t.Helper()
-		testenv.Eventually(t, "Consul has the tag", func() bool {
+		testenv.Eventually(t, "Consul has the tags", func() bool {
 			services, _, _ := consul.Client.Catalog().Services(nil)
-			return slices.Equal(services["tagged"], []string{"a-secret-tag"})
+			return slices.Equal(services["tagged"], []string{"a-secret-tag"}) && slices.Equal(services["plain"], []string{"${secret.a.b}"})
 		})
 	}
 	awaitTag()
@@ -142,6 +145,10 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	}
 	n.Deploy(wrong)
 	n.Until(`secret "v2" cannot read secret secret/foreign: .*denied`, "why", "app")
+	wrong = spec
+	wrong.Task = strings.Replace(spec.Task, `["app"]`, `["other"]`, 1)
+	n.Deploy(wrong)
+	n.Until(`secret "v1" cannot read secret kv/app: .*denied`, "why", "app")
 	n.Deploy(spec)
 
 	// A run keeps its values, and the next has the newest.

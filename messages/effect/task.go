@@ -112,16 +112,15 @@ type CheckNode struct {
 	Secrets []SecretCheck `json:",omitempty"`
 }
 
-// SecretCheck is a secret block of a task that is to replace Task. Nothing that it reads is kept.
+// SecretCheck has the secret blocks of a task that is to replace Task. Nothing that it reads is kept.
 type SecretCheck struct {
-	Task   messages.TaskRef
-	Job    messages.JobKey
-	Group  string
-	Secret messages.SecretBlock
-	// UseToken has Vault asked with Task's token. Without one, the check only finds out whether Vault answers.
-	UseToken bool `json:",omitempty"`
-	// SameRights says that the new token will be like that one, so a refusal counts too.
-	SameRights bool `json:",omitempty"`
+	Task    messages.TaskRef
+	Job     messages.JobKey
+	Group   string
+	Secrets []messages.SecretBlock
+	// Vault and Audiences are the successor's. Vault is asked with a token that is made from them, and revoked at once.
+	Vault     messages.Vault `json:",omitzero"`
+	Audiences []string       `json:",omitempty"`
 }
 
 func (CheckNode) Route() Route { return Route{unordered, DryRunPool, noTask} }

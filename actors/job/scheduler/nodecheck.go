@@ -46,17 +46,14 @@ func (g *groupPass) nodeCanStart(replaced *alloc) bool {
 // secretChecks lists the secrets that the successor of an allocation needs in order to start.
 func (g *groupPass) secretChecks(a *alloc) (checks []effect.SecretCheck) {
 	for _, task := range g.group.Tasks {
-		if task.Hook == messages.Poststop {
+		if task.Hook == messages.Poststop || len(task.Secrets) == 0 {
 			continue
 		}
-		check := effect.SecretCheck{Task: messages.TaskRef{Alloc: a.ID, Name: task.Name}, Job: g.spec.Key, Group: g.group.Name}
-		if old, next := g.groupOf(a).Task(task.Name), task.Vault; old != nil && old.Vault != nil && next != nil {
-			check.UseToken = old.Vault.Namespace == next.Namespace
-			check.SameRights = check.UseToken && !old.Vault.AllowExpiry && old.Vault.Role == next.Role && slices.Equal(old.Vault.Policies, next.Policies)
+		check := effect.SecretCheck{Task: messages.TaskRef{Alloc: a.ID, Name: task.Name}, Job: g.spec.Key, Group: g.group.Name, Secrets: task.Secrets}
+		if task.Vault != nil {
+			check.Vault, check.Audiences = *task.Vault, g.group.LoginAudiences[messages.LoginKey(task.Name, messages.VaultIdentity)]
 		}
-		for _, check.Secret = range task.Secrets {
-			checks = append(checks, check)
-		}
+		checks = append(checks, check)
 	}
 	return checks
 }

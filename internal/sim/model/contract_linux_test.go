@@ -214,7 +214,7 @@ func playFiles(p *player) {
 	block, job := messages.SecretBlock{Name: "s", Provider: messages.VariablesProvider, Path: "nomad/jobs"}, messages.JobKey{Namespace: "default", ID: "j"}
 	secret := effect.Render{Task: task, Job: job, Driver: "raw_exec", Templates: []effect.RenderTemplate{{Secret: &block}}}
 	p.render(secret, "ok incomplete, node rev7 absent")
-	p.do(effect.CheckNode{Secrets: []effect.SecretCheck{{Task: task, Job: job, Secret: block}}}, string(effect.NodeTrouble))
+	p.do(effect.CheckNode{Secrets: []effect.SecretCheck{{Task: task, Job: job, Secrets: []messages.SecretBlock{block}}}}, string(effect.NodeTrouble))
 	block.Provider = messages.VaultProvider
 	p.render(secret, "fatal")
 

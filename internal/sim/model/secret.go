@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
@@ -40,7 +41,8 @@ func (m *Machine) LacksSecret(block messages.SecretBlock) bool {
 
 func (m *Machine) checkSecrets(checks []effect.SecretCheck) effect.Fault {
 	for _, check := range checks {
-		if block := check.Secret; m.LacksSecret(block) && (check.UseToken || block.Provider != messages.VaultProvider) {
+		if i := slices.IndexFunc(check.Secrets, m.LacksSecret); i >= 0 {
+			block := check.Secrets[i]
 			return fault(effect.NodeTrouble, fmt.Sprintf("secret %q is missing %s %s", block.Name, readerOf(block), block.Path))
 		}
 	}

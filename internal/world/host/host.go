@@ -62,7 +62,7 @@ type Config struct {
 	// OnRelease, if set, frees what other parts of the world hold for an allocation whose runs are gone.
 	OnRelease func(messages.AllocID)
 
-	// CheckSecret returns why a task could not get a secret. CheckNode needs it for a task that has one.
+	// CheckSecret returns why a task could not get its secrets. CheckNode needs it for a task that has any.
 	CheckSecret func(context.Context, effect.SecretCheck) error
 
 	// Artifacts sets the limits of downloads. Its Dir, Secrets and LinkLocal are filled in.

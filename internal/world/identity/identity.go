@@ -37,6 +37,8 @@ type Workload struct {
 	Task  messages.TaskRef // without a name for a service
 	// Service is a service's name in Consul, and ServiceInJob that name before its references were resolved.
 	Service, ServiceInJob string
+
+	vault *messages.Vault // if set, in place of the task's block
 }
 
 // Issuer makes one attempt to get a token. A zero time means that it does not expire.

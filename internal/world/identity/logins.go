@@ -26,6 +26,12 @@ func (l Logins) VaultGrant(ctx context.Context, task messages.TaskRef) (jwt, wra
 	return jwt, "", fault
 }
 
+// TrialGrant returns the identity for Vault that a task's successor will have, but for the allocation's id.
+func (l Logins) TrialGrant(ctx context.Context, check effect.SecretCheck) (jwt string, _ effect.Fault) {
+	w := Workload{Job: check.Job, Group: check.Group, Task: check.Task, vault: &check.Vault}
+	return l.issue(ctx, w, messages.VaultIdentity, check.Audiences, messages.VaultAudience)
+}
+
 // SignForConsul returns the identity of a task, or of a service that is registered under
 // this name. It is empty if there is no auth method for it.
 func (l Logins) SignForConsul(ctx context.Context, task messages.TaskRef, login messages.ConsulLogin, service string) (jwt string, _ effect.Fault) {
@@ -50,12 +56,18 @@ func (l Logins) sign(ctx context.Context, w Workload, name, audience string) (st
 		return "", noAlloc
 	}
 	w.Job, w.Group = alloc.Job.Key, alloc.Group
-	spec := messages.Identity{Name: name, Audiences: []string{audience}, TTL: loginTTL}
+	var named []string
 	if group := alloc.Job.Group(alloc.Group); group != nil {
-		if named := group.LoginAudiences[messages.LoginKey(w.Task.Name, name)]; named != nil {
-			spec.Audiences = named
-		}
+		named = group.LoginAudiences[messages.LoginKey(w.Task.Name, name)]
 	}
+	return l.issue(ctx, w, name, named, audience)
+}
+
+func (l Logins) issue(ctx context.Context, w Workload, name string, audiences []string, usual string) (string, effect.Fault) {
+	if len(audiences) == 0 {
+		audiences = []string{usual}
+	}
+	spec := messages.Identity{Name: name, Audiences: audiences, TTL: loginTTL}
 	token, fault := l.Issuer.issue(ctx, w, spec)
 	if !fault.OK() {
 		return "", effect.Faultf(fault.Kind, "the identity %s was not issued: %s", name, fault.Text)

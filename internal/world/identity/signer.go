@@ -67,10 +67,11 @@ func (s *Signer) Issue(_ context.Context, w Workload, spec messages.Identity) (t
 	if w.Service != "" {
 		c.Task, c.Service, name = "", w.Service, w.ServiceInJob
 	}
-	if group := alloc.Job.Group(w.Group); group != nil && strings.HasPrefix(spec.Name, "vault_") {
-		if task := group.Task(c.Task); task != nil && task.Vault != nil {
-			c.VaultRole, c.VaultNamespace = task.Vault.Role, task.Vault.Namespace
-		}
+	if group := alloc.Job.Group(w.Group); w.vault == nil && group != nil && group.Task(c.Task) != nil {
+		w.vault = group.Task(c.Task).Vault
+	}
+	if w.vault != nil && strings.HasPrefix(spec.Name, "vault_") {
+		c.VaultRole, c.VaultNamespace = w.vault.Role, w.vault.Namespace
 	}
 	now := s.Now()
 	c.Claims = jwt.Claims{

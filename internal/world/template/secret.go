@@ -8,10 +8,12 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/world/template/renderer"
 	"github.com/troupe/troupe/internal/world/tokens"
+	"github.com/troupe/troupe/internal/world/vault"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/effect"
 )
@@ -117,28 +119,34 @@ func (w *World) fetchSecret(e *effect.Render, block messages.SecretBlock) (resul
 	return result
 }
 
-// CheckSecret returns why a task could not get a secret, as far as that can be known before it has a token or an identity.
+// CheckSecret returns why a task that is yet to be placed could not get its secrets.
 func (w *World) CheckSecret(ctx context.Context, check effect.SecretCheck) error {
-	var token tokens.Vault
-	if check.UseToken {
-		token, _ = w.config.Tokens.Vault.Get(check.Task)
-	}
+	var trial vault.Trial
 	var fault effect.Fault
+	if slices.ContainsFunc(check.Secrets, func(b messages.SecretBlock) bool { return b.Provider == messages.VaultProvider }) {
+		if trial, fault = w.config.Vault.BeginTrial(ctx, check); !fault.OK() {
+			return fmt.Errorf("task %q would get no Vault token for its secrets: %s", check.Task.Name, fault.Text)
+		}
+		defer trial.End(ctx)
+	}
 	s := w.secretScope(&effect.Render{Task: check.Task, Job: check.Job, Group: check.Group, Vault: true})
 	s.lookup = func(d *dep) (answer renderer.Answer) {
 		if d.Source == effect.FromVault {
-			answer, fault = w.config.Vault.PreviewAs(ctx, token.Login, d.vaultQuery())
+			answer, fault = trial.Read(ctx, d.vaultQuery())
 		}
 		return answer
 	}
-	switch r, err := s.readSecret(check.Secret); {
-	case r.missing != "":
-		return fmt.Errorf("secret %q is missing %s", check.Secret.Name, r.missing)
-	case fault.Temporary(), !fault.OK() && check.SameRights && token.Rev != "":
-		return fmt.Errorf("secret %q cannot read %s: %s", check.Secret.Name, r.dep.Label, fault.Text)
-	default:
-		return err
+	for _, block := range check.Secrets {
+		switch r, err := s.readSecret(block); {
+		case err != nil:
+			return err
+		case r.missing != "":
+			return fmt.Errorf("secret %q is missing %s", block.Name, r.missing)
+		case !fault.OK():
+			return fmt.Errorf("secret %q cannot read %s: %s", block.Name, r.dep.Label, fault.Text)
+		}
 	}
+	return nil
 }
 
 // secret previews a secret block. Its text names the keys that the task uses, and has none of their values.

@@ -42,7 +42,7 @@ func (w *World) createToken(ctx context.Context, e effect.CreateToken) (result e
 	case w.config.Grantor != nil:
 		result = effect.TokenIssued{Fault: w.redeemGrant(ctx, e, &token), NotCreated: true}
 	default:
-		result = w.issueToken(ctx, e, &token)
+		result = w.issueToken(ctx, e, "", &token)
 	}
 	if !result.OK() {
 		return result
@@ -81,8 +81,8 @@ func (w *World) supplyToken(ctx context.Context, e effect.CreateToken, token *to
 	return effect.Fault{}
 }
 
-// issueToken completes a token with a new one from Vault.
-func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tokens.Vault) effect.TokenIssued {
+// issueToken completes a token with a new one from Vault. Its maxTTL may be empty.
+func (w *World) issueToken(ctx context.Context, e effect.CreateToken, maxTTL string, token *tokens.Vault) effect.TokenIssued {
 	role := cmp.Or(e.Vault.Role, w.client.Role)
 	switch {
 	case slices.Contains(e.Vault.Policies, "root"):
@@ -91,6 +91,7 @@ func (w *World) issueToken(ctx context.Context, e effect.CreateToken, token *tok
 		return notCreated(effect.Fatal, "%q is not the name of a Vault token role", role)
 	}
 	path, request := newTokenRequest(e, role)
+	request.ExplicitMaxTTL = maxTTL
 	began := time.Now()
 	reply := w.client.put(ctx, w.client.nodeLogin(e.Vault.Namespace), path, encode(request))
 	if !reply.OK() {

@@ -27,12 +27,16 @@ func (w *World) redeemGrant(ctx context.Context, e effect.CreateToken, token *to
 	if !fault.OK() {
 		return fault
 	}
+	return w.redeem(ctx, e.Vault.Role, jwt, wrapping, token)
+}
+
+func (w *World) redeem(ctx context.Context, role, jwt, wrapping string, token *tokens.Vault) effect.Fault {
 	defer w.config.Secrets.Release(w.config.Secrets.Seal(cmp.Or(jwt, wrapping)))
 	path, body := "sys/wrapping/unwrap", ""
 	if jwt != "" {
 		// With no role, Vault takes the auth method's default_role.
 		path = "auth/" + cmp.Or(strings.Trim(w.client.LoginPath, "/"), defaultLoginPath) + "/login"
-		body = encode(map[string]string{"jwt": jwt, "role": cmp.Or(e.Vault.Role, w.client.Role)})
+		body = encode(map[string]string{"jwt": jwt, "role": cmp.Or(role, w.client.Role)})
 	}
 	began := time.Now()
 	reply := w.client.put(ctx, tokens.Login{Token: wrapping, Namespace: token.Login.Namespace}, path, body)

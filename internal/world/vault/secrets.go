@@ -61,11 +61,10 @@ func (w *World) Preview(ctx context.Context, q Query) (renderer.Answer, effect.F
 	if node.Token == "" && w.client.Address != "" {
 		return renderer.Answer{}, effect.Faultf(effect.Denied, "a preview has no identity to log in with; set VAULT_TOKEN to a token of yours, and preview without an agent")
 	}
-	return w.PreviewAs(ctx, node, q)
+	return w.previewAs(ctx, node, q)
 }
 
-// PreviewAs is Preview with another token.
-func (w *World) PreviewAs(ctx context.Context, as tokens.Login, q Query) (renderer.Answer, effect.Fault) {
+func (w *World) previewAs(ctx context.Context, as tokens.Login, q Query) (renderer.Answer, effect.Fault) {
 	answer, lease, f := w.read(ctx, as, q)
 	if lease.ID != "" {
 		w.client.put(context.WithoutCancel(ctx), as, "sys/leases/revoke", encode(leaseRequest{ID: lease.ID}))
