@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/engine/codec"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/state/variables"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -22,7 +23,7 @@ type Caller struct {
 	// Namespace, if set, is the only one that it can see or change.
 	Namespace string
 	// Confined keeps it from drivers that do not isolate their tasks, such as raw_exec. It can read and stop a job
-	// that has such a task. It cannot submit, change or restart one, run a command in it, or write its variables.
+	// that has such a task. It cannot submit, change, restart or purge one, run a command in it, or write its variables.
 	Confined bool
 	// HideValues leaves out the values of jobs' env, the text of their templates and of their files, and their payloads.
 	HideValues bool
@@ -89,26 +90,48 @@ func (n *Node) checkVariableWrite(ctx context.Context, namespace, path string) e
 	}
 	namespace = withNamespace(JobKey{Namespace: namespace}).Namespace
 	grants := convert(n.config.VariableGrants, func(g VariableGrant) variables.Grant { return variables.Grant(g) })
-	specs := map[*messages.Job]bool{}
-	for _, job := range n.view.Jobs() {
-		specs[job.Status.Job] = true
-	}
-	for _, alloc := range n.view.Allocs(JobKey{}, "") {
-		if !alloc.Status.State.Final() {
-			specs[alloc.Status.Job] = true
-		}
-	}
-	for spec := range specs {
+	for _, spec := range n.specsInUse() {
 		reads := func(g messages.Group) bool {
 			return slices.ContainsFunc(g.Tasks, func(t messages.Task) bool {
 				return variables.Reader{Job: spec.Key.Family(), Group: g.Name, Task: t.Name, Grants: grants}.CanRead(namespace, path)
 			})
 		}
-		if spec != nil && slices.ContainsFunc(spec.Groups, reads) {
+		if slices.ContainsFunc(spec.Groups, reads) {
 			if err := n.checkUse(ctx, spec); err != nil {
 				return errorf(fs.ErrPermission, "%v; that job can read the variable %q", err, path)
 			}
 		}
 	}
 	return nil
+}
+
+// checkPurge counts a purge as a use of the job and its children: it deletes their data, and frees their names and variables for the caller.
+func (n *Node) checkPurge(ctx context.Context, key JobKey) error {
+	caller := callerOf(ctx)
+	if err := caller.checkNamespace(key.Namespace); err != nil || !caller.Confined {
+		return err
+	}
+	for _, spec := range n.specsInUse() {
+		if spec.Key == key || spec.Key.Namespace == key.Namespace && spec.Key.DescendsFrom(key) {
+			if err := n.checkUse(ctx, spec); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// specsInUse lists each job's current version, and the earlier ones that still run.
+func (n *Node) specsInUse() []*messages.Job {
+	specs := convert(n.view.Jobs(), func(job view.Job) *messages.Job { return job.Status.Job })
+	for _, alloc := range n.view.Allocs(JobKey{}, "") {
+		if !alloc.Status.State.Final() {
+			specs = append(specs, alloc.Status.Job)
+		}
+	}
+	seen := map[*messages.Job]bool{nil: true}
+	return slices.DeleteFunc(specs, func(spec *messages.Job) (again bool) {
+		again, seen[spec] = seen[spec], true
+		return again
+	})
 }

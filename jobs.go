@@ -100,6 +100,11 @@ func (o StopOptions) message() messages.StopOptions {
 // StopJob stops all of a job's allocations. It returns once the request is on
 // disk; [Node.WaitJob] waits for the end.
 func (n *Node) StopJob(ctx context.Context, key JobKey, options StopOptions) error {
+	if options.Purge {
+		if err := n.checkPurge(ctx, withNamespace(key)); err != nil {
+			return err
+		}
+	}
 	return n.do(ctx, command.StopJob{ForJob: forJob(key), StopOptions: options.message(), Purge: options.Purge, Generation: options.Generation})
 }
 

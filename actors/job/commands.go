@@ -156,6 +156,9 @@ func (j *job) onStopJob(c *loop.Context, m command.StopJob) {
 		c.Reply(outdated("job "+r.Key.String(), m.Generation, r.Generation))
 		return
 	}
+	if m.Purge && m.By != "" { // A job that has stopped already would go without a word of who removed it.
+		j.event(c, messages.EventJob, "a purge was asked for")
+	}
 	r.Generation, r.Purge = max(r.Generation, m.Generation), r.Purge || m.Purge
 	r.StopGeneration = r.Generation
 	j.stop(c, m.StopOptions)

@@ -36,7 +36,7 @@ func TestTokensWithRoles(t *testing.T) {
 	r.Run("token", "create", "x", "--role", "read", "--ttl", "").Expect(2, "must be a duration")
 
 	web := shellJob{name: "web", script: forever, group: quickly, task: `env { PLAIN = "marker" }`}.file(r)
-	metrics("status").Wait().Expect(1, "needs the role read or deploy or admin")
+	metrics("status").Wait().Expect(1, "needs the role read, deploy or admin")
 	reader("run", web).Wait().Expect(1, `needs the role deploy or admin, and the token "ann" has the role read`)
 	confined("run", web).Wait().Expect(1, "has not been allowed raw_exec")
 	ci("token", "list").Wait().Expect(1, "needs the role admin")

@@ -136,7 +136,10 @@ func atLeast(least Role) string {
 	for _, role := range Roles()[slices.Index(Roles(), least):] {
 		names = append(names, string(role))
 	}
-	return strings.Join(names, " or ")
+	if last := len(names) - 1; last > 0 {
+		return strings.Join(names[:last], ", ") + " or " + names[last]
+	}
+	return names[0]
 }
 
 // denied starts with the words by which Nomad's clients know a refusal.

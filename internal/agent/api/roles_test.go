@@ -343,12 +343,18 @@ service {
 		"PUT /v1/var/nomad/jobs":                                        `{"Items": {"a": "b"}}`,
 		"PUT /v1/var/nomad/jobs/asked/g/t":                              `{"Items": {"a": "b"}}`,
 		"DELETE /v1/var/nomad/jobs/raw":                                 "",
+		"DELETE /v1/job/raw?purge=true":                                 "",
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		ci.want(method, path, body, 403, refusal)
 	}
 	ci.want("PUT", "/v1/var/nomad/jobs/other", `{"Items": {"a": "b"}}`, 200)
 	ci.want("PUT", "/v1/var/nomad/jobs?namespace=other", `{"Items": {"a": "b"}}`, 200)
+
+	// A purge takes a job's children with it.
+	granted.want("PUT", "/v1/job/asked/dispatch", "", 200)
+	granted.want("PUT", "/v1/jobs", r.jobRequest(script{id: "asked", job: "type = \"batch\"\nparameterized {}"}.inDocker()), 200)
+	ci.want("DELETE", "/v1/job/asked?purge=true", "", 403, "asked/dispatch-", refusal)
 
 	ci.want("DELETE", "/v1/job/raw", "", 200)
 	node.Advance(time.Minute)
@@ -391,8 +397,25 @@ func TestEachCommandLeavesAnEventThatNamesItsToken(t *testing.T) {
 	as("PUT", "/v1/job/web/revert", `{"JobVersion": 0}`)
 	as("PUT", "/v1/deployment/fail/"+deployment(), "")
 	as("DELETE", "/v1/job/web", "")
+	as("PUT", "/v1/job/web/revert", `{"JobVersion": 0}`)
+	as("DELETE", "/v1/job/web", "")
+	as("DELETE", "/v1/job/web?purge=true", "")
 	as("PUT", "/v1/jobs", r.jobRequest(script{id: "batch", job: "type = \"batch\"\nparameterized {}"}.inDocker()))
 	as("PUT", "/v1/job/batch/dispatch", "")
+}
+
+func TestARefusedCycleNamesNoJobOfAnotherNamespace(t *testing.T) {
+	r, _ := simulated(t)
+	waiting := func(id, offers, waits string) string {
+		return r.jobRequest(script{id: id, group: fmt.Sprintf("service { name = %q }\nmeta { troupe_wait_for = %q }", offers, waits)}.inDocker())
+	}
+	r.want("PUT", "/v1/jobs", waiting("their-first", "a", "their-service"), 200)
+	r.want("PUT", "/v1/jobs", waiting("their-second", "their-service", "b"), 200)
+	limited := r.withToken(TokenRequest{Name: "limited", Role: access.RoleDeploy, Namespace: "team"})
+	for _, path := range []string{"/v1/jobs", "/v1/job/ours/plan"} {
+		refusal := limited.want("PUT", path, waiting("ours", "b", "a"), 400, `job "ours@team" waits for "a"`, "another namespace")
+		expectNone(t, map[string]string{path: refusal}, "their-")
+	}
 }
 
 func TestTheEndOfATokenEndsItsRequests(t *testing.T) {
@@ -438,7 +461,7 @@ func TestATokenThatMakesNoSenseIsRefused(t *testing.T) {
 		``:                                  "a token's name has",
 		`{"Name": "a\nb", "Role": "read"}`:  "a token's name has",
 		`{"Name": "admin", "Role": "read"}`: "agent's own",
-		`{"Name": "a", "Role": "workload"}`: "must be metrics or read or deploy or admin",
+		`{"Name": "a", "Role": "workload"}`: "must be metrics, read, deploy or admin",
 		`{"Name": "a", "Role": "admin", "Namespace": "team"}`: "cannot be limited",
 		`{"Name": "a", "Role": "read", "Namespace": "*"}`:     "not the name of a namespace",
 		`{"Name": "a", "Role": "read", "Namespaces": ["a"]}`:  "unknown field",

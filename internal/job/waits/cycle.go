@@ -24,7 +24,9 @@ func (v *vertex) need(other *vertex) {
 }
 
 type graph struct {
-	all []*vertex
+	// namespace is that of the job in question. Its author may not see the others, so no label names anything in them.
+	namespace string
+	all       []*vertex
 	// services has each name, as the jobs of a namespace see it.
 	services map[offer]*vertex
 	// instances has, by name and namespace, whole groups that have a service.
@@ -49,7 +51,7 @@ func Cycle(job *messages.Job, others []*messages.Job) string {
 	if Services(job) == nil {
 		return ""
 	}
-	g := graph{services: map[offer]*vertex{}, instances: map[offer]*vertex{}}
+	g := graph{namespace: job.Key.Namespace, services: map[offer]*vertex{}, instances: map[offer]*vertex{}}
 	var own []*vertex
 	var wanted []offer
 	for _, j := range append([]*messages.Job{job}, others...) {
@@ -108,6 +110,9 @@ func (g *graph) addGroup(job *messages.Job, group *messages.Group) (whole *verte
 	for _, task := range group.Tasks {
 		for _, name := range task.WaitFor {
 			wait, key := g.add(fmt.Sprintf("task %q of job %q waits for %q", task.Name, job.Key, name)), offer{name: name, namespace: job.Key.Namespace}
+			if job.Key.Namespace != g.namespace {
+				wait.label = "a job of another namespace has that service and waits in turn"
+			}
 			if own[name] == nil && g.services[key] == nil {
 				wanted, g.services[key] = append(wanted, key), g.add("")
 			}
@@ -140,7 +145,7 @@ func describe(v *vertex) string {
 		}
 		v = v.needs[slices.IndexFunc(v.needs, func(other *vertex) bool { return other.lacking > 0 })]
 	}
-	if len(steps) == 1 {
+	if steps = slices.Compact(steps); len(steps) == 1 {
 		return "troupe_wait_for makes a cycle: " + steps[0] + ", which cannot be healthy until that task has started; set the key only on what needs the service"
 	}
 	if len(steps) > maxSteps {

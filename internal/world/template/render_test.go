@@ -217,4 +217,5 @@ func TestInheritedVariablesAreRenderedButNeverQuoted(t *testing.T) {
 		t.Errorf("the label is %q", got)
 	}
 	r.wantFault(r.once(inline(`{{ env "INHERITED" | parseInt }}`)).Fault, effect.Fatal, "parsing [redacted]")
+	r.wantFault(r.once(inline(`{{ env "OWN" | parseInt }}`)).Fault, effect.Fatal, "parsing [redacted]")
 }

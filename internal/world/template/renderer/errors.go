@@ -63,7 +63,7 @@ func (x *execution) explain(err error) *Failure {
 		failure.Cause = x.refusal
 	case x.safeMessage != "" && strings.HasSuffix(failure.Cause, x.safeMessage):
 		failure.Cause = call + Truncate(x.safeMessage, maxCause)
-	case x.derived:
+	case x.derived || len(x.envRead) > 0: // Not all who see the error may see the job's env.
 		failure.Cause = call + Truncate(redact(Truncate(failure.Cause, 64<<10), x.job.Template.Text), maxCause)
 	default:
 		failure.Cause = call + Truncate(failure.Cause, maxCause)
