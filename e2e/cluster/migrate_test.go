@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/troupe/troupe/internal/test/e2e"
 	"github.com/troupe/troupe/internal/test/testenv"
 )
 
@@ -155,11 +156,32 @@ func (r *rig) expectSnapshotRefused(n *node, alloc string) {
 	}
 }
 
+// expectRolesHold tries a joined node's own tokens on a raw_exec allocation of the namespace default.
+func (r *rig) expectRolesHold(n *node, alloc string) {
+	r.Helper()
+	info, _, err := r.Client.Nodes().Info(n.ID, nil)
+	testenv.Check(r, err)
+	with := func(token string, args ...string) e2e.Result {
+		command := n.Command(args...)
+		command.Env = append(command.Env, "TROUPE_AGENT="+info.HTTPAddr, "TROUPE_TOKEN="+strings.TrimSpace(token))
+		return n.Launch(command).Wait()
+	}
+	reader := n.Must("token", "create", "ann", "--role", "read")
+	with(reader, "logs", alloc).Expect(0, "one / one")
+	with(reader, "exec", alloc, "true").Expect(1, "needs the role deploy")
+	with(n.Must("token", "create", "ci", "--role", "deploy"), "restart", alloc).Expect(1, "has not been allowed raw_exec")
+	with(n.Must("token", "create", "team", "--role", "read", "--namespace", "team"), "logs", alloc).Expect(3)
+	n.Must("token", "revoke", "ann")
+	with(reader, "logs", alloc).Expect(4, "not known")
+}
+
 func TestStickyDataNeedsItsTokenWithoutACLsToo(t *testing.T) {
 	onEachVersion(t, testenv.NomadOptions{}, func(r *rig) {
 		one := r.join("one", "", "--http", "127.0.0.1:0")
 		job := r.runSticky(one, "nobody")
-		r.expectSnapshotRefused(one, job.awaitTrail("one"))
+		first := job.awaitTrail("one")
+		r.expectSnapshotRefused(one, first)
+		r.expectRolesHold(one, first)
 
 		two := r.join("two", "", "--http", "127.0.0.1:0")
 		r.drainAway(one.ID)
