@@ -17,11 +17,14 @@ import (
 // The simulated world has one steady clock, so this test plays the world itself.
 func TestAClockThatIsSetBackLengthensNoDelay(t *testing.T) {
 	const delay = 10 * time.Second
-	for name, attempts := range map[string]int{"restart": 1, "reschedule": 0} {
+	for name, attempts := range map[string]int{"restart": 1, "reschedule": 0, "max_run_duration": 1} {
 		job := &messages.Job{Spec: "s", Key: messages.JobKey{Namespace: "default", ID: "web"}, Type: messages.ServiceJob, Groups: []messages.Group{{
 			Name: "g", Count: 1, Reschedule: messages.Reschedule{Delay: delay, Unlimited: true},
 			Tasks: []messages.Task{{Name: "t", Driver: "d", Restart: messages.RestartPolicy{Attempts: attempts, Interval: time.Hour, Delay: delay, Mode: messages.ModeFail}}},
 		}}}
+		if g := &job.Groups[0]; name == "max_run_duration" {
+			job.Type, g.MaxRunDuration, g.Tasks[0].Restart.Delay = messages.BatchJob, delay, time.Minute
+		}
 		store := map[string][]byte{}
 		boot := func(at messages.Time, then ...peer.Message) time.Duration {
 			m := peer.Boot{Node: messages.Node{Drivers: map[string]messages.DriverTraits{"d": {}}, KeepFor: time.Hour, KeepAllocs: 9}}

@@ -60,8 +60,8 @@ func (a *alloc) orderServices(c *loop.Context, scope taskenv.Scope) {
 	}
 	a.ServicesCleared = gone
 	// That wait can be long, and a service without a check would draw traffic all through it.
-	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(spec messages.Task, t peer.TaskReport) bool {
-		return t.Phase.Active() || spec.Role.Proxy() && t.Phase != messages.TaskWaiting // A proxy starts only once it is registered.
+	idle := a.awaitsServices(scope.Group) && !a.any(scope.Group, func(_ messages.Task, t peer.TaskReport) bool {
+		return t.Phase != messages.TaskWaiting && t.Phase != messages.TaskDead // A proxy or a template may need the registration to start.
 	})
 	order := peer.ServicesOrder{
 		Spec: a.Order.Spec, Placement: scope.Placement, Canary: a.Order.Canary,

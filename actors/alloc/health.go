@@ -3,7 +3,6 @@ package alloc
 import (
 	"cmp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
@@ -45,9 +44,9 @@ func (a *alloc) taskSummary(group *messages.Group) taskSummary {
 			continue
 		}
 		switch {
-		case all.waitsFor != "" && !t.Awaits:
-		case t.Awaits:
-			all.waitsFor = "task " + strconv.Quote(spec.Name) + " waits for healthy instances of " + strings.Join(spec.WaitFor, ", ")
+		case t.Awaits != "":
+			all.waitsFor = "task " + strconv.Quote(spec.Name) + " waits for " + t.Awaits
+		case all.waitsFor != "":
 		case t.Phase != messages.TaskRunning:
 			all.waitsFor = "task " + strconv.Quote(spec.Name) + " is not running"
 		case t.Unknown:

@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -152,7 +153,7 @@ func (a *alloc) reasonToEnd(group *messages.Group) (reason string, failed bool) 
 
 const workDone = "its tasks have finished"
 
-// recoveryGrace lets a new agent learn which tasks have finished, in time, while none was watching.
+// recoveryGrace lets a new agent learn which of the runs that it finds have finished while none was watching.
 const recoveryGrace = 2 * time.Second
 
 // outOfTime reports whether max_run_duration is over while the allocation still has work to do, poststop tasks included.
@@ -164,12 +165,19 @@ func (a *alloc) outOfTime(c *loop.Context, group *messages.Group) bool {
 	working := r.Phase == running || r.ToRestart != nil || a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 		return spec.Hook == messages.Poststop && t.Phase != messages.TaskDead
 	})
-	return working && c.Passed(max(a.Order.CreatedAt.Add(group.MaxRunDuration), a.RecoveredAt.Add(recoveryGrace)))
+	// Only a clock that was set back puts its placement after a recovery.
+	deadline := min(a.Order.CreatedAt, cmp.Or(a.RecoveredAt, a.Order.CreatedAt)).Add(group.MaxRunDuration)
+	if a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
+		return !spec.Sidecar && t.Phase.Active() && t.StartedAt <= a.RecoveredAt
+	}) {
+		deadline = max(deadline, a.RecoveredAt.Add(recoveryGrace))
+	}
+	return working && c.Passed(deadline)
 }
 
 // awaitsServices reports whether a task waits for the services of troupe_wait_for.
 func (a *alloc) awaitsServices(group *messages.Group) bool {
-	return a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Awaits })
+	return a.any(group, func(_ messages.Task, t peer.TaskReport) bool { return t.Awaits != "" })
 }
 
 // worker reports whether a task is one that the allocation runs for.

@@ -24,8 +24,8 @@ type dependencies struct {
 	Local     map[string]count      // by key
 	Wanted    map[string]*namespace // by name
 	Consul    peer.HealthyState
-	// Changed says that the answers, or the services that are wanted, may have changed.
-	Changed bool
+	// Dirty holds the waiters whose answer may have changed.
+	Dirty map[peer.Addr]bool
 }
 
 // count is how many instances of a service the node has, and how many of them are healthy.
@@ -35,7 +35,7 @@ func key(namespace, service string) string { return namespace + "/" + service }
 
 // namespace holds what the jobs of one namespace wait for.
 type namespace struct {
-	Waiters map[string]int // by service
+	Waiters map[string]map[peer.Addr]bool // by service
 	Remote  effect.InstancesFound
 	Poll    loop.Retry
 }
@@ -44,7 +44,7 @@ func (a *dependencies) Receive(c *loop.Context, m peer.Message) {
 	switch m := m.(type) {
 	case peer.Started:
 		a.Wants, a.Instances = map[peer.Addr]peer.WantHealthy{}, map[peer.Addr][]peer.Instance{}
-		a.Local, a.Wanted = map[string]count{}, map[string]*namespace{}
+		a.Local, a.Wanted, a.Dirty = map[string]count{}, map[string]*namespace{}, map[peer.Addr]bool{}
 	case peer.Gone:
 		a.onWant(m.Who, peer.WantHealthy{})
 		a.onInstances(m.Who, nil)
@@ -58,35 +58,44 @@ func (a *dependencies) Receive(c *loop.Context, m peer.Message) {
 			a.onInstances(c.From(), m.List)
 		}
 	case peer.HealthyState:
-		a.Consul, a.Changed = m, true
+		a.Consul = m
+		a.markAll()
 	case effect.InstancesFound:
 		_, name := c.Slot()
 		n := a.Wanted[name]
-		n.Remote, a.Changed = m, true
+		n.Remote = m
+		a.markAll()
 		n.Poll.Fail(c, loop.LookupBackoff)
+	}
+}
+
+func (a *dependencies) markAll() {
+	for addr := range a.Wants { // in any order
+		a.Dirty[addr] = true
 	}
 }
 
 func (a *dependencies) onWant(from peer.Addr, m peer.WantHealthy) {
 	old := a.Wants[from]
-	if delete(a.Wants, from); len(m.Services) > 0 {
-		a.Wants[from] = m
-		if a.Wanted[m.Namespace] == nil {
-			a.Wanted[m.Namespace] = &namespace{Waiters: map[string]int{}}
-		}
-	}
-	for _, service := range m.Services {
-		n := a.Wanted[m.Namespace]
-		if n.Waiters[service]++; n.Waiters[service] == 1 {
-			n.Poll, a.Changed = loop.Retry{}, true
-		}
-	}
 	for _, service := range old.Services {
-		n := a.Wanted[old.Namespace]
-		if n.Waiters[service]--; n.Waiters[service] == 0 {
-			delete(n.Waiters, service)
-			a.Changed = true
+		waiters := a.Wanted[old.Namespace].Waiters
+		if delete(waiters[service], from); len(waiters[service]) == 0 {
+			delete(waiters, service)
 		}
+	}
+	delete(a.Wants, from)
+	if delete(a.Dirty, from); len(m.Services) == 0 {
+		return
+	}
+	if a.Wants[from] = m; a.Wanted[m.Namespace] == nil {
+		a.Wanted[m.Namespace] = &namespace{Waiters: map[string]map[peer.Addr]bool{}}
+	}
+	n := a.Wanted[m.Namespace]
+	for _, service := range m.Services {
+		if n.Waiters[service] == nil {
+			n.Waiters[service], n.Poll = map[peer.Addr]bool{}, loop.Retry{}
+		}
+		n.Waiters[service][from] = true
 	}
 }
 
@@ -109,7 +118,11 @@ func (a *dependencies) add(list []peer.Instance, by int) {
 		if a.Local[key] = now; now.All == 0 {
 			delete(a.Local, key)
 		}
-		a.Changed = a.Changed || (before.All == 0) != (now.All == 0) || (before.Healthy == 0) != (now.Healthy == 0)
+		if (before.All == 0) != (now.All == 0) || (before.Healthy == 0) != (now.Healthy == 0) {
+			for _, n := range a.Wanted { // in any order
+				maps.Copy(a.Dirty, n.Waiters[instance.Service])
+			}
+		}
 	}
 }
 
@@ -159,10 +172,8 @@ func (a *dependencies) Settle(c *loop.Context) {
 	}
 	slices.Sort(inConsul)
 	c.Declare(peer.ConsulAddr, peer.WantHealthy{Services: slices.Compact(inConsul)})
-	if a.Changed {
-		a.Changed = false
-		for _, addr := range slices.Sorted(maps.Keys(a.Wants)) {
-			c.Declare(addr, a.answer(a.Wants[addr]))
-		}
+	for _, addr := range slices.Sorted(maps.Keys(a.Dirty)) {
+		c.Declare(addr, a.answer(a.Wants[addr]))
 	}
+	clear(a.Dirty)
 }

@@ -30,6 +30,12 @@ func (n *node) cycle(c *loop.Context, m command.Command) string {
 				spec = c.Spec(v.Spec)
 			}
 		}
+	case command.Scale: // A group without replicas has been no part of a cycle.
+		if versions := n.Known[name].Versions; versions != nil && m.Event.Count != nil && *m.Event.Count > 0 && c.HasSpec(versions[0].Spec) {
+			if old := c.Spec(versions[0].Spec); old.Group(m.Event.Group) != nil && old.Group(m.Event.Group).Count == 0 {
+				spec = old.WithCount("", m.Event.Group, *m.Event.Count)
+			}
+		}
 	}
 	if spec == nil || waits.Services(spec) == nil {
 		return ""

@@ -117,7 +117,8 @@ type task struct {
 	Signals          messages.Signalling
 	Waiting          string
 	Stale            string
-	Awaits           bool // it has asked for the health of the services that it waits for
+	Asked            bool   // for the health of the services that it needs
+	Awaits           string // as in its report
 	ManagerFailed    bool
 	IdentitiesFailed bool
 

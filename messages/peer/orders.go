@@ -221,7 +221,7 @@ type TaskReport struct {
 	Done      bool          `json:",omitempty"` // it is dead because it has finished its work by itself
 	Unknown   bool          `json:",omitempty"` // the node cannot tell whether its process still runs
 	Stray     bool          `json:",omitempty"` // a start that failed may have left a process, which is yet to be removed
-	Awaits    bool          `json:",omitempty"` // it waits for the services of troupe_wait_for
+	Awaits    string        `json:",omitempty"` // what it lacks of troupe_wait_for, before its first start
 	Crashes   int           `json:",omitempty"` // grows with each failure that the restart policy is asked about
 	Behind    bool          `json:",omitempty"` // it has yet to get what an update in place has changed, or to restart for a file
 

@@ -17,8 +17,6 @@ const (
 	lookupPeriod = 2 * time.Second
 	// signalGrace is what a task has after its stop signal, however long its pre-stop action took.
 	signalGrace = time.Second
-	// recoveryGrace is how long after a recovery max_run_duration may take effect.
-	recoveryGrace = 2 * time.Second
 )
 
 // lookup is Consul's latest answer about the instances on other nodes.
@@ -165,7 +163,7 @@ func (c *Checker) checkTimeLimit(a *alloc, newRun bool) {
 		c.Fail("max_run_duration", "allocation %s has timed out before its time", a.id)
 	case s.TimedOut && s.State == messages.AllocFailed && !c.RestartsExhausted() && !a.taskFailed():
 		c.Fail("max_run_duration", "allocation %s has timed out, and counts as failed", a.id)
-	case newRun && s.Stop == "" && !a.taskFailed() && !a.fatalFault && !c.consulRefused && c.overdue(a, noticeTime) && c.world.Now().Sub(c.disruptedAt) > recoveryGrace+noticeTime && !c.RestartsExhausted():
+	case newRun && s.Stop == "" && !a.taskFailed() && !a.fatalFault && !c.consulRefused && c.overdue(a, noticeTime) && !c.RestartsExhausted():
 		c.Fail("max_run_duration", "allocation %s starts a task after its time is up", a.id)
 	}
 }
