@@ -55,7 +55,7 @@ func (u *usage) informWaiting(c *loop.Context, asker peer.Addr) {
 		w := &u.Waiting[i]
 		others := u.Total.Minus(u.ByJob[w.Job])
 		fits := slices.IndexFunc(w.Needs, func(need peer.Usage) bool { return scheduler.Fits(c.Node(), need, offered) })
-		if canUse := fits >= 0 || len(w.Needs) == 0; w.Job == asker || !w.Told.Covers(others) || canUse && !others.Covers(w.Told) {
+		if canUse := fits >= 0 || len(w.Needs) == 0; w.Job == asker || !w.Told.Covers(others) || canUse && !others.Covers(w.Told) || w.lacksOnlyVolume(c.Node(), others) {
 			w.Told = others
 			u.inform(c, w.Job)
 		}
@@ -63,6 +63,14 @@ func (u *usage) informWaiting(c *loop.Context, asker peer.Addr) {
 			offered = offered.Plus(w.Needs[fits])
 		}
 	}
+}
+
+// lacksOnlyVolume reports whether the memory that a job says it waits for has come free, and a volume has not.
+func (w *waiter) lacksOnlyVolume(node *messages.Node, others peer.Usage) bool {
+	return slices.ContainsFunc(w.Needs, func(need peer.Usage) bool {
+		memory := peer.Usage{MemoryMB: need.MemoryMB}
+		return !scheduler.Fits(node, memory, w.Told) && scheduler.Fits(node, memory, others) && !scheduler.Fits(node, need, others)
+	})
 }
 
 func (u *usage) inform(c *loop.Context, job peer.Addr) {

@@ -108,7 +108,10 @@ func (c *Checker) onAllocStatus(s messages.AllocStatus) {
 	a := c.alloc(s.ID)
 	before := a.status
 	if before.ID == "" {
-		a.first, a.firstSticky = s, s.Job != nil && s.Job.Group(s.Group).StickyDisk
+		a.first = s
+	}
+	if before.CreatedAt != s.CreatedAt { // also if a crash has undone a placement, and its id is used again
+		a.firstSticky, a.sticky = s.Job != nil && s.Job.Group(s.Group).StickyDisk, false
 	}
 	if s.Version < before.Version && !a.firstSticky { // a crash has undone an update
 		a.sticky = false

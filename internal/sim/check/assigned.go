@@ -179,7 +179,7 @@ func (c *Checker) unsettledAssignment(held model.ServerAlloc) *Violation {
 		return nil
 	case !a.current || s.Generation != held.Generation || s.Deployment != held.Deployment || s.Canary != held.Canary:
 		return c.violation("converges", "the node does not have generation %d of allocation %s", held.Generation, a.id)
-	case s.State != held.State || s.Health != "" && s.Health != held.Health:
+	case s.State != held.State && (held.State != messages.AllocPending || !c.waitsForService(a)), s.Health != "" && s.Health != held.Health:
 		return c.violation("true reports", "allocation %s is %s and %q to the servers, and %s and %q on the node", a.id, held.State, held.Health, s.State, s.Health)
 	}
 	for _, spec := range a.group().Tasks {

@@ -107,6 +107,10 @@ func (c *Checker) rightlyWaits(t *task) bool {
 	return awaitsServices(t.status) && c.lacksService(t.alloc.key().Namespace, t.spec().WaitFor)
 }
 
+func (c *Checker) waitsForService(a *alloc) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(a.tasks)), c.rightlyWaits)
+}
+
 // checkPreStop requires that a pre-stop action runs after the drain and before the stop signal, and once unless its outcome was lost.
 func (c *Checker) checkPreStop(t *task, r *run, script messages.Script) {
 	switch action := t.spec().Action(t.spec().PreStop); {

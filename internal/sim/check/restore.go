@@ -37,6 +37,10 @@ func (c *Checker) checkLeftBehind(eff effect.Effect) {
 	switch e := eff.(type) {
 	case effect.Commit, effect.RemoveAlloc:
 		return
+	case effect.ReleaseAlloc: // A listing from before its removal makes it seem a leftover. A removal includes a release.
+		if a := c.allocs[e.Alloc]; a != nil && a.removed {
+			return
+		}
 	case effect.InheritData:
 		about = effect.InheritData{Alloc: e.Alloc}
 	case effect.Render: // A failed task finds out which values could correct it.

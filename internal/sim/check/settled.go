@@ -261,6 +261,9 @@ func (c *Checker) halted(a *alloc) bool {
 		if s := other.status; c.takesTurns(a) && other.key() == a.key() && s.State == messages.AllocFailed && s.Next == "" && s.Stop == "" {
 			return true
 		}
+		if c.takesTurns(a) && other.key() == a.key() && other.live() && c.waitsForService(other) { // nor does one whose service is missing
+			return true
+		}
 	}
 	return c.takesTurns(a) && slices.ContainsFunc(c.world.Running(), func(p *model.Process) bool {
 		return p.Start.Placement.Job == a.key() && !p.Healthy()
