@@ -25,6 +25,7 @@ type probe struct {
 	AskedAt, StatusOf messages.Time
 
 	FailingSince messages.Time
+	FailedAt     messages.Time // when it was last known not to pass
 	Report       probeReport
 }
 

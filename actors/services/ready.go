@@ -17,6 +17,8 @@ type runs struct {
 	since messages.Time
 	// adopted says that all of them have run since before this actor.
 	adopted bool
+	// restarted says that one of them is not its task's first.
+	restarted bool
 }
 
 func (s *services) runsBehind(group *messages.Group, e messages.Endpoint) (r runs) {
@@ -27,6 +29,7 @@ func (s *services) runsBehind(group *messages.Group, e messages.Endpoint) (r run
 		}
 		t := s.Order.Tasks[i]
 		running := t.Phase == messages.TaskRunning
+		r.restarted = r.restarted || t.Run > 1
 		if r.adopted = r.adopted && running && t.StartedAt < s.Since; running && (r.since == 0 || t.StartedAt < r.since) {
 			r.since = t.StartedAt
 		}
