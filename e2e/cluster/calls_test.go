@@ -293,7 +293,14 @@ func (c caller) honoursTokens() {
 	const allowed, byNode, byAny = "^ran\n<nil>$", "^[^\n]*lacks alloc-node-exec", "^[^\n]*(Permission denied|expired)"
 	try := func(c caller, who, token, want string) {
 		c.Helper()
-		if out, err := c.exec(token, "echo ran"); !regexp.MustCompile(want).MatchString(out + fmt.Sprint(err)) {
+		var out string
+		var err error
+		// A server that refuses a session itself sometimes closes it before it has sent the reason.
+		testenv.Poll(func() bool {
+			out, err = c.exec(token, "echo ran")
+			return want != byAny || out != "" || !strings.Contains(fmt.Sprint(err), "unexpected EOF")
+		})
+		if !regexp.MustCompile(want).MatchString(out + fmt.Sprint(err)) {
 			c.Errorf("exec by %s gave %q and %v, not %q", who, out, err, want)
 		}
 	}

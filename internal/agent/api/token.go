@@ -58,7 +58,7 @@ func createToken(c *call, request TokenRequest, tokens *access.Tokens) error {
 	if err != nil {
 		return err
 	}
-	c.logEntry().Str("name", token.Name).Str("role", string(token.Role)).Str("namespace", cmp.Or(token.Namespace, "*")).Bool("raw_exec", token.RawExec).Msg("a token is created")
+	c.logEntry().Str("name", token.Name).Str("role", string(token.Role)).Str("namespace", cmp.Or(token.Namespace, "*")).Bool("allow_raw_exec", token.RawExec).Msg("a token is created")
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.respond(NewToken{token, secret})
 }

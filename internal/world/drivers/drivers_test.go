@@ -79,6 +79,7 @@ var mayName = map[string]string{
 	"internal/world/drivers/":           "the drivers and their list",
 	"jobspec/inject.go":                 "Nomad's default for a Connect proxy",
 	"internal/sim/run/":                 "writes jobs",
+	"internal/sim/check/senders.go":     "holds the traits to what they should say",
 	"bench/":                            "writes jobs",
 	"e2e/":                              "writes jobs",
 	"internal/test/":                    "starts a Docker engine",
