@@ -34,6 +34,9 @@ var shutdownModes = map[CloseMode]command.ShutdownMode{StopTasks: command.StopTa
 // The node actor's own limits are shorter.
 const forcedTimeout = 30 * time.Second
 
+// shutdownTries is how often a shutdown is asked for, since an actor's panic interrupts a command.
+const shutdownTries = 8
+
 // Close ends the node. The node refuses new jobs at once, while reads and events
 // go on until Close returns. With [StopTasks] or [SuspendTasks], tasks that still run when ctx ends are
 // killed, and the error wraps ctx's. If Consul or Vault is down, what is left there is
@@ -55,13 +58,22 @@ func (n *Node) Close(ctx context.Context, mode CloseMode) error {
 // shutDown has the node actor shut down, by force once ctx has ended.
 func (n *Node) shutDown(ctx context.Context, mode command.ShutdownMode) error {
 	await := func(ctx context.Context, options messages.StopOptions) error {
-		if err := n.do(ctx, command.Shutdown{Mode: mode, StopOptions: options}); err != nil {
+		cmd := command.Shutdown{Mode: mode, StopOptions: options}
+		err := n.do(ctx, cmd)
+		for try := 1; try < shutdownTries && err != nil && n.usable(ctx) == nil; try++ {
+			err = n.do(ctx, cmd)
+		}
+		if err != nil {
 			return err
 		}
 		return n.backend.Wait(ctx, func() (bool, error) { return n.view.ShutdownDone() != nil, nil })
 	}
 	err := await(ctx, messages.StopOptions{})
-	if err != nil && ctx.Err() != nil {
+	ended := ctx.Err()
+	if errors.Is(err, context.DeadlineExceeded) { // In a simulation, the deadline passes before ctx knows.
+		ended = context.DeadlineExceeded
+	}
+	if err != nil && ended != nil {
 		forced, cancel := context.WithTimeout(context.WithoutCancel(ctx), forcedTimeout)
 		defer cancel()
 		err = await(forced, messages.StopOptions{NoDelay: true, Force: true})
@@ -70,9 +82,9 @@ func (n *Node) shutDown(ctx context.Context, mode command.ShutdownMode) error {
 	case err != nil:
 		return err
 	case done.Remaining > 0:
-		return fmt.Errorf("%d of the allocations did not end when their tasks were killed; open the node again to finish that: %w", done.Remaining, ctx.Err())
+		return fmt.Errorf("%d of the allocations did not end when their tasks were killed; open the node again to finish that: %w", done.Remaining, ended)
 	case done.Killed > 0:
-		return fmt.Errorf("%d of the allocations had not stopped in time, and their tasks were killed: %w", done.Killed, ctx.Err())
+		return fmt.Errorf("%d of the allocations had not stopped in time, and their tasks were killed: %w", done.Killed, ended)
 	}
 	return nil
 }

@@ -3,11 +3,10 @@ package sim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/engine/backend"
@@ -22,58 +21,79 @@ import (
 	"github.com/troupe/troupe/messages/command"
 )
 
-// waitLimit is how much virtual time a wait lets pass before it gives up.
-const waitLimit = 24 * time.Hour
-
 // simulation is the [backend.Backend] of a simulated node.
 type simulation struct {
+	cluster   *Cluster
 	provide   bool // create the host volumes and networks that jobs ask for
-	manual    bool // waits let no time pass
+	hardware  Hardware
 	secrets   *secret.Store
 	variables *variables.Store
 	closed    context.Context
 	close     context.CancelCauseFunc
 
-	mu       sync.Mutex // guards the rest, apart from the agent's view
-	agent    *simnode.Node
-	timeline printer
-	events   []messages.Event
-	sources  map[messages.SpecID][]byte
+	// The cluster's lock guards the rest, apart from the agent's view.
+	agent            *simnode.Node
+	label            string // of its lines in the timeline
+	off, partitioned outage
+	repliesToLose    int  // by steps of the test
+	faultyReply      bool // a fault loses the next
+	events           []messages.Event
+	sources          map[messages.SpecID][]byte
 }
 
-// newSimulation returns a machine whose agent has not been started.
+// newSimulation returns a machine whose agent has not been started, alone in a new cluster.
 func newSimulation(config Config) *simulation {
-	s := &simulation{
-		provide: config.Node == nil, manual: config.ManualClock, secrets: secret.New(nil),
-		timeline: printer{to: config.Timeline}, sources: map[messages.SpecID][]byte{},
-	}
+	c := NewCluster(ClusterConfig{Seed: config.Seed, InventData: config.InventData, ManualClock: config.ManualClock, Timeline: config.Timeline})
+	s := c.newMachine()
+	s.provide = config.Node == nil
+	return s
+}
+
+// newMachine returns a machine whose agent has not been started.
+func (c *Cluster) newMachine() *simulation {
+	defer c.lock()()
+	s := &simulation{cluster: c, secrets: secret.New(nil), sources: map[messages.SpecID][]byte{}}
 	s.closed, s.close = context.WithCancelCause(context.Background())
-	s.variables = variables.InMemory(func() time.Time {
-		defer s.lock()()
-		return s.agent.World.Now().Std()
-	})
-	s.agent = simnode.New(simnode.Options{
-		Kinds: actors.Kinds(), Seed: config.Seed, Latency: time.Millisecond, InventData: config.InventData,
+	s.variables = variables.InMemory(c.Now)
+	s.agent = c.world.Add(simnode.Options{
+		Kinds: actors.Kinds(), Seed: c.config.Seed + uint64(len(c.nodes))<<32,
 		Record: func(e simnode.Entry) {
 			if event, ok := e.Output.(messages.Event); ok {
 				s.events = append(s.events, event)
 			}
-			s.timeline.print(e)
+			e.Node = s.label
+			c.timeline.print(e)
 		},
 	})
+	s.agent.Decide = s.decide
+	s.off.change, s.partitioned.change = s.onPower, s.onPartition
 	return s
 }
 
-func (s *simulation) lock() (unlock func()) {
-	s.mu.Lock()
-	return s.mu.Unlock
-}
+func (s *simulation) lock() (unlock func()) { return s.cluster.lock() }
 
 func (s *simulation) View() *view.View            { return s.agent.View }
 func (s *simulation) Secrets() *secret.Store      { return s.secrets }
 func (s *simulation) Variables() *variables.Store { return s.variables }
 func (s *simulation) Done() <-chan struct{}       { return s.closed.Done() }
-func (s *simulation) Err() error                  { return context.Cause(s.closed) }
+
+// Err is what every call of a node asks first, so this is where one that cannot be reached takes its time to fail.
+func (s *simulation) Err() error {
+	defer s.lock()()
+	err := s.refusal()
+	if errors.Is(err, ErrUnreachable) && !s.cluster.config.ManualClock {
+		s.agent.Advance(connectTimeout)
+	}
+	return err
+}
+
+// refusal says why the node takes no call now, if it does not.
+func (s *simulation) refusal() error {
+	if err := context.Cause(s.closed); err != nil || !s.off.active() && !s.partitioned.active() {
+		return err
+	}
+	return fmt.Errorf("node %s: %w", s.agent.World.Node.Name, ErrUnreachable)
+}
 
 func (s *simulation) Info(job *messages.Job) messages.Node {
 	defer s.lock()()
@@ -136,7 +156,8 @@ func (s *simulation) VariableChanged(namespace, path string) {
 
 func (s *simulation) Call(_ context.Context, cmd command.Command, attachments *backend.Attachments) (command.Reply, error) {
 	defer s.lock()()
-	if err := s.Err(); err != nil {
+	s.cluster.onCommand(s)
+	if err := s.refusal(); err != nil {
 		return command.Reply{}, err
 	}
 	if info, changed := s.infoFor(jobOf(cmd)); changed {
@@ -150,8 +171,13 @@ func (s *simulation) Call(_ context.Context, cmd command.Command, attachments *b
 	}
 	s.agent.Note("%s", timeline.Describe(cmd))
 	reply := s.agent.Call(cmd)
-	if _, closing := cmd.(command.Shutdown); closing && s.manual {
+	if _, closing := cmd.(command.Shutdown); closing && s.cluster.config.ManualClock && reply.Fault.OK() {
 		s.agent.RunUntil(waitLimit, func() bool { return s.agent.View.ShutdownDone() != nil })
+	}
+	if s.repliesToLose > 0 || s.faultyReply || s.refusal() != nil || reply.Request == 0 {
+		s.repliesToLose, s.faultyReply = max(s.repliesToLose-1, 0), false
+		s.agent.Note("the reply is lost")
+		return command.Reply{}, fmt.Errorf("the reply of node %s was lost: %w", s.agent.World.Node.Name, ErrUnreachable)
 	}
 	return reply, nil
 }
@@ -168,27 +194,34 @@ func jobOf(cmd command.Command) *messages.Job {
 }
 
 func (s *simulation) Wait(ctx context.Context, done func() (bool, error)) (err error) {
-	if s.manual {
-		return s.agent.View.Until(ctx, done)
+	look := func() (bool, error) {
+		if err := s.Err(); errors.Is(err, ErrUnreachable) {
+			return false, err
+		}
+		return done()
+	}
+	if s.cluster.config.ManualClock {
+		return s.agent.View.Until(ctx, look)
 	}
 	defer s.lock()()
-	if s.agent.RunUntil(waitLimit, func() (ok bool) {
-		s.mu.Unlock() // done may call the node
-		defer s.mu.Lock()
-		if ok, err = done(); !ok {
-			err = cmp.Or(err, s.Err(), ctx.Err())
+	limit := s.cluster.limitOf(ctx)
+	if s.agent.RunUntil(limit, func() (ok bool) {
+		s.cluster.mu.Unlock() // done may call the node
+		defer s.cluster.mu.Lock()
+		if ok, err = look(); !ok {
+			err = cmp.Or(err, context.Cause(s.closed), ctx.Err())
 		}
 		return ok || err != nil
 	}) {
 		return err
 	}
-	return fmt.Errorf("still not ready after %s of simulated time: %w", waitLimit, context.DeadlineExceeded)
+	return fmt.Errorf("still not ready after %s of simulated time: %w", limit, context.DeadlineExceeded)
 }
 
 func (s *simulation) Close(context.Context, command.ShutdownMode) error {
 	defer s.lock()()
 	s.close(command.ErrClosed)
-	s.agent.Close()
+	s.agent.Crash() // The cluster goes on, and no result may reach these actors.
 	s.agent.View.Close()
 	return s.failure()
 }
@@ -197,5 +230,5 @@ func (s *simulation) failure() error {
 	if violation := s.agent.Checker.Violation; violation != nil {
 		return (*Violation)(violation)
 	}
-	return s.timeline.err
+	return s.cluster.timeline.err
 }

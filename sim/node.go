@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -41,12 +42,13 @@ type Config struct {
 	Timeline io.Writer
 }
 
-// Node is a [troupe.Node] on a simulated machine, with Consul and Vault beside it. Exec,
+// Node is a [troupe.Node] on a simulated machine of a [Cluster]. Exec,
 // Files, Logs and Preview return [errors.ErrUnsupported], and Close also returns [Node.Err].
 //
 // Time passes only inside calls: in Advance, for the few milliseconds that a command takes,
-// and in a wait, which gives up with [context.DeadlineExceeded] after a simulated day; but see
-// [Config.ManualClock]. A task runs until it is stopped, or for one second with exit code 0 if it
+// and in a wait; but see [Config.ManualClock]. A wait gives up with [context.DeadlineExceeded] after as
+// much virtual time as its context has left, rounded up to a second, or else after a simulated day. See also
+// [Cluster.WithTimeout]. A task runs until it is stopped, or for one second with exit code 0 if it
 // is meant to finish.
 //
 // It is safe for concurrent use, but a run is repeatable only if its calls come in the same order.
@@ -64,16 +66,32 @@ func New(config Config) *Node {
 	return n
 }
 
-// Open starts a node. Close it when it is no longer needed. An invalid [Config.Node] gives [troupe.ErrInvalid].
+// Open starts a node, in a cluster of its own. Close it when it is no longer needed. An invalid [Config.Node] gives [troupe.ErrInvalid].
 func Open(config Config) (*Node, error) {
-	s := newSimulation(config)
+	return newSimulation(config).open(config)
+}
+
+// open starts the machine's first agent, and makes it a member of its cluster.
+func (s *simulation) open(config Config) (*Node, error) {
 	node, err := s.attach(config, s)
 	if err != nil {
 		return nil, err
 	}
+	defer s.lock()()
+	info := &s.agent.World.Node
+	for _, other := range s.cluster.nodes {
+		if has := &other.sim.agent.World.Node; has.Name == info.Name || has.ID == info.ID {
+			return nil, fmt.Errorf("%w: the cluster has the node %q with the id %s already; give each its own Name and NodeID", troupe.ErrInvalid, has.Name, has.ID)
+		}
+	}
 	s.agent.Start()
-	return &Node{node, s}, nil
+	n := &Node{node, s}
+	s.cluster.nodes = append(s.cluster.nodes, n)
+	return n, nil
 }
+
+// Cluster returns the node's cluster.
+func (n *Node) Cluster() *Cluster { return n.sim.cluster }
 
 // permissive is the config of a node for which [Config.Node] is nil.
 var permissive = troupe.Config{
@@ -87,10 +105,24 @@ var permissive = troupe.Config{
 	AllowLinkLocal: true, KeepFor: time.Hour, KeepAllocs: 5,
 }
 
-// hardware has the attributes by which a scheduler fills a node. They are large, so that they refuse no job.
-var hardware = map[string]string{
-	"cpu.numcores": "256", "cpu.frequency": "1000", "cpu.totalcompute": "256000",
-	"unique.storage.bytestotal": "1099511627776", "unique.storage.bytesfree": "1099511627776",
+// Hardware is the capacity that a node shows in its attributes, besides [troupe.Config.MemoryMB]. The
+// defaults are large, so that they refuse no job.
+type Hardware struct {
+	Cores  uint // 256
+	MHz    uint // of each core; 1000
+	DiskMB uint // 1 TiB
+}
+
+func (h Hardware) attributes(memoryMB int) map[string]string {
+	cores, mhz, disk := cmp.Or(h.Cores, 256), cmp.Or(h.MHz, 1000), fmt.Sprint(uint64(cmp.Or(h.DiskMB, 1<<20))<<20)
+	attributes := map[string]string{
+		"cpu.numcores": fmt.Sprint(cores), "cpu.frequency": fmt.Sprint(mhz), "cpu.totalcompute": fmt.Sprint(cores * mhz),
+		"unique.storage.bytestotal": disk, "unique.storage.bytesfree": disk,
+	}
+	if memoryMB > 0 {
+		attributes["memory.totalbytes"] = fmt.Sprint(int64(memoryMB) << 20)
+	}
+	return attributes
 }
 
 // attach applies the config to the simulated machine, and returns a node that runs on b.
@@ -98,9 +130,10 @@ func (s *simulation) attach(config Config, b backend.Backend) (*troupe.Node, err
 	settings := *cmp.Or(config.Node, &permissive)
 	settings.DataDir = "/sim" // required, and never used
 	return troupe.OpenBackend(settings, func(info troupe.Info) backend.Backend {
+		defer s.lock()()
 		machine := s.agent.World.Node
 		info.Name, info.Address = cmp.Or(config.Name, info.Name, machine.Name), cmp.Or(info.Address, machine.Address)
-		info.Meta, info.Attributes = merged(info.Meta, config.Meta), merged(machine.Attributes, hardware, info.Attributes)
+		info.Meta, info.Attributes = merged(info.Meta, config.Meta), merged(machine.Attributes, s.hardware.attributes(info.MemoryMB), info.Attributes)
 		maps.DeleteFunc(info.Attributes, func(name, _ string) bool {
 			return name == "driver.raw_exec" && settings.DisableRawExec || strings.HasPrefix(name, "vault.") && settings.Vault.Address == ""
 		})

@@ -12,28 +12,22 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Advance lets time pass.
-func (n *Node) Advance(d time.Duration) {
-	defer n.sim.lock()()
-	n.sim.agent.Advance(d)
-}
+// Advance is [Cluster.Advance].
+func (n *Node) Advance(d time.Duration) { n.sim.cluster.Advance(d) }
 
-// Elapsed is the virtual time since [New].
-func (n *Node) Elapsed() time.Duration {
-	defer n.sim.lock()()
-	return n.sim.agent.Elapsed()
-}
+// Elapsed is [Cluster.Elapsed].
+func (n *Node) Elapsed() time.Duration { return n.sim.cluster.Elapsed() }
 
 func (s *simulation) set(kind, name, value string) {
 	defer s.lock()()
 	s.agent.Set(model.Datum{Kind: kind, Name: name}, value)
 }
 
-// SetKey writes a key in Consul.
-func (n *Node) SetKey(key, value string) { n.sim.set("key", key, value) }
+// SetKey is [Cluster.SetKey].
+func (n *Node) SetKey(key, value string) { n.sim.cluster.SetKey(key, value) }
 
-// SetSecret writes a secret in Vault. It has one value, whichever field a template reads.
-func (n *Node) SetSecret(path, value string) { n.sim.set("secret", path, value) }
+// SetSecret is [Cluster.SetSecret].
+func (n *Node) SetSecret(path, value string) { n.sim.cluster.SetSecret(path, value) }
 
 // SetVariable writes a variable of the node. It has one value, whichever item a template reads.
 func (n *Node) SetVariable(path, value string) { n.sim.set("nomadVar", path, value) }
@@ -58,63 +52,48 @@ func (n *Node) CrashTask(task troupe.TaskRef, exitCode int) error {
 	defer n.sim.lock()()
 	err := fmt.Errorf("a running task %q: %w", task, troupe.ErrNotFound)
 	for _, p := range n.sim.agent.Running(task) {
-		n.sim.agent.Note("%s exits with %d", p.Run.Task, exitCode)
-		n.sim.agent.World.Exit(p, messages.Exit{Code: exitCode})
+		n.sim.exit(p, exitCode)
 		err = nil
 	}
 	return err
 }
 
-// Behaviour is what a task's process does.
-type Behaviour struct {
-	// ExitAfter is when it exits by itself, with ExitCode. 0 means never.
-	ExitAfter time.Duration
-	ExitCode  int
-	// IgnoreSignals makes it wait for its kill_timeout.
-	IgnoreSignals bool
-	// Unhealthy makes its checks fail.
-	Unhealthy bool
+func (s *simulation) exit(p *model.Process, code int) {
+	s.agent.Note("%s exits with %d", p.Run.Task, code)
+	s.agent.World.Exit(p, messages.Exit{Code: code})
 }
 
-// SetBehaviour says what a task does. An empty Alloc or Name matches any. ExitAfter
-// applies from the next start, and the rest at once.
-func (n *Node) SetBehaviour(task troupe.TaskRef, b Behaviour) {
+// ConsulDown is [Cluster.ConsulDown].
+func (n *Node) ConsulDown() { n.sim.cluster.ConsulDown() }
+
+// ConsulUp is [Cluster.ConsulUp].
+func (n *Node) ConsulUp() { n.sim.cluster.ConsulUp() }
+
+// VaultDown is [Cluster.VaultDown].
+func (n *Node) VaultDown() { n.sim.cluster.VaultDown() }
+
+// VaultUp is [Cluster.VaultUp].
+func (n *Node) VaultUp() { n.sim.cluster.VaultUp() }
+
+// CrashAgent kills the agent and starts another, which adopts the tasks. It does nothing to a node that is off.
+func (n *Node) CrashAgent() {
 	defer n.sim.lock()()
-	n.sim.agent.Behave(task, func(model *model.Behaviour) {
-		model.ExitAfter, model.ExitCode, model.IgnoreSignals, model.Unhealthy = b.ExitAfter, b.ExitCode, b.IgnoreSignals, b.Unhealthy
-	})
+	n.sim.crashAgent()
 }
 
-func (n *Node) setServer(name string, set func(model.Condition), c model.Condition) {
+func (s *simulation) crashAgent() { s.replaceAgent("the agent is killed", s.agent.Crash) }
+
+// Reboot cuts the machine's power, and starts it again. It does nothing to a node that is off.
+func (n *Node) Reboot() {
 	defer n.sim.lock()()
-	n.sim.agent.Note("%s: %s", name, c)
-	set(c)
+	n.sim.replaceAgent("the machine loses power", n.sim.agent.Reboot)
 }
 
-// ConsulDown makes Consul unreachable. It keeps its data.
-func (n *Node) ConsulDown() { n.setServer("Consul", n.sim.agent.World.SetConsul, model.Down) }
-
-// ConsulUp undoes [Node.ConsulDown].
-func (n *Node) ConsulUp() { n.setServer("Consul", n.sim.agent.World.SetConsul, model.Up) }
-
-// VaultDown makes Vault unreachable. Its leases still expire.
-func (n *Node) VaultDown() { n.setServer("Vault", n.sim.agent.World.SetVault, model.Down) }
-
-// VaultUp undoes [Node.VaultDown].
-func (n *Node) VaultUp() { n.setServer("Vault", n.sim.agent.World.SetVault, model.Up) }
-
-// CrashAgent kills the agent and starts another, which adopts the tasks.
-func (n *Node) CrashAgent() { n.replaceAgent("the agent is killed", n.sim.agent.Crash) }
-
-// Reboot cuts the machine's power, and starts it again.
-func (n *Node) Reboot() { n.replaceAgent("the machine loses power", n.sim.agent.Reboot) }
-
-func (n *Node) replaceAgent(what string, end func()) {
-	defer n.sim.lock()()
-	if n.sim.Err() == nil {
-		n.sim.agent.Note("%s", what)
+func (s *simulation) replaceAgent(what string, end func()) {
+	if s.agent.Up() {
+		s.agent.Note("%s", what)
 		end()
-		n.sim.agent.Start()
+		s.agent.Start()
 	}
 }
 

@@ -33,35 +33,35 @@ func (c *check) lapsed(now messages.Time) bool {
 }
 
 // reloadChecks makes Consul's own checks critical until their first runs, which are spread over an interval.
-func (c *Cluster) reloadChecks(down time.Duration) {
-	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
-		for _, check := range c.Consul.Services[id].Checks {
+func (m *Machine) reloadChecks(down time.Duration) {
+	for _, id := range slices.Sorted(maps.Keys(m.Consul.Services)) {
+		for _, check := range m.Consul.Services[id].Checks {
 			if interval, _ := time.ParseDuration(check.Interval); interval > 0 {
-				check.Status, check.firstRun = messages.Critical, c.now.Add(down+time.Duration(c.random.Int64N(int64(interval))))
+				check.Status, check.firstRun = messages.Critical, m.now.Add(down+time.Duration(m.random.Int64N(int64(interval))))
 			}
 		}
 	}
 }
 
 // HasRun reports whether a check's status in Consul comes from a run of Consul's own.
-func (c *Cluster) HasRun(id string) bool {
-	_, _, check := c.findCheck(id)
-	return check != nil && check.TTL == "" && c.now >= check.firstRun
+func (m *Machine) HasRun(id string) bool {
+	_, _, check := m.findCheck(id)
+	return check != nil && check.TTL == "" && m.now >= check.firstRun
 }
 
 // HasScriptChecks reports whether Consul has a check that the node must report on.
-func (c *Cluster) HasScriptChecks() bool {
-	return c.serviceWith(func(k *check) bool { return k.TTL != "" }) != ""
+func (m *Machine) HasScriptChecks() bool {
+	return m.serviceWith(func(k *check) bool { return k.TTL != "" }) != ""
 }
 
 // ServiceWithExpiredTTL returns a service with a check that was not critical until its TTL ran out, if there is one.
-func (c *Cluster) ServiceWithExpiredTTL() string {
-	return c.serviceWith(func(k *check) bool { return k.Status != messages.Critical && k.lapsed(c.now) })
+func (m *Machine) ServiceWithExpiredTTL() string {
+	return m.serviceWith(func(k *check) bool { return k.Status != messages.Critical && k.lapsed(m.now) })
 }
 
-func (c *Cluster) serviceWith(match func(*check) bool) string {
-	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
-		if slices.ContainsFunc(c.Consul.Services[id].Checks, match) {
+func (m *Machine) serviceWith(match func(*check) bool) string {
+	for _, id := range slices.Sorted(maps.Keys(m.Consul.Services)) {
+		if slices.ContainsFunc(m.Consul.Services[id].Checks, match) {
 			return id
 		}
 	}
@@ -72,8 +72,8 @@ func (c *Cluster) serviceWith(match func(*check) bool) string {
 // service of that name. An empty status lets them follow their tasks again.
 func (m *Machine) SetCheck(name string, status messages.CheckStatus) { m.checks[name] = status }
 
-func (c *Cluster) findCheck(id string) (string, *Service, *check) {
-	for serviceID, service := range c.Consul.Services {
+func (m *Machine) findCheck(id string) (string, *Service, *check) {
+	for serviceID, service := range m.Consul.Services {
 		for _, k := range service.Checks {
 			if k.CheckID == id {
 				return serviceID, service, k
@@ -134,15 +134,15 @@ func (m *Machine) probe(check, service string, answers func(*Process) bool) mess
 	return status
 }
 
-func (c *Cluster) updateCheck(e effect.UpdateCheck) effect.Fault {
-	_, _, check := c.findCheck(e.ID)
+func (m *Machine) updateCheck(e effect.UpdateCheck) effect.Fault {
+	_, _, check := m.findCheck(e.ID)
 	if check == nil {
 		return fault(effect.NotFound, "Consul has no such check")
 	}
-	if check.lapsed(c.now) {
+	if check.lapsed(m.now) {
 		check.Status = messages.Critical
 	}
-	check.Status, check.updatedAt = cmp.Or(e.Status, check.Status), c.now
+	check.Status, check.updatedAt = cmp.Or(e.Status, check.Status), m.now
 	return effect.Fault{}
 }
 

@@ -33,12 +33,38 @@ type Cluster struct {
 	serial       int     // numbers processes, tokens, addresses and leases
 }
 
-// newCluster returns a cluster at the Epoch, with its servers up and no machine.
-func newCluster(options Options) *Cluster {
+// NewCluster returns a cluster at the Epoch, with its servers up and no machine.
+func NewCluster(options Options) *Cluster {
 	return &Cluster{
 		Consul: newConsul(), Vault: newVault(), Nomad: newNomad(),
 		seed: options.Seed, usualLatency: options.Latency, inventData: options.InventData,
 		random: rand.New(rand.NewPCG(options.Seed, 0x776f726c64)), now: Epoch,
+	}
+}
+
+// SetKey writes a key in Consul.
+func (c *Cluster) SetKey(key, value string) { c.changeConsul(false, key, value, true) }
+
+// SetSecret writes a secret in Vault.
+func (c *Cluster) SetSecret(path, value string) { c.Vault.secrets.set(path, entry{value, true, 1}) }
+
+// Isolate cuts a machine off from Consul and Vault, or joins it to them again. Meanwhile the catalog lacks its services.
+func (m *Machine) Isolate(isolated bool) {
+	if m.Consul.isolated = isolated; isolated {
+		m.connections.lingering = nil
+	}
+	m.spreadConditions()
+	m.catalogChanged()
+	m.wake()
+}
+
+// spreadConditions works out how each machine finds the servers.
+func (c *Cluster) spreadConditions() {
+	for _, m := range c.machines {
+		m.Consul.condition, m.Vault.condition = c.Consul.condition, c.Vault.condition
+		if m.Consul.isolated {
+			m.Consul.condition, m.Vault.condition = Down, Down
+		}
 	}
 }
 

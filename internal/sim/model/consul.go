@@ -18,7 +18,7 @@ const ConsulVersion = "1.20.0"
 // firstIndex leaves room for an index to go back.
 const firstIndex = 100
 
-// Consul is the model of a Consul agent and its servers.
+// Consul is the model of Consul's servers, and of what all of its agents have in common.
 type Consul struct {
 	Facts effect.Facts
 	// Limit is how many connections one client address may hold.
@@ -33,9 +33,7 @@ type Consul struct {
 	// TokenLag is how long a new token takes to reach every server.
 	TokenLag time.Duration
 
-	Services   map[string]*Service                // those with this node's mark, by id
-	Identities map[messages.TaskRef]messages.Time // when each reaches every server
-
+	agents      []*ConsulAgent
 	condition   Condition
 	index       uint64
 	resets      int // of the index; each ends all blocking queries
@@ -44,6 +42,16 @@ type Consul struct {
 	log         []write
 	logStart    uint64 // the index before its first entry
 	recovery    recovery
+}
+
+// ConsulAgent is Consul as one machine finds it.
+type ConsulAgent struct {
+	*Consul
+	Services   map[string]*Service                // those with this node's mark, by id
+	Identities map[messages.TaskRef]messages.Time // when each reaches every server
+
+	condition Condition // that of the servers, or Down while the machine is isolated
+	isolated  bool
 }
 
 // Service is a registration.
@@ -59,13 +67,12 @@ type Service struct {
 func newConsul() Consul {
 	return Consul{
 		Facts: effect.Facts{Version: ConsulVersion, Envoy: []string{"1.31.2", "1.30.6"}}, Limit: 200,
-		Services: map[string]*Service{}, Identities: map[messages.TaskRef]messages.Time{},
 		condition: Up, index: firstIndex, logStart: firstIndex, kv: table{index: firstIndex}, catalog: table{index: firstIndex},
 	}
 }
 
 // Condition returns whether Consul is up.
-func (c *Consul) Condition() Condition { return c.condition }
+func (c *ConsulAgent) Condition() Condition { return c.condition }
 
 // SetConsul changes Consul's condition. Its data stays.
 func (c *Cluster) SetConsul(condition Condition) {
@@ -75,6 +82,7 @@ func (c *Cluster) SetConsul(condition Condition) {
 		}
 		c.Consul.recovery = recovery{count: c.Consul.recovery.count + 1}
 	}
+	c.spreadConditions()
 	c.wakeAll()
 }
 
@@ -82,7 +90,9 @@ func (c *Cluster) SetConsul(condition Condition) {
 func (c *Cluster) RestartConsul() {
 	consul := &c.Consul
 	c.SetConsul(Down)
-	clear(consul.Services)
+	for _, agent := range consul.agents {
+		clear(agent.Services)
+	}
 	consul.kv, consul.catalog, consul.index, consul.log, consul.logStart = table{}, table{}, 1, nil, 1
 	c.SetConsul(Up)
 }
@@ -119,8 +129,8 @@ func (c *Cluster) catalogChanged() {
 }
 
 // AddLeftoverService registers a leftover service: it has this node's mark, and belongs to no job.
-func (c *Cluster) AddLeftoverService(id string) {
-	c.Consul.Services[id] = &Service{Name: id, Digest: "left"}
+func (m *Machine) AddLeftoverService(id string) {
+	m.Consul.Services[id] = &Service{Name: id, Digest: "left"}
 }
 
 func usesConsul(m *Machine, e effect.Effect) bool {
@@ -140,14 +150,14 @@ func usesConsul(m *Machine, e effect.Effect) bool {
 	}
 }
 
-func (c *Consul) refusal(conn *connection) effect.Fault {
+func (c *ConsulAgent) refusal(conn *connection) effect.Fault {
 	if c.condition == Up && conn.number > c.Limit {
 		return Busy.refusal("Consul")
 	}
 	return c.condition.refusal("Consul")
 }
 
-func (c *Cluster) register(e effect.RegisterService) effect.Fault {
+func (m *Machine) register(e effect.RegisterService) effect.Fault {
 	var body struct {
 		Name, Address string
 		Port          int
@@ -171,16 +181,16 @@ func (c *Cluster) register(e effect.RegisterService) effect.Fault {
 		}
 	}
 	for _, check := range service.Checks {
-		check.Status, check.updatedAt, check.firstRun = cmp.Or(check.Status, messages.Critical), c.now, c.now.Add(firstProbe)
-		_, _, old := c.findCheck(check.CheckID)
+		check.Status, check.updatedAt, check.firstRun = cmp.Or(check.Status, messages.Critical), m.now, m.now.Add(firstProbe)
+		_, _, old := m.findCheck(check.CheckID)
 		check.oldOutput = old != nil
 	}
-	c.Consul.Services[e.ID] = service
-	c.catalogChanged()
+	m.Consul.Services[e.ID] = service
+	m.catalogChanged()
 	return effect.Fault{}
 }
 
-func (c *Consul) list(only string) effect.ServicesFound {
+func (c *ConsulAgent) list(only string) effect.ServicesFound {
 	digests := map[string]string{}
 	for id, service := range c.Services {
 		if only == "" || only == id {
@@ -190,11 +200,13 @@ func (c *Consul) list(only string) effect.ServicesFound {
 	return effect.ServicesFound{Digests: digests}
 }
 
-// instances lists the addresses of this node's services of a name.
+// instances lists the addresses of the services of a name, on all machines that the servers can reach.
 func (c *Consul) instances(name string) (addresses []string) {
-	for _, s := range c.Services {
-		if s.Name == name {
-			addresses = append(addresses, s.Address+":"+strconv.Itoa(s.Port))
+	for _, agent := range c.agents {
+		for _, s := range agent.Services {
+			if s.Name == name && !agent.isolated {
+				addresses = append(addresses, s.Address+":"+strconv.Itoa(s.Port))
+			}
 		}
 	}
 	slices.Sort(addresses)
@@ -202,30 +214,43 @@ func (c *Consul) instances(name string) (addresses []string) {
 }
 
 // HealthyElsewhere reports whether another node has a healthy instance of a service in Consul.
-func (c *Cluster) HealthyElsewhere(name string) bool {
-	e, known := c.Consul.catalog.get(name)
-	return e.value != "" || c.inventData && !known
+func (m *Machine) HealthyElsewhere(name string) bool {
+	e, known := m.Consul.catalog.get(name)
+	return e.value != "" || m.inventData && !known || slices.ContainsFunc(m.machines, func(other *Machine) bool {
+		return other != m && !other.Consul.isolated && other.hasHealthy(name)
+	})
 }
 
-func (c *Cluster) findInstances(e effect.FindInstances) (found effect.InstancesFound) {
+// hasHealthy reports whether the machine has an instance of a service whose checks all pass.
+func (m *Machine) hasHealthy(name string) bool {
+	failing := func(k *check) bool { return m.CheckStatus(k.CheckID) != messages.Passing }
+	for _, s := range m.Consul.Services {
+		if s.Name == name && !slices.ContainsFunc(s.Checks, failing) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Machine) findInstances(e effect.FindInstances) (found effect.InstancesFound) {
 	for _, name := range e.Services {
-		if c.HealthyElsewhere(name) {
+		if m.HealthyElsewhere(name) {
 			found.Services = append(found.Services, name)
 		}
 	}
 	return found
 }
 
-func (c *Cluster) createIdentity(task messages.TaskRef) effect.IdentityCreated {
-	if !c.Consul.Facts.ACLs || c.Consul.Identities[task] != 0 {
+func (m *Machine) createIdentity(task messages.TaskRef) effect.IdentityCreated {
+	if !m.Consul.Facts.ACLs || m.Consul.Identities[task] != 0 {
 		return effect.IdentityCreated{}
 	}
-	c.Consul.Identities[task] = c.now.Add(c.Consul.TokenLag)
+	m.Consul.Identities[task] = m.now.Add(m.Consul.TokenLag)
 	return effect.IdentityCreated{New: true}
 }
 
 // Lagging reports whether a task has a Consul token that some server does not have yet.
-func (c *Cluster) Lagging(task messages.TaskRef) bool { return c.now < c.Consul.Identities[task] }
+func (m *Machine) Lagging(task messages.TaskRef) bool { return m.now < m.Consul.Identities[task] }
 
 func (m *Machine) bootstrap(e effect.Bootstrap) effect.Fault {
 	parent, sidecar := strings.CutSuffix(e.ProxyID, "-sidecar-proxy")

@@ -66,7 +66,9 @@ func (c *Cluster) RestartConsulWithData(r Restart) {
 			consul.catalog.index = consul.index
 		})
 	}
-	c.reloadChecks(r.Down)
+	for _, machine := range c.machines {
+		machine.reloadChecks(r.Down)
+	}
 }
 
 // served is what Consul answers now. It differs from currentValue only during a restart.

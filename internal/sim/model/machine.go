@@ -40,6 +40,9 @@ type Observer interface {
 // holds in memory. It is not safe for concurrent use.
 type Machine struct {
 	*Cluster
+	// Consul and Vault are the cluster's, as this machine finds them.
+	Consul ConsulAgent
+	Vault  VaultClient
 	// Node describes the machine, which has no drivers at first. A change reaches the actors with the next Boot.
 	Node messages.Node
 	// Reported is what Consul, Vault and the drivers say of themselves, besides the node's own attributes.
@@ -84,12 +87,15 @@ type Machine struct {
 
 // New returns a machine with an empty disk, alone in a new cluster.
 func New(options Options) *Machine {
-	return newCluster(options).addMachine(options.Behave, cmp.Or[Observer](options.Observer, noObserver{}))
+	return NewCluster(options).AddMachine(options.Behave, cmp.Or[Observer](options.Observer, noObserver{}))
 }
 
-func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer Observer) *Machine {
+// AddMachine adds a machine with an empty disk. The arguments are as in Options, but there must be an observer.
+func (c *Cluster) AddMachine(behave func(effect.StartTask) Behaviour, observer Observer) *Machine {
 	m := &Machine{
 		Cluster:   c,
+		Consul:    ConsulAgent{Consul: &c.Consul, Services: map[string]*Service{}, Identities: map[messages.TaskRef]messages.Time{}},
+		Vault:     VaultClient{Vault: &c.Vault, Tokens: map[messages.TaskRef]*Token{}, Lost: map[string]messages.TaskRef{}},
 		Node:      defaultNode(),
 		behave:    behave,
 		observer:  observer,
@@ -108,7 +114,8 @@ func (c *Cluster) addMachine(behave func(effect.StartTask) Behaviour, observer O
 		answers:   map[effect.DepID]*answer{},
 		templates: map[templateText]*parsed{},
 	}
-	c.machines = append(c.machines, m)
+	c.machines, c.Consul.agents = append(c.machines, m), append(c.Consul.agents, &m.Consul)
+	c.spreadConditions()
 	return m
 }
 

@@ -10,11 +10,11 @@ import (
 
 // SyncNomad is one sync of a Nomad client that shares the Consul agent. It removes
 // the services that it takes for its own leftovers, and returns their ids.
-func (c *Cluster) SyncNomad() (removed []string) {
-	for _, id := range slices.Sorted(maps.Keys(c.Consul.Services)) {
+func (m *Machine) SyncNomad() (removed []string) {
+	for _, id := range slices.Sorted(maps.Keys(m.Consul.Services)) {
 		if strings.HasPrefix(id, messages.NomadServicePrefix) {
-			delete(c.Consul.Services, id)
-			c.catalogChanged()
+			delete(m.Consul.Services, id)
+			m.catalogChanged()
 			removed = append(removed, id)
 		}
 	}

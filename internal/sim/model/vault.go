@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages/effect"
 )
 
-// Vault is the model of a Vault server, and of the tokens that the node has stored.
+// Vault is the model of a Vault server.
 type Vault struct {
 	TokenTTL, LeaseTTL time.Duration
 	// MaxTTL ends a token or a lease however often it is renewed. 0 means never.
@@ -25,12 +25,18 @@ type Vault struct {
 	// OtherPages is how many pages of other tokens a search goes through before it finds a lost one.
 	OtherPages int
 
+	condition Condition
+	secrets   table
+}
+
+// VaultClient is Vault as one machine finds it, with the tokens that its node has stored.
+type VaultClient struct {
+	*Vault
 	Tokens map[messages.TaskRef]*Token
 	// Lost holds the tokens that Vault has made and the node has not stored, by their attempts.
 	Lost map[string]messages.TaskRef
 
-	condition Condition
-	secrets   table
+	condition Condition // that of the server, or Down while the machine is isolated
 }
 
 // Token is the Vault token that a task holds.
@@ -46,19 +52,22 @@ type lease struct {
 }
 
 func newVault() Vault {
-	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, Tokens: map[messages.TaskRef]*Token{}, Lost: map[string]messages.TaskRef{}, condition: Up}
+	return Vault{TokenTTL: time.Hour, LeaseTTL: time.Hour, condition: Up}
 }
 
 // Condition returns whether Vault is up.
-func (v *Vault) Condition() Condition { return v.condition }
+func (v *VaultClient) Condition() Condition { return v.condition }
 
 // SetVault changes Vault's condition. Its tokens and leases run on.
-func (c *Cluster) SetVault(condition Condition) { c.Vault.condition = condition }
+func (c *Cluster) SetVault(condition Condition) {
+	c.Vault.condition = condition
+	c.spreadConditions()
+}
 
 // ExpireToken ends a task's token ahead of its time, as an operator can.
-func (c *Cluster) ExpireToken(task messages.TaskRef) {
-	if t := c.Vault.Tokens[task]; t != nil {
-		t.expires = c.now
+func (m *Machine) ExpireToken(task messages.TaskRef) {
+	if t := m.Vault.Tokens[task]; t != nil {
+		t.expires = m.now
 	}
 }
 
@@ -105,7 +114,7 @@ func (c *Cluster) left(l lease) effect.Lease {
 	return effect.Lease{TTL: max(l.expires.Sub(c.now), time.Millisecond), Renewable: l.Renewable}
 }
 
-func (c *Cluster) vaultRefusal() effect.Fault { return c.Vault.condition.refusal("Vault") }
+func (m *Machine) vaultRefusal() effect.Fault { return m.Vault.condition.refusal("Vault") }
 
 // tokenRefusal says why a request with a task's token fails, if it does.
 func (m *Machine) tokenRefusal(task messages.TaskRef) effect.Fault {

@@ -20,6 +20,8 @@ import (
 type Entry struct {
 	At  time.Duration
 	Who peer.Addr
+	// Node, if set, is shown before Who.
+	Node string
 
 	Note string
 
@@ -109,6 +111,9 @@ func (e Entry) Words() (who, what string) {
 
 func (e Entry) String() string {
 	who, what := e.Words()
+	if e.Node != "" {
+		who = timeline.Clean(e.Node) + ": " + who
+	}
 	return timeline.Line(timeline.Elapsed(e.At), who, what)
 }
 

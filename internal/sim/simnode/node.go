@@ -13,7 +13,6 @@ import (
 	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
-	"github.com/troupe/troupe/internal/world/drivers"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
 	"github.com/troupe/troupe/messages/effect"
@@ -42,6 +41,7 @@ type Options struct {
 
 // Node is an agent on a simulated machine. It is not safe for concurrent use.
 type Node struct {
+	*Cluster
 	World   *model.Machine
 	Checker *check.Checker
 	// View holds what the current agent, or else the last one, has published.
@@ -50,6 +50,8 @@ type Node struct {
 	Steps int
 	// NotePrefix is put before each note.
 	NotePrefix string
+	// Decide, if set, changes the usual behaviour of a task that starts. What Behave says applies on top.
+	Decide func(effect.StartTask, *model.Behaviour)
 
 	options Options
 	loop    *loop.Loop // nil while no agent runs
@@ -65,23 +67,11 @@ type Node struct {
 	traps      []Trap
 }
 
-// New returns a machine on which no agent runs yet.
-func New(options Options) *Node {
-	n := &Node{options: options, View: view.New(0)}
-	n.World = model.New(model.Options{
-		Seed: options.Seed, Latency: options.Latency, InventData: options.InventData,
-		Behave: n.behaviour, Observer: observer{n},
-	})
-	n.World.Node.Drivers = drivers.Traits(nil)
-	n.Checker = check.New(n.World, n.View)
-	return n
-}
+// New returns a machine on which no agent runs yet, alone in a new cluster.
+func New(options Options) *Node { return NewCluster(options).Add(options) }
 
 // Up reports whether an agent runs.
 func (n *Node) Up() bool { return n.loop != nil }
-
-// Elapsed is the virtual time since the simulation began.
-func (n *Node) Elapsed() time.Duration { return n.World.Now().Sub(model.Epoch) }
 
 // Start starts an agent, unless one runs.
 func (n *Node) Start() {
@@ -147,7 +137,8 @@ func (n *Node) Send(command command.Command) {
 // Call gives the agent a command, and lets time pass until it replies.
 func (n *Node) Call(cmd command.Command) command.Reply {
 	n.Send(cmd)
-	n.RunUntil(time.Hour, func() bool { return n.reply != nil || !n.Up() })
+	boots := n.boots
+	n.RunUntil(time.Hour, func() bool { return n.reply != nil || !n.Up() || n.boots != boots })
 	if n.reply != nil {
 		return *n.reply
 	}
@@ -161,38 +152,6 @@ func (n *Node) Inject(p peer.InjectPanic) { n.input(0, p) }
 func (n *Node) Set(d model.Datum, value string) {
 	n.Note("%s %s becomes %q", d.Kind, d.Name, value)
 	n.World.Set(d, value)
-}
-
-// Advance lets time pass. All that is due at its end has happened too.
-func (n *Node) Advance(d time.Duration) { n.RunUntil(d, func() bool { return false }) }
-
-// RunUntil lets at most limit pass, and stops as soon as done holds.
-func (n *Node) RunUntil(limit time.Duration, done func() bool) bool {
-	end := n.World.Now().Add(limit)
-	for !done() {
-		if !n.next(end) {
-			n.World.MoveTo(end)
-			return false
-		}
-	}
-	return true
-}
-
-// next lets one thing happen, if any is due by end. Timers go first, as in a live node.
-func (n *Node) next(end messages.Time) bool {
-	at, some := n.World.Next()
-	if n.Up() {
-		if timer, set := n.loop.NextTimer(); set && timer.At <= end && (!some || timer.At <= at) {
-			n.World.MoveTo(timer.At)
-			n.step(timer, nil)
-			return true
-		}
-	}
-	if some && at <= end {
-		n.World.Step()
-		return true
-	}
-	return false
 }
 
 func (n *Node) input(request uint64, m peer.Message) {

@@ -68,6 +68,9 @@ func (n *Node) behaviour(e effect.StartTask) model.Behaviour {
 			}
 		}
 	}
+	if n.Decide != nil {
+		n.Decide(e, &b)
+	}
 	for _, rule := range n.behaviours {
 		if Matches(rule.tasks, e.Run.Task) {
 			rule.change(&b)
