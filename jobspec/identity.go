@@ -31,9 +31,26 @@ func compileIdentities(parent site, task *api.Task) (list []messages.Identity) {
 			at.warnf("the task has an identity of this name already, so this one is ignored")
 		default:
 			list = append(list, spec)
+			warnOfIdentity(at, spec)
 		}
 	}
 	return list
+}
+
+// warnOfIdentity is for one that a task sees. That of a login always has an audience and an expiry.
+func warnOfIdentity(at site, spec messages.Identity) {
+	if at.c.decided { // The servers have warned of it.
+		return
+	}
+	if len(spec.Audiences) == 0 {
+		at.warnf("it has no aud, so one service that gets the token could use it at another; name the service that it is for")
+	}
+	if spec.TTL == 0 && spec.Name != messages.DefaultIdentity {
+		at.warnf("it has no ttl, so a token that leaks never expires")
+	}
+	if spec.TTL > 0 && spec.Env && spec.ChangeMode != messages.ChangeRestart {
+		at.key("env").warnf(`the token in the environment expires while the task runs; set change_mode = "restart", or use file = true instead`)
+	}
 }
 
 func compileIdentity(at site, task, name string, block *api.WorkloadIdentity) messages.Identity {

@@ -33,7 +33,7 @@ func TestTheIdentitiesThatATaskSeesReachTheSpec(t *testing.T) {
 			change_signal = "hup"
 		}`
 	job, problems := compileBlocks(t, blocks)
-	same(t, len(problems), 0)
+	same(t, len(problems), 1) // A signal does not renew the variable.
 	same(t, job.Groups[0].Tasks[0].Identities, []messages.Identity{
 		{Name: "aws", Audiences: []string{"sts"}, TTL: time.Hour, Env: true, File: "secrets/nomad_aws.jwt", ChangeMode: messages.ChangeSignal, Signal: "SIGHUP"},
 		{Name: "default", Audiences: []string{"nomadproject.io"}, File: "secrets/nomad_token", ChangeMode: messages.ChangeNoop},
@@ -82,4 +82,13 @@ func TestAWrongIdentityIsRefused(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", keys, problems, want)
 		}
 	}
+}
+
+func TestARiskyIdentityIsWarnedOf(t *testing.T) {
+	named := func(lines ...string) string { return inTask(block("identity", append(lines, `name = "aws"`)...)) }
+	verdicts(t, true, map[string]string{
+		"it has no aud":               named("file = true", `ttl = "1h"`),
+		"it has no ttl":               named("file = true", `aud = ["sts"]`),
+		`set change_mode = "restart"`: named("env = true", `aud = ["sts"]`, `ttl = "1h"`),
+	})
 }

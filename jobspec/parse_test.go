@@ -320,3 +320,16 @@ func TestProblemsAreSafeForATerminal(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestAKeyInTheWrongBlockIsToldWhereItBelongs(t *testing.T) {
+	for src, want := range map[string]string{
+		inTask(`max_run_duration = "1h"`): `unknown key "max_run_duration"; it belongs in the block group`,
+		inJob(`max_run_duration = "1h"`):  `unknown key "max_run_duration"; it belongs in the block group`,
+		inGroup("template {}"):            `unknown block "template"; it belongs in the block task`,
+		inGroup(`kill_timeout = "1s"`):    `it belongs in the block sidecar_task or task`,
+	} {
+		if _, err := jobspec.Parse("job.hcl", []byte(src), jobspec.Options{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

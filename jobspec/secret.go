@@ -43,7 +43,13 @@ func compileSecrets(parent site, task *api.Task) (list []messages.SecretBlock) {
 		case "":
 		case messages.VaultProvider:
 			engine := secretSetting(at, secret, "engine")
-			spec.KVv2 = oneOf(at.key("config").leniently(), "engine", engine, "", "kv", "kv_v2") == "kv_v2"
+			if spec.KVv2 = engine == "kv_v2"; !spec.KVv2 && engine != "kv" && engine != "" {
+				meant := suggest.Hint(engine, []string{"kv", "kv_v2"})
+				if strings.Contains(engine, "2") { // By its letters, kv2 is nearer to kv.
+					meant = `; did you mean "kv_v2"?`
+				}
+				at.key("config").leniently().key("engine").errorf("engine is %.40q, but must be kv or kv_v2%s", engine, meant)
+			}
 			if task.Vault == nil {
 				at.key("provider").errorf("the task has no access to Vault; add a vault block to it")
 			}
@@ -85,7 +91,7 @@ func secretSetting(parent site, secret *api.Secret, name string) string {
 // linkSecrets notes the keys that each task refers to, and refuses the references that could not be resolved.
 func linkSecrets(at site, job *messages.Job) {
 	text, _ := json.Marshal(job) // A spec holds only plain values.
-	if !bytes.Contains(text, []byte(interp.SecretPrefix)) && !bytes.Contains(text, []byte("secret[")) {
+	if !slices.ContainsFunc(job.Groups, hasSecrets) && !bytes.Contains(text, []byte(interp.SecretPrefix)) && !bytes.Contains(text, []byte("secret[")) {
 		return
 	}
 	written := *job // A dispatcher's text has no references.
@@ -97,7 +103,7 @@ func linkSecrets(at site, job *messages.Job) {
 		group := &job.Groups[i]
 		groupAt := at.item("group", i).named("group", group.Name)
 		scope := taskenv.Scope{Node: new(messages.Node), Job: &written, Group: group}
-		shared := secretLinker{env: scope.Env(), hasBlocks: slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Secrets) > 0 })}
+		shared := secretLinker{env: scope.Env(), hasBlocks: hasSecrets(*group)}
 		for j, service := range group.Services {
 			shared.refuse(groupAt.item("service", j), "a group's service; move the service into the task", service)
 		}
@@ -107,6 +113,10 @@ func linkSecrets(at site, job *messages.Job) {
 			secretLinker{task: scope.Task, env: scope.Env(), hasBlocks: len(scope.Task.Secrets) > 0}.link(groupAt.item("task", j).named("task", scope.Task.Name))
 		}
 	}
+}
+
+func hasSecrets(group messages.Group) bool {
+	return slices.ContainsFunc(group.Tasks, func(t messages.Task) bool { return len(t.Secrets) > 0 })
 }
 
 // secretLinker follows the references of one task to its secrets.
@@ -201,6 +211,8 @@ func (l secretLinker) useName(at site, name string) {
 	if !l.isSecret(name) {
 		if hasKey {
 			at.warnf("${%.200s} stays as it is, since the task has no secret block", name)
+		} else if meant := l.nearMiss(name); meant != "" {
+			at.warnf("${%.200s} stays as it is; did you mean ${%.200s}?", name, meant)
 		}
 		return
 	}
@@ -213,6 +225,21 @@ func (l secretLinker) useName(at site, name string) {
 	default:
 		secrets[i].Keys = append(secrets[i].Keys, key)
 	}
+}
+
+// nearMiss returns the reference to a secret that a name with a wrong first word, or without one, may be meant as.
+func (l secretLinker) nearMiss(name string) string {
+	isBlock := func(word string) bool {
+		return slices.ContainsFunc(l.task.Secrets, func(s messages.SecretBlock) bool { return s.Name == word })
+	}
+	switch words := strings.SplitN(name, ".", 3); {
+	case !l.hasBlocks || len(words) < 2 || slices.Contains([]string{"attr", "env", "meta", "node"}, words[0]):
+	case isBlock(words[0]):
+		return interp.SecretPrefix + name
+	case len(words) == 3 && (isBlock(words[1]) || suggest.Hint(words[0], []string{"secret"}) != ""):
+		return interp.SecretPrefix + words[1] + "." + words[2]
+	}
+	return ""
 }
 
 // isSecret leaves the names to the task's own program, such as Spring, unless the task has secret blocks.

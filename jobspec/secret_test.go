@@ -59,7 +59,11 @@ func TestWrongSecretsAndReferencesAreRefused(t *testing.T) {
 		"cannot be used in a group's service":                                 inGroup(secret("db") + service(`tags = ["${secret.db.k}"]`)),
 	})
 	verdicts(t, true, map[string]string{
-		`engine is "kv2"`:                     inTask("vault {}\n" + block(`secret "s"`, `provider = "vault"`, `path = "p"`, `config { engine = "kv2" }`)),
+		`${secrets.db.k} stays as it is; did you mean ${secret.db.k}?`:    with(`env { A = "${secrets.db.k}" }`),
+		`${vault.db.k} stays as it is; did you mean ${secret.db.k}?`:      with(`env { A = "${vault.db.k}" }`),
+		`${db.k} stays as it is; did you mean ${secret.db.k}?`:            with(`env { A = "${db.k}" }`),
+		`${secert.x.k} stays as it is; did you mean ${secret.x.k}?`:       with(`env { A = "${secert.x.k}" }`),
+		`engine is "kv2", but must be kv or kv_v2; did you mean "kv_v2"?`: inTask("vault {}\n" + block(`secret "s"`, `provider = "vault"`, `path = "p"`, `config { engine = "kv2" }`)),
 		`"engine" is ignored`:                 inTask(secret("s", `config { engine = "kv" }`)),
 		"since the task has no secret block":  withDriver("exec", `command = "${secret.db.k}"`, service(`provider = "nomad"`, `tags = ["${secret.db.k}"]`)),
 		"stays as it is in a template's text": with(block("template", `destination = "local/a"`, `data = "${secret.db.k}"`)),
@@ -79,4 +83,9 @@ func TestADispatchersTextRefersToNoSecret(t *testing.T) {
 			t.Errorf("the meta %s is %q", key, text)
 		}
 	}
+}
+
+func TestOtherReferencesAreNoNearMissOfASecret(t *testing.T) {
+	_, problems := compileBlocks(t, secret("db")+`env { A = "${meta.db.k} ${attr.db.k} ${db} ${spring.data.url} ${SECRET}" }`)
+	same(t, len(problems), 0)
 }

@@ -64,6 +64,8 @@ type Version struct {
 	SubmittedAt Time
 	Stable      bool   `json:",omitempty"` // its deployment succeeded
 	By          string `json:",omitempty"` // as in Event
+	// Reason says what it does, unless it was submitted or placed, such as "reverts to version 2".
+	Reason string `json:",omitempty"`
 }
 
 // ScalingEvent is a request to scale a group or, without a Count, a note of an autoscaler's.

@@ -32,7 +32,7 @@ func (j *job) onSubmit(c *loop.Context, m command.Submit) {
 		j.acknowledge(c, true)
 	default:
 		r.Placed = false
-		j.newVersion(c, m.Job, j.nextVersion(), "submitted", false)
+		j.newVersion(c, m.Job, j.nextVersion(), "", false)
 		j.acknowledge(c, false)
 	}
 }
@@ -73,10 +73,10 @@ func (j *job) keepSpec(c *loop.Context, spec *messages.Job) {
 	}
 }
 
-// newVersion makes a spec the current one.
+// newVersion makes a spec the current one. why is its Reason.
 func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why string, skipCanaries bool) {
 	r := &j.Record
-	version := messages.Version{Number: number, Spec: spec.Spec, SubmittedAt: c.Now(), By: c.By()}
+	version := messages.Version{Number: number, Spec: spec.Spec, SubmittedAt: c.Now(), By: c.By(), Reason: why}
 	if len(r.Versions) == 0 {
 		r.Key, r.CreatedAt = spec.Key, c.Now()
 	} else {
@@ -98,7 +98,10 @@ func (j *job) newVersion(c *loop.Context, spec *messages.Job, number int, why st
 	r.Stopped, r.Purge, r.DeadAt, r.End = false, false, 0, outcome{}
 	j.Launches = launches{}
 	c.Cancel(launchSlot)
-	j.event(c, messages.EventJob, fmt.Sprintf("version %d %s", version.Number, why))
+	if r.Placed {
+		why = cmp.Or(why, "placed by a scheduler")
+	}
+	j.event(c, messages.EventJob, fmt.Sprintf("version %d %s", version.Number, cmp.Or(why, "submitted")))
 	j.schedule(c, func(p *scheduler.Pass) { p.StartDeployment(skipCanaries) })
 	j.dropSpecs(c)
 }

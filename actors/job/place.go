@@ -109,7 +109,7 @@ func (j *job) placedVersion(c *loop.Context, m command.Place) int {
 		r.Versions = slices.Delete(r.Versions, known, known+1)
 	}
 	late, r.Placed = late && r.Placed && !r.Stopped, true
-	if j.newVersion(c, m.Job, given.Version, "placed by a scheduler", false); late { // the later decision stays the current one
+	if j.newVersion(c, m.Job, given.Version, "", false); late { // the later decision stays the current one
 		r.Versions[0], r.Versions[1] = r.Versions[1], r.Versions[0]
 	}
 	return given.Version

@@ -29,10 +29,14 @@ type localWatch struct {
 // subscribe watches exactly what the last renders read.
 func (m *manager) subscribe(c *loop.Context) {
 	deps := map[effect.Source][]effect.Dep{}
+	var lacking []effect.DepID
 	for _, t := range m.Templates {
 		for _, read := range t.Reads {
-			if m.Failure == "" {
-				deps[read.Source] = append(deps[read.Source], read.Dep)
+			if m.Failure != "" {
+				break
+			}
+			if deps[read.Source] = append(deps[read.Source], read.Dep); read.Absent && read.Source == effect.FromVault {
+				lacking = appendNew(lacking, read.ID)
 			}
 		}
 	}
@@ -47,7 +51,7 @@ func (m *manager) subscribe(c *loop.Context) {
 	}
 	c.Declare(peer.ConsulAddr, peer.WantData{Deps: distinct(effect.FromConsul), Running: m.Order.Running != 0})
 	if m.scope(c).Task.Vault != nil {
-		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault), OneStart: c.Name() == Secrets})
+		c.Declare(peer.VaultAddr, peer.WantData{Deps: distinct(effect.FromVault), OneStart: c.Name() == Secrets, Lacking: lacking})
 	}
 	m.watchLocal(c, distinct(effect.FromNode))
 }

@@ -15,7 +15,7 @@ const (
 	// linger is how long a secret outlasts its reader. A reader that is recovering
 	// asks for it again well within that, and keeps the same credentials.
 	linger = time.Minute
-	// absentPoll is how often a secret that does not exist yet is asked for.
+	// absentPoll is how often a secret is asked for that does not exist yet, or lacks what its reader needs.
 	absentPoll = time.Second
 )
 
@@ -30,9 +30,19 @@ type secret struct {
 	Reader     peer.Addr
 	UnwantedAt messages.Time
 	Answer     peer.Answer
+	AnsweredAt messages.Time
+	Lacking    bool // as its reader says
 	Renewing   bool
 	CheckFor   peer.Addr // the task whose restart has made it due
 	Retry      loop.Retry
+}
+
+// dueAt is when it is renewed or read again. One with a lease would only give the same answer sooner.
+func (s *secret) dueAt() messages.Time {
+	if s.Lacking && !s.Record.Leased {
+		return min(s.Record.DueAt, s.AnsweredAt.Add(absentPoll))
+	}
+	return s.Record.DueAt
 }
 
 func (v *vault) onWantData(c *loop.Context, from peer.Addr, want peer.WantData) {
@@ -48,8 +58,8 @@ func (v *vault) onWantData(c *loop.Context, from peer.Addr, want peer.WantData) 
 		if v.Secrets[dep.ID] == nil {
 			v.Secrets[dep.ID] = new(secret)
 		}
-		if s := v.Secrets[dep.ID]; s.Reader != from {
-			s.Reader = from
+		if s, lacking := v.Secrets[dep.ID], slices.Contains(want.Lacking, dep.ID); s.Reader != from || s.Lacking != lacking {
+			s.Reader, s.Lacking = from, lacking
 			v.enqueue(c, secretSlot, string(dep.ID))
 		}
 		v.Readers[from] = append(v.Readers[from], dep.ID)
@@ -89,7 +99,7 @@ func (v *vault) reconcileSecret(c *loop.Context, id effect.DepID) {
 	}
 	due, unwanted := s.Retry.At, s.Reader == "" && s.CheckFor == ""
 	if s.CheckFor == "" {
-		due = max(due, s.Record.DueAt)
+		due = max(due, s.dueAt())
 	}
 	switch {
 	case unwanted && c.Now() < s.UnwantedAt.Add(linger):
@@ -126,7 +136,7 @@ func (v *vault) onFetched(c *loop.Context, id effect.DepID, m effect.Fetched) {
 		m.Rev, s.Retry = r.Rev, loop.Retry{}
 		r.extend(c, m.Lease, true)
 	default:
-		r.Rev, r.Leased, s.Retry = m.Rev, m.Lease.TTL > 0, loop.Retry{}
+		r.Rev, r.Leased, s.Retry, s.AnsweredAt = m.Rev, m.Lease.TTL > 0, loop.Retry{}, c.Now()
 		if r.extend(c, m.Lease, false); m.Absent {
 			r.DueAt = c.Now().Add(absentPoll)
 		} else if poll := c.Node().VaultPoll; !r.Leased {

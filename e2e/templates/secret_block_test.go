@@ -134,7 +134,7 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 	wrong := spec
 	wrong.Group = strings.Replace(spec.Group, `engine = "kv_v2"`, "", 1)
 	n.Deploy(wrong)
-	n.Until(`secret "v2" is missing the key "password" of secret secret/app \(its config needs engine = "kv_v2"\)`, "why", "app")
+	n.Until(`secret "v2" is missing the key "password" of Vault path secret/app \(its config needs engine = "kv_v2"\)`, "why", "app")
 	wrong.Group = strings.Replace(spec.Group, "secret/app", "secret/foreign", 1)
 	job, err := n.API.Jobs().ParseHCL(wrong.String(), false)
 	operator.Check(t, err)
@@ -144,11 +144,11 @@ func TestSecretBlocksReachOnlyWhatRefersToThem(t *testing.T) {
 		t.Errorf("the plan is %s", text)
 	}
 	n.Deploy(wrong)
-	n.Until(`secret "v2" cannot read secret secret/foreign: .*denied`, "why", "app")
+	n.Until(`secret "v2" cannot read Vault path secret/foreign: .*denied`, "why", "app")
 	wrong = spec
 	wrong.Task = strings.Replace(spec.Task, `["app"]`, `["other"]`, 1)
 	n.Deploy(wrong)
-	n.Until(`secret "v1" cannot read secret kv/app: .*denied`, "why", "app")
+	n.Until(`secret "v1" cannot read Vault path kv/app: .*denied`, "why", "app")
 	n.Deploy(spec)
 
 	// A run keeps its values, and the next has the newest.

@@ -33,3 +33,16 @@ func TestRunSaysHowToTryAFailedRolloutAgain(t *testing.T) {
 	r.Must("revert", "web", "0")
 	r.Run("run", web.file(r)).Expect(0, "has healthy canaries")
 }
+
+func TestAWaitForAServiceThatNoJobHasIsExplained(t *testing.T) {
+	r := newHarness(t)
+	r.Agent()
+	r.Must("run", "--detach", shellJob{name: "store", script: forever, group: "service {\nname = \"cache\"\nprovider = \"nomad\"\n}"}.file(r))
+	r.Must("stop", "store")
+	r.Must("run", "--detach", shellJob{name: "web", script: forever, group: `meta { troupe_wait_for = "cahce, cache" }`}.file(r))
+	r.Until(`waiting for healthy instances`, "why", "web")
+	for _, args := range [][]string{{"why", "web"}, {"why"}, {"status", "web"}} {
+		r.Run(args...).Expect(0, `waiting for healthy instances of the services "cache", "cahce"`,
+			`no job that you can see on this node has a service "cahce"; did you mean "cache"\?`, `service "cache" belongs to job store, which is stopped`)
+	}
+}

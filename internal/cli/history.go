@@ -25,6 +25,7 @@ type revision struct {
 	Version     int
 	SubmittedAt time.Time
 	By          string `json:",omitempty"`
+	Reason      string `json:",omitempty"`
 	Stable      bool
 	Deployment  *messages.Deployment `json:",omitempty"`
 	Changes     []change             `json:",omitempty"` // since the version before
@@ -60,7 +61,7 @@ short; --json has the whole values.`,
 		}
 		var revisions []revision
 		for _, v := range target.Job.Versions {
-			next := revision{Version: v.Number, SubmittedAt: v.SubmittedAt.Std(), By: v.By, Stable: v.Stable, Changes: flatten(diffs[v.Number])}
+			next := revision{Version: v.Number, SubmittedAt: v.SubmittedAt.Std(), By: v.By, Reason: v.Reason, Stable: v.Stable, Changes: flatten(diffs[v.Number])}
 			for _, d := range target.Job.Deployments {
 				if d.Version == v.Number {
 					next.Deployment = &d
@@ -85,6 +86,9 @@ func (r *remote) printRevision(v revision) {
 		title += ", stable"
 	}
 	r.out.Linef(console.Bold, "%s", title)
+	if v.Reason != "" {
+		r.out.Linef(console.Plain, "  it %s", v.Reason)
+	}
 	if v.Deployment != nil {
 		r.out.Linef(console.Plain, "  rollout %s: %s", v.Deployment.State, v.Deployment.Description)
 	}

@@ -30,4 +30,9 @@ func TestHistoryShowsWhatHasChangedInALongValue(t *testing.T) {
 	)
 	type revision struct{ Changes []struct{ Old, New string } }
 	equal(t, decode[[]revision](t, r.Must("history", "--json", "app"))[0].Changes[1].New, long+"-new"+long)
+
+	r.Must("stop", "app")
+	r.Must("start", "--detach", "app")
+	r.Must("scale", "--detach", "app", "2")
+	r.Run("history", "app").Expect(0, `^  it starts the job again$`, `^  it scales group "app" from 1 to 2$`)
 }

@@ -99,7 +99,7 @@ func (m *monitor) explain(ctx context.Context, job api.Job) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second) // The wait may have ended with ctx.
 	defer cancel()
 	if len(job.Versions) > 0 {
-		printFindings(m.err, m.withStderr(ctx, explain.Why(job, time.Now())))
+		printFindings(m.err, m.withDetails(ctx, explain.Why(job, time.Now())))
 	}
 }
 

@@ -50,7 +50,8 @@ func (a *app) status() *cobra.Command {
 			}
 		}
 		return r.show(job, func() {
-			if r.printJob(job, target); single {
+			r.printJob(job, target)
+			if r.printWaits(ctx, job, target.Task); single {
 				r.printAlloc(job.Allocs[0], target)
 				return
 			}
@@ -146,6 +147,15 @@ func failingChecks(job troupe.JobKey, checks []api.FailingCheck, most int) (line
 		lines = append(lines, fmt.Sprintf("%s has %d more failing checks", job, rest))
 	}
 	return lines
+}
+
+// printWaits explains the tasks that wait for services.
+func (r *remote) printWaits(ctx context.Context, job api.Job, task string) {
+	findings := explain.WhyPart(job, job.Allocs, task, time.Now())[1:]
+	if findings = slices.DeleteFunc(findings, func(f explain.Finding) bool { return !f.AwaitsServices() }); len(findings) > 0 {
+		fmt.Fprintln(r.out)
+		printFindings(r.out, r.withDetails(ctx, findings[:min(len(findings), shownPerJob)]))
+	}
 }
 
 func (r *remote) printFailing(lines []string) {

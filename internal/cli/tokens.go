@@ -5,9 +5,11 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/internal/agent/access"
 	"github.com/troupe/troupe/internal/agent/api"
@@ -38,6 +40,12 @@ func (a *app) createToken() *cobra.Command {
 	flags := r.command.Flags()
 	role := flags.String("role", "", "give it this `ROLE`: metrics, read, deploy or admin")
 	ttl := flags.String("ttl", "", "let it expire after this `DURATION`, such as 12h or 90d")
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if strings.HasPrefix(name, "expir") { // --expiry, --expires and the like
+			return "ttl"
+		}
+		return pflag.NormalizedName(name)
+	})
 	flags.StringVar(&request.Namespace, "namespace", "", "limit it to the namespace with this `NAME`")
 	flags.BoolVar(&request.RawExec, "allow-raw-exec", false, "let the role deploy use raw_exec, and so run programs as the agent's user")
 	return r.setAction(func(ctx context.Context, args []string) error {

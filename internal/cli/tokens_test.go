@@ -31,6 +31,9 @@ func TestTokensWithRoles(t *testing.T) {
 	}
 	metrics, reader := token("prometheus", "--role", "metrics"), token("ann", "--role", "read", "--ttl", "90d")
 	confined, ci := token("intern", "--role", "deploy"), token("ci", "--role", "deploy", "--namespace", "team", "--allow-raw-exec")
+	for _, alias := range []string{"--expiry", "--expires"} {
+		r.Run("token", "create", "x", "--role", "read", alias, "soon").Expect(2, `--ttl is "soon"`)
+	}
 	r.Run("token", "create", "x").Expect(2, "needs a role")
 	r.Run("token", "create", "x", "--role", "read", "--namespace", "").Expect(2, "--namespace is empty")
 	r.Run("token", "create", "x", "--role", "read", "--ttl", "").Expect(2, "must be a duration")

@@ -35,7 +35,7 @@ With no NAME, it lists whatever is wrong on the node.`,
 		if err != nil {
 			return err
 		}
-		findings := r.withStderr(ctx, append(explain.WhyPart(target.Job, target.Current(), target.Task, time.Now()), ofRuns...))
+		findings := r.withDetails(ctx, append(explain.WhyPart(target.Job, target.Current(), target.Task, time.Now()), ofRuns...))
 		return r.show(findings, func() {
 			printFindings(r.out, findings)
 			r.section(runRows(target.Job))
@@ -64,7 +64,7 @@ func (r *remote) whyNode(ctx context.Context) error {
 	}
 	findings := append([]explain.Finding{}, explain.Troubles(health.Health, jobs, time.Now())...)
 	if r.json {
-		return r.printJSON(r.withStderr(ctx, findings))
+		return r.printJSON(r.withDetails(ctx, findings))
 	}
 	if len(findings) == 0 {
 		r.printAllWell(jobs)
@@ -74,7 +74,7 @@ func (r *remote) whyNode(ctx context.Context) error {
 		for count < len(findings) && findings[count].Job == job {
 			count++
 		}
-		printFindings(r.out, r.withStderr(ctx, findings[:min(count, shownPerJob)]))
+		printFindings(r.out, r.withDetails(ctx, findings[:min(count, shownPerJob)]))
 		if count > shownPerJob {
 			r.out.Linef(console.Dim, "and %d more; `runtime why %s` has them all", count-shownPerJob, job)
 		}
@@ -118,10 +118,12 @@ func (r *remote) jobsWithAllocs(ctx context.Context) ([]api.Job, error) {
 	return jobs, err
 }
 
-func (r *remote) withStderr(ctx context.Context, findings []explain.Finding) []explain.Finding {
+// withDetails adds to findings what takes further requests.
+func (r *remote) withDetails(ctx context.Context, findings []explain.Finding) []explain.Finding {
 	explain.AddStderr(findings, func(task troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
 		return r.Logs(ctx, task, options)
 	})
+	explain.AddAbsentServices(findings, func() ([]api.Job, error) { return r.Jobs(ctx, client.AllNamespaces) })
 	return findings
 }
 

@@ -59,6 +59,8 @@ type WantData struct {
 	Running bool `json:",omitempty"`
 	// OneStart says that the data is for one start alone, so the next need not check it.
 	OneStart bool `json:",omitempty"`
+	// Lacking are those of Deps whose answer the sender cannot go on with, such as a secret without a key that it needs.
+	Lacking []effect.DepID `json:",omitempty"`
 }
 
 // DataState answers WantData, with an entry for each dep that has been tried.

@@ -40,7 +40,7 @@ func filteredAs[T, Object any](c *call, items []T, object func(T) Object) []T {
 	}
 	f, err := newFilter(expression, maxWork+maxWorkPerItem*int64(len(items)))
 	if err != nil {
-		c.fail(badRequest("cannot read the filter: %.500v", err))
+		c.fail(badRequest("cannot read the filter %.200q: %.500v", expression, err))
 	}
 	return slices.DeleteFunc(items, func(item T) bool {
 		if c.fail(c.ctx.Err()); c.err != nil {
@@ -48,7 +48,7 @@ func filteredAs[T, Object any](c *call, items []T, object func(T) Object) []T {
 		}
 		holds, err := f.holds(object(item))
 		if err != nil {
-			c.fail(badRequest("cannot apply the filter: %.500v", err))
+			c.fail(badRequest("cannot apply the filter %.200q: %.500v", expression, err))
 		}
 		return !holds
 	})

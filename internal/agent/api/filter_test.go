@@ -61,6 +61,9 @@ func TestFilters(t *testing.T) {
 		}
 	}
 
+	r.want("GET", withFilter("/v1/jobs", "Periodic == false"), "", 400, `the filter "Periodic == false"`)
+	r.want("GET", withFilter("/v1/jobs", "Type is"), "", 400, `the filter "Type is"`)
+
 	// A page is cut from what is left.
 	jobs, meta, err := r.Jobs().List(&nomad.QueryOptions{Filter: `ID == web`, PerPage: 1})
 	if r.ok(err); len(jobs) != 1 || jobs[0].ID != "web" || meta.NextToken != "" {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -134,6 +135,12 @@ func readSubmission(c *call, job troupe.Job) error {
 	source, err := c.node.Source(c.ctx, job.Key, number)
 	if err := cmp.Or(c.err, err); err != nil {
 		return err
+	}
+	scales := slices.ContainsFunc(source.Job.TaskGroups, func(g *nomad.TaskGroup) bool { return g.Scaling != nil })
+	if source.Submission == nil && job.Stopped && scales {
+		// `nomad job start` reads here whether to enable scaling again, and without an answer warns that it stays off.
+		text, _ := json.Marshal(source.Job) // It was stored as JSON.
+		source.Submission = &nomad.JobSubmission{Format: "json", Source: string(text)}
 	}
 	if source.Submission == nil {
 		return notFound("the text of version %d of job %q was not found: none was sent, or it held a credential that could not be left out", number, job.Key)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/job/waits"
 )
 
 // Describe returns a job with the counts of its groups, and its allocations.
@@ -15,8 +16,9 @@ func Describe(job troupe.Job, allocs []troupe.Alloc) Job {
 	spec := job.Job
 	described := Job{
 		Job: job, Name: spec.Name, Type: spec.Type, Parent: spec.Parent, Periodic: spec.Periodic != nil, Parameterized: spec.Parameterized != nil,
-		Groups: countGroups(job, allocs), Allocs: mapSlice(allocs, troupeAlloc),
+		Groups: countGroups(job, allocs), Allocs: mapSlice(allocs, troupeAlloc), WaitsFor: waits.Services(spec),
 	}
+	described.BuiltinServices, described.ConsulServices = waits.Offered(spec)
 	for _, a := range described.Allocs {
 		for _, check := range a.Checks {
 			if check.Failing() {

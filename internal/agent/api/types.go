@@ -50,6 +50,8 @@ type Job struct {
 	Parameterized bool   `json:",omitempty"`
 	// Groups has the groups of the current version, in order.
 	Groups []Group
+	// WaitsFor has the services of troupe_wait_for. BuiltinServices and ConsulServices are the job's own.
+	WaitsFor, BuiltinServices, ConsulServices []string `json:",omitempty"`
 	// Failing lists the checks that do not pass.
 	Failing []FailingCheck `json:",omitempty"`
 	// Allocs is oldest first.

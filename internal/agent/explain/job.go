@@ -21,6 +21,9 @@ func explainJob(job api.Job, now time.Time) Finding {
 	}
 	f.Wrong = job.Failed || len(job.Unplaced) > 0 || len(job.Deployments) > 0 &&
 		job.Deployments[0].State == messages.DeploymentFailed && job.Deployments[0].Version == job.Versions[0].Number
+	if f.awaited = awaitedIn(job, strings.Join(job.Notes, "\n")); f.AwaitsServices() {
+		f.Wrong = true
+	}
 	f.addRuns(job, now)
 	f.Crash = crashBeforeRollback(job)
 	return f

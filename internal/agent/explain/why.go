@@ -33,7 +33,8 @@ type Finding struct {
 	Restart     []string  `json:",omitempty"`
 	RestartedAt time.Time `json:",omitzero"`
 
-	ranAgain bool // the task has had a run since Crash, which writes to the same log
+	awaited  []string // the services that it waits for
+	ranAgain bool     // the task has had a run since Crash, which writes to the same log
 	// problems are the details that make it Wrong. wrongAnyway says that something else does too.
 	problems    []string
 	wrongAnyway bool
@@ -228,7 +229,8 @@ func explainTask(job api.Job, a api.Alloc, task troupe.Task, now time.Time) Find
 		f.problem("", task.Unknown)
 	}
 	// A task waits in good order for its allocation, and a running one for the replicas ahead of it.
-	if task.Phase == messages.TaskWaiting || task.Phase == messages.TaskRunning && len(job.Recovering) > 0 {
+	f.awaited = awaitedIn(job, task.Waiting)
+	if task.Phase == messages.TaskWaiting && !f.AwaitsServices() || task.Phase == messages.TaskRunning && len(job.Recovering) > 0 {
 		f.add("", task.Waiting)
 	} else {
 		f.problem("", task.Waiting)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe"
+	"github.com/troupe/troupe/internal/agent/api"
 	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/messages"
 )
@@ -26,6 +27,13 @@ func isWrong(f explain.Finding) bool { return f.Wrong }
 func (c *call) present(findings []explain.Finding) (shown []finding) {
 	explain.AddStderr(findings, func(ref troupe.TaskRef, options troupe.LogOptions) (io.ReadCloser, error) {
 		return c.node.Logs(c.ctx, ref, options)
+	})
+	explain.AddAbsentServices(findings, func() (jobs []api.Job, err error) {
+		all, err := c.node.Jobs(c.ctx)
+		for _, job := range all {
+			jobs = append(jobs, api.Describe(job, nil))
+		}
+		return jobs, err
 	})
 	for _, f := range findings {
 		one := finding{Finding: f}

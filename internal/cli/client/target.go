@@ -122,7 +122,12 @@ func (l Lookup) search(jobs []api.Job, allocs []api.Alloc) []Target {
 	if found := matchJobs(jobs, func(key troupe.JobKey) bool { return key.ID == l.Name }); len(found) > 0 {
 		return found
 	}
-	for _, match := range []func(string, api.Alloc) (Target, bool){byLabel, byID, byBareName} {
+	inDefault := map[string]bool{}
+	for _, job := range jobs {
+		inDefault[job.Key.ID] = inDefault[job.Key.ID] || job.Key.String() == job.Key.ID
+	}
+	byOwnLabel := func(name string, a api.Alloc) (Target, bool) { return byLabel(name, a, !inDefault[a.Placement.Job.ID]) }
+	for _, match := range []func(string, api.Alloc) (Target, bool){byOwnLabel, byID, byBareName} {
 		var found []Target
 		for _, a := range allocs {
 			target, ok := match(l.Name, a)
@@ -147,10 +152,12 @@ func matchJobs(jobs []api.Job, match func(troupe.JobKey) bool) (found []Target) 
 }
 
 // byLabel reads JOB.GROUP[INDEX]/TASK, of which each part but the first may be left out.
-func byLabel(name string, a api.Alloc) (t Target, ok bool) {
-	rest, ok := strings.CutPrefix(name, a.Placement.Job.String())
+// With anyNamespace, JOB needs no @NAMESPACE outside the default one either.
+func byLabel(name string, a api.Alloc, anyNamespace bool) (t Target, ok bool) {
+	key := a.Placement.Job
+	rest, ok := strings.CutPrefix(name, key.ID+"@"+key.Namespace)
 	if !ok {
-		if rest, ok = strings.CutPrefix(name, a.Placement.Job.ID); !ok {
+		if rest, ok = strings.CutPrefix(name, key.ID); !ok || !anyNamespace && key.String() != key.ID {
 			return t, false
 		}
 	}

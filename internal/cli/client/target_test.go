@@ -43,3 +43,36 @@ func TestNamesMeanOneThingOrAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestANameWithoutANamespaceMeansTheDefaultOneFirst(t *testing.T) {
+	var jobs []api.Job
+	var allocs []api.Alloc
+	add := func(namespace, id string, count int) {
+		var job api.Job
+		job.Key = troupe.JobKey{Namespace: namespace, ID: id}
+		jobs = append(jobs, job)
+		for i := range count {
+			var a api.Alloc
+			a.Group, a.Index, a.Placement.Job, a.ID = "g", i, job.Key, "0000-x"
+			a.Tasks = []troupe.Task{{Task: troupe.TaskRef{Name: "t"}}}
+			allocs = append(allocs, a)
+		}
+	}
+	add("default", "app", 1)
+	add("shop", "app", 2)
+	add("shop", "db", 1)
+	add("shop", "web", 1)
+	add("team", "web", 1)
+	for name, want := range map[string]string{
+		"app.g[0]/t": "app.g[0]/t", "app[0]": "app[0]", "app@default[0]": "app[0]", "app@default/t": "app/t", "app@shop[1]": "app@shop[1]",
+		"app[1]": "", "db[0]": "db@shop[0]", "db@default[0]": "", "web[0]": "web@shop[0], web@team[0]",
+	} {
+		var got []string
+		for _, target := range (Lookup{Name: name}).search(jobs, allocs) {
+			got = append(got, target.String())
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%q means %q, want %q", name, got, want)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package parse
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -95,33 +96,42 @@ func (p *parser) checkNames(body *hclsyntax.Body, keys, blocks []string) bool {
 	ok := true
 	for _, attr := range attributes(body) {
 		if !slices.Contains(keys, attr.Name) {
-			p.unknownKey(attr, keys, blocks)
+			p.unknownKey(attr, keys, blocks, nil)
 			ok = false
 		}
 	}
 	for _, b := range body.Blocks {
 		if !slices.Contains(blocks, b.Type) {
-			p.unknownBlock(b.Type, b.DefRange(), keys, blocks)
+			p.unknownBlock(b.Type, b.DefRange(), keys, blocks, nil)
 			ok = false
 		}
 	}
 	return ok
 }
 
-func (p *parser) unknownKey(attr *hclsyntax.Attribute, keys, blocks []string) {
+func (p *parser) unknownKey(attr *hclsyntax.Attribute, keys, blocks, homes []string) {
 	if slices.Contains(blocks, attr.Name) {
 		p.errorf(attr.NameRange, "%s is a block; write %[1]s { ... } without the =", attr.Name)
 		return
 	}
-	p.errorf(attr.NameRange, "unknown key %q%s", attr.Name, suggest.Hint(attr.Name, slices.Concat(keys, blocks)))
+	p.errorf(attr.NameRange, "unknown key %q%s", attr.Name, advice(attr.Name, slices.Concat(keys, blocks), homes))
 }
 
-func (p *parser) unknownBlock(kind string, at hcl.Range, keys, blocks []string) {
+func (p *parser) unknownBlock(kind string, at hcl.Range, keys, blocks, homes []string) {
 	if slices.Contains(keys, kind) {
 		p.errorf(at, "%s is not a block; write %[1]s = ...", kind)
 		return
 	}
-	p.errorf(at, "unknown block %q%s", kind, suggest.Hint(kind, slices.Concat(keys, blocks)))
+	p.errorf(at, "unknown block %q%s", kind, advice(kind, slices.Concat(keys, blocks), homes))
+}
+
+// advice ends the error about an unknown name: with a near one of this block, or else with the blocks that have it.
+func advice(name string, known, homes []string) string {
+	const most = 4
+	if hint := suggest.Hint(name, known); hint != "" || len(homes) == 0 || len(homes) > most {
+		return hint
+	}
+	return "; it belongs in the block " + strings.Join(homes, " or ")
 }
 
 // onlyAttributes returns the attributes of a body that may hold no block.

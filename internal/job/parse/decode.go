@@ -18,7 +18,7 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 	for _, attr := range attributes(b.body) {
 		// Names that are not identifiers can only be written as env = { ... }.
 		if f, ok := s.byName[attr.Name]; !ok || f.Block && f.Type != reflect.TypeFor[map[string]string]() {
-			p.unknownKey(attr, s.keys, s.blocks)
+			p.unknownKey(attr, s.keys, s.blocks, p.homesOf(attr.Name, b.kind))
 		} else {
 			if !p.decodeAttribute(attr, b.scope, v.FieldByIndex(f.Index).Addr().Interface()) {
 				p.markUnread(b, attr.SrcRange)
@@ -36,7 +36,7 @@ func (p *parser) decodeStruct(b block, v reflect.Value) *Location {
 		if f := s.byName[child.kind]; f.Block {
 			p.decodeChild(child, v.FieldByIndex(f.Index), loc)
 		} else {
-			p.unknownBlock(child.kind, child.at, s.keys, s.blocks)
+			p.unknownBlock(child.kind, child.at, s.keys, s.blocks, p.homesOf(child.kind, b.kind))
 		}
 	}
 	return loc

@@ -49,6 +49,7 @@ type Result struct {
 }
 
 type parser struct {
+	homes    map[string][]string // see homesOf
 	name     string
 	options  Options
 	sources  map[string][]byte // decoded text by file name

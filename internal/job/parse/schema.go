@@ -2,8 +2,11 @@ package parse
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
+
+	"github.com/hashicorp/nomad/api"
 )
 
 // Field is a key or block of a struct in package api, as its hcl tag describes it.
@@ -56,6 +59,26 @@ func schemaOf(t reflect.Type) *schema {
 	}
 	schemas.Store(t, s)
 	return s
+}
+
+// homesOf lists, sorted, the kinds of block other than this one that have a key or block of a name.
+func (p *parser) homesOf(name, kind string) []string {
+	if p.homes == nil {
+		p.homes = map[string][]string{}
+		p.noteHomes("job", reflect.TypeFor[api.Job]())
+	}
+	return slices.DeleteFunc(slices.Sorted(slices.Values(p.homes[name])), func(home string) bool { return home == kind })
+}
+
+func (p *parser) noteHomes(kind string, t reflect.Type) {
+	for _, f := range Fields(t) {
+		if slices.Contains(p.homes[f.Name], kind) {
+			continue
+		}
+		if p.homes[f.Name] = append(p.homes[f.Name], kind); f.Block && Element(f.Type).Kind() == reflect.Struct {
+			p.noteHomes(f.Name, Element(f.Type))
+		}
+	}
 }
 
 // Element returns t without its pointers, slices and maps.

@@ -48,6 +48,23 @@ func Offers(job *messages.Job, group *messages.Group, services []string) bool {
 	})
 }
 
+// Offered lists, sorted, the names of a job's built-in services and of those in Consul, which all namespaces share.
+// A name keeps the references that only an allocation can resolve.
+func Offered(job *messages.Job) (builtin, inConsul []string) {
+	for i := range job.Groups {
+		for _, o := range offers(job, &job.Groups[i]) {
+			if o.namespace != "" {
+				builtin = append(builtin, o.name)
+			} else {
+				inConsul = append(inConsul, o.name)
+			}
+		}
+	}
+	slices.Sort(builtin)
+	slices.Sort(inConsul)
+	return slices.Compact(builtin), slices.Compact(inConsul)
+}
+
 // offer is a service of a group.
 type offer struct {
 	name      string

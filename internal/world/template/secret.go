@@ -24,6 +24,7 @@ import (
 type secretRead struct {
 	reply
 	request renderer.Request
+	label   string            // names what it reads
 	values  map[string]string // nil unless it has all its keys
 	missing string            // what the answer lacks, as a label
 }
@@ -44,23 +45,27 @@ func (s *scope) readSecret(block messages.SecretBlock) (r secretRead, err error)
 		}
 	}
 	s.answer(renderer.Question{Request: r.request})
-	switch r.reply = s.seen[r.request]; {
-	case r.dep == nil:
+	if r.reply = s.seen[r.request]; r.dep == nil {
 		return r, fmt.Errorf("secret %q %s", block.Name, r.answer.Refusal)
+	}
+	if r.label = r.dep.Label; block.Provider == messages.VaultProvider { // Messages call the block a secret already.
+		r.label = "Vault path " + strings.TrimPrefix(r.label, "secret ")
+	}
+	switch {
 	case r.answer.Status == 0:
 		return r, nil
 	case r.answer.Status != http.StatusOK:
-		r.missing = r.dep.Label
+		r.missing = r.label
 		return r, nil
 	}
 	values, isV2 := decodeSecret(block, r.answer.Body)
 	for _, key := range block.Keys {
 		if value, ok := values[key]; strings.ContainsRune(value, 0) {
-			return r, fmt.Errorf("secret %q has a NUL character in the key %q of %s, which no task can be given", block.Name, key, r.dep.Label)
+			return r, fmt.Errorf("secret %q has a NUL character in the key %q of %s, which no task can be given", block.Name, key, r.label)
 		} else if ok {
 			continue
 		}
-		if r.missing = fmt.Sprintf("the key %q of %s", key, r.dep.Label); isV2 && !block.KVv2 {
+		if r.missing = fmt.Sprintf("the key %q of %s", key, r.label); isV2 && !block.KVv2 {
 			r.missing += ` (its config needs engine = "kv_v2")`
 		} else if block.KVv2 && !isV2 {
 			r.missing += ` (its engine is not kv_v2)`
@@ -99,11 +104,12 @@ func (w *World) fetchSecret(e *effect.Render, block messages.SecretBlock) (resul
 	old, had := w.config.Tokens.Blocks.Get(tokens.BlockKey(e.Task, block.Name))
 	r, err := s.readSecret(block)
 	result.Reads = s.registerReads(renderer.Outcome{Reads: []renderer.Read{{Request: r.request, Absent: r.missing != ""}}}, effect.WriteAlways)
+	for i := range result.Reads {
+		result.Reads[i].Label = cmp.Or(r.missing, r.label)
+	}
 	switch {
 	case err != nil:
 		result.Fault = effect.Faultf(effect.Fatal, "%s", err)
-	case r.missing != "":
-		result.Reads[0].Label = r.missing
 	case r.values == nil:
 	default:
 		if !had || !maps.Equal(old.Values, r.values) {
@@ -143,7 +149,7 @@ func (w *World) CheckSecret(ctx context.Context, check effect.SecretCheck) error
 		case r.missing != "":
 			return fmt.Errorf("secret %q is missing %s", block.Name, r.missing)
 		case !fault.OK():
-			return fmt.Errorf("secret %q cannot read %s: %s", block.Name, r.dep.Label, fault.Text)
+			return fmt.Errorf("secret %q cannot read %s: %s", block.Name, r.label, fault.Text)
 		}
 	}
 	return nil
@@ -164,9 +170,9 @@ func (p *preview) secret(ctx context.Context, block messages.SecretBlock) (resul
 	case r.missing != "":
 		result.Missing = []string{r.missing + ": does not exist"}
 	case r.values == nil:
-		result.Missing = []string{r.dep.Label + ": " + cmp.Or(p.failures[r.dep.ID], "cannot be read")}
+		result.Missing = []string{r.label + ": " + cmp.Or(p.failures[r.dep.ID], "cannot be read")}
 	default:
-		result.Text = fmt.Sprintf("%s exists, and has the keys that the task uses: %s\n", r.dep.Label, cmp.Or(strings.Join(block.Keys, ", "), "none"))
+		result.Text = fmt.Sprintf("%s exists, and has the keys that the task uses: %s\n", r.label, cmp.Or(strings.Join(block.Keys, ", "), "none"))
 	}
 	return result, r.values
 }
