@@ -34,7 +34,7 @@ func TestAnEmbedderIssuesIdentitiesThatGoWithTheirAllocation(t *testing.T) {
 	r.secrets = []string{"signed:"}
 	receipt := r.submit(script{id: "web", run: `echo "$NOMAD_TOKEN_aws/$NOMAD_UNIX_ADDR."; exec sleep 600`,
 		task: "identity {\n name = \"aws\"\n aud = [\"sts\"]\n ttl = \"1h\"\n env = true\n file = true\n}"})
-	if text := fmt.Sprint(receipt.Warnings); strings.Contains(text, "identity") {
+	if text := fmt.Sprint(receipt.Warnings); strings.Count(text, "identity") != 1 || !strings.Contains(text, "expires while the task runs") {
 		t.Errorf("the warnings are %s", text)
 	}
 	ref := r.latest(receipt.Job)

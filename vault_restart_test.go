@@ -3,6 +3,7 @@ package troupe_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/test/testenv"
@@ -82,4 +83,32 @@ template {
 	vault.Stop()
 	third = restart(fresh, 3)
 	want("an outage", strings.Join(third, " ") == strings.Join(second, " "), second, third)
+}
+
+func TestAStartThatLacksAKeyDoesNotWaitForThePollInterval(t *testing.T) {
+	t.Parallel()
+	vault := testenv.StartVault(t, testenv.VaultOptions{})
+	write := func(path string, data fields) { must(vault.Client.Logical().Write(path, data)) }
+	write("sys/policy/app", fields{"policy": allows("secret/*", "read")})
+	write("secret/data/db", fields{"data": fields{"pasword": "misspelt"}})
+	r := newRig(t, troupe.Config{Vault: troupe.VaultConfig{Address: vault.Addr, Token: vault.Token, PollInterval: time.Hour}})
+	r.submit(script{id: "app", run: `test "$A" = corrected && echo right; exec sleep 600`, task: `
+vault { policies = ["app"] }
+secret "db" {
+  provider = "vault"
+  path     = "secret/data/db"
+  config { engine = "kv_v2" }
+}
+env { A = "${secret.db.password}" }`})
+	var task troupe.Task
+	testenv.Eventually(t, "the task waits for the key", func() bool {
+		if allocs := must(r.Allocs(r.ctx, troupe.AllocFilter{})); len(allocs) > 0 && len(allocs[0].Tasks) > 0 {
+			task = allocs[0].Tasks[0]
+		}
+		return task.Waiting == `secret "db" is missing the key "password" of Vault path secret/data/db`
+	})
+	write("secret/data/db", fields{"data": fields{"password": "corrected"}})
+	if line := r.lineOfRun(task.Task, 1); strings.Join(line, " ") != "right" {
+		t.Errorf("the task has printed %q", line)
+	}
 }
