@@ -5,6 +5,7 @@
 // A driver makes one attempt at each call and decides nothing: retries,
 // restarts and kill timeouts are the node's. Every method may be called again
 // for the same ID, also by a later agent process, and from many goroutines.
+// Package drivertest checks that a driver keeps this contract.
 package driver
 
 import (

@@ -36,7 +36,10 @@ const worker = `job "worker" {
   }
 }`
 
-var errUnhealthy = errors.New("a replica is unhealthy")
+var (
+	errUnhealthy = errors.New("a replica is unhealthy")
+	errNoNode    = errors.New("no node answers")
+)
 
 type scheduler struct {
 	nodes    []*troupe.Node
@@ -47,8 +50,9 @@ type scheduler struct {
 }
 
 type replica struct {
-	node *troupe.Node // nil while it runs nowhere
-	id   troupe.AllocID
+	node    *troupe.Node // nil while it runs nowhere
+	id      troupe.AllocID
+	version int
 }
 
 // rollOut updates one replica at a time. At an unhealthy one it stops, and reverts those that it has changed.
@@ -73,16 +77,32 @@ func (s *scheduler) revert(ctx context.Context, last int) (err error) {
 	return err
 }
 
-// update brings a replica to a version, in place if its node can, and waits for the node's verdict.
-func (s *scheduler) update(ctx context.Context, index, version int) error {
+// update brings a replica to a version. After an error it tries a new allocation, on a node that answers.
+// The last one may run all the same, until heal finds it.
+func (s *scheduler) update(ctx context.Context, index, version int) (err error) {
+	for range 5 {
+		if err = s.place(ctx, index, version); err == nil || errors.Is(err, errUnhealthy) {
+			break
+		}
+		s.replicas[index] = replica{}
+	}
+	return err
+}
+
+// place updates a replica, in place if its node can, and waits for the node's verdict.
+func (s *scheduler) place(ctx context.Context, index, version int) error {
 	job, err := jobspec.Parse("worker.hcl", fmt.Appendf(nil, worker, version), jobspec.Options{})
 	if err != nil {
 		return err
 	}
 	s.generation++
 	r, unused := &s.replicas[index], troupe.AllocID(fmt.Sprint("worker-", s.generation))
-	if r.node == nil {
-		r.node, r.id = s.emptiest(), unused
+	if r.version = version; r.node == nil {
+		nodes := s.answering(ctx)
+		if len(nodes) == 0 {
+			return cmp.Or(ctx.Err(), errNoNode)
+		}
+		r.node, r.id = s.emptiest(nodes), unused
 	}
 	placement := troupe.Placement{ID: r.id, Index: index, Generation: s.generation}
 	if _, err = r.node.Place(ctx, job, placement); errors.Is(err, troupe.ErrNotInPlace) {
@@ -107,38 +127,61 @@ func (s *scheduler) update(ctx context.Context, index, version int) error {
 	return nil
 }
 
-func (s *scheduler) emptiest() *troupe.Node {
+// answering lists the nodes that are open and can be reached.
+func (s *scheduler) answering(ctx context.Context) []*troupe.Node {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(node *troupe.Node) bool {
+		_, err := node.Health(ctx)
+		return err != nil
+	})
+}
+
+func (s *scheduler) emptiest(nodes []*troupe.Node) *troupe.Node {
 	load := map[*troupe.Node]int{}
 	for _, r := range s.replicas {
 		load[r.node]++
 	}
-	return slices.MinFunc(s.nodes, func(a, b *troupe.Node) int { return cmp.Compare(load[a], load[b]) })
+	return slices.MinFunc(nodes, func(a, b *troupe.Node) int { return cmp.Compare(load[a], load[b]) })
 }
 
-// heal moves the replicas of the nodes that have closed.
+// heal replaces the replicas that have ended, cannot be reached or have the wrong version. Then it
+// stops the allocations that are no replica. A real scheduler would call it every few seconds.
 func (s *scheduler) heal(ctx context.Context) (err error) {
-	s.nodes = slices.DeleteFunc(slices.Clone(s.nodes), func(node *troupe.Node) bool {
-		select {
-		case <-node.Done():
-			return true
-		default:
-			return false
-		}
-	})
 	for index, r := range s.replicas {
-		if !slices.Contains(s.nodes, r.node) {
+		if !r.lives(ctx) {
 			s.replicas[index] = replica{}
+		}
+		if s.replicas[index].version != s.stable {
 			err = errors.Join(err, s.update(ctx, index, s.stable))
+		}
+	}
+	for _, node := range s.answering(ctx) {
+		allocs, listErr := node.Allocs(ctx, troupe.AllocFilter{})
+		err = errors.Join(err, listErr)
+		for _, alloc := range allocs {
+			if !alloc.State.Final() && !slices.ContainsFunc(s.replicas, func(r replica) bool { return r.id == alloc.ID }) {
+				err = errors.Join(err, node.StopAlloc(ctx, alloc.ID, troupe.StopOptions{}))
+			}
 		}
 	}
 	return err
 }
 
-// stop ends the job on every node. No placement that is still on its way can revive it.
+func (r replica) lives(ctx context.Context) bool {
+	if r.node == nil {
+		return false
+	}
+	alloc, err := r.node.Alloc(ctx, r.id)
+	return err == nil && !alloc.State.Final()
+}
+
+// stop ends the job on every node that answers. No placement that is still on its way can revive it.
 func (s *scheduler) stop(ctx context.Context) (err error) {
 	s.generation++
-	for _, node := range s.nodes {
-		err = errors.Join(err, node.StopJob(ctx, troupe.JobKey{ID: "worker"}, troupe.StopOptions{Generation: s.generation}))
+	for _, node := range s.answering(ctx) {
+		stopErr := node.StopJob(ctx, troupe.JobKey{ID: "worker"}, troupe.StopOptions{Generation: s.generation})
+		if !errors.Is(stopErr, troupe.ErrNotFound) {
+			err = errors.Join(err, stopErr)
+		}
 	}
 	return err
 }
