@@ -35,6 +35,7 @@ type simulation struct {
 	agent            *simnode.Node
 	label            string // of its lines in the timeline
 	off, partitioned outage
+	closing          bool
 	repliesToLose    int  // by steps of the test
 	faultyReply      bool // a fault loses the next
 	events           []messages.Event
@@ -170,8 +171,10 @@ func (s *simulation) Call(_ context.Context, cmd command.Command, attachments *b
 		s.sources[attachments.Spec] = attachments.Source
 	}
 	s.agent.Note("%s", timeline.Describe(cmd))
+	_, closing := cmd.(command.Shutdown)
+	s.closing = s.closing || closing
 	reply := s.agent.Call(cmd)
-	if _, closing := cmd.(command.Shutdown); closing && s.cluster.config.ManualClock && reply.Fault.OK() {
+	if closing && s.cluster.config.ManualClock && reply.Fault.OK() {
 		s.agent.RunUntil(waitLimit, func() bool { return s.agent.View.ShutdownDone() != nil })
 	}
 	if s.repliesToLose > 0 || s.faultyReply || s.refusal() != nil || reply.Request == 0 {

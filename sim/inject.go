@@ -125,8 +125,10 @@ func (c *Cluster) inject(f fault, s *simulation) {
 			begin(&s.off)
 		}
 	case AgentCrash:
-		tell(where)
-		s.crashAgent()
+		if !s.closing { // A new agent would forget the shutdown that Close waits for.
+			tell(where)
+			s.crashAgent()
+		}
 	case TaskCrash:
 		if running := s.agent.World.Running(); len(running) > 0 {
 			p := running[f.random.IntN(len(running))]

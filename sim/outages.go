@@ -60,6 +60,7 @@ func (n *Node) PowerOn() { n.sim.cluster.setOutage(&n.sim.off, false) }
 // Partition cuts the node off from its callers, Consul and Vault until [Node.Reconnect]. Its agent and its tasks go
 // on, and other nodes no longer find its services. Each call that can fail, a wait under way included, gives
 // [ErrUnreachable] after a virtual second, or at once with ManualClock. Done stays open.
+// Close gives that error too, and ends the agent but no task.
 func (n *Node) Partition() { n.sim.cluster.setOutage(&n.sim.partitioned, true) }
 
 // Reconnect undoes [Node.Partition].
