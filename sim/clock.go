@@ -28,7 +28,8 @@ func (c *Cluster) Now() time.Time {
 }
 
 // WithTimeout is [context.WithTimeout] in virtual time. The context ends after exactly that long, over any
-// number of calls and however busy the real machine is. Its Deadline is that of its parent.
+// number of calls and however busy the real machine is. Its Deadline is that of its parent. A context
+// derived from it ends too, with [context.DeadlineExceeded] as its [context.Cause].
 func (c *Cluster) WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	defer c.lock()()
 	ctx, cancel := context.WithCancelCause(context.WithValue(parent, endKey{c}, c.world.Elapsed()+d))

@@ -354,7 +354,7 @@ func TestExploreInjectsEachKindAndShrinksToIt(t *testing.T) {
 			c.Advance(time.Second)
 			found, _ := node.Fingerprint(ctx)
 			if task, _ := node.Task(ctx, troupe.TaskRef{Alloc: "web"}); err != nil || len(found.Unhealthy) > 0 || task.Restarts > 0 || task.Phase != messages.TaskRunning {
-				return fmt.Errorf("%v %v %s", err, found.Unhealthy, task.Phase)
+				return errors.Join(err, fmt.Errorf("%v %s", found.Unhealthy, task.Phase))
 			}
 		}
 		return nil
