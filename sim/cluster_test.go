@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -106,7 +107,7 @@ func TestNodesShareTheClockAndTheServers(t *testing.T) {
 	// Neither takes the other's service or token for its own, and the cluster outlives a node.
 	must(t, a.Close(t.Context(), troupe.StopTasks))
 	b.CrashAgent()
-	c.Advance(3 * time.Hour)
+	c.Advance(70 * time.Minute) // past the tokens' TTL
 	if len(a.ConsulServices()) != 0 || len(b.ConsulServices()) != 1 || restarts(t, b) != 1 {
 		t.Errorf("the services are %q and %q, after %d restarts", a.ConsulServices(), b.ConsulServices(), restarts(t, b))
 	}
@@ -246,11 +247,12 @@ func TestBehaviourCanDependOnTheVersion(t *testing.T) {
 }
 
 func TestWaitsEndInVirtualTime(t *testing.T) {
-	node, id := start(t, webJob)
+	node := sim.New(sim.Config{})
+	defer func() { must(t, node.Cluster().Close()) }()
 	waited := func(ctx context.Context, cancel context.CancelFunc) time.Duration {
 		defer cancel()
 		before := node.Elapsed()
-		_, err := node.WaitAlloc(ctx, id, nil)
+		_, err := node.WaitIndex(ctx, math.MaxUint64)
 		is(t, err, context.DeadlineExceeded)
 		return node.Elapsed() - before
 	}
