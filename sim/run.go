@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -17,6 +18,7 @@ import (
 	"github.com/troupe/troupe/internal/engine/timeline"
 	"github.com/troupe/troupe/internal/sim/run"
 	"github.com/troupe/troupe/internal/sim/simnode"
+	engine "github.com/troupe/troupe/internal/sim/trial"
 	"github.com/troupe/troupe/jobspec"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/command"
@@ -74,11 +76,15 @@ type RunOptions struct {
 	// machine also meets their = constraints.
 	Node   *troupe.Config
 	Faults Faults
+	// Scenario is for Jobs.
+	Scenario Scenario
 
 	// Timeline, if set, gets a line for each fault, event and change in the world.
 	Timeline io.Writer
 	// Verbose puts every message into the timeline.
 	Verbose bool
+	// OnEvent, if set, gets each event.
+	OnEvent func(messages.Event)
 }
 
 // Result is how a run went.
@@ -90,6 +96,10 @@ type Result struct {
 	Faults    int // how many the seed has, chosen or not
 	Steps     int
 	Simulated time.Duration
+	// Verdict is on the given jobs, and nil without any.
+	Verdict *Verdict `json:",omitempty"`
+	// Failure is set if the verdict has failed. It has only the faults that matter.
+	Failure *Failure `json:",omitempty"`
 }
 
 // Violation is a broken invariant: a bug in Troupe or in its model, never in a job.
@@ -104,37 +114,58 @@ func (v *Violation) Error() string {
 }
 
 // Run submits jobs to a simulated node and injects a seed's faults. Then it
-// ends the faults and waits for the node to converge, stops the jobs, and looks for
-// leaks. Whatever a template reads gets a made-up value.
+// ends the faults and waits for the node to converge, stops the jobs, and looks for leaks.
 //
-// The error is for a job or a config that is refused, or a timeline that cannot be written.
+// Given jobs must become healthy before the faults and the scenario begin, and get a [Verdict].
+// Their templates are executed in a helper process, which needs [troupe.RunHelper]. Without
+// that they are taken to work, and the verdict has a note.
+//
+// The error is for a job, a config or a scenario that is refused, or a timeline that cannot be written.
 func Run(options RunOptions) (Result, error) {
-	o, err := admit(options.Node, options.Jobs)
+	base, err := admit(options.Node, options.Jobs, options.Scenario)
 	if err != nil {
 		return Result{}, err
 	}
-	trace, lines := sha256.New(), &printer{to: options.Timeline, verbose: options.Verbose}
-	o.Seed, o.Keep, o.Trace = options.Seed, options.Faults.keeps, trace
-	if options.Timeline != nil {
-		o.Record = lines.print
+	defer base.Scenario.Templates.Close()
+	base.Seed, base.Keep = options.Seed, options.Faults.keeps
+	o, trace, lines := base, sha256.New(), &printer{to: options.Timeline, verbose: options.Verbose}
+	if o.Trace = trace; options.Timeline != nil || options.OnEvent != nil {
+		o.Record = func(e simnode.Entry) {
+			if event, ok := e.Output.(messages.Event); ok && options.OnEvent != nil {
+				options.OnEvent(event)
+			}
+			lines.print(e)
+		}
 	}
 	outcome := run.Run(o)
-	return Result{(*Violation)(outcome.Violation), hex.EncodeToString(trace.Sum(nil)[:16]), outcome.Faults, outcome.Steps, outcome.Simulated}, lines.err
+	result := Result{
+		Violation: (*Violation)(outcome.Violation), Hash: hex.EncodeToString(trace.Sum(nil)[:16]),
+		Faults: outcome.Faults, Steps: outcome.Steps, Simulated: outcome.Simulated, Verdict: options.Scenario.judged(outcome),
+	}
+	if result.Violation == nil && result.Verdict.Failed() {
+		result.Failure = new(shrink(context.Background(), base, &options.Scenario, outcome))
+	}
+	return result, cmp.Or(options.Scenario.unread(outcome), lines.err)
 }
 
-// admit compiles and checks jobs as a node with that config does, and returns the options for running them.
-func admit(config *troupe.Config, files []*jobspec.File) (run.Options, error) {
+// admit compiles and checks jobs as a node with that config does, and returns the options for
+// running them. The caller closes their Templates.
+func admit(config *troupe.Config, files []*jobspec.File, scenario Scenario) (run.Options, error) {
 	c := &collector{simulation: newSimulation(Config{Node: config})}
 	node, err := c.attach(Config{Node: config}, c)
 	if err != nil {
 		return run.Options{}, err
 	}
-	for _, file := range files {
+	for _, file := range slices.Concat(files, scenario.Then) {
 		if _, err := node.Submit(context.Background(), file); err != nil {
 			return run.Options{}, err
 		}
 	}
-	options := run.Options{Kinds: actors.Kinds(), Jobs: c.jobs}
+	options := run.Options{Kinds: actors.Kinds(), Jobs: c.jobs[:len(files)]}
+	if options.Scenario, err = scenario.compile(options.Jobs, c.jobs[len(files):]); err != nil {
+		return run.Options{}, err
+	}
+	options.Scenario.Templates = engine.New(options.Scenario.Data, c.secrets.Reveal, config == nil || slices.Contains(config.Templates.AllowFunctions, "writeToFile"))
 	if config != nil && len(files) > 0 {
 		options.Node = new(node.Info())
 	}

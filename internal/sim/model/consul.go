@@ -30,6 +30,8 @@ type Consul struct {
 	// DownInstances gives every service one more instance, whose check has failed from its first
 	// run. Its status has never changed, so the catalog has no output for it.
 	DownInstances bool
+	// LateChecks has a new check first run after a whole interval, which is the latest that Consul may choose.
+	LateChecks bool
 	// TokenLag is how long a new token takes to reach every server.
 	TokenLag time.Duration
 
@@ -184,6 +186,11 @@ func (m *Machine) register(e effect.RegisterService) effect.Fault {
 		check.Status, check.updatedAt, check.firstRun = cmp.Or(check.Status, messages.Critical), m.now, m.now.Add(firstProbe)
 		_, _, old := m.findCheck(check.CheckID)
 		check.oldOutput = old != nil
+		if interval, _ := time.ParseDuration(check.Interval); m.Consul.LateChecks && old == nil {
+			check.firstRun = m.now.Add(max(interval, firstProbe))
+		} else if m.Consul.LateChecks {
+			check.firstRun = old.firstRun
+		}
 	}
 	m.Consul.Services[e.ID] = service
 	m.catalogChanged()

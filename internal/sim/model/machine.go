@@ -49,6 +49,9 @@ type Machine struct {
 	Reported messages.Reported
 	// IntroToken says that the node has an introduction token for Nomad's servers.
 	IntroToken bool
+	// Execute, if set, says whether a template that has all its data fails. Templates are
+	// then a user's, whose own text may hold any word without harm to a task.
+	Execute func(*effect.Render, messages.Template) effect.Fault
 
 	behave   func(effect.StartTask) Behaviour
 	observer Observer

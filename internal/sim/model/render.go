@@ -37,7 +37,7 @@ func (m *Machine) renderOne(e *effect.Render, t effect.RenderTemplate) (out effe
 		out.Intact = intact
 		return out
 	}
-	inputs, content := x.inputs(), x.output.String()
+	inputs, content := x.inputs(), x.content()
 	if t.Template.Once { // it could never be corrected
 		content = strings.ReplaceAll(content, Crashing, "harmless")
 	}
@@ -133,6 +133,16 @@ func (m *Machine) Data() (data []Datum) {
 	}
 	slices.SortFunc(data, func(a, b Datum) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
 	return slices.Compact(data)
+}
+
+// Reads reports whether a template of the current agent has read a datum, alone or in a list.
+func (m *Machine) Reads(d Datum) bool {
+	for _, q := range m.queries {
+		if string(q.kind) == d.Kind && q.name == d.Name || q.kind == listQuery && d.Kind == string(keyQuery) && strings.HasPrefix(d.Name, q.name) {
+			return true
+		}
+	}
+	return false
 }
 
 // Set changes a datum. A secret whose path holds /creds/ needs no value: each read gives a new one, with a lease.

@@ -66,6 +66,7 @@ type execution struct {
 	variables map[string]value
 	output    strings.Builder
 	reads     []reading
+	harm      string // the harmful words in what it has read
 	missing   bool
 	fault     effect.Fault
 }
@@ -78,7 +79,26 @@ func (m *Machine) execute(e *effect.Render, t messages.Template, lookup func(que
 	} else if tree := p.trees[mainTree]; tree != nil {
 		x.walk(tree.Root, value{opaque: true})
 	}
+	if m.Execute != nil && x.complete() {
+		x.fault = m.Execute(e, t)
+	}
 	return x
+}
+
+// Harmless returns a text without the words that harm a task or a template.
+func Harmless(text string) string {
+	for _, word := range []string{Crashing, Unhealthy, Poison} {
+		text = strings.ReplaceAll(text, word, strings.ToUpper(word))
+	}
+	return text
+}
+
+// content is the output. That of a user's template harms a task if, and only if, its data does.
+func (x *execution) content() string {
+	if x.world.Execute == nil {
+		return x.output.String()
+	}
+	return Harmless(x.output.String()) + x.harm
 }
 
 func (x *execution) complete() bool { return !x.missing && x.fault.OK() }
@@ -251,6 +271,11 @@ func (x *execution) read(function string, args []value) value {
 		x.reads[i].absent = x.reads[i].absent || r.absent
 	} else {
 		x.reads = append(x.reads, r)
+	}
+	for _, word := range []string{Crashing, Unhealthy} {
+		if x.world.Execute != nil && q.kind.setting() && (e.value == word || slices.ContainsFunc(strings.Split(e.value, ","), func(pair string) bool { return strings.HasSuffix(pair, "="+word) })) {
+			x.harm += " (" + word + ")"
+		}
 	}
 	switch {
 	case !answered || r.absent:

@@ -15,8 +15,8 @@ import (
 // fault injects one fault into a run. It chooses its target when it is called.
 type fault func(*run, rng)
 
-// faults lists the kinds. One that appears twice is twice as likely.
-var faults = []fault{
+// The kinds of fault are mishaps, then operations, then upsets. One that appears twice is twice as likely.
+var mishaps = []fault{
 	(*run).changeData, (*run).changeData, (*run).changeData, (*run).corruptData,
 	(*run).crashTask, (*run).crashTask, (*run).misbehave, (*run).failCheck,
 	(*run).failEffects, (*run).failEffects, (*run).slowEffects, (*run).failDisk,
@@ -24,18 +24,30 @@ var faults = []fault{
 	(*run).loseStore,
 	(*run).degrade, (*run).disruptDriver, (*run).killChild, (*run).disruptNetwork, (*run).shutDown,
 	(*run).panicActor, (*run).panicActor, (*run).crashAgent, (*run).crashAgent, (*run).reboot,
-	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).operateDeployment,
-	(*run).scale, (*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData,
 }
+
+// operations are what operators do to jobs. A scenario that changes the jobs has none.
+var operations = []fault{
+	(*run).update, (*run).update, (*run).update, (*run).stopJob, (*run).stopAlloc, (*run).restart, (*run).signal, (*run).operateDeployment,
+	(*run).scale,
+}
+
+var upsets = []fault{(*run).syncNomad, (*run).restartConsulWithData, (*run).restartConsulWithData}
 
 // plan schedules the faults, and returns how many there are. A seed uses only a few
 // kinds, and often in bursts, which finds more bugs than an even mix does.
 func (r *run) plan(d rng) int {
+	faults, operated := slices.Concat(mishaps, operations, upsets), !r.options.Scenario.rehearses()
+	if !operated {
+		faults = slices.Concat(mishaps, upsets)
+	}
 	kinds := make([]fault, 2+d.IntN(6))
 	for i := range kinds {
 		kinds[i] = pick(d, faults...)
 	}
-	kinds = append(kinds, faultsFor(pick(d, r.jobs...))...)
+	if operated {
+		kinds = append(kinds, faultsFor(pick(d, r.jobs...))...)
+	}
 	if r.servers != nil {
 		for range 1 + d.IntN(6) {
 			kinds = append(kinds, pick(d, serverFaults...))
@@ -59,6 +71,7 @@ func (r *run) plan(d rng) int {
 
 func (r *run) schedule(number int, at time.Duration, fault fault) {
 	if r.options.Keep == nil || r.options.Keep(number) {
+		r.kept++
 		r.later(at, func() {
 			r.node.NotePrefix = "fault " + strconv.Itoa(number) + ": "
 			fault(r, newRNG(r.options.Seed, firstFaultStream+uint64(number)))

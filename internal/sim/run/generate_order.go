@@ -52,9 +52,7 @@ func addTaskOrder(d rng, t *messages.Task) {
 func (r *run) planServices(d rng) {
 	for _, name := range waits.Services(r.jobs...) {
 		service := model.Datum{Kind: "service", Name: name}
-		if slices.ContainsFunc(r.jobs, func(job *messages.Job) bool {
-			return slices.ContainsFunc(job.Groups, func(g messages.Group) bool { return waits.Offers(job, &g, []string{name}) })
-		}) {
+		if offered(r.jobs, name) {
 			r.node.Set(service, "")
 			continue
 		}
@@ -67,4 +65,11 @@ func (r *run) planServices(d rng) {
 			r.later(d.upTo(r.faultPeriod), func() { r.node.Set(service, value) })
 		}
 	}
+}
+
+// offered reports whether one of the jobs has a service.
+func offered(jobs []*messages.Job, service string) bool {
+	return slices.ContainsFunc(jobs, func(job *messages.Job) bool {
+		return slices.ContainsFunc(job.Groups, func(g messages.Group) bool { return waits.Offers(job, &g, []string{service}) })
+	})
 }

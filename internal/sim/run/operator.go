@@ -262,17 +262,23 @@ func (r *run) operateDeployment(d rng) {
 	}
 }
 
-// dispatch dispatches a job, mostly with valid arguments.
-func (r *run) dispatch(d rng, job *messages.Job) {
+// validDispatch gives each required meta key a value.
+func validDispatch(job *messages.Job, value string) command.Dispatch {
 	command := command.Dispatch{ForJob: command.ForJob{Job: job.Key}, Meta: map[string]string{}}
 	if p := job.Parameterized; p != nil {
 		for _, key := range p.MetaRequired {
-			command.Meta[key] = "x"
+			command.Meta[key] = value
 		}
 		if p.Payload != messages.PayloadForbidden {
 			command.Payload = "${secret.00}"
 		}
 	}
+	return command
+}
+
+// dispatch dispatches a job, mostly with valid arguments.
+func (r *run) dispatch(d rng, job *messages.Job) {
+	command := validDispatch(job, "x")
 	if d.oneIn(8) {
 		command.Meta, command.Payload = pick(d, nil, map[string]string{"odd": "x"}), pick[messages.Secret](d, "", "${secret.01}")
 	}

@@ -1,5 +1,5 @@
-// Package run turns a seed into a whole simulation: a machine, jobs unless some
-// are given, and a few seconds of faults. Then it heals the world and requires the
+// Package run turns a seed into a whole simulation: a machine, jobs unless some are
+// given to be judged, and a few seconds of faults. Then it heals the world and requires the
 // node to converge, and at last it stops every job and requires that nothing is left.
 package run
 
@@ -48,6 +48,8 @@ type Options struct {
 	Jobs  []*messages.Job // none: the seed makes some up
 	// Node, if set, describes the node for Jobs. Otherwise the machine is made to fit them.
 	Node *messages.Node
+	// Scenario is for Jobs.
+	Scenario Scenario
 	// Keep says which of the seed's faults happen. They count from 1. Nil keeps all.
 	Keep func(fault int) bool
 	// Restores is how often the actors are replaced by those of their snapshot, which
@@ -64,6 +66,7 @@ type Outcome struct {
 	Faults    int              // how many the seed has, kept or not
 	Steps     int
 	Simulated time.Duration
+	Verdict   *Verdict // nil without given jobs
 }
 
 type run struct {
@@ -82,6 +85,9 @@ type run struct {
 	servers *servers
 	decided bool
 
+	tally *tally // nil unless given jobs are being judged
+	kept  int    // faults
+
 	corrupted []model.Datum
 	healed    bool
 	sent      int // commands that may have a sender
@@ -89,18 +95,37 @@ type run struct {
 
 // Run runs one seed.
 func Run(options Options) Outcome {
+	// Only a run without faults shows whether an upgrade can work. If it cannot, that run is the one to show.
+	if s := options.Scenario; s.rehearses() {
+		calm := options
+		calm.Keep, calm.Record, calm.Trace = func(int) bool { return false }, nil, nil
+		if v := runOnce(calm).Verdict; len(v.Problems) > 0 || v.BadKeyUnread {
+			options.Keep = calm.Keep
+		}
+	}
+	return runOnce(options)
+}
+
+func runOnce(options Options) (o Outcome) {
 	r := newRun(options)
 	defer r.node.Close()
-	faults := r.begin()
-	r.pass(r.faultPeriod + r.faultPeriod/4)
-	r.heal()
-	r.await(r.node.Checker.Unsettled)
-	r.probe()
-	r.starveChecks()
-	r.probeCorrection()
-	r.probeLink()
+	if len(options.Jobs) > 0 {
+		o.Verdict, o.Faults = r.judgeJobs()
+	} else {
+		o.Faults = r.begin()
+		r.pass(r.faultPeriod + r.faultPeriod/4)
+		r.heal()
+	}
+	if o.Verdict == nil || len(o.Verdict.Problems) == 0 {
+		r.await(r.node.Checker.Unsettled)
+		r.probe()
+		r.starveChecks()
+		r.probeCorrection()
+		r.probeLink()
+	}
 	r.end()
-	return Outcome{Violation: r.node.Checker.Violation, Faults: faults, Steps: r.node.Steps, Simulated: r.node.Elapsed()}
+	o.Violation, o.Steps, o.Simulated = r.node.Checker.Violation, r.node.Steps, r.node.Elapsed()
+	return o
 }
 
 func newRun(options Options) *run {
@@ -119,7 +144,7 @@ func newRun(options Options) *run {
 		return r
 	}
 	if len(r.jobs) > 0 {
-		for _, job := range r.jobs {
+		for _, job := range slices.Concat(r.jobs, options.Scenario.Then) {
 			Provide(&w.Node, job)
 			satisfy(&w.Node, job)
 		}
@@ -151,9 +176,14 @@ func newRun(options Options) *run {
 func (r *run) begin() int {
 	r.node.Start()
 	r.planServices(newRNG(r.options.Seed, gateStream))
+	return r.planFaults(r.submit)
+}
+
+// planFaults schedules all that a seed does to running jobs, and returns the number of faults. It calls start for each job first.
+func (r *run) planFaults(start func(*messages.Job)) int {
 	d := newRNG(r.options.Seed, planStream)
 	for _, job := range r.jobs {
-		r.submit(job)
+		start(job)
 		if job.Parameterized != nil || job.Periodic != nil || d.oneIn(50) {
 			for range 2 {
 				own := newRNG(d.Uint64(), 0)
@@ -170,7 +200,15 @@ func (r *run) begin() int {
 
 func (r *run) failed() bool { return r.node.Checker.Violation != nil }
 
-func (r *run) pass(d time.Duration) { r.node.RunUntil(d, r.failed) }
+// watch is failed for the loop that lets time pass, which also keeps the tally.
+func (r *run) watch() bool {
+	if r.tally != nil {
+		r.tally.sample()
+	}
+	return r.failed()
+}
+
+func (r *run) pass(d time.Duration) { r.node.RunUntil(d, r.watch) }
 
 func (r *run) heal() {
 	if r.healed = true; r.failed() {

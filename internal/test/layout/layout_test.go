@@ -32,6 +32,7 @@ var layers = map[string]string{
 	"actors":             "internal/engine/loop internal/engine/codec internal/job/interp internal/job/taskenv internal/job/consulrules internal/job/waits",
 	"internal/world":     "driver internal/text internal/sys internal/state internal/job internal/engine/codec internal/engine/loop",
 	"internal/sim/model": "internal/job internal/engine/codec",
+	"internal/sim/trial": "internal/sim/model internal/job internal/text internal/world/template/renderer",
 	"internal/sim/check": "internal/sim/model internal/job internal/engine",
 
 	// A backend joins the actors to a world.
