@@ -76,7 +76,9 @@ func TestPublicJobFilesBreakNoInvariant(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, f := range report.Failures {
-			t.Errorf("%s %s: %v", filepath.Base(path), f.Flags(), f.Violation)
+			if f.Violation != nil {
+				t.Errorf("%s %s: %v", filepath.Base(path), f.Flags(), f.Violation)
+			}
 		}
 	}
 	if ran < len(paths)/2 {

@@ -115,3 +115,32 @@ func TestSimRepeatsItself(t *testing.T) {
 		t.Errorf("the progress bar belongs on stderr: %s", sweep)
 	}
 }
+
+func TestSimJudgesAJob(t *testing.T) {
+	r := newHarness(t)
+	job := func(name, template string) string {
+		return r.File(name, `job "web" {
+  group "api" {
+    count = 2
+    task "main" {
+      driver = "raw_exec"
+      config { command = "/bin/web" }
+      template {
+        destination = "local/n"
+        data        = "`+template+`"
+      }
+    }
+  }
+}`)
+	}
+	good, page := job("good.nomad.hcl", `{{ key \"n\" | parseInt }}`), filepath.Join(t.TempDir(), "page.html")
+	r.Run("sim", good, "--faults", "none", "--html", page).Expect(0, `^web.api +2 +2 +0s +2 +v0 successful$`, "No program ran")
+	if html, _ := os.ReadFile(page); !strings.Contains(string(html), "Simulation of seed 1") || !strings.Contains(string(html), "api[1]") {
+		t.Errorf("the page lacks its title or a lane: %.200s", html)
+	}
+	r.Run("sim", good, "--set", "n=a b", "--seeds", "5").Expect(1, `template local/n: line 1: .*parseInt`, `--set 'n=a b' --seed 1 --faults none$`)
+	r.Run("sim", good, "--bad-version", "--min-healthy", "2", "--json").Expect(1, `"Needed": 2`, `"Repeat": ".* --min-healthy 2 --bad-version --seed 1 --faults none"`)
+	r.Run("sim", good, "--then", good, "--seeds", "3", "--faults", "none").Expect(0, `^web.api +2 +1 \(seed 1\) +0s +6 successful$`)
+	r.Run("sim", good, "--set", "n").Expect(2, "KEY=VALUE")
+	r.Run("sim", "--min-healthy", "1").Expect(1, "need a job file")
+}

@@ -62,6 +62,7 @@ func (s *Scenario) rehearses() bool { return len(s.Then) > 0 || s.BadVersion || 
 // judgeJobs has the given jobs become healthy, and then plays the scenario and the faults. It returns their number too.
 func (r *run) judgeJobs() (*Verdict, int) {
 	j := &judge{run: r, Scenario: r.options.Scenario, tried: map[triedTemplate]effect.Fault{}, read: map[model.Datum]bool{}}
+	r.jobs, j.Then = j.fitted(r.jobs), j.fitted(j.Then)
 	upgrades := j.upgrades()
 	r.tally = newTally(r.node, slices.Concat(r.jobs, upgrades))
 	j.prepare(slices.Concat(r.jobs, upgrades))
@@ -114,6 +115,29 @@ func (j *judge) noteReads() {
 	for _, d := range append(slices.Collect(maps.Keys(j.Data)), j.BadKey) {
 		j.read[d] = j.read[d] || j.node.World.Reads(d)
 	}
+}
+
+// fitted returns the jobs without the constraints that only the real machine could answer.
+func (j *judge) fitted(jobs []*messages.Job) (fitted []*messages.Job) {
+	if j.options.Node != nil {
+		return jobs
+	}
+	for _, job := range jobs {
+		unknown := func(c messages.Constraint) bool {
+			if equality(c) || strings.HasPrefix(c.Operator, "distinct_") || !strings.Contains(c.Left+c.Right, "${") {
+				return false
+			}
+			j.note("The machine is taken to meet the constraint %s of %s.", strings.TrimSpace(c.Left+" "+c.Operator+" "+c.Right), job.Key)
+			return true
+		}
+		job = codec.Clone(job)
+		job.Constraints = slices.DeleteFunc(job.Constraints, unknown)
+		for i := range job.Groups {
+			job.Groups[i].Constraints = slices.DeleteFunc(job.Groups[i].Constraints, unknown)
+		}
+		fitted = append(fitted, job)
+	}
+	return fitted
 }
 
 // upgrades returns the next versions. A bad one, or one that would change nothing, gets a variable that makes it replace replicas.

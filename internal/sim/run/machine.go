@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/job/taskenv"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -28,11 +29,18 @@ func Provide(node *messages.Node, job *messages.Job) bool {
 func satisfy(node *messages.Node, job *messages.Job) {
 	for _, group := range job.Groups {
 		for _, c := range slices.Concat(job.Constraints, group.Constraints) {
-			if c.Operator == "=" || c.Operator == "==" || c.Operator == "is" {
-				assume(node, strings.TrimSuffix(strings.TrimPrefix(c.Left, "${"), "}"), c.Right)
+			name := strings.TrimSuffix(strings.TrimPrefix(c.Left, "${"), "}")
+			if _, set := taskenv.NodeLookup(node)(name); c.Operator == "distinct_property" && !set {
+				assume(node, name, "sim")
+			} else if equality(c) {
+				assume(node, name, c.Right)
 			}
 		}
 	}
+}
+
+func equality(c messages.Constraint) bool {
+	return c.Operator == "=" || c.Operator == "==" || c.Operator == "is"
 }
 
 func assume(node *messages.Node, name, value string) {

@@ -146,6 +146,11 @@ func (g *groupTally) follow(s *messages.JobStatus) {
 	if group := s.Job.Group(g.Group); group != nil && !s.Stopped && wantedCount(s.Job, group) >= g.least {
 		g.wanted = wantedCount(s.Job, group)
 	}
+	for i, d := range g.Deployments { // The end of one may never be published, if its job is purged at once.
+		if d.State == messages.DeploymentRunning && (s.Stopped || !slices.ContainsFunc(s.Deployments, func(kept messages.Deployment) bool { return kept.ID == d.ID })) {
+			g.Deployments[i].State = messages.DeploymentCancelled
+		}
+	}
 	for _, d := range slices.Backward(s.Deployments) {
 		if i := slices.IndexFunc(g.Deployments, func(known messages.Deployment) bool { return known.ID == d.ID }); i >= 0 {
 			g.Deployments[i] = d

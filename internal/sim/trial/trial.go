@@ -175,7 +175,7 @@ func (s *search) execute(choices map[renderer.Request]int) (attempt, error) {
 		err = errors.New("it reads data that cannot be made up")
 	case s.template.Env:
 		_, envErr := envparse.Parse(bytes.NewReader(outcome.Output))
-		if parse, ok := errors.AsType[*envparse.ParseError](envErr); ok && errors.Is(parse.Err, envparse.ErrMissingSeparator) {
+		if parse, ok := errors.AsType[*envparse.ParseError](envErr); ok {
 			a.failure = &renderer.Failure{Cause: fmt.Sprintf("it has env = true, and line %d of its output is not NAME=VALUE", parse.Line)}
 		}
 	}

@@ -38,7 +38,7 @@ var layers = map[string]string{
 	// A backend joins the actors to a world.
 	"internal/engine/backend": "internal/engine internal/state",
 	"internal/live":           "actors driver internal/world internal/engine internal/state internal/sys internal/job internal/version",
-	"internal/sim":            "actors internal/engine internal/job/waits internal/world/drivers",
+	"internal/sim":            "actors internal/engine internal/job/taskenv internal/job/waits internal/world/drivers",
 
 	"jobspec": "internal/job internal/text internal/sys/linklocal internal/world/drivers internal/world/template/renderer",
 	".":       "actors/job/scheduler driver jobspec internal/live internal/world internal/engine internal/state internal/sys internal/job",
