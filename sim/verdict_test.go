@@ -100,15 +100,14 @@ func TestAWrongJobGetsItsCause(t *testing.T) {
 		"no vault block":   {edits: []string{poolTemplate, `{{ with secret "db" }}{{ .Data.a }}{{ end }}`}, want: "vault block"},
 		"unset variable":   {edits: []string{poolTemplate, `{{ mustEnv "NOMAD_PORT_htpp" }}`}, want: "NOMAD_PORT_htpp"},
 		"not an env file":  {edits: []string{poolTemplate, `POOL: 5`, `splay       = "1s"`, "env = true"}, want: "line 1 of its output is not NAME=VALUE"},
-		"endless template": {edits: []string{poolTemplate, `{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}`}, want: "template local/pool: .*(stack|depth)"},
+		"endless template": {edits: []string{poolTemplate, `{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}`}, want: "template local/pool: it recurses"},
 		"batch": {
 			edits: []string{`job "shop" {`, "job \"shop\" {\ntype = \"batch\"\nperiodic { crons = [\"@daily\"] }", poolTemplate, `{{ "x" | parseInt }}`, "update {", "/*", "true\n    }", "*/"},
-			want:  `local/pool: line 1: .*parseInt`,
+			want:  `^[^\n]*local/pool: line 1: .*parseInt.*$`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			v := judge(t, shop(t, c.edits...), sim.Scenario{Data: c.data})
-			t.Log(v.Problems)
 			if len(v.Problems) != 1 || !regexp.MustCompile(c.want).MatchString(strings.Join(v.Problems[0].Causes, "\n")) {
 				t.Errorf("got %+v, want a cause like %s", v, c.want)
 			}
@@ -126,6 +125,7 @@ func TestMadeUpValuesWork(t *testing.T) {
 		`{{ mustEnv "NOMAD_PORT_http" | parseInt }}{{ mustEnv "node.unique.name" }}{{ mustEnv "VAULT_TOKEN" }}`:               "",
 		`{{ with node }}{{ .Node.Address }}{{ end }}{{ range services }}{{ .Name }}{{ end }}{{ range nodes }}{{ end }}`:       "",
 		`{{ index (key "a" | split ";") 7 }}`: "give it real data",
+		`{{ (index (service "db") 1).Port }}`: "more than one instance",
 	} {
 		v := judge(t, shop(t, poolTemplate, text, "# task", "vault {}", "count = 3", "count = 1"), sim.Scenario{})
 		if notes := strings.Join(v.Notes, "\n"); v.Failed() || !v.Groups[0].WasHealthy || (notes == "") != (doubt == "") || !strings.Contains(notes, doubt) {

@@ -47,7 +47,7 @@ func (t *tally) causes(job *messages.Job, status *messages.JobStatus) (causes []
 		for _, id := range slices.Sorted(maps.Keys(t.replicas)) {
 			r := t.replicas[id]
 			if s := &r.Status; s.Group == group.Name && (s.Spec == job.Spec || s.Job.Key != job.Key && s.Job.Key.DescendsFrom(job.Key)) && s.Health != messages.Healthy {
-				found, late = append(found, r.trouble), late || r.trouble == ""
+				found, late = append(found, r.trouble), late || r.trouble == "" && s.Deployment != ""
 			}
 		}
 		slices.Sort(found)

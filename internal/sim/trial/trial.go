@@ -30,6 +30,11 @@ var (
 	outward = lazy.Regexp(`\b(plugin|sockaddr)\b`)
 	// shaping finds the functions that take a value apart, and so need it to have a form that nobody can guess.
 	shaping = lazy.Regexp(`\b(parseJSON|parseYAML|split\w*|regex\w+|base64\w*Decode|index|slice|explode\w*|divide|modulo|sprig_\w+)\b`)
+	// listed finds the functions whose answers nobody can give, and lacking the errors that a fuller answer might mend.
+	listed  = lazy.Regexp(`\b(services?|connect|nodes?|datacenters|secrets|nomadServices?|nomadVarList\w*)\b`)
+	lacking = lazy.Regexp(`out of range|no entry for key|nil pointer`)
+	// provided finds the variables that come from the agent, the task's user or its tokens.
+	provided = lazy.Regexp(`^(PATH|HOME|PWD|USER|LOGNAME|TMPDIR|TZ\w*|LANG\w*|(LC|SSL_CERT|CONSUL)_\w+|NOMAD_(ADDR|TOKEN\w*)|VAULT_ADDR|(?i:\w+_proxy))$`)
 	// regardless finds the errors that no other value would mend.
 	regardless = lazy.Regexp(`in type \*?(dependency|api)\.|wrong number of args|required environment variable|^cannot read `)
 )
@@ -81,11 +86,17 @@ func (e *Engine) Try(node *messages.Node, render *effect.Render, t messages.Temp
 		return Result{Doubt: err.Error()}
 	case last.failure == nil:
 		return Result{}
+	case strings.Contains(last.failure.Cause, "required environment variable") && slices.ContainsFunc(render.Templates, func(other effect.RenderTemplate) bool {
+		return other.Template.Env && other.Template.Destination != t.Destination
+	}):
+		return Result{Doubt: fmt.Sprintf("it needs a variable that only another template could give (%v)", last.failure)}
 	case last.failure.Runaway || regardless().MatchString(last.failure.Cause):
 	case outward().MatchString(last.failure.Cause):
 		return Result{Doubt: "it calls plugin or sockaddr, which need the real machine"}
 	case len(last.madeUp) > 0 && shaping().MatchString(text):
 		return Result{Doubt: fmt.Sprintf("no made-up value suits it, so give it real data (%v)", last.failure)}
+	case listed().MatchString(text) && lacking().MatchString(last.failure.Cause):
+		return Result{Doubt: fmt.Sprintf("it needs more than one instance without tags or meta, which is all that is made up (%v)", last.failure)}
 	}
 	return Result{Failure: last.failure.Error()}
 }
@@ -94,9 +105,7 @@ func (e *Engine) Try(node *messages.Node, render *effect.Render, t messages.Temp
 func (e *Engine) env(node *messages.Node, render *effect.Render, text string) map[string]string {
 	env := taskenv.NodeVars(*node)
 	for _, name := range words(text) {
-		inherited := slices.Contains([]string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"}, name)
-		token := strings.HasPrefix(name, "NOMAD_TOKEN") || strings.HasPrefix(name, "CONSUL_") || strings.HasPrefix(name, "VAULT_") && render.Vault
-		if inherited || token || slices.ContainsFunc(render.Templates, func(other effect.RenderTemplate) bool {
+		if provided().MatchString(name) || strings.HasPrefix(name, "VAULT_") && render.Vault || slices.ContainsFunc(render.Templates, func(other effect.RenderTemplate) bool {
 			return other.Template.Env && strings.Contains(other.Template.Data, name+"=")
 		}) {
 			env[name] = plainValue
