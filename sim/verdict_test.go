@@ -175,7 +175,7 @@ func TestScenarios(t *testing.T) {
 }
 
 func TestAShortfallShrinksToTheFaultsThatShowIt(t *testing.T) {
-	jobs, scenario := shop(t), sim.Scenario{Then: shop(t), MinHealthy: 2}
+	jobs, scenario := shop(t), sim.Scenario{MinHealthy: 3}
 	report, err := sim.Sweep(t.Context(), sim.SweepOptions{First: 1, Seeds: 100, Jobs: jobs, Scenario: scenario})
 	if err != nil || len(report.Failures) != 1 || len(report.Failures[0].Faults) == 0 {
 		t.Fatalf("got %+v, %v", report, err)
@@ -187,7 +187,7 @@ func TestAShortfallShrinksToTheFaultsThatShowIt(t *testing.T) {
 			t.Errorf("faults %s give %+v (%v), and the sweep gave %+v", faults, result.Verdict, err, failure.Verdict)
 		}
 	}
-	report, err = sim.Sweep(t.Context(), sim.SweepOptions{Seeds: 3, Jobs: jobs, Scenario: scenario, NoFaults: true})
+	report, err = sim.Sweep(t.Context(), sim.SweepOptions{Seeds: 3, Jobs: jobs, Scenario: sim.Scenario{Then: jobs, MinHealthy: 2}, NoFaults: true})
 	if g := report.Groups[0]; err != nil || len(report.Failures) > 0 || g.Fewest != 2 || g.Deployments["successful"] != 6 {
 		t.Errorf("without faults: %+v, %v", report, err)
 	}

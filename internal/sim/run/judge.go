@@ -354,6 +354,6 @@ func (j *judge) conclude() {
 		}
 	}
 	slices.SortFunc(j.verdict.Notes, strings.Compare)
-	j.run.tally, j.node.Decide, j.faulty = nil, nil, true
+	j.tally, j.node.Decide, j.faulty = nil, nil, true
 	j.node.Note("the verdict on the jobs is taken; what follows tests only Troupe")
 }
