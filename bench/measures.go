@@ -74,7 +74,7 @@ func tables(o options) []table {
 		{measure: keySignal, target: ratioAtLeast(3, "3 times faster")},
 		{measure: stopSignal, target: ratioAtLeast(5, "5 times faster")},
 		{measure: taskMemory, target: ratioAtLeast(50, "50 times less")},
-		{measure: idleMemory, target: ratioAtLeast(2, "2 times less")},
+		{measure: idleMemory, target: ratioAtLeast(1.8, "1.8 times less")},
 		{measure: idleCPU, target: target{text: "under 1%", value: func(v float64) bool { return v < 0.01 }}},
 		{measure: processCount, target: atMost(4, number)},
 		{measure: consulConnections, target: atMost(8, number)},

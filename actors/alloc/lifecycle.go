@@ -156,23 +156,28 @@ const workDone = "its tasks have finished"
 // recoveryGrace lets a new agent learn which of the runs that it finds have finished while none was watching.
 const recoveryGrace = 2 * time.Second
 
-// outOfTime reports whether max_run_duration is over while the allocation still has work to do, poststop tasks included.
+// overdue reports whether max_run_duration is over, and nothing else is ending the allocation.
+func (a *alloc) overdue(c *loop.Context, group *messages.Group) bool {
+	if group.MaxRunDuration == 0 || a.Record.Failed || a.Order.Stop != "" || a.over() {
+		return false
+	}
+	// Only a clock that was set back puts its placement after a recovery.
+	return c.Passed(min(a.Order.CreatedAt, cmp.Or(a.RecoveredAt, a.Order.CreatedAt)).Add(group.MaxRunDuration))
+}
+
+// outOfTime reports whether an overdue allocation is known to have work left, poststop tasks included.
 func (a *alloc) outOfTime(c *loop.Context, group *messages.Group) bool {
 	r := &a.Record
-	if group.MaxRunDuration == 0 || r.TimedOut || r.Failed || a.Order.Stop != "" || a.over() {
+	if r.TimedOut || !a.overdue(c, group) {
 		return false
 	}
 	working := r.Phase == running || r.ToRestart != nil || a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 		return spec.Hook == messages.Poststop && t.Phase != messages.TaskDead
 	})
-	// Only a clock that was set back puts its placement after a recovery.
-	deadline := min(a.Order.CreatedAt, cmp.Or(a.RecoveredAt, a.Order.CreatedAt)).Add(group.MaxRunDuration)
-	if a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
+	adopted := a.any(group, func(spec messages.Task, t peer.TaskReport) bool {
 		return !spec.Sidecar && t.Phase.Active() && t.StartedAt <= a.RecoveredAt
-	}) {
-		deadline = max(deadline, a.RecoveredAt.Add(recoveryGrace))
-	}
-	return working && c.Passed(deadline)
+	})
+	return working && (!adopted || c.Passed(a.RecoveredAt.Add(recoveryGrace)))
 }
 
 // awaitsServices reports whether a task waits for the services of troupe_wait_for.
@@ -311,6 +316,8 @@ func (a *alloc) want(c *loop.Context, group *messages.Group, spec messages.Task)
 		return peer.WantStop, ""
 	case r.Phase == running && a.Order.Unconfirmed(c.Node()):
 		return peer.WantHold, "the machine has restarted, and the scheduler has yet to say whether it is still wanted"
+	case a.overdue(c, group):
+		return peer.WantHold, "its max_run_duration is over"
 	case !a.ready(group):
 		return peer.WantHold, "its allocation is being set up"
 	case r.Phase == running && gateOf(spec) > r.Gate:

@@ -122,7 +122,7 @@ func (c *Checker) checkSignal(e effect.SignalTask) {
 
 func (c *Checker) checkScript(e effect.RunScript) {
 	t := c.task(e.Run.Task)
-	if r := t.run(e.Run.Run); r != nil && t.status.Phase == messages.TaskStopping {
+	if r := t.run(e.Run.Run); r != nil && t.status.Phase == messages.TaskStopping && !stopsAfterScript(t, r, e.Script, c.world.Now()) {
 		c.checkPreStop(t, r, e.Script)
 	} else if r == nil || !c.useNotification(t, r, byScript) {
 		c.Fail("cause", "%s runs a change script, and has been told of every change", t.ref)

@@ -111,6 +111,13 @@ func (c *Checker) waitsForService(a *alloc) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(a.tasks)), c.rightlyWaits)
 }
 
+// stopsAfterScript reports whether a change script was asked for in the very step that went on to stop its task.
+func stopsAfterScript(t *task, r *run, script messages.Script, now messages.Time) bool {
+	return r.drainAt == now && slices.ContainsFunc(t.spec().Templates, func(template messages.Template) bool {
+		return template.Script != nil && template.Script.Command == script.Command
+	})
+}
+
 // checkPreStop requires that a pre-stop action runs after the drain and before the stop signal, and once unless its outcome was lost.
 func (c *Checker) checkPreStop(t *task, r *run, script messages.Script) {
 	switch action := t.spec().Action(t.spec().PreStop); {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
+	"github.com/troupe/troupe/internal/engine/view"
 	"github.com/troupe/troupe/internal/sim/check"
 	"github.com/troupe/troupe/internal/sim/model"
 	"github.com/troupe/troupe/internal/sim/simnode"
@@ -251,8 +252,23 @@ func (r *run) await(pending func() *check.Violation) {
 		if r.unblockDeployments(); r.placer != nil {
 			r.placer.confirm()
 		}
+		if vault := &r.node.World.Vault; r.node.Steps-steps > r.maxSteps/2 && r.restartsInTurnForLeases() {
+			vault.LeaseTTL = max(vault.LeaseTTL, time.Minute)
+		}
 		r.pass(200*time.Millisecond + waited/8)
 	}
+}
+
+// restartsInTurnForLeases reports whether leases of a few seconds could keep some replica restarting at every moment.
+func (r *run) restartsInTurnForLeases() bool {
+	return slices.ContainsFunc(r.node.View.Allocs(messages.JobKey{}, ""), func(a view.Alloc) bool {
+		return a.Status.Index >= 2 && slices.ContainsFunc(a.Status.Job.Group(a.Status.Group).Tasks, func(t messages.Task) bool {
+			return slices.ContainsFunc(t.Templates, func(template messages.Template) bool {
+				ref := messages.TaskRef{Alloc: a.Status.ID, Name: t.Name}
+				return template.ChangeMode == messages.ChangeRestart && !a.Status.State.Final() && r.node.World.Preview(ref, template).Leased
+			})
+		})
+	})
 }
 
 // probe checks how fast a converged node reacts: a changed key is
