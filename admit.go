@@ -84,8 +84,13 @@ func outline(job *api.Job) *messages.Job {
 		Key: JobKey{Namespace: *job.Namespace, ID: *job.ID}, Name: *job.Name, Type: messages.JobType(*job.Type), Parent: *job.ParentID,
 		Groups: []messages.Group{group},
 	}
-	spec.Spec = messages.SpecID(fmt.Sprintf("%.12x", sha256.Sum256(codec.Marshal(spec))))
+	spec.Spec = hashSpec(spec)
 	return spec
+}
+
+// hashSpec names a spec that was not compiled as it is.
+func hashSpec(spec *messages.Job) messages.SpecID {
+	return messages.SpecID(fmt.Sprintf("%.12x", sha256.Sum256(codec.Marshal(spec))))
 }
 
 // keepStoredForm keeps a file that an earlier release has stored from counting as a change. It leaves a credential

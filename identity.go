@@ -3,7 +3,6 @@ package troupe
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -130,7 +129,7 @@ func (n *Node) keepWithoutIdentities(job *admitted) {
 	if !kept {
 		return
 	}
-	id := messages.SpecID(fmt.Sprintf("%.12x", sha256.Sum256(codec.Marshal(job.spec))))
+	id := hashSpec(job.spec)
 	if job.spec.Spec = stored.Spec; !codec.Equal(*job.spec, *stored) {
 		job.spec.Spec = id
 	}

@@ -13,12 +13,8 @@ import (
 
 const checksSlot loop.Slot = "checks"
 
-const (
-	// idlePoll is how often checks are read while no decision depends on them. An answer
-	// has them all, so idlePollEach stretches that on a node with very many.
-	idlePoll     = 2 * time.Second
-	idlePollEach = 5 * time.Millisecond
-)
+// idlePollEach stretches peer.IdleCheckPoll on a node with very many checks, since an answer has them all.
+const idlePollEach = 5 * time.Millisecond
 
 // checks holds the states of the checks of all wanted services.
 type checks struct {
@@ -105,7 +101,7 @@ func (r *registrations) pollChecks(c *loop.Context) {
 	h := &r.Checks
 	interval := peer.CheckPoll
 	if len(h.Watchers) == 0 {
-		interval = max(idlePoll, time.Duration(h.Count)*idlePollEach)
+		interval = max(peer.IdleCheckPoll, time.Duration(h.Count)*idlePollEach)
 	}
 	if !h.Polling && h.Changed && len(h.Watchers) == 0 { // A new service has no result yet, and its start has the node busy.
 		h.Polling, h.PolledAt = true, c.Now()

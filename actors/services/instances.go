@@ -2,7 +2,6 @@ package services
 
 import (
 	"slices"
-	"time"
 
 	"github.com/troupe/troupe/internal/engine/loop"
 	"github.com/troupe/troupe/internal/job/taskenv"
@@ -15,7 +14,8 @@ import (
 func (s *services) declareInstances(c *loop.Context, group *messages.Group, endpoints []messages.Endpoint) {
 	var instances peer.Instances
 	for _, e := range endpoints {
-		passes := !slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return !s.passesNow(c, group, e, p) })
+		behind := s.runsBehind(group, e)
+		passes := !slices.ContainsFunc(e.Probes, func(p messages.Probe) bool { return !s.passesNow(c, e, p, behind) })
 		instance := peer.Instance{
 			Service: e.Service.Name,
 			Healthy: !e.Unready && passes && s.registered(c, e) && !slices.Contains(s.Consul.Maintenance, e.ID) && (e.Task != "" || s.served(group, e.Service)),
@@ -32,13 +32,10 @@ func (s *services) declareInstances(c *loop.Context, group *messages.Group, endp
 	c.Declare(peer.DependenciesAddr, instances)
 }
 
-// checkReadDelay is how long Consul's result of a check may take to be read.
-const checkReadDelay = 2 * time.Second
-
 // passesNow reports whether a check passes for the present runs. A registration can outlast a run, and Consul a
 // reboot, so after one a pass counts only if it has followed a failure, or the check has had the time to run again.
-func (s *services) passesNow(c *loop.Context, group *messages.Group, e messages.Endpoint, p messages.Probe) bool {
-	state, status, behind := s.Probes[p.ID], s.lastStatus(e, p), s.runsBehind(group, e)
+func (s *services) passesNow(c *loop.Context, e messages.Endpoint, p messages.Probe, behind runs) bool {
+	state, status := s.Probes[p.ID], s.lastStatus(e, p)
 	switch {
 	case status == "":
 		return false
@@ -46,9 +43,9 @@ func (s *services) passesNow(c *loop.Context, group *messages.Group, e messages.
 		state.FailedAt = c.Now()
 		return false
 	case ownCheck(e, p):
-		return state.StatusOf >= behind.since
+		return state.passedSince(p.Check, behind.since)
 	default:
-		return !behind.restarted || state.FailedAt >= behind.since || c.Passed(behind.since.Add(p.Check.Interval+p.Check.Timeout+checkReadDelay))
+		return !behind.restarted || state.FailedAt >= behind.since || c.Passed(behind.since.Add(p.Check.Interval+p.Check.Timeout+peer.IdleCheckPoll))
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/agent/config"
+	"github.com/troupe/troupe/internal/agent/explain"
 	"github.com/troupe/troupe/internal/cli/client"
 	"github.com/troupe/troupe/internal/cli/console"
 	"github.com/troupe/troupe/internal/sys/allocdir"
@@ -203,16 +204,16 @@ func untilDone(ctx context.Context, from io.Reader) io.Reader {
 }
 
 func backupContents(info troupe.BackupInfo) string {
-	what := counted(info.Jobs, "job") + " of node " + info.NodeID
+	what := explain.Count(info.Jobs, "job") + " of node " + info.NodeID
 	if info.Data {
-		what += ", with the sticky data of " + counted(info.Sticky, "allocation")
+		what += ", with the sticky data of " + explain.Count(info.Sticky, "allocation")
 	}
 	return what
 }
 
 func (a *app) warnLeftOut(info troupe.BackupInfo, aboutData string) {
 	if info.Sticky > 0 && !info.Data {
-		a.err.Linef(console.Yellow, "warning: the backup lacks the sticky data of %s; %s", counted(info.Sticky, "allocation"), aboutData)
+		a.err.Linef(console.Yellow, "warning: the backup lacks the sticky data of %s; %s", explain.Count(info.Sticky, "allocation"), aboutData)
 	}
 	if len(info.HostVolumes) > 0 {
 		a.err.Linef(console.Yellow, "warning: host volumes are not in a backup; copy these yourself: %s", strings.Join(info.HostVolumes, ", "))
@@ -220,11 +221,4 @@ func (a *app) warnLeftOut(info troupe.BackupInfo, aboutData string) {
 	if len(info.Unknown) > 0 {
 		a.err.Linef(console.Yellow, "warning: these files of the data directory are not Troupe's, and are not in the backup: %s", strings.Join(info.Unknown, ", "))
 	}
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

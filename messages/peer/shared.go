@@ -39,6 +39,8 @@ type ServicesState struct {
 const (
 	// CheckPoll is how often watched checks are read from Consul.
 	CheckPoll = time.Second
+	// IdleCheckPoll is how often the others are.
+	IdleCheckPoll = 2 * time.Second
 	// DeregisterTimeout is how long a stop waits for Consul to drop its services.
 	DeregisterTimeout = 3 * time.Second
 )

@@ -52,3 +52,11 @@ func Ago(then messages.Time, now time.Time) string {
 		return fmt.Sprintf("%dd ago", age/day)
 	}
 }
+
+// Count gives a number with its noun, as in "1 job" and "2 jobs".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

@@ -61,7 +61,7 @@ func restartJobButton(job api.Job) *button {
 	if len(allocs) == 0 {
 		return nil
 	}
-	text := fmt.Sprintf("This restarts the tasks of %s in place. Replicas take turns, as max_parallel allows, each once those before it are healthy.", count(len(allocs), "replica"))
+	text := fmt.Sprintf("This restarts the tasks of %s in place. Replicas take turns, as max_parallel allows, each once those before it are healthy.", explain.Count(len(allocs), "replica"))
 	if slices.ContainsFunc(allocs, func(a api.Alloc) bool { return a.State.Final() }) {
 		text += " One that has failed is replaced now."
 	}
@@ -123,7 +123,7 @@ func stopButton(job api.Job) *button {
 		return nil
 	}
 	live := slices.DeleteFunc(slices.Clone(job.Allocs), func(a api.Alloc) bool { return a.State.Final() })
-	text := fmt.Sprintf("This stops %s at once, and nothing takes over.", count(len(live), "replica"))
+	text := fmt.Sprintf("This stops %s at once, and nothing takes over.", explain.Count(len(live), "replica"))
 	if job.Job.Job.Launches() {
 		text = "It will launch no more runs."
 	}

@@ -99,13 +99,13 @@ func overview(c *call) (view, error) {
 func verdict(nodeTroubled bool, jobsTroubled int, rows []jobRow) status {
 	switch {
 	case nodeTroubled && jobsTroubled > 0:
-		return status{bad, "The node and " + count(jobsTroubled, "job") + " need attention"}
+		return status{bad, "The node and " + explain.Count(jobsTroubled, "job") + " need attention"}
 	case nodeTroubled:
 		return status{bad, "The node needs attention"}
 	case jobsTroubled == 1:
 		return status{bad, "1 job needs attention"}
 	case jobsTroubled > 1:
-		return status{bad, count(jobsTroubled, "job") + " need attention"}
+		return status{bad, explain.Count(jobsTroubled, "job") + " need attention"}
 	case len(rows) == 0 || rows[0].Status.Tone == idle:
 		return status{idle, "Nothing is running"}
 	case rows[0].Status.Tone <= warn:
@@ -127,16 +127,16 @@ func (c *call) nodeTiles(health troupe.Health, troubles []explain.Finding, rows 
 	info := c.node.Info()
 	node := tile{Label: "Node", Status: &status{good, "no trouble"}, Note: info.Datacenter + " · " + info.Address}
 	if len(troubles) > 0 {
-		node.Status = &status{bad, count(len(troubles), "problem")}
+		node.Status = &status{bad, explain.Count(len(troubles), "problem")}
 	}
-	tiles := []tile{{Label: "Healthy replicas", Value: fmt.Sprintf("%d of %d", healthy, desired), Note: "in " + count(services, "service")}, node}
+	tiles := []tile{{Label: "Healthy replicas", Value: fmt.Sprintf("%d of %d", healthy, desired), Note: "in " + explain.Count(services, "service")}, node}
 	if info.Joined() {
 		link := tile{Label: "Nomad's servers", Status: &status{good, "in contact"}, Note: health.Server}
 		if health.Cluster != "" || health.Server == "" {
 			link.Status = &status{bad, "out of step"}
 		}
 		if health.ClusterPending > 0 {
-			link.Note += " " + count(health.ClusterPending, "report") + " to send"
+			link.Note += " " + explain.Count(health.ClusterPending, "report") + " to send"
 		}
 		tiles = append(tiles, link)
 	}
@@ -148,7 +148,7 @@ func (c *call) nodeTiles(health troupe.Health, troubles []explain.Finding, rows 
 	}
 	cores, memory, disk := float64(max(len(host.Cores), 1)), host.Memory, host.AllocDisk
 	return append(tiles,
-		tile{Label: "CPU", Value: fmt.Sprintf("%.0f%%", host.CPU.Percent/cores), Note: "of " + count(len(host.Cores), "core"), Used: host.CPU.Percent, Limit: 100 * cores},
+		tile{Label: "CPU", Value: fmt.Sprintf("%.0f%%", host.CPU.Percent/cores), Note: "of " + explain.Count(len(host.Cores), "core"), Used: host.CPU.Percent, Limit: 100 * cores},
 		tile{Label: "Memory", Value: size(memory.Used), Note: "of " + size(memory.Total), Used: float64(memory.Used), Limit: float64(memory.Total)},
 		tile{Label: "Disk", Value: size(disk.Used), Note: size(disk.Available) + " free", Used: float64(disk.Used), Limit: float64(disk.Used + disk.Available)},
 	)

@@ -21,7 +21,7 @@ var templateFiles embed.FS
 
 var templates = sync.OnceValue(func() *template.Template {
 	functions := template.FuncMap{
-		"jobURL": JobURL, "taskURL": TaskURL, "ports": explain.Ports, "count": count, "clock": clock, "clip": clip, "join": strings.Join, "pips": pips,
+		"jobURL": JobURL, "taskURL": TaskURL, "ports": explain.Ports, "count": explain.Count, "clock": clock, "clip": clip, "join": strings.Join, "pips": pips,
 		"ago": func(t messages.Time) string { return cmp.Or(explain.Ago(t, time.Now()), "–") },
 	}
 	return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))
@@ -60,14 +60,6 @@ func render(w http.ResponseWriter, status int, f frame, v view) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
 	_, _ = page.WriteTo(w)
-}
-
-// count gives a number with its noun, as in "1 job" and "2 jobs".
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }
 
 // clock gives the time of day, after the date unless that is today's.
