@@ -37,6 +37,8 @@ func TestTasksOutlastTheServersAndTheAgent(t *testing.T) {
 
 		r.Agents[0].Kill()
 		n.Until("no server has answered for 2s", "why", "timed")
+		// A stop shows before it is on disk, and a crash could undo it. Its signal waits for the disk.
+		testenv.Eventually(r, "the timed job has stopped", func() bool { return n.pids("timed") == "" })
 		n.Run("status").Expect(0, "no server answers")
 		n.Agent.Kill()
 		n.Agent = n.Agent.Again()
