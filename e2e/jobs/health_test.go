@@ -148,7 +148,9 @@ func TestAnInstanceThatHasJustCrashedIsNotHealthy(t *testing.T) {
 	n.Kill(op.MainTask(n.Running("site", 3)[0]).PID, syscall.SIGUSR1)
 	n.Await("site", "a second run whose check passes", func(j op.Job) bool {
 		return slices.ContainsFunc(j.Allocs, func(a api.Alloc) bool {
-			return op.MainTask(a).Run == 2 && a.Running() && len(a.Checks) == 1 && a.Checks[0].Status == messages.Passing
+			// Until its service is ready, a pass may be that of the first run.
+			ready := len(a.Services.Endpoints) == 1 && !a.Services.Endpoints[0].Unready
+			return op.MainTask(a).Run == 2 && a.Running() && ready && len(a.Checks) == 1 && a.Checks[0].Status == messages.Passing
 		})
 	})
 	n.Run("services").Expect(0, `site: 2 of 3 instances are healthy\n  .* is not healthy`)
